@@ -1,0 +1,130 @@
+//! A round's body: a length, that much content, and padding. The content is one record for each
+//! message. A message too large for one round has its record cut into several bodies.
+
+use bytes::{BufMut, Bytes};
+
+use crate::{
+    Content, Format, LaneId, LaneKey, Malformed, Payload,
+    wire::{Extension, Reader, put_address, put_text},
+};
+
+/// The most bytes of message headers in one record.
+pub const MAX_MESSAGE_HEADERS: usize = 16 * 1024;
+/// The bytes of a body before its content.
+pub const PREFIX_LEN: usize = 4;
+/// The bytes of a record before its message headers.
+pub const RECORD_PREFIX_LEN: usize = 7;
+
+const REPLY_TO: u16 = 1;
+const IN_REPLY_TO: u16 = 2;
+
+/// A body that is being filled.
+#[derive(Debug)]
+pub struct Builder(Vec<u8>);
+
+impl Builder {
+    pub fn with_capacity(content: usize) -> Self {
+        let mut bytes = Vec::with_capacity(PREFIX_LEN + content);
+        bytes.put_u32(0);
+        Self(bytes)
+    }
+
+    /// Adds a message's whole record.
+    pub fn push(&mut self, content: &Content) {
+        put_record_head(&mut self.0, content);
+        self.extend(&content.payload.bytes);
+    }
+
+    /// Adds a stretch of a record.
+    pub fn extend(&mut self, piece: &[u8]) {
+        self.0.extend_from_slice(piece);
+    }
+
+    pub fn content_len(&self) -> usize {
+        self.0.len() - PREFIX_LEN
+    }
+
+    pub fn finish(mut self) -> Bytes {
+        let len = self.content_len() as u32;
+        self.0[..PREFIX_LEN].copy_from_slice(&len.to_be_bytes());
+        self.0.into_boxed_slice().into()
+    }
+}
+
+/// Writes the part of a record that comes before the payload.
+pub fn put_record_head(out: &mut Vec<u8>, content: &Content) {
+    let mut headers = Vec::new();
+    if let Some(address) = &content.reply_to {
+        let mut value = Vec::new();
+        put_address(&mut value, address);
+        Extension { kind: REPLY_TO, value: value.into() }.put(&mut headers);
+    }
+    if let Some(id) = &content.in_reply_to {
+        let mut value = Vec::new();
+        value.put_u128(id.lane.id.0);
+        value.put_u64(id.number);
+        put_text(&mut value, id.lane.sender.as_str());
+        Extension { kind: IN_REPLY_TO, value: value.into() }.put(&mut headers);
+    }
+    out.put_u8(match content.payload.format {
+        Format::Bytes => 0,
+        Format::Text => 1,
+        Format::Json => 2,
+    });
+    out.put_u16(headers.len() as u16);
+    out.put_u32(content.payload.bytes.len() as u32);
+    out.put_slice(&headers);
+}
+
+/// A body without its length and padding.
+pub fn content(body: &Bytes) -> Result<Bytes, Malformed> {
+    let mut reader = Reader(body);
+    let len = reader.u32()? as usize;
+    Ok(body.slice_ref(reader.take(len)?))
+}
+
+/// The `count` messages that make up `content`. The outer error means that the records cannot be
+/// told apart; an inner one spoils that message alone.
+pub fn records(content: &Bytes, count: u32) -> Result<Vec<Result<Content, Malformed>>, Malformed> {
+    let mut reader = Reader(content);
+    let mut records = Vec::with_capacity((count as usize).min(content.len()));
+    for _ in 0..count {
+        let (format, headers_len, len) = (reader.u8()?, reader.u16()?, reader.u32()?);
+        let headers = reader.take(headers_len.into())?;
+        records.push(record(format, headers, content.slice_ref(reader.take(len as usize)?)));
+    }
+    reader.finish()?;
+    Ok(records)
+}
+
+fn record(format: u8, headers: &[u8], bytes: Bytes) -> Result<Content, Malformed> {
+    let format = match format {
+        0 => Format::Bytes,
+        1 => Format::Text,
+        2 => Format::Json,
+        _ => return Err(Malformed("its format is unknown to this release")),
+    };
+    if format != Format::Bytes && str::from_utf8(&bytes).is_err() {
+        return Err(Malformed("its text is not UTF-8"));
+    }
+    if headers.len() > MAX_MESSAGE_HEADERS {
+        return Err(Malformed("its headers are longer than 16 KiB"));
+    }
+    let mut content = Content::from(Payload { format, bytes });
+    for extension in Reader(headers).extensions()? {
+        let mut value = Reader(&extension.value);
+        match extension.kind {
+            REPLY_TO => content.reply_to = Some(value.address()?),
+            IN_REPLY_TO => {
+                let (id, number) = (LaneId(value.u128()?), value.u64()?);
+                content.in_reply_to = Some(LaneKey { id, sender: value.name()? }.message(number));
+            }
+            _ if extension.must_understand() => {
+                return Err(Malformed("it has a header that this release does not know"));
+            }
+            _ => continue,
+        }
+        value.finish()?;
+    }
+    Ok(content)
+}

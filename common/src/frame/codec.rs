@@ -1,0 +1,251 @@
+//! Frames as bytes: a four-byte length, a kind, and the kind's fields.
+//!
+//! This is the only module that uses bincode, and only on tuples of integers, arrays and strings,
+//! so the bytes are the ones `docs/protocol.md` lists whichever library writes them.
+
+use bincode::config::{self, Config};
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{Code, Frame, Hello, Reason, Standing, VERSION};
+use crate::{
+    Address, Body, Digest, Header, LaneId, LaneKey, Malformed, NetworkId, Receipt, RoundId,
+    Timestamp, Verdict, Vote,
+    header::{MAX_BODY, MAX_COUNT, MAX_HEADER},
+    wire::{self, inbox_text},
+};
+
+/// The bytes of a frame's length.
+pub const LENGTH_LEN: usize = 4;
+/// The most that a frame's length can say.
+pub const MAX_FRAME: usize = MAX_BODY + 4 * MAX_HEADER;
+const MAX_AUTHENTICATOR: usize = 256;
+
+const MUST_UNDERSTAND: u8 = 0x80;
+const HELLO: u8 = 0x80;
+const GOODBYE: u8 = 0x81;
+const PING: u8 = 0x82;
+const PONG: u8 = 0x83;
+const PUT: u8 = 0x84;
+const STORED: u8 = 0x85;
+const REFUSED: u8 = 0x86;
+const SUBSCRIBE: u8 = 0x87;
+const UNSUBSCRIBE: u8 = 0x88;
+const SUBSCRIPTION: u8 = 0x89;
+const CREDIT: u8 = 0x8a;
+const VOTE: u8 = 0x8b;
+const FETCH: u8 = 0x8c;
+const RECEIPT: u8 = 0x8d;
+
+const STANDINGS: [Standing; 4] =
+    [Standing::Alone, Standing::Shared, Standing::Replaced, Standing::Refused];
+
+/// A frame's bytes, in two pieces so that a round's body is never copied.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Encoded {
+    pub head: Bytes,
+    pub tail: Bytes,
+}
+
+impl Encoded {
+    pub fn to_vec(&self) -> Vec<u8> {
+        [&self.head[..], &self.tail[..]].concat()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum DecodeError {
+    #[error("a malformed frame: {0}")]
+    Malformed(#[from] Malformed),
+    #[error("protocol version {0}, where this release speaks version {VERSION}")]
+    Version(u16),
+    #[error("a frame of kind {0:#04x}, which this release does not know")]
+    UnknownKind(u8),
+}
+
+/// How many bytes follow a frame's length.
+pub fn frame_len(length: [u8; LENGTH_LEN]) -> Result<usize, DecodeError> {
+    match u32::from_be_bytes(length) as usize {
+        len @ 1..=MAX_FRAME => Ok(len),
+        _ => Err(Malformed("its length is zero or too large").into()),
+    }
+}
+
+impl Frame {
+    /// The whole frame, length included.
+    pub fn encode(&self) -> Encoded {
+        match self {
+            Self::Hello(h) => {
+                let quotas = (h.max_message, h.mailbox_rounds, h.mailbox_bytes);
+                put(HELLO, (VERSION, h.network.0, h.clock.0, h.capabilities, quotas, &h.software))
+            }
+            Self::Goodbye(reason) => put(GOODBYE, (reason.code.0, &reason.text)),
+            Self::Ping(token) => put(PING, token),
+            Self::Pong(token) => put(PONG, token),
+            Self::Put(vote) => put_vote(PUT, vote),
+            Self::Stored(id) => put(STORED, round_fields(id)),
+            Self::Refused(id, why) => put(REFUSED, (round_fields(id), why.code.0, &why.text)),
+            Self::Subscribe { inbox, consumer } => put(SUBSCRIBE, (inbox_text(inbox), consumer)),
+            Self::Unsubscribe { inbox } => put(UNSUBSCRIBE, inbox_text(inbox)),
+            Self::Subscription { inbox, standing } => {
+                put(SUBSCRIPTION, (inbox_text(inbox), *standing as u8))
+            }
+            Self::Credit { inbox, bytes } => put(CREDIT, (inbox_text(inbox), bytes)),
+            Self::Vote(vote) => put_vote(VOTE, vote),
+            Self::Fetch(id) => put(FETCH, round_fields(id)),
+            Self::Receipt(r) => {
+                let range = (r.numbers.start, (r.numbers.end - r.numbers.start) as u32);
+                let names = (r.lane.sender.as_str(), r.to.agent.as_str(), inbox_text(&r.to.inbox));
+                let fields = (r.lane.id.0, range, names, r.verdict.to_parts());
+                put_with_tail(RECEIPT, fields, r.authenticator.clone())
+            }
+            Self::Ignorable { kind, payload } => put_with_tail(*kind, (), payload.clone()),
+        }
+    }
+
+    /// The frame whose bytes after the length are `frame`. A body shares `frame`'s memory.
+    pub fn decode(frame: Bytes) -> Result<Self, DecodeError> {
+        let (&kind, fields) = frame.split_first().ok_or(Malformed("it is empty"))?;
+        Ok(match kind {
+            HELLO => Self::Hello(hello(fields)?),
+            GOODBYE => Self::Goodbye(reason(all(fields)?)?),
+            PING => Self::Ping(all(fields)?),
+            PONG => Self::Pong(all(fields)?),
+            PUT => Self::Put(vote(&frame, fields)?),
+            STORED => Self::Stored(round(all(fields)?)?),
+            REFUSED => {
+                let (id, why) = all(fields)?;
+                Self::Refused(round(id)?, reason(why)?)
+            }
+            SUBSCRIBE => {
+                let (inbox, consumer) = all(fields)?;
+                Self::Subscribe { inbox: wire::inbox(inbox)?, consumer }
+            }
+            UNSUBSCRIBE => Self::Unsubscribe { inbox: wire::inbox(all(fields)?)? },
+            SUBSCRIPTION => {
+                let (inbox, standing): (_, u8) = all(fields)?;
+                let standing = STANDINGS.get(usize::from(standing));
+                let standing =
+                    *standing.ok_or(Malformed("a subscription's standing is unknown"))?;
+                Self::Subscription { inbox: wire::inbox(inbox)?, standing }
+            }
+            CREDIT => {
+                let (inbox, bytes) = all(fields)?;
+                Self::Credit { inbox: wire::inbox(inbox)?, bytes }
+            }
+            VOTE => Self::Vote(vote(&frame, fields)?),
+            FETCH => Self::Fetch(round(all(fields)?)?),
+            RECEIPT => Self::Receipt(receipt(fields)?),
+            _ if kind & MUST_UNDERSTAND != 0 => return Err(DecodeError::UnknownKind(kind)),
+            _ => Self::Ignorable { kind, payload: frame.slice(1..) },
+        })
+    }
+}
+
+type RoundFields<'a> = (u128, u64, u16, &'a str);
+
+fn round_fields(id: &RoundId) -> RoundFields<'_> {
+    (id.first.lane.id.0, id.first.number, id.part, id.first.lane.sender.as_str())
+}
+
+fn round((id, first, part, sender): RoundFields<'_>) -> Result<RoundId, Malformed> {
+    let lane = LaneKey { id: LaneId(id), sender: wire::name(sender)? };
+    Ok(RoundId { first: lane.message(first), part })
+}
+
+fn hello(fields: &[u8]) -> Result<Hello, DecodeError> {
+    // The version comes first in every version, whatever follows it.
+    let (version, fields) = some(fields)?;
+    if version != VERSION {
+        return Err(DecodeError::Version(version));
+    }
+    let (network, clock, capabilities, quotas, software) = all(fields)?;
+    let (max_message, mailbox_rounds, mailbox_bytes) = quotas;
+    Ok(Hello {
+        network: NetworkId(network),
+        clock: Timestamp(clock),
+        capabilities,
+        max_message,
+        mailbox_rounds,
+        mailbox_bytes,
+        software: short(software)?,
+    })
+}
+
+fn reason((code, text): (u16, &str)) -> Result<Reason, Malformed> {
+    Ok(Reason { code: Code(code), text: short(text)? })
+}
+
+fn short(text: &str) -> Result<String, Malformed> {
+    if text.len() > 255 { Err(Malformed("text is longer than 255 bytes")) } else { Ok(text.into()) }
+}
+
+fn put_vote(kind: u8, vote: &Vote) -> Encoded {
+    let (presence, tail) = match &vote.body {
+        Body::Absent => (0u8, Bytes::new()),
+        Body::Held => (1, Bytes::new()),
+        Body::Attached(body) => (2, body.clone()),
+    };
+    put_with_tail(kind, (&vote.header.bytes()[..], vote.body_hash.0, presence), tail)
+}
+
+fn vote(frame: &Bytes, fields: &[u8]) -> Result<Vote, Malformed> {
+    let ((header, hash, presence), tail): ((&[u8], _, u8), _) = some(fields)?;
+    // A header outlives its body, so it gets memory of its own.
+    let header = Header::parse(Bytes::copy_from_slice(header))?;
+    let body = match (presence, tail.len()) {
+        (0, 0) => Body::Absent,
+        (1, 0) => Body::Held,
+        (2, len) if len == header.body_len as usize => Body::Attached(frame.slice_ref(tail)),
+        _ => return Err(Malformed("a body does not match its header")),
+    };
+    Ok(Vote { header, body_hash: Digest(hash), body })
+}
+
+fn receipt(fields: &[u8]) -> Result<Receipt, Malformed> {
+    let ((lane, (first, count), names, (status, why)), authenticator) = some(fields)?;
+    let (sender, agent, inbox) = names;
+    let end = u64::checked_add(first, u32::into(count));
+    let end = end.filter(|_| (1..=MAX_COUNT).contains(&count));
+    if authenticator.len() > MAX_AUTHENTICATOR {
+        return Err(Malformed("a receipt's authenticator is too long"));
+    }
+    Ok(Receipt {
+        lane: LaneKey { id: LaneId(lane), sender: wire::name(sender)? },
+        to: Address { agent: wire::name(agent)?, inbox: wire::inbox(inbox)? },
+        numbers: first..end.ok_or(Malformed("a receipt's range is empty or too large"))?,
+        verdict: Verdict::from_parts(status, why)?,
+        authenticator: Bytes::copy_from_slice(authenticator),
+    })
+}
+
+fn layout() -> impl Config {
+    config::standard().with_big_endian().with_fixed_int_encoding().with_limit::<MAX_FRAME>()
+}
+
+fn put(kind: u8, fields: impl Serialize) -> Encoded {
+    put_with_tail(kind, fields, Bytes::new())
+}
+
+fn put_with_tail(kind: u8, fields: impl Serialize, tail: Bytes) -> Encoded {
+    let mut head = Vec::with_capacity(224);
+    bincode::serde::encode_into_std_write((0u32, kind, fields), &mut head, layout())
+        .expect("writing to memory cannot fail");
+    let len = (head.len() - LENGTH_LEN + tail.len()) as u32;
+    head[..LENGTH_LEN].copy_from_slice(&len.to_be_bytes());
+    Encoded { head: head.into(), tail }
+}
+
+/// Reads fields from the front of `bytes`, and returns the rest too.
+fn some<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<(T, &'a [u8]), Malformed> {
+    let (fields, len) = bincode::serde::borrow_decode_from_slice(bytes, layout())
+        .map_err(|_| Malformed("its fields are cut short or not valid"))?;
+    Ok((fields, &bytes[len..]))
+}
+
+/// Reads fields that must fill `bytes`.
+fn all<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Malformed> {
+    let (fields, rest) = some(bytes)?;
+    wire::Reader(rest).finish()?;
+    Ok(fields)
+}

@@ -1,0 +1,197 @@
+//! A round's header: everything about it that relays read, all of it covered by the digest.
+
+use std::ops::{Deref, Range};
+
+use bytes::{BufMut, Bytes};
+
+use crate::{
+    Address, LaneId, LaneKey, Malformed, NetworkId, RoundId, Timestamp,
+    wire::{Extension, Reader, put_address, put_text},
+};
+
+const VERSION: u8 = 1;
+/// The longest header, extensions included.
+pub const MAX_HEADER: usize = 1024;
+/// The longest body. With its header and frame it stays under 1,000,000 bytes.
+pub const MAX_BODY: usize = 960 * 1024;
+/// The most messages in one round, and in one receipt.
+pub const MAX_COUNT: u32 = 4096;
+
+/// A header's fields together with the exact bytes they came from.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Header {
+    fields: Fields,
+    bytes: Bytes,
+}
+
+/// What a header says.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fields {
+    pub flags: Flags,
+    /// How the body is protected. Suite 0, the quorum alone, is the only one defined.
+    pub suite: u8,
+    /// Which key a suite used. Zero in suite 0.
+    pub key_id: u64,
+    pub network: NetworkId,
+    pub lane: LaneKey,
+    pub to: Address,
+    /// The number of the first message.
+    pub first: u64,
+    /// How many messages there are. It is 1 when there are several parts.
+    pub count: u32,
+    /// Which of a large message's `parts` rounds this is, from 0.
+    pub part: u16,
+    pub parts: u16,
+    pub body_len: u32,
+    pub sent_at: Timestamp,
+    pub expires_at: Timestamp,
+    /// The message to deliver before these, if there is one that may still be on its way.
+    pub after: Option<Predecessor>,
+    pub extensions: Vec<Extension>,
+}
+
+/// An earlier message from the same sender to the same address, in this lane or another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Predecessor {
+    pub lane: LaneId,
+    pub number: u64,
+    pub expires_at: Timestamp,
+}
+
+/// A receiver must understand every bit of the high byte, and may ignore the low one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Flags(pub u16);
+
+impl Flags {
+    /// Relays keep the round in memory only.
+    pub const VOLATILE: Self = Self(0x0100);
+    /// The receiver fails the lane rather than skip a message.
+    pub const STRICT: Self = Self(0x0200);
+    const KNOWN: u16 = Self::VOLATILE.0 | Self::STRICT.0;
+
+    pub fn has(self, flag: Self) -> bool {
+        self.0 & flag.0 != 0
+    }
+
+    /// These flags, and `flag` too if `set`.
+    pub fn with(self, flag: Self, set: bool) -> Self {
+        if set { Self(self.0 | flag.0) } else { self }
+    }
+}
+
+impl Fields {
+    pub fn round(&self) -> RoundId {
+        RoundId { first: self.lane.message(self.first), part: self.part }
+    }
+
+    /// The numbers of the round's messages.
+    pub fn numbers(&self) -> Range<u64> {
+        self.first..self.first + u64::from(self.count)
+    }
+
+    /// Whether this release knows everything that a receiver of the round must know.
+    pub fn is_understood(&self) -> bool {
+        self.suite == 0
+            && self.flags.0 & 0xff00 & !Flags::KNOWN == 0
+            && !self.extensions.iter().any(Extension::must_understand)
+    }
+
+    pub fn encode(self) -> Header {
+        let mut out = Vec::with_capacity(160);
+        out.put_u8(VERSION);
+        out.put_u8(self.suite);
+        out.put_u16(self.flags.0);
+        out.put_u64(self.key_id);
+        out.put_slice(&self.network.0);
+        out.put_u128(self.lane.id.0);
+        out.put_u64(self.first);
+        out.put_u32(self.count);
+        out.put_u16(self.part);
+        out.put_u16(self.parts);
+        out.put_u32(self.body_len);
+        out.put_u64(self.sent_at.0);
+        out.put_u64(self.expires_at.0);
+        out.put_u128(self.after.map_or(0, |after| after.lane.0));
+        out.put_u64(self.after.map_or(0, |after| after.number));
+        out.put_u64(self.after.map_or(0, |after| after.expires_at.0));
+        put_text(&mut out, self.lane.sender.as_str());
+        put_address(&mut out, &self.to);
+        self.extensions.iter().for_each(|extension| extension.put(&mut out));
+        Header { fields: self, bytes: out.into() }
+    }
+
+    fn check(&self) -> Result<(), Malformed> {
+        let follows_itself = self
+            .after
+            .is_some_and(|after| after.lane == self.lane.id && after.number >= self.first);
+        let beyond = |number: u64| number >= 1 << 63;
+        Err(Malformed(if !(1..=MAX_COUNT).contains(&self.count) {
+            "a round has no messages, or too many"
+        } else if beyond(self.first) || self.after.is_some_and(|after| beyond(after.number)) {
+            "a message number is too large"
+        } else if self.part >= self.parts || (self.parts > 1 && self.count > 1) {
+            "a round's part does not fit its message"
+        } else if self.body_len as usize > MAX_BODY {
+            "a round's body is too long"
+        } else if follows_itself {
+            "a round's predecessor does not come before it"
+        } else {
+            return Ok(());
+        }))
+    }
+}
+
+impl Header {
+    pub fn parse(bytes: Bytes) -> Result<Self, Malformed> {
+        if bytes.len() > MAX_HEADER {
+            return Err(Malformed("a header is longer than 1024 bytes"));
+        }
+        let mut r = Reader(&bytes);
+        if r.u8()? != VERSION {
+            return Err(Malformed("a header has an unknown version"));
+        }
+        let (suite, flags, key_id) = (r.u8()?, Flags(r.u16()?), r.u64()?);
+        let (network, id) = (NetworkId(r.array()?), LaneId(r.u128()?));
+        let fields = Fields {
+            suite,
+            flags,
+            key_id,
+            network,
+            first: r.u64()?,
+            count: r.u32()?,
+            part: r.u16()?,
+            parts: r.u16()?,
+            body_len: r.u32()?,
+            sent_at: Timestamp(r.u64()?),
+            expires_at: Timestamp(r.u64()?),
+            after: match (r.u128()?, r.u64()?, r.u64()?) {
+                (0, 0, 0) => None,
+                (lane, number, at) => {
+                    Some(Predecessor { lane: LaneId(lane), number, expires_at: Timestamp(at) })
+                }
+            },
+            lane: LaneKey { id, sender: r.name()? },
+            to: r.address()?,
+            extensions: r.extensions()?,
+        };
+        fields.check()?;
+        Ok(Self { fields, bytes })
+    }
+
+    /// The header exactly as its sender wrote it.
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    pub fn fields(&self) -> &Fields {
+        &self.fields
+    }
+}
+
+impl Deref for Header {
+    type Target = Fields;
+
+    fn deref(&self) -> &Fields {
+        &self.fields
+    }
+}

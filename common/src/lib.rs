@@ -1,0 +1,34 @@
+//! The vocabulary of the MIRROR protocol: names, keys, route sets, limits, canonical form,
+//! rounds, receipts and frames. Nothing here touches a socket, a disk or a clock.
+
+pub mod body;
+pub mod frame;
+pub mod header;
+mod id;
+pub mod json;
+mod key;
+mod limits;
+mod name;
+mod network;
+mod payload;
+mod printable;
+mod quorum;
+mod receipt;
+mod time;
+mod vote;
+pub mod wire;
+
+pub use frame::Frame;
+pub use header::{Fields, Flags, Header, Predecessor};
+pub use id::{LaneId, LaneKey, MessageId, RoundId};
+pub use key::{KeyError, PublicKey, SecretKey};
+pub use limits::Limits;
+pub use name::{Address, Name, NameError};
+pub use network::{Network, NetworkId};
+pub use payload::{Content, Format, Payload, PayloadError};
+pub use printable::Printable;
+pub use quorum::{MAX_RELAYS, Quorum, RelayIndex, RelaySet};
+pub use receipt::{Receipt, Verdict};
+pub use time::{Now, Tick, Timestamp};
+pub use vote::{Body, Digest, Vote};
+pub use wire::Malformed;

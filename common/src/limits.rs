@@ -1,0 +1,68 @@
+//! The timing and limits that a topology fixes for its whole network.
+
+use std::time::Duration;
+
+const MIB: u64 = 1 << 20;
+const GIB: u64 = 1 << 30;
+const DAY: u64 = 24 * 60 * 60;
+
+/// The `[limits]` table of a topology. Each field is the key of the same name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// How long the remaining relays get to store a round once a majority has.
+    pub grace: Duration,
+    /// How long a decided round waits for its predecessor.
+    pub gap_wait: Duration,
+    /// How long a message lives unless its sender says otherwise.
+    pub ttl: Duration,
+    /// The longest life that a sender may ask for.
+    pub max_ttl: Duration,
+    /// How far an agent's clock may be from a relay's.
+    pub max_skew: Duration,
+    /// The largest payload. A sender and a receiver each hold one whole in memory.
+    pub max_message: u64,
+    /// Rounds that a relay holds from one sender for one recipient. Each costs the relay and the
+    /// receiver a few hundred bytes of memory.
+    pub mailbox_rounds: u64,
+    /// Declared body bytes that a relay holds from one sender for one recipient. Witnesses count
+    /// them too, so that every relay fills at the same point.
+    pub mailbox_bytes: u64,
+    /// Rounds that a relay holds in all.
+    pub relay_rounds: u64,
+    /// Bytes of headers and bodies that a relay holds on disk in all.
+    pub relay_bytes: u64,
+    /// Bytes of volatile rounds that a relay holds in memory in all.
+    pub volatile_bytes: u64,
+    /// Messages a second that a relay takes from one agent, with bursts of one second's worth.
+    pub rate: u64,
+    /// Connections that a relay keeps in all.
+    pub connections: u64,
+    /// Connections that a relay keeps with one agent.
+    pub agent_connections: u64,
+}
+
+impl Limits {
+    /// The most that `max_message` can be set to.
+    pub const MAX_MESSAGE_CEILING: u64 = GIB;
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            grace: Duration::from_secs(1),
+            gap_wait: Duration::from_secs(10),
+            ttl: Duration::from_secs(DAY),
+            max_ttl: Duration::from_secs(30 * DAY),
+            max_skew: Duration::from_secs(5 * 60),
+            max_message: 64 * MIB,
+            mailbox_rounds: 100_000,
+            mailbox_bytes: 4 * GIB,
+            relay_rounds: 1_000_000,
+            relay_bytes: 16 * GIB,
+            volatile_bytes: 256 * MIB,
+            rate: 5_000_000,
+            connections: 4096,
+            agent_connections: 256,
+        }
+    }
+}

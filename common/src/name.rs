@@ -1,0 +1,128 @@
+//! Names of agents, relays and inboxes, and the addresses made of them.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+/// The name of an agent, a relay or an inbox: 1 to 64 ASCII letters, digits, `_`, `-` or `.`,
+/// starting with a letter or a digit. Such a name is inert in a path, a log and a shell.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name(Arc<str>);
+
+impl Name {
+    /// The longest name, in bytes.
+    pub const MAX_LEN: usize = 64;
+
+    /// The name as text.
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Name {
+    type Err = NameError;
+
+    fn from_str(text: &str) -> Result<Self, NameError> {
+        let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
+        let starts_well = text.starts_with(|c: char| c.is_ascii_alphanumeric());
+        if starts_well && text.len() <= Self::MAX_LEN && text.bytes().all(allowed) {
+            return Ok(Self(text.into()));
+        }
+        Err(NameError(text.chars().take(2 * Self::MAX_LEN).collect()))
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+impl fmt::Debug for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl PartialEq<str> for Name {
+    fn eq(&self, other: &str) -> bool {
+        self.as_str() == other
+    }
+}
+
+impl PartialEq<&str> for Name {
+    fn eq(&self, other: &&str) -> bool {
+        self.as_str() == *other
+    }
+}
+
+impl AsRef<str> for Name {
+    fn as_ref(&self) -> &str {
+        self.as_str()
+    }
+}
+
+/// Text that is not a valid [`Name`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "{0:?} is not a valid name: use 1 to 64 ASCII letters, digits, '_', '-' or '.', \
+     starting with a letter or a digit"
+)]
+pub struct NameError(String);
+
+/// Where a message goes: `agent`, or `agent/inbox`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Address {
+    /// The recipient.
+    pub agent: Name,
+    /// One of its inboxes, or `None` for the default one.
+    pub inbox: Option<Name>,
+}
+
+impl From<Name> for Address {
+    fn from(agent: Name) -> Self {
+        Self { agent, inbox: None }
+    }
+}
+
+impl FromStr for Address {
+    type Err = NameError;
+
+    fn from_str(text: &str) -> Result<Self, NameError> {
+        Ok(match text.split_once('/') {
+            Some((agent, inbox)) => Self { agent: agent.parse()?, inbox: Some(inbox.parse()?) },
+            None => text.parse::<Name>()?.into(),
+        })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.inbox {
+            Some(inbox) => write!(f, "{}/{inbox}", self.agent),
+            None => write!(f, "{}", self.agent),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_that_could_escape_a_path_or_a_log_are_refused() {
+        let long = "a".repeat(65);
+        for bad in ["", "..", ".a", "-a", "a/b", "a b", "a\n", "a\x1b[2J", "é", "a*", &long] {
+            assert!(bad.parse::<Name>().is_err(), "{bad:?}");
+        }
+        assert_eq!("eu-1.Relay_2".parse::<Name>().unwrap(), "eu-1.Relay_2");
+    }
+
+    #[test]
+    fn an_address_has_at_most_one_inbox() {
+        for good in ["bob", "bob/jobs"] {
+            assert_eq!(good.parse::<Address>().unwrap().to_string(), good);
+        }
+        for bad in ["bob/", "/jobs", "bob/a/b"] {
+            assert!(bad.parse::<Address>().is_err(), "{bad:?}");
+        }
+    }
+}

@@ -1,0 +1,46 @@
+//! What every role knows about the network it is part of.
+
+use std::collections::BTreeSet;
+
+use crate::{Limits, Name, Quorum, RelaySet};
+
+/// Keeps one network's rounds out of another. It is derived from the network's name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NetworkId(pub [u8; 16]);
+
+impl NetworkId {
+    pub fn of(name: &str) -> Self {
+        let hash = blake3::derive_key("mirror/1 network id", name.as_bytes());
+        Self(std::array::from_fn(|at| hash[at]))
+    }
+}
+
+/// The part of a topology that the state machines act on. Nothing in a frame can change it.
+#[derive(Clone, Debug)]
+pub struct Network {
+    pub id: NetworkId,
+    /// The voting relays, in the topology's order.
+    pub relays: Vec<Name>,
+    pub quorum: Quorum,
+    pub agents: BTreeSet<Name>,
+    pub limits: Limits,
+}
+
+impl Network {
+    /// A network called `name` with relays `r1` to `rK` and default limits, for work that needs
+    /// no topology file. `None` if `k` is even or too large, or an agent's name is not valid.
+    pub fn numbered(name: &str, k: usize, agents: &[&str]) -> Option<Self> {
+        Some(Self {
+            id: NetworkId::of(name),
+            quorum: Quorum::of(k)?,
+            relays: (1..=k).map(|n| format!("r{n}").parse().ok()).collect::<Option<_>>()?,
+            agents: agents.iter().map(|agent| agent.parse().ok()).collect::<Option<_>>()?,
+            limits: Limits::default(),
+        })
+    }
+
+    /// The names of a set of relays.
+    pub fn names(&self, relays: RelaySet) -> Vec<Name> {
+        relays.iter().map(|relay| self.relays[relay].clone()).collect()
+    }
+}

@@ -1,0 +1,125 @@
+//! A message's payload in canonical form.
+
+use std::fmt;
+
+use bytes::Bytes;
+
+use crate::{Address, MessageId, json};
+
+/// What a payload is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// Any bytes, unchanged.
+    Bytes,
+    /// UTF-8, unchanged.
+    Text,
+    /// JSON in the canonical form of RFC 8785.
+    Json,
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Bytes => "bytes",
+            Self::Text => "text",
+            Self::Json => "json",
+        })
+    }
+}
+
+/// The bytes of a message, and their format. Strings convert into text, and byte vectors into
+/// bytes. Cloning is cheap.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Payload {
+    pub(crate) format: Format,
+    pub(crate) bytes: Bytes,
+}
+
+impl Payload {
+    /// Checks `input` against `format`, and puts JSON into canonical form.
+    pub fn new(format: Format, input: impl Into<Bytes>) -> Result<Self, PayloadError> {
+        let input = input.into();
+        let text = || {
+            str::from_utf8(&input).map_err(|e| PayloadError::NotUtf8 { offset: e.valid_up_to() })
+        };
+        let bytes = match format {
+            Format::Bytes => input,
+            Format::Text => text().map(|_| input.clone())?,
+            Format::Json => json::canonicalize(text()?)?.into(),
+        };
+        Ok(Self { format, bytes })
+    }
+
+    /// A JSON payload, from any spelling of it.
+    pub fn json(text: &str) -> Result<Self, PayloadError> {
+        Ok(Self { format: Format::Json, bytes: json::canonicalize(text)?.into() })
+    }
+
+    pub fn format(&self) -> Format {
+        self.format
+    }
+
+    pub fn bytes(&self) -> &Bytes {
+        &self.bytes
+    }
+
+    /// The payload as a string, if it is UTF-8. Text and JSON always are.
+    pub fn as_str(&self) -> Option<&str> {
+        str::from_utf8(&self.bytes).ok()
+    }
+}
+
+impl From<Bytes> for Payload {
+    fn from(bytes: Bytes) -> Self {
+        Self { format: Format::Bytes, bytes }
+    }
+}
+
+impl From<Vec<u8>> for Payload {
+    fn from(bytes: Vec<u8>) -> Self {
+        Bytes::from(bytes).into()
+    }
+}
+
+impl From<&[u8]> for Payload {
+    fn from(bytes: &[u8]) -> Self {
+        bytes.to_vec().into()
+    }
+}
+
+impl From<String> for Payload {
+    fn from(text: String) -> Self {
+        Self { format: Format::Text, bytes: text.into() }
+    }
+}
+
+impl From<&str> for Payload {
+    fn from(text: &str) -> Self {
+        text.to_owned().into()
+    }
+}
+
+/// Input that is not of the format it was declared to be.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PayloadError {
+    #[error("text and JSON must be UTF-8, and the byte at offset {offset} is not")]
+    NotUtf8 { offset: usize },
+    #[error(transparent)]
+    Json(#[from] json::JsonError),
+}
+
+/// A payload with its message headers: all that a round's body says about one message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Content {
+    pub payload: Payload,
+    pub reply_to: Option<Address>,
+    pub in_reply_to: Option<MessageId>,
+}
+
+impl From<Payload> for Content {
+    fn from(payload: Payload) -> Self {
+        Self { payload, reply_to: None, in_reply_to: None }
+    }
+}

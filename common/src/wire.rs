@@ -1,0 +1,125 @@
+//! The pieces that headers, bodies and stored records are laid out in. Integers are big-endian.
+
+use bytes::{BufMut, Bytes};
+
+use crate::{Address, Name};
+
+/// Bytes that do not follow the format. The text says which rule they broke.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Malformed(pub &'static str);
+
+/// Takes fields off the front of untrusted bytes.
+pub struct Reader<'a>(pub &'a [u8]);
+
+impl<'a> Reader<'a> {
+    pub fn take(&mut self, len: usize) -> Result<&'a [u8], Malformed> {
+        self.0.split_off(..len).ok_or(Malformed("it ends in the middle of a field"))
+    }
+
+    pub fn array<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
+        Ok(self.take(N)?.try_into().expect("N bytes were taken"))
+    }
+
+    pub fn u8(&mut self) -> Result<u8, Malformed> {
+        self.array().map(u8::from_be_bytes)
+    }
+
+    pub fn u16(&mut self) -> Result<u16, Malformed> {
+        self.array().map(u16::from_be_bytes)
+    }
+
+    pub fn u32(&mut self) -> Result<u32, Malformed> {
+        self.array().map(u32::from_be_bytes)
+    }
+
+    pub fn u64(&mut self) -> Result<u64, Malformed> {
+        self.array().map(u64::from_be_bytes)
+    }
+
+    pub fn u128(&mut self) -> Result<u128, Malformed> {
+        self.array().map(u128::from_be_bytes)
+    }
+
+    /// UTF-8 behind a one-byte length.
+    pub fn text(&mut self) -> Result<&'a str, Malformed> {
+        let len = self.u8()?;
+        str::from_utf8(self.take(len.into())?).map_err(|_| Malformed("text is not UTF-8"))
+    }
+
+    pub fn name(&mut self) -> Result<Name, Malformed> {
+        name(self.text()?)
+    }
+
+    pub fn address(&mut self) -> Result<Address, Malformed> {
+        Ok(Address { agent: self.name()?, inbox: inbox(self.text()?)? })
+    }
+
+    /// Reads extensions up to the end.
+    pub fn extensions(mut self) -> Result<Vec<Extension>, Malformed> {
+        let mut extensions: Vec<Extension> = Vec::new();
+        while !self.0.is_empty() {
+            let (kind, len) = (self.u16()?, self.u16()?);
+            if extensions.last().is_some_and(|last| last.kind >= kind) {
+                return Err(Malformed("extensions are repeated or out of order"));
+            }
+            extensions.push(Extension { kind, value: self.take(len.into())?.to_vec().into() });
+        }
+        Ok(extensions)
+    }
+
+    pub fn finish(self) -> Result<(), Malformed> {
+        if self.0.is_empty() { Ok(()) } else { Err(Malformed("bytes follow its last field")) }
+    }
+}
+
+pub(crate) fn name(text: &str) -> Result<Name, Malformed> {
+    text.parse().map_err(|_| Malformed("a name is not valid"))
+}
+
+/// An inbox's name, where the empty text stands for the default inbox.
+pub(crate) fn inbox(text: &str) -> Result<Option<Name>, Malformed> {
+    (!text.is_empty()).then(|| name(text)).transpose()
+}
+
+pub(crate) fn inbox_text(inbox: &Option<Name>) -> &str {
+    inbox.as_ref().map_or("", Name::as_str)
+}
+
+/// The longest start of `text` that has at most 255 bytes.
+pub fn clip(text: &str) -> &str {
+    let end = (0..=text.len().min(255)).rfind(|&end| text.is_char_boundary(end));
+    &text[..end.unwrap_or(0)]
+}
+
+/// Writes what [`Reader::text`] reads, clipping text that is too long.
+pub fn put_text(out: &mut impl BufMut, text: &str) {
+    let text = clip(text);
+    out.put_u8(text.len() as u8);
+    out.put_slice(text.as_bytes());
+}
+
+pub fn put_address(out: &mut impl BufMut, address: &Address) {
+    put_text(out, address.agent.as_str());
+    put_text(out, inbox_text(&address.inbox));
+}
+
+/// A typed field that a later release can add to a round's header or to a message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Extension {
+    pub kind: u16,
+    pub value: Bytes,
+}
+
+impl Extension {
+    /// Whether a receiver that does not know this kind must reject what carries it.
+    pub fn must_understand(&self) -> bool {
+        self.kind & 0x8000 != 0
+    }
+
+    pub(crate) fn put(&self, out: &mut impl BufMut) {
+        out.put_u16(self.kind);
+        out.put_u16(self.value.len() as u16);
+        out.put_slice(&self.value);
+    }
+}

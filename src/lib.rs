@@ -1,0 +1,1 @@
+//! Messages between agents, accepted only when a majority of independent relays agree.

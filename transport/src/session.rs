@@ -1,0 +1,61 @@
+//! What a link asks of the code above it. Every method returns at once.
+
+use std::{fmt, sync::Arc};
+
+use mirrornet_common::{
+    Frame, Name, RelayIndex,
+    frame::{Code, Encoded, Reason},
+};
+use tokio::sync::Notify;
+
+/// An agent's side of its links, one to each relay. Greetings, pings and goodbyes never reach it.
+pub trait LinkHandler: Send + Sync + 'static {
+    /// A new connection is ready. Nothing sent on an earlier one can be assumed to have arrived.
+    fn handle_up(&self, relay: RelayIndex);
+    /// A connection ended, or an attempt at one failed.
+    fn handle_down(&self, relay: RelayIndex, outage: &Outage);
+    fn handle_frame(&self, relay: RelayIndex, frame: Frame);
+    /// The next frame to send. It is asked for only while the link can take more.
+    fn poll_frame(&self, relay: RelayIndex) -> Option<Frame>;
+}
+
+/// Why a link is down.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Outage {
+    /// Set when the relay itself turned this agent away.
+    pub refusal: Option<Code>,
+    /// What happened, to follow the relay's name. It is safe to print.
+    pub text: String,
+}
+
+impl fmt::Display for Outage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+/// Tells one of a relay's connections from the others. None is used twice.
+pub type ConnId = u64;
+
+/// A relay's side of its connections. Greetings and goodbyes never reach it; pings do.
+pub trait Host: Send + Sync + 'static {
+    /// `agent` has proved its key and been greeted. Notifying `wake` (with `notify_one`) makes the
+    /// connection ask for its `flow` and for more to send.
+    fn handle_open(&self, conn: ConnId, agent: Name, wake: Arc<Notify>);
+    fn handle_frame(&self, conn: ConnId, frame: Frame);
+    fn handle_close(&self, conn: ConnId);
+    /// The next bytes to send. They are asked for only while the connection can take more.
+    fn poll_transmit(&self, conn: ConnId) -> Option<Encoded>;
+    /// Asked before each frame is read, and on each wake even while writing is blocked.
+    fn flow(&self, conn: ConnId) -> Flow;
+}
+
+/// What a relay wants of a connection.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Flow {
+    Open,
+    /// Go on writing, but read nothing until woken.
+    Paused,
+    /// Say goodbye and end it.
+    Close(Reason),
+}
