@@ -1,0 +1,88 @@
+//! From a topology to what it takes to run one.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use mirrornet_common::{Name, Network, NetworkId, PublicKey, Quorum};
+
+use crate::{Protection, Topology, TopologyError};
+
+/// A topology that is complete, and that passed the check or was explicitly excused from it.
+/// Only [`Topology::deploy`] makes one.
+#[derive(Clone, Debug)]
+pub struct Deployment {
+    network: Arc<Network>,
+    routes: Vec<Route>,
+    agent_keys: BTreeMap<PublicKey, Name>,
+}
+
+impl Deployment {
+    pub fn network(&self) -> &Arc<Network> {
+        &self.network
+    }
+
+    /// The voting relays, in the order of [`Network::relays`].
+    pub fn routes(&self) -> &[Route] {
+        &self.routes
+    }
+
+    /// The agents that relays admit: those whose entry has a key.
+    pub fn agent_keys(&self) -> &BTreeMap<PublicKey, Name> {
+        &self.agent_keys
+    }
+}
+
+/// A voting relay, and how to reach and recognise it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Route {
+    pub name: Name,
+    /// `host:port`, not resolved.
+    pub address: String,
+    pub key: PublicKey,
+}
+
+impl Topology {
+    /// Makes sure that the topology is safe, unless `allow_unsafe`, and that it can be run.
+    pub fn deploy(&self, allow_unsafe: bool) -> Result<Deployment, TopologyError> {
+        let refuse = |problem: &str| TopologyError::new(&self.origin, problem);
+        if self.protection != Protection::Quorum {
+            return Err(refuse(&format!(
+                "`protection = \"{}\"` is not in this release, which runs only \"quorum\" and \
+                 will not use it in place of what the topology asks for",
+                self.protection
+            )));
+        }
+        let name = self.network().ok_or_else(|| {
+            refuse("running a topology takes a name: add `network = \"...\"` at the top")
+        })?;
+        let voters = self.quorum.members().iter();
+        let routes = voters.map(|relay| self.route(relay)).collect::<Result<Vec<_>, _>>()?;
+        if !allow_unsafe && !self.is_safe() {
+            return Err(TopologyError::failed_check(&self.origin, &self.check()));
+        }
+        let network = Network {
+            id: NetworkId::of(name),
+            relays: routes.iter().map(|route| route.name.clone()).collect(),
+            quorum: Quorum::of(routes.len()).expect("the voters are a quorum"),
+            agents: self.agents.iter().map(|agent| agent.name.clone()).collect(),
+            limits: self.limits.clone(),
+        };
+        let keyed = self.agents.iter().filter_map(|agent| Some((agent.key?, agent.name.clone())));
+        Ok(Deployment { network: Arc::new(network), routes, agent_keys: keyed.collect() })
+    }
+
+    fn route(&self, at: usize) -> Result<Route, TopologyError> {
+        let relay = &self.relays[at];
+        let name = relay.name.clone();
+        let problem = match relay.key {
+            _ if relay.address.is_empty() => {
+                format!("relay {name} votes, so it needs an `address`")
+            }
+            None => {
+                format!("relay {name} votes, so it needs a `key`; `mirror keygen {name}` makes one")
+            }
+            Some(key) => return Ok(Route { name, address: relay.address.clone(), key }),
+        };
+        Err(TopologyError::new(&self.origin, problem).on_line(self.relay_lines[at]))
+    }
+}

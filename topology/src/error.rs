@@ -1,0 +1,78 @@
+//! Why a topology cannot be used.
+
+use std::fmt;
+
+use mirrornet_common::Printable;
+
+use crate::{Report, text::clip};
+
+/// How a secret key's written form starts.
+const SECRET_MARK: &str = "mirror-secret-key-";
+/// The most characters of a line of the file that an error repeats.
+const MAX_EXCERPT: usize = 120;
+
+/// A topology that is malformed, incomplete or unsafe. It displays as text that is ready for a
+/// terminal, with the file's name and the line at fault.
+#[derive(Clone, Debug)]
+pub struct TopologyError {
+    origin: String,
+    line: Option<usize>,
+    message: String,
+    is_unsafe: bool,
+}
+
+impl TopologyError {
+    /// Whether the only fault is that the topology fails the shared-failure check.
+    pub fn is_unsafe(&self) -> bool {
+        self.is_unsafe
+    }
+
+    /// The line at fault, counted from 1, if it is any one line.
+    pub fn line(&self) -> Option<usize> {
+        self.line
+    }
+
+    pub(crate) fn new(origin: &str, problem: impl AsRef<str>) -> Self {
+        Self {
+            origin: Printable(origin).to_string(),
+            line: None,
+            message: shown(problem.as_ref()),
+            is_unsafe: false,
+        }
+    }
+
+    pub(crate) fn failed_check(origin: &str, report: &Report) -> Self {
+        Self { message: report.to_string(), is_unsafe: true, ..Self::new(origin, "") }
+    }
+
+    pub(crate) fn on_line(self, line: usize) -> Self {
+        Self { line: Some(line), ..self }
+    }
+
+    pub(crate) fn quoting(mut self, line: usize, text: &str) -> Self {
+        self.message += &format!("\n{line:>5} | {}", shown(&clip(text.trim(), MAX_EXCERPT)));
+        self.on_line(line)
+    }
+}
+
+impl fmt::Display for TopologyError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.line {
+            Some(line) => write!(f, "{}, line {line}: {}", self.origin, self.message),
+            None => write!(f, "{}: {}", self.origin, self.message),
+        }
+    }
+}
+
+impl std::error::Error for TopologyError {}
+
+/// Escapes text, and keeps a secret key that was pasted into the file out of logs.
+fn shown(text: &str) -> String {
+    let mut pieces = text.split(SECRET_MARK);
+    let mut kept = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
+        kept += "<a secret key>";
+        kept += piece.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == ':');
+    }
+    Printable(&kept).to_string()
+}

@@ -1,0 +1,80 @@
+//! Secret keys on disk.
+
+use std::{
+    fs::{self, DirBuilder, File, OpenOptions},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use mirrornet_common::{KeyError, Printable, SecretKey};
+use zeroize::Zeroizing;
+
+use crate::text;
+
+/// The largest key file, in bytes. A real one has under a hundred.
+const MAX_KEY_FILE: usize = 4096;
+
+/// A new random key.
+pub fn generate() -> SecretKey {
+    SecretKey::from_seed(rand::random())
+}
+
+/// Reads a key, from a file that only its owner has access to.
+pub fn read(path: impl AsRef<Path>) -> Result<SecretKey, KeyFileError> {
+    let path = path.as_ref();
+    let refuse = |problem| KeyFileError { path: path.to_owned(), problem };
+    let unopened = |error| refuse(format!("cannot open the key file: {error}"));
+    let file = File::open(path).map_err(unopened)?;
+    let metadata = file.metadata().map_err(unopened)?;
+    // With room for all of it, the buffer never moves and leaves no copy behind.
+    let mut buffer = Zeroizing::new(Vec::with_capacity(2 * MAX_KEY_FILE));
+    let text = text::read(file, MAX_KEY_FILE, &mut buffer).map_err(refuse)?;
+    let key = text.parse().map_err(|error: KeyError| refuse(error.to_string()))?;
+    let mode = metadata.permissions().mode() & 0o777;
+    if mode & 0o077 != 0 {
+        return Err(refuse(format!(
+            "other users have access to this secret key (mode {mode:o}): run `chmod 600` on it"
+        )));
+    }
+    Ok(key)
+}
+
+/// Writes a key durably to a new file of mode 0600, making any missing directory with mode 0700.
+/// It never overwrites.
+pub fn create(path: impl AsRef<Path>, key: &SecretKey) -> Result<(), KeyFileError> {
+    let path = path.as_ref();
+    let refuse = |problem| KeyFileError { path: path.to_owned(), problem };
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(parent(path))
+        .map_err(|error| refuse(format!("cannot make the key's directory: {error}")))?;
+    write_new(path, 0o600, &key.to_file_text()).map_err(|error| match error.kind() {
+        io::ErrorKind::AlreadyExists => {
+            refuse("the file exists, and a key is never overwritten: move it away first".to_owned())
+        }
+        _ => refuse(format!("cannot write the key file: {error}")),
+    })
+}
+
+/// A key file that cannot be read or written. It names the file, and never quotes it.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}: {problem}", Printable(&path.to_string_lossy()))]
+pub struct KeyFileError {
+    path: PathBuf,
+    problem: String,
+}
+
+/// Writes and syncs a file that must not exist yet, and removes it again on failure.
+pub(crate) fn write_new(path: &Path, mode: u32, text: &str) -> io::Result<()> {
+    let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(path)?;
+    file.write_all(text.as_bytes())
+        .and_then(|()| file.sync_all())
+        .and_then(|()| File::open(parent(path))?.sync_all())
+        .inspect_err(|_| drop(fs::remove_file(path)))
+}
+
+fn parent(path: &Path) -> &Path {
+    path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}

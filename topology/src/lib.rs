@@ -1,0 +1,29 @@
+//! MIRROR's topology file and its shared-failure check.
+//!
+//! ```
+//! let text = r#"
+//!     relay = [{ name = "r1" }, { name = "r2" }, { name = "r3" }]
+//!     group = [{ name = "cloud-a", relays = ["r1", "r2"] }]
+//! "#;
+//! let report = mirrornet_topology::Topology::parse(text, "example")?.check();
+//! assert!(!report.safe);
+//! assert_eq!(report.breaking_groups[0].name, "cloud-a");
+//! # Ok::<(), mirrornet_topology::TopologyError>(())
+//! ```
+
+mod check;
+mod cover;
+mod deploy;
+mod error;
+pub mod keyfile;
+mod model;
+mod parse;
+mod scaffold;
+mod text;
+
+pub use check::{Culprit, Report};
+pub use deploy::{Deployment, Route};
+pub use error::TopologyError;
+pub use keyfile::KeyFileError;
+pub use model::{AgentEntry, Group, Protection, Relay, Tolerate, Topology};
+pub use scaffold::scaffold;

@@ -1,0 +1,176 @@
+//! What a topology file says, once it is known to make sense.
+
+use std::{
+    fmt,
+    fs::File,
+    path::{Path, PathBuf},
+};
+
+use mirrornet_common::{Limits, Name, PublicKey, Quorum};
+
+use crate::{TopologyError, parse, text};
+
+/// The largest topology file, in bytes. Parsing takes some tens of times the file's size.
+pub(crate) const MAX_FILE: usize = 16 << 20;
+
+/// A well-formed topology. It may be unsafe, and may lack what running it takes:
+/// see [`check`](Self::check) and [`deploy`](Self::deploy).
+#[derive(Clone, Debug)]
+pub struct Topology {
+    pub(crate) origin: String,
+    pub(crate) dir: PathBuf,
+    pub(crate) network: Option<String>,
+    pub(crate) protection: Protection,
+    pub(crate) tolerate: Tolerate,
+    pub(crate) limits: Limits,
+    pub(crate) relays: Vec<Relay>,
+    /// The voting relays, by their place in `relays`.
+    pub(crate) quorum: Quorum,
+    pub(crate) groups: Vec<Group>,
+    pub(crate) agents: Vec<AgentEntry>,
+    pub(crate) warnings: Vec<String>,
+    /// The line of each relay, for errors that only deploying finds.
+    pub(crate) relay_lines: Vec<usize>,
+}
+
+impl Topology {
+    /// Reads a topology file.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, TopologyError> {
+        let path = path.as_ref();
+        let origin = path.display().to_string();
+        let refuse = |problem: String| TopologyError::new(&origin, problem);
+        let file = File::open(path).map_err(|error| {
+            refuse(format!("cannot open the topology: {error}; `mirror init` writes a new one"))
+        })?;
+        let mut bytes = Vec::new();
+        Self::parse(text::read(file, MAX_FILE, &mut bytes).map_err(refuse)?, &origin)
+            .map(|topology| Self { dir: path.parent().unwrap_or(path).to_owned(), ..topology })
+    }
+
+    /// Reads a topology from text, which errors call `origin`. Its keys and state are in the
+    /// working directory.
+    pub fn parse(text: &str, origin: &str) -> Result<Self, TopologyError> {
+        parse::topology(text, origin)
+    }
+
+    /// The network's name, if the file gives one.
+    pub fn network(&self) -> Option<&str> {
+        self.network.as_deref()
+    }
+
+    /// Every relay, standbys included, in the file's order.
+    pub fn relays(&self) -> &[Relay] {
+        &self.relays
+    }
+
+    /// The declared groups. Each relay is also a group of its own, which is not listed.
+    pub fn groups(&self) -> &[Group] {
+        &self.groups
+    }
+
+    pub fn agents(&self) -> &[AgentEntry] {
+        &self.agents
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    pub fn protection(&self) -> Protection {
+        self.protection
+    }
+
+    pub fn tolerate(&self) -> Tolerate {
+        self.tolerate
+    }
+
+    /// What looks like an oversight but is allowed, one printable line each.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
+    }
+
+    /// Where `name` keeps its secret key by default: `keys/NAME.key` beside the file.
+    pub fn key_path(&self, name: &Name) -> PathBuf {
+        key_path(&self.dir, name)
+    }
+
+    /// Where `name` keeps its state by default: `state/NAME` beside the file.
+    pub fn state_dir(&self, name: &Name) -> PathBuf {
+        self.dir.join("state").join(name.as_str())
+    }
+}
+
+pub(crate) fn key_path(dir: &Path, name: &Name) -> PathBuf {
+    dir.join("keys").join(format!("{name}.key"))
+}
+
+/// A `[[relay]]` entry.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Relay {
+    pub name: Name,
+    /// `host:port` as written, or empty if the file gives none.
+    pub address: String,
+    pub key: Option<PublicKey>,
+    /// In the pool, but not voting.
+    pub standby: bool,
+}
+
+/// A `[[group]]` entry: relays that one event can take together.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Group {
+    /// Free text: escape it before showing it.
+    pub name: String,
+    /// Free text too, such as `provider` or `region`.
+    pub kind: Option<String>,
+    pub relays: Vec<Name>,
+}
+
+/// An `[[agent]]` entry.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AgentEntry {
+    pub name: Name,
+    /// Relays need it to admit the agent. Receivers do not.
+    pub key: Option<PublicKey>,
+}
+
+/// The `[tolerate]` table: what the network must survive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[non_exhaustive]
+pub struct Tolerate {
+    /// Groups compromised at once.
+    pub groups: usize,
+    /// Further relays down at the same time.
+    pub crashes: usize,
+}
+
+impl Default for Tolerate {
+    fn default() -> Self {
+        Self { groups: 1, crashes: 0 }
+    }
+}
+
+/// What protects a message besides the vote.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Protection {
+    /// Nothing: integrity rests on an honest majority of relays.
+    #[default]
+    Quorum,
+    /// The sender's signature.
+    Signed,
+    /// A signature, and encryption to the receiver.
+    Sealed,
+}
+
+impl fmt::Display for Protection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Quorum => "quorum",
+            Self::Signed => "signed",
+            Self::Sealed => "sealed",
+        })
+    }
+}

@@ -1,0 +1,266 @@
+//! From the text of a file to a [`Topology`], refusing whatever could mislead the check.
+
+mod address;
+mod limits;
+mod table;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::PathBuf,
+};
+
+use mirrornet_common::{Limits, MAX_RELAYS, Name, PublicKey, Quorum, RelaySet};
+
+use self::{
+    address::{Endpoint, Host},
+    table::{AGENT, GROUP, LIMITS, RELAY, Source, TOLERATE, TOP, Table, Value},
+};
+use crate::{
+    AgentEntry, Group, Protection, Relay, Tolerate, Topology, TopologyError,
+    model::MAX_FILE,
+    text::{list, nearest, quoted, too_large},
+};
+
+/// The most relays, standbys included: as many as a [`RelaySet`] holds.
+const MAX_POOL: usize = 64;
+/// The most groups. The check's time grows with their number.
+const MAX_GROUPS: usize = 1000;
+/// The most agents. Each costs every process a few hundred bytes.
+const MAX_AGENTS: usize = 100_000;
+/// The most characters in a network's name, or a group's name or kind.
+const MAX_LABEL: usize = 128;
+
+pub(crate) fn topology(text: &str, origin: &str) -> Result<Topology, TopologyError> {
+    if text.len() > MAX_FILE {
+        return Err(TopologyError::new(origin, too_large(MAX_FILE)));
+    }
+    let source = Source::new(text.trim_start_matches('\u{feff}'), origin);
+    let document = source.parse()?;
+    let top = Table::top(&source, &document);
+    // The version comes first, since another version's keys are not misspellings.
+    if let Some(version) = top.get("version").filter(|version| version.as_number() != Some(1)) {
+        return Err(version.error("this release of mirror reads only `version = 1`"));
+    }
+    let top = top.shaped(TOP)?;
+    let network = top.get("network").map(label).transpose()?;
+    let protection = top.get("protection").map_or(Ok(Protection::default()), protection)?;
+    let tolerate = top.get("tolerate").map_or(Ok(Tolerate::default()), tolerate)?;
+    let limits = match top.get("limits") {
+        Some(value) => limits::parse(value.table(LIMITS)?)?,
+        None => Limits::default(),
+    };
+
+    let mut roster = Roster::default();
+    for entry in top.entries("relay", RELAY, MAX_POOL)? {
+        roster.add_relay(entry)?;
+    }
+    for entry in top.entries("group", GROUP, MAX_GROUPS)? {
+        roster.add_group(entry)?;
+    }
+    for entry in top.entries("agent", AGENT, MAX_AGENTS)? {
+        roster.add_agent(entry)?;
+    }
+    Ok(Topology {
+        origin: origin.to_owned(),
+        dir: PathBuf::new(),
+        network,
+        protection,
+        tolerate,
+        quorum: roster.quorum().map_err(|problem| top.error(problem))?,
+        warnings: roster.warnings().into_iter().chain(limits::warnings(&limits)).collect(),
+        limits,
+        relays: roster.relays,
+        groups: roster.groups,
+        agents: roster.agents,
+        relay_lines: roster.relay_lines,
+    })
+}
+
+fn label(value: Value<'_>) -> Result<String, TopologyError> {
+    let text = value.text()?;
+    if text.trim().is_empty() || text.chars().count() > MAX_LABEL {
+        return Err(value.must_be(&format!("1 to {MAX_LABEL} characters, and not blank")));
+    }
+    Ok(text.to_owned())
+}
+
+fn protection(value: Value<'_>) -> Result<Protection, TopologyError> {
+    match value.as_text() {
+        Some("quorum") => Ok(Protection::Quorum),
+        Some("signed") => Ok(Protection::Signed),
+        Some("sealed") => Ok(Protection::Sealed),
+        _ => Err(value.must_be(r#""quorum", "signed" or "sealed""#)),
+    }
+}
+
+fn tolerate(value: Value<'_>) -> Result<Tolerate, TopologyError> {
+    let table = value.table(TOLERATE)?;
+    let number = |key, default| match table.get(key) {
+        Some(value) => value.number(0..=MAX_RELAYS as u64).map(|number| number as usize),
+        None => Ok(default),
+    };
+    let default = Tolerate::default();
+    Ok(Tolerate {
+        groups: number("groups", default.groups)?,
+        crashes: number("crashes", default.crashes)?,
+    })
+}
+
+/// The entries read so far, and what they have used up.
+#[derive(Default)]
+struct Roster {
+    relays: Vec<Relay>,
+    relay_lines: Vec<usize>,
+    groups: Vec<Group>,
+    agents: Vec<AgentEntry>,
+    endpoints: Vec<(Endpoint, Name)>,
+    /// Relays and agents share these, as they share the `keys` and `state` directories.
+    names: Names,
+    group_names: Names,
+    keys: HashMap<PublicKey, (Name, usize)>,
+}
+
+impl Roster {
+    fn add_relay(&mut self, entry: Table<'_>) -> Result<(), TopologyError> {
+        let (name, key) = self.identity(entry)?;
+        let address = entry.get("address").map(|value| self.address(value, &name)).transpose()?;
+        let standby = entry.get("standby").map_or(Ok(false), Value::flag)?;
+        self.relay_lines.push(entry.require("name")?.line());
+        self.relays.push(Relay { name, address: address.unwrap_or_default(), key, standby });
+        Ok(())
+    }
+
+    fn add_group(&mut self, entry: Table<'_>) -> Result<(), TopologyError> {
+        let name = label(entry.require("name")?)?;
+        self.group_names.claim(entry.require("name")?)?;
+        let mut relays = Vec::new();
+        for member in entry.require("relays")?.list()? {
+            let relay = self.member(member)?;
+            if relays.contains(relay) {
+                return Err(member.error(format!("group {} lists {relay} twice", quoted(&name))));
+            }
+            relays.push(relay.clone());
+        }
+        self.groups.push(Group { name, kind: entry.get("kind").map(label).transpose()?, relays });
+        Ok(())
+    }
+
+    fn add_agent(&mut self, entry: Table<'_>) -> Result<(), TopologyError> {
+        if let Some(policy) = entry.get("tier").or(entry.get("may_send_to")) {
+            return Err(policy.error(format!(
+                "this release does not enforce `{}`, so it would protect nothing: remove it",
+                policy.key
+            )));
+        }
+        let (name, key) = self.identity(entry)?;
+        self.agents.push(AgentEntry { name, key });
+        Ok(())
+    }
+
+    fn identity(&mut self, entry: Table<'_>) -> Result<(Name, Option<PublicKey>), TopologyError> {
+        let name: Name = entry.require("name")?.parsed()?;
+        self.names.claim(entry.require("name")?)?;
+        let Some(value) = entry.get("key") else { return Ok((name, None)) };
+        let key = value.parsed()?;
+        if let Some((owner, line)) = self.keys.insert(key, (name.clone(), value.line())) {
+            return Err(value.error(format!(
+                "{name} has the same key as {owner} on line {line}, so either could act as the \
+                 other; `mirror keygen {name}` makes a new one"
+            )));
+        }
+        Ok((name, Some(key)))
+    }
+
+    fn address(&mut self, value: Value<'_>, name: &Name) -> Result<String, TopologyError> {
+        let endpoint: Endpoint = value.parsed()?;
+        if let Some((_, owner)) = self.endpoints.iter().find(|(used, _)| used.overlaps(&endpoint)) {
+            let problem = format!("{name} has the same address as {owner}; each needs its own");
+            return Err(value.error(problem));
+        }
+        self.endpoints.push((endpoint, name.clone()));
+        Ok(value.text()?.to_owned())
+    }
+
+    fn member(&self, value: Value<'_>) -> Result<&Name, TopologyError> {
+        let text = value.as_text().ok_or_else(|| value.must_be("a list of names in quotes"))?;
+        let names = || self.relays.iter().map(|relay| &relay.name);
+        names().find(|name| **name == text).ok_or_else(|| {
+            let hint = match nearest(text, names().map(Name::as_str)) {
+                Some(name) => format!("the nearest name is \"{name}\""),
+                None => "the file has no [[relay]]".to_owned(),
+            };
+            value.error(format!("unknown relay {}; {hint}", quoted(text)))
+        })
+    }
+
+    fn quorum(&self) -> Result<Quorum, String> {
+        let voters: RelaySet =
+            (0..self.relays.len()).filter(|&at| !self.relays[at].standby).collect();
+        Quorum::new(voters).ok_or_else(|| match voters.len() {
+            0 => "no relay votes: add a [[relay]] that is not a standby".to_owned(),
+            k if k > MAX_RELAYS => format!(
+                "{k} relays vote, and at most {MAX_RELAYS} can: mark the rest `standby = true`"
+            ),
+            k => format!(
+                "{k} relays vote, and the number must be odd, since {k} tolerate no more faults \
+                 than {}: mark one `standby = true`, or add one",
+                k - 1
+            ),
+        })
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let is_grouped = |name: &Name| self.groups.iter().any(|group| group.relays.contains(name));
+        let mut warnings = Vec::new();
+        let names = self.relays.iter().map(|relay| &relay.name);
+        let alone: Vec<&Name> = names.filter(|name| !is_grouped(name)).collect();
+        if !alone.is_empty() {
+            warnings.push(format!(
+                "{} {} in no group, so the check assumes no shared provider, region or operator",
+                list(&alone),
+                if alone.len() == 1 { "is" } else { "are" }
+            ));
+        }
+        let mut hosts: BTreeMap<&Host, Vec<&Name>> = BTreeMap::new();
+        for (endpoint, name) in self.endpoints.iter().filter(|(at, _)| !at.host.is_loopback()) {
+            hosts.entry(&endpoint.host).or_default().push(name);
+        }
+        for (host, names) in hosts.into_iter().filter(|(_, names)| names.len() > 1) {
+            let holds_all = |group: &Group| names.iter().all(|name| group.relays.contains(name));
+            if !self.groups.iter().any(holds_all) {
+                warnings.push(format!(
+                    "{} are on one host, {host}, but share no group: add one that holds them all",
+                    list(names)
+                ));
+            }
+        }
+        for group in self.groups.iter().filter(|group| group.relays.is_empty()) {
+            warnings.push(format!("group {} has no relays", quoted(&group.name)));
+        }
+        warnings
+    }
+}
+
+/// Names in use, with their spelling and line. Those that differ only in letter case or spacing
+/// are one name: a group split over two spellings would pass the check falsely.
+#[derive(Default)]
+struct Names(HashMap<String, (String, usize)>);
+
+impl Names {
+    fn claim(&mut self, value: Value<'_>) -> Result<(), TopologyError> {
+        let name = value.text()?;
+        let folded = name.to_uppercase().to_lowercase().split_whitespace().collect();
+        let Some((first, line)) = self.0.insert(folded, (name.to_owned(), value.line())) else {
+            return Ok(());
+        };
+        let clash = if first == name {
+            "is already used".to_owned()
+        } else {
+            format!("differs only in letter case or spacing from {}", quoted(&first))
+        };
+        Err(value.error(format!(
+            "the name {} {clash} on line {line}: merge the two entries, or rename one",
+            quoted(name)
+        )))
+    }
+}
