@@ -1,7 +1,24 @@
 //! QUIC links with mutual TLS and pinned keys, and the clocks that drivers run on.
 
+mod admission;
+mod channel;
 mod clock;
+mod dial;
+mod framing;
+mod gate;
+mod greeting;
+mod link;
+mod links;
+mod listener;
+mod quic;
+mod runtime;
 mod session;
+mod settings;
+#[cfg(test)]
+mod tests;
+mod tls;
 
 pub use clock::{Alarm, now};
+pub use links::{LinkState, LinkWaker, Links, Route};
+pub use listener::Listener;
 pub use session::{ConnId, Flow, Host, LinkHandler, Outage};

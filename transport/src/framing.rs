@@ -1,0 +1,104 @@
+//! Cuts a stream's bytes into frames, and gathers frames into writes. Neither side of it keeps a
+//! buffer while idle.
+
+use std::{collections::VecDeque, mem};
+
+use bytes::{Buf, Bytes};
+use mirrornet_common::{
+    Frame,
+    frame::{DecodeError, Encoded, LENGTH_LEN, frame_len},
+    wire::Malformed,
+};
+
+/// The size of the pieces that are written. QUIC frees its send window a whole piece at a time.
+const PIECE: usize = 64 << 10;
+/// A tail this long is shared rather than copied.
+const SHARED_TAIL: usize = 8 << 10;
+
+/// Bytes that have arrived and are not yet whole frames.
+#[derive(Default)]
+pub(crate) struct Inbound {
+    chunks: VecDeque<Bytes>,
+    length: [u8; LENGTH_LEN],
+    length_filled: usize,
+    /// The frame being filled, which gets memory of its own so that keeping it pins no packet.
+    frame: Vec<u8>,
+    frame_len: usize,
+}
+
+impl Inbound {
+    pub fn extend(&mut self, chunks: impl Iterator<Item = Bytes>) {
+        self.chunks.extend(chunks);
+    }
+
+    /// The next frame and its length, or `None` once every byte so far has been used.
+    pub fn next(&mut self, longest: usize) -> Result<Option<(Frame, usize)>, DecodeError> {
+        while let Some(chunk) = self.chunks.front_mut() {
+            if chunk.is_empty() {
+                self.chunks.pop_front();
+            } else if self.length_filled < LENGTH_LEN {
+                let len = chunk.len().min(LENGTH_LEN - self.length_filled);
+                chunk.copy_to_slice(&mut self.length[self.length_filled..][..len]);
+                self.length_filled += len;
+                if self.length_filled == LENGTH_LEN {
+                    self.start_frame(longest)?;
+                }
+            } else {
+                let len = chunk.len().min(self.frame_len - self.frame.len());
+                self.frame.extend_from_slice(&chunk[..len]);
+                chunk.advance(len);
+                if self.frame.len() == self.frame_len {
+                    self.length_filled = 0;
+                    let frame = Frame::decode(mem::take(&mut self.frame).into())?;
+                    return Ok(Some((frame, self.frame_len)));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn start_frame(&mut self, longest: usize) -> Result<(), DecodeError> {
+        self.frame_len = frame_len(self.length)?;
+        if self.frame_len > longest {
+            return Err(Malformed("it is too long to be a greeting").into());
+        }
+        self.frame = Vec::with_capacity(self.frame_len);
+        Ok(())
+    }
+}
+
+/// Bytes that the stream has yet to take: at most one batch, and a goodbye.
+#[derive(Default)]
+pub(crate) struct Outbound {
+    pub pieces: Vec<Bytes>,
+}
+
+impl Outbound {
+    /// Takes about a piece's worth of frames from `next`, and says how many bytes that was and
+    /// whether `next` ran dry.
+    pub fn gather(&mut self, mut next: impl FnMut() -> Option<Encoded>) -> (usize, bool) {
+        let (mut small, mut shared, mut dry) = (Vec::new(), Bytes::new(), false);
+        while small.len() < PIECE && shared.is_empty() {
+            let Some(Encoded { head, tail }) = next() else {
+                dry = true;
+                break;
+            };
+            if tail.len() >= SHARED_TAIL {
+                small.extend_from_slice(&head);
+                shared = tail;
+            } else {
+                small.reserve(head.len() + tail.len());
+                small.extend_from_slice(&head);
+                small.extend_from_slice(&tail);
+            }
+        }
+        let len = small.len() + shared.len();
+        if !small.is_empty() {
+            self.pieces.push(small.into());
+        }
+        while !shared.is_empty() {
+            self.pieces.push(shared.split_to(shared.len().min(PIECE)));
+        }
+        (len, dry)
+    }
+}

@@ -1,0 +1,218 @@
+//! A relay's end of its links.
+
+use std::{collections::BTreeMap, io, net::SocketAddr, sync::Arc};
+
+use mirrornet_common::{
+    Frame, Name, Network, Printable, PublicKey, SecretKey,
+    frame::{Code, Encoded, Reason},
+    wire::clip,
+};
+use quinn::{ConnectionError, Endpoint, Incoming, VarInt};
+use tokio::{
+    sync::Notify,
+    task::JoinSet,
+    time::{Instant, timeout, timeout_at},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    ConnId, Flow, Host,
+    admission::{Admission, Seat},
+    channel::{Channel, End, Party},
+    gate::{Gate, Ticket},
+    greeting::{hello, read_hello, say_goodbye},
+    quic::{self, QuicStream},
+    runtime::Stoppable,
+    settings::Settings,
+    tls,
+};
+
+/// A relay's bound port.
+pub struct Listener {
+    endpoint: Endpoint,
+    address: SocketAddr,
+    pub(crate) runtime: Arc<Stoppable>,
+    admission: Admission,
+    settings: Settings,
+}
+
+impl Listener {
+    /// Binds `addr` for the agents in `agent_keys`. Call it on the Tokio runtime that will serve.
+    pub fn bind(
+        addr: SocketAddr,
+        key: &SecretKey,
+        network: Arc<Network>,
+        agent_keys: BTreeMap<PublicKey, Name>,
+    ) -> io::Result<Self> {
+        Self::bind_with(addr, key, Admission::new(network, agent_keys), Settings::default())
+    }
+
+    pub(crate) fn bind_with(
+        address: SocketAddr,
+        key: &SecretKey,
+        admission: Admission,
+        settings: Settings,
+    ) -> io::Result<Self> {
+        let runtime = Arc::new(Stoppable::default());
+        let tls = tls::server(tls::identity(key));
+        let endpoint = quic::listen(address, key, tls, &settings, runtime.clone())?;
+        Ok(Self { address: endpoint.local_addr()?, endpoint, runtime, admission, settings })
+    }
+
+    /// The address that was bound, with the port that the system chose if it was 0.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Serves until `stop`, says goodbye to every agent, and returns with the port released.
+    pub async fn serve(self, host: Arc<dyn Host>, stop: CancellationToken) {
+        let Self { endpoint, runtime, admission, settings, .. } = self;
+        let relay = Arc::new(Relay { host, admission, settings });
+        let (mut gate, mut connections) = (Gate::new(), JoinSet::new());
+        loop {
+            let incoming = tokio::select! {
+                biased;
+                () = stop.cancelled() => break,
+                Some(_) = connections.join_next() => continue,
+                incoming = endpoint.accept() => incoming,
+            };
+            let Some(incoming) = incoming else {
+                tracing::error!("the relay's socket has failed");
+                break;
+            };
+            let peer = incoming.remote_address();
+            if gate.is_under_pressure() && !incoming.remote_address_validated() {
+                incoming.retry().ok();
+            } else if let Some(ticket) = gate.join(peer.ip()) {
+                connections.spawn(relay.clone().run(incoming.into(), ticket, stop.child_token()));
+            } else {
+                relay.admission.log_refusal(peer, "too many handshakes wait from that address");
+                incoming.refuse();
+            }
+        }
+        endpoint.set_server_config(None);
+        let goodbyes = async { while connections.join_next().await.is_some() {} };
+        timeout(relay.settings.goodbye, goodbyes).await.ok();
+        connections.shutdown().await;
+        endpoint.close(VarInt::default(), b"");
+        timeout(relay.settings.goodbye / 50, endpoint.wait_idle()).await.ok();
+        drop(endpoint);
+        runtime.stop().await;
+    }
+}
+
+struct Relay {
+    host: Arc<dyn Host>,
+    admission: Admission,
+    settings: Settings,
+}
+
+impl Relay {
+    async fn run(
+        self: Arc<Self>,
+        incoming: Box<Incoming>,
+        ticket: Ticket,
+        stop: CancellationToken,
+    ) {
+        let peer = incoming.remote_address();
+        // Boxed, so that an idle connection does not keep the handshake's memory.
+        let greeted = Box::pin(stop.run_until_cancelled(self.greet(incoming, ticket))).await;
+        let Some((mut channel, seat)) = greeted.flatten() else { return };
+        tracing::debug!("{} connected from {peer}", seat.agent);
+
+        let (connection, wake) = (channel.stream.connection.clone(), Arc::new(Notify::new()));
+        self.host.handle_open(seat.id, seat.agent.clone(), wake.clone());
+        let mut session = Session { host: &*self.host, id: seat.id };
+        let end = tokio::select! {
+            biased;
+            Err(end) = channel.pump(&mut session, &wake) => end,
+            // A paused connection reads nothing, so the pump would not notice.
+            error = connection.closed() => End::Lost(error.into()),
+            () = stop.cancelled() => End::Dismiss(Reason::new(Code::SHUTDOWN, "it is stopping")),
+        };
+        drop(session);
+
+        match end {
+            End::Lost(_) => tracing::debug!("{} at {peer} is gone", seat.agent),
+            End::Dismissed(reason) => tracing::debug!("{} at {peer} left: {reason}", seat.agent),
+            End::Dismiss(reason) => {
+                if reason.code != Code::SHUTDOWN {
+                    self.admission.log_refusal(peer, format_args!("{}: {reason}", seat.agent));
+                }
+                Box::pin(say_goodbye(&mut channel, reason, self.settings.goodbye)).await;
+            }
+        }
+    }
+
+    /// Takes a connection as far as the relay's hello. One that is refused keeps its turn at the
+    /// gate until it has gone, which bounds those too.
+    async fn greet(
+        &self,
+        incoming: Box<Incoming>,
+        ticket: Ticket,
+    ) -> Option<(Channel<QuicStream>, Seat<'_>)> {
+        let peer = incoming.remote_address();
+        let _turn = timeout(self.settings.hello, ticket.turn()).await.ok()?;
+        let deadline = Instant::now() + self.settings.hello;
+        let opened = async { QuicStream::accept(incoming.accept()?.await?).await };
+        let mut channel = match timeout_at(deadline, opened).await {
+            Ok(Ok(stream)) => Channel::new(stream),
+            Ok(Err(ConnectionError::TransportError(error))) => {
+                let why = error.to_string();
+                let why = format_args!("the handshake failed: {}", Printable(clip(&why)));
+                self.admission.log_refusal(peer, why);
+                return None;
+            }
+            // An agent that dials several addresses drops all but one.
+            Ok(Err(_)) | Err(_) => return None,
+        };
+        let key = quic::peer_key(&channel.stream.connection)?;
+        let admitted = async {
+            let theirs = read_hello(&mut channel).await?;
+            let seat = self.admission.admit(key, &theirs).map_err(End::Dismiss)?;
+            channel.stream.widen();
+            channel.send(Frame::Hello(hello(&self.admission.network))).await?;
+            Ok(seat)
+        };
+        let late = |_| Err(End::protocol("it was sent no hello in time"));
+        match timeout_at(deadline, admitted).await.unwrap_or_else(late) {
+            Ok(seat) => return Some((channel, seat)),
+            Err(End::Dismiss(reason)) => {
+                self.admission.log_refusal(peer, &reason);
+                say_goodbye(&mut channel, reason, self.settings.goodbye).await;
+            }
+            Err(End::Lost(_) | End::Dismissed(_)) => {}
+        }
+        None
+    }
+}
+
+/// A connection that the host knows of. Dropping it tells the host, however the task ends.
+struct Session<'a> {
+    host: &'a dyn Host,
+    id: ConnId,
+}
+
+impl Party for Session<'_> {
+    fn flow(&mut self) -> Flow {
+        self.host.flow(self.id)
+    }
+
+    fn handle_frame(&mut self, frame: Frame) {
+        self.host.handle_frame(self.id, frame);
+    }
+
+    fn poll_transmit(&mut self) -> Option<Encoded> {
+        self.host.poll_transmit(self.id)
+    }
+
+    fn is_done(&self) -> bool {
+        false
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        self.host.handle_close(self.id);
+    }
+}

@@ -1,0 +1,8 @@
+//! Real links on loopback, with their times scaled down.
+
+mod closing;
+mod network;
+mod proxy;
+mod pumping;
+mod refusals;
+mod support;

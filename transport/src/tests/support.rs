@@ -1,0 +1,331 @@
+//! A relay and an agent that record what they are told and send what they are given.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    net::SocketAddr,
+    sync::Arc,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use mirrornet_common::{
+    Body, Fields, Flags, Frame, LaneId, LaneKey, Name, Network, RelayIndex, RelaySet, SecretKey,
+    Timestamp, Vote,
+    frame::{Encoded, Hello, Reason},
+};
+use parking_lot::Mutex;
+use tokio::{sync::Notify, task::JoinHandle, time::timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    ConnId, Flow, Host, LinkHandler, LinkState, Links, Listener, Outage, Route,
+    admission::Admission,
+    channel::{Channel, End},
+    dial::dial,
+    greeting::{hello, read_hello},
+    quic::{self, QuicStream},
+    runtime::Stoppable,
+    settings::Settings,
+    tls,
+};
+
+/// Longer than any test should take, however busy the machine.
+pub const LONG: Duration = Duration::from_secs(60);
+
+pub fn ms(millis: u64) -> Duration {
+    Duration::from_millis(millis)
+}
+
+pub fn relay_key() -> SecretKey {
+    SecretKey::from_seed([1; 32])
+}
+
+pub fn alice() -> SecretKey {
+    SecretKey::from_seed([2; 32])
+}
+
+pub fn bob() -> SecretKey {
+    SecretKey::from_seed([3; 32])
+}
+
+pub fn stranger() -> SecretKey {
+    SecretKey::from_seed([4; 32])
+}
+
+pub fn network(k: usize) -> Network {
+    Network::numbered("test", k, &["alice", "bob"]).unwrap()
+}
+
+/// The idle timeout is out of reach, so that no test passes or fails by it unless it sets one.
+pub fn quick() -> Settings {
+    Settings {
+        keep_alive: ms(100),
+        idle: 2 * LONG,
+        first_retry: ms(10),
+        longest_retry: ms(100),
+        ..Settings::default()
+    }
+}
+
+pub async fn soon<T>(work: impl Future<Output = T>) -> T {
+    timeout(LONG, work).await.expect("this should have finished")
+}
+
+pub async fn until(mut holds: impl FnMut() -> bool) {
+    soon(async {
+        while !holds() {
+            tokio::time::sleep(ms(2)).await;
+        }
+    })
+    .await;
+}
+
+/// Round `number`, with a body of `len` bytes.
+pub fn put(number: u64, len: usize) -> Frame {
+    let fields = Fields {
+        flags: Flags::default(),
+        suite: 0,
+        key_id: 0,
+        network: network(1).id,
+        lane: LaneKey { id: LaneId(1), sender: "alice".parse().unwrap() },
+        to: "bob".parse().unwrap(),
+        first: number,
+        count: 1,
+        part: 0,
+        parts: 1,
+        body_len: 0,
+        sent_at: Timestamp(0),
+        expires_at: Timestamp(1),
+        after: None,
+        extensions: Vec::new(),
+    };
+    let mut body = vec![0; len];
+    blake3::Hasher::new().update(&number.to_be_bytes()).finalize_xof().fill(&mut body);
+    Frame::Put(Vote::carrying(fields, body.into()))
+}
+
+pub fn into_body(frame: Frame) -> Bytes {
+    match frame {
+        Frame::Put(Vote { body: Body::Attached(body), .. }) => body,
+        _ => panic!("the frame has no body"),
+    }
+}
+
+pub struct Conn {
+    pub agent: Name,
+    pub flow: Flow,
+    pub outbox: VecDeque<Encoded>,
+    wake: Arc<Notify>,
+}
+
+#[derive(Default)]
+pub struct RelayState {
+    pub open: BTreeMap<ConnId, Conn>,
+    pub opened: usize,
+    pub frames: Vec<Frame>,
+    pub pings: usize,
+    /// Whether each frame is sent back.
+    pub echoes: bool,
+}
+
+#[derive(Default)]
+struct Recorder(Arc<Mutex<RelayState>>);
+
+impl Host for Recorder {
+    fn handle_open(&self, conn: ConnId, agent: Name, wake: Arc<Notify>) {
+        let mut state = self.0.lock();
+        state.opened += 1;
+        state.open.insert(conn, Conn { agent, flow: Flow::Open, outbox: VecDeque::new(), wake });
+    }
+
+    fn handle_frame(&self, conn: ConnId, frame: Frame) {
+        let state = &mut *self.0.lock();
+        let outbox = &mut state.open.get_mut(&conn).unwrap().outbox;
+        if let Frame::Ping(token) = frame {
+            state.pings += 1;
+            outbox.push_back(Frame::Pong(token).encode());
+        } else {
+            outbox.extend(state.echoes.then(|| frame.encode()));
+            state.frames.push(frame);
+        }
+    }
+
+    fn handle_close(&self, conn: ConnId) {
+        self.0.lock().open.remove(&conn).unwrap();
+    }
+
+    fn poll_transmit(&self, conn: ConnId) -> Option<Encoded> {
+        self.0.lock().open.get_mut(&conn).unwrap().outbox.pop_front()
+    }
+
+    fn flow(&self, conn: ConnId) -> Flow {
+        self.0.lock().open[&conn].flow.clone()
+    }
+}
+
+pub struct Relay {
+    pub address: SocketAddr,
+    pub state: Arc<Mutex<RelayState>>,
+    runtime: Arc<Stoppable>,
+    stop: CancellationToken,
+    task: JoinHandle<()>,
+}
+
+impl Relay {
+    pub fn start() -> Self {
+        Self::of(network(1))
+    }
+
+    pub fn of(network: Network) -> Self {
+        Self::with("127.0.0.1:0".parse().unwrap(), network, quick())
+    }
+
+    pub fn at(address: SocketAddr) -> Self {
+        Self::with(address, network(1), quick())
+    }
+
+    pub fn with(address: SocketAddr, network: Network, settings: Settings) -> Self {
+        let keys = [(alice(), "alice"), (bob(), "bob")];
+        let keys = keys.map(|(key, name)| (key.public(), name.parse().unwrap()));
+        let admission = Admission::new(network.into(), keys.into());
+        let listener = Listener::bind_with(address, &relay_key(), admission, settings).unwrap();
+        let (host, stop) = (Recorder::default(), CancellationToken::new());
+        Self {
+            address: listener.local_addr(),
+            state: host.0.clone(),
+            runtime: listener.runtime.clone(),
+            task: tokio::spawn(listener.serve(Arc::new(host), stop.clone())),
+            stop,
+        }
+    }
+
+    pub async fn stop(self) {
+        self.stop.cancel();
+        soon(self.task).await.unwrap();
+    }
+
+    /// Ends the relay without a packet to anyone.
+    pub async fn kill(self) {
+        self.runtime.stop().await;
+        self.stop().await;
+    }
+
+    /// Changes every open connection, and wakes it.
+    pub fn tell(&self, change: impl Fn(&mut Conn)) {
+        for conn in self.state.lock().open.values_mut() {
+            change(conn);
+            conn.wake.notify_one();
+        }
+    }
+
+    pub fn frames(&self) -> Vec<Frame> {
+        self.state.lock().frames.clone()
+    }
+
+    pub async fn received(&self, count: usize) {
+        until(|| self.state.lock().frames.len() >= count).await;
+    }
+}
+
+#[derive(Default)]
+pub struct AgentState {
+    pub ups: usize,
+    pub outages: Vec<Outage>,
+    pub frames: Vec<Frame>,
+    pub outboxes: BTreeMap<RelayIndex, VecDeque<Frame>>,
+    /// Whether each frame is sent back.
+    pub echoes: bool,
+}
+
+impl LinkHandler for Mutex<AgentState> {
+    fn handle_up(&self, _: RelayIndex) {
+        self.lock().ups += 1;
+    }
+
+    fn handle_down(&self, _: RelayIndex, outage: &Outage) {
+        self.lock().outages.push(outage.clone());
+    }
+
+    fn handle_frame(&self, relay: RelayIndex, frame: Frame) {
+        let mut state = self.lock();
+        if state.echoes {
+            state.outboxes.entry(relay).or_default().push_back(frame.clone());
+        }
+        state.frames.push(frame);
+    }
+
+    fn poll_frame(&self, relay: RelayIndex) -> Option<Frame> {
+        self.lock().outboxes.get_mut(&relay)?.pop_front()
+    }
+}
+
+pub struct Agent {
+    pub links: Links,
+    pub state: Arc<Mutex<AgentState>>,
+}
+
+impl Agent {
+    pub fn dial(addresses: &[impl ToString]) -> Self {
+        Self::with(addresses, &alice(), quick())
+    }
+
+    pub fn with(addresses: &[impl ToString], key: &SecretKey, settings: Settings) -> Self {
+        let network = network(addresses.len());
+        let routes = addresses.iter().zip(&network.relays).map(|(address, name)| Route {
+            name: name.clone(),
+            address: address.to_string(),
+            key: relay_key().public(),
+        });
+        let links = Links::with_settings(routes.collect(), key, network.into(), settings);
+        let state = Arc::<Mutex<AgentState>>::default();
+        links.start(state.clone());
+        Self { links, state }
+    }
+
+    pub fn send(&self, relay: RelayIndex, frames: impl IntoIterator<Item = Frame>) {
+        self.state.lock().outboxes.entry(relay).or_default().extend(frames);
+        self.links.waker().wake(RelaySet::only(relay));
+    }
+
+    pub async fn up(&self, relay: RelayIndex) {
+        soon(self.links.watch().wait_for(|states| states[relay] == LinkState::Up)).await.unwrap();
+    }
+
+    pub async fn first_outage(&self) -> Outage {
+        until(|| !self.state.lock().outages.is_empty()).await;
+        self.state.lock().outages[0].clone()
+    }
+}
+
+/// A connection as Alice on which nothing has been said.
+pub async fn ungreeted(address: SocketAddr) -> Channel<QuicStream> {
+    let tls = tls::client(tls::identity(&alice()), relay_key().public());
+    let config = quic::client_config(tls, &quick());
+    Channel::new(dial(&address.to_string(), &config, &quick()).await.unwrap())
+}
+
+pub async fn greeted(address: SocketAddr) -> Channel<QuicStream> {
+    let mut channel = ungreeted(address).await;
+    channel.send(Frame::Hello(our_hello())).await.unwrap();
+    soon(read_hello(&mut channel)).await.unwrap();
+    channel
+}
+
+pub fn our_hello() -> Hello {
+    hello(&network(1))
+}
+
+pub async fn write(channel: &mut Channel<QuicStream>, bytes: &[u8]) {
+    use crate::channel::Stream;
+    let mut chunks = [Bytes::copy_from_slice(bytes)];
+    while std::future::poll_fn(|cx| channel.stream.poll_write(cx, &mut chunks)).await.unwrap() == 0
+    {
+    }
+}
+
+pub async fn goodbye(channel: &mut Channel<QuicStream>) -> Reason {
+    match soon(read_hello(channel)).await {
+        Err(End::Dismissed(reason)) => reason,
+        other => panic!("expected a goodbye, not {other:?}"),
+    }
+}

@@ -1,0 +1,184 @@
+//! Mutual TLS 1.3 with raw Ed25519 public keys (RFC 7250), and no resumption.
+
+use std::sync::{Arc, LazyLock};
+
+use mirrornet_common::{PublicKey, SecretKey};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error,
+    PeerIncompatible, ServerConfig, SignatureScheme,
+    client::{
+        AlwaysResolvesClientRawPublicKeys, Resumption,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+    },
+    crypto::{
+        CryptoProvider,
+        ring::{self, cipher_suite, sign::any_eddsa_type},
+        verify_tls13_signature_with_raw_key,
+    },
+    pki_types::{CertificateDer, ServerName, UnixTime},
+    server::{
+        AlwaysResolvesServerRawPublicKeys, NoServerSessionStorage,
+        danger::{ClientCertVerified, ClientCertVerifier},
+    },
+    sign::CertifiedKey,
+    version::TLS13,
+};
+use zeroize::Zeroizing;
+
+pub(crate) const ALPN: &str = "mirror/1";
+
+/// What comes before an Ed25519 key's 32 bytes in a SubjectPublicKeyInfo (RFC 8410, section 4).
+const PUBLIC_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00";
+/// What comes before an Ed25519 seed in PKCS #8 (RFC 8410, section 7).
+const SECRET_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
+
+static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+    let cipher_suites = vec![
+        cipher_suite::TLS13_AES_128_GCM_SHA256,
+        cipher_suite::TLS13_AES_256_GCM_SHA384,
+        cipher_suite::TLS13_CHACHA20_POLY1305_SHA256,
+    ];
+    // The other provider has post-quantum key exchange, but adds tens of milliseconds to each start.
+    #[allow(deprecated)]
+    let defaults = ring::default_provider();
+    Arc::new(CryptoProvider { cipher_suites, ..defaults })
+});
+
+/// A key in the form that TLS presents and signs with.
+pub(crate) fn identity(key: &SecretKey) -> Arc<CertifiedKey> {
+    let secret = Zeroizing::new([SECRET_PREFIX, key.seed()].concat());
+    let signer = any_eddsa_type(&secret[..].into()).expect("any seed is an Ed25519 key");
+    let public = [PUBLIC_PREFIX, &key.public().0].concat();
+    Arc::new(CertifiedKey::new(vec![public.into()], signer))
+}
+
+/// Talks only to the holder of `relay`.
+pub(crate) fn client(identity: Arc<CertifiedKey>, relay: PublicKey) -> ClientConfig {
+    let mut config = ClientConfig::builder_with_provider(PROVIDER.clone())
+        .with_protocol_versions(&[&TLS13])
+        .expect("the provider has TLS 1.3 suites")
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(Pinned(relay)))
+        .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(identity)));
+    config.alpn_protocols = vec![ALPN.into()];
+    config.enable_sni = false;
+    config.resumption = Resumption::disabled();
+    config
+}
+
+/// Talks to anyone who holds the key they present, so that a stranger can be told why it is refused.
+pub(crate) fn server(identity: Arc<CertifiedKey>) -> ServerConfig {
+    let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
+        .with_protocol_versions(&[&TLS13])
+        .expect("the provider has TLS 1.3 suites")
+        .with_client_cert_verifier(Arc::new(AnyHolder))
+        .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(identity)));
+    config.alpn_protocols = vec![ALPN.into()];
+    config.send_tls13_tickets = 0;
+    config.session_storage = Arc::new(NoServerSessionStorage {});
+    config
+}
+
+/// The Ed25519 key that a peer presented, if it is one.
+pub(crate) fn public_key(presented: &CertificateDer<'_>) -> Option<PublicKey> {
+    presented.strip_prefix(PUBLIC_PREFIX)?.try_into().ok().map(PublicKey)
+}
+
+fn verify_signature(
+    message: &[u8],
+    presented: &CertificateDer<'_>,
+    signature: &DigitallySignedStruct,
+) -> Result<HandshakeSignatureValid, Error> {
+    let algorithms = &PROVIDER.signature_verification_algorithms;
+    verify_tls13_signature_with_raw_key(message, &presented[..].into(), signature, algorithms)
+}
+
+#[derive(Debug)]
+struct Pinned(PublicKey);
+
+impl ServerCertVerifier for Pinned {
+    fn verify_server_cert(
+        &self,
+        presented: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: &ServerName<'_>,
+        _: &[u8],
+        _: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        if public_key(presented) != Some(self.0) {
+            return Err(CertificateError::ApplicationVerificationFailure.into());
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        Err(PeerIncompatible::Tls13RequiredForQuic.into())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        presented: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_signature(message, presented, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        vec![SignatureScheme::ED25519]
+    }
+
+    fn requires_raw_public_keys(&self) -> bool {
+        true
+    }
+}
+
+#[derive(Debug)]
+struct AnyHolder;
+
+impl ClientCertVerifier for AnyHolder {
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &[]
+    }
+
+    fn verify_client_cert(
+        &self,
+        presented: &CertificateDer<'_>,
+        _: &[CertificateDer<'_>],
+        _: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        public_key(presented).ok_or(CertificateError::BadEncoding)?;
+        Ok(ClientCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        _: &[u8],
+        _: &CertificateDer<'_>,
+        _: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        Err(PeerIncompatible::Tls13RequiredForQuic.into())
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        presented: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_signature(message, presented, signature)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        vec![SignatureScheme::ED25519]
+    }
+
+    fn requires_raw_public_keys(&self) -> bool {
+        true
+    }
+}
