@@ -15,9 +15,11 @@ mod check;
 mod cover;
 mod deploy;
 mod error;
+mod graph;
 pub mod keyfile;
 mod model;
 mod parse;
+mod plan;
 mod scaffold;
 mod text;
 
@@ -26,4 +28,5 @@ pub use deploy::{Deployment, Route};
 pub use error::TopologyError;
 pub use keyfile::KeyFileError;
 pub use model::{AgentEntry, Group, Protection, Relay, Tolerate, Topology};
+pub use plan::Plan;
 pub use scaffold::scaffold;

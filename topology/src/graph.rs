@@ -1,0 +1,189 @@
+//! Draws relays against groups as an SVG: a column for each relay, and a row for each group.
+
+use mirrornet_common::{Printable, RelaySet};
+
+use crate::{
+    Report, Topology,
+    text::{clip, count},
+};
+
+const MARGIN: usize = 24;
+const CELL: usize = 30;
+/// The advance of a character in the drawing's monospaced font, rounded up.
+const CHARACTER: usize = 8;
+const LINE: usize = 20;
+/// The most characters in a row's label. Its tooltip has the rest.
+const MAX_LABEL: usize = 48;
+
+const INK: &str = "#1f2933";
+const FAINT: &str = "#6b7683";
+const RULE: &str = "#e2e6ea";
+const SAFE: &str = "#17703a";
+const UNSAFE: &str = "#b3261e";
+const MARK: &str = "#b45309";
+const MARK_BAND: &str = "#fdf0dc";
+
+impl Topology {
+    /// An SVG of which relays are in which groups, with the fewest groups that take a majority
+    /// marked.
+    pub fn graph(&self) -> String {
+        let report = self.check();
+        let rows = self.rows(&report);
+        let taken = rows
+            .iter()
+            .filter(|row| row.marked)
+            .fold(RelaySet::EMPTY, |all, row| all | (row.members & self.quorum.members()));
+        let verdict = report.to_string().lines().next().unwrap_or_default().to_owned();
+        let legend = self.legend(&report, taken);
+
+        let longest_name = self.relays.iter().map(|relay| width(relay.name.as_str())).max();
+        let name_room = longest_name.filter(|&longest| longest > CELL - 4);
+        let label_room = rows.iter().map(|row| width(&clip(&row.label, MAX_LABEL))).max();
+        let grid = Grid {
+            left: MARGIN + label_room.unwrap_or(0) + 2 * CHARACTER,
+            top: MARGIN + 2 * LINE + name_room.unwrap_or(LINE / 2),
+            columns: self.relays.len(),
+            voters: self.quorum.members(),
+        };
+        let bottom = grid.top + rows.len() * CELL;
+        let captions = legend.iter().chain([&verdict]).map(|line| MARGIN + width(line));
+        let full_width = captions.fold(grid.right(), usize::max) + MARGIN;
+        let full_height = bottom + (legend.len() + 1) * LINE + MARGIN / 2;
+
+        let mut svg = format!(
+            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{full_width}\" \
+             height=\"{full_height}\" viewBox=\"0 0 {full_width} {full_height}\" role=\"img\" \
+             font-family=\"Menlo, Consolas, 'DejaVu Sans Mono', monospace\" font-size=\"13\">\n\
+             <title>{}</title>\n<rect width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n",
+            escaped(&verdict)
+        );
+        let colour = if report.safe { SAFE } else { UNSAFE };
+        svg += &text(MARGIN, MARGIN + LINE / 2, colour, BOLD, &verdict);
+        for (column, relay) in self.relays.iter().enumerate() {
+            let (colour, weight) = match (taken.contains(column), relay.standby) {
+                (true, _) => (MARK, BOLD),
+                (false, true) => (FAINT, " font-style=\"italic\""),
+                (false, false) => (INK, ""),
+            };
+            let (x, y) = (grid.centre(column), grid.top - CHARACTER);
+            let placing = match name_room {
+                Some(_) => format!(" transform=\"translate(4) rotate(-90 {x} {y})\""),
+                None => " text-anchor=\"middle\"".to_owned(),
+            };
+            svg += &text(x, y, colour, &(placing + weight), relay.name.as_str());
+        }
+        for (at, row) in rows.iter().enumerate() {
+            svg += &grid.draw(at, row);
+        }
+        for (at, line) in legend.iter().enumerate() {
+            let colour = if at == 0 { MARK } else { FAINT };
+            svg += &text(MARGIN, bottom + (at + 1) * LINE + LINE / 2, colour, "", line);
+        }
+        svg + "</svg>\n"
+    }
+
+    /// The declared groups, and the single relays that the weakest combination needs besides.
+    fn rows(&self, report: &Report) -> Vec<Row> {
+        let is_marked = |name: &str, declared| {
+            report.breaking_groups.iter().any(|one| one.declared == declared && one.name == name)
+        };
+        let declared = self.groups.iter().zip(self.group_sets()).map(|(group, members)| Row {
+            label: match &group.kind {
+                Some(kind) => format!("{} ({kind})", group.name),
+                None => group.name.clone(),
+            },
+            members,
+            marked: is_marked(&group.name, true),
+        });
+        let alone = self.relays.iter().enumerate().filter_map(|(at, relay)| {
+            let label = format!("relay {} alone", relay.name);
+            let row = Row { label, members: RelaySet::only(at), marked: true };
+            is_marked(relay.name.as_str(), false).then_some(row)
+        });
+        declared.chain(alone).collect()
+    }
+
+    fn legend(&self, report: &Report, taken: RelaySet) -> Vec<String> {
+        let mut legend = vec![format!(
+            "Shaded: the weakest combination, {} holding {} of {}.",
+            count(report.groups_to_break, "group"),
+            taken.len(),
+            count(report.k, "voting relay")
+        )];
+        if self.relays.iter().any(|relay| relay.standby) {
+            legend.push("Hollow: a standby, which does not vote.".to_owned());
+        }
+        legend
+    }
+}
+
+struct Row {
+    label: String,
+    members: RelaySet,
+    /// Part of the weakest combination.
+    marked: bool,
+}
+
+struct Grid {
+    left: usize,
+    top: usize,
+    columns: usize,
+    voters: RelaySet,
+}
+
+impl Grid {
+    fn centre(&self, column: usize) -> usize {
+        self.left + column * CELL + CELL / 2
+    }
+
+    fn right(&self) -> usize {
+        self.left + self.columns * CELL
+    }
+
+    fn draw(&self, at: usize, row: &Row) -> String {
+        let (class, colour, band, weight) = match row.marked {
+            true => ("group weakest", MARK, MARK_BAND, BOLD),
+            false => ("group", INK, "none", ""),
+        };
+        let (left, top) = (MARGIN - CHARACTER, self.top + at * CELL);
+        let middle = top + CELL / 2;
+        let mut svg = format!(
+            "<g class=\"{class}\"><title>{}</title>\n<rect x=\"{left}\" y=\"{top}\" width=\"{}\" \
+             height=\"{CELL}\" fill=\"{band}\" stroke=\"{RULE}\"/>\n",
+            escaped(&row.label),
+            self.right() - left
+        );
+        svg += &text(MARGIN, middle + 4, colour, weight, &clip(&row.label, MAX_LABEL));
+        for column in 0..self.columns {
+            let paint = match (row.members.contains(column), self.voters.contains(column)) {
+                (true, true) => format!("r=\"7\" fill=\"{colour}\""),
+                (true, false) => format!("r=\"6\" fill=\"#fff\" stroke=\"{FAINT}\""),
+                (false, _) => format!("r=\"2\" fill=\"{RULE}\""),
+            };
+            svg += &format!("<circle cx=\"{}\" cy=\"{middle}\" {paint}/>\n", self.centre(column));
+        }
+        svg + "</g>\n"
+    }
+}
+
+const BOLD: &str = " font-weight=\"bold\"";
+
+fn text(x: usize, y: usize, colour: &str, attributes: &str, content: &str) -> String {
+    format!("<text x=\"{x}\" y=\"{y}\" fill=\"{colour}\"{attributes}>{}</text>\n", escaped(content))
+}
+
+/// Room enough for `text`. A character beyond ASCII may be twice as wide.
+fn width(text: &str) -> usize {
+    let cells = |character: char| if character.is_ascii() { 1 } else { 2 };
+    CHARACTER * Printable(text).to_string().chars().map(cells).sum::<usize>()
+}
+
+/// Makes any text valid, inert content for an XML element.
+fn escaped(text: &str) -> String {
+    Printable(text)
+        .to_string()
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
+}
