@@ -3,7 +3,7 @@
 //! There is one departure from the RFC. A number written as an integer keeps its digits, where the
 //! RFC would round one beyond 2^53 through a double and so change an id such as 9007199254740993.
 //!
-//! The text is rewritten in one pass, with no tree. Besides the output, it takes 24 bytes for each
+//! The text is rewritten in one pass, with no tree. Besides the output, it takes 32 bytes for each
 //! member of the objects that are open, and one copy of an object while its members are reordered.
 
 use std::{cmp::Ordering, fmt::Write, ops::Range};
@@ -14,7 +14,8 @@ const MAX_DEPTH: usize = 128;
 /// The canonical form of one JSON value. Canonical text comes back unchanged.
 pub fn canonicalize(text: &str) -> Result<String, JsonError> {
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-    let mut rewriter = Rewriter { text, at: 0, out: String::with_capacity(text.len()) };
+    let out = String::with_capacity(text.len());
+    let mut rewriter = Rewriter { text, at: 0, out, unsorted: String::new() };
     rewriter.value(0)?;
     match rewriter.peek_token() {
         None => Ok(rewriter.out),
@@ -57,6 +58,8 @@ struct Rewriter<'a> {
     /// The next byte of `text`, always at the start of a character.
     at: usize,
     out: String,
+    /// The object being reordered. Nested objects reuse the allocation.
+    unsorted: String,
 }
 
 struct Member {
@@ -64,6 +67,8 @@ struct Member {
     written: Range<usize>,
     /// Where the key is in the input.
     at: usize,
+    /// The ranks of the key's first bytes, which settle most comparisons without a cache miss.
+    lead: u64,
 }
 
 impl Rewriter<'_> {
@@ -139,7 +144,9 @@ impl Rewriter<'_> {
             return Err(self.expected("':'"));
         }
         self.value(depth)?;
-        Ok(Member { written: start..self.out.len(), at })
+        let mut lead = [0; 8];
+        lead.iter_mut().zip(self.key(start)).for_each(|(slot, byte)| *slot = rank(byte));
+        Ok(Member { written: start..self.out.len(), at, lead: u64::from_be_bytes(lead) })
     }
 
     /// Sorts the object that was just written, whose first member is at `start`.
@@ -149,9 +156,11 @@ impl Rewriter<'_> {
         if let Some(first) = repeats.map(|pair| &pair[1]).min_by_key(|member| member.at) {
             return Err(self.repeated(first));
         }
-        let unsorted = self.out.split_off(start);
+        self.unsorted.clear();
+        self.unsorted.push_str(&self.out[start..]);
+        self.out.truncate(start);
         for Member { written, .. } in members {
-            self.out.push_str(&unsorted[written.start - start..written.end - start]);
+            self.out.push_str(&self.unsorted[written.start - start..written.end - start]);
             self.out.push(',');
         }
         self.out.pop();
@@ -159,16 +168,14 @@ impl Rewriter<'_> {
         Ok(())
     }
 
-    /// Orders keys by their UTF-16 code units. That is the order of their UTF-8 bytes, except that
-    /// U+E000 to U+FFFF, which start with 0xEE or 0xEF, come after the surrogate pairs.
     fn compare(&self, a: &Member, b: &Member) -> Ordering {
-        let rank = |byte: u8| if matches!(byte, 0xee | 0xef) { byte + 0x10 } else { byte };
-        self.key(a).map(rank).cmp(self.key(b).map(rank))
+        let ranks = |member: &Member| self.key(member.written.start).map(rank);
+        a.lead.cmp(&b.lead).then_with(|| ranks(a).cmp(ranks(b)))
     }
 
-    /// The bytes of a member's key, read back from its canonical spelling.
-    fn key(&self, member: &Member) -> impl Iterator<Item = u8> {
-        let mut bytes = self.out.as_bytes()[member.written.start + 1..].iter().copied();
+    /// The bytes of the key that was written at `start`, read back from its canonical spelling.
+    fn key(&self, start: usize) -> impl Iterator<Item = u8> {
+        let mut bytes = self.out.as_bytes()[start + 1..].iter().copied();
         std::iter::from_fn(move || match bytes.next()? {
             b'"' => None,
             b'\\' => match bytes.next()? {
@@ -286,7 +293,7 @@ impl Rewriter<'_> {
     }
 
     fn repeated(&self, member: &Member) -> JsonError {
-        let start: Vec<u8> = self.key(member).take(64).collect();
+        let start: Vec<u8> = self.key(member.written.start).take(64).collect();
         self.error_at(member.at, Problem::RepeatedKey(String::from_utf8_lossy(&start).into()))
     }
 
@@ -308,6 +315,12 @@ impl Rewriter<'_> {
         let line = 1 + before.bytes().filter(|&byte| byte == b'\n').count();
         JsonError { line, column: 1 + on_this_line.chars().count(), problem }
     }
+}
+
+/// Makes UTF-8 bytes sort as UTF-16 code units do. The two orders differ only in that U+E000 to
+/// U+FFFF, which start with 0xEE or 0xEF, come after the surrogate pairs.
+fn rank(byte: u8) -> u8 {
+    if matches!(byte, 0xee | 0xef) { byte + 0x10 } else { byte }
 }
 
 /// What a backslash and `letter` stand for.
