@@ -1,1 +1,17 @@
 //! Messages between agents, accepted only when a majority of independent relays agree.
+//!
+//! Start at [`Agent`]. With the relays of `topology.toml` running:
+//!
+//! ```no_run
+#![doc = include_str!("../examples/hello.rs")]
+//! ```
+
+pub use mirrornet_agent::{Agent, AgentBuilder, ConnectError, RelayStatus};
+pub use mirrornet_common::{
+    Address, Digest, Format, MessageId, Name, NameError, Payload, PayloadError, json::JsonError,
+};
+pub use mirrornet_receiver::{Ack, Dissent, Inbox, InboxError, InboxOptions, Message, Notice};
+pub use mirrornet_sender::{
+    Answer, Lane, LaneOptions, Pending, Report, RouteReport, SendError, Sent, Wait,
+};
+pub use mirrornet_topology::{KeyFileError, TopologyError};

@@ -77,6 +77,16 @@ pub struct Address {
     pub inbox: Option<Name>,
 }
 
+impl Address {
+    /// A file name that no other address has, even where file names ignore letter case.
+    #[doc(hidden)]
+    pub fn file_name(&self) -> String {
+        let text = self.to_string();
+        let plain = text.to_ascii_lowercase().replace('/', "@");
+        format!("{plain}-{:.16}", crate::Digest::of(text.as_bytes()))
+    }
+}
+
 impl From<Name> for Address {
     fn from(agent: Name) -> Self {
         Self { agent, inbox: None }

@@ -1,6 +1,6 @@
 //! What every role knows about the network it is part of.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fmt};
 
 use crate::{Limits, Name, Quorum, RelaySet};
 
@@ -12,6 +12,12 @@ impl NetworkId {
     pub fn of(name: &str) -> Self {
         let hash = blake3::derive_key("mirror/1 network id", name.as_bytes());
         Self(std::array::from_fn(|at| hash[at]))
+    }
+}
+
+impl fmt::Display for NetworkId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&hex::encode(self.0))
     }
 }
 

@@ -1,0 +1,193 @@
+//! The handle that applications send and receive with.
+
+use std::{
+    collections::HashMap,
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use mirrornet_common::{Address, Name, Network, Payload, RelaySet};
+use mirrornet_receiver::{Inbox, InboxError, InboxOptions};
+use mirrornet_sender::{Lane, LaneOptions, SendError, Sent};
+use mirrornet_transport::{LinkState, Links};
+use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{AgentBuilder, ConnectError, switch::Switch};
+
+/// The most lanes that `send` keeps for reuse, at about 1 KB each. Past it the idle ones are
+/// closed, and the next send to their address follows on from them.
+const KEPT_LANES: usize = 4096;
+/// How long after its start a closing agent that only sent still waits for a first connection.
+/// Its sends have their outcomes already, so this is only to leave them with more relays.
+const SENDER_FIRST_CONTACT: Duration = Duration::from_millis(250);
+
+/// One identity on a network, with a link to each relay that reconnects by itself.
+///
+/// Its methods take `&self`, so tasks can share it in an `Arc`. Call [`close`](Self::close) before
+/// the program ends: dropping an agent discards whatever it has not sent yet.
+pub struct Agent {
+    name: Name,
+    links: Links,
+    switch: Arc<Switch>,
+    lanes: Mutex<HashMap<Address, Arc<Lane>>>,
+    _timers: AbortOnDropHandle<()>,
+}
+
+impl Agent {
+    /// Joins the network in a topology file as `name`, with the key and state that lie beside the
+    /// file. It returns once a majority of the relays is connected.
+    pub async fn connect(topology: impl Into<PathBuf>, name: &str) -> Result<Self, ConnectError> {
+        Self::builder(topology, name).connect().await
+    }
+
+    /// Like [`connect`](Self::connect), with options.
+    pub fn builder(topology: impl Into<PathBuf>, name: &str) -> AgentBuilder {
+        AgentBuilder::new(topology.into(), name.into())
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.name
+    }
+
+    /// Sends a message to `agent` or `agent/inbox`, and waits until the relays have stored it.
+    /// Messages sent to one address this way share a lane, and so keep their order.
+    pub async fn send(&self, to: &str, payload: impl Into<Payload>) -> Result<Sent, SendError> {
+        self.kept_lane(to.parse()?)?.send(payload).await
+    }
+
+    /// Opens a lane of its own to `agent` or `agent/inbox`, for sending on other terms or without
+    /// waiting for each message in turn. It follows whatever has been sent there so far.
+    pub fn lane(&self, to: &str, options: LaneOptions) -> Result<Lane, SendError> {
+        self.switch.sender.lane(to.parse()?, options)
+    }
+
+    /// Starts receiving at the agent's own address.
+    pub async fn inbox(&self) -> Result<Inbox, InboxError> {
+        self.inbox_with(InboxOptions::default()).await
+    }
+
+    /// Starts receiving at a named inbox, or on other terms.
+    pub async fn inbox_with(&self, options: InboxOptions) -> Result<Inbox, InboxError> {
+        self.switch.receivers.open(options).await
+    }
+
+    /// How each of the k links stands, in the topology's order.
+    pub fn relays(&self) -> Vec<RelayStatus> {
+        let links = self.switch.network.relays.iter().zip(self.links.states());
+        let status = |(relay, state): (&Name, LinkState)| {
+            let problem = match state {
+                LinkState::Up => None,
+                LinkState::Connecting => Some("has not answered a connection attempt".into()),
+                LinkState::Down(outage) => Some(outage.text),
+            };
+            RelayStatus { relay: relay.clone(), problem }
+        };
+        links.map(status).collect()
+    }
+
+    /// Waits until a majority of the relays is connected, or fails if a majority refuses.
+    pub async fn connected(&self) -> Result<(), ConnectError> {
+        let (quorum, mut states) = (self.switch.network.quorum, self.links.watch());
+        let most = |states: &[LinkState], are: fn(&LinkState) -> bool| {
+            quorum.is_met_by((0..states.len()).filter(|&r| are(&states[r])).collect::<RelaySet>())
+        };
+        let up = |state: &LinkState| *state == LinkState::Up;
+        let refusing =
+            |state: &LinkState| matches!(state, LinkState::Down(o) if o.refusal.is_some());
+        let settled = states.wait_for(|states| most(states, up) || most(states, refusing)).await;
+        if settled.is_ok_and(|states| most(&states, up)) {
+            return Ok(());
+        }
+        Err(ConnectError::Refused(self.relays()))
+    }
+
+    /// How many bytes a majority has stored of all that this agent sent, framing included.
+    #[doc(hidden)]
+    pub fn stored_bytes(&self) -> u64 {
+        self.switch.sender.stored_bytes()
+    }
+
+    /// Writes out acknowledgements, sees the last frames to the relays, and disconnects. A relay
+    /// that does not answer delays this by `grace`. Sends that are still waiting then fail, and so
+    /// does any later use of the agent.
+    pub async fn close(&self) -> Result<(), InboxError> {
+        let Switch { network, sender, receivers, .. } = &*self.switch;
+        let received = receivers.flush().await;
+        // A relay that misses its receipts holds their rounds for nothing, so it gets longer.
+        let grace = network.limits.grace;
+        let first_contact =
+            if matches!(received, Ok(false)) { SENDER_FIRST_CONTACT } else { grace };
+        self.links.close(grace, first_contact).await;
+        sender.close();
+        receivers.close().await;
+        received.map(drop)
+    }
+
+    pub(crate) fn start(network: Arc<Network>, name: Name, state: &Path, links: Links) -> Self {
+        let (sent, inboxes) = (state.join("sent"), state.join("inboxes"));
+        let switch = Arc::new(Switch {
+            sender: mirrornet_sender::Driver::new(
+                network.clone(),
+                name.clone(),
+                sent,
+                links.waker(),
+            ),
+            receivers: mirrornet_receiver::Driver::new(
+                network.clone(),
+                name.clone(),
+                inboxes,
+                links.waker(),
+            ),
+            network,
+            logged: Mutex::default(),
+        });
+        links.start(switch.clone());
+        let timers = AbortOnDropHandle::new(tokio::spawn(switch.sender.clone().run()));
+        Self { name, links, switch, lanes: Mutex::default(), _timers: timers }
+    }
+
+    fn kept_lane(&self, to: Address) -> Result<Arc<Lane>, SendError> {
+        let mut lanes = self.lanes.lock();
+        if let Some(lane) = lanes.get(&to) {
+            return Ok(lane.clone());
+        }
+        if lanes.len() >= KEPT_LANES {
+            lanes.retain(|_, lane| Arc::strong_count(lane) > 1);
+        }
+        let lane = Arc::new(self.switch.sender.lane(to.clone(), LaneOptions::default())?);
+        lanes.insert(to, lane.clone());
+        Ok(lane)
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        self.switch.sender.close();
+        drop(self.switch.receivers.close());
+    }
+}
+
+impl fmt::Debug for Agent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Agent").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// How the link to one relay stands.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RelayStatus {
+    /// Its name in the topology.
+    pub relay: Name,
+    /// Why it is not connected, in words that follow its name and are safe to print.
+    pub problem: Option<String>,
+}
+
+impl fmt::Display for RelayStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.relay, self.problem.as_deref().unwrap_or("is connected"))
+    }
+}

@@ -1,0 +1,8 @@
+//! An agent: a sender and any number of inboxes, on one link to each relay.
+
+mod agent;
+mod builder;
+mod switch;
+
+pub use agent::{Agent, RelayStatus};
+pub use builder::{AgentBuilder, ConnectError};

@@ -1,0 +1,159 @@
+//! Shares an agent's links among its open inboxes.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use mirrornet_common::{Address, Frame, Name, Network, RelayIndex, RelaySet};
+use mirrornet_transport::{LinkHandler, LinkWaker, Outage};
+use parking_lot::Mutex;
+
+use crate::{Inbox, InboxError, InboxOptions, inbox::Shared};
+
+/// The most inboxes that one agent has open, which is as many as a relay serves on a connection.
+pub(crate) const MAX_INBOXES: usize = 1024;
+
+/// An agent's running receivers.
+#[derive(Debug)]
+pub struct Driver {
+    pub(crate) network: Arc<Network>,
+    name: Name,
+    dir: PathBuf,
+    pub(crate) links: LinkWaker,
+    state: Mutex<State>,
+    /// For each relay, the inboxes that have something to send it. They take turns.
+    stirred: Mutex<Vec<VecDeque<Option<Name>>>>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    inboxes: BTreeMap<Option<Name>, Arc<Shared>>,
+    up: RelaySet,
+    closed: bool,
+}
+
+impl Driver {
+    /// Receivers for the agent `name`, each with its state in a folder of its own under `dir`.
+    pub fn new(network: Arc<Network>, name: Name, dir: PathBuf, links: LinkWaker) -> Arc<Self> {
+        let stirred = Mutex::new(vec![VecDeque::new(); network.relays.len()]);
+        Arc::new(Self { network, name, dir, links, state: Mutex::default(), stirred })
+    }
+
+    /// Opens an inbox's state and starts receiving there.
+    pub async fn open(self: &Arc<Self>, options: InboxOptions) -> Result<Inbox, InboxError> {
+        let address = Address { agent: self.name.clone(), inbox: options.name.clone() };
+        let dir = self.dir.join(address.file_name());
+        // An inbox that was just dropped may still be writing its last acknowledgements.
+        let closing = self.state.lock().inboxes.get(&address.inbox).cloned();
+        if let Some(closing) = closing.filter(|inbox| inbox.is_stopping()) {
+            closing.stopped().await;
+        }
+        let (shared, store) = Shared::open(self.clone(), address.clone(), dir, options).await?;
+        let mut state = self.state.lock();
+        if state.closed {
+            return Err(InboxError::Closed);
+        }
+        if state.inboxes.len() >= MAX_INBOXES {
+            return Err(InboxError::TooMany);
+        }
+        state.inboxes.insert(address.inbox, shared.clone());
+        state.up.iter().for_each(|relay| shared.drive(|r, now| r.handle_up(now, relay)));
+        Ok(Inbox::start(shared, store))
+    }
+
+    /// Waits until every acknowledgement so far is on disk, and says whether any inbox is open.
+    pub async fn flush(&self) -> Result<bool, InboxError> {
+        let inboxes = self.inboxes();
+        for inbox in &inboxes {
+            inbox.flush().await?;
+        }
+        Ok(!inboxes.is_empty())
+    }
+
+    /// Stops every inbox. The future that it returns waits until their state is closed.
+    pub fn close(&self) -> impl Future<Output = ()> + use<> {
+        let mut state = self.state.lock();
+        state.closed = true;
+        let inboxes = std::mem::take(&mut state.inboxes).into_values().collect::<Vec<_>>();
+        drop(state);
+        inboxes.iter().for_each(|inbox| inbox.stop());
+        async move {
+            for inbox in inboxes {
+                inbox.stopped().await;
+            }
+        }
+    }
+
+    pub(crate) fn stir(&self, inbox: &Option<Name>, relays: RelaySet) {
+        let mut stirred = self.stirred.lock();
+        for relay in relays.iter() {
+            if !stirred[relay].contains(inbox) {
+                stirred[relay].push_back(inbox.clone());
+            }
+        }
+        self.links.wake(relays);
+    }
+
+    /// Forgets a stopped inbox. Links that still have its last frames to send forget it after.
+    pub(crate) fn retire(&self, inbox: &Arc<Shared>) {
+        let mut state = self.state.lock();
+        let name = &inbox.address.inbox;
+        let current = state.inboxes.get(name).is_some_and(|open| Arc::ptr_eq(open, inbox));
+        if current && inbox.is_finished() {
+            state.inboxes.remove(name);
+        }
+    }
+
+    fn inboxes(&self) -> Vec<Arc<Shared>> {
+        self.state.lock().inboxes.values().cloned().collect()
+    }
+
+    fn inbox(&self, name: &Option<Name>) -> Option<Arc<Shared>> {
+        self.state.lock().inboxes.get(name).cloned()
+    }
+}
+
+impl LinkHandler for Driver {
+    fn handle_up(&self, relay: RelayIndex) {
+        let mut state = self.state.lock();
+        state.up.insert(relay);
+        for inbox in state.inboxes.values().filter(|inbox| !inbox.is_stopping()) {
+            inbox.drive(|receiver, now| receiver.handle_up(now, relay));
+        }
+    }
+
+    fn handle_down(&self, relay: RelayIndex, _: &Outage) {
+        self.state.lock().up.remove(relay);
+        for inbox in self.inboxes() {
+            inbox.drive(|receiver, _| receiver.handle_down(relay));
+            self.retire(&inbox);
+        }
+    }
+
+    fn handle_frame(&self, relay: RelayIndex, frame: Frame) {
+        let name = match &frame {
+            Frame::Vote(vote) => &vote.header.to.inbox,
+            Frame::Subscription { inbox, .. } => inbox,
+            _ => return,
+        };
+        if let Some(inbox) = self.inbox(name) {
+            inbox.drive(|receiver, now| receiver.handle_frame(now, relay, frame));
+        }
+    }
+
+    fn poll_frame(&self, relay: RelayIndex) -> Option<Frame> {
+        loop {
+            let name = self.stirred.lock()[relay].pop_front()?;
+            let Some(inbox) = self.inbox(&name) else { continue };
+            let frame = inbox.poll_frame(relay);
+            match &frame {
+                Some(Frame::Unsubscribe { .. }) => self.retire(&inbox),
+                Some(_) => self.stirred.lock()[relay].push_back(name),
+                None => continue,
+            }
+            return frame;
+        }
+    }
+}

@@ -1,0 +1,390 @@
+//! One open inbox: its receiver, run on the real clock and a real disk, and the handle to it.
+
+use std::{path::PathBuf, pin::Pin, sync::Arc, time::Duration};
+
+use mirrornet_common::{Address, Frame, Name, Now, RelayIndex, RelaySet, Tick, Verdict};
+use mirrornet_store::{Batch, Kind, Store, StoreError, Table};
+use mirrornet_transport::{Alarm, now};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, watch},
+    task::spawn_blocking,
+};
+
+use crate::{Commit, Dissent, Driver, Message, Notice, Receiver, notice::Notices, record::Record};
+
+/// At most this many notices are logged in each such span. `take_notices` has the rest.
+const LOG_LIMIT: (u64, Duration) = (50, Duration::from_secs(10));
+
+/// Which inbox to open, and on what terms.
+#[derive(Clone, Debug, Default)]
+pub struct InboxOptions {
+    pub(crate) name: Option<Name>,
+    max_age: Option<Duration>,
+}
+
+impl InboxOptions {
+    /// Receive at `agent/name`, rather than at the agent's own address.
+    pub fn name(self, name: Name) -> Self {
+        Self { name: Some(name), ..self }
+    }
+
+    /// Treat a message as expired once it is older than this, whatever its time to live.
+    pub fn max_age(self, max_age: Duration) -> Self {
+        Self { max_age: Some(max_age), ..self }
+    }
+}
+
+/// Why an inbox cannot be opened or used.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum InboxError {
+    #[error("another consumer is already receiving at {address}: it holds the lock on {dir:?}")]
+    #[non_exhaustive]
+    InUse { address: Address, dir: PathBuf },
+    /// The state directory is damaged, full, unreadable, or another inbox's.
+    #[error("the inbox's state cannot be used: {0}")]
+    State(String),
+    #[error("an agent can have at most {} inboxes open", crate::driver::MAX_INBOXES)]
+    TooMany,
+    #[error("that message came from another inbox")]
+    WrongInbox,
+    #[error("the inbox is closed")]
+    Closed,
+}
+
+/// The messages for one address. Dropping it leaves the unacknowledged ones with the relays.
+#[derive(Debug)]
+pub struct Inbox(Arc<Shared>);
+
+impl Inbox {
+    pub fn address(&self) -> &Address {
+        &self.0.address
+    }
+
+    /// Waits for the next message. Cancelling the wait loses none.
+    pub async fn recv(&self) -> Result<Message, InboxError> {
+        tokio::task::coop::consume_budget().await;
+        loop {
+            let arrival = self.0.arrival.notified();
+            match self.try_recv()? {
+                Some(message) => return Ok(message),
+                None => arrival.await,
+            }
+        }
+    }
+
+    /// The next message, if there is one now.
+    pub fn try_recv(&self) -> Result<Option<Message>, InboxError> {
+        self.0.drive_open(|receiver, now| receiver.poll_message(now))
+    }
+
+    /// Says that a message has been dealt with. That takes effect whether or not the result is
+    /// awaited; once it has been, the message cannot come again, even after a crash.
+    pub fn ack(&self, message: &Message) -> Ack {
+        self.settle(message, Verdict::Accepted)
+    }
+
+    /// Like [`ack`](Self::ack), but a sender that is still waiting is told that the message was
+    /// rejected, and the first 255 bytes of `reason`, which relays can read.
+    pub fn reject(&self, message: &Message, reason: &str) -> Ack {
+        self.settle(message, Verdict::rejected(reason))
+    }
+
+    /// What has gone wrong since the last call. Notices are also logged, through `tracing`.
+    pub fn take_notices(&self) -> Vec<Notice> {
+        self.0.state.lock().notices.take()
+    }
+
+    /// Every relay that has contradicted a majority since the inbox was opened.
+    pub fn dissent(&self) -> Vec<Dissent> {
+        self.0.state.lock().receiver.dissent()
+    }
+
+    pub(crate) fn start(shared: Arc<Shared>, store: Store) -> Self {
+        tokio::spawn(shared.clone().run(store));
+        Self(shared)
+    }
+
+    fn settle(&self, message: &Message, verdict: Verdict) -> Ack {
+        let epoch = if *message.to() == self.0.address {
+            self.0.drive_open(|receiver, _| receiver.settle(message, verdict))
+        } else {
+            Err(InboxError::WrongInbox)
+        };
+        Ack { inbox: self.0.clone(), epoch }
+    }
+}
+
+impl Drop for Inbox {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
+}
+
+/// An acknowledgement on its way to the disk. Awaiting it also waits for every earlier one.
+#[derive(Debug)]
+pub struct Ack {
+    inbox: Arc<Shared>,
+    epoch: Result<u64, InboxError>,
+}
+
+impl IntoFuture for Ack {
+    type Output = Result<(), InboxError>;
+    type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move { self.inbox.durable(self.epoch?).await })
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub address: Address,
+    driver: Arc<Driver>,
+    state: Mutex<State>,
+    alarm: Alarm,
+    arrival: Notify,
+    work: Notify,
+    disk: watch::Sender<Disk>,
+}
+
+#[derive(Debug)]
+struct State {
+    receiver: Receiver,
+    notices: Notices,
+    /// When the current span of logging began, and how many notices it has had.
+    logged: (Tick, u64),
+    /// Why the application can no longer use the inbox.
+    stopped: Option<InboxError>,
+    unsubscribed: RelaySet,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Disk {
+    epoch: u64,
+    closed: bool,
+}
+
+impl Shared {
+    pub async fn open(
+        driver: Arc<Driver>,
+        address: Address,
+        dir: PathBuf,
+        options: InboxOptions,
+    ) -> Result<(Arc<Self>, Store), InboxError> {
+        let open = move || {
+            let (receiver, store) =
+                load(&driver, &address, &dir, &options).map_err(|error| match error {
+                    StoreError::Locked { .. } => {
+                        InboxError::InUse { address: address.clone(), dir }
+                    }
+                    error => InboxError::State(error.to_string()),
+                })?;
+            let (notices, unsubscribed) = (Notices::default(), RelaySet::EMPTY);
+            let state =
+                State { receiver, notices, logged: (Tick::ZERO, 0), stopped: None, unsubscribed };
+            let shared = Self {
+                address,
+                driver,
+                state: Mutex::new(state),
+                alarm: Alarm::default(),
+                arrival: Notify::new(),
+                work: Notify::new(),
+                disk: watch::Sender::default(),
+            };
+            Ok((Arc::new(shared), store))
+        };
+        spawn_blocking(open).await.unwrap_or(Err(InboxError::Closed))
+    }
+
+    /// Calls the receiver, then carries out whatever that made due.
+    pub fn drive<T>(&self, call: impl FnOnce(&mut Receiver, Now) -> T) -> T {
+        self.drive_state(|state, now| call(&mut state.receiver, now))
+    }
+
+    /// The next frame for a relay. The last of a stopped inbox ends its subscription.
+    pub fn poll_frame(&self, relay: RelayIndex) -> Option<Frame> {
+        let mut state = self.state.lock();
+        let subscribed = state.receiver.feeds.up - state.unsubscribed;
+        subscribed.contains(relay).then_some(())?;
+        state.receiver.poll_frame(relay).or_else(|| {
+            self.disk.borrow().closed.then(|| {
+                state.unsubscribed.insert(relay);
+                Frame::Unsubscribe { inbox: self.address.inbox.clone() }
+            })
+        })
+    }
+
+    pub async fn flush(&self) -> Result<(), InboxError> {
+        let epoch = self.state.lock().receiver.epoch();
+        match self.durable(epoch).await {
+            Err(InboxError::Closed) => Ok(()),
+            result => result,
+        }
+    }
+
+    pub fn stop(&self) {
+        self.fail(InboxError::Closed);
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.state.lock().stopped.is_some()
+    }
+
+    /// Waits until the state is written and unlocked.
+    pub async fn stopped(&self) {
+        self.disk.subscribe().wait_for(|disk| disk.closed).await.ok();
+    }
+
+    /// Whether it is stopped and has nothing more to say to any relay.
+    pub fn is_finished(&self) -> bool {
+        let state = self.state.lock();
+        self.disk.borrow().closed && (state.receiver.feeds.up - state.unsubscribed).is_empty()
+    }
+
+    fn fail(&self, error: InboxError) {
+        let stopped = &mut self.state.lock().stopped;
+        if matches!(stopped, None | Some(InboxError::Closed)) {
+            *stopped = Some(error);
+        }
+        self.arrival.notify_waiters();
+        self.work.notify_one();
+    }
+
+    async fn durable(&self, epoch: u64) -> Result<(), InboxError> {
+        let mut disk = self.disk.subscribe();
+        if disk.wait_for(|d| d.epoch >= epoch || d.closed).await.is_ok_and(|d| d.epoch >= epoch) {
+            return Ok(());
+        }
+        Err(self.state.lock().stopped.clone().unwrap_or(InboxError::Closed))
+    }
+
+    /// Like `drive`, for the application, which may not call a stopped inbox.
+    fn drive_open<T>(&self, call: impl FnOnce(&mut Receiver, Now) -> T) -> Result<T, InboxError> {
+        self.drive_state(|state, now| match &state.stopped {
+            Some(error) => Err(error.clone()),
+            None => Ok(call(&mut state.receiver, now)),
+        })
+    }
+
+    fn drive_state<T>(&self, call: impl FnOnce(&mut State, Now) -> T) -> T {
+        let (mut state, now) = (self.state.lock(), now());
+        let (had_message, wanted_commit, woken) = (
+            state.receiver.has_message(),
+            state.receiver.wants_commit(),
+            state.receiver.poll_wake(),
+        );
+        let result = call(&mut state, now);
+        if !had_message && state.receiver.has_message() {
+            self.arrival.notify_waiters();
+        }
+        if !wanted_commit && state.receiver.wants_commit() {
+            self.work.notify_one();
+        }
+        let newly_woken = state.receiver.poll_wake() - woken;
+        if !newly_woken.is_empty() {
+            self.driver.stir(&self.address.inbox, newly_woken);
+        }
+        self.alarm.ring_by(state.receiver.poll_timeout());
+        for notice in state.receiver.poll_notices() {
+            state.log(now.tick, &self.address, &notice);
+            state.notices.push(notice);
+        }
+        result
+    }
+
+    /// Runs the timers and the commits until the inbox stops, then closes its state.
+    async fn run(self: Arc<Self>, mut store: Store) {
+        let timers = async {
+            loop {
+                self.drive(|receiver, now| receiver.handle_timeout(now));
+                self.alarm.rung().await;
+            }
+        };
+        let commits = async {
+            loop {
+                self.work.notified().await;
+                let this = self.clone();
+                match spawn_blocking(move || this.commit_next(store)).await {
+                    Ok(Some(open)) => store = open,
+                    _ => return,
+                }
+            }
+        };
+        tokio::select! {
+            () = timers => {}
+            () = commits => {}
+        }
+        self.disk.send_modify(|disk| disk.closed = true);
+        let up = self.state.lock().receiver.feeds.up;
+        self.driver.stir(&self.address.inbox, up);
+        self.driver.retire(&self);
+    }
+
+    /// Writes what is due, and hands the store back unless the inbox has stopped. It blocks.
+    fn commit_next(&self, store: Store) -> Option<Store> {
+        let stopping = self.is_stopping();
+        let Some(commit) = self.drive(|receiver, _| receiver.poll_commit()) else {
+            return (!stopping).then_some(store);
+        };
+        if let Err(error) = write(&store, commit) {
+            self.fail(InboxError::State(error.to_string()));
+            return None;
+        }
+        let epoch = self.drive(|receiver, _| {
+            receiver.handle_commit();
+            receiver.durable_epoch()
+        });
+        self.disk.send_modify(|disk| disk.epoch = epoch);
+        (!stopping).then_some(store)
+    }
+}
+
+impl State {
+    fn log(&mut self, now: Tick, address: &Address, notice: &Notice) {
+        let (limit, span) = LOG_LIMIT;
+        if self.logged.0 + span <= now {
+            self.logged = (now, 0);
+        }
+        self.logged.1 += 1;
+        if self.logged.1 <= limit {
+            tracing::warn!("{address}: {notice}");
+        } else if self.logged.1 == limit + 1 {
+            tracing::warn!("{address}: more notices follow, too fast to log");
+        }
+    }
+}
+
+/// Opens an inbox's state, or creates it, and gives a new receiver what it holds.
+fn load(
+    driver: &Driver,
+    address: &Address,
+    dir: &std::path::Path,
+    options: &InboxOptions,
+) -> Result<(Receiver, Store), StoreError> {
+    let owner = format!("inbox {address} of network {}", driver.network.id);
+    let store = Store::open(dir, Kind::Ledger, &owner)?;
+    let fresh = Record::Consumer(rand::random()).encode();
+    if store.get(Table::Records, &fresh.0)?.is_none() {
+        write(&store, Commit(vec![(fresh.0, Some(fresh.1))]))?;
+    }
+    let mut receiver =
+        Receiver::new(driver.network.clone(), address.clone(), rand::random(), options.max_age);
+    store.scan(Table::Records, |key, value| {
+        receiver.restore(Record::decode(key, value).map_err(|malformed| malformed.0)?);
+        Ok(())
+    })?;
+    Ok((receiver, store))
+}
+
+fn write(store: &Store, Commit(changes): Commit) -> Result<(), StoreError> {
+    let mut batch = Batch::default();
+    for (key, value) in changes {
+        match value {
+            Some(value) => batch.put(Table::Records, &key, value),
+            None => batch.delete(Table::Records, &key),
+        }
+    }
+    store.commit(&batch)
+}

@@ -1,0 +1,417 @@
+//! The receiver's state machine for one address: its inputs, its outputs and its timers.
+//! What it does with a vote is in `votes`, and how it keeps order is in `order`.
+
+use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
+
+use mirrornet_common::{
+    Address, Frame, Header, Malformed, MessageId, Network, Now, Receipt, RelayIndex, RelaySet,
+    RoundId, Tick, Timestamp, Verdict,
+};
+
+use crate::{
+    Commit, Dissent, Message, Notice,
+    ballots::Ballots,
+    dissent::Evidence,
+    feeds::Feeds,
+    ledger::{Ledger, is_due},
+    message::Origin,
+    notice::Notices,
+    order::Order,
+    queues::{Parts, Queues},
+    record::Record,
+    unit::{Stage, Unit, Units},
+};
+
+/// How often expiries and stalled fetches are looked for, at the most.
+const SWEEP: Duration = Duration::from_secs(1);
+
+/// The receiving half of an agent, for one address. It has no sockets, clock or disk. After every
+/// call, its driver reads `poll_wake`, `poll_commit`, `poll_notices` and `poll_timeout`.
+#[derive(Debug)]
+pub struct Receiver {
+    pub(crate) network: Arc<Network>,
+    pub(crate) address: Address,
+    max_age: Option<Duration>,
+    pub(crate) feeds: Feeds,
+    pub(crate) ballots: Ballots,
+    pub(crate) units: Units,
+    pub(crate) order: Order,
+    pub(crate) queues: Queues,
+    pub(crate) ledger: Ledger,
+    pub(crate) evidence: Evidence,
+    pub(crate) notices: Notices,
+    /// The rest of the unit that the application is taking.
+    opened: VecDeque<Message>,
+    /// Rounds to report as unconfirmed, and their voters.
+    pub(crate) unconfirmed: (u64, RelaySet),
+    second_consumer: bool,
+    sweep_at: Tick,
+    /// When unconfirmed rounds may next be reported, and stale subscriptions renewed.
+    slow_sweep_at: Tick,
+}
+
+/// What a receiver holds in memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    pub undecided_votes: u64,
+    pub decided_rounds: u64,
+    /// Bodies sent unasked, and room reserved for those being fetched.
+    pub body_bytes: usize,
+}
+
+impl Receiver {
+    /// `run` is a random id for this run alone. Relays know the receiver by it, unless a
+    /// [`Record::Consumer`] is restored.
+    pub fn new(
+        network: Arc<Network>,
+        address: Address,
+        run: u128,
+        max_age: Option<Duration>,
+    ) -> Self {
+        Self {
+            feeds: Feeds::new(address.inbox.clone(), run, network.relays.len()),
+            ballots: Ballots::new(network.clone()),
+            network,
+            address,
+            max_age,
+            units: Units::default(),
+            order: Order::default(),
+            queues: Queues::default(),
+            ledger: Ledger::default(),
+            evidence: Evidence::default(),
+            notices: Notices::default(),
+            opened: VecDeque::new(),
+            unconfirmed: (0, RelaySet::EMPTY),
+            second_consumer: false,
+            sweep_at: Tick::ZERO,
+            slow_sweep_at: Tick::ZERO,
+        }
+    }
+
+    /// Takes back a record that was read from disk at start.
+    pub fn restore(&mut self, record: Record) {
+        match record {
+            Record::Consumer(id) => self.feeds.consumer = id,
+            Record::Forgotten(sender, expiry) => self.ledger.restore_forgotten(sender, expiry),
+            Record::Lane(lane, record) => self.ledger.restore_lane(&lane, record),
+        }
+    }
+
+    /// A relay has a new connection, on which it will send every vote again.
+    pub fn handle_up(&mut self, now: Now, relay: RelayIndex) {
+        self.ballots.withdraw(relay);
+        self.subscribe(relay);
+        if self.network.quorum.is_met_by(self.feeds.up) {
+            self.order.connected_at.get_or_insert(now.tick);
+        }
+    }
+
+    pub fn handle_down(&mut self, relay: RelayIndex) {
+        self.feeds.disconnect(relay);
+        if !self.network.quorum.is_met_by(self.feeds.up) {
+            self.order.connected_at = None;
+        }
+    }
+
+    pub fn handle_frame(&mut self, now: Now, relay: RelayIndex, frame: Frame) {
+        match frame {
+            Frame::Vote(vote) => self.handle_vote(now, relay, vote),
+            Frame::Subscription { standing, .. } => {
+                let shared =
+                    self.network.quorum.is_met_by(self.feeds.note_standing(relay, standing));
+                if shared && !self.second_consumer {
+                    self.notices.push(Notice::SecondConsumer);
+                }
+                self.second_consumer = shared;
+            }
+            _ => {}
+        }
+    }
+
+    /// The commit from `poll_commit` is synced, so its receipts can go out.
+    pub fn handle_commit(&mut self) {
+        for (lane, numbers, verdict) in self.ledger.finish_commit() {
+            for receipt in Receipt::covering(&lane, &self.address, numbers, &verdict) {
+                self.feeds.send(self.feeds.up, &Frame::Receipt(receipt));
+            }
+        }
+    }
+
+    pub fn handle_timeout(&mut self, now: Now) {
+        self.end_waits(now);
+        if self.sweep_at <= now.tick {
+            self.sweep_at = now.tick + SWEEP.min(self.network.limits.gap_wait / 4);
+            self.sweep(now);
+        }
+    }
+
+    /// Gives a delivered message its verdict, unless it has one. The verdict is on disk once
+    /// `durable_epoch` reaches the number returned.
+    pub fn settle(&mut self, message: &Message, verdict: Verdict) -> u64 {
+        let (header, number) = (&message.origin.header, message.number);
+        self.ledger.settle(&header.lane, number..number + 1, verdict, header.expires_at);
+        self.ledger.epoch()
+    }
+
+    /// The epoch that holds every verdict given so far.
+    pub fn epoch(&self) -> u64 {
+        self.ledger.epoch()
+    }
+
+    pub fn durable_epoch(&self) -> u64 {
+        self.ledger.durable_epoch()
+    }
+
+    /// The next message, if the application wants one.
+    pub fn poll_message(&mut self, now: Now) -> Option<Message> {
+        loop {
+            let Some(message) = self.opened.pop_front() else {
+                let id = self.queues.next_ready()?;
+                self.open(now, &id);
+                continue;
+            };
+            let header = &message.origin.header;
+            if !self.is_expired(now, header) {
+                return Some(message);
+            }
+            let end = self.opened.drain(..).next_back().map_or(message.number, |last| last.number);
+            self.turn_down(now, header, message.number..end + 1, &Verdict::Expired);
+        }
+    }
+
+    /// Whether `poll_message` is worth calling.
+    pub fn has_message(&self) -> bool {
+        !self.opened.is_empty() || self.queues.has_ready()
+    }
+
+    pub fn poll_frame(&mut self, relay: RelayIndex) -> Option<Frame> {
+        self.feeds.poll_frame(relay)
+    }
+
+    /// The links that have something to send.
+    pub fn poll_wake(&self) -> RelaySet {
+        self.feeds.with_frames()
+    }
+
+    pub fn wants_commit(&self) -> bool {
+        self.ledger.wants_commit()
+    }
+
+    /// What to write next. There is no other until `handle_commit`.
+    pub fn poll_commit(&mut self) -> Option<Commit> {
+        self.ledger.start_commit()
+    }
+
+    pub fn poll_notices(&mut self) -> Vec<Notice> {
+        self.notices.take()
+    }
+
+    pub fn poll_timeout(&self) -> Option<Tick> {
+        let idle = self.ballots.is_empty()
+            && self.units.rounds == 0
+            && self.unconfirmed.0 == 0
+            && self.feeds.stale.is_empty()
+            && self.ledger.is_empty();
+        let gap = self.order.oldest().map(|since| since + self.network.limits.gap_wait);
+        gap.into_iter().chain((!idle).then_some(self.sweep_at)).min()
+    }
+
+    pub fn dissent(&self) -> Vec<Dissent> {
+        self.evidence.summary(&self.network)
+    }
+
+    pub fn usage(&self) -> Usage {
+        Usage {
+            undecided_votes: self.ballots.votes(),
+            decided_rounds: self.units.rounds,
+            body_bytes: self.feeds.pushed_bytes() + self.queues.reserved_bytes(),
+        }
+    }
+
+    fn subscribe(&mut self, relay: RelayIndex) {
+        self.feeds.subscribe(relay);
+        for part in self.units.iter_mut().flat_map(|(_, unit)| &mut unit.parts) {
+            part.holders.remove(relay);
+            part.asked.remove(relay);
+        }
+    }
+
+    pub(crate) fn queues(&mut self, now: Now) -> (&mut Queues, Parts<'_>) {
+        (&mut self.queues, Parts { units: &mut self.units, feeds: &mut self.feeds, now: now.tick })
+    }
+
+    pub(crate) fn is_expired(&self, now: Now, header: &Header) -> bool {
+        is_expired(now, header, &self.ledger, self.max_age)
+    }
+
+    /// Turns a unit that has its bodies into messages.
+    fn open(&mut self, now: Now, id: &MessageId) {
+        let Some(mut unit) = self.finish(now, id) else { return };
+        let (header, wanted) = (unit.header.clone(), std::mem::take(&mut unit.wanted));
+        let rejected = |why: Malformed| Verdict::rejected(&format!("it is malformed: {why}"));
+        let records = if self.is_expired(now, &header) {
+            Err(Verdict::Expired)
+        } else {
+            unit.open().map_err(rejected)
+        };
+        let records = match records {
+            Ok(records) => records,
+            Err(why) => {
+                return wanted.into_iter().for_each(|n| self.turn_down(now, &header, n, &why));
+            }
+        };
+        let relays = |pick: fn(&crate::unit::Part) -> RelaySet| {
+            unit.parts.iter().fold(RelaySet::EMPTY, |relays, part| relays | pick(part))
+        };
+        let dissented = relays(|part| part.dissented);
+        let origin = Arc::new(Origin {
+            header: header.clone(),
+            digest: unit.digest(),
+            agreed: self.network.names(relays(|part| part.agreed) - dissented),
+            dissented: self.network.names(dissented),
+            late: unit.late,
+        });
+        let mut wanted = wanted.into_iter().flatten().peekable();
+        for (number, record) in header.numbers().zip(records) {
+            if wanted.next_if_eq(&number).is_none() {
+                continue;
+            }
+            let verdict = match record.map(|content| content.payload) {
+                Ok(payload) if payload.bytes().len() as u64 <= self.network.limits.max_message => {
+                    self.opened.push_back(Message { number, payload, origin: origin.clone() });
+                    continue;
+                }
+                Ok(_) => self.too_large(),
+                Err(why) => rejected(why),
+            };
+            if unit.is_strict() {
+                return self.turn_down(now, &header, number..header.numbers().end, &verdict);
+            }
+            self.turn_down(now, &header, number..number + 1, &verdict);
+        }
+    }
+
+    /// Takes a unit out of every stage, keeping only what is needed to judge late votes.
+    fn finish(&mut self, now: Now, id: &MessageId) -> Option<Box<Unit>> {
+        let (queues, mut cx) = self.queues(now);
+        queues.withdraw(id, &mut cx);
+        self.order.waiting.remove(id);
+        let unit = self.units.remove(id)?;
+        for part in &unit.parts {
+            let round = RoundId { first: id.clone(), part: part.index };
+            self.evidence.remember(round, part.decision.digest(), part.dissented);
+        }
+        if !unit.is_decided() {
+            self.ballots.forget(id);
+        }
+        Some(unit)
+    }
+
+    /// Drops a unit with a verdict, and returns it with the messages that got the verdict.
+    pub(crate) fn settle_unit(
+        &mut self,
+        now: Now,
+        id: &MessageId,
+        verdict: &Verdict,
+    ) -> Option<(Header, Vec<Range<u64>>)> {
+        let in_order = self.units.get(id)?.stage != Stage::Waiting;
+        let Unit { header, mut wanted, .. } = *self.finish(now, id)?;
+        if !in_order {
+            let pieces = self.ledger.spans(&id.lane).pieces(header.numbers());
+            wanted = pieces.filter(|(_, mark)| is_due(*mark)).map(|(piece, _)| piece).collect();
+        }
+        for numbers in &wanted {
+            self.ledger.settle(&id.lane, numbers.clone(), verdict.clone(), header.expires_at);
+        }
+        Some((header, wanted))
+    }
+
+    /// Drops a unit that will never be delivered, and says so.
+    pub(crate) fn refuse(&mut self, now: Now, id: &MessageId, verdict: Verdict) {
+        let Some((header, settled)) = self.settle_unit(now, id, &verdict) else { return };
+        settled.into_iter().for_each(|numbers| self.report(now, &header, numbers, &verdict));
+        self.advance(now, &id.lane);
+    }
+
+    /// Gives messages that were on their way to the application a verdict instead.
+    fn turn_down(&mut self, now: Now, header: &Header, numbers: Range<u64>, verdict: &Verdict) {
+        for numbers in self.ledger.settle(&header.lane, numbers, verdict.clone(), header.expires_at)
+        {
+            self.report(now, header, numbers, verdict);
+        }
+    }
+
+    fn report(&mut self, now: Now, header: &Header, numbers: Range<u64>, verdict: &Verdict) {
+        let (first, count) = (header.lane.message(numbers.start), numbers.end - numbers.start);
+        self.notices.push(match verdict {
+            Verdict::Rejected(why) => {
+                Notice::Rejected { first: first.clone(), count, reason: why.to_string() }
+            }
+            _ => Notice::Expired { first: first.clone(), count },
+        });
+        if header.flags.has(mirrornet_common::Flags::STRICT) {
+            self.fail_lane(now, &first, header.expires_at);
+        }
+    }
+
+    fn sweep(&mut self, now: Now) {
+        let (wait, skew) = (self.network.limits.gap_wait, self.network.limits.max_skew);
+        let (rounds, voters) = self.ballots.sweep(now);
+        self.note_unconfirmed(rounds, voters);
+
+        let (mut expired, mut retries) = (Vec::new(), Vec::new());
+        for (id, unit) in self.units.iter_mut() {
+            let idle = unit.touched_at + wait <= now.tick;
+            match unit.stage {
+                _ if is_expired(now, &unit.header, &self.ledger, self.max_age) => {
+                    expired.push(id.clone());
+                }
+                Stage::Waiting if idle && !unit.is_decided() => self.queues.starve(id, unit),
+                Stage::Parked if idle && unit.is_held_by(self.feeds.up) => retries.push(id.clone()),
+                _ => {}
+            }
+        }
+        let (queues, mut cx) = self.queues(now);
+        retries.iter().for_each(|id| queues.unpark(id, &mut cx));
+        expired.iter().for_each(|id| self.refuse(now, id, Verdict::Expired));
+        self.advance_all(now);
+        if self.order.connected_at.is_some_and(|since| since + wait <= now.tick) {
+            let stalled = self.queues.stalled(&mut self.units, now.tick, wait);
+            stalled.iter().for_each(|id| self.park(now, id));
+        }
+
+        // Relays keep a round for `max_skew` past its expiry, by clocks that may be that far off.
+        self.ledger.forget(Timestamp(now.wall.0.saturating_sub((Timestamp(0) + 2 * skew).0)));
+        if self.slow_sweep_at <= now.tick
+            && (self.unconfirmed.0 > 0 || !self.feeds.stale.is_empty())
+        {
+            self.slow_sweep_at = now.tick + wait;
+            self.feeds.stale.iter().for_each(|relay| self.subscribe(relay));
+            if let (rounds @ 1.., voters) = std::mem::take(&mut self.unconfirmed) {
+                self.notices
+                    .push(Notice::Unconfirmed { rounds, relays: self.network.names(voters) });
+            }
+        }
+    }
+
+    /// Lets a lane go on past a unit whose body nobody gives.
+    fn park(&mut self, now: Now, id: &MessageId) {
+        let Some(unit) = self.units.get_mut(id) else { return };
+        if unit.is_strict() {
+            let expiry = unit.header.expires_at;
+            return self.fail_lane(now, id, expiry);
+        }
+        if !std::mem::replace(&mut unit.late, true) {
+            self.notices.push(Notice::Gap { first: id.clone(), count: unit.header.count.into() });
+        }
+        unit.drop_bodies();
+        unit.touched_at = now.tick;
+        let (queues, mut cx) = self.queues(now);
+        queues.withdraw(id, &mut cx);
+    }
+}
+
+fn is_expired(now: Now, header: &Header, ledger: &Ledger, max_age: Option<Duration>) -> bool {
+    header.expires_at <= now.wall.max(ledger.forgotten(&header.lane.sender))
+        || max_age.is_some_and(|age| now.wall.since(header.sent_at) > age)
+}

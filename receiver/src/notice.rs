@@ -1,0 +1,105 @@
+//! What a receiver has seen go wrong.
+
+use std::fmt;
+
+use mirrornet_common::{Digest, MessageId, Name, Printable};
+
+/// Something that the owner of an inbox should know. `Display` gives a line that is safe to print.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Notice {
+    /// A relay reported another digest than the majority for the round that starts at `first`.
+    /// This is given for its 1st, 10th, 100th... dissent on one sender's rounds.
+    #[non_exhaustive]
+    Dissent { relay: Name, first: MessageId, voted: Digest, accepted: Digest, rounds: u64 },
+    /// The lane went on without `count` messages. Any that comes later is delivered, marked late.
+    #[non_exhaustive]
+    Gap { first: MessageId, count: u64 },
+    /// `count` messages expired, or grew older than `max_age`, without being delivered.
+    #[non_exhaustive]
+    Expired { first: MessageId, count: u64 },
+    /// `count` messages had a majority but could not be delivered. Their sender is told why.
+    #[non_exhaustive]
+    Rejected { first: MessageId, count: u64, reason: String },
+    /// A strict lane lost a message. Nothing from `first` on will be delivered.
+    #[non_exhaustive]
+    LaneFailed { first: MessageId },
+    /// Since the last such notice, `rounds` rounds have waited `gap_wait` with only a minority's
+    /// votes, or named a sender that is not in the topology.
+    #[non_exhaustive]
+    Unconfirmed { rounds: u64, relays: Vec<Name> },
+    /// A majority of relays is also serving this address to another consumer.
+    SecondConsumer,
+    /// `count` notices were dropped, because they came faster than they were taken.
+    #[non_exhaustive]
+    Dropped { count: u64 },
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Dissent { relay, first, voted, accepted, rounds } => {
+                write!(f, "{relay} dissented: it voted {voted:.12} where the majority voted ")?;
+                write!(f, "{accepted:.12}, on {first}")?;
+                if *rounds > 1 { write!(f, " ({rounds} rounds so far)") } else { Ok(()) }
+            }
+            Self::Gap { first, count } => {
+                write!(f, "gap: {} did not arrive in time", Run(first, *count))
+            }
+            Self::Expired { first, count } => {
+                write!(f, "{} expired undelivered", Run(first, *count))
+            }
+            Self::Rejected { first, count, reason } => {
+                write!(f, "rejected {}: {}", Run(first, *count), Printable(reason))
+            }
+            Self::LaneFailed { first } => {
+                write!(f, "a strict lane failed: nothing from {first} on will be delivered")
+            }
+            Self::Unconfirmed { rounds, relays } => {
+                let relays: Vec<_> = relays.iter().map(Name::as_str).collect();
+                write!(f, "{rounds} unconfirmed round(s), reported by {}: ", relays.join(", "))?;
+                write!(f, "no majority, or a sender that is not in the topology")
+            }
+            Self::SecondConsumer => write!(
+                f,
+                "another consumer is receiving at this address with a different state directory; \
+                 each may get messages that the other misses or repeats"
+            ),
+            Self::Dropped { count } => write!(f, "{count} more notices were dropped"),
+        }
+    }
+}
+
+struct Run<'a>(&'a MessageId, u64);
+
+impl fmt::Display for Run<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.1 {
+            1 => write!(f, "message {}", self.0),
+            count => write!(f, "{count} messages from {} on", self.0),
+        }
+    }
+}
+
+/// Notices that nobody has taken yet: at most 1,024, of about 400 bytes each.
+#[derive(Debug, Default)]
+pub(crate) struct Notices {
+    queue: Vec<Notice>,
+    dropped: u64,
+}
+
+impl Notices {
+    pub fn push(&mut self, notice: Notice) {
+        if self.queue.len() < 1024 {
+            self.queue.push(notice);
+        } else {
+            self.dropped += if let Notice::Dropped { count } = notice { count } else { 1 };
+        }
+    }
+
+    pub fn take(&mut self) -> Vec<Notice> {
+        let Self { mut queue, dropped: count } = std::mem::take(self);
+        queue.extend((count > 0).then_some(Notice::Dropped { count }));
+        queue
+    }
+}

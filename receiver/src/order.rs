@@ -1,0 +1,193 @@
+//! Puts decided units in order: each goes after the message that its header names.
+//!
+//! A unit's wait starts when it is decided and not before, so no minority can start it.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    ops::Range,
+};
+
+use mirrornet_common::{Header, LaneId, LaneKey, MessageId, Now, Tick, Timestamp, Verdict};
+
+use crate::{Notice, Receiver, spans::Mark, unit::rest_of};
+
+pub(crate) const LANE_FAILED: &str = "an earlier message on its strict lane was lost";
+
+#[derive(Debug, Default)]
+pub(crate) struct Order {
+    /// Wholly decided units whose turn has not come.
+    pub waiting: BTreeSet<MessageId>,
+    /// When each began to wait, oldest first. Those that have gone since are skipped.
+    since: VecDeque<(Tick, MessageId)>,
+    /// Lanes, each with another lane of the same sender that waits for it.
+    followers: BTreeSet<(LaneKey, LaneId)>,
+    /// Since when a majority of relays has been connected. Without one, nothing can arrive, so
+    /// waiting does not count.
+    pub connected_at: Option<Tick>,
+}
+
+impl Order {
+    fn head(&self, lane: &LaneKey) -> Option<&MessageId> {
+        self.waiting.range(rest_of(lane, 0)).next()
+    }
+
+    /// When the unit that has waited longest began to.
+    pub fn oldest(&self) -> Option<Tick> {
+        Some(self.since.front()?.0.max(self.connected_at?))
+    }
+}
+
+impl Receiver {
+    pub(crate) fn put_in_order(&mut self, now: Now, id: &MessageId) {
+        self.order.waiting.insert(id.clone());
+        self.advance(now, &id.lane);
+        if self.order.waiting.contains(id) {
+            self.order.since.push_back((now.tick, id.clone()));
+        }
+    }
+
+    /// Lets go every unit whose turn has come in a lane, and in the lanes that wait for it.
+    pub(crate) fn advance(&mut self, now: Now, lane: &LaneKey) {
+        let mut lanes = vec![lane.clone()];
+        while let Some(lane) = lanes.pop() {
+            while let Some(id) = self.order.head(&lane).cloned() {
+                let Some(header) = self.units.get(&id).map(|unit| unit.header.clone()) else {
+                    break;
+                };
+                match self.awaited(&header) {
+                    None => self.release(now, &id),
+                    Some((_, expiry)) if expiry <= now.wall => self.give_up(now, &id),
+                    Some((before, _)) => {
+                        if before.lane != lane {
+                            self.order.followers.insert((before.lane, lane.id));
+                        }
+                        break;
+                    }
+                }
+            }
+            let waiting = (lane.clone(), LaneId(0))..=(lane.clone(), LaneId(u128::MAX));
+            let followers: Vec<_> = self.order.followers.range(waiting).cloned().collect();
+            for entry in followers {
+                let follower = LaneKey { id: entry.1, sender: lane.sender.clone() };
+                let head = self.order.head(&follower).and_then(|id| self.units.get(id));
+                let awaited = head.and_then(|unit| self.awaited(&unit.header));
+                if awaited.is_none_or(|(before, _)| before.lane != lane) {
+                    self.order.followers.remove(&entry);
+                    lanes.push(follower);
+                }
+            }
+        }
+    }
+
+    /// Ends the waits that have lasted `gap_wait`.
+    pub(crate) fn end_waits(&mut self, now: Now) {
+        while let Some((_, id)) = self.order.since.front().cloned() {
+            if !self.order.waiting.contains(&id) {
+                self.order.since.pop_front();
+            } else if self
+                .order
+                .oldest()
+                .is_some_and(|at| at + self.network.limits.gap_wait <= now.tick)
+            {
+                let Some(first) = self.first_in_line(&id.lane) else { break };
+                let before = self.units.get(&first).and_then(|unit| self.awaited(&unit.header));
+                self.give_up(now, &first);
+                self.advance(now, &first.lane);
+                before.into_iter().for_each(|(before, _)| self.advance(now, &before.lane));
+            } else {
+                break;
+            }
+        }
+    }
+
+    /// Looks again at every waiting lane, since what one waits for may have expired.
+    pub(crate) fn advance_all(&mut self, now: Now) {
+        let mut lanes: Vec<_> = self.order.waiting.iter().map(|id| id.lane.clone()).collect();
+        lanes.dedup();
+        lanes.iter().for_each(|lane| self.advance(now, lane));
+        self.order.since.retain(|(_, id)| self.order.waiting.contains(id));
+        self.order.followers.retain(|(before, id)| {
+            let follower = LaneKey { id: *id, sender: before.sender.clone() };
+            self.order.waiting.range(rest_of(&follower, 0)).next().is_some()
+        });
+    }
+
+    /// The message that a round still has to wait for, and when that expires.
+    fn awaited(&self, header: &Header) -> Option<(MessageId, Timestamp)> {
+        let after = header.after?;
+        let before = LaneKey { id: after.lane, sender: header.lane.sender.clone() };
+        let passed = self.ledger.spans(&before).covers_up_to(after.number)
+            || self.ledger.spans(&header.lane).covers_up_to(header.first);
+        let expiry = after.expires_at.min(header.sent_at + self.network.limits.max_ttl);
+        (!passed).then(|| (before.message(after.number), expiry))
+    }
+
+    /// The waiting unit that holds up a lane: the one whose own predecessor is missing.
+    fn first_in_line(&self, lane: &LaneKey) -> Option<MessageId> {
+        let mut id = self.order.head(lane)?;
+        // A faulty sender can make lanes wait for each other in a circle.
+        let mut seen = BTreeSet::from([lane.id]);
+        while let Some((before, _)) = self.awaited(&self.units.get(id)?.header)
+            && let Some(earlier) = self.order.head(&before.lane)
+            && earlier.number <= before.number
+            && seen.insert(before.lane.id)
+        {
+            id = earlier;
+        }
+        Some(id.clone())
+    }
+
+    /// Stops waiting for a unit's predecessor, and says so. A strict lane fails instead.
+    fn give_up(&mut self, now: Now, id: &MessageId) {
+        let Some(unit) = self.units.get(id) else { return };
+        let (strict, own_expiry) = (unit.is_strict(), unit.header.expires_at);
+        let Some((before, expiry)) = self.awaited(&unit.header) else {
+            return self.release(now, id);
+        };
+        if strict {
+            let spans = self.ledger.spans(&id.lane);
+            let lost = spans.pieces(0..id.number).find(|(_, mark)| mark.is_none());
+            let lost = lost.map_or(id.number, |(numbers, _)| numbers.start);
+            return self.fail_lane(now, &id.lane.message(lost), own_expiry);
+        }
+        // What expires no later than a forgotten lane may well have been delivered.
+        if expiry > self.ledger.forgotten(&id.lane.sender) {
+            for Range { start, end } in self.ledger.skip(&before.lane, 0..before.number + 1, expiry)
+            {
+                let (first, count) = (before.lane.message(start), end - start);
+                self.notices.push(if expiry <= now.wall {
+                    Notice::Expired { first, count }
+                } else {
+                    Notice::Gap { first, count }
+                });
+            }
+        }
+        self.release(now, id);
+    }
+
+    /// Passes a unit on to the queues.
+    fn release(&mut self, now: Now, id: &MessageId) {
+        self.order.waiting.remove(id);
+        let Some(unit) = self.units.get_mut(id) else { return };
+        let (numbers, expiry) = (unit.header.numbers(), unit.header.expires_at);
+        let mut marks = self.ledger.spans(&id.lane).pieces(numbers.clone()).map(|(_, mark)| mark);
+        unit.late = marks.any(|mark| mark == Some(&Mark::Skipped));
+        drop(marks);
+        // Whatever is still missing before it, its sender has given up or knows to be settled.
+        self.ledger.skip(&id.lane, 0..id.number, expiry);
+        unit.wanted = self.ledger.release(&id.lane, numbers, expiry);
+        let (queues, mut cx) = self.queues(now);
+        queues.push(id, &mut cx);
+    }
+
+    /// Fails a strict lane from `first` on, and rejects what has come of that.
+    pub(crate) fn fail_lane(&mut self, now: Now, first: &MessageId, expiry: Timestamp) {
+        if self.ledger.failed_at(&first.lane).is_none_or(|at| first.number < at) {
+            self.ledger.fail(&first.lane, first.number, expiry);
+            self.notices.push(Notice::LaneFailed { first: first.clone() });
+        }
+        for id in self.units.in_lane(&first.lane, first.number).iter().rev() {
+            self.settle_unit(now, id, &Verdict::rejected(LANE_FAILED));
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! Decided rounds that are delivered as one: a round of small messages, or a large one's parts.
+
+use std::{
+    collections::BTreeMap,
+    ops::{Range, RangeInclusive},
+};
+
+use bytes::Bytes;
+use mirrornet_common::{
+    Content, Digest, Flags, Frame, Header, LaneKey, Malformed, MessageId, Name, RelaySet, RoundId,
+    Tick, body,
+};
+
+use crate::{
+    budget::Charge,
+    feeds::{Feeds, Offer},
+    tally::Decision,
+};
+
+/// A message in more parts than this is put together in the one assembly slot.
+const SMALL_PARTS: u16 = 16;
+
+/// Every unit, by its first message.
+#[derive(Debug, Default)]
+pub(crate) struct Units {
+    units: BTreeMap<MessageId, Box<Unit>>,
+    rounds_by_sender: BTreeMap<Name, u64>,
+    pub rounds: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Unit {
+    /// The header of the first part to be decided.
+    pub header: Header,
+    /// The decided parts, in order.
+    pub parts: Vec<Part>,
+    /// The sum of their body lengths, and how many of them have no body yet.
+    pub len: u64,
+    missing: usize,
+    pub stage: Stage,
+    /// The messages in it that are to be delivered, once it is in order.
+    pub wanted: Vec<Range<u64>>,
+    pub late: bool,
+    pub reservation: Option<Reservation>,
+    /// When it last gained a part, a body or a stage.
+    pub touched_at: Tick,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// Some parts are undecided, or its predecessor has not gone.
+    Waiting,
+    Queued(u64),
+    /// Nobody gave its body in time, so it has stepped aside.
+    Parked,
+}
+
+/// Room for all the bodies that a unit lacks, so that they can be fetched.
+#[derive(Debug)]
+pub(crate) struct Reservation {
+    /// Relays answer fetches in this order.
+    pub ticket: u64,
+    pub _charges: Option<[Charge; 2]>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Part {
+    pub index: u16,
+    pub decision: Decision,
+    /// The relays that have agreed or dissented, before the decision or since.
+    pub agreed: RelaySet,
+    pub dissented: RelaySet,
+    pub holders: RelaySet,
+    pub asked: RelaySet,
+    len: u32,
+    body: Option<Offer>,
+}
+
+impl Units {
+    pub fn get(&self, id: &MessageId) -> Option<&Unit> {
+        self.units.get(id).map(|unit| &**unit)
+    }
+
+    pub fn get_mut(&mut self, id: &MessageId) -> Option<&mut Unit> {
+        self.units.get_mut(id).map(|unit| &mut **unit)
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (&MessageId, &mut Unit)> {
+        self.units.iter_mut().map(|(id, unit)| (id, &mut **unit))
+    }
+
+    /// The units of a lane from message `from` on.
+    pub fn in_lane(&self, lane: &LaneKey, from: u64) -> Vec<MessageId> {
+        self.units.range(rest_of(lane, from)).map(|(id, _)| id.clone()).collect()
+    }
+
+    pub fn rounds_of(&self, sender: &Name) -> u64 {
+        self.rounds_by_sender.get(sender).copied().unwrap_or(0)
+    }
+
+    /// Adds a decided round, without its body.
+    pub fn add(&mut self, now: Tick, header: &Header, decision: Decision) -> &mut Unit {
+        self.rounds += 1;
+        *self.rounds_by_sender.entry(header.lane.sender.clone()).or_default() += 1;
+        let unit = self.units.entry(header.round().first).or_insert_with(|| {
+            Box::new(Unit {
+                header: header.clone(),
+                parts: Vec::with_capacity(1),
+                len: 0,
+                missing: 0,
+                stage: Stage::Waiting,
+                wanted: Vec::new(),
+                late: false,
+                reservation: None,
+                touched_at: now,
+            })
+        });
+        let (index, len, none) = (header.part, header.body_len, RelaySet::EMPTY);
+        let (agreed, dissented, holders, asked) = (decision.agreed(), none, none, none);
+        let part = Part { index, decision, agreed, dissented, holders, asked, len, body: None };
+        unit.parts.insert(unit.parts.partition_point(|part| part.index < index), part);
+        unit.len += u64::from(len);
+        unit.missing += 1;
+        unit.touched_at = now;
+        unit
+    }
+
+    pub fn remove(&mut self, id: &MessageId) -> Option<Box<Unit>> {
+        let unit = self.units.remove(id)?;
+        self.rounds -= unit.parts.len() as u64;
+        *self.rounds_by_sender.get_mut(&id.lane.sender)? -= unit.parts.len() as u64;
+        Some(unit)
+    }
+}
+
+/// The ids of a lane's messages from `from` on.
+pub(crate) fn rest_of(lane: &LaneKey, from: u64) -> RangeInclusive<MessageId> {
+    lane.message(from)..=lane.message(u64::MAX)
+}
+
+impl Unit {
+    pub fn part_mut(&mut self, index: u16) -> Option<&mut Part> {
+        let at = self.parts.binary_search_by_key(&index, |part| part.index).ok()?;
+        Some(&mut self.parts[at])
+    }
+
+    pub fn is_decided(&self) -> bool {
+        self.parts.len() == usize::from(self.header.parts)
+    }
+
+    pub fn is_large(&self) -> bool {
+        self.header.parts > SMALL_PARTS
+    }
+
+    pub fn is_strict(&self) -> bool {
+        self.header.flags.has(Flags::STRICT)
+    }
+
+    pub fn has_bodies(&self) -> bool {
+        self.missing == 0
+    }
+
+    /// The body lengths of the parts that have none yet.
+    pub fn missing_lens(&self) -> impl Iterator<Item = usize> {
+        self.parts.iter().filter(|part| part.body.is_none()).map(|part| part.len as usize)
+    }
+
+    /// Whether each body that it lacks is held by one of `relays`.
+    pub fn is_held_by(&self, relays: RelaySet) -> bool {
+        self.parts.iter().all(|part| part.body.is_some() || !(part.holders & relays).is_empty())
+    }
+
+    /// Keeps a part's body, if it is needed and paid for. `prepaid` means that the unit has room
+    /// of its own, so that the relay can have its credit back.
+    pub fn keep(&mut self, now: Tick, index: u16, mut offer: Offer, prepaid: bool) -> bool {
+        let Some(part) = self.part_mut(index).filter(|part| part.body.is_none()) else {
+            return false;
+        };
+        if prepaid {
+            offer.charge = None;
+        } else if offer.charge.is_none() {
+            return false;
+        }
+        part.body = Some(offer);
+        self.missing -= 1;
+        self.touched_at = now;
+        true
+    }
+
+    /// Gives the relays back the credit for its bodies, which other room now pays for.
+    pub fn prepay(&mut self) {
+        self.parts.iter_mut().flat_map(|part| &mut part.body).for_each(|body| body.charge = None);
+    }
+
+    pub fn drop_bodies(&mut self) {
+        for part in &mut self.parts {
+            (part.body, part.asked) = (None, RelaySet::EMPTY);
+        }
+        self.missing = self.parts.len();
+    }
+
+    /// Asks every relay that holds a missing body. Asking one at a time would wait on a liar.
+    pub fn fetch(&mut self, feeds: &mut Feeds) {
+        for part in self.parts.iter_mut().filter(|part| part.body.is_none()) {
+            let relays = (part.holders - part.asked) & feeds.up;
+            if !relays.is_empty() {
+                let id = RoundId { first: self.header.round().first, part: part.index };
+                feeds.send(relays, &Frame::Fetch(id));
+                part.asked = part.asked | relays;
+            }
+        }
+    }
+
+    pub fn digest(&self) -> Digest {
+        match &self.parts[..] {
+            [only] => only.decision.digest(),
+            parts => Digest::of_parts(parts.iter().map(|part| part.decision.digest())),
+        }
+    }
+
+    /// Turns its bodies into messages.
+    pub fn open(&mut self) -> Result<Vec<Result<Content, Malformed>>, Malformed> {
+        let mut bodies = self.parts.iter_mut().filter_map(|part| part.body.take());
+        let content: Bytes = if self.header.parts == 1 {
+            body::content(&bodies.next().map(|body| body.bytes).unwrap_or_default())?
+        } else {
+            let mut whole = Vec::with_capacity(self.len as usize);
+            for body in bodies {
+                whole.extend_from_slice(&body::content(&body.bytes)?);
+            }
+            whole.into()
+        };
+        body::records(&content, self.header.count)
+    }
+}

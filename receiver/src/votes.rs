@@ -1,0 +1,188 @@
+//! What the receiver does with a vote.
+
+use mirrornet_common::{
+    Body, Digest, Frame, Header, MessageId, Now, Receipt, RelayIndex, RelaySet, Verdict, Vote,
+    body::{MAX_MESSAGE_HEADERS, PREFIX_LEN, RECORD_PREFIX_LEN},
+};
+
+use crate::{
+    Notice, Receiver,
+    ballots::{Claim, Decided, OverCap},
+    feeds::Offer,
+    ledger::is_due,
+    spans::{Mark, Sync},
+    unit::Stage,
+};
+
+/// A large message may have one part for each this many bytes of `max_message`, and two more.
+const BYTES_PER_PART: u64 = 128 * 1024;
+
+impl Receiver {
+    pub(crate) fn handle_vote(&mut self, now: Now, relay: RelayIndex, vote: Vote) {
+        let Vote { header, body_hash, body } = vote;
+        let holds_body = body != Body::Absent;
+        let body = body.attached().map(|bytes| self.feeds.offer(relay, bytes.clone()));
+        // A carrier votes with the bytes it sent, whatever it says they hash to.
+        let body_hash = body.as_ref().map_or(body_hash, |body| Digest::of(&body.bytes));
+        let (id, digest) = (header.round(), Digest::of_round(&header, body_hash));
+
+        if let Some(part) = self.units.get_mut(&id.first).and_then(|unit| unit.part_mut(id.part)) {
+            let accepted = part.decision.digest();
+            if digest != accepted {
+                if part.dissented.insert(relay) {
+                    self.note_dissent(relay, &id.first, digest, accepted);
+                }
+                return;
+            }
+            part.agreed.insert(relay);
+            self.repeat_receipts(relay, &header);
+            if holds_body {
+                self.add_holder(now, relay, &header, body);
+            }
+            return;
+        }
+        if let Some((accepted, dissented)) = self.evidence.finished(&id) {
+            let accepted = *accepted;
+            if digest == accepted {
+                self.repeat_receipts(relay, &header);
+            } else if dissented.insert(relay) {
+                self.note_dissent(relay, &id.first, digest, accepted);
+            }
+            return;
+        }
+        if header.network != self.network.id
+            || header.to != self.address
+            || !self.network.agents.contains(&header.lane.sender)
+        {
+            return self.note_unconfirmed(1, RelaySet::only(relay));
+        }
+        if !self.repeat_receipts(relay, &header) {
+            return;
+        }
+        let body = body.filter(|body| body.charge.is_some());
+        let claim = Claim { holds_body, body, came_at: now.tick, expires_at: header.expires_at };
+        match self.ballots.cast(relay, &header, digest, claim) {
+            Ok(Some(decided)) => self.decide(now, &header, decided),
+            Ok(None) => {}
+            Err(OverCap) => {
+                self.feeds.stale.insert(relay);
+                self.note_unconfirmed(1, RelaySet::only(relay));
+            }
+        }
+    }
+
+    /// Answers a vote with the receipts that its round already has, and says whether any of its
+    /// messages is still to be delivered. It changes nothing, so one relay's word is enough.
+    fn repeat_receipts(&mut self, relay: RelayIndex, header: &Header) -> bool {
+        let mut due = false;
+        for (numbers, mark) in self.ledger.spans(&header.lane).pieces(header.numbers()) {
+            due |= is_due(mark);
+            if let Some(Mark::Settled(verdict, Sync::Durable)) = mark {
+                for receipt in Receipt::covering(&header.lane, &self.address, numbers, verdict) {
+                    self.feeds.send(RelaySet::only(relay), &Frame::Receipt(receipt));
+                }
+            }
+        }
+        due
+    }
+
+    /// A round has its majority. From here on, its header is the sender's own.
+    fn decide(&mut self, now: Now, header: &Header, (decision, votes): Decided) {
+        let (id, limits) = (header.round().first, &self.network.limits);
+        // Each decided round is in an honest relay's mailbox, which bounds how many there can be.
+        let k = self.network.quorum.k() as u64;
+        if self.units.rounds_of(&id.lane.sender) >= k * limits.mailbox_rounds
+            || self.units.rounds >= k * limits.relay_rounds
+        {
+            self.feeds.stale = self.feeds.stale | (decision.agreed() & self.feeds.up);
+            return;
+        }
+        let unit = self.units.add(now.tick, header, decision);
+        let (len, parts) = (unit.len, unit.header.parts);
+        let mut dissented = RelaySet::EMPTY;
+        let mut holders = Vec::new();
+        for vote in votes {
+            if let Some(voted) = vote.dissent_from(decision) {
+                dissented.insert(vote.relay);
+                self.note_dissent(vote.relay, &id, voted, decision.digest());
+            }
+            if vote.with.holds_body && decision.agreed().contains(vote.relay) {
+                holders.push((vote.relay, vote.with.body));
+            }
+        }
+        if let Some(part) = self.units.get_mut(&id).and_then(|unit| unit.part_mut(header.part)) {
+            part.dissented = dissented;
+        }
+        if let Some(verdict) = self.objection(now, header, len, parts) {
+            return self.refuse(now, &id, verdict);
+        }
+        holders.into_iter().for_each(|(relay, body)| self.add_holder(now, relay, header, body));
+        if self.units.get(&id).is_some_and(|unit| unit.is_decided()) {
+            self.put_in_order(now, &id);
+        }
+    }
+
+    /// Why a decided round cannot be delivered, if it cannot. Its unit has `len` bytes so far, and
+    /// says that it has `parts` parts.
+    fn objection(&self, now: Now, header: &Header, len: u64, parts: u16) -> Option<Verdict> {
+        let max = self.network.limits.max_message;
+        let framing = MAX_MESSAGE_HEADERS + RECORD_PREFIX_LEN + usize::from(parts) * PREFIX_LEN;
+        let too_large = len > max + framing as u64 || u64::from(parts) > max / BYTES_PER_PART + 2;
+        Some(if self.is_expired(now, header) {
+            Verdict::Expired
+        } else if !header.is_understood() {
+            Verdict::rejected("it uses a feature that the receiver's release does not have")
+        } else if header.parts != parts {
+            Verdict::rejected("its parts do not belong together")
+        } else if parts > 1 && too_large {
+            self.too_large()
+        } else if self.ledger.failed_at(&header.lane).is_some_and(|at| header.numbers().end > at) {
+            Verdict::rejected(crate::order::LANE_FAILED)
+        } else {
+            return None;
+        })
+    }
+
+    pub(crate) fn too_large(&self) -> Verdict {
+        let max = self.network.limits.max_message;
+        Verdict::rejected(&format!("it is larger than the receiver's max_message of {max} bytes"))
+    }
+
+    /// A relay that agrees on a decided round holds its body, and may have sent it.
+    fn add_holder(&mut self, now: Now, relay: RelayIndex, header: &Header, body: Option<Offer>) {
+        let id = header.round().first;
+        let Some(unit) = self.units.get_mut(&id) else { return };
+        let new = unit.part_mut(header.part).is_some_and(|part| part.holders.insert(relay));
+        match body {
+            Some(body) => self.queues.add_body(now.tick, &id, unit, header.part, body),
+            None if unit.reservation.is_some() && new => unit.fetch(&mut self.feeds),
+            None => {}
+        }
+        if unit.stage == Stage::Parked
+            && (unit.has_bodies() || new && unit.is_held_by(self.feeds.up))
+        {
+            let (queues, mut cx) = self.queues(now);
+            queues.unpark(&id, &mut cx);
+        }
+    }
+
+    fn note_dissent(
+        &mut self,
+        relay: RelayIndex,
+        first: &MessageId,
+        voted: Digest,
+        accepted: Digest,
+    ) {
+        let rounds = self.evidence.record(relay, &first.lane.sender);
+        if rounds == 10u64.pow(rounds.ilog10()) {
+            let (relay, first) = (self.network.relays[relay].clone(), first.clone());
+            self.notices.push(Notice::Dissent { relay, first, voted, accepted, rounds });
+        }
+    }
+
+    pub(crate) fn note_unconfirmed(&mut self, rounds: u64, relays: RelaySet) {
+        if rounds > 0 {
+            self.unconfirmed = (self.unconfirmed.0 + rounds, self.unconfirmed.1 | relays);
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! Runs a relay's state machine on real connections, a real disk and the real clock.
+
+use std::{
+    collections::HashMap,
+    path::Path,
+    sync::{Arc, mpsc},
+};
+
+use mirrornet_common::{Frame, Name, Network, Now, frame::Encoded};
+use mirrornet_store::{Batch, Kind, Store, StoreError, Table};
+use mirrornet_transport::{Alarm, ConnId, Flow, Host, Listener, now};
+use parking_lot::Mutex;
+use tokio::{sync::Notify, task::spawn_blocking};
+use tokio_util::sync::CancellationToken;
+
+use crate::{DiskDone, DiskJob, Node, Relay, Seq, record};
+
+/// Opens the mailboxes that relay `name` keeps in `dir`, or creates them. It blocks.
+pub fn open(dir: &Path, name: &Name, network: Arc<Network>) -> Result<(Relay, Store), StoreError> {
+    let owner = format!("relay {name} of network {}", network.id);
+    let store = Store::open(dir, Kind::Mailboxes, &owner)?;
+    let mut relay = Relay::new(network);
+    store.scan(Table::Records, |key, value| {
+        let seq = Seq::from_be_bytes(key.try_into().map_err(|_| "a round's key is not valid")?);
+        relay.restore(seq, record::decode(value).map_err(|malformed| malformed.0)?);
+        Ok(())
+    })?;
+    Ok((relay, store))
+}
+
+/// Serves until `stop` is cancelled, then writes out what is still in memory.
+pub async fn serve(node: impl Node, store: Store, listener: Listener, stop: CancellationToken) {
+    // Reads and writes each have a thread, so that neither queues behind the other.
+    let ((reads, read_jobs), (writes, write_jobs)) = (mpsc::channel(), mpsc::channel());
+    let state = State { node, wakers: HashMap::new(), disk: Some((reads, writes)) };
+    let driver = Arc::new(Driver { state: Mutex::new(state), alarm: Alarm::default() });
+    let store = Arc::new(store);
+    let workers = [read_jobs, write_jobs].map(|jobs| {
+        let (driver, store) = (driver.clone(), store.clone());
+        spawn_blocking(move || driver.work(&store, jobs))
+    });
+    let hang_up = HangUp(driver.clone());
+    let timers = async {
+        loop {
+            driver.drive(|node, now| node.handle_timeout(now));
+            driver.alarm.rung().await;
+        }
+    };
+    tokio::select! {
+        () = listener.serve(driver.clone(), stop) => {}
+        () = timers => {}
+    }
+    drop(hang_up);
+    for worker in workers {
+        worker.await.expect("a disk thread does not panic");
+    }
+    spawn_blocking(move || driver.flush(&store)).await.expect("a disk thread does not panic");
+}
+
+struct Driver<N> {
+    state: Mutex<State<N>>,
+    alarm: Alarm,
+}
+
+struct State<N> {
+    node: N,
+    wakers: HashMap<ConnId, Arc<Notify>>,
+    /// The queues of reads and of writes. The node bounds both.
+    disk: Option<(mpsc::Sender<DiskJob>, mpsc::Sender<DiskJob>)>,
+}
+
+/// Ends the disk threads when `serve` returns or is dropped.
+struct HangUp<N: Node>(Arc<Driver<N>>);
+
+impl<N: Node> Drop for HangUp<N> {
+    fn drop(&mut self) {
+        self.0.state.lock().disk = None;
+    }
+}
+
+impl<N: Node> State<N> {
+    /// Hands the node's next disk job to its thread, and says whether there was one.
+    fn dispatch_disk(&mut self, now: Now) -> bool {
+        let Some((reads, writes)) = &self.disk else { return false };
+        let Some(job) = self.node.poll_disk(now) else { return false };
+        let queue = if matches!(job, DiskJob::Write { .. }) { writes } else { reads };
+        queue.send(job).is_ok()
+    }
+}
+
+impl<N: Node> Driver<N> {
+    /// Calls the node, then carries out whatever that made due.
+    fn drive<T>(&self, call: impl FnOnce(&mut N, Now) -> T) -> T {
+        let (mut state, now) = (self.state.lock(), now());
+        let result = call(&mut state.node, now);
+        while let Some(conn) = state.node.poll_wake() {
+            state.wakers.get(&conn).inspect(|waker| waker.notify_one());
+        }
+        while state.dispatch_disk(now) {}
+        self.alarm.ring_by(state.node.poll_timeout());
+        result
+    }
+
+    fn work(&self, store: &Store, jobs: mpsc::Receiver<DiskJob>) {
+        let mut failing = false;
+        for job in jobs {
+            let done = perform(store, job, &mut failing);
+            self.drive(|node, now| node.handle_disk(now, done));
+        }
+    }
+
+    /// Writes what the node still has only in memory, for as long as the disk takes it.
+    fn flush(&self, store: &Store) {
+        let (node, mut failing) = (&mut self.state.lock().node, false);
+        node.handle_stop();
+        while !failing && let Some(job) = node.poll_disk(now()) {
+            node.handle_disk(now(), perform(store, job, &mut failing));
+        }
+    }
+}
+
+/// Does a job. `failing` is whether the last commit failed, so that a full disk is logged once.
+fn perform(store: &Store, job: DiskJob, failing: &mut bool) -> DiskDone {
+    match job {
+        DiskJob::Write { puts, deletes } => {
+            let mut batch = Batch::default();
+            for (seq, vote) in &puts {
+                batch.put(Table::Records, &seq.to_be_bytes(), record::encode(vote));
+                if let Some(body) = vote.body.attached() {
+                    batch.put(Table::Bodies, &seq.to_be_bytes(), body.clone());
+                }
+            }
+            for seq in deletes {
+                batch.delete(Table::Records, &seq.to_be_bytes());
+                batch.delete(Table::Bodies, &seq.to_be_bytes());
+            }
+            let result = store.commit(&batch);
+            match &result {
+                Err(error) if !*failing => tracing::error!("refusing new rounds: {error}"),
+                Ok(()) if *failing && !puts.is_empty() => tracing::info!("storing rounds again"),
+                _ => {}
+            }
+            *failing = result.is_err() || (*failing && puts.is_empty());
+            // Senders learn what happened, and nothing of the relay's paths.
+            DiskDone::Write(result.map_err(|error| match error {
+                StoreError::Full { .. } => "the relay's disk is full".into(),
+                _ => "the relay cannot write to its disk".into(),
+            }))
+        }
+        DiskJob::Read { conn, seqs } => {
+            let read = |seq: Seq| match store.get(Table::Bodies, &seq.to_be_bytes()) {
+                Ok(body) => Some((seq, body?)),
+                Err(error) => {
+                    tracing::error!(
+                        "a body cannot be read, so other carriers must give it: {error}"
+                    );
+                    None
+                }
+            };
+            DiskDone::Read { conn, bodies: seqs.into_iter().filter_map(read).collect() }
+        }
+    }
+}
+
+impl<N: Node> Host for Driver<N> {
+    fn handle_open(&self, conn: ConnId, agent: Name, wake: Arc<Notify>) {
+        self.state.lock().wakers.insert(conn, wake);
+        self.drive(|node, now| node.handle_open(now, conn, agent));
+    }
+
+    fn handle_frame(&self, conn: ConnId, frame: Frame) {
+        self.drive(|node, now| node.handle_frame(now, conn, frame));
+    }
+
+    fn handle_close(&self, conn: ConnId) {
+        self.state.lock().wakers.remove(&conn);
+        self.drive(|node, now| node.handle_close(now, conn));
+    }
+
+    fn poll_transmit(&self, conn: ConnId) -> Option<Encoded> {
+        self.drive(|node, now| node.poll_transmit(now, conn))
+    }
+
+    fn flow(&self, conn: ConnId) -> Flow {
+        self.state.lock().node.flow(conn)
+    }
+}

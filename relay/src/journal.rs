@@ -1,0 +1,149 @@
+//! What is still to be written to disk, and when: one group commit at a time.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use mirrornet_common::{Name, Tick, Vote};
+use mirrornet_transport::ConnId;
+
+use crate::quota::size;
+
+/// The most bytes in one commit, give or take a round.
+const COMMIT_BYTES: u64 = 4 << 20;
+/// With this much unsynced in memory, nothing waits for a receipt to save it the write.
+const HURRY_BYTES: u64 = 16 << 20;
+/// With this much unsynced in memory, the relay stops reading from the agents that have a part in
+/// it, until the disk catches up. Each connection can add one round before it is paused.
+const PAUSE_BYTES: u64 = 32 << 20;
+/// Deletions wait this long for company. Losing one to a crash costs only a repeated receipt.
+const DELETE_DELAY: Duration = Duration::from_millis(200);
+/// After a failed commit, rounds are refused for this long before the disk is tried again.
+const RETRY_DELAY: Duration = Duration::from_secs(1);
+
+/// The order in which a relay took its rounds, and their key on disk.
+pub type Seq = u64;
+
+/// Work for the disk. Each job is answered with the [`DiskDone`] of the same name.
+#[derive(Clone, Debug)]
+pub enum DiskJob {
+    /// Apply all of this or none of it, and sync.
+    Write { puts: Vec<(Seq, Vote)>, deletes: Vec<Seq> },
+    /// Read these rounds' bodies.
+    Read { conn: ConnId, seqs: Vec<Seq> },
+}
+
+#[derive(Clone, Debug)]
+pub enum DiskDone {
+    /// The error is for senders to read.
+    Write(Result<(), String>),
+    /// The bodies that could be read.
+    Read { conn: ConnId, bodies: Vec<(Seq, Bytes)> },
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Journal {
+    /// Each round that is not synced yet, with when it is due. `None` while it is being written.
+    unsynced: BTreeMap<Seq, Option<Tick>>,
+    due: BTreeSet<(Tick, Seq)>,
+    bytes: u64,
+    bytes_by_sender: BTreeMap<Name, u64>,
+    deletes: Vec<Seq>,
+    deletes_due: Tick,
+    writing: Option<(Vec<Seq>, Vec<Seq>)>,
+    failure: Option<(Tick, String)>,
+    pub stopping: bool,
+}
+
+impl Journal {
+    pub fn add(&mut self, seq: Seq, vote: &Vote, due: Tick) {
+        self.unsynced.insert(seq, Some(due));
+        self.due.insert((due, seq));
+        self.bytes += size(vote);
+        *self.bytes_by_sender.entry(vote.header.lane.sender.clone()).or_default() += size(vote);
+    }
+
+    /// A round is no longer held. If it is still waiting, the disk never hears of it.
+    pub fn remove(&mut self, now: Tick, seq: Seq, vote: &Vote) {
+        match self.mark_synced(seq, vote) {
+            Some(due) => drop(self.due.remove(&(due, seq))),
+            None => self.delete(now, seq),
+        }
+    }
+
+    pub fn delete(&mut self, now: Tick, seq: Seq) {
+        if self.deletes.is_empty() {
+            self.deletes_due = now + DELETE_DELAY;
+        }
+        self.deletes.push(seq);
+    }
+
+    /// Stops counting a round as unsynced. Returns when it was due, if it was still waiting.
+    pub fn mark_synced(&mut self, seq: Seq, vote: &Vote) -> Option<Tick> {
+        let due = self.unsynced.remove(&seq)?;
+        self.bytes -= size(vote);
+        *self.bytes_by_sender.get_mut(&vote.header.lane.sender)? -= size(vote);
+        due
+    }
+
+    pub fn is_unsynced(&self, seq: Seq) -> bool {
+        self.unsynced.contains_key(&seq)
+    }
+
+    pub fn is_congested(&self) -> bool {
+        self.bytes >= PAUSE_BYTES
+    }
+
+    /// Whether `agent` must wait for the disk before it puts more.
+    pub fn pauses(&self, agent: &Name) -> bool {
+        self.is_congested() && self.bytes_by_sender.get(agent).is_some_and(|&bytes| bytes > 0)
+    }
+
+    /// Why the disk is not to be tried just now.
+    pub fn failure(&self, now: Tick) -> Option<&str> {
+        self.failure.as_ref().filter(|(until, _)| now < *until).map(|(_, why)| why.as_str())
+    }
+
+    /// Starts the next commit, if one is due. `vote` looks a round up.
+    pub fn start(&mut self, now: Tick, vote: impl Fn(Seq) -> Option<Vote>) -> Option<DiskJob> {
+        let hurry = self.stopping || self.bytes >= HURRY_BYTES;
+        if self.writing.is_some() || (self.next_due()? > now && !hurry) {
+            return None;
+        }
+        let (mut puts, mut bytes) = (Vec::new(), 0);
+        // After a failure, deletions go first and alone: they may be what makes room.
+        let only_deletes = self.failure.is_some() && !self.deletes.is_empty();
+        while let Some(&(due, seq)) = self.due.first() {
+            if only_deletes || bytes >= COMMIT_BYTES || (due > now && !hurry) {
+                break;
+            }
+            self.due.pop_first();
+            self.unsynced.insert(seq, None);
+            puts.extend(vote(seq).inspect(|vote| bytes += size(vote)).map(|vote| (seq, vote)));
+        }
+        let deletes = mem::take(&mut self.deletes);
+        self.writing = Some((puts.iter().map(|(seq, _)| *seq).collect(), deletes.clone()));
+        Some(DiskJob::Write { puts, deletes })
+    }
+
+    /// Ends the running commit, and returns the rounds that were in it.
+    pub fn finish(&mut self, now: Tick, result: &Result<(), String>) -> Vec<Seq> {
+        let (puts, deletes) = self.writing.take().unwrap_or_default();
+        self.failure = result.clone().err().map(|why| (now + RETRY_DELAY, why));
+        if result.is_err() && !deletes.is_empty() {
+            self.deletes.extend(deletes);
+            self.deletes_due = now + RETRY_DELAY;
+        }
+        puts
+    }
+
+    /// When the next commit can start.
+    pub fn next_due(&self) -> Option<Tick> {
+        let deletes = (!self.deletes.is_empty()).then_some(self.deletes_due);
+        let puts = self.due.first().map(|&(due, _)| due);
+        deletes.into_iter().chain(puts).min().filter(|_| self.writing.is_none())
+    }
+}

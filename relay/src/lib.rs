@@ -1,0 +1,19 @@
+//! A relay takes rounds from senders, holds them until their receipt or expiry, and votes on
+//! them to receivers. It talks to no other relay.
+//!
+//! [`Relay`] is the state machine, and [`serve`] runs one on real connections and a real disk.
+
+mod connection;
+mod driver;
+mod feeds;
+mod journal;
+mod machine;
+mod mailboxes;
+mod node;
+mod quota;
+pub mod record;
+
+pub use driver::{open, serve};
+pub use journal::{DiskDone, DiskJob, Seq};
+pub use machine::{Backlog, Relay};
+pub use node::Node;

@@ -1,0 +1,245 @@
+//! Runs a sender's state machine on an agent's links, and hands each caller its outcome.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    path::PathBuf,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use mirrornet_common::{
+    Address, Content, Frame, LaneId, LaneKey, MessageId, Name, Network, Now, Payload, RelayIndex,
+};
+use mirrornet_transport::{Alarm, LinkHandler, LinkWaker, Outage, now};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, oneshot};
+
+use crate::{LaneOptions, Report, SendError, Sender, Sent, anchors::Anchors};
+
+/// The least time between two saves of the anchors. Closing saves them at once.
+const SAVE_INTERVAL: Duration = Duration::from_millis(100);
+
+/// A running sender.
+#[derive(Debug)]
+pub struct Driver {
+    state: Mutex<State>,
+    links: LinkWaker,
+    alarm: Alarm,
+    room: Notify,
+    anchors: Anchors,
+    unsaved: Notify,
+}
+
+#[derive(Debug)]
+struct State {
+    sender: Sender,
+    callers: HashMap<LaneId, Callers>,
+    closed: bool,
+}
+
+/// Who waits on each of a lane's messages, from number `first` on.
+#[derive(Debug)]
+struct Callers {
+    to: Address,
+    first: u64,
+    waiting: VecDeque<Option<oneshot::Sender<Result<Report, SendError>>>>,
+    open: bool,
+}
+
+impl Driver {
+    /// A sender that keeps its anchors in `dir`. It needs [`Driver::run`] to be running.
+    pub fn new(network: Arc<Network>, name: Name, dir: PathBuf, links: LinkWaker) -> Arc<Self> {
+        let sender = Sender::new(network, name);
+        Arc::new(Self {
+            state: Mutex::new(State { sender, callers: HashMap::new(), closed: false }),
+            links,
+            alarm: Alarm::default(),
+            room: Notify::new(),
+            anchors: Anchors::new(dir),
+            unsaved: Notify::new(),
+        })
+    }
+
+    /// Runs the timers and saves the anchors, until it is dropped.
+    pub async fn run(self: Arc<Self>) {
+        let timers = async {
+            loop {
+                self.alarm.rung().await;
+                self.drive(|state, now| state.sender.handle_timeout(now));
+            }
+        };
+        let saves = async {
+            loop {
+                self.unsaved.notified().await;
+                let this = self.clone();
+                if tokio::task::spawn_blocking(move || this.anchors.save()).await.unwrap_or(false) {
+                    self.unsaved.notify_one();
+                }
+                tokio::time::sleep(SAVE_INTERVAL).await;
+            }
+        };
+        tokio::join!(timers, saves);
+    }
+
+    pub fn lane(self: &Arc<Self>, to: Address, options: LaneOptions) -> Result<Lane, SendError> {
+        let (id, after) = (LaneId(rand::random()), self.anchors.get(&to));
+        let mut state = self.state.lock();
+        if state.closed {
+            return Err(SendError::Closed);
+        }
+        state.sender.open_lane(id, to.clone(), options, after)?;
+        state.callers.insert(id, Callers { to, first: 0, waiting: VecDeque::new(), open: true });
+        Ok(Lane { driver: self.clone(), key: LaneKey { id, sender: state.sender.name.clone() } })
+    }
+
+    /// See [`Sender::stored_bytes`].
+    pub fn stored_bytes(&self) -> u64 {
+        self.state.lock().sender.stored_bytes()
+    }
+
+    /// Fails every send that is still waiting, and saves the anchors. It blocks briefly.
+    pub fn close(&self) {
+        let mut state = self.state.lock();
+        state.closed = true;
+        state.callers.clear();
+        drop(state);
+        self.room.notify_waiters();
+        self.anchors.save();
+    }
+
+    /// Calls the machine, then carries out whatever that made due.
+    fn drive<T>(&self, call: impl FnOnce(&mut State, Now) -> T) -> T {
+        let mut state = self.state.lock();
+        let pinned = state.sender.pinned;
+        let result = call(&mut state, now());
+        if state.sender.pinned < pinned {
+            self.room.notify_waiters();
+        }
+        while let Some(outcome) = state.sender.poll_outcome() {
+            let Some(callers) = state.callers.get_mut(&outcome.lane) else { continue };
+            if outcome.anchor.is_some_and(|anchor| self.anchors.set(&callers.to, anchor)) {
+                self.unsaved.notify_one();
+            }
+            for number in outcome.numbers {
+                let caller = callers.waiting[(number - callers.first) as usize].take();
+                // A caller may have stopped waiting.
+                caller.map(|caller| caller.send(outcome.result.clone()));
+            }
+            while let Some(None) = callers.waiting.front() {
+                callers.waiting.pop_front();
+                callers.first += 1;
+            }
+            state.forget_if_done(outcome.lane);
+        }
+        self.links.wake(state.sender.poll_wake());
+        self.alarm.ring_by(state.sender.poll_timeout());
+        result
+    }
+}
+
+impl State {
+    fn forget_if_done(&mut self, id: LaneId) {
+        if self.callers.get(&id).is_some_and(|lane| !lane.open && lane.waiting.is_empty()) {
+            self.callers.remove(&id);
+        }
+    }
+
+    /// Submits a message, unless there is no room for it yet.
+    fn submit(
+        &mut self,
+        now: Now,
+        key: &LaneKey,
+        content: &Content,
+    ) -> Result<Option<Pending>, SendError> {
+        let callers = self.callers.get_mut(&key.id).filter(|_| !self.closed);
+        let callers = callers.ok_or(SendError::Closed)?;
+        if !self.sender.has_room(key.id) {
+            return Ok(None);
+        }
+        let id = key.message(self.sender.submit(now, key.id, content)?);
+        let (caller, outcome) = oneshot::channel();
+        callers.waiting.push_back(Some(caller));
+        Ok(Some(Pending { id, outcome }))
+    }
+}
+
+impl LinkHandler for Driver {
+    fn handle_up(&self, relay: RelayIndex) {
+        self.drive(|state, _| state.sender.handle_up(relay));
+    }
+
+    fn handle_down(&self, relay: RelayIndex, outage: &Outage) {
+        self.drive(|state, now| state.sender.handle_down(now, relay, outage));
+    }
+
+    fn handle_frame(&self, relay: RelayIndex, frame: Frame) {
+        self.drive(|state, now| state.sender.handle_frame(now, relay, frame));
+    }
+
+    fn poll_frame(&self, relay: RelayIndex) -> Option<Frame> {
+        self.drive(|state, now| state.sender.poll_frame(now, relay))
+    }
+}
+
+/// An ordered stream of messages to one address. Dropping it abandons nothing already submitted.
+#[derive(Debug)]
+pub struct Lane {
+    driver: Arc<Driver>,
+    key: LaneKey,
+}
+
+impl Lane {
+    /// Sends a message, and waits until it has got as far as the lane's options ask.
+    pub async fn send(&self, payload: impl Into<Payload>) -> Result<Sent, SendError> {
+        self.submit(payload).await?.await
+    }
+
+    /// Queues a message behind those submitted before it, and returns its outcome as a future.
+    /// It waits only while 32 MiB of the lane's messages have no outcome yet. Messages that are
+    /// queued together share rounds, which is what makes a busy lane fast.
+    pub async fn submit(&self, payload: impl Into<Payload>) -> Result<Pending, SendError> {
+        let content = Content::from(payload.into());
+        tokio::task::coop::consume_budget().await;
+        loop {
+            let room = self.driver.room.notified();
+            match self.driver.drive(|state, now| state.submit(now, &self.key, &content))? {
+                Some(pending) => return Ok(pending),
+                None => room.await,
+            }
+        }
+    }
+}
+
+impl Drop for Lane {
+    fn drop(&mut self) {
+        let mut state = self.driver.state.lock();
+        state.sender.close_lane(self.key.id);
+        state.callers.entry(self.key.id).and_modify(|callers| callers.open = false);
+        state.forget_if_done(self.key.id);
+    }
+}
+
+/// The outcome of a submitted message. Dropping it does not call the message back.
+#[derive(Debug)]
+pub struct Pending {
+    id: MessageId,
+    outcome: oneshot::Receiver<Result<Report, SendError>>,
+}
+
+impl Pending {
+    /// The id that the receiver sees.
+    pub fn id(&self) -> &MessageId {
+        &self.id
+    }
+}
+
+impl Future for Pending {
+    type Output = Result<Sent, SendError>;
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let result = ready!(Pin::new(&mut self.outcome).poll(cx)).unwrap_or(Err(SendError::Closed));
+        Poll::Ready(result.map(|report| Sent { id: self.id.clone(), report }))
+    }
+}

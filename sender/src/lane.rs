@@ -1,0 +1,117 @@
+//! One lane at the sender: its batches in order, and what the next one must follow.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use mirrornet_common::{
+    Address, Fields, Flags, LaneKey, NetworkId, Predecessor, Tick, Timestamp, Vote,
+};
+
+use crate::{LaneOptions, batch::Batch};
+
+#[derive(Debug)]
+pub(crate) struct Lane {
+    pub key: LaneKey,
+    pub to: Address,
+    pub options: LaneOptions,
+    pub ttl: Duration,
+    pub batches: BTreeMap<u64, Batch>,
+    pub next_number: u64,
+    /// Batches from this number on are not wholly cut into rounds yet.
+    pub uncut_from: u64,
+    /// What the next batch must follow.
+    pub tail: Option<Predecessor>,
+    /// Whether a batch left without the receiver being known to have taken all of it.
+    lost_track: bool,
+    /// The memory of the batches that callers still wait on.
+    pub pinned: usize,
+    /// Messages below this number are no newer than one that was reported as sent.
+    pub sent_below: u64,
+    /// When a majority last stored one of its rounds.
+    pub progress_at: Tick,
+    /// Whether it is in the queue of lanes with something to cut.
+    pub queued: bool,
+    pub failed: bool,
+    pub closed: bool,
+}
+
+impl Lane {
+    pub fn new(key: LaneKey, to: Address, options: LaneOptions, ttl: Duration) -> Self {
+        Self {
+            key,
+            to,
+            options,
+            ttl,
+            batches: BTreeMap::new(),
+            next_number: 0,
+            uncut_from: 0,
+            tail: None,
+            lost_track: false,
+            pinned: 0,
+            sent_below: 0,
+            progress_at: Tick::ZERO,
+            queued: false,
+            failed: false,
+            closed: false,
+        }
+    }
+
+    pub fn has_uncut(&self) -> bool {
+        self.batches.range(self.uncut_from..).next().is_some()
+    }
+
+    /// Cuts the lane's next round, and returns it with its batch.
+    pub fn cut(&mut self, network: NetworkId, now: Timestamp) -> Option<(Vote, &mut Batch)> {
+        let (&first, batch) = self.batches.range_mut(self.uncut_from..).next()?;
+        let body = batch.next_body()?;
+        if batch.fields.is_none() {
+            batch.fallback = self.tail;
+            batch.fields = Some(Fields {
+                flags: Flags::default()
+                    .with(Flags::VOLATILE, self.options.volatile)
+                    .with(Flags::STRICT, self.options.strict),
+                suite: 0,
+                key_id: 0,
+                network,
+                lane: self.key.clone(),
+                to: self.to.clone(),
+                first,
+                count: batch.count,
+                part: 0,
+                parts: batch.parts,
+                body_len: 0,
+                sent_at: now,
+                expires_at: now + self.ttl,
+                after: self.tail,
+                extensions: Vec::new(),
+            });
+            self.tail = batch.last();
+        }
+        if batch.is_cut() {
+            self.uncut_from = first + u64::from(batch.count);
+        }
+        let fields = Fields { part: batch.rounds.len() as u16, ..batch.fields.clone()? };
+        Some((Vote::carrying(fields, body), batch))
+    }
+
+    /// Takes a batch out, and sees that no later one waits for it in vain.
+    pub fn remove(&mut self, first: u64) -> Option<Batch> {
+        let batch = self.batches.remove(&first)?;
+        let Some(last) = batch.last() else { return Some(batch) };
+        if batch.majority_at.is_none() {
+            let next = self.batches.range_mut(first..).next().map(|(_, next)| &mut next.fallback);
+            for follower in next.into_iter().chain([&mut self.tail]) {
+                if *follower == Some(last) {
+                    *follower = batch.fallback;
+                }
+            }
+            return Some(batch);
+        }
+        // Once the receiver has everything, the next batch follows nothing. A receiver that has
+        // no memory of this lane then has no reason to wait.
+        self.lost_track |= !batch.receipts.all_accepted();
+        if !self.lost_track && self.batches.values().next().is_none_or(|b| b.fields.is_none()) {
+            self.tail = None;
+        }
+        Some(batch)
+    }
+}

@@ -1,0 +1,20 @@
+//! A sender batches messages into rounds, gives each round to t+1 carriers and t witnesses, and
+//! believes what becomes of it only from a majority.
+//!
+//! [`Sender`] is the state machine, and [`Driver`] runs one on an agent's links.
+
+pub mod anchors;
+mod batch;
+mod driver;
+mod lane;
+mod links;
+mod machine;
+mod options;
+mod outcome;
+mod receipts;
+mod settle;
+
+pub use driver::{Driver, Lane, Pending};
+pub use machine::Sender;
+pub use options::{LaneOptions, Wait};
+pub use outcome::{Answer, Outcome, Report, RouteReport, SendError, Sent};

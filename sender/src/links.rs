@@ -1,0 +1,90 @@
+//! The sender's view of its links: which can take more, and which become carriers.
+
+use std::time::Duration;
+
+use mirrornet_common::{Quorum, RelayIndex, RelaySet, Tick, frame::Reason};
+use mirrornet_transport::Outage;
+
+use crate::{Answer, batch::Round};
+
+/// The most rounds, and bytes of their bodies, that a relay may leave unanswered before it is
+/// sent no more. They fill a 100 ms path at 160 MB/s, and hold no memory of their own.
+const WINDOW_ROUNDS: usize = 1024;
+const WINDOW_BYTES: usize = 16 << 20;
+/// The first and the longest wait before refused rounds are offered again.
+const RETRY_DELAYS: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(30));
+
+#[derive(Debug, Default)]
+pub(crate) struct Link {
+    pub up: bool,
+    pub outage: Option<Outage>,
+    /// Rounds from this place in the order on have not been considered for this connection.
+    pub cursor: u64,
+    rounds: usize,
+    bytes: usize,
+    refusal: Option<Reason>,
+    pub retry_at: Option<Tick>,
+    retry_delay: Duration,
+}
+
+impl Link {
+    pub fn has_room(&self) -> bool {
+        self.up && self.rounds < WINDOW_ROUNDS && self.bytes < WINDOW_BYTES
+    }
+
+    pub fn occupy(&mut self, relay: RelayIndex, round: &mut Round) {
+        round.sent.insert(relay);
+        round.awaiting.insert(relay);
+        self.rounds += 1;
+        self.bytes += round.weight(relay);
+    }
+
+    /// Stops waiting for this relay's answer about `round`.
+    pub fn vacate(&mut self, relay: RelayIndex, round: &mut Round) {
+        if round.awaiting.remove(relay) {
+            self.rounds -= 1;
+            self.bytes -= round.weight(relay);
+        }
+    }
+
+    pub fn note_refusal(&mut self, now: Tick, reason: Reason) {
+        if reason.code.is_passing() && self.retry_at.is_none() {
+            self.retry_delay = (2 * self.retry_delay).clamp(RETRY_DELAYS.0, RETRY_DELAYS.1);
+            self.retry_at = Some(now + self.retry_delay);
+        }
+        self.refusal = Some(reason);
+    }
+
+    /// The relay has taken a round that it refused before.
+    pub fn note_recovery(&mut self) {
+        self.retry_delay = Duration::ZERO;
+    }
+
+    pub fn refuses_connection(&self) -> bool {
+        self.outage.as_ref().is_some_and(|outage| outage.refusal.is_some())
+    }
+
+    /// What this relay has done about a round, or about a message that has no round yet.
+    pub fn answer(&self, relay: RelayIndex, round: Option<&Round>) -> Answer {
+        match (round, &self.refusal, &self.outage) {
+            (Some(round), ..) if round.stored.contains(relay) => Answer::Stored,
+            (Some(round), Some(reason), _) if round.refused.contains(relay) => {
+                Answer::Refused(format!("refused it: {reason}"))
+            }
+            (.., Some(outage)) if outage.refusal.is_some() => Answer::Refused(outage.text.clone()),
+            (.., Some(outage)) => Answer::Unreachable(outage.text.clone()),
+            _ if !self.up => Answer::Unreachable("has not answered a connection attempt".into()),
+            (Some(_), ..) => Answer::Silent,
+            (None, ..) => Answer::NotSent,
+        }
+    }
+}
+
+/// Picks t+1 of the `ready` relays, or nothing if there are too few. Any t+1 include an honest,
+/// working one, so the choice only spreads the load: it moves on by one relay each `turn`.
+pub(crate) fn pick_carriers(quorum: Quorum, ready: RelaySet, turn: u64) -> Option<RelaySet> {
+    quorum.is_met_by(ready).then(|| {
+        let start = (turn % ready.len() as u64) as usize;
+        ready.iter().cycle().skip(start).take(quorum.majority()).collect()
+    })
+}

@@ -1,0 +1,62 @@
+//! What a caller can ask of a lane.
+
+use std::time::Duration;
+
+/// How far a message must get before its send succeeds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Wait {
+    /// Every relay holds it, or a majority does and the rest have had `grace` to answer.
+    #[default]
+    Stored,
+    /// Every relay holds it or has passed on its receipt.
+    All,
+    /// A majority of relays has passed on the receiver's acknowledgement.
+    Delivered,
+}
+
+/// The terms on which a lane's messages are sent.
+#[derive(Clone, Debug)]
+pub struct LaneOptions {
+    pub(crate) wait: Wait,
+    pub(crate) timeout: Duration,
+    pub(crate) ttl: Option<Duration>,
+    pub(crate) volatile: bool,
+    pub(crate) strict: bool,
+}
+
+impl Default for LaneOptions {
+    fn default() -> Self {
+        let timeout = Duration::from_secs(30);
+        Self { wait: Wait::Stored, timeout, ttl: None, volatile: false, strict: false }
+    }
+}
+
+impl LaneOptions {
+    /// How far a message must get. The default is [`Wait::Stored`].
+    pub fn wait(self, wait: Wait) -> Self {
+        Self { wait, ..self }
+    }
+
+    /// How long a send may go without progress before it fails. The default is 30 seconds. The
+    /// time starts again whenever a majority stores another of the lane's rounds, up to the
+    /// message's own last one.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// How long a message may wait for its receiver. The default is the topology's `ttl`.
+    pub fn ttl(self, ttl: Duration) -> Self {
+        Self { ttl: Some(ttl), ..self }
+    }
+
+    /// Whether relays keep the messages in memory only, and lose them if they restart.
+    pub fn volatile(self, volatile: bool) -> Self {
+        Self { volatile, ..self }
+    }
+
+    /// Whether the lane fails for good, at both ends, rather than skip a lost message.
+    pub fn strict(self, strict: bool) -> Self {
+        Self { strict, ..self }
+    }
+}

@@ -1,0 +1,137 @@
+//! What became of a send, and what each relay did about it.
+
+use std::{fmt, ops::Range, sync::Arc, time::Duration};
+
+use mirrornet_common::{LaneId, MessageId, Name, NameError, Predecessor, Printable};
+
+/// The one result that some of a lane's messages get.
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    pub lane: LaneId,
+    pub numbers: Range<u64>,
+    pub result: Result<Report, SendError>,
+    /// Set when these are the lane's newest messages to be sent: what a later lane to the same
+    /// address must follow, which is nothing if the receiver has them.
+    pub anchor: Option<Option<Predecessor>>,
+}
+
+/// A message that got as far as it was asked to.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Sent {
+    /// The id that the receiver sees.
+    pub id: MessageId,
+    /// What each relay had done by then.
+    pub report: Report,
+}
+
+/// What each relay did with a message. Of a large one, it tells of the part that fared worst.
+#[derive(Clone, Debug)]
+pub struct Report {
+    pub(crate) routes: Arc<[RouteReport]>,
+    pub(crate) delivered: bool,
+}
+
+impl Report {
+    /// One entry for each of the k relays, in the topology's order.
+    pub fn routes(&self) -> &[RouteReport] {
+        &self.routes
+    }
+
+    /// How many relays stored it. Stored at s, it survives s - t - 1 further faults among them.
+    pub fn stored(&self) -> usize {
+        self.routes.iter().filter(|route| route.answer == Answer::Stored).count()
+    }
+
+    /// Whether a majority says that the receiver has acknowledged it.
+    pub fn delivered(&self) -> bool {
+        self.delivered
+    }
+}
+
+/// Says how many relays stored the message, then what each of the others did.
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "stored at {} of {} relays", self.stored(), self.routes.len())?;
+        let mut others = self.routes.iter().filter(|route| route.answer != Answer::Stored);
+        others.try_for_each(|route| write!(f, "\n  {} {}", route.relay, route.answer))
+    }
+}
+
+/// What one relay did with a message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RouteReport {
+    /// Its name in the topology.
+    pub relay: Name,
+    /// Whether it was picked for a full copy, rather than a digest.
+    pub carrier: bool,
+    /// What it said, which nobody has checked.
+    pub answer: Answer,
+}
+
+/// A relay's answer. `Display` gives words to follow the relay's name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Answer {
+    /// It holds the message, or has passed on its receipt.
+    Stored,
+    /// It refused the message or the connection.
+    Refused(String),
+    /// There is no connection to it.
+    Unreachable(String),
+    /// It is connected and has not answered.
+    Silent,
+    /// It is connected, and too few others were for the message to be sent at all.
+    NotSent,
+}
+
+impl fmt::Display for Answer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Stored => "stored it",
+            Self::Refused(what) | Self::Unreachable(what) => what,
+            Self::Silent => "is connected but has not answered",
+            Self::NotSent => "is connected, and was sent nothing without a majority",
+        })
+    }
+}
+
+/// Why a send failed.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SendError {
+    /// The time ran out before a majority stored the message. If any relay was sent it, it may
+    /// still arrive.
+    #[error("no quorum in time: {0}")]
+    NoQuorum(Report),
+    /// A majority stored the message, but the time ran out on [`Wait::All`](crate::Wait::All).
+    #[error("not every relay answered in time, though the message may still arrive: {0}")]
+    NotAll(Report),
+    /// A majority stored the message, but no acknowledgement came in time.
+    #[error("the receiver did not acknowledge in time, though the message may still arrive: {0}")]
+    NotDelivered(Report),
+    /// A majority of relays refused the message or the connection.
+    #[error("a majority of relays refused: {0}")]
+    Refused(Report),
+    /// The receiver rejected the message, for this reason.
+    #[error("the receiver rejected the message: {}", Printable(.0))]
+    Rejected(String),
+    /// The message's time to live ran out first, or it was older than the receiver allows.
+    #[error("the message expired before it was acknowledged")]
+    Expired,
+    /// An earlier message on this strict lane failed.
+    #[error("an earlier message on this strict lane failed; open a new lane")]
+    LaneFailed,
+    #[error("the message has {size} bytes, and the topology's max_message is {limit}")]
+    TooLarge { size: u64, limit: u64 },
+    #[error(transparent)]
+    BadAddress(#[from] NameError),
+    #[error("the topology has no agent named {0}")]
+    UnknownAgent(Name),
+    #[error("a ttl must be from 1 ms to the topology's max_ttl of {} s", .limit.as_secs())]
+    BadTtl { limit: Duration },
+    /// The agent was closed first. The message may still arrive.
+    #[error("the agent was closed before the send finished")]
+    Closed,
+}

@@ -1,0 +1,78 @@
+//! Counts the receipts that relays pass on, message by message.
+//!
+//! Any t relays can invent a receipt, so a verdict stands only when a majority gives the same
+//! one, reason and all. A relay's first word on a message is the one that counts.
+
+use std::{collections::BTreeMap, ops::Range};
+
+use mirrornet_common::{Quorum, RelayIndex, RelaySet, Verdict};
+
+#[derive(Debug, Default)]
+pub(crate) struct Receipts {
+    messages: Vec<Count>,
+    /// Who has said what, other than "accepted", of which message.
+    others: BTreeMap<(usize, Verdict), RelaySet>,
+    /// For each relay, how many messages it has spoken of.
+    heard: Vec<usize>,
+    settled: usize,
+    accepted: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Count {
+    heard: RelaySet,
+    accepted: RelaySet,
+}
+
+impl Receipts {
+    /// Counts a receipt for `range` of a batch of `len` messages, and returns the runs of messages
+    /// that it has brought to a majority.
+    pub fn count(
+        &mut self,
+        quorum: Quorum,
+        relay: RelayIndex,
+        len: usize,
+        range: Range<usize>,
+        verdict: &Verdict,
+    ) -> Vec<Range<usize>> {
+        self.messages.resize(len, Count::default());
+        self.heard.resize(self.heard.len().max(relay + 1), 0);
+        let mut runs: Vec<Range<usize>> = Vec::new();
+        for at in range {
+            let message = &mut self.messages[at];
+            if !message.heard.insert(relay) {
+                continue;
+            }
+            self.heard[relay] += 1;
+            let backers = match verdict {
+                Verdict::Accepted => &mut message.accepted,
+                _ => self.others.entry((at, verdict.clone())).or_default(),
+            };
+            let stood = quorum.is_met_by(*backers);
+            backers.insert(relay);
+            if stood || !quorum.is_met_by(*backers) {
+                continue;
+            }
+            self.settled += 1;
+            self.accepted += usize::from(*verdict == Verdict::Accepted);
+            match runs.last_mut() {
+                Some(run) if run.end == at => run.end += 1,
+                _ => runs.push(at..at + 1),
+            }
+        }
+        runs
+    }
+
+    /// Whether `relay` has passed on a receipt for every message.
+    pub fn is_complete_at(&self, relay: RelayIndex) -> bool {
+        self.heard.get(relay).is_some_and(|&heard| heard == self.messages.len())
+    }
+
+    pub fn all_settled(&self) -> bool {
+        self.settled > 0 && self.settled == self.messages.len()
+    }
+
+    pub fn all_accepted(&self) -> bool {
+        self.accepted > 0 && self.accepted == self.messages.len()
+    }
+}
