@@ -1,0 +1,167 @@
+//! The files around the engine: the lock, crash-safe creation, and space claimed ahead of need.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::Errno;
+
+use crate::error::Fault;
+
+pub(crate) const DATABASE: &str = "store.db";
+const LOG: &str = "store.db-wal";
+const UNFINISHED: &str = "store.new";
+const LOCK: &str = "store.lock";
+const RESERVE: &str = "store.reserve";
+
+/// Long enough for a process that was just killed to be gone.
+const LOCK_WAIT: Duration = Duration::from_millis(500);
+/// Disk space held back so that deletes can be logged on a full disk.
+const RESERVE_BYTES: u64 = 2 << 20;
+/// The smallest page, so no whole database is shorter.
+const MIN_DATABASE_BYTES: u64 = 4096;
+
+/// A locked store directory in which the database exists.
+///
+/// It must outlive every connection: closing any descriptor of the database drops the POSIX lock
+/// that SQLite holds on it.
+#[derive(Debug)]
+pub(crate) struct Directory {
+    path: PathBuf,
+    database: File,
+    lock: File,
+    has_reserve: bool,
+}
+
+impl Directory {
+    /// Locks `path`. If it holds no store, `create` fills an empty file that becomes the database.
+    pub fn open(
+        path: &Path,
+        create: impl FnOnce(&Path) -> Result<(), Fault>,
+    ) -> Result<Directory, Fault> {
+        create_synced(path)?;
+        let lock = open_private(&path.join(LOCK))?;
+        acquire(&lock)?;
+        if !path.join(DATABASE).try_exists()? {
+            if read_mark(&lock)? > 0 || path.join(LOG).try_exists()? {
+                return Err(Fault::damaged(format!("{DATABASE} is missing")));
+            }
+            let unfinished = open_private(&path.join(UNFINISHED))?;
+            unfinished.set_len(0)?;
+            create(&path.join(UNFINISHED))?;
+            unfinished.sync_all()?;
+            fs::rename(path.join(UNFINISHED), path.join(DATABASE))?;
+            File::open(path)?.sync_all()?;
+        }
+        let database = File::options().read(true).write(true).open(path.join(DATABASE))?;
+        let directory = Directory { path: path.to_owned(), database, lock, has_reserve: false };
+        // SQLite would take an empty file for a new database, and delete its log.
+        directory.check_length(MIN_DATABASE_BYTES)?;
+        Ok(directory)
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.path.join(DATABASE)
+    }
+
+    /// The size of the database and its log together.
+    pub fn bytes(&self) -> io::Result<u64> {
+        Ok(self.database.metadata()?.len() + fs::metadata(self.path.join(LOG))?.len())
+    }
+
+    /// Fails if the database file is shorter than `bytes`.
+    pub fn check_length(&self, bytes: u64) -> Result<(), Fault> {
+        match self.database.metadata()?.len() {
+            len if len < bytes => Err(Fault::damaged(format!("{DATABASE} is cut to {len} bytes"))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Durably extends the database file to `bytes`, ahead of the commit that needs them.
+    ///
+    /// A log that could not be copied into the database for lack of space could never be reused,
+    /// and would leave no room to log the deletes that free space.
+    pub fn grow(&self, bytes: u64) -> io::Result<()> {
+        if self.database.metadata()?.len() >= bytes {
+            return Ok(());
+        }
+        allocate(&self.database, bytes)?;
+        self.database.sync_data()
+    }
+
+    /// A number of commits that the database is known to have held.
+    pub fn mark(&self) -> io::Result<u64> {
+        read_mark(&self.lock)
+    }
+
+    /// Notes a synced commit. The mark itself needs no sync, since it may lag but never leads.
+    pub fn set_mark(&self, commits: u64) -> io::Result<()> {
+        let commits = commits.to_be_bytes();
+        let checksum = crc32fast::hash(&commits).to_be_bytes();
+        self.lock.write_all_at(&[&commits[..], &checksum].concat(), 0)
+    }
+
+    /// Sets the reserve aside, if it is not already and there is room.
+    pub fn take_reserve(&mut self) {
+        self.has_reserve = self.has_reserve
+            || open_private(&self.path.join(RESERVE))
+                .and_then(|file| allocate(&file, RESERVE_BYTES))
+                .is_ok();
+    }
+
+    /// Hands the reserve back to the file system.
+    pub fn release_reserve(&mut self) -> io::Result<()> {
+        self.has_reserve = false;
+        open_private(&self.path.join(RESERVE))?.set_len(0)
+    }
+}
+
+/// Creates `path` and its missing ancestors, each synced into its parent.
+fn create_synced(path: &Path) -> io::Result<()> {
+    let missing = path.ancestors().take_while(|dir| !dir.exists()).count();
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    path.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())
+}
+
+fn open_private(path: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
+}
+
+fn acquire(lock: &File) -> Result<(), Fault> {
+    let deadline = Instant::now() + LOCK_WAIT;
+    loop {
+        match lock.try_lock() {
+            Ok(()) => return Ok(()),
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+            Err(TryLockError::WouldBlock) if Instant::now() > deadline => {
+                return Err(Fault::Locked);
+            }
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(5)),
+        }
+    }
+}
+
+/// A mark that is absent, or torn by a power cut, proves nothing and reads as zero.
+fn read_mark(lock: &File) -> io::Result<u64> {
+    let mut mark = [0; 12];
+    let whole = lock.read_at(&mut mark, 0)? == mark.len();
+    let [commits @ .., a, b, c, d] = mark;
+    let valid = whole && crc32fast::hash(&commits).to_be_bytes() == [a, b, c, d];
+    Ok(if valid { u64::from_be_bytes(commits) } else { 0 })
+}
+
+/// Extends `file` to `bytes` with real blocks, or leaves it as it was.
+fn allocate(file: &File, bytes: u64) -> io::Result<()> {
+    let len = file.metadata()?.len();
+    if len >= bytes {
+        return Ok(());
+    }
+    match fallocate(file, FallocateFlags::empty(), len, bytes - len) {
+        Ok(()) => Ok(()),
+        Err(Errno::OPNOTSUPP) => file.set_len(bytes),
+        Err(errno) => file.set_len(len).and(Err(errno.into())),
+    }
+}

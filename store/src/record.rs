@@ -1,0 +1,182 @@
+//! Rows: a key, a record version, a checksum and a value.
+
+use bytes::Bytes;
+use rusqlite::types::ValueRef;
+use rusqlite::{Connection, Row};
+
+use crate::error::Fault;
+use crate::{Kind, Table};
+
+const VERSION: u8 = 1;
+const MAX_KEY: usize = 100;
+
+// The store's own two rows live in `records`, under keys too long for a caller. They sort last,
+// so the head shares a page with the newest record and costs a commit no extra write.
+const HEAD_KEY: &[u8] = &[0xff; MAX_KEY + 1];
+const IDENTITY_KEY: &[u8] = &[0xff; MAX_KEY + 2];
+
+/// Flipping it maps the order of `u64` onto the order of SQLite's signed integers.
+const SIGN: u64 = 1 << 63;
+
+/// The statement `$before <table> $after`.
+macro_rules! sql {
+    ($before:literal, $table:expr, $after:literal) => {
+        match $table {
+            Table::Records => concat!($before, " records ", $after),
+            Table::Bodies => concat!($before, " bodies ", $after),
+        }
+    };
+}
+
+pub(crate) fn get(
+    db: &Connection,
+    kind: Kind,
+    table: Table,
+    key: &[u8],
+) -> Result<Option<Bytes>, Fault> {
+    select(db, table, Key::parse(kind, table, key)?)
+}
+
+/// Adds a row, whose key must be absent.
+pub(crate) fn insert(db: &Connection, table: Table, key: Key, value: &[u8]) -> Result<(), Fault> {
+    let checksum = checksum(VERSION, table, key.bytes, value);
+    db.prepare_cached(sql!("INSERT INTO", table, "VALUES (?, ?, ?, ?)"))?.execute((
+        key.column(),
+        VERSION,
+        checksum,
+        value,
+    ))?;
+    Ok(())
+}
+
+/// Removes a row, and says whether there was one.
+pub(crate) fn delete(db: &Connection, table: Table, key: Key) -> Result<bool, Fault> {
+    let mut statement = db.prepare_cached(sql!("DELETE FROM", table, "WHERE key = ?"))?;
+    Ok(statement.execute([key.column()])? > 0)
+}
+
+/// Visits the caller's rows in key order, and counts them.
+pub(crate) fn scan(
+    db: &Connection,
+    table: Table,
+    mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), &'static str>,
+) -> Result<u64, Fault> {
+    let mut statement =
+        db.prepare(sql!("SELECT version, checksum, value, key FROM", table, "ORDER BY key"))?;
+    let mut rows = statement.query([])?;
+    let mut previous = Vec::new();
+    let mut count = 0;
+    while let Some(row) = rows.next()? {
+        let key = match row.get_ref(3)? {
+            ValueRef::Integer(key) => &(key.cast_unsigned() ^ SIGN).to_be_bytes(),
+            key => key.as_blob()?,
+        };
+        let value = verify(row, table, key)?;
+        if count > 0 && *key <= *previous {
+            return Err(Fault::damaged("records are out of order"));
+        }
+        if key.len() <= MAX_KEY {
+            visit(key, value).map_err(Fault::damaged)?;
+            key.clone_into(&mut previous);
+            count += 1;
+        }
+    }
+    Ok(count)
+}
+
+/// A key that suits its store and table.
+#[derive(Clone, Copy)]
+pub(crate) struct Key<'a> {
+    bytes: &'a [u8],
+    integer: Option<i64>,
+}
+
+impl<'a> Key<'a> {
+    pub fn parse(kind: Kind, table: Table, bytes: &'a [u8]) -> Result<Key<'a>, Fault> {
+        match (kind, table, bytes.try_into().map(u64::from_be_bytes)) {
+            (Kind::Mailboxes, Table::Bodies, Ok(number)) => {
+                Ok(Key { bytes, integer: Some((number ^ SIGN).cast_signed()) })
+            }
+            (Kind::Mailboxes, Table::Records, Ok(_)) => Ok(Key::blob(bytes)),
+            (Kind::Ledger, ..) if bytes.len() <= MAX_KEY => Ok(Key::blob(bytes)),
+            _ => Err(Fault::InvalidKey(bytes.len())),
+        }
+    }
+
+    fn blob(bytes: &'a [u8]) -> Key<'a> {
+        Key { bytes, integer: None }
+    }
+
+    fn column(self) -> ValueRef<'a> {
+        self.integer.map_or(ValueRef::Blob(self.bytes), ValueRef::Integer)
+    }
+}
+
+/// Totals rewritten by every commit. They expose what no checksum can: a row or a commit that is gone.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Head {
+    pub commits: u64,
+    /// The caller's rows, by [`Table`].
+    pub rows: [u64; 2],
+}
+
+impl Head {
+    pub fn read(db: &Connection) -> Result<Head, Fault> {
+        let value = select(db, Table::Records, Key::blob(HEAD_KEY))?.unwrap_or_default();
+        let (&[commits, records, bodies], []) = value.as_chunks() else {
+            return Err(Fault::damaged("its count of records is missing"));
+        };
+        let rows = [records, bodies].map(u64::from_be_bytes);
+        Ok(Head { commits: u64::from_be_bytes(commits), rows })
+    }
+
+    pub fn write(&self, db: &Connection) -> Result<(), Fault> {
+        let value = [self.commits, self.rows[0], self.rows[1]].map(u64::to_be_bytes);
+        delete(db, Table::Records, Key::blob(HEAD_KEY))?;
+        insert(db, Table::Records, Key::blob(HEAD_KEY), value.as_flattened())
+    }
+}
+
+pub(crate) fn read_identity(db: &Connection) -> Result<Bytes, Fault> {
+    select(db, Table::Records, Key::blob(IDENTITY_KEY))?
+        .ok_or_else(|| Fault::damaged("its identity is missing"))
+}
+
+pub(crate) fn write_identity(db: &Connection, identity: &[u8]) -> Result<(), Fault> {
+    insert(db, Table::Records, Key::blob(IDENTITY_KEY), identity)
+}
+
+/// Runs a pragma that answers with one count.
+pub(crate) fn number(db: &Connection, pragma: &str) -> Result<u64, Fault> {
+    Ok(db.prepare_cached(pragma)?.query_row([], |row| row.get::<_, u32>(0))?.into())
+}
+
+fn select(db: &Connection, table: Table, key: Key) -> Result<Option<Bytes>, Fault> {
+    let mut statement =
+        db.prepare_cached(sql!("SELECT version, checksum, value FROM", table, "WHERE key = ?"))?;
+    let mut rows = statement.query([key.column()])?;
+    rows.next()?.map(|row| verify(row, table, key.bytes).map(Bytes::copy_from_slice)).transpose()
+}
+
+/// The value of a row whose first columns are version, checksum and value.
+fn verify<'a>(row: &'a Row, table: Table, key: &[u8]) -> Result<&'a [u8], Fault> {
+    let version = row.get(0)?;
+    let value = row.get_ref(2)?.as_blob()?;
+    if row.get::<_, u32>(1)? != checksum(version, table, key, value) {
+        return Err(Fault::damaged("a record fails its checksum"));
+    }
+    if version != VERSION {
+        return Err(Fault::Incompatible(format!(
+            "a record has version {version} and this release reads {VERSION}; use a newer release"
+        )));
+    }
+    Ok(value)
+}
+
+fn checksum(version: u8, table: Table, key: &[u8], value: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(&[version, table as u8, key.len() as u8]);
+    hasher.update(key);
+    hasher.update(value);
+    hasher.finalize()
+}
