@@ -14,6 +14,9 @@ use mirrornet_store::{Batch, Kind, Store, StoreError, Table};
 
 const OWNER: &str = "relay r1 of demo";
 
+/// A key and its value.
+type Entry = (Vec<u8>, Vec<u8>);
+
 fn mailboxes(dir: &Path) -> Result<Store, StoreError> {
     Store::open(dir, Kind::Mailboxes, OWNER)
 }
@@ -42,7 +45,7 @@ fn delete_rounds(rounds: Range<u64>) -> Batch {
     batch
 }
 
-fn contents(store: &Store, table: Table) -> Result<Vec<(Vec<u8>, Vec<u8>)>, StoreError> {
+fn contents(store: &Store, table: Table) -> Result<Vec<Entry>, StoreError> {
     let mut found = Vec::new();
     store.scan(table, |key, value| {
         found.push((key.to_vec(), value.to_vec()));
@@ -55,7 +58,7 @@ fn contents(store: &Store, table: Table) -> Result<Vec<(Vec<u8>, Vec<u8>)>, Stor
 fn rounds(store: &Store, body_len: usize) -> Result<Vec<u64>, StoreError> {
     let (records, bodies) = (contents(store, Table::Records)?, contents(store, Table::Bodies)?);
     assert_eq!(records.len(), bodies.len());
-    let check = |((key, record), (_, body)): ((Vec<u8>, Vec<u8>), (Vec<u8>, Vec<u8>))| {
+    let check = |((key, record), (_, body)): (Entry, Entry)| {
         let round = u64::from_be_bytes(key.try_into().unwrap());
         assert!(record == value(round, 170) && body == value(round, body_len), "round {round}");
         round
