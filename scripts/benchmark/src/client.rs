@@ -1,0 +1,149 @@
+//! A producer and a consumer for each system, behind one interface.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use async_nats::{
+    Client, Subject, Subscriber,
+    jetstream::{self, consumer::pull, context::PublishAckFuture},
+};
+use bytes::Bytes;
+use futures_util::StreamExt;
+use mirrornet::{Agent, Inbox, Lane, LaneOptions, Pending};
+
+use crate::{
+    nats::{Door, NAME},
+    workload::WINDOW,
+};
+
+/// How to reach a system that is running.
+#[derive(Clone, Debug)]
+pub enum System {
+    Mirror { topology: PathBuf, volatile: bool },
+    Core(Door),
+    JetStream { stream: Door, consumer: Door },
+}
+
+pub enum Producer {
+    Mirror(Agent, Lane),
+    Core(Client),
+    JetStream(jetstream::Context),
+}
+
+/// The system's word that it has a message. Core NATS gives none.
+pub enum Confirmation {
+    Mirror(Pending),
+    None,
+    JetStream(PublishAckFuture),
+}
+
+pub enum Consumer {
+    Mirror(Agent, Inbox),
+    Core(Subscriber),
+    JetStream(Client, Box<pull::Stream>),
+}
+
+impl System {
+    pub async fn producer(&self) -> Result<Producer> {
+        Ok(match self {
+            Self::Mirror { topology, volatile } => {
+                let agent = Agent::connect(topology, "alice").await?;
+                let lane = agent.lane("bob", LaneOptions::default().volatile(*volatile))?;
+                Producer::Mirror(agent, lane)
+            }
+            Self::Core(door) => Producer::Core(door.connect().await?),
+            Self::JetStream { stream, .. } => {
+                Producer::JetStream(jetstream::new(stream.connect().await?))
+            }
+        })
+    }
+
+    pub async fn consumer(&self) -> Result<Consumer> {
+        Ok(match self {
+            Self::Mirror { topology, .. } => {
+                let agent = Agent::connect(topology, "bob").await?;
+                let inbox = agent.inbox().await?;
+                Consumer::Mirror(agent, inbox)
+            }
+            Self::Core(door) => {
+                let client = door.connect().await?;
+                let subscriber = client.subscribe(NAME).await?;
+                // A request with no responder is answered only after the subscription is in place.
+                client.request("nobody", Bytes::new()).await.ok();
+                Consumer::Core(subscriber)
+            }
+            Self::JetStream { consumer, .. } => {
+                let client = consumer.connect().await?;
+                let stream = jetstream::new(client.clone()).get_stream(NAME).await?;
+                let consumer = stream.get_consumer::<pull::Config>(NAME).await;
+                let consumer = consumer.map_err(anyhow::Error::from_boxed)?;
+                let messages = consumer.stream().max_messages_per_batch(WINDOW).messages().await?;
+                Consumer::JetStream(client, Box::new(messages))
+            }
+        })
+    }
+}
+
+impl Producer {
+    pub async fn submit(&self, payload: Bytes) -> Result<Confirmation> {
+        let subject = Subject::from_static(NAME);
+        Ok(match self {
+            Self::Mirror(_, lane) => Confirmation::Mirror(lane.submit(payload).await?),
+            Self::Core(client) => {
+                client.publish(subject, payload).await.map(|()| Confirmation::None)?
+            }
+            Self::JetStream(js) => Confirmation::JetStream(js.publish(subject, payload).await?),
+        })
+    }
+
+    pub async fn close(self) -> Result<()> {
+        match self {
+            Self::Mirror(agent, _) => agent.close().await?,
+            Self::Core(client) => client.flush().await?,
+            Self::JetStream(_) => {}
+        }
+        Ok(())
+    }
+}
+
+impl Confirmation {
+    pub async fn wait(self) -> Result<()> {
+        match self {
+            Self::Mirror(pending) => drop(pending.await?),
+            Self::None => {}
+            Self::JetStream(ack) => drop(ack.await?),
+        }
+        Ok(())
+    }
+}
+
+impl Consumer {
+    /// Gives the next payload to `take`, then acknowledges it without waiting for the answer.
+    pub async fn next<T>(&mut self, take: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        const ENDED: &str = "the subscription ended";
+        Ok(match self {
+            Self::Mirror(_, inbox) => {
+                let message = inbox.recv().await?;
+                let taken = take(message.payload().bytes());
+                inbox.ack(&message);
+                taken
+            }
+            Self::Core(subscriber) => take(&subscriber.next().await.context(ENDED)?.payload),
+            Self::JetStream(_, messages) => {
+                let message = messages.next().await.context(ENDED)??;
+                let taken = take(&message.payload);
+                message.ack().await.map_err(anyhow::Error::from_boxed)?;
+                taken
+            }
+        })
+    }
+
+    pub async fn close(self) -> Result<()> {
+        match self {
+            Self::Mirror(agent, _inbox) => agent.close().await?,
+            Self::Core(mut subscriber) => subscriber.unsubscribe().await?,
+            Self::JetStream(client, _) => client.flush().await?,
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,242 @@
+//! Whether cost grows faster than the work. Each ratio is of MIRROR to itself, or to a bound.
+
+use std::{
+    fs,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, ensure};
+use futures_util::future::try_join_all;
+use mirrornet::{Agent, LaneOptions};
+use tokio::task::JoinSet;
+
+use crate::{
+    Bench,
+    client::System,
+    delay,
+    network::Network,
+    payloads::Payloads,
+    process::Server,
+    report::{Heading, Report, Target::AtMost, quantile},
+    targets::MIB,
+    workload::{Until, WINDOW, on},
+};
+
+const K: usize = 3;
+/// The most runs of each, since they are long.
+const RUNS: u32 = 3;
+
+pub async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
+    if bench.wants("scale-agents") {
+        let figures = [("send", "ms"), ("memory", "MiB")];
+        tenfold(bench, report, "agents", figures, "100 agents", async |times| {
+            agents(bench, 100 * times).await
+        })
+        .await?;
+    }
+    if bench.wants("scale-backlog") {
+        let figures = [("store", "ms"), ("drain", "ms"), ("memory", "MiB")];
+        let run = async |times| backlog(bench, 100_000 * times as u64).await;
+        tenfold(bench, report, "backlog", figures, "100,000 messages", run).await?;
+    }
+    if bench.wants("scale-size") {
+        let figures = [("time", "ms"), ("memory", "MiB")];
+        tenfold(bench, report, "size", figures, "6 MiB", async |times| {
+            size(bench, 6 * MIB * times).await
+        })
+        .await?;
+    }
+    if bench.wants("scale-k") {
+        route_sets(bench, report).await?;
+    }
+    if bench.wants("scale-overtake") {
+        overtake(bench, report).await?;
+    }
+    if bench.wants("scale-long-path") {
+        long_path(bench, report).await?;
+    }
+    Ok(())
+}
+
+/// Runs something at its base size and at ten times that. No figure may grow more than tenfold.
+async fn tenfold<const N: usize>(
+    bench: &Bench,
+    report: &mut Report,
+    what: &str,
+    figures: [(&str, &'static str); N],
+    against: &str,
+    run: impl AsyncFn(usize) -> Result<[f64; N]>,
+) -> Result<()> {
+    eprintln!("scale-{what}");
+    let (mut small, mut large) = (Vec::new(), Vec::new());
+    for _ in 0..bench.runs.min(RUNS) {
+        small.push(run(1).await?);
+        large.push(run(10).await?);
+    }
+    for (at, (figure, unit)) in figures.into_iter().enumerate() {
+        let column = |runs: &[[f64; N]]| runs.iter().map(|run| run[at]).collect::<Vec<_>>();
+        let heading = Heading { row: &format!("scale-{what}-{figure}"), unit, against };
+        report.add(heading, K, Some(AtMost(10.0)), &column(&large), &column(&small));
+    }
+    Ok(())
+}
+
+/// The time for `count` agents to send ten messages each, and a relay's memory while they idle.
+async fn agents(bench: &Bench, count: usize) -> Result<[f64; 2]> {
+    let names: Vec<_> = (0..count).map(|n| format!("agent{n}")).collect();
+    let network = Network::start_with(&bench.mirror, K, None, &names).await?;
+    let (topology, system) = (network.topology(), network.system(false));
+    let connecting = on(&bench.threads.producer, async move {
+        let mut agents = Vec::new();
+        for names in names.chunks(20) {
+            agents.extend(
+                try_join_all(names.iter().map(|name| Agent::connect(&topology, name))).await?,
+            );
+        }
+        Ok(agents)
+    });
+    let mut consumer = on(&bench.threads.consumer, async move { system.consumer().await }).await?;
+    let (agents, idle) = (connecting.await?, peak_mib(&network)?);
+    let (start, payload) = (Instant::now(), Payloads::random(1024).next());
+    let expected = payload.clone();
+    let receiving = on(&bench.threads.consumer, async move {
+        for _ in 0..10 * count {
+            ensure!(consumer.next(|got| got == expected).await?, "a message was altered");
+        }
+        Ok((start.elapsed(), consumer))
+    });
+    let sending = on(&bench.threads.producer, async move {
+        let each = agents
+            .iter()
+            .map(|agent| try_join_all((0..10).map(|_| agent.send("bob", payload.clone()))));
+        try_join_all(each).await?;
+        Ok(agents)
+    });
+    let ((elapsed, consumer), agents) = tokio::try_join!(receiving, sending)?;
+    on(&bench.threads.consumer, consumer.close()).await?;
+    on(
+        &bench.threads.producer,
+        async move { Ok(try_join_all(agents.iter().map(Agent::close)).await?) },
+    )
+    .await?;
+    Ok([millis(elapsed), idle])
+}
+
+async fn backlog(bench: &Bench, count: u64) -> Result<[f64; 3]> {
+    let network = Network::start(&bench.mirror, K).await?;
+    let (system, payloads) = (network.system(false), Payloads::random(1024));
+    let (stored, drained) = bench.threads.backlog(&system, &payloads, Until::Count(count)).await?;
+    Ok([stored.seconds * 1e3, drained.seconds * 1e3, peak_mib(&network)?])
+}
+
+async fn size(bench: &Bench, size: usize) -> Result<[f64; 2]> {
+    let network = Network::start(&bench.mirror, K).await?;
+    let flow = bench
+        .threads
+        .stream(&network.system(false), &Payloads::random(size), 8, Until::Count(1))
+        .await?;
+    Ok([flow.seconds * 1e3, peak_mib(&network)?])
+}
+
+/// The time for a message as k grows, against that at k = 3 times the growth in copies.
+async fn route_sets(bench: &Bench, report: &mut Report) -> Result<()> {
+    eprintln!("scale-k");
+    let (payloads, mut cases) = (Payloads::random(1024), Vec::new());
+    for k in [K, 5, 7, 15] {
+        cases.push((k, Network::start(&bench.mirror, k).await?, Vec::new()));
+    }
+    for _ in 0..bench.runs.min(RUNS) {
+        for (_, network, samples) in &mut cases {
+            let system = network.system(false);
+            let flow =
+                bench.threads.stream(&system, &payloads, WINDOW, Until::Time(bench.span)).await?;
+            samples.push(1e6 / flow.rate());
+        }
+    }
+    for (k, _, samples) in &cases[1..] {
+        let linear: Vec<_> = cases[0].2.iter().map(|cost| cost * *k as f64 / K as f64).collect();
+        let heading = Heading { row: "scale-k", unit: "µs/msg", against: "k = 3, times k/3" };
+        report.add(heading, *k, Some(AtMost(1.0)), samples, &linear);
+    }
+    Ok(())
+}
+
+/// The slowest of the small messages sent beside one of 64 MiB, against the time that one takes.
+async fn overtake(bench: &Bench, report: &mut Report) -> Result<()> {
+    eprintln!("scale-overtake");
+    let network = Network::start(&bench.mirror, K).await?;
+    let (mut smalls, mut larges) = (Vec::new(), Vec::new());
+    for _ in 0..bench.runs.min(RUNS) {
+        let (ours, theirs) = (network.topology(), network.topology());
+        let alice = on(&bench.threads.producer, async { Ok(Agent::connect(ours, "alice").await?) });
+        let bob = on(&bench.threads.consumer, async {
+            let bob = Agent::connect(theirs, "bob").await?;
+            let inbox = bob.inbox().await?;
+            Ok((bob, inbox))
+        });
+        let (alice, (bob, inbox)) = tokio::try_join!(alice, bob)?;
+        let (large, small) = (Payloads::random(64 * MIB).next(), Payloads::random(1024).next());
+        let lanes = [
+            alice.lane("bob", LaneOptions::default())?,
+            alice.lane("bob", LaneOptions::default())?,
+        ];
+        let (start, mut waits, mut took) = (Instant::now(), Vec::new(), None);
+        let pending = lanes[0].submit(large.clone()).await?;
+        while took.is_none() {
+            let sent = Instant::now();
+            lanes[1].submit(small.clone()).await?;
+            loop {
+                let message = tokio::time::timeout(Duration::from_secs(60), inbox.recv()).await??;
+                inbox.ack(&message);
+                if *message.payload().bytes() == small {
+                    break waits.push(millis(sent.elapsed()));
+                }
+                took = Some(start.elapsed());
+                ensure!(*message.payload().bytes() == large, "a message was altered");
+            }
+        }
+        pending.await?;
+        tokio::try_join!(alice.close(), bob.close())?;
+        smalls.push(quantile(&waits, 1.0));
+        larges.extend(took.map(millis));
+    }
+    let heading = Heading { row: "scale-overtake", unit: "ms", against: "the 64 MiB message" };
+    report.add(heading, K, None, &smalls, &larges);
+    Ok(())
+}
+
+/// One lane over paths with a 100 ms round trip, against what QUIC's default window would allow.
+async fn long_path(bench: &Bench, report: &mut Report) -> Result<()> {
+    /// quinn's default stream window of 1.25 MB, each 100 ms, on each of k links, for t+1 copies.
+    const DEFAULT_WINDOW_RATE: f64 = 12.5 * K as f64 / (K / 2 + 1) as f64;
+    eprintln!("scale-long-path");
+    let (network, mut proxies) = (Network::start(&bench.mirror, K).await?, JoinSet::new());
+    let mut text = fs::read_to_string(network.topology())?;
+    for address in &network.addresses {
+        let proxy = delay::start(&mut proxies, *address, Duration::from_millis(50)).await?;
+        text = text.replace(&format!("\"{address}\""), &format!("\"{proxy}\""));
+    }
+    let topology = network.topology().with_file_name("far.toml");
+    fs::write(&topology, text)?;
+    let (system, payloads) = (System::Mirror { topology, volatile: false }, Payloads::random(MIB));
+    let mut samples = Vec::new();
+    for _ in 0..bench.runs.min(RUNS) {
+        let flow =
+            bench.threads.stream(&system, &payloads, 32, Until::Time(6 * bench.span)).await?;
+        samples.push(flow.rate() * MIB as f64 / 1e6);
+    }
+    let heading =
+        Heading { row: "scale-long-path", unit: "MB/s", against: "default windows, calculated" };
+    report.add(heading, K, None, &samples, &[DEFAULT_WINDOW_RATE]);
+    Ok(())
+}
+
+/// The most memory that any of a network's relays has had.
+fn peak_mib(network: &Network) -> Result<f64> {
+    let peaks = network.relays.iter().map(Server::peak_mib).collect::<Result<Vec<_>>>()?;
+    Ok(quantile(&peaks, 1.0))
+}
+
+fn millis(span: Duration) -> f64 {
+    span.as_secs_f64() * 1e3
+}
