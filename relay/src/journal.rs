@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    mem,
     time::Duration,
 };
 
@@ -21,6 +20,9 @@ const HURRY_BYTES: u64 = 16 << 20;
 const PAUSE_BYTES: u64 = 32 << 20;
 /// Deletions wait this long for company. Losing one to a crash costs only a repeated receipt.
 const DELETE_DELAY: Duration = Duration::from_millis(200);
+/// The most deletions in one commit. It is halved each time they fail, since on a full disk even
+/// deleting needs room, and grows back as they succeed.
+const COMMIT_DELETES: usize = 4096;
 /// After a failed commit, rounds are refused for this long before the disk is tried again.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 
@@ -53,6 +55,7 @@ pub(crate) struct Journal {
     bytes_by_sender: BTreeMap<Name, u64>,
     deletes: Vec<Seq>,
     deletes_due: Tick,
+    delete_halvings: u32,
     writing: Option<(Vec<Seq>, Vec<Seq>)>,
     failure: Option<(Tick, String)>,
     pub stopping: bool,
@@ -124,7 +127,8 @@ impl Journal {
             self.unsynced.insert(seq, None);
             puts.extend(vote(seq).inspect(|vote| bytes += size(vote)).map(|vote| (seq, vote)));
         }
-        let deletes = mem::take(&mut self.deletes);
+        let most = self.deletes.len().min(COMMIT_DELETES >> self.delete_halvings);
+        let deletes: Vec<_> = self.deletes.drain(..most).collect();
         self.writing = Some((puts.iter().map(|(seq, _)| *seq).collect(), deletes.clone()));
         Some(DiskJob::Write { puts, deletes })
     }
@@ -133,7 +137,10 @@ impl Journal {
     pub fn finish(&mut self, now: Tick, result: &Result<(), String>) -> Vec<Seq> {
         let (puts, deletes) = self.writing.take().unwrap_or_default();
         self.failure = result.clone().err().map(|why| (now + RETRY_DELAY, why));
-        if result.is_err() && !deletes.is_empty() {
+        if result.is_ok() {
+            self.delete_halvings = self.delete_halvings.saturating_sub(1);
+        } else if !deletes.is_empty() {
+            self.delete_halvings = (COMMIT_DELETES / deletes.len().div_ceil(2)).ilog2();
             self.deletes.extend(deletes);
             self.deletes_due = now + RETRY_DELAY;
         }
