@@ -36,6 +36,8 @@ pub(crate) struct Queues {
     shares: BTreeMap<Name, Budget>,
     /// The large message whose bodies may be kept. It yields the slot until it has a reservation.
     assembling: Option<MessageId>,
+    /// When each sender last reserved that slot, as a ticket.
+    slot_turns: BTreeMap<Name, u64>,
     next_ticket: u64,
     /// The earliest reservation to have gained a body since the last sweep.
     progress: Option<u64>,
@@ -46,6 +48,8 @@ struct Queue {
     ids: VecDeque<MessageId>,
     /// How many from the front have their bodies, or room for them.
     provided: usize,
+    /// When it was last provided for, as a ticket.
+    turn: u64,
 }
 
 /// A set of queues that are served in rotation.
@@ -81,7 +85,7 @@ impl Queues {
     /// Takes a unit out of its queue and gives up its room.
     pub fn withdraw(&mut self, id: &MessageId, cx: &mut Parts<'_>) {
         let Some(unit) = cx.units.get_mut(id) else { return };
-        let freed = unit.reservation.take().is_some();
+        let (freed, large) = (unit.reservation.take().is_some(), unit.is_large());
         self.assembling.take_if(|holder| holder == id);
         let Stage::Queued(key) = std::mem::replace(&mut unit.stage, Stage::Parked) else { return };
         let Some(queue) = self.queues.get_mut(&key) else { return };
@@ -101,6 +105,9 @@ impl Queues {
             self.hungry.waiting.remove(&key);
         }
         // The queues that were waiting for room go before this one.
+        if freed && large {
+            self.pass_slot(cx);
+        }
         if freed {
             self.feed_hungry(cx);
         }
@@ -180,6 +187,20 @@ impl Queues {
         }
     }
 
+    /// Offers the assembly slot to the sender that has gone longest without it, so that opening
+    /// more lanes earns no more turns. Its queues take turns in the same way.
+    fn pass_slot(&mut self, cx: &mut Parts<'_>) {
+        let line = self.hungry.waiting.iter().filter_map(|&key| {
+            let queue = self.queues.get(&key).filter(|queue| queue.provided == 0)?;
+            let id = queue.ids.front()?;
+            let place = (self.slot_turns.get(&id.lane.sender), queue.turn, key);
+            cx.units.get(id)?.is_large().then_some(place)
+        });
+        if let Some((.., key)) = line.min() {
+            self.provide(key, cx);
+        }
+    }
+
     fn feed_hungry(&mut self, cx: &mut Parts<'_>) {
         for _ in 0..self.hungry.waiting.len() {
             if let Some(key) = self.hungry.take() {
@@ -198,7 +219,10 @@ impl Queues {
             self.hungry.waiting.insert(key);
             return false;
         }
-        self.queues.entry(key).and_modify(|queue| queue.provided += 1);
+        self.queues.entry(key).and_modify(|queue| {
+            queue.provided += 1;
+            queue.turn = self.next_ticket;
+        });
         true
     }
 
@@ -236,6 +260,7 @@ impl Queues {
             holder.drop_bodies();
         }
         self.assembling = Some(id.clone());
+        self.slot_turns.insert(id.lane.sender.clone(), self.next_ticket);
         units.get_mut(id).into_iter().for_each(Unit::prepay);
         true
     }
