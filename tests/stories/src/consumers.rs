@@ -1,0 +1,80 @@
+//! More than one consumer at an address.
+
+use mirrornet_common::{Frame, frame::Standing};
+
+use crate::world::*;
+
+#[test]
+fn inboxes_of_one_agent_are_kept_apart() {
+    let mut w = World::new(3);
+    let (bob, jobs) = (w.inbox("bob"), w.inbox("bob/jobs"));
+    let alice = w.lane("alice", "bob/jobs");
+    w.send(alice, "a job");
+    assert!(w.texts(bob).is_empty());
+    assert_eq!(w.texts(jobs), ["a job"]);
+    assert!(w[bob].notices().is_empty() && w[jobs].notices().is_empty());
+}
+
+#[test]
+fn two_consumers_are_both_fed_and_both_warned_even_from_a_copied_state_directory() {
+    for copied in [false, true] {
+        let mut w = World::new(3);
+        let first = w.inbox("bob");
+        let second =
+            if copied { w.inbox_with("bob", w[first].disk.clone(), None) } else { w.inbox("bob") };
+        let alice = w.lane("alice", "bob");
+        w.send(alice, "m");
+        w.pass(5 * GAP_WAIT);
+        for bob in [first, second] {
+            assert_eq!(w.texts(bob), ["m"]);
+            assert_eq!(w[bob].notices(), ["second consumer"]);
+        }
+    }
+}
+
+#[test]
+fn a_restart_is_no_second_consumer_though_the_old_connection_lingers() {
+    let mut w = World::new(3);
+    let consumer = 7;
+    for relay in 0..3 {
+        let old = w.dial("bob", relay);
+        w.say(old, Frame::Subscribe { inbox: None, consumer });
+    }
+    let disk = [mirrornet_receiver::record::Record::Consumer(consumer).encode()].into();
+    let bob = w.inbox_with("bob", disk, None);
+    w.put(&round(fields("alice", 1, 0), &["m"]));
+    assert_eq!(w.texts(bob), ["m"]);
+    assert!(w[bob].notices().is_empty());
+}
+
+#[test]
+fn a_minority_cannot_raise_the_warning() {
+    let mut w = World::new(5);
+    let (bob, now) = (w.inbox("bob"), w.now);
+    for standing in [Standing::Shared, Standing::Replaced, Standing::Refused] {
+        for liar in [0, 1] {
+            w[bob].receiver.handle_frame(now, liar, Frame::Subscription { inbox: None, standing });
+        }
+    }
+    w.pass(GAP_WAIT);
+    assert!(w[bob].notices().is_empty());
+}
+
+#[test]
+fn the_ninth_consumer_is_warned_and_fed_once_there_is_room() {
+    let mut w = World::new(1);
+    let others = [1, 2, 3, 4, 5, 6, 7, 8].map(|consumer| {
+        let raw = w.dial("bob", 0);
+        w.say(raw, Frame::Subscribe { inbox: None, consumer });
+        raw
+    });
+    let ninth = w.inbox("bob");
+    w.put(&round(fields("alice", 1, 0), &["m"]));
+    w.pass(2 * GAP_WAIT);
+    assert!(w.texts(ninth).is_empty());
+    assert_eq!(w[ninth].notices(), ["second consumer"]);
+
+    w.say(others[0], Frame::Unsubscribe { inbox: None });
+    w.pass(GAP_WAIT + SECOND);
+    assert_eq!(w.texts(ninth), ["m"]);
+}

@@ -1,0 +1,220 @@
+//! The files of the first release, opened through the real loading code. They are never rewritten:
+//! a release that cannot pass these tests cannot read its users' state.
+
+use std::{fs, os::unix::fs::PermissionsExt, path::Path, sync::Arc};
+
+use mirrornet_common::{
+    Body, Digest, Fields, Flags, Frame, LaneId, Network, Now, Payload, Predecessor, Timestamp,
+    Verdict, body,
+};
+use mirrornet_receiver::{Inbox, InboxOptions, record::Record};
+use mirrornet_relay::{DiskJob, Node};
+use mirrornet_sender::{LaneOptions, anchors};
+use mirrornet_store::Table;
+use mirrornet_topology::{Topology, keyfile};
+use mirrornet_transport::{LinkHandler, LinkWaker, Links};
+use tempfile::TempDir;
+
+use crate::world::{SECOND, fields, round};
+
+/// The lane on which alice sent three messages to bob/jobs, and when the last expires.
+const LANE: LaneId = LaneId(0x2143_d978_66df_cc2e_a409_377c_e555_9e79);
+const EXPIRY: Timestamp = Timestamp(0x01a2_b39d_3809);
+/// When alice's lanes in bob's ledger expire, in 2200, and when carol's forgotten one did.
+const FAR: Timestamp = Timestamp(7_258_118_400_000);
+const FORGOTTEN: Timestamp = Timestamp(1_700_000_000_000);
+const CONSUMER: u128 = 0x546a_712b_c3e6_ad2a_188d_8d12_7ae2_9ef7;
+
+#[test]
+fn the_topology_and_the_key_file_open() {
+    let Fixture { topology, network, .. } = &Fixture::copy();
+    assert_eq!(topology.network(), Some("stories"));
+    assert_eq!(topology.relays()[0].address, "127.0.0.1:4433");
+    assert_eq!((network.quorum.k(), network.agents.len()), (1, 3));
+    assert_eq!((network.limits.gap_wait, network.limits.max_message), (2 * SECOND, 8 << 20));
+    let alice = &topology.agents()[0];
+    assert_eq!(Some(keyfile::read(topology.key_path(&alice.name)).unwrap().public()), alice.key);
+}
+
+#[test]
+fn a_relays_mailboxes_open() {
+    let fixture = Fixture::copy();
+    let (dir, network) = (fixture.dir.path().join("state/r1"), &fixture.network);
+    let (mut relay, store) =
+        mirrornet_relay::open(&dir, &network.relays[0], network.clone()).unwrap();
+    let now = Now::default();
+    relay.handle_open(now, 1, "bob".parse().unwrap());
+    relay.handle_frame(now, 1, Frame::Subscribe { inbox: "jobs".parse().ok(), consumer: 1 });
+    let votes: Vec<_> = std::iter::from_fn(|| relay.poll_frame(1))
+        .filter_map(|frame| if let Frame::Vote(vote) = frame { Some(vote) } else { None })
+        .collect();
+    let rounds: Vec<_> = votes.iter().map(|vote| (vote.header.first, vote.body.clone())).collect();
+    assert_eq!(rounds, [(0, Body::Held), (1, Body::Held), (2, Body::Absent)]);
+    assert!(votes.iter().all(|v| v.header.lane.id == LANE && v.header.lane.sender == "alice"));
+    assert_eq!(votes[2].header.expires_at, EXPIRY);
+    assert_eq!(votes[2].body_hash, round(fields("alice", 1, 0), &["witnessed"]).body_hash);
+
+    for (vote, sent) in
+        votes.iter().zip(["carried".into(), Payload::json(r#"{"a":2,"b":1}"#).unwrap()])
+    {
+        relay.handle_frame(now, 1, Frame::Fetch(vote.header.round()));
+        assert_eq!(relay.poll_frame(1), None);
+        let Some(DiskJob::Read { conn, seqs }) = relay.poll_disk(now) else { panic!("no read") };
+        let stored = store.get(Table::Bodies, &seqs[0].to_be_bytes()).unwrap().unwrap();
+        assert_eq!(Digest::of(&stored), vote.body_hash);
+        assert_eq!(body::records(&body::content(&stored).unwrap(), 1), Ok(vec![Ok(sent.into())]));
+        relay.handle_disk(now, mirrornet_relay::DiskDone::Read { conn, bodies: Vec::new() });
+    }
+}
+
+#[tokio::test]
+async fn a_senders_anchor_opens() {
+    let fixture = Fixture::copy();
+    let (name, dir) = ("alice".parse().unwrap(), fixture.dir.path().join("state/alice/sent"));
+    let sender = mirrornet_sender::Driver::new(fixture.network.clone(), name, dir, fixture.waker());
+    let lane = sender.lane("bob/jobs".parse().unwrap(), LaneOptions::default()).unwrap();
+    lane.submit("next").await.unwrap();
+    sender.handle_up(0);
+    let Some(Frame::Put(vote)) = sender.poll_frame(0) else { panic!("nothing was sent") };
+    assert_eq!(vote.header.after, Some(Predecessor { lane: LANE, number: 2, expires_at: EXPIRY }));
+}
+
+#[tokio::test]
+async fn an_inboxs_ledger_opens_with_every_kind_of_record_and_mark() {
+    let fixture = Fixture::copy();
+    let (name, dir) = ("bob".parse().unwrap(), fixture.dir.path().join("state/bob/inboxes"));
+    let bob = mirrornet_receiver::Driver::new(fixture.network.clone(), name, dir, fixture.waker());
+    let inbox = bob.open(InboxOptions::default()).await.unwrap();
+    bob.handle_up(0);
+    assert_eq!(bob.poll_frame(0), Some(Frame::Subscribe { inbox: None, consumer: CONSUMER }));
+
+    let alice = |lane, first| Fields { expires_at: FAR, ..fields("alice", lane, first) };
+    let strict = |first| Fields { flags: Flags::STRICT, ..alice(2, first) };
+    let failed = "Rejected(\"an earlier message on its strict lane was lost\")";
+    // Carol's lane was forgotten, and with it whatever she sent that expires no later.
+    let carol = Fields { expires_at: FORGOTTEN, ..fields("carol", 4, 0) };
+    for (fields, expected) in [
+        (alice(1, 0), "Accepted"),
+        (alice(1, 1), "Accepted"),
+        (alice(1, 2), "Rejected(\"no thanks\")"),
+        (alice(1, 3), "Expired"),
+        (alice(1, 4), "delivered late"),
+        (alice(1, 5), "Accepted"),
+        (alice(1, 6), "delivered"),
+        (strict(0), "Accepted"),
+        (strict(1), failed),
+        (strict(2), failed),
+        (alice(3, 0), "ignored"),
+        (alice(3, 2049), "ignored"),
+        (alice(3, 2050), "Accepted"),
+        (alice(3, 4099), "Rejected(\"\")"),
+        (alice(3, 4101), "delivered"),
+        (carol, "Expired"),
+    ] {
+        let id = fields.round().first;
+        assert_eq!(replay(&bob, &inbox, fields).await, expected, "{id}");
+    }
+    bob.close().await;
+}
+
+/// The real clock is past carol's mark anyway, so only a clock set by hand shows that it is kept.
+#[test]
+fn a_ledgers_forgotten_expiry_still_guards_against_a_clock_that_steps_back() {
+    let fixture = Fixture::copy();
+    let dir = fixture.dir.path().join("state/bob/inboxes/bob-e476f1b379438de7");
+    let owner = format!("inbox bob of network {}", fixture.network.id);
+    let store = mirrornet_store::Store::open(&dir, mirrornet_store::Kind::Ledger, &owner).unwrap();
+    let mut disk = std::collections::BTreeMap::new();
+    let keep = |key: &[u8], value: &[u8]| {
+        disk.insert(key.to_vec(), value.to_vec().into());
+        Ok(())
+    };
+    store.scan(Table::Records, keep).unwrap();
+
+    let mut w = crate::world::World::new(1);
+    w.now.wall = Timestamp(0);
+    let bob = w.inbox_with("bob", disk, None);
+    for (lane, expires_at, text) in [(4, FORGOTTEN, "old"), (5, FORGOTTEN + SECOND, "new")] {
+        w.vote(0, bob, &round(Fields { expires_at, ..fields("carol", lane, 0) }, &[text]));
+    }
+    assert_eq!(w.texts(bob), ["new"]);
+}
+
+#[test]
+fn the_documented_records_are_what_the_code_reads_and_writes() {
+    let round = documented("round-record");
+    let vote = mirrornet_relay::record::decode(&round).unwrap();
+    assert_eq!((vote.header.lane.id, vote.header.first, &vote.body), (LANE, 0, &Body::Held));
+    assert_eq!(mirrornet_relay::record::encode(&vote), round);
+
+    let anchor = Predecessor { lane: LANE, number: 2, expires_at: EXPIRY };
+    assert_eq!(anchors::encode(anchor), documented("anchor"));
+
+    let ledger = |name| {
+        let bytes = documented(name);
+        let (key, value) = bytes[1..].split_at(bytes[0].into());
+        let record = Record::decode(key, value).unwrap();
+        assert_eq!(record.encode(), (key.to_vec(), value.to_vec().into()));
+        record
+    };
+    assert_eq!(ledger("consumer-record"), Record::Consumer(CONSUMER));
+    assert_eq!(ledger("sender-record"), Record::Forgotten("carol".parse().unwrap(), FORGOTTEN));
+    assert!(matches!(ledger("lane-record"), Record::Lane(lane, _) if lane.id == LaneId(1)));
+}
+
+/// Votes for one message, and says what became of it.
+async fn replay(driver: &mirrornet_receiver::Driver, inbox: &Inbox, fields: Fields) -> String {
+    driver.handle_frame(0, Frame::Vote(round(fields, &["m"])));
+    if let Some(message) = inbox.try_recv().unwrap() {
+        return if message.is_late() { "delivered late" } else { "delivered" }.into();
+    }
+    driver.flush().await.unwrap();
+    let verdicts: Vec<Verdict> = std::iter::from_fn(|| driver.poll_frame(0))
+        .filter_map(|frame| if let Frame::Receipt(r) = frame { Some(r.verdict) } else { None })
+        .collect();
+    verdicts.first().map_or("ignored".into(), |verdict| format!("{verdict:?}"))
+}
+
+/// The bytes of the block that `docs/storage.md` fences as `text NAME`.
+fn documented(name: &str) -> Vec<u8> {
+    let (page, fence) = (include_str!("../../../docs/storage.md"), format!("```text {name}"));
+    let block = page.lines().skip_while(|line| *line != fence).skip(1);
+    let lines = block.take_while(|line| *line != "```").flat_map(|line| line.split('#').next());
+    hex::decode(lines.flat_map(str::split_whitespace).collect::<String>()).unwrap()
+}
+
+struct Fixture {
+    dir: TempDir,
+    topology: Topology,
+    network: Arc<Network>,
+}
+
+impl Fixture {
+    fn copy() -> Self {
+        let dir = TempDir::new().unwrap();
+        copy_tree(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures/v1"), dir.path());
+        let topology = Topology::load(dir.path().join("topology.toml")).unwrap();
+        let network = topology.deploy(false).unwrap().network().clone();
+        Self { dir, topology, network }
+    }
+
+    /// A waker for links that have no routes, so that nothing is dialled.
+    fn waker(&self) -> LinkWaker {
+        Links::new(Vec::new(), &keyfile::generate(), self.network.clone()).waker()
+    }
+}
+
+/// Git does not keep a file's mode, so each copy is made private again.
+fn copy_tree(from: &Path, to: &Path) {
+    for entry in fs::read_dir(from).unwrap() {
+        let from = entry.unwrap().path();
+        let to = to.join(from.file_name().unwrap());
+        if from.is_dir() {
+            fs::create_dir(&to).unwrap();
+            copy_tree(&from, &to);
+        } else {
+            fs::copy(&from, &to).unwrap();
+            fs::set_permissions(&to, fs::Permissions::from_mode(0o600)).unwrap();
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! A relay's quotas: each refusal is prompt, names its limit, and falls on one sender alone.
+
+use mirrornet_common::{Fields, Flags, Frame, Limits, Vote, frame::Code};
+use mirrornet_sender::SendError;
+
+use crate::world::*;
+
+/// Puts rounds at the one relay until it refuses with `code`, naming `key`. Returns how many it took.
+#[track_caller]
+fn fill(w: &mut World, make: impl Fn(u64) -> Vote, code: Code, key: &str) -> u64 {
+    for taken in 0..100 {
+        match &w.put_at(0, &make(taken))[..] {
+            [Frame::Stored(_)] => {}
+            [Frame::Refused(_, why)] => {
+                assert!(why.code == code && why.text.contains(key), "{why:?}");
+                return taken;
+            }
+            other => panic!("{other:?}"),
+        }
+    }
+    panic!("the relay never refused");
+}
+
+/// Rounds whose bodies have 1,000 bytes.
+fn rounds(from: &str, to: &str, lane: u128, flags: Flags) -> impl Fn(u64) -> Vote + use<> {
+    let fields = Fields { to: to.parse().unwrap(), flags, ..fields(from, lane, 0) };
+    move |first| round(Fields { first, ..fields.clone() }, &[&"x".repeat(989)])
+}
+
+fn durable(from: &str, to: &str, lane: u128) -> impl Fn(u64) -> Vote + use<> {
+    rounds(from, to, lane, Flags::default())
+}
+
+#[test]
+fn a_mailbox_is_one_senders_to_one_agent_with_all_its_inboxes() {
+    let mut w = World::with_limits(1, Limits { mailbox_rounds: 3, ..Limits::default() });
+    let mut fill = |rounds| fill(&mut w, rounds, Code::MAILBOX_FULL, "mailbox_rounds = 3");
+    assert_eq!(fill(durable("alice", "bob", 1)), 3);
+    assert_eq!(fill(durable("alice", "bob/jobs", 2)), 0);
+    assert_eq!(fill(durable("alice", "dave", 3)), 3);
+    assert_eq!(fill(durable("carol", "bob", 4)), 3);
+}
+
+#[test]
+fn a_witness_fills_at_the_same_point_as_a_carrier() {
+    for carries in [true, false] {
+        let mut w = World::with_limits(1, Limits { mailbox_bytes: 4000, ..Limits::default() });
+        let make = durable("alice", "bob", 1);
+        let make = |n| if carries { make(n) } else { make(n).witnessed() };
+        assert_eq!(fill(&mut w, make, Code::MAILBOX_FULL, "mailbox_bytes = 4000"), 4);
+    }
+}
+
+#[test]
+fn a_full_mailbox_fails_the_send_at_once_evicts_nothing_and_opens_again_when_read() {
+    let mut w = World::with_limits(3, Limits { mailbox_rounds: 2, ..Limits::default() });
+    let alice = w.lane("alice", "bob");
+    for text in ["a", "b", "refused"] {
+        w.send(alice, text);
+    }
+    let error = w[alice].error(2);
+    assert!(matches!(error, SendError::Refused(_)));
+    assert!(error.to_string().contains("the mailbox from alice to bob is full"), "{error}");
+
+    let bob = w.inbox("bob");
+    assert_eq!(w.texts(bob), ["a", "b"]);
+    w.send(alice, "c");
+    assert_eq!(w.texts(bob), ["c"]);
+    w.pass(2 * GAP_WAIT);
+    assert!(w.texts(bob).is_empty() && w[bob].notices().is_empty());
+}
+
+#[test]
+fn each_greedy_sender_leaves_half_of_what_it_found_free() {
+    let default = Limits::default;
+    let header = durable("alice", "bob", 1)(0).header.bytes().len() as u64;
+    let (on_disk, in_memory) = (header + 1000, header + 1000 + 768);
+    for (key, limits, flags) in [
+        ("relay_rounds", Limits { relay_rounds: 16, ..default() }, Flags::default()),
+        ("relay_bytes", Limits { relay_bytes: 16 * on_disk, ..default() }, Flags::default()),
+        ("volatile_bytes", Limits { volatile_bytes: 16 * in_memory, ..default() }, Flags::VOLATILE),
+    ] {
+        let mut w = World::with_limits(1, limits);
+        let mut fill = |from| fill(&mut w, rounds(from, "bob", 1, flags), Code::RELAY_FULL, key);
+        assert_eq!([fill("alice"), fill("carol"), fill("dave")], [8, 4, 2], "{key}");
+    }
+}
+
+#[test]
+fn a_sender_over_its_rate_is_refused_alone_and_only_for_a_while() {
+    let mut w = World::with_limits(1, Limits { rate: 10, ..Limits::default() });
+    assert_eq!(fill(&mut w, durable("alice", "bob", 1), Code::RATE, "rate = 10"), 10);
+    assert_eq!(fill(&mut w, durable("carol", "bob", 1), Code::RATE, "rate = 10"), 10);
+    w.pass(SECOND / 2);
+    assert_eq!(fill(&mut w, durable("alice", "bob", 2), Code::RATE, "rate = 10"), 5);
+    // Silence earns one second's worth and no more, and a round costs each of its messages.
+    w.pass(60 * SECOND);
+    let fives = |n| round(fields("alice", 3, 5 * n), &["m"; 5]);
+    assert_eq!(fill(&mut w, fives, Code::RATE, "rate = 10"), 2);
+}
+
+#[test]
+fn quotas_are_counted_again_after_a_restart_and_a_resent_round_costs_nothing() {
+    let mut w = World::with_limits(1, Limits { mailbox_rounds: 3, ..Limits::default() });
+    assert_eq!(fill(&mut w, durable("alice", "bob", 1), Code::MAILBOX_FULL, "mailbox_rounds"), 3);
+    w.kill(0);
+    w.revive(0);
+    assert_eq!(fill(&mut w, durable("alice", "bob", 2), Code::MAILBOX_FULL, "mailbox_rounds"), 0);
+    assert_eq!(fill(&mut w, durable("alice", "bob", 1), Code::MAILBOX_FULL, "mailbox_rounds"), 3);
+    assert_eq!(w.backlogs(), [3]);
+}

@@ -1,0 +1,15 @@
+//! Short, deterministic tests of the three state machines together. `world` wires them up in
+//! memory, on a clock that moves only when a story says so.
+
+mod consumers;
+mod durability;
+mod faulty_senders;
+mod fixtures;
+mod floods;
+mod lying_relays;
+mod order;
+mod quotas;
+mod replay;
+mod rounds;
+mod tally;
+mod world;
