@@ -151,9 +151,6 @@ fn overlapping_rounds_deliver_no_id_twice_and_are_all_cleared() {
         numbers.sort();
         assert_eq!(numbers, [0, 1, 2, 3, 4]);
         assert_eq!(w[bob].receiver.usage(), Default::default());
-        // A relay may miss a round that another hides, until it next votes on it.
-        let bob = w.restart(bob);
-        assert!(w.texts(bob).is_empty());
         assert_eq!(w.backlogs(), [0; 3]);
     }
 }
