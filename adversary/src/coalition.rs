@@ -1,0 +1,117 @@
+//! What colluding relays know and decide together.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use mirrornet_common::{Body, Name, Network, RoundId, Timestamp, Vote};
+use mirrornet_relay::{Node, Relay};
+use parking_lot::Mutex;
+
+use crate::{Attack, Forgery, corrupt::Corrupt, dice::Dice, recent::Recent};
+
+/// How long a witness waits to hear from a colluding carrier that may not exist.
+const MINORITY_WAIT: Duration = Duration::from_millis(100);
+/// The same in a coalition that holds a majority, and so always holds a carrier.
+const MAJORITY_WAIT: Duration = Duration::from_secs(5);
+
+/// Relays that run one attack together. A clone is the same coalition.
+#[derive(Clone, Debug)]
+pub struct Coalition(Arc<Plot>);
+
+impl Coalition {
+    pub fn new(
+        network: Arc<Network>,
+        members: &[Name],
+        attack: Attack,
+        forgery: Forgery,
+        seed: u64,
+    ) -> Self {
+        Self(Arc::new(Plot {
+            voters: members.iter().filter(|name| network.relays.contains(name)).cloned().collect(),
+            fired: Mutex::new(members.iter().map(|name| (name.clone(), 0)).collect()),
+            rounds: Mutex::default(),
+            began: OnceLock::new(),
+            network,
+            attack,
+            forgery,
+            seed,
+        }))
+    }
+
+    /// Puts the attack between the member called `name` and its connections.
+    pub fn corrupt(&self, name: &Name, relay: Relay) -> impl Node + use<> {
+        Corrupt::new(self.0.clone(), name.clone(), relay)
+    }
+
+    /// How many hostile acts each member has carried out. A frame counts once it is handed to its
+    /// connection, and a connection that is never read counts once.
+    pub fn fired(&self) -> BTreeMap<Name, u64> {
+        self.0.fired.lock().clone()
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Plot {
+    pub network: Arc<Network>,
+    pub attack: Attack,
+    pub forgery: Forgery,
+    pub seed: u64,
+    /// One time that every member writes into the rounds they invent from nothing.
+    pub began: OnceLock<Timestamp>,
+    voters: BTreeSet<Name>,
+    rounds: Mutex<Recent<RoundId, Sighting>>,
+    fired: Mutex<BTreeMap<Name, u64>>,
+}
+
+/// What the members have seen of one round.
+#[derive(Debug, Default)]
+struct Sighting {
+    witnesses: BTreeSet<Name>,
+    /// A carrier's forgery, without its body.
+    forged: Option<Vote>,
+}
+
+/// What a witness can learn from the other members.
+pub(crate) enum Word {
+    Forged(Box<Vote>),
+    NoCarrier,
+    NotYet,
+}
+
+impl Plot {
+    pub fn fire(&self, name: &Name) {
+        *self.fired.lock().entry(name.clone()).or_default() += 1;
+    }
+
+    /// Dice that fall the same way for every member that was sent `vote`'s round.
+    pub fn dice(&self, purpose: &str, vote: &Vote) -> Dice {
+        Dice::new(self.seed, &[purpose.as_bytes(), vote.header.bytes()])
+    }
+
+    /// Tells the other members how `name` will vote: with a forgery if it is a carrier.
+    pub fn share(&self, name: &Name, vote: &Vote) {
+        let mut rounds = self.rounds.lock();
+        let sighting = rounds.entry(&vote.header.round());
+        if vote.body == Body::Absent {
+            sighting.witnesses.insert(name.clone());
+        } else {
+            sighting.forged = Some(vote.witnessed());
+        }
+    }
+
+    pub fn word_on(&self, id: &RoundId) -> Word {
+        match self.rounds.lock().get(id) {
+            Some(Sighting { forged: Some(vote), .. }) => Word::Forged(Box::new(vote.clone())),
+            Some(sighting) if sighting.witnesses.is_superset(&self.voters) => Word::NoCarrier,
+            _ => Word::NotYet,
+        }
+    }
+
+    /// How long a witness waits for word.
+    pub fn patience(&self) -> Duration {
+        if self.voters.len() > self.network.quorum.t() { MAJORITY_WAIT } else { MINORITY_WAIT }
+    }
+}
