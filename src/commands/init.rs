@@ -1,0 +1,85 @@
+//! `mirror init`
+
+use std::path::{Path, PathBuf};
+
+use mirrornet::Name;
+use mirrornet_common::{MAX_RELAYS, Printable, Quorum};
+use mirrornet_topology::scaffold;
+
+use crate::support::{Failure, output, words};
+
+const EXAMPLES: &str = "\
+Examples:
+  mirror init
+  mirror init lab --relays 3 --agents planner,coder,reviewer --base-port 5000";
+
+/// Write a topology and keys for a network on this machine
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Where to write topology.toml and keys/. Nothing is overwritten
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    /// How many relays: an odd number, of which fewer than half may lie or fail
+    #[arg(long, value_name = "K", default_value_t = 5)]
+    relays: usize,
+    /// The agents' names
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "alice,bob")]
+    agents: Vec<Name>,
+    /// The UDP port of r1. The other relays take the ports after it
+    #[arg(long, value_name = "PORT", default_value_t = 4433)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    base_port: u16,
+    /// What protects a message. This release has only quorum
+    #[arg(long, value_name = "MODE", default_value = "quorum")]
+    protection: String,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let Args { dir, relays: k, agents, base_port, protection } = args;
+    if protection != "quorum" {
+        return Err(Failure::usage(format!(
+            "--protection {} is not in this release, which has only quorum",
+            Printable(&protection)
+        )));
+    }
+    if k > MAX_RELAYS || Quorum::of(k).is_none() {
+        return Err(Failure::usage(format!(
+            "--relays must be an odd number from 1 to {MAX_RELAYS}, so that a vote cannot tie"
+        )));
+    }
+    let last_port = base_port.checked_add(k as u16 - 1).ok_or_else(|| {
+        Failure::usage(format!("{k} ports from {base_port} on pass 65535: lower --base-port"))
+    })?;
+    let network = format!("mirror-{:08x}", rand::random::<u32>());
+    let relays = on_loopback(base_port..=last_port);
+    scaffold(&dir, &network, &relays, &agents, "protection = \"quorum\"")?;
+
+    let (from, to) = (&agents[0], agents.get(1).unwrap_or(&agents[0]));
+    let enter =
+        if dir == Path::new(".") { String::new() } else { format!("  cd {}\n", quoted(&dir)) };
+    output::print(format_args!(
+        "Wrote {}, with keys for {} and for {}.\n\n\
+         Start the relays:\n{enter}  mirror up\n\n\
+         Then, in another terminal:\n{enter}  \
+         mirror send --as {from} --to {to} 'hello'\n  mirror recv --as {to} --count 1",
+        quoted(&dir.join("topology.toml")),
+        words::count(k as u64, "relay"),
+        words::list(&agents),
+    ))
+}
+
+/// Relays `r1`, `r2`, ... with an address on each of `ports`.
+pub fn on_loopback(ports: impl IntoIterator<Item = u16>) -> Vec<(Name, String)> {
+    let name = |n: usize| format!("r{n}").parse().expect("a letter and digits make a name");
+    (1..).zip(ports).map(|(n, port)| (name(n), format!("127.0.0.1:{port}"))).collect()
+}
+
+/// A path as one word for a shell.
+fn quoted(path: &Path) -> String {
+    let text = Printable(&path.to_string_lossy()).to_string();
+    if text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
+        return text;
+    }
+    format!("'{}'", text.replace('\'', r"'\''"))
+}

@@ -1,0 +1,9 @@
+//! A file for each subcommand, with its arguments and its `run`.
+
+pub mod init;
+pub mod keygen;
+pub mod recv;
+pub mod relay;
+pub mod send;
+pub mod topology;
+pub mod up;

@@ -1,0 +1,108 @@
+//! The `mirror` command.
+
+mod commands;
+mod support;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use tracing::Level;
+
+use crate::{
+    commands::{init, keygen, recv, relay, send, topology, up},
+    support::{Failure, Global, log},
+};
+
+const AFTER_HELP: &str = "\
+Examples:
+  mirror demo                                watch five relays outvote two liars
+  mirror init && mirror up                   run a network on this machine
+  mirror send --as alice --to bob 'hello'
+  mirror recv --as bob
+
+Exit codes:
+  0 done   1 other failure   2 bad usage, input or configuration
+  3 no quorum, or timed out   4 unsafe topology   5 refused by policy or quota";
+
+/// Messages between agents, accepted only when a majority of independent relays agree
+#[derive(Parser)]
+#[command(name = "mirror", version, after_help = AFTER_HELP, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Init(init::Args),
+    Keygen(keygen::Args),
+    Up(up::Args),
+    Relay(relay::Args),
+    Send(send::Args),
+    Recv(recv::Args),
+    Topology(topology::Args),
+}
+
+fn main() -> ExitCode {
+    let Cli { command, global } = Cli::parse();
+    log::start(&global, command.link_logging());
+    match command.run(&global) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(),
+    }
+}
+
+impl Command {
+    fn run(self, global: &Global) -> Result<(), Failure> {
+        match self {
+            Self::Init(args) => init::run(args),
+            Self::Keygen(args) => keygen::run(args, global),
+            Self::Up(_) => support::run(|stop| up::run(global, stop)),
+            Self::Relay(args) => support::run(|stop| relay::run(args, global, stop)),
+            Self::Send(args) => support::run(|stop| send::run(args, global, stop)),
+            Self::Recv(args) => support::run(|stop| recv::run(args, global, stop)),
+            Self::Topology(args) => topology::run(args, global),
+        }
+    }
+
+    /// How much the libraries log by default. A command that ends by itself reports what each
+    /// relay did in its own words, and their running commentary would repeat it.
+    fn link_logging(&self) -> Level {
+        match self {
+            Self::Send(_) => Level::ERROR,
+            _ => Level::INFO,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn every_command_has_an_example_in_its_help() {
+        let mut commands = vec![Cli::command()];
+        while let Some(command) = commands.pop() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.contains("  mirror "), "{} has no example", command.get_name());
+            commands.extend(command.get_subcommands().cloned());
+        }
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn topology_flags_go_before_or_after_the_subcommand() {
+        for line in [
+            "mirror --topology t.toml --allow-unsafe-topology topology check",
+            "mirror topology check --topology t.toml --allow-unsafe-topology",
+        ] {
+            let global = Cli::parse_from(line.split(' ')).global;
+            assert_eq!(global.topology.to_str(), Some("t.toml"));
+            assert!(global.allow_unsafe_topology);
+        }
+    }
+}

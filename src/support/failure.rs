@@ -1,0 +1,148 @@
+//! Why a command failed, and the exit code that says so.
+
+use std::{fmt::Display, process::ExitCode};
+
+use mirrornet::{ConnectError, InboxError, KeyFileError, SendError, TopologyError};
+use mirrornet_store::StoreError;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Other = 1,
+    /// Bad usage, input or configuration.
+    Usage = 2,
+    /// No quorum, or timed out.
+    NoQuorum = 3,
+    Unsafe = 4,
+    /// Refused by policy or quota.
+    Refused = 5,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub exit: Exit,
+    /// Ready for a terminal. It is empty when there is nothing to add to the exit code.
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(exit: Exit, message: impl Display) -> Self {
+        Self { exit, message: message.to_string() }
+    }
+
+    pub fn usage(message: impl Display) -> Self {
+        Self::new(Exit::Usage, message)
+    }
+
+    pub fn other(message: impl Display) -> Self {
+        Self::new(Exit::Other, message)
+    }
+
+    pub fn silent(exit: Exit) -> Self {
+        Self::new(exit, "")
+    }
+
+    /// Says first where it happened.
+    pub fn at(self, place: impl Display) -> Self {
+        Self { message: format!("{place}: {}", self.message), ..self }
+    }
+
+    /// Adds a line.
+    pub fn note(self, note: impl Display) -> Self {
+        Self { message: format!("{}\n{note}", self.message), ..self }
+    }
+
+    pub fn report(self) -> ExitCode {
+        if !self.message.is_empty() {
+            tracing::error!("{}", self.message);
+        }
+        ExitCode::from(self.exit as u8)
+    }
+}
+
+impl From<TopologyError> for Failure {
+    fn from(error: TopologyError) -> Self {
+        if !error.is_unsafe() {
+            return Self::usage(error);
+        }
+        Self::new(Exit::Unsafe, error.to_string().trim_end())
+            .note("To run it as it is, pass --allow-unsafe-topology.")
+    }
+}
+
+impl From<KeyFileError> for Failure {
+    fn from(error: KeyFileError) -> Self {
+        Self::usage(error)
+    }
+}
+
+impl From<ConnectError> for Failure {
+    fn from(error: ConnectError) -> Self {
+        match error {
+            ConnectError::Topology(error) => error.into(),
+            ConnectError::NoQuorum(_) => Self::new(Exit::NoQuorum, error),
+            ConnectError::Refused(_) => Self::new(Exit::Refused, error),
+            _ => Self::usage(error),
+        }
+    }
+}
+
+impl From<SendError> for Failure {
+    fn from(error: SendError) -> Self {
+        use SendError::*;
+        let exit = match error {
+            NoQuorum(_) | NotAll(_) | NotDelivered(_) | Expired => Exit::NoQuorum,
+            Refused(_) | Rejected(_) => Exit::Refused,
+            TooLarge { .. } | BadAddress(_) | UnknownAgent(_) | BadTtl { .. } => Exit::Usage,
+            _ => Exit::Other,
+        };
+        Self::new(exit, error)
+    }
+}
+
+impl From<InboxError> for Failure {
+    fn from(error: InboxError) -> Self {
+        Self::other(error)
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Incompatible { .. } => Self::usage(error),
+            _ => Self::other(error),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use mirrornet_topology::Topology;
+
+    use super::*;
+
+    fn code(error: impl Into<Failure>) -> u8 {
+        error.into().exit as u8
+    }
+
+    #[test]
+    fn a_failed_send_exits_by_whose_fault_it_is() {
+        assert_eq!(code(SendError::Closed), 1);
+        assert_eq!(code(SendError::TooLarge { size: 2, limit: 1 }), 2);
+        assert_eq!(code(SendError::UnknownAgent("eve".parse().unwrap())), 2);
+        assert_eq!(code(SendError::Expired), 3);
+        assert_eq!(code(ConnectError::NoQuorum(Vec::new())), 3);
+        assert_eq!(code(SendError::Rejected("no".into())), 5);
+        assert_eq!(code(ConnectError::Refused(Vec::new())), 5);
+    }
+
+    #[test]
+    fn an_unsafe_topology_exits_4_and_a_malformed_one_2() {
+        let key = mirrornet_topology::keyfile::generate().public();
+        let text = format!(
+            "network = 'n'\nrelay = [{{ name = 'r1', address = '127.0.0.1:1', key = '{key}' }}]"
+        );
+        let error = Topology::parse(&text, "t").unwrap().deploy(false).unwrap_err();
+        assert_eq!(code(ConnectError::Topology(error)), 4);
+        assert_eq!(code(Topology::parse("relay = 1", "t").unwrap_err()), 2);
+    }
+}

@@ -1,0 +1,16 @@
+//! What the subcommands are built from.
+
+pub mod address;
+mod failure;
+pub mod fleet;
+pub mod input;
+pub mod log;
+mod options;
+pub mod output;
+pub mod progress;
+mod runtime;
+pub mod words;
+
+pub use failure::{Exit, Failure};
+pub use options::{Global, Identity, duration};
+pub use runtime::run;

@@ -1,0 +1,56 @@
+//! Runs a command that can be stopped by a signal.
+
+use std::{io, process, thread};
+
+use tokio::{
+    runtime::{Builder, Runtime},
+    signal::unix::{SignalKind, signal},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Exit, Failure};
+
+/// Runs `command` on this thread. The first SIGINT or SIGTERM cancels the token that it is given,
+/// and the second ends the process.
+pub fn run<F>(command: impl FnOnce(CancellationToken) -> F) -> Result<(), Failure>
+where
+    F: Future<Output = Result<(), Failure>>,
+{
+    let cannot_start = |error| Failure::other(format!("cannot start: {error}"));
+    let stop = watch_signals().map_err(cannot_start)?;
+    let runtime = single_threaded().map_err(cannot_start)?;
+    let result = runtime.block_on(command(stop));
+    // Dropping it would wait for a name lookup or a write that may never return.
+    runtime.shutdown_background();
+    result
+}
+
+fn single_threaded() -> io::Result<Runtime> {
+    Builder::new_current_thread().enable_all().build()
+}
+
+/// Signals have a thread of their own, so that they are heard whatever the command is stuck in.
+fn watch_signals() -> io::Result<CancellationToken> {
+    let runtime = single_threaded()?;
+    let (mut interrupt, mut terminate) = {
+        let _entered = runtime.enter();
+        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
+    };
+    let stop = CancellationToken::new();
+    let stopper = stop.clone();
+    thread::Builder::new().spawn(move || {
+        let mut next = || {
+            runtime.block_on(async {
+                tokio::select! {
+                    _ = interrupt.recv() => {}
+                    _ = terminate.recv() => {}
+                }
+            });
+        };
+        next();
+        stopper.cancel();
+        next();
+        process::exit(Exit::Other as i32);
+    })?;
+    Ok(stop)
+}
