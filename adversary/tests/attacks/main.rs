@@ -1,0 +1,5 @@
+//! Each attack does what its name says, as seen from the connections of a sender and a receiver.
+
+mod bench;
+mod forgeries;
+mod tactics;
