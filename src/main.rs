@@ -9,7 +9,7 @@ use clap::{Parser, Subcommand};
 use tracing::Level;
 
 use crate::{
-    commands::{init, keygen, recv, relay, send, topology, up},
+    commands::{adversary, demo, init, keygen, recv, relay, send, topology, up},
     support::{Failure, Global, log},
 };
 
@@ -36,10 +36,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Demo(demo::Args),
     Init(init::Args),
     Keygen(keygen::Args),
     Up(up::Args),
     Relay(relay::Args),
+    Adversary(adversary::Args),
     Send(send::Args),
     Recv(recv::Args),
     Topology(topology::Args),
@@ -57,10 +59,12 @@ fn main() -> ExitCode {
 impl Command {
     fn run(self, global: &Global) -> Result<(), Failure> {
         match self {
+            Self::Demo(args) => support::run(|stop| demo::run(args, stop)),
             Self::Init(args) => init::run(args),
             Self::Keygen(args) => keygen::run(args, global),
             Self::Up(_) => support::run(|stop| up::run(global, stop)),
             Self::Relay(args) => support::run(|stop| relay::run(args, global, stop)),
+            Self::Adversary(args) => support::run(|stop| adversary::run(args, global, stop)),
             Self::Send(args) => support::run(|stop| send::run(args, global, stop)),
             Self::Recv(args) => support::run(|stop| recv::run(args, global, stop)),
             Self::Topology(args) => topology::run(args, global),
@@ -71,7 +75,7 @@ impl Command {
     /// relay did in its own words, and their running commentary would repeat it.
     fn link_logging(&self) -> Level {
         match self {
-            Self::Send(_) => Level::ERROR,
+            Self::Demo(_) | Self::Send(_) => Level::ERROR,
             _ => Level::INFO,
         }
     }

@@ -58,12 +58,13 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let (from, to) = (&agents[0], agents.get(1).unwrap_or(&agents[0]));
     let enter =
         if dir == Path::new(".") { String::new() } else { format!("  cd {}\n", quoted(&dir)) };
+    let file = dir.join("topology.toml");
     output::print(format_args!(
         "Wrote {}, with keys for {} and for {}.\n\n\
          Start the relays:\n{enter}  mirror up\n\n\
          Then, in another terminal:\n{enter}  \
          mirror send --as {from} --to {to} 'hello'\n  mirror recv --as {to} --count 1",
-        quoted(&dir.join("topology.toml")),
+        quoted(file.strip_prefix(".").unwrap_or(&file)),
         words::count(k as u64, "relay"),
         words::list(&agents),
     ))

@@ -1,5 +1,7 @@
 //! A file for each subcommand, with its arguments and its `run`.
 
+pub mod adversary;
+pub mod demo;
 pub mod init;
 pub mod keygen;
 pub mod recv;

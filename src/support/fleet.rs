@@ -55,6 +55,11 @@ impl Fleet {
         self.deployment.network()
     }
 
+    /// Where each relay is listening, in the order they were started.
+    pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
+        self.running.iter().map(|running| running.address)
+    }
+
     /// Starts a relay on `listen`, or else on its address in the topology. What serves is the node
     /// that `wrap` makes of it. After a signal this starts nothing.
     pub async fn start<N: Node>(

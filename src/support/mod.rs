@@ -13,4 +13,4 @@ pub mod words;
 
 pub use failure::{Exit, Failure};
 pub use options::{Global, Identity, duration};
-pub use runtime::run;
+pub use runtime::{run, scratch};

@@ -1,7 +1,8 @@
 //! Runs a command that can be stopped by a signal.
 
-use std::{io, process, thread};
+use std::{fs, io, path::PathBuf, process, sync::OnceLock, thread};
 
+use tempfile::TempDir;
 use tokio::{
     runtime::{Builder, Runtime},
     signal::unix::{SignalKind, signal},
@@ -9,6 +10,9 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{Exit, Failure};
+
+/// The temporary directory, for an exit that runs no destructors.
+static SCRATCH: OnceLock<PathBuf> = OnceLock::new();
 
 /// Runs `command` on this thread. The first SIGINT or SIGTERM cancels the token that it is given,
 /// and the second ends the process.
@@ -23,6 +27,15 @@ where
     // Dropping it would wait for a name lookup or a write that may never return.
     runtime.shutdown_background();
     result
+}
+
+/// Makes the process's one temporary directory, which even a second signal removes.
+pub fn scratch() -> Result<TempDir, Failure> {
+    let dir = tempfile::Builder::new().prefix("mirror-").tempdir().map_err(|error| {
+        Failure::other(format!("cannot make a temporary directory; check TMPDIR: {error}"))
+    })?;
+    SCRATCH.set(dir.path().into()).expect("no command makes two");
+    Ok(dir)
 }
 
 fn single_threaded() -> io::Result<Runtime> {
@@ -50,6 +63,7 @@ fn watch_signals() -> io::Result<CancellationToken> {
         next();
         stopper.cancel();
         next();
+        SCRATCH.get().map(fs::remove_dir_all);
         process::exit(Exit::Other as i32);
     })?;
     Ok(stop)

@@ -1,0 +1,76 @@
+//! `mirror adversary`
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use mirrornet::Name;
+use mirrornet_adversary::{Attack, Coalition, Forgery};
+use tokio_util::sync::CancellationToken;
+
+use crate::support::{Failure, Global, Identity, fleet::Fleet, output};
+
+const EXAMPLES: &str = "\
+Examples:
+  mirror adversary --as r1,r2 --attack tamper
+  mirror adversary --as r3 --attack stall";
+
+/// Run compromised relays in place of honest ones, to test a network of your own
+///
+/// The relays collude, and need their real keys. When stopped, it prints one line of JSON that
+/// counts each one's hostile acts.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The relays to stand in for
+    #[arg(long = "as", value_name = "NAMES", value_delimiter = ',', required = true)]
+    members: Vec<Name>,
+    /// What they do
+    #[arg(long, value_name = "NAME", value_parser = attacks())]
+    attack: Attack,
+    /// How they rewrite a payload
+    #[arg(long, value_name = "NAME", value_parser = forgeries(), default_value_t)]
+    forgery: Forgery,
+    /// The seed of their random choices
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// The secret key of a single relay [default: keys/NAME.key beside the topology]
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// The state directory of a single relay [default: state/NAME beside the topology]
+    #[arg(long, value_name = "DIR")]
+    state: Option<PathBuf>,
+}
+
+pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
+    let Args { members, attack, forgery, seed, key, state } = args;
+    if members.len() > 1 && (key.is_some() || state.is_some()) {
+        return Err(Failure::usage("--key and --state are one relay's, and --as names several"));
+    }
+    if let Some(at) = (0..members.len()).find(|&at| members[..at].contains(&members[at])) {
+        return Err(Failure::usage(format!("--as names {} twice", members[at])));
+    }
+    let mut fleet = Fleet::load(global, stop)?;
+    let coalition = Coalition::new(fleet.network().clone(), &members, attack, forgery, seed);
+    let start = async {
+        for name in &members {
+            let identity = Identity { name: name.clone(), key: key.clone(), state: state.clone() };
+            fleet.start(&identity, None, |relay| coalition.corrupt(name, relay)).await?;
+        }
+        Ok(())
+    };
+    let started = start.await;
+    fleet.serve(started).await?;
+    let fired: BTreeMap<String, u64> =
+        coalition.fired().iter().map(|(name, &acts)| (name.to_string(), acts)).collect();
+    output::print_json(&serde_json::json!({ "attack": attack.name(), "fired": fired }))
+}
+
+fn attacks() -> impl TypedValueParser<Value = Attack> {
+    let values = Attack::ALL.map(|one| PossibleValue::new(one.name()).help(one.about()));
+    PossibleValuesParser::new(values).try_map(|name| name.parse::<Attack>())
+}
+
+fn forgeries() -> impl TypedValueParser<Value = Forgery> {
+    let values = Forgery::ALL.map(|one| PossibleValue::new(one.name()).help(one.about()));
+    PossibleValuesParser::new(values).try_map(|name| name.parse::<Forgery>())
+}
