@@ -41,6 +41,8 @@ pub(crate) struct Batch {
     /// Whether a caller still waits on it. After that it is kept only to be sent again.
     pub pinned: bool,
     pub cost: usize,
+    /// When its first message was submitted, and its last.
+    pub opened_at: Tick,
     pub submitted_at: Tick,
     pub timer: Option<Tick>,
 }
@@ -93,13 +95,14 @@ impl Batch {
             reported: Vec::new(),
             pinned: true,
             cost: BATCH_OVERHEAD + MESSAGE_OVERHEAD + payload.len(),
+            opened_at: now,
             submitted_at: now,
             timer: None,
         }
     }
 
     /// Adds a message if the batch is still open and has room, and returns what that costs.
-    pub fn push(&mut self, content: &Content) -> Option<usize> {
+    pub fn push(&mut self, now: Tick, content: &Content) -> Option<usize> {
         let Source::Small(builder) = &mut self.source else { return None };
         let len = content.payload.bytes().len();
         if self.count == MAX_COUNT || builder.content_len() + len > ROUND_CONTENT {
@@ -107,6 +110,7 @@ impl Batch {
         }
         builder.push(content);
         self.count += 1;
+        self.submitted_at = now;
         self.cost += MESSAGE_OVERHEAD + len;
         Some(MESSAGE_OVERHEAD + len)
     }

@@ -117,7 +117,11 @@ impl Sender {
         lane.next_number += 1;
         let open = lane.batches.last_entry().map(|last| (*last.key(), last.into_mut()));
         let open = open.filter(|(first, batch)| first + u64::from(batch.count) == number);
-        if let Some(cost) = open.and_then(|(_, batch)| batch.push(content)) {
+        // A batch times out with its newest message, so it takes none that would keep its oldest
+        // waiting much too long.
+        let slack = lane.options.timeout / 16;
+        let open = open.filter(|(_, batch)| now.tick.saturating_sub(batch.opened_at) <= slack);
+        if let Some(cost) = open.and_then(|(_, batch)| batch.push(now.tick, content)) {
             lane.pinned += cost;
             self.pinned += cost;
             return Ok(number);
