@@ -1,0 +1,146 @@
+//! What really happened to each lane, message and round, kept apart from every state machine.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use bytes::Bytes;
+use mirrornet_common::{
+    Digest, Flags, Header, LaneId, LaneKey, MessageId, RelayIndex, RelaySet, RoundId, Tick, Verdict,
+};
+use mirrornet_sender::Wait;
+
+use crate::world::AgentIndex;
+
+#[derive(Default)]
+pub(crate) struct Facts {
+    pub lanes: BTreeMap<LaneId, LaneFacts>,
+    pub rounds: BTreeMap<RoundId, RoundFacts>,
+    pub deliveries: u64,
+    /// Whether a relay has had cause to refuse a connection.
+    pub turned_away: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Terms {
+    pub wait: Wait,
+    pub timeout: Duration,
+    pub ttl: Option<Duration>,
+    pub volatile: bool,
+    pub strict: bool,
+}
+
+pub(crate) struct LaneFacts {
+    pub key: LaneKey,
+    /// The machine that sends it, and in which life.
+    pub producer: (AgentIndex, u32),
+    pub consumer: AgentIndex,
+    pub terms: Terms,
+    /// The message that its user expects it to follow.
+    pub follows: Option<(LaneId, u64)>,
+    pub messages: Vec<MessageFacts>,
+    /// The first message from which the receiver has said that it failed.
+    pub failed_at: Option<u64>,
+}
+
+#[derive(Default)]
+pub(crate) struct MessageFacts {
+    pub payload: Bytes,
+    pub submitted_at: Tick,
+    /// The header of its first round.
+    pub header: Option<Header>,
+    /// Whether its send succeeded, once it has an outcome.
+    pub sent: Option<bool>,
+    /// Its place among all deliveries, and its time, when it first came.
+    pub first_delivery: Option<(u64, Tick)>,
+    /// The receiver's life in which it last came.
+    pub delivered_in: Option<u32>,
+    pub was_late: bool,
+    /// Whether it came after a message that should have followed it.
+    pub overtaken: bool,
+    /// Whether a notice has told of it as missing, or as turned down.
+    pub in_gap: bool,
+    pub in_loss: bool,
+    /// The application's last verdict, and the verdicts that have reached the receiver's disk.
+    pub given: Option<Verdict>,
+    pub durable: Vec<Verdict>,
+    pub forgotten: bool,
+}
+
+pub(crate) struct RoundFacts {
+    pub header: Header,
+    pub digest: Digest,
+    pub cut_at: Tick,
+    pub carriers: RelaySet,
+    /// Relays that have ever stored it, those that have not lost it since, and honest refusers.
+    pub stored: RelaySet,
+    pub kept: RelaySet,
+    pub refused: RelaySet,
+}
+
+impl Facts {
+    pub fn message(&self, id: &MessageId) -> Option<&MessageFacts> {
+        let lane = self.lanes.get(&id.lane.id).filter(|lane| lane.key == id.lane)?;
+        lane.messages.get(id.number as usize)
+    }
+
+    pub fn message_mut(&mut self, id: &MessageId) -> Option<&mut MessageFacts> {
+        let lane = self.lanes.get_mut(&id.lane.id).filter(|lane| lane.key == id.lane)?;
+        lane.messages.get_mut(id.number as usize)
+    }
+
+    /// The rounds that have been cut for a message.
+    pub fn rounds_of(&self, message: &MessageFacts) -> impl Iterator<Item = &RoundFacts> {
+        let parts = message.header.as_ref().map(|header| {
+            let first = header.round().first;
+            RoundId { first: first.clone(), part: 0 }..RoundId { first, part: header.parts }
+        });
+        parts.into_iter().flat_map(|parts| self.rounds.range(parts).map(|(_, round)| round))
+    }
+
+    /// Whether each of a round's messages has had a verdict on the receiver's disk.
+    pub fn is_settled(&self, header: &Header) -> bool {
+        let messages = &self.lanes[&header.lane.id].messages;
+        header.numbers().all(|number| !messages[number as usize].durable.is_empty())
+    }
+
+    /// Whether the receiver has said that a message's lane failed, there or earlier.
+    pub fn has_failed_by(&self, id: &MessageId) -> bool {
+        self.lanes
+            .get(&id.lane.id)
+            .and_then(|lane| lane.failed_at)
+            .is_some_and(|at| at <= id.number)
+    }
+
+    pub fn note_held(&mut self, relay: RelayIndex, id: &RoundId) {
+        let round = self.rounds.get_mut(id).expect("a relay holds only what was put");
+        round.stored.insert(relay);
+        round.kept.insert(relay);
+    }
+
+    pub fn lose(&mut self, relay: RelayIndex, which: impl Fn(&RoundFacts) -> bool) {
+        for round in self.rounds.values_mut().filter(|round| which(round)) {
+            round.kept.remove(relay);
+        }
+    }
+}
+
+impl LaneFacts {
+    pub fn has_failed_strictly(&self) -> bool {
+        self.terms.strict && self.messages.iter().any(|message| message.sent == Some(false))
+    }
+}
+
+impl MessageFacts {
+    pub fn new(payload: Bytes, submitted_at: Tick) -> Self {
+        Self { payload, submitted_at, ..Self::default() }
+    }
+
+    pub fn is_sent(&self) -> bool {
+        self.sent == Some(true)
+    }
+}
+
+impl RoundFacts {
+    pub fn is_volatile(&self) -> bool {
+        self.header.flags.has(Flags::VOLATILE)
+    }
+}

@@ -1,0 +1,66 @@
+//! Runs the production state machines against a simulated network, disks and clocks, all drawn
+//! from one seed, and checks the promises as it goes. `docs/simulator.md` is the manual.
+
+mod checks;
+mod coverage;
+mod env;
+mod facts;
+mod faults;
+mod liar;
+mod net;
+mod plan;
+mod receivers;
+mod relays;
+mod senders;
+mod world;
+
+use std::{
+    fmt,
+    panic::{AssertUnwindSafe, catch_unwind},
+};
+
+pub use coverage::Coverage;
+pub use env::Check;
+
+/// How to run a seed.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Print every event.
+    pub trace: bool,
+    /// Compromise t+1 relays, which is one more than any promise allows.
+    pub hostile_majority: bool,
+}
+
+/// A seed that kept every promise.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pass {
+    /// A hash of every event and frame, with its time.
+    pub trace: u64,
+    pub coverage: Coverage,
+}
+
+/// The first promise that a seed broke.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    pub seed: u64,
+    pub check: Check,
+    pub what: String,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { seed, check, what } = self;
+        writeln!(f, "seed {seed} failed {check:?}: {what}")?;
+        write!(f, "  replay: cargo run --release -p mirrornet-sim -- --seed {seed} --trace")
+    }
+}
+
+pub fn run(seed: u64, options: Options) -> Result<Pass, Failure> {
+    let mut world = world::World::new(seed, options);
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(|| world.run())) {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref::<&str>().copied());
+        world.env.fail(Check::NoPanic, text.unwrap_or("a panic").into());
+    }
+    world.env.finish(seed)
+}
