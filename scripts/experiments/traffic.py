@@ -22,11 +22,22 @@ class Delivery:
 
 
 class Feeder(threading.Thread):
-    """Writes lines to a sender in even bursts over some seconds, then closes its input."""
+    """Writes lines to a sender in even bursts over some seconds, then closes its input.
 
-    def __init__(self, sender: Process, lines: Sequence[bytes], bursts: int, seconds: float):
+    Halfway through, it waits for `gate` if there is one.
+    """
+
+    def __init__(
+        self,
+        sender: Process,
+        lines: Sequence[bytes],
+        bursts: int,
+        seconds: float,
+        gate: threading.Event | None = None,
+    ):
         super().__init__(daemon=True)
         self.sender, self.lines, self.bursts, self.seconds = sender, lines, bursts, seconds
+        self.gate = gate
         # When each line so far was written, by `time.monotonic`.
         self.written: list[float] = []
         self.start()
@@ -36,6 +47,8 @@ class Feeder(threading.Thread):
         # A sender that has given up stops reading, and says so with its exit status.
         with suppress(BrokenPipeError), self.sender.stdin as pipe:
             for burst in range(1, self.bursts + 1):
+                if self.gate and burst > self.bursts // 2:
+                    self.gate.wait()
                 lines = self.lines[len(self.written) : len(self.lines) * burst // self.bursts]
                 self.written += [time.monotonic()] * len(lines)
                 pipe.write(b"".join(line + b"\n" for line in lines))

@@ -2,6 +2,7 @@
 
 import random
 import re
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -144,12 +145,15 @@ def run(
     """
     seconds = seconds or (0.4 if job.quick else 0.8)
     # Where nothing can arrive, a long wait would show no more than a short one.
-    patience = PATIENCE if setup.within_budget or setup.c > setup.t else 1
+    can_arrive = setup.within_budget or setup.c > setup.t
+    patience, flowing = PATIENCE if can_arrive else 1, threading.Event()
     with network(job.mirror, setup.k) as net:
         net.relays([r for r in relay_names(setup.k) if r not in setup.compromised + setup.down])
         adversary = net.adversary(setup.compromised, setup.attack, job.seed) if setup.c else None
         sender = net.sender("--format", "json", "--timeout", f"{patience}s")
-        Feeder(sender, job.payloads, round(seconds / PACE), seconds)
+        Feeder(
+            sender, job.payloads, round(seconds / PACE), seconds, flowing if can_arrive else None
+        )
         time.sleep(min(seconds / 3, 0.3))
         collector = Collector(receiver := net.receiver())
 
@@ -159,8 +163,10 @@ def run(
                 raise Failure(f"{setup}: the receiver exited with {receiver.returncode}")
             if len(collector.deliveries) > arrived:
                 arrived, progress_at = len(collector.deliveries), time.monotonic()
+                flowing.set()
             watch(receiver)
             time.sleep(0.01)
+        flowing.set()
         linger_until = time.monotonic() + LINGER
         status = sender.wait(2 * PATIENCE)
         time.sleep(max(0, linger_until - time.monotonic()))
