@@ -1,0 +1,1 @@
+"""Long runs against real `mirror` processes, behind `scripts/soak` and `scripts/check-data`."""
