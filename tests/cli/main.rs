@@ -1,0 +1,15 @@
+//! MIRROR as its users meet it: real `mirror` processes on loopback, and the library beside them.
+
+mod clocks;
+mod commands;
+mod consumers;
+mod durability;
+mod harness;
+mod library;
+mod limits;
+mod network;
+mod order;
+mod payloads;
+mod quorum;
+mod signals;
+mod waiting;
