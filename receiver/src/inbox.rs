@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, pin::Pin, sync::Arc, time::Duration};
 
-use mirrornet_common::{Address, Frame, Name, Now, RelayIndex, RelaySet, Tick, Verdict};
+use mirrornet_common::{Address, Flags, Frame, Name, Now, RelayIndex, RelaySet, Tick, Verdict};
 use mirrornet_store::{Batch, Kind, Store, StoreError, Table};
 use mirrornet_transport::{Alarm, now};
 use parking_lot::Mutex;
@@ -15,6 +15,9 @@ use crate::{Commit, Dissent, Driver, Message, Notice, Receiver, notice::Notices,
 
 /// At most this many notices are logged in each such span. `take_notices` has the rest.
 const LOG_LIMIT: (u64, Duration) = (50, Duration::from_secs(10));
+
+/// How long a verdict waits for others to share its sync and its receipt, if nobody is in a hurry.
+const COMMIT_DELAY: Duration = Duration::from_millis(5);
 
 /// Which inbox to open, and on what terms.
 #[derive(Clone, Debug, Default)]
@@ -108,7 +111,13 @@ impl Inbox {
 
     fn settle(&self, message: &Message, verdict: Verdict) -> Ack {
         let epoch = if *message.to() == self.0.address {
-            self.0.drive_open(|receiver, _| receiver.settle(message, verdict))
+            self.0.drive_open(|receiver, _| {
+                // A prompt receipt spares the relays a write, and a waiting sender that write's delay.
+                if !receiver.has_message() && !message.origin.header.flags.has(Flags::VOLATILE) {
+                    self.0.hurry.notify_one();
+                }
+                receiver.settle(message, verdict)
+            })
         } else {
             Err(InboxError::WrongInbox)
         };
@@ -146,6 +155,7 @@ pub(crate) struct Shared {
     alarm: Alarm,
     arrival: Notify,
     work: Notify,
+    hurry: Notify,
     disk: watch::Sender<Disk>,
 }
 
@@ -191,6 +201,7 @@ impl Shared {
                 alarm: Alarm::default(),
                 arrival: Notify::new(),
                 work: Notify::new(),
+                hurry: Notify::new(),
                 disk: watch::Sender::default(),
             };
             Ok((Arc::new(shared), store))
@@ -250,10 +261,12 @@ impl Shared {
         }
         self.arrival.notify_waiters();
         self.work.notify_one();
+        self.hurry.notify_one();
     }
 
     async fn durable(&self, epoch: u64) -> Result<(), InboxError> {
         let mut disk = self.disk.subscribe();
+        self.hurry.notify_one();
         if disk.wait_for(|d| d.epoch >= epoch || d.closed).await.is_ok_and(|d| d.epoch >= epoch) {
             return Ok(());
         }
@@ -305,6 +318,7 @@ impl Shared {
         let commits = async {
             loop {
                 self.work.notified().await;
+                tokio::time::timeout(COMMIT_DELAY, self.hurry.notified()).await.ok();
                 let this = self.clone();
                 match spawn_blocking(move || this.commit_next(store)).await {
                     Ok(Some(open)) => store = open,

@@ -102,7 +102,11 @@ impl Journal {
 
     /// Whether `agent` must wait for the disk before it puts more.
     pub fn pauses(&self, agent: &Name) -> bool {
-        self.is_congested() && self.bytes_by_sender.get(agent).is_some_and(|&bytes| bytes > 0)
+        self.is_congested() && self.unsynced_bytes(agent) > 0
+    }
+
+    pub fn unsynced_bytes(&self, sender: &Name) -> u64 {
+        self.bytes_by_sender.get(sender).copied().unwrap_or(0)
     }
 
     /// Why the disk is not to be tried just now.

@@ -24,6 +24,10 @@ use crate::{
 const ONLINE_DELAY: Duration = Duration::from_millis(2);
 /// The same when the lane has had a receipt within this time, so that another is likely.
 const FLOWING_DELAY: Duration = Duration::from_millis(25);
+/// The same again when the sender has this much unsynced. It is then streaming rather than waiting
+/// on each message, its receipts are further behind, and its writes are the ones that cost.
+const STREAMING_DELAY: Duration = Duration::from_millis(250);
+const STREAMING_BYTES: u64 = 256 << 10;
 /// How often expired rounds are cleared out.
 const SWEEP: Duration = Duration::from_secs(1);
 
@@ -96,10 +100,10 @@ impl Relay {
     fn put(&mut self, now: Now, conn: ConnId, agent: &Name, vote: Vote) -> Result<(), Reason> {
         self.check(now, agent, &vote)?;
         let header = vote.header.clone();
-        let (mut held, mut settled, mut flowing) = (Held::new(vote, Some(conn)), false, false);
+        let (mut held, mut settled, mut receipt_at) = (Held::new(vote, Some(conn)), false, None);
         let mut receipts = Vec::new();
         for (at, receipt) in self.mailboxes.recent(&header) {
-            flowing = now.tick < *at + FLOWING_DELAY;
+            receipt_at = Some(*at);
             if receipt.numbers.start < header.numbers().end && header.first < receipt.numbers.end {
                 settled |= held.settle(&receipt.numbers);
                 receipts.push(Frame::Receipt(receipt.clone()));
@@ -124,11 +128,18 @@ impl Relay {
         if volatile {
             self.answer(conn, Frame::Stored(header.round()));
         } else {
-            let delay = if flowing { FLOWING_DELAY } else { ONLINE_DELAY };
-            self.journal.add(seq, &held.vote, if online { now.tick + delay } else { now.tick });
+            let delay = online.then(|| self.write_delay(now, agent, receipt_at));
+            self.journal.add(seq, &held.vote, now.tick + delay.unwrap_or_default());
         }
         self.mailboxes.insert(seq, held);
         Ok(())
+    }
+
+    /// How long a write waits for an online receiver, whose last receipt on the lane came `at`.
+    fn write_delay(&self, now: Now, sender: &Name, at: Option<Tick>) -> Duration {
+        let streaming = self.journal.unsynced_bytes(sender) >= STREAMING_BYTES;
+        let delay = if streaming { STREAMING_DELAY } else { FLOWING_DELAY };
+        if at.is_some_and(|at| now.tick < at + delay) { delay } else { ONLINE_DELAY }
     }
 
     /// The rules that a round must meet however much room there is.
@@ -166,8 +177,10 @@ impl Relay {
         held.origin = Some(conn);
         if held.is_partly_settled() {
             // Receipts may have gone to the old connection. Voting again brings them back.
+            let body = if vote.body == Body::Absent { Body::Absent } else { Body::Held };
+            let again = Vote { body, ..vote.witnessed() };
             for subscriber in self.feeds.subscribers(&vote.header.to).collect::<Vec<_>>() {
-                self.answer(subscriber, Frame::Vote(vote.witnessed()));
+                self.answer(subscriber, Frame::Vote(again.clone()));
             }
         }
         if !self.journal.is_unsynced(seq) {
