@@ -1,22 +1,26 @@
 //! Shares each link between an agent's sender and its receivers.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use mirrornet_common::{Frame, Network, RelayIndex, RelaySet};
-use mirrornet_transport::{LinkHandler, Outage};
+use mirrornet_common::{Frame, Network, RelayIndex, Tick};
+use mirrornet_transport::{LinkHandler, Outage, now};
 use parking_lot::Mutex;
+
+/// The least time between two logged outages of one relay, which chooses how often it has one.
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) struct Switch {
     pub network: Arc<Network>,
     pub sender: Arc<mirrornet_sender::Driver>,
     pub receivers: Arc<mirrornet_receiver::Driver>,
-    /// The relays whose outage has been logged, so that retries are not.
-    pub logged: Mutex<RelaySet>,
+    /// When each relay's last outage was logged, and whether that one still lasts.
+    pub logged: Mutex<BTreeMap<RelayIndex, (Tick, bool)>>,
 }
 
 impl LinkHandler for Switch {
     fn handle_up(&self, relay: RelayIndex) {
-        if self.logged.lock().remove(relay) {
+        if let Some((_, lasts @ true)) = self.logged.lock().get_mut(&relay) {
+            *lasts = false;
             tracing::info!("{} is connected", self.network.relays[relay]);
         }
         self.sender.handle_up(relay);
@@ -24,9 +28,12 @@ impl LinkHandler for Switch {
     }
 
     fn handle_down(&self, relay: RelayIndex, outage: &Outage) {
-        if self.logged.lock().insert(relay) {
+        let (mut logged, now) = (self.logged.lock(), now().tick);
+        if logged.get(&relay).is_none_or(|&(at, lasts)| !lasts && at + LOG_INTERVAL <= now) {
+            logged.insert(relay, (now, true));
             tracing::warn!("{} {outage}", self.network.relays[relay]);
         }
+        drop(logged);
         self.sender.handle_down(relay, outage);
         self.receivers.handle_down(relay, outage);
     }
