@@ -1,6 +1,9 @@
 //! `mirror init`
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use mirrornet::Name;
 use mirrornet_common::{MAX_RELAYS, Printable, Quorum};
@@ -53,6 +56,11 @@ pub fn run(args: Args) -> Result<(), Failure> {
     })?;
     let network = format!("mirror-{:08x}", rand::random::<u32>());
     let relays = on_loopback(base_port..=last_port);
+    let mut names = BTreeSet::new();
+    let mut everyone = relays.iter().map(|(name, _)| name).chain(&agents);
+    if let Some(name) = everyone.find(|name| !names.insert(name.as_str().to_lowercase())) {
+        return Err(Failure::usage(format!("--agents: a relay or another agent is named {name}")));
+    }
     scaffold(&dir, &network, &relays, &agents, "protection = \"quorum\"")?;
 
     let (from, to) = (&agents[0], agents.get(1).unwrap_or(&agents[0]));

@@ -112,7 +112,8 @@ pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result
         sent: Cell::new(0),
     };
     let json = args.json.then(Stdout::new).transpose()?;
-    let shows_progress = !global.quiet && !(args.json && io::stdout().is_terminal());
+    let prints_on_terminal = args.json && io::stdout().is_terminal();
+    let shows_progress = !global.quiet && !prints_on_terminal;
     let result = tokio::select! {
         biased;
         result = transfer.run(&lane, input, json) => result,

@@ -1,6 +1,13 @@
 //! Runs a command that can be stopped by a signal.
 
-use std::{fs, io, path::PathBuf, process, sync::OnceLock, thread};
+use std::{
+    fs, io,
+    path::PathBuf,
+    process,
+    sync::OnceLock,
+    thread,
+    time::{Duration, Instant},
+};
 
 use tempfile::TempDir;
 use tokio::{
@@ -10,6 +17,10 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{Exit, Failure};
+
+/// A signal this soon after the first is the same request: `timeout` and others signal a process
+/// and then its group.
+const ECHO: Duration = Duration::from_millis(100);
 
 /// The temporary directory, for an exit that runs no destructors.
 static SCRATCH: OnceLock<PathBuf> = OnceLock::new();
@@ -61,8 +72,12 @@ fn watch_signals() -> io::Result<CancellationToken> {
             });
         };
         next();
+        let first = Instant::now();
         stopper.cancel();
         next();
+        while first.elapsed() < ECHO {
+            next();
+        }
         SCRATCH.get().map(fs::remove_dir_all);
         process::exit(Exit::Other as i32);
     })?;

@@ -1,13 +1,15 @@
 //! What the demo prints. It is coloured only on a terminal.
 
 use console::style;
-use mirrornet_common::header::MAX_BODY;
 
 use super::{
     excerpt::Excerpt,
     trial::{Outcome, Route, Vote},
 };
 use crate::support::words;
+
+/// About how much of a message one round carries.
+const ROUND: usize = 256 << 10;
 
 pub fn opening(sent: &[u8]) -> String {
     format!(
@@ -26,8 +28,8 @@ pub fn outcome(outcome: &Outcome, sent: &[u8]) -> String {
     let titles = format!("{:7}{:9}{:17}{}", "relay", "role", "alice gave it", "its vote to bob");
     let mut lines = vec![String::new(), format!("    {}", style(titles).dim())];
     lines.extend(outcome.routes.iter().map(row));
-    if sent.len() > MAX_BODY {
-        let note = "This message took many rounds, each with its own roles and its own vote.";
+    if sent.len() > ROUND {
+        let note = "A large message takes several rounds, each with its own roles and vote.";
         lines.push(format!("    {}", style(note).dim()));
     }
     lines.push(String::new());
@@ -62,22 +64,15 @@ fn verdict(outcome: &Outcome, sent: &[u8]) -> Vec<String> {
         names => format!("He names {names} as dissenters."),
     };
     let received = &outcome.received[..];
-    if received == sent {
-        return vec![
-            format!("bob got     {}", Excerpt::start(received)),
-            format!("{} bob accepted what {votes} voted for, identical to what alice sent.", {
-                style("INTACT     ").green().bold()
-            }),
-            format!("            {dissent}"),
-        ];
-    }
-    let [original, forgery] = Excerpt::difference(sent, received);
-    vec![
-        format!("alice sent  {original}"),
-        format!("bob got     {forgery}"),
-        format!("{} bob accepted what {votes} voted for, which alice never sent.", {
-            style("FORGED     ").red().bold()
-        }),
-        format!("            {dissent}"),
-    ]
+    let (mut lines, label, relation) = if received == sent {
+        let lines = vec![format!("bob got     {}", Excerpt::start(received))];
+        (lines, style("INTACT").green(), "identical to what alice sent")
+    } else {
+        let [original, forgery] = Excerpt::difference(sent, received);
+        let lines = vec![format!("alice sent  {original}"), format!("bob got     {forgery}")];
+        (lines, style("FORGED").red(), "which alice never sent")
+    };
+    lines.push(format!("{}      bob accepted what {votes} voted for, {relation}.", label.bold()));
+    lines.push(format!("            {dissent}"));
+    lines
 }
