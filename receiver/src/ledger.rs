@@ -79,7 +79,20 @@ impl Ledger {
         range: Range<u64>,
         expiry: Timestamp,
     ) -> Vec<Range<u64>> {
-        self.edit(lane, expiry, |record| record.spans.mark(range, &Mark::Released, is_due))
+        self.edit(lane, expiry, |record| {
+            let due = record.spans.pieces(range.clone()).filter(|(_, mark)| is_due(*mark));
+            let due = due.map(|(piece, _)| piece).collect();
+            record.spans.mark(range.clone(), &Mark::Straggling, |m| m == Some(&Mark::Skipped));
+            record.spans.mark(range, &Mark::Released, |m| m.is_none());
+            due
+        })
+    }
+
+    /// Goes on without messages that were on their way.
+    pub fn overtake(&mut self, lane: &LaneKey, range: Range<u64>) {
+        self.dirty.insert(lane.clone());
+        let released = |mark: Option<&Mark>| mark == Some(&Mark::Released);
+        self.edit_known(lane, |record| record.spans.mark(range, &Mark::Straggling, released));
     }
 
     /// Goes on without the messages that nothing is known of, and returns them.
@@ -107,7 +120,7 @@ impl Ledger {
         if !self.dirty.contains(lane) {
             self.dirty.insert(lane.clone());
         }
-        let open = |mark: Option<&Mark>| is_due(mark) || mark == Some(&Mark::Released);
+        let open = |mark: Option<&Mark>| !matches!(mark, Some(Mark::Settled(..) | Mark::Folded));
         let mark = Mark::Settled(verdict, Sync::Dirty);
         self.edit(lane, expiry, |record| record.spans.mark(range, &mark, open))
     }

@@ -99,7 +99,6 @@ impl Receiver {
 
     /// A relay has a new connection, on which it will send every vote again.
     pub fn handle_up(&mut self, now: Now, relay: RelayIndex) {
-        self.ballots.withdraw(relay);
         self.subscribe(relay);
         if self.network.quorum.is_met_by(self.feeds.up) {
             self.order.connected_at.get_or_insert(now.tick);
@@ -229,6 +228,8 @@ impl Receiver {
     }
 
     fn subscribe(&mut self, relay: RelayIndex) {
+        // Votes that it no longer holds would otherwise fill its cap until they expire.
+        self.ballots.withdraw(relay);
         self.feeds.subscribe(relay);
         for part in self.units.iter_mut().flat_map(|(_, unit)| &mut unit.parts) {
             part.holders.remove(relay);
@@ -402,6 +403,7 @@ impl Receiver {
             return self.fail_lane(now, id, expiry);
         }
         if !std::mem::replace(&mut unit.late, true) {
+            self.ledger.overtake(&id.lane, unit.header.numbers());
             self.notices.push(Notice::Gap { first: id.clone(), count: unit.header.count.into() });
         }
         unit.drop_bodies();

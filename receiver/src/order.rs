@@ -116,8 +116,11 @@ impl Receiver {
     fn awaited(&self, header: &Header) -> Option<(MessageId, Timestamp)> {
         let after = header.after?;
         let before = LaneKey { id: after.lane, sender: header.lane.sender.clone() };
+        // A straggler has nothing left to wait for. A round that was partly acknowledged before a
+        // restart has: its predecessor may be coming again too.
+        let mut own = self.ledger.spans(&header.lane).pieces(header.numbers());
         let passed = self.ledger.spans(&before).covers_up_to(after.number)
-            || self.ledger.spans(&header.lane).covers_up_to(header.first);
+            || own.any(|(_, mark)| mark == Some(&Mark::Skipped));
         let expiry = after.expires_at.min(header.sent_at + self.network.limits.max_ttl);
         (!passed).then(|| (before.message(after.number), expiry))
     }

@@ -76,7 +76,7 @@ impl LaneRecord {
         for (span, mark) in self.spans.iter() {
             let (status, reason) = match mark {
                 Mark::Released => continue,
-                Mark::Skipped => (SKIPPED, ""),
+                Mark::Skipped | Mark::Straggling => (SKIPPED, ""),
                 Mark::Folded => (FOLDED, ""),
                 Mark::Settled(verdict, _) => verdict.to_parts(),
             };

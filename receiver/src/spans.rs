@@ -14,6 +14,8 @@ pub enum Mark {
     Released,
     /// The lane went on without it. If it comes, it is delivered late.
     Skipped,
+    /// Skipped, and now on its way. On disk it stays skipped, so that it is late after a restart too.
+    Straggling,
     Settled(Verdict, Sync),
     /// Done with so long ago, in so uneven a lane, that how has been forgotten.
     Folded,
