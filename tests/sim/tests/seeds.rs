@@ -1,0 +1,33 @@
+//! A quick share of the seeds, and checks on the simulator itself.
+
+use mirrornet_sim::{Check, Coverage, Options, run};
+
+#[test]
+fn the_first_seeds_keep_every_promise_and_meet_every_fault() {
+    let mut coverage = Coverage::default();
+    for seed in 0..400 {
+        match run(seed, Options::default()) {
+            Ok(pass) => coverage.add(&pass.coverage),
+            Err(failure) => panic!("{failure}"),
+        }
+    }
+    assert_eq!(coverage.missing(), Vec::<String>::new());
+}
+
+#[test]
+fn a_seed_gives_the_same_trace_every_time() {
+    let trace = |seed| run(seed, Options::default()).unwrap().trace;
+    for seed in 0..10 {
+        assert_eq!(trace(seed), trace(seed));
+        assert_ne!(trace(seed), trace(seed + 1));
+    }
+}
+
+#[test]
+fn a_hostile_majority_breaks_integrity_and_the_failure_names_its_seed() {
+    let options = Options { hostile_majority: true, ..Options::default() };
+    let mut failures = (0..200).filter_map(|seed| run(seed, options).err());
+    let failure = failures.find(|failure| failure.check == Check::Integrity).unwrap();
+    assert!(failure.to_string().contains(&format!("--seed {} ", failure.seed)));
+    assert_eq!(run(failure.seed, options), Err(failure));
+}
