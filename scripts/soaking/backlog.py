@@ -5,17 +5,17 @@ import re
 import time
 from contextlib import suppress
 from pathlib import Path
-from subprocess import DEVNULL, PIPE, Popen
+from subprocess import PIPE
 
-from soaking.network import (
+from experiments.network import Network, Process
+
+from soaking.support import (
     PATIENCE,
     RECV,
     RELAYS,
-    SEND,
-    Network,
     T,
+    five_relays,
     kill,
-    network,
     require,
     wait_until,
 )
@@ -32,8 +32,8 @@ HOLDERS = RELAYS[: T + 1]
 def run(mirror: Path, size: int, message_size: int) -> None:
     count = -(-size // message_size)
     print(f"Backlog of {count:,} messages of {message_size:,} bytes.", flush=True)
-    with network(mirror) as net:
-        relays = [net.relay(name) for name in HOLDERS]
+    with five_relays(mirror) as net:
+        relays = net.relays(HOLDERS).values()
         fill(net, count, message_size)
         held = min(disk(net, name) for name in HOLDERS)
         print(f"  {'Disk of the emptiest relay':<44}{held / MIB:7.1f} MiB", flush=True)
@@ -42,7 +42,7 @@ def run(mirror: Path, size: int, message_size: int) -> None:
 
         for relay in relays:
             kill(relay)
-        relays = [net.relay(name) for name in HOLDERS]
+        relays = net.relays(HOLDERS).values()
         report("Relay memory, restarted after SIGKILL", max(map(peak_memory, relays)), RELAY_MEMORY)
 
         receiver = drain(net, count, message_size)
@@ -60,7 +60,7 @@ def run(mirror: Path, size: int, message_size: int) -> None:
 
 
 def fill(net: Network, count: int, message_size: int) -> None:
-    sender = net.start("send", *SEND, "--lines", stdin=PIPE, stdout=DEVNULL)
+    sender = net.sender()
     assert sender.stdin
     for number in range(count):
         sender.stdin.write(line(number, message_size))
@@ -68,9 +68,9 @@ def fill(net: Network, count: int, message_size: int) -> None:
     require(sender.returncode == 0, f"the sender exited with {sender.returncode}")
 
 
-def drain(net: Network, count: int, message_size: int) -> Popen[bytes]:
+def drain(net: Network, count: int, message_size: int) -> Process:
     """Checks every message, and returns the receiver while it still runs."""
-    receiver = net.start("recv", *RECV, "--timeout", "30m")
+    receiver = net.start("bob", *RECV, "--timeout", "30m", stdout=PIPE)
     assert receiver.stdout
     for number in range(count):
         require(receiver.stdout.readline() == line(number, message_size), f"line {number} is wrong")
@@ -87,7 +87,7 @@ def report(what: str, size: int, limit: int) -> None:
     require(size < limit, f"{what}: over the limit")
 
 
-def peak_memory(process: Popen[bytes]) -> int:
+def peak_memory(process: Process) -> int:
     peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text())
     assert peak, "a process exited by itself"
     return int(peak[1]) * 1024

@@ -4,21 +4,21 @@ import random
 import time
 from collections import Counter
 from pathlib import Path
-from subprocess import DEVNULL, PIPE
 
-from soaking.network import (
+from experiments.network import Network
+
+from soaking.reader import Reader, payload
+from soaking.support import (
     PATIENCE,
     RECV,
     RELAYS,
-    SEND,
-    Network,
     T,
+    five_relays,
     kill,
-    network,
+    output,
     require,
     wait_until,
 )
-from soaking.reader import Reader, payload
 
 
 def run(mirror: Path, messages: int, kills: int, seed: int) -> None:
@@ -26,7 +26,7 @@ def run(mirror: Path, messages: int, kills: int, seed: int) -> None:
     began, rng = time.monotonic(), random.Random(seed)
     victims = ["receiver" if turn % 3 == 0 else "relay" for turn in range(kills)]
     rng.shuffle(victims)
-    with network(mirror) as net:
+    with five_relays(mirror) as net:
         soak = Soak(net, rng)
         for done, victim in enumerate(victims):
             burst = max(2, (messages - soak.sent) // (kills - done))
@@ -47,14 +47,14 @@ class Soak:
     def __init__(self, net: Network, rng: random.Random) -> None:
         self.net = net
         self.rng = rng
-        self.running = {name: net.relay(name) for name in RELAYS}
+        self.running = net.relays(RELAYS)
         # When each dead relay is to be started.
         self.dead: dict[str, float] = {}
         # A relay that has been started still counts as failed until both agents have reconnected.
         # The proof is its vote for a message with this number or more, which is newer than it.
         self.unproved = dict.fromkeys(RELAYS, 0)
         self.reader = Reader(net)
-        self.sender = net.start("send", *SEND, "--lines", stdin=PIPE, stdout=DEVNULL)
+        self.sender = net.sender()
         self.sent = 0
 
     def strike(self, victim: str, burst: int) -> None:
@@ -84,7 +84,7 @@ class Soak:
             require(process.poll() is None, f"{name} exited by itself")
         for name in [name for name, due in self.dead.items() if due <= time.monotonic()]:
             del self.dead[name]
-            self.running[name] = self.net.relay(name)
+            self.running |= self.net.relays([name])
             self.unproved[name] = self.sent
         voted = self.reader.voted
         self.unproved = {name: n for name, n in self.unproved.items() if voted[name] < n}
@@ -108,4 +108,6 @@ class Soak:
         wait_until("the last message", all_came)
         self.reader.stop()
         require(self.reader.seen == self.sent, "more messages came than were sent")
-        require(not self.net.run(*RECV, "--timeout", "2s"), "an acknowledged message came again")
+        require(
+            not output(self.net, *RECV, "--timeout", "2s"), "an acknowledged message came again"
+        )

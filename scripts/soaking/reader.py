@@ -8,10 +8,16 @@ import struct
 import tempfile
 from contextlib import closing
 from pathlib import Path
-from subprocess import Popen
 from threading import Thread
 
-from soaking.network import PATIENCE, RECV, RELAYS, Failure, Network, kill, require
+from experiments.job import Failure
+from experiments.network import Network, Process, stop
+
+from soaking.support import (
+    RELAYS,
+    kill,
+    require,
+)
 
 # `mirror recv` writes at most two batches ahead of its synced acknowledgements.
 MOST_UNACKNOWLEDGED = 2_000
@@ -56,14 +62,13 @@ class Reader:
 
     def stop(self) -> None:
         self.check()
-        self.process.terminate()
-        self.process.wait(PATIENCE)
+        stop(self.process)
         self.finish()
         require(self.acknowledged == self.seen, "a clean stop left messages unacknowledged")
 
-    def start(self) -> tuple[Popen[bytes], Thread]:
+    def start(self) -> tuple[Process, Thread]:
         self.acknowledged = self.next
-        process = self.net.start("recv", *RECV, "--output", "json")
+        process = self.net.receiver()
         thread = Thread(target=self.read, args=[process], daemon=True)
         thread.start()
         return process, thread
@@ -73,13 +78,13 @@ class Reader:
         self.thread.join()
         if self.error:
             raise Failure(str(self.error)) from self.error
-        require("gap:" not in self.net.log("recv"), "the receiver reported a gap")
+        require("gap:" not in self.net.log("bob"), "the receiver reported a gap")
         on_disk = acknowledged(self.net.directory / "state/bob/inboxes")
         require(on_disk >= self.acknowledged, "the receiver forgot an acknowledgement")
         require(on_disk <= self.next, f"message {self.next} was acknowledged but never written")
         self.acknowledged = on_disk
 
-    def read(self, process: Popen[bytes]) -> None:
+    def read(self, process: Process) -> None:
         assert process.stdout
         try:
             with process.stdout as lines:
