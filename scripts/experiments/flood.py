@@ -15,6 +15,8 @@ K, T = 5, 2
 MB = 1_000_000
 # What docs/limits.md says that one hostile relay can make a receiver hold, its link included.
 PER_RELAY = 120 * MB + (16 << 20)
+# The undecided votes that it may hold from one relay: `mailbox_rounds` for each of two agents.
+VOTE_CAP = 200_000
 MESSAGES_A_SECOND = 200
 # Seconds without a delivery that count as traffic having stopped: the default `gap_wait`.
 LONGEST_PAUSE = 10
@@ -63,6 +65,9 @@ def run(job: Job) -> Result:
             result.broken.append(f"{setup}: the receiver held {gauge.peak:,} bytes of {bound:,}")
         if pause > LONGEST_PAUSE:
             result.broken.append(f"{setup}: nothing was delivered for {pause:.0f} s")
+        is_full_flood = setup.attack == "flood" and not job.quick
+        if is_full_flood and min(outcome.fired.values()) < VOTE_CAP:
+            result.broken.append(f"{setup}: the flood was too slow to reach the cap on votes")
         row = outcome.row()
         series[setup.attack if setup.c else "no attack"] = gauge.points
         result.rows.append(

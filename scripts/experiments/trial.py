@@ -146,7 +146,7 @@ def run(
     seconds = seconds or (0.4 if job.quick else 0.8)
     # Where nothing can arrive, a long wait would show no more than a short one.
     can_arrive = setup.within_budget or setup.c > setup.t
-    patience, flowing = PATIENCE if can_arrive else 1, threading.Event()
+    patience, flowing = PATIENCE if can_arrive else 2, threading.Event()
     with network(job.mirror, setup.k) as net:
         net.relays([r for r in relay_names(setup.k) if r not in setup.compromised + setup.down])
         adversary = net.adversary(setup.compromised, setup.attack, job.seed) if setup.c else None
