@@ -45,7 +45,7 @@ class Gauge:
 def run(job: Job) -> Result:
     if not Path("/proc/self/status").exists():
         return Result("Flood", skipped="it reads a process's memory from Linux's /proc")
-    seconds = 2 if job.quick else 60
+    seconds = 1 if job.quick else 60
     numbered = zip(range(seconds * MESSAGES_A_SECOND), itertools.cycle(job.payloads), strict=False)
     job = dataclasses.replace(job, payloads=[b"[%d,%s]" % pair for pair in numbered])
     attacks = [Setup.drawn(job.seed, K, T, attack=name) for name in ("flood", "stuff", "garble")]

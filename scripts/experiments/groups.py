@@ -47,7 +47,7 @@ def run(job: Job) -> Result:
 def examine(job: Job, path: Path, result: Result) -> list[Outcome]:
     """Adds one topology's findings to `result`, and returns its runs."""
     verdict = check(job, path)
-    setups = combinations(path, verdict, extra=0 if job.quick else 1)
+    setups = combinations(path, verdict, job.quick)
     distinct = list(dict.fromkeys(setups.values()))
     outcomes = {setup: trial.run(job, setup) for setup in progress(path.name, distinct)}
     predicted = {setup: predict(job, setup) for setup in distinct}
@@ -81,19 +81,23 @@ def examine(job: Job, path: Path, result: Result) -> list[Outcome]:
     return list(outcomes.values())
 
 
-def combinations(path: Path, verdict: Verdict, extra: int) -> dict[tuple[str, ...], Setup]:
-    """Each combination of up to `extra` more groups than matter to the verdict, as a local run.
+def combinations(path: Path, verdict: Verdict, quick: bool) -> dict[tuple[str, ...], Setup]:
+    """Each combination of up to one more group than matters to the verdict, as a local run.
 
-    Within the tolerated number of groups, the tolerated crashes happen too.
+    Within the tolerated number of groups, the tolerated crashes happen too. `quick` leaves out
+    what cannot change the verdict: that one more, and a lone relay that a group holds anyway.
     """
     file = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     voting = [relay["name"] for relay in file["relay"] if not relay.get("standby")]
     local = dict(zip(voting, relay_names(verdict.k), strict=True))
-    groups = {f"relay {name}": {local[name]} for name in voting}
+    groups = {}
     for group in file.get("group", []):
         groups[f'"{group["name"]}"'] = {local[name] for name in group["relays"] if name in local}
+    for name, relay in local.items():
+        if not (quick and any(relay in relays for relays in groups.values())):
+            groups[f"relay {name}"] = {relay}
 
-    sizes = range(max(verdict.groups, verdict.groups_to_break) + extra + 1)
+    sizes = range(max(verdict.groups, verdict.groups_to_break) + (1 if quick else 2))
     count = sum(math.comb(len(groups), size) for size in sizes)
     if count > MAX_COMBINATIONS:
         raise Failure(f"{path} has {count:,} combinations, and the most is {MAX_COMBINATIONS:,}")
