@@ -95,6 +95,12 @@ impl Ledger {
         self.edit_known(lane, |record| record.spans.mark(range, &Mark::Straggling, released));
     }
 
+    /// Gives up on stragglers that were on their way. They can come again.
+    pub fn abandon(&mut self, lane: &LaneKey, range: Range<u64>) {
+        let straggling = |mark: Option<&Mark>| mark == Some(&Mark::Straggling);
+        self.edit_known(lane, |record| record.spans.mark(range, &Mark::Skipped, straggling));
+    }
+
     /// Goes on without the messages that nothing is known of, and returns them.
     pub fn skip(
         &mut self,

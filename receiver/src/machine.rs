@@ -44,6 +44,8 @@ pub struct Receiver {
     opened: VecDeque<Message>,
     /// Rounds to report as unconfirmed, and their voters.
     pub(crate) unconfirmed: (u64, RelaySet),
+    /// Whether a decided round has been turned away since the last sweep, for want of room.
+    pub(crate) crowded: bool,
     second_consumer: bool,
     sweep_at: Tick,
     /// When unconfirmed rounds may next be reported, and stale subscriptions renewed.
@@ -82,6 +84,7 @@ impl Receiver {
             notices: Notices::default(),
             opened: VecDeque::new(),
             unconfirmed: (0, RelaySet::EMPTY),
+            crowded: false,
             second_consumer: false,
             sweep_at: Tick::ZERO,
             slow_sweep_at: Tick::ZERO,
@@ -360,17 +363,24 @@ impl Receiver {
         let (rounds, voters) = self.ballots.sweep(now);
         self.note_unconfirmed(rounds, voters);
 
-        let (mut expired, mut retries) = (Vec::new(), Vec::new());
+        let (mut expired, mut retries, mut stuck) = (Vec::new(), Vec::new(), Vec::new());
         for (id, unit) in self.units.iter_mut() {
             let idle = unit.touched_at + wait <= now.tick;
             match unit.stage {
                 _ if is_expired(now, &unit.header, &self.ledger, self.max_age) => {
                     expired.push(id.clone());
                 }
-                Stage::Waiting if idle && !unit.is_decided() => self.queues.starve(id, unit),
+                Stage::Waiting if idle && !unit.is_decided() => {
+                    self.queues.starve(id, unit);
+                    stuck.push(id.clone());
+                }
+                Stage::Parked if idle && self.crowded => stuck.push(id.clone()),
                 Stage::Parked if idle && unit.is_held_by(self.feeds.up) => retries.push(id.clone()),
                 _ => {}
             }
+        }
+        if std::mem::take(&mut self.crowded) {
+            self.evict(&stuck);
         }
         let (queues, mut cx) = self.queues(now);
         retries.iter().for_each(|id| queues.unpark(id, &mut cx));
@@ -393,6 +403,16 @@ impl Receiver {
                     .push(Notice::Unconfirmed { rounds, relays: self.network.names(voters) });
             }
         }
+    }
+
+    /// Makes room by forgetting units that the relays may well have lost. Those that they still
+    /// hold come back when the subscriptions start over.
+    fn evict(&mut self, stuck: &[MessageId]) {
+        for unit in stuck.iter().filter_map(|id| self.units.remove(id)) {
+            let lane = &unit.header.lane;
+            unit.wanted.into_iter().for_each(|numbers| self.ledger.abandon(lane, numbers));
+        }
+        self.feeds.stale = self.feeds.up;
     }
 
     /// Lets a lane go on past a unit whose body nobody gives.

@@ -7,9 +7,9 @@ use std::{
     ops::Range,
 };
 
-use mirrornet_common::{Header, LaneId, LaneKey, MessageId, Now, Tick, Timestamp, Verdict};
+use mirrornet_common::{Flags, Header, LaneId, LaneKey, MessageId, Now, Tick, Timestamp, Verdict};
 
-use crate::{Notice, Receiver, spans::Mark, unit::rest_of};
+use crate::{Notice, Receiver, ledger::is_due, spans::Mark, unit::rest_of};
 
 pub(crate) const LANE_FAILED: &str = "an earlier message on its strict lane was lost";
 
@@ -116,11 +116,11 @@ impl Receiver {
     fn awaited(&self, header: &Header) -> Option<(MessageId, Timestamp)> {
         let after = header.after?;
         let before = LaneKey { id: after.lane, sender: header.lane.sender.clone() };
-        // A straggler has nothing left to wait for. A round that was partly acknowledged before a
-        // restart has: its predecessor may be coming again too.
-        let mut own = self.ledger.spans(&header.lane).pieces(header.numbers());
-        let passed = self.ledger.spans(&before).covers_up_to(after.number)
-            || own.any(|(_, mark)| mark == Some(&Mark::Skipped));
+        let spans = self.ledger.spans(&before);
+        // Another lane may have gone on without the message. That is not enough for a strict one.
+        let came = || spans.pieces(after.number..after.number + 1).all(|(_, mark)| !is_due(mark));
+        let passed =
+            spans.covers_up_to(after.number) && (!header.flags.has(Flags::STRICT) || came());
         let expiry = after.expires_at.min(header.sent_at + self.network.limits.max_ttl);
         (!passed).then(|| (before.message(after.number), expiry))
     }
@@ -150,6 +150,7 @@ impl Receiver {
         if strict {
             let spans = self.ledger.spans(&id.lane);
             let lost = spans.pieces(0..id.number).find(|(_, mark)| mark.is_none());
+            let lost = lost.or(spans.pieces(0..id.number).last().filter(|(_, mark)| is_due(*mark)));
             let lost = lost.map_or(id.number, |(numbers, _)| numbers.start);
             return self.fail_lane(now, &id.lane.message(lost), own_expiry);
         }

@@ -94,7 +94,7 @@ impl Receiver {
         if self.units.rounds_of(&id.lane.sender) >= k * limits.mailbox_rounds
             || self.units.rounds >= k * limits.relay_rounds
         {
-            self.feeds.stale = self.feeds.stale | (decision.agreed() & self.feeds.up);
+            (self.crowded, self.feeds.stale) = (true, self.feeds.up);
             return;
         }
         let unit = self.units.add(now.tick, header, decision);

@@ -59,6 +59,11 @@ impl Lane {
         self.batches.range(self.uncut_from..).next().is_some()
     }
 
+    /// Whether this is a strict lane, and the batch before `first` has no outcome yet.
+    pub fn is_strictly_behind(&self, first: u64) -> bool {
+        self.options.strict && self.batches.range(..first).next_back().is_some_and(|b| b.1.pinned)
+    }
+
     /// Cuts the lane's next round, and returns it with its batch.
     pub fn cut(&mut self, network: NetworkId, now: Timestamp) -> Option<(Vote, &mut Batch)> {
         let (&first, batch) = self.batches.range_mut(self.uncut_from..).next()?;

@@ -118,8 +118,20 @@ impl Sender {
         Some(())
     }
 
-    /// Reports a batch if its time has come, and lets go of what is no longer needed.
-    pub(crate) fn review(&mut self, now: Now, key: BatchId) {
+    /// Reports a batch if its time has come, and on a strict lane those that waited for it.
+    pub(crate) fn review(&mut self, now: Now, mut key: BatchId) {
+        self.review_one(now, key);
+        while let Some(lane) = self.lanes.get(&key.0).filter(|lane| lane.options.strict)
+            && !lane.batches.get(&key.1).is_some_and(|batch| batch.pinned)
+            && let Some((&next, _)) = lane.batches.range(key.1 + 1..).next().filter(|b| b.1.pinned)
+        {
+            key.1 = next;
+            self.review_one(now, key);
+        }
+    }
+
+    /// Reports one batch if its time has come, and lets go of what is no longer needed.
+    fn review_one(&mut self, now: Now, key: BatchId) {
         let Some(lane) = self.lanes.get(&key.0) else { return };
         let Some(batch) = lane.batches.get(&key.1) else { return };
         let (all, settled) = (0..batch.count as usize, batch.receipts.all_settled());
@@ -127,6 +139,10 @@ impl Sender {
         if batch.pinned {
             let result = match self.standing(now, key, lane, batch) {
                 Standing::Until(at) => return self.set_timer(key, Some(at)),
+                // If the batch before it fails, the receiver will reject this one.
+                Standing::Sent if !settled && lane.is_strictly_behind(key.1) => {
+                    return self.set_timer(key, None);
+                }
                 Standing::Sent => self.describe(key, batch.receipts.all_accepted()).map(Ok),
                 Standing::Failed(error) => Some(Err(error)),
             };

@@ -30,6 +30,8 @@ pub(crate) struct Plan {
     pub network: Arc<Network>,
     pub weather: Weather,
     pub liars: RelaySet,
+    /// The same, even once they have been wiped: a vote from before then can still be judged.
+    pub ever_liars: RelaySet,
     pub senders: usize,
     pub receivers: usize,
     /// How long messages are submitted and faults occur.
@@ -88,6 +90,7 @@ impl Plan {
             network: Arc::new(network),
             weather,
             liars,
+            ever_liars: liars,
             senders: 1 + env.below(4),
             receivers: env.pick(&[1, 1, 2]),
             length: ms(env.pick(&[300, 3000, 12_000])),

@@ -229,7 +229,7 @@ impl World {
 
     fn is_honest(&self, name: &Name) -> bool {
         let index = self.plan.network.relays.iter().position(|relay| relay == name);
-        index.is_none_or(|relay| !self.plan.liars.contains(relay))
+        index.is_none_or(|relay| !self.plan.ever_liars.contains(relay))
     }
 }
 
