@@ -91,7 +91,7 @@ fn demo_shows_the_quorum_and_the_single_relay_and_leaves_nothing_behind() {
     let dir = tempdir().unwrap();
     let demo = mirror(dir.path(), "demo").arg("Pay Erin 40 euros.").in_own_group();
     let mut demo = demo.env("TMPDIR", dir.path()).env("HOME", dir.path()).exits(0);
-    for words in ["Pay Erin 40 euros.", "r1", "r5", "carrier", "witness"] {
+    for words in ["Pay Erin 40 euros.", "r5", "carrier", "witness", "One relay"] {
         demo.prints(words);
     }
     assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
