@@ -1,11 +1,11 @@
 //! The receiver's state machine for one address: its inputs, its outputs and its timers.
-//! What it does with a vote is in `votes`, and how it keeps order is in `order`.
+//! What it does with a vote is in `votes`, how it keeps order in `order`, how a unit ends in
+//! `exits`, and its periodic work in `sweep`.
 
-use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use mirrornet_common::{
-    Address, Frame, Header, Malformed, MessageId, Network, Now, Receipt, RelayIndex, RelaySet,
-    RoundId, Tick, Timestamp, Verdict,
+    Address, Frame, Header, Network, Now, Receipt, RelayIndex, RelaySet, Tick, Verdict,
 };
 
 use crate::{
@@ -13,13 +13,12 @@ use crate::{
     ballots::Ballots,
     dissent::Evidence,
     feeds::Feeds,
-    ledger::{Ledger, is_due},
-    message::Origin,
+    ledger::Ledger,
     notice::Notices,
     order::Order,
     queues::{Parts, Queues},
     record::Record,
-    unit::{Stage, Unit, Units},
+    unit::Units,
 };
 
 /// How often expiries and stalled fetches are looked for, at the most.
@@ -31,7 +30,7 @@ const SWEEP: Duration = Duration::from_secs(1);
 pub struct Receiver {
     pub(crate) network: Arc<Network>,
     pub(crate) address: Address,
-    max_age: Option<Duration>,
+    pub(crate) max_age: Option<Duration>,
     pub(crate) feeds: Feeds,
     pub(crate) ballots: Ballots,
     pub(crate) units: Units,
@@ -41,7 +40,7 @@ pub struct Receiver {
     pub(crate) evidence: Evidence,
     pub(crate) notices: Notices,
     /// The rest of the unit that the application is taking.
-    opened: VecDeque<Message>,
+    pub(crate) opened: VecDeque<Message>,
     /// Rounds to report as unconfirmed, and their voters.
     pub(crate) unconfirmed: (u64, RelaySet),
     /// Whether a decided round has been turned away since the last sweep, for want of room.
@@ -49,7 +48,7 @@ pub struct Receiver {
     second_consumer: bool,
     sweep_at: Tick,
     /// When unconfirmed rounds may next be reported, and stale subscriptions renewed.
-    slow_sweep_at: Tick,
+    pub(crate) slow_sweep_at: Tick,
 }
 
 /// What a receiver holds in memory.
@@ -230,7 +229,7 @@ impl Receiver {
         }
     }
 
-    fn subscribe(&mut self, relay: RelayIndex) {
+    pub(crate) fn subscribe(&mut self, relay: RelayIndex) {
         // Votes that it no longer holds would otherwise fill its cap until they expire.
         self.ballots.withdraw(relay);
         self.feeds.subscribe(relay);
@@ -247,193 +246,14 @@ impl Receiver {
     pub(crate) fn is_expired(&self, now: Now, header: &Header) -> bool {
         is_expired(now, header, &self.ledger, self.max_age)
     }
-
-    /// Turns a unit that has its bodies into messages.
-    fn open(&mut self, now: Now, id: &MessageId) {
-        let Some(mut unit) = self.finish(now, id) else { return };
-        let (header, wanted) = (unit.header.clone(), std::mem::take(&mut unit.wanted));
-        let rejected = |why: Malformed| Verdict::rejected(&format!("it is malformed: {why}"));
-        let records = if self.is_expired(now, &header) {
-            Err(Verdict::Expired)
-        } else {
-            unit.open().map_err(rejected)
-        };
-        let records = match records {
-            Ok(records) => records,
-            Err(why) => {
-                return wanted.into_iter().for_each(|n| self.turn_down(now, &header, n, &why));
-            }
-        };
-        let relays = |pick: fn(&crate::unit::Part) -> RelaySet| {
-            unit.parts.iter().fold(RelaySet::EMPTY, |relays, part| relays | pick(part))
-        };
-        let dissented = relays(|part| part.dissented);
-        let origin = Arc::new(Origin {
-            header: header.clone(),
-            digest: unit.digest(),
-            agreed: self.network.names(relays(|part| part.agreed) - dissented),
-            dissented: self.network.names(dissented),
-            late: unit.late,
-        });
-        let mut wanted = wanted.into_iter().flatten().peekable();
-        for (number, record) in header.numbers().zip(records) {
-            if wanted.next_if_eq(&number).is_none() {
-                continue;
-            }
-            let verdict = match record.map(|content| content.payload) {
-                Ok(payload) if payload.bytes().len() as u64 <= self.network.limits.max_message => {
-                    self.opened.push_back(Message { number, payload, origin: origin.clone() });
-                    continue;
-                }
-                Ok(_) => self.too_large(),
-                Err(why) => rejected(why),
-            };
-            if unit.is_strict() {
-                return self.turn_down(now, &header, number..header.numbers().end, &verdict);
-            }
-            self.turn_down(now, &header, number..number + 1, &verdict);
-        }
-    }
-
-    /// Takes a unit out of every stage, keeping only what is needed to judge late votes.
-    fn finish(&mut self, now: Now, id: &MessageId) -> Option<Box<Unit>> {
-        let (queues, mut cx) = self.queues(now);
-        queues.withdraw(id, &mut cx);
-        self.order.waiting.remove(id);
-        let unit = self.units.remove(id)?;
-        for part in &unit.parts {
-            let round = RoundId { first: id.clone(), part: part.index };
-            self.evidence.remember(round, part.decision.digest(), part.dissented);
-        }
-        if !unit.is_decided() {
-            self.ballots.forget(id);
-        }
-        Some(unit)
-    }
-
-    /// Drops a unit with a verdict, and returns it with the messages that got the verdict.
-    pub(crate) fn settle_unit(
-        &mut self,
-        now: Now,
-        id: &MessageId,
-        verdict: &Verdict,
-    ) -> Option<(Header, Vec<Range<u64>>)> {
-        let in_order = self.units.get(id)?.stage != Stage::Waiting;
-        let Unit { header, mut wanted, .. } = *self.finish(now, id)?;
-        if !in_order {
-            let pieces = self.ledger.spans(&id.lane).pieces(header.numbers());
-            wanted = pieces.filter(|(_, mark)| is_due(*mark)).map(|(piece, _)| piece).collect();
-        }
-        for numbers in &wanted {
-            self.ledger.settle(&id.lane, numbers.clone(), verdict.clone(), header.expires_at);
-        }
-        Some((header, wanted))
-    }
-
-    /// Drops a unit that will never be delivered, and says so.
-    pub(crate) fn refuse(&mut self, now: Now, id: &MessageId, verdict: Verdict) {
-        let Some((header, settled)) = self.settle_unit(now, id, &verdict) else { return };
-        settled.into_iter().for_each(|numbers| self.report(now, &header, numbers, &verdict));
-        self.advance(now, &id.lane);
-    }
-
-    /// Gives messages that were on their way to the application a verdict instead.
-    fn turn_down(&mut self, now: Now, header: &Header, numbers: Range<u64>, verdict: &Verdict) {
-        for numbers in self.ledger.settle(&header.lane, numbers, verdict.clone(), header.expires_at)
-        {
-            self.report(now, header, numbers, verdict);
-        }
-    }
-
-    fn report(&mut self, now: Now, header: &Header, numbers: Range<u64>, verdict: &Verdict) {
-        let (first, count) = (header.lane.message(numbers.start), numbers.end - numbers.start);
-        self.notices.push(match verdict {
-            Verdict::Rejected(why) => {
-                Notice::Rejected { first: first.clone(), count, reason: why.to_string() }
-            }
-            _ => Notice::Expired { first: first.clone(), count },
-        });
-        if header.flags.has(mirrornet_common::Flags::STRICT) {
-            self.fail_lane(now, &first, header.expires_at);
-        }
-    }
-
-    fn sweep(&mut self, now: Now) {
-        let (wait, skew) = (self.network.limits.gap_wait, self.network.limits.max_skew);
-        let (rounds, voters) = self.ballots.sweep(now);
-        self.note_unconfirmed(rounds, voters);
-
-        let (mut expired, mut retries, mut stuck) = (Vec::new(), Vec::new(), Vec::new());
-        for (id, unit) in self.units.iter_mut() {
-            let idle = unit.touched_at + wait <= now.tick;
-            match unit.stage {
-                _ if is_expired(now, &unit.header, &self.ledger, self.max_age) => {
-                    expired.push(id.clone());
-                }
-                Stage::Waiting if idle && !unit.is_decided() => {
-                    self.queues.starve(id, unit);
-                    stuck.push(id.clone());
-                }
-                Stage::Parked if idle && self.crowded => stuck.push(id.clone()),
-                Stage::Parked if idle && unit.is_held_by(self.feeds.up) => retries.push(id.clone()),
-                _ => {}
-            }
-        }
-        if std::mem::take(&mut self.crowded) {
-            self.evict(&stuck);
-        }
-        let (queues, mut cx) = self.queues(now);
-        retries.iter().for_each(|id| queues.unpark(id, &mut cx));
-        expired.iter().for_each(|id| self.refuse(now, id, Verdict::Expired));
-        self.advance_all(now);
-        if self.order.connected_at.is_some_and(|since| since + wait <= now.tick) {
-            let stalled = self.queues.stalled(&mut self.units, now.tick, wait);
-            stalled.iter().for_each(|id| self.park(now, id));
-        }
-
-        // Relays keep a round for `max_skew` past its expiry, by clocks that may be that far off.
-        self.ledger.forget(Timestamp(now.wall.0.saturating_sub((Timestamp(0) + 2 * skew).0)));
-        if self.slow_sweep_at <= now.tick
-            && (self.unconfirmed.0 > 0 || !self.feeds.stale.is_empty())
-        {
-            self.slow_sweep_at = now.tick + wait;
-            self.feeds.stale.iter().for_each(|relay| self.subscribe(relay));
-            if let (rounds @ 1.., voters) = std::mem::take(&mut self.unconfirmed) {
-                self.notices
-                    .push(Notice::Unconfirmed { rounds, relays: self.network.names(voters) });
-            }
-        }
-    }
-
-    /// Makes room by forgetting units that the relays may well have lost. Those that they still
-    /// hold come back when the subscriptions start over.
-    fn evict(&mut self, stuck: &[MessageId]) {
-        for unit in stuck.iter().filter_map(|id| self.units.remove(id)) {
-            let lane = &unit.header.lane;
-            unit.wanted.into_iter().for_each(|numbers| self.ledger.abandon(lane, numbers));
-        }
-        self.feeds.stale = self.feeds.up;
-    }
-
-    /// Lets a lane go on past a unit whose body nobody gives.
-    fn park(&mut self, now: Now, id: &MessageId) {
-        let Some(unit) = self.units.get_mut(id) else { return };
-        if unit.is_strict() {
-            let expiry = unit.header.expires_at;
-            return self.fail_lane(now, id, expiry);
-        }
-        if !std::mem::replace(&mut unit.late, true) {
-            self.ledger.overtake(&id.lane, unit.header.numbers());
-            self.notices.push(Notice::Gap { first: id.clone(), count: unit.header.count.into() });
-        }
-        unit.drop_bodies();
-        unit.touched_at = now.tick;
-        let (queues, mut cx) = self.queues(now);
-        queues.withdraw(id, &mut cx);
-    }
 }
 
-fn is_expired(now: Now, header: &Header, ledger: &Ledger, max_age: Option<Duration>) -> bool {
+pub(crate) fn is_expired(
+    now: Now,
+    header: &Header,
+    ledger: &Ledger,
+    max_age: Option<Duration>,
+) -> bool {
     header.expires_at <= now.wall.max(ledger.forgotten(&header.lane.sender))
         || max_age.is_some_and(|age| now.wall.since(header.sent_at) > age)
 }
