@@ -1,10 +1,13 @@
 //! What a relay owes one connection, and the order in which it is sent.
 
-use std::collections::{BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    ops::Bound,
+};
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Address, Body, Frame, Name, Vote,
+    Address, Body, Frame, Name, Receipt, Vote,
     frame::{Code, Reason},
 };
 use mirrornet_transport::ConnId;
@@ -14,6 +17,9 @@ use crate::{Seq, feeds::Feeds, mailboxes::Mailboxes};
 /// The most unread answers, at about 350 bytes each. Past it the connection is ended, which loses
 /// nothing: both sides start over on the next one.
 const MAX_ANSWERS: usize = 16_384;
+/// The most unread receipts from one recipient, at about 200 bytes each. Further ones are dropped:
+/// ending the connection would let one agent cut another off.
+const MAX_RECEIPTS: usize = 8192;
 /// The most bodies asked for and not yet sent, at 8 bytes each.
 const MAX_FETCHES: usize = 16_384;
 /// The most inboxes that one connection subscribes to.
@@ -27,15 +33,21 @@ pub(crate) struct Connection {
     pub agent: Name,
     pub inboxes: BTreeSet<Address>,
     pub closing: Option<Reason>,
+    /// What this connection's own frames have called for.
     answers: VecDeque<Frame>,
+    /// Receipts to pass on, by the agent that gave them, and the last agent to be served.
+    receipts: BTreeMap<Name, VecDeque<Receipt>>,
+    last_recipient: Option<Name>,
+    /// Rounds to vote on once more.
+    pub revotes: BTreeSet<Seq>,
     /// Addresses that may have votes to send, served in turn.
     stirred: VecDeque<Address>,
     fetches: VecDeque<Seq>,
     reading: bool,
     fetched: VecDeque<(Seq, Bytes)>,
     fetched_bytes: usize,
-    /// Whether a fetched body goes before the next vote, so that neither starves the other.
-    bodies_turn: bool,
+    /// Which kind of frame was sent last.
+    turn: u8,
     pub ping: Option<u64>,
 }
 
@@ -47,12 +59,15 @@ impl Connection {
             inboxes: BTreeSet::new(),
             closing: None,
             answers: VecDeque::new(),
+            receipts: BTreeMap::new(),
+            last_recipient: None,
+            revotes: BTreeSet::new(),
             stirred: VecDeque::new(),
             fetches: VecDeque::new(),
             reading: false,
             fetched: VecDeque::new(),
             fetched_bytes: 0,
-            bodies_turn: false,
+            turn: 0,
             ping: None,
         }
     }
@@ -66,6 +81,13 @@ impl Connection {
             return self.close(Code::BACKLOG, "too many answers went unread");
         }
         self.answers.push_back(frame);
+    }
+
+    pub fn pass_on(&mut self, receipt: Receipt) {
+        let unread = self.receipts.entry(receipt.to.agent.clone()).or_default();
+        if unread.len() < MAX_RECEIPTS {
+            unread.push_back(receipt);
+        }
     }
 
     /// Adds an inbox, unless there are too many.
@@ -124,16 +146,25 @@ impl Connection {
         bodies.into_iter().for_each(|(seq, body)| self.add_fetched(seq, body));
     }
 
-    /// Answers go first, then votes and fetched bodies in turn, and a pong after them all.
+    /// Answers go first. What other agents cause takes turns, so that none of it starves the rest,
+    /// and a pong comes after it all.
     pub fn next_frame(&mut self, feeds: &mut Feeds, mailboxes: &Mailboxes) -> Option<Frame> {
         if let Some(answer) = self.answers.pop_front() {
             return Some(answer);
         }
-        self.bodies_turn = !self.bodies_turn;
-        let first = if self.bodies_turn { self.next_fetched(feeds, mailboxes) } else { None };
-        let vote = first.or_else(|| self.next_vote(feeds, mailboxes));
-        let vote = vote.or_else(|| self.next_fetched(feeds, mailboxes));
-        vote.map(Frame::Vote).or_else(|| self.ping.take().map(Frame::Pong))
+        for _ in 0..4 {
+            self.turn = (self.turn + 1) % 4;
+            let frame = match self.turn {
+                0 => self.next_vote(feeds, mailboxes).map(Frame::Vote),
+                1 => self.next_fetched(feeds, mailboxes).map(Frame::Vote),
+                2 => self.next_receipt().map(Frame::Receipt),
+                _ => self.next_revote(mailboxes).map(Frame::Vote),
+            };
+            if frame.is_some() {
+                return frame;
+            }
+        }
+        self.ping.take().map(Frame::Pong)
     }
 
     /// Whether fetches are left that nothing is working on.
@@ -150,6 +181,26 @@ impl Connection {
                 return Some(vote);
             }
         }
+    }
+
+    fn next_receipt(&mut self) -> Option<Receipt> {
+        let after = self.last_recipient.take().map_or(Bound::Unbounded, Bound::Excluded);
+        let next = self.receipts.range((after, Bound::Unbounded)).next();
+        let recipient = next.or(self.receipts.first_key_value())?.0.clone();
+        let unread = self.receipts.get_mut(&recipient)?;
+        let receipt = unread.pop_front();
+        if unread.is_empty() {
+            self.receipts.remove(&recipient);
+        }
+        self.last_recipient = Some(recipient);
+        receipt
+    }
+
+    fn next_revote(&mut self, mailboxes: &Mailboxes) -> Option<Vote> {
+        let held =
+            std::iter::from_fn(|| self.revotes.pop_first()).find_map(|seq| mailboxes.get(seq))?;
+        let body = if held.vote.body == Body::Absent { Body::Absent } else { Body::Held };
+        Some(Vote { body, ..held.vote.witnessed() })
     }
 
     fn add_fetched(&mut self, seq: Seq, body: Bytes) {

@@ -137,9 +137,10 @@ impl Journal {
         Some(DiskJob::Write { puts, deletes })
     }
 
-    /// Ends the running commit, and returns the rounds that were in it.
+    /// Ends the running commit, and returns the rounds that were in it. Those that were waiting
+    /// behind a failed one share its fate, so that a broken disk is not tried again without pause.
     pub fn finish(&mut self, now: Tick, result: &Result<(), String>) -> Vec<Seq> {
-        let (puts, deletes) = self.writing.take().unwrap_or_default();
+        let (mut puts, deletes) = self.writing.take().unwrap_or_default();
         self.failure = result.clone().err().map(|why| (now + RETRY_DELAY, why));
         if result.is_ok() {
             self.delete_halvings = self.delete_halvings.saturating_sub(1);
@@ -148,6 +149,7 @@ impl Journal {
             self.deletes.extend(deletes);
             self.deletes_due = now + RETRY_DELAY;
         }
+        puts.extend(self.due.iter().map(|&(_, seq)| seq).take_while(|_| result.is_err()));
         puts
     }
 

@@ -177,10 +177,8 @@ impl Relay {
         held.origin = Some(conn);
         if held.is_partly_settled() {
             // Receipts may have gone to the old connection. Voting again brings them back.
-            let body = if vote.body == Body::Absent { Body::Absent } else { Body::Held };
-            let again = Vote { body, ..vote.witnessed() };
             for subscriber in self.feeds.subscribers(&vote.header.to).collect::<Vec<_>>() {
-                self.answer(subscriber, Frame::Vote(again.clone()));
+                self.give(subscriber, |connection| connection.revotes.extend([seq]));
             }
         }
         if !self.journal.is_unsynced(seq) {
@@ -198,7 +196,9 @@ impl Relay {
                 self.discard(now, seq);
             }
         }
-        origins.into_iter().for_each(|conn| self.answer(conn, Frame::Receipt(receipt.clone())));
+        for conn in origins {
+            self.give(conn, |connection| connection.pass_on(receipt.clone()));
+        }
         if self.network.agents.contains(&receipt.lane.sender) {
             self.mailboxes.remember(now.tick, receipt);
         }
@@ -241,8 +241,13 @@ impl Relay {
     }
 
     fn answer(&mut self, conn: ConnId, frame: Frame) {
+        self.give(conn, |connection| connection.answer(frame));
+    }
+
+    /// Gives a connection something to send, if it is still there.
+    fn give(&mut self, conn: ConnId, work: impl FnOnce(&mut Connection)) {
         if let Some(connection) = self.connections.get_mut(&conn) {
-            connection.answer(frame);
+            work(connection);
             self.woken.insert(conn);
         }
     }
@@ -339,10 +344,7 @@ impl Node for Relay {
                 self.note_congestion();
             }
             DiskDone::Read { conn, bodies } => {
-                if let Some(connection) = self.connections.get_mut(&conn) {
-                    connection.finish_read(bodies);
-                    self.woken.insert(conn);
-                }
+                self.give(conn, |connection| connection.finish_read(bodies));
             }
         }
     }

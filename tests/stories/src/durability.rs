@@ -161,3 +161,18 @@ fn a_relay_whose_disk_lags_stops_reading_from_the_senders_that_fill_it() {
     w.run();
     assert!(lanes.into_iter().all(|lane| w[lane].report(0).stored() == 1));
 }
+
+#[test]
+fn rounds_behind_a_failed_write_are_refused_and_the_disk_is_left_alone() {
+    let mut w = World::new(1);
+    let alice = w.dial("alice", 0);
+    (w.relays[0].disk_hangs, w.relays[0].disk_fails) = (true, true);
+    for first in 0..3 {
+        assert_eq!(w.say(alice, Frame::Put(round(fields("alice", 1, first), &["m"]))), []);
+    }
+    w.relays[0].disk_hangs = false;
+    let refused =
+        |frame: &&Frame| matches!(frame, Frame::Refused(_, why) if why.code == Code::DISK);
+    assert_eq!(w.listen(alice).iter().filter(refused).count(), 3);
+    assert_eq!(w.relays[0].relay.backlog().rounds, 0);
+}

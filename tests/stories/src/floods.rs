@@ -1,7 +1,7 @@
 //! The receiver's and the relay's caps under a flood.
 
-use mirrornet_common::{Fields, Frame, Limits, Vote, frame::Code};
-use mirrornet_relay::Node;
+use mirrornet_common::{Fields, Frame, Limits, Network, Now, Receipt, Verdict, Vote, frame::Code};
+use mirrornet_relay::{Node, Relay};
 use mirrornet_transport::Flow;
 
 use crate::world::*;
@@ -100,4 +100,25 @@ fn a_relay_ends_a_connection_that_never_reads_its_answers() {
         relay.handle_frame(now, 1, Frame::Put(refused.clone()));
     }
     assert!(matches!(relay.flow(1), Flow::Close(why) if why.code == Code::BACKLOG));
+}
+
+#[test]
+fn no_agent_can_end_anothers_connection_by_repeating_itself() {
+    let (network, now) =
+        (Network::numbered("stories", 1, &["alice", "bob"]), Now { wall: START, ..Now::default() });
+    let (mut relay, alice, bob) = (Relay::new(network.unwrap().into()), 1, 2);
+    relay.handle_open(now, alice, "alice".parse().unwrap());
+    relay.handle_open(now, bob, "bob".parse().unwrap());
+    relay.handle_frame(now, bob, Frame::Subscribe { inbox: None, consumer: 0 });
+    let vote = round(fields("alice", 1, 0), &["settled", "not settled"]);
+    let half =
+        Receipt::covering(&vote.header.lane, &vote.header.to, 0..1, &Verdict::Accepted).next();
+    relay.handle_frame(now, alice, Frame::Put(vote.clone()));
+    let drain = |relay: &mut Relay, conn| std::iter::from_fn(|| relay.poll_frame(conn)).count();
+
+    (0..20_000).for_each(|_| relay.handle_frame(now, bob, Frame::Receipt(half.clone().unwrap())));
+    assert_eq!((relay.flow(alice), drain(&mut relay, alice)), (Flow::Open, 8192));
+    (0..20_000).for_each(|_| relay.handle_frame(now, alice, Frame::Put(vote.clone())));
+    // Its standing, the vote, and that vote once more.
+    assert_eq!((relay.flow(bob), drain(&mut relay, bob)), (Flow::Open, 3));
 }
