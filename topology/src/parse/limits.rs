@@ -96,8 +96,9 @@ fn cross_check(table: Table<'_>, limits: &Limits) -> Result<(), TopologyError> {
     for (key, given, needed) in [
         ("mailbox_rounds", limits.mailbox_rounds, rounds),
         ("mailbox_bytes", limits.mailbox_bytes, bodies),
-        ("relay_rounds", limits.relay_rounds, rounds),
-        ("relay_bytes", limits.relay_bytes, bodies + rounds * HEADER),
+        // One sender gets at most half of a relay.
+        ("relay_rounds", limits.relay_rounds, 2 * rounds),
+        ("relay_bytes", limits.relay_bytes, 2 * (bodies + rounds * HEADER)),
     ] {
         if given < needed {
             let problem = format!(
