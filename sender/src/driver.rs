@@ -3,7 +3,7 @@
 use std::{
     collections::{HashMap, VecDeque},
     path::PathBuf,
-    pin::Pin,
+    pin::{Pin, pin},
     sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
@@ -11,15 +11,23 @@ use std::{
 
 use mirrornet_common::{
     Address, Content, Frame, LaneId, LaneKey, MessageId, Name, Network, Now, Payload, RelayIndex,
+    Tick,
 };
 use mirrornet_transport::{Alarm, LinkHandler, LinkWaker, Outage, now};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, oneshot};
+use tokio::{
+    sync::{Notify, oneshot},
+    task::coop::unconstrained,
+};
 
 use crate::{LaneOptions, Report, SendError, Sender, Sent, anchors::Anchors};
 
 /// The least time between two saves of the anchors. Closing saves them at once.
 const SAVE_INTERVAL: Duration = Duration::from_millis(100);
+
+/// How long a caller that submits without pause keeps its thread before the links get a turn. On a
+/// runtime with one thread, a turn after every few messages would make every round a small one.
+const TURN: Duration = Duration::from_micros(500);
 
 /// A running sender.
 #[derive(Debug)]
@@ -37,6 +45,8 @@ struct State {
     sender: Sender,
     callers: HashMap<LaneId, Callers>,
     closed: bool,
+    /// When a caller began to submit, if the links have had no turn since.
+    turn_began: Option<Tick>,
 }
 
 /// Who waits on each of a lane's messages, from number `first` on.
@@ -48,12 +58,23 @@ struct Callers {
     open: bool,
 }
 
+/// What a caller must wait for before it submits.
+enum Hold {
+    Room,
+    Turn,
+}
+
 impl Driver {
     /// A sender that keeps its anchors in `dir`. It needs [`Driver::run`] to be running.
     pub fn new(network: Arc<Network>, name: Name, dir: PathBuf, links: LinkWaker) -> Arc<Self> {
         let sender = Sender::new(network, name);
         Arc::new(Self {
-            state: Mutex::new(State { sender, callers: HashMap::new(), closed: false }),
+            state: Mutex::new(State {
+                sender,
+                callers: HashMap::new(),
+                closed: false,
+                turn_began: None,
+            }),
             links,
             alarm: Alarm::default(),
             room: Notify::new(),
@@ -146,22 +167,26 @@ impl State {
         }
     }
 
-    /// Submits a message, unless there is no room for it yet.
+    /// Submits a message, unless its caller must wait first.
     fn submit(
         &mut self,
         now: Now,
         key: &LaneKey,
         content: &Content,
-    ) -> Result<Option<Pending>, SendError> {
+    ) -> Result<Result<Pending, Hold>, SendError> {
         let callers = self.callers.get_mut(&key.id).filter(|_| !self.closed);
         let callers = callers.ok_or(SendError::Closed)?;
         if !self.sender.has_room(key.id) {
-            return Ok(None);
+            return Ok(Err(Hold::Room));
         }
+        if self.turn_began.take_if(|began| *began + TURN <= now.tick).is_some() {
+            return Ok(Err(Hold::Turn));
+        }
+        self.turn_began.get_or_insert(now.tick);
         let id = key.message(self.sender.submit(now, key.id, content)?);
         let (caller, outcome) = oneshot::channel();
         callers.waiting.push_back(Some(caller));
-        Ok(Some(Pending { id, outcome }))
+        Ok(Ok(Pending { id, outcome }))
     }
 }
 
@@ -179,7 +204,10 @@ impl LinkHandler for Driver {
     }
 
     fn poll_frame(&self, relay: RelayIndex) -> Option<Frame> {
-        self.drive(|state, now| state.sender.poll_frame(now, relay))
+        self.drive(|state, now| {
+            state.turn_began = None;
+            state.sender.poll_frame(now, relay)
+        })
     }
 }
 
@@ -201,12 +229,12 @@ impl Lane {
     /// queued together share rounds, which is what makes a busy lane fast.
     pub async fn submit(&self, payload: impl Into<Payload>) -> Result<Pending, SendError> {
         let content = Content::from(payload.into());
-        tokio::task::coop::consume_budget().await;
         loop {
             let room = self.driver.room.notified();
             match self.driver.drive(|state, now| state.submit(now, &self.key, &content))? {
-                Some(pending) => return Ok(pending),
-                None => room.await,
+                Ok(pending) => return Ok(pending),
+                Err(Hold::Room) => room.await,
+                Err(Hold::Turn) => tokio::task::yield_now().await,
             }
         }
     }
@@ -223,6 +251,7 @@ impl Drop for Lane {
 
 /// The outcome of a submitted message. Dropping it does not call the message back.
 #[derive(Debug)]
+#[must_use = "only the outcome says whether the message was sent"]
 pub struct Pending {
     id: MessageId,
     outcome: oneshot::Receiver<Result<Report, SendError>>,
@@ -239,7 +268,9 @@ impl Future for Pending {
     type Output = Result<Sent, SendError>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let result = ready!(Pin::new(&mut self.outcome).poll(cx)).unwrap_or(Err(SendError::Closed));
+        // Collecting a round's outcomes is no reason to cut the next round short.
+        let result = ready!(pin!(unconstrained(&mut self.outcome)).poll(cx))
+            .unwrap_or(Err(SendError::Closed));
         Poll::Ready(result.map(|report| Sent { id: self.id.clone(), report }))
     }
 }
