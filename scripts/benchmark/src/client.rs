@@ -16,6 +16,9 @@ use crate::{
     workload::WINDOW,
 };
 
+/// While JetStream has more waiting, its consumer acknowledges this many messages at a time.
+const ACK_EVERY: u64 = 256;
+
 /// How to reach a system that is running.
 #[derive(Clone, Debug)]
 pub enum System {
@@ -132,7 +135,11 @@ impl Consumer {
             Self::JetStream(_, messages) => {
                 let message = messages.next().await.context(ENDED)??;
                 let taken = take(&message.payload);
-                message.ack().await.map_err(anyhow::Error::from_boxed)?;
+                // One acknowledgement covers all before it, as one of our receipts covers a range.
+                let info = message.info().map_err(anyhow::Error::from_boxed)?;
+                if info.pending == 0 || info.consumer_sequence % ACK_EVERY == 0 {
+                    message.ack().await.map_err(anyhow::Error::from_boxed)?;
+                }
                 taken
             }
         })

@@ -33,6 +33,9 @@ struct Args {
     /// Only the rows whose names start with one of these, such as `durable,scale`
     #[arg(long, value_delimiter = ',')]
     rows: Vec<String>,
+    /// How many messages are in flight when a rate is measured, on both sides
+    #[arg(long, value_name = "N", default_value_t = 4096, value_parser = clap::value_parser!(u16).range(8..=4096))]
+    in_flight: u16,
     /// A folder with message-sizes.txt and the benchmark tasks, for `text-rate` on real text
     #[arg(long, value_name = "DIR")]
     data: Option<PathBuf>,
@@ -63,6 +66,10 @@ struct Bench {
 }
 
 impl Bench {
+    fn window(&self) -> usize {
+        self.args.in_flight.into()
+    }
+
     fn wants(&self, row: &str) -> bool {
         match &self.args.rows[..] {
             [] => !(self.args.quick && row.starts_with("scale")),

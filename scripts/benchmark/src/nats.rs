@@ -11,7 +11,11 @@ use std::{
 use anyhow::{Context, Result, bail};
 use async_nats::{
     Client, ConnectOptions,
-    jetstream::{self, consumer::pull, stream},
+    jetstream::{
+        self,
+        consumer::{AckPolicy, pull},
+        stream,
+    },
 };
 use tempfile::TempDir;
 
@@ -59,6 +63,7 @@ impl Nats {
             };
             let consumer = pull::Config {
                 durable_name: Some(NAME.into()),
+                ack_policy: AckPolicy::All,
                 max_ack_pending: 4 * WINDOW as i64,
                 ..Default::default()
             };

@@ -19,7 +19,7 @@ use crate::{
     process::Server,
     report::{Heading, Report, Target::AtMost, quantile},
     targets::MIB,
-    workload::{Until, WINDOW, on},
+    workload::{Until, on},
 };
 
 const K: usize = 3;
@@ -125,7 +125,8 @@ async fn agents(bench: &Bench, count: usize) -> Result<[f64; 2]> {
 async fn backlog(bench: &Bench, count: u64) -> Result<[f64; 3]> {
     let network = Network::start(&bench.mirror, K).await?;
     let (system, payloads) = (network.system(false), Payloads::random(1024));
-    let (stored, drained) = bench.threads.backlog(&system, &payloads, Until::Count(count)).await?;
+    let (stored, drained) =
+        bench.threads.backlog(&system, &payloads, bench.window(), Until::Count(count)).await?;
     Ok([stored.seconds * 1e3, drained.seconds * 1e3, peak_mib(&network)?])
 }
 
@@ -148,8 +149,10 @@ async fn route_sets(bench: &Bench, report: &mut Report) -> Result<()> {
     for _ in 0..bench.runs.min(RUNS) {
         for (_, network, samples) in &mut cases {
             let system = network.system(false);
-            let flow =
-                bench.threads.stream(&system, &payloads, WINDOW, Until::Time(bench.span)).await?;
+            let flow = bench
+                .threads
+                .stream(&system, &payloads, bench.window(), Until::Time(bench.span))
+                .await?;
             samples.push(1e6 / flow.rate());
         }
     }
@@ -182,9 +185,10 @@ async fn overtake(bench: &Bench, report: &mut Report) -> Result<()> {
         ];
         let (start, mut waits, mut took) = (Instant::now(), Vec::new(), None);
         let pending = lanes[0].submit(large.clone()).await?;
+        let mut confirmations = Vec::new();
         while took.is_none() {
             let sent = Instant::now();
-            lanes[1].submit(small.clone()).await?;
+            let confirmation = lanes[1].submit(small.clone()).await?;
             loop {
                 let message = tokio::time::timeout(Duration::from_secs(60), inbox.recv()).await??;
                 inbox.ack(&message);
@@ -194,7 +198,9 @@ async fn overtake(bench: &Bench, report: &mut Report) -> Result<()> {
                 took = Some(start.elapsed());
                 ensure!(*message.payload().bytes() == large, "a message was altered");
             }
+            confirmations.push(confirmation);
         }
+        try_join_all(confirmations).await?;
         pending.await?;
         tokio::try_join!(alice.close(), bob.close())?;
         smalls.push(quantile(&waits, 1.0));

@@ -15,7 +15,7 @@ use crate::{
         Target::{self, AtLeast, AtMost},
         quantile,
     },
-    workload::{Until, WINDOW},
+    workload::Until,
 };
 
 /// The sizes of route set that have targets.
@@ -111,8 +111,12 @@ async fn beside(
         for (system, samples) in [theirs].into_iter().chain(ours).zip(&mut samples) {
             let (threads, span, until) = (&bench.threads, bench.span, Until::Time(bench.span));
             samples.push(match measure {
-                Measure::Rate => threads.stream(&system, payloads, WINDOW, until).await?.rate(),
-                Measure::StoredRate => threads.backlog(&system, payloads, until).await?.0.rate(),
+                Measure::Rate => {
+                    threads.stream(&system, payloads, bench.window(), until).await?.rate()
+                }
+                Measure::StoredRate => {
+                    threads.backlog(&system, payloads, bench.window(), until).await?.0.rate()
+                }
                 Measure::Latency => {
                     quantile(&threads.one_by_one(&system, payloads, span).await?, 0.5)
                 }

@@ -19,7 +19,7 @@ use crate::{
     payloads::Payloads,
 };
 
-/// How many messages a rate is measured with in flight, unless they are large.
+/// The most messages that are ever in flight.
 pub const WINDOW: usize = 4096;
 /// Round trips that are made before any is timed.
 const WARM_UP: usize = 20;
@@ -96,13 +96,14 @@ impl Threads {
         &self,
         system: &System,
         payloads: &Payloads,
+        window: usize,
         until: Until,
     ) -> Result<(Flow, Flow)> {
         let (theirs, ours) =
             ((system.clone(), payloads.clone()), (system.clone(), payloads.clone()));
         let stored = on(&self.producer, async move {
             let (producer, start) = (ours.0.producer().await?, Instant::now());
-            let messages = send(&producer, ours.1, WINDOW, until, None, drop).await?;
+            let messages = send(&producer, ours.1, window, until, None, drop).await?;
             let seconds = start.elapsed().as_secs_f64();
             producer.close().await.map(|()| Flow { messages, seconds })
         });
