@@ -13,7 +13,7 @@ use mirrornet_receiver::{Inbox, InboxError, InboxOptions};
 use mirrornet_sender::{Lane, LaneOptions, SendError, Sent};
 use mirrornet_transport::{LinkState, Links};
 use parking_lot::Mutex;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{AgentBuilder, ConnectError, switch::Switch};
 
@@ -33,6 +33,7 @@ pub struct Agent {
     links: Links,
     switch: Arc<Switch>,
     lanes: Mutex<HashMap<Address, Arc<Lane>>>,
+    closed: CancellationToken,
     _timers: AbortOnDropHandle<()>,
 }
 
@@ -59,7 +60,8 @@ impl Agent {
     }
 
     /// Opens a lane of its own to `agent` or `agent/inbox`, for sending on other terms or without
-    /// waiting for each message in turn. It follows whatever has been sent there so far.
+    /// waiting for each message in turn. Unless it is strict, it follows the last durable message
+    /// that was reported as sent there.
     pub fn lane(&self, to: &str, options: LaneOptions) -> Result<Lane, SendError> {
         self.switch.sender.lane(to.parse()?, options)
     }
@@ -97,7 +99,12 @@ impl Agent {
         let up = |state: &LinkState| *state == LinkState::Up;
         let refusing =
             |state: &LinkState| matches!(state, LinkState::Down(o) if o.refusal.is_some());
-        let settled = states.wait_for(|states| most(states, up) || most(states, refusing)).await;
+        let settled = states.wait_for(|states| most(states, up) || most(states, refusing));
+        let settled = tokio::select! {
+            biased;
+            () = self.closed.cancelled() => return Err(ConnectError::Closed),
+            settled = settled => settled,
+        };
         if settled.is_ok_and(|states| most(&states, up)) {
             return Ok(());
         }
@@ -121,6 +128,7 @@ impl Agent {
         let first_contact =
             if matches!(received, Ok(false)) { SENDER_FIRST_CONTACT } else { grace };
         self.links.close(grace, first_contact).await;
+        self.closed.cancel();
         sender.close();
         receivers.close().await;
         received.map(drop)
@@ -146,7 +154,14 @@ impl Agent {
         });
         links.start(switch.clone());
         let timers = AbortOnDropHandle::new(tokio::spawn(switch.sender.clone().run()));
-        Self { name, links, switch, lanes: Mutex::default(), _timers: timers }
+        Self {
+            name,
+            links,
+            switch,
+            lanes: Mutex::default(),
+            closed: CancellationToken::new(),
+            _timers: timers,
+        }
     }
 
     fn kept_lane(&self, to: Address) -> Result<Arc<Lane>, SendError> {

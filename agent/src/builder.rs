@@ -114,6 +114,8 @@ pub enum ConnectError {
     /// A majority of the relays turned the agent away.
     #[error("a majority of the relays refused the connection:{}", lines(.0))]
     Refused(Vec<RelayStatus>),
+    #[error("the agent is closed")]
+    Closed,
 }
 
 fn lines(relays: &[RelayStatus]) -> String {

@@ -49,8 +49,15 @@ impl Body {
 
 /// A BLAKE3 hash, shown as 64 hex digits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Digest(pub [u8; 32]);
+pub struct Digest(#[doc(hidden)] pub [u8; 32]);
 
+impl Digest {
+    pub fn as_bytes(&self) -> &[u8; 32] {
+        &self.0
+    }
+}
+
+#[doc(hidden)]
 impl Digest {
     /// The hash of a body.
     pub fn of(body: &[u8]) -> Self {

@@ -32,6 +32,8 @@ struct State {
     inboxes: BTreeMap<Option<Name>, Arc<Shared>>,
     up: RelaySet,
     closed: bool,
+    /// The first failure to write an inbox's state, which outlasts that inbox.
+    failure: Option<InboxError>,
 }
 
 impl Driver {
@@ -56,6 +58,10 @@ impl Driver {
             return Err(InboxError::Closed);
         }
         if state.inboxes.len() >= MAX_INBOXES {
+            // A stalled link never takes a closed inbox's last frames.
+            state.inboxes.retain(|_, inbox| !inbox.is_closed());
+        }
+        if state.inboxes.len() >= MAX_INBOXES {
             return Err(InboxError::TooMany);
         }
         state.inboxes.insert(address.inbox, shared.clone());
@@ -69,7 +75,7 @@ impl Driver {
         for inbox in &inboxes {
             inbox.flush().await?;
         }
-        Ok(!inboxes.is_empty())
+        self.state.lock().failure.clone().map_or(Ok(!inboxes.is_empty()), Err)
     }
 
     /// Stops every inbox. The future that it returns waits until their state is closed.
@@ -84,6 +90,10 @@ impl Driver {
                 inbox.stopped().await;
             }
         }
+    }
+
+    pub(crate) fn note_failure(&self, error: &InboxError) {
+        self.state.lock().failure.get_or_insert_with(|| error.clone());
     }
 
     pub(crate) fn stir(&self, inbox: &Option<Name>, relays: RelaySet) {

@@ -220,7 +220,7 @@ impl Shared {
         let subscribed = state.receiver.feeds.up - state.unsubscribed;
         subscribed.contains(relay).then_some(())?;
         state.receiver.poll_frame(relay).or_else(|| {
-            self.disk.borrow().closed.then(|| {
+            self.is_closed().then(|| {
                 state.unsubscribed.insert(relay);
                 Frame::Unsubscribe { inbox: self.address.inbox.clone() }
             })
@@ -248,10 +248,15 @@ impl Shared {
         self.disk.subscribe().wait_for(|disk| disk.closed).await.ok();
     }
 
+    /// Whether its state is written and unlocked.
+    pub fn is_closed(&self) -> bool {
+        self.disk.borrow().closed
+    }
+
     /// Whether it is stopped and has nothing more to say to any relay.
     pub fn is_finished(&self) -> bool {
         let state = self.state.lock();
-        self.disk.borrow().closed && (state.receiver.feeds.up - state.unsubscribed).is_empty()
+        self.is_closed() && (state.receiver.feeds.up - state.unsubscribed).is_empty()
     }
 
     fn fail(&self, error: InboxError) {
@@ -343,7 +348,9 @@ impl Shared {
             return (!stopping).then_some(store);
         };
         if let Err(error) = write(&store, commit) {
-            self.fail(InboxError::State(error.to_string()));
+            let error = InboxError::State(error.to_string());
+            self.driver.note_failure(&error);
+            self.fail(error);
             return None;
         }
         let epoch = self.drive(|receiver, _| {

@@ -124,12 +124,14 @@ pub enum SendError {
     #[error("an earlier message on this strict lane failed; open a new lane")]
     LaneFailed,
     #[error("the message has {size} bytes, and the topology's max_message is {limit}")]
+    #[non_exhaustive]
     TooLarge { size: u64, limit: u64 },
     #[error(transparent)]
     BadAddress(#[from] NameError),
     #[error("the topology has no agent named {0}")]
     UnknownAgent(Name),
     #[error("a ttl must be from 1 ms to the topology's max_ttl of {} s", .limit.as_secs())]
+    #[non_exhaustive]
     BadTtl { limit: Duration },
     /// The agent was closed first. The message may still arrive.
     #[error("the agent was closed before the send finished")]

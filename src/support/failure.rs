@@ -127,7 +127,6 @@ mod tests {
     #[test]
     fn a_failed_send_exits_by_whose_fault_it_is() {
         assert_eq!(code(SendError::Closed), 1);
-        assert_eq!(code(SendError::TooLarge { size: 2, limit: 1 }), 2);
         assert_eq!(code(SendError::UnknownAgent("eve".parse().unwrap())), 2);
         assert_eq!(code(SendError::Expired), 3);
         assert_eq!(code(ConnectError::NoQuorum(Vec::new())), 3);
