@@ -113,7 +113,7 @@ fn a_message_over_max_message_is_refused_before_it_leaves() {
     let mut w = World::with_limits(3, Limits { max_message: 1000, ..Limits::default() });
     let (alice, bob, now) = (w.lane("alice", "bob"), w.inbox("bob"), w.now);
     let error = w[alice].sender.submit(now, alice.1, &Payload::from(pattern(1001)).into());
-    assert!(matches!(error, Err(SendError::TooLarge { size: 1001, limit: 1000 })));
+    assert!(matches!(error, Err(SendError::TooLarge { size: 1001, limit: 1000, .. })));
     assert_eq!(w.send(alice, pattern(1000)), 0);
     assert_eq!(w.messages(bob).len(), 1);
 }
