@@ -1,6 +1,7 @@
 """What an experiment is given, and what it gives back."""
 
 import json
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -74,3 +75,11 @@ def progress(
         elapsed = time.monotonic() - began
         print(f"{name} {done}/{len(steps)} at {elapsed:.0f} s: {label(step)}", file=sys.stderr)
         yield step
+
+
+def build() -> Path:
+    """Builds the release binary, and returns where it is."""
+    command = ["cargo", "build", "--release", "--locked", "--bin", "mirror"]
+    command.append("--message-format=json-render-diagnostics")
+    lines = subprocess.check_output(command, cwd=ROOT).splitlines()
+    return Path(next(filter(None, (json.loads(line).get("executable") for line in lines))))

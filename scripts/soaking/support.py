@@ -1,7 +1,6 @@
 """What the long runs share, on top of the experiments' throwaway network."""
 
 import argparse
-import json
 import signal
 import subprocess
 import sys
@@ -11,7 +10,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from subprocess import PIPE
 
-from experiments.job import ROOT, Failure
+from experiments.job import Failure, build
 from experiments.network import Network, Process, network, relay_names
 
 RELAYS = relay_names(5)
@@ -63,11 +62,3 @@ def wait_until(what: str, condition: Callable[[], bool]) -> None:
 def kill(process: Process) -> None:
     process.kill()
     process.wait()
-
-
-def build() -> Path:
-    command = ["cargo", "build", "--release", "--locked", "--bin", "mirror"]
-    command.append("--message-format=json-render-diagnostics")
-    output = subprocess.check_output(command, cwd=ROOT)
-    artifacts = (json.loads(line).get("executable") for line in output.splitlines())
-    return Path(next(filter(None, artifacts)))

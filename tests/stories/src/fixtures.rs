@@ -73,7 +73,7 @@ async fn a_senders_anchor_opens() {
     let (name, dir) = ("alice".parse().unwrap(), fixture.dir.path().join("state/alice/sent"));
     let sender = mirrornet_sender::Driver::new(fixture.network.clone(), name, dir, fixture.waker());
     let lane = sender.lane("bob/jobs".parse().unwrap(), LaneOptions::default()).unwrap();
-    lane.submit("next").await.unwrap();
+    drop(lane.submit("next").await.unwrap());
     sender.handle_up(0);
     let Some(Frame::Put(vote)) = sender.poll_frame(0) else { panic!("nothing was sent") };
     assert_eq!(vote.header.after, Some(Predecessor { lane: LANE, number: 2, expires_at: EXPIRY }));
