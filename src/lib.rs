@@ -6,6 +6,15 @@
 #![doc = include_str!("../examples/hello.rs")]
 //! ```
 
+// The command line names the public items as any other program does.
+extern crate self as mirrornet;
+
+mod cli;
+mod commands;
+mod support;
+
+#[doc(hidden)]
+pub use cli::run_command_line;
 pub use mirrornet_agent::{Agent, AgentBuilder, ConnectError, RelayStatus};
 pub use mirrornet_common::{
     Address, Digest, Format, MessageId, Name, NameError, Payload, PayloadError, json::JsonError,

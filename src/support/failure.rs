@@ -1,6 +1,6 @@
 //! Why a command failed, and the exit code that says so.
 
-use std::{fmt::Display, process::ExitCode};
+use std::fmt::Display;
 
 use mirrornet::{ConnectError, InboxError, KeyFileError, SendError, TopologyError};
 use mirrornet_store::StoreError;
@@ -51,11 +51,12 @@ impl Failure {
         Self { message: format!("{}\n{note}", self.message), ..self }
     }
 
-    pub fn report(self) -> ExitCode {
+    /// Prints the message and returns the exit code.
+    pub fn report(self) -> u8 {
         if !self.message.is_empty() {
             tracing::error!("{}", self.message);
         }
-        ExitCode::from(self.exit as u8)
+        self.exit as u8
     }
 }
 

@@ -17,7 +17,7 @@ thread_local! {
     static SPEAKER: OnceCell<Name> = const { OnceCell::new() };
 }
 
-/// Starts logging. `libraries` is the level of the `mirrornet` crates, short of `-v` or `-q`.
+/// Starts logging. `libraries` is the level of the `mirrornet_*` crates, short of `-v` or `-q`.
 pub fn start(global: &Global, libraries: Level) {
     let (command, libraries, others) = match (global.quiet, global.verbose) {
         (true, _) => (Level::ERROR, Level::ERROR, Level::ERROR),
@@ -25,7 +25,7 @@ pub fn start(global: &Global, libraries: Level) {
         _ => (Level::INFO, libraries, Level::ERROR),
     };
     let targets = Targets::new()
-        .with_target("mirror", command)
+        .with_target("mirrornet::", command)
         .with_target("mirrornet", libraries)
         .with_default(others);
     let lines = tracing_subscriber::fmt::layer().event_format(Terse).with_writer(io::stderr);

@@ -1,16 +1,13 @@
 //! The `mirror` command.
 
-mod commands;
-mod support;
-
-use std::process::ExitCode;
+use std::ffi::OsString;
 
 use clap::{Parser, Subcommand};
 use tracing::Level;
 
 use crate::{
     commands::{adversary, demo, init, keygen, recv, relay, send, topology, up},
-    support::{Failure, Global, log},
+    support::{self, Failure, Global, log},
 };
 
 const AFTER_HELP: &str = "\
@@ -47,11 +44,15 @@ enum Command {
     Topology(topology::Args),
 }
 
-fn main() -> ExitCode {
-    let Cli { command, global } = Cli::parse();
+/// Runs the command line `args`, the program's name first, and returns the exit code.
+///
+/// The binary and the Python package's console script both start here. It takes over the logging
+/// and the signals of the process, so a process calls it once and then ends.
+pub fn run_command_line(args: impl IntoIterator<Item = OsString>) -> u8 {
+    let Cli { command, global } = Cli::parse_from(args);
     log::start(&global, command.link_logging());
     match command.run(&global) {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(()) => 0,
         Err(failure) => failure.report(),
     }
 }
