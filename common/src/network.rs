@@ -1,8 +1,11 @@
 //! What every role knows about the network it is part of.
 
-use std::{collections::BTreeSet, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
-use crate::{Limits, Name, Quorum, RelaySet};
+use crate::{AgentKeys, Cloak, Limits, Name, Protection, Quorum, RelaySet};
 
 /// Keeps one network's rounds out of another. It is derived from the network's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +33,10 @@ pub struct Network {
     pub quorum: Quorum,
     pub agents: BTreeSet<Name>,
     pub limits: Limits,
+    pub protection: Protection,
+    /// The keys of the agents that have any. Under `signed` and `sealed` that is all of them.
+    pub keys: BTreeMap<Name, AgentKeys>,
+    pub cloak: Cloak,
 }
 
 impl Network {
@@ -42,6 +49,9 @@ impl Network {
             relays: (1..=k).map(|n| format!("r{n}").parse().ok()).collect::<Option<_>>()?,
             agents: agents.iter().map(|agent| agent.parse().ok()).collect::<Option<_>>()?,
             limits: Limits::default(),
+            protection: Protection::Quorum,
+            keys: BTreeMap::new(),
+            cloak: Cloak::default(),
         })
     }
 

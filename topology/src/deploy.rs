@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use mirrornet_common::{Name, Network, NetworkId, PublicKey, Quorum};
+use mirrornet_common::{Cloak, Name, Network, NetworkId, PublicKey, Quorum};
 
 use crate::{Protection, Topology, TopologyError};
 
@@ -66,6 +66,11 @@ impl Topology {
             quorum: Quorum::of(routes.len()).expect("the voters are a quorum"),
             agents: self.agents.iter().map(|agent| agent.name.clone()).collect(),
             limits: self.limits.clone(),
+            protection: self.protection,
+            keys: (self.agents.iter())
+                .filter_map(|agent| Some((agent.name.clone(), agent.key?.into())))
+                .collect(),
+            cloak: Cloak::default(),
         };
         let keyed = self.agents.iter().filter_map(|agent| Some((agent.key?, agent.name.clone())));
         Ok(Deployment { network: Arc::new(network), routes, agent_keys: keyed.collect() })

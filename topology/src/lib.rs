@@ -27,6 +27,7 @@ pub use check::{Culprit, Report};
 pub use deploy::{Deployment, Route};
 pub use error::TopologyError;
 pub use keyfile::KeyFileError;
-pub use model::{AgentEntry, Group, Protection, Relay, Tolerate, Topology};
+pub use mirrornet_common::Protection;
+pub use model::{AgentEntry, Group, Relay, Tolerate, Topology};
 pub use plan::Plan;
 pub use scaffold::scaffold;

@@ -1,12 +1,11 @@
 //! What a topology file says, once it is known to make sense.
 
 use std::{
-    fmt,
     fs::File,
     path::{Path, PathBuf},
 };
 
-use mirrornet_common::{Limits, Name, PublicKey, Quorum};
+use mirrornet_common::{Limits, Name, Protection, PublicKey, Quorum};
 
 use crate::{TopologyError, parse, text};
 
@@ -149,28 +148,5 @@ pub struct Tolerate {
 impl Default for Tolerate {
     fn default() -> Self {
         Self { groups: 1, crashes: 0 }
-    }
-}
-
-/// What protects a message besides the vote.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Protection {
-    /// Nothing: integrity rests on an honest majority of relays.
-    #[default]
-    Quorum,
-    /// The sender's signature.
-    Signed,
-    /// A signature, and encryption to the receiver.
-    Sealed,
-}
-
-impl fmt::Display for Protection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Quorum => "quorum",
-            Self::Signed => "signed",
-            Self::Sealed => "sealed",
-        })
     }
 }
