@@ -15,7 +15,9 @@ mod support;
 
 #[doc(hidden)]
 pub use cli::run_command_line;
-pub use mirrornet_agent::{Agent, AgentBuilder, ConnectError, RelayStatus};
+pub use mirrornet_agent::{
+    Agent, AgentBuilder, ConnectError, RelayStatus, RequestError, RequestOptions,
+};
 pub use mirrornet_common::{
     Address, Digest, Format, MessageId, Name, NameError, Payload, PayloadError, json::JsonError,
 };

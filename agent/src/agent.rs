@@ -15,7 +15,7 @@ use mirrornet_transport::{LinkState, Links};
 use parking_lot::Mutex;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::{AgentBuilder, ConnectError, switch::Switch};
+use crate::{AgentBuilder, ConnectError, replies::Replies, switch::Switch};
 
 /// The most lanes that `send` keeps for reuse, at about 1 KB each. Past it the idle ones are
 /// closed, and the next send to their address follows on from them.
@@ -31,9 +31,10 @@ const SENDER_FIRST_CONTACT: Duration = Duration::from_millis(250);
 pub struct Agent {
     name: Name,
     links: Links,
-    switch: Arc<Switch>,
+    pub(crate) switch: Arc<Switch>,
+    pub(crate) replies: Replies,
     lanes: Mutex<HashMap<Address, Arc<Lane>>>,
-    closed: CancellationToken,
+    pub(crate) closed: CancellationToken,
     _timers: AbortOnDropHandle<()>,
 }
 
@@ -57,6 +58,25 @@ impl Agent {
     /// Messages sent to one address this way share a lane, and so keep their order.
     pub async fn send(&self, to: &str, payload: impl Into<Payload>) -> Result<Sent, SendError> {
         self.kept_lane(to.parse()?)?.send(payload).await
+    }
+
+    /// Sends one payload to several addresses at once, as [`send`](Self::send) would to each, and
+    /// returns their outcomes in the same order. One failure does not stop the others.
+    pub async fn send_each(
+        &self,
+        to: &[impl AsRef<str>],
+        payload: impl Into<Payload>,
+    ) -> Vec<Result<Sent, SendError>> {
+        let (payload, mut submitted) = (payload.into(), Vec::new());
+        for to in to {
+            let (to, payload) = (to.as_ref(), payload.clone());
+            submitted.push(async { self.kept_lane(to.parse()?)?.submit(payload).await }.await);
+        }
+        let mut outcomes = Vec::new();
+        for pending in submitted {
+            outcomes.push(async { pending?.await }.await);
+        }
+        outcomes
     }
 
     /// Opens a lane of its own to `agent` or `agent/inbox`, for sending on other terms or without
@@ -158,10 +178,25 @@ impl Agent {
             name,
             links,
             switch,
+            replies: Replies::default(),
             lanes: Mutex::default(),
             closed: CancellationToken::new(),
             _timers: timers,
         }
+    }
+
+    /// Waits until so many links are down that the rest are no majority. A majority that refuses
+    /// the agent does not count, since a send reports that by itself.
+    pub(crate) async fn quorum_lost(&self) {
+        let (quorum, mut states) = (self.switch.network.quorum, self.links.watch());
+        let lost = |states: &Vec<LinkState>| {
+            let most = |are: fn(&LinkState) -> bool| {
+                quorum.is_met_by((0..states.len()).filter(|&r| are(&states[r])).collect())
+            };
+            most(|state| matches!(state, LinkState::Down(_)))
+                && !most(|state| matches!(state, LinkState::Down(o) if o.refusal.is_some()))
+        };
+        states.wait_for(lost).await.ok();
     }
 
     fn kept_lane(&self, to: Address) -> Result<Arc<Lane>, SendError> {

@@ -118,6 +118,6 @@ pub enum ConnectError {
     Closed,
 }
 
-fn lines(relays: &[RelayStatus]) -> String {
+pub(crate) fn lines(relays: &[RelayStatus]) -> String {
     relays.iter().map(|relay| format!("\n  {relay}")).collect()
 }

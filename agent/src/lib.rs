@@ -2,7 +2,10 @@
 
 mod agent;
 mod builder;
+mod replies;
+mod request;
 mod switch;
 
 pub use agent::{Agent, RelayStatus};
 pub use builder::{AgentBuilder, ConnectError};
+pub use request::{RequestError, RequestOptions};

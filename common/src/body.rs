@@ -17,6 +17,8 @@ pub const RECORD_PREFIX_LEN: usize = 7;
 
 const REPLY_TO: u16 = 1;
 const IN_REPLY_TO: u16 = 2;
+/// It must be understood, since a receiver that skipped it would take a failure for an answer.
+const ERROR: u16 = 0x8003;
 
 /// A body that is being filled.
 #[derive(Debug)]
@@ -65,6 +67,9 @@ pub fn put_record_head(out: &mut Vec<u8>, content: &Content) {
         value.put_u64(id.number);
         put_text(&mut value, id.lane.sender.as_str());
         Extension { kind: IN_REPLY_TO, value: value.into() }.put(&mut headers);
+    }
+    if content.error {
+        Extension { kind: ERROR, value: Bytes::new() }.put(&mut headers);
     }
     out.put_u8(match content.payload.format {
         Format::Bytes => 0,
@@ -119,6 +124,7 @@ fn record(format: u8, headers: &[u8], bytes: Bytes) -> Result<Content, Malformed
                 let (id, number) = (LaneId(value.u128()?), value.u64()?);
                 content.in_reply_to = Some(LaneKey { id, sender: value.name()? }.message(number));
             }
+            ERROR => content.error = true,
             _ if extension.must_understand() => {
                 return Err(Malformed("it has a header that this release does not know"));
             }

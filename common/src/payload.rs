@@ -116,10 +116,12 @@ pub struct Content {
     pub payload: Payload,
     pub reply_to: Option<Address>,
     pub in_reply_to: Option<MessageId>,
+    /// Whether the payload says why a request failed, rather than answering it.
+    pub error: bool,
 }
 
 impl From<Payload> for Content {
     fn from(payload: Payload) -> Self {
-        Self { payload, reply_to: None, in_reply_to: None }
+        Self { payload, reply_to: None, in_reply_to: None, error: false }
     }
 }

@@ -128,6 +128,7 @@ fn bodies_are_as_documented() {
         payload: Payload::json(r#"{ "ok": true }"#).unwrap(),
         reply_to: Some("bob/replies".parse().unwrap()),
         in_reply_to: Some(fields().lane.message(7)),
+        error: false,
     };
     for (name, content) in [("body", Payload::from("hello").into()), ("reply-body", reply)] {
         let mut builder = body::Builder::with_capacity(0);

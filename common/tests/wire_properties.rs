@@ -124,8 +124,9 @@ prop_compose! {
         payload in prop_oneof![bytes(100).prop_map(Payload::from), ".*".prop_map(Payload::from)],
         reply_to in option::of(address()),
         asked in option::of(round()),
+        error in any::<bool>(),
     ) -> Content {
-        Content { payload, reply_to, in_reply_to: asked.map(|round| round.first) }
+        Content { payload, reply_to, in_reply_to: asked.map(|round| round.first), error }
     }
 }
 

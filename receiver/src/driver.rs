@@ -69,13 +69,15 @@ impl Driver {
         Ok(Inbox::start(shared, store))
     }
 
-    /// Waits until every acknowledgement so far is on disk, and says whether any inbox is open.
+    /// Waits until every acknowledgement so far is on disk, and says whether any inbox that is
+    /// kept there is open.
     pub async fn flush(&self) -> Result<bool, InboxError> {
         let inboxes = self.inboxes();
         for inbox in &inboxes {
             inbox.flush().await?;
         }
-        self.state.lock().failure.clone().map_or(Ok(!inboxes.is_empty()), Err)
+        let durable = inboxes.iter().any(|inbox| !inbox.in_memory);
+        self.state.lock().failure.clone().map_or(Ok(durable), Err)
     }
 
     /// Stops every inbox. The future that it returns waits until their state is closed.

@@ -39,14 +39,15 @@ impl Receiver {
             dissented: self.network.names(dissented),
             late: unit.late,
         });
+        let max_message = self.network.limits.max_message;
         let mut wanted = wanted.into_iter().flatten().peekable();
         for (number, record) in header.numbers().zip(records) {
             if wanted.next_if_eq(&number).is_none() {
                 continue;
             }
-            let verdict = match record.map(|content| content.payload) {
-                Ok(payload) if payload.bytes().len() as u64 <= self.network.limits.max_message => {
-                    self.opened.push_back(Message { number, payload, origin: origin.clone() });
+            let verdict = match record {
+                Ok(content) if content.payload.bytes().len() as u64 <= max_message => {
+                    self.opened.push_back(Message::new(number, content, origin.clone()));
                     continue;
                 }
                 Ok(_) => self.too_large(),

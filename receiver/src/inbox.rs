@@ -24,6 +24,7 @@ const COMMIT_DELAY: Duration = Duration::from_millis(5);
 pub struct InboxOptions {
     pub(crate) name: Option<Name>,
     max_age: Option<Duration>,
+    in_memory: bool,
 }
 
 impl InboxOptions {
@@ -35,6 +36,13 @@ impl InboxOptions {
     /// Treat a message as expired once it is older than this, whatever its time to live.
     pub fn max_age(self, max_age: Duration) -> Self {
         Self { max_age: Some(max_age), ..self }
+    }
+
+    /// Remember acknowledgements in memory only, with no directory, lock or sync. That stops
+    /// replay only while the inbox is open, so it suits a random name that is never used again.
+    #[doc(hidden)]
+    pub fn in_memory(self) -> Self {
+        Self { in_memory: true, ..self }
     }
 }
 
@@ -104,7 +112,7 @@ impl Inbox {
         self.0.state.lock().receiver.dissent()
     }
 
-    pub(crate) fn start(shared: Arc<Shared>, store: Store) -> Self {
+    pub(crate) fn start(shared: Arc<Shared>, store: Option<Store>) -> Self {
         tokio::spawn(shared.clone().run(store));
         Self(shared)
     }
@@ -150,6 +158,7 @@ impl IntoFuture for Ack {
 #[derive(Debug)]
 pub(crate) struct Shared {
     pub address: Address,
+    pub in_memory: bool,
     driver: Arc<Driver>,
     state: Mutex<State>,
     alarm: Alarm,
@@ -182,7 +191,7 @@ impl Shared {
         address: Address,
         dir: PathBuf,
         options: InboxOptions,
-    ) -> Result<(Arc<Self>, Store), InboxError> {
+    ) -> Result<(Arc<Self>, Option<Store>), InboxError> {
         let open = move || {
             let (receiver, store) =
                 load(&driver, &address, &dir, &options).map_err(|error| match error {
@@ -196,6 +205,7 @@ impl Shared {
                 State { receiver, notices, logged: (Tick::ZERO, 0), stopped: None, unsubscribed };
             let shared = Self {
                 address,
+                in_memory: options.in_memory,
                 driver,
                 state: Mutex::new(state),
                 alarm: Alarm::default(),
@@ -313,7 +323,7 @@ impl Shared {
     }
 
     /// Runs the timers and the commits until the inbox stops, then closes its state.
-    async fn run(self: Arc<Self>, mut store: Store) {
+    async fn run(self: Arc<Self>, mut store: Option<Store>) {
         let timers = async {
             loop {
                 self.drive(|receiver, now| receiver.handle_timeout(now));
@@ -342,12 +352,12 @@ impl Shared {
     }
 
     /// Writes what is due, and hands the store back unless the inbox has stopped. It blocks.
-    fn commit_next(&self, store: Store) -> Option<Store> {
+    fn commit_next(&self, store: Option<Store>) -> Option<Option<Store>> {
         let stopping = self.is_stopping();
         let Some(commit) = self.drive(|receiver, _| receiver.poll_commit()) else {
             return (!stopping).then_some(store);
         };
-        if let Err(error) = write(&store, commit) {
+        if let Some(Err(error)) = store.as_ref().map(|store| write(store, commit)) {
             let error = InboxError::State(error.to_string());
             self.driver.note_failure(&error);
             self.fail(error);
@@ -383,20 +393,23 @@ fn load(
     address: &Address,
     dir: &std::path::Path,
     options: &InboxOptions,
-) -> Result<(Receiver, Store), StoreError> {
+) -> Result<(Receiver, Option<Store>), StoreError> {
+    let mut receiver =
+        Receiver::new(driver.network.clone(), address.clone(), rand::random(), options.max_age);
+    if options.in_memory {
+        return Ok((receiver, None));
+    }
     let owner = format!("inbox {address} of network {}", driver.network.id);
     let store = Store::open(dir, Kind::Ledger, &owner)?;
     let fresh = Record::Consumer(rand::random()).encode();
     if store.get(Table::Records, &fresh.0)?.is_none() {
         write(&store, Commit(vec![(fresh.0, Some(fresh.1))]))?;
     }
-    let mut receiver =
-        Receiver::new(driver.network.clone(), address.clone(), rand::random(), options.max_age);
     store.scan(Table::Records, |key, value| {
         receiver.restore(Record::decode(key, value).map_err(|malformed| malformed.0)?);
         Ok(())
     })?;
-    Ok((receiver, store))
+    Ok((receiver, Some(store)))
 }
 
 fn write(store: &Store, Commit(changes): Commit) -> Result<(), StoreError> {

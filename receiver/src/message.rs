@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use mirrornet_common::{Address, Digest, Header, MessageId, Name, Payload};
+use mirrornet_common::{Address, Content, Digest, Header, MessageId, Name, Payload};
 
 /// A delivered message. Until it is acknowledged, it comes again whenever its inbox is reopened.
 #[derive(Clone, Debug)]
@@ -13,6 +13,15 @@ pub struct Message {
     pub(crate) number: u64,
     pub(crate) payload: Payload,
     pub(crate) origin: Arc<Origin>,
+    /// Boxed, since most messages have none.
+    headers: Option<Box<Headers>>,
+}
+
+#[derive(Clone, Debug)]
+struct Headers {
+    reply_to: Option<Address>,
+    in_reply_to: Option<MessageId>,
+    error: bool,
 }
 
 /// What the messages of one unit have in common.
@@ -47,6 +56,28 @@ impl Message {
         UNIX_EPOCH + Duration::from_millis(self.origin.header.sent_at.0)
     }
 
+    /// When its time to live runs out. For a request, that is when its caller stops waiting.
+    pub fn expires_at(&self) -> SystemTime {
+        UNIX_EPOCH + Duration::from_millis(self.origin.header.expires_at.0)
+    }
+
+    /// Where its sender waits for a reply, if it is a request. It is always an address of the
+    /// sender's own.
+    pub fn reply_to(&self) -> Option<&Address> {
+        self.headers.as_ref()?.reply_to.as_ref()
+    }
+
+    /// The request that it answers, if it is a reply.
+    pub fn in_reply_to(&self) -> Option<&MessageId> {
+        self.headers.as_ref()?.in_reply_to.as_ref()
+    }
+
+    /// Whether it is a reply whose payload says why the request failed.
+    #[doc(hidden)]
+    pub fn is_error(&self) -> bool {
+        self.headers.as_ref().is_some_and(|headers| headers.error)
+    }
+
     /// The digest that was voted on. Messages that travelled in one round share it.
     pub fn digest(&self) -> Digest {
         self.origin.digest
@@ -66,5 +97,14 @@ impl Message {
     /// Whether later messages of its lane have gone before it.
     pub fn is_late(&self) -> bool {
         self.origin.late
+    }
+
+    pub(crate) fn new(number: u64, content: Content, origin: Arc<Origin>) -> Self {
+        let Content { payload, reply_to, in_reply_to, error } = content;
+        // Otherwise a sender could have the receiver write to a third agent, in its own name.
+        let reply_to = reply_to.filter(|address| address.agent == origin.header.lane.sender);
+        let headers = (reply_to.is_some() || in_reply_to.is_some() || error)
+            .then(|| Box::new(Headers { reply_to, in_reply_to, error }));
+        Self { number, payload, origin, headers }
     }
 }

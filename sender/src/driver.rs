@@ -228,7 +228,12 @@ impl Lane {
     /// It waits only while 32 MiB of the lane's messages have no outcome yet. Messages that are
     /// queued together share rounds, which is what makes a busy lane fast.
     pub async fn submit(&self, payload: impl Into<Payload>) -> Result<Pending, SendError> {
-        let content = Content::from(payload.into());
+        self.submit_content(payload.into().into()).await
+    }
+
+    /// Like [`submit`](Self::submit), with message headers.
+    #[doc(hidden)]
+    pub async fn submit_content(&self, content: Content) -> Result<Pending, SendError> {
         loop {
             let room = self.driver.room.notified();
             match self.driver.drive(|state, now| state.submit(now, &self.key, &content))? {
@@ -237,6 +242,18 @@ impl Lane {
                 Err(Hold::Turn) => tokio::task::yield_now().await,
             }
         }
+    }
+
+    /// The id that the lane's first message has, or will have.
+    #[doc(hidden)]
+    pub fn first_id(&self) -> MessageId {
+        self.key.message(0)
+    }
+
+    /// Fails the lane and lets go of its messages. Whatever has left may still arrive.
+    #[doc(hidden)]
+    pub fn abandon(&self) {
+        self.driver.drive(|state, _| state.sender.fail_from((self.key.id, 0)));
     }
 }
 

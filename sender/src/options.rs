@@ -23,12 +23,20 @@ pub struct LaneOptions {
     pub(crate) ttl: Option<Duration>,
     pub(crate) volatile: bool,
     pub(crate) strict: bool,
+    pub(crate) followed: bool,
 }
 
 impl Default for LaneOptions {
     fn default() -> Self {
         let timeout = Duration::from_secs(30);
-        Self { wait: Wait::Stored, timeout, ttl: None, volatile: false, strict: false }
+        Self {
+            wait: Wait::Stored,
+            timeout,
+            ttl: None,
+            volatile: false,
+            strict: false,
+            followed: true,
+        }
     }
 }
 
@@ -58,5 +66,11 @@ impl LaneOptions {
     /// Whether the lane fails for good, at both ends, rather than skip a lost message.
     pub fn strict(self, strict: bool) -> Self {
         Self { strict, ..self }
+    }
+
+    /// No later lane follows this one, so it leaves nothing in the state directory.
+    #[doc(hidden)]
+    pub fn unfollowed(self) -> Self {
+        Self { followed: false, ..self }
     }
 }

@@ -133,6 +133,9 @@ pub enum SendError {
     #[error("a ttl must be from 1 ms to the topology's max_ttl of {} s", .limit.as_secs())]
     #[non_exhaustive]
     BadTtl { limit: Duration },
+    /// The message that was replied to has no `reply_to`.
+    #[error("the message is not a request, so nobody waits for a reply to it")]
+    NotARequest,
     /// The agent was closed first. The message may still arrive.
     #[error("the agent was closed before the send finished")]
     Closed,

@@ -229,6 +229,7 @@ impl Sender {
             let numbers = key.1 + run.start as u64..key.1 + run.end as u64;
             let mut anchor = None;
             if let Ok(report) = &result
+                && lane.options.followed
                 && !lane.options.volatile
                 && numbers.end > lane.sent_below
             {
@@ -246,9 +247,14 @@ impl Sender {
 
     /// Fails everything after `key` on a strict lane, since the receiver will never take it.
     fn break_lane(&mut self, (id, first): BatchId) {
+        self.fail_from((id, first + 1));
+    }
+
+    /// Fails a lane's messages from a number on. No more of them is sent, or sent again.
+    pub(crate) fn fail_from(&mut self, (id, first): BatchId) {
         let Some(lane) = self.lanes.get_mut(&id) else { return };
         lane.failed = true;
-        let later: Vec<_> = lane.batches.range(first + 1..).map(|(&n, b)| (n, b.count)).collect();
+        let later: Vec<_> = lane.batches.range(first..).map(|(&n, b)| (n, b.count)).collect();
         for (first, count) in later {
             self.report((id, first), 0..count as usize, Err(SendError::LaneFailed));
             self.unpin((id, first));

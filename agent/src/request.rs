@@ -1,0 +1,190 @@
+//! Asking another agent, and answering one.
+//!
+//! A request and a reply each have a lane to themselves, so none waits for another and each has
+//! its own time to live.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use mirrornet_common::{Address, Content, Payload, Printable};
+use mirrornet_receiver::{InboxError, Message};
+use mirrornet_sender::{Lane, LaneOptions, SendError, Sent, Wait};
+
+use crate::{Agent, RelayStatus, builder::lines, replies::MAX_REQUESTS};
+
+/// How long a request outlives its caller's patience, so that the caller reports a timeout and not
+/// an expiry.
+const REQUEST_MARGIN: Duration = Duration::from_millis(50);
+/// The least time that a reply lives, since the caller's clock may be behind the replier's.
+const MIN_REPLY_TTL: Duration = Duration::from_secs(10);
+
+impl Agent {
+    /// Sends a request to `agent` or `agent/inbox`, and waits up to 30 seconds for that agent's
+    /// reply, which needs no acknowledgement. Many tasks and processes can ask at once.
+    ///
+    /// Dropping the future gives the request up. If it has left, it may still be handled until its
+    /// timeout has passed.
+    pub async fn request(
+        &self,
+        to: &str,
+        payload: impl Into<Payload>,
+    ) -> Result<Message, RequestError> {
+        self.request_with(to, payload, RequestOptions::default()).await
+    }
+
+    /// Like [`request`](Self::request), on other terms.
+    pub async fn request_with(
+        &self,
+        to: &str,
+        payload: impl Into<Payload>,
+        options: RequestOptions,
+    ) -> Result<Message, RequestError> {
+        let (to, payload) = (to.parse().map_err(SendError::from)?, payload.into());
+        let _room = self.replies.admit()?;
+        let (timeout, mut stage) = (options.timeout, Stage::Connecting);
+        let reply = tokio::select! {
+            biased;
+            () = self.closed.cancelled() => return Err(SendError::Closed.into()),
+            reply = self.exchange(to, payload, timeout, &mut stage) => reply?,
+            () = self.quorum_lost() => return Err(RequestError::NoQuorum(self.relays())),
+            () = tokio::time::sleep(timeout) => return Err(match stage {
+                Stage::Connecting => RequestError::NoQuorum(self.relays()),
+                _ => RequestError::TimedOut { timeout, acknowledged: stage == Stage::Acknowledged },
+            }),
+        };
+        if reply.is_error() {
+            let reason = String::from_utf8_lossy(reply.payload().bytes());
+            return Err(RequestError::Failed(reason.into_owned()));
+        }
+        Ok(reply)
+    }
+
+    /// Answers a message that has a [`reply_to`](Message::reply_to), and waits until the answer is
+    /// stored. Acknowledge the request after this, so that a crash in between loses nothing.
+    ///
+    /// The caller takes the first reply. One that comes after that, or after the caller has given
+    /// up, is dropped without an error.
+    pub async fn reply(
+        &self,
+        request: &Message,
+        payload: impl Into<Payload>,
+    ) -> Result<Sent, SendError> {
+        self.answer(request, payload.into().into()).await
+    }
+
+    /// Like [`reply`](Self::reply), but the caller gets [`RequestError::Failed`] with `reason`.
+    pub async fn reply_error(&self, request: &Message, reason: &str) -> Result<Sent, SendError> {
+        self.answer(request, Content { error: true, ..Payload::from(reason).into() }).await
+    }
+
+    /// Sends a request and waits for its reply, noting in `stage` how far it has got.
+    async fn exchange(
+        &self,
+        to: Address,
+        payload: Payload,
+        timeout: Duration,
+        stage: &mut Stage,
+    ) -> Result<Message, RequestError> {
+        let began = Instant::now();
+        let reply_to = Some(self.replies.address(self).await?);
+        // A time to live starts when the message leaves. If relays refuse, the lane says so.
+        self.connected().await.ok();
+        *stage = Stage::Sent;
+        let ttl = timeout.saturating_sub(began.elapsed()).saturating_add(REQUEST_MARGIN);
+        let options = LaneOptions::default().wait(Wait::Delivered).timeout(ttl);
+        let lane = AbandonOnDrop(self.lane_for_one(to.clone(), options, ttl)?);
+        let mut expected = self.replies.expect(lane.0.first_id(), to.agent);
+        let pending = lane.0.submit_content(Content { reply_to, ..payload.into() }).await?;
+        // The reply does not wait for the request's receipt, which waits for a disk.
+        let reply = tokio::select! {
+            biased;
+            reply = &mut expected.reply => reply,
+            delivered = pending => {
+                delivered?;
+                *stage = Stage::Acknowledged;
+                (&mut expected.reply).await
+            }
+        };
+        Ok(reply.map_err(|_| SendError::Closed)?)
+    }
+
+    async fn answer(&self, request: &Message, content: Content) -> Result<Sent, SendError> {
+        let to = request.reply_to().ok_or(SendError::NotARequest)?;
+        let left = request.expires_at().duration_since(SystemTime::now()).unwrap_or_default();
+        let lane =
+            self.lane_for_one(to.clone(), LaneOptions::default(), left.max(MIN_REPLY_TTL))?;
+        lane.submit_content(Content { in_reply_to: Some(request.id()), ..content }).await?.await
+    }
+
+    fn lane_for_one(
+        &self,
+        to: Address,
+        options: LaneOptions,
+        ttl: Duration,
+    ) -> Result<Lane, SendError> {
+        let ttl = ttl.min(self.switch.network.limits.max_ttl);
+        self.switch.sender.lane(to, options.ttl(ttl).unfollowed())
+    }
+}
+
+/// The terms on which a request is made.
+#[derive(Clone, Debug)]
+pub struct RequestOptions {
+    timeout: Duration,
+}
+
+impl Default for RequestOptions {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(30) }
+    }
+}
+
+impl RequestOptions {
+    /// How long to wait for the reply, connecting included. The request expires then too, so that
+    /// it is not handled for nobody. The default is 30 seconds.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout }
+    }
+}
+
+/// Why a request got no answer.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RequestError {
+    /// The agent that was asked replied with this error.
+    #[error("the receiver replied with an error: {}", Printable(.0))]
+    Failed(String),
+    /// No reply came in time. The request may have been handled all the same.
+    #[error("no reply within {timeout:?}: {}", if *.acknowledged {
+        "the receiver acknowledged the request without replying"
+    } else {
+        "nobody is receiving at that address, or the receiver has not finished"
+    })]
+    #[non_exhaustive]
+    TimedOut { timeout: Duration, acknowledged: bool },
+    /// Too few relays are connected. If the request had left by then, it may still be handled.
+    #[error("no majority of the relays is connected:{}", lines(.0))]
+    NoQuorum(Vec<RelayStatus>),
+    /// The request could not be sent, the receiver rejected it, or the agent was closed.
+    #[error(transparent)]
+    Send(#[from] SendError),
+    #[error("the inbox for replies cannot be opened: {0}")]
+    Inbox(InboxError),
+    #[error("an agent can have at most {MAX_REQUESTS} requests under way")]
+    TooMany,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Connecting,
+    Sent,
+    Acknowledged,
+}
+
+/// Once its caller has gone, a request is worth neither sending nor the memory to send it again.
+struct AbandonOnDrop(Lane);
+
+impl Drop for AbandonOnDrop {
+    fn drop(&mut self) {
+        self.0.abandon();
+    }
+}
