@@ -5,7 +5,10 @@ use std::{
     fmt,
 };
 
-use crate::{AgentKeys, Cloak, Limits, Name, Protection, Quorum, RelaySet};
+use crate::{
+    AgentKeys, Cloak, Limits, Name, PreviousSet, Protection, PublicKey, Quorum, RelaySet,
+    sets::numbered_voter,
+};
 
 /// Keeps one network's rounds out of another. It is derived from the network's name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,9 +31,12 @@ impl fmt::Display for NetworkId {
 #[derive(Clone, Debug)]
 pub struct Network {
     pub id: NetworkId,
-    /// The voting relays, in the topology's order.
+    /// The relays of both route sets, by index. An index in neither set means nothing.
     pub relays: Vec<Name>,
+    pub relay_keys: Vec<PublicKey>,
+    /// The current route set.
     pub quorum: Quorum,
+    pub previous: Option<PreviousSet>,
     pub agents: BTreeSet<Name>,
     pub limits: Limits,
     pub protection: Protection,
@@ -43,10 +49,14 @@ impl Network {
     /// A network called `name` with relays `r1` to `rK` and default limits, for work that needs
     /// no topology file. `None` if `k` is even or too large, or an agent's name is not valid.
     pub fn numbered(name: &str, k: usize, agents: &[&str]) -> Option<Self> {
+        let quorum = Quorum::of(k)?;
+        let (relays, relay_keys) = (1..=k).map(numbered_voter).unzip();
         Some(Self {
             id: NetworkId::of(name),
-            quorum: Quorum::of(k)?,
-            relays: (1..=k).map(|n| format!("r{n}").parse().ok()).collect::<Option<_>>()?,
+            relays,
+            relay_keys,
+            quorum,
+            previous: None,
             agents: agents.iter().map(|agent| agent.parse().ok()).collect::<Option<_>>()?,
             limits: Limits::default(),
             protection: Protection::Quorum,

@@ -14,6 +14,8 @@ pub struct RelaySet(u64);
 
 impl RelaySet {
     pub const EMPTY: Self = Self(0);
+    /// One more than the highest index. Two route sets fit.
+    pub const CAPACITY: usize = u64::BITS as usize;
 
     pub fn only(relay: RelayIndex) -> Self {
         Self(1 << relay)

@@ -63,7 +63,9 @@ impl Topology {
         let network = Network {
             id: NetworkId::of(name),
             relays: routes.iter().map(|route| route.name.clone()).collect(),
+            relay_keys: routes.iter().map(|route| route.key).collect(),
             quorum: Quorum::of(routes.len()).expect("the voters are a quorum"),
+            previous: None,
             agents: self.agents.iter().map(|agent| agent.name.clone()).collect(),
             limits: self.limits.clone(),
             protection: self.protection,

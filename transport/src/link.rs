@@ -6,6 +6,7 @@ use mirrornet_common::{
     Frame, RelayIndex,
     frame::{Code, Encoded, Hello, Reason},
 };
+use parking_lot::Mutex;
 use quinn::ClientConfig;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -28,8 +29,12 @@ pub(crate) struct Link {
     pub route: Route,
     pub config: ClientConfig,
     pub shared: Arc<Shared>,
-    pub handler: Arc<dyn LinkHandler>,
+    pub voice: Voice,
 }
+
+/// A link's way to its handler. Once that is taken away the link is never heard from again, so
+/// another relay can have its index at once.
+pub(crate) type Voice = Arc<Mutex<Option<Arc<dyn LinkHandler>>>>;
 
 impl Link {
     pub async fn run(self) {
@@ -52,14 +57,13 @@ impl Link {
                 Err(outage) => outage,
             };
             let pause = backoff.next(&outage, settings);
-            self.handler.handle_down(self.index, &outage);
             self.publish(LinkState::Down(outage));
             closing.run_until_cancelled(sleep(pause)).await;
         }
     }
 
     async fn connect(&self) -> Result<(Channel<QuicStream>, Hello), Outage> {
-        let Shared { settings, network, .. } = &*self.shared;
+        let (settings, network) = (&self.shared.settings, &*self.shared.network());
         let mut channel = Channel::new(dial(&self.route.address, &self.config, settings).await?);
         let address = channel.stream.connection.remote_address();
         let greeted = async {
@@ -80,7 +84,6 @@ impl Link {
 
     /// Carries frames until the connection fails, or with `None` until the links are closed.
     async fn carry(&self, mut channel: Channel<QuicStream>) -> Option<Outage> {
-        self.handler.handle_up(self.index);
         self.publish(LinkState::Up);
         let mut session = Session { link: self, pings: 0, flush: Flush::Unconfirmed };
         let pump = channel.pump(&mut session, &self.shared.waker.0[self.index]);
@@ -105,11 +108,16 @@ impl Link {
         outage
     }
 
+    /// Tells the handler that the link is up or down, and then those who watch.
     fn publish(&self, state: LinkState) {
-        let name = &self.route.name;
-        match &state {
-            LinkState::Down(outage) => tracing::debug!("{name} {outage}"),
-            _ => tracing::debug!("{name} is connected"),
+        let (name, voice) = (&self.route.name, self.voice.lock());
+        let Some(handler) = &*voice else { return };
+        if let LinkState::Down(outage) = &state {
+            handler.handle_down(self.index, outage);
+            tracing::debug!("{name} {outage}");
+        } else {
+            handler.handle_up(self.index);
+            tracing::debug!("{name} is connected");
         }
         self.shared.states.send_if_modified(|states| {
             let changed = states[self.index] != state;
@@ -119,7 +127,7 @@ impl Link {
     }
 
     fn warn_of_other_quotas(&self, theirs: &Hello) -> bool {
-        let ours = &self.shared.network.limits;
+        let ours = &self.shared.network().limits;
         let quotas = [
             ("max_message", theirs.max_message, ours.max_message),
             ("mailbox_rounds", theirs.mailbox_rounds, ours.mailbox_rounds),
@@ -183,7 +191,11 @@ impl Party for Session<'_> {
                 };
             }
             (Frame::Ping(_) | Frame::Pong(_), _) => {}
-            (frame, _) => self.link.handler.handle_frame(self.link.index, frame),
+            (frame, _) => {
+                if let Some(handler) = &*self.link.voice.lock() {
+                    handler.handle_frame(self.link.index, frame);
+                }
+            }
         }
     }
 
@@ -193,7 +205,7 @@ impl Party for Session<'_> {
         }
         // Read first, so that a frame queued just before closing is seen before the ping.
         let closing = self.link.shared.is_closing();
-        let frame = self.link.handler.poll_frame(self.link.index);
+        let frame = self.link.voice.lock().as_ref()?.poll_frame(self.link.index);
         match (&frame, self.flush) {
             (Some(_), Flush::Asked { .. }) => self.flush = Flush::Asked { sent_since: true },
             (Some(_), _) => self.flush = Flush::Unconfirmed,

@@ -1,6 +1,7 @@
 //! An agent's links, one to each relay.
 
 use std::{
+    collections::BTreeMap,
     future::pending,
     sync::{
         Arc, OnceLock,
@@ -9,15 +10,24 @@ use std::{
     time::Duration,
 };
 
-use mirrornet_common::{Name, Network, PublicKey, RelaySet, SecretKey};
+use mirrornet_common::{Name, Network, PublicKey, RelayIndex, RelaySet, SecretKey};
+use parking_lot::Mutex;
 use rustls::sign::CertifiedKey;
 use tokio::{
+    runtime::Handle,
     sync::{Notify, watch},
+    task::AbortHandle,
     time::{Instant, sleep, timeout},
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use crate::{LinkHandler, Outage, link::Link, quic, settings::Settings, tls};
+use crate::{
+    LinkHandler, Outage,
+    link::{Link, Voice},
+    quic,
+    settings::Settings,
+    tls,
+};
 
 /// How to reach one relay.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,15 +49,27 @@ pub enum LinkState {
 
 /// Links that reconnect by themselves. None waits for another, and dropping this ends them all.
 pub struct Links {
-    routes: Vec<Route>,
+    seats: Mutex<BTreeMap<RelayIndex, Seat>>,
     identity: Arc<CertifiedKey>,
     shared: Arc<Shared>,
-    started: OnceLock<Instant>,
+    started: OnceLock<Started>,
     tasks: TaskTracker,
 }
 
+/// The relay that has an index, and its link once that is running.
+struct Seat {
+    route: Route,
+    link: Option<(Voice, AbortHandle)>,
+}
+
+struct Started {
+    at: Instant,
+    handler: Arc<dyn LinkHandler>,
+    runtime: Handle,
+}
+
 pub(crate) struct Shared {
-    pub network: Arc<Network>,
+    network: Mutex<Arc<Network>>,
     pub settings: Settings,
     pub waker: LinkWaker,
     pub states: watch::Sender<Vec<LinkState>>,
@@ -62,6 +84,10 @@ pub(crate) struct Shared {
 }
 
 impl Shared {
+    pub fn network(&self) -> Arc<Network> {
+        self.network.lock().clone()
+    }
+
     pub fn is_closing(&self) -> bool {
         self.flushing.load(Ordering::Acquire)
     }
@@ -82,9 +108,9 @@ impl Links {
         let abandon = CancellationToken::new();
         let done_dialling = abandon.child_token();
         let shared = Arc::new(Shared {
-            network,
+            network: Mutex::new(network),
             settings,
-            waker: LinkWaker(routes.iter().map(|_| Notify::new()).collect()),
+            waker: LinkWaker((0..RelaySet::CAPACITY).map(|_| Notify::new()).collect()),
             states: watch::Sender::new(vec![LinkState::Connecting; routes.len()]),
             flushed: watch::Sender::default(),
             closing: done_dialling.child_token(),
@@ -93,7 +119,9 @@ impl Links {
             flushing: AtomicBool::new(false),
         });
         let identity = tls::identity(key);
-        Self { routes, identity, shared, started: OnceLock::new(), tasks: TaskTracker::new() }
+        let seats = routes.into_iter().map(|route| Seat { route, link: None }).enumerate();
+        let seats = Mutex::new(seats.collect());
+        Self { seats, identity, shared, started: OnceLock::new(), tasks: TaskTracker::new() }
     }
 
     pub fn waker(&self) -> LinkWaker {
@@ -106,12 +134,58 @@ impl Links {
     ///
     /// If it is called twice.
     pub fn start(&self, handler: Arc<dyn LinkHandler>) {
-        self.started.set(Instant::now()).expect("links are started once");
-        for (index, route) in self.routes.iter().cloned().enumerate() {
-            let tls = tls::client(self.identity.clone(), route.key);
+        let started = Started { at: Instant::now(), handler, runtime: Handle::current() };
+        assert!(self.started.set(started).is_ok(), "links are started once");
+        self.spawn_missing(&mut self.seats.lock());
+    }
+
+    /// Passes to another network, whose relays are `routes` by index. A link whose route is
+    /// unchanged is left alone. Each of the others is ended, and the handler told that it is down;
+    /// then `between` is called, and only then is any new link started. So nothing that one relay
+    /// said can reach the handler as another's. It must not be called from the handler.
+    pub fn reroute(
+        &self,
+        network: Arc<Network>,
+        routes: BTreeMap<RelayIndex, Route>,
+        between: impl FnOnce(),
+    ) {
+        let mut seats = self.seats.lock();
+        let changed = seats.iter().filter(|(index, seat)| routes.get(index) != Some(&seat.route));
+        let ended: RelaySet = changed.map(|(&index, _)| index).collect();
+        for index in ended.iter() {
+            let Some((voice, task)) = seats.remove(&index).and_then(|seat| seat.link) else {
+                continue;
+            };
+            let handler = voice.lock().take();
+            task.abort();
+            let text = "has left the route sets, or has another address or key".into();
+            handler.inspect(|handler| handler.handle_down(index, &Outage { refusal: None, text }));
+        }
+        self.shared.states.send_modify(|states| {
+            states.resize(states.len().max(network.relays.len()), LinkState::Connecting);
+            ended.iter().for_each(|index| states[index] = LinkState::Connecting);
+        });
+        *self.shared.network.lock() = network;
+        between();
+        for (index, route) in routes {
+            seats.entry(index).or_insert(Seat { route, link: None });
+        }
+        self.spawn_missing(&mut seats);
+        self.shared.states.send_modify(|_| {});
+    }
+
+    fn spawn_missing(&self, seats: &mut BTreeMap<RelayIndex, Seat>) {
+        let Some(started) = self.started.get().filter(|_| !self.shared.is_closing()) else {
+            return;
+        };
+        for (&index, seat) in seats.iter_mut().filter(|(_, seat)| seat.link.is_none()) {
+            let tls = tls::client(self.identity.clone(), seat.route.key);
             let config = quic::client_config(tls, &self.shared.settings);
-            let (shared, handler) = (self.shared.clone(), handler.clone());
-            self.tasks.spawn(Link { index, route, config, shared, handler }.run());
+            let (route, shared) = (seat.route.clone(), self.shared.clone());
+            let voice = Arc::new(Mutex::new(Some(started.handler.clone())));
+            let link = Link { index, route, config, shared, voice: voice.clone() };
+            let task = self.tasks.spawn_on(link.run(), &started.runtime);
+            seat.link = Some((voice, task.abort_handle()));
         }
     }
 
@@ -139,14 +213,15 @@ impl Links {
         self.tasks.close();
 
         let stop_dialling = async {
-            sleep(first_contact.saturating_sub(started.elapsed()).min(patience)).await;
+            sleep(first_contact.saturating_sub(started.at.elapsed()).min(patience)).await;
             shared.done_dialling.cancel();
             pending().await
         };
         let out_of_patience = async {
             sleep(patience).await;
             let mut flushed = shared.flushed.subscribe();
-            let majority = flushed.wait_for(|&flushed| shared.network.quorum.is_met_by(flushed));
+            let quorum = shared.network().quorum;
+            let majority = flushed.wait_for(|&flushed| quorum.is_met_by(flushed));
             timeout(shared.settings.overtime, majority).await.ok();
         };
         tokio::select! {
