@@ -177,7 +177,7 @@ impl<S: Stream> Channel<S> {
             if let Some(frame) = self.inbound.next(longest)? {
                 return Poll::Ready(Ok(frame));
             }
-            let mut chunks = [const { Bytes::new() }; 16];
+            let mut chunks = [const { Bytes::new() }; 48];
             let filled = ready!(self.stream.poll_read(cx, &mut chunks)).map_err(End::Lost)?;
             self.inbound.extend(chunks.into_iter().take(filled));
         }

@@ -1,13 +1,13 @@
 //! One attempt to reach a relay, and the words for how it failed.
 
-use std::{error::Error, io, net::SocketAddr, thread};
+use std::{io, net::SocketAddr, thread};
 
 use mirrornet_common::{
     Printable,
     frame::{Code, Reason},
     wire::clip,
 };
-use quinn::{ClientConfig, ConnectionError, ReadError, TransportErrorCode, WriteError};
+use quinn::{ClientConfig, ConnectionError, TransportErrorCode};
 use rustls::AlertDescription;
 use tokio::{sync::oneshot, task::JoinSet, time::timeout};
 
@@ -85,12 +85,9 @@ async fn look_up(name: String, settings: &Settings) -> io::Result<Vec<SocketAddr
 }
 
 async fn connect(address: SocketAddr, config: ClientConfig) -> Result<QuicStream, Outage> {
-    let unusable = |why: &dyn Error| outage(format!("could not be dialled at {address}: {why}"));
-    let endpoint = quic::endpoint_for(address).map_err(|error| unusable(&error))?;
-    // The name is neither sent nor checked: the key is the identity.
-    let connecting = endpoint.connect_with(config, address, "relay").map_err(|e| unusable(&e))?;
-    let opened = async { QuicStream::open(connecting.await?).await };
-    opened.await.map_err(|error| handshake_failure(address, &error))
+    let connection = quic::connect(address, config)
+        .map_err(|why| outage(format!("could not be dialled at {address}: {why}")))?;
+    QuicStream::establish(connection).await.map_err(|error| handshake_failure(address, &error))
 }
 
 fn handshake_failure(address: SocketAddr, error: &ConnectionError) -> Outage {
@@ -121,21 +118,12 @@ pub(crate) fn describe(end: &End, address: SocketAddr) -> Outage {
             Outage { refusal: Some(reason.code), text: format!("refused the connection: {reason}") }
         }
         End::Dismiss(reason) => outage(format!("was dropped by this agent, because {reason}")),
-        End::Lost(error) => outage(match cause(error) {
+        End::Lost(error) => outage(match error.get_ref().and_then(|e| e.downcast_ref()) {
             Some(ConnectionError::TimedOut) => format!("stopped answering at {address}"),
             Some(ConnectionError::Reset) => "restarted, or forgot the connection".into(),
             Some(ConnectionError::ApplicationClosed(_)) | None => "closed the connection".into(),
             Some(error) => format!("lost the connection: {}", quoted(error)),
         }),
-    }
-}
-
-fn cause(error: &io::Error) -> Option<&ConnectionError> {
-    let error = error.get_ref()?;
-    match (error.downcast_ref(), error.downcast_ref()) {
-        (Some(ReadError::ConnectionLost(cause)), _) => Some(cause),
-        (_, Some(WriteError::ConnectionLost(cause))) => Some(cause),
-        _ => None,
     }
 }
 

@@ -11,7 +11,6 @@ mod link;
 mod links;
 mod listener;
 mod quic;
-mod runtime;
 mod session;
 mod settings;
 #[cfg(test)]

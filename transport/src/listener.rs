@@ -7,7 +7,7 @@ use mirrornet_common::{
     frame::{Code, Encoded, Reason},
     wire::clip,
 };
-use quinn::{ConnectionError, Endpoint, Incoming, VarInt};
+use quinn::ConnectionError;
 use tokio::{
     sync::Notify,
     task::JoinSet,
@@ -21,17 +21,14 @@ use crate::{
     channel::{Channel, End, Party},
     gate::{Gate, Ticket},
     greeting::{hello, read_hello, say_goodbye},
-    quic::{self, QuicStream},
-    runtime::Stoppable,
+    quic::{self, Endpoint, Incoming, QuicStream},
     settings::Settings,
     tls,
 };
 
 /// A relay's bound port.
 pub struct Listener {
-    endpoint: Endpoint,
-    address: SocketAddr,
-    pub(crate) runtime: Arc<Stoppable>,
+    pub(crate) endpoint: Endpoint,
     admission: Admission,
     settings: Settings,
 }
@@ -53,20 +50,19 @@ impl Listener {
         admission: Admission,
         settings: Settings,
     ) -> io::Result<Self> {
-        let runtime = Arc::new(Stoppable::default());
         let tls = tls::server(tls::identity(key));
-        let endpoint = quic::listen(address, key, tls, &settings, runtime.clone())?;
-        Ok(Self { address: endpoint.local_addr()?, endpoint, runtime, admission, settings })
+        let endpoint = quic::listen(address, key, tls, &settings)?;
+        Ok(Self { endpoint, admission, settings })
     }
 
     /// The address that was bound, with the port that the system chose if it was 0.
     pub fn local_addr(&self) -> SocketAddr {
-        self.address
+        self.endpoint.local_addr()
     }
 
     /// Serves until `stop`, says goodbye to every agent, and returns with the port released.
     pub async fn serve(self, host: Arc<dyn Host>, stop: CancellationToken) {
-        let Self { endpoint, runtime, admission, settings, .. } = self;
+        let Self { endpoint, admission, settings } = self;
         let relay = Arc::new(Relay { host, admission, settings });
         let (mut gate, mut connections) = (Gate::new(), JoinSet::new());
         loop {
@@ -80,24 +76,19 @@ impl Listener {
                 tracing::error!("the relay's socket has failed");
                 break;
             };
-            let peer = incoming.remote_address();
-            if gate.is_under_pressure() && !incoming.remote_address_validated() {
-                incoming.retry().ok();
+            let peer = incoming.address;
+            if gate.is_under_pressure() && !incoming.is_proven {
+                incoming.retry();
             } else if let Some(ticket) = gate.join(peer.ip()) {
-                connections.spawn(relay.clone().run(incoming.into(), ticket, stop.child_token()));
+                connections.spawn(relay.clone().run(incoming, ticket, stop.child_token()));
             } else {
                 relay.admission.log_refusal(peer, "too many handshakes wait from that address");
-                incoming.refuse();
             }
         }
-        endpoint.set_server_config(None);
+        endpoint.stop_accepting();
         let goodbyes = async { while connections.join_next().await.is_some() {} };
         timeout(relay.settings.goodbye, goodbyes).await.ok();
         connections.shutdown().await;
-        endpoint.close(VarInt::default(), b"");
-        timeout(relay.settings.goodbye / 50, endpoint.wait_idle()).await.ok();
-        drop(endpoint);
-        runtime.stop().await;
     }
 }
 
@@ -108,13 +99,8 @@ struct Relay {
 }
 
 impl Relay {
-    async fn run(
-        self: Arc<Self>,
-        incoming: Box<Incoming>,
-        ticket: Ticket,
-        stop: CancellationToken,
-    ) {
-        let peer = incoming.remote_address();
+    async fn run(self: Arc<Self>, incoming: Incoming, ticket: Ticket, stop: CancellationToken) {
+        let peer = incoming.address;
         // Boxed, so that an idle connection does not keep the handshake's memory.
         let greeted = Box::pin(stop.run_until_cancelled(self.greet(incoming, ticket))).await;
         let Some((mut channel, seat)) = greeted.flatten() else { return };
@@ -127,7 +113,7 @@ impl Relay {
             biased;
             Err(end) = channel.pump(&mut session, &wake) => end,
             // A paused connection reads nothing, so the pump would not notice.
-            error = connection.closed() => End::Lost(error.into()),
+            error = connection.closed() => End::Lost(io::Error::other(error)),
             () = stop.cancelled() => End::Dismiss(Reason::new(Code::SHUTDOWN, "it is stopping")),
         };
         drop(session);
@@ -148,13 +134,13 @@ impl Relay {
     /// gate until it has gone, which bounds those too.
     async fn greet(
         &self,
-        incoming: Box<Incoming>,
+        incoming: Incoming,
         ticket: Ticket,
     ) -> Option<(Channel<QuicStream>, Seat<'_>)> {
-        let peer = incoming.remote_address();
+        let peer = incoming.address;
         let _turn = timeout(self.settings.hello, ticket.turn()).await.ok()?;
         let deadline = Instant::now() + self.settings.hello;
-        let opened = async { QuicStream::accept(incoming.accept()?.await?).await };
+        let opened = async { QuicStream::establish(incoming.accept()?).await };
         let mut channel = match timeout_at(deadline, opened).await {
             Ok(Ok(stream)) => Channel::new(stream),
             Ok(Err(ConnectionError::TransportError(error))) => {
@@ -166,7 +152,7 @@ impl Relay {
             // An agent that dials several addresses drops all but one.
             Ok(Err(_)) | Err(_) => return None,
         };
-        let key = quic::peer_key(&channel.stream.connection)?;
+        let key = channel.stream.connection.peer_key()?;
         let admitted = async {
             let theirs = read_hello(&mut channel).await?;
             let seat = self.admission.admit(key, &theirs).map_err(End::Dismiss)?;

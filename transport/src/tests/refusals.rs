@@ -4,7 +4,6 @@ use mirrornet_common::{
     Frame, Network, NetworkId, Timestamp,
     frame::{Code, Hello, Reason},
 };
-use quinn::TokioRuntime;
 use rustls::sign::CertifiedKey;
 use tokio::time::timeout;
 
@@ -28,13 +27,13 @@ fn without_the_secret(claimed: &mirrornet_common::SecretKey) -> Arc<CertifiedKey
 
 /// A server that completes handshakes with `tls`, and answers each hello with `answer`.
 fn server(tls: rustls::ServerConfig, answer: Frame) -> std::net::SocketAddr {
-    let (address, runtime) = ("127.0.0.1:0".parse().unwrap(), Arc::new(TokioRuntime));
-    let endpoint = quic::listen(address, &relay_key(), tls, &quick(), runtime).unwrap();
-    let address = endpoint.local_addr().unwrap();
+    let address = "127.0.0.1:0".parse().unwrap();
+    let endpoint = quic::listen(address, &relay_key(), tls, &quick()).unwrap();
+    let address = endpoint.local_addr();
     tokio::spawn(async move {
         while let Some(incoming) = endpoint.accept().await {
-            let Ok(connection) = incoming.await else { continue };
-            let Ok(stream) = QuicStream::accept(connection.clone()).await else { continue };
+            let Ok(connection) = incoming.accept() else { continue };
+            let Ok(stream) = QuicStream::establish(connection.clone()).await else { continue };
             let mut channel = Channel::new(stream);
             channel.send(answer.clone()).await.ok();
             connection.closed().await;

@@ -24,7 +24,6 @@ use crate::{
     dial::dial,
     greeting::{hello, read_hello},
     quic::{self, QuicStream},
-    runtime::Stoppable,
     settings::Settings,
     tls,
 };
@@ -166,7 +165,7 @@ impl Host for Recorder {
 pub struct Relay {
     pub address: SocketAddr,
     pub state: Arc<Mutex<RelayState>>,
-    runtime: Arc<Stoppable>,
+    killer: Option<Box<dyn FnOnce() + Send + Sync>>,
     stop: CancellationToken,
     task: JoinHandle<()>,
 }
@@ -193,7 +192,7 @@ impl Relay {
         Self {
             address: listener.local_addr(),
             state: host.0.clone(),
-            runtime: listener.runtime.clone(),
+            killer: Some(Box::new(listener.endpoint.killer())),
             task: tokio::spawn(listener.serve(Arc::new(host), stop.clone())),
             stop,
         }
@@ -205,8 +204,8 @@ impl Relay {
     }
 
     /// Ends the relay without a packet to anyone.
-    pub async fn kill(self) {
-        self.runtime.stop().await;
+    pub async fn kill(mut self) {
+        self.killer.take().unwrap()();
         self.stop().await;
     }
 

@@ -1,0 +1,101 @@
+//! The terms that QUIC connections run on.
+
+use std::{
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    sync::Arc,
+    time::Duration,
+};
+
+use mirrornet_common::SecretKey;
+use quinn_proto::{
+    AckFrequencyConfig, ClientConfig, EndpointConfig, HashedConnectionIdGenerator, ServerConfig,
+    TransportConfig,
+    congestion::CubicConfig,
+    crypto::rustls::{QuicClientConfig, QuicServerConfig},
+};
+use ring::hmac;
+
+use super::{Connection, Endpoint};
+use crate::settings::Settings;
+
+/// The most that one connection buffers in each direction. It fills 640 Mbit/s over 100 ms.
+pub(super) const WINDOW: u32 = 8 << 20;
+/// What a peer can make a relay buffer on its stream before it has been greeted.
+const UNGREETED_WINDOW: u32 = 8 << 10;
+/// The send window on a path too slow to need more.
+pub(super) const SMALLEST_SEND_WINDOW: u64 = 256 << 10;
+/// Connection attempts that a relay keeps waiting for a handshake, at a few KiB each.
+pub(crate) const MAX_WAITING: usize = 4096;
+
+pub(crate) fn listen(
+    address: SocketAddr,
+    key: &SecretKey,
+    tls: rustls::ServerConfig,
+    settings: &Settings,
+) -> io::Result<Endpoint> {
+    let mut transport = transport(settings);
+    transport.max_concurrent_bidi_streams(1u8.into()).receive_window(UNGREETED_WINDOW.into());
+    let tls = QuicServerConfig::try_from(tls).expect("the provider has QUIC's initial suite");
+    let mut server = ServerConfig::with_crypto(Arc::new(tls));
+    server
+        .transport_config(Arc::new(transport))
+        .max_incoming(MAX_WAITING)
+        .incoming_buffer_size(8 << 10)
+        .incoming_buffer_size_total(4 << 20);
+    Endpoint::listen(address, resetting(key), server)
+}
+
+/// With these keys a restarted relay knows its old connections' packets and can reset them.
+fn resetting(key: &SecretKey) -> EndpointConfig {
+    let reset = blake3::derive_key("mirror/1 stateless reset key", key.seed());
+    let ids = blake3::derive_key("mirror/1 connection id key", key.seed());
+    let ids = u64::from_be_bytes(std::array::from_fn(|at| ids[at]));
+    let mut config = EndpointConfig::new(Arc::new(hmac::Key::new(hmac::HMAC_SHA256, &reset)));
+    config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(ids)));
+    // Every agent needs its reset at once. A reset is smaller than the packet that it answers.
+    config.min_reset_interval(Duration::ZERO);
+    config
+}
+
+pub(crate) fn client_config(tls: rustls::ClientConfig, settings: &Settings) -> ClientConfig {
+    let mut transport = transport(settings);
+    transport.keep_alive_interval(Some(settings.keep_alive));
+    let tls = QuicClientConfig::try_from(tls).expect("the provider has QUIC's initial suite");
+    let mut config = ClientConfig::new(Arc::new(tls));
+    config.transport_config(Arc::new(transport));
+    config
+}
+
+/// Dials `peer`, from a socket that the network cannot reach if `peer` is on loopback.
+pub(crate) fn connect(peer: SocketAddr, config: ClientConfig) -> io::Result<Connection> {
+    let local: IpAddr = match (peer.is_ipv4(), peer.ip().is_loopback()) {
+        (true, true) => Ipv4Addr::LOCALHOST.into(),
+        (true, false) => Ipv4Addr::UNSPECIFIED.into(),
+        (false, true) => Ipv6Addr::LOCALHOST.into(),
+        (false, false) => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    Endpoint::connect((local, 0).into(), peer, config)
+}
+
+fn transport(settings: &Settings) -> TransportConfig {
+    // Few acknowledgements save system calls. The first flight is large enough to earn one.
+    let mut acks = AckFrequencyConfig::default();
+    acks.ack_eliciting_threshold(10u8.into()).max_ack_delay(Some(Duration::from_millis(5)));
+    let mut congestion = CubicConfig::default();
+    congestion.initial_window(32 * 1200);
+
+    let mut config = TransportConfig::default();
+    config
+        .max_concurrent_bidi_streams(0u8.into())
+        .max_concurrent_uni_streams(0u8.into())
+        .datagram_receive_buffer_size(None)
+        .stream_receive_window(WINDOW.into())
+        .receive_window(WINDOW.into())
+        .send_window(SMALLEST_SEND_WINDOW)
+        .max_idle_timeout(Some(settings.idle.try_into().expect("the idle timeout is seconds")))
+        .initial_rtt(Duration::from_millis(50))
+        .ack_frequency_config(Some(acks))
+        .congestion_controller_factory(Arc::new(congestion));
+    config
+}
