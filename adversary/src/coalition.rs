@@ -34,11 +34,18 @@ impl Coalition {
             fired: Mutex::new(members.iter().map(|name| (name.clone(), 0)).collect()),
             rounds: Mutex::default(),
             began: OnceLock::new(),
+            victim: OnceLock::new(),
             network,
             attack,
             forgery,
             seed,
         }))
+    }
+
+    /// Attacks only the routes into `victim`: its connections, and the rounds addressed to it.
+    /// A coalition keeps the first victim that it is given.
+    pub fn single_out(&self, victim: Name) {
+        self.0.victim.get_or_init(|| victim);
     }
 
     /// Puts the attack between the member called `name` and its connections.
@@ -61,6 +68,7 @@ pub(crate) struct Plot {
     pub seed: u64,
     /// One time that every member writes into the rounds they invent from nothing.
     pub began: OnceLock<Timestamp>,
+    victim: OnceLock<Name>,
     voters: BTreeSet<Name>,
     rounds: Mutex<Recent<RoundId, Sighting>>,
     fired: Mutex<BTreeMap<Name, u64>>,
@@ -82,6 +90,10 @@ pub(crate) enum Word {
 }
 
 impl Plot {
+    pub fn spares(&self, agent: &Name) -> bool {
+        self.victim.get().is_some_and(|victim| victim != agent)
+    }
+
     pub fn fire(&self, name: &Name) {
         *self.fired.lock().entry(name.clone()).or_default() += 1;
     }

@@ -54,7 +54,7 @@ pub(crate) struct Corrupt {
 /// One connection.
 #[derive(Debug)]
 pub(crate) struct Peer {
-    agent: Name,
+    pub agent: Name,
     inboxes: BTreeSet<Address>,
     pub outbox: Outbox,
     pub hang_up_at: Option<Tick>,
@@ -102,6 +102,9 @@ impl Corrupt {
 
     fn subscribe(&mut self, now: Now, conn: ConnId, inbox: Option<Name>) -> Option<()> {
         let peer = self.peers.get_mut(&conn).filter(|peer| peer.inboxes.len() < MAX_INBOXES)?;
+        if self.plot.spares(&peer.agent) {
+            return None;
+        }
         let to = Address { agent: peer.agent.clone(), inbox };
         peer.inboxes.insert(to.clone());
         peer.burst_at = (self.plot.attack == Attack::Flood).then_some(now.tick);
@@ -157,7 +160,7 @@ impl Corrupt {
 
 impl Node for Corrupt {
     fn handle_open(&mut self, now: Now, conn: ConnId, agent: Name) {
-        if self.plot.attack == Attack::Stall {
+        if self.plot.attack == Attack::Stall && !self.plot.spares(&agent) {
             return self.plot.fire(&self.name);
         }
         self.relay.handle_open(now, conn, agent.clone());
@@ -175,10 +178,13 @@ impl Node for Corrupt {
 
     fn handle_frame(&mut self, now: Now, conn: ConnId, frame: Frame) {
         let Some(peer) = self.peers.get_mut(&conn) else { return };
+        let is_spared = self.plot.spares(&peer.agent);
         match frame {
-            Frame::Put(vote) => self.take(now, conn, vote),
+            Frame::Put(vote) if !self.plot.spares(&vote.header.to.agent) => {
+                self.take(now, conn, vote)
+            }
             Frame::Ping(token) => peer.ping = Some((token, now.tick)),
-            Frame::Fetch(id) if self.withholds(&id) => {}
+            Frame::Fetch(id) if !is_spared && self.withholds(&id) => {}
             frame => {
                 match &frame {
                     Frame::Subscribe { inbox, .. } => {
@@ -189,7 +195,9 @@ impl Node for Corrupt {
                             peer.inboxes.retain(|address| address.inbox != *inbox);
                         });
                     }
-                    Frame::Receipt(receipt) => self.before_receipt(now, conn, receipt),
+                    Frame::Receipt(receipt) if !is_spared => {
+                        self.before_receipt(now, conn, receipt)
+                    }
                     _ => {}
                 }
                 self.relay.handle_frame(now, conn, frame);

@@ -128,7 +128,9 @@ impl Corrupt {
 
     /// Sends what the attack makes of one of the honest relay's frames.
     pub fn emit(&mut self, now: Now, conn: ConnId, frame: Frame) -> Option<()> {
+        let is_spared = self.plot.spares(&self.peers.get(&conn)?.agent);
         match (self.plot.attack, frame) {
+            (_, frame) if is_spared => self.outbox(conn)?.push(now.tick, frame.encode(), false),
             // A subscription may stand, so that votes get their turn to be garbled.
             (Attack::Garble, frame)
                 if !matches!(frame, Frame::Subscription { .. }) || self.dice.below(2) == 0 =>

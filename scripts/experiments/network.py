@@ -49,9 +49,9 @@ class Network:
             self.await_listening(process, [name])
         return relays
 
-    def adversary(self, names: Sequence[str], attack: str, seed: int) -> Process:
+    def adversary(self, names: Sequence[str], attack: str, seed: int, *flags: str) -> Process:
         """Starts colluding relays, and waits until they listen."""
-        args = ["--as", ",".join(names), "--attack", attack, "--seed", str(seed)]
+        args = ["--as", ",".join(names), "--attack", attack, "--seed", str(seed), *flags]
         process = self.start(names[0], "adversary", *args, stdout=PIPE)
         self.await_listening(process, names)
         return process

@@ -30,6 +30,9 @@ pub struct Args {
     /// How they rewrite a payload
     #[arg(long, value_name = "NAME", value_parser = forgeries(), default_value_t)]
     forgery: Forgery,
+    /// Attack only the routes into this agent [default: every agent]
+    #[arg(long, value_name = "AGENT")]
+    victim: Option<Name>,
     /// The seed of their random choices
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
@@ -42,7 +45,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
-    let Args { members, attack, forgery, seed, key, state } = args;
+    let Args { members, attack, forgery, victim, seed, key, state } = args;
     if members.len() > 1 && (key.is_some() || state.is_some()) {
         return Err(Failure::usage("--key and --state are one relay's, and --as names several"));
     }
@@ -51,6 +54,14 @@ pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result
     }
     let mut fleet = Fleet::load(global, stop)?;
     let coalition = Coalition::new(fleet.network().clone(), &members, attack, forgery, seed);
+    if let Some(victim) = victim {
+        if !fleet.network().agents.contains(&victim) {
+            return Err(Failure::usage(format!(
+                "--victim {victim} is not an agent of the topology"
+            )));
+        }
+        coalition.single_out(victim);
+    }
     let start = async {
         for name in &members {
             let identity = Identity { name: name.clone(), key: key.clone(), state: state.clone() };

@@ -32,10 +32,30 @@ impl Bench {
     }
 
     pub fn unsubscribed(attack: Attack, forgery: Forgery, members: usize, limits: Limits) -> Self {
-        let network = Network::numbered("test", 5, &["alice", "bob"]).unwrap();
+        Self::start(attack, forgery, members, limits, None)
+    }
+
+    /// One relay that attacks only `victim`, with bob subscribed.
+    pub fn against(victim: &str, attack: Attack) -> Self {
+        let mut bench = Self::start(attack, Forgery::Auto, 1, Limits::default(), Some(victim));
+        bench.subscribe(0);
+        bench
+    }
+
+    fn start(
+        attack: Attack,
+        forgery: Forgery,
+        members: usize,
+        limits: Limits,
+        victim: Option<&str>,
+    ) -> Self {
+        let network = Network::numbered("test", 5, &["alice", "bob", "carol"]).unwrap();
         let network = Arc::new(Network { limits, ..network });
         let names = &network.relays[..members];
         let coalition = Coalition::new(network.clone(), names, attack, forgery, 7);
+        if let Some(victim) = victim {
+            coalition.single_out(victim.parse().unwrap());
+        }
         let now = Now { wall: START, tick: Duration::from_secs(1) };
         let start = |member: &Name| {
             let mut relay = coalition.corrupt(member, Relay::new(network.clone()));

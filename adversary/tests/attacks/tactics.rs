@@ -19,6 +19,23 @@ fn names_read_back_and_a_wrong_one_lists_the_choices() {
 }
 
 #[test]
+fn attack_on_one_victim_spares_every_other_agent() {
+    for attack in Attack::ALL {
+        let mut bench = Bench::against("carol", attack);
+        bench.put(0, &round(0));
+        bench.wait(20);
+        assert_eq!(bench.only_vote(0), round(0), "{attack}");
+        bench.acknowledge(0, 0..1);
+        bench.wait(300);
+        bench.frames(0, ALICE);
+        assert_eq!((bench.votes(0), bench.fired()), (vec![], vec![0]), "{attack}");
+    }
+    let mut bench = Bench::against("bob", Attack::Tamper);
+    bench.put(0, &round(0));
+    assert_eq!(payloads(&bench.only_vote(0)), ["ship it [forged]".into()]);
+}
+
+#[test]
 fn tampering_witness_waits_for_its_colluding_carrier() {
     let mut bench = Bench::new(Attack::Tamper, 3);
     bench.put(0, &round(0).witnessed());
