@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use mirrornet_common::{Address, Name, Network, Payload, RelaySet};
+use mirrornet_common::{Address, Keyring, Name, Network, Payload, RelaySet};
 use mirrornet_receiver::{Inbox, InboxError, InboxOptions};
 use mirrornet_sender::{Lane, LaneOptions, SendError, Sent};
 use mirrornet_transport::{LinkState, Links};
@@ -154,7 +154,13 @@ impl Agent {
         received.map(drop)
     }
 
-    pub(crate) fn start(network: Arc<Network>, name: Name, state: &Path, links: Links) -> Self {
+    pub(crate) fn start(
+        network: Arc<Network>,
+        name: Name,
+        keys: &Keyring,
+        state: &Path,
+        links: Links,
+    ) -> Self {
         let (sent, inboxes) = (state.join("sent"), state.join("inboxes"));
         let switch = Arc::new(Switch {
             sender: mirrornet_sender::Driver::new(
@@ -172,6 +178,8 @@ impl Agent {
             network,
             logged: Mutex::default(),
         });
+        switch.sender.set_keys(keys);
+        switch.receivers.set_keys(keys);
         links.start(switch.clone());
         let timers = AbortOnDropHandle::new(tokio::spawn(switch.sender.clone().run()));
         Self {

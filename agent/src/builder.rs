@@ -81,7 +81,7 @@ impl AgentBuilder {
         let network = Arc::clone(deployment.network());
         let links = Links::new(routes.collect(), &key, network.clone());
         let state = self.state.unwrap_or_else(|| topology.state_dir(&name));
-        Ok(Agent::start(network, name, &state, links))
+        Ok(Agent::start(network, name, &key.into(), &state, links))
     }
 }
 

@@ -5,7 +5,8 @@ use std::ops::{Deref, Range};
 use bytes::{BufMut, Bytes};
 
 use crate::{
-    Address, LaneId, LaneKey, Malformed, NetworkId, RoundId, Timestamp,
+    Address, LaneId, LaneKey, Malformed, NetworkId, Protection, RoundId, Timestamp,
+    protection::{SEAL, SIGNATURE},
     wire::{Extension, Reader, put_address, put_text},
 };
 
@@ -28,9 +29,9 @@ pub struct Header {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fields {
     pub flags: Flags,
-    /// How the body is protected. Suite 0, the quorum alone, is the only one defined.
+    /// How the round is protected: see [`Protection::suite`].
     pub suite: u8,
-    /// Which key a suite used. Zero in suite 0.
+    /// Which of its sender's keys signed it. Zero in suite 0.
     pub key_id: u64,
     pub network: NetworkId,
     pub lane: LaneKey,
@@ -91,9 +92,14 @@ impl Fields {
 
     /// Whether this release knows everything that a receiver of the round must know.
     pub fn is_understood(&self) -> bool {
-        self.suite == 0
-            && self.flags.0 & 0xff00 & !Flags::KNOWN == 0
-            && !self.extensions.iter().any(Extension::must_understand)
+        let known: &[u16] = match Protection::of_suite(self.suite) {
+            Some(Protection::Quorum) => &[],
+            Some(Protection::Signed) => &[SIGNATURE],
+            Some(Protection::Sealed) => &[SEAL, SIGNATURE],
+            None => return false,
+        };
+        self.flags.0 & 0xff00 & !Flags::KNOWN == 0
+            && self.extensions.iter().all(|e| !e.must_understand() || known.contains(&e.kind))
     }
 
     pub fn encode(self) -> Header {

@@ -285,7 +285,7 @@ fn what_a_later_release_adds_to_a_header_is_carried_hashed_and_judged_by_its_bit
         (true, Fields { flags: flag(0x00ff), ..fields() }),
         (false, Fields { flags: flag(0x0400), ..fields() }),
         (false, Fields { flags: flag(0x8000), ..fields() }),
-        (false, Fields { suite: 1, key_id: 9, ..fields() }),
+        (false, Fields { suite: 3, key_id: 9, ..fields() }),
         (true, Fields { extensions: vec![extension(0x7fff, 3)], ..fields() }),
         (false, Fields { extensions: vec![extension(1, 0), extension(0x8000, 3)], ..fields() }),
     ] {

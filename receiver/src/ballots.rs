@@ -80,6 +80,18 @@ impl Ballots {
         Ok(decision.map(|decision| (decision, self.take(&id))))
     }
 
+    /// Puts back the votes that lost to a round which then failed its vetting.
+    pub fn reopen(&mut self, id: RoundId, votes: Vec<Cast<Claim>>) {
+        for vote in &votes {
+            let (in_all, of_sender) = self.counts.of(vote.relay, &id.first.lane.sender);
+            *in_all += 1;
+            *of_sender += 1;
+        }
+        if !votes.is_empty() {
+            self.ballots.insert(id, Ballot { tally: Tally::of(votes), reported: false });
+        }
+    }
+
     /// Forgets the votes on any part of a message.
     pub fn forget(&mut self, first: &MessageId) {
         let part = |part| RoundId { first: first.clone(), part };

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use mirrornet_common::{Address, Frame, Name, Network, RelayIndex, RelaySet};
+use mirrornet_common::{Address, Frame, Keyring, Name, Network, RelayIndex, RelaySet};
 use mirrornet_transport::{LinkHandler, LinkWaker, Outage};
 use parking_lot::Mutex;
 
@@ -31,6 +31,7 @@ pub struct Driver {
 struct State {
     inboxes: BTreeMap<Option<Name>, Arc<Shared>>,
     up: RelaySet,
+    keys: Option<Keyring>,
     closed: bool,
     /// The first failure to write an inbox's state, which outlasts that inbox.
     failure: Option<InboxError>,
@@ -65,8 +66,20 @@ impl Driver {
             return Err(InboxError::TooMany);
         }
         state.inboxes.insert(address.inbox, shared.clone());
+        state.keys.iter().for_each(|keys| shared.drive(|r, _| r.set_keys(keys, rand::random())));
         state.up.iter().for_each(|relay| shared.drive(|r, now| r.handle_up(now, relay)));
         Ok(Inbox::start(shared, store))
+    }
+
+    /// Gives every inbox, open or still to be, the agent's keys. See [`Receiver::set_keys`].
+    ///
+    /// [`Receiver::set_keys`]: crate::Receiver::set_keys
+    pub fn set_keys(&self, keys: &Keyring) {
+        let mut state = self.state.lock();
+        state.keys = Some(keys.clone());
+        for inbox in state.inboxes.values().filter(|inbox| !inbox.is_stopping()) {
+            inbox.drive(|receiver, _| receiver.set_keys(keys, rand::random()));
+        }
     }
 
     /// Waits until every acknowledgement so far is on disk, and says whether any inbox that is

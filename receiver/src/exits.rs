@@ -22,7 +22,17 @@ impl Receiver {
         } else {
             unit.open().map_err(rejected)
         };
+        self.hold_receipt(now, id);
         let records = match records {
+            Ok(records) if records.is_empty() => {
+                self.ledger.settle(
+                    &id.lane,
+                    header.numbers(),
+                    Verdict::Accepted,
+                    header.expires_at,
+                );
+                return;
+            }
             Ok(records) => records,
             Err(why) => {
                 return wanted.into_iter().for_each(|n| self.turn_down(now, &header, n, &why));

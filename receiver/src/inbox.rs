@@ -97,7 +97,8 @@ impl Inbox {
     }
 
     /// Like [`ack`](Self::ack), but a sender that is still waiting is told that the message was
-    /// rejected, and the first 255 bytes of `reason`, which relays can read.
+    /// rejected, and the first 255 bytes of `reason`, which relays can read unless the network is
+    /// `sealed`.
     pub fn reject(&self, message: &Message, reason: &str) -> Ack {
         self.settle(message, Verdict::rejected(reason))
     }
@@ -172,8 +173,8 @@ pub(crate) struct Shared {
 struct State {
     receiver: Receiver,
     notices: Notices,
-    /// When the current span of logging began, and how many notices it has had.
-    logged: (Tick, u64),
+    /// When the current span of logging began, and how many notices and forgeries it has had.
+    logged: (Tick, [u64; 2]),
     /// Why the application can no longer use the inbox.
     stopped: Option<InboxError>,
     unsubscribed: RelaySet,
@@ -201,8 +202,13 @@ impl Shared {
                     error => InboxError::State(error.to_string()),
                 })?;
             let (notices, unsubscribed) = (Notices::default(), RelaySet::EMPTY);
-            let state =
-                State { receiver, notices, logged: (Tick::ZERO, 0), stopped: None, unsubscribed };
+            let state = State {
+                receiver,
+                notices,
+                logged: (Tick::ZERO, [0; 2]),
+                stopped: None,
+                unsubscribed,
+            };
             let shared = Self {
                 address,
                 in_memory: options.in_memory,
@@ -239,6 +245,7 @@ impl Shared {
 
     pub async fn flush(&self) -> Result<(), InboxError> {
         let epoch = self.state.lock().receiver.epoch();
+        self.drive(|receiver, _| receiver.release_receipts());
         match self.durable(epoch).await {
             Err(InboxError::Closed) => Ok(()),
             result => result,
@@ -246,6 +253,7 @@ impl Shared {
     }
 
     pub fn stop(&self) {
+        self.drive(|receiver, _| receiver.release_receipts());
         self.fail(InboxError::Closed);
     }
 
@@ -376,12 +384,17 @@ impl State {
     fn log(&mut self, now: Tick, address: &Address, notice: &Notice) {
         let (limit, span) = LOG_LIMIT;
         if self.logged.0 + span <= now {
-            self.logged = (now, 0);
+            self.logged = (now, [0; 2]);
         }
-        self.logged.1 += 1;
-        if self.logged.1 <= limit {
+        // No flood of lesser notices may hide a forgery.
+        let grave = matches!(notice, Notice::Forged { .. });
+        let count = &mut self.logged.1[usize::from(grave)];
+        *count += 1;
+        if *count <= limit && grave {
+            tracing::error!("{address}: {notice}");
+        } else if *count <= limit {
             tracing::warn!("{address}: {notice}");
-        } else if self.logged.1 == limit + 1 {
+        } else if *count == limit + 1 {
             tracing::warn!("{address}: more notices follow, too fast to log");
         }
     }

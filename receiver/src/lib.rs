@@ -18,11 +18,13 @@ mod message;
 mod notice;
 mod order;
 mod queues;
+mod receipts;
 pub mod record;
 mod spans;
 mod sweep;
 mod tally;
 mod unit;
+mod vetting;
 mod votes;
 
 pub use dissent::Dissent;

@@ -5,7 +5,7 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use mirrornet_common::{
-    Address, Frame, Header, Network, Now, Receipt, RelayIndex, RelaySet, Tick, Verdict,
+    Address, Frame, Header, Network, Now, RelayIndex, RelaySet, Tick, Verdict, protection::Identity,
 };
 
 use crate::{
@@ -17,8 +17,10 @@ use crate::{
     notice::Notices,
     order::Order,
     queues::{Parts, Queues},
+    receipts::Receipts,
     record::Record,
     unit::Units,
+    vetting::Vetting,
 };
 
 /// How often expiries and stalled fetches are looked for, at the most.
@@ -39,6 +41,9 @@ pub struct Receiver {
     pub(crate) ledger: Ledger,
     pub(crate) evidence: Evidence,
     pub(crate) notices: Notices,
+    pub(crate) identity: Option<Identity>,
+    pub(crate) vetting: Vetting,
+    pub(crate) receipts: Receipts,
     /// The rest of the unit that the application is taking.
     pub(crate) opened: VecDeque<Message>,
     /// Rounds to report as unconfirmed, and their voters.
@@ -81,6 +86,9 @@ impl Receiver {
             ledger: Ledger::default(),
             evidence: Evidence::default(),
             notices: Notices::default(),
+            identity: None,
+            vetting: Vetting::default(),
+            receipts: Receipts::default(),
             opened: VecDeque::new(),
             unconfirmed: (0, RelaySet::EMPTY),
             crowded: false,
@@ -132,13 +140,12 @@ impl Receiver {
     /// The commit from `poll_commit` is synced, so its receipts can go out.
     pub fn handle_commit(&mut self) {
         for (lane, numbers, verdict) in self.ledger.finish_commit() {
-            for receipt in Receipt::covering(&lane, &self.address, numbers, &verdict) {
-                self.feeds.send(self.feeds.up, &Frame::Receipt(receipt));
-            }
+            self.announce(&lane, numbers, &verdict);
         }
     }
 
     pub fn handle_timeout(&mut self, now: Now) {
+        self.release_until(now.tick);
         self.end_waits(now);
         if self.sweep_at <= now.tick {
             self.sweep_at = now.tick + SWEEP.min(self.network.limits.gap_wait / 4);
@@ -214,7 +221,8 @@ impl Receiver {
             && self.feeds.stale.is_empty()
             && self.ledger.is_empty();
         let gap = self.order.oldest().map(|since| since + self.network.limits.gap_wait);
-        gap.into_iter().chain((!idle).then_some(self.sweep_at)).min()
+        let release = self.receipts.next_release();
+        gap.into_iter().chain(release).chain((!idle).then_some(self.sweep_at)).min()
     }
 
     pub fn dissent(&self) -> Vec<Dissent> {

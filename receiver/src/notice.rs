@@ -12,6 +12,17 @@ pub enum Notice {
     /// This is given for its 1st, 10th, 100th... dissent on one sender's rounds.
     #[non_exhaustive]
     Dissent { relay: Name, first: MessageId, voted: Digest, accepted: Digest, rounds: u64 },
+    /// Under `signed` or `sealed`, a majority voted for a round that its sender cannot be shown to
+    /// have sent. Either `relays` are all compromised, or the sender is faulty or has another
+    /// topology. Nothing was delivered, and the id stays open for the true round. Of the `rounds`
+    /// like it, this is given for the 1st, 10th, 100th..., for one in each `gap_wait`, and whenever
+    /// another relay takes part.
+    #[non_exhaustive]
+    Forged { first: MessageId, relays: Vec<Name>, reason: String, rounds: u64 },
+    /// A round cannot be taken with this agent's topology and keys. It stays with the relays until
+    /// it expires, and is delivered if they are put right. It is given as often as `Forged` is.
+    #[non_exhaustive]
+    Unreadable { first: MessageId, reason: String, rounds: u64 },
     /// The lane went on without `count` messages. Any that comes later is delivered, marked late.
     #[non_exhaustive]
     Gap { first: MessageId, count: u64 },
@@ -41,7 +52,17 @@ impl fmt::Display for Notice {
             Self::Dissent { relay, first, voted, accepted, rounds } => {
                 write!(f, "{relay} dissented: it voted {voted:.12} where the majority voted ")?;
                 write!(f, "{accepted:.12}, on {first}")?;
-                if *rounds > 1 { write!(f, " ({rounds} rounds so far)") } else { Ok(()) }
+                so_far(f, *rounds)
+            }
+            Self::Forged { first, relays, reason, rounds } => {
+                let relays = relays.iter().map(Name::as_str).collect::<Vec<_>>().join(", ");
+                write!(f, "a majority of relays ({relays}) backed what looks like a forgery of ")?;
+                write!(f, "{first}, which was not delivered: {reason}")?;
+                so_far(f, *rounds)
+            }
+            Self::Unreadable { first, reason, rounds } => {
+                write!(f, "message {first} is left with the relays: {reason}")?;
+                so_far(f, *rounds)
             }
             Self::Gap { first, count } => {
                 write!(f, "gap: {} did not arrive in time", Run(first, *count))
@@ -68,6 +89,10 @@ impl fmt::Display for Notice {
             Self::Dropped { count } => write!(f, "{count} more notices were dropped"),
         }
     }
+}
+
+fn so_far(f: &mut fmt::Formatter<'_>, rounds: u64) -> fmt::Result {
+    if rounds > 1 { write!(f, " ({rounds} rounds so far)") } else { Ok(()) }
 }
 
 struct Run<'a>(&'a MessageId, u64);

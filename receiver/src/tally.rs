@@ -33,7 +33,11 @@ pub(crate) struct Decision {
 
 impl<T> Tally<T> {
     pub fn new() -> Self {
-        Self { votes: Vec::new() }
+        Self::of(Vec::new())
+    }
+
+    pub fn of(votes: Vec<Cast<T>>) -> Self {
+        Self { votes }
     }
 
     /// Takes a vote, and returns the decision if its digest now has a majority.

@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use mirrornet_common::{
     Content, Digest, Flags, Frame, Header, LaneKey, Malformed, MessageId, Name, RelaySet, RoundId,
-    Tick, body,
+    Tick, body, protection::Opener,
 };
 
 use crate::{
@@ -72,6 +72,8 @@ pub(crate) struct Part {
     pub dissented: RelaySet,
     pub holders: RelaySet,
     pub asked: RelaySet,
+    /// What decrypts its body, if that is sealed.
+    pub opener: Option<Box<Opener>>,
     len: u32,
     body: Option<Offer>,
 }
@@ -117,7 +119,8 @@ impl Units {
         });
         let (index, len, none) = (header.part, header.body_len, RelaySet::EMPTY);
         let (agreed, dissented, holders, asked) = (decision.agreed(), none, none, none);
-        let part = Part { index, decision, agreed, dissented, holders, asked, len, body: None };
+        let (opener, body) = (None, None);
+        let part = Part { index, decision, agreed, dissented, holders, asked, opener, len, body };
         unit.parts.insert(unit.parts.partition_point(|part| part.index < index), part);
         unit.len += u64::from(len);
         unit.missing += 1;
@@ -218,18 +221,31 @@ impl Unit {
         }
     }
 
-    /// Turns its bodies into messages.
+    /// Turns its bodies into messages. Cover traffic has none.
     pub fn open(&mut self) -> Result<Vec<Result<Content, Malformed>>, Malformed> {
-        let mut bodies = self.parts.iter_mut().filter_map(|part| part.body.take());
-        let content: Bytes = if self.header.parts == 1 {
-            body::content(&bodies.next().map(|body| body.bytes).unwrap_or_default())?
+        let content: Bytes = if let [only] = &mut self.parts[..] {
+            let content = only.take_content()?;
+            if content.is_empty() && only.opener.is_some() {
+                return Ok(Vec::new());
+            }
+            content
         } else {
             let mut whole = Vec::with_capacity(self.len as usize);
-            for body in bodies {
-                whole.extend_from_slice(&body::content(&body.bytes)?);
+            for part in &mut self.parts {
+                whole.extend_from_slice(&part.take_content()?);
             }
             whole.into()
         };
         body::records(&content, self.header.count)
+    }
+}
+
+impl Part {
+    fn take_content(&mut self) -> Result<Bytes, Malformed> {
+        let body = self.body.take().map(|body| body.bytes).unwrap_or_default();
+        body::content(&match &self.opener {
+            Some(opener) => opener.open(body)?,
+            None => body,
+        })
     }
 }

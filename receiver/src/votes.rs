@@ -1,7 +1,7 @@
 //! What the receiver does with a vote.
 
 use mirrornet_common::{
-    Body, Digest, Frame, Header, MessageId, Now, Receipt, RelayIndex, RelaySet, Verdict, Vote,
+    Body, Cloak, Digest, Header, MessageId, Now, Protection, RelayIndex, RelaySet, Verdict, Vote,
     body::{MAX_MESSAGE_HEADERS, PREFIX_LEN, RECORD_PREFIX_LEN},
 };
 
@@ -9,8 +9,6 @@ use crate::{
     Notice, Receiver,
     ballots::{Claim, Decided, OverCap},
     feeds::Offer,
-    ledger::is_due,
-    spans::{Mark, Sync},
     unit::Stage,
 };
 
@@ -35,7 +33,7 @@ impl Receiver {
                 return;
             }
             part.agreed.insert(relay);
-            self.repeat_receipts(relay, &header);
+            self.repeat_receipts(now, relay, &header);
             if holds_body {
                 self.add_holder(now, relay, &header, body);
             }
@@ -44,7 +42,7 @@ impl Receiver {
         if let Some((accepted, dissented)) = self.evidence.finished(&id) {
             let accepted = *accepted;
             if digest == accepted {
-                self.repeat_receipts(relay, &header);
+                self.repeat_receipts(now, relay, &header);
             } else if dissented.insert(relay) {
                 self.note_dissent(relay, &id.first, digest, accepted);
             }
@@ -56,13 +54,15 @@ impl Receiver {
         {
             return self.note_unconfirmed(1, RelaySet::only(relay));
         }
-        if !self.repeat_receipts(relay, &header) {
+        if !self.repeat_receipts(now, relay, &header)
+            || self.has_failed(now, relay, &header, digest)
+        {
             return;
         }
         let body = body.filter(|body| body.charge.is_some());
         let claim = Claim { holds_body, body, came_at: now.tick, expires_at: header.expires_at };
         match self.ballots.cast(relay, &header, digest, claim) {
-            Ok(Some(decided)) => self.decide(now, &header, decided),
+            Ok(Some(decided)) => self.decide(now, &header, body_hash, decided),
             Ok(None) => {}
             Err(OverCap) => {
                 self.feeds.stale.insert(relay);
@@ -71,23 +71,13 @@ impl Receiver {
         }
     }
 
-    /// Answers a vote with the receipts that its round already has, and says whether any of its
-    /// messages is still to be delivered. It changes nothing, so one relay's word is enough.
-    fn repeat_receipts(&mut self, relay: RelayIndex, header: &Header) -> bool {
-        let mut due = false;
-        for (numbers, mark) in self.ledger.spans(&header.lane).pieces(header.numbers()) {
-            due |= is_due(mark);
-            if let Some(Mark::Settled(verdict, Sync::Durable)) = mark {
-                for receipt in Receipt::covering(&header.lane, &self.address, numbers, verdict) {
-                    self.feeds.send(RelaySet::only(relay), &Frame::Receipt(receipt));
-                }
-            }
-        }
-        due
-    }
-
-    /// A round has its majority. From here on, its header is the sender's own.
-    fn decide(&mut self, now: Now, header: &Header, (decision, votes): Decided) {
+    /// A round has its majority. Once it is vetted, its header is the sender's own.
+    fn decide(&mut self, now: Now, header: &Header, body_hash: Digest, decided: Decided) {
+        let (decision, mut votes) = decided;
+        let Some(opener) = self.vet(now, header, body_hash, decision.agreed()) else {
+            votes.retain(|vote| !decision.agreed().contains(vote.relay));
+            return self.ballots.reopen(header.round(), votes);
+        };
         let (id, limits) = (header.round().first, &self.network.limits);
         // Each decided round is in an honest relay's mailbox, which bounds how many there can be.
         let k = self.network.quorum.k() as u64;
@@ -111,7 +101,7 @@ impl Receiver {
             }
         }
         if let Some(part) = self.units.get_mut(&id).and_then(|unit| unit.part_mut(header.part)) {
-            part.dissented = dissented;
+            (part.dissented, part.opener) = (dissented, opener.map(Box::new));
         }
         if let Some(verdict) = self.objection(now, header, len, parts) {
             return self.refuse(now, &id, verdict);
@@ -127,7 +117,11 @@ impl Receiver {
     fn objection(&self, now: Now, header: &Header, len: u64, parts: u16) -> Option<Verdict> {
         let max = self.network.limits.max_message;
         let framing = MAX_MESSAGE_HEADERS + RECORD_PREFIX_LEN + usize::from(parts) * PREFIX_LEN;
-        let too_large = len > max + framing as u64 || u64::from(parts) > max / BYTES_PER_PART + 2;
+        // Every part of a sealed message may be padded: its last by a class, and the rest a little.
+        let sealed = self.network.protection == Protection::Sealed;
+        let padding = if sealed { Cloak::TOP_CLASS + usize::from(parts) * 1024 } else { 0 };
+        let too_large =
+            len > max + (framing + padding) as u64 || u64::from(parts) > max / BYTES_PER_PART + 2;
         Some(if self.is_expired(now, header) {
             Verdict::Expired
         } else if !header.is_understood() {

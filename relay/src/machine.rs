@@ -149,6 +149,12 @@ impl Relay {
             (Code::NOT_SENDER, format!("{agent} may not send as {}", header.lane.sender))
         } else if header.network != self.network.id {
             (Code::NETWORK, "the round is for another network".into())
+        } else if header.suite < self.network.protection.suite() {
+            // Receivers would not take it. This is how its sender hears of that.
+            let mode = self.network.protection;
+            let text =
+                format!("its topology says `protection = \"{mode}\"`; the sender's must too");
+            (Code::PROTECTION, text)
         } else if vote.body == Body::Held {
             (Code::PROTOCOL, "a carrier must be given the body".into())
         } else if !self.network.agents.contains(&header.to.agent) {

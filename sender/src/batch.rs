@@ -4,7 +4,7 @@ use std::{mem, ops::Range};
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Content, Fields, LaneId, Predecessor, RelaySet, Tick, Vote,
+    Cloak, Content, Fields, LaneId, Payload, Predecessor, RelaySet, Tick, Vote,
     body::{self, Builder},
     header::MAX_COUNT,
 };
@@ -27,6 +27,8 @@ pub(crate) struct Batch {
     pub count: u32,
     pub parts: u16,
     source: Source,
+    /// Whether it is cover traffic, which no caller submitted.
+    pub cover: bool,
     /// The header that all its rounds share, once the first is cut.
     pub fields: Option<Fields>,
     /// What a later batch must follow if this one fails.
@@ -86,6 +88,7 @@ impl Batch {
             count: 1,
             parts: len.div_ceil(ROUND_CONTENT) as u16,
             source,
+            cover: false,
             fields: None,
             fallback: None,
             rounds: Vec::new(),
@@ -99,6 +102,19 @@ impl Batch {
             submitted_at: now,
             timer: None,
         }
+    }
+
+    /// A batch that takes a message's number and has no content.
+    pub fn cover(now: Tick) -> Self {
+        let (source, nothing) =
+            (Source::Small(Builder::with_capacity(0)), Payload::from(Bytes::new()));
+        Self { source, cover: true, ..Self::new(now, &nothing.into()) }
+    }
+
+    /// Adds the memory of the smallest size class to its cost.
+    pub fn padded(mut self, cloak: Cloak) -> Self {
+        self.cost += cloak.padding as usize;
+        self
     }
 
     /// Adds a message if the batch is still open and has room, and returns what that costs.

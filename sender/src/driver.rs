@@ -10,8 +10,8 @@ use std::{
 };
 
 use mirrornet_common::{
-    Address, Content, Frame, LaneId, LaneKey, MessageId, Name, Network, Now, Payload, RelayIndex,
-    Tick,
+    Address, Content, Frame, Keyring, LaneId, LaneKey, MessageId, Name, Network, Now, Payload,
+    RelayIndex, Tick,
 };
 use mirrornet_transport::{Alarm, LinkHandler, LinkWaker, Outage, now};
 use parking_lot::Mutex;
@@ -115,6 +115,11 @@ impl Driver {
         Ok(Lane { driver: self.clone(), key: LaneKey { id, sender: state.sender.name.clone() } })
     }
 
+    /// See [`Sender::set_keys`].
+    pub fn set_keys(&self, keys: &Keyring) {
+        self.drive(|state, _| state.sender.set_keys(keys, rand::random()));
+    }
+
     /// See [`Sender::stored_bytes`].
     pub fn stored_bytes(&self) -> u64 {
         self.state.lock().sender.stored_bytes()
@@ -185,6 +190,11 @@ impl State {
         self.turn_began.get_or_insert(now.tick);
         let id = key.message(self.sender.submit(now, key.id, content)?);
         let (caller, outcome) = oneshot::channel();
+        // Cover traffic may have taken numbers since the last message.
+        if callers.waiting.is_empty() {
+            callers.first = id.number;
+        }
+        callers.waiting.resize_with((id.number - callers.first) as usize, || None);
         callers.waiting.push_back(Some(caller));
         Ok(Ok(Pending { id, outcome }))
     }

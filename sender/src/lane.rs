@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use mirrornet_common::{
-    Address, Fields, Flags, LaneKey, NetworkId, Predecessor, Tick, Timestamp, Vote,
+    Address, Fields, Flags, LaneKey, Network, Predecessor, Protection, Tick, Timestamp, Vote,
+    protection::{Identity, LaneSeal},
 };
 
 use crate::{LaneOptions, batch::Batch};
@@ -30,6 +31,9 @@ pub(crate) struct Lane {
     pub progress_at: Tick,
     /// Whether it is in the queue of lanes with something to cut.
     pub queued: bool,
+    /// When its latest slot was due, under cover traffic.
+    pub slot: Tick,
+    seal: LaneSeal,
     pub failed: bool,
     pub closed: bool,
 }
@@ -50,6 +54,8 @@ impl Lane {
             sent_below: 0,
             progress_at: Tick::ZERO,
             queued: false,
+            slot: Tick::ZERO,
+            seal: LaneSeal::default(),
             failed: false,
             closed: false,
         }
@@ -64,8 +70,16 @@ impl Lane {
         self.options.strict && self.batches.range(..first).next_back().is_some_and(|b| b.1.pinned)
     }
 
-    /// Cuts the lane's next round, and returns it with its batch.
-    pub fn cut(&mut self, network: NetworkId, now: Timestamp) -> Option<(Vote, &mut Batch)> {
+    /// Cuts the lane's next round, and returns it with its batch and that batch's first number.
+    /// The round is missing if there is no key to protect it with.
+    pub fn cut(
+        &mut self,
+        network: &Network,
+        identity: Option<&mut Identity>,
+        now: Timestamp,
+    ) -> Option<(u64, Option<Vote>, &mut Batch)> {
+        // Whether a round names a predecessor would show that a real message had been rejected.
+        self.lost_track |= network.cloak.cover.is_some();
         let (&first, batch) = self.batches.range_mut(self.uncut_from..).next()?;
         let body = batch.next_body()?;
         if batch.fields.is_none() {
@@ -76,7 +90,7 @@ impl Lane {
                     .with(Flags::STRICT, self.options.strict),
                 suite: 0,
                 key_id: 0,
-                network,
+                network: network.id,
                 lane: self.key.clone(),
                 to: self.to.clone(),
                 first,
@@ -95,7 +109,11 @@ impl Lane {
             self.uncut_from = first + u64::from(batch.count);
         }
         let fields = Fields { part: batch.rounds.len() as u16, ..batch.fields.clone()? };
-        Some((Vote::carrying(fields, body), batch))
+        let vote = match network.protection {
+            Protection::Quorum => Some(Vote::carrying(fields, body)),
+            _ => identity.and_then(|own| own.protect(network, &mut self.seal, fields, body)),
+        };
+        Some((first, vote, batch))
     }
 
     /// Takes a batch out, and sees that no later one waits for it in vain.

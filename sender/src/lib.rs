@@ -11,6 +11,8 @@ mod links;
 mod machine;
 mod options;
 mod outcome;
+mod pace;
+mod proofs;
 mod receipts;
 mod settle;
 

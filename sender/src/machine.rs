@@ -10,7 +10,7 @@ use std::{
 
 use mirrornet_common::{
     Address, Content, Frame, LaneId, LaneKey, Name, Network, Now, Predecessor, RelayIndex,
-    RelaySet, Tick,
+    RelaySet, Tick, protection::Identity,
 };
 use mirrornet_transport::Outage;
 
@@ -19,6 +19,7 @@ use crate::{
     batch::{Batch, BatchId, Round},
     lane::Lane,
     links::{Link, pick_carriers},
+    proofs::Checked,
 };
 
 /// A lane takes no new message while callers wait on this much of it, nor does any while they
@@ -35,7 +36,9 @@ pub struct Sender {
     pub(crate) lanes: BTreeMap<LaneId, Lane>,
     pub(crate) links: Vec<Link>,
     /// Lanes with something to cut. They take turns, a round each.
-    uncut: VecDeque<LaneId>,
+    pub(crate) uncut: VecDeque<LaneId>,
+    /// Lanes that jitter or cover traffic is holding back, and until when.
+    pub(crate) resting: BTreeSet<(Tick, LaneId)>,
     /// Every round still in memory, in the order it was cut.
     pub(crate) rounds: BTreeMap<u64, (BatchId, usize)>,
     next_order: u64,
@@ -47,6 +50,8 @@ pub struct Sender {
     pub(crate) outcomes: VecDeque<Outcome>,
     pub(crate) woken: RelaySet,
     pub(crate) stored_bytes: u64,
+    pub(crate) identity: Option<Identity>,
+    pub(crate) checked: Checked,
 }
 
 impl Sender {
@@ -57,6 +62,7 @@ impl Sender {
             name,
             lanes: BTreeMap::new(),
             uncut: VecDeque::new(),
+            resting: BTreeSet::new(),
             rounds: BTreeMap::new(),
             next_order: 0,
             pinned: 0,
@@ -66,6 +72,8 @@ impl Sender {
             outcomes: VecDeque::new(),
             woken: RelaySet::EMPTY,
             stored_bytes: 0,
+            identity: None,
+            checked: Checked::default(),
         }
     }
 
@@ -105,6 +113,7 @@ impl Sender {
 
     /// Queues a message and returns its number, which gets exactly one [`Outcome`].
     pub fn submit(&mut self, now: Now, id: LaneId, content: &Content) -> Result<u64, SendError> {
+        self.check_fits_slot(content)?;
         let lane = self.lanes.get_mut(&id).ok_or(SendError::Closed)?;
         let (size, limit) = (content.payload.bytes().len() as u64, self.network.limits.max_message);
         if size > limit {
@@ -121,18 +130,18 @@ impl Sender {
         // waiting much too long.
         let slack = lane.options.timeout / 16;
         let open = open.filter(|(_, batch)| now.tick.saturating_sub(batch.opened_at) <= slack);
+        let open = open.filter(|_| self.network.cloak.cover.is_none());
         if let Some(cost) = open.and_then(|(_, batch)| batch.push(now.tick, content)) {
             lane.pinned += cost;
             self.pinned += cost;
             return Ok(number);
         }
-        let batch = Batch::new(now.tick, content);
+        let batch = Batch::new(now.tick, content).padded(self.network.cloak);
         lane.pinned += batch.cost;
         self.pinned += batch.cost;
         lane.batches.insert(number, batch);
         if !mem::replace(&mut lane.queued, true) {
-            self.uncut.push_back(id);
-            self.woken = self.network.quorum.members();
+            self.line_up(now.tick, id);
         }
         self.review(now, (id, number));
         Ok(number)
@@ -153,6 +162,7 @@ impl Sender {
     }
 
     pub fn handle_timeout(&mut self, now: Now) {
+        self.end_rests(now.tick);
         let due = self.timers.iter().take_while(|(at, _)| *at <= now.tick);
         for batch in due.map(|&(_, batch)| batch).collect::<Vec<_>>() {
             self.review(now, batch);
@@ -199,7 +209,8 @@ impl Sender {
 
     pub fn poll_timeout(&self) -> Option<Tick> {
         let retries = self.links.iter().filter_map(|link| link.retry_at);
-        retries.chain(self.timers.first().map(|&(at, _)| at)).min()
+        let rest = self.resting.first().map(|&(at, _)| at);
+        retries.chain(rest).chain(self.timers.first().map(|&(at, _)| at)).min()
     }
 
     /// How many bytes of bodies a majority has stored so far, for showing progress.
@@ -215,18 +226,23 @@ impl Sender {
         let ready = (0..self.links.len()).filter(|&relay| caught_up(&self.links[relay])).collect();
         let carriers = pick_carriers(self.network.quorum, ready, self.next_order)?;
         let id = self.uncut.pop_front()?;
+        self.fill_slot(now, id);
         let Some(lane) = self.lanes.get_mut(&id) else { return Some(()) };
-        let cut = lane.cut(self.network.id, now.wall).map(|(vote, batch)| {
-            let first = vote.header.first;
-            self.rounds.insert(self.next_order, ((id, first), batch.rounds.len()));
-            batch.rounds.push(Round::new(self.next_order, vote, carriers));
-            self.next_order += 1;
-            self.woken = self.network.quorum.members();
-            first
-        });
-        lane.queued = lane.has_uncut();
-        self.uncut.extend(lane.queued.then_some(id));
-        cut.into_iter().for_each(|first| self.review(now, (id, first)));
+        match lane.cut(&self.network, self.identity.as_mut(), now.wall) {
+            Some((first, Some(vote), batch)) => {
+                self.rounds.insert(self.next_order, ((id, first), batch.rounds.len()));
+                batch.rounds.push(Round::new(self.next_order, vote, carriers));
+                self.next_order += 1;
+                self.woken = self.network.quorum.members();
+                self.review(now, (id, first));
+            }
+            Some((first, None, _)) => {
+                let gone = SendError::UnknownAgent(lane.to.agent.clone());
+                self.fail_batch((id, first), gone);
+            }
+            None => {}
+        }
+        self.line_up_again(now.tick, id);
         Some(())
     }
 

@@ -30,6 +30,8 @@ pub struct Sent {
 pub struct Report {
     pub(crate) routes: Arc<[RouteReport]>,
     pub(crate) delivered: bool,
+    /// What may explain a missing acknowledgement.
+    pub(crate) note: Option<Arc<str>>,
 }
 
 impl Report {
@@ -54,7 +56,8 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "stored at {} of {} relays", self.stored(), self.routes.len())?;
         let mut others = self.routes.iter().filter(|route| route.answer != Answer::Stored);
-        others.try_for_each(|route| write!(f, "\n  {} {}", route.relay, route.answer))
+        others.try_for_each(|route| write!(f, "\n  {} {}", route.relay, route.answer))?;
+        self.note.iter().try_for_each(|note| write!(f, "\n  {note}"))
     }
 }
 
@@ -126,6 +129,13 @@ pub enum SendError {
     #[error("the message has {size} bytes, and the topology's max_message is {limit}")]
     #[non_exhaustive]
     TooLarge { size: u64, limit: u64 },
+    /// Under cover traffic every round has one size, and the message does not fit it.
+    #[error(
+        "the message has {size} bytes, and under cover traffic the topology's padding leaves \
+         room for {limit}"
+    )]
+    #[non_exhaustive]
+    TooLargeForCover { size: u64, limit: u64 },
     #[error(transparent)]
     BadAddress(#[from] NameError),
     #[error("the topology has no agent named {0}")]

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use mirrornet_common::{Quorum, RelayIndex, RelaySet, Verdict};
+use mirrornet_common::{Quorum, RelayIndex, RelaySet, Verdict, protection::Flaw};
 
 #[derive(Debug, Default)]
 pub(crate) struct Receipts {
@@ -16,6 +16,8 @@ pub(crate) struct Receipts {
     heard: Vec<usize>,
     settled: usize,
     accepted: usize,
+    /// The relays that passed on a receipt that failed its check, and why the first one did.
+    pub doubt: Option<(RelaySet, Flaw)>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,14 +28,15 @@ struct Count {
 
 impl Receipts {
     /// Counts a receipt for `range` of a batch of `len` messages, and returns the runs of messages
-    /// that it has brought to a majority.
+    /// that it has brought to a majority. One that is not believed has no `verdict`, and counts
+    /// only as its relay's word that it no longer needs those messages.
     pub fn count(
         &mut self,
         quorum: Quorum,
         relay: RelayIndex,
         len: usize,
         range: Range<usize>,
-        verdict: &Verdict,
+        verdict: Option<&Verdict>,
     ) -> Vec<Range<usize>> {
         self.messages.resize(len, Count::default());
         self.heard.resize(self.heard.len().max(relay + 1), 0);
@@ -44,6 +47,7 @@ impl Receipts {
                 continue;
             }
             self.heard[relay] += 1;
+            let Some(verdict) = verdict else { continue };
             let backers = match verdict {
                 Verdict::Accepted => &mut message.accepted,
                 _ => self.others.entry((at, verdict.clone())).or_default(),
@@ -66,6 +70,25 @@ impl Receipts {
     /// Whether `relay` has passed on a receipt for every message.
     pub fn is_complete_at(&self, relay: RelayIndex) -> bool {
         self.heard.get(relay).is_some_and(|&heard| heard == self.messages.len())
+    }
+
+    /// Whether a receipt from `relay` is worth checking.
+    pub fn listens_to(&self, relay: RelayIndex) -> bool {
+        !self.is_complete_at(relay) && self.doubt.is_none_or(|(relays, _)| !relays.contains(relay))
+    }
+
+    pub fn doubt(&mut self, relay: RelayIndex, flaw: Flaw) {
+        self.doubt.get_or_insert((RelaySet::EMPTY, flaw)).0.insert(relay);
+    }
+
+    /// Lets the relays in doubt speak again, and returns them. What has stood stands.
+    pub fn lift_doubt(&mut self) -> RelaySet {
+        let relays = self.doubt.take().map_or(RelaySet::EMPTY, |(relays, _)| relays);
+        for message in self.messages.iter_mut().filter(|_| !relays.is_empty()) {
+            message.heard = message.heard - relays;
+        }
+        relays.iter().for_each(|relay| self.heard[relay] = 0);
+        relays
     }
 
     pub fn all_settled(&self) -> bool {

@@ -67,17 +67,18 @@ impl Sender {
             .take_while(|(first, batch)| *first + u64::from(batch.count) > numbers.start)
             .filter_map(|(&first, batch)| batch.fields.is_some().then_some(first))
             .collect();
+        let verdict = self.believe(relay, receipt, &touched);
         for first in touched.into_iter().rev() {
             let Some(batch) = self.batch_mut((id, first)) else { continue };
             let (len, rounds) = (batch.count as usize, batch.rounds.len());
             let within = |number: u64| number.saturating_sub(first).min(len as u64) as usize;
             let range = within(numbers.start)..within(numbers.end);
-            let runs = batch.receipts.count(quorum, relay, len, range, &receipt.verdict);
+            let runs = batch.receipts.count(quorum, relay, len, range, verdict.as_ref());
             if batch.receipts.is_complete_at(relay) {
                 self.mark_stored(now, relay, (id, first), 0..rounds);
             }
             for run in runs {
-                let result = match &receipt.verdict {
+                let result = match verdict.as_ref()? {
                     Verdict::Accepted if waits_for_all => continue,
                     Verdict::Accepted => Ok(self.describe((id, first), true)?),
                     Verdict::Rejected(reason) => Err(SendError::Rejected(reason.to_string())),
@@ -198,7 +199,11 @@ impl Sender {
             }
             (None, _) => fail(SendError::NoQuorum),
             (Some(_), Wait::All) => fail(SendError::NotAll),
-            (Some(_), _) => fail(SendError::NotDelivered),
+            (Some(_), _) => {
+                let note = self.explain_silence(key).map(Into::into);
+                let report = self.describe(key, false).map(|report| Report { note, ..report });
+                Standing::Failed(report.map_or(SendError::Closed, SendError::NotDelivered))
+            }
         }
     }
 
@@ -218,7 +223,7 @@ impl Sender {
             carrier: round.is_some_and(|round| round.carriers.contains(relay)),
             answer: link.answer(relay, round),
         });
-        Some(Report { routes: routes.collect(), delivered })
+        Some(Report { routes: routes.collect(), delivered, note: None })
     }
 
     /// Gives `result` to the messages in `range` of a batch that have no outcome yet.
@@ -240,9 +245,22 @@ impl Sender {
                     last
                 }));
             }
+            // Cover anchors the next lane as a real message would, and has no caller.
+            let numbers = if batch.cover { 0..0 } else { numbers };
             let result = result.clone();
             self.outcomes.push_back(Outcome { lane: key.0, numbers, result, anchor });
         }
+    }
+
+    /// Fails a batch that cannot be sent.
+    pub(crate) fn fail_batch(&mut self, key: BatchId, error: SendError) -> Option<()> {
+        let (strict, count) = (self.lanes.get(&key.0)?.options.strict, self.batch_mut(key)?.count);
+        self.report(key, 0..count as usize, Err(error));
+        self.unpin(key);
+        if strict {
+            self.break_lane(key);
+        }
+        self.release(key)
     }
 
     /// Fails everything after `key` on a strict lane, since the receiver will never take it.

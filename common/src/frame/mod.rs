@@ -126,6 +126,8 @@ impl Code {
     pub const EXPIRY: Self = Self(18);
     /// A different round already has this id.
     pub const CONFLICT: Self = Self(19);
+    /// The round has less protection than the relay's topology asks for.
+    pub const PROTECTION: Self = Self(20);
     pub const MAILBOX_FULL: Self = Self(32);
     pub const RELAY_FULL: Self = Self(33);
     pub const RATE: Self = Self(34);
