@@ -2,6 +2,8 @@
 //! rounds, receipts and frames. Nothing here touches a socket, a disk or a clock.
 
 pub mod body;
+mod card;
+mod edition;
 pub mod frame;
 pub mod header;
 mod id;
@@ -21,6 +23,8 @@ mod time;
 mod vote;
 pub mod wire;
 
+pub use card::{Card, Claim};
+pub use edition::{Edition, Endorsement};
 pub use frame::Frame;
 pub use header::{Fields, Flags, Header, Predecessor};
 pub use id::{LaneId, LaneKey, MessageId, RoundId};

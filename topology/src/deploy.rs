@@ -1,10 +1,10 @@
 //! From a topology to what it takes to run one.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
-use mirrornet_common::{Cloak, Name, Network, NetworkId, PublicKey, Quorum};
+use mirrornet_common::{AgentKeys, Cloak, Name, Network, NetworkId, PublicKey, Quorum, Timestamp};
 
-use crate::{Protection, Topology, TopologyError};
+use crate::{AgentEntry, Protection, Topology, TopologyError};
 
 /// A topology that is complete, and that passed the check or was explicitly excused from it.
 /// Only [`Topology::deploy`] makes one.
@@ -25,7 +25,7 @@ impl Deployment {
         &self.routes
     }
 
-    /// The agents that relays admit: those whose entry has a key.
+    /// The agents that relays admit: those whose entry has a key, by each key that is valid.
     pub fn agent_keys(&self) -> &BTreeMap<PublicKey, Name> {
         &self.agent_keys
     }
@@ -44,6 +44,15 @@ pub struct Route {
 impl Topology {
     /// Makes sure that the topology is safe, unless `allow_unsafe`, and that it can be run.
     pub fn deploy(&self, allow_unsafe: bool) -> Result<Deployment, TopologyError> {
+        self.deploy_at(allow_unsafe, SystemTime::now().into())
+    }
+
+    /// Like [`deploy`](Self::deploy), without the previous keys whose time is over at `now`.
+    pub fn deploy_at(
+        &self,
+        allow_unsafe: bool,
+        now: Timestamp,
+    ) -> Result<Deployment, TopologyError> {
         let refuse = |problem: &str| TopologyError::new(&self.origin, problem);
         if self.protection != Protection::Quorum {
             return Err(refuse(&format!(
@@ -69,13 +78,13 @@ impl Topology {
             agents: self.agents.iter().map(|agent| agent.name.clone()).collect(),
             limits: self.limits.clone(),
             protection: self.protection,
-            keys: (self.agents.iter())
-                .filter_map(|agent| Some((agent.name.clone(), agent.key?.into())))
-                .collect(),
+            keys: self.agents.iter().filter_map(|agent| keys_at(agent, now)).collect(),
             cloak: Cloak::default(),
         };
-        let keyed = self.agents.iter().filter_map(|agent| Some((agent.key?, agent.name.clone())));
-        Ok(Deployment { network: Arc::new(network), routes, agent_keys: keyed.collect() })
+        let agent_keys = (network.keys.iter())
+            .flat_map(|(name, keys)| keys.iter().map(move |&key| (key, name.clone())))
+            .collect();
+        Ok(Deployment { network: Arc::new(network), routes, agent_keys })
     }
 
     fn route(&self, at: usize) -> Result<Route, TopologyError> {
@@ -92,4 +101,9 @@ impl Topology {
         };
         Err(TopologyError::new(&self.origin, problem).on_line(self.relay_lines[at]))
     }
+}
+
+fn keys_at(agent: &AgentEntry, now: Timestamp) -> Option<(Name, AgentKeys)> {
+    let keys = AgentKeys { current: agent.key?, previous: agent.previous_keys_at(now).collect() };
+    Some((agent.name.clone(), keys))
 }

@@ -10,10 +10,17 @@ use std::{
 use mirrornet_common::{KeyError, Printable, SecretKey};
 use zeroize::Zeroizing;
 
-use crate::text;
+use crate::{
+    disk::{self, parent},
+    text,
+};
 
 /// The largest key file, in bytes. A real one has under a hundred.
 const MAX_KEY_FILE: usize = 4096;
+/// What comes between a key file's name and the number of a key that it held before.
+const EARLIER: &str = ".earlier-";
+/// The most earlier keys beside one key file.
+const MAX_EARLIER: usize = 64;
 
 /// A new random key.
 pub fn generate() -> SecretKey {
@@ -58,6 +65,34 @@ pub fn create(path: impl AsRef<Path>, key: &SecretKey) -> Result<(), KeyFileErro
     })
 }
 
+/// Reads the key at `path` and those that [`renew`] moved aside, the latest first.
+pub fn read_all(path: impl AsRef<Path>) -> Result<Vec<SecretKey>, KeyFileError> {
+    let path = path.as_ref();
+    // Read first: a renewal in between then shows its old key twice, rather than not at all.
+    let latest = read(path);
+    let earlier = earlier(path).into_iter().take(MAX_EARLIER).map(|(_, path)| read(path));
+    [latest].into_iter().chain(earlier).collect()
+}
+
+/// Puts `key` at `path`, and keeps the key that was there in a numbered file, which it returns.
+pub fn renew(path: impl AsRef<Path>, key: &SecretKey) -> Result<PathBuf, KeyFileError> {
+    let path = path.as_ref();
+    let refuse = |problem| KeyFileError { path: path.to_owned(), problem };
+    let (old, earlier) = (read(path)?, earlier(path));
+    if earlier.len() >= MAX_EARLIER {
+        return Err(refuse(format!(
+            "{MAX_EARLIER} earlier keys lie beside it: delete those whose mail has expired"
+        )));
+    }
+    let number = earlier.first().map_or(1, |&(latest, _)| latest.saturating_add(1));
+    let mut aside = path.as_os_str().to_owned();
+    aside.push(format!("{EARLIER}{number}"));
+    create(&aside, &old)?;
+    disk::replace(path, &key.to_file_text())
+        .map_err(|error| refuse(format!("cannot write the key file: {error}")))?;
+    Ok(aside.into())
+}
+
 /// A key file that cannot be read or written. It names the file, and never quotes it.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{}: {problem}", Printable(&path.to_string_lossy()))]
@@ -75,6 +110,15 @@ pub(crate) fn write_new(path: &Path, mode: u32, text: &str) -> io::Result<()> {
         .inspect_err(|_| drop(fs::remove_file(path)))
 }
 
-fn parent(path: &Path) -> &Path {
-    path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."))
+/// The earlier keys' files beside `path` with their numbers, the latest first.
+fn earlier(path: &Path) -> Vec<(u64, PathBuf)> {
+    let prefix = format!("{}{EARLIER}", path.file_name().unwrap_or_default().to_string_lossy());
+    let numbered = |entry: io::Result<fs::DirEntry>| {
+        let entry = entry.ok()?;
+        Some((entry.file_name().to_str()?.strip_prefix(&prefix)?.parse().ok()?, entry.path()))
+    };
+    let mut files: Vec<_> =
+        fs::read_dir(parent(path)).into_iter().flatten().filter_map(numbered).collect();
+    files.sort_by(|one, other| other.cmp(one));
+    files
 }

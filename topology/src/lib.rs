@@ -14,6 +14,8 @@
 mod check;
 mod cover;
 mod deploy;
+pub mod disk;
+pub mod draft;
 mod error;
 mod graph;
 pub mod keyfile;
@@ -21,13 +23,16 @@ mod model;
 mod parse;
 mod plan;
 mod scaffold;
+mod signature;
 mod text;
 
 pub use check::{Culprit, Report};
 pub use deploy::{Deployment, Route};
+pub use draft::Draft;
 pub use error::TopologyError;
 pub use keyfile::KeyFileError;
 pub use mirrornet_common::Protection;
-pub use model::{AgentEntry, Group, Relay, Tolerate, Topology};
+pub use model::{AgentEntry, Group, PreviousKey, Relay, Tolerate, Topology};
 pub use plan::Plan;
 pub use scaffold::scaffold;
+pub use signature::Signature;

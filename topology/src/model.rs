@@ -2,12 +2,13 @@
 
 use std::{
     fs::File,
+    io,
     path::{Path, PathBuf},
 };
 
-use mirrornet_common::{Limits, Name, Protection, PublicKey, Quorum};
+use mirrornet_common::{Card, Limits, Name, Protection, PublicKey, Quorum, Timestamp};
 
-use crate::{TopologyError, parse, text};
+use crate::{TopologyError, parse, signature::Issue, text};
 
 /// The largest topology file, in bytes. Parsing takes some tens of times the file's size.
 pub(crate) const MAX_FILE: usize = 16 << 20;
@@ -27,6 +28,7 @@ pub struct Topology {
     pub(crate) quorum: Quorum,
     pub(crate) groups: Vec<Group>,
     pub(crate) agents: Vec<AgentEntry>,
+    pub(crate) issue: Issue,
     pub(crate) warnings: Vec<String>,
     /// The line of each relay, for errors that only deploying finds.
     pub(crate) relay_lines: Vec<usize>,
@@ -35,15 +37,17 @@ pub struct Topology {
 impl Topology {
     /// Reads a topology file.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, TopologyError> {
-        let path = path.as_ref();
+        Self::load_with_text(path.as_ref()).map(|(topology, _)| topology)
+    }
+
+    pub(crate) fn load_with_text(path: &Path) -> Result<(Self, String), TopologyError> {
         let origin = path.display().to_string();
-        let refuse = |problem: String| TopologyError::new(&origin, problem);
-        let file = File::open(path).map_err(|error| {
-            refuse(format!("cannot open the topology: {error}; `mirror init` writes a new one"))
-        })?;
+        let file = File::open(path).map_err(|error| unopened(path, &error))?;
         let mut bytes = Vec::new();
-        Self::parse(text::read(file, MAX_FILE, &mut bytes).map_err(refuse)?, &origin)
-            .map(|topology| Self { dir: path.parent().unwrap_or(path).to_owned(), ..topology })
+        let text = text::read(file, MAX_FILE, &mut bytes)
+            .map_err(|problem| TopologyError::new(&origin, problem))?;
+        let dir = path.parent().unwrap_or(path).to_owned();
+        Ok((Self { dir, ..Self::parse(text, &origin)? }, text.to_owned()))
     }
 
     /// Reads a topology from text, which errors call `origin`. Its keys and state are in the
@@ -69,6 +73,10 @@ impl Topology {
 
     pub fn agents(&self) -> &[AgentEntry] {
         &self.agents
+    }
+
+    pub fn agent(&self, name: &Name) -> Option<&AgentEntry> {
+        self.agents.iter().find(|agent| agent.name == *name)
     }
 
     pub fn limits(&self) -> &Limits {
@@ -97,6 +105,16 @@ impl Topology {
     pub fn state_dir(&self, name: &Name) -> PathBuf {
         self.dir.join("state").join(name.as_str())
     }
+
+    /// An error about this topology as a whole.
+    pub fn error(&self, problem: impl AsRef<str>) -> TopologyError {
+        TopologyError::new(&self.origin, problem)
+    }
+}
+
+pub(crate) fn unopened(path: &Path, error: &io::Error) -> TopologyError {
+    let problem = format!("cannot open the topology: {error}; `mirror init` writes a new one");
+    TopologyError::new(&path.to_string_lossy(), problem)
 }
 
 pub(crate) fn key_path(dir: &Path, name: &Name) -> PathBuf {
@@ -133,6 +151,23 @@ pub struct AgentEntry {
     pub name: Name,
     /// Relays need it to admit the agent. Receivers do not.
     pub key: Option<PublicKey>,
+    pub previous_keys: Vec<PreviousKey>,
+    pub card: Option<Card>,
+}
+
+impl AgentEntry {
+    /// The replaced keys that still speak for the agent at `now`.
+    pub fn previous_keys_at(&self, now: Timestamp) -> impl Iterator<Item = PublicKey> {
+        self.previous_keys.iter().filter(move |old| now < old.until).map(|old| old.key)
+    }
+}
+
+/// A key that an agent has replaced, and when it stops being valid.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PreviousKey {
+    pub key: PublicKey,
+    pub until: Timestamp,
 }
 
 /// The `[tolerate]` table: what the network must survive.

@@ -1,7 +1,9 @@
 //! From the text of a file to a [`Topology`], refusing whatever could mislead the check.
 
 mod address;
+mod canonical;
 mod limits;
+mod registry;
 mod table;
 
 use std::{
@@ -63,6 +65,7 @@ pub(crate) fn topology(text: &str, origin: &str) -> Result<Topology, TopologyErr
     Ok(Topology {
         origin: origin.to_owned(),
         dir: PathBuf::new(),
+        issue: registry::issue(top, network.as_deref())?,
         network,
         protection,
         tolerate,
@@ -153,14 +156,20 @@ impl Roster {
             )));
         }
         let (name, key) = self.identity(entry)?;
-        self.agents.push(AgentEntry { name, key });
+        let previous_keys = registry::previous_keys(entry, |value| self.key(value, &name))?;
+        let card = entry.get("card").map(registry::card).transpose()?;
+        self.agents.push(AgentEntry { name, key, previous_keys, card });
         Ok(())
     }
 
     fn identity(&mut self, entry: Table<'_>) -> Result<(Name, Option<PublicKey>), TopologyError> {
         let name: Name = entry.require("name")?.parsed()?;
         self.names.claim(entry.require("name")?)?;
-        let Some(value) = entry.get("key") else { return Ok((name, None)) };
+        let key = entry.get("key").map(|value| self.key(value, &name)).transpose()?;
+        Ok((name, key))
+    }
+
+    fn key(&mut self, value: Value<'_>, name: &Name) -> Result<PublicKey, TopologyError> {
         let key = value.parsed()?;
         if let Some((owner, line)) = self.keys.insert(key, (name.clone(), value.line())) {
             return Err(value.error(format!(
@@ -168,7 +177,7 @@ impl Roster {
                  other; `mirror keygen {name}` makes a new one"
             )));
         }
-        Ok((name, Some(key)))
+        Ok(key)
     }
 
     fn address(&mut self, value: Value<'_>, name: &Name) -> Result<String, TopologyError> {

@@ -2,12 +2,13 @@
 
 use std::{fmt::Display, ops::RangeInclusive, str::FromStr};
 
+use mirrornet_common::Timestamp;
 use toml::{
     Spanned,
     de::{DeTable, DeValue},
 };
 
-use super::limits;
+use super::{canonical, limits};
 use crate::{
     TopologyError,
     text::{nearest, quoted},
@@ -23,7 +24,19 @@ pub(super) struct Shape {
 
 pub(super) const TOP: Shape = Shape {
     place: "at the top of the file, before any table",
-    keys: &["version", "network", "protection", "tolerate", "limits", "relay", "group", "agent"],
+    keys: &[
+        "version",
+        "network",
+        "protection",
+        "revision",
+        "expires",
+        "signature",
+        "tolerate",
+        "limits",
+        "relay",
+        "group",
+        "agent",
+    ],
 };
 pub(super) const TOLERATE: Shape = Shape { place: "in [tolerate]", keys: &["groups", "crashes"] };
 pub(super) const LIMITS: Shape = Shape { place: "in [limits]", keys: limits::KEYS };
@@ -31,8 +44,16 @@ pub(super) const RELAY: Shape =
     Shape { place: "in a [[relay]]", keys: &["name", "address", "key", "standby"] };
 pub(super) const GROUP: Shape =
     Shape { place: "in a [[group]]", keys: &["name", "kind", "relays"] };
-pub(super) const AGENT: Shape =
-    Shape { place: "in an [[agent]]", keys: &["name", "key", "tier", "may_send_to"] };
+pub(super) const AGENT: Shape = Shape {
+    place: "in an [[agent]]",
+    keys: &["name", "key", "previous_keys", "card", "tier", "may_send_to"],
+};
+pub(super) const PREVIOUS_KEY: Shape =
+    Shape { place: "in an agent's `previous_keys`", keys: &["key", "until"] };
+pub(super) const CARD: Shape = Shape {
+    place: "in an agent's `card`",
+    keys: &["version", "artifact", "capabilities", "expires"],
+};
 
 /// The text of a topology file.
 pub(super) struct Source<'a> {
@@ -114,6 +135,11 @@ impl<'a> Table<'a> {
         items.into_iter().map(|item| item.table(shape)).collect()
     }
 
+    /// The form in which the whole file is signed.
+    pub fn canonical(self) -> String {
+        canonical::document(self.entries)
+    }
+
     pub fn error(self, problem: impl AsRef<str>) -> TopologyError {
         self.source.error(self.at, problem)
     }
@@ -122,7 +148,7 @@ impl<'a> Table<'a> {
 /// Says where a key belongs, or else what it may be a misspelling of.
 fn hint(key: &str, shape: Shape) -> String {
     let meant = nearest(key, shape.keys.iter().copied()).unwrap_or_default();
-    let shapes = [LIMITS, TOLERATE, TOP, RELAY, GROUP, AGENT];
+    let shapes = [LIMITS, TOLERATE, TOP, RELAY, GROUP, AGENT, CARD];
     let Some(home) = shapes.iter().find(|other| other.keys.contains(&key)) else {
         return format!("here; the nearest valid one is `{meant}`");
     };
@@ -176,6 +202,15 @@ impl<'a> Value<'a> {
     pub fn number(self, range: RangeInclusive<u64>) -> Result<u64, TopologyError> {
         self.as_number().filter(|number| range.contains(number)).ok_or_else(|| {
             self.must_be(&format!("a whole number from {} to {}", range.start(), range.end()))
+        })
+    }
+
+    /// A date, or a date and time with its offset, with or without quotes.
+    pub fn moment(self) -> Result<Timestamp, TopologyError> {
+        let written = self.value.get_ref().as_datetime().copied();
+        let written = written.or_else(|| self.as_text()?.parse().ok());
+        written.as_ref().and_then(canonical::moment).ok_or_else(|| {
+            self.must_be("a date such as 2030-06-01, or a time with its zone: 2030-06-01T12:00:00Z")
         })
     }
 

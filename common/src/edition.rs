@@ -1,0 +1,88 @@
+//! One signed revision of a topology, as nodes keep it and pass it on.
+
+use bytes::{BufMut, Bytes};
+use ring::signature::{ED25519, Ed25519KeyPair, UnparsedPublicKey};
+
+use crate::{Digest, NetworkId, PublicKey, SecretKey, Timestamp};
+
+const SIGNATURE_CONTEXT: &[u8] = b"mirror/1 topology signature\0";
+const DIGEST_CONTEXT: &str = "mirror/1 topology";
+
+/// A topology in its canonical form, with an operator's word for it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Edition {
+    pub endorsement: Endorsement,
+    pub text: Bytes,
+}
+
+/// What an operator signs, and the signature. It can be checked without the text, so a node takes
+/// in no byte of a topology that its operator did not sign.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Endorsement {
+    pub network: NetworkId,
+    pub revision: u64,
+    pub expires: Timestamp,
+    /// The length of the text.
+    pub len: u32,
+    pub digest: Digest,
+    pub operator: PublicKey,
+    pub signature: [u8; 64],
+}
+
+impl Edition {
+    /// The longest text: the limit on a topology file, less room for the line with its signature.
+    pub const MAX_TEXT: usize = (16 << 20) - 256;
+
+    /// `text` with an endorsement that nobody has signed yet. `None` if it is too long.
+    pub fn unsigned(
+        network: NetworkId,
+        revision: u64,
+        expires: Timestamp,
+        text: Bytes,
+    ) -> Option<Self> {
+        let len = (text.len() <= Self::MAX_TEXT).then_some(text.len() as u32)?;
+        let (digest, operator, signature) = (digest(&text), PublicKey([0; 32]), [0; 64]);
+        let endorsement =
+            Endorsement { network, revision, expires, len, digest, operator, signature };
+        Some(Self { endorsement, text })
+    }
+
+    /// Whether the text is the one that the endorsement describes.
+    pub fn is_whole(&self) -> bool {
+        digest(&self.text) == self.endorsement.digest
+    }
+}
+
+impl Endorsement {
+    pub fn sign(&mut self, key: &SecretKey) {
+        let pair = Ed25519KeyPair::from_seed_unchecked(key.seed());
+        let signature = pair.expect("any 32 bytes are a seed").sign(&self.statement());
+        self.operator = key.public();
+        self.signature.copy_from_slice(signature.as_ref());
+    }
+
+    /// Whether `operator` signed this. Whether that key is to be trusted is the caller's question.
+    pub fn is_signed(&self) -> bool {
+        let key = UnparsedPublicKey::new(&ED25519, self.operator.0);
+        key.verify(&self.statement(), &self.signature).is_ok()
+    }
+
+    /// Writes every field but the operator and the signature.
+    pub(crate) fn put_terms(&self, out: &mut impl BufMut) {
+        out.put_slice(&self.network.0);
+        out.put_u64(self.revision);
+        out.put_u64(self.expires.0);
+        out.put_u32(self.len);
+        out.put_slice(&self.digest.0);
+    }
+
+    fn statement(&self) -> Vec<u8> {
+        let mut statement = SIGNATURE_CONTEXT.to_vec();
+        self.put_terms(&mut statement);
+        statement
+    }
+}
+
+fn digest(text: &[u8]) -> Digest {
+    Digest(blake3::derive_key(DIGEST_CONTEXT, text))
+}

@@ -1,0 +1,111 @@
+//! The changes that an operator makes to agents and relays.
+
+use mirrornet_common::{Card, Name, PublicKey, Timestamp};
+use toml_edit::{Array, InlineTable, Item, Table, TableLike, value};
+
+use super::{Draft, entries::remove_item, moment, set};
+use crate::TopologyError;
+
+impl Draft {
+    pub fn add_agent(&mut self, name: &Name, key: PublicKey) {
+        let fields = [("name", value(name.as_str())), ("key", value(key.to_string()))];
+        self.push("agent", Table::from_iter(fields));
+    }
+
+    pub fn remove_agent(&mut self, name: &Name) -> Result<(), TopologyError> {
+        self.remove("agent", name.as_str())
+    }
+
+    /// Gives an agent a new key. The one that it had stays valid until `until`, and none of its
+    /// earlier keys any longer than that. Keys whose time is over at `now` are dropped.
+    pub fn replace_key(
+        &mut self,
+        name: &Name,
+        key: PublicKey,
+        now: Timestamp,
+        until: Timestamp,
+    ) -> Result<(), TopologyError> {
+        let agent = self.opened.agent(name).cloned();
+        if agent.as_ref().is_some_and(|agent| agent.key == Some(key)) {
+            return Err(self.opened.error(format!("{name} has that key already")));
+        }
+        let entry = self.entry("agent", name)?;
+        let earlier = agent.iter().flat_map(|agent| {
+            let previous = agent.previous_keys.iter().map(|old| (old.key, old.until.min(until)));
+            agent.key.map(|key| (key, until)).into_iter().chain(previous)
+        });
+        let previous: Array = (earlier.filter(|&(old, until)| until > now && old != key))
+            .map(|(key, until)| [("key", key.to_string().into()), ("until", moment(until))])
+            .map(InlineTable::from_iter)
+            .collect();
+        set(entry, "key", key.to_string());
+        put(entry, "previous_keys", Some(previous).filter(|keys| !keys.is_empty()));
+        Ok(())
+    }
+
+    /// Sets an agent's card, or with `None` removes it.
+    pub fn set_card(&mut self, name: &Name, card: Option<&Card>) -> Result<(), TopologyError> {
+        let entry = self.entry("agent", name)?;
+        let Some(card) = card else {
+            entry.remove("card");
+            return Ok(());
+        };
+        let table = entry.entry("card").or_insert(value(InlineTable::new()));
+        let table = table.as_table_like_mut().expect("a card is a table");
+        let capabilities: Array = card.capabilities.iter().collect();
+        put(table, "version", card.version.as_ref());
+        put(table, "artifact", card.artifact.as_ref());
+        put(table, "capabilities", Some(capabilities).filter(|listed| !listed.is_empty()));
+        put(table, "expires", card.expires.map(|at| moment(at.into())));
+        entry.get_mut("card").and_then(Item::as_inline_table_mut).map(InlineTable::fmt);
+        Ok(())
+    }
+
+    /// Adds a standby relay to the pool and to `groups`, making those that do not exist.
+    pub fn add_relay(&mut self, name: &Name, address: &str, key: PublicKey, groups: &[String]) {
+        let fields = [
+            ("name", value(name.as_str())),
+            ("address", value(address)),
+            ("key", value(key.to_string())),
+            ("standby", value(true)),
+        ];
+        self.push("relay", Table::from_iter(fields));
+        for group in groups {
+            match self.entry("group", group) {
+                Ok(entry) => members(entry).push(name.as_str()),
+                Err(_) => {
+                    let relays = Array::from_iter([name.as_str()]);
+                    let fields = [("name", value(group)), ("relays", value(relays))];
+                    self.push("group", Table::from_iter(fields));
+                }
+            }
+        }
+    }
+
+    /// Removes a relay from the pool and from its groups, and each group that it leaves empty.
+    pub fn remove_relay(&mut self, name: &Name) -> Result<(), TopologyError> {
+        self.remove("relay", name.as_str())?;
+        let groups = self.opened.groups.iter().filter(|group| group.relays.contains(name));
+        for group in groups.map(|group| group.name.clone()).collect::<Vec<_>>() {
+            let members = members(self.entry("group", &group)?);
+            let at = members.iter().position(|member| member.as_str() == Some(name.as_str()));
+            at.into_iter().for_each(|at| remove_item(members, at));
+            if members.is_empty() {
+                self.remove("group", &group)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn members(group: &mut dyn TableLike) -> &mut Array {
+    group.get_mut("relays").and_then(Item::as_array_mut).expect("a group lists its relays")
+}
+
+/// Sets a key, or with `None` removes it.
+fn put(table: &mut dyn TableLike, key: &str, value: Option<impl Into<toml_edit::Value>>) {
+    match value {
+        Some(value) => set(table, key, value),
+        None => drop(table.remove(key)),
+    }
+}
