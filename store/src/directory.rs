@@ -32,7 +32,7 @@ const MIN_DATABASE_BYTES: u64 = 4096;
 pub(crate) struct Directory {
     path: PathBuf,
     database: File,
-    lock: File,
+    lock: Lock,
     has_reserve: bool,
 }
 
@@ -43,10 +43,9 @@ impl Directory {
         create: impl FnOnce(&Path) -> Result<(), Fault>,
     ) -> Result<Directory, Fault> {
         create_synced(path)?;
-        let lock = open_private(&path.join(LOCK))?;
-        acquire(&lock)?;
+        let lock = Lock::acquire(open_private(&path.join(LOCK))?)?;
         if !path.join(DATABASE).try_exists()? {
-            if read_mark(&lock)? > 0 || path.join(LOG).try_exists()? {
+            if read_mark(&lock.0)? > 0 || path.join(LOG).try_exists()? {
                 return Err(Fault::damaged(format!("{DATABASE} is missing")));
             }
             let unfinished = open_private(&path.join(UNFINISHED))?;
@@ -94,14 +93,14 @@ impl Directory {
 
     /// A number of commits that the database is known to have held.
     pub fn mark(&self) -> io::Result<u64> {
-        read_mark(&self.lock)
+        read_mark(&self.lock.0)
     }
 
     /// Notes a synced commit. The mark itself needs no sync, since it may lag but never leads.
     pub fn set_mark(&self, commits: u64) -> io::Result<()> {
         let commits = commits.to_be_bytes();
         let checksum = crc32fast::hash(&commits).to_be_bytes();
-        self.lock.write_all_at(&[&commits[..], &checksum].concat(), 0)
+        self.lock.0.write_all_at(&[&commits[..], &checksum].concat(), 0)
     }
 
     /// Sets the reserve aside, if it is not already and there is room.
@@ -130,17 +129,29 @@ fn open_private(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 
-fn acquire(lock: &File) -> Result<(), Fault> {
-    let deadline = Instant::now() + LOCK_WAIT;
-    loop {
-        match lock.try_lock() {
-            Ok(()) => return Ok(()),
-            Err(TryLockError::Error(error)) => return Err(error.into()),
-            Err(TryLockError::WouldBlock) if Instant::now() > deadline => {
-                return Err(Fault::Locked);
+#[derive(Debug)]
+struct Lock(File);
+
+impl Lock {
+    fn acquire(file: File) -> Result<Self, Fault> {
+        let deadline = Instant::now() + LOCK_WAIT;
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(Self(file)),
+                Err(TryLockError::Error(error)) => return Err(error.into()),
+                Err(TryLockError::WouldBlock) if Instant::now() > deadline => {
+                    return Err(Fault::Locked);
+                }
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(5)),
             }
-            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(5)),
         }
+    }
+}
+
+/// Closing the file is not enough: a forked child has a copy of it, which would keep the lock.
+impl Drop for Lock {
+    fn drop(&mut self) {
+        self.0.unlock().ok();
     }
 }
 
