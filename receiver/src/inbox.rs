@@ -113,6 +113,15 @@ impl Inbox {
         self.0.state.lock().receiver.dissent()
     }
 
+    /// Stops receiving, as dropping it does, and waits until the acknowledgements are on disk and
+    /// its state is unlocked. A waiting `recv` fails.
+    pub async fn close(&self) -> Result<(), InboxError> {
+        self.0.stop();
+        self.0.stopped().await;
+        let stopped = self.0.state.lock().stopped.clone();
+        stopped.filter(|error| !matches!(error, InboxError::Closed)).map_or(Ok(()), Err)
+    }
+
     pub(crate) fn start(shared: Arc<Shared>, store: Option<Store>) -> Self {
         tokio::spawn(shared.clone().run(store));
         Self(shared)

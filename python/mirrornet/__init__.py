@@ -1,0 +1,72 @@
+"""Messages between agents, accepted only when a majority of independent relays agree.
+
+Start at `connect`. `mirrornet.blocking` has the same names for programs without asyncio, and
+`mirrornet.testing` runs relays for tests.
+"""
+
+from . import _native, blocking, testing
+from ._asyncio import Agent, Connecting, Inbox, connect
+from ._errors import (
+    BadAddress,
+    BadPayload,
+    Closed,
+    ConfigError,
+    Expired,
+    InboxInUse,
+    MirrorError,
+    NoQuorum,
+    NoReply,
+    NotAll,
+    NotDelivered,
+    Refused,
+    Rejected,
+    RequestFailed,
+    StateError,
+    Timeout,
+    TooLarge,
+    UnknownAgent,
+    UnsafeTopology,
+)
+from ._message import Message
+from ._native import Sent
+from ._records import Dissent, Notice, Payload, RelayStatus, Route, Wait
+from ._waiting import Pending
+
+__version__ = _native.VERSION
+
+__all__ = [
+    "Agent",
+    "BadAddress",
+    "BadPayload",
+    "Closed",
+    "ConfigError",
+    "Connecting",
+    "Dissent",
+    "Expired",
+    "Inbox",
+    "InboxInUse",
+    "Message",
+    "MirrorError",
+    "NoQuorum",
+    "NoReply",
+    "NotAll",
+    "NotDelivered",
+    "Notice",
+    "Payload",
+    "Pending",
+    "Refused",
+    "Rejected",
+    "RelayStatus",
+    "RequestFailed",
+    "Route",
+    "Sent",
+    "StateError",
+    "Timeout",
+    "TooLarge",
+    "UnknownAgent",
+    "UnsafeTopology",
+    "Wait",
+    "blocking",
+    "connect",
+    "testing",
+]

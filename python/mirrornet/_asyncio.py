@@ -1,0 +1,208 @@
+"""The asyncio interface."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable
+from typing import Any
+
+from . import _native
+from ._errors import Closed, MirrorError
+from ._message import Message
+from ._native import Sent
+from ._records import Payload, Wait
+from ._shared import AgentBase, InboxBase, StrPath, address, connecting, distinct
+from ._waiting import Pending, run
+
+# A task that never has to wait lets the others run once in this many messages.
+TURN = 128
+
+
+def connect(
+    topology: StrPath | None = None,
+    *,
+    name: str,
+    key: StrPath | None = None,
+    state: StrPath | None = None,
+    timeout: float = 10,
+    allow_unsafe_topology: bool = False,
+) -> Connecting:
+    """Joins a network as the agent `name`. Use it with `async with`, or await it.
+
+    It waits up to `timeout` seconds for a majority of the relays. `topology` defaults to
+    `$MIRROR_TOPOLOGY` and then `topology.toml`, and `key` and `state` to `keys/NAME.key` and
+    `state/NAME` beside it.
+    """
+    return Connecting(connecting(topology, name, key, state, timeout, allow_unsafe_topology))
+
+
+class Connecting:
+    """What `connect` returns: an agent to await, or to enter with `async with`."""
+
+    def __init__(self, call: _native.Call[_native.Agent]) -> None:
+        self._call = call
+
+    def __await__(self) -> Generator[Any, None, Agent]:
+        return self.__aenter__().__await__()
+
+    async def __aenter__(self) -> Agent:
+        self._agent = Agent(await run(self._call))
+        return self._agent
+
+    async def __aexit__(self, raised: type[BaseException] | None, *_: object) -> None:
+        await self._agent.__aexit__(raised)
+
+
+class Agent(AgentBase):
+    """One identity on a network, from `connect`. Tasks, event loops and threads can share it."""
+
+    _submitted = 0
+
+    async def send(
+        self,
+        to: str,
+        payload: Payload,
+        *,
+        wait: Wait = "stored",
+        timeout: float = 30,
+        ttl: float | None = None,
+    ) -> Sent:
+        """Sends a message to `agent` or `agent/inbox`, and waits until it has got as far as `wait`.
+
+        It fails after `timeout` seconds without progress. The message waits `ttl` seconds for its
+        receiver, or else as long as the topology says. Cancelling does not call it back.
+        """
+        return await run(self._native.send(to, payload, (wait, timeout, ttl)))
+
+    async def submit(
+        self,
+        to: str,
+        payload: Payload,
+        *,
+        wait: Wait = "stored",
+        timeout: float = 30,
+        ttl: float | None = None,
+    ) -> Pending[Sent]:
+        """Like `send`, but returns once the message is queued, with its outcome to await later.
+
+        Messages that are queued together share rounds, which is the fast way to send many. It
+        waits only while 32 MiB of messages to that address have no outcome yet.
+        """
+        pending = Pending(await run(self._native.submit(to, payload, (wait, timeout, ttl))))
+        self._submitted += 1
+        if self._submitted % TURN == 0:
+            await asyncio.sleep(0)
+        return pending
+
+    async def send_each(
+        self,
+        to: Iterable[str],
+        payload: Payload,
+        *,
+        wait: Wait = "stored",
+        timeout: float = 30,
+        ttl: float | None = None,
+    ) -> dict[str, Sent | MirrorError]:
+        """Sends to several addresses at once. Each one's failure is returned, not raised."""
+        to = distinct(to)
+        outcomes = await run(self._native.send_each(to, payload, (wait, timeout, ttl)))
+        return dict(zip(to, outcomes, strict=True))
+
+    async def request(self, to: str, payload: Payload, *, timeout: float = 30) -> Message:
+        """Sends a message, and returns the reply, which only the agent asked can give."""
+        return Message(await run(self._native.request(to, payload, timeout)))
+
+    async def reply(self, request: Message, payload: Payload) -> Sent:
+        """Answers a request. That does not acknowledge it."""
+        return await run(self._native.reply(request._native, payload))
+
+    async def reply_error(self, request: Message, reason: str) -> Sent:
+        """Answers a request with an error, which its sender gets as `RequestFailed`."""
+        return await run(self._native.reply_error(request._native, reason))
+
+    def inbox(
+        self, name: str | None = None, *, max_age: float | None = None, auto_ack: bool = True
+    ) -> Inbox:
+        """Starts receiving at the agent's own address, or at `agent/name`.
+
+        Asking for an open inbox again gives the same queue of messages. Those older than `max_age`
+        seconds expire undelivered. With `auto_ack=False`, a loop over it acknowledges nothing.
+        """
+        return Inbox(self._native.inbox(name, max_age), address(self.name, name), auto_ack)
+
+    async def close(self) -> None:
+        """Writes out acknowledgements, sees the last frames to the relays, and disconnects.
+
+        It first waits for submitted messages whose `Pending` was let go. Other sends that are still
+        waiting fail with `Closed`.
+        """
+        await run(self._native.close(False))
+
+    async def __aenter__(self) -> Agent:
+        return self
+
+    async def __aexit__(self, raised: type[BaseException] | None, *_: object) -> None:
+        await run(self._native.close(raised is not None))
+
+
+class Inbox(InboxBase):
+    """The messages for one address, from `Agent.inbox`.
+
+    `async for` acknowledges each message when the body finishes with it, by `break` and `return`
+    too. After an exception the message comes again. The loop ends when the inbox is closed.
+    """
+
+    _received = 0
+
+    async def recv(self, timeout: float | None = None) -> Message:
+        """The next message, for the caller to `ack` or `reject`. Cancelling the wait loses none.
+
+        It raises `Timeout` if none comes in `timeout` seconds.
+        """
+        return await self._take(self._native.recv(timeout))
+
+    async def close(self) -> None:
+        """Stops receiving, and leaves the unacknowledged messages with the relays."""
+        await run(self._native.close())
+
+    def __aiter__(self) -> AsyncIterator[Message]:
+        return _Loop(self._native.iterate(self._auto_ack), self._take)
+
+    async def __aenter__(self) -> Inbox:
+        await run(self._native.opened())
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _take(self, call: _native.Call[_native.Message]) -> Message:
+        # The pause comes first: cancelled in one after the call, the task would lose its message.
+        self._received += 1
+        if self._received % TURN == 0:
+            await asyncio.sleep(0)
+        return Message(await run(call))
+
+
+class _Loop:
+    """It must be the native loop's only owner, and be owned only by its `async for`."""
+
+    __slots__ = ("_native", "_take")
+
+    def __init__(
+        self,
+        native: _native.Loop,
+        take: Callable[[_native.Call[_native.Message]], Coroutine[Any, Any, Message]],
+    ) -> None:
+        self._native = native
+        self._take = take
+
+    def __aiter__(self) -> _Loop:
+        self._native.outlives_its_loop()
+        return self
+
+    async def __anext__(self) -> Message:
+        try:
+            return await self._take(self._native.next())
+        except Closed:
+            self._native.raise_if_forked()
+            raise StopAsyncIteration from None

@@ -1,0 +1,88 @@
+"""The exceptions. `src/failure.rs` chooses among them by name."""
+
+
+class MirrorError(Exception):
+    """The base of every exception here."""
+
+    __module__ = "mirrornet"
+
+    def __init_subclass__(cls) -> None:
+        # Tracebacks and pickles name them as programs do.
+        if cls.__module__ == __name__:
+            cls.__module__ = "mirrornet"
+
+
+class ConfigError(MirrorError):
+    """The topology, the key, the agent's name or a setting is wrong."""
+
+
+class UnsafeTopology(ConfigError):
+    """The topology fails its shared-failure check."""
+
+
+class NoQuorum(MirrorError):
+    """Too few relays answered. A message that any relay was sent may still arrive."""
+
+
+class Timeout(MirrorError, TimeoutError):
+    """The time ran out, though the relays did their part."""
+
+
+class NotAll(Timeout):
+    """A majority stored the message, but not every relay did."""
+
+
+class NotDelivered(Timeout):
+    """A majority stored the message, but its receiver has not acknowledged it."""
+
+
+class NoReply(Timeout):
+    """A request was not answered in time."""
+
+
+class Refused(MirrorError):
+    """A majority of the relays refused the connection or the message, by policy or quota."""
+
+
+class Rejected(MirrorError):
+    """The receiver rejected the message. `reason` is its own text, not made safe to print."""
+
+    reason: str = ""
+
+
+class RequestFailed(MirrorError):
+    """The agent asked answered with an error. `reason` is its own text, not made safe to print."""
+
+    reason: str = ""
+
+
+class Expired(MirrorError):
+    """The message's time to live ran out before it was acknowledged."""
+
+
+class BadAddress(MirrorError, ValueError):
+    """That is not an address, or the message is no request and so has none to reply to."""
+
+
+class UnknownAgent(BadAddress):
+    """The topology has no agent of that name."""
+
+
+class BadPayload(MirrorError, ValueError):
+    """The value cannot be sent as it is, or the JSON that arrived is more than Python reads."""
+
+
+class TooLarge(BadPayload):
+    """The payload is larger than the topology's `max_message`."""
+
+
+class InboxInUse(MirrorError):
+    """Another consumer is receiving at this address with the same state directory."""
+
+
+class StateError(MirrorError):
+    """The inbox's state directory is damaged, full or unreadable."""
+
+
+class Closed(MirrorError):
+    """The agent or inbox is closed, or belongs to the process that forked this one."""

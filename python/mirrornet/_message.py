@@ -1,0 +1,114 @@
+"""A message that a majority of relays agreed on."""
+
+import json
+from datetime import datetime, timezone
+from typing import Any, Literal
+
+from . import _native
+from ._errors import BadPayload
+from ._waiting import Pending
+
+_UNREAD = object()
+
+
+class Message:
+    """A delivered message. Until it is acknowledged, it comes again when its inbox is reopened."""
+
+    __slots__ = ("_native", "_payload")
+
+    def __init__(self, native: _native.Message) -> None:
+        self._native = native
+        self._payload: Any = _UNREAD
+
+    @property
+    def payload(self) -> Any:
+        """What was sent: a `str` for text, `bytes` for bytes, and the decoded value for JSON."""
+        if self._payload is _UNREAD:
+            self._payload = self._decode()
+        return self._payload
+
+    @property
+    def data(self) -> bytes:
+        """The payload as it travelled."""
+        return self._native.data()
+
+    @property
+    def format(self) -> Literal["bytes", "text", "json"]:
+        return self._native.format()
+
+    @property
+    def id(self) -> str:
+        """The same each time that the message is delivered, and no other message's."""
+        return self._native.id()
+
+    @property
+    def sender(self) -> str:
+        return self._native.sender()
+
+    @property
+    def to(self) -> str:
+        return self._native.to()
+
+    @property
+    def reply_to(self) -> str | None:
+        """Where the answer goes, if this is a request."""
+        return self._native.reply_to()
+
+    @property
+    def agreed(self) -> tuple[str, ...]:
+        """The relays that had voted for it by the time it was delivered."""
+        return tuple(self._native.agreed())
+
+    @property
+    def dissented(self) -> tuple[str, ...]:
+        """The relays that had voted for something else by then. `Inbox.dissent` has later votes."""
+        return tuple(self._native.dissented())
+
+    @property
+    def digest(self) -> str:
+        """The digest that was voted on. Messages that travelled in one round share it."""
+        return self._native.digest()
+
+    @property
+    def sent_at(self) -> datetime:
+        """When it left, by its sender's clock."""
+        return datetime.fromtimestamp(self._native.sent_at(), timezone.utc)
+
+    @property
+    def expires_at(self) -> datetime:
+        """When its time to live runs out. For a request, that is when its sender stops waiting."""
+        return datetime.fromtimestamp(self._native.expires_at(), timezone.utc)
+
+    @property
+    def late(self) -> bool:
+        """Whether messages that were sent after it have gone before it."""
+        return self._native.late()
+
+    def ack(self) -> Pending[None]:
+        """Says that the message has been dealt with. Its first verdict stands.
+
+        That takes effect whether or not the result is waited for. Once it has been, the message
+        cannot come again, even after a crash.
+        """
+        return Pending(self._native.settle(None))
+
+    def reject(self, reason: str) -> Pending[None]:
+        """Like `ack`, but a sender that is still waiting gets `Rejected`.
+
+        It is told the first 255 bytes of `reason`, which relays can read.
+        """
+        return Pending(self._native.settle(str(reason)))
+
+    def __repr__(self) -> str:
+        return f"<Message {self.id} to {self.to}, {len(self.data)} bytes of {self.format}>"
+
+    def _decode(self) -> Any:
+        kind, data = self._native.format(), self._native.data()
+        if kind == "bytes":
+            return data
+        if kind == "text":
+            return data.decode()
+        try:
+            return json.loads(data.decode())
+        except (ValueError, RecursionError) as error:
+            raise BadPayload(f"Python cannot read the JSON from {self.sender}: {error}") from None

@@ -1,0 +1,55 @@
+"""Plain values that the package takes and gives."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+Payload: TypeAlias = (
+    str | bytes | bytearray | memoryview | dict[str, Any] | list[Any] | tuple[Any, ...]
+) | (int | float | None)
+"""A `str` is text, anything like `bytes` is bytes, and the rest is JSON."""
+
+Wait: TypeAlias = Literal["stored", "all", "delivered"]
+"""How far a message must get before its send succeeds."""
+
+
+@dataclass(frozen=True)
+class RelayStatus:
+    """How the link to one relay stands."""
+
+    relay: str
+    problem: str | None
+    """Why it is not connected, in words that follow its name."""
+
+
+@dataclass(frozen=True)
+class Route:
+    """What one relay did with a message."""
+
+    relay: str
+    carrier: bool
+    """Whether it was picked for a full copy, rather than a digest."""
+    problem: str | None
+    """Why it has not stored the message, in words that follow its name."""
+
+
+@dataclass(frozen=True)
+class Notice:
+    """Something that went wrong at an inbox."""
+
+    kind: str
+    """Such as `dissent`, `gap` or `expired`. Later versions may add kinds."""
+    text: str
+    """A line that is safe to print."""
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Dissent:
+    """A relay whose votes have differed from the majority's since the inbox was opened."""
+
+    relay: str
+    rounds: int
+    senders: tuple[str, ...]
+    """Whose rounds they were. While there is only one, that sender may be at fault instead."""

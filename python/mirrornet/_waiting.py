@@ -1,0 +1,155 @@
+"""Waiting for a native call, on an event loop or on a thread."""
+
+import asyncio
+import itertools
+import math
+import os
+import select
+import threading
+import time
+from collections.abc import Collection, Generator
+from typing import Any, Generic, TypeVar
+from weakref import WeakValueDictionary
+
+from ._errors import Timeout
+from ._native import Bell, Call
+
+T = TypeVar("T")
+
+# `poll` takes no more than about 24 days.
+LONGEST_POLL = 3600.0
+
+
+class Pending(Generic[T]):
+    """An outcome that is on its way. Await it, or call `result` where there is no event loop.
+
+    Giving up the wait calls nothing back, and it can be waited for again.
+    """
+
+    __slots__ = ("_call",)
+
+    def __init__(self, call: Call[T]) -> None:
+        self._call = call
+
+    def __await__(self) -> Generator[Any, None, T]:
+        return _outcome(self._call).__await__()
+
+    def done(self) -> bool:
+        """Whether the outcome has come."""
+        return self._call.poll()
+
+    def result(self, timeout: float | None = None) -> T:
+        """Blocks until the outcome has come, or raises `Timeout` after `timeout` seconds."""
+        if not self._call.poll():
+            _block(self._call, math.inf if timeout is None else timeout)
+        return self._call.result()
+
+
+async def run(call: Call[T]) -> T:
+    """Sees a call through on the running event loop, or drops it if the task is cancelled."""
+    if not call.poll():
+        try:
+            await _watcher().wait(call)
+        except BaseException:
+            call.cancel()
+            raise
+    return call.result()
+
+
+def run_blocking(call: Call[T]) -> T:
+    """Sees a call through on this thread, or drops it if a signal handler raises."""
+    if not call.poll():
+        try:
+            _block(call, math.inf)
+        except BaseException:
+            call.cancel()
+            raise
+    return call.result()
+
+
+def freeze_threads(but: Collection[threading.Thread]) -> None:
+    """At exit, leaves daemon threads waiting: closing their agents would only make them raise."""
+    _frozen.update(thread for thread in threading.enumerate() if thread not in but)
+    for watcher in list(_watchers.values()):
+        watcher.frozen = watcher.loop.is_running()
+
+
+async def _outcome(call: Call[T]) -> T:
+    if not call.poll():
+        await _watcher().wait(call)
+    return call.result()
+
+
+class _Watcher:
+    """Wakes the tasks of one event loop. The loop keeps it alive, until it closes."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self.frozen = False
+        self._bell = Bell()
+        self._tokens = itertools.count()
+        self._waiting: dict[int, asyncio.Future[None]] = {}
+        loop.add_reader(self._bell.fileno(), self._rung)
+
+    async def wait(self, call: Call[Any]) -> None:
+        while True:
+            token = next(self._tokens)
+            call.watch(self._bell, token)
+            woken = self._waiting[token] = self.loop.create_future()
+            try:
+                await woken
+            finally:
+                del self._waiting[token]
+            if call.poll():
+                return
+
+    def _rung(self) -> None:
+        for token in self._bell.take():
+            woken = self._waiting.get(token)
+            if woken is not None and not woken.done() and not self.frozen:
+                woken.set_result(None)
+
+
+def _watcher() -> _Watcher:
+    loop = asyncio.get_running_loop()
+    watcher = _watchers.get(id(loop))
+    if watcher is None:
+        watcher = _watchers[id(loop)] = _Watcher(loop)
+    return watcher
+
+
+def _block(call: Call[Any], timeout: float) -> None:
+    deadline = time.monotonic() + timeout
+    # Taken while in use, since a signal handler or a greenlet may wait on this thread meanwhile.
+    bell = _spare_bell()
+    readable = select.poll()
+    readable.register(bell, select.POLLIN)
+    while True:
+        call.watch(bell, 0)
+        while not bell.take():
+            left = deadline - time.monotonic()
+            if not left > 0:
+                raise Timeout(f"there is no outcome after {timeout} s")
+            readable.poll(min(left, LONGEST_POLL) * 1000)
+        if _frozen and threading.current_thread() in _frozen:
+            threading.Event().wait()
+        if call.poll():
+            _spare.bell = bell
+            return
+
+
+def _spare_bell() -> Bell:
+    bell: Bell | None = vars(_spare).pop("bell", None)
+    return bell or Bell()
+
+
+def _forget_bells() -> None:
+    """A child shares its parent's descriptors, and would take the parent's wake-ups."""
+    _watchers.clear()
+    vars(_spare).clear()
+
+
+_watchers: WeakValueDictionary[int, _Watcher] = WeakValueDictionary()
+_spare = threading.local()
+_frozen: set[threading.Thread] = set()
+os.register_at_fork(after_in_child=_forget_bells)

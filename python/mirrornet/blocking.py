@@ -1,0 +1,149 @@
+"""The interface for programs without asyncio.
+
+Each name means what it does in `mirrornet`, which has the details, and blocks its thread instead
+of being awaited. Messages, outcomes and exceptions are the same classes.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+from . import _native
+from ._errors import Closed, MirrorError
+from ._message import Message
+from ._native import Sent
+from ._records import Payload, Wait
+from ._shared import AgentBase, InboxBase, StrPath, address, connecting, distinct
+from ._waiting import Pending, run_blocking
+
+__all__ = ["Agent", "Inbox", "connect"]
+
+
+def connect(
+    topology: StrPath | None = None,
+    *,
+    name: str,
+    key: StrPath | None = None,
+    state: StrPath | None = None,
+    timeout: float = 10,
+    allow_unsafe_topology: bool = False,
+) -> Agent:
+    """Joins a network as the agent `name`, once a majority of the relays is connected."""
+    call = connecting(topology, name, key, state, timeout, allow_unsafe_topology)
+    return Agent(run_blocking(call))
+
+
+class Agent(AgentBase):
+    """One identity on a network, from `connect`. Threads can share it, and `with` closes it."""
+
+    def send(
+        self,
+        to: str,
+        payload: Payload,
+        *,
+        wait: Wait = "stored",
+        timeout: float = 30,
+        ttl: float | None = None,
+    ) -> Sent:
+        """Sends a message, and waits until it has got as far as `wait`."""
+        return run_blocking(self._native.send(to, payload, (wait, timeout, ttl)))
+
+    def submit(
+        self,
+        to: str,
+        payload: Payload,
+        *,
+        wait: Wait = "stored",
+        timeout: float = 30,
+        ttl: float | None = None,
+    ) -> Pending[Sent]:
+        """Like `send`, but returns once the message is queued. `result()` gives the outcome."""
+        return Pending(run_blocking(self._native.submit(to, payload, (wait, timeout, ttl))))
+
+    def send_each(
+        self,
+        to: Iterable[str],
+        payload: Payload,
+        *,
+        wait: Wait = "stored",
+        timeout: float = 30,
+        ttl: float | None = None,
+    ) -> dict[str, Sent | MirrorError]:
+        """Sends to several addresses at once. Each one's failure is returned, not raised."""
+        to = distinct(to)
+        outcomes = run_blocking(self._native.send_each(to, payload, (wait, timeout, ttl)))
+        return dict(zip(to, outcomes, strict=True))
+
+    def request(self, to: str, payload: Payload, *, timeout: float = 30) -> Message:
+        """Sends a message, and returns the reply, which only the agent asked can give."""
+        return Message(run_blocking(self._native.request(to, payload, timeout)))
+
+    def reply(self, request: Message, payload: Payload) -> Sent:
+        """Answers a request. That does not acknowledge it."""
+        return run_blocking(self._native.reply(request._native, payload))
+
+    def reply_error(self, request: Message, reason: str) -> Sent:
+        """Answers a request with an error, which its sender gets as `RequestFailed`."""
+        return run_blocking(self._native.reply_error(request._native, reason))
+
+    def inbox(
+        self, name: str | None = None, *, max_age: float | None = None, auto_ack: bool = True
+    ) -> Inbox:
+        """Starts receiving at the agent's own address, or at `agent/name`."""
+        return Inbox(self._native.inbox(name, max_age), address(self.name, name), auto_ack)
+
+    def close(self) -> None:
+        """Writes out acknowledgements, sees the last frames to the relays, and disconnects."""
+        run_blocking(self._native.close(False))
+
+    def __enter__(self) -> Agent:
+        return self
+
+    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
+        run_blocking(self._native.close(raised is not None))
+
+
+class Inbox(InboxBase):
+    """The messages for one address, from `Agent.inbox`.
+
+    `for` acknowledges each message when the body finishes with it, by `break` and `return` too.
+    After an exception the message comes again. The loop ends when the inbox is closed.
+    """
+
+    def recv(self, timeout: float | None = None) -> Message:
+        """The next message, for the caller to `ack` or `reject`, or `Timeout`."""
+        return Message(run_blocking(self._native.recv(timeout)))
+
+    def close(self) -> None:
+        """Stops receiving, and leaves the unacknowledged messages with the relays."""
+        run_blocking(self._native.close())
+
+    def __iter__(self) -> Iterator[Message]:
+        return _Loop(self._native.iterate(self._auto_ack))
+
+    def __enter__(self) -> Inbox:
+        run_blocking(self._native.opened())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class _Loop:
+    """It must be the native loop's only owner, and be owned only by its `for`."""
+
+    __slots__ = ("_native",)
+
+    def __init__(self, native: _native.Loop) -> None:
+        self._native = native
+
+    def __iter__(self) -> _Loop:
+        self._native.outlives_its_loop()
+        return self
+
+    def __next__(self) -> Message:
+        try:
+            return Message(run_blocking(self._native.next()))
+        except Closed:
+            self._native.raise_if_forked()
+            raise StopIteration from None

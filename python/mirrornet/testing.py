@@ -1,0 +1,233 @@
+"""Real relays on this machine, for tests that want to see what an attack or a crash does."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import os
+import random
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ._errors import ConfigError, MirrorError
+
+__all__ = ["Network", "command", "network"]
+
+# Seconds to wait for something that takes a fraction of one on an idle machine.
+_PATIENCE = 60
+# Below the ports that the system gives to clients, one of which could take a stopped relay's.
+_PORTS = range(10_000, 20_000)
+
+
+def network(
+    agents: Iterable[str] = ("alice", "bob"),
+    *,
+    relays: int = 5,
+    protection: Literal["quorum", "signed", "sealed"] = "quorum",
+    limits: Mapping[str, str | int] | None = None,
+) -> Network:
+    """A network that runs inside `with` or `async with`, and leaves no process or file behind.
+
+    `limits` is the topology's table of that name, such as `{"grace": "200ms"}`.
+    """
+    if isinstance(agents, str):
+        raise TypeError("agents is a list of names")
+    return Network(tuple(agents), relays, protection, dict(limits or {}))
+
+
+def command() -> list[str]:
+    """The start of a command line that runs this package's `mirror`, whatever is on the PATH."""
+    return [sys.executable, "-m", "mirrornet"]
+
+
+@dataclass(eq=False)
+class _Process:
+    """One honest relay, or some that collude."""
+
+    relays: tuple[str, ...]
+    popen: subprocess.Popen[bytes]
+    log: Path
+    # The adversary's options, or none for an honest relay.
+    attack: Sequence[str]
+
+
+class Network:
+    """Relays `r1`, `r2`, ..., each a process, and keys for some agents. `network` makes one.
+
+    Its methods block until the change has been made. Agents then reconnect by themselves.
+    """
+
+    directory: Path
+    """The temporary directory, which has the keys, the state and the relays' logs."""
+    topology: Path
+    """The file to connect with, from any process."""
+    relays: tuple[str, ...]
+    agents: tuple[str, ...]
+
+    def __init__(
+        self, agents: tuple[str, ...], k: int, protection: str, limits: Mapping[str, str | int]
+    ) -> None:
+        self.agents = agents
+        self.relays = tuple(f"r{n}" for n in range(1, k + 1))
+        self._protection = protection
+        self._limits = limits
+        self._running: list[_Process] = []
+        self._cleanup = ExitStack()
+        self._owner = os.getpid()
+
+    def compromise(
+        self,
+        *relays: str,
+        attack: str = "tamper",
+        forgery: str | None = None,
+        victim: str | None = None,
+        options: Sequence[str] = (),
+    ) -> None:
+        """Replaces relays with ones that collude in an attack, on `victim` alone if there is one.
+
+        `mirror adversary --help` lists the attacks, the forgeries, and what `options` can add.
+        """
+        flags = [f"--attack={attack}", *options]
+        flags += [f"--forgery={forgery}"] if forgery else []
+        flags += [f"--victim={victim}"] if victim else []
+        # The command checks its flags before it prints its help, and so before any relay stops.
+        self._mirror("adversary", "--as=r1", *flags, "--help")
+        self.kill(*relays)
+        self._start([(relays, flags)])
+
+    def kill(self, *relays: str) -> None:
+        """Ends relays without warning, as a crash does. What they had synced stays on disk."""
+        if not relays or not set(relays) <= set(self.relays):
+            raise ConfigError(f"name some of the relays {', '.join(self.relays)}, not {relays!r}")
+        struck = [process for process in self._running if set(process.relays) & set(relays)]
+        self._end(struck)
+        # Colluders share a process, so those that were not named start again.
+        spared = [(tuple(r for r in p.relays if r not in relays), p.attack) for p in struck]
+        self._start([(names, attack) for names, attack in spared if names])
+
+    def restart(self, *relays: str) -> None:
+        """Starts relays again, honest, whether they were running, killed or compromised."""
+        self.kill(*relays)
+        self._start([((relay,), ()) for relay in dict.fromkeys(relays)])
+
+    def fired(self) -> dict[str, int]:
+        """Ends every compromise, and returns how many hostile acts each relay carried out.
+
+        The relays come back honest. A test of a defence should check that its attack took place.
+        """
+        acts: dict[str, int] = {}
+        for process in [process for process in self._running if process.attack]:
+            process.popen.terminate()
+            if process.popen.wait(_PATIENCE) != 0 or process.popen.stdout is None:
+                raise MirrorError(f"the adversary failed:\n{_text(process.log)}")
+            acts |= json.load(process.popen.stdout)["fired"]
+            self.restart(*process.relays)
+        return acts
+
+    def __enter__(self) -> Network:
+        self._owner = os.getpid()
+        try:
+            self._create()
+            self._start([((relay,), ()) for relay in self.relays])
+        except BaseException:
+            self._cleanup.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if os.getpid() == self._owner:
+            self._cleanup.close()
+
+    async def __aenter__(self) -> Network:
+        starting = asyncio.ensure_future(asyncio.to_thread(self.__enter__))
+        try:
+            return await asyncio.shield(starting)
+        except asyncio.CancelledError:
+            await asyncio.wait([starting])
+            self.__exit__()
+            raise
+
+    async def __aexit__(self, *_: object) -> None:
+        self.__exit__()
+
+    def _create(self) -> None:
+        made = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="mirrornet-"))
+        self._cleanup.callback(lambda: self._end(self._running.copy()))
+        self.directory = Path(made)
+        self.topology = self.directory / "topology.toml"
+        self._mirror(
+            "init",
+            made,
+            f"--relays={len(self.relays)}",
+            f"--agents={','.join(self.agents)}",
+            f"--base-port={self._reserve_ports()}",
+            f"--protection={self._protection}",
+        )
+        limits = "".join(f"{key} = {json.dumps(value)}\n" for key, value in self._limits.items())
+        with self.topology.open("a", encoding="utf-8") as topology:
+            topology.write(f"\n[limits]\n{limits}" if limits else "")
+
+    def _reserve_ports(self) -> int:
+        """Finds a run of free UDP ports, and holds the same TCP ports to warn others off."""
+        for base in random.SystemRandom().sample(_PORTS, 100):
+            with ExitStack() as held:
+                try:
+                    for port in range(base, base + len(self.relays)):
+                        held.enter_context(socket.socket()).bind(("127.0.0.1", port))
+                        with socket.socket(type=socket.SOCK_DGRAM) as probe:
+                            probe.bind(("127.0.0.1", port))
+                except OSError:
+                    continue
+                self._cleanup.push(held.pop_all())
+                return base
+        raise MirrorError("found no free ports on 127.0.0.1")
+
+    def _mirror(self, *args: str) -> None:
+        done = subprocess.run([*command(), *args], capture_output=True, timeout=_PATIENCE)
+        if done.returncode != 0:
+            raise ConfigError(done.stderr.decode(errors="replace").strip())
+
+    def _start(self, groups: Iterable[tuple[tuple[str, ...], Sequence[str]]]) -> None:
+        started = [self._spawn(relays, attack) for relays, attack in groups]
+        deadline = time.monotonic() + _PATIENCE
+        for process in started:
+            while not all(f"{r} is listening on" in _text(process.log) for r in process.relays):
+                if process.popen.poll() is not None or time.monotonic() > deadline:
+                    self._end([process])
+                    names = ", ".join(process.relays)
+                    raise ConfigError(f"{names} did not start:\n{_text(process.log)}")
+                time.sleep(0.01)
+
+    def _spawn(self, relays: tuple[str, ...], attack: Sequence[str]) -> _Process:
+        role = "adversary" if attack else "relay"
+        args = [role, f"--topology={self.topology}", f"--as={','.join(relays)}", *attack]
+        log = self.directory / f"{relays[0]}.log"
+        with log.open("wb") as stderr:
+            popen = subprocess.Popen(
+                [sys.executable, "-m", "mirrornet._tethered", *args],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=stderr,
+                # A Ctrl-C is for the test, whose agents may still have things to tell the relays.
+                start_new_session=True,
+            )
+        self._running.append(_Process(relays, popen, log, attack))
+        return self._running[-1]
+
+    def _end(self, processes: Sequence[_Process]) -> None:
+        for process in processes:
+            with process.popen:
+                process.popen.kill()
+            self._running.remove(process)
+
+
+def _text(log: Path) -> str:
+    return log.read_text(encoding="utf-8", errors="replace").strip()

@@ -1,0 +1,252 @@
+//! An agent, from connecting to closing.
+
+use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
+
+use mirrornet::{InboxOptions, Name, RequestOptions};
+use parking_lot::Mutex;
+use pyo3::{exceptions::PyValueError, prelude::*};
+use tokio::sync::SetOnce;
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
+
+use crate::{
+    call::Call,
+    failure::Failure,
+    inbox::{Inbox, Queue},
+    message::Message,
+    payload,
+    process::{Local, Process},
+    sending::{Lanes, Outcome, Sent, Terms, Unawaited},
+};
+
+/// It closes when told to, when the last thing that came from it is dropped, or at exit.
+#[pyclass(frozen, module = "mirrornet._native")]
+#[derive(Clone)]
+pub struct Agent(Arc<Local<Shared>>);
+
+struct Shared {
+    life: Arc<Life>,
+    lanes: Lanes,
+    inboxes: Mutex<HashMap<Option<Name>, Arc<Local<Queue>>>>,
+    _close_on_drop: DropGuard,
+}
+
+/// What the task that closes the agent shares with its handles.
+pub struct Life {
+    pub agent: mirrornet::Agent,
+    pub closing: CancellationToken,
+    /// The submitted messages whose outcome Python has let go of. Closing waits for them.
+    pub unawaited: TaskTracker,
+    hurry: CancellationToken,
+    closed: SetOnce<Result<(), Failure>>,
+}
+
+#[pyfunction]
+pub fn connect(
+    topology: PathBuf,
+    name: &str,
+    key: Option<PathBuf>,
+    state: Option<PathBuf>,
+    timeout: f64,
+    allow_unsafe_topology: bool,
+) -> PyResult<Call> {
+    let mut builder = mirrornet::Agent::builder(topology, name)
+        .timeout(seconds("timeout", timeout)?)
+        .allow_unsafe_topology(allow_unsafe_topology);
+    if let Some(key) = key {
+        builder = builder.key(key);
+    }
+    if let Some(state) = state {
+        builder = builder.state(state);
+    }
+    Ok(Call::new(async { Ok(Agent::start(builder.connect().await?)) }))
+}
+
+#[pymethods]
+impl Agent {
+    #[getter]
+    fn name(&self) -> PyResult<&str> {
+        Ok(self.0.get()?.life.agent.name().as_str())
+    }
+
+    fn relays(&self) -> PyResult<Vec<(String, Option<String>)>> {
+        let relays = self.0.get()?.life.agent.relays().into_iter();
+        Ok(relays.map(|status| (status.relay.to_string(), status.problem)).collect())
+    }
+
+    fn send(&self, to: &str, payload: &Bound<'_, PyAny>, terms: Terms) -> PyResult<Call> {
+        let (payload, lane) = (payload::from_python(payload)?, self.lane(to, terms)?);
+        Ok(self.call(|_| async move { Ok(Sent(lane.send(payload).await?)) }))
+    }
+
+    /// Its result is the call that has the outcome.
+    fn submit(&self, to: &str, payload: &Bound<'_, PyAny>, terms: Terms) -> PyResult<Call> {
+        let (payload, lane) = (payload::from_python(payload)?, self.lane(to, terms)?);
+        let this = self.clone();
+        Ok(Call::new(async move {
+            let pending = lane.submit(payload).await?;
+            let outcome = Unawaited::new(pending, this.0.get()?.life.clone());
+            Ok(this.call(|_| outcome))
+        }))
+    }
+
+    fn send_each(
+        &self,
+        to: Vec<String>,
+        payload: &Bound<'_, PyAny>,
+        terms: Terms,
+    ) -> PyResult<Call> {
+        let payload = payload::from_python(payload)?;
+        self.open()?;
+        let send = |to: &String| {
+            let (lane, payload) = (self.lane(to, terms), payload.clone());
+            // A task each, so that a full lane holds up no other.
+            tokio::spawn(async move { Ok(Sent(lane?.send(payload).await?)) })
+        };
+        let _entered = self.0.enter();
+        let sends: Vec<_> = to.iter().map(send).collect();
+        Ok(self.call(|_| async {
+            let mut outcomes = Vec::new();
+            for send in sends {
+                let result = send.await.map_err(|error| Failure::new("MirrorError", error))?;
+                outcomes.push(result.map_or_else(Outcome::Failed, Outcome::Sent));
+            }
+            Ok(outcomes)
+        }))
+    }
+
+    fn request(&self, to: String, payload: &Bound<'_, PyAny>, timeout: f64) -> PyResult<Call> {
+        let options = RequestOptions::default().timeout(seconds("timeout", timeout)?);
+        let payload = payload::from_python(payload)?;
+        Ok(self.call(|this| async move {
+            let reply = this.open()?.life.agent.request_with(&to, payload, options).await?;
+            Ok(Message::new(reply, None))
+        }))
+    }
+
+    fn reply(&self, request: &Message, payload: &Bound<'_, PyAny>) -> PyResult<Call> {
+        let (request, payload) = (request.inner().clone(), payload::from_python(payload)?);
+        Ok(self.call(|this| async move {
+            Ok(Sent(this.open()?.life.agent.reply(&request, payload).await?))
+        }))
+    }
+
+    fn reply_error(&self, request: &Message, reason: String) -> Call {
+        let request = request.inner().clone();
+        self.call(|this| async move {
+            Ok(Sent(this.open()?.life.agent.reply_error(&request, &reason).await?))
+        })
+    }
+
+    /// The inbox of that name, which starts to open unless it is open already.
+    fn inbox(&self, name: Option<&str>, max_age: Option<f64>) -> PyResult<Inbox> {
+        let name: Option<Name> = name.map(str::parse).transpose().map_err(Failure::from)?;
+        let max_age = max_age.map(|age| seconds("max_age", age)).transpose()?;
+        let Shared { life, inboxes, .. } = self.open()?;
+        let mut options = InboxOptions::default();
+        if let Some(name) = &name {
+            options = options.name(name.clone());
+        }
+        if let Some(max_age) = max_age {
+            options = options.max_age(max_age);
+        }
+        let _entered = self.0.enter();
+        let queue = {
+            let mut inboxes = inboxes.lock();
+            inboxes.retain(|_, queue| queue.get().is_ok_and(|queue| !queue.has_ended()));
+            let open = || Queue::open(life.clone(), options, max_age);
+            inboxes.entry(name).or_insert_with(open).clone()
+        };
+        if max_age.is_some() && queue.get()?.max_age != max_age {
+            return Err(PyValueError::new_err("this inbox is open with another max_age"));
+        }
+        Ok(Inbox::new(queue, self.clone()))
+    }
+
+    /// Starts to close, which goes on whether or not the call is polled. In a forked child there
+    /// is nothing to close.
+    fn close(&self, hurry: bool) -> Call {
+        let life = self.0.get().ok().map(|shared| shared.life.clone());
+        if let Some(life) = &life {
+            if hurry {
+                life.hurry.cancel();
+            }
+            life.closing.cancel();
+        }
+        Call::unit(async {
+            let Some(life) = life else { return Ok(()) };
+            life.closed.wait().await.clone()
+        })
+    }
+}
+
+impl Agent {
+    fn start(agent: mirrornet::Agent) -> Self {
+        let process = Process::current();
+        let life = Arc::new(Life {
+            agent,
+            closing: process.exiting.child_token(),
+            unawaited: TaskTracker::new(),
+            hurry: CancellationToken::new(),
+            closed: SetOnce::new(),
+        });
+        process.agents.spawn(life.clone().close_when_asked());
+        Self(Arc::new(Local::new(Shared {
+            _close_on_drop: life.closing.clone().drop_guard(),
+            life,
+            lanes: Lanes::default(),
+            inboxes: Mutex::default(),
+        })))
+    }
+
+    /// A call that keeps the agent open for as long as it runs.
+    fn call<T, F>(&self, future: impl FnOnce(Self) -> F) -> Call
+    where
+        F: Future<Output = Result<T, Failure>> + Send + 'static,
+        T: for<'py> IntoPyObject<'py> + Clone + Send + Sync + 'static,
+    {
+        let (future, this) = (future(self.clone()), self.clone());
+        Call::new(async {
+            let _open = this;
+            future.await
+        })
+    }
+
+    fn open(&self) -> Result<&Shared, Failure> {
+        let shared = self.0.get()?;
+        if shared.life.closing.is_cancelled() {
+            return Err(Failure::closed("the agent is closed"));
+        }
+        Ok(shared)
+    }
+
+    fn lane(&self, to: &str, terms: Terms) -> Result<Arc<mirrornet::Lane>, Failure> {
+        let Shared { life, lanes, .. } = self.open()?;
+        let _entered = self.0.enter();
+        Ok(lanes.get(&life.agent, to, terms)?)
+    }
+}
+
+impl Life {
+    async fn close_when_asked(self: Arc<Self>) {
+        self.closing.cancelled().await;
+        self.unawaited.close();
+        self.hurry.run_until_cancelled(self.unawaited.wait()).await;
+        let closed = self.agent.close().await;
+        self.unawaited.wait().await;
+        self.closed.set(closed.map_err(Failure::from)).ok();
+    }
+}
+
+/// A number of seconds from Python. Infinity is a century, which every clock can still add.
+pub fn seconds(name: &str, value: f64) -> PyResult<Duration> {
+    const CENTURY: f64 = 100.0 * 365.0 * 86_400.0;
+    if value.is_nan() || value < 0.0 {
+        return Err(PyValueError::new_err(format!(
+            "{name} must be 0 or more seconds, not {value}"
+        )));
+    }
+    Ok(Duration::from_secs_f64(value.min(CENTURY)))
+}

@@ -1,0 +1,174 @@
+//! Futures that Python polls on its own threads, and the descriptor that says when to.
+
+use std::{
+    io::{self, Read, Write},
+    mem,
+    os::{fd::AsRawFd, unix::net::UnixStream},
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, Wake, Waker},
+};
+
+use parking_lot::Mutex;
+use pyo3::{IntoPyObjectExt, exceptions::PyRuntimeError, prelude::*};
+
+use crate::{failure::Failure, process::Local};
+
+/// Makes a call's result into a Python object, or raises it.
+type Outcome = Arc<dyn Fn(Python<'_>) -> PyResult<Py<PyAny>> + Send + Sync>;
+
+/// An operation in progress. It advances only while it is polled, so one that is abandoned takes
+/// nothing with it. Any number of threads and event loops can wait for it.
+#[pyclass(frozen, generic, module = "mirrornet._native")]
+#[derive(Clone)]
+pub struct Call(Arc<Local<Inner>>);
+
+struct Inner {
+    state: Mutex<State>,
+    signal: Arc<Signal>,
+}
+
+enum State {
+    Running(Pin<Box<dyn Future<Output = Outcome> + Send>>),
+    Done(Outcome),
+    Cancelled,
+}
+
+impl Call {
+    pub fn new<T>(future: impl Future<Output = Result<T, Failure>> + Send + 'static) -> Self
+    where
+        T: for<'py> IntoPyObject<'py> + Clone + Send + Sync + 'static,
+    {
+        let future = async {
+            let result = future.await;
+            Arc::new(move |py: Python<'_>| match &result {
+                Ok(value) => value.clone().into_py_any(py),
+                Err(failure) => Err(failure.clone().into()),
+            }) as Outcome
+        };
+        let state = Mutex::new(State::Running(Box::pin(future)));
+        Self(Arc::new(Local::new(Inner { state, signal: Arc::default() })))
+    }
+
+    /// A call whose result is `None`.
+    pub fn unit(future: impl Future<Output = Result<(), Failure>> + Send + 'static) -> Self {
+        Self::new(async { future.await.map(|()| None::<bool>) })
+    }
+}
+
+#[pymethods]
+impl Call {
+    /// Advances the call without waiting, and says whether it has its result.
+    fn poll(&self) -> PyResult<bool> {
+        let Inner { state, signal } = self.0.get()?;
+        let _entered = self.0.enter();
+        let mut state = state.lock();
+        let State::Running(future) = &mut *state else { return Ok(true) };
+        let waker = Waker::from(signal.clone());
+        // A future that only yields is polled again here, so that it keeps its place among others.
+        for _ in 0..2 {
+            signal.0.lock().woken = false;
+            if let Poll::Ready(outcome) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+                *state = State::Done(outcome);
+                waker.wake();
+                return Ok(true);
+            }
+            if !signal.0.lock().woken {
+                break;
+            }
+        }
+        Ok(false)
+    }
+
+    /// Has `bell` rung with `token`, once, when the call is worth polling again.
+    fn watch(&self, bell: &Bell, token: u64) -> PyResult<()> {
+        let mut watchers = self.0.get()?.signal.0.lock();
+        if watchers.woken {
+            bell.0.ring(token);
+        } else {
+            watchers.bells.push((bell.0.clone(), token));
+        }
+        Ok(())
+    }
+
+    fn result(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        // Making the object can run Python code and so switch threads: the lock is free by then.
+        let outcome = match &*self.0.get()?.state.lock() {
+            State::Done(outcome) => outcome.clone(),
+            _ => return Err(PyRuntimeError::new_err("the call has no result")),
+        };
+        outcome(py)
+    }
+
+    /// Drops the future at once, rather than when the last traceback that names the call goes.
+    fn cancel(&self) {
+        if let Ok(inner) = self.0.get() {
+            let _entered = self.0.enter();
+            *inner.state.lock() = State::Cancelled;
+        }
+    }
+}
+
+#[derive(Default)]
+struct Signal(Mutex<Watchers>);
+
+#[derive(Default)]
+struct Watchers {
+    /// Whether the call has been woken since it was last polled.
+    woken: bool,
+    bells: Vec<(Arc<Queue>, u64)>,
+}
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        let mut watchers = self.0.lock();
+        watchers.woken = true;
+        watchers.bells.drain(..).for_each(|(bell, token)| bell.ring(token));
+    }
+}
+
+/// A descriptor that is readable while some calls are worth polling. However many there are, it
+/// wakes its thread or event loop once.
+#[pyclass(frozen, module = "mirrornet._native")]
+pub struct Bell(Arc<Queue>);
+
+struct Queue {
+    tokens: Mutex<Vec<u64>>,
+    reader: UnixStream,
+    writer: UnixStream,
+}
+
+#[pymethods]
+impl Bell {
+    #[new]
+    fn new() -> io::Result<Self> {
+        let (reader, writer) = UnixStream::pair()?;
+        reader.set_nonblocking(true)?;
+        writer.set_nonblocking(true)?;
+        Ok(Self(Arc::new(Queue { tokens: Mutex::default(), reader, writer })))
+    }
+
+    fn fileno(&self) -> i32 {
+        self.0.reader.as_raw_fd()
+    }
+
+    /// The tokens that it has been rung with since the last call.
+    fn take(&self) -> Vec<u64> {
+        // Reading first means that a token which this call misses leaves a byte behind it.
+        (&self.0.reader).read(&mut [0; 64]).ok();
+        mem::take(&mut self.0.tokens.lock())
+    }
+}
+
+impl Queue {
+    fn ring(&self, token: u64) {
+        let mut tokens = self.tokens.lock();
+        tokens.push(token);
+        let is_first = tokens.len() == 1;
+        drop(tokens);
+        if is_first {
+            // It fails only when the socket is full, and so readable already.
+            (&self.writer).write_all(&[0]).ok();
+        }
+    }
+}

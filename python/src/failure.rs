@@ -1,0 +1,123 @@
+//! Which Python exception each error becomes.
+
+use std::fmt::Display;
+
+use mirrornet::{ConnectError, InboxError, NameError, PayloadError, RequestError, SendError};
+use pyo3::prelude::*;
+
+/// An exception of `mirrornet`, in a form that needs no GIL.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    class: &'static str,
+    message: String,
+    /// The other agent's own words, for the classes that have a `reason`.
+    reason: Option<String>,
+}
+
+impl Failure {
+    pub fn new(class: &'static str, message: impl Display) -> Self {
+        Self { class, message: message.to_string(), reason: None }
+    }
+
+    pub fn closed(message: &str) -> Self {
+        Self::new("Closed", message)
+    }
+
+    fn with_reason(class: &'static str, message: impl Display, reason: &str) -> Self {
+        Self { reason: Some(reason.into()), ..Self::new(class, message) }
+    }
+}
+
+impl<'py> IntoPyObject<'py> for Failure {
+    type Target = PyAny;
+    type Output = Bound<'py, PyAny>;
+    type Error = PyErr;
+
+    fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        let exception = crate::instance(py, self.class, (self.message,))?;
+        if let Some(reason) = self.reason {
+            exception.setattr("reason", reason)?;
+        }
+        Ok(exception)
+    }
+}
+
+impl From<Failure> for PyErr {
+    fn from(failure: Failure) -> Self {
+        Python::attach(|py| failure.into_pyobject(py).map_or_else(|error| error, PyErr::from_value))
+    }
+}
+
+impl From<ConnectError> for Failure {
+    fn from(error: ConnectError) -> Self {
+        let class = match &error {
+            ConnectError::Topology(topology) if topology.is_unsafe() => {
+                let advice = "To run it as it is, pass allow_unsafe_topology=True.";
+                let message = format!("{}\n{advice}", error.to_string().trim_end());
+                return Self::new("UnsafeTopology", message);
+            }
+            ConnectError::NoQuorum(_) => "NoQuorum",
+            ConnectError::Refused(_) => "Refused",
+            ConnectError::Closed => "Closed",
+            _ => "ConfigError",
+        };
+        Self::new(class, error)
+    }
+}
+
+impl From<SendError> for Failure {
+    fn from(error: SendError) -> Self {
+        let class = match &error {
+            SendError::Rejected(reason) => return Self::with_reason("Rejected", &error, reason),
+            SendError::NoQuorum(_) => "NoQuorum",
+            SendError::NotAll(_) => "NotAll",
+            SendError::NotDelivered(_) => "NotDelivered",
+            SendError::Refused(_) => "Refused",
+            SendError::Expired => "Expired",
+            SendError::TooLarge { .. } => "TooLarge",
+            SendError::BadAddress(_) | SendError::NotARequest => "BadAddress",
+            SendError::UnknownAgent(_) => "UnknownAgent",
+            SendError::BadTtl { .. } => "ConfigError",
+            SendError::Closed => "Closed",
+            _ => "MirrorError",
+        };
+        Self::new(class, error)
+    }
+}
+
+impl From<RequestError> for Failure {
+    fn from(error: RequestError) -> Self {
+        match error {
+            RequestError::Failed(ref reason) => Self::with_reason("RequestFailed", &error, reason),
+            RequestError::TimedOut { .. } => Self::new("NoReply", error),
+            RequestError::NoQuorum(_) => Self::new("NoQuorum", error),
+            RequestError::Send(error) => error.into(),
+            RequestError::Inbox(error) => error.into(),
+            _ => Self::new("MirrorError", error),
+        }
+    }
+}
+
+impl From<InboxError> for Failure {
+    fn from(error: InboxError) -> Self {
+        let class = match error {
+            InboxError::InUse { .. } => "InboxInUse",
+            InboxError::State(_) => "StateError",
+            InboxError::Closed => "Closed",
+            _ => "MirrorError",
+        };
+        Self::new(class, error)
+    }
+}
+
+impl From<NameError> for Failure {
+    fn from(error: NameError) -> Self {
+        Self::new("BadAddress", error)
+    }
+}
+
+impl From<PayloadError> for Failure {
+    fn from(error: PayloadError) -> Self {
+        Self::new("BadPayload", error)
+    }
+}

@@ -1,0 +1,35 @@
+import itertools
+
+import pytest
+
+import mirrornet
+
+# Short, so that a test with a dead relay does not spend a second on each send.
+LIMITS = {"grace": "200ms", "max_message": "4MiB"}
+
+_inboxes = itertools.count()
+
+
+@pytest.fixture(scope="session")
+def net():
+    """A network that tests share, and so leave healthy."""
+    with mirrornet.testing.network(["alice", "bob", "carol"], relays=3, limits=LIMITS) as net:
+        yield net
+
+
+@pytest.fixture
+def box():
+    """The name of an inbox that no other test has used."""
+    return f"box{next(_inboxes)}"
+
+
+@pytest.fixture
+async def alice(net):
+    async with mirrornet.connect(net.topology, name="alice") as agent:
+        yield agent
+
+
+@pytest.fixture
+async def bob(net):
+    async with mirrornet.connect(net.topology, name="bob") as agent:
+        yield agent
