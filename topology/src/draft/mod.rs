@@ -68,15 +68,21 @@ impl Draft {
         Ok(())
     }
 
-    /// Replaces the file, unless the result is not valid, could no longer be run, or is unsafe
-    /// without `allow_unsafe`.
-    pub fn save(self, allow_unsafe: bool) -> Result<Topology, TopologyError> {
+    /// Refuses a result that is not valid, could no longer be run, or is unsafe without
+    /// `allow_unsafe`.
+    pub fn validate(&self, allow_unsafe: bool) -> Result<Topology, TopologyError> {
         let changed = self.parsed()?;
         if self.opened.deploy(true).is_ok() {
             changed.deploy(allow_unsafe)?;
         } else if !allow_unsafe && !changed.is_safe() {
             return Err(TopologyError::failed_check(&changed.origin, &changed.check()));
         }
+        Ok(changed)
+    }
+
+    /// Replaces the file, if the result passes [`validate`](Self::validate).
+    pub fn save(self, allow_unsafe: bool) -> Result<Topology, TopologyError> {
+        let changed = self.validate(allow_unsafe)?;
         disk::replace(&self.path, &self.text())
             .map_err(|error| self.opened.error(format!("cannot write the topology: {error}")))?;
         Ok(Topology { origin: self.opened.origin, dir: self.opened.dir, ..changed })

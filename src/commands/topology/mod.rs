@@ -1,18 +1,26 @@
 //! `mirror topology`
 
+mod edit;
+mod key;
+mod members;
+
 use std::fmt::Display;
 
+use mirrornet_topology::Draft;
 use serde::Serialize;
 
+use self::edit::{Operator, Signing};
 use crate::support::{Exit, Failure, Global, output};
 
 const EXAMPLES: &str = "\
 Examples:
   mirror topology check
   mirror topology plan --relays 5
-  mirror topology graph > topology.svg";
+  mirror topology graph > topology.svg
+  mirror topology sign
+  mirror topology add-agent carol --sign";
 
-/// Check, plan or draw a topology
+/// Check, plan, draw, change or sign a topology
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -42,20 +50,29 @@ enum Command {
     /// Draw the relays against their groups, as SVG
     #[command(after_help = "Example:\n  mirror topology graph > topology.svg")]
     Graph,
+    /// Raise the revision, set the expiry, and sign with an operator's key
+    #[command(after_help = "Example:\n  mirror keygen operator && mirror topology sign")]
+    #[command(mut_arg("operator_key", |key| key.alias("key")))]
+    Sign(Operator),
+    #[command(flatten)]
+    Members(members::Command),
 }
 
 pub fn run(args: Args, global: &Global) -> Result<(), Failure> {
-    let topology = global.load_topology()?;
     match args.command {
         Command::Check { json } => {
-            let report = topology.check();
+            let report = global.load_topology()?.check();
             conclude(&report, report.safe, json)
         }
         Command::Plan { relays, json } => {
-            let plan = topology.plan(relays)?;
+            let plan = global.load_topology()?.plan(relays)?;
             conclude(&plan, plan.report.safe, json)
         }
-        Command::Graph => output::print(topology.graph()),
+        Command::Graph => output::print(global.load_topology()?.graph()),
+        Command::Sign(operator) => {
+            Signing::always(operator).finish(Draft::open(&global.topology)?, global).map(drop)
+        }
+        Command::Members(command) => members::run(command, global),
     }
 }
 

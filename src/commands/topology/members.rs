@@ -1,0 +1,238 @@
+//! The `mirror topology` commands that add, change and remove agents and relays.
+
+use std::time::Duration;
+
+use mirrornet_common::{Claim, Name, PublicKey, SecretKey, Timestamp};
+use mirrornet_topology::{Draft, Topology, keyfile};
+use mirrornet_transport::now;
+
+use super::{
+    edit::{Signing, from_now},
+    key::PublicKeyParser,
+};
+use crate::support::{Failure, Global, duration, words};
+
+/// The least that a replaced key stays valid unless the operator says otherwise.
+const DEFAULT_OVERLAP: Duration = Duration::from_secs(7 * 24 * 60 * 60);
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Add an agent
+    #[command(after_help = "Example:\n  mirror topology add-agent carol ed25519:3d40... --sign")]
+    AddAgent {
+        name: Name,
+        /// Its public key [default: that of keys/NAME.key, which is made if there is none]
+        #[arg(value_parser = PublicKeyParser)]
+        key: Option<PublicKey>,
+        #[command(flatten)]
+        signing: Signing,
+    },
+    /// Revoke agents: relays end their connections, and receivers deliver no more of their mail
+    #[command(after_help = "Example:\n  mirror topology remove-agent carol --sign")]
+    #[command(visible_alias = "revoke")]
+    RemoveAgent {
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<Name>,
+        #[command(flatten)]
+        signing: Signing,
+    },
+    /// Give an agent a new key, and keep its old one valid for a while
+    #[command(after_help = "Examples:\n  mirror topology rotate-key alice --sign\n  \
+                            mirror topology rotate-key alice ed25519:3d40... --overlap 0s --sign")]
+    RotateKey {
+        name: Name,
+        /// What `mirror keygen NAME --rotate` printed [default: rotate keys/NAME.key here]
+        #[arg(value_parser = PublicKeyParser)]
+        key: Option<PublicKey>,
+        /// How long the old key stays valid. 0s is for one that was stolen [default: 7d, or twice
+        /// the topology's ttl if that is longer]
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        overlap: Option<Duration>,
+        #[command(flatten)]
+        signing: Signing,
+    },
+    /// Set what an agent must present to be admitted. Fields that are not given stay as they are
+    #[command(after_help = "Example:\n  mirror topology card alice --version 1.4.2 \
+                            --capability search,summarise --expires-in 30d --sign")]
+    Card {
+        name: Name,
+        #[command(flatten)]
+        fields: CardFields,
+        /// Remove the card, so that the agent may present anything
+        #[arg(long, conflicts_with_all = ["version", "artifact", "capability", "expires_in"])]
+        #[arg(required_unless_present_any = ["version", "artifact", "capability", "expires_in"])]
+        remove: bool,
+        #[command(flatten)]
+        signing: Signing,
+    },
+    /// Add a relay to the pool, as a standby
+    #[command(after_help = "Example:\n  mirror topology add-relay r6 r6.example.com:4433 \
+                            ed25519:3d40... --group cloud-c --sign")]
+    AddRelay {
+        name: Name,
+        /// Where agents dial it
+        #[arg(value_name = "HOST:PORT")]
+        address: String,
+        /// Its public key [default: that of keys/NAME.key, which is made if there is none]
+        #[arg(value_parser = PublicKeyParser)]
+        key: Option<PublicKey>,
+        /// A group that it falls with, which is made if there is none. Repeat it for each
+        #[arg(long, value_name = "NAME")]
+        group: Vec<String>,
+        #[command(flatten)]
+        signing: Signing,
+    },
+    /// Remove relays from the pool and from their groups
+    #[command(after_help = "Example:\n  mirror topology remove-relay r6 --sign")]
+    RemoveRelay {
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<Name>,
+        #[command(flatten)]
+        signing: Signing,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct CardFields {
+    /// The version that it must present
+    #[arg(long)]
+    version: Option<String>,
+    /// The digest that it must present, such as sha256:9f86d0...
+    #[arg(long, value_name = "DIGEST")]
+    artifact: Option<String>,
+    /// Everything that it can do
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    capability: Option<Vec<String>>,
+    /// How long relays go on admitting it
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    expires_in: Option<Duration>,
+}
+
+pub fn run(command: Command, global: &Global) -> Result<(), Failure> {
+    let mut draft = Draft::open(&global.topology)?;
+    match command {
+        Command::AddAgent { name, key, signing } => {
+            add(draft, &name, key, &signing, global, |draft, key| draft.add_agent(&name, key))
+        }
+        Command::AddRelay { name, address, key, group, signing } => {
+            let change = |draft: &mut Draft, key| draft.add_relay(&name, &address, key, &group);
+            add(draft, &name, key, &signing, global, change)?;
+            if group.is_empty() {
+                tracing::warn!("{name} is in no group, so the check takes it to share nothing");
+            }
+            Ok(())
+        }
+        Command::RemoveAgent { names, signing } => {
+            names.iter().try_for_each(|name| draft.remove_agent(name))?;
+            signing.finish(draft, global).map(drop)
+        }
+        Command::RemoveRelay { names, signing } => remove_relays(draft, &names, &signing, global),
+        Command::RotateKey { name, key, overlap, signing } => {
+            rotate_key(draft, &name, key, overlap, &signing, global)
+        }
+        Command::Card { name, fields, remove, signing } => {
+            let card = (!remove).then(|| fields.over(draft.topology(), &name)).transpose()?;
+            draft.set_card(&name, card.as_ref())?;
+            signing.finish(draft, global).map(drop)
+        }
+    }
+}
+
+fn add(
+    mut draft: Draft,
+    name: &Name,
+    given: Option<PublicKey>,
+    signing: &Signing,
+    global: &Global,
+    change: impl FnOnce(&mut Draft, PublicKey),
+) -> Result<(), Failure> {
+    let path = draft.topology().key_path(name);
+    let made = (given.is_none() && !path.exists()).then(keyfile::generate);
+    let key = match given.or(made.as_ref().map(SecretKey::public)) {
+        Some(key) => key,
+        None => keyfile::read(&path)?.public(),
+    };
+    change(&mut draft, key);
+    signing.finish_after(draft, global, || {
+        if let Some(made) = &made {
+            keyfile::create(&path, made)?;
+            tracing::info!("Wrote {name}'s secret key to {path:?}.");
+        } else if given.is_none() {
+            tracing::info!("{name}'s key is the one that was in {path:?} already.");
+        }
+        Ok(())
+    })?;
+    Ok(())
+}
+
+fn remove_relays(
+    mut draft: Draft,
+    names: &[Name],
+    signing: &Signing,
+    global: &Global,
+) -> Result<(), Failure> {
+    let running = draft.topology().deploy(true).ok();
+    let votes = |name: &&Name| running.iter().any(|it| it.network().relays.contains(name));
+    let voters = words::list(names.iter().filter(votes));
+    names.iter().try_for_each(|name| draft.remove_relay(name))?;
+    let saved = signing.finish(draft, global);
+    if voters.is_empty() {
+        return saved.map(drop);
+    }
+    let advice = "`mirror topology rotate` replaces a voting relay without losing mail.";
+    saved.map_err(|failure| failure.note(advice))?;
+    tracing::warn!("mail that needs the votes of {voters} is lost. {advice}");
+    Ok(())
+}
+
+fn rotate_key(
+    mut draft: Draft,
+    name: &Name,
+    given: Option<PublicKey>,
+    overlap: Option<Duration>,
+    signing: &Signing,
+    global: &Global,
+) -> Result<(), Failure> {
+    let (path, ttl) = (draft.topology().key_path(name), draft.topology().limits().ttl);
+    let overlap = overlap.unwrap_or(DEFAULT_OVERLAP.max(2 * ttl));
+    let now = now().wall;
+    let until = if overlap.is_zero() { now } else { from_now(overlap) };
+    let made = keyfile::generate();
+    draft.replace_key(name, given.unwrap_or(made.public()), now, until)?;
+    signing.finish_after(draft, global, || {
+        if given.is_none() {
+            let aside = keyfile::renew(&path, &made).map_err(|error| {
+                Failure::from(error).note(format!(
+                    "Run `mirror keygen {name} --rotate` where {name} runs, and give this command \
+                     the key that it prints."
+                ))
+            })?;
+            tracing::info!("Wrote {name}'s new key to {path:?}, and kept the old in {aside:?}.");
+        }
+        Ok(())
+    })?;
+    if overlap < ttl {
+        tracing::warn!(
+            "mail that {name} signed with the old key is not delivered after {until}, although \
+             it may have longer to live"
+        );
+    } else {
+        tracing::info!("{name}'s old key is valid until {until}.");
+    }
+    Ok(())
+}
+
+impl CardFields {
+    /// The card that `name` has, with these fields in place of its own.
+    fn over(self, topology: &Topology, name: &Name) -> Result<mirrornet_common::Card, Failure> {
+        let old = topology.agent(name).and_then(|agent| agent.card.clone()).unwrap_or_default();
+        let listed = |names: Vec<String>| names.iter().map(|name| name.trim().into()).collect();
+        let claim = Claim {
+            version: self.version.or(old.version),
+            artifact: self.artifact.or(old.artifact),
+            capabilities: self.capability.map_or(old.capabilities, listed),
+        };
+        let expires = self.expires_in.map(from_now).or(old.expires.map(Timestamp::from));
+        Ok(claim.checked().map_err(Failure::usage)?.into_card(expires))
+    }
+}
