@@ -83,11 +83,17 @@ pub(crate) struct Channel<S> {
     pub stream: S,
     inbound: Inbound,
     outbound: Outbound,
+    answers_put_off: bool,
 }
 
 impl<S: Stream> Channel<S> {
     pub fn new(stream: S) -> Self {
-        Self { stream, inbound: Inbound::default(), outbound: Outbound::default() }
+        Self {
+            stream,
+            inbound: Inbound::default(),
+            outbound: Outbound::default(),
+            answers_put_off: false,
+        }
     }
 
     /// Writes `frame` after whatever is partly written.
@@ -121,7 +127,14 @@ impl<S: Stream> Channel<S> {
 
     /// Ready when `party` is done, or when there is more to do after others have had a turn.
     fn poll_turn(&mut self, cx: &mut Context<'_>, party: &mut impl Party) -> Poll<Result<(), End>> {
-        let reading = self.read(cx, party)?;
+        let (reading, handled) = self.read(cx, party)?;
+        // The tasks that these frames woke go first, so that a vote leaves before the answer to
+        // its sender does.
+        self.answers_put_off = handled && !self.answers_put_off;
+        if self.answers_put_off && reading == Halt::Waiting {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         let writing = self.write(cx, party);
         // A failed write waits for what is still unread, which may end with the peer's reason.
         let more = reading == Halt::TurnOver
@@ -130,16 +143,17 @@ impl<S: Stream> Channel<S> {
         if more || party.is_done() { Poll::Ready(Ok(())) } else { Poll::Pending }
     }
 
-    fn read(&mut self, cx: &mut Context<'_>, party: &mut impl Party) -> Result<Halt, End> {
+    /// Also says whether there were any frames.
+    fn read(&mut self, cx: &mut Context<'_>, party: &mut impl Party) -> Result<(Halt, bool), End> {
         let mut spent = 0;
         while spent < TURN {
             match party.flow() {
                 Flow::Open => {}
-                Flow::Paused => return Ok(Halt::Paused),
+                Flow::Paused => return Ok((Halt::Paused, spent > 0)),
                 Flow::Close(reason) => return Err(End::Dismiss(reason)),
             }
             let Poll::Ready((frame, len)) = self.poll_frame(cx, MAX_FRAME)? else {
-                return Ok(Halt::Waiting);
+                return Ok((Halt::Waiting, spent > 0));
             };
             spent += len + FRAME_COST;
             match frame {
@@ -149,7 +163,7 @@ impl<S: Stream> Channel<S> {
                 frame => party.handle_frame(frame),
             }
         }
-        Ok(Halt::TurnOver)
+        Ok((Halt::TurnOver, true))
     }
 
     fn write(&mut self, cx: &mut Context<'_>, party: &mut impl Party) -> Result<Halt, End> {

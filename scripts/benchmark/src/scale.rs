@@ -46,6 +46,11 @@ pub async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
         })
         .await?;
     }
+    if bench.wants("scale-stored-size") {
+        let run = async |times| stored_size(bench, 6 * MIB * times).await;
+        tenfold(bench, report, "stored-size", [("store", "ms"), ("drain", "ms")], "6 MiB", run)
+            .await?;
+    }
     if bench.wants("scale-k") {
         route_sets(bench, report).await?;
     }
@@ -137,6 +142,14 @@ async fn size(bench: &Bench, size: usize) -> Result<[f64; 2]> {
         .stream(&network.system(false), &Payloads::random(size), 8, Until::Count(1))
         .await?;
     Ok([flow.seconds * 1e3, peak_mib(&network)?])
+}
+
+/// Like `size`, to a receiver that is away, so that a message of either size goes through the disk.
+async fn stored_size(bench: &Bench, size: usize) -> Result<[f64; 2]> {
+    let network = Network::start(&bench.mirror, K).await?;
+    let (system, payloads) = (network.system(false), Payloads::random(size));
+    let (stored, drained) = bench.threads.backlog(&system, &payloads, 8, Until::Count(1)).await?;
+    Ok([stored.seconds * 1e3, drained.seconds * 1e3])
 }
 
 /// The time for a message as k grows, against that at k = 3 times the growth in copies.

@@ -25,6 +25,10 @@ pub(super) const WINDOW: u32 = 8 << 20;
 const UNGREETED_WINDOW: u32 = 8 << 10;
 /// The send window on a path too slow to need more.
 pub(super) const SMALLEST_SEND_WINDOW: u64 = 256 << 10;
+/// On a short path the send window is held to what this many bytes a second need, but is allowed
+/// the smaller figure however short the path is.
+const FASTEST_PATH: f64 = 1.25e9;
+const SHORT_PATH_WINDOW: u64 = 1 << 20;
 /// Connection attempts that a relay keeps waiting for a handshake, at a few KiB each.
 pub(crate) const MAX_WAITING: usize = 4096;
 
@@ -78,6 +82,14 @@ pub(crate) fn connect(peer: SocketAddr, config: ClientConfig) -> io::Result<Conn
     Endpoint::connect((local, 0).into(), peer, config)
 }
 
+/// The most unacknowledged bytes on a path. Two round trips' worth fills it, and more would only
+/// be a queue ahead of the next urgent frame. The congestion window alone is no measure of that on
+/// a short path, where it grows until the peer's socket overflows.
+pub(super) fn send_window(congestion_window: u64, least_round_trip: Duration) -> u64 {
+    let useful = SHORT_PATH_WINDOW.max((least_round_trip.as_secs_f64() * FASTEST_PATH) as u64);
+    congestion_window.saturating_mul(2).clamp(SMALLEST_SEND_WINDOW, useful.min(WINDOW.into()))
+}
+
 fn transport(settings: &Settings) -> TransportConfig {
     // Few acknowledgements save system calls. The first flight is large enough to earn one.
     let mut acks = AckFrequencyConfig::default();
@@ -98,4 +110,18 @@ fn transport(settings: &Settings) -> TransportConfig {
         .ack_frequency_config(Some(acks))
         .congestion_controller_factory(Arc::new(congestion));
     config
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_long_path_gets_the_whole_window() {
+        let (near, far) = (Duration::from_micros(200), Duration::from_millis(100));
+        assert_eq!(send_window(100 << 20, near), 1 << 20);
+        assert_eq!(send_window(100 << 20, far), 8 << 20);
+        assert_eq!(send_window(1 << 20, far), 2 << 20);
+        assert_eq!(send_window(2400, far), 256 << 10);
+    }
 }

@@ -16,7 +16,7 @@ use quinn_proto::{ConnectionError, ConnectionHandle, Dir, ReadError, StreamId, W
 use rustls::pki_types::CertificateDer;
 
 use super::{
-    config::{SMALLEST_SEND_WINDOW, WINDOW},
+    config::{SMALLEST_SEND_WINDOW, WINDOW, send_window},
     engine::{Engine, Peer},
 };
 use crate::{channel::Stream, tls};
@@ -160,10 +160,8 @@ impl Stream for QuicStream {
                 Poll::Ready(Ok(written.chunks))
             }
             Err(WriteError::Blocked) => {
-                // Two round trips' worth fills the path, and is no long queue ahead of the next
-                // urgent frame.
-                let wanted = peer.quic.congestion_state().window().saturating_mul(2);
-                let wanted = wanted.clamp(SMALLEST_SEND_WINDOW, WINDOW.into());
+                let wanted =
+                    send_window(peer.quic.congestion_state().window(), peer.quic.min_rtt());
                 if wanted.abs_diff(self.send_window) > self.send_window / 8 {
                     self.send_window = wanted;
                     peer.quic.set_send_window(wanted);
