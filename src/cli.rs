@@ -6,7 +6,7 @@ use clap::{Parser, Subcommand};
 use tracing::Level;
 
 use crate::{
-    commands::{adversary, demo, init, keygen, recv, relay, send, topology, up},
+    commands::{adversary, demo, init, keygen, recv, relay, request, send, serve, topology, up},
     support::{self, Failure, Global, log},
 };
 
@@ -41,6 +41,8 @@ enum Command {
     Adversary(adversary::Args),
     Send(send::Args),
     Recv(recv::Args),
+    Request(request::Args),
+    Serve(serve::Args),
     Topology(topology::Args),
 }
 
@@ -68,6 +70,8 @@ impl Command {
             Self::Adversary(args) => support::run(|stop| adversary::run(args, global, stop)),
             Self::Send(args) => support::run(|stop| send::run(args, global, stop)),
             Self::Recv(args) => support::run(|stop| recv::run(args, global, stop)),
+            Self::Request(args) => support::run(|stop| request::run(args, global, stop)),
+            Self::Serve(args) => support::run(|stop| serve::run(args, global, stop)),
             Self::Topology(args) => topology::run(args, global),
         }
     }

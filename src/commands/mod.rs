@@ -6,6 +6,8 @@ pub mod init;
 pub mod keygen;
 pub mod recv;
 pub mod relay;
+pub mod request;
 pub mod send;
+pub mod serve;
 pub mod topology;
 pub mod up;

@@ -7,14 +7,14 @@ use std::{
     time::Duration,
 };
 
-use mirrornet::{Agent, Dissent, Inbox, InboxOptions, Message, Name};
-use mirrornet_topology::Topology;
-use tokio::time::{sleep, timeout};
+use mirrornet::{Inbox, InboxOptions, Message, Name};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::support::{
-    Exit, Failure, Global, Identity, address, duration,
+    Exit, Failure, Global, Identity, duration,
     output::{Form, Stdout},
+    watch::{outages, refusal, report},
     words,
 };
 
@@ -22,8 +22,6 @@ use crate::support::{
 const BATCH: (u64, usize) = (1000, 4 << 20);
 /// How long a write that is under way gets to finish after a signal.
 const LAST_WRITE: Duration = Duration::from_secs(1);
-/// How long there can be no majority before that is worth a warning.
-const PATIENCE: Duration = Duration::from_secs(3);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -159,49 +157,4 @@ async fn next_batch(inbox: &Inbox, wanted: u64) -> Result<Vec<Message>, Failure>
         batch.push(message);
     }
     Ok(batch)
-}
-
-/// Returns once a majority of the relays refuses the connection, and warns of each spell without
-/// a majority until then.
-async fn refusal(agent: &Agent, topology: &Topology) -> Failure {
-    let mut warned = false;
-    loop {
-        match timeout(PATIENCE, agent.connected()).await {
-            Ok(Err(refused)) => return refused.into(),
-            Ok(Ok(())) => {
-                warned = false;
-                sleep(PATIENCE).await;
-            }
-            Err(_) if warned => {}
-            Err(_) => {
-                let hint = hint(agent, topology).map(|hint| format!("\n{hint}"));
-                let hint = hint.unwrap_or_default();
-                tracing::warn!("no majority of the relays is connected; still trying{hint}");
-                warned = true;
-            }
-        }
-    }
-}
-
-/// A line for each relay that is not connected, and what to do if none is.
-fn outages(agent: &Agent, topology: &Topology) -> Vec<String> {
-    let down = agent.relays().into_iter().filter(|status| status.problem.is_some());
-    down.map(|status| format!("  {status}")).chain(hint(agent, topology).map(Into::into)).collect()
-}
-
-fn hint(agent: &Agent, topology: &Topology) -> Option<&'static str> {
-    let relays = agent.relays();
-    address::hint(topology, |name| relays.iter().any(|r| r.relay == *name && r.problem.is_some()))
-}
-
-fn report(dissent: &[Dissent]) {
-    for Dissent { relay, rounds, senders, .. } in dissent {
-        tracing::info!("{relay} dissented on {rounds} round(s) from {}", words::list(senders));
-    }
-    if !dissent.iter().all(Dissent::is_corroborated) {
-        tracing::info!(
-            "Dissent on one sender's rounds alone can also be that sender's doing: one that \
-             gives the relays different rounds makes an honest relay disagree."
-        );
-    }
 }

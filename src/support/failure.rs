@@ -17,7 +17,7 @@ pub enum Exit {
     Refused = 5,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
     pub exit: Exit,
     /// Ready for a terminal. It is empty when there is nothing to add to the exit code.

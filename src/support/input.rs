@@ -3,7 +3,7 @@
 use std::{
     ffi::OsString,
     fs::File,
-    io::{self, Cursor, Read},
+    io::{self, Cursor, IsTerminal, Read},
     mem,
     os::unix::ffi::OsStringExt,
     path::PathBuf,
@@ -23,6 +23,26 @@ pub enum Source {
     Text(OsString),
     File(PathBuf),
     Stdin,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum FormatArg {
+    /// Anything, sent unchanged
+    Bytes,
+    /// UTF-8, sent unchanged
+    Text,
+    /// JSON, sent in canonical form
+    Json,
+}
+
+impl From<FormatArg> for Format {
+    fn from(format: FormatArg) -> Self {
+        match format {
+            FormatArg::Bytes => Self::Bytes,
+            FormatArg::Text => Self::Text,
+            FormatArg::Json => Self::Json,
+        }
+    }
 }
 
 /// How to make messages of the input.
@@ -51,6 +71,15 @@ pub fn read(source: Source, framing: Framing) -> mpsc::Receiver<Result<Vec<Item>
 }
 
 impl Source {
+    /// The argument or the file if there is one, and otherwise standard input.
+    pub fn of(text: &Option<OsString>, file: &Option<PathBuf>) -> Self {
+        let given = text.clone().map(Self::Text).or(file.clone().map(Self::File));
+        if given.is_none() && io::stdin().is_terminal() {
+            tracing::info!("reading from the terminal; Ctrl-D ends the input");
+        }
+        given.unwrap_or(Self::Stdin)
+    }
+
     /// Calls `give` with what each read completes, until it returns false.
     fn read(self, framing: Framing, give: impl FnMut(Vec<Item>) -> bool) -> Result<(), Failure> {
         let what = match &self {

@@ -3,12 +3,14 @@
 pub mod address;
 mod failure;
 pub mod fleet;
+pub mod group;
 pub mod input;
 pub mod log;
 mod options;
 pub mod output;
 pub mod progress;
 mod runtime;
+pub mod watch;
 pub mod words;
 
 pub use failure::{Exit, Failure};

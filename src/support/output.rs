@@ -132,6 +132,12 @@ struct Record<'a> {
     dissented: Vec<&'a str>,
     late: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
+    reply_to: Option<Shown<&'a mirrornet::Address>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    in_reply_to: Option<Shown<&'a mirrornet::MessageId>>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    error: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
     payload: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     payload_base64: Option<Shown<Base64Display<'a, 'static, base64::engine::GeneralPurpose>>>,
@@ -152,6 +158,9 @@ impl<'a> Record<'a> {
             agreed: message.agreed().iter().map(Name::as_str).collect(),
             dissented: message.dissented().iter().map(Name::as_str).collect(),
             late: message.is_late(),
+            reply_to: message.reply_to().map(Shown),
+            in_reply_to: message.in_reply_to().map(Shown),
+            error: message.is_error(),
             payload: text,
             payload_base64: text.is_none().then(base64),
         }

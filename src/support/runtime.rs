@@ -3,7 +3,6 @@
 use std::{
     fs, io,
     path::PathBuf,
-    process,
     sync::OnceLock,
     thread,
     time::{Duration, Instant},
@@ -16,7 +15,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Exit, Failure};
+use super::{Exit, Failure, group};
 
 /// A signal this soon after the first is the same request: `timeout` and others signal a process
 /// and then its group.
@@ -79,7 +78,7 @@ fn watch_signals() -> io::Result<CancellationToken> {
             next();
         }
         SCRATCH.get().map(fs::remove_dir_all);
-        process::exit(Exit::Other as i32);
+        group::kill_all_and_exit(Exit::Other as i32);
     })?;
     Ok(stop)
 }
