@@ -154,20 +154,20 @@ async fn connecting_without_a_majority_says_which_relays_are_missing() {
     assert!(relays[2..].iter().all(|relay| relay.problem.is_some()));
 }
 
-async fn pair() -> (Net, Agent, Agent) {
+pub async fn pair() -> (Net, Agent, Agent) {
     let net = Net::up();
     let (alice, bob) = (connect(&net, "alice").await, connect(&net, "bob").await);
     (net, alice, bob)
 }
 
-async fn connect(net: &Net, name: &str) -> Agent {
+pub async fn connect(net: &Net, name: &str) -> Agent {
     Agent::builder(net.path("topology.toml"), name).timeout(PATIENCE).connect().await.unwrap()
 }
 
-async fn next(inbox: &Inbox) -> Message {
+pub async fn next(inbox: &Inbox) -> Message {
     tokio::time::timeout(PATIENCE, inbox.recv()).await.expect("no message came").unwrap()
 }
 
-fn text(message: &Message) -> &str {
+pub fn text(message: &Message) -> &str {
     message.payload().as_str().unwrap()
 }

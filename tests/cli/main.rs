@@ -1,6 +1,7 @@
 //! MIRROR as its users meet it: real `mirror` processes on loopback, and the library beside them.
 
 mod clocks;
+mod closing;
 mod commands;
 mod consumers;
 mod durability;
@@ -11,5 +12,8 @@ mod network;
 mod order;
 mod payloads;
 mod quorum;
+mod requests;
+mod serving;
+mod several;
 mod signals;
 mod waiting;
