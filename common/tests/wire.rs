@@ -130,7 +130,9 @@ fn bodies_are_as_documented() {
         in_reply_to: Some(fields().lane.message(7)),
         error: false,
     };
-    for (name, content) in [("body", Payload::from("hello").into()), ("reply-body", reply)] {
+    let error = Content { payload: "no".into(), reply_to: None, error: true, ..reply.clone() };
+    let plain = Payload::from("hello").into();
+    for (name, content) in [("body", plain), ("reply-body", reply), ("error-body", error)] {
         let mut builder = body::Builder::with_capacity(0);
         builder.push(&content);
         assert_eq!(builder.finish(), golden(name));
