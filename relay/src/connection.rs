@@ -12,7 +12,7 @@ use mirrornet_common::{
 };
 use mirrornet_transport::ConnId;
 
-use crate::{Seq, feeds::Feeds, mailboxes::Mailboxes};
+use crate::{Seq, feeds::Feeds, fetches::Fetches, mailboxes::Mailboxes};
 
 /// The most unread answers, at about 350 bytes each. Past it the connection is ended, which loses
 /// nothing: both sides start over on the next one.
@@ -20,7 +20,7 @@ const MAX_ANSWERS: usize = 16_384;
 /// The most unread receipts from one recipient, at about 200 bytes each. Further ones are dropped:
 /// ending the connection would let one agent cut another off.
 const MAX_RECEIPTS: usize = 8192;
-/// The most bodies asked for and not yet sent, at 8 bytes each.
+/// The most bodies asked for and not yet sent, at 16 bytes each.
 const MAX_FETCHES: usize = 16_384;
 /// The most inboxes that one connection subscribes to.
 const MAX_INBOXES: usize = 1024;
@@ -42,7 +42,7 @@ pub(crate) struct Connection {
     pub revotes: BTreeSet<Seq>,
     /// Addresses that may have votes to send, served in turn.
     stirred: VecDeque<Address>,
-    fetches: VecDeque<Seq>,
+    fetches: Fetches,
     reading: bool,
     fetched: VecDeque<(Seq, Bytes)>,
     fetched_bytes: usize,
@@ -63,7 +63,7 @@ impl Connection {
             last_recipient: None,
             revotes: BTreeSet::new(),
             stirred: VecDeque::new(),
-            fetches: VecDeque::new(),
+            fetches: Fetches::default(),
             reading: false,
             fetched: VecDeque::new(),
             fetched_bytes: 0,
@@ -113,20 +113,22 @@ impl Connection {
     pub fn fetch(&mut self, seq: Seq, mailboxes: &Mailboxes) {
         if self.fetches.len() == MAX_FETCHES {
             // A relay slower than its peers collects requests that they have long since met.
-            self.fetches.retain(|&seq| mailboxes.get(seq).is_some());
+            self.fetches.retain(|seq| mailboxes.get(seq).is_some());
             if self.fetches.len() > MAX_FETCHES / 2 {
-                self.fetches.clear();
+                self.fetches = Fetches::default();
                 return self.close(Code::BACKLOG, "too many bodies were asked for at once");
             }
         }
-        self.fetches.push_back(seq);
+        if let Some(held) = mailboxes.get(seq) {
+            self.fetches.push(seq, held.vote.header.body_len);
+        }
     }
 
     /// Moves fetches along, and returns those that must be read from disk next.
     pub fn start_read(&mut self, mailboxes: &Mailboxes) -> Option<Vec<Seq>> {
         let (mut seqs, mut bytes) = (Vec::new(), 0);
         while !self.reading && bytes < READ_BYTES && self.fetched_bytes < READ_BYTES {
-            let Some(seq) = self.fetches.pop_front() else { break };
+            let Some(seq) = self.fetches.pop() else { break };
             let Some(held) = mailboxes.get(seq) else { continue };
             match &held.vote.body {
                 Body::Attached(body) => self.add_fetched(seq, body.clone()),

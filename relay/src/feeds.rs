@@ -5,10 +5,12 @@ use std::collections::BTreeMap;
 use mirrornet_common::{Address, Body, Vote, frame::Standing};
 use mirrornet_transport::ConnId;
 
-use crate::{Seq, mailboxes::Mailboxes};
+use crate::{Seq, fetches::SMALL_BODY, mailboxes::Mailboxes};
 
 /// The most consumers fed from one address. Each multiplies the relay's traffic for it.
 const MAX_SUBSCRIBERS: usize = 8;
+/// The last of a consumer's credit, which only small bodies may use.
+const SMALL_CREDIT: i64 = 512 << 10;
 
 #[derive(Debug, Default)]
 pub(crate) struct Feeds(BTreeMap<Address, Vec<Feed>>);
@@ -76,8 +78,9 @@ impl Feed {
         let (seq, held) = mailboxes.next_for(address, self.cursor)?;
         self.cursor = seq + 1;
         let mut vote = held.vote.clone();
+        let spare = |len| if len <= SMALL_BODY as i64 { 0 } else { SMALL_CREDIT };
         match vote.body.attached().map(|body| body.len() as i64) {
-            Some(len) if len <= self.credit => self.credit -= len,
+            Some(len) if len + spare(len) <= self.credit => self.credit -= len,
             Some(_) => vote.body = Body::Held,
             None => {}
         }

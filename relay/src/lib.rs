@@ -6,6 +6,7 @@
 mod connection;
 mod driver;
 mod feeds;
+mod fetches;
 mod journal;
 mod machine;
 mod mailboxes;
