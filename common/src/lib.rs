@@ -3,6 +3,7 @@
 
 pub mod body;
 mod card;
+pub mod compress;
 mod edition;
 pub mod frame;
 pub mod header;
