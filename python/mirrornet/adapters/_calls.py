@@ -1,0 +1,89 @@
+"""The calling side of every adapter. docs/frameworks.md specifies the messages.
+
+They travel as text, since canonical JSON would reorder keys and turn 1.0 into 1.
+"""
+
+import asyncio
+import json
+import secrets
+from collections.abc import Coroutine, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import Any, TypeAlias, TypeVar
+
+import mirrornet
+import mirrornet.blocking
+
+VERSION = 1
+# Seconds that a call may take, unless the caller says otherwise. Models are slow.
+TIMEOUT = 300.0
+
+# Seconds that a cancellation tries for, which is as long as it can hold up closing the link.
+CANCEL_TIMEOUT = 2
+
+T = TypeVar("T")
+Link: TypeAlias = mirrornet.Agent | mirrornet.blocking.Agent
+
+
+def asynchronous(link: Link) -> mirrornet.Agent:
+    return link if isinstance(link, mirrornet.Agent) else mirrornet.Agent(link._native)
+
+
+class Caller:
+    """One conversation with the adapter that serves an address."""
+
+    def __init__(self, link: Link, to: str, adapter: str, timeout: float) -> None:
+        self.link = asynchronous(link)
+        self.to = to
+        self.adapter = adapter
+        self.timeout = timeout
+        self.session = secrets.token_hex(8)
+        # Whether the server must already know the conversation.
+        self.resumes = False
+
+    @property
+    def name(self) -> str:
+        """The inbox's name, as an identifier."""
+        return self.to.rpartition("/")[2].replace("-", "_").replace(".", "_")
+
+    async def call(self, method: str, body: Any) -> Any:
+        """Cancelling this cancels the work on the other side too."""
+        head = {"version": VERSION, "adapter": self.adapter, "call": secrets.token_hex(8)}
+        conversation = {"session": self.session, "resumes": self.resumes}
+        call = {**head, **conversation, "timeout": self.timeout, "method": method, "body": body}
+        try:
+            reply = await self.link.request(self.to, json.dumps(call), timeout=self.timeout)
+        except asyncio.CancelledError:
+            with suppress(mirrornet.MirrorError):
+                cancel = json.dumps({**head, "method": "cancel"})
+                await self.link.submit(self.to, cancel, timeout=CANCEL_TIMEOUT, ttl=self.timeout)
+            raise
+        self.resumes = True
+        with decoding(self.to):
+            return json.loads(reply.data)["result"]
+
+    async def begin(self, method: str, body: Any) -> Any:
+        """A call that replaces the conversation, and so may follow the server's forgetting it."""
+        self.resumes = False
+        return await self.call(method, body)
+
+
+@contextmanager
+def decoding(to: str) -> Iterator[None]:
+    """Blames the other side for a result that the framework's classes do not accept."""
+    try:
+        yield
+    except Exception as error:
+        raise mirrornet.BadPayload(f"the answer from {to} is unusable: {str(error)!r}") from error
+
+
+def blocking(call: Coroutine[Any, Any, T]) -> T:
+    """Runs a call to its end, whether or not this thread has a running event loop."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(asyncio.run, call).result()
+    return asyncio.run(call)

@@ -1,0 +1,122 @@
+"""AutoGen AgentChat: an agent in another process that joins an ordinary team."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+from ._calls import TIMEOUT, Caller, Link, decoding
+from ._extras import needs
+from ._serving import Call, serve_calls
+from ._sessions import Sessions
+
+with needs("AutoGen AgentChat 0.7", "pip install 'mirrornet[autogen]'"):
+    from autogen_agentchat import messages as chat
+    from autogen_agentchat.agents import BaseChatAgent
+    from autogen_agentchat.base import ChatAgent, Response
+    from autogen_core import CancellationToken
+    from pydantic_core import to_jsonable_python
+
+    from ._cancellation import task_token, unless_cancelled
+
+__all__ = ["RemoteAgent", "serve"]
+
+_MessageTypes = Iterable[type[chat.BaseChatMessage | chat.BaseAgentEvent]]
+_BUILT_IN: list[type[chat.BaseChatMessage]] = [
+    chat.TextMessage,
+    chat.MultiModalMessage,
+    chat.StopMessage,
+    chat.HandoffMessage,
+    chat.ToolCallSummaryMessage,
+]
+
+
+class RemoteAgent(BaseChatAgent):
+    """Stands in for the agent served at `to`, such as "bob/coder".
+
+    `name` defaults to the inbox's. `types` lists message classes other than AutoGen's own, such
+    as `StructuredMessage[Plan]`. `timeout` is the seconds that one turn may take.
+    """
+
+    def __init__(
+        self,
+        link: Link,
+        to: str,
+        *,
+        name: str | None = None,
+        description: str = "An agent in another process.",
+        types: _MessageTypes = (),
+        timeout: float = TIMEOUT,
+    ) -> None:
+        self._caller = Caller(link, to, "autogen", timeout)
+        self._types = list(types)
+        self._factory = _factory(self._types)
+        super().__init__(name or self._caller.name, description)
+
+    @property
+    def produced_message_types(self) -> Sequence[type[chat.BaseChatMessage]]:
+        return [*_BUILT_IN, *(t for t in self._types if issubclass(t, chat.BaseChatMessage))]
+
+    async def on_messages(
+        self, messages: Sequence[chat.BaseChatMessage], cancellation_token: CancellationToken
+    ) -> Response:
+        call = self._caller.call("messages", [message.dump() for message in messages])
+        result = await unless_cancelled(cancellation_token, call)
+        with decoding(self._caller.to):
+            *inner, last = map(self._factory.create, result)
+            if not isinstance(last, chat.BaseChatMessage):
+                raise TypeError("it ends with an event, not a chat message")
+        # Teams route by source, so the other side does not get to choose it.
+        last.source = self.name
+        return Response(chat_message=last, inner_messages=inner)
+
+    async def on_reset(self, cancellation_token: CancellationToken) -> None:
+        await unless_cancelled(cancellation_token, self._caller.begin("reset", None))
+
+    async def save_state(self) -> Mapping[str, Any]:
+        return dict(await self._caller.call("save", None))
+
+    async def load_state(self, state: Mapping[str, Any]) -> None:
+        await self._caller.begin("load", to_jsonable_python(state))
+
+
+async def serve(
+    link: Link,
+    agent: ChatAgent | Callable[[], ChatAgent],
+    *,
+    inbox: str,
+    allow: Iterable[str],
+    types: _MessageTypes = (),
+) -> None:
+    """Serves `agent` to the agents in `allow`, until cancelled or `link` closes.
+
+    All callers share an agent's history. Given a function that makes agents, each `RemoteAgent`
+    gets one of its own.
+    """
+    sessions: Sessions[ChatAgent] = Sessions(agent, ChatAgent)
+    factory = _factory(types)
+
+    async def handle(call: Call) -> Any:
+        async with sessions.turn(call) as agent:
+            with task_token() as token:
+                match call.method:
+                    case "messages":
+                        messages: list[Any] = [factory.create(data) for data in call.body]
+                        response = await agent.on_messages(messages, token)
+                        said = [*(response.inner_messages or ()), response.chat_message]
+                        return [message.dump() for message in said]
+                    case "reset":
+                        return await agent.on_reset(token)
+                    case "save":
+                        return to_jsonable_python(await agent.save_state())
+                    case "load":
+                        return await agent.load_state(call.body)
+        raise ValueError(f"there is no method {call.method!r}")
+
+    await serve_calls(link, inbox, allow, "autogen", handle)
+
+
+def _factory(types: _MessageTypes) -> chat.MessageFactory:
+    factory = chat.MessageFactory()
+    for kind in types:
+        if not factory.is_registered(kind):
+            factory.register(kind)
+    return factory

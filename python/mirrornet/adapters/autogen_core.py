@@ -1,0 +1,116 @@
+"""AutoGen Core: an agent type of another runtime, registered in this one."""
+
+import base64
+from collections.abc import Iterable
+from typing import Any
+
+from ._calls import TIMEOUT, Caller, Link, decoding
+from ._extras import needs
+from ._serving import Call, serve_calls
+
+with needs("AutoGen Core 0.7", "pip install 'mirrornet[autogen]'"):
+    from autogen_core import (
+        JSON_DATA_CONTENT_TYPE,
+        AgentId,
+        AgentRuntime,
+        BaseAgent,
+        MessageContext,
+        TopicId,
+        try_get_known_serializers_for_type,
+    )
+
+    from ._cancellation import task_token, unless_cancelled
+
+__all__ = ["RemoteAgent", "serve"]
+
+
+class RemoteAgent(BaseAgent):
+    """Passes what it is sent, and what it is subscribed to, to the runtime served at `to`.
+
+    `types` lists the classes of messages and replies: dataclasses, pydantic models or protobufs.
+    """
+
+    def __init__(
+        self, link: Link, to: str, *, types: Iterable[type], timeout: float = TIMEOUT
+    ) -> None:
+        super().__init__(f"The agent at {to}.")
+        self._caller = Caller(link, to, "autogen-core", timeout)
+        self._codec = _Codec(types)
+
+    async def on_message_impl(self, message: Any, ctx: MessageContext) -> Any:
+        body = {"key": self.id.key, "message": self._codec.dump(message)}
+        if ctx.topic_id is None:
+            call = self._caller.call("send", body)
+        else:
+            call = self._caller.call("publish", {**body, "topic": ctx.topic_id.type})
+        result = await unless_cancelled(ctx.cancellation_token, call)
+        with decoding(self._caller.to):
+            return self._codec.load(result)
+
+
+async def serve(
+    link: Link,
+    runtime: AgentRuntime,
+    agent_type: str,
+    *,
+    inbox: str,
+    allow: Iterable[str],
+    types: Iterable[type],
+    topics: Iterable[str] = (),
+) -> None:
+    """Serves one agent type of a started runtime, until cancelled or `link` closes.
+
+    The agents in `allow` may send to it under any key, and publish to the topic types in `topics`.
+    """
+    codec, open_topics = _Codec(types), {topics} if isinstance(topics, str) else set(topics)
+
+    async def handle(call: Call) -> Any:
+        message, key = codec.load(call.body["message"]), str(call.body["key"])
+        with task_token() as token:
+            match call.method:
+                case "send":
+                    to = AgentId(agent_type, key)
+                    reply = await runtime.send_message(message, to, cancellation_token=token)
+                    return codec.dump(reply)
+                case "publish":
+                    if (topic := call.body["topic"]) not in open_topics:
+                        raise PermissionError(f"{topic!r} is not among the topics that are served")
+                    return await runtime.publish_message(message, TopicId(topic, key))
+        raise ValueError(f"there is no method {call.method!r}")
+
+    await serve_calls(link, inbox, allow, "autogen-core", handle)
+
+
+class _Codec:
+    """AutoGen's own serializers, for the listed classes alone."""
+
+    def __init__(self, types: Iterable[type]) -> None:
+        self.by_class = {}
+        for kind in types:
+            serializers = try_get_known_serializers_for_type(kind)
+            if not serializers:
+                raise TypeError(f"{kind.__name__} is not a dataclass, pydantic model or protobuf")
+            self.by_class[kind] = serializers[0]
+        self.by_name = {serializer.type_name: serializer for serializer in self.by_class.values()}
+        if len(self.by_name) < len(self.by_class):
+            raise ValueError("two classes in types have the same name")
+
+    def dump(self, message: Any) -> Any:
+        if message is None:
+            return None
+        if (serializer := self.by_class.get(type(message))) is None:
+            raise TypeError(f"add {type(message).__name__} to types, on both sides")
+        data = serializer.serialize(message)
+        if serializer.data_content_type == JSON_DATA_CONTENT_TYPE:
+            return {"type": serializer.type_name, "json": data.decode()}
+        return {"type": serializer.type_name, "base64": base64.b64encode(data).decode()}
+
+    def load(self, data: Any) -> Any:
+        if data is None:
+            return None
+        if (serializer := self.by_name.get(data["type"])) is None:
+            raise TypeError(f"add {data['type']!r} to types, on both sides")
+        is_json = "json" in data
+        return serializer.deserialize(
+            data["json"].encode() if is_json else base64.b64decode(data["base64"])
+        )

@@ -1,0 +1,101 @@
+"""LangGraph: a node that runs in another process."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from ._calls import TIMEOUT, Caller, Link, blocking, decoding
+from ._extras import needs
+from ._serving import Call, serve_calls
+
+with needs("LangGraph 1", "pip install 'mirrornet[langgraph]'"):
+    from langchain_core import messages
+    from langchain_core.documents import Document
+    from langchain_core.runnables import Runnable, RunnableConfig
+    from langchain_core.runnables.base import coerce_to_runnable
+    from langgraph.types import Command, Overwrite, Send
+
+    from ._values import Codec
+
+__all__ = ["RemoteNode", "serve"]
+
+_BUILT_IN: list[type] = [
+    messages.AIMessage,
+    messages.AIMessageChunk,
+    messages.ChatMessage,
+    messages.FunctionMessage,
+    messages.HumanMessage,
+    messages.RemoveMessage,
+    messages.SystemMessage,
+    messages.ToolMessage,
+    Document,
+    Command,
+    Overwrite,
+]
+
+
+class RemoteNode(Runnable[Any, Any]):
+    """Stands in for the node or graph served at `to`, such as "bob/research".
+
+    `types` lists the dataclasses, pydantic models and enums in the state. `timeout` is the seconds
+    that one step may take.
+    """
+
+    def __init__(
+        self,
+        link: Link,
+        to: str,
+        *,
+        types: Iterable[type] = (),
+        timeout: float = TIMEOUT,
+    ) -> None:
+        self._caller = Caller(link, to, "langgraph", timeout)
+        self._codec = _codec(types)
+        self.name = self._caller.name
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return blocking(self.ainvoke(input, config))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        thread = (config or {}).get("configurable", {}).get("thread_id")
+        body = {"state": self._codec.dump(input), "thread": None if thread is None else str(thread)}
+        result = await self._caller.call("invoke", body)
+        with decoding(self._caller.to):
+            return self._codec.load(result)
+
+
+async def serve(
+    link: Link,
+    node: Runnable[Any, Any] | Callable[..., Any],
+    *,
+    inbox: str,
+    allow: Iterable[str],
+    types: Iterable[type] = (),
+) -> None:
+    """Serves a function, runnable or compiled graph to `allow`, until cancelled or `link` closes.
+
+    Its `thread_id` is the caller's name, a slash and the caller's own, so that no caller can
+    resume another's checkpoints.
+    """
+    runnable, codec = coerce_to_runnable(node), _codec(types)
+
+    async def handle(call: Call) -> Any:
+        if call.method != "invoke":
+            raise ValueError(f"there is no method {call.method!r}")
+        config: RunnableConfig = {}
+        if (thread := call.body["thread"]) is not None:
+            config["configurable"] = {"thread_id": f"{call.sender}/{thread}"}
+        state = codec.load(call.body["state"])
+        # As an input, it would let a caller jump to any node of a served graph.
+        if isinstance(state, Command):
+            raise TypeError("a served node takes a state, not a Command")
+        update = await runnable.ainvoke(state, config)
+        if isinstance(update, dict) and "__interrupt__" in update:
+            raise NotImplementedError("a served graph cannot interrupt: do it in the calling graph")
+        return codec.dump(update)
+
+    await serve_calls(link, inbox, allow, "langgraph", handle)
+
+
+def _codec(types: Iterable[type]) -> Codec:
+    send = (lambda send: [send.node, send.arg], lambda parts: Send(*parts))
+    return Codec([*_BUILT_IN, *types], {Send: send})

@@ -1,0 +1,92 @@
+import asyncio
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import pytest
+from autogen_core import (
+    AgentId,
+    CancellationToken,
+    SingleThreadedAgentRuntime,
+    TopicId,
+    TypeSubscription,
+)
+from google.protobuf.wrappers_pb2 import BytesValue
+from harness import served
+from programs.core_agents import Answer, Note, Question
+
+import mirrornet
+from mirrornet.adapters.autogen_core import RemoteAgent, _Codec
+
+CLERK = AgentId("clerk", "desk-7")
+
+
+@dataclass
+class Stranger:
+    text: str
+
+
+@pytest.fixture(scope="module")
+def bob():
+    with served("core_agents") as bob:
+        yield bob
+
+
+@asynccontextmanager
+async def runtime(link):
+    runtime = SingleThreadedAgentRuntime(ignore_unhandled_exceptions=False)
+    options = {"types": [Question, Answer, Note, Stranger]}
+    await RemoteAgent.register(runtime, "clerk", lambda: RemoteAgent(link, "bob/clerk", **options))
+    for topic in ("notes", "private"):
+        await runtime.add_subscription(TypeSubscription(topic, "clerk"))
+    runtime.start()
+    yield runtime
+    await runtime.stop_when_idle()
+
+
+async def test_direct_message_reaches_the_agent_with_that_key(alice):
+    async with runtime(alice) as local:
+        assert await local.send_message(Question("hi"), CLERK) == Answer(text="HI", key="desk-7")
+
+
+async def test_published_message_arrives_as_an_event(alice, bob):
+    async with runtime(alice) as local:
+        await local.publish_message(Note("lunch"), TopicId("notes", "desk-7"))
+    await bob.says("desk-7 noted lunch from notes.")
+
+
+async def test_topic_that_is_not_served_is_refused(alice, bob):
+    with pytest.raises(mirrornet.RequestFailed, match="'private' is not among the topics"):
+        async with runtime(alice) as local:
+            await local.publish_message(Note("gossip"), TopicId("private", "desk-7"))
+    assert "noted gossip" not in bob.output()
+
+
+async def test_errors_and_unlisted_classes_are_raised_in_the_sender(alice):
+    async with runtime(alice) as local:
+        with pytest.raises(mirrornet.RequestFailed, match="the ledger is missing"):
+            await local.send_message(Question("fail"), CLERK)
+        with pytest.raises(mirrornet.RequestFailed, match="add 'Stranger' to types"):
+            await local.send_message(Stranger("hi"), CLERK)
+
+
+async def test_lost_quorum_is_raised_in_the_sender(cut_off):
+    async with runtime(cut_off) as local:
+        with pytest.raises(mirrornet.NoQuorum):
+            await local.send_message(Question("hi"), CLERK)
+
+
+async def test_cancellation_reaches_the_remote_handler(alice, bob):
+    token = CancellationToken()
+    async with runtime(alice) as local:
+        call = local.send_message(Question("hang"), CLERK, cancellation_token=token)
+        call = asyncio.create_task(call)
+        await bob.says("the clerk hangs")
+        token.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await call
+    await bob.says("the clerk was cancelled")
+
+
+def test_protobuf_survives():
+    codec, message = _Codec([BytesValue]), BytesValue(value=b"\xff\0")
+    assert codec.load(codec.dump(message)) == message

@@ -1,0 +1,127 @@
+import asyncio
+import json
+from datetime import date, datetime, timedelta, timezone
+from decimal import Decimal
+from uuid import uuid4
+
+import pytest
+from harness import served
+from langchain_core.documents import Document
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command, Overwrite
+from programs.langgraph_nodes import TYPES, Mood, Report, Source, research
+
+import mirrornet
+import mirrornet.blocking
+from mirrornet.adapters._calls import Caller
+from mirrornet.adapters.langgraph import RemoteNode
+
+
+@pytest.fixture(scope="module")
+def bob():
+    with served("langgraph_nodes") as bob:
+        yield bob
+
+
+def graph(node):
+    builder = StateGraph(MessagesState).add_node("research", node).add_edge(START, "research")
+    return builder.add_node("after", lambda state: {"messages": [state["word"]]}).compile()
+
+
+def words(state):
+    return [(message.type, message.content) for message in state["messages"]]
+
+
+@pytest.mark.parametrize("question", ["Why is the sky blue?", "route"])
+async def test_graph_ends_the_same_with_a_remote_node_as_with_a_local_one(alice, question):
+    remote = await graph(RemoteNode(alice, "bob/research")).ainvoke({"messages": [question]})
+    assert words(remote) == words(await graph(research).ainvoke({"messages": [question]}))
+    assert len(remote["messages"]) > 1
+
+
+def test_graph_can_be_invoked_without_asyncio(bob):
+    with mirrornet.blocking.connect(bob.topology, name="alice") as alice:
+        state = graph(RemoteNode(alice, "bob/research")).invoke({"messages": ["hi"]})
+    assert words(state) == [("human", "hi"), ("ai", "hi")]
+
+
+async def test_state_and_messages_come_back_as_they_went(alice):
+    usage = {"input_tokens": 1, "output_tokens": 2, "total_tokens": 3}
+    said = [
+        HumanMessage([{"type": "text", "text": "検索"}], id="1", name="ann"),
+        AIMessage("", tool_calls=[{"name": "f", "args": {"x": 1.0}, "id": "c"}]),
+        AIMessage("done", usage_metadata=usage),
+        ToolMessage("no", tool_call_id="c", status="error", artifact=[Document("page", id="d")]),
+    ]
+    state = {
+        "messages": [*said, RemoveMessage("1")],
+        "report": Report(sources=[Source("atlas", Mood.CALM)], said=said, pageCount=3),
+        "plain": [(1, 2), {3}, b"\xff", 1.0, 2**70, Decimal("0.10"), uuid4(), Overwrite([1])],
+        "times": [datetime.now(timezone.utc), date.today(), timedelta(days=-1, microseconds=1)],
+        "keys": [{2: "int", (1,): "tuple"}, {"$": "set", "value": []}, {"z": 1, "a": 2}],
+    }
+    back = await RemoteNode(alice, "bob/echo", types=TYPES).ainvoke(state)
+    assert (back, repr(back)) == (state, repr(state))
+
+
+async def test_unlisted_class_is_refused_on_either_side(alice):
+    with pytest.raises(TypeError, match="a Mood cannot be sent"):
+        await RemoteNode(alice, "bob/echo").ainvoke({"mood": Mood.CALM})
+    with pytest.raises(mirrornet.RequestFailed, match="add 'Mood' to types"):
+        await RemoteNode(alice, "bob/research", types=TYPES).ainvoke({"mood": Mood.CALM})
+
+
+async def test_class_paths_in_a_state_stay_data(alice):
+    state = {"x": {"lc": 2, "type": "constructor", "id": ["fractions", "Fraction"], "args": [1]}}
+    assert await RemoteNode(alice, "bob/echo").ainvoke(state) == state
+
+
+async def test_version_1_state_is_understood(alice):
+    state = '{"messages": [{"$": "HumanMessage", "value": {"content": "hi"}}]}'
+    body = {"state": json.loads(state), "thread": None}
+    update = await Caller(alice, "bob/research", "langgraph", 60).call("invoke", body)
+    [answer] = update["messages"]
+    assert (answer["$"], answer["value"]["content"]) == ("AIMessage", "hi")
+
+
+async def test_served_graph_keeps_each_callers_threads_apart(alice, eve):
+    async def say(link, text):
+        config = {"configurable": {"thread_id": "1"}}
+        state = await RemoteNode(link, "bob/graph").ainvoke({"messages": [text]}, config)
+        return state["messages"][-1].content
+
+    await say(alice, "secret")
+    assert await say(eve, "peek") == "peek"
+    assert await say(alice, "more") == "secret / secret / more"
+
+
+async def test_caller_cannot_steer_a_served_graph(alice):
+    with pytest.raises(mirrornet.RequestFailed, match="not a Command"):
+        await RemoteNode(alice, "bob/echo").ainvoke(Command(goto="research"))
+
+
+async def test_interrupt_is_an_error_and_not_a_finished_state(alice):
+    config = {"configurable": {"thread_id": "2"}}
+    with pytest.raises(mirrornet.RequestFailed, match="cannot interrupt"):
+        await RemoteNode(alice, "bob/graph").ainvoke({"messages": ["ask"]}, config)
+
+
+async def test_remote_error_and_refusal_are_raised_by_the_graph(alice, eve):
+    with pytest.raises(mirrornet.RequestFailed, match="the library is shut"):
+        await graph(RemoteNode(alice, "bob/research")).ainvoke({"messages": ["fail"]})
+    with pytest.raises(mirrornet.Rejected, match="allow list"):
+        await graph(RemoteNode(eve, "bob/research")).ainvoke({"messages": ["hi"]})
+
+
+async def test_lost_quorum_is_raised_by_the_graph(cut_off):
+    with pytest.raises(mirrornet.NoQuorum):
+        await graph(RemoteNode(cut_off, "bob/research")).ainvoke({"messages": ["hi"]})
+
+
+async def test_cancelling_the_graph_cancels_the_remote_node(alice, bob):
+    stuck = graph(RemoteNode(alice, "bob/research"))
+    run = asyncio.create_task(stuck.ainvoke({"messages": ["hang step"]}))
+    await bob.says("step began")
+    run.cancel()
+    await bob.says("step was cancelled")
