@@ -63,7 +63,8 @@ class Result:
         }
         files = {"json": json.dumps(record, indent=1) + "\n", "md": self.table(), "svg": self.svg}
         for suffix, text in files.items():
-            (out / f"{name}.{suffix}").write_text(text, encoding="utf-8")
+            if text:
+                (out / f"{name}.{suffix}").write_text(text, encoding="utf-8")
 
 
 def progress(
