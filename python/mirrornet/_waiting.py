@@ -11,7 +11,7 @@ from collections.abc import Collection, Generator
 from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
-from ._errors import Timeout
+from ._errors import Closed, Timeout
 from ._native import Bell, Call
 
 T = TypeVar("T")
@@ -70,8 +70,19 @@ def run_blocking(call: Call[T]) -> T:
 def freeze_threads(but: Collection[threading.Thread]) -> None:
     """At exit, leaves daemon threads waiting: closing their agents would only make them raise."""
     _frozen.update(thread for thread in threading.enumerate() if thread not in but)
-    for watcher in list(_watchers.values()):
-        watcher.frozen = watcher.loop.is_running()
+    report = threading.excepthook
+
+    # One that is busy rather than waiting may still meet a closed agent.
+    def excepthook(raised: threading.ExceptHookArgs) -> None:
+        if not isinstance(raised.exc_value, Closed):
+            report(raised)
+
+    threading.excepthook = excepthook
+
+
+def _stop_if_frozen() -> None:
+    if _frozen and threading.current_thread() in _frozen:
+        threading.Event().wait()
 
 
 async def _outcome(call: Call[T]) -> T:
@@ -84,8 +95,7 @@ class _Watcher:
     """Wakes the tasks of one event loop. The loop keeps it alive, until it closes."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self.loop = loop
-        self.frozen = False
+        self._loop = loop
         self._bell = Bell()
         self._tokens = itertools.count()
         self._waiting: dict[int, asyncio.Future[None]] = {}
@@ -95,7 +105,7 @@ class _Watcher:
         while True:
             token = next(self._tokens)
             call.watch(self._bell, token)
-            woken = self._waiting[token] = self.loop.create_future()
+            woken = self._waiting[token] = self._loop.create_future()
             try:
                 await woken
             finally:
@@ -104,9 +114,10 @@ class _Watcher:
                 return
 
     def _rung(self) -> None:
+        _stop_if_frozen()
         for token in self._bell.take():
             woken = self._waiting.get(token)
-            if woken is not None and not woken.done() and not self.frozen:
+            if woken is not None and not woken.done():
                 woken.set_result(None)
 
 
@@ -131,8 +142,7 @@ def _block(call: Call[Any], timeout: float) -> None:
             if not left > 0:
                 raise Timeout(f"there is no outcome after {timeout} s")
             readable.poll(min(left, LONGEST_POLL) * 1000)
-        if _frozen and threading.current_thread() in _frozen:
-            threading.Event().wait()
+        _stop_if_frozen()
         if call.poll():
             _spare.bell = bell
             return

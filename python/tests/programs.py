@@ -1,0 +1,30 @@
+"""Python programs in processes of their own."""
+
+import subprocess
+import sys
+import textwrap
+from contextlib import contextmanager
+from subprocess import PIPE
+
+PATIENCE = 60
+
+
+@contextmanager
+def running(*command, **options):
+    with subprocess.Popen(command, stdout=PIPE, stderr=PIPE, text=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def python(source, *args):
+    """Starts a script, which has `mirrornet` and the usual modules, and its arguments in `args`."""
+    head = "import asyncio, os, sys, threading, time, mirrornet\nargs = sys.argv[1:]\n"
+    return running(sys.executable, "-u", "-c", head + textwrap.dedent(source), *map(str, args))
+
+
+def outcome(process):
+    """The exit code, the output and the errors."""
+    output, errors = process.communicate(timeout=PATIENCE)
+    return process.returncode, output, errors
