@@ -74,7 +74,7 @@ impl From<SendError> for Failure {
             SendError::NotDelivered(_) => "NotDelivered",
             SendError::Refused(_) => "Refused",
             SendError::Expired => "Expired",
-            SendError::TooLarge { .. } => "TooLarge",
+            SendError::TooLarge { .. } | SendError::TooLargeForCover { .. } => "TooLarge",
             SendError::BadAddress(_) | SendError::NotARequest => "BadAddress",
             SendError::UnknownAgent(_) => "UnknownAgent",
             SendError::BadTtl { .. } => "ConfigError",

@@ -231,6 +231,8 @@ impl Turn {
 fn kind(notice: &Notice) -> &'static str {
     match notice {
         Notice::Dissent { .. } => "dissent",
+        Notice::Forged { .. } => "forged",
+        Notice::Unreadable { .. } => "unreadable",
         Notice::Gap { .. } => "gap",
         Notice::Expired { .. } => "expired",
         Notice::Rejected { .. } => "rejected",

@@ -68,6 +68,15 @@ async def test_a_lone_relay_forges_until_it_is_restarted():
             assert (await bob.inbox().recv()).payload == "honest again"
 
 
+async def test_an_attack_on_one_victim_spares_the_others():
+    async with network(relays=1) as net:
+        net.compromise("r1", victim="bob")
+        async with both(net) as (alice, bob):
+            await asyncio.gather(alice.send("bob", ORDER), bob.send("alice", ORDER))
+            assert (await alice.inbox().recv()).payload == ORDER
+            assert (await bob.inbox().recv()).payload != ORDER
+
+
 async def test_a_lost_quorum_raises_and_a_restart_mends_it():
     async with network(relays=3, limits={"grace": "100ms"}) as net:
         net.compromise("r2", "r3", attack="replay")

@@ -90,7 +90,7 @@ class JetStream:
             ended.set_exception(error)
 
         async with await self.connect(self.consumer_port, fail) as client:
-            # One endless pull into a callback, since `fetch` leaves the server idle between batches.
+            # One endless pull into a callback, since `fetch` idles the server between batches.
             inbox = client.new_inbox()
             await client.subscribe(inbox, cb=handle)
             pull = json.dumps({"batch": 1 << 30}).encode()

@@ -7,6 +7,7 @@ mod network;
 mod payloads;
 mod plot;
 mod process;
+mod python;
 mod report;
 mod scale;
 mod targets;
@@ -97,6 +98,7 @@ async fn main() -> Result<()> {
     let mut report = Report::new(nats::version()?);
     let measure = async {
         targets::measure(&bench, &mut report).await?;
+        python::measure(&bench, &mut report).await?;
         scale::measure(&bench, &mut report).await
     };
     // Dropping the measurement ends its servers and removes their files.

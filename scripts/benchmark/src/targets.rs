@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// The sizes of route set that have targets.
-const KS: [usize; 2] = [3, 5];
+pub const KS: [usize; 2] = [3, 5];
 /// The offered load for `loaded-latency`, in messages a second.
 const OFFERED: u32 = 5000;
 pub const MIB: usize = 1 << 20;
