@@ -15,7 +15,8 @@ use crate::{
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// Whether `worst_case` plus the tolerated crashes is at most `t`.
+    /// Whether `worst_case` plus the tolerated crashes is at most `t`, and any previous route set
+    /// is safe too.
     pub safe: bool,
     /// The number of voting relays.
     pub k: usize,
@@ -33,6 +34,19 @@ pub struct Report {
     /// Alternative ways to make an unsafe topology safe.
     pub mends: Vec<String>,
     pub warnings: Vec<String>,
+    /// The verdict on the file's `[previous]` route set, which must pass by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub previous: Option<Box<PreviousReport>>,
+}
+
+/// The verdict on the route set that a rotation replaced.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct PreviousReport {
+    /// When it stops counting, in RFC 3339.
+    pub until: String,
+    #[serde(flatten)]
+    pub report: Report,
 }
 
 /// A group in a combination that a [`Report`] names.
@@ -48,19 +62,30 @@ pub struct Culprit {
 }
 
 impl Topology {
-    /// Checks the voting relays against `[tolerate]`.
+    /// Checks each route set by itself against `[tolerate]`.
     pub fn check(&self) -> Report {
         let mut report = self.assess(self.quorum);
         if !report.safe {
             report.mends = self.mends(&report);
         }
+        if let Some(set) = self.previous {
+            let mut verdict = Report { warnings: Vec::new(), ..self.assess(set.quorum) };
+            if !verdict.safe {
+                report.safe = false;
+                verdict.mends.push("end it now, with `mirror topology rotate --finish`".into());
+            }
+            let until = set.until.to_string();
+            report.previous = Some(Box::new(PreviousReport { until, report: verdict }));
+        }
         report
     }
 
-    /// The verdict alone, which takes one search.
+    /// The verdict alone, which takes one search for each route set.
     pub(crate) fn is_safe(&self) -> bool {
-        let need = self.quorum.majority().saturating_sub(self.tolerate.crashes);
-        self.cover(self.quorum).find(self.tolerate.groups, need).is_none()
+        [self.quorum].into_iter().chain(self.previous.map(|set| set.quorum)).all(|set| {
+            let need = set.majority().saturating_sub(self.tolerate.crashes);
+            self.cover(set).find(self.tolerate.groups, need).is_none()
+        })
     }
 
     /// The report on any choice of voters, without mends.
@@ -79,6 +104,7 @@ impl Topology {
             breaking_groups: self.culprits(quorum, &breaking),
             mends: Vec::new(),
             warnings: self.warnings.clone(),
+            previous: None,
         }
     }
 
@@ -151,17 +177,21 @@ impl Topology {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { k, t, worst_case, tolerate: Tolerate { groups, crashes }, .. } = *self;
+        let safe = worst_case + crashes <= t;
+        if self.previous.is_some() {
+            write!(f, "The current route set is ")?;
+        }
         write!(
             f,
             "{}: {} can take {worst_case} of {}",
-            if self.safe { "safe" } else { "unsafe" },
+            if safe { "safe" } else { "unsafe" },
             count(groups, "compromised group"),
             count(k, "voting relay"),
         )?;
         if crashes > 0 {
             write!(f, " with {crashes} more down")?;
         }
-        write!(f, ", {} the quorum tolerates {t}", if self.safe { "and" } else { "but" })?;
+        write!(f, ", {} the quorum tolerates {t}", if safe { "and" } else { "but" })?;
         if !self.worst_groups.is_empty() {
             write!(f, "\n  worst case: {}", list(&self.worst_groups))?;
         }
@@ -175,6 +205,9 @@ impl fmt::Display for Report {
             write!(f, "\nTo mend it, do one of these:")?;
         }
         self.mends.iter().try_for_each(|mend| write!(f, "\n  - {mend}"))?;
+        if let Some(PreviousReport { until, report }) = self.previous.as_deref() {
+            write!(f, "\nThe previous one, which counts until {until}, is {report}")?;
+        }
         self.warnings.iter().try_for_each(|warning| write!(f, "\nwarning: {warning}"))
     }
 }

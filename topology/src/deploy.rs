@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
-use mirrornet_common::{AgentKeys, Cloak, Name, Network, NetworkId, PublicKey, Quorum, Timestamp};
+use mirrornet_common::{
+    AgentKeys, Cloak, Name, Network, NetworkId, PreviousSet, PublicKey, Quorum, Timestamp,
+};
 
 use crate::{AgentEntry, Protection, Topology, TopologyError};
 
@@ -20,7 +22,8 @@ impl Deployment {
         &self.network
     }
 
-    /// The voting relays, in the order of [`Network::relays`].
+    /// The voting relays, in the order of [`Network::relays`]: the current route set, then those
+    /// that are only in the previous one.
     pub fn routes(&self) -> &[Route] {
         &self.routes
     }
@@ -47,7 +50,8 @@ impl Topology {
         self.deploy_at(allow_unsafe, SystemTime::now().into())
     }
 
-    /// Like [`deploy`](Self::deploy), without the previous keys whose time is over at `now`.
+    /// Like [`deploy`](Self::deploy), without the previous keys or route set whose time is over at
+    /// `now`.
     pub fn deploy_at(
         &self,
         allow_unsafe: bool,
@@ -64,8 +68,15 @@ impl Topology {
         let name = self.network().ok_or_else(|| {
             refuse("running a topology takes a name: add `network = \"...\"` at the top")
         })?;
-        let voters = self.quorum.members().iter();
-        let routes = voters.map(|relay| self.route(relay)).collect::<Result<Vec<_>, _>>()?;
+        let (current, previous) = (self.quorum.members(), self.previous.filter(|p| now < p.until));
+        let leaving = previous.iter().flat_map(|set| (set.quorum.members() - current).iter());
+        let voters: Vec<_> = current.iter().chain(leaving).collect();
+        let routes =
+            voters.iter().map(|&relay| self.route(relay)).collect::<Result<Vec<_>, _>>()?;
+        let renumbered = |set: Quorum| {
+            let members = (0..voters.len()).filter(|&at| set.members().contains(voters[at]));
+            Quorum::new(members.collect()).expect("it is the same set")
+        };
         if !allow_unsafe && !self.is_safe() {
             return Err(TopologyError::failed_check(&self.origin, &self.check()));
         }
@@ -73,8 +84,8 @@ impl Topology {
             id: NetworkId::of(name),
             relays: routes.iter().map(|route| route.name.clone()).collect(),
             relay_keys: routes.iter().map(|route| route.key).collect(),
-            quorum: Quorum::of(routes.len()).expect("the voters are a quorum"),
-            previous: None,
+            quorum: renumbered(self.quorum),
+            previous: previous.map(|set| PreviousSet { quorum: renumbered(set.quorum), ..set }),
             agents: self.agents.iter().map(|agent| agent.name.clone()).collect(),
             limits: self.limits.clone(),
             protection: self.protection,

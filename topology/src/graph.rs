@@ -60,7 +60,7 @@ impl Topology {
         let colour = if report.safe { SAFE } else { UNSAFE };
         svg += &text(MARGIN, MARGIN + LINE / 2, colour, BOLD, &verdict);
         for (column, relay) in self.relays.iter().enumerate() {
-            let (colour, weight) = match (taken.contains(column), relay.standby) {
+            let (colour, weight) = match (taken.contains(column), relay.standby || relay.retired) {
                 (true, _) => (MARK, BOLD),
                 (false, true) => (FAINT, " font-style=\"italic\""),
                 (false, false) => (INK, ""),
@@ -112,6 +112,9 @@ impl Topology {
         )];
         if self.relays.iter().any(|relay| relay.standby) {
             legend.push("Hollow: a standby, which does not vote.".to_owned());
+        }
+        if self.relays.iter().any(|relay| relay.retired) {
+            legend.push("Hollow: a retired relay, which is not in the current set.".to_owned());
         }
         legend
     }

@@ -22,11 +22,12 @@ pub mod keyfile;
 mod model;
 mod parse;
 mod plan;
+pub mod rotate;
 mod scaffold;
 mod signature;
 mod text;
 
-pub use check::{Culprit, Report};
+pub use check::{Culprit, PreviousReport, Report};
 pub use deploy::{Deployment, Route};
 pub use draft::Draft;
 pub use error::TopologyError;

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mirrornet_common::{Card, Limits, Name, Protection, PublicKey, Quorum, Timestamp};
+use mirrornet_common::{Card, Limits, Name, PreviousSet, Protection, PublicKey, Quorum, Timestamp};
 
 use crate::{TopologyError, parse, signature::Issue, text};
 
@@ -26,6 +26,7 @@ pub struct Topology {
     pub(crate) relays: Vec<Relay>,
     /// The voting relays, by their place in `relays`.
     pub(crate) quorum: Quorum,
+    pub(crate) previous: Option<PreviousSet>,
     pub(crate) groups: Vec<Group>,
     pub(crate) agents: Vec<AgentEntry>,
     pub(crate) issue: Issue,
@@ -61,7 +62,7 @@ impl Topology {
         self.network.as_deref()
     }
 
-    /// Every relay, standbys included, in the file's order.
+    /// Every relay, standby and retired ones included, in the file's order.
     pub fn relays(&self) -> &[Relay] {
         &self.relays
     }
@@ -131,6 +132,8 @@ pub struct Relay {
     pub key: Option<PublicKey>,
     /// In the pool, but not voting.
     pub standby: bool,
+    /// Rotated out: not in the current route set, and not a standby either.
+    pub retired: bool,
 }
 
 /// A `[[group]]` entry: relays that one event can take together.

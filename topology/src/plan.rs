@@ -35,7 +35,7 @@ pub struct Plan {
 }
 
 impl Topology {
-    /// Picks `k` relays from the whole pool, or as many as vote in the file. A safe choice beats
+    /// Picks `k` relays that are not retired, or as many as vote in the file. A safe choice beats
     /// an unsafe one; then the more groups it takes to break, the better; then the smaller worst
     /// case. The file's own choice stays unless another is better.
     pub fn plan(&self, k: Option<usize>) -> Result<Plan, TopologyError> {
@@ -43,13 +43,13 @@ impl Topology {
     }
 
     fn plan_within(&self, k: usize, budget: u64) -> Result<Plan, TopologyError> {
-        let most = self.relays.len().min(MAX_RELAYS);
+        let pool: RelaySet = (0..self.relays.len()).filter(|&r| !self.relays[r].retired).collect();
+        let most = pool.len().min(MAX_RELAYS);
         let Some(shape) = Quorum::of(k).filter(|_| k <= most) else {
             let problem = format!("cannot plan for {k} relays: ask for an odd number up to {most}");
             return Err(TopologyError::new(&self.origin, problem));
         };
         let current = self.quorum.members();
-        let pool: RelaySet = (0..self.relays.len()).collect();
         let mut search = Search {
             groups: self.group_sets().into_iter().filter(|group| group.len() > 1).collect(),
             pool: current.iter().chain((pool - current).iter()).collect(),

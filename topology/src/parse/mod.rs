@@ -3,6 +3,7 @@
 mod address;
 mod canonical;
 mod limits;
+mod previous;
 mod registry;
 mod table;
 
@@ -70,6 +71,7 @@ pub(crate) fn topology(text: &str, origin: &str) -> Result<Topology, TopologyErr
         protection,
         tolerate,
         quorum: roster.quorum().map_err(|problem| top.error(problem))?,
+        previous: top.get("previous").map(|value| roster.previous(value)).transpose()?,
         warnings: roster.warnings().into_iter().chain(limits::warnings(&limits)).collect(),
         limits,
         relays: roster.relays,
@@ -128,8 +130,19 @@ impl Roster {
         let (name, key) = self.identity(entry)?;
         let address = entry.get("address").map(|value| self.address(value, &name)).transpose()?;
         let standby = entry.get("standby").map_or(Ok(false), Value::flag)?;
+        let retired = entry.get("retired").map_or(Ok(false), Value::flag)?;
+        if standby && retired {
+            let problem = format!("{name} cannot be both a standby and retired: remove one");
+            return Err(entry.require("retired")?.error(problem));
+        }
         self.relay_lines.push(entry.require("name")?.line());
-        self.relays.push(Relay { name, address: address.unwrap_or_default(), key, standby });
+        self.relays.push(Relay {
+            name,
+            address: address.unwrap_or_default(),
+            key,
+            standby,
+            retired,
+        });
         Ok(())
     }
 
@@ -203,8 +216,8 @@ impl Roster {
     }
 
     fn quorum(&self) -> Result<Quorum, String> {
-        let voters: RelaySet =
-            (0..self.relays.len()).filter(|&at| !self.relays[at].standby).collect();
+        let votes = |at: &usize| !self.relays[*at].standby && !self.relays[*at].retired;
+        let voters: RelaySet = (0..self.relays.len()).filter(votes).collect();
         Quorum::new(voters).ok_or_else(|| match voters.len() {
             0 => "no relay votes: add a [[relay]] that is not a standby".to_owned(),
             k if k > MAX_RELAYS => format!(
