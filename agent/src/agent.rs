@@ -8,14 +8,20 @@ use std::{
     time::Duration,
 };
 
-use mirrornet_common::{Address, Keyring, Name, Network, Payload, RelaySet};
+use mirrornet_common::{Address, Keyring, Name, Payload, RelaySet};
 use mirrornet_receiver::{Inbox, InboxError, InboxOptions};
 use mirrornet_sender::{Lane, LaneOptions, SendError, Sent};
+use mirrornet_topology::Deployment;
 use mirrornet_transport::{LinkState, Links};
 use parking_lot::Mutex;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-use crate::{AgentBuilder, ConnectError, replies::Replies, switch::Switch};
+use crate::{
+    AgentBuilder, ConnectError,
+    replies::Replies,
+    swap::{Wiring, routes_of},
+    switch::Switch,
+};
 
 /// The most lanes that `send` keeps for reuse, at about 1 KB each. Past it the idle ones are
 /// closed, and the next send to their address follows on from them.
@@ -30,7 +36,7 @@ const SENDER_FIRST_CONTACT: Duration = Duration::from_millis(250);
 /// the program ends: dropping an agent discards whatever it has not sent yet.
 pub struct Agent {
     name: Name,
-    links: Links,
+    pub(crate) wiring: Arc<Wiring>,
     pub(crate) switch: Arc<Switch>,
     pub(crate) replies: Replies,
     lanes: Mutex<HashMap<Address, Arc<Lane>>>,
@@ -96,9 +102,12 @@ impl Agent {
         self.switch.receivers.open(options).await
     }
 
-    /// How each of the k links stands, in the topology's order.
+    /// How the link to each of the k relays of the current route set stands. They are in the
+    /// topology's order, except that one which joined while the agent ran may stand anywhere.
     pub fn relays(&self) -> Vec<RelayStatus> {
-        let links = self.switch.network.relays.iter().zip(self.links.states());
+        let (network, states) = (self.switch.network(), self.wiring.links.states());
+        let links =
+            network.quorum.members().iter().map(|r| (&network.relays[r], states[r].clone()));
         let status = |(relay, state): (&Name, LinkState)| {
             let problem = match state {
                 LinkState::Up => None,
@@ -112,8 +121,9 @@ impl Agent {
 
     /// Waits until a majority of the relays is connected, or fails if a majority refuses.
     pub async fn connected(&self) -> Result<(), ConnectError> {
-        let (quorum, mut states) = (self.switch.network.quorum, self.links.watch());
+        let mut states = self.wiring.links.watch();
         let most = |states: &[LinkState], are: fn(&LinkState) -> bool| {
+            let quorum = self.switch.network().quorum;
             quorum.is_met_by((0..states.len()).filter(|&r| are(&states[r])).collect::<RelaySet>())
         };
         let up = |state: &LinkState| *state == LinkState::Up;
@@ -141,26 +151,28 @@ impl Agent {
     /// that does not answer delays this by `grace`. Sends that are still waiting then fail, and so
     /// does any later use of the agent.
     pub async fn close(&self) -> Result<(), InboxError> {
-        let Switch { network, sender, receivers, .. } = &*self.switch;
+        let Switch { sender, receivers, .. } = &*self.switch;
         let received = receivers.flush().await;
         // A relay that misses its receipts holds their rounds for nothing, so it gets longer.
-        let grace = network.limits.grace;
+        let grace = self.switch.network().limits.grace;
         let first_contact =
             if matches!(received, Ok(false)) { SENDER_FIRST_CONTACT } else { grace };
-        self.links.close(grace, first_contact).await;
+        self.wiring.links.close(grace, first_contact).await;
         self.closed.cancel();
         sender.close();
         receivers.close().await;
         received.map(drop)
     }
 
-    pub(crate) fn start(
-        network: Arc<Network>,
-        name: Name,
-        keys: &Keyring,
-        state: &Path,
-        links: Links,
-    ) -> Self {
+    /// Puts another deployment of the same network in force, without closing anything.
+    #[doc(hidden)]
+    pub fn swap(&self, deployment: &Deployment) {
+        self.wiring.swap(deployment);
+    }
+
+    pub(crate) fn start(deployment: &Deployment, name: Name, keys: &Keyring, state: &Path) -> Self {
+        let (network, routes) = (deployment.network().clone(), routes_of(deployment));
+        let links = Links::new(routes.clone(), &keys.current, network.clone());
         let (sent, inboxes) = (state.join("sent"), state.join("inboxes"));
         let switch = Arc::new(Switch {
             sender: mirrornet_sender::Driver::new(
@@ -175,16 +187,19 @@ impl Agent {
                 inboxes,
                 links.waker(),
             ),
-            network,
+            network: Mutex::new(network),
             logged: Mutex::default(),
         });
         switch.sender.set_keys(keys);
         switch.receivers.set_keys(keys);
-        links.start(switch.clone());
-        let timers = AbortOnDropHandle::new(tokio::spawn(switch.sender.clone().run()));
+        let wiring = Wiring::new(links, switch.clone(), routes);
+        let (sender, deadlines) = (switch.sender.clone().run(), wiring.clone().keep_deadlines());
+        let timers = AbortOnDropHandle::new(tokio::spawn(async {
+            tokio::join!(sender, deadlines);
+        }));
         Self {
             name,
-            links,
+            wiring,
             switch,
             replies: Replies::default(),
             lanes: Mutex::default(),
@@ -196,8 +211,9 @@ impl Agent {
     /// Waits until so many links are down that the rest are no majority. A majority that refuses
     /// the agent does not count, since a send reports that by itself.
     pub(crate) async fn quorum_lost(&self) {
-        let (quorum, mut states) = (self.switch.network.quorum, self.links.watch());
+        let mut states = self.wiring.links.watch();
         let lost = |states: &Vec<LinkState>| {
+            let quorum = self.switch.network().quorum;
             let most = |are: fn(&LinkState) -> bool| {
                 quorum.is_met_by((0..states.len()).filter(|&r| are(&states[r])).collect())
             };

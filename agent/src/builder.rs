@@ -1,10 +1,9 @@
 //! From a topology and a name to a running agent.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use mirrornet_common::{Name, NameError, PublicKey};
 use mirrornet_topology::{KeyFileError, Topology, TopologyError, keyfile};
-use mirrornet_transport::{Links, Route};
 
 use crate::{Agent, RelayStatus};
 
@@ -73,15 +72,8 @@ impl AgentBuilder {
         if entry.key.is_some_and(|listed| listed != key.public()) {
             return Err(ConnectError::WrongKey { name, path, found: key.public() });
         }
-        let routes = deployment.routes().iter().map(|route| Route {
-            name: route.name.clone(),
-            address: route.address.clone(),
-            key: route.key,
-        });
-        let network = Arc::clone(deployment.network());
-        let links = Links::new(routes.collect(), &key, network.clone());
         let state = self.state.unwrap_or_else(|| topology.state_dir(&name));
-        Ok(Agent::start(network, name, &key.into(), &state, links))
+        Ok(Agent::start(&deployment, name, &key.into(), &state))
     }
 }
 

@@ -4,6 +4,7 @@ mod agent;
 mod builder;
 mod replies;
 mod request;
+mod swap;
 mod switch;
 
 pub use agent::{Agent, RelayStatus};

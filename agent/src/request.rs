@@ -121,7 +121,7 @@ impl Agent {
         options: LaneOptions,
         ttl: Duration,
     ) -> Result<Lane, SendError> {
-        let ttl = ttl.min(self.switch.network.limits.max_ttl);
+        let ttl = ttl.min(self.switch.network().limits.max_ttl);
         self.switch.sender.lane(to, options.ttl(ttl).unfollowed())
     }
 }

@@ -10,18 +10,33 @@ use parking_lot::Mutex;
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 pub(crate) struct Switch {
-    pub network: Arc<Network>,
+    pub network: Mutex<Arc<Network>>,
     pub sender: Arc<mirrornet_sender::Driver>,
     pub receivers: Arc<mirrornet_receiver::Driver>,
     /// When each relay's last outage was logged, and whether that one still lasts.
     pub logged: Mutex<BTreeMap<RelayIndex, (Tick, bool)>>,
 }
 
+impl Switch {
+    /// The network in force.
+    pub fn network(&self) -> Arc<Network> {
+        self.network.lock().clone()
+    }
+
+    pub fn handle_network(&self, network: Arc<Network>) {
+        let stay = self.network().shared_with(&network);
+        self.logged.lock().retain(|&relay, _| stay.contains(relay));
+        *self.network.lock() = network.clone();
+        self.sender.handle_network(network.clone());
+        self.receivers.handle_network(network);
+    }
+}
+
 impl LinkHandler for Switch {
     fn handle_up(&self, relay: RelayIndex) {
         if let Some((_, lasts @ true)) = self.logged.lock().get_mut(&relay) {
             *lasts = false;
-            tracing::info!("{} is connected", self.network.relays[relay]);
+            tracing::info!("{} is connected", self.network().relays[relay]);
         }
         self.sender.handle_up(relay);
         self.receivers.handle_up(relay);
@@ -31,7 +46,7 @@ impl LinkHandler for Switch {
         let (mut logged, now) = (self.logged.lock(), now().tick);
         if logged.get(&relay).is_none_or(|&(at, lasts)| !lasts && at + LOG_INTERVAL <= now) {
             logged.insert(relay, (now, true));
-            tracing::warn!("{} {outage}", self.network.relays[relay]);
+            tracing::warn!("{} {outage}", self.network().relays[relay]);
         }
         drop(logged);
         self.sender.handle_down(relay, outage);

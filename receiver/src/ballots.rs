@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use mirrornet_common::{
-    Digest, Header, MessageId, Name, Network, Now, RelayIndex, RelaySet, RoundId, Tick, Timestamp,
+    Digest, Header, MessageId, Name, Network, Now, RelayIndex, RelaySet, RoundId, RouteSets, Tick,
+    Timestamp,
 };
 
 use crate::{
@@ -13,7 +14,7 @@ use crate::{
 
 #[derive(Debug)]
 pub(crate) struct Ballots {
-    network: Arc<Network>,
+    pub network: Arc<Network>,
     ballots: BTreeMap<RoundId, Ballot>,
     counts: Counts,
 }
@@ -60,6 +61,7 @@ impl Ballots {
 
     pub fn cast(
         &mut self,
+        sets: RouteSets,
         relay: RelayIndex,
         header: &Header,
         digest: Digest,
@@ -76,7 +78,7 @@ impl Ballots {
         }
         let ballot = self.ballots.entry(id.clone());
         let ballot = ballot.or_insert_with(|| Ballot { tally: Tally::new(), reported: false });
-        let decision = ballot.tally.cast(self.network.quorum, relay, digest, claim);
+        let decision = ballot.tally.cast(sets, relay, digest, claim);
         Ok(decision.map(|decision| (decision, self.take(&id))))
     }
 

@@ -56,6 +56,16 @@ impl Evidence {
         self.finished.get_mut(id)
     }
 
+    pub fn forget_relays(&mut self, gone: RelaySet) {
+        self.counts.retain(|&relay, _| !gone.contains(relay));
+        self.finished.values_mut().for_each(|(_, dissented)| *dissented = *dissented - gone);
+    }
+
+    pub fn forget_rounds(&mut self, unwanted: impl Fn(&RoundId) -> bool) {
+        self.finished.retain(|id, _| !unwanted(id));
+        self.oldest_first.retain(|id| !unwanted(id));
+    }
+
     pub fn summary(&self, network: &Network) -> Vec<Dissent> {
         let summary = self.counts.iter().map(|(&relay, senders)| Dissent {
             relay: network.relays[relay].clone(),

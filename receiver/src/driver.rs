@@ -18,7 +18,10 @@ pub(crate) const MAX_INBOXES: usize = 1024;
 /// An agent's running receivers.
 #[derive(Debug)]
 pub struct Driver {
+    /// The first network. An inbox is made with it, and then given the latest.
     pub(crate) network: Arc<Network>,
+    /// Replaced only while `state` is locked.
+    latest: Mutex<Arc<Network>>,
     name: Name,
     dir: PathBuf,
     pub(crate) links: LinkWaker,
@@ -40,8 +43,9 @@ struct State {
 impl Driver {
     /// Receivers for the agent `name`, each with its state in a folder of its own under `dir`.
     pub fn new(network: Arc<Network>, name: Name, dir: PathBuf, links: LinkWaker) -> Arc<Self> {
-        let stirred = Mutex::new(vec![VecDeque::new(); network.relays.len()]);
-        Arc::new(Self { network, name, dir, links, state: Mutex::default(), stirred })
+        let stirred = Mutex::new(vec![VecDeque::new(); RelaySet::CAPACITY]);
+        let latest = Mutex::new(network.clone());
+        Arc::new(Self { network, latest, name, dir, links, state: Mutex::default(), stirred })
     }
 
     /// Opens an inbox's state and starts receiving there.
@@ -67,6 +71,8 @@ impl Driver {
         }
         state.inboxes.insert(address.inbox, shared.clone());
         state.keys.iter().for_each(|keys| shared.drive(|r, _| r.set_keys(keys, rand::random())));
+        // The network may have changed while the state was being read.
+        shared.drive(|receiver, now| receiver.handle_network(now, self.network()));
         state.up.iter().for_each(|relay| shared.drive(|r, now| r.handle_up(now, relay)));
         Ok(Inbox::start(shared, store))
     }
@@ -105,6 +111,20 @@ impl Driver {
                 inbox.stopped().await;
             }
         }
+    }
+
+    /// Gives every inbox, open now or later, another network. The links of the relays that leave
+    /// must have been reported down. See [`Receiver::handle_network`](crate::Receiver).
+    pub fn handle_network(&self, network: Arc<Network>) {
+        let state = self.state.lock();
+        *self.latest.lock() = network.clone();
+        for inbox in state.inboxes.values() {
+            inbox.drive(|receiver, now| receiver.handle_network(now, network.clone()));
+        }
+    }
+
+    pub(crate) fn network(&self) -> Arc<Network> {
+        self.latest.lock().clone()
     }
 
     pub(crate) fn note_failure(&self, error: &InboxError) {

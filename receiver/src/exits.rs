@@ -8,7 +8,7 @@ use crate::{
     Message, Notice, Receiver,
     ledger::is_due,
     message::Origin,
-    unit::{Part, Stage, Unit},
+    unit::{Stage, Unit},
 };
 
 impl Receiver {
@@ -38,15 +38,17 @@ impl Receiver {
                 return wanted.into_iter().for_each(|n| self.turn_down(now, &header, n, &why));
             }
         };
-        let relays = |pick: fn(&Part) -> RelaySet| {
-            unit.parts.iter().fold(RelaySet::EMPTY, |relays, part| relays | pick(part))
+        let names = |relays: RelaySet, side: bool| {
+            let mut names = self.network.names(relays);
+            names.extend(unit.departed.iter().filter(|v| v.1 == side).map(|v| v.0.clone()));
+            names
         };
-        let dissented = relays(|part| part.dissented);
+        let (agreed, dissented) = unit.voters();
         let origin = Arc::new(Origin {
             header: header.clone(),
             digest: unit.digest(),
-            agreed: self.network.names(relays(|part| part.agreed) - dissented),
-            dissented: self.network.names(dissented),
+            agreed: names(agreed, true),
+            dissented: names(dissented, false),
             late: unit.late,
         });
         let max_message = self.network.limits.max_message;
@@ -71,7 +73,7 @@ impl Receiver {
     }
 
     /// Takes a unit out of every stage, keeping only what is needed to judge late votes.
-    fn finish(&mut self, now: Now, id: &MessageId) -> Option<Box<Unit>> {
+    pub(crate) fn finish(&mut self, now: Now, id: &MessageId) -> Option<Box<Unit>> {
         let (queues, mut cx) = self.queues(now);
         queues.withdraw(id, &mut cx);
         self.order.waiting.remove(id);

@@ -75,6 +75,16 @@ impl Feeds {
         self.feeds[relay].outbox.clear();
     }
 
+    /// Forgets the relays that have `gone`, and makes room for `relays` indices.
+    pub fn reseat(&mut self, gone: RelaySet, relays: usize) {
+        self.feeds.resize_with(self.feeds.len().max(relays), Feed::default);
+        for relay in gone.iter() {
+            self.disconnect(relay);
+            self.replaced.remove(relay);
+            self.feeds[relay] = Feed::default();
+        }
+    }
+
     /// Notes a subscription's standing, and returns the relays that see another consumer.
     pub fn note_standing(&mut self, relay: RelayIndex, standing: Standing) -> RelaySet {
         match standing {

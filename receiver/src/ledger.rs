@@ -101,6 +101,12 @@ impl Ledger {
         self.edit_known(lane, |record| record.spans.mark(range, &Mark::Skipped, straggling));
     }
 
+    /// Gives up on messages that were on their way, stragglers or not. They can come again.
+    pub fn recall(&mut self, lane: &LaneKey, range: Range<u64>) {
+        self.overtake(lane, range.clone());
+        self.abandon(lane, range);
+    }
+
     /// Goes on without the messages that nothing is known of, and returns them.
     pub fn skip(
         &mut self,

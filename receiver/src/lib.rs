@@ -7,7 +7,9 @@
 
 mod ballots;
 mod budget;
+mod change;
 mod dissent;
+pub mod dossier;
 mod driver;
 mod exits;
 mod feeds;

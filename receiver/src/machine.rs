@@ -5,13 +5,15 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use mirrornet_common::{
-    Address, Frame, Header, Network, Now, RelayIndex, RelaySet, Tick, Verdict, protection::Identity,
+    Address, Frame, Header, Network, Now, RelayIndex, RelaySet, RouteSets, Tick, Verdict,
+    protection::Identity,
 };
 
 use crate::{
     Commit, Dissent, Message, Notice,
     ballots::Ballots,
     dissent::Evidence,
+    dossier::Keeper,
     feeds::Feeds,
     ledger::Ledger,
     notice::Notices,
@@ -31,6 +33,8 @@ const SWEEP: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub struct Receiver {
     pub(crate) network: Arc<Network>,
+    /// The network's route sets, less a previous one that has been seen to lapse.
+    pub(crate) sets: RouteSets,
     pub(crate) address: Address,
     pub(crate) max_age: Option<Duration>,
     pub(crate) feeds: Feeds,
@@ -40,6 +44,7 @@ pub struct Receiver {
     pub(crate) queues: Queues,
     pub(crate) ledger: Ledger,
     pub(crate) evidence: Evidence,
+    pub(crate) keeper: Keeper,
     pub(crate) notices: Notices,
     pub(crate) identity: Option<Identity>,
     pub(crate) vetting: Vetting,
@@ -77,6 +82,8 @@ impl Receiver {
         Self {
             feeds: Feeds::new(address.inbox.clone(), run, network.relays.len()),
             ballots: Ballots::new(network.clone()),
+            keeper: Keeper::new(network.id),
+            sets: network.sets(),
             network,
             address,
             max_age,
@@ -110,14 +117,12 @@ impl Receiver {
     /// A relay has a new connection, on which it will send every vote again.
     pub fn handle_up(&mut self, now: Now, relay: RelayIndex) {
         self.subscribe(relay);
-        if self.network.quorum.is_met_by(self.feeds.up) {
-            self.order.connected_at.get_or_insert(now.tick);
-        }
+        self.note_connections(now);
     }
 
     pub fn handle_down(&mut self, relay: RelayIndex) {
         self.feeds.disconnect(relay);
-        if !self.network.quorum.is_met_by(self.feeds.up) {
+        if !self.sets.is_met_by(self.feeds.up) {
             self.order.connected_at = None;
         }
     }
@@ -126,8 +131,7 @@ impl Receiver {
         match frame {
             Frame::Vote(vote) => self.handle_vote(now, relay, vote),
             Frame::Subscription { standing, .. } => {
-                let shared =
-                    self.network.quorum.is_met_by(self.feeds.note_standing(relay, standing));
+                let shared = self.sets.is_met_by(self.feeds.note_standing(relay, standing));
                 if shared && !self.second_consumer {
                     self.notices.push(Notice::SecondConsumer);
                 }

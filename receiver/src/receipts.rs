@@ -42,6 +42,10 @@ impl Receipts {
         self.oldest_first.clear();
     }
 
+    pub fn forget_relays(&mut self, gone: RelaySet) {
+        self.repeats.retain(|&relay, _| !gone.contains(relay));
+    }
+
     pub fn next_release(&self) -> Option<Tick> {
         self.releases.front().map(|(at, _)| *at)
     }

@@ -4,10 +4,11 @@
 //! honest one, which took it from the sender. Three rules keep that argument true:
 //!
 //! - A relay has one vote, its first.
-//! - Only members of the route set have one.
+//! - Only members of the route set have one. During a rotation there are two sets, and the
+//!   majority must be within one of them.
 //! - The majority is of the configured k. Silence is no vote, and lowers nothing.
 
-use mirrornet_common::{Digest, Quorum, RelayIndex, RelaySet};
+use mirrornet_common::{Digest, RelayIndex, RelaySet, RouteSets};
 
 /// The votes on one round id, each with whatever came with it.
 #[derive(Debug)]
@@ -43,7 +44,7 @@ impl<T> Tally<T> {
     /// Takes a vote, and returns the decision if its digest now has a majority.
     pub fn cast(
         &mut self,
-        quorum: Quorum,
+        sets: RouteSets,
         relay: RelayIndex,
         digest: Digest,
         with: T,
@@ -58,7 +59,7 @@ impl<T> Tally<T> {
         }
         let backers = self.votes.iter().filter(|vote| vote.digest == digest);
         let agreed = backers.map(|vote| vote.relay).collect();
-        quorum.is_met_by(agreed).then_some(Decision { digest, agreed })
+        sets.is_met_by(agreed).then_some(Decision { digest, agreed })
     }
 
     pub fn voters(&self) -> RelaySet {
@@ -94,6 +95,8 @@ impl Decision {
 
 #[cfg(test)]
 mod tests {
+    use mirrornet_common::Quorum;
+
     use super::*;
 
     const TRUE: Digest = Digest([1; 32]);
@@ -101,7 +104,10 @@ mod tests {
 
     fn decide(quorum: Quorum, votes: &[(RelayIndex, Digest)]) -> Option<Digest> {
         let mut tally = Tally::new();
-        votes.iter().find_map(|&(relay, d)| tally.cast(quorum, relay, d, ())).map(Decision::digest)
+        votes
+            .iter()
+            .find_map(|&(relay, d)| tally.cast(quorum.into(), relay, d, ()))
+            .map(Decision::digest)
     }
 
     #[test]

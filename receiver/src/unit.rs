@@ -41,6 +41,8 @@ pub(crate) struct Unit {
     /// The messages in it that are to be delivered, once it is in order.
     pub wanted: Vec<Range<u64>>,
     pub late: bool,
+    /// Its voters that have left the network since, and whether each agreed.
+    pub departed: Vec<(Name, bool)>,
     pub reservation: Option<Reservation>,
     /// When it last gained a part, a body or a stage.
     pub touched_at: Tick,
@@ -113,6 +115,7 @@ impl Units {
                 stage: Stage::Waiting,
                 wanted: Vec::new(),
                 late: false,
+                departed: Vec::new(),
                 reservation: None,
                 touched_at: now,
             })
@@ -145,6 +148,15 @@ impl Unit {
     pub fn part_mut(&mut self, index: u16) -> Option<&mut Part> {
         let at = self.parts.binary_search_by_key(&index, |part| part.index).ok()?;
         Some(&mut self.parts[at])
+    }
+
+    /// The relays that have only agreed, and those that have dissented on any part.
+    pub fn voters(&self) -> (RelaySet, RelaySet) {
+        let all = |pick: fn(&Part) -> RelaySet| {
+            self.parts.iter().fold(RelaySet::EMPTY, |relays, part| relays | pick(part))
+        };
+        let dissented = all(|part| part.dissented);
+        (all(|part| part.agreed) - dissented, dissented)
     }
 
     pub fn is_decided(&self) -> bool {

@@ -17,6 +17,10 @@ const BYTES_PER_PART: u64 = 128 * 1024;
 
 impl Receiver {
     pub(crate) fn handle_vote(&mut self, now: Now, relay: RelayIndex, vote: Vote) {
+        self.sets = self.sets.at(now.wall);
+        if !self.sets.members().contains(relay) {
+            return;
+        }
         let Vote { header, body_hash, body } = vote;
         let holds_body = body != Body::Absent;
         let body = body.attached().map(|bytes| self.feeds.offer(relay, bytes.clone()));
@@ -28,7 +32,7 @@ impl Receiver {
             let accepted = part.decision.digest();
             if digest != accepted {
                 if part.dissented.insert(relay) {
-                    self.note_dissent(relay, &id.first, digest, accepted);
+                    self.note_dissent(now, relay, &id.first, digest, accepted);
                 }
                 return;
             }
@@ -44,7 +48,7 @@ impl Receiver {
             if digest == accepted {
                 self.repeat_receipts(now, relay, &header);
             } else if dissented.insert(relay) {
-                self.note_dissent(relay, &id.first, digest, accepted);
+                self.note_dissent(now, relay, &id.first, digest, accepted);
             }
             return;
         }
@@ -61,7 +65,7 @@ impl Receiver {
         }
         let body = body.filter(|body| body.charge.is_some());
         let claim = Claim { holds_body, body, came_at: now.tick, expires_at: header.expires_at };
-        match self.ballots.cast(relay, &header, digest, claim) {
+        match self.ballots.cast(self.sets, relay, &header, digest, claim) {
             Ok(Some(decided)) => self.decide(now, &header, body_hash, decided),
             Ok(None) => {}
             Err(OverCap) => {
@@ -80,7 +84,7 @@ impl Receiver {
         };
         let (id, limits) = (header.round().first, &self.network.limits);
         // Each decided round is in an honest relay's mailbox, which bounds how many there can be.
-        let k = self.network.quorum.k() as u64;
+        let k = self.sets.members().len() as u64;
         if self.units.rounds_of(&id.lane.sender) >= k * limits.mailbox_rounds
             || self.units.rounds >= k * limits.relay_rounds
         {
@@ -94,7 +98,7 @@ impl Receiver {
         for vote in votes {
             if let Some(voted) = vote.dissent_from(decision) {
                 dissented.insert(vote.relay);
-                self.note_dissent(vote.relay, &id, voted, decision.digest());
+                self.note_dissent(now, vote.relay, &id, voted, decision.digest());
             }
             if vote.with.holds_body && decision.agreed().contains(vote.relay) {
                 holders.push((vote.relay, vote.with.body));
@@ -162,11 +166,13 @@ impl Receiver {
 
     fn note_dissent(
         &mut self,
+        now: Now,
         relay: RelayIndex,
         first: &MessageId,
         voted: Digest,
         accepted: Digest,
     ) {
+        self.keeper.note(&self.network, now.wall, relay, &first.lane.sender);
         let rounds = self.evidence.record(relay, &first.lane.sender);
         if rounds == 10u64.pow(rounds.ilog10()) {
             let (relay, first) = (self.network.relays[relay].clone(), first.clone());

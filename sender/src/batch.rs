@@ -160,9 +160,10 @@ impl Batch {
         Some(Predecessor { lane: fields.lane.id, number, expires_at: fields.expires_at })
     }
 
-    /// The round that the fewest relays have stored.
-    pub fn weakest(&self) -> Option<&Round> {
-        self.rounds.iter().min_by_key(|round| (round.stored.len(), !round.refused.len()))
+    /// The round that the fewest of `relays` have stored.
+    pub fn weakest(&self, relays: RelaySet) -> Option<&Round> {
+        let count = |set: RelaySet| (set & relays).len();
+        self.rounds.iter().min_by_key(|round| (count(round.stored), !count(round.refused)))
     }
 
     /// Marks `range` as reported, and returns the runs in it that were not yet.

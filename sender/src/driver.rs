@@ -120,6 +120,11 @@ impl Driver {
         self.drive(|state, _| state.sender.set_keys(keys, rand::random()));
     }
 
+    /// See [`Sender::handle_network`].
+    pub fn handle_network(&self, network: Arc<Network>) {
+        self.drive(|state, now| state.sender.handle_network(now, network));
+    }
+
     /// See [`Sender::stored_bytes`].
     pub fn stored_bytes(&self) -> u64 {
         self.state.lock().sender.stored_bytes()

@@ -35,6 +35,8 @@ pub(crate) struct Lane {
     pub slot: Tick,
     seal: LaneSeal,
     pub failed: bool,
+    /// Whether its recipient has left the network since it was opened.
+    pub unlisted: bool,
     pub closed: bool,
 }
 
@@ -57,6 +59,7 @@ impl Lane {
             slot: Tick::ZERO,
             seal: LaneSeal::default(),
             failed: false,
+            unlisted: false,
             closed: false,
         }
     }

@@ -5,6 +5,7 @@
 
 pub mod anchors;
 mod batch;
+mod change;
 mod driver;
 mod lane;
 mod links;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mirrornet_common::{Quorum, RelayIndex, RelaySet, Tick, frame::Reason};
+use mirrornet_common::{RelayIndex, RelaySet, RouteSets, Tick, frame::Reason};
 use mirrornet_transport::Outage;
 
 use crate::{Answer, batch::Round};
@@ -82,9 +82,18 @@ impl Link {
 
 /// Picks t+1 of the `ready` relays, or nothing if there are too few. Any t+1 include an honest,
 /// working one, so the choice only spreads the load: it moves on by one relay each `turn`.
-pub(crate) fn pick_carriers(quorum: Quorum, ready: RelaySet, turn: u64) -> Option<RelaySet> {
-    quorum.is_met_by(ready).then(|| {
-        let start = (turn % ready.len() as u64) as usize;
-        ready.iter().cycle().skip(start).take(quorum.majority()).collect()
-    })
+///
+/// A previous set gets t+1 carriers of its own, for receivers that know no other set. It is never
+/// waited for: if too few of it are ready, some that are not make up the number.
+pub(crate) fn pick_carriers(sets: RouteSets, ready: RelaySet, turn: u64) -> Option<RelaySet> {
+    sets.iter().next().filter(|current| current.is_met_by(ready))?;
+    let mut carriers = RelaySet::EMPTY;
+    for set in sets.iter() {
+        let (able, rest) = ((set.members() & ready) - carriers, set.members() - ready - carriers);
+        let start = turn.checked_rem(able.len() as u64).unwrap_or(0) as usize;
+        let line = able.iter().cycle().skip(start).take(able.len()).chain(rest.iter());
+        let lacking = set.majority().saturating_sub((carriers & set.members()).len());
+        carriers = carriers | line.take(lacking).collect();
+    }
+    Some(carriers)
 }

@@ -10,7 +10,7 @@ use std::{
 
 use mirrornet_common::{
     Address, Content, Frame, LaneId, LaneKey, Name, Network, Now, Predecessor, RelayIndex,
-    RelaySet, Tick, protection::Identity,
+    RelaySet, RouteSets, Tick, protection::Identity,
 };
 use mirrornet_transport::Outage;
 
@@ -32,6 +32,8 @@ const PINNED_BYTES: usize = 256 << 20;
 #[derive(Debug)]
 pub struct Sender {
     pub(crate) network: Arc<Network>,
+    /// The network's route sets, less a previous one that has been seen to lapse.
+    pub(crate) sets: RouteSets,
     pub(crate) name: Name,
     pub(crate) lanes: BTreeMap<LaneId, Lane>,
     pub(crate) links: Vec<Link>,
@@ -58,6 +60,7 @@ impl Sender {
     pub fn new(network: Arc<Network>, name: Name) -> Self {
         Self {
             links: network.relays.iter().map(|_| Link::default()).collect(),
+            sets: network.sets(),
             network,
             name,
             lanes: BTreeMap::new(),
@@ -122,6 +125,9 @@ impl Sender {
         if lane.failed {
             return Err(SendError::LaneFailed);
         }
+        if lane.unlisted {
+            return Err(SendError::UnknownAgent(lane.to.agent.clone()));
+        }
         let number = lane.next_number;
         lane.next_number += 1;
         let open = lane.batches.last_entry().map(|last| (*last.key(), last.into_mut()));
@@ -156,9 +162,13 @@ impl Sender {
     pub fn handle_down(&mut self, now: Now, relay: RelayIndex, outage: &Outage) {
         (self.links[relay].up, self.links[relay].outage) = (false, Some(outage.clone()));
         if outage.refusal.is_some() {
-            let waited_on: Vec<_> = self.timers.iter().map(|&(_, batch)| batch).collect();
-            waited_on.into_iter().for_each(|batch| self.review(now, batch));
+            self.review_all(now);
         }
+    }
+
+    pub(crate) fn review_all(&mut self, now: Now) {
+        let waited_on: Vec<_> = self.timers.iter().map(|&(_, batch)| batch).collect();
+        waited_on.into_iter().for_each(|batch| self.review(now, batch));
     }
 
     pub fn handle_timeout(&mut self, now: Now) {
@@ -177,7 +187,8 @@ impl Sender {
     /// The next frame for a link that can take more. A round is cut only here, at the last moment,
     /// so it holds whatever has gathered while the links were busy.
     pub fn poll_frame(&mut self, now: Now, relay: RelayIndex) -> Option<Frame> {
-        while self.links[relay].has_room() {
+        self.sets = self.sets.at(now.wall);
+        while self.sets.members().contains(relay) && self.links[relay].has_room() {
             let link = &mut self.links[relay];
             let Some((&order, &((lane, first), part))) = self.rounds.range(link.cursor..).next()
             else {
@@ -224,7 +235,7 @@ impl Sender {
         let newest = self.rounds.last_key_value().map(|(&order, _)| order);
         let caught_up = |link: &Link| link.has_room() && newest < Some(link.cursor);
         let ready = (0..self.links.len()).filter(|&relay| caught_up(&self.links[relay])).collect();
-        let carriers = pick_carriers(self.network.quorum, ready, self.next_order)?;
+        let carriers = pick_carriers(self.sets, ready, self.next_order)?;
         let id = self.uncut.pop_front()?;
         self.fill_slot(now, id);
         let Some(lane) = self.lanes.get_mut(&id) else { return Some(()) };
@@ -233,7 +244,7 @@ impl Sender {
                 self.rounds.insert(self.next_order, ((id, first), batch.rounds.len()));
                 batch.rounds.push(Round::new(self.next_order, vote, carriers));
                 self.next_order += 1;
-                self.woken = self.network.quorum.members();
+                self.woken = self.sets.members();
                 self.review(now, (id, first));
             }
             Some((first, None, _)) => {

@@ -35,7 +35,8 @@ pub struct Report {
 }
 
 impl Report {
-    /// One entry for each of the k relays, in the topology's order.
+    /// One entry for each of the k relays of the current route set. They are in the topology's
+    /// order, except that one which joined while the agent ran may stand anywhere.
     pub fn routes(&self) -> &[RouteReport] {
         &self.routes
     }

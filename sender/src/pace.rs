@@ -78,7 +78,7 @@ impl Sender {
             self.resting.insert((at, id));
         } else {
             self.uncut.push_back(id);
-            self.woken = self.network.quorum.members();
+            self.woken = self.sets.members();
         }
     }
 

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use mirrornet_common::{Quorum, RelayIndex, RelaySet, Verdict, protection::Flaw};
+use mirrornet_common::{RelayIndex, RelaySet, RouteSets, Verdict, protection::Flaw};
 
 #[derive(Debug, Default)]
 pub(crate) struct Receipts {
@@ -24,6 +24,8 @@ pub(crate) struct Receipts {
 struct Count {
     heard: RelaySet,
     accepted: RelaySet,
+    /// Two route sets could each bring a verdict. The first stands.
+    settled: bool,
 }
 
 impl Receipts {
@@ -32,7 +34,7 @@ impl Receipts {
     /// only as its relay's word that it no longer needs those messages.
     pub fn count(
         &mut self,
-        quorum: Quorum,
+        sets: RouteSets,
         relay: RelayIndex,
         len: usize,
         range: Range<usize>,
@@ -52,11 +54,11 @@ impl Receipts {
                 Verdict::Accepted => &mut message.accepted,
                 _ => self.others.entry((at, verdict.clone())).or_default(),
             };
-            let stood = quorum.is_met_by(*backers);
             backers.insert(relay);
-            if stood || !quorum.is_met_by(*backers) {
+            if message.settled || !sets.is_met_by(*backers) {
                 continue;
             }
+            message.settled = true;
             self.settled += 1;
             self.accepted += usize::from(*verdict == Verdict::Accepted);
             match runs.last_mut() {
@@ -65,6 +67,15 @@ impl Receipts {
             }
         }
         runs
+    }
+
+    /// Forgets what these relays have said. Verdicts that stand go on standing.
+    pub fn forget(&mut self, relays: RelaySet) {
+        let counts = self.messages.iter_mut().flat_map(|m| [&mut m.heard, &mut m.accepted]);
+        counts.chain(self.others.values_mut()).for_each(|set| *set = *set - relays);
+        self.doubt = self.doubt.map(|(set, flaw)| (set - relays, flaw)).filter(|d| !d.0.is_empty());
+        let heard = self.heard.iter_mut().enumerate();
+        heard.filter(|(relay, _)| relays.contains(*relay)).for_each(|(_, heard)| *heard = 0);
     }
 
     /// Whether `relay` has passed on a receipt for every message.

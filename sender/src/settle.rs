@@ -1,6 +1,8 @@
 //! What the sender makes of the relays' answers, and of their silence.
 //!
-//! Nothing here acts on fewer than t+1 relays: that many must include an honest one.
+//! Nothing here acts on fewer than t+1 relays of one route set: that many must include an honest
+//! one. Storing and refusing are judged by the current set. A receipt may come through either,
+//! since a receiver that has not taken the change answers only the previous one.
 
 use std::ops::Range;
 
@@ -60,7 +62,8 @@ impl Sender {
     }
 
     fn receipted(&mut self, now: Now, relay: RelayIndex, receipt: &Receipt) -> Option<()> {
-        let (id, numbers, quorum) = (receipt.lane.id, &receipt.numbers, self.network.quorum);
+        self.sets = self.sets.at(now.wall);
+        let (id, numbers, sets) = (receipt.lane.id, &receipt.numbers, self.sets);
         let lane = self.lanes.get(&id).filter(|l| l.key == receipt.lane && l.to == receipt.to)?;
         let waits_for_all = lane.options.wait == Wait::All;
         let touched: Vec<u64> = (lane.batches.range(..numbers.end).rev())
@@ -73,7 +76,7 @@ impl Sender {
             let (len, rounds) = (batch.count as usize, batch.rounds.len());
             let within = |number: u64| number.saturating_sub(first).min(len as u64) as usize;
             let range = within(numbers.start)..within(numbers.end);
-            let runs = batch.receipts.count(quorum, relay, len, range, verdict.as_ref());
+            let runs = batch.receipts.count(sets, relay, len, range, verdict.as_ref());
             if batch.receipts.is_complete_at(relay) {
                 self.mark_stored(now, relay, (id, first), 0..rounds);
             }
@@ -171,8 +174,13 @@ impl Sender {
         let fail = |error: fn(Report) -> SendError| {
             Standing::Failed(self.describe(key, false).map_or(SendError::Closed, error))
         };
-        let everywhere = batch.majority_at.is_some()
-            && batch.rounds.iter().rev().all(|round| round.stored == quorum.members());
+        let held_by = |relays: RelaySet| {
+            batch.majority_at.is_some()
+                && batch.rounds.iter().rev().all(|round| (relays - round.stored).is_empty())
+        };
+        let everywhere = held_by(self.sets.at(now.wall).members());
+        // Those only in the previous set get `grace`, but no send fails for want of them.
+        let wait = if wait == Wait::All && held_by(quorum.members()) { Wait::Stored } else { wait };
         let done = match wait {
             Wait::Stored => everywhere || batch.receipts.all_settled(),
             Wait::All => everywhere,
@@ -217,11 +225,12 @@ impl Sender {
     }
 
     fn describe(&self, (id, first): BatchId, delivered: bool) -> Option<Report> {
-        let round = self.lanes.get(&id)?.batches.get(&first)?.weakest();
-        let routes = self.links.iter().enumerate().map(|(relay, link)| RouteReport {
+        let current = self.network.quorum.members();
+        let round = self.lanes.get(&id)?.batches.get(&first)?.weakest(current);
+        let routes = current.iter().map(|relay| RouteReport {
             relay: self.network.relays[relay].clone(),
             carrier: round.is_some_and(|round| round.carriers.contains(relay)),
-            answer: link.answer(relay, round),
+            answer: self.links[relay].answer(relay, round),
         });
         Some(Report { routes: routes.collect(), delivered, note: None })
     }

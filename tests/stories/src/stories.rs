@@ -10,6 +10,7 @@ mod lying_relays;
 mod order;
 mod quotas;
 mod replay;
+mod rotation;
 mod rounds;
 mod tally;
 mod world;

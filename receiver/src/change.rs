@@ -1,0 +1,78 @@
+//! What a running receiver does when its network changes.
+
+use std::{mem, sync::Arc};
+
+use mirrornet_common::{MessageId, Network, Now, RelaySet};
+
+use crate::{Receiver, vetting::Vetting};
+
+impl Receiver {
+    /// Takes a network that is [seated after](Network::seated_after) the running one. What is
+    /// decided stays decided, unless its sender has left. Every other vote is asked for again and
+    /// judged afresh, so it makes no difference which came first, the vote or the change.
+    pub fn handle_network(&mut self, now: Now, network: Arc<Network>) {
+        let gone = self.network.sets().members() - self.network.shared_with(&network);
+        self.forget_relays(gone);
+        self.feeds.reseat(gone, network.relays.len());
+        self.ballots.network = network.clone();
+        // What failed its check may pass by the new keys, and a receipt may need other protection.
+        self.vetting = Vetting::default();
+        self.receipts.forget_signed();
+        (self.sets, self.network) = (network.sets().at(now.wall), network);
+        self.forget_unlisted_senders(now);
+        // The bodies that a relay holds are learnt again from its votes.
+        self.feeds.up.iter().for_each(|relay| self.subscribe(relay));
+        self.note_connections(now);
+    }
+
+    /// Starts or stops the clock that gaps are timed by.
+    pub(crate) fn note_connections(&mut self, now: Now) {
+        let since = self.order.connected_at.unwrap_or(now.tick);
+        self.order.connected_at = self.sets.is_met_by(self.feeds.up).then_some(since);
+    }
+
+    /// Leaves nothing for the next relays with these indices to inherit.
+    fn forget_relays(&mut self, gone: RelaySet) {
+        gone.iter().for_each(|relay| self.ballots.withdraw(relay));
+        self.evidence.forget_relays(gone);
+        self.receipts.forget_relays(gone);
+        self.unconfirmed.1 = self.unconfirmed.1 - gone;
+        if self.unconfirmed.1.is_empty() {
+            self.unconfirmed.0 = 0;
+        }
+        for (_, unit) in self.units.iter_mut() {
+            let (agreed, dissented) = unit.voters();
+            for relay in ((agreed | dissented) & gone).iter() {
+                unit.departed.push((self.network.relays[relay].clone(), agreed.contains(relay)));
+            }
+            for part in &mut unit.parts {
+                for set in
+                    [&mut part.agreed, &mut part.dissented, &mut part.holders, &mut part.asked]
+                {
+                    *set = *set - gone;
+                }
+            }
+        }
+    }
+
+    /// Drops what is undelivered from senders that are no longer listed. It gets no verdict, so the
+    /// relays keep it, and it comes again if its sender returns.
+    fn forget_unlisted_senders(&mut self, now: Now) {
+        let network = self.network.clone();
+        let unlisted = |id: &MessageId| !network.agents.contains(&id.lane.sender);
+        let ids = self.units.iter_mut().map(|(id, _)| id).filter(|id| unlisted(id));
+        for id in ids.cloned().collect::<Vec<_>>().iter().rev() {
+            let wanted = self.finish(now, id).map_or(Vec::new(), |unit| unit.wanted);
+            wanted.into_iter().for_each(|numbers| self.ledger.recall(&id.lane, numbers));
+        }
+        for message in mem::take(&mut self.opened) {
+            let id = message.id();
+            if unlisted(&id) {
+                self.ledger.recall(&id.lane, id.number..id.number + 1);
+            } else {
+                self.opened.push_back(message);
+            }
+        }
+        self.evidence.forget_rounds(|round| unlisted(&round.first));
+    }
+}

@@ -1,0 +1,295 @@
+//! Senders and receivers whose route sets change under them. Each story speaks for the relays.
+
+use std::sync::Arc;
+
+use mirrornet_common::{
+    Body, Frame, LaneId, Network, Now, Payload, Receipt, RelayIndex, Timestamp, Verdict, Vote,
+};
+use mirrornet_receiver::{Message, Receiver};
+use mirrornet_sender::{LaneOptions, Report, SendError, Sender, Wait};
+
+use crate::world::{GRACE, SECOND, START, fields, network, round};
+
+const DEADLINE: Timestamp = Timestamp(START.0 + 60_000);
+const LANE: LaneId = LaneId(1);
+
+#[test]
+fn two_liars_from_each_set_are_no_majority() {
+    let mut bob = Node::receiver(sets(&[3, 4, 5, 6, 7], &[1, 2, 3, 4, 5]));
+    bob.votes(&[1, 2, 6, 7], &message("alice", 0, "forged"));
+    assert!(bob.next().is_none());
+    bob.votes(&[3, 4, 5], &message("alice", 0, "true"));
+    assert_eq!(bob.next().unwrap().dissented(), ["r6", "r7", "r1", "r2"]);
+}
+
+#[test]
+fn the_previous_set_delivers_until_its_deadline_and_never_after() {
+    let mut bob = Node::receiver(sets(&[2, 3, 4], &[1, 2, 3]));
+    bob.votes(&[1, 2], &message("alice", 0, "in time"));
+    assert!(bob.next().is_some());
+
+    bob.votes(&[1], &message("alice", 1, "half in time"));
+    bob.now.wall = DEADLINE;
+    bob.votes(&[2], &message("alice", 1, "half in time"));
+    bob.now.wall = START;
+    bob.votes(&[1, 2], &message("alice", 2, "after the clock stepped back"));
+    assert!(bob.next().is_none());
+}
+
+#[test]
+fn a_relay_inherits_no_vote_with_its_index() {
+    let mut bob = Node::receiver(sets(&[1, 2, 3], &[]));
+    let seat = bob.seat(1);
+    bob.votes(&[1], &message("alice", 0, "forged"));
+    bob.change(sets(&[2, 3, 4], &[]));
+    assert_eq!(bob.seat(4), seat);
+    bob.votes(&[2], &message("alice", 0, "forged"));
+    assert!(bob.next().is_none());
+
+    bob.votes(&[3, 4], &message("alice", 0, "true"));
+    assert_eq!(bob.next().unwrap().dissented(), ["r2"]);
+}
+
+#[test]
+fn a_relay_inherits_no_blame_with_its_index_and_those_that_left_are_still_named() {
+    let mut bob = Node::receiver(sets(&[1, 2, 3], &[]));
+    bob.votes(&[1], &message("alice", 0, "forged"));
+    bob.votes(&[2, 3], &message("alice", 0, "true"));
+    bob.change(sets(&[3, 4, 5], &[]));
+    let delivered = bob.next().unwrap();
+    assert_eq!(delivered.agreed(), ["r3", "r2"]);
+    assert_eq!(delivered.dissented(), ["r1"]);
+    assert_eq!(bob.machine.dissent(), []);
+}
+
+#[test]
+fn a_sender_that_leaves_has_nothing_more_delivered_until_it_returns() {
+    let listed = sets(&[1, 2, 3], &[]);
+    let mut unlisted = listed.clone();
+    unlisted.agents.retain(|agent| *agent != "alice");
+    let mail = [round(fields("alice", 1, 0), &["a", "b"]), message("alice", 2, "c")];
+
+    let mut bob = Node::receiver(listed.clone());
+    mail.iter().for_each(|vote| bob.votes(&[1, 2], vote));
+    assert_eq!(bob.text().unwrap(), "a");
+    bob.change(unlisted);
+    mail.iter().for_each(|vote| bob.votes(&[1, 2], vote));
+    assert_eq!(bob.text(), None);
+
+    bob.change(listed);
+    assert!(matches!(bob.machine.poll_frame(0), Some(Frame::Subscribe { .. })));
+    mail.iter().for_each(|vote| bob.votes(&[1, 2], vote));
+    assert_eq!(std::iter::from_fn(|| bob.text()).collect::<Vec<_>>(), ["b", "c"]);
+}
+
+#[test]
+fn each_set_gets_carriers_of_its_own() {
+    let (current, previous) = ([3, 4, 5, 6, 7], [1, 2, 3]);
+    let mut alice = Node::sender(sets(&current, &previous), Wait::Stored);
+    for _ in 0..20 {
+        alice.submit().unwrap();
+        let carriers: Vec<_> = (1..=7).filter(|&r| alice.put(r).body != Body::Absent).collect();
+        let among = |set: &[usize]| carriers.iter().filter(|relay| set.contains(relay)).count();
+        assert!(among(&current) >= 3 && among(&previous) >= 2, "{carriers:?}");
+    }
+}
+
+#[test]
+fn receipts_and_stored_are_not_pooled_across_sets() {
+    for wait in [Wait::Stored, Wait::Delivered] {
+        let mut alice = Node::sender(sets(&[2, 3, 4], &[1, 2, 3]), wait);
+        alice.submit().unwrap();
+        alice.receipts(&[1, 4]);
+        alice.pass_grace();
+        assert!(alice.outcome().is_none());
+        alice.receipts(&[2]);
+        assert!(alice.outcome().unwrap().unwrap().delivered());
+    }
+}
+
+#[test]
+fn a_receipt_through_the_previous_set_counts_only_until_its_deadline() {
+    for (wall, counts) in [(START, true), (DEADLINE, false)] {
+        let network = sets(&[3, 4, 5], &[1, 2, 3]);
+        let mut alice = Node::sender(network, Wait::Delivered);
+        alice.submit().unwrap();
+        let put = alice.put(1);
+        alice.now.wall = wall;
+        [1, 2].into_iter().for_each(|relay| alice.says(relay, receipt(&put)));
+        assert_eq!(alice.outcome().is_some(), counts);
+    }
+}
+
+#[test]
+fn a_retired_relay_that_is_silent_gets_grace_and_fails_no_send() {
+    for wait in [Wait::Stored, Wait::All] {
+        let mut alice = Node::sender(sets(&[2, 3, 4], &[1, 2, 3]), wait);
+        alice.submit().unwrap();
+        alice.stores(&[2, 3, 4]);
+        assert!(alice.outcome().is_none());
+        alice.pass_grace();
+        let report = alice.outcome().unwrap().unwrap();
+        assert_eq!((report.stored(), report.routes().len()), (3, 3));
+    }
+}
+
+#[test]
+fn a_round_in_flight_is_carried_by_the_newcomer_which_inherits_no_answer() {
+    let mut alice = Node::sender(sets(&[1, 2, 3], &[]), Wait::Stored);
+    alice.submit().unwrap();
+    alice.stores(&[1, 2]);
+    alice.change(sets(&[2, 3, 4], &[]));
+    alice.pass_grace();
+    assert!(alice.outcome().is_none());
+
+    let put = alice.put(4);
+    assert_ne!(put.body, Body::Absent);
+    alice.says(4, Frame::Stored(put.header.round()));
+    alice.pass_grace();
+    assert_eq!(alice.outcome().unwrap().unwrap().stored(), 2);
+}
+
+#[test]
+fn a_newcomer_inherits_no_receipt() {
+    let mut alice = Node::sender(sets(&[1, 2, 3], &[]), Wait::Delivered);
+    alice.submit().unwrap();
+    alice.receipts(&[1]);
+    alice.change(sets(&[2, 3, 4], &[]));
+    alice.receipts(&[2]);
+    assert!(alice.outcome().is_none());
+    alice.receipts(&[4]);
+    assert!(alice.outcome().unwrap().unwrap().delivered());
+}
+
+#[test]
+fn an_open_lane_takes_no_more_for_a_recipient_that_has_left() {
+    let mut network = sets(&[1, 2, 3], &[]);
+    let mut alice = Node::sender(network.clone(), Wait::Stored);
+    network.agents.retain(|agent| *agent != "bob");
+    alice.change(network);
+    assert!(matches!(alice.submit(), Err(SendError::UnknownAgent(_))));
+}
+
+/// A network of the relays with these numbers.
+fn sets(current: &[usize], previous: &[usize]) -> Network {
+    network(1).with_sets(current, (!previous.is_empty()).then_some((previous, DEADLINE))).unwrap()
+}
+
+fn message(sender: &str, number: u64, text: &str) -> Vote {
+    round(fields(sender, 1, number), &[text])
+}
+
+fn receipt(put: &Vote) -> Frame {
+    let (lane, to, numbers) = (&put.header.lane, &put.header.to, put.header.numbers());
+    Frame::Receipt(Receipt::covering(lane, to, numbers, &Verdict::Accepted).next().unwrap())
+}
+
+/// A machine that is connected to every relay of its network.
+struct Node<M> {
+    machine: M,
+    network: Arc<Network>,
+    now: Now,
+}
+
+impl<M> Node<M> {
+    fn new(network: Network, machine: impl FnOnce(Arc<Network>) -> M) -> Self {
+        let network = Arc::new(network);
+        Self { machine: machine(network.clone()), network, now: Now { wall: START, tick: SECOND } }
+    }
+
+    fn seat(&self, number: usize) -> RelayIndex {
+        let mut members = self.network.sets().members().iter();
+        members.find(|&seat| self.network.relays[seat] == *format!("r{number}")).unwrap()
+    }
+
+    /// Takes the next network, and returns the indices of the relays that have joined.
+    fn reseat(&mut self, next: Network) -> Vec<RelayIndex> {
+        let next = next.seated_after(&self.network);
+        let joined = next.sets().members() - next.shared_with(&self.network);
+        self.network = Arc::new(next);
+        joined.iter().collect()
+    }
+}
+
+impl Node<Receiver> {
+    fn receiver(network: Network) -> Self {
+        let mut node = Self::new(network, |n| Receiver::new(n, "bob".parse().unwrap(), 1, None));
+        node.network.sets().members().iter().for_each(|r| node.machine.handle_up(node.now, r));
+        node
+    }
+
+    fn change(&mut self, next: Network) {
+        let joined = self.reseat(next);
+        self.machine.handle_network(self.now, self.network.clone());
+        joined.into_iter().for_each(|relay| self.machine.handle_up(self.now, relay));
+    }
+
+    fn votes(&mut self, relays: &[usize], vote: &Vote) {
+        for &relay in relays {
+            self.machine.handle_frame(self.now, self.seat(relay), Frame::Vote(vote.clone()));
+        }
+    }
+
+    fn next(&mut self) -> Option<Message> {
+        self.machine.poll_message(self.now)
+    }
+
+    fn text(&mut self) -> Option<String> {
+        Some(self.next()?.payload().as_str()?.to_owned())
+    }
+}
+
+impl Node<Sender> {
+    fn sender(network: Network, wait: Wait) -> Self {
+        let mut node = Self::new(network, |network| Sender::new(network, "alice".parse().unwrap()));
+        let options = LaneOptions::default().wait(wait);
+        node.machine.open_lane(LANE, "bob".parse().unwrap(), options, None).unwrap();
+        node.network.sets().members().iter().for_each(|relay| node.machine.handle_up(relay));
+        node
+    }
+
+    fn change(&mut self, next: Network) {
+        let joined = self.reseat(next);
+        self.machine.handle_network(self.now, self.network.clone());
+        joined.into_iter().for_each(|relay| self.machine.handle_up(relay));
+    }
+
+    fn submit(&mut self) -> Result<u64, SendError> {
+        self.machine.submit(self.now, LANE, &Payload::from("hello").into())
+    }
+
+    /// The next round that a relay is given.
+    fn put(&mut self, relay: usize) -> Vote {
+        match self.machine.poll_frame(self.now, self.seat(relay)) {
+            Some(Frame::Put(vote)) => vote,
+            other => panic!("r{relay} was given {other:?}"),
+        }
+    }
+
+    fn says(&mut self, relay: usize, frame: Frame) {
+        self.machine.handle_frame(self.now, self.seat(relay), frame);
+    }
+
+    fn stores(&mut self, relays: &[usize]) {
+        for &relay in relays {
+            let id = self.put(relay).header.round();
+            self.says(relay, Frame::Stored(id));
+        }
+    }
+
+    fn receipts(&mut self, relays: &[usize]) {
+        for &relay in relays {
+            let put = self.put(relay);
+            self.says(relay, receipt(&put));
+        }
+    }
+
+    fn pass_grace(&mut self) {
+        self.now = Now { wall: self.now.wall + GRACE, tick: self.now.tick + GRACE };
+        self.machine.handle_timeout(self.now);
+    }
+
+    fn outcome(&mut self) -> Option<Result<Report, SendError>> {
+        self.machine.poll_outcome().map(|outcome| outcome.result)
+    }
+}
