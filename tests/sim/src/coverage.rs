@@ -24,6 +24,7 @@ counters! {
     SendRejected SendExpired SendLaneFailed
     Delivered DeliveredAgain DeliveredLate Gap Expired LaneFailed Dissent LateDissent Unconfirmed
     LaneForgotten DeliveryOwed OrderOwed OrderOwedAcrossLanes BeyondTheBudget
+    Revised SeatReused StayedBehind LiarsOutnumberOneSet LapsedSetTaken
 }
 
 /// How often each fault, trick and outcome occurred.

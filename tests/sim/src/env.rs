@@ -151,9 +151,9 @@ impl Env {
         self.failure.is_some()
     }
 
-    pub fn finish(self, seed: u64) -> Result<Pass, Failure> {
+    pub fn finish(self, seed: u64, rotation: bool) -> Result<Pass, Failure> {
         match self.failure {
-            Some((check, what)) => Err(Failure { seed, check, what }),
+            Some((check, what)) => Err(Failure { seed, check, what, rotation }),
             None => Ok(Pass { trace: self.hasher.finish(), coverage: self.coverage }),
         }
     }

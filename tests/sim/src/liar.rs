@@ -30,7 +30,7 @@ const TRICKS: [Seen; 19] = [
 
 #[derive(Default)]
 pub(crate) struct Gang {
-    members: RelaySet,
+    pub members: RelaySet,
     /// Each trick in this run's repertoire, and one chance in how many it is played.
     repertoire: Vec<(Seen, usize)>,
     /// Rounds that any member has been given, with the consumer that they are for.

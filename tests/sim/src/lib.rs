@@ -11,6 +11,7 @@ mod net;
 mod plan;
 mod receivers;
 mod relays;
+mod rotation;
 mod senders;
 mod world;
 
@@ -29,6 +30,8 @@ pub struct Options {
     pub trace: bool,
     /// Compromise t+1 relays, which is one more than any promise allows.
     pub hostile_majority: bool,
+    /// Change the route set during the run.
+    pub rotation: bool,
 }
 
 /// A seed that kept every promise.
@@ -45,13 +48,15 @@ pub struct Failure {
     pub seed: u64,
     pub check: Check,
     pub what: String,
+    pub rotation: bool,
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { seed, check, what } = self;
+        let Self { seed, check, what, rotation } = self;
         writeln!(f, "seed {seed} failed {check:?}: {what}")?;
-        write!(f, "  replay: cargo run --release -p mirrornet-sim -- --seed {seed} --trace")
+        write!(f, "  replay: cargo run --release -p mirrornet-sim -- --seed {seed} --trace")?;
+        f.write_str(if *rotation { " --rotation" } else { "" })
     }
 }
 
@@ -62,5 +67,5 @@ pub fn run(seed: u64, options: Options) -> Result<Pass, Failure> {
         let text = text.or(panic.downcast_ref::<&str>().copied());
         world.env.fail(Check::NoPanic, text.unwrap_or("a panic").into());
     }
-    world.env.finish(seed)
+    world.env.finish(seed, options.rotation)
 }

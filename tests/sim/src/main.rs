@@ -26,6 +26,9 @@ struct Arguments {
     /// Print every event and frame.
     #[arg(long, conflicts_with = "seeds")]
     trace: bool,
+    /// Change the route set during each run.
+    #[arg(long)]
+    rotation: bool,
     /// Stop once this many seeds have failed.
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
     failures: u64,
@@ -36,7 +39,8 @@ struct Arguments {
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let options = Options { trace: arguments.trace, ..Options::default() };
+    let options =
+        Options { trace: arguments.trace, rotation: arguments.rotation, ..Options::default() };
     let threads = arguments.threads.or(thread::available_parallelism().ok());
     let (next, passed, failed) = (AtomicU64::new(0), AtomicU64::new(0), AtomicU64::new(0));
     let (coverage, start) = (Mutex::new(Coverage::default()), Instant::now());

@@ -56,7 +56,7 @@ impl Conn {
 impl World {
     /// Starts a new life of an agent's process, which dials every relay.
     pub fn dial_all(&mut self, agent: AgentIndex) {
-        for relay in 0..self.hosts.len() {
+        for relay in (0..self.hosts.len()).filter(|&r| self.agents[agent].seat(r).is_some()) {
             let life = self.agents[agent].life;
             self.env.within(self.plan.latency * 3, Event::Dial(agent, life, relay));
         }
@@ -64,6 +64,7 @@ impl World {
 
     pub fn dial(&mut self, agent: AgentIndex, relay: RelayIndex) {
         let (machine, host) = (&mut self.agents[agent], &mut self.hosts[relay]);
+        let Some(seat) = machine.seat(relay) else { return };
         if host.relay.is_none() || self.env.now < machine.cut_off[relay] {
             return self.link_down(agent, relay, None);
         }
@@ -82,9 +83,9 @@ impl World {
         self.conns.push(Conn { agent, relay, ends: Default::default(), dead: false });
         self.drive_relay(relay, |node, now| node.handle_open(now, conn, name));
         if self.is_consumer(agent) {
-            self.drive_receiver(agent, |receiver, now| receiver.handle_up(now, relay));
+            self.drive_receiver(agent, |receiver, now| receiver.handle_up(now, seat));
         } else {
-            self.drive_sender(agent, |sender, _| sender.handle_up(relay));
+            self.drive_sender(agent, |sender, _| sender.handle_up(seat));
         }
     }
 
@@ -228,18 +229,19 @@ impl World {
         reads
     }
 
-    fn link_down(&mut self, agent: AgentIndex, relay: RelayIndex, refusal: Option<Code>) {
+    pub fn link_down(&mut self, agent: AgentIndex, relay: RelayIndex, refusal: Option<Code>) {
         let machine = &mut self.agents[agent];
         machine.links[relay] = None;
+        let Some(seat) = machine.seat(relay) else { return };
         if !self.hosts[relay].left_dead {
             let pause = if self.plan.is_stormy() { ms(600) } else { ms(100) };
             self.env.within(pause, Event::Dial(agent, machine.life, relay));
         }
         if self.is_consumer(agent) {
-            self.drive_receiver(agent, |receiver, _| receiver.handle_down(relay));
+            self.drive_receiver(agent, |receiver, _| receiver.handle_down(seat));
         } else {
             let outage = Outage { refusal, text: "is out of reach".into() };
-            self.drive_sender(agent, |sender, now| sender.handle_down(now, relay, &outage));
+            self.drive_sender(agent, |sender, now| sender.handle_down(now, seat, &outage));
         }
     }
 }

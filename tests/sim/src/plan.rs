@@ -8,6 +8,7 @@ use crate::{
     Options,
     coverage::Seen,
     env::{Env, ms},
+    rotation::{Revision, Sequel},
 };
 
 pub(crate) const SENDERS: [&str; 3] = ["alice", "bob", "carol"];
@@ -27,7 +28,10 @@ pub(crate) enum Weather {
 
 #[derive(Debug)]
 pub(crate) struct Plan {
+    /// The first topology. Its relays are the whole pool.
     pub network: Arc<Network>,
+    pub revisions: Vec<Revision>,
+    pub sequel: Sequel,
     pub weather: Weather,
     pub liars: RelaySet,
     /// The same, even once they have been wiped: a vote from before then can still be judged.
@@ -86,8 +90,10 @@ impl Plan {
             13..=90 => (0..=env.below(2)).map(|_| 2 + env.below(2)).collect(),
             _ => Vec::new(),
         };
-        Self {
+        let mut plan = Self {
             network: Arc::new(network),
+            revisions: Vec::new(),
+            sequel: Sequel::default(),
             weather,
             liars,
             ever_liars: liars,
@@ -102,7 +108,11 @@ impl Plan {
             disk_latency: ms(if stormy { env.pick(&[1, 20, 400]) } else { env.pick(&[1, 20]) }),
             window: if stormy { env.pick(&[1, 3, 64]) } else { env.pick(&[4, 64]) },
             large,
+        };
+        if options.rotation {
+            plan.add_rotations(env);
         }
+        plan
     }
 
     pub fn is_stormy(&self) -> bool {
@@ -110,7 +120,7 @@ impl Plan {
     }
 
     pub fn honest(&self) -> RelaySet {
-        self.network.quorum.members() - self.liars
+        (0..self.network.relays.len()).collect::<RelaySet>() - self.liars
     }
 }
 

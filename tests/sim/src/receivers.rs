@@ -56,7 +56,7 @@ impl World {
         if consumer.receiver.is_some() {
             return;
         }
-        let (network, address) = (self.plan.network.clone(), consumer.address.clone());
+        let (network, address) = (self.agents[agent].network.clone(), consumer.address.clone());
         let receiver = Receiver::new(network, address, self.env.id(), consumer.max_age);
         let receiver = consumer.receiver.insert(receiver);
         for (key, value) in &consumer.disk {
@@ -97,9 +97,9 @@ impl World {
             assert!(consumer.writing.replace(commit).is_none(), "two commits at once");
             env.within(self.plan.disk_latency, Event::Committed(agent, machine.life));
         }
-        for relay in (receiver.poll_wake() - woken).iter() {
-            consumer.stirred.insert(relay);
-            self.writers.extend(machine.links[relay].map(|conn| (conn, Side::Agent)));
+        for seat in (receiver.poll_wake() - woken).iter() {
+            consumer.stirred.insert(seat);
+            self.writers.extend(machine.conn_at(seat).map(|conn| (conn, Side::Agent)));
         }
         machine.clock.ring_by(env, receiver.poll_timeout(), Event::ReceiverTimer(agent));
         let (usage, notices) = (receiver.usage(), receiver.poll_notices());
@@ -115,19 +115,20 @@ impl World {
     }
 
     pub fn receiver_frame(&mut self, agent: AgentIndex, relay: RelayIndex, frame: Frame) {
+        let Some(seat) = self.agents[agent].seat(relay) else { return };
         let contradicts =
             matches!(&frame, Frame::Vote(vote) if self.is_late_dissent(agent, relay, vote));
-        self.drive_receiver(agent, |receiver, now| receiver.handle_frame(now, relay, frame));
-        if contradicts {
+        self.drive_receiver(agent, |receiver, now| receiver.handle_frame(now, seat, frame));
+        if contradicts && self.sets_of(agent).members().contains(relay) {
             self.check_named(agent, relay);
         }
     }
 
     pub fn receiver_transmit(&mut self, agent: AgentIndex, relay: RelayIndex) -> Option<Encoded> {
-        let consumer = &mut self.consumers[agent];
-        consumer.stirred.remove(relay).then_some(())?;
-        let frame = consumer.receiver.as_mut()?.poll_frame(relay)?;
-        consumer.stirred.insert(relay);
+        let (consumer, seat) = (&mut self.consumers[agent], self.agents[agent].seat(relay)?);
+        consumer.stirred.remove(seat).then_some(())?;
+        let frame = consumer.receiver.as_mut()?.poll_frame(seat)?;
+        consumer.stirred.insert(seat);
         match &frame {
             Frame::Receipt(receipt) => self.check_receipt(receipt),
             Frame::Fetch(_) => self.env.count(Seen::Fetched),

@@ -60,7 +60,7 @@ impl World {
         }
         if producer.sender.is_none() {
             let name = self.agents[agent].name.clone();
-            producer.sender = Some(Sender::new(self.plan.network.clone(), name));
+            producer.sender = Some(Sender::new(self.agents[agent].network.clone(), name));
             self.dial_all(agent);
         }
         if self.producers[index].lanes.is_empty() || self.env.one_in(6) {
@@ -96,7 +96,7 @@ impl World {
         let (index, machine) = (agent - self.consumers.len(), &mut self.agents[agent]);
         let sender = self.producers[index].sender.as_mut()?;
         let result = call(sender, machine.clock.read(&self.env));
-        let woken = sender.poll_wake().iter().filter_map(|relay| machine.links[relay]);
+        let woken = sender.poll_wake().iter().filter_map(|seat| machine.conn_at(seat));
         self.writers.extend(woken.map(|conn| (conn, Side::Agent)));
         machine.clock.ring_by(&mut self.env, sender.poll_timeout(), Event::SenderTimer(agent));
         for outcome in std::iter::from_fn(|| sender.poll_outcome()).collect::<Vec<_>>() {
@@ -116,11 +116,13 @@ impl World {
     }
 
     pub fn sender_frame(&mut self, agent: AgentIndex, relay: RelayIndex, frame: Frame) {
-        self.drive_sender(agent, |sender, now| sender.handle_frame(now, relay, frame));
+        let Some(seat) = self.agents[agent].seat(relay) else { return };
+        self.drive_sender(agent, |sender, now| sender.handle_frame(now, seat, frame));
     }
 
     pub fn sender_transmit(&mut self, agent: AgentIndex, relay: RelayIndex) -> Option<Encoded> {
-        let frame = self.drive_sender(agent, |sender, now| sender.poll_frame(now, relay))??;
+        let seat = self.agents[agent].seat(relay)?;
+        let frame = self.drive_sender(agent, |sender, now| sender.poll_frame(now, seat))??;
         if let Frame::Put(vote) = &frame {
             self.check_put(relay, vote);
         }

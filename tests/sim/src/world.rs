@@ -1,8 +1,8 @@
 //! Everything in a run, and its three acts: the trouble, the recovery and the draining.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc};
 
-use mirrornet_common::{Name, RelayIndex, Tick};
+use mirrornet_common::{Name, Network, RelayIndex, Tick};
 use mirrornet_transport::ConnId;
 
 use crate::{
@@ -44,6 +44,8 @@ pub(crate) enum Event {
     Take(AgentIndex, u32),
     Ack(AgentIndex, u32),
     Fault,
+    Revise(AgentIndex),
+    TakeOver,
 }
 
 /// A machine that runs one sender or one receiver at a time.
@@ -54,6 +56,10 @@ pub(crate) struct Agent {
     pub links: Vec<Option<ConnId>>,
     /// Until when each relay is out of its reach.
     pub cut_off: Vec<Tick>,
+    /// How many rotations it has taken, its network since, and each relay's index in that.
+    pub revision: usize,
+    pub network: Arc<Network>,
+    pub seats: Vec<Option<RelayIndex>>,
 }
 
 pub(crate) struct World {
@@ -80,7 +86,7 @@ impl World {
         let mut env = Env::new(seed, options.trace);
         let plan = Plan::draw(&mut env, options);
         env.log(format_args!("{plan:?}"));
-        let k = plan.network.quorum.k();
+        let (k, pool) = (plan.network.quorum.k(), plan.network.relays.len());
         let addresses = RECEIVERS[..plan.receivers].iter().map(|text| text.parse().unwrap());
         let consumers: Vec<_> = addresses.map(|to| Consumer::new(&mut env, &plan, to)).collect();
         let producers: Vec<_> = (0..plan.senders).map(|_| Producer::new(&mut env)).collect();
@@ -90,12 +96,15 @@ impl World {
             name,
             clock: Clock::default(),
             life: 0,
-            links: vec![None; k],
-            cut_off: vec![Tick::ZERO; k],
+            links: vec![None; pool],
+            cut_off: vec![Tick::ZERO; pool],
+            revision: 0,
+            network: plan.network.clone(),
+            seats: (0..pool).map(|relay| (relay < k).then_some(relay)).collect(),
         });
         Self {
             agents: agents.collect(),
-            hosts: (0..k).map(|_| Host::default()).collect(),
+            hosts: (0..pool).map(|_| Host::default()).collect(),
             gang: Gang::new(&mut env, &plan),
             env,
             plan,
@@ -135,6 +144,7 @@ impl World {
 
     fn begin(&mut self) {
         self.skew_clocks();
+        self.schedule_rotations();
         (0..self.hosts.len()).for_each(|relay| self.start_relay(relay));
         for agent in 0..self.consumers.len() {
             let offline = self.plan.faults > 0 && self.env.one_in(4);
@@ -199,6 +209,8 @@ impl World {
             Event::Take(agent, _) => self.take(agent),
             Event::Ack(agent, _) => self.ack_one(agent),
             Event::Fault => self.fault(),
+            Event::Revise(agent) => self.revise(agent),
+            Event::TakeOver => self.take_over(),
         }
     }
 

@@ -5,8 +5,10 @@ use mirrornet_sim::{Check, Coverage, Options, run};
 #[test]
 fn the_first_seeds_keep_every_promise_and_meet_every_fault() {
     let mut coverage = Coverage::default();
-    for seed in 0..400 {
-        match run(seed, Options::default()) {
+    let rotating = Options { rotation: true, ..Options::default() };
+    let runs = (0..400).map(|seed| (seed, Options::default()));
+    for (seed, options) in runs.chain((0..150).map(|seed| (seed, rotating))) {
+        match run(seed, options) {
             Ok(pass) => coverage.add(&pass.coverage),
             Err(failure) => panic!("{failure}"),
         }

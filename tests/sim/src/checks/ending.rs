@@ -36,6 +36,7 @@ impl World {
             let spent = rounds.find(|round| {
                 let lane = &self.facts.lanes[&round.header.lane.id];
                 self.facts.is_settled(&round.header)
+                    && self.sets_of(lane.consumer).members().contains(relay)
                     && !self.has_expired(lane.consumer, &round.header)
             });
             if let Some(id) = spent.map(|round| round.header.round()) {
@@ -115,18 +116,18 @@ impl World {
         message.is_sent() && live && self.is_within_budget(lane, message)
     }
 
-    /// Whether each of a message's rounds is at t+1 honest relays that work. A sender that is
-    /// still running must also have brought it to every relay that did not refuse it.
+    /// Whether each of a message's rounds is at t+1 honest, working relays of one set that its
+    /// receiver counts. A sender that is still running must also have brought it to every relay of
+    /// its own sets that did not refuse it.
     fn is_within_budget(&self, lane: &LaneFacts, message: &MessageFacts) -> bool {
-        let (quorum, skew) = (self.plan.network.quorum, self.plan.network.limits.max_skew);
+        let (sets, skew) = (self.sets_of(lane.consumer), self.plan.network.limits.max_skew);
+        let reached = self.sets_of(lane.producer.0).members();
         self.facts.rounds_of(message).all(|round| {
             let expiry = round.header.expires_at;
             let resent = self.is_running(lane) && self.agents[lane.producer.0].clock.peak < expiry;
-            let backfilled =
-                if resent { quorum.members() - round.refused } else { RelaySet::EMPTY };
+            let backfilled = if resent { reached - round.refused } else { RelaySet::EMPTY };
             let holders = ((round.kept | backfilled) & self.working()).iter();
-            quorum
-                .is_met_by(holders.filter(|&r| self.hosts[r].clock.peak <= expiry + skew).collect())
+            sets.is_met_by(holders.filter(|&r| self.hosts[r].clock.peak <= expiry + skew).collect())
         })
     }
 

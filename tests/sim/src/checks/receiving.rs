@@ -133,7 +133,7 @@ impl World {
 
     pub fn check_usage(&mut self, usage: Usage) {
         let network = &self.plan.network;
-        let (k, limits) = (network.quorum.k(), &network.limits);
+        let (k, limits) = (network.relays.len(), &network.limits);
         let rounds = |senders: usize| {
             k as u64 * limits.relay_rounds.min(senders as u64 * limits.mailbox_rounds)
         };

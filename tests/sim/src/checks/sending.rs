@@ -42,7 +42,9 @@ impl World {
         if vote.body != Body::Absent {
             round.carriers.insert(relay);
         }
-        let few = round.carriers.len() <= self.plan.network.quorum.majority();
+        // Each relay that joins may add a carrier, and so may each that it replaces.
+        let (first, pool) = (self.plan.network.quorum, self.hosts.len());
+        let few = round.carriers.len() <= first.majority() + 2 * (pool - first.k());
         ensure!(self.env, Protocol, few, "{id:?} has more than t+1 carriers");
     }
 
@@ -71,16 +73,17 @@ impl World {
         message: &MessageFacts,
         report: &Report,
     ) -> (Seen, bool) {
-        let (quorum, grace) = (self.plan.network.quorum, self.plan.network.limits.grace);
+        let (quorum, grace) =
+            (self.current_set_of(lane.producer.0), self.plan.network.limits.grace);
         if report.delivered() && !message.durable.contains(&Verdict::Accepted) {
             return (Seen::SentDelivered, false);
         }
         if report.delivered() && lane.terms.wait != Wait::All {
             return (Seen::SentDelivered, true);
         }
-        let routes = report.routes().iter().enumerate();
-        let claimed = routes.filter(|(_, route)| route.answer == Answer::Stored);
-        let claimed: RelaySet = claimed.map(|(relay, _)| relay).collect();
+        let claimed = report.routes().iter().filter(|route| route.answer == Answer::Stored);
+        let place = |name| self.plan.network.relays.iter().position(|relay| relay == name);
+        let claimed: RelaySet = claimed.filter_map(|route| place(&route.relay)).collect();
         // A report tells of the weakest part, so each of the others is at as many relays.
         let rounds: Vec<_> = self.facts.rounds_of(message).collect();
         let backed = |round: &&RoundFacts| (round.stored | self.plan.liars).len() >= claimed.len();
@@ -90,14 +93,16 @@ impl World {
         let held = self.facts.is_settled(&last.header)
             || whole && rounds.iter().all(backed) && rounds.iter().any(exact);
         let everywhere = claimed == quorum.members();
+        let waited = last.cut_at + grace.min(lane.terms.timeout) <= self.env.now;
+        // Those only in the previous set have it too, or have had their chance.
+        let retired = self.sets_of(lane.producer.0).members() - quorum.members() - self.plan.liars;
+        let served = rounds.iter().all(|round| (retired - round.stored).is_empty());
+        let held = held && (served || waited || !message.durable.is_empty());
         match lane.terms.wait {
             Wait::Delivered => (Seen::SentDelivered, false),
             Wait::All => (Seen::SentAll, held && everywhere),
             _ if everywhere => (Seen::SentStored, held),
-            _ => {
-                let waited = last.cut_at + grace.min(lane.terms.timeout) <= self.env.now;
-                (Seen::SentAfterGrace, held && quorum.is_met_by(claimed) && waited)
-            }
+            _ => (Seen::SentAfterGrace, held && quorum.is_met_by(claimed) && waited),
         }
     }
 
