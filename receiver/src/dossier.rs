@@ -119,7 +119,7 @@ impl Dossier {
 
     /// Reads an inbox's dossier for its consumer. One that cannot be used is set aside, since mail
     /// does not depend on it.
-    pub fn open(dir: &Path, network: NetworkId) -> Self {
+    pub(crate) fn open(dir: &Path, network: NetworkId) -> Self {
         let problem = match Self::read(dir) {
             Ok(None) => return Self::new(network),
             Ok(Some(dossier)) if dossier.network == network => return dossier,
@@ -133,7 +133,7 @@ impl Dossier {
     }
 
     /// Replaces the file. The caller holds the inbox's lock.
-    pub fn write(&self, dir: &Path) -> io::Result<()> {
+    pub(crate) fn write(&self, dir: &Path) -> io::Result<()> {
         let unfinished = beside(dir, "new");
         let mut file = File::create(&unfinished)?;
         file.write_all(&self.encode())?;
@@ -184,7 +184,7 @@ impl Dossier {
 
 /// A receiver's dossier, and when it is due to be written.
 #[derive(Debug)]
-pub struct Keeper {
+pub(crate) struct Keeper {
     pub dossier: Dossier,
     news: News,
     written_at: Tick,

@@ -18,10 +18,8 @@ pub(crate) const MAX_INBOXES: usize = 1024;
 /// An agent's running receivers.
 #[derive(Debug)]
 pub struct Driver {
-    /// The first network. An inbox is made with it, and then given the latest.
-    pub(crate) network: Arc<Network>,
     /// Replaced only while `state` is locked.
-    latest: Mutex<Arc<Network>>,
+    network: Mutex<Arc<Network>>,
     name: Name,
     dir: PathBuf,
     pub(crate) links: LinkWaker,
@@ -44,8 +42,8 @@ impl Driver {
     /// Receivers for the agent `name`, each with its state in a folder of its own under `dir`.
     pub fn new(network: Arc<Network>, name: Name, dir: PathBuf, links: LinkWaker) -> Arc<Self> {
         let stirred = Mutex::new(vec![VecDeque::new(); RelaySet::CAPACITY]);
-        let latest = Mutex::new(network.clone());
-        Arc::new(Self { network, latest, name, dir, links, state: Mutex::default(), stirred })
+        let network = Mutex::new(network);
+        Arc::new(Self { network, name, dir, links, state: Mutex::default(), stirred })
     }
 
     /// Opens an inbox's state and starts receiving there.
@@ -117,14 +115,14 @@ impl Driver {
     /// must have been reported down. See [`Receiver::handle_network`](crate::Receiver).
     pub fn handle_network(&self, network: Arc<Network>) {
         let state = self.state.lock();
-        *self.latest.lock() = network.clone();
+        *self.network.lock() = network.clone();
         for inbox in state.inboxes.values() {
             inbox.drive(|receiver, now| receiver.handle_network(now, network.clone()));
         }
     }
 
     pub(crate) fn network(&self) -> Arc<Network> {
-        self.latest.lock().clone()
+        self.network.lock().clone()
     }
 
     pub(crate) fn note_failure(&self, error: &InboxError) {

@@ -11,7 +11,10 @@ use tokio::{
     task::spawn_blocking,
 };
 
-use crate::{Commit, Dissent, Driver, Message, Notice, Receiver, notice::Notices, record::Record};
+use crate::{
+    Commit, Dissent, Driver, Message, Notice, Receiver, dossier::Dossier, notice::Notices,
+    record::Record,
+};
 
 /// At most this many notices are logged in each such span. `take_notices` has the rest.
 const LOG_LIMIT: (u64, Duration) = (50, Duration::from_secs(10));
@@ -169,6 +172,7 @@ impl IntoFuture for Ack {
 pub(crate) struct Shared {
     pub address: Address,
     pub in_memory: bool,
+    dir: PathBuf,
     driver: Arc<Driver>,
     state: Mutex<State>,
     alarm: Alarm,
@@ -206,7 +210,7 @@ impl Shared {
             let (receiver, store) =
                 load(&driver, &address, &dir, &options).map_err(|error| match error {
                     StoreError::Locked { .. } => {
-                        InboxError::InUse { address: address.clone(), dir }
+                        InboxError::InUse { address: address.clone(), dir: dir.clone() }
                     }
                     error => InboxError::State(error.to_string()),
                 })?;
@@ -221,6 +225,7 @@ impl Shared {
             let shared = Self {
                 address,
                 in_memory: options.in_memory,
+                dir,
                 driver,
                 state: Mutex::new(state),
                 alarm: Alarm::default(),
@@ -324,7 +329,7 @@ impl Shared {
         if !had_message && state.receiver.has_message() {
             self.arrival.notify_waiters();
         }
-        if !wanted_commit && state.receiver.wants_commit() {
+        if !wanted_commit && state.receiver.wants_commit() || state.receiver.keeper.is_urgent() {
             self.work.notify_one();
         }
         let newly_woken = state.receiver.poll_wake() - woken;
@@ -371,6 +376,7 @@ impl Shared {
     /// Writes what is due, and hands the store back unless the inbox has stopped. It blocks.
     fn commit_next(&self, store: Option<Store>) -> Option<Option<Store>> {
         let stopping = self.is_stopping();
+        self.write_dossier(stopping);
         let Some(commit) = self.drive(|receiver, _| receiver.poll_commit()) else {
             return (!stopping).then_some(store);
         };
@@ -386,6 +392,13 @@ impl Shared {
         });
         self.disk.send_modify(|disk| disk.epoch = epoch);
         (!stopping).then_some(store)
+    }
+
+    fn write_dossier(&self, last: bool) {
+        let due = self.state.lock().receiver.keeper.poll_write(now().tick, last);
+        if let Some(Err(error)) = due.filter(|_| !self.in_memory).map(|due| due.write(&self.dir)) {
+            tracing::warn!("cannot write the record of dissent in {:?}: {error}", self.dir);
+        }
     }
 }
 
@@ -417,16 +430,17 @@ fn load(
     options: &InboxOptions,
 ) -> Result<(Receiver, Option<Store>), StoreError> {
     let mut receiver =
-        Receiver::new(driver.network.clone(), address.clone(), rand::random(), options.max_age);
+        Receiver::new(driver.network(), address.clone(), rand::random(), options.max_age);
     if options.in_memory {
         return Ok((receiver, None));
     }
-    let owner = format!("inbox {address} of network {}", driver.network.id);
+    let owner = format!("inbox {address} of network {}", driver.network().id);
     let store = Store::open(dir, Kind::Ledger, &owner)?;
     let fresh = Record::Consumer(rand::random()).encode();
     if store.get(Table::Records, &fresh.0)?.is_none() {
         write(&store, Commit(vec![(fresh.0, Some(fresh.1))]))?;
     }
+    receiver.keeper.dossier = Dossier::open(dir, driver.network().id);
     store.scan(Table::Records, |key, value| {
         receiver.restore(Record::decode(key, value).map_err(|malformed| malformed.0)?);
         Ok(())
