@@ -39,7 +39,7 @@ pub fn is_loopback(address: &str) -> bool {
 
 /// What to try when there are relays on loopback and each of them `is_down`.
 pub fn hint(topology: &Topology, is_down: impl Fn(&Name) -> bool) -> Option<&'static str> {
-    let voters = topology.relays().iter().filter(|relay| !relay.standby);
+    let voters = topology.relays().iter().filter(|relay| !relay.standby && !relay.retired);
     let mut local = voters.filter(|relay| is_loopback(&relay.address)).peekable();
     (local.peek().is_some() && local.all(|relay| is_down(&relay.name)))
         .then_some("No relay on this machine answers. Start them with `mirror up`.")

@@ -1,8 +1,10 @@
 //! `mirror topology`
 
 mod edit;
+mod evidence;
 mod key;
 mod members;
+mod rotate;
 
 use std::fmt::Display;
 
@@ -18,6 +20,7 @@ Examples:
   mirror topology plan --relays 5
   mirror topology graph > topology.svg
   mirror topology sign
+  mirror topology rotate --dry-run
   mirror topology add-agent carol --sign";
 
 /// Check, plan, draw, change or sign a topology
@@ -54,6 +57,7 @@ enum Command {
     #[command(after_help = "Example:\n  mirror keygen operator && mirror topology sign")]
     #[command(mut_arg("operator_key", |key| key.alias("key")))]
     Sign(Operator),
+    Rotate(rotate::Args),
     #[command(flatten)]
     Members(members::Command),
 }
@@ -72,6 +76,7 @@ pub fn run(args: Args, global: &Global) -> Result<(), Failure> {
         Command::Sign(operator) => {
             Signing::always(operator).finish(Draft::open(&global.topology)?, global).map(drop)
         }
+        Command::Rotate(args) => rotate::run(&args, global),
         Command::Members(command) => members::run(command, global),
     }
 }
