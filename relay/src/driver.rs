@@ -8,9 +8,9 @@ use std::{
 
 use mirrornet_common::{Frame, Name, Network, Now, frame::Encoded};
 use mirrornet_store::{Batch, Kind, Store, StoreError, Table};
-use mirrornet_transport::{Alarm, ConnId, Flow, Host, Listener, now};
+use mirrornet_transport::{Alarm, ConnId, Flow, Host, Listener, Roll, now};
 use parking_lot::Mutex;
-use tokio::{sync::Notify, task::spawn_blocking};
+use tokio::{sync::{Notify, watch}, task::spawn_blocking};
 use tokio_util::sync::CancellationToken;
 
 use crate::{DiskDone, DiskJob, Node, Relay, Seq, record};
@@ -32,7 +32,9 @@ pub fn open(dir: &Path, name: &Name, network: Arc<Network>) -> Result<(Relay, St
 pub async fn serve(node: impl Node, store: Store, listener: Listener, stop: CancellationToken) {
     // Reads and writes each have a thread, so that neither queues behind the other.
     let ((reads, read_jobs), (writes, write_jobs)) = (mpsc::channel(), mpsc::channel());
-    let state = State { node, wakers: HashMap::new(), disk: Some((reads, writes)) };
+    let mut roll = listener.roll();
+    roll.mark_changed();
+    let state = State { node, roll, wakers: HashMap::new(), disk: Some((reads, writes)) };
     let driver = Arc::new(Driver { state: Mutex::new(state), alarm: Alarm::default() });
     let store = Arc::new(store);
     let workers = [read_jobs, write_jobs].map(|jobs| {
@@ -64,6 +66,7 @@ struct Driver<N> {
 
 struct State<N> {
     node: N,
+    roll: watch::Receiver<Arc<Roll>>,
     wakers: HashMap<ConnId, Arc<Notify>>,
     /// The queues of reads and of writes. The node bounds both.
     disk: Option<(mpsc::Sender<DiskJob>, mpsc::Sender<DiskJob>)>,
@@ -92,6 +95,11 @@ impl<N: Node> Driver<N> {
     /// Calls the node, then carries out whatever that made due.
     fn drive<T>(&self, call: impl FnOnce(&mut N, Now) -> T) -> T {
         let (mut state, now) = (self.state.lock(), now());
+        // Looked at here, so that the node knows of a new agent before it hears from or of one.
+        if state.roll.has_changed().unwrap_or(false) {
+            let network = state.roll.borrow_and_update().network.clone();
+            state.node.handle_network(network);
+        }
         let result = call(&mut state.node, now);
         while let Some(conn) = state.node.poll_wake() {
             state.wakers.get(&conn).inspect(|waker| waker.notify_one());

@@ -365,6 +365,10 @@ impl Node for Relay {
         self.note_congestion();
     }
 
+    fn handle_network(&mut self, network: Arc<Network>) {
+        self.network = network;
+    }
+
     fn handle_stop(&mut self) {
         self.journal.stopping = true;
     }

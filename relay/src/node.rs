@@ -1,6 +1,8 @@
 //! The shape of anything that can run in a relay's place.
 
-use mirrornet_common::{Frame, Name, Now, Tick, frame::Encoded};
+use std::sync::Arc;
+
+use mirrornet_common::{Frame, Name, Network, Now, Tick, frame::Encoded};
 use mirrornet_transport::{ConnId, Flow};
 
 use crate::{DiskDone, DiskJob};
@@ -14,6 +16,8 @@ pub trait Node: Send + 'static {
     fn handle_close(&mut self, now: Now, conn: ConnId);
     fn handle_disk(&mut self, now: Now, done: DiskDone);
     fn handle_timeout(&mut self, now: Now);
+    /// The topology has changed. What the relay holds stays, whatever the new limits are.
+    fn handle_network(&mut self, network: Arc<Network>);
     /// The process is stopping, so nothing should wait any longer to be written.
     fn handle_stop(&mut self);
 

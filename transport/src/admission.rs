@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     fmt::Display,
+    future::pending,
     mem,
     net::SocketAddr,
     sync::Arc,
@@ -10,20 +11,20 @@ use std::{
 };
 
 use mirrornet_common::{
-    Name, Network, PublicKey, Tick, Timestamp,
+    Claim, Name, Network, PublicKey, Tick, Timestamp,
     frame::{Code, Hello, Reason},
 };
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
-use crate::{ConnId, now};
+use crate::{ConnId, Roll, now};
 
 /// At most this many refusals are logged in each period.
 const LOG_BURST: u64 = 10;
 const LOG_PERIOD: Duration = Duration::from_secs(10);
 
 pub(crate) struct Admission {
-    pub network: Arc<Network>,
-    agent_keys: BTreeMap<PublicKey, Name>,
+    pub roll: watch::Receiver<Arc<Roll>>,
     seats: Mutex<Seats>,
     log: Mutex<Log>,
 }
@@ -46,30 +47,31 @@ struct Log {
 pub(crate) struct Seat<'a> {
     pub id: ConnId,
     pub agent: Name,
-    seats: &'a Mutex<Seats>,
+    key: PublicKey,
+    claim: Claim,
+    admission: &'a Admission,
 }
 
 impl Admission {
     pub fn new(network: Arc<Network>, agent_keys: BTreeMap<PublicKey, Name>) -> Self {
-        Self { network, agent_keys, seats: Mutex::default(), log: Mutex::default() }
+        let (_, roll) = watch::channel(Arc::new(Roll::new(network, agent_keys)));
+        Self { roll, seats: Mutex::default(), log: Mutex::default() }
+    }
+
+    pub fn roll(&self) -> Arc<Roll> {
+        self.roll.borrow().clone()
     }
 
     /// A reason's text follows "refused the connection: ", so "it" is the relay.
-    pub fn admit(&self, key: PublicKey, hello: &Hello) -> Result<Seat<'_>, Reason> {
-        if hello.network != self.network.id {
+    pub fn admit(&self, key: PublicKey, hello: &Hello, claim: &Claim) -> Result<Seat<'_>, Reason> {
+        let roll = self.roll();
+        let limits = &roll.network.limits;
+        if hello.network != roll.network.id {
             let text = "it serves another network; compare the names in the two topologies";
             return Err(Reason::new(Code::NETWORK, text));
         }
-        let Some(agent) = self.agent_keys.get(&key) else {
-            let text = format!("its topology does not list the key {key}");
-            return Err(Reason::new(Code::UNLISTED_KEY, text));
-        };
-        check_clock(agent, hello.clock, self.network.limits.max_skew)?;
-        self.seat(agent)
-    }
-
-    fn seat(&self, agent: &Name) -> Result<Seat<'_>, Reason> {
-        let limits = &self.network.limits;
+        let agent = roll.agent(key, claim, now().wall)?;
+        check_clock(agent, hello.clock, limits.max_skew)?;
         let seats = &mut *self.seats.lock();
         let held = seats.by_agent.entry(agent.clone()).or_default();
         if *held >= limits.agent_connections {
@@ -83,7 +85,7 @@ impl Admission {
         *held += 1;
         seats.taken += 1;
         seats.last_id += 1;
-        Ok(Seat { id: seats.last_id, agent: agent.clone(), seats: &self.seats })
+        Ok(Seat { id: seats.last_id, agent: agent.clone(), key, claim: claim.clone(), admission: self })
     }
 
     /// Logs a refusal, unless there have been too many. `why` must be safe to print.
@@ -107,9 +109,25 @@ impl Admission {
     }
 }
 
+impl Seat<'_> {
+    /// Waits for a roll that would not have admitted this connection, and gives its reason.
+    pub async fn forfeited(&self) -> Reason {
+        let mut rolls = self.admission.roll.clone();
+        loop {
+            let roll = rolls.borrow_and_update().clone();
+            if let Some(reason) = roll.objection(&self.agent, self.key, &self.claim, now().wall) {
+                return reason;
+            }
+            if rolls.changed().await.is_err() {
+                return pending().await;
+            }
+        }
+    }
+}
+
 impl Drop for Seat<'_> {
     fn drop(&mut self) {
-        let mut seats = self.seats.lock();
+        let mut seats = self.admission.seats.lock();
         seats.taken -= 1;
         if let Some(held) = seats.by_agent.get_mut(&self.agent) {
             *held -= 1;

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use mirrornet_common::{
-    Frame, Network,
-    frame::{Hello, Reason},
+    Claim, Frame, Network,
+    frame::{Hello, Reason, note::{INTRODUCES, Note}},
 };
 use tokio::time::timeout;
 
 use crate::{
     channel::{Channel, End},
+    exchange::Exchange,
     now,
     quic::QuicStream,
 };
@@ -27,7 +28,57 @@ pub(crate) fn hello(network: &Network) -> Hello {
 }
 
 pub(crate) async fn read_hello(channel: &mut Channel<QuicStream>) -> Result<Hello, End> {
-    match channel.greeting().await? {
+    expect_hello(channel.greeting().await?)
+}
+
+/// Sends a hello, with an introduction after it.
+pub(crate) async fn introduce(
+    channel: &mut Channel<QuicStream>,
+    network: &Network,
+    exchange: &mut Exchange,
+    claim: Claim,
+) -> Result<(), End> {
+    channel.send(Frame::Hello(Hello { capabilities: INTRODUCES, ..hello(network) })).await?;
+    channel.send(exchange.introduce(claim)).await
+}
+
+/// Reads an agent's hello, and the introduction that it may announce.
+pub(crate) async fn hear_agent(
+    channel: &mut Channel<QuicStream>,
+    exchange: &mut Exchange,
+) -> Result<(Hello, Claim), End> {
+    let theirs = read_hello(channel).await?;
+    exchange.is_mutual = theirs.capabilities & INTRODUCES != 0;
+    if !exchange.is_mutual {
+        return Ok((theirs, Claim::default()));
+    }
+    exchange.handle_frame(&channel.greeting().await?);
+    let claim = exchange.claim().cloned();
+    Ok((theirs, claim.ok_or_else(|| End::protocol("it was sent no valid introduction"))?))
+}
+
+/// Reads a relay's hello. A relay that needs this agent's revision to admit it introduces itself
+/// first, and is sent that.
+pub(crate) async fn hear_relay(
+    channel: &mut Channel<QuicStream>,
+    exchange: &mut Exchange,
+) -> Result<Hello, End> {
+    let mut first = channel.greeting().await?;
+    if let Some(Note::Introduction(_)) = Note::of(&first) {
+        exchange.is_mutual = true;
+        exchange.handle_frame(&first);
+        while let Some(frame) = exchange.poll_frame() {
+            channel.send(frame).await?;
+        }
+        first = channel.greeting().await?;
+    }
+    let theirs = expect_hello(first)?;
+    exchange.is_mutual = theirs.capabilities & INTRODUCES != 0;
+    Ok(theirs)
+}
+
+fn expect_hello(frame: Frame) -> Result<Hello, End> {
+    match frame {
         Frame::Hello(hello) => Ok(hello),
         Frame::Goodbye(reason) => Err(End::Dismissed(reason)),
         _ => Err(End::protocol("it was sent another frame before the hello")),

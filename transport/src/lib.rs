@@ -4,6 +4,7 @@ mod admission;
 mod channel;
 mod clock;
 mod dial;
+mod exchange;
 mod framing;
 mod gate;
 mod greeting;
@@ -11,6 +12,7 @@ mod link;
 mod links;
 mod listener;
 mod quic;
+mod roll;
 mod session;
 mod settings;
 #[cfg(test)]
@@ -18,6 +20,8 @@ mod tests;
 mod tls;
 
 pub use clock::{Alarm, now};
+pub use exchange::{Holding, Shelf};
 pub use links::{LinkState, LinkWaker, Links, Route};
 pub use listener::Listener;
+pub use roll::Roll;
 pub use session::{ConnId, Flow, Host, LinkHandler, Outage};

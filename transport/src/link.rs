@@ -1,33 +1,39 @@
 //! The task that keeps an agent connected to one relay.
 
-use std::{sync::Arc, time::Duration};
+use std::{future::pending, sync::Arc, time::Duration};
 
 use mirrornet_common::{
-    Frame, RelayIndex,
+    Edition, Frame, PublicKey, RelayIndex, SecretKey, Timestamp,
     frame::{Code, Encoded, Hello, Reason},
 };
 use parking_lot::Mutex;
-use quinn::ClientConfig;
-use tokio::time::{Instant, sleep, timeout};
+use rustls::sign::CertifiedKey;
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep, timeout},
+};
 
 use crate::{
     Flow, LinkHandler, LinkState, Outage, Route,
     channel::{Channel, End, Party},
     dial::{describe, dial, outage},
-    greeting::{hello, read_hello, say_goodbye},
+    exchange::Exchange,
+    greeting::{hear_relay, introduce, say_goodbye},
     links::Shared,
-    quic::QuicStream,
+    quic::{self, QuicStream},
     settings::Settings,
+    tls,
 };
 
 /// How often a closing link asks whether the relay has handled everything. The second time is
 /// for the answers to what the relay sent before its first reply.
 const MAX_PINGS: u64 = 2;
+/// The time between two links' moves to a new key, so that a majority stays up throughout.
+const REKEY_STAGGER: Duration = Duration::from_millis(500);
 
 pub(crate) struct Link {
     pub index: RelayIndex,
     pub route: Route,
-    pub config: ClientConfig,
     pub shared: Arc<Shared>,
     pub voice: Voice,
 }
@@ -36,19 +42,41 @@ pub(crate) struct Link {
 /// another relay can have its index at once.
 pub(crate) type Voice = Arc<Mutex<Option<Arc<dyn LinkHandler>>>>;
 
+/// One of an agent's keys.
+#[derive(Clone)]
+pub(crate) struct Identity {
+    key: PublicKey,
+    proof: Arc<CertifiedKey>,
+}
+
+impl Identity {
+    pub fn of(key: &SecretKey) -> Self {
+        Self { key: key.public(), proof: tls::identity(key) }
+    }
+}
+
+struct Greeted {
+    channel: Channel<QuicStream>,
+    theirs: Hello,
+    exchange: Exchange,
+    /// The key that the agent would have liked to use.
+    best: PublicKey,
+}
+
 impl Link {
     pub async fn run(self) {
         let Shared { settings, closing, done_dialling, .. } = &*self.shared;
         let (mut backoff, mut warned) = (Backoff::default(), false);
         // Closing waits a while for a first attempt, and not at all for a later one.
         let mut give_up = done_dialling;
+        let mut identities = self.shared.identities.subscribe();
         while let Some(attempt) = give_up.run_until_cancelled(Box::pin(self.connect())).await {
             give_up = closing;
             let outage = match attempt {
-                Ok((channel, theirs)) => {
-                    warned = warned || self.warn_of_other_quotas(&theirs);
+                Ok(mut greeted) => {
+                    warned = warned || self.warn_of_other_topology(&mut greeted);
                     let since = Instant::now();
-                    let Some(outage) = self.carry(channel).await else { return };
+                    let Some(outage) = self.carry(greeted).await else { return };
                     if since.elapsed() > settings.longest_retry {
                         backoff = Backoff::default();
                     }
@@ -58,36 +86,77 @@ impl Link {
             };
             let pause = backoff.next(&outage, settings);
             self.publish(LinkState::Down(outage));
-            closing.run_until_cancelled(sleep(pause)).await;
+            closing.run_until_cancelled(timeout(pause, identities.changed())).await;
         }
     }
 
-    async fn connect(&self) -> Result<(Channel<QuicStream>, Hello), Outage> {
+    /// Tries the agent's keys in turn, for as long as the relay does not list them.
+    async fn connect(&self) -> Result<Greeted, Outage> {
+        let identities = self.shared.identities.borrow().clone();
+        let is_unlisted = |attempt: &Result<Greeted, Outage>| {
+            attempt.as_ref().is_err_and(|outage| outage.refusal == Some(Code::UNLISTED_KEY))
+        };
+        let best = self.connect_as(&identities[0], identities[0].key).await;
+        if !is_unlisted(&best) {
+            return best;
+        }
+        for other in &identities[1..] {
+            let attempt = self.connect_as(other, identities[0].key).await;
+            if !is_unlisted(&attempt) {
+                return attempt;
+            }
+        }
+        best
+    }
+
+    async fn connect_as(&self, identity: &Identity, best: PublicKey) -> Result<Greeted, Outage> {
         let (settings, network) = (&self.shared.settings, &*self.shared.network());
-        let mut channel = Channel::new(dial(&self.route.address, &self.config, settings).await?);
+        let tls = tls::client(identity.proof.clone(), self.route.key);
+        let config = quic::client_config(tls, settings);
+        let mut channel = Channel::new(dial(&self.route.address, &config, settings).await?);
         let address = channel.stream.connection.remote_address();
+        let (claim, shelf) = self.shared.presents.lock().clone();
+        let (waker, index) = (self.shared.waker.clone(), self.index);
+        let room = Arc::new(Semaphore::new(Edition::MAX_TEXT));
+        let mut exchange = Exchange::new(shelf, room, move || waker.0[index].notify_one());
         let greeted = async {
-            channel.send(Frame::Hello(hello(network))).await?;
-            let theirs = read_hello(&mut channel).await?;
+            introduce(&mut channel, network, &mut exchange, claim).await?;
+            let theirs = hear_relay(&mut channel, &mut exchange).await?;
             if theirs.network != network.id {
                 let text = "it was greeted for another network";
                 return Err(End::Dismiss(Reason::new(Code::NETWORK, text)));
             }
             Ok(theirs)
         };
-        match timeout(settings.hello, greeted).await {
-            Ok(Ok(theirs)) => Ok((channel, theirs)),
-            Ok(Err(end)) => Err(self.part(channel, end).await),
-            Err(_) => Err(outage(format!("sent no hello at {address}"))),
+        let Ok(greeted) = timeout(settings.hello, greeted).await else {
+            return Err(outage(format!("sent no hello at {address}")));
+        };
+        // A long topology may take any time. A relay that stalls here is merely one that is down.
+        let ready = async {
+            let theirs = greeted?;
+            exchange.catch_up(&mut channel, &self.shared.waker.0[index]).await?;
+            exchange.expired().map_or(Ok(theirs), |at| Err(End::Dismiss(expired(at))))
+        };
+        match ready.await {
+            Ok(theirs) => Ok(Greeted { channel, theirs, exchange, best }),
+            Err(end) => Err(self.part(channel, end).await),
         }
     }
 
     /// Carries frames until the connection fails, or with `None` until the links are closed.
-    async fn carry(&self, mut channel: Channel<QuicStream>) -> Option<Outage> {
+    async fn carry(&self, greeted: Greeted) -> Option<Outage> {
+        let Greeted { mut channel, exchange, best, .. } = greeted;
         self.publish(LinkState::Up);
-        let mut session = Session { link: self, pings: 0, flush: Flush::Unconfirmed };
-        let pump = channel.pump(&mut session, &self.shared.waker.0[self.index]);
-        match self.shared.abandon.run_until_cancelled(pump).await {
+        let awake = exchange.keep_awake();
+        let mut session = Session { link: self, exchange, pings: 0, flush: Flush::Unconfirmed };
+        let ended = tokio::select! {
+            biased;
+            ended = channel.pump(&mut session, &self.shared.waker.0[self.index]) => Some(ended),
+            () = self.shared.abandon.cancelled() => None,
+            end = self.outlived(best) => Some(Err(end)),
+            never = awake => match never {},
+        };
+        match ended {
             Some(Err(end)) => return Some(self.part(channel, end).await),
             Some(Ok(())) => {
                 self.shared.flushed.send_if_modified(|flushed| flushed.insert(self.index));
@@ -96,6 +165,17 @@ impl Link {
         }
         channel.stream.close().await;
         None
+    }
+
+    /// Waits until the agent has a better key than `best`, and it is this link's turn to use it.
+    async fn outlived(&self, best: PublicKey) -> End {
+        let mut identities = self.shared.identities.subscribe();
+        identities.wait_for(|identities| identities[0].key != best).await.map(drop).ok();
+        sleep(REKEY_STAGGER * self.index as u32).await;
+        if self.shared.is_closing() {
+            pending::<()>().await;
+        }
+        End::Dismiss(Reason::new(Code::SHUTDOWN, "the agent is moving to its new key"))
     }
 
     async fn part(&self, mut channel: Channel<QuicStream>, end: End) -> Outage {
@@ -126,8 +206,8 @@ impl Link {
         });
     }
 
-    fn warn_of_other_quotas(&self, theirs: &Hello) -> bool {
-        let ours = &self.shared.network().limits;
+    fn warn_of_other_topology(&self, greeted: &mut Greeted) -> bool {
+        let (ours, theirs) = (&self.shared.network().limits, &greeted.theirs);
         let quotas = [
             ("max_message", theirs.max_message, ours.max_message),
             ("mailbox_rounds", theirs.mailbox_rounds, ours.mailbox_rounds),
@@ -137,6 +217,7 @@ impl Link {
             .iter()
             .filter(|(_, theirs, ours)| theirs != ours)
             .map(|(key, theirs, ours)| format!("limits.{key} is {theirs} there and {ours} here"))
+            .chain(greeted.exchange.discord())
             .collect();
         if !differences.is_empty() {
             let (name, differences) = (&self.route.name, differences.join(", "));
@@ -144,6 +225,10 @@ impl Link {
         }
         !differences.is_empty()
     }
+}
+
+fn expired(at: Timestamp) -> Reason {
+    Reason::new(Code::TOPOLOGY, format!("the agent's topology expired at {at}"))
 }
 
 /// Pauses that double, each shortened at random so that agents do not return all at once.
@@ -163,6 +248,7 @@ impl Backoff {
 
 struct Session<'a> {
     link: &'a Link,
+    exchange: Exchange,
     pings: u64,
     flush: Flush,
 }
@@ -178,7 +264,10 @@ enum Flush {
 
 impl Party for Session<'_> {
     fn flow(&mut self) -> Flow {
-        Flow::Open
+        if self.exchange.is_taking() {
+            return Flow::Paused;
+        }
+        self.exchange.expired().map_or(Flow::Open, |at| Flow::Close(expired(at)))
     }
 
     fn handle_frame(&mut self, frame: Frame) {
@@ -191,6 +280,7 @@ impl Party for Session<'_> {
                 };
             }
             (Frame::Ping(_) | Frame::Pong(_), _) => {}
+            (frame @ Frame::Ignorable { .. }, _) => self.exchange.handle_frame(&frame),
             (frame, _) => {
                 if let Some(handler) = &*self.link.voice.lock() {
                     handler.handle_frame(self.link.index, frame);
@@ -205,7 +295,8 @@ impl Party for Session<'_> {
         }
         // Read first, so that a frame queued just before closing is seen before the ping.
         let closing = self.link.shared.is_closing();
-        let frame = self.link.voice.lock().as_ref()?.poll_frame(self.link.index);
+        let note = self.exchange.poll_frame();
+        let frame = note.or_else(|| self.link.voice.lock().as_ref()?.poll_frame(self.link.index));
         match (&frame, self.flush) {
             (Some(_), Flush::Asked { .. }) => self.flush = Flush::Asked { sent_since: true },
             (Some(_), _) => self.flush = Flush::Unconfirmed,

@@ -10,9 +10,8 @@ use std::{
     time::Duration,
 };
 
-use mirrornet_common::{Name, Network, PublicKey, RelayIndex, RelaySet, SecretKey};
+use mirrornet_common::{Claim, Name, Network, PublicKey, RelayIndex, RelaySet, SecretKey};
 use parking_lot::Mutex;
-use rustls::sign::CertifiedKey;
 use tokio::{
     runtime::Handle,
     sync::{Notify, watch},
@@ -22,11 +21,10 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    LinkHandler, Outage,
-    link::{Link, Voice},
-    quic,
+    LinkHandler, Outage, Shelf,
+    exchange::empty_shelf,
+    link::{Identity, Link, Voice},
     settings::Settings,
-    tls,
 };
 
 /// How to reach one relay.
@@ -50,7 +48,6 @@ pub enum LinkState {
 /// Links that reconnect by themselves. None waits for another, and dropping this ends them all.
 pub struct Links {
     seats: Mutex<BTreeMap<RelayIndex, Seat>>,
-    identity: Arc<CertifiedKey>,
     shared: Arc<Shared>,
     started: OnceLock<Started>,
     tasks: TaskTracker,
@@ -70,6 +67,9 @@ struct Started {
 
 pub(crate) struct Shared {
     network: Mutex<Arc<Network>>,
+    /// The keys to try, the best first. There is at least one.
+    pub identities: watch::Sender<Vec<Identity>>,
+    pub presents: Mutex<(Claim, Arc<dyn Shelf>)>,
     pub settings: Settings,
     pub waker: LinkWaker,
     pub states: watch::Sender<Vec<LinkState>>,
@@ -109,6 +109,8 @@ impl Links {
         let done_dialling = abandon.child_token();
         let shared = Arc::new(Shared {
             network: Mutex::new(network),
+            identities: watch::Sender::new(vec![Identity::of(key)]),
+            presents: Mutex::new((Claim::default(), empty_shelf())),
             settings,
             waker: LinkWaker((0..RelaySet::CAPACITY).map(|_| Notify::new()).collect()),
             states: watch::Sender::new(vec![LinkState::Connecting; routes.len()]),
@@ -118,10 +120,21 @@ impl Links {
             abandon,
             flushing: AtomicBool::new(false),
         });
-        let identity = tls::identity(key);
         let seats = routes.into_iter().map(|route| Seat { route, link: None }).enumerate();
         let seats = Mutex::new(seats.collect());
-        Self { seats, identity, shared, started: OnceLock::new(), tasks: TaskTracker::new() }
+        Self { seats, shared, started: OnceLock::new(), tasks: TaskTracker::new() }
+    }
+
+    /// Makes each new connection present `claim`, and pass revisions between its relay and `shelf`.
+    pub fn present(&self, claim: Claim, shelf: Arc<dyn Shelf>) {
+        *self.shared.presents.lock() = (claim, shelf);
+    }
+
+    /// Connects with `key`, or with one of `others` where a relay does not list it. Links that are
+    /// up move to a new key one after another, and those that are down try again at once.
+    pub fn set_keys(&self, key: &SecretKey, others: &[SecretKey]) {
+        let identities = [key].into_iter().chain(others).map(Identity::of);
+        self.shared.identities.send_replace(identities.collect());
     }
 
     pub fn waker(&self) -> LinkWaker {
@@ -179,11 +192,9 @@ impl Links {
             return;
         };
         for (&index, seat) in seats.iter_mut().filter(|(_, seat)| seat.link.is_none()) {
-            let tls = tls::client(self.identity.clone(), seat.route.key);
-            let config = quic::client_config(tls, &self.shared.settings);
             let (route, shared) = (seat.route.clone(), self.shared.clone());
             let voice = Arc::new(Mutex::new(Some(started.handler.clone())));
-            let link = Link { index, route, config, shared, voice: voice.clone() };
+            let link = Link { index, route, shared, voice: voice.clone() };
             let task = self.tasks.spawn_on(link.run(), &started.runtime);
             seat.link = Some((voice, task.abort_handle()));
         }

@@ -3,33 +3,38 @@
 use std::{collections::BTreeMap, io, net::SocketAddr, sync::Arc};
 
 use mirrornet_common::{
-    Frame, Name, Network, Printable, PublicKey, SecretKey,
+    Claim, Frame, Name, Network, Printable, PublicKey, SecretKey,
     frame::{Code, Encoded, Reason},
     wire::clip,
 };
 use quinn::ConnectionError;
 use tokio::{
-    sync::Notify,
+    sync::{Notify, Semaphore, watch},
     task::JoinSet,
     time::{Instant, timeout, timeout_at},
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    ConnId, Flow, Host,
+    ConnId, Flow, Host, Roll, Shelf,
     admission::{Admission, Seat},
     channel::{Channel, End, Party},
+    exchange::{Exchange, empty_shelf},
     gate::{Gate, Ticket},
-    greeting::{hello, read_hello, say_goodbye},
+    greeting::{hear_agent, hello, introduce, say_goodbye},
     quic::{self, Endpoint, Incoming, QuicStream},
     settings::Settings,
     tls,
 };
 
+/// The most bytes of topologies that agents may be handing to a relay at once.
+const INCOMING_TOPOLOGIES: usize = 128 << 20;
+
 /// A relay's bound port.
 pub struct Listener {
     pub(crate) endpoint: Endpoint,
     admission: Admission,
+    shelf: Arc<dyn Shelf>,
     settings: Settings,
 }
 
@@ -52,7 +57,17 @@ impl Listener {
     ) -> io::Result<Self> {
         let tls = tls::server(tls::identity(key));
         let endpoint = quic::listen(address, key, tls, &settings)?;
-        Ok(Self { endpoint, admission, settings })
+        Ok(Self { endpoint, admission, shelf: empty_shelf(), settings })
+    }
+
+    /// Goes by `roll` as it changes, and passes revisions between agents and `shelf`.
+    pub fn follow(&mut self, roll: watch::Receiver<Arc<Roll>>, shelf: Arc<dyn Shelf>) {
+        (self.admission.roll, self.shelf) = (roll, shelf);
+    }
+
+    /// What the relay goes by.
+    pub fn roll(&self) -> watch::Receiver<Arc<Roll>> {
+        self.admission.roll.clone()
     }
 
     /// The address that was bound, with the port that the system chose if it was 0.
@@ -62,8 +77,9 @@ impl Listener {
 
     /// Serves until `stop`, says goodbye to every agent, and returns with the port released.
     pub async fn serve(self, host: Arc<dyn Host>, stop: CancellationToken) {
-        let Self { endpoint, admission, settings } = self;
-        let relay = Arc::new(Relay { host, admission, settings });
+        let Self { endpoint, admission, shelf, settings } = self;
+        let room = Arc::new(Semaphore::new(INCOMING_TOPOLOGIES));
+        let relay = Arc::new(Relay { host, admission, shelf, room, settings });
         let (mut gate, mut connections) = (Gate::new(), JoinSet::new());
         loop {
             let incoming = tokio::select! {
@@ -95,23 +111,32 @@ impl Listener {
 struct Relay {
     host: Arc<dyn Host>,
     admission: Admission,
+    shelf: Arc<dyn Shelf>,
+    room: Arc<Semaphore>,
     settings: Settings,
 }
 
 impl Relay {
     async fn run(self: Arc<Self>, incoming: Incoming, ticket: Ticket, stop: CancellationToken) {
         let peer = incoming.address;
+        let wake = Arc::new(Notify::new());
+        let waker = wake.clone();
+        let mut exchange =
+            Exchange::new(self.shelf.clone(), self.room.clone(), move || waker.notify_one());
         // Boxed, so that an idle connection does not keep the handshake's memory.
-        let greeted = Box::pin(stop.run_until_cancelled(self.greet(incoming, ticket))).await;
+        let greeted =
+            Box::pin(stop.run_until_cancelled(self.greet(incoming, ticket, &mut exchange, &wake))).await;
         let Some((mut channel, seat)) = greeted.flatten() else { return };
         tracing::debug!("{} connected from {peer}", seat.agent);
 
-        let (connection, wake) = (channel.stream.connection.clone(), Arc::new(Notify::new()));
+        let (connection, awake) = (channel.stream.connection.clone(), exchange.keep_awake());
         self.host.handle_open(seat.id, seat.agent.clone(), wake.clone());
-        let mut session = Session { host: &*self.host, id: seat.id };
+        let mut session = Session { host: &*self.host, id: seat.id, exchange };
         let end = tokio::select! {
             biased;
+            reason = seat.forfeited() => End::Dismiss(reason),
             Err(end) = channel.pump(&mut session, &wake) => end,
+            never = awake => match never {},
             // A paused connection reads nothing, so the pump would not notice.
             error = connection.closed() => End::Lost(io::Error::other(error)),
             () = stop.cancelled() => End::Dismiss(Reason::new(Code::SHUTDOWN, "it is stopping")),
@@ -136,6 +161,8 @@ impl Relay {
         &self,
         incoming: Incoming,
         ticket: Ticket,
+        exchange: &mut Exchange,
+        wake: &Notify,
     ) -> Option<(Channel<QuicStream>, Seat<'_>)> {
         let peer = incoming.address;
         let _turn = timeout(self.settings.hello, ticket.turn()).await.ok()?;
@@ -154,10 +181,20 @@ impl Relay {
         };
         let key = channel.stream.connection.peer_key()?;
         let admitted = async {
-            let theirs = read_hello(&mut channel).await?;
-            let seat = self.admission.admit(key, &theirs).map_err(End::Dismiss)?;
+            let (theirs, claim) = hear_agent(&mut channel, exchange).await?;
+            let mut seat = self.admission.admit(key, &theirs, &claim);
+            // The agent may have the very revision that admits it.
+            if seat.is_err() && exchange.is_behind() {
+                channel.send(exchange.introduce(Claim::default())).await?;
+                exchange.catch_up(&mut channel, wake).await?;
+                seat = self.admission.admit(key, &theirs, &claim);
+            }
+            let (seat, network) = (seat.map_err(End::Dismiss)?, &self.admission.roll().network);
             channel.stream.widen();
-            channel.send(Frame::Hello(hello(&self.admission.network))).await?;
+            match exchange.is_mutual {
+                true => introduce(&mut channel, network, exchange, Claim::default()).await?,
+                false => channel.send(Frame::Hello(hello(network))).await?,
+            }
             Ok(seat)
         };
         let late = |_| Err(End::protocol("it was sent no hello in time"));
@@ -177,19 +214,24 @@ impl Relay {
 struct Session<'a> {
     host: &'a dyn Host,
     id: ConnId,
+    exchange: Exchange,
 }
 
 impl Party for Session<'_> {
     fn flow(&mut self) -> Flow {
-        self.host.flow(self.id)
+        if self.exchange.is_taking() { Flow::Paused } else { self.host.flow(self.id) }
     }
 
     fn handle_frame(&mut self, frame: Frame) {
-        self.host.handle_frame(self.id, frame);
+        match frame {
+            Frame::Ignorable { .. } => self.exchange.handle_frame(&frame),
+            frame => self.host.handle_frame(self.id, frame),
+        }
     }
 
     fn poll_transmit(&mut self) -> Option<Encoded> {
-        self.host.poll_transmit(self.id)
+        let note = self.exchange.poll_frame().map(|frame| frame.encode());
+        note.or_else(|| self.host.poll_transmit(self.id))
     }
 
     fn is_done(&self) -> bool {

@@ -1,6 +1,7 @@
 //! What an agent and a relay say to each other, over one ordered stream of bytes.
 
 mod codec;
+pub mod note;
 
 use std::fmt;
 
@@ -64,7 +65,7 @@ pub enum Frame {
 pub struct Hello {
     pub network: NetworkId,
     pub clock: Timestamp,
-    /// One bit for each optional feature. None is defined, and unknown ones are ignored.
+    /// One bit for each optional feature, such as [`note::INTRODUCES`]. Unknown ones are ignored.
     pub capabilities: u64,
     pub max_message: u64,
     pub mailbox_rounds: u64,
@@ -121,6 +122,10 @@ impl Code {
     pub const PROTOCOL: Self = Self(7);
     /// The peer has let too much go unread.
     pub const BACKLOG: Self = Self(8);
+    /// The agent's card has expired, or does not allow what the agent presents.
+    pub const CARD: Self = Self(9);
+    /// The peer's topology has expired.
+    pub const TOPOLOGY: Self = Self(10);
     pub const NOT_SENDER: Self = Self(16);
     pub const UNKNOWN_AGENT: Self = Self(17);
     pub const EXPIRY: Self = Self(18);
