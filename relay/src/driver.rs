@@ -10,7 +10,10 @@ use mirrornet_common::{Frame, Name, Network, Now, frame::Encoded};
 use mirrornet_store::{Batch, Kind, Store, StoreError, Table};
 use mirrornet_transport::{Alarm, ConnId, Flow, Host, Listener, Roll, now};
 use parking_lot::Mutex;
-use tokio::{sync::{Notify, watch}, task::spawn_blocking};
+use tokio::{
+    sync::{Notify, watch},
+    task::spawn_blocking,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{DiskDone, DiskJob, Node, Relay, Seq, record};

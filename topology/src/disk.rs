@@ -25,10 +25,20 @@ pub fn replace(path: &Path, text: &str) -> io::Result<()> {
 
 /// Waits for the turn to replace `path`, which lasts until the result is dropped. The lock is on
 /// the directory, since the file itself does not outlive a replacement.
-pub fn lock(path: &Path) -> io::Result<File> {
+pub fn lock(path: &Path) -> io::Result<Lock> {
     let dir = File::open(parent(path))?;
     dir.lock()?;
-    Ok(dir)
+    Ok(Lock(dir))
+}
+
+#[derive(Debug)]
+pub struct Lock(File);
+
+/// Closing is not enough, since a child that was forked meanwhile would keep the lock.
+impl Drop for Lock {
+    fn drop(&mut self) {
+        self.0.unlock().ok();
+    }
 }
 
 pub(crate) fn parent(path: &Path) -> &Path {

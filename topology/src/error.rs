@@ -32,7 +32,8 @@ impl TopologyError {
         self.line
     }
 
-    pub(crate) fn new(origin: &str, problem: impl AsRef<str>) -> Self {
+    #[doc(hidden)]
+    pub fn new(origin: &str, problem: impl AsRef<str>) -> Self {
         Self {
             origin: Printable(origin).to_string(),
             line: None,

@@ -1,5 +1,7 @@
 //! A topology's revision, expiry and signature.
 
+use std::path::Path;
+
 use mirrornet_common::{Edition, Endorsement, PublicKey, Timestamp};
 
 use crate::{Topology, TopologyError};
@@ -63,6 +65,12 @@ impl Topology {
     /// Reads an edition that came from another node.
     pub fn from_edition(edition: &Edition, origin: &str) -> Result<Self, TopologyError> {
         Self::parse(&file_text(edition), origin)
+    }
+
+    /// The same topology, with its keys and state beside `file`.
+    #[must_use]
+    pub fn beside(self, file: &Path) -> Self {
+        Self { dir: file.parent().unwrap_or(file).to_owned(), ..self }
     }
 }
 

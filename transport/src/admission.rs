@@ -85,7 +85,13 @@ impl Admission {
         *held += 1;
         seats.taken += 1;
         seats.last_id += 1;
-        Ok(Seat { id: seats.last_id, agent: agent.clone(), key, claim: claim.clone(), admission: self })
+        Ok(Seat {
+            id: seats.last_id,
+            agent: agent.clone(),
+            key,
+            claim: claim.clone(),
+            admission: self,
+        })
     }
 
     /// Logs a refusal, unless there have been too many. `why` must be safe to print.

@@ -159,7 +159,6 @@ impl<S: Stream> Channel<S> {
             match frame {
                 Frame::Hello(_) => return Err(End::protocol("it was sent a second hello")),
                 Frame::Goodbye(reason) => return Err(End::Dismissed(reason)),
-                Frame::Ignorable { .. } => {}
                 frame => party.handle_frame(frame),
             }
         }

@@ -24,7 +24,10 @@ use tokio::{
     task::spawn_blocking,
 };
 
-use crate::{Flow, channel::{Channel, End, Party, Stream}};
+use crate::{
+    Flow,
+    channel::{Channel, End, Party, Stream},
+};
 
 /// Where a node keeps its topology, as its connections see it.
 pub trait Shelf: Send + Sync + 'static {
@@ -168,7 +171,9 @@ impl Exchange {
     pub fn is_behind(&self) -> bool {
         let latest = self.heard.max(self.ours.revision());
         let awaited = self.theirs.as_ref().is_none_or(|theirs| theirs.revision > latest);
-        self.is_mutual && self.ours.takes && (awaited || self.incoming.is_some() || self.taking.load(Ordering::Acquire))
+        self.is_mutual
+            && self.ours.takes
+            && (awaited || self.incoming.is_some() || self.taking.load(Ordering::Acquire))
     }
 
     /// How the peer's revision differs in a way that this exchange will not mend.

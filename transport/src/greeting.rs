@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use mirrornet_common::{
     Claim, Frame, Network,
-    frame::{Hello, Reason, note::{INTRODUCES, Note}},
+    frame::{
+        Hello, Reason,
+        note::{INTRODUCES, Note},
+    },
 };
 use tokio::time::timeout;
 

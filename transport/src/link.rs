@@ -59,8 +59,8 @@ struct Greeted {
     channel: Channel<QuicStream>,
     theirs: Hello,
     exchange: Exchange,
-    /// The key that the agent would have liked to use.
-    best: PublicKey,
+    /// The key that the agent used, and the one that it tried first.
+    keys: [PublicKey; 2],
 }
 
 impl Link {
@@ -135,17 +135,24 @@ impl Link {
         let ready = async {
             let theirs = greeted?;
             exchange.catch_up(&mut channel, &self.shared.waker.0[index]).await?;
-            exchange.expired().map_or(Ok(theirs), |at| Err(End::Dismiss(expired(at))))
+            Ok(theirs)
         };
-        match ready.await {
-            Ok(theirs) => Ok(Greeted { channel, theirs, exchange, best }),
-            Err(end) => Err(self.part(channel, end).await),
+        match (ready.await, exchange.expired()) {
+            (Ok(theirs), None) => {
+                Ok(Greeted { channel, theirs, exchange, keys: [identity.key, best] })
+            }
+            (Ok(_), Some(at)) => {
+                self.part(channel, End::Dismiss(expired(at))).await;
+                let text = format!("cannot renew this agent's topology, which expired at {at}");
+                Err(Outage { refusal: Some(Code::TOPOLOGY), text })
+            }
+            (Err(end), _) => Err(self.part(channel, end).await),
         }
     }
 
     /// Carries frames until the connection fails, or with `None` until the links are closed.
     async fn carry(&self, greeted: Greeted) -> Option<Outage> {
-        let Greeted { mut channel, exchange, best, .. } = greeted;
+        let Greeted { mut channel, exchange, keys, .. } = greeted;
         self.publish(LinkState::Up);
         let awake = exchange.keep_awake();
         let mut session = Session { link: self, exchange, pings: 0, flush: Flush::Unconfirmed };
@@ -153,7 +160,7 @@ impl Link {
             biased;
             ended = channel.pump(&mut session, &self.shared.waker.0[self.index]) => Some(ended),
             () = self.shared.abandon.cancelled() => None,
-            end = self.outlived(best) => Some(Err(end)),
+            end = self.outlived(keys) => Some(Err(end)),
             never = awake => match never {},
         };
         match ended {
@@ -167,10 +174,10 @@ impl Link {
         None
     }
 
-    /// Waits until the agent has a better key than `best`, and it is this link's turn to use it.
-    async fn outlived(&self, best: PublicKey) -> End {
+    /// Waits until the agent has a better key than `keys`, and it is this link's turn to use it.
+    async fn outlived(&self, keys: [PublicKey; 2]) -> End {
         let mut identities = self.shared.identities.subscribe();
-        identities.wait_for(|identities| identities[0].key != best).await.map(drop).ok();
+        identities.wait_for(|identities| !keys.contains(&identities[0].key)).await.map(drop).ok();
         sleep(REKEY_STAGGER * self.index as u32).await;
         if self.shared.is_closing() {
             pending::<()>().await;

@@ -125,7 +125,8 @@ impl Relay {
             Exchange::new(self.shelf.clone(), self.room.clone(), move || waker.notify_one());
         // Boxed, so that an idle connection does not keep the handshake's memory.
         let greeted =
-            Box::pin(stop.run_until_cancelled(self.greet(incoming, ticket, &mut exchange, &wake))).await;
+            Box::pin(stop.run_until_cancelled(self.greet(incoming, ticket, &mut exchange, &wake)))
+                .await;
         let Some((mut channel, seat)) = greeted.flatten() else { return };
         tracing::debug!("{} connected from {peer}", seat.agent);
 

@@ -4,7 +4,7 @@ mod entries;
 mod roster;
 
 use std::{
-    fs::{self, File},
+    fs,
     path::{Path, PathBuf},
 };
 
@@ -25,7 +25,7 @@ pub struct Draft {
     document: DocumentMut,
     has_mark: bool,
     has_crlf: bool,
-    _lock: File,
+    _lock: disk::Lock,
 }
 
 impl Draft {

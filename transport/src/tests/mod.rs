@@ -1,6 +1,7 @@
 //! Real links on loopback, with their times scaled down.
 
 mod closing;
+mod exchange;
 mod network;
 mod proxy;
 mod pumping;

@@ -1,0 +1,89 @@
+//! The topology in force, as it stands at one time.
+
+use std::{sync::Arc, time::Duration};
+
+use mirrornet_common::Timestamp;
+use mirrornet_topology::{AgentEntry, Deployment, Topology, TopologyError};
+use mirrornet_transport::{Holding, Roll};
+
+/// How long before a topology or a card expires the warnings start.
+const NOTICE: Duration = Duration::from_secs(14 * 24 * 60 * 60);
+
+/// A topology that a node has accepted. Another takes its place when a key, a card or the topology
+/// itself expires.
+#[derive(Clone, Debug)]
+pub struct Current {
+    pub topology: Arc<Topology>,
+    pub deployment: Deployment,
+    /// Whether the node pins operators, and so holds the topology to its expiry.
+    pub is_pinned: bool,
+    at: Timestamp,
+}
+
+impl Current {
+    pub(crate) fn new(
+        topology: Arc<Topology>,
+        is_pinned: bool,
+        allow_unsafe: bool,
+        at: Timestamp,
+    ) -> Result<Self, TopologyError> {
+        Ok(Self { deployment: topology.deploy_at(allow_unsafe, at)?, topology, is_pinned, at })
+    }
+
+    /// Whom a relay admits.
+    pub fn roll(&self) -> Roll {
+        let agents = self.topology.agents();
+        let lapsed = agents.iter().flat_map(|agent| {
+            let over = agent.previous_keys.iter().filter(|old| old.until <= self.at);
+            over.map(|old| (old.key, (agent.name.clone(), old.until)))
+        });
+        let cards = agents.iter().filter_map(|it| Some((it.name.clone(), it.card.clone()?)));
+        Roll {
+            network: self.deployment.network().clone(),
+            keys: self.deployment.agent_keys().clone(),
+            lapsed: lapsed.collect(),
+            cards: cards.collect(),
+            expired: self.expired(),
+        }
+    }
+
+    /// The keys of `agent` that are valid, the current one first.
+    pub fn keys_of(&self, agent: &AgentEntry) -> Vec<mirrornet_common::PublicKey> {
+        agent.key.into_iter().chain(agent.previous_keys_at(self.at)).collect()
+    }
+
+    pub(crate) fn holding(&self, changing: bool) -> Holding {
+        let edition = self.topology.edition().cloned();
+        Holding { edition, takes: self.is_pinned, expired: self.expired(), changing }
+    }
+
+    /// When this stops describing the topology.
+    pub(crate) fn next_deadline(&self) -> Option<Timestamp> {
+        let agents = self.topology.agents();
+        let keys = agents.iter().flat_map(|agent| &agent.previous_keys).map(|old| old.until);
+        let cards = agents.iter().filter_map(|agent| agent.card.as_ref()?.expires);
+        let all = keys.chain(cards.map(Timestamp::from)).chain(self.expires());
+        all.filter(|&deadline| deadline > self.at).min()
+    }
+
+    pub(crate) fn expires(&self) -> Option<Timestamp> {
+        self.topology.expires().filter(|_| self.is_pinned)
+    }
+
+    pub(crate) fn expired(&self) -> Option<Timestamp> {
+        self.expires().filter(|&expires| expires <= self.at)
+    }
+}
+
+/// A warning that `what` has expired or soon will.
+pub fn expiry_warning(what: &str, expires: Timestamp, now: Timestamp) -> Option<String> {
+    let left = expires.since(now).as_secs();
+    let unit = [86_400, 3600, 60].into_iter().find(|unit| left >= 2 * unit).unwrap_or(1);
+    let about = humantime::format_duration(Duration::from_secs(left / unit * unit));
+    match expires <= now {
+        true => Some(format!("{what} expired at {expires}")),
+        false => {
+            (left < NOTICE.as_secs()).then(|| format!("{what} expires in {about}, at {expires}"))
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! What a node that pins operators keeps in its state directory.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, DirBuilder},
+    io,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use mirrornet_common::{Digest, Endorsement, PublicKey};
+use mirrornet_topology::{Topology, TopologyError, disk};
+use serde::{Deserialize, Serialize};
+
+const VERSION: u64 = 1;
+const HEADING: &str = "# The operators that this node trusts, and the latest topology that they \
+                       signed.\n# Without this file the node accepts any topology.\n";
+
+/// The pins, and the highest revision that the node has accepted.
+#[derive(Clone, Debug)]
+pub struct Memory {
+    pub pins: BTreeSet<PublicKey>,
+    /// The revision that the node last read from its file, which may lag behind `topology`.
+    pub(crate) file_revision: u64,
+    pub(crate) file_digest: Digest,
+    /// Its signature is intact.
+    pub topology: Arc<Topology>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    version: u64,
+    pins: Vec<String>,
+    file_revision: u64,
+    file_digest: String,
+    topology: String,
+}
+
+impl Memory {
+    /// Reads the memory in a state directory. A node that never pinned a key has none.
+    pub fn read(state: &Path) -> Result<Option<Self>, TopologyError> {
+        if !Self::exists(state)? {
+            return Ok(None);
+        }
+        let path = path(state);
+        let origin = path.to_string_lossy();
+        let bytes = fs::read(&path).map_err(|error| unread(state, &error))?;
+        let text = String::from_utf8_lossy(&bytes);
+        if let Some(memory) = decode(&text, &origin) {
+            return Ok(Some(memory));
+        }
+        let version = text.parse::<toml::Table>().ok().and_then(|t| t.get("version")?.as_integer());
+        let problem = match version {
+            Some(version) if version > VERSION as i64 => "a newer release of mirror wrote this",
+            _ => "this is damaged: delete it, and start with --pin and the latest topology",
+        };
+        Err(TopologyError::new(&origin, problem))
+    }
+
+    /// A directory that cannot be looked into is an error, since it may hold pins.
+    pub(crate) fn exists(state: &Path) -> Result<bool, TopologyError> {
+        match path(state).try_exists() {
+            Err(error) if error.kind() == io::ErrorKind::NotADirectory => Ok(false),
+            exists => exists.map_err(|error| unread(state, &error)),
+        }
+    }
+
+    pub(crate) fn endorsement(&self) -> &Endorsement {
+        &self.topology.edition().expect("its signature is intact").endorsement
+    }
+
+    /// Whether the two would be written the same.
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        (&self.pins, self.file_digest, self.endorsement())
+            == (&other.pins, other.file_digest, other.endorsement())
+    }
+
+    /// Waits for the turn to read and then write the memory, among all of the node's processes.
+    pub(crate) fn lock(state: &Path) -> Result<disk::Lock, TopologyError> {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(state);
+        made.and_then(|()| disk::lock(&path(state))).map_err(|error| unwritten(state, &error))
+    }
+
+    pub(crate) fn write(&self, state: &Path) -> Result<(), TopologyError> {
+        let record = Record {
+            version: VERSION,
+            pins: self.pins.iter().map(ToString::to_string).collect(),
+            file_revision: self.file_revision,
+            file_digest: self.file_digest.to_string(),
+            topology: self.topology.signed_text().expect("its signature is intact"),
+        };
+        let text = toml::to_string(&record).expect("a revision fits a TOML integer");
+        disk::replace(&path(state), &format!("{HEADING}{text}"))
+            .map_err(|error| unwritten(state, &error))
+    }
+}
+
+fn decode(text: &str, origin: &str) -> Option<Memory> {
+    let record = toml::from_str(text).ok().filter(|record: &Record| record.version == VERSION)?;
+    let topology = Topology::parse(&record.topology, origin).ok()?;
+    let pins = record.pins.iter().map(|pin| pin.parse().ok()).collect::<Option<BTreeSet<_>>>()?;
+    let mut file_digest = Digest([0; 32]);
+    hex::decode_to_slice(&record.file_digest, &mut file_digest.0).ok()?;
+    pins.contains(&topology.edition()?.endorsement.operator).then(|| Memory {
+        pins,
+        file_revision: record.file_revision,
+        file_digest,
+        topology: topology.into(),
+    })
+}
+
+fn path(state: &Path) -> PathBuf {
+    state.join("registry.toml")
+}
+
+fn unread(state: &Path, error: &io::Error) -> TopologyError {
+    TopologyError::new(&path(state).to_string_lossy(), format!("cannot read: {error}"))
+}
+
+fn unwritten(state: &Path, error: &io::Error) -> TopologyError {
+    TopologyError::new(&path(state).to_string_lossy(), format!("cannot write: {error}"))
+}
