@@ -155,7 +155,7 @@ impl Bell {
     /// The tokens that it has been rung with since the last call.
     fn take(&self) -> Vec<u64> {
         // Reading first means that a token which this call misses leaves a byte behind it.
-        (&self.0.reader).read(&mut [0; 64]).ok();
+        (&self.0.reader).read_exact(&mut [0]).ok();
         mem::take(&mut self.0.tokens.lock())
     }
 }
