@@ -2,8 +2,9 @@
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Format, Header, Name, Payload, Vote,
+    Flags, Format, Header, Name, Payload, Vote,
     body::{self, Builder, RECORD_PREFIX_LEN},
+    compress::expand,
     header::MAX_BODY,
 };
 
@@ -25,18 +26,25 @@ pub(crate) enum Edit<'a> {
 /// part of a large message and a body that is malformed already come back as they are.
 pub(crate) fn rewrite(vote: &Vote, edit: Edit<'_>, max_message: u64) -> Vote {
     let header = &vote.header;
-    let body = vote.body.attached().and_then(|body| match (header.parts, header.part, edit) {
-        (1, ..) => whole_messages(header, body, edit, max_message),
-        (_, 0, Edit::Forge(_) | Edit::Sign(_)) => first_part(body),
+    let body = content(vote).and_then(|content| match (header.parts, header.part, edit) {
+        (1, ..) => whole_messages(header, &content, edit, max_message),
+        (_, 0, Edit::Forge(_) | Edit::Sign(_)) => first_part(&content),
         _ => None,
     });
-    body.map_or_else(|| vote.clone(), |body| Vote::carrying(header.fields().clone(), body))
+    let mut fields = header.fields().clone();
+    fields.flags.0 &= !Flags::COMPRESSED.0;
+    body.map_or_else(|| vote.clone(), |body| Vote::carrying(fields, body))
 }
 
-fn whole_messages(header: &Header, body: &Bytes, edit: Edit<'_>, max: u64) -> Option<Bytes> {
-    let mut builder = Builder::with_capacity(body.len());
-    let mut spare = MAX_BODY.saturating_sub(body.len());
-    for record in body::records(&body::content(body).ok()?, header.count).ok()? {
+fn content(vote: &Vote) -> Option<Bytes> {
+    let content = body::content(vote.body.attached()?).ok()?;
+    if vote.header.flags.has(Flags::COMPRESSED) { expand(&content).ok() } else { Some(content) }
+}
+
+fn whole_messages(header: &Header, content: &Bytes, edit: Edit<'_>, max: u64) -> Option<Bytes> {
+    let mut builder = Builder::with_capacity(content.len());
+    let mut spare = MAX_BODY.saturating_sub(body::PREFIX_LEN + content.len());
+    for record in body::records(content, header.count).ok()? {
         let mut content = record.ok()?;
         let (format, old) = (content.payload.format(), content.payload.bytes());
         let room = max.min((old.len() + spare) as u64) as usize;
@@ -55,8 +63,7 @@ fn whole_messages(header: &Header, body: &Bytes, edit: Edit<'_>, max: u64) -> Op
 }
 
 /// Other relays may carry the other parts, so the length that this one declares has to stay.
-fn first_part(body: &Bytes) -> Option<Bytes> {
-    let content = body::content(body).ok()?;
+fn first_part(content: &[u8]) -> Option<Bytes> {
     let &[format, high, low] = content.first_chunk()?;
     let headers = usize::from(u16::from_be_bytes([high, low]));
     let (head, piece) = content.split_at_checked(RECORD_PREFIX_LEN + headers)?;

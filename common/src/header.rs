@@ -68,6 +68,8 @@ impl Flags {
     pub const VOLATILE: Self = Self(0x0100);
     /// The receiver fails the lane rather than skip a message.
     pub const STRICT: Self = Self(0x0200);
+    /// The round's content is compressed. Each part of a message says so for itself.
+    pub const COMPRESSED: Self = Self(0x0400);
     const KNOWN: u16 = Self::VOLATILE.0 | Self::STRICT.0;
 
     pub fn has(self, flag: Self) -> bool {

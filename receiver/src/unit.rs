@@ -2,13 +2,16 @@
 
 use std::{
     collections::BTreeMap,
+    mem,
     ops::{Range, RangeInclusive},
 };
 
 use bytes::Bytes;
 use mirrornet_common::{
     Content, Digest, Flags, Frame, Header, LaneKey, Malformed, MessageId, Name, RelaySet, RoundId,
-    Tick, body, protection::Opener,
+    Tick, body,
+    compress::{MAX_EXPANDED, expand},
+    protection::Opener,
 };
 
 use crate::{
@@ -37,6 +40,10 @@ pub(crate) struct Unit {
     /// The sum of their body lengths, and how many of them have no body yet.
     pub len: u64,
     missing: usize,
+    /// The content of its first parts, and how many they are. Their bodies are left empty.
+    joined: (Vec<u8>, usize),
+    /// What was wrong with one of those.
+    flaw: Option<Malformed>,
     pub stage: Stage,
     /// The messages in it that are to be delivered, once it is in order.
     pub wanted: Vec<Range<u64>>,
@@ -76,6 +83,7 @@ pub(crate) struct Part {
     pub asked: RelaySet,
     /// What decrypts its body, if that is sealed.
     pub opener: Option<Box<Opener>>,
+    compressed: bool,
     len: u32,
     body: Option<Offer>,
 }
@@ -112,6 +120,8 @@ impl Units {
                 parts: Vec::with_capacity(1),
                 len: 0,
                 missing: 0,
+                joined: Default::default(),
+                flaw: None,
                 stage: Stage::Waiting,
                 wanted: Vec::new(),
                 late: false,
@@ -122,8 +132,19 @@ impl Units {
         });
         let (index, len, none) = (header.part, header.body_len, RelaySet::EMPTY);
         let (agreed, dissented, holders, asked) = (decision.agreed(), none, none, none);
-        let (opener, body) = (None, None);
-        let part = Part { index, decision, agreed, dissented, holders, asked, opener, len, body };
+        let (opener, body, compressed) = (None, None, header.flags.has(Flags::COMPRESSED));
+        let part = Part {
+            index,
+            decision,
+            agreed,
+            dissented,
+            holders,
+            asked,
+            opener,
+            compressed,
+            len,
+            body,
+        };
         unit.parts.insert(unit.parts.partition_point(|part| part.index < index), part);
         unit.len += u64::from(len);
         unit.missing += 1;
@@ -199,6 +220,10 @@ impl Unit {
         part.body = Some(offer);
         self.missing -= 1;
         self.touched_at = now;
+        // Joining it all at the end would hold up every other message for as long as that took.
+        if prepaid && self.is_large() {
+            self.join();
+        }
         true
     }
 
@@ -212,6 +237,7 @@ impl Unit {
             (part.body, part.asked) = (None, RelaySet::EMPTY);
         }
         self.missing = self.parts.len();
+        (self.joined, self.flaw) = Default::default();
     }
 
     /// Asks every relay that holds a missing body. Asking one at a time would wait on a liar.
@@ -242,22 +268,41 @@ impl Unit {
             }
             content
         } else {
-            let mut whole = Vec::with_capacity(self.len as usize);
-            for part in &mut self.parts {
-                whole.extend_from_slice(&part.take_content()?);
-            }
-            whole.into()
+            self.join();
+            self.flaw.take().map_or(Ok(()), Err)?;
+            mem::take(&mut self.joined.0).into()
         };
         body::records(&content, self.header.count)
+    }
+
+    /// Moves the content of the parts that are next in line into one buffer.
+    fn join(&mut self) {
+        let (whole, next) = &mut self.joined;
+        while let Some(part) = self.parts.get_mut(*next)
+            && usize::from(part.index) == *next
+            && part.body.is_some()
+        {
+            match part.take_content() {
+                Ok(content) if *next == 0 => {
+                    let each = content.len().min(MAX_EXPANDED);
+                    *whole = Vec::with_capacity(each * usize::from(self.header.parts));
+                    whole.extend_from_slice(&content);
+                }
+                Ok(content) => whole.extend_from_slice(&content),
+                Err(flaw) => self.flaw = Some(flaw),
+            }
+            *next += 1;
+        }
     }
 }
 
 impl Part {
     fn take_content(&mut self) -> Result<Bytes, Malformed> {
-        let body = self.body.take().map(|body| body.bytes).unwrap_or_default();
-        body::content(&match &self.opener {
+        let body = self.body.as_mut().map(|body| mem::take(&mut body.bytes)).unwrap_or_default();
+        let content = body::content(&match &self.opener {
             Some(opener) => opener.open(body)?,
             None => body,
-        })
+        })?;
+        if self.compressed { expand(&content) } else { Ok(content) }
     }
 }

@@ -9,6 +9,8 @@ use mirrornet_common::{
 
 use crate::{LaneOptions, batch::Batch};
 
+const LIGHT_COST: usize = 32 << 10;
+
 #[derive(Debug)]
 pub(crate) struct Lane {
     pub key: LaneKey,
@@ -66,6 +68,11 @@ impl Lane {
 
     pub fn has_uncut(&self) -> bool {
         self.batches.range(self.uncut_from..).next().is_some()
+    }
+
+    /// Whether its next round is small enough to go when the links have no room for a large one.
+    pub fn is_light(&self) -> bool {
+        self.batches.range(self.uncut_from..).next().is_none_or(|next| next.1.cost <= LIGHT_COST)
     }
 
     /// Whether this is a strict lane, and the batch before `first` has no outcome yet.

@@ -11,6 +11,8 @@ use crate::{Answer, batch::Round};
 /// sent no more. They fill a 100 ms path at 160 MB/s, and hold no memory of their own.
 const WINDOW_ROUNDS: usize = 1024;
 const WINDOW_BYTES: usize = 16 << 20;
+/// Further room that only small rounds may use, so that they wait for no large one to be stored.
+const LIGHT_BYTES: usize = 1 << 20;
 /// The first and the longest wait before refused rounds are offered again.
 const RETRY_DELAYS: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(30));
 
@@ -29,7 +31,11 @@ pub(crate) struct Link {
 
 impl Link {
     pub fn has_room(&self) -> bool {
-        self.up && self.rounds < WINDOW_ROUNDS && self.bytes < WINDOW_BYTES
+        self.up && self.rounds < WINDOW_ROUNDS && self.bytes < WINDOW_BYTES + LIGHT_BYTES
+    }
+
+    pub fn has_room_for_bulk(&self) -> bool {
+        self.has_room() && self.bytes < WINDOW_BYTES
     }
 
     pub fn occupy(&mut self, relay: RelayIndex, round: &mut Round) {

@@ -231,12 +231,7 @@ impl Sender {
 
     /// Cuts one round, if a lane has messages waiting and a majority of links has caught up.
     fn cut(&mut self, now: Now) -> Option<()> {
-        self.uncut.front()?;
-        let newest = self.rounds.last_key_value().map(|(&order, _)| order);
-        let caught_up = |link: &Link| link.has_room() && newest < Some(link.cursor);
-        let ready = (0..self.links.len()).filter(|&relay| caught_up(&self.links[relay])).collect();
-        let carriers = pick_carriers(self.sets, ready, self.next_order)?;
-        let id = self.uncut.pop_front()?;
+        let (id, carriers) = self.next_turn()?;
         self.fill_slot(now, id);
         let Some(lane) = self.lanes.get_mut(&id) else { return Some(()) };
         match lane.cut(&self.network, self.identity.as_mut(), now.wall) {
@@ -255,6 +250,23 @@ impl Sender {
         }
         self.line_up_again(now.tick, id);
         Some(())
+    }
+
+    /// The first lane in line whose next round the links have room for, and that round's carriers.
+    fn next_turn(&mut self) -> Option<(LaneId, RelaySet)> {
+        self.uncut.front()?;
+        let newest = self.rounds.last_key_value().map(|(&order, _)| order);
+        let carriers = |has_room: fn(&Link) -> bool| {
+            let caught_up = |link: &Link| has_room(link) && newest < Some(link.cursor);
+            let ready = (0..self.links.len()).filter(|&relay| caught_up(&self.links[relay]));
+            pick_carriers(self.sets, ready.collect(), self.next_order)
+        };
+        let (at, carriers) = carriers(Link::has_room_for_bulk).map(|c| (0, c)).or_else(|| {
+            let carriers = carriers(Link::has_room)?;
+            let is_light = |id| self.lanes.get(id).is_none_or(Lane::is_light);
+            Some((self.uncut.iter().position(is_light)?, carriers))
+        })?;
+        Some((self.uncut.remove(at)?, carriers))
     }
 
     /// Makes the rounds that `again` picks due for a relay once more.

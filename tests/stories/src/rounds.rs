@@ -1,6 +1,6 @@
 //! How messages become rounds, and what each relay is sent.
 
-use mirrornet_common::{Limits, Payload, Verdict};
+use mirrornet_common::{Frame, LaneId, Limits, Payload, Verdict};
 use mirrornet_sender::{Answer, LaneOptions, SendError, Wait};
 
 use crate::world::*;
@@ -219,4 +219,36 @@ fn lanes_of_large_messages_take_turns() {
     let bob = w.inbox("bob");
     let order: Vec<_> = w.messages(bob).iter().map(|message| message.id().lane.id).collect();
     assert_eq!(order, [lanes[0].1, lanes[1].1].repeat(3));
+}
+
+#[test]
+fn a_small_message_passes_a_large_one_that_waits_for_the_disks() {
+    let mut w = World::new(3);
+    let (bob, alice, now) = (w.inbox("bob"), w.lane("alice", "bob"), w.now);
+    let second = LaneId(u128::MAX);
+    w[alice]
+        .sender
+        .open_lane(second, "bob".parse().unwrap(), LaneOptions::default(), None)
+        .unwrap();
+    w.relays.iter_mut().for_each(|host| host.disk_hangs = true);
+    w.send(alice, pattern(60 << 20));
+    w[alice].sender.submit(now, second, &Payload::from("urgent").into()).unwrap();
+    w.run();
+    assert_eq!(w.texts(bob), ["urgent"]);
+}
+
+#[test]
+fn a_small_body_is_pushed_when_large_ones_have_used_up_the_credit() {
+    let mut w = World::new(1);
+    let (alice, raw) = (w.lane("alice", "bob"), w.dial("bob", 0));
+    w.say(raw, Frame::Subscribe { inbox: None, consumer: 1 });
+    w.say(raw, Frame::Credit { inbox: None, bytes: (1 << 20) + 100 });
+    for size in [(128 << 10) - 11; 10].into_iter().chain([1000]) {
+        w.submit(alice, pattern(size));
+        w.run();
+    }
+    let pushed =
+        |frame: &Frame| matches!(frame, Frame::Vote(vote) if vote.body.attached().is_some());
+    let pushed: Vec<_> = w.listen(raw).iter().map(pushed).collect();
+    assert_eq!(pushed, [[true; 4].as_slice(), &[false; 6], &[true]].concat());
 }
