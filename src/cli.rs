@@ -6,7 +6,9 @@ use clap::{Parser, Subcommand};
 use tracing::Level;
 
 use crate::{
-    commands::{adversary, demo, init, keygen, recv, relay, request, send, serve, topology, up},
+    commands::{
+        adversary, demo, init, keygen, recv, relay, request, send, serve, topology, tunnel, up,
+    },
     support::{self, Failure, Global, log},
 };
 
@@ -43,6 +45,7 @@ enum Command {
     Recv(recv::Args),
     Request(request::Args),
     Serve(serve::Args),
+    Tunnel(tunnel::Args),
     Topology(topology::Args),
 }
 
@@ -72,6 +75,7 @@ impl Command {
             Self::Recv(args) => support::run(|stop| recv::run(args, global, stop)),
             Self::Request(args) => support::run(|stop| request::run(args, global, stop)),
             Self::Serve(args) => support::run(|stop| serve::run(args, global, stop)),
+            Self::Tunnel(args) => support::run(|stop| tunnel::run(args, global, stop)),
             Self::Topology(args) => topology::run(args, global),
         }
     }

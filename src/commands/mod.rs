@@ -10,4 +10,5 @@ pub mod request;
 pub mod send;
 pub mod serve;
 pub mod topology;
+pub mod tunnel;
 pub mod up;

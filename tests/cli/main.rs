@@ -16,4 +16,5 @@ mod requests;
 mod serving;
 mod several;
 mod signals;
+mod tunnel;
 mod waiting;

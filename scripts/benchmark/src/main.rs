@@ -11,6 +11,7 @@ mod python;
 mod report;
 mod scale;
 mod targets;
+mod tunnel;
 mod workload;
 
 use std::{fs, path::PathBuf, time::Duration};
@@ -99,6 +100,7 @@ async fn main() -> Result<()> {
     let measure = async {
         targets::measure(&bench, &mut report).await?;
         python::measure(&bench, &mut report).await?;
+        tunnel::measure(&bench, &mut report).await?;
         scale::measure(&bench, &mut report).await
     };
     // Dropping the measurement ends its servers and removes their files.

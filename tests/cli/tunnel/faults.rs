@@ -1,0 +1,120 @@
+//! Relays and ends that die, stall or start late.
+
+use std::thread;
+
+use rustix::process::Signal;
+
+use super::rig::{Entrance, PATIENT, Tunnel, Upstream, networks};
+use crate::harness::{Net, noise};
+
+/// With these, whatever waited for a faulty relay would outlast the test's patience.
+const NO_WAITING: &str = "[limits]\ngrace = '10m'\ngap_wait = '10m'";
+const HASTY: &str = "--timeout 3s";
+
+#[test]
+fn a_dead_relay_adds_no_wait() {
+    for net in networks() {
+        let mut net = net.with(NO_WAITING);
+        net.start([1, 2, 4, 5]);
+        let tunnel = Tunnel::up(&net);
+        (0..10).for_each(|_| drop(tunnel.call()));
+    }
+}
+
+#[test]
+fn relays_killed_and_stalled_in_mid_stream_break_nothing() {
+    let file = noise(12 << 20);
+    for net in networks() {
+        let mut net = net.with(NO_WAITING).started();
+        let (tunnel, stalled) = (Tunnel::up(&net), net.take(2));
+        let (mut client, mut served) = tunnel.call();
+        thread::scope(|scope| {
+            scope.spawn(|| served.say(&file));
+            client.hears(&file[..2 << 20]);
+            net.kill([1]);
+            client.hears(&file[2 << 20..4 << 20]);
+            stalled.signal(Signal::STOP);
+            client.hears(&file[4 << 20..]);
+        });
+        client.tells(&mut served, "thanks");
+        tunnel.call();
+    }
+}
+
+#[test]
+fn a_lost_quorum_resets_both_sides_and_its_return_is_enough() {
+    let mut net = Net::up();
+    let mut tunnel = Tunnel::with(&net, HASTY);
+    tunnel.listener.has_connected(1);
+    let (mut client, mut served) = tunnel.call();
+    net.kill([1, 3, 5]);
+    served.say("never whole").finish();
+    assert_eq!(client.is_reset(), b"");
+    served.is_reset();
+    tunnel.listener.process.says("lost the session with bob/web: nothing came for 3s");
+    tunnel.listener.connect().is_reset();
+
+    net.start([1, 3, 5]);
+    tunnel.listener.has_connected(2);
+    tunnel.call();
+}
+
+#[test]
+fn a_connection_made_before_the_server_starts_waits_for_it() {
+    let (net, upstream) = (Net::up(), Upstream::new());
+    let listener = Entrance::start(&net, &format!("--as alice --to bob/web {PATIENT}"));
+    let mut client = listener.connect();
+    client.say("anybody there?");
+    let _server = upstream.serve(&net, "web", PATIENT);
+    upstream.accept().hears("anybody there?").tells(&mut client, "yes");
+}
+
+#[test]
+fn a_server_that_restarts_resets_old_connections_and_repeats_nothing() {
+    for net in networks().map(Net::started) {
+        let mut tunnel = Tunnel::up(&net);
+        let (mut client, mut served) = tunnel.call();
+        tunnel.server.signal(Signal::KILL);
+        tunnel.server.wait();
+        served.is_reset();
+        client.say("for the old connection");
+        let mut early = tunnel.listener.connect();
+
+        tunnel.server = tunnel.upstream.serve(&net, "web", PATIENT);
+        client.is_reset();
+        early.is_reset();
+        tunnel.listener.has_connected(2);
+        tunnel.call();
+        tunnel.upstream.assert_not_called();
+    }
+}
+
+#[test]
+fn a_listener_that_vanishes_resets_both_sides() {
+    let (net, upstream) = (Net::up(), Upstream::new());
+    let server = upstream.serve(&net, "web", HASTY);
+    let listener = Entrance::start(&net, &format!("--as alice --to bob/web {PATIENT}"));
+    let tunnel = Tunnel { listener, server, upstream };
+    let (mut client, mut served) = tunnel.call();
+    tunnel.listener.process.signal(Signal::KILL);
+    client.is_reset();
+    served.is_reset();
+}
+
+#[test]
+fn an_end_that_is_stopped_tells_the_other() {
+    let net = Net::up();
+    for stop_server in [true, false] {
+        let tunnel = Tunnel::up(&net);
+        let (mut client, mut served) = tunnel.call();
+        let Tunnel { listener, server, .. } = tunnel;
+        let mut ends = [server, listener.process];
+        ends.rotate_left(usize::from(!stop_server));
+        let [stopped, mut other] = ends;
+        stopped.signal(Signal::TERM);
+        stopped.exits(0);
+        client.is_reset();
+        served.is_reset();
+        other.says("closed");
+    }
+}

@@ -1,0 +1,170 @@
+//! The listener as an HTTP proxy, for two hosts with an upstream each.
+
+use super::rig::{Entrance, PATIENT, Socket, Upstream, past_two_liars};
+use crate::harness::{Net, Process, noise};
+
+const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
+const CHUNKED: &str = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
+
+struct Proxy {
+    entrance: Entrance,
+    a: Upstream,
+    b: Upstream,
+    _servers: [Process; 2],
+}
+
+impl Proxy {
+    fn up(net: &Net) -> Self {
+        let (a, b) = (Upstream::new(), Upstream::new());
+        let _servers = [a.serve(net, "a", PATIENT), b.serve(net, "b", PATIENT)];
+        let hosts = "--proxy a.test=bob/a --proxy b.test:81=bob/b";
+        let entrance = Entrance::start(net, &format!("--as alice {hosts} {PATIENT}"));
+        Self { entrance, a, b, _servers }
+    }
+
+    /// A client's socket and upstream a's, once this request has passed between them.
+    fn ask(&self, method: &str, headers: &str) -> (Socket, Socket) {
+        let mut client = self.entrance.connect();
+        client.say(format!("{method} http://a.test/ HTTP/1.1\r\n{headers}\r\n"));
+        let mut served = self.a.accept();
+        served.hears(format!("{method} / HTTP/1.1\r\n{headers}\r\n"));
+        (client, served)
+    }
+}
+
+fn get(url: &str) -> String {
+    format!("GET {url} HTTP/1.1\r\nHost: as-written\r\nOrigin: http://as-written\r\n\r\n")
+}
+
+#[test]
+fn one_connection_reaches_the_host_that_each_request_names() {
+    past_two_liars(|net| {
+        let proxy = Proxy::up(net);
+        let mut client = proxy.entrance.connect();
+        client.say(get("http://a.test/card?x=1"));
+        let mut a = proxy.a.accept();
+        a.hears(get("/card?x=1")).tells(&mut client, OK);
+        client.say(get("http://A.test:80/again"));
+        a.hears(get("/again")).tells(&mut client, OK);
+
+        client.say(get("http://b.test:81/other"));
+        let mut b = proxy.b.accept();
+        b.hears(get("/other")).tells(&mut client, OK);
+        a.ends();
+
+        let refusal = client.say(get("http://b.test/wrong-port")).rest();
+        assert!(
+            refusal.starts_with("HTTP/1.1 403 ") && refusal.contains("b.test:80 has no tunnel")
+        );
+        b.ends();
+    });
+}
+
+#[test]
+fn a_pipelined_request_waits_its_turn_and_one_inside_a_body_is_only_bytes() {
+    let net = Net::up();
+    let (proxy, inner) = (Proxy::up(&net), get("http://b.test:81/inner"));
+    for (header, body) in [
+        (format!("Content-Length: {}\r\n", inner.len()), inner.clone()),
+        (
+            "Transfer-Encoding: chunked\r\n".into(),
+            format!("{:x}\r\n{inner}\r\n0\r\n\r\n", inner.len()),
+        ),
+    ] {
+        let (mut client, mut a) = proxy.ask("POST", &header);
+        client.say(body.clone() + &get("http://b.test:81/next")).finish();
+        a.hears(body).tells(&mut client, format!("{CHUNKED}1\r\nx\r\n"));
+        proxy.b.assert_not_called();
+        a.tells(&mut client, "0\r\n\r\n");
+        proxy.b.accept().hears(get("/next")).tells(&mut client, OK);
+        a.ends();
+        client.ends();
+    }
+}
+
+#[test]
+fn events_arrive_as_written_and_a_close_or_a_reset_crosses_at_once() {
+    past_two_liars(|net| {
+        let proxy = Proxy::up(net);
+        let (mut client, mut served) = proxy.ask("GET", "");
+        served.tells(&mut client, CHUNKED);
+        (0..5).for_each(|n| served.tells(&mut client, format!("9\r\ndata: {n}\n\n\r\n")));
+        drop(client);
+        served.ends();
+
+        let (mut client, mut served) = proxy.ask("GET", "");
+        served.say("HTTP/1.1 200 OK\r\n\r\nhalf");
+        served.abort();
+        assert!(client.is_reset().ends_with(b"half"));
+    });
+}
+
+#[test]
+fn connect_and_upgrade_carry_any_bytes() {
+    past_two_liars(|net| {
+        let (proxy, file) = (Proxy::up(net), noise(1 << 20));
+        let mut client = proxy.entrance.connect();
+        client.say("CONNECT a.test:443 HTTP/1.1\r\n\r\neager");
+        client.hears("HTTP/1.1 200 Connection established\r\n\r\n");
+        let mut served = proxy.a.accept();
+        served.hears("eager");
+        let mut upgraded = proxy.ask("GET", "Upgrade: websocket\r\n");
+        upgraded.1.tells(&mut upgraded.0, "HTTP/1.1 101 Switching Protocols\r\n\r\neager");
+        for (mut client, mut served) in [(client, served), upgraded] {
+            client.tells(&mut served, get("http://b.test:81/"));
+            served.tells(&mut client, &file);
+            client.finish();
+            served.ends();
+        }
+    });
+}
+
+#[test]
+fn responses_of_every_shape_end_where_they_should() {
+    let (net, file) = (Net::up(), noise(2 << 20));
+    let proxy = Proxy::up(&net);
+    let (mut client, mut served) = proxy.ask("HEAD", "");
+    served.tells(&mut client, "HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n");
+    let headers = format!("Expect: 100-continue\r\nContent-Length: {}\r\n\r\n", file.len());
+    client.say(format!("PUT http://a.test/ HTTP/1.1\r\n{headers}"));
+    served.hears(format!("PUT / HTTP/1.1\r\n{headers}"));
+    served.tells(&mut client, "HTTP/1.1 100 Continue\r\n\r\n");
+    client.tells(&mut served, &file);
+    served.tells(&mut client, "HTTP/1.1 204 No Content\r\n\r\n");
+    client.say(get("http://a.test/"));
+    served.hears(get("/")).say("HTTP/1.0 200 OK\r\n\r\nto the end").finish();
+    assert!(client.rest().ends_with("\r\n\r\nto the end"));
+
+    // A body that was answered early may never come, so nothing can follow it.
+    for headers in ["Content-Length: 5\r\n", "Connection: close\r\n"] {
+        let (mut client, mut served) = proxy.ask("PUT", headers);
+        served.say(OK);
+        assert_eq!(client.rest(), OK);
+    }
+    let (mut client, mut served) = proxy.ask("GET", "");
+    served.tells(&mut client, OK);
+    drop(served);
+    client.ends();
+}
+
+#[test]
+fn what_the_proxy_cannot_pass_on_gets_an_http_error_that_says_why() {
+    let (net, upstream) = (Net::up(), Upstream::new());
+    let _server = upstream.serve(&net, "a", PATIENT);
+    let hosts = "--proxy a.test=bob/a --proxy absent.test=bob/absent";
+    let mut entrance = Entrance::start(&net, &format!("--as carol {hosts} --timeout 3s"));
+    entrance.process.says("bob/a refused");
+    let unmapped = format!("127.0.0.1:{}", upstream.port());
+    for (request, status, reason) in [
+        (get(&format!("http://{unmapped}/")), 403, "has no tunnel"),
+        (format!("CONNECT {unmapped} HTTP/1.1\r\n\r\n"), 403, "has no tunnel"),
+        (get("/"), 400, "this is a proxy"),
+        (get("http://a.test/"), 502, "carol is not in its --allow list"),
+        (get("http://absent.test/"), 504, "bob/absent has not answered"),
+    ] {
+        let response = entrance.connect().say(request).rest();
+        assert!(response.starts_with(&format!("HTTP/1.1 {status} ")), "{response}");
+        assert!(response.contains(reason), "{response}");
+    }
+    upstream.assert_not_called();
+}

@@ -1,0 +1,172 @@
+//! What a client and a server see of each other.
+
+use std::{fs, io::Write, path::Path, thread, time::Duration};
+
+use super::rig::{Entrance, PATIENT, Socket, Tunnel, Upstream, past_two_liars, serve};
+use crate::harness::{Net, noise};
+
+#[test]
+fn each_event_arrives_before_the_next_is_written() {
+    past_two_liars(|net| {
+        let tunnel = Tunnel::up(net);
+        let (mut client, mut served) = tunnel.call();
+        for event in 0..20 {
+            served.tells(&mut client, format!("data: {event}\n\n"));
+        }
+    });
+}
+
+#[test]
+fn no_byte_is_rewritten_and_the_liars_are_named() {
+    let request = "POST /mcp HTTP/1.1\r\nHost: localhost:1\r\nOrigin: http://localhost:1\r\n\r\n";
+    let redirect = "HTTP/1.1 307 Temporary Redirect\r\nLocation: http://localhost:1/mcp/\r\n\r\n";
+    let file = noise(6 << 20);
+    past_two_liars(|net| {
+        let mut tunnel = Tunnel::up(net);
+        let (mut client, mut served) = tunnel.call();
+        client.tells(&mut served, request);
+        served.tells(&mut client, redirect);
+        client.tells(&mut served, &file);
+        served.tells(&mut client, &file);
+        tunnel.server.says("r2 dissented").says("r4 dissented");
+    });
+}
+
+#[test]
+fn a_close_reaches_a_server_that_has_not_answered() {
+    past_two_liars(|net| {
+        let tunnel = Tunnel::up(net);
+        let (client, mut served) = tunnel.call();
+        drop(client);
+        served.ends();
+        let (client, mut served) = tunnel.call();
+        client.abort();
+        served.is_reset();
+    });
+}
+
+#[test]
+fn an_upstream_that_dies_in_a_call_resets_the_caller_after_its_last_words() {
+    past_two_liars(|net| {
+        let tunnel = Tunnel::up(net);
+        let (mut client, mut served) = tunnel.call();
+        served.say("half an ans");
+        served.abort();
+        assert_eq!(client.is_reset(), b"half an ans");
+    });
+}
+
+#[test]
+fn an_upstream_that_dies_under_an_upload_is_never_taken_to_have_finished() {
+    let net = Net::up();
+    let tunnel = Tunnel::up(&net);
+    for _ in 0..5 {
+        let (Socket(mut upload), mut served) = tunnel.call();
+        let failure = thread::spawn(move || {
+            (0..4096).find_map(|_| upload.write_all(&[0; 65_536]).err()).unwrap().kind()
+        });
+        served.hears([0; 300_000]);
+        served.abort();
+        // A reset that follows a clean end shows as a broken pipe.
+        assert_eq!(failure.join().unwrap(), std::io::ErrorKind::ConnectionReset);
+    }
+}
+
+#[test]
+fn an_upstream_that_refuses_resets_the_caller_and_both_ends_say_so() {
+    // A connected socket keeps its port from others, and takes no connections.
+    let (net, elsewhere) = (Net::up(), Upstream::new());
+    let closed = std::net::TcpStream::connect(("127.0.0.1", elsewhere.port())).unwrap();
+    let mut server = serve(&net, "web", closed.local_addr().unwrap().port(), PATIENT);
+    let mut listener = Entrance::start(&net, &format!("--as alice --to bob/web {PATIENT}"));
+    listener.connect().is_reset();
+    server.says("cannot connect to the upstream 127.0.0.1:");
+    listener.process.says("bob/web cannot connect to its upstream");
+}
+
+#[test]
+fn either_side_can_finish_and_still_listen() {
+    past_two_liars(|net| {
+        let tunnel = Tunnel::up(net);
+        for client_first in [true, false] {
+            let (client, served) = tunnel.call();
+            let [mut first, mut second] =
+                if client_first { [client, served] } else { [served, client] };
+            first.say("that is all").finish();
+            assert_eq!(second.rest(), "that is all");
+            second.say("and so is this").finish();
+            assert_eq!(first.rest(), "and so is this");
+        }
+    });
+}
+
+#[test]
+fn a_reader_that_stops_holds_up_its_own_writer_and_nobody_else() {
+    let (net, block) = (Net::up(), noise(1 << 20));
+    let tunnel = Tunnel::up(&net);
+    let (mut slow, mut writer) = tunnel.call();
+    writer.0.set_write_timeout(Some(Duration::from_millis(500))).unwrap();
+    let blocks = (0..200).take_while(|_| writer.0.write_all(&block).is_ok()).count();
+    assert!(blocks < 200, "nothing held the writer back");
+
+    let (mut client, mut served) = tunnel.call();
+    served.tells(&mut client, block.repeat(5));
+    slow.hears(block.repeat(blocks));
+}
+
+#[test]
+fn a_transfer_fits_itself_to_small_quotas() {
+    let limits = "[limits]\nmax_message = '16 KiB'\nvolatile_bytes = '4 MiB'\nmailbox_rounds = 100";
+    let net = Net::new(3).with(limits).started();
+    let tunnel = Tunnel::up(&net);
+    let (mut client, mut served) = tunnel.call();
+    client.tells(&mut served, noise(5 << 20));
+}
+
+#[test]
+fn two_listeners_of_one_agent_keep_their_streams_apart_and_nothing_on_disk() {
+    let net = Net::up();
+    let tunnel = Tunnel::up(&net);
+    let other = Entrance::start(&net, &format!("--as alice --to bob/web {PATIENT}"));
+    let mut calls = Vec::new();
+    for entrance in [&tunnel.listener, &other].repeat(20) {
+        calls.push((entrance.connect(), tunnel.upstream.accept()));
+    }
+    for (n, (client, served)) in calls.iter_mut().enumerate() {
+        client.say(format!("question {n}")).finish();
+        served.say(format!("answer {n}")).finish();
+    }
+    for (n, (client, served)) in calls.iter_mut().enumerate() {
+        assert_eq!(served.rest(), format!("question {n}"));
+        assert_eq!(client.rest(), format!("answer {n}"));
+    }
+    let entries = |dir: &Path| fs::read_dir(dir).map_or(0, Iterator::count);
+    assert_eq!(entries(&net.path("state/alice")), 0);
+    assert_eq!(entries(&net.path("state/bob/inboxes")), 1);
+    assert_eq!(entries(&net.path("state/bob/sent")), 0);
+}
+
+#[test]
+fn a_connection_past_the_limit_is_reset_until_others_close() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
+    let net = Net::new(3).started();
+    let mut tunnel = Tunnel::up(&net);
+    let mut calls = Vec::new();
+    for _ in 0..mirrornet_tunnel::MAX_STREAMS / 64 {
+        let clients: Vec<_> = (0..64).map(|_| tunnel.listener.connect()).collect();
+        calls.extend(clients.into_iter().map(|client| (client, tunnel.upstream.accept())));
+    }
+    tunnel.listener.connect().is_reset();
+    tunnel.listener.process.says("refusing connections: 1024 are open");
+    let mut other = Entrance::start(&net, &format!("--as alice --to bob/web {PATIENT}"));
+    other.connect().is_reset();
+    other.process.says("this agent has 1024 open");
+    tunnel.upstream.assert_not_called();
+
+    let (clients, served): (Vec<_>, Vec<_>) = calls.into_iter().unzip();
+    clients.into_iter().for_each(Socket::abort);
+    served.into_iter().for_each(|mut served| drop(served.is_reset()));
+    tunnel.call();
+}

@@ -1,0 +1,263 @@
+//! A session: a lane each way between a listener and a server, which their streams share.
+//!
+//! Its id is a nonce that the server chose and keeps only in memory, and its packets are numbered.
+//! So a packet counts once, in one place, and for no process that starts later.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use mirrornet_common::{Address, Malformed};
+use mirrornet_sender::{Lane, SendError};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    time::{Instant, sleep},
+};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    stream::{Flow, Stream},
+    terms::{Allowance, MAX_STREAMS, PACKET_COST, PING, QUEUE},
+    wire::{self, Body, Cause, Nonce, Packet, StreamId},
+};
+
+/// What a packet of a session that this end does not have is rejected with.
+pub(crate) const NO_SESSION: &str = "it has no such session, so it has restarted or given up";
+
+pub(crate) struct Session {
+    pub id: Nonce,
+    pub peer: Address,
+    pub allowance: Arc<Allowance>,
+    flight: Arc<Semaphore>,
+    outgoing: mpsc::Sender<Outgoing>,
+    state: Mutex<State>,
+    ending: OnceLock<Ending>,
+    ended: CancellationToken,
+}
+
+struct State {
+    streams: HashMap<StreamId, Arc<Flow>>,
+    last_stream: StreamId,
+    next_number: u64,
+    heard_at: Instant,
+}
+
+/// Why a session ended.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Ending {
+    #[error("this end is stopping")]
+    Stopped,
+    #[error("the other end closed it")]
+    Closed,
+    #[error("nothing came for {0:?}: the other end or a majority of the relays is down")]
+    Silent(Duration),
+    #[error("a message was lost or repeated")]
+    OutOfOrder,
+    #[error("the other end broke the protocol: {0}")]
+    Violation(#[from] Malformed),
+    #[error("the other end is not acknowledging")]
+    Backlog,
+    #[error(transparent)]
+    Send(#[from] SendError),
+}
+
+/// A packet without its number, and the room that it takes until it is acknowledged.
+pub(crate) struct Outgoing(pub Vec<u8>, pub Option<Flight>);
+
+/// Room at the relays, in the session's share and in the peer's.
+pub(crate) struct Flight([OwnedSemaphorePermit; 2]);
+
+impl Flight {
+    pub fn give_back(&mut self, bytes: usize) {
+        self.0.iter_mut().for_each(|permit| drop(permit.split(bytes)));
+    }
+}
+
+impl Session {
+    /// A session that sends on `lane`, and the future that runs it until it ends.
+    pub fn start(
+        id: Nonce,
+        peer: Address,
+        lane: Lane,
+        allowance: Arc<Allowance>,
+        timeout: Duration,
+    ) -> (Arc<Self>, impl Future<Output = Ending>) {
+        let (outgoing, queue) = mpsc::channel(QUEUE);
+        let heard_at = Instant::now();
+        let state = State { streams: HashMap::new(), last_stream: 0, next_number: 0, heard_at };
+        let session = Arc::new(Self {
+            id,
+            peer,
+            flight: Arc::new(Semaphore::new(allowance.session_flight)),
+            allowance,
+            outgoing,
+            state: Mutex::new(state),
+            ending: OnceLock::new(),
+            ended: CancellationToken::new(),
+        });
+        (session.clone(), session.run(lane, queue, timeout))
+    }
+
+    /// Opens a stream, unless the session has ended. Data can follow at once.
+    pub fn open(self: &Arc<Self>) -> Option<Stream> {
+        let mut state = self.state.lock();
+        if self.has_ended() {
+            return None;
+        }
+        let id = state.last_stream + 1;
+        self.post(Body::Open(id));
+        Some(self.add_stream(&mut state, id))
+    }
+
+    /// Takes the peer's next packet, and returns the stream that it opens, if any.
+    pub fn handle(self: &Arc<Self>, packet: Packet) -> Option<Stream> {
+        self.try_handle(packet).map_err(|ending| self.end(ending)).ok()?
+    }
+
+    /// Resets every stream. The first reason given is the one that is kept.
+    pub fn end(&self, ending: Ending) {
+        self.ending.set(ending).ok();
+        self.ended.cancel();
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ending.get().is_some()
+    }
+
+    pub fn encode(&self, body: Body) -> Vec<u8> {
+        Packet { session: self.id, number: 0, body }.encode()
+    }
+
+    /// Queues a packet that carries no data, and so never waits for room.
+    pub fn post(&self, body: Body) {
+        self.queue(Outgoing(self.encode(body), None));
+    }
+
+    pub fn queue(&self, packet: Outgoing) {
+        if self.outgoing.try_send(packet).is_err() {
+            self.end(Ending::Backlog);
+        }
+    }
+
+    /// Waits until the relays have room for a packet with this much data.
+    pub async fn flight(&self, bytes: usize) -> Flight {
+        let take = async |from: &Arc<Semaphore>| {
+            let permit = from.clone().acquire_many_owned((bytes + PACKET_COST) as u32);
+            permit.await.expect("it is never closed")
+        };
+        Flight([take(&self.flight).await, take(&self.allowance.flight).await])
+    }
+
+    pub fn forget(&self, stream: StreamId) {
+        self.state.lock().streams.remove(&stream);
+    }
+
+    fn try_handle(self: &Arc<Self>, packet: Packet) -> Result<Option<Stream>, Ending> {
+        let mut state = self.state.lock();
+        if self.has_ended() {
+            return Ok(None);
+        }
+        if packet.number != state.next_number {
+            return Err(Ending::OutOfOrder);
+        }
+        state.next_number += 1;
+        state.heard_at = Instant::now();
+        // A packet for a stream that is gone has crossed this end's reset.
+        let flow = |id| state.streams.get(&id);
+        match packet.body {
+            Body::Ping | Body::Unknown(_) => {}
+            Body::Welcome(_) if packet.number == 0 => {}
+            Body::Hello(_) | Body::Welcome(_) => Err(Malformed("it greeted twice"))?,
+            Body::Close => return Err(Ending::Closed),
+            Body::Open(id) if id <= state.last_stream => Err(Malformed("it reused a stream"))?,
+            Body::Open(id) => return Ok(Some(self.add_stream(&mut state, id))),
+            Body::Data(id, data) => flow(id).map_or(Ok(()), |flow| flow.handle_data(data))?,
+            Body::Credit(id, bytes) => flow(id).map_or((), |flow| flow.handle_credit(bytes)),
+            Body::Finish(id) => flow(id).map_or((), |flow| flow.handle_finish()),
+            Body::Reset(id, cause) => {
+                if let Some(flow) = flow(id) {
+                    flow.handle_reset();
+                    self.explain(cause);
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    fn add_stream(self: &Arc<Self>, state: &mut State, id: StreamId) -> Stream {
+        let flow = Arc::new(Flow::new());
+        state.last_stream = id;
+        state.streams.insert(id, flow.clone());
+        Stream::new(self.clone(), id, flow)
+    }
+
+    fn explain(&self, cause: Cause) {
+        let peer = &self.peer;
+        match cause {
+            Cause::NO_UPSTREAM => tracing::warn!("{peer} cannot connect to its upstream"),
+            Cause::TOO_MANY => {
+                tracing::warn!("{peer} refused a connection: this agent has {MAX_STREAMS} open");
+            }
+            _ => tracing::debug!("{peer} reset a connection"),
+        }
+    }
+
+    async fn run(
+        self: Arc<Self>,
+        lane: Lane,
+        mut queue: mpsc::Receiver<Outgoing>,
+        timeout: Duration,
+    ) -> Ending {
+        let (sent, mut unacknowledged) = mpsc::channel(QUEUE);
+        let mut number = 0;
+        let send = async {
+            while let Some(Outgoing(mut packet, flight)) = queue.recv().await {
+                wire::renumber(&mut packet, number);
+                let pending = lane.submit(packet);
+                // If this is dropped while it waits, the number is spent and the peer sees a gap.
+                number += 1;
+                sent.send((pending.await?, flight)).await.ok();
+            }
+            Ok(())
+        };
+        let settle = async {
+            while let Some((pending, _flight)) = unacknowledged.recv().await {
+                pending.await?;
+            }
+            Ok(())
+        };
+        let stopped: Result<(), Ending> = tokio::select! {
+            stopped = send => stopped,
+            stopped = settle => stopped,
+            silent = self.keep_alive(timeout) => Err(silent),
+            () = self.ended.cancelled() => Ok(()),
+        };
+        self.end(stopped.err().unwrap_or(Ending::Stopped));
+        self.state.lock().streams.values().for_each(|flow| flow.handle_reset());
+
+        let ending = self.ending.get().expect("it has ended").clone();
+        if !matches!(ending, Ending::Closed) {
+            // Streams that have just finished still have their last packets here.
+            let last = async {
+                let queued = std::iter::from_fn(|| queue.try_recv().ok()).map(|next| next.0);
+                for (mut packet, number) in queued.chain([self.encode(Body::Close)]).zip(number..) {
+                    wire::renumber(&mut packet, number);
+                    lane.submit(packet).await.ok();
+                }
+            };
+            tokio::time::timeout(PING, last).await.ok();
+        }
+        ending
+    }
+
+    async fn keep_alive(&self, timeout: Duration) -> Ending {
+        while self.state.lock().heard_at.elapsed() < timeout {
+            sleep(PING).await;
+            self.post(Body::Ping);
+        }
+        Ending::Silent(timeout)
+    }
+}

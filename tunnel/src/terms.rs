@@ -1,0 +1,80 @@
+//! A tunnel's limits and timing, and how it fits into the relays' quotas.
+
+use std::{sync::Arc, time::Duration};
+
+use mirrornet_common::Limits;
+use mirrornet_sender::{LaneOptions, Wait};
+use tokio::sync::Semaphore;
+
+use crate::wire::DATA_HEAD;
+
+/// The most connections through one listener, and from one agent at one server. Each can hold its
+/// first window of 256 KiB, and two chunks.
+pub const MAX_STREAMS: usize = 1024;
+/// The most sessions that one agent has with one server, at a few KB each when idle.
+pub(crate) const MAX_SESSIONS: usize = 256;
+/// What a stream's window grows to, which is 40 MB a second over a round trip of 100 ms.
+pub(crate) const MAX_WINDOW: usize = 4 << 20;
+/// The memory that all of one peer's windows can grow by.
+const GROWTH: usize = 128 << 20;
+/// The most data in a packet. Four of them fill a round.
+pub(crate) const CHUNK: usize = 64 * 1024;
+/// What a packet can cost a relay besides its data, when it has a round to itself.
+pub(crate) const PACKET_COST: usize = 1536;
+/// The most unacknowledged bytes to one peer. A session may have half, so that a dead one leaves
+/// room for the others.
+const MAX_FLIGHT: u64 = 16 << 20;
+/// The most packets that wait for a session's lane, and for their acknowledgement, at about 200
+/// bytes each. A peer that lets both fill loses its session.
+pub(crate) const QUEUE: usize = 16_384;
+
+/// How often each end of a session shows that it is alive.
+pub(crate) const PING: Duration = Duration::from_secs(1);
+/// The shortest timeout that a healthy, idle session stays clear of.
+pub const MIN_TIMEOUT: Duration = Duration::from_secs(3);
+
+/// What one end of a tunnel works to.
+#[derive(Clone, Debug)]
+pub struct Terms {
+    /// The topology's.
+    pub limits: Limits,
+    /// How long a peer may be silent, and a new connection may wait.
+    pub timeout: Duration,
+}
+
+impl Terms {
+    /// A packet outlives any difference between two clocks that the relays both accept. Its send
+    /// gets as long, since a slow path is no failure: silence is what ends a session.
+    pub(crate) fn lane(&self) -> LaneOptions {
+        let Limits { max_skew, max_ttl, .. } = self.limits;
+        let ttl = (2 * max_skew + self.timeout + Duration::from_secs(60)).min(max_ttl);
+        let lane = LaneOptions::default().volatile(true).strict(true);
+        lane.wait(Wait::Delivered).ttl(ttl).timeout(ttl)
+    }
+
+    /// The share of each of `peers` peers. Together they fill at most a quarter of a relay's
+    /// volatile memory, which is half of what it lets one sender have.
+    pub(crate) fn allowance(&self, peers: usize) -> Arc<Allowance> {
+        let limits = &self.limits;
+        let rounds = (limits.mailbox_rounds / 2).min(limits.relay_rounds / 4);
+        let flight = (limits.volatile_bytes / 4 / peers.max(4) as u64)
+            .min(limits.mailbox_bytes / 2)
+            .min(rounds.saturating_mul(PACKET_COST as u64))
+            .clamp(4 * PACKET_COST as u64, MAX_FLIGHT) as usize;
+        let largest = (limits.max_message as usize).saturating_sub(DATA_HEAD).max(1);
+        Arc::new(Allowance {
+            chunk: CHUNK.min(largest).min(flight / 4),
+            session_flight: flight / 2,
+            flight: Arc::new(Semaphore::new(flight)),
+            growth: Arc::new(Semaphore::new(GROWTH)),
+        })
+    }
+}
+
+/// What all the sessions with one peer share. The semaphores count bytes.
+pub(crate) struct Allowance {
+    pub chunk: usize,
+    pub session_flight: usize,
+    pub flight: Arc<Semaphore>,
+    pub growth: Arc<Semaphore>,
+}

@@ -1,0 +1,206 @@
+//! The tunnel's messages, byte by byte. Each is the payload of one voted message.
+
+use bytes::BufMut;
+use mirrornet_common::{
+    Malformed, Name,
+    wire::{Reader, put_text},
+};
+
+const MAGIC: &[u8] = b"MT";
+const VERSION: u8 = 1;
+/// Where a packet's number lies.
+const NUMBER_AT: std::ops::Range<usize> = 20..28;
+/// A receiver skips a kind that it does not know, unless the kind has this bit.
+const MUST_UNDERSTAND: u8 = 0x80;
+
+/// The bytes in a data packet before its data.
+pub const DATA_HEAD: usize = 36;
+/// What each end may send on a new stream before it has had any credit.
+pub const FIRST_WINDOW: usize = 256 * 1024;
+
+/// A random number that one end chose, and keeps only in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Nonce(pub u128);
+
+impl Nonce {
+    pub fn fresh() -> Self {
+        Self(rand::random())
+    }
+}
+
+pub type StreamId = u64;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Packet<'a> {
+    /// The server's nonce, or in a hello the listener's.
+    pub session: Nonce,
+    /// Its place among the session's packets in this direction, from 0.
+    pub number: u64,
+    pub body: Body<'a>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Body<'a> {
+    /// Asks for a session, whose packets are to come to this inbox of the sender's.
+    Hello(Name),
+    /// Answers the hello that had this nonce.
+    Welcome(Nonce),
+    Ping,
+    Close,
+    Open(StreamId),
+    Data(StreamId, &'a [u8]),
+    /// Allows this many more bytes of data.
+    Credit(StreamId, u32),
+    /// No more data follows in this direction.
+    Finish(StreamId),
+    Reset(StreamId, Cause),
+    /// A later release's packet that this one may skip.
+    Unknown(u8),
+}
+
+/// Why a stream was reset. It is only ever shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Cause(pub u8);
+
+impl Cause {
+    /// The TCP connection at that end failed.
+    pub const BROKEN: Self = Self(0);
+    pub const NO_UPSTREAM: Self = Self(1);
+    pub const TOO_MANY: Self = Self(2);
+}
+
+impl<'a> Packet<'a> {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::with_capacity(64);
+        out.put_slice(MAGIC);
+        out.put_u8(VERSION);
+        out.put_u8(self.body.kind());
+        out.put_u128(self.session.0);
+        out.put_u64(self.number);
+        match &self.body {
+            Body::Hello(inbox) => put_text(&mut out, inbox.as_str()),
+            Body::Welcome(hello) => out.put_u128(hello.0),
+            Body::Ping | Body::Close | Body::Unknown(_) => {}
+            Body::Open(stream) | Body::Finish(stream) => out.put_u64(*stream),
+            Body::Data(stream, data) => {
+                out.put_u64(*stream);
+                out.put_slice(data);
+            }
+            Body::Credit(stream, bytes) => {
+                out.put_u64(*stream);
+                out.put_u32(*bytes);
+            }
+            Body::Reset(stream, cause) => {
+                out.put_u64(*stream);
+                out.put_u8(cause.0);
+            }
+        }
+        out
+    }
+
+    /// Bytes after a packet's last field are a later release's, and are ignored.
+    pub fn decode(bytes: &'a [u8]) -> Result<Self, Malformed> {
+        let rest = bytes.strip_prefix(MAGIC);
+        let mut r = Reader(rest.ok_or(Malformed("it is not a tunnel's message"))?);
+        if r.u8()? != VERSION {
+            return Err(Malformed("this end speaks only version 1 of the tunnel's format"));
+        }
+        let (kind, session, number) = (r.u8()?, Nonce(r.u128()?), r.u64()?);
+        let body = match kind {
+            0x81 => Body::Hello(r.name()?),
+            0x82 => Body::Welcome(Nonce(r.u128()?)),
+            0x83 => Body::Ping,
+            0x84 => Body::Close,
+            0x85 => Body::Open(r.u64()?),
+            0x86 => Body::Data(r.u64()?, r.0),
+            0x87 => Body::Credit(r.u64()?, r.u32()?),
+            0x88 => Body::Finish(r.u64()?),
+            0x89 => Body::Reset(r.u64()?, Cause(r.u8()?)),
+            _ if kind & MUST_UNDERSTAND == 0 => Body::Unknown(kind),
+            _ => return Err(Malformed("its kind is unknown to this release")),
+        };
+        Ok(Self { session, number, body })
+    }
+}
+
+/// Gives an encoded packet its number, which is known only once it is in line.
+pub(crate) fn renumber(packet: &mut [u8], number: u64) {
+    packet[NUMBER_AT].copy_from_slice(&number.to_be_bytes());
+}
+
+impl Body<'_> {
+    fn kind(&self) -> u8 {
+        match self {
+            Self::Hello(_) => 0x81,
+            Self::Welcome(_) => 0x82,
+            Self::Ping => 0x83,
+            Self::Close => 0x84,
+            Self::Open(_) => 0x85,
+            Self::Data(..) => 0x86,
+            Self::Credit(..) => 0x87,
+            Self::Finish(_) => 0x88,
+            Self::Reset(..) => 0x89,
+            Self::Unknown(kind) => *kind,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SESSION: Nonce = Nonce(0x00112233_44556677_8899aabb_ccddeeff);
+
+    fn bytes(kind: &str, fields: &str) -> Vec<u8> {
+        let text =
+            format!("4d54 01 {kind} 00112233445566778899aabbccddeeff 0000000000000102 {fields}");
+        hex::decode(text.replace(' ', "")).unwrap()
+    }
+
+    fn golden() -> Vec<(Body<'static>, Vec<u8>)> {
+        vec![
+            (Body::Hello("t.1".parse().unwrap()), bytes("81", "03 742e31")),
+            (Body::Welcome(Nonce(0xabcd)), bytes("82", "0000000000000000 000000000000abcd")),
+            (Body::Ping, bytes("83", "")),
+            (Body::Close, bytes("84", "")),
+            (Body::Open(7), bytes("85", "0000000000000007")),
+            (Body::Data(7, b"hi"), bytes("86", "0000000000000007 6869")),
+            (Body::Credit(7, 65_536), bytes("87", "0000000000000007 00010000")),
+            (Body::Finish(7), bytes("88", "0000000000000007")),
+            (Body::Reset(7, Cause::BROKEN), bytes("89", "0000000000000007 00")),
+            (Body::Reset(7, Cause::NO_UPSTREAM), bytes("89", "0000000000000007 01")),
+            (Body::Reset(7, Cause::TOO_MANY), bytes("89", "0000000000000007 02")),
+        ]
+    }
+
+    #[test]
+    fn every_packet_has_its_golden_bytes() {
+        for (body, bytes) in golden() {
+            let packet = Packet { session: SESSION, number: 0x0102, body };
+            assert_eq!(packet.encode(), bytes);
+            assert_eq!(Packet::decode(&bytes).as_ref(), Ok(&packet));
+            let mut unnumbered = Packet { number: 0, ..packet }.encode();
+            renumber(&mut unnumbered, 0x0102);
+            assert_eq!(unnumbered, bytes);
+        }
+    }
+
+    #[test]
+    fn a_packet_that_is_cut_short_is_refused() {
+        for (body, bytes) in golden() {
+            let whole = if matches!(body, Body::Data(..)) { DATA_HEAD } else { bytes.len() };
+            assert!(Packet::decode(&bytes[..whole]).is_ok());
+            assert!((0..whole).all(|len| Packet::decode(&bytes[..len]).is_err()), "{body:?}");
+        }
+    }
+
+    #[test]
+    fn a_later_release_can_add_fields_and_skippable_kinds_and_nothing_else() {
+        assert_eq!(Packet::decode(&bytes("83", "ffff")).unwrap().body, Body::Ping);
+        assert_eq!(Packet::decode(&bytes("7f", "ffff")).unwrap().body, Body::Unknown(0x7f));
+        assert!(Packet::decode(&bytes("8a", "")).is_err());
+        let mut later = bytes("83", "");
+        later[2] = 2;
+        assert!(Packet::decode(&later).unwrap_err().0.contains("version 1"));
+    }
+}
