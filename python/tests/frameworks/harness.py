@@ -56,15 +56,15 @@ def running(*command):
 
 
 def program(name, *args):
-    """Runs programs/NAME.py."""
+    """Runs servers/NAME.py."""
     start = f"import sys; sys.path[0] = {str(Path(__file__).parent)!r}; import offline, asyncio\n"
-    start += f"from programs.{name} import main; asyncio.run(main(*sys.argv[1:]))"
+    start += f"from servers.{name} import main; asyncio.run(main(*sys.argv[1:]))"
     return running(sys.executable, "-u", "-c", start, *args)
 
 
 @contextmanager
 def served(name):
-    """programs/NAME.py as bob, on five relays of which two tamper."""
+    """servers/NAME.py as bob, on five relays of which two tamper."""
     with mirrornet.testing.network(agents=("alice", "bob", "eve")) as net:
         net.compromise("r1", "r2", attack="tamper")
         with program(name, net.topology) as bob:

@@ -26,5 +26,6 @@ for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
 for name in ["LANGSMITH_TRACING", "LANGCHAIN_TRACING_V2", "LANGFUSE_ENABLED", "TRACEROOT_ENABLED"]:
     os.environ[name] = "false"
 os.environ["OTEL_SDK_DISABLED"] = "true"
+os.environ["OTEL_INSTRUMENTATION_A2A_SDK_ENABLED"] = "false"
 os.environ.pop("AGENTOPS_API_KEY", None)
 sys.addaudithook(refuse_other_hosts)

@@ -11,7 +11,7 @@ from autogen_core import CancellationToken, FunctionCall, Image
 from autogen_core.models import FunctionExecutionResult
 from autogen_ext.models.replay import ReplayChatCompletionClient
 from harness import program, served
-from programs.autogen_agents import Plan, Script, coder
+from servers.autogen_agents import Plan, Script, coder
 
 import mirrornet
 from mirrornet.adapters.autogen import RemoteAgent

@@ -12,7 +12,7 @@ from autogen_core import (
 )
 from google.protobuf.wrappers_pb2 import BytesValue
 from harness import served
-from programs.core_agents import Answer, Note, Question
+from servers.core_agents import Answer, Note, Question
 
 import mirrornet
 from mirrornet.adapters.autogen_core import RemoteAgent, _Codec

@@ -8,7 +8,7 @@ from camel.messages import BaseMessage
 from camel.societies import RolePlaying
 from harness import served
 from PIL import Image, UnidentifiedImageError
-from programs.camel_agents import Plan, coder
+from servers.camel_agents import Plan, coder
 
 import mirrornet
 import mirrornet.blocking

@@ -10,7 +10,7 @@ from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, Overwrite
-from programs.langgraph_nodes import TYPES, Mood, Report, Source, research
+from servers.langgraph_nodes import TYPES, Mood, Report, Source, research
 
 import mirrornet
 import mirrornet.blocking

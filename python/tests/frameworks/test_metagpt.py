@@ -17,7 +17,7 @@ Path(ROOT.name, "config/config2.yaml").write_text("llm:\n  model: unused\n  api_
 from metagpt.environment import Environment  # noqa: E402
 from metagpt.schema import Message  # noqa: E402
 from metagpt.team import Team  # noqa: E402
-from programs.metagpt_roles import Review, Write, role, writer  # noqa: E402
+from servers.metagpt_roles import Review, Write, role, writer  # noqa: E402
 
 from mirrornet.adapters.metagpt import RemoteRole, _dump, _load  # noqa: E402
 
