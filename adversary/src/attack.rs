@@ -64,6 +64,7 @@ catalogue! {
     Garble "garble" "sends malformed frames",
     Adaptive "adaptive" "changes tactics each round, and strikes when a colluder is a carrier",
     Respell "respell" "rewrites JSON into another spelling of the same value",
+    Confirm "confirm" "says that every round was delivered, and forwards nothing",
 }
 
 catalogue! {

@@ -6,11 +6,19 @@ use std::{
     time::Duration,
 };
 
-use mirrornet_common::{Body, Name, Network, RoundId, Timestamp, Vote};
+use mirrornet_common::{Body, Name, Network, Protection, RoundId, Timestamp, Vote};
 use mirrornet_relay::{Node, Relay};
 use parking_lot::Mutex;
 
-use crate::{Attack, Forgery, corrupt::Corrupt, dice::Dice, recent::Recent};
+use crate::{
+    Attack, Forgery, Guise,
+    corrupt::Corrupt,
+    counterfeit,
+    dice::Dice,
+    forgery::{self, Edit},
+    invent,
+    recent::Recent,
+};
 
 /// How long a witness waits to hear from a colluding carrier that may not exist.
 const MINORITY_WAIT: Duration = Duration::from_millis(100);
@@ -101,6 +109,30 @@ impl Plot {
     /// Dice that fall the same way for every member that was sent `vote`'s round.
     pub fn dice(&self, purpose: &str, vote: &Vote) -> Dice {
         Dice::new(self.seed, &[purpose.as_bytes(), vote.header.bytes()])
+    }
+
+    /// A carrier's forgery of a round. One time in six it keeps the true header, signature and all.
+    pub fn rewrite(&self, real: &Vote, edit: Edit<'_>) -> Vote {
+        let guise = Guise::ALL.get(self.dice("guise", real).below(Guise::ALL.len() + 1));
+        let plain = match self.network.protection {
+            Protection::Sealed if guise.is_none() || real.header.parts > 1 => {
+                return counterfeit::flip_bit(real);
+            }
+            Protection::Sealed if real.body != Body::Absent => {
+                invent::messages(real.header.fields().clone())
+            }
+            _ => forgery::rewrite(real, edit, self.network.limits.max_message),
+        };
+        match guise.filter(|_| plain != *real) {
+            Some(guise) => guise.round(&self.network, plain, Some(&real.header), self.seed),
+            None => plain,
+        }
+    }
+
+    /// An invented round in a guise, which may borrow the signature of a `real` one.
+    pub fn disguise(&self, plain: Vote, real: Option<&Vote>) -> Vote {
+        let guise = self.dice("guise", &plain).pick(&Guise::ALL);
+        guise.round(&self.network, plain, real.map(|real| real.header.fields()), self.seed)
     }
 
     /// Tells the other members how `name` will vote: with a forgery if it is a carrier.

@@ -46,6 +46,8 @@ pub(crate) struct Corrupt {
     pub kept: VecDeque<(Vote, bool)>,
     /// The end of the numbers that each lane has put here.
     pub reached: Recent<LaneKey, u64>,
+    /// The latest true receipt, whose signature can be put on a false one.
+    pub genuine: Option<Receipt>,
     woken: BTreeSet<ConnId>,
     /// When the timers were last looked at.
     checked: Tick,
@@ -74,6 +76,7 @@ impl Corrupt {
             deeds: Recent::default(),
             kept: VecDeque::new(),
             reached: Recent::default(),
+            genuine: None,
             woken: BTreeSet::new(),
             checked: Tick::ZERO,
             plot,
@@ -122,6 +125,7 @@ impl Corrupt {
         if let Some(peer) = self.peers.get_mut(&conn) {
             peer.receipted = Some((receipt.lane.clone(), receipt.numbers.end));
         }
+        self.genuine = Some(receipt.clone());
         self.replay_settled(now, conn, receipt);
     }
 

@@ -22,7 +22,7 @@ pub(crate) fn new_lane(network: &Network, to: &Address, now: Timestamp, dice: &m
     let sender: Option<&Name> = network.agents.iter().nth(dice.below(network.agents.len().max(1)));
     Fields {
         flags: Flags::default(),
-        suite: 0,
+        suite: network.protection.suite(),
         key_id: 0,
         network: network.id,
         lane: LaneKey { id: LaneId(dice.roll()), sender: sender.unwrap_or(&to.agent).clone() },
@@ -41,9 +41,21 @@ pub(crate) fn new_lane(network: &Network, to: &Address, now: Timestamp, dice: &m
 
 /// A round of one message, which a receiver would deliver if it had a majority.
 pub(crate) fn round(fields: Fields) -> Vote {
+    messages(Fields { count: 1, part: 0, parts: 1, after: None, ..fields })
+}
+
+/// A round with as many messages as its header says.
+pub(crate) fn messages(fields: Fields) -> Vote {
     let mut builder = Builder::with_capacity(32);
-    builder.push(&Payload::from(r#"{"invented":true}"#).into());
-    Vote::carrying(Fields { count: 1, part: 0, parts: 1, after: None, ..fields }, builder.finish())
+    (0..fields.count).for_each(|_| builder.push(&Payload::from(r#"{"invented":true}"#).into()));
+    Vote::carrying(fields, builder.finish())
+}
+
+/// A real round, with its true body and signature, as the first of another lane.
+pub(crate) fn transplant(real: &Vote, dice: &mut Dice) -> Vote {
+    let mut fields = real.header.fields().clone();
+    (fields.lane.id, fields.first, fields.after) = (LaneId(dice.roll()), 0, None);
+    Vote { header: fields.encode(), ..real.clone() }
 }
 
 /// Rounds to go with a real one: the next in its lane, one far ahead, and one in a new lane.
@@ -78,13 +90,12 @@ pub(crate) fn false_answer(header: &Header, dice: &mut Dice) -> Frame {
         return Frame::Refused(header.round(), Reason::new(code, "a false refusal"));
     }
     let verdicts = [Verdict::Accepted, Verdict::rejected("a false rejection"), Verdict::Expired];
-    Frame::Receipt(Receipt {
-        lane: header.lane.clone(),
-        to: header.to.clone(),
-        numbers: header.numbers(),
-        verdict: dice.pick(&verdicts),
-        authenticator: Bytes::new(),
-    })
+    Frame::Receipt(false_receipt(header, dice.pick(&verdicts)))
+}
+
+pub(crate) fn false_receipt(header: &Header, verdict: Verdict) -> Receipt {
+    let (lane, to, numbers) = (header.lane.clone(), header.to.clone(), header.numbers());
+    Receipt { lane, to, numbers, verdict, authenticator: Bytes::new() }
 }
 
 /// Bytes in `frame`'s place that no agent can decode.

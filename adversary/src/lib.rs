@@ -7,6 +7,7 @@
 mod attack;
 mod coalition;
 mod corrupt;
+mod counterfeit;
 mod dice;
 mod forgery;
 mod invent;
@@ -17,3 +18,4 @@ mod tactics;
 
 pub use attack::{Attack, Forgery, UnknownName};
 pub use coalition::Coalition;
+pub use counterfeit::Guise;

@@ -3,17 +3,13 @@
 use std::{mem, time::Duration};
 
 use mirrornet_common::{
-    Address, Body, Frame, Now, Receipt, RoundId, Tick, Timestamp, Vote, frame::Standing,
+    Address, Body, Frame, Now, Receipt, RoundId, Tick, Timestamp, Verdict, Vote, frame::Standing,
 };
 use mirrornet_relay::Node;
 use mirrornet_transport::ConnId;
 
 use crate::{
-    Attack,
-    coalition::Word,
-    corrupt::Corrupt,
-    dice::Dice,
-    forgery::{self, Edit},
+    Attack, Guise, coalition::Word, corrupt::Corrupt, counterfeit, dice::Dice, forgery::Edit,
     invent,
 };
 
@@ -44,6 +40,7 @@ enum Tactic {
     Drop,
     Delay,
     Lie,
+    Confirm,
 }
 
 #[derive(Debug, Default)]
@@ -82,11 +79,18 @@ impl Corrupt {
             Attack::Delay => Tactic::Delay,
             Attack::Withhold => Tactic::Withhold,
             Attack::Lie => Tactic::Lie,
+            Attack::Confirm => Tactic::Confirm,
             _ => Tactic::Forward,
         };
         self.apply(now, conn, tactic, real.clone());
         if self.plot.attack == Attack::Forge {
-            for vote in invent::sequels(&real.header, &mut self.plot.dice("forge", &real)) {
+            let dice = &mut self.plot.dice("forge", &real);
+            let sequels =
+                invent::sequels(&real.header, dice).map(|v| self.plot.disguise(v, Some(&real)));
+            let is_signed = counterfeit::is_protected(&self.plot.network);
+            for vote in
+                sequels.into_iter().chain(is_signed.then(|| invent::transplant(&real, dice)))
+            {
                 for subscriber in self.subscribers(&real.header.to) {
                     self.inject(now, subscriber, &Frame::Vote(vote.clone()));
                 }
@@ -158,7 +162,7 @@ impl Corrupt {
             let began = *self.plot.began.get_or_init(|| now.wall);
             let dice = &mut Dice::new(self.plot.seed, &[to.to_string().as_bytes()]);
             let vote = invent::round(invent::new_lane(&self.plot.network, to, began, dice));
-            self.inject(now, conn, &Frame::Vote(vote));
+            self.inject(now, conn, &Frame::Vote(self.plot.disguise(vote, None)));
         }
         let settled = self.kept.iter().filter(|(vote, settled)| *settled && vote.header.to == *to);
         for frame in settled.map(|(vote, _)| Frame::Vote(vote.clone())).collect::<Vec<_>>() {
@@ -186,7 +190,7 @@ impl Corrupt {
 
     fn split(&mut self, now: Now, conn: ConnId, real: &Vote) {
         let network = &self.plot.network;
-        let mut vote = forgery::rewrite(real, Edit::Sign(&self.name), network.limits.max_message);
+        let mut vote = self.plot.rewrite(real, Edit::Sign(&self.name));
         if vote.body == Body::Absent {
             vote.body_hash = self.dice.digest();
         }
@@ -203,7 +207,7 @@ impl Corrupt {
             Attack::Respell => Edit::Respell,
             _ => Edit::Forge(self.plot.forgery),
         };
-        let vote = forgery::rewrite(&real, edit, self.plot.network.limits.max_message);
+        let vote = self.plot.rewrite(&real, edit);
         self.plot.share(&self.name, &vote);
         let forged = (vote.body != Body::Absent).then_some(vote);
         self.waiting.push_back(Waiting { conn, came_at: now.tick, real, forged });
@@ -215,7 +219,11 @@ impl Corrupt {
             Tactic::Drop => return self.inject(now, conn, &Frame::Stored(id)),
             Tactic::Lie => {
                 let answer = invent::false_answer(&vote.header, &mut self.plot.dice("lie", &vote));
-                return self.inject(now, conn, &answer);
+                return self.answer_falsely(now, conn, &vote, answer);
+            }
+            Tactic::Confirm => {
+                let receipt = invent::false_receipt(&vote.header, Verdict::Accepted);
+                return self.answer_falsely(now, conn, &vote, Frame::Receipt(receipt));
             }
             _ => {}
         }
@@ -225,7 +233,8 @@ impl Corrupt {
             *deed = Deed { tactic, untold: tactic == Tactic::Rewrite };
         }
         let held = self.relay.backlog().rounds;
-        self.relay.handle_frame(now, conn, Frame::Put(vote.clone()));
+        let masked = counterfeit::mask(&self.plot.network, vote.clone());
+        self.relay.handle_frame(now, conn, Frame::Put(masked));
         // The honest relay does not vote on a round whose receipt it has already seen.
         if is_new && self.relay.backlog().rounds == held {
             for subscriber in self.subscribers(&vote.header.to) {
@@ -234,7 +243,17 @@ impl Corrupt {
         }
     }
 
-    fn cast(&mut self, now: Now, conn: ConnId, mut vote: Vote) -> Option<()> {
+    fn answer_falsely(&mut self, now: Now, conn: ConnId, vote: &Vote, mut answer: Frame) {
+        if let Frame::Receipt(plain) = answer {
+            let (plot, real) = (&self.plot, self.genuine.as_ref());
+            let guise = plot.dice("guise", vote).pick(&Guise::ALL);
+            answer = Frame::Receipt(guise.receipt(&plot.network, plain, real, plot.seed));
+        }
+        self.inject(now, conn, &answer);
+    }
+
+    fn cast(&mut self, now: Now, conn: ConnId, vote: Vote) -> Option<()> {
+        let mut vote = counterfeit::unmask(&self.plot.network, vote);
         let (attack, id) = (self.plot.attack, vote.header.round());
         let withholds = self.withholds(&id);
         let deed = self.deeds.entry(&id);
