@@ -1,5 +1,7 @@
 //! The wire format against the annotated golden vectors in `docs/protocol.md`, and what it refuses.
 
+mod golden;
+
 use std::collections::BTreeSet;
 
 use bytes::Bytes;
@@ -11,19 +13,10 @@ use mirrornet_common::{
     wire::Extension,
 };
 
-const DOC: &str = include_str!("../../docs/protocol.md");
+use self::golden::golden;
+
 const LANE: LaneId = LaneId(0x1011_1213_1415_1617_1819_1a1b_1c1d_1e1f);
 const SENT: u64 = 1_800_000_000_000;
-
-/// The bytes of the block that is fenced as `text NAME`.
-fn golden(name: &str) -> Bytes {
-    let fence = format!("```text {name}");
-    let block = DOC.lines().skip_while(|line| *line != fence).skip(1);
-    let digits = block.take_while(|line| *line != "```").flat_map(|line| line.split('#').next());
-    let digits: String = digits.flat_map(str::split_whitespace).collect();
-    assert!(!digits.is_empty(), "docs/protocol.md has no vector called {name}");
-    hex::decode(digits).unwrap().into()
-}
 
 fn fields() -> Fields {
     Fields {

@@ -1,0 +1,15 @@
+//! The golden vectors, which stand in `docs/protocol.md`.
+
+use bytes::Bytes;
+
+const DOC: &str = include_str!("../../../docs/protocol.md");
+
+/// The bytes of the block that is fenced as `text NAME`.
+pub fn golden(name: &str) -> Bytes {
+    let fence = format!("```text {name}");
+    let block = DOC.lines().skip_while(|line| *line != fence).skip(1);
+    let digits = block.take_while(|line| *line != "```").flat_map(|line| line.split('#').next());
+    let digits: String = digits.flat_map(str::split_whitespace).collect();
+    assert!(!digits.is_empty(), "docs/protocol.md has no vector called {name}");
+    hex::decode(digits).unwrap().into()
+}

@@ -1,0 +1,133 @@
+//! Signed and sealed rounds and receipts against the golden vectors, and every bit of each.
+
+mod golden;
+
+use bytes::Bytes;
+use mirrornet_common::{
+    Digest, Header, Network,
+    Protection::{self, *},
+    PublicKey, Receipt, SecretKey, Verdict,
+    protection::{Flaw, Identity, LaneSeal, Openers, is_usable},
+};
+
+use self::golden::golden;
+
+const ALICE: u8 = 1;
+const BOB: u8 = 2;
+
+#[test]
+fn a_signed_round_is_its_vector() {
+    let fields = Header::parse(golden("header")).unwrap().fields().clone();
+    let vote =
+        agent(ALICE).protect(&network(Signed), &mut LaneSeal::default(), fields, golden("body"));
+    assert_eq!(vote.unwrap().header.bytes(), &golden("signed-header"));
+    assert_eq!(open(Signed, golden("signed-header"), golden("body")), Some(golden("body")));
+}
+
+#[test]
+fn a_sealed_vector_opens() {
+    assert_eq!(open(Sealed, golden("sealed-header"), golden("sealed-body")), Some(golden("body")));
+}
+
+#[test]
+fn no_bit_of_a_round_can_be_changed() {
+    for (mode, header, body) in
+        [(Signed, "signed-header", "body"), (Sealed, "sealed-header", "sealed-body")]
+    {
+        flips(golden(header)).for_each(|header| assert_eq!(open(mode, header, golden(body)), None));
+        flips(golden(body)).for_each(|body| assert_eq!(open(mode, golden(header), body), None));
+    }
+}
+
+#[test]
+fn a_lane_takes_a_new_context_when_its_recipient_has_a_new_key() {
+    let (mut network, mut alice, mut seal) = (network(Sealed), agent(ALICE), LaneSeal::default());
+    let mut fields = Header::parse(golden("header")).unwrap().fields().clone();
+    for bob in [BOB, 3] {
+        network.keys.insert(fields.to.agent.clone(), key(bob).public().into());
+        fields.first += 1;
+        let vote = alice.protect(&network, &mut seal, fields.clone(), golden("body")).unwrap();
+        let check = |holder| {
+            Openers::default().check(&network, Some(&agent(holder)), &vote.header, vote.body_hash)
+        };
+        let body = vote.body.attached().unwrap().clone();
+        assert_eq!(check(bob).unwrap().unwrap().open(body), Ok(golden("body")));
+        assert_eq!(check(BOB + 3 - bob).unwrap_err(), Flaw::MissingKey);
+    }
+}
+
+#[test]
+fn a_body_that_nothing_shares_is_sealed_and_opened_where_it_lies() {
+    let (network, fields) =
+        (network(Sealed), Header::parse(golden("header")).unwrap().fields().clone());
+    let body = Bytes::from(vec![7; 1000]);
+    let place = body.as_ptr();
+    let vote = agent(ALICE).protect(&network, &mut LaneSeal::default(), fields, body).unwrap();
+    let opener =
+        Openers::default().check(&network, Some(&agent(BOB)), &vote.header, vote.body_hash);
+    let sealed = vote.body.attached().unwrap().clone();
+    drop(vote);
+    let opened = opener.unwrap().unwrap().open(sealed).unwrap();
+    assert_eq!((opened.as_ptr(), &opened[..]), (place, &[7; 1000][..]));
+}
+
+#[test]
+fn receipts_are_their_vectors_and_no_bit_of_a_proof_can_be_changed() {
+    let (header, no) = (Header::parse(golden("header")).unwrap(), Verdict::rejected("no"));
+    let plain = Receipt::covering(&header.lane, &header.to, 7..9, &no).next().unwrap();
+    let signed = Receipt { authenticator: golden("signed-authenticator"), ..plain.clone() };
+    assert_eq!(agent(BOB).endorse(&network(Signed), plain.clone()), Some(signed.clone()));
+    let verdict = Verdict::rejected(&hex::encode(golden("sealed-reason")));
+    let sealed = Receipt { verdict, authenticator: golden("sealed-authenticator"), ..plain };
+
+    let alice = agent(ALICE);
+    for (network, receipt) in [(network(Signed), signed), (network(Sealed), sealed)] {
+        assert_eq!(alice.verdict(&network, &receipt), Ok(no.clone()));
+        let whole = &receipt.authenticator;
+        for authenticator in flips(whole.clone()).chain((0..whole.len()).map(|n| whole.slice(..n)))
+        {
+            assert!(
+                alice.verdict(&network, &Receipt { authenticator, ..receipt.clone() }).is_err()
+            );
+        }
+    }
+}
+
+#[test]
+fn keys_of_small_order_and_keys_off_the_curve_are_not_usable() {
+    let with_y = |y| PublicKey(std::array::from_fn(|at| if at == 0 { y } else { 0 }));
+    assert_eq!([0, 1, 2].map(|y| is_usable(&with_y(y))), [false; 3]);
+    assert!(is_usable(&key(ALICE).public()));
+}
+
+fn key(byte: u8) -> SecretKey {
+    SecretKey::from_seed([byte; 32])
+}
+
+fn agent(byte: u8) -> Identity {
+    Identity::new(&key(byte).into(), [0; 32])
+}
+
+fn network(protection: Protection) -> Network {
+    let keys = [("alice", ALICE), ("bob", BOB)];
+    let keys = keys.map(|(name, byte)| (name.parse().unwrap(), key(byte).public().into())).into();
+    Network { protection, keys, ..Network::numbered("example", 1, &["alice", "bob"]).unwrap() }
+}
+
+/// The body as bob reads it, if he takes the round.
+fn open(mode: Protection, header: Bytes, body: Bytes) -> Option<Bytes> {
+    let (header, hash) = (Header::parse(header).ok()?, Digest::of(&body));
+    match Openers::default().check(&network(mode), Some(&agent(BOB)), &header, hash).ok()? {
+        Some(opener) => opener.open(body).ok(),
+        None => Some(body),
+    }
+}
+
+/// `bytes` with each bit flipped in turn.
+fn flips(bytes: Bytes) -> impl Iterator<Item = Bytes> {
+    (0..8 * bytes.len()).map(move |bit| {
+        let mut flipped = bytes.to_vec();
+        flipped[bit / 8] ^= 1 << (bit % 8);
+        flipped.into()
+    })
+}
