@@ -42,6 +42,7 @@ impl Sender {
         }
         (self.sets, self.network) = (network.sets().at(now.wall), network);
         self.woken = self.sets.members();
+        self.recheck();
         self.review_all(now);
     }
 }

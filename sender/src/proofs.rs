@@ -17,11 +17,16 @@ pub(crate) struct Checked(BTreeMap<(LaneId, u64, u64), (Receipt, Verdict)>);
 
 impl Sender {
     /// Gives the sender its own keys, which `signed` and `sealed` need, and a secret random `seed`.
-    /// Call it again whenever they or the network's keys have changed.
+    /// Call it again whenever they have changed.
     pub fn set_keys(&mut self, keys: &Keyring, seed: [u8; 32]) {
         self.identity = Some(Identity::new(keys, seed));
+        self.recheck();
+    }
+
+    /// Receipts that failed their check may pass with other keys. Sending their rounds again
+    /// brings them back.
+    pub(crate) fn recheck(&mut self) {
         self.checked.0.clear();
-        // Receipts that could not be checked may pass now. Sending their rounds again brings them.
         for batch in self.lanes.values_mut().flat_map(|lane| lane.batches.values_mut()) {
             let relays = batch.receipts.lift_doubt();
             for round in &mut batch.rounds {

@@ -1,6 +1,7 @@
 //! Short, deterministic tests of the three state machines together. `world` wires them up in
 //! memory, on a clock that moves only when a story says so.
 
+mod cloak;
 mod consumers;
 mod durability;
 mod faulty_senders;
@@ -8,6 +9,7 @@ mod fixtures;
 mod floods;
 mod lying_relays;
 mod order;
+mod protection;
 mod quotas;
 mod replay;
 mod rotation;

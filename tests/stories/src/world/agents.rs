@@ -59,6 +59,7 @@ impl World {
     ) -> Lane {
         let (id, name): (_, Name) = (self.fresh_id(), from.parse().unwrap());
         let mut sender = Sender::new(self.network.clone(), name.clone());
+        self.keys_of(&name).inspect(|(keys, seed)| sender.set_keys(keys, *seed));
         sender.open_lane(id, to.parse().unwrap(), options, after).unwrap();
         let (conns, woken) = (vec![None; self.relays.len()], RelaySet::EMPTY);
         let mut agent = Producer { sender, outcomes: Vec::new(), name, conns, woken };
@@ -102,6 +103,7 @@ impl World {
     ) -> Inbox {
         let (address, run): (Address, _) = (address.parse().unwrap(), self.fresh_id().0);
         let mut receiver = Receiver::new(self.network.clone(), address.clone(), run, max_age);
+        self.keys_of(&address.agent).inspect(|(keys, seed)| receiver.set_keys(keys, *seed));
         disk.iter().for_each(|(key, value)| receiver.restore(Record::decode(key, value).unwrap()));
         let conns = vec![None; self.relays.len()];
         let mut agent = Consumer { receiver, disk, disk_hangs: false, max_age, address, conns };
@@ -225,6 +227,10 @@ impl Consumer {
             Notice::Unconfirmed { rounds, relays, .. } => {
                 let relays: Vec<_> = relays.iter().map(Name::as_str).collect();
                 format!("{rounds} unconfirmed from {}", relays.join(" "))
+            }
+            Notice::Forged { first, relays, .. } => {
+                let relays: Vec<_> = relays.iter().map(Name::as_str).collect();
+                format!("{} forged by {}", first.number, relays.join(" "))
             }
             Notice::SecondConsumer => "second consumer".into(),
             other => other.to_string(),

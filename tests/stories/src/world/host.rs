@@ -6,7 +6,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use mirrornet_common::{Frame, Name, Network, Now, Tick, Vote};
+use mirrornet_common::{Frame, Name, Network, Now, Receipt, Tick, Vote};
 use mirrornet_relay::{DiskDone, DiskJob, Node, Relay, Seq, record};
 use mirrornet_transport::{ConnId, Flow};
 
@@ -20,6 +20,10 @@ pub struct Host {
     pub written: usize,
     /// Every round that it was sent, with the size of its frame.
     pub puts: Vec<(Vote, usize)>,
+    /// Every receipt that it was sent, with when it came.
+    pub receipts: Vec<(Tick, Receipt)>,
+    /// Set it to gather the bytes of every frame that it is sent.
+    pub tap: Option<Vec<u8>>,
     /// Its connections stay open, and nothing moves on them.
     pub stalled: bool,
     /// A sync that has begun does not end.
@@ -40,6 +44,8 @@ impl Host {
             disk: BTreeMap::new(),
             written: 0,
             puts: Vec::new(),
+            receipts: Vec::new(),
+            tap: None,
             stalled: false,
             disk_hangs: false,
             disk_fails: false,
@@ -73,9 +79,12 @@ impl Host {
     }
 
     pub(super) fn accept(&mut self, now: Now, conn: ConnId, frame: Frame) {
+        self.tap.iter_mut().for_each(|tap| tap.extend(frame.encode().to_vec()));
         let (frame, len) = transmit(&frame);
-        if let Frame::Put(vote) = &frame {
-            self.puts.push((vote.clone(), len));
+        match &frame {
+            Frame::Put(vote) => self.puts.push((vote.clone(), len)),
+            Frame::Receipt(receipt) => self.receipts.push((now.tick, receipt.clone())),
+            _ => {}
         }
         self.relay.handle_frame(now, conn, frame);
     }

@@ -5,6 +5,7 @@
 
 mod agents;
 mod host;
+mod keys;
 mod votes;
 
 use std::{sync::Arc, time::Duration};
@@ -18,6 +19,7 @@ use mirrornet_transport::{ConnId, Outage};
 pub use self::{
     agents::{Consumer, Producer},
     host::Host,
+    keys::{key, protected},
     votes::{after, fields, forged, round},
 };
 
@@ -52,7 +54,11 @@ impl World {
     }
 
     pub fn with_limits(k: usize, limits: Limits) -> Self {
-        let network = Arc::new(Network { limits, ..network(k) });
+        Self::of(Network { limits, ..network(k) })
+    }
+
+    pub fn of(network: Network) -> Self {
+        let (k, network) = (network.relays.len(), Arc::new(network));
         Self {
             relays: (0..k).map(|_| Host::new(&network)).collect(),
             network,
