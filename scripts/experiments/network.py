@@ -56,10 +56,10 @@ class Network:
         self.await_listening(process, names)
         return process
 
-    def sender(self, *args: str) -> Process:
+    def sender(self, *args: str, stdout: int = DEVNULL) -> Process:
         """Starts alice, who sends bob each line of her standard input."""
         words = ["send", "--as", "alice", "--to", "bob", "--lines", *args]
-        return self.start("alice", *words, stdin=PIPE)
+        return self.start("alice", *words, stdin=PIPE, stdout=stdout)
 
     def receiver(self, *args: str) -> Process:
         """Starts bob, who writes a line of JSON for each message."""

@@ -50,6 +50,17 @@ def lines(title: str, x_label: str, y_label: str, series: Mapping[str, Points]) 
     return frame(title, x_label, y_label, list(series), parts)
 
 
+def stack(plots: Sequence[str]) -> str:
+    """Plots one above another."""
+    height = BOTTOM + 56
+    size = f'width="{WIDTH}" height="{height * len(plots)}"'
+    parts = [f'<g transform="translate(0 {n * height})">\n{svg}</g>' for n, svg in enumerate(plots)]
+    view = f'viewBox="0 0 {WIDTH} {height * len(plots)}"'
+    return "\n".join(
+        [f'<svg xmlns="http://www.w3.org/2000/svg" {size} {view}>', *parts, "</svg>\n"]
+    )
+
+
 def ticks(most: float) -> list[float]:
     """Round numbers from zero to `most`, or just past it."""
     most = most or 1
