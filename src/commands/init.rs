@@ -6,7 +6,7 @@ use std::{
 };
 
 use mirrornet::Name;
-use mirrornet_common::{MAX_RELAYS, Printable, Quorum};
+use mirrornet_common::{MAX_RELAYS, Printable, Protection, Quorum};
 use mirrornet_topology::scaffold;
 
 use crate::support::{Failure, output, words};
@@ -33,19 +33,28 @@ pub struct Args {
     #[arg(long, value_name = "PORT", default_value_t = 4433)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     base_port: u16,
-    /// What protects a message. This release has only quorum
-    #[arg(long, value_name = "MODE", default_value = "quorum")]
-    protection: String,
+    /// What protects a message besides the relays' vote
+    #[arg(long, value_name = "MODE", value_enum, default_value_t = Mode::Sealed)]
+    protection: Mode,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Mode {
+    /// Nothing: relays can read it, and a majority of them can forge it
+    Quorum,
+    /// The sender's signature: relays can read it, and none can forge it
+    Signed,
+    /// The signature, and encryption to the recipient
+    Sealed,
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
     let Args { dir, relays: k, agents, base_port, protection } = args;
-    if protection != "quorum" {
-        return Err(Failure::usage(format!(
-            "--protection {} is not in this release, which has only quorum",
-            Printable(&protection)
-        )));
-    }
+    let protection = match protection {
+        Mode::Quorum => Protection::Quorum,
+        Mode::Signed => Protection::Signed,
+        Mode::Sealed => Protection::Sealed,
+    };
     if k > MAX_RELAYS || Quorum::of(k).is_none() {
         return Err(Failure::usage(format!(
             "--relays must be an odd number from 1 to {MAX_RELAYS}, so that a vote cannot tie"
@@ -61,7 +70,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
     if let Some(name) = everyone.find(|name| !names.insert(name.as_str().to_lowercase())) {
         return Err(Failure::usage(format!("--agents: a relay or another agent is named {name}")));
     }
-    scaffold(&dir, &network, &relays, &agents, "protection = \"quorum\"")?;
+    scaffold(&dir, &network, &relays, &agents, &format!("protection = \"{protection}\""))?;
 
     let (from, to) = (&agents[0], agents.get(1).unwrap_or(&agents[0]));
     let enter =

@@ -93,7 +93,11 @@ impl From<SendError> for Failure {
         let exit = match error {
             NoQuorum(_) | NotAll(_) | NotDelivered(_) | Expired => Exit::NoQuorum,
             Refused(_) | Rejected(_) => Exit::Refused,
-            TooLarge { .. } | BadAddress(_) | UnknownAgent(_) | BadTtl { .. } => Exit::Usage,
+            TooLarge { .. }
+            | TooLargeForCover { .. }
+            | BadAddress(_)
+            | UnknownAgent(_)
+            | BadTtl { .. } => Exit::Usage,
             _ => Exit::Other,
         };
         Self::new(exit, error)

@@ -78,7 +78,7 @@ fn agents_may_start_before_the_relays() {
 #[test]
 fn key_that_the_relays_do_not_list_is_told_so() {
     // Dave is in the file, but the relays read it before he was added.
-    let net = Net::up();
+    let net = Net::under("quorum", 5).started();
     net.mirror("keygen dave").exits(0);
     let net = net.with("[[agent]]\nname = \"dave\"");
     net.mirror("send --as dave --to bob hello").exits(5).says("does not list");

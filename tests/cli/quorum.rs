@@ -1,4 +1,4 @@
-//! Five relays, some of them lying or dead.
+//! Five relays under `quorum`, some of them lying or dead.
 
 use std::fs;
 
@@ -30,7 +30,7 @@ fn largest_file_passes_two_tampering_relays_and_both_are_named() {
 
 #[test]
 fn lines_pass_with_two_relays_killed() {
-    let (mut net, lines) = (Net::up(), tasks());
+    let (mut net, lines) = (Net::under("quorum", 5).started(), tasks());
     let bob = net.recv("--count 500").start();
     net.kill([1, 5]);
     net.send("--lines").input(&lines).exits(0);
@@ -41,7 +41,7 @@ fn lines_pass_with_two_relays_killed() {
 
 #[test]
 fn largest_file_passes_with_two_relays_killed() {
-    let (mut net, file) = (Net::up(), noise(MAX_MESSAGE));
+    let (mut net, file) = (Net::under("quorum", 5).started(), noise(MAX_MESSAGE));
     fs::write(net.path("file"), &file).unwrap();
     let bob = net.recv("--count 1 --output raw").start();
     net.kill([1, 5]);
@@ -51,7 +51,7 @@ fn largest_file_passes_with_two_relays_killed() {
 
 #[test]
 fn with_three_relays_killed_the_send_fails_and_nothing_is_delivered() {
-    let mut net = Net::up();
+    let mut net = Net::under("quorum", 5).started();
     let mut bob = net.recv("").start();
     net.send("--wait delivered before").exits(0);
     net.kill([1, 3, 5]);
@@ -64,7 +64,7 @@ fn with_three_relays_killed_the_send_fails_and_nothing_is_delivered() {
 
 #[test]
 fn mail_that_only_two_relays_offer_waits_for_a_third() {
-    let mut net = Net::up();
+    let mut net = Net::under("quorum", 5).started();
     net.send("--wait all hello").exits(0);
     net.kill([1, 2, 3]);
     assert_eq!(net.recv("--count 1 --timeout 1s").exits(3).text(), "");
@@ -74,7 +74,7 @@ fn mail_that_only_two_relays_offer_waits_for_a_third() {
 }
 
 fn with_two_liars() -> (Net, Process) {
-    let mut net = Net::new(5);
+    let mut net = Net::under("quorum", 5);
     let mut liars = net.mirror("adversary --as r2,r4 --attack tamper").start();
     net.start([1, 3, 5]);
     liars.says("r2 is listening on").says("r4 is listening on");

@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc, time::SystemTime};
 
 use mirrornet_common::{
-    AgentKeys, Cloak, Name, Network, NetworkId, PreviousSet, PublicKey, Quorum, Timestamp,
+    AgentKeys, Name, Network, NetworkId, PreviousSet, PublicKey, Quorum, Timestamp,
+    protection::is_usable,
 };
 
 use crate::{AgentEntry, Protection, Topology, TopologyError};
@@ -58,13 +59,6 @@ impl Topology {
         now: Timestamp,
     ) -> Result<Deployment, TopologyError> {
         let refuse = |problem: &str| TopologyError::new(&self.origin, problem);
-        if self.protection != Protection::Quorum {
-            return Err(refuse(&format!(
-                "`protection = \"{}\"` is not in this release, which runs only \"quorum\" and \
-                 will not use it in place of what the topology asks for",
-                self.protection
-            )));
-        }
         let name = self.network().ok_or_else(|| {
             refuse("running a topology takes a name: add `network = \"...\"` at the top")
         })?;
@@ -77,6 +71,10 @@ impl Topology {
             let members = (0..voters.len()).filter(|&at| set.members().contains(voters[at]));
             Quorum::new(members.collect()).expect("it is the same set")
         };
+        self.agents
+            .iter()
+            .try_for_each(|agent| self.check_keys(agent, now))
+            .map_err(|why| refuse(&why))?;
         if !allow_unsafe && !self.is_safe() {
             return Err(TopologyError::failed_check(&self.origin, &self.check()));
         }
@@ -90,12 +88,29 @@ impl Topology {
             limits: self.limits.clone(),
             protection: self.protection,
             keys: self.agents.iter().filter_map(|agent| keys_at(agent, now)).collect(),
-            cloak: Cloak::default(),
+            cloak: self.cloak,
         };
         let agent_keys = (network.keys.iter())
             .flat_map(|(name, keys)| keys.iter().map(move |&key| (key, name.clone())))
             .collect();
         Ok(Deployment { network: Arc::new(network), routes, agent_keys })
+    }
+
+    /// Whether an agent's keys will do for the topology's protection.
+    fn check_keys(&self, agent: &AgentEntry, now: Timestamp) -> Result<(), String> {
+        let (name, mode) = (&agent.name, self.protection);
+        if mode == Protection::Quorum {
+            return Ok(());
+        }
+        let (_, keys) = keys_at(agent, now).ok_or_else(|| {
+            format!("under `protection = \"{mode}\"`, agent {name} needs a `key`; `mirror keygen {name}` makes one")
+        })?;
+        keys.iter().find(|key| !is_usable(key)).map_or(Ok(()), |key| {
+            Err(format!(
+                "agent {name}'s key {key} is mistyped or too weak to be safe: \
+                 use the one that `mirror keygen` printed"
+            ))
+        })
     }
 
     fn route(&self, at: usize) -> Result<Route, TopologyError> {

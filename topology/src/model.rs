@@ -6,7 +6,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mirrornet_common::{Card, Limits, Name, PreviousSet, Protection, PublicKey, Quorum, Timestamp};
+use mirrornet_common::{
+    Card, Cloak, Limits, Name, PreviousSet, Protection, PublicKey, Quorum, Timestamp,
+};
 
 use crate::{TopologyError, parse, signature::Issue, text};
 
@@ -23,6 +25,7 @@ pub struct Topology {
     pub(crate) protection: Protection,
     pub(crate) tolerate: Tolerate,
     pub(crate) limits: Limits,
+    pub(crate) cloak: Cloak,
     pub(crate) relays: Vec<Relay>,
     /// The voting relays, by their place in `relays`.
     pub(crate) quorum: Quorum,

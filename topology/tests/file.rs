@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mirrornet_common::Limits;
+use mirrornet_common::{Cloak, Limits};
 use mirrornet_topology::{Protection, Topology, keyfile};
 
 const ONE: &str = "[[relay]]\nname = 'r1'\n";
@@ -216,8 +216,8 @@ fn allowing_an_unsafe_topology_excuses_nothing_else() {
     let sealed = format!("network = 'n'\nprotection = 'sealed'\n{}", three());
     assert_eq!(parse(&sealed).protection(), Protection::Sealed);
     for (text, says) in [
-        (sealed.replace("sealed", "signed"), "not in this release"),
-        (sealed, "not in this release"),
+        (format!("{sealed}[[agent]]\nname = 'alice'"), "agent alice needs a `key`"),
+        (format!("{sealed}[[agent]]\nname = 'alice'\n{}", key(0x80)), "too weak"),
         (three(), "add `network"),
         (format!("network = 'n'\n{ONE}"), "line 3: relay r1 votes, so it needs an `address`"),
         (format!("network = 'n'\n{ONE}address = 'a:1'"), "needs a `key`"),
@@ -225,4 +225,28 @@ fn allowing_an_unsafe_topology_excuses_nothing_else() {
         let error = parse(&text).deploy(true).unwrap_err();
         assert!(!error.is_unsafe() && error.to_string().contains(says), "{error}");
     }
+}
+
+#[test]
+fn a_cloak_is_read_and_needs_sealed() {
+    let cloak = |mode: &str, keys: &str| {
+        format!("network = 'n'\nprotection = '{mode}'\n[cloak]\n{keys}\n{}", three())
+    };
+    let topology = parse(&cloak("sealed", "padding = '4KiB'\njitter = '20ms'\ncover = '1s'"));
+    let (jitter, cover) = (Duration::from_millis(20), Some(Duration::from_secs(1)));
+    assert_eq!(
+        topology.deploy(true).unwrap().network().cloak,
+        Cloak { padding: 4096, jitter, cover }
+    );
+    let warns =
+        |topology: Topology| topology.warnings().iter().any(|w| w.contains("`cover` fills"));
+    assert!(!warns(topology) && warns(parse(&cloak("sealed", "padding = 256\ncover = '10ms'"))));
+
+    refused(&cloak("signed", "jitter = '1s'"), 3, "it needs `protection = \"sealed\"`");
+    refused(&cloak("sealed", "cover = '1s'"), 4, "`cover` needs `padding`");
+    refused(&cloak("sealed", "padding = '1MiB'"), 4, "from 256 bytes to 256.0 KiB");
+    refused(&cloak("sealed", "jitter = 5"), 4, "a duration with its unit");
+    refused(&cloak("sealed", "cover = '1s'\njitter = '2s'\npadding = 256"), 4, "more than `cover`");
+    refused(&cloak("sealed", "padding = 256\n[limits]\nmailbox_bytes = 67200000"), 4, "no room");
+    refused(&format!("padding = 256\n{ONE}"), 1, "belongs in [cloak]");
 }

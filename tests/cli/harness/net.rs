@@ -33,13 +33,22 @@ impl Net {
         Self::new(5).started()
     }
 
-    /// A topology of `k` relays, none of them running.
+    /// A topology of `k` relays, none of them running, which is `sealed`.
     pub fn new(k: u16) -> Self {
+        Self::init(k, "")
+    }
+
+    /// The same, with another protection.
+    pub fn under(protection: &str, k: u16) -> Self {
+        Self::init(k, &format!("--protection {protection}"))
+    }
+
+    fn init(k: u16, flags: &str) -> Self {
         let (claim, dir) = (claim_ports(), TempDir::new().unwrap());
         let net = Self { running: BTreeMap::new(), k, behind_proxies: false, claim, dir };
         let init =
             format!("init --relays {k} --agents alice,bob,carol --base-port {}", net.port(1));
-        net.mirror(&init).exits(0);
+        net.mirror(&init).args(flags).exits(0);
         net
     }
 

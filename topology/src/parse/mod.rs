@@ -2,6 +2,7 @@
 
 mod address;
 mod canonical;
+mod cloak;
 mod limits;
 mod previous;
 mod registry;
@@ -52,6 +53,8 @@ pub(crate) fn topology(text: &str, origin: &str) -> Result<Topology, TopologyErr
         Some(value) => limits::parse(value.table(LIMITS)?)?,
         None => Limits::default(),
     };
+    let cloak = top.get("cloak").map(|value| cloak::parse(value, protection, &limits));
+    let cloak = cloak.transpose()?.unwrap_or_default();
 
     let mut roster = Roster::default();
     for entry in top.entries("relay", RELAY, MAX_POOL)? {
@@ -72,8 +75,12 @@ pub(crate) fn topology(text: &str, origin: &str) -> Result<Topology, TopologyErr
         tolerate,
         quorum: roster.quorum().map_err(|problem| top.error(problem))?,
         previous: top.get("previous").map(|value| roster.previous(value)).transpose()?,
-        warnings: roster.warnings().into_iter().chain(limits::warnings(&limits)).collect(),
+        warnings: (roster.warnings().into_iter())
+            .chain(limits::warnings(&limits))
+            .chain(cloak::warning(&cloak, &limits))
+            .collect(),
         limits,
+        cloak,
         relays: roster.relays,
         groups: roster.groups,
         agents: roster.agents,

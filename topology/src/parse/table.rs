@@ -33,6 +33,7 @@ pub(super) const TOP: Shape = Shape {
         "signature",
         "tolerate",
         "limits",
+        "cloak",
         "previous",
         "relay",
         "group",
@@ -41,6 +42,8 @@ pub(super) const TOP: Shape = Shape {
 };
 pub(super) const TOLERATE: Shape = Shape { place: "in [tolerate]", keys: &["groups", "crashes"] };
 pub(super) const LIMITS: Shape = Shape { place: "in [limits]", keys: limits::KEYS };
+pub(super) const CLOAK: Shape =
+    Shape { place: "in [cloak]", keys: &["padding", "jitter", "cover"] };
 pub(super) const RELAY: Shape =
     Shape { place: "in a [[relay]]", keys: &["name", "address", "key", "standby", "retired"] };
 pub(super) const PREVIOUS: Shape = Shape { place: "in [previous]", keys: &["relays", "until"] };
@@ -150,7 +153,7 @@ impl<'a> Table<'a> {
 /// Says where a key belongs, or else what it may be a misspelling of.
 fn hint(key: &str, shape: Shape) -> String {
     let meant = nearest(key, shape.keys.iter().copied()).unwrap_or_default();
-    let shapes = [LIMITS, TOLERATE, TOP, RELAY, GROUP, AGENT, CARD, PREVIOUS];
+    let shapes = [LIMITS, TOLERATE, TOP, RELAY, GROUP, AGENT, CARD, PREVIOUS, CLOAK];
     let Some(home) = shapes.iter().find(|other| other.keys.contains(&key)) else {
         return format!("here; the nearest valid one is `{meant}`");
     };
