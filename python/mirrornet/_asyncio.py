@@ -136,13 +136,13 @@ class Agent(AgentBase):
         It first waits for submitted messages whose `Pending` was let go. Other sends that are still
         waiting fail with `Closed`.
         """
-        await run(self._native.close(False))
+        await run(self._native.close())
 
     async def __aenter__(self) -> Agent:
         return self
 
     async def __aexit__(self, raised: type[BaseException] | None, *_: object) -> None:
-        await run(self._native.close(raised is not None))
+        await run(self._native.abort() if raised else self._native.close())
 
 
 class Inbox(InboxBase):

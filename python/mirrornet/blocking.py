@@ -94,13 +94,13 @@ class Agent(AgentBase):
 
     def close(self) -> None:
         """Writes out acknowledgements, sees the last frames to the relays, and disconnects."""
-        run_blocking(self._native.close(False))
+        run_blocking(self._native.close())
 
     def __enter__(self) -> Agent:
         return self
 
     def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
-        run_blocking(self._native.close(raised is not None))
+        run_blocking(self._native.abort() if raised else self._native.close())
 
 
 class Inbox(InboxBase):

@@ -21,6 +21,9 @@ use crate::{
     sending::{Lanes, Outcome, Sent, Terms, Unawaited},
 };
 
+/// How long a dead relay can hold up an exception, such as that of Ctrl-C.
+const ABORT_WAIT: Duration = Duration::from_millis(250);
+
 /// It closes when told to, when the last thing that came from it is dropped, or at exit.
 #[pyclass(frozen, module = "mirrornet._native")]
 #[derive(Clone)]
@@ -167,17 +170,27 @@ impl Agent {
 
     /// Starts to close, which goes on whether or not the call is polled. In a forked child there
     /// is nothing to close.
-    fn close(&self, hurry: bool) -> Call {
-        let life = self.0.get().ok().map(|shared| shared.life.clone());
-        if let Some(life) = &life {
-            if hurry {
-                life.hurry.cancel();
+    fn close(&self) -> Call {
+        let Ok(Shared { life, .. }) = self.0.get() else { return Call::unit(async { Ok(()) }) };
+        let life = life.clone();
+        life.closing.cancel();
+        Call::unit(async move { life.closed.wait().await.clone() })
+    }
+
+    /// Like `close`, with an exception on its way. It waits for the inboxes' state, but not for
+    /// unawaited messages, and only briefly for the relays.
+    fn abort(&self) -> Call {
+        let Ok(Shared { life, inboxes, .. }) = self.0.get() else { return self.close() };
+        let life = life.clone();
+        let inboxes: Vec<_> = inboxes.lock().values().cloned().map(Queue::close).collect();
+        life.hurry.cancel();
+        life.closing.cancel();
+        Call::unit(async move {
+            tokio::time::timeout(ABORT_WAIT, life.closed.wait()).await.ok();
+            for inbox in inboxes {
+                inbox.await?;
             }
-            life.closing.cancel();
-        }
-        Call::unit(async {
-            let Some(life) = life else { return Ok(()) };
-            life.closed.wait().await.clone()
+            Ok(())
         })
     }
 }

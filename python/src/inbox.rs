@@ -74,19 +74,7 @@ impl Inbox {
 
     /// Starts to close, which goes on whether or not the call is polled.
     fn close(&self) -> Call {
-        let this = self.clone();
-        let closing = self.queue.get().ok().map(|queue| {
-            let _entered = self.queue.enter();
-            queue.close_at_once();
-            tokio::spawn(async move {
-                let Ok(inbox) = this.queue.get()?.opened().await else { return Ok(()) };
-                Ok(inbox.close().await?)
-            })
-        });
-        Call::unit(async {
-            let Some(closing) = closing else { return Ok(()) };
-            closing.await.map_err(|error| Failure::new("MirrorError", error))?
-        })
+        Call::unit(Queue::close(self.queue.clone()))
     }
 }
 
@@ -133,9 +121,21 @@ impl Queue {
         self.closing.load(Relaxed) || matches!(self.opened.get(), Some(Err(_)))
     }
 
-    fn close_at_once(&self) {
-        self.closing.store(true, Relaxed);
-        self.came_back.notify_waiters();
+    /// Starts to close, unless this is a forked child. The future waits until the state is free.
+    pub fn close(this: Arc<Local<Self>>) -> impl Future<Output = Result<(), Failure>> {
+        let closing = this.get().ok().map(|queue| {
+            queue.closing.store(true, Relaxed);
+            queue.came_back.notify_waiters();
+            let (_entered, this) = (this.enter(), this.clone());
+            tokio::spawn(async move {
+                let Ok(inbox) = this.get()?.opened().await else { return Ok(()) };
+                Ok(inbox.close().await?)
+            })
+        });
+        async {
+            let Some(closing) = closing else { return Ok(()) };
+            closing.await.map_err(|error| Failure::new("MirrorError", error))?
+        }
     }
 
     fn inbox(&self) -> Option<&mirrornet::Inbox> {

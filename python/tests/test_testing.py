@@ -95,6 +95,20 @@ async def test_a_lost_quorum_raises_and_a_restart_mends_it():
             assert (await bob.inbox().recv()).payload == "two of three"
 
 
+async def test_a_dead_relay_does_not_hold_up_an_exception_or_its_acknowledgements():
+    async with network(relays=3, limits={"grace": "1h"}) as net:
+        net.kill("r3")
+        with pytest.raises(ZeroDivisionError):
+            async with mirrornet.connect(net.topology, name="bob") as bob:
+                for divisor in (1, 0):
+                    await bob.submit("bob", divisor)
+                async for message in bob.inbox():
+                    _ = 1 / message.payload
+        net.restart("r3")
+        async with mirrornet.connect(net.topology, name="bob") as bob:
+            assert (await bob.inbox().recv()).payload == 0
+
+
 def test_a_mistake_is_named_and_stops_no_relay(net):
     with pytest.raises(mirrornet.ConfigError, match="tamper"):
         net.compromise("r1", attack="tampre")
