@@ -5,6 +5,8 @@ use bytes::{BufMut, Bytes};
 
 use crate::{
     Content, Format, LaneId, LaneKey, Malformed, Payload,
+    guard::Labels,
+    protection::Permit,
     wire::{Extension, Reader, put_address, put_text},
 };
 
@@ -17,6 +19,8 @@ pub const RECORD_PREFIX_LEN: usize = 7;
 
 const REPLY_TO: u16 = 1;
 const IN_REPLY_TO: u16 = 2;
+/// The kinds between are a payload's labels.
+const PERMIT: u16 = 8;
 /// It must be understood, since a receiver that skipped it would take a failure for an answer.
 const ERROR: u16 = 0x8003;
 
@@ -68,6 +72,12 @@ pub fn put_record_head(out: &mut Vec<u8>, content: &Content) {
         put_text(&mut value, id.lane.sender.as_str());
         Extension { kind: IN_REPLY_TO, value: value.into() }.put(&mut headers);
     }
+    if let Some(labels) = &content.payload.labels {
+        labels.put(&mut headers);
+    }
+    if let Some(permit) = &content.permit {
+        permit.extension(PERMIT).put(&mut headers);
+    }
     if content.error {
         Extension { kind: ERROR, value: Bytes::new() }.put(&mut headers);
     }
@@ -115,7 +125,7 @@ fn record(format: u8, headers: &[u8], bytes: Bytes) -> Result<Content, Malformed
     if headers.len() > MAX_MESSAGE_HEADERS {
         return Err(Malformed("its headers are longer than 16 KiB"));
     }
-    let mut content = Content::from(Payload { format, bytes });
+    let mut content = Content::from(Payload { format, bytes, labels: None });
     for extension in Reader(headers).extensions()? {
         let mut value = Reader(&extension.value);
         match extension.kind {
@@ -124,6 +134,10 @@ fn record(format: u8, headers: &[u8], bytes: Bytes) -> Result<Content, Malformed
                 let (id, number) = (LaneId(value.u128()?), value.u64()?);
                 content.in_reply_to = Some(LaneKey { id, sender: value.name()? }.message(number));
             }
+            kind if Labels::KINDS.contains(&kind) => {
+                Labels::read(&mut content.payload, kind, &mut value)?;
+            }
+            PERMIT => content.permit = Some(Permit::read(&mut value)?.into()),
             ERROR => content.error = true,
             _ if extension.must_understand() => {
                 return Err(Malformed("it has a header that this release does not know"));

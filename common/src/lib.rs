@@ -6,6 +6,7 @@ mod card;
 pub mod compress;
 mod edition;
 pub mod frame;
+pub mod guard;
 pub mod header;
 mod id;
 pub mod json;

@@ -3,11 +3,12 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
+    sync::Arc,
 };
 
 use crate::{
     AgentKeys, Cloak, Limits, Name, PreviousSet, Protection, PublicKey, Quorum, RelaySet,
-    sets::numbered_voter,
+    guard::Policy, sets::numbered_voter,
 };
 
 /// Keeps one network's rounds out of another. It is derived from the network's name.
@@ -43,6 +44,7 @@ pub struct Network {
     /// The keys of the agents that have any. Under `signed` and `sealed` that is all of them.
     pub keys: BTreeMap<Name, AgentKeys>,
     pub cloak: Cloak,
+    pub policy: Arc<Policy>,
 }
 
 impl Network {
@@ -62,6 +64,7 @@ impl Network {
             protection: Protection::Quorum,
             keys: BTreeMap::new(),
             cloak: Cloak::default(),
+            policy: Arc::default(),
         })
     }
 

@@ -1,10 +1,10 @@
 //! A message's payload in canonical form.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
 use bytes::Bytes;
 
-use crate::{Address, MessageId, json};
+use crate::{Address, MessageId, guard::Labels, json, protection::Permit};
 
 /// What a payload is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,12 +29,22 @@ impl fmt::Display for Format {
 }
 
 /// The bytes of a message, and their format. Strings convert into text, and byte vectors into
-/// bytes. Cloning is cheap.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// bytes. Cloning is cheap. Payloads are equal if their bytes and formats are, whatever their labels.
+#[derive(Clone, Debug)]
 pub struct Payload {
     pub(crate) format: Format,
     pub(crate) bytes: Bytes,
+    /// Shared and boxed, since most payloads have none.
+    pub(crate) labels: Option<Arc<Labels>>,
 }
+
+impl PartialEq for Payload {
+    fn eq(&self, other: &Self) -> bool {
+        self.format == other.format && self.bytes == other.bytes
+    }
+}
+
+impl Eq for Payload {}
 
 impl Payload {
     /// Checks `input` against `format`, and puts JSON into canonical form.
@@ -48,12 +58,12 @@ impl Payload {
             Format::Text => text().map(|_| input.clone())?,
             Format::Json => json::canonicalize(text()?)?.into(),
         };
-        Ok(Self { format, bytes })
+        Ok(Self { format, bytes, labels: None })
     }
 
     /// A JSON payload, from any spelling of it.
     pub fn json(text: &str) -> Result<Self, PayloadError> {
-        Ok(Self { format: Format::Json, bytes: json::canonicalize(text)?.into() })
+        Ok(Self { format: Format::Json, bytes: json::canonicalize(text)?.into(), labels: None })
     }
 
     pub fn format(&self) -> Format {
@@ -72,7 +82,7 @@ impl Payload {
 
 impl From<Bytes> for Payload {
     fn from(bytes: Bytes) -> Self {
-        Self { format: Format::Bytes, bytes }
+        Self { format: Format::Bytes, bytes, labels: None }
     }
 }
 
@@ -90,7 +100,7 @@ impl From<&[u8]> for Payload {
 
 impl From<String> for Payload {
     fn from(text: String) -> Self {
-        Self { format: Format::Text, bytes: text.into() }
+        Self { format: Format::Text, bytes: text.into(), labels: None }
     }
 }
 
@@ -118,10 +128,12 @@ pub struct Content {
     pub in_reply_to: Option<MessageId>,
     /// Whether the payload says why a request failed, rather than answering it.
     pub error: bool,
+    /// What a reply to this request must show a relay.
+    pub permit: Option<Box<Permit>>,
 }
 
 impl From<Payload> for Content {
     fn from(payload: Payload) -> Self {
-        Self { payload, reply_to: None, in_reply_to: None, error: false }
+        Self { payload, reply_to: None, in_reply_to: None, error: false, permit: None }
     }
 }

@@ -122,6 +122,7 @@ fn bodies_are_as_documented() {
         reply_to: Some("bob/replies".parse().unwrap()),
         in_reply_to: Some(fields().lane.message(7)),
         error: false,
+        permit: None,
     };
     let error = Content { payload: "no".into(), reply_to: None, error: true, ..reply.clone() };
     let plain = Payload::from("hello").into();

@@ -100,7 +100,7 @@ impl Message {
     }
 
     pub(crate) fn new(number: u64, content: Content, origin: Arc<Origin>) -> Self {
-        let Content { payload, reply_to, in_reply_to, error } = content;
+        let Content { payload, reply_to, in_reply_to, error, .. } = content;
         // Otherwise a sender could have the receiver write to a third agent, in its own name.
         let reply_to = reply_to.filter(|address| address.agent == origin.header.lane.sender);
         let headers = (reply_to.is_some() || in_reply_to.is_some() || error)

@@ -89,6 +89,7 @@ impl Topology {
             protection: self.protection,
             keys: self.agents.iter().filter_map(|agent| keys_at(agent, now)).collect(),
             cloak: self.cloak,
+            policy: Arc::default(),
         };
         let agent_keys = (network.keys.iter())
             .flat_map(|(name, keys)| keys.iter().map(move |&key| (key, name.clone())))

@@ -5,6 +5,7 @@
 //! sealed body is exactly as long as a plain one.
 
 mod identity;
+mod permit;
 mod receipt;
 mod round;
 mod seal;
@@ -13,6 +14,7 @@ use std::{fmt, time::Duration};
 
 pub use self::{
     identity::{Identity, is_usable, key_id},
+    permit::Permit,
     round::{Flaw, LaneSeal, Openers, SEAL, SIGNATURE},
     seal::Opener,
 };
