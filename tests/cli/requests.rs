@@ -31,7 +31,21 @@ async fn concurrent_callers_with_one_identity_each_get_their_own_reply_and_keep_
         assert_eq!(text(&reply.unwrap()), format!("re {n}"));
     }
     tokio::try_join!(alice.close(), twin.close(), bob.close()).unwrap();
-    assert!(!net.path("state/alice").exists() && !net.path("state/bob/sent").exists());
+    assert!(!net.path("state/alice").exists());
+}
+
+#[tokio::test]
+async fn replying_to_a_caller_that_has_gone_leaves_no_state() {
+    let (net, alice, bob) = pair().await;
+    let inbox = bob.inbox().await.unwrap();
+    let request = tokio::select! {
+        reply = ask(&alice, "farewell") => panic!("{reply:?}"),
+        request = next(&inbox) => request,
+    };
+    alice.close().await.unwrap();
+    assert!(!bob.reply(&request, "too late").await.unwrap().report.delivered());
+    bob.close().await.unwrap();
+    assert!(!net.path("state/bob/sent").exists());
 }
 
 #[tokio::test]
