@@ -15,7 +15,7 @@ use crate::support::{
     Exit, Failure, Global, Identity, duration,
     input::{self, FormatArg, Framing, Source},
     output::{Escaped, Form, Stdout},
-    watch,
+    watch, words,
 };
 
 const EXAMPLES: &str = "\
@@ -51,7 +51,13 @@ pub struct Args {
 pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
     let topology = global.load_topology()?;
     let agent = args.identity.start_agent(global, &topology)?;
-    let call = async { write(ask(&agent, &args, &topology).await?, args.json).await };
+    let call = async {
+        let reply = ask(&agent, &args, &topology).await?;
+        if !reply.dissented().is_empty() {
+            tracing::warn!("{} dissented on the reply", words::list(reply.dissented()));
+        }
+        write(reply, args.json).await
+    };
     let result = stop.run_until_cancelled(call).await.unwrap_or_else(|| {
         Err(Failure::other("interrupted; a request that has left may still be handled"))
     });
