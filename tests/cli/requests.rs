@@ -109,6 +109,7 @@ async fn request_and_reply_live_only_as_long_as_the_caller_waits() {
     let inbox = bob.inbox().await.unwrap();
     let echo = async {
         let request = next(&inbox).await;
+        assert!(request.expires_at() < SystemTime::now() + PATIENCE + Duration::from_secs(1));
         bob.reply(&request, request.payload().clone()).await.unwrap();
     };
     let reply = tokio::join!(ask(&alice, "fresh"), echo).0.unwrap();
