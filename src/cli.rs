@@ -84,7 +84,7 @@ impl Command {
     /// relay did in its own words, and their running commentary would repeat it.
     fn link_logging(&self) -> Level {
         match self {
-            Self::Demo(_) | Self::Send(_) => Level::ERROR,
+            Self::Demo(_) | Self::Request(_) | Self::Send(_) => Level::ERROR,
             _ => Level::INFO,
         }
     }
