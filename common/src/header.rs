@@ -70,7 +70,7 @@ impl Flags {
     pub const STRICT: Self = Self(0x0200);
     /// The round's content is compressed. Each part of a message says so for itself.
     pub const COMPRESSED: Self = Self(0x0400);
-    const KNOWN: u16 = Self::VOLATILE.0 | Self::STRICT.0;
+    const KNOWN: u16 = Self::VOLATILE.0 | Self::STRICT.0 | Self::COMPRESSED.0;
 
     pub fn has(self, flag: Self) -> bool {
         self.0 & flag.0 != 0

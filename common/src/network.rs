@@ -44,6 +44,8 @@ pub struct Network {
     /// The keys of the agents that have any. Under `signed` and `sealed` that is all of them.
     pub keys: BTreeMap<Name, AgentKeys>,
     pub cloak: Cloak,
+    /// Whether senders compress their rounds. Receivers take either kind.
+    pub compress: bool,
     pub policy: Arc<Policy>,
 }
 
@@ -64,6 +66,7 @@ impl Network {
             protection: Protection::Quorum,
             keys: BTreeMap::new(),
             cloak: Cloak::default(),
+            compress: false,
             policy: Arc::default(),
         })
     }

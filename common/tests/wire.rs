@@ -279,7 +279,8 @@ fn what_a_later_release_adds_to_a_header_is_carried_hashed_and_judged_by_its_bit
     let flag = |bits| Flags::STRICT.with(Flags(bits), true);
     for (understood, later) in [
         (true, Fields { flags: flag(0x00ff), ..fields() }),
-        (false, Fields { flags: flag(0x0400), ..fields() }),
+        (true, Fields { flags: flag(0x0400), ..fields() }),
+        (false, Fields { flags: flag(0x0800), ..fields() }),
         (false, Fields { flags: flag(0x8000), ..fields() }),
         (false, Fields { suite: 3, key_id: 9, ..fields() }),
         (true, Fields { extensions: vec![extension(0x7fff, 3)], ..fields() }),

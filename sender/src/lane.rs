@@ -4,6 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use mirrornet_common::{
     Address, Fields, Flags, LaneKey, Network, Predecessor, Protection, Tick, Timestamp, Vote,
+    compress::compress,
     protection::{Identity, LaneSeal},
 };
 
@@ -118,7 +119,10 @@ impl Lane {
         if batch.is_cut() {
             self.uncut_from = first + u64::from(batch.count);
         }
-        let fields = Fields { part: batch.rounds.len() as u16, ..batch.fields.clone()? };
+        let mut fields = Fields { part: batch.rounds.len() as u16, ..batch.fields.clone()? };
+        let compressed = network.compress.then(|| compress(&body)).flatten();
+        fields.flags = fields.flags.with(Flags::COMPRESSED, compressed.is_some());
+        let body = compressed.unwrap_or(body);
         let vote = match network.protection {
             Protection::Quorum => Some(Vote::carrying(fields, body)),
             _ => identity.and_then(|own| own.protect(network, &mut self.seal, fields, body)),

@@ -89,6 +89,7 @@ impl Topology {
             protection: self.protection,
             keys: self.agents.iter().filter_map(|agent| keys_at(agent, now)).collect(),
             cloak: self.cloak,
+            compress: self.compress,
             policy: Arc::default(),
         };
         let agent_keys = (network.keys.iter())

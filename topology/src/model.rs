@@ -26,6 +26,7 @@ pub struct Topology {
     pub(crate) tolerate: Tolerate,
     pub(crate) limits: Limits,
     pub(crate) cloak: Cloak,
+    pub(crate) compress: bool,
     pub(crate) relays: Vec<Relay>,
     /// The voting relays, by their place in `relays`.
     pub(crate) quorum: Quorum,

@@ -1,6 +1,6 @@
 //! How messages become rounds, and what each relay is sent.
 
-use mirrornet_common::{Frame, LaneId, Limits, Payload, Verdict};
+use mirrornet_common::{Digest, Frame, LaneId, Limits, Network, Payload, Verdict};
 use mirrornet_sender::{Answer, LaneOptions, SendError, Wait};
 
 use crate::world::*;
@@ -251,4 +251,23 @@ fn a_small_body_is_pushed_when_large_ones_have_used_up_the_credit() {
         |frame: &Frame| matches!(frame, Frame::Vote(vote) if vote.body.attached().is_some());
     let pushed: Vec<_> = w.listen(raw).iter().map(pushed).collect();
     assert_eq!(pushed, [[true; 4].as_slice(), &[false; 6], &[true]].concat());
+}
+
+#[test]
+fn compressed_rounds_are_smaller_on_the_links_and_the_same_on_arrival() {
+    let noise: Vec<_> = (0..19_200u32).flat_map(|n| Digest::of(&n.to_be_bytes()).0).collect();
+    let mixed = [pattern(5 << 20), noise.clone(), pattern(1 << 20)].concat();
+    let payloads = ["short".into(), pattern(5000).into(), noise.into(), Payload::from(mixed)];
+    for online in [true, false] {
+        let mut w = World::new(1);
+        w.network = Network { compress: true, ..network(1) }.into();
+        let (alice, bob) = (w.lane("alice", "bob"), online.then(|| w.inbox("bob")));
+        payloads.iter().for_each(|payload| _ = w.send(alice, payload.clone()));
+        w.pass(SECOND);
+        let sent: usize = w.relays[0].puts.iter().map(|(_, bytes)| bytes).sum();
+        assert!((1200 << 10..1500 << 10).contains(&sent), "{sent} bytes were sent");
+
+        let bob = bob.unwrap_or_else(|| w.inbox("bob"));
+        assert!(w.messages(bob).iter().map(|message| message.payload()).eq(&payloads));
+    }
 }

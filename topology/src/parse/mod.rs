@@ -13,7 +13,7 @@ use std::{
     path::PathBuf,
 };
 
-use mirrornet_common::{Limits, MAX_RELAYS, Name, PublicKey, Quorum, RelaySet};
+use mirrornet_common::{Cloak, Limits, MAX_RELAYS, Name, PublicKey, Quorum, RelaySet};
 
 use self::{
     address::{Endpoint, Host},
@@ -81,6 +81,7 @@ pub(crate) fn topology(text: &str, origin: &str) -> Result<Topology, TopologyErr
             .collect(),
         limits,
         cloak,
+        compress: top.get("compression").map_or(Ok(false), |value| compression(value, &cloak))?,
         relays: roster.relays,
         groups: roster.groups,
         agents: roster.agents,
@@ -102,6 +103,17 @@ fn protection(value: Value<'_>) -> Result<Protection, TopologyError> {
         Some("signed") => Ok(Protection::Signed),
         Some("sealed") => Ok(Protection::Sealed),
         _ => Err(value.must_be(r#""quorum", "signed" or "sealed""#)),
+    }
+}
+
+fn compression(value: Value<'_>, cloak: &Cloak) -> Result<bool, TopologyError> {
+    match value.as_text() {
+        Some("none") => Ok(false),
+        Some("lz4") if cloak.padding == 0 => Ok(true),
+        Some("lz4") => Err(value.error(
+            "`compression` would show relays what `padding` is there to hide: use one or the other",
+        )),
+        _ => Err(value.must_be(r#""none" or "lz4""#)),
     }
 }
 

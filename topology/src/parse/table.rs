@@ -32,6 +32,7 @@ pub(super) const TOP: Shape = Shape {
         "expires",
         "signature",
         "tolerate",
+        "compression",
         "limits",
         "cloak",
         "previous",
