@@ -25,6 +25,7 @@ counters! {
     Delivered DeliveredAgain DeliveredLate Gap Expired LaneFailed Dissent LateDissent Unconfirmed
     LaneForgotten DeliveryOwed OrderOwed OrderOwedAcrossLanes BeyondTheBudget
     Revised SeatReused StayedBehind LiarsOutnumberOneSet LapsedSetTaken
+    Cloaked Stripped Downgraded OwnKey ClaimedKey Spliced Forged
 }
 
 /// How often each fault, trick and outcome occurred.

@@ -11,7 +11,7 @@ use std::{
 use mirrornet_common::{Now, Tick, Timestamp};
 use rand::{RngExt, SeedableRng, rngs::Xoshiro256PlusPlus};
 
-use crate::{Coverage, Failure, Pass, coverage::Seen, world::Event};
+use crate::{Coverage, Failure, Options, Pass, coverage::Seen, world::Event};
 
 /// The wall clock when a run starts.
 const EPOCH_MS: i64 = 1_800_000_000_000;
@@ -20,6 +20,7 @@ const EPOCH_MS: i64 = 1_800_000_000_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Check {
     Integrity,
+    Secrecy,
     Delivery,
     Promptness,
     Order,
@@ -151,9 +152,9 @@ impl Env {
         self.failure.is_some()
     }
 
-    pub fn finish(self, seed: u64, rotation: bool) -> Result<Pass, Failure> {
+    pub fn finish(self, seed: u64, options: Options) -> Result<Pass, Failure> {
         match self.failure {
-            Some((check, what)) => Err(Failure { seed, check, what, rotation }),
+            Some((check, what)) => Err(Failure { seed, check, what, options }),
             None => Ok(Pass { trace: self.hasher.finish(), coverage: self.coverage }),
         }
     }

@@ -4,7 +4,8 @@ use std::{collections::BTreeMap, time::Duration};
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Digest, Flags, Header, LaneId, LaneKey, MessageId, RelayIndex, RelaySet, RoundId, Tick, Verdict,
+    Digest, Flags, Header, LaneId, LaneKey, MessageId, Receipt, RelayIndex, RelaySet, RoundId,
+    Tick, Verdict,
 };
 use mirrornet_sender::Wait;
 
@@ -14,6 +15,8 @@ use crate::world::AgentIndex;
 pub(crate) struct Facts {
     pub lanes: BTreeMap<LaneId, LaneFacts>,
     pub rounds: BTreeMap<RoundId, RoundFacts>,
+    /// The signed receipts that have been checked, and what each says.
+    pub receipts: Vec<(Receipt, Verdict)>,
     pub deliveries: u64,
     /// Whether a relay has had cause to refuse a connection.
     pub turned_away: bool,

@@ -6,9 +6,10 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
+use mirrornet_adversary::Guise;
 use mirrornet_common::{
-    Body, Content, Digest, Fields, Flags, Frame, LaneId, Payload, Predecessor, Receipt, RelayIndex,
-    RelaySet, Tick, Timestamp, Verdict, Vote,
+    Body, Content, Digest, Fields, Flags, Frame, LaneId, Payload, Predecessor, Protection, Receipt,
+    RelayIndex, RelaySet, Tick, Timestamp, Verdict, Vote,
     body::Builder,
     frame::{Code, Encoded, Reason, Standing},
 };
@@ -35,6 +36,8 @@ pub(crate) struct Gang {
     repertoire: Vec<(Seen, usize)>,
     /// Rounds that any member has been given, with the consumer that they are for.
     seen: Vec<(usize, Vote)>,
+    /// The latest true receipt that any member has been given.
+    receipt: Option<Receipt>,
     outboxes: BTreeMap<ConnId, VecDeque<Frame>>,
     held_back: BTreeMap<ConnId, Frame>,
     stalled_until: BTreeMap<RelayIndex, Tick>,
@@ -77,6 +80,9 @@ impl World {
         if !self.plan.liars.contains(relay) {
             return Some(frame);
         }
+        if let Frame::Receipt(receipt) = &frame {
+            self.gang.receipt = Some(receipt.clone());
+        }
         let Frame::Put(vote) = &frame else {
             return (!self.plays(relay, Drop)).then_some(frame);
         };
@@ -87,7 +93,8 @@ impl World {
             // A vote that is about to expire, on a round that the sender has yet to cut.
             let (first, expires_at) = (header.numbers().end, header.sent_at + ms(50));
             let next = Fields { first, expires_at, ..header.fields().clone() };
-            self.all_vote(consumer, &invent(next));
+            let next = self.invent(next);
+            self.all_vote(consumer, &next);
             self.all_vote(consumer, vote);
         }
         if self.plays(relay, FalseReceipt) {
@@ -95,6 +102,9 @@ impl World {
             let verdict = &verdicts[(header.lane.id.0 % 4).saturating_sub(1) as usize];
             let numbers = 0..header.numbers().end + 2;
             for receipt in Receipt::covering(&header.lane, &header.to, numbers, verdict) {
+                let guise = self.guise(header);
+                let receipt =
+                    guise.receipt(&self.plan.network, receipt, self.gang.receipt.as_ref(), 0);
                 (0..3).for_each(|_| self.inject(conn, Frame::Receipt(receipt.clone())));
             }
         }
@@ -160,7 +170,8 @@ impl World {
         (fields.lane.id, fields.first, fields.after) = (LaneId(self.env.id()), 0, None);
         if self.plays(relay, Forge) {
             fields.lane.sender = self.env.pick(&["alice", "bob", "mallory"]).parse().unwrap();
-            self.all_vote(consumer, &invent(fields.clone()));
+            let forgery = self.invent(fields.clone());
+            self.all_vote(consumer, &forgery);
         }
         if self.env.one_in(3) && self.plays(relay, Flood) {
             fields.expires_at = Timestamp(u64::MAX);
@@ -187,7 +198,7 @@ impl World {
             }
             self.inject(conn, Frame::Vote(other));
         } else if self.plays(relay, Tamper) {
-            vote = invent(vote.header.fields().clone());
+            vote = self.invent(vote.header.fields().clone());
         } else if self.plays(relay, TamperHeader) {
             vote.header = alter(vote.header.fields().clone()).encode();
         } else if vote.body == Body::Absent {
@@ -204,6 +215,19 @@ impl World {
             vote.body = Body::Attached(body.into());
         }
         vote
+    }
+
+    /// A round that nobody sent, as like a true one as the network's protection lets it be.
+    fn invent(&mut self, fields: Fields) -> Vote {
+        self.guise(&fields).round(&self.plan.network, invent(fields.clone()), Some(&fields), 0)
+    }
+
+    fn guise(&mut self, fields: &Fields) -> Guise {
+        let at = ((fields.lane.id.0 >> 16).wrapping_add(fields.first.into()) % 5) as usize;
+        if self.plan.network.protection != Protection::Quorum {
+            self.env.count([Stripped, Downgraded, OwnKey, ClaimedKey, Spliced][at]);
+        }
+        Guise::ALL[at]
     }
 
     fn plays(&mut self, relay: RelayIndex, trick: Seen) -> bool {

@@ -6,6 +6,7 @@ mod coverage;
 mod env;
 mod facts;
 mod faults;
+mod keys;
 mod liar;
 mod net;
 mod plan;
@@ -22,13 +23,15 @@ use std::{
 
 pub use coverage::Coverage;
 pub use env::Check;
+pub use mirrornet_common::Protection;
 
 /// How to run a seed.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Options {
     /// Print every event.
     pub trace: bool,
-    /// Compromise t+1 relays, which is one more than any promise allows.
+    pub protection: Protection,
+    /// Compromise t+1 relays, which breaks `quorum`, or under the other modes anything up to all k.
     pub hostile_majority: bool,
     /// Change the route set during the run.
     pub rotation: bool,
@@ -48,15 +51,19 @@ pub struct Failure {
     pub seed: u64,
     pub check: Check,
     pub what: String,
-    pub rotation: bool,
+    pub options: Options,
 }
 
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { seed, check, what, rotation } = self;
+        let Self { seed, check, what, options } = self;
         writeln!(f, "seed {seed} failed {check:?}: {what}")?;
         write!(f, "  replay: cargo run --release -p mirrornet-sim -- --seed {seed} --trace")?;
-        f.write_str(if *rotation { " --rotation" } else { "" })
+        if options.protection != Protection::Quorum {
+            write!(f, " --protection {}", options.protection)?;
+        }
+        f.write_str(if options.hostile_majority { " --hostile-majority" } else { "" })?;
+        f.write_str(if options.rotation { " --rotation" } else { "" })
     }
 }
 
@@ -67,5 +74,5 @@ pub fn run(seed: u64, options: Options) -> Result<Pass, Failure> {
         let text = text.or(panic.downcast_ref::<&str>().copied());
         world.env.fail(Check::NoPanic, text.unwrap_or("a panic").into());
     }
-    world.env.finish(seed, options.rotation)
+    world.env.finish(seed, options)
 }

@@ -12,7 +12,7 @@ use std::{
 };
 
 use clap::Parser;
-use mirrornet_sim::{Coverage, Options, run};
+use mirrornet_sim::{Coverage, Options, Protection, run};
 
 /// Checks MIRROR's promises under simulated faults and attacks.
 #[derive(Parser)]
@@ -26,6 +26,12 @@ struct Arguments {
     /// Print every event and frame.
     #[arg(long, conflicts_with = "seeds")]
     trace: bool,
+    /// The network's protection: quorum, signed or sealed.
+    #[arg(long, default_value = "quorum", value_parser = protection)]
+    protection: Protection,
+    /// Compromise a majority of the relays.
+    #[arg(long, conflicts_with = "rotation")]
+    hostile_majority: bool,
     /// Change the route set during each run.
     #[arg(long)]
     rotation: bool,
@@ -39,8 +45,8 @@ struct Arguments {
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let options =
-        Options { trace: arguments.trace, rotation: arguments.rotation, ..Options::default() };
+    let Arguments { trace, protection, hostile_majority, rotation, .. } = arguments;
+    let options = Options { trace, protection, hostile_majority, rotation };
     let threads = arguments.threads.or(thread::available_parallelism().ok());
     let (next, passed, failed) = (AtomicU64::new(0), AtomicU64::new(0), AtomicU64::new(0));
     let (coverage, start) = (Mutex::new(Coverage::default()), Instant::now());
@@ -73,4 +79,9 @@ fn main() -> ExitCode {
     }
     println!("{passed} passed and {failed} failed in {:.1?}", start.elapsed());
     if failed == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn protection(name: &str) -> Result<Protection, &'static str> {
+    let mut modes = (0..).map_while(Protection::of_suite);
+    modes.find(|mode| mode.to_string() == name).ok_or("choose quorum, signed or sealed")
 }

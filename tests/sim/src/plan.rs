@@ -2,12 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mirrornet_common::{Limits, Network, RelaySet};
+use mirrornet_common::{Limits, Network, Protection, RelaySet};
 
 use crate::{
     Options,
     coverage::Seen,
     env::{Env, ms},
+    keys,
     rotation::{Revision, Sequel},
 };
 
@@ -36,6 +37,8 @@ pub(crate) struct Plan {
     pub liars: RelaySet,
     /// The same, even once they have been wiped: a vote from before then can still be judged.
     pub ever_liars: RelaySet,
+    /// Whether the liars are a majority that only signatures hold back, so that nothing need arrive.
+    pub outvoted: bool,
     pub senders: usize,
     pub receivers: usize,
     /// How long messages are submitted and faults occur.
@@ -78,9 +81,12 @@ impl Plan {
         let agents = ["alice", "bob", "carol", "rita", "sam"];
         let mut network = Network::numbered("simulated", k, &agents).expect("k is odd");
         network.limits = limits(env, stormy);
+        keys::protect(env, &mut network, options.protection);
         let (t, mut liars) = (k / 2, RelaySet::EMPTY);
         let count = if env.one_in(2) { t } else { env.below(t + 1) };
-        while liars.len() < if options.hostile_majority { t + 1 } else { count } {
+        let outvoted = options.hostile_majority && options.protection != Protection::Quorum;
+        let majority = if outvoted { env.pick(&[t + 1, k - t / 2, k]) } else { t + 1 };
+        while liars.len() < if options.hostile_majority { majority } else { count } {
             liars.insert(env.below(k));
         }
         let large = match env.below(1000) {
@@ -97,6 +103,7 @@ impl Plan {
             weather,
             liars,
             ever_liars: liars,
+            outvoted,
             senders: 1 + env.below(4),
             receivers: env.pick(&[1, 1, 2]),
             length: ms(env.pick(&[300, 3000, 12_000])),

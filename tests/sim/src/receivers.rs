@@ -9,6 +9,7 @@ use mirrornet_receiver::{Commit, Message, Receiver, record::Record};
 use crate::{
     coverage::Seen,
     env::{Env, ms},
+    keys,
     net::Side,
     plan::{Plan, Weather},
     world::{AgentIndex, Event, World},
@@ -59,6 +60,8 @@ impl World {
         let (network, address) = (self.agents[agent].network.clone(), consumer.address.clone());
         let receiver = Receiver::new(network, address, self.env.id(), consumer.max_age);
         let receiver = consumer.receiver.insert(receiver);
+        let keys = keys::draw(&mut self.env, &self.plan.network, &consumer.address.agent);
+        keys.inspect(|(keys, seed)| receiver.set_keys(keys, *seed));
         for (key, value) in &consumer.disk {
             receiver.restore(Record::decode(key, value).expect("a record decodes"));
         }

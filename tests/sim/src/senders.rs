@@ -12,6 +12,7 @@ use crate::{
     coverage::Seen,
     env::{Env, ensure, ms},
     facts::{LaneFacts, MessageFacts, Terms},
+    keys,
     net::Side,
     plan::{PART, SENDERS},
     world::{AgentIndex, Event, World},
@@ -60,7 +61,10 @@ impl World {
         }
         if producer.sender.is_none() {
             let name = self.agents[agent].name.clone();
-            producer.sender = Some(Sender::new(self.agents[agent].network.clone(), name));
+            let keys = keys::draw(&mut self.env, &self.plan.network, &name);
+            let sender =
+                producer.sender.insert(Sender::new(self.agents[agent].network.clone(), name));
+            keys.inspect(|(keys, seed)| sender.set_keys(keys, *seed));
             self.dial_all(agent);
         }
         if self.producers[index].lanes.is_empty() || self.env.one_in(6) {

@@ -1,13 +1,18 @@
 //! A quick share of the seeds, and checks on the simulator itself.
 
-use mirrornet_sim::{Check, Coverage, Options, run};
+use mirrornet_sim::{Check, Coverage, Options, Protection, run};
 
 #[test]
 fn the_first_seeds_keep_every_promise_and_meet_every_fault() {
     let mut coverage = Coverage::default();
     let rotating = Options { rotation: true, ..Options::default() };
     let runs = (0..400).map(|seed| (seed, Options::default()));
-    for (seed, options) in runs.chain((0..150).map(|seed| (seed, rotating))) {
+    let protected = (0..150).map(|seed| {
+        let protection = [Protection::Signed, Protection::Sealed][seed as usize % 2];
+        let (hostile_majority, rotation) = (seed % 5 < 3, seed % 5 == 3);
+        (seed, Options { protection, hostile_majority, rotation, trace: false })
+    });
+    for (seed, options) in runs.chain((0..150).map(|seed| (seed, rotating))).chain(protected) {
         match run(seed, options) {
             Ok(pass) => coverage.add(&pass.coverage),
             Err(failure) => panic!("{failure}"),
@@ -36,10 +41,12 @@ fn rare_seeds_keep_every_promise() {
 
 #[test]
 fn a_seed_gives_the_same_trace_every_time() {
-    let trace = |seed| run(seed, Options::default()).unwrap().trace;
-    for seed in 0..10 {
-        assert_eq!(trace(seed), trace(seed));
-        assert_ne!(trace(seed), trace(seed + 1));
+    for protection in [Protection::Quorum, Protection::Sealed] {
+        let trace = |seed| run(seed, Options { protection, ..Options::default() }).unwrap().trace;
+        for seed in 0..5 {
+            assert_eq!(trace(seed), trace(seed));
+            assert_ne!(trace(seed), trace(seed + 1));
+        }
     }
 }
 

@@ -64,16 +64,10 @@ impl World {
     }
 
     pub fn check_receipt(&mut self, receipt: &Receipt) {
+        let verdict = self.read_receipt(receipt);
         for id in receipt.numbers.clone().map(|number| receipt.lane.message(number)) {
-            let durable =
-                self.facts.message(&id).is_some_and(|m| m.durable.contains(&receipt.verdict));
-            ensure!(
-                self.env,
-                ReceiptIsOnDisk,
-                durable,
-                "{id} is not {:?} on disk",
-                receipt.verdict
-            );
+            let durable = self.facts.message(&id).is_some_and(|m| m.durable.contains(&verdict));
+            ensure!(self.env, ReceiptIsOnDisk, durable, "{id} is not {verdict:?} on disk");
         }
     }
 
@@ -109,6 +103,11 @@ impl World {
                 ensure!(self.env, Blame, !self.is_honest(relay), "{notice}");
                 return self.env.count(Seen::Dissent);
             }
+            Notice::Forged { relays, .. } if self.plan.outvoted => {
+                ensure!(self.env, Blame, !relays.iter().any(|r| self.is_honest(r)), "{notice}");
+                return self.env.count(Seen::Forged);
+            }
+            Notice::SecondConsumer if self.plan.outvoted => return,
             Notice::Rejected { first, .. } if self.facts.has_failed_by(first) => return,
             Notice::Unconfirmed { .. } => return self.env.count(Seen::Unconfirmed),
             // A dead process's last subscription can arrive after its successor's first.

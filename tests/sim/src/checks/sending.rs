@@ -1,6 +1,6 @@
 //! What a sender may put on the wire, and tell its caller.
 
-use mirrornet_common::{Body, Digest, RelayIndex, RelaySet, Verdict, Vote};
+use mirrornet_common::{Body, Digest, Protection, RelayIndex, RelaySet, Verdict, Vote};
 use mirrornet_sender::{Answer, Outcome, Report, SendError, Wait};
 
 use crate::{
@@ -39,6 +39,17 @@ impl World {
             }
         });
         ensure!(self.env, Protocol, round.digest == digest, "{id:?} was sent as two rounds");
+        if let (Body::Attached(body), Protection::Sealed) =
+            (&vote.body, self.plan.network.protection)
+        {
+            let payload =
+                &self.facts.lanes[&header.lane.id].messages[header.first as usize].payload;
+            let start = &body[..body.len().min(64)];
+            let shows = payload
+                .first_chunk::<16>()
+                .is_some_and(|mark| start.windows(16).any(|w| w == mark));
+            ensure!(self.env, Secrecy, !shows, "relays can read {id:?}");
+        }
         if vote.body != Body::Absent {
             round.carriers.insert(relay);
         }
@@ -62,7 +73,7 @@ impl World {
         self.env.count(seen);
         ensure!(self.env, TrueOutcome, is_true, "{id} is falsely reported as {seen:?}: {result:?}");
         let excused = result.is_ok() || matches!(seen, Seen::SendRejected | Seen::NotAll);
-        let serene = self.plan.weather == Weather::Serene;
+        let serene = self.plan.weather == Weather::Serene && !self.plan.outvoted;
         ensure!(self.env, Promptness, excused || !serene, "a minority made {id} fail: {result:?}");
         self.facts.message_mut(&id).expect("it was found above").sent = Some(result.is_ok());
     }
@@ -80,6 +91,10 @@ impl World {
         }
         if report.delivered() && lane.terms.wait != Wait::All {
             return (Seen::SentDelivered, true);
+        }
+        if self.plan.outvoted {
+            // `stored` is the relays' own word.
+            return (Seen::SentStored, lane.terms.wait != Wait::Delivered);
         }
         let claimed = report.routes().iter().filter(|route| route.answer == Answer::Stored);
         let place = |name| self.plan.network.relays.iter().position(|relay| relay == name);
@@ -121,7 +136,7 @@ impl World {
             }
             SendError::Refused(_) => {
                 let refused = self.facts.rounds_of(message).any(|round| !round.refused.is_empty());
-                (Seen::SendRefused, refused || self.facts.turned_away)
+                (Seen::SendRefused, refused || self.facts.turned_away || self.plan.outvoted)
             }
             SendError::Rejected(why) => {
                 (Seen::SendRejected, message.durable.contains(&Verdict::rejected(why)))
