@@ -19,7 +19,8 @@ pub use mirrornet_agent::{
     Agent, AgentBuilder, ConnectError, RelayStatus, RequestError, RequestOptions,
 };
 pub use mirrornet_common::{
-    Address, Digest, Format, MessageId, Name, NameError, Payload, PayloadError, json::JsonError,
+    Address, Card, Digest, Format, MessageId, Name, NameError, Payload, PayloadError,
+    json::JsonError,
 };
 pub use mirrornet_receiver::{Ack, Dissent, Inbox, InboxError, InboxOptions, Message, Notice};
 pub use mirrornet_sender::{

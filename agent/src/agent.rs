@@ -1,23 +1,18 @@
 //! The handle that applications send and receive with.
 
-use std::{
-    collections::HashMap,
-    fmt,
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 
-use mirrornet_common::{Address, Keyring, Name, Payload, RelaySet};
+use mirrornet_common::{Address, Claim, Name, Payload, RelaySet};
 use mirrornet_receiver::{Inbox, InboxError, InboxOptions};
+use mirrornet_registry::{Keys, Registry};
 use mirrornet_sender::{Lane, LaneOptions, SendError, Sent};
-use mirrornet_topology::Deployment;
 use mirrornet_transport::{LinkState, Links};
 use parking_lot::Mutex;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     AgentBuilder, ConnectError,
+    reload::Follower,
     replies::Replies,
     swap::{Wiring, routes_of},
     switch::Switch,
@@ -36,6 +31,7 @@ const SENDER_FIRST_CONTACT: Duration = Duration::from_millis(250);
 /// the program ends: dropping an agent discards whatever it has not sent yet.
 pub struct Agent {
     name: Name,
+    pub(crate) registry: Arc<Registry>,
     pub(crate) wiring: Arc<Wiring>,
     pub(crate) switch: Arc<Switch>,
     pub(crate) replies: Replies,
@@ -164,15 +160,18 @@ impl Agent {
         received.map(drop)
     }
 
-    /// Puts another deployment of the same network in force, without closing anything.
-    #[doc(hidden)]
-    pub fn swap(&self, deployment: &Deployment) {
-        self.wiring.swap(deployment);
-    }
-
-    pub(crate) fn start(deployment: &Deployment, name: Name, keys: &Keyring, state: &Path) -> Self {
+    pub(crate) fn start(
+        registry: Arc<Registry>,
+        follower: Follower,
+        keys: &Keys,
+        claim: Claim,
+    ) -> Self {
+        let (name, state) = (follower.name.clone(), registry.state_dir());
+        let deployment = &registry.current().deployment;
         let (network, routes) = (deployment.network().clone(), routes_of(deployment));
-        let links = Links::new(routes.clone(), &keys.current, network.clone());
+        let links = Links::new(routes.clone(), &keys.ring.current, network.clone());
+        links.set_keys(&keys.ring.current, &keys.fallbacks);
+        links.present(claim, registry.clone());
         let (sent, inboxes) = (state.join("sent"), state.join("inboxes"));
         let switch = Arc::new(Switch {
             sender: mirrornet_sender::Driver::new(
@@ -190,15 +189,19 @@ impl Agent {
             network: Mutex::new(network),
             logged: Mutex::default(),
         });
-        switch.sender.set_keys(keys);
-        switch.receivers.set_keys(keys);
+        switch.sender.set_keys(&keys.ring);
+        switch.receivers.set_keys(&keys.ring);
         let wiring = Wiring::new(links, switch.clone(), routes);
+        let followed = Arc::downgrade(&wiring);
+        registry.follow(move |current| follower.apply(&followed, current));
+        let expiries = registry.clone().run();
         let (sender, deadlines) = (switch.sender.clone().run(), wiring.clone().keep_deadlines());
         let timers = AbortOnDropHandle::new(tokio::spawn(async {
-            tokio::join!(sender, deadlines);
+            tokio::join!(sender, deadlines, expiries);
         }));
         Self {
             name,
+            registry,
             wiring,
             switch,
             replies: Replies::default(),

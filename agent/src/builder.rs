@@ -2,10 +2,11 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use mirrornet_common::{Name, NameError, PublicKey};
-use mirrornet_topology::{KeyFileError, Topology, TopologyError, keyfile};
+use mirrornet_common::{Claim, KeyError, Name, NameError, PublicKey};
+use mirrornet_registry::{Keys, Options, Registry};
+use mirrornet_topology::{KeyFileError, TopologyError, keyfile};
 
-use crate::{Agent, RelayStatus};
+use crate::{Agent, RelayStatus, reload::Follower};
 
 /// Sets an agent up. See [`Agent::builder`].
 #[derive(Clone, Debug)]
@@ -17,12 +18,23 @@ pub struct AgentBuilder {
     state: Option<PathBuf>,
     allow_unsafe_topology: bool,
     timeout: Duration,
+    pins: Vec<Result<PublicKey, KeyError>>,
+    claim: Claim,
 }
 
 impl AgentBuilder {
     pub(crate) fn new(topology: PathBuf, name: String) -> Self {
         let timeout = Duration::from_secs(10);
-        Self { topology, name, key: None, state: None, allow_unsafe_topology: false, timeout }
+        Self {
+            topology,
+            name,
+            key: None,
+            state: None,
+            allow_unsafe_topology: false,
+            timeout,
+            pins: Vec::new(),
+            claim: Claim::default(),
+        }
     }
 
     /// The agent's key file. The default is `keys/NAME.key` beside the topology.
@@ -38,6 +50,33 @@ impl AgentBuilder {
     /// Whether to run on a topology that fails its shared-failure check.
     pub fn allow_unsafe_topology(self, allow: bool) -> Self {
         Self { allow_unsafe_topology: allow, ..self }
+    }
+
+    /// Trusts an operator's public key, written `ed25519:...`. Call it once for each operator.
+    ///
+    /// The agent then runs only on topologies that one of them has signed, and takes newer ones
+    /// from the relays. Pins are remembered in its state directory until others are given.
+    pub fn pin(mut self, operator: &str) -> Self {
+        self.pins.push(operator.parse());
+        self
+    }
+
+    /// The version that the agent presents, for relays to hold against its [card](Agent::card).
+    pub fn version(mut self, version: impl Into<String>) -> Self {
+        self.claim.version = Some(version.into());
+        self
+    }
+
+    /// The digest of its build that the agent presents, such as `sha256:9f86d0...`.
+    pub fn artifact(mut self, digest: impl Into<String>) -> Self {
+        self.claim.artifact = Some(digest.into());
+        self
+    }
+
+    /// A capability that the agent presents. Call it once for each.
+    pub fn capability(mut self, capability: impl Into<String>) -> Self {
+        self.claim.capabilities.insert(capability.into());
+        self
     }
 
     /// How long [`connect`](Self::connect) waits for a majority. The default is 10 seconds.
@@ -62,18 +101,29 @@ impl AgentBuilder {
     /// Outside a Tokio runtime.
     pub fn start(self) -> Result<Agent, ConnectError> {
         let name: Name = self.name.parse()?;
-        let topology = Topology::load(&self.topology)?;
-        let deployment = topology.deploy(self.allow_unsafe_topology)?;
-        let Some(entry) = topology.agents().iter().find(|agent| agent.name == name) else {
-            return Err(ConnectError::NotListed(name));
+        let pins = self.pins.into_iter().collect::<Result<_, _>>();
+        let pins = pins.map_err(|error| ConnectError::BadOption(format!("a pin: {error}")))?;
+        let claim =
+            self.claim.checked().map_err(|error| ConnectError::BadOption(error.0.into()))?;
+        let options = Options {
+            file: self.topology,
+            name: name.clone(),
+            state: self.state,
+            pins,
+            allow_unsafe: self.allow_unsafe_topology,
         };
-        let path = self.key.unwrap_or_else(|| topology.key_path(&name));
-        let key = keyfile::read(&path)?;
-        if entry.key.is_some_and(|listed| listed != key.public()) {
-            return Err(ConnectError::WrongKey { name, path, found: key.public() });
-        }
-        let state = self.state.unwrap_or_else(|| topology.state_dir(&name));
-        Ok(Agent::start(&deployment, name, &key.into(), &state))
+        let (registry, (follower, keys)) = Registry::open(options, |current| {
+            if current.topology.agent(&name).is_none() {
+                return Err(ConnectError::NotListed(name));
+            }
+            let path = self.key.unwrap_or_else(|| current.topology.key_path(&name));
+            let held = keyfile::read_all(&path)?;
+            let Some(keys) = Keys::choose(current, &name, &held) else {
+                return Err(ConnectError::WrongKey { name, path, found: held[0].public() });
+            };
+            Ok((Follower { name, key_file: path, held: held.into() }, keys))
+        })?;
+        Ok(Agent::start(registry, follower, &keys, claim))
     }
 }
 
@@ -83,7 +133,7 @@ impl AgentBuilder {
 pub enum ConnectError {
     #[error(transparent)]
     Name(#[from] NameError),
-    /// The topology cannot be read, is not valid, or is unsafe.
+    /// The topology cannot be read, is not valid, is unsafe, or is not one that the pins allow.
     #[error(transparent)]
     Topology(#[from] TopologyError),
     #[error("the topology has no agent named {0}")]
@@ -108,6 +158,9 @@ pub enum ConnectError {
     Refused(Vec<RelayStatus>),
     #[error("the agent is closed")]
     Closed,
+    /// A pin, version, artifact or capability is not well formed.
+    #[error("{0}")]
+    BadOption(String),
 }
 
 pub(crate) fn lines(relays: &[RelayStatus]) -> String {

@@ -2,6 +2,7 @@
 
 mod agent;
 mod builder;
+mod reload;
 mod replies;
 mod request;
 mod swap;

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use mirrornet_common::Timestamp;
-use mirrornet_topology::{AgentEntry, Deployment, Topology, TopologyError};
+use mirrornet_topology::{Deployment, Topology, TopologyError};
 use mirrornet_transport::{Holding, Roll};
 
 /// How long before a topology or a card expires the warnings start.
@@ -45,11 +45,6 @@ impl Current {
             cards: cards.collect(),
             expired: self.expired(),
         }
-    }
-
-    /// The keys of `agent` that are valid, the current one first.
-    pub fn keys_of(&self, agent: &AgentEntry) -> Vec<mirrornet_common::PublicKey> {
-        agent.key.into_iter().chain(agent.previous_keys_at(self.at)).collect()
     }
 
     pub(crate) fn holding(&self, changing: bool) -> Holding {

@@ -4,11 +4,13 @@
 //! operators' keys, and tells the node of each topology that it accepts.
 
 mod current;
+mod keys;
 mod memory;
 mod registry;
 mod trust;
 
 pub use current::{Current, expiry_warning};
+pub use keys::Keys;
 pub use memory::Memory;
 pub use registry::{Options, Registry};
 pub use trust::vouched;

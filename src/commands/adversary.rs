@@ -64,7 +64,7 @@ pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result
     }
     let start = async {
         for name in &members {
-            let identity = Identity { name: name.clone(), key: key.clone(), state: state.clone() };
+            let identity = Identity::at(name.clone(), key.clone(), state.clone());
             fleet.start(&identity, None, |relay| coalition.corrupt(name, relay)).await?;
         }
         Ok(())

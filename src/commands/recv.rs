@@ -60,7 +60,7 @@ enum End {
 }
 
 pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
-    let topology = global.load_topology()?;
+    let topology = args.identity.load_topology(global)?;
     let agent = args.identity.start_agent(global, &topology)?;
     let options = args.inbox.clone().into_iter().fold(InboxOptions::default(), InboxOptions::name);
     let inbox = agent.inbox_with(args.max_age.into_iter().fold(options, InboxOptions::max_age));

@@ -1,7 +1,8 @@
 //! `mirror relay`
 
-use std::{convert::identity, net::SocketAddr};
+use std::{convert::identity, net::SocketAddr, path::PathBuf};
 
+use mirrornet::Name;
 use tokio_util::sync::CancellationToken;
 
 use crate::support::{Failure, Global, Identity, fleet::Fleet};
@@ -11,12 +12,19 @@ Examples:
   mirror relay --as r1
   mirror relay --as r1 --listen '[::]:4433' --state /var/lib/mirror";
 
-/// Run one relay until it is stopped
+/// Run one relay until it is stopped. SIGHUP makes it read the topology again
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    #[command(flatten)]
-    identity: Identity,
+    /// Who to act as, by name in the topology
+    #[arg(long = "as", value_name = "NAME")]
+    name: Name,
+    /// The secret key [default: keys/NAME.key beside the topology]
+    #[arg(long, value_name = "FILE", display_order = 100)]
+    key: Option<PathBuf>,
+    /// The state directory [default: state/NAME beside the topology]
+    #[arg(long, value_name = "DIR", display_order = 100)]
+    state: Option<PathBuf>,
     /// The IP address and UDP port to bind [default: the relay's address in the topology, or
     /// every address on that port if it is a host name or not this machine's]
     #[arg(long, value_name = "ADDR")]
@@ -25,6 +33,7 @@ pub struct Args {
 
 pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
     let mut fleet = Fleet::load(global, stop)?;
-    let started = fleet.start(&args.identity, args.listen, identity).await;
+    let who = Identity::at(args.name, args.key, args.state);
+    let started = fleet.start(&who, args.listen, identity).await;
     fleet.serve(started).await
 }

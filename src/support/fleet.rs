@@ -1,18 +1,33 @@
 //! The relays that this process runs, each on a thread of its own.
 
-use std::{io, net::SocketAddr, sync::Arc, thread};
+use std::{
+    collections::BTreeSet,
+    io,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::Arc,
+    thread,
+};
 
 use mirrornet::Name;
-use mirrornet_common::{Network, SecretKey};
+use mirrornet_common::{Network, PublicKey, SecretKey};
+use mirrornet_registry::{Options, Registry};
 use mirrornet_relay::{Node, Relay};
-use mirrornet_topology::{Deployment, Topology, keyfile};
+use mirrornet_topology::{Deployment, Relay as Entry, Topology, keyfile};
 use mirrornet_transport::Listener;
-use tokio::{runtime::Builder, sync::oneshot};
+use tokio::{
+    runtime::Builder,
+    sync::{oneshot, watch},
+};
 use tokio_util::sync::CancellationToken;
 
-use super::{Failure, Global, Identity, address, log, words};
+use super::{Failure, Global, Identity, address, log, reload, words};
 
 pub struct Fleet {
+    file: PathBuf,
+    pins: BTreeSet<PublicKey>,
+    allow_unsafe: bool,
+    /// The file as it was at the start. Each relay has a registry, which may have a later one.
     topology: Topology,
     deployment: Deployment,
     /// Cancelled by a signal, by `close`, or by any relay that ends.
@@ -30,7 +45,8 @@ struct Running {
 impl Fleet {
     /// An empty fleet for the topology of the command line, whose warnings it logs.
     pub fn load(global: &Global, stop: CancellationToken) -> Result<Self, Failure> {
-        let fleet = Self::new(global.load_topology()?, global.allow_unsafe_topology, stop)?;
+        let fleet = Self::new(&global.topology, global.allow_unsafe_topology, stop)?;
+        let fleet = Self { pins: global.pins(), ..fleet };
         fleet.topology.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
         if global.allow_unsafe_topology && !fleet.topology.check().safe {
             tracing::warn!("the topology is unsafe; `mirror topology check` says why");
@@ -39,12 +55,22 @@ impl Fleet {
     }
 
     pub fn new(
-        topology: Topology,
+        file: &Path,
         allow_unsafe: bool,
         signalled: CancellationToken,
     ) -> Result<Self, Failure> {
+        let (topology, file, pins) = (Topology::load(file)?, file.to_owned(), BTreeSet::new());
         let (deployment, stop) = (topology.deploy(allow_unsafe)?, signalled.child_token());
-        Ok(Self { topology, deployment, stop, signalled, running: Vec::new() })
+        Ok(Self {
+            file,
+            pins,
+            allow_unsafe,
+            topology,
+            deployment,
+            stop,
+            signalled,
+            running: Vec::new(),
+        })
     }
 
     pub fn topology(&self) -> &Topology {
@@ -69,8 +95,9 @@ impl Fleet {
         wrap: impl FnOnce(Relay) -> N,
     ) -> Result<(), Failure> {
         let name = &identity.name;
-        let key = self.key(identity)?;
-        let listen = async { if let Some(at) = listen { Ok(at) } else { self.place(name).await } };
+        let (registry, (entry, key)) = self.open(identity)?;
+        let deployment = &registry.current().deployment;
+        let listen = async { if let Some(at) = listen { Ok(at) } else { place(&entry).await } };
         let Some(listen) = self.stop.run_until_cancelled(listen).await.transpose()? else {
             return Ok(());
         };
@@ -83,20 +110,23 @@ impl Fleet {
             .map_err(cannot_start)?;
         let bound = {
             let _entered = runtime.enter();
-            let agents = self.deployment.agent_keys().clone();
-            Listener::bind(listen, &key, self.network().clone(), agents)
+            let agents = deployment.agent_keys().clone();
+            Listener::bind(listen, &key, deployment.network().clone(), agents)
         };
         let opened = bound.map_err(|error| cannot_listen(name, listen, &error)).and_then(|bound| {
-            let dir = identity.state_dir(&self.topology).join("mailboxes");
-            Ok((bound, mirrornet_relay::open(&dir, name, self.network().clone())?))
+            let dir = registry.state_dir().join("mailboxes");
+            Ok((bound, mirrornet_relay::open(&dir, name, deployment.network().clone())?))
         });
-        let (listener, (relay, store)) = match opened {
+        let (mut listener, (relay, store)) = match opened {
             Ok(opened) => opened,
             Err(failure) => {
                 runtime.shutdown_background();
                 return Err(failure);
             }
         };
+        follow(&mut listener, &registry, entry);
+        runtime.spawn(reload::on_request(&registry));
+        runtime.spawn(registry.run());
         let (address, node, (end, ended)) =
             (listener.local_addr(), wrap(relay), oneshot::channel());
         let (speaker, stop) = (name.clone(), self.stop.clone());
@@ -138,41 +168,65 @@ impl Fleet {
         result
     }
 
-    fn entry(&self, name: &Name) -> Result<&mirrornet_topology::Relay, Failure> {
-        let relays = self.topology.relays();
-        relays.iter().find(|relay| relay.name == *name).ok_or_else(|| {
-            let names = words::list(relays.iter().map(|relay| &relay.name));
-            Failure::usage(format!("the topology has no relay named {name}, only {names}"))
+    /// The topology that a relay runs on, and its key.
+    fn open(&self, identity: &Identity) -> Result<(Arc<Registry>, (Entry, SecretKey)), Failure> {
+        let name = &identity.name;
+        let options = Options {
+            file: self.file.clone(),
+            name: name.clone(),
+            state: identity.state.clone(),
+            pins: self.pins.clone(),
+            allow_unsafe: self.allow_unsafe,
+        };
+        Registry::open(options, |current| {
+            let relays = current.topology.relays();
+            let entry = relays.iter().find(|relay| relay.name == *name).ok_or_else(|| {
+                let names = words::list(relays.iter().map(|relay| &relay.name));
+                Failure::usage(format!("the topology has no relay named {name}, only {names}"))
+            })?;
+            let path = identity.key_path(&current.topology);
+            let key = keyfile::read(&path)?;
+            if entry.key.is_some_and(|listed| listed != key.public()) {
+                return Err(Failure::usage(format!(
+                    "{path:?} holds the key {}, which is not the one that the topology lists for \
+                     {name}",
+                    key.public()
+                )));
+            }
+            Ok((entry.clone(), key))
         })
     }
+}
 
-    fn key(&self, identity: &Identity) -> Result<SecretKey, Failure> {
-        let (name, path) = (&identity.name, identity.key_path(&self.topology));
-        let listed = self.entry(name)?.key;
-        let key = keyfile::read(&path)?;
-        if listed.is_some_and(|listed| listed != key.public()) {
-            return Err(Failure::usage(format!(
-                "{path:?} holds the key {}, which is not the one that the topology lists for {name}",
-                key.public()
-            )));
+/// Makes a relay that was started as `entry` go by each topology that its registry accepts.
+fn follow(listener: &mut Listener, registry: &Arc<Registry>, entry: Entry) {
+    let (rolls, roll) = watch::channel(Arc::new(registry.current().roll()));
+    listener.follow(roll, registry.clone());
+    registry.follow(move |current| {
+        rolls.send_replace(Arc::new(current.roll()));
+        let name = &entry.name;
+        match current.topology.relays().iter().find(|relay| relay.name == *name) {
+            None => tracing::warn!("the topology no longer lists {name}, which can be stopped"),
+            Some(listed) if (&listed.address, listed.key) != (&entry.address, entry.key) => {
+                tracing::warn!("{name} has another address or key, which takes a restart");
+            }
+            Some(_) => {}
         }
-        Ok(key)
-    }
+    });
+}
 
-    async fn place(&self, name: &Name) -> Result<SocketAddr, Failure> {
-        let written = &self.entry(name)?.address;
-        let listen = address::place(written).await.map(|placement| placement.listen);
-        let listen = listen.ok_or_else(|| {
-            Failure::usage(format!("{name} has no address: give it one, or pass --listen"))
-        })?;
-        if listen.ip().is_loopback() && !address::is_loopback(written) {
-            tracing::warn!(
-                "{written} resolves to loopback here, so only this machine can reach {name}; \
-                 `mirror relay --listen` chooses another address"
-            );
-        }
-        Ok(listen)
+async fn place(Entry { name, address: written, .. }: &Entry) -> Result<SocketAddr, Failure> {
+    let listen = address::place(written).await.map(|placement| placement.listen);
+    let listen = listen.ok_or_else(|| {
+        Failure::usage(format!("{name} has no address: give it one, or pass --listen"))
+    })?;
+    if listen.ip().is_loopback() && !address::is_loopback(written) {
+        tracing::warn!(
+            "{written} resolves to loopback here, so only this machine can reach {name}; \
+             `mirror relay --listen` chooses another address"
+        );
     }
+    Ok(listen)
 }
 
 fn cannot_listen(name: &Name, address: SocketAddr, error: &io::Error) -> Failure {

@@ -26,6 +26,7 @@ pub fn start(global: &Global, libraries: Level) {
     };
     let targets = Targets::new()
         .with_target("mirrornet::", command)
+        .with_target("mirrornet_registry", command)
         .with_target("mirrornet", libraries)
         .with_default(others);
     let lines = tracing_subscriber::fmt::layer().event_format(Terse).with_writer(io::stderr);

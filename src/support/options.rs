@@ -1,11 +1,13 @@
 //! The options that several subcommands share.
 
-use std::{path::PathBuf, time::Duration};
+use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
-use mirrornet::{Agent, Name};
+use mirrornet::{Agent, AgentBuilder, Name};
+use mirrornet_common::PublicKey;
+use mirrornet_registry::Memory;
 use mirrornet_topology::Topology;
 
-use super::Failure;
+use super::{Failure, key::PublicKeyParser, reload};
 
 /// The longest duration that an option takes, so that adding one to a clock cannot overflow.
 const MAX_DURATION: Duration = Duration::from_secs(10 * 366 * 24 * 60 * 60);
@@ -20,6 +22,11 @@ pub struct Global {
     /// Run even if the topology fails its shared-failure check
     #[arg(long, global = true)]
     pub allow_unsafe_topology: bool,
+    /// Trust only topologies that this operator's key has signed. The node remembers it, and takes
+    /// newer revisions from the network
+    #[arg(long, global = true, value_name = "KEY", env = "MIRROR_PIN", hide_env_values = true)]
+    #[arg(value_delimiter = ',', value_parser = PublicKeyParser)]
+    pin: Vec<PublicKey>,
     /// Log details
     #[arg(short, long, global = true, conflicts_with = "quiet")]
     pub verbose: bool,
@@ -29,6 +36,10 @@ pub struct Global {
 }
 
 impl Global {
+    pub fn pins(&self) -> BTreeSet<PublicKey> {
+        self.pin.iter().copied().collect()
+    }
+
     pub fn load_topology(&self) -> Result<Topology, Failure> {
         Ok(Topology::load(&self.topology)?)
     }
@@ -45,12 +56,37 @@ pub struct Identity {
     /// The state directory [default: state/NAME beside the topology]
     #[arg(long, value_name = "DIR", display_order = 100)]
     pub state: Option<PathBuf>,
+    /// The version to present, for relays to hold against the agent's card
+    #[arg(long, value_name = "TEXT", env = "MIRROR_CARD_VERSION", display_order = 101)]
+    card_version: Option<String>,
+    /// The digest to present, such as sha256:9f86d0...
+    #[arg(long, value_name = "DIGEST", env = "MIRROR_CARD_ARTIFACT", display_order = 101)]
+    card_artifact: Option<String>,
+    /// The capabilities to present
+    #[arg(long, value_name = "NAMES", env = "MIRROR_CARD_CAPABILITY", display_order = 101)]
+    #[arg(value_delimiter = ',')]
+    card_capability: Vec<String>,
 }
 
 impl Identity {
     /// `name`, with its key and state beside the topology.
     pub fn named(name: Name) -> Self {
-        Self { name, key: None, state: None }
+        Self::at(name, None, None)
+    }
+
+    pub fn at(name: Name, key: Option<PathBuf>, state: Option<PathBuf>) -> Self {
+        Self { name, key, state, card_version: None, card_artifact: None, card_capability: vec![] }
+    }
+
+    /// The topology file, or the later revision that this node has been handed. Starting the node
+    /// is what holds either to the pins.
+    pub fn load_topology(&self, global: &Global) -> Result<Topology, Failure> {
+        let file = global.load_topology()?;
+        let kept = Memory::read(&self.state_dir(&file))?.map(|memory| memory.topology);
+        Ok(match kept.filter(|kept| kept.revision() > file.revision()) {
+            Some(kept) => Topology::clone(&kept).beside(&global.topology),
+            None => file,
+        })
     }
 
     pub fn key_path(&self, topology: &Topology) -> PathBuf {
@@ -61,13 +97,19 @@ impl Identity {
         self.state.clone().unwrap_or_else(|| topology.state_dir(&self.name))
     }
 
-    /// Starts the agent without waiting for any relay.
+    /// Starts the agent without waiting for any relay. It reloads on SIGHUP.
     pub fn start_agent(&self, global: &Global, topology: &Topology) -> Result<Agent, Failure> {
         let builder = Agent::builder(&global.topology, self.name.as_str())
             .key(self.key_path(topology))
             .state(self.state_dir(topology))
             .allow_unsafe_topology(global.allow_unsafe_topology);
-        Ok(builder.start()?)
+        let builder = global.pin.iter().fold(builder, |builder, pin| builder.pin(&pin.to_string()));
+        let builder = self.card_version.iter().fold(builder, AgentBuilder::version);
+        let builder = self.card_artifact.iter().fold(builder, AgentBuilder::artifact);
+        let capabilities = self.card_capability.iter().map(|capability| capability.trim());
+        let agent = capabilities.fold(builder, AgentBuilder::capability).start()?;
+        tokio::spawn(reload::on_request(agent.registry()));
+        Ok(agent)
     }
 }
 

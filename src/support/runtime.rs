@@ -1,7 +1,8 @@
 //! Runs a command that can be stopped by a signal.
 
 use std::{
-    fs, io,
+    fs,
+    io::{self, IsTerminal},
     path::PathBuf,
     sync::OnceLock,
     thread,
@@ -15,7 +16,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Exit, Failure, group};
+use super::{Exit, Failure, group, reload};
 
 /// A signal this soon after the first is the same request: `timeout` and others signal a process
 /// and then its group.
@@ -25,7 +26,8 @@ const ECHO: Duration = Duration::from_millis(100);
 static SCRATCH: OnceLock<PathBuf> = OnceLock::new();
 
 /// Runs `command` on this thread. The first SIGINT or SIGTERM cancels the token that it is given,
-/// and the second ends the process.
+/// and the second ends the process. SIGHUP reloads the topology, unless it means that the terminal
+/// has gone.
 pub fn run<F>(command: impl FnOnce(CancellationToken) -> F) -> Result<(), Failure>
 where
     F: Future<Output = Result<(), Failure>>,
@@ -55,18 +57,30 @@ fn single_threaded() -> io::Result<Runtime> {
 /// Signals have a thread of their own, so that they are heard whatever the command is stuck in.
 fn watch_signals() -> io::Result<CancellationToken> {
     let runtime = single_threaded()?;
-    let (mut interrupt, mut terminate) = {
+    let (mut interrupt, mut terminate, mut hangup) = {
         let _entered = runtime.enter();
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?)
+        (
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::hangup())?,
+        )
     };
+    let terminals = || [io::stdout().is_terminal(), io::stderr().is_terminal()];
+    let at_start = terminals();
     let stop = CancellationToken::new();
     let stopper = stop.clone();
     thread::Builder::new().spawn(move || {
         let mut next = || {
             runtime.block_on(async {
-                tokio::select! {
-                    _ = interrupt.recv() => {}
-                    _ = terminate.recv() => {}
+                loop {
+                    tokio::select! {
+                        _ = interrupt.recv() => break,
+                        _ = terminate.recv() => break,
+                        _ = hangup.recv() => if terminals() != at_start {
+                            break;
+                        },
+                    }
+                    reload::request();
                 }
             });
         };

@@ -59,9 +59,9 @@ impl Trial {
         stop: &CancellationToken,
     ) -> Result<Outcome, Failure> {
         let agents = ["alice", "bob"].map(name);
-        let topology = scaffold(dir, "demo", &on_loopback(1..=self.relays), &agents, "")?;
-        let mut fleet = Fleet::new(topology, false, CancellationToken::new())?;
+        scaffold(dir, "demo", &on_loopback(1..=self.relays), &agents, "")?;
         let file = dir.join("topology.toml");
+        let mut fleet = Fleet::new(&file, false, CancellationToken::new())?;
         let outcome = async {
             self.start_relays(&mut fleet, &file).await?;
             let start = |name| Agent::builder(&file, name).start();

@@ -83,7 +83,7 @@ enum WaitArg {
 }
 
 pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
-    let topology = global.load_topology()?;
+    let topology = args.identity.load_topology(global)?;
     let agent = args.identity.start_agent(global, &topology)?;
     let job = Job {
         agent: &agent,

@@ -56,7 +56,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
-    let topology = global.load_topology()?;
+    let topology = args.identity.load_topology(global)?;
     let listed = |name: &&Name| topology.agents().iter().any(|agent| agent.name == **name);
     if let Some(name) = args.allow.iter().find(|name| !listed(name)) {
         return Err(Failure::from(SendError::UnknownAgent(name.clone())).at("--allow"));

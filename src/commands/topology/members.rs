@@ -6,11 +6,8 @@ use mirrornet_common::{Claim, Name, PublicKey, SecretKey, Timestamp};
 use mirrornet_topology::{Draft, Topology, keyfile};
 use mirrornet_transport::now;
 
-use super::{
-    edit::{Signing, from_now},
-    key::PublicKeyParser,
-};
-use crate::support::{Failure, Global, duration, words};
+use super::edit::{Signing, from_now};
+use crate::support::{Failure, Global, duration, key::PublicKeyParser, words};
 
 /// The least that a replaced key stays valid unless the operator says otherwise.
 const DEFAULT_OVERLAP: Duration = Duration::from_secs(7 * 24 * 60 * 60);

@@ -2,16 +2,19 @@
 
 mod edit;
 mod evidence;
-mod key;
 mod members;
 mod rotate;
+mod standing;
 
 use std::fmt::Display;
 
 use mirrornet_topology::Draft;
 use serde::Serialize;
 
-use self::edit::{Operator, Signing};
+use self::{
+    edit::{Operator, Signing},
+    standing::Verdict,
+};
 use crate::support::{Exit, Failure, Global, output};
 
 const EXAMPLES: &str = "\
@@ -57,6 +60,7 @@ enum Command {
     #[command(after_help = "Example:\n  mirror keygen operator && mirror topology sign")]
     #[command(mut_arg("operator_key", |key| key.alias("key")))]
     Sign(Operator),
+    Show(standing::Show),
     Rotate(rotate::Args),
     #[command(flatten)]
     Members(members::Command),
@@ -65,8 +69,8 @@ enum Command {
 pub fn run(args: Args, global: &Global) -> Result<(), Failure> {
     match args.command {
         Command::Check { json } => {
-            let report = global.load_topology()?.check();
-            conclude(&report, report.safe, json)
+            let verdict = Verdict::on(&global.load_topology()?, global)?;
+            conclude(&verdict, verdict.report.safe, json)
         }
         Command::Plan { relays, json } => {
             let plan = global.load_topology()?.plan(relays)?;
@@ -76,6 +80,7 @@ pub fn run(args: Args, global: &Global) -> Result<(), Failure> {
         Command::Sign(operator) => {
             Signing::always(operator).finish(Draft::open(&global.topology)?, global).map(drop)
         }
+        Command::Show(args) => standing::show(args, global),
         Command::Rotate(args) => rotate::run(&args, global),
         Command::Members(command) => members::run(command, global),
     }
