@@ -12,6 +12,7 @@ mod network;
 mod order;
 mod payloads;
 mod quorum;
+mod registry;
 mod requests;
 mod serving;
 mod several;

@@ -1,0 +1,85 @@
+//! Replacing an agent's key while it works.
+
+use std::{
+    fs,
+    sync::atomic::{AtomicBool, Ordering},
+    thread,
+    time::Duration,
+};
+
+use super::{NEXT, Pinned};
+use crate::harness::{Net, Process, numbered, until};
+
+fn sealed() -> Pinned {
+    let net = Net::new(3);
+    let path = net.path("topology.toml");
+    let text = fs::read_to_string(&path).unwrap().replace("\"quorum\"", "\"sealed\"");
+    assert!(text.contains("protection = \"sealed\""));
+    fs::write(path, text).unwrap();
+    Pinned::of(net)
+}
+
+#[test]
+fn rotating_both_keys_under_load_with_a_backlog_loses_and_repeats_nothing() {
+    let mut lab = sealed();
+    let mut live = lab.mirror("recv --as bob").start();
+    let lines = |to| lab.mirror(&format!("send --as alice --to {to} --lines")).open_input().start();
+    // Nobody reads the second inbox until the end, so its mail is under every pair of keys.
+    let mut senders = [lines("bob"), lines("bob/away")];
+    let done = AtomicBool::new(false);
+    let sent = thread::scope(|scope| {
+        let load = scope.spawn(|| {
+            let mut sent = 0;
+            while !done.load(Ordering::Relaxed) && sent < 1_000_000 {
+                senders.iter_mut().for_each(|sender| sender.write(&numbered(sent..sent + 20)));
+                sent += 20;
+                thread::sleep(Duration::from_millis(5));
+            }
+            sent
+        });
+        let flows = |live: &Process| {
+            let before = live.written();
+            until("more messages", || live.written() > before + 5000);
+        };
+        flows(&live);
+        let key = lab.net.mirror("keygen bob --rotate").exits(0).text();
+        lab.publish(&format!("rotate-key bob {key}"));
+        // Its last link has moved once each relay has been left and joined again.
+        live.says("r3 was dropped").says("r3 is connected");
+        flows(&live);
+        lab.publish("rotate-key alice");
+        live.says("received revision 3 ");
+        flows(&live);
+        done.store(true, Ordering::Relaxed);
+        load.join().unwrap()
+    });
+    for sender in senders {
+        sender.exits(0).says("received revision 3 ");
+    }
+    live.prints(&numbered(sent - 1..sent));
+    assert!(live.text() == numbered(0..sent), "the live inbox lost or repeated a message");
+
+    // This reader has never heard of either new key.
+    let away = "recv --as bob --inbox away --state elsewhere";
+    let backlog = lab.mirror(&format!("{away} --count {sent}")).exits(0);
+    assert!(backlog.text() == numbered(0..sent), "the backlog lost or repeated a message");
+    lab.mirror("send --as alice --to bob/away last").exits(0);
+    assert_eq!(lab.mirror(&format!("{away} --count 1")).exits(0).text(), "last\n");
+    assert!(!live.log().contains("error") && !backlog.log().contains("error"));
+}
+
+#[test]
+fn an_old_key_opens_its_mail_and_admits_nobody_after_its_overlap() {
+    let mut lab = sealed();
+    lab.mirror("send --as alice --to bob/away before").exits(0);
+    fs::copy(lab.net.path("keys/bob.key"), lab.net.path("copy.key")).unwrap();
+    let copy = lab.receiver("bob", "--key copy.key --state copy");
+    lab.publish("rotate-key bob --overlap 1s");
+    lab.spread(2);
+    copy.exits(5).says("bob's previous key").says("expired at");
+
+    // Bob's own file still lists the old key, so he gets in with the new one and is told.
+    let mail = lab.mirror("recv --as bob --inbox away --count 1").exits(0);
+    assert_eq!(mail.text(), "before\n");
+    lab.net.mirror(&format!("send --as bob --to alice after {NEXT}")).exits(0);
+}

@@ -1,0 +1,149 @@
+//! How a revision reaches each node, and what a node does with a bad or expired one.
+
+use std::fs;
+
+use mirrornet::Agent;
+use rustix::process::Signal;
+
+use super::{NEXT, Pinned};
+use crate::harness::{Net, until};
+
+#[test]
+fn one_relay_is_enough_to_spread_a_revision() {
+    let mut lab = Pinned::up();
+    let mut bob = lab.receiver("bob", "");
+    lab.publish("add-agent dave");
+    bob.says("received revision 2 ");
+    lab.relays[2].says("received revision 2 ");
+    lab.mirror(&format!("send --as dave --to bob hello {NEXT}")).exits(0);
+    bob.prints("hello");
+
+    // A command that ends by itself keeps what it was handed, and its pins, for the next.
+    lab.mirror("send --as alice --to dave early").exits(2);
+    lab.mirror("send --as alice --to bob fetch").exits(0).says("received revision 2 ");
+    lab.net.mirror("send --as alice --to dave later").exits(0);
+    let shown = lab.net.mirror("topology show --as alice").exits(0).text();
+    fs::write(lab.net.path("shown.toml"), shown).unwrap();
+    lab.mirror("topology check --topology shown.toml").exits(0).prints("revision 2,");
+}
+
+#[test]
+fn a_new_agent_brings_the_revision_that_admits_it() {
+    let lab = Pinned::up();
+    lab.sign("add-agent dave");
+    lab.mirror(&format!("send --as dave --to bob --wait all hello {NEXT}")).exits(0);
+    assert_eq!(lab.mirror("recv --as bob --count 1").exits(0).text(), "hello\n");
+}
+
+#[test]
+fn an_agent_without_pins_takes_nothing_from_the_relays() {
+    let mut lab = Pinned::up();
+    lab.publish("add-agent dave");
+    lab.net.recv("").start().says("it has revision 2, which is newer");
+    lab.net.mirror("send --as bob --to dave hello").exits(2);
+}
+
+#[test]
+fn a_pinned_node_does_not_start_on_an_edited_or_older_file() {
+    let lab = Pinned::up();
+    lab.sign("sign");
+    lab.mirror(&format!("send --as alice --to bob hello {NEXT}")).exits(0);
+    lab.net.send("hello").exits(2).says("older than revision 2");
+    lab.net.mirror("topology add-agent eve").exits(0).says("signed it again");
+    lab.mirror("recv --as bob").exits(2).says("changed since it was signed");
+    lab.mirror("topology check").exits(2);
+}
+
+#[test]
+fn an_unsigned_topology_is_reloaded_and_a_bad_one_is_not() {
+    let net = Net::new(3);
+    let (mut up, mut bob) = (net.mirror("up").start(), net.recv("").start());
+    let mut alice = net.send("--lines").open_input().start();
+    alice.write("first\n");
+    bob.prints("first");
+    let (path, mut nodes) = (net.path("topology.toml"), [&mut up, &mut bob, &mut alice]);
+    let good = fs::read_to_string(&path).unwrap();
+
+    fs::write(&path, format!("{good}\n[[group]]\nname = 'x'\nrelays = ['r1', 'r2']")).unwrap();
+    for node in &mut nodes {
+        node.signal(Signal::HUP);
+        node.says("keeping the topology in force").says("unsafe");
+    }
+    fs::write(&path, format!("{good}\n[limits]\nmax_ttl = '2d'")).unwrap();
+    net.mirror("topology add-agent dave").exits(0);
+    for node in &mut nodes {
+        node.signal(Signal::HUP);
+        node.says("reloaded the topology");
+    }
+    until("each relay to reload", || up.log().matches("reloaded the topology").count() == 3);
+    net.mirror("send --as dave --to bob second").exits(0);
+    alice.write("third\n");
+    bob.prints("second").prints("third");
+
+    fs::write(&path, good).unwrap();
+    net.mirror("send --as carol --to bob --ttl 3d long").exits(5).says("max_ttl");
+}
+
+#[test]
+fn an_expired_topology_carries_nothing_until_the_next_one() {
+    let mut lab = Pinned::up();
+    let mut bob = lab.receiver("bob", "");
+    // On a busy machine a revision can expire on its way, and then a longer one is needed.
+    let mut revision = 0;
+    for seconds in (1..7).map(|doublings| 1 << doublings) {
+        revision = lab.sign(&format!("sign --valid-for {seconds}s"));
+        lab.relays[0].signal(Signal::HUP);
+        let expired = format!("revision {revision} expired");
+        let check = || lab.mirror(&format!("topology check {NEXT}")).start();
+        until("the expiry", || {
+            let mut check = check();
+            !check.wait().success() && check.log().contains(&expired)
+        });
+        let took = |log: String| log.contains(&format!("received revision {revision} "));
+        if took(lab.relays[1].log()) && took(lab.relays[2].log()) {
+            break;
+        }
+        bob = lab.mirror(&format!("recv --as bob --state bob-{seconds}")).start();
+    }
+    for relay in &mut lab.relays {
+        relay.says("the topology expires in").says("carries nothing until");
+    }
+    bob.says("the topology expired at");
+    lab.mirror("send --as alice --to bob lost").exits(5).says("its topology expired at");
+
+    assert_eq!(lab.sign("sign"), revision + 1);
+    lab.mirror(&format!("send --as alice --to alice renewed {NEXT}")).exits(0);
+    assert_eq!(
+        lab.net.mirror(&format!("recv --as alice --count 1 {NEXT}")).exits(0).text(),
+        "renewed\n"
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_program_reloads_and_reads_a_card() {
+    let lab = Pinned::up();
+    let builder = Agent::builder(lab.net.path("next.toml"), "alice").pin(&lab.pin);
+    let alice = builder.connect().await.unwrap();
+    assert_eq!((alice.revision(), alice.card("bob")), (Some(1), None));
+
+    lab.net.mirror(&format!("topology card bob --version 2 {NEXT}")).exits(0);
+    assert!(alice.reload().await.unwrap_err().to_string().contains("changed since"));
+    lab.sign("card bob --capability search");
+    alice.reload().await.unwrap();
+    let card = alice.card("bob").unwrap();
+    assert_eq!((alice.revision(), card.version.as_deref()), (Some(2), Some("2")));
+    assert!(card.capabilities.contains("search"));
+}
+
+#[test]
+fn a_relay_key_cannot_sign_and_a_secret_is_not_repeated() {
+    let net = Net::new(3);
+    net.mirror("topology sign").exits(2).says("mirror keygen operator");
+    net.mirror("topology sign --operator-key keys/r1.key").exits(2).says("is the key of r1");
+    let secret = fs::read_to_string(net.path("keys/r1.key")).unwrap();
+    let digits = secret.trim().rsplit(':').next().unwrap();
+    for command in ["topology add-agent eve", "recv --as bob --pin"] {
+        let mut refused = net.mirror(command).arg(secret.trim()).exits(2);
+        assert!(!refused.says("this is a secret key").log().contains(digits));
+    }
+}
