@@ -7,7 +7,7 @@ use std::{
 };
 
 use mirrornet_common::{
-    Address, Frame, LaneKey, Name, Now, Receipt, RoundId, Tick, Vote,
+    Address, Frame, LaneKey, Name, Network, Now, Receipt, RoundId, Tick, Vote,
     frame::{Code, Encoded, Reason},
 };
 use mirrornet_relay::{DiskDone, DiskJob, Node, Relay};
@@ -233,6 +233,10 @@ impl Node for Corrupt {
                 self.woken.insert(conn);
             }
         }
+    }
+
+    fn handle_network(&mut self, network: Arc<Network>) {
+        self.relay.handle_network(network);
     }
 
     fn handle_stop(&mut self) {

@@ -17,7 +17,7 @@ pub trait Node: Send + 'static {
     fn handle_disk(&mut self, now: Now, done: DiskDone);
     fn handle_timeout(&mut self, now: Now);
     /// The topology has changed. What the relay holds stays, whatever the new limits are.
-    fn handle_network(&mut self, _network: Arc<Network>) {}
+    fn handle_network(&mut self, network: Arc<Network>);
     /// The process is stopping, so nothing should wait any longer to be written.
     fn handle_stop(&mut self);
 

@@ -10,7 +10,7 @@ pub mod log;
 mod options;
 pub mod output;
 pub mod progress;
-mod reload;
+pub mod reload;
 mod runtime;
 pub mod watch;
 pub mod words;

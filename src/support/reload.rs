@@ -1,9 +1,21 @@
-//! Reloads the topology on SIGHUP.
+//! How a command comes by a later topology: on SIGHUP, or from the relays.
 
-use std::sync::{Arc, LazyLock, Weak};
+use std::{
+    sync::{Arc, LazyLock, Weak},
+    time::Duration,
+};
 
+use mirrornet::{Address, Agent};
 use mirrornet_registry::Registry;
-use tokio::{sync::watch, task::spawn_blocking};
+use tokio::{
+    sync::watch,
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
+
+/// How long the relays get to hand over a revision that lists an unknown recipient.
+const PATIENCE: Duration = Duration::from_secs(3);
+const GLANCE: Duration = Duration::from_millis(10);
 
 static REQUESTS: LazyLock<watch::Sender<()>> = LazyLock::new(watch::Sender::default);
 
@@ -22,6 +34,22 @@ pub fn on_request(registry: &Arc<Registry>) -> impl Future<Output = ()> + use<> 
             spawn_blocking(move || reload(&registry)).await.ok();
         }
     }
+}
+
+/// Lets an agent that pins operators hear from its relays before it calls any of `to` unknown.
+pub async fn until_listed(agent: &Agent, to: &[Address]) {
+    let may_yet_be = || {
+        let current = agent.registry().current();
+        current.is_pinned
+            && to.iter().any(|to| !current.deployment.network().agents.contains(&to.agent))
+            && agent.relays().iter().any(|relay| relay.problem.is_some())
+    };
+    let settled = async {
+        while may_yet_be() {
+            sleep(GLANCE).await;
+        }
+    };
+    timeout(PATIENCE, settled).await.ok();
 }
 
 fn reload(registry: &Registry) {

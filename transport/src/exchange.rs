@@ -167,13 +167,13 @@ impl Exchange {
         }
     }
 
-    /// Whether the peer may have a revision for this node that it has not finished handing over.
+    /// Whether the peer has yet to say what it has, or to hand over a revision for this node.
     pub fn is_behind(&self) -> bool {
-        let latest = self.heard.max(self.ours.revision());
-        let awaited = self.theirs.as_ref().is_none_or(|theirs| theirs.revision > latest);
-        self.is_mutual
-            && self.ours.takes
-            && (awaited || self.incoming.is_some() || self.taking.load(Ordering::Acquire))
+        let Some(theirs) = &self.theirs else { return self.is_mutual };
+        let is_newer = theirs.revision > self.heard.max(self.ours.revision());
+        (self.ours.takes && is_newer)
+            || self.incoming.is_some()
+            || self.taking.load(Ordering::Acquire)
     }
 
     /// How the peer's revision differs in a way that this exchange will not mend.

@@ -23,6 +23,7 @@ use crate::support::{
     Failure, Global, Identity, duration,
     input::{self, FormatArg, Framing, Source},
     progress::Progress,
+    reload,
 };
 
 const EXAMPLES: &str = "\
@@ -85,6 +86,7 @@ enum WaitArg {
 pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
     let topology = args.identity.load_topology(global)?;
     let agent = args.identity.start_agent(global, &topology)?;
+    reload::until_listed(&agent, &args.to).await;
     let job = Job {
         agent: &agent,
         topology: &topology,

@@ -11,12 +11,7 @@ use super::{NEXT, Pinned};
 use crate::harness::{Net, Process, numbered, until};
 
 fn sealed() -> Pinned {
-    let net = Net::new(3);
-    let path = net.path("topology.toml");
-    let text = fs::read_to_string(&path).unwrap().replace("\"quorum\"", "\"sealed\"");
-    assert!(text.contains("protection = \"sealed\""));
-    fs::write(path, text).unwrap();
-    Pinned::of(net)
+    Pinned::of(Net::under("sealed", 3))
 }
 
 #[test]

@@ -19,9 +19,8 @@ fn one_relay_is_enough_to_spread_a_revision() {
     bob.prints("hello");
 
     // A command that ends by itself keeps what it was handed, and its pins, for the next.
-    lab.mirror("send --as alice --to dave early").exits(2);
-    lab.mirror("send --as alice --to bob fetch").exits(0).says("received revision 2 ");
-    lab.net.mirror("send --as alice --to dave later").exits(0);
+    lab.mirror("send --as alice --to dave first").exits(0).says("received revision 2 ");
+    assert_eq!(lab.net.mirror("send --as alice --to dave --wait all later").exits(0).log(), "");
     let shown = lab.net.mirror("topology show --as alice").exits(0).text();
     fs::write(lab.net.path("shown.toml"), shown).unwrap();
     lab.mirror("topology check --topology shown.toml").exits(0).prints("revision 2,");
