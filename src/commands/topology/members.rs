@@ -9,9 +9,6 @@ use mirrornet_transport::now;
 use super::edit::{Signing, from_now};
 use crate::support::{Failure, Global, duration, key::PublicKeyParser, words};
 
-/// The least that a replaced key stays valid unless the operator says otherwise.
-const DEFAULT_OVERLAP: Duration = Duration::from_secs(7 * 24 * 60 * 60);
-
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Add an agent
@@ -41,8 +38,8 @@ pub enum Command {
         /// What `mirror keygen NAME --rotate` printed [default: rotate keys/NAME.key here]
         #[arg(value_parser = PublicKeyParser)]
         key: Option<PublicKey>,
-        /// How long the old key stays valid. 0s is for one that was stolen [default: 7d, or twice
-        /// the topology's ttl if that is longer]
+        /// How long the old key stays valid. 0s is for one that was stolen [default: the
+        /// topology's max_ttl, which outlasts all mail]
         #[arg(long, value_name = "DURATION", value_parser = duration)]
         overlap: Option<Duration>,
         #[command(flatten)]
@@ -190,8 +187,8 @@ fn rotate_key(
     signing: &Signing,
     global: &Global,
 ) -> Result<(), Failure> {
-    let (path, ttl) = (draft.topology().key_path(name), draft.topology().limits().ttl);
-    let overlap = overlap.unwrap_or(DEFAULT_OVERLAP.max(2 * ttl));
+    let (path, limits) = (draft.topology().key_path(name), draft.topology().limits().clone());
+    let overlap = overlap.unwrap_or(limits.max_ttl);
     let now = now().wall;
     let until = if overlap.is_zero() { now } else { from_now(overlap) };
     let made = keyfile::generate();
@@ -208,7 +205,7 @@ fn rotate_key(
         }
         Ok(())
     })?;
-    if overlap < ttl {
+    if overlap < limits.ttl {
         tracing::warn!(
             "mail that {name} signed with the old key is not delivered after {until}, although \
              it may have longer to live"
