@@ -113,7 +113,7 @@ async fn serve(
         return Err(Failure::usage("--upstream cannot have port 0"));
     }
     let agent = end.identity.start_agent(global, topology)?;
-    let server = Server { inbox, allow, upstream, terms: end.terms(topology) };
+    let server = Server { inbox, allow, upstream, terms: end.terms(global, topology)? };
     supervise(&agent, topology, &stop, server.run(&agent, stop.clone())).await
 }
 
@@ -145,7 +145,7 @@ async fn listen(
         tracing::warn!("{bound} is not loopback: whoever can reach it uses the tunnel as {name}");
     }
     tracing::info!("listening on {bound}");
-    let listener = Listener { socket, destination, terms: end.terms(topology) };
+    let listener = Listener { socket, destination, terms: end.terms(global, topology)? };
     supervise(&agent, topology, &stop, listener.run(agent.clone(), stop.clone())).await
 }
 
@@ -172,8 +172,9 @@ async fn supervise(
 }
 
 impl End {
-    fn terms(&self, topology: &Topology) -> Terms {
-        Terms { limits: topology.limits().clone(), timeout: self.timeout }
+    fn terms(&self, global: &Global, topology: &Topology) -> Result<Terms, Failure> {
+        let network = topology.deploy(global.allow_unsafe_topology)?.network().clone();
+        Ok(Terms { network, timeout: self.timeout })
     }
 }
 

@@ -3,8 +3,8 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use mirrornet_agent::Agent;
-use mirrornet_common::{Address, Name, Printable};
-use mirrornet_receiver::{Inbox, InboxOptions, Message};
+use mirrornet_common::{Address, Malformed, Name, Printable};
+use mirrornet_receiver::{Inbox, Message};
 use mirrornet_sender::SendError;
 use tokio::{
     sync::watch,
@@ -14,9 +14,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Error, Terms,
-    session::{Ending, NO_SESSION, Session},
+    session::{Ending, NO_SESSION, Session, private_inbox},
     stream::Stream,
-    terms::Allowance,
+    terms::{Allowance, PING},
     wire::{Body, Nonce, Packet},
 };
 
@@ -77,11 +77,7 @@ impl Dialler {
     }
 
     pub async fn run(&self, agent: &Agent, stop: &CancellationToken) -> Result<(), Error> {
-        // An inbox of its own keeps this listener apart from the agent's others, on any machine.
-        let name = format!("tunnel.{:032x}", Nonce::fresh().0);
-        let name: Name = name.parse().expect("it is a valid name");
-        let inbox =
-            agent.inbox_with(InboxOptions::default().name(name.clone()).in_memory()).await?;
+        let (name, inbox) = private_inbox(agent).await?;
         while !stop.is_cancelled() {
             let began = Instant::now();
             let Some(answer) = stop.run_until_cancelled(self.greet(agent, &inbox, &name)).await
@@ -89,8 +85,8 @@ impl Dialler {
                 break;
             };
             let next = match answer? {
-                Answer::Welcome(welcome) => {
-                    self.converse(agent, &inbox, &welcome, stop).await?;
+                Answer::Welcome(id, server) => {
+                    self.converse(agent, &inbox, id, server, stop).await?;
                     began + RETRY
                 }
                 Answer::None => began + RETRY,
@@ -118,20 +114,20 @@ impl Dialler {
                 Err(SendError::Rejected(why)) => {
                     return Answer::Refused(format!("{to} refused: {}", Printable(&why)));
                 }
-                Err(error @ (SendError::Refused(_) | SendError::TooLarge { .. })) => {
-                    return Answer::Refused(format!("cannot reach {to}: {error}"));
-                }
-                Err(error) => tracing::debug!("a hello to {to} failed: {error}"),
+                Err(SendError::NoQuorum(_) | SendError::NotDelivered(_) | SendError::Expired) => {}
+                Err(error) => return Answer::Refused(format!("cannot reach {to}: {error}")),
             }
             Answer::None
         };
         let welcome = async {
             loop {
                 let message = inbox.recv().await?;
-                let is_welcome = |packet: Packet| packet.body == Body::Welcome(nonce);
-                if self.read(&message).is_some_and(is_welcome) {
+                if let Some(Packet { session, number: 0, body }) = self.read(&message)
+                    && let Body::Welcome(hello, server) = body
+                    && hello == nonce
+                {
                     inbox.ack(&message);
-                    return Ok(Answer::Welcome(message));
+                    return Ok(Answer::Welcome(session, server));
                 }
                 inbox.reject(&message, NO_SESSION);
             }
@@ -150,28 +146,43 @@ impl Dialler {
         }
     }
 
-    /// Runs the session that `welcome` began, to its end.
+    /// Runs a session to its end.
     async fn converse(
         &self,
         agent: &Agent,
         inbox: &Inbox,
-        welcome: &Message,
+        id: Nonce,
+        server: Name,
         stop: &CancellationToken,
     ) -> Result<(), Error> {
-        let (to, welcome) = (&self.to, self.read(welcome).expect("it has been read once"));
-        let lane = agent.lane(&to.to_string(), self.terms.lane())?;
+        let to = &self.to;
+        let lane = agent.lane(&format!("{}/{server}", to.agent), self.terms.lane())?;
+        let checks = agent.lane(&to.to_string(), self.terms.lane())?;
         let (allowance, timeout) = (self.allowance.clone(), self.terms.timeout);
-        let (session, run) = Session::start(welcome.session, to.clone(), lane, allowance, timeout);
-        session.handle(welcome);
+        let (session, run) = Session::start(id, to.clone(), lane, allowance, timeout);
+        session.handle(Packet { session: id, number: 0, body: Body::Welcome(id, server) });
         self.standing.send_replace(Standing::Up(session.clone()));
         tracing::info!("connected to {to}");
         let receive = async {
             loop {
                 let message = inbox.recv().await?;
-                match self.read(&message).filter(|packet| packet.session == session.id) {
-                    // Only a listener opens streams, and dropping one resets it.
-                    Some(packet) => drop((session.handle(packet), inbox.ack(&message))),
-                    None => drop(inbox.reject(&message, NO_SESSION)),
+                let Some(packet) = self.read(&message).filter(|packet| packet.session == id) else {
+                    inbox.reject(&message, NO_SESSION);
+                    continue;
+                };
+                if session.handle(packet).is_some() {
+                    session.end(Malformed("only a listener opens streams").into());
+                }
+                inbox.ack(&message);
+            }
+        };
+        // A server that has restarted has another private inbox, and can only be asked here.
+        let check = async {
+            loop {
+                sleep(PING).await;
+                session.quiet_for(PING * 3 / 2).await;
+                if let Err(error) = checks.send(session.encode(Body::Check)).await {
+                    session.end(error.into());
                 }
             }
         };
@@ -180,6 +191,7 @@ impl Dialler {
             biased;
             () = stop.cancelled() => Ok(()),
             failed = receive => failed,
+            never = check => never,
             ending = &mut run => {
                 tracing::warn!("lost the session with {to}: {ending}");
                 return Ok(());
@@ -202,7 +214,8 @@ impl Dialler {
 }
 
 enum Answer {
-    Welcome(Message),
+    /// The session, and the server's inbox for it.
+    Welcome(Nonce, Name),
     Refused(String),
     None,
 }

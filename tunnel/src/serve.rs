@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Error, HostPort, Terms,
     bridge::{self, Socket},
-    session::{Ending, NO_SESSION, Session},
+    session::{Ending, NO_SESSION, Session, private_inbox},
     stream::Stream,
     terms::{Allowance, MAX_SESSIONS, MAX_STREAMS},
     wire::{Body, Cause, Nonce, Packet},
@@ -41,30 +41,29 @@ pub struct Server {
 impl Server {
     /// Serves until `stop`, then resets what is open and tells the listeners.
     pub async fn run(self, agent: &Agent, stop: CancellationToken) -> Result<(), Error> {
-        let inbox = agent.inbox_with(InboxOptions::default().name(self.inbox.clone())).await?;
+        let door = agent.inbox_with(InboxOptions::default().name(self.inbox.clone())).await?;
+        let (name, private) = private_inbox(agent).await?;
         let allowed = self.allow.iter().map(Name::as_str).collect::<Vec<_>>().join(", ");
-        tracing::info!("serving {} for {allowed}, from {}", inbox.address(), self.upstream);
-        let mut serving = Serving::new(self, agent);
+        tracing::info!("serving {} for {allowed}, from {}", door.address(), self.upstream);
+        let mut serving = Serving::new(self, agent, name);
         let result = loop {
-            tokio::select! {
-                biased;
+            let (inbox, message) = tokio::select! {
                 () = stop.cancelled() => break Ok(()),
                 Some(Ok((peer, id))) = serving.sessions.join_next() => {
                     serving.peers.get_mut(&peer).map(|peer| peer.sessions.remove(&id));
+                    continue;
                 }
-                message = inbox.recv() => {
-                    let message = match message {
-                        Ok(message) => message,
-                        Err(error) => break Err(error.into()),
-                    };
-                    // Nothing waits for the verdict's sync: a packet that came again after a
-                    // crash would find no session.
-                    match serving.handle(&message) {
-                        Ok(()) => inbox.ack(&message),
-                        Err(reason) => inbox.reject(&message, &reason),
-                    };
-                }
-            }
+                message = door.recv() => (&door, message),
+                message = private.recv() => (&private, message),
+            };
+            let message = match message {
+                Ok(message) => message,
+                Err(error) => break Err(error.into()),
+            };
+            match serving.handle(&message) {
+                Ok(()) => inbox.ack(&message),
+                Err(reason) => inbox.reject(&message, &reason),
+            };
         };
         let sessions = serving.peers.values().flat_map(|peer| peer.sessions.values());
         sessions.for_each(|session| session.end(Ending::Stopped));
@@ -75,6 +74,8 @@ impl Server {
 
 struct Serving<'a> {
     agent: &'a Agent,
+    /// The inbox that sessions run through, so that no byte waits for the disk.
+    private: Name,
     upstream: Arc<HostPort>,
     terms: Terms,
     peers: BTreeMap<Name, Peer>,
@@ -90,7 +91,7 @@ struct Peer {
 }
 
 impl<'a> Serving<'a> {
-    fn new(Server { allow, upstream, terms, .. }: Server, agent: &'a Agent) -> Self {
+    fn new(Server { allow, upstream, terms, .. }: Server, agent: &'a Agent, private: Name) -> Self {
         let peer = || Peer {
             sessions: HashMap::new(),
             allowance: terms.allowance(allow.len()),
@@ -98,7 +99,7 @@ impl<'a> Serving<'a> {
         };
         let peers = allow.iter().map(|name| (name.clone(), peer())).collect();
         let upstream = Arc::new(upstream);
-        Self { agent, upstream, terms, peers, sessions: JoinSet::new(), logged_at: None }
+        Self { agent, private, upstream, terms, peers, sessions: JoinSet::new(), logged_at: None }
     }
 
     /// Acts on a message, or says why not.
@@ -117,6 +118,9 @@ impl<'a> Serving<'a> {
             return welcomed.map_err(|reason| self.refuse(sender, reason));
         }
         let session = peer.sessions.get(&packet.session).ok_or(NO_SESSION)?;
+        if packet.body == Body::Check {
+            return Ok(());
+        }
         let Some(stream) = session.handle(packet) else { return Ok(()) };
         let Ok(place) = peer.streams.clone().try_acquire_owned() else {
             stream.reset(Cause::TOO_MANY);
@@ -141,7 +145,7 @@ impl<'a> Serving<'a> {
         let lane = lane.map_err(|error| error.to_string())?;
         let (session, run) =
             Session::start(id, listener, lane, allowance.clone(), self.terms.timeout);
-        session.post(Body::Welcome(hello));
+        session.post(Body::Welcome(hello, self.private.clone()));
         peer.sessions.insert(id, session);
         tracing::info!("{name} has a session");
         self.sessions.spawn(async move {

@@ -9,27 +9,38 @@ use std::{
     time::Duration,
 };
 
-use mirrornet_common::{Address, Malformed};
+use mirrornet_agent::Agent;
+use mirrornet_common::{Address, Malformed, Name};
+use mirrornet_receiver::{Inbox, InboxError, InboxOptions};
 use mirrornet_sender::{Lane, SendError};
 use parking_lot::Mutex;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
-    time::{Instant, sleep},
+    time::{Instant, sleep, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     stream::{Flow, Stream},
-    terms::{Allowance, MAX_STREAMS, PACKET_COST, PING, QUEUE},
+    terms::{Allowance, MAX_STREAMS, PING, QUEUE},
     wire::{self, Body, Cause, Nonce, Packet, StreamId},
 };
 
 /// What a packet of a session that this end does not have is rejected with.
-pub(crate) const NO_SESSION: &str = "it has no such session, so it has restarted or given up";
+pub(crate) const NO_SESSION: &str = "no such session";
+
+/// Opens an inbox for this process's sessions. Its random name keeps it apart from the agent's
+/// other tunnels on any machine, and it is never used again, so it needs nothing on disk.
+pub(crate) async fn private_inbox(agent: &Agent) -> Result<(Name, Inbox), InboxError> {
+    let name: Name = format!("tunnel.{:032x}", Nonce::fresh().0).parse().expect("it is a name");
+    let inbox = agent.inbox_with(InboxOptions::default().name(name.clone()).in_memory()).await?;
+    Ok((name, inbox))
+}
 
 pub(crate) struct Session {
-    pub id: Nonce,
-    pub peer: Address,
+    id: Nonce,
+    /// The address that the peer is known by in the log.
+    peer: Address,
     pub allowance: Arc<Allowance>,
     flight: Arc<Semaphore>,
     outgoing: mpsc::Sender<Outgoing>,
@@ -60,8 +71,19 @@ pub(crate) enum Ending {
     Violation(#[from] Malformed),
     #[error("the other end is not acknowledging")]
     Backlog,
+    #[error("the other end has restarted, or has given it up")]
+    Forgotten,
     #[error(transparent)]
-    Send(#[from] SendError),
+    Send(SendError),
+}
+
+impl From<SendError> for Ending {
+    fn from(error: SendError) -> Self {
+        match error {
+            SendError::Rejected(reason) if reason == NO_SESSION => Self::Forgotten,
+            error => Self::Send(error),
+        }
+    }
 }
 
 /// A packet without its number, and the room that it takes until it is acknowledged.
@@ -107,7 +129,7 @@ impl Session {
         if self.has_ended() {
             return None;
         }
-        let id = state.last_stream + 1;
+        let id = state.last_stream.checked_add(1)?;
         self.post(Body::Open(id));
         Some(self.add_stream(&mut state, id))
     }
@@ -142,13 +164,21 @@ impl Session {
         }
     }
 
-    /// Waits until the relays have room for a packet with this much data.
-    pub async fn flight(&self, bytes: usize) -> Flight {
+    /// Waits until the relays have room for a packet that costs them this much.
+    pub async fn flight(&self, cost: usize) -> Flight {
         let take = async |from: &Arc<Semaphore>| {
-            let permit = from.clone().acquire_many_owned((bytes + PACKET_COST) as u32);
+            let permit = from.clone().acquire_many_owned(cost as u32);
             permit.await.expect("it is never closed")
         };
         Flight([take(&self.flight).await, take(&self.allowance.flight).await])
+    }
+
+    /// Waits until nothing has come from the peer for this long.
+    pub async fn quiet_for(&self, span: Duration) {
+        let due = || self.state.lock().heard_at + span;
+        while Instant::now() < due() {
+            sleep_until(due()).await;
+        }
     }
 
     pub fn forget(&self, stream: StreamId) {
@@ -169,8 +199,10 @@ impl Session {
         let flow = |id| state.streams.get(&id);
         match packet.body {
             Body::Ping | Body::Unknown(_) => {}
-            Body::Welcome(_) if packet.number == 0 => {}
-            Body::Hello(_) | Body::Welcome(_) => Err(Malformed("it greeted twice"))?,
+            Body::Welcome(..) if packet.number == 0 => {}
+            Body::Hello(_) | Body::Welcome(..) | Body::Check => {
+                Err(Malformed("it sent a greeting within the session"))?
+            }
             Body::Close => return Err(Ending::Closed),
             Body::Open(id) if id <= state.last_stream => Err(Malformed("it reused a stream"))?,
             Body::Open(id) => return Ok(Some(self.add_stream(&mut state, id))),
@@ -229,10 +261,17 @@ impl Session {
             }
             Ok(())
         };
+        let ping = async {
+            loop {
+                sleep(PING).await;
+                self.post(Body::Ping);
+            }
+        };
         let stopped: Result<(), Ending> = tokio::select! {
             stopped = send => stopped,
             stopped = settle => stopped,
-            silent = self.keep_alive(timeout) => Err(silent),
+            never = ping => never,
+            () = self.quiet_for(timeout) => Err(Ending::Silent(timeout)),
             () = self.ended.cancelled() => Ok(()),
         };
         self.end(stopped.err().unwrap_or(Ending::Stopped));
@@ -251,13 +290,5 @@ impl Session {
             tokio::time::timeout(PING, last).await.ok();
         }
         ending
-    }
-
-    async fn keep_alive(&self, timeout: Duration) -> Ending {
-        while self.state.lock().heard_at.elapsed() < timeout {
-            sleep(PING).await;
-            self.post(Body::Ping);
-        }
-        Ending::Silent(timeout)
     }
 }

@@ -50,10 +50,11 @@ impl Stream {
         fill: impl FnOnce(&mut Limit<&mut Vec<u8>>) -> io::Result<usize>,
     ) -> io::Result<usize> {
         self.flow.until(|state| state.may_send > 0).await?;
-        let room = self.flow.0.borrow().may_send.min(self.session.allowance.chunk);
+        let allowance = &self.session.allowance;
+        let room = self.flow.0.borrow().may_send.min(allowance.chunk);
         let mut flight = tokio::select! {
             biased;
-            flight = self.session.flight(room) => flight,
+            flight = self.session.flight(allowance.cost(room)) => flight,
             error = self.was_reset() => return Err(error),
         };
         let mut packet = self.session.encode(Body::Data(self.id, &[]));
@@ -62,7 +63,7 @@ impl Stream {
         let len = packet.len() - DATA_HEAD;
         if len > 0 {
             packet.shrink_to_fit();
-            flight.give_back(room - len);
+            flight.give_back(allowance.cost(room) - allowance.cost(len));
             self.flow.0.send_if_modified(|state| {
                 state.may_send -= len;
                 false

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mirrornet_common::Limits;
+use mirrornet_common::{Cloak, Limits, Network};
 use mirrornet_sender::{LaneOptions, Wait};
 use tokio::sync::Semaphore;
 
@@ -19,8 +19,12 @@ pub(crate) const MAX_WINDOW: usize = 4 << 20;
 const GROWTH: usize = 128 << 20;
 /// The most data in a packet. Four of them fill a round.
 pub(crate) const CHUNK: usize = 64 * 1024;
-/// What a packet can cost a relay besides its data, when it has a round to itself.
-pub(crate) const PACKET_COST: usize = 1536;
+/// The most that a round's body has besides one packet's data, and that the round costs a relay
+/// besides its body.
+const FRAMING: usize = DATA_HEAD + 28;
+const ROUND_COST: usize = 1536;
+/// The most unacknowledged rounds to one peer under cover traffic, which sends them at a fixed pace.
+const COVERED_ROUNDS: usize = 64;
 /// The most unacknowledged bytes to one peer. A session may have half, so that a dead one leaves
 /// room for the others.
 const MAX_FLIGHT: u64 = 16 << 20;
@@ -36,8 +40,8 @@ pub const MIN_TIMEOUT: Duration = Duration::from_secs(3);
 /// What one end of a tunnel works to.
 #[derive(Clone, Debug)]
 pub struct Terms {
-    /// The topology's.
-    pub limits: Limits,
+    /// The network as it was when this end started.
+    pub network: Arc<Network>,
     /// How long a peer may be silent, and a new connection may wait.
     pub timeout: Duration,
 }
@@ -46,7 +50,7 @@ impl Terms {
     /// A packet outlives any difference between two clocks that the relays both accept. Its send
     /// gets as long, since a slow path is no failure: silence is what ends a session.
     pub(crate) fn lane(&self) -> LaneOptions {
-        let Limits { max_skew, max_ttl, .. } = self.limits;
+        let Limits { max_skew, max_ttl, .. } = self.network.limits;
         let ttl = (2 * max_skew + self.timeout + Duration::from_secs(60)).min(max_ttl);
         let lane = LaneOptions::default().volatile(true).strict(true);
         lane.wait(Wait::Delivered).ttl(ttl).timeout(ttl)
@@ -55,18 +59,26 @@ impl Terms {
     /// The share of each of `peers` peers. Together they fill at most a quarter of a relay's
     /// volatile memory, which is half of what it lets one sender have.
     pub(crate) fn allowance(&self, peers: usize) -> Arc<Allowance> {
-        let limits = &self.limits;
+        let Network { limits, cloak, .. } = &*self.network;
         let rounds = (limits.mailbox_rounds / 2).min(limits.relay_rounds / 4);
-        let flight = (limits.volatile_bytes / 4 / peers.max(4) as u64)
+        let mut flight = (limits.volatile_bytes / 4 / peers.max(4) as u64)
             .min(limits.mailbox_bytes / 2)
-            .min(rounds.saturating_mul(PACKET_COST as u64))
-            .clamp(4 * PACKET_COST as u64, MAX_FLIGHT) as usize;
-        let largest = (limits.max_message as usize).saturating_sub(DATA_HEAD).max(1);
+            .min(rounds.saturating_mul(ROUND_COST as u64))
+            .min(MAX_FLIGHT) as usize;
+        let mut chunk = CHUNK.min(flight / 8);
+        chunk = chunk.min((limits.max_message as usize).saturating_sub(DATA_HEAD));
+        if cloak.cover.is_some() {
+            chunk = chunk.min((cloak.padding as usize).saturating_sub(FRAMING));
+            flight = flight.min(COVERED_ROUNDS * cost(cloak, chunk));
+        }
+        let chunk = chunk.max(1);
+        let flight = flight.max(2 * cost(cloak, chunk));
         Arc::new(Allowance {
-            chunk: CHUNK.min(largest).min(flight / 4),
+            chunk,
             session_flight: flight / 2,
             flight: Arc::new(Semaphore::new(flight)),
             growth: Arc::new(Semaphore::new(GROWTH)),
+            cloak: *cloak,
         })
     }
 }
@@ -77,4 +89,16 @@ pub(crate) struct Allowance {
     pub session_flight: usize,
     pub flight: Arc<Semaphore>,
     pub growth: Arc<Semaphore>,
+    cloak: Cloak,
+}
+
+impl Allowance {
+    /// The most that a packet with this much data can cost a relay.
+    pub fn cost(&self, data: usize) -> usize {
+        cost(&self.cloak, data)
+    }
+}
+
+fn cost(cloak: &Cloak, data: usize) -> usize {
+    cloak.class_of(data + FRAMING) + ROUND_COST
 }

@@ -41,10 +41,12 @@ pub struct Packet<'a> {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Body<'a> {
-    /// Asks for a session, whose packets are to come to this inbox of the sender's.
+    /// Asks for a session, whose packets are to come to this inbox of the listener's.
     Hello(Name),
-    /// Answers the hello that had this nonce.
-    Welcome(Nonce),
+    /// Answers the hello that had this nonce, and names the server's inbox for the session.
+    Welcome(Nonce, Name),
+    /// Asks to be rejected if the server does not have the session. It has no number.
+    Check,
     Ping,
     Close,
     Open(StreamId),
@@ -79,8 +81,11 @@ impl<'a> Packet<'a> {
         out.put_u64(self.number);
         match &self.body {
             Body::Hello(inbox) => put_text(&mut out, inbox.as_str()),
-            Body::Welcome(hello) => out.put_u128(hello.0),
-            Body::Ping | Body::Close | Body::Unknown(_) => {}
+            Body::Welcome(hello, inbox) => {
+                out.put_u128(hello.0);
+                put_text(&mut out, inbox.as_str());
+            }
+            Body::Check | Body::Ping | Body::Close | Body::Unknown(_) => {}
             Body::Open(stream) | Body::Finish(stream) => out.put_u64(*stream),
             Body::Data(stream, data) => {
                 out.put_u64(*stream);
@@ -108,7 +113,7 @@ impl<'a> Packet<'a> {
         let (kind, session, number) = (r.u8()?, Nonce(r.u128()?), r.u64()?);
         let body = match kind {
             0x81 => Body::Hello(r.name()?),
-            0x82 => Body::Welcome(Nonce(r.u128()?)),
+            0x82 => Body::Welcome(Nonce(r.u128()?), r.name()?),
             0x83 => Body::Ping,
             0x84 => Body::Close,
             0x85 => Body::Open(r.u64()?),
@@ -116,6 +121,7 @@ impl<'a> Packet<'a> {
             0x87 => Body::Credit(r.u64()?, r.u32()?),
             0x88 => Body::Finish(r.u64()?),
             0x89 => Body::Reset(r.u64()?, Cause(r.u8()?)),
+            0x8a => Body::Check,
             _ if kind & MUST_UNDERSTAND == 0 => Body::Unknown(kind),
             _ => return Err(Malformed("its kind is unknown to this release")),
         };
@@ -132,7 +138,7 @@ impl Body<'_> {
     fn kind(&self) -> u8 {
         match self {
             Self::Hello(_) => 0x81,
-            Self::Welcome(_) => 0x82,
+            Self::Welcome(..) => 0x82,
             Self::Ping => 0x83,
             Self::Close => 0x84,
             Self::Open(_) => 0x85,
@@ -140,6 +146,7 @@ impl Body<'_> {
             Self::Credit(..) => 0x87,
             Self::Finish(_) => 0x88,
             Self::Reset(..) => 0x89,
+            Self::Check => 0x8a,
             Self::Unknown(kind) => *kind,
         }
     }
@@ -158,9 +165,13 @@ mod tests {
     }
 
     fn golden() -> Vec<(Body<'static>, Vec<u8>)> {
+        let inbox: Name = "t.1".parse().unwrap();
         vec![
-            (Body::Hello("t.1".parse().unwrap()), bytes("81", "03 742e31")),
-            (Body::Welcome(Nonce(0xabcd)), bytes("82", "0000000000000000 000000000000abcd")),
+            (Body::Hello(inbox.clone()), bytes("81", "03 742e31")),
+            (
+                Body::Welcome(Nonce(0xabcd), inbox),
+                bytes("82", "0000000000000000 000000000000abcd 03 742e31"),
+            ),
             (Body::Ping, bytes("83", "")),
             (Body::Close, bytes("84", "")),
             (Body::Open(7), bytes("85", "0000000000000007")),
@@ -170,6 +181,7 @@ mod tests {
             (Body::Reset(7, Cause::BROKEN), bytes("89", "0000000000000007 00")),
             (Body::Reset(7, Cause::NO_UPSTREAM), bytes("89", "0000000000000007 01")),
             (Body::Reset(7, Cause::TOO_MANY), bytes("89", "0000000000000007 02")),
+            (Body::Check, bytes("8a", "")),
         ]
     }
 
@@ -198,7 +210,7 @@ mod tests {
     fn a_later_release_can_add_fields_and_skippable_kinds_and_nothing_else() {
         assert_eq!(Packet::decode(&bytes("83", "ffff")).unwrap().body, Body::Ping);
         assert_eq!(Packet::decode(&bytes("7f", "ffff")).unwrap().body, Body::Unknown(0x7f));
-        assert!(Packet::decode(&bytes("8a", "")).is_err());
+        assert!(Packet::decode(&bytes("8b", "")).is_err());
         let mut later = bytes("83", "");
         later[2] = 2;
         assert!(Packet::decode(&later).unwrap_err().0.contains("version 1"));

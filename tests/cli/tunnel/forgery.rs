@@ -10,6 +10,7 @@ use tokio::{runtime::Runtime, time::timeout};
 use super::rig::{Entrance, PATIENT, Upstream};
 use crate::harness::{Net, PATIENCE, noise};
 
+/// A server takes a session's packets at this inbox too, which outlasts its private one.
 const WEB: &str = "bob/web";
 
 #[test]
@@ -70,16 +71,18 @@ fn another_allowed_agent_cannot_speak_in_a_session() {
 #[test]
 fn a_listener_hears_only_the_agent_that_it_dialled_and_only_in_this_session() {
     let net = Net::up();
-    let [bob, carol] = ["bob", "carol"].map(|name| Puppet::new(&net, name, "web"));
+    let [door, carol] = ["bob", "carol"].map(|name| Puppet::new(&net, name, "web"));
     let listener = Entrance::start(&net, &format!("--as alice --to bob/web {PATIENT}"));
-    let (back, hello) = bob.awaits(|packet| match packet.body {
+    let (back, hello) = door.awaits(|packet| match packet.body {
         Body::Hello(inbox) => Some((format!("alice/{inbox}"), packet.session)),
         _ => None,
     });
     let (session, old) = (Nonce(1), Nonce(2));
-    rejection(carol.send(&back, session, 0, &[Body::Welcome(hello)]));
-    rejection(bob.send(&back, old, 0, &[Body::Welcome(old)]));
-    bob.send(&back, session, 0, &[Body::Welcome(hello)]).unwrap();
+    let bob = Puppet::new(&net, "bob", "private");
+    let welcome = |hello| [Body::Welcome(hello, "private".parse().unwrap())];
+    rejection(carol.send(&back, session, 0, &welcome(hello)));
+    rejection(bob.send(&back, old, 0, &welcome(old)));
+    bob.send(&back, session, 0, &welcome(hello)).unwrap();
 
     // The client's first bytes come although nothing has answered its open.
     let mut client = listener.connect();
@@ -130,7 +133,11 @@ impl Puppet {
     fn greet(&self) -> Nonce {
         let hello = Body::Hello(self.inbox.address().inbox.clone().unwrap());
         self.send(WEB, Nonce(7), 0, &[hello]).unwrap();
-        self.awaits(|packet| (packet.body == Body::Welcome(Nonce(7))).then_some(packet.session))
+        self.awaits(|packet| {
+            let Body::Welcome(_, inbox) = packet.body else { return None };
+            assert_ne!(inbox, "web", "that inbox's acknowledgements wait for the disk");
+            Some(packet.session)
+        })
     }
 
     /// Sends packets numbered from `first`, and waits for the other end's verdicts.
