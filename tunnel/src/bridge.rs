@@ -162,3 +162,21 @@ impl Socket {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_reset_that_a_write_has_met_is_no_clean_end_to_a_read() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let tcp = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let socket = Socket::new(tcp).unwrap();
+        drop(Socket::new(listener.accept().await.unwrap().0));
+        socket.failed().await;
+        assert!(socket.write_all(b"x").await.is_err());
+        assert!(socket.read(&mut Vec::new()).await.is_err());
+    }
+}

@@ -1,7 +1,11 @@
 //! One real end of a tunnel, and at the other an agent that sends packets of the test's choosing.
 //! It stands for whatever could repeat or drop messages beneath the tunnel.
 
-use std::fs;
+use std::{
+    fs,
+    io::{ErrorKind, Write},
+    time::Duration,
+};
 
 use mirrornet::{Agent, Inbox, InboxOptions, LaneOptions, SendError, Wait};
 use mirrornet_tunnel::wire::{Body, FIRST_WINDOW, Nonce, Packet};
@@ -94,6 +98,19 @@ fn a_listener_hears_only_the_agent_that_it_dialled_and_only_in_this_session() {
     client.hears("bob");
     bob.send(&back, session, 3, &[Body::Finish(1)]).unwrap();
     assert_eq!(client.is_reset(), b"");
+}
+
+#[test]
+fn a_peer_that_acknowledges_nothing_makes_the_writer_wait_within_the_relays_quota() {
+    let limits = "[limits]\nmax_message = '64 KiB'\nvolatile_bytes = '4 MiB'";
+    let (net, upstream) = (Net::new(3).with(limits).started(), Upstream::new());
+    let _server = upstream.serve(&net, "web", PATIENT);
+    let alice = Puppet::new(&net, "alice", "back");
+    alice.send(WEB, alice.greet(), 0, &[Body::Open(1), Body::Credit(1, u32::MAX)]).unwrap();
+    let mut writer = upstream.accept().0;
+    writer.set_write_timeout(Some(Duration::from_millis(500))).unwrap();
+    let stop = (0..4096).find_map(|_| writer.write_all(&[0; 65_536]).err());
+    assert_eq!(stop.unwrap().kind(), ErrorKind::WouldBlock);
 }
 
 #[test]

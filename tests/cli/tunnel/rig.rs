@@ -54,7 +54,7 @@ pub fn past_two_liars(story: impl Fn(&Net)) {
 
 /// Five relays, not yet running, under each protection in turn.
 pub fn networks() -> impl Iterator<Item = Net> {
-    [Net::new(5)].into_iter()
+    ["quorum", "sealed"].into_iter().map(|protection| Net::under(protection, 5))
 }
 
 /// A running `tunnel listen`.

@@ -115,12 +115,13 @@ fn a_reader_that_stops_holds_up_its_own_writer_and_nobody_else() {
 }
 
 #[test]
-fn a_transfer_fits_itself_to_small_quotas() {
-    let limits = "[limits]\nmax_message = '16 KiB'\nvolatile_bytes = '4 MiB'\nmailbox_rounds = 100";
-    let net = Net::new(3).with(limits).started();
-    let tunnel = Tunnel::up(&net);
-    let (mut client, mut served) = tunnel.call();
-    client.tells(&mut served, noise(5 << 20));
+fn packets_are_cut_to_what_the_network_takes() {
+    for table in ["[limits]\nmax_message = '4 KiB'", "[cloak]\npadding = '4 KiB'\ncover = '10ms'"] {
+        let net = Net::under("sealed", 3).with(table).started();
+        let tunnel = Tunnel::up(&net);
+        let (mut client, mut served) = tunnel.call();
+        client.tells(&mut served, noise(100_000));
+    }
 }
 
 #[test]
