@@ -7,7 +7,7 @@ import asyncio
 import json
 import secrets
 from collections.abc import Coroutine, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias, TypeVar
 
@@ -78,12 +78,17 @@ def decoding(to: str) -> Iterator[None]:
 
 
 def blocking(call: Coroutine[Any, Any, T]) -> T:
-    """Runs a call to its end, whether or not this thread has a running event loop."""
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(asyncio.run, call).result()
-    return asyncio.run(call)
+    """Runs a call on another thread, since this one may have an event loop. Ctrl-C cancels it."""
+    interrupted: Future[None] = Future()
+
+    async def run() -> T:
+        task = asyncio.create_task(call)
+        asyncio.wrap_future(interrupted).add_done_callback(lambda _: task.cancel())
+        return await task
+
+    with ThreadPoolExecutor(1) as thread:
+        try:
+            return thread.submit(asyncio.run, run()).result()
+        except (KeyboardInterrupt, SystemExit):
+            interrupted.set_result(None)
+            raise

@@ -3,9 +3,12 @@
 import asyncio
 import importlib
 import json
+import signal
 import sys
+import threading
 
 import pytest
+from harness import PATIENCE
 
 import mirrornet
 import mirrornet.blocking
@@ -206,6 +209,26 @@ async def test_blocking_link_works_inside_and_outside_an_event_loop(bob, noteboo
 
     assert await asyncio.to_thread(call) == [1]
     assert await asyncio.to_thread(asyncio.run, call_in_a_loop()) == [1]
+
+
+def test_ctrl_c_cancels_a_blocking_call():
+    cancelled = threading.Event()
+
+    async def call():
+        try:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            await asyncio.sleep(PATIENCE)
+        except asyncio.CancelledError:
+            cancelled.set()
+
+    # A shell starts a background job with the signal ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            blocking(call())
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    assert cancelled.wait(PATIENCE)
 
 
 @pytest.mark.parametrize(

@@ -21,8 +21,8 @@ def bob():
         yield bob
 
 
-def play(assistant):
-    agents = {"assistant_agent": assistant, "user_agent": coder()}
+def play(assistant, user):
+    agents = {"assistant_agent": assistant, "user_agent": user}
     society = RolePlaying(
         "coder", "lead", task_prompt="A parser.", with_task_specify=False, **agents
     )
@@ -33,9 +33,10 @@ def play(assistant):
     return said[1:]
 
 
-def test_role_playing_says_the_same_with_a_remote_assistant_as_with_a_local_one(bob):
+def test_role_playing_says_the_same_with_remote_agents_as_with_local_ones(bob):
     with mirrornet.blocking.connect(bob.topology, name="alice") as alice:
-        assert play(RemoteAgent(alice, "bob/coder")) == play(coder())
+        remote = play(RemoteAgent(alice, "bob/coder"), RemoteAgent(alice, "bob/coder"))
+    assert remote == play(coder(), coder())
 
 
 async def test_agent_remembers_until_it_is_reset(alice):
