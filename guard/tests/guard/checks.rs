@@ -1,0 +1,91 @@
+use std::{future::pending, time::Duration};
+
+use mirrornet_common::guard::{Finding, QuarantineRules, Rules, Tier};
+use mirrornet_guard::{Check, Outcome, Verdict};
+use tempfile::TempDir;
+
+use crate::{arrival, guard, name, network, screen};
+
+const LONG: Duration = Duration::from_secs(120);
+
+#[tokio::test]
+async fn the_gravest_verdict_wins() {
+    let (flag, hold) = (|| Verdict::Flag("odd".into()), || Verdict::Hold("bad".into()));
+    let outcome = judge(QuarantineRules::default(), says([Verdict::Pass, flag()])).await;
+    assert!(matches!(&outcome, Outcome::Deliver(flags) if *flags == [Finding::new("c1", "odd")]));
+    let outcome = judge(QuarantineRules::default(), says([hold(), flag(), Verdict::Pass])).await;
+    assert!(matches!(&outcome, Outcome::Held(findings) if findings.len() == 2));
+    let outcome = judge(QuarantineRules::default(), says([hold(), Verdict::Reject("no".into())]));
+    let Outcome::Rejected(refusal) = outcome.await else { panic!("it was not rejected") };
+    assert_eq!((&*refusal.reason, &*refusal.detail), ("it failed the check c1", "no"));
+
+    let strict = QuarantineRules { hold_flagged: true, ..QuarantineRules::default() };
+    assert!(matches!(judge(strict.clone(), says([flag()])).await, Outcome::Held(_)));
+    assert!(matches!(judge(strict, says([Verdict::Pass])).await, Outcome::Deliver(_)));
+}
+
+#[tokio::test]
+async fn approval_covers_a_tier_and_all_below_it() {
+    for (tier, held) in [(Tier::Untrusted, false), (Tier::Sandboxed, true), (Tier::Internal, true)]
+    {
+        let rules = QuarantineRules { hold_up_to: Some(tier), ..QuarantineRules::default() };
+        assert_eq!(matches!(judge(rules, Vec::new()).await, Outcome::Held(_)), held, "{tier}");
+    }
+}
+
+#[tokio::test]
+async fn a_check_that_fails_in_any_way_holds_the_message() {
+    let brief = Duration::from_millis(50);
+    for (check, why) in [
+        (Check::blocking("c", |_| panic!("on purpose")).timeout(LONG), "panicked"),
+        (Check::new("c", |_| pending()).timeout(brief), "took longer than 50ms"),
+        (shell("sleep 60").timeout(brief), "took longer than 50ms"),
+        (shell("echo pass; exit 3"), "failed (exit status: 3)"),
+        (shell("echo fine"), "did not print pass"),
+        (Check::command("c", "./no-such-program", [""; 0]).timeout(LONG), "cannot run"),
+    ] {
+        let outcome = judge(QuarantineRules::default(), vec![check]).await;
+        let held = matches!(&outcome, Outcome::Held(found) if found[0].reason.contains(why));
+        assert!(held, "{why}: {outcome:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_command_gets_the_payload_and_may_write_before_it_has_read() {
+    let check = shell(r#"echo "flag $MIRROR_FROM $MIRROR_TIER"; cat"#);
+    let (dir, network) = (TempDir::new().unwrap(), network(Rules::NONE));
+    let large = arrival("alice", 0, vec![b'x'; 1 << 20]);
+    let outcome = screen(&guard(dir.path(), vec![check]), &network, large).await;
+    assert!(matches!(&outcome, Outcome::Deliver(flags) if flags[0].reason == "alice sandboxed"));
+}
+
+#[tokio::test]
+async fn a_check_that_the_topology_names_cannot_be_left_out() {
+    let rules = QuarantineRules { checks: vec![name("c0")], ..QuarantineRules::default() };
+    let dir = TempDir::new().unwrap();
+    let network = network(Rules { quarantine: Some(rules.clone()), ..Rules::NONE });
+    let error = guard(dir.path(), Vec::new()).prepare(network).await.unwrap_err();
+    assert!(error.contains("the check c0"), "{error}");
+    assert!(matches!(judge(rules.clone(), Vec::new()).await, Outcome::Held(_)));
+    let once = judge(rules, says([Verdict::Flag(String::new())])).await;
+    assert!(matches!(once, Outcome::Deliver(flags) if flags.len() == 1));
+}
+
+/// What becomes of a sandboxed message.
+async fn judge(rules: QuarantineRules, checks: Vec<Check>) -> Outcome {
+    let dir = TempDir::new().unwrap();
+    let network = network(Rules { quarantine: Some(rules), ..Rules::NONE });
+    screen(&guard(dir.path(), checks), &network, arrival("alice", 0, "hello")).await
+}
+
+/// Checks named c0, c1, ... that give these verdicts.
+fn says(verdicts: impl IntoIterator<Item = Verdict>) -> Vec<Check> {
+    let check = |(n, verdict): (usize, Verdict)| {
+        Check::blocking(&format!("c{n}"), move |_| verdict.clone()).timeout(LONG)
+    };
+    verdicts.into_iter().enumerate().map(check).collect()
+}
+
+fn shell(script: &str) -> Check {
+    Check::command("c", "sh", ["-c", script]).timeout(LONG)
+}
