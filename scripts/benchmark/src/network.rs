@@ -32,11 +32,26 @@ impl Network {
         Self::start_with(mirror, k, None, &[]).await
     }
 
+    /// The same, with `settings` at the top of the topology.
+    pub async fn start_under(mirror: &Path, k: usize, settings: &str) -> Result<Self> {
+        Self::launch(mirror, k, None, &[], settings).await
+    }
+
     pub async fn start_with(
         mirror: &Path,
         k: usize,
         fault: Option<Fault>,
         more: &[String],
+    ) -> Result<Self> {
+        Self::launch(mirror, k, fault, more, "").await
+    }
+
+    async fn launch(
+        mirror: &Path,
+        k: usize,
+        fault: Option<Fault>,
+        more: &[String],
+        settings: &str,
     ) -> Result<Self> {
         let dir = tempfile::tempdir()?;
         let sockets =
@@ -50,7 +65,7 @@ impl Network {
             addresses.iter().enumerate().map(entry).collect::<Result<Vec<(Name, _)>>>()?;
         let agents = ["alice", "bob"].into_iter().chain(more.iter().map(String::as_str));
         let agents = agents.map(str::parse).collect::<Result<Vec<_>, _>>()?;
-        mirrornet_topology::scaffold(dir.path(), "bench", &entries, &agents, "")?;
+        mirrornet_topology::scaffold(dir.path(), "bench", &entries, &agents, settings)?;
 
         let mut network = Self { relays: Vec::new(), addresses, dir };
         for (at, (name, _)) in entries.iter().enumerate() {

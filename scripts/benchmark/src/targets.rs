@@ -22,6 +22,8 @@ use crate::{
 pub const KS: [usize; 2] = [3, 5];
 /// The offered load for `loaded-latency`, in messages a second.
 const OFFERED: u32 = 5000;
+const SEALED: &str = "protection = \"sealed\"\n";
+const LZ4: &str = "compression = \"lz4\"\n";
 pub const MIB: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
@@ -57,9 +59,16 @@ pub async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
         ("text-rate", Measure::Rate, &text, core, Some([AtLeast(1.0), AtLeast(0.6)])),
         ("latency", Measure::Latency, &kib, core, Some([AtMost(1.25), AtMost(1.8)])),
     ];
-    for (row, measure, payloads, rival, targets) in rows {
+    let variants = [
+        (LZ4, ("text-rate-lz4", Measure::Rate, &text, core, None)),
+        (SEALED, ("durable-rate-sealed", Measure::Rate, &kib, js, None)),
+        (SEALED, ("durable-latency-sealed", Measure::Latency, &kib, js, None)),
+    ];
+    let rows = rows.into_iter().map(|row| ("", row)).chain(variants);
+    for (settings, (row, measure, payloads, rival, targets)) in rows {
         if bench.wants(row) {
-            let [theirs, ours @ ..] = beside(bench, row, measure, payloads, rival).await?;
+            let [theirs, ours @ ..] =
+                beside(bench, row, measure, payloads, rival, settings).await?;
             let unit = if matches!(measure, Measure::Rate | Measure::StoredRate) {
                 "msg/s"
             } else {
@@ -74,6 +83,18 @@ pub async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     }
     if bench.wants("bulk") {
         bulk(bench, report).await?;
+    }
+    for (row, payloads, window, (unit, each)) in [
+        ("sealed-rate", kib.clone(), bench.window(), ("msg/s", 1.0)),
+        ("sealed-bulk", Payloads::random(MIB), 16, ("MB/s", MIB as f64 / 1e6)),
+    ] {
+        for k in KS.into_iter().filter(|_| bench.wants(row)) {
+            let samples = sealed_and_plain(bench, row, k, &payloads, window).await?;
+            let [sealed, plain] =
+                samples.map(|runs| runs.iter().map(|r| r * each).collect::<Vec<_>>());
+            let heading = Heading { row, unit, against: "ours under quorum" };
+            report.add(heading, k, Some(AtLeast(0.8)), &sealed, &plain);
+        }
     }
     if bench.wants("fault-tail") {
         for k in KS {
@@ -93,11 +114,12 @@ async fn beside(
     measure: Measure,
     payloads: &Payloads,
     rival: Rival,
+    settings: &str,
 ) -> Result<[Vec<f64>; 3]> {
     eprintln!("{row}");
     let nats = if rival == Rival::Core { Nats::core().await? } else { Nats::jetstream().await? };
-    let networks =
-        [Network::start(&bench.mirror, KS[0]).await?, Network::start(&bench.mirror, KS[1]).await?];
+    let start = |k| Network::start_under(&bench.mirror, k, settings);
+    let networks = [start(KS[0]).await?, start(KS[1]).await?];
     let mut samples = [const { Vec::new() }; 3];
     for _ in 0..bench.runs {
         let theirs = match rival {
@@ -152,6 +174,27 @@ async fn bulk(bench: &Bench, report: &mut Report) -> Result<()> {
         report.add(heading, *k, Some(AtLeast(0.9)), samples, &share);
     }
     Ok(())
+}
+
+/// Messages a second under `sealed`, and under `quorum`.
+async fn sealed_and_plain(
+    bench: &Bench,
+    row: &str,
+    k: usize,
+    payloads: &Payloads,
+    window: usize,
+) -> Result<[Vec<f64>; 2]> {
+    eprintln!("{row}, k = {k}");
+    let start = |settings| Network::start_under(&bench.mirror, k, settings);
+    let (networks, mut samples) =
+        ([start(SEALED).await?, start("").await?], [const { Vec::new() }; 2]);
+    for _ in 0..bench.runs {
+        for (network, samples) in networks.iter().zip(&mut samples) {
+            let (system, until) = (network.system(false), Until::Time(bench.span));
+            samples.push(bench.threads.stream(&system, payloads, window, until).await?.rate());
+        }
+    }
+    Ok(samples)
 }
 
 /// The p99 latency under each fault. The row with the target is that of the worst.
