@@ -2,7 +2,7 @@
 
 #![no_main]
 
-use mirrornet_receiver::record::Record;
+use mirrornet_receiver::{dossier::Dossier, record::Record};
 use mirrornet_sender::anchors;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
@@ -14,6 +14,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     for file in [data, &summed] {
         if let Ok(anchor) = anchors::decode(file) {
             assert_eq!(anchors::encode(anchor), file);
+        }
+        if let Ok(dossier) = Dossier::decode(file) {
+            assert_eq!(Dossier::decode(&dossier.encode()), Ok(dossier));
         }
     }
     ledger(data);

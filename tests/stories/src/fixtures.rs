@@ -7,7 +7,7 @@ use mirrornet_common::{
     Body, Digest, Fields, Flags, Frame, LaneId, Network, Now, Payload, Predecessor, Timestamp,
     Verdict, body,
 };
-use mirrornet_receiver::{Inbox, InboxOptions, record::Record};
+use mirrornet_receiver::{Inbox, InboxOptions, dossier::Dossier, record::Record};
 use mirrornet_relay::{DiskJob, Node};
 use mirrornet_sender::{LaneOptions, anchors};
 use mirrornet_store::Table;
@@ -173,6 +173,13 @@ async fn replay(driver: &mirrornet_receiver::Driver, inbox: &Inbox, fields: Fiel
         .filter_map(|frame| if let Frame::Receipt(r) = frame { Some(r.verdict) } else { None })
         .collect();
     verdicts.first().map_or("ignored".into(), |verdict| format!("{verdict:?}"))
+}
+
+#[test]
+fn a_record_of_dissent_opens_and_is_written_as_documented() {
+    let inbox = "../fixtures/rotation-v1/state/carol/inboxes/carol-aa9d603439c50c73";
+    let dossier = Dossier::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join(inbox));
+    assert_eq!(dossier.unwrap().unwrap().encode(), documented("dissent"));
 }
 
 /// The bytes of the block that `docs/storage.md` fences as `text NAME`.
