@@ -24,7 +24,11 @@ impl Switch {
     }
 
     pub fn handle_network(&self, network: Arc<Network>) {
-        let stay = self.network().shared_with(&network);
+        let running = self.network();
+        let stay = running.shared_with(&network);
+        for relay in (running.sets().members() - stay).iter() {
+            tracing::info!("{} is no longer in a route set", running.relays[relay]);
+        }
         self.logged.lock().retain(|&relay, _| stay.contains(relay));
         *self.network.lock() = network.clone();
         self.sender.handle_network(network.clone());

@@ -111,7 +111,7 @@ impl Inbox {
         self.0.state.lock().notices.take()
     }
 
-    /// Every relay that has contradicted a majority since the inbox was opened.
+    /// Each relay in a route set that has contradicted a majority since the inbox was opened.
     pub fn dissent(&self) -> Vec<Dissent> {
         self.0.state.lock().receiver.dissent()
     }

@@ -50,6 +50,11 @@ pub fn report(dissent: &[Dissent]) {
     for Dissent { relay, rounds, senders, .. } in dissent {
         tracing::info!("{relay} dissented on {rounds} round(s) from {}", words::list(senders));
     }
+    if dissent.iter().any(Dissent::is_corroborated) {
+        tracing::info!(
+            "`mirror topology rotate` replaces a relay that several senders' rounds expose."
+        );
+    }
     if !dissent.iter().all(Dissent::is_corroborated) {
         tracing::info!(
             "Dissent on one sender's rounds alone can also be that sender's doing: one that \

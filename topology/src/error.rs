@@ -46,6 +46,11 @@ impl TopologyError {
         Self { message: report.to_string(), is_unsafe: true, ..Self::new(origin, "") }
     }
 
+    /// Adds a line of advice.
+    pub(crate) fn noting(self, note: &str) -> Self {
+        Self { message: format!("{}\n{note}", self.message), ..self }
+    }
+
     pub(crate) fn on_line(self, line: usize) -> Self {
         Self { line: Some(line), ..self }
     }

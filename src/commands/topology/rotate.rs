@@ -5,7 +5,7 @@ use std::{path::PathBuf, time::Duration};
 use mirrornet_common::Name;
 use mirrornet_receiver::dossier::MAX_SENDERS;
 use mirrornet_topology::{
-    Draft, Relay, Topology,
+    Draft, Relay, Report, Topology,
     rotate::{self, Rotation},
 };
 use mirrornet_transport::now;
@@ -60,7 +60,13 @@ pub fn run(args: &Args, global: &Global) -> Result<(), Failure> {
     let topology = draft.topology().clone();
     let edit = if args.finish { finish } else { replace };
     let Some(next_steps) = edit(args, &topology, &mut draft)? else { return Ok(()) };
-    draft.validate(global.allow_unsafe_topology)?;
+    draft.validate(global.allow_unsafe_topology).map_err(|error| {
+        let Report { worst_case, tolerate, t, .. } = topology.check();
+        if error.is_unsafe() && !args.finish && worst_case + tolerate.crashes > t {
+            return Failure::from(error).note("To leave an unsafe set at once, pass --overlap 0s.");
+        }
+        Failure::from(error)
+    })?;
     if args.dry_run {
         return output::print("This was a dry run: nothing is written.");
     }
@@ -86,6 +92,10 @@ fn replace(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSt
             args.senders
         ))?;
         return Ok(None);
+    }
+    let is_standby = |name: &Name| topology.relays().iter().any(|r| r.standby && r.name == *name);
+    if let Some(name) = args.promote.iter().find(|&name| !is_standby(name)) {
+        return Err(Failure::usage(format!("the topology has no standby named {name}")));
     }
     let rotation = Rotation::choose(topology, &retire, |standby| match &args.promote[..] {
         [] => is_liar(standby).then(|| "has dissented on several senders' traffic".into()),

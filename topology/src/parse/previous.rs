@@ -13,7 +13,9 @@ impl Roster {
         let table = value.table(PREVIOUS)?;
         let (listed, mut members) = (table.require("relays")?, RelaySet::EMPTY);
         for member in listed.list()? {
-            let name = self.member(member)?;
+            let name = self.member(member).map_err(|error| {
+                error.noting("A relay in [previous] keeps its entry until `mirror topology rotate --finish`.")
+            })?;
             let at = self.relays.iter().position(|relay| relay.name == *name);
             if at.is_some_and(|at| !members.insert(at)) {
                 return Err(member.error(format!("[previous] lists {name} twice")));

@@ -6,4 +6,5 @@ mod network;
 mod proxy;
 mod pumping;
 mod refusals;
+mod rerouting;
 mod support;
