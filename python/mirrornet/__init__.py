@@ -29,7 +29,7 @@ from ._errors import (
 )
 from ._message import Message
 from ._native import Sent
-from ._records import Dissent, Notice, Payload, RelayStatus, Route, Wait
+from ._records import Card, Dissent, Notice, Payload, RelayStatus, Route, Wait
 from ._waiting import Pending
 
 __version__ = _native.VERSION
@@ -38,6 +38,7 @@ __all__ = [
     "Agent",
     "BadAddress",
     "BadPayload",
+    "Card",
     "Closed",
     "ConfigError",
     "Connecting",

@@ -11,7 +11,7 @@ from ._errors import Closed, MirrorError
 from ._message import Message
 from ._native import Sent
 from ._records import Payload, Wait
-from ._shared import AgentBase, InboxBase, StrPath, address, connecting, distinct
+from ._shared import AgentBase, InboxBase, Names, Options, StrPath, address, connecting, distinct
 from ._waiting import Pending, run
 
 # A task that never has to wait lets the others run once in this many messages.
@@ -26,14 +26,24 @@ def connect(
     state: StrPath | None = None,
     timeout: float = 10,
     allow_unsafe_topology: bool = False,
+    pins: Names | None = None,
+    version: str | None = None,
+    artifact: str | None = None,
+    capabilities: Names | None = None,
 ) -> Connecting:
     """Joins a network as the agent `name`. Use it with `async with`, or await it.
 
     It waits up to `timeout` seconds for a majority of the relays. `topology` defaults to
     `$MIRROR_TOPOLOGY` and then `topology.toml`, and `key` and `state` to `keys/NAME.key` and
     `state/NAME` beside it.
+
+    With `pins`, the public keys of operators, it runs only on topologies that one of them has
+    signed. `version`, `artifact` and `capabilities` are what it presents against its card.
     """
-    return Connecting(connecting(topology, name, key, state, timeout, allow_unsafe_topology))
+    options = Options(
+        key, state, timeout, allow_unsafe_topology, pins, version, artifact, capabilities
+    )
+    return Connecting(connecting(topology, name, options))
 
 
 class Connecting:
@@ -129,6 +139,10 @@ class Agent(AgentBase):
         seconds expire undelivered. With `auto_ack=False`, a loop over it acknowledges nothing.
         """
         return Inbox(self._native.inbox(name, max_age), address(self.name, name), auto_ack)
+
+    async def reload(self) -> None:
+        """Puts the topology and key files in force again. After an error it runs on as it was."""
+        await run(self._native.reload())
 
     async def close(self) -> None:
         """Writes out acknowledgements, sees the last frames to the relays, and disconnects.

@@ -1,6 +1,7 @@
 """Plain values that the package takes and gives."""
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
 Payload: TypeAlias = (
@@ -19,6 +20,16 @@ class RelayStatus:
     relay: str
     problem: str | None
     """Why it is not connected, in words that follow its name."""
+
+
+@dataclass(frozen=True)
+class Card:
+    """What the topology says of an agent. Relays hold what the agent presents against it."""
+
+    version: str | None
+    artifact: str | None
+    capabilities: frozenset[str]
+    expires: datetime | None
 
 
 @dataclass(frozen=True)

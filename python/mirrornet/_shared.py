@@ -2,26 +2,54 @@
 
 import os
 from collections.abc import Iterable
+from datetime import datetime, timezone
 from typing import TypeAlias
 
 from . import _native, _process
-from ._records import Dissent, Notice, RelayStatus
+from ._records import Card, Dissent, Notice, RelayStatus
 
 StrPath: TypeAlias = str | os.PathLike[str]
+Names: TypeAlias = str | Iterable[str]
+
+
+class Options:
+    """The options of `connect`, with the environment that the `mirror` command also reads."""
+
+    def __init__(
+        self,
+        key: StrPath | None,
+        state: StrPath | None,
+        timeout: float,
+        allow_unsafe_topology: bool,
+        pins: Names | None,
+        version: str | None,
+        artifact: str | None,
+        capabilities: Names | None,
+    ) -> None:
+        self.key = key
+        self.state = state
+        self.timeout = timeout
+        self.allow_unsafe_topology = allow_unsafe_topology
+        self.pins = _listed(pins, "MIRROR_PIN")
+        self.version = version or os.environ.get("MIRROR_CARD_VERSION") or None
+        self.artifact = artifact or os.environ.get("MIRROR_CARD_ARTIFACT") or None
+        self.capabilities = _listed(capabilities, "MIRROR_CARD_CAPABILITY")
+
+
+def _listed(given: Names | None, variable: str) -> list[str]:
+    """An empty string stays, to be refused: a pin that failed to load must not mean no pin."""
+    if given is None:
+        given = os.environ.get(variable, ())
+    return [name.strip() for name in (given.split(",") if isinstance(given, str) else given)]
 
 
 def connecting(
-    topology: StrPath | None,
-    name: str,
-    key: StrPath | None,
-    state: StrPath | None,
-    timeout: float,
-    allow_unsafe_topology: bool,
+    topology: StrPath | None, name: str, options: Options
 ) -> _native.Call[_native.Agent]:
     _process.start()
     if topology is None:
         topology = os.environ.get("MIRROR_TOPOLOGY") or "topology.toml"
-    return _native.connect(topology, name, key, state, timeout, allow_unsafe_topology)
+    return _native.connect(topology, name, options)
 
 
 def distinct(addresses: Iterable[str]) -> list[str]:
@@ -42,6 +70,18 @@ class AgentBase:
     def relays(self) -> list[RelayStatus]:
         """How the link to each relay stands, in the topology's order."""
         return [RelayStatus(*status) for status in self._native.relays()]
+
+    def revision(self) -> int | None:
+        """The revision of the topology in force, if that has ever been signed."""
+        return self._native.revision()
+
+    def card(self, agent: str) -> Card | None:
+        """The card that the topology in force has for an agent, even if it has expired."""
+        if (card := self._native.card(agent)) is None:
+            return None
+        version, artifact, capabilities, expiry = card
+        expires = None if expiry is None else datetime.fromtimestamp(expiry, timezone.utc)
+        return Card(version, artifact, frozenset(capabilities), expires)
 
     def __repr__(self) -> str:
         return f"<Agent {self._name}>"

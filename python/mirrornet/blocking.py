@@ -13,7 +13,7 @@ from ._errors import Closed, MirrorError
 from ._message import Message
 from ._native import Sent
 from ._records import Payload, Wait
-from ._shared import AgentBase, InboxBase, StrPath, address, connecting, distinct
+from ._shared import AgentBase, InboxBase, Names, Options, StrPath, address, connecting, distinct
 from ._waiting import Pending, run_blocking
 
 __all__ = ["Agent", "Inbox", "connect"]
@@ -27,10 +27,16 @@ def connect(
     state: StrPath | None = None,
     timeout: float = 10,
     allow_unsafe_topology: bool = False,
+    pins: Names | None = None,
+    version: str | None = None,
+    artifact: str | None = None,
+    capabilities: Names | None = None,
 ) -> Agent:
     """Joins a network as the agent `name`, once a majority of the relays is connected."""
-    call = connecting(topology, name, key, state, timeout, allow_unsafe_topology)
-    return Agent(run_blocking(call))
+    options = Options(
+        key, state, timeout, allow_unsafe_topology, pins, version, artifact, capabilities
+    )
+    return Agent(run_blocking(connecting(topology, name, options)))
 
 
 class Agent(AgentBase):
@@ -91,6 +97,10 @@ class Agent(AgentBase):
     ) -> Inbox:
         """Starts receiving at the agent's own address, or at `agent/name`."""
         return Inbox(self._native.inbox(name, max_age), address(self.name, name), auto_ack)
+
+    def reload(self) -> None:
+        """Puts the topology and key files in force again. After an error it runs on as it was."""
+        run_blocking(self._native.reload())
 
     def close(self) -> None:
         """Writes out acknowledgements, sees the last frames to the relays, and disconnects."""

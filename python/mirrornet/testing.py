@@ -216,6 +216,8 @@ class Network:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=stderr,
+                # Settings such as MIRROR_PIN are meant for some real network.
+                env={k: v for k, v in os.environ.items() if not k.startswith("MIRROR_")},
                 # A Ctrl-C is for the test, whose agents may still have things to tell the relays.
                 start_new_session=True,
             )

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
 
-use mirrornet::{InboxOptions, Name, RequestOptions};
+use mirrornet::{AgentBuilder, ConnectError, InboxOptions, Name, RequestOptions};
 use parking_lot::Mutex;
 use pyo3::{exceptions::PyValueError, prelude::*};
 use tokio::sync::SetOnce;
@@ -15,7 +15,7 @@ use crate::{
     call::Call,
     failure::Failure,
     inbox::{Inbox, Queue},
-    message::Message,
+    message::{Message, timestamp},
     payload,
     process::{Local, Process},
     sending::{Lanes, Outcome, Sent, Terms, Unawaited},
@@ -46,24 +46,33 @@ pub struct Life {
     closed: SetOnce<Result<(), Failure>>,
 }
 
-#[pyfunction]
-pub fn connect(
-    topology: PathBuf,
-    name: &str,
+/// The fields of `mirrornet._shared.Options`.
+#[derive(FromPyObject)]
+pub struct Options {
     key: Option<PathBuf>,
     state: Option<PathBuf>,
     timeout: f64,
     allow_unsafe_topology: bool,
-) -> PyResult<Call> {
-    let mut builder = mirrornet::Agent::builder(topology, name)
-        .timeout(seconds("timeout", timeout)?)
-        .allow_unsafe_topology(allow_unsafe_topology);
-    if let Some(key) = key {
-        builder = builder.key(key);
-    }
-    if let Some(state) = state {
-        builder = builder.state(state);
-    }
+    pins: Vec<String>,
+    version: Option<String>,
+    artifact: Option<String>,
+    capabilities: Vec<String>,
+}
+
+/// The version, the artifact, the capabilities and the expiry.
+type Card = (Option<String>, Option<String>, Vec<String>, Option<f64>);
+
+#[pyfunction]
+pub fn connect(topology: PathBuf, name: &str, options: Options) -> PyResult<Call> {
+    let builder = mirrornet::Agent::builder(topology, name)
+        .timeout(seconds("timeout", options.timeout)?)
+        .allow_unsafe_topology(options.allow_unsafe_topology);
+    let builder = options.key.iter().fold(builder, AgentBuilder::key);
+    let builder = options.state.iter().fold(builder, AgentBuilder::state);
+    let builder = options.pins.iter().map(String::as_str).fold(builder, AgentBuilder::pin);
+    let builder = options.version.iter().fold(builder, AgentBuilder::version);
+    let builder = options.artifact.iter().fold(builder, AgentBuilder::artifact);
+    let builder = options.capabilities.iter().fold(builder, AgentBuilder::capability);
     Ok(Call::new(async { Ok(Agent::start(builder.connect().await?)) }))
 }
 
@@ -77,6 +86,25 @@ impl Agent {
     fn relays(&self) -> PyResult<Vec<(String, Option<String>)>> {
         let relays = self.0.get()?.life.agent.relays().into_iter();
         Ok(relays.map(|status| (status.relay.to_string(), status.problem)).collect())
+    }
+
+    fn revision(&self) -> PyResult<Option<u64>> {
+        Ok(self.0.get()?.life.agent.revision())
+    }
+
+    fn card(&self, agent: &str) -> PyResult<Option<Card>> {
+        let card = self.0.get()?.life.agent.card(agent);
+        Ok(card.map(|card| {
+            let capabilities = card.capabilities.into_iter().collect();
+            (card.version, card.artifact, capabilities, card.expires.map(timestamp))
+        }))
+    }
+
+    fn reload(&self) -> Call {
+        let this = self.clone();
+        Call::unit(async move {
+            Ok(this.open()?.life.agent.reload().await.map_err(ConnectError::Topology)?)
+        })
     }
 
     fn send(&self, to: &str, payload: &Bound<'_, PyAny>, terms: Terms) -> PyResult<Call> {

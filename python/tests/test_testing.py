@@ -68,6 +68,17 @@ async def test_a_lone_relay_forges_until_it_is_restarted():
             assert (await bob.inbox().recv()).payload == "honest again"
 
 
+async def test_a_forgery_by_every_relay_is_a_notice_when_messages_are_signed():
+    async with network(relays=1, protection="signed") as net:
+        net.compromise("r1")
+        async with both(net) as (alice, bob):
+            inbox = bob.inbox()
+            await alice.send("bob", ORDER)
+            receiving = asyncio.ensure_future(inbox.recv())
+            await until(lambda: "forged" in [notice.kind for notice in inbox.notices()])
+            assert receiving.cancel()
+
+
 async def test_an_attack_on_one_victim_spares_the_others():
     async with network(relays=1) as net:
         net.compromise("r1", victim="bob")

@@ -1,0 +1,56 @@
+"""Signed topologies: pins, cards and reloading."""
+
+import pytest
+from programs import outcome, running
+
+import mirrornet
+
+
+@pytest.fixture
+def net():
+    with mirrornet.testing.network(relays=1, protection="sealed") as net:
+        yield net
+
+
+def mirror(net, words):
+    with running(*mirrornet.testing.command(), *words.split(), cwd=net.directory) as command:
+        code, output, errors = outcome(command)
+    assert code == 0, errors
+    return output.strip()
+
+
+def test_a_pinned_agent_runs_only_on_what_its_operator_signed(net, monkeypatch):
+    def connect(**options):
+        return mirrornet.blocking.connect(net.topology, name="alice", **options)
+
+    pin = mirror(net, "keygen operator")
+    with pytest.raises(mirrornet.ConfigError, match="sign"):
+        connect(pins=[pin])
+    with pytest.raises(mirrornet.ConfigError, match="a pin"):
+        connect(pins="")
+    with monkeypatch.context() as patch, pytest.raises(mirrornet.ConfigError, match="sign"):
+        patch.setenv("MIRROR_PIN", pin)
+        connect()
+
+    mirror(net, "topology sign")
+    with connect(pins=pin) as alice:
+        assert (alice.revision(), alice.card("bob")) == (1, None)
+        mirror(net, "topology card bob --version 2 --capability read --sign")
+        alice.reload()
+        assert alice.card("bob") == mirrornet.Card("2", None, frozenset({"read"}), None)
+        net.topology.write_text(net.topology.read_text().replace('"read"', '"erase"'))
+        with pytest.raises(mirrornet.ConfigError, match="sign"):
+            alice.reload()
+        assert (alice.revision(), alice.card("bob").capabilities) == (2, {"read"})
+
+
+async def test_an_agent_is_admitted_only_as_its_card_describes_it(net):
+    mirror(net, "topology card alice --version 2 --artifact sha256:ab12 --capability read")
+    net.restart("r1")
+    card = {"version": "2", "artifact": "sha256:ab12", "capabilities": ["read"]}
+    for wrong in ({"version": "1"}, {"artifact": "sha256:ab13"}, {"capabilities": ["erase"]}):
+        with pytest.raises(mirrornet.Refused, match="card"):
+            await mirrornet.connect(net.topology, name="alice", **card | wrong)
+    async with mirrornet.connect(net.topology, name="alice", **card) as alice:
+        await alice.reload()
+        await alice.send("bob", "hello")
