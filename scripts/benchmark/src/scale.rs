@@ -181,7 +181,7 @@ async fn route_sets(bench: &Bench, report: &mut Report) -> Result<()> {
 async fn overtake(bench: &Bench, report: &mut Report) -> Result<()> {
     eprintln!("scale-overtake");
     let network = Network::start(&bench.mirror, K).await?;
-    let (mut smalls, mut larges) = (Vec::new(), Vec::new());
+    let [mut medians, mut slowest, mut larges] = [const { Vec::new() }; 3];
     for _ in 0..bench.runs.min(RUNS) {
         let (ours, theirs) = (network.topology(), network.topology());
         let alice = on(&bench.threads.producer, async { Ok(Agent::connect(ours, "alice").await?) });
@@ -216,11 +216,13 @@ async fn overtake(bench: &Bench, report: &mut Report) -> Result<()> {
         try_join_all(confirmations).await?;
         pending.await?;
         tokio::try_join!(alice.close(), bob.close())?;
-        smalls.push(quantile(&waits, 1.0));
+        medians.push(quantile(&waits, 0.5));
+        slowest.push(quantile(&waits, 1.0));
         larges.extend(took.map(millis));
     }
     let heading = Heading { row: "scale-overtake", unit: "ms", against: "the 64 MiB message" };
-    report.add(heading, K, None, &smalls, &larges);
+    report.add(heading, K, None, &medians, &larges);
+    report.add(Heading { row: "scale-overtake-slowest", ..heading }, K, None, &slowest, &larges);
     Ok(())
 }
 

@@ -184,9 +184,9 @@ impl Engine {
             let mut response = Vec::new();
             match quic.handle(now, meta.addr, meta.dst_ip, ecn, packet, &mut response) {
                 Some(DatagramEvent::ConnectionEvent(ConnectionHandle(id), event)) => {
-                    let Some(peer) = peers[id].as_mut().filter(|p| p.drained.is_none()) else {
-                        return;
-                    };
+                    // Another thread may have accepted it, and not added it yet.
+                    let peer = peers.get_mut(id).and_then(Option::as_mut);
+                    let Some(peer) = peer.filter(|peer| peer.drained.is_none()) else { return };
                     peer.quic.handle_event(event);
                     due.extend((!mem::replace(&mut peer.is_due, true)).then_some(id));
                 }
