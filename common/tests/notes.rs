@@ -1,9 +1,13 @@
 //! The frames that carry claims and topologies, byte by byte.
 
+mod golden;
+
 use mirrornet_common::{
     Claim, Digest, Edition, Endorsement, Frame, NetworkId, PublicKey, Timestamp,
     frame::note::{Introduction, Note},
 };
+
+use self::golden::golden;
 
 fn introduction(claim: Claim) -> Note {
     Note::Introduction(Introduction { revision: 7, digest: Digest([0xdd; 32]), takes: true, claim })
@@ -28,26 +32,12 @@ fn each_note_has_its_bytes() {
         artifact: None,
         capabilities: ["ab".into(), "c".into()].into(),
     };
-    let (digest, network) = ("dd".repeat(32), "11".repeat(16));
-    let (operator, signature) = ("aa".repeat(32), "55".repeat(64));
-    for (note, bytes) in [
-        // The length and kind, the revision, its digest, flags, version, artifact and capabilities.
-        (
-            introduction(claim),
-            format!("00000035 01 0000000000000007 {digest} 01 03312e32 00 02 026162 0163"),
-        ),
-        // The length and kind, the network, revision, expiry, length, digest, key and signature.
-        (
-            offer(300),
-            format!(
-                "000000a5 02 {network} 0000000000000007 0000000000000102 0000012c {digest} \
-                 {operator} {signature}"
-            ),
-        ),
-        (Note::Piece("ab".into()), "00000003 03 6162".into()),
-    ] {
+    let piece = Note::Piece("ab".into());
+    for (note, name) in
+        [(introduction(claim), "introduction"), (offer(300), "offer"), (piece, "piece")]
+    {
         let encoded = note.clone().into_frame().encode().to_vec();
-        assert_eq!(hex::encode(&encoded), bytes.replace(' ', ""));
+        assert_eq!(encoded, golden(name));
         assert_eq!(Note::of(&Frame::decode(encoded[4..].to_vec().into()).unwrap()), Some(note));
     }
 }

@@ -73,8 +73,9 @@ impl Current {
 /// A warning that `what` has expired or soon will.
 pub fn expiry_warning(what: &str, expires: Timestamp, now: Timestamp) -> Option<String> {
     let left = expires.since(now).as_secs();
-    let unit = [86_400, 3600, 60].into_iter().find(|unit| left >= 2 * unit).unwrap_or(1);
-    let about = humantime::format_duration(Duration::from_secs(left / unit * unit));
+    let units = [(86_400, "days"), (3600, "hours"), (60, "minutes")];
+    let (unit, noun) = units.into_iter().find(|(unit, _)| left >= 2 * unit).unwrap_or((1, "s"));
+    let about = format!("{} {noun}", (left + unit / 2) / unit);
     match expires <= now {
         true => Some(format!("{what} expired at {expires}")),
         false => {

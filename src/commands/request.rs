@@ -15,7 +15,7 @@ use crate::support::{
     Exit, Failure, Global, Identity, duration,
     input::{self, FormatArg, Framing, Source},
     output::{Escaped, Form, Stdout},
-    watch, words,
+    reload, watch, words,
 };
 
 const EXAMPLES: &str = "\
@@ -49,8 +49,9 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
-    let topology = global.load_topology()?;
+    let topology = args.identity.load_topology(global)?;
     let agent = args.identity.start_agent(global, &topology)?;
+    reload::until_listed(&agent, std::slice::from_ref(&args.to)).await;
     let call = async {
         let reply = ask(&agent, &args, &topology).await?;
         if !reply.dissented().is_empty() {

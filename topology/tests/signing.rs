@@ -78,6 +78,7 @@ fn a_signature_survives_every_change_of_layout() {
         signed.replace("\"lab\"", "'lab'").replace(" = ", "="),
         signed.replace("rate = 1000", "rate = 1_000"),
         signed.replace("2030-06-01T00:00:00Z", "2030-06-01 02:00:00+02:00"),
+        signed.replace("2030-06-01T00:00:00Z", "'2030-06-01T00:00:00+00:00'"),
         parse(&signed).signed_text().unwrap(),
     ] {
         assert_eq!(parse(&text).edition(), Some(parse(&signed).edition().unwrap()), "{text}");

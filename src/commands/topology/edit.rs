@@ -3,6 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use mirrornet_common::{Name, PublicKey, SecretKey, Timestamp};
+use mirrornet_registry::expiry_warning;
 use mirrornet_topology::{Draft, Signature, Topology, keyfile};
 use mirrornet_transport::now;
 
@@ -93,6 +94,10 @@ fn announce(before: Signature, saved: &Topology, signed: bool) {
         (Some(signed), _) => {
             let (revision, expires, operator) = (signed.revision, signed.expires, signed.operator);
             tracing::info!("Signed revision {revision}, which is valid until {expires}.");
+            expiry_warning("it", expires, now().wall).inspect(|soon| tracing::warn!("{soon}"));
+            if let Signature::Broken(_) = before {
+                tracing::info!("It includes every change since the file was last signed.");
+            }
             match before {
                 Signature::Intact(last) | Signature::Broken(last) if last == operator => {}
                 Signature::Absent => tracing::info!("Start each node once with --pin {operator}"),

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use clap::ArgGroup;
 use mirrornet_common::{Claim, Name, PublicKey, SecretKey, Timestamp};
 use mirrornet_topology::{Draft, Topology, keyfile};
 use mirrornet_transport::now;
@@ -48,13 +49,14 @@ pub enum Command {
     /// Set what an agent must present to be admitted. Fields that are not given stay as they are
     #[command(after_help = "Example:\n  mirror topology card alice --version 1.4.2 \
                             --capability search,summarise --expires-in 30d --sign")]
+    #[command(group = ArgGroup::new("change").required(true).multiple(true)
+        .args(["version", "artifact", "capability", "expires_in", "remove"]))]
     Card {
         name: Name,
         #[command(flatten)]
         fields: CardFields,
         /// Remove the card, so that the agent may present anything
         #[arg(long, conflicts_with_all = ["version", "artifact", "capability", "expires_in"])]
-        #[arg(required_unless_present_any = ["version", "artifact", "capability", "expires_in"])]
         remove: bool,
         #[command(flatten)]
         signing: Signing,

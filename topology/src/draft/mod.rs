@@ -89,7 +89,7 @@ impl Draft {
     }
 
     fn parsed(&self) -> Result<Topology, TopologyError> {
-        let origin = format!("{} is left as it was, since with the change", self.opened.origin);
+        let origin = format!("{} with this change (not saved)", self.opened.origin);
         Topology::parse(&self.text(), &origin)
     }
 

@@ -9,6 +9,9 @@ use toml::{
     value::{Datetime, Offset},
 };
 
+/// The keys whose values are moments, even in quotes.
+const MOMENTS: [&str; 2] = ["expires", "until"];
+
 /// The canonical form of a file whose keys are all known, and so need no quotes.
 pub(super) fn document(top: &DeTable<'_>) -> String {
     let signed = pairs(top).filter(|pair| !pair.starts_with("signature = "));
@@ -33,7 +36,13 @@ fn pairs(table: &DeTable<'_>) -> impl Iterator<Item = String> {
     let mut entries: Vec<(&str, _)> =
         table.iter().map(|(key, item)| (&**key.get_ref(), item.get_ref())).collect();
     entries.sort_by_key(|&(key, _)| key);
-    entries.into_iter().map(|(key, item)| format!("{key} = {}", value(item)))
+    entries.into_iter().map(|(key, item)| {
+        let quoted = item.as_str().filter(|_| MOMENTS.contains(&key));
+        match quoted.and_then(|text| moment(&text.parse().ok()?)) {
+            Some(moment) => format!("{key} = {moment}"),
+            None => format!("{key} = {}", value(item)),
+        }
+    })
 }
 
 fn value(item: &DeValue<'_>) -> String {
