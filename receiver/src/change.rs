@@ -1,14 +1,14 @@
 //! What a running receiver does when its network changes.
 
-use std::{mem, sync::Arc};
+use std::{collections::BTreeSet, mem, sync::Arc};
 
-use mirrornet_common::{MessageId, Network, Now, RelaySet};
+use mirrornet_common::{Header, Network, Now, RelaySet, protection::key_id};
 
 use crate::{Receiver, vetting::Vetting};
 
 impl Receiver {
     /// Takes a network that is [seated after](Network::seated_after) the running one. What is
-    /// decided stays decided, unless its sender has left. Every other vote is asked for again and
+    /// decided stays decided, unless its sender or key has left. Every other vote is asked for again and
     /// judged afresh, so it makes no difference which came first, the vote or the change.
     pub fn handle_network(&mut self, now: Now, network: Arc<Network>) {
         let gone = self.network.sets().members() - self.network.shared_with(&network);
@@ -55,24 +55,33 @@ impl Receiver {
         }
     }
 
-    /// Drops what is undelivered from senders that are no longer listed. It gets no verdict, so the
-    /// relays keep it, and it comes again if its sender returns.
+    /// Drops what is undelivered from senders, or signed by keys, that are no longer listed. It gets
+    /// no verdict, so the relays keep it, and it comes again if they return.
     fn forget_unlisted_senders(&mut self, now: Now) {
         let network = self.network.clone();
-        let unlisted = |id: &MessageId| !network.agents.contains(&id.lane.sender);
-        let ids = self.units.iter_mut().map(|(id, _)| id).filter(|id| unlisted(id));
-        for id in ids.cloned().collect::<Vec<_>>().iter().rev() {
+        let unlisted = |header: &Header| {
+            let sender = &header.lane.sender;
+            let mut keys = network.keys.get(sender).into_iter().flat_map(|keys| keys.iter());
+            !network.agents.contains(sender)
+                || header.suite != 0 && !keys.any(|key| key_id(key) == header.key_id)
+        };
+        let units = self.units.iter_mut().filter(|(_, unit)| unlisted(&unit.header));
+        let mut dropped: BTreeSet<_> = units.map(|(id, _)| id.clone()).collect();
+        for id in dropped.iter().rev() {
             let wanted = self.finish(now, id).map_or(Vec::new(), |unit| unit.wanted);
             wanted.into_iter().for_each(|numbers| self.ledger.recall(&id.lane, numbers));
         }
         for message in mem::take(&mut self.opened) {
             let id = message.id();
-            if unlisted(&id) {
+            if unlisted(&message.origin.header) {
+                dropped.insert(message.origin.header.round().first);
                 self.ledger.recall(&id.lane, id.number..id.number + 1);
             } else {
                 self.opened.push_back(message);
             }
         }
-        self.evidence.forget_rounds(|round| unlisted(&round.first));
+        self.evidence.forget_rounds(|round| {
+            dropped.contains(&round.first) || !network.agents.contains(&round.first.lane.sender)
+        });
     }
 }

@@ -283,6 +283,22 @@ fn a_previous_key_signs_only_while_it_is_listed() {
 }
 
 #[test]
+fn queued_mail_is_not_delivered_once_its_key_is_withdrawn() {
+    let mut w = World::of(protected(1, Sealed));
+    let (lane, bob) = (w.lane("alice", "bob"), w.inbox("bob"));
+    w.send(lane, "by a stolen key");
+    let (now, before) = (w.now, w.network.clone());
+    let mut after = Network::clone(&before);
+    after.keys.insert("alice".parse().unwrap(), key("alice", 1).public().into());
+    w[bob].receiver.handle_network(now, after.into());
+    assert!(w.texts(bob).is_empty());
+    assert_eq!(w[bob].notices(), ["0 forged by r1"]);
+
+    w[bob].receiver.handle_network(now, before);
+    assert_eq!(w.texts(bob), ["by a stolen key"]);
+}
+
+#[test]
 fn a_key_changes_under_an_open_lane_whose_sender_hears_of_it_late() {
     let mut w = World::of(protected(3, Sealed));
     let (lane, bob) = (w.lane_with("alice", "bob", delivered(), None), w.inbox("bob"));
