@@ -129,6 +129,16 @@ impl World {
             if let Frame::Vote(vote) = frame {
                 frame = Frame::Vote(self.twist(relay, conn, vote));
             }
+            if let Frame::Receipt(receipt) = &mut frame
+                && !receipt.authenticator.is_empty()
+                && self.plays(relay, FalseReceipt)
+            {
+                // A true signature, on more messages or on another verdict.
+                match receipt.lane.id.0 % 2 {
+                    0 => receipt.numbers.end += 3,
+                    _ => receipt.verdict = Verdict::Expired,
+                }
+            }
             if self.plays(relay, Stuff) {
                 (0..self.hosts.len()).for_each(|_| self.inject(conn, frame.clone()));
             }

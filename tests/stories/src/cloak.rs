@@ -46,6 +46,19 @@ fn a_relay_sees_the_same_whether_a_lane_is_idle_or_busy() {
 }
 
 #[test]
+fn every_round_names_its_predecessor_however_soon_that_was_acknowledged() {
+    let mut w = cloaked(Cloak { jitter: SLOT, ..COVER });
+    let (lane, bob) = (w.lane("alice", "bob"), w.inbox("bob"));
+    w.send(lane, "first");
+    for _ in 0..200 {
+        w.pass(SLOT / 10);
+        w.texts(bob);
+    }
+    let later = &w.relays[0].puts[1..];
+    assert!(later.len() > 15 && later.iter().all(|(vote, _)| vote.header.after.is_some()));
+}
+
+#[test]
 fn cover_reaches_no_application_and_leaves_the_relays_empty() {
     let mut w = cloaked(COVER);
     let lane = w.lane_with("alice", "bob", LaneOptions::default().wait(Wait::Delivered), None);
