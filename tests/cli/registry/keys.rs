@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    sync::atomic::{AtomicBool, Ordering},
+    sync::mpsc::{RecvTimeoutError::Timeout, channel},
     thread,
     time::Duration,
 };
@@ -21,14 +21,14 @@ fn rotating_both_keys_under_load_with_a_backlog_loses_and_repeats_nothing() {
     let lines = |to| lab.mirror(&format!("send --as alice --to {to} --lines")).open_input().start();
     // Nobody reads the second inbox until the end, so its mail is under every pair of keys.
     let mut senders = [lines("bob"), lines("bob/away")];
-    let done = AtomicBool::new(false);
     let sent = thread::scope(|scope| {
-        let load = scope.spawn(|| {
+        // A failure drops `going` too, which ends the load.
+        let ((going, done), senders) = (channel::<()>(), &mut senders);
+        let load = scope.spawn(move || {
             let mut sent = 0;
-            while !done.load(Ordering::Relaxed) && sent < 1_000_000 {
+            while done.recv_timeout(Duration::from_millis(5)) == Err(Timeout) && sent < 1_000_000 {
                 senders.iter_mut().for_each(|sender| sender.write(&numbered(sent..sent + 20)));
                 sent += 20;
-                thread::sleep(Duration::from_millis(5));
             }
             sent
         });
@@ -45,7 +45,7 @@ fn rotating_both_keys_under_load_with_a_backlog_loses_and_repeats_nothing() {
         lab.publish("rotate-key alice");
         live.says("received revision 3 ");
         flows(&live);
-        done.store(true, Ordering::Relaxed);
+        drop(going);
         load.join().unwrap()
     });
     for sender in senders {
