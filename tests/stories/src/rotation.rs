@@ -41,11 +41,12 @@ fn a_relay_inherits_no_vote_with_its_index() {
     let mut bob = Node::receiver(sets(&[1, 2, 3], &[]));
     let seat = bob.seat(1);
     bob.votes(&[1], &message("alice", 0, "forged"));
-    bob.change(sets(&[2, 3, 4], &[]));
-    assert_eq!(bob.seat(4), seat);
+    assert_eq!(bob.reseat(sets(&[2, 3, 4], &[])), [seat]);
+    bob.machine.handle_network(bob.now, bob.network.clone());
     bob.votes(&[2], &message("alice", 0, "forged"));
     assert!(bob.next().is_none());
 
+    bob.machine.handle_up(bob.now, seat);
     bob.votes(&[3, 4], &message("alice", 0, "true"));
     assert_eq!(bob.next().unwrap().dissented(), ["r2"]);
 }
