@@ -7,7 +7,8 @@ use tracing::Level;
 
 use crate::{
     commands::{
-        adversary, demo, init, keygen, recv, relay, request, send, serve, topology, tunnel, up,
+        adversary, demo, init, keygen, quarantine, recv, relay, request, send, serve, topology,
+        tunnel, up,
     },
     support::{self, Failure, Global, log},
 };
@@ -46,6 +47,7 @@ enum Command {
     Request(request::Args),
     Serve(serve::Args),
     Tunnel(tunnel::Args),
+    Quarantine(quarantine::Args),
     Topology(topology::Args),
 }
 
@@ -76,6 +78,7 @@ impl Command {
             Self::Request(args) => support::run(|stop| request::run(args, global, stop)),
             Self::Serve(args) => support::run(|stop| serve::run(args, global, stop)),
             Self::Tunnel(args) => support::run(|stop| tunnel::run(args, global, stop)),
+            Self::Quarantine(args) => quarantine::run(args, global),
             Self::Topology(args) => topology::run(args, global),
         }
     }

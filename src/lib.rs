@@ -15,14 +15,16 @@ mod support;
 
 #[doc(hidden)]
 pub use cli::run_command_line;
+pub use mirrornet_agent::guard::{Candidate, Check, Held, Quarantine, QuarantineError, Verdict};
 pub use mirrornet_agent::{
-    Agent, AgentBuilder, ConnectError, RelayStatus, RequestError, RequestOptions,
+    Agent, AgentBuilder, ConnectError, Inbox, RelayStatus, RequestError, RequestOptions,
 };
 pub use mirrornet_common::{
     Address, Card, Digest, Format, MessageId, Name, NameError, Payload, PayloadError,
+    guard::{Context, Finding, Kind, KindError, Source, Tier, TierError},
     json::JsonError,
 };
-pub use mirrornet_receiver::{Ack, Dissent, Inbox, InboxError, InboxOptions, Message, Notice};
+pub use mirrornet_receiver::{Ack, Dissent, InboxError, InboxOptions, Message, Notice};
 pub use mirrornet_sender::{
     Answer, Lane, LaneOptions, Pending, Report, RouteReport, SendError, Sent, Wait,
 };

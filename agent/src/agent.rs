@@ -3,7 +3,8 @@
 use std::{collections::HashMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use mirrornet_common::{Address, Claim, Name, Payload, RelaySet};
-use mirrornet_receiver::{Inbox, InboxError, InboxOptions};
+use mirrornet_guard::Guard;
+use mirrornet_receiver::{InboxError, InboxOptions};
 use mirrornet_registry::{Keys, Registry};
 use mirrornet_sender::{Lane, LaneOptions, SendError, Sent};
 use mirrornet_transport::{LinkState, Links};
@@ -11,7 +12,7 @@ use parking_lot::Mutex;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    AgentBuilder, ConnectError,
+    AgentBuilder, ConnectError, Inbox,
     reload::Follower,
     replies::Replies,
     swap::{Wiring, routes_of},
@@ -35,6 +36,7 @@ pub struct Agent {
     pub(crate) wiring: Arc<Wiring>,
     pub(crate) switch: Arc<Switch>,
     pub(crate) replies: Replies,
+    pub(crate) guard: Arc<Guard>,
     lanes: Mutex<HashMap<Address, Arc<Lane>>>,
     pub(crate) closed: CancellationToken,
     _timers: AbortOnDropHandle<()>,
@@ -95,7 +97,7 @@ impl Agent {
 
     /// Starts receiving at a named inbox, or on other terms.
     pub async fn inbox_with(&self, options: InboxOptions) -> Result<Inbox, InboxError> {
-        self.switch.receivers.open(options).await
+        Inbox::open(self, options).await
     }
 
     /// How the link to each of the k relays of the current route set stands. They are in the
@@ -165,6 +167,7 @@ impl Agent {
         follower: Follower,
         keys: &Keys,
         claim: Claim,
+        guard: Arc<Guard>,
     ) -> Self {
         let (name, state) = (follower.name.clone(), registry.state_dir());
         let deployment = &registry.current().deployment;
@@ -205,6 +208,7 @@ impl Agent {
             wiring,
             switch,
             replies: Replies::default(),
+            guard,
             lanes: Mutex::default(),
             closed: CancellationToken::new(),
             _timers: timers,

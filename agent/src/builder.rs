@@ -3,6 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use mirrornet_common::{Claim, KeyError, Name, NameError, PublicKey};
+use mirrornet_guard::{Check, Guard};
 use mirrornet_registry::{Keys, Options, Registry};
 use mirrornet_topology::{KeyFileError, TopologyError, keyfile};
 
@@ -20,6 +21,7 @@ pub struct AgentBuilder {
     timeout: Duration,
     pins: Vec<Result<PublicKey, KeyError>>,
     claim: Claim,
+    checks: Vec<Check>,
 }
 
 impl AgentBuilder {
@@ -34,6 +36,7 @@ impl AgentBuilder {
             timeout,
             pins: Vec::new(),
             claim: Claim::default(),
+            checks: Vec::new(),
         }
     }
 
@@ -79,6 +82,14 @@ impl AgentBuilder {
         self
     }
 
+    /// Runs a check on every message and reply that the agent receives. It takes the place of an
+    /// earlier or a built-in one of the same name.
+    pub fn check(mut self, check: Check) -> Self {
+        self.checks.retain(|earlier| earlier.name() != check.name());
+        self.checks.push(check);
+        self
+    }
+
     /// How long [`connect`](Self::connect) waits for a majority. The default is 10 seconds.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
@@ -105,6 +116,7 @@ impl AgentBuilder {
         let pins = pins.map_err(|error| ConnectError::BadOption(format!("a pin: {error}")))?;
         let claim =
             self.claim.checked().map_err(|error| ConnectError::BadOption(error.0.into()))?;
+        let schemas = self.topology.parent().unwrap_or(&self.topology).to_owned();
         let options = Options {
             file: self.topology,
             name: name.clone(),
@@ -123,7 +135,8 @@ impl AgentBuilder {
             };
             Ok((Follower { name, key_file: path, held: held.into() }, keys))
         })?;
-        Ok(Agent::start(registry, follower, &keys, claim))
+        let guard = Guard::new(follower.name.clone(), &schemas, &registry.state_dir(), self.checks);
+        Ok(Agent::start(registry, follower, &keys, claim, guard))
     }
 }
 

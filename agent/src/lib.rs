@@ -2,6 +2,8 @@
 
 mod agent;
 mod builder;
+mod guarded;
+mod inbox;
 mod reload;
 mod replies;
 mod request;
@@ -10,4 +12,6 @@ mod switch;
 
 pub use agent::{Agent, RelayStatus};
 pub use builder::{AgentBuilder, ConnectError};
+pub use inbox::Inbox;
+pub use mirrornet_guard as guard;
 pub use request::{RequestError, RequestOptions};

@@ -5,20 +5,20 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use mirrornet_common::{Address, MessageId, Name};
-use mirrornet_receiver::{Inbox, InboxOptions, Message};
+use mirrornet_common::{MessageId, Name};
+use mirrornet_receiver::{InboxOptions, Message};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit, oneshot};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Agent, RequestError};
+use crate::{Agent, RequestError, inbox::Gate};
 
 /// The most requests that one agent has under way, at about 4 KB each besides their payloads.
 pub(crate) const MAX_REQUESTS: usize = 16_384;
 
 pub(crate) struct Replies {
     /// The inbox is opened by the first request.
-    inbox: OnceCell<(Address, AbortOnDropHandle<()>)>,
+    inbox: OnceCell<(Arc<Gate>, AbortOnDropHandle<()>)>,
     callers: Arc<Callers>,
     room: Semaphore,
 }
@@ -45,18 +45,17 @@ impl Replies {
         self.room.try_acquire().map_err(|_| RequestError::TooMany)
     }
 
-    /// Where replies are to be sent.
-    pub async fn address(&self, agent: &Agent) -> Result<Address, RequestError> {
+    /// The inbox that replies are to be sent to.
+    pub async fn gate(&self, agent: &Agent) -> Result<&Gate, RequestError> {
         let open = || async {
             let name = format!("replies.{:032x}", rand::random::<u128>());
             let name = name.parse().expect("a word and 32 hexadecimal digits are a name");
-            let inbox = agent.inbox_with(InboxOptions::default().name(name).in_memory()).await?;
-            let address = inbox.address().clone();
-            let task = tokio::spawn(hand_out(inbox, self.callers.clone()));
-            Ok((address, AbortOnDropHandle::new(task)))
+            let gate = Gate::open(agent, InboxOptions::default().name(name).in_memory()).await?;
+            let task = tokio::spawn(hand_out(gate.clone(), self.callers.clone()));
+            Ok((gate, AbortOnDropHandle::new(task)))
         };
         let opened = self.inbox.get_or_try_init(open).await;
-        opened.map(|(address, _)| address.clone()).map_err(RequestError::Inbox)
+        opened.map(|(gate, _)| &**gate).map_err(RequestError::Inbox)
     }
 
     pub fn expect(&self, request: MessageId, asked: Name) -> Expected<'_> {
@@ -72,8 +71,10 @@ impl Drop for Expected<'_> {
     }
 }
 
-/// Settles everything that arrives, wanted or not, so that none of it stays with the relays.
-async fn hand_out(inbox: Inbox, callers: Arc<Callers>) {
+/// Settles everything that no caller waits for, so that none of it stays with the relays. A caller
+/// takes its own reply through the guard, and so a slow check holds up no other.
+async fn hand_out(gate: Arc<Gate>, callers: Arc<Callers>) {
+    let inbox = &gate.inbox;
     while let Ok(message) = inbox.recv().await {
         let Some(request) = message.in_reply_to() else {
             inbox.reject(&message, "this inbox takes only replies");
@@ -87,9 +88,12 @@ async fn hand_out(inbox: Inbox, callers: Arc<Callers>) {
         // A reply that is late or repeated is no fault of its sender's.
         let caller = callers.remove(request);
         drop(callers);
-        inbox.ack(&message);
-        if let Some((_, caller)) = caller {
-            caller.send(message).ok();
+        let handed = match caller {
+            Some((_, caller)) => caller.send(message),
+            None => Err(message),
+        };
+        if let Err(unwanted) = handed {
+            inbox.ack(&unwanted);
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use mirrornet_common::{Address, Content, Payload, Printable};
+use mirrornet_common::{Address, Content, MessageId, Payload, Printable};
 use mirrornet_receiver::{InboxError, Message};
 use mirrornet_sender::{Lane, LaneOptions, SendError, Sent, Wait};
 
@@ -48,6 +48,7 @@ impl Agent {
             () = self.quorum_lost() => return Err(RequestError::NoQuorum(self.relays())),
             () = tokio::time::sleep(timeout) => return Err(match stage {
                 Stage::Connecting => RequestError::NoQuorum(self.relays()),
+                Stage::Answered => RequestError::Blocked("the time ran out during its checks".into()),
                 _ => RequestError::TimedOut { timeout, acknowledged: stage == Stage::Acknowledged },
             }),
         };
@@ -62,7 +63,7 @@ impl Agent {
     /// stored. Acknowledge the request after this, so that a crash in between loses nothing.
     ///
     /// The caller takes the first reply. One that comes after that, or after the caller has given
-    /// up, is dropped without an error.
+    /// up, is dropped without an error. A reply inherits its request's sources and context.
     pub async fn reply(
         &self,
         request: &Message,
@@ -85,7 +86,8 @@ impl Agent {
         stage: &mut Stage,
     ) -> Result<Message, RequestError> {
         let began = Instant::now();
-        let reply_to = Some(self.replies.address(self).await?);
+        let gate = self.replies.gate(self).await?;
+        let (reply_to, context) = (Some(gate.inbox.address().clone()), payload.context());
         // A time to live starts when the message leaves. If relays refuse, the lane says so.
         self.connected().await.ok();
         *stage = Stage::Sent;
@@ -104,15 +106,20 @@ impl Agent {
                 (&mut expected.reply).await
             }
         };
-        Ok(reply.map_err(|_| SendError::Closed)?)
+        *stage = Stage::Answered;
+        gate.take_reply(reply.map_err(|_| SendError::Closed)?, context).await
     }
 
     async fn answer(&self, request: &Message, content: Content) -> Result<Sent, SendError> {
         let to = request.reply_to().ok_or(SendError::NotARequest)?;
         let left = request.expires_at().duration_since(SystemTime::now()).unwrap_or_default();
-        let lane =
-            self.lane_for_one(to.clone(), LaneOptions::default(), left.max(MIN_REPLY_TTL))?;
-        lane.submit_content(Content { in_reply_to: Some(request.id()), ..content }).await?.await
+        let options = LaneOptions::default().permit(request.permit());
+        let lane = self.lane_for_one(to.clone(), options, left.max(MIN_REPLY_TTL))?;
+        let payload = content.payload.derived_from(request);
+        let payload = request.payload().context().into_iter().fold(payload, Payload::with_context);
+        lane.submit_content(Content { payload, in_reply_to: Some(request.id()), ..content })
+            .await?
+            .await
     }
 
     fn lane_for_one(
@@ -161,6 +168,13 @@ pub enum RequestError {
     })]
     #[non_exhaustive]
     TimedOut { timeout: Duration, acknowledged: bool },
+    /// The reply came, and this agent's guard has put it in quarantine. If it is released, it goes
+    /// to the agent's default inbox.
+    #[error("the reply is held in quarantine, as {0}")]
+    Held(MessageId),
+    /// The reply came, and this agent's guard rejected it for this reason.
+    #[error("the guard rejected the reply: {}", Printable(.0))]
+    Blocked(String),
     /// Too few relays are connected. If the request had left by then, it may still be handled.
     #[error("no majority of the relays is connected:{}", lines(.0))]
     NoQuorum(Vec<RelayStatus>),
@@ -178,6 +192,8 @@ enum Stage {
     Connecting,
     Sent,
     Acknowledged,
+    /// The reply is with the guard.
+    Answered,
 }
 
 /// Once its caller has gone, a request is worth neither sending nor the memory to send it again.

@@ -18,8 +18,11 @@ from ._errors import (
     NoReply,
     NotAll,
     NotDelivered,
+    NotHeld,
     Refused,
     Rejected,
+    ReplyBlocked,
+    ReplyHeld,
     RequestFailed,
     StateError,
     Timeout,
@@ -27,6 +30,8 @@ from ._errors import (
     UnknownAgent,
     UnsafeTopology,
 )
+from ._guard import Candidate, Check, Held, Quarantine, Verdict
+from ._labels import TIERS, Finding, Labelled, Source, Tier
 from ._message import Message
 from ._native import Sent
 from ._records import Card, Dissent, Notice, Payload, RelayStatus, Route, Wait
@@ -70,4 +75,17 @@ __all__ = [
     "blocking",
     "connect",
     "testing",
+    "TIERS",
+    "Candidate",
+    "Check",
+    "Finding",
+    "Held",
+    "Labelled",
+    "NotHeld",
+    "Quarantine",
+    "ReplyBlocked",
+    "ReplyHeld",
+    "Source",
+    "Tier",
+    "Verdict",
 ]

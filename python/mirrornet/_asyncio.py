@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Mapping
 from typing import Any
 
 from . import _native
 from ._errors import Closed, MirrorError
+from ._guard import Check
+from ._labels import Tier, conversation
 from ._message import Message
 from ._native import Sent
-from ._records import Payload, Wait
-from ._shared import AgentBase, InboxBase, Names, Options, StrPath, address, connecting, distinct
+from ._records import Wait
+from ._shared import (
+    AgentBase,
+    InboxBase,
+    Names,
+    Options,
+    Outgoing,
+    StrPath,
+    address,
+    connecting,
+    distinct,
+)
 from ._waiting import Pending, run
 
 # A task that never has to wait lets the others run once in this many messages.
@@ -30,6 +42,8 @@ def connect(
     version: str | None = None,
     artifact: str | None = None,
     capabilities: Names | None = None,
+    checks: Mapping[str, Check] | None = None,
+    check_timeout: float = 10,
 ) -> Connecting:
     """Joins a network as the agent `name`. Use it with `async with`, or await it.
 
@@ -39,9 +53,21 @@ def connect(
 
     With `pins`, the public keys of operators, it runs only on topologies that one of them has
     signed. `version`, `artifact` and `capabilities` are what it presents against its card.
+
+    Each of `checks` judges every message and reply. One that raises, or takes longer than
+    `check_timeout` seconds, holds the message in quarantine.
     """
     options = Options(
-        key, state, timeout, allow_unsafe_topology, pins, version, artifact, capabilities
+        key,
+        state,
+        timeout,
+        allow_unsafe_topology,
+        pins,
+        version,
+        artifact,
+        capabilities,
+        checks,
+        check_timeout,
     )
     return Connecting(connecting(topology, name, options))
 
@@ -71,7 +97,7 @@ class Agent(AgentBase):
     async def send(
         self,
         to: str,
-        payload: Payload,
+        payload: Outgoing,
         *,
         wait: Wait = "stored",
         timeout: float = 30,
@@ -87,7 +113,7 @@ class Agent(AgentBase):
     async def submit(
         self,
         to: str,
-        payload: Payload,
+        payload: Outgoing,
         *,
         wait: Wait = "stored",
         timeout: float = 30,
@@ -107,7 +133,7 @@ class Agent(AgentBase):
     async def send_each(
         self,
         to: Iterable[str],
-        payload: Payload,
+        payload: Outgoing,
         *,
         wait: Wait = "stored",
         timeout: float = 30,
@@ -118,11 +144,11 @@ class Agent(AgentBase):
         outcomes = await run(self._native.send_each(to, payload, (wait, timeout, ttl)))
         return dict(zip(to, outcomes, strict=True))
 
-    async def request(self, to: str, payload: Payload, *, timeout: float = 30) -> Message:
+    async def request(self, to: str, payload: Outgoing, *, timeout: float = 30) -> Message:
         """Sends a message, and returns the reply, which only the agent asked can give."""
         return Message(await run(self._native.request(to, payload, timeout)))
 
-    async def reply(self, request: Message, payload: Payload) -> Sent:
+    async def reply(self, request: Message, payload: Outgoing) -> Sent:
         """Answers a request. That does not acknowledge it."""
         return await run(self._native.reply(request._native, payload))
 
@@ -131,14 +157,22 @@ class Agent(AgentBase):
         return await run(self._native.reply_error(request._native, reason))
 
     def inbox(
-        self, name: str | None = None, *, max_age: float | None = None, auto_ack: bool = True
+        self,
+        name: str | None = None,
+        *,
+        max_age: float | None = None,
+        auto_ack: bool = True,
+        min_tier: Tier | None = None,
+        context: str | bytes | None = None,
     ) -> Inbox:
         """Starts receiving at the agent's own address, or at `agent/name`.
 
         Asking for an open inbox again gives the same queue of messages. Those older than `max_age`
         seconds expire undelivered. With `auto_ack=False`, a loop over it acknowledges nothing.
+        Messages below `min_tier`, or not bound to the conversation `context`, are rejected.
         """
-        return Inbox(self._native.inbox(name, max_age), address(self.name, name), auto_ack)
+        native = self._native.inbox(name, max_age, min_tier, conversation(context))
+        return Inbox(native, address(self.name, name), auto_ack)
 
     async def reload(self) -> None:
         """Puts the topology and key files in force again. After an error it runs on as it was."""

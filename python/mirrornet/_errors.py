@@ -56,6 +56,22 @@ class RequestFailed(MirrorError):
     reason: str = ""
 
 
+class ReplyHeld(MirrorError):
+    """The reply came, and this agent's guard has put it in quarantine under `id`."""
+
+    id: str = ""
+
+
+class ReplyBlocked(MirrorError):
+    """The reply came, and this agent's guard rejected it for `reason`."""
+
+    reason: str = ""
+
+
+class NotHeld(MirrorError, LookupError):
+    """No message with that id is in quarantine."""
+
+
 class Expired(MirrorError):
     """The message's time to live ran out before it was acknowledged."""
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from . import _native
 from ._errors import BadPayload
+from ._labels import Finding, Source, Tier
 from ._waiting import Pending
 
 _UNREAD = object()
@@ -24,7 +25,7 @@ class Message:
     def payload(self) -> Any:
         """What was sent: a `str` for text, `bytes` for bytes, and the decoded value for JSON."""
         if self._payload is _UNREAD:
-            self._payload = self._decode()
+            self._payload = decode(self.format, self.data, self.sender)
         return self._payload
 
     @property
@@ -84,6 +85,36 @@ class Message:
         """Whether messages that were sent after it have gone before it."""
         return self._native.late()
 
+    @property
+    def tier(self) -> Tier:
+        """The lowest of its sender's tier in this agent's topology, and those of its sources."""
+        return self._native.tier()
+
+    @property
+    def kind(self) -> str | None:
+        """The contract that it names, such as `summary/1`."""
+        return self._native.labels()[0]
+
+    @property
+    def context(self) -> str | None:
+        """The hash of the conversation that it is bound to."""
+        return self._native.labels()[1]
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        """What it was derived from, the least trusted first."""
+        return tuple(Source(*source) for source in self._native.labels()[2])
+
+    @property
+    def flags(self) -> tuple[Finding, ...]:
+        """What checks had against it. For a released message, that includes why it was held."""
+        return tuple(Finding(*flag) for flag in self._native.flags())
+
+    @property
+    def was_held(self) -> bool:
+        """Whether it was held in quarantine, and released."""
+        return self._native.was_held()
+
     def ack(self) -> Pending[None]:
         """Says that the message has been dealt with. Its first verdict stands.
 
@@ -102,13 +133,13 @@ class Message:
     def __repr__(self) -> str:
         return f"<Message {self.id} to {self.to}, {len(self.data)} bytes of {self.format}>"
 
-    def _decode(self) -> Any:
-        kind, data = self._native.format(), self._native.data()
-        if kind == "bytes":
-            return data
-        if kind == "text":
-            return data.decode()
-        try:
-            return json.loads(data.decode())
-        except (ValueError, RecursionError) as error:
-            raise BadPayload(f"Python cannot read the JSON from {self.sender}: {error}") from None
+
+def decode(format: str, data: bytes, sender: str) -> Any:
+    if format == "bytes":
+        return data
+    if format == "text":
+        return data.decode()
+    try:
+        return json.loads(data.decode())
+    except (ValueError, RecursionError) as error:
+        raise BadPayload(f"Python cannot read the JSON from {sender}: {error}") from None

@@ -1,15 +1,20 @@
 """What the asyncio and blocking interfaces have in common: all that never waits."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime, timezone
 from typing import TypeAlias
 
 from . import _native, _process
-from ._records import Card, Dissent, Notice, RelayStatus
+from ._guard import Check, Quarantine, start_checks
+from ._labels import Labelled
+from ._message import Message
+from ._records import Card, Dissent, Notice, Payload, RelayStatus
 
 StrPath: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Iterable[str]
+Outgoing: TypeAlias = Payload | Labelled | Message
+"""Sending a received message is a forward, which keeps its kind, context and sources."""
 
 
 class Options:
@@ -25,6 +30,8 @@ class Options:
         version: str | None,
         artifact: str | None,
         capabilities: Names | None,
+        checks: Mapping[str, Check] | None,
+        check_timeout: float,
     ) -> None:
         self.key = key
         self.state = state
@@ -34,6 +41,7 @@ class Options:
         self.version = version or os.environ.get("MIRROR_CARD_VERSION") or None
         self.artifact = artifact or os.environ.get("MIRROR_CARD_ARTIFACT") or None
         self.capabilities = _listed(capabilities, "MIRROR_CARD_CAPABILITY")
+        self.checks = start_checks(checks or {}, check_timeout)
 
 
 def _listed(given: Names | None, variable: str) -> list[str]:
@@ -66,6 +74,11 @@ class AgentBase:
     @property
     def name(self) -> str:
         return self._name
+
+    @property
+    def quarantine(self) -> Quarantine:
+        """The messages that this agent holds."""
+        return Quarantine(self._native.quarantine())
 
     def relays(self) -> list[RelayStatus]:
         """How the link to each relay stands, in the topology's order."""

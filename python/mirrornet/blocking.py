@@ -6,14 +6,26 @@ of being awaited. Messages, outcomes and exceptions are the same classes.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from . import _native
 from ._errors import Closed, MirrorError
+from ._guard import Check
+from ._labels import Tier, conversation
 from ._message import Message
 from ._native import Sent
-from ._records import Payload, Wait
-from ._shared import AgentBase, InboxBase, Names, Options, StrPath, address, connecting, distinct
+from ._records import Wait
+from ._shared import (
+    AgentBase,
+    InboxBase,
+    Names,
+    Options,
+    Outgoing,
+    StrPath,
+    address,
+    connecting,
+    distinct,
+)
 from ._waiting import Pending, run_blocking
 
 __all__ = ["Agent", "Inbox", "connect"]
@@ -31,10 +43,21 @@ def connect(
     version: str | None = None,
     artifact: str | None = None,
     capabilities: Names | None = None,
+    checks: Mapping[str, Check] | None = None,
+    check_timeout: float = 10,
 ) -> Agent:
     """Joins a network as the agent `name`, once a majority of the relays is connected."""
     options = Options(
-        key, state, timeout, allow_unsafe_topology, pins, version, artifact, capabilities
+        key,
+        state,
+        timeout,
+        allow_unsafe_topology,
+        pins,
+        version,
+        artifact,
+        capabilities,
+        checks,
+        check_timeout,
     )
     return Agent(run_blocking(connecting(topology, name, options)))
 
@@ -45,7 +68,7 @@ class Agent(AgentBase):
     def send(
         self,
         to: str,
-        payload: Payload,
+        payload: Outgoing,
         *,
         wait: Wait = "stored",
         timeout: float = 30,
@@ -57,7 +80,7 @@ class Agent(AgentBase):
     def submit(
         self,
         to: str,
-        payload: Payload,
+        payload: Outgoing,
         *,
         wait: Wait = "stored",
         timeout: float = 30,
@@ -69,7 +92,7 @@ class Agent(AgentBase):
     def send_each(
         self,
         to: Iterable[str],
-        payload: Payload,
+        payload: Outgoing,
         *,
         wait: Wait = "stored",
         timeout: float = 30,
@@ -80,11 +103,11 @@ class Agent(AgentBase):
         outcomes = run_blocking(self._native.send_each(to, payload, (wait, timeout, ttl)))
         return dict(zip(to, outcomes, strict=True))
 
-    def request(self, to: str, payload: Payload, *, timeout: float = 30) -> Message:
+    def request(self, to: str, payload: Outgoing, *, timeout: float = 30) -> Message:
         """Sends a message, and returns the reply, which only the agent asked can give."""
         return Message(run_blocking(self._native.request(to, payload, timeout)))
 
-    def reply(self, request: Message, payload: Payload) -> Sent:
+    def reply(self, request: Message, payload: Outgoing) -> Sent:
         """Answers a request. That does not acknowledge it."""
         return run_blocking(self._native.reply(request._native, payload))
 
@@ -93,10 +116,17 @@ class Agent(AgentBase):
         return run_blocking(self._native.reply_error(request._native, reason))
 
     def inbox(
-        self, name: str | None = None, *, max_age: float | None = None, auto_ack: bool = True
+        self,
+        name: str | None = None,
+        *,
+        max_age: float | None = None,
+        auto_ack: bool = True,
+        min_tier: Tier | None = None,
+        context: str | bytes | None = None,
     ) -> Inbox:
         """Starts receiving at the agent's own address, or at `agent/name`."""
-        return Inbox(self._native.inbox(name, max_age), address(self.name, name), auto_ack)
+        native = self._native.inbox(name, max_age, min_tier, conversation(context))
+        return Inbox(native, address(self.name, name), auto_ack)
 
     def reload(self) -> None:
         """Puts the topology and key files in force again. After an error it runs on as it was."""

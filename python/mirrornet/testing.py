@@ -33,14 +33,16 @@ def network(
     relays: int = 5,
     protection: Literal["quorum", "signed", "sealed"] = "quorum",
     limits: Mapping[str, str | int] | None = None,
+    rules: Mapping[str, str] | None = None,
 ) -> Network:
     """A network that runs inside `with` or `async with`, and leaves no process or file behind.
 
-    `limits` is the topology's table of that name, such as `{"grace": "200ms"}`.
+    `limits` is the topology's table of that name, such as `{"grace": "200ms"}`. `rules` has
+    lines of TOML for agents' entries, such as `{"bob": 'tier = "supervisor"'}`.
     """
     if isinstance(agents, str):
         raise TypeError("agents is a list of names")
-    return Network(tuple(agents), relays, protection, dict(limits or {}))
+    return Network(tuple(agents), relays, protection, dict(limits or {}), dict(rules or {}))
 
 
 def command() -> list[str]:
@@ -73,12 +75,18 @@ class Network:
     agents: tuple[str, ...]
 
     def __init__(
-        self, agents: tuple[str, ...], k: int, protection: str, limits: Mapping[str, str | int]
+        self,
+        agents: tuple[str, ...],
+        k: int,
+        protection: str,
+        limits: Mapping[str, str | int],
+        rules: Mapping[str, str],
     ) -> None:
         self.agents = agents
         self.relays = tuple(f"r{n}" for n in range(1, k + 1))
         self._protection = protection
         self._limits = limits
+        self._rules = rules
         self._running: list[_Process] = []
         self._cleanup = ExitStack()
         self._owner = os.getpid()
@@ -172,8 +180,15 @@ class Network:
             f"--protection={self._protection}",
         )
         limits = "".join(f"{key} = {json.dumps(value)}\n" for key, value in self._limits.items())
-        with self.topology.open("a", encoding="utf-8") as topology:
-            topology.write(f"\n[limits]\n{limits}" if limits else "")
+        text = self.topology.read_text(encoding="utf-8")
+        for agent, rules in self._rules.items():
+            if agent not in self.agents:
+                raise ConfigError(f"there are rules for {agent!r}, which is not among the agents")
+            # After its key, so that the rules can end in tables such as [agent.quarantine].
+            end = text.index("\n", text.index("\nkey = ", text.index(f'name = "{agent}"')) + 1)
+            text = f"{text[:end]}\n{rules}{text[end:]}"
+        text += f"\n[limits]\n{limits}" if limits else ""
+        self.topology.write_text(text, encoding="utf-8")
 
     def _reserve_ports(self) -> int:
         """Finds a run of free UDP ports, and holds the same TCP ports to warn others off."""

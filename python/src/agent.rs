@@ -2,9 +2,9 @@
 
 use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
 
-use mirrornet::{AgentBuilder, ConnectError, InboxOptions, Name, RequestOptions};
+use mirrornet::{AgentBuilder, ConnectError, Context, InboxOptions, Name, RequestOptions};
 use parking_lot::Mutex;
-use pyo3::{exceptions::PyValueError, prelude::*};
+use pyo3::{exceptions::PyValueError, prelude::*, pybacked::PyBackedBytes};
 use tokio::sync::SetOnce;
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
@@ -14,6 +14,7 @@ use tokio_util::{
 use crate::{
     call::Call,
     failure::Failure,
+    guard::{self, Quarantine, Questions},
     inbox::{Inbox, Queue},
     message::{Message, timestamp},
     payload,
@@ -57,6 +58,7 @@ pub struct Options {
     version: Option<String>,
     artifact: Option<String>,
     capabilities: Vec<String>,
+    checks: Vec<Py<Questions>>,
 }
 
 /// The version, the artifact, the capabilities and the expiry.
@@ -67,6 +69,8 @@ pub fn connect(topology: PathBuf, name: &str, options: Options) -> PyResult<Call
     let builder = mirrornet::Agent::builder(topology, name)
         .timeout(seconds("timeout", options.timeout)?)
         .allow_unsafe_topology(options.allow_unsafe_topology);
+    let checks = options.checks.iter().filter_map(|questions| questions.get().take_check());
+    let builder = checks.fold(builder, AgentBuilder::check);
     let builder = options.key.iter().fold(builder, AgentBuilder::key);
     let builder = options.state.iter().fold(builder, AgentBuilder::state);
     let builder = options.pins.iter().map(String::as_str).fold(builder, AgentBuilder::pin);
@@ -171,8 +175,20 @@ impl Agent {
         })
     }
 
+    fn quarantine(&self) -> PyResult<Quarantine> {
+        Ok(Quarantine(self.0.get()?.life.agent.quarantine().clone()))
+    }
+
     /// The inbox of that name, which starts to open unless it is open already.
-    fn inbox(&self, name: Option<&str>, max_age: Option<f64>) -> PyResult<Inbox> {
+    fn inbox(
+        &self,
+        name: Option<&str>,
+        max_age: Option<f64>,
+        min_tier: Option<&str>,
+        context: Option<PyBackedBytes>,
+    ) -> PyResult<Inbox> {
+        let (min_tier, context) =
+            (min_tier.map(guard::tier).transpose()?, context.map(Context::of));
         let name: Option<Name> = name.map(str::parse).transpose().map_err(Failure::from)?;
         let max_age = max_age.map(|age| seconds("max_age", age)).transpose()?;
         let Shared { life, inboxes, .. } = self.open()?;
@@ -183,6 +199,8 @@ impl Agent {
         if let Some(max_age) = max_age {
             options = options.max_age(max_age);
         }
+        let options = min_tier.into_iter().fold(options, InboxOptions::min_tier);
+        let options = context.into_iter().fold(options, InboxOptions::context);
         let _entered = self.0.enter();
         let queue = {
             let mut inboxes = inboxes.lock();
@@ -192,6 +210,12 @@ impl Agent {
         };
         if max_age.is_some() && queue.get()?.max_age != max_age {
             return Err(PyValueError::new_err("this inbox is open with another max_age"));
+        }
+        let (own_tier, own_context) = queue.get()?.terms;
+        if min_tier.or(own_tier) != own_tier || context.or(own_context) != own_context {
+            return Err(PyValueError::new_err(
+                "this inbox is open with another min_tier or context",
+            ));
         }
         Ok(Inbox::new(queue, self.clone()))
     }

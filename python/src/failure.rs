@@ -2,7 +2,9 @@
 
 use std::fmt::Display;
 
-use mirrornet::{ConnectError, InboxError, NameError, PayloadError, RequestError, SendError};
+use mirrornet::{
+    ConnectError, InboxError, NameError, PayloadError, QuarantineError, RequestError, SendError,
+};
 use pyo3::prelude::*;
 
 /// An exception of `mirrornet`, in a form that needs no GIL.
@@ -10,13 +12,13 @@ use pyo3::prelude::*;
 pub struct Failure {
     class: &'static str,
     message: String,
-    /// The other agent's own words, for the classes that have a `reason`.
-    reason: Option<String>,
+    /// The name and the value, for the classes that have a `reason` or an `id`.
+    attribute: Option<(&'static str, String)>,
 }
 
 impl Failure {
     pub fn new(class: &'static str, message: impl Display) -> Self {
-        Self { class, message: message.to_string(), reason: None }
+        Self { class, message: message.to_string(), attribute: None }
     }
 
     pub fn closed(message: &str) -> Self {
@@ -24,7 +26,7 @@ impl Failure {
     }
 
     fn with_reason(class: &'static str, message: impl Display, reason: &str) -> Self {
-        Self { reason: Some(reason.into()), ..Self::new(class, message) }
+        Self { attribute: Some(("reason", reason.into())), ..Self::new(class, message) }
     }
 }
 
@@ -35,8 +37,8 @@ impl<'py> IntoPyObject<'py> for Failure {
 
     fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
         let exception = crate::instance(py, self.class, (self.message,))?;
-        if let Some(reason) = self.reason {
-            exception.setattr("reason", reason)?;
+        if let Some((name, value)) = self.attribute {
+            exception.setattr(name, value)?;
         }
         Ok(exception)
     }
@@ -89,6 +91,10 @@ impl From<RequestError> for Failure {
     fn from(error: RequestError) -> Self {
         match error {
             RequestError::Failed(ref reason) => Self::with_reason("RequestFailed", &error, reason),
+            RequestError::Held(ref id) => {
+                Self { attribute: Some(("id", id.to_string())), ..Self::new("ReplyHeld", &error) }
+            }
+            RequestError::Blocked(ref reason) => Self::with_reason("ReplyBlocked", &error, reason),
             RequestError::TimedOut { .. } => Self::new("NoReply", error),
             RequestError::NoQuorum(_) => Self::new("NoQuorum", error),
             RequestError::Send(error) => error.into(),
@@ -103,10 +109,18 @@ impl From<InboxError> for Failure {
         let class = match error {
             InboxError::InUse { .. } => "InboxInUse",
             InboxError::State(_) => "StateError",
+            InboxError::Guard(_) => "ConfigError",
             InboxError::Closed => "Closed",
             _ => "MirrorError",
         };
         Self::new(class, error)
+    }
+}
+
+impl From<QuarantineError> for Failure {
+    fn from(error: QuarantineError) -> Self {
+        let not_held = matches!(error, QuarantineError::NotHeld(_));
+        Self::new(if not_held { "NotHeld" } else { "StateError" }, error)
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use mirrornet::{InboxOptions, Notice};
+use mirrornet::{Context, InboxOptions, Notice, Tier};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use tokio::sync::{Notify, SetOnce};
@@ -32,6 +32,7 @@ pub struct Inbox {
 /// What all the handles to one address share.
 pub struct Queue {
     pub max_age: Option<Duration>,
+    pub terms: (Option<Tier>, Option<Context>),
     life: Arc<Life>,
     opened: SetOnce<Result<mirrornet::Inbox, Failure>>,
     closing: AtomicBool,
@@ -102,6 +103,7 @@ impl Queue {
     ) -> Arc<Local<Self>> {
         let queue = Arc::new(Local::new(Self {
             max_age,
+            terms: options.terms(),
             life,
             opened: SetOnce::new(),
             closing: AtomicBool::new(false),
@@ -236,6 +238,8 @@ fn kind(notice: &Notice) -> &'static str {
         Notice::Gap { .. } => "gap",
         Notice::Expired { .. } => "expired",
         Notice::Rejected { .. } => "rejected",
+        Notice::Held { .. } => "held",
+        Notice::Deferred { .. } => "deferred",
         Notice::LaneFailed { .. } => "lane_failed",
         Notice::Unconfirmed { .. } => "unconfirmed",
         Notice::SecondConsumer => "second_consumer",

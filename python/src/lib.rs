@@ -7,6 +7,7 @@
 mod agent;
 mod call;
 mod failure;
+mod guard;
 mod inbox;
 mod logs;
 mod message;
@@ -30,6 +31,7 @@ mod _native {
     use crate::{
         agent::{Agent, connect},
         call::{Bell, Call},
+        guard::{Labelled, Quarantine, Question, Questions},
         inbox::{Inbox, Loop},
         logs::{end_logs, next_logs, start_logs},
         message::Message,

@@ -11,7 +11,7 @@ use std::{
 use mirrornet::{Ack, Format, Name};
 use pyo3::prelude::*;
 
-use crate::{call::Call, failure::Failure, inbox::Inbox};
+use crate::{call::Call, failure::Failure, guard, inbox::Inbox};
 
 #[pyclass(frozen, module = "mirrornet._native")]
 #[derive(Clone)]
@@ -76,6 +76,22 @@ impl Message {
 
     fn late(&self) -> bool {
         self.inner().is_late()
+    }
+
+    fn tier(&self) -> &'static str {
+        self.inner().tier().as_str()
+    }
+
+    fn labels(&self) -> guard::Labels {
+        guard::labels(self.inner().payload())
+    }
+
+    fn flags(&self) -> guard::Findings {
+        guard::findings(self.inner().flags())
+    }
+
+    fn was_held(&self) -> bool {
+        self.inner().was_held()
     }
 
     /// Acknowledges the message, or rejects it if there is a reason. The call waits for the disk.

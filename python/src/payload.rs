@@ -11,12 +11,13 @@ use pyo3::{
     },
 };
 
-use crate::failure::Failure;
+use crate::{failure::Failure, guard::Labelled, message::Message};
 
 /// As deep as canonical JSON goes. It also stops at a value that contains itself.
 const MAX_DEPTH: usize = 128;
 
-/// A `str` is text, anything like `bytes` is bytes, and the rest is JSON.
+/// A `str` is text, anything like `bytes` is bytes, and the rest is JSON. A `Message` or a
+/// `Labelled` brings its own payload, with its labels.
 pub fn from_python(value: &Bound<'_, PyAny>) -> PyResult<Payload> {
     if let Ok(text) = value.cast::<PyString>() {
         return Ok(utf8(text).map_err(Failure::from)?.into());
@@ -26,6 +27,17 @@ pub fn from_python(value: &Bound<'_, PyAny>) -> PyResult<Payload> {
     }
     if value.is_instance_of::<PyByteArray>() || value.is_instance_of::<PyMemoryView>() {
         return from_python(&value.py().get_type::<PyBytes>().call1((value,))?);
+    }
+    if !value.is_instance_of::<PyDict>()
+        && !value.is_instance_of::<PyList>()
+        && let Some(native) = value.getattr_opt("_native")?
+    {
+        if let Ok(message) = native.cast::<Message>() {
+            return Ok(message.get().inner().into());
+        }
+        if let Ok(labelled) = native.cast::<Labelled>() {
+            return Ok(labelled.get().0.clone());
+        }
     }
     let mut json = Vec::new();
     write(&mut json, value, 0).map_err(Failure::from)?;

@@ -1,8 +1,13 @@
 //! One open inbox: its receiver, run on the real clock and a real disk, and the handle to it.
 
+mod guarded;
+
 use std::{path::PathBuf, pin::Pin, sync::Arc, time::Duration};
 
-use mirrornet_common::{Address, Flags, Frame, Name, Now, RelayIndex, RelaySet, Tick, Verdict};
+use mirrornet_common::{
+    Address, Flags, Frame, Name, Now, RelayIndex, RelaySet, Tick, Verdict,
+    guard::{Context, Tier},
+};
 use mirrornet_store::{Batch, Kind, Store, StoreError, Table};
 use mirrornet_transport::{Alarm, now};
 use parking_lot::Mutex;
@@ -28,6 +33,8 @@ pub struct InboxOptions {
     pub(crate) name: Option<Name>,
     max_age: Option<Duration>,
     in_memory: bool,
+    min_tier: Option<Tier>,
+    context: Option<Context>,
 }
 
 impl InboxOptions {
@@ -63,11 +70,15 @@ pub enum InboxError {
     TooMany,
     #[error("that message came from another inbox")]
     WrongInbox,
+    /// A schema or a check that the topology names for this agent is missing or unusable.
+    #[error("{0}")]
+    Guard(String),
     #[error("the inbox is closed")]
     Closed,
 }
 
-/// The messages for one address. Dropping it leaves the unacknowledged ones with the relays.
+/// The messages for one address, before the guard has seen them. Dropping it leaves the
+/// unacknowledged ones with the relays.
 #[derive(Debug)]
 pub struct Inbox(Arc<Shared>);
 

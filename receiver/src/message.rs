@@ -1,11 +1,18 @@
 //! A message that a majority of relays agreed on.
 
+mod guarded;
+
 use std::{
     sync::Arc,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use mirrornet_common::{Address, Content, Digest, Header, MessageId, Name, Payload};
+use bytes::Bytes;
+use mirrornet_common::{
+    Address, Content, Digest, Header, MessageId, Name, Payload,
+    guard::{Finding, Tier},
+    protection::Permit,
+};
 
 /// A delivered message. Until it is acknowledged, it comes again whenever its inbox is reopened.
 #[derive(Clone, Debug)]
@@ -15,13 +22,21 @@ pub struct Message {
     pub(crate) origin: Arc<Origin>,
     /// Boxed, since most messages have none.
     headers: Option<Box<Headers>>,
+    /// The most that it can be trusted, whatever its sources.
+    ceiling: Tier,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 struct Headers {
     reply_to: Option<Address>,
     in_reply_to: Option<MessageId>,
     error: bool,
+    permit: Option<Box<Permit>>,
+    grant: Option<Bytes>,
+    /// The rest is the guard's word, and never the sender's.
+    flags: Vec<Finding>,
+    released: bool,
+    asked: bool,
 }
 
 /// What the messages of one unit have in common.
@@ -100,11 +115,12 @@ impl Message {
     }
 
     pub(crate) fn new(number: u64, content: Content, origin: Arc<Origin>) -> Self {
-        let Content { payload, reply_to, in_reply_to, error, .. } = content;
+        let Content { mut payload, reply_to, in_reply_to, error, permit } = content;
+        let grant = payload.take_grant_token();
         // Otherwise a sender could have the receiver write to a third agent, in its own name.
         let reply_to = reply_to.filter(|address| address.agent == origin.header.lane.sender);
-        let headers = (reply_to.is_some() || in_reply_to.is_some() || error)
-            .then(|| Box::new(Headers { reply_to, in_reply_to, error }));
-        Self { number, payload, origin, headers }
+        let headers = (reply_to.is_some() || in_reply_to.is_some() || error || grant.is_some())
+            .then(|| Headers { reply_to, in_reply_to, error, permit, grant, ..Headers::default() });
+        Self { number, payload, origin, headers: headers.map(Box::new), ceiling: Tier::default() }
     }
 }

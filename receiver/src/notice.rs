@@ -32,6 +32,12 @@ pub enum Notice {
     /// `count` messages had a majority but could not be delivered. Their sender is told why.
     #[non_exhaustive]
     Rejected { first: MessageId, count: u64, reason: String },
+    /// A message is in quarantine, because of these checks.
+    #[non_exhaustive]
+    Held { id: MessageId, checks: Vec<String> },
+    /// The guard can neither deliver nor hold a message yet, through no fault of its sender's.
+    #[non_exhaustive]
+    Deferred { id: MessageId, reason: String },
     /// A strict lane lost a message. Nothing from `first` on will be delivered.
     #[non_exhaustive]
     LaneFailed { first: MessageId },
@@ -72,6 +78,12 @@ impl fmt::Display for Notice {
             }
             Self::Rejected { first, count, reason } => {
                 write!(f, "rejected {}: {}", Run(first, *count), Printable(reason))
+            }
+            Self::Held { id, checks } => {
+                write!(f, "message {id} is held in quarantine by {}", Printable(&checks.join(", ")))
+            }
+            Self::Deferred { id, reason } => {
+                write!(f, "message {id} cannot be dealt with yet: {}", Printable(reason))
             }
             Self::LaneFailed { first } => {
                 write!(f, "a strict lane failed: nothing from {first} on will be delivered")

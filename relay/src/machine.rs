@@ -9,6 +9,7 @@ use std::{
 use mirrornet_common::{
     Address, Body, Flags, Frame, Header, Name, Network, Now, Receipt, Tick, Vote,
     frame::{Code, Encoded, Reason, Standing},
+    protection::Permit,
 };
 use mirrornet_transport::{ConnId, Flow};
 
@@ -159,6 +160,10 @@ impl Relay {
             (Code::PROTOCOL, "a carrier must be given the body".into())
         } else if !self.network.agents.contains(&header.to.agent) {
             (Code::UNKNOWN_AGENT, format!("the relay's topology has no agent {}", header.to.agent))
+        } else if let Some(why) = self.network.policy.objection(agent, &header.to.agent)
+            && !Permit::covers(&self.network, header, now.wall)
+        {
+            (Code::NOT_ALLOWED, why)
         } else if header.sent_at > now.wall + limits.max_skew {
             let ahead = header.sent_at.since(now.wall).as_secs();
             (Code::CLOCK, format!("the sender's clock is {ahead} s ahead of the relay's"))

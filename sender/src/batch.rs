@@ -97,7 +97,7 @@ impl Batch {
             receipts: Receipts::default(),
             reported: Vec::new(),
             pinned: true,
-            cost: BATCH_OVERHEAD + MESSAGE_OVERHEAD + payload.len(),
+            cost: BATCH_OVERHEAD + MESSAGE_OVERHEAD + len,
             opened_at: now,
             submitted_at: now,
             timer: None,
@@ -124,7 +124,9 @@ impl Batch {
         if self.count == MAX_COUNT || builder.content_len() + len > ROUND_CONTENT {
             return None;
         }
+        let before = builder.content_len();
         builder.push(content);
+        let len = builder.content_len() - before;
         self.count += 1;
         self.submitted_at = now;
         self.cost += MESSAGE_OVERHEAD + len;

@@ -13,6 +13,7 @@ mod machine;
 mod options;
 mod outcome;
 mod pace;
+mod permit;
 mod proofs;
 mod receipts;
 mod settle;

@@ -116,6 +116,8 @@ impl Sender {
 
     /// Queues a message and returns its number, which gets exactly one [`Outcome`].
     pub fn submit(&mut self, now: Now, id: LaneId, content: &Content) -> Result<u64, SendError> {
+        let permitted = self.with_permit(now, id, content);
+        let content = permitted.as_ref().unwrap_or(content);
         self.check_fits_slot(content)?;
         let lane = self.lanes.get_mut(&id).ok_or(SendError::Closed)?;
         let (size, limit) = (content.payload.bytes().len() as u64, self.network.limits.max_message);

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use mirrornet_common::protection::Permit;
+
 /// How far a message must get before its send succeeds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -24,6 +26,7 @@ pub struct LaneOptions {
     pub(crate) volatile: bool,
     pub(crate) strict: bool,
     pub(crate) followed: bool,
+    pub(crate) permit: Option<Box<Permit>>,
 }
 
 impl Default for LaneOptions {
@@ -36,6 +39,7 @@ impl Default for LaneOptions {
             volatile: false,
             strict: false,
             followed: true,
+            permit: None,
         }
     }
 }
@@ -66,6 +70,12 @@ impl LaneOptions {
     /// Whether the lane fails for good, at both ends, rather than skip a lost message.
     pub fn strict(self, strict: bool) -> Self {
         Self { strict, ..self }
+    }
+
+    /// The lane carries one reply, and shows the relays its request's permit.
+    #[doc(hidden)]
+    pub fn permit(self, permit: Option<&Permit>) -> Self {
+        Self { permit: permit.cloned().map(Box::new), ..self }
     }
 
     /// No later lane follows this one, so it leaves nothing in the state directory.

@@ -4,6 +4,7 @@ pub mod adversary;
 pub mod demo;
 pub mod init;
 pub mod keygen;
+pub mod quarantine;
 pub mod recv;
 pub mod relay;
 pub mod request;

@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::support::{
     Exit, Failure, Global, Identity, duration,
+    guard::{Checks, Door},
     output::{Form, Stdout},
     watch::{outages, refusal, report},
     words,
@@ -50,6 +51,10 @@ pub struct Args {
     /// How to write a message
     #[arg(long, value_enum, default_value = "lines")]
     output: Form,
+    #[command(flatten)]
+    door: Door,
+    #[command(flatten)]
+    checks: Checks,
 }
 
 enum End {
@@ -61,8 +66,9 @@ enum End {
 
 pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
     let topology = args.identity.load_topology(global)?;
-    let agent = args.identity.start_agent(global, &topology)?;
+    let agent = args.identity.start_with_checks(global, &topology, args.checks.all())?;
     let options = args.inbox.clone().into_iter().fold(InboxOptions::default(), InboxOptions::name);
+    let options = args.door.add_to(options);
     let inbox = agent.inbox_with(args.max_age.into_iter().fold(options, InboxOptions::max_age));
     let inbox = inbox.await?;
     if args.count.is_none() && io::stdout().is_terminal() {

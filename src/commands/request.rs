@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::support::{
     Exit, Failure, Global, Identity, duration,
+    guard::{Checks, Conversation, Labels},
     input::{self, FormatArg, Framing, Source},
     output::{Escaped, Form, Stdout},
     reload, watch, words,
@@ -46,11 +47,17 @@ pub struct Args {
     /// Write the reply as a JSON object, with its id and the votes
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    labels: Labels,
+    #[command(flatten)]
+    conversation: Conversation,
+    #[command(flatten)]
+    checks: Checks,
 }
 
 pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
     let topology = args.identity.load_topology(global)?;
-    let agent = args.identity.start_agent(global, &topology)?;
+    let agent = args.identity.start_with_checks(global, &topology, args.checks.all())?;
     reload::until_listed(&agent, std::slice::from_ref(&args.to)).await;
     let call = async {
         let reply = ask(&agent, &args, &topology).await?;
@@ -71,12 +78,14 @@ async fn ask(agent: &Agent, args: &Args, topology: &Topology) -> Result<Message,
     let mut input = input::read(Source::of(&args.text, &args.file), framing);
     let item = input.recv().await.transpose()?.and_then(|mut items| items.pop());
     let (_, payload) = item.ok_or_else(|| Failure::other("the input could not be read"))?;
+    let payload = args.labels.clone().inherited()?.put_on(payload, args.conversation.context);
     let options = RequestOptions::default().timeout(args.timeout);
     let reply = agent.request_with(&args.to.to_string(), payload, options).await;
     reply.map_err(|error| match error {
         RequestError::Send(error @ SendError::Expired) => Failure::from(error)
             .note("The receiver's clock may be ahead of this one by more than --timeout."),
         RequestError::Send(error) => error.into(),
+        RequestError::Held(_) | RequestError::Blocked(_) => Failure::new(Exit::Refused, error),
         RequestError::TimedOut { .. } => Failure::new(Exit::NoQuorum, error),
         RequestError::NoQuorum(_) => {
             let failure = Failure::new(Exit::NoQuorum, error);

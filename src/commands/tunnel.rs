@@ -11,7 +11,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::support::{Failure, Global, Identity, duration, watch};
+use crate::support::{Failure, Global, Identity, duration, guard, watch};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -109,6 +109,7 @@ async fn serve(
 ) -> Result<(), Failure> {
     let Serve { end, inbox, allow, upstream } = args;
     allow.iter().try_for_each(|name| known(topology, name)).map_err(|why| why.at("--allow"))?;
+    allow.iter().try_for_each(|peer| guard::allows_tunnel(topology, &end.identity.name, peer))?;
     if upstream.port() == 0 {
         return Err(Failure::usage("--upstream cannot have port 0"));
     }
@@ -131,6 +132,7 @@ async fn listen(
     };
     for address in destination.addresses() {
         known(topology, &address.agent)?;
+        guard::allows_tunnel(topology, &end.identity.name, &address.agent)?;
         if address.inbox.is_none() {
             let why = format!("{address} needs the server's --inbox, as in {address}/tools");
             return Err(Failure::usage(why));

@@ -106,7 +106,10 @@ impl From<SendError> for Failure {
 
 impl From<InboxError> for Failure {
     fn from(error: InboxError) -> Self {
-        Self::other(error)
+        match error {
+            InboxError::Guard(_) => Self::usage(error),
+            _ => Self::other(error),
+        }
     }
 }
 

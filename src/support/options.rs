@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
-use mirrornet::{Agent, AgentBuilder, Name};
+use mirrornet::{Agent, AgentBuilder, Check, Name};
 use mirrornet_common::PublicKey;
 use mirrornet_registry::Memory;
 use mirrornet_topology::Topology;
@@ -99,10 +99,20 @@ impl Identity {
 
     /// Starts the agent without waiting for any relay. It reloads on SIGHUP.
     pub fn start_agent(&self, global: &Global, topology: &Topology) -> Result<Agent, Failure> {
+        self.start_with_checks(global, topology, Vec::new())
+    }
+
+    pub fn start_with_checks(
+        &self,
+        global: &Global,
+        topology: &Topology,
+        checks: Vec<Check>,
+    ) -> Result<Agent, Failure> {
         let builder = Agent::builder(&global.topology, self.name.as_str())
             .key(self.key_path(topology))
             .state(self.state_dir(topology))
             .allow_unsafe_topology(global.allow_unsafe_topology);
+        let builder = checks.into_iter().fold(builder, AgentBuilder::check);
         let builder = global.pin.iter().fold(builder, |builder, pin| builder.pin(&pin.to_string()));
         let builder = self.card_version.iter().fold(builder, AgentBuilder::version);
         let builder = self.card_artifact.iter().fold(builder, AgentBuilder::artifact);

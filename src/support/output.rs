@@ -13,7 +13,7 @@ use mirrornet::{Message, Name};
 use mirrornet_common::Printable;
 use serde::{Serialize, Serializer};
 
-use super::Failure;
+use super::{Failure, marks::Marks};
 
 /// Writes `text` and a newline. A reader that has gone is no failure.
 pub fn print(text: impl Display) -> Result<(), Failure> {
@@ -98,7 +98,7 @@ impl Display for Escaped<'_> {
 }
 
 /// The same JSON, with `\u` escapes for the characters that JSON allows and a terminal acts on.
-fn inert(json: &str) -> String {
+pub fn inert(json: &str) -> String {
     let mut escaped = String::with_capacity(json.len());
     for c in json.chars() {
         match c {
@@ -131,6 +131,10 @@ struct Record<'a> {
     agreed: Vec<&'a str>,
     dissented: Vec<&'a str>,
     late: bool,
+    #[serde(flatten)]
+    marks: Marks<'a>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    was_held: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     reply_to: Option<Shown<&'a mirrornet::Address>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -147,6 +151,7 @@ impl<'a> Record<'a> {
     fn of(message: &'a Message) -> Self {
         let payload = message.payload();
         let text = payload.as_str();
+        let tier = (!payload.sources().is_empty()).then(|| message.tier());
         let base64 = || Shown(Base64Display::new(payload.bytes(), &BASE64_STANDARD));
         Self {
             id: Shown(message.id()),
@@ -158,6 +163,8 @@ impl<'a> Record<'a> {
             agreed: message.agreed().iter().map(Name::as_str).collect(),
             dissented: message.dissented().iter().map(Name::as_str).collect(),
             late: message.is_late(),
+            marks: Marks::new(tier, Some(payload), message.flags()),
+            was_held: message.was_held(),
             reply_to: message.reply_to().map(Shown),
             in_reply_to: message.in_reply_to().map(Shown),
             error: message.is_error(),

@@ -5,6 +5,7 @@ mod closing;
 mod commands;
 mod consumers;
 mod durability;
+mod guard;
 mod harness;
 mod library;
 mod limits;

@@ -90,7 +90,7 @@ impl Topology {
             keys: self.agents.iter().filter_map(|agent| keys_at(agent, now)).collect(),
             cloak: self.cloak,
             compress: self.compress,
-            policy: Arc::default(),
+            policy: self.policy.clone(),
         };
         let agent_keys = (network.keys.iter())
             .flat_map(|(name, keys)| keys.iter().map(move |&key| (key, name.clone())))

@@ -1,5 +1,7 @@
 //! Draws relays against groups as an SVG: a column for each relay, and a row for each group.
 
+mod agents;
+
 use mirrornet_common::{Printable, RelaySet};
 
 use crate::{
@@ -50,13 +52,7 @@ impl Topology {
         let full_width = captions.fold(grid.right(), usize::max) + MARGIN;
         let full_height = bottom + (legend.len() + 1) * LINE + MARGIN / 2;
 
-        let mut svg = format!(
-            "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{full_width}\" \
-             height=\"{full_height}\" viewBox=\"0 0 {full_width} {full_height}\" role=\"img\" \
-             font-family=\"Menlo, Consolas, 'DejaVu Sans Mono', monospace\" font-size=\"13\">\n\
-             <title>{}</title>\n<rect width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n",
-            escaped(&verdict)
-        );
+        let mut svg = opening(full_width, full_height, &verdict);
         let colour = if report.safe { SAFE } else { UNSAFE };
         svg += &text(MARGIN, MARGIN + LINE / 2, colour, BOLD, &verdict);
         for (column, relay) in self.relays.iter().enumerate() {
@@ -170,6 +166,16 @@ impl Grid {
 }
 
 const BOLD: &str = " font-weight=\"bold\"";
+
+fn opening(full_width: usize, full_height: usize, title: &str) -> String {
+    format!(
+        "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{full_width}\" \
+         height=\"{full_height}\" viewBox=\"0 0 {full_width} {full_height}\" role=\"img\" \
+         font-family=\"Menlo, Consolas, 'DejaVu Sans Mono', monospace\" font-size=\"13\">\n\
+         <title>{}</title>\n<rect width=\"100%\" height=\"100%\" fill=\"#fff\"/>\n",
+        escaped(title)
+    )
+}
 
 fn text(x: usize, y: usize, colour: &str, attributes: &str, content: &str) -> String {
     format!("<text x=\"{x}\" y=\"{y}\" fill=\"{colour}\"{attributes}>{}</text>\n", escaped(content))

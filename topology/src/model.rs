@@ -4,10 +4,11 @@ use std::{
     fs::File,
     io,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use mirrornet_common::{
-    Card, Cloak, Limits, Name, PreviousSet, Protection, PublicKey, Quorum, Timestamp,
+    Card, Cloak, Limits, Name, PreviousSet, Protection, PublicKey, Quorum, Timestamp, guard::Policy,
 };
 
 use crate::{TopologyError, parse, signature::Issue, text};
@@ -34,6 +35,7 @@ pub struct Topology {
     pub(crate) groups: Vec<Group>,
     pub(crate) agents: Vec<AgentEntry>,
     pub(crate) issue: Issue,
+    pub(crate) policy: Arc<Policy>,
     pub(crate) warnings: Vec<String>,
     /// The line of each relay, for errors that only deploying finds.
     pub(crate) relay_lines: Vec<usize>,
@@ -82,6 +84,16 @@ impl Topology {
 
     pub fn agent(&self, name: &Name) -> Option<&AgentEntry> {
         self.agents.iter().find(|agent| agent.name == *name)
+    }
+
+    /// The agents' rules for their messages.
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// The file's directory, which the paths in it start from.
+    pub fn dir(&self) -> &Path {
+        &self.dir
     }
 
     pub fn limits(&self) -> &Limits {

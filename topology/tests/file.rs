@@ -73,9 +73,9 @@ fn malformed_entries_are_refused() {
 }
 
 #[test]
-fn policy_that_nothing_enforces_is_refused() {
-    refused("[[agent]]\nname = 'a'\ntier = 'internal'", 3, "does not enforce `tier`");
-    refused("[[agent]]\nname = 'a'\nmay_send_to = []", 3, "does not enforce `may_send_to`");
+fn an_unknown_tier_or_recipient_is_refused() {
+    refused("[[agent]]\nname = 'a'\ntier = 'trusted'", 3, "is not a tier");
+    refused("[[agent]]\nname = 'a'\nmay_send_to = ['b']", 3, "unknown agent");
 }
 
 #[test]

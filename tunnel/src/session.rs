@@ -9,9 +9,9 @@ use std::{
     time::Duration,
 };
 
-use mirrornet_agent::Agent;
+use mirrornet_agent::{Agent, Inbox};
 use mirrornet_common::{Address, Malformed, Name};
-use mirrornet_receiver::{Inbox, InboxError, InboxOptions};
+use mirrornet_receiver::{InboxError, InboxOptions};
 use mirrornet_sender::{Lane, SendError};
 use parking_lot::Mutex;
 use tokio::{

@@ -133,6 +133,8 @@ impl Code {
     pub const CONFLICT: Self = Self(19);
     /// The round has less protection than the relay's topology asks for.
     pub const PROTECTION: Self = Self(20);
+    /// The topology does not let this sender write to this recipient.
+    pub const NOT_ALLOWED: Self = Self(21);
     pub const MAILBOX_FULL: Self = Self(32);
     pub const RELAY_FULL: Self = Self(33);
     pub const RATE: Self = Self(34);

@@ -21,6 +21,7 @@ use self::{
 };
 use crate::support::{
     Failure, Global, Identity, duration,
+    guard::{Conversation, Labels},
     input::{self, FormatArg, Framing, Source},
     progress::Progress,
     reload,
@@ -71,6 +72,10 @@ pub struct Args {
     /// Print one JSON object for each message sent, with what each relay did
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    labels: Labels,
+    #[command(flatten)]
+    conversation: Conversation,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -91,6 +96,8 @@ pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result
         agent: &agent,
         topology: &topology,
         options: args.lane_options(),
+        labels: args.labels.clone().inherited()?,
+        context: args.conversation.context,
         lines: args.lines,
         json: Output::new(args.json)?,
         progress: Progress::new(args.lines),

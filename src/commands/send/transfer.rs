@@ -13,7 +13,7 @@ use tokio::{sync::mpsc, task::coop::unconstrained};
 use tokio_util::sync::CancellationToken;
 
 use super::json::Output;
-use crate::support::{Failure, address, input::Item, progress::Progress, words};
+use crate::support::{Failure, address, guard::Labels, input::Item, progress::Progress, words};
 
 /// The most messages to one address whose outcome has yet to be reported, at about 200 bytes each.
 const IN_FLIGHT: usize = 1 << 18;
@@ -25,6 +25,8 @@ pub struct Job<'a> {
     pub agent: &'a Agent,
     pub topology: &'a Topology,
     pub options: LaneOptions,
+    pub labels: Labels,
+    pub context: Option<mirrornet::Context>,
     pub lines: bool,
     pub json: Output,
     pub progress: Progress,
@@ -73,6 +75,7 @@ impl<'a> Transfer<'a> {
             unconstrained(async {
                 for (line, payload) in items? {
                     let size = payload.bytes().len() as u64;
+                    let payload = self.job.labels.put_on(payload, self.job.context);
                     let pending =
                         self.lane.submit(payload).await.map_err(|e| self.failure(line, e))?;
                     self.submitted.update(|count| count + 1);

@@ -18,7 +18,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::support::{Failure, group::Group};
+use crate::support::{Failure, group::Group, guard};
 
 pub struct Handler {
     pub program: OsString,
@@ -78,6 +78,7 @@ impl Handler {
             .env("MIRROR_TO", message.to().to_string())
             .env("MIRROR_ID", message.id().to_string())
             .env("MIRROR_FORMAT", message.payload().format().to_string())
+            .envs(guard::environment(message))
             .stdin(Stdio::piped())
             .stdout(if message.reply_to().is_some() { Stdio::piped() } else { Stdio::inherit() });
         command

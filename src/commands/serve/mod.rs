@@ -15,14 +15,20 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use self::handler::{Handler, Outcome};
-use crate::support::{Failure, Global, Identity, duration, input::FormatArg, watch};
+use crate::support::{
+    Failure, Global, Identity, duration,
+    guard::{Checks, Door, Labels},
+    input::FormatArg,
+    watch,
+};
 
 /// How long the replies that are ready get to be stored after a signal.
 const LAST_REPLIES: Duration = Duration::from_secs(5);
 
 const EXAMPLES: &str = "\
-The command gets the payload on standard input, and MIRROR_FROM, MIRROR_TO, MIRROR_ID and
-MIRROR_FORMAT in its environment. If it exits 0, its standard output is the reply.
+The command gets the payload on standard input, and MIRROR_FROM, MIRROR_TO, MIRROR_ID,
+MIRROR_FORMAT, MIRROR_TIER, MIRROR_KIND and MIRROR_FLAGS in its environment. If it exits 0, its
+standard output is the reply, which --kind and --source describe.
 
 Examples:
   mirror serve --as bob --inbox shout -- tr a-z A-Z
@@ -53,6 +59,12 @@ pub struct Args {
     /// The program and its arguments. No shell reads them
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
+    #[command(flatten)]
+    labels: Labels,
+    #[command(flatten)]
+    door: Door,
+    #[command(flatten)]
+    checks: Checks,
 }
 
 pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
@@ -69,11 +81,11 @@ pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result
         max_output: topology.limits().max_message,
     };
     handler.check()?;
-    let agent = args.identity.start_agent(global, &topology)?;
+    let agent = args.identity.start_with_checks(global, &topology, args.checks.all())?;
     let options = args.inbox.into_iter().fold(InboxOptions::default(), InboxOptions::name);
-    let inbox = agent.inbox_with(options).await?;
+    let inbox = agent.inbox_with(args.door.add_to(options)).await?;
     tracing::info!("serving at {}", inbox.address());
-    let server = Server { agent, inbox, handler, allow: args.allow, stop };
+    let server = Server { agent, inbox, handler, allow: args.allow, labels: args.labels, stop };
     let result = server.run(args.concurrency.into(), &topology).await;
     let closed = server.agent.close().await;
     watch::report(&server.inbox.dissent());
@@ -85,6 +97,7 @@ struct Server {
     inbox: Inbox,
     handler: Handler,
     allow: Vec<Name>,
+    labels: Labels,
     stop: CancellationToken,
 }
 
@@ -130,7 +143,9 @@ impl Server {
             (Outcome::Interrupted, _) => tracing::info!("{id} was interrupted, and is kept"),
             (Outcome::Done(_), None) => drop(self.inbox.ack(&message)),
             (Outcome::Failed(why), None) => self.reject(&message, &why),
-            (Outcome::Done(output), Some(_)) => self.answer(&message, Ok(output)).await,
+            (Outcome::Done(output), Some(_)) => {
+                self.answer(&message, Ok(self.labels.put_on(output, None))).await
+            }
             (Outcome::Failed(why), Some(_)) => {
                 tracing::warn!("{id}: {why}");
                 self.answer(&message, Err(&why)).await;

@@ -2,11 +2,12 @@
 
 mod edit;
 mod evidence;
+mod guard;
 mod members;
 mod rotate;
 mod standing;
 
-use std::fmt::Display;
+use std::{fmt::Display, path::PathBuf};
 
 use mirrornet_topology::Draft;
 use serde::Serialize;
@@ -37,6 +38,9 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Say whether the relays that fall together can outvote the rest. Exits 4 if they can
+    ///
+    /// Where agents have tiers, it also lists the paths from a lower to a higher one that pass no
+    /// quarantine. They do not change the exit code.
     #[command(after_help = "Example:\n  mirror topology check --topology planned.toml")]
     Check {
         /// Print one JSON object
@@ -55,7 +59,17 @@ enum Command {
     },
     /// Draw the relays against their groups, as SVG
     #[command(after_help = "Example:\n  mirror topology graph > topology.svg")]
-    Graph,
+    Graph {
+        /// Draw which agents can reach which instead
+        #[arg(long)]
+        agents: bool,
+    },
+    /// Print the line that pins a JSON Schema in a contract
+    #[command(after_help = "Example:\n  mirror topology digest schemas/summary.json")]
+    Digest {
+        #[arg(value_name = "SCHEMA")]
+        schema: PathBuf,
+    },
     /// Raise the revision, set the expiry, and sign with an operator's key
     #[command(after_help = "Example:\n  mirror keygen operator && mirror topology sign")]
     #[command(mut_arg("operator_key", |key| key.alias("key")))]
@@ -69,14 +83,17 @@ enum Command {
 pub fn run(args: Args, global: &Global) -> Result<(), Failure> {
     match args.command {
         Command::Check { json } => {
-            let verdict = Verdict::on(&global.load_topology()?, global)?;
-            conclude(&verdict, verdict.report.safe, json)
+            let topology = global.load_topology()?;
+            let checked = guard::check(&topology, Verdict::on(&topology, global)?);
+            conclude(&checked, checked.verdict.report.safe, json)
         }
         Command::Plan { relays, json } => {
             let plan = global.load_topology()?.plan(relays)?;
             conclude(&plan, plan.report.safe, json)
         }
-        Command::Graph => output::print(global.load_topology()?.graph()),
+        Command::Digest { schema } => guard::digest(&schema),
+        Command::Graph { agents: true } => output::print(global.load_topology()?.agent_graph()),
+        Command::Graph { agents: false } => output::print(global.load_topology()?.graph()),
         Command::Sign(operator) => {
             Signing::always(operator).finish(Draft::open(&global.topology)?, global).map(drop)
         }

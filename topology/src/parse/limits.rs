@@ -130,7 +130,7 @@ fn duration(
     })
 }
 
-fn size(
+pub(super) fn size(
     table: Table<'_>,
     key: &'static str,
     default: u64,

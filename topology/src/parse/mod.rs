@@ -4,6 +4,7 @@ mod address;
 mod canonical;
 mod cloak;
 mod limits;
+mod policy;
 mod previous;
 mod registry;
 mod table;
@@ -63,9 +64,11 @@ pub(crate) fn topology(text: &str, origin: &str) -> Result<Topology, TopologyErr
     for entry in top.entries("group", GROUP, MAX_GROUPS)? {
         roster.add_group(entry)?;
     }
-    for entry in top.entries("agent", AGENT, MAX_AGENTS)? {
+    let agents = top.entries("agent", AGENT, MAX_AGENTS)?;
+    for &entry in &agents {
         roster.add_agent(entry)?;
     }
+    let policy = policy::parse(&agents, &roster.agents)?;
     Ok(Topology {
         origin: origin.to_owned(),
         dir: PathBuf::new(),
@@ -84,6 +87,7 @@ pub(crate) fn topology(text: &str, origin: &str) -> Result<Topology, TopologyErr
         compress: top.get("compression").map_or(Ok(false), |value| compression(value, &cloak))?,
         relays: roster.relays,
         groups: roster.groups,
+        policy: policy.into(),
         agents: roster.agents,
         relay_lines: roster.relay_lines,
     })
@@ -181,12 +185,6 @@ impl Roster {
     }
 
     fn add_agent(&mut self, entry: Table<'_>) -> Result<(), TopologyError> {
-        if let Some(policy) = entry.get("tier").or(entry.get("may_send_to")) {
-            return Err(policy.error(format!(
-                "this release does not enforce `{}`, so it would protect nothing: remove it",
-                policy.key
-            )));
-        }
         let (name, key) = self.identity(entry)?;
         let previous_keys = registry::previous_keys(entry, |value| self.key(value, &name))?;
         let card = entry.get("card").map(registry::card).transpose()?;

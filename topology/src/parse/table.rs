@@ -8,7 +8,7 @@ use toml::{
     de::{DeTable, DeValue},
 };
 
-use super::{canonical, limits};
+use super::{canonical, limits, policy};
 use crate::{
     TopologyError,
     text::{nearest, quoted},
@@ -18,8 +18,8 @@ use crate::{
 #[derive(Clone, Copy)]
 pub(super) struct Shape {
     /// Completes "it belongs ...".
-    place: &'static str,
-    keys: &'static [&'static str],
+    pub place: &'static str,
+    pub keys: &'static [&'static str],
 }
 
 pub(super) const TOP: Shape = Shape {
@@ -52,7 +52,20 @@ pub(super) const GROUP: Shape =
     Shape { place: "in a [[group]]", keys: &["name", "kind", "relays"] };
 pub(super) const AGENT: Shape = Shape {
     place: "in an [[agent]]",
-    keys: &["name", "key", "previous_keys", "card", "tier", "may_send_to"],
+    keys: &[
+        "name",
+        "key",
+        "previous_keys",
+        "card",
+        "tier",
+        "may_send_to",
+        "may_receive_from",
+        "min_tier",
+        "max_size",
+        "inbox",
+        "contract",
+        "quarantine",
+    ],
 };
 pub(super) const PREVIOUS_KEY: Shape =
     Shape { place: "in an agent's `previous_keys`", keys: &["key", "until"] };
@@ -154,7 +167,19 @@ impl<'a> Table<'a> {
 /// Says where a key belongs, or else what it may be a misspelling of.
 fn hint(key: &str, shape: Shape) -> String {
     let meant = nearest(key, shape.keys.iter().copied()).unwrap_or_default();
-    let shapes = [LIMITS, TOLERATE, TOP, RELAY, GROUP, AGENT, CARD, PREVIOUS, CLOAK];
+    let shapes = [
+        LIMITS,
+        TOLERATE,
+        TOP,
+        RELAY,
+        GROUP,
+        AGENT,
+        CARD,
+        PREVIOUS,
+        CLOAK,
+        policy::QUARANTINE,
+        policy::CONTRACT,
+    ];
     let Some(home) = shapes.iter().find(|other| other.keys.contains(&key)) else {
         return format!("here; the nearest valid one is `{meant}`");
     };

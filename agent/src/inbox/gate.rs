@@ -1,0 +1,132 @@
+//! Joins one of the receiver's inboxes to the guard, and carries the guard's verdicts out.
+
+use std::sync::Arc;
+
+use mirrornet_common::{
+    Flags, Network,
+    guard::{Context, Tier},
+};
+use mirrornet_guard::{Candidate, Entry, Guard, Outcome, Refusal, Terms};
+use mirrornet_receiver::{InboxError, InboxOptions, Message};
+
+use crate::{Agent, RequestError, switch::Switch};
+
+pub(crate) struct Gate {
+    pub inbox: mirrornet_receiver::Inbox,
+    pub guard: Arc<Guard>,
+    pub switch: Arc<Switch>,
+}
+
+/// Why a message goes no further.
+pub(crate) enum Stop {
+    Held,
+    Rejected(String),
+    /// It has no verdict yet, for this reason.
+    Deferred(Box<Entry>, String),
+}
+
+impl Gate {
+    pub async fn open(agent: &Agent, options: InboxOptions) -> Result<Arc<Self>, InboxError> {
+        let inbox = agent.switch.receivers.open(options).await?;
+        Ok(Arc::new(Self { inbox, guard: agent.guard.clone(), switch: agent.switch.clone() }))
+    }
+
+    /// Rates a message, and holds it to the door's rules.
+    pub fn admit(
+        &self,
+        network: &Network,
+        message: &mut Message,
+        terms: Terms,
+    ) -> Result<(), Refusal> {
+        let tier = message.rate(network);
+        let route = (message.sender(), self.inbox.address());
+        mirrornet_guard::admit(network, route, (message.payload(), tier), terms)
+    }
+
+    /// Takes a message through the door, its contract and the checks.
+    pub async fn screen(&self, mut message: Message, terms: Terms) -> Result<Message, Stop> {
+        let network = self.switch.network();
+        let outcome = match self.admit(&network, &mut message, terms) {
+            Ok(()) => {
+                self.guard.screen(&network, (message.arrival(), message.tier()), terms.asked).await
+            }
+            Err(refusal) => Outcome::Rejected(refusal),
+        };
+        self.carry_out(message, outcome, terms)
+    }
+
+    /// Takes in the reply that a caller waits for, and settles it. `context` is its request's.
+    pub async fn take_reply(
+        &self,
+        mut reply: Message,
+        context: Option<Context>,
+    ) -> Result<Message, RequestError> {
+        let (network, terms) =
+            (self.switch.network(), Terms { context, min_tier: None, asked: true });
+        let id = reply.id();
+        if self.guard.screens(&network) {
+            reply = self.screen(reply, terms).await.map_err(|stop| match stop {
+                Stop::Held => RequestError::Held(id),
+                Stop::Rejected(why) | Stop::Deferred(_, why) => RequestError::Blocked(why),
+            })?;
+        } else if let Err(refusal) = self.admit(&network, &mut reply, terms) {
+            self.turn_away(&reply, &refusal);
+            return Err(RequestError::Blocked(refusal.reason));
+        }
+        self.inbox.ack(&reply);
+        Ok(self.pass(&network, reply, terms).asked_for())
+    }
+
+    pub fn carry_out(
+        &self,
+        message: Message,
+        outcome: Outcome,
+        terms: Terms,
+    ) -> Result<Message, Stop> {
+        let refusal = match outcome {
+            Outcome::Deliver(flags) => return Ok(message.flagged(flags)),
+            Outcome::Held(findings) => {
+                self.inbox.note_held(&message, &findings);
+                self.inbox.ack(&message);
+                return Err(Stop::Held);
+            }
+            Outcome::Known => {
+                self.inbox.ack(&message);
+                return Err(Stop::Held);
+            }
+            // A reply cannot come again, and a strict lane cannot go on without its message.
+            Outcome::Deferred(entry, why)
+                if terms.asked || entry.arrival.header.flags.has(Flags::STRICT) =>
+            {
+                self.inbox.note_deferred(&message, &why);
+                Refusal::new("receiver", "the receiver can neither check nor hold it".into())
+            }
+            Outcome::Deferred(entry, why) => return Err(Stop::Deferred(entry, why)),
+            Outcome::Rejected(refusal) => refusal,
+        };
+        self.turn_away(&message, &refusal);
+        Err(Stop::Rejected(refusal.reason))
+    }
+
+    /// Records a pass, unless all that the message had to have was an allowed sender.
+    pub fn pass(&self, network: &Network, message: Message, terms: Terms) -> Message {
+        let (to, rules) = (self.inbox.address(), network.policy.rules(&message.to().agent));
+        if self.guard.screens(network)
+            || terms.is_strict()
+            || rules.min_tier_at(to.inbox.as_ref()) > Tier::Untrusted
+            || !rules.max_size.is_empty()
+        {
+            self.guard.note_pass(&candidate(&message), message.flags());
+        }
+        message
+    }
+
+    pub fn turn_away(&self, message: &Message, refusal: &Refusal) {
+        self.guard.note_refusal("reject", &candidate(message), refusal);
+        self.inbox.turn_away(message, &refusal.in_full(), &refusal.reason);
+    }
+}
+
+pub(super) fn candidate(message: &Message) -> Candidate {
+    Candidate::new(message.id(), message.to().clone(), message.payload().clone(), message.tier())
+}

@@ -1,0 +1,248 @@
+//! The task that takes an inbox's messages through the guard one at a time, and the queue in which
+//! those that passed, and those released from quarantine, wait for the application.
+
+use std::{
+    collections::{BTreeMap, HashMap, HashSet, VecDeque},
+    path::PathBuf,
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
+
+use mirrornet_common::{MessageId, Name, Network};
+use mirrornet_guard::{Entry, Terms};
+use mirrornet_receiver::{InboxError, Message};
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
+
+use super::gate::{Gate, Stop, candidate};
+
+/// Screening pauses when this many messages, or bytes, wait for the application.
+const READY: (usize, usize) = (64, 4 << 20);
+/// How often the quarantine is looked at for releases.
+const RELEASE_POLL: Duration = Duration::from_millis(100);
+/// How often a deferred message is tried again.
+const RETRY: Duration = Duration::from_secs(1);
+/// The most deferred messages, and bytes, that are kept in memory for one sender, and for all. The
+/// rest stay with the relays until the inbox is opened again.
+const DEFERRED_OF_ONE: (usize, usize) = (1000, 16 << 20);
+const DEFERRED: (usize, usize) = (16_000, 128 << 20);
+
+pub(super) struct Screening {
+    gate: Arc<Gate>,
+    terms: Terms,
+    ready: Mutex<Ready>,
+    taken: Notify,
+}
+
+#[derive(Default)]
+struct Ready {
+    /// Each with the terms that it must meet as it leaves.
+    queue: VecDeque<(Message, Terms)>,
+    bytes: usize,
+    /// The released messages that are queued or with the application, and their expiries.
+    released: HashMap<MessageId, SystemTime>,
+    /// Their files, and any that cannot be read.
+    seen: HashSet<PathBuf>,
+}
+
+#[derive(Default)]
+struct Deferred(BTreeMap<Name, (VecDeque<Box<Entry>>, usize)>);
+
+impl Screening {
+    pub fn new(gate: Arc<Gate>, terms: Terms) -> Arc<Self> {
+        Arc::new(Self { gate, terms, ready: Mutex::default(), taken: Notify::new() })
+    }
+
+    /// The next message that still meets the door's rules, since the topology may have changed.
+    pub fn take(&self, network: &Network) -> Result<Option<Message>, InboxError> {
+        let gate = &self.gate;
+        gate.inbox.ensure_open()?;
+        while let Some((mut message, terms)) = self.pop() {
+            if !message.was_held() && gate.inbox.has_lapsed(&message) {
+                continue;
+            }
+            match (gate.admit(network, &mut message, terms), message.was_held()) {
+                (Ok(()), false) => return Ok(Some(gate.pass(network, message, terms))),
+                (Ok(()), true) => return Ok(Some(message)),
+                (Err(refusal), false) => gate.turn_away(&message, &refusal),
+                (Err(refusal), true) => {
+                    let (id, shelves) = (message.id(), gate.guard.shelves());
+                    shelves.hold_again(&id, gate.inbox.address()).map_err(unusable)?;
+                    self.forget(&id);
+                    gate.guard.note_refusal("hold", &candidate(&message), &refusal);
+                    tracing::warn!("{id} was released, and is held again: {}", refusal.reason);
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    /// Deletes a released message that the application has dealt with. It blocks for one sync.
+    pub fn settle(&self, id: &MessageId) -> Result<(), InboxError> {
+        let Some(expiry) = self.ready.lock().released.get(id).copied() else { return Ok(()) };
+        let shelves = self.gate.guard.shelves();
+        let path = shelves.released(id, self.gate.inbox.address());
+        shelves.settle(id, &path, expiry).map_err(unusable)?;
+        self.forget(id);
+        Ok(())
+    }
+
+    /// It ends when the inbox does.
+    pub async fn run(self: Arc<Self>) {
+        tokio::select! {
+            _ = self.screen_arrivals() => {}
+            _ = self.follow_releases() => {}
+        }
+    }
+
+    async fn screen_arrivals(&self) -> Result<(), InboxError> {
+        let (gate, mut deferred, mut tried) = (&self.gate, Deferred::default(), Instant::now());
+        loop {
+            self.room().await;
+            let arrival = match deferred.0.is_empty() {
+                true => Some(gate.inbox.recv().await),
+                false => timeout(RETRY, gate.inbox.recv()).await.ok(),
+            };
+            if let Some(message) = arrival.transpose()? {
+                match gate.screen(message.clone(), self.terms).await {
+                    Ok(message) => self.push(message, self.terms),
+                    Err(Stop::Deferred(entry, why)) => {
+                        let until = if deferred.add(entry) {
+                            ""
+                        } else {
+                            "; it comes again when the inbox is next opened"
+                        };
+                        gate.inbox.note_deferred(&message, &format!("{why}{until}"));
+                    }
+                    Err(Stop::Held | Stop::Rejected(_)) => {}
+                }
+            }
+            if !deferred.0.is_empty() && tried.elapsed() >= RETRY {
+                self.retry(&mut deferred).await;
+                tried = Instant::now();
+            }
+        }
+    }
+
+    /// Takes each sender's deferred messages in order, up to the first that must still wait.
+    async fn retry(&self, deferred: &mut Deferred) {
+        let gate = &self.gate;
+        for (entries, bytes) in deferred.0.values_mut() {
+            while let Some(entry) = entries.pop_front() {
+                let (message, size) = (Message::of(entry.arrival.clone()), size(&entry));
+                if !gate.inbox.has_lapsed(&message) {
+                    let outcome = gate.guard.resume(&gate.switch.network(), *entry).await;
+                    match gate.carry_out(message, outcome, self.terms) {
+                        Ok(message) => self.push(message, self.terms),
+                        Err(Stop::Deferred(entry, _)) => {
+                            entries.push_front(entry);
+                            break;
+                        }
+                        Err(Stop::Held | Stop::Rejected(_)) => {}
+                    }
+                }
+                *bytes -= size;
+            }
+        }
+        deferred.0.retain(|_, (entries, _)| !entries.is_empty());
+    }
+
+    async fn follow_releases(&self) -> Result<(), InboxError> {
+        let (guard, address) = (&self.gate.guard, self.gate.inbox.address());
+        let mut failing = false;
+        loop {
+            self.gate.inbox.ensure_open()?;
+            let inbox = address.clone();
+            let listed = guard.blocking(move |guard| guard.shelves().released_to(&inbox)).await;
+            if let (Err(error), false) = (&listed, std::mem::replace(&mut failing, listed.is_err()))
+            {
+                tracing::error!("{address}: {error}");
+            }
+            for path in listed.unwrap_or_default() {
+                if self.ready.lock().seen.insert(path.clone()) {
+                    self.room().await;
+                    self.take_up(path).await;
+                }
+            }
+            sleep(RELEASE_POLL).await;
+        }
+    }
+
+    async fn take_up(&self, path: PathBuf) {
+        let file = path.clone();
+        match self.gate.guard.blocking(move |guard| guard.shelves().read(&file)).await {
+            Ok(Some(Entry { arrival, asked, findings, .. })) => {
+                let message = Message::of(arrival).flagged(findings).released();
+                let message = if asked { message.asked_for() } else { message };
+                self.ready.lock().released.insert(message.id(), message.expires_at());
+                self.push(message, Terms { asked, ..self.terms });
+            }
+            Ok(None) => drop(self.ready.lock().seen.remove(&path)),
+            Err(error) => tracing::error!("{}: {error}", self.gate.inbox.address()),
+        }
+    }
+
+    async fn room(&self) {
+        loop {
+            let taken = self.taken.notified();
+            if self.ready.lock().has_room() {
+                return;
+            }
+            taken.await;
+        }
+    }
+
+    fn push(&self, message: Message, terms: Terms) {
+        let mut ready = self.ready.lock();
+        ready.bytes += message.payload().bytes().len();
+        ready.queue.push_back((message, terms));
+        self.gate.inbox.arrival().notify_waiters();
+    }
+
+    fn pop(&self) -> Option<(Message, Terms)> {
+        let mut ready = self.ready.lock();
+        let (message, terms) = ready.queue.pop_front()?;
+        ready.bytes -= message.payload().bytes().len();
+        self.taken.notify_waiters();
+        Some((message, terms))
+    }
+
+    fn forget(&self, id: &MessageId) {
+        let mut ready = self.ready.lock();
+        ready.released.remove(id);
+        ready.seen.remove(&self.gate.guard.shelves().released(id, self.gate.inbox.address()));
+    }
+}
+
+impl Ready {
+    fn has_room(&self) -> bool {
+        self.queue.len() < READY.0 && self.bytes < READY.1
+    }
+}
+
+impl Deferred {
+    /// Keeps an entry, unless there is too much already.
+    fn add(&mut self, entry: Box<Entry>) -> bool {
+        let all =
+            self.0.values().fold((0, 0), |all, (own, bytes)| (all.0 + own.len(), all.1 + bytes));
+        let (own, bytes) = self.0.entry(entry.arrival.header.lane.sender.clone()).or_default();
+        let under = |used: (usize, usize), most: (usize, usize)| used.0 < most.0 && used.1 < most.1;
+        let fits = under((own.len(), *bytes), DEFERRED_OF_ONE) && under(all, DEFERRED);
+        if fits {
+            *bytes += size(&entry);
+            own.push_back(entry);
+        }
+        fits
+    }
+}
+
+fn size(entry: &Entry) -> usize {
+    entry.arrival.content.payload.bytes().len()
+}
+
+fn unusable(error: impl ToString) -> InboxError {
+    InboxError::State(error.to_string())
+}

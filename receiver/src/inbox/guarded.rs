@@ -1,0 +1,96 @@
+//! What the guard, which stands between an inbox and the application, needs of the inbox.
+
+use mirrornet_common::{
+    Flags, Verdict,
+    guard::{Context, Finding, Tier},
+};
+use tokio::sync::Notify;
+
+use super::{Ack, Inbox, InboxError, InboxOptions};
+use crate::{Message, Notice, order::LANE_FAILED};
+
+impl InboxOptions {
+    /// Reject messages whose effective tier is lower. It can only add to what the topology asks.
+    pub fn min_tier(self, tier: Tier) -> Self {
+        Self { min_tier: Some(tier), ..self }
+    }
+
+    /// Reject messages that are not bound to this conversation.
+    pub fn context(self, context: Context) -> Self {
+        Self { context: Some(context), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn terms(&self) -> (Option<Tier>, Option<Context>) {
+        (self.min_tier, self.context)
+    }
+}
+
+impl Inbox {
+    /// What wakes those who wait for a message. It is also notified when the inbox stops.
+    pub fn arrival(&self) -> &Notify {
+        &self.0.arrival
+    }
+
+    pub fn ensure_open(&self) -> Result<(), InboxError> {
+        self.0.state.lock().stopped.clone().map_or(Ok(()), Err)
+    }
+
+    /// Stops the inbox, as dropping it does.
+    pub fn stop(&self) {
+        self.0.stop();
+    }
+
+    /// Rejects a message that the application will never see, which fails a strict lane. Its
+    /// sender is given `told`, and the notice has `logged`.
+    pub fn turn_away(&self, message: &Message, told: &str, logged: &str) {
+        self.reject(message, told);
+        let (header, first) = (&message.origin.header, message.id());
+        self.0.drive(|receiver, now| {
+            let reason = logged.into();
+            receiver.notices.push(Notice::Rejected { first: first.clone(), count: 1, reason });
+            if !header.flags.has(Flags::STRICT) {
+                return;
+            }
+            // What is left of an opened unit is all of one lane.
+            if receiver.opened.front().is_some_and(|next| next.origin.header.lane == header.lane) {
+                for next in std::mem::take(&mut receiver.opened) {
+                    receiver.settle(&next, Verdict::rejected(LANE_FAILED));
+                }
+            }
+            receiver.fail_lane(now, &first, header.expires_at);
+        });
+    }
+
+    /// Settles a message that has expired, or whose strict lane has failed, since it was taken.
+    pub fn has_lapsed(&self, message: &Message) -> bool {
+        let (header, number) = (&message.origin.header, message.number);
+        self.0.drive(|receiver, now| {
+            let verdict = if receiver.is_expired(now, header) {
+                Verdict::Expired
+            } else if receiver.ledger.failed_at(&header.lane).is_some_and(|at| at <= number) {
+                Verdict::rejected(LANE_FAILED)
+            } else {
+                return false;
+            };
+            receiver.turn_down(now, header, number..number + 1, &verdict);
+            true
+        })
+    }
+
+    pub fn note_held(&self, message: &Message, findings: &[Finding]) {
+        let checks = findings.iter().map(|finding| finding.check.clone()).collect();
+        self.0
+            .drive(|receiver, _| receiver.notices.push(Notice::Held { id: message.id(), checks }));
+    }
+
+    pub fn note_deferred(&self, message: &Message, reason: &str) {
+        let notice = Notice::Deferred { id: message.id(), reason: reason.into() };
+        self.0.drive(|receiver, _| receiver.notices.push(notice));
+    }
+
+    /// An acknowledgement that was made elsewhere. Awaiting it waits for the earlier ones here.
+    pub fn ack_nothing(&self, result: Result<(), InboxError>) -> Ack {
+        Ack { inbox: self.0.clone(), epoch: result.map(|()| self.0.state.lock().receiver.epoch()) }
+    }
+}

@@ -1,0 +1,201 @@
+//! Finds the paths by which an agent's words reach one of a higher tier with nothing in between.
+//!
+//! Each hop is judged by its own sender's tier, since a hop that has been taken over need not
+//! declare its sources. A reply is a hop too.
+
+use std::{collections::VecDeque, fmt};
+
+use mirrornet_common::{
+    Name,
+    guard::{Rules, Tier},
+};
+use serde::Serialize;
+
+use crate::{Topology, text::count};
+
+/// The most paths in a report, and the most agents that the text shows of one.
+const MAX_PATHS: usize = 100;
+const MAX_SHOWN: usize = 12;
+/// The most pairs of agents that are looked at, which takes about a second.
+const MAX_STEPS: usize = 20_000_000;
+
+/// For each pair of a lower and a higher agent, the shortest path between them that passes no
+/// quarantine. It displays as a section of a report, or as nothing if no agent declares a tier.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Exposure {
+    pub exposed_paths: Vec<ExposedPath>,
+    /// False if there may be more: the search stopped at a limit.
+    pub exposed_paths_complete: bool,
+    #[serde(skip)]
+    has_tiers: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ExposedPath {
+    /// From the lower agent to the higher.
+    pub agents: Vec<String>,
+    pub from_tier: &'static str,
+    pub to_tier: &'static str,
+    /// For each hop, whether it can only be a reply.
+    pub by_reply: Vec<bool>,
+}
+
+/// An agent, with its rules at hand.
+pub(crate) struct Member<'a> {
+    pub name: &'a Name,
+    pub tier: Tier,
+    rules: &'a Rules,
+}
+
+/// How one agent's messages can reach another.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Hop {
+    pub by_reply: bool,
+    pub quarantined: bool,
+}
+
+impl Topology {
+    pub fn exposure(&self) -> Exposure {
+        let has_tiers = self.policy.has_tiers();
+        let members = if has_tiers { self.members() } else { Vec::new() };
+        let mut search = Search { open: vec![None; members.len()], members, steps: 0 };
+        let mut exposed_paths = Vec::new();
+        let exposed_paths_complete = search.run(&mut exposed_paths).is_some();
+        Exposure { exposed_paths, exposed_paths_complete, has_tiers }
+    }
+
+    /// The agents from the lowest tier up, and in the file's order within one.
+    pub(crate) fn members(&self) -> Vec<Member<'_>> {
+        let member = |name| {
+            let rules = self.policy.rules(name);
+            Member { name, tier: rules.tier.unwrap_or_default(), rules }
+        };
+        let mut members: Vec<_> = self.agents.iter().map(|agent| member(&agent.name)).collect();
+        members.sort_by_key(|member| member.tier);
+        members
+    }
+}
+
+impl Member<'_> {
+    pub fn hop_to(&self, to: &Self) -> Option<Hop> {
+        let unasked = self.may_send_to(to);
+        let reaches = self.tier >= to.rules.min_tier && (unasked || to.may_send_to(self));
+        reaches.then(|| Hop { by_reply: !unasked, quarantined: to.quarantines(self.tier) })
+    }
+
+    fn may_send_to(&self, to: &Self) -> bool {
+        self.rules.may_send_to.as_ref().is_none_or(|list| list.contains(to.name))
+            && to.rules.may_receive_from.as_ref().is_none_or(|list| list.contains(self.name))
+    }
+
+    fn quarantines(&self, tier: Tier) -> bool {
+        let rules = self.rules.quarantine.as_ref();
+        rules.is_some_and(|rules| !rules.checks.is_empty() || Some(tier) <= rules.hold_up_to)
+    }
+}
+
+struct Search<'a> {
+    members: Vec<Member<'a>>,
+    /// Whom each agent reaches with no quarantine, once that has been worked out.
+    open: Vec<Option<Vec<u32>>>,
+    steps: usize,
+}
+
+impl Search<'_> {
+    /// `None` if it stops at a limit.
+    fn run(&mut self, paths: &mut Vec<ExposedPath>) -> Option<()> {
+        let reachable = self.members.iter().filter(|to| !to.quarantines(Tier::Supervisor));
+        let highest = reachable.map(|to| to.tier).max();
+        for low in 0..self.members.len() {
+            if Some(self.members[low].tier) >= highest {
+                break;
+            }
+            let (mut came_from, mut queue) =
+                (vec![None; self.members.len()], VecDeque::from([low]));
+            came_from[low] = Some(low);
+            self.spend(self.members.len())?;
+            while let Some(from) = queue.pop_front() {
+                for to in self.open_from(from)? {
+                    if came_from[to].is_some() {
+                        continue;
+                    }
+                    came_from[to] = Some(from);
+                    queue.push_back(to);
+                    if self.members[to].tier > self.members[low].tier {
+                        (paths.len() < MAX_PATHS).then(|| paths.push(self.path(to, &came_from)))?;
+                    }
+                }
+            }
+        }
+        Some(())
+    }
+
+    fn open_from(&mut self, from: usize) -> Option<Vec<usize>> {
+        if self.open[from].is_none() {
+            self.spend(self.members.len())?;
+            let is_open =
+                |to: &Member| self.members[from].hop_to(to).is_some_and(|h| !h.quarantined);
+            let open = (0..).zip(&self.members).filter(|(_, to)| is_open(to));
+            self.open[from] = Some(open.map(|(at, _)| at).collect());
+        }
+        let open: Vec<_> = self.open[from].iter().flatten().map(|&at| at as usize).collect();
+        self.spend(open.len()).map(|()| open)
+    }
+
+    fn spend(&mut self, steps: usize) -> Option<()> {
+        self.steps += steps;
+        (self.steps <= MAX_STEPS).then_some(())
+    }
+
+    fn path(&self, high: usize, came_from: &[Option<usize>]) -> ExposedPath {
+        let back =
+            std::iter::successors(Some(high), |&at| came_from[at].filter(|&from| from != at));
+        let mut members: Vec<&Member> = back.map(|at| &self.members[at]).collect();
+        members.reverse();
+        ExposedPath {
+            agents: members.iter().map(|member| member.name.to_string()).collect(),
+            from_tier: members[0].tier.as_str(),
+            to_tier: self.members[high].tier.as_str(),
+            by_reply: members.windows(2).map(|pair| !pair[0].may_send_to(pair[1])).collect(),
+        }
+    }
+}
+
+impl fmt::Display for Exposure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (paths, complete) = (&self.exposed_paths, self.exposed_paths_complete);
+        if !self.has_tiers {
+            return Ok(());
+        }
+        if paths.is_empty() && complete {
+            return writeln!(
+                f,
+                "Every path from a lower tier to a higher one passes a quarantine."
+            );
+        }
+        let found = count(paths.len(), "path");
+        writeln!(f, "Exposed: {found} from a lower tier to a higher one with no quarantine.")?;
+        paths.iter().try_for_each(|path| writeln!(f, "  {path}"))?;
+        if !complete {
+            writeln!(f, "  There may be more: the search stopped at its limit.")?;
+        }
+        writeln!(f, "An [agent.quarantine] table or a `min_tier` on the way closes a path.")
+    }
+}
+
+impl fmt::Display for ExposedPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.agents[0], self.from_tier)?;
+        let last = self.by_reply.len();
+        for (at, (agent, &by_reply)) in (1..).zip(self.agents[1..].iter().zip(&self.by_reply)) {
+            if at < MAX_SHOWN || at == last {
+                write!(f, " {} {agent}", if by_reply { "-reply->" } else { "->" })?;
+            } else if at == MAX_SHOWN {
+                write!(f, " -> ...")?;
+            }
+        }
+        write!(f, " ({})", self.to_tier)
+    }
+}

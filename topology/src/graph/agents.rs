@@ -1,0 +1,70 @@
+//! Draws who can reach whom as an SVG: a row for each sender, and a column for each recipient.
+
+use super::{BOLD, CELL, CHARACTER, FAINT, INK, LINE, MARGIN, RULE, SAFE, UNSAFE, text, width};
+use crate::{Topology, exposure::Member, text::count};
+
+/// The most agents in a drawing, which has a cell for each pair.
+const MAX_AGENTS: usize = 100;
+
+const LEGEND: [(&str, &str); 4] = [
+    (FAINT, "Each row reaches the columns marked. Hollow: only by replying."),
+    (UNSAFE, "Red diamond: to a higher tier, with no quarantine."),
+    (SAFE, "Green square: through the recipient's quarantine."),
+    (INK, "Black circle: to the same tier or a lower one."),
+];
+
+impl Topology {
+    /// An SVG of which agents can reach which, from the lowest tier up.
+    pub fn agent_graph(&self) -> String {
+        let mut members = self.members();
+        let title = match members.len() {
+            all if all > MAX_AGENTS => format!("Who can reach whom: {MAX_AGENTS} of {all} agents"),
+            all => format!("Who can reach whom: {}", count(all, "agent")),
+        };
+        // The lowest and the highest are those that matter most.
+        if members.len() > MAX_AGENTS {
+            members.drain(MAX_AGENTS / 2..members.len() - MAX_AGENTS / 2);
+        }
+        let label = |member: &Member| format!("{} ({})", member.name, member.tier);
+        let left = MARGIN + members.iter().map(|m| width(&label(m))).max().unwrap_or(0) + CHARACTER;
+        let top =
+            MARGIN + 2 * LINE + members.iter().map(|m| width(m.name.as_str())).max().unwrap_or(0);
+        let (right, bottom) = (left + members.len() * CELL, top + members.len() * CELL);
+        let full_width = right.max(MARGIN + width(LEGEND[0].1)) + MARGIN;
+        let full_height = bottom + (LEGEND.len() + 1) * LINE + MARGIN / 2;
+
+        let mut svg = super::opening(full_width, full_height, &title);
+        svg += &text(MARGIN, MARGIN + LINE / 2, INK, BOLD, &title);
+        for (row, from) in members.iter().enumerate() {
+            let (x, y) = (left + row * CELL + CELL / 2, top - CHARACTER);
+            let upright = format!(" transform=\"translate(4) rotate(-90 {x} {y})\"");
+            svg += &text(x, y, INK, &upright, from.name.as_str());
+            let y = top + row * CELL + CELL / 2;
+            svg += &text(MARGIN, y + 4, INK, "", &label(from));
+            for (column, to) in members.iter().enumerate().filter(|&(column, _)| column != row) {
+                svg += &mark(left + column * CELL + CELL / 2, y, from, to);
+            }
+        }
+        for (at, (colour, line)) in LEGEND.iter().enumerate() {
+            svg += &text(MARGIN, bottom + (at + 1) * LINE + LINE / 2, colour, "", line);
+        }
+        svg + "</svg>\n"
+    }
+}
+
+fn mark(x: usize, y: usize, from: &Member, to: &Member) -> String {
+    let Some(hop) = from.hop_to(to) else {
+        return format!("<circle cx=\"{x}\" cy=\"{y}\" r=\"2\" fill=\"{RULE}\"/>\n");
+    };
+    let (class, colour, outline) = match (hop.quarantined, from.tier < to.tier) {
+        (true, _) => ("quarantined", SAFE, "m-6 -6h12v12h-12z"),
+        (false, true) => ("exposed", UNSAFE, "m0 -8l8 8l-8 8l-8 -8z"),
+        (false, false) => ("open", INK, "m-6 0a6 6 0 1 0 12 0a6 6 0 1 0 -12 0z"),
+    };
+    let fill = if hop.by_reply { "#fff" } else { colour };
+    format!(
+        "<path class=\"{class}\" d=\"M{x} {y}{outline}\" fill=\"{fill}\" stroke=\"{colour}\" \
+         stroke-width=\"2\"><title>{} to {}</title></path>\n",
+        from.name, to.name
+    )
+}
