@@ -176,7 +176,7 @@ async fn supervise(
 impl End {
     fn terms(&self, global: &Global, topology: &Topology) -> Result<Terms, Failure> {
         let network = topology.deploy(global.allow_unsafe_topology)?.network().clone();
-        Ok(Terms { network, timeout: self.timeout })
+        Ok(Terms::new(network, self.timeout))
     }
 }
 

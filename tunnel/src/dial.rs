@@ -16,7 +16,7 @@ use crate::{
     Error, Terms,
     session::{Ending, NO_SESSION, Session, private_inbox},
     stream::Stream,
-    terms::{Allowance, PING},
+    terms::Allowance,
     wire::{Body, Nonce, Packet},
 };
 
@@ -157,9 +157,8 @@ impl Dialler {
     ) -> Result<(), Error> {
         let to = &self.to;
         let lane = agent.lane(&format!("{}/{server}", to.agent), self.terms.lane())?;
-        let checks = agent.lane(&to.to_string(), self.terms.lane())?;
-        let (allowance, timeout) = (self.allowance.clone(), self.terms.timeout);
-        let (session, run) = Session::start(id, to.clone(), lane, allowance, timeout);
+        let (allowance, terms) = (self.allowance.clone(), self.terms.clone());
+        let (session, run) = Session::start(id, to.clone(), lane, allowance, terms);
         session.handle(Packet { session: id, number: 0, body: Body::Welcome(id, server) });
         self.standing.send_replace(Standing::Up(session.clone()));
         tracing::info!("connected to {to}");
@@ -179,9 +178,10 @@ impl Dialler {
         // A server that has restarted has another private inbox, and can only be asked here.
         let check = async {
             loop {
-                sleep(PING).await;
-                session.quiet_for(PING * 3 / 2).await;
-                if let Err(error) = checks.send(session.encode(Body::Check)).await {
+                sleep(self.terms.ping).await;
+                session.quiet_for(self.terms.overdue).await;
+                let lane = agent.lane(&to.to_string(), self.terms.lane());
+                if let Err(error) = async { lane?.send(session.encode(Body::Check)).await }.await {
                     session.end(error.into());
                 }
             }

@@ -144,7 +144,7 @@ impl<'a> Serving<'a> {
         let (id, name, allowance) = (Nonce::fresh(), listener.agent.clone(), &peer.allowance);
         let lane = lane.map_err(|error| error.to_string())?;
         let (session, run) =
-            Session::start(id, listener, lane, allowance.clone(), self.terms.timeout);
+            Session::start(id, listener, lane, allowance.clone(), self.terms.clone());
         session.post(Body::Welcome(hello, self.private.clone()));
         peer.sessions.insert(id, session);
         tracing::info!("{name} has a session");

@@ -22,12 +22,15 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     stream::{Flow, Stream},
-    terms::{Allowance, MAX_STREAMS, PING, QUEUE},
+    terms::{Allowance, MAX_STREAMS, QUEUE, Terms},
     wire::{self, Body, Cause, Nonce, Packet, StreamId},
 };
 
 /// What a packet of a session that this end does not have is rejected with.
 pub(crate) const NO_SESSION: &str = "no such session";
+
+/// How long a session that has ended waits for room in its lane.
+const LAST_PACKETS: Duration = Duration::from_secs(1);
 
 /// Opens an inbox for this process's sessions. Its random name keeps it apart from the agent's
 /// other tunnels on any machine, and it is never used again, so it needs nothing on disk.
@@ -105,7 +108,7 @@ impl Session {
         peer: Address,
         lane: Lane,
         allowance: Arc<Allowance>,
-        timeout: Duration,
+        terms: Terms,
     ) -> (Arc<Self>, impl Future<Output = Ending>) {
         let (outgoing, queue) = mpsc::channel(QUEUE);
         let heard_at = Instant::now();
@@ -120,7 +123,7 @@ impl Session {
             ending: OnceLock::new(),
             ended: CancellationToken::new(),
         });
-        (session.clone(), session.run(lane, queue, timeout))
+        (session.clone(), session.run(lane, queue, terms))
     }
 
     /// Opens a stream, unless the session has ended. Data can follow at once.
@@ -241,7 +244,7 @@ impl Session {
         self: Arc<Self>,
         lane: Lane,
         mut queue: mpsc::Receiver<Outgoing>,
-        timeout: Duration,
+        terms: Terms,
     ) -> Ending {
         let (sent, mut unacknowledged) = mpsc::channel(QUEUE);
         let mut number = 0;
@@ -263,7 +266,7 @@ impl Session {
         };
         let ping = async {
             loop {
-                sleep(PING).await;
+                sleep(terms.ping).await;
                 self.post(Body::Ping);
             }
         };
@@ -271,7 +274,7 @@ impl Session {
             stopped = send => stopped,
             stopped = settle => stopped,
             never = ping => never,
-            () = self.quiet_for(timeout) => Err(Ending::Silent(timeout)),
+            () = self.quiet_for(terms.timeout) => Err(Ending::Silent(terms.timeout)),
             () = self.ended.cancelled() => Ok(()),
         };
         self.end(stopped.err().unwrap_or(Ending::Stopped));
@@ -287,7 +290,7 @@ impl Session {
                     lane.submit(packet).await.ok();
                 }
             };
-            tokio::time::timeout(PING, last).await.ok();
+            tokio::time::timeout(LAST_PACKETS, last).await.ok();
         }
         ending
     }

@@ -33,7 +33,7 @@ const MAX_FLIGHT: u64 = 16 << 20;
 pub(crate) const QUEUE: usize = 16_384;
 
 /// How often each end of a session shows that it is alive.
-pub(crate) const PING: Duration = Duration::from_secs(1);
+const PING: Duration = Duration::from_secs(1);
 /// The shortest timeout that a healthy, idle session stays clear of.
 pub const MIN_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -41,12 +41,24 @@ pub const MIN_TIMEOUT: Duration = Duration::from_secs(3);
 #[derive(Clone, Debug)]
 pub struct Terms {
     /// The network as it was when this end started.
-    pub network: Arc<Network>,
+    network: Arc<Network>,
     /// How long a peer may be silent, and a new connection may wait.
-    pub timeout: Duration,
+    pub(crate) timeout: Duration,
+    /// The time between pings, and the silence after which one is overdue.
+    pub(crate) ping: Duration,
+    pub(crate) overdue: Duration,
 }
 
 impl Terms {
+    /// Cover traffic gives a lane one message in each interval, and pings take at most half of
+    /// those. The timeout is raised if it would not outlast three of them.
+    pub fn new(network: Arc<Network>, timeout: Duration) -> Self {
+        let Cloak { cover, jitter, .. } = network.cloak;
+        let ping = PING.max(2 * cover.unwrap_or_default());
+        let timeout = timeout.max(3 * (ping + jitter));
+        Self { network, timeout, ping, overdue: ping * 3 / 2 + jitter }
+    }
+
     /// A packet outlives any difference between two clocks that the relays both accept. Its send
     /// gets as long, since a slow path is no failure: silence is what ends a session.
     pub(crate) fn lane(&self) -> LaneOptions {
