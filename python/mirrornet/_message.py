@@ -126,7 +126,7 @@ class Message:
     def reject(self, reason: str) -> Pending[None]:
         """Like `ack`, but a sender that is still waiting gets `Rejected`.
 
-        It is told the first 255 bytes of `reason`, which relays can read.
+        It is told the first 255 bytes of `reason`, which relays can read unless it is sealed.
         """
         return Pending(self._native.settle(str(reason)))
 

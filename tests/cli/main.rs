@@ -12,6 +12,7 @@ mod limits;
 mod network;
 mod order;
 mod payloads;
+mod protection;
 mod quorum;
 mod registry;
 mod requests;
