@@ -16,6 +16,7 @@ mod protection;
 mod quorum;
 mod registry;
 mod requests;
+mod rotation;
 mod serving;
 mod several;
 mod signals;

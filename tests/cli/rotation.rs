@@ -1,6 +1,11 @@
 //! `mirror topology rotate`, and agents that pass from one route set to the next.
 
-use std::{fs, ops::RangeInclusive, path::Path, time::{Duration, SystemTime}};
+use std::{
+    fs,
+    ops::RangeInclusive,
+    path::Path,
+    time::{Duration, SystemTime},
+};
 
 use mirrornet::{Agent, LaneOptions};
 use rustix::process::Signal;
@@ -104,7 +109,8 @@ async fn one_lane_and_one_inbox_outlast_many_rotations() {
     const EACH: usize = 20;
     let mut net = pool(3, 2);
     net.start(1..=5);
-    let connect = |name| Agent::builder(net.path("topology.toml"), name).timeout(PATIENCE).connect();
+    let connect =
+        |name| Agent::builder(net.path("topology.toml"), name).timeout(PATIENCE).connect();
     let (alice, bob) = (connect("alice").await.unwrap(), connect("bob").await.unwrap());
     let lane = alice.lane("bob", LaneOptions::default().timeout(PATIENCE)).unwrap();
     let (inbox, mut received) = (bob.inbox().await.unwrap(), String::new());
@@ -147,7 +153,9 @@ fn evidence_counts_across_receivers_but_not_from_one_sender_or_against_another_k
     assert!(said.contains("Retire r1, and promote r7."), "{said}");
     assert_eq!(fs::read_to_string(&path).unwrap(), text);
     assert!(says("--evidence state/bob --evidence state/carol").contains("Retire r1,"));
-    for flags in ["--evidence state/bob", "--evidence state/bob --evidence state/bob", "--senders 3"] {
+    for flags in
+        ["--evidence state/bob", "--evidence state/bob --evidence state/bob", "--senders 3"]
+    {
         assert!(says(flags).contains("Nothing to rotate"), "{flags}");
     }
     let key = text.lines().find(|line| line.starts_with("key")).unwrap();
