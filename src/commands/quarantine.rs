@@ -153,7 +153,7 @@ fn page(held: &Held, payload: &Payload) -> String {
     payload.context().inspect(|context| field("context", context));
     payload.sources().iter().for_each(|source| field("source", source));
     held.findings.iter().for_each(|finding| field("finding", finding));
-    field("payload", &format!("{} bytes of {}", held.size, payload.format()));
+    field("payload", &format!("{} bytes, sent as {}", held.size, payload.format()));
     for line in payload.bytes().split_inclusive(|&byte| byte == b'\n') {
         page += "| ";
         for chunk in line.strip_suffix(b"\n").unwrap_or(line).utf8_chunks() {
