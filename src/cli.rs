@@ -7,8 +7,8 @@ use tracing::Level;
 
 use crate::{
     commands::{
-        adversary, demo, init, keygen, quarantine, recv, relay, request, send, serve, topology,
-        tunnel, up,
+        adversary, demo, grant, init, keygen, quarantine, recv, relay, request, send, serve,
+        topology, tunnel, up,
     },
     support::{self, Failure, Global, log},
 };
@@ -48,6 +48,7 @@ enum Command {
     Serve(serve::Args),
     Tunnel(tunnel::Args),
     Quarantine(quarantine::Args),
+    Grant(grant::Args),
     Topology(topology::Args),
 }
 
@@ -79,6 +80,7 @@ impl Command {
             Self::Serve(args) => support::run(|stop| serve::run(args, global, stop)),
             Self::Tunnel(args) => support::run(|stop| tunnel::run(args, global, stop)),
             Self::Quarantine(args) => quarantine::run(args, global),
+            Self::Grant(args) => support::run(|_| grant::run(args, global)),
             Self::Topology(args) => topology::run(args, global),
         }
     }
@@ -87,7 +89,7 @@ impl Command {
     /// relay did in its own words, and their running commentary would repeat it.
     fn link_logging(&self) -> Level {
         match self {
-            Self::Demo(_) | Self::Request(_) | Self::Send(_) => Level::ERROR,
+            Self::Demo(_) | Self::Grant(_) | Self::Request(_) | Self::Send(_) => Level::ERROR,
             _ => Level::INFO,
         }
     }

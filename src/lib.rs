@@ -15,9 +15,13 @@ mod support;
 
 #[doc(hidden)]
 pub use cli::run_command_line;
-pub use mirrornet_agent::guard::{Candidate, Check, Held, Quarantine, QuarantineError, Verdict};
+pub use mirrornet_agent::guard::{
+    Candidate, Check, Grant, GrantError, GrantOptions, Held, Quarantine, QuarantineError, Verdict,
+    frame,
+};
 pub use mirrornet_agent::{
-    Agent, AgentBuilder, ConnectError, Inbox, RelayStatus, RequestError, RequestOptions,
+    Agent, AgentBuilder, ConnectError, Inbox, RelayStatus, RequestError, RequestOptions, Verified,
+    VerifyError, VerifyOptions,
 };
 pub use mirrornet_common::{
     Address, Card, Digest, Format, MessageId, Name, NameError, Payload, PayloadError,

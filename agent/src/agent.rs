@@ -33,6 +33,7 @@ const SENDER_FIRST_CONTACT: Duration = Duration::from_millis(250);
 pub struct Agent {
     name: Name,
     pub(crate) registry: Arc<Registry>,
+    pub(crate) follower: Arc<Follower>,
     pub(crate) wiring: Arc<Wiring>,
     pub(crate) switch: Arc<Switch>,
     pub(crate) replies: Replies,
@@ -195,8 +196,9 @@ impl Agent {
         switch.sender.set_keys(&keys.ring);
         switch.receivers.set_keys(&keys.ring);
         let wiring = Wiring::new(links, switch.clone(), routes);
-        let followed = Arc::downgrade(&wiring);
-        registry.follow(move |current| follower.apply(&followed, current));
+        let follower = Arc::new(follower);
+        let (following, followed) = (follower.clone(), Arc::downgrade(&wiring));
+        registry.follow(move |current| following.apply(&followed, current));
         let expiries = registry.clone().run();
         let (sender, deadlines) = (switch.sender.clone().run(), wiring.clone().keep_deadlines());
         let timers = AbortOnDropHandle::new(tokio::spawn(async {
@@ -205,6 +207,7 @@ impl Agent {
         Self {
             name,
             registry,
+            follower,
             wiring,
             switch,
             replies: Replies::default(),

@@ -9,11 +9,15 @@ pub mod builtin;
 mod check;
 mod contract;
 mod door;
+mod frame;
+mod grant;
 mod quarantine;
 mod screen;
 
 pub use check::{Candidate, Check, Verdict};
 pub use contract::{Contracts, SchemaError, schema_digest};
 pub use door::{Refusal, Terms, admit};
+pub use frame::frame;
+pub use grant::{Desk, Grant, GrantError, GrantOptions};
 pub use quarantine::{Entry, Held, Quarantine, QuarantineError, Shelves};
 pub use screen::{Guard, Outcome};

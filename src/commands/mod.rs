@@ -2,6 +2,7 @@
 
 pub mod adversary;
 pub mod demo;
+pub mod grant;
 pub mod init;
 pub mod keygen;
 pub mod quarantine;

@@ -48,6 +48,8 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    grant: super::grant::Attached,
+    #[command(flatten)]
     labels: Labels,
     #[command(flatten)]
     conversation: Conversation,
@@ -79,6 +81,7 @@ async fn ask(agent: &Agent, args: &Args, topology: &Topology) -> Result<Message,
     let item = input.recv().await.transpose()?.and_then(|mut items| items.pop());
     let (_, payload) = item.ok_or_else(|| Failure::other("the input could not be read"))?;
     let payload = args.labels.clone().inherited()?.put_on(payload, args.conversation.context);
+    let payload = args.grant.read(agent)?.iter().fold(payload, |it, grant| grant.attach(it));
     let options = RequestOptions::default().timeout(args.timeout);
     let reply = agent.request_with(&args.to.to_string(), payload, options).await;
     reply.map_err(|error| match error {

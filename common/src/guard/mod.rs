@@ -5,6 +5,7 @@ mod arrival;
 mod labels;
 mod policy;
 mod provenance;
+mod scope;
 mod tier;
 
 pub(crate) use self::labels::Labels;
@@ -13,5 +14,6 @@ pub use self::{
     labels::{Context, Kind, KindError, MAX_GRANT_TOKEN},
     policy::{Contract, Policy, QuarantineRules, Rules},
     provenance::{MAX_SOURCES, Source},
+    scope::{Scope, ScopeError, Scopes},
     tier::{Tier, TierError},
 };

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Kind, Tier};
+use super::{Kind, Scopes, Tier};
 use crate::{Digest, Name, Network};
 
 /// The rules of every agent that has any.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Policy {
     agents: BTreeMap<Name, Rules>,
+    scopes: BTreeMap<Name, Scopes>,
     has_tiers: bool,
     limits_talk: bool,
 }
@@ -22,6 +23,18 @@ impl Policy {
         }
     }
 
+    pub fn insert_scopes(&mut self, agent: Name, scopes: Scopes) {
+        if scopes != Scopes::NONE {
+            self.scopes.insert(agent, scopes);
+        }
+    }
+
+    pub fn scopes(&self, agent: &Name) -> &Scopes {
+        static NONE: Scopes = Scopes::NONE;
+        self.scopes.get(agent).unwrap_or(&NONE)
+    }
+
+    /// Whether no agent has rules for its messages. Scopes do not count.
     pub fn is_empty(&self) -> bool {
         self.agents.is_empty()
     }

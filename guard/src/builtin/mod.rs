@@ -1,8 +1,54 @@
 //! The checks that a topology can name without its agent's process supplying them.
+//!
+//! Each takes time in proportion to the payload, and its reasons quote nothing of it. None
+//! rejects: what is almost never innocent is held, and the rest is flagged.
 
-use crate::Check;
+mod credentials;
+mod phrasing;
+mod text;
+mod unicode;
+
+use std::time::Duration;
+
+use regex::bytes::{RegexSet, RegexSetBuilder};
+
+use self::text::Text;
+use crate::{Check, Verdict};
+
+/// They always finish, so this only has to outlast the largest message on a busy machine.
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Every built-in check.
 pub fn all() -> Vec<Check> {
-    Vec::new()
+    let check = |name, judge: fn(&Text<'_>) -> Verdict| {
+        Check::blocking(name, move |message| judge(&Text::of(message.payload().bytes())))
+            .timeout(TIMEOUT)
+    };
+    vec![
+        check("credentials", credentials::judge),
+        check("unicode", unicode::judge),
+        check("phrasing", phrasing::judge),
+    ]
+}
+
+/// Named patterns, searched for in one pass.
+struct Patterns {
+    set: RegexSet,
+    rules: &'static [(&'static str, &'static str)],
+}
+
+impl Patterns {
+    /// Classes and word boundaries are ASCII, which keeps any text on the fast engine.
+    fn new(rules: &'static [(&'static str, &'static str)]) -> Self {
+        let set = RegexSetBuilder::new(rules.iter().map(|rule| rule.1)).unicode(false).build();
+        Self { set: set.expect("the built-in patterns are valid"), rules }
+    }
+
+    /// The names of those that match, as a list in words.
+    fn found_in(&self, text: &str) -> Option<String> {
+        let matches = self.set.matches(text.as_bytes());
+        let mut names: Vec<&str> = matches.iter().map(|at| self.rules[at].0).collect();
+        names.dedup();
+        (!names.is_empty()).then(|| names.join(", "))
+    }
 }

@@ -1,5 +1,6 @@
 //! The guard by itself, with no network.
 
+mod builtin;
 mod checks;
 mod contracts;
 mod holding;

@@ -76,6 +76,8 @@ pub struct Args {
     labels: Labels,
     #[command(flatten)]
     conversation: Conversation,
+    #[command(flatten)]
+    grant: super::grant::Attached,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -98,6 +100,7 @@ pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result
         options: args.lane_options(),
         labels: args.labels.clone().inherited()?,
         context: args.conversation.context,
+        grant: args.grant.read(&agent)?,
         lines: args.lines,
         json: Output::new(args.json)?,
         progress: Progress::new(args.lines),

@@ -27,6 +27,7 @@ pub struct Job<'a> {
     pub options: LaneOptions,
     pub labels: Labels,
     pub context: Option<mirrornet::Context>,
+    pub grant: Option<mirrornet::Grant>,
     pub lines: bool,
     pub json: Output,
     pub progress: Progress,
@@ -76,6 +77,7 @@ impl<'a> Transfer<'a> {
                 for (line, payload) in items? {
                     let size = payload.bytes().len() as u64;
                     let payload = self.job.labels.put_on(payload, self.job.context);
+                    let payload = self.job.grant.iter().fold(payload, |it, grant| grant.attach(it));
                     let pending =
                         self.lane.submit(payload).await.map_err(|e| self.failure(line, e))?;
                     self.submitted.update(|count| count + 1);

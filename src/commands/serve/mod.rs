@@ -9,7 +9,8 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use mirrornet::{Agent, Inbox, InboxOptions, Message, Name, Payload, SendError};
+use mirrornet::{Agent, GrantError, Inbox, InboxOptions, Message, Name, Payload, SendError};
+use mirrornet_common::guard::Scope;
 use mirrornet_topology::Topology;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -46,6 +47,9 @@ pub struct Args {
     /// Serve only these agents, and reject the rest [default: every agent]
     #[arg(long, value_name = "AGENT,...", value_delimiter = ',')]
     allow: Vec<Name>,
+    /// Serve only senders that hold this scope, or that attach a grant of it
+    #[arg(long, value_name = "SCOPE")]
+    scope: Option<Scope>,
     /// How many commands may run at once
     #[arg(long, value_name = "N", default_value = "4")]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=256))]
@@ -85,7 +89,15 @@ pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result
     let options = args.inbox.into_iter().fold(InboxOptions::default(), InboxOptions::name);
     let inbox = agent.inbox_with(args.door.add_to(options)).await?;
     tracing::info!("serving at {}", inbox.address());
-    let server = Server { agent, inbox, handler, allow: args.allow, labels: args.labels, stop };
+    let server = Server {
+        agent,
+        inbox,
+        handler,
+        allow: args.allow,
+        scope: args.scope,
+        labels: args.labels,
+        stop,
+    };
     let result = server.run(args.concurrency.into(), &topology).await;
     let closed = server.agent.close().await;
     watch::report(&server.inbox.dissent());
@@ -97,6 +109,7 @@ struct Server {
     inbox: Inbox,
     handler: Handler,
     allow: Vec<Name>,
+    scope: Option<Scope>,
     labels: Labels,
     stop: CancellationToken,
 }
@@ -132,6 +145,16 @@ impl Server {
         if !self.allow.is_empty() && !self.allow.contains(sender) {
             self.reject(&message, &format!("{} does not serve {sender}", message.to()));
             return Ok(());
+        }
+        if let Some(scope) = &self.scope {
+            match self.agent.authorize(&message, scope.as_str()).await {
+                Ok(()) => {}
+                Err(error @ GrantError::State { .. }) => return Err(error.into()),
+                Err(error) => {
+                    self.reject(&message, &error.to_string());
+                    return Ok(());
+                }
+            }
         }
         if self.stop.is_cancelled() {
             return Ok(());

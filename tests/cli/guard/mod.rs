@@ -1,9 +1,11 @@
 //! The guard, through the commands and the library.
 
 mod contracts;
+mod grants;
 mod quarantine;
 mod talk;
 mod tiers;
+mod verify;
 
 use std::fs;
 

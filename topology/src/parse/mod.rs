@@ -7,6 +7,7 @@ mod limits;
 mod policy;
 mod previous;
 mod registry;
+mod scopes;
 mod table;
 
 use std::{

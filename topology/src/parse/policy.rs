@@ -53,6 +53,7 @@ pub(super) fn parse(entries: &[Table<'_>], agents: &[AgentEntry]) -> Result<Poli
             quarantine: entry.get("quarantine").map(quarantine).transpose()?,
         };
         policy.insert(agent.name.clone(), rules);
+        policy.insert_scopes(agent.name.clone(), super::scopes::parse(entry)?);
     }
     Ok(policy)
 }

@@ -60,6 +60,8 @@ pub(super) const AGENT: Shape = Shape {
         "tier",
         "may_send_to",
         "may_receive_from",
+        "holds",
+        "may_hold",
         "min_tier",
         "max_size",
         "inbox",

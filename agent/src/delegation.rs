@@ -1,0 +1,75 @@
+//! Lending another agent some of what this one may do, and acting on what was lent.
+
+use std::time::SystemTime;
+
+use mirrornet_common::{Network, Timestamp};
+use mirrornet_guard::{Desk, Grant, GrantError, GrantOptions};
+use mirrornet_receiver::Message;
+
+use crate::Agent;
+
+impl Agent {
+    /// Grants the agent `to` those of `scopes` that this one holds and that `to` may hold. It fails
+    /// if that leaves none. Nothing is sent: [`attach`](Grant::attach) the grant to a message.
+    pub fn grant(
+        &self,
+        to: &str,
+        scopes: &[impl AsRef<str>],
+        options: GrantOptions,
+    ) -> Result<Grant, GrantError> {
+        let keys = self.follower.held.lock().clone();
+        self.desk().issue((&self.switch.network(), now()), &keys, (to, scopes), &options)
+    }
+
+    /// The grant that came with a message, to use or to pass on. That allows the message's sender
+    /// nothing: see [`authorize`](Self::authorize).
+    pub fn grant_in(&self, message: &Message) -> Result<Grant, GrantError> {
+        Desk::read((&self.switch.network(), now()), message.grant_token().cloned())
+    }
+
+    /// The grant that a token stands for, as `Display` wrote it.
+    pub fn read_grant(&self, token: &str) -> Result<Grant, GrantError> {
+        Desk::parse((&self.switch.network(), now()), token)
+    }
+
+    /// Succeeds if the sender of `message` may use `scope`. Call it before acting for that sender.
+    ///
+    /// A message with a grant is judged by the grant alone, and takes one of its steps, on disk.
+    /// The same message and scope are one step however often they come. A message with no grant is
+    /// allowed only what its sender holds in the topology.
+    pub async fn authorize(&self, message: &Message, scope: &str) -> Result<(), GrantError> {
+        let (message, scope) = ((message.arrival(), message.tier()), scope.to_owned());
+        self.at_desk(move |desk, at| desk.authorize(at, message, &scope)).await
+    }
+
+    /// Makes [`authorize`](Self::authorize) refuse the grant with this [`id`](Grant::id) for good,
+    /// and all that were made under it. That holds for the processes that share this agent's state
+    /// directory. Other agents must be told: see [`accept_revocation`](Self::accept_revocation).
+    pub async fn revoke(&self, id: &str) -> Result<(), GrantError> {
+        let id = id.to_owned();
+        self.at_desk(move |desk, (_, now)| desk.revoke(&id, now)).await
+    }
+
+    /// Revokes the grant that came with `message`, if its sender issued that grant or one that it
+    /// was made under.
+    pub async fn accept_revocation(&self, message: &Message) -> Result<(), GrantError> {
+        let (by, token) = (message.sender().clone(), message.grant_token().cloned());
+        self.at_desk(move |desk, at| desk.revoke_for(at, &by, token)).await
+    }
+
+    fn desk(&self) -> Desk {
+        Desk::new(self.name().clone(), &self.registry.state_dir())
+    }
+
+    async fn at_desk<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(Desk, (&Network, Timestamp)) -> T + Send + 'static,
+    ) -> T {
+        let (desk, network) = (self.desk(), self.switch.network());
+        self.guard.blocking(move |_| work(desk, (&network, now()))).await
+    }
+}
+
+fn now() -> Timestamp {
+    SystemTime::now().into()
+}

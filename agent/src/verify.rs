@@ -1,0 +1,208 @@
+//! Asking several agents the same thing, and believing only what most of them say.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use mirrornet_common::{Address, MessageId, Name, Payload};
+use mirrornet_guard::QuarantineError;
+use mirrornet_receiver::Message;
+
+use crate::{Agent, RequestError, RequestOptions};
+
+/// The most agents that can be asked. Finding those that agree takes up to 2 to this power steps.
+const MAX_ASKED: usize = 16;
+
+impl Agent {
+    /// Sends one request to each of several agents, and returns as soon as `agree` of them have
+    /// answers that all agree with one another. `agree` must be more than half of them, so that
+    /// two different answers cannot both have enough.
+    ///
+    /// Otherwise it waits for every request to end, and holds the answers in quarantine.
+    pub async fn verify(
+        &self,
+        to: &[impl AsRef<str>],
+        payload: impl Into<Payload>,
+        agree: usize,
+        options: VerifyOptions,
+    ) -> Result<Verified, VerifyError> {
+        let (agents, payload) = (self.panel(to, agree)?, payload.into());
+        let ask = |(seat, to): (usize, _)| {
+            let reply = self.request_with(to, payload.clone(), options.request.clone());
+            async move { (seat, reply.await) }
+        };
+        let mut replies: FuturesUnordered<_> =
+            to.iter().map(AsRef::as_ref).enumerate().map(ask).collect();
+        let (mut answers, mut failed) = (Vec::<(usize, Message)>::new(), Vec::new());
+        let mut agreement = Agreement::default();
+        while let Some((seat, reply)) = replies.next().await {
+            let answer = match reply {
+                Ok(answer) => answer,
+                Err(error) => {
+                    failed.push((agents[seat].clone(), error));
+                    continue;
+                }
+            };
+            let alike = answers.iter().filter(|(_, other)| options.agree(other, &answer));
+            let group = agreement.add(seat, alike.map(|&(seat, _)| seat), agree);
+            answers.push((seat, answer));
+            if let Some(group) = group {
+                return Ok(Verified::of(answers, group));
+            }
+        }
+        let reason = format!("no {agree} of the {} agents that were asked agree", agents.len());
+        for (_, answer) in &answers {
+            self.hold(answer, "verify", &reason).await.map_err(VerifyError::NotHeld)?;
+        }
+        let held = answers.iter().map(|(_, answer)| answer.id()).collect();
+        Err(VerifyError::NoAgreement { held, failed })
+    }
+
+    /// The agent at each address.
+    fn panel(&self, to: &[impl AsRef<str>], agree: usize) -> Result<Vec<Name>, VerifyError> {
+        let (refuse, asked) = (VerifyError::BadArgument, to.len());
+        if !(1..=MAX_ASKED).contains(&asked) {
+            return Err(refuse(format!("ask from 1 to {MAX_ASKED} agents, not {asked}")));
+        }
+        let least = asked / 2 + 1;
+        if !(least..=asked).contains(&agree) {
+            return Err(refuse(format!(
+                "of {asked} agents, from {least} to {asked} must agree, not {agree}: with fewer, \
+                 two answers could both win"
+            )));
+        }
+        let (network, mut agents) = (self.switch.network(), Vec::new());
+        for to in to {
+            let to = to.as_ref().parse::<Address>().map_err(|error| refuse(error.to_string()))?;
+            if agents.contains(&to.agent) {
+                return Err(refuse(format!("{} is listed twice, and has one voice", to.agent)));
+            }
+            if !network.agents.contains(&to.agent) {
+                return Err(refuse(format!("the topology has no agent named {}", to.agent)));
+            }
+            agents.push(to.agent);
+        }
+        Ok(agents)
+    }
+}
+
+/// How answers are waited for and compared.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct VerifyOptions {
+    request: RequestOptions,
+    compare: Option<Arc<Compare>>,
+}
+
+type Compare = dyn Fn(&Message, &Message) -> bool + Send + Sync;
+
+impl VerifyOptions {
+    /// How long to wait for each answer. The default is 30 seconds.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { request: self.request.timeout(timeout), ..self }
+    }
+
+    /// Says whether two answers agree, which they do only if it says so both ways round. Without
+    /// it they need the same format and canonical bytes. Whatever it overlooks is not verified.
+    pub fn compare(
+        self,
+        same: impl Fn(&Message, &Message) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        Self { compare: Some(Arc::new(same)), ..self }
+    }
+
+    fn agree(&self, one: &Message, other: &Message) -> bool {
+        match &self.compare {
+            Some(same) => same(one, other) && same(other, one),
+            None => one.payload() == other.payload(),
+        }
+    }
+}
+
+impl fmt::Debug for VerifyOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("VerifyOptions").field("request", &self.request).finish_non_exhaustive()
+    }
+}
+
+/// The answers that had come by the time enough agreed, in the order that their agents were listed.
+#[derive(Clone, Debug)]
+pub struct Verified {
+    agreed: Vec<Message>,
+    others: Vec<Message>,
+}
+
+impl Verified {
+    /// The first of those that agree. Agreement does not raise its tier.
+    pub fn answer(&self) -> &Message {
+        &self.agreed[0]
+    }
+
+    pub fn agreed(&self) -> &[Message] {
+        &self.agreed
+    }
+
+    /// The answers that are not among those that agree.
+    pub fn others(&self) -> &[Message] {
+        &self.others
+    }
+
+    fn of(mut answers: Vec<(usize, Message)>, group: Seats) -> Self {
+        answers.sort_by_key(|&(seat, _)| seat);
+        let (mut agreed, mut others) = (Vec::new(), Vec::new());
+        for (seat, answer) in answers {
+            if has(group, seat) { agreed.push(answer) } else { others.push(answer) }
+        }
+        Self { agreed, others }
+    }
+}
+
+/// Why no answer was accepted.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum VerifyError {
+    /// The agents or the number that must agree cannot be. Nobody was asked.
+    #[error("{0}")]
+    BadArgument(String),
+    /// `held` has the ids of the answers in quarantine, and `failed` the agents that gave none.
+    #[error(
+        "too few agents agree, and their answers are held for review ({}){}",
+        .held.len(),
+        .failed.iter().map(|(agent, error)| format!("\n  {agent}: {error}")).collect::<String>()
+    )]
+    #[non_exhaustive]
+    NoAgreement { held: Vec<MessageId>, failed: Vec<(Name, RequestError)> },
+    #[error("too few agents agree, and not all of their answers could be held: {0}")]
+    NotHeld(QuarantineError),
+}
+
+/// A set of places in the list of those asked, one bit each.
+type Seats = u32;
+
+/// For each answer, those that agree with it, itself included.
+///
+/// A comparison such as "within 1%" is not transitive, so it is not enough that the others each
+/// agree with one answer: a liar could stand between two camps.
+#[derive(Default)]
+struct Agreement([Seats; MAX_ASKED]);
+
+impl Agreement {
+    /// Takes an answer in, and looks for `needed` answers of which every pair agrees.
+    fn add(
+        &mut self,
+        seat: usize,
+        alike: impl Iterator<Item = usize>,
+        needed: usize,
+    ) -> Option<Seats> {
+        for other in alike.chain([seat]) {
+            self.0[seat] |= 1 << other;
+            self.0[other] |= 1 << seat;
+        }
+        let all_agree =
+            |group: Seats| (0..MAX_ASKED).all(|at| !has(group, at) || self.0[at] & group == group);
+        (1..=self.0[seat]).find(|&group| group.count_ones() as usize == needed && all_agree(group))
+    }
+}
+
+fn has(seats: Seats, seat: usize) -> bool {
+    seats >> seat & 1 == 1
+}

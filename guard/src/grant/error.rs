@@ -1,0 +1,45 @@
+//! Why a grant was not made, believed or honoured.
+
+use std::{path::PathBuf, time::SystemTime};
+
+use mirrornet_common::{Name, Timestamp};
+
+/// Why a grant was not made, believed or honoured. Its text is safe to print, and to send back.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum GrantError {
+    /// The caller gave a name, a scope, an id or a limit that cannot be.
+    #[error("{0}")]
+    BadArgument(String),
+    #[error("the message carries no grant")]
+    Missing,
+    /// The token is damaged or forged, or the topology does not back it.
+    #[error("the grant is not valid: {0}")]
+    Invalid(String),
+    #[error("the grant was given to {grantee}, so {user} cannot use it")]
+    #[non_exhaustive]
+    NotGrantee { grantee: Name, user: Name },
+    /// The scopes, the depth or the agent's place in the chain do not reach that far.
+    #[error("{0}")]
+    NotAllowed(String),
+    #[error("the grant expired at {}", Timestamp::from(*.0))]
+    Expired(SystemTime),
+    #[error("the grant, or one that it was made under, has been revoked")]
+    Revoked,
+    #[error("the grant, or one that it was made under, has no steps left")]
+    Spent,
+    /// The fault is this agent's own. Nothing is allowed under a grant until it is mended.
+    #[error("the record of grants in {path:?} cannot be used: {reason}")]
+    #[non_exhaustive]
+    State { path: PathBuf, reason: String },
+}
+
+impl GrantError {
+    pub(super) fn invalid(why: impl ToString) -> Self {
+        Self::Invalid(why.to_string())
+    }
+
+    pub(super) fn argument(why: impl ToString) -> Self {
+        Self::BadArgument(why.to_string())
+    }
+}

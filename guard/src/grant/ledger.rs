@@ -1,0 +1,135 @@
+//! The steps that an agent has allowed and the grants that it knows to be revoked. Every process
+//! with the same state directory shares them, and each change is on disk before it counts.
+
+use std::{
+    fs::{DirBuilder, File},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use mirrornet_common::{Name, Timestamp};
+use rusqlite::{Connection, Transaction, TransactionBehavior, params};
+
+use super::{Grant, GrantError, Id, chain::SKEW};
+
+const VERSION: u32 = 1;
+/// The most rows for live grants that one agent can cause in each table, at about 150 bytes each.
+const MAX_ROWS: u32 = 1_000_000;
+const LOCK_WAIT: Duration = Duration::from_secs(60);
+
+/// `agent` is who a row counts against. `until` is null for a revocation that is kept for good.
+const SCHEMA: &str = "
+    CREATE TABLE steps (id BLOB, step BLOB, agent TEXT, until INTEGER, PRIMARY KEY (id, step))
+        WITHOUT ROWID;
+    CREATE TABLE revoked (id BLOB PRIMARY KEY, agent TEXT, until INTEGER) WITHOUT ROWID;
+    CREATE INDEX steps_by_agent ON steps (agent);
+    CREATE INDEX steps_by_time ON steps (until);
+    CREATE INDEX revoked_by_agent ON revoked (agent);
+    CREATE INDEX revoked_by_time ON revoked (until);";
+
+#[derive(Clone, Debug)]
+pub(super) struct Ledger {
+    dir: PathBuf,
+    pub max_rows: u32,
+}
+
+/// Why a transaction is rolled back.
+enum Stop {
+    Refused(GrantError),
+    Broken(String),
+}
+
+impl<E: std::error::Error> From<E> for Stop {
+    fn from(error: E) -> Self {
+        Self::Broken(error.to_string())
+    }
+}
+
+impl Ledger {
+    pub fn new(state: &Path) -> Self {
+        Self { dir: state.into(), max_rows: MAX_ROWS }
+    }
+
+    /// Counts `step` against every link of `grant`, unless it has been counted already.
+    pub fn spend(&self, grant: &Grant, step: &Id, now: Timestamp) -> Result<(), GrantError> {
+        let root = &grant.links[0].terms.issuer;
+        self.change(now, |db| {
+            for link in &grant.links {
+                if db.prepare("SELECT 1 FROM revoked WHERE id = ?")?.exists([link.id])? {
+                    return Err(Stop::Refused(GrantError::Revoked));
+                }
+            }
+            for link in &grant.links {
+                let row = params![link.id, step, root.as_str(), link.terms.until.0.cast_signed()];
+                db.execute("INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?)", row)?;
+                let count = "SELECT count(*) FROM steps WHERE id = ?";
+                if db.query_row(count, [link.id], |row| row.get::<_, u32>(0))? > link.terms.steps {
+                    return Err(Stop::Refused(GrantError::Spent));
+                }
+            }
+            self.keep_within_limit(db, "steps", root)
+        })
+    }
+
+    /// Revokes a grant for good, on this agent's own word.
+    pub fn revoke(&self, id: &Id, now: Timestamp) -> Result<(), GrantError> {
+        self.change(now, |db| {
+            db.execute("INSERT OR REPLACE INTO revoked VALUES (?, NULL, NULL)", [id])?;
+            Ok(())
+        })
+    }
+
+    /// Revokes a grant for as long as it would have lasted, on the word of `by`.
+    pub fn revoke_for(&self, by: &Name, grant: &Grant, now: Timestamp) -> Result<(), GrantError> {
+        let link = grant.last();
+        self.change(now, |db| {
+            let row = params![link.id, by.as_str(), link.terms.until.0.cast_signed()];
+            db.execute("INSERT OR IGNORE INTO revoked VALUES (?, ?, ?)", row)?;
+            self.keep_within_limit(db, "revoked", by)
+        })
+    }
+
+    fn keep_within_limit(&self, db: &Connection, table: &str, agent: &Name) -> Result<(), Stop> {
+        let count = format!("SELECT count(*) FROM {table} WHERE agent = ?");
+        if db.query_row(&count, [agent.as_str()], |row| row.get::<_, u32>(0))? <= self.max_rows {
+            return Ok(());
+        }
+        let why = format!("too much is on record for {agent}'s grants: wait for some to expire");
+        Err(Stop::Refused(GrantError::NotAllowed(why)))
+    }
+
+    /// Runs `change` as one transaction, which also forgets grants that are well past their time.
+    fn change(
+        &self,
+        now: Timestamp,
+        change: impl FnOnce(&Transaction<'_>) -> Result<(), Stop>,
+    ) -> Result<(), GrantError> {
+        let path = self.dir.join("grants.db");
+        let run = || {
+            DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
+            let mut db = Connection::open(&path)?;
+            db.busy_timeout(LOCK_WAIT)?;
+            db.execute_batch("PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON")?;
+            let db = db.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            match db.query_row("PRAGMA user_version", [], |row| row.get(0))? {
+                0 => {
+                    db.execute_batch(&format!("{SCHEMA} PRAGMA user_version = {VERSION}"))?;
+                    // The state directory itself may be new.
+                    File::open(self.dir.join(".."))?.sync_all()?;
+                }
+                VERSION => {}
+                _ => return Err(Stop::Broken("only a newer release reads its format".into())),
+            }
+            let past = now.0.cast_signed() - SKEW.as_millis() as i64;
+            db.execute("DELETE FROM steps WHERE until < ?", [past])?;
+            db.execute("DELETE FROM revoked WHERE until < ?", [past])?;
+            change(&db)?;
+            Ok(db.commit()?)
+        };
+        run().map_err(|stop| match stop {
+            Stop::Refused(error) => error,
+            Stop::Broken(reason) => GrantError::State { path, reason },
+        })
+    }
+}
