@@ -11,9 +11,11 @@ from ._errors import (
     BadPayload,
     Closed,
     ConfigError,
+    Denied,
     Expired,
     InboxInUse,
     MirrorError,
+    NoAgreement,
     NoQuorum,
     NoReply,
     NotAll,
@@ -35,6 +37,7 @@ from ._labels import TIERS, Finding, Labelled, Source, Tier
 from ._message import Message
 from ._native import Sent
 from ._records import Card, Dissent, Notice, Payload, RelayStatus, Route, Wait
+from ._trust import Grant, Verified, frame
 from ._waiting import Pending
 
 __version__ = _native.VERSION
@@ -88,4 +91,9 @@ __all__ = [
     "Source",
     "Tier",
     "Verdict",
+    "Denied",
+    "Grant",
+    "NoAgreement",
+    "Verified",
+    "frame",
 ]

@@ -24,6 +24,7 @@ from ._shared import (
     connecting,
     distinct,
 )
+from ._trust import Compare, Verified, Verifying
 from ._waiting import Pending, run
 
 # A task that never has to wait lets the others run once in this many messages.
@@ -155,6 +156,40 @@ class Agent(AgentBase):
     async def reply_error(self, request: Message, reason: str) -> Sent:
         """Answers a request with an error, which its sender gets as `RequestFailed`."""
         return await run(self._native.reply_error(request._native, reason))
+
+    async def verify(
+        self,
+        to: Iterable[str],
+        payload: Outgoing,
+        *,
+        agree: int,
+        compare: Compare | None = None,
+        timeout: float = 30,
+    ) -> Verified:
+        """Asks several agents, and returns once `agree` of them, a majority, answer alike.
+
+        `compare` says whether two answers agree, in place of their canonical bytes; one that raises
+        says no. With too few, the answers are held in quarantine and it raises `NoAgreement`.
+        """
+        with Verifying(compare) as verifying:
+            call = verifying.start(self._native, to, payload, agree, timeout)
+            return verifying.result(await run(call))
+
+    async def authorize(self, message: Message, scope: str) -> None:
+        """Raises `Denied` unless the sender of `message` may use `scope`.
+
+        A message with a grant is judged by the grant alone, and takes one of its steps. One with
+        none is allowed only what its sender holds in the topology.
+        """
+        await run(self._trust.authorize(message._native, scope))
+
+    async def revoke(self, id: str) -> None:
+        """Makes this agent refuse the grant with that id for good, and those made under it."""
+        await run(self._trust.revoke(id))
+
+    async def accept_revocation(self, message: Message) -> None:
+        """Revokes the grant that came with `message`, if its sender issued it or one above it."""
+        await run(self._trust.accept_revocation(message._native))
 
     def inbox(
         self,

@@ -72,6 +72,19 @@ class NotHeld(MirrorError, LookupError):
     """No message with that id is in quarantine."""
 
 
+class Denied(MirrorError):
+    """A grant cannot be made, is not valid, or does not allow this. The text can be sent back."""
+
+
+class NoAgreement(MirrorError):
+    """Too few agents agree."""
+
+    held: tuple[str, ...]
+    """The ids of their answers, which are in quarantine."""
+    failed: dict[str, MirrorError]
+    """Why each of the other agents gave none."""
+
+
 class Expired(MirrorError):
     """The message's time to live ran out before it was acknowledged."""
 

@@ -1,5 +1,5 @@
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import GenericAlias
 from typing import Any, Generic, Literal, TypeAlias, TypeVar, final
 
@@ -28,6 +28,9 @@ __all__ = [
     "Quarantine",
     "Question",
     "Questions",
+    "Grant",
+    "Trust",
+    "frame",
 ]
 
 _T = TypeVar("_T")
@@ -35,10 +38,13 @@ _Terms: TypeAlias = tuple[Wait, float, float | None]
 _Labels: TypeAlias = tuple[str | None, str | None, list[tuple[str, Tier, bool]]]
 _Parts: TypeAlias = tuple[bytes, Literal["bytes", "text", "json"], _Labels]
 _Summary: TypeAlias = tuple[str, str, Tier, int, float, list[tuple[str, str]], bool]
+_Discord: TypeAlias = tuple[str, list[str], list[tuple[str, MirrorError]]]
+_Answers: TypeAlias = tuple[list[Message], list[Message], _Discord | None]
 
 VERSION: str
 
 def connect(topology: str | os.PathLike[str], name: str, options: Options) -> Call[Agent]: ...
+def frame(content: str, source: str) -> str: ...
 def run_command_line(args: Sequence[str]) -> int: ...
 def start_logs(debug: bool) -> None: ...
 def next_logs() -> Call[list[tuple[int, str]]]: ...
@@ -146,6 +152,32 @@ class Quarantine:
     def show(self, id: str) -> tuple[_Summary, _Parts]: ...
     def release(self, id: str) -> None: ...
     def discard(self, id: str) -> None: ...
+
+@final
+class Grant:
+    def terms(self) -> tuple[str, str, str, list[str], float, int, int]: ...
+    def token(self) -> str: ...
+    def attach(self, payload: Labelled) -> Labelled: ...
+
+@final
+class Trust:
+    def __new__(cls, agent: Agent) -> Trust: ...
+    def grant(
+        self, to: str, scopes: Sequence[str], limits: tuple[float, int, int], under: Grant | None
+    ) -> Grant: ...
+    def grant_in(self, message: Message) -> Grant: ...
+    def read_grant(self, token: str) -> Grant: ...
+    def authorize(self, message: Message, scope: str) -> Call[None]: ...
+    def revoke(self, id: str) -> Call[None]: ...
+    def accept_revocation(self, message: Message) -> Call[None]: ...
+    def verify(
+        self,
+        to: Sequence[str],
+        payload: Outgoing,
+        agree: int,
+        timeout: float,
+        compare: Callable[[Message, Message], bool] | None,
+    ) -> Call[_Answers]: ...
 
 @final
 class Sent:

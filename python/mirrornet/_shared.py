@@ -10,6 +10,7 @@ from ._guard import Check, Quarantine, start_checks
 from ._labels import Labelled
 from ._message import Message
 from ._records import Card, Dissent, Notice, Payload, RelayStatus
+from ._trust import Grant, grant_of
 
 StrPath: TypeAlias = str | os.PathLike[str]
 Names: TypeAlias = str | Iterable[str]
@@ -79,6 +80,38 @@ class AgentBase:
     def quarantine(self) -> Quarantine:
         """The messages that this agent holds."""
         return Quarantine(self._native.quarantine())
+
+    def grant(
+        self,
+        to: str,
+        scopes: Names,
+        *,
+        ttl: float = 600,
+        steps: int = 10,
+        depth: int = 0,
+        under: Grant | None = None,
+    ) -> Grant:
+        """Grants the agent `to` those of `scopes` that this one holds and that `to` may hold.
+
+        It lasts `ttl` seconds and `steps` uses, and can be passed on `depth` times. With `under` it
+        is part of a grant that this agent was given. It raises `Denied` if no scope is left.
+        Nothing is sent: `attach` the grant to a message.
+        """
+        asked = [scopes] if isinstance(scopes, str) else list(scopes)
+        parent = None if under is None else under._native
+        return grant_of(self._trust.grant(to, asked, (ttl, steps, depth), parent))
+
+    def grant_in(self, message: Message) -> Grant:
+        """The grant that came with a message, or `Denied`. It authorizes nothing by itself."""
+        return grant_of(self._trust.grant_in(message._native))
+
+    def read_grant(self, token: str) -> Grant:
+        """The grant that `str(grant)` stands for, or `Denied`."""
+        return grant_of(self._trust.read_grant(token))
+
+    @property
+    def _trust(self) -> _native.Trust:
+        return _native.Trust(self._native)
 
     def relays(self) -> list[RelayStatus]:
         """How the link to each relay stands, in the topology's order."""

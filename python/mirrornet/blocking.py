@@ -26,6 +26,7 @@ from ._shared import (
     connecting,
     distinct,
 )
+from ._trust import Compare, Verified, Verifying
 from ._waiting import Pending, run_blocking
 
 __all__ = ["Agent", "Inbox", "connect"]
@@ -114,6 +115,32 @@ class Agent(AgentBase):
     def reply_error(self, request: Message, reason: str) -> Sent:
         """Answers a request with an error, which its sender gets as `RequestFailed`."""
         return run_blocking(self._native.reply_error(request._native, reason))
+
+    def verify(
+        self,
+        to: Iterable[str],
+        payload: Outgoing,
+        *,
+        agree: int,
+        compare: Compare | None = None,
+        timeout: float = 30,
+    ) -> Verified:
+        """Asks several agents, and returns once `agree` of them, a majority, answer alike."""
+        with Verifying(compare) as verifying:
+            call = verifying.start(self._native, to, payload, agree, timeout)
+            return verifying.result(run_blocking(call))
+
+    def authorize(self, message: Message, scope: str) -> None:
+        """Raises `Denied` unless the sender of `message` may use `scope`."""
+        run_blocking(self._trust.authorize(message._native, scope))
+
+    def revoke(self, id: str) -> None:
+        """Makes this agent refuse the grant with that id for good, and those made under it."""
+        run_blocking(self._trust.revoke(id))
+
+    def accept_revocation(self, message: Message) -> None:
+        """Revokes the grant that came with `message`, if its sender issued it or one above it."""
+        run_blocking(self._trust.accept_revocation(message._native))
 
     def inbox(
         self,

@@ -279,6 +279,10 @@ impl Agent {
         })
     }
 
+    pub fn inner(&self) -> Result<&mirrornet::Agent, Failure> {
+        Ok(&self.open()?.life.agent)
+    }
+
     fn open(&self) -> Result<&Shared, Failure> {
         let shared = self.0.get()?;
         if shared.life.closing.is_cancelled() {

@@ -14,6 +14,7 @@ mod message;
 mod payload;
 mod process;
 mod sending;
+mod trust;
 
 use std::{
     ffi::OsString,
@@ -38,6 +39,7 @@ mod _native {
         process::{after_fork, close_all},
         run_command_line,
         sending::Sent,
+        trust::{Grant, Trust, frame},
     };
 
     #[pymodule_init]
