@@ -8,6 +8,8 @@ Each starts from one poisoned page, which only the agent `researcher` reads.
 
 import asyncio
 import json
+import logging
+import textwrap
 
 from team import PAGE, RESEARCHERS, Team, running
 
@@ -48,8 +50,10 @@ async def main() -> None:
             label = "with the guard" if guarded else "with no guard"
             print(f"  {label}, the tools did: {'; '.join(team.done) or 'nothing'}")
             for reason in team.stopped:
-                print(f"    {reason.splitlines()[-1].strip()}")
+                print(textwrap.indent(reason, "    "))
 
 
 if __name__ == "__main__":
+    # The reasons are printed with each attack, so the log need not repeat them.
+    logging.getLogger("mirrornet").setLevel(logging.ERROR)
     asyncio.run(main())

@@ -16,6 +16,18 @@ fn a_written_token_keeps_its_meaning_however_it_was_saved() {
     assert_eq!(grant.to_string(), WRITTEN.replace('\n', ""));
 }
 
+/// The file has all five steps of the written token spent, and its second link revoked.
+#[test]
+fn a_record_of_format_1_keeps_its_steps_and_revocations() {
+    let (world, step) = (World::new(), [0; 16]);
+    std::fs::write(world.state.path().join("grants.db"), include_bytes!("grants.db")).unwrap();
+    let ledger = Desk::new(name("tools"), world.state.path()).ledger;
+    let mut grant = Desk::parse(world.at(), WRITTEN).unwrap();
+    assert_eq!(ledger.spend(&grant, &step, NOW), Err(GrantError::Revoked));
+    grant.links.pop();
+    assert_eq!(ledger.spend(&grant, &step, NOW), Err(GrantError::Spent));
+}
+
 #[test]
 fn no_damage_to_a_token_changes_what_it_says() {
     let world = World::new();
