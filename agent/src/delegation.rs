@@ -58,7 +58,7 @@ impl Agent {
     }
 
     fn desk(&self) -> Desk {
-        Desk::new(self.name().clone(), &self.registry.state_dir())
+        Desk::new(self.name().clone(), self.registry.state_dir())
     }
 
     async fn at_desk<T: Send + 'static>(

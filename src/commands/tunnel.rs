@@ -91,13 +91,18 @@ struct End {
 }
 
 pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
-    let topology = global.load_topology()?;
     // The usual soft limit of 1,024 open files is short of a tunnel's own limit on connections.
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
     match args.command {
-        Command::Serve(args) => serve(args, global, &topology, stop).await,
-        Command::Listen(args) => listen(args, global, &topology, stop).await,
+        Command::Serve(args) => {
+            let topology = args.end.identity.load_topology(global)?;
+            serve(args, global, &topology, stop).await
+        }
+        Command::Listen(args) => {
+            let topology = args.end.identity.load_topology(global)?;
+            listen(args, global, &topology, stop).await
+        }
     }
 }
 
