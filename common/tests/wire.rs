@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use mirrornet_common::{
     Body, Content, Digest, Fields, Flags, Frame, Header, LaneId, LaneKey, Malformed, NetworkId,
-    Payload, Predecessor, Receipt, Timestamp, Verdict, Vote, body,
+    Payload, Predecessor, Receipt, Timestamp, Verdict, Vote, body, compress,
     frame::{Code, DecodeError, Hello, LENGTH_LEN, MAX_FRAME, Reason, Standing, frame_len},
     header::{MAX_BODY, MAX_COUNT, MAX_HEADER},
     wire::Extension,
@@ -307,4 +307,11 @@ fn a_record_that_is_not_understood_spoils_only_its_own_message() {
         assert_eq!(records[0].is_ok(), understood, "{records:?}");
         assert_eq!(records[1], Ok(Payload::from("b").into()));
     }
+}
+
+#[test]
+fn a_compressed_body_expands_to_its_message() {
+    let packed = body::content(&golden("compressed-body").to_vec().into()).unwrap();
+    let records = body::records(&compress::expand(&packed).unwrap(), 1).unwrap();
+    assert_eq!(records[0].as_ref().unwrap().payload.as_str(), Some(&*"a".repeat(32)));
 }

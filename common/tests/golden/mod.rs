@@ -1,8 +1,9 @@
-//! The golden vectors, which stand in `docs/protocol.md`.
+//! The golden vectors, which stand in `docs/protocol.md` and `docs/signatures.md`.
 
 use bytes::Bytes;
 
-const DOC: &str = include_str!("../../../docs/protocol.md");
+const DOC: &str =
+    concat!(include_str!("../../../docs/protocol.md"), include_str!("../../../docs/signatures.md"));
 
 /// The bytes of the block that is fenced as `text NAME`.
 pub fn golden(name: &str) -> Bytes {
@@ -10,6 +11,6 @@ pub fn golden(name: &str) -> Bytes {
     let block = DOC.lines().skip_while(|line| *line != fence).skip(1);
     let digits = block.take_while(|line| *line != "```").flat_map(|line| line.split('#').next());
     let digits: String = digits.flat_map(str::split_whitespace).collect();
-    assert!(!digits.is_empty(), "docs/protocol.md has no vector called {name}");
+    assert!(!digits.is_empty(), "the docs have no vector called {name}");
     hex::decode(digits).unwrap().into()
 }
