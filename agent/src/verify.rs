@@ -50,9 +50,12 @@ impl Agent {
             }
         }
         let reason = format!("no {agree} of the {} agents that were asked agree", agents.len());
+        // One agent's full share of the quarantine must not cost the others' answers.
+        let mut all_held = Ok(());
         for (_, answer) in &answers {
-            self.hold(answer, "verify", &reason).await.map_err(VerifyError::NotHeld)?;
+            all_held = all_held.and(self.hold(answer, "verify", &reason).await);
         }
+        all_held.map_err(VerifyError::NotHeld)?;
         let held = answers.iter().map(|(_, answer)| answer.id()).collect();
         Err(VerifyError::NoAgreement { held, failed })
     }

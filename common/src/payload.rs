@@ -38,6 +38,14 @@ pub struct Payload {
     pub(crate) labels: Option<Arc<Labels>>,
 }
 
+impl Payload {
+    /// Gives it memory of its own, so that keeping it does not keep its whole round.
+    #[doc(hidden)]
+    pub fn unshare(&mut self) {
+        self.bytes = Bytes::copy_from_slice(&self.bytes);
+    }
+}
+
 impl PartialEq for Payload {
     fn eq(&self, other: &Self) -> bool {
         self.format == other.format && self.bytes == other.bytes

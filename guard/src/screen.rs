@@ -10,7 +10,7 @@ use std::{
 };
 
 use mirrornet_common::{
-    Flags, Name, Network,
+    Flags, Format, Name, Network,
     guard::{Arrival, Finding, Rules, Tier},
     wire::clip,
 };
@@ -76,6 +76,12 @@ impl Guard {
     /// Whether there may be something in quarantine.
     pub fn has_held(&self) -> bool {
         self.has_held.load(Ordering::Relaxed)
+    }
+
+    /// Looks again whether anything was ever held, since another process may have held it.
+    pub fn look_for_held(&self) -> bool {
+        self.has_held.fetch_or(self.shelves().exist(), Ordering::Relaxed);
+        self.has_held()
     }
 
     /// Makes sure that the schemas and the checks that the topology names are at hand.
@@ -172,8 +178,11 @@ impl Guard {
         let Arrival { header, content, .. } = &entry.arrival;
         // A failed request has only a reason to show, no longer than a rejection's.
         let is_reason = |text: &str| clip(text).len() == text.len();
-        let excused =
-            entry.asked && content.error && content.payload.as_str().is_some_and(is_reason);
+        let is_plain = content.payload.kind().is_none() && content.payload.format() == Format::Text;
+        let excused = entry.asked
+            && content.error
+            && is_plain
+            && content.payload.as_str().is_some_and(is_reason);
         let bound = !self.rules(network).contracts.is_empty() && !excused;
         if !bound && !self.has_held() {
             return None;

@@ -118,17 +118,21 @@ def start_checks(checks: Mapping[str, Check], timeout: float) -> list[_native.Qu
     queues = [_native.Questions(name, timeout) for name in checks]
     for queue, (name, check) in zip(queues, checks.items(), strict=True):
         for _ in range(_THREADS):
-            work = (queue, name, check, loop)
+            work = (queue, name, check, loop, timeout)
             threading.Thread(target=_answer, args=work, name=f"check {name}", daemon=True).start()
     return queues
 
 
 def _answer(
-    queue: _native.Questions, name: str, check: Check, loop: asyncio.AbstractEventLoop | None
+    queue: _native.Questions,
+    name: str,
+    check: Check,
+    loop: asyncio.AbstractEventLoop | None,
+    timeout: float,
 ) -> None:
     while question := run_blocking(queue.next()):
         try:
-            verdict = _wait_for(check(_candidate(*question.candidate())), loop)
+            verdict = _wait_for(check(_candidate(*question.candidate())), loop, timeout)
             if not isinstance(verdict, Verdict):
                 raise TypeError(f"it returned a {type(verdict).__name__}, and not a Verdict")
             question.answer(verdict.action, _text(verdict.reason))
@@ -139,12 +143,13 @@ def _answer(
             question.answer("hold", _text(f"the check raised {kind}: {error}"))
 
 
-def _wait_for(result: object, loop: asyncio.AbstractEventLoop | None) -> object:
+def _wait_for(result: object, loop: asyncio.AbstractEventLoop | None, timeout: float) -> object:
     if not inspect.isawaitable(result):
         return result
 
     async def outcome() -> object:
-        return await result
+        # A check that never returns would keep its thread for good.
+        return await asyncio.wait_for(result, timeout)
 
     if loop is None or loop.is_closed():
         return asyncio.run(outcome())

@@ -87,6 +87,23 @@ async def test_a_check_that_hangs_holds_a_reply(net, alice, box, tmp_path):
     never.set()
 
 
+async def test_an_async_check_that_hangs_is_cancelled(net, alice, box, tmp_path):
+    cancelled = asyncio.Event()
+
+    async def hangs(_):
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+
+    options = {"checks": {"hangs": hangs}, "check_timeout": 1, "state": tmp_path}
+    async with mirrornet.connect(net.topology, name="bob", **options) as bob:
+        receiving = asyncio.create_task(bob.inbox(box).recv())
+        await alice.send(f"bob/{box}", "stall")
+        await asyncio.wait_for(cancelled.wait(), 60)
+        receiving.cancel()
+
+
 def test_a_bad_label_is_refused_where_it_is_written():
     for labels in ({"kind": "summary"}, {"sources": {"page": "trusted"}}, {"context": ""}):
         with pytest.raises(ValueError):

@@ -55,14 +55,16 @@ impl Receiver {
         }
     }
 
-    /// Drops what is undelivered from senders, or signed by keys, that are no longer listed. It gets
-    /// no verdict, so the relays keep it, and it comes again if they return.
+    /// Drops what is undelivered from senders, or signed by keys, that are no longer listed, and
+    /// what has less protection than is asked for. It gets no verdict, so the relays keep it, and it
+    /// comes again if that changes back.
     fn forget_unlisted_senders(&mut self, now: Now) {
         let network = self.network.clone();
         let unlisted = |header: &Header| {
             let sender = &header.lane.sender;
             let mut keys = network.keys.get(sender).into_iter().flat_map(|keys| keys.iter());
             !network.agents.contains(sender)
+                || header.suite < network.protection.suite()
                 || header.suite != 0 && !keys.any(|key| key_id(key) == header.key_id)
         };
         let units = self.units.iter_mut().filter(|(_, unit)| unlisted(&unit.header));

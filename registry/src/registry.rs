@@ -2,13 +2,13 @@
 
 use std::{
     collections::BTreeSet,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use mirrornet_common::{Digest, Edition, Endorsement, Name, PublicKey, Timestamp};
-use mirrornet_topology::{Topology, TopologyError};
+use mirrornet_topology::{Signature, Topology, TopologyError};
 use mirrornet_transport::{Holding, Shelf, now};
 use parking_lot::Mutex;
 use tokio::{sync::watch, task::spawn_blocking, time::timeout};
@@ -60,9 +60,17 @@ impl Registry {
         options: Options,
         fits: impl FnOnce(&Current) -> Result<T, E>,
     ) -> Result<(Arc<Self>, T), E> {
-        let file = Topology::load(&options.file)?;
+        Self::open_with(Topology::load(&options.file)?, options, fits)
+    }
+
+    /// The same for a file that has been read already. A pipe cannot be read twice.
+    pub fn open_with<T, E: From<TopologyError>>(
+        file: Topology,
+        options: Options,
+        fits: impl FnOnce(&Current) -> Result<T, E>,
+    ) -> Result<(Arc<Self>, T), E> {
         let state = options.state.clone().unwrap_or_else(|| file.state_dir(&options.name));
-        let is_pinned = !options.pins.is_empty() || Memory::exists(&state)?;
+        let is_pinned = !options.pins.is_empty() || remembers_pins(&state, &file)?;
         let _turn = is_pinned.then(|| Memory::lock(&state)).transpose()?;
         let before = if is_pinned { Memory::read(&state)? } else { None };
         let (current, memory) = settle(file, before.as_ref(), &options.pins, &options)?;
@@ -111,7 +119,7 @@ impl Registry {
         if file.network() != self.current().topology.network() {
             return Err(file.error("it names another network, which takes a restart"));
         }
-        let is_pinned = self.current().is_pinned || Memory::exists(&self.state)?;
+        let is_pinned = self.current().is_pinned || remembers_pins(&self.state, &file)?;
         let _turn = is_pinned.then(|| Memory::lock(&self.state)).transpose()?;
         let before = self.recall(Memory::read(&self.state)?);
         let (current, memory) = settle(file, before.as_ref(), &BTreeSet::new(), &self.options)?;
@@ -244,6 +252,18 @@ impl Shelf for Registry {
             tracing::error!("keeping the topology in force: {error}");
         }
     }
+}
+
+/// A state directory that cannot be looked into stops a node whose file is signed, since it may
+/// hold pins. A sender on an unsigned file needs no state.
+fn remembers_pins(state: &Path, file: &Topology) -> Result<bool, TopologyError> {
+    Memory::exists(state).or_else(|error| match file.signature() {
+        Signature::Absent => {
+            tracing::warn!("going on with no pins: {error}");
+            Ok(false)
+        }
+        _ => Err(error),
+    })
 }
 
 /// What a node runs on and remembers once it has read `file`.

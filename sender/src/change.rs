@@ -4,7 +4,11 @@ use std::sync::Arc;
 
 use mirrornet_common::{Network, Now, RelaySet};
 
-use crate::{Sender, batch::Batch, links::Link};
+use crate::{
+    SendError, Sender,
+    batch::{Batch, Round},
+    links::Link,
+};
 
 impl Sender {
     /// Takes a network that is [seated after](Network::seated_after) the running one. Lanes stay
@@ -43,7 +47,25 @@ impl Sender {
         (self.sets, self.network) = (network.sets().at(now.wall), network);
         self.woken = self.sets.members();
         self.recheck();
+        self.fail_uncarried();
         self.review_all(now);
+    }
+
+    /// Fails the sends that a smaller route set has left with too few carriers. Its witnesses could
+    /// otherwise make up a majority for a round whose body no working relay has.
+    fn fail_uncarried(&mut self) {
+        let is_carried = |round: &Round| self.sets.is_met_by(round.carriers);
+        let uncarried = self.lanes.iter().flat_map(|(&id, lane)| {
+            let batches = lane.batches.iter();
+            let batches =
+                batches.filter(move |(_, b)| b.pinned && !b.rounds.iter().all(is_carried));
+            batches.map(move |(&first, _)| (id, first))
+        });
+        for batch in uncarried.collect::<Vec<_>>() {
+            if let Some(report) = self.describe(batch, false) {
+                self.fail_batch(batch, SendError::NoQuorum(report));
+            }
+        }
     }
 }
 

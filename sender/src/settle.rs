@@ -224,7 +224,7 @@ impl Sender {
         refusers.any(|relays| self.network.quorum.is_met_by(relays))
     }
 
-    fn describe(&self, (id, first): BatchId, delivered: bool) -> Option<Report> {
+    pub(crate) fn describe(&self, (id, first): BatchId, delivered: bool) -> Option<Report> {
         let current = self.network.quorum.members();
         let round = self.lanes.get(&id)?.batches.get(&first)?.weakest(current);
         let routes = current.iter().map(|relay| RouteReport {

@@ -178,7 +178,7 @@ impl Fleet {
             pins: self.pins.clone(),
             allow_unsafe: self.allow_unsafe,
         };
-        Registry::open(options, |current| {
+        Registry::open_with(self.topology.clone(), options, |current| {
             let relays = current.topology.relays();
             let entry = relays.iter().find(|relay| relay.name == *name).ok_or_else(|| {
                 let names = words::list(relays.iter().map(|relay| &relay.name));

@@ -82,7 +82,8 @@ impl Identity {
     /// is what holds either to the pins.
     pub fn load_topology(&self, global: &Global) -> Result<Topology, Failure> {
         let file = global.load_topology()?;
-        let kept = Memory::read(&self.state_dir(&file))?.map(|memory| memory.topology);
+        let kept =
+            Memory::read(&self.state_dir(&file)).ok().flatten().map(|memory| memory.topology);
         Ok(match kept.filter(|kept| kept.revision() > file.revision()) {
             Some(kept) => Topology::clone(&kept).beside(&global.topology),
             None => file,

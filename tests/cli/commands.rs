@@ -1,6 +1,6 @@
 //! The commands that need no running network, and how every command fails.
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
 use rustix::process::test_kill_process_group;
 use tempfile::tempdir;
@@ -84,6 +84,25 @@ fn key_and_state_lie_beside_the_topology_unless_given() {
     fs::rename(net.path("keys/bob.key"), elsewhere.path().join("secret")).unwrap();
     assert_eq!(run(RECV).args("--key secret --state mine --count 1").exits(0).text(), "hello\n");
     assert!(elsewhere.path().join("mine").exists() && !net.path("state/bob").exists());
+}
+
+#[test]
+fn a_relay_takes_its_topology_from_a_pipe() {
+    let net = Net::new(1);
+    assert!(Command::new("mkfifo").arg(net.path("pipe")).status().unwrap().success());
+    let mut relay = net.mirror("relay --as r1 --topology pipe").start();
+    fs::write(net.path("pipe"), fs::read(net.path("topology.toml")).unwrap()).unwrap();
+    relay.says("r1 is listening on");
+}
+
+#[test]
+fn state_that_cannot_be_looked_into_stops_a_send_only_on_a_signed_topology() {
+    let net = Net::up();
+    std::os::unix::fs::symlink("loop", net.path("loop")).unwrap();
+    net.send("--state loop hello").exits(0);
+    net.mirror("keygen operator").exits(0);
+    net.mirror("topology sign --operator-key keys/operator.key").exits(0);
+    net.send("--state loop hello").exits(2).says("registry.toml");
 }
 
 #[test]

@@ -237,6 +237,9 @@ impl Exchange {
             self.owes_introduction |=
                 (next.digest(), next.takes) != (self.ours.digest(), self.ours.takes);
             self.ours = next;
+            // Its sender stops once it hears of this, and the rest would never come.
+            let held = self.ours.revision();
+            self.incoming.take_if(|incoming| incoming.endorsement.revision <= held);
         }
     }
 

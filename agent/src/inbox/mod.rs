@@ -10,6 +10,7 @@ mod screening;
 use std::{
     fmt,
     sync::{Arc, OnceLock},
+    time::Duration,
 };
 
 use mirrornet_common::Address;
@@ -22,6 +23,9 @@ pub(crate) use self::gate::Gate;
 use self::screening::Screening;
 use crate::Agent;
 
+/// How often an inbox looks whether a quarantine has come into being.
+const HELD_POLL: Duration = Duration::from_secs(1);
+
 /// The messages for one address. Dropping it leaves the unacknowledged ones with the relays.
 pub struct Inbox {
     gate: Arc<Gate>,
@@ -29,6 +33,7 @@ pub struct Inbox {
     runtime: Handle,
     /// Started once there is a need, and then kept, so that no message overtakes another.
     screening: OnceLock<(Arc<Screening>, AbortOnDropHandle<()>)>,
+    _lookout: AbortOnDropHandle<()>,
 }
 
 impl Inbox {
@@ -105,8 +110,10 @@ impl Inbox {
     pub(crate) async fn open(agent: &Agent, options: InboxOptions) -> Result<Self, InboxError> {
         agent.guard.prepare(agent.switch.network()).await.map_err(InboxError::Guard)?;
         let (min_tier, context) = options.terms();
+        let gate = Gate::open(agent, options).await?;
         Ok(Self {
-            gate: Gate::open(agent, options).await?,
+            _lookout: AbortOnDropHandle::new(tokio::spawn(look_out(gate.clone()))),
+            gate,
             terms: Terms { min_tier, context, asked: false },
             runtime: Handle::current(),
             screening: OnceLock::new(),
@@ -133,6 +140,15 @@ impl Inbox {
         };
         self.gate.inbox.ack_nothing(settle())
     }
+}
+
+/// Wakes a waiting `recv` once anything has been held, so that it starts to follow releases. An
+/// agent with no rules can hold a message too, by [`Agent::verify`] or from another process.
+async fn look_out(gate: Arc<Gate>) {
+    while gate.inbox.ensure_open().is_ok() && !gate.guard.look_for_held() {
+        tokio::time::sleep(HELD_POLL).await;
+    }
+    gate.inbox.arrival().notify_waiters();
 }
 
 impl Drop for Inbox {

@@ -64,6 +64,10 @@ impl Screening {
             if !message.was_held() && gate.inbox.has_lapsed(&message) {
                 continue;
             }
+            if message.was_held() && !self.is_still_released(&message.id()) {
+                self.forget(&message.id());
+                continue;
+            }
             match (gate.admit(network, &mut message, terms), message.was_held()) {
                 (Ok(()), false) => return Ok(Some(gate.pass(network, message, terms))),
                 (Ok(()), true) => return Ok(Some(message)),
@@ -210,6 +214,11 @@ impl Screening {
         Some((message, terms))
     }
 
+    /// It may have been discarded while it waited in the queue.
+    fn is_still_released(&self, id: &MessageId) -> bool {
+        self.gate.guard.shelves().released(id, self.gate.inbox.address()).exists()
+    }
+
     fn forget(&self, id: &MessageId) {
         let mut ready = self.ready.lock();
         ready.released.remove(id);
@@ -225,7 +234,7 @@ impl Ready {
 
 impl Deferred {
     /// Keeps an entry, unless there is too much already.
-    fn add(&mut self, entry: Box<Entry>) -> bool {
+    fn add(&mut self, mut entry: Box<Entry>) -> bool {
         let all =
             self.0.values().fold((0, 0), |all, (own, bytes)| (all.0 + own.len(), all.1 + bytes));
         let (own, bytes) = self.0.entry(entry.arrival.header.lane.sender.clone()).or_default();
@@ -233,6 +242,7 @@ impl Deferred {
         let fits = under((own.len(), *bytes), DEFERRED_OF_ONE) && under(all, DEFERRED);
         if fits {
             *bytes += size(&entry);
+            entry.arrival.content.payload.unshare();
             own.push_back(entry);
         }
         fits

@@ -100,6 +100,15 @@ async fn only_a_short_error_that_was_asked_for_needs_no_kind() {
 }
 
 #[tokio::test]
+async fn an_error_that_names_a_kind_is_held_to_its_schema() {
+    let (bob, mut error) = (Bob::accepting(SUMMARY), arrival("alice", 0, "x"));
+    (error.content.payload, error.content.error) = (unchecked("[]"), true);
+    let (guard, network) = (guard(bob.dir.path(), Vec::new()), network(bob.rules.clone()));
+    let outcome = guard.screen(&network, (error, Tier::Internal), true).await;
+    assert!(matches!(outcome, Outcome::Rejected(_)));
+}
+
+#[tokio::test]
 async fn a_schema_that_is_not_the_pinned_one_is_never_used() {
     let bob = Bob::accepting(SUMMARY);
     fs::write(bob.dir.path().join("schema.json"), "true").unwrap();

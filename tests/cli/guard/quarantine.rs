@@ -113,6 +113,36 @@ async fn a_held_reply_fails_its_request_and_is_released_to_the_default_inbox() {
     assert_eq!(bob.quarantine().list().unwrap(), []);
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn a_release_reaches_a_consumer_that_was_waiting_before_anything_was_held() {
+    let net = guarded(&[]);
+    let _alice = net.mirror("serve --as alice -- cat").start();
+    let mut waiting = net.recv("").start();
+    net.send("--wait delivered first").exits(0);
+    let bob = connect(&net, "bob").await;
+    let options = RequestOptions::default().timeout(PATIENCE);
+    let reply = bob.request_with("alice", "echo", options).await.unwrap();
+    bob.hold(&reply, "review", "a person should see this").await.unwrap();
+    bob.quarantine().release(reply.id()).unwrap();
+    waiting.prints("echo");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_release_that_is_discarded_before_the_application_takes_it_is_not_delivered() {
+    let net = guarded(&[("bob", APPROVAL)]);
+    let bob = connect(&net, "bob").await;
+    let (inbox, quarantine) = (bob.inbox().await.unwrap(), bob.quarantine());
+    assert!(inbox.try_recv().unwrap().is_none());
+    net.send("--wait delivered mistake").exits(0);
+    let mistake = held(&net, "bob", 1).remove(0);
+    quarantine.release(&mistake).unwrap();
+    net.send("--wait delivered wanted").exits(0);
+    let wanted = held(&net, "bob", 2).into_iter().find(|id| *id != mistake).unwrap();
+    quarantine.discard(&mistake).unwrap();
+    quarantine.release(wanted).unwrap();
+    assert_eq!(text(&next(&inbox).await), "wanted");
+}
+
 #[test]
 fn a_release_does_not_override_a_topology_that_has_since_shut_the_sender_out() {
     let net = guarded(&[("bob", APPROVAL)]);

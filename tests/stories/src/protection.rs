@@ -299,6 +299,16 @@ fn queued_mail_is_not_delivered_once_its_key_is_withdrawn() {
 }
 
 #[test]
+fn queued_mail_is_not_delivered_unsigned_once_signatures_are_required() {
+    let mut w = World::new(1);
+    let (lane, bob) = (w.lane("alice", "bob"), w.inbox("bob"));
+    w.send(lane, "anyone's word");
+    let now = w.now;
+    w[bob].receiver.handle_network(now, protected(1, Signed).into());
+    assert!(w.texts(bob).is_empty());
+}
+
+#[test]
 fn a_key_changes_under_an_open_lane_whose_sender_hears_of_it_late() {
     let mut w = World::of(protected(3, Sealed));
     let (lane, bob) = (w.lane_with("alice", "bob", delivered(), None), w.inbox("bob"));

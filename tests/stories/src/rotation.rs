@@ -151,6 +151,17 @@ fn a_round_in_flight_is_carried_by_the_newcomer_which_inherits_no_answer() {
 }
 
 #[test]
+fn a_send_fails_if_a_smaller_set_has_too_few_of_its_carriers() {
+    let mut alice = Node::sender(sets(&[1, 2, 3, 4, 5], &[]), Wait::Stored);
+    alice.submit().unwrap();
+    let (mut kept, carriers): (Vec<_>, Vec<_>) =
+        (1..=5).partition(|&relay| alice.put(relay).body == Body::Absent);
+    kept.push(carriers[0]);
+    alice.change(sets(&kept, &[]));
+    assert!(matches!(alice.outcome(), Some(Err(SendError::NoQuorum(_)))));
+}
+
+#[test]
 fn a_newcomer_inherits_no_receipt() {
     let mut alice = Node::sender(sets(&[1, 2, 3], &[]), Wait::Delivered);
     alice.submit().unwrap();
