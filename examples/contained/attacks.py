@@ -1,6 +1,6 @@
 """Four attacks on a LangGraph team, each run with no guard and then with it.
 
-    pip install 'mirrornet[langgraph]'
+    pip install './python[langgraph]'
     python examples/contained/attacks.py
 
 Each starts from one poisoned page, which only the agent `researcher` reads.

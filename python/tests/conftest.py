@@ -1,4 +1,5 @@
 import itertools
+import signal
 
 import pytest
 
@@ -6,6 +7,9 @@ import mirrornet
 
 # Short, so that a test with a dead relay does not spend a second on each send.
 LIMITS = {"grace": "200ms", "max_message": "4MiB"}
+
+# A shell starts a background job with Ctrl-C ignored, and children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 _inboxes = itertools.count()
 
