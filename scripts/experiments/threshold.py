@@ -1,6 +1,7 @@
 """Every attack from every number of relays, under each protection."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 from . import plot, trial
 from .job import Job, Result, progress
@@ -9,11 +10,18 @@ from .trial import ATTACKS, Outcome, Setup
 PROTECTIONS = ["quorum", "signed", "sealed"]
 # Under `quorum` a majority wins, and these two show it: one forges, and one fakes `delivered`.
 DECISIVE = ["tamper", "confirm"]
+# A run in which messages are blocked spends most of its time waiting for them.
+AT_ONCE = 8
 
 
 def run(job: Job) -> Result:
     setups = few_setups(job.seed) if job.quick else every_setup(job.seed)
-    return summary(job, [trial.run(job, setup) for setup in progress("threshold", setups)])
+    pool = ThreadPoolExecutor(1 if job.quick else AT_ONCE)
+    try:
+        outcomes = pool.map(lambda setup: trial.run(job, setup), setups)
+        return summary(job, [next(outcomes) for _ in progress("threshold", setups)])
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def every_setup(seed: int) -> list[Setup]:
