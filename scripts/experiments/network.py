@@ -1,5 +1,6 @@
 """A throwaway network: fresh keys, a directory and processes, none of which outlives it."""
 
+import itertools
 import json
 import os
 import random
@@ -19,6 +20,8 @@ from .job import Failure
 PATIENCE = 30
 # The experiments choose what is compromised, so the topology itself promises nothing.
 SETTINGS = '[tolerate]\ngroups = 0\n\n[limits]\ngrace = "200ms"\n'
+# Handed out in turn, so that networks which start together are not given the same one.
+PORTS = itertools.cycle(random.sample(range(20_000, 30_000), 10_000))
 
 Process = Popen[bytes]
 # The words to put before the command that runs as a relay or an agent, given its name.
@@ -145,7 +148,7 @@ def free_addresses(k: int) -> dict[str, str]:
     """Ports below those that the system gives to clients, one of which could take a relay's."""
     ports: list[int] = []
     with ExitStack() as probes:
-        for port in random.sample(range(20_000, 30_000), 200):
+        for port in itertools.islice(PORTS, 200):
             probe = probes.enter_context(socket.socket(type=socket.SOCK_DGRAM))
             try:
                 probe.bind(("127.0.0.1", port))
