@@ -2,13 +2,13 @@
 
 use std::ffi::OsString;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::Level;
 
 use crate::{
     commands::{
-        adversary, demo, grant, init, keygen, quarantine, recv, relay, request, send, serve,
-        topology, tunnel, up,
+        adversary, demo, grant, init, keygen, manuals, quarantine, recv, relay, request, send,
+        serve, topology, tunnel, up,
     },
     support::{self, Failure, Global, log},
 };
@@ -50,6 +50,8 @@ enum Command {
     Quarantine(quarantine::Args),
     Grant(grant::Args),
     Topology(topology::Args),
+    Completions(manuals::Completions),
+    ManPages(manuals::Pages),
 }
 
 /// Runs the command line `args`, the program's name first, and returns the exit code.
@@ -82,6 +84,8 @@ impl Command {
             Self::Quarantine(args) => quarantine::run(args, global),
             Self::Grant(args) => support::run(|_| grant::run(args, global)),
             Self::Topology(args) => topology::run(args, global),
+            Self::Completions(args) => manuals::completions(args, Cli::command()),
+            Self::ManPages(args) => manuals::pages(args, Cli::command()),
         }
     }
 
@@ -97,8 +101,6 @@ impl Command {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]

@@ -5,6 +5,7 @@ pub mod demo;
 pub mod grant;
 pub mod init;
 pub mod keygen;
+pub mod manuals;
 pub mod quarantine;
 pub mod recv;
 pub mod relay;

@@ -166,3 +166,30 @@ fn relay_whose_port_is_taken_exits_1() {
     let net = Net::new(1).started();
     net.relay(1).args("--state other").exits(1).says("in use");
 }
+
+#[test]
+fn bash_completes_subcommands_and_their_flags() {
+    let dir = tempdir().unwrap();
+    let script = mirror(dir.path(), "completions bash").exits(0).text();
+    fs::write(dir.path().join("script"), script).unwrap();
+    for (typed, completed) in
+        [("mirror topology che", "check"), ("mirror send --vol", "--volatile")]
+    {
+        let complete = format!(
+            "source ./script; COMP_WORDS=({typed}); COMP_CWORD=2
+             _mirror mirror ${{COMP_WORDS[2]}} ${{COMP_WORDS[1]}}; echo ${{COMPREPLY[@]}}"
+        );
+        let bash = Command::new("bash").args(["-c", &complete]).current_dir(&dir).output();
+        assert_eq!(String::from_utf8(bash.unwrap().stdout).unwrap().trim(), completed);
+    }
+}
+
+#[test]
+fn nested_commands_have_man_pages_with_their_flags() {
+    let dir = tempdir().unwrap();
+    mirror(dir.path(), "man-pages man1").exits(0);
+    for (page, flag) in [("mirror", "topology"), ("mirror-topology-rotate", "retire")] {
+        let text = fs::read_to_string(dir.path().join(format!("man1/{page}.1"))).unwrap();
+        assert!(text.contains(&format!(r"\-\-{flag}")), "{text}");
+    }
+}
