@@ -2,17 +2,19 @@
 
 use std::{collections::HashMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 
-use mirrornet_common::{Address, Claim, Name, Payload, RelaySet};
+use mirrornet_common::{Address, Claim, Name, Payload};
 use mirrornet_guard::Guard;
 use mirrornet_receiver::{InboxError, InboxOptions};
 use mirrornet_registry::{Keys, Registry};
 use mirrornet_sender::{Lane, LaneOptions, SendError, Sent};
-use mirrornet_transport::{LinkState, Links};
 use parking_lot::Mutex;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    AgentBuilder, ConnectError, Inbox,
+    AgentBuilder, ConnectError, Inbox, RelayStatus, courier,
+    far::Credentials,
+    logbook::Logbook,
+    reach::Reach,
     reload::Follower,
     replies::Replies,
     swap::{Wiring, routes_of},
@@ -26,7 +28,9 @@ const KEPT_LANES: usize = 4096;
 /// Its sends have their outcomes already, so this is only to leave them with more relays.
 const SENDER_FIRST_CONTACT: Duration = Duration::from_millis(250);
 
-/// One identity on a network, with a link to each relay that reconnects by itself.
+/// One identity on a network, with a link to each relay that reconnects by itself. Where the
+/// topology has several sets, those are the relays of its home, and it links to another set while it
+/// has mail for an agent there.
 ///
 /// Its methods take `&self`, so tasks can share it in an `Arc`. Call [`close`](Self::close) before
 /// the program ends: dropping an agent discards whatever it has not sent yet.
@@ -101,43 +105,19 @@ impl Agent {
         Inbox::open(self, options).await
     }
 
-    /// How the link to each of the k relays of the current route set stands. They are in the
+    /// How the link to each of the k relays of its home's current route set stands. They are in the
     /// topology's order, except that one which joined while the agent ran may stand anywhere.
     pub fn relays(&self) -> Vec<RelayStatus> {
-        let (network, states) = (self.switch.network(), self.wiring.links.states());
-        let links =
-            network.quorum.members().iter().map(|r| (&network.relays[r], states[r].clone()));
-        let status = |(relay, state): (&Name, LinkState)| {
-            let problem = match state {
-                LinkState::Up => None,
-                LinkState::Connecting => Some("has not answered a connection attempt".into()),
-                LinkState::Down(outage) => Some(outage.text),
-            };
-            RelayStatus { relay: relay.clone(), problem }
-        };
-        links.map(status).collect()
+        self.reach().relays()
     }
 
     /// Waits until a majority of the relays is connected, or fails if a majority refuses.
     pub async fn connected(&self) -> Result<(), ConnectError> {
-        let mut states = self.wiring.links.watch();
-        let most = |states: &[LinkState], are: fn(&LinkState) -> bool| {
-            let quorum = self.switch.network().quorum;
-            quorum.is_met_by((0..states.len()).filter(|&r| are(&states[r])).collect::<RelaySet>())
-        };
-        let up = |state: &LinkState| *state == LinkState::Up;
-        let refusing =
-            |state: &LinkState| matches!(state, LinkState::Down(o) if o.refusal.is_some());
-        let settled = states.wait_for(|states| most(states, up) || most(states, refusing));
-        let settled = tokio::select! {
+        tokio::select! {
             biased;
-            () = self.closed.cancelled() => return Err(ConnectError::Closed),
-            settled = settled => settled,
-        };
-        if settled.is_ok_and(|states| most(&states, up)) {
-            return Ok(());
+            () = self.closed.cancelled() => Err(ConnectError::Closed),
+            is_up = self.reach().settled() => is_up.then_some(()).ok_or_else(|| ConnectError::Refused(self.relays())),
         }
-        Err(ConnectError::Refused(self.relays()))
     }
 
     /// How many bytes a majority has stored of all that this agent sent, framing included.
@@ -156,7 +136,10 @@ impl Agent {
         let grace = self.switch.network().limits.grace;
         let first_contact =
             if matches!(received, Ok(false)) { SENDER_FIRST_CONTACT } else { grace };
-        self.wiring.links.close(grace, first_contact).await;
+        tokio::join!(
+            self.wiring.links.close(grace, first_contact),
+            self.wiring.close_far(grace, SENDER_FIRST_CONTACT)
+        );
         self.closed.cancel();
         sender.close();
         receivers.close().await;
@@ -166,16 +149,16 @@ impl Agent {
     pub(crate) fn start(
         registry: Arc<Registry>,
         follower: Follower,
-        keys: &Keys,
+        keys: Keys,
         claim: Claim,
         guard: Arc<Guard>,
     ) -> Self {
         let (name, state) = (follower.name.clone(), registry.state_dir());
         let deployment = &registry.current().deployment;
-        let (network, routes) = (deployment.network().clone(), routes_of(deployment));
-        let links = Links::new(routes.clone(), &keys.ring.current, network.clone());
-        links.set_keys(&keys.ring.current, &keys.fallbacks);
-        links.present(claim, registry.clone());
+        let (home, credentials) =
+            (deployment.home_of(&name), Credentials { keys, claim, registry: registry.clone() });
+        let network = home.network().clone();
+        let links = credentials.links(routes_of(home), network.clone());
         let (sent, inboxes) = (state.join("sent"), state.join("inboxes"));
         let switch = Arc::new(Switch {
             sender: mirrornet_sender::Driver::new(
@@ -190,19 +173,22 @@ impl Agent {
                 inboxes,
                 links.waker(),
             ),
-            network: Mutex::new(network),
-            logged: Mutex::default(),
+            logbook: Logbook::new(network),
         });
-        switch.sender.set_keys(&keys.ring);
-        switch.receivers.set_keys(&keys.ring);
-        let wiring = Wiring::new(links, switch.clone(), routes);
+        switch.sender.set_keys(&credentials.keys.ring);
+        switch.receivers.set_keys(&credentials.keys.ring);
+        let wiring = Wiring::new(links, switch.clone(), credentials, (deployment, &name));
         let follower = Arc::new(follower);
         let (following, followed) = (follower.clone(), Arc::downgrade(&wiring));
         registry.follow(move |current| following.apply(&followed, current));
         let expiries = registry.clone().run();
-        let (sender, deadlines) = (switch.sender.clone().run(), wiring.clone().keep_deadlines());
+        let (sender, links, closed) =
+            (switch.sender.clone().run(), wiring.clone().run(), CancellationToken::new());
+        let courier = closed
+            .clone()
+            .run_until_cancelled_owned(courier::run(wiring.clone(), registry.clone()));
         let timers = AbortOnDropHandle::new(tokio::spawn(async {
-            tokio::join!(sender, deadlines, expiries);
+            tokio::join!(sender, links, expiries, courier);
         }));
         Self {
             name,
@@ -213,24 +199,14 @@ impl Agent {
             replies: Replies::default(),
             guard,
             lanes: Mutex::default(),
-            closed: CancellationToken::new(),
+            closed,
             _timers: timers,
         }
     }
 
-    /// Waits until so many links are down that the rest are no majority. A majority that refuses
-    /// the agent does not count, since a send reports that by itself.
-    pub(crate) async fn quorum_lost(&self) {
-        let mut states = self.wiring.links.watch();
-        let lost = |states: &Vec<LinkState>| {
-            let quorum = self.switch.network().quorum;
-            let most = |are: fn(&LinkState) -> bool| {
-                quorum.is_met_by((0..states.len()).filter(|&r| are(&states[r])).collect())
-            };
-            most(|state| matches!(state, LinkState::Down(_)))
-                && !most(|state| matches!(state, LinkState::Down(o) if o.refusal.is_some()))
-        };
-        states.wait_for(lost).await.ok();
+    /// The links to the agent's own home.
+    pub(crate) fn reach(&self) -> Reach<'_> {
+        Reach { links: &self.wiring.links, logbook: &self.switch.logbook }
     }
 
     fn kept_lane(&self, to: Address) -> Result<Arc<Lane>, SendError> {
@@ -257,21 +233,5 @@ impl Drop for Agent {
 impl fmt::Debug for Agent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Agent").field("name", &self.name).finish_non_exhaustive()
-    }
-}
-
-/// How the link to one relay stands.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct RelayStatus {
-    /// Its name in the topology.
-    pub relay: Name,
-    /// Why it is not connected, in words that follow its name and are safe to print.
-    pub problem: Option<String>,
-}
-
-impl fmt::Display for RelayStatus {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.relay, self.problem.as_deref().unwrap_or("is connected"))
     }
 }

@@ -136,7 +136,7 @@ impl AgentBuilder {
             Ok((Follower { name, key_file: path, held: held.into() }, keys))
         })?;
         let guard = Guard::new(follower.name.clone(), &schemas, registry.state_dir(), self.checks);
-        Ok(Agent::start(registry, follower, &keys, claim, guard))
+        Ok(Agent::start(registry, follower, keys, claim, guard))
     }
 }
 

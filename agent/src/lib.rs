@@ -1,10 +1,14 @@
-//! An agent: a sender and any number of inboxes, on one link to each relay.
+//! An agent: a sender and any number of inboxes, on one link to each relay of its home.
 
 mod agent;
 mod builder;
+mod courier;
 mod delegation;
+mod far;
 mod guarded;
 mod inbox;
+mod logbook;
+mod reach;
 mod reload;
 mod replies;
 mod request;
@@ -12,9 +16,10 @@ mod swap;
 mod switch;
 mod verify;
 
-pub use agent::{Agent, RelayStatus};
+pub use agent::Agent;
 pub use builder::{AgentBuilder, ConnectError};
 pub use inbox::Inbox;
 pub use mirrornet_guard as guard;
+pub use reach::RelayStatus;
 pub use request::{RequestError, RequestOptions};
 pub use verify::{Verified, VerifyError, VerifyOptions};

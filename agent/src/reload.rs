@@ -56,13 +56,11 @@ impl Follower {
             Ok(read) => *held = read,
             Err(error) => tracing::warn!("{name} keeps the keys that it had: {error}"),
         }
-        wiring.swap(&current.deployment);
+        wiring.swap(&current.deployment, name);
         if !current.deployment.network().agents.contains(name) {
             tracing::error!("the topology no longer lists {name}");
         } else if let Some(keys) = Keys::choose(current, name, &held) {
-            wiring.switch.sender.set_keys(&keys.ring);
-            wiring.switch.receivers.set_keys(&keys.ring);
-            wiring.links.set_keys(&keys.ring.current, &keys.fallbacks);
+            wiring.set_keys(keys);
         } else {
             tracing::error!(
                 "the topology lists none of the keys at {:?} for {name}",

@@ -5,11 +5,11 @@
 
 use std::time::{Duration, Instant, SystemTime};
 
-use mirrornet_common::{Address, Content, MessageId, Payload, Printable};
+use mirrornet_common::{Address, Content, MessageId, Name, Payload, Printable};
 use mirrornet_receiver::{InboxError, Message};
 use mirrornet_sender::{Lane, LaneOptions, SendError, Sent, Wait};
 
-use crate::{Agent, RelayStatus, builder::lines, replies::MAX_REQUESTS};
+use crate::{Agent, RelayStatus, builder::lines, reach::Reach, replies::MAX_REQUESTS};
 
 /// How long a request outlives its caller's patience, so that the caller reports a timeout and not
 /// an expiry.
@@ -45,7 +45,7 @@ impl Agent {
             biased;
             () = self.closed.cancelled() => return Err(SendError::Closed.into()),
             reply = self.exchange(to, payload, timeout, &mut stage) => reply?,
-            () = self.quorum_lost() => return Err(RequestError::NoQuorum(self.relays())),
+            relays = self.reach().lost() => return Err(RequestError::NoQuorum(relays)),
             () = tokio::time::sleep(timeout) => return Err(match stage {
                 Stage::Connecting => RequestError::NoQuorum(self.relays()),
                 Stage::Answered => RequestError::Blocked("the time ran out during its checks".into()),
@@ -94,7 +94,7 @@ impl Agent {
         let ttl = timeout.saturating_sub(began.elapsed()).saturating_add(REQUEST_MARGIN);
         let options = LaneOptions::default().wait(Wait::Delivered).timeout(ttl);
         let lane = AbandonOnDrop(self.lane_for_one(to.clone(), options, ttl)?);
-        let mut expected = self.replies.expect(lane.0.first_id(), to.agent);
+        let mut expected = self.replies.expect(lane.0.first_id(), to.agent.clone());
         let pending = lane.0.submit_content(Content { reply_to, ..payload.into() }).await?;
         // The reply does not wait for the request's receipt, which waits for a disk.
         let reply = tokio::select! {
@@ -105,9 +105,16 @@ impl Agent {
                 *stage = Stage::Acknowledged;
                 (&mut expected.reply).await
             }
+            relays = self.lost_to(&to.agent) => return Err(RequestError::NoQuorum(relays)),
         };
         *stage = Stage::Answered;
         gate.take_reply(reply.map_err(|_| SendError::Closed)?, context).await
+    }
+
+    /// Waits until an agent's home is out of reach, if that is not this agent's own.
+    async fn lost_to(&self, agent: &Name) -> Vec<RelayStatus> {
+        let Some(far) = self.wiring.far(agent) else { return std::future::pending().await };
+        Reach { links: &far.links, logbook: far.logbook() }.lost().await
     }
 
     async fn answer(&self, request: &Message, content: Content) -> Result<Sent, SendError> {

@@ -1,32 +1,66 @@
-//! Puts another deployment in force in a running agent.
+//! An agent's links to each home, and how another deployment is put in force on them.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use mirrornet_common::{Network, RelayIndex};
-use mirrornet_topology::Deployment;
+use futures_util::future::join_all;
+use mirrornet_common::{Home, Name, Network, RelayIndex, Timestamp};
+use mirrornet_registry::Keys;
+use mirrornet_sender::FarNetworks;
+use mirrornet_topology::{Deployment, RouteSet};
 use mirrornet_transport::{Links, Route, now};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
 
-use crate::switch::Switch;
+use crate::{
+    far::{Credentials, Far},
+    switch::Switch,
+};
 
 /// The longest that a deadline goes unlooked at, since the wall clock may step past it.
 const DEADLINE_CHECK: Duration = Duration::from_secs(10);
+/// The links to another home are ended once it has had no mail from one look to the next.
+const IDLE_CHECK: Duration = Duration::from_secs(60);
 
 /// An agent's links and machines, and the one way to change what they run on.
 pub(crate) struct Wiring {
+    /// The links to the agent's own home.
     pub links: Links,
     pub switch: Arc<Switch>,
-    /// The route to each relay of both sets. It is locked throughout a swap.
-    routes: Mutex<Vec<Route>>,
+    /// It is locked throughout a swap.
+    plan: Mutex<Plan>,
     swapped: Notify,
 }
 
+struct Plan {
+    credentials: Credentials,
+    own: RouteSet,
+    others: BTreeMap<Home, RouteSet>,
+    /// Those of `others` that are linked to.
+    far: BTreeMap<Home, Arc<Far>>,
+    /// When the next previous set that is in force lapses.
+    deadline: Option<Timestamp>,
+    closed: bool,
+}
+
+/// Links, with the network and the routes that they are to pass to.
+type Change<'a> = (&'a Links, Arc<Network>, BTreeMap<RelayIndex, Route>);
+
 impl Wiring {
-    /// `links` must have been made with `routes`.
-    pub fn new(links: Links, switch: Arc<Switch>, routes: Vec<Route>) -> Arc<Self> {
-        let wiring = Self { links, switch, routes: Mutex::new(routes), swapped: Notify::new() };
-        wiring.drop_lapsed_set();
+    /// `links` must have been made with the routes of `name`'s home.
+    pub fn new(
+        links: Links,
+        switch: Arc<Switch>,
+        credentials: Credentials,
+        (deployment, name): (&Deployment, &Name),
+    ) -> Arc<Self> {
+        let (own, others) = homes(deployment, name);
+        let far = BTreeMap::new();
+        let plan = Plan { credentials, own, others, far, deadline: None, closed: false }.into();
+        let wiring = Self { links, switch, plan, swapped: Notify::new() };
+        wiring.install(&mut wiring.plan.lock());
         wiring.links.start(wiring.switch.clone());
         Arc::new(wiring)
     }
@@ -34,53 +68,182 @@ impl Wiring {
     /// Puts a deployment of the same network in force. Links to relays whose name, key and address
     /// are unchanged stay up, and so do lanes and inboxes. It waits for no relay. It must not be
     /// called from a link's handler.
-    pub fn swap(&self, deployment: &Deployment) {
-        let mut routes = self.routes.lock();
-        *routes = routes_of(deployment);
-        self.install(deployment.network(), &routes);
+    pub fn swap(&self, deployment: &Deployment, name: &Name) {
+        let mut plan = self.plan.lock();
+        (plan.own, plan.others) = homes(deployment, name);
+        self.install(&mut plan);
         self.swapped.notify_one();
+    }
+
+    pub fn set_keys(&self, keys: Keys) {
+        let mut plan = self.plan.lock();
+        self.switch.sender.set_keys(&keys.ring);
+        self.switch.receivers.set_keys(&keys.ring);
+        for links in plan.far.values().map(|far| &far.links).chain([&self.links]) {
+            links.set_keys(&keys.ring.current, &keys.fallbacks);
+        }
+        plan.credentials.keys = keys;
+    }
+
+    /// Keeps deadlines, and links to other homes for as long as there is mail for them.
+    pub async fn run(self: Arc<Self>) {
+        let opening = async {
+            loop {
+                self.switch.sender.demand().await;
+                self.link_wanted(&mut self.plan.lock());
+            }
+        };
+        let idling = async {
+            loop {
+                sleep(IDLE_CHECK).await;
+                self.unlink_idle();
+            }
+        };
+        tokio::join!(opening, idling, self.keep_deadlines());
+    }
+
+    /// The links that mail just submitted for `agent` goes over, unless they are the agent's own.
+    pub fn far(&self, agent: &Name) -> Option<Arc<Far>> {
+        let network = self.switch.network();
+        let (home, mut plan) = (network.elsewhere(agent)?, self.plan.lock());
+        self.link_wanted(&mut plan);
+        plan.far.get(home).cloned()
+    }
+
+    /// Every `[[set]]` that the agent is not linked to as its home.
+    pub fn other_sets(&self) -> Vec<RouteSet> {
+        let plan = self.plan.lock();
+        let is_other = |home: &Home| {
+            let own =
+                plan.own.home().into_iter().flat_map(|own| own.previous.iter().chain([&own.set]));
+            home.previous.is_none() && own.into_iter().all(|own| *own != home.set)
+        };
+        plan.others.iter().filter(|(home, _)| is_other(home)).map(|(_, set)| set.clone()).collect()
+    }
+
+    /// Links of the caller's own, which have yet to be started.
+    pub fn new_links(&self, routes: Vec<Route>, network: Arc<Network>) -> Links {
+        self.plan.lock().credentials.links(routes, network)
+    }
+
+    /// Closes the links to other homes, as [`Links::close`] does, and opens no more.
+    pub async fn close_far(&self, patience: Duration, first_contact: Duration) {
+        let far: Vec<_> = {
+            let mut plan = self.plan.lock();
+            plan.closed = true;
+            plan.far.values().cloned().collect()
+        };
+        join_all(far.iter().map(|far| far.links.close(patience, first_contact))).await;
+    }
+
+    fn link_wanted(&self, plan: &mut Plan) {
+        let sender = &self.switch.sender;
+        for (home, network) in sender.wanted().into_iter().filter(|_| !plan.closed) {
+            let routes = seats(&network, &plan.others[&home]);
+            let far = Far::open(&plan.credentials, sender, (home.clone(), network), routes);
+            tracing::debug!("linking to set {}", home.set);
+            plan.far.insert(home, Arc::new(far));
+        }
+    }
+
+    fn unlink_idle(&self) {
+        self.plan.lock().far.retain(|home, far| {
+            let is_idle = self.switch.sender.is_idle(home);
+            if is_idle {
+                far.hang_up();
+                self.switch.sender.unlink(home);
+                tracing::debug!("hung up on set {}, for which there is no mail", home.set);
+            }
+            !is_idle
+        });
     }
 
     /// Ends the links of each previous set at its deadline. The machines stop counting it by
     /// themselves, so nothing but those links rests on this being punctual.
-    pub async fn keep_deadlines(self: Arc<Self>) {
+    async fn keep_deadlines(&self) {
         loop {
-            match self.drop_lapsed_set() {
+            match self.drop_lapsed_sets() {
                 Some(left) => {
-                    let swapped = self.swapped.notified();
-                    tokio::time::timeout(left.min(DEADLINE_CHECK), swapped).await.ok();
+                    drop(timeout(left.min(DEADLINE_CHECK), self.swapped.notified()).await)
                 }
                 None => self.swapped.notified().await,
             }
         }
     }
 
-    /// Drops a previous set whose deadline has come, or else returns how long it has left.
-    fn drop_lapsed_set(&self) -> Option<Duration> {
-        let routes = self.routes.lock();
-        let network = self.switch.network();
-        let left = network.previous?.until.since(now().wall);
-        if left.is_zero() {
-            self.install(&network, &routes);
+    /// Drops the previous sets whose deadlines have come, and returns how long the next has left.
+    fn drop_lapsed_sets(&self) -> Option<Duration> {
+        let mut plan = self.plan.lock();
+        if plan.deadline? <= now().wall {
+            self.install(&mut plan);
         }
-        Some(left).filter(|left| !left.is_zero())
+        Some(plan.deadline?.since(now().wall))
     }
 
-    fn install(&self, next: &Network, routes: &[Route]) {
-        let (running, wall) = (self.switch.network(), now().wall);
-        let previous = next.previous.filter(|previous| wall < previous.until);
-        let next = Arc::new(Network { previous, ..next.clone() }.seated_after(&running));
-        let seated = next.sets().members().iter().filter_map(|relay| {
-            let route = routes.iter().find(|route| route.name == next.relays[relay])?;
-            Some((relay, route.clone()))
+    fn install(&self, plan: &mut Plan) {
+        let wall = now().wall;
+        plan.far.retain(|home, far| {
+            let stays = plan.others.contains_key(home);
+            if !stays {
+                far.hang_up();
+            }
+            stays
         });
-        let seated: BTreeMap<RelayIndex, Route> = seated.collect();
-        self.links.reroute(next.clone(), seated, || self.switch.handle_network(next));
+        let in_force = |set: &RouteSet, running: Option<Arc<Network>>| {
+            let previous = set.network().previous.filter(|previous| wall < previous.until);
+            let next = Network { previous, ..Network::clone(set.network()) };
+            Arc::new(running.map(|running| next.seated_after(&running)).unwrap_or(next))
+        };
+        let own = in_force(&plan.own, Some(self.switch.network()));
+        let others = plan.others.iter().map(|(home, set)| {
+            (home.clone(), in_force(set, plan.far.get(home).map(|far| far.logbook().network())))
+        });
+        let others: FarNetworks = others.collect();
+        let previous = others.values().chain([&own]).filter_map(|network| network.previous);
+        plan.deadline = previous.map(|previous| previous.until).min();
+
+        let far = plan.far.iter().map(|(home, far)| {
+            (&far.links, others[home].clone(), seats(&others[home], &plan.others[home]))
+        });
+        let changes = far.chain([(&self.links, own.clone(), seats(&own, &plan.own))]).collect();
+        reroute(changes, &|| {
+            plan.far
+                .iter()
+                .for_each(|(home, far)| far.logbook().handle_network(others[home].clone()));
+            self.switch.handle_networks(own.clone(), others.clone());
+        });
     }
 }
 
-pub(crate) fn routes_of(deployment: &Deployment) -> Vec<Route> {
-    let routes = deployment.routes().iter().map(|route| Route {
+/// Makes every change around one call of `between`, so that a lane can pass from any links to any.
+fn reroute(mut changes: Vec<Change<'_>>, between: &dyn Fn()) {
+    match changes.pop() {
+        Some((links, network, routes)) => {
+            links.reroute(network, routes, || reroute(changes, between))
+        }
+        None => between(),
+    }
+}
+
+/// An agent's own home, and every other.
+fn homes(deployment: &Deployment, name: &Name) -> (RouteSet, BTreeMap<Home, RouteSet>) {
+    let own = deployment.home_of(name);
+    let others = deployment.homes().filter(|set| set.home() != own.home());
+    (own.clone(), others.filter_map(|set| Some((set.home()?.clone(), set.clone()))).collect())
+}
+
+/// The route to each relay of `network`, by its index there.
+fn seats(network: &Network, set: &RouteSet) -> BTreeMap<RelayIndex, Route> {
+    let routes = routes_of(set);
+    let seated = network.sets().members().iter().filter_map(|relay| {
+        let route = routes.iter().find(|route| route.name == network.relays[relay])?;
+        Some((relay, route.clone()))
+    });
+    seated.collect()
+}
+
+pub(crate) fn routes_of(set: &RouteSet) -> Vec<Route> {
+    let routes = set.routes().iter().map(|route| Route {
         name: route.name.clone(),
         address: route.address.clone(),
         key: route.key,

@@ -1,58 +1,41 @@
-//! Shares each link between an agent's sender and its receivers.
+//! Shares each link to its home between an agent's sender and its receivers.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use mirrornet_common::{Frame, Network, RelayIndex, Tick};
-use mirrornet_transport::{LinkHandler, Outage, now};
-use parking_lot::Mutex;
+use mirrornet_common::{Frame, Network, RelayIndex};
+use mirrornet_sender::FarNetworks;
+use mirrornet_transport::{LinkHandler, Outage};
 
-/// The least time between two logged outages of one relay, which chooses how often it has one.
-const LOG_INTERVAL: Duration = Duration::from_secs(10);
+use crate::logbook::Logbook;
 
 pub(crate) struct Switch {
-    pub network: Mutex<Arc<Network>>,
+    pub logbook: Logbook,
     pub sender: Arc<mirrornet_sender::Driver>,
     pub receivers: Arc<mirrornet_receiver::Driver>,
-    /// When each relay's last outage was logged, and whether that one still lasts.
-    pub logged: Mutex<BTreeMap<RelayIndex, (Tick, bool)>>,
 }
 
 impl Switch {
-    /// The network in force.
+    /// The network in force, whose relays are those of the agent's home.
     pub fn network(&self) -> Arc<Network> {
-        self.network.lock().clone()
+        self.logbook.network()
     }
 
-    pub fn handle_network(&self, network: Arc<Network>) {
-        let running = self.network();
-        let stay = running.shared_with(&network);
-        for relay in (running.sets().members() - stay).iter() {
-            tracing::info!("{} is no longer in a route set", running.relays[relay]);
-        }
-        self.logged.lock().retain(|&relay, _| stay.contains(relay));
-        *self.network.lock() = network.clone();
-        self.sender.handle_network(network.clone());
-        self.receivers.handle_network(network);
+    pub fn handle_networks(&self, own: Arc<Network>, far: FarNetworks) {
+        self.logbook.handle_network(own.clone());
+        self.sender.handle_networks(own.clone(), far);
+        self.receivers.handle_network(own);
     }
 }
 
 impl LinkHandler for Switch {
     fn handle_up(&self, relay: RelayIndex) {
-        if let Some((_, lasts @ true)) = self.logged.lock().get_mut(&relay) {
-            *lasts = false;
-            tracing::info!("{} is connected", self.network().relays[relay]);
-        }
+        self.logbook.note_up(relay);
         self.sender.handle_up(relay);
         self.receivers.handle_up(relay);
     }
 
     fn handle_down(&self, relay: RelayIndex, outage: &Outage) {
-        let (mut logged, now) = (self.logged.lock(), now().tick);
-        if logged.get(&relay).is_none_or(|&(at, lasts)| !lasts && at + LOG_INTERVAL <= now) {
-            logged.insert(relay, (now, true));
-            tracing::warn!("{} {outage}", self.network().relays[relay]);
-        }
-        drop(logged);
+        self.logbook.note_down(relay, outage);
         self.sender.handle_down(relay, outage);
         self.receivers.handle_down(relay, outage);
     }

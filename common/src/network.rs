@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    AgentKeys, Cloak, Limits, Name, PreviousSet, Protection, PublicKey, Quorum, RelaySet,
+    AgentKeys, Cloak, Homes, Limits, Name, PreviousSet, Protection, PublicKey, Quorum, RelaySet,
     guard::Policy, sets::numbered_voter,
 };
 
@@ -38,11 +38,13 @@ pub struct Network {
     /// The current route set.
     pub quorum: Quorum,
     pub previous: Option<PreviousSet>,
-    pub agents: BTreeSet<Name>,
+    pub agents: Arc<BTreeSet<Name>>,
+    /// Set where the topology has `[[set]]` entries, each of which is a network of its own.
+    pub homes: Option<Homes>,
     pub limits: Limits,
     pub protection: Protection,
     /// The keys of the agents that have any. Under `signed` and `sealed` that is all of them.
-    pub keys: BTreeMap<Name, AgentKeys>,
+    pub keys: Arc<BTreeMap<Name, AgentKeys>>,
     pub cloak: Cloak,
     /// Whether senders compress their rounds. Receivers take either kind.
     pub compress: bool,
@@ -61,10 +63,11 @@ impl Network {
             relay_keys,
             quorum,
             previous: None,
-            agents: agents.iter().map(|agent| agent.parse().ok()).collect::<Option<_>>()?,
+            agents: Arc::new(agents.iter().map(|agent| agent.parse().ok()).collect::<Option<_>>()?),
+            homes: None,
             limits: Limits::default(),
             protection: Protection::Quorum,
-            keys: BTreeMap::new(),
+            keys: Arc::default(),
             cloak: Cloak::default(),
             compress: false,
             policy: Arc::default(),

@@ -17,7 +17,7 @@ const UNTIL: Timestamp = Timestamp(1_800_000_030_000);
 fn permit() -> (Network, Permit) {
     let key = SecretKey::from_seed([2; 32]);
     let mut network = Network::numbered("example", 1, &["alice", "bob"]).unwrap();
-    network.keys.insert("bob".parse().unwrap(), key.public().into());
+    std::sync::Arc::make_mut(&mut network.keys).insert("bob".parse().unwrap(), key.public().into());
     let (from, to) = ("alice".parse().unwrap(), "bob/jobs".parse().unwrap());
     let permit = Identity::new(&key.into(), [0; 32]).permit(&network, &from, &to, UNTIL);
     (network, permit)

@@ -44,7 +44,8 @@ fn a_lane_takes_a_new_context_when_its_recipient_has_a_new_key() {
     let (mut network, mut alice, mut seal) = (network(Sealed), agent(ALICE), LaneSeal::default());
     let mut fields = Header::parse(golden("header")).unwrap().fields().clone();
     for bob in [BOB, 3] {
-        network.keys.insert(fields.to.agent.clone(), key(bob).public().into());
+        std::sync::Arc::make_mut(&mut network.keys)
+            .insert(fields.to.agent.clone(), key(bob).public().into());
         fields.first += 1;
         let vote = alice.protect(&network, &mut seal, fields.clone(), golden("body")).unwrap();
         let check = |holder| {
@@ -110,8 +111,12 @@ fn agent(byte: u8) -> Identity {
 
 fn network(protection: Protection) -> Network {
     let keys = [("alice", ALICE), ("bob", BOB)];
-    let keys = keys.map(|(name, byte)| (name.parse().unwrap(), key(byte).public().into())).into();
-    Network { protection, keys, ..Network::numbered("example", 1, &["alice", "bob"]).unwrap() }
+    let keys = keys.map(|(name, byte)| (name.parse().unwrap(), key(byte).public().into()));
+    Network {
+        protection,
+        keys: std::sync::Arc::new(keys.into()),
+        ..Network::numbered("example", 1, &["alice", "bob"]).unwrap()
+    }
 }
 
 /// The body as bob reads it, if he takes the round.

@@ -253,7 +253,7 @@ mod tests {
         let news: Vec<_> =
             agents.iter().map(|sender| dossier.note(&network, Timestamp(1), 0, sender)).collect();
         assert_eq!(news[MAX_SENDERS - 1..], [News::Entries, News::None]);
-        network.agents.remove(&agents[0]);
+        std::sync::Arc::make_mut(&mut network.agents).remove(&agents[0]);
         assert_eq!(dossier.note(&network, Timestamp(2), 0, &agents[MAX_SENDERS]), News::Entries);
     }
 

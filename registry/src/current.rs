@@ -2,15 +2,15 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mirrornet_common::Timestamp;
+use mirrornet_common::{Name, Timestamp};
 use mirrornet_topology::{Deployment, Topology, TopologyError};
 use mirrornet_transport::{Holding, Roll};
 
 /// How long before a topology or a card expires the warnings start.
 const NOTICE: Duration = Duration::from_secs(14 * 24 * 60 * 60);
 
-/// A topology that a node has accepted. Another takes its place when a key, a card or the topology
-/// itself expires.
+/// A topology that a node has accepted. Another takes its place when a key, a card, a previous
+/// home or the topology itself expires.
 #[derive(Clone, Debug)]
 pub struct Current {
     pub topology: Arc<Topology>,
@@ -31,7 +31,7 @@ impl Current {
     }
 
     /// Whom a relay admits.
-    pub fn roll(&self) -> Roll {
+    pub fn roll(&self, relay: &Name) -> Roll {
         let agents = self.topology.agents();
         let lapsed = agents.iter().flat_map(|agent| {
             let over = agent.previous_keys.iter().filter(|old| old.until <= self.at);
@@ -39,7 +39,7 @@ impl Current {
         });
         let cards = agents.iter().filter_map(|it| Some((it.name.clone(), it.card.clone()?)));
         Roll {
-            network: self.deployment.network().clone(),
+            network: self.deployment.network_for(relay),
             keys: self.deployment.agent_keys().clone(),
             lapsed: lapsed.collect(),
             cards: cards.collect(),
@@ -57,7 +57,8 @@ impl Current {
         let agents = self.topology.agents();
         let keys = agents.iter().flat_map(|agent| &agent.previous_keys).map(|old| old.until);
         let cards = agents.iter().filter_map(|agent| agent.card.as_ref()?.expires);
-        let all = keys.chain(cards.map(Timestamp::from)).chain(self.expires());
+        let homes = agents.iter().filter_map(|agent| Some(agent.previous_home.as_ref()?.until));
+        let all = keys.chain(homes).chain(cards.map(Timestamp::from)).chain(self.expires());
         all.filter(|&deadline| deadline > self.at).min()
     }
 

@@ -115,7 +115,7 @@ fn a_node_without_pins_runs_any_file_and_takes_nothing() {
     let registry = node.start(&node.signed(1, OPERATOR, Timestamp(1000), ""), &NONE).unwrap();
     registry.take(edition(&node.revision(2)));
     assert_eq!(revision(&registry), 1);
-    assert!(registry.current().roll().expired.is_none());
+    assert!(registry.current().roll(&"r1".parse().unwrap()).expired.is_none());
     assert!(!node.dir.path().join("state").exists());
 }
 

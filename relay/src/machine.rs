@@ -160,6 +160,11 @@ impl Relay {
             (Code::PROTOCOL, "a carrier must be given the body".into())
         } else if !self.network.agents.contains(&header.to.agent) {
             (Code::UNKNOWN_AGENT, format!("the relay's topology has no agent {}", header.to.agent))
+        } else if let Some(why) = self.network.misrouted(&header.to.agent)
+            // That is how an agent probes a relay of any set.
+            && !(header.to.agent == *agent && header.flags.has(Flags::VOLATILE))
+        {
+            (Code::NOT_HOME, why)
         } else if let Some(why) = self.network.policy.objection(agent, &header.to.agent)
             && !Permit::covers(&self.network, header, now.wall)
         {

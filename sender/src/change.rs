@@ -7,6 +7,7 @@ use mirrornet_common::{Network, Now, RelaySet};
 use crate::{
     SendError, Sender,
     batch::{Batch, Round},
+    lane::Lane,
     links::Link,
 };
 
@@ -24,17 +25,11 @@ impl Sender {
         (gone | joined).iter().for_each(|relay| self.links[relay] = Link::default());
 
         for lane in self.lanes.values_mut() {
-            let limits = &network.limits;
-            lane.ttl = lane.options.ttl.unwrap_or(limits.ttl).min(limits.max_ttl);
-            lane.unlisted = !network.agents.contains(&lane.to.agent);
+            lane.follow(&network);
             for batch in lane.batches.values_mut() {
-                let stored = |batch: &Batch, network: &Network| {
-                    let rounds = batch.rounds.iter().filter(|r| network.quorum.is_met_by(r.stored));
-                    rounds.fold((0, 0), |(n, len), r| (n + 1, len + r.vote.header.body_len as u64))
-                };
-                let (_, bytes_before) = stored(batch, &self.network);
+                let (_, bytes_before) = batch.stored(&self.network);
                 batch.reseat(gone, joined);
-                let (rounds, bytes) = stored(batch, &network);
+                let (rounds, bytes) = batch.stored(&network);
                 batch.majority_rounds = rounds;
                 self.stored_bytes = self.stored_bytes + bytes - bytes_before;
                 if replaced && batch.pinned {
@@ -53,7 +48,7 @@ impl Sender {
 
     /// Fails the sends that a smaller route set has left with too few carriers. Its witnesses could
     /// otherwise make up a majority for a round whose body no working relay has.
-    fn fail_uncarried(&mut self) {
+    pub(crate) fn fail_uncarried(&mut self) {
         let is_carried = |round: &Round| self.sets.is_met_by(round.carriers);
         let uncarried = self.lanes.iter().flat_map(|(&id, lane)| {
             let batches = lane.batches.iter();
@@ -69,7 +64,22 @@ impl Sender {
     }
 }
 
+impl Lane {
+    /// Takes on the terms of another network.
+    pub(crate) fn follow(&mut self, network: &Network) {
+        let limits = &network.limits;
+        self.ttl = self.options.ttl.unwrap_or(limits.ttl).min(limits.max_ttl);
+        self.unlisted = !network.agents.contains(&self.to.agent);
+    }
+}
+
 impl Batch {
+    /// How many of its rounds a majority of `network` has stored, and the bytes of their bodies.
+    pub(crate) fn stored(&self, network: &Network) -> (u16, u64) {
+        let rounds = self.rounds.iter().filter(|round| network.quorum.is_met_by(round.stored));
+        rounds.fold((0, 0), |(n, len), round| (n + 1, len + u64::from(round.vote.header.body_len)))
+    }
+
     fn reseat(&mut self, gone: RelaySet, joined: RelaySet) {
         self.receipts.forget(gone);
         for round in &mut self.rounds {

@@ -1,5 +1,7 @@
 //! Runs a sender's state machine on an agent's links, and hands each caller its outcome.
 
+mod far;
+
 use std::{
     collections::{HashMap, VecDeque},
     path::PathBuf,
@@ -20,7 +22,12 @@ use tokio::{
     task::coop::unconstrained,
 };
 
-use crate::{LaneOptions, Report, SendError, Sender, Sent, anchors::Anchors};
+pub use self::far::FarSender;
+use crate::{
+    LaneOptions, Report, SendError, Sender, Sent,
+    anchors::Anchors,
+    outlets::{At, FarNetworks, Outlet, Outlets},
+};
 
 /// The least time between two saves of the anchors. Closing saves them at once.
 const SAVE_INTERVAL: Duration = Duration::from_millis(100);
@@ -33,7 +40,8 @@ const TURN: Duration = Duration::from_micros(500);
 #[derive(Debug)]
 pub struct Driver {
     state: Mutex<State>,
-    links: LinkWaker,
+    /// Notified when there is mail for a home that has no links.
+    demand: Notify,
     alarm: Alarm,
     room: Notify,
     anchors: Anchors,
@@ -42,7 +50,13 @@ pub struct Driver {
 
 #[derive(Debug)]
 struct State {
-    sender: Sender,
+    outlets: Outlets,
+    desk: Desk,
+}
+
+/// The callers of every lane, whichever outlet it is with.
+#[derive(Debug, Default)]
+struct Desk {
     callers: HashMap<LaneId, Callers>,
     closed: bool,
     /// When a caller began to submit, if the links have had no turn since.
@@ -70,12 +84,10 @@ impl Driver {
         let sender = Sender::new(network, name);
         Arc::new(Self {
             state: Mutex::new(State {
-                sender,
-                callers: HashMap::new(),
-                closed: false,
-                turn_began: None,
+                outlets: Outlets::new(sender, links),
+                desk: Desk::default(),
             }),
-            links,
+            demand: Notify::new(),
             alarm: Alarm::default(),
             room: Notify::new(),
             anchors: Anchors::new(dir),
@@ -88,7 +100,9 @@ impl Driver {
         let timers = async {
             loop {
                 self.alarm.rung().await;
-                self.drive(|state, now| state.sender.handle_timeout(now));
+                self.drive_all(|outlets, now| {
+                    outlets.iter_mut().for_each(|outlet| outlet.sender.handle_timeout(now));
+                });
             }
         };
         let saves = async {
@@ -106,50 +120,76 @@ impl Driver {
 
     pub fn lane(self: &Arc<Self>, to: Address, options: LaneOptions) -> Result<Lane, SendError> {
         let (id, after) = (LaneId(rand::random()), self.anchors.get(&to));
-        let mut state = self.state.lock();
-        if state.closed {
-            return Err(SendError::Closed);
-        }
-        state.sender.open_lane(id, to.clone(), options, after)?;
-        state.callers.insert(id, Callers { to, first: 0, waiting: VecDeque::new(), open: true });
-        Ok(Lane { driver: self.clone(), key: LaneKey { id, sender: state.sender.name.clone() } })
+        let State { outlets, desk } = &mut *self.state.lock();
+        let outlet = outlets.get(At::HomeOf(&to.agent)).filter(|_| !desk.closed);
+        let sender = &mut outlet.ok_or(SendError::Closed)?.sender;
+        sender.open_lane(id, to.clone(), options, after)?;
+        let (key, agent) = (LaneKey { id, sender: sender.name.clone() }, to.agent.clone());
+        desk.callers.insert(id, Callers { to, first: 0, waiting: VecDeque::new(), open: true });
+        Ok(Lane { driver: self.clone(), key, to: agent })
     }
 
     /// See [`Sender::set_keys`].
     pub fn set_keys(&self, keys: &Keyring) {
-        self.drive(|state, _| state.sender.set_keys(keys, rand::random()));
+        self.drive_all(|outlets, _| outlets.set_keys(keys));
     }
 
-    /// See [`Sender::handle_network`].
-    pub fn handle_network(&self, network: Arc<Network>) {
-        self.drive(|state, now| state.sender.handle_network(now, network));
+    /// Takes the network of the agent's own home, and those of all the others. Open lanes follow
+    /// their recipients. See [`Sender::handle_network`].
+    pub fn handle_networks(&self, own: Arc<Network>, far: FarNetworks) {
+        self.drive_all(|outlets, now| outlets.handle_networks(now, own, far));
     }
 
     /// See [`Sender::stored_bytes`].
     pub fn stored_bytes(&self) -> u64 {
-        self.state.lock().sender.stored_bytes()
+        self.state.lock().outlets.iter_mut().map(|outlet| outlet.sender.stored_bytes()).sum()
     }
 
     /// Fails every send that is still waiting, and saves the anchors. It blocks briefly.
     pub fn close(&self) {
         let mut state = self.state.lock();
-        state.closed = true;
-        state.callers.clear();
+        state.desk.closed = true;
+        state.desk.callers.clear();
         drop(state);
         self.room.notify_waiters();
         self.anchors.save();
     }
 
-    /// Calls the machine, then carries out whatever that made due.
-    fn drive<T>(&self, call: impl FnOnce(&mut State, Now) -> T) -> T {
-        let mut state = self.state.lock();
-        let pinned = state.sender.pinned;
-        let result = call(&mut state, now());
-        if state.sender.pinned < pinned {
+    /// Calls one machine, then carries out whatever that made due.
+    fn drive<T>(
+        &self,
+        at: At<'_>,
+        call: impl FnOnce(&mut Outlet, &mut Desk, Now) -> T,
+    ) -> Option<T> {
+        let State { outlets, desk } = &mut *self.state.lock();
+        let outlet = outlets.get(at)?;
+        let pinned = outlet.sender.pinned;
+        let result = call(outlet, desk, now());
+        if outlet.sender.pinned < pinned {
             self.room.notify_waiters();
         }
-        while let Some(outcome) = state.sender.poll_outcome() {
-            let Some(callers) = state.callers.get_mut(&outcome.lane) else { continue };
+        self.carry_out(outlet, desk);
+        Some(result)
+    }
+
+    /// The same for a call that may touch every machine.
+    fn drive_all(&self, call: impl FnOnce(&mut Outlets, Now)) {
+        let State { outlets, desk } = &mut *self.state.lock();
+        call(outlets, now());
+        self.room.notify_waiters();
+        outlets.iter_mut().for_each(|outlet| self.carry_out(outlet, desk));
+    }
+
+    fn poll_frame_at(&self, at: At<'_>, relay: RelayIndex) -> Option<Frame> {
+        self.drive(at, |outlet, desk, now| {
+            desk.turn_began = None;
+            outlet.sender.poll_frame(now, relay)
+        })?
+    }
+
+    fn carry_out(&self, outlet: &mut Outlet, desk: &mut Desk) {
+        while let Some(outcome) = outlet.sender.poll_outcome() {
+            let Some(callers) = desk.callers.get_mut(&outcome.lane) else { continue };
             if outcome.anchor.is_some_and(|anchor| self.anchors.set(&callers.to, anchor)) {
                 self.unsaved.notify_one();
             }
@@ -162,15 +202,18 @@ impl Driver {
                 callers.waiting.pop_front();
                 callers.first += 1;
             }
-            state.forget_if_done(outcome.lane);
+            desk.forget_if_done(outcome.lane);
         }
-        self.links.wake(state.sender.poll_wake());
-        self.alarm.ring_by(state.sender.poll_timeout());
-        result
+        match &outlet.links {
+            Some(links) => links.wake(outlet.sender.poll_wake()),
+            None if outlet.wants_links() => self.demand.notify_one(),
+            None => {}
+        }
+        self.alarm.ring_by(outlet.sender.poll_timeout());
     }
 }
 
-impl State {
+impl Desk {
     fn forget_if_done(&mut self, id: LaneId) {
         if self.callers.get(&id).is_some_and(|lane| !lane.open && lane.waiting.is_empty()) {
             self.callers.remove(&id);
@@ -180,20 +223,21 @@ impl State {
     /// Submits a message, unless its caller must wait first.
     fn submit(
         &mut self,
+        sender: &mut Sender,
         now: Now,
         key: &LaneKey,
         content: &Content,
     ) -> Result<Result<Pending, Hold>, SendError> {
         let callers = self.callers.get_mut(&key.id).filter(|_| !self.closed);
         let callers = callers.ok_or(SendError::Closed)?;
-        if !self.sender.has_room(key.id) {
+        if !sender.has_room(key.id) {
             return Ok(Err(Hold::Room));
         }
         if self.turn_began.take_if(|began| *began + TURN <= now.tick).is_some() {
             return Ok(Err(Hold::Turn));
         }
         self.turn_began.get_or_insert(now.tick);
-        let id = key.message(self.sender.submit(now, key.id, content)?);
+        let id = key.message(sender.submit(now, key.id, content)?);
         let (caller, outcome) = oneshot::channel();
         // Cover traffic may have taken numbers since the last message.
         if callers.waiting.is_empty() {
@@ -207,22 +251,19 @@ impl State {
 
 impl LinkHandler for Driver {
     fn handle_up(&self, relay: RelayIndex) {
-        self.drive(|state, _| state.sender.handle_up(relay));
+        self.drive(At::Own, |outlet, _, _| outlet.sender.handle_up(relay));
     }
 
     fn handle_down(&self, relay: RelayIndex, outage: &Outage) {
-        self.drive(|state, now| state.sender.handle_down(now, relay, outage));
+        self.drive(At::Own, |outlet, _, now| outlet.sender.handle_down(now, relay, outage));
     }
 
     fn handle_frame(&self, relay: RelayIndex, frame: Frame) {
-        self.drive(|state, now| state.sender.handle_frame(now, relay, frame));
+        self.drive(At::Own, |outlet, _, now| outlet.sender.handle_frame(now, relay, frame));
     }
 
     fn poll_frame(&self, relay: RelayIndex) -> Option<Frame> {
-        self.drive(|state, now| {
-            state.turn_began = None;
-            state.sender.poll_frame(now, relay)
-        })
+        self.poll_frame_at(At::Own, relay)
     }
 }
 
@@ -231,6 +272,7 @@ impl LinkHandler for Driver {
 pub struct Lane {
     driver: Arc<Driver>,
     key: LaneKey,
+    to: Name,
 }
 
 impl Lane {
@@ -251,7 +293,10 @@ impl Lane {
     pub async fn submit_content(&self, content: Content) -> Result<Pending, SendError> {
         loop {
             let room = self.driver.room.notified();
-            match self.driver.drive(|state, now| state.submit(now, &self.key, &content))? {
+            let submitted = self.driver.drive(At::HomeOf(&self.to), |outlet, desk, now| {
+                desk.submit(&mut outlet.sender, now, &self.key, &content)
+            });
+            match submitted.ok_or(SendError::Closed)?? {
                 Ok(pending) => return Ok(pending),
                 Err(Hold::Room) => room.await,
                 Err(Hold::Turn) => tokio::task::yield_now().await,
@@ -268,16 +313,20 @@ impl Lane {
     /// Fails the lane and lets go of its messages. Whatever has left may still arrive.
     #[doc(hidden)]
     pub fn abandon(&self) {
-        self.driver.drive(|state, _| state.sender.fail_from((self.key.id, 0)));
+        self.driver
+            .drive(At::HomeOf(&self.to), |outlet, _, _| outlet.sender.fail_from((self.key.id, 0)));
     }
 }
 
 impl Drop for Lane {
     fn drop(&mut self) {
-        let mut state = self.driver.state.lock();
-        state.sender.close_lane(self.key.id);
-        state.callers.entry(self.key.id).and_modify(|callers| callers.open = false);
-        state.forget_if_done(self.key.id);
+        let State { outlets, desk } = &mut *self.driver.state.lock();
+        outlets
+            .get(At::HomeOf(&self.to))
+            .into_iter()
+            .for_each(|it| it.sender.close_lane(self.key.id));
+        desk.callers.entry(self.key.id).and_modify(|callers| callers.open = false);
+        desk.forget_if_done(self.key.id);
     }
 }
 

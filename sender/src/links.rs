@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use mirrornet_common::{RelayIndex, RelaySet, RouteSets, Tick, frame::Reason};
+use mirrornet_common::{
+    RelayIndex, RelaySet, RouteSets, Tick,
+    frame::{Code, Reason},
+};
 use mirrornet_transport::Outage;
 
 use crate::{Answer, batch::Round};
@@ -64,6 +67,11 @@ impl Link {
     /// The relay has taken a round that it refused before.
     pub fn note_recovery(&mut self) {
         self.retry_delay = Duration::ZERO;
+    }
+
+    /// Whether its last refusal was of mail for an agent that it does not serve.
+    pub fn denies_home(&self) -> bool {
+        self.refusal.as_ref().is_some_and(|reason| reason.code == Code::NOT_HOME)
     }
 
     pub fn refuses_connection(&self) -> bool {

@@ -43,7 +43,7 @@ pub struct Sender {
     pub(crate) resting: BTreeSet<(Tick, LaneId)>,
     /// Every round still in memory, in the order it was cut.
     pub(crate) rounds: BTreeMap<u64, (BatchId, usize)>,
-    next_order: u64,
+    pub(crate) next_order: u64,
     pub(crate) pinned: usize,
     /// Batches that nobody waits on, by the order of their first round, and their memory.
     pub(crate) backfill: BTreeMap<u64, BatchId>,

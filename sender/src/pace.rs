@@ -73,7 +73,7 @@ impl Sender {
         }
     }
 
-    fn rest_until(&mut self, now: Tick, at: Tick, id: LaneId) {
+    pub(crate) fn rest_until(&mut self, now: Tick, at: Tick, id: LaneId) {
         if now < at {
             self.resting.insert((at, id));
         } else {

@@ -14,6 +14,7 @@ use crate::{
     Outcome, Report, RouteReport, SendError, Sender, Wait,
     batch::{Batch, BatchId},
     lane::Lane,
+    links::Link,
 };
 
 /// The memory kept for batches that are reported as sent and have no receipt yet, so that a relay
@@ -217,9 +218,14 @@ impl Sender {
 
     /// Whether a majority has refused one of a batch's rounds, or the connection itself.
     fn is_refused(&self, batch: &Batch) -> bool {
-        let closed: RelaySet =
-            (0..self.links.len()).filter(|&relay| self.links[relay].refuses_connection()).collect();
-        let refusers = batch.rounds.iter().map(|round| (round.refused | closed) - round.stored);
+        let those = |are: fn(&Link) -> bool| -> RelaySet {
+            (0..self.links.len()).filter(|&relay| are(&self.links[relay])).collect()
+        };
+        let closed = those(Link::refuses_connection);
+        // While an agent moves, its new home may hear of that after this sender does.
+        let behind = self.network.previous.map_or(RelaySet::EMPTY, |_| those(Link::denies_home));
+        let refusers =
+            batch.rounds.iter().map(|round| ((round.refused - behind) | closed) - round.stored);
         let mut refusers = refusers.chain((!batch.is_cut()).then_some(closed));
         refusers.any(|relays| self.network.quorum.is_met_by(relays))
     }

@@ -16,7 +16,7 @@ Examples:
 
 /// Run compromised relays in place of honest ones, to test a network of your own
 ///
-/// The relays collude, and need their real keys. When stopped, it prints one line of JSON that
+/// The relays of each set collude, and need their real keys. When stopped, it prints one line of JSON that
 /// counts each one's hostile acts.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -53,26 +53,37 @@ pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result
         return Err(Failure::usage(format!("--as names {} twice", members[at])));
     }
     let mut fleet = Fleet::load(global, stop)?;
-    let coalition = Coalition::new(fleet.network().clone(), &members, attack, forgery, seed);
+    let relays = fleet.topology().relays().to_vec();
+    let set_of = |name: &Name| relays.iter().find(|it| it.name == *name)?.set.as_ref();
+    let mut coalitions = BTreeMap::new();
+    for name in &members {
+        coalitions.entry(set_of(name)).or_insert_with(|| {
+            let fellows: Vec<_> =
+                members.iter().filter(|it| set_of(it) == set_of(name)).cloned().collect();
+            Coalition::new(fleet.network_for(name), &fellows, attack, forgery, seed)
+        });
+    }
     if let Some(victim) = victim {
         if !fleet.network().agents.contains(&victim) {
             return Err(Failure::usage(format!(
                 "--victim {victim} is not an agent of the topology"
             )));
         }
-        coalition.single_out(victim);
+        coalitions.values().for_each(|coalition| coalition.single_out(victim.clone()));
     }
     let start = async {
         for name in &members {
             let identity = Identity::at(name.clone(), key.clone(), state.clone());
-            fleet.start(&identity, None, |relay| coalition.corrupt(name, relay)).await?;
+            fleet
+                .start(&identity, None, |relay| coalitions[&set_of(name)].corrupt(name, relay))
+                .await?;
         }
         Ok(())
     };
     let started = start.await;
     fleet.serve(started).await?;
-    let fired: BTreeMap<String, u64> =
-        coalition.fired().iter().map(|(name, &acts)| (name.to_string(), acts)).collect();
+    let fired = coalitions.values().flat_map(Coalition::fired);
+    let fired: BTreeMap<String, u64> = fired.map(|(name, acts)| (name.to_string(), acts)).collect();
     output::print_json(&serde_json::json!({ "attack": attack.name(), "fired": fired }))
 }
 

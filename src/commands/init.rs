@@ -7,14 +7,15 @@ use std::{
 
 use mirrornet::Name;
 use mirrornet_common::{MAX_RELAYS, Printable, Protection, Quorum};
-use mirrornet_topology::scaffold;
+use mirrornet_topology::scaffold_sets;
 
 use crate::support::{Failure, output, words};
 
 const EXAMPLES: &str = "\
 Examples:
   mirror init
-  mirror init lab --relays 3 --agents planner,coder,reviewer --base-port 5000";
+  mirror init lab --relays 3 --agents planner,coder,reviewer --base-port 5000
+  mirror init sharded --relays 3 --sets 2";
 
 /// Write a topology and keys for a network on this machine
 #[derive(clap::Args)]
@@ -26,6 +27,10 @@ pub struct Args {
     /// How many relays: an odd number, of which fewer than half may lie or fail
     #[arg(long, value_name = "K", default_value_t = 5)]
     relays: usize,
+    /// How many route sets, each of K relays. The agents take turns to have their homes in them
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=64))]
+    sets: u16,
     /// The agents' names
     #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "alice,bob")]
     agents: Vec<Name>,
@@ -49,7 +54,7 @@ enum Mode {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let Args { dir, relays: k, agents, base_port, protection } = args;
+    let Args { dir, relays: k, sets, agents, base_port, protection } = args;
     let protection = match protection {
         Mode::Quorum => Protection::Quorum,
         Mode::Signed => Protection::Signed,
@@ -60,6 +65,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
             "--relays must be an odd number from 1 to {MAX_RELAYS}, so that a vote cannot tie"
         )));
     }
+    let k = k * usize::from(sets);
     let last_port = base_port.checked_add(k as u16 - 1).ok_or_else(|| {
         Failure::usage(format!("{k} ports from {base_port} on pass 65535: lower --base-port"))
     })?;
@@ -70,7 +76,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
     if let Some(name) = everyone.find(|name| !names.insert(name.as_str().to_lowercase())) {
         return Err(Failure::usage(format!("--agents: a relay or another agent is named {name}")));
     }
-    scaffold(&dir, &network, &relays, &agents, &format!("protection = \"{protection}\""))?;
+    let extra = format!("protection = \"{protection}\"");
+    scaffold_sets(&dir, &network, &relays, sets.into(), &agents, &extra)?;
 
     let (from, to) = (&agents[0], agents.get(1).unwrap_or(&agents[0]));
     let enter =

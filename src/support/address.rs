@@ -37,11 +37,12 @@ pub fn is_loopback(address: &str) -> bool {
     literal(address).is_some_and(|literal| literal.ip().to_canonical().is_loopback())
 }
 
-/// What to try when there are relays on loopback and each of them `is_down`.
-pub fn hint(topology: &Topology, is_down: impl Fn(&Name) -> bool) -> Option<&'static str> {
-    let voters = topology.relays().iter().filter(|relay| !relay.standby && !relay.retired);
-    let mut local = voters.filter(|relay| is_loopback(&relay.address)).peekable();
-    (local.peek().is_some() && local.all(|relay| is_down(&relay.name)))
+/// What to try when there are relays on loopback and each of them `is_down`. That is `None` for
+/// those of a set that was not tried.
+pub fn hint(topology: &Topology, is_down: impl Fn(&Name) -> Option<bool>) -> Option<&'static str> {
+    let local = topology.relays().iter().filter(|relay| is_loopback(&relay.address));
+    let mut tried = local.filter_map(|relay| is_down(&relay.name)).peekable();
+    (tried.peek().is_some() && tried.all(|is_down| is_down))
         .then_some("No relay on this machine answers. Start them with `mirror up`.")
 }
 

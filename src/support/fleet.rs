@@ -81,6 +81,11 @@ impl Fleet {
         self.deployment.network()
     }
 
+    /// The network of the set that a relay is in.
+    pub fn network_for(&self, relay: &Name) -> Arc<Network> {
+        self.deployment.network_for(relay)
+    }
+
     /// Where each relay is listening, in the order they were started.
     pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
         self.running.iter().map(|running| running.address)
@@ -111,11 +116,11 @@ impl Fleet {
         let bound = {
             let _entered = runtime.enter();
             let agents = deployment.agent_keys().clone();
-            Listener::bind(listen, &key, deployment.network().clone(), agents)
+            Listener::bind(listen, &key, deployment.network_for(name), agents)
         };
         let opened = bound.map_err(|error| cannot_listen(name, listen, &error)).and_then(|bound| {
             let dir = registry.state_dir().join("mailboxes");
-            Ok((bound, mirrornet_relay::open(&dir, name, deployment.network().clone())?))
+            Ok((bound, mirrornet_relay::open(&dir, name, deployment.network_for(name))?))
         });
         let (mut listener, (relay, store)) = match opened {
             Ok(opened) => opened,
@@ -200,10 +205,10 @@ impl Fleet {
 
 /// Makes a relay that was started as `entry` go by each topology that its registry accepts.
 fn follow(listener: &mut Listener, registry: &Arc<Registry>, entry: Entry) {
-    let (rolls, roll) = watch::channel(Arc::new(registry.current().roll()));
+    let (rolls, roll) = watch::channel(Arc::new(registry.current().roll(&entry.name)));
     listener.follow(roll, registry.clone());
     registry.follow(move |current| {
-        rolls.send_replace(Arc::new(current.roll()));
+        rolls.send_replace(Arc::new(current.roll(&entry.name)));
         let name = &entry.name;
         match current.topology.relays().iter().find(|relay| relay.name == *name) {
             None => tracing::warn!("the topology no longer lists {name}, which can be stopped"),

@@ -42,7 +42,9 @@ pub fn outages(agent: &Agent, topology: &Topology) -> Vec<String> {
 /// What to do if no relay on this machine is connected.
 pub fn hint(agent: &Agent, topology: &Topology) -> Option<&'static str> {
     let relays = agent.relays();
-    address::hint(topology, |name| relays.iter().any(|r| r.relay == *name && r.problem.is_some()))
+    address::hint(topology, |name| {
+        Some(relays.iter().find(|r| r.relay == *name)?.problem.is_some())
+    })
 }
 
 /// Sums up the dissent that an inbox has seen.

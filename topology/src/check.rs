@@ -6,7 +6,7 @@ use mirrornet_common::{MAX_RELAYS, Name, Quorum, RelaySet};
 use serde::Serialize;
 
 use crate::{
-    Tolerate, Topology,
+    Shard, Tolerate, Topology,
     cover::{Cover, union},
     text::{count, list, quoted},
 };
@@ -37,6 +37,12 @@ pub struct Report {
     /// The verdict on the file's `[previous]` route set, which must pass by itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub previous: Option<Box<PreviousReport>>,
+    /// The `[[set]]` that these fields are of. For a whole topology, that is its weakest.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub set: Option<String>,
+    /// The verdict on each `[[set]]` of a topology.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sets: Vec<Report>,
 }
 
 /// The verdict on the route set that a rotation replaced.
@@ -64,7 +70,28 @@ pub struct Culprit {
 impl Topology {
     /// Checks each route set by itself against `[tolerate]`.
     pub fn check(&self) -> Report {
-        let mut report = self.assess(self.quorum);
+        if !self.is_sharded() {
+            return self.shards[0].check();
+        }
+        let checked = self.shards.iter().map(|it| Report { warnings: Vec::new(), ..it.check() });
+        let sets: Vec<_> = checked.collect();
+        let strength = |set: &&Report| {
+            (set.safe, set.groups_to_break, set.t as isize - set.worst_case as isize)
+        };
+        let weakest = sets.iter().min_by_key(strength).expect("there is a set").clone();
+        Report { sets, warnings: self.warnings.clone(), ..weakest }
+    }
+
+    pub(crate) fn is_safe(&self) -> bool {
+        self.shards.iter().all(Shard::is_safe)
+    }
+}
+
+impl Shard {
+    /// Checks its current route set against `[tolerate]`, and any previous one by itself.
+    pub fn check(&self) -> Report {
+        let set = self.name.as_ref().map(Name::to_string);
+        let mut report = Report { set, ..self.assess(self.quorum) };
         if !report.safe {
             report.mends = self.mends(&report);
         }
@@ -81,7 +108,7 @@ impl Topology {
     }
 
     /// The verdict alone, which takes one search for each route set.
-    pub(crate) fn is_safe(&self) -> bool {
+    fn is_safe(&self) -> bool {
         [self.quorum].into_iter().chain(self.previous.map(|set| set.quorum)).all(|set| {
             let need = set.majority().saturating_sub(self.tolerate.crashes);
             self.cover(set).find(self.tolerate.groups, need).is_none()
@@ -105,6 +132,8 @@ impl Topology {
             mends: Vec::new(),
             warnings: self.warnings.clone(),
             previous: None,
+            set: None,
+            sets: Vec::new(),
         }
     }
 
@@ -176,9 +205,23 @@ impl Topology {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.sets[..] {
+            [] => self.write_verdict(f)?,
+            sets => {
+                f.write_str(&sets.iter().map(Self::to_string).collect::<Vec<_>>().join("\n"))?
+            }
+        }
+        self.warnings.iter().try_for_each(|warning| write!(f, "\nwarning: {warning}"))
+    }
+}
+
+impl Report {
+    fn write_verdict(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { k, t, worst_case, tolerate: Tolerate { groups, crashes }, .. } = *self;
         let safe = worst_case + crashes <= t;
-        if self.previous.is_some() {
+        if let Some(set) = &self.set {
+            write!(f, "Set {set} is ")?;
+        } else if self.previous.is_some() {
             write!(f, "The current route set is ")?;
         }
         write!(
@@ -208,7 +251,7 @@ impl fmt::Display for Report {
         if let Some(PreviousReport { until, report }) = self.previous.as_deref() {
             write!(f, "\nThe previous one, which counts until {until}, is {report}")?;
         }
-        self.warnings.iter().try_for_each(|warning| write!(f, "\nwarning: {warning}"))
+        Ok(())
     }
 }
 

@@ -5,7 +5,7 @@ mod agents;
 use mirrornet_common::{Printable, RelaySet};
 
 use crate::{
-    Report, Topology,
+    Report, Shard, Topology,
     text::{clip, count},
 };
 
@@ -27,8 +27,30 @@ const MARK_BAND: &str = "#fdf0dc";
 
 impl Topology {
     /// An SVG of which relays are in which groups, with the fewest groups that take a majority
-    /// marked.
+    /// marked. Each set has a drawing of its own, below the one before.
     pub fn graph(&self) -> String {
+        if let [only] = &self.shards[..] {
+            return only.graph();
+        }
+        let (mut drawings, mut full_width, mut full_height) = (String::new(), 0, 0);
+        for (svg, width, height) in self.shards.iter().map(Shard::draw) {
+            drawings += &format!("<g transform=\"translate(0 {full_height})\">\n{svg}</g>\n");
+            (full_width, full_height) = (full_width.max(width), full_height + height);
+        }
+        opening(full_width, full_height, &count(self.shards.len(), "route set"))
+            + &drawings
+            + "</svg>\n"
+    }
+}
+
+impl Shard {
+    /// The [graph](Topology::graph) of this set alone.
+    pub fn graph(&self) -> String {
+        self.draw().0
+    }
+
+    /// An SVG, with its width and height.
+    fn draw(&self) -> (String, usize, usize) {
         let report = self.check();
         let rows = self.rows(&report);
         let taken = rows
@@ -75,7 +97,7 @@ impl Topology {
             let colour = if at == 0 { MARK } else { FAINT };
             svg += &text(MARGIN, bottom + (at + 1) * LINE + LINE / 2, colour, "", line);
         }
-        svg + "</svg>\n"
+        (svg + "</svg>\n", full_width, full_height)
     }
 
     /// The declared groups, and the single relays that the weakest combination needs besides.

@@ -8,10 +8,10 @@ use std::{
 };
 
 use mirrornet_common::{
-    Card, Cloak, Limits, Name, PreviousSet, Protection, PublicKey, Quorum, Timestamp, guard::Policy,
+    Card, Cloak, Limits, Name, Protection, PublicKey, Timestamp, guard::Policy,
 };
 
-use crate::{TopologyError, parse, signature::Issue, text};
+use crate::{Shard, TopologyError, parse, signature::Issue, text};
 
 /// The largest topology file, in bytes. Parsing takes some tens of times the file's size.
 pub(crate) const MAX_FILE: usize = 16 << 20;
@@ -29,16 +29,12 @@ pub struct Topology {
     pub(crate) cloak: Cloak,
     pub(crate) compress: bool,
     pub(crate) relays: Vec<Relay>,
-    /// The voting relays, by their place in `relays`.
-    pub(crate) quorum: Quorum,
-    pub(crate) previous: Option<PreviousSet>,
+    pub(crate) shards: Vec<Shard>,
     pub(crate) groups: Vec<Group>,
     pub(crate) agents: Vec<AgentEntry>,
     pub(crate) issue: Issue,
     pub(crate) policy: Arc<Policy>,
     pub(crate) warnings: Vec<String>,
-    /// The line of each relay, for errors that only deploying finds.
-    pub(crate) relay_lines: Vec<usize>,
 }
 
 impl Topology {
@@ -63,12 +59,18 @@ impl Topology {
         parse::topology(text, origin)
     }
 
+    /// The same topology, as it has been written to a file in `dir`.
+    pub(crate) fn saved_as(mut self, origin: String, dir: PathBuf) -> Self {
+        self.shards.iter_mut().for_each(|shard| shard.origin.clone_from(&origin));
+        Self { origin, dir, ..self }
+    }
+
     /// The network's name, if the file gives one.
     pub fn network(&self) -> Option<&str> {
         self.network.as_deref()
     }
 
-    /// Every relay, standby and retired ones included, in the file's order.
+    /// Every relay of every set, standby and retired ones included, in the file's order.
     pub fn relays(&self) -> &[Relay] {
         &self.relays
     }
@@ -150,6 +152,8 @@ pub struct Relay {
     pub standby: bool,
     /// Rotated out: not in the current route set, and not a standby either.
     pub retired: bool,
+    /// The `[[set]]` that lists it.
+    pub set: Option<Name>,
 }
 
 /// A `[[group]]` entry: relays that one event can take together.
@@ -172,6 +176,9 @@ pub struct AgentEntry {
     pub key: Option<PublicKey>,
     pub previous_keys: Vec<PreviousKey>,
     pub card: Option<Card>,
+    /// The set that it receives over, in a file that has sets.
+    pub home: Option<Name>,
+    pub previous_home: Option<PreviousHome>,
 }
 
 impl AgentEntry {
@@ -186,6 +193,14 @@ impl AgentEntry {
 #[non_exhaustive]
 pub struct PreviousKey {
     pub key: PublicKey,
+    pub until: Timestamp,
+}
+
+/// The set that an agent has moved from, and when it stops counting.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PreviousHome {
+    pub set: Name,
     pub until: Timestamp,
 }
 

@@ -6,7 +6,7 @@ use mirrornet_common::{MAX_RELAYS, Quorum, RelayIndex, RelaySet};
 use serde::Serialize;
 
 use crate::{
-    Report, Tolerate, Topology, TopologyError,
+    Report, Shard, Tolerate, Topology, TopologyError,
     cover::Cover,
     text::{count, list},
 };
@@ -29,12 +29,22 @@ pub struct Plan {
     pub promote: Vec<String>,
     /// The relays that vote in the file and were not chosen.
     pub demote: Vec<String>,
+    /// The chosen relays that are spares, and so have to be listed in the set.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub enlist: Vec<String>,
     /// The check of the choice.
     #[serde(flatten)]
     pub report: Report,
 }
 
 impl Topology {
+    /// The [plan](Shard::plan) of a topology that has one set.
+    pub fn plan(&self, k: Option<usize>) -> Result<Plan, TopologyError> {
+        self.shard(None)?.plan(k)
+    }
+}
+
+impl Shard {
     /// Picks `k` relays that are not retired, or as many as vote in the file. A safe choice beats
     /// an unsafe one; then the more groups it takes to break, the better; then the smaller worst
     /// case. The file's own choice stays unless another is better.
@@ -64,7 +74,9 @@ impl Topology {
         }
         let exact = search.improve(RelaySet::EMPTY, pool, &mut best);
         let chosen = best.relays;
+        let spares = chosen.iter().filter(|&relay| self.relays[relay].set != self.name);
         Ok(Plan {
+            enlist: self.names(spares.collect()),
             exact,
             voting: self.names(chosen),
             standby: self.names(pool - chosen),
@@ -91,6 +103,9 @@ impl fmt::Display for Plan {
         }
         if !self.promote.is_empty() {
             writeln!(f, "  remove `standby` from {}", list(&self.promote))?;
+        }
+        if !self.enlist.is_empty() {
+            writeln!(f, "  add {} to the set's `relays`", list(&self.enlist))?;
         }
         if !self.demote.is_empty() {
             writeln!(f, "  set `standby = true` on {}", list(&self.demote))?;
@@ -223,7 +238,7 @@ mod tests {
             group = [{ name = "x", relays = ["a", "b", "c"] }, { name = "y", relays = ["d", "e"] }]
         "#;
         let topology = Topology::parse(text, "test").unwrap();
-        let hasty = topology.plan_within(3, 1).unwrap();
+        let hasty = topology.shards[0].plan_within(3, 1).unwrap();
         assert!(!hasty.exact);
         assert_eq!(hasty.voting.len(), 3);
         assert!(hasty.to_string().contains("a better choice may exist"));

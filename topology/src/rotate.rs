@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 
 use mirrornet_common::{Name, Quorum, RelayIndex, RelaySet, Timestamp};
-use toml_edit::{Array, Item, Table};
+use toml_edit::{Array, InlineTable, Item, Table, value};
 
 use crate::{
-    Draft, Relay, Report, Topology, TopologyError, draft,
+    Draft, Relay, Report, Shard, Topology, TopologyError, draft,
     text::{count, list, nearest, quoted},
 };
 
@@ -16,6 +16,8 @@ const MAX_CHOICES: usize = 2000;
 /// A change of the route set.
 #[derive(Clone, Debug)]
 pub struct Rotation {
+    /// The `[[set]]` that changes, if the file has any.
+    pub set: Option<Name>,
     pub retired: Vec<Name>,
     pub promoted: Vec<Name>,
     /// The voting relays before it.
@@ -33,35 +35,34 @@ impl Rotation {
         retire: &[Name],
         objection: impl Fn(&Relay) -> Option<String>,
     ) -> Result<Self, TopologyError> {
+        let shard = shard_of(topology, retire)?;
         let leaving: RelaySet =
-            retire.iter().map(|name| voter(topology, name)).collect::<Result<_, _>>()?;
+            retire.iter().map(|name| voter(shard, name)).collect::<Result<_, _>>()?;
         let (mut fit, mut unfit) = (Vec::new(), Vec::new());
-        for (at, relay) in topology.relays.iter().enumerate().filter(|(_, relay)| relay.standby) {
-            match unfitness(topology, at, leaving).or_else(|| objection(relay)) {
+        for (at, relay) in shard.relays.iter().enumerate().filter(|(_, relay)| relay.standby) {
+            match unfitness(shard, at, leaving).or_else(|| objection(relay)) {
                 Some(why) => unfit.push(format!("{} {why}", relay.name)),
                 None => fit.push(at),
             }
         }
-        let staying = topology.quorum.members() - leaving;
-        let Some((joining, report)) = best(topology, staying, &fit, leaving.len()) else {
+        let staying = shard.quorum.members() - leaving;
+        let Some((joining, report)) = best(shard, staying, &fit, leaving.len()) else {
             let lack = format!(
                 "retiring {} takes {}, and the topology has {}",
-                list(topology.names(leaving)),
+                list(shard.names(leaving)),
                 count(leaving.len(), "fit standby"),
                 fit.len()
             );
             let advice = "add a [[relay]] with `standby = true`, an address and a key";
             let problem = [lack].into_iter().chain(unfit).chain([advice.to_owned()]);
-            return Err(TopologyError::new(
-                &topology.origin,
-                problem.collect::<Vec<_>>().join("; "),
-            ));
+            return Err(TopologyError::new(&shard.origin, problem.collect::<Vec<_>>().join("; ")));
         };
-        let names = |set: RelaySet| set.iter().map(|at| topology.relays[at].name.clone()).collect();
+        let names = |set: RelaySet| set.iter().map(|at| shard.relays[at].name.clone()).collect();
         Ok(Self {
+            set: shard.name.clone(),
             retired: names(leaving),
             promoted: names(joining),
-            previous: names(topology.quorum.members()),
+            previous: names(shard.quorum.members()),
             report,
         })
     }
@@ -76,12 +77,20 @@ impl Rotation {
         }
         for name in &self.promoted {
             draft.entry("relay", name)?.remove("standby");
+            let is_spare = |relay: &Relay| relay.name == *name && relay.set.is_none();
+            if let Some(set) = &self.set
+                && draft.topology().relays.iter().any(is_spare)
+            {
+                draft.join_set(name, set)?;
+            }
         }
-        let Some(until) = until else {
-            forget_previous(draft);
-            return Ok(());
+        let Some(until) = until else { return forget_previous(draft, self.set.as_ref()) };
+        let previous = match &self.set {
+            Some(set) => {
+                draft.entry("set", set)?.entry("previous").or_insert(value(InlineTable::new()))
+            }
+            None => draft.document().entry("previous").or_insert(Item::Table(Table::new())),
         };
-        let previous = draft.document().entry("previous").or_insert(Item::Table(Table::new()));
         let previous = previous.as_table_like_mut().expect("[previous] is a table");
         draft::set(previous, "relays", self.previous.iter().map(Name::as_str).collect::<Array>());
         draft::set(previous, "until", draft::moment(until));
@@ -89,48 +98,63 @@ impl Rotation {
     }
 }
 
-/// Takes the previous route set out of a draft.
-pub fn forget_previous(draft: &mut Draft) {
-    draft.document().remove("previous");
+/// Takes the previous route set of `set` out of a draft, or that of a file with no sets.
+pub fn forget_previous(draft: &mut Draft, set: Option<&Name>) -> Result<(), TopologyError> {
+    match set {
+        Some(set) => draft.entry("set", set)?.remove("previous"),
+        None => draft.document().remove("previous"),
+    };
+    Ok(())
 }
 
-/// When a topology's previous route set stops counting, if it has one.
-pub fn deadline(topology: &Topology) -> Option<Timestamp> {
-    topology.previous.map(|previous| previous.until)
+/// The one set that relays which are to be retired are in.
+fn shard_of<'a>(topology: &'a Topology, retire: &[Name]) -> Result<&'a Shard, TopologyError> {
+    let mut sets = Vec::new();
+    for name in retire {
+        let relay = topology.relays.iter().find(|relay| relay.name == *name).ok_or_else(|| {
+            let names = topology.relays.iter().map(|relay| relay.name.as_str());
+            let meant = nearest(name.as_str(), names).unwrap_or_default();
+            topology.error(format!("there is no relay named {name}; the nearest name is {meant}"))
+        })?;
+        sets.extend(relay.set.as_ref().filter(|set| !sets.contains(set)));
+    }
+    match sets[..] {
+        [] => Ok(&topology.shards[0]),
+        [set] => topology.shard(Some(set)),
+        _ => {
+            Err(topology
+                .error(format!("those relays are in {}: rotate one set at a time", list(sets))))
+        }
+    }
 }
 
 /// The place of a relay that is to be retired.
-fn voter(topology: &Topology, name: &Name) -> Result<RelayIndex, TopologyError> {
-    let problem = match topology.relays.iter().position(|relay| relay.name == *name) {
-        Some(at) if topology.quorum.members().contains(at) => return Ok(at),
-        Some(at) if topology.relays[at].retired => format!("{name} is retired already"),
-        Some(_) => format!("{name} is a standby, so it has no place to give up"),
-        None => {
-            let names = topology.relays.iter().map(|relay| relay.name.as_str());
-            let meant = nearest(name.as_str(), names).unwrap_or_default();
-            format!("there is no relay named {name}; the nearest name is {meant}")
-        }
+fn voter(shard: &Shard, name: &Name) -> Result<RelayIndex, TopologyError> {
+    let problem = match shard.relays.iter().position(|relay| relay.name == *name) {
+        Some(at) if shard.quorum.members().contains(at) => return Ok(at),
+        Some(at) if shard.relays[at].retired => format!("{name} is retired already"),
+        _ => format!("{name} is a standby, so it has no place to give up"),
     };
-    Err(TopologyError::new(&topology.origin, problem))
+    Err(TopologyError::new(&shard.origin, problem))
 }
 
 /// Why a standby cannot take the place of those `leaving`, in words that follow its name.
-fn unfitness(topology: &Topology, standby: RelayIndex, leaving: RelaySet) -> Option<String> {
-    let relay = &topology.relays[standby];
+fn unfitness(shard: &Shard, standby: RelayIndex, leaving: RelaySet) -> Option<String> {
+    let relay = &shard.relays[standby];
     if relay.address.is_empty() || relay.key.is_none() {
         return Some("lacks an address or a key".to_owned());
     }
     // Whatever took the retired relay may hold its whole group.
-    let mut groups = topology.groups.iter().zip(topology.group_sets());
+    let mut groups = shard.groups.iter().zip(shard.group_sets());
     let (group, members) = groups
         .find(|(_, members)| members.contains(standby) && !(*members & leaving).is_empty())?;
-    let fellows = list(topology.names(members & leaving));
+    let fellows = list(shard.names(members & leaving));
     Some(format!("shares the group {} with {fellows}", quoted(&group.name)))
 }
 
 /// The `need` of `fit` that do best beside `staying`. Of equals, the first in the file wins.
 fn best(
-    topology: &Topology,
+    shard: &Shard,
     staying: RelaySet,
     fit: &[RelayIndex],
     need: usize,
@@ -139,7 +163,7 @@ fn best(
     gather(fit, need, RelaySet::EMPTY, &mut choices);
     let reports = choices
         .into_iter()
-        .filter_map(|joining| Some((joining, topology.assess(Quorum::new(staying | joining)?))));
+        .filter_map(|joining| Some((joining, shard.assess(Quorum::new(staying | joining)?))));
     reports.min_by_key(|(_, r)| (!r.safe, Reverse(r.groups_to_break), r.worst_case))
 }
 

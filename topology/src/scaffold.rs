@@ -21,12 +21,25 @@ pub fn scaffold(
     agents: &[Name],
     extra: &str,
 ) -> Result<Topology, TopologyError> {
+    scaffold_sets(dir, network, relays, 1, agents, extra)
+}
+
+/// Like [`scaffold`]. With more than one of `sets`, the relays are divided equally among `s1`, `s2`
+/// and so on, in which the agents take turns to have their homes.
+pub fn scaffold_sets(
+    dir: impl AsRef<Path>,
+    network: &str,
+    relays: &[(Name, String)],
+    sets: usize,
+    agents: &[Name],
+    extra: &str,
+) -> Result<Topology, TopologyError> {
     let dir = dir.as_ref();
     let path = dir.join("topology.toml");
     let names = relays.iter().map(|(name, _)| name).chain(agents);
     let keys: Vec<(PathBuf, SecretKey)> =
         names.map(|name| (key_path(dir, name), keyfile::generate())).collect();
-    let text = compose(network, relays, agents, &keys, extra);
+    let text = compose(network, relays, sets, agents, &keys, extra);
     let topology = Topology::parse(&text, "the new topology")?;
 
     let mut targets = [&path].into_iter().chain(keys.iter().map(|(path, _)| path));
@@ -36,12 +49,13 @@ pub fn scaffold(
     }
     write(dir, &keys, &path, &text)
         .map_err(|problem| TopologyError::new(&dir.to_string_lossy(), problem))?;
-    Ok(Topology { origin: path.display().to_string(), dir: dir.to_owned(), ..topology })
+    Ok(topology.saved_as(path.display().to_string(), dir.to_owned()))
 }
 
 fn compose(
     network: &str,
     relays: &[(Name, String)],
+    sets: usize,
     agents: &[Name],
     keys: &[(PathBuf, SecretKey)],
     extra: &str,
@@ -58,7 +72,7 @@ fn compose(
         text += &format!("{}\n", extra.trim_end());
     }
     let sets_tolerance = extra.parse().is_ok_and(|toml: toml::Table| toml.contains_key("tolerate"));
-    if relays.len() == 1 && !sets_tolerance {
+    if relays.len() == sets && !sets_tolerance {
         text += "\n# One relay cannot be outvoted: whoever controls it can forge any message.\n\
                  [tolerate]\ngroups = 0\n";
     }
@@ -66,6 +80,14 @@ fn compose(
     for ((name, address), key) in relays.iter().zip(&mut keys) {
         let address = string(address);
         text += &format!("\n[[relay]]\nname = \"{name}\"\naddress = {address}\nkey = \"{key}\"\n");
+    }
+    if sets > 1 {
+        text += "\n# Each set votes by itself, on the mail of the agents whose home it is.";
+        for (number, set) in (1..).zip(relays.chunks(relays.len().div_ceil(sets))) {
+            let names =
+                toml::Value::from(set.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>());
+            text += &format!("\n[[set]]\nname = \"s{number}\"\nrelays = {names}\n");
+        }
     }
     text += "\n# A group is relays that fall together: one provider, region or operator. These are\n\
              # placeholders that give each relay a site of its own. Relays on one laptop are really\n\
@@ -75,8 +97,11 @@ fn compose(
         text += &format!("\n[[group]]\nname = \"site of {name}\"\nrelays = [\"{name}\"]\n");
     }
     text += "\n# Who may send and receive. `mirror keygen NAME` makes a key for another.";
-    for (name, key) in agents.iter().zip(keys) {
+    for (at, (name, key)) in agents.iter().zip(keys).enumerate() {
         text += &format!("\n[[agent]]\nname = \"{name}\"\nkey = \"{key}\"\n");
+        if sets > 1 {
+            text += &format!("home = \"s{}\"\n", at % sets + 1);
+        }
     }
     if agents.is_empty() {
         text += "\n";

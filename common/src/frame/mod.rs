@@ -139,6 +139,8 @@ impl Code {
     pub const RELAY_FULL: Self = Self(33);
     pub const RATE: Self = Self(34);
     pub const DISK: Self = Self(35);
+    /// The recipient's home is another route set, until one of the two topologies changes.
+    pub const NOT_HOME: Self = Self(36);
 
     /// Whether a round refused for this may be taken later.
     pub fn is_passing(self) -> bool {

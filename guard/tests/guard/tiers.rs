@@ -134,7 +134,7 @@ fn tiered(tiers: &[Tier]) -> Network {
     for (number, &tier) in tiers.iter().enumerate() {
         policy.insert(agent(number), Rules { tier: Some(tier), ..Rules::NONE });
     }
-    let agents = (0..tiers.len()).map(agent).collect();
+    let agents = std::sync::Arc::new((0..tiers.len()).map(agent).collect());
     Network { agents, policy: policy.into(), ..Network::numbered("example", 1, &[]).unwrap() }
 }
 

@@ -125,8 +125,8 @@ impl<'a> Transfer<'a> {
     fn failure(&self, line: u64, error: SendError) -> Failure {
         let hint = match &error {
             SendError::NoQuorum(report) => address::hint(self.job.topology, |relay| {
-                let mut routes = report.routes().iter().filter(|route| route.relay == *relay);
-                routes.all(|route| matches!(route.answer, Answer::Unreachable(_)))
+                let route = report.routes().iter().find(|route| route.relay == *relay)?;
+                Some(matches!(route.answer, Answer::Unreachable(_)))
             }),
             _ => None,
         };

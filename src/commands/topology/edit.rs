@@ -77,6 +77,12 @@ impl Operator {
     }
 }
 
+/// An overlap that outlasts all mail with the default `ttl`, from senders that take a change within
+/// an hour.
+pub fn default_overlap(topology: &Topology) -> Duration {
+    topology.limits().ttl + topology.limits().max_skew + Duration::from_secs(60 * 60)
+}
+
 /// The first whole second that is at least `span` away, since a topology keeps no fractions.
 pub fn from_now(span: Duration) -> Timestamp {
     Timestamp((now().wall + span).0.next_multiple_of(1000))

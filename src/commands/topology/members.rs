@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use clap::ArgGroup;
 use mirrornet_common::{Claim, Name, PublicKey, SecretKey, Timestamp};
-use mirrornet_topology::{Draft, Topology, keyfile};
+use mirrornet_topology::{Draft, Topology, TopologyError, keyfile};
 use mirrornet_transport::now;
 
 use super::edit::{Signing, from_now};
@@ -19,6 +19,9 @@ pub enum Command {
         /// Its public key [default: that of keys/NAME.key, which is made if there is none]
         #[arg(value_parser = PublicKeyParser)]
         key: Option<PublicKey>,
+        /// The set that it receives over [default: the one with the fewest agents]
+        #[arg(long, value_name = "SET")]
+        home: Option<Name>,
         #[command(flatten)]
         signing: Signing,
     },
@@ -75,6 +78,9 @@ pub enum Command {
         /// A group that it falls with, which is made if there is none. Repeat it for each
         #[arg(long, value_name = "NAME")]
         group: Vec<String>,
+        /// The set that it stands by for [default: it is a spare, which any set can take]
+        #[arg(long, value_name = "NAME")]
+        set: Option<Name>,
         #[command(flatten)]
         signing: Signing,
     },
@@ -107,11 +113,26 @@ pub struct CardFields {
 pub fn run(command: Command, global: &Global) -> Result<(), Failure> {
     let mut draft = Draft::open(&global.topology)?;
     match command {
-        Command::AddAgent { name, key, signing } => {
-            add(draft, &name, key, &signing, global, |draft, key| draft.add_agent(&name, key))
+        Command::AddAgent { name, key, home, signing } => {
+            let home = home.or_else(|| emptiest(draft.topology()));
+            add(draft, &name, key, &signing, global, |draft, key| {
+                draft.add_agent(&name, key);
+                home.iter().try_for_each(|home| {
+                    draft.topology().shard(Some(home))?;
+                    draft.set_home(&name, home, None)
+                })
+            })?;
+            home.inspect(|home| tracing::info!("{name}'s home is {home}."));
+            Ok(())
         }
-        Command::AddRelay { name, address, key, group, signing } => {
-            let change = |draft: &mut Draft, key| draft.add_relay(&name, &address, key, &group);
+        Command::AddRelay { name, address, key, group, set, signing } => {
+            let change = |draft: &mut Draft, key| {
+                draft.add_relay(&name, &address, key, &group);
+                set.iter().try_for_each(|set| {
+                    draft.topology().shard(Some(set))?;
+                    draft.join_set(&name, set)
+                })
+            };
             add(draft, &name, key, &signing, global, change)?;
             if group.is_empty() {
                 tracing::warn!("{name} is in no group, so the check takes it to share nothing");
@@ -134,13 +155,20 @@ pub fn run(command: Command, global: &Global) -> Result<(), Failure> {
     }
 }
 
+/// The set that is home to the fewest agents, if the topology has sets.
+fn emptiest(topology: &Topology) -> Option<Name> {
+    let agents =
+        |set: &&Name| topology.agents().iter().filter(|it| it.home.as_ref() == Some(set)).count();
+    topology.shards().iter().filter_map(|shard| shard.name()).min_by_key(agents).cloned()
+}
+
 fn add(
     mut draft: Draft,
     name: &Name,
     given: Option<PublicKey>,
     signing: &Signing,
     global: &Global,
-    change: impl FnOnce(&mut Draft, PublicKey),
+    change: impl FnOnce(&mut Draft, PublicKey) -> Result<(), TopologyError>,
 ) -> Result<(), Failure> {
     let path = draft.topology().key_path(name);
     let made = (given.is_none() && !path.exists()).then(keyfile::generate);
@@ -148,7 +176,7 @@ fn add(
         Some(key) => key,
         None => keyfile::read(&path)?.public(),
     };
-    change(&mut draft, key);
+    change(&mut draft, key)?;
     signing.finish_after(draft, global, || {
         if let Some(made) = &made {
             keyfile::create(&path, made)?;
@@ -168,7 +196,8 @@ fn remove_relays(
     global: &Global,
 ) -> Result<(), Failure> {
     let running = draft.topology().deploy(true).ok();
-    let votes = |name: &&Name| running.iter().any(|it| it.network().relays.contains(name));
+    let sets = || running.iter().flat_map(|running| running.sets());
+    let votes = |name: &&Name| sets().any(|set| set.network().relays.contains(name));
     let voters = words::list(names.iter().filter(votes));
     names.iter().try_for_each(|name| draft.remove_relay(name))?;
     let saved = signing.finish(draft, global);

@@ -5,10 +5,12 @@ mod evidence;
 mod guard;
 mod members;
 mod rotate;
+mod sets;
 mod standing;
 
 use std::{fmt::Display, path::PathBuf};
 
+use mirrornet_common::Name;
 use mirrornet_topology::Draft;
 use serde::Serialize;
 
@@ -53,6 +55,9 @@ enum Command {
         /// How many to pick, standbys included [default: as many as vote in the file]
         #[arg(long, value_name = "K")]
         relays: Option<usize>,
+        /// The set to pick for, from its own relays and the spares [default: the only one]
+        #[arg(long, value_name = "NAME")]
+        set: Option<Name>,
         /// Print one JSON object
         #[arg(long)]
         json: bool,
@@ -63,6 +68,9 @@ enum Command {
         /// Draw which agents can reach which instead
         #[arg(long)]
         agents: bool,
+        /// Draw one set [default: each]
+        #[arg(long, value_name = "NAME", conflicts_with = "agents")]
+        set: Option<Name>,
     },
     /// Print the line that pins a JSON Schema in a contract
     #[command(after_help = "Example:\n  mirror topology digest schemas/summary.json")]
@@ -78,6 +86,8 @@ enum Command {
     Rotate(rotate::Args),
     #[command(flatten)]
     Members(members::Command),
+    #[command(flatten)]
+    Sets(sets::Command),
 }
 
 pub fn run(args: Args, global: &Global) -> Result<(), Failure> {
@@ -87,19 +97,23 @@ pub fn run(args: Args, global: &Global) -> Result<(), Failure> {
             let checked = guard::check(&topology, Verdict::on(&topology, global)?);
             conclude(&checked, checked.verdict.report.safe, json)
         }
-        Command::Plan { relays, json } => {
-            let plan = global.load_topology()?.plan(relays)?;
+        Command::Plan { relays, set, json } => {
+            let plan = global.load_topology()?.shard(set.as_ref())?.plan(relays)?;
             conclude(&plan, plan.report.safe, json)
         }
         Command::Digest { schema } => guard::digest(&schema),
-        Command::Graph { agents: true } => output::print(global.load_topology()?.agent_graph()),
-        Command::Graph { agents: false } => output::print(global.load_topology()?.graph()),
+        Command::Graph { agents: true, .. } => output::print(global.load_topology()?.agent_graph()),
+        Command::Graph { set: Some(set), .. } => {
+            output::print(global.load_topology()?.shard(Some(&set))?.graph())
+        }
+        Command::Graph { set: None, .. } => output::print(global.load_topology()?.graph()),
         Command::Sign(operator) => {
             Signing::always(operator).finish(Draft::open(&global.topology)?, global).map(drop)
         }
         Command::Show(args) => standing::show(args, global),
         Command::Rotate(args) => rotate::run(&args, global),
         Command::Members(command) => members::run(command, global),
+        Command::Sets(command) => sets::run(command, global),
     }
 }
 

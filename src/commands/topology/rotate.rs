@@ -5,19 +5,17 @@ use std::{path::PathBuf, time::Duration};
 use mirrornet_common::Name;
 use mirrornet_receiver::dossier::MAX_SENDERS;
 use mirrornet_topology::{
-    Draft, Relay, Report, Topology,
+    Draft, Relay, Report, Shard, Topology,
     rotate::{self, Rotation},
 };
 use mirrornet_transport::now;
 
 use super::{
-    edit::{Signing, from_now},
+    edit::{Signing, default_overlap, from_now},
     evidence::Evidence,
+    sets::end_lapsed_moves,
 };
 use crate::support::{Failure, Global, duration, output, words};
-
-/// How long the default overlap allows for every sender to take the change.
-const TIME_TO_SPREAD: Duration = Duration::from_secs(60 * 60);
 
 const EXAMPLES: &str = "\
 Examples:
@@ -32,6 +30,9 @@ pub struct Args {
     /// The relays to retire [default: those that dissented on several senders' traffic]
     #[arg(long, value_name = "RELAY", value_delimiter = ',')]
     retire: Vec<Name>,
+    /// The set to rotate or finish [default: the one that there is reason to]
+    #[arg(long, value_name = "NAME", conflicts_with = "retire")]
+    set: Option<Name>,
     /// The standbys to choose from [default: all]
     #[arg(long, value_name = "RELAY", value_delimiter = ',')]
     promote: Vec<Name>,
@@ -82,8 +83,11 @@ fn replace(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSt
     let evidence = gather(args, topology)?;
     evidence.findings().try_for_each(output::print)?;
     let is_liar = |relay: &Relay| evidence.senders_against(&relay.name) >= args.senders.into();
-    let retire =
-        if args.retire.is_empty() { liars(topology, is_liar)? } else { args.retire.clone() };
+    let retire = if args.retire.is_empty() {
+        liars_of_one_set(args, topology, is_liar)?
+    } else {
+        args.retire.clone()
+    };
     if retire.is_empty() {
         let read = words::count(evidence.sources, "agent");
         output::print(format_args!(
@@ -102,7 +106,9 @@ fn replace(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSt
         named => (!named.contains(&standby.name)).then(|| "is not named by --promote".into()),
     })?;
     let (retired, promoted) = (words::list(&rotation.retired), words::list(&rotation.promoted));
-    if let Some(until) = rotate::deadline(topology).filter(|&until| now().wall < until) {
+    if let Some(until) =
+        topology.shard(rotation.set.as_ref())?.overlap().filter(|&until| now().wall < until)
+    {
         return Err(Failure::usage(format!(
             "cannot retire {retired} yet: the route set before the last rotation counts until \
              {until}, and there is room for only one"
@@ -114,8 +120,9 @@ fn replace(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSt
     }
 
     let limits = topology.limits();
-    let overlap = args.overlap.unwrap_or(limits.ttl + limits.max_skew + TIME_TO_SPREAD);
+    let overlap = args.overlap.unwrap_or(default_overlap(topology));
     let until = (!overlap.is_zero()).then(|| from_now(overlap));
+    end_lapsed_moves(draft);
     rotation.write(draft, until)?;
     output::print(format_args!("Retire {retired}, and promote {promoted}."))?;
     output::print(format_args!("The new route set is {}", rotation.report))?;
@@ -135,12 +142,18 @@ fn replace(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSt
     Ok(Some(vec![start, keep]))
 }
 
-fn finish(_: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSteps, Failure> {
-    let Some(until) = rotate::deadline(topology) else {
+fn finish(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSteps, Failure> {
+    let shards = chosen(args, topology)?.iter();
+    let rotating: Vec<_> = shards.filter_map(|shard| Some((shard, shard.overlap()?))).collect();
+    if rotating.len() > 1 {
+        let sets = words::list(rotating.iter().filter_map(|(shard, _)| shard.name()));
+        return Err(Failure::usage(format!("{sets} have been rotated: choose one with --set")));
+    }
+    let Some(&(shard, until)) = rotating.first() else {
         output::print("Nothing to finish: the topology has no previous route set.")?;
         return Ok(None);
     };
-    rotate::forget_previous(draft);
+    rotate::forget_previous(draft, shard.name())?;
     output::print("Drop the previous route set.")?;
     if now().wall < until {
         tracing::warn!(
@@ -148,7 +161,7 @@ fn finish(_: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSteps,
              not taken it, now count the relays that changed as failed"
         );
     }
-    let retired = topology.relays().iter().filter(|relay| relay.retired);
+    let retired = shard.relays().iter().filter(|relay| relay.retired);
     let step = |relay: &Relay| {
         let name = &relay.name;
         format!("{name} can be stopped, and removed with `mirror topology remove-relay {name}`.")
@@ -173,9 +186,36 @@ fn gather(args: &Args, topology: &Topology) -> Result<Evidence, Failure> {
     }
 }
 
+/// The set that `--set` names, or else all of them.
+fn chosen<'a>(args: &Args, topology: &'a Topology) -> Result<&'a [Shard], Failure> {
+    Ok(match &args.set {
+        Some(set) => std::slice::from_ref(topology.shard(Some(set))?),
+        None => topology.shards(),
+    })
+}
+
+/// The condemned relays of the one set that has any.
+fn liars_of_one_set(
+    args: &Args,
+    topology: &Topology,
+    is_liar: impl Fn(&Relay) -> bool,
+) -> Result<Vec<Name>, Failure> {
+    let mut found = Vec::new();
+    for shard in chosen(args, topology)? {
+        found.extend(Some((shard, liars(shard, &is_liar)?)).filter(|(_, liars)| !liars.is_empty()));
+    }
+    if found.len() > 1 {
+        let sets = words::list(found.iter().filter_map(|(shard, _)| shard.name()));
+        return Err(Failure::usage(format!(
+            "{sets} each have a relay to retire: choose one with --set"
+        )));
+    }
+    Ok(found.pop().map(|(_, liars)| liars).unwrap_or_default())
+}
+
 /// The voting relays that the evidence condemns, unless they are too many for it to be true.
-fn liars(topology: &Topology, is_liar: impl Fn(&Relay) -> bool) -> Result<Vec<Name>, Failure> {
-    let voters = || topology.relays().iter().filter(|relay| !relay.standby && !relay.retired);
+fn liars(shard: &Shard, is_liar: impl Fn(&Relay) -> bool) -> Result<Vec<Name>, Failure> {
+    let voters = || shard.relays().iter().filter(|relay| !relay.standby && !relay.retired);
     let liars: Vec<_> = voters().filter(|relay| is_liar(relay)).map(|r| r.name.clone()).collect();
     if liars.len() <= voters().count() / 2 {
         return Ok(liars);

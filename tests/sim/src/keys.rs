@@ -18,8 +18,8 @@ pub(crate) fn protect(env: &mut Env, network: &mut Network, protection: Protecti
         return;
     }
     network.protection = protection;
-    network.keys =
-        network.agents.iter().map(|name| (name.clone(), key(name).public().into())).collect();
+    let keys = network.agents.iter().map(|name| (name.clone(), key(name).public().into()));
+    network.keys = std::sync::Arc::new(keys.collect());
     if protection == Protection::Sealed && env.one_in(3) {
         env.count(Seen::Cloaked);
         network.cloak = Cloak { padding: 256, jitter: ms(env.pick(&[1, 50])), cover: None };

@@ -276,7 +276,8 @@ fn a_previous_key_signs_only_while_it_is_listed() {
         let lane = w.lane("alice", "bob");
         w.send(lane, "by the old key");
         let keys = AgentKeys { current: key("alice", 1).public(), previous };
-        Arc::make_mut(&mut w.network).keys.insert("alice".parse().unwrap(), keys);
+        Arc::make_mut(&mut Arc::make_mut(&mut w.network).keys)
+            .insert("alice".parse().unwrap(), keys);
         let bob = w.inbox("bob");
         assert_eq!((w.texts(bob).len(), w[bob].notices().len()), (delivered, 1 - delivered));
     }
@@ -289,7 +290,8 @@ fn queued_mail_is_not_delivered_once_its_key_is_withdrawn() {
     w.send(lane, "by a stolen key");
     let (now, before) = (w.now, w.network.clone());
     let mut after = Network::clone(&before);
-    after.keys.insert("alice".parse().unwrap(), key("alice", 1).public().into());
+    Arc::make_mut(&mut after.keys)
+        .insert("alice".parse().unwrap(), key("alice", 1).public().into());
     w[bob].receiver.handle_network(now, after.into());
     assert!(w.texts(bob).is_empty());
     assert_eq!(w[bob].notices(), ["0 forged by r1"]);
@@ -314,7 +316,7 @@ fn a_key_changes_under_an_open_lane_whose_sender_hears_of_it_late() {
     let (lane, bob) = (w.lane_with("alice", "bob", delivered(), None), w.inbox("bob"));
     let keys =
         AgentKeys { current: key("bob", 1).public(), previous: vec![key("bob", 0).public()] };
-    Arc::make_mut(&mut w.network).keys.insert("bob".parse().unwrap(), keys);
+    Arc::make_mut(&mut Arc::make_mut(&mut w.network).keys).insert("bob".parse().unwrap(), keys);
     let (now, network) = (w.now, w.network.clone());
     w[bob].receiver.handle_network(now, network.clone());
     w[bob]
@@ -334,7 +336,7 @@ fn a_key_changes_under_an_open_lane_whose_sender_hears_of_it_late() {
 #[test]
 fn nothing_is_sent_to_an_agent_that_cannot_be_sealed_to() {
     let mut network = protected(1, Sealed);
-    network.keys.remove(&"bob".parse().unwrap());
+    Arc::make_mut(&mut network.keys).remove(&"bob".parse().unwrap());
     let mut w = World::of(network);
     let lane = w.lane("alice", "bob");
     w.send(lane, "secret");

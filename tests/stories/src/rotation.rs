@@ -67,7 +67,7 @@ fn a_relay_inherits_no_blame_with_its_index_and_those_that_left_are_still_named(
 fn a_sender_that_leaves_has_nothing_more_delivered_until_it_returns() {
     let listed = sets(&[1, 2, 3], &[]);
     let mut unlisted = listed.clone();
-    unlisted.agents.retain(|agent| *agent != "alice");
+    Arc::make_mut(&mut unlisted.agents).retain(|agent| *agent != "alice");
     let mail = [round(fields("alice", 1, 0), &["a", "b"]), message("alice", 2, "c")];
 
     let mut bob = Node::receiver(listed.clone());
@@ -177,7 +177,7 @@ fn a_newcomer_inherits_no_receipt() {
 fn an_open_lane_takes_no_more_for_a_recipient_that_has_left() {
     let mut network = sets(&[1, 2, 3], &[]);
     let mut alice = Node::sender(network.clone(), Wait::Stored);
-    network.agents.retain(|agent| *agent != "bob");
+    Arc::make_mut(&mut network.agents).retain(|agent| *agent != "bob");
     alice.change(network);
     assert!(matches!(alice.submit(), Err(SendError::UnknownAgent(_))));
 }

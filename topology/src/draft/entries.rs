@@ -1,5 +1,5 @@
-//! Finds, adds and removes `[[relay]]`, `[[group]]` and `[[agent]]` entries, whether the file
-//! writes them as tables or as a list.
+//! Finds, adds and removes `[[relay]]`, `[[set]]`, `[[group]]` and `[[agent]]` entries, whether the
+//! file writes them as tables or as a list.
 
 use toml_edit::{ArrayOfTables, Decor, DocumentMut, Item, RawString, Table, TableLike, Value};
 

@@ -2,6 +2,7 @@
 
 mod entries;
 mod roster;
+mod sets;
 
 use std::{
     fs,
@@ -85,7 +86,7 @@ impl Draft {
         let changed = self.validate(allow_unsafe)?;
         disk::replace(&self.path, &self.text())
             .map_err(|error| self.opened.error(format!("cannot write the topology: {error}")))?;
-        Ok(Topology { origin: self.opened.origin, dir: self.opened.dir, ..changed })
+        Ok(changed.saved_as(self.opened.origin, self.opened.dir))
     }
 
     fn parsed(&self) -> Result<Topology, TopologyError> {

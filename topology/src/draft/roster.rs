@@ -82,14 +82,17 @@ impl Draft {
         }
     }
 
-    /// Removes a relay from the pool and from its groups, and each group that it leaves empty.
+    /// Removes a relay from the pool, its set and its groups, and each group that it leaves empty.
     pub fn remove_relay(&mut self, name: &Name) -> Result<(), TopologyError> {
         self.remove("relay", name.as_str())?;
+        let listed = self.opened.relays.iter().find(|relay| relay.name == *name);
+        if let Some(set) = listed.and_then(|relay| relay.set.clone()) {
+            leave(members(self.entry("set", &set)?), name);
+        }
         let groups = self.opened.groups.iter().filter(|group| group.relays.contains(name));
         for group in groups.map(|group| group.name.clone()).collect::<Vec<_>>() {
             let members = members(self.entry("group", &group)?);
-            let at = members.iter().position(|member| member.as_str() == Some(name.as_str()));
-            at.into_iter().for_each(|at| remove_item(members, at));
+            leave(members, name);
             if members.is_empty() {
                 self.remove("group", &group)?;
             }
@@ -98,8 +101,13 @@ impl Draft {
     }
 }
 
-fn members(group: &mut dyn TableLike) -> &mut Array {
-    group.get_mut("relays").and_then(Item::as_array_mut).expect("a group lists its relays")
+pub(super) fn members(group: &mut dyn TableLike) -> &mut Array {
+    group.get_mut("relays").and_then(Item::as_array_mut).expect("a group or set lists its relays")
+}
+
+fn leave(members: &mut Array, name: &Name) {
+    let at = members.iter().position(|member| member.as_str() == Some(name.as_str()));
+    at.into_iter().for_each(|at| remove_item(members, at));
 }
 
 /// Sets a key, or with `None` removes it.

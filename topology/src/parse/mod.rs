@@ -5,9 +5,9 @@ mod canonical;
 mod cloak;
 mod limits;
 mod policy;
-mod previous;
 mod registry;
 mod scopes;
+mod sets;
 mod table;
 
 use std::{
@@ -15,11 +15,11 @@ use std::{
     path::PathBuf,
 };
 
-use mirrornet_common::{Cloak, Limits, MAX_RELAYS, Name, PublicKey, Quorum, RelaySet};
+use mirrornet_common::{Cloak, Limits, MAX_RELAYS, Name, PublicKey};
 
 use self::{
     address::{Endpoint, Host},
-    table::{AGENT, GROUP, LIMITS, RELAY, Source, TOLERATE, TOP, Table, Value},
+    table::{AGENT, GROUP, LIMITS, RELAY, SET, Source, TOLERATE, TOP, Table, Value},
 };
 use crate::{
     AgentEntry, Group, Protection, Relay, Tolerate, Topology, TopologyError,
@@ -27,8 +27,11 @@ use crate::{
     text::{list, nearest, quoted, too_large},
 };
 
-/// The most relays, standbys included: as many as a [`RelaySet`] holds.
-const MAX_POOL: usize = 64;
+/// The most relays that one set can draw on, standbys and spares included.
+const MAX_POOL: usize = mirrornet_common::RelaySet::CAPACITY;
+/// The most sets, and the most relays in all of them. A sender may link to every one.
+const MAX_SETS: usize = 64;
+const MAX_SHARDED_RELAYS: usize = 1000;
 /// The most groups. The check's time grows with their number.
 const MAX_GROUPS: usize = 1000;
 /// The most agents. Each costs every process a few hundred bytes.
@@ -59,7 +62,9 @@ pub(crate) fn topology(text: &str, origin: &str) -> Result<Topology, TopologyErr
     let cloak = cloak.transpose()?.unwrap_or_default();
 
     let mut roster = Roster::default();
-    for entry in top.entries("relay", RELAY, MAX_POOL)? {
+    let sets = top.entries("set", SET, MAX_SETS)?;
+    let max_relays = if sets.is_empty() { MAX_POOL } else { MAX_SHARDED_RELAYS };
+    for entry in top.entries("relay", RELAY, max_relays)? {
         roster.add_relay(entry)?;
     }
     for entry in top.entries("group", GROUP, MAX_GROUPS)? {
@@ -70,6 +75,13 @@ pub(crate) fn topology(text: &str, origin: &str) -> Result<Topology, TopologyErr
         roster.add_agent(entry)?;
     }
     let policy = policy::parse(&agents, &roster.agents)?;
+    let warnings: Vec<_> = (roster.warnings().into_iter())
+        .chain(limits::warnings(&limits))
+        .chain(cloak::warning(&cloak, &limits))
+        .collect();
+    let shards =
+        roster.shards(top, &sets, &sets::Common { origin, tolerate, warnings: &warnings })?;
+    roster.house(&agents, &shards)?;
     Ok(Topology {
         origin: origin.to_owned(),
         dir: PathBuf::new(),
@@ -77,12 +89,8 @@ pub(crate) fn topology(text: &str, origin: &str) -> Result<Topology, TopologyErr
         network,
         protection,
         tolerate,
-        quorum: roster.quorum().map_err(|problem| top.error(problem))?,
-        previous: top.get("previous").map(|value| roster.previous(value)).transpose()?,
-        warnings: (roster.warnings().into_iter())
-            .chain(limits::warnings(&limits))
-            .chain(cloak::warning(&cloak, &limits))
-            .collect(),
+        shards,
+        warnings,
         limits,
         cloak,
         compress: top.get("compression").map_or(Ok(false), |value| compression(value, &cloak))?,
@@ -90,7 +98,6 @@ pub(crate) fn topology(text: &str, origin: &str) -> Result<Topology, TopologyErr
         groups: roster.groups,
         policy: policy.into(),
         agents: roster.agents,
-        relay_lines: roster.relay_lines,
     })
 }
 
@@ -166,6 +173,7 @@ impl Roster {
             key,
             standby,
             retired,
+            set: None,
         });
         Ok(())
     }
@@ -189,7 +197,14 @@ impl Roster {
         let (name, key) = self.identity(entry)?;
         let previous_keys = registry::previous_keys(entry, |value| self.key(value, &name))?;
         let card = entry.get("card").map(registry::card).transpose()?;
-        self.agents.push(AgentEntry { name, key, previous_keys, card });
+        self.agents.push(AgentEntry {
+            name,
+            key,
+            previous_keys,
+            card,
+            home: None,
+            previous_home: None,
+        });
         Ok(())
     }
 
@@ -230,22 +245,6 @@ impl Roster {
                 None => "the file has no [[relay]]".to_owned(),
             };
             value.error(format!("unknown relay {}; {hint}", quoted(text)))
-        })
-    }
-
-    fn quorum(&self) -> Result<Quorum, String> {
-        let votes = |at: &usize| !self.relays[*at].standby && !self.relays[*at].retired;
-        let voters: RelaySet = (0..self.relays.len()).filter(votes).collect();
-        Quorum::new(voters).ok_or_else(|| match voters.len() {
-            0 => "no relay votes: add a [[relay]] that is not a standby".to_owned(),
-            k if k > MAX_RELAYS => format!(
-                "{k} relays vote, and at most {MAX_RELAYS} can: mark the rest `standby = true`"
-            ),
-            k => format!(
-                "{k} relays vote, and the number must be odd, since {k} tolerate no more faults \
-                 than {}: mark one `standby = true`, or add one",
-                k - 1
-            ),
         })
     }
 

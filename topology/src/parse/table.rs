@@ -37,6 +37,7 @@ pub(super) const TOP: Shape = Shape {
         "cloak",
         "previous",
         "relay",
+        "set",
         "group",
         "agent",
     ],
@@ -48,6 +49,10 @@ pub(super) const CLOAK: Shape =
 pub(super) const RELAY: Shape =
     Shape { place: "in a [[relay]]", keys: &["name", "address", "key", "standby", "retired"] };
 pub(super) const PREVIOUS: Shape = Shape { place: "in [previous]", keys: &["relays", "until"] };
+pub(super) const SET: Shape =
+    Shape { place: "in a [[set]]", keys: &["name", "relays", "previous"] };
+pub(super) const PREVIOUS_HOME: Shape =
+    Shape { place: "in an agent's `previous_home`", keys: &["set", "until"] };
 pub(super) const GROUP: Shape =
     Shape { place: "in a [[group]]", keys: &["name", "kind", "relays"] };
 pub(super) const AGENT: Shape = Shape {
@@ -57,6 +62,8 @@ pub(super) const AGENT: Shape = Shape {
         "key",
         "previous_keys",
         "card",
+        "home",
+        "previous_home",
         "tier",
         "may_send_to",
         "may_receive_from",
@@ -168,6 +175,9 @@ impl<'a> Table<'a> {
 
 /// Says where a key belongs, or else what it may be a misspelling of.
 fn hint(key: &str, shape: Shape) -> String {
+    if key == "set" {
+        return "here; a [[set]] lists its relays, and an agent names its `home`".to_owned();
+    }
     let meant = nearest(key, shape.keys.iter().copied()).unwrap_or_default();
     let shapes = [
         LIMITS,

@@ -41,8 +41,8 @@ impl World {
         let mut policy = Policy::default();
         for (agent, holds, may_hold) in agents.iter().cloned() {
             policy.insert_scopes(name(agent), Scopes { holds, may_hold });
-            network.agents.insert(name(agent));
-            network.keys.insert(name(agent), key(agent).public().into());
+            Arc::make_mut(&mut network.agents).insert(name(agent));
+            Arc::make_mut(&mut network.keys).insert(name(agent), key(agent).public().into());
         }
         network.policy = Arc::new(policy);
         Self { network, now: NOW, state: tempfile::tempdir().unwrap() }

@@ -138,9 +138,14 @@ fn the_topology_in_force_has_the_last_word() {
     let fewer = [("boss", scopes("mail"), scopes("")), ("aide", scopes(""), scopes("read mail"))];
     world.network = World::of(&fewer).network;
     assert_eq!(world.read(grant.token.clone()).unwrap().scopes(), ["mail"]);
-    world.network.keys.insert(name("boss"), key("new").public().into());
+    std::sync::Arc::make_mut(&mut world.network.keys)
+        .insert(name("boss"), key("new").public().into());
     assert!(matches!(world.uses("aide", &grant, "mail", 0), Err(GrantError::Invalid(_))));
-    world.network.keys.get_mut(&name("boss")).unwrap().previous.push(key("boss").public());
+    std::sync::Arc::make_mut(&mut world.network.keys)
+        .get_mut(&name("boss"))
+        .unwrap()
+        .previous
+        .push(key("boss").public());
     assert_eq!(world.uses("aide", &grant, "mail", 0), Ok(()));
     world.network.id = mirrornet_common::NetworkId::of("another");
     assert!(matches!(world.uses("aide", &grant, "mail", 0), Err(GrantError::Invalid(_))));

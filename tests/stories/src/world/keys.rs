@@ -12,7 +12,7 @@ pub fn key(agent: &str, nth: u8) -> SecretKey {
 /// A network that lists each agent's first key.
 pub fn protected(k: usize, protection: Protection) -> Network {
     let keys = AGENTS.map(|agent| (agent.parse().unwrap(), key(agent, 0).public().into()));
-    Network { protection, keys: keys.into(), ..network(k) }
+    Network { protection, keys: std::sync::Arc::new(keys.into()), ..network(k) }
 }
 
 impl World {
