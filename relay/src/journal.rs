@@ -114,6 +114,11 @@ impl Journal {
         self.failure.as_ref().filter(|(until, _)| now < *until).map(|(_, why)| why.as_str())
     }
 
+    /// Whether the last commit failed.
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
     /// Starts the next commit, if one is due. `vote` looks a round up.
     pub fn start(&mut self, now: Tick, vote: impl Fn(Seq) -> Option<Vote>) -> Option<DiskJob> {
         let hurry = self.stopping || self.bytes >= HURRY_BYTES;

@@ -3,6 +3,7 @@
 //!
 //! [`Relay`] is the state machine, and [`serve`] runs one on real connections and a real disk.
 
+mod backlog;
 mod connection;
 mod driver;
 mod feeds;

@@ -8,13 +8,14 @@ use std::{
 
 use mirrornet_common::{
     Address, Body, Flags, Frame, Header, Name, Network, Now, Receipt, Tick, Vote,
-    frame::{Code, Encoded, Reason, Standing},
+    frame::{Code, Encoded, Reason, Standing, backlog::is_question},
     protection::Permit,
 };
 use mirrornet_transport::{ConnId, Flow};
 
 use crate::{
     DiskDone, DiskJob, Node, Seq,
+    backlog::Answers,
     connection::Connection,
     feeds::Feeds,
     journal::Journal,
@@ -40,6 +41,7 @@ pub struct Relay {
     mailboxes: Mailboxes,
     feeds: Feeds,
     journal: Journal,
+    backlogs: Answers,
     next_seq: Seq,
     reads: VecDeque<DiskJob>,
     woken: BTreeSet<ConnId>,
@@ -62,6 +64,7 @@ impl Relay {
             mailboxes: Mailboxes::default(),
             feeds: Feeds::default(),
             journal: Journal::default(),
+            backlogs: Answers::default(),
             next_seq: 0,
             reads: VecDeque::new(),
             woken: BTreeSet::new(),
@@ -327,6 +330,12 @@ impl Node for Relay {
             Frame::Ping(token) => {
                 connection.ping = Some(token);
                 self.woken.insert(conn);
+            }
+            Frame::Ignorable { .. } if is_question(&frame) => {
+                let (quotas, limits) = (&self.mailboxes.quotas, &self.network.limits);
+                let mut backlog = self.backlogs.for_agent(now, &agent, quotas, limits);
+                backlog.failing_disk = self.journal.has_failed();
+                self.answer(conn, backlog.into_frame());
             }
             Frame::Ignorable { .. } => {}
             _ => {

@@ -33,7 +33,7 @@ struct Account {
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Usage {
     pub rounds: u64,
-    declared: u64,
+    pub declared: u64,
     pub disk: u64,
     pub memory: u64,
 }
@@ -86,6 +86,15 @@ impl Quotas {
 
     pub fn total(&self) -> Usage {
         self.total
+    }
+
+    pub fn sent_by(&self, sender: &Name) -> Usage {
+        self.senders.get(sender).map(|account| account.usage).unwrap_or_default()
+    }
+
+    /// What each sender has waiting for `recipient`.
+    pub fn mailboxes_of(&self, recipient: &Name) -> impl ExactSizeIterator<Item = Usage> {
+        self.senders.values().map(|it| it.mailboxes.get(recipient).copied().unwrap_or_default())
     }
 
     fn apply(&mut self, vote: &Vote, change: impl Fn(&mut u64, u64)) {

@@ -1,5 +1,6 @@
 //! What an agent and a relay say to each other, over one ordered stream of bytes.
 
+pub mod backlog;
 mod codec;
 pub mod note;
 

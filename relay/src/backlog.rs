@@ -1,0 +1,75 @@
+//! What a relay tells an agent of its backlog: the agent's own share exactly, and the rest so
+//! coarsely that it says nothing of anyone's messages.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use mirrornet_common::{
+    Limits, Name, Now, Tick,
+    frame::backlog::{Backlog, Held},
+};
+
+use crate::quota::{Quotas, Usage};
+
+/// Adding up an agent's mail takes a look at each sender's account. The sum is reused for this
+/// long for each of them, so an agent that asks without pause gets about 1% of the relay's time.
+const REUSE_PER_SENDER: Duration = Duration::from_micros(20);
+/// An agent has no room if it cannot put a round of this many bytes.
+const SMALL_ROUND: u64 = 1024;
+
+/// What waited for each agent that has asked, and until when that is the answer.
+#[derive(Debug, Default)]
+pub(crate) struct Answers(BTreeMap<Name, (Tick, Held)>);
+
+impl Answers {
+    pub fn for_agent(
+        &mut self,
+        now: Now,
+        agent: &Name,
+        quotas: &Quotas,
+        limits: &Limits,
+    ) -> Backlog {
+        let (until, to) = self.0.entry(agent.clone()).or_default();
+        if *until <= now.tick {
+            let mailboxes = quotas.mailboxes_of(agent);
+            *until = now.tick + REUSE_PER_SENDER * mailboxes.len() as u32;
+            *to = mailboxes.fold(Held::default(), |sum, usage| Held {
+                rounds: sum.rounds + usage.rounds,
+                bytes: sum.bytes + usage.declared,
+            });
+        }
+        let (own, total) = (quotas.sent_by(agent), quotas.total());
+        let percent = |of: fn(Usage) -> u64, limit| fullness(of(own), of(total), limit);
+        let fullest = percent(|usage| usage.rounds, limits.relay_rounds)
+            .max(percent(|usage| usage.disk, limits.relay_bytes))
+            .max(percent(|usage| usage.memory, limits.volatile_bytes));
+        Backlog {
+            to: Some(*to),
+            from: Some(Held { rounds: own.rounds, bytes: own.declared }),
+            full_percent: Some(fullest),
+            failing_disk: false,
+            no_room: own.disk + total.disk + 2 * SMALL_ROUND > limits.relay_bytes,
+            clock: Some(now.wall),
+        }
+    }
+}
+
+/// The others' part is rounded down to a tenth before the agent's own is added, so the agent
+/// cannot find it by filling the relay up to a step.
+fn fullness(own: u64, total: u64, limit: u64) -> u8 {
+    let of_limit = |amount: u64, steps| u128::from(amount) * steps / u128::from(limit.max(1));
+    (of_limit(total - own, 10) * 10 + of_limit(own, 100)).min(100) as u8
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn other_agents_traffic_shows_only_in_tenths_whatever_the_asker_adds() {
+        for own in 0..400 {
+            assert_eq!(fullness(own, own + 100, 1000), fullness(own, own + 199, 1000));
+        }
+        assert_eq!(fullness(35, 35 + 199, 1000), 13);
+        assert_eq!(fullness(0, u64::MAX, 1), 100);
+    }
+}
