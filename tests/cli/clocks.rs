@@ -1,13 +1,8 @@
 //! Wrong clocks, and time that passes. The long spans need the `faketime` command.
 
-use std::{
-    io::{Write, stderr},
-    process::Command,
-    thread,
-    time::Duration,
-};
+use std::{thread, time::Duration};
 
-use crate::harness::{Mirror, Net, until};
+use crate::harness::{FakeClock, Net, until};
 
 #[test]
 fn sender_whose_clock_is_ten_minutes_off_is_told_by_how_much() {
@@ -50,26 +45,4 @@ fn message_older_than_max_age_is_expired_for_its_sender_too() {
     clock.shift(net.send("--wait delivered stale"), "-3m").exits(3).says("expired");
     net.send("fresh").exits(0);
     assert_eq!(bob.says("expired").prints("fresh\n").text(), "fresh\n");
-}
-
-/// The library that `faketime` preloads. Using it directly leaves no process in between.
-struct FakeClock(String);
-
-impl FakeClock {
-    fn find() -> Option<Self> {
-        let ask = ["-m", "-f", "+0", "printenv", "LD_PRELOAD"];
-        let answer = Command::new("faketime").args(ask).output().ok();
-        let library = answer.filter(|answer| answer.status.success()).map(|answer| answer.stdout);
-        if library.is_none() {
-            // Unlike `eprintln!`, this shows for a test that passes. `scripts/test` looks for it.
-            let test = thread::current().name().unwrap().to_owned();
-            let notice = format!("SKIPPED {test}, which needs the faketime command on Linux\n");
-            stderr().write_all(notice.as_bytes()).unwrap();
-        }
-        Some(Self(String::from_utf8(library?).unwrap().trim().into()))
-    }
-
-    fn shift(&self, command: Mirror, offset: &str) -> Mirror {
-        command.env("LD_PRELOAD", &self.0).env("FAKETIME", offset).env("DONT_FAKE_MONOTONIC", "1")
-    }
 }

@@ -21,4 +21,5 @@ mod serving;
 mod several;
 mod signals;
 mod tunnel;
+mod upgrades;
 mod waiting;

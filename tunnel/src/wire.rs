@@ -166,23 +166,25 @@ mod tests {
 
     fn golden() -> Vec<(Body<'static>, Vec<u8>)> {
         let inbox: Name = "t.1".parse().unwrap();
-        vec![
-            (Body::Hello(inbox.clone()), bytes("81", "03 742e31")),
-            (
-                Body::Welcome(Nonce(0xabcd), inbox),
-                bytes("82", "0000000000000000 000000000000abcd 03 742e31"),
-            ),
-            (Body::Ping, bytes("83", "")),
-            (Body::Close, bytes("84", "")),
-            (Body::Open(7), bytes("85", "0000000000000007")),
-            (Body::Data(7, b"hi"), bytes("86", "0000000000000007 6869")),
-            (Body::Credit(7, 65_536), bytes("87", "0000000000000007 00010000")),
-            (Body::Finish(7), bytes("88", "0000000000000007")),
-            (Body::Reset(7, Cause::BROKEN), bytes("89", "0000000000000007 00")),
-            (Body::Reset(7, Cause::NO_UPSTREAM), bytes("89", "0000000000000007 01")),
-            (Body::Reset(7, Cause::TOO_MANY), bytes("89", "0000000000000007 02")),
-            (Body::Check, bytes("8a", "")),
-        ]
+        let bodies = [
+            Body::Hello(inbox.clone()),
+            Body::Welcome(Nonce(0xabcd), inbox),
+            Body::Ping,
+            Body::Close,
+            Body::Open(7),
+            Body::Data(7, b"hi"),
+            Body::Credit(7, 65_536),
+            Body::Finish(7),
+            Body::Reset(7, Cause::BROKEN),
+            Body::Reset(7, Cause::NO_UPSTREAM),
+            Body::Reset(7, Cause::TOO_MANY),
+            Body::Check,
+        ];
+        let lines = include_str!("../../tests/fixtures/tunnel-v1/packets.txt").lines();
+        let digits = lines.map(|line| line.split_once(':').unwrap().1.replace(' ', ""));
+        let packets: Vec<_> = digits.map(|digits| hex::decode(digits).unwrap()).collect();
+        assert_eq!(packets.len(), bodies.len());
+        bodies.into_iter().zip(packets).collect()
     }
 
     #[test]

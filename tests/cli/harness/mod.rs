@@ -1,5 +1,6 @@
 //! What the stories share: a network in a directory, its processes, and ways to wait for them.
 
+mod clock;
 mod net;
 mod process;
 mod proxy;
@@ -14,6 +15,7 @@ use std::{
 
 use rand::{Rng, SeedableRng, rngs::StdRng};
 
+pub use clock::FakeClock;
 pub use net::{Net, RECV, SEND};
 pub use process::{Mirror, Process, mirror};
 pub use proxy::Proxy;

@@ -4,7 +4,7 @@ use prost::Message;
 use super::*;
 
 /// From boss to aide, and on to temp. Every release must read it.
-const WRITTEN: &str = include_str!("token.txt");
+const WRITTEN: &str = include_str!("../../../../tests/fixtures/grants-v1/token.txt");
 
 #[test]
 fn a_written_token_keeps_its_meaning_however_it_was_saved() {
@@ -20,7 +20,8 @@ fn a_written_token_keeps_its_meaning_however_it_was_saved() {
 #[test]
 fn a_record_of_format_1_keeps_its_steps_and_revocations() {
     let (world, step) = (World::new(), [0; 16]);
-    std::fs::write(world.state.path().join("grants.db"), include_bytes!("grants.db")).unwrap();
+    let stored = include_bytes!("../../../../tests/fixtures/grants-v1/grants.db");
+    std::fs::write(world.state.path().join("grants.db"), stored).unwrap();
     let ledger = Desk::new(name("tools"), world.state.path()).ledger;
     let mut grant = Desk::parse(world.at(), WRITTEN).unwrap();
     assert_eq!(ledger.spend(&grant, &step, NOW), Err(GrantError::Revoked));

@@ -1,0 +1,31 @@
+//! Commands that run at another time.
+
+use std::{
+    io::{Write, stderr},
+    process::Command,
+    thread,
+};
+
+use super::Mirror;
+
+/// The library that `faketime` preloads. Using it directly leaves no process in between.
+pub struct FakeClock(String);
+
+impl FakeClock {
+    pub fn find() -> Option<Self> {
+        let ask = ["-m", "-f", "+0", "printenv", "LD_PRELOAD"];
+        let answer = Command::new("faketime").args(ask).output().ok();
+        let library = answer.filter(|answer| answer.status.success()).map(|answer| answer.stdout);
+        if library.is_none() {
+            // Unlike `eprintln!`, this shows for a test that passes. `scripts/test` looks for it.
+            let test = thread::current().name().unwrap().to_owned();
+            let notice = format!("SKIPPED {test}, which needs the faketime command on Linux\n");
+            stderr().write_all(notice.as_bytes()).unwrap();
+        }
+        Some(Self(String::from_utf8(library?).unwrap().trim().into()))
+    }
+
+    pub fn shift(&self, command: Mirror, offset: &str) -> Mirror {
+        command.env("LD_PRELOAD", &self.0).env("FAKETIME", offset).env("DONT_FAKE_MONOTONIC", "1")
+    }
+}
