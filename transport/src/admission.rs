@@ -158,3 +158,13 @@ fn check_clock(agent: &Name, theirs: Timestamp, max_skew: Duration) -> Result<()
     );
     Err(Reason::new(Code::CLOCK, text))
 }
+
+/// The relay's clock minus the agent's in milliseconds, from the words of [`check_clock`].
+pub(crate) fn stated_offset(text: &str) -> Option<i64> {
+    let (stated, _) = text.split_once("'s clock is ")?.1.split_once(" the relay's")?;
+    let (offset, sign) = match stated.strip_suffix(" ahead of") {
+        Some(offset) => (offset, -1),
+        None => (stated.strip_suffix(" behind")?, 1),
+    };
+    Some(sign * i64::try_from(humantime::parse_duration(offset).ok()?.as_millis()).ok()?)
+}

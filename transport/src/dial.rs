@@ -12,7 +12,8 @@ use rustls::AlertDescription;
 use tokio::{sync::oneshot, task::JoinSet, time::timeout};
 
 use crate::{
-    Outage,
+    Cause, Outage,
+    admission::stated_offset,
     channel::End,
     quic::{self, QuicStream},
     settings::Settings,
@@ -29,7 +30,10 @@ pub(crate) async fn dial(
     settings: &Settings,
 ) -> Result<QuicStream, Outage> {
     let addresses = resolve(address, settings).await.map_err(|error| {
-        outage(format!("could not be looked up as {}: {error}", Printable(address)))
+        Outage::new(
+            Cause::Lookup,
+            format!("could not be looked up as {}: {error}", Printable(address)),
+        )
     })?;
     let mut attempts = JoinSet::new();
     for address in addresses {
@@ -48,8 +52,10 @@ pub(crate) async fn dial(
     }
     failures.sort_by_key(|(address, _)| *address);
     let texts: Vec<_> = failures.iter().map(|(_, why)| why.text.as_str()).collect();
-    let refusal = failures.iter().find_map(|(_, why)| why.refusal);
-    Err(Outage { refusal, text: texts.join(" and ") })
+    let telling = failures.iter().map(|(_, why)| why);
+    let telling =
+        telling.max_by_key(|why| (why.refusal.is_some(), why.cause != Cause::Unreachable));
+    Err(Outage { text: texts.join(" and "), ..telling.expect("there is an address").clone() })
 }
 
 async fn resolve(address: &str, settings: &Settings) -> io::Result<Vec<SocketAddr>> {
@@ -85,8 +91,9 @@ async fn look_up(name: String, settings: &Settings) -> io::Result<Vec<SocketAddr
 }
 
 async fn connect(address: SocketAddr, config: ClientConfig) -> Result<QuicStream, Outage> {
-    let connection = quic::connect(address, config)
-        .map_err(|why| outage(format!("could not be dialled at {address}: {why}")))?;
+    let connection = quic::connect(address, config).map_err(|why| {
+        Outage::new(Cause::Unreachable, format!("could not be dialled at {address}: {why}"))
+    })?;
     QuicStream::establish(connection).await.map_err(|error| handshake_failure(address, &error))
 }
 
@@ -95,13 +102,14 @@ fn handshake_failure(address: SocketAddr, error: &ConnectionError) -> Outage {
     match error {
         ConnectionError::TimedOut => silent(address),
         ConnectionError::TransportError(e) if e.code == alert(AlertDescription::AccessDenied) => {
-            outage(format!("presented a key that is not the one in the topology at {address}"))
+            let text = format!("presented a key that is not the one in the topology at {address}");
+            Outage::new(Cause::WrongKey, text)
         }
         ConnectionError::ConnectionClosed(close)
             if close.error_code == alert(AlertDescription::NoApplicationProtocol) =>
         {
             let text = format!("refused the connection: {address} does not speak {ALPN}");
-            Outage { refusal: Some(Code::VERSION), text }
+            Outage::refused(Code::VERSION, text)
         }
         _ => outage(format!("failed the handshake at {address}: {}", quoted(error))),
     }
@@ -110,20 +118,35 @@ fn handshake_failure(address: SocketAddr, error: &ConnectionError) -> Outage {
 /// How an agent describes the end of its connection to `address`.
 pub(crate) fn describe(end: &End, address: SocketAddr) -> Outage {
     match end {
-        End::Dismissed(Reason { code: Code::SHUTDOWN, .. }) => outage("shut down".into()),
+        End::Dismissed(Reason { code: Code::SHUTDOWN, .. }) => {
+            Outage::new(Cause::Shutdown, "shut down")
+        }
         End::Dismissed(reason @ Reason { code: Code::BACKLOG, .. }) => {
             outage(format!("ended the connection: {reason}"))
         }
         End::Dismissed(reason) => {
-            Outage { refusal: Some(reason.code), text: format!("refused the connection: {reason}") }
+            let mut outage =
+                Outage::refused(reason.code, format!("refused the connection: {reason}"));
+            if let Cause::Clock { offset_ms } = &mut outage.cause {
+                *offset_ms = stated_offset(&reason.text);
+            }
+            outage
         }
-        End::Dismiss(reason) => outage(format!("was dropped by this agent, because {reason}")),
-        End::Lost(error) => outage(match error.get_ref().and_then(|e| e.downcast_ref()) {
-            Some(ConnectionError::TimedOut) => format!("stopped answering at {address}"),
-            Some(ConnectionError::Reset) => "restarted, or forgot the connection".into(),
-            Some(ConnectionError::ApplicationClosed(_)) | None => "closed the connection".into(),
-            Some(error) => format!("lost the connection: {}", quoted(error)),
-        }),
+        End::Dismiss(reason) => {
+            let text = format!("was dropped by this agent, because {reason}");
+            Outage { refusal: None, ..Outage::refused(reason.code, text) }
+        }
+        End::Lost(error) => Outage::new(
+            Cause::Lost,
+            match error.get_ref().and_then(|e| e.downcast_ref()) {
+                Some(ConnectionError::TimedOut) => format!("stopped answering at {address}"),
+                Some(ConnectionError::Reset) => "restarted, or forgot the connection".into(),
+                Some(ConnectionError::ApplicationClosed(_)) | None => {
+                    "closed the connection".into()
+                }
+                Some(error) => format!("lost the connection: {}", quoted(error)),
+            },
+        ),
     }
 }
 
@@ -133,9 +156,9 @@ fn quoted(error: &ConnectionError) -> String {
 }
 
 fn silent(address: SocketAddr) -> Outage {
-    outage(format!("did not answer at {address}"))
+    Outage::new(Cause::Unreachable, format!("did not answer at {address}"))
 }
 
 pub(crate) fn outage(text: String) -> Outage {
-    Outage { refusal: None, text }
+    Outage::new(Cause::Other, text)
 }

@@ -154,6 +154,11 @@ impl Exchange {
         self.theirs.as_ref().map(|theirs| &theirs.claim)
     }
 
+    /// The revision that the peer last said it has.
+    pub fn their_revision(&self) -> Option<u64> {
+        self.theirs.as_ref().map(|theirs| theirs.revision)
+    }
+
     pub fn expired(&mut self) -> Option<Timestamp> {
         self.refresh();
         self.ours.expired
@@ -187,13 +192,15 @@ impl Exchange {
             .then(|| format!("it has another revision {ours}, so sign the next one"))
     }
 
-    pub fn handle_frame(&mut self, frame: &Frame) {
+    /// Says whether the frame was one of this exchange's.
+    pub fn handle_frame(&mut self, frame: &Frame) -> bool {
         match Note::of(frame) {
             Some(Note::Introduction(theirs)) => self.theirs = Some(theirs),
             Some(Note::Offer(offer)) => self.consider(offer),
             Some(Note::Piece(piece)) => self.gather(&piece),
-            None => {}
+            None => return false,
         }
+        true
     }
 
     pub fn poll_frame(&mut self) -> Option<Frame> {

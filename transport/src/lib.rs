@@ -3,6 +3,7 @@
 mod admission;
 mod channel;
 mod clock;
+mod contact;
 mod dial;
 mod exchange;
 mod framing;
@@ -11,6 +12,7 @@ mod greeting;
 mod link;
 mod links;
 mod listener;
+mod outage;
 mod quic;
 mod roll;
 mod session;
@@ -20,8 +22,10 @@ mod tests;
 mod tls;
 
 pub use clock::{Alarm, now};
+pub use contact::{Contact, Via};
 pub use exchange::{Holding, Shelf};
 pub use links::{LinkState, LinkWaker, Links, Route};
 pub use listener::Listener;
+pub use outage::{Cause, Outage};
 pub use roll::Roll;
-pub use session::{ConnId, Flow, Host, LinkHandler, Outage};
+pub use session::{ConnId, Flow, Host, LinkHandler};

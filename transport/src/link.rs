@@ -14,12 +14,13 @@ use tokio::{
 };
 
 use crate::{
-    Flow, LinkHandler, LinkState, Outage, Route,
+    Contact, Flow, LinkHandler, LinkState, Outage, Route, Via,
     channel::{Channel, End, Party},
     dial::{describe, dial, outage},
     exchange::Exchange,
     greeting::{hear_relay, introduce, say_goodbye},
     links::Shared,
+    now,
     quic::{self, QuicStream},
     settings::Settings,
     tls,
@@ -59,6 +60,7 @@ struct Greeted {
     channel: Channel<QuicStream>,
     theirs: Hello,
     exchange: Exchange,
+    contact: Contact,
     /// The key that the agent used, and the one that it tried first.
     keys: [PublicKey; 2],
 }
@@ -119,6 +121,7 @@ impl Link {
         let (waker, index) = (self.shared.waker.clone(), self.index);
         let room = Arc::new(Semaphore::new(Edition::MAX_TEXT));
         let mut exchange = Exchange::new(shelf, room, move || waker.0[index].notify_one());
+        let asked = Instant::now();
         let greeted = async {
             introduce(&mut channel, network, &mut exchange, claim).await?;
             let theirs = hear_relay(&mut channel, &mut exchange).await?;
@@ -131,6 +134,7 @@ impl Link {
         let Ok(greeted) = timeout(settings.hello, greeted).await else {
             return Err(outage(format!("sent no hello at {address}")));
         };
+        let (round_trip, heard) = (asked.elapsed(), now().wall);
         // A long topology may take any time. A relay that stalls here is merely one that is down.
         let ready = async {
             let theirs = greeted?;
@@ -139,12 +143,23 @@ impl Link {
         };
         match (ready.await, exchange.expired()) {
             (Ok(theirs), None) => {
-                Ok(Greeted { channel, theirs, exchange, keys: [identity.key, best] })
+                let ours = i128::from(heard.0) - (round_trip / 2).as_millis() as i128;
+                let contact = Contact {
+                    via: Via::Quic,
+                    address: address.to_string(),
+                    software: theirs.software.clone(),
+                    capabilities: theirs.capabilities,
+                    round_trip,
+                    clock_offset_ms: (i128::from(theirs.clock.0) - ours).try_into().ok(),
+                    revision: exchange.their_revision(),
+                    udp: None,
+                };
+                Ok(Greeted { channel, theirs, exchange, contact, keys: [identity.key, best] })
             }
             (Ok(_), Some(at)) => {
                 self.part(channel, End::Dismiss(expired(at))).await;
                 let text = format!("cannot renew this agent's topology, which expired at {at}");
-                Err(Outage { refusal: Some(Code::TOPOLOGY), text })
+                Err(Outage::refused(Code::TOPOLOGY, text))
             }
             (Err(end), _) => Err(self.part(channel, end).await),
         }
@@ -152,7 +167,8 @@ impl Link {
 
     /// Carries frames until the connection fails, or with `None` until the links are closed.
     async fn carry(&self, greeted: Greeted) -> Option<Outage> {
-        let Greeted { mut channel, exchange, keys, .. } = greeted;
+        let Greeted { mut channel, exchange, contact, keys, .. } = greeted;
+        self.shared.contacts.lock().insert(self.index, contact);
         self.publish(LinkState::Up);
         let awake = exchange.keep_awake();
         let mut session = Session { link: self, exchange, pings: 0, flush: Flush::Unconfirmed };
@@ -287,7 +303,11 @@ impl Party for Session<'_> {
                 };
             }
             (Frame::Ping(_) | Frame::Pong(_), _) => {}
-            (frame @ Frame::Ignorable { .. }, _) => self.exchange.handle_frame(&frame),
+            (frame, _) if self.exchange.handle_frame(&frame) => {
+                if let Some(contact) = self.link.shared.contacts.lock().get_mut(&self.link.index) {
+                    contact.revision = self.exchange.their_revision();
+                }
+            }
             (frame, _) => {
                 if let Some(handler) = &*self.link.voice.lock() {
                     handler.handle_frame(self.link.index, frame);

@@ -21,7 +21,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    LinkHandler, Outage, Shelf,
+    Cause, Contact, LinkHandler, Outage, Shelf,
     exchange::empty_shelf,
     link::{Identity, Link, Voice},
     settings::Settings,
@@ -73,6 +73,8 @@ pub(crate) struct Shared {
     pub settings: Settings,
     pub waker: LinkWaker,
     pub states: watch::Sender<Vec<LinkState>>,
+    /// Each link's latest connection, entered before the link is said to be up.
+    pub contacts: Mutex<BTreeMap<RelayIndex, Contact>>,
     /// The links whose relays have confirmed their last frames.
     pub flushed: watch::Sender<RelaySet>,
     /// The three stages of closing. Cancelling one cancels those before it.
@@ -114,6 +116,7 @@ impl Links {
             settings,
             waker: LinkWaker((0..RelaySet::CAPACITY).map(|_| Notify::new()).collect()),
             states: watch::Sender::new(vec![LinkState::Connecting; routes.len()]),
+            contacts: Mutex::default(),
             flushed: watch::Sender::default(),
             closing: done_dialling.child_token(),
             done_dialling,
@@ -171,8 +174,8 @@ impl Links {
             };
             let handler = voice.lock().take();
             task.abort();
-            let text = "has left the route sets, or has another address or key".into();
-            handler.inspect(|handler| handler.handle_down(index, &Outage { refusal: None, text }));
+            let text = "has left the route sets, or has another address or key";
+            handler.inspect(|handler| handler.handle_down(index, &Outage::new(Cause::Other, text)));
         }
         self.shared.states.send_modify(|states| {
             states.resize(states.len().max(network.relays.len()), LinkState::Connecting);
@@ -203,6 +206,12 @@ impl Links {
     /// Each link's state, by relay index. The handler hears of a change first.
     pub fn states(&self) -> Vec<LinkState> {
         self.shared.states.borrow().clone()
+    }
+
+    /// What is known of a link's connection, while it is up.
+    pub fn contact(&self, relay: RelayIndex) -> Option<Contact> {
+        let is_up = self.shared.states.borrow().get(relay) == Some(&LinkState::Up);
+        self.shared.contacts.lock().get(&relay).filter(|_| is_up).cloned()
     }
 
     pub fn watch(&self) -> watch::Receiver<Vec<LinkState>> {

@@ -224,9 +224,8 @@ impl Party for Session<'_> {
     }
 
     fn handle_frame(&mut self, frame: Frame) {
-        match frame {
-            Frame::Ignorable { .. } => self.exchange.handle_frame(&frame),
-            frame => self.host.handle_frame(self.id, frame),
+        if !self.exchange.handle_frame(&frame) {
+            self.host.handle_frame(self.id, frame);
         }
     }
 

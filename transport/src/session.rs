@@ -1,12 +1,14 @@
 //! What a link asks of the code above it. Every method returns at once.
 
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
 use mirrornet_common::{
     Frame, Name, RelayIndex,
-    frame::{Code, Encoded, Reason},
+    frame::{Encoded, Reason},
 };
 use tokio::sync::Notify;
+
+use crate::Outage;
 
 /// An agent's side of its links, one to each relay. Greetings, pings and goodbyes never reach it.
 pub trait LinkHandler: Send + Sync + 'static {
@@ -17,21 +19,6 @@ pub trait LinkHandler: Send + Sync + 'static {
     fn handle_frame(&self, relay: RelayIndex, frame: Frame);
     /// The next frame to send. It is asked for only while the link can take more.
     fn poll_frame(&self, relay: RelayIndex) -> Option<Frame>;
-}
-
-/// Why a link is down.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Outage {
-    /// Set when the relay itself turned this agent away.
-    pub refusal: Option<Code>,
-    /// What happened, to follow the relay's name. It is safe to print.
-    pub text: String,
-}
-
-impl fmt::Display for Outage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
 }
 
 /// Tells one of a relay's connections from the others. None is used twice.

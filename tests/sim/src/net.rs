@@ -8,7 +8,7 @@ use mirrornet_common::{
     frame::{Code, DecodeError, Encoded, LENGTH_LEN, frame_len},
 };
 use mirrornet_relay::Node;
-use mirrornet_transport::{ConnId, Flow, Outage};
+use mirrornet_transport::{Cause, ConnId, Flow, Outage};
 
 use crate::{
     coverage::Seen,
@@ -240,7 +240,7 @@ impl World {
         if self.is_consumer(agent) {
             self.drive_receiver(agent, |receiver, _| receiver.handle_down(seat));
         } else {
-            let outage = Outage { refusal, text: "is out of reach".into() };
+            let outage = Outage { refusal, ..Outage::new(Cause::Lost, "is out of reach") };
             self.drive_sender(agent, |sender, now| sender.handle_down(now, seat, &outage));
         }
     }

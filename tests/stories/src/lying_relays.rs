@@ -163,7 +163,7 @@ fn a_minoritys_refusal_fails_no_send() {
         w.send(alice, "m");
         let (id, now) = (w.relays[0].puts[0].0.header.round(), w.now);
         w[alice].sender.handle_frame(now, 0, Frame::Refused(id, Reason::new(code, "no")));
-        let outage = Outage { refusal: Some(Code::UNLISTED_KEY), text: "refused".into() };
+        let outage = Outage::refused(Code::UNLISTED_KEY, "refused");
         w[alice].sender.handle_down(now, 1, &outage);
         w.pass(5 * SECOND);
         assert!(w[alice].outcome(0).is_none());

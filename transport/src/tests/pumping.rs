@@ -36,16 +36,16 @@ async fn frames_of_every_size_go_there_and_back_in_order() {
 }
 
 #[tokio::test]
-async fn ignorable_frames_reach_nobody() {
+async fn frames_of_an_unknown_kind_that_may_be_skipped_end_nothing() {
     let relay = Relay::start();
     let agent = Agent::dial(&[relay.address]);
     let frames = [Frame::Ignorable { kind: 7, payload: "later".into() }, put(0, 1)];
     agent.send(0, frames.clone());
-    relay.received(1).await;
+    relay.received(2).await;
     relay.tell(|conn| conn.outbox.extend(frames.iter().map(Frame::encode)));
-    until(|| !agent.state.lock().frames.is_empty()).await;
-    assert_eq!(relay.frames(), [put(0, 1)]);
-    assert_eq!(agent.state.lock().frames, [put(0, 1)]);
+    until(|| agent.state.lock().frames.len() == 2).await;
+    assert_eq!(relay.frames(), frames);
+    assert_eq!(agent.state.lock().frames, frames);
 }
 
 #[tokio::test]

@@ -14,7 +14,7 @@ use mirrornet_common::{
     Frame, LaneId, Limits, Network, Now, RelayIndex, Timestamp, Vote, frame::LENGTH_LEN,
 };
 use mirrornet_relay::Node;
-use mirrornet_transport::{ConnId, Outage};
+use mirrornet_transport::{Cause, ConnId, Outage};
 
 pub use self::{
     agents::{Consumer, Producer},
@@ -104,7 +104,7 @@ impl World {
 
     /// Stops a relay dead. It loses whatever it has not synced.
     pub fn kill(&mut self, relay: RelayIndex) {
-        let outage = Outage { refusal: None, text: "is down".into() };
+        let outage = Outage::new(Cause::Lost, "is down");
         for agent in &mut self.producers {
             agent.conns[relay]
                 .take()
