@@ -10,7 +10,7 @@ use std::{
 };
 
 use mirrornet_common::{Network, RelayIndex, Tick};
-use mirrornet_transport::{Outage, now};
+use mirrornet_transport::{Cause, Outage, now};
 use parking_lot::Mutex;
 
 /// The least time between two logged outages of one relay, which chooses how often it has one.
@@ -51,6 +51,9 @@ impl Logbook {
     }
 
     pub fn note_down(&self, relay: RelayIndex, outage: &Outage) {
+        if outage.cause == Cause::Moved {
+            return;
+        }
         let (mut logged, now) = (self.logged.lock(), now().tick);
         if logged.get(&relay).is_none_or(|&(at, lasts)| !lasts && at + LOG_INTERVAL <= now)
             && !self.closed.load(Ordering::Relaxed)

@@ -24,7 +24,8 @@ __all__ = ["Network", "command", "network"]
 # Seconds to wait for something that takes a fraction of one on an idle machine.
 _PATIENCE = 60
 # Below the ports that the system gives to clients, one of which could take a stopped relay's.
-_PORTS = range(10_000, 20_000)
+_PORTS = range(10_000, 14_900)
+_CLAIMS = 5000
 
 
 def network(
@@ -191,12 +192,12 @@ class Network:
         self.topology.write_text(text, encoding="utf-8")
 
     def _reserve_ports(self) -> int:
-        """Finds a run of free UDP ports, and holds the same TCP ports to warn others off."""
+        """Finds a run of free ports, and holds those `_CLAIMS` above them to warn others off."""
         for base in random.SystemRandom().sample(_PORTS, 100):
             with ExitStack() as held:
                 try:
                     for port in range(base, base + len(self.relays)):
-                        held.enter_context(socket.socket()).bind(("127.0.0.1", port))
+                        held.enter_context(socket.socket()).bind(("127.0.0.1", port + _CLAIMS))
                         with socket.socket(type=socket.SOCK_DGRAM) as probe:
                             probe.bind(("127.0.0.1", port))
                 except OSError:

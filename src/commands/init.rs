@@ -34,7 +34,7 @@ pub struct Args {
     /// The agents' names
     #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "alice,bob")]
     agents: Vec<Name>,
-    /// The UDP port of r1. The other relays take the ports after it
+    /// The port of r1. The other relays take the ports after it
     #[arg(long, value_name = "PORT", default_value_t = 4433)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     base_port: u16,

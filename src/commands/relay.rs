@@ -25,7 +25,7 @@ pub struct Args {
     /// The state directory [default: state/NAME beside the topology]
     #[arg(long, value_name = "DIR", display_order = 100)]
     state: Option<PathBuf>,
-    /// The IP address and UDP port to bind [default: the relay's address in the topology, or
+    /// The IP address and port to bind, for UDP and TCP [default: the relay's address in the topology, or
     /// every address on that port if it is a host name or not this machine's]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,

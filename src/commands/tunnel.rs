@@ -7,7 +7,6 @@ use mirrornet_topology::Topology;
 use mirrornet_tunnel::{
     Destination, Error, HostPort, Hosts, Listener, MIN_TIMEOUT, Mapping, Server, Terms,
 };
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -92,8 +91,7 @@ struct End {
 
 pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
     // The usual soft limit of 1,024 open files is short of a tunnel's own limit on connections.
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
+    crate::support::files::allow_many();
     match args.command {
         Command::Serve(args) => {
             let topology = args.end.identity.load_topology(global)?;

@@ -59,6 +59,7 @@ impl Fleet {
         allow_unsafe: bool,
         signalled: CancellationToken,
     ) -> Result<Self, Failure> {
+        super::files::allow_many();
         let (topology, file, pins) = (Topology::load(file)?, file.to_owned(), BTreeSet::new());
         let (deployment, stop) = (topology.deploy(allow_unsafe)?, signalled.child_token());
         Ok(Self {

@@ -2,6 +2,7 @@
 
 pub mod address;
 mod failure;
+pub mod files;
 pub mod fleet;
 pub mod group;
 pub mod guard;

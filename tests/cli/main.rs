@@ -20,6 +20,7 @@ mod rotation;
 mod serving;
 mod several;
 mod signals;
+mod tcp;
 mod tunnel;
 mod upgrades;
 mod waiting;

@@ -17,6 +17,7 @@ use tokio::{sync::Notify, task::yield_now};
 use crate::{
     Flow,
     framing::{Inbound, Outbound},
+    tcp::KEEP_ALIVE,
 };
 
 /// The longest first frame, with room for a later version's hello.
@@ -33,6 +34,14 @@ pub(crate) trait Stream {
     /// Says how many of `chunks` were taken whole, and cuts what was taken off the next one.
     fn poll_write(&mut self, cx: &mut Context<'_>, chunks: &mut [Bytes])
     -> Poll<io::Result<usize>>;
+    /// Sends on what was taken, if the stream does not do that by itself.
+    fn poll_flush(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+    /// A frame to break this side's silence with, if the stream needs one now.
+    fn poll_keep_alive(&mut self, _: &mut Context<'_>) -> Option<Frame> {
+        None
+    }
 }
 
 /// The local end of a greeted connection.
@@ -98,8 +107,7 @@ impl<S: Stream> Channel<S> {
 
     /// Writes `frame` after whatever is partly written.
     pub async fn send(&mut self, frame: Frame) -> Result<(), End> {
-        let mut encoded = Some(frame.encode());
-        self.outbound.gather(|| encoded.take());
+        self.queue(frame);
         poll_fn(|cx| self.poll_flush(cx)).await
     }
 
@@ -159,6 +167,7 @@ impl<S: Stream> Channel<S> {
             match frame {
                 Frame::Hello(_) => return Err(End::protocol("it was sent a second hello")),
                 Frame::Goodbye(reason) => return Err(End::Dismissed(reason)),
+                Frame::Ignorable { kind: KEEP_ALIVE, .. } => {}
                 frame => party.handle_frame(frame),
             }
         }
@@ -167,7 +176,12 @@ impl<S: Stream> Channel<S> {
 
     fn write(&mut self, cx: &mut Context<'_>, party: &mut impl Party) -> Result<Halt, End> {
         let (mut spent, mut dry) = (0, false);
-        while self.poll_flush(cx)?.is_ready() && !dry {
+        while self.poll_flush(cx)?.is_ready() {
+            if dry {
+                let Some(frame) = self.stream.poll_keep_alive(cx) else { break };
+                self.queue(frame);
+                continue;
+            }
             if spent >= TURN {
                 return Ok(Halt::TurnOver);
             }
@@ -179,6 +193,11 @@ impl<S: Stream> Channel<S> {
             spent += len;
         }
         Ok(Halt::Waiting)
+    }
+
+    fn queue(&mut self, frame: Frame) {
+        let mut encoded = Some(frame.encode());
+        self.outbound.gather(|| encoded.take());
     }
 
     fn poll_frame(
@@ -202,6 +221,6 @@ impl<S: Stream> Channel<S> {
             let taken = ready!(self.stream.poll_write(cx, pieces)).map_err(End::Lost)?;
             pieces.drain(..taken);
         }
-        Poll::Ready(Ok(()))
+        self.stream.poll_flush(cx).map_err(End::Lost)
     }
 }

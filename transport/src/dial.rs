@@ -1,61 +1,157 @@
-//! One attempt to reach a relay, and the words for how it failed.
+//! Reaches a relay: looks its name up, and races QUIC and TCP to each of its addresses.
 
-use std::{io, net::SocketAddr, thread};
-
-use mirrornet_common::{
-    Printable,
-    frame::{Code, Reason},
-    wire::clip,
+use std::{
+    future::pending,
+    io,
+    net::SocketAddr,
+    pin::pin,
+    sync::{Arc, OnceLock},
+    thread,
+    time::Duration,
 };
-use quinn::{ClientConfig, ConnectionError, TransportErrorCode};
-use rustls::AlertDescription;
-use tokio::{sync::oneshot, task::JoinSet, time::timeout};
+
+use mirrornet_common::Printable;
+use tokio::{
+    sync::{Notify, oneshot},
+    task::JoinSet,
+    time::{sleep, timeout},
+};
 
 use crate::{
-    Cause, Outage,
-    admission::stated_offset,
-    channel::End,
+    Cause, Outage, failure,
     quic::{self, QuicStream},
     settings::Settings,
-    tls::ALPN,
+    tcp::TcpStream,
+    wire::Wire,
 };
 
-/// The most addresses of one name that are tried. Each takes a socket while it is.
+/// The most addresses of one name that are tried. Each takes up to two sockets while it is.
 const MAX_ADDRESSES: usize = 16;
 
-/// Looks `address` up, and takes whichever of its addresses first proves the relay's key.
+/// What an attempt tries. The second starts after a while, or as soon as the first has failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Plan {
+    QuicFirst,
+    TcpFirst,
+    QuicOnly,
+    TcpOnly,
+}
+
+impl Plan {
+    /// When QUIC starts and when TCP does, if ever.
+    fn starts(self, settings: &Settings) -> [Option<Duration>; 2] {
+        let now = Some(Duration::ZERO);
+        match self {
+            Self::QuicFirst => [now, Some(settings.head_start)],
+            // TCP takes a round trip more, so it needs a longer start to win on a long path.
+            Self::TcpFirst => [Some(settings.handshake / 3), now],
+            Self::QuicOnly => [now, None],
+            Self::TcpOnly => [None, now],
+        }
+    }
+}
+
+/// A connection, and what became of QUIC if that went first and lost.
+type Reached = (Wire, Option<Outage>);
+
+/// Looks `address` up, and takes whichever connection first proves the relay's key.
 pub(crate) async fn dial(
     address: &str,
-    config: &ClientConfig,
+    tls: rustls::ClientConfig,
+    plan: Plan,
     settings: &Settings,
-) -> Result<QuicStream, Outage> {
+) -> Result<Reached, Outage> {
     let addresses = resolve(address, settings).await.map_err(|error| {
-        Outage::new(
-            Cause::Lookup,
-            format!("could not be looked up as {}: {error}", Printable(address)),
-        )
+        let text = format!("could not be looked up as {}: {error}", Printable(address));
+        Outage::new(Cause::Lookup, text)
     })?;
-    let mut attempts = JoinSet::new();
+    let (tls, mut attempts) = (Arc::new(tls), JoinSet::new());
     for address in addresses {
-        let attempt = timeout(settings.handshake, connect(address, config.clone()));
-        attempts.spawn(async move {
-            attempt.await.unwrap_or_else(|_| Err(silent(address))).map_err(|why| (address, why))
-        });
+        let attempt = race(address, tls.clone(), plan, settings.clone());
+        attempts.spawn(async move { attempt.await.map_err(|why| (address, why)) });
     }
     let mut failures = Vec::new();
     while let Some(attempt) = attempts.join_next().await {
         match attempt {
-            Ok(Ok(stream)) => return Ok(stream),
+            Ok(Ok(reached)) => return Ok(reached),
             Ok(Err(failure)) => failures.push(failure),
-            Err(error) => return Err(outage(format!("could not be dialled: {error}"))),
+            Err(error) => {
+                return Err(Outage::new(Cause::Other, format!("could not be dialled: {error}")));
+            }
         }
     }
-    failures.sort_by_key(|(address, _)| *address);
-    let texts: Vec<_> = failures.iter().map(|(_, why)| why.text.as_str()).collect();
-    let telling = failures.iter().map(|(_, why)| why);
-    let telling =
-        telling.max_by_key(|why| (why.refusal.is_some(), why.cause != Cause::Unreachable));
-    Err(Outage { text: texts.join(" and "), ..telling.expect("there is an address").clone() })
+    Err(failure::everywhere(failures))
+}
+
+/// Both have the same deadline, so TCP makes a dead relay no slower to report.
+async fn race(
+    address: SocketAddr,
+    tls: Arc<rustls::ClientConfig>,
+    plan: Plan,
+    settings: Settings,
+) -> Result<Reached, Outage> {
+    let ([quic_start, tcp_start], one_failed) = (plan.starts(&settings), Notify::new());
+    let dialled = OnceLock::new();
+    let mut quic = pin!(async {
+        wait(quic_start, &one_failed).await;
+        let config = quic::client_config(tls.clone(), &settings);
+        let connection = quic::connect(address, config).map_err(|why| {
+            Outage::new(Cause::Unreachable, format!("could not be dialled at {address}: {why}"))
+        })?;
+        let established = QuicStream::establish(dialled.get_or_init(|| connection).clone()).await;
+        established.map_err(|error| failure::over_quic(address, &error))
+    });
+    let mut tcp = pin!(async {
+        let quic_failed = wait(tcp_start, &one_failed).await;
+        // A relay that has answered is only busy, and a second handshake would add to its work.
+        if !quic_failed && dialled.get().is_some_and(|quic| quic.heard() > 0) {
+            wait(Some(settings.handshake / 3), &one_failed).await;
+        }
+        Box::pin(TcpStream::connect(address, tls.clone(), &settings)).await
+    });
+    let mut deadline = pin!(sleep(settings.handshake));
+    let (mut quic_failure, mut tcp_failure) = (None, None);
+    while (quic_start.is_some() && quic_failure.is_none())
+        || (tcp_start.is_some() && tcp_failure.is_none())
+    {
+        tokio::select! {
+            biased;
+            attempt = &mut quic, if quic_failure.is_none() => match attempt {
+                Ok(stream) => return Ok((Wire::Quic(stream), None)),
+                // The relay has answered, and would answer the same over TCP.
+                Err(why) if matches!(why.cause, Cause::WrongKey | Cause::Version) => return Err(why),
+                Err(why) => quic_failure = Some(why),
+            },
+            attempt = &mut tcp, if tcp_failure.is_none() => match attempt {
+                Ok(stream) => {
+                    let silent = (plan == Plan::QuicFirst).then(|| failure::silent(address));
+                    return Ok((Wire::Tcp(Box::new(stream)), quic_failure.or(silent)));
+                }
+                Err(why) => tcp_failure = Some(why),
+            },
+            () = &mut deadline => break,
+        }
+        one_failed.notify_one();
+    }
+    let udp = quic_failure.unwrap_or_else(|| failure::silent(address));
+    let tcp = tcp_failure.or_else(|| {
+        let was_tried = tcp_start.is_some_and(|start| start < settings.handshake);
+        was_tried.then(|| io::ErrorKind::TimedOut.into())
+    });
+    Err(match tcp {
+        Some(tcp) => failure::over_both(udp, &tcp),
+        None => udp,
+    })
+}
+
+/// Waits until `start` or until the other has failed, and says whether it has.
+async fn wait(start: Option<Duration>, other_failed: &Notify) -> bool {
+    match start {
+        None => pending().await,
+        // Even a timer of no length takes up to a millisecond.
+        Some(Duration::ZERO) => false,
+        Some(start) => timeout(start, other_failed.notified()).await.is_ok(),
+    }
 }
 
 async fn resolve(address: &str, settings: &Settings) -> io::Result<Vec<SocketAddr>> {
@@ -88,77 +184,4 @@ async fn look_up(name: String, settings: &Settings) -> io::Result<Vec<SocketAddr
         Ok(Ok(addresses)) => addresses,
         _ => Err(io::Error::other("the lookup got no answer")),
     }
-}
-
-async fn connect(address: SocketAddr, config: ClientConfig) -> Result<QuicStream, Outage> {
-    let connection = quic::connect(address, config).map_err(|why| {
-        Outage::new(Cause::Unreachable, format!("could not be dialled at {address}: {why}"))
-    })?;
-    QuicStream::establish(connection).await.map_err(|error| handshake_failure(address, &error))
-}
-
-fn handshake_failure(address: SocketAddr, error: &ConnectionError) -> Outage {
-    let alert = |alert: AlertDescription| TransportErrorCode::crypto(alert.into());
-    match error {
-        ConnectionError::TimedOut => silent(address),
-        ConnectionError::TransportError(e) if e.code == alert(AlertDescription::AccessDenied) => {
-            let text = format!("presented a key that is not the one in the topology at {address}");
-            Outage::new(Cause::WrongKey, text)
-        }
-        ConnectionError::ConnectionClosed(close)
-            if close.error_code == alert(AlertDescription::NoApplicationProtocol) =>
-        {
-            let text = format!("refused the connection: {address} does not speak {ALPN}");
-            Outage::refused(Code::VERSION, text)
-        }
-        _ => outage(format!("failed the handshake at {address}: {}", quoted(error))),
-    }
-}
-
-/// How an agent describes the end of its connection to `address`.
-pub(crate) fn describe(end: &End, address: SocketAddr) -> Outage {
-    match end {
-        End::Dismissed(Reason { code: Code::SHUTDOWN, .. }) => {
-            Outage::new(Cause::Shutdown, "shut down")
-        }
-        End::Dismissed(reason @ Reason { code: Code::BACKLOG, .. }) => {
-            outage(format!("ended the connection: {reason}"))
-        }
-        End::Dismissed(reason) => {
-            let mut outage =
-                Outage::refused(reason.code, format!("refused the connection: {reason}"));
-            if let Cause::Clock { offset_ms } = &mut outage.cause {
-                *offset_ms = stated_offset(&reason.text);
-            }
-            outage
-        }
-        End::Dismiss(reason) => {
-            let text = format!("was dropped by this agent, because {reason}");
-            Outage { refusal: None, ..Outage::refused(reason.code, text) }
-        }
-        End::Lost(error) => Outage::new(
-            Cause::Lost,
-            match error.get_ref().and_then(|e| e.downcast_ref()) {
-                Some(ConnectionError::TimedOut) => format!("stopped answering at {address}"),
-                Some(ConnectionError::Reset) => "restarted, or forgot the connection".into(),
-                Some(ConnectionError::ApplicationClosed(_)) | None => {
-                    "closed the connection".into()
-                }
-                Some(error) => format!("lost the connection: {}", quoted(error)),
-            },
-        ),
-    }
-}
-
-/// QUIC's errors can hold text from the peer.
-fn quoted(error: &ConnectionError) -> String {
-    Printable(clip(&error.to_string())).to_string()
-}
-
-fn silent(address: SocketAddr) -> Outage {
-    Outage::new(Cause::Unreachable, format!("did not answer at {address}"))
-}
-
-pub(crate) fn outage(text: String) -> Outage {
-    Outage::new(Cause::Other, text)
 }

@@ -38,13 +38,14 @@ impl Gate {
         self.tickets() >= PRESSURE
     }
 
-    /// `None` if the source has too many waiting already.
+    /// `None` if too many are waiting already, from that source or in all.
     pub fn join(&mut self, address: IpAddr) -> Option<Ticket> {
         if self.sources.len() > 2 * self.tickets() + HANDSHAKES {
             self.sources.retain(|_, source| source.strong_count() > 0);
         }
+        let is_full = self.tickets() >= MAX_WAITING + HANDSHAKES;
         let entry = self.sources.entry(source(address)).or_default();
-        if entry.strong_count() >= WAITING_PER_SOURCE {
+        if is_full || entry.strong_count() >= WAITING_PER_SOURCE {
             return None;
         }
         let source =

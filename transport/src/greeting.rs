@@ -15,7 +15,7 @@ use crate::{
     channel::{Channel, End},
     exchange::Exchange,
     now,
-    quic::QuicStream,
+    wire::Wire,
 };
 
 pub(crate) fn hello(network: &Network) -> Hello {
@@ -30,13 +30,13 @@ pub(crate) fn hello(network: &Network) -> Hello {
     }
 }
 
-pub(crate) async fn read_hello(channel: &mut Channel<QuicStream>) -> Result<Hello, End> {
+pub(crate) async fn read_hello(channel: &mut Channel<Wire>) -> Result<Hello, End> {
     expect_hello(channel.greeting().await?)
 }
 
 /// Sends a hello, with an introduction after it.
 pub(crate) async fn introduce(
-    channel: &mut Channel<QuicStream>,
+    channel: &mut Channel<Wire>,
     network: &Network,
     exchange: &mut Exchange,
     claim: Claim,
@@ -47,7 +47,7 @@ pub(crate) async fn introduce(
 
 /// Reads an agent's hello, and the introduction that it may announce.
 pub(crate) async fn hear_agent(
-    channel: &mut Channel<QuicStream>,
+    channel: &mut Channel<Wire>,
     exchange: &mut Exchange,
 ) -> Result<(Hello, Claim), End> {
     let theirs = read_hello(channel).await?;
@@ -63,7 +63,7 @@ pub(crate) async fn hear_agent(
 /// Reads a relay's hello. A relay that needs this agent's revision to admit it introduces itself
 /// first, and is sent that.
 pub(crate) async fn hear_relay(
-    channel: &mut Channel<QuicStream>,
+    channel: &mut Channel<Wire>,
     exchange: &mut Exchange,
 ) -> Result<Hello, End> {
     let mut first = channel.greeting().await?;
@@ -89,14 +89,10 @@ fn expect_hello(frame: Frame) -> Result<Hello, End> {
 }
 
 /// Closing would discard the goodbye, so the peer gets `patience` to read it and close first.
-pub(crate) async fn say_goodbye(
-    channel: &mut Channel<QuicStream>,
-    reason: Reason,
-    patience: Duration,
-) {
+pub(crate) async fn say_goodbye(channel: &mut Channel<Wire>, reason: Reason, patience: Duration) {
     let said = async {
         if channel.send(Frame::Goodbye(reason)).await.is_ok() {
-            channel.stream.connection.closed().await;
+            channel.stream.closed().await;
         }
     };
     timeout(patience, said).await.ok();

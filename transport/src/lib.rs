@@ -1,14 +1,17 @@
-//! QUIC links with mutual TLS and pinned keys, and the clocks that drivers run on.
+//! Links over QUIC or TCP with mutual TLS and pinned keys, and the clocks that drivers run on.
 
 mod admission;
+mod arrival;
 mod channel;
 mod clock;
 mod contact;
 mod dial;
 mod exchange;
+mod failure;
 mod framing;
 mod gate;
 mod greeting;
+mod hosting;
 mod link;
 mod links;
 mod listener;
@@ -17,9 +20,11 @@ mod quic;
 mod roll;
 mod session;
 mod settings;
+mod tcp;
 #[cfg(test)]
 mod tests;
 mod tls;
+mod wire;
 
 pub use clock::{Alarm, now};
 pub use contact::{Contact, Via};

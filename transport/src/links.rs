@@ -77,6 +77,8 @@ pub(crate) struct Shared {
     pub contacts: Mutex<BTreeMap<RelayIndex, Contact>>,
     /// The links whose relays have confirmed their last frames.
     pub flushed: watch::Sender<RelaySet>,
+    /// Held by a link while it moves from TCP to QUIC.
+    pub moving: tokio::sync::Mutex<()>,
     /// The three stages of closing. Cancelling one cancels those before it.
     pub closing: CancellationToken,
     pub done_dialling: CancellationToken,
@@ -118,6 +120,7 @@ impl Links {
             states: watch::Sender::new(vec![LinkState::Connecting; routes.len()]),
             contacts: Mutex::default(),
             flushed: watch::Sender::default(),
+            moving: Default::default(),
             closing: done_dialling.child_token(),
             done_dialling,
             abandon,

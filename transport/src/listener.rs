@@ -1,38 +1,39 @@
-//! A relay's end of its links.
+//! A relay's ports, and the connections that come in at them.
 
-use std::{collections::BTreeMap, io, net::SocketAddr, sync::Arc};
+use std::{collections::BTreeMap, io, net::SocketAddr, pin::pin, sync::Arc};
 
-use mirrornet_common::{
-    Claim, Frame, Name, Network, Printable, PublicKey, SecretKey,
-    frame::{Code, Encoded, Reason},
-    wire::clip,
-};
-use quinn::ConnectionError;
+use mirrornet_common::{Name, Network, PublicKey, SecretKey};
+use rustls::ServerConfig;
 use tokio::{
-    sync::{Notify, Semaphore, watch},
+    sync::{Semaphore, watch},
     task::JoinSet,
-    time::{Instant, timeout, timeout_at},
+    time::timeout,
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    ConnId, Flow, Host, Roll, Shelf,
-    admission::{Admission, Seat},
-    channel::{Channel, End, Party},
-    exchange::{Exchange, empty_shelf},
-    gate::{Gate, Ticket},
-    greeting::{hear_agent, hello, introduce, say_goodbye},
-    quic::{self, Endpoint, Incoming, QuicStream},
+    Host, Roll, Shelf,
+    admission::Admission,
+    arrival::Arrival,
+    exchange::empty_shelf,
+    gate::Gate,
+    hosting::Relay,
+    quic::{self, Endpoint},
     settings::Settings,
+    tcp::Port,
     tls,
 };
 
 /// The most bytes of topologies that agents may be handing to a relay at once.
 const INCOMING_TOPOLOGIES: usize = 128 << 20;
+/// How many more times the system is asked for a port, when the one it chose is taken for TCP.
+const PORT_DRAWS: usize = 16;
 
-/// A relay's bound port.
+/// A relay's bound port, for QUIC and for TCP.
 pub struct Listener {
     pub(crate) endpoint: Endpoint,
+    port: Port,
+    tls: Arc<ServerConfig>,
     admission: Admission,
     shelf: Arc<dyn Shelf>,
     settings: Settings,
@@ -40,6 +41,7 @@ pub struct Listener {
 
 impl Listener {
     /// Binds `addr` for the agents in `agent_keys`. Call it on the Tokio runtime that will serve.
+    /// A port that is free for UDP is enough: if TCP cannot have it yet, that is only logged.
     pub fn bind(
         addr: SocketAddr,
         key: &SecretKey,
@@ -55,9 +57,25 @@ impl Listener {
         admission: Admission,
         settings: Settings,
     ) -> io::Result<Self> {
-        let tls = tls::server(tls::identity(key));
-        let endpoint = quic::listen(address, key, tls, &settings)?;
-        Ok(Self { endpoint, admission, shelf: empty_shelf(), settings })
+        let tls = Arc::new(tls::server(tls::identity(key)));
+        let bind = || {
+            let endpoint = quic::listen(address, key, tls.clone(), &settings)?;
+            io::Result::Ok((Port::bind(endpoint.local_addr()), endpoint))
+        };
+        let (mut port, mut endpoint) = bind()?;
+        for _ in 0..PORT_DRAWS {
+            if address.port() == 0 && port.error().is_some() {
+                (port, endpoint) = bind()?;
+            }
+        }
+        if let Some(error) = port.error() {
+            let address = endpoint.local_addr();
+            tracing::warn!(
+                "TCP {address} cannot be bound, so until it can, agents whose UDP is blocked \
+                 cannot reach this relay: {error}"
+            );
+        }
+        Ok(Self { endpoint, port, tls, admission, shelf: empty_shelf(), settings })
     }
 
     /// Goes by `roll` as it changes, and passes revisions between agents and `shelf`.
@@ -75,172 +93,88 @@ impl Listener {
         self.endpoint.local_addr()
     }
 
-    /// Serves until `stop`, says goodbye to every agent, and returns with the port released.
+    /// Serves until `stop`, says goodbye to every agent, and returns with the ports released.
     pub async fn serve(self, host: Arc<dyn Host>, stop: CancellationToken) {
-        let Self { endpoint, admission, shelf, settings } = self;
+        let Self { endpoint, port, tls, admission, shelf, settings } = self;
         let room = Arc::new(Semaphore::new(INCOMING_TOPOLOGIES));
-        let relay = Arc::new(Relay { host, admission, shelf, room, settings });
-        let (mut gate, mut connections) = (Gate::new(), JoinSet::new());
-        loop {
-            let incoming = tokio::select! {
-                biased;
-                () = stop.cancelled() => break,
-                Some(_) = connections.join_next() => continue,
-                incoming = endpoint.accept() => incoming,
-            };
-            let Some(incoming) = incoming else {
+        let relay = Arc::new(Relay { host, admission, shelf, room, tls, settings });
+        // Each has a gate of its own, so that idle TCP connections, which cost their maker
+        // nothing, cannot hold up a QUIC handshake.
+        let stop = stop.child_token();
+        tokio::join!(serve_quic(&relay, &endpoint, &stop), serve_tcp(&relay, port, &stop));
+    }
+}
+
+async fn serve_quic(relay: &Arc<Relay>, endpoint: &Endpoint, stop: &CancellationToken) {
+    let mut door = Door::new(relay, stop);
+    while let Some(incoming) = door.wait_for(endpoint.accept()).await {
+        match incoming {
+            Some(incoming) if door.gate.is_under_pressure() && !incoming.is_proven => {
+                incoming.retry()
+            }
+            Some(incoming) => door.let_in(Arrival::Quic(incoming)),
+            None => {
                 tracing::error!("the relay's socket has failed");
-                break;
-            };
-            let peer = incoming.address;
-            if gate.is_under_pressure() && !incoming.is_proven {
-                incoming.retry();
-            } else if let Some(ticket) = gate.join(peer.ip()) {
-                connections.spawn(relay.clone().run(incoming, ticket, stop.child_token()));
-            } else {
-                relay.admission.log_refusal(peer, "too many handshakes wait from that address");
+                stop.cancel();
             }
         }
-        endpoint.stop_accepting();
-        let goodbyes = async { while connections.join_next().await.is_some() {} };
-        timeout(relay.settings.goodbye, goodbyes).await.ok();
-        connections.shutdown().await;
     }
+    endpoint.stop_accepting();
+    door.see_off().await;
 }
 
-struct Relay {
-    host: Arc<dyn Host>,
-    admission: Admission,
-    shelf: Arc<dyn Shelf>,
-    room: Arc<Semaphore>,
-    settings: Settings,
+async fn serve_tcp(relay: &Arc<Relay>, mut port: Port, stop: &CancellationToken) {
+    let mut door = Door::new(relay, stop);
+    while let Some(incoming) = door.wait_for(port.accept()).await {
+        match incoming {
+            Ok(incoming) => door.let_in(Arrival::Tcp(incoming)),
+            Err(peer) => {
+                let why = "TCP connections have used up their share of the limit on open files";
+                relay.admission.log_refusal(peer, why);
+            }
+        }
+    }
+    drop(port);
+    door.see_off().await;
 }
 
-impl Relay {
-    async fn run(self: Arc<Self>, incoming: Incoming, ticket: Ticket, stop: CancellationToken) {
-        let peer = incoming.address;
-        let wake = Arc::new(Notify::new());
-        let waker = wake.clone();
-        let mut exchange =
-            Exchange::new(self.shelf.clone(), self.room.clone(), move || waker.notify_one());
-        // Boxed, so that an idle connection does not keep the handshake's memory.
-        let greeted =
-            Box::pin(stop.run_until_cancelled(self.greet(incoming, ticket, &mut exchange, &wake)))
-                .await;
-        let Some((mut channel, seat)) = greeted.flatten() else { return };
-        tracing::debug!("{} connected from {peer}", seat.agent);
+/// The connections that came in one way.
+struct Door<'a> {
+    relay: &'a Arc<Relay>,
+    stop: &'a CancellationToken,
+    gate: Gate,
+    connections: JoinSet<()>,
+}
 
-        let (connection, awake) = (channel.stream.connection.clone(), exchange.keep_awake());
-        self.host.handle_open(seat.id, seat.agent.clone(), wake.clone());
-        let mut session = Session { host: &*self.host, id: seat.id, exchange };
-        let end = tokio::select! {
-            biased;
-            reason = seat.forfeited() => End::Dismiss(reason),
-            Err(end) = channel.pump(&mut session, &wake) => end,
-            never = awake => match never {},
-            // A paused connection reads nothing, so the pump would not notice.
-            error = connection.closed() => End::Lost(io::Error::other(error)),
-            () = stop.cancelled() => End::Dismiss(Reason::new(Code::SHUTDOWN, "it is stopping")),
+impl<'a> Door<'a> {
+    fn new(relay: &'a Arc<Relay>, stop: &'a CancellationToken) -> Self {
+        Self { relay, stop, gate: Gate::new(), connections: JoinSet::new() }
+    }
+
+    /// `None` once the relay is stopping.
+    async fn wait_for<T>(&mut self, next: impl Future<Output = T>) -> Option<T> {
+        let mut next = pin!(next);
+        loop {
+            tokio::select! {
+                biased;
+                () = self.stop.cancelled() => return None,
+                Some(_) = self.connections.join_next() => {}
+                next = &mut next => return Some(next),
+            }
+        }
+    }
+
+    fn let_in(&mut self, arrival: Arrival) {
+        let peer = arrival.address();
+        let Some(ticket) = self.gate.join(peer.ip()) else {
+            return self.relay.admission.log_refusal(peer, "too many handshakes are waiting");
         };
-        drop(session);
-
-        match end {
-            End::Lost(_) => tracing::debug!("{} at {peer} is gone", seat.agent),
-            End::Dismissed(reason) => tracing::debug!("{} at {peer} left: {reason}", seat.agent),
-            End::Dismiss(reason) => {
-                if reason.code != Code::SHUTDOWN {
-                    self.admission.log_refusal(peer, format_args!("{}: {reason}", seat.agent));
-                }
-                Box::pin(say_goodbye(&mut channel, reason, self.settings.goodbye)).await;
-            }
-        }
+        self.connections.spawn(self.relay.clone().run(arrival, ticket, self.stop.child_token()));
     }
 
-    /// Takes a connection as far as the relay's hello. One that is refused keeps its turn at the
-    /// gate until it has gone, which bounds those too.
-    async fn greet(
-        &self,
-        incoming: Incoming,
-        ticket: Ticket,
-        exchange: &mut Exchange,
-        wake: &Notify,
-    ) -> Option<(Channel<QuicStream>, Seat<'_>)> {
-        let peer = incoming.address;
-        let _turn = timeout(self.settings.hello, ticket.turn()).await.ok()?;
-        let deadline = Instant::now() + self.settings.hello;
-        let opened = async { QuicStream::establish(incoming.accept()?).await };
-        let mut channel = match timeout_at(deadline, opened).await {
-            Ok(Ok(stream)) => Channel::new(stream),
-            Ok(Err(ConnectionError::TransportError(error))) => {
-                let why = error.to_string();
-                let why = format_args!("the handshake failed: {}", Printable(clip(&why)));
-                self.admission.log_refusal(peer, why);
-                return None;
-            }
-            // An agent that dials several addresses drops all but one.
-            Ok(Err(_)) | Err(_) => return None,
-        };
-        let key = channel.stream.connection.peer_key()?;
-        let admitted = async {
-            let (theirs, claim) = hear_agent(&mut channel, exchange).await?;
-            let mut seat = self.admission.admit(key, &theirs, &claim);
-            // The agent may have the very revision that admits it.
-            if seat.is_err() && exchange.is_behind() {
-                channel.send(exchange.introduce(Claim::default())).await?;
-                exchange.catch_up(&mut channel, wake).await?;
-                seat = self.admission.admit(key, &theirs, &claim);
-            }
-            let (seat, network) = (seat.map_err(End::Dismiss)?, &self.admission.roll().network);
-            channel.stream.widen();
-            match exchange.is_mutual {
-                true => introduce(&mut channel, network, exchange, Claim::default()).await?,
-                false => channel.send(Frame::Hello(hello(network))).await?,
-            }
-            Ok(seat)
-        };
-        let late = |_| Err(End::protocol("it was sent no hello in time"));
-        match timeout_at(deadline, admitted).await.unwrap_or_else(late) {
-            Ok(seat) => return Some((channel, seat)),
-            Err(End::Dismiss(reason)) => {
-                self.admission.log_refusal(peer, &reason);
-                say_goodbye(&mut channel, reason, self.settings.goodbye).await;
-            }
-            Err(End::Lost(_) | End::Dismissed(_)) => {}
-        }
-        None
-    }
-}
-
-/// A connection that the host knows of. Dropping it tells the host, however the task ends.
-struct Session<'a> {
-    host: &'a dyn Host,
-    id: ConnId,
-    exchange: Exchange,
-}
-
-impl Party for Session<'_> {
-    fn flow(&mut self) -> Flow {
-        if self.exchange.is_taking() { Flow::Paused } else { self.host.flow(self.id) }
-    }
-
-    fn handle_frame(&mut self, frame: Frame) {
-        if !self.exchange.handle_frame(&frame) {
-            self.host.handle_frame(self.id, frame);
-        }
-    }
-
-    fn poll_transmit(&mut self) -> Option<Encoded> {
-        let note = self.exchange.poll_frame().map(|frame| frame.encode());
-        note.or_else(|| self.host.poll_transmit(self.id))
-    }
-
-    fn is_done(&self) -> bool {
-        false
-    }
-}
-
-impl Drop for Session<'_> {
-    fn drop(&mut self) {
-        self.host.handle_close(self.id);
+    async fn see_off(mut self) {
+        let goodbyes = async { while self.connections.join_next().await.is_some() {} };
+        timeout(self.relay.settings.goodbye, goodbyes).await.ok();
+        self.connections.shutdown().await;
     }
 }

@@ -29,6 +29,7 @@ impl Outage {
             Code::CONNECTIONS => Cause::Full,
             Code::CARD => Cause::Card,
             Code::TOPOLOGY => Cause::Expired,
+            Code::PROTOCOL => Cause::Protocol,
             _ => Cause::Other,
         };
         Self { cause, refusal: Some(code), text: text.into() }
@@ -70,11 +71,13 @@ pub enum Cause {
     Card,
     /// The relay has as many connections as its limits allow.
     Full,
+    /// One side could not understand the other. Unless the relay refused, the relay was at fault.
+    Protocol,
     /// The relay said that it is stopping.
     Shutdown,
     /// A connection ended with no reason given.
     Lost,
-    /// No failure: the link has left TCP for QUIC, and is up again at once.
+    /// No failure: the link is moving between QUIC and TCP, and is up again at once.
     Moved,
     Other,
 }
@@ -94,6 +97,7 @@ impl Cause {
             Self::Expired => "expired",
             Self::Card => "card",
             Self::Full => "full",
+            Self::Protocol => "protocol",
             Self::Shutdown => "shutdown",
             Self::Lost => "lost",
             Self::Moved => "moved",

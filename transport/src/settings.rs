@@ -12,7 +12,7 @@ pub(crate) type Resolver = Arc<dyn Fn(&str) -> io::Result<Vec<SocketAddr>> + Sen
 
 #[derive(Clone)]
 pub(crate) struct Settings {
-    /// How long an agent stays silent before it sends a packet to keep the path open.
+    /// How long an agent, or either side over TCP, stays silent before it sends a keep-alive.
     pub keep_alive: Duration,
     /// How long a connection lasts with nothing heard.
     pub idle: Duration,
@@ -20,6 +20,14 @@ pub(crate) struct Settings {
     pub lookup: Duration,
     /// How long an agent waits for one address to complete the handshake.
     pub handshake: Duration,
+    /// How long QUIC is tried alone before TCP joins in.
+    pub head_start: Duration,
+    /// How long a QUIC connection hears nothing before TCP is tried beside it.
+    pub doubt: Duration,
+    /// The first and the longest pause before a link on TCP tries QUIC again.
+    pub probe: (Duration, Duration),
+    /// The shortest and the longest time for which QUIC is avoided after it has fallen silent.
+    pub shun: (Duration, Duration),
     /// How long either side waits for the other's hello. A relay counts the handshake in.
     pub hello: Duration,
     /// How long a goodbye is given to arrive.
@@ -39,6 +47,10 @@ impl Default for Settings {
             idle: Duration::from_secs(10),
             lookup: Duration::from_secs(10),
             handshake: Duration::from_secs(3),
+            head_start: Duration::from_millis(150),
+            doubt: Duration::from_secs(4),
+            probe: (Duration::from_secs(1), Duration::from_secs(30)),
+            shun: (Duration::from_secs(2), Duration::from_secs(600)),
             hello: Duration::from_secs(5),
             goodbye: Duration::from_secs(1),
             overtime: Duration::from_secs(3),

@@ -106,10 +106,7 @@ async fn exchange(
 ) -> Result<Outcome, Failure> {
     let connected = |agent: &Agent| agent.relays().iter().all(|relay| relay.problem.is_none());
     if !eventually(|| connected(alice) && connected(bob)).await {
-        return Err(Failure::new(
-            Exit::NoQuorum,
-            "the relays cannot be reached by UDP on loopback",
-        ));
+        return Err(Failure::new(Exit::NoQuorum, "the relays cannot be reached on loopback"));
     }
     let lane = alice.lane("bob", LaneOptions::default().wait(Wait::All))?;
     let sent = lane.send(payload.clone()).await?;

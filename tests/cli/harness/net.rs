@@ -17,12 +17,15 @@ pub const RECV: &str = "recv --as bob";
 
 /// A port for each of five relays, and one for each to move to when a proxy takes its place.
 const PORTS: u16 = 10;
+/// Holding the TCP port `CLAIMS + n` reserves the ports from `FIRST_PORT + n * PORTS` on.
+const FIRST_PORT: u16 = 30_000;
+const CLAIMS: u16 = 32_400;
 
 pub struct Net {
     running: BTreeMap<u16, Process>,
     k: u16,
     behind_proxies: bool,
-    /// Reserves the UDP ports from its own number on, against every other test.
+    /// Reserves its ports against every other test.
     claim: TcpListener,
     dir: TempDir,
 }
@@ -69,6 +72,16 @@ impl Net {
         self.behind_proxies = true;
         self.start(1..=self.k);
         (1..=self.k).map(|r| Proxy::start(self.port(r), self.hidden_port(r), delay)).collect()
+    }
+
+    /// Starts every relay behind a proxy that passes TCP, and no UDP until it is told to.
+    pub fn start_with_udp_blocked(&mut self) -> Vec<Proxy> {
+        let paths = self.start_behind_proxies(Duration::ZERO);
+        for (path, r) in paths.iter().zip(1..) {
+            path.go_black_after(0);
+            path.pass_tcp(self.port(r), self.hidden_port(r));
+        }
+        paths
     }
 
     pub fn start(&mut self, relays: impl IntoIterator<Item = u16>) {
@@ -140,8 +153,8 @@ impl Net {
         self.dir().join(relative)
     }
 
-    fn port(&self, relay: u16) -> u16 {
-        self.claim.local_addr().unwrap().port() + relay - 1
+    pub fn port(&self, relay: u16) -> u16 {
+        FIRST_PORT + (self.claim.local_addr().unwrap().port() - CLAIMS) * PORTS + relay - 1
     }
 
     fn hidden_port(&self, relay: u16) -> u16 {
@@ -152,7 +165,7 @@ impl Net {
 /// The ports lie below those that the system gives to clients, one of which could otherwise take
 /// the port of a relay that is down.
 fn claim_ports() -> TcpListener {
-    let claim = |base: u16| TcpListener::bind((Ipv4Addr::LOCALHOST, base)).ok();
-    let mut bases = (0..100).map(|_| 30_000 + PORTS * rand::random_range(0..270));
-    bases.find_map(claim).expect("no free ports on 127.0.0.1")
+    let claim = |port: u16| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).ok();
+    let mut claims = (0..100).map(|_| CLAIMS + rand::random_range(0..240));
+    claims.find_map(claim).expect("no free ports on 127.0.0.1")
 }

@@ -1,4 +1,5 @@
-//! A path between two UDP ports on loopback that can be slow, or go black.
+//! A path between two UDP ports on loopback that can be slow, or go black. TCP passes only
+//! if it is asked to, and then as it is.
 
 use std::{
     collections::HashMap,
@@ -11,7 +12,8 @@ use std::{
 };
 
 use tokio::{
-    net::UdpSocket,
+    io::copy_bidirectional,
+    net::{TcpListener, TcpStream, UdpSocket},
     runtime::{Builder, Runtime},
     sync::mpsc::{Sender, channel},
     time::{Instant, sleep_until},
@@ -23,7 +25,7 @@ const QUEUE: usize = 4096;
 pub struct Proxy {
     /// How many more bytes get through.
     budget: Arc<AtomicI64>,
-    _runtime: Runtime,
+    runtime: Runtime,
 }
 
 impl Proxy {
@@ -40,7 +42,20 @@ impl Proxy {
         let path = Path { queue, budget: budget.clone(), delay };
         let front = runtime.block_on(bind(port));
         runtime.spawn(path.serve(front, (Ipv4Addr::LOCALHOST, relay_port).into()));
-        Self { budget, _runtime: runtime }
+        Self { budget, runtime }
+    }
+
+    pub fn pass_tcp(&self, port: u16, relay_port: u16) {
+        let front = self.runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, port))).unwrap();
+        self.runtime.spawn(async move {
+            while let Ok((mut agent, _)) = front.accept().await {
+                tokio::spawn(async move {
+                    let mut relay = TcpStream::connect((Ipv4Addr::LOCALHOST, relay_port)).await?;
+                    agent.set_nodelay(true).and(relay.set_nodelay(true))?;
+                    copy_bidirectional(&mut agent, &mut relay).await
+                });
+            }
+        });
     }
 
     pub fn go_black_after(&self, bytes: i64) {

@@ -171,3 +171,20 @@ fn a_connection_past_the_limit_is_reset_until_others_close() {
     served.into_iter().for_each(|mut served| drop(served.is_reset()));
     tunnel.call();
 }
+
+#[test]
+fn a_stream_begun_over_tcp_loses_nothing_when_the_links_return_to_quic() {
+    let (mut net, piece) = (Net::new(3), noise(1 << 20));
+    let paths = net.start_with_udp_blocked();
+    let tunnel = Tunnel::up(&net);
+    let (mut client, mut served) = tunnel.call();
+    client.tells(&mut served, &piece);
+    paths.iter().for_each(|path| path.go_black_after(i64::MAX));
+    crate::harness::until("every link to move", || {
+        client.tells(&mut served, &piece[..20_000]);
+        served.tells(&mut client, &piece[..100]);
+        let ends = [&tunnel.server, &tunnel.listener.process];
+        ends.iter().all(|end| end.log().matches("over QUIC again").count() == 3)
+    });
+    served.tells(&mut client, &piece);
+}

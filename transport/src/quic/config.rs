@@ -35,7 +35,7 @@ pub(crate) const MAX_WAITING: usize = 4096;
 pub(crate) fn listen(
     address: SocketAddr,
     key: &SecretKey,
-    tls: rustls::ServerConfig,
+    tls: Arc<rustls::ServerConfig>,
     settings: &Settings,
 ) -> io::Result<Endpoint> {
     let mut transport = transport(settings);
@@ -62,7 +62,7 @@ fn resetting(key: &SecretKey) -> EndpointConfig {
     config
 }
 
-pub(crate) fn client_config(tls: rustls::ClientConfig, settings: &Settings) -> ClientConfig {
+pub(crate) fn client_config(tls: Arc<rustls::ClientConfig>, settings: &Settings) -> ClientConfig {
     let mut transport = transport(settings);
     transport.keep_alive_interval(Some(settings.keep_alive));
     let tls = QuicClientConfig::try_from(tls).expect("the provider has QUIC's initial suite");

@@ -49,6 +49,11 @@ impl Connection {
         tls::public_key(identity.downcast::<Vec<CertificateDer<'_>>>().ok()?.first()?)
     }
 
+    /// How many packets have arrived.
+    pub fn heard(&self) -> u64 {
+        self.with(|peer| peer.quic.stats().udp_rx.datagrams)
+    }
+
     /// Waits for its end.
     pub async fn closed(&self) -> ConnectionError {
         let Err(error) = self.until(|_| None::<std::convert::Infallible>).await;

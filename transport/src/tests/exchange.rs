@@ -32,7 +32,7 @@ impl Shelf for Eager {
     }
 }
 
-fn edition(revision: u64) -> Edition {
+pub fn edition(revision: u64) -> Edition {
     let text = vec![b'#'; 10_000].into();
     let mut edition = Edition::unsigned(NetworkId::of("n"), revision, Timestamp(1), text).unwrap();
     edition.endorsement.sign(&SecretKey::from_seed([9; 32]));
@@ -90,7 +90,7 @@ fn a_false_signature_is_the_last_to_be_checked_and_none_of_its_text_is_kept() {
 fn a_true_offer_is_checked_once_however_often_it_comes() {
     let (shelf, mut exchange) = node(1, true, 10_000);
     let offer = Note::Offer(edition(2).endorsement).into_frame();
-    (0..100).for_each(|_| exchange.handle_frame(&offer));
+    (0..100).for_each(|_| assert!(exchange.handle_frame(&offer)));
     assert_eq!(*shelf.asked.lock(), 1);
 }
 
@@ -105,6 +105,6 @@ fn another_text_under_a_true_signature_is_not_taken() {
 #[test]
 fn an_offer_for_which_there_is_no_room_is_passed_over() {
     let ((_, mut ahead), (_, mut behind)) = (node(2, true, 0), node(1, true, 9_999));
-    frames(&mut ahead, &mut behind).iter().for_each(|frame| behind.handle_frame(frame));
+    frames(&mut ahead, &mut behind).iter().for_each(|frame| assert!(behind.handle_frame(frame)));
     assert!(!behind.is_taking() && !behind.is_behind());
 }

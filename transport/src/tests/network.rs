@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use super::{proxy::Proxy, support::*};
-use crate::{LinkState, settings::Settings};
+use crate::{Cause, LinkState, Outage, settings::Settings};
 
 const NAME: &str = "relay.test:4433";
 
@@ -101,7 +101,7 @@ async fn a_lookup_that_hangs_and_then_fails_delays_no_other_link() {
 
     answers.send(Err(io::Error::other("no such name"))).unwrap();
     let text = format!("could not be looked up as {NAME}: no such name");
-    assert_eq!(agent.first_outage().await.text, text);
+    assert_eq!(agent.first_outage().await, Outage::new(Cause::Lookup, text));
     answers.send(Ok(vec![relay.address])).unwrap();
     agent.up(0).await;
 }

@@ -1,7 +1,9 @@
-//! A path from one agent to one relay that behaves as a NAT does, and can go black.
+//! A path from one agent to one relay that behaves as a NAT does, and can go black. It
+//! passes TCP only if it is asked to.
 
 use std::{
     net::SocketAddr,
+    pin::pin,
     sync::{
         Arc,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
@@ -10,15 +12,19 @@ use std::{
 };
 
 use tokio::{
-    net::UdpSocket,
+    io::copy_bidirectional,
+    net::{TcpListener, TcpStream, UdpSocket},
+    sync::watch,
+    task::JoinSet,
     time::{Instant, sleep_until},
 };
-use tokio_util::task::AbortOnDropHandle;
+
+use super::support::LONG;
 
 pub struct Proxy {
     pub address: SocketAddr,
     pub path: Arc<Path>,
-    _task: AbortOnDropHandle<()>,
+    _tasks: JoinSet<()>,
 }
 
 #[derive(Default)]
@@ -29,16 +35,40 @@ pub struct Path {
     pub rebind: AtomicBool,
     /// How many mappings have been lost, to silence or to `rebind`.
     pub forgotten: AtomicUsize,
+    /// How many TCP connections the agent has made.
+    pub dialled: AtomicUsize,
+    frozen: watch::Sender<bool>,
 }
 
 impl Proxy {
     /// The mapping is forgotten when the agent has been silent for `memory`.
     pub async fn to(relay: SocketAddr, memory: Duration) -> Self {
-        let inside = socket().await;
+        Self::from(socket().await, relay, memory)
+    }
+
+    pub async fn with_tcp(relay: SocketAddr) -> Self {
+        let (udp, tcp) = both_ports().await;
+        let mut proxy = Self::from(udp, relay, LONG);
+        proxy._tasks.spawn(forward_tcp(tcp, relay, proxy.path.clone()));
+        proxy
+    }
+
+    pub async fn without_udp(relay: SocketAddr) -> Self {
+        let proxy = Self::with_tcp(relay).await;
+        proxy.path.allowance.store(0, Relaxed);
+        proxy
+    }
+
+    /// While it is frozen its TCP connections stay open, and nothing passes.
+    pub fn freeze_tcp(&self, frozen: bool) {
+        self.path.frozen.send_replace(frozen);
+    }
+
+    fn from(inside: UdpSocket, relay: SocketAddr, memory: Duration) -> Self {
         let path = Arc::new(Path { allowance: usize::MAX.into(), ..Path::default() });
-        let address = inside.local_addr().unwrap();
-        let task = tokio::spawn(forward(inside, relay, memory, path.clone()));
-        Self { address, path, _task: AbortOnDropHandle::new(task) }
+        let (address, mut tasks) = (inside.local_addr().unwrap(), JoinSet::new());
+        tasks.spawn(forward(inside, relay, memory, path.clone()));
+        Self { address, path, _tasks: tasks }
     }
 }
 
@@ -75,5 +105,35 @@ async fn forward(inside: UdpSocket, relay: SocketAddr, memory: Duration, path: A
             }
         }
         path.forgotten.store(forgotten.len(), Relaxed);
+    }
+}
+
+/// One port number, for UDP and for TCP.
+pub async fn both_ports() -> (UdpSocket, TcpListener) {
+    for _ in 0..100 {
+        let udp = socket().await;
+        if let Ok(tcp) = TcpListener::bind(udp.local_addr().unwrap()).await {
+            return (udp, tcp);
+        }
+    }
+    panic!("no port is free for both");
+}
+
+async fn forward_tcp(port: TcpListener, relay: SocketAddr, path: Arc<Path>) {
+    let mut connections = JoinSet::new();
+    while let Ok((mut agent, _)) = port.accept().await {
+        path.dialled.fetch_add(1, Relaxed);
+        let mut frozen = path.frozen.subscribe();
+        connections.spawn(async move {
+            let Ok(mut relay) = TcpStream::connect(relay).await else { return };
+            let mut copying = pin!(copy_bidirectional(&mut agent, &mut relay));
+            while frozen.wait_for(|frozen| !frozen).await.is_ok() {
+                tokio::select! {
+                    biased;
+                    _ = frozen.changed() => {}
+                    _ = &mut copying => return,
+                }
+            }
+        });
     }
 }

@@ -19,7 +19,7 @@ use crate::{
     settings::Settings,
 };
 
-fn mixed(count: u64) -> Vec<Frame> {
+pub fn mixed(count: u64) -> Vec<Frame> {
     let sizes = [0, 1, 300, 1400, 8191, 8192, 70_000, 5, MAX_BODY];
     (0..count).zip(sizes.into_iter().cycle()).map(|(number, len)| put(number, len)).collect()
 }
@@ -83,7 +83,7 @@ async fn an_agent_that_stops_reading_is_sent_a_bounded_amount_and_can_be_dropped
 
     let code = Code::BACKLOG;
     relay.tell(|conn| conn.flow = Flow::Close(Reason::new(code, "")));
-    soon(channel.stream.connection.closed()).await;
+    soon(channel.stream.closed()).await;
     assert!(relay.state.lock().open.is_empty());
 }
 

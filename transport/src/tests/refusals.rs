@@ -9,9 +9,10 @@ use tokio::time::timeout;
 
 use super::support::*;
 use crate::{
-    Flow,
+    Cause, Flow, Outage,
     channel::{Channel, End},
-    dial::dial,
+    dial::{Plan, dial},
+    failure::describe,
     gate::{Gate, HANDSHAKES_PER_SOURCE},
     greeting::read_hello,
     quic::{self, QuicStream},
@@ -20,15 +21,15 @@ use crate::{
 };
 
 /// Presents `claimed`'s public key, and signs with another.
-fn without_the_secret(claimed: &mirrornet_common::SecretKey) -> Arc<CertifiedKey> {
+pub fn without_the_secret(claimed: &mirrornet_common::SecretKey) -> Arc<CertifiedKey> {
     let (claimed, held) = (tls::identity(claimed), tls::identity(&stranger()));
     Arc::new(CertifiedKey::new(claimed.cert.clone(), held.key.clone()))
 }
 
 /// A server that completes handshakes with `tls`, and answers each hello with `answer`.
-fn server(tls: rustls::ServerConfig, answer: Frame) -> std::net::SocketAddr {
+pub fn server(tls: rustls::ServerConfig, answer: Frame) -> std::net::SocketAddr {
     let address = "127.0.0.1:0".parse().unwrap();
-    let endpoint = quic::listen(address, &relay_key(), tls, &quick()).unwrap();
+    let endpoint = quic::listen(address, &relay_key(), tls.into(), &quick()).unwrap();
     let address = endpoint.local_addr();
     tokio::spawn(async move {
         while let Some(incoming) = endpoint.accept().await {
@@ -108,6 +109,13 @@ async fn a_wrong_clock_is_given_its_offset_and_direction() {
         let reason = goodbye(&mut channel).await;
         assert_eq!(reason.code, Code::CLOCK);
         assert!(reason.text.contains(minutes) && reason.text.contains(direction), "{reason}");
+
+        let Cause::Clock { offset_ms } = describe(&End::Dismissed(reason), relay.address).cause
+        else {
+            panic!("the cause is not the clock")
+        };
+        let error = offset_ms.map(|offset| (offset - (now as i64 - clock as i64)).abs());
+        assert!(error.map_or(clock == u64::MAX, |error| error < 30_000), "{offset_ms:?}");
     }
 }
 
@@ -135,7 +143,7 @@ async fn a_relay_with_another_key_is_not_spoken_to() {
     let address = server(tls::server(tls::identity(&stranger())), Frame::Hello(our_hello()));
     let outage = Agent::dial(&[address]).first_outage().await;
     let text = format!("presented a key that is not the one in the topology at {address}");
-    assert_eq!((outage.refusal, outage.text), (None, text));
+    assert_eq!(outage, Outage::new(Cause::WrongKey, text));
 }
 
 #[tokio::test]
@@ -151,9 +159,9 @@ async fn a_relay_must_hold_the_secret_of_the_key_it_presents() {
 async fn an_agent_must_hold_the_secret_of_the_key_it_presents() {
     let relay = Relay::start();
     let tls = tls::client(without_the_secret(&alice()), relay_key().public());
-    let config = quic::client_config(tls, &quick());
     // In TLS 1.3 a client finishes its handshake before the server has judged it.
-    let stream = dial(&relay.address.to_string(), &config, &quick()).await.unwrap();
+    let (stream, _) =
+        dial(&relay.address.to_string(), tls, Plan::QuicOnly, &quick()).await.unwrap();
     let mut channel = Channel::new(stream);
     channel.send(Frame::Hello(our_hello())).await.ok();
     assert!(matches!(soon(read_hello(&mut channel)).await, Err(End::Lost(_))));

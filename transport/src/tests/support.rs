@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    net::SocketAddr,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     sync::Arc,
     time::Duration,
 };
@@ -14,22 +14,28 @@ use mirrornet_common::{
     frame::{Encoded, Hello, Reason},
 };
 use parking_lot::Mutex;
-use tokio::{sync::Notify, task::JoinHandle, time::timeout};
+use tokio::{
+    sync::{Notify, watch},
+    task::JoinHandle,
+    time::timeout,
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    ConnId, Flow, Host, LinkHandler, LinkState, Links, Listener, Outage, Route,
+    ConnId, Flow, Holding, Host, LinkHandler, LinkState, Links, Listener, Outage, Route, Via,
     admission::Admission,
     channel::{Channel, End},
-    dial::dial,
+    dial::{Plan, dial},
     greeting::{hello, read_hello},
-    quic::{self, QuicStream},
     settings::Settings,
     tls,
+    wire::Wire,
 };
 
 /// Longer than any test should take, however busy the machine.
 pub const LONG: Duration = Duration::from_secs(60);
+
+pub const ANY_PORT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
 pub fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -55,15 +61,22 @@ pub fn network(k: usize) -> Network {
     Network::numbered("test", k, &["alice", "bob"]).unwrap()
 }
 
-/// The idle timeout is out of reach, so that no test passes or fails by it unless it sets one.
+/// The idle timeout and TCP are out of reach, so that no test passes or fails by them unasked.
 pub fn quick() -> Settings {
     Settings {
         keep_alive: ms(100),
         idle: 2 * LONG,
+        head_start: 4 * LONG,
+        doubt: 4 * LONG,
         first_retry: ms(10),
         longest_retry: ms(100),
         ..Settings::default()
     }
+}
+
+/// TCP joins in at once, and a link stays on whatever it has.
+pub fn racing() -> Settings {
+    Settings { head_start: ms(10), handshake: 2 * LONG, probe: (2 * LONG, 2 * LONG), ..quick() }
 }
 
 pub async fn soon<T>(work: impl Future<Output = T>) -> T {
@@ -165,6 +178,7 @@ impl Host for Recorder {
 pub struct Relay {
     pub address: SocketAddr,
     pub state: Arc<Mutex<RelayState>>,
+    pub shelf: Arc<watch::Sender<Holding>>,
     killer: Option<Box<dyn FnOnce() + Send + Sync>>,
     stop: CancellationToken,
     task: JoinHandle<()>,
@@ -176,7 +190,7 @@ impl Relay {
     }
 
     pub fn of(network: Network) -> Self {
-        Self::with("127.0.0.1:0".parse().unwrap(), network, quick())
+        Self::with(ANY_PORT, network, quick())
     }
 
     pub fn at(address: SocketAddr) -> Self {
@@ -187,7 +201,9 @@ impl Relay {
         let keys = [(alice(), "alice"), (bob(), "bob")];
         let keys = keys.map(|(key, name)| (key.public(), name.parse().unwrap()));
         let admission = Admission::new(network.into(), keys.into());
-        let listener = Listener::bind_with(address, &relay_key(), admission, settings).unwrap();
+        let mut listener = Listener::bind_with(address, &relay_key(), admission, settings).unwrap();
+        let shelf = Arc::new(watch::Sender::new(Holding::default()));
+        listener.follow(listener.roll(), shelf.clone());
         let (host, stop) = (Recorder::default(), CancellationToken::new());
         Self {
             address: listener.local_addr(),
@@ -195,6 +211,7 @@ impl Relay {
             killer: Some(Box::new(listener.endpoint.killer())),
             task: tokio::spawn(listener.serve(Arc::new(host), stop.clone())),
             stop,
+            shelf,
         }
     }
 
@@ -290,6 +307,10 @@ impl Agent {
         soon(self.links.watch().wait_for(|states| states[relay] == LinkState::Up)).await.unwrap();
     }
 
+    pub async fn uses(&self, relay: RelayIndex, via: Via) {
+        until(|| self.links.contact(relay).is_some_and(|contact| contact.via == via)).await;
+    }
+
     pub async fn first_outage(&self) -> Outage {
         until(|| !self.state.lock().outages.is_empty()).await;
         self.state.lock().outages[0].clone()
@@ -297,14 +318,21 @@ impl Agent {
 }
 
 /// A connection as Alice on which nothing has been said.
-pub async fn ungreeted(address: SocketAddr) -> Channel<QuicStream> {
-    let tls = tls::client(tls::identity(&alice()), relay_key().public());
-    let config = quic::client_config(tls, &quick());
-    Channel::new(dial(&address.to_string(), &config, &quick()).await.unwrap())
+pub async fn ungreeted(address: SocketAddr) -> Channel<Wire> {
+    ungreeted_by(Plan::QuicOnly, address).await
 }
 
-pub async fn greeted(address: SocketAddr) -> Channel<QuicStream> {
-    let mut channel = ungreeted(address).await;
+pub async fn ungreeted_by(plan: Plan, address: SocketAddr) -> Channel<Wire> {
+    let tls = tls::client(tls::identity(&alice()), relay_key().public());
+    Channel::new(soon(dial(&address.to_string(), tls, plan, &racing())).await.unwrap().0)
+}
+
+pub async fn greeted(address: SocketAddr) -> Channel<Wire> {
+    greeted_by(Plan::QuicOnly, address).await
+}
+
+pub async fn greeted_by(plan: Plan, address: SocketAddr) -> Channel<Wire> {
+    let mut channel = ungreeted_by(plan, address).await;
     channel.send(Frame::Hello(our_hello())).await.unwrap();
     soon(read_hello(&mut channel)).await.unwrap();
     channel
@@ -314,7 +342,7 @@ pub fn our_hello() -> Hello {
     hello(&network(1))
 }
 
-pub async fn write(channel: &mut Channel<QuicStream>, bytes: &[u8]) {
+pub async fn write(channel: &mut Channel<Wire>, bytes: &[u8]) {
     use crate::channel::Stream;
     let mut chunks = [Bytes::copy_from_slice(bytes)];
     while std::future::poll_fn(|cx| channel.stream.poll_write(cx, &mut chunks)).await.unwrap() == 0
@@ -322,7 +350,7 @@ pub async fn write(channel: &mut Channel<QuicStream>, bytes: &[u8]) {
     }
 }
 
-pub async fn goodbye(channel: &mut Channel<QuicStream>) -> Reason {
+pub async fn goodbye(channel: &mut Channel<Wire>) -> Reason {
     match soon(read_hello(channel)).await {
         Err(End::Dismissed(reason)) => reason,
         other => panic!("expected a goodbye, not {other:?}"),

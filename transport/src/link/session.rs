@@ -1,0 +1,90 @@
+//! A link's side of one connection: it passes frames to and from the handler, and when the links
+//! close it finds out that the relay has handled the last of them.
+
+use mirrornet_common::{Frame, frame::Encoded};
+
+use super::{Link, attempt::expired};
+use crate::{Flow, channel::Party, exchange::Exchange};
+
+/// How often a closing link asks whether the relay has handled everything. The second time is
+/// for the answers to what the relay sent before its first reply.
+const MAX_PINGS: u64 = 2;
+
+pub(super) struct Session<'a> {
+    link: &'a Link,
+    exchange: Exchange,
+    pings: u64,
+    flush: Flush,
+}
+
+impl<'a> Session<'a> {
+    pub fn new(link: &'a Link, exchange: Exchange) -> Self {
+        Self { link, exchange, pings: 0, flush: Flush::Unconfirmed }
+    }
+}
+
+/// What is known of the frames sent so far. Only a closing link asks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Flush {
+    Unconfirmed,
+    Asked { sent_since: bool },
+    Confirmed,
+    Done,
+}
+
+impl Party for Session<'_> {
+    fn flow(&mut self) -> Flow {
+        if self.exchange.is_taking() {
+            return Flow::Paused;
+        }
+        self.exchange.expired().map_or(Flow::Open, |at| Flow::Close(expired(at)))
+    }
+
+    fn handle_frame(&mut self, frame: Frame) {
+        match (frame, self.flush) {
+            (Frame::Pong(token), Flush::Asked { sent_since }) if token == self.pings => {
+                self.flush = match (token == MAX_PINGS, sent_since) {
+                    (true, _) => Flush::Done,
+                    (false, true) => Flush::Unconfirmed,
+                    (false, false) => Flush::Confirmed,
+                };
+            }
+            (Frame::Ping(_) | Frame::Pong(_), _) => {}
+            (frame, _) if self.exchange.handle_frame(&frame) => {
+                self.link
+                    .revise_contact(|contact| contact.revision = self.exchange.their_revision());
+            }
+            (frame, _) => {
+                if let Some(handler) = &*self.link.voice.lock() {
+                    handler.handle_frame(self.link.index, frame);
+                }
+            }
+        }
+    }
+
+    fn poll_transmit(&mut self) -> Option<Encoded> {
+        if self.is_done() {
+            return None;
+        }
+        // Read first, so that a frame queued just before closing is seen before the ping.
+        let closing = self.link.shared.is_closing();
+        let note = self.exchange.poll_frame();
+        let frame = note.or_else(|| self.link.voice.lock().as_ref()?.poll_frame(self.link.index));
+        match (&frame, self.flush) {
+            (Some(_), Flush::Asked { .. }) => self.flush = Flush::Asked { sent_since: true },
+            (Some(_), _) => self.flush = Flush::Unconfirmed,
+            (None, Flush::Confirmed) => self.flush = Flush::Done,
+            (None, Flush::Unconfirmed) if closing => {
+                self.pings += 1;
+                self.flush = Flush::Asked { sent_since: false };
+                return Some(Frame::Ping(self.pings).encode());
+            }
+            (None, _) => {}
+        }
+        frame.map(|frame| frame.encode())
+    }
+
+    fn is_done(&self) -> bool {
+        self.flush == Flush::Done
+    }
+}

@@ -1,0 +1,33 @@
+//! What an agent learns of a relay from its connection.
+
+use mirrornet_common::{Frame, Timestamp, frame::Hello};
+
+use super::{exchange::edition, refusals::server, support::*};
+use crate::{Via, tls};
+
+#[tokio::test]
+async fn a_contact_has_the_relays_software_and_clock() {
+    for offset in [200_000, -200_000] {
+        let clock = Timestamp(our_hello().clock.0.saturating_add_signed(offset));
+        let hello = Hello { clock, software: "other 2".into(), ..our_hello() };
+        let address = server(tls::server(tls::identity(&relay_key())), Frame::Hello(hello));
+        let agent = Agent::dial(&[address]);
+        agent.up(0).await;
+        let contact = agent.links.contact(0).unwrap();
+        assert_eq!((contact.via, contact.address), (Via::Quic, address.to_string()));
+        assert_eq!((contact.software.as_str(), contact.revision), ("other 2", None));
+        assert!((offset - 60_000..=offset + 3000).contains(&contact.clock_offset_ms.unwrap()));
+    }
+}
+
+#[tokio::test]
+async fn a_contact_follows_the_relays_revision_and_ends_with_the_connection() {
+    let relay = Relay::start();
+    let agent = Agent::dial(&[relay.address]);
+    agent.up(0).await;
+    assert_eq!(agent.links.contact(0).unwrap().revision, Some(0));
+    relay.shelf.send_modify(|holding| holding.edition = Some(edition(7)));
+    until(|| agent.links.contact(0).unwrap().revision == Some(7)).await;
+    relay.stop().await;
+    until(|| agent.links.contact(0).is_none()).await;
+}

@@ -1,0 +1,111 @@
+//! How a link chooses between QUIC and TCP, and changes its mind.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use tokio::time::sleep;
+
+use super::{proxy::Proxy, support::*};
+use crate::{Cause, Flow, Via, settings::Settings};
+
+fn restless() -> Settings {
+    Settings { probe: (ms(20), ms(100)), handshake: ms(1500), ..racing() }
+}
+
+fn causes(agent: &Agent) -> Vec<Cause> {
+    agent.state.lock().outages.iter().map(|outage| outage.cause).collect()
+}
+
+#[tokio::test]
+async fn a_relay_that_answers_over_quic_is_not_dialled_over_tcp() {
+    let relay = Relay::start();
+    let path = Proxy::with_tcp(relay.address).await;
+    let settings = Settings { head_start: LONG, doubt: ms(2000), ..racing() };
+    let agent = Agent::with(&[path.address], &alice(), settings);
+    agent.uses(0, Via::Quic).await;
+    sleep(ms(2600)).await;
+    assert_eq!(path.path.dialled.load(Relaxed), 0);
+    assert_eq!(agent.links.contact(0).unwrap().udp, None);
+}
+
+#[tokio::test]
+async fn a_link_returns_to_quic_with_no_frame_lost_and_without_being_down() {
+    let relay = Relay::with(ANY_PORT, network(1), Settings { goodbye: LONG, ..quick() });
+    let path = Proxy::without_udp(relay.address).await;
+    let agent = Agent::with(&[path.address], &alice(), Settings { goodbye: LONG, ..restless() });
+    agent.uses(0, Via::Tcp).await;
+    let states = agent.links.watch();
+
+    // Frames are still waiting in the old connection when the new one is ready.
+    relay.tell(|conn| conn.flow = Flow::Paused);
+    let frames: Vec<_> = (0..200).map(|number| put(number, 50_000)).collect();
+    agent.send(0, frames.clone());
+    path.path.allowance.store(usize::MAX, Relaxed);
+    agent.first_outage().await;
+    relay.tell(|conn| conn.flow = Flow::Open);
+    agent.uses(0, Via::Quic).await;
+    relay.received(frames.len()).await;
+    assert!(relay.frames() == frames);
+    assert_eq!((causes(&agent), agent.state.lock().ups), (vec![Cause::Moved], 2));
+    assert!(!states.has_changed().unwrap());
+    until(|| relay.state.lock().open.len() == 1).await;
+}
+
+#[tokio::test]
+async fn links_return_to_quic_one_at_a_time() {
+    let relay = Relay::start();
+    let mut paths = Vec::new();
+    for _ in 0..3 {
+        paths.push(Proxy::without_udp(relay.address).await);
+    }
+    let addresses: Vec<_> = paths.iter().map(|path| path.address).collect();
+    let agent = Agent::with(&addresses, &alice(), Settings { goodbye: LONG, ..restless() });
+    until(|| agent.state.lock().ups == 3).await;
+
+    // No goodbye is read, so the first link to move does not finish.
+    relay.tell(|conn| conn.flow = Flow::Paused);
+    paths.iter().for_each(|path| path.path.allowance.store(usize::MAX, Relaxed));
+    until(|| relay.state.lock().open.len() == 6).await;
+    agent.first_outage().await;
+    sleep(ms(200)).await;
+    assert_eq!(causes(&agent), [Cause::Moved]);
+    relay.tell(|conn| conn.flow = Flow::Open);
+    for index in 0..3 {
+        agent.uses(index, Via::Quic).await;
+    }
+}
+
+#[tokio::test]
+async fn a_link_whose_udp_goes_black_moves_to_tcp_without_being_down() {
+    let relay = Relay::start();
+    let path = Proxy::with_tcp(relay.address).await;
+    let settings = Settings { head_start: LONG, doubt: ms(400), ..racing() };
+    let agent = Agent::with(&[path.address], &alice(), settings);
+    agent.uses(0, Via::Quic).await;
+    let states = agent.links.watch();
+    path.path.allowance.store(0, Relaxed);
+    agent.uses(0, Via::Tcp).await;
+    agent.send(0, [put(0, 10)]);
+    relay.received(1).await;
+    assert!(!states.has_changed().unwrap());
+    let udp = agent.links.contact(0).unwrap().udp.unwrap();
+    assert_eq!(udp.text, format!("stopped answering at {}", path.address));
+}
+
+#[tokio::test]
+async fn a_path_that_passes_only_the_start_of_each_quic_connection_is_avoided() {
+    let relay = Relay::start();
+    let path = Proxy::with_tcp(relay.address).await;
+    let shun = (2 * LONG, 2 * LONG);
+    let settings =
+        Settings { idle: ms(1500), head_start: LONG, handshake: 2 * LONG, shun, ..restless() };
+    let agent = Agent::with(&[path.address], &alice(), settings);
+    agent.uses(0, Via::Quic).await;
+    path.path.allowance.store(0, Relaxed);
+    until(|| path.path.dialled.load(Relaxed) == 1).await;
+    // A handshake would now succeed, as it does on such a path.
+    path.path.allowance.store(usize::MAX, Relaxed);
+    agent.uses(0, Via::Tcp).await;
+    sleep(ms(500)).await;
+    assert_eq!(causes(&agent), [Cause::Lost]);
+    assert_eq!(agent.links.contact(0).unwrap().udp.unwrap().cause, Cause::Lost);
+}
