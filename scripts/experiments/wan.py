@@ -45,6 +45,8 @@ class Wan:
         self.addresses = {host: f"10.77.0.{n}" for n, host in enumerate(links, 1)}
         # The hosts that can neither send nor receive.
         self.cut: frozenset[str] = frozenset()
+        # The hosts whose UDP is dropped, in both directions.
+        self.without_udp: frozenset[str] = frozenset()
         # Bytes of IP packets that each host has sent, lost ones included.
         self.sent: Counter[str] = Counter()
         self.devices: dict[str, int] = {}
@@ -81,6 +83,8 @@ class Wan:
                 packet, source = os.read(tun, 2048), hosts[tun]
                 target = owners.get(packet[16:20]) if packet[0] >> 4 == 4 else None
                 if target is None:
+                    continue
+                if packet[9] == socket.IPPROTO_UDP and {source, target} & self.without_udp:
                     continue
                 self.sent[source] += len(packet)
                 delay = self.fate(source, target)

@@ -1,0 +1,1 @@
+"""The deployment guide, followed on machines that are containers."""
