@@ -19,6 +19,7 @@ mod requests;
 mod rotation;
 mod serving;
 mod several;
+mod sharding;
 mod signals;
 mod tcp;
 mod tunnel;

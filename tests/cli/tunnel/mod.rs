@@ -3,6 +3,6 @@
 mod faults;
 mod forgery;
 mod proxy;
-mod rig;
+pub mod rig;
 mod streams;
 mod usage;
