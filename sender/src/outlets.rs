@@ -3,6 +3,9 @@
 //! They share no memory budget and no relay's index, so a set that is dead or lying reaches only
 //! the lanes that use it.
 
+#[cfg(test)]
+mod tests;
+
 use std::{collections::BTreeMap, mem, sync::Arc};
 
 use mirrornet_common::{Home, Keyring, Name, Network, Now};
