@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::Level;
 
 use crate::{
@@ -59,12 +59,18 @@ enum Command {
 /// The binary and the Python package's console script both start here. It takes over the logging
 /// and the signals of the process, so a process calls it once and then ends.
 pub fn run_command_line(args: impl IntoIterator<Item = OsString>) -> u8 {
-    let Cli { command, global } = Cli::parse_from(args);
-    log::start(&global, command.link_logging());
-    match command.run(&global) {
-        Ok(()) => 0,
-        Err(failure) => failure.report(),
-    }
+    let (args, mut grammar) = (Vec::from_iter(args), Cli::command());
+    let parsed = grammar.try_get_matches_from_mut(&args).and_then(|matches| {
+        Ok((Cli::from_arg_matches(&matches)?, log::usage::node(&grammar, &matches)))
+    });
+    let (Cli { command, global }, node) = match parsed {
+        Ok(parsed) => parsed,
+        Err(error) => return log::usage::report(&error, &args),
+    };
+    log::start(&global, node, command.link_logging());
+    let result = command.run(&global);
+    log::children::finish();
+    result.map_or_else(Failure::report, |()| 0)
 }
 
 impl Command {
@@ -73,7 +79,7 @@ impl Command {
             Self::Demo(args) => support::run(|stop| demo::run(args, stop)),
             Self::Init(args) => init::run(args),
             Self::Keygen(args) => keygen::run(args, global),
-            Self::Up(_) => support::run(|stop| up::run(global, stop)),
+            Self::Up(args) => support::run(|stop| up::run(args, global, stop)),
             Self::Relay(args) => support::run(|stop| relay::run(args, global, stop)),
             Self::Adversary(args) => support::run(|stop| adversary::run(args, global, stop)),
             Self::Send(args) => support::run(|stop| send::run(args, global, stop)),

@@ -10,7 +10,7 @@ use mirrornet_common::{
     Address, Frame, LaneKey, Name, Network, Now, Receipt, RoundId, Tick, Vote,
     frame::{Code, Encoded, Reason},
 };
-use mirrornet_relay::{DiskDone, DiskJob, Node, Relay};
+use mirrornet_relay::{DiskDone, DiskJob, Node, Reading, Relay};
 use mirrornet_transport::{ConnId, Flow};
 
 use crate::{
@@ -274,6 +274,10 @@ impl Node for Corrupt {
         let latest = self.waiting.back().map_or(self.checked, |r| r.came_at.max(self.checked));
         let glance = is_waiting.then_some(latest + GLANCE);
         once.chain(bursts).chain(glance).chain(self.relay.poll_timeout()).min()
+    }
+
+    fn reading(&self) -> Reading {
+        self.relay.reading()
     }
 
     fn flow(&self, conn: ConnId) -> Flow {

@@ -4,6 +4,7 @@ use std::{collections::HashMap, fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use mirrornet_common::{Address, Claim, Name, Payload};
 use mirrornet_guard::Guard;
+use mirrornet_metrics::Exporter;
 use mirrornet_receiver::{InboxError, InboxOptions};
 use mirrornet_registry::{Keys, Registry};
 use mirrornet_sender::{Lane, LaneOptions, SendError, Sent};
@@ -44,6 +45,7 @@ pub struct Agent {
     pub(crate) guard: Arc<Guard>,
     lanes: Mutex<HashMap<Address, Arc<Lane>>>,
     pub(crate) closed: CancellationToken,
+    pub(crate) exporter: Option<Exporter>,
     _timers: AbortOnDropHandle<()>,
 }
 
@@ -130,6 +132,7 @@ impl Agent {
     /// that does not answer delays this by `grace`. Sends that are still waiting then fail, and so
     /// does any later use of the agent.
     pub async fn close(&self) -> Result<(), InboxError> {
+        self.stop_metrics().await;
         let Switch { sender, receivers, .. } = &*self.switch;
         let received = receivers.flush().await;
         // A relay that misses its receipts holds their rounds for nothing, so it gets longer.
@@ -200,6 +203,7 @@ impl Agent {
             guard,
             lanes: Mutex::default(),
             closed,
+            exporter: None,
             _timers: timers,
         }
     }

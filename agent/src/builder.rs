@@ -1,9 +1,10 @@
 //! From a topology and a name to a running agent.
 
-use std::{path::PathBuf, time::Duration};
+use std::{fmt::Display, path::PathBuf, time::Duration};
 
 use mirrornet_common::{Claim, KeyError, Name, NameError, PublicKey};
 use mirrornet_guard::{Check, Guard};
+use mirrornet_metrics::{Port, PortError};
 use mirrornet_registry::{Keys, Options, Registry};
 use mirrornet_topology::{KeyFileError, TopologyError, keyfile};
 
@@ -22,6 +23,7 @@ pub struct AgentBuilder {
     pins: Vec<Result<PublicKey, KeyError>>,
     claim: Claim,
     checks: Vec<Check>,
+    metrics: Option<String>,
 }
 
 impl AgentBuilder {
@@ -37,6 +39,7 @@ impl AgentBuilder {
             pins: Vec::new(),
             claim: Claim::default(),
             checks: Vec::new(),
+            metrics: None,
         }
     }
 
@@ -90,6 +93,12 @@ impl AgentBuilder {
         self
     }
 
+    /// Serves Prometheus metrics at `/metrics`, and `/healthz` and `/readyz`, over HTTP until the
+    /// agent is closed. `address` is `HOST:PORT`, or a port alone on 127.0.0.1.
+    pub fn metrics(self, address: impl Display) -> Self {
+        Self { metrics: Some(address.to_string()), ..self }
+    }
+
     /// How long [`connect`](Self::connect) waits for a majority. The default is 10 seconds.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
@@ -99,10 +108,13 @@ impl AgentBuilder {
     pub async fn connect(self) -> Result<Agent, ConnectError> {
         let timeout = self.timeout;
         let agent = self.start()?;
-        match tokio::time::timeout(timeout, agent.connected()).await {
-            Ok(connected) => connected.map(|()| agent),
-            Err(_) => Err(ConnectError::NoQuorum(agent.relays())),
-        }
+        let error = match tokio::time::timeout(timeout, agent.connected()).await {
+            Ok(Ok(())) => return Ok(agent),
+            Ok(Err(error)) => error,
+            Err(_) => ConnectError::NoQuorum(agent.relays()),
+        };
+        agent.stop_metrics().await;
+        Err(error)
     }
 
     /// Starts the agent without waiting for any relay. Each is dialled until it answers.
@@ -116,6 +128,11 @@ impl AgentBuilder {
         let pins = pins.map_err(|error| ConnectError::BadOption(format!("a pin: {error}")))?;
         let claim =
             self.claim.checked().map_err(|error| ConnectError::BadOption(error.0.into()))?;
+        let port = self.metrics.as_deref().map(Port::bind).transpose();
+        let port = port.map_err(|error| match error {
+            PortError::Address(..) => ConnectError::BadOption(error.to_string()),
+            PortError::Bind(..) => ConnectError::Metrics(error.to_string()),
+        })?;
         let schemas = self.topology.parent().unwrap_or(&self.topology).to_owned();
         let options = Options {
             file: self.topology,
@@ -136,7 +153,9 @@ impl AgentBuilder {
             Ok((Follower { name, key_file: path, held: held.into() }, keys))
         })?;
         let guard = Guard::new(follower.name.clone(), &schemas, registry.state_dir(), self.checks);
-        Ok(Agent::start(registry, follower, keys, claim, guard))
+        let mut agent = Agent::start(registry, follower, keys, claim, guard);
+        port.into_iter().for_each(|port| agent.serve_metrics(port));
+        Ok(agent)
     }
 }
 
@@ -171,9 +190,12 @@ pub enum ConnectError {
     Refused(Vec<RelayStatus>),
     #[error("the agent is closed")]
     Closed,
-    /// A pin, version, artifact or capability is not well formed.
+    /// A pin, version, artifact, capability or address for metrics is not well formed.
     #[error("{0}")]
     BadOption(String),
+    /// The address for metrics is taken, or is not this machine's.
+    #[error("{0}")]
+    Metrics(String),
 }
 
 pub(crate) fn lines(relays: &[RelayStatus]) -> String {

@@ -8,6 +8,7 @@ mod far;
 mod guarded;
 mod inbox;
 mod logbook;
+mod metrics;
 mod reach;
 mod reload;
 mod replies;

@@ -46,7 +46,8 @@ impl Logbook {
     pub fn note_up(&self, relay: RelayIndex) {
         if let Some((_, lasts @ true)) = self.logged.lock().get_mut(&relay) {
             *lasts = false;
-            tracing::info!("{} is connected", self.network().relays[relay]);
+            let name = &self.network().relays[relay];
+            tracing::info!(event = "link_up", relay = %name, "{name} is connected");
         }
     }
 
@@ -59,7 +60,8 @@ impl Logbook {
             && !self.closed.load(Ordering::Relaxed)
         {
             logged.insert(relay, (now, true));
-            tracing::warn!("{} {outage}", self.network().relays[relay]);
+            let (name, cause) = (&self.network().relays[relay], outage.cause.label());
+            tracing::warn!(event = "link_down", relay = %name, cause, "{name} {outage}");
         }
     }
 

@@ -110,6 +110,11 @@ impl Wiring {
         plan.far.get(home).cloned()
     }
 
+    /// The links to each other home that there has lately been mail for.
+    pub fn all_far(&self) -> Vec<Arc<Far>> {
+        self.plan.lock().far.values().cloned().collect()
+    }
+
     /// Every `[[set]]` that the agent is not linked to as its home.
     pub fn other_sets(&self) -> Vec<RouteSet> {
         let plan = self.plan.lock();

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::SystemTime,
 };
@@ -20,6 +20,8 @@ use crate::Candidate;
 const VERSION: u8 = 1;
 /// A file is set aside when the next record would take it past this, and one such file is kept.
 const MAX_FILE: u64 = 32 << 20;
+/// The verdicts that are counted. `release` and `discard` are a person's, in any process.
+const COUNTED: [&str; 5] = ["pass", "flag", "hold", "reject", "defer"];
 
 /// An agent's audit log. Any number of processes can write to it.
 #[derive(Clone, Debug)]
@@ -27,6 +29,7 @@ pub(crate) struct Audit {
     dir: PathBuf,
     max_file: u64,
     failing: Arc<AtomicBool>,
+    counts: Arc<[AtomicU64; COUNTED.len()]>,
 }
 
 #[derive(Serialize)]
@@ -82,11 +85,24 @@ impl Record {
 
 impl Audit {
     pub fn new(state: &Path) -> Self {
-        Self { dir: state.into(), max_file: MAX_FILE, failing: Arc::default() }
+        Self {
+            dir: state.into(),
+            max_file: MAX_FILE,
+            failing: Arc::default(),
+            counts: Arc::default(),
+        }
+    }
+
+    /// How many of each verdict this process has given.
+    pub fn counts(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        COUNTED.into_iter().zip(self.counts.iter().map(|count| count.load(Ordering::Relaxed)))
     }
 
     /// A verdict stands even if it cannot be recorded. Each spell of that is logged once.
     pub fn write(&self, record: Record) {
+        if let Some(at) = COUNTED.iter().position(|verdict| *verdict == record.verdict) {
+            self.counts[at].fetch_add(1, Ordering::Relaxed);
+        }
         let result = self.append(&record);
         let was_failing = self.failing.swap(result.is_err(), Ordering::Relaxed);
         if let (Err(error), false) = (result, was_failing) {

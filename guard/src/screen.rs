@@ -68,6 +68,11 @@ impl Guard {
         &self.quarantine.shelves
     }
 
+    /// How many of each verdict it has recorded.
+    pub fn verdicts(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        self.quarantine.audit.counts()
+    }
+
     /// Whether messages must go through [`screen`](Self::screen).
     pub fn screens(&self, network: &Network) -> bool {
         self.rules(network).screens() || !self.supplied.is_empty()

@@ -45,6 +45,7 @@ def connect(
     capabilities: Names | None = None,
     checks: Mapping[str, Check] | None = None,
     check_timeout: float = 10,
+    metrics: str | int | None = None,
 ) -> Connecting:
     """Joins a network as the agent `name`. Use it with `async with`, or await it.
 
@@ -57,6 +58,9 @@ def connect(
 
     Each of `checks` judges every message and reply. One that raises, or takes longer than
     `check_timeout` seconds, holds the message in quarantine.
+
+    With `metrics`, which is `"HOST:PORT"` or a port on 127.0.0.1, it serves `/metrics`, `/healthz`
+    and `/readyz` over HTTP until it is closed.
     """
     options = Options(
         key,
@@ -69,6 +73,7 @@ def connect(
         capabilities,
         checks,
         check_timeout,
+        metrics,
     )
     return Connecting(connecting(topology, name, options))
 

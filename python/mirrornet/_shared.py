@@ -33,6 +33,7 @@ class Options:
         capabilities: Names | None,
         checks: Mapping[str, Check] | None,
         check_timeout: float,
+        metrics: str | int | None,
     ) -> None:
         self.key = key
         self.state = state
@@ -42,6 +43,7 @@ class Options:
         self.version = version or os.environ.get("MIRROR_CARD_VERSION") or None
         self.artifact = artifact or os.environ.get("MIRROR_CARD_ARTIFACT") or None
         self.capabilities = _listed(capabilities, "MIRROR_CARD_CAPABILITY")
+        self.metrics = None if metrics is None else str(metrics)
         self.checks = start_checks(checks or {}, check_timeout)
 
 
@@ -120,6 +122,10 @@ class AgentBase:
     def revision(self) -> int | None:
         """The revision of the topology in force, if that has ever been signed."""
         return self._native.revision()
+
+    def metrics_address(self) -> tuple[str, int] | None:
+        """The IP address and the port where it serves metrics, if it was asked to."""
+        return self._native.metrics_address()
 
     def card(self, agent: str) -> Card | None:
         """The card that the topology in force has for an agent, even if it has expired."""

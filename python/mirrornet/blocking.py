@@ -46,6 +46,7 @@ def connect(
     capabilities: Names | None = None,
     checks: Mapping[str, Check] | None = None,
     check_timeout: float = 10,
+    metrics: str | int | None = None,
 ) -> Agent:
     """Joins a network as the agent `name`, once a majority of the relays is connected."""
     options = Options(
@@ -59,6 +60,7 @@ def connect(
         capabilities,
         checks,
         check_timeout,
+        metrics,
     )
     return Agent(run_blocking(connecting(topology, name, options)))
 

@@ -59,6 +59,7 @@ pub struct Options {
     artifact: Option<String>,
     capabilities: Vec<String>,
     checks: Vec<Py<Questions>>,
+    metrics: Option<String>,
 }
 
 /// The version, the artifact, the capabilities and the expiry.
@@ -77,6 +78,7 @@ pub fn connect(topology: PathBuf, name: &str, options: Options) -> PyResult<Call
     let builder = options.version.iter().fold(builder, AgentBuilder::version);
     let builder = options.artifact.iter().fold(builder, AgentBuilder::artifact);
     let builder = options.capabilities.iter().fold(builder, AgentBuilder::capability);
+    let builder = options.metrics.iter().fold(builder, AgentBuilder::metrics);
     Ok(Call::new(async { Ok(Agent::start(builder.connect().await?)) }))
 }
 
@@ -94,6 +96,11 @@ impl Agent {
 
     fn revision(&self) -> PyResult<Option<u64>> {
         Ok(self.0.get()?.life.agent.revision())
+    }
+
+    fn metrics_address(&self) -> PyResult<Option<(String, u16)>> {
+        let address = self.0.get()?.life.agent.metrics_address();
+        Ok(address.map(|address| (address.ip().to_string(), address.port())))
     }
 
     fn card(&self, agent: &str) -> PyResult<Option<Card>> {

@@ -1,18 +1,18 @@
 //! The libraries' logs, queued until Python takes them for its `logging` module.
 
-use std::mem;
+use std::{fmt::Debug, mem};
 
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use tokio::sync::Notify;
-use tracing::{Event, Level, Subscriber};
+use tracing::{
+    Event, Level, Subscriber,
+    field::{Field, Visit},
+};
 use tracing_subscriber::{
     Layer,
     filter::Targets,
-    fmt::{
-        FormatFields,
-        format::{DefaultFields, Writer},
-    },
+    fmt::format::{DefaultVisitor, Writer},
     layer::Context,
     prelude::*,
 };
@@ -79,7 +79,14 @@ struct Collector;
 impl<S: Subscriber> Layer<S> for Collector {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
         let mut line = String::new();
-        DefaultFields::new().format_fields(Writer::new(&mut line), event).ok();
+        let mut words = DefaultVisitor::new(Writer::new(&mut line), true);
+        // The fields of our own events only repeat what their messages say.
+        let is_foreign = !event.metadata().target().starts_with("mirrornet");
+        event.record(&mut |field: &Field, value: &dyn Debug| {
+            if is_foreign || field.name() == "message" {
+                words.record_debug(field, value);
+            }
+        });
         let Logs { queue, changed } = &Process::current().logs;
         let mut queue = queue.lock();
         if queue.lines.len() < MAX_LINES {

@@ -19,6 +19,7 @@ impl Receiver {
         self.vetting = Vetting::default();
         self.receipts.forget_signed();
         (self.sets, self.network) = (network.sets().at(now.wall), network);
+        self.counts.forget_departed(&self.network);
         self.forget_unlisted_senders(now);
         // The bodies that a relay holds are learnt again from its votes.
         self.feeds.up.iter().for_each(|relay| self.subscribe(relay));

@@ -10,7 +10,7 @@ use mirrornet_common::{Address, Frame, Keyring, Name, Network, RelayIndex, Relay
 use mirrornet_transport::{LinkHandler, LinkWaker, Outage};
 use parking_lot::Mutex;
 
-use crate::{Inbox, InboxError, InboxOptions, inbox::Shared};
+use crate::{Counts, Inbox, InboxError, InboxOptions, inbox::Shared};
 
 /// The most inboxes that one agent has open, which is as many as a relay serves on a connection.
 pub(crate) const MAX_INBOXES: usize = 1024;
@@ -26,6 +26,8 @@ pub struct Driver {
     state: Mutex<State>,
     /// For each relay, the inboxes that have something to send it. They take turns.
     stirred: Mutex<Vec<VecDeque<Option<Name>>>>,
+    /// What has been taken from the inboxes, open or closed. No lock is taken while it is held.
+    counts: Mutex<Counts>,
 }
 
 #[derive(Debug, Default)]
@@ -43,7 +45,15 @@ impl Driver {
     pub fn new(network: Arc<Network>, name: Name, dir: PathBuf, links: LinkWaker) -> Arc<Self> {
         let stirred = Mutex::new(vec![VecDeque::new(); RelaySet::CAPACITY]);
         let network = Mutex::new(network);
-        Arc::new(Self { network, name, dir, links, state: Mutex::default(), stirred })
+        Arc::new(Self {
+            network,
+            name,
+            dir,
+            links,
+            state: Mutex::default(),
+            stirred,
+            counts: Mutex::default(),
+        })
     }
 
     /// Opens an inbox's state and starts receiving there.
@@ -121,6 +131,12 @@ impl Driver {
         }
     }
 
+    /// What all the agent's inboxes have seen since it started.
+    pub fn counts(&self) -> Counts {
+        self.inboxes().iter().for_each(|inbox| self.take_counts(inbox));
+        self.counts.lock().clone()
+    }
+
     pub(crate) fn network(&self) -> Arc<Network> {
         self.network.lock().clone()
     }
@@ -141,12 +157,19 @@ impl Driver {
 
     /// Forgets a stopped inbox. Links that still have its last frames to send forget it after.
     pub(crate) fn retire(&self, inbox: &Arc<Shared>) {
+        self.take_counts(inbox);
         let mut state = self.state.lock();
         let name = &inbox.address.inbox;
         let current = state.inboxes.get(name).is_some_and(|open| Arc::ptr_eq(open, inbox));
         if current && inbox.is_finished() {
             state.inboxes.remove(name);
         }
+    }
+
+    fn take_counts(&self, inbox: &Shared) {
+        let counts = inbox.drive(|receiver, _| std::mem::take(&mut receiver.counts));
+        let network = self.network();
+        self.counts.lock().absorb(counts, &network);
     }
 
     fn inboxes(&self) -> Vec<Arc<Shared>> {

@@ -102,6 +102,7 @@ impl Receiver {
             wanted = pieces.filter(|(_, mark)| is_due(*mark)).map(|(piece, _)| piece).collect();
         }
         for numbers in &wanted {
+            self.counts.note_verdict(verdict, numbers.end - numbers.start);
             self.ledger.settle(&id.lane, numbers.clone(), verdict.clone(), header.expires_at);
         }
         Some((header, wanted))
@@ -124,6 +125,7 @@ impl Receiver {
     ) {
         for numbers in self.ledger.settle(&header.lane, numbers, verdict.clone(), header.expires_at)
         {
+            self.counts.note_verdict(verdict, numbers.end - numbers.start);
             self.report(now, header, numbers, verdict);
         }
     }

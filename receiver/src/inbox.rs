@@ -423,10 +423,8 @@ impl State {
         let grave = matches!(notice, Notice::Forged { .. });
         let count = &mut self.logged.1[usize::from(grave)];
         *count += 1;
-        if *count <= limit && grave {
-            tracing::error!("{address}: {notice}");
-        } else if *count <= limit {
-            tracing::warn!("{address}: {notice}");
+        if *count <= limit {
+            notice.log(address);
         } else if *count == limit + 1 {
             tracing::warn!("{address}: more notices follow, too fast to log");
         }

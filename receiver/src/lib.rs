@@ -8,6 +8,7 @@
 mod ballots;
 mod budget;
 mod change;
+mod counts;
 mod dissent;
 pub mod dossier;
 mod driver;
@@ -29,6 +30,7 @@ mod unit;
 mod vetting;
 mod votes;
 
+pub use counts::Counts;
 pub use dissent::Dissent;
 pub use driver::Driver;
 pub use inbox::{Ack, Inbox, InboxError, InboxOptions};

@@ -10,7 +10,7 @@ use mirrornet_common::{
 };
 
 use crate::{
-    Commit, Dissent, Message, Notice,
+    Commit, Counts, Dissent, Message, Notice,
     ballots::Ballots,
     dissent::Evidence,
     dossier::Keeper,
@@ -46,6 +46,8 @@ pub struct Receiver {
     pub(crate) evidence: Evidence,
     pub(crate) keeper: Keeper,
     pub(crate) notices: Notices,
+    /// What it has seen since its driver last took these.
+    pub(crate) counts: Counts,
     pub(crate) identity: Option<Identity>,
     pub(crate) vetting: Vetting,
     pub(crate) receipts: Receipts,
@@ -93,6 +95,7 @@ impl Receiver {
             ledger: Ledger::default(),
             evidence: Evidence::default(),
             notices: Notices::default(),
+            counts: Counts::default(),
             identity: None,
             vetting: Vetting::default(),
             receipts: Receipts::default(),
@@ -161,7 +164,9 @@ impl Receiver {
     /// `durable_epoch` reaches the number returned.
     pub fn settle(&mut self, message: &Message, verdict: Verdict) -> u64 {
         let (header, number) = (&message.origin.header, message.number);
-        self.ledger.settle(&header.lane, number..number + 1, verdict, header.expires_at);
+        let (numbers, expiry) = (number..number + 1, header.expires_at);
+        let settled = self.ledger.settle(&header.lane, numbers, verdict.clone(), expiry);
+        self.counts.note_verdict(&verdict, settled.len() as u64);
         self.ledger.epoch()
     }
 
@@ -184,6 +189,8 @@ impl Receiver {
             };
             let header = &message.origin.header;
             if !self.is_expired(now, header) {
+                self.counts.delivered += 1;
+                self.counts.late += u64::from(message.is_late());
                 return Some(message);
             }
             let end = self.opened.drain(..).next_back().map_or(message.number, |last| last.number);

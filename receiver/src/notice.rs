@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use mirrornet_common::{Digest, MessageId, Name, Printable};
+use mirrornet_common::{Address, Digest, MessageId, Name, Printable};
 
 /// Something that the owner of an inbox should know. `Display` gives a line that is safe to print.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,6 +50,34 @@ pub enum Notice {
     /// `count` notices were dropped, because they came faster than they were taken.
     #[non_exhaustive]
     Dropped { count: u64 },
+}
+
+impl Notice {
+    /// Logs it, with fields for a program to select by.
+    pub(crate) fn log(&self, inbox: &Address) {
+        let (event, id) = match self {
+            Self::Dissent { first, .. } => ("dissent", Some(first)),
+            Self::Forged { first, .. } => ("forged", Some(first)),
+            Self::Unreadable { first, .. } => ("unreadable", Some(first)),
+            Self::Gap { first, .. } => ("gap", Some(first)),
+            Self::Expired { first, .. } => ("expired", Some(first)),
+            Self::Rejected { first, .. } => ("rejected", Some(first)),
+            Self::Held { id, .. } => ("held", Some(id)),
+            Self::Deferred { id, .. } => ("deferred", Some(id)),
+            Self::LaneFailed { first } => ("lane_failed", Some(first)),
+            Self::Unconfirmed { .. } => ("unconfirmed", None),
+            Self::SecondConsumer => ("second_consumer", None),
+            Self::Dropped { .. } => ("dropped", None),
+        };
+        let id = id.map(tracing::field::display);
+        match self {
+            Self::Forged { .. } => tracing::error!(event, %inbox, id, "{inbox}: {self}"),
+            Self::Dissent { relay, .. } => {
+                tracing::warn!(event, %inbox, id, %relay, "{inbox}: {self}");
+            }
+            _ => tracing::warn!(event, %inbox, id, "{inbox}: {self}"),
+        }
+    }
 }
 
 impl fmt::Display for Notice {

@@ -160,8 +160,10 @@ impl Receiver {
             {
                 let (first, count) = (before.lane.message(start), end - start);
                 self.notices.push(if expiry <= now.wall {
+                    self.counts.expired += count;
                     Notice::Expired { first, count }
                 } else {
+                    self.counts.skipped += count;
                     Notice::Gap { first, count }
                 });
             }

@@ -71,6 +71,7 @@ impl Receiver {
         }
         if !std::mem::replace(&mut unit.late, true) {
             self.ledger.overtake(&id.lane, unit.header.numbers());
+            self.counts.skipped += u64::from(unit.header.count);
             self.notices.push(Notice::Gap { first: id.clone(), count: unit.header.count.into() });
         }
         unit.drop_bodies();

@@ -63,6 +63,7 @@ impl Receiver {
             self.vetting.failed.clear();
         }
         self.vetting.failed.insert(Digest::of_round(header, body_hash), (flaw, voters));
+        *if flaw.is_forgery() { &mut self.counts.forged } else { &mut self.counts.unreadable } += 1;
         self.report_flaw(now, header, flaw, voters, true);
         None
     }

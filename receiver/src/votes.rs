@@ -173,6 +173,7 @@ impl Receiver {
         accepted: Digest,
     ) {
         self.keeper.note(&self.network, now.wall, relay, &first.lane.sender);
+        *self.counts.dissent.entry(self.network.relays[relay].clone()).or_default() += 1;
         let rounds = self.evidence.record(relay, &first.lane.sender);
         if rounds == 10u64.pow(rounds.ilog10()) {
             let (relay, first) = (self.network.relays[relay].clone(), first.clone());
@@ -182,6 +183,7 @@ impl Receiver {
 
     pub(crate) fn note_unconfirmed(&mut self, rounds: u64, relays: RelaySet) {
         if rounds > 0 {
+            self.counts.unconfirmed += rounds;
             self.unconfirmed = (self.unconfirmed.0 + rounds, self.unconfirmed.1 | relays);
         }
     }

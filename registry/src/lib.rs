@@ -6,6 +6,7 @@
 mod current;
 mod keys;
 mod memory;
+mod metrics;
 mod registry;
 mod trust;
 

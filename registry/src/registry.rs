@@ -3,7 +3,10 @@
 use std::{
     collections::BTreeSet,
     path::{Path, PathBuf},
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
@@ -41,6 +44,8 @@ pub struct Registry {
     standing: Mutex<Standing>,
     holding: watch::Sender<Holding>,
     follower: OnceLock<Follower>,
+    /// How many topologies it has read again or been handed, and could not put in force.
+    pub(crate) failures: AtomicU64,
 }
 
 type Follower = Box<dyn Fn(&Current) + Send + Sync>;
@@ -87,6 +92,7 @@ impl Registry {
             }),
             changing: Mutex::default(),
             follower: OnceLock::new(),
+            failures: AtomicU64::new(0),
             options,
             state,
         };
@@ -114,6 +120,14 @@ impl Registry {
 
     /// Reads the file again. If that fails, the topology in force stays so. It blocks.
     pub fn reload(&self) -> Result<(), TopologyError> {
+        self.try_reload().inspect_err(|_| self.note_failure())
+    }
+
+    fn note_failure(&self) {
+        self.failures.fetch_add(1, Ordering::Relaxed);
+    }
+
+    fn try_reload(&self) -> Result<(), TopologyError> {
         let _changing = self.changing.lock();
         let file = Topology::load(&self.options.file)?;
         if file.network() != self.current().topology.network() {
@@ -173,7 +187,12 @@ impl Registry {
         let next = trust::vouched(&memory.topology, &memory.pins, now)?;
         if Some(next) != self.current().topology.edition().map(|held| held.endorsement) {
             let current = pinned(&memory, &self.options, now)?;
-            tracing::info!("received revision {} of the topology", next.revision);
+            let revision = next.revision;
+            tracing::info!(
+                event = "reloaded",
+                revision,
+                "received revision {revision} of the topology"
+            );
             self.adopt(current, Some(memory));
         }
         Ok(())
@@ -249,7 +268,8 @@ impl Shelf for Registry {
         }
         if let Err(error) = self.accept(&edition) {
             self.standing.lock().refused.insert(edition.endorsement.digest);
-            tracing::error!("keeping the topology in force: {error}");
+            self.note_failure();
+            tracing::error!(event = "reload_failed", "keeping the topology in force: {error}");
         }
     }
 }

@@ -4,11 +4,13 @@ use std::{
     collections::HashMap,
     path::Path,
     sync::{Arc, mpsc},
+    time::Instant,
 };
 
 use mirrornet_common::{Frame, Name, Network, Now, frame::Encoded};
+use mirrornet_metrics::{Page, Source};
 use mirrornet_store::{Batch, Kind, Store, StoreError, Table};
-use mirrornet_transport::{Alarm, ConnId, Flow, Host, Listener, Roll, now};
+use mirrornet_transport::{Alarm, Census, ConnId, Flow, Host, Listener, Roll, now};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
@@ -16,7 +18,11 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::{DiskDone, DiskJob, Node, Relay, Seq, record};
+use crate::{
+    DiskDone, DiskJob, Node, Relay, Seq,
+    metrics::{DiskMeter, report_connections},
+    record,
+};
 
 /// Opens the mailboxes that relay `name` keeps in `dir`, or creates them. It blocks.
 pub fn open(dir: &Path, name: &Name, network: Arc<Network>) -> Result<(Relay, Store), StoreError> {
@@ -31,40 +37,66 @@ pub fn open(dir: &Path, name: &Name, network: Arc<Network>) -> Result<(Relay, St
     Ok((relay, store))
 }
 
-/// Serves until `stop` is cancelled, then writes out what is still in memory.
-pub async fn serve(node: impl Node, store: Store, listener: Listener, stop: CancellationToken) {
-    // Reads and writes each have a thread, so that neither queues behind the other.
-    let ((reads, read_jobs), (writes, write_jobs)) = (mpsc::channel(), mpsc::channel());
-    let mut roll = listener.roll();
-    roll.mark_changed();
-    let state = State { node, roll, wakers: HashMap::new(), disk: Some((reads, writes)) };
-    let driver = Arc::new(Driver { state: Mutex::new(state), alarm: Alarm::default() });
-    let store = Arc::new(store);
-    let workers = [read_jobs, write_jobs].map(|jobs| {
-        let (driver, store) = (driver.clone(), store.clone());
-        spawn_blocking(move || driver.work(&store, jobs))
-    });
-    let hang_up = HangUp(driver.clone());
-    let timers = async {
-        loop {
-            driver.drive(|node, now| node.handle_timeout(now));
-            driver.alarm.rung().await;
+/// A node with its disk and its port, ready to serve.
+pub struct Server<N> {
+    driver: Arc<Driver<N>>,
+    store: Store,
+    listener: Listener,
+}
+
+impl<N: Node> Server<N> {
+    pub fn new(node: N, store: Store, listener: Listener) -> Self {
+        let mut roll = listener.roll();
+        roll.mark_changed();
+        let state = Mutex::new(State { node, roll, wakers: HashMap::new(), disk: None });
+        let driver = Driver {
+            state,
+            alarm: Alarm::default(),
+            meter: DiskMeter::new(),
+            census: listener.census(),
+        };
+        Self { driver: Arc::new(driver), store, listener }
+    }
+
+    pub fn metrics(&self) -> Arc<dyn Source> {
+        self.driver.clone()
+    }
+
+    /// Serves until `stop` is cancelled, then writes out what is still in memory.
+    pub async fn run(self, stop: CancellationToken) {
+        let Self { driver, store, listener } = self;
+        // Reads and writes each have a thread, so that neither queues behind the other.
+        let ((reads, read_jobs), (writes, write_jobs)) = (mpsc::channel(), mpsc::channel());
+        driver.state.lock().disk = Some((reads, writes));
+        let store = Arc::new(store);
+        let workers = [read_jobs, write_jobs].map(|jobs| {
+            let (driver, store) = (driver.clone(), store.clone());
+            spawn_blocking(move || driver.work(&store, jobs))
+        });
+        let hang_up = HangUp(driver.clone());
+        let timers = async {
+            loop {
+                driver.drive(|node, now| node.handle_timeout(now));
+                driver.alarm.rung().await;
+            }
+        };
+        tokio::select! {
+            () = listener.serve(driver.clone(), stop) => {}
+            () = timers => {}
         }
-    };
-    tokio::select! {
-        () = listener.serve(driver.clone(), stop) => {}
-        () = timers => {}
+        drop(hang_up);
+        for worker in workers {
+            worker.await.expect("a disk thread does not panic");
+        }
+        spawn_blocking(move || driver.flush(&store)).await.expect("a disk thread does not panic");
     }
-    drop(hang_up);
-    for worker in workers {
-        worker.await.expect("a disk thread does not panic");
-    }
-    spawn_blocking(move || driver.flush(&store)).await.expect("a disk thread does not panic");
 }
 
 struct Driver<N> {
     state: Mutex<State<N>>,
     alarm: Alarm,
+    meter: DiskMeter,
+    census: Census,
 }
 
 struct State<N> {
@@ -75,7 +107,7 @@ struct State<N> {
     disk: Option<(mpsc::Sender<DiskJob>, mpsc::Sender<DiskJob>)>,
 }
 
-/// Ends the disk threads when `serve` returns or is dropped.
+/// Ends the disk threads when `run` returns or is dropped.
 struct HangUp<N: Node>(Arc<Driver<N>>);
 
 impl<N: Node> Drop for HangUp<N> {
@@ -115,7 +147,7 @@ impl<N: Node> Driver<N> {
     fn work(&self, store: &Store, jobs: mpsc::Receiver<DiskJob>) {
         let mut failing = false;
         for job in jobs {
-            let done = perform(store, job, &mut failing);
+            let done = perform(store, &self.meter, job, &mut failing);
             self.drive(|node, now| node.handle_disk(now, done));
         }
     }
@@ -125,13 +157,13 @@ impl<N: Node> Driver<N> {
         let (node, mut failing) = (&mut self.state.lock().node, false);
         node.handle_stop();
         while !failing && let Some(job) = node.poll_disk(now()) {
-            node.handle_disk(now(), perform(store, job, &mut failing));
+            node.handle_disk(now(), perform(store, &self.meter, job, &mut failing));
         }
     }
 }
 
 /// Does a job. `failing` is whether the last commit failed, so that a full disk is logged once.
-fn perform(store: &Store, job: DiskJob, failing: &mut bool) -> DiskDone {
+fn perform(store: &Store, meter: &DiskMeter, job: DiskJob, failing: &mut bool) -> DiskDone {
     match job {
         DiskJob::Write { puts, deletes } => {
             let mut batch = Batch::default();
@@ -145,13 +177,18 @@ fn perform(store: &Store, job: DiskJob, failing: &mut bool) -> DiskDone {
                 batch.delete(Table::Records, &seq.to_be_bytes());
                 batch.delete(Table::Bodies, &seq.to_be_bytes());
             }
-            let result = store.commit(&batch);
+            let result = meter.commit(|| store.commit(&batch));
             match &result {
-                Err(error) if !*failing => tracing::error!("refusing new rounds: {error}"),
-                Ok(()) if *failing && !puts.is_empty() => tracing::info!("storing rounds again"),
+                Err(error) if !*failing => {
+                    tracing::error!(event = "disk_failed", "refusing new rounds: {error}")
+                }
+                Ok(()) if *failing && !puts.is_empty() => {
+                    tracing::info!(event = "disk_recovered", "storing rounds again")
+                }
                 _ => {}
             }
             *failing = result.is_err() || (*failing && puts.is_empty());
+            meter.set_failing(*failing);
             // Senders learn what happened, and nothing of the relay's paths.
             DiskDone::Write(result.map_err(|error| match error {
                 StoreError::Full { .. } => "the relay's disk is full".into(),
@@ -162,6 +199,7 @@ fn perform(store: &Store, job: DiskJob, failing: &mut bool) -> DiskDone {
             let read = |seq: Seq| match store.get(Table::Bodies, &seq.to_be_bytes()) {
                 Ok(body) => Some((seq, body?)),
                 Err(error) => {
+                    meter.note_read_error();
                     tracing::error!(
                         "a body cannot be read, so other carriers must give it: {error}"
                     );
@@ -170,6 +208,21 @@ fn perform(store: &Store, job: DiskJob, failing: &mut bool) -> DiskDone {
             };
             DiskDone::Read { conn, bodies: seqs.into_iter().filter_map(read).collect() }
         }
+    }
+}
+
+impl<N: Node> Source for Driver<N> {
+    fn collect(&self, page: &mut Page) {
+        // Driving it hands over a topology that came while the relay was idle.
+        self.drive(|node, _| node.reading()).report(page);
+        self.meter.report(page);
+        report_connections(&self.census.read(), page);
+    }
+
+    fn problem(&self) -> Option<String> {
+        // A relay that is stuck with its lock held must not pass for healthy.
+        drop(self.state.lock());
+        self.meter.problem(Instant::now())
     }
 }
 

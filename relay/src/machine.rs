@@ -14,12 +14,13 @@ use mirrornet_common::{
 use mirrornet_transport::{ConnId, Flow};
 
 use crate::{
-    DiskDone, DiskJob, Node, Seq,
+    DiskDone, DiskJob, Node, Reading, Seq,
     backlog::Answers,
     connection::Connection,
     feeds::Feeds,
     journal::Journal,
     mailboxes::{Held, Mailboxes},
+    metrics::Counts,
 };
 
 /// How long a write waits for a receipt that would make it needless, when the receiver is online.
@@ -47,6 +48,7 @@ pub struct Relay {
     woken: BTreeSet<ConnId>,
     sweep_at: Tick,
     was_congested: bool,
+    counts: Counts,
 }
 
 /// What a relay holds.
@@ -70,6 +72,7 @@ impl Relay {
             woken: BTreeSet::new(),
             sweep_at: Tick::ZERO,
             was_congested: false,
+            counts: Counts::default(),
         }
     }
 
@@ -96,6 +99,7 @@ impl Relay {
             }
             let frame = connection.next_frame(&mut self.feeds, &self.mailboxes);
             if frame.is_some() || !connection.has_idle_fetches() {
+                self.counts.votes += u64::from(matches!(frame, Some(Frame::Vote(_))));
                 return frame;
             }
         }
@@ -115,6 +119,8 @@ impl Relay {
         }
         receipts.into_iter().for_each(|receipt| self.answer(conn, receipt));
         if settled {
+            self.counts.taken += 1;
+            self.counts.settled += 1;
             return Ok(());
         }
         if let Some(seq) = self.mailboxes.find(&header.round()) {
@@ -128,6 +134,7 @@ impl Relay {
         self.mailboxes.quotas.admit(now.tick, &self.network.limits, &held.vote)?;
         let seq = self.next_seq;
         self.next_seq += 1;
+        self.counts.taken += 1;
         let online = self.stir(&header.to);
         if volatile {
             self.answer(conn, Frame::Stored(header.round()));
@@ -212,6 +219,7 @@ impl Relay {
             let Some(held) = self.mailboxes.get_mut(seq) else { continue };
             origins.extend(held.origin);
             if held.settle(&receipt.numbers) {
+                self.counts.settled += 1;
                 self.discard(now, seq);
             }
         }
@@ -294,6 +302,7 @@ impl Node for Relay {
             Frame::Put(vote) => {
                 let id = vote.header.round();
                 if let Err(reason) = self.put(now, conn, &agent, vote) {
+                    self.counts.note_refusal(reason.code);
                     self.answer(conn, Frame::Refused(id, reason));
                 }
             }
@@ -362,6 +371,7 @@ impl Node for Relay {
                         continue;
                     };
                     let Some(held) = self.discard(now, seq) else { continue };
+                    self.counts.note_refusal(Code::DISK);
                     let refusal =
                         Frame::Refused(held.vote.header.round(), Reason::new(Code::DISK, why));
                     held.origin.into_iter().for_each(|conn| self.answer(conn, refusal.clone()));
@@ -379,6 +389,7 @@ impl Node for Relay {
         while let Some((expires_at, seq)) = self.mailboxes.soonest()
             && expires_at + self.network.limits.max_skew < now.wall
         {
+            self.counts.expired += 1;
             self.discard(now, seq);
         }
         self.note_congestion();
@@ -408,6 +419,11 @@ impl Node for Relay {
     fn poll_timeout(&self) -> Option<Tick> {
         let sweep = self.mailboxes.soonest().map(|_| self.sweep_at);
         sweep.into_iter().chain(self.journal.next_due()).min()
+    }
+
+    fn reading(&self) -> Reading {
+        let (counts, network) = (self.counts.clone(), self.network.clone());
+        Reading { counts, usage: self.mailboxes.quotas.total(), network }
     }
 
     fn flow(&self, conn: ConnId) -> Flow {

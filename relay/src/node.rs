@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mirrornet_common::{Frame, Name, Network, Now, Tick, frame::Encoded};
 use mirrornet_transport::{ConnId, Flow};
 
-use crate::{DiskDone, DiskJob};
+use crate::{DiskDone, DiskJob, Reading};
 
 /// A relay's state machine as its driver sees it. After every call, the driver drains
 /// `poll_wake` and `poll_disk` and reads `poll_timeout`.
@@ -28,4 +28,6 @@ pub trait Node: Send + 'static {
     fn poll_disk(&mut self, now: Now) -> Option<DiskJob>;
     fn poll_timeout(&self) -> Option<Tick>;
     fn flow(&self, conn: ConnId) -> Flow;
+    /// Its numbers, for a scrape.
+    fn reading(&self) -> Reading;
 }

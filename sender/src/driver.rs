@@ -24,7 +24,7 @@ use tokio::{
 
 pub use self::far::FarSender;
 use crate::{
-    LaneOptions, Report, SendError, Sender, Sent,
+    Counts, LaneOptions, Report, SendError, Sender, Sent,
     anchors::Anchors,
     outlets::{At, FarNetworks, Outlet, Outlets},
 };
@@ -59,6 +59,7 @@ struct State {
 struct Desk {
     callers: HashMap<LaneId, Callers>,
     closed: bool,
+    counts: Counts,
     /// When a caller began to submit, if the links have had no turn since.
     turn_began: Option<Tick>,
 }
@@ -145,6 +146,10 @@ impl Driver {
         self.state.lock().outlets.iter_mut().map(|outlet| outlet.sender.stored_bytes()).sum()
     }
 
+    pub fn counts(&self) -> Counts {
+        self.state.lock().desk.counts
+    }
+
     /// Fails every send that is still waiting, and saves the anchors. It blocks briefly.
     pub fn close(&self) {
         let mut state = self.state.lock();
@@ -189,6 +194,7 @@ impl Driver {
 
     fn carry_out(&self, outlet: &mut Outlet, desk: &mut Desk) {
         while let Some(outcome) = outlet.sender.poll_outcome() {
+            desk.counts.note(&outcome);
             let Some(callers) = desk.callers.get_mut(&outcome.lane) else { continue };
             if outcome.anchor.is_some_and(|anchor| self.anchors.set(&callers.to, anchor)) {
                 self.unsaved.notify_one();

@@ -6,6 +6,7 @@
 pub mod anchors;
 mod batch;
 mod change;
+mod counts;
 mod driver;
 mod handover;
 mod lane;
@@ -20,6 +21,7 @@ mod proofs;
 mod receipts;
 mod settle;
 
+pub use counts::Counts;
 pub use driver::{Driver, FarSender, Lane, Pending};
 pub use machine::Sender;
 pub use options::{LaneOptions, Wait};

@@ -100,7 +100,7 @@ fn issue(agent: &Agent, terms: Terms) -> Result<(), Failure> {
     asked.retain(|scope| !grant.scopes().contains(scope));
     if !asked.is_empty() {
         let (issuer, grantee, asked) = (grant.issuer(), grant.grantee(), asked.join(", "));
-        eprintln!("Left out, since {issuer} does not hold it or {grantee} may not: {asked}");
+        tracing::info!("Left out, since {issuer} does not hold it or {grantee} may not: {asked}");
     }
     output::print(grant)
 }

@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use crate::support::{
-    Exit, Failure, Global, Identity, duration,
+    Exit, Failure, Global, Identity, Metrics, duration,
     guard::{Checks, Door},
     output::{Form, Stdout},
     watch::{outages, refusal, report},
@@ -52,6 +52,8 @@ pub struct Args {
     #[arg(long, value_enum, default_value = "lines")]
     output: Form,
     #[command(flatten)]
+    metrics: Metrics,
+    #[command(flatten)]
     door: Door,
     #[command(flatten)]
     checks: Checks,
@@ -66,7 +68,7 @@ enum End {
 
 pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
     let topology = args.identity.load_topology(global)?;
-    let agent = args.identity.start_with_checks(global, &topology, args.checks.all())?;
+    let agent = args.identity.start_with(global, &topology, args.checks.all(), &args.metrics)?;
     let options = args.inbox.clone().into_iter().fold(InboxOptions::default(), InboxOptions::name);
     let options = args.door.add_to(options);
     let inbox = agent.inbox_with(args.max_age.into_iter().fold(options, InboxOptions::max_age));

@@ -5,12 +5,13 @@ use std::{convert::identity, net::SocketAddr, path::PathBuf};
 use mirrornet::Name;
 use tokio_util::sync::CancellationToken;
 
-use crate::support::{Failure, Global, Identity, fleet::Fleet};
+use crate::support::{Failure, Global, Identity, Metrics, fleet::Fleet};
 
 const EXAMPLES: &str = "\
 Examples:
   mirror relay --as r1
-  mirror relay --as r1 --listen '[::]:4433' --state /var/lib/mirror";
+  mirror relay --as r1 --listen '[::]:4433' --state /var/lib/mirror
+  mirror relay --as r1 --metrics 9464 --log-format json";
 
 /// Run one relay until it is stopped. SIGHUP makes it read the topology again
 #[derive(clap::Args)]
@@ -29,10 +30,12 @@ pub struct Args {
     /// every address on that port if it is a host name or not this machine's]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
+    #[command(flatten)]
+    metrics: Metrics,
 }
 
 pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
-    let mut fleet = Fleet::load(global, stop)?;
+    let mut fleet = Fleet::load(global, stop)?.with_metrics(&args.metrics)?;
     let who = Identity::at(args.name, args.key, args.state);
     let started = fleet.start(&who, args.listen, identity).await;
     fleet.serve(started).await

@@ -12,7 +12,7 @@ use mirrornet_topology::Topology;
 use tokio_util::sync::CancellationToken;
 
 use crate::support::{
-    Exit, Failure, Global, Identity, duration,
+    Exit, Failure, Global, Identity, Metrics, duration,
     guard::{Checks, Conversation, Labels},
     input::{self, FormatArg, Framing, Source},
     output::{Escaped, Form, Stdout},
@@ -59,7 +59,8 @@ pub struct Args {
 
 pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
     let topology = args.identity.load_topology(global)?;
-    let agent = args.identity.start_with_checks(global, &topology, args.checks.all())?;
+    let agent =
+        args.identity.start_with(global, &topology, args.checks.all(), &Metrics::default())?;
     reload::until_listed(&agent, std::slice::from_ref(&args.to)).await;
     let call = async {
         let reply = ask(&agent, &args, &topology).await?;

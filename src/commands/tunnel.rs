@@ -10,7 +10,7 @@ use mirrornet_tunnel::{
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::support::{Failure, Global, Identity, duration, guard, watch};
+use crate::support::{Failure, Global, Identity, Metrics, duration, guard, watch};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -87,6 +87,8 @@ struct End {
     #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = timeout)]
     #[arg(display_order = 50)]
     timeout: Duration,
+    #[command(flatten)]
+    metrics: Metrics,
 }
 
 pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
@@ -116,7 +118,7 @@ async fn serve(
     if upstream.port() == 0 {
         return Err(Failure::usage("--upstream cannot have port 0"));
     }
-    let agent = end.identity.start_agent(global, topology)?;
+    let agent = end.start_agent(global, topology)?;
     let server = Server { inbox, allow, upstream, terms: end.terms(global, topology)? };
     supervise(&agent, topology, &stop, server.run(&agent, stop.clone())).await
 }
@@ -141,7 +143,7 @@ async fn listen(
             return Err(Failure::usage(why));
         }
     }
-    let agent = Arc::new(end.identity.start_agent(global, topology)?);
+    let agent = Arc::new(end.start_agent(global, topology)?);
     let cannot = |error| Failure::other(format!("cannot listen on {listen}: {error}"));
     let socket = TcpListener::bind(listen.to_string()).await.map_err(cannot)?;
     let bound = socket.local_addr().map_err(cannot)?;
@@ -149,7 +151,7 @@ async fn listen(
         let name = agent.name();
         tracing::warn!("{bound} is not loopback: whoever can reach it uses the tunnel as {name}");
     }
-    tracing::info!("listening on {bound}");
+    tracing::info!(event = "listening", address = %bound, "listening on {bound}");
     let listener = Listener { socket, destination, terms: end.terms(global, topology)? };
     supervise(&agent, topology, &stop, listener.run(agent.clone(), stop.clone())).await
 }
@@ -177,6 +179,10 @@ async fn supervise(
 }
 
 impl End {
+    fn start_agent(&self, global: &Global, topology: &Topology) -> Result<Agent, Failure> {
+        self.identity.start_with(global, topology, Vec::new(), &self.metrics)
+    }
+
     fn terms(&self, global: &Global, topology: &Topology) -> Result<Terms, Failure> {
         let network = topology.deploy(global.allow_unsafe_topology)?.network().clone();
         Ok(Terms::new(network, self.timeout))

@@ -5,7 +5,7 @@ use std::convert::identity;
 use mirrornet_topology::{Relay, Topology};
 use tokio_util::sync::CancellationToken;
 
-use crate::support::{Failure, Global, Identity, address, fleet::Fleet};
+use crate::support::{Failure, Global, Identity, Metrics, address, fleet::Fleet};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -15,10 +15,13 @@ Examples:
 /// Run every relay whose address and key are on this machine, until stopped
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {}
+pub struct Args {
+    #[command(flatten)]
+    metrics: Metrics,
+}
 
-pub async fn run(global: &Global, stop: CancellationToken) -> Result<(), Failure> {
-    let mut fleet = Fleet::load(global, stop.clone())?;
+pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
+    let mut fleet = Fleet::load(global, stop.clone())?.with_metrics(&args.metrics)?;
     let started = stop.run_until_cancelled(start(&mut fleet)).await;
     fleet.serve(started.unwrap_or(Ok(()))).await
 }

@@ -54,7 +54,7 @@ impl Failure {
     /// Prints the message and returns the exit code.
     pub fn report(self) -> u8 {
         if !self.message.is_empty() {
-            tracing::error!("{}", self.message);
+            tracing::error!(event = "exit", code = self.exit as u8, "{}", self.message);
         }
         self.exit as u8
     }
@@ -82,6 +82,7 @@ impl From<ConnectError> for Failure {
             ConnectError::Topology(error) => error.into(),
             ConnectError::NoQuorum(_) => Self::new(Exit::NoQuorum, error),
             ConnectError::Refused(_) => Self::new(Exit::Refused, error),
+            ConnectError::Metrics(_) => Self::other(error),
             _ => Self::usage(error),
         }
     }

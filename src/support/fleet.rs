@@ -11,8 +11,9 @@ use std::{
 
 use mirrornet::Name;
 use mirrornet_common::{Network, PublicKey, SecretKey};
+use mirrornet_metrics::{Exporter, Port, Source};
 use mirrornet_registry::{Options, Registry};
-use mirrornet_relay::{Node, Relay};
+use mirrornet_relay::{Node, Relay, Server};
 use mirrornet_topology::{Deployment, Relay as Entry, Topology, keyfile};
 use mirrornet_transport::Listener;
 use tokio::{
@@ -21,7 +22,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Failure, Global, Identity, address, log, reload, words};
+use super::{Failure, Global, Identity, Metrics, address, log, reload, words};
 
 pub struct Fleet {
     file: PathBuf,
@@ -34,6 +35,9 @@ pub struct Fleet {
     stop: CancellationToken,
     signalled: CancellationToken,
     running: Vec<Running>,
+    /// Where to serve what the relays report, once they have all started.
+    metrics: Option<Port>,
+    sources: Vec<(Name, Arc<dyn Source>)>,
 }
 
 struct Running {
@@ -71,7 +75,13 @@ impl Fleet {
             stop,
             signalled,
             running: Vec::new(),
+            metrics: None,
+            sources: Vec::new(),
         })
+    }
+
+    pub fn with_metrics(self, metrics: &Metrics) -> Result<Self, Failure> {
+        Ok(Self { metrics: metrics.bind()?, ..self })
     }
 
     pub fn topology(&self) -> &Topology {
@@ -132,14 +142,15 @@ impl Fleet {
         };
         follow(&mut listener, &registry, entry);
         runtime.spawn(reload::on_request(&registry));
-        runtime.spawn(registry.run());
-        let (address, node, (end, ended)) =
-            (listener.local_addr(), wrap(relay), oneshot::channel());
+        runtime.spawn(registry.clone().run());
+        let (address, (end, ended)) = (listener.local_addr(), oneshot::channel());
+        let server = Server::new(wrap(relay), store, listener);
+        self.sources.extend([server.metrics(), registry].map(|source| (name.clone(), source)));
         let (speaker, stop) = (name.clone(), self.stop.clone());
         let serve = move || {
             let _stops_the_others = stop.clone().drop_guard();
             log::speak_as(&speaker);
-            runtime.block_on(mirrornet_relay::serve(node, store, listener, stop));
+            runtime.block_on(server.run(stop));
             end.send(()).ok();
         };
         thread::Builder::new().spawn(serve).map_err(cannot_start)?;
@@ -149,12 +160,13 @@ impl Fleet {
 
     /// Announces the relays and serves until a signal. If `started` is a failure, it only stops
     /// those that did start.
-    pub async fn serve(self, started: Result<(), Failure>) -> Result<(), Failure> {
+    pub async fn serve(mut self, started: Result<(), Failure>) -> Result<(), Failure> {
         if started.is_err() {
             return started.and(self.close().await);
         }
+        let _exporter = self.metrics.take().map(|port| Exporter::start(port, self.sources.clone()));
         for Running { name, address, .. } in &self.running {
-            tracing::info!("{name} is listening on {address}");
+            tracing::info!(event = "listening", node = %name, %address, "{name} is listening on {address}");
         }
         self.stop.cancelled().await;
         let signalled = self.signalled.is_cancelled();

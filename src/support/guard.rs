@@ -125,5 +125,5 @@ fn check(text: &str) -> Result<Check, String> {
     let parts = text.split_once('=').filter(|(_, command)| !command.trim().is_empty());
     let (name, command) = parts.ok_or("write a name, an equals sign and a command")?;
     let name = name.parse::<Name>().map_err(|error| error.to_string())?;
-    Ok(Check::command(name.as_str(), "sh", ["-c", command]))
+    Ok(Check::command_with(name.as_str(), "sh", ["-c", command], super::log::children::stderr))
 }

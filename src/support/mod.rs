@@ -10,6 +10,7 @@ pub mod input;
 pub mod key;
 pub mod log;
 pub mod marks;
+mod metrics;
 mod options;
 pub mod output;
 pub mod progress;
@@ -19,5 +20,6 @@ pub mod watch;
 pub mod words;
 
 pub use failure::{Exit, Failure};
+pub use metrics::Metrics;
 pub use options::{Global, Identity, duration};
 pub use runtime::{run, scratch};

@@ -7,7 +7,7 @@ use mirrornet_common::PublicKey;
 use mirrornet_registry::Memory;
 use mirrornet_topology::Topology;
 
-use super::{Failure, key::PublicKeyParser, reload};
+use super::{Failure, Metrics, key::PublicKeyParser, log, reload};
 
 /// The longest duration that an option takes, so that adding one to a clock cannot overflow.
 const MAX_DURATION: Duration = Duration::from_secs(10 * 366 * 24 * 60 * 60);
@@ -33,6 +33,10 @@ pub struct Global {
     /// Log errors only
     #[arg(short, long, global = true)]
     pub quiet: bool,
+    /// How to write standard error. With json, it has one object a line and nothing else
+    #[arg(long, global = true, value_enum, value_name = "FORMAT", default_value = "text")]
+    #[arg(env = log::FORMAT_VARIABLE)]
+    pub log_format: log::Format,
 }
 
 impl Global {
@@ -100,20 +104,21 @@ impl Identity {
 
     /// Starts the agent without waiting for any relay. It reloads on SIGHUP.
     pub fn start_agent(&self, global: &Global, topology: &Topology) -> Result<Agent, Failure> {
-        self.start_with_checks(global, topology, Vec::new())
+        self.start_with(global, topology, Vec::new(), &Metrics::default())
     }
 
-    pub fn start_with_checks(
+    pub fn start_with(
         &self,
         global: &Global,
         topology: &Topology,
         checks: Vec<Check>,
+        metrics: &Metrics,
     ) -> Result<Agent, Failure> {
         let builder = Agent::builder(&global.topology, self.name.as_str())
             .key(self.key_path(topology))
             .state(self.state_dir(topology))
             .allow_unsafe_topology(global.allow_unsafe_topology);
-        let builder = checks.into_iter().fold(builder, AgentBuilder::check);
+        let builder = checks.into_iter().fold(metrics.add_to(builder), AgentBuilder::check);
         let builder = global.pin.iter().fold(builder, |builder, pin| builder.pin(&pin.to_string()));
         let builder = self.card_version.iter().fold(builder, AgentBuilder::version);
         let builder = self.card_artifact.iter().fold(builder, AgentBuilder::artifact);

@@ -57,10 +57,16 @@ fn reload(registry: &Registry) {
         Ok(current) => match current.topology.edition() {
             Some(edition) => {
                 let revision = edition.endorsement.revision;
-                tracing::info!("reloaded the topology, and revision {revision} is in force");
+                tracing::info!(
+                    event = "reloaded",
+                    revision,
+                    "reloaded the topology, and revision {revision} is in force"
+                );
             }
-            None => tracing::info!("reloaded the topology"),
+            None => tracing::info!(event = "reloaded", "reloaded the topology"),
         },
-        Err(error) => tracing::error!("keeping the topology in force: {error}"),
+        Err(error) => {
+            tracing::error!(event = "reload_failed", "keeping the topology in force: {error}")
+        }
     }
 }

@@ -17,7 +17,7 @@ use mirrornet_common::{
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::{ConnId, Roll, now};
+use crate::{Census, ConnId, Roll, now};
 
 /// At most this many refusals are logged in each period.
 const LOG_BURST: u64 = 10;
@@ -25,6 +25,7 @@ const LOG_PERIOD: Duration = Duration::from_secs(10);
 
 pub(crate) struct Admission {
     pub roll: watch::Receiver<Arc<Roll>>,
+    pub census: Census,
     seats: Mutex<Seats>,
     log: Mutex<Log>,
 }
@@ -55,7 +56,7 @@ pub(crate) struct Seat<'a> {
 impl Admission {
     pub fn new(network: Arc<Network>, agent_keys: BTreeMap<PublicKey, Name>) -> Self {
         let (_, roll) = watch::channel(Arc::new(Roll::new(network, agent_keys)));
-        Self { roll, seats: Mutex::default(), log: Mutex::default() }
+        Self { roll, census: Census::default(), seats: Mutex::default(), log: Mutex::default() }
     }
 
     pub fn roll(&self) -> Arc<Roll> {
@@ -94,8 +95,10 @@ impl Admission {
         })
     }
 
-    /// Logs a refusal, unless there have been too many. `why` must be safe to print.
-    pub fn log_refusal(&self, peer: SocketAddr, why: impl Display) {
+    /// Counts a refusal, and logs it unless there have been too many. One in the handshake has no
+    /// `code`. `why` must be safe to print.
+    pub fn log_refusal(&self, peer: SocketAddr, code: Option<Code>, why: impl Display) {
+        self.census.note_refusal(code);
         let tick = now().tick;
         let mut log = self.log.lock();
         if tick >= log.period_end {
@@ -111,7 +114,7 @@ impl Admission {
         if skipped > 0 {
             tracing::warn!("{skipped} more refusals were not logged");
         }
-        tracing::warn!("the relay refused {peer}: {why}");
+        tracing::warn!(event = "refused", %peer, "the relay refused {peer}: {why}");
     }
 }
 

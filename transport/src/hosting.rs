@@ -53,6 +53,7 @@ impl Relay {
             channel.stream.via().label()
         );
 
+        let counted = self.admission.census.count(channel.stream.via());
         let (lost, awake) = (channel.stream.lost(), exchange.keep_awake());
         self.host.handle_open(seat.id, seat.agent.clone(), wake.clone());
         let mut session = Session { host: &*self.host, id: seat.id, exchange };
@@ -65,14 +66,18 @@ impl Relay {
             error = lost => End::Lost(error),
             () = stop.cancelled() => End::Dismiss(Reason::new(Code::SHUTDOWN, "it is stopping")),
         };
-        drop(session);
+        drop((session, counted));
 
         match end {
             End::Lost(_) => tracing::debug!("{} at {peer} is gone", seat.agent),
             End::Dismissed(reason) => tracing::debug!("{} at {peer} left: {reason}", seat.agent),
             End::Dismiss(reason) => {
                 if reason.code != Code::SHUTDOWN {
-                    self.admission.log_refusal(peer, format_args!("{}: {reason}", seat.agent));
+                    self.admission.log_refusal(
+                        peer,
+                        Some(reason.code),
+                        format_args!("{}: {reason}", seat.agent),
+                    );
                 }
                 Box::pin(say_goodbye(&mut channel, reason, self.settings.goodbye)).await;
             }
@@ -95,7 +100,7 @@ impl Relay {
         let mut channel = match opened.await.ok()? {
             Ok(wire) => Channel::new(wire),
             Err(Some(why)) => {
-                self.admission.log_refusal(peer, format_args!("the handshake failed: {why}"));
+                self.admission.log_refusal(peer, None, format_args!("the handshake failed: {why}"));
                 return None;
             }
             Err(None) => return None,
@@ -122,7 +127,7 @@ impl Relay {
         match timeout_at(deadline, admitted).await.unwrap_or_else(late) {
             Ok(seat) => return Some((channel, seat)),
             Err(End::Dismiss(reason)) => {
-                self.admission.log_refusal(peer, &reason);
+                self.admission.log_refusal(peer, Some(reason.code), &reason);
                 say_goodbye(&mut channel, reason, self.settings.goodbye).await;
             }
             Err(End::Lost(_) | End::Dismissed(_)) => {}

@@ -2,6 +2,7 @@
 
 mod admission;
 mod arrival;
+mod census;
 mod channel;
 mod clock;
 mod contact;
@@ -26,6 +27,7 @@ mod tests;
 mod tls;
 mod wire;
 
+pub use census::{Census, Headcount};
 pub use clock::{Alarm, now};
 pub use contact::{Contact, Via};
 pub use exchange::{Holding, Shelf};

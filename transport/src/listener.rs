@@ -12,7 +12,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Host, Roll, Shelf,
+    Census, Host, Roll, Shelf,
     admission::Admission,
     arrival::Arrival,
     exchange::empty_shelf,
@@ -88,6 +88,10 @@ impl Listener {
         self.admission.roll.clone()
     }
 
+    pub fn census(&self) -> Census {
+        self.admission.census.clone()
+    }
+
     /// The address that was bound, with the port that the system chose if it was 0.
     pub fn local_addr(&self) -> SocketAddr {
         self.endpoint.local_addr()
@@ -130,7 +134,7 @@ async fn serve_tcp(relay: &Arc<Relay>, mut port: Port, stop: &CancellationToken)
             Ok(incoming) => door.let_in(Arrival::Tcp(incoming)),
             Err(peer) => {
                 let why = "TCP connections have used up their share of the limit on open files";
-                relay.admission.log_refusal(peer, why);
+                relay.admission.log_refusal(peer, None, why);
             }
         }
     }
@@ -167,7 +171,7 @@ impl<'a> Door<'a> {
     fn let_in(&mut self, arrival: Arrival) {
         let peer = arrival.address();
         let Some(ticket) = self.gate.join(peer.ip()) else {
-            return self.relay.admission.log_refusal(peer, "too many handshakes are waiting");
+            return self.relay.admission.log_refusal(peer, None, "too many handshakes are waiting");
         };
         self.connections.spawn(self.relay.clone().run(arrival, ticket, self.stop.child_token()));
     }

@@ -8,6 +8,7 @@ mod bridge;
 mod dial;
 mod host;
 mod listen;
+mod meter;
 mod proxy;
 mod serve;
 mod session;

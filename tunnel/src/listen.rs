@@ -15,6 +15,7 @@ use crate::{
     Error, Hosts, Terms,
     bridge::{self, Socket},
     dial::Dialler,
+    meter::Meter,
     proxy,
     terms::MAX_STREAMS,
 };
@@ -61,7 +62,7 @@ impl Listener {
             });
         }
         let routes = Arc::new(Routes { destination, diallers, timeout: terms.timeout });
-        stop.run_until_cancelled(accept(socket, routes)).await;
+        stop.run_until_cancelled(accept(socket, routes, Meter::of(&agent))).await;
         dialling.join_all().await.into_iter().collect()
     }
 }
@@ -73,20 +74,21 @@ struct Routes {
 }
 
 /// Dropping this drops every connection, which resets it.
-async fn accept(socket: TcpListener, routes: Arc<Routes>) {
+async fn accept(socket: TcpListener, routes: Arc<Routes>, meter: Arc<Meter>) {
     let (mut connections, mut full) = (JoinSet::new(), false);
     loop {
         let accepted = socket.accept().await;
         while connections.try_join_next().is_some() {}
         match accepted {
             Ok((tcp, _)) if connections.len() < MAX_STREAMS => {
-                connections.spawn(routes.clone().carry(tcp));
+                connections.spawn(meter.clone().follow(routes.clone().carry(tcp)));
                 full = false;
             }
             Ok((tcp, _)) => {
                 if !std::mem::replace(&mut full, true) {
                     tracing::warn!("refusing connections: {MAX_STREAMS} are open");
                 }
+                meter.note_refusal();
                 drop(Socket::new(tcp));
             }
             Err(error) => {

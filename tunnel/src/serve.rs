@@ -21,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Error, HostPort, Terms,
     bridge::{self, Socket},
+    meter::Meter,
     session::{Ending, NO_SESSION, Session, private_inbox},
     stream::Stream,
     terms::{Allowance, MAX_SESSIONS, MAX_STREAMS},
@@ -81,6 +82,7 @@ struct Serving<'a> {
     peers: BTreeMap<Name, Peer>,
     sessions: JoinSet<(Name, Nonce)>,
     logged_at: Option<Instant>,
+    meter: Arc<Meter>,
 }
 
 /// An allowed agent. A session is looked up under its packet's sender, so no other can use it.
@@ -99,7 +101,16 @@ impl<'a> Serving<'a> {
         };
         let peers = allow.iter().map(|name| (name.clone(), peer())).collect();
         let upstream = Arc::new(upstream);
-        Self { agent, private, upstream, terms, peers, sessions: JoinSet::new(), logged_at: None }
+        Self {
+            agent,
+            private,
+            upstream,
+            terms,
+            peers,
+            sessions: JoinSet::new(),
+            logged_at: None,
+            meter: Meter::of(agent),
+        }
     }
 
     /// Acts on a message, or says why not.
@@ -123,10 +134,12 @@ impl<'a> Serving<'a> {
         }
         let Some(stream) = session.handle(packet) else { return Ok(()) };
         let Ok(place) = peer.streams.clone().try_acquire_owned() else {
+            self.meter.note_refusal();
             stream.reset(Cause::TOO_MANY);
             return Ok(());
         };
         let connection = connect(stream, self.upstream.clone(), self.terms.timeout);
+        let connection = self.meter.clone().follow(connection);
         tokio::spawn(async move {
             connection.await;
             drop(place);
@@ -169,21 +182,22 @@ impl<'a> Serving<'a> {
 }
 
 /// Dials the upstream for a stream, and carries it to its end.
-async fn connect(stream: Stream, upstream: Arc<HostPort>, patience: Duration) {
+async fn connect(stream: Stream, upstream: Arc<HostPort>, patience: Duration) -> io::Result<()> {
     let dial = async {
         let tcp = timeout(patience, TcpStream::connect(upstream.to_string())).await;
         Socket::new(tcp.map_err(|_| io::ErrorKind::TimedOut)??)
     };
     let socket = tokio::select! {
         biased;
-        _ = stream.was_reset() => return,
+        error = stream.was_reset() => return Err(error),
         socket = dial => socket,
     };
     match socket {
-        Ok(socket) => drop(bridge::join(socket, stream).await),
+        Ok(socket) => bridge::join(socket, stream).await,
         Err(error) => {
             tracing::warn!("cannot connect to the upstream {upstream}: {error}");
             stream.reset(Cause::NO_UPSTREAM);
+            Err(error)
         }
     }
 }

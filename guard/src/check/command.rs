@@ -13,13 +13,16 @@ use super::{Candidate, Verdict};
 /// The most output that is kept. The rest is read and dropped.
 const MAX_OUTPUT: u64 = 4096;
 
+/// Gives a run its standard error.
+pub(super) type Stderr = fn() -> io::Result<Stdio>;
+
 /// `line` is the program and its arguments.
-pub(super) async fn run(line: Arc<[OsString]>, candidate: Candidate) -> Verdict {
-    let outcome = ask(&line, &candidate).await;
+pub(super) async fn run(line: Arc<[OsString]>, stderr: Stderr, candidate: Candidate) -> Verdict {
+    let outcome = ask(&line, stderr, &candidate).await;
     outcome.unwrap_or_else(|error| Verdict::Hold(format!("cannot run {:?}: {error}", line[0])))
 }
 
-async fn ask(line: &[OsString], candidate: &Candidate) -> io::Result<Verdict> {
+async fn ask(line: &[OsString], stderr: Stderr, candidate: &Candidate) -> io::Result<Verdict> {
     let payload = candidate.payload();
     let mut group = Group(
         Command::new(&line[0])
@@ -32,6 +35,7 @@ async fn ask(line: &[OsString], candidate: &Candidate) -> io::Result<Verdict> {
             .env("MIRROR_KIND", payload.kind().map(ToString::to_string).unwrap_or_default())
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
+            .stderr(stderr()?)
             .process_group(0)
             .spawn()?,
     );

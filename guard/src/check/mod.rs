@@ -2,7 +2,7 @@
 
 mod command;
 
-use std::{ffi::OsString, fmt, pin::Pin, sync::Arc, time::Duration};
+use std::{ffi::OsString, fmt, pin::Pin, process::Stdio, sync::Arc, time::Duration};
 
 use mirrornet_common::{Address, MessageId, Name, Payload, guard::Tier};
 use tokio::sync::Semaphore;
@@ -105,9 +105,20 @@ impl Check {
         program: impl Into<OsString>,
         args: impl IntoIterator<Item = impl Into<OsString>>,
     ) -> Self {
+        Self::command_with(name, program, args, || Ok(Stdio::inherit()))
+    }
+
+    /// Like [`command`](Self::command), with each run's standard error from `stderr`.
+    #[doc(hidden)]
+    pub fn command_with(
+        name: &str,
+        program: impl Into<OsString>,
+        args: impl IntoIterator<Item = impl Into<OsString>>,
+        stderr: command::Stderr,
+    ) -> Self {
         let line: Arc<[OsString]> =
             [program.into()].into_iter().chain(args.into_iter().map(Into::into)).collect();
-        Self::new(name, move |candidate| command::run(line.clone(), candidate))
+        Self::new(name, move |candidate| command::run(line.clone(), stderr, candidate))
     }
 
     /// How long it may take over one message. The default is 10 seconds.

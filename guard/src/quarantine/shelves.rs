@@ -39,6 +39,11 @@ impl Shelves {
         self.try_hold(entry, limits).map_err(|error| self.failure(error))
     }
 
+    /// How many messages wait for a decision. It opens none of them.
+    pub fn count_held(&self) -> Result<usize, QuarantineError> {
+        self.all("held").map(|files| files.len())
+    }
+
     /// The released messages of one inbox, in the order in which they were held.
     pub fn released_to(&self, inbox: &Address) -> Result<Vec<PathBuf>, QuarantineError> {
         let dir = self.0.join("released").join(inbox.file_name());

@@ -20,9 +20,10 @@ use self::{
     transfer::{Job, Transfer},
 };
 use crate::support::{
-    Failure, Global, Identity, duration,
+    Failure, Global, Identity, Metrics, duration,
     guard::{Conversation, Labels},
     input::{self, FormatArg, Framing, Source},
+    log,
     progress::Progress,
     reload,
 };
@@ -73,6 +74,8 @@ pub struct Args {
     #[arg(long)]
     json: bool,
     #[command(flatten)]
+    metrics: Metrics,
+    #[command(flatten)]
     labels: Labels,
     #[command(flatten)]
     conversation: Conversation,
@@ -92,7 +95,7 @@ enum WaitArg {
 
 pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
     let topology = args.identity.load_topology(global)?;
-    let agent = args.identity.start_agent(global, &topology)?;
+    let agent = args.identity.start_with(global, &topology, Vec::new(), &args.metrics)?;
     reload::until_listed(&agent, &args.to).await;
     let job = Job {
         agent: &agent,
@@ -117,7 +120,7 @@ pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result
         }
     };
     let prints_on_terminal = args.json && io::stdout().is_terminal();
-    let shows_progress = !global.quiet && !prints_on_terminal;
+    let shows_progress = !global.quiet && !prints_on_terminal && !log::is_json();
     let result = tokio::select! {
         biased;
         result = send => result,

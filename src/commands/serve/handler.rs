@@ -18,7 +18,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::support::{Failure, group::Group, guard};
+use crate::support::{Failure, group::Group, guard, log};
 
 pub struct Handler {
     pub program: OsString,
@@ -53,7 +53,7 @@ impl Handler {
 
     /// An error means that the command could not be started, which is no fault of the message.
     pub async fn run(&self, message: &Message, stop: &CancellationToken) -> io::Result<Outcome> {
-        let mut group = Group::spawn(&mut self.command(message))?;
+        let mut group = Group::spawn(self.command(message).stderr(log::children::stderr()?))?;
         let outcome = tokio::select! {
             biased;
             // A signal to every process at once must not look like the command's own failure.

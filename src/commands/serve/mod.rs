@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::handler::{Handler, Outcome};
 use crate::support::{
-    Failure, Global, Identity, duration,
+    Failure, Global, Identity, Metrics, duration,
     guard::{Checks, Door, Labels},
     input::FormatArg,
     watch,
@@ -64,6 +64,8 @@ pub struct Args {
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
     #[command(flatten)]
+    metrics: Metrics,
+    #[command(flatten)]
     labels: Labels,
     #[command(flatten)]
     door: Door,
@@ -85,7 +87,7 @@ pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result
         max_output: topology.limits().max_message,
     };
     handler.check()?;
-    let agent = args.identity.start_with_checks(global, &topology, args.checks.all())?;
+    let agent = args.identity.start_with(global, &topology, args.checks.all(), &args.metrics)?;
     let options = args.inbox.into_iter().fold(InboxOptions::default(), InboxOptions::name);
     let inbox = agent.inbox_with(args.door.add_to(options)).await?;
     tracing::info!("serving at {}", inbox.address());

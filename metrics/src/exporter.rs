@@ -1,0 +1,89 @@
+//! Serves a port over HTTP, within limits.
+
+use std::{collections::VecDeque, convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+
+use hyper::{Request, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use mirrornet_common::Name;
+use tokio::{
+    net::{TcpListener, TcpStream},
+    time::{sleep, timeout},
+};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::{AbortOnDropHandle, TaskTracker},
+};
+
+use crate::{Port, Source, site::Site};
+
+/// The most connections, each of which holds a request's head and one answer. A further one takes
+/// the place of the oldest, so clients that send nothing cannot keep a scrape out.
+const MAX_CONNECTIONS: usize = 64;
+/// The most bytes in a request's line and headers.
+const MAX_HEAD: usize = 16 << 10;
+/// How long a connection lasts, from its first byte to the last of its one answer.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// The pause after a failure to accept, which is mostly for want of file descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
+
+/// Serves `/metrics`, `/healthz` and `/readyz` until it is closed or dropped.
+pub struct Exporter {
+    address: SocketAddr,
+    site: Arc<Site>,
+    stop: DropGuard,
+    task: TaskTracker,
+}
+
+impl Exporter {
+    /// Serves, on the current Tokio runtime, what each source says of the node named with it.
+    pub fn start(Port { socket, address }: Port, sources: Vec<(Name, Arc<dyn Source>)>) -> Self {
+        let (site, stop) = (Arc::new(Site::default()), CancellationToken::new());
+        *site.sources.lock() = sources;
+        let task = TaskTracker::new();
+        task.spawn(stop.clone().run_until_cancelled_owned(accept(socket, site.clone())));
+        task.close();
+        tracing::info!(event = "metrics", %address, "metrics are at http://{address}/metrics");
+        Self { address, site, stop: stop.drop_guard(), task }
+    }
+
+    pub fn add(&self, node: Name, source: Arc<dyn Source>) {
+        self.site.sources.lock().push((node, source));
+    }
+
+    /// The address that was bound, with the port that the system chose if it was 0.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Stops serving, and waits until the port is free.
+    pub async fn close(&self) {
+        self.stop.token().cancel();
+        self.task.wait().await;
+    }
+}
+
+/// Dropping this ends every connection.
+async fn accept(socket: TcpListener, site: Arc<Site>) {
+    let mut open = VecDeque::<AbortOnDropHandle<()>>::new();
+    loop {
+        let Ok((stream, _)) = socket.accept().await else {
+            sleep(ACCEPT_PAUSE).await;
+            continue;
+        };
+        open.retain(|connection| !connection.is_finished());
+        if open.len() == MAX_CONNECTIONS {
+            open.pop_front();
+        }
+        open.push_back(AbortOnDropHandle::new(tokio::spawn(converse(stream, site.clone()))));
+    }
+}
+
+async fn converse(stream: TcpStream, site: Arc<Site>) {
+    let service = service_fn(|request: Request<_>| {
+        let site = &site;
+        async move { Ok::<_, Infallible>(site.answer(request.method(), request.uri().path()).await) }
+    });
+    let mut http = http1::Builder::new();
+    http.keep_alive(false).half_close(true).max_buf_size(MAX_HEAD);
+    timeout(PATIENCE, http.serve_connection(TokioIo::new(stream), service)).await.ok();
+}

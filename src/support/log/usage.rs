@@ -1,0 +1,44 @@
+//! What the log needs from the command line, even from one that does not parse.
+
+use std::{env, ffi::OsString};
+
+use clap::{ArgMatches, Command};
+use mirrornet::Name;
+use tracing::Level;
+
+use super::{FORMAT_VARIABLE, json::Line};
+use crate::support::Exit;
+
+/// The one node that `--as` names, whichever subcommand it was given to.
+pub fn node(command: &Command, matches: &ArgMatches) -> Option<Name> {
+    if let Some((name, matches)) = matches.subcommand() {
+        return node(command.find_subcommand(name)?, matches);
+    }
+    let option = command.get_arguments().find(|option| option.get_long() == Some("as"))?;
+    let mut names = matches.get_raw(option.get_id().as_str())?;
+    names.next().filter(|_| names.next().is_none())?.to_str()?.parse().ok()
+}
+
+/// Prints help, or what is wrong with `args` in the format that they ask for. Returns the exit code.
+pub fn report(error: &clap::Error, args: &[OsString]) -> u8 {
+    if !error.use_stderr() || !asks_for_json(args) {
+        error.exit();
+    }
+    let text = error.render().to_string();
+    let text = text.strip_prefix("error: ").unwrap_or(&text).trim_end();
+    Line::new(Level::ERROR, text).with("event", "exit").with("code", Exit::Usage as u8).write();
+    Exit::Usage as u8
+}
+
+fn asks_for_json(args: &[OsString]) -> bool {
+    let words: Vec<_> = args.iter().map(|word| word.to_string_lossy()).collect();
+    let options = words.iter().take_while(|word| *word != "--").enumerate();
+    let given = options.filter_map(|(at, word)| match word.strip_prefix("--log-format")? {
+        "" => words.get(at + 1).map(|value| &**value),
+        rest => rest.strip_prefix('='),
+    });
+    match given.last() {
+        Some(format) => format == "json",
+        None => env::var_os(FORMAT_VARIABLE).is_some_and(|format| format == "json"),
+    }
+}
