@@ -9,6 +9,7 @@ mod guard;
 mod harness;
 mod library;
 mod limits;
+mod monitoring;
 mod network;
 mod order;
 mod payloads;
