@@ -83,6 +83,7 @@ fn frames() -> Vec<(&'static str, Frame)> {
         ("vote", Frame::Vote(vote.witnessed())),
         ("fetch", Frame::Fetch(id)),
         ("receipt", Frame::Receipt(receipt())),
+        ("keep-alive", Frame::Ignorable { kind: 0, payload: Bytes::new() }),
         ("ignorable", Frame::Ignorable { kind: 1, payload: vec![0xca, 0xfe].into() }),
     ]
 }
@@ -167,7 +168,9 @@ fn a_kind_without_a_vector_is_skipped_or_refused_by_its_top_bit() {
 
 #[test]
 fn a_frame_that_is_cut_short_or_runs_on_is_refused() {
-    for (name, _) in frames().into_iter().filter(|(name, _)| *name != "ignorable") {
+    for (name, _) in
+        frames().into_iter().filter(|(_, frame)| !matches!(frame, Frame::Ignorable { .. }))
+    {
         let bytes = golden(name);
         for len in LENGTH_LEN..bytes.len() {
             assert!(decode(&bytes[..len]).is_err(), "{name} cut to {len} bytes");

@@ -2,10 +2,14 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use mirrornet_common::{
+    Claim, Digest,
+    frame::note::{Introduction, Note},
+};
 use tokio::time::sleep;
 
-use super::{proxy::Proxy, support::*};
-use crate::{Cause, Flow, Via, settings::Settings};
+use super::{proxy::Proxy, refusals::server, support::*};
+use crate::{Cause, Flow, Via, quic, settings::Settings, tls};
 
 fn restless() -> Settings {
     Settings { probe: (ms(20), ms(100)), handshake: ms(1500), ..racing() }
@@ -108,4 +112,38 @@ async fn a_path_that_passes_only_the_start_of_each_quic_connection_is_avoided() 
     sleep(ms(500)).await;
     assert_eq!(causes(&agent), [Cause::Lost]);
     assert_eq!(agent.links.contact(0).unwrap().udp.unwrap().cause, Cause::Lost);
+}
+
+#[tokio::test]
+async fn a_quic_handshake_that_no_hello_follows_is_not_tried_over_and_over() {
+    let note = Introduction {
+        revision: 0,
+        digest: Digest([0; 32]),
+        takes: false,
+        claim: Claim::default(),
+    };
+    let mute =
+        server(tls::server(tls::identity(&relay_key())), Note::Introduction(note).into_frame());
+    let relay = Relay::start();
+    let path = Proxy::forked(mute, relay.address).await;
+    let agent = Agent::with(
+        &[path.address],
+        &alice(),
+        Settings { hello: ms(1000), head_start: LONG, ..racing() },
+    );
+    agent.uses(0, Via::Tcp).await;
+    let udp = agent.links.contact(0).unwrap().udp.unwrap();
+    assert_eq!(udp.text, format!("sent no hello at {}", path.address));
+}
+
+#[tokio::test]
+async fn a_relay_that_is_busy_with_handshakes_is_not_given_a_second_one() {
+    let tls = tls::server(tls::identity(&relay_key())).into();
+    let busy = quic::listen(ANY_PORT, &relay_key(), tls, &quick()).unwrap();
+    let path = Proxy::with_tcp(busy.local_addr()).await;
+    let _agent =
+        Agent::with(&[path.address], &alice(), Settings { head_start: ms(1500), ..racing() });
+    soon(busy.accept()).await.unwrap().retry();
+    sleep(ms(2000)).await;
+    assert_eq!(path.path.dialled.load(Relaxed), 0);
 }

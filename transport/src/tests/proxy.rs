@@ -47,9 +47,14 @@ impl Proxy {
     }
 
     pub async fn with_tcp(relay: SocketAddr) -> Self {
+        Self::forked(relay, relay).await
+    }
+
+    /// Takes UDP to one place and TCP to another.
+    pub async fn forked(udp_to: SocketAddr, tcp_to: SocketAddr) -> Self {
         let (udp, tcp) = both_ports().await;
-        let mut proxy = Self::from(udp, relay, LONG);
-        proxy._tasks.spawn(forward_tcp(tcp, relay, proxy.path.clone()));
+        let mut proxy = Self::from(udp, udp_to, LONG);
+        proxy._tasks.spawn(forward_tcp(tcp, tcp_to, proxy.path.clone()));
         proxy
     }
 
