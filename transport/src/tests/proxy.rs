@@ -12,7 +12,7 @@ use std::{
 };
 
 use tokio::{
-    io::copy_bidirectional,
+    io::copy,
     net::{TcpListener, TcpStream, UdpSocket},
     sync::watch,
     task::JoinSet,
@@ -131,12 +131,20 @@ async fn forward_tcp(port: TcpListener, relay: SocketAddr, path: Arc<Path>) {
         let mut frozen = path.frozen.subscribe();
         connections.spawn(async move {
             let Ok(mut relay) = TcpStream::connect(relay).await else { return };
-            let mut copying = pin!(copy_bidirectional(&mut agent, &mut relay));
+            let ((mut from_agent, mut to_agent), (mut from_relay, mut to_relay)) =
+                (agent.split(), relay.split());
+            // `copy_bidirectional` lets a busy direction starve the other of its keep-alives.
+            let mut copying = pin!(async {
+                tokio::select! {
+                    _ = copy(&mut from_agent, &mut to_relay) => {}
+                    _ = copy(&mut from_relay, &mut to_agent) => {}
+                }
+            });
             while frozen.wait_for(|frozen| !frozen).await.is_ok() {
                 tokio::select! {
                     biased;
                     _ = frozen.changed() => {}
-                    _ = &mut copying => return,
+                    () = &mut copying => return,
                 }
             }
         });
