@@ -2,7 +2,7 @@
 
 use std::convert::identity;
 
-use mirrornet_topology::{Relay, Topology};
+use mirrornet_topology::{Relay, RelayKind, Topology};
 use tokio_util::sync::CancellationToken;
 
 use crate::support::{Failure, Global, Identity, Metrics, address, fleet::Fleet};
@@ -46,6 +46,9 @@ async fn start(fleet: &mut Fleet) -> Result<(), Failure> {
 
 /// Why a relay is not this machine's to run.
 async fn obstacle(topology: &Topology, relay: &Relay) -> Option<String> {
+    if relay.kind == RelayKind::Nats {
+        return Some("it is a NATS cluster, which nats-server runs".into());
+    }
     let key = topology.key_path(&relay.name);
     if matches!(key.try_exists(), Ok(false)) {
         return Some(format!("there is no key at {key:?}"));

@@ -6,7 +6,7 @@ use std::{
 };
 
 use mirrornet::Name;
-use mirrornet_topology::Topology;
+use mirrornet_topology::{RelayKind, Topology};
 
 /// How long a relay waits for its own host name to resolve.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(5);
@@ -40,7 +40,10 @@ pub fn is_loopback(address: &str) -> bool {
 /// What to try when there are relays on loopback and each of them `is_down`. That is `None` for
 /// those of a set that was not tried.
 pub fn hint(topology: &Topology, is_down: impl Fn(&Name) -> Option<bool>) -> Option<&'static str> {
-    let local = topology.relays().iter().filter(|relay| is_loopback(&relay.address));
+    let local = topology
+        .relays()
+        .iter()
+        .filter(|relay| relay.kind == RelayKind::Mirror && is_loopback(&relay.address));
     let mut tried = local.filter_map(|relay| is_down(&relay.name)).peekable();
     (tried.peek().is_some() && tried.all(|is_down| is_down))
         .then_some("No relay on this machine answers. Start them with `mirror up`.")

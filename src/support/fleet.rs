@@ -14,7 +14,7 @@ use mirrornet_common::{Network, PublicKey, SecretKey};
 use mirrornet_metrics::{Exporter, Port, Source};
 use mirrornet_registry::{Options, Registry};
 use mirrornet_relay::{Node, Relay, Server};
-use mirrornet_topology::{Deployment, Relay as Entry, Topology, keyfile};
+use mirrornet_topology::{Deployment, Relay as Entry, RelayKind, Topology, keyfile};
 use mirrornet_transport::Listener;
 use tokio::{
     runtime::Builder,
@@ -202,6 +202,11 @@ impl Fleet {
                 let names = words::list(relays.iter().map(|relay| &relay.name));
                 Failure::usage(format!("the topology has no relay named {name}, only {names}"))
             })?;
+            if entry.kind == RelayKind::Nats {
+                return Err(Failure::usage(format!(
+                    "{name} is a NATS cluster, which nats-server runs: see `mirror nats --help`"
+                )));
+            }
             let path = identity.key_path(&current.topology);
             let key = keyfile::read(&path)?;
             if entry.key.is_some_and(|listed| listed != key.public()) {

@@ -11,7 +11,7 @@ use mirrornet_common::{
     protection::is_usable,
 };
 
-use crate::{AgentEntry, Protection, Shard, Topology, TopologyError};
+use crate::{AgentEntry, Protection, RelayKind, Shard, Topology, TopologyError};
 
 /// A topology that is complete, and that passed the check or was explicitly excused from it.
 /// Only [`Topology::deploy`] makes one.
@@ -111,7 +111,8 @@ struct Voters {
 #[non_exhaustive]
 pub struct Route {
     pub name: Name,
-    /// `host:port`, not resolved.
+    pub kind: RelayKind,
+    /// `host:port`, not resolved, or several joined by commas.
     pub address: String,
     pub key: PublicKey,
 }
@@ -242,13 +243,18 @@ impl Shard {
         let relay = &self.relays[at];
         let name = relay.name.clone();
         let problem = match relay.key {
+            _ if relay.address.is_empty() && relay.kind == RelayKind::Nats => {
+                format!("relay {name} votes, so it needs `nodes`")
+            }
             _ if relay.address.is_empty() => {
                 format!("relay {name} votes, so it needs an `address`")
             }
             None => {
                 format!("relay {name} votes, so it needs a `key`; `mirror keygen {name}` makes one")
             }
-            Some(key) => return Ok(Route { name, address: relay.address.clone(), key }),
+            Some(key) => {
+                return Ok(Route { name, kind: relay.kind, address: relay.address.clone(), key });
+            }
         };
         Err(TopologyError::new(&self.origin, problem).on_line(self.relay_lines[at]))
     }

@@ -134,6 +134,9 @@ impl Shard {
         if self.relays.iter().any(|relay| relay.retired) {
             legend.push("Hollow: a retired relay, which is not in the current set.".to_owned());
         }
+        for relay in self.relays.iter().filter(|relay| relay.kind == crate::RelayKind::Nats) {
+            legend.push(format!("{} is a NATS cluster, and counts once.", relay.name));
+        }
         legend
     }
 }

@@ -36,7 +36,9 @@ pub use error::TopologyError;
 pub use exposure::{ExposedPath, Exposure};
 pub use keyfile::KeyFileError;
 pub use mirrornet_common::Protection;
-pub use model::{AgentEntry, Group, PreviousHome, PreviousKey, Relay, Tolerate, Topology};
+pub use model::{
+    AgentEntry, Group, PreviousHome, PreviousKey, Relay, RelayKind, Tolerate, Topology,
+};
 pub use plan::Plan;
 pub use scaffold::{scaffold, scaffold_sets};
 pub use shard::Shard;

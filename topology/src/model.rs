@@ -145,7 +145,9 @@ pub(crate) fn key_path(dir: &Path, name: &Name) -> PathBuf {
 #[non_exhaustive]
 pub struct Relay {
     pub name: Name,
-    /// `host:port` as written, or empty if the file gives none.
+    pub kind: RelayKind,
+    /// `host:port` as written, or empty if the file gives none. That of a cluster is its nodes',
+    /// joined by commas.
     pub address: String,
     pub key: Option<PublicKey>,
     /// In the pool, but not voting.
@@ -154,6 +156,16 @@ pub struct Relay {
     pub retired: bool,
     /// The `[[set]]` that lists it.
     pub set: Option<Name>,
+}
+
+/// What serves a route.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum RelayKind {
+    /// `mirror relay`.
+    Mirror,
+    /// A NATS JetStream cluster, which has one vote however many nodes it has.
+    Nats,
 }
 
 /// A `[[group]]` entry: relays that one event can take together.

@@ -69,12 +69,15 @@ pub enum Command {
                             ed25519:3d40... --group cloud-c --sign")]
     AddRelay {
         name: Name,
-        /// Where agents dial it
+        /// Where agents dial it. For a NATS cluster, each of its nodes, joined by commas
         #[arg(value_name = "HOST:PORT")]
         address: String,
         /// Its public key [default: that of keys/NAME.key, which is made if there is none]
         #[arg(value_parser = PublicKeyParser)]
         key: Option<PublicKey>,
+        /// What serves it
+        #[arg(long, value_parser = ["mirror", "nats"], default_value = "mirror")]
+        kind: String,
         /// A group that it falls with, which is made if there is none. Repeat it for each
         #[arg(long, value_name = "NAME")]
         group: Vec<String>,
@@ -125,9 +128,12 @@ pub fn run(command: Command, global: &Global) -> Result<(), Failure> {
             home.inspect(|home| tracing::info!("{name}'s home is {home}."));
             Ok(())
         }
-        Command::AddRelay { name, address, key, group, set, signing } => {
+        Command::AddRelay { name, address, key, kind, group, set, signing } => {
             let change = |draft: &mut Draft, key| {
                 draft.add_relay(&name, &address, key, &group);
+                if kind == "nats" {
+                    draft.make_nats(&name, &address);
+                }
                 set.iter().try_for_each(|set| {
                     draft.topology().shard(Some(set))?;
                     draft.join_set(&name, set)

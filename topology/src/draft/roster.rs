@@ -82,6 +82,15 @@ impl Draft {
         }
     }
 
+    /// Makes a relay that has just been added a NATS cluster, with a node at each of its addresses.
+    pub fn make_nats(&mut self, name: &Name, addresses: &str) {
+        if let Ok(entry) = self.entry("relay", name) {
+            entry.remove("address");
+            set(entry, "kind", "nats");
+            set(entry, "nodes", Array::from_iter(addresses.split(',').map(str::trim)));
+        }
+    }
+
     /// Removes a relay from the pool, its set and its groups, and each group that it leaves empty.
     pub fn remove_relay(&mut self, name: &Name) -> Result<(), TopologyError> {
         self.remove("relay", name.as_str())?;

@@ -4,6 +4,7 @@ mod address;
 mod canonical;
 mod cloak;
 mod limits;
+mod nodes;
 mod policy;
 mod registry;
 mod scopes;
@@ -159,7 +160,7 @@ struct Roster {
 impl Roster {
     fn add_relay(&mut self, entry: Table<'_>) -> Result<(), TopologyError> {
         let (name, key) = self.identity(entry)?;
-        let address = entry.get("address").map(|value| self.address(value, &name)).transpose()?;
+        let (kind, address) = self.whereabouts(entry, &name)?;
         let standby = entry.get("standby").map_or(Ok(false), Value::flag)?;
         let retired = entry.get("retired").map_or(Ok(false), Value::flag)?;
         if standby && retired {
@@ -169,6 +170,7 @@ impl Roster {
         self.relay_lines.push(entry.require("name")?.line());
         self.relays.push(Relay {
             name,
+            kind,
             address: address.unwrap_or_default(),
             key,
             standby,
@@ -262,7 +264,8 @@ impl Roster {
         }
         let mut hosts: BTreeMap<&Host, Vec<&Name>> = BTreeMap::new();
         for (endpoint, name) in self.endpoints.iter().filter(|(at, _)| !at.host.is_loopback()) {
-            hosts.entry(&endpoint.host).or_default().push(name);
+            let names = hosts.entry(&endpoint.host).or_default();
+            names.extend((!names.contains(&name)).then_some(name));
         }
         for (host, names) in hosts.into_iter().filter(|(_, names)| names.len() > 1) {
             let holds_all = |group: &Group| names.iter().all(|name| group.relays.contains(name));

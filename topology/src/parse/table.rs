@@ -46,8 +46,10 @@ pub(super) const TOLERATE: Shape = Shape { place: "in [tolerate]", keys: &["grou
 pub(super) const LIMITS: Shape = Shape { place: "in [limits]", keys: limits::KEYS };
 pub(super) const CLOAK: Shape =
     Shape { place: "in [cloak]", keys: &["padding", "jitter", "cover"] };
-pub(super) const RELAY: Shape =
-    Shape { place: "in a [[relay]]", keys: &["name", "address", "key", "standby", "retired"] };
+pub(super) const RELAY: Shape = Shape {
+    place: "in a [[relay]]",
+    keys: &["name", "kind", "address", "nodes", "key", "standby", "retired"],
+};
 pub(super) const PREVIOUS: Shape = Shape { place: "in [previous]", keys: &["relays", "until"] };
 pub(super) const SET: Shape =
     Shape { place: "in a [[set]]", keys: &["name", "relays", "previous"] };

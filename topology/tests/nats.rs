@@ -1,0 +1,50 @@
+//! A NATS cluster as one of the relays.
+
+use mirrornet_topology::{RelayKind, Topology, keyfile};
+
+fn with_route(route: &str) -> Result<Topology, String> {
+    let [a, b, c] = [(); 3].map(|()| keyfile::generate().public());
+    let text = format!(
+        "network = 'n'\nrelay = [\n{{ name = 'r1', address = 'a.test:1', key = '{a}' }},\n\
+         {{ name = 'r2', address = 'b.test:1', key = '{b}' }},\n\
+         {{ name = 'n1', key = '{c}', {route} }}]"
+    );
+    Topology::parse(&text, "t").map_err(|error| error.to_string())
+}
+
+#[test]
+fn cluster_is_one_vote_however_many_nodes_it_has() {
+    let topology = with_route("kind = 'nats', nodes = ['c.test:1', 'd.test:1', '[::1]:2']");
+    let deployment = topology.unwrap().deploy(false).unwrap();
+    assert_eq!(deployment.network().quorum.members().len(), 3);
+    let route = &deployment.routes()[2];
+    assert_eq!((route.kind, &*route.address), (RelayKind::Nats, "c.test:1,d.test:1,[::1]:2"));
+}
+
+#[test]
+fn mistakes_in_a_cluster_are_named() {
+    for (route, problem) in [
+        ("kind = 'kafka'", r#"must be "mirror" or "nats""#),
+        ("nodes = ['c.test:1']", "only a relay with"),
+        ("kind = 'nats', address = 'c.test:1'", "and no `address`"),
+        ("kind = 'nats', nodes = []", "1 to 9 addresses"),
+        ("kind = 'nats', nodes = ['nats://c.test:1']", "write a host and a port"),
+        ("kind = 'nats', nodes = ['c.test:1', 'C.test:1']", "the same address as n1"),
+        ("kind = 'nats', nodes = ['a.test:1']", "the same address as r1"),
+    ] {
+        let error = with_route(route).unwrap_err();
+        assert!(error.contains(problem), "{route}: {error}");
+    }
+    let error = with_route("kind = 'nats'").unwrap().deploy(false).unwrap_err().to_string();
+    assert!(error.contains("needs `nodes`"), "{error}");
+}
+
+#[test]
+fn node_that_shares_a_host_with_another_relay_is_warned_of() {
+    let warns = |nodes: &str| {
+        let topology = with_route(&format!("kind = 'nats', nodes = {nodes}")).unwrap();
+        topology.warnings().iter().any(|warning| warning.contains("are on one host"))
+    };
+    assert!(warns("['c.test:1', 'a.test:2']"));
+    assert!(!warns("['c.test:1', 'c.test:2']"));
+}
