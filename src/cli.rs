@@ -7,8 +7,8 @@ use tracing::Level;
 
 use crate::{
     commands::{
-        adversary, demo, grant, init, keygen, manuals, quarantine, recv, relay, request, send,
-        serve, topology, tunnel, up,
+        adversary, demo, grant, init, keygen, manuals, nats, quarantine, recv, relay, request,
+        send, serve, topology, tunnel, up,
     },
     support::{self, Failure, Global, log},
 };
@@ -41,6 +41,7 @@ enum Command {
     Keygen(keygen::Args),
     Up(up::Args),
     Relay(relay::Args),
+    Nats(nats::Args),
     Adversary(adversary::Args),
     Send(send::Args),
     Recv(recv::Args),
@@ -81,6 +82,7 @@ impl Command {
             Self::Keygen(args) => keygen::run(args, global),
             Self::Up(args) => support::run(|stop| up::run(args, global, stop)),
             Self::Relay(args) => support::run(|stop| relay::run(args, global, stop)),
+            Self::Nats(args) => support::run(|stop| nats::run(args, global, stop)),
             Self::Adversary(args) => support::run(|stop| adversary::run(args, global, stop)),
             Self::Send(args) => support::run(|stop| send::run(args, global, stop)),
             Self::Recv(args) => support::run(|stop| recv::run(args, global, stop)),

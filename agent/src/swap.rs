@@ -248,10 +248,5 @@ fn seats(network: &Network, set: &RouteSet) -> BTreeMap<RelayIndex, Route> {
 }
 
 pub(crate) fn routes_of(set: &RouteSet) -> Vec<Route> {
-    let routes = set.routes().iter().map(|route| Route {
-        name: route.name.clone(),
-        address: route.address.clone(),
-        key: route.key,
-    });
-    routes.collect()
+    set.routes().iter().map(mirrornet_broker::route).collect()
 }

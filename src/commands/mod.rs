@@ -6,6 +6,7 @@ pub mod grant;
 pub mod init;
 pub mod keygen;
 pub mod manuals;
+pub mod nats;
 pub mod quarantine;
 pub mod recv;
 pub mod relay;

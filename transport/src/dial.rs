@@ -154,6 +154,11 @@ async fn wait(start: Option<Duration>, other_failed: &Notify) -> bool {
     }
 }
 
+/// Looks `host:port` up as a link does.
+pub async fn addresses_of(address: &str) -> io::Result<Vec<SocketAddr>> {
+    resolve(address, &Settings::default()).await
+}
+
 async fn resolve(address: &str, settings: &Settings) -> io::Result<Vec<SocketAddr>> {
     let mut addresses = match address.parse() {
         Ok(literal) => vec![literal],

@@ -23,7 +23,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use crate::{
     Cause, Contact, LinkHandler, Outage, Shelf,
     exchange::empty_shelf,
-    link::{Identity, Link, Voice},
+    link::{Berth, Driver, Identity, Link, Voice},
     settings::Settings,
 };
 
@@ -34,6 +34,8 @@ pub struct Route {
     /// `host:port`, looked up again on every attempt.
     pub address: String,
     pub key: PublicKey,
+    /// What runs the link, if the route is not a MIRROR relay. It gives `address` its meaning.
+    pub driver: Option<Driver>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,6 +71,8 @@ pub(crate) struct Shared {
     network: Mutex<Arc<Network>>,
     /// The keys to try, the best first. There is at least one.
     pub identities: watch::Sender<Vec<Identity>>,
+    /// The same keys, for a driver.
+    pub secrets: Mutex<Vec<SecretKey>>,
     pub presents: Mutex<(Claim, Arc<dyn Shelf>)>,
     pub settings: Settings,
     pub waker: LinkWaker,
@@ -114,6 +118,7 @@ impl Links {
         let shared = Arc::new(Shared {
             network: Mutex::new(network),
             identities: watch::Sender::new(vec![Identity::of(key)]),
+            secrets: Mutex::new(vec![key.clone()]),
             presents: Mutex::new((Claim::default(), empty_shelf())),
             settings,
             waker: LinkWaker((0..RelaySet::CAPACITY).map(|_| Notify::new()).collect()),
@@ -139,8 +144,9 @@ impl Links {
     /// Connects with `key`, or with one of `others` where a relay does not list it. Links that are
     /// up move to a new key one after another, and those that are down try again at once.
     pub fn set_keys(&self, key: &SecretKey, others: &[SecretKey]) {
-        let identities = [key].into_iter().chain(others).map(Identity::of);
-        self.shared.identities.send_replace(identities.collect());
+        let keys = || [key].into_iter().chain(others);
+        *self.shared.secrets.lock() = keys().cloned().collect();
+        self.shared.identities.send_replace(keys().map(Identity::of).collect());
     }
 
     pub fn waker(&self) -> LinkWaker {
@@ -201,7 +207,10 @@ impl Links {
             let (route, shared) = (seat.route.clone(), self.shared.clone());
             let voice = Arc::new(Mutex::new(Some(started.handler.clone())));
             let link = Link { index, route, shared, voice: voice.clone() };
-            let task = self.tasks.spawn_on(link.run(), &started.runtime);
+            let task = match seat.route.driver {
+                Some(driver) => self.tasks.spawn_on((driver.run)(Berth(link)), &started.runtime),
+                None => self.tasks.spawn_on(link.run(), &started.runtime),
+            };
             seat.link = Some((voice, task.abort_handle()));
         }
     }

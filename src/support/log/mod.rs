@@ -54,6 +54,8 @@ pub fn start(global: &Global, node: Option<Name>, libraries: Level) {
         .with_target("mirrornet_metrics", command)
         .with_target("mirrornet_registry", command)
         .with_target("mirrornet", libraries)
+        // A link to a NATS route reports its own failures.
+        .with_target("async_nats", tracing::level_filters::LevelFilter::OFF)
         .with_default(others);
     if global.log_format == Format::Json {
         JSON.get_or_init(|| node);

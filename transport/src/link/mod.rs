@@ -1,6 +1,7 @@
 //! The task that keeps an agent connected to one relay.
 
 mod attempt;
+mod berth;
 mod fallback;
 mod moving;
 mod report;
@@ -16,6 +17,7 @@ use parking_lot::Mutex;
 use rustls::sign::CertifiedKey;
 use tokio::time::{Instant, sleep, timeout};
 
+pub use self::berth::{Berth, Dialler, Driver};
 use self::{
     attempt::{Greeted, Setback},
     fallback::Fallback,

@@ -16,6 +16,7 @@ async fn links_are_moved_dropped_and_added_while_another_stays_up() {
         name: name.parse().unwrap(),
         address: relay.address.to_string(),
         key: relay_key().public(),
+        driver: None,
     };
     let routes = [route("r1", &kept), route("r2", &moved_to), route("r4", &added)];
     let routes: BTreeMap<_, _> = routes.into_iter().enumerate().collect();

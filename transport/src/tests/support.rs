@@ -291,6 +291,7 @@ impl Agent {
             name: name.clone(),
             address: address.to_string(),
             key: relay_key().public(),
+            driver: None,
         });
         let links = Links::with_settings(routes.collect(), key, network.into(), settings);
         let state = Arc::<Mutex<AgentState>>::default();

@@ -1,0 +1,146 @@
+//! A node's configuration, and the files that it names.
+
+use std::{
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    path::{Path, PathBuf},
+};
+
+use zeroize::Zeroizing;
+
+use super::{Cluster, ClusterError};
+use crate::{
+    certificate::{self, pem},
+    layout::token,
+};
+
+/// How far above its port for agents a node listens for the others, as 6222 is above 4222.
+const PEER_OFFSET: u16 = 2000;
+
+/// One server of a cluster.
+#[derive(Clone, Debug)]
+pub struct Node {
+    /// Its place in the route's `nodes`, from 1.
+    pub number: usize,
+    /// Where its certificates and streams are kept. It must be absolute.
+    pub dir: PathBuf,
+    /// What it binds for agents, if that is not to follow from its address.
+    pub listen: Option<SocketAddr>,
+    /// Where the nodes reach each other, in their order. If empty, 2000 above each one's port.
+    pub peers: Vec<String>,
+}
+
+impl Cluster {
+    /// The text for `nats-server --config`.
+    pub fn config(&self, node: &Node) -> Result<String, ClusterError> {
+        let (name, number, count) = (&self.name, node.number, self.nodes.len());
+        let Some(address) = number.checked_sub(1).and_then(|at| self.nodes.get(at)) else {
+            return Err(unfit(format!("{name} has nodes 1 to {count}, and no node {number}")));
+        };
+        let path = |file: &str| quoted(&node.dir.join(file));
+        let (cert, key, logins) = (path("route.pem")?, path("route.key")?, path("logins.pem")?);
+        let (cluster, store) = (token(name), path(&format!("node{number}"))?);
+        let listen = node.listen.map_or_else(|| binding(address), Ok)?;
+        let identity = format!("cert_file: {cert}, key_file: {key}, timeout: 5");
+        let connections = self.network.limits.connections.min(i32::MAX as u64);
+        let mut text = format!(
+            "# Node {number} of the MIRROR route {name}, from `mirror nats config`.\n\
+             server_name: \"{cluster}-{number}\"\n\
+             listen: \"{listen}\"\n\
+             max_payload: 1048576\n\
+             max_connections: {connections}\n\
+             max_subscriptions: 16\n\
+             write_deadline: \"30s\"\n\
+             tls {{ {identity}, ca_file: {logins}, verify_and_map: true }}\n"
+        );
+        if count == 1 {
+            // A lone server refuses an account that may outgrow it.
+            let [disk, memory] = self.room();
+            text += &format!(
+                "jetstream {{ store_dir: {store}, max_file: {disk}, max_mem: {memory} }}\n"
+            );
+        } else {
+            let peers = self.peers(node)?;
+            let routes: Vec<_> = peers.iter().map(|peer| format!("\"nats://{peer}\"")).collect();
+            text += &format!(
+                "jetstream {{ store_dir: {store} }}\n\
+                 cluster {{\n  name: \"{cluster}\"\n  listen: \"{}\"\n  advertise: \"{}\"\n  \
+                 routes: [{}]\n  tls {{ {identity}, ca_file: {cert} }}\n}}\n",
+                binding(&peers[number - 1])?,
+                peers[number - 1],
+                routes.join(", ")
+            );
+        }
+        Ok(text + &self.accounts())
+    }
+
+    /// The files that belong in the node's directory, by name. One is the route's secret key.
+    pub fn files(&self, node: &Node) -> Result<[(&str, Zeroizing<String>); 3], ClusterError> {
+        let peers = if self.nodes.len() > 1 { self.peers(node)? } else { Vec::new() };
+        let hosts = self.nodes.iter().chain(&peers).map(|address| Ok(split(address)?.0.to_owned()));
+        let mut hosts = hosts.collect::<Result<Vec<_>, _>>()?;
+        hosts.sort();
+        hosts.dedup();
+        let route = certificate::server(&self.key, hosts)
+            .map_err(|error| unfit(format!("cannot make the route's certificate: {error}")))?;
+        let keys = self.agents.values().flatten().copied().chain([self.key.public()]);
+        let logins: String = keys.map(|key| pem("CERTIFICATE", &certificate::login(key))).collect();
+        Ok([
+            ("route.key", pem("PRIVATE KEY", &certificate::pkcs8(&self.key)).into()),
+            ("route.pem", pem("CERTIFICATE", &route).into()),
+            ("logins.pem", logins.into()),
+        ])
+    }
+
+    fn peers(&self, node: &Node) -> Result<Vec<String>, ClusterError> {
+        if node.peers.len() == self.nodes.len() {
+            return node.peers.iter().map(|peer| split(peer).map(|_| peer.clone())).collect();
+        }
+        if !node.peers.is_empty() {
+            let (name, count) = (&self.name, self.nodes.len());
+            return Err(unfit(format!(
+                "--peers needs an address for each of {name}'s {count} nodes"
+            )));
+        }
+        let above = |address: &String| {
+            let port = split(address)?.1.checked_add(PEER_OFFSET).ok_or_else(|| {
+                unfit(format!(
+                    "there is no port {PEER_OFFSET} above that of {address}: pass --peers"
+                ))
+            })?;
+            Ok(format!("{}:{port}", address.rsplit_once(':').unwrap_or_default().0))
+        };
+        self.nodes.iter().map(above).collect()
+    }
+}
+
+/// What to bind so as to be reached at `address`: everything, unless that is loopback.
+fn binding(address: &str) -> Result<SocketAddr, ClusterError> {
+    let (host, port) = split(address)?;
+    let ip = match host.parse::<IpAddr>() {
+        Ok(ip) if ip.is_loopback() => ip,
+        _ if host.eq_ignore_ascii_case("localhost") => Ipv4Addr::LOCALHOST.into(),
+        _ => Ipv4Addr::UNSPECIFIED.into(),
+    };
+    Ok(SocketAddr::new(ip, port))
+}
+
+/// The host and port of an address that is inert between quotes.
+fn split(address: &str) -> Result<(&str, u16), ClusterError> {
+    let is_plain = address.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.:[]".contains(&b));
+    let parts = address.rsplit_once(':').filter(|(host, _)| is_plain && !host.is_empty());
+    let parts = parts.and_then(|(host, port)| Some((host, port.parse().ok()?)));
+    let (host, port) = parts.ok_or_else(|| unfit(format!("{address:?} is not HOST:PORT")))?;
+    Ok((host.trim_matches(['[', ']']), port))
+}
+
+/// A path as a string of the configuration, in which only `\` and `"` mean anything.
+fn quoted(path: &Path) -> Result<String, ClusterError> {
+    let text = path.to_str().filter(|text| !text.chars().any(char::is_control));
+    let text =
+        text.ok_or_else(|| unfit(format!("{path:?} cannot be written in a configuration")))?;
+    Ok(format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")))
+}
+
+fn unfit(problem: String) -> ClusterError {
+    ClusterError::Unfit(problem)
+}

@@ -1,0 +1,134 @@
+//! Version 1 of the subjects, streams and messages on a NATS route.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use bytes::Bytes;
+use mirrornet_common::{
+    Body, Frame, Name, Receipt, Vote,
+    frame::{LENGTH_LEN, frame_len},
+};
+
+/// The header that holds a message's frame.
+pub(crate) const FRAME: &str = "Mirror-Frame";
+/// The header by which a stream knows a message that it has just taken.
+pub(crate) const ID: &str = "Nats-Msg-Id";
+/// The headers that the server adds to a message that it has stored.
+pub(crate) const SUBJECT: &str = "Nats-Subject";
+pub(crate) const SEQUENCE: &str = "Nats-Sequence";
+
+/// What an agent publishes, and what the server announces once it has stored that.
+pub(crate) const PUT: &str = "mirror1.put";
+pub(crate) const NEW: &str = "mirror1.new";
+/// Where an agent's answers come.
+pub(crate) const ANSWERS: &str = "mirror1.answer";
+
+/// One of the three streams that each agent has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Bin {
+    Mail,
+    Volatile,
+    Receipts,
+}
+
+impl Bin {
+    pub const ALL: [Self; 3] = [Self::Mail, Self::Volatile, Self::Receipts];
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Mail => "mail",
+            Self::Volatile => "volatile",
+            Self::Receipts => "receipts",
+        }
+    }
+
+    pub fn stream(self, owner: &Name) -> String {
+        format!("mirror1_{}_{}", self.word(), token(owner))
+    }
+
+    /// Where `from` publishes for `to`. Either may be `*`, so both are tokens.
+    pub fn subject(self, to: &str, from: &str) -> String {
+        format!("{PUT}.{}.{to}.{from}", self.word())
+    }
+}
+
+/// All that an agent can ask of JetStream, and only of its own streams.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verb {
+    Get,
+    Delete,
+    Info,
+}
+
+impl Verb {
+    pub const ALL: [Self; 3] = [Self::Get, Self::Delete, Self::Info];
+
+    /// The subject in the agent's account.
+    pub fn subject(self, bin: Bin) -> String {
+        let verb = match self {
+            Self::Get => "get",
+            Self::Delete => "delete",
+            Self::Info => "info",
+        };
+        format!("mirror1.{verb}.{}", bin.word())
+    }
+
+    /// The subject that the server maps that to.
+    pub fn api(self, stream: &str) -> String {
+        let verb = match self {
+            Self::Get => "DIRECT.GET",
+            Self::Delete => "STREAM.MSG.DELETE",
+            Self::Info => "STREAM.INFO",
+        };
+        format!("$JS.API.{verb}.{stream}")
+    }
+}
+
+/// A name as one token of a subject, or a part of a stream's name. No name holds a `~`.
+pub(crate) fn token(name: &Name) -> String {
+    name.as_str().replace('.', "~")
+}
+
+/// Everything that is announced to `owner`.
+pub(crate) fn announcements(owner: &Name) -> String {
+    format!("{NEW}.*.{}.*", token(owner))
+}
+
+/// The stream and the publisher that a subject under `root` names, if it is addressed to `owner`.
+pub(crate) fn origin(subject: &str, root: &str, owner: &Name) -> Option<(Bin, Name)> {
+    let mut tokens = subject.strip_prefix(root)?.strip_prefix('.')?.split('.');
+    let (word, to, from) = (tokens.next()?, tokens.next()?, tokens.next()?);
+    (to == token(owner) && tokens.next().is_none()).then_some(())?;
+    let bin = Bin::ALL.into_iter().find(|bin| bin.word() == word)?;
+    Some((bin, from.replace('~', ".").parse().ok()?))
+}
+
+/// A round's header value and payload. The body stays out of the header, so that an announcement,
+/// which has no payload, is a whole vote.
+pub(crate) fn pack_round(vote: &Vote) -> (String, Bytes) {
+    let payload = vote.body.attached().cloned();
+    let body = if payload.is_some() { Body::Held } else { Body::Absent };
+    (pack(&Frame::Vote(Vote { body, ..vote.witnessed() })), payload.unwrap_or_default())
+}
+
+pub(crate) fn pack(frame: &Frame) -> String {
+    STANDARD.encode(frame.encode().to_vec())
+}
+
+/// The round in a header value, if it is from the agent that the server let publish it.
+pub(crate) fn unpack_round(value: &str, from: &Name, owner: &Name) -> Option<Vote> {
+    let Frame::Vote(vote) = unpack(value)? else { return None };
+    let is_as_addressed = vote.header.lane.sender == *from && vote.header.to.agent == *owner;
+    (is_as_addressed && vote.body.attached().is_none()).then_some(vote)
+}
+
+/// The receipt in a header value, if it is from the agent that the server let publish it.
+pub(crate) fn unpack_receipt(value: &str, from: &Name, owner: &Name) -> Option<Receipt> {
+    let Frame::Receipt(receipt) = unpack(value)? else { return None };
+    (receipt.to.agent == *from && receipt.lane.sender == *owner).then_some(receipt)
+}
+
+fn unpack(value: &str) -> Option<Frame> {
+    let bytes = Bytes::from(STANDARD.decode(value).ok()?);
+    let (length, rest) = bytes.split_first_chunk()?;
+    (frame_len(*length).ok()? == rest.len()).then_some(())?;
+    Frame::decode(bytes.slice(LENGTH_LEN..)).ok()
+}

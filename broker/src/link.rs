@@ -1,0 +1,227 @@
+//! Drives a session: between an agent's handler and the client library.
+
+use std::{convert::Infallible, fmt::Display, io, time::Duration};
+
+use async_nats::{Client, HeaderMap, Message, Subscriber};
+use futures_util::{StreamExt, stream::Select};
+use mirrornet_common::{
+    Name, Printable, SecretKey,
+    frame::{Code, backlog::REPORTS_BACKLOG},
+    wire::clip,
+};
+use mirrornet_transport::{Berth, Cause, Contact, Dialler, Outage, Via, now};
+use parking_lot::Mutex;
+use tokio::{
+    sync::Notify,
+    time::{Instant, MissedTickBehavior, interval, timeout},
+};
+
+use crate::{
+    layout,
+    session::{Incoming, Request, Session},
+    wire::{Login, Pipe, first_of},
+};
+
+const TICK: Duration = Duration::from_millis(250);
+const ECHO: Duration = Duration::from_secs(1);
+/// How long the node may leave what it is sent unread.
+const STALL: Duration = Duration::from_secs(30);
+
+/// What a link keeps from one connection to the next.
+pub(crate) struct Link {
+    /// Which node is dialled first. It moves on, since a node may answer and yet be cut off.
+    turn: usize,
+    resume: Option<u64>,
+}
+
+impl Default for Link {
+    fn default() -> Self {
+        Self { turn: rand::random::<u16>().into(), resume: None }
+    }
+}
+
+impl Dialler for Link {
+    type Connection = Connection;
+
+    async fn connect(&mut self, berth: &Berth) -> Result<(Connection, Contact), Outage> {
+        let (network, keys) = (berth.network(), berth.keys());
+        let is_mine = |listed: &mirrornet_common::AgentKeys| {
+            keys.iter().any(|key| listed.contains(&key.public()))
+        };
+        let Some((me, _)) = network.keys.iter().find(|(_, listed)| is_mine(listed)) else {
+            let text = "is a NATS cluster, which needs the topology to list this agent's key";
+            return Err(Outage::refused(Code::UNLISTED_KEY, text));
+        };
+        let (login, key) = self.log_in(berth, &keys).await?;
+        let contact = Contact {
+            via: Via::Broker,
+            address: login.address.to_string(),
+            software: clip(&format!("nats-server {}", login.version)).into(),
+            capabilities: REPORTS_BACKLOG,
+            round_trip: login.round_trip,
+            clock_offset_ms: None,
+            revision: None,
+            udp: None,
+        };
+        let session = Session::new(now(), (me.clone(), key), network.clone(), self.resume);
+        let mut connection = Connection::new(login, me, session).await?;
+        connection.run(berth, false).await?;
+        Ok((connection, contact))
+    }
+
+    async fn carry(&mut self, berth: &Berth, mut connection: Connection) -> Result<(), Outage> {
+        let ended = connection.run(berth, true).await;
+        self.resume = connection.session.get_mut().resume();
+        ended
+    }
+}
+
+impl Link {
+    /// Tries the agent's keys in turn, for as long as the cluster does not list them.
+    async fn log_in<'a>(
+        &mut self,
+        berth: &Berth,
+        keys: &'a [SecretKey],
+    ) -> Result<(Login, &'a SecretKey), Outage> {
+        let route = berth.route();
+        let mut nodes: Vec<_> = route.address.split(',').collect();
+        self.turn = (self.turn + 1) % nodes.len();
+        nodes.rotate_left(self.turn);
+        let mut refusal = Outage::new(Cause::Other, "has no key to log in with");
+        for key in keys {
+            match first_of(&nodes, route.key, key).await {
+                Err(outage) if outage.cause == Cause::Unlisted => refusal = outage,
+                login => return Ok((login?, key)),
+            }
+        }
+        Err(refusal)
+    }
+}
+
+pub(crate) struct Connection {
+    pipe: Pipe,
+    messages: Select<Subscriber, Subscriber>,
+    /// The start of the subjects that answers come on. Each ends in its request's number, or in 0
+    /// for an echo.
+    answers: String,
+    session: Mutex<Session>,
+}
+
+impl Connection {
+    async fn new(login: Login, me: &Name, session: Session) -> Result<Self, Outage> {
+        let pipe = Pipe::open(login).await.map_err(lost)?;
+        let answers = format!("{}.{:032x}.", layout::ANSWERS, rand::random::<u128>());
+        let announced = pipe.client.subscribe(layout::announcements(me)).await.map_err(lost)?;
+        let answered = pipe.client.subscribe(format!("{answers}*")).await.map_err(lost)?;
+        let messages = futures_util::stream::select(announced, answered);
+        Ok(Self { pipe, messages, answers, session: Mutex::new(session) })
+    }
+
+    /// Runs until the session is open, or once the link `is_up`, until it is closing and flushed.
+    async fn run(&mut self, berth: &Berth, is_up: bool) -> Result<(), Outage> {
+        let Self { pipe: Pipe { client, budget, task }, messages, answers, session } = self;
+        let (answers, session, stirred) = (&*answers, &*session, &Notify::new());
+        let reading = async {
+            let mut ticks = interval(TICK);
+            ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            loop {
+                let is_done = match is_up {
+                    true => exchange(berth, &mut session.lock()),
+                    false => session.lock().is_open(),
+                };
+                if is_done {
+                    return Ok(());
+                }
+                stirred.notify_one();
+                tokio::select! {
+                    Some(message) = messages.next() => {
+                        budget.refund(&message);
+                        dispatch(&mut session.lock(), answers, message);
+                    }
+                    () = berth.woken() => {}
+                    _ = ticks.tick() => session.lock().handle_timeout(now(), berth.network())?,
+                }
+            }
+        };
+        tokio::select! {
+            ended = reading => ended,
+            Err(outage) = write(client, answers, session, stirred, is_up) => Err(outage),
+            ended = task => Err(match ended {
+                Ok(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                    Outage::new(Cause::Lost, "closed the connection")
+                }
+                Ok(error) => lost(error),
+                Err(error) => lost(error),
+            }),
+        }
+    }
+}
+
+/// Passes frames both ways, and says whether a link that is closing has nothing left to do.
+fn exchange(berth: &Berth, session: &mut Session) -> bool {
+    // Read first, so that a frame queued just before closing is still taken.
+    let is_closing = berth.is_closing();
+    loop {
+        while let Some(frame) = session.poll_frame() {
+            berth.handle_frame(frame);
+        }
+        if !session.has_room() {
+            return false;
+        }
+        match berth.poll_frame() {
+            Some(frame) => session.handle_frame(now(), frame),
+            None => return is_closing && session.is_flushed(),
+        }
+    }
+}
+
+fn dispatch(session: &mut Session, answers: &str, message: Message) {
+    let header = |name: &str| Some(message.headers.as_ref()?.get(name)?.as_str().to_owned());
+    let incoming = Incoming {
+        status: message.status.map(|status| status.as_u16()),
+        subject: header(layout::SUBJECT),
+        seq: header(layout::SEQUENCE).and_then(|seq| seq.parse().ok()),
+        frame: header(layout::FRAME),
+        payload: message.payload,
+    };
+    match message.subject.strip_prefix(answers).and_then(|id| id.parse().ok()) {
+        Some(0) => session.handle_echo(now()),
+        Some(id) => session.handle_answer(now(), id, incoming),
+        None => session.handle_announced(now(), &message.subject, incoming),
+    }
+}
+
+async fn write(
+    client: &Client,
+    answers: &str,
+    session: &Mutex<Session>,
+    stirred: &Notify,
+    is_up: bool,
+) -> Result<Infallible, Outage> {
+    // A question that an election has swallowed is asked again sooner while the link is not up.
+    let pause = if is_up { ECHO } else { TICK };
+    let mut echo_at = Instant::now() + pause;
+    let stalled = |_| Outage::new(Cause::Lost, "stopped reading");
+    loop {
+        if echo_at <= Instant::now() {
+            let echo = client.publish(format!("{answers}0"), Default::default());
+            timeout(STALL, echo).await.map_err(stalled)?.map_err(lost)?;
+            echo_at = Instant::now() + pause;
+        }
+        let next = session.lock().poll_request();
+        let Some((id, Request { subject, headers, payload })) = next else {
+            stirred.notified().await;
+            continue;
+        };
+        let mut map = HeaderMap::new();
+        headers.into_iter().for_each(|(name, value)| map.insert(name, value));
+        let reply = format!("{answers}{id}");
+        let publish = client.publish_with_reply_and_headers(subject, reply, map, payload);
+        timeout(STALL, publish).await.map_err(stalled)?.map_err(lost)?;
+    }
+}
+
+fn lost(error: impl Display) -> Outage {
+    let text = format!("lost the connection: {}", Printable(clip(&error.to_string())));
+    Outage::new(Cause::Lost, text)
+}

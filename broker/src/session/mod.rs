@@ -1,0 +1,323 @@
+//! One connection's state machine: a relay's frames on one side, and NATS messages on the other.
+//! It has no sockets and no clock.
+
+mod cursor;
+mod holdings;
+mod reading;
+mod requests;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use mirrornet_common::{
+    Flags, Frame, Name, Network, Now, Receipt, RoundId, SecretKey, Tick, Vote,
+    frame::{
+        Code, Reason,
+        backlog::{self, Backlog, Held},
+    },
+    protection::Permit,
+};
+use mirrornet_transport::{Cause, Outage};
+use zeroize::Zeroizing;
+
+pub(crate) use self::requests::Request;
+use self::{
+    cursor::Cursor,
+    holdings::{Holdings, Place},
+    requests::{Purpose, Requests},
+};
+use crate::{
+    api::{Answer, Problem},
+    layout::{self, Bin, Verb, token},
+};
+
+/// How often the agent asks whether its mailbox has a leader, and clears out what has expired.
+const CHECK: Duration = Duration::from_secs(5);
+/// How long the mailbox may go without a leader before another node is tried. An election takes
+/// up to 9 s.
+const LEADERLESS: Duration = Duration::from_secs(20);
+/// The same for a new connection.
+const OPENING: Duration = Duration::from_secs(4);
+/// How long a connection lasts with nothing heard.
+const SILENCE: Duration = Duration::from_secs(10);
+
+/// A message from the cluster, with the headers that the screen lets through.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Incoming {
+    pub status: Option<u16>,
+    pub subject: Option<String>,
+    pub seq: Option<u64>,
+    pub frame: Option<String>,
+    pub payload: Bytes,
+}
+
+pub(crate) struct Session {
+    me: Name,
+    network: Arc<Network>,
+    /// Makes the ids of this agent's rounds, so that no other can use one up beforehand.
+    id_key: Zeroizing<[u8; 32]>,
+    requests: Requests,
+    cursors: [Cursor; 3],
+    holdings: Holdings,
+    /// The inboxes that are subscribed to, each with its credit.
+    inboxes: BTreeMap<Option<Name>, i64>,
+    /// Whether a round was passed over for want of memory.
+    overflowed: bool,
+    /// The first receipt that an earlier connection did not see.
+    resume: Option<u64>,
+    frames: VecDeque<Frame>,
+    has_mailbox: bool,
+    problem: Option<Problem>,
+    heard_at: Tick,
+    working_until: Tick,
+    check_at: Tick,
+}
+
+impl Session {
+    pub fn new(
+        now: Now,
+        (me, key): (Name, &SecretKey),
+        network: Arc<Network>,
+        resume: Option<u64>,
+    ) -> Self {
+        let mut session = Self {
+            me,
+            network,
+            id_key: blake3::derive_key("mirror/1 nats message id", key.seed()).into(),
+            requests: Requests::default(),
+            cursors: Default::default(),
+            holdings: Holdings::default(),
+            inboxes: BTreeMap::new(),
+            overflowed: false,
+            resume,
+            frames: VecDeque::new(),
+            has_mailbox: false,
+            problem: None,
+            heard_at: now.tick,
+            working_until: now.tick + OPENING,
+            check_at: now.tick + CHECK,
+        };
+        for bin in [Bin::Mail, Bin::Receipts] {
+            session.ask(Verb::Info, bin, String::new(), Purpose::Info(bin), 0);
+        }
+        session
+    }
+
+    /// Whether the agent's streams have answered, so that the link can be called up.
+    pub fn is_open(&self) -> bool {
+        self.has_mailbox && self.cursors[Bin::Receipts as usize].is_following()
+    }
+
+    /// Whether it can take another frame from the agent.
+    pub fn has_room(&self) -> bool {
+        self.requests.has_room()
+    }
+
+    /// Whether the cluster has answered all that was sent, and holds no round that has a receipt.
+    pub fn is_flushed(&self) -> bool {
+        let may_find_more = self.cursors[..2].iter().any(Cursor::is_scanning);
+        self.requests.is_flushed() && !(may_find_more && self.holdings.has_receipts())
+    }
+
+    /// Where the next connection should go on reading receipts.
+    pub fn resume(&self) -> Option<u64> {
+        Some(self.cursors[Bin::Receipts as usize].next()).filter(|&at| at > 0).or(self.resume)
+    }
+
+    pub fn poll_frame(&mut self) -> Option<Frame> {
+        self.frames.pop_front()
+    }
+
+    pub fn poll_request(&mut self) -> Option<(u64, Request)> {
+        for bin in Bin::ALL {
+            for from in self.cursors[bin as usize].poll_wave() {
+                let query = format!(r#"{{"seq":{from},"next_by_subj":">"}}"#);
+                self.ask(Verb::Get, bin, query, Purpose::Scan(bin, from), 0);
+            }
+        }
+        self.requests.poll()
+    }
+
+    pub fn handle_frame(&mut self, now: Now, frame: Frame) {
+        match frame {
+            Frame::Put(vote) => self.put(now, &vote),
+            Frame::Receipt(receipt) => self.settle(receipt),
+            Frame::Fetch(id) => self.fetch(&id),
+            Frame::Subscribe { inbox, .. } => {
+                self.holdings.forget_inbox(now.wall, &inbox);
+                self.inboxes.insert(inbox, 0);
+                self.read_from_the_start();
+            }
+            Frame::Unsubscribe { inbox } => {
+                self.holdings.forget_inbox(now.wall, &inbox);
+                self.inboxes.remove(&inbox);
+            }
+            Frame::Credit { inbox, bytes } => {
+                let credit = self.inboxes.entry(inbox);
+                credit.and_modify(|credit| *credit = credit.saturating_add(bytes.into()));
+            }
+            frame if backlog::is_question(&frame) => {
+                self.ask(Verb::Info, Bin::Mail, String::new(), Purpose::Backlog, 0);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn handle_answer(&mut self, now: Now, id: u64, message: Incoming) {
+        self.heard_at = now.tick;
+        let Some(purpose) = self.requests.purpose(id).cloned() else { return };
+        let is_done = match (purpose, message.status) {
+            (Purpose::Scan(bin, from), Some(404)) => {
+                self.cursors[bin as usize].handle_found(from, None);
+                true
+            }
+            (Purpose::Put(round), Some(_)) => {
+                let text = "its configuration has no mailbox there that this agent may write to";
+                self.frames.push_back(Frame::Refused(round, Reason::new(Code::DISK, text)));
+                true
+            }
+            (Purpose::Receipt, _) => true,
+            // The stream has no leader, or the replica that answered lags.
+            (_, Some(_)) => false,
+            (Purpose::Scan(bin, from), None) => self.scanned(now, bin, from, message),
+            (Purpose::Fetch(place), None) => self.fetched(place, message),
+            (purpose, None) => self.answered(now, purpose, Answer::parse(&message.payload)),
+        };
+        if is_done {
+            self.requests.finish(id);
+        }
+    }
+
+    /// A message that the agent sent to itself, about once a second, has come back.
+    pub fn handle_echo(&mut self, now: Now) {
+        self.heard_at = now.tick;
+        for purpose in self.requests.handle_echo() {
+            match purpose {
+                Purpose::Put(round) => {
+                    let text = "the recipient's stream has no leader, or has not been set up";
+                    self.frames.push_back(Frame::Refused(round, Reason::new(Code::DISK, text)));
+                }
+                Purpose::Scan(bin, from) => self.cursors[bin as usize].handle_found(from, None),
+                _ => {}
+            }
+        }
+        self.cursors.iter_mut().for_each(Cursor::look_again);
+    }
+
+    /// Does what is due, and says whether the connection is worth keeping.
+    pub fn handle_timeout(&mut self, now: Now, network: Arc<Network>) -> Result<(), Outage> {
+        self.network = network;
+        if self.heard_at + SILENCE < now.tick {
+            return Err(Outage::new(Cause::Lost, "stopped answering"));
+        }
+        let is_missing = self.problem.as_ref().is_some_and(|it| it.err_code == Problem::NO_STREAM);
+        if is_missing && !self.is_open() {
+            let text = format!("has no streams for {}: `mirror nats setup` makes them", self.me);
+            return Err(Outage::new(Cause::Other, text));
+        }
+        if self.working_until < now.tick {
+            let why = self.problem.as_ref().map_or("it has no leader".into(), Problem::text);
+            return Err(Outage::new(Cause::Other, format!("cannot serve the mailbox: {why}")));
+        }
+        if self.check_at <= now.tick {
+            self.check_at = now.tick + CHECK;
+            if !self.requests.is_asking(&Purpose::Info(Bin::Mail)) {
+                self.ask(Verb::Info, Bin::Mail, String::new(), Purpose::Info(Bin::Mail), 0);
+            }
+            self.sweep(now);
+        }
+        Ok(())
+    }
+
+    fn put(&mut self, now: Now, vote: &Vote) {
+        let (header, network) = (&vote.header, &self.network);
+        // The server must let a reply through, and cannot tell one from other mail.
+        if let Some(why) = network.policy.objection(&self.me, &header.to.agent)
+            && !Permit::covers(network, header, now.wall)
+        {
+            let refusal = Reason::new(Code::NOT_ALLOWED, why);
+            return self.frames.push_back(Frame::Refused(header.round(), refusal));
+        }
+        let bin = if header.flags.has(Flags::VOLATILE) { Bin::Volatile } else { Bin::Mail };
+        let (frame, payload) = layout::pack_round(vote);
+        let id = hex::encode(&blake3::keyed_hash(&self.id_key, frame.as_bytes()).as_bytes()[..16]);
+        let (subject, weight) = (self.subject(bin, &header.to.agent), payload.len());
+        let headers = vec![(layout::FRAME, frame), (layout::ID, id)];
+        let request = Request { subject, headers, payload };
+        self.requests.push(request, Purpose::Put(header.round()), weight);
+    }
+
+    fn settle(&mut self, receipt: Receipt) {
+        self.holdings.settle(&receipt).into_iter().for_each(|place| self.delete(place));
+        let subject = self.subject(Bin::Receipts, &receipt.lane.sender);
+        let headers = vec![(layout::FRAME, layout::pack(&Frame::Receipt(receipt)))];
+        self.requests.push(
+            Request { subject, headers, payload: Bytes::new() },
+            Purpose::Receipt,
+            0,
+        );
+    }
+
+    fn fetch(&mut self, id: &RoundId) {
+        let carried = self.holdings.copies(id).find_map(|(place, body)| Some((place, body?)));
+        if let Some((place @ (bin, seq), len)) = carried {
+            let query = format!(r#"{{"seq":{seq}}}"#);
+            self.ask(Verb::Get, bin, query, Purpose::Fetch(place), len as usize);
+        }
+    }
+
+    /// Takes an answer in JSON, and says whether that ends the request.
+    fn answered(&mut self, now: Now, purpose: Purpose, answer: Answer) -> bool {
+        match (purpose, answer.working_state(), answer.error) {
+            (Purpose::Put(round), _, Some(problem)) => {
+                self.frames.push_back(Frame::Refused(round, problem.refusal()));
+            }
+            (Purpose::Put(round), ..) if answer.seq > 0 => {
+                self.frames.push_back(Frame::Stored(round));
+            }
+            (Purpose::Delete, _, problem) => {
+                return problem.is_none_or(|it| !Problem::NOT_READY.contains(&it.err_code));
+            }
+            (Purpose::Info(Bin::Receipts), Some(state), _) => {
+                let end = state.last_seq.saturating_add(1);
+                // A stream that ends before what has been read is a new one.
+                let from = self.resume.map_or(end, |at| if at > end { 1 } else { at });
+                self.cursors[Bin::Receipts as usize].read_from(from);
+            }
+            (Purpose::Info(_), Some(_), _) => {
+                self.has_mailbox = true;
+                self.working_until = now.tick + LEADERLESS;
+            }
+            (Purpose::Backlog, state, _) => {
+                let to = state.map(|state| Held { rounds: state.messages, bytes: state.bytes });
+                self.frames.push_back(Backlog { to, ..Backlog::default() }.into_frame());
+            }
+            (.., problem) => {
+                self.problem = problem;
+                return false;
+            }
+        }
+        true
+    }
+
+    fn delete(&mut self, place @ (bin, seq): Place) {
+        self.holdings.remove(place);
+        let query = format!(r#"{{"seq":{seq},"no_erase":true}}"#);
+        self.ask(Verb::Delete, bin, query, Purpose::Delete, 0);
+    }
+
+    fn ask(&mut self, verb: Verb, bin: Bin, query: String, purpose: Purpose, weight: usize) {
+        let (subject, payload) = (verb.subject(bin), query.into());
+        self.requests.push(Request { subject, headers: Vec::new(), payload }, purpose, weight);
+    }
+
+    fn subject(&self, bin: Bin, to: &Name) -> String {
+        bin.subject(&token(to), &token(&self.me))
+    }
+}
