@@ -55,6 +55,7 @@ impl Port {
 fn resolve(text: &str) -> io::Result<Vec<SocketAddr>> {
     match text.parse::<u16>() {
         Ok(port) => Ok(vec![(Ipv4Addr::LOCALHOST, port).into()]),
+        Err(_) if text.starts_with(':') => Err(io::Error::other("it needs a host, or no colon")),
         Err(_) => Ok(text.to_socket_addrs()?.collect()),
     }
 }

@@ -26,7 +26,10 @@ pub async fn refusal(agent: &Agent, topology: &Topology) -> Failure {
             Err(_) => {
                 let hint = hint(agent, topology).map(|hint| format!("\n{hint}"));
                 let hint = hint.unwrap_or_default();
-                tracing::warn!("no majority of the relays is connected; still trying{hint}");
+                tracing::warn!(
+                    event = "no_majority",
+                    "no majority of the relays is connected; still trying{hint}"
+                );
                 warned = true;
             }
         }

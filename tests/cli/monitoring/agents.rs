@@ -39,6 +39,23 @@ fn links_and_spare_faults_follow_the_relays_and_readiness_the_majority() {
 }
 
 #[test]
+fn another_set_is_reported_once_there_is_mail_for_it_and_readiness_is_of_the_home() {
+    // Alice lives in s1, which is r1 to r3, and bob in s2, which is r4 to r6.
+    let mut net = Net::under("sealed --sets 2", 3);
+    net.start(1..=5);
+    let (mut alice, site) = start(net.send("--lines").open_input());
+    alice.write("hello\n");
+    site.reaches("mirror_agent_messages_sent_total outcome=stored", 1)
+        .reaches("mirror_agent_spare_faults set=s1", 1)
+        .is_zero("mirror_agent_spare_faults set=s2")
+        .reaches("mirror_agent_link_up relay=r5", 1)
+        .is_zero("mirror_agent_link_up relay=r6");
+    let r5 = net.take(5);
+    r5.signal(Signal::TERM);
+    site.reaches("mirror_agent_spare_faults set=s2", -1).readiness("ok");
+}
+
+#[test]
 fn messages_are_counted_at_both_ends() {
     let net = Net::new(1).started();
     let (mut alice, sent) = start(net.send("--lines").open_input());

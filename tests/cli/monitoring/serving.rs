@@ -27,6 +27,7 @@ fn every_command_refuses_a_taken_port_and_a_bad_address_before_it_starts() {
             .says(&format!("cannot serve metrics on TCP {address}: Address already in use"));
         run("65536").exits(2).says("\"65536\" is no address for metrics");
     }
+    net.relay(1).args("--metrics :9464").exits(2).says("it needs a host, or no colon");
     assert!(!net.path("state").exists());
 }
 

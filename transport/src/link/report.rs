@@ -46,12 +46,12 @@ impl Link {
         match (&contact.udp, &mut memory.logged) {
             (None, Some((_, lasts @ true))) => {
                 *lasts = false;
-                tracing::info!("{name} is reached over QUIC again");
+                tracing::info!(event = "transport", relay = %name, transport = "quic", "{name} is reached over QUIC again");
             }
             (Some(_), Some((at, lasts))) if *lasts || at.elapsed() < LOG_INTERVAL => {}
             (Some(udp), logged) => {
                 *logged = Some((Instant::now(), true));
-                tracing::info!("{name} is reached over TCP, since over UDP it {udp}");
+                tracing::info!(event = "transport", relay = %name, transport = "tcp", "{name} is reached over TCP, since over UDP it {udp}");
             }
             (None, _) => {}
         }
