@@ -8,7 +8,7 @@ use tracing::Level;
 use crate::{
     commands::{
         adversary, demo, grant, init, keygen, manuals, nats, quarantine, recv, relay, request,
-        send, serve, topology, tunnel, up,
+        send, serve, status, topology, tunnel, up,
     },
     support::{self, Failure, Global, log},
 };
@@ -48,6 +48,7 @@ enum Command {
     Request(request::Args),
     Serve(serve::Args),
     Tunnel(tunnel::Args),
+    Status(status::Args),
     Quarantine(quarantine::Args),
     Grant(grant::Args),
     Topology(topology::Args),
@@ -89,6 +90,7 @@ impl Command {
             Self::Request(args) => support::run(|stop| request::run(args, global, stop)),
             Self::Serve(args) => support::run(|stop| serve::run(args, global, stop)),
             Self::Tunnel(args) => support::run(|stop| tunnel::run(args, global, stop)),
+            Self::Status(args) => support::run(|stop| status::run(args, global, stop)),
             Self::Quarantine(args) => quarantine::run(args, global),
             Self::Grant(args) => support::run(|_| grant::run(args, global)),
             Self::Topology(args) => topology::run(args, global),

@@ -25,6 +25,8 @@ const DELETE_DELAY: Duration = Duration::from_millis(200);
 const COMMIT_DELETES: usize = 4096;
 /// After a failed commit, rounds are refused for this long before the disk is tried again.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
+/// How long after a failed commit the relay tells agents that its disk is failing.
+const FAILING_FOR: Duration = Duration::from_secs(60);
 
 /// The order in which a relay took its rounds, and their key on disk.
 pub type Seq = u64;
@@ -58,6 +60,7 @@ pub(crate) struct Journal {
     delete_halvings: u32,
     writing: Option<(Vec<Seq>, Vec<Seq>)>,
     failure: Option<(Tick, String)>,
+    failed_at: Option<Tick>,
     pub stopping: bool,
 }
 
@@ -114,9 +117,9 @@ impl Journal {
         self.failure.as_ref().filter(|(until, _)| now < *until).map(|(_, why)| why.as_str())
     }
 
-    /// Whether the last commit failed.
-    pub fn has_failed(&self) -> bool {
-        self.failure.is_some()
+    /// Whether a commit has failed lately. On a full disk, small ones still succeed in between.
+    pub fn is_failing(&self, now: Tick) -> bool {
+        self.failed_at.is_some_and(|at| now < at + FAILING_FOR)
     }
 
     /// Starts the next commit, if one is due. `vote` looks a round up.
@@ -147,6 +150,7 @@ impl Journal {
     pub fn finish(&mut self, now: Tick, result: &Result<(), String>) -> Vec<Seq> {
         let (mut puts, deletes) = self.writing.take().unwrap_or_default();
         self.failure = result.clone().err().map(|why| (now + RETRY_DELAY, why));
+        self.failed_at = result.is_err().then_some(now).or(self.failed_at);
         if result.is_ok() {
             self.delete_halvings = self.delete_halvings.saturating_sub(1);
         } else if !deletes.is_empty() {

@@ -343,7 +343,7 @@ impl Node for Relay {
             Frame::Ignorable { .. } if is_question(&frame) => {
                 let (quotas, limits) = (&self.mailboxes.quotas, &self.network.limits);
                 let mut backlog = self.backlogs.for_agent(now, &agent, quotas, limits);
-                backlog.failing_disk = self.journal.has_failed();
+                backlog.failing_disk = self.journal.is_failing(now.tick);
                 self.answer(conn, backlog.into_frame());
             }
             Frame::Ignorable { .. } => {}

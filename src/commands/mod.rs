@@ -13,6 +13,7 @@ pub mod relay;
 pub mod request;
 pub mod send;
 pub mod serve;
+pub mod status;
 pub mod topology;
 pub mod tunnel;
 pub mod up;

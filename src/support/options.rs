@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, path::PathBuf, time::Duration};
 
 use mirrornet::{Agent, AgentBuilder, Check, Name};
-use mirrornet_common::PublicKey;
+use mirrornet_common::{Claim, PublicKey};
 use mirrornet_registry::Memory;
 use mirrornet_topology::Topology;
 
@@ -100,6 +100,13 @@ impl Identity {
 
     pub fn state_dir(&self, topology: &Topology) -> PathBuf {
         self.state.clone().unwrap_or_else(|| topology.state_dir(&self.name))
+    }
+
+    /// What the `--card-*` options present.
+    pub fn claim(&self) -> Result<Claim, Failure> {
+        let (version, artifact) = (self.card_version.clone(), self.card_artifact.clone());
+        let capabilities = self.card_capability.iter().map(|it| it.trim().to_owned()).collect();
+        Claim { version, artifact, capabilities }.checked().map_err(Failure::usage)
     }
 
     /// Starts the agent without waiting for any relay. It reloads on SIGHUP.

@@ -22,6 +22,7 @@ mod serving;
 mod several;
 mod sharding;
 mod signals;
+mod status;
 mod tcp;
 mod tunnel;
 mod upgrades;

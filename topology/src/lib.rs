@@ -27,6 +27,7 @@ pub mod rotate;
 mod scaffold;
 mod shard;
 mod signature;
+mod suppose;
 mod text;
 
 pub use check::{Culprit, PreviousReport, Report};

@@ -40,8 +40,10 @@ pub(crate) async fn introduce(
     network: &Network,
     exchange: &mut Exchange,
     claim: Claim,
+    capabilities: u64,
 ) -> Result<(), End> {
-    channel.send(Frame::Hello(Hello { capabilities: INTRODUCES, ..hello(network) })).await?;
+    let capabilities = capabilities | INTRODUCES;
+    channel.send(Frame::Hello(Hello { capabilities, ..hello(network) })).await?;
     channel.send(exchange.introduce(claim)).await
 }
 

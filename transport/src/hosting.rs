@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use mirrornet_common::{
     Claim, Frame,
-    frame::{Code, Encoded, Reason},
+    frame::{Code, Encoded, Reason, backlog::REPORTS_BACKLOG},
 };
 use rustls::ServerConfig;
 use tokio::{
@@ -118,7 +118,10 @@ impl Relay {
             let (seat, network) = (seat.map_err(End::Dismiss)?, &self.admission.roll().network);
             channel.stream.note_greeting();
             match exchange.is_mutual {
-                true => introduce(&mut channel, network, exchange, Claim::default()).await?,
+                true => {
+                    introduce(&mut channel, network, exchange, Claim::default(), REPORTS_BACKLOG)
+                        .await?
+                }
                 false => channel.send(Frame::Hello(hello(network))).await?,
             }
             Ok(seat)

@@ -32,7 +32,7 @@ pub struct Backlog {
     pub from: Option<Held>,
     /// How full the relay is, by whichever of its limits is nearest.
     pub full_percent: Option<u8>,
-    /// Its last write to disk failed.
+    /// A write to its disk has failed in the last minute.
     pub failing_disk: bool,
     /// The agent has used up its share of the relay.
     pub no_room: bool,

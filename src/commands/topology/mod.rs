@@ -1,5 +1,6 @@
 //! `mirror topology`
 
+mod audit;
 mod edit;
 mod evidence;
 mod guard;
@@ -84,6 +85,7 @@ enum Command {
     Sign(Operator),
     Show(standing::Show),
     Rotate(rotate::Args),
+    Audit(audit::Args),
     #[command(flatten)]
     Members(members::Command),
     #[command(flatten)]
@@ -111,6 +113,7 @@ pub fn run(args: Args, global: &Global) -> Result<(), Failure> {
             Signing::always(operator).finish(Draft::open(&global.topology)?, global).map(drop)
         }
         Command::Show(args) => standing::show(args, global),
+        Command::Audit(args) => audit::run(&args, global),
         Command::Rotate(args) => rotate::run(&args, global),
         Command::Members(command) => members::run(command, global),
         Command::Sets(command) => sets::run(command, global),

@@ -80,7 +80,7 @@ impl Link {
         let mut exchange = Exchange::new(shelf, room, move || waker.0[index].notify_one());
         let asked = Instant::now();
         let greeted = async {
-            introduce(&mut channel, network, &mut exchange, claim).await?;
+            introduce(&mut channel, network, &mut exchange, claim, 0).await?;
             let theirs = hear_relay(&mut channel, &mut exchange).await?;
             if theirs.network != network.id {
                 let text = "it was greeted for another network";

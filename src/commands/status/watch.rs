@@ -1,0 +1,96 @@
+//! `mirror status --watch`
+
+use std::{
+    io::{self, IsTerminal, Write},
+    path::PathBuf,
+};
+
+use console::Term;
+use mirrornet_status::{
+    Monitor, Report,
+    history::{self, Recorder, Stretch},
+};
+use tokio::{
+    task::spawn_blocking,
+    time::{MissedTickBehavior, interval},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Args, exit_by, json, table};
+use crate::support::{Failure, output::Stdout, reload};
+
+pub async fn run(
+    monitor: &mut Monitor,
+    args: &Args,
+    stop: &CancellationToken,
+) -> Result<(), Failure> {
+    let registry = monitor.registry().clone();
+    let path = args.history.clone().unwrap_or_else(|| registry.state_dir().join(history::FILE));
+    let mut history = History { path: (!args.no_history).then_some(path), is_failing: false };
+    let mut recorder = Recorder::new(args.interval, args.timeout);
+    tokio::spawn(reload::on_request(&registry));
+    tokio::spawn(registry.run());
+
+    let watching = async {
+        let (stdout, mut last, mut checks) = (Stdout::new()?, None, 0);
+        let mut ticks = interval(args.interval);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            ticks.tick().await;
+            let report = monitor.check().await;
+            history.keep(recorder.note(&report)).await;
+            let text = match (args.json, io::stdout().is_terminal()) {
+                (true, _) => json(&report)? + "\n",
+                (false, true) => screen(&report),
+                (false, false) => table::changes(last.as_ref(), &report),
+            };
+            if !stdout.write(move |out| out.write_all(text.as_bytes())).await? {
+                return Ok(());
+            }
+            checks += 1;
+            if args.count.is_some_and(|count| count.get() == checks) {
+                return exit_by(&report);
+            }
+            last = Some(report);
+        }
+    };
+    let outcome = stop.run_until_cancelled(watching).await.unwrap_or(Ok(()));
+    history.keep(recorder.finish()).await;
+    outcome
+}
+
+/// Draws over the last report from the top of the screen. One that does not fit is cut, since it
+/// would scroll.
+fn screen(report: &Report) -> String {
+    let (rows, columns) = Term::stdout().size();
+    let whole = format!("{}\n{}", report.at, table::whole(report, true));
+    let (mut screen, mut left) = ("\x1b[H".to_owned(), usize::from(rows).saturating_sub(2));
+    for line in whole.lines() {
+        let height = console::measure_text_width(line).div_ceil(usize::from(columns).max(1)).max(1);
+        let Some(rest) = left.checked_sub(height) else {
+            screen += "(more: run it without --watch)\x1b[K\n";
+            break;
+        };
+        (screen, left) = (screen + line + "\x1b[K\n", rest);
+    }
+    screen + "\x1b[J"
+}
+
+struct History {
+    path: Option<PathBuf>,
+    is_failing: bool,
+}
+
+impl History {
+    /// A history that cannot be written does not end the watch, and is complained of once.
+    async fn keep(&mut self, stretch: Option<Stretch>) {
+        let (Some(path), Some(stretch)) = (&self.path, stretch) else { return };
+        let file = path.clone();
+        let written = spawn_blocking(move || history::append(&file, &stretch)).await;
+        let written = written.expect("appending does not panic");
+        if let (Err(error), false) = (&written, self.is_failing) {
+            tracing::error!("cannot add to the history in {path:?}: {error}");
+        }
+        self.is_failing = written.is_err();
+    }
+}

@@ -1,0 +1,209 @@
+//! Looks in watchers' histories for relays that fail together and share no declared group.
+
+mod coincidence;
+mod timeline;
+mod times;
+
+use std::collections::BTreeSet;
+
+use mirrornet_common::{Name, Timestamp};
+use mirrornet_topology::Topology;
+use serde::Serialize;
+
+use self::{
+    coincidence::{MIN_TOGETHER, Pair, SCALES},
+    timeline::{Timeline, Track},
+};
+use crate::history::Stretch;
+
+/// The most often that one audit of independent relays may flag any of them.
+pub const FALSE_ALARMS: f64 = 0.01;
+/// The outages that each of two relays must have had before finding nothing means anything.
+pub const ENOUGH_OUTAGES: usize = 5;
+/// How many of a group's outages are given by their time.
+const LISTED: usize = 5;
+
+/// It serializes as the object that `--json` prints.
+#[derive(Clone, Debug, Serialize)]
+pub struct Audit {
+    /// Of this object's layout.
+    pub version: u32,
+    pub verdict: Verdict,
+    pub watchers: usize,
+    pub watched_seconds: u64,
+    /// The part of that in which no watcher could tell the relays' outages from its own.
+    pub cut_off_seconds: u64,
+    /// The longest time between two checks.
+    pub step_ms: u64,
+    /// Lines that were left out, because their checks were further apart than that.
+    pub coarse_lines: u64,
+    pub relays: Vec<RelayRecord>,
+    /// The pairs of one route set that share no declared group.
+    pub pairs: Vec<PairRecord>,
+    pub groups: Vec<HiddenGroup>,
+    /// Whether the topology passes its check with all of `groups` declared.
+    pub safe: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    FailTogether,
+    /// Which is no proof of independence.
+    NothingFound,
+    TooLittleData,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct RelayRecord {
+    pub name: String,
+    pub watched_seconds: u64,
+    pub outages: usize,
+    pub out_seconds: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct PairRecord {
+    pub relays: [String; 2],
+    pub verdict: Verdict,
+    /// Each one's, while both were watched.
+    pub outages: [usize; 2],
+    pub together: usize,
+    pub expected: f64,
+    /// Of as many together by chance, times the number of tests that were made.
+    pub p_value: f64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct HiddenGroup {
+    /// One that no declared group has.
+    pub name: String,
+    pub relays: Vec<String>,
+    /// When the latest of the outages that they all shared began, in RFC 3339.
+    pub latest: Vec<String>,
+    /// Whether the topology passes its check with this group declared.
+    pub safe: bool,
+}
+
+/// Audits the topology's relays, retired ones aside. The stretches must be of its network.
+pub fn audit(topology: &Topology, stretches: &[Stretch]) -> Audit {
+    let (timeline, unwatched) = (Timeline::of(stretches), Track::default());
+    let entries: Vec<_> = topology.relays().iter().filter(|relay| !relay.retired).collect();
+    let relays: Vec<(&Name, &Track)> = entries
+        .iter()
+        .map(|relay| (&relay.name, timeline.relays.get(relay.name.as_str()).unwrap_or(&unwatched)))
+        .collect();
+    let share_a_group = |a: &Name, b: &Name| {
+        topology.groups().iter().any(|group| group.relays.contains(a) && group.relays.contains(b))
+    };
+    // Relays of two route sets never vote together. A spare may join any.
+    let can_meet = |a: usize, b: usize| {
+        entries[a].set.as_ref().zip(entries[b].set.as_ref()).is_none_or(|(a, b)| a == b)
+    };
+    let undeclared: Vec<(usize, usize)> = (0..relays.len())
+        .flat_map(|a| (a + 1..relays.len()).map(move |b| (a, b)))
+        .filter(|&(a, b)| can_meet(a, b) && !share_a_group(relays[a].0, relays[b].0))
+        .collect();
+
+    // Bonferroni's correction, which holds however the tests depend on each other.
+    let tests = (undeclared.len() * SCALES.len()) as f64;
+    let (mut pairs, mut found) = (Vec::new(), Vec::new());
+    for (a, b) in undeclared {
+        let pair = Pair::of(relays[a].1, relays[b].1, timeline.step);
+        let p_value = (pair.chance * tests).min(1.0);
+        let has_enough = pair.outages.iter().all(|&outages| outages >= ENOUGH_OUTAGES)
+            && pair.least_chance * tests <= FALSE_ALARMS;
+        let verdict = if pair.is_striking() && p_value <= FALSE_ALARMS {
+            found.push(gather(&relays, [a, b], &pair));
+            Verdict::FailTogether
+        } else if has_enough && !pair.is_striking() {
+            Verdict::NothingFound
+        } else {
+            Verdict::TooLittleData
+        };
+        pairs.push(PairRecord {
+            relays: [a, b].map(|relay| relays[relay].0.to_string()),
+            verdict,
+            outages: pair.outages,
+            together: pair.together.len(),
+            expected: pair.expected,
+            p_value,
+        });
+    }
+    let (groups, safe) = declare(topology, &relays, found);
+    let any = |verdict| pairs.iter().any(|pair| pair.verdict == verdict);
+    let verdict = [Verdict::FailTogether, Verdict::TooLittleData].into_iter().find(|&it| any(it));
+    let watchers: BTreeSet<_> = stretches.iter().map(|it| (&it.agent, &it.watcher)).collect();
+    let record = |(name, track): &(&Name, &Track)| RelayRecord {
+        name: name.to_string(),
+        watched_seconds: track.known.length() / 1000,
+        outages: track.outages.len(),
+        out_seconds: track.out.length() / 1000,
+    };
+    Audit {
+        version: 1,
+        verdict: verdict.unwrap_or(Verdict::NothingFound),
+        watchers: watchers.len(),
+        watched_seconds: timeline.watched.length() / 1000,
+        cut_off_seconds: timeline.cut_off.length() / 1000,
+        step_ms: timeline.step,
+        coarse_lines: timeline.too_coarse,
+        relays: relays.iter().map(record).collect(),
+        pairs,
+        groups,
+        safe,
+    }
+}
+
+/// Relays by their place, and when their shared outages began.
+type Found = (BTreeSet<usize>, Vec<u64>);
+
+/// A pair, with every relay that took part in most of its shared outages. Three pairs that each
+/// fail for a reason of their own are not made into one group of three.
+fn gather(relays: &[(&Name, &Track)], pair: [usize; 2], shared: &Pair) -> Found {
+    let falls_near = |relay: usize, at: u64| {
+        let outages = &relays[relay].1.outages;
+        let next = outages.partition_point(|outage| outage.start + shared.window < at);
+        outages.get(next).is_some_and(|outage| outage.start <= at + shared.window)
+    };
+    let takes_part = |&relay: &usize| {
+        let times = shared.together.iter().filter(|&&at| falls_near(relay, at)).count();
+        times >= MIN_TOGETHER && 2 * times > shared.together.len()
+    };
+    let members: BTreeSet<_> = (0..relays.len()).filter(takes_part).chain(pair).collect();
+    let of_all = |at: &u64| members.iter().all(|&relay| falls_near(relay, *at));
+    let times = shared.together.iter().copied().filter(of_all).collect();
+    (members, times)
+}
+
+/// Names the groups that no other contains, and checks the topology with each and with all.
+fn declare(
+    topology: &Topology,
+    relays: &[(&Name, &Track)],
+    mut found: Vec<Found>,
+) -> (Vec<HiddenGroup>, bool) {
+    found.sort_by_key(|(members, times)| std::cmp::Reverse((members.len(), times.len())));
+    let is_free = |name: &String| {
+        let groups = topology.groups().iter().map(|group| group.name.as_str());
+        let relays = topology.relays().iter().map(|relay| relay.name.as_str());
+        !groups.chain(relays).any(|taken| taken.eq_ignore_ascii_case(name))
+    };
+    let mut names = (1..).map(|number| format!("hidden-{number}")).filter(is_free);
+    let (mut groups, mut with_all) = (Vec::new(), topology.clone());
+    for (at, (members, times)) in found.iter().enumerate() {
+        if found[..at].iter().any(|(larger, _)| members.is_subset(larger)) {
+            continue;
+        }
+        let name = names.next().expect("the numbers do not run out");
+        let members: Vec<Name> = members.iter().map(|&relay| relays[relay].0.clone()).collect();
+        with_all = with_all.with_group(&name, &members);
+        let latest = &times[times.len().saturating_sub(LISTED)..];
+        groups.push(HiddenGroup {
+            safe: topology.with_group(&name, &members).check().safe,
+            relays: members.iter().map(Name::to_string).collect(),
+            latest: latest.iter().map(|&at| Timestamp(at).to_string()).collect(),
+            name,
+        });
+    }
+    (groups, with_all.check().safe)
+}

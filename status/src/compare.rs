@@ -1,0 +1,180 @@
+//! What shows only when relays are compared: whose clock is wrong, who blocks UDP, who is behind,
+//! and whether the trouble is the agent's own.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use mirrornet_transport::Via;
+
+use crate::{
+    Cause, Finding, RelayReport, Role, State,
+    diagnosis::{Observation, release, span},
+    probe::Offset,
+};
+
+/// Clocks further apart than this shorten or stretch a request's timeout enough to notice.
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(2);
+
+/// Adds to each relay's findings, and returns those about the agent. `observed` goes with `relays`.
+pub(crate) fn compare(
+    relays: &mut [RelayReport],
+    observed: &[Observation],
+    revision: Option<u64>,
+) -> Vec<Finding> {
+    releases(relays, observed);
+    let (cut_off, keys) = (cut_off(relays), keys(relays));
+    let (clocks, udp) = (clocks(relays, observed), udp(relays, observed));
+    [cut_off, keys, clocks, udp, revisions(relays, observed, revision)]
+        .into_iter()
+        .flatten()
+        .collect()
+}
+
+/// The right time is the one that most voting relays keep, and otherwise the agent's.
+fn clocks(relays: &mut [RelayReport], observed: &[Observation]) -> Option<Finding> {
+    let is_near = |clock: Offset, millis: i64| {
+        Duration::from_millis(clock.millis.abs_diff(millis)) <= CLOCK_TOLERANCE + clock.error
+    };
+    let voters = relays.iter().zip(observed).filter(|(relay, _)| relay.role == Role::Voting);
+    let mut voters: Vec<_> = voters.filter_map(|(_, observed)| observed.clock()).collect();
+    voters.sort_by_key(|clock| clock.millis);
+    let agreeing = |with: i64| voters.iter().filter(|&&clock| is_near(clock, with)).count();
+    let is_shared = |with: i64| agreeing(with) > 1 && agreeing(with) > voters.len() / 2;
+    let median = voters.get(voters.len() / 2).map(|clock| clock.millis);
+    let theirs = median.filter(|&median| is_shared(median) && !is_shared(0));
+    let is_known = theirs.is_some() || is_shared(0);
+
+    for (relay, observed) in relays.iter_mut().zip(observed) {
+        let Some(clock) = observed.clock() else { continue };
+        let refusal = relay.findings.iter_mut().find(|finding| finding.cause == Cause::Clock);
+        let reference = theirs.unwrap_or(0);
+        let (is_right, gap) = (is_near(clock, reference), clock.millis.saturating_sub(reference));
+        let advice = match (is_right, is_known) {
+            (true, _) => SET_OWN_CLOCK,
+            (false, true) => {
+                "The other relays agree on the time: set its clock, and run NTP there."
+            }
+            (false, false) => "Too few relays agree to say which is right: run NTP on both.",
+        };
+        match refusal {
+            Some(refusal) if is_right && theirs.is_some() => {
+                (refusal.cause, refusal.advice) = (Cause::OwnClock, advice.into());
+            }
+            Some(refusal) if !is_right => refusal.advice = advice.into(),
+            None if !is_right => {
+                let whose = if theirs.is_some() { "the other relays'" } else { "this machine's" };
+                let text = format!("has a clock that is {} {whose}", apart(gap));
+                relay.findings.push(Finding::new(Cause::Clock, text, advice));
+            }
+            _ => {}
+        }
+    }
+    let text = format!("this machine's clock is {} most relays'", apart(theirs?.saturating_neg()));
+    Some(Finding::new(Cause::OwnClock, text, SET_OWN_CLOCK))
+}
+
+const SET_OWN_CLOCK: &str = "Set this machine's clock, and run NTP here.";
+
+fn apart(millis: i64) -> String {
+    let gap = span(Duration::from_millis(millis.unsigned_abs()));
+    format!("{gap} {}", if millis > 0 { "ahead of" } else { "behind" })
+}
+
+fn udp(relays: &mut [RelayReport], observed: &[Observation]) -> Option<Finding> {
+    let over = |via| observed.iter().flat_map(|it| &it.contact).filter(|it| it.via == via).count();
+    let (tcp, quic) = (over(Via::Tcp), over(Via::Quic));
+    let is_ours = tcp > 1 && quic == 0;
+    let advice = match (is_ours, quic) {
+        (true, _) => {
+            "Mail still flows. Let UDP out of this machine's network, to the relays' ports."
+        }
+        (false, 0) => "Mail still flows. Let UDP through to its port, here and there.",
+        (false, _) => "Mail still flows. UDP reaches other relays, so open its port for UDP there.",
+    };
+    for (relay, observed) in relays.iter_mut().zip(observed) {
+        if observed.contact.as_ref().is_some_and(|contact| contact.via == Via::Tcp) {
+            relay.findings.push(Finding::new(
+                Cause::UdpBlocked,
+                "is reached over TCP only",
+                advice,
+            ));
+        }
+    }
+    is_ours.then(|| Finding::new(Cause::UdpBlocked, "no relay is reached over UDP", advice))
+}
+
+fn revisions(
+    relays: &mut [RelayReport],
+    observed: &[Observation],
+    ours: Option<u64>,
+) -> Option<Finding> {
+    let (ours, mut ahead) = (ours.unwrap_or(0), 0);
+    let named = |revision| match revision {
+        0 => "an unsigned topology".to_owned(),
+        revision => format!("revision {revision}"),
+    };
+    let fetch = "Fetch the topology from its operator, or pin the operator's key with --pin.";
+    for (relay, observed) in relays.iter_mut().zip(observed) {
+        let theirs = observed.contact.as_ref().and_then(|contact| contact.revision);
+        let Some(theirs) = theirs.filter(|&theirs| theirs != ours) else { continue };
+        let text = format!("has {}, and this agent has {}", named(theirs), named(ours));
+        ahead += usize::from(theirs > ours);
+        relay.findings.push(match theirs < ours {
+            true => {
+                Finding::new(Cause::RevisionBehind, text, "Give it the file, and send it SIGHUP.")
+            }
+            false => Finding::new(Cause::RevisionAhead, text, fetch),
+        });
+    }
+    let text =
+        "most relays have a later topology than this agent, so this report may be out of date";
+    (ahead > relays.len() / 2).then(|| Finding::new(Cause::RevisionAhead, text, fetch))
+}
+
+/// Marks each relay whose release is not the commonest. Brokers have releases of their own.
+fn releases(relays: &mut [RelayReport], observed: &[Observation]) {
+    let software = |observed: &Observation| {
+        observed.contact.clone().filter(|it| it.via != Via::Broker).map(|it| it.software)
+    };
+    let mut counts = BTreeMap::<_, usize>::new();
+    observed.iter().filter_map(software).for_each(|it| *counts.entry(it).or_default() += 1);
+    let Some((usual, _)) = counts.into_iter().max_by_key(|(_, count)| *count) else { return };
+    for (relay, observed) in relays.iter_mut().zip(observed) {
+        if let Some(own) = software(observed).filter(|own| *own != usual) {
+            let text = format!("runs {}, and others run {}", release(&own), release(&usual));
+            let advice = "They work together. Finish the upgrade, unless they are meant to differ.";
+            relay.findings.push(Finding::new(Cause::Version, text, advice));
+        }
+    }
+}
+
+fn cut_off(relays: &[RelayReport]) -> Option<Finding> {
+    let is_lost = |relay: &RelayReport| {
+        let answered = [Cause::NotRunning, Cause::RelayKey, Cause::ShutDown, Cause::Protocol];
+        matches!(relay.state, State::Down | State::Silent) && !has(relay, &answered)
+    };
+    let advice = match relays.iter().all(|relay| has(relay, &[Cause::NameLookup])) {
+        true => "No name can be looked up: check this machine's resolver and its network.",
+        false => "Check this machine's network before the relays, and that they have been started.",
+    };
+    let text = "no relay answers, so this machine may be cut off";
+    relays.iter().all(is_lost).then(|| Finding::new(Cause::CutOff, text, advice))
+}
+
+fn keys(relays: &[RelayReport]) -> Option<Finding> {
+    let most = |cause| {
+        let count = relays.iter().filter(|relay| has(relay, &[cause])).count();
+        count > 1 && count > relays.len() / 2
+    };
+    let (cause, text) = [
+        (Cause::AgentKey, "most relays do not list this agent's key"),
+        (Cause::RelayKey, "most relays have other keys than this topology lists"),
+    ]
+    .into_iter()
+    .find(|(cause, _)| most(*cause))?;
+    let advice = "This agent's topology is probably not the one that the relays run on.";
+    Some(Finding::new(cause, text, advice))
+}
+
+fn has(relay: &RelayReport, causes: &[Cause]) -> bool {
+    relay.findings.iter().any(|finding| causes.contains(&finding.cause))
+}

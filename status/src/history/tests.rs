@@ -1,0 +1,131 @@
+use std::{fs, path::Path, thread};
+
+use mirrornet_common::Timestamp;
+use tempfile::TempDir;
+
+use super::{file::append_within, *};
+use crate::{RelayReport, Role};
+
+fn check(second: u64, state: State) -> Report {
+    let relay = RelayReport {
+        name: "r1".parse().unwrap(),
+        address: String::new(),
+        role: Role::Voting,
+        state,
+        via: None,
+        round_trip_ms: state.is_working().then_some(0.3),
+        software: None,
+        clock_offset_ms: None,
+        revision: None,
+        backlog: None,
+        dissent: None,
+        findings: Vec::new(),
+    };
+    Report {
+        version: 1,
+        at: Timestamp(second * 1000),
+        network: "n".into(),
+        agent: "alice".parse().unwrap(),
+        revision: None,
+        healthy: true,
+        faults_left: None,
+        sets: Vec::new(),
+        relays: vec![relay],
+        findings: Vec::new(),
+    }
+}
+
+fn record(checks: impl IntoIterator<Item = (u64, State)>) -> Vec<Stretch> {
+    let mut recorder = Recorder::new(Duration::from_secs(10), Duration::from_secs(5));
+    let ended = checks.into_iter().filter_map(|(at, state)| recorder.note(&check(at, state)));
+    let ended: Vec<_> = ended.collect();
+    ended.into_iter().chain(recorder.finish()).collect()
+}
+
+fn seconds(stretches: &[Stretch]) -> Vec<(u64, u64)> {
+    stretches.iter().map(|it| (it.from / 1000, it.to / 1000)).collect()
+}
+
+fn stretch(second: u64) -> Stretch {
+    record([(second, State::Healthy)]).remove(0)
+}
+
+fn lines(path: &Path) -> Lines {
+    let mut lines = Lines::default();
+    read(path, &mut lines).unwrap();
+    lines
+}
+
+#[test]
+fn a_stretch_ends_at_a_change_or_after_five_minutes() {
+    let state = |at| if (20..40).contains(&at) { State::Down } else { State::Healthy };
+    let stretches = record((0..40).map(|check| (check * 10, state(check * 10))));
+    assert_eq!(seconds(&stretches), [(0, 20), (20, 40), (40, 340), (340, 400)]);
+    assert_eq!(stretches[1].relays["r1"], State::Down);
+    assert!(stretches[1].near.contains("r1"));
+}
+
+#[test]
+fn a_sleep_or_a_step_of_the_clock_leaves_a_gap() {
+    let stretches = record([100, 110, 200, 50].map(|at| (at, State::Healthy)));
+    assert_eq!(seconds(&stretches), [(100, 120), (200, 210), (50, 60)]);
+}
+
+#[test]
+fn a_line_torn_anywhere_costs_only_itself() {
+    let dir = TempDir::new().unwrap();
+    let path = dir.path().join("state/alice").join(FILE);
+    append(&path, &stretch(1)).unwrap();
+    let line = fs::read(&path).unwrap();
+    for kept in 1..line.len() - 1 {
+        fs::write(&path, [&line[..], &line[..kept]].concat()).unwrap();
+        append(&path, &stretch(3)).unwrap();
+        let read = lines(&path);
+        assert_eq!((seconds(&read.stretches), read.damaged), (vec![(1, 11), (3, 13)], 1));
+    }
+}
+
+#[test]
+fn lines_that_make_no_sense_or_are_newer_are_counted_and_skipped() {
+    let dir = TempDir::new().unwrap();
+    let path = dir.path().join(FILE);
+    let line = |stretch| serde_json::to_string(&stretch).unwrap();
+    let good = line(stretch(1)).replace("\"step\"", "\"later\":[],\"step\"");
+    let bad = [
+        line(Stretch { to: 0, ..stretch(1) }),
+        line(Stretch { to: u64::MAX, ..stretch(1) }),
+        line(Stretch { step: 0, ..stretch(1) }),
+        r#"{"version":2}"#.into(),
+    ];
+    fs::write(&path, format!("\u{feff}{good}\r\n\r\n{}", bad.join("\n"))).unwrap();
+    let read = lines(&path);
+    assert_eq!((read.stretches.len(), read.damaged, read.newer), (1, 3, 1));
+}
+
+#[test]
+fn another_kind_of_file_is_left_alone() {
+    let dir = TempDir::new().unwrap();
+    let path = dir.path().join("topology.toml");
+    fs::write(&path, "version = 1\n").unwrap();
+    assert!(append(&path, &stretch(1)).is_err());
+    assert_eq!(fs::read_to_string(&path).unwrap(), "version = 1\n");
+}
+
+#[test]
+fn watchers_that_share_a_history_keep_it_whole_and_bounded() {
+    let dir = TempDir::new().unwrap();
+    let path = dir.path().join(FILE);
+    let line = serde_json::to_vec(&stretch(1000)).unwrap().len() as u64 + 1;
+    for round in 0..20 {
+        thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| {
+                    (0..5).for_each(|_| append_within(&path, &stretch(1000), 10 * line).unwrap());
+                });
+            }
+        });
+        let read = lines(&path);
+        assert_eq!((read.stretches.len(), read.damaged), (20, 0), "in round {round}");
+    }
+    assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 2);
+}

@@ -1,0 +1,164 @@
+//! Puts what a check saw of each relay together into a report, with no I/O.
+
+use std::collections::BTreeMap;
+
+use mirrornet_common::{Name, PublicKey, Timestamp};
+
+use crate::{
+    Backlog, Cause, Dissent, Finding, RelayReport, Report, SetReport, State,
+    compare::compare,
+    diagnosis::{Observation, Terms, retire},
+    roster::{Member, Roster, Set},
+};
+
+/// One sender that gives the relays different rounds can make an honest one dissent.
+const CORROBORATED: usize = 2;
+
+/// Judges check after check, and remembers who has lied.
+#[derive(Default)]
+pub(crate) struct Judge {
+    /// The latest lie of each relay. One that is given a new key starts clean.
+    lies: BTreeMap<PublicKey, (Timestamp, String)>,
+}
+
+/// What was seen of each of a roster's members, and what is on record against it.
+pub(crate) struct Evidence {
+    pub at: Timestamp,
+    pub observed: Vec<Observation>,
+    pub dissent: Vec<Option<Dissent>>,
+}
+
+impl Judge {
+    pub fn report(&mut self, roster: &Roster, evidence: Evidence, terms: &Terms) -> Report {
+        let Evidence { at, observed, dissent } = evidence;
+        self.lies.retain(|key, _| roster.members.iter().any(|member| member.route.key == *key));
+        let each = roster.members.iter().zip(&observed).zip(dissent);
+        let mut relays: Vec<_> = each
+            .map(|((member, observed), dissent)| self.relay(at, member, observed, dissent, terms))
+            .collect();
+        let mut findings = compare(&mut relays, &observed, roster.revision);
+        findings.extend(weigh_dissent(&mut relays, &roster.sets));
+
+        let sets: Vec<_> = roster.sets.iter().map(|set| margin(set, roster, &relays)).collect();
+        if sets.iter().any(|set| !set.safe) {
+            let text = "the topology fails its shared-failure check";
+            let advice = "`mirror topology check` says how to mend it.";
+            findings.push(Finding::new(Cause::Unsafe, text, advice));
+        }
+        let current = sets.iter().filter(|set| !set.previous);
+        let faults_left = current.map(|set| set.faults_left).min().flatten();
+        Report {
+            version: 1,
+            at,
+            network: roster.network.clone(),
+            agent: roster.agent.clone(),
+            revision: roster.revision,
+            healthy: faults_left.is_some(),
+            faults_left,
+            sets,
+            relays,
+            findings,
+        }
+    }
+
+    fn relay(
+        &mut self,
+        at: Timestamp,
+        member: &Member,
+        observed: &Observation,
+        dissent: Option<Dissent>,
+        terms: &Terms,
+    ) -> RelayReport {
+        let (route, contact) = (&member.route, observed.contact.as_ref());
+        let (state, mut findings) = observed.diagnose(route.name.as_str(), terms);
+        if state == State::Lying {
+            self.lies.insert(route.key, (at, findings[0].text.clone()));
+        } else if let Some((at, lie)) = self.lies.get(&route.key) {
+            let (text, advice) = (format!("lied at {at}: it {lie}"), retire(route.name.as_str()));
+            findings.push(Finding::new(Cause::LiedEarlier, text, advice));
+        }
+        RelayReport {
+            name: route.name.clone(),
+            address: route.address.clone(),
+            role: member.role,
+            state,
+            via: contact.map(|contact| contact.via.label()),
+            round_trip_ms: observed.seen.round_trip.map(|took| took.as_micros() as f64 / 1e3),
+            software: contact.map(|contact| contact.software.clone()),
+            clock_offset_ms: observed.clock().map(|clock| clock.millis),
+            revision: contact.and_then(|contact| contact.revision).filter(|&it| it > 0),
+            backlog: observed.seen.backlog.map(|it| Backlog {
+                to_rounds: it.to.map(|held| held.rounds),
+                to_bytes: it.to.map(|held| held.bytes),
+                from_rounds: it.from.map(|held| held.rounds),
+                from_bytes: it.from.map(|held| held.bytes),
+                full_percent: it.full_percent,
+            }),
+            dissent,
+            findings,
+        }
+    }
+}
+
+/// Dissent makes a relay a liar only if it is recent, is on several senders' rounds, and does not
+/// condemn a majority, which with at most t liars it cannot truly do.
+fn weigh_dissent(relays: &mut [RelayReport], sets: &[Set]) -> Option<Finding> {
+    let is_exposed = |relay: &&RelayReport| {
+        relay.dissent.as_ref().is_some_and(|dissent| dissent.recent_senders >= CORROBORATED)
+    };
+    let exposed: Vec<Name> = relays.iter().filter(is_exposed).map(|it| it.name.clone()).collect();
+    let is_false = |set: &&Set| {
+        set.relays.iter().filter(|relay| exposed.contains(relay)).count() >= set.quorum.majority()
+    };
+    let framed: Vec<&Name> = sets.iter().filter(is_false).flat_map(|set| &set.relays).collect();
+    for relay in relays {
+        let Some(Dissent { rounds, senders, last, .. }) = &relay.dissent else { continue };
+        let whose = match &senders[..] {
+            [sender] => sender.clone(),
+            senders => format!("{} senders", senders.len()),
+        };
+        let rounds = format!("{rounds} round{}", if *rounds == 1 { "" } else { "s" });
+        let text = format!("dissented on {rounds} from {whose}, last at {last}");
+        let advice = if framed.contains(&&relay.name) {
+            "So did a majority of its set, which points at the senders.".into()
+        } else if exposed.contains(&relay.name) {
+            relay.state = State::Lying;
+            retire(relay.name.as_str())
+        } else if senders.len() < CORROBORATED {
+            "One sender can make an honest relay dissent, so this alone proves nothing.".into()
+        } else {
+            "Too little of that is from the last hour to say what it does now. It stays on \
+             record until the relay has a new key."
+                .into()
+        };
+        relay.findings.push(Finding::new(Cause::Dissent, text, advice));
+    }
+    let text = "the record of dissent condemns a majority, so it is not counted";
+    let advice = "Look at the senders: two that give the relays different rounds can cause this.";
+    (!framed.is_empty()).then(|| Finding::new(Cause::Dissent, text, advice))
+}
+
+fn margin(set: &Set, roster: &Roster, relays: &[RelayReport]) -> SetReport {
+    let working = relays.iter().filter(|it| it.state.is_working() && set.relays.contains(&it.name));
+    let working: Vec<_> = working.map(|relay| &relay.name).collect();
+    let faults_left = working.len().checked_sub(set.quorum.majority());
+    let breaking = roster.groups.iter().filter(|group| {
+        let taken = working.iter().filter(|relay| group.relays.contains(relay)).count();
+        faults_left.is_some_and(|left| taken > left)
+    });
+    SetReport {
+        name: set.name.as_ref().map(Name::to_string),
+        previous: set.is_previous,
+        k: set.quorum.k(),
+        majority: set.quorum.majority(),
+        working: working.len(),
+        healthy: faults_left.is_some(),
+        faults_left,
+        safe: set.is_safe,
+        relays: set.relays.iter().map(Name::to_string).collect(),
+        breaking_groups: breaking.map(|group| group.name.clone()).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,234 @@
+use std::time::Duration;
+
+use mirrornet_common::{
+    Limits, SecretKey,
+    frame::{Code, backlog},
+};
+use mirrornet_topology::Topology;
+use mirrornet_transport::{self as transport, Contact, LinkState, Outage, Via};
+
+use super::*;
+use crate::{Role, probe::Seen};
+
+/// Relays r1 to r`count`. Each of `marks` is a relay's number and a line for its entry.
+fn roster(count: u8, marks: &[(u8, &str)], more: &str) -> Roster {
+    let relay = |n: u8| {
+        let key = SecretKey::from_seed([n; 32]).public();
+        let mark = marks.iter().find(|(marked, _)| *marked == n).map_or("", |(_, mark)| mark);
+        format!("[[relay]]\nname = 'r{n}'\naddress = '127.0.0.1:{n}'\nkey = '{key}'\n{mark}\n")
+    };
+    let text = format!("network = 'n'\n{}{more}", (1..=count).map(relay).collect::<String>());
+    let topology = Topology::parse(&text, "test").unwrap();
+    let deployment = topology.deploy_at(true, Timestamp(0)).unwrap();
+    Roster::of(&topology, &deployment, &"alice".parse().unwrap(), Timestamp(0))
+}
+
+fn well() -> Observation {
+    let contact = Contact {
+        via: Via::Quic,
+        address: String::new(),
+        software: "mirror 1".into(),
+        capabilities: 0,
+        round_trip: Duration::ZERO,
+        clock_offset_ms: Some(0),
+        revision: Some(0),
+        udp: None,
+    };
+    let seen = Seen { round_trip: Some(Duration::from_millis(1)), ..Seen::default() };
+    Observation { link: LinkState::Up, contact: Some(contact), seen }
+}
+
+fn with(change: impl FnOnce(&mut Contact)) -> Observation {
+    let mut observed = well();
+    change(observed.contact.as_mut().unwrap());
+    observed
+}
+
+fn seeing(seen: Seen) -> Observation {
+    Observation { seen, ..well() }
+}
+
+fn down(cause: transport::Cause) -> Observation {
+    let link = LinkState::Down(Outage::new(cause, "is away"));
+    Observation { link, contact: None, seen: Seen::default() }
+}
+
+fn gone() -> Observation {
+    down(transport::Cause::Unreachable)
+}
+
+fn judged(
+    judge: &mut Judge,
+    roster: &Roster,
+    observed: &[Observation],
+    recent: &[usize],
+) -> Report {
+    let dissent = (0..observed.len()).map(|at| {
+        let (senders, last) = (vec!["bob".into(), "carol".into()], Timestamp(0));
+        recent.get(at).map(|&recent_senders| Dissent { rounds: 2, senders, last, recent_senders })
+    });
+    let evidence =
+        Evidence { at: Timestamp(0), observed: observed.into(), dissent: dissent.collect() };
+    let (slow, timeout) = (Duration::from_millis(500), Duration::from_secs(5));
+    judge.report(roster, evidence, &Terms { slow, timeout, limits: &Limits::default() })
+}
+
+fn report(observed: &[Observation]) -> Report {
+    judged(&mut Judge::default(), &roster(observed.len() as u8, &[], ""), observed, &[])
+}
+
+fn states(report: &Report) -> Vec<State> {
+    report.relays.iter().map(|relay| relay.state).collect()
+}
+
+fn causes(findings: &[Finding]) -> Vec<Cause> {
+    findings.iter().map(|finding| finding.cause).collect()
+}
+
+fn blamed(report: &Report, cause: Cause) -> Vec<&str> {
+    let blamed = report.relays.iter().filter(|relay| causes(&relay.findings).contains(&cause));
+    blamed.map(|relay| relay.name.as_str()).collect()
+}
+
+#[test]
+fn a_slow_relay_counts_and_a_silent_refusing_or_lying_one_does_not() {
+    use State::*;
+    let failing = backlog::Backlog { failing_disk: true, ..Default::default() };
+    let report = report(&[
+        well(),
+        seeing(Seen { round_trip: Some(Duration::from_millis(501)), ..Seen::default() }),
+        seeing(Seen::default()),
+        seeing(Seen { backlog: Some(failing), ..well().seen }),
+        seeing(Seen { lie: Some(Cause::Altered), ..well().seen }),
+    ]);
+    assert_eq!(states(&report), [Healthy, Slow, Silent, Refusing, Lying]);
+    assert_eq!((report.healthy, report.faults_left, report.sets[0].working), (false, None, 2));
+}
+
+#[test]
+fn the_groups_that_would_break_it_are_those_with_too_many_of_the_working_relays() {
+    let groups = "[[group]]\nname = 'a'\nrelays = ['r1', 'r2']\n\
+                  [[group]]\nname = 'b'\nrelays = ['r3', 'r4']";
+    let roster = roster(5, &[], groups);
+    let set = |observed: &[_]| judged(&mut Judge::default(), &roster, observed, &[]).sets.remove(0);
+    let whole = set(&[well(), well(), well(), well(), well()]);
+    assert_eq!((whole.faults_left, whole.breaking_groups.len()), (Some(2), 0));
+    let less = set(&[gone(), well(), well(), well(), well()]);
+    assert_eq!((less.faults_left, less.breaking_groups), (Some(1), vec!["b".into()]));
+}
+
+#[test]
+fn standbys_and_the_previous_set_are_shown_and_not_counted() {
+    let previous = "[previous]\nrelays = ['r1', 'r2', 'r4']\nuntil = 2100-01-01T00:00:00Z";
+    let roster = roster(5, &[(4, "retired = true"), (5, "standby = true")], previous);
+    let report =
+        judged(&mut Judge::default(), &roster, &[well(), gone(), gone(), well(), well()], &[]);
+    let roles: Vec<_> = report.relays.iter().map(|relay| relay.role).collect();
+    assert_eq!(roles[2..], [Role::Voting, Role::Previous, Role::Standby]);
+    assert!(!report.healthy && report.sets[1].previous && report.sets[1].healthy);
+
+    let report =
+        judged(&mut Judge::default(), &roster, &[well(), gone(), well(), gone(), gone()], &[]);
+    assert!(report.healthy && !report.sets[1].healthy);
+}
+
+#[test]
+fn each_route_set_is_judged_by_itself() {
+    let sets = "[[set]]\nname = 'eu'\nrelays = ['r1', 'r2', 'r3']\n\
+                [[set]]\nname = 'us'\nrelays = ['r4', 'r5', 'r6']";
+    let observed = [well(), well(), well(), well(), gone(), gone()];
+    let report = judged(&mut Judge::default(), &roster(6, &[], sets), &observed, &[]);
+    let left: Vec<_> =
+        report.sets.iter().map(|set| (set.name.as_deref(), set.faults_left)).collect();
+    assert_eq!(left, [(Some("eu"), Some(1)), (Some("us"), None)]);
+    assert!(!report.healthy);
+}
+
+#[test]
+fn dissent_makes_a_liar_only_when_recent_corroborated_and_of_a_minority() {
+    use State::*;
+    let (roster, observed) = (roster(3, &[], ""), [well(), well(), well()]);
+    let weighed = |recent: &[usize]| judged(&mut Judge::default(), &roster, &observed, recent);
+    assert_eq!(states(&weighed(&[2, 1, 0])), [Lying, Healthy, Healthy]);
+    assert_eq!(blamed(&weighed(&[2, 1, 0]), Cause::Dissent), ["r1", "r2", "r3"]);
+    assert_eq!(states(&weighed(&[2, 2])), [Healthy; 3]);
+    assert_eq!(causes(&weighed(&[2, 2]).findings), [Cause::Dissent]);
+}
+
+#[test]
+fn a_lie_is_remembered_after_the_liar_behaves() {
+    let (mut judge, roster) = (Judge::default(), roster(3, &[], ""));
+    let liar = seeing(Seen { kept: Some(Cause::NotForwarded), ..Seen::default() });
+    assert_eq!(states(&judged(&mut judge, &roster, &[liar, well(), well()], &[]))[0], State::Lying);
+    let later = judged(&mut judge, &roster, &[well(), well(), well()], &[]);
+    assert_eq!(
+        (states(&later)[0], blamed(&later, Cause::LiedEarlier)),
+        (State::Healthy, vec!["r1"])
+    );
+}
+
+#[test]
+fn a_broker_that_stores_and_does_not_deliver_is_not_called_a_liar() {
+    let seen = Seen { kept: Some(Cause::NotForwarded), stored: true, ..Seen::default() };
+    let broker = Observation { seen, ..with(|contact| contact.via = Via::Broker) };
+    assert_eq!(states(&report(&[broker, well(), well()]))[0], State::Silent);
+}
+
+#[test]
+fn a_clock_is_wrong_if_it_differs_from_most() {
+    let off = |millis| with(|contact| contact.clock_offset_ms = Some(millis));
+    let theirs = report(&[off(60_000), off(5), off(-5)]);
+    assert_eq!((blamed(&theirs, Cause::Clock), causes(&theirs.findings)), (vec!["r1"], vec![]));
+
+    let ours = report(&[off(0), off(-60_000), off(-60_100)]);
+    assert_eq!(blamed(&ours, Cause::Clock), ["r1"]);
+    assert!(ours.findings[0].text.contains("60.0 s ahead of most"), "{:?}", ours.findings);
+
+    let mut outage = Outage::refused(Code::CLOCK, "refused");
+    outage.cause = transport::Cause::Clock { offset_ms: Some(i64::MIN) };
+    let refusing = Observation { link: LinkState::Down(outage), ..gone() };
+    let refused = report(&[refusing.clone(), refusing.clone(), refusing]);
+    assert_eq!(blamed(&refused, Cause::OwnClock), ["r1", "r2", "r3"]);
+}
+
+#[test]
+fn udp_is_blocked_here_only_if_it_reaches_no_relay() {
+    let tcp = || with(|contact| contact.via = Via::Tcp);
+    let one = report(&[tcp(), well(), well()]);
+    assert_eq!((blamed(&one, Cause::UdpBlocked), causes(&one.findings)), (vec!["r1"], vec![]));
+    let all = report(&[tcp(), tcp(), gone()]);
+    assert_eq!((all.healthy, causes(&all.findings)), (true, vec![Cause::UdpBlocked]));
+}
+
+#[test]
+fn revisions_and_releases_that_differ_are_named_and_stay_text() {
+    let roster = Roster { revision: Some(2), ..roster(3, &[], "") };
+    let has = |revision| with(|contact| contact.revision = Some(revision));
+    let report = judged(&mut Judge::default(), &roster, &[has(1), has(2), has(3)], &[]);
+    assert_eq!(blamed(&report, Cause::RevisionBehind), ["r1"]);
+    assert_eq!(blamed(&report, Cause::RevisionAhead), ["r3"]);
+
+    let odd =
+        self::report(&[well(), with(|contact| contact.software = "\x1b[2J\n".into()), well()]);
+    assert_eq!(blamed(&odd, Cause::Version), ["r2"]);
+    assert!(!odd.relays[1].findings[0].text.contains(char::is_control));
+}
+
+#[test]
+fn the_agent_is_suspected_when_nothing_answers_at_all() {
+    let unnamed = down(transport::Cause::Lookup);
+    assert_eq!(causes(&report(&[gone(), unnamed, gone()]).findings), [Cause::CutOff]);
+    let stopped = down(transport::Cause::PortClosed);
+    assert_eq!(causes(&report(&[gone(), stopped, gone()]).findings), []);
+}
+
+#[test]
+fn a_relay_that_is_filling_is_noted_while_it_still_works() {
+    let holding = |full, rounds| {
+        let from = Some(backlog::Held { rounds, bytes: 0 });
+        let backlog = backlog::Backlog { from, full_percent: Some(full), ..Default::default() };
+        seeing(Seen { backlog: Some(backlog), ..well().seen })
+    };
+    let report = report(&[holding(70, 0), holding(80, 0), holding(45, 450_000)]);
+    assert_eq!((blamed(&report, Cause::Full), report.faults_left), (vec!["r2", "r3"], Some(1)));
+}

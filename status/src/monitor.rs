@@ -1,0 +1,161 @@
+//! Checks every relay of the topology that an agent has in force, as often as it is asked to.
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use futures_util::future::join_all;
+use mirrornet_common::{Claim, Name, PublicKey, SecretKey};
+use mirrornet_registry::{Current, Keys, Options, Registry};
+use mirrornet_topology::{KeyFileError, TopologyError, keyfile};
+use mirrornet_transport::{Route, now};
+use tokio::task::spawn_blocking;
+
+use crate::{
+    Report,
+    diagnosis::Terms,
+    dissent::Record,
+    judge::{Evidence, Judge},
+    line::{Caller, Line},
+    roster::Roster,
+};
+
+/// How long the last receipts get to reach the relays. A canary that misses its own expires.
+const PARTING: Duration = Duration::from_millis(500);
+
+/// How patient a check is.
+#[derive(Clone, Copy, Debug)]
+pub struct Patience {
+    /// A relay whose round trip is longer is slow.
+    pub slow: Duration,
+    /// The longest that a check takes.
+    pub timeout: Duration,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error(transparent)]
+    Topology(#[from] TopologyError),
+    #[error(transparent)]
+    KeyFile(#[from] KeyFileError),
+    #[error("the topology has no agent named {0}; relays are checked by an agent that they admit")]
+    NotListed(Name),
+    #[error(
+        "{path:?} holds the key {found}, which is not the one that the topology lists for {name}"
+    )]
+    WrongKey { name: Name, path: PathBuf, found: PublicKey },
+}
+
+/// It opens no inbox on disk, so it can run beside the agent whose name it uses.
+pub struct Monitor {
+    registry: Arc<Registry>,
+    key_file: PathBuf,
+    caller: Caller,
+    patience: Patience,
+    judge: Judge,
+    seating: Seating,
+}
+
+/// A line to each member of one topology's roster.
+struct Seating {
+    current: Arc<Current>,
+    roster: Roster,
+    lines: Vec<Line>,
+}
+
+impl Monitor {
+    /// Starts dialling, on the current Tokio runtime. The key file's default is beside the topology.
+    pub fn open(
+        options: Options,
+        key_file: Option<PathBuf>,
+        claim: Claim,
+        patience: Patience,
+    ) -> Result<Self, OpenError> {
+        let name = options.name.clone();
+        let (registry, (key_file, keys)) = Registry::open(options, |current| {
+            if current.topology.agent(&name).is_none() {
+                return Err(OpenError::NotListed(name.clone()));
+            }
+            let path = key_file.unwrap_or_else(|| current.topology.key_path(&name));
+            let held: Vec<SecretKey> = keyfile::read_all(&path)?;
+            match Keys::choose(current, &name, &held) {
+                Some(keys) => Ok((path, keys)),
+                None => {
+                    Err(OpenError::WrongKey { name: name.clone(), path, found: held[0].public() })
+                }
+            }
+        })?;
+        let caller = Caller { name, keys, claim, shelf: registry.clone() };
+        let seating = Seating::new(registry.current(), &caller);
+        Ok(Self { registry, key_file, caller, patience, judge: Judge::default(), seating })
+    }
+
+    /// Reloading this, or running it, makes the next check follow its topology.
+    pub fn registry(&self) -> &Arc<Registry> {
+        &self.registry
+    }
+
+    pub async fn check(&mut self) -> Report {
+        self.follow();
+        let report = self.check_once().await;
+        // The relays may have handed over a later revision, which lists other relays.
+        match self.follow() {
+            true => self.check_once().await,
+            false => report,
+        }
+    }
+
+    pub async fn close(self) {
+        close(self.seating.lines).await;
+    }
+
+    async fn check_once(&mut self) -> Report {
+        let (Seating { current, roster, lines }, began) = (&self.seating, now());
+        let Patience { slow, timeout } = self.patience;
+        let observed = join_all(lines.iter().map(|line| line.check(began.tick + timeout))).await;
+        let network = current.deployment.network();
+        let (state, ours) = (self.registry.state_dir().clone(), network.clone());
+        let record = spawn_blocking(move || Record::read(&state, &ours)).await.unwrap_or_default();
+        let dissent =
+            roster.members.iter().map(|it| record.against(&it.route.key, network, began.wall));
+        let evidence = Evidence { at: began.wall, observed, dissent: dissent.collect() };
+        let terms = Terms { slow, timeout, limits: &network.limits };
+        let mut report = self.judge.report(roster, evidence, &terms);
+        report.findings.extend(record.problem);
+        report
+    }
+
+    /// Passes to the topology in force, and says whether that is another.
+    fn follow(&mut self) -> bool {
+        let (current, name) = (self.registry.current(), &self.caller.name);
+        let has_lapsed = self.seating.roster.until.is_some_and(|until| until <= now().wall);
+        if Arc::ptr_eq(&current, &self.seating.current) && !has_lapsed {
+            return false;
+        }
+        match keyfile::read_all(&self.key_file).map(|held| Keys::choose(&current, name, &held)) {
+            Ok(Some(keys)) => self.caller.keys = keys,
+            Ok(None) => {
+                tracing::warn!(
+                    "the topology lists none of the keys at {:?} for {name}",
+                    self.key_file
+                );
+            }
+            Err(error) => tracing::warn!("{name} keeps the keys that it had: {error}"),
+        }
+        let last = std::mem::replace(&mut self.seating, Seating::new(current, &self.caller));
+        tokio::spawn(close(last.lines));
+        true
+    }
+}
+
+impl Seating {
+    fn new(current: Arc<Current>, caller: &Caller) -> Self {
+        let roster = Roster::of(&current.topology, &current.deployment, &caller.name, now().wall);
+        let open =
+            |route: &Route| Line::open(route, &current.deployment.network_for(&route.name), caller);
+        let lines = roster.members.iter().map(|member| open(&member.route)).collect();
+        Self { current, roster, lines }
+    }
+}
+
+async fn close(lines: Vec<Line>) {
+    join_all(lines.iter().map(|line| line.close(PARTING))).await;
+}

@@ -1,0 +1,184 @@
+//! The audit on simulated histories. With `--nocapture` the first two tests print their figures, and
+//! `MIRROR_AUDIT_SEEDS` sets how many histories each takes.
+
+mod world;
+
+use mirrornet_status::audit::{Audit, Verdict};
+use rand::RngExt;
+
+use self::world::{DAY, HOUR, MINUTE, Watcher, World};
+
+fn seeds(default: u64) -> u64 {
+    std::env::var("MIRROR_AUDIT_SEEDS").map_or(default, |seeds| seeds.parse().unwrap())
+}
+
+fn groups(audit: &Audit) -> Vec<String> {
+    audit.groups.iter().map(|group| group.relays.join(" ")).collect()
+}
+
+/// Noon on each of the first `days`, and `late` seconds.
+fn noons(days: u64, late: u64) -> impl Iterator<Item = u64> + Clone {
+    (0..days).map(move |day| day * DAY + 12 * HOUR + late)
+}
+
+fn fail(world: &mut World, relay: usize, starts: impl Iterator<Item = u64>, length: u64) {
+    world.outages[relay].extend(starts.map(|at| at..at + length));
+}
+
+#[test]
+fn at_most_5_percent_of_histories_of_independent_relays_are_flagged() {
+    let histories = seeds(200);
+    let audits: Vec<_> = (0..histories).map(|seed| World::rough(seed).audit()).collect();
+    let flagged = audits.iter().filter(|audit| audit.verdict == Verdict::FailTogether).count();
+    let pairs: Vec<_> = audits.iter().flat_map(|audit| &audit.pairs).collect();
+    let judged = pairs.iter().filter(|pair| pair.verdict != Verdict::TooLittleData).count();
+    println!("flagged {flagged} of {histories}, judging {judged} of {} pairs", pairs.len());
+    assert!(flagged as u64 * 20 <= histories);
+    // Saying of everything that there is too little data would pass the test above.
+    assert!(judged * 3 > pairs.len());
+}
+
+#[test]
+fn a_planted_group_is_found() {
+    let histories = seeds(20);
+    for (shared, least_percent) in [(3, 25), (5, 60), (10, 80)] {
+        let (mut noticed, mut exact) = (0, 0);
+        for seed in 0..histories {
+            let mut world = World::rough(1_000_000 + seed);
+            let members = if seed % 2 == 0 { &[3, 4][..] } else { &[1, 3, 4] };
+            for _ in 0..shared {
+                let at = world.rng.random_range(0..world.length);
+                world.fail_together(members, at);
+            }
+            let found = groups(&world.audit());
+            let planted = if seed % 2 == 0 { "r4 r5" } else { "r2 r4 r5" };
+            let is_within = |group: &String| group.split(' ').all(|relay| planted.contains(relay));
+            noticed += u64::from(found.iter().any(is_within));
+            exact += u64::from(found == [planted]);
+        }
+        println!("{shared} shared outages: found in {noticed} of {histories}, exactly in {exact}");
+        assert!(exact * 100 >= histories * least_percent);
+    }
+}
+
+#[test]
+fn a_group_comes_with_a_free_name_and_whether_it_would_be_safe() {
+    for (members, is_safe) in [(&[2, 3][..], true), (&[2, 3, 4], false)] {
+        let mut world = World::calm(5, 5, 0);
+        world.declared.push(vec![0, 1]);
+        noons(5, 0).for_each(|at| world.fail_together(members, at));
+        let audit = world.audit();
+        assert_eq!((audit.groups.len(), audit.groups[0].relays.len()), (1, members.len()));
+        assert_eq!((audit.groups[0].name.as_str(), audit.groups[0].safe), ("hidden-2", is_safe));
+        assert_eq!(audit.safe, is_safe);
+
+        world.declared.push(members.into());
+        assert!(world.audit().groups.is_empty());
+    }
+}
+
+#[test]
+fn relays_that_fail_minutes_apart_are_found() {
+    let mut world = World::calm(3, 5, 0);
+    fail(&mut world, 0, noons(5, 0), HOUR);
+    fail(&mut world, 1, noons(5, 2 * MINUTE), HOUR);
+    assert_eq!(groups(&world.audit()), ["r1 r2"]);
+}
+
+#[test]
+fn three_pairs_are_not_made_into_a_group_of_three() {
+    let mut world = World::calm(5, 5, 0);
+    for (hour, pair) in [(0, [0, 1]), (3, [1, 2]), (6, [0, 2])] {
+        noons(5, hour * HOUR).for_each(|at| world.fail_together(&pair, at));
+    }
+    assert_eq!(groups(&world.audit()), ["r1 r2", "r1 r3", "r2 r3"]);
+}
+
+#[test]
+fn one_long_shared_outage_is_one_event_however_many_saw_it_and_however_it_flapped() {
+    let mut world = World::calm(3, 5, 0);
+    let watcher = world.watchers[0].clone();
+    world.watchers.extend([3, 7].map(|phase| Watcher { phase, ..watcher.clone() }));
+    for relay in 0..2 {
+        fail(&mut world, relay, (0..200).map(|flap| DAY + flap * 4 * MINUTE), MINUTE);
+    }
+    let audit = world.audit();
+    assert_eq!((audit.verdict, audit.pairs[0].together), (Verdict::TooLittleData, 1));
+}
+
+#[test]
+fn rolling_restarts_are_not_shared_outages() {
+    let mut world = World::calm(5, 30, 0);
+    noons(30, 0).for_each(|at| world.restart_in_turn(at));
+    assert_eq!(world.audit().verdict, Verdict::NothingFound);
+}
+
+#[test]
+fn the_watchers_own_outages_and_their_edges_are_discounted() {
+    for near in [None, Some(4)] {
+        let mut world = World::calm(5, 10, 0);
+        world.watchers[0].near = near;
+        for relay in (0..5).filter(|&relay| Some(relay) != near) {
+            // The first two go a minute before the rest.
+            let starts = noons(10, if relay < 2 { 0 } else { MINUTE });
+            world.watchers[0].blind[relay].extend(starts.map(|at| at..at + 10 * MINUTE));
+        }
+        let audit = world.audit();
+        assert!(audit.relays.iter().all(|relay| relay.outages == 0));
+        assert_eq!((audit.verdict, audit.cut_off_seconds), (Verdict::TooLittleData, 150 * MINUTE));
+    }
+}
+
+#[test]
+fn a_hiccup_that_one_relay_slips_through_is_the_watchers_too() {
+    for (length, found) in [(30, 0), (2 * MINUTE, 1)] {
+        let mut world = World::calm(5, 10, 0);
+        (0..4).for_each(|relay| fail(&mut world, relay, noons(10, 0), length));
+        assert_eq!(world.audit().groups.len(), found);
+    }
+}
+
+#[test]
+fn a_second_watcher_clears_relays_that_only_the_first_lost() {
+    let mut world = World::calm(5, 10, 0);
+    let clear = world.watchers[0].clone();
+    for relay in 0..2 {
+        world.watchers[0].blind[relay].extend(noons(10, 0).map(|at| at..at + HOUR));
+    }
+    assert_eq!(groups(&world.audit()), ["r1 r2"]);
+    // Nor does an outage begin whenever the second one stops watching.
+    let absent = noons(10, 10 * MINUTE).map(|at| at..at + 10 * MINUTE).collect();
+    world.watchers.push(Watcher { absent, ..clear });
+    assert!(world.audit().groups.is_empty());
+}
+
+#[test]
+fn relays_that_are_found_down_when_the_watching_resumes_did_not_fail_together() {
+    let mut world = World::calm(3, 10, 0);
+    world.watchers[0].absent = noons(10, 0).map(|at| at..at + 2 * HOUR).collect();
+    fail(&mut world, 0, noons(10, 10 * MINUTE), 3 * HOUR);
+    fail(&mut world, 1, noons(10, HOUR), 3 * HOUR);
+    assert!(world.audit().groups.is_empty());
+}
+
+#[test]
+fn relays_that_fail_often_are_allowed_their_coincidences() {
+    let mut world = World::calm(3, 10, 0);
+    for relay in 0..2 {
+        let starts = world.moments(60.0);
+        fail(&mut world, relay, starts.into_iter(), 4 * MINUTE);
+    }
+    let pair = &world.audit().pairs[0];
+    assert!(pair.together >= 3 && pair.verdict == Verdict::NothingFound, "{pair:?}");
+}
+
+#[test]
+fn few_outages_or_none_are_too_little_data_and_not_independence() {
+    for (days, verdict) in
+        [(0, Verdict::TooLittleData), (4, Verdict::TooLittleData), (5, Verdict::NothingFound)]
+    {
+        let mut world = World::calm(3, 10, 0);
+        (0..3).for_each(|relay| fail(&mut world, relay, noons(days, relay as u64 * HOUR), MINUTE));
+        assert_eq!(world.audit().verdict, verdict);
+    }
+}

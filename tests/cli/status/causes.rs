@@ -1,0 +1,90 @@
+//! Each way in which an honest relay can be out of use, and the cause that is given for it.
+
+use std::{fs, time::Duration};
+
+use serde_json::json;
+
+use super::{causes, each, edit, report, status};
+use crate::harness::{FakeClock, Mirror, Net, noise, until};
+
+#[test]
+fn a_stopped_relay_a_wrong_key_and_an_unlisted_agent_look_different() {
+    let mut net = Net::new(5);
+    let [other, ours] = ["other", "ours"]
+        .map(|name| net.mirror(&format!("keygen {name}")).exits(0).text().trim().to_owned());
+    let rekeyed = |name: &str, key: &str, text: String| {
+        let at = text.find(&format!("name = \"{name}\"")).unwrap();
+        let at = at + text[at..].find("ed25519:").unwrap();
+        format!("{}{key}{}", &text[..at], &text[at + key.len()..])
+    };
+    edit(&net, "r2.toml", |text| rekeyed("r2", &other, text));
+    edit(&net, "r3.toml", |text| rekeyed("alice", &ours, text));
+    net.start_with([2], |net, r| net.relay(r).args("--topology r2.toml --key keys/other.key"));
+    net.start_with([3], |net, r| net.relay(r).args("--topology r3.toml"));
+    net.start([4, 5]);
+
+    let report = report(status(&net), 3);
+    assert_eq!(each(&report, "state"), json!(["down", "down", "refusing", "healthy", "healthy"]));
+    let found: Vec<_> = (0..3).map(|relay| causes(&report["relays"][relay])).collect();
+    assert_eq!(found, [["not_running"], ["relay_key"], ["agent_key"]]);
+    assert_eq!((&report["faults_left"], &report["sets"][0]["working"]), (&json!(null), &json!(2)));
+}
+
+#[test]
+fn a_far_relay_is_slow_and_still_counts() {
+    let mut net = Net::new(3);
+    let _paths = net.start_behind_proxies(Duration::from_millis(30));
+    let report = report(net.mirror("status --as alice --json --timeout 100s --slow 50ms"), 0);
+    assert_eq!(each(&report, "state"), json!(["slow", "slow", "slow"]));
+    assert!(report["relays"][0]["round_trip_ms"].as_f64().unwrap() >= 60.0);
+}
+
+#[test]
+fn blocked_udp_is_named_and_the_relays_are_healthy() {
+    let mut net = Net::new(3);
+    let _paths = net.start_with_udp_blocked();
+    let report = report(status(&net), 0);
+    assert_eq!(each(&report, "via"), json!(["tcp", "tcp", "tcp"]));
+    assert_eq!(report["findings"][0]["cause"], "udp_blocked");
+    assert_eq!(report["relays"][2]["findings"][0]["cause"], "udp_blocked");
+}
+
+#[test]
+fn a_wrong_clock_is_blamed_on_whoever_has_it() {
+    let Some(clock) = FakeClock::find() else { return };
+    let mut net = Net::new(3);
+    net.start([1, 2]);
+    net.start_with([3], |net, r| clock.shift(net.relay(r), "+120"));
+    let theirs = report(status(&net), 0);
+    assert_eq!((causes(&theirs), causes(&theirs["relays"][2])), (vec![], vec!["clock"]));
+    assert!((100_000..140_000).contains(&theirs["relays"][2]["clock_offset_ms"].as_i64().unwrap()));
+
+    let ours = report(clock.shift(status(&net), "-1h"), 3);
+    assert_eq!(each(&ours, "state"), json!(["refusing", "refusing", "refusing"]));
+    assert_eq!((causes(&ours), causes(&ours["relays"][0])), (vec!["own_clock"], vec!["own_clock"]));
+}
+
+#[test]
+fn a_relay_whose_disk_fails_is_refusing_though_its_canary_needs_none() {
+    let mut net = Net::new(3);
+    net.start([1, 2]);
+    net.start_with([3], |net, _| Mirror::with_file_limit(net.dir(), "relay --as r3", 3 << 20));
+    until("r3's disk to fill", || {
+        net.send("").input(noise(2 << 20)).exits(0);
+        causes(&report(status(&net), 0)["relays"][2]) == ["disk"]
+    });
+}
+
+#[test]
+fn a_relay_that_was_not_given_the_new_revision_is_behind() {
+    let mut net = Net::new(3);
+    let pin = net.mirror("keygen operator").exits(0).text().trim().to_owned();
+    net.mirror("topology sign").exits(0);
+    fs::copy(net.path("topology.toml"), net.path("first.toml")).unwrap();
+    net.start([1]);
+    net.mirror("topology sign").exits(0);
+    net.start([2, 3]);
+    let report = report(status(&net).args("--topology first.toml --pin").arg(&pin), 0);
+    assert_eq!((&report["revision"], each(&report, "revision")), (&json!(2), json!([1, 2, 2])));
+    assert_eq!(causes(&report["relays"][0]), ["revision_behind"]);
+}
