@@ -14,7 +14,7 @@ use mirrornet_transport::{Driver, Route};
 
 pub use admin::{Cluster, ClusterError, Node};
 #[doc(hidden)]
-pub use wire::log_in;
+pub use wire::{Login, log_in};
 
 /// How an agent's links reach a route of any kind.
 pub fn route(route: &mirrornet_topology::Route) -> Route {

@@ -10,6 +10,7 @@ mod harness;
 mod library;
 mod limits;
 mod monitoring;
+mod nats;
 mod network;
 mod order;
 mod payloads;

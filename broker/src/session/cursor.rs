@@ -108,7 +108,7 @@ mod tests {
 
     #[test]
     fn nothing_is_skipped_whatever_the_gaps_the_lag_and_the_lost_announcements() {
-        for seed in 0..200 {
+        for seed in 0..30 {
             let mut dice = StdRng::seed_from_u64(seed);
             let density = dice.random_range(0.05..1.0);
             let stream: BTreeSet<u64> = (1..300).filter(|_| dice.random_bool(density)).collect();

@@ -73,7 +73,8 @@ pub(crate) struct Session {
     resume: Option<u64>,
     frames: VecDeque<Frame>,
     has_mailbox: bool,
-    problem: Option<Problem>,
+    /// Why the agent's streams last failed to answer, and whether waiting is of no use.
+    problem: Option<(String, bool)>,
     heard_at: Tick,
     working_until: Tick,
     check_at: Tick,
@@ -183,6 +184,11 @@ impl Session {
                 true
             }
             (Purpose::Receipt, _) => true,
+            (Purpose::Info(_), Some(_)) => {
+                let text = "the node does not pass this agent's requests on: reload it again";
+                self.problem = Some((text.into(), false));
+                false
+            }
             // The stream has no leader, or the replica that answered lags.
             (_, Some(_)) => false,
             (Purpose::Scan(bin, from), None) => self.scanned(now, bin, from, message),
@@ -216,14 +222,9 @@ impl Session {
         if self.heard_at + SILENCE < now.tick {
             return Err(Outage::new(Cause::Lost, "stopped answering"));
         }
-        let is_missing = self.problem.as_ref().is_some_and(|it| it.err_code == Problem::NO_STREAM);
-        if is_missing && !self.is_open() {
-            let text = format!("has no streams for {}: `mirror nats setup` makes them", self.me);
-            return Err(Outage::new(Cause::Other, text));
-        }
-        if self.working_until < now.tick {
-            let why = self.problem.as_ref().map_or("it has no leader".into(), Problem::text);
-            return Err(Outage::new(Cause::Other, format!("cannot serve the mailbox: {why}")));
+        let (why, is_lasting) = self.problem.clone().unwrap_or(("it has no leader".into(), false));
+        if self.working_until < now.tick || is_lasting && !self.is_open() {
+            return Err(Outage::new(Cause::Other, format!("cannot serve {}: {why}", self.me)));
         }
         if self.check_at <= now.tick {
             self.check_at = now.tick + CHECK;
@@ -298,10 +299,14 @@ impl Session {
                 let to = state.map(|state| Held { rounds: state.messages, bytes: state.bytes });
                 self.frames.push_back(Backlog { to, ..Backlog::default() }.into_frame());
             }
-            (.., problem) => {
-                self.problem = problem;
+            (Purpose::Info(_), _, problem) => {
+                self.problem = problem.map(|problem| match problem.err_code {
+                    Problem::NO_STREAM => ("`mirror nats setup` has not been run".into(), true),
+                    _ => (problem.text(), false),
+                });
                 return false;
             }
+            _ => return false,
         }
         true
     }

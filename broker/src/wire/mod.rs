@@ -5,6 +5,6 @@ mod pipe;
 mod screen;
 mod tls;
 
-pub use login::log_in;
-pub(crate) use login::{Login, first_of};
+pub(crate) use login::first_of;
+pub use login::{Login, log_in};
 pub(crate) use pipe::Pipe;

@@ -36,6 +36,11 @@ impl Mirror {
         Self::new(shell, dir).args(words)
     }
 
+    /// Another program than `mirror`.
+    pub fn program(path: &Path, dir: &Path) -> Self {
+        Self::new(Command::new(path), dir)
+    }
+
     /// Runs one test of this binary again, in `dir`.
     pub fn this_test(dir: &Path) -> Self {
         let test = thread::current().name().unwrap().to_owned();

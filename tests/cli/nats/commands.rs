@@ -1,0 +1,46 @@
+//! What the commands say about a cluster.
+
+use std::fs;
+
+use mirrornet_topology::keyfile;
+
+use super::rig::{Rig, edit, with_cluster};
+use crate::harness::Net;
+
+#[test]
+fn commands_that_run_relays_leave_a_cluster_to_its_own_server() {
+    let net = with_cluster(Net::new(3), 3);
+    net.mirror("up").start().says("skipping r3: it is a NATS cluster").says("r2 is listening");
+    for words in ["relay --as r3", "adversary --as r3 --attack drop"] {
+        net.mirror(words).exits(2).says("r3 is a NATS cluster");
+    }
+    net.mirror("topology graph").exits(0).prints("r3 is a NATS cluster");
+    net.mirror("topology add-relay n4 a.test:4222,[::1]:4222 --kind nats").exits(0);
+    let config =
+        net.mirror("nats config --as n4 --node 1 --state").arg("a \"b\" $c\\").exits(0).text();
+    for part in ["listen: \"0.0.0.0:4222\"", "\"nats://[::1]:6222\"", r#"a \"b\" $c\\/route.key""#]
+    {
+        assert!(config.contains(part), "{part} is not in {config}");
+    }
+    for (words, problem) in [
+        ("--as r1 --node 1", "no relay r1 with `kind"),
+        ("--as r3 --node 0", "has nodes 1 to 3"),
+        ("--as r3 --node 1 --key keys/bob.key", "does not list the key"),
+        ("--as r3 --node 1 --peers a.test:1", "for each of r3's 3 nodes"),
+        ("--as r3 --node 1 --peers a\":1,b:1,c:1", "is not HOST:PORT"),
+    ] {
+        net.mirror("nats config").args(words).exits(2).says(problem);
+    }
+    net.mirror("nats setup --as r3 --timeout 1s").exits(3);
+}
+
+#[test]
+fn link_says_when_streams_are_missing_or_the_key_is_another() {
+    let Some(rig) = Rig::without_streams(Net::new(3), 1) else { return };
+    rig.net.recv("").start().says("r3 cannot serve bob: `mirror nats setup` has not been run");
+
+    let listed = keyfile::read(&rig.net.path("keys/r3.key")).unwrap().public();
+    edit(&rig.net, &listed.to_string(), &keyfile::generate().public().to_string());
+    rig.net.recv("").start().says("r3 presented a key that is not the one in the topology");
+    assert!(!fs::read_to_string(rig.net.path("node0.conf")).unwrap().contains("PRIVATE"));
+}

@@ -1,0 +1,7 @@
+//! Two relays and a NATS JetStream cluster of real `nats-server` processes.
+
+mod commands;
+mod delivery;
+mod isolation;
+mod raw;
+mod rig;
