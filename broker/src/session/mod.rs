@@ -189,7 +189,12 @@ impl Session {
                 self.problem = Some((text.into(), false));
                 false
             }
-            // The stream has no leader, or the replica that answered lags.
+            // The replica that answered lags, unless the round has been deleted meanwhile.
+            (Purpose::Fetch(place), Some(404)) => {
+                self.requests.hurry(id);
+                !self.holdings.has(place)
+            }
+            // The stream has no leader.
             (_, Some(_)) => false,
             (Purpose::Scan(bin, from), None) => self.scanned(now, bin, from, message),
             (Purpose::Fetch(place), None) => self.fetched(place, message),

@@ -120,9 +120,22 @@ impl Requests {
         Some(pending.purpose)
     }
 
+    /// Sends a request again at once, unless it has only one try left. That one waits its time,
+    /// and holds no room in the window meanwhile.
+    pub fn hurry(&mut self, id: u64) {
+        let Some(pending) = self.flying.get_mut(&id) else { return };
+        if pending.tries + 1 < TRIES {
+            pending.tries += 1;
+            self.again.push_back(id);
+        } else {
+            self.flying_bytes -= std::mem::take(&mut pending.weight);
+        }
+    }
+
     /// Sends again what has been lost, and returns what has been lost too often.
     pub fn handle_echo(&mut self) -> Vec<Purpose> {
         self.echoes += 1;
+        self.again.retain(|id| self.flying.contains_key(id));
         let mut hopeless = Vec::new();
         for (&id, pending) in &mut self.flying {
             if self.echoes < pending.sent_after + ECHOES {

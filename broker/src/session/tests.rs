@@ -32,6 +32,23 @@ fn round_that_is_seen_after_its_receipt_is_deleted_and_still_voted_on() {
 }
 
 #[test]
+fn body_is_asked_for_again_when_a_replica_lags() {
+    let (mut bob, vote) = (subscribed(), round(0, 1));
+    announce(&mut bob, 1, "alice", &vote);
+    bob.poll_frame();
+    asked(&mut bob, "get");
+    bob.handle_frame(NOW, Frame::Fetch(vote.header.round()));
+    let id = asked(&mut bob, "get")[0].0;
+    bob.handle_answer(NOW, id, Incoming { status: Some(404), ..Incoming::default() });
+    assert_eq!(asked(&mut bob, "get")[0].0, id);
+    let (frame, payload) = layout::pack_round(&vote);
+    let subject = Some("mirror1.put.mail.bob.alice".into());
+    let found = Incoming { subject, frame: Some(frame), payload, ..Incoming::default() };
+    bob.handle_answer(NOW, id, found);
+    assert_eq!(bob.poll_frame(), Some(Frame::Vote(vote)));
+}
+
+#[test]
 fn round_in_another_agents_name_gets_no_vote() {
     let mut bob = subscribed();
     announce(&mut bob, 1, "carol", &round(0, 1));

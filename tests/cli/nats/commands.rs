@@ -35,6 +35,18 @@ fn commands_that_run_relays_leave_a_cluster_to_its_own_server() {
 }
 
 #[test]
+fn status_shows_the_cluster_as_one_relay() {
+    let Some(mut rig) = Rig::start(Net::new(3), 1) else { return };
+    rig.net.start([1]);
+    rig.net.send("waiting").exits(0);
+    let status = rig.net.mirror("status --as bob --json --slow 1m --timeout 1m").exits(0).json();
+    let (route, backlog) = (&status[0]["relays"][2], &status[0]["relays"][2]["backlog"]);
+    assert_eq!([&route["state"], &route["via"]], ["healthy", "nats"], "{route}");
+    assert!(route["software"].as_str().unwrap().starts_with("nats-server 2."));
+    assert_eq!([&backlog["to_rounds"], &status[0]["faults_left"]], [1, 0]);
+}
+
+#[test]
 fn link_says_when_streams_are_missing_or_the_key_is_another() {
     let Some(rig) = Rig::without_streams(Net::new(3), 1) else { return };
     rig.net.recv("").start().says("r3 cannot serve bob: `mirror nats setup` has not been run");

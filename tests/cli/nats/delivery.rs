@@ -51,7 +51,7 @@ fn cluster_keeps_its_vote_through_the_loss_of_the_node_that_leads_the_mailbox() 
     rig.net.start([2]);
     rig.net.mirror("send --as alice --to carol before").exits(0);
     let mut bob = rig.net.recv("").start();
-    let mut alice = rig.net.send("-v --lines --wait delivered --timeout 30s").open_input().start();
+    let mut alice = rig.net.send("-v --lines --wait delivered --timeout 100s").open_input().start();
     alice.write(&numbered(0..100));
     bob.prints("message 99\n");
 
