@@ -114,7 +114,7 @@ impl Route {
             for agent in topology.agents().iter().filter(|agent| agent.key.is_none()) {
                 tracing::warn!("{} has no key in the topology, so it cannot log in", agent.name);
             }
-            let key = || Ok::<_, Failure>(keyfile::read(&who.key_path(topology))?);
+            let key = || Ok::<_, Failure>(keyfile::read(who.key_path(topology))?);
             Cluster::new(topology, network, &who.name, now().wall, key)
         })?;
         Ok((cluster, registry.state_dir().to_owned()))

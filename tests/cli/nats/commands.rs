@@ -41,7 +41,7 @@ fn status_shows_the_cluster_as_one_relay() {
     rig.net.send("waiting").exits(0);
     let status = rig.net.mirror("status --as bob --json --slow 1m --timeout 1m").exits(0).json();
     let (route, backlog) = (&status[0]["relays"][2], &status[0]["relays"][2]["backlog"]);
-    assert_eq!([&route["state"], &route["via"]], ["healthy", "nats"], "{route}");
+    assert_eq!([&route["state"], &route["via"]], ["healthy", "broker"], "{route}");
     assert!(route["software"].as_str().unwrap().starts_with("nats-server 2."));
     assert_eq!([&backlog["to_rounds"], &status[0]["faults_left"]], [1, 0]);
 }
