@@ -5,6 +5,8 @@ use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
 use mirrornet_common::{Name, Network};
 use mirrornet_guard::Guard;
 use mirrornet_metrics::{Exporter, Page, Port, Source, catalog};
+use mirrornet_registry::Registry;
+use mirrornet_topology::RelayKind;
 use mirrornet_transport::{LinkState, Links, Via};
 
 use crate::{Agent, swap::Wiring};
@@ -22,7 +24,11 @@ impl Agent {
     }
 
     pub(crate) fn serve_metrics(&mut self, port: Port) {
-        let meter = Meter { wiring: self.wiring.clone(), guard: self.guard.clone() };
+        let meter = Meter {
+            wiring: self.wiring.clone(),
+            guard: self.guard.clone(),
+            registry: self.registry.clone(),
+        };
         let sources: [Arc<dyn Source>; 2] = [Arc::new(meter), self.registry.clone()];
         let sources = sources.map(|source| (self.name().clone(), source));
         self.exporter = Some(Exporter::start(port, sources.into()));
@@ -39,6 +45,7 @@ impl Agent {
 struct Meter {
     wiring: Arc<Wiring>,
     guard: Arc<Guard>,
+    registry: Arc<Registry>,
 }
 
 impl Source for Meter {
@@ -82,11 +89,15 @@ impl Meter {
             let known = sets.entry(set).or_insert(spare);
             *known = spare.min(*known);
         }
-        for (relay, via) in relays {
-            let ways = [(Via::Quic, 0), (Via::Tcp, 0)].into_iter().chain(via.map(|via| (via, 1)));
-            ways.for_each(|(via, up)| {
-                page.add(catalog::LINK_UP, [relay.as_str(), via.label()], up)
-            });
+        let topology = &self.registry.current().topology;
+        let brokers = topology.relays().iter().filter(|relay| relay.kind != RelayKind::Mirror);
+        let brokers: Vec<_> = brokers.map(|relay| &relay.name).collect();
+        for (relay, used) in relays {
+            let ways: &[Via] =
+                if brokers.contains(&&relay) { &[Via::Broker] } else { &[Via::Quic, Via::Tcp] };
+            for &via in ways {
+                page.add(catalog::LINK_UP, [relay.as_str(), via.label()], used == Some(via));
+            }
         }
         for (set, spare) in sets {
             page.add(catalog::SPARE_FAULTS, [set.as_ref().map_or("", Name::as_str)], spare);

@@ -56,6 +56,19 @@ fn another_set_is_reported_once_there_is_mail_for_it_and_readiness_is_of_the_hom
 }
 
 #[test]
+fn a_broker_that_is_down_keeps_its_one_transport() {
+    let net = Net::new(1);
+    let path = net.path("topology.toml");
+    let text = fs::read_to_string(&path).unwrap();
+    let address = text.lines().find_map(|line| line.strip_prefix("address = ")).unwrap();
+    let cluster = format!("kind = 'nats'\nnodes = [{address}]");
+    fs::write(path, text.replace(&format!("address = {address}"), &cluster)).unwrap();
+    let (_bob, site) = start(net.recv(""));
+    site.is_zero("mirror_agent_link_up relay=r1 transport=broker");
+    assert_eq!(site.value("mirror_agent_link_up transport=quic"), None);
+}
+
+#[test]
 fn messages_are_counted_at_both_ends() {
     let net = Net::new(1).started();
     let (mut alice, sent) = start(net.send("--lines").open_input());
