@@ -45,7 +45,7 @@ pub struct Agent {
     pub(crate) guard: Arc<Guard>,
     lanes: Mutex<HashMap<Address, Arc<Lane>>>,
     pub(crate) closed: CancellationToken,
-    pub(crate) exporter: Option<Exporter>,
+    pub(crate) exporter: Option<Box<Exporter>>,
     _timers: AbortOnDropHandle<()>,
 }
 

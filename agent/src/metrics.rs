@@ -14,7 +14,7 @@ use crate::{Agent, swap::Wiring};
 impl Agent {
     /// Where the agent serves [metrics](crate::AgentBuilder::metrics), if it was asked to.
     pub fn metrics_address(&self) -> Option<SocketAddr> {
-        self.exporter.as_ref().map(Exporter::address)
+        self.exporter.as_deref().map(Exporter::address)
     }
 
     /// Serves the metrics of something that runs on this agent along with its own.
@@ -31,7 +31,7 @@ impl Agent {
         };
         let sources: [Arc<dyn Source>; 2] = [Arc::new(meter), self.registry.clone()];
         let sources = sources.map(|source| (self.name().clone(), source));
-        self.exporter = Some(Exporter::start(port, sources.into()));
+        self.exporter = Some(Exporter::start(port, sources.into()).into());
     }
 
     /// Frees the port, so that another agent can have it at once.
