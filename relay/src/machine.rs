@@ -200,7 +200,8 @@ impl Relay {
         if held.vote.witnessed() != vote.witnessed() || !same_role {
             return Err(Reason::new(Code::CONFLICT, "a different round already has this id"));
         }
-        held.origin = Some(conn);
+        // What was waiting in a connection that the sender has left may be read after the resend.
+        held.origin = held.origin.max(Some(conn));
         if held.is_partly_settled() {
             // Receipts may have gone to the old connection. Voting again brings them back.
             for subscriber in self.feeds.subscribers(&vote.header.to).collect::<Vec<_>>() {

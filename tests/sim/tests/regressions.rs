@@ -40,6 +40,23 @@ fn a_carrier_that_votes_again_still_offers_the_body() {
 }
 
 #[test]
+fn a_round_read_late_from_a_connection_that_was_left_is_answered_on_the_new_one() {
+    let (mut relay, round) = (Relay::new(network(1).into()), round(1, 0, 1, None));
+    let (bob, left, new) = (0, 1, 2);
+    for (conn, agent) in [(bob, "bob"), (left, "alice"), (new, "alice")] {
+        relay.handle_open(at(0), conn, agent.parse().unwrap());
+    }
+    relay.handle_frame(at(0), new, Frame::Put(round.clone()));
+    relay.handle_frame(at(0), left, Frame::Put(round.clone()));
+    relay.handle_close(at(0), left);
+    let (lane, to) = (&round.header.lane, &round.header.to);
+    for receipt in Receipt::covering(lane, to, 0..1, &Verdict::Accepted) {
+        relay.handle_frame(at(0), bob, Frame::Receipt(receipt));
+    }
+    assert!(matches!(relay.poll_frame(new), Some(Frame::Receipt(_))));
+}
+
+#[test]
 fn a_straggler_is_still_late_after_a_restart() {
     let (first, mut receiver) = (round(1, 0, 1, None), connected(network(1)));
     assert!(give(&mut receiver, 0, &round(1, 1, 1, Some((1, 0)))).is_empty());
