@@ -109,8 +109,13 @@ async fn race(
         }
         Box::pin(TcpStream::connect(address, tls.clone(), &settings)).await
     });
+    let mut reopened = pin!(redial(address, &tls, &settings));
     let mut deadline = pin!(sleep(settings.handshake));
     let (mut quic_failure, mut tcp_failure) = (None, None);
+    let over_tcp = |stream, quic_failure: Option<Outage>| {
+        let silent = (plan == Plan::QuicFirst).then(|| failure::silent(address));
+        (Wire::Tcp(Box::new(stream)), quic_failure.or(silent))
+    };
     while (quic_start.is_some() && quic_failure.is_none())
         || (tcp_start.is_some() && tcp_failure.is_none())
     {
@@ -123,12 +128,12 @@ async fn race(
                 Err(why) => quic_failure = Some(why),
             },
             attempt = &mut tcp, if tcp_failure.is_none() => match attempt {
-                Ok(stream) => {
-                    let silent = (plan == Plan::QuicFirst).then(|| failure::silent(address));
-                    return Ok((Wire::Tcp(Box::new(stream)), quic_failure.or(silent)));
-                }
+                Ok(stream) => return Ok(over_tcp(stream, quic_failure)),
                 Err(why) => tcp_failure = Some(why),
             },
+            stream = &mut reopened, if tcp_failure.as_ref().is_some_and(is_closed) => {
+                return Ok(over_tcp(stream, quic_failure));
+            }
             () = &mut deadline => break,
         }
         one_failed.notify_one();
@@ -142,6 +147,28 @@ async fn race(
         Some(tcp) => failure::over_both(udp, &tcp),
         None => udp,
     })
+}
+
+/// Tries a closed port again at about the pace at which QUIC repeats its first packet, so that a
+/// relay that restarts is found as soon over TCP.
+async fn redial(
+    address: SocketAddr,
+    tls: &Arc<rustls::ClientConfig>,
+    settings: &Settings,
+) -> TcpStream {
+    let mut pause = settings.head_start;
+    loop {
+        sleep(pause).await;
+        match Box::pin(TcpStream::connect(address, tls.clone(), settings)).await {
+            Ok(stream) => return stream,
+            Err(error) if is_closed(&error) => pause *= 2,
+            Err(_) => pending().await,
+        }
+    }
+}
+
+fn is_closed(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::ConnectionRefused
 }
 
 /// Waits until `start` or until the other has failed, and says whether it has.

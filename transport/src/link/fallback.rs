@@ -36,7 +36,9 @@ impl Fallback {
 
     /// TCP does not reach the relay either, so the fault was not QUIC's.
     pub fn acquit(&mut self) {
-        self.shunned = None;
+        if self.shunned.take().is_some() {
+            self.span /= 4;
+        }
     }
 
     /// The pause before each attempt of a link on TCP to return to QUIC.
@@ -76,6 +78,17 @@ mod tests {
         let (mut fallback, now) = (Fallback::default(), Instant::now());
         let spans = [5, 5, 5, 5, 5, 5, 5, 601].map(|lasted| silence(&mut fallback, now, lasted));
         assert_eq!(spans, [2, 8, 32, 128, 512, 600, 600, 2]);
+    }
+
+    #[test]
+    fn outages_of_the_relay_itself_are_not_held_against_quic() {
+        let (mut fallback, now) = (Fallback::default(), Instant::now());
+        assert_eq!(silence(&mut fallback, now, 5), 2);
+        for _ in 0..5 {
+            silence(&mut fallback, now, 5);
+            (0..3).for_each(|_| fallback.acquit());
+        }
+        assert_eq!(silence(&mut fallback, now, 5), 8);
     }
 
     #[test]

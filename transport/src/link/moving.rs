@@ -11,12 +11,8 @@ use tokio::{
 
 use super::{Link, attempt::Greeted, fallback::Fallback};
 use crate::{
-    Outage,
-    channel::{Channel, End},
-    dial::Plan,
-    failure::fell_silent,
-    quic::Connection,
-    wire::Wire,
+    Outage, channel::Channel, dial::Plan, failure::fell_silent, greeting::say_goodbye,
+    quic::Connection, wire::Wire,
 };
 
 /// How many times in a row a QUIC connection is seen to have heard nothing before it is doubted.
@@ -50,14 +46,15 @@ impl Link {
     }
 
     /// Ends the old connection. On one that works, the goodbye makes the relay handle all that was
-    /// sent there before anything is sent on the next.
+    /// sent there before anything is sent on the next. Closing waits for it too, since the next
+    /// connection's `Pong` says nothing of those frames.
     pub(super) async fn leave(&self, mut old: Channel<Wire>, to: Move<'_>) -> Box<Greeted> {
         if to.turn.is_some() {
             let reason = Reason::new(Code::SHUTDOWN, "the agent is moving to QUIC");
-            self.part(old, End::Dismiss(reason)).await;
-        } else {
-            old.stream.close().await;
+            let goodbye = say_goodbye(&mut old, reason, self.shared.settings.goodbye);
+            self.shared.abandon.run_until_cancelled(goodbye).await;
         }
+        old.stream.close().await;
         to.to
     }
 

@@ -6,9 +6,13 @@ use mirrornet_common::{
     Claim, Digest,
     frame::note::{Introduction, Note},
 };
-use tokio::time::sleep;
+use tokio::{net::TcpListener, time::sleep};
 
-use super::{proxy::Proxy, refusals::server, support::*};
+use super::{
+    proxy::{Proxy, both_ports},
+    refusals::server,
+    support::*,
+};
 use crate::{Cause, Flow, Via, quic, settings::Settings, tls};
 
 fn restless() -> Settings {
@@ -52,6 +56,41 @@ async fn a_link_returns_to_quic_with_no_frame_lost_and_without_being_down() {
     assert_eq!((causes(&agent), agent.state.lock().ups), (vec![Cause::Moved], 2));
     assert!(!states.has_changed().unwrap());
     until(|| relay.state.lock().open.len() == 1).await;
+}
+
+#[tokio::test]
+async fn closing_in_the_middle_of_a_move_loses_no_frame() {
+    let relay = Relay::with(ANY_PORT, network(1), Settings { goodbye: LONG, ..quick() });
+    let path = Proxy::without_udp(relay.address).await;
+    let agent = Agent::with(&[path.address], &alice(), Settings { goodbye: LONG, ..restless() });
+    agent.uses(0, Via::Tcp).await;
+    path.freeze_tcp(true);
+    let frames: Vec<_> = (0..20).map(|number| put(number, 50_000)).collect();
+    agent.send(0, frames.clone());
+    path.path.allowance.store(usize::MAX, Relaxed);
+    agent.first_outage().await;
+    let close = async {
+        agent.links.close(LONG, ms(0)).await;
+        relay.frames()
+    };
+    let thaw = async {
+        sleep(ms(200)).await;
+        path.freeze_tcp(false);
+    };
+    let (arrived, ()) = tokio::join!(close, thaw);
+    assert!(arrived == frames, "{} frames arrived", arrived.len());
+}
+
+#[tokio::test]
+async fn a_closed_tcp_port_is_tried_again_while_quic_goes_unanswered() {
+    let (udp, tcp) = both_ports().await;
+    let address = udp.local_addr().unwrap();
+    drop(tcp);
+    let agent = Agent::with(&[address], &alice(), racing());
+    sleep(ms(200)).await;
+    let port = TcpListener::bind(address).await.unwrap();
+    soon(port.accept()).await.unwrap();
+    assert_eq!(causes(&agent), []);
 }
 
 #[tokio::test]
