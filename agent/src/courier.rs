@@ -58,6 +58,9 @@ async fn spread(wiring: &Wiring) {
         if missed.is_empty() {
             return;
         }
+        for name in missed.iter().filter_map(RouteSet::name).filter(|_| pause == RETRY_DELAYS.0) {
+            tracing::warn!("set {name} may lack the new revision: no majority of it answers yet");
+        }
         sleep(pause).await;
         (sets, pause) = (missed, (2 * pause).min(RETRY_DELAYS.1));
     }

@@ -77,6 +77,21 @@ fn old_and_new_agents_deliver_to_each_other_during_a_move() {
     }
 }
 
+#[test]
+fn a_sender_waits_for_a_new_home_that_has_yet_to_hear_of_the_move() {
+    let mut net = running("quorum");
+    net.mirror("topology move-agent bob --to s1").exits(0);
+    until("a send that was refused to time out", || {
+        let sent = net.mirror("send --as alice --to bob/other --timeout 500ms early").exits(3);
+        sent.log().matches("bob's home is s2").count() == 3
+    });
+    let alice = net.send("--timeout 10m patient").start();
+    assert_eq!(net.recv("--count 1").exits(0).text(), "patient\n");
+    let new_home = [1, 2, 3].map(|relay| net.take(relay));
+    new_home.iter().for_each(|relay| relay.signal(Signal::HUP));
+    alice.exits(0);
+}
+
 /// One liar in each set is within what each tolerates, and two of six relays agree on a forgery.
 #[test]
 fn the_two_sets_of_a_move_are_never_counted_together() {

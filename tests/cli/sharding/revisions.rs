@@ -23,7 +23,7 @@ fn a_revision_given_to_one_relay_reaches_a_set_that_nobody_writes_to_even_if_tha
     net.mirror("topology revoke carol --sign --topology next.toml").exits(0);
     let r1 = net.take(1);
     r1.signal(Signal::HUP);
-    alice.says("received revision 2 ");
+    alice.says("received revision 2 ").says("set s2 may lack the new revision");
     net.start_with(4..=6, pinned);
     let others = [4, 5, 6].map(|relay| net.take(relay));
     until("a majority of s2 to have it", || {
