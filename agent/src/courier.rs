@@ -2,9 +2,9 @@
 //!
 //! Relays never talk to each other, and two sets may have no traffic between them.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use mirrornet_common::{Frame, RelayIndex};
+use mirrornet_common::{Frame, RelayIndex, RelaySet};
 use mirrornet_registry::Registry;
 use mirrornet_topology::RouteSet;
 use mirrornet_transport::{LinkHandler, LinkState, Outage, Shelf};
@@ -59,22 +59,27 @@ async fn spread(wiring: &Wiring) {
             return;
         }
         for name in missed.iter().filter_map(RouteSet::name).filter(|_| pause == RETRY_DELAYS.0) {
-            tracing::warn!("set {name} may lack the new revision: no majority of it answers yet");
+            tracing::warn!("set {name} may lack the new revision: too few of it answer");
         }
         sleep(pause).await;
         (sets, pause) = (missed, (2 * pause).min(RETRY_DELAYS.1));
     }
 }
 
-/// Connects and closes, which hands the revision over. Says whether a majority was reached, since
-/// that includes an honest relay.
+/// Connects and closes, which hands the revision over. Says whether enough relays were reached to
+/// include an honest one. A broker keeps no revision, so it is not called on.
 async fn call_on(wiring: &Wiring, set: &RouteSet) -> bool {
-    let links = wiring.new_links(routes_of(set), set.network().clone());
+    let routes = routes_of(set).into_iter().enumerate();
+    let relays: BTreeMap<_, _> = routes.filter(|(_, route)| route.driver.is_none()).collect();
+    let (network, quorum) = (set.network().clone(), set.network().quorum);
+    let voters = quorum.members() & relays.keys().copied().collect();
+    let links = wiring.new_links(network.clone());
+    links.reroute(network, relays, || {});
     links.start(Arc::new(Silent));
     links.close(PATIENCE, PATIENCE).await;
     let states = links.states();
-    let reached = (0..states.len()).filter(|&relay| states[relay] == LinkState::Up);
-    set.network().quorum.is_met_by(reached.collect())
+    let reached: RelaySet = voters.iter().filter(|&relay| states[relay] == LinkState::Up).collect();
+    quorum.is_met_by(reached) || reached == voters
 }
 
 struct Silent;

@@ -126,9 +126,9 @@ impl Wiring {
         plan.others.iter().filter(|(home, _)| is_other(home)).map(|(_, set)| set.clone()).collect()
     }
 
-    /// Links of the caller's own, which have yet to be started.
-    pub fn new_links(&self, routes: Vec<Route>, network: Arc<Network>) -> Links {
-        self.plan.lock().credentials.links(routes, network)
+    /// Links of the caller's own, which have no routes yet.
+    pub fn new_links(&self, network: Arc<Network>) -> Links {
+        self.plan.lock().credentials.links(Vec::new(), network)
     }
 
     /// Closes the links to other homes, as [`Links::close`] does, and opens no more.
