@@ -9,8 +9,6 @@ use mirrornet_common::{
 
 /// The header that holds a message's frame.
 pub(crate) const FRAME: &str = "Mirror-Frame";
-/// The header by which a stream knows a message that it has just taken.
-pub(crate) const ID: &str = "Nats-Msg-Id";
 /// The headers that the server adds to a message that it has stored.
 pub(crate) const SUBJECT: &str = "Nats-Subject";
 pub(crate) const SEQUENCE: &str = "Nats-Sequence";

@@ -5,7 +5,7 @@ use std::{convert::Infallible, fmt::Display, io, time::Duration};
 use async_nats::{Client, HeaderMap, Message, Subscriber};
 use futures_util::{StreamExt, stream::Select};
 use mirrornet_common::{
-    Name, Printable, SecretKey,
+    AgentKeys, Name, Printable, SecretKey,
     frame::{Code, backlog::REPORTS_BACKLOG},
     wire::clip,
 };
@@ -18,7 +18,7 @@ use tokio::{
 
 use crate::{
     layout,
-    session::{Incoming, Request, Session},
+    session::{Incoming, Memory, Request, Session},
     wire::{Login, Pipe, first_of},
 };
 
@@ -31,12 +31,12 @@ const STALL: Duration = Duration::from_secs(30);
 pub(crate) struct Link {
     /// Which node is dialled first. It moves on, since a node may answer and yet be cut off.
     turn: usize,
-    resume: Option<u64>,
+    memory: Memory,
 }
 
 impl Default for Link {
     fn default() -> Self {
-        Self { turn: rand::random::<u16>().into(), resume: None }
+        Self { turn: rand::random::<u16>().into(), memory: Memory::default() }
     }
 }
 
@@ -45,14 +45,12 @@ impl Dialler for Link {
 
     async fn connect(&mut self, berth: &Berth) -> Result<(Connection, Contact), Outage> {
         let (network, keys) = (berth.network(), berth.keys());
-        let is_mine = |listed: &mirrornet_common::AgentKeys| {
-            keys.iter().any(|key| listed.contains(&key.public()))
-        };
+        let is_mine = |listed: &AgentKeys| keys.iter().any(|key| listed.contains(&key.public()));
         let Some((me, _)) = network.keys.iter().find(|(_, listed)| is_mine(listed)) else {
             let text = "is a NATS cluster, which needs the topology to list this agent's key";
             return Err(Outage::refused(Code::UNLISTED_KEY, text));
         };
-        let (login, key) = self.log_in(berth, &keys).await?;
+        let login = self.log_in(berth, &keys).await?;
         let contact = Contact {
             via: Via::Broker,
             address: login.address.to_string(),
@@ -63,26 +61,23 @@ impl Dialler for Link {
             revision: None,
             udp: None,
         };
-        let session = Session::new(now(), (me.clone(), key), network.clone(), self.resume);
+        let session = Session::new(now(), me.clone(), network.clone());
         let mut connection = Connection::new(login, me, session).await?;
         connection.run(berth, false).await?;
         Ok((connection, contact))
     }
 
     async fn carry(&mut self, berth: &Berth, mut connection: Connection) -> Result<(), Outage> {
+        connection.session.get_mut().resume(now(), std::mem::take(&mut self.memory));
         let ended = connection.run(berth, true).await;
-        self.resume = connection.session.get_mut().resume();
+        self.memory = connection.session.into_inner().into_memory();
         ended
     }
 }
 
 impl Link {
     /// Tries the agent's keys in turn, for as long as the cluster does not list them.
-    async fn log_in<'a>(
-        &mut self,
-        berth: &Berth,
-        keys: &'a [SecretKey],
-    ) -> Result<(Login, &'a SecretKey), Outage> {
+    async fn log_in(&mut self, berth: &Berth, keys: &[SecretKey]) -> Result<Login, Outage> {
         let route = berth.route();
         let mut nodes: Vec<_> = route.address.split(',').collect();
         self.turn = (self.turn + 1) % nodes.len();
@@ -91,7 +86,7 @@ impl Link {
         for key in keys {
             match first_of(&nodes, route.key, key).await {
                 Err(outage) if outage.cause == Cause::Unlisted => refusal = outage,
-                login => return Ok((login?, key)),
+                login => return login,
             }
         }
         Err(refusal)
@@ -209,12 +204,12 @@ async fn write(
             echo_at = Instant::now() + pause;
         }
         let next = session.lock().poll_request();
-        let Some((id, Request { subject, headers, payload })) = next else {
+        let Some((id, Request { subject, frame, payload })) = next else {
             stirred.notified().await;
             continue;
         };
         let mut map = HeaderMap::new();
-        headers.into_iter().for_each(|(name, value)| map.insert(name, value));
+        frame.into_iter().for_each(|frame| map.insert(layout::FRAME, frame));
         let reply = format!("{answers}{id}");
         let publish = client.publish_with_reply_and_headers(subject, reply, map, payload);
         timeout(STALL, publish).await.map_err(stalled)?.map_err(lost)?;

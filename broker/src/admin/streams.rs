@@ -12,6 +12,7 @@ use super::{Cluster, ClusterError};
 use crate::{
     api::{Answer, Problem},
     layout::{self, Bin, token},
+    session::OUTAGE,
     wire::{Pipe, first_of},
 };
 
@@ -19,8 +20,8 @@ use crate::{
 const RECEIPTS: u64 = 1024;
 /// The most that a message's NATS headers take.
 const MAX_HEADERS: usize = 4096;
-/// How long a stream knows a round that is put again.
-const DUPLICATES: Duration = Duration::from_secs(120);
+/// The least that NATS allows. Honest agents send no `Nats-Msg-Id`, and others' cost memory.
+const DUPLICATES: Duration = Duration::from_millis(100);
 const AT_ONCE: usize = 12;
 const ANSWER: Duration = Duration::from_secs(2);
 const PAUSE: Duration = Duration::from_millis(200);
@@ -80,7 +81,7 @@ impl Cluster {
         let (limits, is_mail) = (&self.network.limits, bin != Bin::Receipts);
         let age = match is_mail {
             true => limits.max_ttl + 2 * limits.max_skew,
-            false => limits.max_skew.max(DUPLICATES),
+            false => limits.max_skew.max(OUTAGE),
         };
         let signed = |number: u128| i64::try_from(number).unwrap_or(i64::MAX);
         let each = if is_mail { limits.mailbox_rounds } else { RECEIPTS };

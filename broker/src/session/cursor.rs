@@ -26,7 +26,7 @@ pub(super) struct Cursor {
 
 impl Cursor {
     pub fn next(&self) -> u64 {
-        self.next
+        self.rewind.unwrap_or(self.next)
     }
 
     pub fn is_following(&self) -> bool {

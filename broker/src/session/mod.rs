@@ -3,6 +3,7 @@
 
 mod cursor;
 mod holdings;
+mod memory;
 mod reading;
 mod requests;
 #[cfg(test)]
@@ -16,7 +17,7 @@ use std::{
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Flags, Frame, Name, Network, Now, Receipt, RoundId, SecretKey, Tick, Vote,
+    Flags, Frame, Name, Network, Now, Receipt, RoundId, Tick, Vote,
     frame::{
         Code, Reason,
         backlog::{self, Backlog, Held},
@@ -24,13 +25,15 @@ use mirrornet_common::{
     protection::Permit,
 };
 use mirrornet_transport::{Cause, Outage};
-use zeroize::Zeroizing;
 
-pub(crate) use self::requests::Request;
 use self::{
     cursor::Cursor,
     holdings::{Holdings, Place},
     requests::{Purpose, Requests},
+};
+pub(crate) use self::{
+    memory::{Memory, OUTAGE},
+    requests::Request,
 };
 use crate::{
     api::{Answer, Problem},
@@ -60,8 +63,6 @@ pub(crate) struct Incoming {
 pub(crate) struct Session {
     me: Name,
     network: Arc<Network>,
-    /// Makes the ids of this agent's rounds, so that no other can use one up beforehand.
-    id_key: Zeroizing<[u8; 32]>,
     requests: Requests,
     cursors: [Cursor; 3],
     holdings: Holdings,
@@ -69,8 +70,7 @@ pub(crate) struct Session {
     inboxes: BTreeMap<Option<Name>, i64>,
     /// Whether a round was passed over for want of memory.
     overflowed: bool,
-    /// The first receipt that an earlier connection did not see.
-    resume: Option<u64>,
+    memory: Memory,
     frames: VecDeque<Frame>,
     has_mailbox: bool,
     /// Why the agent's streams last failed to answer, and whether waiting is of no use.
@@ -81,22 +81,16 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    pub fn new(
-        now: Now,
-        (me, key): (Name, &SecretKey),
-        network: Arc<Network>,
-        resume: Option<u64>,
-    ) -> Self {
+    pub fn new(now: Now, me: Name, network: Arc<Network>) -> Self {
         let mut session = Self {
             me,
             network,
-            id_key: blake3::derive_key("mirror/1 nats message id", key.seed()).into(),
             requests: Requests::default(),
             cursors: Default::default(),
             holdings: Holdings::default(),
             inboxes: BTreeMap::new(),
             overflowed: false,
-            resume,
+            memory: Memory::default(),
             frames: VecDeque::new(),
             has_mailbox: false,
             problem: None,
@@ -126,9 +120,22 @@ impl Session {
         self.requests.is_flushed() && !(may_find_more && self.holdings.has_receipts())
     }
 
-    /// Where the next connection should go on reading receipts.
-    pub fn resume(&self) -> Option<u64> {
-        Some(self.cursors[Bin::Receipts as usize].next()).filter(|&at| at > 0).or(self.resume)
+    /// Goes on from where an earlier connection ended. It is called once the session is open.
+    pub fn resume(&mut self, now: Now, mut memory: Memory) {
+        let receipts = &mut self.cursors[Bin::Receipts as usize];
+        if let Some((next, end)) = memory.next_receipt.zip(self.memory.next_receipt) {
+            // A stream that ends before what has been read is a new one.
+            receipts.read_from(if next > end { 1 } else { next });
+        }
+        memory.resume(now.tick);
+        self.memory = memory;
+    }
+
+    pub fn into_memory(self) -> Memory {
+        let next_receipt = Some(self.cursors[Bin::Receipts as usize].next());
+        let mut memory = self.memory;
+        (memory.next_receipt, memory.heard_at) = (next_receipt, self.heard_at);
+        memory
     }
 
     pub fn poll_frame(&mut self) -> Option<Frame> {
@@ -250,24 +257,21 @@ impl Session {
             let refusal = Reason::new(Code::NOT_ALLOWED, why);
             return self.frames.push_back(Frame::Refused(header.round(), refusal));
         }
+        if self.memory.is_stored(&header.round()) {
+            return self.frames.push_back(Frame::Stored(header.round()));
+        }
         let bin = if header.flags.has(Flags::VOLATILE) { Bin::Volatile } else { Bin::Mail };
         let (frame, payload) = layout::pack_round(vote);
-        let id = hex::encode(&blake3::keyed_hash(&self.id_key, frame.as_bytes()).as_bytes()[..16]);
         let (subject, weight) = (self.subject(bin, &header.to.agent), payload.len());
-        let headers = vec![(layout::FRAME, frame), (layout::ID, id)];
-        let request = Request { subject, headers, payload };
+        let request = Request { subject, frame: Some(frame), payload };
         self.requests.push(request, Purpose::Put(header.round()), weight);
     }
 
     fn settle(&mut self, receipt: Receipt) {
         self.holdings.settle(&receipt).into_iter().for_each(|place| self.delete(place));
         let subject = self.subject(Bin::Receipts, &receipt.lane.sender);
-        let headers = vec![(layout::FRAME, layout::pack(&Frame::Receipt(receipt)))];
-        self.requests.push(
-            Request { subject, headers, payload: Bytes::new() },
-            Purpose::Receipt,
-            0,
-        );
+        let frame = Some(layout::pack(&Frame::Receipt(receipt)));
+        self.requests.push(Request { subject, frame, payload: Bytes::new() }, Purpose::Receipt, 0);
     }
 
     fn fetch(&mut self, id: &RoundId) {
@@ -285,6 +289,7 @@ impl Session {
                 self.frames.push_back(Frame::Refused(round, problem.refusal()));
             }
             (Purpose::Put(round), ..) if answer.seq > 0 => {
+                self.memory.note_stored(&round);
                 self.frames.push_back(Frame::Stored(round));
             }
             (Purpose::Delete, _, problem) => {
@@ -292,9 +297,8 @@ impl Session {
             }
             (Purpose::Info(Bin::Receipts), Some(state), _) => {
                 let end = state.last_seq.saturating_add(1);
-                // A stream that ends before what has been read is a new one.
-                let from = self.resume.map_or(end, |at| if at > end { 1 } else { at });
-                self.cursors[Bin::Receipts as usize].read_from(from);
+                self.memory.next_receipt = Some(end);
+                self.cursors[Bin::Receipts as usize].read_from(end);
             }
             (Purpose::Info(_), Some(_), _) => {
                 self.has_mailbox = true;
@@ -324,7 +328,7 @@ impl Session {
 
     fn ask(&mut self, verb: Verb, bin: Bin, query: String, purpose: Purpose, weight: usize) {
         let (subject, payload) = (verb.subject(bin), query.into());
-        self.requests.push(Request { subject, headers: Vec::new(), payload }, purpose, weight);
+        self.requests.push(Request { subject, frame: None, payload }, purpose, weight);
     }
 
     fn subject(&self, bin: Bin, to: &Name) -> String {

@@ -24,7 +24,8 @@ const TRIES: u8 = 5;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Request {
     pub subject: String,
-    pub headers: Vec<(&'static str, String)>,
+    /// The value of its one header.
+    pub frame: Option<String>,
     pub payload: Bytes,
 }
 

@@ -57,7 +57,7 @@ fn round_in_another_agents_name_gets_no_vote() {
 
 #[test]
 fn receipt_counts_only_from_the_agent_that_the_round_was_for() {
-    let mut alice = open("alice", None);
+    let mut alice = open("alice");
     let receipt = Frame::Receipt(receipt(&round(0, 1).header, 0..1));
     for (from, heard) in [("carol", None), ("bob", Some(receipt.clone()))] {
         let frame = Some(layout::pack(&receipt));
@@ -70,7 +70,10 @@ fn receipt_counts_only_from_the_agent_that_the_round_was_for() {
 #[test]
 fn new_connection_reads_the_receipts_that_the_last_one_missed() {
     for (resume, from) in [(None, 51), (Some(40), 40), (Some(90), 1)] {
-        let scans = asked(&mut open("alice", resume), "get.receipts");
+        let (mut alice, mut memory) = (open("alice"), Memory::default());
+        memory.next_receipt = resume;
+        alice.resume(NOW, memory);
+        let scans = asked(&mut alice, "get.receipts");
         assert_eq!(scans[0].1.payload, format!(r#"{{"seq":{from},"next_by_subj":">"}}"#));
     }
 }
@@ -106,8 +109,8 @@ fn endless_votes_are_kept_only_up_to_the_quota() {
 }
 
 #[test]
-fn lost_put_is_sent_again_under_one_id_and_at_last_refused() {
-    let (mut alice, vote) = (open("alice", None), round(0, 1));
+fn lost_put_is_sent_again_and_at_last_refused() {
+    let (mut alice, vote) = (open("alice"), round(0, 1));
     alice.handle_frame(NOW, Frame::Put(vote.clone()));
     let mut puts = Vec::new();
     for _ in 0..15 {
@@ -117,17 +120,25 @@ fn lost_put_is_sent_again_under_one_id_and_at_last_refused() {
     }
     assert!(puts.len() == 5 && puts.iter().all(|put| *put == puts[0]));
     assert!(matches!(alice.poll_frame(), Some(Frame::Refused(_, why)) if why.code.is_passing()));
+}
 
-    // Nobody without alice's key can tell the id, and so have her round dropped as a duplicate.
-    let who = (alice.me.clone(), &SecretKey::from_seed([9; 32]));
-    let mut other = Session::new(NOW, who, alice.network.clone(), None);
-    other.handle_frame(NOW, Frame::Put(vote));
-    assert_ne!(asked(&mut other, "put")[0].1.headers[1], puts[0].1.headers[1]);
+#[test]
+fn stored_round_is_put_again_only_after_a_long_outage() {
+    for (seconds, puts) in [(100, 0), (130, 1)] {
+        let (mut first, mut second, put) = (open("alice"), open("alice"), Frame::Put(round(0, 1)));
+        first.handle_frame(NOW, put.clone());
+        let (id, payload) = (asked(&mut first, "put")[0].0, r#"{"seq":7}"#.into());
+        first.handle_answer(NOW, id, Incoming { payload, ..Incoming::default() });
+        second.resume(Now { tick: Duration::from_secs(seconds), ..NOW }, first.into_memory());
+        second.handle_frame(NOW, put);
+        assert_eq!(asked(&mut second, "put").len(), puts);
+        assert_eq!(matches!(second.poll_frame(), Some(Frame::Stored(_))), puts == 0);
+    }
 }
 
 #[test]
 fn only_an_answer_with_a_place_in_the_stream_means_stored() {
-    let (mut alice, vote) = (open("alice", None), round(0, 1));
+    let (mut alice, vote) = (open("alice"), round(0, 1));
     alice.handle_frame(NOW, Frame::Put(vote.clone()));
     let id = asked(&mut alice, "put")[0].0;
     for (answer, frame) in [
@@ -144,7 +155,7 @@ fn only_an_answer_with_a_place_in_the_stream_means_stored() {
 #[test]
 fn node_that_is_silent_or_has_no_leader_is_left() {
     let at = |seconds| Now { tick: Duration::from_secs(seconds), ..NOW };
-    let mut bob = open("bob", None);
+    let mut bob = open("bob");
     let network = bob.network.clone();
     assert_eq!(bob.handle_timeout(at(11), network.clone()).unwrap_err().cause, Cause::Lost);
     bob.handle_echo(at(19));
@@ -166,7 +177,7 @@ fn messages_and_certificates_are_the_manuals() {
     let receipt = layout::unpack_receipt(&block("nats-receipt"), &bob, &alice).unwrap();
     assert_eq!((&vote.body, receipt.numbers.clone()), (&Body::Held, 7..9));
 
-    let (mut sender, mut receiver) = (open("alice", None), open("bob", None));
+    let (mut sender, mut receiver) = (open("alice"), open("bob"));
     sender.handle_frame(NOW, Frame::Put(Vote::carrying(vote.header.fields().clone(), BODY.into())));
     receiver.handle_frame(NOW, Frame::Receipt(receipt));
     for (mut session, subject, name, payload) in [
@@ -175,16 +186,15 @@ fn messages_and_certificates_are_the_manuals() {
     ] {
         let (_, put) = asked(&mut session, "put").remove(0);
         assert_eq!((&*put.subject, &put.payload[..]), (subject, payload));
-        assert_eq!(put.headers[0], ("Mirror-Frame", block(name)));
+        assert_eq!(put.frame, Some(block(name)));
     }
     assert_eq!(Bin::Mail.stream(&"Eu.bob".parse().unwrap()), "mirror1_mail_Eu~bob");
 }
 
 /// A session whose streams have each had 50 messages.
-fn open(name: &str, resume: Option<u64>) -> Session {
+fn open(name: &str) -> Session {
     let network = Arc::new(Network::numbered("example", 3, &["alice", "bob", "carol"]).unwrap());
-    let who = (name.parse().unwrap(), &SecretKey::from_seed([1; 32]));
-    let mut session = Session::new(NOW, who, network, resume);
+    let mut session = Session::new(NOW, name.parse().unwrap(), network);
     for (id, _) in asked(&mut session, "info") {
         let payload = r#"{"state":{"last_seq":50}}"#.into();
         session.handle_answer(NOW, id, Incoming { payload, ..Incoming::default() });
@@ -194,7 +204,7 @@ fn open(name: &str, resume: Option<u64>) -> Session {
 }
 
 fn subscribed() -> Session {
-    let mut bob = open("bob", None);
+    let mut bob = open("bob");
     bob.handle_frame(NOW, Frame::Subscribe { inbox: None, consumer: 1 });
     bob
 }
