@@ -184,7 +184,8 @@ fn explain(outage: &Outage) -> (Cause, &'static str) {
             "It is broken or compromised. Compare its release with the others', and read its log.",
         ),
         _ if outage.refusal.is_some() => (Cause::Refused, "Look at its log."),
-        _ => (Cause::Lost, "It may have crashed, or the path may have failed. Look at its log."),
+        Why::Lost => (Cause::Lost, "It may have crashed, or the path may have failed."),
+        _ => (Cause::Other, "Look at its log."),
     }
 }
 

@@ -1,7 +1,13 @@
 //! Runs one relay's probe on a link of its own, so that any number of relays can be checked,
 //! whether or not they vote.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 use mirrornet_common::{
     Claim, Frame, Name, Network, Quorum, RelayIndex, RelaySet, Tick,
@@ -9,7 +15,7 @@ use mirrornet_common::{
 };
 use mirrornet_registry::Keys;
 use mirrornet_transport::{
-    LinkHandler, LinkState, LinkWaker, Links, Outage, Route, Shelf, Via, now,
+    Cause, LinkHandler, LinkState, LinkWaker, Links, Outage, Route, Shelf, Via, now,
 };
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::sleep};
@@ -32,6 +38,7 @@ pub(crate) struct Line {
     driver: Arc<Driver>,
     keys: Keys,
     opened_at: Tick,
+    was_checked: AtomicBool,
 }
 
 struct Driver {
@@ -57,12 +64,14 @@ impl Line {
         let probe = Mutex::new(Probe::new(aviary));
         let driver = Arc::new(Driver { probe, waker: links.waker(), news: Notify::new() });
         links.start(driver.clone());
-        Self { links, driver, keys, opened_at: now().tick }
+        Self { links, driver, keys, opened_at: now().tick, was_checked: false.into() }
     }
 
-    /// Waits until the relay has a verdict, or until `deadline`. A link that is down has one.
+    /// Waits until the relay has a verdict, or until `deadline`. A link that is down has one,
+    /// unless nothing answered and this is the first check: then the relay gets all of its time.
     pub async fn check(&self, deadline: Tick) -> Observation {
         let (driver, mut states) = (&self.driver, self.links.watch());
+        let is_first = !self.was_checked.swap(true, Ordering::Relaxed);
         driver.drive(|probe| probe.begin(now(), deadline));
         let link = loop {
             let link = states.borrow_and_update()[0].clone();
@@ -75,7 +84,8 @@ impl Line {
                 probe.handle_timeout(now());
                 (probe.is_settled(answers), probe.poll_timeout())
             });
-            let is_down = matches!(link, LinkState::Down(_));
+            let is_down = matches!(&link, LinkState::Down(outage)
+                if outage.cause != Cause::Unreachable || !is_first);
             if (is_settled && doubt.is_none()) || is_down || deadline <= now().tick {
                 break link;
             }

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// How long the last receipts get to reach the relays. A canary that misses its own expires.
-const PARTING: Duration = Duration::from_millis(500);
+const PARTING: Duration = Duration::from_secs(1);
 
 /// How patient a check is.
 #[derive(Clone, Copy, Debug)]

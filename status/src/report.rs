@@ -182,6 +182,7 @@ pub enum Cause {
     Dissent,
     Unsafe,
     CutOff,
+    Other,
 }
 
 pub(crate) fn shown<S: Serializer>(value: &impl fmt::Display, out: S) -> Result<S::Ok, S::Error> {

@@ -1,9 +1,12 @@
-//! The golden vectors, which stand in `docs/protocol.md` and `docs/signatures.md`.
+//! The golden vectors, which stand in `docs/protocol.md`, `docs/signatures.md` and `docs/status.md`.
 
 use bytes::Bytes;
 
-const DOC: &str =
-    concat!(include_str!("../../../docs/protocol.md"), include_str!("../../../docs/signatures.md"));
+const DOC: &str = concat!(
+    include_str!("../../../docs/protocol.md"),
+    include_str!("../../../docs/signatures.md"),
+    include_str!("../../../docs/status.md")
+);
 
 /// The bytes of the block that is fenced as `text NAME`.
 pub fn golden(name: &str) -> Bytes {

@@ -139,6 +139,8 @@ fn margin(set: &SetReport) -> String {
     };
     let groups = set.breaking_groups.iter().map(|name| format!("\"{}\"", Printable(name)));
     let groups = match set.breaking_groups.len() {
+        // With no fault left, that goes for any relay.
+        _ if set.faults_left == Some(0) => String::new(),
         0 => String::new(),
         1 => format!(" Losing {} would take its majority.", words::list(groups)),
         _ => format!(" Losing any of {} would take its majority.", words::list(groups)),

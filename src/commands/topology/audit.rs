@@ -134,8 +134,8 @@ fn in_words(audit: &Audit) -> String {
     }
     if !unknown.is_empty() {
         text += &format!(
-            "\nToo little data for {}. It takes {ENOUGH_OUTAGES} outages of each relay, over some \
-             hours at least:\n{}",
+            "\nToo little data for {}. Finding nothing takes {ENOUGH_OUTAGES} outages of each relay, \
+             and none together that chance cannot explain:\n{}",
             of_all(&unknown),
             listed(unknown, |_| String::new()),
         );

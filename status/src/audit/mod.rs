@@ -113,10 +113,12 @@ pub fn audit(topology: &Topology, stretches: &[Stretch]) -> Audit {
         let p_value = (pair.chance * tests).min(1.0);
         let has_enough = pair.outages.iter().all(|&outages| outages >= ENOUGH_OUTAGES)
             && pair.least_chance * tests <= FALSE_ALARMS;
+        let is_suspect =
+            pair.is_striking() || (pair.together.len() < MIN_TOGETHER && p_value <= FALSE_ALARMS);
         let verdict = if pair.is_striking() && p_value <= FALSE_ALARMS {
             found.push(gather(&relays, [a, b], &pair));
             Verdict::FailTogether
-        } else if has_enough && !pair.is_striking() {
+        } else if has_enough && !is_suspect {
             Verdict::NothingFound
         } else {
             Verdict::TooLittleData

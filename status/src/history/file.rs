@@ -18,6 +18,8 @@ pub const FILE: &str = "status-history.jsonl";
 const MAX_FILE: u64 = 16 << 20;
 /// More than a line with a thousand relays of the longest names.
 const MAX_LINE: u64 = 256 << 10;
+/// The most that is read of one file, which may be a pipe or several histories joined.
+const MAX_READ: u64 = 1 << 30;
 /// The most stretches that are read, at some 700 bytes each with five relays.
 const MAX_STRETCHES: usize = 2_000_000;
 
@@ -87,7 +89,7 @@ fn read_file(file: File, lines: &mut Lines) -> io::Result<()> {
         version: u32,
     }
 
-    let (mut file, mut line) = (BufReader::new(file), Vec::new());
+    let (mut file, mut line) = (BufReader::new(file.take(MAX_READ)), Vec::new());
     while file.by_ref().take(MAX_LINE).read_until(b'\n', &mut line)? > 0 {
         let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
         let is_sound = |it: &Stretch| {
@@ -107,7 +109,10 @@ fn read_file(file: File, lines: &mut Lines) -> io::Result<()> {
         }
         line.clear();
     }
-    Ok(())
+    match file.into_inner().limit() {
+        0 => Err(io::Error::other("it is larger than 1 GiB")),
+        _ => Ok(()),
+    }
 }
 
 fn earlier(path: &Path) -> PathBuf {

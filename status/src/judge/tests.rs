@@ -218,6 +218,8 @@ fn revisions_and_releases_that_differ_are_named_and_stay_text() {
 fn the_agent_is_suspected_when_nothing_answers_at_all() {
     let unnamed = down(transport::Cause::Lookup);
     assert_eq!(causes(&report(&[gone(), unnamed, gone()]).findings), [Cause::CutOff]);
+    let lost = report(&[well(), down(transport::Cause::Lookup), well()]);
+    assert_eq!((blamed(&lost, Cause::NameLookup), causes(&lost.findings)), (vec!["r2"], vec![]));
     let stopped = down(transport::Cause::PortClosed);
     assert_eq!(causes(&report(&[gone(), stopped, gone()]).findings), []);
 }

@@ -86,6 +86,16 @@ fn relays_that_fail_minutes_apart_are_found() {
 }
 
 #[test]
+fn the_same_coincidence_means_less_among_more_pairs() {
+    let [among_3, among_21] = [3, 7].map(|relays| {
+        let mut world = World::calm(relays, 5, 0);
+        (0..2).for_each(|relay| fail(&mut world, relay, noons(3, 0), HOUR));
+        world.audit().pairs[0].p_value
+    });
+    assert!((among_21 / among_3 - 7.0).abs() < 1e-9);
+}
+
+#[test]
 fn three_pairs_are_not_made_into_a_group_of_three() {
     let mut world = World::calm(5, 5, 0);
     for (hour, pair) in [(0, [0, 1]), (3, [1, 2]), (6, [0, 2])] {
@@ -170,6 +180,15 @@ fn relays_that_fail_often_are_allowed_their_coincidences() {
     }
     let pair = &world.audit().pairs[0];
     assert!(pair.together >= 3 && pair.verdict == Verdict::NothingFound, "{pair:?}");
+}
+
+#[test]
+fn two_shared_outages_are_too_few_to_flag_and_too_many_to_clear() {
+    let mut world = World::calm(3, 10, 0);
+    (0..3).for_each(|relay| fail(&mut world, relay, noons(9, relay as u64 * HOUR), MINUTE));
+    (0..2).for_each(|relay| fail(&mut world, relay, noons(2, 6 * HOUR), MINUTE));
+    let verdicts: Vec<_> = world.audit().pairs.iter().map(|pair| pair.verdict).collect();
+    assert_eq!(verdicts, [Verdict::TooLittleData, Verdict::NothingFound, Verdict::NothingFound]);
 }
 
 #[test]

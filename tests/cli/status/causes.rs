@@ -1,6 +1,10 @@
 //! Each way in which an honest relay can be out of use, and the cause that is given for it.
 
-use std::{fs, time::Duration};
+use std::{
+    fs,
+    net::{Ipv4Addr, TcpListener, UdpSocket},
+    time::Duration,
+};
 
 use serde_json::json;
 
@@ -28,6 +32,18 @@ fn a_stopped_relay_a_wrong_key_and_an_unlisted_agent_look_different() {
     let found: Vec<_> = (0..3).map(|relay| causes(&report["relays"][relay])).collect();
     assert_eq!(found, [["not_running"], ["relay_key"], ["agent_key"]]);
     assert_eq!((&report["faults_left"], &report["sets"][0]["working"]), (&json!(null), &json!(2)));
+}
+
+#[test]
+fn a_relay_that_swallows_everything_costs_the_timeout_and_no_more() {
+    let net = Net::new(1);
+    let address = (Ipv4Addr::LOCALHOST, net.port(1));
+    let _deaf = (UdpSocket::bind(address).unwrap(), TcpListener::bind(address).unwrap());
+    let report = report(net.mirror("status --as alice --json --timeout 300ms"), 3);
+    assert_eq!(
+        (causes(&report), causes(&report["relays"][0])),
+        (vec!["cut_off"], vec!["no_answer"])
+    );
 }
 
 #[test]

@@ -96,6 +96,15 @@ fn it_works_for_an_agent_with_a_card_that_may_send_to_nobody_on_an_unsafe_cloake
 }
 
 #[test]
+fn an_unsafe_revision_is_not_left_in_the_state_of_an_agent_that_pins() {
+    let net = Net::new(3).with("[[group]]\nname = 'one'\nrelays = ['r1', 'r2']");
+    let pin = net.mirror("keygen operator").exits(0).text().trim().to_owned();
+    net.mirror("topology sign --allow-unsafe-topology").exits(0);
+    net.mirror("status --as alice --timeout 100ms --pin").arg(&pin).exits(4);
+    assert!(!net.path("state/alice/registry.toml").exists());
+}
+
+#[test]
 fn it_leaves_a_running_agent_of_the_same_name_undisturbed() {
     let net = Net::new(3).started();
     let mut alice = net.mirror("recv --as alice --count 2").start();

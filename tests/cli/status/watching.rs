@@ -22,7 +22,9 @@ fn a_watcher_tells_each_change_follows_a_reload_and_leaves_a_history() {
     });
     let mut watcher = net.mirror(STATUS).args("--watch --interval 100ms").start();
     watcher.prints("r1 is healthy").prints("3 of 3 relays are working");
-    net.take(2).signal(Signal::TERM);
+    let r2 = net.take(2);
+    r2.signal(Signal::TERM);
+    r2.exits(0);
     watcher.prints("r2 is down").prints("the network can take no more faults");
     net.start([2]);
     fs::copy(net.path("five.toml"), net.path("topology.toml")).unwrap();
