@@ -70,6 +70,7 @@ class Wan:
         ip("link", "set", device, "netns", namespace)
         ip("-n", namespace, "address", "add", f"{self.addresses[host]}/24", "dev", device)
         ip("-n", namespace, "link", "set", device, "txqueuelen", "10000", "up")
+        ip("-n", namespace, "link", "set", "lo", "up")
 
     def route(self) -> None:
         hosts = {tun: host for host, tun in self.devices.items()}

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -63,12 +64,13 @@ class Machine:
             require(self.container is not None and self.container.poll() is None, "a boot failed")
             return bool(self.init()) and self.succeeds("systemctl is-active ssh 2>&1")
 
-        wait_until(f"{self.name} to boot", accepts_logins)
+        wait_until(f"{self.name} to boot", accepts_logins, pause=0.1)
         self.run("sudo true")
 
     def halt(self) -> None:
         if self.container and self.container.poll() is None:
-            self.container.terminate()
+            # An orderly shutdown would stop each nsenter, and then wait for it to reap its child.
+            os.kill(int(self.init() or self.container.pid), signal.SIGKILL)
             self.container.wait(PATIENCE)
 
     def init(self) -> str:

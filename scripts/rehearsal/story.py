@@ -57,7 +57,7 @@ class Story:
         self.guide.follow("Watch")
         self.hosts["r1"].run("systemd-analyze verify --man=no mirror-relay@r1.service")
         query = "curl -s localhost:9090/api/v1/query -d 'query=count(mirror_build_info)'"
-        wait_until("Prometheus", lambda: '"5"]' in self.desk.outcome(query)[1])
+        wait_until("Prometheus", lambda: '"5"]' in self.desk.outcome(query)[1], pause=0.5)
 
     def tell(self) -> None:
         self.check("The network is up and watched")

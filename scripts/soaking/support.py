@@ -52,11 +52,11 @@ def require(holds: bool, otherwise: str) -> None:
         raise Failure(otherwise)
 
 
-def wait_until(what: str, condition: Callable[[], bool]) -> None:
+def wait_until(what: str, condition: Callable[[], bool], pause: float = 0.005) -> None:
     deadline = time.monotonic() + PATIENCE
     while not condition():
         require(time.monotonic() < deadline, f"waited {PATIENCE} s for {what}")
-        time.sleep(0.005)
+        time.sleep(pause)
 
 
 def kill(process: Process) -> None:

@@ -41,7 +41,7 @@ pub enum Confirmation {
 }
 
 pub enum Consumer {
-    Mirror(Agent, Inbox),
+    Mirror(Box<Agent>, Inbox),
     Core(Subscriber),
     JetStream(Client, Box<pull::Stream>),
 }
@@ -66,7 +66,7 @@ impl System {
             Self::Mirror { topology, .. } => {
                 let agent = Agent::connect(topology, "bob").await?;
                 let inbox = agent.inbox().await?;
-                Consumer::Mirror(agent, inbox)
+                Consumer::Mirror(agent.into(), inbox)
             }
             Self::Core(door) => {
                 let client = door.connect().await?;
