@@ -1,12 +1,8 @@
 //! Commands that run at another time.
 
-use std::{
-    io::{Write, stderr},
-    process::Command,
-    thread,
-};
+use std::process::Command;
 
-use super::Mirror;
+use super::{Mirror, skipped_for_want_of};
 
 /// The library that `faketime` preloads. Using it directly leaves no process in between.
 pub struct FakeClock(String);
@@ -17,10 +13,7 @@ impl FakeClock {
         let answer = Command::new("faketime").args(ask).output().ok();
         let library = answer.filter(|answer| answer.status.success()).map(|answer| answer.stdout);
         if library.is_none() {
-            // Unlike `eprintln!`, this shows for a test that passes. `scripts/test` looks for it.
-            let test = thread::current().name().unwrap().to_owned();
-            let notice = format!("SKIPPED {test}, which needs the faketime command on Linux\n");
-            stderr().write_all(notice.as_bytes()).unwrap();
+            skipped_for_want_of("the faketime command on Linux");
         }
         Some(Self(String::from_utf8(library?).unwrap().trim().into()))
     }

@@ -7,9 +7,10 @@ mod proxy;
 
 use std::{
     fs,
+    io::{Write, stderr},
     ops::Range,
     path::Path,
-    thread::sleep,
+    thread::{self, sleep},
     time::{Duration, Instant},
 };
 
@@ -30,6 +31,12 @@ pub fn until(what: &str, mut condition: impl FnMut() -> bool) {
         assert!(Instant::now() < deadline, "gave up waiting for {what}");
         sleep(Duration::from_millis(5));
     }
+}
+
+/// Unlike `eprintln!`, this shows for a test that passes. `scripts/test` looks for it.
+pub fn skipped_for_want_of(tool: &str) {
+    let test = thread::current().name().unwrap().to_owned();
+    stderr().write_all(format!("SKIPPED {test}, which needs {tool}\n").as_bytes()).unwrap();
 }
 
 /// A line for each number.

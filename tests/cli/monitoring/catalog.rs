@@ -2,15 +2,15 @@
 
 use std::{
     fs,
-    io::{Seek, Write, stderr},
+    io::{Seek, Write},
     process::Command,
-    thread,
 };
 
 use mirrornet_metrics::catalog::ALL;
 
 use super::{METRICS, Site};
 use crate::harness::Net;
+use crate::harness::skipped_for_want_of;
 
 const RULES: &str = "packaging/prometheus/alerts.yml";
 const RULE_TESTS: &str = "packaging/prometheus/alerts.test.yml";
@@ -96,10 +96,7 @@ fn read(path: &str) -> String {
 fn has_promtool() -> bool {
     let found = Command::new("promtool").arg("--version").output().is_ok();
     if !found {
-        // Unlike `eprintln!`, this shows for a test that passes. `scripts/test` looks for it.
-        let test = thread::current().name().unwrap().to_owned();
-        let notice = format!("SKIPPED {test}, which needs the promtool command\n");
-        stderr().write_all(notice.as_bytes()).unwrap();
+        skipped_for_want_of("the promtool command");
     }
     found
 }

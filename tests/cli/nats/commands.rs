@@ -51,7 +51,7 @@ fn link_says_when_streams_are_missing_or_the_key_is_another() {
     let Some(rig) = Rig::without_streams(Net::new(3), 1) else { return };
     rig.net.recv("").start().says("r3 cannot serve bob: `mirror nats setup` has not been run");
 
-    let listed = keyfile::read(&rig.net.path("keys/r3.key")).unwrap().public();
+    let listed = keyfile::read(rig.net.path("keys/r3.key")).unwrap().public();
     edit(&rig.net, &listed.to_string(), &keyfile::generate().public().to_string());
     rig.net.recv("").start().says("r3 presented a key that is not the one in the topology");
     assert!(!fs::read_to_string(rig.net.path("node0.conf")).unwrap().contains("PRIVATE"));

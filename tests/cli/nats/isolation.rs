@@ -122,7 +122,7 @@ fn login_takes_a_listed_certificate_and_its_key() {
     let bobs = STANDARD.decode(bobs).unwrap();
     assert!(rig.log_in("bob", Some(bobs.clone())).is_ok());
 
-    let key = |name: &str| keyfile::read(&rig.net.path(&format!("keys/{name}.key"))).unwrap();
+    let key = |name: &str| keyfile::read(rig.net.path(&format!("keys/{name}.key"))).unwrap();
     let prefix = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
     let carols = KeyPair::try_from([prefix, &key("carol").seed()[..]].concat()).unwrap();
     let (mut issuer, mut issued) = (CertificateParams::default(), CertificateParams::default());

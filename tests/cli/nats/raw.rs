@@ -37,7 +37,7 @@ impl Raw {
         name: &str,
         certificate: Option<Vec<u8>>,
     ) -> Result<Self, String> {
-        let key = |name| keyfile::read(&net.path(&format!("keys/{name}.key"))).unwrap();
+        let key = |name| keyfile::read(net.path(&format!("keys/{name}.key"))).unwrap();
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
         let (address, own) = ((Ipv4Addr::LOCALHOST, port).into(), key(name));
         let login = runtime.block_on(log_in(address, key("r3").public(), &own, certificate));

@@ -1,17 +1,12 @@
 //! A network of the relays r1 and r2, and the cluster r3.
 
-use std::{
-    env, fs,
-    io::{Write, stderr},
-    path::PathBuf,
-    thread,
-};
+use std::{env, fs, path::PathBuf};
 
 use rustix::process::Signal;
 use serde_json::Value;
 
 use super::raw::Raw;
-use crate::harness::{Mirror, Net, Process, until};
+use crate::harness::{Mirror, Net, Process, skipped_for_want_of, until};
 
 pub struct Rig {
     pub nodes: Vec<Option<Process>>,
@@ -110,9 +105,7 @@ fn find_server() -> Option<PathBuf> {
     let dirs = env::split_paths(&path).chain(["/usr/sbin".into()]);
     let found = dirs.map(|dir| dir.join("nats-server")).find(|file| file.is_file());
     if found.is_none() {
-        // Written past the harness, which would hide it.
-        let test = thread::current().name().unwrap_or_default().to_owned();
-        writeln!(stderr(), "SKIPPED {test}: it needs nats-server").unwrap();
+        skipped_for_want_of("nats-server");
     }
     found
 }
