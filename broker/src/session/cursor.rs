@@ -18,6 +18,8 @@ pub(super) struct Cursor {
     is_due: bool,
     /// Where to go back to, once the wave is over.
     rewind: Option<u64>,
+    /// Whether to go back to the start, once the scan has reached the end.
+    is_repeating: bool,
     width: u64,
     asked: Range<u64>,
     found: BTreeMap<u64, Option<u64>>,
@@ -39,6 +41,14 @@ impl Cursor {
 
     pub fn read_from(&mut self, seq: u64) {
         (self.rewind, self.ahead, self.is_due) = (Some(seq.max(1)), 0..0, true);
+        self.is_repeating = false;
+    }
+
+    /// Reads the stream once more. A scan that is under way ends first, so that repeated calls
+    /// cannot keep it from the later messages.
+    pub fn read_again(&mut self) {
+        self.is_repeating = self.is_following();
+        self.look_again();
     }
 
     /// Asks whether there is more, in case the last announcement was lost.
@@ -88,6 +98,9 @@ impl Cursor {
         (self.next, self.asked) = (self.next.max(reached), 0..0);
         self.found.clear();
         self.is_due |= has_more;
+        if self.is_repeating && !has_more {
+            self.read_from(1);
+        }
         self.catch_up();
     }
 

@@ -1,139 +1,135 @@
-//! Which rounds the agent's streams hold, and which of their messages have no receipt yet.
+//! The rounds that the route has voted for, and that are still in the agent's streams.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    ops::Range,
-    time::Duration,
-};
+use std::collections::{BTreeMap, VecDeque};
 
-use mirrornet_common::{Header, Name, Receipt, RoundId, Timestamp, header::MAX_COUNT};
+use mirrornet_common::{Header, Name, Receipt, RoundId, Timestamp};
 
+use super::unsettled::Unsettled;
 use crate::layout::Bin;
 
 /// The receipts kept for rounds that are seen only after them.
 const RECENT: usize = 256;
-/// The rounds of other inboxes that are deleted if they expire, such as replies that nobody took:
-/// how many, and how soon they must be due.
-const STRAYS: (usize, Duration) = (65_536, Duration::from_secs(60 * 60));
+/// An honest lane's rounds do not overlap, so only those at a receipt's two ends outlast it.
+const SURVIVORS: usize = 2;
 
 /// A message in a stream.
 pub(super) type Place = (Bin, u64);
 
+/// Where a round is, and the length of its body if that is there too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Stored {
+    pub place: Place,
+    pub body: Option<u32>,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Holdings {
-    held: BTreeMap<Place, Held>,
-    /// A sender that has reconnected may have put a round twice.
-    places: BTreeSet<(RoundId, Place)>,
+    held: BTreeMap<RoundId, Held>,
+    by_sender: BTreeMap<Name, u64>,
     recent: VecDeque<Receipt>,
-    strays: BTreeSet<(Timestamp, Place)>,
 }
 
 #[derive(Debug)]
 struct Held {
-    id: RoundId,
+    stored: Stored,
     inbox: Option<Name>,
-    unsettled: Vec<Range<u64>>,
+    unsettled: Unsettled,
     expires_at: Timestamp,
-    /// The length of its body, if the route carries that.
-    body: Option<u32>,
+    seen_at: Timestamp,
 }
 
 impl Holdings {
-    pub fn len(&self) -> usize {
-        self.held.len()
+    pub fn len(&self) -> u64 {
+        self.held.len() as u64
     }
 
-    pub fn has(&self, place: Place) -> bool {
-        self.held.contains_key(&place)
+    pub fn len_from(&self, sender: &Name) -> u64 {
+        self.by_sender.get(sender).copied().unwrap_or(0)
     }
 
     pub fn has_receipts(&self) -> bool {
         !self.recent.is_empty()
     }
 
-    /// The copies of a round, each with the length of its body.
-    pub fn copies(&self, id: &RoundId) -> impl Iterator<Item = (Place, Option<u32>)> {
-        let all = (id.clone(), (Bin::Mail, 0))..=(id.clone(), (Bin::Receipts, u64::MAX));
-        self.places.range(all).map(|(_, place)| (*place, self.held[place].body))
+    pub fn find(&self, id: &RoundId) -> Option<Stored> {
+        self.held.get(id).map(|held| held.stored)
     }
 
     /// The messages of a round that no recent receipt covers.
-    pub fn unsettled(&self, header: &Header) -> Vec<Range<u64>> {
-        let mut unsettled = vec![header.numbers()];
+    pub fn unsettled(&self, header: &Header) -> Unsettled {
+        let mut unsettled = Unsettled::all(header.numbers());
         let receipts = self.recent.iter().filter(|it| it.lane == header.lane && it.to == header.to);
-        receipts.for_each(|receipt| subtract(&mut unsettled, &receipt.numbers));
+        receipts.for_each(|receipt| unsettled.settle(&receipt.numbers));
         unsettled
     }
 
-    pub fn insert(&mut self, at: Place, header: &Header, carried: bool, left: Vec<Range<u64>>) {
-        let held = Held {
-            id: header.round(),
-            inbox: header.to.inbox.clone(),
-            unsettled: left,
-            expires_at: header.expires_at,
-            body: carried.then_some(header.body_len),
-        };
-        self.places.insert((held.id.clone(), at));
-        self.held.insert(at, held);
+    /// Takes a round whose id is not held.
+    pub fn insert(&mut self, now: Timestamp, header: &Header, stored: Stored, left: Unsettled) {
+        let (inbox, expires_at) = (header.to.inbox.clone(), header.expires_at);
+        let held = Held { stored, inbox, unsettled: left, expires_at, seen_at: now };
+        self.held.insert(header.round(), held);
+        *self.by_sender.entry(header.lane.sender.clone()).or_default() += 1;
     }
 
-    pub fn note_stray(&mut self, now: Timestamp, place: Place, expires_at: Timestamp) {
-        if expires_at < now + STRAYS.1 {
-            self.strays.insert((expires_at, place));
+    /// Keeps one of two copies of a round, and returns the other.
+    ///
+    /// The choice does not depend on which was seen first, or two readers could each delete the
+    /// copy that the other keeps.
+    pub fn choose(&mut self, id: &RoundId, mut other: Stored) -> Option<Place> {
+        let kept = &mut self.held.get_mut(id)?.stored;
+        let rank = |copy: &Stored| (copy.body.is_none(), copy.place);
+        if rank(&other) < rank(kept) {
+            std::mem::swap(kept, &mut other);
         }
-        if self.strays.len() > STRAYS.0 {
-            self.strays.pop_last();
-        }
+        (other.place != kept.place).then_some(other.place)
     }
 
-    /// Applies a receipt, and returns the rounds that it leaves with no message to wait for.
-    pub fn settle(&mut self, receipt: &Receipt) -> Vec<Place> {
-        let numbers = &receipt.numbers;
-        let from =
-            |number| (RoundId { first: receipt.lane.message(number), part: 0 }, (Bin::Mail, 0));
-        let near = from(numbers.start.saturating_sub(MAX_COUNT.into()))..from(numbers.end);
-        let mut settled = Vec::new();
-        for (_, place) in self.places.range(near) {
-            let Some(held) = self.held.get_mut(place) else { continue };
-            if held.inbox == receipt.to.inbox {
-                subtract(&mut held.unsettled, numbers);
-                settled.extend(held.unsettled.is_empty().then_some(*place));
+    /// Applies a receipt, and takes the rounds that it leaves with no message to wait for.
+    ///
+    /// Its work is bounded by what it removes. Rounds that overlap may be left to expire.
+    pub fn settle(&mut self, receipt: Receipt) -> Vec<Place> {
+        let at = |number| RoundId { first: receipt.lane.message(number), part: 0 };
+        let (mut settled, mut survivors) = (Vec::new(), 0);
+        for (id, held) in self.held.range_mut(at(0)..at(receipt.numbers.end)).rev() {
+            if held.unsettled.end() <= receipt.numbers.start || survivors == SURVIVORS {
+                break;
             }
+            if held.inbox == receipt.to.inbox {
+                held.unsettled.settle(&receipt.numbers);
+            }
+            if held.unsettled.is_empty() { settled.push(id.clone()) } else { survivors += 1 }
         }
         if self.recent.len() == RECENT {
             self.recent.pop_front();
         }
-        self.recent.push_back(receipt.clone());
-        settled
+        self.recent.push_back(receipt);
+        settled.iter().filter_map(|id| self.remove(id)).map(|(place, _)| place).collect()
     }
 
-    /// The rounds that expired before `moment`.
-    pub fn expired(&mut self, moment: Timestamp) -> Vec<Place> {
-        let later = self.strays.split_off(&(moment, (Bin::Mail, 0)));
-        let strays = std::mem::replace(&mut self.strays, later).into_iter();
-        let held = self.held.iter().filter(|(_, held)| held.expires_at < moment);
-        strays.map(|(_, place)| place).chain(held.map(|(&place, _)| place)).collect()
+    /// Takes the rounds that expired before one moment, and were first seen before another.
+    pub fn take_expired(&mut self, expired: Timestamp, seen: Timestamp) -> Vec<Place> {
+        let taken = self.take(|held| held.expires_at < expired && held.seen_at < seen);
+        taken.into_iter().map(|(place, _)| place).collect()
     }
 
-    pub fn remove(&mut self, place: Place) {
-        if let Some(held) = self.held.remove(&place) {
-            self.places.remove(&(held.id, place));
+    /// Takes an inbox's rounds, each with its expiry.
+    pub fn take_inbox(&mut self, inbox: &Option<Name>) -> Vec<(Place, Timestamp)> {
+        self.take(|held| held.inbox == *inbox)
+    }
+
+    pub fn remove(&mut self, id: &RoundId) -> Option<(Place, Timestamp)> {
+        let (held, sender) = (self.held.remove(id)?, &id.first.lane.sender);
+        let count = self.by_sender.get_mut(sender)?;
+        *count -= 1;
+        if *count == 0 {
+            self.by_sender.remove(sender);
         }
+        Some((held.stored.place, held.expires_at))
     }
 
-    pub fn forget_inbox(&mut self, now: Timestamp, inbox: &Option<Name>) {
-        let of_inbox = self.held.iter().filter(|(_, held)| held.inbox == *inbox);
-        for (place, expiry) in of_inbox.map(|(&at, it)| (at, it.expires_at)).collect::<Vec<_>>() {
-            self.remove(place);
-            self.note_stray(now, place, expiry);
-        }
-    }
-}
-
-fn subtract(ranges: &mut Vec<Range<u64>>, taken: &Range<u64>) {
-    if ranges.iter().any(|range| range.start < taken.end && taken.start < range.end) {
-        let sides =
-            |it: &Range<u64>| [it.start..it.end.min(taken.start), it.start.max(taken.end)..it.end];
-        *ranges = ranges.iter().flat_map(sides).filter(|side| !side.is_empty()).collect();
+    fn take(&mut self, is_taken: impl Fn(&Held) -> bool) -> Vec<(Place, Timestamp)> {
+        let taken = self.held.iter().filter(|(_, held)| is_taken(held));
+        let ids: Vec<_> = taken.map(|(id, _)| id.clone()).collect();
+        ids.iter().filter_map(|id| self.remove(id)).collect()
     }
 }

@@ -6,11 +6,13 @@ mod holdings;
 mod memory;
 mod reading;
 mod requests;
+mod strays;
 #[cfg(test)]
 mod tests;
+mod unsettled;
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     sync::Arc,
     time::Duration,
 };
@@ -28,8 +30,9 @@ use mirrornet_transport::{Cause, Outage};
 
 use self::{
     cursor::Cursor,
-    holdings::{Holdings, Place},
+    holdings::{Holdings, Place, Stored},
     requests::{Purpose, Requests},
+    strays::Strays,
 };
 pub(crate) use self::{
     memory::{Memory, OUTAGE},
@@ -66,10 +69,11 @@ pub(crate) struct Session {
     requests: Requests,
     cursors: [Cursor; 3],
     holdings: Holdings,
+    strays: Strays,
     /// The inboxes that are subscribed to, each with its credit.
     inboxes: BTreeMap<Option<Name>, i64>,
-    /// Whether a round was passed over for want of memory.
-    overflowed: bool,
+    /// The senders that have a round waiting for room among the holdings.
+    passed_over: BTreeSet<Name>,
     memory: Memory,
     frames: VecDeque<Frame>,
     has_mailbox: bool,
@@ -89,7 +93,8 @@ impl Session {
             cursors: Default::default(),
             holdings: Holdings::default(),
             inboxes: BTreeMap::new(),
-            overflowed: false,
+            strays: Strays::default(),
+            passed_over: BTreeSet::new(),
             memory: Memory::default(),
             frames: VecDeque::new(),
             has_mailbox: false,
@@ -155,15 +160,15 @@ impl Session {
     pub fn handle_frame(&mut self, now: Now, frame: Frame) {
         match frame {
             Frame::Put(vote) => self.put(now, &vote),
-            Frame::Receipt(receipt) => self.settle(receipt),
+            Frame::Receipt(receipt) => self.settle(now, receipt),
             Frame::Fetch(id) => self.fetch(&id),
             Frame::Subscribe { inbox, .. } => {
-                self.holdings.forget_inbox(now.wall, &inbox);
+                self.forget_inbox(&inbox);
                 self.inboxes.insert(inbox, 0);
                 self.read_from_the_start();
             }
             Frame::Unsubscribe { inbox } => {
-                self.holdings.forget_inbox(now.wall, &inbox);
+                self.forget_inbox(&inbox);
                 self.inboxes.remove(&inbox);
             }
             Frame::Credit { inbox, bytes } => {
@@ -196,15 +201,20 @@ impl Session {
                 self.problem = Some((text.into(), false));
                 false
             }
-            // The replica that answered lags, unless the round has been deleted meanwhile.
-            (Purpose::Fetch(place), Some(404)) => {
-                self.requests.hurry(id);
-                !self.holdings.has(place)
+            (Purpose::Fetch(round, place), Some(404)) => {
+                // The replica that answered lags, unless that copy has been deleted meanwhile.
+                let is_kept = self.holdings.find(&round).is_some_and(|it| it.place == place);
+                if is_kept {
+                    self.requests.hurry(id)
+                } else {
+                    self.fetch(&round)
+                }
+                !is_kept
             }
             // The stream has no leader.
             (_, Some(_)) => false,
             (Purpose::Scan(bin, from), None) => self.scanned(now, bin, from, message),
-            (Purpose::Fetch(place), None) => self.fetched(place, message),
+            (Purpose::Fetch(round, _), None) => self.fetched(now, &round, message),
             (purpose, None) => self.answered(now, purpose, Answer::parse(&message.payload)),
         };
         if is_done {
@@ -222,6 +232,7 @@ impl Session {
                     self.frames.push_back(Frame::Refused(round, Reason::new(Code::DISK, text)));
                 }
                 Purpose::Scan(bin, from) => self.cursors[bin as usize].handle_found(from, None),
+                Purpose::Delete => self.strays.note_untracked(now.wall),
                 _ => {}
             }
         }
@@ -267,18 +278,18 @@ impl Session {
         self.requests.push(request, Purpose::Put(header.round()), weight);
     }
 
-    fn settle(&mut self, receipt: Receipt) {
-        self.holdings.settle(&receipt).into_iter().for_each(|place| self.delete(place));
+    fn settle(&mut self, now: Now, receipt: Receipt) {
+        self.holdings.settle(receipt.clone()).into_iter().for_each(|place| self.delete(now, place));
         let subject = self.subject(Bin::Receipts, &receipt.lane.sender);
         let frame = Some(layout::pack(&Frame::Receipt(receipt)));
         self.requests.push(Request { subject, frame, payload: Bytes::new() }, Purpose::Receipt, 0);
     }
 
     fn fetch(&mut self, id: &RoundId) {
-        let carried = self.holdings.copies(id).find_map(|(place, body)| Some((place, body?)));
-        if let Some((place @ (bin, seq), len)) = carried {
+        if let Some(Stored { place: place @ (bin, seq), body: Some(len) }) = self.holdings.find(id)
+        {
             let query = format!(r#"{{"seq":{seq}}}"#);
-            self.ask(Verb::Get, bin, query, Purpose::Fetch(place), len as usize);
+            self.ask(Verb::Get, bin, query, Purpose::Fetch(id.clone(), place), len as usize);
         }
     }
 
@@ -320,8 +331,10 @@ impl Session {
         true
     }
 
-    fn delete(&mut self, place @ (bin, seq): Place) {
-        self.holdings.remove(place);
+    fn delete(&mut self, now: Now, (bin, seq): Place) {
+        if !self.requests.has_room_for_deletion() {
+            return self.strays.note_untracked(now.wall);
+        }
         let query = format!(r#"{{"seq":{seq},"no_erase":true}}"#);
         self.ask(Verb::Delete, bin, query, Purpose::Delete, 0);
     }

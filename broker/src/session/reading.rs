@@ -1,9 +1,15 @@
 //! What becomes of the messages in an agent's streams: votes, receipts, or rubbish to delete.
 
-use bytes::Bytes;
-use mirrornet_common::{Body, Frame, Name, Now, Timestamp, Vote};
+use std::time::Duration;
 
-use super::{Incoming, Session, holdings::Place};
+use bytes::Bytes;
+use mirrornet_common::{Body, Frame, Name, Now, RoundId, Timestamp, Vote};
+
+use super::{
+    Incoming, Session,
+    cursor::Cursor,
+    holdings::{Place, Stored},
+};
 use crate::layout::{self, Bin};
 
 impl Session {
@@ -25,24 +31,42 @@ impl Session {
         true
     }
 
-    pub(super) fn fetched(&mut self, place: Place, message: Incoming) -> bool {
+    pub(super) fn fetched(&mut self, now: Now, id: &RoundId, message: Incoming) -> bool {
         let vote = self.round(self.publisher(&message), message.frame, Some(&message.payload));
         match vote {
             Some(vote) if vote.body == Body::Held => self.vote(vote, Some(message.payload)),
-            _ => self.delete(place),
+            _ => self.holdings.remove(id).into_iter().for_each(|(at, _)| self.delete(now, at)),
         }
         true
     }
 
     pub(super) fn read_from_the_start(&mut self) {
+        self.passed_over.clear();
         self.cursors[..2].iter_mut().for_each(|cursor| cursor.read_from(1));
     }
 
+    pub(super) fn forget_inbox(&mut self, inbox: &Option<Name>) {
+        for (place, expires_at) in self.holdings.take_inbox(inbox) {
+            self.strays.insert(place, expires_at);
+        }
+    }
+
+    /// Deletes what has expired, and scans again if that would find something to do.
     pub(super) fn sweep(&mut self, now: Now) {
-        self.holdings.expired(self.horizon(now)).into_iter().for_each(|place| self.delete(place));
-        if self.overflowed && self.holdings.len() <= self.capacity() / 2 {
-            self.overflowed = false;
-            self.read_from_the_start();
+        let (horizon, limits) = (self.horizon(now), self.network.limits.clone());
+        // The receiver counts even an expired vote for `gap_wait`, so its round keeps its room.
+        let mut expired =
+            self.holdings.take_expired(horizon, before(now, limits.gap_wait.saturating_mul(2)));
+        expired.extend(self.strays.take_expired(horizon));
+        expired.into_iter().for_each(|place| self.delete(now, place));
+
+        let has_room = |sender| {
+            self.holdings.len() <= limits.relay_rounds / 2
+                && self.holdings.len_from(sender) <= limits.mailbox_rounds / 2
+        };
+        if self.strays.poll_search(horizon) || self.passed_over.iter().any(has_room) {
+            self.passed_over.clear();
+            self.cursors[..2].iter_mut().for_each(Cursor::read_again);
         }
     }
 
@@ -59,29 +83,33 @@ impl Session {
             let receipt = || layout::unpack_receipt(&frame?, &from?, &self.me);
             return self.frames.extend(receipt().map(Frame::Receipt));
         }
-        if self.holdings.has(place) {
-            return;
-        }
         let vote = self.round(from, frame, payload.as_ref());
-        let Some(vote) = vote.filter(|vote| vote.header.expires_at >= self.horizon(now)) else {
-            return self.delete(place);
-        };
+        let Some(vote) = vote else { return self.delete(now, place) };
         let (header, is_carried) = (&vote.header, vote.body == Body::Held);
+        let (id, sender) = (header.round(), &header.lane.sender);
+        let stored = Stored { place, body: is_carried.then_some(header.body_len) };
+        // As at a relay, the route votes once on an id.
+        if self.holdings.find(&id).is_some() {
+            let surplus = self.holdings.choose(&id, stored);
+            return surplus.into_iter().for_each(|place| self.delete(now, place));
+        }
+        if header.expires_at < self.horizon(now) {
+            return self.delete(now, place);
+        }
         let (credit, unsettled) =
             (self.inboxes.get(&header.to.inbox).copied(), self.holdings.unsettled(header));
-        // As at a relay, the first round with an id is the one that the route votes for.
-        let is_first = self.holdings.copies(&header.round()).next().is_none();
         if unsettled.is_empty() {
-            self.delete(place);
+            self.delete(now, place);
         } else if credit.is_none() {
-            self.holdings.note_stray(now.wall, place, header.expires_at);
-        } else if self.holdings.len() >= self.capacity() {
-            self.overflowed = true;
+            self.strays.insert(place, header.expires_at);
+        } else if self.is_full_for(sender) {
+            self.passed_over.insert(sender.clone());
             return;
         } else {
-            self.holdings.insert(place, header, is_carried, unsettled);
+            self.strays.remove(place, header.expires_at);
+            self.holdings.insert(now.wall, header, stored, unsettled);
         }
-        if let Some(credit) = credit.filter(|_| is_first) {
+        if let Some(credit) = credit {
             self.vote(vote, payload.filter(|body| is_carried && body.len() as i64 <= credit));
         }
     }
@@ -114,13 +142,18 @@ impl Session {
 
     /// Rounds that expired before this are deleted.
     fn horizon(&self, now: Now) -> Timestamp {
-        Timestamp(now.wall.0.saturating_sub((Timestamp(0) + self.network.limits.max_skew).0))
+        before(now, self.network.limits.max_skew)
     }
 
-    /// The most rounds that are kept track of, at about 400 bytes each: as many as the receiver
-    /// takes votes for.
-    fn capacity(&self) -> usize {
-        let (limits, agents) = (&self.network.limits, self.network.agents.len() as u64);
-        limits.relay_rounds.min(limits.mailbox_rounds.saturating_mul(agents)) as usize
+    /// Whether the receiver would refuse another vote on a round of `sender`'s. Each of two streams
+    /// may hold that many.
+    fn is_full_for(&self, sender: &Name) -> bool {
+        let limits = &self.network.limits;
+        self.holdings.len() >= limits.relay_rounds
+            || self.holdings.len_from(sender) >= limits.mailbox_rounds
     }
+}
+
+fn before(now: Now, span: Duration) -> Timestamp {
+    Timestamp(now.wall.0.saturating_sub((Timestamp(0) + span).0))
 }

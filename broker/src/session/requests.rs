@@ -15,7 +15,7 @@ use crate::layout::Bin;
 const WINDOW: (usize, usize) = (512, 4 << 20);
 /// The same for those that wait their turn. A sender's own window is smaller.
 const QUEUE: (usize, usize) = (8192, 64 << 20);
-/// The most deletions that wait. The rest are found again by the next scan.
+/// The most deletions that wait. The rest are found again by a later scan.
 const MAX_CHORES: usize = 65_536;
 /// How many echoes overtake a request before it counts as lost.
 const ECHOES: u64 = 3;
@@ -33,7 +33,7 @@ pub(crate) struct Request {
 pub(super) enum Purpose {
     Put(RoundId),
     Receipt,
-    Fetch(Place),
+    Fetch(RoundId, Place),
     Delete,
     /// For the first message from this number on.
     Scan(Bin, u64),
@@ -73,9 +73,8 @@ impl Requests {
         let queue = match purpose {
             Purpose::Scan(..) | Purpose::Info(_) => &mut self.urgent,
             Purpose::Put(_) => &mut self.puts,
-            Purpose::Delete if self.chores.len() >= MAX_CHORES => return,
             Purpose::Delete => &mut self.chores,
-            Purpose::Receipt | Purpose::Fetch(_) | Purpose::Backlog => &mut self.others,
+            Purpose::Receipt | Purpose::Fetch(..) | Purpose::Backlog => &mut self.others,
         };
         queue.push_back(Pending { request, purpose, weight, tries: 1, sent_after: 0 });
         self.waiting_bytes += weight;
@@ -83,6 +82,10 @@ impl Requests {
 
     pub fn has_room(&self) -> bool {
         self.puts.len() + self.others.len() < QUEUE.0 && self.waiting_bytes < QUEUE.1
+    }
+
+    pub fn has_room_for_deletion(&self) -> bool {
+        self.chores.len() < MAX_CHORES
     }
 
     /// The next request to publish, and the number that its answer will have.

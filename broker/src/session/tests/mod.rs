@@ -1,5 +1,7 @@
 //! One session, against a cluster that is played by hand, and the golden vectors.
 
+mod holding;
+
 use mirrornet_common::{
     Body, Fields, Header, LaneId, LaneKey, NetworkId, PublicKey, Timestamp, Verdict,
 };
@@ -16,7 +18,7 @@ fn round_is_deleted_only_when_each_of_its_messages_has_a_receipt() {
     announce(&mut bob, 1, "alice", &vote);
     assert_eq!(bob.poll_frame(), Some(Frame::Vote(Vote { body: Body::Held, ..vote.clone() })));
     for (numbers, deletions) in [(0..1, 0), (2..3, 0), (1..2, 1)] {
-        bob.handle_frame(NOW, Frame::Receipt(receipt(&vote.header, numbers)));
+        settle(&mut bob, &vote.header, numbers);
         assert_eq!(asked(&mut bob, "delete").len(), deletions);
     }
 }
@@ -24,7 +26,7 @@ fn round_is_deleted_only_when_each_of_its_messages_has_a_receipt() {
 #[test]
 fn round_that_is_seen_after_its_receipt_is_deleted_and_still_voted_on() {
     let (mut bob, vote) = (subscribed(), round(0, 1));
-    bob.handle_frame(NOW, Frame::Receipt(receipt(&vote.header, 0..1)));
+    settle(&mut bob, &vote.header, 0..1);
     announce(&mut bob, 1, "alice", &vote);
     assert_eq!(asked(&mut bob, "delete").len(), 1);
     assert!(matches!(bob.poll_frame(), Some(Frame::Vote(_))));
@@ -76,36 +78,6 @@ fn new_connection_reads_the_receipts_that_the_last_one_missed() {
         let scans = asked(&mut alice, "get.receipts");
         assert_eq!(scans[0].1.payload, format!(r#"{{"seq":{from},"next_by_subj":">"}}"#));
     }
-}
-
-#[test]
-fn second_round_with_one_id_gets_no_vote_and_goes_with_the_first() {
-    let (mut bob, vote) = (subscribed(), round(0, 1));
-    announce(&mut bob, 1, "alice", &vote);
-    announce(&mut bob, 2, "alice", &Vote::carrying(vote.header.fields().clone(), "other".into()));
-    assert_eq!(std::iter::from_fn(|| bob.poll_frame()).count(), 1);
-    bob.handle_frame(NOW, Frame::Receipt(receipt(&vote.header, 0..1)));
-    assert_eq!(asked(&mut bob, "delete").len(), 2);
-}
-
-#[test]
-fn expired_rounds_are_deleted_whichever_inbox_they_are_for() {
-    let (mut bob, mut stray) = (subscribed(), round(1, 1).header.fields().clone());
-    stray.to = "bob/replies.1".parse().unwrap();
-    announce(&mut bob, 1, "alice", &round(0, 1));
-    announce(&mut bob, 2, "alice", &Vote::carrying(stray, BODY.into()));
-    for (minutes, deletions) in [(5, 0), (7, 2)] {
-        bob.sweep(Now { wall: NOW.wall + Duration::from_secs(60 * minutes), ..NOW });
-        assert_eq!(asked(&mut bob, "delete").len(), deletions);
-    }
-}
-
-#[test]
-fn endless_votes_are_kept_only_up_to_the_quota() {
-    let mut bob = subscribed();
-    Arc::make_mut(&mut bob.network).limits.relay_rounds = 10;
-    (1..1000).for_each(|seq| announce(&mut bob, seq, "alice", &round(seq, 1)));
-    assert_eq!((bob.holdings.len(), bob.frames.len()), (10, 10));
 }
 
 #[test]
@@ -165,7 +137,7 @@ fn node_that_is_silent_or_has_no_leader_is_left() {
 
 #[test]
 fn messages_and_certificates_are_the_manuals() {
-    let manual = include_str!("../../../docs/nats.md");
+    let manual = include_str!("../../../../docs/nats.md");
     let block = |name: &str| -> String {
         let lines = manual.lines().skip_while(|line| *line != format!("```text {name}")).skip(1);
         let lines = lines.take_while(|line| *line != "```");
@@ -215,10 +187,42 @@ fn asked(session: &mut Session, verb: &str) -> Vec<(u64, Request)> {
     requests.filter(|(_, it)| it.subject.starts_with(&format!("mirror1.{verb}"))).collect()
 }
 
+/// The numbers of the messages that the session asks to have deleted.
+fn deleted(session: &mut Session) -> Vec<u64> {
+    asked(session, "delete").iter().map(|(_, it)| Answer::parse(&it.payload).seq).collect()
+}
+
+fn frames(session: &mut Session) -> Vec<Frame> {
+    std::iter::from_fn(|| session.poll_frame()).collect()
+}
+
+fn answer(session: &mut Session, id: u64, json: &'static str) {
+    session.handle_answer(NOW, id, Incoming { payload: json.into(), ..Incoming::default() });
+}
+
+fn status(session: &mut Session, id: u64, status: u16) {
+    session.handle_answer(NOW, id, Incoming { status: Some(status), ..Incoming::default() });
+}
+
+/// Gives a receipt, which the cluster stores.
+fn settle(bob: &mut Session, header: &Header, numbers: std::ops::Range<u64>) {
+    bob.handle_frame(NOW, Frame::Receipt(receipt(header, numbers)));
+    let requests = std::iter::from_fn(|| bob.poll_request());
+    let (id, _) = { requests }.find(|(_, it)| it.subject.contains("put.receipts")).unwrap();
+    answer(bob, id, r#"{"seq":7}"#);
+}
+
+fn altered(vote: &Vote, change: impl FnOnce(&mut Fields)) -> Vote {
+    let mut fields = vote.header.fields().clone();
+    change(&mut fields);
+    Vote::carrying(fields, BODY.into())
+}
+
 fn announce(bob: &mut Session, seq: u64, from: &str, vote: &Vote) {
+    let bin = if vote.header.flags.has(Flags::VOLATILE) { "volatile" } else { "mail" };
     let frame = Some(layout::pack_round(vote).0);
     let message = Incoming { seq: Some(seq), frame, ..Incoming::default() };
-    bob.handle_announced(NOW, &format!("mirror1.new.mail.bob.{from}"), message);
+    bob.handle_announced(NOW, &format!("mirror1.new.{bin}.bob.{from}"), message);
 }
 
 /// From alice to bob, with a minute to live.

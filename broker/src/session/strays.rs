@@ -1,0 +1,52 @@
+//! Messages that no receipt on this connection will remove, such as replies that nobody took.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use mirrornet_common::Timestamp;
+
+use super::holdings::Place;
+
+/// The most that are kept track of, at about 50 bytes each.
+const MAX_STRAYS: usize = 65_536;
+/// How long after they are due the rest are looked for, so that one scan finds many.
+const SEARCH: Duration = Duration::from_secs(60 * 60);
+
+#[derive(Debug, Default)]
+pub(super) struct Strays {
+    by_expiry: BTreeSet<(Timestamp, Place)>,
+    search_at: Option<Timestamp>,
+}
+
+impl Strays {
+    pub fn insert(&mut self, place: Place, expires_at: Timestamp) {
+        self.by_expiry.insert((expires_at, place));
+        if self.by_expiry.len() > MAX_STRAYS
+            && let Some((latest, _)) = self.by_expiry.pop_last()
+        {
+            self.note_untracked(latest);
+        }
+    }
+
+    pub fn remove(&mut self, place: Place, expires_at: Timestamp) {
+        self.by_expiry.remove(&(expires_at, place));
+    }
+
+    /// A message that should go at `due` is in a stream, and only a scan will find it again.
+    pub fn note_untracked(&mut self, due: Timestamp) {
+        self.search_at = self.search_at.into_iter().chain([due + SEARCH]).min();
+    }
+
+    /// Takes those that expired before `moment`.
+    pub fn take_expired(&mut self, moment: Timestamp) -> Vec<Place> {
+        let mut expired = Vec::new();
+        while self.by_expiry.first().is_some_and(|&(at, _)| at < moment) {
+            expired.extend(self.by_expiry.pop_first().map(|(_, place)| place));
+        }
+        expired
+    }
+
+    /// Says, once, that it is time to scan for the untracked ones.
+    pub fn poll_search(&mut self, moment: Timestamp) -> bool {
+        self.search_at.take_if(|at| *at < moment).is_some()
+    }
+}
