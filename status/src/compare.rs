@@ -150,7 +150,7 @@ fn releases(relays: &mut [RelayReport], observed: &[Observation]) {
 fn cut_off(relays: &[RelayReport]) -> Option<Finding> {
     let is_lost = |relay: &RelayReport| {
         let answered = [Cause::NotRunning, Cause::RelayKey, Cause::ShutDown, Cause::Protocol];
-        matches!(relay.state, State::Down | State::Silent) && !has(relay, &answered)
+        matches!(relay.shown, State::Down | State::Silent) && !has(relay, &answered)
     };
     let advice = match relays.iter().all(|relay| has(relay, &[Cause::NameLookup])) {
         true => "No name can be looked up: check this machine's resolver and its network.",

@@ -1,6 +1,6 @@
 //! Puts what a check saw of each relay together into a report, with no I/O.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use mirrornet_common::{Name, PublicKey, Timestamp};
 
@@ -14,11 +14,14 @@ use crate::{
 /// One sender that gives the relays different rounds can make an honest one dissent.
 const CORROBORATED: usize = 2;
 
-/// Judges check after check, and remembers who has lied.
+/// Judges check after check, and remembers who has lied. A relay that was compromised still is
+/// until it has a new key, however it behaves, so liars are known by key and never forgotten.
 #[derive(Default)]
 pub(crate) struct Judge {
-    /// The latest lie of each relay. One that is given a new key starts clean.
+    /// The latest lie that each has told about a canary.
     lies: BTreeMap<PublicKey, (Timestamp, String)>,
+    /// Those that dissent has exposed.
+    exposed: BTreeSet<PublicKey>,
 }
 
 /// What was seen of each of a roster's members, and what is on record against it.
@@ -31,13 +34,12 @@ pub(crate) struct Evidence {
 impl Judge {
     pub fn report(&mut self, roster: &Roster, evidence: Evidence, terms: &Terms) -> Report {
         let Evidence { at, observed, dissent } = evidence;
-        self.lies.retain(|key, _| roster.members.iter().any(|member| member.route.key == *key));
         let each = roster.members.iter().zip(&observed).zip(dissent);
         let mut relays: Vec<_> = each
             .map(|((member, observed), dissent)| self.relay(at, member, observed, dissent, terms))
             .collect();
         let mut findings = compare(&mut relays, &observed, roster.revision);
-        findings.extend(weigh_dissent(&mut relays, &roster.sets));
+        findings.extend(self.weigh_dissent(&mut relays, roster));
 
         let sets: Vec<_> = roster.sets.iter().map(|set| margin(set, roster, &relays)).collect();
         if sets.iter().any(|set| !set.safe) {
@@ -70,18 +72,19 @@ impl Judge {
         terms: &Terms,
     ) -> RelayReport {
         let (route, contact) = (&member.route, observed.contact.as_ref());
-        let (state, mut findings) = observed.diagnose(route.name.as_str(), terms);
-        if state == State::Lying {
+        let (shown, mut findings) = observed.diagnose(route.name.as_str(), terms);
+        if shown == State::Lying {
             self.lies.insert(route.key, (at, findings[0].text.clone()));
         } else if let Some((at, lie)) = self.lies.get(&route.key) {
             let (text, advice) = (format!("lied at {at}: it {lie}"), retire(route.name.as_str()));
-            findings.push(Finding::new(Cause::LiedEarlier, text, advice));
+            findings.insert(0, Finding::new(Cause::LiedEarlier, text, advice));
         }
         RelayReport {
             name: route.name.clone(),
             address: route.address.clone(),
             role: member.role,
-            state,
+            state: if self.lies.contains_key(&route.key) { State::Lying } else { shown },
+            shown,
             via: contact.map(|contact| contact.via.label()),
             round_trip_ms: observed.seen.round_trip.map(|took| took.as_micros() as f64 / 1e3),
             software: contact.map(|contact| contact.software.clone()),
@@ -98,44 +101,64 @@ impl Judge {
             findings,
         }
     }
-}
 
-/// Dissent makes a relay a liar only if it is recent, is on several senders' rounds, and does not
-/// condemn a majority, which with at most t liars it cannot truly do.
-fn weigh_dissent(relays: &mut [RelayReport], sets: &[Set]) -> Option<Finding> {
-    let is_exposed = |relay: &&RelayReport| {
-        relay.dissent.as_ref().is_some_and(|dissent| dissent.recent_senders >= CORROBORATED)
-    };
-    let exposed: Vec<Name> = relays.iter().filter(is_exposed).map(|it| it.name.clone()).collect();
-    let is_false = |set: &&Set| {
-        set.relays.iter().filter(|relay| exposed.contains(relay)).count() >= set.quorum.majority()
-    };
-    let framed: Vec<&Name> = sets.iter().filter(is_false).flat_map(|set| &set.relays).collect();
-    for relay in relays {
-        let Some(Dissent { rounds, senders, last, .. }) = &relay.dissent else { continue };
-        let whose = match &senders[..] {
-            [sender] => sender.clone(),
-            senders => format!("{} senders", senders.len()),
+    /// Dissent makes a relay a liar only if it is recent, is on several senders' rounds, and does not
+    /// condemn a majority, which with at most t liars it cannot truly do. Only that last
+    /// clears a relay that was exposed before.
+    fn weigh_dissent(&mut self, relays: &mut [RelayReport], roster: &Roster) -> Option<Finding> {
+        let is_exposed = |relay: &&RelayReport| {
+            relay.dissent.as_ref().is_some_and(|dissent| dissent.recent_senders >= CORROBORATED)
         };
-        let rounds = format!("{rounds} round{}", if *rounds == 1 { "" } else { "s" });
-        let text = format!("dissented on {rounds} from {whose}, last at {last}");
-        let advice = if framed.contains(&&relay.name) {
-            "So did a majority of its set, which points at the senders.".into()
-        } else if exposed.contains(&relay.name) {
-            relay.state = State::Lying;
-            retire(relay.name.as_str())
-        } else if senders.len() < CORROBORATED {
-            "One sender can make an honest relay dissent, so this alone proves nothing.".into()
-        } else {
-            "Too little of that is from the last hour to say what it does now. It stays on \
+        let exposed: Vec<Name> =
+            relays.iter().filter(is_exposed).map(|it| it.name.clone()).collect();
+        let is_false = |set: &&Set| {
+            set.relays.iter().filter(|relay| exposed.contains(relay)).count()
+                >= set.quorum.majority()
+        };
+        let framed: Vec<&Name> =
+            roster.sets.iter().filter(is_false).flat_map(|set| &set.relays).collect();
+        for (relay, Member { route, .. }) in relays.iter_mut().zip(&roster.members) {
+            if framed.contains(&&relay.name) {
+                self.exposed.remove(&route.key);
+            } else if exposed.contains(&relay.name) {
+                self.exposed.insert(route.key);
+            }
+            let is_liar = self.exposed.contains(&route.key);
+            if is_liar {
+                relay.state = State::Lying;
+            }
+            let Some(Dissent { rounds, senders, last, .. }) = &relay.dissent else {
+                let (text, advice) =
+                    ("was exposed by dissent earlier", retire(relay.name.as_str()));
+                relay
+                    .findings
+                    .extend(is_liar.then(|| Finding::new(Cause::LiedEarlier, text, advice)));
+                continue;
+            };
+            let whose = match &senders[..] {
+                [sender] => sender.clone(),
+                senders => format!("{} senders", senders.len()),
+            };
+            let rounds = format!("{rounds} round{}", if *rounds == 1 { "" } else { "s" });
+            let text = format!("dissented on {rounds} from {whose}, last at {last}");
+            let advice = if framed.contains(&&relay.name) {
+                "So did a majority of its set, which points at the senders.".into()
+            } else if is_liar {
+                retire(relay.name.as_str())
+            } else if senders.len() < CORROBORATED {
+                "One sender can make an honest relay dissent, so this alone proves nothing.".into()
+            } else {
+                "Too little of that is from the last hour to say what it does now. It stays on \
              record until the relay has a new key."
-                .into()
-        };
-        relay.findings.push(Finding::new(Cause::Dissent, text, advice));
+                    .into()
+            };
+            relay.findings.push(Finding::new(Cause::Dissent, text, advice));
+        }
+        let text = "the record of dissent condemns a majority, so it is not counted";
+        let advice =
+            "Look at the senders: two that give the relays different rounds can cause this.";
+        (!framed.is_empty()).then(|| Finding::new(Cause::Dissent, text, advice))
     }
-    let text = "the record of dissent condemns a majority, so it is not counted";
-    let advice = "Look at the senders: two that give the relays different rounds can cause this.";
-    (!framed.is_empty()).then(|| Finding::new(Cause::Dissent, text, advice))
 }
 
 fn margin(set: &Set, roster: &Roster, relays: &[RelayReport]) -> SetReport {

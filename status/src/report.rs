@@ -53,6 +53,9 @@ pub struct RelayReport {
     pub address: String,
     pub role: Role,
     pub state: State,
+    /// The state by this check alone, whatever is on record against the relay.
+    #[serde(skip)]
+    pub(crate) shown: State,
     pub via: Option<&'static str>,
     pub round_trip_ms: Option<f64>,
     /// The relay's own text: escape it before showing it.
@@ -86,7 +89,7 @@ pub enum State {
     Silent,
     /// It turned the agent or its canary away, or says that it cannot take mail.
     Refusing,
-    /// It did what no honest relay does.
+    /// It has done what no honest relay does, under its present key.
     Lying,
 }
 

@@ -66,7 +66,7 @@ impl Recorder {
     pub fn note(&mut self, report: &Report) -> Option<Stretch> {
         let at = report.at.0;
         let relays: BTreeMap<_, _> =
-            report.relays.iter().map(|relay| (relay.name.to_string(), relay.state)).collect();
+            report.relays.iter().map(|relay| (relay.name.to_string(), relay.shown)).collect();
         let near =
             report.relays.iter().filter(|it| it.round_trip_ms.is_some_and(|ms| ms < NEAR_MS));
         self.near.extend(near.map(|relay| relay.name.to_string()));

@@ -12,6 +12,7 @@ fn check(second: u64, state: State) -> Report {
         address: String::new(),
         role: Role::Voting,
         state,
+        shown: state,
         via: None,
         round_trip_ms: state.is_working().then_some(0.3),
         software: None,

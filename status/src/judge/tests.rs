@@ -8,7 +8,7 @@ use mirrornet_topology::Topology;
 use mirrornet_transport::{self as transport, Contact, LinkState, Outage, Via};
 
 use super::*;
-use crate::{Role, probe::Seen};
+use crate::{Role, history::Recorder, probe::Seen};
 
 /// Relays r1 to r`count`. Each of `marks` is a relay's number and a line for its entry.
 fn roster(count: u8, marks: &[(u8, &str)], more: &str) -> Roster {
@@ -155,16 +155,51 @@ fn dissent_makes_a_liar_only_when_recent_corroborated_and_of_a_minority() {
     assert_eq!(causes(&weighed(&[2, 2]).findings), [Cause::Dissent]);
 }
 
+fn liar() -> Observation {
+    seeing(Seen { lie: Some(Cause::Altered), ..Seen::default() })
+}
+
 #[test]
-fn a_lie_is_remembered_after_the_liar_behaves() {
+fn a_liar_that_behaves_stays_out_of_the_margin_until_it_has_a_new_key() {
+    let (mut judge, mut three) = (Judge::default(), roster(3, &[], ""));
+    let behaving = [well(), well(), well()];
+    judged(&mut judge, &three, &[well(), well(), liar()], &[]);
+    let later = judged(&mut judge, &three, &behaving, &[]);
+    assert_eq!((states(&later)[2], later.faults_left), (State::Lying, Some(0)));
+    assert_eq!(blamed(&later, Cause::LiedEarlier), ["r3"]);
+
+    // Leaving the topology and coming back clears nothing.
+    judged(&mut judge, &roster(1, &[], ""), &[well()], &[]);
+    assert_eq!(states(&judged(&mut judge, &three, &behaving, &[]))[2], State::Lying);
+
+    three.members[2].route.key = SecretKey::from_seed([99; 32]).public();
+    assert_eq!(judged(&mut judge, &three, &behaving, &[]).faults_left, Some(1));
+}
+
+#[test]
+fn a_relay_that_dissent_exposed_stays_a_liar_unless_the_senders_prove_to_be_at_fault() {
+    use State::*;
     let (mut judge, roster) = (Judge::default(), roster(3, &[], ""));
-    let liar = seeing(Seen { kept: Some(Cause::NotForwarded), ..Seen::default() });
-    assert_eq!(states(&judged(&mut judge, &roster, &[liar, well(), well()], &[]))[0], State::Lying);
-    let later = judged(&mut judge, &roster, &[well(), well(), well()], &[]);
-    assert_eq!(
-        (states(&later)[0], blamed(&later, Cause::LiedEarlier)),
-        (State::Healthy, vec!["r1"])
-    );
+    let mut weighed =
+        |recent: &[usize]| states(&judged(&mut judge, &roster, &[well(), well(), well()], recent));
+    assert_eq!(weighed(&[2]), [Lying, Healthy, Healthy]);
+    assert_eq!(weighed(&[0]), [Lying, Healthy, Healthy]);
+    assert_eq!(weighed(&[]), [Lying, Healthy, Healthy]);
+    assert_eq!(weighed(&[2, 2]), [Healthy; 3]);
+    assert_eq!(weighed(&[0, 0]), [Healthy; 3]);
+}
+
+#[test]
+fn a_known_liar_that_is_out_of_reach_is_out_in_the_history() {
+    let (mut judge, roster) = (Judge::default(), roster(3, &[], ""));
+    judged(&mut judge, &roster, &[well(), liar(), well()], &[]);
+    let report = judged(&mut judge, &roster, &[gone(), gone(), gone()], &[2]);
+    assert_eq!(causes(&report.findings), [Cause::CutOff]);
+    let mut recorder = Recorder::new(Duration::from_secs(10), Duration::from_secs(5));
+    recorder.note(&report);
+    let recorded: Vec<_> = recorder.finish().unwrap().relays.into_values().collect();
+    assert_eq!(recorded, [State::Down; 3]);
+    assert_eq!(states(&report), [State::Lying, State::Lying, State::Down]);
 }
 
 #[test]
