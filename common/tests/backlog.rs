@@ -23,11 +23,25 @@ fn each_frame_has_its_bytes() {
         full_percent: Some(20),
         failing_disk: true,
         no_room: false,
+        not_home: false,
         clock: Some(Timestamp(1_800_000_000_000)),
     };
     assert_eq!(backlog.into_frame().encode().to_vec(), golden("backlog"));
     assert_eq!(Backlog::of(&decoded("backlog")), Some(backlog));
     assert_eq!(Backlog::of(&Backlog::default().into_frame()), Some(Backlog::default()));
+}
+
+#[test]
+fn each_flag_has_its_bit() {
+    let none = Backlog::default();
+    for (bit, backlog) in [
+        (1, Backlog { failing_disk: true, ..none }),
+        (2, Backlog { no_room: true, ..none }),
+        (4, Backlog { not_home: true, ..none }),
+    ] {
+        let Frame::Ignorable { payload, .. } = backlog.into_frame() else { panic!() };
+        assert_eq!((payload[33], Backlog::of(&backlog.into_frame())), (bit, Some(backlog)));
+    }
 }
 
 #[test]

@@ -48,6 +48,7 @@ impl Answers {
             full_percent: Some(fullest),
             failing_disk: false,
             no_room: own.disk + total.disk + 2 * SMALL_ROUND > limits.relay_bytes,
+            not_home: false,
             clock: Some(now.wall),
         }
     }

@@ -345,6 +345,7 @@ impl Node for Relay {
                 let (quotas, limits) = (&self.mailboxes.quotas, &self.network.limits);
                 let mut backlog = self.backlogs.for_agent(now, &agent, quotas, limits);
                 backlog.failing_disk = self.journal.is_failing(now.tick);
+                backlog.not_home = self.network.misrouted(&agent).is_some();
                 self.answer(conn, backlog.into_frame());
             }
             Frame::Ignorable { .. } => {}

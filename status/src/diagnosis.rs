@@ -11,6 +11,7 @@ use mirrornet_transport::{self as transport, Contact, LinkState, Outage, Via};
 use crate::{
     Cause, Finding, State,
     probe::{Offset, Seen},
+    roster::Member,
 };
 
 /// A relay refuses an agent once its fullness and the agent's own part of that make 100%.
@@ -33,8 +34,8 @@ pub(crate) struct Terms<'a> {
 
 impl Observation {
     /// The finding that explains the state comes first.
-    pub fn diagnose(&self, name: &str, terms: &Terms) -> (State, Vec<Finding>) {
-        let (state, finding) = self.verdict(name, terms);
+    pub fn diagnose(&self, member: &Member, terms: &Terms) -> (State, Vec<Finding>) {
+        let (state, finding) = self.verdict(member, terms);
         let filling = self.seen.backlog.filter(|_| state.is_working());
         let filling = filling.and_then(|backlog| nearly_full(&backlog, terms.limits));
         (state, finding.into_iter().chain(filling).collect())
@@ -55,7 +56,7 @@ impl Observation {
         self.seen.clock.filter(|_| self.seen.round_trip.is_some()).or(greeted).or(refused)
     }
 
-    fn verdict(&self, name: &str, terms: &Terms) -> (State, Option<Finding>) {
+    fn verdict(&self, member: &Member, terms: &Terms) -> (State, Option<Finding>) {
         let (seen, waited) = (&self.seen, span(terms.timeout));
         // A broker stores and delivers by separate paths, and one can stall without the other.
         let is_broker = self.contact.as_ref().is_some_and(|contact| contact.via == Via::Broker);
@@ -78,7 +79,7 @@ impl Observation {
                 _ if seen.lie.is_some() => "voted for a round that nobody sent".into(),
                 _ => "reported a consumer that does not exist".into(),
             };
-            return found(State::Lying, cause, &text, &retire(name));
+            return found(State::Lying, cause, &text, &retire(member.route.name.as_str()));
         }
         match &self.link {
             LinkState::Up => {}
@@ -102,6 +103,10 @@ impl Observation {
         } else if seen.refused_subscription {
             let advice = "It has more inboxes open than its limits allow: look at its log.";
             found(State::Refusing, Cause::Refused, "refused to open the canary's inbox", advice)
+        } else if claims.not_home && member.is_home {
+            // A relay of any set takes a canary, so only its word shows this.
+            let text = "says that it is not in this agent's home set, so it refuses mail for it";
+            found(State::Refusing, Cause::NotHome, text, NOT_HOME)
         } else if claims.failing_disk {
             found(
                 State::Refusing,
@@ -138,6 +143,8 @@ const DISK: &str = "Free space on its disk, or look at its log.";
 const BROKER: &str = "Look at its nodes' logs, and run `mirror nats setup` after adding agents.";
 const FULL: &str = "Run the receivers that its mail waits for, or raise the topology's limits.";
 const OTHER_TOPOLOGY: &str = "It runs on another topology than this agent: give both the same one.";
+const NOT_HOME: &str = "One of the two topologies is from before a `move-agent`. Give the later \
+                        file to whichever lacks it, and send that SIGHUP.";
 
 pub(crate) fn retire(name: &str) -> String {
     format!("Treat it as compromised: `mirror topology rotate --retire {name}` replaces it.")

@@ -72,7 +72,7 @@ impl Judge {
         terms: &Terms,
     ) -> RelayReport {
         let (route, contact) = (&member.route, observed.contact.as_ref());
-        let (shown, mut findings) = observed.diagnose(route.name.as_str(), terms);
+        let (shown, mut findings) = observed.diagnose(member, terms);
         if shown == State::Lying {
             self.lies.insert(route.key, (at, findings[0].text.clone()));
         } else if let Some((at, lie)) = self.lies.get(&route.key) {

@@ -170,6 +170,7 @@ pub enum Cause {
     Connections,
     Full,
     Disk,
+    NotHome,
     Refused,
     ShutDown,
     Lost,

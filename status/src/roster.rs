@@ -21,6 +21,8 @@ pub(crate) struct Roster {
 pub(crate) struct Member {
     pub route: Route,
     pub role: Role,
+    /// Whether it is in the set that the agent receives over.
+    pub is_home: bool,
 }
 
 pub(crate) struct Set {
@@ -52,6 +54,7 @@ impl Roster {
                 until = until.into_iter().chain([previous.until]).min();
             }
         }
+        let home = deployment.home_of(agent).name();
         let members = topology.relays().iter().filter_map(|relay| {
             let is_in = |previous| {
                 sets.iter().any(|it| it.is_previous == previous && it.relays.contains(&relay.name))
@@ -64,7 +67,8 @@ impl Roster {
             };
             let (name, address) = (relay.name.clone(), relay.address.clone());
             let driver = mirrornet_broker::driver(relay.kind);
-            Some(Member { route: Route { name, address, key: relay.key?, driver }, role })
+            let is_home = deployment.set_of(&name).is_some_and(|set| set.name() == home);
+            Some(Member { route: Route { name, address, key: relay.key?, driver }, role, is_home })
         });
         Self {
             network: topology.network().unwrap_or_default().into(),

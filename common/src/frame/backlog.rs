@@ -13,6 +13,7 @@ const QUESTION: u8 = 0x04;
 const ANSWER: u8 = 0x05;
 const FAILING_DISK: u8 = 1;
 const NO_ROOM: u8 = 2;
+const NOT_HOME: u8 = 4;
 
 pub fn question() -> Frame {
     Frame::Ignorable { kind: QUESTION, payload: Bytes::new() }
@@ -36,6 +37,8 @@ pub struct Backlog {
     pub failing_disk: bool,
     /// The agent has used up its share of the relay.
     pub no_room: bool,
+    /// By the relay's topology the agent lives in another route set, so mail for it is refused.
+    pub not_home: bool,
     pub clock: Option<Timestamp>,
 }
 
@@ -55,7 +58,11 @@ impl Backlog {
         }
         out.put_u8(self.full_percent.unwrap_or(u8::MAX));
         let flag = |set, bit| if set { bit } else { 0 };
-        out.put_u8(flag(self.failing_disk, FAILING_DISK) | flag(self.no_room, NO_ROOM));
+        out.put_u8(
+            flag(self.failing_disk, FAILING_DISK)
+                | flag(self.no_room, NO_ROOM)
+                | flag(self.not_home, NOT_HOME),
+        );
         out.put_u64(self.clock.map_or(0, |clock| clock.0));
         Frame::Ignorable { kind: ANSWER, payload: out.into() }
     }
@@ -80,6 +87,7 @@ impl Backlog {
             full_percent: (percent <= 100).then_some(percent),
             failing_disk: flags & FAILING_DISK != 0,
             no_room: flags & NO_ROOM != 0,
+            not_home: flags & NOT_HOME != 0,
             clock: (clock != 0).then_some(Timestamp(clock)),
         })
     }

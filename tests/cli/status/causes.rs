@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use rustix::process::Signal;
 use serde_json::json;
 
 use super::{causes, each, edit, report, status};
@@ -103,4 +104,23 @@ fn a_relay_that_was_not_given_the_new_revision_is_behind() {
     let report = report(status(&net).args("--topology first.toml --pin").arg(&pin), 0);
     assert_eq!((&report["revision"], each(&report, "revision")), (&json!(2), json!([1, 2, 2])));
     assert_eq!(causes(&report["relays"][0]), ["revision_behind"]);
+}
+
+#[test]
+fn a_new_home_that_has_not_heard_of_the_move_is_refusing() {
+    // Bob lives in s2, which is r2, and moves to r1.
+    let mut net = Net::under("quorum --sets 2", 1);
+    net.start(1..=2);
+    let check = || net.mirror("status --as bob --json --timeout 100s --slow 100s");
+    assert_eq!(each(&report(check(), 0), "state"), json!(["healthy", "healthy"]));
+    net.mirror("topology move-agent bob --to s1").exits(0);
+    let stale = report(check(), 3);
+    assert_eq!(each(&stale, "state"), json!(["refusing", "healthy"]));
+    assert_eq!(causes(&stale["relays"][0]), ["not_home"]);
+
+    let r1 = net.take(1);
+    r1.signal(Signal::HUP);
+    until("r1 to take bob's mail", || {
+        net.mirror("status --as bob --timeout 100s").start().wait().success()
+    });
 }
