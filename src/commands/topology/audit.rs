@@ -132,13 +132,23 @@ fn in_words(audit: &Audit) -> String {
             of_all(&clear)
         );
     }
+    let is_in_doubt = unknown.iter().any(|pair| pair.in_doubt > 0);
+    let doubts = |pair: &PairRecord| match pair.in_doubt {
+        0 => String::new(),
+        more => format!(", and {more} more in doubt"),
+    };
     if !unknown.is_empty() {
         text += &format!(
             "\nToo little data for {}. Finding nothing takes {ENOUGH_OUTAGES} outages of each relay, \
              and none together that chance cannot explain:\n{}",
             of_all(&unknown),
-            listed(unknown, |_| String::new()),
+            listed(unknown, doubts),
         );
+    }
+    if is_in_doubt {
+        text += "An outage is in doubt when a watcher lost those relays at once and kept another: the \
+                 fault may have been theirs or its own. Watch from a second place as well, and leave \
+                 out the time before with --since.\n";
     }
     text
 }
@@ -169,7 +179,7 @@ fn hidden(group: &HiddenGroup, pairs: &[PairRecord]) -> String {
 
 /// A line for each of the pairs that shared most.
 fn listed(mut pairs: Vec<&PairRecord>, odds: impl Fn(&PairRecord) -> String) -> String {
-    pairs.sort_by_key(|pair| std::cmp::Reverse(pair.together));
+    pairs.sort_by_key(|pair| std::cmp::Reverse(pair.together + pair.in_doubt));
     let line = |pair: &&PairRecord| {
         let PairRecord { relays: [a, b], outages: [of_a, of_b], together, .. } = pair;
         format!("  {a} and {b}: {of_a} and {of_b} outages, {together} together{}\n", odds(pair))

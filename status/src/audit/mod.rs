@@ -69,6 +69,9 @@ pub struct PairRecord {
     /// Each one's, while both were watched.
     pub outages: [usize; 2],
     pub together: usize,
+    /// Further shared outages, which could as well have been a watcher's own. One is enough to keep
+    /// the pair from being cleared.
+    pub in_doubt: usize,
     pub expected: f64,
     /// Of as many together by chance, times the number of tests that were made.
     pub p_value: f64,
@@ -113,8 +116,10 @@ pub fn audit(topology: &Topology, stretches: &[Stretch]) -> Audit {
         let p_value = (pair.chance * tests).min(1.0);
         let has_enough = pair.outages.iter().all(|&outages| outages >= ENOUGH_OUTAGES)
             && pair.least_chance * tests <= FALSE_ALARMS;
-        let is_suspect =
-            pair.is_striking() || (pair.together.len() < MIN_TOGETHER && p_value <= FALSE_ALARMS);
+        let in_doubt = relays[a].1.doubts_with(relays[b].1, timeline.step);
+        let is_suspect = in_doubt > 0
+            || pair.is_striking()
+            || (pair.together.len() < MIN_TOGETHER && p_value <= FALSE_ALARMS);
         let verdict = if pair.is_striking() && p_value <= FALSE_ALARMS {
             found.push(gather(&relays, [a, b], &pair));
             Verdict::FailTogether
@@ -128,6 +133,7 @@ pub fn audit(topology: &Topology, stretches: &[Stretch]) -> Audit {
             verdict,
             outages: pair.outages,
             together: pair.together.len(),
+            in_doubt,
             expected: pair.expected,
             p_value,
         });

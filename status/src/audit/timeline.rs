@@ -37,6 +37,18 @@ pub(super) struct Track {
     pub out: Times,
     /// Each outage that was seen to begin, with the flapping that followed it, in order.
     pub outages: Vec<Range<u64>>,
+    /// When it may have been out with others, though that was put down to a watcher: the watcher
+    /// still reached some relay, and no other watcher knows better.
+    pub in_doubt: Times,
+}
+
+impl Track {
+    /// How many outages the two may have shared, beyond those that are counted.
+    pub fn doubts_with(&self, other: &Self, step: u64) -> usize {
+        let both = self.in_doubt.and(&other.in_doubt);
+        let both: Times = both.iter().filter(|it| it.end - it.start >= two_checks(step)).collect();
+        both.widened(QUIET * step / 2).iter().count()
+    }
 }
 
 /// What the watchers saw of one relay, cut-offs aside.
@@ -46,6 +58,7 @@ struct Sightings {
     out: Vec<Range<u64>>,
     /// When a watcher saw it go from one to the other.
     falls: BTreeSet<u64>,
+    in_doubt: Vec<Range<u64>>,
 }
 
 impl Timeline {
@@ -59,7 +72,8 @@ impl Timeline {
         let (mut watched, mut useful) = (Vec::new(), Vec::new());
         for stretches in watchers.values() {
             let all: Times = stretches.iter().map(|it| it.from..it.to).collect();
-            let cut_off = cut_off(stretches, step);
+            let losses = losses(stretches, step);
+            let cut_off = losses.widened(RAGGED_EDGE * step);
             watched.extend(all.iter());
             useful.extend(all.without(&cut_off).iter());
             let mut relays = BTreeMap::<&str, [Vec<Range<u64>>; 2]>::new();
@@ -73,9 +87,21 @@ impl Timeline {
                     }
                 }
             }
-            for (relay, times) in relays {
-                let [up, out] = times.map(|times| Times::from_iter(times).without(&cut_off));
+            let relays: Vec<_> = relays
+                .into_iter()
+                .map(|(relay, times)| (relay, times.map(Times::from_iter)))
+                .collect();
+            let is_partial = |loss: &Range<u64>| {
+                let onset = loss.start..loss.end.min(loss.start + HICCUP * step);
+                relays
+                    .iter()
+                    .any(|(_, [up, _])| up.within(onset.clone()).next() == Some(onset.clone()))
+            };
+            let partial: Times = losses.iter().filter(is_partial).collect();
+            for (relay, [up, out]) in relays {
                 let seen = sightings.entry(relay).or_default();
+                seen.in_doubt.extend(fell_with(&partial, &out, step));
+                let [up, out] = [up, out].map(|times| times.without(&cut_off));
                 let starts = out.iter().map(|range| range.start);
                 seen.falls.extend(starts.filter(|&at| up.contains(at.saturating_sub(1))));
                 seen.up.extend(up.iter());
@@ -110,7 +136,8 @@ impl Sightings {
             is_same
         });
         outages.retain(|outage| self.falls.contains(&outage.start));
-        Track { known, out, outages }
+        let in_doubt = Times::from_iter(self.in_doubt).without(&known);
+        Track { known, out, outages, in_doubt }
     }
 }
 
@@ -130,7 +157,7 @@ fn is_out(state: &State) -> Option<bool> {
 
 /// When one watcher could not tell the relays' outages from its own: it heard from none of them, or
 /// lost most of them for a moment. Those that stand beside it say nothing either way.
-fn cut_off(stretches: &[&Stretch], step: u64) -> Times {
+fn losses(stretches: &[&Stretch], step: u64) -> Times {
     let (mut all, mut most) = (Vec::new(), Vec::new());
     for stretch in stretches {
         let far = stretch.relays.iter().filter(|(relay, _)| !stretch.near.contains(*relay));
@@ -142,7 +169,16 @@ fn cut_off(stretches: &[&Stretch], step: u64) -> Times {
     }
     let most = Times::from_iter(most);
     let hiccups = most.iter().filter(|spell| spell.end - spell.start < HICCUP * step);
-    hiccups.chain(all).collect::<Times>().widened(RAGGED_EDGE * step)
+    hiccups.chain(all).collect()
+}
+
+/// The parts of a watcher's `losses` for which a relay was `out`, unless it had been since well before.
+fn fell_with(losses: &Times, out: &Times, step: u64) -> Vec<Range<u64>> {
+    let parts = |outage: Range<u64>| {
+        let latest = outage.start + RAGGED_EDGE * step;
+        losses.within(outage).take_while(move |part| part.start <= latest)
+    };
+    out.iter().flat_map(parts).collect()
 }
 
 /// The step at which most of the watching was done.

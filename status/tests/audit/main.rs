@@ -148,6 +148,58 @@ fn a_hiccup_that_one_relay_slips_through_is_the_watchers_too() {
     }
 }
 
+/// Ten days in which each relay fails daily, at an hour of its own.
+fn failing_apart(relays: usize) -> World {
+    let mut world = World::calm(relays, 10, 0);
+    (0..relays).for_each(|at| fail(&mut world, at, noons(10, (1 + at as u64) * HOUR), MINUTE));
+    world
+}
+
+fn uncleared(audit: &Audit) -> Vec<String> {
+    let pairs = audit.pairs.iter().filter(|pair| pair.verdict != Verdict::NothingFound);
+    pairs.map(|pair| pair.relays.join(" ")).collect()
+}
+
+#[test]
+fn relays_whose_shared_outages_were_taken_for_the_watchers_are_not_cleared() {
+    // All that are far from the watcher; and most of the relays, for under a minute.
+    for (near, length) in [(Some(0), 10 * MINUTE), (None, 40)] {
+        let mut world = failing_apart(3);
+        world.watchers[0].near = near;
+        (1..3).for_each(|relay| fail(&mut world, relay, noons(10, 0), length));
+        let audit = world.audit();
+        assert_eq!(audit.verdict, Verdict::TooLittleData);
+        assert_eq!(uncleared(&audit), ["r2 r3"]);
+        assert_eq!(audit.pairs[2].in_doubt, 10);
+    }
+    let mut world = failing_apart(5);
+    world.watchers[0].near = Some(0);
+    (1..5).for_each(|relay| fail(&mut world, relay, noons(1, 0), HOUR));
+    assert_eq!(uncleared(&world.audit()).len(), 6);
+}
+
+#[test]
+fn a_watcher_elsewhere_settles_whose_outages_they_were() {
+    for is_the_relays in [true, false] {
+        let mut world = failing_apart(3);
+        world.watchers.push(world.watchers[0].clone());
+        world.watchers[0].near = Some(0);
+        let lost = if is_the_relays { &mut world.outages } else { &mut world.watchers[0].blind };
+        (1..3).for_each(|relay| lost[relay].extend(noons(10, 0).map(|at| at..at + 10 * MINUTE)));
+        let verdict = if is_the_relays { Verdict::FailTogether } else { Verdict::NothingFound };
+        assert_eq!(world.audit().verdict, verdict);
+    }
+}
+
+#[test]
+fn far_relays_whose_outages_merely_overlap_are_cleared() {
+    let mut world = failing_apart(3);
+    world.watchers[0].near = Some(0);
+    fail(&mut world, 1, noons(3, 5 * HOUR), 2 * HOUR);
+    fail(&mut world, 2, noons(3, 6 * HOUR), 10 * MINUTE);
+    assert_eq!(world.audit().verdict, Verdict::NothingFound);
+}
+
 #[test]
 fn a_second_watcher_clears_relays_that_only_the_first_lost() {
     let mut world = World::calm(5, 10, 0);
