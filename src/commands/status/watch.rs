@@ -26,7 +26,7 @@ pub async fn run(
 ) -> Result<(), Failure> {
     let registry = monitor.registry().clone();
     let path = args.history.clone().unwrap_or_else(|| registry.state_dir().join(history::FILE));
-    let mut history = History { path: (!args.no_history).then_some(path), is_failing: false };
+    let mut history = History::open((!args.no_history).then_some(path)).await?;
     let mut recorder = Recorder::new(args.interval, args.timeout);
     tokio::spawn(reload::on_request(&registry));
     tokio::spawn(registry.run());
@@ -41,7 +41,7 @@ pub async fn run(
             history.keep(recorder.note(&report)).await;
             let text = match (args.json, io::stdout().is_terminal()) {
                 (true, _) => json(&report)? + "\n",
-                (false, true) => screen(&report),
+                (false, true) => screen(&report, history.problem.as_deref()),
                 (false, false) => table::changes(last.as_ref(), &report),
             };
             if !stdout.write(move |out| out.write_all(text.as_bytes())).await? {
@@ -60,10 +60,11 @@ pub async fn run(
 }
 
 /// Draws over the last report from the top of the screen. One that does not fit is cut, since it
-/// would scroll.
-fn screen(report: &Report) -> String {
+/// would scroll. A history's `problem` is part of it, since what was logged is drawn over.
+fn screen(report: &Report, problem: Option<&str>) -> String {
     let (rows, columns) = Term::stdout().size();
-    let whole = format!("{}\n{}", report.at, table::whole(report, true));
+    let problem = problem.map(|problem| format!("error: {problem}\n")).unwrap_or_default();
+    let whole = format!("{}\n{problem}{}", report.at, table::whole(report, true));
     let (mut screen, mut left) = ("\x1b[H".to_owned(), usize::from(rows).saturating_sub(2));
     for line in whole.lines() {
         let height = console::measure_text_width(line).div_ceil(usize::from(columns).max(1)).max(1);
@@ -78,19 +79,33 @@ fn screen(report: &Report) -> String {
 
 struct History {
     path: Option<PathBuf>,
-    is_failing: bool,
+    /// Why the last line could not be added.
+    problem: Option<String>,
 }
 
 impl History {
-    /// A history that cannot be written does not end the watch, and is complained of once.
+    async fn open(path: Option<PathBuf>) -> Result<Self, Failure> {
+        if let Some(path) = &path {
+            let file = path.clone();
+            let prepared = spawn_blocking(move || history::prepare(&file)).await;
+            prepared.expect("opening does not panic").map_err(|error| {
+                Failure::usage(format!("cannot keep a history in {path:?}: {error}"))
+                    .note("Name another file with --history, or pass --no-history.")
+            })?;
+        }
+        Ok(Self { path, problem: None })
+    }
+
+    /// A history that fails after the start does not end the watch, and is logged once.
     async fn keep(&mut self, stretch: Option<Stretch>) {
         let (Some(path), Some(stretch)) = (&self.path, stretch) else { return };
         let file = path.clone();
         let written = spawn_blocking(move || history::append(&file, &stretch)).await;
-        let written = written.expect("appending does not panic");
-        if let (Err(error), false) = (&written, self.is_failing) {
-            tracing::error!("cannot add to the history in {path:?}: {error}");
+        let error = written.expect("appending does not panic").err();
+        let problem = error.map(|error| format!("cannot add to the history in {path:?}: {error}"));
+        if let (Some(problem), None) = (&problem, &self.problem) {
+            tracing::error!("{problem}");
         }
-        self.is_failing = written.is_err();
+        self.problem = problem;
     }
 }

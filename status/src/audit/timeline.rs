@@ -8,7 +8,7 @@ use std::{
 };
 
 use super::times::Times;
-use crate::{State, history::Stretch};
+use crate::history::{Stretch, is_out};
 
 /// Links fail and return one by one, so this many steps on each side of a cut-off go with it.
 const RAGGED_EDGE: u64 = 18;
@@ -144,15 +144,6 @@ impl Sightings {
 /// Longer than one check's share of time, and shorter than two's, however they jitter.
 pub(super) fn two_checks(step: u64) -> u64 {
     step + step.div_ceil(2)
-}
-
-/// A refusal is often meant for this watcher alone, so it counts as neither.
-fn is_out(state: &State) -> Option<bool> {
-    match state {
-        State::Down | State::Silent => Some(true),
-        State::Healthy | State::Slow | State::Lying => Some(false),
-        State::Refusing => None,
-    }
 }
 
 /// When one watcher could not tell the relays' outages from its own: it heard from none of them, or

@@ -7,9 +7,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mirrornet_common::Timestamp;
-
-use super::{Stretch, VERSION};
+use super::{
+    Stretch,
+    parse::{Entry, begins_a_history, entries},
+};
 
 /// The file's name in an agent's state directory.
 pub const FILE: &str = "status-history.jsonl";
@@ -28,37 +29,46 @@ pub fn append(path: &Path, stretch: &Stretch) -> io::Result<()> {
     append_within(path, stretch, MAX_FILE)
 }
 
+/// Makes sure that lines can be added, and creates the file if there is none. It blocks.
+pub fn prepare(path: &Path) -> io::Result<()> {
+    open(path, MAX_FILE).map(drop)
+}
+
 pub(super) fn append_within(path: &Path, stretch: &Stretch, limit: u64) -> io::Result<()> {
+    let mut line = serde_json::to_vec(stretch)?;
+    line.push(b'\n');
+    let (mut file, mut last) = (open(path, limit)?, [b'\n']);
+    if let Some(end) = file.metadata()?.len().checked_sub(1) {
+        file.read_exact_at(&mut last, end)?;
+    }
+    if last != [b'\n'] {
+        line.insert(0, b'\n');
+    }
+    file.write_all(&line)
+}
+
+/// The file, locked, and shorter than `limit`. One that is no history is left as it is.
+fn open(path: &Path, limit: u64) -> io::Result<File> {
     if let Some(dir) = path.parent() {
         DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
     }
-    let mut line = serde_json::to_vec(stretch)?;
-    line.push(b'\n');
     loop {
-        let mut file = File::options().read(true).append(true).create(true).open(path)?;
+        let file = File::options().read(true).append(true).create(true).open(path)?;
         file.lock()?;
         let held = file.metadata()?;
         // Another watcher may have moved the file aside while this one waited for the lock.
         if !fs::metadata(path).is_ok_and(|now| (now.dev(), now.ino()) == (held.dev(), held.ino())) {
             continue;
         }
-        let (mut first, mut last) = ([b'{'], [b'\n']);
-        if let Some(end) = held.len().checked_sub(1) {
-            file.read_exact_at(&mut first, 0)?;
-            file.read_exact_at(&mut last, end)?;
-        }
-        // A power cut can leave zeros where the first line was.
-        if !matches!(first, [b'{' | 0]) {
+        let mut head = vec![0; held.len().min(MAX_LINE) as usize];
+        file.read_exact_at(&mut head, 0)?;
+        if !begins_a_history(&head) {
             return Err(io::Error::other("it holds something other than a history"));
         }
-        if held.len() >= limit {
-            fs::rename(path, earlier(path))?;
-            continue;
+        if held.len() < limit {
+            return Ok(file);
         }
-        if last != [b'\n'] {
-            line.insert(0, b'\n');
-        }
-        return file.write_all(&line);
+        fs::rename(path, earlier(path))?;
     }
 }
 
@@ -84,28 +94,17 @@ pub fn read(path: &Path, lines: &mut Lines) -> io::Result<()> {
 }
 
 fn read_file(file: File, lines: &mut Lines) -> io::Result<()> {
-    #[derive(serde::Deserialize)]
-    struct Versioned {
-        version: u32,
-    }
-
     let (mut file, mut line) = (BufReader::new(file.take(MAX_READ)), Vec::new());
     while file.by_ref().take(MAX_LINE).read_until(b'\n', &mut line)? > 0 {
-        let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line);
-        let is_sound = |it: &Stretch| {
-            let times = it.from <= it.to && it.to <= Timestamp::LATEST.0;
-            it.version == VERSION && times && (1..=Timestamp::LATEST.0).contains(&it.step)
-        };
-        match serde_json::from_slice(text).ok().filter(is_sound) {
-            Some(_) if lines.stretches.len() == MAX_STRETCHES => {
-                return Err(io::Error::other("the histories have more than 2,000,000 lines"));
+        for entry in entries(&line) {
+            match entry {
+                Entry::Sound(_) if lines.stretches.len() == MAX_STRETCHES => {
+                    return Err(io::Error::other("the histories have more than 2,000,000 lines"));
+                }
+                Entry::Sound(stretch) => lines.stretches.push(stretch),
+                Entry::Newer => lines.newer += 1,
+                Entry::Damaged => lines.damaged += 1,
             }
-            Some(stretch) => lines.stretches.push(stretch),
-            None if text.trim_ascii().is_empty() => {}
-            None => match serde_json::from_slice::<Versioned>(text) {
-                Ok(Versioned { version }) if version > VERSION => lines.newer += 1,
-                _ => lines.damaged += 1,
-            },
         }
         line.clear();
     }

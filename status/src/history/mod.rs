@@ -1,7 +1,8 @@
 //! The record that a watcher keeps of each relay's state, as a line for each stretch of time in
-//! which none changed.
+//! which none came up, went out or began to refuse.
 
 mod file;
+mod parse;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,7 +11,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-pub use self::file::{FILE, Lines, append, read};
+pub use self::file::{FILE, Lines, append, prepare, read};
 use crate::{Report, State};
 
 const VERSION: u32 = 1;
@@ -33,6 +34,7 @@ pub struct Stretch {
     pub to: u64,
     /// The longest time between two checks, in milliseconds.
     pub step: u64,
+    /// The worst state that a check found each in. It was up, out or refusing throughout.
     pub relays: BTreeMap<String, State>,
     /// The relays that stand beside the watcher, which it can reach when it is cut off.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -78,7 +80,10 @@ impl Recorder {
             // After a sleep, or a step of the clock, nothing is known of the time between.
             let is_next = (*last..=*last + 2 * self.step).contains(&at);
             let has_room = is_next && at - open.from < LONGEST.as_millis() as u64;
-            if has_room && open.relays == relays {
+            if has_room && open.relays.iter().map(gist).eq(relays.iter().map(gist)) {
+                for (worst, state) in open.relays.values_mut().zip(relays.into_values()) {
+                    *worst = std::cmp::max_by_key(*worst, state, gravity);
+                }
                 *last = at;
                 return None;
             }
@@ -102,6 +107,29 @@ impl Recorder {
     /// Ends the open stretch.
     pub fn finish(&mut self) -> Option<Stretch> {
         self.open.take().map(|(open, last)| Stretch { to: last + self.interval, ..open })
+    }
+}
+
+/// A refusal is often meant for this watcher alone, so it counts as neither out nor up.
+pub(crate) fn is_out(state: &State) -> Option<bool> {
+    match state {
+        State::Down | State::Silent => Some(true),
+        State::Healthy | State::Slow | State::Lying => Some(false),
+        State::Refusing => None,
+    }
+}
+
+/// What must stay the same of a relay for a stretch to go on.
+fn gist<'a>((relay, state): (&'a String, &State)) -> (&'a String, Option<bool>) {
+    (relay, is_out(state))
+}
+
+/// Ranks the states that can share a stretch.
+fn gravity(state: &State) -> u8 {
+    match state {
+        State::Healthy | State::Silent | State::Refusing => 0,
+        State::Slow | State::Down => 1,
+        State::Lying => 2,
     }
 }
 

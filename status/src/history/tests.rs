@@ -67,6 +67,16 @@ fn a_stretch_ends_at_a_change_or_after_five_minutes() {
 }
 
 #[test]
+fn changes_that_the_audit_cannot_tell_apart_share_a_line_which_has_the_worst() {
+    use State::*;
+    let states = [Healthy, Slow, Healthy, Silent, Down, Silent, Refusing, Slow, Lying, Healthy];
+    let stretches = record((0..).step_by(10).zip(states));
+    assert_eq!(seconds(&stretches), [(0, 30), (30, 60), (60, 70), (70, 100)]);
+    let said: Vec<_> = stretches.iter().map(|it| it.relays["r1"]).collect();
+    assert_eq!(said, [Slow, Down, Refusing, Lying]);
+}
+
+#[test]
 fn a_sleep_or_a_step_of_the_clock_leaves_a_gap() {
     let stretches = record([100, 110, 200, 50].map(|at| (at, State::Healthy)));
     assert_eq!(seconds(&stretches), [(100, 120), (200, 210), (50, 60)]);
@@ -83,6 +93,40 @@ fn a_line_torn_anywhere_costs_only_itself() {
         append(&path, &stretch(3)).unwrap();
         let read = lines(&path);
         assert_eq!((seconds(&read.stretches), read.damaged), (vec![(1, 11), (3, 13)], 1));
+    }
+}
+
+#[test]
+fn a_history_that_is_joined_to_one_with_no_last_newline_loses_no_line() {
+    let dir = TempDir::new().unwrap();
+    let path = dir.path().join(FILE);
+    let relays = BTreeMap::from([("version".into(), State::Down)]);
+    let line = |at| serde_json::to_string(&Stretch { relays: relays.clone(), ..stretch(at) });
+    let (a, b) = (line(1).unwrap(), line(3).unwrap());
+    for mark in ["", "\u{feff}"] {
+        for kept in 1..=a.len() {
+            fs::write(&path, format!("{}{mark}{b}\n", &a[..kept])).unwrap();
+            let (read, is_torn) = (lines(&path), kept < a.len());
+            assert_eq!(seconds(&read.stretches), [(1, 11), (3, 13)][usize::from(is_torn)..]);
+            assert_eq!(read.damaged, u64::from(is_torn));
+        }
+    }
+}
+
+#[test]
+fn a_history_that_can_be_read_can_be_added_to() {
+    let dir = TempDir::new().unwrap();
+    let path = dir.path().join(FILE);
+    let line = serde_json::to_string(&stretch(1)).unwrap() + "\n";
+    for start in ["\u{feff}", "\n", "\u{feff}\r\n ", "\0\0\0", &line[40..]] {
+        fs::write(&path, format!("{start}{line}")).unwrap();
+        append(&path, &stretch(3)).unwrap();
+        assert_eq!(seconds(&lines(&path).stretches), [(1, 11), (3, 13)], "{start:?}");
+    }
+    for nothing in ["\u{feff}", "\n", "\0\0\0", &line[..5]] {
+        fs::write(&path, nothing).unwrap();
+        append(&path, &stretch(3)).unwrap();
+        assert_eq!(seconds(&lines(&path).stretches), [(3, 13)], "{nothing:?}");
     }
 }
 
@@ -107,9 +151,11 @@ fn lines_that_make_no_sense_or_are_newer_are_counted_and_skipped() {
 fn another_kind_of_file_is_left_alone() {
     let dir = TempDir::new().unwrap();
     let path = dir.path().join("topology.toml");
-    fs::write(&path, "version = 1\n").unwrap();
-    assert!(append(&path, &stretch(1)).is_err());
-    assert_eq!(fs::read_to_string(&path).unwrap(), "version = 1\n");
+    for text in ["version = 1\n", "\n# A comment\n", "{\n  \"version\": 1\n}\n", "\0\0\0 ftyp"] {
+        fs::write(&path, text).unwrap();
+        assert!(append(&path, &stretch(1)).is_err(), "{text:?}");
+        assert_eq!(fs::read_to_string(&path).unwrap(), text);
+    }
 }
 
 #[test]

@@ -1,13 +1,12 @@
-//! `--watch`, its history, and the audit of that.
+//! `--watch`, and its history.
 
-use std::{fs, path::Path};
+use std::fs;
 
 use rustix::process::Signal;
-use serde_json::{Value, json};
-use tempfile::TempDir;
+use serde_json::Value;
 
 use super::{STATUS, edit};
-use crate::harness::{Net, copy_dir, mirror};
+use crate::harness::Net;
 
 const HISTORY: &str = "state/alice/status-history.jsonl";
 
@@ -42,35 +41,23 @@ fn a_watcher_tells_each_change_follows_a_reload_and_leaves_a_history() {
 }
 
 #[test]
-fn a_watcher_prints_an_object_for_each_check_and_outlives_a_history_that_it_cannot_write() {
+fn a_watcher_prints_an_object_for_each_check_and_does_not_start_on_an_unusable_history() {
     let net = Net::new(3).started();
     let watch =
         |more| net.mirror(STATUS).args("--watch --json --interval 100ms --count 3").args(more);
     let reports = watch("--no-history").exits(0).json();
     assert_eq!(reports.iter().filter(|report| report["faults_left"] == 1).count(), 3);
     assert!(!net.path(HISTORY).exists());
-    watch("--history topology.toml").exits(0).says("something other than a history");
+    watch("--history topology.toml").exits(2).says("something other than a history");
+    assert_eq!(watch("--history keys").exits(2).says("--no-history").text(), "");
 }
 
 #[test]
-fn the_first_format_of_history_is_audited_and_the_group_that_is_offered_can_be_pasted() {
-    let dir = TempDir::new().unwrap();
-    copy_dir(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/history-v1"), dir.path());
-    let audit = |more| mirror(dir.path(), "topology audit").args(more);
-    let found = audit("--json").exits(1).says("damaged").json().remove(0);
-    assert_eq!(found["groups"][0]["relays"], json!(["r3", "r4"]));
-    assert_eq!((&found["watchers"], &found["safe"]), (&json!(2), &json!(true)));
-    assert!(found["cut_off_seconds"].as_u64().unwrap() > 0);
-    audit("state/alice --since 1h").exits(3);
-
-    let text = audit("").exits(1).text();
-    let group = text[text.find("[[group]]").unwrap()..].split("\n\n").next().unwrap();
-    let topology = dir.path().join("topology.toml");
-    let first = fs::read_to_string(&topology).unwrap();
-    fs::write(&topology, format!("{first}\n{group}\n")).unwrap();
-    audit("").exits(0).prints("Nothing found").prints("no proof of independence");
-    fs::write(&topology, format!("{first}\n[tolerate]\ncrashes = 1\n")).unwrap();
-    audit("").exits(4).prints("unsafe");
-    fs::write(&topology, first.replace("example", "other")).unwrap();
-    audit("").exits(2).says("another network");
+fn a_watcher_outlives_a_history_that_fails_later() {
+    let net = Net::new(1).started();
+    let mut watcher = net.mirror(STATUS).args("--watch --interval 100ms --history log").start();
+    watcher.prints("r1 is healthy");
+    fs::write(net.path("log"), "something else").unwrap();
+    watcher.signal(Signal::TERM);
+    watcher.exits(0).says("cannot add to the history");
 }
