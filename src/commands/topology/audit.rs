@@ -1,6 +1,9 @@
 //! `mirror topology audit`
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use mirrornet_status::{
     audit::{Audit, ENOUGH_OUTAGES, HiddenGroup, PairRecord, Verdict, audit},
@@ -22,8 +25,8 @@ const NAMED: usize = 10;
 
 /// Look for relays that fail together and share no declared group
 ///
-/// It reads what `mirror status --watch` has recorded. It exits 1 if it finds such relays, 4 if the
-/// topology is unsafe once they are declared, and 3 if there is too little data to tell.
+/// It reads what `mirror status --watch` has recorded. It exits 4 if it finds such relays, and 3 if
+/// there is too little data to tell.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
@@ -50,46 +53,63 @@ pub fn run(args: &Args, global: &Global) -> Result<(), Failure> {
     match audit.verdict {
         Verdict::NothingFound => Ok(()),
         Verdict::TooLittleData => Err(Failure::silent(Exit::NoQuorum)),
-        Verdict::FailTogether if audit.safe => Err(Failure::silent(Exit::Other)),
         Verdict::FailTogether => Err(Failure::silent(Exit::Unsafe)),
     }
 }
 
+/// A history that was asked for by name must be usable. Of those that were only found, one must be.
 fn read(args: &Args, topology: &Topology) -> Result<Vec<Stretch>, Failure> {
     let within = |dir: PathBuf| if dir.is_dir() { dir.join(history::FILE) } else { dir };
-    let beside = topology.agents().iter().map(|agent| topology.state_dir(&agent.name));
-    let paths: Vec<_> = match args.histories.is_empty() {
-        true => beside.map(|dir| dir.join(history::FILE)).filter(|path| path.exists()).collect(),
-        false => args.histories.iter().cloned().map(within).collect(),
+    let beside =
+        topology.agents().iter().map(|it| topology.state_dir(&it.name).join(history::FILE));
+    let are_named = !args.histories.is_empty();
+    let paths: Vec<_> = match are_named {
+        true => args.histories.iter().cloned().map(within).collect(),
+        false => beside.filter(|path| path.exists()).collect(),
     };
-    if paths.is_empty() {
-        return Err(Failure::usage("there is no history in state/ beside the topology")
-            .note("`mirror status --as NAME --watch` records one."));
-    }
-    let mut lines = Lines::default();
+    let (mut lines, mut usable) = (Lines::default(), 0);
     for path in &paths {
-        let before = (lines.stretches.len(), lines.damaged, lines.newer);
-        let unusable =
-            |why: &str| Failure::usage(format!("cannot use the history {path:?}: {why}"));
-        history::read(path, &mut lines).map_err(|error| unusable(&error.to_string()))?;
-        let (read, damaged, newer) =
-            (&lines.stretches[before.0..], lines.damaged - before.1, lines.newer - before.2);
-        let foreign = read.iter().filter(|it| !is_of(topology, it)).count() as u64;
-        for (count, why) in [
-            (newer, "a later release of mirror wrote"),
-            (foreign, "are of another network"),
-            (damaged, "are damaged, or are no history"),
-        ] {
-            if count > 0 && foreign == read.len() as u64 {
-                return Err(unusable(&format!("it has only lines that {why}")));
-            } else if count > 0 {
-                tracing::warn!("left out the lines of {path:?} that {why}: {count}");
+        let before = lines.stretches.len();
+        match add(path, topology, &mut lines) {
+            Ok(()) => usable += 1,
+            Err(why) if are_named => {
+                return Err(Failure::usage(format!("cannot use the history {path:?}: {why}")));
+            }
+            Err(why) => {
+                lines.stretches.truncate(before);
+                tracing::warn!("left out the history {path:?}: {why}");
             }
         }
+    }
+    if usable == 0 {
+        let history = if paths.is_empty() { "history" } else { "usable history" };
+        return Err(Failure::usage(format!("there is no {history} in state/ beside the topology"))
+            .note("`mirror status --as NAME --watch` records one."));
     }
     let oldest = args.since.map_or(0, |age| now().wall.0.saturating_sub(age.as_millis() as u64));
     lines.stretches.retain(|stretch| is_of(topology, stretch) && oldest <= stretch.from);
     Ok(lines.stretches)
+}
+
+/// Adds one history to `lines`, or says why it is of no use.
+fn add(path: &Path, topology: &Topology, lines: &mut Lines) -> Result<(), String> {
+    let before = (lines.stretches.len(), lines.damaged, lines.newer);
+    history::read(path, lines).map_err(|error| error.to_string())?;
+    let (read, damaged, newer) =
+        (&lines.stretches[before.0..], lines.damaged - before.1, lines.newer - before.2);
+    let foreign = read.iter().filter(|it| !is_of(topology, it)).count() as u64;
+    for (count, why) in [
+        (newer, "a later release of mirror wrote"),
+        (foreign, "are of another network"),
+        (damaged, "are damaged, or are no history"),
+    ] {
+        if count > 0 && foreign == read.len() as u64 {
+            return Err(format!("it has only lines that {why}"));
+        } else if count > 0 {
+            tracing::warn!("left out the lines of {path:?} that {why}: {count}");
+        }
+    }
+    Ok(())
 }
 
 fn is_of(topology: &Topology, stretch: &Stretch) -> bool {

@@ -1,5 +1,6 @@
 //! `mirror status` against real relays, and `mirror topology audit` on what it records.
 
+mod audit;
 mod causes;
 mod liars;
 mod watching;
