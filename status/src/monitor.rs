@@ -26,7 +26,7 @@ const PARTING: Duration = Duration::from_secs(1);
 pub struct Patience {
     /// A relay whose round trip is longer is slow.
     pub slow: Duration,
-    /// The longest that a check takes.
+    /// How long each relay has to answer.
     pub timeout: Duration,
 }
 
@@ -93,6 +93,8 @@ impl Monitor {
         &self.registry
     }
 
+    /// It takes at most the timeout, or twice that if the topology changes meanwhile. The second
+    /// pass is given no less, since a relay that is hurried can look silent, or like a liar.
     pub async fn check(&mut self) -> Report {
         self.follow();
         let report = self.check_once().await;

@@ -37,7 +37,7 @@ pub struct Args {
     /// Print one JSON object for each check, on one line
     #[arg(long)]
     json: bool,
-    /// How long a relay has to answer
+    /// How long a relay has to answer. A check starts again, once, if the topology changes
     #[arg(long, value_name = "DURATION", value_parser = period, default_value = "5s")]
     timeout: Duration,
     /// The round trip above which a relay is slow
