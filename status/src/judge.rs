@@ -77,6 +77,8 @@ impl Judge {
             self.lies.insert(route.key, (at, findings[0].text.clone()));
         } else if let Some((at, lie)) = self.lies.get(&route.key) {
             let (text, advice) = (format!("lied at {at}: it {lie}"), retire(route.name.as_str()));
+            // Whatever else ails it, mending it is not the cure.
+            findings.iter_mut().for_each(|finding| finding.advice.clone_from(&advice));
             findings.insert(0, Finding::new(Cause::LiedEarlier, text, advice));
         }
         RelayReport {

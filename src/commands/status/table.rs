@@ -62,7 +62,10 @@ pub fn changes(before: Option<&Report>, report: &Report) -> String {
     let mut lines = Vec::new();
     for relay in report.relays.iter().filter(|relay| !known.contains(&gist(relay))) {
         let revision = relay.revision.map(|it| format!(" on revision {it}")).unwrap_or_default();
-        let why = relay.findings.iter().map(|it| format!(" It {}. {}", it.text, it.advice));
+        let why = relay.findings.chunk_by(|a, b| a.advice == b.advice).map(|alike| {
+            let texts: String = alike.iter().map(|it| format!(" It {}.", it.text)).collect();
+            format!("{texts} {}", alike[0].advice)
+        });
         let why: String = why.collect();
         lines.push(format!("{} is {}{revision}.{why}", label(relay), relay.state));
     }

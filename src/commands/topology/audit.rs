@@ -117,6 +117,11 @@ fn is_of(topology: &Topology, stretch: &Stretch) -> bool {
 }
 
 fn in_words(audit: &Audit) -> String {
+    if audit.watchers == 0 && !audit.pairs.is_empty() {
+        return "Too little data: nothing is on record for that time. A watcher writes its first line \
+                within 5 min, and the audit needs weeks of them.\n"
+            .into();
+    }
     let time =
         |seconds| if seconds == 0 { "0 s".into() } else { span(Duration::from_secs(seconds)) };
     let mut text = format!(

@@ -95,7 +95,8 @@ impl Scale {
         best.sort_by(f64::total_cmp);
         Pair {
             outages: [moved.len(), fixed.len()],
-            expected: coins.iter().sum(),
+            // An empty `sum` is -0.0, which JSON would show.
+            expected: coins.iter().fold(0.0, |sum, coin| sum + coin),
             chance: at_least(together.len(), &coins),
             least_chance: best.iter().take(fixed.len()).product(),
             together,

@@ -200,6 +200,7 @@ fn a_known_liar_that_is_out_of_reach_is_out_in_the_history() {
     let recorded: Vec<_> = recorder.finish().unwrap().relays.into_values().collect();
     assert_eq!(recorded, [State::Down; 3]);
     assert_eq!(states(&report), [State::Lying, State::Lying, State::Down]);
+    assert!(report.relays[1].findings.iter().all(|it| it.advice.contains("--retire r2")));
 }
 
 #[test]

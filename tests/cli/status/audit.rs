@@ -22,7 +22,8 @@ fn the_first_format_of_history_is_audited_and_the_group_that_is_offered_can_be_p
     assert_eq!(found["groups"][0]["relays"], json!(["r3", "r4"]));
     assert_eq!((&found["watchers"], &found["safe"]), (&json!(2), &json!(true)));
     assert!(found["cut_off_seconds"].as_u64().unwrap() > 0);
-    audit("state/alice --since 1h").exits(3);
+    audit("state/alice --since 1h").exits(3).prints("nothing is on record");
+    assert!(!audit("--since 1h --json").exits(3).text().contains("-0.0"));
 
     let text = audit("").exits(4).text();
     let group = text[text.find("[[group]]").unwrap()..].split("\n\n").next().unwrap();
