@@ -1,11 +1,13 @@
 //! One connection's state machine: a relay's frames on one side, and NATS messages on the other.
 //! It has no sockets and no clock.
 
+mod answers;
 mod cursor;
 mod holdings;
 mod memory;
 mod reading;
 mod requests;
+mod silences;
 mod strays;
 #[cfg(test)]
 mod tests;
@@ -20,10 +22,7 @@ use std::{
 use bytes::Bytes;
 use mirrornet_common::{
     Flags, Frame, Name, Network, Now, Receipt, RoundId, Tick, Vote,
-    frame::{
-        Code, Reason,
-        backlog::{self, Backlog, Held},
-    },
+    frame::{Code, Reason, backlog},
     protection::Permit,
 };
 use mirrornet_transport::{Cause, Outage};
@@ -38,17 +37,14 @@ pub(crate) use self::{
     memory::{Memory, OUTAGE},
     requests::Request,
 };
-use crate::{
-    api::{Answer, Problem},
-    layout::{self, Bin, Verb, token},
-};
+use crate::layout::{self, Bin, Verb, token};
 
 /// How often the agent asks whether its mailbox has a leader, and clears out what has expired.
 const CHECK: Duration = Duration::from_secs(5);
 /// How long the mailbox may go without a leader before another node is tried. An election takes
 /// up to 9 s.
 const LEADERLESS: Duration = Duration::from_secs(20);
-/// The same for a new connection.
+/// The same for a new connection, which needs one for its receipts too.
 const OPENING: Duration = Duration::from_secs(4);
 /// How long a connection lasts with nothing heard.
 const SILENCE: Duration = Duration::from_secs(10);
@@ -103,9 +99,7 @@ impl Session {
             working_until: now.tick + OPENING,
             check_at: now.tick + CHECK,
         };
-        for bin in [Bin::Mail, Bin::Receipts] {
-            session.ask(Verb::Info, bin, String::new(), Purpose::Info(bin), 0);
-        }
+        session.ask_after_silent_streams();
         session
     }
 
@@ -160,7 +154,7 @@ impl Session {
     pub fn handle_frame(&mut self, now: Now, frame: Frame) {
         match frame {
             Frame::Put(vote) => self.put(now, &vote),
-            Frame::Receipt(receipt) => self.settle(now, receipt),
+            Frame::Receipt(receipt) => self.pass_on(now, receipt),
             Frame::Fetch(id) => self.fetch(&id),
             Frame::Subscribe { inbox, .. } => {
                 self.forget_inbox(&inbox);
@@ -182,59 +176,11 @@ impl Session {
         }
     }
 
-    pub fn handle_answer(&mut self, now: Now, id: u64, message: Incoming) {
-        self.heard_at = now.tick;
-        let Some(purpose) = self.requests.purpose(id).cloned() else { return };
-        let is_done = match (purpose, message.status) {
-            (Purpose::Scan(bin, from), Some(404)) => {
-                self.cursors[bin as usize].handle_found(from, None);
-                true
-            }
-            (Purpose::Put(round), Some(_)) => {
-                let text = "its configuration has no mailbox there that this agent may write to";
-                self.frames.push_back(Frame::Refused(round, Reason::new(Code::DISK, text)));
-                true
-            }
-            (Purpose::Receipt, _) => true,
-            (Purpose::Info(_), Some(_)) => {
-                let text = "the node does not pass this agent's requests on: reload it again";
-                self.problem = Some((text.into(), false));
-                false
-            }
-            (Purpose::Fetch(round, place), Some(404)) => {
-                // The replica that answered lags, unless that copy has been deleted meanwhile.
-                let is_kept = self.holdings.find(&round).is_some_and(|it| it.place == place);
-                if is_kept {
-                    self.requests.hurry(id)
-                } else {
-                    self.fetch(&round)
-                }
-                !is_kept
-            }
-            // The stream has no leader.
-            (_, Some(_)) => false,
-            (Purpose::Scan(bin, from), None) => self.scanned(now, bin, from, message),
-            (Purpose::Fetch(round, _), None) => self.fetched(now, &round, message),
-            (purpose, None) => self.answered(now, purpose, Answer::parse(&message.payload)),
-        };
-        if is_done {
-            self.requests.finish(id);
-        }
-    }
-
     /// A message that the agent sent to itself, about once a second, has come back.
     pub fn handle_echo(&mut self, now: Now) {
         self.heard_at = now.tick;
         for purpose in self.requests.handle_echo() {
-            match purpose {
-                Purpose::Put(round) => {
-                    let text = "the recipient's stream has no leader, or has not been set up";
-                    self.frames.push_back(Frame::Refused(round, Reason::new(Code::DISK, text)));
-                }
-                Purpose::Scan(bin, from) => self.cursors[bin as usize].handle_found(from, None),
-                Purpose::Delete => self.strays.note_untracked(now.wall),
-                _ => {}
-            }
+            self.give_up(now, purpose);
         }
         self.cursors.iter_mut().for_each(Cursor::look_again);
     }
@@ -249,11 +195,10 @@ impl Session {
         if self.working_until < now.tick || is_lasting && !self.is_open() {
             return Err(Outage::new(Cause::Other, format!("cannot serve {}: {why}", self.me)));
         }
+        self.ask_after_silent_streams();
         if self.check_at <= now.tick {
             self.check_at = now.tick + CHECK;
-            if !self.requests.is_asking(&Purpose::Info(Bin::Mail)) {
-                self.ask(Verb::Info, Bin::Mail, String::new(), Purpose::Info(Bin::Mail), 0);
-            }
+            self.ask_after(Bin::Mail);
             self.sweep(now);
         }
         Ok(())
@@ -273,16 +218,22 @@ impl Session {
         }
         let bin = if header.flags.has(Flags::VOLATILE) { Bin::Volatile } else { Bin::Mail };
         let (frame, payload) = layout::pack_round(vote);
-        let (subject, weight) = (self.subject(bin, &header.to.agent), payload.len());
+        let subject = self.subject(bin, &header.to.agent);
         let request = Request { subject, frame: Some(frame), payload };
-        self.requests.push(request, Purpose::Put(header.round()), weight);
+        self.publish(now, request, Purpose::Put(header.round(), header.to.agent.clone()));
     }
 
-    fn settle(&mut self, now: Now, receipt: Receipt) {
-        self.holdings.settle(receipt.clone()).into_iter().for_each(|place| self.delete(now, place));
+    fn pass_on(&mut self, now: Now, receipt: Receipt) {
         let subject = self.subject(Bin::Receipts, &receipt.lane.sender);
-        let frame = Some(layout::pack(&Frame::Receipt(receipt)));
-        self.requests.push(Request { subject, frame, payload: Bytes::new() }, Purpose::Receipt, 0);
+        let frame = Some(layout::pack(&Frame::Receipt(receipt.clone())));
+        let request = Request { subject, frame, payload: Bytes::new() };
+        self.publish(now, request, Purpose::Receipt(receipt));
+    }
+
+    fn publish(&mut self, now: Now, request: Request, purpose: Purpose) {
+        if let Some(purpose) = self.requests.publish(request, purpose) {
+            self.give_up(now, purpose);
+        }
     }
 
     fn fetch(&mut self, id: &RoundId) {
@@ -293,50 +244,28 @@ impl Session {
         }
     }
 
-    /// Takes an answer in JSON, and says whether that ends the request.
-    fn answered(&mut self, now: Now, purpose: Purpose, answer: Answer) -> bool {
-        match (purpose, answer.working_state(), answer.error) {
-            (Purpose::Put(round), _, Some(problem)) => {
-                self.frames.push_back(Frame::Refused(round, problem.refusal()));
-            }
-            (Purpose::Put(round), ..) if answer.seq > 0 => {
-                self.memory.note_stored(&round);
-                self.frames.push_back(Frame::Stored(round));
-            }
-            (Purpose::Delete, _, problem) => {
-                return problem.is_none_or(|it| !Problem::NOT_READY.contains(&it.err_code));
-            }
-            (Purpose::Info(Bin::Receipts), Some(state), _) => {
-                let end = state.last_seq.saturating_add(1);
-                self.memory.next_receipt = Some(end);
-                self.cursors[Bin::Receipts as usize].read_from(end);
-            }
-            (Purpose::Info(_), Some(_), _) => {
-                self.has_mailbox = true;
-                self.working_until = now.tick + LEADERLESS;
-            }
-            (Purpose::Backlog, state, _) => {
-                let to = state.map(|state| Held { rounds: state.messages, bytes: state.bytes });
-                self.frames.push_back(Backlog { to, ..Backlog::default() }.into_frame());
-            }
-            (Purpose::Info(_), _, problem) => {
-                self.problem = problem.map(|problem| match problem.err_code {
-                    Problem::NO_STREAM => ("`mirror nats setup` has not been run".into(), true),
-                    _ => (problem.text(), false),
-                });
-                return false;
-            }
-            _ => return false,
-        }
-        true
-    }
-
     fn delete(&mut self, now: Now, (bin, seq): Place) {
         if !self.requests.has_room_for_deletion() {
             return self.strays.note_untracked(now.wall);
         }
         let query = format!(r#"{{"seq":{seq},"no_erase":true}}"#);
         self.ask(Verb::Delete, bin, query, Purpose::Delete, 0);
+    }
+
+    /// Asks after the streams that keep the session from being open.
+    fn ask_after_silent_streams(&mut self) {
+        if !self.has_mailbox {
+            self.ask_after(Bin::Mail);
+        }
+        if !self.cursors[Bin::Receipts as usize].is_following() {
+            self.ask_after(Bin::Receipts);
+        }
+    }
+
+    fn ask_after(&mut self, bin: Bin) {
+        if !self.requests.is_asking(&Purpose::Info(bin)) {
+            self.ask(Verb::Info, bin, String::new(), Purpose::Info(bin), 0);
+        }
     }
 
     fn ask(&mut self, verb: Verb, bin: Bin, query: String, purpose: Purpose, weight: usize) {

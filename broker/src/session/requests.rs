@@ -6,9 +6,9 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use bytes::Bytes;
-use mirrornet_common::RoundId;
+use mirrornet_common::{Name, Receipt, RoundId};
 
-use super::holdings::Place;
+use super::{holdings::Place, silences::Silences};
 use crate::layout::Bin;
 
 /// The requests that may be unanswered at once, and the bytes of bodies in them or in their answers.
@@ -31,8 +31,9 @@ pub(crate) struct Request {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
-    Put(RoundId),
-    Receipt,
+    /// With its recipient.
+    Put(RoundId, Name),
+    Receipt(Receipt),
     Fetch(RoundId, Place),
     Delete,
     /// For the first message from this number on.
@@ -49,6 +50,19 @@ struct Pending {
     tries: u8,
     /// How many echoes had come when it was last sent.
     sent_after: u64,
+    /// Whether it counts against its subject's silence, and not against the window.
+    is_aside: bool,
+}
+
+impl Pending {
+    fn new(request: Request, purpose: Purpose, weight: usize) -> Self {
+        Self { request, purpose, weight, tries: 1, sent_after: 0, is_aside: false }
+    }
+
+    /// Whether it goes to a stream that may be another agent's.
+    fn is_publication(&self) -> bool {
+        matches!(self.purpose, Purpose::Put(..) | Purpose::Receipt(_))
+    }
 }
 
 #[derive(Debug, Default)]
@@ -62,6 +76,8 @@ pub(super) struct Requests {
     waiting_bytes: usize,
     flying: BTreeMap<u64, Pending>,
     flying_bytes: usize,
+    silences: Silences,
+    /// Those in flight that are to be sent now.
     again: VecDeque<u64>,
     next_id: u64,
     echoes: u64,
@@ -72,12 +88,22 @@ impl Requests {
     pub fn push(&mut self, request: Request, purpose: Purpose, weight: usize) {
         let queue = match purpose {
             Purpose::Scan(..) | Purpose::Info(_) => &mut self.urgent,
-            Purpose::Put(_) => &mut self.puts,
+            Purpose::Put(..) => &mut self.puts,
             Purpose::Delete => &mut self.chores,
-            Purpose::Receipt | Purpose::Fetch(..) | Purpose::Backlog => &mut self.others,
+            Purpose::Receipt(_) | Purpose::Fetch(..) | Purpose::Backlog => &mut self.others,
         };
-        queue.push_back(Pending { request, purpose, weight, tries: 1, sent_after: 0 });
+        queue.push_back(Pending::new(request, purpose, weight));
         self.waiting_bytes += weight;
+    }
+
+    /// Takes a put or a receipt, or returns its purpose if it is given up at once.
+    pub fn publish(&mut self, request: Request, purpose: Purpose) -> Option<Purpose> {
+        let weight = request.payload.len();
+        if self.silences.has(&request.subject) {
+            return self.send_aside(Pending::new(request, purpose, weight));
+        }
+        self.push(request, purpose, weight);
+        None
     }
 
     pub fn has_room(&self) -> bool {
@@ -95,7 +121,7 @@ impl Requests {
                 return Some((id, pending.request.clone()));
             }
         }
-        let (count, bytes) = (self.flying.len(), self.flying_bytes);
+        let (count, bytes) = (self.flying.len() - self.silences.waiting(), self.flying_bytes);
         // Each kind leaves some of the window to those before it.
         let take = |queue: &mut VecDeque<Pending>, most: usize| {
             let fits = count < most && (queue.front()?.weight == 0 || bytes < WINDOW.1);
@@ -118,10 +144,11 @@ impl Requests {
         self.flying.get(&id).map(|pending| &pending.purpose)
     }
 
-    pub fn finish(&mut self, id: u64) -> Option<Purpose> {
-        let pending = self.flying.remove(&id)?;
-        self.flying_bytes -= pending.weight;
-        Some(pending.purpose)
+    /// Ends a request that has been answered.
+    pub fn finish(&mut self, id: u64) {
+        if let Some(pending) = self.remove(id) {
+            self.silences.note_answer(&pending.request.subject);
+        }
     }
 
     /// Sends a request again at once, unless it has only one try left. That one waits its time,
@@ -140,15 +167,11 @@ impl Requests {
     pub fn handle_echo(&mut self) -> Vec<Purpose> {
         self.echoes += 1;
         self.again.retain(|id| self.flying.contains_key(id));
-        let mut hopeless = Vec::new();
-        for (&id, pending) in &mut self.flying {
-            if self.echoes < pending.sent_after + ECHOES {
-                continue;
-            }
-            (pending.sent_after, pending.tries) = (self.echoes, pending.tries + 1);
-            if pending.tries > TRIES { hopeless.push(id) } else { self.again.push_back(id) }
-        }
-        hopeless.into_iter().filter_map(|id| self.finish(id)).collect()
+        let lost = self.flying.iter().filter(|(_, it)| it.sent_after + ECHOES <= self.echoes);
+        let lost: Vec<_> = lost.map(|(&id, _)| id).collect();
+        let mut hopeless: Vec<_> = lost.into_iter().filter_map(|id| self.retry(id)).collect();
+        hopeless.extend(self.divert_waiting());
+        hopeless
     }
 
     pub fn is_asking(&self, purpose: &Purpose) -> bool {
@@ -157,10 +180,62 @@ impl Requests {
 
     /// Whether every change to the cluster has been answered.
     pub fn is_flushed(&self) -> bool {
-        let changes = |it: &Pending| {
-            matches!(it.purpose, Purpose::Put(_) | Purpose::Receipt | Purpose::Delete)
-        };
+        let changes = |it: &Pending| it.is_publication() || it.purpose == Purpose::Delete;
         let queues = [&self.puts, &self.others, &self.chores];
         !queues.into_iter().flatten().chain(self.flying.values()).any(changes)
+    }
+
+    /// Sends a lost request again, or gives it up.
+    fn retry(&mut self, id: u64) -> Option<Purpose> {
+        let pending = self.flying.get_mut(&id)?;
+        (pending.sent_after, pending.tries) = (self.echoes, pending.tries + 1);
+        let mut is_hopeless = pending.tries > TRIES;
+        if pending.is_publication() {
+            let subject = &pending.request.subject;
+            self.silences.note_loss(subject, is_hopeless);
+            if !pending.is_aside {
+                pending.is_aside = self.silences.admit(subject, pending.weight);
+                self.flying_bytes -= if pending.is_aside { pending.weight } else { 0 };
+                is_hopeless |= !pending.is_aside;
+            }
+        }
+        if is_hopeless {
+            return self.remove(id).map(|pending| pending.purpose);
+        }
+        self.again.push_back(id);
+        None
+    }
+
+    /// Takes the requests for silent subjects out of the queues, and returns those given up.
+    fn divert_waiting(&mut self) -> Vec<Purpose> {
+        let mut diverted = VecDeque::new();
+        for queue in [&mut self.others, &mut self.puts] {
+            let is_silent = |it: &Pending| self.silences.has(&it.request.subject);
+            let (mut silent, rest) = queue.drain(..).partition(is_silent);
+            *queue = rest;
+            diverted.append(&mut silent);
+        }
+        self.waiting_bytes -= diverted.iter().map(|pending| pending.weight).sum::<usize>();
+        diverted.into_iter().filter_map(|pending| self.send_aside(pending)).collect()
+    }
+
+    fn send_aside(&mut self, pending: Pending) -> Option<Purpose> {
+        if !self.silences.admit(&pending.request.subject, pending.weight) {
+            return Some(pending.purpose);
+        }
+        self.next_id += 1;
+        self.flying
+            .insert(self.next_id, Pending { sent_after: self.echoes, is_aside: true, ..pending });
+        self.again.push_back(self.next_id);
+        None
+    }
+
+    fn remove(&mut self, id: u64) -> Option<Pending> {
+        let pending = self.flying.remove(&id)?;
+        match pending.is_aside {
+            true => self.silences.release(&pending.request.subject, pending.weight),
+            false => self.flying_bytes -= pending.weight,
+        }
+        Some(pending)
     }
 }

@@ -1,5 +1,6 @@
 //! One session, against a cluster that is played by hand, and the golden vectors.
 
+mod asking;
 mod holding;
 
 use mirrornet_common::{
@@ -7,7 +8,7 @@ use mirrornet_common::{
 };
 
 use super::*;
-use crate::certificate;
+use crate::{api::Answer, certificate};
 
 const NOW: Now = Now { wall: Timestamp(1_800_000_000_000), tick: Tick::ZERO };
 const BODY: &[u8] = b"\0\0\0\x0c\x01\0\0\0\0\0\x05hello";

@@ -1,0 +1,82 @@
+//! The other agents' streams that have stopped answering, and what each may have waiting.
+//!
+//! One may be electing a leader, or may never have been set up. Its requests are kept outside the
+//! window, so that they hold up no other stream's.
+
+use std::collections::BTreeMap;
+
+/// The requests, and bytes of bodies, that may wait for one stream. It is a sender's whole window.
+const PATIENT: (usize, usize) = (1024, 17 << 20);
+/// The same once the silence has outlasted an election: enough to find out when it ends.
+const PROBING: (usize, usize) = (16, 1 << 20);
+/// The requests that may wait for all of them, at about 500 bytes each.
+const MAX_WAITING: usize = 16_384;
+
+#[derive(Debug, Default)]
+pub(super) struct Silences {
+    by_subject: BTreeMap<String, Silence>,
+    waiting: usize,
+}
+
+#[derive(Debug, Default)]
+struct Silence {
+    state: State,
+    requests: usize,
+    bytes: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+enum State {
+    /// It has answered, and some of what was set aside is still to be sent again.
+    #[default]
+    Over,
+    Brief,
+    Lasting,
+}
+
+impl Silences {
+    /// How many requests are set aside.
+    pub fn waiting(&self) -> usize {
+        self.waiting
+    }
+
+    pub fn has(&self, subject: &str) -> bool {
+        self.by_subject.get(subject).is_some_and(|silence| silence.state != State::Over)
+    }
+
+    /// A request was lost, and perhaps for the last time.
+    pub fn note_loss(&mut self, subject: &str, is_last: bool) {
+        let state = &mut self.by_subject.entry(subject.to_owned()).or_default().state;
+        *state = (*state).max(if is_last { State::Lasting } else { State::Brief });
+    }
+
+    pub fn note_answer(&mut self, subject: &str) {
+        let Some(silence) = self.by_subject.get_mut(subject) else { return };
+        silence.state = State::Over;
+        if silence.requests == 0 {
+            self.by_subject.remove(subject);
+        }
+    }
+
+    /// Sets a request for a silent subject aside, if there is room.
+    pub fn admit(&mut self, subject: &str, weight: usize) -> bool {
+        let Some(silence) = self.by_subject.get_mut(subject) else { return false };
+        let (requests, bytes) = if silence.state == State::Lasting { PROBING } else { PATIENT };
+        let fits = self.waiting < MAX_WAITING
+            && silence.requests < requests
+            && silence.bytes + weight <= bytes;
+        if fits {
+            silence.requests += 1;
+            silence.bytes += weight;
+            self.waiting += 1;
+        }
+        fits
+    }
+
+    pub fn release(&mut self, subject: &str, weight: usize) {
+        let Some(silence) = self.by_subject.get_mut(subject) else { return };
+        silence.requests -= 1;
+        silence.bytes -= weight;
+        self.waiting -= 1;
+    }
+}
