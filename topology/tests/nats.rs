@@ -40,6 +40,22 @@ fn mistakes_in_a_cluster_are_named() {
 }
 
 #[test]
+fn network_with_a_cluster_has_at_most_256_agents() {
+    let with_agents = |route: &str, count: usize| {
+        let agents: String = (0..count).map(|at| format!("{{ name = 'a{at}' }},")).collect();
+        let text = format!(
+            "relay = [{{ name = 'r1' }}, {{ name = 'n1', standby = true, {route} }}]\n\
+             agent = [{agents}]"
+        );
+        Topology::parse(&text, "t").map(drop).map_err(|error| error.to_string())
+    };
+    assert_eq!(with_agents("kind = 'nats'", 256), Ok(()));
+    assert_eq!(with_agents("kind = 'mirror'", 257), Ok(()));
+    let error = with_agents("kind = 'nats'", 257).unwrap_err();
+    assert!(error.contains("n1 is a NATS route, which serves at most 256 agents"), "{error}");
+}
+
+#[test]
 fn node_that_shares_a_host_with_another_relay_is_warned_of() {
     let warns = |nodes: &str| {
         let topology = with_route(&format!("kind = 'nats', nodes = {nodes}")).unwrap();

@@ -11,8 +11,6 @@ use mirrornet_topology::{RelayKind, Topology};
 
 pub use self::config::Node;
 
-/// The most agents. Each has an account and three replicated streams.
-const MAX_AGENTS: usize = 256;
 const REPLICAS: usize = 3;
 
 /// A NATS route of a topology, in the hands of someone who has its key.
@@ -51,9 +49,6 @@ impl Cluster {
         };
         if relay.address.is_empty() {
             return unfit(format!("{name} needs `nodes`"));
-        }
-        if topology.agents().len() > MAX_AGENTS {
-            return unfit(format!("a NATS route serves at most {MAX_AGENTS} agents"));
         }
         let key = key()?;
         if relay.key != Some(key.public()) {

@@ -35,6 +35,19 @@ fn commands_that_run_relays_leave_a_cluster_to_its_own_server() {
 }
 
 #[test]
+fn no_change_gives_a_cluster_more_agents_than_it_serves() {
+    let agents: String = (3..256).map(|at| format!("[[agent]]\nname = 'a{at}'\n")).collect();
+    let net = Net::under("quorum", 3).with(&agents);
+    let (add_agent, add_cluster) =
+        ("topology add-agent dave", "topology add-relay n4 a.test:4222 --kind nats");
+    net.mirror(add_cluster).exits(0);
+    net.mirror(add_agent).exits(2).says("serves at most 256 agents");
+    net.mirror("topology remove-relay n4").exits(0);
+    net.mirror(add_agent).exits(0);
+    net.mirror(add_cluster).exits(2).says("serves at most 256 agents");
+}
+
+#[test]
 fn status_shows_the_cluster_as_one_relay() {
     let Some(mut rig) = Rig::start(Net::new(3), 1) else { return };
     rig.net.start([1]);

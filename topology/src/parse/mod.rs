@@ -75,6 +75,7 @@ pub(crate) fn topology(text: &str, origin: &str) -> Result<Topology, TopologyErr
     for &entry in &agents {
         roster.add_agent(entry)?;
     }
+    roster.fit_clusters(&agents)?;
     let policy = policy::parse(&agents, &roster.agents)?;
     let warnings: Vec<_> = (roster.warnings().into_iter())
         .chain(limits::warnings(&limits))

@@ -7,6 +7,9 @@ use crate::{RelayKind, TopologyError};
 
 /// The most nodes of one cluster that a topology lists. An agent may dial them all at once.
 const MAX_NODES: usize = 9;
+/// The most agents of a network that has a cluster, whichever sets they live in. Each has an account
+/// and three replicated streams there.
+const MAX_CLUSTER_AGENTS: usize = 256;
 
 impl Roster {
     /// A relay's kind and address. The address of a cluster is its nodes', joined by commas.
@@ -41,5 +44,19 @@ impl Roster {
             (_, None, None) => None,
         };
         Ok((kind, address))
+    }
+
+    /// Refuses more agents than a cluster serves. It could not be configured, even to revoke a key.
+    pub(super) fn fit_clusters(&self, agents: &[Table<'_>]) -> Result<(), TopologyError> {
+        let cluster = self.relays.iter().find(|relay| relay.kind == RelayKind::Nats);
+        let Some((cluster, surplus)) = cluster.zip(agents.get(MAX_CLUSTER_AGENTS)) else {
+            return Ok(());
+        };
+        Err(surplus.error(format!(
+            "{0} is a NATS route, which serves at most {MAX_CLUSTER_AGENTS} agents, and the \
+             network would have {1}: list fewer, or use a relay in place of {0}",
+            cluster.name,
+            agents.len()
+        )))
     }
 }
