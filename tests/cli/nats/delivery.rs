@@ -43,26 +43,29 @@ fn mail_arrives_with_any_one_route_dead() {
 }
 
 #[test]
-fn cluster_keeps_its_vote_through_the_loss_of_the_node_that_leads_the_mailbox() {
+fn cluster_keeps_its_vote_through_the_loss_of_a_node_that_leads_mail_and_receipts() {
     let Some(mut rig) = Rig::start(Net::new(3).with("[limits]\ngap_wait = '2m'"), 3) else {
         return;
     };
     // With r1 dead, nothing is stored or delivered without the cluster.
     rig.net.start([2]);
     rig.net.mirror("send --as alice --to carol before").exits(0);
+    let victim = rig.leader("mail_bob");
+    rig.elect("receipts_carol", |node| node == victim);
+    rig.elect("mail_carol", |node| node != victim);
     let mut bob = rig.net.recv("").start();
     let mut alice = rig.net.send("-v --lines --wait delivered --timeout 100s").open_input().start();
     alice.write(&numbered(0..100));
     bob.prints("message 99\n");
 
-    let leader = rig.info("mail_bob")["cluster"]["leader"].as_str().unwrap().to_owned();
-    let leader: usize = leader.strip_prefix("r3-").unwrap().parse().unwrap();
     alice.write(&numbered(100..200));
-    rig.nodes[leader - 1] = None;
+    rig.nodes[victim] = None;
+    // She connects while her mail has a leader and her receipts have none.
+    let carol = rig.net.mirror("recv --as carol --count 1").start();
     alice.write(&numbered(200..300));
     alice.exits(0);
     assert_eq!(bob.text(), numbered(0..300));
-    assert_eq!(rig.net.mirror("recv --as carol --count 1").exits(0).text(), "before\n");
+    assert_eq!(carol.exits(0).text(), "before\n");
 }
 
 #[test]

@@ -5,3 +5,4 @@ mod delivery;
 mod isolation;
 mod raw;
 mod rig;
+mod sharding;

@@ -71,6 +71,25 @@ impl Rig {
         self.raw("r3").ask(&format!("$JS.API.STREAM.INFO.mirror1_{stream}"), "").json()
     }
 
+    /// The place in `nodes` of a stream's leader.
+    pub fn leader(&self, stream: &str) -> usize {
+        let name = self.info(stream)["cluster"]["leader"].as_str().unwrap().to_owned();
+        name.strip_prefix("r3-").unwrap().parse::<usize>().unwrap() - 1
+    }
+
+    /// Has a stream's leaders step down, until the one that it has will do.
+    pub fn elect(&self, stream: &str, will_do: impl Fn(usize) -> bool) {
+        until("the right leader", || {
+            let is_elected = will_do(self.leader(stream));
+            if !is_elected {
+                self.raw("r3").ask(&format!("$JS.API.STREAM.LEADER.STEPDOWN.mirror1_{stream}"), "");
+                // This waits for every stream to have a leader.
+                self.set_up();
+            }
+            is_elected
+        });
+    }
+
     pub fn holds(&self, stream: &str, count: u64) -> bool {
         self.info(stream)["state"]["messages"] == count
     }
