@@ -200,8 +200,7 @@ impl Relay {
         if held.vote.witnessed() != vote.witnessed() || !same_role {
             return Err(Reason::new(Code::CONFLICT, "a different round already has this id"));
         }
-        // What was waiting in a connection that the sender has left may be read after the resend.
-        held.origin = held.origin.max(Some(conn));
+        held.origins.add(conn);
         if held.is_partly_settled() {
             // Receipts may have gone to the old connection. Voting again brings them back.
             for subscriber in self.feeds.subscribers(&vote.header.to).collect::<Vec<_>>() {
@@ -218,7 +217,7 @@ impl Relay {
         let mut origins = BTreeSet::new();
         for seq in self.mailboxes.touched_by(&receipt) {
             let Some(held) = self.mailboxes.get_mut(seq) else { continue };
-            origins.extend(held.origin);
+            origins.extend(held.origins.iter());
             if held.settle(&receipt.numbers) {
                 self.counts.settled += 1;
                 self.discard(now, seq);
@@ -246,8 +245,8 @@ impl Relay {
         if held.vote.body != Body::Absent {
             held.vote.body = Body::Held;
         }
-        let (origin, id) = (held.origin?, held.vote.header.round());
-        self.answer(origin, Frame::Stored(id));
+        let (origins, id) = (held.origins, held.vote.header.round());
+        origins.iter().for_each(|conn| self.answer(conn, Frame::Stored(id.clone())));
         Some(())
     }
 
@@ -376,7 +375,7 @@ impl Node for Relay {
                     self.counts.note_refusal(Code::DISK);
                     let refusal =
                         Frame::Refused(held.vote.header.round(), Reason::new(Code::DISK, why));
-                    held.origin.into_iter().for_each(|conn| self.answer(conn, refusal.clone()));
+                    held.origins.iter().for_each(|conn| self.answer(conn, refusal.clone()));
                 }
                 self.note_congestion();
             }

@@ -28,10 +28,28 @@ pub(crate) struct Mailboxes {
 pub(crate) struct Held {
     /// Its body is attached for as long as it is in memory.
     pub vote: Vote,
-    /// The connection that it last came on, which is where its receipts go.
-    pub origin: Option<ConnId>,
+    pub origins: Origins,
     /// One bit for each message that has a receipt. Empty until the first does.
     settled: Vec<u64>,
+}
+
+/// The last connections that a round came on, each of which gets its answer and its receipts.
+///
+/// The relay cannot tell which one the sender still listens to. What was waiting in a connection
+/// that has been left may be read after the resend, and a lane may pass to an older connection.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Origins([Option<ConnId>; 3]);
+
+impl Origins {
+    pub fn add(&mut self, conn: ConnId) {
+        let last = self.iter().position(|known| known == conn).unwrap_or(self.0.len() - 1);
+        self.0[..=last].rotate_right(1);
+        self.0[0] = Some(conn);
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = ConnId> {
+        self.0.into_iter().flatten()
+    }
 }
 
 impl Mailboxes {
@@ -108,7 +126,7 @@ impl Mailboxes {
 
 impl Held {
     pub fn new(vote: Vote, origin: Option<ConnId>) -> Self {
-        Self { vote, origin, settled: Vec::new() }
+        Self { vote, origins: Origins([origin, None, None]), settled: Vec::new() }
     }
 
     /// Notes a receipt for `numbers`, and says whether every message now has one.

@@ -45,8 +45,8 @@ impl Sender {
     }
 
     /// Takes lanes in, much as [`handle_network`](Self::handle_network) takes another route set.
-    /// Every round is sent again, since a relay passes a receipt to the connection that last gave
-    /// it the round.
+    /// Every round is sent again, since a relay passes a receipt only to connections that gave it
+    /// the round.
     pub(crate) fn take_over(&mut self, now: Now, arriving: Vec<Handover>) {
         let mut batches = Vec::new();
         for Handover { mut lane, network, rests_until } in arriving {

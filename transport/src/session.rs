@@ -21,7 +21,7 @@ pub trait LinkHandler: Send + Sync + 'static {
     fn poll_frame(&self, relay: RelayIndex) -> Option<Frame>;
 }
 
-/// Tells one of a relay's connections from the others. A later one has a greater id.
+/// Tells one of a relay's connections from the others. None is used twice.
 pub type ConnId = u64;
 
 /// A relay's side of its connections. Greetings and goodbyes never reach it; pings do.

@@ -40,20 +40,22 @@ fn a_carrier_that_votes_again_still_offers_the_body() {
 }
 
 #[test]
-fn a_round_read_late_from_a_connection_that_was_left_is_answered_on_the_new_one() {
-    let (mut relay, round) = (Relay::new(network(1).into()), round(1, 0, 1, None));
-    let (bob, left, new) = (0, 1, 2);
-    for (conn, agent) in [(bob, "bob"), (left, "alice"), (new, "alice")] {
-        relay.handle_open(at(0), conn, agent.parse().unwrap());
+fn a_resent_round_is_answered_whichever_of_its_connections_the_sender_has_kept() {
+    for (order, kept) in [[1, 2, 3], [3, 2, 1]].into_iter().flat_map(|o| o.map(|kept| (o, kept))) {
+        let (mut relay, round) = (Relay::new(network(1).into()), round(1, 0, 1, None));
+        for (conn, agent) in [(0, "bob"), (1, "alice"), (2, "alice"), (3, "alice")] {
+            relay.handle_open(at(0), conn, agent.parse().unwrap());
+        }
+        for conn in order {
+            relay.handle_frame(at(0), conn, Frame::Put(round.clone()));
+            relay.handle_frame(at(0), conn, Frame::Put(round.clone()));
+        }
+        let (lane, to) = (&round.header.lane, &round.header.to);
+        for receipt in Receipt::covering(lane, to, 0..1, &Verdict::Accepted) {
+            relay.handle_frame(at(0), 0, Frame::Receipt(receipt));
+        }
+        assert!(matches!(relay.poll_frame(kept), Some(Frame::Receipt(_))), "{order:?} {kept}");
     }
-    relay.handle_frame(at(0), new, Frame::Put(round.clone()));
-    relay.handle_frame(at(0), left, Frame::Put(round.clone()));
-    relay.handle_close(at(0), left);
-    let (lane, to) = (&round.header.lane, &round.header.to);
-    for receipt in Receipt::covering(lane, to, 0..1, &Verdict::Accepted) {
-        relay.handle_frame(at(0), bob, Frame::Receipt(receipt));
-    }
-    assert!(matches!(relay.poll_frame(new), Some(Frame::Receipt(_))));
 }
 
 #[test]
