@@ -3,7 +3,10 @@
 //! A request and a reply each have a lane to themselves, so none waits for another and each has
 //! its own time to live.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant, SystemTime},
+};
 
 use mirrornet_common::{Address, Content, MessageId, Name, Payload, Printable};
 use mirrornet_receiver::{InboxError, Message};
@@ -113,8 +116,14 @@ impl Agent {
 
     /// Waits until an agent's home is out of reach, if that is not this agent's own.
     async fn lost_to(&self, agent: &Name) -> Vec<RelayStatus> {
-        let Some(far) = self.wiring.far(agent) else { return std::future::pending().await };
-        Reach { links: &far.links, logbook: far.logbook() }.lost().await
+        while let Some(far) = self.wiring.far(agent) {
+            let relays = Reach { links: &far.links, logbook: far.logbook() }.lost().await;
+            // The agent may have moved in the meantime.
+            if self.wiring.far(agent).is_some_and(|now| Arc::ptr_eq(&now, &far)) {
+                return relays;
+            }
+        }
+        std::future::pending().await
     }
 
     async fn answer(&self, request: &Message, content: Content) -> Result<Sent, SendError> {

@@ -27,9 +27,13 @@ impl RouteSets {
         Self { previous: self.previous.filter(|previous| now < previous.until), ..self }
     }
 
+    pub fn previous(self) -> Option<Quorum> {
+        self.previous.map(|previous| previous.quorum)
+    }
+
     /// Each set, the current one first.
     pub fn iter(self) -> impl Iterator<Item = Quorum> {
-        [self.current].into_iter().chain(self.previous.map(|previous| previous.quorum))
+        [self.current].into_iter().chain(self.previous())
     }
 
     /// Every relay that is in either set.

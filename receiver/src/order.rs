@@ -7,7 +7,9 @@ use std::{
     ops::Range,
 };
 
-use mirrornet_common::{Flags, Header, LaneId, LaneKey, MessageId, Now, Tick, Timestamp, Verdict};
+use mirrornet_common::{
+    Flags, Header, LaneId, LaneKey, MessageId, Now, RelaySet, Tick, Timestamp, Verdict,
+};
 
 use crate::{Notice, Receiver, ledger::is_due, spans::Mark, unit::rest_of};
 
@@ -24,6 +26,8 @@ pub(crate) struct Order {
     /// Since when a majority of relays has been connected. Without one, nothing can arrive, so
     /// waiting does not count.
     pub connected_at: Option<Tick>,
+    /// When the previous route set last decided a round that had been waiting with it.
+    backlog_at: Option<Tick>,
 }
 
 impl Order {
@@ -90,6 +94,11 @@ impl Receiver {
                 .is_some_and(|at| at + self.network.limits.gap_wait <= now.tick)
             {
                 let Some(first) = self.first_in_line(&id.lane) else { break };
+                if self.is_ahead_of_backlog(now, &first) {
+                    self.order.since.pop_front();
+                    self.order.since.push_back((now.tick, id));
+                    continue;
+                }
                 let before = self.units.get(&first).and_then(|unit| self.awaited(&unit.header));
                 self.give_up(now, &first);
                 self.advance(now, &first.lane);
@@ -98,6 +107,25 @@ impl Receiver {
                 break;
             }
         }
+    }
+
+    /// Takes note of a decision. Live traffic must not count, or no gap would end while it flows.
+    pub(crate) fn note_backlog(&mut self, now: Now, header: &Header, agreed: RelaySet) {
+        if self.sets.previous().is_some_and(|set| set.is_met_by(agreed))
+            && header.sent_at + self.network.limits.gap_wait / 2 <= now.wall
+        {
+            self.order.backlog_at = Some(now.tick);
+        }
+    }
+
+    /// Whether the previous set is working through older mail, and has yet to reach a unit. One set
+    /// gives a lane in order, but a new one has only the end of it, and gives that at once.
+    fn is_ahead_of_backlog(&self, now: Now, id: &MessageId) -> bool {
+        let (Some(set), Some(unit)) = (self.sets.previous(), self.units.get(id)) else {
+            return false;
+        };
+        self.order.backlog_at.is_some_and(|at| now.tick < at + self.network.limits.gap_wait)
+            && !set.is_met_by(unit.voters().0)
     }
 
     /// Looks again at every waiting lane, since what one waits for may have expired.

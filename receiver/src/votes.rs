@@ -82,6 +82,7 @@ impl Receiver {
             votes.retain(|vote| !decision.agreed().contains(vote.relay));
             return self.ballots.reopen(header.round(), votes);
         };
+        self.note_backlog(now, header, decision.agreed());
         let (id, limits) = (header.round().first, &self.network.limits);
         // Each decided round is in an honest relay's mailbox, which bounds how many there can be.
         let k = self.sets.members().len() as u64;

@@ -74,6 +74,11 @@ impl Link {
         self.refusal.as_ref().is_some_and(|reason| reason.code == Code::NOT_HOME)
     }
 
+    /// Whether its last refusal was one that may pass, such as for want of room.
+    pub fn refuses_for_now(&self) -> bool {
+        self.refusal.as_ref().is_some_and(|reason| reason.code.is_passing())
+    }
+
     pub fn refuses_connection(&self) -> bool {
         self.outage.as_ref().is_some_and(|outage| outage.refusal.is_some())
     }

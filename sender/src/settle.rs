@@ -12,7 +12,7 @@ use mirrornet_common::{
 
 use crate::{
     Outcome, Report, RouteReport, SendError, Sender, Wait,
-    batch::{Batch, BatchId},
+    batch::{Batch, BatchId, Round},
     lane::Lane,
     links::Link,
 };
@@ -194,7 +194,7 @@ impl Sender {
             // A bare majority may hold t liars, so the rest get their chance before it counts.
             Some(at) if wait == Wait::Stored => at + grace.min(timeout),
             Some(at) => at.saturating_add(timeout),
-            None if self.is_refused(batch) => return fail(SendError::Refused),
+            None if self.is_refused(now, batch) => return fail(SendError::Refused),
             None => batch.submitted_at.max(lane.progress_at).saturating_add(timeout),
         };
         let expiry =
@@ -217,15 +217,22 @@ impl Sender {
     }
 
     /// Whether a majority has refused one of a batch's rounds, or the connection itself.
-    fn is_refused(&self, batch: &Batch) -> bool {
+    fn is_refused(&self, now: Now, batch: &Batch) -> bool {
         let those = |are: fn(&Link) -> bool| -> RelaySet {
             (0..self.links.len()).filter(|&relay| are(&self.links[relay])).collect()
         };
         let closed = those(Link::refuses_connection);
         // While an agent moves, its new home may hear of that after this sender does.
         let behind = self.network.previous.map_or(RelaySet::EMPTY, |_| those(Link::denies_home));
-        let refusers =
-            batch.rounds.iter().map(|round| ((round.refused - behind) | closed) - round.stored);
+        // A recipient that has not heard lets its new home fill up, and still reads from the old.
+        let excused = |round: &Round| match self.sets.at(now.wall).previous() {
+            Some(old) if old.is_met_by(those(|link| link.outage.is_none()) - round.refused) => {
+                those(Link::refuses_for_now)
+            }
+            _ => behind,
+        };
+        let refusers = (batch.rounds.iter())
+            .map(|round| ((round.refused - excused(round)) | closed) - round.stored);
         let mut refusers = refusers.chain((!batch.is_cut()).then_some(closed));
         refusers.any(|relays| self.network.quorum.is_met_by(relays))
     }

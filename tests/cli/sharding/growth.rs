@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use mirrornet::{LaneOptions, SendError, Wait};
+use mirrornet::{LaneOptions, RequestOptions, SendError, Wait};
 use rustix::process::Signal;
 
 use super::{edit, keep_old, rounds_held, running, two_sets};
@@ -62,6 +62,31 @@ fn a_network_grows_to_two_sets_under_load_and_neither_the_stream_nor_the_backlog
     let streamed = messages.iter().map(|it| format!("{}\n", it["payload"].as_str().unwrap()));
     assert_eq!(streamed.collect::<String>(), numbered(0..sent));
     net.assert_no_mail();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_request_outlives_the_home_that_its_recipient_has_left() {
+    let mut net = running("sealed");
+    let alice = connect(&net, "alice").await;
+    let asking = alice.request_with("bob", "there?", RequestOptions::default().timeout(PATIENCE));
+    let moving = async {
+        while alice.stored_bytes() == 0 {
+            tokio::task::yield_now().await;
+        }
+        net.mirror("topology move-agent bob --to s1").exits(0);
+        let relays: Vec<_> = (1..=6).map(|relay| net.take(relay)).collect();
+        relays.iter().for_each(|relay| relay.signal(Signal::HUP));
+        alice.reload().await.unwrap();
+        relays[3..].iter().for_each(|relay| relay.signal(Signal::TERM));
+        let mut relays = relays;
+        relays.drain(3..).for_each(|relay| drop(relay.exits(0)));
+        let bob = connect(&net, "bob").await;
+        let request = next(&bob.inbox().await.unwrap()).await;
+        bob.reply(&request, "here").await.unwrap();
+        Ok(relays)
+    };
+    let (reply, _) = tokio::try_join!(asking, moving).unwrap();
+    assert_eq!(text(&reply), "here");
 }
 
 #[test]

@@ -1,14 +1,16 @@
 //! Senders and receivers whose route sets change under them. Each story speaks for the relays.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use mirrornet_common::{
-    Body, Frame, LaneId, Network, Now, Payload, Receipt, RelayIndex, Timestamp, Verdict, Vote,
+    Body, Fields, Frame, LaneId, Network, Now, Payload, Receipt, RelayIndex, Timestamp, Verdict,
+    Vote,
+    frame::{Code, Reason},
 };
 use mirrornet_receiver::{Message, Receiver};
 use mirrornet_sender::{LaneOptions, Report, SendError, Sender, Wait};
 
-use crate::world::{GRACE, SECOND, START, fields, network, round};
+use crate::world::{GAP_WAIT, GRACE, SECOND, START, after, fields, network, round};
 
 const DEADLINE: Timestamp = Timestamp(START.0 + 60_000);
 const LANE: LaneId = LaneId(1);
@@ -81,6 +83,63 @@ fn a_sender_that_leaves_has_nothing_more_delivered_until_it_returns() {
     assert!(matches!(bob.machine.poll_frame(0), Some(Frame::Subscribe { .. })));
     mail.iter().for_each(|vote| bob.votes(&[1, 2], vote));
     assert_eq!(std::iter::from_fn(|| bob.text()).collect::<Vec<_>>(), ["b", "c"]);
+}
+
+#[test]
+fn new_mail_waits_for_as_long_as_the_previous_set_is_handing_over_its_backlog() {
+    let mut bob = Node::receiver(sets(&[4, 5, 6], &[1, 2, 3]));
+    bob.votes(&[4, 5], &round(after(1, 0, fields("alice", 1, 1)), &["second"]));
+    for number in 0..8 {
+        bob.pass(GAP_WAIT / 2);
+        bob.votes(&[1, 2], &message("carol", number, "ahead in the backlog"));
+        assert_eq!(bob.text().unwrap(), "ahead in the backlog");
+        assert_eq!(bob.text(), None);
+    }
+    bob.votes(&[1, 2], &message("alice", 0, "first"));
+    assert_eq!([bob.text().unwrap(), bob.text().unwrap()], ["first", "second"]);
+}
+
+#[test]
+fn a_gap_is_not_held_open_by_live_traffic_a_minority_or_a_set_that_is_past_it() {
+    // Who votes for the round that waits, who for other mail, and whether that is fresh.
+    let cases: [(&[usize], &[usize], bool); 4] = [
+        (&[4, 5], &[1, 2], true),
+        (&[4, 5], &[1], false),
+        (&[4, 5], &[1, 4, 5], false),
+        (&[4, 5, 1, 2], &[1, 2], false),
+    ];
+    for (voters, others, fresh) in cases {
+        let mut bob = Node::receiver(sets(&[4, 5, 6], &[1, 2, 3]));
+        bob.pass(GAP_WAIT);
+        bob.votes(voters, &round(after(1, 0, fields("alice", 1, 1)), &["second"]));
+        bob.pass(GAP_WAIT / 2);
+        let sent_at = if fresh { bob.now.wall } else { START };
+        bob.votes(others, &round(Fields { sent_at, ..fields("carol", 1, 0) }, &["other"]));
+        assert_ne!(bob.text().as_deref(), Some("second"));
+        bob.pass(GAP_WAIT / 2);
+        assert_eq!(bob.text().as_deref(), Some("second"), "{voters:?} {others:?}");
+    }
+}
+
+#[test]
+fn a_full_new_home_fails_no_send_that_the_old_one_may_still_deliver() {
+    for old_is_full in [false, true] {
+        let mut alice = Node::sender(sets(&[4, 5, 6], &[1, 2, 3]), Wait::Stored);
+        alice.submit().unwrap();
+        alice.refuses(&[4, 5, 6], Code::MAILBOX_FULL);
+        assert!(alice.outcome().is_none());
+        if old_is_full {
+            alice.refuses(&[1, 2], Code::MAILBOX_FULL);
+            assert!(matches!(alice.outcome(), Some(Err(SendError::Refused(_)))));
+        } else {
+            alice.receipts(&[1, 2]);
+            assert!(alice.outcome().unwrap().unwrap().delivered());
+        }
+    }
+    let mut alice = Node::sender(sets(&[4, 5, 6], &[1, 2, 3]), Wait::Stored);
+    alice.submit().unwrap();
+    alice.refuses(&[4, 5], Code::NOT_ALLOWED);
+    assert!(matches!(alice.outcome(), Some(Err(SendError::Refused(_)))));
 }
 
 #[test]
@@ -242,6 +301,11 @@ impl Node<Receiver> {
         }
     }
 
+    fn pass(&mut self, span: Duration) {
+        self.now = Now { wall: self.now.wall + span, tick: self.now.tick + span };
+        self.machine.handle_timeout(self.now);
+    }
+
     fn next(&mut self) -> Option<Message> {
         self.machine.poll_message(self.now)
     }
@@ -286,6 +350,13 @@ impl Node<Sender> {
         for &relay in relays {
             let id = self.put(relay).header.round();
             self.says(relay, Frame::Stored(id));
+        }
+    }
+
+    fn refuses(&mut self, relays: &[usize], code: Code) {
+        for &relay in relays {
+            let id = self.put(relay).header.round();
+            self.says(relay, Frame::Refused(id, Reason::new(code, "no")));
         }
     }
 
