@@ -60,6 +60,7 @@ enum Command {
 ///
 /// The binary and the Python package's console script both start here. It takes over the logging
 /// and the signals of the process, so a process calls it once and then ends.
+#[doc(hidden)]
 pub fn run_command_line(args: impl IntoIterator<Item = OsString>) -> u8 {
     let (args, mut grammar) = (Vec::from_iter(args), Cli::command());
     let parsed = grammar.try_get_matches_from_mut(&args).and_then(|matches| {
