@@ -15,6 +15,11 @@ use crate::{
     payload,
 };
 
+#[pyfunction]
+pub fn frame(content: &str, source: &str) -> String {
+    mirrornet::frame(content, source)
+}
+
 /// A payload that has been given labels.
 #[pyclass(frozen, module = "mirrornet._native")]
 pub struct Labelled(pub Payload);

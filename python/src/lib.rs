@@ -15,6 +15,7 @@ mod payload;
 mod process;
 mod sending;
 mod trust;
+mod verify;
 
 use std::{
     ffi::OsString,
@@ -32,14 +33,14 @@ mod _native {
     use crate::{
         agent::{Agent, connect},
         call::{Bell, Call},
-        guard::{Labelled, Quarantine, Question, Questions},
+        guard::{Labelled, Quarantine, Question, Questions, frame},
         inbox::{Inbox, Loop},
         logs::{end_logs, next_logs, start_logs},
         message::Message,
         process::{after_fork, close_all},
         run_command_line,
         sending::Sent,
-        trust::{Grant, Trust, frame},
+        trust::{Grant, Trust},
     };
 
     #[pymodule_init]

@@ -1,8 +1,7 @@
-//! Grants, verification by several agents, and the frame for a prompt.
+//! Grants, and the methods of an agent that use them.
 
-use mirrornet::{GrantError, GrantOptions, VerifyError, VerifyOptions};
+use mirrornet::{GrantError, GrantOptions};
 use pyo3::prelude::*;
-use tokio_util::sync::CancellationToken;
 
 use crate::{
     agent::{Agent, seconds},
@@ -10,13 +9,8 @@ use crate::{
     failure::Failure,
     guard::Labelled,
     message::{Message, timestamp},
-    payload,
+    verify::verify,
 };
-
-#[pyfunction]
-pub fn frame(content: &str, source: &str) -> String {
-    mirrornet::frame(content, source)
-}
 
 #[pyclass(frozen, module = "mirrornet._native")]
 pub struct Grant(mirrornet::Grant);
@@ -42,9 +36,6 @@ impl Grant {
 /// The methods of an agent that concern how far it trusts others.
 #[pyclass(frozen, module = "mirrornet._native")]
 pub struct Trust(Agent);
-
-/// Why there is no agreement, the ids of the held answers, and the agents that gave none.
-type Discord = (String, Vec<String>, Vec<(String, Failure)>);
 
 #[pymethods]
 impl Trust {
@@ -91,7 +82,6 @@ impl Trust {
         Call::unit(async move { Ok(agent.inner()?.accept_revocation(&message).await?) })
     }
 
-    /// `compare` runs on the Python thread that polls the call. If it raises, the call fails.
     fn verify(
         &self,
         to: Vec<String>,
@@ -100,42 +90,7 @@ impl Trust {
         timeout: f64,
         compare: Option<Py<PyAny>>,
     ) -> PyResult<Call> {
-        let (agent, payload) = (self.0.clone(), payload::from_python(payload)?);
-        let mut options = VerifyOptions::default().timeout(seconds("timeout", timeout)?);
-        let raised = CancellationToken::new();
-        if let Some(compare) = compare {
-            let raised = raised.clone();
-            options = options.compare(move |one, other| {
-                let pair = (reply(one), reply(other));
-                let same = Python::attach(|py| compare.call1(py, pair)?.is_truthy(py));
-                same.inspect_err(|_| raised.cancel()).unwrap_or(false)
-            });
-        }
-        Ok(Call::new(async move {
-            let verifying = agent.inner()?.verify(&to, payload, agree, options);
-            let outcome = raised.run_until_cancelled(verifying).await;
-            let replies = |all: &[mirrornet::Message]| all.iter().map(reply).collect::<Vec<_>>();
-            match outcome.ok_or_else(|| Failure::new("MirrorError", "the comparison raised"))? {
-                Ok(verified) => Ok((replies(verified.agreed()), replies(verified.others()), None)),
-                Err(error) => Ok((Vec::new(), Vec::new(), Some(discord(error)?))),
-            }
-        }))
-    }
-}
-
-fn reply(message: &mirrornet::Message) -> Message {
-    Message::new(message.clone(), None)
-}
-
-fn discord(error: VerifyError) -> Result<Discord, Failure> {
-    let text = error.to_string();
-    match error {
-        VerifyError::NoAgreement { held, failed, .. } => {
-            let failed = failed.into_iter().map(|(agent, why)| (agent.to_string(), why.into()));
-            Ok((text, held.iter().map(ToString::to_string).collect(), failed.collect()))
-        }
-        VerifyError::BadArgument(_) => Err(Failure::new("ConfigError", text)),
-        _ => Err(Failure::new("StateError", text)),
+        verify(&self.0, to, payload, agree, timeout, compare)
     }
 }
 

@@ -12,7 +12,6 @@ from experiments.job import ROOT
 from experiments.wan import Link, Wan, wan
 from soaking.support import require, wait_until
 
-from . import image
 from .guide import Guide
 from .machines import Machine, machines
 from .status import Truth, confirm
@@ -24,7 +23,6 @@ LINKS |= {"desk": Link(), "alice": Link(), "bob": Link()}
 
 
 def run(mirror: Path, system: Path) -> None:
-    image.ensure(system)
     with (
         tempfile.TemporaryDirectory(prefix="mirror-rehearsal-") as directory,
         wan(LINKS, seed=0) as paths,

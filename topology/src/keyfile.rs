@@ -12,7 +12,7 @@ use zeroize::Zeroizing;
 
 use crate::{
     disk::{self, parent},
-    text,
+    textfile,
 };
 
 /// The largest key file, in bytes. A real one has under a hundred.
@@ -36,7 +36,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<SecretKey, KeyFileError> {
     let metadata = file.metadata().map_err(unopened)?;
     // With room for all of it, the buffer never moves and leaves no copy behind.
     let mut buffer = Zeroizing::new(Vec::with_capacity(2 * MAX_KEY_FILE));
-    let text = text::read(file, MAX_KEY_FILE, &mut buffer).map_err(refuse)?;
+    let text = textfile::read(file, MAX_KEY_FILE, &mut buffer).map_err(refuse)?;
     let key = text.parse().map_err(|error: KeyError| refuse(error.to_string()))?;
     let mode = metadata.permissions().mode() & 0o777;
     if mode & 0o077 != 0 {

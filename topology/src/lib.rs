@@ -29,6 +29,7 @@ mod shard;
 mod signature;
 mod suppose;
 mod text;
+mod textfile;
 
 pub use check::{Culprit, PreviousReport, Report};
 pub use deploy::{Deployment, Route, RouteSet};

@@ -11,7 +11,7 @@ use mirrornet_common::{
     Card, Cloak, Limits, Name, Protection, PublicKey, Timestamp, guard::Policy,
 };
 
-use crate::{Shard, TopologyError, parse, signature::Issue, text};
+use crate::{Shard, TopologyError, parse, signature::Issue, textfile};
 
 /// The largest topology file, in bytes. Parsing takes some tens of times the file's size.
 pub(crate) const MAX_FILE: usize = 16 << 20;
@@ -47,7 +47,7 @@ impl Topology {
         let origin = path.display().to_string();
         let file = File::open(path).map_err(|error| unopened(path, &error))?;
         let mut bytes = Vec::new();
-        let text = text::read(file, MAX_FILE, &mut bytes)
+        let text = textfile::read(file, MAX_FILE, &mut bytes)
             .map_err(|problem| TopologyError::new(&origin, problem))?;
         let dir = path.parent().unwrap_or(path).to_owned();
         Ok((Self { dir, ..Self::parse(text, &origin)? }, text.to_owned()))

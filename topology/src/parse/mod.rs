@@ -25,7 +25,8 @@ use self::{
 use crate::{
     AgentEntry, Group, Protection, Relay, Tolerate, Topology, TopologyError,
     model::MAX_FILE,
-    text::{list, nearest, quoted, too_large},
+    text::{list, nearest, quoted},
+    textfile::too_large,
 };
 
 /// The most relays that one set can draw on, standbys and spares included.

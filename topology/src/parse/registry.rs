@@ -7,7 +7,7 @@ use crate::{
     PreviousKey, TopologyError,
     model::MAX_FILE,
     signature::{self, Issue, Signature},
-    text::too_large,
+    textfile::too_large,
 };
 
 /// The most replaced keys of one agent. A receiver may have to try each.
