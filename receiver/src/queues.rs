@@ -71,8 +71,13 @@ impl Queues {
     pub fn push(&mut self, id: &MessageId, cx: &mut Parts<'_>) {
         let Some(unit) = cx.units.get(id) else { return };
         let before = unit.header.after.map(|after| LaneKey { id: after.lane, ..id.lane.clone() });
-        let joined = self.lanes.get(&id.lane).or_else(|| self.lanes.get(&before?));
-        let queue = joined.map_or(self.next_queue, |&(queue, _)| queue);
+        let [own, named] = [Some(&id.lane), before.as_ref()].map(|it| Some(self.lanes.get(it?)?.0));
+        // A straggler's lane has gone on without it, but what it names must still go first.
+        if let Some(named) = named.filter(|&named| unit.late && own.is_some_and(|own| own != named))
+        {
+            return self.enter(named, id, cx);
+        }
+        let queue = own.or(named).unwrap_or(self.next_queue);
         self.lanes.insert(id.lane.clone(), (queue, id.number));
         self.enter(queue, id, cx);
     }

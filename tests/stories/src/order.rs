@@ -29,6 +29,19 @@ fn rounds_decided_out_of_order_are_delivered_in_order() {
 }
 
 #[test]
+fn a_straggler_does_not_overtake_the_lane_that_it_follows() {
+    let mut w = World::new(3);
+    let bob = w.inbox("bob");
+    w.put(&round(after(2, 0, fields("alice", 2, 1)), &["past the gap"]));
+    w.pass(GAP_WAIT);
+    (0..4).for_each(|number| w.put(&plain(number)));
+    w.put(&round(after(1, 3, fields("alice", 2, 0)), &["straggler"]));
+    let mut texts = w.texts(bob);
+    texts.retain(|text| text != "past the gap");
+    assert_eq!(texts, ["0", "1", "2", "3", "straggler"]);
+}
+
+#[test]
 fn a_gap_is_reported_after_gap_wait_and_its_straggler_comes_once_marked_late() {
     let mut w = World::new(3);
     let bob = w.inbox("bob");
