@@ -131,6 +131,7 @@ impl Receiver {
     }
 
     pub fn handle_frame(&mut self, now: Now, relay: RelayIndex, frame: Frame) {
+        self.sets = self.sets.at(now.wall);
         match frame {
             Frame::Vote(vote) => self.handle_vote(now, relay, vote),
             Frame::Subscription { standing, .. } => {

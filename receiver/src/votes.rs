@@ -17,7 +17,6 @@ const BYTES_PER_PART: u64 = 128 * 1024;
 
 impl Receiver {
     pub(crate) fn handle_vote(&mut self, now: Now, relay: RelayIndex, vote: Vote) {
-        self.sets = self.sets.at(now.wall);
         if !self.sets.members().contains(relay) {
             return;
         }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use mirrornet_common::{
     Body, Fields, Frame, LaneId, Network, Now, Payload, Receipt, RelayIndex, Timestamp, Verdict,
     Vote,
-    frame::{Code, Reason},
+    frame::{Code, Reason, Standing},
 };
 use mirrornet_receiver::{Message, Receiver};
 use mirrornet_sender::{LaneOptions, Report, SendError, Sender, Wait};
@@ -36,6 +36,19 @@ fn the_previous_set_delivers_until_its_deadline_and_never_after() {
     bob.now.wall = START;
     bob.votes(&[1, 2], &message("alice", 2, "after the clock stepped back"));
     assert!(bob.next().is_none());
+}
+
+#[test]
+fn the_previous_set_raises_no_alarm_after_its_deadline() {
+    for (wall, alarms) in [(START, 1), (DEADLINE, 0)] {
+        let mut bob = Node::receiver(sets(&[2, 3, 4], &[1, 2, 3]));
+        bob.now.wall = wall;
+        for relay in [1, 2].map(|relay| bob.seat(relay)) {
+            let shared = Frame::Subscription { inbox: None, standing: Standing::Shared };
+            bob.machine.handle_frame(bob.now, relay, shared);
+        }
+        assert_eq!(bob.machine.poll_notices().len(), alarms);
+    }
 }
 
 #[test]
