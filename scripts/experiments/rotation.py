@@ -102,7 +102,9 @@ def contest(job: Job, rule: Rule, tampers: bool) -> Outcome:
         delayed: list[str] = []
         while len(delayed) < MOST_DELAYS and votes(net) <= T:
             delayed.append(next(name for name in marked(net, None) if name not in HELD))
-            rule(net, exchange(net, honest[delayed[-1]]))
+            silent = exchange(net, honest[delayed[-1]])
+            # A send ends at its receipt, which can come before a prompt relay's answer.
+            rule(net, [name for name in silent if name == delayed[-1]])
             # The backlog is empty, so nothing is lost by not waiting for the deadline.
             rotate(net, "--finish")
 
