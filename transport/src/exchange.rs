@@ -179,6 +179,8 @@ impl Exchange {
         (self.ours.takes && is_newer)
             || self.incoming.is_some()
             || self.taking.load(Ordering::Acquire)
+            // Another connection brought the revision, and it is not yet in force.
+            || self.changes.borrow().changing
     }
 
     /// How the peer's revision differs in a way that this exchange will not mend.

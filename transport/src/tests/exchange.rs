@@ -108,3 +108,17 @@ fn an_offer_for_which_there_is_no_room_is_passed_over() {
     frames(&mut ahead, &mut behind).iter().for_each(|frame| assert!(behind.handle_frame(frame)));
     assert!(!behind.is_taking() && !behind.is_behind());
 }
+
+#[test]
+fn a_node_is_behind_until_a_revision_from_another_connection_is_in_force() {
+    use tokio::sync::{Semaphore, watch};
+
+    let shelf = Arc::new(watch::Sender::new(crate::Holding::default()));
+    let mut exchange = Exchange::new(shelf.clone(), Arc::new(Semaphore::new(0)), || {});
+    let introduction = exchange.introduce(Default::default());
+    exchange.handle_frame(&introduction);
+    for changing in [true, false] {
+        shelf.send_modify(|holding| holding.changing = changing);
+        assert_eq!(exchange.is_behind(), changing);
+    }
+}
