@@ -5,7 +5,7 @@ use std::ops::{Deref, Range};
 use bytes::{BufMut, Bytes};
 
 use crate::{
-    Address, LaneId, LaneKey, Malformed, NetworkId, Protection, RoundId, Timestamp,
+    Address, LaneId, LaneKey, Malformed, Name, NetworkId, Protection, RoundId, Timestamp,
     protection::{SEAL, SIGNATURE},
     wire::{Extension, Reader, put_address, put_text},
 };
@@ -17,6 +17,8 @@ pub const MAX_HEADER: usize = 1024;
 pub const MAX_BODY: usize = 960 * 1024;
 /// The most messages in one round, and in one receipt.
 pub const MAX_COUNT: u32 = 4096;
+/// The extension that names the first sender of a round's dead letters.
+const DEAD_LETTER: u16 = 2;
 
 /// A header's fields together with the exact bytes they came from.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -90,6 +92,17 @@ impl Fields {
     /// The numbers of the round's messages.
     pub fn numbers(&self) -> Range<u64> {
         self.first..self.first + u64::from(self.count)
+    }
+
+    /// Whether the round is from an agent to its own inbox for dead letters.
+    pub fn is_to_own_dead_letters(&self) -> bool {
+        self.to.agent == self.lane.sender && self.to.is_dead_letters()
+    }
+
+    /// Who first sent the round's messages, if they are dead letters. It is the agent's own word.
+    pub fn dead_letter_of(&self) -> Option<Name> {
+        let extension = self.extensions.iter().find(|extension| extension.kind == DEAD_LETTER)?;
+        Reader(&extension.value).name().ok().filter(|_| self.is_to_own_dead_letters())
     }
 
     /// Whether this release knows everything that a receiver of the round must know.
@@ -202,4 +215,11 @@ impl Deref for Header {
     fn deref(&self) -> &Fields {
         &self.fields
     }
+}
+
+/// The extension that [`Fields::dead_letter_of`] reads.
+pub fn dead_letter_extension(first_sender: &Name) -> Extension {
+    let mut value = Vec::new();
+    put_text(&mut value, first_sender.as_str());
+    Extension { kind: DEAD_LETTER, value: value.into() }
 }

@@ -35,7 +35,7 @@ pub use id::{LaneId, LaneKey, MessageId, RoundId};
 pub use key::{KeyError, PublicKey, SecretKey};
 pub use keyring::{AgentKeys, Keyring};
 pub use limits::Limits;
-pub use name::{Address, Name, NameError};
+pub use name::{Address, DEAD_LETTERS, Name, NameError};
 pub use network::{Network, NetworkId};
 pub use payload::{Content, Format, Payload, PayloadError};
 pub use printable::Printable;

@@ -2,9 +2,13 @@
 
 use std::time::Duration;
 
+use crate::Fields;
+
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 const DAY: u64 = 24 * 60 * 60;
+/// The spare room of a sender's mailboxes to one agent is one part in this many of the relay.
+const SPARE_PARTS: u64 = 16;
 
 /// The `[limits]` table of a topology. Each field is the key of the same name.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,10 +25,10 @@ pub struct Limits {
     pub max_skew: Duration,
     /// The largest payload. A sender and a receiver each hold one whole in memory.
     pub max_message: u64,
-    /// Rounds that a relay holds from one sender for one recipient. Each costs the relay and the
+    /// Rounds that a relay holds from one sender for one address. Each costs the relay and the
     /// receiver a few hundred bytes of memory.
     pub mailbox_rounds: u64,
-    /// Declared body bytes that a relay holds from one sender for one recipient. Witnesses count
+    /// Declared body bytes that a relay holds from one sender for one address. Witnesses count
     /// them too, so that every relay fills at the same point.
     pub mailbox_bytes: u64,
     /// Rounds that a relay holds in all.
@@ -44,6 +48,26 @@ pub struct Limits {
 impl Limits {
     /// The most that `max_message` can be set to.
     pub const MAX_MESSAGE_CEILING: u64 = GIB;
+
+    /// How far past `mailbox_rounds` a sender's mailboxes to one agent may go together, so that a
+    /// full one does not close the others.
+    #[doc(hidden)]
+    pub fn spare_rounds(&self) -> u64 {
+        self.relay_rounds / SPARE_PARTS
+    }
+
+    /// The same for `mailbox_bytes`.
+    #[doc(hidden)]
+    pub fn spare_bytes(&self) -> u64 {
+        self.relay_bytes / SPARE_PARTS
+    }
+
+    /// The most rounds that an honest relay holds from this round's sender for its address.
+    #[doc(hidden)]
+    pub fn most_rounds_like(&self, round: &Fields) -> u64 {
+        let dead_letters = self.mailbox_rounds + self.spare_rounds();
+        self.mailbox_rounds + if round.is_to_own_dead_letters() { dead_letters } else { 0 }
+    }
 }
 
 impl Default for Limits {

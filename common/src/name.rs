@@ -68,6 +68,9 @@ impl AsRef<str> for Name {
 )]
 pub struct NameError(String);
 
+/// The inbox in which an agent keeps its own dead letters.
+pub const DEAD_LETTERS: &str = "dead-letters";
+
 /// Where a message goes: `agent`, or `agent/inbox`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address {
@@ -78,6 +81,17 @@ pub struct Address {
 }
 
 impl Address {
+    /// Where `agent` keeps its dead letters.
+    #[doc(hidden)]
+    pub fn dead_letters(agent: Name) -> Self {
+        Self { agent, inbox: Some(Name(DEAD_LETTERS.into())) }
+    }
+
+    #[doc(hidden)]
+    pub fn is_dead_letters(&self) -> bool {
+        self.inbox.as_ref().is_some_and(|inbox| *inbox == DEAD_LETTERS)
+    }
+
     /// A file name that no other address has, even where file names ignore letter case.
     #[doc(hidden)]
     pub fn file_name(&self) -> String {

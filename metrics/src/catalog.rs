@@ -57,6 +57,8 @@ catalog! {
         "Rounds let go because each of their messages has a receipt.";
     ROUNDS_EXPIRED: Counter "mirror_relay_rounds_expired_total" []
         "Rounds let go because they expired.";
+    EXPIRED_UNREAD: Counter "mirror_relay_messages_expired_total" []
+        "Messages that expired with no receipt from their receiver.";
     VOTES: Counter "mirror_relay_votes_total" []
         "Votes sent to receivers, repeated ones included.";
     BACKLOG_ROUNDS: Gauge "mirror_relay_backlog_rounds" []

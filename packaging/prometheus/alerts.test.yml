@@ -300,6 +300,23 @@ tests:
           - {labels: '{alertname="MirrorMessagesExpired", node="later"}', value: 1}
       - {expr: *firing, eval_time: 140m}
 
+  - name: mail expired at a relay, before the first scrape and after it
+    interval: 1m
+    input_series:
+      - {series: 'mirror_relay_messages_expired_total{node="early"}', values: 1x140}
+      - {series: 'mirror_relay_messages_expired_total{node="later"}', values: 0x70 1x70}
+      - {series: 'mirror_relay_messages_expired_total{node="never"}', values: 0x140}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 30m
+        exp_samples:
+          - {labels: '{alertname="MirrorMailExpiredUnread", node="early"}', value: 1}
+      - expr: *firing
+        eval_time: 80m
+        exp_samples:
+          - {labels: '{alertname="MirrorMailExpiredUnread", node="later"}', value: 1}
+      - {expr: *firing, eval_time: 140m}
+
   - name: rounds unreadable, before the first scrape and after it
     interval: 1m
     input_series:

@@ -93,6 +93,16 @@ groups:
         annotations:
           summary: "{{ $labels.node }} keeps refusing rounds: {{ $labels.reason }}"
 
+      # A receiver that is away cannot report what it misses, so the relays do.
+      - alert: MirrorMailExpiredUnread
+        expr: >-
+          increase(mirror_relay_messages_expired_total[1h]) > 0
+          or (mirror_relay_messages_expired_total > 0
+              unless last_over_time(mirror_relay_messages_expired_total[1d] offset 1h))
+        labels: {severity: warning}
+        annotations:
+          summary: "Mail expired at {{ $labels.node }} with no receipt from its receiver"
+
   - name: mirror-agents
     rules:
       # It lasts until the agent is restarted, so that nobody can sleep through it.

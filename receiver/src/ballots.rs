@@ -70,7 +70,7 @@ impl Ballots {
         let (id, limits) = (header.round(), &self.network.limits);
         if !self.ballots.get(&id).is_some_and(|ballot| ballot.tally.voters().contains(relay)) {
             let (in_all, of_sender) = self.counts.of(relay, &header.lane.sender);
-            if *in_all >= limits.relay_rounds || *of_sender >= limits.mailbox_rounds {
+            if *in_all >= limits.relay_rounds || *of_sender >= limits.most_rounds_like(header) {
                 return Err(OverCap);
             }
             *in_all += 1;

@@ -85,7 +85,7 @@ impl Receiver {
         let (id, limits) = (header.round().first, &self.network.limits);
         // Each decided round is in an honest relay's mailbox, which bounds how many there can be.
         let k = self.sets.members().len() as u64;
-        if self.units.rounds_of(&id.lane.sender) >= k * limits.mailbox_rounds
+        if self.units.rounds_of(&id.lane.sender) >= k * limits.most_rounds_like(header)
             || self.units.rounds >= k * limits.relay_rounds
         {
             (self.crowded, self.feeds.stale) = (true, self.feeds.up);

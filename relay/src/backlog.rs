@@ -1,5 +1,5 @@
 //! What a relay tells an agent of its backlog: the agent's own share exactly, and the rest so
-//! coarsely that it says nothing of anyone's messages.
+//! coarsely that it says nothing of who writes to whom, or what.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -8,17 +8,18 @@ use mirrornet_common::{
     frame::backlog::{Backlog, Held},
 };
 
-use crate::quota::{Quotas, Usage};
+use crate::quota::{Quotas, Survey, Usage};
 
-/// Adding up an agent's mail takes a look at each sender's account. The sum is reused for this
-/// long for each of them, so an agent that asks without pause gets about 1% of the relay's time.
-const REUSE_PER_SENDER: Duration = Duration::from_micros(20);
+/// Adding up an agent's mail takes a look at each sender's account, and at some mailboxes. The
+/// result is reused for this long for each of them, so an agent that asks without pause gets about
+/// 1% of the relay's time.
+const REUSE_PER_STEP: Duration = Duration::from_micros(20);
 /// An agent has no room if it cannot put a round of this many bytes.
 const SMALL_ROUND: u64 = 1024;
 
 /// What waited for each agent that has asked, and until when that is the answer.
 #[derive(Debug, Default)]
-pub(crate) struct Answers(BTreeMap<Name, (Tick, Held)>);
+pub(crate) struct Answers(BTreeMap<Name, (Tick, Survey)>);
 
 impl Answers {
     pub fn for_agent(
@@ -28,14 +29,10 @@ impl Answers {
         quotas: &Quotas,
         limits: &Limits,
     ) -> Backlog {
-        let (until, to) = self.0.entry(agent.clone()).or_default();
+        let (until, survey) = self.0.entry(agent.clone()).or_default();
         if *until <= now.tick {
-            let mailboxes = quotas.mailboxes_of(agent);
-            *until = now.tick + REUSE_PER_SENDER * mailboxes.len() as u32;
-            *to = mailboxes.fold(Held::default(), |sum, usage| Held {
-                rounds: sum.rounds + usage.rounds,
-                bytes: sum.bytes + usage.declared,
-            });
+            *survey = quotas.survey(agent, limits);
+            *until = now.tick + REUSE_PER_STEP * survey.steps as u32;
         }
         let (own, total) = (quotas.sent_by(agent), quotas.total());
         let percent = |of: fn(Usage) -> u64, limit| fullness(of(own), of(total), limit);
@@ -43,13 +40,15 @@ impl Answers {
             .max(percent(|usage| usage.disk, limits.relay_bytes))
             .max(percent(|usage| usage.memory, limits.volatile_bytes));
         Backlog {
-            to: Some(*to),
+            to: Some(Held { rounds: survey.waiting.rounds, bytes: survey.waiting.declared }),
             from: Some(Held { rounds: own.rounds, bytes: own.declared }),
             full_percent: Some(fullest),
             failing_disk: false,
             no_room: own.disk + total.disk + 2 * SMALL_ROUND > limits.relay_bytes,
             not_home: false,
             clock: Some(now.wall),
+            full_mailbox: survey.full.clone(),
+            histogram: None,
         }
     }
 }

@@ -14,8 +14,8 @@ use mirrornet_transport::ConnId;
 
 use crate::{Seq, feeds::Feeds, fetches::Fetches, mailboxes::Mailboxes};
 
-/// The most unread answers, at about 350 bytes each. Past it the connection is ended, which loses
-/// nothing: both sides start over on the next one.
+/// The most unread answers, at about 350 bytes each, or 1 KB for one about the backlog. Past it the
+/// connection is ended, which loses nothing: both sides start over on the next one.
 const MAX_ANSWERS: usize = 16_384;
 /// The most unread receipts from one recipient, at about 200 bytes each. Further ones are dropped:
 /// ending the connection would let one agent cut another off.

@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     path::Path,
     sync::{Arc, mpsc},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use mirrornet_common::{Frame, Name, Network, Now, frame::Encoded};
@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
     task::spawn_blocking,
+    time::sleep,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -23,6 +24,10 @@ use crate::{
     metrics::{DiskMeter, report_connections},
     record,
 };
+
+/// How often the relay looks for expired mail to log, and how long it waits after it has found any.
+const EXPIRY_CHECK: Duration = Duration::from_secs(1);
+const EXPIRY_PAUSE: Duration = Duration::from_secs(10);
 
 /// Opens the mailboxes that relay `name` keeps in `dir`, or creates them. It blocks.
 pub fn open(dir: &Path, name: &Name, network: Arc<Network>) -> Result<(Relay, Store), StoreError> {
@@ -80,10 +85,17 @@ impl<N: Node> Server<N> {
                 driver.alarm.rung().await;
             }
         };
+        let expiries = async {
+            loop {
+                sleep(if driver.log_expired() { EXPIRY_PAUSE } else { EXPIRY_CHECK }).await;
+            }
+        };
         tokio::select! {
             () = listener.serve(driver.clone(), stop) => {}
             () = timers => {}
+            () = expiries => {}
         }
+        driver.log_expired();
         drop(hang_up);
         for worker in workers {
             worker.await.expect("a disk thread does not panic");
@@ -142,6 +154,13 @@ impl<N: Node> Driver<N> {
         while state.dispatch_disk(now) {}
         self.alarm.ring_by(state.node.poll_timeout());
         result
+    }
+
+    /// Logs what has expired since the last time, and says whether anything has.
+    fn log_expired(&self) -> bool {
+        let expired = self.state.lock().node.take_expired();
+        expired.log();
+        !expired.is_empty()
     }
 
     fn work(&self, store: &Store, jobs: mpsc::Receiver<DiskJob>) {

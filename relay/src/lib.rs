@@ -6,6 +6,7 @@
 mod backlog;
 mod connection;
 mod driver;
+mod expired;
 mod feeds;
 mod fetches;
 mod journal;
@@ -15,8 +16,10 @@ mod metrics;
 mod node;
 mod quota;
 pub mod record;
+mod send_times;
 
 pub use driver::{Server, open};
+pub use expired::Expired;
 pub use journal::{DiskDone, DiskJob, Seq};
 pub use machine::{Backlog, Relay};
 pub use metrics::Reading;

@@ -7,20 +7,24 @@ use std::{
 };
 
 use mirrornet_common::{
-    Address, Body, Flags, Frame, Header, Name, Network, Now, Receipt, Tick, Vote,
-    frame::{Code, Encoded, Reason, Standing, backlog::is_question},
+    Address, Body, Flags, Frame, Header, Name, Network, Now, Receipt, Tick, Timestamp, Vote,
+    frame::{
+        Code, Encoded, Reason, Standing,
+        backlog::{histogram_end, is_question},
+    },
     protection::Permit,
 };
 use mirrornet_transport::{ConnId, Flow};
 
 use crate::{
-    DiskDone, DiskJob, Node, Reading, Seq,
+    DiskDone, DiskJob, Expired, Node, Reading, Seq,
     backlog::Answers,
     connection::Connection,
     feeds::Feeds,
     journal::Journal,
     mailboxes::{Held, Mailboxes},
     metrics::Counts,
+    send_times::SendTimes,
 };
 
 /// How long a write waits for a receipt that would make it needless, when the receiver is online.
@@ -43,6 +47,8 @@ pub struct Relay {
     feeds: Feeds,
     journal: Journal,
     backlogs: Answers,
+    send_times: SendTimes,
+    expired: Expired,
     next_seq: Seq,
     reads: VecDeque<DiskJob>,
     woken: BTreeSet<ConnId>,
@@ -67,6 +73,8 @@ impl Relay {
             feeds: Feeds::default(),
             journal: Journal::default(),
             backlogs: Answers::default(),
+            send_times: SendTimes::default(),
+            expired: Expired::default(),
             next_seq: 0,
             reads: VecDeque::new(),
             woken: BTreeSet::new(),
@@ -81,7 +89,10 @@ impl Relay {
         self.next_seq = self.next_seq.max(seq.saturating_add(1));
         match self.mailboxes.find(&vote.header.round()) {
             Some(_) => self.journal.delete(Tick::ZERO, seq),
-            None => self.mailboxes.insert(seq, Held::new(vote, None)),
+            None => {
+                self.send_times.add(vote.header.sent_at);
+                self.mailboxes.insert(seq, Held::new(vote, None));
+            }
         }
     }
 
@@ -131,7 +142,8 @@ impl Relay {
         if let Some(why) = self.journal.failure(now.tick).filter(|_| !volatile) {
             return Err(Reason::new(Code::DISK, why));
         }
-        self.mailboxes.quotas.admit(now.tick, &self.network.limits, &held.vote)?;
+        let has_reader = self.feeds.subscribers(&header.to).next().is_some();
+        self.mailboxes.quotas.admit(now.tick, &self.network, &held.vote, has_reader)?;
         let seq = self.next_seq;
         self.next_seq += 1;
         self.counts.taken += 1;
@@ -176,6 +188,8 @@ impl Relay {
         {
             (Code::NOT_HOME, why)
         } else if let Some(why) = self.network.policy.objection(agent, &header.to.agent)
+            // An agent's dead letters, and their way back, must always be open to it.
+            && header.to.agent != *agent
             && !Permit::covers(&self.network, header, now.wall)
         {
             (Code::NOT_ALLOWED, why)
@@ -234,14 +248,40 @@ impl Relay {
     fn discard(&mut self, now: Now, seq: Seq) -> Option<Box<Held>> {
         let held = self.mailboxes.remove(seq)?;
         if !held.vote.header.flags.has(Flags::VOLATILE) {
+            if !self.journal.is_unsynced(seq) {
+                self.send_times.remove(held.vote.header.sent_at);
+            }
             self.journal.remove(now.tick, seq, &held.vote);
         }
         Some(held)
     }
 
+    fn expire(&mut self, now: Now, seq: Seq) {
+        let Some(held) = self.discard(now, seq) else { return };
+        self.counts.expired += 1;
+        if let messages @ 1.. = held.unsettled() {
+            self.counts.expired_messages += messages;
+            self.expired.note(&held.vote.header, messages);
+        }
+    }
+
+    /// The answer to an agent's question about the backlog.
+    fn describe_backlog(&mut self, now: Now, agent: &Name, end: Option<Timestamp>) -> Frame {
+        let limits = &self.network.limits;
+        let mut backlog = self.backlogs.for_agent(now, agent, &self.mailboxes.quotas, limits);
+        backlog.failing_disk = self.journal.is_failing(now.tick);
+        backlog.not_home = self.network.misrouted(agent).is_some();
+        // With any end to choose, an agent could find out just when others' old mail was sent.
+        let end =
+            end.filter(|&end| end.since(now.wall).max(now.wall.since(end)) <= limits.max_skew);
+        backlog.histogram = end.map(|end| self.send_times.histogram(end));
+        backlog.into_frame()
+    }
+
     fn written(&mut self, seq: Seq) -> Option<()> {
         let held = self.mailboxes.get_mut(seq)?;
         self.journal.mark_synced(seq, &held.vote);
+        self.send_times.add(held.vote.header.sent_at);
         if held.vote.body != Body::Absent {
             held.vote.body = Body::Held;
         }
@@ -341,11 +381,8 @@ impl Node for Relay {
                 self.woken.insert(conn);
             }
             Frame::Ignorable { .. } if is_question(&frame) => {
-                let (quotas, limits) = (&self.mailboxes.quotas, &self.network.limits);
-                let mut backlog = self.backlogs.for_agent(now, &agent, quotas, limits);
-                backlog.failing_disk = self.journal.is_failing(now.tick);
-                backlog.not_home = self.network.misrouted(&agent).is_some();
-                self.answer(conn, backlog.into_frame());
+                let answer = self.describe_backlog(now, &agent, histogram_end(&frame));
+                self.answer(conn, answer);
             }
             Frame::Ignorable { .. } => {}
             _ => {
@@ -390,8 +427,7 @@ impl Node for Relay {
         while let Some((expires_at, seq)) = self.mailboxes.soonest()
             && expires_at + self.network.limits.max_skew < now.wall
         {
-            self.counts.expired += 1;
-            self.discard(now, seq);
+            self.expire(now, seq);
         }
         self.note_congestion();
     }
@@ -420,6 +456,10 @@ impl Node for Relay {
     fn poll_timeout(&self) -> Option<Tick> {
         let sweep = self.mailboxes.soonest().map(|_| self.sweep_at);
         sweep.into_iter().chain(self.journal.next_due()).min()
+    }
+
+    fn take_expired(&mut self) -> Expired {
+        std::mem::take(&mut self.expired)
     }
 
     fn reading(&self) -> Reading {

@@ -144,6 +144,13 @@ impl Held {
         self.settled.iter().map(|word| word.count_ones()).sum::<u32>() == count
     }
 
+    /// How many of its messages have no receipt. A large message counts with its first part.
+    pub fn unsettled(&self) -> u64 {
+        let header = &self.vote.header;
+        let settled: u32 = self.settled.iter().map(|word| word.count_ones()).sum();
+        if header.part == 0 { u64::from(header.count - settled) } else { 0 }
+    }
+
     pub fn is_partly_settled(&self) -> bool {
         !self.settled.is_empty()
     }

@@ -51,6 +51,7 @@ pub(crate) struct Counts {
     pub taken: u64,
     pub settled: u64,
     pub expired: u64,
+    pub expired_messages: u64,
     pub votes: u64,
     /// By code.
     refused: BTreeMap<u16, u64>,
@@ -76,6 +77,7 @@ impl Reading {
         page.add(catalog::ROUNDS_TAKEN, [], counts.taken);
         page.add(catalog::ROUNDS_SETTLED, [], counts.settled);
         page.add(catalog::ROUNDS_EXPIRED, [], counts.expired);
+        page.add(catalog::EXPIRED_UNREAD, [], counts.expired_messages);
         page.add(catalog::VOTES, [], counts.votes);
         for (reason, count) in by_reason(ROUND_REFUSALS, &counts.refused) {
             page.add(catalog::ROUNDS_REFUSED, [reason], count);

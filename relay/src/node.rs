@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mirrornet_common::{Frame, Name, Network, Now, Tick, frame::Encoded};
 use mirrornet_transport::{ConnId, Flow};
 
-use crate::{DiskDone, DiskJob, Reading};
+use crate::{DiskDone, DiskJob, Expired, Reading};
 
 /// A relay's state machine as its driver sees it. After every call, the driver drains
 /// `poll_wake` and `poll_disk` and reads `poll_timeout`.
@@ -27,6 +27,10 @@ pub trait Node: Send + 'static {
     fn poll_wake(&mut self) -> Option<ConnId>;
     fn poll_disk(&mut self, now: Now) -> Option<DiskJob>;
     fn poll_timeout(&self) -> Option<Tick>;
+    /// What has expired since the last call. This one need not be called, since it is bounded.
+    fn take_expired(&mut self) -> Expired {
+        Expired::default()
+    }
     fn flow(&self, conn: ConnId) -> Flow;
     /// Its numbers, for a scrape.
     fn reading(&self) -> Reading;

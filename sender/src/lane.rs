@@ -112,7 +112,7 @@ impl Lane {
                 sent_at: now,
                 expires_at: now + self.ttl,
                 after: self.tail,
-                extensions: self.options.permit.iter().map(|permit| permit.shown()).collect(),
+                extensions: self.options.extensions(),
             });
             self.tail = batch.last();
         }

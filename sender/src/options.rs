@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mirrornet_common::protection::Permit;
+use mirrornet_common::{Name, header::dead_letter_extension, protection::Permit, wire::Extension};
 
 /// How far a message must get before its send succeeds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -26,7 +26,8 @@ pub struct LaneOptions {
     pub(crate) volatile: bool,
     pub(crate) strict: bool,
     pub(crate) followed: bool,
-    pub(crate) permit: Option<Box<Permit>>,
+    permit: Option<Box<Permit>>,
+    dead_letter_of: Option<Name>,
 }
 
 impl Default for LaneOptions {
@@ -40,6 +41,7 @@ impl Default for LaneOptions {
             strict: false,
             followed: true,
             permit: None,
+            dead_letter_of: None,
         }
     }
 }
@@ -76,6 +78,19 @@ impl LaneOptions {
     #[doc(hidden)]
     pub fn permit(self, permit: Option<&Permit>) -> Self {
         Self { permit: permit.cloned().map(Box::new), ..self }
+    }
+
+    /// The lane carries dead letters that `first_sender` sent first, to the agent's own inbox for
+    /// them. Relays count them apart from its other mail.
+    #[doc(hidden)]
+    pub fn dead_letter_of(self, first_sender: Name) -> Self {
+        Self { dead_letter_of: Some(first_sender), ..self }
+    }
+
+    /// What the header of each of the lane's rounds shows the relays, in order of kind.
+    pub(crate) fn extensions(&self) -> Vec<Extension> {
+        let permit = self.permit.iter().map(|permit| permit.shown());
+        permit.chain(self.dead_letter_of.iter().map(dead_letter_extension)).collect()
     }
 
     /// No later lane follows this one, so it leaves nothing in the state directory.

@@ -50,6 +50,16 @@ impl Report {
     pub fn delivered(&self) -> bool {
         self.delivered
     }
+
+    /// A majority's refusal ends a send at once, so a relay whose answer is still to come is not
+    /// thereby silent.
+    pub(crate) fn into_refusal(mut self) -> SendError {
+        let routes = Arc::make_mut(&mut self.routes).iter_mut();
+        for route in routes.filter(|route| route.answer == Answer::Silent) {
+            route.answer = Answer::NotAwaited;
+        }
+        SendError::Refused(self)
+    }
 }
 
 /// Says how many relays stored the message, then what each of the others did.
@@ -88,6 +98,8 @@ pub enum Answer {
     Silent,
     /// It is connected, and too few others were for the message to be sent at all.
     NotSent,
+    /// It is connected, and a majority refused the message before its own answer came.
+    NotAwaited,
 }
 
 impl fmt::Display for Answer {
@@ -97,6 +109,7 @@ impl fmt::Display for Answer {
             Self::Refused(what) | Self::Unreachable(what) => what,
             Self::Silent => "is connected but has not answered",
             Self::NotSent => "is connected, and was sent nothing without a majority",
+            Self::NotAwaited => "was not waited for, since a majority had refused",
         })
     }
 }

@@ -194,7 +194,7 @@ impl Sender {
             // A bare majority may hold t liars, so the rest get their chance before it counts.
             Some(at) if wait == Wait::Stored => at + grace.min(timeout),
             Some(at) => at.saturating_add(timeout),
-            None if self.is_refused(now, batch) => return fail(SendError::Refused),
+            None if self.is_refused(now, batch) => return fail(Report::into_refusal),
             None => batch.submitted_at.max(lane.progress_at).saturating_add(timeout),
         };
         let expiry =

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use mirrornet_common::{
     Limits, Printable,
-    frame::{Code, Reason, backlog},
+    frame::{
+        Code, Reason,
+        backlog::{self, Histogram, Mailbox},
+    },
 };
 use mirrornet_transport::{self as transport, Contact, LinkState, Outage, Via};
 
@@ -36,9 +39,15 @@ impl Observation {
     /// The finding that explains the state comes first.
     pub fn diagnose(&self, member: &Member, terms: &Terms) -> (State, Vec<Finding>) {
         let (state, finding) = self.verdict(member, terms);
-        let filling = self.seen.backlog.filter(|_| state.is_working());
-        let filling = filling.and_then(|backlog| nearly_full(&backlog, terms.limits));
-        (state, finding.into_iter().chain(filling).collect())
+        let backlog = self.seen.backlog.as_ref().filter(|_| state.is_working());
+        let filling = backlog.and_then(|backlog| nearly_full(backlog, terms.limits));
+        let full = backlog.and_then(|backlog| backlog.full_mailbox.as_ref()).map(full_mailbox);
+        (state, finding.into_iter().chain(filling).chain(full).collect())
+    }
+
+    /// What the relay says of when the mail on its disk was sent.
+    pub fn histogram(&self) -> Option<&Histogram> {
+        self.seen.backlog.as_ref()?.histogram.as_ref()
     }
 
     /// The latest reading of the relay's clock.
@@ -93,7 +102,7 @@ impl Observation {
                 return found(state, cause, &outage.text, advice);
             }
         }
-        let claims = seen.backlog.unwrap_or_default();
+        let claims = seen.backlog.clone().unwrap_or_default();
         if let Some(reason) = &seen.refusal {
             let (cause, advice) = match is_broker && reason.code == Code::DISK {
                 true => (Cause::Refused, BROKER),
@@ -215,6 +224,15 @@ fn nearly_full(backlog: &backlog::Backlog, limits: &Limits) -> Option<Finding> {
     let text = format!("says that it is {full}% full, and will soon refuse this agent's mail");
     (u128::from(full) + own.min(full.into()) >= NEARLY_FULL)
         .then(|| Finding::new(Cause::Full, text, FULL))
+}
+
+fn full_mailbox(Mailbox { from, to }: &Mailbox) -> Finding {
+    let text = format!("says that the mailbox from {from} to {to} is full");
+    let advice = match *from == to.agent && to.is_dead_letters() {
+        true => "Retry or discard some dead letters with `mirror dead`.",
+        false => FULL,
+    };
+    Finding::new(Cause::Full, text, advice)
 }
 
 /// A relay's own text, on one line and no longer than a release's name need be.

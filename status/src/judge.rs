@@ -13,6 +13,9 @@ use crate::{
 
 /// One sender that gives the relays different rounds can make an honest one dissent.
 const CORROBORATED: usize = 2;
+const MISSING: &str = "lacks mail that waits at the other relays, and counts as failed for it";
+const AWAIT_MAIL: &str = "It was emptied, restored, replaced or away. It counts again once that mail \
+                          is read or has expired: run its receivers before you stop another relay.";
 
 /// Judges check after check, and remembers who has lied. A relay that was compromised still is
 /// until it has a new key, however it behaves, so liars are known by key and never forgotten.
@@ -28,18 +31,25 @@ pub(crate) struct Judge {
 pub(crate) struct Evidence {
     pub at: Timestamp,
     pub observed: Vec<Observation>,
+    pub lacks_mail: Vec<bool>,
     pub dissent: Vec<Option<Dissent>>,
 }
 
 impl Judge {
     pub fn report(&mut self, roster: &Roster, evidence: Evidence, terms: &Terms) -> Report {
-        let Evidence { at, observed, dissent } = evidence;
+        let Evidence { at, observed, lacks_mail, dissent } = evidence;
         let each = roster.members.iter().zip(&observed).zip(dissent);
         let mut relays: Vec<_> = each
             .map(|((member, observed), dissent)| self.relay(at, member, observed, dissent, terms))
             .collect();
         let mut findings = compare(&mut relays, &observed, roster.revision);
         findings.extend(self.weigh_dissent(&mut relays, roster));
+        for (relay, lacks_mail) in relays.iter_mut().zip(lacks_mail) {
+            if lacks_mail && relay.state.is_working() {
+                relay.state = State::Incomplete;
+                relay.findings.insert(0, Finding::new(Cause::MissingMail, MISSING, AWAIT_MAIL));
+            }
+        }
 
         let sets: Vec<_> = roster.sets.iter().map(|set| margin(set, roster, &relays)).collect();
         if sets.iter().any(|set| !set.safe) {
@@ -92,7 +102,7 @@ impl Judge {
             software: contact.map(|contact| contact.software.clone()),
             clock_offset_ms: observed.clock().map(|clock| clock.millis),
             revision: contact.and_then(|contact| contact.revision).filter(|&it| it > 0),
-            backlog: observed.seen.backlog.map(|it| Backlog {
+            backlog: observed.seen.backlog.as_ref().map(|it| Backlog {
                 to_rounds: it.to.map(|held| held.rounds),
                 to_bytes: it.to.map(|held| held.bytes),
                 from_rounds: it.from.map(|held| held.rounds),

@@ -12,6 +12,7 @@ mod dissent;
 pub mod history;
 mod judge;
 mod line;
+mod missing;
 mod monitor;
 mod probe;
 mod report;

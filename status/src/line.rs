@@ -10,7 +10,7 @@ use std::{
 };
 
 use mirrornet_common::{
-    Claim, Frame, Name, Network, Quorum, RelayIndex, RelaySet, Tick,
+    Claim, Frame, Name, Network, Quorum, RelayIndex, RelaySet, Tick, Timestamp,
     frame::backlog::REPORTS_BACKLOG,
 };
 use mirrornet_registry::Keys;
@@ -69,10 +69,10 @@ impl Line {
 
     /// Waits until the relay has a verdict, or until `deadline`. A link that is down has one,
     /// unless nothing answered and this is the first check: then the relay gets all of its time.
-    pub async fn check(&self, deadline: Tick) -> Observation {
+    pub async fn check(&self, deadline: Tick, histogram_end: Timestamp) -> Observation {
         let (driver, mut states) = (&self.driver, self.links.watch());
         let is_first = !self.was_checked.swap(true, Ordering::Relaxed);
-        driver.drive(|probe| probe.begin(now(), deadline));
+        driver.drive(|probe| probe.begin(now(), deadline, histogram_end));
         let link = loop {
             let link = states.borrow_and_update()[0].clone();
             let contact = self.links.contact(0);

@@ -3,23 +3,26 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use mirrornet_common::{Claim, Name, PublicKey, SecretKey};
+use mirrornet_common::{Claim, Name, PublicKey, SecretKey, Timestamp};
 use mirrornet_registry::{Current, Keys, Options, Registry};
 use mirrornet_topology::{KeyFileError, TopologyError, keyfile};
 use mirrornet_transport::{Route, now};
-use tokio::task::spawn_blocking;
+use tokio::{task::spawn_blocking, time::sleep};
 
 use crate::{
     Report,
-    diagnosis::Terms,
+    diagnosis::{Observation, Terms},
     dissent::Record,
     judge::{Evidence, Judge},
     line::{Caller, Line},
+    missing::lacking,
     roster::Roster,
 };
 
 /// How long the last receipts get to reach the relays. A canary that misses its own expires.
 const PARTING: Duration = Duration::from_secs(1);
+/// How long writes and receipts that are under way get, before relays that differ are asked again.
+const SETTLING: Duration = Duration::from_secs(1);
 
 /// How patient a check is.
 #[derive(Clone, Copy, Debug)]
@@ -93,8 +96,9 @@ impl Monitor {
         &self.registry
     }
 
-    /// It takes at most the timeout, or twice that if the topology changes meanwhile. The second
-    /// pass is given no less, since a relay that is hurried can look silent, or like a liar.
+    /// A pass takes at most the timeout. There is another if relays differ in what they hold, and
+    /// the check starts again if the topology changes meanwhile. No pass is given less time, since
+    /// a relay that is hurried can look silent, or like a liar.
     pub async fn check(&mut self) -> Report {
         self.follow();
         let report = self.check_once().await;
@@ -110,15 +114,16 @@ impl Monitor {
     }
 
     async fn check_once(&mut self) -> Report {
-        let (Seating { current, roster, lines }, began) = (&self.seating, now());
+        let (Seating { current, roster, .. }, began) = (&self.seating, now());
         let Patience { slow, timeout } = self.patience;
-        let observed = join_all(lines.iter().map(|line| line.check(began.tick + timeout))).await;
+        let (observed, lacks_mail) = self.seating.observe(began.wall, timeout).await;
         let network = current.deployment.network();
         let (state, ours) = (self.registry.state_dir().clone(), network.clone());
         let record = spawn_blocking(move || Record::read(&state, &ours)).await.unwrap_or_default();
         let dissent =
             roster.members.iter().map(|it| record.against(&it.route.key, network, began.wall));
-        let evidence = Evidence { at: began.wall, observed, dissent: dissent.collect() };
+        let evidence =
+            Evidence { at: began.wall, observed, lacks_mail, dissent: dissent.collect() };
         let terms = Terms { slow, timeout, limits: &network.limits };
         let mut report = self.judge.report(roster, evidence, &terms);
         report.findings.extend(record.problem);
@@ -155,6 +160,28 @@ impl Seating {
             |route: &Route| Line::open(route, &current.deployment.network_for(&route.name), caller);
         let lines = roster.members.iter().map(|member| open(&member.route)).collect();
         Self { current, roster, lines }
+    }
+
+    /// What each member does, and whether it lacks mail that was sent before `end`.
+    async fn observe(&self, end: Timestamp, timeout: Duration) -> (Vec<Observation>, Vec<bool>) {
+        let deadline = now().tick + timeout;
+        let first = join_all(self.lines.iter().map(|line| line.check(deadline, end))).await;
+        let suspects = lacking(&self.roster, &first, &first);
+        if !suspects.contains(&true) {
+            return (first, suspects);
+        }
+        sleep(SETTLING).await;
+        let deadline = now().tick + timeout;
+        let again = self.lines.iter().zip(&first).map(|(line, observed)| async move {
+            // A relay that has failed already is not waited for again, and no lie is forgotten.
+            match observed.histogram().is_some() && observed.seen.is_faultless() {
+                true => line.check(deadline, end).await,
+                false => observed.clone(),
+            }
+        });
+        let second = join_all(again).await;
+        let lacks_mail = lacking(&self.roster, &first, &second);
+        (second, lacks_mail)
     }
 }
 

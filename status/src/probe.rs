@@ -8,7 +8,7 @@
 use std::{collections::VecDeque, time::Duration};
 
 use mirrornet_common::{
-    Body, Frame, LaneKey, Now, Tick, Vote,
+    Body, Frame, LaneKey, Now, Tick, Timestamp, Vote,
     frame::{
         Reason, Standing,
         backlog::{self, Backlog},
@@ -27,6 +27,8 @@ pub(crate) struct Probe {
     is_up: bool,
     /// When the running check ends at the latest.
     deadline: Option<Tick>,
+    /// The end of the histogram that the running check asks for.
+    histogram_end: Timestamp,
     flights: Vec<Flight>,
     asked_at: Option<Now>,
     seen: Seen,
@@ -65,6 +67,13 @@ pub(crate) struct Seen {
     pub clock: Option<Offset>,
 }
 
+impl Seen {
+    /// Whether a canary came back, and the relay did nothing that an honest one does not.
+    pub fn is_faultless(&self) -> bool {
+        self.round_trip.is_some() && self.lie.or(self.kept).is_none() && !self.claims_company
+    }
+}
+
 /// A relay's clock minus this one.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Offset {
@@ -79,6 +88,7 @@ impl Probe {
             aviary,
             is_up: false,
             deadline: None,
+            histogram_end: Timestamp(0),
             flights: Vec::new(),
             asked_at: None,
             seen: Seen::default(),
@@ -88,8 +98,9 @@ impl Probe {
         }
     }
 
-    pub fn begin(&mut self, now: Now, deadline: Tick) {
+    pub fn begin(&mut self, now: Now, deadline: Tick, histogram_end: Timestamp) {
         self.deadline = Some(deadline);
+        self.histogram_end = histogram_end;
         self.start(now);
     }
 
@@ -189,7 +200,7 @@ impl Probe {
     fn start(&mut self, now: Now) {
         if self.is_up && self.deadline.is_some() {
             self.asked_at = Some(now);
-            self.send(backlog::question());
+            self.send(backlog::question(Some(self.histogram_end)));
             self.launch(now);
         }
     }
@@ -236,15 +247,16 @@ impl Probe {
         }
     }
 
-    fn handle_backlog(&mut self, now: Now, backlog: Backlog) {
+    fn handle_backlog(&mut self, now: Now, mut backlog: Backlog) {
         let Some(asked_at) = self.asked_at else { return };
         // A late answer to an earlier question is replaced by the one that follows it.
         let error = now.tick.saturating_sub(asked_at.tick) / 2;
-        self.seen.backlog = Some(backlog);
+        backlog.histogram.take_if(|histogram| histogram.end != self.histogram_end);
         self.seen.clock = backlog.clock.map(|theirs| {
             let millis = i128::from(theirs.0) - i128::from((asked_at.wall + error).0);
             Offset { millis: millis.clamp(-i128::from(i64::MAX), i64::MAX.into()) as i64, error }
         });
+        self.seen.backlog = Some(backlog);
     }
 
     fn flight(&mut self, lane: &LaneKey) -> Option<&mut Flight> {

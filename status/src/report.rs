@@ -83,6 +83,8 @@ pub enum State {
     Healthy,
     /// It gave the canary back whole, and late.
     Slow,
+    /// It takes new mail, and lacks some that waits at the others.
+    Incomplete,
     /// There is no connection.
     Down,
     /// There is a connection, and the canary has not come back.
@@ -105,6 +107,7 @@ impl fmt::Display for State {
         f.pad(match self {
             Self::Healthy => "healthy",
             Self::Slow => "slow",
+            Self::Incomplete => "incomplete",
             Self::Down => "down",
             Self::Silent => "silent",
             Self::Refusing => "refusing",
@@ -169,6 +172,7 @@ pub enum Cause {
     UdpBlocked,
     Connections,
     Full,
+    MissingMail,
     Disk,
     NotHome,
     Refused,

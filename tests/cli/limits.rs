@@ -1,5 +1,9 @@
 //! Quotas, and the refusals past them.
 
+use std::fs;
+
+use rustix::process::Signal;
+
 use crate::harness::{Net, noise, numbered, until};
 
 #[test]
@@ -21,6 +25,45 @@ fn one_senders_full_mailbox_leaves_room_for_another() {
     net.send("two").exits(5);
     net.mirror("send --as carol --to bob --wait all three").exits(0);
     assert!(["one\nthree\n", "three\none\n"].contains(&&*net.receive(2)));
+}
+
+#[test]
+fn an_unread_inbox_closes_neither_the_agents_other_inboxes_nor_its_replies() {
+    let net = Net::new(3).with("[limits]\nmax_message = 99\nmailbox_rounds = 2").started();
+    let to_inbox = |inbox| net.mirror(&format!("send --as alice --to bob/{inbox} --wait all hi"));
+    for inbox in ["unread", "unread", "a", "b", "c"] {
+        to_inbox(inbox).exits(0);
+    }
+    to_inbox("unread").exits(5).says("the mailbox from alice to bob/unread is full");
+
+    net.assert_no_mail();
+    let _alice = net.mirror("serve --as alice -- cat").start();
+    assert_eq!(net.mirror("request --as bob --to alice hello").exits(0).text(), "hello");
+}
+
+#[test]
+fn a_refusal_does_not_call_the_relays_that_were_not_waited_for_silent() {
+    let mut net = Net::new(3).with("[limits]\nmax_message = 99\nmailbox_rounds = 1").started();
+    let mut alice = net.send("--lines --wait all --json").open_input().start();
+    alice.write("fills the mailbox\n");
+    alice.prints("stored");
+    // Its answer cannot come first, and its link is up.
+    let last = net.take(3);
+    last.signal(Signal::STOP);
+    alice.write("refused\n");
+    let log = alice.exits(5).log();
+    assert!(log.contains("r3 was not waited for") && !log.contains("has not answered"), "{log}");
+}
+
+#[test]
+fn relays_take_an_agents_mail_to_itself_whatever_its_lists_say() {
+    let net = Net::new(3);
+    let text = fs::read_to_string(net.path("topology.toml")).unwrap();
+    let rules = "name = \"bob\"\nmay_send_to = []\nmay_receive_from = ['alice']";
+    fs::write(net.path("topology.toml"), text.replace("name = \"bob\"", rules)).unwrap();
+    let net = net.started();
+    net.mirror("send --as bob --to bob/jobs --to bob/dead-letters hi").exits(0);
+    net.mirror("send --as bob --to carol hi").exits(5);
 }
 
 #[test]

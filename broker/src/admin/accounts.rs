@@ -80,7 +80,7 @@ impl Cluster {
             let is_at_home = bin == Bin::Receipts || self.network.misrouted(to).is_none();
             // An agent tests a route with a volatile round to itself, and its receipt.
             (*to == from && bin != Bin::Mail)
-                || is_at_home && (may_send(from, to) || may_send(to, from))
+                || is_at_home && (*to == from || may_send(from, to) || may_send(to, from))
         };
         let open: Vec<_> = self.agents.keys().filter(is_open).map(token).collect();
         if open.len() == self.agents.len() { vec!["*".into()] } else { open }

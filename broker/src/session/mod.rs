@@ -208,6 +208,7 @@ impl Session {
         let (header, network) = (&vote.header, &self.network);
         // The server must let a reply through, and cannot tell one from other mail.
         if let Some(why) = network.policy.objection(&self.me, &header.to.agent)
+            && header.to.agent != self.me
             && !Permit::covers(network, header, now.wall)
         {
             let refusal = Reason::new(Code::NOT_ALLOWED, why);

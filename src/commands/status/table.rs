@@ -82,7 +82,7 @@ fn cells(relay: &RelayReport, is_terminal: bool) -> [String; HEADINGS.len()] {
         _ if !is_terminal => Style::new(),
         State::Healthy => Style::new().green(),
         State::Slow => Style::new().yellow(),
-        State::Down | State::Silent | State::Refusing => Style::new().red(),
+        State::Incomplete | State::Down | State::Silent | State::Refusing => Style::new().red(),
         State::Lying => Style::new().red().reverse(),
     };
     let version = relay.software.as_ref().map(|software| {

@@ -114,7 +114,7 @@ impl Recorder {
 pub(crate) fn is_out(state: &State) -> Option<bool> {
     match state {
         State::Down | State::Silent => Some(true),
-        State::Healthy | State::Slow | State::Lying => Some(false),
+        State::Healthy | State::Slow | State::Incomplete | State::Lying => Some(false),
         State::Refusing => None,
     }
 }
@@ -127,7 +127,7 @@ fn gist<'a>((relay, state): (&'a String, &State)) -> (&'a String, Option<bool>) 
 /// Ranks the states that can share a stretch.
 fn gravity(state: &State) -> u8 {
     match state {
-        State::Healthy | State::Silent | State::Refusing => 0,
+        State::Healthy | State::Incomplete | State::Silent | State::Refusing => 0,
         State::Slow | State::Down => 1,
         State::Lying => 2,
     }

@@ -8,7 +8,7 @@ use mirrornet_topology::Topology;
 use mirrornet_transport::{self as transport, Contact, LinkState, Outage, Via};
 
 use super::*;
-use crate::{Role, history::Recorder, probe::Seen};
+use crate::{Role, history::Recorder, missing::lacking, probe::Seen};
 
 /// Relays r1 to r`count`. Each of `marks` is a relay's number and a line for its entry.
 fn roster(count: u8, marks: &[(u8, &str)], more: &str) -> Roster {
@@ -67,8 +67,13 @@ fn judged(
         let (senders, last) = (vec!["bob".into(), "carol".into()], Timestamp(0));
         recent.get(at).map(|&recent_senders| Dissent { rounds: 2, senders, last, recent_senders })
     });
-    let evidence =
-        Evidence { at: Timestamp(0), observed: observed.into(), dissent: dissent.collect() };
+    let lacks_mail = lacking(roster, observed, observed);
+    let evidence = Evidence {
+        at: Timestamp(0),
+        observed: observed.into(),
+        lacks_mail,
+        dissent: dissent.collect(),
+    };
     let (slow, timeout) = (Duration::from_millis(500), Duration::from_secs(5));
     judge.report(roster, evidence, &Terms { slow, timeout, limits: &Limits::default() })
 }
@@ -262,11 +267,57 @@ fn the_agent_is_suspected_when_nothing_answers_at_all() {
 
 #[test]
 fn a_relay_that_is_filling_is_noted_while_it_still_works() {
-    let holding = |full, rounds| {
+    let filled = |full, rounds| {
         let from = Some(backlog::Held { rounds, bytes: 0 });
         let backlog = backlog::Backlog { from, full_percent: Some(full), ..Default::default() };
         seeing(Seen { backlog: Some(backlog), ..well().seen })
     };
-    let report = report(&[holding(70, 0), holding(80, 0), holding(45, 450_000)]);
+    let report = report(&[filled(70, 0), filled(80, 0), filled(45, 450_000)]);
     assert_eq!((blamed(&report, Cause::Full), report.faults_left), (vec!["r2", "r3"], Some(1)));
+}
+
+/// A relay that has `old` rounds from one period, and `new` from another.
+fn holding(old: u32, new: u32) -> Observation {
+    let mut counts = Box::new([0; backlog::Histogram::LEN]);
+    counts[0] = new;
+    counts[40] = old;
+    let histogram = Some(backlog::Histogram { end: Timestamp(0), counts });
+    seeing(Seen {
+        backlog: Some(backlog::Backlog { histogram, ..Default::default() }),
+        ..well().seen
+    })
+}
+
+#[test]
+fn a_relay_that_lacks_waiting_mail_has_failed_however_much_else_it_holds() {
+    let whole = || holding(0, 20);
+    let report = report(&[holding(0, 0), holding(500, 19), whole(), whole(), holding(7, 21)]);
+    assert_eq!(blamed(&report, Cause::MissingMail), ["r1", "r2"]);
+    assert_eq!((report.relays[0].state, report.faults_left), (State::Incomplete, Some(0)));
+}
+
+#[test]
+fn liars_can_neither_invent_waiting_mail_nor_hide_it() {
+    let none = || holding(0, 0);
+    let invented = report(&[holding(9, 9), holding(u32::MAX, 9), none(), none(), none()]);
+    assert_eq!(invented.faults_left, Some(2));
+    for liar in [none(), holding(u32::MAX, 0), well(), gone()] {
+        let report = report(&[none(), liar, holding(0, 20), holding(0, 20), holding(0, 20)]);
+        assert_eq!(report.relays[0].state, State::Incomplete);
+    }
+}
+
+#[test]
+fn mail_whose_last_majority_needs_a_relay_that_is_down_still_counts_as_waiting() {
+    let report = report(&[holding(0, 0), holding(0, 0), gone(), holding(0, 20), holding(0, 20)]);
+    assert_eq!((report.sets[0].working, report.healthy), (2, false));
+}
+
+#[test]
+fn a_relay_that_is_only_ahead_with_its_receipts_or_behind_with_its_writes_lacks_nothing() {
+    let roster = roster(3, &[], "");
+    let seen = |counts: [u32; 3]| counts.map(|count| holding(0, count));
+    assert_eq!(lacking(&roster, &seen([90, 99, 99]), &seen([40, 49, 49])), [false; 3]);
+    assert_eq!(lacking(&roster, &seen([90, 99, 99]), &seen([99, 99, 99])), [false; 3]);
+    assert_eq!(lacking(&roster, &seen([0, 99, 99]), &seen([0, 49, 49])), [true, false, false]);
 }

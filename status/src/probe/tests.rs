@@ -21,7 +21,7 @@ fn aviary(seed: u8) -> Aviary {
 fn checking() -> (Probe, Vote) {
     let mut probe = Probe::new(aviary(0));
     probe.handle_up(at(0));
-    probe.begin(at(0), at(DEADLINE).tick);
+    probe.begin(at(0), at(DEADLINE).tick, at(0).wall);
     let canary = put(&mut probe);
     (probe, canary)
 }
@@ -127,7 +127,7 @@ fn one_that_goes_on_answering_has_kept_the_canary_or_its_body() {
 fn what_an_honest_relay_sends_late_or_twice_is_no_lie() {
     let (mut probe, late) = checking();
     probe.finish();
-    probe.begin(at(6000), at(9000).tick);
+    probe.begin(at(6000), at(9000).tick, at(6000).wall);
     let canary = put(&mut probe);
     let refusal = Frame::Refused(late.header.round(), Reason::new(Code::RATE, ""));
     let receipt = Frame::Receipt(probe.aviary.receipt(&late.header.lane));
@@ -157,7 +157,7 @@ fn the_clock_is_read_against_the_middle_of_the_round_trip_whatever_it_says() {
         let (mut probe, _) = checking();
         let to = Some(Held { rounds: 1, bytes: 2 });
         let backlog = Backlog { to, clock: Some(clock), ..Backlog::default() };
-        probe.handle_frame(at(100), backlog.into_frame());
+        probe.handle_frame(at(100), backlog.clone().into_frame());
         let seen = probe.finish();
         assert_eq!(seen.backlog, Some(backlog));
         assert_eq!(seen.clock, Some(Offset { millis, error: at(50).tick }));

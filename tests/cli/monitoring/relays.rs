@@ -47,13 +47,15 @@ fn rounds_are_followed_from_their_sender_to_their_receipt() {
 }
 
 #[test]
-fn a_round_that_nobody_collects_expires() {
+fn mail_that_nobody_collects_expires_and_is_counted_and_logged() {
     let net = Net::new(1).with("[limits]\nmax_skew = '2s'");
-    let (_relay, site) = start(net.relay(1));
+    let (mut relay, site) = start(net.relay(1));
     until("a send within its ttl", || net.send("--ttl 1s stale").start().wait().success());
     site.passes("mirror_relay_rounds_expired_total", 0)
+        .passes("mirror_relay_messages_expired_total", 0)
         .is_zero("mirror_relay_backlog_rounds")
         .is_zero("mirror_relay_rounds_settled_total");
+    relay.says("from alice to bob expired unread");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod audit;
 mod causes;
 mod liars;
+mod waiting_mail;
 mod watching;
 
 use std::fs;

@@ -1,7 +1,9 @@
 //! A relay's quotas: each refusal is prompt, names its limit, and falls on one sender alone.
 
-use mirrornet_common::{Fields, Flags, Frame, Limits, Vote, frame::Code};
-use mirrornet_sender::SendError;
+use mirrornet_common::{
+    Fields, Flags, Frame, Limits, Vote, frame::Code, header::dead_letter_extension,
+};
+use mirrornet_sender::{Answer, SendError};
 
 use crate::world::*;
 
@@ -32,13 +34,91 @@ fn durable(from: &str, to: &str, lane: u128) -> impl Fn(u64) -> Vote + use<> {
 }
 
 #[test]
-fn a_mailbox_is_one_senders_to_one_agent_with_all_its_inboxes() {
+fn a_mailbox_is_one_senders_to_one_address() {
     let mut w = World::with_limits(1, Limits { mailbox_rounds: 3, ..Limits::default() });
     let mut fill = |rounds| fill(&mut w, rounds, Code::MAILBOX_FULL, "mailbox_rounds = 3");
     assert_eq!(fill(durable("alice", "bob", 1)), 3);
-    assert_eq!(fill(durable("alice", "bob/jobs", 2)), 0);
+    assert_eq!(fill(durable("alice", "bob/jobs", 2)), 3);
     assert_eq!(fill(durable("alice", "dave", 3)), 3);
     assert_eq!(fill(durable("carol", "bob", 4)), 3);
+}
+
+/// A mailbox holds 10 rounds, and those to one agent have 20 to spare.
+fn small_mailboxes(k: usize) -> World {
+    World::with_limits(k, Limits { mailbox_rounds: 10, relay_rounds: 320, ..Limits::default() })
+}
+
+/// Rounds from bob to `to` that say they are dead letters of `first_sender`'s.
+fn dead(first_sender: &str, to: &str, lane: u128) -> impl Fn(u64) -> Vote + use<> {
+    let extensions = vec![dead_letter_extension(&first_sender.parse().unwrap())];
+    let fields = Fields { to: to.parse().unwrap(), extensions, ..fields("bob", lane, 0) };
+    move |first| round(Fields { first, ..fields.clone() }, &["dead"])
+}
+
+#[test]
+fn unread_inboxes_leave_room_for_the_next_and_are_bounded_together() {
+    let mut w = small_mailboxes(1);
+    let taken = [1, 2, 3, 4, 5, 6].map(|n| {
+        let to = format!("bob/unread{n}");
+        fill(&mut w, durable("alice", &to, n), Code::MAILBOX_FULL, &format!("to {to} is full"))
+    });
+    assert_eq!(taken, [10, 10, 5, 2, 1, 1]);
+    assert_eq!(fill(&mut w, durable("alice", "carol", 7), Code::MAILBOX_FULL, "to carol"), 10);
+}
+
+#[test]
+fn no_number_of_unread_inboxes_closes_one_that_is_read() {
+    let mut w = small_mailboxes(1);
+    let one_each = |n| durable("alice", &format!("bob/replies.{n}"), 100 + u128::from(n))(0);
+    assert_eq!(fill(&mut w, one_each, Code::MAILBOX_FULL, "counting the others"), 29);
+    let bob = w.inbox("bob");
+    let alice = w.lane("alice", "bob");
+    w.send(alice, "m");
+    assert_eq!(w.texts(bob), ["m"]);
+}
+
+#[test]
+fn dead_letters_have_a_mailbox_for_each_first_sender_and_made_up_ones_gain_nothing() {
+    let mut w = small_mailboxes(1);
+    let mut fill =
+        |rounds: &dyn Fn(u64) -> Vote, words| fill(&mut w, rounds, Code::MAILBOX_FULL, words);
+    let to = "bob/dead-letters";
+    let made_up = |n| dead(&format!("nobody{n}"), to, 100 + u128::from(n))(0);
+    assert_eq!(fill(&made_up, "dead letters from nobody10 is full"), 10);
+    assert_eq!(fill(&dead("alice", to, 1), "bob's dead letters from alice is full"), 10);
+    assert_eq!(fill(&dead("carol", to, 2), "bob's dead letters from carol is full"), 5);
+    // On any other way the name means nothing.
+    for (lane, to) in [(3, "bob/jobs"), (5, "alice/dead-letters")] {
+        assert_eq!(fill(&dead("alice", to, lane), "the mailbox from bob to"), 10);
+        assert_eq!(fill(&dead("carol", to, lane + 1), "the mailbox from bob to"), 0);
+    }
+}
+
+#[test]
+fn dead_letters_and_other_mail_each_have_a_share_of_the_relay() {
+    let limits = || Limits { relay_rounds: 16, ..Limits::default() };
+    let mail = durable("bob", "carol", 1);
+    let letters = dead("alice", "bob/dead-letters", 2);
+    let orders: [[&dyn Fn(u64) -> Vote; 2]; 2] = [[&mail, &letters], [&letters, &mail]];
+    for order in orders {
+        let mut w = World::with_limits(1, limits());
+        assert_eq!(order.map(|it| fill(&mut w, it, Code::RELAY_FULL, "relay_rounds")), [8, 4]);
+    }
+}
+
+#[test]
+fn a_receiver_takes_all_the_dead_letters_that_its_relays_hold_in_whatever_order() {
+    let mut w = small_mailboxes(3);
+    let of = |(first, lane): (&'static str, u128)| {
+        (0..10).map(move |n| dead(first, "bob/dead-letters", lane + n)(0))
+    };
+    let rounds: Vec<_> = [("alice", 100), ("carol", 200)].into_iter().flat_map(of).collect();
+    w.kill(2);
+    let bob = w.inbox("bob/dead-letters");
+    rounds.iter().for_each(|vote| drop(w.put_at(0, vote)));
+    assert_eq!(w[bob].receiver.usage().undecided_votes, 20);
+    rounds.iter().rev().for_each(|vote| drop(w.put_at(1, vote)));
+    assert_eq!(w.messages(bob).len(), 20);
 }
 
 #[test]
@@ -59,8 +139,9 @@ fn a_full_mailbox_fails_the_send_at_once_evicts_nothing_and_opens_again_when_rea
         w.send(alice, text);
     }
     let error = w[alice].error(2);
-    assert!(matches!(error, SendError::Refused(_)));
     assert!(error.to_string().contains("the mailbox from alice to bob is full"), "{error}");
+    let SendError::Refused(report) = error else { panic!("{error}") };
+    assert!(report.routes().iter().all(|route| route.answer != Answer::Silent), "{report}");
 
     let bob = w.inbox("bob");
     assert_eq!(w.texts(bob), ["a", "b"]);

@@ -100,7 +100,7 @@ fn large_rounds_for_an_agent_with_no_streams_hold_up_no_other_for_long() {
 #[test]
 fn question_about_the_backlog_gets_an_answer_even_if_the_cluster_gives_none() {
     let mut bob = open("bob");
-    bob.handle_frame(NOW, backlog::question());
+    bob.handle_frame(NOW, backlog::question(None));
     asked(&mut bob, "info");
     echo(&mut bob, 15);
     assert_eq!(frames(&mut bob), [Backlog::default().into_frame()]);

@@ -1,0 +1,106 @@
+//! The mailboxes from one sender to one agent, and the bound on them together.
+//!
+//! Without that bound, an agent with many inboxes that it never reads could use up the whole of a
+//! sender's share of the relay. With a bound of one mailbox's quota, one such inbox would close all
+//! the rest. So past one mailbox's quota the group has some spare room, in which a mailbox may hold
+//! no more than is still free. All of it is counted in rounds and declared bytes, which are the
+//! same at every relay.
+
+use std::{collections::BTreeMap, fmt};
+
+use mirrornet_common::{Limits, Name};
+
+use super::Usage;
+
+/// The least that a round can need.
+const SMALLEST: Usage = Usage { rounds: 1, declared: 1, disk: 0, memory: 0 };
+
+/// Which of a group's mailboxes: an inbox, or the first sender of dead letters.
+pub(super) type Key = Option<Name>;
+
+#[derive(Debug, Default)]
+pub(super) struct Group {
+    usage: Usage,
+    mailboxes: BTreeMap<Key, Usage>,
+    /// The last round that was refused. A mailbox can be full to large rounds short of its quota.
+    refused: Option<(Key, Usage, Spare)>,
+}
+
+/// How many times the spare room of [`Limits`] a round may draw on.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Spare {
+    None = 0,
+    Single = 1,
+    /// For an inbox that is being read, which no number of unread ones can therefore close.
+    Double = 2,
+}
+
+/// The quota that a round would exceed.
+#[derive(Debug)]
+pub(super) struct Exceeded {
+    key: &'static str,
+    limit: u64,
+    /// Whether it is the group's other mailboxes that leave no room.
+    by_others: bool,
+}
+
+impl Group {
+    pub fn usage(&self) -> Usage {
+        self.usage
+    }
+
+    pub fn admit(
+        &mut self,
+        limits: &Limits,
+        key: Key,
+        need: Usage,
+        spare: Spare,
+    ) -> Result<(), Exceeded> {
+        let result = self.check(limits, &key, need, spare);
+        result.inspect_err(|_| self.refused = Some((key, need, spare)))
+    }
+
+    pub fn apply(&mut self, key: Key, amount: Usage, change: fn(&mut u64, u64)) {
+        self.usage.apply(amount, change);
+        let mailbox = self.mailboxes.entry(key.clone()).or_default();
+        mailbox.apply(amount, change);
+        if mailbox.rounds == 0 {
+            self.mailboxes.remove(&key);
+        }
+    }
+
+    /// A mailbox that would refuse the last refused round again, or any round at all. Each one
+    /// that has to be looked at is added to `steps`.
+    pub fn find_full(&self, limits: &Limits, steps: &mut usize) -> Option<&Key> {
+        if let Some((key, need, spare)) = &self.refused
+            && self.check(limits, key, *need, *spare).is_err()
+        {
+            return Some(key);
+        }
+        if self.usage.rounds < limits.mailbox_rounds && self.usage.declared < limits.mailbox_bytes {
+            return None;
+        }
+        let mut keys = self.mailboxes.keys().inspect(|_| *steps += 1);
+        keys.find(|key| self.check(limits, key, SMALLEST, Spare::Double).is_err())
+    }
+
+    fn check(&self, limits: &Limits, key: &Key, need: Usage, spare: Spare) -> Result<(), Exceeded> {
+        let mailbox = self.mailboxes.get(key).copied().unwrap_or_default();
+        let check = |key, of: fn(Usage) -> u64, limit: u64, room: u64| {
+            let own = of(mailbox) + of(need);
+            let all = of(self.usage) + of(need);
+            let free = (limit + spare as u64 * room).saturating_sub(all);
+            let fits = all <= limit || own <= limit.min(free);
+            fits.then_some(()).ok_or(Exceeded { key, limit, by_others: own <= limit })
+        };
+        check("mailbox_rounds", |it| it.rounds, limits.mailbox_rounds, limits.spare_rounds())?;
+        check("mailbox_bytes", |it| it.declared, limits.mailbox_bytes, limits.spare_bytes())
+    }
+}
+
+impl fmt::Display for Exceeded {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let others = if self.by_others { ", counting the others to that agent" } else { "" };
+        write!(f, "{} = {}{others}", self.key, self.limit)
+    }
+}

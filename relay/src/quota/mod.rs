@@ -1,0 +1,221 @@
+//! Who may put how much in a relay.
+//!
+//! A mailbox (one sender, one address) has a fixed quota, and [`Group`] bounds those to one agent
+//! together. Of the relay's totals, a sender may hold no more than is still free: alone it gets
+//! half, and n greedy senders still leave a share of 1/(n+1) to everyone else.
+//!
+//! An agent's dead letters count as if they were another sender's, with a mailbox for each agent
+//! that sent them first. So they and its other mail cannot crowd each other out.
+
+mod group;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use mirrornet_common::{
+    Address, Body, Flags, Header, Limits, Name, Network, Tick, Vote,
+    frame::{Code, Reason, backlog::Mailbox},
+};
+
+use self::group::{Group, Key, Spare};
+
+/// How far ahead of its rate an agent may run.
+const BURST: Duration = Duration::from_secs(1);
+/// What a volatile round costs in memory besides its header and body.
+const ROUND_OVERHEAD: u64 = 768;
+
+#[derive(Debug, Default)]
+pub(crate) struct Quotas {
+    total: Usage,
+    senders: BTreeMap<Name, Account>,
+}
+
+#[derive(Debug, Default)]
+struct Account {
+    /// All that the sender has here but its dead letters.
+    mail: Usage,
+    /// Its mailboxes to each agent, by inbox.
+    recipients: BTreeMap<Name, Group>,
+    /// Its dead letters, by first sender.
+    dead_letters: Group,
+    /// When the messages taken so far will have been paid for at the allowed rate.
+    paid_up_at: Tick,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Usage {
+    pub rounds: u64,
+    pub declared: u64,
+    pub disk: u64,
+    pub memory: u64,
+}
+
+impl Quotas {
+    /// Decides on a new round, and counts it against its sender's rate if it may come in.
+    /// `has_reader` is whether a consumer is subscribed to its address.
+    pub fn admit(
+        &mut self,
+        now: Tick,
+        network: &Network,
+        vote: &Vote,
+        has_reader: bool,
+    ) -> Result<(), Reason> {
+        let limits = &network.limits;
+        let from = &vote.header.lane.sender;
+        let need = Usage::of(vote);
+        let total = self.total;
+        let account = self.senders.entry(from.clone()).or_default();
+        let own = account.admit_to_mailbox(network, &vote.header, need, has_reader)?;
+        for (key, need, own, total, limit) in [
+            ("relay_rounds", need.rounds, own.rounds, total.rounds, limits.relay_rounds),
+            ("relay_bytes", need.disk, own.disk, total.disk, limits.relay_bytes),
+            ("volatile_bytes", need.memory, own.memory, total.memory, limits.volatile_bytes),
+        ] {
+            if need > 0 && own + need > limit.saturating_sub(total + need) {
+                let text = format!("{from} has used up its share of the relay ({key} = {limit})");
+                return Err(Reason::new(Code::RELAY_FULL, text));
+            }
+        }
+        if account.paid_up_at >= now + BURST {
+            let text = format!("{from} is sending too fast (rate = {} a second)", limits.rate);
+            return Err(Reason::new(Code::RATE, text));
+        }
+        // A large message counts once, however many parts it has.
+        let messages = if vote.header.part == 0 { u64::from(vote.header.count) } else { 0 };
+        let price = Duration::from_nanos(messages * 1_000_000_000 / limits.rate.max(1));
+        account.paid_up_at = account.paid_up_at.max(now) + price;
+        Ok(())
+    }
+
+    pub fn charge(&mut self, vote: &Vote) {
+        self.apply(vote, add);
+    }
+
+    pub fn refund(&mut self, vote: &Vote) {
+        self.apply(vote, |used, amount| *used -= amount);
+    }
+
+    pub fn total(&self) -> Usage {
+        self.total
+    }
+
+    /// What `sender` has here, its dead letters aside.
+    pub fn sent_by(&self, sender: &Name) -> Usage {
+        self.senders.get(sender).map(|account| account.mail).unwrap_or_default()
+    }
+
+    /// What waits for `agent`, and a mailbox from it or to it that is full.
+    pub fn survey(&self, agent: &Name, limits: &Limits) -> Survey {
+        let mut survey = Survey { steps: self.senders.len(), ..Survey::default() };
+        for (from, account) in &self.senders {
+            let Some(group) = account.recipients.get(agent) else { continue };
+            survey.waiting.apply(group.usage(), add);
+            survey.search(group, limits, |inbox| mailbox(from, agent, inbox));
+        }
+        let Some(own) = self.senders.get(agent) else { return survey };
+        for (to, group) in &own.recipients {
+            survey.search(group, limits, |inbox| mailbox(agent, to, inbox));
+        }
+        survey.waiting.apply(own.dead_letters.usage(), add);
+        let to = Address::dead_letters(agent.clone());
+        survey.search(&own.dead_letters, limits, |_| Mailbox { from: agent.clone(), to });
+        survey
+    }
+
+    fn apply(&mut self, vote: &Vote, change: fn(&mut u64, u64)) {
+        let amount = Usage::of(vote);
+        let to = &vote.header.to;
+        self.total.apply(amount, change);
+        let account = self.senders.entry(vote.header.lane.sender.clone()).or_default();
+        if let Some(first_sender) = vote.header.dead_letter_of() {
+            return account.dead_letters.apply(Some(first_sender), amount, change);
+        }
+        account.mail.apply(amount, change);
+        let group = account.recipients.entry(to.agent.clone()).or_default();
+        group.apply(to.inbox.clone(), amount, change);
+        if group.usage().rounds == 0 {
+            account.recipients.remove(&to.agent);
+        }
+    }
+}
+
+impl Account {
+    /// Holds a round to its mailbox's quota, and returns the share of the relay that it counts in.
+    fn admit_to_mailbox(
+        &mut self,
+        network: &Network,
+        header: &Header,
+        need: Usage,
+        has_reader: bool,
+    ) -> Result<Usage, Reason> {
+        let from = &header.lane.sender;
+        let to = &header.to;
+        let full = |text| Reason::new(Code::MAILBOX_FULL, text);
+        if let Some(first) = header.dead_letter_of() {
+            // The name is the agent's own word, so one that is made up gains it nothing.
+            let spare = if network.agents.contains(&first) { Spare::Single } else { Spare::None };
+            let admitted =
+                self.dead_letters.admit(&network.limits, Some(first.clone()), need, spare);
+            admitted.map_err(|quota| {
+                full(format!(
+                    "the mailbox for {from}'s dead letters from {first} is full ({quota})"
+                ))
+            })?;
+            return Ok(self.dead_letters.usage());
+        }
+        let spare = if has_reader { Spare::Double } else { Spare::Single };
+        let mut empty = Group::default();
+        let group = self.recipients.get_mut(&to.agent).unwrap_or(&mut empty);
+        let admitted = group.admit(&network.limits, to.inbox.clone(), need, spare);
+        admitted
+            .map_err(|quota| full(format!("the mailbox from {from} to {to} is full ({quota})")))?;
+        Ok(self.mail)
+    }
+}
+
+/// What concerns one agent among all the mailboxes.
+#[derive(Debug, Default)]
+pub(crate) struct Survey {
+    pub waiting: Usage,
+    pub full: Option<Mailbox>,
+    /// How many entries were looked at to find that out.
+    pub steps: usize,
+}
+
+impl Survey {
+    fn search(&mut self, group: &Group, limits: &Limits, name: impl FnOnce(Key) -> Mailbox) {
+        self.steps += 1;
+        if self.full.is_none() {
+            self.full = group.find_full(limits, &mut self.steps).cloned().map(name);
+        }
+    }
+}
+
+fn mailbox(from: &Name, to: &Name, inbox: Key) -> Mailbox {
+    Mailbox { from: from.clone(), to: Address { agent: to.clone(), inbox } }
+}
+
+fn add(used: &mut u64, amount: u64) {
+    *used += amount;
+}
+
+impl Usage {
+    fn of(vote: &Vote) -> Self {
+        let (declared, size) = (vote.header.body_len.into(), size(vote));
+        let volatile = vote.header.flags.has(Flags::VOLATILE);
+        let (disk, memory) = if volatile { (0, size + ROUND_OVERHEAD) } else { (size, 0) };
+        Self { rounds: 1, declared, disk, memory }
+    }
+
+    fn apply(&mut self, amount: Self, change: fn(&mut u64, u64)) {
+        change(&mut self.rounds, amount.rounds);
+        change(&mut self.declared, amount.declared);
+        change(&mut self.disk, amount.disk);
+        change(&mut self.memory, amount.memory);
+    }
+}
+
+/// The bytes of a round's header, and of its body if this relay carries it.
+pub(crate) fn size(vote: &Vote) -> u64 {
+    let body = if vote.body == Body::Absent { 0 } else { vote.header.body_len };
+    vote.header.bytes().len() as u64 + u64::from(body)
+}
