@@ -42,7 +42,7 @@ impl LinkHandler for Switch {
 
     fn handle_frame(&self, relay: RelayIndex, frame: Frame) {
         match frame {
-            Frame::Vote(_) | Frame::Subscription { .. } => {
+            Frame::Vote(_) | Frame::Subscription { .. } | Frame::Pong(_) => {
                 self.receivers.handle_frame(relay, frame)
             }
             _ => self.sender.handle_frame(relay, frame),

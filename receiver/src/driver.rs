@@ -10,7 +10,7 @@ use mirrornet_common::{Address, Frame, Keyring, Name, Network, RelayIndex, Relay
 use mirrornet_transport::{LinkHandler, LinkWaker, Outage};
 use parking_lot::Mutex;
 
-use crate::{Counts, Inbox, InboxError, InboxOptions, inbox::Shared};
+use crate::{Counts, Inbox, InboxError, InboxOptions, inbox::Shared, questions::Questions};
 
 /// The most inboxes that one agent has open, which is as many as a relay serves on a connection.
 pub(crate) const MAX_INBOXES: usize = 1024;
@@ -26,6 +26,8 @@ pub struct Driver {
     state: Mutex<State>,
     /// For each relay, the inboxes that have something to send it. They take turns.
     stirred: Mutex<Vec<VecDeque<Option<Name>>>>,
+    /// By relay. No lock is taken while it is held.
+    questions: Mutex<BTreeMap<RelayIndex, Questions>>,
     /// What has been taken from the inboxes, open or closed. No lock is taken while it is held.
     counts: Mutex<Counts>,
 }
@@ -52,6 +54,7 @@ impl Driver {
             links,
             state: Mutex::default(),
             stirred,
+            questions: Mutex::default(),
             counts: Mutex::default(),
         })
     }
@@ -163,6 +166,7 @@ impl Driver {
         let current = state.inboxes.get(name).is_some_and(|open| Arc::ptr_eq(open, inbox));
         if current && inbox.is_finished() {
             state.inboxes.remove(name);
+            self.questions.lock().values_mut().for_each(|questions| questions.forget(name));
         }
     }
 
@@ -170,6 +174,15 @@ impl Driver {
         let counts = inbox.drive(|receiver, _| std::mem::take(&mut receiver.counts));
         let network = self.network();
         self.counts.lock().absorb(counts, &network);
+    }
+
+    fn handle_answer(&self, relay: RelayIndex, frame: &Frame) {
+        let answered = self.questions.lock().entry(relay).or_default().take_answered(frame);
+        for (name, answer) in answered {
+            if let Some(inbox) = self.inbox(&name) {
+                inbox.drive(|receiver, now| receiver.handle_frame(now, relay, answer));
+            }
+        }
     }
 
     fn inboxes(&self) -> Vec<Arc<Shared>> {
@@ -192,6 +205,7 @@ impl LinkHandler for Driver {
 
     fn handle_down(&self, relay: RelayIndex, _: &Outage) {
         self.state.lock().up.remove(relay);
+        self.questions.lock().remove(&relay);
         for inbox in self.inboxes() {
             inbox.drive(|receiver, _| receiver.handle_down(relay));
             self.retire(&inbox);
@@ -202,7 +216,7 @@ impl LinkHandler for Driver {
         let name = match &frame {
             Frame::Vote(vote) => &vote.header.to.inbox,
             Frame::Subscription { inbox, .. } => inbox,
-            _ => return,
+            _ => return self.handle_answer(relay, &frame),
         };
         if let Some(inbox) = self.inbox(name) {
             inbox.drive(|receiver, now| receiver.handle_frame(now, relay, frame));
@@ -213,13 +227,13 @@ impl LinkHandler for Driver {
         loop {
             let name = self.stirred.lock()[relay].pop_front()?;
             let Some(inbox) = self.inbox(&name) else { continue };
-            let frame = inbox.poll_frame(relay);
-            match &frame {
-                Some(Frame::Unsubscribe { .. }) => self.retire(&inbox),
-                Some(_) => self.stirred.lock()[relay].push_back(name),
-                None => continue,
+            let Some(frame) = inbox.poll_frame(relay) else { continue };
+            let frame = self.questions.lock().entry(relay).or_default().note_sent(&name, frame);
+            match frame {
+                Frame::Unsubscribe { .. } => self.retire(&inbox),
+                _ => self.stirred.lock()[relay].push_back(name),
             }
-            return frame;
+            return Some(frame);
         }
     }
 }

@@ -35,11 +35,16 @@ pub(crate) struct Feeds {
     pub stale: RelaySet,
     shared: RelaySet,
     replaced: RelaySet,
+    /// Relays that have answered the ping behind their latest subscription.
+    answered: RelaySet,
 }
 
 #[derive(Debug, Default)]
 struct Feed {
     subscribe: bool,
+    ping: bool,
+    /// How many subscriptions it has been sent. The ping behind each has that number.
+    subscriptions: u64,
     outbox: VecDeque<Frame>,
     pushed: Budget,
     /// Credit given, less the bodies that have come since.
@@ -58,6 +63,7 @@ impl Feeds {
             stale: none,
             shared: none,
             replaced: none,
+            answered: none,
         }
     }
 
@@ -65,7 +71,20 @@ impl Feeds {
     pub fn subscribe(&mut self, relay: RelayIndex) {
         self.up.insert(relay);
         self.stale.remove(relay);
+        self.answered.remove(relay);
         self.feeds[relay].subscribe = true;
+        self.feeds[relay].ping = true;
+    }
+
+    pub fn note_pong(&mut self, relay: RelayIndex, token: u64) {
+        if self.feeds.get(relay).is_some_and(|feed| !feed.ping && feed.subscriptions == token) {
+            self.answered.insert(relay);
+        }
+    }
+
+    /// The relays that have sent every vote they held when subscribed to, with none dropped since.
+    pub fn finished(&self) -> RelaySet {
+        (self.answered & self.up) - self.stale
     }
 
     pub fn disconnect(&mut self, relay: RelayIndex) {
@@ -126,7 +145,7 @@ impl Feeds {
 
     /// The relays that there is something to send to.
     pub fn with_frames(&self) -> RelaySet {
-        let has_frames = |feed: &Feed| feed.subscribe || !feed.outbox.is_empty() || feed.owed() > 0;
+        let has_frames = |feed: &Feed| feed.ping || !feed.outbox.is_empty() || feed.owed() > 0;
         self.up.iter().filter(|&relay| has_frames(&self.feeds[relay])).collect()
     }
 
@@ -134,10 +153,12 @@ impl Feeds {
         let feed = self.feeds.get_mut(relay).filter(|_| self.up.contains(relay))?;
         if feed.subscribe {
             (feed.subscribe, feed.credit) = (false, 0);
+            feed.subscriptions += 1;
             let consumer = if self.replaced.contains(relay) { self.run } else { self.consumer };
             return Some(Frame::Subscribe { inbox: self.inbox.clone(), consumer });
         }
         match feed.owed() {
+            0 if std::mem::take(&mut feed.ping) => Some(Frame::Ping(feed.subscriptions)),
             0 => feed.outbox.pop_front(),
             bytes => {
                 feed.credit += i64::from(bytes);

@@ -117,6 +117,29 @@ impl Inbox {
         self.settle(message, Verdict::rejected(reason))
     }
 
+    /// Holds back a sender's messages until [`resume`](Self::resume), but for the rest of a round
+    /// that has begun to come. Other senders' go on.
+    pub fn pause(&self, sender: &Name) {
+        self.0.drive(|receiver, now| receiver.pause(now, sender));
+    }
+
+    pub fn resume(&self, sender: &Name) {
+        self.0.drive(|receiver, now| receiver.resume(now, sender));
+    }
+
+    /// Waits until every message that the relays held when the inbox was opened has been received,
+    /// settled or reported missing. The caller must go on receiving meanwhile.
+    pub async fn caught_up(&self) -> Result<(), InboxError> {
+        loop {
+            let news = self.0.caught_up.notified();
+            self.0.state.lock().awaits_catch_up = true;
+            if self.0.drive_open(|receiver, _| receiver.poll_caught_up())? {
+                return Ok(());
+            }
+            news.await;
+        }
+    }
+
     /// What has gone wrong since the last call. Notices are also logged, through `tracing`.
     pub fn take_notices(&self) -> Vec<Notice> {
         self.0.state.lock().notices.take()
@@ -188,6 +211,7 @@ pub(crate) struct Shared {
     state: Mutex<State>,
     alarm: Alarm,
     arrival: Notify,
+    caught_up: Notify,
     work: Notify,
     hurry: Notify,
     disk: watch::Sender<Disk>,
@@ -202,6 +226,8 @@ struct State {
     /// Why the application can no longer use the inbox.
     stopped: Option<InboxError>,
     unsubscribed: RelaySet,
+    /// Whether anyone waits in `caught_up`.
+    awaits_catch_up: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -232,6 +258,7 @@ impl Shared {
                 logged: (Tick::ZERO, [0; 2]),
                 stopped: None,
                 unsubscribed,
+                awaits_catch_up: false,
             };
             let shared = Self {
                 address,
@@ -241,6 +268,7 @@ impl Shared {
                 state: Mutex::new(state),
                 alarm: Alarm::default(),
                 arrival: Notify::new(),
+                caught_up: Notify::new(),
                 work: Notify::new(),
                 hurry: Notify::new(),
                 disk: watch::Sender::default(),
@@ -308,6 +336,7 @@ impl Shared {
             *stopped = Some(error);
         }
         self.arrival.notify_waiters();
+        self.caught_up.notify_waiters();
         self.work.notify_one();
         self.hurry.notify_one();
     }
@@ -339,6 +368,10 @@ impl Shared {
         let result = call(&mut state, now);
         if !had_message && state.receiver.has_message() {
             self.arrival.notify_waiters();
+        }
+        if state.awaits_catch_up && state.receiver.poll_caught_up() {
+            state.awaits_catch_up = false;
+            self.caught_up.notify_waiters();
         }
         if !wanted_commit && state.receiver.wants_commit() || state.receiver.keeper.is_urgent() {
             self.work.notify_one();

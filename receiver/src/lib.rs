@@ -7,6 +7,7 @@
 
 mod ballots;
 mod budget;
+mod catch_up;
 mod change;
 mod counts;
 mod dissent;
@@ -20,6 +21,7 @@ mod machine;
 mod message;
 mod notice;
 mod order;
+mod questions;
 mod queues;
 mod receipts;
 pub mod record;

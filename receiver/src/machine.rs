@@ -5,13 +5,14 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use mirrornet_common::{
-    Address, Frame, Header, Network, Now, RelayIndex, RelaySet, RouteSets, Tick, Verdict,
+    Address, Frame, Header, Name, Network, Now, RelayIndex, RelaySet, RouteSets, Tick, Verdict,
     protection::Identity,
 };
 
 use crate::{
     Commit, Counts, Dissent, Message, Notice,
     ballots::Ballots,
+    catch_up::CatchUp,
     dissent::Evidence,
     dossier::Keeper,
     feeds::Feeds,
@@ -38,6 +39,7 @@ pub struct Receiver {
     pub(crate) address: Address,
     pub(crate) max_age: Option<Duration>,
     pub(crate) feeds: Feeds,
+    pub(crate) catch_up: CatchUp,
     pub(crate) ballots: Ballots,
     pub(crate) units: Units,
     pub(crate) order: Order,
@@ -89,6 +91,7 @@ impl Receiver {
             network,
             address,
             max_age,
+            catch_up: CatchUp::default(),
             units: Units::default(),
             order: Order::default(),
             queues: Queues::default(),
@@ -141,6 +144,10 @@ impl Receiver {
                 }
                 self.second_consumer = shared;
             }
+            Frame::Pong(token) => {
+                self.feeds.note_pong(relay, token);
+                self.advance_catch_up(now);
+            }
             _ => {}
         }
     }
@@ -154,6 +161,7 @@ impl Receiver {
 
     pub fn handle_timeout(&mut self, now: Now) {
         self.release_until(now.tick);
+        self.advance_catch_up(now);
         self.end_waits(now);
         if self.sweep_at <= now.tick {
             self.sweep_at = now.tick + SWEEP.min(self.network.limits.gap_wait / 4);
@@ -169,6 +177,18 @@ impl Receiver {
         let settled = self.ledger.settle(&header.lane, numbers, verdict.clone(), expiry);
         self.counts.note_verdict(&verdict, settled.len() as u64);
         self.ledger.epoch()
+    }
+
+    /// Opens no more of a sender's units until [`resume`](Self::resume). The rest of one that is
+    /// open still comes, and its messages still expire.
+    pub fn pause(&mut self, now: Now, sender: &Name) {
+        let (queues, mut cx) = self.queues(now);
+        queues.pause(sender, &mut cx);
+    }
+
+    pub fn resume(&mut self, now: Now, sender: &Name) {
+        let (queues, mut cx) = self.queues(now);
+        queues.resume(sender, &mut cx);
     }
 
     /// The epoch that holds every verdict given so far.
@@ -234,7 +254,8 @@ impl Receiver {
             && self.ledger.is_empty();
         let gap = self.order.oldest().map(|since| since + self.network.limits.gap_wait);
         let release = self.receipts.next_release();
-        gap.into_iter().chain(release).chain((!idle).then_some(self.sweep_at)).min()
+        let catch_up = self.catch_up.deadline(self.network.limits.grace);
+        [gap, release, catch_up, (!idle).then_some(self.sweep_at)].into_iter().flatten().min()
     }
 
     pub fn dissent(&self) -> Vec<Dissent> {

@@ -32,9 +32,13 @@ pub(crate) struct Queues {
     /// Queues whose front can be delivered, and queues that are short of room.
     ready: Turns,
     hungry: Turns,
+    /// The senders that the application has paused, each with those of its queues that would be
+    /// ready otherwise.
+    paused: BTreeMap<Name, BTreeSet<u64>>,
     pool: Budget,
     shares: BTreeMap<Name, Budget>,
-    /// The large message whose bodies may be kept. It yields the slot until it has a reservation.
+    /// The large message whose bodies may be kept. It yields the slot until it has a reservation,
+    /// and while its sender is paused.
     assembling: Option<MessageId>,
     /// When each sender last reserved that slot, as a ticket.
     slot_turns: BTreeMap<Name, u64>,
@@ -105,6 +109,9 @@ impl Queues {
             };
         }
         self.ready.waiting.remove(&key);
+        if let Some(held) = self.paused.get_mut(&id.lane.sender) {
+            held.remove(&key);
+        }
         if queue.ids.is_empty() {
             self.queues.remove(&key);
             self.hungry.waiting.remove(&key);
@@ -119,9 +126,29 @@ impl Queues {
         self.provide(key, cx);
     }
 
+    pub fn pause(&mut self, sender: &Name, cx: &mut Parts<'_>) {
+        self.paused.entry(sender.clone()).or_default();
+        if self.assembling.as_ref().is_some_and(|holder| holder.lane.sender == *sender) {
+            self.pass_slot(cx);
+        }
+    }
+
+    pub fn resume(&mut self, sender: &Name, cx: &mut Parts<'_>) {
+        let Some(held) = self.paused.remove(sender) else { return };
+        held.into_iter().for_each(|key| self.provide(key, cx));
+        self.pass_slot(cx);
+    }
+
     /// The next unit that can be delivered.
     pub fn next_ready(&mut self) -> Option<MessageId> {
-        self.queues.get(&self.ready.take()?)?.ids.front().cloned()
+        loop {
+            let key = self.ready.take()?;
+            let id = self.queues.get(&key)?.ids.front()?;
+            match self.paused.get_mut(&id.lane.sender) {
+                Some(held) => held.insert(key),
+                None => return Some(id.clone()),
+            };
+        }
     }
 
     pub fn has_ready(&self) -> bool {
@@ -158,7 +185,7 @@ impl Queues {
     }
 
     /// The units at the front of a queue whose bodies have been asked for in vain for `wait`.
-    /// Waiting behind earlier fetches that are being answered does not count.
+    /// Waiting behind earlier fetches that are being answered does not count, nor does a pause.
     pub fn stalled(&mut self, units: &mut Units, now: Tick, wait: Duration) -> Vec<MessageId> {
         let progress = self.progress.take();
         let fronts = self.queues.values().filter_map(|queue| queue.ids.front());
@@ -167,7 +194,9 @@ impl Queues {
                 return false;
             };
             let Some(reservation) = &unit.reservation else { return false };
-            if progress.is_some_and(|ticket| ticket <= reservation.ticket) {
+            if progress.is_some_and(|ticket| ticket <= reservation.ticket)
+                || self.paused.contains_key(&id.lane.sender)
+            {
                 unit.touched_at = now;
             }
             unit.touched_at + wait <= now
@@ -197,7 +226,7 @@ impl Queues {
     fn pass_slot(&mut self, cx: &mut Parts<'_>) {
         let line = self.hungry.waiting.iter().filter_map(|&key| {
             let queue = self.queues.get(&key).filter(|queue| queue.provided == 0)?;
-            let id = queue.ids.front()?;
+            let id = queue.ids.front().filter(|id| !self.paused.contains_key(&id.lane.sender))?;
             let place = (self.slot_turns.get(&id.lane.sender), queue.turn, key);
             cx.units.get(id)?.is_large().then_some(place)
         });
@@ -238,7 +267,7 @@ impl Queues {
                 return false;
             }
             None
-        } else if unit.has_bodies() {
+        } else if unit.has_bodies() || unit.reservation.is_some() {
             return true;
         } else {
             let need: usize = unit.missing_lens().map(|len| len.max(FETCH_MIN)).sum();
@@ -257,12 +286,21 @@ impl Queues {
     }
 
     fn take_slot(&mut self, id: &MessageId, units: &mut Units) -> bool {
+        if self.paused.contains_key(&id.lane.sender) {
+            return false;
+        }
         let other = self.assembling.as_ref().filter(|holder| *holder != id);
         if let Some(holder) = other.and_then(|holder| units.get_mut(holder)) {
-            if holder.reservation.is_some() {
+            let is_paused = self.paused.contains_key(&holder.header.lane.sender);
+            if holder.reservation.is_some() && !is_paused {
                 return false;
             }
             holder.drop_bodies();
+            if let (Some(_), Stage::Queued(key)) = (holder.reservation.take(), holder.stage) {
+                self.queues.entry(key).and_modify(|queue| queue.provided = 0);
+                self.ready.waiting.remove(&key);
+                self.hungry.waiting.insert(key);
+            }
         }
         self.assembling = Some(id.clone());
         self.slot_turns.insert(id.lane.sender.clone(), self.next_ticket);

@@ -48,6 +48,8 @@ pub(crate) struct Unit {
     /// The messages in it that are to be delivered, once it is in order.
     pub wanted: Vec<Range<u64>>,
     pub late: bool,
+    /// Whether it was decided before the receiver had all the votes that were waiting for it.
+    pub in_backlog: bool,
     /// Its voters that have left the network since, and whether each agreed.
     pub departed: Vec<(Name, bool)>,
     pub reservation: Option<Reservation>,
@@ -97,6 +99,10 @@ impl Units {
         self.units.get_mut(id).map(|unit| &mut **unit)
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Unit> {
+        self.units.values().map(|unit| &**unit)
+    }
+
     pub fn iter_mut(&mut self) -> impl Iterator<Item = (&MessageId, &mut Unit)> {
         self.units.iter_mut().map(|(id, unit)| (id, &mut **unit))
     }
@@ -125,6 +131,7 @@ impl Units {
                 stage: Stage::Waiting,
                 wanted: Vec::new(),
                 late: false,
+                in_backlog: false,
                 departed: Vec::new(),
                 reservation: None,
                 touched_at: now,

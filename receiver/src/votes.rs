@@ -92,6 +92,7 @@ impl Receiver {
             return;
         }
         let unit = self.units.add(now.tick, header, decision);
+        unit.in_backlog |= !self.catch_up.has_votes();
         let (len, parts) = (unit.len, unit.header.parts);
         let mut dissented = RelaySet::EMPTY;
         let mut holders = Vec::new();

@@ -102,6 +102,9 @@ impl Shared {
 }
 
 impl Links {
+    /// The least token for a handler's own pings. A link that is closing uses those below.
+    pub const FIRST_PING: u64 = 3;
+
     /// A route's place in `routes` is its relay's index. Nothing is dialled before `start`.
     pub fn new(routes: Vec<Route>, key: &SecretKey, network: Arc<Network>) -> Self {
         Self::with_settings(routes, key, network, Settings::default())

@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 
 use crate::Outage;
 
-/// An agent's side of its links, one to each relay. Greetings, pings and goodbyes never reach it.
+/// An agent's side of its links, one to each relay. Greetings and goodbyes never reach it.
 pub trait LinkHandler: Send + Sync + 'static {
     /// A new connection is ready. Nothing sent on an earlier one can be assumed to have arrived.
     fn handle_up(&self, relay: RelayIndex);

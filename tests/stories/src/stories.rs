@@ -1,6 +1,7 @@
 //! Short, deterministic tests of the three state machines together. `world` wires them up in
 //! memory, on a clock that moves only when a story says so.
 
+mod catching_up;
 mod cloak;
 mod consumers;
 mod durability;
@@ -9,6 +10,7 @@ mod fixtures;
 mod floods;
 mod lying_relays;
 mod order;
+mod pausing;
 mod protection;
 mod quotas;
 mod replay;

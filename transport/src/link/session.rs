@@ -4,11 +4,11 @@
 use mirrornet_common::{Frame, frame::Encoded};
 
 use super::{Link, attempt::expired};
-use crate::{Flow, channel::Party, exchange::Exchange};
+use crate::{Flow, Links, channel::Party, exchange::Exchange};
 
 /// How often a closing link asks whether the relay has handled everything. The second time is
 /// for the answers to what the relay sent before its first reply.
-const MAX_PINGS: u64 = 2;
+const MAX_PINGS: u64 = Links::FIRST_PING - 1;
 
 pub(super) struct Session<'a> {
     link: &'a Link,
@@ -20,6 +20,13 @@ pub(super) struct Session<'a> {
 impl<'a> Session<'a> {
     pub fn new(link: &'a Link, exchange: Exchange) -> Self {
         Self { link, exchange, pings: 0, flush: Flush::Unconfirmed }
+    }
+
+    /// A relay answers only the last of several pings, so a closing link sends none but its own.
+    fn poll_handler(&self, closing: bool) -> Option<Frame> {
+        let voice = self.link.voice.lock();
+        let mut frames = std::iter::from_fn(|| voice.as_ref()?.poll_frame(self.link.index));
+        frames.find(|frame| !(closing && matches!(frame, Frame::Ping(_))))
     }
 }
 
@@ -49,7 +56,7 @@ impl Party for Session<'_> {
                     (false, false) => Flush::Confirmed,
                 };
             }
-            (Frame::Ping(_) | Frame::Pong(_), _) => {}
+            (Frame::Ping(_) | Frame::Pong(..Links::FIRST_PING), _) => {}
             (frame, _) if self.exchange.handle_frame(&frame) => {
                 self.link
                     .revise_contact(|contact| contact.revision = self.exchange.their_revision());
@@ -69,7 +76,7 @@ impl Party for Session<'_> {
         // Read first, so that a frame queued just before closing is seen before the ping.
         let closing = self.link.shared.is_closing();
         let note = self.exchange.poll_frame();
-        let frame = note.or_else(|| self.link.voice.lock().as_ref()?.poll_frame(self.link.index));
+        let frame = note.or_else(|| self.poll_handler(closing));
         match (&frame, self.flush) {
             (Some(_), Flush::Asked { .. }) => self.flush = Flush::Asked { sent_since: true },
             (Some(_), _) => self.flush = Flush::Unconfirmed,

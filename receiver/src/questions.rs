@@ -1,0 +1,45 @@
+//! What an agent's inboxes have asked one relay, whose answers name no inbox.
+
+use std::collections::BTreeMap;
+
+use mirrornet_common::{Frame, Name};
+use mirrornet_transport::Links;
+
+type InboxName = Option<Name>;
+
+#[derive(Debug, Default)]
+pub(crate) struct Questions {
+    pings_sent: u64,
+    /// Each inbox's unanswered ping: its token on the link, and the inbox's own.
+    pings: BTreeMap<InboxName, (u64, u64)>,
+}
+
+impl Questions {
+    /// Takes note of a frame that an inbox is sending, and returns it as the link must carry it.
+    pub fn note_sent(&mut self, inbox: &InboxName, frame: Frame) -> Frame {
+        let Frame::Ping(own) = frame else { return frame };
+        let token = Links::FIRST_PING + self.pings_sent;
+        self.pings_sent += 1;
+        self.pings.insert(inbox.clone(), (token, own));
+        Frame::Ping(token)
+    }
+
+    /// The inboxes that a frame answers, each with its answer.
+    pub fn take_answered(&mut self, frame: &Frame) -> Vec<(InboxName, Frame)> {
+        let Frame::Pong(last) = frame else { return Vec::new() };
+        // A relay that has several pings answers only the last.
+        let mut answered = Vec::new();
+        self.pings.retain(|inbox, (token, own)| {
+            let is_answered = *token <= *last;
+            if is_answered {
+                answered.push((inbox.clone(), Frame::Pong(*own)));
+            }
+            !is_answered
+        });
+        answered
+    }
+
+    pub fn forget(&mut self, inbox: &InboxName) {
+        self.pings.remove(inbox);
+    }
+}
