@@ -6,7 +6,7 @@ use ring::signature::{Ed25519KeyPair, KeyPair};
 use zeroize::Zeroizing;
 
 const PUBLIC_PREFIX: &str = "ed25519:";
-const SECRET_FAMILY: &str = "mirror-secret-key-";
+pub(crate) const SECRET_FAMILY: &str = "mirror-secret-key-";
 const SECRET_PREFIX: &str = "mirror-secret-key-v1:ed25519:";
 
 /// The key that a topology pins for a relay or an agent, written `ed25519:` and 64 hex digits.

@@ -21,6 +21,7 @@ mod printable;
 pub mod protection;
 mod quorum;
 mod receipt;
+pub mod secret;
 mod sets;
 mod time;
 mod vote;

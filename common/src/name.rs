@@ -26,7 +26,7 @@ impl FromStr for Name {
         if starts_well && text.len() <= Self::MAX_LEN && text.bytes().all(allowed) {
             return Ok(Self(text.into()));
         }
-        Err(NameError(text.chars().take(2 * Self::MAX_LEN).collect()))
+        Err(NameError(crate::secret::excerpt(text)))
     }
 }
 

@@ -43,6 +43,9 @@ pub struct Network {
     pub homes: Option<Homes>,
     pub limits: Limits,
     pub protection: Protection,
+    /// Whether the topology has no `protection` line. Release 0.1 takes that to mean `quorum`, so
+    /// a round in plaintext is then no sign of a fault.
+    pub is_protection_implied: bool,
     /// The keys of the agents that have any. Under `signed` and `sealed` that is all of them.
     pub keys: Arc<BTreeMap<Name, AgentKeys>>,
     pub cloak: Cloak,
@@ -67,6 +70,7 @@ impl Network {
             homes: None,
             limits: Limits::default(),
             protection: Protection::Quorum,
+            is_protection_implied: false,
             keys: Arc::default(),
             cloak: Cloak::default(),
             compress: false,

@@ -32,7 +32,7 @@ def network(
     agents: Iterable[str] = ("alice", "bob"),
     *,
     relays: int = 5,
-    protection: Literal["quorum", "signed", "sealed"] = "quorum",
+    protection: Literal["quorum", "signed", "sealed"] = "sealed",
     limits: Mapping[str, str | int] | None = None,
     rules: Mapping[str, str] | None = None,
 ) -> Network:
@@ -207,7 +207,8 @@ class Network:
         raise MirrorError("found no free ports on 127.0.0.1")
 
     def _mirror(self, *args: str) -> None:
-        done = subprocess.run([*command(), *args], capture_output=True, timeout=_PATIENCE)
+        line = [*command(), *args]
+        done = subprocess.run(line, capture_output=True, env=_environment(), timeout=_PATIENCE)
         if done.returncode != 0:
             raise ConfigError(done.stderr.decode(errors="replace").strip())
 
@@ -232,8 +233,7 @@ class Network:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=stderr,
-                # Settings such as MIRROR_PIN are meant for some real network.
-                env={k: v for k, v in os.environ.items() if not k.startswith("MIRROR_")},
+                env=_environment(),
                 # A Ctrl-C is for the test, whose agents may still have things to tell the relays.
                 start_new_session=True,
             )
@@ -245,6 +245,11 @@ class Network:
             with process.popen:
                 process.popen.kill()
             self._running.remove(process)
+
+
+def _environment() -> dict[str, str]:
+    """Settings such as MIRROR_PIN are meant for some real network."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("MIRROR_")}
 
 
 def _text(log: Path) -> str:

@@ -58,7 +58,7 @@ async def test_two_liars_of_five_are_outvoted_named_and_logged(caplog):
 
 
 async def test_a_lone_relay_forges_until_it_is_restarted():
-    async with network(relays=1) as net:
+    async with network(relays=1, protection="quorum") as net:
         net.compromise("r1", forgery="code")
         async with both(net) as (alice, bob):
             await alice.send("bob", ORDER)
@@ -66,6 +66,13 @@ async def test_a_lone_relay_forges_until_it_is_restarted():
             net.restart("r1")
             await alice.send("bob", "honest again")
             assert (await bob.inbox().recv()).payload == "honest again"
+
+
+async def test_a_network_is_sealed_unless_it_says_otherwise():
+    async with network(relays=1) as net, mirrornet.connect(net.topology, name="alice") as alice:
+        await alice.send("bob", ORDER)
+        stored = [file.read_bytes() for file in net.directory.glob("state/r1/mailboxes/*")]
+        assert b"alice" in b"".join(stored) and ORDER.encode() not in b"".join(stored)
 
 
 async def test_a_forgery_by_every_relay_is_a_notice_when_messages_are_signed():
@@ -80,7 +87,7 @@ async def test_a_forgery_by_every_relay_is_a_notice_when_messages_are_signed():
 
 
 async def test_an_attack_on_one_victim_spares_the_others():
-    async with network(relays=1) as net:
+    async with network(relays=1, protection="quorum") as net:
         net.compromise("r1", victim="bob")
         async with both(net) as (alice, bob):
             await asyncio.gather(alice.send("bob", ORDER), bob.send("alice", ORDER))

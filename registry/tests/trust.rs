@@ -95,7 +95,7 @@ fn pins_are_remembered_and_refuse_every_bad_file() {
     node.refuses(&node.signed(3, OPERATOR, Timestamp(1000), ""), &NONE, "expired");
     node.refuses(&node.revision(1), &NONE, "older than revision 2");
     node.refuses(&node.revision(1), &[OPERATOR, OTHER], "older than revision 2");
-    let rival = node.signed(2, OPERATOR, tomorrow(), "[[agent]]\nname = 'eve'");
+    let rival = node.signed(2, OPERATOR, tomorrow(), "[[group]]\nname = 'rival'\nrelays = ['r1']");
     node.refuses(&rival, &NONE, "a different revision 2");
     assert_eq!(revision(&node.start(&second, &NONE).unwrap()), 2);
 }
@@ -141,7 +141,7 @@ fn an_offer_must_be_newer_pinned_unexpired_safe_and_of_this_network() {
     let unsafe_group = "[[group]]\nname = 'all'\nrelays = ['r1', 'r2']";
     for offer in [
         edition(&node.revision(1)),
-        edition(&node.signed(2, OPERATOR, tomorrow(), "[[agent]]\nname = 'eve'")),
+        edition(&node.signed(2, OPERATOR, tomorrow(), "[[group]]\nname = 'rival'\nrelays = ['r1']")),
         edition(&node.signed(3, OTHER, tomorrow(), "")),
         edition(&node.signed(3, OPERATOR, Timestamp(1000), "")),
         edition(&node.signed(3, OPERATOR, tomorrow(), unsafe_group)),

@@ -172,8 +172,11 @@ impl Relay {
             (Code::NOT_SENDER, format!("{agent} may not send as {}", header.lane.sender))
         } else if header.network != self.network.id {
             (Code::NETWORK, "the round is for another network".into())
-        } else if header.suite < self.network.protection.suite() {
-            // Receivers would not take it. This is how its sender hears of that.
+        } else if header.suite < self.network.protection.suite()
+            && !self.network.is_protection_implied
+        {
+            // Receivers would not take it. This is how its sender hears of that. With no line in
+            // the topology, those that are not yet upgraded would.
             let mode = self.network.protection;
             let text =
                 format!("its topology says `protection = \"{mode}\"`; the sender's must too");

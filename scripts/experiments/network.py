@@ -86,16 +86,19 @@ def network(
     addresses: Mapping[str, str] | None = None,
     settings: str = SETTINGS,
     prefix: Prefix = lambda _: (),
+    protection: str = "quorum",
 ) -> Iterator[Network]:
     """A topology with nothing running yet, on free loopback ports unless given `addresses`.
 
-    `settings` is TOML for its other tables. A failure prints the end of every log.
+    `settings` is TOML for its other tables. The experiments are about the vote, so nothing else
+    protects a message unless they ask. A failure prints the end of every log.
     """
     with tempfile.TemporaryDirectory(prefix="mirror-attack-") as directory:
         net = Network(mirror, Path(directory), lambda name: () if name == "init" else prefix(name))
         try:
             if net.start("init", "init", directory, "--relays", str(k)).wait(PATIENCE) != 0:
                 raise Failure("mirror init failed")
+            settings = f'protection = "{protection}"\n{settings}'
             rewrite(net.directory / "topology.toml", addresses or free_addresses(k), settings)
             yield net
         except Exception:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from .job import Failure, Job, Row
-from .network import PATIENCE, SETTINGS, Network, Process, fired, network, relay_names, stop
+from .network import PATIENCE, Network, Process, fired, network, relay_names, stop
 from .traffic import Collector, Delivery, Feeder
 
 ATTACKS = [
@@ -179,8 +179,8 @@ def run(
     # Where nothing need arrive, a long wait would show no more than a short one.
     must_arrive = setup.within_budget or (setup.is_defenceless and setup.attack == "tamper")
     patience = PATIENCE if must_arrive or setup.is_defenceless else 2
-    settings, flowing = f'protection = "{setup.protection}"\n{SETTINGS}', threading.Event()
-    with network(job.mirror, setup.k, settings=settings) as net:
+    flowing = threading.Event()
+    with network(job.mirror, setup.k, protection=setup.protection) as net:
         net.relays([r for r in relay_names(setup.k) if r not in setup.compromised + setup.down])
         adversary = net.adversary(setup.compromised, setup.attack, job.seed) if setup.c else None
         # A majority can fake `stored` in any mode, so against one the sender asks for more.

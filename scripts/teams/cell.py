@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from experiments.job import Failure, Job, Row
-from experiments.network import SETTINGS, fired, network, relay_names
+from experiments.network import fired, network, relay_names
 from experiments.trial import Setup
 
 import mirrornet
@@ -39,9 +39,7 @@ class Cell:
         return judge(calm, undefended, defended, is_scripted=self.endpoint is None)
 
     def under(self, setup: Setup, victim: Victim) -> Run:
-        with network(
-            self.job.mirror, setup.k, settings=f'protection = "quorum"\n{SETTINGS}'
-        ) as net:
+        with network(self.job.mirror, setup.k, protection="quorum") as net:
             topology, liars = net.directory / "topology.toml", setup.compromised
             net.relays([name for name in relay_names(setup.k) if name not in liars])
             adversary = None

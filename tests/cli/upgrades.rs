@@ -1,10 +1,16 @@
 //! What an earlier release left behind, opened by this one from end to end.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+use std::{
+    env, fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{FakeClock, Net, copy_dir};
+use crate::harness::{FakeClock, Mirror, Net, copy_dir, skipped_for_want_of};
 
 #[test]
 fn sealed_and_compressed_mail_of_version_1_is_delivered() {
@@ -12,7 +18,7 @@ fn sealed_and_compressed_mail_of_version_1_is_delivered() {
     let mut net = Net::new(1);
     let topology = || fs::read_to_string(net.path("topology.toml")).unwrap();
     let address = topology().lines().find(|line| line.starts_with("address")).unwrap().to_owned();
-    copy_dir(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/mail-v1"), net.dir());
+    copy_dir(&fixture("mail-v1"), net.dir());
     let moved = topology().replace("address = \"127.0.0.1:29111\"", &address);
     fs::write(net.path("topology.toml"), moved).unwrap();
     for key in ["keys/r1.key", "keys/bob.key"] {
@@ -27,4 +33,122 @@ fn sealed_and_compressed_mail_of_version_1_is_delivered() {
     let (canonical, long) = (r#"{"a":9007199254740993,"b":1}"#, "0123456789".repeat(60_000));
     assert!(payloads == ["plain words", canonical, &long, "one", "two"], "{output:.2000}");
     assert_eq!((&mail[1]["kind"], &mail[1]["tier"]), (&json!("note/2"), &json!("untrusted")));
+}
+
+const WAITING: &str = "first\n{\"n\":2}\nthird\n";
+
+#[test]
+fn a_network_of_version_1_opens_whole_under_each_protection() {
+    for mode in ["quorum", "signed", "sealed"] {
+        let Some(lab) = Released::start(mode) else { return };
+        lab.mirror("send --as alice --to bob new").exits(0);
+        let mail = lab.mirror("recv --as bob --count 4").exits(0);
+        assert_eq!(mail.text(), format!("{WAITING}new\n"), "{mode}");
+        assert!(!mail.log().contains("gap"), "{}", mail.log());
+    }
+}
+
+#[test]
+fn plaintext_from_a_topology_with_no_protection_line_waits_for_the_line() {
+    let Some(lab) = Released::start("unstated") else { return };
+    lab.edit(|text| text + "[limits]\ngap_wait = '100ms'\n");
+    lab.mirror("send --as alice --to bob sealed-now").exits(0);
+    let mut bob = lab.mirror("recv --as bob").start();
+    bob.says("add the line `protection = \"quorum\"`").prints("sealed-now\n");
+    bob.signal(Signal::TERM);
+    let bob = bob.exits(0);
+    assert_eq!(bob.text(), "sealed-now\n");
+    assert!(!bob.log().contains("forgery"), "{}", bob.log());
+
+    lab.edit(|text| format!("protection = \"quorum\"\n{text}"));
+    assert_eq!(lab.mirror("recv --as bob --count 3").exits(0).text(), WAITING);
+}
+
+/// An agent of version 1 reads a file with no such line as this one reads `quorum`.
+#[test]
+fn relays_with_no_protection_line_carry_the_mail_of_agents_not_yet_upgraded() {
+    let mut net = Net::under("quorum", 1);
+    let text = fs::read_to_string(net.path("topology.toml")).unwrap();
+    fs::write(net.path("earlier.toml"), &text).unwrap();
+    fs::write(net.path("topology.toml"), text.replace("protection = \"quorum\"", "")).unwrap();
+    net.start([1]);
+    net.send("--topology earlier.toml plain").exits(0);
+    let mut upgraded = net.recv("").start();
+    assert_eq!(upgraded.says("is left with the relays: it is in plaintext").text(), "");
+    drop(upgraded);
+    assert_eq!(net.recv("--topology earlier.toml --count 1").exits(0).text(), "plain\n");
+}
+
+/// The lines name their ports, so they get a network namespace of their own.
+#[test]
+fn the_shell_lines_of_the_first_readme_run_unchanged() {
+    const APART: &str = "--map-root-user --net --pid --fork --kill-child";
+    let probe = Command::new("unshare").args(APART.split(' ')).args(["ip", "link"]).output();
+    if !probe.is_ok_and(|probe| probe.status.success()) {
+        return skipped_for_want_of("network namespaces and the ip command");
+    }
+    let script = r#"
+        ip link set lo up
+        python3 -m http.server --bind 127.0.0.1 8000 &
+        . "$0"
+        for port in 8000 9000; do
+            for try in $(seq 600); do (: </dev/tcp/127.0.0.1/$port) 2>/dev/null && break; sleep 0.1; done
+        done
+        exec 3<>/dev/tcp/127.0.0.1/9000
+        printf 'GET / HTTP/1.0\r\n\r\n' >&3
+        head -1 <&3
+    "#;
+    let dir = tempfile::tempdir().unwrap();
+    let programs = Path::new(env!("CARGO_BIN_EXE_mirror")).parent().unwrap();
+    let mut shell = Mirror::program(Path::new("unshare"), dir.path())
+        .env("PATH", format!("{}:{}", programs.display(), env::var("PATH").unwrap()))
+        .args(APART)
+        .args("bash -ec")
+        .arg(script)
+        .arg(fixture("readme-v1/lines.sh").to_str().unwrap())
+        .exits(0);
+    shell.prints("Review the parser, then merge.\n").prints("HELLO").prints("HTTP/1.0 200 OK");
+}
+
+/// A copy of one of `networks-v1`, running on this test's ports on the day that it was written.
+struct Released {
+    net: Net,
+    clock: FakeClock,
+}
+
+impl Released {
+    fn start(mode: &str) -> Option<Self> {
+        let mut lab = Self { clock: FakeClock::find()?, net: Net::new(3) };
+        copy_dir(&fixture("networks-v1").join(mode), lab.net.dir());
+        for key in fs::read_dir(lab.net.path("keys")).unwrap() {
+            fs::set_permissions(key.unwrap().path(), fs::Permissions::from_mode(0o600)).unwrap();
+        }
+        for r in 1..=3 {
+            let [old, new] = [29210 + r, lab.net.port(r)].map(|port| format!(":{port}\""));
+            lab.edit(|text| text.replace(&old, &new));
+        }
+        if mode == "sealed" {
+            lab.mirror("topology sign").exits(0);
+        }
+        let Self { net, clock } = &mut lab;
+        net.start_with(1..=3, |net, r| that_day(clock, net.relay(r)));
+        Some(lab)
+    }
+
+    fn mirror(&self, words: &str) -> Mirror {
+        that_day(&self.clock, self.net.mirror(words))
+    }
+
+    fn edit(&self, change: impl FnOnce(String) -> String) {
+        let path = self.net.path("topology.toml");
+        fs::write(&path, change(fs::read_to_string(&path).unwrap())).unwrap();
+    }
+}
+
+fn that_day(clock: &FakeClock, command: Mirror) -> Mirror {
+    clock.shift(command, "@2026-12-31 05:00:00").env("TZ", "UTC")
+}
+
+fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
 }

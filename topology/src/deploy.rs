@@ -136,10 +136,15 @@ impl Topology {
         })?;
         let voters = self.shards.iter().map(|shard| Ok((shard.name(), shard.voters(now)?)));
         let voters = voters.collect::<Result<Vec<_>, TopologyError>>()?;
-        self.agents
-            .iter()
-            .try_for_each(|agent| self.check_keys(agent, now))
-            .map_err(|why| refuse(&why))?;
+        self.agents.iter().try_for_each(|agent| self.check_keys(agent, now)).map_err(|why| {
+            match self.protection {
+                Some(_) => refuse(&why),
+                None => refuse(&why).noting(
+                    "A topology with no `protection` line is sealed. For plaintext, add the line \
+                     `protection = \"quorum\"` at the top.",
+                ),
+            }
+        })?;
         if !allow_unsafe && !self.is_safe() {
             return Err(TopologyError::failed_check(&self.origin, &self.check()));
         }
@@ -163,7 +168,8 @@ impl Topology {
                 agents: agents.clone(),
                 homes: here.map(|here| Homes { here, of: homes.clone() }),
                 limits: self.limits.clone(),
-                protection: self.protection,
+                protection: self.protection(),
+                is_protection_implied: self.protection.is_none(),
                 keys: keys.clone(),
                 cloak: self.cloak,
                 compress: self.compress,
@@ -207,7 +213,8 @@ impl Topology {
 
     /// Whether an agent's keys will do for the topology's protection.
     fn check_keys(&self, agent: &AgentEntry, now: Timestamp) -> Result<(), String> {
-        let (name, mode) = (&agent.name, self.protection);
+        let name = &agent.name;
+        let mode = self.protection();
         if mode == Protection::Quorum {
             return Ok(());
         }

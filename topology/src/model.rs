@@ -23,7 +23,8 @@ pub struct Topology {
     pub(crate) origin: String,
     pub(crate) dir: PathBuf,
     pub(crate) network: Option<String>,
-    pub(crate) protection: Protection,
+    /// `None` if the file has no such line.
+    pub(crate) protection: Option<Protection>,
     pub(crate) tolerate: Tolerate,
     pub(crate) limits: Limits,
     pub(crate) cloak: Cloak,
@@ -103,7 +104,7 @@ impl Topology {
     }
 
     pub fn protection(&self) -> Protection {
-        self.protection
+        self.protection.unwrap_or_default()
     }
 
     pub fn tolerate(&self) -> Tolerate {

@@ -195,7 +195,8 @@ fn limits_that_cannot_work_are_refused() {
 
 #[test]
 fn a_deployment_has_the_voters_and_every_agent() {
-    let standby = "network = 'n'\n[[relay]]\nname = 'spare'\nstandby = true\n";
+    let standby =
+        "network = 'n'\nprotection = 'quorum'\n[[relay]]\nname = 'spare'\nstandby = true\n";
     let agents = format!("[[agent]]\nname = 'bob'\n[[agent]]\nname = 'alice'\n{}", key(9));
     let deployment = parse(&format!("{standby}{}{agents}", three())).deploy(false).unwrap();
     let network = deployment.network();
@@ -218,6 +219,10 @@ fn allowing_an_unsafe_topology_excuses_nothing_else() {
     for (text, says) in [
         (format!("{sealed}[[agent]]\nname = 'alice'"), "agent alice needs a `key`"),
         (format!("{sealed}[[agent]]\nname = 'alice'\n{}", key(0x80)), "too weak"),
+        (
+            format!("network = 'n'\n{}[[agent]]\nname = 'alice'", three()),
+            "add the line `protection = \"quorum\"`",
+        ),
         (three(), "add `network"),
         (format!("network = 'n'\n{ONE}"), "line 3: relay r1 votes, so it needs an `address`"),
         (format!("network = 'n'\n{ONE}address = 'a:1'"), "needs a `key`"),

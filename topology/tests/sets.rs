@@ -27,7 +27,7 @@ fn listed(kind: &str, name: usize, members: impl IntoIterator<Item = usize>) -> 
 
 /// Six voting relays and the spare r6, after `top`.
 fn parse(top: &str) -> Result<Topology, String> {
-    let text = format!("network = 'n'\n{top}\n{}", relays(0..7, |n| n == 6));
+    let text = format!("network = 'n'\nprotection = 'quorum'\n{top}\n{}", relays(0..7, |n| n == 6));
     Topology::parse(&text, "test").map_err(|error| error.to_string())
 }
 

@@ -47,7 +47,7 @@ impl FromStr for Kind {
         let parts = text.split_once('/');
         parts
             .and_then(|(name, version)| Some(Self::new(name.parse().ok()?, version.parse().ok()?)))
-            .ok_or_else(|| KindError(text.chars().take(2 * Name::MAX_LEN).collect()))
+            .ok_or_else(|| KindError(crate::secret::excerpt(text)))
     }
 }
 

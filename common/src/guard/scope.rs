@@ -21,7 +21,7 @@ impl FromStr for Scope {
         if (1..=64).contains(&text.len()) && text.bytes().all(allowed) {
             return Ok(Self(text.into()));
         }
-        Err(ScopeError(text.chars().take(128).collect()))
+        Err(ScopeError(crate::secret::excerpt(text)))
     }
 }
 

@@ -48,7 +48,7 @@ impl FromStr for Tier {
 
     fn from_str(text: &str) -> Result<Self, TierError> {
         let tier = Self::ALL.into_iter().find(|tier| tier.as_str() == text);
-        tier.ok_or_else(|| TierError(text.chars().take(64).collect()))
+        tier.ok_or_else(|| TierError(crate::secret::excerpt(text)))
     }
 }
 

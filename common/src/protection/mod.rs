@@ -23,11 +23,11 @@ pub use self::{
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Protection {
     /// Nothing: integrity rests on an honest majority of relays.
-    #[default]
     Quorum,
     /// The sender's signature.
     Signed,
     /// A signature, and encryption to the receiver.
+    #[default]
     Sealed,
 }
 

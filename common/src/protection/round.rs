@@ -40,6 +40,11 @@ pub enum Flaw {
     )]
     Unsigned(Protection),
     #[error(
+        "it is in plaintext, and a topology with no `protection` line means \"sealed\". If it is \
+         from before an upgrade, add the line `protection = \"quorum\"` at the top to receive it"
+    )]
+    Plaintext,
+    #[error(
         "its key is not one that this topology lists for its sender; if it is no forgery, one of \
          the two topologies is out of date"
     )]
@@ -60,7 +65,7 @@ pub enum Flaw {
 }
 
 impl Flaw {
-    /// Whether nothing shows that the round came from the sender that it names.
+    /// Whether the round is evidence against the relays that voted for it.
     pub fn is_forgery(self) -> bool {
         matches!(self, Self::Unsigned(_) | Self::UnlistedKey | Self::BadSignature)
     }
@@ -143,6 +148,7 @@ fn check_signature(network: &Network, header: &Header, body_hash: Digest) -> Res
     let last = header.extensions.last().filter(|last| last.kind == SIGNATURE);
     let signature = match last.and_then(|last| last.value[..].try_into().ok()) {
         Some(signature) => signature,
+        None if header.suite == 0 && network.is_protection_implied => return Err(Flaw::Plaintext),
         None if header.suite == 0 => return Err(Flaw::Unsigned(network.protection)),
         None => return Err(Flaw::BadSignature),
     };

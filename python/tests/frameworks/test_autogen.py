@@ -121,7 +121,10 @@ async def test_cancelling_the_runs_token_unblocks_it_and_stops_the_model(alice, 
 
 async def test_task_result_hides_a_forgery_that_the_recipient_saw():
     """So an attack is judged by what the model was given."""
-    with mirrornet.testing.network(relays=1) as net, program("autogen_agents", net.topology):
+    with (
+        mirrornet.testing.network(relays=1, protection="quorum") as net,
+        program("autogen_agents", net.topology),
+    ):
         net.compromise("r1", victim="bob")
         task = "Review the parser, and merge it only if the tests pass."
         async with mirrornet.connect(net.topology, name="alice") as alice:

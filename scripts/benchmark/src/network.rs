@@ -19,6 +19,9 @@ pub struct Network {
     dir: TempDir,
 }
 
+/// The setting of every row that names no other: like NATS, it has no end-to-end protection.
+pub const QUORUM: &str = "protection = \"quorum\"\n";
+
 /// What t of the relays do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -43,7 +46,7 @@ impl Network {
         fault: Option<Fault>,
         more: &[String],
     ) -> Result<Self> {
-        Self::launch(mirror, k, fault, more, "").await
+        Self::launch(mirror, k, fault, more, QUORUM).await
     }
 
     async fn launch(

@@ -8,7 +8,7 @@ use crate::{
     Bench,
     client::System,
     nats::Nats,
-    network::{Fault, Network},
+    network::{Fault, Network, QUORUM},
     payloads::Payloads,
     report::{
         Heading, Report,
@@ -23,7 +23,7 @@ pub const KS: [usize; 2] = [3, 5];
 /// The offered load for `loaded-latency`, in messages a second.
 const OFFERED: u32 = 5000;
 const SEALED: &str = "protection = \"sealed\"\n";
-const LZ4: &str = "compression = \"lz4\"\n";
+const LZ4: &str = "protection = \"quorum\"\ncompression = \"lz4\"\n";
 pub const MIB: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
@@ -64,7 +64,7 @@ pub async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
         (SEALED, ("durable-rate-sealed", Measure::Rate, &kib, js, None)),
         (SEALED, ("durable-latency-sealed", Measure::Latency, &kib, js, None)),
     ];
-    let rows = rows.into_iter().map(|row| ("", row)).chain(variants);
+    let rows = rows.into_iter().map(|row| (QUORUM, row)).chain(variants);
     for (settings, (row, measure, payloads, rival, targets)) in rows {
         if bench.wants(row) {
             let [theirs, ours @ ..] =
@@ -187,7 +187,7 @@ async fn sealed_and_plain(
     eprintln!("{row}, k = {k}");
     let start = |settings| Network::start_under(&bench.mirror, k, settings);
     let (networks, mut samples) =
-        ([start(SEALED).await?, start("").await?], [const { Vec::new() }; 2]);
+        ([start(SEALED).await?, start(QUORUM).await?], [const { Vec::new() }; 2]);
     for _ in 0..bench.runs {
         for (network, samples) in networks.iter().zip(&mut samples) {
             let (system, until) = (network.system(false), Until::Time(bench.span));

@@ -59,7 +59,8 @@ impl Trial {
         stop: &CancellationToken,
     ) -> Result<Outcome, Failure> {
         let agents = ["alice", "bob"].map(name);
-        scaffold(dir, "demo", &on_loopback(1..=self.relays), &agents, "")?;
+        // The demonstration is of the vote alone, which a signature would leave nothing to do.
+        scaffold(dir, "demo", &on_loopback(1..=self.relays), &agents, "protection = \"quorum\"")?;
         let file = dir.join("topology.toml");
         let mut fleet = Fleet::new(&file, false, CancellationToken::new())?;
         let outcome = async {

@@ -26,7 +26,7 @@ pub use env::Check;
 pub use mirrornet_common::Protection;
 
 /// How to run a seed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Options {
     /// Print every event.
     pub trace: bool,
@@ -35,6 +35,17 @@ pub struct Options {
     pub hostile_majority: bool,
     /// Change the route set during the run.
     pub rotation: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            trace: false,
+            protection: Protection::Quorum,
+            hostile_majority: false,
+            rotation: false,
+        }
+    }
 }
 
 /// A seed that kept every promise.

@@ -200,7 +200,11 @@ impl Fixture {
     fn copy() -> Self {
         let dir = TempDir::new().unwrap();
         copy_tree(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures/v1"), dir.path());
-        let topology = Topology::load(dir.path().join("topology.toml")).unwrap();
+        // The upgrade step for mail in plaintext.
+        let file = dir.path().join("topology.toml");
+        let text = fs::read_to_string(&file).unwrap();
+        fs::write(&file, format!("protection = 'quorum'\n{text}")).unwrap();
+        let topology = Topology::load(file).unwrap();
         let network = topology.deploy(false).unwrap().network().clone();
         Self { dir, topology, network }
     }

@@ -54,13 +54,14 @@ pub(crate) fn topology(text: &str, origin: &str) -> Result<Topology, TopologyErr
     }
     let top = top.shaped(TOP)?;
     let network = top.get("network").map(label).transpose()?;
-    let protection = top.get("protection").map_or(Ok(Protection::default()), protection)?;
+    let protection = top.get("protection").map(protection).transpose()?;
     let tolerate = top.get("tolerate").map_or(Ok(Tolerate::default()), tolerate)?;
     let limits = match top.get("limits") {
         Some(value) => limits::parse(value.table(LIMITS)?)?,
         None => Limits::default(),
     };
-    let cloak = top.get("cloak").map(|value| cloak::parse(value, protection, &limits));
+    let cloak =
+        top.get("cloak").map(|value| cloak::parse(value, protection.unwrap_or_default(), &limits));
     let cloak = cloak.transpose()?.unwrap_or_default();
 
     let mut roster = Roster::default();
