@@ -17,7 +17,7 @@ use crate::{
     session::{Ending, NO_SESSION, Session, private_inbox},
     stream::Stream,
     terms::Allowance,
-    wire::{Body, Nonce, Packet},
+    wire::{Body, Features, Nonce, Packet},
 };
 
 /// The least time from one hello to the next, and the time after one that was refused.
@@ -85,8 +85,8 @@ impl Dialler {
                 break;
             };
             let next = match answer? {
-                Answer::Welcome(id, server) => {
-                    self.converse(agent, &inbox, id, server, stop).await?;
+                Answer::Welcome(welcome) => {
+                    self.converse(agent, &inbox, welcome, stop).await?;
                     began + RETRY
                 }
                 Answer::None => began + RETRY,
@@ -123,11 +123,11 @@ impl Dialler {
             loop {
                 let message = inbox.recv().await?;
                 if let Some(Packet { session, number: 0, body }) = self.read(&message)
-                    && let Body::Welcome(hello, server) = body
+                    && let Body::Welcome(hello, server, features) = body
                     && hello == nonce
                 {
                     inbox.ack(&message);
-                    return Ok(Answer::Welcome(session, server));
+                    return Ok(Answer::Welcome(Welcome { id: session, server, features }));
                 }
                 inbox.reject(&message, NO_SESSION);
             }
@@ -151,15 +151,18 @@ impl Dialler {
         &self,
         agent: &Agent,
         inbox: &Inbox,
-        id: Nonce,
-        server: Name,
+        Welcome { id, server, features }: Welcome,
         stop: &CancellationToken,
     ) -> Result<(), Error> {
         let to = &self.to;
         let lane = agent.lane(&format!("{}/{server}", to.agent), self.terms.lane())?;
         let (allowance, terms) = (self.allowance.clone(), self.terms.clone());
         let (session, run) = Session::start(id, to.clone(), lane, allowance, terms);
-        session.handle(Packet { session: id, number: 0, body: Body::Welcome(id, server) });
+        session.handle(Packet {
+            session: id,
+            number: 0,
+            body: Body::Welcome(id, server, features),
+        });
         self.standing.send_replace(Standing::Up(session.clone()));
         tracing::info!("connected to {to}");
         let receive = async {
@@ -214,8 +217,14 @@ impl Dialler {
 }
 
 enum Answer {
-    /// The session, and the server's inbox for it.
-    Welcome(Nonce, Name),
+    Welcome(Welcome),
     Refused(String),
     None,
+}
+
+struct Welcome {
+    id: Nonce,
+    /// The server's inbox for the session.
+    server: Name,
+    features: Features,
 }

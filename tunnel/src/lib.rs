@@ -22,6 +22,15 @@ pub use proxy::{Hosts, Mapping};
 pub use serve::Server;
 pub use terms::{MAX_STREAMS, MIN_TIMEOUT, Terms};
 
+/// The proxy's parsers, for the fuzz target.
+#[doc(hidden)]
+pub mod http {
+    pub use crate::proxy::{
+        body::Body,
+        head::{Forward, Request, Response, Then},
+    };
+}
+
 /// Why an end of a tunnel cannot go on.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

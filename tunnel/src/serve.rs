@@ -25,7 +25,7 @@ use crate::{
     session::{Ending, NO_SESSION, Session, private_inbox},
     stream::Stream,
     terms::{Allowance, MAX_SESSIONS, MAX_STREAMS},
-    wire::{Body, Cause, Nonce, Packet},
+    wire::{Body, Cause, Features, Nonce, Packet},
 };
 
 /// The least time between two logged refusals, since others choose how many there are.
@@ -158,7 +158,7 @@ impl<'a> Serving<'a> {
         let lane = lane.map_err(|error| error.to_string())?;
         let (session, run) =
             Session::start(id, listener, lane, allowance.clone(), self.terms.clone());
-        session.post(Body::Welcome(hello, self.private.clone()));
+        session.post(Body::Welcome(hello, self.private.clone(), Features::CONNECTED));
         peer.sessions.insert(id, session);
         tracing::info!("{name} has a session");
         self.sessions.spawn(async move {
@@ -193,7 +193,10 @@ async fn connect(stream: Stream, upstream: Arc<HostPort>, patience: Duration) ->
         socket = dial => socket,
     };
     match socket {
-        Ok(socket) => bridge::join(socket, stream).await,
+        Ok(socket) => {
+            stream.confirm();
+            bridge::join(socket, stream).await
+        }
         Err(error) => {
             tracing::warn!("cannot connect to the upstream {upstream}: {error}");
             stream.reset(Cause::NO_UPSTREAM);

@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     stream::{Flow, Stream},
     terms::{Allowance, MAX_STREAMS, QUEUE, Terms},
-    wire::{self, Body, Cause, Nonce, Packet, StreamId},
+    wire::{self, Body, Cause, Features, Nonce, Packet, StreamId},
 };
 
 /// What a packet of a session that this end does not have is rejected with.
@@ -31,6 +31,8 @@ pub(crate) const NO_SESSION: &str = "no such session";
 
 /// How long a session that has ended waits for room in its lane.
 const LAST_PACKETS: Duration = Duration::from_secs(1);
+/// A timer that is this late shows that the process was paused.
+const PAUSE: Duration = Duration::from_secs(1);
 
 /// Opens an inbox for this process's sessions. Its random name keeps it apart from the agent's
 /// other tunnels on any machine, and it is never used again, so it needs nothing on disk.
@@ -57,6 +59,8 @@ struct State {
     last_stream: StreamId,
     next_number: u64,
     heard_at: Instant,
+    /// The peer's, if it is a server.
+    features: Features,
 }
 
 /// Why a session ended.
@@ -111,8 +115,13 @@ impl Session {
         terms: Terms,
     ) -> (Arc<Self>, impl Future<Output = Ending>) {
         let (outgoing, queue) = mpsc::channel(QUEUE);
-        let heard_at = Instant::now();
-        let state = State { streams: HashMap::new(), last_stream: 0, next_number: 0, heard_at };
+        let state = State {
+            streams: HashMap::new(),
+            last_stream: 0,
+            next_number: 0,
+            heard_at: Instant::now(),
+            features: Features::NONE,
+        };
         let session = Arc::new(Self {
             id,
             peer,
@@ -176,11 +185,16 @@ impl Session {
         Flight([take(&self.flight).await, take(&self.allowance.flight).await])
     }
 
-    /// Waits until nothing has come from the peer for this long.
+    /// Waits until nothing has come from the peer for this long. A process that was paused was not
+    /// listening, so then the time starts again.
     pub async fn quiet_for(&self, span: Duration) {
         let due = || self.state.lock().heard_at + span;
         while Instant::now() < due() {
-            sleep_until(due()).await;
+            let wake_at = due().min(Instant::now() + PAUSE);
+            sleep_until(wake_at).await;
+            if wake_at.elapsed() > PAUSE {
+                self.state.lock().heard_at = Instant::now();
+            }
         }
     }
 
@@ -202,20 +216,20 @@ impl Session {
         let flow = |id| state.streams.get(&id);
         match packet.body {
             Body::Ping | Body::Unknown(_) => {}
-            Body::Welcome(..) if packet.number == 0 => {}
+            Body::Welcome(.., features) if packet.number == 0 => state.features = features,
             Body::Hello(_) | Body::Welcome(..) | Body::Check => {
                 Err(Malformed("it sent a greeting within the session"))?
             }
             Body::Close => return Err(Ending::Closed),
             Body::Open(id) if id <= state.last_stream => Err(Malformed("it reused a stream"))?,
             Body::Open(id) => return Ok(Some(self.add_stream(&mut state, id))),
+            Body::Connected(id) => flow(id).map_or((), |flow| flow.handle_connected()),
             Body::Data(id, data) => flow(id).map_or(Ok(()), |flow| flow.handle_data(data))?,
             Body::Credit(id, bytes) => flow(id).map_or((), |flow| flow.handle_credit(bytes)),
             Body::Finish(id) => flow(id).map_or((), |flow| flow.handle_finish()),
             Body::Reset(id, cause) => {
                 if let Some(flow) = flow(id) {
-                    flow.handle_reset();
-                    self.explain(cause);
+                    flow.handle_reset(&self.explain(cause));
                 }
             }
         }
@@ -224,20 +238,29 @@ impl Session {
 
     fn add_stream(self: &Arc<Self>, state: &mut State, id: StreamId) -> Stream {
         let flow = Arc::new(Flow::new());
+        if !state.features.has(Features::CONNECTED) {
+            flow.handle_connected();
+        }
         state.last_stream = id;
         state.streams.insert(id, flow.clone());
         Stream::new(self.clone(), id, flow)
     }
 
-    fn explain(&self, cause: Cause) {
+    /// Logs why the peer reset a stream, and returns that.
+    fn explain(&self, cause: Cause) -> String {
         let peer = &self.peer;
-        match cause {
-            Cause::NO_UPSTREAM => tracing::warn!("{peer} cannot connect to its upstream"),
+        let why = match cause {
+            Cause::NO_UPSTREAM => format!("{peer} cannot connect to its upstream"),
             Cause::TOO_MANY => {
-                tracing::warn!("{peer} refused a connection: this agent has {MAX_STREAMS} open");
+                format!("{peer} refused a connection: this agent has {MAX_STREAMS} open")
             }
-            _ => tracing::debug!("{peer} reset a connection"),
+            _ => format!("{peer} reset a connection"),
+        };
+        match cause {
+            Cause::NO_UPSTREAM | Cause::TOO_MANY => tracing::warn!("{why}"),
+            _ => tracing::debug!("{why}"),
         }
+        why
     }
 
     async fn run(
@@ -278,9 +301,10 @@ impl Session {
             () = self.ended.cancelled() => Ok(()),
         };
         self.end(stopped.err().unwrap_or(Ending::Stopped));
-        self.state.lock().streams.values().for_each(|flow| flow.handle_reset());
-
         let ending = self.ending.get().expect("it has ended").clone();
+        let why = format!("lost the session with {}: {ending}", self.peer);
+        self.state.lock().streams.values().for_each(|flow| flow.handle_reset(&why));
+
         if !matches!(ending, Ending::Closed) {
             // Streams that have just finished still have their last packets here.
             let last = async {

@@ -85,6 +85,22 @@ impl Stream {
         Ok(())
     }
 
+    /// Tells the listener that the upstream has been reached.
+    pub fn confirm(&self) {
+        self.session.post(Body::Connected(self.id));
+    }
+
+    /// Waits until the server has reached its upstream, or the stream is reset before that.
+    pub async fn connected(&self) -> bool {
+        self.flow.until(|state| state.connected).await.ok();
+        self.flow.0.borrow().connected
+    }
+
+    /// In words for a client, if it has been reset.
+    pub fn why_reset(&self) -> Option<String> {
+        self.flow.0.borrow().reset.clone()
+    }
+
     /// Tells the peer that nothing more follows.
     pub fn finish(&self) {
         if self.flow.0.send_if_modified(|state| !mem::replace(&mut state.finished, true)) {
@@ -107,7 +123,7 @@ impl Drop for Stream {
         self.session.forget(self.id);
         let state = self.flow.0.borrow();
         let complete = state.finished && state.peer_finished && state.backlog.is_empty();
-        if !complete && !state.reset {
+        if !complete && state.reset.is_none() {
             self.session.post(Body::Reset(self.id, self.cause));
         }
     }
@@ -127,9 +143,11 @@ struct State {
     uncredited: usize,
     since_growth: usize,
     growth: Vec<OwnedSemaphorePermit>,
+    connected: bool,
     finished: bool,
     peer_finished: bool,
-    reset: bool,
+    /// Why, once it has been.
+    reset: Option<String>,
 }
 
 impl Flow {
@@ -152,13 +170,19 @@ impl Flow {
         self.0.send_modify(|state| state.peer_finished = true);
     }
 
-    pub fn handle_reset(&self) {
-        self.0.send_modify(|state| state.reset = true);
+    pub fn handle_connected(&self) {
+        self.0.send_modify(|state| state.connected = true);
+    }
+
+    pub fn handle_reset(&self, why: &str) {
+        self.0.send_modify(|state| {
+            state.reset.get_or_insert_with(|| why.into());
+        });
     }
 
     async fn until(&self, ready: impl Fn(&State) -> bool) -> io::Result<()> {
-        match self.0.subscribe().wait_for(|state| state.reset || ready(state)).await {
-            Ok(state) if !state.reset => Ok(()),
+        match self.0.subscribe().wait_for(|state| state.reset.is_some() || ready(state)).await {
+            Ok(state) if state.reset.is_none() => Ok(()),
             _ => Err(io::ErrorKind::ConnectionReset.into()),
         }
     }
@@ -196,7 +220,7 @@ impl State {
             self.uncredited += more;
             self.since_growth = 0;
         }
-        if self.peer_finished || self.reset || self.uncredited < self.window / 8 {
+        if self.peer_finished || self.reset.is_some() || self.uncredited < self.window / 8 {
             return 0;
         }
         self.may_receive += self.uncredited;

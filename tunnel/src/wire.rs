@@ -44,12 +44,14 @@ pub enum Body<'a> {
     /// Asks for a session, whose packets are to come to this inbox of the listener's.
     Hello(Name),
     /// Answers the hello that had this nonce, and names the server's inbox for the session.
-    Welcome(Nonce, Name),
+    Welcome(Nonce, Name, Features),
     /// Asks to be rejected if the server does not have the session. It has no number.
     Check,
     Ping,
     Close,
     Open(StreamId),
+    /// The server has reached its upstream.
+    Connected(StreamId),
     Data(StreamId, &'a [u8]),
     /// Allows this many more bytes of data.
     Credit(StreamId, u32),
@@ -58,6 +60,20 @@ pub enum Body<'a> {
     Reset(StreamId, Cause),
     /// A later release's packet that this one may skip.
     Unknown(u8),
+}
+
+/// What a server does beyond the first release's, as bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Features(pub u8);
+
+impl Features {
+    pub const NONE: Self = Self(0);
+    /// It sends [`Body::Connected`].
+    pub const CONNECTED: Self = Self(1);
+
+    pub fn has(self, feature: Self) -> bool {
+        self.0 & feature.0 != 0
+    }
 }
 
 /// Why a stream was reset. It is only ever shown.
@@ -81,12 +97,15 @@ impl<'a> Packet<'a> {
         out.put_u64(self.number);
         match &self.body {
             Body::Hello(inbox) => put_text(&mut out, inbox.as_str()),
-            Body::Welcome(hello, inbox) => {
+            Body::Welcome(hello, inbox, features) => {
                 out.put_u128(hello.0);
                 put_text(&mut out, inbox.as_str());
+                out.extend((*features != Features::NONE).then_some(features.0));
             }
             Body::Check | Body::Ping | Body::Close | Body::Unknown(_) => {}
-            Body::Open(stream) | Body::Finish(stream) => out.put_u64(*stream),
+            Body::Open(stream) | Body::Connected(stream) | Body::Finish(stream) => {
+                out.put_u64(*stream)
+            }
             Body::Data(stream, data) => {
                 out.put_u64(*stream);
                 out.put_slice(data);
@@ -112,8 +131,9 @@ impl<'a> Packet<'a> {
         }
         let (kind, session, number) = (r.u8()?, Nonce(r.u128()?), r.u64()?);
         let body = match kind {
+            0x01 => Body::Connected(r.u64()?),
             0x81 => Body::Hello(r.name()?),
-            0x82 => Body::Welcome(Nonce(r.u128()?), r.name()?),
+            0x82 => Body::Welcome(Nonce(r.u128()?), r.name()?, Features(r.u8().unwrap_or(0))),
             0x83 => Body::Ping,
             0x84 => Body::Close,
             0x85 => Body::Open(r.u64()?),
@@ -137,6 +157,7 @@ pub(crate) fn renumber(packet: &mut [u8], number: u64) {
 impl Body<'_> {
     fn kind(&self) -> u8 {
         match self {
+            Self::Connected(_) => 0x01,
             Self::Hello(_) => 0x81,
             Self::Welcome(..) => 0x82,
             Self::Ping => 0x83,
@@ -168,7 +189,7 @@ mod tests {
         let inbox: Name = "t.1".parse().unwrap();
         let bodies = [
             Body::Hello(inbox.clone()),
-            Body::Welcome(Nonce(0xabcd), inbox),
+            Body::Welcome(Nonce(0xabcd), inbox, Features::NONE),
             Body::Ping,
             Body::Close,
             Body::Open(7),
@@ -205,6 +226,19 @@ mod tests {
             let whole = if matches!(body, Body::Data(..)) { DATA_HEAD } else { bytes.len() };
             assert!(Packet::decode(&bytes[..whole]).is_ok());
             assert!((0..whole).all(|len| Packet::decode(&bytes[..len]).is_err()), "{body:?}");
+        }
+    }
+
+    #[test]
+    fn additions_to_the_first_release_are_a_last_field_and_a_skippable_kind() {
+        let welcome = Body::Welcome(Nonce(0xabcd), "t.1".parse().unwrap(), Features::CONNECTED);
+        for (body, bytes) in [
+            (welcome, bytes("82", "0000000000000000000000000000abcd 03742e31 01")),
+            (Body::Connected(7), bytes("01", "0000000000000007")),
+        ] {
+            let packet = Packet { session: SESSION, number: 0x0102, body };
+            assert_eq!(packet.encode(), bytes);
+            assert_eq!(Packet::decode(&bytes), Ok(packet));
         }
     }
 

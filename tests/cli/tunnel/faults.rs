@@ -1,6 +1,6 @@
 //! Relays and ends that die, stall or start late.
 
-use std::thread;
+use std::{thread, time::Duration};
 
 use rustix::process::Signal;
 
@@ -57,6 +57,23 @@ fn a_lost_quorum_resets_both_sides_and_its_return_is_enough() {
     net.start([1, 3, 5]);
     tunnel.listener.has_connected(2);
     tunnel.call();
+}
+
+#[test]
+fn an_end_does_not_count_its_own_pause_as_the_others_silence() {
+    let (net, upstream) = (Net::new(3).started(), Upstream::new());
+    let server = upstream.serve(&net, "web", PATIENT);
+    let listener = Entrance::start(&net, "--as alice --to bob/web --timeout 5s");
+    listener.has_connected(1);
+    let tunnel = Tunnel { listener, server, upstream };
+    let (mut client, mut served) = tunnel.call();
+    // Both stop, as on a laptop that sleeps, so nothing waits to be read when they wake.
+    let ends = [&tunnel.server, &tunnel.listener.process];
+    ends.iter().for_each(|end| end.signal(Signal::STOP));
+    thread::sleep(Duration::from_secs(7));
+    ends.iter().rev().for_each(|end| end.signal(Signal::CONT));
+    client.tells(&mut served, "still there?");
+    served.tells(&mut client, "yes");
 }
 
 #[test]

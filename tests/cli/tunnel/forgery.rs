@@ -8,7 +8,7 @@ use std::{
 };
 
 use mirrornet::{Agent, Inbox, InboxOptions, LaneOptions, SendError, Wait};
-use mirrornet_tunnel::wire::{Body, FIRST_WINDOW, Nonce, Packet};
+use mirrornet_tunnel::wire::{Body, FIRST_WINDOW, Features, Nonce, Packet};
 use tokio::{runtime::Runtime, time::timeout};
 
 use super::rig::{Entrance, PATIENT, Upstream};
@@ -83,7 +83,7 @@ fn a_listener_hears_only_the_agent_that_it_dialled_and_only_in_this_session() {
     });
     let (session, old) = (Nonce(1), Nonce(2));
     let bob = Puppet::new(&net, "bob", "private");
-    let welcome = |hello| [Body::Welcome(hello, "private".parse().unwrap())];
+    let welcome = |hello| [Body::Welcome(hello, "private".parse().unwrap(), Features::NONE)];
     rejection(carol.send(&back, session, 0, &welcome(hello)));
     rejection(bob.send(&back, old, 0, &welcome(old)));
     bob.send(&back, session, 0, &welcome(hello)).unwrap();
@@ -98,6 +98,20 @@ fn a_listener_hears_only_the_agent_that_it_dialled_and_only_in_this_session() {
     client.hears("bob");
     bob.send(&back, session, 3, &[Body::Finish(1)]).unwrap();
     assert_eq!(client.is_reset(), b"");
+}
+
+#[test]
+fn connect_does_not_wait_for_a_server_that_never_says_it_has_connected() {
+    let net = Net::up();
+    let bob = Puppet::new(&net, "bob", "web");
+    let listener = Entrance::start(&net, &format!("--as alice --proxy a.test=bob/web {PATIENT}"));
+    let (back, hello) = bob.awaits(|packet| match packet.body {
+        Body::Hello(inbox) => Some((format!("alice/{inbox}"), packet.session)),
+        _ => None,
+    });
+    let welcome = Body::Welcome(hello, "web".parse().unwrap(), Features::NONE);
+    bob.send(&back, Nonce(1), 0, &[welcome]).unwrap();
+    listener.connect().say("CONNECT a.test:443 HTTP/1.1\r\n\r\n").hears("HTTP/1.1 200 ");
 }
 
 #[test]
@@ -151,7 +165,7 @@ impl Puppet {
         let hello = Body::Hello(self.inbox.address().inbox.clone().unwrap());
         self.send(WEB, Nonce(7), 0, &[hello]).unwrap();
         self.awaits(|packet| {
-            let Body::Welcome(_, inbox) = packet.body else { return None };
+            let Body::Welcome(_, inbox, _) = packet.body else { return None };
             assert_ne!(inbox, "web", "that inbox's acknowledgements wait for the disk");
             Some(packet.session)
         })

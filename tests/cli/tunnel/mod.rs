@@ -2,6 +2,7 @@
 
 mod faults;
 mod forgery;
+mod forwarding;
 mod proxy;
 pub mod rig;
 mod streams;

@@ -3,18 +3,18 @@
 use super::rig::{Entrance, PATIENT, Socket, Upstream, past_two_liars};
 use crate::harness::{Net, Process, noise};
 
-const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
+pub const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 const CHUNKED: &str = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
 
-struct Proxy {
-    entrance: Entrance,
-    a: Upstream,
+pub struct Proxy {
+    pub entrance: Entrance,
+    pub a: Upstream,
     b: Upstream,
     _servers: [Process; 2],
 }
 
 impl Proxy {
-    fn up(net: &Net) -> Self {
+    pub fn up(net: &Net) -> Self {
         let (a, b) = (Upstream::new(), Upstream::new());
         let _servers = [a.serve(net, "a", PATIENT), b.serve(net, "b", PATIENT)];
         let hosts = "--proxy a.test=bob/a --proxy b.test:81=bob/b";
@@ -23,17 +23,24 @@ impl Proxy {
     }
 
     /// A client's socket and upstream a's, once this request has passed between them.
-    fn ask(&self, method: &str, headers: &str) -> (Socket, Socket) {
+    pub fn ask(&self, method: &str, headers: &str) -> (Socket, Socket) {
         let mut client = self.entrance.connect();
         client.say(format!("{method} http://a.test/ HTTP/1.1\r\n{headers}\r\n"));
         let mut served = self.a.accept();
-        served.hears(format!("{method} / HTTP/1.1\r\n{headers}\r\n"));
+        assert!(served.head().starts_with(&format!("{method} / HTTP/1.1\r\nHost: a.test\r\n")));
         (client, served)
     }
 }
 
-fn get(url: &str) -> String {
+pub fn get(url: &str) -> String {
     format!("GET {url} HTTP/1.1\r\nHost: as-written\r\nOrigin: http://as-written\r\n\r\n")
+}
+
+/// What an upstream gets of [`get`].
+pub fn got(host: &str, path: &str) -> String {
+    format!(
+        "GET {path} HTTP/1.1\r\nHost: {host}\r\nOrigin: http://as-written\r\nVia: 1.1 mirror\r\n\r\n"
+    )
 }
 
 #[test]
@@ -43,13 +50,13 @@ fn one_connection_reaches_the_host_that_each_request_names() {
         let mut client = proxy.entrance.connect();
         client.say(get("http://a.test/card?x=1"));
         let mut a = proxy.a.accept();
-        a.hears(get("/card?x=1")).tells(&mut client, OK);
+        a.hears(got("a.test", "/card?x=1")).answers(&mut client, OK);
         client.say(get("http://A.test:80/again"));
-        a.hears(get("/again")).tells(&mut client, OK);
+        a.hears(got("A.test:80", "/again")).answers(&mut client, OK);
 
         client.say(get("http://b.test:81/other"));
         let mut b = proxy.b.accept();
-        b.hears(get("/other")).tells(&mut client, OK);
+        b.hears(got("b.test:81", "/other")).answers(&mut client, OK);
         a.ends();
 
         let refusal = client.say(get("http://b.test/wrong-port")).rest();
@@ -73,10 +80,10 @@ fn a_pipelined_request_waits_its_turn_and_one_inside_a_body_is_only_bytes() {
     ] {
         let (mut client, mut a) = proxy.ask("POST", &header);
         client.say(body.clone() + &get("http://b.test:81/next")).finish();
-        a.hears(body).tells(&mut client, format!("{CHUNKED}1\r\nx\r\n"));
+        a.hears(body).answers(&mut client, &format!("{CHUNKED}1\r\nx\r\n"));
         proxy.b.assert_not_called();
         a.tells(&mut client, "0\r\n\r\n");
-        proxy.b.accept().hears(get("/next")).tells(&mut client, OK);
+        proxy.b.accept().hears(got("b.test:81", "/next")).answers(&mut client, OK);
         a.ends();
         client.ends();
     }
@@ -87,7 +94,7 @@ fn events_arrive_as_written_and_a_close_or_a_reset_crosses_at_once() {
     past_two_liars(|net| {
         let proxy = Proxy::up(net);
         let (mut client, mut served) = proxy.ask("GET", "");
-        served.tells(&mut client, CHUNKED);
+        served.answers(&mut client, CHUNKED);
         (0..5).for_each(|n| served.tells(&mut client, format!("9\r\ndata: {n}\n\n\r\n")));
         drop(client);
         served.ends();
@@ -108,8 +115,10 @@ fn connect_and_upgrade_carry_any_bytes() {
         client.hears("HTTP/1.1 200 Connection established\r\n\r\n");
         let mut served = proxy.a.accept();
         served.hears("eager");
-        let mut upgraded = proxy.ask("GET", "Upgrade: websocket\r\n");
-        upgraded.1.tells(&mut upgraded.0, "HTTP/1.1 101 Switching Protocols\r\n\r\neager");
+        let upgrade = "Upgrade: websocket\r\nConnection: Upgrade\r\n";
+        let mut upgraded = proxy.ask("GET", upgrade);
+        let switched = format!("HTTP/1.1 101 Switching Protocols\r\n{upgrade}\r\neager");
+        upgraded.1.answers(&mut upgraded.0, &switched);
         for (mut client, mut served) in [(client, served), upgraded] {
             client.tells(&mut served, get("http://b.test:81/"));
             served.tells(&mut client, &file);
@@ -124,25 +133,26 @@ fn responses_of_every_shape_end_where_they_should() {
     let (net, file) = (Net::up(), noise(2 << 20));
     let proxy = Proxy::up(&net);
     let (mut client, mut served) = proxy.ask("HEAD", "");
-    served.tells(&mut client, "HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n");
-    let headers = format!("Expect: 100-continue\r\nContent-Length: {}\r\n\r\n", file.len());
-    client.say(format!("PUT http://a.test/ HTTP/1.1\r\n{headers}"));
-    served.hears(format!("PUT / HTTP/1.1\r\n{headers}"));
-    served.tells(&mut client, "HTTP/1.1 100 Continue\r\n\r\n");
+    served.answers(&mut client, "HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n");
+    let headers = format!("Expect: 100-continue\r\nContent-Length: {}\r\n", file.len());
+    client.say(format!("PUT http://a.test/ HTTP/1.1\r\n{headers}\r\n"));
+    served.hears(format!("PUT / HTTP/1.1\r\nHost: a.test\r\n{headers}Via: 1.1 mirror\r\n\r\n"));
+    served.answers(&mut client, "HTTP/1.1 100 Continue\r\n\r\n");
     client.tells(&mut served, &file);
-    served.tells(&mut client, "HTTP/1.1 204 No Content\r\n\r\n");
+    served.answers(&mut client, "HTTP/1.1 204 No Content\r\n\r\n");
     client.say(get("http://a.test/"));
-    served.hears(get("/")).say("HTTP/1.0 200 OK\r\n\r\nto the end").finish();
+    served.hears(got("a.test", "/")).say("HTTP/1.0 200 OK\r\n\r\nto the end").finish();
     assert!(client.rest().ends_with("\r\n\r\nto the end"));
 
     // A body that was answered early may never come, so nothing can follow it.
     for headers in ["Content-Length: 5\r\n", "Connection: close\r\n"] {
         let (mut client, mut served) = proxy.ask("PUT", headers);
         served.say(OK);
-        assert_eq!(client.rest(), OK);
+        assert!(client.head().starts_with("HTTP/1.1 200 OK\r\n"));
+        assert_eq!(client.rest(), "ok");
     }
     let (mut client, mut served) = proxy.ask("GET", "");
-    served.tells(&mut client, OK);
+    served.answers(&mut client, OK);
     drop(served);
     client.ends();
 }

@@ -161,6 +161,25 @@ impl Socket {
         });
     }
 
+    /// Reads the head of an HTTP message.
+    #[track_caller]
+    pub fn head(&mut self) -> String {
+        let mut head = Vec::new();
+        while !head.ends_with(b"\r\n\r\n") {
+            let mut byte = [0];
+            self.0.read_exact(&mut byte).unwrap();
+            head.extend(byte);
+        }
+        String::from_utf8(head).unwrap()
+    }
+
+    /// Writes an HTTP/1.1 response, which `client` reads with only the proxy's `Via` added.
+    #[track_caller]
+    pub fn answers(&mut self, client: &mut Self, response: &str) {
+        self.say(response);
+        client.hears(response.replacen("\r\n\r\n", "\r\nVia: 1.1 mirror\r\n\r\n", 1));
+    }
+
     pub fn finish(&mut self) -> &mut Self {
         self.0.shutdown(Shutdown::Write).unwrap();
         self

@@ -1,13 +1,15 @@
 //! Finds where an HTTP/1 body ends, as its bytes go by unchanged.
 
-use httparse::{Header, Status};
+use httparse::{EMPTY_HEADER, Header, Status};
+
+use super::fields::{is_reserved, values};
 
 /// The longest line in a chunked body's framing.
 const MAX_LINE: usize = 8 * 1024;
 
 /// What is still to come of a body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Body {
+pub enum Body {
     Done,
     Bytes(u64),
     UntilClose,
@@ -19,15 +21,17 @@ pub(super) enum Body {
 
 /// Framing that is broken, or that two readers could take differently.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct BadFraming;
+pub struct BadFraming;
 
 impl Body {
     /// The body that a head announces, if it announces one.
-    pub fn of(headers: &[Header]) -> Result<Option<Self>, BadFraming> {
+    pub(super) fn of(minor_version: u8, headers: &[Header]) -> Result<Option<Self>, BadFraming> {
         let mut lengths = values(headers, "content-length");
         let (coding, length) = (values(headers, "transfer-encoding").last(), lengths.next());
         match (coding, length) {
             (None, None) => Ok(None),
+            // HTTP/1.0 has no codings, so its reader would not look for chunks.
+            (Some(_), _) if minor_version == 0 => Err(BadFraming),
             (Some(last), None) if last.eq_ignore_ascii_case(b"chunked") => {
                 Ok(Some(Self::ChunkSize))
             }
@@ -74,7 +78,7 @@ impl Body {
         Ok(match (self, line) {
             (Self::ChunkEnd, b"\r\n") => Self::ChunkSize,
             (Self::Trailers, b"\r\n") => Self::Done,
-            (Self::Trailers, _) => Self::Trailers,
+            (Self::Trailers, _) if is_trailer(line) => Self::Trailers,
             (Self::ChunkSize, [first, ..]) if first.is_ascii_hexdigit() => {
                 match httparse::parse_chunk_size(line) {
                     Ok(Status::Complete((_, 0))) => Self::Trailers,
@@ -87,10 +91,14 @@ impl Body {
     }
 }
 
-/// The items of every header with this name, taken as lists.
-pub(super) fn values<'a>(headers: &'a [Header], name: &'a str) -> impl Iterator<Item = &'a [u8]> {
-    let named = headers.iter().filter(move |header| header.name.eq_ignore_ascii_case(name));
-    named.flat_map(|header| header.value.split(|&byte| byte == b',')).map(<[u8]>::trim_ascii)
+/// Whether a line is one field, of those that may follow a body. Anything else could pass for the
+/// body's end with another reader, or bring in a field that was taken out of the head.
+fn is_trailer(line: &[u8]) -> bool {
+    let section = [line, b"\r\n"].concat();
+    match httparse::parse_headers(&section, &mut [EMPTY_HEADER]) {
+        Ok(Status::Complete((_, [field]))) => !is_reserved(field.name),
+        _ => false,
+    }
 }
 
 /// The first line with its CRLF, if it is whole.
@@ -108,7 +116,7 @@ mod tests {
 
     fn of(headers: &[(&'static str, &'static str)]) -> Result<Option<Body>, BadFraming> {
         let header = |&(name, value): &(_, &'static str)| Header { name, value: value.as_bytes() };
-        Body::of(&headers.iter().map(header).collect::<Vec<_>>())
+        Body::of(1, &headers.iter().map(header).collect::<Vec<_>>())
     }
 
     #[test]
@@ -133,6 +141,18 @@ mod tests {
             ["\r\n", "x\r\n", "1\n", "1\r\nab\r\n", "fffffffffffffffff\r\n", "0\r\n\n", &long]
         {
             assert_eq!(Body::ChunkSize.clone().advance(bad.as_bytes()), Err(BadFraming), "{bad:?}");
+        }
+    }
+
+    #[test]
+    fn a_trailer_is_one_field_that_the_proxy_does_not_decide() {
+        for bad in [" ", "\r", "GET / HTTP/1.1", "Host: b.test", "proxy-authorization: x"] {
+            let body = format!("0\r\n{bad}\r\n\r\n");
+            assert_eq!(
+                Body::ChunkSize.clone().advance(body.as_bytes()),
+                Err(BadFraming),
+                "{bad:?}"
+            );
         }
     }
 

@@ -4,7 +4,10 @@ use std::fmt::Display;
 
 use httparse::{EMPTY_HEADER, Header, Status};
 
-use super::body::{BadFraming, Body, values};
+use super::{
+    body::{BadFraming, Body},
+    fields::{self, Connection, values},
+};
 use crate::HostPort;
 
 /// The most bytes in a head, and the most headers.
@@ -12,7 +15,7 @@ pub(super) const MAX_HEAD: usize = 64 * 1024;
 const MAX_HEADERS: usize = 256;
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Request {
+pub struct Request {
     /// How many bytes the head took.
     pub len: usize,
     pub host: HostPort,
@@ -21,12 +24,14 @@ pub(super) struct Request {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Forward {
-    /// The head, with the scheme and host taken out of its request line. A server that gets the
+pub struct Forward {
+    /// The head, with the URL's host moved from its request line to `Host`. A server that gets the
     /// whole URL may route on it as if it were a path, as uvicorn does with h11.
     pub head: Vec<u8>,
     pub body: Body,
     pub is_head: bool,
+    /// Whether it changes nothing and has no body, so that it can be sent twice.
+    pub is_repeatable: bool,
     pub upgrades: bool,
     pub closes: bool,
 }
@@ -60,11 +65,29 @@ impl Request {
                  it takes a whole http:// URL, or CONNECT",
             ));
         };
-        let (authority, path) = url.split_at(url.find(['/', '?', '#']).unwrap_or(url.len()));
-        let host = host(authority.rsplit('@').next().unwrap_or(authority), Some(80))?;
-        let body = match Body::of(request.headers) {
+        let url = url.split_once('#').map_or(url, |(url, _fragment)| url);
+        let (authority, path) = url.split_at(url.find(['/', '?']).unwrap_or(url.len()));
+        let authority = authority.rsplit_once('@').map_or(authority, |(_user, host)| host);
+        let host = host(authority, Some(80))?;
+        let forward = Forward::new(&request, method, authority, path)?;
+        Ok(Some(Self { len, host, forward: Some(forward) }))
+    }
+}
+
+impl Forward {
+    fn new(
+        request: &httparse::Request,
+        method: &str,
+        authority: &str,
+        path: &str,
+    ) -> Result<Self, Refusal> {
+        let version = request.version.unwrap_or(0);
+        let headers = &*request.headers;
+        // Servers differ on what a list of codings means.
+        let has_codings = values(headers, "transfer-encoding").count() > 1;
+        let body = match Body::of(version, headers) {
             Ok(None) => Body::Done,
-            Ok(Some(body)) if body != Body::UntilClose => body,
+            Ok(Some(body)) if body != Body::UntilClose && !has_codings => body,
             _ => return Err(Refusal::bad("the length of the request's body is not clear")),
         };
         let root = match (method, path) {
@@ -72,29 +95,33 @@ impl Request {
             _ if path.starts_with('/') => "",
             _ => "/",
         };
-        // Only empty lines can stand before the method, and single spaces around the target.
-        let start = len - bytes[..len].trim_ascii_start().len();
-        let rest = &bytes[start + method.len() + 1 + target.len()..len];
-        let forward = Forward {
-            head: [format!("{method} {root}{path}").as_bytes(), rest].concat(),
-            body,
-            is_head: method == "HEAD",
-            upgrades: values(request.headers, "upgrade").next().is_some(),
-            closes: closes(request.version, request.headers),
+        let upgrades = version > 0 && values(headers, "upgrade").next().is_some();
+        let closes = closes(version, headers);
+        let connection = match (upgrades, closes) {
+            (true, _) => Connection::Upgrade,
+            (false, true) => Connection::Close,
+            (false, false) => Connection::KeepAlive,
         };
-        Ok(Some(Self { len, host, forward: Some(forward) }))
+        // The version stays the client's, so that the response is one that it can read.
+        let start = format!("{method} {root}{path} HTTP/1.{version}\r\nHost: {authority}\r\n");
+        let mut head = start.into_bytes();
+        fields::pass_on(headers, version, connection, &mut head);
+        let is_repeatable = body == Body::Done && ["GET", "HEAD", "OPTIONS"].contains(&method);
+        Ok(Self { head, body, is_head: method == "HEAD", is_repeatable, upgrades, closes })
     }
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Response {
+pub struct Response {
+    /// How many bytes the head took, and what to send on in their place.
     pub len: usize,
+    pub head: Vec<u8>,
     pub then: Then,
 }
 
 /// What follows a response's head.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Then {
+pub enum Then {
     AnotherResponse,
     AnotherProtocol,
     Body { body: Body, closes: bool },
@@ -114,29 +141,41 @@ impl Response {
             Ok(Status::Partial) if bytes.len() < MAX_HEAD => return Ok(None),
             _ => return Err(BadFraming),
         };
-        let closes = request.closes || closes(response.version, response.headers);
-        let with = |body| Then::Body { body, closes };
-        let then = match response.code.unwrap_or(0) {
+        let version = response.version.unwrap_or(0);
+        let code = response.code.unwrap_or(0);
+        let headers = &*response.headers;
+        let with = |body| {
+            let closes = body == Body::UntilClose || request.closes || closes(version, headers);
+            Then::Body { body, closes }
+        };
+        let then = match code {
             101 if request.upgrades => Then::AnotherProtocol,
-            101 => return Err(BadFraming),
+            ..100 | 101 => return Err(BadFraming),
             100..200 => Then::AnotherResponse,
             204 | 304 => with(Body::Done),
             _ if request.is_head => with(Body::Done),
-            _ => with(Body::of(response.headers)?.unwrap_or(Body::UntilClose)),
+            _ => with(Body::of(version, headers)?.unwrap_or(Body::UntilClose)),
         };
-        Ok(Some(Self { len, then }))
+        let connection = match then {
+            Then::AnotherProtocol => Connection::Upgrade,
+            Then::Body { closes: true, .. } => Connection::Close,
+            _ => Connection::KeepAlive,
+        };
+        let reason = response.reason.unwrap_or("");
+        let mut head = format!("HTTP/1.1 {code} {reason}\r\n").into_bytes();
+        fields::pass_on(headers, version, connection, &mut head);
+        Ok(Some(Self { len, head, then }))
     }
 }
 
-/// Whether a message is the last on its connection.
-fn closes(minor_version: Option<u8>, headers: &[Header]) -> bool {
-    let says = |word: &[u8]| values(headers, "connection").any(|v| v.eq_ignore_ascii_case(word));
-    says(b"close") || (minor_version == Some(0) && !says(b"keep-alive"))
+/// Whether a message is the last on its connection. A proxy keeps none of HTTP/1.0.
+fn closes(minor_version: u8, headers: &[Header]) -> bool {
+    minor_version == 0 || values(headers, "connection").any(|it| it.eq_ignore_ascii_case(b"close"))
 }
 
 /// The proxy's own answer to a request that it does not pass on.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Refusal {
+pub struct Refusal {
     status: &'static str,
     text: String,
 }
@@ -146,7 +185,11 @@ impl Refusal {
         Self { status, text: format!("mirror tunnel: {text}\n") }
     }
 
-    fn bad(text: impl Display) -> Self {
+    pub fn bad_gateway(text: impl Display) -> Self {
+        Self::new("502 Bad Gateway", text)
+    }
+
+    pub fn bad(text: impl Display) -> Self {
         Self::new("400 Bad Request", text)
     }
 
@@ -165,19 +208,26 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_the_scheme_and_the_host_leave_the_request_line() {
-        for (line, host, sent) in [
-            ("GET http://a.test/x%2f/../y?z=http://b", "a.test:80", "GET /x%2f/../y?z=http://b"),
-            ("\r\nPUT HTTP://A.test:81", "a.test:81", "PUT /"),
-            ("GET http://[::1]?q=@b.test", "[::1]:80", "GET /?q=@b.test"),
-            ("GET http://b.test:pw@a.test/é", "a.test:80", "GET /é"),
-            ("OPTIONS http://a.test", "a.test:80", "OPTIONS *"),
+    fn the_host_of_the_url_moves_from_the_request_line_to_the_host_field() {
+        for (line, host, sent, field) in [
+            (
+                "GET http://a.test/%2f/../y?http://b",
+                "a.test:80",
+                "GET /%2f/../y?http://b",
+                "a.test",
+            ),
+            ("\r\nPUT HTTP://A.test:81", "a.test:81", "PUT /", "A.test:81"),
+            ("GET http://[::1]?q=@b.test", "[::1]:80", "GET /?q=@b.test", "[::1]"),
+            ("GET http://b.test:pw@a.test/é", "a.test:80", "GET /é", "a.test"),
+            ("GET http://a.test#@b.test/", "a.test:80", "GET /", "a.test"),
+            ("OPTIONS http://a.test", "a.test:80", "OPTIONS *", "a.test"),
         ] {
-            let rest = " HTTP/1.1\r\nhOsT:  other \r\nProxy-Connection: x\r\n\r\n";
+            let rest = " HTTP/1.1\r\nhOsT:  other \nProxy-Connection: x\r\nHost: b.test\r\n\r\n";
             let request = Request::parse(format!("{line}{rest}body").as_bytes()).unwrap().unwrap();
             assert_eq!(request.host.to_string(), host);
             assert_eq!(request.len, line.len() + rest.len());
-            assert_eq!(request.forward.unwrap().head, format!("{sent}{rest}").as_bytes());
+            let head = format!("{sent} HTTP/1.1\r\nHost: {field}\r\nVia: 1.1 mirror\r\n\r\n");
+            assert_eq!(request.forward.unwrap().head, head.as_bytes());
         }
     }
 
@@ -189,7 +239,11 @@ mod tests {
             assert_eq!(status(&format!("{line} HTTP/1.1\r\n\r\n")), "400", "{line}");
         }
         let line = "POST http://a.test/ HTTP/1.1\r\n";
-        assert_eq!(status(&format!("{line}Transfer-Encoding: gzip\r\n\r\n")), "400");
+        for codings in ["gzip", "identity, chunked", "chunked\r\nTransfer-Encoding: chunked"] {
+            assert_eq!(status(&format!("{line}Transfer-Encoding: {codings}\r\n\r\n")), "400");
+        }
+        let old = "POST http://a.test/ HTTP/1.0\r\nTransfer-Encoding: chunked\r\n\r\n";
+        assert_eq!(status(old), "400");
         assert_eq!(status("\x16\x03\x01"), "400");
         assert_eq!(status(&format!("{line}A: {}", "a".repeat(MAX_HEAD))), "431");
         assert_eq!(status(&format!("{line}{}", "A: a\r\n".repeat(MAX_HEADERS + 1))), "431");

@@ -3,8 +3,9 @@
 //! A client may ask for another host on the connection that it has. So the proxy follows each
 //! request and response to its end, and picks a stream again for every request.
 
-mod body;
-mod head;
+pub(crate) mod body;
+mod fields;
+pub(crate) mod head;
 mod hosts;
 
 use std::{
@@ -51,23 +52,34 @@ pub(crate) async fn serve(
             Ok(None) => return client.close().await,
             Err(refusal) => return client.refuse(refusal).await,
         };
-        let stream = match reused {
-            Some((_, stream)) => stream,
-            None => match open(&host, hosts, diallers).await {
-                Ok(stream) => stream,
-                Err(refusal) => return client.refuse(refusal).await,
-            },
+        let mut reused = reused.map(|(_, stream)| stream);
+        let (stream, after) = loop {
+            let is_reused = reused.is_some();
+            let stream = match reused.take() {
+                Some(stream) => stream,
+                None => match open(&host, hosts, diallers).await {
+                    Ok(stream) => stream,
+                    Err(refusal) => return client.refuse(refusal).await,
+                },
+            };
+            let Some(request) = &forward else { return client.connect(stream).await };
+            match client.exchange(request, &stream).await? {
+                // The upstream may have closed an idle connection as the request was on its way.
+                After::NoResponse if is_reused && request.is_repeatable => {}
+                after => break (stream, after),
+            }
         };
-        let Some(request) = forward else {
-            client.socket.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").await?;
-            return client.hand_over(stream).await;
-        };
-        match client.exchange(&request, &stream).await? {
+        match after {
             After::NextRequest => kept = Some((host, stream)),
             After::AnotherProtocol => return client.hand_over(stream).await,
             After::Close => {
                 retire(stream, patience);
                 return client.close().await;
+            }
+            After::NoResponse => return client.refuse(unanswered(stream)).await,
+            After::Refuse(refusal) => {
+                drop(stream);
+                return client.refuse(refusal).await;
             }
         }
     }
@@ -85,8 +97,13 @@ async fn open(
     };
     diallers[address].open().await.map_err(|why| match why {
         Unavailable::Silent(..) => Refusal::new("504 Gateway Timeout", why),
-        Unavailable::Refused(_) => Refusal::new("502 Bad Gateway", why),
+        Unavailable::Refused(_) => Refusal::bad_gateway(why),
     })
+}
+
+fn unanswered(stream: Stream) -> Refusal {
+    let why = stream.why_reset();
+    Refusal::bad_gateway(why.as_deref().unwrap_or("the upstream closed without a whole response"))
 }
 
 /// Closes a stream that has nothing more to carry, and resets it if its upstream does not follow.
@@ -102,11 +119,14 @@ struct Client {
     patience: Duration,
 }
 
-/// What becomes of the client's connection after a response.
+/// What becomes of the client's connection after a request.
 enum After {
     NextRequest,
     AnotherProtocol,
     Close,
+    /// The stream ended before a response began.
+    NoResponse,
+    Refuse(Refusal),
 }
 
 impl Client {
@@ -133,7 +153,7 @@ impl Client {
             let goes_on = tokio::select! {
                 biased;
                 read = read(&self.socket, &mut self.unread) => read?,
-                unasked = upstream => unasked.map(|_| false)?,
+                _ = upstream => false,
             };
             if !goes_on {
                 return Ok(Ok(None));
@@ -145,12 +165,13 @@ impl Client {
     async fn exchange(&mut self, request: &Forward, stream: &Stream) -> io::Result<After> {
         let Self { socket, unread, .. } = self;
         let mut body = request.body;
+        let mut has_begun = false;
         let after = {
             let send = async {
                 stream.send(&request.head).await?;
                 send_body(socket, unread, &mut body, stream).await
             };
-            let mut respond = pin!(respond(socket, request, stream));
+            let mut respond = pin!(respond(socket, request, stream, &mut has_begun));
             let error = tokio::select! {
                 biased;
                 after = &mut respond => Ok(after),
@@ -163,12 +184,30 @@ impl Client {
                 } => Err(error),
             };
             match error {
-                Ok(after) => after?,
-                Err(error) => timeout(LAST_WORDS, respond).await.map_err(|_| error)??,
+                Ok(after) => after,
+                Err(error) => timeout(LAST_WORDS, respond).await.unwrap_or(Err(error)),
             }
         };
-        // After an early answer, nothing says whether the rest of the body will come.
-        Ok(if body == Body::Done { after } else { After::Close })
+        match after {
+            // After an early answer, nothing says whether the rest of the body will come.
+            Ok(After::NextRequest | After::AnotherProtocol) if body != Body::Done => {
+                Ok(After::Close)
+            }
+            Err(error) if !has_begun && error.kind() == ErrorKind::InvalidData => {
+                Ok(After::Refuse(Refusal::bad("the request's chunks or trailers are not valid")))
+            }
+            Err(_) if !has_begun && stream.why_reset().is_some() => Ok(After::NoResponse),
+            after => after,
+        }
+    }
+
+    /// Answers a `CONNECT`, once the other end has reached its upstream.
+    async fn connect(self, stream: Stream) -> io::Result<()> {
+        if !stream.connected().await {
+            return self.refuse(unanswered(stream)).await;
+        }
+        self.socket.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").await?;
+        self.hand_over(stream).await
     }
 
     /// Gives the connection to the stream for good.
@@ -224,23 +263,33 @@ async fn send_body(
     }
 }
 
-/// Writes the response to `request` as it comes.
-async fn respond(socket: &Socket, request: &Forward, stream: &Stream) -> io::Result<After> {
+/// Writes the response to `request` as it comes. Until it `has_begun`, the proxy can give its own.
+async fn respond(
+    socket: &Socket,
+    request: &Forward,
+    stream: &Stream,
+    has_begun: &mut bool,
+) -> io::Result<After> {
     let mut unread = BytesMut::new();
     let more = async |unread: &mut BytesMut| {
         let block = stream.recv().await?;
         Ok::<_, io::Error>(block.map(|block| unread.extend_from_slice(&block)).is_some())
     };
     let (mut body, closes) = loop {
-        let Some(Response { len, then }) = Response::parse(&unread, request)? else {
-            if more(&mut unread).await? {
-                continue;
+        let Response { len, head, then } = match Response::parse(&unread, request) {
+            Ok(Some(response)) => response,
+            Ok(None) if more(&mut unread).await? => continue,
+            Ok(None) => return Ok(After::NoResponse),
+            Err(BadFraming) => {
+                let text = "the upstream's response is not HTTP/1, or its length is not clear";
+                return Ok(After::Refuse(Refusal::bad_gateway(text)));
             }
-            return socket.write_all(&unread).await.map(|()| After::Close);
         };
-        socket.write_all(&unread.split_to(len)).await?;
+        *has_begun = true;
+        unread.advance(len);
+        socket.write_all(&head).await?;
         match then {
-            Then::AnotherResponse => {}
+            Then::AnotherResponse => *has_begun = false,
             Then::Body { body, closes } => break (body, closes),
             Then::AnotherProtocol => {
                 return socket.write_all(&unread).await.map(|()| After::AnotherProtocol);
@@ -272,7 +321,7 @@ async fn read(socket: &Socket, unread: &mut BytesMut) -> io::Result<bool> {
 
 impl From<BadFraming> for io::Error {
     fn from(_: BadFraming) -> Self {
-        tracing::warn!("reset a proxy connection: a request or a response is not valid HTTP/1");
+        tracing::warn!("ended a proxy connection: a body's chunks or trailers are not valid");
         ErrorKind::InvalidData.into()
     }
 }
