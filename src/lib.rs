@@ -15,13 +15,15 @@ mod support;
 
 #[doc(hidden)]
 pub use cli::run_command_line;
+#[doc(hidden)]
+pub use mirrornet_agent::Ending;
 pub use mirrornet_agent::guard::{
     Candidate, Check, Grant, GrantError, GrantOptions, Held, Quarantine, QuarantineError, Verdict,
     frame,
 };
 pub use mirrornet_agent::{
-    Agent, AgentBuilder, ConnectError, Inbox, RelayStatus, RequestError, RequestOptions, Verified,
-    VerifyError, VerifyOptions,
+    Agent, AgentBuilder, CloseError, ConnectError, Inbox, RelayStatus, RequestError,
+    RequestOptions, Verified, VerifyError, VerifyOptions,
 };
 pub use mirrornet_common::{
     Address, Card, Digest, Format, MessageId, Name, NameError, Payload, PayloadError,
@@ -29,7 +31,9 @@ pub use mirrornet_common::{
     json::JsonError,
 };
 pub use mirrornet_receiver::{Ack, Dissent, InboxError, InboxOptions, Message, Notice};
+#[doc(hidden)]
+pub use mirrornet_sender::Finished;
 pub use mirrornet_sender::{
-    Answer, Lane, LaneOptions, Pending, Report, RouteReport, SendError, Sent, Wait,
+    Answer, Lane, LaneOptions, Pending, Report, RouteReport, SendError, Sent, Unsent, Wait,
 };
 pub use mirrornet_topology::{KeyFileError, TopologyError};

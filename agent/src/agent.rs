@@ -1,19 +1,19 @@
 //! The handle that applications send and receive with.
 
-use std::{collections::HashMap, fmt, path::PathBuf, sync::Arc, time::Duration};
+use std::{fmt, path::PathBuf, sync::Arc};
 
-use mirrornet_common::{Address, Claim, Name, Payload};
+use mirrornet_common::{Claim, Name};
 use mirrornet_guard::Guard;
 use mirrornet_metrics::Exporter;
 use mirrornet_receiver::{InboxError, InboxOptions};
 use mirrornet_registry::{Keys, Registry};
-use mirrornet_sender::{Lane, LaneOptions, SendError, Sent};
-use parking_lot::Mutex;
+use tokio::runtime::Handle;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
     AgentBuilder, ConnectError, Inbox, RelayStatus, courier,
     far::Credentials,
+    lanes::KeptLanes,
     logbook::Logbook,
     reach::Reach,
     reload::Follower,
@@ -22,19 +22,13 @@ use crate::{
     switch::Switch,
 };
 
-/// The most lanes that `send` keeps for reuse, at about 1 KB each. Past it the idle ones are
-/// closed, and the next send to their address follows on from them.
-const KEPT_LANES: usize = 4096;
-/// How long after its start a closing agent that only sent still waits for a first connection.
-/// Its sends have their outcomes already, so this is only to leave them with more relays.
-const SENDER_FIRST_CONTACT: Duration = Duration::from_millis(250);
-
 /// One identity on a network, with a link to each relay that reconnects by itself. Where the
 /// topology has several sets, those are the relays of its home, and it links to another set while it
 /// has mail for an agent there.
 ///
 /// Its methods take `&self`, so tasks can share it in an `Arc`. Call [`close`](Self::close) before
-/// the program ends: dropping an agent discards whatever it has not sent yet.
+/// the program ends. An agent that is dropped goes on sending what it was given for as long as its
+/// runtime runs, and logs whatever it could not send.
 pub struct Agent {
     name: Name,
     pub(crate) registry: Arc<Registry>,
@@ -43,10 +37,12 @@ pub struct Agent {
     pub(crate) switch: Arc<Switch>,
     pub(crate) replies: Replies,
     pub(crate) guard: Arc<Guard>,
-    lanes: Mutex<HashMap<Address, Arc<Lane>>>,
+    pub(crate) lanes: KeptLanes,
     pub(crate) closed: CancellationToken,
     pub(crate) exporter: Option<Box<Exporter>>,
-    _timers: AbortOnDropHandle<()>,
+    pub(crate) runtime: Handle,
+    /// Taken when the agent is dropped, by the task that sees its last messages through.
+    pub(crate) timers: Option<AbortOnDropHandle<()>>,
 }
 
 impl Agent {
@@ -63,38 +59,6 @@ impl Agent {
 
     pub fn name(&self) -> &Name {
         &self.name
-    }
-
-    /// Sends a message to `agent` or `agent/inbox`, and waits until the relays have stored it.
-    /// Messages sent to one address this way share a lane, and so keep their order.
-    pub async fn send(&self, to: &str, payload: impl Into<Payload>) -> Result<Sent, SendError> {
-        self.kept_lane(to.parse()?)?.send(payload).await
-    }
-
-    /// Sends one payload to several addresses at once, as [`send`](Self::send) would to each, and
-    /// returns their outcomes in the same order. One failure does not stop the others.
-    pub async fn send_each(
-        &self,
-        to: &[impl AsRef<str>],
-        payload: impl Into<Payload>,
-    ) -> Vec<Result<Sent, SendError>> {
-        let (payload, mut submitted) = (payload.into(), Vec::new());
-        for to in to {
-            let (to, payload) = (to.as_ref(), payload.clone());
-            submitted.push(async { self.kept_lane(to.parse()?)?.submit(payload).await }.await);
-        }
-        let mut outcomes = Vec::new();
-        for pending in submitted {
-            outcomes.push(async { pending?.await }.await);
-        }
-        outcomes
-    }
-
-    /// Opens a lane of its own to `agent` or `agent/inbox`, for sending on other terms or without
-    /// waiting for each message in turn. Unless it is strict, it follows the last durable message
-    /// that was reported as sent there.
-    pub fn lane(&self, to: &str, options: LaneOptions) -> Result<Lane, SendError> {
-        self.switch.sender.lane(to.parse()?, options)
     }
 
     /// Starts receiving at the agent's own address.
@@ -126,27 +90,6 @@ impl Agent {
     #[doc(hidden)]
     pub fn stored_bytes(&self) -> u64 {
         self.switch.sender.stored_bytes()
-    }
-
-    /// Writes out acknowledgements, sees the last frames to the relays, and disconnects. A relay
-    /// that does not answer delays this by `grace`. Sends that are still waiting then fail, and so
-    /// does any later use of the agent.
-    pub async fn close(&self) -> Result<(), InboxError> {
-        self.stop_metrics().await;
-        let Switch { sender, receivers, .. } = &*self.switch;
-        let received = receivers.flush().await;
-        // A relay that misses its receipts holds their rounds for nothing, so it gets longer.
-        let grace = self.switch.network().limits.grace;
-        let first_contact =
-            if matches!(received, Ok(false)) { SENDER_FIRST_CONTACT } else { grace };
-        tokio::join!(
-            self.wiring.links.close(grace, first_contact),
-            self.wiring.close_far(grace, SENDER_FIRST_CONTACT)
-        );
-        self.closed.cancel();
-        sender.close();
-        receivers.close().await;
-        received.map(drop)
     }
 
     pub(crate) fn start(
@@ -201,36 +144,17 @@ impl Agent {
             switch,
             replies: Replies::default(),
             guard,
-            lanes: Mutex::default(),
+            lanes: KeptLanes::default(),
             closed,
             exporter: None,
-            _timers: timers,
+            runtime: Handle::current(),
+            timers: Some(timers),
         }
     }
 
     /// The links to the agent's own home.
     pub(crate) fn reach(&self) -> Reach<'_> {
         Reach { links: &self.wiring.links, logbook: &self.switch.logbook }
-    }
-
-    fn kept_lane(&self, to: Address) -> Result<Arc<Lane>, SendError> {
-        let mut lanes = self.lanes.lock();
-        if let Some(lane) = lanes.get(&to) {
-            return Ok(lane.clone());
-        }
-        if lanes.len() >= KEPT_LANES {
-            lanes.retain(|_, lane| Arc::strong_count(lane) > 1);
-        }
-        let lane = Arc::new(self.switch.sender.lane(to.clone(), LaneOptions::default())?);
-        lanes.insert(to, lane.clone());
-        Ok(lane)
-    }
-}
-
-impl Drop for Agent {
-    fn drop(&mut self) {
-        self.switch.sender.close();
-        drop(self.switch.receivers.close());
     }
 }
 

@@ -8,7 +8,7 @@ use mirrornet_metrics::{Port, PortError};
 use mirrornet_registry::{Keys, Options, Registry};
 use mirrornet_topology::{KeyFileError, TopologyError, keyfile};
 
-use crate::{Agent, RelayStatus, reload::Follower};
+use crate::{Agent, RelayStatus, deadline, reload::Follower};
 
 /// Sets an agent up. See [`Agent::builder`].
 #[derive(Clone, Debug)]
@@ -99,7 +99,8 @@ impl AgentBuilder {
         Self { metrics: Some(address.to_string()), ..self }
     }
 
-    /// How long [`connect`](Self::connect) waits for a majority. The default is 10 seconds.
+    /// How long [`connect`](Self::connect) waits for a majority. The default is 10 seconds, and
+    /// [`Duration::MAX`] is no limit.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
@@ -108,10 +109,10 @@ impl AgentBuilder {
     pub async fn connect(self) -> Result<Agent, ConnectError> {
         let timeout = self.timeout;
         let agent = self.start()?;
-        let error = match tokio::time::timeout(timeout, agent.connected()).await {
-            Ok(Ok(())) => return Ok(agent),
-            Ok(Err(error)) => error,
-            Err(_) => ConnectError::NoQuorum(agent.relays()),
+        let error = match deadline::within(timeout, agent.connected()).await {
+            Some(Ok(())) => return Ok(agent),
+            Some(Err(error)) => error,
+            None => ConnectError::NoQuorum(agent.relays()),
         };
         agent.stop_metrics().await;
         Err(error)

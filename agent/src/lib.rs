@@ -2,11 +2,14 @@
 
 mod agent;
 mod builder;
+mod closing;
 mod courier;
+mod deadline;
 mod delegation;
 mod far;
 mod guarded;
 mod inbox;
+mod lanes;
 mod logbook;
 mod metrics;
 mod reach;
@@ -19,6 +22,7 @@ mod verify;
 
 pub use agent::Agent;
 pub use builder::{AgentBuilder, ConnectError};
+pub use closing::{CloseError, Ending};
 pub use inbox::Inbox;
 pub use mirrornet_guard as guard;
 pub use reach::RelayStatus;

@@ -53,15 +53,10 @@ impl Reach<'_> {
         settled.await.is_ok_and(|states| is_up(&states))
     }
 
-    /// Waits until so many links are down that the rest are no majority. A majority that refuses
-    /// the agent does not count, since a send reports that by itself.
-    pub async fn lost(self) -> Vec<RelayStatus> {
-        let lost = |states: &Vec<LinkState>| {
-            most(self.quorum(), states, |state| matches!(state, LinkState::Down(_)))
-                && !most(self.quorum(), states, refuses)
-        };
-        self.links.watch().wait_for(lost).await.map(drop).ok();
-        self.relays()
+    /// The relays of the current route set, unless a majority of them is connected.
+    pub fn outage(self) -> Option<Vec<RelayStatus>> {
+        let is_up = most(self.quorum(), &self.links.states(), |it| *it == LinkState::Up);
+        (!is_up).then(|| self.relays())
     }
 
     fn quorum(self) -> Quorum {

@@ -3,16 +3,13 @@
 //! A request and a reply each have a lane to themselves, so none waits for another and each has
 //! its own time to live.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant, SystemTime},
-};
+use std::time::{Duration, Instant, SystemTime};
 
 use mirrornet_common::{Address, Content, MessageId, Name, Payload, Printable};
 use mirrornet_receiver::{InboxError, Message};
 use mirrornet_sender::{Lane, LaneOptions, SendError, Sent, Wait};
 
-use crate::{Agent, RelayStatus, builder::lines, reach::Reach, replies::MAX_REQUESTS};
+use crate::{Agent, RelayStatus, builder::lines, deadline, reach::Reach, replies::MAX_REQUESTS};
 
 /// How long a request outlives its caller's patience, so that the caller reports a timeout and not
 /// an expiry.
@@ -23,6 +20,9 @@ const MIN_REPLY_TTL: Duration = Duration::from_secs(10);
 impl Agent {
     /// Sends a request to `agent` or `agent/inbox`, and waits up to 30 seconds for that agent's
     /// reply, which needs no acknowledgement. Many tasks and processes can ask at once.
+    ///
+    /// The request follows the messages that were sent or submitted to its address before it, and
+    /// outlasts the loss of any links until its timeout.
     ///
     /// Dropping the future gives the request up. If it has left, it may still be handled until its
     /// timeout has passed.
@@ -41,20 +41,18 @@ impl Agent {
         payload: impl Into<Payload>,
         options: RequestOptions,
     ) -> Result<Message, RequestError> {
-        let (to, payload) = (to.parse().map_err(SendError::from)?, payload.into());
+        let to: Address = to.parse().map_err(SendError::from)?;
+        let payload = payload.into();
         let _room = self.replies.admit()?;
-        let (timeout, mut stage) = (options.timeout, Stage::Connecting);
+        let timeout = options.timeout;
+        let mut stage = Stage::Connecting;
+        let exchange = deadline::within(timeout, self.exchange(&to, payload, timeout, &mut stage));
         let reply = tokio::select! {
             biased;
             () = self.closed.cancelled() => return Err(SendError::Closed.into()),
-            reply = self.exchange(to, payload, timeout, &mut stage) => reply?,
-            relays = self.reach().lost() => return Err(RequestError::NoQuorum(relays)),
-            () = tokio::time::sleep(timeout) => return Err(match stage {
-                Stage::Connecting => RequestError::NoQuorum(self.relays()),
-                Stage::Answered => RequestError::Blocked("the time ran out during its checks".into()),
-                _ => RequestError::TimedOut { timeout, acknowledged: stage == Stage::Acknowledged },
-            }),
+            reply = exchange => reply,
         };
+        let reply = reply.ok_or_else(|| self.explain_timeout(&to.agent, timeout, stage))??;
         if reply.is_error() {
             let reason = String::from_utf8_lossy(reply.payload().bytes());
             return Err(RequestError::Failed(reason.into_owned()));
@@ -83,7 +81,7 @@ impl Agent {
     /// Sends a request and waits for its reply, noting in `stage` how far it has got.
     async fn exchange(
         &self,
-        to: Address,
+        to: &Address,
         payload: Payload,
         timeout: Duration,
         stage: &mut Stage,
@@ -91,11 +89,12 @@ impl Agent {
         let began = Instant::now();
         let gate = self.replies.gate(self).await?;
         let (reply_to, context) = (Some(gate.inbox.address().clone()), payload.context());
-        // A time to live starts when the message leaves. If relays refuse, the lane says so.
+        // If relays refuse, the lane says so.
         self.connected().await.ok();
         *stage = Stage::Sent;
         let ttl = timeout.saturating_sub(began.elapsed()).saturating_add(REQUEST_MARGIN);
-        let options = LaneOptions::default().wait(Wait::Delivered).timeout(ttl);
+        let options = LaneOptions::default().wait(Wait::Delivered).timeout(Duration::MAX);
+        let options = options.supervised().ttl_from_submit();
         let lane = AbandonOnDrop(self.lane_for_one(to.clone(), options, ttl)?);
         let mut expected = self.replies.expect(lane.0.first_id(), to.agent.clone());
         let pending = lane.0.submit_content(Content { reply_to, ..payload.into() }).await?;
@@ -104,38 +103,44 @@ impl Agent {
             biased;
             reply = &mut expected.reply => reply,
             delivered = pending => {
-                delivered?;
-                *stage = Stage::Acknowledged;
+                match delivered {
+                    Ok(_) => *stage = Stage::Acknowledged,
+                    // After a pause that outlasted the timeout, a reply may still be waiting.
+                    Err(SendError::Expired) if began.elapsed() >= timeout => {}
+                    Err(error) => return Err(error.into()),
+                }
                 (&mut expected.reply).await
             }
-            relays = self.lost_to(&to.agent) => return Err(RequestError::NoQuorum(relays)),
         };
         *stage = Stage::Answered;
         gate.take_reply(reply.map_err(|_| SendError::Closed)?, context).await
     }
 
-    /// Waits until an agent's home is out of reach, if that is not this agent's own.
-    async fn lost_to(&self, agent: &Name) -> Vec<RelayStatus> {
-        while let Some(far) = self.wiring.far(agent) {
-            let relays = Reach { links: &far.links, logbook: far.logbook() }.lost().await;
-            // The agent may have moved in the meantime.
-            if self.wiring.far(agent).is_some_and(|now| Arc::ptr_eq(&now, &far)) {
-                return relays;
+    /// Blames the links if too few are up, of this agent's home or of the one that has the request.
+    fn explain_timeout(&self, asked: &Name, timeout: Duration, stage: Stage) -> RequestError {
+        let far_outage = || {
+            let far = self.wiring.far(asked).filter(|_| stage == Stage::Sent)?;
+            Reach { links: &far.links, logbook: far.logbook() }.outage()
+        };
+        match (stage, self.reach().outage().or_else(far_outage)) {
+            (Stage::Answered, _) => {
+                RequestError::Blocked("the time ran out during its checks".into())
             }
+            (_, Some(relays)) => RequestError::NoQuorum(relays),
+            _ => RequestError::TimedOut { timeout, acknowledged: stage == Stage::Acknowledged },
         }
-        std::future::pending().await
     }
 
     async fn answer(&self, request: &Message, content: Content) -> Result<Sent, SendError> {
         let to = request.reply_to().ok_or(SendError::NotARequest)?;
         let left = request.expires_at().duration_since(SystemTime::now()).unwrap_or_default();
-        let options = LaneOptions::default().permit(request.permit());
-        let lane = self.lane_for_one(to.clone(), options, left.max(MIN_REPLY_TTL))?;
+        // The reply keeps trying for as long as its caller waits.
+        let ttl = left.max(MIN_REPLY_TTL);
+        let options = LaneOptions::default().timeout(ttl).permit(request.permit());
+        let lane = self.lane_for_one(to.clone(), options, ttl)?;
         let payload = content.payload.derived_from(request);
         let payload = request.payload().context().into_iter().fold(payload, Payload::with_context);
-        lane.submit_content(Content { payload, in_reply_to: Some(request.id()), ..content })
-            .await?
-            .await
+        lane.send_content(Content { payload, in_reply_to: Some(request.id()), ..content }).await
     }
 
     fn lane_for_one(
@@ -163,7 +168,8 @@ impl Default for RequestOptions {
 
 impl RequestOptions {
     /// How long to wait for the reply, connecting included. The request expires then too, so that
-    /// it is not handled for nobody. The default is 30 seconds.
+    /// it is not handled for nobody. The default is 30 seconds. With [`Duration::MAX`] there is no
+    /// limit, and the request waits for its receiver for the topology's `max_ttl`.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout }
     }
@@ -191,7 +197,7 @@ pub enum RequestError {
     /// The reply came, and this agent's guard rejected it for this reason.
     #[error("the guard rejected the reply: {}", Printable(.0))]
     Blocked(String),
-    /// Too few relays are connected. If the request had left by then, it may still be handled.
+    /// The time ran out with too few relays connected. The request may have been handled.
     #[error("no majority of the relays is connected:{}", lines(.0))]
     NoQuorum(Vec<RelayStatus>),
     /// The request could not be sent, the receiver rejected it, or the agent was closed.

@@ -99,7 +99,8 @@ pub struct VerifyOptions {
 type Compare = dyn Fn(&Message, &Message) -> bool + Send + Sync;
 
 impl VerifyOptions {
-    /// How long to wait for each answer. The default is 30 seconds.
+    /// How long to wait for each answer. The default is 30 seconds, and [`Duration::MAX`] is no
+    /// limit.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { request: self.request.timeout(timeout), ..self }
     }

@@ -37,14 +37,14 @@ def connect(
     name: str,
     key: StrPath | None = None,
     state: StrPath | None = None,
-    timeout: float = 10,
+    timeout: float | None = 10,
     allow_unsafe_topology: bool = False,
     pins: Names | None = None,
     version: str | None = None,
     artifact: str | None = None,
     capabilities: Names | None = None,
     checks: Mapping[str, Check] | None = None,
-    check_timeout: float = 10,
+    check_timeout: float | None = 10,
     metrics: str | int | None = None,
 ) -> Connecting:
     """Joins a network as the agent `name`. Use it with `async with`, or await it.
@@ -91,8 +91,8 @@ class Connecting:
         self._agent = Agent(await run(self._call))
         return self._agent
 
-    async def __aexit__(self, raised: type[BaseException] | None, *_: object) -> None:
-        await self._agent.__aexit__(raised)
+    async def __aexit__(self, kind: object, raised: BaseException | None, *_: object) -> None:
+        await self._agent.__aexit__(kind, raised)
 
 
 class Agent(AgentBase):
@@ -106,13 +106,14 @@ class Agent(AgentBase):
         payload: Outgoing,
         *,
         wait: Wait = "stored",
-        timeout: float = 30,
+        timeout: float | None = 30,
         ttl: float | None = None,
     ) -> Sent:
         """Sends a message to `agent` or `agent/inbox`, and waits until it has got as far as `wait`.
 
-        It fails after `timeout` seconds without progress. The message waits `ttl` seconds for its
-        receiver, or else as long as the topology says. Cancelling does not call it back.
+        It fails after `timeout` seconds without progress, or never if that is `None`. The message
+        waits `ttl` seconds for its receiver, or else as long as the topology says. Cancelling does
+        not call it back.
         """
         return await run(self._native.send(to, payload, (wait, timeout, ttl)))
 
@@ -122,7 +123,7 @@ class Agent(AgentBase):
         payload: Outgoing,
         *,
         wait: Wait = "stored",
-        timeout: float = 30,
+        timeout: float | None = 30,
         ttl: float | None = None,
     ) -> Pending[Sent]:
         """Like `send`, but returns once the message is queued, with its outcome to await later.
@@ -142,15 +143,15 @@ class Agent(AgentBase):
         payload: Outgoing,
         *,
         wait: Wait = "stored",
-        timeout: float = 30,
+        timeout: float | None = 30,
         ttl: float | None = None,
     ) -> dict[str, Sent | MirrorError]:
-        """Sends to several addresses at once. Each one's failure is returned, not raised."""
+        """Sends to several addresses at once. Each one's failure is logged and returned."""
         to = distinct(to)
         outcomes = await run(self._native.send_each(to, payload, (wait, timeout, ttl)))
         return dict(zip(to, outcomes, strict=True))
 
-    async def request(self, to: str, payload: Outgoing, *, timeout: float = 30) -> Message:
+    async def request(self, to: str, payload: Outgoing, *, timeout: float | None = 30) -> Message:
         """Sends a message, and returns the reply, which only the agent asked can give."""
         return Message(await run(self._native.request(to, payload, timeout)))
 
@@ -169,7 +170,7 @@ class Agent(AgentBase):
         *,
         agree: int,
         compare: Compare | None = None,
-        timeout: float = 30,
+        timeout: float | None = 30,
     ) -> Verified:
         """Asks several agents, and returns once `agree` of them, a majority, answer alike.
 
@@ -219,18 +220,18 @@ class Agent(AgentBase):
         await run(self._native.reload())
 
     async def close(self) -> None:
-        """Writes out acknowledgements, sees the last frames to the relays, and disconnects.
+        """Finishes sending, writes out acknowledgements, and disconnects.
 
-        It first waits for submitted messages whose `Pending` was let go. Other sends that are still
-        waiting fail with `Closed`.
+        It waits for the outcome of every submitted message, and raises if any failed whose outcome
+        was not awaited. Other sends that are still waiting are stored, and then raise `Closed`.
         """
         await run(self._native.close())
 
     async def __aenter__(self) -> Agent:
         return self
 
-    async def __aexit__(self, raised: type[BaseException] | None, *_: object) -> None:
-        await run(self._native.abort() if raised else self._native.close())
+    async def __aexit__(self, kind: object, raised: BaseException | None, *_: object) -> None:
+        await run(self._leave(raised))
 
 
 class Inbox(InboxBase):

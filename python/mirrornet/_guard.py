@@ -107,7 +107,7 @@ class Quarantine:
         self._native.discard(id)
 
 
-def start_checks(checks: Mapping[str, Check], timeout: float) -> list[_native.Questions]:
+def start_checks(checks: Mapping[str, Check], timeout: float | None) -> list[_native.Questions]:
     """Starts the threads that answer for each check. They end when their agent is dropped."""
     loop = None
     with contextlib.suppress(RuntimeError):
@@ -128,7 +128,7 @@ def _answer(
     name: str,
     check: Check,
     loop: asyncio.AbstractEventLoop | None,
-    timeout: float,
+    timeout: float | None,
 ) -> None:
     while question := run_blocking(queue.next()):
         try:
@@ -143,7 +143,9 @@ def _answer(
             question.answer("hold", _text(f"the check raised {kind}: {error}"))
 
 
-def _wait_for(result: object, loop: asyncio.AbstractEventLoop | None, timeout: float) -> object:
+def _wait_for(
+    result: object, loop: asyncio.AbstractEventLoop | None, timeout: float | None
+) -> object:
     if not inspect.isawaitable(result):
         return result
 

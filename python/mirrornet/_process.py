@@ -2,11 +2,21 @@
 
 import atexit
 import logging
+import multiprocessing
+import multiprocessing.util
 import os
+import sys
 import threading
+from contextlib import suppress
+from typing import Any, TextIO
 
 from . import _native
 from ._waiting import freeze_threads, run_blocking
+
+# What Python itself exits with when it cannot write out buffered data at the end.
+_EXIT_UNSENT = 120
+# After `multiprocessing` has joined a child's own children and flushed its queues.
+_LAST = -1000
 
 _logger = logging.getLogger("mirrornet")
 _starting = threading.Lock()
@@ -22,6 +32,8 @@ def start() -> None:
             thread = threading.Thread(target=_forward_logs, name="mirrornet-logs", daemon=True)
             thread.start()
             _log_thread = thread
+            if multiprocessing.parent_process() and multiprocessing.get_start_method() != "spawn":
+                multiprocessing.util.Finalize(None, _at_forked_exit, exitpriority=_LAST)
 
 
 def _forward_logs() -> None:
@@ -37,16 +49,59 @@ def _after_fork() -> None:
 
 
 def _at_exit() -> None:
-    """Closes the agents that are still open, so that their acknowledgements are not lost."""
+    uncaught = getattr(sys, "last_value", None)
+    if _close_agents(isinstance(uncaught, KeyboardInterrupt)) and uncaught is None:
+        sys.stderr = _FailsLastFlush(sys.stderr)
+
+
+def _at_forked_exit() -> None:
+    """Stands in for `_at_exit` in a child of `multiprocessing`, which ends with `os._exit`."""
+    uncaught = sys.exc_info()[1]
+    # The child would join its threads next, and they may still be sending.
+    threading._shutdown()  # type: ignore[attr-defined]
+    if _close_agents(isinstance(uncaught, KeyboardInterrupt)) and uncaught is None:
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):
+                stream.flush()
+        os._exit(_EXIT_UNSENT)
+
+
+def _close_agents(interrupted: bool) -> bool:
+    """Closes the agents that are still open, and says whether submitted messages have failed."""
     if _log_thread is None:
-        return
+        return False
     freeze_threads(but=[threading.current_thread(), _log_thread])
     try:
-        run_blocking(_native.close_all())
+        return run_blocking(_native.close_all(interrupted))
+    except KeyboardInterrupt:
+        return run_blocking(_native.close_all(True))
     finally:
         # A daemon thread that is writing to standard error as Python ends makes it abort.
         _native.end_logs()
         _log_thread.join()
+
+
+class _FailsLastFlush:
+    """Standard error, except that the interpreter's last flush of it fails.
+
+    That makes the exit status 120. An exit handler has no other way to change the status that does
+    not skip the other handlers and lose what open files have buffered.
+    """
+
+    closed = False
+
+    def __init__(self, stream: TextIO | None) -> None:
+        self._stream = stream
+        self._is_finalizing = sys.is_finalizing
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def flush(self) -> None:
+        if self._stream is not None:
+            self._stream.flush()
+        if self._is_finalizing():
+            raise OSError("submitted messages failed")
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -1,5 +1,6 @@
 """What the asyncio and blocking interfaces have in common: all that never waits."""
 
+import asyncio
 import os
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timezone
@@ -25,14 +26,14 @@ class Options:
         self,
         key: StrPath | None,
         state: StrPath | None,
-        timeout: float,
+        timeout: float | None,
         allow_unsafe_topology: bool,
         pins: Names | None,
         version: str | None,
         artifact: str | None,
         capabilities: Names | None,
         checks: Mapping[str, Check] | None,
-        check_timeout: float,
+        check_timeout: float | None,
         metrics: str | int | None,
     ) -> None:
         self.key = key
@@ -134,6 +135,12 @@ class AgentBase:
         version, artifact, capabilities, expiry = card
         expires = None if expiry is None else datetime.fromtimestamp(expiry, timezone.utc)
         return Card(version, artifact, frozenset(capabilities), expires)
+
+    def _leave(self, raised: BaseException | None) -> _native.Call[None]:
+        """Closes the agent at the end of a `with` block, and hides no exception that ended it."""
+        if raised is None or (isinstance(raised, SystemExit) and raised.code in (None, 0)):
+            return self._native.close()
+        return self._native.abort(isinstance(raised, KeyboardInterrupt | asyncio.CancelledError))
 
     def __repr__(self) -> str:
         return f"<Agent {self._name}>"

@@ -86,7 +86,12 @@ class Verifying:
         self._interruption: BaseException | None = None
 
     def start(
-        self, agent: _native.Agent, to: Iterable[str], payload: Outgoing, agree: int, timeout: float
+        self,
+        agent: _native.Agent,
+        to: Iterable[str],
+        payload: Outgoing,
+        agree: int,
+        timeout: float | None,
     ) -> _native.Call[_native._Answers]:
         if isinstance(to, str):
             raise TypeError("verify takes a list of addresses")

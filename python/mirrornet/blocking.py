@@ -38,14 +38,14 @@ def connect(
     name: str,
     key: StrPath | None = None,
     state: StrPath | None = None,
-    timeout: float = 10,
+    timeout: float | None = 10,
     allow_unsafe_topology: bool = False,
     pins: Names | None = None,
     version: str | None = None,
     artifact: str | None = None,
     capabilities: Names | None = None,
     checks: Mapping[str, Check] | None = None,
-    check_timeout: float = 10,
+    check_timeout: float | None = 10,
     metrics: str | int | None = None,
 ) -> Agent:
     """Joins a network as the agent `name`, once a majority of the relays is connected."""
@@ -74,7 +74,7 @@ class Agent(AgentBase):
         payload: Outgoing,
         *,
         wait: Wait = "stored",
-        timeout: float = 30,
+        timeout: float | None = 30,
         ttl: float | None = None,
     ) -> Sent:
         """Sends a message, and waits until it has got as far as `wait`."""
@@ -86,7 +86,7 @@ class Agent(AgentBase):
         payload: Outgoing,
         *,
         wait: Wait = "stored",
-        timeout: float = 30,
+        timeout: float | None = 30,
         ttl: float | None = None,
     ) -> Pending[Sent]:
         """Like `send`, but returns once the message is queued. `result()` gives the outcome."""
@@ -98,15 +98,15 @@ class Agent(AgentBase):
         payload: Outgoing,
         *,
         wait: Wait = "stored",
-        timeout: float = 30,
+        timeout: float | None = 30,
         ttl: float | None = None,
     ) -> dict[str, Sent | MirrorError]:
-        """Sends to several addresses at once. Each one's failure is returned, not raised."""
+        """Sends to several addresses at once. Each one's failure is logged and returned."""
         to = distinct(to)
         outcomes = run_blocking(self._native.send_each(to, payload, (wait, timeout, ttl)))
         return dict(zip(to, outcomes, strict=True))
 
-    def request(self, to: str, payload: Outgoing, *, timeout: float = 30) -> Message:
+    def request(self, to: str, payload: Outgoing, *, timeout: float | None = 30) -> Message:
         """Sends a message, and returns the reply, which only the agent asked can give."""
         return Message(run_blocking(self._native.request(to, payload, timeout)))
 
@@ -125,7 +125,7 @@ class Agent(AgentBase):
         *,
         agree: int,
         compare: Compare | None = None,
-        timeout: float = 30,
+        timeout: float | None = 30,
     ) -> Verified:
         """Asks several agents, and returns once `agree` of them, a majority, answer alike."""
         with Verifying(compare) as verifying:
@@ -162,14 +162,14 @@ class Agent(AgentBase):
         run_blocking(self._native.reload())
 
     def close(self) -> None:
-        """Writes out acknowledgements, sees the last frames to the relays, and disconnects."""
+        """Finishes sending, and disconnects. It raises if a submitted message failed unread."""
         run_blocking(self._native.close())
 
     def __enter__(self) -> Agent:
         return self
 
-    def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
-        run_blocking(self._native.abort() if raised else self._native.close())
+    def __exit__(self, kind: object, raised: BaseException | None, *_: object) -> None:
+        run_blocking(self._leave(raised))
 
 
 class Inbox(InboxBase):

@@ -1,15 +1,22 @@
 //! An agent, from connecting to closing.
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
-use mirrornet::{AgentBuilder, ConnectError, Context, InboxOptions, Name, RequestOptions};
+use mirrornet::{
+    AgentBuilder, CloseError, ConnectError, Context, Ending, InboxOptions, Name, RequestOptions,
+};
 use parking_lot::Mutex;
 use pyo3::{exceptions::PyValueError, prelude::*, pybacked::PyBackedBytes};
 use tokio::sync::SetOnce;
-use tokio_util::{
-    sync::{CancellationToken, DropGuard},
-    task::TaskTracker,
-};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
     call::Call,
@@ -19,10 +26,10 @@ use crate::{
     message::{Message, timestamp},
     payload,
     process::{Local, Process},
-    sending::{Lanes, Outcome, Sent, Terms, Unawaited},
+    sending::{Outcome, Sent, Submitted, Terms},
 };
 
-/// How long a dead relay can hold up an exception, such as that of Ctrl-C.
+/// How long a dead relay can hold up an exception once nothing is left to send.
 const ABORT_WAIT: Duration = Duration::from_millis(250);
 
 /// It closes when told to, when the last thing that came from it is dropped, or at exit.
@@ -32,7 +39,6 @@ pub struct Agent(Arc<Local<Shared>>);
 
 struct Shared {
     life: Arc<Life>,
-    lanes: Lanes,
     inboxes: Mutex<HashMap<Option<Name>, Arc<Local<Queue>>>>,
     _close_on_drop: DropGuard,
 }
@@ -41,9 +47,10 @@ struct Shared {
 pub struct Life {
     pub agent: mirrornet::Agent,
     pub closing: CancellationToken,
-    /// The submitted messages whose outcome Python has let go of. Closing waits for them.
-    pub unawaited: TaskTracker,
-    hurry: CancellationToken,
+    /// Whether the program itself closed it, and so has an exception if that went wrong.
+    closed_by_program: AtomicBool,
+    /// The failure of submitted messages, which only the first `close` raises.
+    unsent: Mutex<Option<Failure>>,
     closed: SetOnce<Result<(), Failure>>,
 }
 
@@ -52,7 +59,7 @@ pub struct Life {
 pub struct Options {
     key: Option<PathBuf>,
     state: Option<PathBuf>,
-    timeout: f64,
+    timeout: Option<f64>,
     allow_unsafe_topology: bool,
     pins: Vec<String>,
     version: Option<String>,
@@ -68,7 +75,7 @@ type Card = (Option<String>, Option<String>, Vec<String>, Option<f64>);
 #[pyfunction]
 pub fn connect(topology: PathBuf, name: &str, options: Options) -> PyResult<Call> {
     let builder = mirrornet::Agent::builder(topology, name)
-        .timeout(seconds("timeout", options.timeout)?)
+        .timeout(time_limit("timeout", options.timeout)?)
         .allow_unsafe_topology(options.allow_unsafe_topology);
     let checks = options.checks.iter().filter_map(|questions| questions.get().take_check());
     let builder = checks.fold(builder, AgentBuilder::check);
@@ -118,19 +125,20 @@ impl Agent {
         })
     }
 
-    fn send(&self, to: &str, payload: &Bound<'_, PyAny>, terms: Terms) -> PyResult<Call> {
-        let (payload, lane) = (payload::from_python(payload)?, self.lane(to, terms)?);
-        Ok(self.call(|_| async move { Ok(Sent(lane.send(payload).await?)) }))
+    fn send(&self, to: String, payload: &Bound<'_, PyAny>, terms: Terms) -> PyResult<Call> {
+        let payload = payload::from_python(payload)?;
+        Ok(self.call(|this| async move {
+            Ok(Sent(this.inner()?.send_with(&to, payload, terms.into()).await?))
+        }))
     }
 
     /// Its result is the call that has the outcome.
-    fn submit(&self, to: &str, payload: &Bound<'_, PyAny>, terms: Terms) -> PyResult<Call> {
-        let (payload, lane) = (payload::from_python(payload)?, self.lane(to, terms)?);
+    fn submit(&self, to: String, payload: &Bound<'_, PyAny>, terms: Terms) -> PyResult<Call> {
+        let payload = payload::from_python(payload)?;
         let this = self.clone();
         Ok(Call::new(async move {
-            let pending = lane.submit(payload).await?;
-            let outcome = Unawaited::new(pending, this.0.get()?.life.clone());
-            Ok(this.call(|_| outcome))
+            let pending = this.inner()?.submit_with(&to, payload, terms.into()).await?;
+            Ok(this.call(|_| async { Ok(Submitted::from(pending.finished().await)) }))
         }))
     }
 
@@ -141,26 +149,19 @@ impl Agent {
         terms: Terms,
     ) -> PyResult<Call> {
         let payload = payload::from_python(payload)?;
-        self.open()?;
-        let send = |to: &String| {
-            let (lane, payload) = (self.lane(to, terms), payload.clone());
-            // A task each, so that a full lane holds up no other.
-            tokio::spawn(async move { Ok(Sent(lane?.send(payload).await?)) })
-        };
-        let _entered = self.0.enter();
-        let sends: Vec<_> = to.iter().map(send).collect();
-        Ok(self.call(|_| async {
-            let mut outcomes = Vec::new();
-            for send in sends {
-                let result = send.await.map_err(|error| Failure::new("MirrorError", error))?;
-                outcomes.push(result.map_or_else(Outcome::Failed, Outcome::Sent));
-            }
-            Ok(outcomes)
+        Ok(self.call(|this| async move {
+            let results = this.inner()?.send_each_with(&to, payload, terms.into()).await;
+            Ok(results.into_iter().map(Outcome::from).collect::<Vec<_>>())
         }))
     }
 
-    fn request(&self, to: String, payload: &Bound<'_, PyAny>, timeout: f64) -> PyResult<Call> {
-        let options = RequestOptions::default().timeout(seconds("timeout", timeout)?);
+    fn request(
+        &self,
+        to: String,
+        payload: &Bound<'_, PyAny>,
+        timeout: Option<f64>,
+    ) -> PyResult<Call> {
+        let options = RequestOptions::default().timeout(time_limit("timeout", timeout)?);
         let payload = payload::from_python(payload)?;
         Ok(self.call(|this| async move {
             let reply = this.open()?.life.agent.request_with(&to, payload, options).await?;
@@ -232,19 +233,29 @@ impl Agent {
     fn close(&self) -> Call {
         let Ok(Shared { life, .. }) = self.0.get() else { return Call::unit(async { Ok(()) }) };
         let life = life.clone();
+        life.closed_by_program.store(true, Relaxed);
         life.closing.cancel();
-        Call::unit(async move { life.closed.wait().await.clone() })
+        Call::unit(async move {
+            life.closed.wait().await.clone()?;
+            life.unsent.lock().take().map_or(Ok(()), Err)
+        })
     }
 
-    /// Like `close`, with an exception on its way. It waits for the inboxes' state, but not for
-    /// unawaited messages, and only briefly for the relays.
-    fn abort(&self) -> Call {
+    /// Like `close`, with an exception on its way, which it does not replace. It waits for
+    /// messages to be stored and for the inboxes' state, but only briefly for the links to close.
+    fn abort(&self, interrupted: bool) -> Call {
         let Ok(Shared { life, inboxes, .. }) = self.0.get() else { return self.close() };
         let life = life.clone();
         let inboxes: Vec<_> = inboxes.lock().values().cloned().map(Queue::close).collect();
-        life.hurry.cancel();
+        life.closed_by_program.store(true, Relaxed);
         life.closing.cancel();
+        let ending = if interrupted { Ending::Interrupted } else { Ending::Failed };
+        let stopping = life.clone();
+        let stopped = Process::current()
+            .runtime()
+            .spawn(async move { stopping.agent.stop_sending(ending).await });
         Call::unit(async move {
+            stopped.await.ok();
             tokio::time::timeout(ABORT_WAIT, life.closed.wait()).await.ok();
             for inbox in inboxes {
                 inbox.await?;
@@ -260,15 +271,14 @@ impl Agent {
         let life = Arc::new(Life {
             agent,
             closing: process.exiting.child_token(),
-            unawaited: TaskTracker::new(),
-            hurry: CancellationToken::new(),
+            closed_by_program: AtomicBool::new(false),
+            unsent: Mutex::default(),
             closed: SetOnce::new(),
         });
-        process.agents.spawn(life.clone().close_when_asked());
+        process.agents.spawn(life.clone().close_when_asked(process));
         Self(Arc::new(Local::new(Shared {
             _close_on_drop: life.closing.clone().drop_guard(),
             life,
-            lanes: Lanes::default(),
             inboxes: Mutex::default(),
         })))
     }
@@ -297,23 +307,35 @@ impl Agent {
         }
         Ok(shared)
     }
-
-    fn lane(&self, to: &str, terms: Terms) -> Result<Arc<mirrornet::Lane>, Failure> {
-        let Shared { life, lanes, .. } = self.open()?;
-        let _entered = self.0.enter();
-        Ok(lanes.get(&life.agent, to, terms)?)
-    }
 }
 
 impl Life {
-    async fn close_when_asked(self: Arc<Self>) {
+    async fn close_when_asked(self: Arc<Self>, process: &Process) {
         self.closing.cancelled().await;
-        self.unawaited.close();
-        self.hurry.run_until_cancelled(self.unawaited.wait()).await;
-        let closed = self.agent.close().await;
-        self.unawaited.wait().await;
-        self.closed.set(closed.map_err(Failure::from)).ok();
+        let hurry = async {
+            process.interrupted.cancelled().await;
+            self.agent.stop_sending(Ending::Interrupted).await;
+            std::future::pending().await
+        };
+        let closed = tokio::select! {
+            closed = self.agent.close() => closed,
+            never = hurry => never,
+        };
+        let closed = match closed {
+            Err(error @ CloseError::Unsent(_)) => {
+                *self.unsent.lock() = Some(error.into());
+                process.has_unsent.fetch_or(!self.closed_by_program.load(Relaxed), Relaxed);
+                Ok(())
+            }
+            closed => closed.map_err(Failure::from),
+        };
+        self.closed.set(closed).ok();
     }
+}
+
+/// A timeout from Python, where `None` and infinity are no limit.
+pub fn time_limit(name: &str, value: Option<f64>) -> PyResult<Duration> {
+    seconds(name, value.unwrap_or(f64::INFINITY))
 }
 
 /// A number of seconds from Python. Infinity is a century, which every clock can still add.

@@ -3,7 +3,8 @@
 use std::fmt::Display;
 
 use mirrornet::{
-    ConnectError, InboxError, NameError, PayloadError, QuarantineError, RequestError, SendError,
+    CloseError, ConnectError, InboxError, NameError, PayloadError, QuarantineError, RequestError,
+    SendError,
 };
 use pyo3::prelude::*;
 
@@ -114,6 +115,18 @@ impl From<InboxError> for Failure {
             _ => "MirrorError",
         };
         Self::new(class, error)
+    }
+}
+
+impl From<CloseError> for Failure {
+    fn from(error: CloseError) -> Self {
+        match error {
+            CloseError::Inbox(error) => error.into(),
+            CloseError::Unsent(unsent) => {
+                Self { message: unsent.to_string(), ..unsent.error.into() }
+            }
+            _ => Self::new("MirrorError", error),
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use pyo3::{exceptions::PyValueError, prelude::*, pybacked::PyBackedBytes, types:
 use tokio::sync::{mpsc, oneshot};
 
 use crate::{
-    agent::seconds,
+    agent::time_limit,
     call::Call,
     failure::Failure,
     message::{Message, timestamp},
@@ -78,7 +78,7 @@ pub struct Questions {
 #[pymethods]
 impl Questions {
     #[new]
-    fn new(name: &str, timeout: f64) -> PyResult<Self> {
+    fn new(name: &str, timeout: Option<f64>) -> PyResult<Self> {
         let (ask, queue) = mpsc::channel(1);
         let check = Check::new(name, move |candidate| {
             let (ask, (answer, verdict)) = (ask.clone(), oneshot::channel());
@@ -87,7 +87,7 @@ impl Questions {
                 verdict.await.unwrap_or_else(|_| Verdict::Hold("the check gave no answer".into()))
             }
         });
-        let check = Some(check.timeout(seconds("check_timeout", timeout)?));
+        let check = Some(check.timeout(time_limit("check_timeout", timeout)?));
         Ok(Self { check: check.into(), queue: Arc::new(queue.into()) })
     }
 

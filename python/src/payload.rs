@@ -1,6 +1,6 @@
 //! From a Python value to a payload.
 
-use std::io::Write;
+use std::{io::Write, ops::Range};
 
 use mirrornet::{Format, Payload};
 use pyo3::{
@@ -15,6 +15,9 @@ use crate::{failure::Failure, guard::Labelled, message::Message};
 
 /// As deep as canonical JSON goes. It also stops at a value that contains itself.
 const MAX_DEPTH: usize = 128;
+/// Canonical JSON writes these floats as integers of up to 17 significant digits, and Python would
+/// read that as an unequal `int`. They are sent with all their digits, which an integer keeps.
+const WHOLE_AND_ROUNDED: Range<f64> = (1u64 << 53) as f64..1e21;
 
 /// A `str` is text, anything like `bytes` is bytes, and the rest is JSON. A `Message` or a
 /// `Labelled` brings its own payload, with its labels.
@@ -85,7 +88,7 @@ fn write(json: &mut Vec<u8>, value: &Bound<'_, PyAny>, depth: usize) -> Result<(
             let problem = format!("is {}, which JSON lacks: send None or a str", float.value());
             return Err(Unfit::new(problem));
         }
-        write!(json, "{:e}", float.value()).ok();
+        write_float(json, float.value());
     } else if let Ok(dict) = value.cast::<PyDict>() {
         write_object(json, dict, deeper(depth)?)?;
     } else if let Ok(list) = value.cast::<PyList>() {
@@ -116,6 +119,14 @@ fn write_integer(json: &mut Vec<u8>, value: &Bound<'_, PyAny>) -> Result<(), Unf
     let digits = digits.map_err(|_| Unfit::new("has more digits than Python reads: send a str"))?;
     write!(json, "{digits}").ok();
     Ok(())
+}
+
+fn write_float(json: &mut Vec<u8>, float: f64) {
+    if WHOLE_AND_ROUNDED.contains(&float.abs()) {
+        write!(json, "{float:.0}").ok();
+    } else {
+        write!(json, "{float:e}").ok();
+    }
 }
 
 fn write_object(json: &mut Vec<u8>, dict: &Bound<'_, PyDict>, depth: usize) -> Result<(), Unfit> {

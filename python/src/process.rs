@@ -2,7 +2,10 @@
 
 use std::{
     mem,
-    sync::{LazyLock, OnceLock},
+    sync::{
+        LazyLock, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use pyo3::{exceptions::PyOSError, prelude::*};
@@ -20,6 +23,10 @@ pub struct Process {
     /// One task for each agent, which ends when the agent has closed.
     pub agents: TaskTracker,
     pub exiting: CancellationToken,
+    /// Cancelled when it is Ctrl-C that ends the process.
+    pub interrupted: CancellationToken,
+    /// Whether submitted messages failed in an agent that the program never closed.
+    pub has_unsent: AtomicBool,
     /// Set only in the child's copy.
     child: OnceLock<Box<Process>>,
 }
@@ -88,14 +95,18 @@ pub fn after_fork() -> PyResult<()> {
     rand::rng().reseed().map_err(|error| PyOSError::new_err(error.to_string()))
 }
 
-/// Closes every agent of this process.
+/// Closes every agent of this process. Its result says whether submitted messages failed with no
+/// `close` to raise that.
 #[pyfunction]
-pub fn close_all() -> Call {
-    let Process { agents, exiting, .. } = Process::current();
-    exiting.cancel();
-    agents.close();
-    Call::unit(async {
-        agents.wait().await;
-        Ok(())
+pub fn close_all(interrupted: bool) -> Call {
+    let process = Process::current();
+    if interrupted {
+        process.interrupted.cancel();
+    }
+    process.exiting.cancel();
+    process.agents.close();
+    Call::new(async {
+        process.agents.wait().await;
+        Ok(process.has_unsent.load(Relaxed))
     })
 }

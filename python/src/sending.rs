@@ -1,38 +1,24 @@
-//! The lanes that Python's sends go on, and what becomes of a send.
+//! The options of a send, and what becomes of it.
 
-use std::{
-    collections::HashMap,
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll, Waker, ready},
-    time::Duration,
-};
+use std::sync::Arc;
 
-use mirrornet::{Answer, Lane, LaneOptions, Pending, SendError, Wait};
-use parking_lot::Mutex;
+use mirrornet::{Answer, Finished, LaneOptions, SendError, Wait};
 use pyo3::{exceptions::PyValueError, prelude::*, types::PyString};
 
 use crate::{
-    agent::{Life, seconds},
+    agent::{seconds, time_limit},
     failure::Failure,
 };
 
-/// The most lanes kept for reuse, at about 1 KB each. Past it the idle ones are closed.
-const KEPT_LANES: usize = 4096;
-
 /// The options of one send, from the tuple `(wait, timeout, ttl)`.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Terms {
-    wait: Wait,
-    timeout: Duration,
-    ttl: Option<Duration>,
-}
+pub struct Terms(LaneOptions);
 
 impl<'py> FromPyObject<'_, 'py> for Terms {
     type Error = PyErr;
 
     fn extract(tuple: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
-        let (wait, timeout, ttl): (Bound<'py, PyString>, f64, Option<f64>) = tuple.extract()?;
+        let (wait, timeout, ttl): (Bound<'py, PyString>, Option<f64>, Option<f64>) =
+            tuple.extract()?;
         let wait = match wait.to_str()? {
             "stored" => Wait::Stored,
             "all" => Wait::All,
@@ -43,82 +29,49 @@ impl<'py> FromPyObject<'_, 'py> for Terms {
             }
         };
         let ttl = ttl.map(|ttl| seconds("ttl", ttl)).transpose()?;
-        Ok(Self { wait, timeout: seconds("timeout", timeout)?, ttl })
+        let options = LaneOptions::default().wait(wait).timeout(time_limit("timeout", timeout)?);
+        Ok(Self(ttl.into_iter().fold(options, LaneOptions::ttl)))
     }
 }
 
-/// The newest lane to each address. Other terms open another, which follows the last message that
-/// was reported as sent there; going back to an older lane would lose that order.
-#[derive(Default)]
-pub struct Lanes(Mutex<HashMap<String, (Terms, Arc<Lane>)>>);
-
-impl Lanes {
-    pub fn get(
-        &self,
-        agent: &mirrornet::Agent,
-        to: &str,
-        terms: Terms,
-    ) -> Result<Arc<Lane>, SendError> {
-        let mut lanes = self.0.lock();
-        if let Some((_, lane)) = lanes.get(to).filter(|(kept, _)| *kept == terms) {
-            return Ok(lane.clone());
-        }
-        if lanes.len() >= KEPT_LANES {
-            lanes.retain(|_, (_, lane)| Arc::strong_count(lane) > 1);
-        }
-        let mut options = LaneOptions::default().wait(terms.wait).timeout(terms.timeout);
-        if let Some(ttl) = terms.ttl {
-            options = options.ttl(ttl);
-        }
-        let lane = Arc::new(agent.lane(to, options)?);
-        lanes.insert(to.into(), (terms, lane.clone()));
-        Ok(lane)
+impl From<Terms> for LaneOptions {
+    fn from(terms: Terms) -> Self {
+        terms.0
     }
 }
 
-/// A submitted message's outcome. If it is dropped unread, the agent sees the message through
-/// before it closes, and logs a failure.
-pub struct Unawaited {
-    pending: Option<Pending>,
-    life: Arc<Life>,
-}
+/// A submitted message's outcome. It is read only when Python asks for the result, so
+/// `Pending.done` does not excuse a failure.
+#[derive(Clone)]
+pub struct Submitted(Arc<Finished>);
 
-impl Unawaited {
-    pub fn new(pending: Pending, life: Arc<Life>) -> Self {
-        Self { pending: Some(pending), life }
+impl From<Finished> for Submitted {
+    fn from(finished: Finished) -> Self {
+        Self(Arc::new(finished))
     }
 }
 
-impl Future for Unawaited {
-    type Output = Result<Sent, Failure>;
+impl<'py> IntoPyObject<'py> for Submitted {
+    type Target = Sent;
+    type Output = Bound<'py, Sent>;
+    type Error = PyErr;
 
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let pending = self.pending.as_mut().expect("a finished call is not polled");
-        let result = ready!(Pin::new(pending).poll(cx));
-        self.pending = None;
-        Poll::Ready(Ok(Sent(result?)))
+    fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        Bound::new(py, Sent(self.0.read().map_err(Failure::from)?))
     }
 }
 
-impl Drop for Unawaited {
-    fn drop(&mut self) {
-        let Some(pending) = self.pending.take() else { return };
-        let mut watch = Box::pin(async {
-            let id = pending.id().clone();
-            if let Err(error) = pending.await {
-                tracing::error!("message {id}, whose outcome nobody awaited, failed: {error}");
-            }
-        });
-        if watch.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
-            self.life.unawaited.spawn(watch);
-        }
-    }
-}
-
+/// One address's outcome in `send_each`, where a failure is a value.
 #[derive(Clone, IntoPyObject)]
 pub enum Outcome {
     Sent(Sent),
     Failed(Failure),
+}
+
+impl From<Result<mirrornet::Sent, SendError>> for Outcome {
+    fn from(result: Result<mirrornet::Sent, SendError>) -> Self {
+        result.map_or_else(|error| Self::Failed(error.into()), |sent| Self::Sent(Sent(sent)))
+    }
 }
 
 #[pyclass(frozen, module = "mirrornet")]

@@ -87,7 +87,7 @@ impl Trust {
         to: Vec<String>,
         payload: &Bound<'_, PyAny>,
         agree: usize,
-        timeout: f64,
+        timeout: Option<f64>,
         compare: Option<Py<PyAny>>,
     ) -> PyResult<Call> {
         verify(&self.0, to, payload, agree, timeout, compare)

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    agent::{Agent, seconds},
+    agent::{Agent, time_limit},
     call::Call,
     failure::Failure,
     message::Message,
@@ -21,11 +21,11 @@ pub fn verify(
     to: Vec<String>,
     payload: &Bound<'_, PyAny>,
     agree: usize,
-    timeout: f64,
+    timeout: Option<f64>,
     compare: Option<Py<PyAny>>,
 ) -> PyResult<Call> {
     let (agent, payload) = (agent.clone(), payload::from_python(payload)?);
-    let mut options = VerifyOptions::default().timeout(seconds("timeout", timeout)?);
+    let mut options = VerifyOptions::default().timeout(time_limit("timeout", timeout)?);
     let raised = CancellationToken::new();
     if let Some(compare) = compare {
         let raised = raised.clone();

@@ -1,6 +1,7 @@
 import collections
 import enum
 import json
+import math
 import random
 
 import pytest
@@ -45,6 +46,17 @@ async def test_a_payload_comes_back_as_the_type_that_was_sent(echo, payload, kin
 async def test_json_travels_in_canonical_form(echo):
     payload = collections.OrderedDict(b=(1.0, 1e21), a=Level.HUGE)
     assert (await echo(payload)).data == b'{"a":%d,"b":[1,1e+21]}' % 2**80
+
+
+async def test_every_number_arrives_equal(echo):
+    dice = random.Random(3)
+    edges = [2.0**power for power in range(-1074, 1024)] + [10.0**power for power in range(309)]
+    floats = [math.nextafter(edge, toward) for edge in edges for toward in (0, edge, math.inf)]
+    floats += [1.7672256001234568e18, 0.0, *(2 ** dice.uniform(50, 72) for _ in range(1000))]
+    ints = [2**power + step for power in (53, 63, 64, 70, 1024) for step in (-1, 0, 1)]
+    numbers = [sign * number for number in floats + ints for sign in (1, -1)]
+    assert (await echo(numbers)).payload == numbers
+    assert (await echo(float(2**63))).payload == float(2**63)
 
 
 async def test_buffers_are_bytes(echo):

@@ -41,6 +41,50 @@ async def test_order_holds_across_changes_of_options(alice, bob, box):
     assert await take(bob.inbox(box), 20) == list(range(20))
 
 
+async def test_submissions_keep_their_order_when_the_options_change(alice, bob, box):
+    # The first has several rounds, and lanes take turns.
+    await alice.submit(f"bob/{box}", bytes(2 << 20), ttl=600)
+    for n in range(50):
+        await alice.submit(f"bob/{box}", n, timeout=30 + n % 2)
+    assert await take(bob.inbox(box), 51) == [bytes(2 << 20), *range(50)]
+
+
+@pytest.mark.parametrize("how", ["request", "verify"])
+async def test_a_request_does_not_overtake_what_was_submitted(alice, bob, box, how):
+    async def serve():
+        *_, request = taken = [await bob.inbox(box).recv(timeout=60) for _ in range(3)]
+        assert [len(message.payload) for message in taken] == [2 << 20, 5, 3]
+        await bob.reply(request, "yes")
+
+    to = f"bob/{box}"
+    await alice.submit(to, bytes(2 << 20))
+    await alice.submit(to, "small")
+    ask = alice.request(to, "ok?") if how == "request" else alice.verify([to], "ok?", agree=1)
+    await asyncio.gather(ask, serve())
+
+
+@pytest.mark.parametrize("timeout", [None, float("inf")])
+async def test_every_timeout_can_be_no_limit(net, bob, box, timeout):
+    async def passes(_):
+        return mirrornet.Verdict("pass")
+
+    async def answer():
+        await bob.reply(await bob.inbox(box).recv(timeout), "answer")
+
+    to, other = f"bob/{box}", f"bob/{box}-other"
+    options = {"timeout": timeout, "check_timeout": timeout, "checks": {"passes": passes}}
+    async with mirrornet.connect(net.topology, name="carol", **options) as carol:
+        await carol.send(other, 1, timeout=timeout)
+        await (await carol.submit(other, 2, timeout=timeout))
+        await carol.send_each([other], 3, timeout=timeout)
+        reply, _ = await asyncio.gather(carol.request(to, "?", timeout=timeout), answer())
+        agreed, _ = await asyncio.gather(
+            carol.verify([to], "?", agree=1, timeout=timeout), answer()
+        )
+    assert (reply.payload, agreed.answer.payload) == ("answer", "answer")
+    assert await take(bob.inbox(f"{box}-other"), 3) == [1, 2, 3]
+
+
 async def test_closing_sees_forgotten_submissions_through(net, bob, box):
     async with mirrornet.connect(net.topology, name="carol") as carol:
         await carol.submit(f"bob/{box}", "anyone?", wait="delivered")

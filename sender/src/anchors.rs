@@ -32,8 +32,8 @@ impl Anchors {
     }
 
     pub fn get(&self, to: &Address) -> Option<Predecessor> {
-        if let Some(anchor) = self.unsaved.lock().get(to) {
-            return *anchor;
+        if let Some(anchor) = self.unsaved(to) {
+            return anchor;
         }
         let path = self.dir.join(to.file_name());
         let read = || -> io::Result<Predecessor> {
@@ -47,6 +47,11 @@ impl Anchors {
             }
         });
         anchor.ok()
+    }
+
+    /// The anchor that was last set, if its file does not have it yet.
+    pub fn unsaved(&self, to: &Address) -> Option<Option<Predecessor>> {
+        self.unsaved.lock().get(to).copied()
     }
 
     /// Notes a new anchor, and says whether it is the first that waits to be saved.

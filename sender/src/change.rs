@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mirrornet_common::{Network, Now, RelaySet};
+use mirrornet_common::{Network, Now, RelaySet, Tick};
 
 use crate::{
     SendError, Sender,
@@ -42,13 +42,13 @@ impl Sender {
         (self.sets, self.network) = (network.sets().at(now.wall), network);
         self.woken = self.sets.members();
         self.recheck();
-        self.fail_uncarried();
+        self.fail_uncarried(now.tick);
         self.review_all(now);
     }
 
     /// Fails the sends that a smaller route set has left with too few carriers. Its witnesses could
     /// otherwise make up a majority for a round whose body no working relay has.
-    pub(crate) fn fail_uncarried(&mut self) {
+    pub(crate) fn fail_uncarried(&mut self, now: Tick) {
         let is_carried = |round: &Round| self.sets.is_met_by(round.carriers);
         let uncarried = self.lanes.iter().flat_map(|(&id, lane)| {
             let batches = lane.batches.iter();
@@ -58,7 +58,7 @@ impl Sender {
         });
         for batch in uncarried.collect::<Vec<_>>() {
             if let Some(report) = self.describe(batch, false) {
-                self.fail_batch(batch, SendError::NoQuorum(report));
+                self.fail_batch(now, batch, SendError::NoQuorum(report));
             }
         }
     }

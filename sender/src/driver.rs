@@ -1,15 +1,13 @@
 //! Runs a sender's state machine on an agent's links, and hands each caller its outcome.
 
+mod awake;
+mod busy;
+mod callers;
+mod closing;
 mod far;
+mod unread;
 
-use std::{
-    collections::{HashMap, VecDeque},
-    path::PathBuf,
-    pin::{Pin, pin},
-    sync::Arc,
-    task::{Context, Poll, ready},
-    time::Duration,
-};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use mirrornet_common::{
     Address, Content, Frame, Keyring, LaneId, LaneKey, MessageId, Name, Network, Now, Payload,
@@ -17,14 +15,20 @@ use mirrornet_common::{
 };
 use mirrornet_transport::{Alarm, LinkHandler, LinkWaker, Outage, now};
 use parking_lot::Mutex;
-use tokio::{
-    sync::{Notify, oneshot},
-    task::coop::unconstrained,
-};
+use tokio::sync::Notify;
 
-pub use self::far::FarSender;
+use self::{
+    awake::AwakeClock,
+    callers::{Callers, Method},
+    closing::Phase,
+};
+pub use self::{
+    callers::{Finished, Pending},
+    closing::{BRIEF_PATIENCE, PATIENCE},
+    far::FarSender,
+};
 use crate::{
-    Counts, LaneOptions, Report, SendError, Sender, Sent,
+    Counts, LaneOptions, SendError, Sender, Sent,
     anchors::Anchors,
     outlets::{At, FarNetworks, Outlet, Outlets},
 };
@@ -54,23 +58,15 @@ struct State {
     desk: Desk,
 }
 
-/// The callers of every lane, whichever outlet it is with.
+/// What the outlets share.
 #[derive(Debug, Default)]
 struct Desk {
-    callers: HashMap<LaneId, Callers>,
-    closed: bool,
+    callers: Callers,
+    phase: Phase,
+    clock: AwakeClock,
     counts: Counts,
     /// When a caller began to submit, if the links have had no turn since.
     turn_began: Option<Tick>,
-}
-
-/// Who waits on each of a lane's messages, from number `first` on.
-#[derive(Debug)]
-struct Callers {
-    to: Address,
-    first: u64,
-    waiting: VecDeque<Option<oneshot::Sender<Result<Report, SendError>>>>,
-    open: bool,
 }
 
 /// What a caller must wait for before it submits.
@@ -119,15 +115,22 @@ impl Driver {
         tokio::join!(timers, saves);
     }
 
+    /// Opens a lane. It follows the messages to its address that are under way, or else the last
+    /// that was reported as sent there.
     pub fn lane(self: &Arc<Self>, to: Address, options: LaneOptions) -> Result<Lane, SendError> {
-        let (id, after) = (LaneId(rand::random()), self.anchors.get(&to));
+        let id = LaneId(rand::random());
+        let saved = self.anchors.get(&to);
         let State { outlets, desk } = &mut *self.state.lock();
-        let outlet = outlets.get(At::HomeOf(&to.agent)).filter(|_| !desk.closed);
+        let outlet = outlets.get(At::HomeOf(&to.agent)).filter(|_| desk.phase < Phase::Closed);
         let sender = &mut outlet.ok_or(SendError::Closed)?.sender;
-        sender.open_lane(id, to.clone(), options, after)?;
-        let (key, agent) = (LaneKey { id, sender: sender.name.clone() }, to.agent.clone());
-        desk.callers.insert(id, Callers { to, first: 0, waiting: VecDeque::new(), open: true });
-        Ok(Lane { driver: self.clone(), key, to: agent })
+        // The last message under way may have been reported while the file was being read.
+        let after = self.anchors.unsaved(&to).unwrap_or(saved);
+        sender.open_lane(id, to.clone(), options.clone(), after)?;
+        if let Some(earlier) = desk.callers.open(id, to.clone(), &options) {
+            sender.follow(desk.clock.read(now()).tick, id, earlier);
+        }
+        let key = LaneKey { id, sender: sender.name.clone() };
+        Ok(Lane { driver: self.clone(), key, to: to.agent, supervised: options.supervised })
     }
 
     /// See [`Sender::set_keys`].
@@ -150,16 +153,6 @@ impl Driver {
         self.state.lock().desk.counts
     }
 
-    /// Fails every send that is still waiting, and saves the anchors. It blocks briefly.
-    pub fn close(&self) {
-        let mut state = self.state.lock();
-        state.desk.closed = true;
-        state.desk.callers.clear();
-        drop(state);
-        self.room.notify_waiters();
-        self.anchors.save();
-    }
-
     /// Calls one machine, then carries out whatever that made due.
     fn drive<T>(
         &self,
@@ -169,7 +162,8 @@ impl Driver {
         let State { outlets, desk } = &mut *self.state.lock();
         let outlet = outlets.get(at)?;
         let pinned = outlet.sender.pinned;
-        let result = call(outlet, desk, now());
+        let now = desk.clock.read(now());
+        let result = call(outlet, desk, now);
         if outlet.sender.pinned < pinned {
             self.room.notify_waiters();
         }
@@ -180,7 +174,7 @@ impl Driver {
     /// The same for a call that may touch every machine.
     fn drive_all(&self, call: impl FnOnce(&mut Outlets, Now)) {
         let State { outlets, desk } = &mut *self.state.lock();
-        call(outlets, now());
+        call(outlets, desk.clock.read(now()));
         self.room.notify_waiters();
         outlets.iter_mut().for_each(|outlet| self.carry_out(outlet, desk));
     }
@@ -195,63 +189,45 @@ impl Driver {
     fn carry_out(&self, outlet: &mut Outlet, desk: &mut Desk) {
         while let Some(outcome) = outlet.sender.poll_outcome() {
             desk.counts.note(&outcome);
-            let Some(callers) = desk.callers.get_mut(&outcome.lane) else { continue };
-            if outcome.anchor.is_some_and(|anchor| self.anchors.set(&callers.to, anchor)) {
+            if let Some(anchor) = outcome.anchor
+                && let Some(to) = desk.callers.claim_anchor(outcome.lane)
+                && self.anchors.set(&to, anchor)
+            {
                 self.unsaved.notify_one();
             }
-            for number in outcome.numbers {
-                let caller = callers.waiting[(number - callers.first) as usize].take();
-                // A caller may have stopped waiting.
-                caller.map(|caller| caller.send(outcome.result.clone()));
-            }
-            while let Some(None) = callers.waiting.front() {
-                callers.waiting.pop_front();
-                callers.first += 1;
-            }
-            desk.forget_if_done(outcome.lane);
+            desk.callers.hand_out(&outcome);
         }
         match &outlet.links {
             Some(links) => links.wake(outlet.sender.poll_wake()),
             None if outlet.wants_links() => self.demand.notify_one(),
             None => {}
         }
-        self.alarm.ring_by(outlet.sender.poll_timeout());
+        self.alarm.ring_by(outlet.sender.poll_timeout().map(|at| desk.clock.wake_at(at)));
     }
 }
 
 impl Desk {
-    fn forget_if_done(&mut self, id: LaneId) {
-        if self.callers.get(&id).is_some_and(|lane| !lane.open && lane.waiting.is_empty()) {
-            self.callers.remove(&id);
-        }
-    }
-
     /// Submits a message, unless its caller must wait first.
     fn submit(
         &mut self,
         sender: &mut Sender,
         now: Now,
-        key: &LaneKey,
+        lane: &Lane,
         content: &Content,
+        method: Method,
     ) -> Result<Result<Pending, Hold>, SendError> {
-        let callers = self.callers.get_mut(&key.id).filter(|_| !self.closed);
-        let callers = callers.ok_or(SendError::Closed)?;
-        if !sender.has_room(key.id) {
+        if self.phase >= if lane.supervised { Phase::Closed } else { Phase::Draining } {
+            return Err(SendError::Closed);
+        }
+        if !sender.has_room(lane.key.id) {
             return Ok(Err(Hold::Room));
         }
         if self.turn_began.take_if(|began| *began + TURN <= now.tick).is_some() {
             return Ok(Err(Hold::Turn));
         }
         self.turn_began.get_or_insert(now.tick);
-        let id = key.message(sender.submit(now, key.id, content)?);
-        let (caller, outcome) = oneshot::channel();
-        // Cover traffic may have taken numbers since the last message.
-        if callers.waiting.is_empty() {
-            callers.first = id.number;
-        }
-        callers.waiting.resize_with((id.number - callers.first) as usize, || None);
-        callers.waiting.push_back(Some(caller));
-        Ok(Ok(Pending { id, outcome }))
+        let id = lane.key.message(sender.submit(now, lane.key.id, content)?);
+        self.callers.add(id, method).map(Ok).ok_or(SendError::Closed)
     }
 }
 
@@ -279,12 +255,13 @@ pub struct Lane {
     driver: Arc<Driver>,
     key: LaneKey,
     to: Name,
+    supervised: bool,
 }
 
 impl Lane {
     /// Sends a message, and waits until it has got as far as the lane's options ask.
     pub async fn send(&self, payload: impl Into<Payload>) -> Result<Sent, SendError> {
-        self.submit(payload).await?.await
+        self.send_content(payload.into().into()).await
     }
 
     /// Queues a message behind those submitted before it, and returns its outcome as a future.
@@ -294,20 +271,22 @@ impl Lane {
         self.submit_content(payload.into().into()).await
     }
 
+    /// Like [`send`](Self::send), with message headers.
+    #[doc(hidden)]
+    pub async fn send_content(&self, content: Content) -> Result<Sent, SendError> {
+        self.queue(content, Method::Send).await?.await
+    }
+
     /// Like [`submit`](Self::submit), with message headers.
     #[doc(hidden)]
     pub async fn submit_content(&self, content: Content) -> Result<Pending, SendError> {
-        loop {
-            let room = self.driver.room.notified();
-            let submitted = self.driver.drive(At::HomeOf(&self.to), |outlet, desk, now| {
-                desk.submit(&mut outlet.sender, now, &self.key, &content)
-            });
-            match submitted.ok_or(SendError::Closed)?? {
-                Ok(pending) => return Ok(pending),
-                Err(Hold::Room) => room.await,
-                Err(Hold::Turn) => tokio::task::yield_now().await,
-            }
-        }
+        self.queue(content, Method::Submit).await
+    }
+
+    /// Waits until the lane's messages are stored, or none has been for a few seconds.
+    #[doc(hidden)]
+    pub async fn flush(&self) {
+        self.driver.flush(BRIEF_PATIENCE, |lane| lane.key.id == self.key.id).await;
     }
 
     /// The id that the lane's first message has, or will have.
@@ -319,8 +298,23 @@ impl Lane {
     /// Fails the lane and lets go of its messages. Whatever has left may still arrive.
     #[doc(hidden)]
     pub fn abandon(&self) {
-        self.driver
-            .drive(At::HomeOf(&self.to), |outlet, _, _| outlet.sender.fail_from((self.key.id, 0)));
+        self.driver.drive(At::HomeOf(&self.to), |outlet, _, now| {
+            outlet.sender.fail_from(now.tick, (self.key.id, 0))
+        });
+    }
+
+    async fn queue(&self, content: Content, method: Method) -> Result<Pending, SendError> {
+        loop {
+            let room = self.driver.room.notified();
+            let submitted = self.driver.drive(At::HomeOf(&self.to), |outlet, desk, now| {
+                desk.submit(&mut outlet.sender, now, self, &content, method)
+            });
+            match submitted.ok_or(SendError::Closed)?? {
+                Ok(pending) => return Ok(pending),
+                Err(Hold::Room) => room.await,
+                Err(Hold::Turn) => tokio::task::yield_now().await,
+            }
+        }
     }
 }
 
@@ -331,33 +325,6 @@ impl Drop for Lane {
             .get(At::HomeOf(&self.to))
             .into_iter()
             .for_each(|it| it.sender.close_lane(self.key.id));
-        desk.callers.entry(self.key.id).and_modify(|callers| callers.open = false);
-        desk.forget_if_done(self.key.id);
-    }
-}
-
-/// The outcome of a submitted message. Dropping it does not call the message back.
-#[derive(Debug)]
-#[must_use = "only the outcome says whether the message was sent"]
-pub struct Pending {
-    id: MessageId,
-    outcome: oneshot::Receiver<Result<Report, SendError>>,
-}
-
-impl Pending {
-    /// The id that the receiver sees.
-    pub fn id(&self) -> &MessageId {
-        &self.id
-    }
-}
-
-impl Future for Pending {
-    type Output = Result<Sent, SendError>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        // Collecting a round's outcomes is no reason to cut the next round short.
-        let result = ready!(pin!(unconstrained(&mut self.outcome)).poll(cx))
-            .unwrap_or(Err(SendError::Closed));
-        Poll::Ready(result.map(|report| Sent { id: self.id.clone(), report }))
+        desk.callers.close(self.key.id);
     }
 }

@@ -59,11 +59,11 @@ impl Sender {
             }
         }
         self.woken = self.sets.members();
-        self.fail_uncarried();
+        self.fail_uncarried(now.tick);
         for key in batches {
             // These relays were never meant to see the mail of an agent that has left.
             if let Some(lane) = self.lanes.get(&key.0).filter(|lane| lane.unlisted) {
-                self.fail_batch(key, SendError::UnknownAgent(lane.to.agent.clone()));
+                self.fail_batch(now.tick, key, SendError::UnknownAgent(lane.to.agent.clone()));
             }
             self.review(now, key);
         }

@@ -1,14 +1,17 @@
 //! One lane at the sender: its batches in order, and what the next one must follow.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use mirrornet_common::{
-    Address, Fields, Flags, LaneKey, Network, Predecessor, Protection, Tick, Timestamp, Vote,
+    Address, Fields, Flags, LaneId, LaneKey, Network, Now, Predecessor, Protection, Tick, Vote,
     compress::compress,
     protection::{Identity, LaneSeal},
 };
 
-use crate::{LaneOptions, batch::Batch};
+use crate::{LaneOptions, Wait, batch::Batch};
 
 const LIGHT_COST: usize = 32 << 10;
 
@@ -24,6 +27,10 @@ pub(crate) struct Lane {
     pub uncut_from: u64,
     /// What the next batch must follow.
     pub tail: Option<Predecessor>,
+    /// The lane that it waits for, and the number below which that one's messages come first.
+    pub behind: Option<(LaneId, u64)>,
+    /// The lanes that wait for it, each by that number.
+    pub followers: BTreeSet<(u64, LaneId)>,
     /// Whether a batch left without the receiver being known to have taken all of it.
     lost_track: bool,
     /// The memory of the batches that callers still wait on.
@@ -54,6 +61,8 @@ impl Lane {
             next_number: 0,
             uncut_from: 0,
             tail: None,
+            behind: None,
+            followers: BTreeSet::new(),
             lost_track: false,
             pinned: 0,
             sent_below: 0,
@@ -69,6 +78,27 @@ impl Lane {
 
     pub fn has_uncut(&self) -> bool {
         self.batches.range(self.uncut_from..).next().is_some()
+    }
+
+    /// Whether a caller's message has yet to be stored as [`Wait::Stored`] asks, or at least by a
+    /// majority if the lane waits for more.
+    pub fn has_unstored(&self) -> bool {
+        let mut waited_on = self.batches.values().rev().filter(|it| it.pinned && !it.cover);
+        waited_on.any(|batch| batch.majority_at.is_none() || self.options.wait == Wait::Stored)
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.closed && self.batches.is_empty() && self.followers.is_empty()
+    }
+
+    /// Takes out a lane that waits for this one, if all that comes before it has been cut.
+    pub fn pop_follower(&mut self) -> Option<LaneId> {
+        let &(mark, _) = self.followers.first().filter(|_| self.behind.is_none())?;
+        let uncut = self.batches.range(self.uncut_from..).next();
+        if uncut.is_some_and(|(&first, _)| first < mark) {
+            return None;
+        }
+        self.followers.pop_first().map(|(_, follower)| follower)
     }
 
     /// Whether its next round is small enough to go when the links have no room for a large one.
@@ -87,13 +117,18 @@ impl Lane {
         &mut self,
         network: &Network,
         identity: Option<&mut Identity>,
-        now: Timestamp,
+        now: Now,
     ) -> Option<(u64, Option<Vote>, &mut Batch)> {
         // Whether a round names a predecessor would show that a real message had been rejected.
         self.lost_track |= network.cloak.cover.is_some();
         let (&first, batch) = self.batches.range_mut(self.uncut_from..).next()?;
         let body = batch.next_body()?;
         if batch.fields.is_none() {
+            // An expiry must not show how long jitter or cover traffic held the message back.
+            let hidden = network.cloak.jitter + network.cloak.cover.unwrap_or_default();
+            let waited = now.tick.saturating_sub(batch.opened_at + hidden);
+            let spent = if self.options.ttl_from_submit { waited } else { Duration::ZERO };
+            let ttl = self.ttl.saturating_sub(spent).max(Duration::from_millis(1));
             batch.fallback = self.tail;
             batch.fields = Some(Fields {
                 flags: Flags::default()
@@ -109,8 +144,8 @@ impl Lane {
                 part: 0,
                 parts: batch.parts,
                 body_len: 0,
-                sent_at: now,
-                expires_at: now + self.ttl,
+                sent_at: now.wall,
+                expires_at: now.wall + ttl,
                 after: self.tail,
                 extensions: self.options.extensions(),
             });

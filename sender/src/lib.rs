@@ -8,6 +8,7 @@ mod batch;
 mod change;
 mod counts;
 mod driver;
+mod follow;
 mod handover;
 mod lane;
 mod links;
@@ -22,8 +23,8 @@ mod receipts;
 mod settle;
 
 pub use counts::Counts;
-pub use driver::{Driver, FarSender, Lane, Pending};
+pub use driver::{BRIEF_PATIENCE, Driver, FarSender, Finished, Lane, PATIENCE, Pending};
 pub use machine::Sender;
 pub use options::{LaneOptions, Wait};
-pub use outcome::{Answer, Outcome, Report, RouteReport, SendError, Sent};
+pub use outcome::{Answer, Outcome, Report, RouteReport, SendError, Sent, Unsent};
 pub use outlets::FarNetworks;

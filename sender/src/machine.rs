@@ -52,6 +52,8 @@ pub struct Sender {
     pub(crate) outcomes: VecDeque<Outcome>,
     pub(crate) woken: RelaySet,
     pub(crate) stored_bytes: u64,
+    /// When a majority last stored a round of any lane.
+    pub(crate) progress_at: Tick,
     pub(crate) identity: Option<Identity>,
     pub(crate) checked: Checked,
 }
@@ -75,6 +77,7 @@ impl Sender {
             outcomes: VecDeque::new(),
             woken: RelaySet::EMPTY,
             stored_bytes: 0,
+            progress_at: Tick::ZERO,
             identity: None,
             checked: Checked::default(),
         }
@@ -148,7 +151,7 @@ impl Sender {
         lane.pinned += batch.cost;
         self.pinned += batch.cost;
         lane.batches.insert(number, batch);
-        if !mem::replace(&mut lane.queued, true) {
+        if lane.behind.is_none() && !mem::replace(&mut lane.queued, true) {
             self.line_up(now.tick, id);
         }
         self.review(now, (id, number));
@@ -236,7 +239,7 @@ impl Sender {
         let (id, carriers) = self.next_turn()?;
         self.fill_slot(now, id);
         let Some(lane) = self.lanes.get_mut(&id) else { return Some(()) };
-        match lane.cut(&self.network, self.identity.as_mut(), now.wall) {
+        match lane.cut(&self.network, self.identity.as_mut(), now) {
             Some((first, Some(vote), batch)) => {
                 self.rounds.insert(self.next_order, ((id, first), batch.rounds.len()));
                 batch.rounds.push(Round::new(self.next_order, vote, carriers));
@@ -246,11 +249,12 @@ impl Sender {
             }
             Some((first, None, _)) => {
                 let gone = SendError::UnknownAgent(lane.to.agent.clone());
-                self.fail_batch((id, first), gone);
+                self.fail_batch(now.tick, (id, first), gone);
             }
             None => {}
         }
         self.line_up_again(now.tick, id);
+        self.release_followers(now.tick, id);
         Some(())
     }
 
@@ -293,9 +297,8 @@ impl Sender {
         }
     }
 
-    pub(crate) fn forget_if_done(&mut self, id: LaneId) {
-        if self.lanes.get(&id).is_some_and(|lane| lane.closed && lane.batches.is_empty()) {
-            self.lanes.remove(&id);
-        }
+    /// When a lane last made progress. One that waits for another shares in any lane's.
+    pub(crate) fn progress_of(&self, lane: &Lane) -> Tick {
+        lane.behind.map_or(lane.progress_at, |_| lane.progress_at.max(self.progress_at))
     }
 }

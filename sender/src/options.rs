@@ -18,7 +18,7 @@ pub enum Wait {
 }
 
 /// The terms on which a lane's messages are sent.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LaneOptions {
     pub(crate) wait: Wait,
     pub(crate) timeout: Duration,
@@ -26,6 +26,8 @@ pub struct LaneOptions {
     pub(crate) volatile: bool,
     pub(crate) strict: bool,
     pub(crate) followed: bool,
+    pub(crate) supervised: bool,
+    pub(crate) ttl_from_submit: bool,
     permit: Option<Box<Permit>>,
     dead_letter_of: Option<Name>,
 }
@@ -40,6 +42,8 @@ impl Default for LaneOptions {
             volatile: false,
             strict: false,
             followed: true,
+            supervised: false,
+            ttl_from_submit: false,
             permit: None,
             dead_letter_of: None,
         }
@@ -54,7 +58,8 @@ impl LaneOptions {
 
     /// How long a send may go without progress before it fails. The default is 30 seconds. The
     /// time starts again whenever a majority stores another of the lane's rounds, up to the
-    /// message's own last one.
+    /// message's own last one, and it stands still while the process is paused. [`Duration::MAX`]
+    /// is no limit.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
@@ -97,5 +102,18 @@ impl LaneOptions {
     #[doc(hidden)]
     pub fn unfollowed(self) -> Self {
         Self { followed: false, ..self }
+    }
+
+    /// The lane's owner answers for its messages, so closing the agent neither waits for them nor
+    /// reports their failure.
+    #[doc(hidden)]
+    pub fn supervised(self) -> Self {
+        Self { supervised: true, ..self }
+    }
+
+    /// The time that a message waits to leave is taken off its time to live.
+    #[doc(hidden)]
+    pub fn ttl_from_submit(self) -> Self {
+        Self { ttl_from_submit: true, ..self }
     }
 }

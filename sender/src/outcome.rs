@@ -2,7 +2,7 @@
 
 use std::{fmt, ops::Range, sync::Arc, time::Duration};
 
-use mirrornet_common::{LaneId, MessageId, Name, NameError, Predecessor, Printable};
+use mirrornet_common::{Address, LaneId, MessageId, Name, NameError, Predecessor, Printable};
 
 /// The one result that some of a lane's messages get.
 #[derive(Clone, Debug)]
@@ -163,4 +163,23 @@ pub enum SendError {
     /// The agent was closed first. The message may still arrive.
     #[error("the agent was closed before the send finished")]
     Closed,
+}
+
+impl SendError {
+    /// Whether a majority holds the message all the same.
+    pub(crate) fn is_stored(&self) -> bool {
+        matches!(self, Self::NotAll(_) | Self::NotDelivered(_))
+    }
+}
+
+/// Submitted messages that failed, and whose outcomes nobody awaited.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{count} of the submitted messages failed. The first was to {to}: {error}")]
+#[non_exhaustive]
+pub struct Unsent {
+    pub count: u64,
+    /// The address of the first of them.
+    pub to: Address,
+    /// Why that one failed.
+    pub error: SendError,
 }

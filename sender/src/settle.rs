@@ -114,6 +114,7 @@ impl Sender {
             if !had_majority && quorum.is_met_by(round.stored) {
                 batch.majority_rounds += 1;
                 lane.progress_at = now.tick;
+                self.progress_at = now.tick;
                 self.stored_bytes += u64::from(round.vote.header.body_len);
             }
         }
@@ -156,16 +157,16 @@ impl Sender {
             result.into_iter().for_each(|result| self.report(key, all.clone(), result));
             self.unpin(key);
             if breaks_lane {
-                self.break_lane(key);
+                self.break_lane(now.tick, key);
             }
         }
         if !keep {
-            self.release(key);
+            self.release(now.tick, key);
         }
         while self.backfill_bytes > BACKFILL_BYTES
             && let Some((_, &oldest)) = self.backfill.first_key_value()
         {
-            self.release(oldest);
+            self.release(now.tick, oldest);
         }
     }
 
@@ -195,7 +196,7 @@ impl Sender {
             Some(at) if wait == Wait::Stored => at + grace.min(timeout),
             Some(at) => at.saturating_add(timeout),
             None if self.is_refused(now, batch) => return fail(Report::into_refusal),
-            None => batch.submitted_at.max(lane.progress_at).saturating_add(timeout),
+            None => batch.submitted_at.max(self.progress_of(lane)).saturating_add(timeout),
         };
         let expiry =
             batch.fields.as_ref().map(|fields| (fields.expires_at + grace).since(now.wall));
@@ -275,30 +276,30 @@ impl Sender {
     }
 
     /// Fails a batch that cannot be sent.
-    pub(crate) fn fail_batch(&mut self, key: BatchId, error: SendError) -> Option<()> {
+    pub(crate) fn fail_batch(&mut self, now: Tick, key: BatchId, error: SendError) -> Option<()> {
         let (strict, count) = (self.lanes.get(&key.0)?.options.strict, self.batch_mut(key)?.count);
         self.report(key, 0..count as usize, Err(error));
         self.unpin(key);
         if strict {
-            self.break_lane(key);
+            self.break_lane(now, key);
         }
-        self.release(key)
+        self.release(now, key)
     }
 
     /// Fails everything after `key` on a strict lane, since the receiver will never take it.
-    fn break_lane(&mut self, (id, first): BatchId) {
-        self.fail_from((id, first + 1));
+    fn break_lane(&mut self, now: Tick, (id, first): BatchId) {
+        self.fail_from(now, (id, first + 1));
     }
 
     /// Fails a lane's messages from a number on. No more of them is sent, or sent again.
-    pub(crate) fn fail_from(&mut self, (id, first): BatchId) {
+    pub(crate) fn fail_from(&mut self, now: Tick, (id, first): BatchId) {
         let Some(lane) = self.lanes.get_mut(&id) else { return };
         lane.failed = true;
         let later: Vec<_> = lane.batches.range(first..).map(|(&n, b)| (n, b.count)).collect();
         for (first, count) in later {
             self.report((id, first), 0..count as usize, Err(SendError::LaneFailed));
             self.unpin((id, first));
-            self.release((id, first));
+            self.release(now, (id, first));
         }
     }
 
@@ -316,7 +317,7 @@ impl Sender {
     }
 
     /// Forgets a batch that is not pinned.
-    fn release(&mut self, (id, first): BatchId) -> Option<()> {
+    fn release(&mut self, now: Tick, (id, first): BatchId) -> Option<()> {
         let mut batch = self.lanes.get_mut(&id)?.remove(first)?;
         self.backfill_bytes -= batch.cost;
         for round in &mut batch.rounds {
@@ -324,7 +325,7 @@ impl Sender {
             self.backfill.remove(&round.order);
             round.awaiting.iter().for_each(|relay| self.links[relay].vacate(relay, round));
         }
-        self.forget_if_done(id);
+        self.release_followers(now, id);
         self.wake_if_waiting();
         Some(())
     }

@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use mirrornet::{ConnectError, InboxError, KeyFileError, SendError, TopologyError};
+use mirrornet::{CloseError, ConnectError, InboxError, KeyFileError, SendError, TopologyError};
 use mirrornet_store::StoreError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -109,6 +109,16 @@ impl From<InboxError> for Failure {
     fn from(error: InboxError) -> Self {
         match error {
             InboxError::Guard(_) => Self::usage(error),
+            _ => Self::other(error),
+        }
+    }
+}
+
+impl From<CloseError> for Failure {
+    fn from(error: CloseError) -> Self {
+        match error {
+            CloseError::Inbox(error) => error.into(),
+            CloseError::Unsent(unsent) => Self::new(Self::from(unsent.error.clone()).exit, unsent),
             _ => Self::other(error),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mirrornet::{ConnectError, InboxError, InboxOptions};
+use mirrornet::{CloseError, ConnectError, InboxError, InboxOptions};
 use mirrornet_common::Network;
 use mirrornet_topology::keyfile;
 use mirrornet_transport::{LinkHandler, Links};
@@ -36,8 +36,8 @@ async fn close_reports_an_acknowledgement_that_could_not_be_written() {
     let (first, second) = (bob.close().await, bob.close().await);
     setrlimit(Resource::Fsize, usual).unwrap();
 
-    assert!(matches!(first, Err(InboxError::State(_))), "{first:?}");
-    assert!(matches!(second, Err(InboxError::State(_))), "{second:?}");
+    assert!(matches!(first, Err(CloseError::Inbox(InboxError::State(_)))), "{first:?}");
+    assert!(matches!(second, Err(CloseError::Inbox(InboxError::State(_)))), "{second:?}");
     assert_eq!(net.receive(1), "hello\n");
 }
 

@@ -106,7 +106,8 @@ async fn closed_agent_fails_what_was_waiting_and_every_later_use() {
     let inbox = alice.inbox().await.unwrap();
     let note = next(&inbox).await;
     let lane = alice.lane("bob", LaneOptions::default().wait(Wait::Delivered)).unwrap();
-    let unanswered = lane.submit("hello").await.unwrap();
+    let mut unanswered = pin!(lane.send("hello"));
+    assert!(poll_fn(|cx| Poll::Ready(unanswered.as_mut().poll(cx))).await.is_pending());
 
     let (waiting, closed) = tokio::join!(inbox.recv(), alice.close());
     closed.unwrap();

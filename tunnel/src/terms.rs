@@ -64,7 +64,7 @@ impl Terms {
     pub(crate) fn lane(&self) -> LaneOptions {
         let Limits { max_skew, max_ttl, .. } = self.network.limits;
         let ttl = (2 * max_skew + self.timeout + Duration::from_secs(60)).min(max_ttl);
-        let lane = LaneOptions::default().volatile(true).strict(true);
+        let lane = LaneOptions::default().volatile(true).strict(true).supervised();
         lane.wait(Wait::Delivered).ttl(ttl).timeout(ttl)
     }
 

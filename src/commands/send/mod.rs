@@ -138,7 +138,7 @@ impl Args {
             WaitArg::Delivered => Wait::Delivered,
         };
         let options = LaneOptions::default().wait(wait).timeout(self.timeout);
-        let options = options.volatile(self.volatile).strict(self.strict);
+        let options = options.volatile(self.volatile).strict(self.strict).supervised();
         self.ttl.into_iter().fold(options, LaneOptions::ttl)
     }
 }

@@ -5,6 +5,7 @@ use std::{
     cell::Cell,
     pin::Pin,
     task::{Context, Poll, Waker},
+    time::Duration,
 };
 
 use mirrornet::{Address, Agent, Answer, Lane, LaneOptions, Pending, SendError};
@@ -17,6 +18,8 @@ use crate::support::{Failure, address, guard::Labels, input::Item, progress::Pro
 
 /// The most messages to one address whose outcome has yet to be reported, at about 200 bytes each.
 const IN_FLIGHT: usize = 1 << 18;
+/// How long the outcomes that have come get to be written out after a signal.
+const LAST_OUTPUT: Duration = Duration::from_millis(500);
 
 pub type Input = mpsc::Receiver<Result<Vec<Item>, Failure>>;
 
@@ -55,14 +58,25 @@ impl<'a> Transfer<'a> {
 
     pub async fn run(self, input: Input) -> Result<(), Failure> {
         let (queue, pending) = mpsc::channel(IN_FLIGHT);
-        // Bad input lets the messages before it finish. A failed message ends the input at once.
-        let submit = async { Ok(self.submit(input, queue).await) };
-        let both = async { tokio::try_join!(submit, unconstrained(self.collect(pending)))?.0 };
+        let stop = &self.job.stop;
+        // Bad input or a signal ends the input, and lets the messages before it finish. A failed
+        // message ends the input at once.
+        let submit = async { Ok(stop.run_until_cancelled(self.submit(input, queue)).await) };
+        let both = async { tokio::try_join!(submit, unconstrained(self.collect(pending))) };
+        let stored_after_signal = async {
+            stop.cancelled().await;
+            self.lane.flush().await;
+            tokio::time::sleep(LAST_OUTPUT).await;
+        };
         let result = tokio::select! {
             biased;
-            result = both => result,
-            () = self.job.stop.cancelled() => Err(Failure::other("interrupted")),
+            result = both => result.map(|(submitted, ())| submitted),
+            () = stored_after_signal => Ok(None),
         };
+        if result.is_err() {
+            self.lane.flush().await;
+        }
+        let result = result.and_then(|done| done.unwrap_or(Err(Failure::other("interrupted"))));
         result.map_err(|failure| self.account_for(failure, self.job.stop.is_cancelled()))
     }
 

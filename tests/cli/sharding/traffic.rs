@@ -116,9 +116,9 @@ async fn requests_permits_and_verification_cross_sets() {
         relay.signal(Signal::TERM);
         relay.exits(0);
     }
-    let options = RequestOptions::default().timeout(10 * PATIENCE);
-    let asked = tokio::time::timeout(PATIENCE, alice.request_with("bob", "there?", options)).await;
-    let Err(RequestError::NoQuorum(relays)) = asked.unwrap() else { panic!("another outcome") };
+    let options = RequestOptions::default().timeout(std::time::Duration::from_secs(1));
+    let asked = alice.request_with("bob", "there?", options).await;
+    let Err(RequestError::NoQuorum(relays)) = asked else { panic!("{asked:?}") };
     assert_eq!(relays[0].relay, *"r4");
     tokio::try_join!(alice.close(), carol.close()).unwrap();
     assert!(matches!(alice.send("bob/b", "late").await, Err(SendError::Closed)));

@@ -1,0 +1,45 @@
+//! For each address, the lanes that have messages without an outcome. A new lane follows the one
+//! that was given a message last.
+
+use std::collections::BTreeMap;
+
+use mirrornet_common::{Address, LaneId};
+
+#[derive(Debug, Default)]
+pub(super) struct BusyLanes {
+    lanes: BTreeMap<(Address, Place), LaneId>,
+    last: Place,
+}
+
+/// A lane's place in the order in which lanes were last given a message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Place(u64);
+
+impl BusyLanes {
+    /// Moves a lane that has been given a message from its place, if it has one, to the end.
+    pub fn move_to_end(&mut self, to: &Address, lane: LaneId, place: Option<Place>) -> Place {
+        if place != Some(self.last) {
+            self.remove(to, place);
+            self.last.0 += 1;
+            self.lanes.insert((to.clone(), self.last), lane);
+        }
+        self.last
+    }
+
+    pub fn remove(&mut self, to: &Address, place: Option<Place>) {
+        if let Some(place) = place {
+            self.lanes.remove(&(to.clone(), place));
+        }
+    }
+
+    /// Takes out one of the lanes to an address that come before `place`.
+    pub fn pop_before(&mut self, to: &Address, place: Place) -> Option<LaneId> {
+        let (key, _) = self.lanes.range((to.clone(), Place(0))..(to.clone(), place)).next()?;
+        self.lanes.remove(&key.clone())
+    }
+
+    pub fn latest(&self, to: &Address) -> Option<LaneId> {
+        let mut lanes = self.lanes.range((to.clone(), Place(0))..=(to.clone(), self.last));
+        lanes.next_back().map(|(_, &lane)| lane)
+    }
+}

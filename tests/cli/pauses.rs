@@ -1,0 +1,86 @@
+//! A call or a send outlasts a pause of its process, and the loss of its links.
+
+use std::{thread::sleep, time::Duration};
+
+use mirrornet::{Agent, RequestOptions, VerifyOptions};
+use rustix::process::Signal;
+
+use crate::{
+    harness::{Net, PATIENCE},
+    library::{connect, next, text},
+};
+
+#[test]
+fn caller_and_server_that_are_paused_until_their_links_lapse_finish_the_call() {
+    let net = Net::new(3).started();
+    let script = "echo started >&2; while [ ! -e go ]; do sleep 0.1; done; cat";
+    let mut bob = net.mirror("serve --as bob -- sh -c").arg(script).start();
+    let alice = net.mirror("request --as alice --to bob --timeout 300s hello").start();
+    bob.says("started");
+    [&alice, &bob].iter().for_each(|process| process.signal(Signal::STOP));
+    std::fs::write(net.path("go"), "").unwrap();
+    // A link lapses after 10 s of silence.
+    sleep(Duration::from_secs(13));
+    [&alice, &bob].iter().for_each(|process| process.signal(Signal::CONT));
+    assert_eq!(alice.exits(0).text(), "hello");
+}
+
+#[test]
+fn pause_does_not_count_towards_the_timeout_of_a_send() {
+    let mut net = Net::new(1);
+    let mut alice = net.send("--lines --timeout 5s").open_input().start();
+    // This is more than its pipe and its reader hold, so it has submitted some.
+    let lines = format!("{:1000}\n", "line").repeat(1000);
+    alice.write(&lines);
+    alice.signal(Signal::STOP);
+    net.start([1]);
+    sleep(Duration::from_secs(6));
+    alice.signal(Signal::CONT);
+    alice.exits(0);
+    assert!(net.receive(1000) == lines);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn requests_and_replies_outlast_a_restart_of_every_relay() {
+    let mut net = Net::new(3).started();
+    let alice = connect(&net, "alice").await;
+    let bob = connect(&net, "bob").await;
+    let inbox = bob.inbox().await.unwrap();
+    let request = || {
+        let unlimited = RequestOptions::default().timeout(Duration::MAX);
+        alice.request_with("bob", "request", unlimited)
+    };
+    let unlimited = VerifyOptions::default().timeout(Duration::MAX);
+    let verify = alice.verify(&["bob"], "verify", 1, unlimited);
+    let server = async {
+        let requests = [next(&inbox).await, next(&inbox).await];
+        stop_relays(&mut net, &[&alice, &bob]).await;
+        let echo = |at: usize| bob.reply(&requests[at], text(&requests[at]));
+        let (first, second, ()) = tokio::join!(echo(0), echo(1), async { net.start(1..=3) });
+        first.and(second).unwrap();
+    };
+    let calls = async { tokio::join!(request(), verify, server) };
+    let (reply, verified, ()) = tokio::time::timeout(PATIENCE, calls).await.unwrap();
+    assert_eq!(text(&reply.unwrap()), "request");
+    assert_eq!(text(verified.unwrap().answer()), "verify");
+
+    // One that is made while the links are down waits for them.
+    stop_relays(&mut net, &[&alice]).await;
+    let server = async {
+        net.start(1..=3);
+        bob.reply(&next(&inbox).await, "again").await.unwrap();
+    };
+    assert_eq!(text(&tokio::join!(request(), server).0.unwrap()), "again");
+}
+
+/// Returns once these agents know that every link is down.
+async fn stop_relays(net: &mut Net, agents: &[&Agent]) {
+    for relay in 1..=3 {
+        let relay = net.take(relay);
+        relay.signal(Signal::TERM);
+        relay.exits(0);
+    }
+    while agents.iter().flat_map(|agent| agent.relays()).any(|relay| relay.problem.is_none()) {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+}
