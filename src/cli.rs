@@ -10,7 +10,7 @@ use crate::{
         adversary, demo, grant, init, keygen, manuals, nats, quarantine, recv, relay, request,
         send, serve, status, topology, tunnel, up,
     },
-    support::{self, Failure, Global, log},
+    support::{self, Failure, Global, arguments, log},
 };
 
 const AFTER_HELP: &str = "\
@@ -62,8 +62,9 @@ enum Command {
 /// and the signals of the process, so a process calls it once and then ends.
 #[doc(hidden)]
 pub fn run_command_line(args: impl IntoIterator<Item = OsString>) -> u8 {
-    let (args, mut grammar) = (Vec::from_iter(args), Cli::command());
-    let parsed = grammar.try_get_matches_from_mut(&args).and_then(|matches| {
+    let args = Vec::from_iter(args);
+    let mut grammar = arguments::with_rules(Cli::command());
+    let parsed = arguments::parse(&mut grammar, &args).and_then(|matches| {
         Ok((Cli::from_arg_matches(&matches)?, log::usage::node(&grammar, &matches)))
     });
     let (Cli { command, global }, node) = match parsed {

@@ -1,23 +1,31 @@
 //! From a topology and a name to a running agent.
 
-use std::{fmt::Display, path::PathBuf, time::Duration};
+use std::{fmt::Display, path::PathBuf, sync::Arc, time::Duration};
 
-use mirrornet_common::{Claim, KeyError, Name, NameError, PublicKey};
+use mirrornet_common::{Claim, KeyError, Name, NameError, PublicKey, secret};
 use mirrornet_guard::{Check, Guard};
 use mirrornet_metrics::{Port, PortError};
 use mirrornet_registry::{Keys, Options, Registry};
-use mirrornet_topology::{KeyFileError, TopologyError, keyfile};
+use mirrornet_topology::{
+    KeyFileError, Topology, TopologyError, keyfile,
+    path::{self, PathError},
+};
 
 use crate::{Agent, RelayStatus, deadline, reload::Follower};
 
 /// Sets an agent up. See [`Agent::builder`].
+///
+/// A path may start with `~`. A relative one starts from the working directory at the time when it
+/// is given, whatever that becomes later.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct AgentBuilder {
-    topology: PathBuf,
-    name: String,
-    key: Option<PathBuf>,
-    state: Option<PathBuf>,
+    topology: Result<PathBuf, PathError>,
+    /// What the file holds, if the caller has read it already.
+    loaded: Option<Arc<Topology>>,
+    name: Result<Name, NameError>,
+    key: Option<Result<PathBuf, PathError>>,
+    state: Option<Result<PathBuf, PathError>>,
     allow_unsafe_topology: bool,
     timeout: Duration,
     pins: Vec<Result<PublicKey, KeyError>>,
@@ -30,8 +38,9 @@ impl AgentBuilder {
     pub(crate) fn new(topology: PathBuf, name: String) -> Self {
         let timeout = Duration::from_secs(10);
         Self {
-            topology,
-            name,
+            topology: path::resolve(&topology),
+            loaded: None,
+            name: name.parse(),
             key: None,
             state: None,
             allow_unsafe_topology: false,
@@ -43,14 +52,20 @@ impl AgentBuilder {
         }
     }
 
+    /// What the caller has read from the topology's file, which may be a pipe.
+    #[doc(hidden)]
+    pub fn loaded(self, file: Arc<Topology>) -> Self {
+        Self { loaded: Some(file), ..self }
+    }
+
     /// The agent's key file. The default is `keys/NAME.key` beside the topology.
     pub fn key(self, path: impl Into<PathBuf>) -> Self {
-        Self { key: Some(path.into()), ..self }
+        Self { key: Some(path::resolve(&path.into())), ..self }
     }
 
     /// The agent's state directory. The default is `state/NAME` beside the topology.
     pub fn state(self, dir: impl Into<PathBuf>) -> Self {
-        Self { state: Some(dir.into()), ..self }
+        Self { state: Some(path::resolve(&dir.into())), ..self }
     }
 
     /// Whether to run on a topology that fails its shared-failure check.
@@ -124,7 +139,11 @@ impl AgentBuilder {
     ///
     /// Outside a Tokio runtime.
     pub fn start(self) -> Result<Agent, ConnectError> {
-        let name: Name = self.name.parse()?;
+        self.refuse_secrets()?;
+        let name = self.name?;
+        let file = self.topology.map_err(bad_path("the topology"))?;
+        let key = self.key.transpose().map_err(bad_path("the key file"))?;
+        let state = self.state.transpose().map_err(bad_path("the state directory"))?;
         let pins = self.pins.into_iter().collect::<Result<_, _>>();
         let pins = pins.map_err(|error| ConnectError::BadOption(format!("a pin: {error}")))?;
         let claim =
@@ -134,19 +153,23 @@ impl AgentBuilder {
             PortError::Address(..) => ConnectError::BadOption(error.to_string()),
             PortError::Bind(..) => ConnectError::Metrics(error.to_string()),
         })?;
-        let schemas = self.topology.parent().unwrap_or(&self.topology).to_owned();
+        let topology = match self.loaded {
+            Some(loaded) => Arc::unwrap_or_clone(loaded),
+            None => Topology::load(&file)?,
+        };
+        let schemas = topology.dir().to_owned();
         let options = Options {
-            file: self.topology,
+            file,
             name: name.clone(),
-            state: self.state,
+            state,
             pins,
             allow_unsafe: self.allow_unsafe_topology,
         };
-        let (registry, (follower, keys)) = Registry::open(options, |current| {
+        let (registry, (follower, keys)) = Registry::open_with(topology, options, |current| {
             if current.topology.agent(&name).is_none() {
                 return Err(ConnectError::NotListed(name));
             }
-            let path = self.key.unwrap_or_else(|| current.topology.key_path(&name));
+            let path = key.unwrap_or_else(|| current.topology.key_path(&name));
             let held = keyfile::read_all(&path)?;
             let Some(keys) = Keys::choose(current, &name, &held) else {
                 return Err(ConnectError::WrongKey { name, path, found: held[0].public() });
@@ -158,6 +181,21 @@ impl AgentBuilder {
         port.into_iter().for_each(|port| agent.serve_metrics(port));
         Ok(agent)
     }
+
+    /// What an agent presents goes to the relays, and an address may go to a name server.
+    fn refuse_secrets(&self) -> Result<(), ConnectError> {
+        let Claim { version, artifact, capabilities } = &self.claim;
+        let mut texts = version.iter().chain(artifact).chain(capabilities).chain(&self.metrics);
+        if texts.any(|text| secret::is_in(text)) {
+            let problem = "a secret key was given as a version, artifact, capability or address";
+            return Err(ConnectError::BadOption(problem.into()));
+        }
+        Ok(())
+    }
+}
+
+fn bad_path(what: &str) -> impl Fn(PathError) -> ConnectError {
+    move |error| ConnectError::BadOption(format!("{what}: {error}"))
 }
 
 /// Why an agent could not start.
@@ -191,7 +229,7 @@ pub enum ConnectError {
     Refused(Vec<RelayStatus>),
     #[error("the agent is closed")]
     Closed,
-    /// A pin, version, artifact, capability or address for metrics is not well formed.
+    /// A path, pin, version, artifact, capability or address for metrics is not well formed.
     #[error("{0}")]
     BadOption(String),
     /// The address for metrics is taken, or is not this machine's.

@@ -52,9 +52,8 @@ impl Follower {
     pub fn apply(&self, wiring: &Weak<Wiring>, current: &Current) {
         let (Some(wiring), name) = (wiring.upgrade(), &self.name) else { return };
         let mut held = self.held.lock();
-        match keyfile::read_all(&self.key_file) {
-            Ok(read) => *held = read,
-            Err(error) => tracing::warn!("{name} keeps the keys that it had: {error}"),
+        if let Err(error) = keyfile::reread(&self.key_file, &mut held) {
+            tracing::warn!("{name} keeps the keys that it had: {error}");
         }
         wiring.swap(&current.deployment, name);
         if !current.deployment.network().agents.contains(name) {

@@ -40,18 +40,18 @@ class Options:
         self.state = state
         self.timeout = timeout
         self.allow_unsafe_topology = allow_unsafe_topology
-        self.pins = _listed(pins, "MIRROR_PIN")
+        # An empty string stays, to be refused: a pin that failed to load must not mean no pin.
+        self.pins = _listed(pins, os.environ.get("MIRROR_PIN", ()))
         self.version = version or os.environ.get("MIRROR_CARD_VERSION") or None
         self.artifact = artifact or os.environ.get("MIRROR_CARD_ARTIFACT") or None
-        self.capabilities = _listed(capabilities, "MIRROR_CARD_CAPABILITY")
+        self.capabilities = _listed(capabilities, os.environ.get("MIRROR_CARD_CAPABILITY") or ())
         self.metrics = None if metrics is None else str(metrics)
         self.checks = start_checks(checks or {}, check_timeout)
 
 
-def _listed(given: Names | None, variable: str) -> list[str]:
-    """An empty string stays, to be refused: a pin that failed to load must not mean no pin."""
+def _listed(given: Names | None, default: Names) -> list[str]:
     if given is None:
-        given = os.environ.get(variable, ())
+        given = default
     return [name.strip() for name in (given.split(",") if isinstance(given, str) else given)]
 
 

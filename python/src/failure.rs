@@ -6,6 +6,7 @@ use mirrornet::{
     CloseError, ConnectError, InboxError, NameError, PayloadError, QuarantineError, RequestError,
     SendError,
 };
+use mirrornet_common::secret;
 use pyo3::prelude::*;
 
 /// An exception of `mirrornet`, in a form that needs no GIL.
@@ -19,7 +20,7 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(class: &'static str, message: impl Display) -> Self {
-        Self { class, message: message.to_string(), attribute: None }
+        Self { class, message: secret::redact(&message.to_string()), attribute: None }
     }
 
     pub fn closed(message: &str) -> Self {

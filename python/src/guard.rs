@@ -146,8 +146,11 @@ type Summary = (String, String, &'static str, u64, f64, Findings, bool);
 #[pymethods]
 impl Quarantine {
     #[new]
-    fn new(state: PathBuf) -> Self {
-        Self(mirrornet::Quarantine::open(state))
+    fn new(state: PathBuf) -> PyResult<Self> {
+        let state = mirrornet_topology::path::resolve(&state).map_err(|error| {
+            Failure::new("ConfigError", format!("the state directory: {error}"))
+        })?;
+        Ok(Self(mirrornet::Quarantine::open(state)))
     }
 
     fn all(&self, py: Python<'_>) -> PyResult<Vec<Summary>> {

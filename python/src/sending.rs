@@ -25,7 +25,7 @@ impl<'py> FromPyObject<'_, 'py> for Terms {
             "delivered" => Wait::Delivered,
             _ => {
                 let problem = format!("wait must be 'stored', 'all' or 'delivered', not {wait:?}");
-                return Err(PyValueError::new_err(problem));
+                return Err(PyValueError::new_err(mirrornet_common::secret::redact(&problem)));
             }
         };
         let ttl = ttl.map(|ttl| seconds("ttl", ttl)).transpose()?;

@@ -10,6 +10,7 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io::{self, Read, Write},
+    os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -135,7 +136,12 @@ impl Dossier {
     /// Replaces the file. The caller holds the inbox's lock.
     pub(crate) fn write(&self, dir: &Path) -> io::Result<()> {
         let unfinished = beside(dir, "new");
-        let mut file = File::create(&unfinished)?;
+        let mut file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .mode(0o600)
+            .open(&unfinished)?;
         file.write_all(&self.encode())?;
         file.sync_data()?;
         fs::rename(unfinished, dir.join(FILE))?;

@@ -34,8 +34,8 @@ impl Current {
     pub fn roll(&self, relay: &Name) -> Roll {
         let agents = self.topology.agents();
         let lapsed = agents.iter().flat_map(|agent| {
-            let over = agent.previous_keys.iter().filter(|old| old.until <= self.at);
-            over.map(|old| (old.key, (agent.name.clone(), old.until)))
+            let over = agent.previous_keys.iter().filter(|old| old.connects_until <= self.at);
+            over.map(|old| (old.key, (agent.name.clone(), old.connects_until)))
         });
         let cards = agents.iter().filter_map(|it| Some((it.name.clone(), it.card.clone()?)));
         Roll {
@@ -55,7 +55,8 @@ impl Current {
     /// When this stops describing the topology.
     pub(crate) fn next_deadline(&self) -> Option<Timestamp> {
         let agents = self.topology.agents();
-        let keys = agents.iter().flat_map(|agent| &agent.previous_keys).map(|old| old.until);
+        let keys = agents.iter().flat_map(|agent| &agent.previous_keys);
+        let keys = keys.flat_map(|old| [old.connects_until, old.until]);
         let cards = agents.iter().filter_map(|agent| agent.card.as_ref()?.expires);
         let homes = agents.iter().filter_map(|agent| Some(agent.previous_home.as_ref()?.until));
         let all = keys.chain(homes).chain(cards.map(Timestamp::from)).chain(self.expires());

@@ -8,6 +8,7 @@ mod keys;
 mod memory;
 mod metrics;
 mod registry;
+mod state;
 mod trust;
 
 pub use current::{Current, expiry_warning};

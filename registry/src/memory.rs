@@ -58,11 +58,18 @@ impl Memory {
         Err(TopologyError::new(&origin, problem))
     }
 
-    /// A directory that cannot be looked into is an error, since it may hold pins.
+    /// A directory that cannot be looked into is an error, since it may hold pins. So is a link
+    /// to nothing on the way to it, as there is to a volume that is not mounted.
     pub(crate) fn exists(state: &Path) -> Result<bool, TopologyError> {
-        match path(state).try_exists() {
-            Err(error) if error.kind() == io::ErrorKind::NotADirectory => Ok(false),
-            exists => exists.map_err(|error| unread(state, &error)),
+        let path = path(state);
+        let leads_nowhere = |at: &Path| at.is_symlink() && !at.exists();
+        match fs::metadata(&path) {
+            Ok(_) => Ok(true),
+            Err(error) if path.ancestors().any(leads_nowhere) => Err(unread(state, &error)),
+            Err(error) => match error.kind() {
+                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Ok(false),
+                _ => Err(unread(state, &error)),
+            },
         }
     }
 
@@ -115,7 +122,8 @@ fn path(state: &Path) -> PathBuf {
 }
 
 fn unread(state: &Path, error: &io::Error) -> TopologyError {
-    TopologyError::new(&path(state).to_string_lossy(), format!("cannot read: {error}"))
+    let problem = format!("cannot read the node's pins: {error}");
+    TopologyError::new(&path(state).to_string_lossy(), problem)
 }
 
 fn unwritten(state: &Path, error: &io::Error) -> TopologyError {

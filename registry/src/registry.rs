@@ -11,12 +11,12 @@ use std::{
 };
 
 use mirrornet_common::{Digest, Edition, Endorsement, Name, PublicKey, Timestamp};
-use mirrornet_topology::{Signature, Topology, TopologyError};
+use mirrornet_topology::{Topology, TopologyError, path};
 use mirrornet_transport::{Holding, Shelf, now};
 use parking_lot::Mutex;
 use tokio::{sync::watch, task::spawn_blocking, time::timeout};
 
-use crate::{Current, Memory, expiry_warning, trust};
+use crate::{Current, Memory, expiry_warning, state, trust};
 
 /// The longest that a deadline goes unlooked at, since the wall clock may step past it.
 const DEADLINE_CHECK: Duration = Duration::from_secs(5);
@@ -38,6 +38,8 @@ pub struct Options {
 pub struct Registry {
     options: Options,
     state: PathBuf,
+    /// What the file held, if it is a pipe and so cannot be read again.
+    piped: Option<Topology>,
     /// Held throughout a change, so that the follower hears of changes in their order.
     changing: Mutex<()>,
     /// Held only for a moment, since connections ask.
@@ -74,8 +76,10 @@ impl Registry {
         options: Options,
         fits: impl FnOnce(&Current) -> Result<T, E>,
     ) -> Result<(Arc<Self>, T), E> {
-        let state = options.state.clone().unwrap_or_else(|| file.state_dir(&options.name));
-        let is_pinned = !options.pins.is_empty() || remembers_pins(&state, &file)?;
+        let default_state = file.state_dir(&options.name);
+        let state = options.state.clone().unwrap_or_else(|| default_state.clone());
+        let piped = path::is_stream(&options.file).then(|| file.clone());
+        let is_pinned = !options.pins.is_empty() || Memory::exists(&state)?;
         let _turn = is_pinned.then(|| Memory::lock(&state)).transpose()?;
         let before = if is_pinned { Memory::read(&state)? } else { None };
         let (current, memory) = settle(file, before.as_ref(), &options.pins, &options)?;
@@ -83,6 +87,7 @@ impl Registry {
         if let Some(memory) = memory.as_ref().filter(|it| !before.is_some_and(|b| b.is_same(it))) {
             memory.write(&state)?;
         }
+        state::make_private(&state, &default_state);
         let registry = Self {
             holding: watch::Sender::new(current.holding(false)),
             standing: Mutex::new(Standing {
@@ -95,6 +100,7 @@ impl Registry {
             failures: AtomicU64::new(0),
             options,
             state,
+            piped,
         };
         registry.warn_of_expiry();
         Ok((Arc::new(registry), fitted))
@@ -129,11 +135,17 @@ impl Registry {
 
     fn try_reload(&self) -> Result<(), TopologyError> {
         let _changing = self.changing.lock();
-        let file = Topology::load(&self.options.file)?;
+        let file = match &self.piped {
+            Some(piped) => {
+                tracing::warn!("the topology came through a pipe, so only keys are read again");
+                piped.clone()
+            }
+            None => Topology::load(&self.options.file)?,
+        };
         if file.network() != self.current().topology.network() {
             return Err(file.error("it names another network, which takes a restart"));
         }
-        let is_pinned = self.current().is_pinned || remembers_pins(&self.state, &file)?;
+        let is_pinned = self.current().is_pinned || Memory::exists(&self.state)?;
         let _turn = is_pinned.then(|| Memory::lock(&self.state)).transpose()?;
         let before = self.recall(Memory::read(&self.state)?);
         let (current, memory) = settle(file, before.as_ref(), &BTreeSet::new(), &self.options)?;
@@ -186,7 +198,7 @@ impl Registry {
         // Another process of this node may have got there first, or further.
         let next = trust::vouched(&memory.topology, &memory.pins, now)?;
         if Some(next) != self.current().topology.edition().map(|held| held.endorsement) {
-            let current = pinned(&memory, &self.options, now)?;
+            let current = pinned(&memory, self.current().topology.dir(), &self.options, now)?;
             let revision = next.revision;
             tracing::info!(
                 event = "reloaded",
@@ -274,18 +286,6 @@ impl Shelf for Registry {
     }
 }
 
-/// A state directory that cannot be looked into stops a node whose file is signed, since it may
-/// hold pins. A sender on an unsigned file needs no state.
-fn remembers_pins(state: &Path, file: &Topology) -> Result<bool, TopologyError> {
-    Memory::exists(state).or_else(|error| match file.signature() {
-        Signature::Absent => {
-            tracing::warn!("going on with no pins: {error}");
-            Ok(false)
-        }
-        _ => Err(error),
-    })
-}
-
 /// What a node runs on and remembers once it has read `file`.
 fn settle(
     file: Topology,
@@ -296,14 +296,21 @@ fn settle(
     let now = now().wall;
     let Some(pins) = Some(given).filter(|pins| !pins.is_empty()).or(before.map(|it| &it.pins))
     else {
+        trust::unaltered(&file)?;
         return Ok((Current::new(file.into(), false, options.allow_unsafe, now)?, None));
     };
+    let dir = file.dir().to_owned();
     let memory = trust::after_file(before, pins.clone(), file)?;
     trust::vouched(&memory.topology, &memory.pins, now)?;
-    Ok((pinned(&memory, options, now)?, Some(memory)))
+    Ok((pinned(&memory, &dir, options, now)?, Some(memory)))
 }
 
-fn pinned(memory: &Memory, options: &Options, now: Timestamp) -> Result<Current, TopologyError> {
-    let topology = Topology::clone(&memory.topology).beside(&options.file);
+fn pinned(
+    memory: &Memory,
+    dir: &Path,
+    options: &Options,
+    now: Timestamp,
+) -> Result<Current, TopologyError> {
+    let topology = Topology::clone(&memory.topology).in_dir(dir);
     Current::new(topology.into(), true, options.allow_unsafe, now)
 }

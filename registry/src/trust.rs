@@ -1,4 +1,4 @@
-//! The rules by which a node that pins operators accepts a topology. Nothing here does any I/O.
+//! The rules by which a node accepts a topology. Nothing here does any I/O.
 
 use std::{cmp::Ordering, collections::BTreeSet};
 
@@ -21,6 +21,17 @@ pub fn vouched(
         )));
     }
     Ok(endorsement)
+}
+
+/// What a node with no pins asks of its file: that any signature in it is true.
+pub(crate) fn unaltered(file: &Topology) -> Result<(), TopologyError> {
+    match file.signature() {
+        Signature::Broken(_) => Err(file.error(
+            "it has been changed since it was signed: check the change, and then sign it again \
+             with `mirror topology sign`, or remove the `signature` line",
+        )),
+        Signature::Absent | Signature::Intact(_) => Ok(()),
+    }
 }
 
 /// What a node remembers once it has read `file`, with `pins` as its operators.

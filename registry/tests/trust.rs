@@ -141,7 +141,12 @@ fn an_offer_must_be_newer_pinned_unexpired_safe_and_of_this_network() {
     let unsafe_group = "[[group]]\nname = 'all'\nrelays = ['r1', 'r2']";
     for offer in [
         edition(&node.revision(1)),
-        edition(&node.signed(2, OPERATOR, tomorrow(), "[[group]]\nname = 'rival'\nrelays = ['r1']")),
+        edition(&node.signed(
+            2,
+            OPERATOR,
+            tomorrow(),
+            "[[group]]\nname = 'rival'\nrelays = ['r1']",
+        )),
         edition(&node.signed(3, OTHER, tomorrow(), "")),
         edition(&node.signed(3, OPERATOR, Timestamp(1000), "")),
         edition(&node.signed(3, OPERATOR, tomorrow(), unsafe_group)),

@@ -8,6 +8,7 @@ use std::{
     collections::HashMap,
     fs,
     io::{self, Read, Write},
+    os::unix::fs::DirBuilderExt,
     path::PathBuf,
 };
 
@@ -85,7 +86,7 @@ impl Anchors {
                 _ => Ok(()),
             };
         };
-        fs::create_dir_all(&self.dir)?;
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
         let mut file = tempfile::NamedTempFile::new_in(&self.dir)?;
         file.write_all(&encode(anchor))?;
         file.as_file().sync_data()?;

@@ -29,7 +29,7 @@ pub struct Args {
 }
 
 pub fn run(Args { name, key: path, rotate }: Args, global: &Global) -> Result<(), Failure> {
-    let beside_topology = || global.topology.with_file_name("keys").join(format!("{name}.key"));
+    let beside_topology = || global.dir().join("keys").join(format!("{name}.key"));
     let (path, key) = (path.unwrap_or_else(beside_topology), keyfile::generate());
     let public = key.public();
     if rotate {

@@ -32,18 +32,13 @@ pub async fn place(address: &str) -> Option<Placement> {
     Some(place_named(&found, port))
 }
 
-/// Whether `address` says in so many words that it is for this machine only.
-pub fn is_loopback(address: &str) -> bool {
-    literal(address).is_some_and(|literal| literal.ip().to_canonical().is_loopback())
-}
-
 /// What to try when there are relays on loopback and each of them `is_down`. That is `None` for
 /// those of a set that was not tried.
 pub fn hint(topology: &Topology, is_down: impl Fn(&Name) -> Option<bool>) -> Option<&'static str> {
     let local = topology
         .relays()
         .iter()
-        .filter(|relay| relay.kind == RelayKind::Mirror && is_loopback(&relay.address));
+        .filter(|relay| relay.kind == RelayKind::Mirror && relay.is_on_loopback());
     let mut tried = local.filter_map(|relay| is_down(&relay.name)).peekable();
     (tried.peek().is_some() && tried.all(|is_down| is_down))
         .then_some("No relay on this machine answers. Start them with `mirror up`.")
@@ -52,18 +47,19 @@ pub fn hint(topology: &Topology, is_down: impl Fn(&Name) -> Option<bool>) -> Opt
 /// An address that needs no lookup.
 fn literal(address: &str) -> Option<SocketAddr> {
     let (host, port) = address.rsplit_once(':')?;
-    if host.trim_end_matches('.').eq_ignore_ascii_case("localhost") {
+    if host.trim_end_matches('.').rsplit('.').next()?.eq_ignore_ascii_case("localhost") {
         return Some((Ipv4Addr::LOCALHOST, port.parse().ok()?).into());
     }
     address.parse().ok()
 }
 
-/// A name can come to mean another address, so its relay listens on all of them, unless it means
-/// loopback alone.
+/// A name can come to mean another address, so its relay listens on all of them. It does so even if
+/// the name means loopback here, as a machine's own does on Debian: others resolve it differently.
 fn place_named(found: &[SocketAddr], port: u16) -> Placement {
-    let listen = match found {
-        [first, ..] if found.iter().all(|one| one.ip().to_canonical().is_loopback()) => *first,
-        _ => everywhere(found, port),
+    let shows_no_family = found.iter().all(|one| one.ip().to_canonical().is_loopback());
+    let listen = match shows_no_family && UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)).is_ok() {
+        true => (Ipv6Addr::UNSPECIFIED, port).into(),
+        false => everywhere(found, port),
     };
     Placement { listen, is_here: found.iter().any(|one| is_here(one.ip())) }
 }
@@ -92,14 +88,21 @@ mod tests {
         assert_eq!(place("127.0.0.9:7").await, Some(placed("127.0.0.9:7", true)));
         assert_eq!(place("[::1]:7").await, Some(placed("[::1]:7", true)));
         assert_eq!(place("LocalHost:7").await, Some(placed("127.0.0.1:7", true)));
-        assert_eq!(place_named(&["127.0.1.1:7".parse().unwrap()], 7), placed("127.0.1.1:7", true));
+        assert_eq!(place("r1.localhost:7").await, Some(placed("127.0.0.1:7", true)));
+    }
+
+    #[test]
+    fn a_name_that_means_loopback_or_nothing_here_is_served_on_every_address() {
+        let own_name = place_named(&["127.0.1.1:7".parse().unwrap()], 7);
+        assert!(own_name.listen.ip().is_unspecified() && own_name.is_here);
+        let unresolved = place_named(&[], 7);
+        assert!(unresolved.listen.ip().is_unspecified() && !unresolved.is_here);
     }
 
     #[tokio::test]
     async fn a_relay_behind_nat_or_a_name_listens_everywhere() {
         assert_eq!(place("203.0.113.9:7").await, Some(placed("0.0.0.0:7", false)));
         assert_eq!(place("[2001:db8::9]:7").await, Some(placed("[::]:7", false)));
-        assert_eq!(place_named(&[], 7), placed("0.0.0.0:7", false));
         assert_eq!(place("").await, None);
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use mirrornet::{CloseError, ConnectError, InboxError, KeyFileError, SendError, TopologyError};
+use mirrornet_common::secret;
 use mirrornet_store::StoreError;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,7 +55,8 @@ impl Failure {
     /// Prints the message and returns the exit code.
     pub fn report(self) -> u8 {
         if !self.message.is_empty() {
-            tracing::error!(event = "exit", code = self.exit as u8, "{}", self.message);
+            let message = secret::redact(&self.message);
+            tracing::error!(event = "exit", code = self.exit as u8, "{message}");
         }
         self.exit as u8
     }

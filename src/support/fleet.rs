@@ -14,7 +14,7 @@ use mirrornet_common::{Network, PublicKey, SecretKey};
 use mirrornet_metrics::{Exporter, Port, Source};
 use mirrornet_registry::{Options, Registry};
 use mirrornet_relay::{Node, Relay, Server};
-use mirrornet_topology::{Deployment, Relay as Entry, RelayKind, Topology, keyfile};
+use mirrornet_topology::{DEVELOPMENT, Deployment, Relay as Entry, RelayKind, Topology, keyfile};
 use mirrornet_transport::Listener;
 use tokio::{
     runtime::Builder,
@@ -52,6 +52,10 @@ impl Fleet {
         let fleet = Self::new(&global.topology, global.allow_unsafe_topology, stop)?;
         let fleet = Self { pins: global.pins(), ..fleet };
         fleet.topology.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
+        let votes = |relay: &&Entry| !relay.standby && !relay.retired;
+        if fleet.topology.relays().iter().filter(votes).any(Entry::is_on_loopback) {
+            tracing::info!("{DEVELOPMENT}");
+        }
         if global.allow_unsafe_topology && !fleet.topology.check().safe {
             tracing::warn!("the topology is unsafe; `mirror topology check` says why");
         }
@@ -240,16 +244,9 @@ fn follow(listener: &mut Listener, registry: &Arc<Registry>, entry: Entry) {
 
 async fn place(Entry { name, address: written, .. }: &Entry) -> Result<SocketAddr, Failure> {
     let listen = address::place(written).await.map(|placement| placement.listen);
-    let listen = listen.ok_or_else(|| {
+    listen.ok_or_else(|| {
         Failure::usage(format!("{name} has no address: give it one, or pass --listen"))
-    })?;
-    if listen.ip().is_loopback() && !address::is_loopback(written) {
-        tracing::warn!(
-            "{written} resolves to loopback here, so only this machine can reach {name}; \
-             `mirror relay --listen` chooses another address"
-        );
-    }
-    Ok(listen)
+    })
 }
 
 fn cannot_listen(name: &Name, address: SocketAddr, error: &io::Error) -> Failure {

@@ -1,6 +1,7 @@
 //! What the subcommands are built from.
 
 pub mod address;
+pub mod arguments;
 mod failure;
 pub mod files;
 pub mod fleet;

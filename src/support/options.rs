@@ -1,14 +1,21 @@
 //! The options that several subcommands share.
 
-use std::{collections::BTreeSet, path::PathBuf, time::Duration};
+use std::{
+    collections::BTreeSet,
+    path::PathBuf,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use mirrornet::{Agent, AgentBuilder, Check, Name};
 use mirrornet_common::{Claim, PublicKey};
 use mirrornet_registry::Memory;
-use mirrornet_topology::Topology;
+use mirrornet_topology::{Topology, path};
 
 use super::{Failure, Metrics, key::PublicKeyParser, log, reload};
 
+/// The variable that stands in for `--pin`.
+pub const PIN_VARIABLE: &str = "MIRROR_PIN";
 /// The longest duration that an option takes, so that adding one to a clock cannot overflow.
 const MAX_DURATION: Duration = Duration::from_secs(10 * 366 * 24 * 60 * 60);
 
@@ -24,7 +31,7 @@ pub struct Global {
     pub allow_unsafe_topology: bool,
     /// Trust only topologies that this operator's key has signed. The node remembers it, and takes
     /// newer revisions from the network
-    #[arg(long, global = true, value_name = "KEY", env = "MIRROR_PIN", hide_env_values = true)]
+    #[arg(long, global = true, value_name = "KEY", env = PIN_VARIABLE)]
     #[arg(value_delimiter = ',', value_parser = PublicKeyParser)]
     pin: Vec<PublicKey>,
     /// Log details
@@ -37,6 +44,8 @@ pub struct Global {
     #[arg(long, global = true, value_enum, value_name = "FORMAT", default_value = "text")]
     #[arg(env = log::FORMAT_VARIABLE)]
     pub log_format: log::Format,
+    #[arg(skip)]
+    loaded: OnceLock<Arc<Topology>>,
 }
 
 impl Global {
@@ -44,8 +53,22 @@ impl Global {
         self.pin.iter().copied().collect()
     }
 
+    /// The directory that has `keys` and `state`.
+    pub fn dir(&self) -> PathBuf {
+        path::dir_of(&self.topology)
+    }
+
     pub fn load_topology(&self) -> Result<Topology, Failure> {
-        Ok(Topology::load(&self.topology)?)
+        Ok(Topology::clone(self.loaded()?))
+    }
+
+    /// The file is read once, since it may be a pipe.
+    fn loaded(&self) -> Result<&Arc<Topology>, Failure> {
+        if let Some(loaded) = self.loaded.get() {
+            return Ok(loaded);
+        }
+        let file = Topology::load(&self.topology)?;
+        Ok(self.loaded.get_or_init(|| file.into()))
     }
 }
 
@@ -86,10 +109,9 @@ impl Identity {
     /// is what holds either to the pins.
     pub fn load_topology(&self, global: &Global) -> Result<Topology, Failure> {
         let file = global.load_topology()?;
-        let kept =
-            Memory::read(&self.state_dir(&file)).ok().flatten().map(|memory| memory.topology);
+        let kept = Memory::read(&self.state_dir(&file))?.map(|memory| memory.topology);
         Ok(match kept.filter(|kept| kept.revision() > file.revision()) {
-            Some(kept) => Topology::clone(&kept).beside(&global.topology),
+            Some(kept) => Topology::clone(&kept).in_dir(file.dir()),
             None => file,
         })
     }
@@ -122,6 +144,7 @@ impl Identity {
         metrics: &Metrics,
     ) -> Result<Agent, Failure> {
         let builder = Agent::builder(&global.topology, self.name.as_str())
+            .loaded(global.loaded()?.clone())
             .key(self.key_path(topology))
             .state(self.state_dir(topology))
             .allow_unsafe_topology(global.allow_unsafe_topology);

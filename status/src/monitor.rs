@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use futures_util::future::join_all;
 use mirrornet_common::{Claim, Name, PublicKey, SecretKey, Timestamp};
 use mirrornet_registry::{Current, Keys, Options, Registry};
-use mirrornet_topology::{KeyFileError, TopologyError, keyfile};
+use mirrornet_topology::{KeyFileError, Topology, TopologyError, keyfile};
 use mirrornet_transport::{Route, now};
 use tokio::{task::spawn_blocking, time::sleep};
 
@@ -51,6 +51,8 @@ pub enum OpenError {
 pub struct Monitor {
     registry: Arc<Registry>,
     key_file: PathBuf,
+    /// The keys that were last read from it.
+    held: Vec<SecretKey>,
     caller: Caller,
     patience: Patience,
     judge: Judge,
@@ -67,20 +69,21 @@ struct Seating {
 impl Monitor {
     /// Starts dialling, on the current Tokio runtime. The key file's default is beside the topology.
     pub fn open(
+        file: Topology,
         options: Options,
         key_file: Option<PathBuf>,
         claim: Claim,
         patience: Patience,
     ) -> Result<Self, OpenError> {
         let name = options.name.clone();
-        let (registry, (key_file, keys)) = Registry::open(options, |current| {
+        let (registry, (key_file, held, keys)) = Registry::open_with(file, options, |current| {
             if current.topology.agent(&name).is_none() {
                 return Err(OpenError::NotListed(name.clone()));
             }
             let path = key_file.unwrap_or_else(|| current.topology.key_path(&name));
             let held: Vec<SecretKey> = keyfile::read_all(&path)?;
             match Keys::choose(current, &name, &held) {
-                Some(keys) => Ok((path, keys)),
+                Some(keys) => Ok((path, held, keys)),
                 None => {
                     Err(OpenError::WrongKey { name: name.clone(), path, found: held[0].public() })
                 }
@@ -88,7 +91,7 @@ impl Monitor {
         })?;
         let caller = Caller { name, keys, claim, shelf: registry.clone() };
         let seating = Seating::new(registry.current(), &caller);
-        Ok(Self { registry, key_file, caller, patience, judge: Judge::default(), seating })
+        Ok(Self { registry, key_file, held, caller, patience, judge: Judge::default(), seating })
     }
 
     /// Reloading this, or running it, makes the next check follow its topology.
@@ -137,7 +140,8 @@ impl Monitor {
         if Arc::ptr_eq(&current, &self.seating.current) && !has_lapsed {
             return false;
         }
-        match keyfile::read_all(&self.key_file).map(|held| Keys::choose(&current, name, &held)) {
+        let reread = keyfile::reread(&self.key_file, &mut self.held);
+        match reread.map(|()| Keys::choose(&current, name, &self.held)) {
             Ok(Some(keys)) => self.caller.keys = keys,
             Ok(None) => {
                 tracing::warn!(

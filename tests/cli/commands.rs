@@ -96,16 +96,6 @@ fn a_relay_takes_its_topology_from_a_pipe() {
 }
 
 #[test]
-fn state_that_cannot_be_looked_into_stops_a_send_only_on_a_signed_topology() {
-    let net = Net::up();
-    std::os::unix::fs::symlink("loop", net.path("loop")).unwrap();
-    net.send("--state loop hello").exits(0);
-    net.mirror("keygen operator").exits(0);
-    net.mirror("topology sign --operator-key keys/operator.key").exits(0);
-    net.send("--state loop hello").exits(2).says("registry.toml");
-}
-
-#[test]
 fn demo_shows_the_quorum_and_the_single_relay_and_leaves_nothing_behind() {
     let dir = tempdir().unwrap();
     let demo = mirror(dir.path(), "demo").arg("Pay Erin 40 euros.").in_own_group();

@@ -1,7 +1,7 @@
 //! What an earlier release left behind, opened by this one from end to end.
 
 use std::{
-    env, fs,
+    fs,
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Command,
@@ -98,12 +98,8 @@ fn the_shell_lines_of_the_first_readme_run_unchanged() {
         printf 'GET / HTTP/1.0\r\n\r\n' >&3
         head -1 <&3
     "#;
-    let dir = tempfile::tempdir().unwrap();
-    let programs = Path::new(env!("CARGO_BIN_EXE_mirror")).parent().unwrap();
-    let mut shell = Mirror::program(Path::new("unshare"), dir.path())
-        .env("PATH", format!("{}:{}", programs.display(), env::var("PATH").unwrap()))
-        .args(APART)
-        .args("bash -ec")
+    let mut shell = Net::new(1)
+        .shell(&format!("exec unshare {APART} bash -ec \"$0\" \"$1\""))
         .arg(script)
         .arg(fixture("readme-v1/lines.sh").to_str().unwrap())
         .exits(0);

@@ -11,6 +11,10 @@ use crate::{
     text::{count, list, quoted},
 };
 
+/// What is said of a topology whose relays are on loopback.
+pub const DEVELOPMENT: &str = "This is a development network: its relays on loopback share one \
+                               machine, and whoever breaks into that has them all.";
+
 /// The verdict on a topology. Its numbers are exact.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -18,6 +22,9 @@ pub struct Report {
     /// Whether `worst_case` plus the tolerated crashes is at most `t`, and any previous route set
     /// is safe too.
     pub safe: bool,
+    /// Whether a relay that votes is on loopback. The verdict then leaves out the machine that
+    /// such relays share.
+    pub development: bool,
     /// The number of voting relays.
     pub k: usize,
     /// How many of them may lie or fail.
@@ -61,7 +68,7 @@ pub struct PreviousReport {
 pub struct Culprit {
     /// The group's name, which is free text, or the relay's if it stands alone.
     pub name: String,
-    /// Whether this is a `[[group]]` of the file, and not a relay as a group of its own.
+    /// Whether this is a `[[group]]` or a shared host, and not a relay as a group of its own.
     pub declared: bool,
     /// Its voting relays.
     pub relays: Vec<String>,
@@ -122,6 +129,7 @@ impl Shard {
         let breaking = cover.fewest(quorum.majority());
         Report {
             safe: worst_case + self.tolerate.crashes <= quorum.t(),
+            development: quorum.members().iter().any(|at| self.relays[at].is_on_loopback()),
             k: quorum.k(),
             t: quorum.t(),
             tolerate: self.tolerate,
@@ -207,9 +215,16 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.sets[..] {
             [] => self.write_verdict(f)?,
-            sets => {
-                f.write_str(&sets.iter().map(Self::to_string).collect::<Vec<_>>().join("\n"))?
+            [first, rest @ ..] => {
+                first.write_verdict(f)?;
+                for set in rest {
+                    writeln!(f)?;
+                    set.write_verdict(f)?;
+                }
             }
+        }
+        if self.development || self.sets.iter().any(|set| set.development) {
+            write!(f, "\n{DEVELOPMENT}")?;
         }
         self.warnings.iter().try_for_each(|warning| write!(f, "\nwarning: {warning}"))
     }
@@ -249,7 +264,8 @@ impl Report {
         }
         self.mends.iter().try_for_each(|mend| write!(f, "\n  - {mend}"))?;
         if let Some(PreviousReport { until, report }) = self.previous.as_deref() {
-            write!(f, "\nThe previous one, which counts until {until}, is {report}")?;
+            write!(f, "\nThe previous one, which counts until {until}, is ")?;
+            report.write_verdict(f)?;
         }
         Ok(())
     }

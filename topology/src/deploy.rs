@@ -65,7 +65,7 @@ impl Deployment {
         }
     }
 
-    /// The agents that relays admit: those whose entry has a key, by each key that is valid.
+    /// The agents that relays admit: those whose entry has a key, by each key that connects.
     pub fn agent_keys(&self) -> &BTreeMap<PublicKey, Name> {
         &self.agent_keys
     }
@@ -187,8 +187,10 @@ impl Topology {
         });
         let members =
             self.relays.iter().filter_map(|it| Some((it.name.clone(), place(it.set.as_ref())?)));
-        let agent_keys =
-            keys.iter().flat_map(|(name, keys)| keys.iter().map(|&key| (key, name.clone())));
+        let agent_keys = self
+            .agents
+            .iter()
+            .flat_map(|it| it.connecting_keys_at(now).map(|key| (key, it.name.clone())));
         Ok(Deployment {
             sets: sets.collect(),
             moves: moves.collect(),

@@ -2,12 +2,10 @@
 
 use std::fmt;
 
-use mirrornet_common::Printable;
+use mirrornet_common::{Printable, secret};
 
 use crate::{Report, text::clip};
 
-/// How a secret key's written form starts.
-const SECRET_MARK: &str = "mirror-secret-key-";
 /// The most characters of a line of the file that an error repeats.
 const MAX_EXCERPT: usize = 120;
 
@@ -35,7 +33,7 @@ impl TopologyError {
     #[doc(hidden)]
     pub fn new(origin: &str, problem: impl AsRef<str>) -> Self {
         Self {
-            origin: Printable(origin).to_string(),
+            origin: shown(origin),
             line: None,
             message: shown(problem.as_ref()),
             is_unsafe: false,
@@ -74,11 +72,5 @@ impl std::error::Error for TopologyError {}
 
 /// Escapes text, and keeps a secret key that was pasted into the file out of logs.
 fn shown(text: &str) -> String {
-    let mut pieces = text.split(SECRET_MARK);
-    let mut kept = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        kept += "<a secret key>";
-        kept += piece.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == ':');
-    }
-    Printable(&kept).to_string()
+    Printable(&secret::redact(text)).to_string()
 }

@@ -7,7 +7,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mirrornet_common::{KeyError, Printable, SecretKey};
+use mirrornet_common::{KeyError, Printable, SecretKey, secret};
 use zeroize::Zeroizing;
 
 use crate::{
@@ -30,7 +30,7 @@ pub fn generate() -> SecretKey {
 /// Reads a key, from a file that only its owner has access to.
 pub fn read(path: impl AsRef<Path>) -> Result<SecretKey, KeyFileError> {
     let path = path.as_ref();
-    let refuse = |problem| KeyFileError { path: path.to_owned(), problem };
+    let refuse = |problem| KeyFileError::new(path, problem);
     let unopened = |error| refuse(format!("cannot open the key file: {error}"));
     let file = File::open(path).map_err(unopened)?;
     let metadata = file.metadata().map_err(unopened)?;
@@ -51,7 +51,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<SecretKey, KeyFileError> {
 /// It never overwrites.
 pub fn create(path: impl AsRef<Path>, key: &SecretKey) -> Result<(), KeyFileError> {
     let path = path.as_ref();
-    let refuse = |problem| KeyFileError { path: path.to_owned(), problem };
+    let refuse = |problem| KeyFileError::new(path, problem);
     DirBuilder::new()
         .recursive(true)
         .mode(0o700)
@@ -74,10 +74,19 @@ pub fn read_all(path: impl AsRef<Path>) -> Result<Vec<SecretKey>, KeyFileError> 
     [latest].into_iter().chain(earlier).collect()
 }
 
+/// Brings the keys that [`read_all`] gave up to date. They stay as they are after an error, and if
+/// they came through a pipe.
+pub fn reread(path: &Path, held: &mut Vec<SecretKey>) -> Result<(), KeyFileError> {
+    if !crate::path::is_stream(path) {
+        *held = read_all(path)?;
+    }
+    Ok(())
+}
+
 /// Puts `key` at `path`, and keeps the key that was there in a numbered file, which it returns.
 pub fn renew(path: impl AsRef<Path>, key: &SecretKey) -> Result<PathBuf, KeyFileError> {
     let path = path.as_ref();
-    let refuse = |problem| KeyFileError { path: path.to_owned(), problem };
+    let refuse = |problem| KeyFileError::new(path, problem);
     let (old, earlier) = (read(path)?, earlier(path));
     if earlier.len() >= MAX_EARLIER {
         return Err(refuse(format!(
@@ -95,10 +104,23 @@ pub fn renew(path: impl AsRef<Path>, key: &SecretKey) -> Result<PathBuf, KeyFile
 
 /// A key file that cannot be read or written. It names the file, and never quotes it.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{}: {problem}", Printable(&path.to_string_lossy()))]
+#[error("{}: {problem}", Printable(path))]
 pub struct KeyFileError {
-    path: PathBuf,
+    path: String,
     problem: String,
+}
+
+impl KeyFileError {
+    fn new(path: &Path, problem: String) -> Self {
+        let text = path.to_string_lossy();
+        let digits = text.trim_end().bytes().rev().take_while(u8::is_ascii_hexdigit).count();
+        // A key may have been given without its prefix.
+        let path = match digits >= 64 && !path.exists() {
+            true => "<what looks like a key, and not a path>".to_owned(),
+            false => secret::redact(&text),
+        };
+        Self { path, problem }
+    }
 }
 
 /// Writes and syncs a file that must not exist yet, and removes it again on failure.

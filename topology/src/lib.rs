@@ -22,7 +22,9 @@ mod graph;
 pub mod keyfile;
 mod model;
 mod parse;
+pub mod path;
 mod plan;
+pub mod revoked;
 pub mod rotate;
 mod scaffold;
 mod shard;
@@ -31,7 +33,7 @@ mod suppose;
 mod text;
 mod textfile;
 
-pub use check::{Culprit, PreviousReport, Report};
+pub use check::{Culprit, DEVELOPMENT, PreviousReport, Report};
 pub use deploy::{Deployment, Route, RouteSet};
 pub use draft::Draft;
 pub use error::TopologyError;

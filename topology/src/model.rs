@@ -13,7 +13,7 @@ use mirrornet_common::{
 
 use crate::{Shard, TopologyError, parse, signature::Issue, textfile};
 
-/// The largest topology file, in bytes. Parsing takes some tens of times the file's size.
+/// The largest topology file, in bytes. `parse/budget.rs` bounds what parsing one takes.
 pub(crate) const MAX_FILE: usize = 16 << 20;
 
 /// A well-formed topology. It may be unsafe, and may lack what running it takes:
@@ -50,7 +50,7 @@ impl Topology {
         let mut bytes = Vec::new();
         let text = textfile::read(file, MAX_FILE, &mut bytes)
             .map_err(|problem| TopologyError::new(&origin, problem))?;
-        let dir = path.parent().unwrap_or(path).to_owned();
+        let dir = crate::path::dir_of(path);
         Ok((Self { dir, ..Self::parse(text, &origin)? }, text.to_owned()))
     }
 
@@ -76,7 +76,8 @@ impl Topology {
         &self.relays
     }
 
-    /// The declared groups. Each relay is also a group of its own, which is not listed.
+    /// The declared groups, then the shared hosts. Each relay is also a group of its own, which is
+    /// not listed.
     pub fn groups(&self) -> &[Group] {
         &self.groups
     }
@@ -159,6 +160,13 @@ pub struct Relay {
     pub set: Option<Name>,
 }
 
+impl Relay {
+    /// Whether its address says that only its own machine can reach it.
+    pub fn is_on_loopback(&self) -> bool {
+        parse::is_loopback(&self.address)
+    }
+}
+
 /// What serves a route.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -178,6 +186,8 @@ pub struct Group {
     /// Free text too, such as `provider` or `region`.
     pub kind: Option<String>,
     pub relays: Vec<Name>,
+    /// Whether it is a host that these relays' addresses share, and not an entry of the file.
+    pub is_implied: bool,
 }
 
 /// An `[[agent]]` entry.
@@ -195,17 +205,26 @@ pub struct AgentEntry {
 }
 
 impl AgentEntry {
-    /// The replaced keys that still speak for the agent at `now`.
+    /// The keys that a relay admits it with at `now`, the current one first.
+    pub fn connecting_keys_at(&self, now: Timestamp) -> impl Iterator<Item = PublicKey> {
+        let previous = self.previous_keys.iter().filter(move |old| now < old.connects_until);
+        self.key.into_iter().chain(previous.map(|old| old.key))
+    }
+
+    /// The replaced keys whose signatures still count at `now`.
     pub fn previous_keys_at(&self, now: Timestamp) -> impl Iterator<Item = PublicKey> {
         self.previous_keys.iter().filter(move |old| now < old.until).map(|old| old.key)
     }
 }
 
-/// A key that an agent has replaced, and when it stops being valid.
+/// A key that an agent has replaced.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PreviousKey {
     pub key: PublicKey,
+    /// When relays stop admitting it, at the latest. It is no later than `until`.
+    pub connects_until: Timestamp,
+    /// When what it signed stops being believed.
     pub until: Timestamp,
 }
 

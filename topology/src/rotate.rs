@@ -57,14 +57,31 @@ impl Rotation {
             let problem = [lack].into_iter().chain(unfit).chain([advice.to_owned()]);
             return Err(TopologyError::new(&shard.origin, problem.collect::<Vec<_>>().join("; ")));
         };
+        Ok(Self::of(shard, leaving, joining, report))
+    }
+
+    /// Takes the relays in `retire` out of their set, and puts none in their place.
+    pub fn shrink(topology: &Topology, retire: &[Name]) -> Result<Self, TopologyError> {
+        let shard = shard_of(topology, retire)?;
+        let leaving: RelaySet =
+            retire.iter().map(|name| voter(shard, name)).collect::<Result<_, _>>()?;
+        let staying = shard.quorum.members() - leaving;
+        let quorum = Quorum::new(staying).ok_or_else(|| {
+            let left = count(staying.len(), "relay");
+            topology.error(format!("that would leave {left} to vote, and the number must be odd"))
+        })?;
+        Ok(Self::of(shard, leaving, RelaySet::EMPTY, shard.assess(quorum)))
+    }
+
+    fn of(shard: &Shard, leaving: RelaySet, joining: RelaySet, report: Report) -> Self {
         let names = |set: RelaySet| set.iter().map(|at| shard.relays[at].name.clone()).collect();
-        Ok(Self {
+        Self {
             set: shard.name.clone(),
             retired: names(leaving),
             promoted: names(joining),
             previous: names(shard.quorum.members()),
             report,
-        })
+        }
     }
 
     /// Makes the change in a draft of the topology. The set that it replaces counts `until` then,

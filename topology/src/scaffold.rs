@@ -120,7 +120,7 @@ fn write(dir: &Path, keys: &[(PathBuf, SecretKey)], path: &Path, text: &str) -> 
             keyfile::create(path, key).map_err(|error| error.to_string())?;
             written.push(path);
         }
-        keyfile::write_new(path, 0o666, text)
+        keyfile::write_new(path, 0o644, text)
             .map_err(|error| format!("cannot write topology.toml: {error}"))
     };
     attempt().inspect_err(|_| {

@@ -67,10 +67,10 @@ impl Topology {
         Self::parse(&file_text(edition), origin)
     }
 
-    /// The same topology, with its keys and state beside `file`.
+    /// The same topology, with its keys and state in `dir`.
     #[must_use]
-    pub fn beside(self, file: &Path) -> Self {
-        Self { dir: file.parent().unwrap_or(file).to_owned(), ..self }
+    pub fn in_dir(self, dir: &Path) -> Self {
+        Self { dir: dir.to_owned(), ..self }
     }
 }
 

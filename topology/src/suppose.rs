@@ -9,7 +9,7 @@ impl Topology {
     /// signature does not cover the group.
     #[must_use]
     pub fn with_group(&self, name: &str, relays: &[Name]) -> Self {
-        let group = |relays| Group { name: name.into(), kind: None, relays };
+        let group = |relays| Group { name: name.into(), kind: None, relays, is_implied: false };
         let mut supposed = self.clone();
         supposed.groups.push(group(relays.to_vec()));
         for shard in &mut supposed.shards {

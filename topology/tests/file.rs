@@ -255,3 +255,13 @@ fn a_cloak_is_read_and_needs_sealed() {
     refused(&cloak("sealed", "padding = 256\n[limits]\nmailbox_bytes = 67200000"), 4, "no room");
     refused(&format!("padding = 256\n{ONE}"), 1, "belongs in [cloak]");
 }
+
+#[test]
+fn the_budget_for_memory_grows_with_the_agents() {
+    let agent = |n| {
+        let card = "card = { version = '1.4.2', expires = 2030-06-01 }";
+        format!("\n[[agent]]\nname = 'a{n}'\nkey = 'ed25519:{n:064x}'\n{card}\n")
+    };
+    let agents: String = (0..30_000).map(agent).collect();
+    assert_eq!(parse(&format!("{ONE}{agents}")).agents().len(), 30_000);
+}

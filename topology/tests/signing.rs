@@ -163,15 +163,17 @@ fn an_invalid_or_unsafe_result_is_not_written() {
         draft.remove_relay(&name("r3")).and_then(|()| draft.remove_relay(&name("r2")))
     });
     assert!(alone.unwrap_err().is_unsafe());
-    let stolen =
-        edit(&file(), |draft| draft.replace_key(&name("alice"), key(11), Timestamp(0), JUNE_2030));
+    let stolen = edit(&file(), |draft| {
+        draft.replace_key(&name("alice"), key(11), Timestamp(0), JUNE_2030, JUNE_2030)
+    });
     assert!(stolen.unwrap_err().to_string().contains("the same key"));
 }
 
 #[test]
 fn a_replaced_key_is_valid_until_its_deadline() {
     let (alice, before) = (name("alice"), Timestamp(JUNE_2030.0 - 1));
-    let rotated = edit(&file(), |draft| draft.replace_key(&alice, key(12), before, JUNE_2030));
+    let rotated =
+        edit(&file(), |draft| draft.replace_key(&alice, key(12), before, JUNE_2030, JUNE_2030));
     let rotated = rotated.unwrap();
     let keys = |text: &str, now| {
         let deployment = parse(text).deploy_at(false, now).unwrap();
@@ -182,7 +184,8 @@ fn a_replaced_key_is_valid_until_its_deadline() {
     assert_eq!(keys(&rotated, before), [key(12), key(10)]);
     assert_eq!(keys(&rotated, JUNE_2030), [key(12)]);
 
-    let at_once = edit(&rotated, |draft| draft.replace_key(&alice, key(13), before, before));
+    let at_once =
+        edit(&rotated, |draft| draft.replace_key(&alice, key(13), before, before, before));
     assert_eq!(keys(&at_once.unwrap(), before), [key(13)]);
 }
 

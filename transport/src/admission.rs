@@ -35,6 +35,26 @@ struct Seats {
     last_id: ConnId,
     taken: u64,
     by_agent: HashMap<Name, u64>,
+    /// The new key of each agent that has previous ones, once it has connected with it.
+    changed_over: HashMap<Name, PublicKey>,
+}
+
+impl Seats {
+    /// Refuses a previous key once its agent has been seen to have the one that replaced it.
+    fn check_key(&mut self, roll: &Roll, agent: &Name, key: PublicKey) -> Result<(), Reason> {
+        let Some(keys) = roll.network.keys.get(agent).filter(|keys| !keys.previous.is_empty())
+        else {
+            self.changed_over.remove(agent);
+            return Ok(());
+        };
+        if key == keys.current {
+            self.changed_over.insert(agent.clone(), key);
+        } else if self.changed_over.get(agent) == Some(&keys.current) {
+            let text = format!("{agent}'s previous key {key} is over: it has used its new one");
+            return Err(Reason::new(Code::UNLISTED_KEY, text));
+        }
+        Ok(())
+    }
 }
 
 #[derive(Default)]
@@ -74,6 +94,7 @@ impl Admission {
         let agent = roll.agent(key, claim, now().wall)?;
         check_clock(agent, hello.clock, limits.max_skew)?;
         let seats = &mut *self.seats.lock();
+        seats.check_key(&roll, agent, key)?;
         let held = seats.by_agent.entry(agent.clone()).or_default();
         if *held >= limits.agent_connections {
             let text = format!("{agent} has reached limits.agent_connections, which is {held}");

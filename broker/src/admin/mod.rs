@@ -59,7 +59,7 @@ impl Cluster {
         }
         let agents = topology.agents().iter().map(|agent| {
             let expiry = agent.card.as_ref().and_then(|card| card.expires).map(Timestamp::from);
-            let keys = agent.key.into_iter().chain(agent.previous_keys_at(now));
+            let keys = agent.connecting_keys_at(now);
             (agent.name.clone(), keys.filter(|_| expiry.is_none_or(|at| now < at)).collect())
         });
         let nodes = relay.address.split(',').map(str::to_owned).collect();

@@ -2,8 +2,8 @@
 //! with the same state directory shares them, and each change is on disk before it counts.
 
 use std::{
-    fs::{DirBuilder, File},
-    os::unix::fs::DirBuilderExt,
+    fs::{self, DirBuilder, File, Permissions},
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -109,6 +109,8 @@ impl Ledger {
         let run = || {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
             let mut db = Connection::open(&path)?;
+            // SQLite makes the file for all to read, and gives its journal the same mode.
+            fs::set_permissions(&path, Permissions::from_mode(0o600))?;
             db.busy_timeout(LOCK_WAIT)?;
             db.execute_batch("PRAGMA synchronous = EXTRA; PRAGMA fullfsync = ON")?;
             let db = db.transaction_with_behavior(TransactionBehavior::Immediate)?;

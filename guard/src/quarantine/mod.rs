@@ -12,6 +12,7 @@ use std::{
 use mirrornet_common::{
     Address, LaneId, LaneKey, MessageId, Payload, Timestamp,
     guard::{Finding, Tier},
+    secret,
 };
 
 pub use self::{file::Entry, shelves::Shelves};
@@ -31,7 +32,10 @@ pub struct Quarantine {
 impl Quarantine {
     /// The quarantine of the agent whose state directory is `state`.
     pub fn open(state: impl AsRef<Path>) -> Self {
-        let state = state.as_ref();
+        let given = state.as_ref();
+        // No agent starts on a path that does not resolve, so nothing is held there.
+        let state = &mirrornet_topology::path::resolve(given)
+            .unwrap_or_else(|_| secret::redact(&given.to_string_lossy()).into());
         Self { shelves: Shelves(state.join("quarantine")), audit: Audit::new(state) }
     }
 
@@ -157,7 +161,7 @@ fn parse_id(text: &str) -> Option<MessageId> {
 }
 
 fn not_held(id: &impl Display) -> QuarantineError {
-    QuarantineError::NotHeld(id.to_string().chars().take(256).collect())
+    QuarantineError::NotHeld(secret::excerpt(&id.to_string()))
 }
 
 fn time(at: Timestamp) -> SystemTime {

@@ -74,7 +74,8 @@ pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result
 
 fn open(args: &Args, global: &Global) -> Result<Monitor, Failure> {
     let (identity, pins) = (&args.identity, global.pins());
-    let state = identity.state_dir(&global.load_topology()?);
+    let file = global.load_topology()?;
+    let state = identity.state_dir(&file);
     // Looking at an unsafe topology harms nothing. A node that pins keeps the revisions that it
     // takes, though, and an unsafe one would stop the agent that shares its state.
     let is_pinned = !pins.is_empty() || matches!(Memory::read(&state), Ok(Some(_)));
@@ -86,12 +87,12 @@ fn open(args: &Args, global: &Global) -> Result<Monitor, Failure> {
         allow_unsafe: global.allow_unsafe_topology || !is_pinned,
     };
     let patience = Patience { slow: args.slow, timeout: args.timeout };
-    Monitor::open(options, identity.key.clone(), identity.claim()?, patience).map_err(|error| {
-        match error {
+    Monitor::open(file, options, identity.key.clone(), identity.claim()?, patience).map_err(
+        |error| match error {
             OpenError::Topology(error) => error.into(),
             error => Failure::usage(error),
-        }
-    })
+        },
+    )
 }
 
 async fn once(monitor: &mut Monitor, args: &Args, stop: &CancellationToken) -> Result<(), Failure> {

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use mirrornet_common::{Name, PublicKey, SecretKey, Timestamp};
 use mirrornet_registry::expiry_warning;
-use mirrornet_topology::{Draft, Signature, Topology, keyfile};
+use mirrornet_topology::{Draft, Signature, Topology, keyfile, revoked};
 use mirrornet_transport::now;
 
 use crate::support::{Failure, Global, duration};
@@ -51,8 +51,13 @@ impl Signing {
             let key = self.operator.key(draft.topology(), global)?;
             draft.sign(&key, from_now(self.operator.valid_for))?;
         }
-        draft.validate(global.allow_unsafe_topology)?;
+        let changed = draft.validate(global.allow_unsafe_topology)?;
+        revoked::check(draft.topology(), &changed)?;
         prepare()?;
+        // A revocation must go through, whatever becomes of its record.
+        if let Err(error) = revoked::record(draft.topology(), &changed) {
+            tracing::warn!("nothing keeps the removed keys from being listed again: {error}");
+        }
         let saved = draft.save(global.allow_unsafe_topology)?;
         announce(before, &saved, self.sign);
         Ok(saved)
@@ -61,7 +66,7 @@ impl Signing {
 
 impl Operator {
     fn key(&self, topology: &Topology, global: &Global) -> Result<SecretKey, Failure> {
-        let beside_topology = || global.topology.with_file_name("keys").join("operator.key");
+        let beside_topology = || global.dir().join("keys").join("operator.key");
         let path = self.operator_key.clone().unwrap_or_else(beside_topology);
         let key = keyfile::read(&path).map_err(|error| match path.exists() {
             true => Failure::from(error),
@@ -77,10 +82,10 @@ impl Operator {
     }
 }
 
-/// An overlap that outlasts all mail with the default `ttl`, from senders that take a change within
-/// an hour.
+/// An overlap that outlasts all mail, whatever its ttl, from senders that take a change within an
+/// hour.
 pub fn default_overlap(topology: &Topology) -> Duration {
-    topology.limits().ttl + topology.limits().max_skew + Duration::from_secs(60 * 60)
+    topology.limits().max_ttl + topology.limits().max_skew + Duration::from_secs(60 * 60)
 }
 
 /// The first whole second that is at least `span` away, since a topology keeps no fractions.
@@ -118,8 +123,7 @@ fn announce(before: Signature, saved: &Topology, signed: bool) {
             tracing::info!("Saved. Give every node the file, and send the running ones SIGHUP.");
         }
         (None, _) => tracing::warn!(
-            "saved, but nodes that pin an operator refuse the file until `mirror topology sign` \
-             has signed it again"
+            "saved, but nodes refuse the file until `mirror topology sign` has signed it again"
         ),
     }
 }

@@ -4,10 +4,13 @@ use std::time::Duration;
 
 use clap::ArgGroup;
 use mirrornet_common::{Claim, Name, PublicKey, SecretKey, Timestamp};
-use mirrornet_topology::{Draft, Topology, TopologyError, keyfile};
+use mirrornet_topology::{Draft, Relay, Topology, TopologyError, keyfile, rotate::Rotation};
 use mirrornet_transport::now;
 
-use super::edit::{Signing, from_now};
+use super::{
+    edit::{Signing, default_overlap, from_now},
+    sets::end_lapsed_moves,
+};
 use crate::support::{Failure, Global, duration, key::PublicKeyParser, words};
 
 #[derive(clap::Subcommand)]
@@ -34,7 +37,7 @@ pub enum Command {
         #[command(flatten)]
         signing: Signing,
     },
-    /// Give an agent a new key, and keep its old one valid for a while
+    /// Give an agent a new key. Mail that it signed with the old one is still delivered
     #[command(after_help = "Examples:\n  mirror topology rotate-key alice --sign\n  \
                             mirror topology rotate-key alice ed25519:3d40... --overlap 0s --sign")]
     RotateKey {
@@ -42,10 +45,8 @@ pub enum Command {
         /// What `mirror keygen NAME --rotate` printed [default: rotate keys/NAME.key here]
         #[arg(value_parser = PublicKeyParser)]
         key: Option<PublicKey>,
-        /// How long the old key stays valid. 0s is for one that was stolen [default: the
-        /// topology's max_ttl, which outlasts all mail]
-        #[arg(long, value_name = "DURATION", value_parser = duration)]
-        overlap: Option<Duration>,
+        #[command(flatten)]
+        spans: KeySpans,
         #[command(flatten)]
         signing: Signing,
     },
@@ -87,14 +88,30 @@ pub enum Command {
         #[command(flatten)]
         signing: Signing,
     },
-    /// Remove relays from the pool and from their groups
+    /// Remove relays from the pool and from their groups. One that votes is retired first
     #[command(after_help = "Example:\n  mirror topology remove-relay r6 --sign")]
     RemoveRelay {
         #[arg(required = true, value_name = "NAME")]
         names: Vec<Name>,
+        /// How long those that vote go on counting for the mail that they hold. 0s removes them at
+        /// once [default: max_ttl + max_skew + 1h]
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        overlap: Option<Duration>,
         #[command(flatten)]
         signing: Signing,
     },
+}
+
+/// How long a replaced key goes on working.
+#[derive(clap::Args)]
+pub struct KeySpans {
+    /// How long mail that the old key signed is delivered. 0s is for one that was stolen [default:
+    /// max_ttl + max_skew + the changeover]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    overlap: Option<Duration>,
+    /// How long the old key can connect, if the agent does not use the new one sooner
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "1h")]
+    changeover: Duration,
 }
 
 #[derive(clap::Args)]
@@ -149,9 +166,11 @@ pub fn run(command: Command, global: &Global) -> Result<(), Failure> {
             names.iter().try_for_each(|name| draft.remove_agent(name))?;
             signing.finish(draft, global).map(drop)
         }
-        Command::RemoveRelay { names, signing } => remove_relays(draft, &names, &signing, global),
-        Command::RotateKey { name, key, overlap, signing } => {
-            rotate_key(draft, &name, key, overlap, &signing, global)
+        Command::RemoveRelay { names, overlap, signing } => {
+            remove_relays(draft, &names, overlap, &signing, global)
+        }
+        Command::RotateKey { name, key, spans, signing } => {
+            rotate_key(draft, &name, key, &spans, &signing, global)
         }
         Command::Card { name, fields, remove, signing } => {
             let card = (!remove).then(|| fields.over(draft.topology(), &name)).transpose()?;
@@ -198,38 +217,70 @@ fn add(
 fn remove_relays(
     mut draft: Draft,
     names: &[Name],
+    overlap: Option<Duration>,
     signing: &Signing,
     global: &Global,
 ) -> Result<(), Failure> {
-    let running = draft.topology().deploy(true).ok();
-    let sets = || running.iter().flat_map(|running| running.sets());
-    let votes = |name: &&Name| sets().any(|set| set.network().relays.contains(name));
-    let voters = words::list(names.iter().filter(votes));
-    names.iter().try_for_each(|name| draft.remove_relay(name))?;
-    let saved = signing.finish(draft, global);
-    if voters.is_empty() {
-        return saved.map(drop);
+    let topology = draft.topology().clone();
+    let overlap = overlap.unwrap_or(default_overlap(&topology));
+    // A topology that cannot be run has no mail.
+    let can_run = topology.deploy(true).is_ok();
+    let votes = |relay: &&Relay| can_run && !relay.standby && !relay.retired;
+    let voters = topology.relays().iter().filter(votes).map(|relay| relay.name.clone());
+    let voters: Vec<_> = voters.filter(|name| names.contains(name)).collect();
+    let retired = if overlap.is_zero() { &[] } else { &voters[..] };
+    for name in names.iter().filter(|name| !retired.contains(name)) {
+        draft.remove_relay(name)?;
     }
-    let advice = "`mirror topology rotate` replaces a voting relay without losing mail.";
-    saved.map_err(|failure| failure.note(advice))?;
-    tracing::warn!("mail that needs the votes of {voters} is lost. {advice}");
+    let until = from_now(overlap);
+    if !retired.is_empty() {
+        retire(&topology, &mut draft, retired, until).map_err(|failure| {
+            failure.note("`mirror topology rotate` gives a voting relay's place to a standby.")
+        })?;
+    }
+    signing.finish(draft, global)?;
+    let listed = words::list(&voters);
+    if !retired.is_empty() {
+        tracing::info!(
+            "Retired {listed}, which may hold mail until {until}. After that, run `mirror topology \
+             rotate --finish`, and then this command again."
+        );
+    } else if !voters.is_empty() {
+        tracing::warn!("mail that needs the votes of {listed} is lost");
+    }
     Ok(())
+}
+
+/// Takes voters out of their set, which goes on counting with them `until` then.
+fn retire(
+    topology: &Topology,
+    draft: &mut Draft,
+    voters: &[Name],
+    until: Timestamp,
+) -> Result<(), Failure> {
+    let rotation = Rotation::shrink(topology, voters)?;
+    super::rotate::refuse_second_overlap(topology, &rotation)?;
+    end_lapsed_moves(draft);
+    Ok(rotation.write(draft, Some(until))?)
 }
 
 fn rotate_key(
     mut draft: Draft,
     name: &Name,
     given: Option<PublicKey>,
-    overlap: Option<Duration>,
+    spans: &KeySpans,
     signing: &Signing,
     global: &Global,
 ) -> Result<(), Failure> {
-    let (path, limits) = (draft.topology().key_path(name), draft.topology().limits().clone());
-    let overlap = overlap.unwrap_or(limits.max_ttl);
+    let path = draft.topology().key_path(name);
+    let limits = draft.topology().limits().clone();
+    let overlap = spans.overlap.unwrap_or(limits.max_ttl + limits.max_skew + spans.changeover);
     let now = now().wall;
-    let until = if overlap.is_zero() { now } else { from_now(overlap) };
+    let end_of = |span: Duration| if span.is_zero() { now } else { from_now(span) };
+    let until = end_of(overlap);
+    let connects_until = end_of(spans.changeover).min(until);
     let made = keyfile::generate();
-    draft.replace_key(name, given.unwrap_or(made.public()), now, until)?;
+    draft.replace_key(name, given.unwrap_or(made.public()), now, connects_until, until)?;
     signing.finish_after(draft, global, || {
         if given.is_none() {
             let aside = keyfile::renew(&path, &made).map_err(|error| {
@@ -242,13 +293,16 @@ fn rotate_key(
         }
         Ok(())
     })?;
-    if overlap < limits.ttl {
+    if overlap < limits.max_ttl {
         tracing::warn!(
             "mail that {name} signed with the old key is not delivered after {until}, although \
              it may have longer to live"
         );
     } else {
-        tracing::info!("{name}'s old key is valid until {until}.");
+        tracing::info!(
+            "{name}'s old key connects until {name} uses the new one, or {connects_until} at the \
+             latest. Mail that it signed is delivered until {until}."
+        );
     }
     Ok(())
 }

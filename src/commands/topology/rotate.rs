@@ -43,7 +43,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 2)]
     #[arg(value_parser = clap::value_parser!(u8).range(2..=MAX_SENDERS as i64))]
     senders: u8,
-    /// How long the replaced route set goes on counting [default: ttl + max_skew + 1h]
+    /// How long the replaced route set goes on counting [default: max_ttl + max_skew + 1h]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     overlap: Option<Duration>,
     /// End the last rotation's overlap now, and change nothing else
@@ -106,18 +106,7 @@ fn replace(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSt
         named => (!named.contains(&standby.name)).then(|| "is not named by --promote".into()),
     })?;
     let (retired, promoted) = (words::list(&rotation.retired), words::list(&rotation.promoted));
-    if let Some(until) =
-        topology.shard(rotation.set.as_ref())?.overlap().filter(|&until| now().wall < until)
-    {
-        return Err(Failure::usage(format!(
-            "cannot retire {retired} yet: the route set before the last rotation counts until \
-             {until}, and there is room for only one"
-        ))
-        .note(
-            "Wait, or end that overlap with `mirror topology rotate --finish`. Mail from before \
-             that rotation then counts the relays that joined as failed.",
-        ));
-    }
+    refuse_second_overlap(topology, &rotation)?;
 
     let limits = topology.limits();
     let overlap = args.overlap.unwrap_or(default_overlap(topology));
@@ -126,9 +115,9 @@ fn replace(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSt
     rotation.write(draft, until)?;
     output::print(format_args!("Retire {retired}, and promote {promoted}."))?;
     output::print(format_args!("The new route set is {}", rotation.report))?;
-    if overlap < limits.ttl {
+    if overlap < limits.max_ttl {
         tracing::warn!(
-            "the overlap is shorter than ttl, so mail that is still waiting when it ends counts \
+            "the overlap is shorter than max_ttl, so mail that is still waiting when it ends counts \
              {promoted} as failed"
         );
     }
@@ -140,6 +129,21 @@ fn replace(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSt
          After that, run `mirror topology rotate --finish`."
     );
     Ok(Some(vec![start, keep]))
+}
+
+/// A set has room for one previous set.
+pub fn refuse_second_overlap(topology: &Topology, rotation: &Rotation) -> Result<(), Failure> {
+    let overlap = topology.shard(rotation.set.as_ref())?.overlap();
+    let Some(until) = overlap.filter(|&until| now().wall < until) else { return Ok(()) };
+    Err(Failure::usage(format!(
+        "cannot retire {} yet: the route set before the last rotation counts until {until}, and \
+         there is room for only one",
+        words::list(&rotation.retired)
+    ))
+    .note(
+        "Wait, or end that overlap with `mirror topology rotate --finish`. Mail from before that \
+         rotation then counts the relays that joined as failed.",
+    ))
 }
 
 fn finish(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSteps, Failure> {

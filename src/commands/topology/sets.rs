@@ -40,7 +40,7 @@ pub enum Command {
         /// The set to move to
         #[arg(long, value_name = "SET", required_unless_present = "finish")]
         to: Option<Name>,
-        /// How long the old home goes on counting [default: ttl + max_skew + 1h]
+        /// How long the old home goes on counting [default: max_ttl + max_skew + 1h]
         #[arg(long, value_name = "DURATION", value_parser = duration)]
         overlap: Option<Duration>,
         /// End the overlap of their last move now, and change nothing else
@@ -151,9 +151,9 @@ fn move_agents(
         }
     }
     let names = words::list(names);
-    if overlap < topology.limits().ttl {
+    if overlap < topology.limits().max_ttl {
         tracing::warn!(
-            "the overlap is shorter than ttl, and mail that only the old home holds when it ends \
+            "the overlap is shorter than max_ttl, and mail that only the old home holds when it ends \
              is never delivered"
         );
     }

@@ -33,8 +33,8 @@ impl Verdict {
             vouched(topology, &global.pins(), now)?;
         }
         if let Signature::Broken(_) = topology.signature() {
-            let warning =
-                "the topology has changed since it was signed: run `mirror topology sign`";
+            let warning = "the topology has changed since it was signed, so nodes refuse it: run \
+                           `mirror topology sign`";
             report.warnings.push(warning.into());
         }
         let cards = topology.agents().iter().filter_map(|agent| {
@@ -76,8 +76,7 @@ pub struct Show {
 
 pub fn show(Show { name, state }: Show, global: &Global) -> Result<(), Failure> {
     // The file is not read, since a bad one is a reason to be here.
-    let state =
-        state.unwrap_or_else(|| global.topology.with_file_name("state").join(name.as_str()));
+    let state = state.unwrap_or_else(|| global.dir().join("state").join(name.as_str()));
     let memory = Memory::read(&state)?.ok_or_else(|| {
         Failure::usage(format!("{name} has pinned no key in {state:?}, so it runs on its file"))
     })?;

@@ -2,8 +2,9 @@
 
 use std::{env, ffi::OsString};
 
-use clap::{ArgMatches, Command};
+use clap::{ArgMatches, Command, Error};
 use mirrornet::Name;
+use mirrornet_common::secret;
 use tracing::Level;
 
 use super::{FORMAT_VARIABLE, json::Line};
@@ -20,11 +21,15 @@ pub fn node(command: &Command, matches: &ArgMatches) -> Option<Name> {
 }
 
 /// Prints help, or what is wrong with `args` in the format that they ask for. Returns the exit code.
-pub fn report(error: &clap::Error, args: &[OsString]) -> u8 {
+pub fn report(error: &Error, args: &[OsString]) -> u8 {
+    let rendered = error.render().to_string();
+    let text = secret::redact(&rendered);
     if !error.use_stderr() || !asks_for_json(args) {
-        error.exit();
+        if text == rendered {
+            error.exit();
+        }
+        Error::raw(error.kind(), text.trim_start_matches("error: ")).exit();
     }
-    let text = error.render().to_string();
     let text = text.strip_prefix("error: ").unwrap_or(&text).trim_end();
     Line::new(Level::ERROR, text).with("event", "exit").with("code", Exit::Usage as u8).write();
     Exit::Usage as u8

@@ -3,7 +3,7 @@
 use std::{
     fs::{self, DirBuilder, File},
     io::{self, BufRead, BufReader, Read, Write},
-    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt},
+    os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt},
     path::{Path, PathBuf},
 };
 
@@ -53,7 +53,7 @@ fn open(path: &Path, limit: u64) -> io::Result<File> {
         DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
     }
     loop {
-        let file = File::options().read(true).append(true).create(true).open(path)?;
+        let file = File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
         file.lock()?;
         let held = file.metadata()?;
         // Another watcher may have moved the file aside while this one waited for the lock.

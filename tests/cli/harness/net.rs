@@ -122,6 +122,13 @@ impl Net {
         mirror(self.dir(), words)
     }
 
+    /// A script for bash, in which `mirror` is the command.
+    pub fn shell(&self, script: &str) -> Mirror {
+        let programs = Path::new(env!("CARGO_BIN_EXE_mirror")).parent().unwrap();
+        let path = format!("{}:{}", programs.display(), std::env::var("PATH").unwrap());
+        Mirror::program(Path::new("bash"), self.dir()).env("PATH", path).arg("-ec").arg(script)
+    }
+
     /// `mirror send`, from alice to bob.
     pub fn send(&self, words: &str) -> Mirror {
         self.mirror(SEND).args(words)

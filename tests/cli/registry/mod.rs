@@ -3,6 +3,7 @@
 mod cards;
 mod keys;
 mod revisions;
+mod revoked;
 
 use std::fs;
 

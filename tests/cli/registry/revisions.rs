@@ -68,6 +68,7 @@ fn an_unsigned_topology_is_reloaded_and_a_bad_one_is_not() {
         node.signal(Signal::HUP);
         node.says("keeping the topology in force").says("unsafe");
     }
+    until("each relay to refuse", || nodes[0].log().matches("keeping the topology").count() == 3);
     fs::write(&path, format!("{good}\n[limits]\nmax_ttl = '2d'")).unwrap();
     net.mirror("topology add-agent dave").exits(0);
     for node in &mut nodes {

@@ -32,6 +32,10 @@ pub struct Draft {
 impl Draft {
     pub fn open(path: impl AsRef<Path>) -> Result<Self, TopologyError> {
         let given = path.as_ref();
+        if crate::path::is_stream(given) {
+            let problem = "this command changes the topology, so it takes a file and not a pipe";
+            return Err(TopologyError::new(&given.to_string_lossy(), problem));
+        }
         let unopened = |error| model::unopened(given, &error);
         let path = fs::canonicalize(given).map_err(unopened)?;
         let lock = disk::lock(&path).map_err(unopened)?;

@@ -4,7 +4,7 @@ use mirrornet_common::{Card, Name, PublicKey, Timestamp};
 use toml_edit::{Array, InlineTable, Item, Table, TableLike, value};
 
 use super::{Draft, entries::remove_item, moment, set};
-use crate::TopologyError;
+use crate::{PreviousKey, TopologyError};
 
 impl Draft {
     pub fn add_agent(&mut self, name: &Name, key: PublicKey) {
@@ -16,13 +16,15 @@ impl Draft {
         self.remove("agent", name.as_str())
     }
 
-    /// Gives an agent a new key. The one that it had stays valid until `until`, and none of its
-    /// earlier keys any longer than that. Keys whose time is over at `now` are dropped.
+    /// Gives an agent a new key. The one that it had connects until `connects_until`, and what it
+    /// signed counts until `until`. No earlier key does either for longer, and those whose time is
+    /// over at `now` are dropped.
     pub fn replace_key(
         &mut self,
         name: &Name,
         key: PublicKey,
         now: Timestamp,
+        connects_until: Timestamp,
         until: Timestamp,
     ) -> Result<(), TopologyError> {
         let agent = self.opened.agent(name).cloned();
@@ -31,12 +33,16 @@ impl Draft {
         }
         let entry = self.entry("agent", name)?;
         let earlier = agent.iter().flat_map(|agent| {
-            let previous = agent.previous_keys.iter().map(|old| (old.key, old.until.min(until)));
-            agent.key.map(|key| (key, until)).into_iter().chain(previous)
+            let latest = agent.key.map(|key| PreviousKey { key, connects_until, until });
+            latest.into_iter().chain(agent.previous_keys.iter().copied())
         });
-        let previous: Array = (earlier.filter(|&(old, until)| until > now && old != key))
-            .map(|(key, until)| [("key", key.to_string().into()), ("until", moment(until))])
-            .map(InlineTable::from_iter)
+        let shortened = earlier.map(|old| PreviousKey {
+            connects_until: old.connects_until.min(connects_until),
+            until: old.until.min(until),
+            ..old
+        });
+        let previous: Array = (shortened.filter(|old| old.until > now && old.key != key))
+            .map(previous_key_entry)
             .collect();
         set(entry, "key", key.to_string());
         put(entry, "previous_keys", Some(previous).filter(|keys| !keys.is_empty()));
@@ -98,7 +104,8 @@ impl Draft {
         if let Some(set) = listed.and_then(|relay| relay.set.clone()) {
             leave(members(self.entry("set", &set)?), name);
         }
-        let groups = self.opened.groups.iter().filter(|group| group.relays.contains(name));
+        let declared = self.opened.groups.iter().filter(|group| !group.is_implied);
+        let groups = declared.filter(|group| group.relays.contains(name));
         for group in groups.map(|group| group.name.clone()).collect::<Vec<_>>() {
             let members = members(self.entry("group", &group)?);
             leave(members, name);
@@ -108,6 +115,15 @@ impl Draft {
         }
         Ok(())
     }
+}
+
+fn previous_key_entry(old: PreviousKey) -> InlineTable {
+    let mut entry = InlineTable::from_iter([("key", old.key.to_string())]);
+    if old.connects_until < old.until {
+        entry.insert("connects_until", moment(old.connects_until));
+    }
+    entry.insert("until", moment(old.until));
+    entry
 }
 
 pub(super) fn members(group: &mut dyn TableLike) -> &mut Array {

@@ -8,6 +8,11 @@ use std::{
 
 use crate::text::quoted;
 
+/// Whether an address, or any of a cluster's, says that it is for one machine only.
+pub(crate) fn is_loopback(address: &str) -> bool {
+    address.split(',').any(|one| one.parse().is_ok_and(|at: Endpoint| at.host.is_loopback()))
+}
+
 #[derive(Clone, Debug)]
 pub(super) struct Endpoint {
     pub host: Host,

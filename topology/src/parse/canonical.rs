@@ -10,7 +10,7 @@ use toml::{
 };
 
 /// The keys whose values are moments, even in quotes.
-const MOMENTS: [&str; 2] = ["expires", "until"];
+const MOMENTS: [&str; 3] = ["connects_until", "expires", "until"];
 
 /// The canonical form of a file whose keys are all known, and so need no quotes.
 pub(super) fn document(top: &DeTable<'_>) -> String {

@@ -1,6 +1,7 @@
 //! From the text of a file to a [`Topology`], refusing whatever could mislead the check.
 
 mod address;
+mod budget;
 mod canonical;
 mod cloak;
 mod limits;
@@ -16,7 +17,7 @@ use std::{
     path::PathBuf,
 };
 
-use mirrornet_common::{Cloak, Limits, MAX_RELAYS, Name, PublicKey};
+use mirrornet_common::{Cloak, Limits, MAX_RELAYS, Name, PublicKey, SecretKey};
 
 use self::{
     address::{Endpoint, Host},
@@ -41,11 +42,18 @@ const MAX_AGENTS: usize = 100_000;
 /// The most characters in a network's name, or a group's name or kind.
 const MAX_LABEL: usize = 128;
 
+pub(crate) use address::is_loopback;
+
 pub(crate) fn topology(text: &str, origin: &str) -> Result<Topology, TopologyError> {
     if text.len() > MAX_FILE {
         return Err(TopologyError::new(origin, too_large(MAX_FILE)));
     }
-    let source = Source::new(text.trim_start_matches('\u{feff}'), origin);
+    let text = text.trim_start_matches('\u{feff}');
+    if text.parse::<SecretKey>().is_ok() {
+        return Err(TopologyError::new(origin, "this holds a secret key, and not a topology"));
+    }
+    budget::check(text).map_err(|problem| TopologyError::new(origin, problem))?;
+    let source = Source::new(text, origin);
     let document = source.parse()?;
     let top = Table::top(&source, &document);
     // The version comes first, since another version's keys are not misspellings.
@@ -79,6 +87,7 @@ pub(crate) fn topology(text: &str, origin: &str) -> Result<Topology, TopologyErr
     }
     roster.fit_clusters(&agents)?;
     let policy = policy::parse(&agents, &roster.agents)?;
+    roster.group_by_host();
     let warnings: Vec<_> = (roster.warnings().into_iter())
         .chain(limits::warnings(&limits))
         .chain(cloak::warning(&cloak, &limits))
@@ -194,8 +203,28 @@ impl Roster {
             }
             relays.push(relay.clone());
         }
-        self.groups.push(Group { name, kind: entry.get("kind").map(label).transpose()?, relays });
+        let kind = entry.get("kind").map(label).transpose()?;
+        self.groups.push(Group { name, kind, relays, is_implied: false });
         Ok(())
+    }
+
+    /// Makes a group of each host's relays, unless the file has one that holds them all. Loopback
+    /// is left out, so that a development network runs.
+    fn group_by_host(&mut self) {
+        let mut hosts: BTreeMap<&Host, Vec<Name>> = BTreeMap::new();
+        for (endpoint, name) in self.endpoints.iter().filter(|(at, _)| !at.host.is_loopback()) {
+            let relays = hosts.entry(&endpoint.host).or_default();
+            if !relays.contains(name) {
+                relays.push(name.clone());
+            }
+        }
+        for (host, relays) in hosts {
+            let holds_all = |group: &Group| relays.iter().all(|name| group.relays.contains(name));
+            if relays.len() > 1 && !self.groups.iter().any(holds_all) {
+                let kind = Some("host".to_owned());
+                self.groups.push(Group { name: host.to_string(), kind, relays, is_implied: true });
+            }
+        }
     }
 
     fn add_agent(&mut self, entry: Table<'_>) -> Result<(), TopologyError> {
@@ -265,19 +294,11 @@ impl Roster {
                 if alone.len() == 1 { "is" } else { "are" }
             ));
         }
-        let mut hosts: BTreeMap<&Host, Vec<&Name>> = BTreeMap::new();
-        for (endpoint, name) in self.endpoints.iter().filter(|(at, _)| !at.host.is_loopback()) {
-            let names = hosts.entry(&endpoint.host).or_default();
-            names.extend((!names.contains(&name)).then_some(name));
-        }
-        for (host, names) in hosts.into_iter().filter(|(_, names)| names.len() > 1) {
-            let holds_all = |group: &Group| names.iter().all(|name| group.relays.contains(name));
-            if !self.groups.iter().any(holds_all) {
-                warnings.push(format!(
-                    "{} are on one host, {host}, but share no group: add one that holds them all",
-                    list(names)
-                ));
-            }
+        for Group { name, relays, .. } in self.groups.iter().filter(|group| group.is_implied) {
+            warnings.push(format!(
+                "{} are on one host, {name}, so the check takes them as one group",
+                list(relays)
+            ));
         }
         for group in self.groups.iter().filter(|group| group.relays.is_empty()) {
             warnings.push(format!("group {} has no relays", quoted(&group.name)));

@@ -62,7 +62,9 @@ pub(super) fn previous_keys<'a>(
     let previous = |item: Value<'a>| {
         let table = item.table(PREVIOUS_KEY)?;
         let until: Timestamp = table.require("until")?.moment()?;
-        Ok(PreviousKey { key: take(table.require("key")?)?, until })
+        let connects_until =
+            table.get("connects_until").map_or(Ok(until), Value::moment)?.min(until);
+        Ok(PreviousKey { key: take(table.require("key")?)?, connects_until, until })
     };
     items.into_iter().map(previous).collect()
 }

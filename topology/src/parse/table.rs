@@ -79,7 +79,7 @@ pub(super) const AGENT: Shape = Shape {
     ],
 };
 pub(super) const PREVIOUS_KEY: Shape =
-    Shape { place: "in an agent's `previous_keys`", keys: &["key", "until"] };
+    Shape { place: "in an agent's `previous_keys`", keys: &["key", "connects_until", "until"] };
 pub(super) const CARD: Shape = Shape {
     place: "in an agent's `card`",
     keys: &["version", "artifact", "capabilities", "expires"],
