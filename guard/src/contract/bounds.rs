@@ -1,97 +1,69 @@
-//! Keeps the work of validation within a payload's size times a schema's weight.
-//!
-//! A schema without references is a tree, and each of its rules is applied at most once to each
-//! value. References can make that exponential, so they are counted as if written out in full.
+//! The limits on a schema and on a payload that can be told before validation starts.
+
+use std::collections::HashMap;
 
 use serde_json::Value;
 
-/// The most values in a schema with its references written out.
+/// The most values in a schema.
 const MAX_WEIGHT: usize = 20_000;
-/// The deepest nesting, references included. It bounds the stack.
-const MAX_DEPTH: usize = 64;
 /// What a pattern counts for, since each is compiled into an automaton of up to 10 MB.
 const PATTERN_WEIGHT: usize = 100;
-/// The validator compares numbers as doubles, which tell integers apart only below this.
-const EXACT_BELOW: f64 = (1u64 << 53) as f64;
-/// The keywords whose own keys are names, rather than keywords.
-const MAPS: [&str; 6] =
-    ["properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies"];
+/// The most values in a schema that is compiled once for each way to bind its dynamic anchors.
+const MAX_DYNAMIC_WEIGHT: usize = 100_000;
 
-#[derive(Debug, Default)]
-pub(super) struct Extent {
-    pub weight: usize,
-    /// Whether rounding a payload's large numbers could change the verdict.
-    pub needs_exact_numbers: bool,
+/// Refuses a schema that would take too long to compile. The error follows the schema's name.
+pub(super) fn check_size(schema: &Value) -> Result<(), String> {
+    let mut size = Size::default();
+    size.add(schema);
+    if size.weight > MAX_WEIGHT {
+        return Err(format!(
+            "has more than {MAX_WEIGHT} values, where a pattern counts for {PATTERN_WEIGHT}"
+        ));
+    }
+    let bindings = size.dynamic_anchors.values().map(|places| places + 1);
+    if bindings.fold(size.weight, usize::saturating_mul) > MAX_DYNAMIC_WEIGHT {
+        return Err("has too many dynamic anchors for its size".into());
+    }
+    Ok(())
 }
 
-/// The error follows the schema's name.
-pub(super) fn measure(schema: &Value) -> Result<Extent, String> {
-    let mut extent = Extent { weight: 0, needs_exact_numbers: has_inexact_number(schema) };
-    extent.add(schema, schema, 0)?;
-    Ok(extent)
+#[derive(Default)]
+struct Size<'a> {
+    weight: usize,
+    /// How many places define each name.
+    dynamic_anchors: HashMap<&'a str, usize>,
 }
 
-impl Extent {
+impl<'a> Size<'a> {
     /// Takes every object for a schema, even in an `enum`, since a reference can point anywhere.
-    fn add(&mut self, root: &Value, value: &Value, depth: usize) -> Result<(), String> {
+    fn add(&mut self, value: &'a Value) {
         self.weight += 1;
-        if self.weight > MAX_WEIGHT {
-            return Err(format!("has more than {MAX_WEIGHT} values with each $ref written out"));
-        }
-        if depth > MAX_DEPTH {
-            return Err(format!("refers to itself, or is nested more than {MAX_DEPTH} deep"));
-        }
-        for item in value.as_array().into_iter().flatten() {
-            self.add(root, item, depth + 1)?;
-        }
+        value.as_array().into_iter().flatten().for_each(|item| self.add(item));
         for (key, member) in value.as_object().into_iter().flatten() {
             match (key.as_str(), member) {
-                ("$ref", Value::String(to)) => self.add(root, target(root, to)?, depth + 1)?,
-                ("$dynamicRef" | "$recursiveRef", Value::String(_)) => {
-                    return Err(format!("uses {key}, and only $ref is allowed"));
+                ("pattern", Value::String(_)) => self.weight += PATTERN_WEIGHT,
+                ("patternProperties", Value::Object(patterns)) => {
+                    self.weight += patterns.len() * PATTERN_WEIGHT;
                 }
-                ("$id", Value::String(_)) if depth > 0 => {
-                    return Err("has an $id below its top, which would redirect a $ref".into());
+                ("$dynamicAnchor", Value::String(name)) => {
+                    *self.dynamic_anchors.entry(name).or_default() += 1;
                 }
-                ("$schema", Value::String(draft)) if draft.contains("draft-04") => {
-                    return Err("is of draft 4; use draft 6 or later".into());
+                ("$recursiveAnchor", Value::Bool(true)) => {
+                    *self.dynamic_anchors.entry("").or_default() += 1;
                 }
-                (_, Value::Object(named)) if MAPS.contains(&key.as_str()) => {
-                    if key == "patternProperties" {
-                        self.weight += named.len() * PATTERN_WEIGHT;
-                    }
-                    named.values().try_for_each(|member| self.add(root, member, depth + 1))?;
-                }
-                _ => {
-                    if key == "pattern" {
-                        self.weight += PATTERN_WEIGHT;
-                    }
-                    self.needs_exact_numbers |= key == "multipleOf";
-                    self.add(root, member, depth + 1)?;
-                }
+                _ => {}
             }
+            self.add(member);
         }
-        Ok(())
     }
 }
 
-fn target<'a>(root: &'a Value, reference: &str) -> Result<&'a Value, String> {
-    let pointer = reference.strip_prefix('#');
-    let pointer =
-        pointer.and_then(|text| percent_encoding::percent_decode_str(text).decode_utf8().ok());
-    pointer.and_then(|pointer| root.pointer(&pointer)).ok_or_else(|| {
-        format!(
-            "refers to {reference:?}. Nothing is fetched, so a $ref must point into the same file, \
-             as \"#/$defs/name\" does"
-        )
-    })
-}
-
-pub(super) fn has_inexact_number(value: &Value) -> bool {
+/// Whether `value` has a number that an integer beyond 64 bits could be rounded to.
+pub(super) fn has_huge_number(value: &Value) -> bool {
     match value {
-        Value::Number(number) => number.as_f64().is_none_or(|number| number.abs() >= EXACT_BELOW),
-        Value::Array(items) => items.iter().any(has_inexact_number),
-        Value::Object(members) => members.values().any(has_inexact_number),
+        Value::Number(number) => number.as_f64().is_none_or(|n| n.abs() >= i64::MAX as f64),
+        Value::Array(items) => items.iter().any(has_huge_number),
+        Value::Object(members) => members.values().any(has_huge_number),
         _ => false,
     }
 }

@@ -1,6 +1,7 @@
 //! Typed contracts: a message names a kind that its receiver lists, and meets that kind's schema.
 
 mod bounds;
+mod meter;
 mod schema;
 
 use std::{
@@ -53,7 +54,10 @@ impl Contracts {
             )));
         };
         let schema = self.schema(contract, rules).map_err(Breach::NoSchema)?;
-        schema.validate(text).map_err(|why| Breach::Broken(format!("it is no valid {kind}: {why}")))
+        match schema.objection(text).map_err(Breach::NoSchema)? {
+            Some(why) => Err(Breach::Broken(format!("it is no valid {kind}: {why}"))),
+            None => Ok(()),
+        }
     }
 
     fn schema(&self, contract: &Contract, rules: &Rules) -> Result<Arc<Schema>, SchemaError> {

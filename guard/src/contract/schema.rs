@@ -7,29 +7,39 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use boon::{Compiler, ErrorKind, SchemaIndex, Schemas, SchemeUrlLoader, ValidationError};
+use jsonschema::{
+    PatternOptions, ReferencingError, Registry, ValidationError, Validator,
+    error::ValidationErrorKind,
+};
 use mirrornet_common::{Digest, Printable, json::canonicalize};
 use serde_json::{Value, json};
 
-use super::bounds::{self, Extent};
+use super::{
+    bounds,
+    meter::{self, Exhausted, Metered, MeteredJson},
+};
 
 /// The largest schema file.
 const MAX_FILE: u64 = 256 << 10;
 /// The most values in a payload under a contract. Parsed, each takes up to about 700 bytes.
 const MAX_VALUES: usize = 100_000;
-/// Finding where a payload is wrong takes memory for each rule that it breaks. Past this product
-/// of its values and its schema's weight, the sender is told only that it is wrong.
-const MAX_EXPLAINED: usize = 1_000_000;
-/// The names that the schema and its yes-or-no form are compiled under.
-const OWN: &str = "mirror://contract/schema";
-const QUICK: &str = "mirror://contract/quick";
+/// How many times over a validation may read a payload, and the steps that it always and never has.
+const MAX_READINGS: usize = 20_000;
+const MIN_STEPS: usize = 1_000_000;
+const MAX_STEPS: usize = 100_000_000;
+/// Finding where a payload is wrong takes memory for each rule that it breaks. Past this many
+/// steps, the sender is told only that it is wrong.
+const MAX_EXPLAINING_STEPS: usize = 1_000_000;
+/// The name under which a schema is referred to.
+const OWN: &str = "json-schema:///contract.json";
+/// What drafts 6 and 7 allow a validator to assert of a string. Later drafts forbid that.
+const CONTENT_ENCODINGS: [&str; 5] = ["base16", "base32", "base32hex", "base64", "base64url"];
 
 pub(super) struct Schema {
-    compiled: Schemas,
-    own: SchemaIndex,
-    /// The same, stopping at the first fault.
-    quick: SchemaIndex,
-    extent: Extent,
+    path: PathBuf,
+    validator: Validator<MeteredJson>,
+    /// It has an integer beyond 64 bits, which the validator knows only as a double.
+    is_rounded: bool,
 }
 
 /// A schema file that cannot be used.
@@ -43,15 +53,15 @@ pub struct SchemaError {
 /// The digest that pins the schema in `path`, if it is one that a contract can use. It is that of
 /// the canonical JSON, so spacing, line endings and a byte-order mark make no difference.
 pub fn schema_digest(path: &Path) -> Result<Digest, SchemaError> {
-    let digest =
-        read(path).and_then(|text| Schema::compile(&text).map(|_| Digest::of(text.as_bytes())));
+    let digest = read(path)
+        .and_then(|text| Schema::compile(path, &text).map(|_| Digest::of(text.as_bytes())));
     digest.map_err(|problem| SchemaError { path: path.into(), problem })
 }
 
 impl Schema {
     pub fn load(path: &Path, pinned: Digest) -> Result<Self, SchemaError> {
         let schema = read(path).and_then(|text| match Digest::of(text.as_bytes()) {
-            found if found == pinned => Self::compile(&text),
+            found if found == pinned => Self::compile(path, &text),
             found => Err(format!(
                 "is not the one that the topology pins: its digest is blake3:{found}. Restore the \
                  file, or pin that digest if the change is meant"
@@ -60,43 +70,55 @@ impl Schema {
         schema.map_err(|problem| SchemaError { path: path.into(), problem })
     }
 
-    /// The error holds nothing of `text`.
-    pub fn validate(&self, text: &str) -> Result<(), String> {
-        let values = bounds::count_values(text);
-        if values > MAX_VALUES {
+    /// `Ok(Some(_))` says why `text` is not valid, and holds nothing of it.
+    pub fn objection(&self, text: &str) -> Result<Option<String>, SchemaError> {
+        meter::on_large_stack(|| self.validate(text).err()).map_err(|error| SchemaError {
+            path: self.path.clone(),
+            problem: format!("cannot be applied: {error}"),
+        })
+    }
+
+    fn validate(&self, text: &str) -> Result<(), String> {
+        if bounds::count_values(text) > MAX_VALUES {
             return Err(format!("it has more than {MAX_VALUES} values"));
         }
         let value = parse_exactly(text).ok_or(
             "it is not canonical JSON (a key may be repeated), or has an integer beyond 64 bits",
         )?;
-        if self.extent.needs_exact_numbers && bounds::has_inexact_number(&value) {
-            return Err("it has a number of 2^53 or more, which this schema cannot judge".into());
+        if self.is_rounded && bounds::has_huge_number(&value) {
+            return Err("it has a number of 2^63 or more, which this schema cannot judge".into());
         }
-        if self.compiled.validate(&value, self.quick).is_ok() {
-            return Ok(());
+        let steps = meter::steps_in(&value).saturating_mul(MAX_READINGS);
+        let steps = steps.clamp(MIN_STEPS, MAX_STEPS);
+        match meter::within(steps, || self.validator.is_valid(Metered(&value))) {
+            Ok(true) => Ok(()),
+            Ok(false) => Err(self.explain(&value).unwrap_or("it breaks the schema".into())),
+            Err(Exhausted) => Err("holding it to the schema takes too much work".into()),
         }
-        let affordable = values * self.extent.weight <= MAX_EXPLAINED;
-        let fault = affordable.then(|| self.compiled.validate(&value, self.own).err()).flatten();
-        Err(fault.map_or_else(|| "it breaks the schema".into(), |fault| explain(&fault)))
     }
 
-    fn compile(text: &str) -> Result<Self, String> {
+    /// Names the first broken rule by its place in the schema. Its place in the payload is left
+    /// out, since keys are the sender's text too.
+    fn explain(&self, value: &Value) -> Option<String> {
+        let validate = || self.validator.validate(Metered(value));
+        let fault = meter::within(MAX_EXPLAINING_STEPS, validate).ok()?.err()?;
+        let place = fault.schema_path().as_str();
+        Some(match (fault.kind(), place.strip_suffix("/required")) {
+            (ValidationErrorKind::Required { property: Value::String(name) }, Some(place)) => {
+                format!("it lacks {name}, which #{place} requires")
+            }
+            _ => format!("it breaks #{place}"),
+        })
+    }
+
+    fn compile(path: &Path, text: &str) -> Result<Self, String> {
         let value: Value =
             serde_json::from_str(text).map_err(|error| format!("cannot be read: {error}"))?;
-        let extent = bounds::measure(&value)?;
-        let (mut compiler, mut compiled) = (Compiler::new(), Schemas::new());
-        // With no scheme registered, it can load nothing.
-        compiler.use_loader(Box::new(SchemeUrlLoader::new()));
-        let invalid = |error: boon::CompileError| {
-            let error = format!("{error:#}").replace(OWN, "").replace('\n', " ");
-            format!("is not valid: {}", error.chars().take(500).collect::<String>())
-        };
-        let wrapper = json!({ "if": { "$ref": OWN }, "else": false });
-        compiler.add_resource(OWN, value).map_err(invalid)?;
-        compiler.add_resource(QUICK, wrapper).map_err(invalid)?;
-        let own = compiler.compile(OWN, &mut compiled).map_err(invalid)?;
-        let quick = compiler.compile(QUICK, &mut compiled).map_err(invalid)?;
-        Ok(Self { compiled, own, quick, extent })
+        bounds::check_size(&value)?;
+        let build = || validator_for(&value).map_err(|error| unusable(&error));
+        let validator =
+            meter::on_large_stack(build).map_err(|error| format!("cannot be read: {error}"))??;
+        Ok(Self { path: path.into(), validator, is_rounded: parse_exactly(text).is_none() })
     }
 }
 
@@ -126,21 +148,37 @@ fn parse_exactly(text: &str) -> Option<Value> {
     (canonicalize(&value.to_string()).ok()? == text).then_some(value)
 }
 
-/// Names the first broken rule by its place in the schema. Its place in the payload is left out,
-/// since keys are the sender's text too.
-fn explain(mut fault: &ValidationError<'_, '_>) -> String {
-    while let (ErrorKind::Schema { .. }, [first, ..])
-    | (ErrorKind::Group | ErrorKind::Reference { .. } | ErrorKind::AllOf, [first, ..]) =
-        (&fault.kind, &fault.causes[..])
-    {
-        fault = first;
-    }
-    let place = fault.schema_url.split_once('#').map_or("", |(_, pointer)| pointer);
-    match (&fault.kind, fault.kind.keyword_path()) {
-        (ErrorKind::Required { want }, _) => {
-            format!("it lacks {}, which #{place} requires", want.join(", "))
-        }
-        (_, Some(path)) => format!("it breaks #{place}/{}", path.keyword),
-        (_, None) => format!("it breaks #{place}"),
+fn validator_for(schema: &Value) -> Result<Validator<MeteredJson>, ValidationError<'static>> {
+    let options = || {
+        let options = jsonschema::options_for::<MeteredJson>()
+            .offline()
+            .with_pattern_options(PatternOptions::regex())
+            .without_content_media_type_support("application/json");
+        CONTENT_ENCODINGS
+            .into_iter()
+            .fold(options, |options, name| options.without_content_encoding_support(name))
+    };
+    // One setting asserts formats both of the schema and of payloads. Drafts 6 and 7 need it for
+    // payloads, and would then refuse a pattern with `(?i)`, which later drafts take. So the schema
+    // is checked without it, and applied through a reference, whose target is not checked again.
+    options().should_validate_formats(false).build(schema)?;
+    let registry = Registry::new().add(OWN, schema)?.prepare()?;
+    options().with_registry(&registry).build(&json!({ "$ref": OWN }))
+}
+
+/// Why a schema does not compile, in words that follow its name.
+fn unusable(error: &ValidationError<'_>) -> String {
+    let words: String = error.to_string().chars().take(500).collect();
+    let place = error.instance_path();
+    match error.kind() {
+        ValidationErrorKind::Referencing(ReferencingError::Unretrievable { uri, .. }) => format!(
+            "refers to {uri:?}. Nothing is fetched, so a $ref must point into the same file, as \
+             \"#/$defs/name\" does"
+        ),
+        ValidationErrorKind::Format { format } if format == "regex" => format!(
+            "is not valid at #{place}: {words}. A pattern is ECMA-262's, without look-around or \
+             back-references"
+        ),
+        _ => format!("is not valid at #{place}: {words}"),
     }
 }

@@ -73,7 +73,10 @@ async fn json_that_readers_could_take_two_ways_is_rejected() {
 #[tokio::test]
 async fn an_integer_is_never_rounded_into_passing() {
     let bob = Bob::accepting(r#"{ "const": 9007199254740992 }"#);
-    assert!(bob.objection(unchecked("9007199254740993")).await.unwrap().contains("2^53"));
+    assert!(bob.objection(unchecked("9007199254740993")).await.unwrap().ends_with("#/const"));
+    assert_eq!(bob.objection(unchecked("9007199254740992")).await, None);
+    let bob = Bob::accepting(r#"{ "const": 100000000000000000001 }"#);
+    assert!(bob.objection(unchecked("100000000000000000000")).await.unwrap().contains("2^63"));
 }
 
 #[tokio::test]
@@ -82,7 +85,7 @@ async fn a_payload_of_very_many_values_is_refused_or_judged_briefly() {
         &json!({ "items": { "anyOf": vec![json!({ "type": "null" }); 50] } }).to_string(),
     );
     let zeros = |count| unchecked(&json!(vec![0; count]).to_string());
-    assert!(bob.objection(zeros(90_000)).await.unwrap().ends_with("it breaks the schema"));
+    assert!(bob.objection(zeros(90_000)).await.unwrap().contains("it breaks"));
     assert!(bob.objection(zeros(100_000)).await.unwrap().ends_with("more than 100000 values"));
     assert_eq!(bob.objection(unchecked(&json!("\\\",[".repeat(200_000)).to_string())).await, None);
 }
@@ -133,19 +136,16 @@ fn a_schema_that_could_fetch_or_run_away_is_refused() {
     let other = tempfile::NamedTempFile::new().unwrap();
     fs::write(&other, "{}").unwrap();
     let other = format!("file://{}", other.path().display());
-    let doubling = (0..20).map(|n| {
-        let next = json!({ "$ref": format!("#/$defs/d{}", n + 1) });
-        (format!("d{n}"), if n < 19 { json!({ "allOf": [next, next] }) } else { json!({}) })
-    });
-    let doubling: serde_json::Map<_, _> = doubling.collect();
+    let anchor = |n: u32| (format!("d{n}"), json!({ "$dynamicAnchor": format!("a{n}") }));
+    let anchors: serde_json::Map<_, _> = (0..40).map(anchor).collect();
     for (schema, why) in [
         (json!({ "$ref": other }), "Nothing is fetched"),
         (json!({ "$ref": "other.json#/a" }), "Nothing is fetched"),
         (json!({ "$schema": other }), "is not valid"),
-        (json!({ "items": { "$ref": "#" } }), "refers to itself"),
-        (json!({ "$dynamicAnchor": "a", "items": { "$dynamicRef": "#a" } }), "only $ref"),
-        (json!({ "items": { "$id": "inner" } }), "$id below its top"),
-        (json!({ "$ref": "#/$defs/d0", "$defs": doubling }), "more than 20000 values"),
+        (json!({ "$dynamicRef": other }), "Nothing is fetched"),
+        (json!({ "$id": other, "$ref": "sibling.json" }), "Nothing is fetched"),
+        (json!({ "$defs": anchors }), "too many dynamic anchors"),
+        (json!({ "enum": vec![0; 20_000] }), "more than 20000 values"),
         (json!({ "pattern": "(?=a)\\1" }), "is not valid"),
         (json!({ "type": "text" }), "is not valid"),
     ] {
@@ -156,13 +156,13 @@ fn a_schema_that_could_fetch_or_run_away_is_refused() {
 }
 
 /// An agent whose one contract is summary/2.
-struct Bob {
+pub struct Bob {
     dir: TempDir,
     rules: Rules,
 }
 
 impl Bob {
-    fn accepting(schema: &str) -> Self {
+    pub fn accepting(schema: &str) -> Self {
         let dir = TempDir::new().unwrap();
         let path = dir.path().join("schema.json");
         fs::write(&path, schema).unwrap();
@@ -172,7 +172,7 @@ impl Bob {
         Self { dir, rules: Rules { contracts, ..Rules::NONE } }
     }
 
-    async fn objection(&self, payload: Payload) -> Option<String> {
+    pub async fn objection(&self, payload: Payload) -> Option<String> {
         let (guard, network) = (guard(self.dir.path(), Vec::new()), network(self.rules.clone()));
         match screen(&guard, &network, arrival("alice", 0, payload)).await {
             Outcome::Deliver(_) => None,
@@ -182,7 +182,7 @@ impl Bob {
     }
 }
 
-fn kind(payload: Payload) -> Payload {
+pub fn kind(payload: Payload) -> Payload {
     payload.with_kind("summary/2".parse().unwrap())
 }
 
@@ -192,7 +192,7 @@ fn unchecked(text: &str) -> Payload {
     kind(body::records(&Bytes::from(record), 1).unwrap().remove(0).unwrap().payload)
 }
 
-fn digest(schema: impl AsRef<[u8]>) -> Result<String, String> {
+pub fn digest(schema: impl AsRef<[u8]>) -> Result<String, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, schema).unwrap();
     schema_digest(file.path()).map(|digest| digest.to_string()).map_err(|error| error.to_string())

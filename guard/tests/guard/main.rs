@@ -4,6 +4,7 @@ mod builtin;
 mod checks;
 mod contracts;
 mod holding;
+mod schemas;
 mod tiers;
 
 use std::{path::Path, sync::Arc};
