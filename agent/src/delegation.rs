@@ -42,19 +42,28 @@ impl Agent {
         self.at_desk(move |desk, at| desk.authorize(at, message, &scope)).await
     }
 
-    /// Makes [`authorize`](Self::authorize) refuse the grant with this [`id`](Grant::id) for good,
-    /// and all that were made under it. That holds for the processes that share this agent's state
-    /// directory. Other agents must be told: see [`accept_revocation`](Self::accept_revocation).
-    pub async fn revoke(&self, id: &str) -> Result<(), GrantError> {
-        let id = id.to_owned();
-        self.at_desk(move |desk, (_, now)| desk.revoke(&id, now)).await
+    /// Makes [`authorize`](Self::authorize) refuse a grant for good, and all that were made under
+    /// it, in every process that shares this agent's state directory. `grant` is its
+    /// [`id`](Grant::id) or its token.
+    ///
+    /// Other agents must be told: see [`accept_revocation`](Self::accept_revocation). So an agent
+    /// that may be the grant's issuer or grantee, and has never honoured it, gets
+    /// [`GrantError::NotHonouredHere`].
+    pub async fn revoke(&self, grant: &str) -> Result<(), GrantError> {
+        let grant = grant.to_owned();
+        self.at_desk(move |desk, at| desk.revoke(at, &grant)).await
     }
 
     /// Revokes the grant that came with `message`, if its sender issued that grant or one that it
     /// was made under.
     pub async fn accept_revocation(&self, message: &Message) -> Result<(), GrantError> {
         let (by, token) = (message.sender().clone(), message.grant_token().cloned());
-        self.at_desk(move |desk, at| desk.revoke_for(at, &by, token)).await
+        // A clock that is ahead would take a live grant for expired, and leave it unrevoked.
+        let sent_at = message.sent_at().into();
+        self.at_desk(move |desk, (network, now)| {
+            desk.revoke_for((network, now.min(sent_at)), &by, token)
+        })
+        .await
     }
 
     fn desk(&self) -> Desk {

@@ -39,12 +39,12 @@ enum Command {
         identity: Identity,
         token: String,
     },
-    /// Make one agent refuse a grant, and those made under it. The agent may be running
+    /// Make the agent that honours a grant refuse it, and those made under it. It may be running
     #[command(after_help = "Example:\n  mirror grant revoke --as carol ID")]
     Revoke {
         #[command(flatten)]
         identity: Identity,
-        /// The grant's id, from `show` or the audit log
+        /// The grant's id, from `show` or the audit log, or its token
         id: String,
     },
 }
@@ -87,7 +87,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Failure> {
     match args.command {
         Command::Issue { identity, terms } => issue(&start(identity)?, terms),
         Command::Show { identity, token } => show(&start(identity)?.read_grant(&token)?),
-        Command::Revoke { identity, id } => Ok(start(identity)?.revoke(&id).await?),
+        Command::Revoke { identity, id } => revoke(&start(identity)?, &id).await,
     }
 }
 
@@ -103,6 +103,12 @@ fn issue(agent: &Agent, terms: Terms) -> Result<(), Failure> {
         tracing::info!("Left out, since {issuer} does not hold it or {grantee} may not: {asked}");
     }
     output::print(grant)
+}
+
+async fn revoke(agent: &Agent, grant: &str) -> Result<(), Failure> {
+    agent.revoke(grant).await?;
+    tracing::info!("{} now refuses the grant", agent.name());
+    Ok(())
 }
 
 fn show(grant: &Grant) -> Result<(), Failure> {

@@ -5,10 +5,10 @@ use std::path::Path;
 use bytes::Bytes;
 use mirrornet_common::{
     Name, Network, SecretKey, Timestamp,
-    guard::{Arrival, Scope, Tier},
+    guard::{Arrival, Scope, Scopes, Tier},
 };
 
-use super::{Grant, GrantError, GrantOptions, Id, chain, ledger::Ledger, token_in};
+use super::{Grant, GrantError, GrantOptions, Id, chain, ledger::Ledger, token, token_in};
 use crate::{
     Candidate,
     audit::{Audit, Record},
@@ -73,7 +73,9 @@ impl Desk {
             Some(token) => chain::verify(network, token, now).and_then(|grant| {
                 about = format!("{scope} under {}", grant.id());
                 admits(&grant, sender, &scope)?;
-                self.ledger.spend(&grant, &step_of(&message, &scope), now)
+                // The relays that took the message have vouched for its time.
+                let confirmed = now.min(message.header.sent_at);
+                self.ledger.spend(&grant, &step_of(&message, &scope), confirmed)
             }),
         };
         let (verdict, reason) = match &decided {
@@ -86,12 +88,17 @@ impl Desk {
         decided
     }
 
-    pub fn revoke(&self, id: &str, now: Timestamp) -> Result<(), GrantError> {
-        let mut bytes = Id::default();
-        hex::decode_to_slice(id.trim(), &mut bytes)
-            .map_err(|_| GrantError::argument("a grant's id is 32 hex digits"))?;
-        self.ledger.revoke(&bytes, now)?;
-        self.note_revocation(hex::encode(bytes), &self.name);
+    /// Refuses a grant from now on. `grant` is its id or its token.
+    ///
+    /// That stops nothing at any other agent. So it is an error if this agent may be the grant's
+    /// issuer or grantee and has never honoured it, though the grant is refused here all the same.
+    pub fn revoke(&self, at: (&Network, Timestamp), grant: &str) -> Result<(), GrantError> {
+        let (id, may_be_party) = self.identify(at, grant.trim())?;
+        let is_honoured_here = self.ledger.revoke(&id)?;
+        self.note_revocation(hex::encode(id), &self.name);
+        if may_be_party && !is_honoured_here {
+            return Err(GrantError::NotHonouredHere(self.name.clone()));
+        }
         Ok(())
     }
 
@@ -113,6 +120,24 @@ impl Desk {
         self.ledger.revoke_for(by, &grant, now)?;
         self.note_revocation(grant.id(), by);
         Ok(())
+    }
+
+    /// A grant's id, and whether this agent may have issued it or been given it.
+    fn identify(&self, at: (&Network, Timestamp), grant: &str) -> Result<(Id, bool), GrantError> {
+        let mut id = Id::default();
+        if hex::decode_to_slice(grant, &mut id).is_ok() {
+            // An id names nobody, but only an agent with scopes can be in a chain.
+            return Ok((id, *at.0.policy.scopes(&self.name) != Scopes::NONE));
+        }
+        let links = token_in(grant).and_then(|token| token::read(at.0, &token));
+        let links = links.map_err(|error| {
+            GrantError::argument(format!(
+                "give a grant's id of 32 hex digits or its token: {error}"
+            ))
+        })?;
+        let mut parties = links.iter().flat_map(|link| [&link.terms.issuer, &link.terms.grantee]);
+        let is_party = parties.any(|party| *party == self.name);
+        Ok((links.last().expect("a chain has a link").id, is_party))
     }
 
     fn note_revocation(&self, id: String, by: &Name) {

@@ -28,6 +28,12 @@ pub enum GrantError {
     Revoked,
     #[error("the grant, or one that it was made under, has no steps left")]
     Spent,
+    /// This agent now refuses the grant, but it is not where the grant is used.
+    #[error(
+        "the grant still works wherever it is honoured: {0} now refuses it, but has never honoured \
+         it. Revoke its token as each agent that checks its scopes"
+    )]
+    NotHonouredHere(Name),
     /// The fault is this agent's own. Nothing is allowed under a grant until it is mended.
     #[error("the record of grants in {path:?} cannot be used: {reason}")]
     #[non_exhaustive]

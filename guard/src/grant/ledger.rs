@@ -54,7 +54,8 @@ impl Ledger {
     /// Counts `step` against every link of `grant`, unless it has been counted already.
     pub fn spend(&self, grant: &Grant, step: &Id, now: Timestamp) -> Result<(), GrantError> {
         let root = &grant.links[0].terms.issuer;
-        self.change(now, |db| {
+        self.change(|db| {
+            forget_expired(db, now)?;
             for link in &grant.links {
                 if db.prepare("SELECT 1 FROM revoked WHERE id = ?")?.exists([link.id])? {
                     return Err(Stop::Refused(GrantError::Revoked));
@@ -72,18 +73,19 @@ impl Ledger {
         })
     }
 
-    /// Revokes a grant for good, on this agent's own word.
-    pub fn revoke(&self, id: &Id, now: Timestamp) -> Result<(), GrantError> {
-        self.change(now, |db| {
+    /// Revokes a grant for good, on this agent's own word. Returns whether it has taken a step here.
+    pub fn revoke(&self, id: &Id) -> Result<bool, GrantError> {
+        self.change(|db| {
             db.execute("INSERT OR REPLACE INTO revoked VALUES (?, NULL, NULL)", [id])?;
-            Ok(())
+            Ok(db.prepare("SELECT 1 FROM steps WHERE id = ?")?.exists([id])?)
         })
     }
 
     /// Revokes a grant for as long as it would have lasted, on the word of `by`.
     pub fn revoke_for(&self, by: &Name, grant: &Grant, now: Timestamp) -> Result<(), GrantError> {
         let link = grant.last();
-        self.change(now, |db| {
+        self.change(|db| {
+            forget_expired(db, now)?;
             let row = params![link.id, by.as_str(), link.terms.until.0.cast_signed()];
             db.execute("INSERT OR IGNORE INTO revoked VALUES (?, ?, ?)", row)?;
             self.keep_within_limit(db, "revoked", by)
@@ -99,12 +101,11 @@ impl Ledger {
         Err(Stop::Refused(GrantError::NotAllowed(why)))
     }
 
-    /// Runs `change` as one transaction, which also forgets grants that are well past their time.
-    fn change(
+    /// Runs `change` as one transaction.
+    fn change<T>(
         &self,
-        now: Timestamp,
-        change: impl FnOnce(&Transaction<'_>) -> Result<(), Stop>,
-    ) -> Result<(), GrantError> {
+        change: impl FnOnce(&Transaction<'_>) -> Result<T, Stop>,
+    ) -> Result<T, GrantError> {
         let path = self.dir.join("grants.db");
         let run = || {
             DirBuilder::new().recursive(true).mode(0o700).create(&self.dir)?;
@@ -123,15 +124,22 @@ impl Ledger {
                 VERSION => {}
                 _ => return Err(Stop::Broken("only a newer release reads its format".into())),
             }
-            let past = now.0.cast_signed() - SKEW.as_millis() as i64;
-            db.execute("DELETE FROM steps WHERE until < ?", [past])?;
-            db.execute("DELETE FROM revoked WHERE until < ?", [past])?;
-            change(&db)?;
-            Ok(db.commit()?)
+            let changed = change(&db)?;
+            db.commit()?;
+            Ok(changed)
         };
         run().map_err(|stop| match stop {
             Stop::Refused(error) => error,
             Stop::Broken(reason) => GrantError::State { path, reason },
         })
     }
+}
+
+/// Forgets grants that are well past their time. `now` must not rest on the local clock alone: one
+/// that is ahead would bring spent and revoked grants back to life.
+fn forget_expired(db: &Connection, now: Timestamp) -> Result<(), Stop> {
+    let past = now.0.cast_signed() - SKEW.as_millis() as i64;
+    db.execute("DELETE FROM steps WHERE until < ?", [past])?;
+    db.execute("DELETE FROM revoked WHERE until < ?", [past])?;
+    Ok(())
 }

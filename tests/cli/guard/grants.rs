@@ -37,6 +37,10 @@ fn a_served_command_runs_under_a_grant_until_it_is_spent_or_revoked() {
     let shown = net.mirror("grant show --as bob").arg(&grant).exits(0).text();
     let shown: serde_json::Value = shown.parse().unwrap();
     assert_eq!(shown["scopes"], serde_json::json!(["search"]));
+    for party in ["alice", "bob"] {
+        let revoke = net.mirror("grant revoke --as").arg(party).arg(shown["id"].as_str().unwrap());
+        revoke.exits(5).says("the grant still works wherever it is honoured");
+    }
     net.mirror("grant revoke --as carol").arg(shown["id"].as_str().unwrap()).exits(0);
     ask("bob", &grant).exits(5).says("revoked");
     ask("bob", &grant[..100]).exits(2).says("--grant: the grant is not valid");
@@ -73,6 +77,7 @@ async fn a_grant_is_handed_over_used_and_revoked_by_message() {
     assert!(matches!(carol.authorize(&call, "mail:send").await, Err(GrantError::NotAllowed(_))));
 
     assert!(matches!(carol.accept_revocation(&call).await, Err(GrantError::NotAllowed(_))));
+    assert!(matches!(alice.revoke(&grant.id()).await, Err(GrantError::NotHonouredHere(_))));
     alice.send("carol", grant.attach("revoke")).await.unwrap();
     carol.accept_revocation(&next(&calls).await).await.unwrap();
     assert_eq!(carol.authorize(&call, "search").await, Err(GrantError::Revoked));

@@ -102,7 +102,7 @@ fn revoking_a_grant_revokes_those_under_it_and_no_other() {
     let (grant, twin) = (issue(), issue());
     let child = world.grant(("aide", "temp"), &["read"], options().under(&grant)).unwrap();
     assert_eq!(world.uses("aide", &grant, "read", 0), Ok(()));
-    world.desk("tools").revoke(&grant.id(), NOW).unwrap();
+    world.desk("tools").revoke(world.at(), &grant.id()).unwrap();
     assert_eq!(world.uses("aide", &grant, "read", 0), Err(GrantError::Revoked));
     assert_eq!(world.uses("temp", &child, "read", 1), Err(GrantError::Revoked));
     assert_eq!(world.uses("aide", &twin, "read", 2), Ok(()));
@@ -112,6 +112,39 @@ fn revoking_a_grant_revokes_those_under_it_and_no_other() {
     let verdicts: Vec<_> = verdicts.map(|record| record["verdict"].clone()).collect();
     assert_eq!(verdicts, ["allow", "revoke", "deny", "deny", "allow"]);
     assert!(log.contains(&format!("read under {}", child.id())) && !log.contains("do it"));
+}
+
+#[test]
+fn a_revocation_that_stops_nothing_is_an_error() {
+    let world = World::new();
+    let grant = world.grant(("boss", "aide"), &["read"], options().depth(1)).unwrap();
+    let child = world.grant(("aide", "temp"), &["read"], options().under(&grant)).unwrap();
+    let revoke = |agent, grant: String| world.desk(agent).revoke(world.at(), &grant);
+    for agent in ["boss", "aide", "temp"] {
+        for named in [child.id(), child.to_string()] {
+            assert_eq!(revoke(agent, named), Err(GrantError::NotHonouredHere(name(agent))));
+        }
+    }
+    assert_eq!(world.uses("temp", &child, "read", 0), Ok(()));
+    // An agent with scopes of its own can tell from the token that it has no part in the grant.
+    assert_eq!(revoke("thief", child.to_string()), Ok(()));
+    assert_eq!(revoke("tools", child.to_string()), Ok(()));
+    assert_eq!(world.uses("temp", &child, "read", 1), Err(GrantError::Revoked));
+    assert!(matches!(revoke("tools", "abc".into()), Err(GrantError::BadArgument(_))));
+}
+
+#[test]
+fn a_clock_that_is_ahead_brings_no_spent_grant_back() {
+    let mut world = World::new();
+    let issue = |options| world.grant(("boss", "aide"), &["read"], options).unwrap();
+    let spent = issue(options().steps(1));
+    let lasting = issue(options().ttl(1000 * MINUTE));
+    assert_eq!(world.uses("aide", &spent, "read", 0), Ok(()));
+    world.now = NOW + 500 * MINUTE;
+    assert_eq!(world.uses("aide", &lasting, "read", 1), Ok(()));
+    world.desk("tools").revoke(world.at(), &lasting.id()).unwrap();
+    world.now = NOW;
+    assert_eq!(world.uses("aide", &spent, "read", 2), Err(GrantError::Spent));
 }
 
 #[test]
