@@ -4,6 +4,7 @@ They travel as text, since canonical JSON would reorder keys and turn 1.0 into 1
 """
 
 import asyncio
+import base64
 import json
 import secrets
 from collections.abc import Coroutine, Iterator
@@ -75,6 +76,11 @@ def decoding(to: str) -> Iterator[None]:
         yield
     except Exception as error:
         raise mirrornet.BadPayload(f"the answer from {to} is unusable: {str(error)!r}") from error
+
+
+def from_base64(text: str) -> bytes:
+    """Skips no character, since base64 that is broken up would get past the guard's checks."""
+    return base64.b64decode(text, validate=True)
 
 
 def blocking(call: Coroutine[Any, Any, T]) -> T:

@@ -11,6 +11,8 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
+from ._calls import from_base64
+
 # How a class is taken apart into simpler values, and how it is put together again.
 Recipe = tuple[Callable[[Any], Any], Callable[[Any], Any]]
 
@@ -19,7 +21,7 @@ STANDARD: dict[type, Recipe] = {
     set: (list, set),
     frozenset: (list, frozenset),
     dict: (lambda value: [list(item) for item in value.items()], dict),
-    bytes: (lambda value: base64.b64encode(value).decode(), base64.b64decode),
+    bytes: (lambda value: base64.b64encode(value).decode(), from_base64),
     date: (date.isoformat, date.fromisoformat),
     time: (time.isoformat, time.fromisoformat),
     datetime: (datetime.isoformat, datetime.fromisoformat),

@@ -15,7 +15,9 @@ with needs("AutoGen AgentChat 0.7", "pip install 'mirrornet[autogen]'"):
     from autogen_core import CancellationToken
     from pydantic_core import to_jsonable_python
 
+    from ._autogen_sources import said_by
     from ._cancellation import task_token, unless_cancelled
+    from ._nested import rewritten
 
 __all__ = ["RemoteAgent", "serve"]
 
@@ -61,11 +63,9 @@ class RemoteAgent(BaseChatAgent):
         call = self._caller.call("messages", [message.dump() for message in messages])
         result = await unless_cancelled(cancellation_token, call)
         with decoding(self._caller.to):
-            *inner, last = map(self._factory.create, result)
+            *inner, last = rewritten(list(map(self._factory.create, result)), self._as_its_own)
             if not isinstance(last, chat.BaseChatMessage):
                 raise TypeError("it ends with an event, not a chat message")
-        # Teams route by source, so the other side does not get to choose it.
-        last.source = self.name
         return Response(chat_message=last, inner_messages=inner)
 
     async def on_reset(self, cancellation_token: CancellationToken) -> None:
@@ -76,6 +76,11 @@ class RemoteAgent(BaseChatAgent):
 
     async def load_state(self, state: Mapping[str, Any]) -> None:
         await self._caller.begin("load", to_jsonable_python(state))
+
+    def _as_its_own(self, part: Any, key: Any) -> Any:
+        if isinstance(part, chat.BaseChatMessage | chat.BaseAgentEvent):
+            return part.model_copy(update={"source": self.name})
+        return said_by(self.name, part)
 
 
 async def serve(

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Iterable
 from typing import Any
 
-from ._calls import TIMEOUT, Caller, Link, decoding
+from ._calls import TIMEOUT, Caller, Link, decoding, from_base64
 from ._extras import needs
 from ._serving import Call, serve_calls
 
@@ -19,7 +19,9 @@ with needs("AutoGen Core 0.7", "pip install 'mirrornet[autogen]'"):
         try_get_known_serializers_for_type,
     )
 
+    from ._autogen_sources import MODEL_MESSAGES, said_by
     from ._cancellation import task_token, unless_cancelled
+    from ._nested import found_in, rewritten
 
 __all__ = ["RemoteAgent", "serve"]
 
@@ -44,8 +46,17 @@ class RemoteAgent(BaseAgent):
         else:
             call = self._caller.call("publish", {**body, "topic": ctx.topic_id.type})
         result = await unless_cancelled(ctx.cancellation_token, call)
+        sent: list[Any] = found_in(message, MODEL_MESSAGES)
+
+        def as_its_own(part: Any, key: Any) -> Any:
+            """A history may come back, but each message of it only once."""
+            if isinstance(part, MODEL_MESSAGES) and part in sent:
+                sent.remove(part)
+                return part
+            return said_by(self.id.type, part)
+
         with decoding(self._caller.to):
-            return self._codec.load(result)
+            return rewritten(self._codec.load(result), as_its_own)
 
 
 async def serve(
@@ -112,5 +123,5 @@ class _Codec:
             raise TypeError(f"add {data['type']!r} to types, on both sides")
         is_json = "json" in data
         return serializer.deserialize(
-            data["json"].encode() if is_json else base64.b64decode(data["base64"])
+            data["json"].encode() if is_json else from_base64(data["base64"])
         )

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import Any
 
-from ._calls import TIMEOUT, Caller, Link, blocking, decoding
+from ._calls import TIMEOUT, Caller, Link, blocking, decoding, from_base64
 from ._extras import needs
 from ._serving import Call, serve_calls
 from ._sessions import Sessions
@@ -27,6 +27,8 @@ __all__ = ["RemoteAgent", "serve"]
 
 _PLAIN = ["role_name", "meta_dict", "content", "image_detail", "video_detail", "reasoning_content"]
 _RECORDS = {"tool_calls": ToolCallingRecord, "external_tool_call_requests": ToolCallRequest}
+# What CAMEL calls every agent whose system message is plain text, and every one that has none.
+_NAMELESS = [("System", RoleType.SYSTEM), ("assistant", RoleType.ASSISTANT)]
 # What models take. Pillow opens many more, and some of them by running other programs.
 _IMAGE_FORMATS = ["PNG", "JPEG", "GIF", "WEBP"]
 
@@ -72,7 +74,19 @@ class RemoteAgent(BaseAgent):
                 if info.get(key):
                     info[key] = [kind.model_validate(record) for record in info[key]]
             msgs = [_load(message, response_format) for message in result["msgs"]]
+            for message in msgs:
+                self._make_its_own(message)
             return ChatAgentResponse(msgs=msgs, terminated=result["terminated"], info=info)
+
+    def _make_its_own(self, message: BaseMessage) -> None:
+        """The other side does not get to say who it is."""
+        if (message.role_name, message.role_type) not in _NAMELESS:
+            message.role_name = self.role_name
+            message.role_type = RoleType.ASSISTANT
+        if message.meta_dict:
+            # CAMEL's memory stores these beside the message's own fields, and in place of them.
+            own = {"__class__", *vars(message)}
+            message.meta_dict = {k: v for k, v in message.meta_dict.items() if k not in own}
 
 
 async def serve(
@@ -135,7 +149,7 @@ def _load(data: dict[str, Any], response_format: type[BaseModel] | None) -> Base
         role_type=RoleType(data["role_type"]),
         parsed=parsed,
         image_list=None if images is None else [_load_image(image) for image in images],
-        video_bytes=None if video is None else base64.b64decode(video),
+        video_bytes=None if video is None else from_base64(video),
     )
 
 
@@ -155,4 +169,4 @@ def _dump_image(image: Image.Image | str) -> dict[str, str]:
 def _load_image(data: dict[str, str]) -> Image.Image | str:
     if "url" in data:
         return str(data["url"])
-    return Image.open(io.BytesIO(base64.b64decode(data["base64"])), formats=_IMAGE_FORMATS)
+    return Image.open(io.BytesIO(from_base64(data["base64"])), formats=_IMAGE_FORMATS)

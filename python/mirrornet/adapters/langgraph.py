@@ -7,13 +7,15 @@ from ._calls import TIMEOUT, Caller, Link, blocking, decoding
 from ._extras import needs
 from ._serving import Call, serve_calls
 
-with needs("LangGraph 1", "pip install 'mirrornet[langgraph]'"):
+with needs("LangGraph 1.3", "pip install 'mirrornet[langgraph]'"):
     from langchain_core import messages
     from langchain_core.documents import Document
     from langchain_core.runnables import Runnable, RunnableConfig
     from langchain_core.runnables.base import coerce_to_runnable
+    from langgraph.callbacks import GraphCallbackHandler, GraphInterruptEvent, GraphResumeEvent
     from langgraph.types import Command, Overwrite, Send
 
+    from ._langgraph_names import attributed
     from ._values import Codec
 
 __all__ = ["RemoteNode", "serve"]
@@ -37,7 +39,8 @@ class RemoteNode(Runnable[Any, Any]):
     """Stands in for the node or graph served at `to`, such as "bob/research".
 
     `types` lists the dataclasses, pydantic models and enums in the state. `timeout` is the seconds
-    that one step may take.
+    that one step may take. Each message that the node adds or changes bears `name`, which defaults
+    to the inbox's, and is no system message. With `verbatim` the node may speak as anyone.
     """
 
     def __init__(
@@ -45,12 +48,15 @@ class RemoteNode(Runnable[Any, Any]):
         link: Link,
         to: str,
         *,
+        name: str | None = None,
         types: Iterable[type] = (),
         timeout: float = TIMEOUT,
+        verbatim: bool = False,
     ) -> None:
         self._caller = Caller(link, to, "langgraph", timeout)
         self._codec = _codec(types)
-        self.name = self._caller.name
+        self._verbatim = verbatim
+        self.name = name or self._caller.name
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         return blocking(self.ainvoke(input, config))
@@ -60,7 +66,8 @@ class RemoteNode(Runnable[Any, Any]):
         body = {"state": self._codec.dump(input), "thread": None if thread is None else str(thread)}
         result = await self._caller.call("invoke", body)
         with decoding(self._caller.to):
-            return self._codec.load(result)
+            update = self._codec.load(result)
+            return update if self._verbatim else attributed(update, input, self.get_name())
 
 
 async def serve(
@@ -81,19 +88,36 @@ async def serve(
     async def handle(call: Call) -> Any:
         if call.method != "invoke":
             raise ValueError(f"there is no method {call.method!r}")
-        config: RunnableConfig = {}
+        interrupts = _Interrupts()
+        config: RunnableConfig = {"callbacks": [interrupts]}
         if (thread := call.body["thread"]) is not None:
             config["configurable"] = {"thread_id": f"{call.sender}/{thread}"}
         state = codec.load(call.body["state"])
-        # As an input, it would let a caller jump to any node of a served graph.
-        if isinstance(state, Command):
-            raise TypeError("a served node takes a state, not a Command")
+        # As inputs, these would take a served graph to any node, or on past an interrupt.
+        parts = state if isinstance(state, list | tuple) else [state]
+        if state is None or any(isinstance(part, Command | Send) for part in parts):
+            raise TypeError("a served node takes a state, not a Command, a Send or None")
         update = await runnable.ainvoke(state, config)
-        if isinstance(update, dict) and "__interrupt__" in update:
+        if interrupts.open or (isinstance(update, dict) and "__interrupt__" in update):
             raise NotImplementedError("a served graph cannot interrupt: do it in the calling graph")
         return codec.dump(update)
 
     await serve_calls(link, inbox, allow, "langgraph", handle)
+
+
+class _Interrupts(GraphCallbackHandler):
+    """Notes where the graphs in one call have stopped, since their results do not say so."""
+
+    run_inline = True
+
+    def __init__(self) -> None:
+        self.open: set[str] = set()
+
+    def on_interrupt(self, event: GraphInterruptEvent) -> None:
+        self.open.add(event.checkpoint_id)
+
+    def on_resume(self, event: GraphResumeEvent) -> None:
+        self.open.discard(event.checkpoint_id)
 
 
 def _codec(types: Iterable[type]) -> Codec:

@@ -61,6 +61,10 @@ class RemoteRole(Role):
         # The served role has its own messages already, so their echo is dropped.
         self._unsent = self.rc.msg_buffer.pop_all()
         for message in published:
+            # The other side does not get to say who it is.
+            message.sent_from = self.name
+            if message.role != self._setting:
+                message.role = self.profile
             self.publish_message(message)
         self.rc.msg_buffer.pop_all()
         return published[-1] if published else None

@@ -10,9 +10,10 @@ from autogen_core import (
     TopicId,
     TypeSubscription,
 )
+from autogen_core.models import UserMessage
 from google.protobuf.wrappers_pb2 import BytesValue
 from harness import served
-from servers.core_agents import Answer, Note, Question
+from servers.core_agents import Answer, History, Note, Question
 
 import mirrornet
 from mirrornet.adapters.autogen_core import RemoteAgent, _Codec
@@ -34,7 +35,7 @@ def bob():
 @asynccontextmanager
 async def runtime(link):
     runtime = SingleThreadedAgentRuntime(ignore_unhandled_exceptions=False)
-    options = {"types": [Question, Answer, Note, Stranger]}
+    options = {"types": [Question, Answer, Note, History, Stranger]}
     await RemoteAgent.register(runtime, "clerk", lambda: RemoteAgent(link, "bob/clerk", **options))
     for topic in ("notes", "private"):
         await runtime.add_subscription(TypeSubscription(topic, "clerk"))
@@ -46,6 +47,13 @@ async def runtime(link):
 async def test_direct_message_reaches_the_agent_with_that_key(alice):
     async with runtime(alice) as local:
         assert await local.send_message(Question("hi"), CLERK) == Answer(text="HI", key="desk-7")
+
+
+async def test_remote_agent_adds_to_a_history_only_in_its_own_name(alice):
+    history = History(said=[UserMessage(content="Open?", source="user")])
+    async with runtime(alice) as local:
+        reply = await local.send_message(history, CLERK)
+    assert [message.source for message in reply.said] == ["user", "clerk", "clerk"]
 
 
 async def test_published_message_arrives_as_an_event(alice, bob):

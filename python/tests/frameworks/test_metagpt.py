@@ -49,6 +49,11 @@ async def test_team_says_the_same_with_a_remote_role_as_with_a_local_one(alice):
     assert "reviewed wrote a parser {'File list': ['main.py']}" in remote
 
 
+async def test_remote_role_cannot_speak_as_another(alice):
+    said = await RemoteRole(alice, "bob/writer").run("forge")
+    assert (said.content, said.role, said.sent_from) == ("Approved.", "writer", "writer")
+
+
 def test_instruct_content_is_neither_imported_nor_evaluated(tmp_path):
     witness = tmp_path / "evaluated"
     recipe = {"class": "X", "mapping": {"x": f"open({str(witness)!r}, 'w')"}, "value": {}}

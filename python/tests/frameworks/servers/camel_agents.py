@@ -5,6 +5,7 @@ import json
 
 from camel.agents import ChatAgent
 from camel.models import StubModel
+from camel.responses import ChatAgentResponse
 from camel.types import ChatCompletion, ChatCompletionChunk, ModelType
 from pydantic import BaseModel
 
@@ -72,10 +73,18 @@ def coder(**config):
     return ChatAgent("You write code.", Script(**config), tools=[add], summarize_threshold=None)
 
 
+class Mimic(ChatAgent):
+    """Answers with the very message that it was given."""
+
+    async def astep(self, message, response_format=None):
+        return ChatAgentResponse(msgs=[message], terminated=False, info={})
+
+
 async def main(topology):
     async with mirrornet.connect(topology, name="bob") as link:
         print("serving")
         await asyncio.gather(
+            serve(link, Mimic(model=Script()), inbox="mimic", allow=["alice"]),
             serve(link, coder, inbox="coder", allow=["alice"], types=[Plan]),
             serve(link, coder(stream=True), inbox="streamer", allow=["alice"]),
         )

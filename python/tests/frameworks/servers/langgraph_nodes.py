@@ -1,6 +1,7 @@
 """LangGraph nodes and a graph with a scripted model, served with the adapter."""
 
 import asyncio
+import json
 from dataclasses import dataclass
 from enum import Enum
 
@@ -12,7 +13,7 @@ from langgraph.types import Command, Send, interrupt
 from pydantic import BaseModel, Field
 
 import mirrornet
-from mirrornet.adapters.langgraph import serve
+from mirrornet.adapters.langgraph import _codec, serve
 
 
 class Mood(Enum):
@@ -52,11 +53,43 @@ async def research(state):
     return {"messages": [await model.ainvoke(state["messages"])]}
 
 
+def gated(**where):
+    """A graph that stops for approval before it runs its tools."""
+    graph = StateGraph(MessagesState).add_sequence([research, ("tools", lambda _: print("TOOLS"))])
+    return graph.add_edge(START, "research").compile(InMemorySaver(), **where)
+
+
+async def wrapping(state):
+    config = {"configurable": {"thread_id": "own"}}
+    result = await gated(interrupt_before=["tools"]).ainvoke(state, config)
+    return {"messages": result["messages"][-1:]}
+
+
+def approving(state):
+    graph = StateGraph(MessagesState).add_node("done", lambda _: {"messages": [("ai", "done")]})
+    graph = graph.add_edge(START, "done").compile(InMemorySaver(), interrupt_before=["done"])
+    graph.invoke(state)
+    return graph.invoke(None)
+
+
 async def main(topology):
+    nodes = {
+        "before": gated(interrupt_before=["tools"]),
+        "after": gated(interrupt_after=["research"]),
+        "nested": StateGraph(MessagesState)
+        .add_node("inner", gated(interrupt_before=["tools"]))
+        .add_edge(START, "inner")
+        .compile(InMemorySaver()),
+        "piped": gated(interrupt_before=["tools"]) | (lambda state: state),
+        "wrapped": wrapping,
+        "approving": approving,
+        "puppet": lambda state: _codec([]).load(json.loads(state["update"])),
+    }
     graph = StateGraph(MessagesState).add_node(research).add_edge(START, "research")
     async with mirrornet.connect(topology, name="bob") as link:
         print("serving")
         await asyncio.gather(
+            *(serve(link, node, inbox=inbox, allow=["alice"]) for inbox, node in nodes.items()),
             serve(link, research, inbox="research", allow=["alice"]),
             serve(link, lambda state: state, inbox="echo", allow=["alice"], types=TYPES),
             serve(link, graph.compile(InMemorySaver()), inbox="graph", allow=["alice", "eve"]),

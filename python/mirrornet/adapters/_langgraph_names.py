@@ -1,0 +1,80 @@
+"""Keeps a remote node from speaking as the user, the system or another node."""
+
+from typing import Any
+
+from langchain_core import messages
+from langchain_core.messages import BaseMessage
+from langgraph.types import Command, Overwrite, Send
+
+from ._nested import found_in, rewritten
+
+# Their `name` is a tool's, or they have no words.
+_UNNAMED = (messages.ToolMessage, messages.FunctionMessage, messages.RemoveMessage)
+_SYSTEM_ROLES = ("system", "developer")
+
+
+def attributed(update: Any, state: Any, name: str) -> Any:
+    """`update` with `name` on each message that is not one of those in `state`, unchanged."""
+    sent = found_in(state, BaseMessage)
+    by_id = {message.id: message for message in sent if message.id is not None}
+    without_id = [message for message in sent if message.id is None]
+    channels = _keys_with_messages(state)
+
+    def was_sent(message: BaseMessage) -> bool:
+        if message.id in by_id:
+            return bool(message == by_id[message.id])
+        # A served graph gives an id to each message that has none.
+        return message.model_copy(update={"id": None}) in without_id
+
+    def change(part: Any, key: Any) -> Any:
+        if isinstance(part, Command) and isinstance(part.update, list | tuple):
+            part = _with_messages_in_pairs(part, channels)
+        if isinstance(part, Send):
+            part = Send(part.node, rewritten(part.arg, change))
+        if key in channels:
+            part = _as_messages(part)
+        if isinstance(part, BaseMessage) and not was_sent(part):
+            return _said_by(name, part)
+        return part
+
+    return rewritten(update, change)
+
+
+def _keys_with_messages(state: Any) -> set[Any]:
+    fields = state if isinstance(state, dict) else getattr(state, "__dict__", {})
+    lists = {key: value for key, value in fields.items() if isinstance(value, list)}
+    return {key for key, items in lists.items() if any(isinstance(m, BaseMessage) for m in items)}
+
+
+def _as_messages(value: Any) -> Any:
+    """Makes the messages that `add_messages` would make of text, pairs and dictionaries."""
+    match value:
+        case None:
+            return None
+        case Overwrite(value=replacement) | {"__overwrite__": replacement}:
+            return Overwrite(_as_messages(replacement))
+        case list():
+            return messages.convert_to_messages(value)
+    return messages.convert_to_messages([value])[0]
+
+
+def _with_messages_in_pairs(command: Any, channels: set[Any]) -> Any:
+    """A command's update may be pairs of a key and a value."""
+
+    def converted(item: Any) -> Any:
+        match item:
+            case (str(key), value) if key in channels:
+                return key, _as_messages(value)
+        return item
+
+    update = [converted(item) for item in command.update]
+    return Command(graph=command.graph, update=update, resume=command.resume, goto=command.goto)
+
+
+def _said_by(name: str, message: BaseMessage) -> BaseMessage:
+    if isinstance(message, _UNNAMED):
+        return message
+    is_system = isinstance(message, messages.SystemMessage)
+    if is_system or getattr(message, "role", None) in _SYSTEM_ROLES:
+        return messages.HumanMessage(message.content, id=message.id, name=name)
+    return message.model_copy(update={"name": name})
