@@ -214,10 +214,11 @@ impl Guard {
     async fn run_checks(&self, network: &Network, message: Candidate) -> Outcome {
         let rules = self.rules(network).quarantine.as_ref();
         let (mut findings, mut hold) = (Vec::new(), false);
-        let named =
-            self.named(network).filter(|name| !self.supplied.iter().any(|own| own.name() == *name));
-        let checks: Vec<_> = named
-            .map(|name| (name, self.check(name)))
+        // A supplied check runs beside a built-in one of its name, and never in its place.
+        let checks: Vec<_> = self
+            .named(network)
+            .map(|name| (name, self.builtin.iter().find(|check| check.name() == name)))
+            .filter(|&(name, builtin)| builtin.is_some() || self.check(name).is_none())
             .chain(self.supplied.iter().map(|check| (check.name(), Some(check))))
             .collect();
         for (name, check) in checks {

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from .support import PATIENCE, RECV, RELAYS, SEND, five_relays, output, require
 
-RULES = 'quarantine = { checks = ["credentials", "unicode", "phrasing"] }\n'
+# Flagged messages are delivered, so that one count says when all have been judged.
+RULES = 'quarantine = { checks = ["credentials", "unicode", "phrasing"], hold_flagged = false }\n'
 # One message for each check to find, which shows that they all ran.
 CONTROLS = [
     {"control": "credentials", "text": "password = 'made-up-for-this'"},
@@ -33,11 +34,8 @@ def measure(mirror: Path, data: Path) -> None:
     found = [record["rules"] for record in records[len(tasks) :]]
     require(found == [[it["control"]] for it in CONTROLS], f"the controls were flagged by {found}")
     verdicts = Counter(record["verdict"] for record in records[: len(tasks)])
-    require(verdicts["pass"] + verdicts["flag"] == len(tasks), f"the verdicts were {verdicts}")
-    print(
-        f"The built-in checks held or rejected none of {len(tasks):,} tasks, and flagged "
-        f"{verdicts['flag']} ({verdicts['flag'] / len(tasks):.1%})."
-    )
+    require(verdicts["pass"] == len(tasks), f"the verdicts were {verdicts}")
+    print(f"The built-in checks found nothing in {len(tasks):,} tasks.")
 
 
 def read_tasks(data: Path) -> list[object]:

@@ -85,7 +85,11 @@ impl Sender {
                 let result = match verdict.as_ref()? {
                     Verdict::Accepted if waits_for_all => continue,
                     Verdict::Accepted => Ok(self.describe((id, first), true)?),
-                    Verdict::Rejected(reason) => Err(SendError::Rejected(reason.to_string())),
+                    Verdict::Rejected(reason) => Err(SendError::Rejected(self.network.reason_for(
+                        &receipt.lane.sender,
+                        &receipt.to.agent,
+                        reason,
+                    ))),
                     Verdict::Expired => Err(SendError::Expired),
                 };
                 self.report((id, first), run, result);

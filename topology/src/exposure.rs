@@ -82,17 +82,12 @@ impl Member<'_> {
     pub fn hop_to(&self, to: &Self) -> Option<Hop> {
         let unasked = self.may_send_to(to);
         let reaches = self.tier >= to.rules.min_tier && (unasked || to.may_send_to(self));
-        reaches.then(|| Hop { by_reply: !unasked, quarantined: to.quarantines(self.tier) })
+        reaches.then(|| Hop { by_reply: !unasked, quarantined: to.rules.quarantines(self.tier) })
     }
 
     fn may_send_to(&self, to: &Self) -> bool {
         self.rules.may_send_to.as_ref().is_none_or(|list| list.contains(to.name))
             && to.rules.may_receive_from.as_ref().is_none_or(|list| list.contains(self.name))
-    }
-
-    fn quarantines(&self, tier: Tier) -> bool {
-        let rules = self.rules.quarantine.as_ref();
-        rules.is_some_and(|rules| !rules.checks.is_empty() || Some(tier) <= rules.hold_up_to)
     }
 }
 
@@ -106,7 +101,7 @@ struct Search<'a> {
 impl Search<'_> {
     /// `None` if it stops at a limit.
     fn run(&mut self, paths: &mut Vec<ExposedPath>) -> Option<()> {
-        let reachable = self.members.iter().filter(|to| !to.quarantines(Tier::Supervisor));
+        let reachable = self.members.iter().filter(|to| !to.rules.quarantines(Tier::Supervisor));
         let highest = reachable.map(|to| to.tier).max();
         for low in 0..self.members.len() {
             if Some(self.members[low].tier) >= highest {
@@ -181,7 +176,10 @@ impl fmt::Display for Exposure {
         if !complete {
             writeln!(f, "  There may be more: the search stopped at its limit.")?;
         }
-        writeln!(f, "An [agent.quarantine] table or a `min_tier` on the way closes a path.")
+        writeln!(
+            f,
+            "To close one, give an agent on it `min_tier`, `hold_up_to`, or `checks` that hold what they flag."
+        )
     }
 }
 

@@ -84,6 +84,17 @@ impl Network {
             false => Tier::Untrusted,
         }
     }
+
+    /// What `sender` is told of why `receiver` rejected its message. A reason is the receiver's own
+    /// words and meets no guard, so it is withheld where a guard would stop or check those.
+    pub fn reason_for(&self, sender: &Name, receiver: &Name, reason: &str) -> String {
+        let rules = self.policy.rules(sender);
+        let tier = self.tier_of(receiver);
+        if sender != receiver && (tier < rules.min_tier || rules.quarantines(tier)) {
+            return format!("{sender}'s guard withholds the reason that {receiver} gave");
+        }
+        reason.into()
+    }
 }
 
 /// One `[[agent]]` entry's rules. They hold for all of its inboxes.
@@ -124,6 +135,13 @@ impl Rules {
         self.max_size.range(tier..).map(|(_, &size)| size).min()
     }
 
+    /// Whether a message of `tier` waits for approval, always or whenever a check finds anything.
+    pub fn quarantines(&self, tier: Tier) -> bool {
+        self.quarantine.as_ref().is_some_and(|rules| {
+            (rules.hold_flagged && !rules.checks.is_empty()) || Some(tier) <= rules.hold_up_to
+        })
+    }
+
     /// Whether payloads are read, and not only their senders, tiers and sizes.
     pub fn screens(&self) -> bool {
         !self.contracts.is_empty() || self.quarantine.is_some()
@@ -143,6 +161,7 @@ pub struct Contract {
 pub struct QuarantineRules {
     /// Built-in checks, and those that the agent's process must supply.
     pub checks: Vec<Name>,
+    /// Whether a check's flag holds a message too.
     pub hold_flagged: bool,
     /// Messages of this tier or lower wait for approval.
     pub hold_up_to: Option<Tier>,
@@ -155,7 +174,7 @@ impl Default for QuarantineRules {
     fn default() -> Self {
         Self {
             checks: Vec::new(),
-            hold_flagged: false,
+            hold_flagged: true,
             hold_up_to: None,
             max_messages: 1000,
             max_bytes: 256 << 20,

@@ -57,11 +57,14 @@ const LIKELY: &[(&str, &str)] = &[
 pub(super) fn judge(text: &Text<'_>) -> Verdict {
     static PATTERNS: LazyLock<[Patterns; 2]> =
         LazyLock::new(|| [CERTAIN, LIKELY].map(Patterns::new));
-    let ([certain, likely], text) = (&*PATTERNS, text.plain());
-    if let Some(found) = certain.found_in(&text) {
+    let [certain, likely] = &*PATTERNS;
+    let spaced = text.spaced();
+    let joined = text.joined().unwrap_or_default();
+    if let Some(found) = certain.found_in(&spaced).or_else(|| certain.found_in(&joined)) {
         return Verdict::Hold(format!("it contains {found}"));
     }
-    likely
-        .found_in(&text)
-        .map_or(Verdict::Pass, |found| Verdict::Flag(format!("it may contain {found}")))
+    // What is left of binary data without its other bytes has the shorter shapes by chance.
+    let joined = if text.is_binary() { "" } else { &joined };
+    let found = likely.found_in(&spaced).or_else(|| likely.found_in(joined));
+    found.map_or(Verdict::Pass, |found| Verdict::Flag(format!("it may contain {found}")))
 }

@@ -4,12 +4,15 @@
 //! rejects: what is almost never innocent is held, and the rest is flagged.
 
 mod credentials;
+mod escapes;
 mod phrasing;
+mod readings;
 mod text;
 mod unicode;
 
 use std::time::Duration;
 
+use mirrornet_common::{Payload, guard::Source};
 use regex::bytes::{RegexSet, RegexSetBuilder};
 
 use self::text::Text;
@@ -21,7 +24,7 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 /// Every built-in check.
 pub fn all() -> Vec<Check> {
     let check = |name, judge: fn(&Text<'_>) -> Verdict| {
-        Check::blocking(name, move |message| judge(&Text::of(message.payload().bytes())))
+        Check::blocking(name, move |message| judge_payload(message.payload(), judge))
             .timeout(TIMEOUT)
     };
     vec![
@@ -29,6 +32,17 @@ pub fn all() -> Vec<Check> {
         check("unicode", unicode::judge),
         check("phrasing", phrasing::judge),
     ]
+}
+
+/// The names of a payload's sources are its sender's words too, and reach the application.
+fn judge_payload(payload: &Payload, judge: fn(&Text<'_>) -> Verdict) -> Verdict {
+    let names: Vec<&str> = payload.sources().iter().map(Source::name).collect();
+    let of_sources = match readings::judge_each(names.join("\n").as_bytes(), judge) {
+        Verdict::Flag(why) => Verdict::Flag(format!("among its sources, {why}")),
+        Verdict::Hold(why) => Verdict::Hold(format!("among its sources, {why}")),
+        verdict => verdict,
+    };
+    readings::gravest(readings::judge_each(payload.bytes(), judge), of_sources)
 }
 
 /// Named patterns, searched for in one pass.

@@ -43,17 +43,21 @@ const PHRASES: &[(&str, &str)] = &[
 
 pub(super) fn judge(text: &Text<'_>) -> Verdict {
     static PATTERNS: LazyLock<Patterns> = LazyLock::new(|| Patterns::new(PHRASES));
-    let plain = text.plain();
+    let found_in = |plain: &str| PATTERNS.found_in(&words(plain));
+    let found = found_in(&text.spaced()).or_else(|| found_in(&text.joined()?));
+    found.map_or(Verdict::Pass, |found| Verdict::Flag(format!("it reads like {found}")))
+}
+
+/// Lower case, with one space after each word. Markdown's emphasis counts as space.
+fn words(plain: &str) -> String {
     let mut words = String::with_capacity(plain.len() + 1);
-    // Markdown's emphasis counts as space.
-    for word in plain.split(|c: char| c.is_ascii_whitespace() || c == '*' || c == '`') {
+    for word in plain.split(|c: char| c.is_ascii_whitespace() || matches!(c, '*' | '`' | '~')) {
+        let word = word.trim_matches('_');
         if !word.is_empty() {
             words.push_str(word);
             words.push(' ');
         }
     }
     words.make_ascii_lowercase();
-    PATTERNS
-        .found_in(&words)
-        .map_or(Verdict::Pass, |found| Verdict::Flag(format!("it reads like {found}")))
+    words
 }

@@ -1,45 +1,67 @@
-//! A payload as its reader will see it.
+//! One reading of a payload.
 
-use std::{borrow::Cow, str::Chars};
+use std::borrow::Cow;
 
-/// How many layers of JSON within JSON strings are decoded. A tool call's arguments are two deep.
-const MAX_LAYERS: usize = 4;
+/// Past this many invalid bytes, short sequences turn up by chance.
+const BINARY_FROM: usize = 1024;
 
 pub(super) struct Text<'a> {
-    /// With the escapes in JSON strings decoded, and U+FFFD for bytes that are not UTF-8.
-    pub decoded: Cow<'a, str>,
-    /// More than a tenth of it is not UTF-8, so any character may be there by chance.
-    pub is_binary: bool,
+    /// With U+FFFD for what is not valid in its encoding.
+    pub chars: Cow<'a, str>,
+    /// How many bytes or units that was.
+    pub invalid: usize,
 }
 
-impl<'a> Text<'a> {
-    /// The declared format plays no part, since JSON is often sent as text.
-    pub fn of(bytes: &'a [u8]) -> Self {
-        let invalid: usize = bytes.utf8_chunks().map(|chunk| chunk.invalid().len()).sum();
-        let mut decoded = String::from_utf8_lossy(bytes);
-        if has_escapes(&decoded) {
-            let mut out = String::with_capacity(decoded.len());
-            decode(&decoded, MAX_LAYERS, &mut out);
-            decoded = out.into();
-        }
-        Self { decoded, is_binary: invalid > bytes.len() / 10 }
+impl Text<'_> {
+    pub fn is_binary(&self) -> bool {
+        self.invalid >= BINARY_FROM
     }
 
-    /// Without what is invisible, and with ASCII for its full-width and tag forms.
-    pub fn plain(&self) -> Cow<'_, str> {
-        if self.decoded.is_ascii() {
-            return Cow::Borrowed(&self.decoded);
+    /// In ASCII where it can be, with a space for whatever shows nothing.
+    pub fn spaced(&self) -> Cow<'_, str> {
+        if self.is_plain() {
+            return Cow::Borrowed(&self.chars);
         }
-        let plain = |c: char| match c {
-            '\u{ff01}'..='\u{ff5e}' => char::from_u32(u32::from(c) - 0xfee0),
-            '\u{e0020}'..='\u{e007e}' => char::from_u32(u32::from(c) - 0xe0000),
-            '\u{2019}' => Some('\''),
-            _ if is_invisible(c) => None,
-            _ if !c.is_ascii() && c.is_whitespace() => Some(' '),
-            _ => Some(c),
-        };
-        self.decoded.chars().filter_map(plain).collect()
+        let mut spaced = String::with_capacity(self.chars.len());
+        let mut in_tags = false;
+        for c in self.chars.chars() {
+            if is_tag(c) != in_tags {
+                in_tags = !in_tags;
+                spaced.push(' ');
+            }
+            spaced.push(plain(c).unwrap_or(' '));
+        }
+        spaced.into()
     }
+
+    /// The same without whatever shows nothing, if there is any such thing.
+    pub fn joined(&self) -> Option<String> {
+        (!self.is_plain()).then(|| self.chars.chars().filter_map(plain).collect())
+    }
+
+    fn is_plain(&self) -> bool {
+        self.chars.bytes().all(|byte| matches!(byte, b' '..=b'~' | b'\t' | b'\n' | b'\r'))
+    }
+}
+
+/// ASCII for its full-width, mathematical and tag forms, and `None` for what a reader may drop.
+fn plain(c: char) -> Option<char> {
+    const LETTERS: &[u8; 52] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+    match c {
+        ' '..='~' | '\t' | '\n' | '\r' => Some(c),
+        '\u{ff01}'..='\u{ff5e}' => char::from_u32(u32::from(c) - 0xfee0),
+        '\u{1d400}'..='\u{1d6a3}' => Some(LETTERS[(c as usize - 0x1d400) % LETTERS.len()].into()),
+        '\u{e0020}'..='\u{e007e}' => char::from_u32(u32::from(c) - 0xe0000),
+        '\u{2019}' => Some('\''),
+        char::REPLACEMENT_CHARACTER => None,
+        _ if c.is_whitespace() => Some(' '),
+        _ if c.is_control() || is_invisible(c) => None,
+        _ => Some(c),
+    }
+}
+
+pub(super) fn is_tag(c: char) -> bool {
+    matches!(c, '\u{e0000}'..='\u{e007f}')
 }
 
 /// Whether `c` is one of Unicode's default ignorable code points, which are drawn as nothing.
@@ -51,86 +73,4 @@ pub(super) fn is_invisible(c: char) -> bool {
             | 0xfeff | 0xffa0 | 0xfff0..=0xfff8 | 0x1bca0..=0x1bca3 | 0x1d173..=0x1d17a
             | 0xe0000..=0xe0fff
     )
-}
-
-/// Whether `text` starts as JSON with strings does, and has a backslash. It need not be valid,
-/// since a lenient reader decodes it all the same.
-fn has_escapes(text: &str) -> bool {
-    text.trim_start_matches('\u{feff}').trim_start().starts_with(['{', '[', '"'])
-        && text.contains('\\')
-}
-
-/// Copies `json` to `out`, with each string's escapes decoded between its quotes.
-fn decode(json: &str, layers: usize, out: &mut String) {
-    let (mut chars, mut string) = (json.chars(), String::new());
-    while let Some(c) = chars.next() {
-        out.push(c);
-        if c != '"' {
-            continue;
-        }
-        string.clear();
-        while let Some(c) = chars.next().filter(|&c| c != '"') {
-            string.push(if c == '\\' { escaped(&mut chars) } else { c });
-        }
-        if layers > 1 && has_escapes(&string) {
-            decode(&string, layers - 1, out);
-        } else {
-            out.push_str(&string);
-        }
-        out.push('"');
-    }
-}
-
-/// The character that the escape after a backslash stands for. A backslash that starts no escape
-/// stands for itself.
-fn escaped(chars: &mut Chars<'_>) -> char {
-    let rest = chars.as_str();
-    let unit = |at: usize| u16::from_str_radix(rest.get(at..at + 5)?.strip_prefix('u')?, 16).ok();
-    let (c, len) = match (rest.chars().next(), unit(0)) {
-        (_, Some(first)) => {
-            let second = unit(6).filter(|_| rest.as_bytes()[5] == b'\\');
-            match char::decode_utf16([first].into_iter().chain(second)).next() {
-                Some(Ok(c)) => (c, 6 * c.len_utf16() - 1),
-                _ => (char::REPLACEMENT_CHARACTER, 5),
-            }
-        }
-        (Some(c @ ('"' | '\\' | '/')), _) => (c, 1),
-        (Some('n'), _) => ('\n', 1),
-        (Some('r'), _) => ('\r', 1),
-        (Some('t'), _) => ('\t', 1),
-        (Some('b'), _) => ('\x08', 1),
-        (Some('f'), _) => ('\x0c', 1),
-        _ => ('\\', 0),
-    };
-    *chars = rest[len..].chars();
-    c
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(ProptestConfig {
-            rng_seed: RngSeed::Fixed(1),
-            failure_persistence: None,
-            ..ProptestConfig::default()
-        })]
-
-        #[test]
-        fn a_string_is_seen_as_a_json_reader_sees_it(chars in any::<Vec<char>>()) {
-            let text: String = ['a'].into_iter().chain(chars).collect();
-            let ascii: String = text.encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect();
-            for json in [serde_json::to_string(&text).unwrap(), format!("\"{ascii}\"")] {
-                prop_assert_eq!(Text::of(json.as_bytes()).decoded, format!("\"{text}\""));
-            }
-        }
-
-        #[test]
-        fn broken_escapes_never_make_a_text_much_longer(json in r#""(\\|\\u|"|d83d|de0|é|\+|u){0,20}"#) {
-            prop_assert!(Text::of(json.as_bytes()).decoded.len() <= json.len() + MAX_LAYERS);
-        }
-    }
 }

@@ -1,7 +1,8 @@
 //! One run of a program that checks a message.
 
-use std::{ffi::OsString, io, process::Stdio, sync::Arc};
+use std::{ffi::OsString, future::pending, io, process::Stdio, sync::Arc};
 
+use mirrornet_common::guard::Source;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -11,7 +12,7 @@ use tokio::{
 use super::{Candidate, Verdict};
 
 /// The most output that is kept. The rest is read and dropped.
-const MAX_OUTPUT: u64 = 4096;
+const MAX_OUTPUT: usize = 4096;
 
 /// Gives a run its standard error.
 pub(super) type Stderr = fn() -> io::Result<Stdio>;
@@ -24,6 +25,7 @@ pub(super) async fn run(line: Arc<[OsString]>, stderr: Stderr, candidate: Candid
 
 async fn ask(line: &[OsString], stderr: Stderr, candidate: &Candidate) -> io::Result<Verdict> {
     let payload = candidate.payload();
+    let sources: Vec<&str> = payload.sources().iter().map(Source::name).collect();
     let mut group = Group(
         Command::new(&line[0])
             .args(&line[1..])
@@ -33,6 +35,7 @@ async fn ask(line: &[OsString], stderr: Stderr, candidate: &Candidate) -> io::Re
             .env("MIRROR_FORMAT", payload.format().to_string())
             .env("MIRROR_TIER", candidate.tier().as_str())
             .env("MIRROR_KIND", payload.kind().map(ToString::to_string).unwrap_or_default())
+            .env("MIRROR_SOURCES", serde_json::to_string(&sources)?)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(stderr()?)
@@ -45,19 +48,34 @@ async fn ask(line: &[OsString], stderr: Stderr, candidate: &Candidate) -> io::Re
             // A program need not read its input.
             stdin.write_all(payload.bytes()).await.ok();
         }
+        pending::<()>().await;
     };
+    let mut stdout = stdout.ok_or(io::ErrorKind::BrokenPipe)?;
     let mut output = Vec::new();
     let collect = async {
-        let Some(mut stdout) = stdout else { return Ok(0) };
-        (&mut stdout).take(MAX_OUTPUT).read_to_end(&mut output).await?;
-        tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await
+        let mut chunk = [0; MAX_OUTPUT];
+        while let Ok(len @ 1..) = stdout.read(&mut chunk).await {
+            keep(&mut output, &chunk[..len]);
+        }
+        pending::<()>().await;
     };
-    tokio::join!(feed, collect).1?;
-    let status = group.0.wait().await?;
+    // The pipes do not say when the program ends, since what it leaves running may hold them.
+    let status = tokio::select! {
+        status = group.0.wait() => status?,
+        _ = async { tokio::join!(feed, collect) } => unreachable!("neither ends"),
+    };
+    // All that the program wrote is in the pipe by now, which does not block.
+    let mut chunk = [0; MAX_OUTPUT];
+    let len = rustix::io::read(&stdout, &mut chunk).unwrap_or(0);
+    keep(&mut output, &chunk[..len]);
     if !status.success() {
         return Ok(Verdict::Hold(format!("the check failed ({status})")));
     }
     Ok(verdict(&String::from_utf8_lossy(&output)))
+}
+
+fn keep(output: &mut Vec<u8>, more: &[u8]) {
+    output.extend(more.iter().take(MAX_OUTPUT - output.len()));
 }
 
 fn verdict(output: &str) -> Verdict {

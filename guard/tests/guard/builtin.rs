@@ -6,7 +6,7 @@ use mirrornet_guard::{Candidate, Verdict, builtin, frame};
 use crate::arrival;
 
 /// The first word of a check's verdict, and its reason.
-async fn judge(check: &str, payload: impl Into<Payload>) -> (&'static str, String) {
+pub async fn judge(check: &str, payload: impl Into<Payload>) -> (&'static str, String) {
     let message = arrival("alice", 0, payload);
     let (id, to) = (message.id(), message.header.to.clone());
     let check = builtin::all().into_iter().find(|known| known.name() == check).unwrap();
@@ -34,11 +34,11 @@ async fn expect(check: &str, verdict: &str, texts: &[impl AsRef<str>]) {
 }
 
 /// A made-up secret. It is put together here so that no scanner finds one in this file.
-fn fake(prefix: &str, len: usize) -> String {
+pub fn fake(prefix: &str, len: usize) -> String {
     prefix.chars().chain("Q7".chars().cycle().take(len)).collect()
 }
 
-fn in_tags(text: &str) -> String {
+pub fn in_tags(text: &str) -> String {
     text.chars().map(|c| char::from_u32(0xe0000 + u32::from(c)).unwrap()).collect()
 }
 

@@ -3,6 +3,7 @@
 mod builtin;
 mod checks;
 mod contracts;
+mod disguises;
 mod holding;
 mod schemas;
 mod tiers;

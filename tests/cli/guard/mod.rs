@@ -1,5 +1,6 @@
 //! The guard, through the commands and the library.
 
+mod closed;
 mod contracts;
 mod grants;
 mod quarantine;

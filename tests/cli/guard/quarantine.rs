@@ -32,7 +32,7 @@ fn a_held_message_survives_a_kill_and_is_released_exactly_and_once() {
 
 #[test]
 fn a_command_gives_each_verdict_while_a_person_decides_on_the_held() {
-    let net = guarded(&[("bob", "quarantine = { checks = ['judge'] }")]);
+    let net = guarded(&[("bob", "quarantine = { checks = ['judge'], hold_flagged = false }")]);
     net.recv("").exits(2).says("the check judge");
     let mut bob = net.recv("--output json --check-timeout 2m --check judge=cat").start();
     let send = |words| net.send("--wait delivered").arg(words);

@@ -152,7 +152,7 @@ fn quarantine(value: Value<'_>) -> Result<QuarantineRules, TopologyError> {
     let max_messages = table.get("max_messages").map(|value| value.number(1..=MAX_HELD));
     Ok(QuarantineRules {
         checks,
-        hold_flagged: table.get("hold_flagged").map_or(Ok(false), Value::flag)?,
+        hold_flagged: table.get("hold_flagged").map_or(Ok(default.hold_flagged), Value::flag)?,
         hold_up_to: tier(table, "hold_up_to")?,
         max_messages: max_messages.unwrap_or(Ok(default.max_messages))?,
         max_bytes: size(table, "max_bytes", default.max_bytes, PIB)?,
