@@ -7,8 +7,8 @@ use tracing::Level;
 
 use crate::{
     commands::{
-        adversary, demo, grant, init, keygen, manuals, nats, quarantine, recv, relay, request,
-        send, serve, status, topology, tunnel, up,
+        adversary, dead, demo, grant, init, keygen, manuals, nats, quarantine, recv, relay,
+        request, send, serve, status, topology, tunnel, up,
     },
     support::{self, Failure, Global, arguments, log},
 };
@@ -47,6 +47,7 @@ enum Command {
     Recv(recv::Args),
     Request(request::Args),
     Serve(serve::Args),
+    Dead(dead::Args),
     Tunnel(tunnel::Args),
     Status(status::Args),
     Quarantine(quarantine::Args),
@@ -91,6 +92,7 @@ impl Command {
             Self::Recv(args) => support::run(|stop| recv::run(args, global, stop)),
             Self::Request(args) => support::run(|stop| request::run(args, global, stop)),
             Self::Serve(args) => support::run(|stop| serve::run(args, global, stop)),
+            Self::Dead(args) => support::run(|stop| dead::run(args, global, stop)),
             Self::Tunnel(args) => support::run(|stop| tunnel::run(args, global, stop)),
             Self::Status(args) => support::run(|stop| status::run(args, global, stop)),
             Self::Quarantine(args) => quarantine::run(args, global),

@@ -22,8 +22,9 @@ pub use mirrornet_agent::guard::{
     frame,
 };
 pub use mirrornet_agent::{
-    Agent, AgentBuilder, CloseError, ConnectError, Inbox, RelayStatus, RequestError,
-    RequestOptions, Verified, VerifyError, VerifyOptions,
+    Agent, AgentBuilder, Attempt, CloseError, ConnectError, DeadLetter, DeadLetters, Dispatcher,
+    End, HandlerError, Inbox, RelayStatus, RequestError, RequestOptions, ServeOptions, Verified,
+    VerifyError, VerifyOptions,
 };
 pub use mirrornet_common::{
     Address, Card, Digest, Format, MessageId, Name, NameError, Payload, PayloadError,

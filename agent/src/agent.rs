@@ -13,6 +13,7 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use crate::{
     AgentBuilder, ConnectError, Inbox, RelayStatus, courier,
     far::Credentials,
+    inbox::Consumers,
     lanes::KeptLanes,
     logbook::Logbook,
     reach::Reach,
@@ -36,6 +37,7 @@ pub struct Agent {
     pub(crate) wiring: Arc<Wiring>,
     pub(crate) switch: Arc<Switch>,
     pub(crate) replies: Replies,
+    pub(crate) consumers: Consumers,
     pub(crate) guard: Arc<Guard>,
     pub(crate) lanes: KeptLanes,
     pub(crate) closed: CancellationToken,
@@ -143,6 +145,7 @@ impl Agent {
             wiring,
             switch,
             replies: Replies::default(),
+            consumers: Consumers::default(),
             guard,
             lanes: KeptLanes::default(),
             closed,

@@ -20,7 +20,7 @@ impl Agent {
     /// delays the end by `grace`.
     pub async fn close(&self) -> Result<(), CloseError> {
         let Switch { sender, receivers, .. } = &*self.switch;
-        sender.finish().await;
+        tokio::join!(self.consumers.finish(), sender.finish());
         self.stop_metrics().await;
         let received = receivers.flush().await;
         // A relay that misses its receipts holds their rounds for nothing, so it gets longer.
@@ -69,6 +69,7 @@ pub enum CloseError {
 
 impl Drop for Agent {
     fn drop(&mut self) {
+        self.consumers.stop();
         drop(self.switch.receivers.close());
         let last = CloseOnDrop(self.wiring.clone());
         if !self.switch.sender.has_unstored() {

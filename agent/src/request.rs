@@ -1,21 +1,22 @@
-//! Asking another agent, and answering one.
+//! Asking another agent.
 //!
 //! A request and a reply each have a lane to themselves, so none waits for another and each has
 //! its own time to live.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use mirrornet_common::{Address, Content, MessageId, Name, Payload, Printable};
 use mirrornet_receiver::{InboxError, Message};
-use mirrornet_sender::{Lane, LaneOptions, SendError, Sent, Wait};
+use mirrornet_sender::{Lane, LaneOptions, SendError, Wait};
 
-use crate::{Agent, RelayStatus, builder::lines, deadline, reach::Reach, replies::MAX_REQUESTS};
+use crate::{
+    Agent, RelayStatus, builder::lines, deadline, reach::Reach, replies::MAX_REQUESTS,
+    switch::Switch,
+};
 
 /// How long a request outlives its caller's patience, so that the caller reports a timeout and not
 /// an expiry.
 const REQUEST_MARGIN: Duration = Duration::from_millis(50);
-/// The least time that a reply lives, since the caller's clock may be behind the replier's.
-const MIN_REPLY_TTL: Duration = Duration::from_secs(10);
 
 impl Agent {
     /// Sends a request to `agent` or `agent/inbox`, and waits up to 30 seconds for that agent's
@@ -60,24 +61,6 @@ impl Agent {
         Ok(reply)
     }
 
-    /// Answers a message that has a [`reply_to`](Message::reply_to), and waits until the answer is
-    /// stored. Acknowledge the request after this, so that a crash in between loses nothing.
-    ///
-    /// The caller takes the first reply. One that comes after that, or after the caller has given
-    /// up, is dropped without an error. A reply inherits its request's sources and context.
-    pub async fn reply(
-        &self,
-        request: &Message,
-        payload: impl Into<Payload>,
-    ) -> Result<Sent, SendError> {
-        self.answer(request, payload.into().into()).await
-    }
-
-    /// Like [`reply`](Self::reply), but the caller gets [`RequestError::Failed`] with `reason`.
-    pub async fn reply_error(&self, request: &Message, reason: &str) -> Result<Sent, SendError> {
-        self.answer(request, Content { error: true, ..Payload::from(reason).into() }).await
-    }
-
     /// Sends a request and waits for its reply, noting in `stage` how far it has got.
     async fn exchange(
         &self,
@@ -95,7 +78,7 @@ impl Agent {
         let ttl = timeout.saturating_sub(began.elapsed()).saturating_add(REQUEST_MARGIN);
         let options = LaneOptions::default().wait(Wait::Delivered).timeout(Duration::MAX);
         let options = options.supervised().ttl_from_submit();
-        let lane = AbandonOnDrop(self.lane_for_one(to.clone(), options, ttl)?);
+        let lane = AbandonOnDrop(self.switch.lane_for_one(to.clone(), options, ttl)?);
         let mut expected = self.replies.expect(lane.0.first_id(), to.agent.clone());
         let pending = lane.0.submit_content(Content { reply_to, ..payload.into() }).await?;
         // The reply does not wait for the request's receipt, which waits for a disk.
@@ -130,27 +113,18 @@ impl Agent {
             _ => RequestError::TimedOut { timeout, acknowledged: stage == Stage::Acknowledged },
         }
     }
+}
 
-    async fn answer(&self, request: &Message, content: Content) -> Result<Sent, SendError> {
-        let to = request.reply_to().ok_or(SendError::NotARequest)?;
-        let left = request.expires_at().duration_since(SystemTime::now()).unwrap_or_default();
-        // The reply keeps trying for as long as its caller waits.
-        let ttl = left.max(MIN_REPLY_TTL);
-        let options = LaneOptions::default().timeout(ttl).permit(request.permit());
-        let lane = self.lane_for_one(to.clone(), options, ttl)?;
-        let payload = content.payload.derived_from(request);
-        let payload = request.payload().context().into_iter().fold(payload, Payload::with_context);
-        lane.send_content(Content { payload, in_reply_to: Some(request.id()), ..content }).await
-    }
-
-    fn lane_for_one(
+impl Switch {
+    /// A lane for one message, which no other follows.
+    pub fn lane_for_one(
         &self,
         to: Address,
         options: LaneOptions,
         ttl: Duration,
     ) -> Result<Lane, SendError> {
-        let ttl = ttl.min(self.switch.network().limits.max_ttl);
-        self.switch.sender.lane(to, options.ttl(ttl).unfollowed())
+        let ttl = ttl.min(self.network().limits.max_ttl);
+        self.sender.lane(to, options.ttl(ttl).unfollowed())
     }
 }
 
@@ -218,8 +192,8 @@ enum Stage {
     Answered,
 }
 
-/// Once its caller has gone, a request is worth neither sending nor the memory to send it again.
-struct AbandonOnDrop(Lane);
+/// Once nobody waits for it, its message is worth neither sending nor the memory to send it again.
+pub(crate) struct AbandonOnDrop(pub Lane);
 
 impl Drop for AbandonOnDrop {
     fn drop(&mut self) {

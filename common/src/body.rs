@@ -4,10 +4,10 @@
 use bytes::{BufMut, Bytes};
 
 use crate::{
-    Content, Format, LaneId, LaneKey, Malformed, Payload,
+    Content, Format, Malformed, MessageId, Original, Payload,
     guard::Labels,
     protection::Permit,
-    wire::{Extension, Reader, put_address, put_text},
+    wire::{Extension, Reader, put_address},
 };
 
 /// The most bytes of message headers in one record.
@@ -23,6 +23,8 @@ const IN_REPLY_TO: u16 = 2;
 const PERMIT: u16 = 8;
 /// It must be understood, since a receiver that skipped it would take a failure for an answer.
 const ERROR: u16 = 0x8003;
+/// So must this, or another agent's message would pass for the receiver's own.
+const ORIGINAL: u16 = 0x8009;
 
 /// A body that is being filled.
 #[derive(Debug)]
@@ -67,9 +69,7 @@ pub fn put_record_head(out: &mut Vec<u8>, content: &Content) {
     }
     if let Some(id) = &content.in_reply_to {
         let mut value = Vec::new();
-        value.put_u128(id.lane.id.0);
-        value.put_u64(id.number);
-        put_text(&mut value, id.lane.sender.as_str());
+        id.put(&mut value);
         Extension { kind: IN_REPLY_TO, value: value.into() }.put(&mut headers);
     }
     if let Some(labels) = &content.payload.labels {
@@ -80,6 +80,9 @@ pub fn put_record_head(out: &mut Vec<u8>, content: &Content) {
     }
     if content.error {
         Extension { kind: ERROR, value: Bytes::new() }.put(&mut headers);
+    }
+    if let Some(original) = &content.original {
+        Extension { kind: ORIGINAL, value: original.encode().into() }.put(&mut headers);
     }
     out.put_u8(match content.payload.format {
         Format::Bytes => 0,
@@ -130,15 +133,13 @@ fn record(format: u8, headers: &[u8], bytes: Bytes) -> Result<Content, Malformed
         let mut value = Reader(&extension.value);
         match extension.kind {
             REPLY_TO => content.reply_to = Some(value.address()?),
-            IN_REPLY_TO => {
-                let (id, number) = (LaneId(value.u128()?), value.u64()?);
-                content.in_reply_to = Some(LaneKey { id, sender: value.name()? }.message(number));
-            }
+            IN_REPLY_TO => content.in_reply_to = Some(MessageId::read(&mut value)?),
             kind if Labels::KINDS.contains(&kind) => {
                 Labels::read(&mut content.payload, kind, &mut value)?;
             }
             PERMIT => content.permit = Some(Permit::read(&mut value)?.into()),
             ERROR => content.error = true,
+            ORIGINAL => content.original = Some(Original::read(&mut value)?.into()),
             _ if extension.must_understand() => {
                 return Err(Malformed("it has a header that this release does not know"));
             }

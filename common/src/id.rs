@@ -2,7 +2,12 @@
 
 use std::fmt;
 
-use crate::Name;
+use bytes::BufMut;
+
+use crate::{
+    Malformed, Name,
+    wire::{Reader, put_text},
+};
 
 /// One running sender's messages to one address. It is random and never reused.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -41,6 +46,23 @@ pub struct MessageId {
     pub lane: LaneKey,
     #[doc(hidden)]
     pub number: u64,
+}
+
+impl MessageId {
+    /// Writes it as message headers and stored records have it.
+    #[doc(hidden)]
+    pub fn put(&self, out: &mut impl BufMut) {
+        out.put_u128(self.lane.id.0);
+        out.put_u64(self.number);
+        put_text(out, self.lane.sender.as_str());
+    }
+
+    #[doc(hidden)]
+    pub fn read(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
+        let id = LaneId(reader.u128()?);
+        let number = reader.u64()?;
+        Ok(LaneKey { id, sender: reader.name()? }.message(number))
+    }
 }
 
 impl fmt::Display for MessageId {

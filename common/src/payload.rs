@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use bytes::Bytes;
 
-use crate::{Address, MessageId, guard::Labels, json, protection::Permit};
+use crate::{Address, MessageId, Original, guard::Labels, json, protection::Permit};
 
 /// What a payload is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -94,6 +94,13 @@ impl From<Bytes> for Payload {
     }
 }
 
+/// No bytes, for a handler that has nothing to say.
+impl From<()> for Payload {
+    fn from((): ()) -> Self {
+        Bytes::new().into()
+    }
+}
+
 impl From<Vec<u8>> for Payload {
     fn from(bytes: Vec<u8>) -> Self {
         Bytes::from(bytes).into()
@@ -138,10 +145,19 @@ pub struct Content {
     pub error: bool,
     /// What a reply to this request must show a relay.
     pub permit: Option<Box<Permit>>,
+    /// The message that this is a copy of, if it is or was a dead letter.
+    pub original: Option<Box<Original>>,
 }
 
 impl From<Payload> for Content {
     fn from(payload: Payload) -> Self {
-        Self { payload, reply_to: None, in_reply_to: None, error: false, permit: None }
+        Self {
+            payload,
+            reply_to: None,
+            in_reply_to: None,
+            error: false,
+            permit: None,
+            original: None,
+        }
     }
 }

@@ -124,10 +124,21 @@ fn bodies_are_as_documented() {
         in_reply_to: Some(fields().lane.message(7)),
         error: false,
         permit: None,
+        original: None,
     };
     let error = Content { payload: "no".into(), reply_to: None, error: true, ..reply.clone() };
     let plain = Payload::from("hello").into();
-    for (name, content) in [("body", plain), ("reply-body", reply), ("error-body", error)] {
+    let original = mirrornet_common::Original {
+        id: fields().lane.message(7),
+        inbox: "jobs".parse().ok(),
+        sent_at: Timestamp(256),
+        attempts: 5,
+        reason: "no".into(),
+    };
+    let dead = Content { original: Some(original.into()), ..Payload::from("hello").into() };
+    let bodies =
+        [("body", plain), ("reply-body", reply), ("error-body", error), ("dead-letter-body", dead)];
+    for (name, content) in bodies {
         let mut builder = body::Builder::with_capacity(0);
         builder.push(&content);
         assert_eq!(builder.finish(), golden(name));

@@ -126,7 +126,7 @@ prop_compose! {
         asked in option::of(round()),
         error in any::<bool>(),
     ) -> Content {
-        Content { payload, reply_to, in_reply_to: asked.map(|round| round.first), error, permit: None }
+        Content { reply_to, in_reply_to: asked.map(|round| round.first), error, ..payload.into() }
     }
 }
 

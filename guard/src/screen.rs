@@ -189,13 +189,15 @@ impl Guard {
             && is_plain
             && content.payload.as_str().is_some_and(is_reason);
         let bound = !self.rules(network).contracts.is_empty() && !excused;
-        if !bound && !self.has_held() {
+        // A dead letter that is tried again is no repeat, though its original may have been held.
+        let may_repeat = self.has_held() && content.original.is_none();
+        if !bound && !may_repeat {
             return None;
         }
         let (id, to, payload) = (entry.arrival.id(), header.to.clone(), content.payload.clone());
         let network = network.clone();
         let known = self.blocking(move |this| {
-            if this.has_held() && this.shelves().know(&id, &to) {
+            if may_repeat && this.shelves().know(&id, &to) {
                 return Ok(true);
             }
             let kept = bound.then(|| this.contracts.enforce(this.rules(&network), &payload));

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Mapping
+from collections.abc import AsyncIterator, Generator, Iterable, Mapping
 from typing import Any
 
 from . import _native
 from ._errors import Closed, MirrorError
 from ._guard import Check
 from ._labels import Tier, conversation
-from ._message import Message
+from ._message import Message, readable
 from ._native import Sent
 from ._records import Wait
+from ._serving import Handler, check_serving, serve_in_tasks
 from ._shared import (
     AgentBase,
     InboxBase,
+    LoopBase,
     Names,
     Options,
     Outgoing,
@@ -156,7 +158,7 @@ class Agent(AgentBase):
         return Message(await run(self._native.request(to, payload, timeout)))
 
     async def reply(self, request: Message, payload: Outgoing) -> Sent:
-        """Answers a request. That does not acknowledge it."""
+        """Answers a request, and acknowledges it once the answer is stored."""
         return await run(self._native.reply(request._native, payload))
 
     async def reply_error(self, request: Message, reason: str) -> Sent:
@@ -203,6 +205,7 @@ class Agent(AgentBase):
         *,
         max_age: float | None = None,
         auto_ack: bool = True,
+        attempts: int | None = None,
         min_tier: Tier | None = None,
         context: str | bytes | None = None,
     ) -> Inbox:
@@ -210,10 +213,39 @@ class Agent(AgentBase):
 
         Asking for an open inbox again gives the same queue of messages. Those older than `max_age`
         seconds expire undelivered. With `auto_ack=False`, a loop over it acknowledges nothing.
+        A message gets `attempts` attempts, or else 5, and then becomes a dead letter.
         Messages below `min_tier`, or not bound to the conversation `context`, are rejected.
         """
-        native = self._native.inbox(name, max_age, min_tier, conversation(context))
+        native = self._native.inbox(name, max_age, attempts, min_tier, conversation(context))
         return Inbox(native, address(self.name, name), auto_ack)
+
+    async def serve(
+        self,
+        name: str | None,
+        handler: Handler,
+        *,
+        concurrency: int | None = None,
+        attempts: int | None = None,
+        allow: Names | None = None,
+        max_age: float | None = None,
+        min_tier: Tier | None = None,
+        context: str | bytes | None = None,
+    ) -> None:
+        """Runs `handler` for each message to `agent/name`, until it is cancelled or closed.
+
+        What the handler returns is the reply to a request. If it raises, a request's caller gets
+        the error, and a plain message is tried again. One that is not async runs on a thread.
+
+        Requests run side by side, and one sender's plain messages one at a time, in order. With
+        `concurrency`, that many of any kind run at once. With `allow`, the messages of all other
+        agents are rejected. The remaining options are those of `inbox`.
+        """
+        allowed = check_serving(handler, concurrency, allow, can_await=True)
+        inbox = self.inbox(
+            name, max_age=max_age, attempts=attempts, min_tier=min_tier, context=context
+        )
+        async with inbox:
+            await serve_in_tasks(inbox._native.serve(concurrency, allowed), handler)
 
     async def reload(self) -> None:
         """Puts the topology and key files in force again. After an error it runs on as it was."""
@@ -237,8 +269,8 @@ class Agent(AgentBase):
 class Inbox(InboxBase):
     """The messages for one address, from `Agent.inbox`.
 
-    `async for` acknowledges each message when the body finishes with it, by `break` and `return`
-    too. After an exception the message comes again. The loop ends when the inbox is closed.
+    `async for` acknowledges each message when it asks for the next. If the loop is left before
+    that, the message comes again. The loop ends when the inbox is closed.
     """
 
     _received = 0
@@ -248,14 +280,14 @@ class Inbox(InboxBase):
 
         It raises `Timeout` if none comes in `timeout` seconds.
         """
-        return await self._take(self._native.recv(timeout))
+        return Message(await self._take(self._native.recv(timeout)))
 
     async def close(self) -> None:
         """Stops receiving, and leaves the unacknowledged messages with the relays."""
         await run(self._native.close())
 
     def __aiter__(self) -> AsyncIterator[Message]:
-        return _Loop(self._native.iterate(self._auto_ack), self._take)
+        return _Loop(self)
 
     async def __aenter__(self) -> Inbox:
         await run(self._native.opened())
@@ -264,34 +296,26 @@ class Inbox(InboxBase):
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    async def _take(self, call: _native.Call[_native.Message]) -> Message:
+    async def _take(self, call: _native.Call[_native.Message]) -> _native.Message:
         # The pause comes first: cancelled in one after the call, the task would lose its message.
         self._received += 1
         if self._received % TURN == 0:
             await asyncio.sleep(0)
-        return Message(await run(call))
+        return await run(call)
 
 
-class _Loop:
-    """It must be the native loop's only owner, and be owned only by its `async for`."""
-
-    __slots__ = ("_native", "_take")
-
-    def __init__(
-        self,
-        native: _native.Loop,
-        take: Callable[[_native.Call[_native.Message]], Coroutine[Any, Any, Message]],
-    ) -> None:
-        self._native = native
-        self._take = take
+class _Loop(LoopBase[Inbox]):
+    __slots__ = ()
 
     def __aiter__(self) -> _Loop:
-        self._native.outlives_its_loop()
+        self._enter_again()
         return self
 
     async def __anext__(self) -> Message:
         try:
-            return await self._take(self._native.next())
+            while (message := readable(await self._inbox._take(self._next()))) is None:
+                pass
         except Closed:
-            self._native.raise_if_forked()
+            self._inbox._native.raise_if_forked()
             raise StopAsyncIteration from None
+        return message

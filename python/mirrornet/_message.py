@@ -24,13 +24,15 @@ class Message:
     @property
     def payload(self) -> Any:
         """What was sent: a `str` for text, `bytes` for bytes, and the decoded value for JSON."""
+        self._native.note_read()
         if self._payload is _UNREAD:
-            self._payload = decode(self.format, self.data, self.sender)
+            self._payload = decode(self.format, self._native.data(), self.sender)
         return self._payload
 
     @property
     def data(self) -> bytes:
         """The payload as it travelled."""
+        self._native.note_read()
         return self._native.data()
 
     @property
@@ -41,6 +43,11 @@ class Message:
     def id(self) -> str:
         """The same each time that the message is delivered, and no other message's."""
         return self._native.id()
+
+    @property
+    def attempt(self) -> int:
+        """Which attempt at the message this is, counting from 1."""
+        return self._native.attempt()
 
     @property
     def sender(self) -> str:
@@ -130,8 +137,29 @@ class Message:
         """
         return Pending(self._native.settle(str(reason)))
 
+    def retry(self, after: float | None = None, *, reason: str = "retry was called") -> None:
+        """Says that this attempt has failed, so that the message comes again.
+
+        That is in `after` seconds, or else after a pause that grows, and its sender's later
+        messages wait for it. After its last attempt it becomes a dead letter, with `reason`. A
+        request is not tried again: its caller gets `reason` as an error.
+        """
+        self._native.retry(str(reason), after)
+
     def __repr__(self) -> str:
         return f"<Message {self.id} to {self.to}, {len(self.data)} bytes of {self.format}>"
+
+
+def readable(native: _native.Message) -> Message | None:
+    """A message for a loop or a handler. JSON that Python cannot read is a dead letter instead."""
+    message = Message(native)
+    if native.format() == "json":
+        try:
+            message._payload = decode("json", native.data(), native.sender())
+        except BadPayload as error:
+            native.give_up(str(error))
+            return None
+    return message
 
 
 def decode(format: str, data: bytes, sender: str) -> Any:

@@ -4,7 +4,7 @@ import asyncio
 import os
 from collections.abc import Iterable, Mapping
 from datetime import datetime, timezone
-from typing import TypeAlias
+from typing import Generic, TypeAlias, TypeVar
 
 from . import _native, _process
 from ._guard import Check, Quarantine, start_checks
@@ -166,6 +166,27 @@ class InboxBase:
 
     def __repr__(self) -> str:
         return f"<Inbox {self._address}>"
+
+
+AnyInbox = TypeVar("AnyInbox", bound=InboxBase)
+
+
+class LoopBase(Generic[AnyInbox]):
+    """It must be the native loop's only owner, which learns of an exception as it is dropped."""
+
+    __slots__ = ("_inbox", "_native")
+
+    def __init__(self, inbox: AnyInbox) -> None:
+        self._inbox = inbox
+        self._native = inbox._native.iterate() if inbox._auto_ack else None
+
+    def _next(self) -> _native.Call[_native.Message]:
+        return self._inbox._native.recv(None) if self._native is None else self._native.next()
+
+    def _enter_again(self) -> None:
+        """An iterator that was kept begins another loop, so its last one was left early."""
+        if self._native is not None:
+            self._native.leave()
 
 
 def address(agent: str, inbox: str | None) -> str:

@@ -8,16 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from . import _native
 from ._errors import Closed, MirrorError
 from ._guard import Check
 from ._labels import Tier, conversation
-from ._message import Message
+from ._message import Message, readable
 from ._native import Sent
 from ._records import Wait
+from ._serving import Handler, check_serving, serve_in_threads
 from ._shared import (
     AgentBase,
     InboxBase,
+    LoopBase,
     Names,
     Options,
     Outgoing,
@@ -111,7 +112,7 @@ class Agent(AgentBase):
         return Message(run_blocking(self._native.request(to, payload, timeout)))
 
     def reply(self, request: Message, payload: Outgoing) -> Sent:
-        """Answers a request. That does not acknowledge it."""
+        """Answers a request, and acknowledges it once the answer is stored."""
         return run_blocking(self._native.reply(request._native, payload))
 
     def reply_error(self, request: Message, reason: str) -> Sent:
@@ -150,12 +151,33 @@ class Agent(AgentBase):
         *,
         max_age: float | None = None,
         auto_ack: bool = True,
+        attempts: int | None = None,
         min_tier: Tier | None = None,
         context: str | bytes | None = None,
     ) -> Inbox:
         """Starts receiving at the agent's own address, or at `agent/name`."""
-        native = self._native.inbox(name, max_age, min_tier, conversation(context))
+        native = self._native.inbox(name, max_age, attempts, min_tier, conversation(context))
         return Inbox(native, address(self.name, name), auto_ack)
+
+    def serve(
+        self,
+        name: str | None,
+        handler: Handler,
+        *,
+        concurrency: int | None = None,
+        attempts: int | None = None,
+        allow: Names | None = None,
+        max_age: float | None = None,
+        min_tier: Tier | None = None,
+        context: str | bytes | None = None,
+    ) -> None:
+        """Runs `handler` on a thread for each message to `agent/name`, until it is closed."""
+        allowed = check_serving(handler, concurrency, allow, can_await=False)
+        inbox = self.inbox(
+            name, max_age=max_age, attempts=attempts, min_tier=min_tier, context=context
+        )
+        with inbox:
+            serve_in_threads(inbox._native.serve(concurrency, allowed), handler)
 
     def reload(self) -> None:
         """Puts the topology and key files in force again. After an error it runs on as it was."""
@@ -175,8 +197,8 @@ class Agent(AgentBase):
 class Inbox(InboxBase):
     """The messages for one address, from `Agent.inbox`.
 
-    `for` acknowledges each message when the body finishes with it, by `break` and `return` too.
-    After an exception the message comes again. The loop ends when the inbox is closed.
+    `for` acknowledges each message when it asks for the next. If the loop is left before that, the
+    message comes again. The loop ends when the inbox is closed.
     """
 
     def recv(self, timeout: float | None = None) -> Message:
@@ -188,7 +210,7 @@ class Inbox(InboxBase):
         run_blocking(self._native.close())
 
     def __iter__(self) -> Iterator[Message]:
-        return _Loop(self._native.iterate(self._auto_ack))
+        return _Loop(self)
 
     def __enter__(self) -> Inbox:
         run_blocking(self._native.opened())
@@ -198,21 +220,18 @@ class Inbox(InboxBase):
         self.close()
 
 
-class _Loop:
-    """It must be the native loop's only owner, and be owned only by its `for`."""
-
-    __slots__ = ("_native",)
-
-    def __init__(self, native: _native.Loop) -> None:
-        self._native = native
+class _Loop(LoopBase[Inbox]):
+    __slots__ = ()
 
     def __iter__(self) -> _Loop:
-        self._native.outlives_its_loop()
+        self._enter_again()
         return self
 
     def __next__(self) -> Message:
         try:
-            return Message(run_blocking(self._native.next()))
+            while (message := readable(run_blocking(self._next()))) is None:
+                pass
         except Closed:
-            self._native.raise_if_forked()
+            self._inbox._native.raise_if_forked()
             raise StopIteration from None
+        return message

@@ -192,6 +192,7 @@ impl Agent {
         &self,
         name: Option<&str>,
         max_age: Option<f64>,
+        attempts: Option<i64>,
         min_tier: Option<&str>,
         context: Option<PyBackedBytes>,
     ) -> PyResult<Inbox> {
@@ -207,6 +208,13 @@ impl Agent {
         if let Some(max_age) = max_age {
             options = options.max_age(max_age);
         }
+        let attempts = attempts.map(|given| {
+            let problem =
+                || PyValueError::new_err(format!("attempts must be 1 or more, not {given}"));
+            u32::try_from(given.min(u32::MAX.into())).ok().filter(|&it| it > 0).ok_or_else(problem)
+        });
+        let attempts = attempts.transpose()?;
+        let options = attempts.into_iter().fold(options, InboxOptions::attempts);
         let options = min_tier.into_iter().fold(options, InboxOptions::min_tier);
         let options = context.into_iter().fold(options, InboxOptions::context);
         let _entered = self.0.enter();
@@ -218,6 +226,11 @@ impl Agent {
         };
         if max_age.is_some() && queue.get()?.max_age != max_age {
             return Err(PyValueError::new_err("this inbox is open with another max_age"));
+        }
+        if attempts.is_some_and(|attempts| queue.get().is_ok_and(|it| it.attempts != attempts)) {
+            return Err(PyValueError::new_err(
+                "this inbox is open with another number of attempts",
+            ));
         }
         let (own_tier, own_context) = queue.get()?.terms;
         if min_tier.or(own_tier) != own_tier || context.or(own_context) != own_context {

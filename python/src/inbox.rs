@@ -1,7 +1,6 @@
-//! An inbox, and the loop over it that acknowledges by itself.
+//! An inbox, from opening to closing.
 
 use std::{
-    collections::VecDeque,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -9,10 +8,9 @@ use std::{
     time::Duration,
 };
 
-use mirrornet::{Context, InboxOptions, Notice, Tier};
-use parking_lot::Mutex;
+use mirrornet::{Context, InboxOptions, Name, Notice, ServeOptions, Tier};
 use pyo3::prelude::*;
-use tokio::sync::{Notify, SetOnce};
+use tokio::sync::SetOnce;
 
 use crate::{
     agent::{Agent, Life, seconds},
@@ -20,6 +18,7 @@ use crate::{
     failure::Failure,
     message::{Message, names},
     process::Local,
+    serve::{Loop, Server},
 };
 
 #[pyclass(frozen, module = "mirrornet._native")]
@@ -32,13 +31,11 @@ pub struct Inbox {
 /// What all the handles to one address share.
 pub struct Queue {
     pub max_age: Option<Duration>,
+    pub attempts: u32,
     pub terms: (Option<Tier>, Option<Context>),
     life: Arc<Life>,
     opened: SetOnce<Result<mirrornet::Inbox, Failure>>,
     closing: AtomicBool,
-    /// Messages whose loop ended in an exception. They go before any other.
-    returned: Mutex<VecDeque<mirrornet::Message>>,
-    came_back: Notify,
 }
 
 #[pymethods]
@@ -58,9 +55,23 @@ impl Inbox {
         }))
     }
 
-    fn iterate(&self, auto_ack: bool) -> Loop {
-        let turn = Arc::new(Turn { inbox: self.clone(), auto_ack, in_hand: Mutex::default() });
-        Loop { turn, sees_its_end: AtomicBool::new(true) }
+    fn iterate(&self) -> Loop {
+        Loop::new(self.clone())
+    }
+
+    fn serve(&self, concurrency: Option<usize>, allow: Option<Vec<String>>) -> PyResult<Server> {
+        let mut options =
+            concurrency.into_iter().fold(ServeOptions::default(), ServeOptions::concurrency);
+        if let Some(allow) = allow {
+            let names: Result<Vec<Name>, _> = allow.iter().map(|name| name.parse()).collect();
+            options = options.allow(names.map_err(Failure::from)?);
+        }
+        Ok(Server::new(self.clone(), options))
+    }
+
+    /// A loop ends quietly when its inbox closes, but not for being in the wrong process.
+    fn raise_if_forked(&self) -> PyResult<()> {
+        Ok(self.queue.get().map(drop)?)
     }
 
     fn notices(&self) -> PyResult<Vec<(&'static str, String)>> {
@@ -89,8 +100,18 @@ impl Inbox {
         Ok(self.queue.get()?.inbox().expect("an inbox that gave a message has opened"))
     }
 
+    /// Waits until the inbox has opened, and fails once it or its agent has been told to close.
+    pub async fn ready(&self) -> Result<&mirrornet::Inbox, Failure> {
+        let queue = self.queue.get()?;
+        let inbox = queue.opened().await?;
+        if queue.closing.load(Relaxed) || queue.life.closing.is_cancelled() {
+            return Err(Failure::closed("the inbox is closed"));
+        }
+        Ok(inbox)
+    }
+
     async fn next(&self) -> Result<Message, Failure> {
-        let message = self.queue.get()?.recv().await?;
+        let message = self.ready().await?.recv().await?;
         Ok(Message::new(message, Some(self.clone())))
     }
 }
@@ -103,12 +124,11 @@ impl Queue {
     ) -> Arc<Local<Self>> {
         let queue = Arc::new(Local::new(Self {
             max_age,
+            attempts: options.attempt_limit(),
             terms: options.terms(),
             life,
             opened: SetOnce::new(),
             closing: AtomicBool::new(false),
-            returned: Mutex::default(),
-            came_back: Notify::new(),
         }));
         let opening = queue.clone();
         tokio::spawn(async move {
@@ -127,7 +147,6 @@ impl Queue {
     pub fn close(this: Arc<Local<Self>>) -> impl Future<Output = Result<(), Failure>> {
         let closing = this.get().ok().map(|queue| {
             queue.closing.store(true, Relaxed);
-            queue.came_back.notify_waiters();
             let (_entered, this) = (this.enter(), this.clone());
             tokio::spawn(async move {
                 let Ok(inbox) = this.get()?.opened().await else { return Ok(()) };
@@ -146,87 +165,6 @@ impl Queue {
 
     async fn opened(&self) -> Result<&mirrornet::Inbox, Failure> {
         self.opened.wait().await.as_ref().map_err(Failure::clone)
-    }
-
-    async fn recv(&self) -> Result<mirrornet::Message, Failure> {
-        let inbox = self.opened().await?;
-        loop {
-            let came_back = self.came_back.notified();
-            if self.closing.load(Relaxed) || self.life.closing.is_cancelled() {
-                return Err(Failure::closed("the inbox is closed"));
-            }
-            if let Some(message) = self.returned.lock().pop_front() {
-                return Ok(message);
-            }
-            tokio::select! {
-                biased;
-                message = inbox.recv() => return Ok(message?),
-                () = came_back => {}
-            }
-        }
-    }
-}
-
-/// One `for` loop. The message in hand is acknowledged when the next is asked for. When the loop
-/// is dropped, it is acknowledged after a `break` or `return`, and put back after an exception.
-///
-/// An iterator is not told how its loop ended. But CPython drops it as the loop is left, and during
-/// an exception it does so with the error indicator set, which only native code can see.
-#[pyclass(frozen, module = "mirrornet._native")]
-pub struct Loop {
-    turn: Arc<Turn>,
-    sees_its_end: AtomicBool,
-}
-
-struct Turn {
-    inbox: Inbox,
-    auto_ack: bool,
-    in_hand: Mutex<Option<Message>>,
-}
-
-#[pymethods]
-impl Loop {
-    fn next(&self) -> Call {
-        let turn = self.turn.clone();
-        turn.end(Message::ack_if_unsettled);
-        Call::new(async move {
-            let message = turn.inbox.next().await?;
-            if turn.auto_ack {
-                *turn.in_hand.lock() = Some(message.clone());
-            }
-            Ok(message)
-        })
-    }
-
-    /// Says that something else holds the iterator, whose drop then tells nothing of its loop.
-    fn outlives_its_loop(&self) {
-        self.sees_its_end.store(false, Relaxed);
-    }
-
-    /// A loop ends quietly when its inbox closes, but not for being in the wrong process.
-    fn raise_if_forked(&self) -> PyResult<()> {
-        Ok(self.turn.inbox.queue.get().map(drop)?)
-    }
-}
-
-impl Drop for Loop {
-    fn drop(&mut self) {
-        let raising = Python::try_attach(PyErr::occurred).unwrap_or(true);
-        if !raising && *self.sees_its_end.get_mut() {
-            return self.turn.end(Message::ack_if_unsettled);
-        }
-        let Ok(queue) = self.turn.inbox.queue.get() else { return };
-        self.turn.end(|message| {
-            queue.returned.lock().extend(message.unsettled().cloned());
-            queue.came_back.notify_waiters();
-        });
-    }
-}
-
-impl Turn {
-    fn end(&self, with: impl FnOnce(&Message)) {
-        let in_hand = self.in_hand.lock().take();
-        in_hand.as_ref().map(with);
     }
 }
 

@@ -14,6 +14,7 @@ mod message;
 mod payload;
 mod process;
 mod sending;
+mod serve;
 mod trust;
 mod verify;
 
@@ -34,12 +35,13 @@ mod _native {
         agent::{Agent, connect},
         call::{Bell, Call},
         guard::{Labelled, Quarantine, Question, Questions, frame},
-        inbox::{Inbox, Loop},
+        inbox::Inbox,
         logs::{end_logs, next_logs, start_logs},
         message::Message,
         process::{after_fork, close_all},
         run_command_line,
         sending::Sent,
+        serve::{Attempt, Loop, Server},
         trust::{Grant, Trust},
     };
 

@@ -8,10 +8,10 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use mirrornet::{Ack, Format, Name};
+use mirrornet::{Format, Name};
 use pyo3::prelude::*;
 
-use crate::{call::Call, failure::Failure, guard, inbox::Inbox};
+use crate::{agent::seconds, call::Call, failure::Failure, guard, inbox::Inbox};
 
 #[pyclass(frozen, module = "mirrornet._native")]
 #[derive(Clone)]
@@ -21,13 +21,18 @@ struct Delivery {
     message: mirrornet::Message,
     /// A reply has none: it was acknowledged as it came.
     inbox: Option<Inbox>,
-    settled: AtomicBool,
+    /// Whether the application has looked at the payload.
+    read: AtomicBool,
 }
 
 #[pymethods]
 impl Message {
     fn id(&self) -> String {
         self.inner().id().to_string()
+    }
+
+    fn attempt(&self) -> u32 {
+        self.inner().attempt()
     }
 
     fn sender(&self) -> &str {
@@ -96,42 +101,47 @@ impl Message {
 
     /// Acknowledges the message, or rejects it if there is a reason. The call waits for the disk.
     fn settle(&self, reason: Option<&str>) -> PyResult<Call> {
-        let ack = self.give_verdict(reason)?;
+        let ack = self.inbox()?.map(|inbox| match reason {
+            None => inbox.ack(self.inner()),
+            Some(reason) => inbox.reject(self.inner(), reason),
+        });
         Ok(Call::unit(async {
             let Some(ack) = ack else { return Ok(()) };
             Ok(ack.await?)
         }))
     }
+
+    fn retry(&self, reason: &str, after: Option<f64>) -> PyResult<()> {
+        let after = after.map(|after| seconds("after", after)).transpose()?;
+        self.inbox()?.inspect(|inbox| inbox.retry(self.inner(), reason, after));
+        Ok(())
+    }
+
+    fn give_up(&self, reason: &str) -> PyResult<()> {
+        self.inbox()?.inspect(|inbox| inbox.give_up(self.inner(), reason));
+        Ok(())
+    }
+
+    fn note_read(&self) {
+        self.0.read.store(true, Relaxed);
+    }
 }
 
 impl Message {
     pub fn new(message: mirrornet::Message, inbox: Option<Inbox>) -> Self {
-        Self(Arc::new(Delivery { message, inbox, settled: AtomicBool::new(false) }))
+        Self(Arc::new(Delivery { message, inbox, read: AtomicBool::new(false) }))
     }
 
     pub fn inner(&self) -> &mirrornet::Message {
         &self.0.message
     }
 
-    pub fn unsettled(&self) -> Option<&mirrornet::Message> {
-        (!self.0.settled.load(Relaxed)).then(|| self.inner())
+    pub fn was_read(&self) -> bool {
+        self.0.read.load(Relaxed)
     }
 
-    /// It fails only in a forked child, where the message is the parent's to settle.
-    pub fn ack_if_unsettled(&self) {
-        if self.unsettled().is_some() {
-            self.give_verdict(None).ok();
-        }
-    }
-
-    fn give_verdict(&self, reason: Option<&str>) -> Result<Option<Ack>, Failure> {
-        let Some(inbox) = &self.0.inbox else { return Ok(None) };
-        let inbox = inbox.inner()?;
-        self.0.settled.store(true, Relaxed);
-        Ok(Some(match reason {
-            None => inbox.ack(self.inner()),
-            Some(reason) => inbox.reject(self.inner(), reason),
-        }))
+    fn inbox(&self) -> Result<Option<&mirrornet::Inbox>, Failure> {
+        self.0.inbox.as_ref().map(Inbox::inner).transpose()
     }
 }
 

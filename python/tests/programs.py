@@ -1,10 +1,13 @@
 """Python programs in processes of their own."""
 
+import json
 import subprocess
 import sys
 import textwrap
 from contextlib import contextmanager
 from subprocess import PIPE
+
+import mirrornet
 
 PATIENCE = 60
 
@@ -28,3 +31,11 @@ def outcome(process):
     """The exit code, the output and the errors."""
     output, errors = process.communicate(timeout=PATIENCE)
     return process.returncode, output, errors
+
+
+def dead_letters(net, box):
+    """The id, sender, attempts and reason of each that was sent to one of bob's inboxes."""
+    words = ["dead", "list", "--as", "bob", "--inbox", box, "--json", "--topology", net.topology]
+    listed = subprocess.check_output([*mirrornet.testing.command(), *words], timeout=PATIENCE)
+    letters = map(json.loads, listed.splitlines())
+    return [(it["id"], it["from"], it["attempts"], it["reason"]) for it in letters]

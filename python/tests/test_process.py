@@ -106,6 +106,7 @@ async def test_exit_without_closing_keeps_acknowledgements_and_submissions(net, 
         for message in bob.inbox(args[1]):
             for _ in range(3):
                 bob.submit(f"alice/{args[1]}", bytes(message.payload << 20))
+            message.ack()
             break
     """
     for n in (1, 2):
@@ -131,6 +132,7 @@ def test_a_forked_child_is_refused_its_parents_agent_and_leaves_it_unharmed(net,
                             print("connect again" in str(error))
                     sys.exit()
                 print(os.wait()[1])
+                message.ack()
                 break
             bob.send(to, "second")
             print(inbox.recv().payload)

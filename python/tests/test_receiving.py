@@ -94,9 +94,9 @@ async def leave_after_acknowledging_by_exception(inbox):
 @pytest.mark.parametrize(
     ("leave", "left"),
     [
-        (leave_by_break, [3]),
-        (leave_by_return, [3]),
-        (leave_by_break_while_handling_another_exception, [3]),
+        (leave_by_break, [2, 3]),
+        (leave_by_return, [2, 3]),
+        (leave_by_break_while_handling_another_exception, [2, 3]),
         (leave_after_acknowledging_by_exception, [3]),
         (leave_by_exception, [2, 3]),
         (leave_by_exception_caught_nearby, [2, 3]),
@@ -104,7 +104,7 @@ async def leave_after_acknowledging_by_exception(inbox):
         (leave_a_kept_iterator_by_exception, [2, 3]),
     ],
 )
-async def test_a_loop_acknowledges_only_what_its_body_finished(
+async def test_a_loop_acknowledges_only_what_it_has_gone_on_from(
     three, bob, box, unacknowledged, leave, left
 ):
     with contextlib.suppress(Crash):
@@ -114,15 +114,15 @@ async def test_a_loop_acknowledges_only_what_its_body_finished(
     assert await unacknowledged() == left
 
 
-@pytest.mark.parametrize(("crash", "left"), [(False, [3]), (True, [2, 3])])
-async def test_a_blocking_loop_does_the_same(three, net, box, unacknowledged, crash, left):
+@pytest.mark.parametrize("crash", [False, True])
+async def test_a_blocking_loop_does_the_same(three, net, box, unacknowledged, crash):
     with mirrornet.blocking.connect(net.topology, name="bob") as bob, contextlib.suppress(Crash):
         for count, _ in enumerate(bob.inbox(box), 1):
             if count == 2 and crash:
                 raise Crash
             if count == 2:
                 break
-    assert await unacknowledged() == left
+    assert await unacknowledged() == [2, 3]
 
 
 async def test_without_auto_ack_only_verdicts_count(three, bob, box, unacknowledged):

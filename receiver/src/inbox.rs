@@ -32,6 +32,7 @@ const COMMIT_DELAY: Duration = Duration::from_millis(5);
 pub struct InboxOptions {
     pub(crate) name: Option<Name>,
     max_age: Option<Duration>,
+    attempts: Option<u32>,
     in_memory: bool,
     min_tier: Option<Tier>,
     context: Option<Context>,
@@ -73,6 +74,8 @@ pub enum InboxError {
     /// A schema or a check that the topology names for this agent is missing or unusable.
     #[error("{0}")]
     Guard(String),
+    #[error(transparent)]
+    Name(#[from] mirrornet_common::NameError),
     #[error("the inbox is closed")]
     Closed,
 }

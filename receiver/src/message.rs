@@ -2,14 +2,11 @@
 
 mod guarded;
 
-use std::{
-    sync::Arc,
-    time::{Duration, SystemTime, UNIX_EPOCH},
-};
+use std::{sync::Arc, time::SystemTime};
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Address, Content, Digest, Header, MessageId, Name, Payload,
+    Address, Content, Digest, Flags, Header, MessageId, Name, Original, Payload,
     guard::{Finding, Tier},
     protection::Permit,
 };
@@ -24,6 +21,7 @@ pub struct Message {
     headers: Option<Box<Headers>>,
     /// The most that it can be trusted, whatever its sources.
     ceiling: Tier,
+    attempt: u32,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -33,6 +31,7 @@ struct Headers {
     error: bool,
     permit: Option<Box<Permit>>,
     grant: Option<Bytes>,
+    original: Option<Box<Original>>,
     /// The rest is the guard's word, and never the sender's.
     flags: Vec<Finding>,
     released: bool,
@@ -50,12 +49,18 @@ pub(crate) struct Origin {
 }
 
 impl Message {
+    /// It is the same each time that the message comes, even after it has been a dead letter.
     pub fn id(&self) -> MessageId {
-        self.origin.header.lane.message(self.number)
+        self.original().map_or_else(|| self.copy_id(), |original| original.id.clone())
     }
 
     pub fn sender(&self) -> &Name {
-        &self.origin.header.lane.sender
+        &self.original().map_or(&self.origin.header.lane, |original| &original.id.lane).sender
+    }
+
+    /// Which attempt at the message this is, counting from 1.
+    pub fn attempt(&self) -> u32 {
+        self.attempt
     }
 
     pub fn to(&self) -> &Address {
@@ -68,12 +73,12 @@ impl Message {
 
     /// When it left, by its sender's clock.
     pub fn sent_at(&self) -> SystemTime {
-        UNIX_EPOCH + Duration::from_millis(self.origin.header.sent_at.0)
+        self.original().map_or(self.origin.header.sent_at, |original| original.sent_at).into()
     }
 
     /// When its time to live runs out. For a request, that is when its caller stops waiting.
     pub fn expires_at(&self) -> SystemTime {
-        UNIX_EPOCH + Duration::from_millis(self.origin.header.expires_at.0)
+        self.origin.header.expires_at.into()
     }
 
     /// Where its sender waits for a reply, if it is a request. It is always an address of the
@@ -115,12 +120,44 @@ impl Message {
     }
 
     pub(crate) fn new(number: u64, content: Content, origin: Arc<Origin>) -> Self {
-        let Content { mut payload, reply_to, in_reply_to, error, permit } = content;
+        let Content { mut payload, reply_to, in_reply_to, error, permit, original } = content;
+        let sender = &origin.header.lane.sender;
         let grant = payload.take_grant_token();
         // Otherwise a sender could have the receiver write to a third agent, in its own name.
-        let reply_to = reply_to.filter(|address| address.agent == origin.header.lane.sender);
-        let headers = (reply_to.is_some() || in_reply_to.is_some() || error || grant.is_some())
-            .then(|| Headers { reply_to, in_reply_to, error, permit, grant, ..Headers::default() });
-        Self { number, payload, origin, headers: headers.map(Box::new), ceiling: Tier::default() }
+        let reply_to = reply_to.filter(|address| address.agent == *sender);
+        // Otherwise a sender could speak as any other.
+        let original = original.filter(|_| origin.header.to.agent == *sender);
+        let is_plain = reply_to.is_none() && in_reply_to.is_none() && !error;
+        let headers = (!is_plain || grant.is_some() || original.is_some()).then(|| {
+            Headers { reply_to, in_reply_to, error, permit, grant, original, ..Headers::default() }
+                .into()
+        });
+        Self { number, payload, origin, headers, ceiling: Tier::default(), attempt: 1 }
+    }
+}
+
+/// What the agent needs in order to count attempts and keep dead letters.
+#[doc(hidden)]
+impl Message {
+    /// The id under which the relays hold it. That is not its `id` if it is or was a dead letter.
+    pub fn copy_id(&self) -> MessageId {
+        self.origin.header.lane.message(self.number)
+    }
+
+    /// The agent that sent this copy.
+    pub fn copy_sender(&self) -> &Name {
+        &self.origin.header.lane.sender
+    }
+
+    pub fn original(&self) -> Option<&Original> {
+        self.headers.as_ref()?.original.as_deref()
+    }
+
+    pub fn is_strict(&self) -> bool {
+        self.origin.header.flags.has(Flags::STRICT)
+    }
+
+    pub fn at_attempt(self, attempt: u32) -> Self {
+        Self { attempt, ..self }
     }
 }

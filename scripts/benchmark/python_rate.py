@@ -57,6 +57,7 @@ class Mirror:
         async with mirrornet.connect(self.topology, name="bob") as bob:
             async for message in bob.inbox():
                 if take(message.payload):
+                    message.ack()
                     break
 
 

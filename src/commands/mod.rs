@@ -1,6 +1,7 @@
 //! A file for each subcommand, with its arguments and its `run`.
 
 pub mod adversary;
+pub mod dead;
 pub mod demo;
 pub mod grant;
 pub mod init;

@@ -1,12 +1,16 @@
 //! `mirror quarantine`
 
-use std::{fmt::Write, path::PathBuf};
+use std::path::PathBuf;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use mirrornet::{ConnectError, Held, Name, Payload, Quarantine, QuarantineError};
 use serde::Serialize;
 
-use crate::support::{Failure, Global, marks::Marks, output};
+use crate::support::{
+    Failure, Global,
+    marks::Marks,
+    output,
+    review::{self, Contents, Page, visible},
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -138,46 +142,16 @@ fn summary(held: &Held) -> String {
     format!("{id}  {}  {at}  to {to}  {tier}  {size} bytes  {checks}", status(held))
 }
 
-/// Each line of the payload is marked, so that none can pass for one of the lines above it.
 fn page(held: &Held, payload: &Payload) -> String {
-    let mut page = String::new();
-    let mut field = |name: &str, value: &dyn ToString| {
-        writeln!(page, "{name:<8} {}", visible(&value.to_string())).ok();
-    };
-    field("id", &held.id);
-    field("to", &held.to);
-    field("status", &status(held));
-    field("held at", &humantime::format_rfc3339_seconds(held.held_at));
-    field("tier", &held.tier);
-    payload.kind().inspect(|kind| field("kind", kind));
-    payload.context().inspect(|context| field("context", context));
-    payload.sources().iter().for_each(|source| field("source", source));
-    held.findings.iter().for_each(|finding| field("finding", finding));
-    field("payload", &format!("{} bytes, sent as {}", held.size, payload.format()));
-    for line in payload.bytes().split_inclusive(|&byte| byte == b'\n') {
-        page += "| ";
-        for chunk in line.strip_suffix(b"\n").unwrap_or(line).utf8_chunks() {
-            write!(page, "{}{}", visible(chunk.valid()), chunk.invalid().escape_ascii()).ok();
-        }
-        page.push('\n');
-    }
-    page
-}
-
-/// Escapes what a terminal would act on, and what a model would read but a reviewer not see.
-fn visible(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        match c {
-            ' '..='~' => shown.push(c),
-            // Hangul fillers and the empty Braille cell count as printable, and show nothing.
-            '\u{115f}' | '\u{1160}' | '\u{3164}' | '\u{ffa0}' | '\u{2800}' => {
-                shown.extend(c.escape_unicode());
-            }
-            _ => shown.extend(c.escape_debug()),
-        }
-    }
-    shown
+    let mut page = Page::default();
+    page.field("id", &held.id);
+    page.field("to", &held.to);
+    page.field("status", status(held));
+    page.field("held at", humantime::format_rfc3339_seconds(held.held_at));
+    page.field("tier", held.tier);
+    page.labels(payload);
+    held.findings.iter().for_each(|finding| page.field("finding", finding));
+    page.ending_with(payload)
 }
 
 fn status(held: &Held) -> &'static str {
@@ -194,16 +168,11 @@ struct Record<'a> {
     size: u64,
     #[serde(flatten)]
     marks: Marks<'a>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    format: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    payload: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    payload_base64: Option<String>,
+    #[serde(flatten)]
+    contents: Option<Contents<'a>>,
 }
 
 fn print_json(held: &Held, payload: Option<&Payload>) -> Result<(), Failure> {
-    let binary = payload.filter(|payload| payload.as_str().is_none());
     let record = Record {
         id: held.id.to_string(),
         from: held.id.lane.sender.as_str(),
@@ -212,9 +181,7 @@ fn print_json(held: &Held, payload: Option<&Payload>) -> Result<(), Failure> {
         held_at: humantime::format_rfc3339_millis(held.held_at).to_string(),
         size: held.size,
         marks: Marks::new(Some(held.tier), payload, &held.findings),
-        format: payload.map(|payload| payload.format().to_string()),
-        payload: payload.and_then(Payload::as_str),
-        payload_base64: binary.map(|payload| BASE64_STANDARD.encode(payload.bytes())),
+        contents: payload.map(Contents::of),
     };
-    output::print(output::inert(&serde_json::to_string(&record).map_err(Failure::other)?))
+    review::print_json(&record)
 }

@@ -16,6 +16,7 @@ mod options;
 pub mod output;
 pub mod progress;
 pub mod reload;
+pub mod review;
 mod runtime;
 pub mod watch;
 pub mod words;

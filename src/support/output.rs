@@ -131,6 +131,7 @@ struct Record<'a> {
     agreed: Vec<&'a str>,
     dissented: Vec<&'a str>,
     late: bool,
+    attempt: u32,
     #[serde(flatten)]
     marks: Marks<'a>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -163,6 +164,7 @@ impl<'a> Record<'a> {
             agreed: message.agreed().iter().map(Name::as_str).collect(),
             dissented: message.dissented().iter().map(Name::as_str).collect(),
             late: message.is_late(),
+            attempt: message.attempt(),
             marks: Marks::new(tier, Some(payload), message.flags()),
             was_held: message.was_held(),
             reply_to: message.reply_to().map(Shown),

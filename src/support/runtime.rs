@@ -16,7 +16,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Exit, Failure, group, reload};
+use super::{Exit, Failure, reload};
 
 /// A signal this soon after the first is the same request: `timeout` and others signal a process
 /// and then its group.
@@ -92,7 +92,7 @@ fn watch_signals() -> io::Result<CancellationToken> {
             next();
         }
         SCRATCH.get().map(fs::remove_dir_all);
-        group::kill_all_and_exit(Exit::Other as i32);
+        std::process::exit(Exit::Other as i32);
     })?;
     Ok(stop)
 }

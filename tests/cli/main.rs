@@ -1,5 +1,6 @@
 //! MIRROR as its users meet it: real `mirror` processes on loopback, and the library beside them.
 
+mod attempts;
 mod clocks;
 mod closing;
 mod commands;

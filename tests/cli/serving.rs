@@ -141,16 +141,6 @@ fn no_more_commands_run_at_once_than_asked_and_no_fewer() {
 }
 
 #[test]
-fn plain_messages_are_run_in_order_and_a_failure_rejects_one() {
-    let net = small();
-    let mut bob = serve(&net, "--concurrency 1", "read word; test $word != bad && echo got $word");
-    let send = |words| net.mirror("send --as alice --to bob/job --wait delivered").args(words);
-    send("bad").exits(5).says("the command failed (exit status: 1)");
-    send("--lines").input("a\nb\nc\n").exits(0);
-    assert_eq!(bob.prints("got c").text(), "got a\ngot b\ngot c\n");
-}
-
-#[test]
 fn agent_that_is_not_allowed_is_rejected_and_nothing_runs() {
     let net = small();
     let _bob = serve(&net, "--allow alice", "echo $MIRROR_FROM >> callers");

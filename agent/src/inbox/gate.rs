@@ -43,6 +43,16 @@ impl Gate {
         mirrornet_guard::admit(network, route, (message.payload(), tier), terms)
     }
 
+    /// Whether a message that has waited may still be handled. One that has expired since it was
+    /// taken, or that the topology now bars, is settled.
+    pub fn recheck(&self, network: &Network, message: &mut Message, terms: Terms) -> bool {
+        !self.inbox.has_lapsed(message)
+            && self
+                .admit(network, message, terms)
+                .map_err(|why| self.turn_away(message, &why))
+                .is_ok()
+    }
+
     /// Takes a message through the door, its contract and the checks.
     pub async fn screen(&self, mut message: Message, terms: Terms) -> Result<Message, Stop> {
         let network = self.switch.network();

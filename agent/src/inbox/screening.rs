@@ -61,27 +61,46 @@ impl Screening {
         let gate = &self.gate;
         gate.inbox.ensure_open()?;
         while let Some((mut message, terms)) = self.pop() {
-            if !message.was_held() && gate.inbox.has_lapsed(&message) {
-                continue;
-            }
-            if message.was_held() && !self.is_still_released(&message.id()) {
-                self.forget(&message.id());
-                continue;
-            }
-            match (gate.admit(network, &mut message, terms), message.was_held()) {
-                (Ok(()), false) => return Ok(Some(gate.pass(network, message, terms))),
-                (Ok(()), true) => return Ok(Some(message)),
-                (Err(refusal), false) => gate.turn_away(&message, &refusal),
-                (Err(refusal), true) => {
-                    let (id, shelves) = (message.id(), gate.guard.shelves());
-                    shelves.hold_again(&id, gate.inbox.address()).map_err(unusable)?;
-                    self.forget(&id);
-                    gate.guard.note_refusal("hold", &candidate(&message), &refusal);
-                    tracing::warn!("{id} was released, and is held again: {}", refusal.reason);
+            if message.was_held() {
+                if self.recheck_released(network, &mut message, terms)? {
+                    return Ok(Some(message));
                 }
+            } else if gate.recheck(network, &mut message, terms) {
+                return Ok(Some(gate.pass(network, message, terms)));
             }
         }
         Ok(None)
+    }
+
+    /// Whether a released message may still be handled. If not, this deals with it.
+    pub fn recheck_released(
+        &self,
+        network: &Network,
+        message: &mut Message,
+        terms: Terms,
+    ) -> Result<bool, InboxError> {
+        let gate = &self.gate;
+        let id = message.id();
+        if !self.is_still_released(&id) {
+            self.forget(&id);
+            return Ok(false);
+        }
+        // Other mail may wait for its reviewer as long as that takes, but a caller has gone by then.
+        if message.reply_to().is_some() && message.expires_at() <= SystemTime::now() {
+            gate.inbox.note_expired(message);
+            return self.settle(&id).map(|()| false);
+        }
+        let Err(refusal) = gate.admit(network, message, terms) else { return Ok(true) };
+        gate.guard.shelves().hold_again(&id, gate.inbox.address()).map_err(unusable)?;
+        self.forget(&id);
+        gate.guard.note_refusal("hold", &candidate(message), &refusal);
+        tracing::warn!("{id} was released, and is held again: {}", refusal.reason);
+        Ok(false)
+    }
+
+    /// Whether a released message has been taken up, and is not settled yet.
+    pub fn has_released(&self, id: &MessageId) -> bool {
+        self.ready.lock().released.contains_key(id)
     }
 
     /// Deletes a released message that the application has dealt with. It blocks for one sync.
@@ -237,7 +256,7 @@ impl Deferred {
     fn add(&mut self, mut entry: Box<Entry>) -> bool {
         let all =
             self.0.values().fold((0, 0), |all, (own, bytes)| (all.0 + own.len(), all.1 + bytes));
-        let (own, bytes) = self.0.entry(entry.arrival.header.lane.sender.clone()).or_default();
+        let (own, bytes) = self.0.entry(entry.arrival.sender().clone()).or_default();
         let under = |used: (usize, usize), most: (usize, usize)| used.0 < most.0 && used.1 < most.1;
         let fits = under((own.len(), *bytes), DEFERRED_OF_ONE) && under(all, DEFERRED);
         if fits {

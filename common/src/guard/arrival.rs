@@ -17,8 +17,18 @@ pub struct Arrival {
 }
 
 impl Arrival {
+    /// A dead letter that is tried again has the id of its original.
     pub fn id(&self) -> MessageId {
-        self.header.lane.message(self.number)
+        match &self.content.original {
+            Some(original) => original.id.clone(),
+            None => self.header.lane.message(self.number),
+        }
+    }
+
+    /// Who first sent it.
+    pub fn sender(&self) -> &Name {
+        let original = self.content.original.as_ref();
+        &original.map_or(&self.header.lane, |original| &original.id.lane).sender
     }
 }
 

@@ -64,7 +64,7 @@ impl Desk {
     ) -> Result<(), GrantError> {
         let scope: Scope = scope.parse().map_err(GrantError::argument)?;
         let token = message.content.payload.take_grant_token();
-        let (sender, mut about) = (&message.header.lane.sender, scope.to_string());
+        let (sender, mut about) = (message.sender(), scope.to_string());
         let decided = match token {
             None if network.policy.scopes(sender).holds.contains(&scope) => Ok(()),
             None => Err(GrantError::NotAllowed(format!(

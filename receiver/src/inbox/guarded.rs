@@ -1,4 +1,6 @@
-//! What the guard, which stands between an inbox and the application, needs of the inbox.
+//! What the agent, which stands between an inbox and the application, needs of the inbox.
+
+use std::path::Path;
 
 use mirrornet_common::{
     Flags, Verdict,
@@ -7,7 +9,7 @@ use mirrornet_common::{
 use tokio::sync::Notify;
 
 use super::{Ack, Inbox, InboxError, InboxOptions};
-use crate::{Message, Notice, order::LANE_FAILED};
+use crate::{Message, Notice, order::LANE_FAILED, spans::Mark};
 
 impl InboxOptions {
     /// Reject messages whose effective tier is lower. It can only add to what the topology asks.
@@ -20,13 +22,55 @@ impl InboxOptions {
         Self { context: Some(context), ..self }
     }
 
+    /// How many times a message is tried before it becomes a dead letter, and at least once. The
+    /// default is 5.
+    pub fn attempts(self, attempts: u32) -> Self {
+        Self { attempts: Some(attempts), ..self }
+    }
+
+    #[doc(hidden)]
+    pub fn attempt_limit(&self) -> u32 {
+        self.attempts.unwrap_or(5)
+    }
+
     #[doc(hidden)]
     pub fn terms(&self) -> (Option<Tier>, Option<Context>) {
         (self.min_tier, self.context)
     }
 }
 
+impl Ack {
+    /// Whether the inbox took the verdict, which it does unless it is closed or the wrong one.
+    #[doc(hidden)]
+    pub fn was_taken(&self) -> bool {
+        self.epoch.is_ok()
+    }
+}
+
 impl Inbox {
+    /// Where its state is, unless that is kept in memory.
+    pub fn dir(&self) -> Option<&Path> {
+        (!self.0.in_memory).then_some(&self.0.dir)
+    }
+
+    /// Whether a message was delivered here, and has no verdict yet.
+    pub fn is_unsettled(&self, message: &Message) -> bool {
+        let number = message.number;
+        let state = self.0.state.lock();
+        let spans = state.receiver.ledger.spans(&message.origin.header.lane);
+        let mut marks = spans.pieces(number..number + 1).map(|(_, mark)| mark);
+        *message.to() == self.0.address
+            && marks.any(|mark| matches!(mark, Some(Mark::Released | Mark::Straggling)))
+    }
+
+    /// Reports the expiry of a message that was settled here when it was held.
+    pub fn note_expired(&self, message: &Message) {
+        self.0.drive(|receiver, _| {
+            receiver.counts.expired += 1;
+            receiver.notices.push(Notice::Expired { first: message.id(), count: 1 });
+        });
+    }
+
     /// What wakes those who wait for a message. It is also notified when the inbox stops.
     pub fn arrival(&self) -> &Notify {
         &self.0.arrival

@@ -47,7 +47,7 @@ impl Message {
 
     /// Works out its effective tier under `network`.
     pub fn rate(&mut self, network: &Network) -> Tier {
-        self.ceiling = self.payload.rate(&self.origin.header.lane.sender, network);
+        self.ceiling = self.payload.rate(&self.sender().clone(), network);
         self.ceiling
     }
 
@@ -65,7 +65,7 @@ impl Message {
 
     pub fn arrival(&self) -> Arrival {
         let Origin { header, digest, agreed, dissented, late } = &*self.origin;
-        let Headers { reply_to, in_reply_to, error, permit, grant, .. } =
+        let Headers { reply_to, in_reply_to, error, permit, grant, original, .. } =
             self.headers.as_deref().cloned().unwrap_or_default();
         let granted = grant.and_then(|token| self.payload.clone().with_grant_token(token));
         let payload = granted.unwrap_or_else(|| self.payload.clone());
@@ -76,7 +76,7 @@ impl Message {
             agreed: agreed.clone(),
             dissented: dissented.clone(),
             late: *late,
-            content: Content { payload, reply_to, in_reply_to, error, permit },
+            content: Content { payload, reply_to, in_reply_to, error, permit, original },
         }
     }
 

@@ -4,21 +4,28 @@ use std::{
     env,
     ffi::{OsStr, OsString},
     io,
-    os::unix::{ffi::OsStrExt, fs::PermissionsExt},
+    os::unix::{ffi::OsStrExt, fs::PermissionsExt, process::ExitStatusExt},
     path::Path,
-    process::Stdio,
+    process::{ExitStatus, Stdio},
     time::Duration,
 };
 
 use mirrornet::{Format, Message, Payload};
+use rustix::process::Signal;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::{Child, Command},
-    time::sleep,
+    time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::support::{Failure, group::Group, guard, log};
+
+/// How long a reply waits for more output once its command has exited.
+const LAST_OUTPUT: Duration = Duration::from_millis(250);
+/// How long after a command has failed, or was ended by a signal, a stop is taken for the cause.
+const STOP_AFTER_FAILURE: Duration = Duration::from_millis(50);
+const STOP_AFTER_SIGNAL: Duration = Duration::from_secs(1);
 
 pub struct Handler {
     pub program: OsString,
@@ -53,10 +60,12 @@ impl Handler {
 
     /// An error means that the command could not be started, which is no fault of the message.
     pub async fn run(&self, message: &Message, stop: &CancellationToken) -> io::Result<Outcome> {
+        if stop.is_cancelled() {
+            return Ok(Outcome::Interrupted);
+        }
         let mut group = Group::spawn(self.command(message).stderr(log::children::stderr()?))?;
         let outcome = tokio::select! {
             biased;
-            // A signal to every process at once must not look like the command's own failure.
             () = stop.cancelled() => Outcome::Interrupted,
             result = self.converse(&mut group.leader, message.payload().bytes()) => {
                 result.map_or_else(Outcome::Failed, Outcome::Done)
@@ -66,7 +75,13 @@ impl Handler {
                 Outcome::Failed(format!("the command did not finish within {limit}"))
             }
         };
+        let was_signalled = group.leader.try_wait().ok().flatten().is_some_and(is_termination);
         group.end().await;
+        // A signal to every process at once must not look like the command's own failure.
+        let wait = if was_signalled { STOP_AFTER_SIGNAL } else { STOP_AFTER_FAILURE };
+        if matches!(outcome, Outcome::Failed(_)) && timeout(wait, stop.cancelled()).await.is_ok() {
+            return Ok(Outcome::Interrupted);
+        }
         Ok(outcome)
     }
 
@@ -77,6 +92,7 @@ impl Handler {
             .env("MIRROR_FROM", message.sender().as_str())
             .env("MIRROR_TO", message.to().to_string())
             .env("MIRROR_ID", message.id().to_string())
+            .env("MIRROR_ATTEMPT", message.attempt().to_string())
             .env("MIRROR_FORMAT", message.payload().format().to_string())
             .envs(guard::environment(message))
             .stdin(Stdio::piped())
@@ -102,21 +118,42 @@ impl Handler {
 
     async fn collect(&self, child: &mut Child) -> Result<Payload, String> {
         let lost = |error| format!("the command could not be followed: {error}");
-        let (limit, mut output) = (self.max_output, Vec::new());
+        let mut output = Vec::new();
+        let Some(mut stdout) = child.stdout.take() else {
+            return succeeded(child.wait().await.map_err(lost)?).map(Payload::from);
+        };
+        let mut limited = (&mut stdout).take(self.max_output + 1);
+        let read = tokio::select! {
+            biased;
+            read = limited.read_to_end(&mut output) => read,
+            // What it left running may keep its output open, and has only a moment to add to it.
+            _ = child.wait() => {
+                timeout(LAST_OUTPUT, limited.read_to_end(&mut output)).await.unwrap_or(Ok(0))
+            }
+        };
         // It stays open until the command is ended, which spares that a broken pipe to complain of.
-        if let Some(stdout) = &mut child.stdout {
-            stdout.take(limit + 1).read_to_end(&mut output).await.map_err(lost)?;
-        }
-        if output.len() as u64 > limit {
+        child.stdout = Some(stdout);
+        read.map_err(lost)?;
+        if output.len() as u64 > self.max_output {
+            let limit = self.max_output;
             return Err(format!("the command wrote more than max_message, {limit} bytes"));
         }
-        let status = child.wait().await.map_err(lost)?;
-        if !status.success() {
-            return Err(format!("the command failed ({status})"));
-        }
-        let format = if child.stdout.is_some() { self.format } else { Format::Bytes };
+        succeeded(child.wait().await.map_err(lost)?)?;
+        let format = self.format;
         Payload::new(format, output).map_err(|_| format!("the command's output is not {format}"))
     }
+}
+
+fn succeeded(status: ExitStatus) -> Result<(), String> {
+    if status.success() { Ok(()) } else { Err(format!("the command failed ({status})")) }
+}
+
+/// Whether a command was told to end. A shell reports that of its child as 128 and the signal.
+fn is_termination(status: ExitStatus) -> bool {
+    let signal = status.signal().or(status.code().map(|code| code - 128));
+    [Signal::HUP, Signal::INT, Signal::KILL, Signal::TERM]
+        .iter()
+        .any(|it| signal == Some(it.as_raw()))
 }
 
 fn is_runnable(program: &OsStr) -> bool {

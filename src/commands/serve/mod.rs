@@ -2,17 +2,12 @@
 
 mod handler;
 
-use std::{
-    ffi::OsString,
-    pin::pin,
-    time::{Duration, SystemTime},
-};
+use std::{ffi::OsString, sync::OnceLock, time::Duration};
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
-use mirrornet::{Agent, GrantError, Inbox, InboxOptions, Message, Name, Payload, SendError};
+use mirrornet::{
+    Agent, GrantError, HandlerError, InboxOptions, Message, Name, Payload, SendError, ServeOptions,
+};
 use mirrornet_common::guard::Scope;
-use mirrornet_topology::Topology;
-use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use self::handler::{Handler, Outcome};
@@ -23,13 +18,14 @@ use crate::support::{
     watch,
 };
 
-/// How long the replies that are ready get to be stored after a signal.
-const LAST_REPLIES: Duration = Duration::from_secs(5);
+/// The most commands that run at once, unless `--concurrency` says otherwise.
+const COMMANDS: usize = 32;
 
 const EXAMPLES: &str = "\
 The command gets the payload on standard input, and MIRROR_FROM, MIRROR_TO, MIRROR_ID,
-MIRROR_FORMAT, MIRROR_TIER, MIRROR_KIND and MIRROR_FLAGS in its environment. If it exits 0, its
-standard output is the reply, which --kind and --source describe.
+MIRROR_ATTEMPT, MIRROR_FORMAT, MIRROR_TIER, MIRROR_KIND and MIRROR_FLAGS in its environment. If it
+exits 0, its standard output is the reply, which --kind and --source describe. If it fails, a
+request's caller gets an error, and a plain message is tried again and then kept for `mirror dead`.
 
 Examples:
   mirror serve --as bob --inbox shout -- tr a-z A-Z
@@ -50,10 +46,14 @@ pub struct Args {
     /// Serve only senders that hold this scope, or that attach a grant of it
     #[arg(long, value_name = "SCOPE")]
     scope: Option<Scope>,
-    /// How many commands may run at once
-    #[arg(long, value_name = "N", default_value = "4")]
-    #[arg(value_parser = clap::value_parser!(u16).range(1..=256))]
-    concurrency: u16,
+    /// How many commands run at once [default: up to 32, but one sender's plain messages one at a
+    /// time]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
+    concurrency: Option<u16>,
+    /// How many times a plain message is tried before it becomes a dead letter
+    #[arg(long, value_name = "N", default_value = "5")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    attempts: u32,
     /// How long one command may run
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "5m")]
     timeout: Duration,
@@ -88,117 +88,77 @@ pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result
     };
     handler.check()?;
     let agent = args.identity.start_with(global, &topology, args.checks.all(), &args.metrics)?;
-    let options = args.inbox.into_iter().fold(InboxOptions::default(), InboxOptions::name);
+    let options = InboxOptions::default().attempts(args.attempts);
+    let options = args.inbox.clone().into_iter().fold(options, InboxOptions::name);
     let inbox = agent.inbox_with(args.door.add_to(options)).await?;
     tracing::info!("serving at {}", inbox.address());
-    let server = Server {
-        agent,
-        inbox,
-        handler,
-        allow: args.allow,
-        scope: args.scope,
-        labels: args.labels,
-        stop,
+
+    let options = args.serve_options().until(stop.clone());
+    let Args { scope, labels, .. } = args;
+    let server = Server { agent, handler, scope, labels, stop, failure: OnceLock::new() };
+    let serving = inbox.serve(options, async |message| server.handle(&message).await);
+    let watching = async {
+        server.stop_for(watch::refusal(&server.agent, &topology).await);
+        std::future::pending().await
     };
-    let result = server.run(args.concurrency.into(), &topology).await;
+    let served = tokio::select! {
+        served = serving => served,
+        never = watching => never,
+    };
     let closed = server.agent.close().await;
-    watch::report(&server.inbox.dissent());
-    result.and(closed.map_err(Failure::from))
+    watch::report(&inbox.dissent());
+    server.failure.into_inner().map_or(Ok(()), Err)?;
+    served?;
+    Ok(closed?)
+}
+
+impl Args {
+    fn serve_options(&self) -> ServeOptions {
+        let options = match self.concurrency {
+            Some(commands) => ServeOptions::default().concurrency(commands.into()),
+            None => ServeOptions::default().limit(COMMANDS),
+        };
+        if self.allow.is_empty() { options } else { options.allow(self.allow.clone()) }
+    }
 }
 
 struct Server {
     agent: Agent,
-    inbox: Inbox,
     handler: Handler,
-    allow: Vec<Name>,
     scope: Option<Scope>,
     labels: Labels,
     stop: CancellationToken,
+    /// Why it cannot go on, if it is no signal that stops it.
+    failure: OnceLock<Failure>,
 }
 
 impl Server {
-    /// Takes a message only when it can start on it, so that one which expires while it waits its
-    /// turn is never run.
-    async fn run(&self, concurrency: usize, topology: &Topology) -> Result<(), Failure> {
-        let mut refusal = pin!(watch::refusal(&self.agent, topology));
-        let mut jobs = FuturesUnordered::new();
-        let result = loop {
-            tokio::select! {
-                biased;
-                () = self.stop.cancelled() => break Ok(()),
-                refusal = &mut refusal => break Err(refusal),
-                Some(done) = jobs.next() => if let Err(failure) = done {
-                    break Err(failure);
-                },
-                message = self.inbox.recv(), if jobs.len() < concurrency => match message {
-                    Ok(message) => jobs.push(self.serve(message)),
-                    Err(error) => break Err(error.into()),
-                },
-            }
-        };
-        self.stop.cancel();
-        timeout(LAST_REPLIES, jobs.count()).await.ok();
-        result
-    }
-
-    /// A message that this leaves without a verdict comes again at the next start.
-    async fn serve(&self, message: Message) -> Result<(), Failure> {
-        let (id, sender) = (message.id(), message.sender());
-        if !self.allow.is_empty() && !self.allow.contains(sender) {
-            self.reject(&message, &format!("{} does not serve {sender}", message.to()));
-            return Ok(());
-        }
+    async fn handle(&self, message: &Message) -> Result<Payload, HandlerError> {
         if let Some(scope) = &self.scope {
-            match self.agent.authorize(&message, scope.as_str()).await {
+            match self.agent.authorize(message, scope.as_str()).await {
                 Ok(()) => {}
-                Err(error @ GrantError::State { .. }) => return Err(error.into()),
-                Err(error) => {
-                    self.reject(&message, &error.to_string());
-                    return Ok(());
-                }
+                Err(error @ GrantError::State { .. }) => return Err(self.stop_for(error.into())),
+                Err(error) => return Err(HandlerError::rejected(error)),
             }
         }
-        if self.stop.is_cancelled() {
-            return Ok(());
-        }
-        let outcome = self.handler.run(&message, &self.stop).await.map_err(|error| {
-            Failure::other(format_args!("cannot run {:?}: {error}", self.handler.program))
-        })?;
-        match (outcome, message.reply_to()) {
-            (Outcome::Interrupted, _) => tracing::info!("{id} was interrupted, and is kept"),
-            (Outcome::Done(_), None) => drop(self.inbox.ack(&message)),
-            (Outcome::Failed(why), None) => self.reject(&message, &why),
-            (Outcome::Done(output), Some(_)) => {
-                self.answer(&message, Ok(self.labels.put_on(output, None))).await
+        match self.handler.run(message, &self.stop).await {
+            Ok(Outcome::Done(output)) => Ok(self.labels.put_on(output, None)),
+            Ok(Outcome::Failed(why)) => Err(HandlerError::failed(why)),
+            Ok(Outcome::Interrupted) => {
+                tracing::info!("{} was interrupted, and is kept", message.id());
+                Err(HandlerError::stopped())
             }
-            (Outcome::Failed(why), Some(_)) => {
-                tracing::warn!("{id}: {why}");
-                self.answer(&message, Err(&why)).await;
+            Err(error) => {
+                let program = &self.handler.program;
+                Err(self.stop_for(Failure::other(format_args!("cannot run {program:?}: {error}"))))
             }
         }
-        Ok(())
     }
 
-    /// Acknowledges a request once its reply is stored. It outlasts a lost quorum for as long as
-    /// the caller may be waiting, so that the command need not run again.
-    async fn answer(&self, request: &Message, reply: Result<Payload, &str>) {
-        let error = loop {
-            let sent = match &reply {
-                Ok(output) => self.agent.reply(request, output.clone()).await,
-                Err(why) => self.agent.reply_error(request, why).await,
-            };
-            match sent {
-                Ok(_) => return drop(self.inbox.ack(request)),
-                Err(SendError::NoQuorum(_)) if SystemTime::now() < request.expires_at() => {}
-                Err(error) => break error,
-            }
-        };
-        let why = error.to_string().replace("\n  ", "; ");
-        self.reject(request, &format!("the command ran, but its reply was not sent: {why}"));
-    }
-
-    fn reject(&self, message: &Message, why: &str) {
-        tracing::warn!("{} is rejected: {why}", message.id());
-        self.inbox.reject(message, why);
+    /// Stops the server for a fault that is no message's.
+    fn stop_for(&self, failure: Failure) -> HandlerError {
+        self.failure.set(failure).ok();
+        self.stop.cancel();
+        HandlerError::stopped()
     }
 }

@@ -1,0 +1,372 @@
+//! Decides when each message of an inbox is tried, and what follows from how the attempt ends.
+//!
+//! Only finished work settles a message. One whose attempt fails is tried again after a pause that
+//! grows, and its sender's later messages wait for it. After the last attempt it is stored as a
+//! dead letter, and only then acknowledged.
+//!
+//! This is a state machine with no clock, socket or disk. To get a message for the application, its
+//! driver takes one from `poll_waiting`, or else gives `handle_arrival` the receiver's next, and
+//! passes what either returns through `start`. After every call it carries out `poll_action`.
+
+mod queue;
+
+use std::{
+    collections::{BTreeMap, HashMap, VecDeque},
+    ops::Bound::{Excluded, Unbounded},
+    time::Duration,
+};
+
+use mirrornet_common::{MessageId, Name, Tick, Timestamp, wire::clip};
+use mirrornet_receiver::Message;
+
+use self::queue::Queue;
+
+/// The pause after the first failure. Each further one doubles it, up to the longest.
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+
+const CRASHED: &str = "its consumer was killed or crashed while handling it";
+const ABANDONED: &str = "the loop that took it was left without acknowledging it";
+
+/// The messages of one inbox that are being handled or wait to be, and their counts of attempts.
+#[derive(Debug)]
+pub struct Attempts {
+    limit: u32,
+    /// By the agent that sent the copy, as the receiver has its queues.
+    queues: BTreeMap<Name, Queue>,
+    /// The sender whose message was last taken from its queue. Senders take turns.
+    last_served: Option<Name>,
+    /// The attempts under way, each with the end that the application has already given it.
+    running: BTreeMap<MessageId, (Message, Option<End>)>,
+    counts: HashMap<MessageId, Count>,
+    actions: VecDeque<Action>,
+}
+
+/// How a consumer takes its messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Handling {
+    /// It settles each when it likes, and nothing is known of how long it works on one.
+    Manual,
+    /// It reports the end of each attempt. Messages start in order, and run side by side.
+    Concurrent,
+    /// The same, but one sender's plain messages run one at a time.
+    Ordered,
+}
+
+/// How an attempt ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum End {
+    /// The work is finished, so the message is acknowledged.
+    Done,
+    /// The work failed. The next attempt is made `after` that long, or else after the usual pause.
+    Failed { reason: String, after: Option<Duration> },
+    /// No attempt could ever succeed, for this reason, so the message is a dead letter at once.
+    Hopeless(String),
+    /// The application read the message and let go of it, and it is not known why. That counts as
+    /// an attempt only until the inbox is closed.
+    Abandoned,
+    /// The consumer stopped, or never saw the message. That does not count as an attempt.
+    Stopped,
+    /// The message has been acknowledged or rejected.
+    Settled,
+}
+
+/// What the driver must do.
+#[derive(Debug)]
+pub enum Action {
+    Acknowledge(Message),
+    /// Send the agent a copy, and call `handle_dead_letter` with the outcome.
+    StoreDeadLetter {
+        message: Message,
+        attempts: u32,
+        reason: String,
+    },
+    /// Tell the caller why its request failed, which settles the request.
+    ReplyWithError(Message, String),
+    /// Log that an attempt failed for this reason, and how long it is until the next.
+    LogFailure(Message, String, Duration),
+    /// Keep a record where the next run finds it, before the application has the message.
+    Save(MessageId, Record),
+    /// Erase the record of a message that will come again.
+    Erase(MessageId),
+    /// The message is settled, so its record can go whenever that is convenient.
+    Release(MessageId),
+    /// Have the receiver hold back a sender's further messages.
+    Pause(Name),
+    Resume(Name),
+}
+
+/// What outlasts a run. It is written as an attempt starts, as if that had failed, so that a
+/// message which kills its consumer is not tried for ever.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub failures: u32,
+    /// Why the last attempt failed.
+    pub reason: String,
+    /// When the message expires, and so the record can go.
+    pub expires_at: Timestamp,
+}
+
+#[derive(Debug, Default)]
+struct Count {
+    failures: u32,
+    abandoned: u32,
+    reason: String,
+}
+
+impl Attempts {
+    /// A message gets `limit` attempts. `saved` is what earlier runs left.
+    pub fn new(limit: u32, saved: impl IntoIterator<Item = (MessageId, Record)>) -> Self {
+        let counts = saved.into_iter().map(|(id, Record { failures, reason, .. })| {
+            (id, Count { failures, abandoned: 0, reason })
+        });
+        Self {
+            limit: limit.max(1),
+            queues: BTreeMap::new(),
+            last_served: None,
+            running: BTreeMap::new(),
+            counts: counts.collect(),
+            actions: VecDeque::new(),
+        }
+    }
+
+    /// Takes the receiver's next message, and gives it back if it need not wait.
+    pub fn handle_arrival(&mut self, message: Message, handling: Handling) -> Option<Message> {
+        let Some(queue) = self.queues.get_mut(message.copy_sender()) else { return Some(message) };
+        if !queue.has_waiting() && queue.has_room_for(&message, handling) {
+            return Some(message);
+        }
+        let sender = message.copy_sender().clone();
+        self.edit(&sender, |queue| queue.push(message));
+        None
+    }
+
+    /// A message that has had to wait, and whose turn has come. It may have expired meanwhile.
+    pub fn poll_waiting(&mut self, now: Tick, handling: Handling) -> Option<Message> {
+        let after = self.last_served.as_ref().map_or(Unbounded, Excluded);
+        let mut in_turn = self.queues.range::<Name, _>((after, Unbounded)).chain(&self.queues);
+        let is_ready = |queue: &Queue| queue.ready_at(handling).is_some_and(|at| at <= now);
+        let sender = in_turn.find(|(_, queue)| is_ready(queue))?.0.clone();
+        let message = self.edit(&sender, Queue::pop);
+        self.last_served = Some(sender);
+        message
+    }
+
+    /// Begins an attempt, unless the message has had all of its own in earlier runs.
+    pub fn start(&mut self, message: Message, handling: Handling) -> Option<Message> {
+        if handling == Handling::Manual && self.counts.is_empty() {
+            return Some(message);
+        }
+        let id = message.copy_id();
+        let count = self.counts.get(&id);
+        let made = count.map_or(0, Count::made);
+        if handling == Handling::Manual {
+            return Some(message.at_attempt(made.saturating_add(1)));
+        }
+        if let Some(count) = count.filter(|_| self.is_spent(&message, made)) {
+            let reason = count.reason.clone();
+            self.give_up(message, made, reason);
+            return None;
+        }
+        let failures = count.map_or(0, |count| count.failures).saturating_add(1);
+        self.actions.push_back(Action::Save(id.clone(), record(&message, failures, CRASHED)));
+        self.edit(message.copy_sender(), |queue| queue.add_running(&message));
+        let message = message.at_attempt(made.saturating_add(1));
+        self.running.insert(id, (message.clone(), None));
+        Some(message)
+    }
+
+    /// The attempt that `start` began is over. An end that the application gave it earlier stands.
+    pub fn handle_end(&mut self, now: Tick, copy: &MessageId, end: End) {
+        let Some((message, earlier)) = self.running.remove(copy) else { return };
+        self.edit(message.copy_sender(), |queue| queue.remove_running(&message));
+        self.conclude(now, message, earlier.unwrap_or(end));
+    }
+
+    /// The application wants a message again that it has not settled. If an attempt at it is under
+    /// way, the pause begins when that ends, so the message is never in two hands.
+    pub fn handle_retry(&mut self, now: Tick, message: &Message, end: End) {
+        let id = message.copy_id();
+        if let Some((_, given)) = self.running.get_mut(&id) {
+            given.get_or_insert(end);
+        } else if message.attempt() > self.counts.get(&id).map_or(0, Count::made) {
+            self.withdraw(message);
+            self.conclude(now, message.clone(), end);
+        }
+    }
+
+    /// A message has been acknowledged or rejected, or has expired.
+    pub fn handle_settled(&mut self, message: &Message) {
+        if self.queues.is_empty() && self.counts.is_empty() {
+            return;
+        }
+        let id = message.copy_id();
+        match self.running.get_mut(&id) {
+            Some((_, given)) => *given = Some(End::Settled),
+            None => {
+                self.withdraw(message);
+                self.forget(id);
+            }
+        }
+    }
+
+    /// A dead letter is stored, or else it never can be, and its original stays with the relays.
+    pub fn handle_dead_letter(&mut self, message: Message, is_stored: bool) {
+        self.edit(message.copy_sender(), Queue::end_storing);
+        if is_stored {
+            self.forget(message.copy_id());
+            self.actions.push_back(Action::Acknowledge(message));
+        }
+    }
+
+    /// The inbox is closing, which is no failure of the attempts under way.
+    pub fn handle_close(&mut self, now: Tick) {
+        while let Some(copy) = self.running.keys().next().cloned() {
+            self.handle_end(now, &copy, End::Stopped);
+        }
+    }
+
+    /// Whether an attempt at a message is under way, and the application has given it no end yet.
+    pub fn is_open(&self, message: &Message) -> bool {
+        matches!(self.running.get(&message.copy_id()), Some((_, None)))
+    }
+
+    pub fn poll_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    /// When `poll_waiting` will next have a message, if nothing else happens.
+    pub fn poll_timeout(&self, handling: Handling) -> Option<Tick> {
+        self.queues.values().filter_map(|queue| queue.ready_at(handling)).min()
+    }
+
+    fn conclude(&mut self, now: Tick, message: Message, end: End) {
+        let id = message.copy_id();
+        match end {
+            End::Done => {
+                self.forget(id);
+                self.actions.push_back(Action::Acknowledge(message));
+            }
+            End::Settled => self.forget(id),
+            End::Stopped => {
+                self.save(&message);
+                self.put_back(now, message);
+            }
+            End::Abandoned => {
+                let count = self.counts.entry(id).or_default();
+                count.abandoned += 1;
+                // Leaving a loop is ordinary, so the first time costs no pause.
+                let pause = if count.made() == 1 { Duration::ZERO } else { pause(count.made()) };
+                self.try_again(now, message, ABANDONED.into(), pause);
+            }
+            End::Failed { reason, .. } | End::Hopeless(reason) if message.reply_to().is_some() => {
+                self.count_failure(&message, &reason);
+                self.save(&message);
+                self.actions.push_back(Action::ReplyWithError(message, reason));
+            }
+            End::Failed { reason, after } => {
+                let made = self.count_failure(&message, &reason);
+                self.try_again(now, message, reason, after.unwrap_or(pause(made)));
+            }
+            End::Hopeless(reason) if message.is_strict() => {
+                self.conclude(now, message, End::Failed { reason, after: None });
+            }
+            End::Hopeless(reason) => {
+                let made = self.count_failure(&message, &reason);
+                self.save(&message);
+                self.give_up(message, made, reason);
+            }
+        }
+    }
+
+    /// Returns how many attempts have been made.
+    fn count_failure(&mut self, message: &Message, reason: &str) -> u32 {
+        let count = self.counts.entry(message.copy_id()).or_default();
+        count.failures = count.failures.saturating_add(1);
+        count.reason = clip(reason).into();
+        count.made()
+    }
+
+    fn try_again(&mut self, now: Tick, message: Message, reason: String, pause: Duration) {
+        let made = self.counts.get(&message.copy_id()).map_or(0, Count::made);
+        self.save(&message);
+        if self.is_spent(&message, made) {
+            return self.give_up(message, made, reason);
+        }
+        if !pause.is_zero() {
+            self.actions.push_back(Action::LogFailure(message.clone(), reason, pause));
+        }
+        self.put_back(now.saturating_add(pause), message);
+    }
+
+    /// A strict lane never skips a message, so its attempts go on until it expires.
+    fn is_spent(&self, message: &Message, made: u32) -> bool {
+        made >= self.limit && !message.is_strict()
+    }
+
+    fn give_up(&mut self, message: Message, attempts: u32, reason: String) {
+        if message.reply_to().is_some() {
+            return self.actions.push_back(Action::ReplyWithError(message, reason));
+        }
+        self.edit(message.copy_sender(), Queue::begin_storing);
+        self.actions.push_back(Action::StoreDeadLetter { message, attempts, reason });
+    }
+
+    fn put_back(&mut self, from: Tick, message: Message) {
+        let sender = message.copy_sender().clone();
+        self.edit(&sender, |queue| queue.put_back(from, message));
+    }
+
+    /// Takes a message out of those that wait to come again.
+    fn withdraw(&mut self, message: &Message) {
+        if self.queues.contains_key(message.copy_sender()) {
+            self.edit(message.copy_sender(), |queue| queue.withdraw(&message.copy_id()));
+        }
+    }
+
+    /// Has the record say what is so, in place of what `start` wrote in advance.
+    fn save(&mut self, message: &Message) {
+        let id = message.copy_id();
+        self.actions.push_back(match self.counts.get(&id).filter(|count| count.failures > 0) {
+            Some(count) => Action::Save(id, record(message, count.failures, &count.reason)),
+            None => Action::Erase(id),
+        });
+    }
+
+    fn forget(&mut self, id: MessageId) {
+        self.counts.remove(&id);
+        self.actions.push_back(Action::Release(id));
+    }
+
+    /// Changes a sender's queue. The sender is paused for as long as any of its messages waits
+    /// here, which bounds how many do.
+    fn edit<T>(&mut self, sender: &Name, change: impl FnOnce(&mut Queue) -> T) -> T {
+        let queue = self.queues.entry(sender.clone()).or_default();
+        let had_waiting = queue.has_waiting();
+        let result = change(queue);
+        if queue.has_waiting() != had_waiting {
+            let action = if had_waiting { Action::Resume } else { Action::Pause };
+            self.actions.push_back(action(sender.clone()));
+        }
+        if queue.is_empty() {
+            self.queues.remove(sender);
+        }
+        result
+    }
+}
+
+/// The pause after a message's `made` attempts.
+pub(crate) fn pause(made: u32) -> Duration {
+    FIRST_PAUSE.saturating_mul(2u32.saturating_pow(made.saturating_sub(1))).min(LONGEST_PAUSE)
+}
+
+fn record(message: &Message, failures: u32, reason: &str) -> Record {
+    Record { failures, reason: reason.into(), expires_at: message.expires_at().into() }
+}
+
+impl Count {
+    fn made(&self) -> u32 {
+        self.failures.saturating_add(self.abandoned)
+    }
+}

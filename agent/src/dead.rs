@@ -1,0 +1,154 @@
+//! Dead letters: copies of the messages that had all their attempts, which an agent sends to an
+//! inbox of its own. The relays keep them, so they outlive the agent's state directory.
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    fmt,
+    sync::Arc,
+    time::SystemTime,
+};
+
+use mirrornet_common::{Address, Content, DEAD_LETTERS, Original};
+use mirrornet_receiver::{Inbox, InboxError, InboxOptions, Message};
+use mirrornet_sender::{LaneOptions, SendError};
+
+use crate::{Agent, request::AbandonOnDrop, switch::Switch};
+
+impl Agent {
+    /// Starts reading the dead letters of all the agent's inboxes. That needs no state directory,
+    /// and works while the agent's consumers run.
+    pub async fn dead_letters(&self) -> Result<DeadLetters, InboxError> {
+        let options = InboxOptions::default().name(DEAD_LETTERS.parse()?).in_memory();
+        let inbox = self.switch.receivers.open(options).await?;
+        Ok(DeadLetters { inbox, switch: self.switch.clone() })
+    }
+}
+
+/// One pass over an agent's dead letters. Close the agent before dropping this, so that the relays
+/// learn of those that were retried or discarded.
+pub struct DeadLetters {
+    inbox: Inbox,
+    switch: Arc<Switch>,
+}
+
+impl DeadLetters {
+    /// The next dead letter, or `None` once all that the relays hold have come. They come in no
+    /// particular order, and a message whose consumer crashed while storing it can come twice.
+    pub async fn next(&self) -> Result<Option<DeadLetter>, InboxError> {
+        loop {
+            let mut message = tokio::select! {
+                biased;
+                message = self.inbox.recv() => message?,
+                caught_up = self.inbox.caught_up() => return caught_up.map(|()| None),
+            };
+            // Any agent can write to this inbox, but only the agent itself can make a dead letter.
+            if let Some(original) = message.original().cloned() {
+                message.rate(&self.switch.network());
+                let to =
+                    Address { agent: message.to().agent.clone(), inbox: original.inbox.clone() };
+                return Ok(Some(DeadLetter { message, original, to }));
+            }
+        }
+    }
+
+    /// Sends letters back to their inboxes, in the order given, and discards each once that is
+    /// stored. There it has its first sender and id, meets the guard again, and starts at attempt 1.
+    pub async fn retry(&self, letters: &[DeadLetter]) -> Vec<Result<(), SendError>> {
+        let ttl = self.switch.network().limits.max_ttl;
+        let mut lanes = HashMap::new();
+        let mut submitted = Vec::new();
+        for letter in letters {
+            let submit = async {
+                let lane = match lanes.entry(letter.to.clone()) {
+                    Entry::Occupied(open) => open.into_mut(),
+                    Entry::Vacant(new) => {
+                        let options = LaneOptions::default().ttl(ttl).unfollowed().supervised();
+                        new.insert(self.switch.sender.lane(letter.to.clone(), options)?)
+                    }
+                };
+                lane.submit_content(letter.message.arrival().content).await
+            };
+            submitted.push(submit.await);
+        }
+        let mut outcomes = Vec::new();
+        for (letter, pending) in letters.iter().zip(submitted) {
+            let stored = async { pending?.await }.await;
+            outcomes.push(stored.map(|_| self.discard(letter)));
+        }
+        outcomes
+    }
+
+    /// Deletes a letter for good.
+    pub fn discard(&self, letter: &DeadLetter) {
+        self.inbox.ack(&letter.message);
+    }
+}
+
+/// A message that was set aside because every attempt at it failed.
+#[derive(Clone, Debug)]
+pub struct DeadLetter {
+    message: Message,
+    original: Original,
+    to: Address,
+}
+
+impl DeadLetter {
+    /// The message, with its first id, sender, payload and labels. Its `expires_at` is the letter's.
+    pub fn message(&self) -> &Message {
+        &self.message
+    }
+
+    /// The address that it was sent to.
+    pub fn to(&self) -> &Address {
+        &self.to
+    }
+
+    pub fn attempts(&self) -> u32 {
+        self.original.attempts
+    }
+
+    /// Why the last attempt failed, in at most 255 bytes, which may quote the payload.
+    pub fn reason(&self) -> &str {
+        &self.original.reason
+    }
+
+    /// When it became a dead letter.
+    pub fn failed_at(&self) -> SystemTime {
+        self.message.arrival().header.sent_at.into()
+    }
+}
+
+impl fmt::Debug for DeadLetters {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("DeadLetters").field(self.inbox.address()).finish()
+    }
+}
+
+/// Sends a dead letter, and waits until it is stored. Each has a lane to itself, so that none waits
+/// for another that has been discarded.
+pub(crate) async fn store(
+    switch: &Switch,
+    message: &Message,
+    attempts: u32,
+    reason: &str,
+) -> Result<(), SendError> {
+    let ttl = switch.network().limits.max_ttl;
+    // A send that timed out could still arrive, and sending again would make a second letter.
+    let options = LaneOptions::default().timeout(ttl).supervised();
+    let options = options.dead_letter_of(message.sender().clone());
+    let to = Address::dead_letters(message.to().agent.clone());
+    let lane = AbandonOnDrop(switch.lane_for_one(to, options, ttl)?);
+    lane.0.send_content(copy(message, attempts, reason)).await.map(drop)
+}
+
+/// What a dead letter holds.
+pub fn copy(message: &Message, attempts: u32, reason: &str) -> Content {
+    let original = Original {
+        id: message.id(),
+        inbox: message.original().map_or(&message.to().inbox, |first| &first.inbox).clone(),
+        sent_at: message.sent_at().into(),
+        attempts,
+        reason: reason.into(),
+    };
+    Content { original: Some(original.into()), ..message.arrival().content }
+}

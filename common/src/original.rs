@@ -1,0 +1,45 @@
+//! What a dead letter says of the message that it is a copy of.
+
+use bytes::BufMut;
+
+use crate::{
+    Malformed, MessageId, Name, Timestamp,
+    wire::{Reader, inbox, inbox_text, put_text},
+};
+
+/// The message header of a dead letter, and of one that is on its way to be tried again. It counts
+/// only on a message that an agent sent to itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Original {
+    /// It starts with the name of the first sender.
+    pub id: MessageId,
+    /// The inbox that it was sent to.
+    pub inbox: Option<Name>,
+    pub sent_at: Timestamp,
+    /// How many attempts were made before it became a dead letter.
+    pub attempts: u32,
+    /// Why the last one failed. The first 255 bytes are kept.
+    pub reason: String,
+}
+
+impl Original {
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut out = Vec::new();
+        self.id.put(&mut out);
+        put_text(&mut out, inbox_text(&self.inbox));
+        out.put_u64(self.sent_at.0);
+        out.put_u32(self.attempts);
+        put_text(&mut out, &self.reason);
+        out
+    }
+
+    pub(crate) fn read(value: &mut Reader<'_>) -> Result<Self, Malformed> {
+        Ok(Self {
+            id: MessageId::read(value)?,
+            inbox: inbox(value.text()?)?,
+            sent_at: Timestamp(value.u64()?),
+            attempts: value.u32()?,
+            reason: value.text()?.into(),
+        })
+    }
+}

@@ -1,0 +1,99 @@
+"""Runs a handler for each message. The library decides when, and what follows from the outcome."""
+
+import asyncio
+import inspect
+import logging
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, TypeAlias
+
+from . import _native
+from ._errors import Closed
+from ._message import Message, readable
+from ._shared import Names
+from ._waiting import run, run_blocking
+
+Handler: TypeAlias = Callable[[Message], Any]
+
+_logger = logging.getLogger("mirrornet")
+
+
+def check_serving(
+    handler: Handler, concurrency: int | None, allow: Names | None, *, can_await: bool
+) -> list[str] | None:
+    """Refuses the arguments of `serve` that would do harm, and returns who is allowed."""
+    if not callable(handler):
+        raise TypeError(f"the handler must be a function, not {type(handler).__name__}")
+    if inspect.isgeneratorfunction(handler) or inspect.isasyncgenfunction(handler):
+        raise TypeError("the handler must return its reply, and this one yields")
+    if not can_await and inspect.iscoroutinefunction(handler):
+        raise TypeError("an async handler needs mirrornet.connect, not mirrornet.blocking.connect")
+    if concurrency is not None and concurrency < 1:
+        raise ValueError(f"concurrency must be 1 or more, not {concurrency}")
+    if allow is None:
+        return None
+    if not (allowed := [allow] if isinstance(allow, str) else list(allow)):
+        raise ValueError("allow is empty, so every message would be rejected")
+    return allowed
+
+
+async def serve_in_tasks(server: _native.Server, handler: Handler) -> None:
+    tasks: set[asyncio.Task[None]] = set()
+    try:
+        with suppress(Closed):
+            while True:
+                task = asyncio.create_task(_handle_in_task(await run(server.next()), handler))
+                tasks.add(task)
+                task.add_done_callback(tasks.discard)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+def serve_in_threads(server: _native.Server, handler: Handler) -> None:
+    with suppress(Closed):
+        while True:
+            work = (run_blocking(server.next()), handler)
+            threading.Thread(target=_handle, args=work, name="handler", daemon=True).start()
+
+
+async def _handle_in_task(attempt: _native.Attempt, handler: Handler) -> None:
+    with _ending(attempt):
+        if (message := readable(attempt.message())) is None:
+            return
+        if inspect.iscoroutinefunction(handler):
+            result = handler(message)
+        else:
+            result = await asyncio.to_thread(handler, message)
+        _finish(attempt, await result if inspect.isawaitable(result) else result)
+
+
+def _handle(attempt: _native.Attempt, handler: Handler) -> None:
+    with _ending(attempt):
+        if (message := readable(attempt.message())) is not None:
+            _finish(attempt, handler(message))
+
+
+def _finish(attempt: _native.Attempt, result: Any) -> None:
+    if inspect.isawaitable(result) or inspect.isgenerator(result) or inspect.isasyncgen(result):
+        raise TypeError(f"the handler returned a {type(result).__name__}, which has not run")
+    attempt.finish(result)
+
+
+@contextmanager
+def _ending(attempt: _native.Attempt) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        _logger.error("a handler raised:\n%s", _printable(traceback.format_exc()))
+        attempt.fail(error)
+    finally:
+        attempt.stop()
+
+
+def _printable(text: str) -> str:
+    """An exception may quote a sender, whose text must not drive a terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text.rstrip())

@@ -1,0 +1,279 @@
+//! Only finished work settles a message: attempts, dead letters and `mirror dead`.
+
+use std::{fs, sync::Mutex, time::Duration};
+
+use mirrornet::{Agent, HandlerError, InboxOptions, Payload, RequestError, ServeOptions};
+use mirrornet_common::{Content, Original, Timestamp};
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+
+use crate::harness::{Mirror, Net, Process, numbered, until};
+
+/// Runs until it is killed, beside a child of its own, and leaves both their ids in `pids`.
+const HANG: &str = "sleep 300 & echo $$ $! > pids.new; mv pids.new pids; wait";
+const ECHO: &str = r#"echo "$MIRROR_FROM $MIRROR_ATTEMPT $(cat)""#;
+
+#[test]
+fn broken_command_destroys_no_mail() {
+    let net = small();
+    send(&net, "alice", "--lines").input(numbered(0..50)).exits(0);
+    let mut bob = net.mirror("serve --as bob --inbox job -- false").start();
+    bob.says("attempt 2 at message");
+    bob.signal(Signal::TERM);
+    bob.exits(0);
+    let dead = dead(&net, "list").len();
+    let waiting = net.recv(&format!("--inbox job --count {} --timeout 1m", 50 - dead)).exits(0);
+    assert_eq!(waiting.text(), numbered(dead..50));
+}
+
+#[test]
+fn failing_message_is_tried_again_and_then_kept_without_the_state_directory() {
+    let net = small();
+    let script = format!("set -- $({ECHO}); echo $@; test $3 != bad");
+    let id = send(&net, "alice", "--json bad").exits(0).json()[0]["id"].clone();
+    let mut bob = serve(&net, "--attempts 3", &script);
+    send(&net, "alice", "--wait delivered good").exits(0);
+    assert_eq!(bob.prints("good").text(), "alice 1 bad\nalice 2 bad\nalice 3 bad\nalice 1 good\n");
+    drop(bob);
+    fs::remove_dir_all(net.path("state/bob")).unwrap();
+
+    let [letter] = &dead(&net, "list")[..] else { panic!("there is not one letter") };
+    assert_eq!([&letter["id"], &letter["from"]], [&id, &"alice".into()]);
+    assert_eq!(letter["attempts"], 3);
+    assert_eq!(letter["reason"], "the command failed (exit status: 1)");
+    assert_eq!(dead(&net, &format!("show {}", id.as_str().unwrap()))[0]["payload"], "bad");
+    assert_eq!(dead(&net, "list --inbox other").len(), 0);
+}
+
+#[test]
+fn retried_letters_keep_their_sender_id_and_order_and_discarded_ones_are_gone() {
+    let net = small();
+    let bob = serve(&net, "--attempts 1", "false");
+    let sent = send(&net, "alice", "--lines --json --wait delivered").input("a\nb\nc\nd\n");
+    let sent = sent.exits(0).json();
+    let ids: Vec<&str> = sent.iter().map(|sent| sent["id"].as_str().unwrap()).collect();
+    bob.signal(Signal::TERM);
+    bob.exits(0);
+
+    net.mirror("dead discard --as bob").exits(2).says("--all");
+    net.mirror("dead discard --as bob nonsense").arg(ids[1]).exits(2).says("nonsense");
+    net.mirror("dead retry --as bob --all").exits(0).says("sent 3 dead letters back");
+    assert_eq!(dead(&net, "list").len(), 0);
+    let mut bob = serve(&net, "--allow alice", &format!("echo $MIRROR_ID $({ECHO})"));
+    let expected = format!("{} alice 1 a\n{} alice 1 c\n{} alice 1 d\n", ids[0], ids[2], ids[3]);
+    assert_eq!(bob.prints("1 d").text(), expected);
+}
+
+#[test]
+fn retried_letter_meets_the_guard_as_its_first_senders_and_is_no_repeat() {
+    let net = Net::new(3);
+    rule(&net, "alice", "tier = \"untrusted\"");
+    let bob = "tier = \"supervisor\"\nmay_send_to = []\nmay_receive_from = [\"alice\"]";
+    rule(&net, "bob", &format!("{bob}\nquarantine = {{ hold_up_to = \"untrusted\" }}"));
+    let net = net.started();
+    let mut bob = serve(&net, "--attempts 1", "test -e mended && echo $MIRROR_FROM $MIRROR_TIER");
+    let sent = send(&net, "alice", "--json --wait delivered hello").exits(0).json();
+    let id = sent[0]["id"].as_str().unwrap();
+    net.mirror("quarantine release --as bob").arg(id).exits(0);
+    bob.says("is a dead letter");
+    fs::write(net.path("mended"), "").unwrap();
+
+    net.mirror("dead retry --as bob").arg(id).exits(0);
+    until("the letter to be held again", || {
+        net.mirror("quarantine list --as bob").exits(0).text().contains(&format!("{id}  held"))
+    });
+    assert_eq!(bob.text(), "");
+    net.mirror("quarantine release --as bob").arg(id).exits(0);
+    bob.prints("alice untrusted");
+}
+
+#[tokio::test]
+async fn no_other_agent_can_pass_its_message_off_as_a_dead_letter() {
+    let net = small();
+    let sent = send(&net, "alice", "--json real").exits(0).json();
+    let carol = Agent::connect(net.path("topology.toml"), "carol").await.unwrap();
+    let bob = Agent::connect(net.path("topology.toml"), "bob").await.unwrap();
+    let inbox = bob.inbox_with(job()).await.unwrap();
+    let id = inbox.recv().await.unwrap().id();
+    assert_eq!(sent[0]["id"], id.to_string());
+    let original =
+        Original { id, inbox: None, sent_at: Timestamp(0), attempts: 1, reason: "".into() };
+    let content = Content { original: Some(original.into()), ..Payload::from("forged").into() };
+    for to in ["bob/job", "bob/dead-letters"] {
+        let lane = carol.lane(to, Default::default()).unwrap();
+        lane.submit_content(content.clone()).await.unwrap().await.unwrap();
+    }
+    assert_eq!(inbox.recv().await.unwrap().sender(), "carol");
+    assert!(bob.dead_letters().await.unwrap().next().await.unwrap().is_none());
+}
+
+#[test]
+fn original_stays_while_its_senders_dead_letters_are_full() {
+    let net = Net::new(3).with("[limits]\nmailbox_rounds = 2\nmax_message = 1000").started();
+    let mut bob = serve(&net, "--attempts 1", "false");
+    for word in ["a", "b"] {
+        send(&net, "alice", "--wait delivered").arg(word).exits(0);
+    }
+    send(&net, "alice", "c").exits(0);
+    bob.says("stays unacknowledged");
+    send(&net, "carol", "--wait delivered d").exits(0);
+    bob.signal(Signal::TERM);
+    bob.exits(0);
+    assert_eq!(dead(&net, "list").len(), 3);
+    assert_eq!(net.recv("--inbox job --count 1 --timeout 1m").exits(0).text(), "c\n");
+}
+
+#[test]
+fn signal_to_the_server_and_its_command_together_is_no_attempt() {
+    let net = small();
+    send(&net, "alice", "job").exits(0);
+    let caller = net.mirror("request --as carol --to bob/job --timeout 2m question").start();
+    let script = "echo $$ > $MIRROR_FROM.new; mv $MIRROR_FROM.new $MIRROR_FROM; exec sleep 300";
+    for _ in 0..4 {
+        let bob = serve(&net, "--attempts 1", script);
+        let commands = ["alice", "carol"].map(|sender| take_pids(&net, sender));
+        // The commands go first, which is the harder order.
+        commands.iter().flatten().for_each(|&pid| kill_process(pid, Signal::TERM).unwrap());
+        bob.signal(Signal::TERM);
+        bob.exits(0);
+    }
+    let mut bob = serve(&net, "", ECHO);
+    assert_eq!(caller.exits(0).text(), "carol 1 question\n");
+    bob.prints("alice 1 job");
+}
+
+#[test]
+fn killed_server_leaves_no_command_and_the_attempt_counts() {
+    let net = small();
+    send(&net, "alice", "job").exits(0);
+    let bob = serve(&net, "", HANG);
+    let pids = take_pids(&net, "pids");
+    drop(bob);
+    for pid in pids {
+        let stat = || fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_pid()));
+        until("a command to end", || stat().ok().is_none_or(|stat| stat.contains(") Z ")));
+    }
+    serve(&net, "", ECHO).prints("alice 2 job");
+}
+
+#[test]
+fn reply_does_not_wait_for_what_its_command_left_running() {
+    let net = small();
+    let _bob = serve(&net, "", "echo done; sleep 300 & exit 0");
+    let request = net.mirror("request --as alice --to bob/job --timeout 1m hello");
+    assert_eq!(request.exits(0).text(), "done\n");
+}
+
+#[test]
+fn one_senders_plain_messages_are_served_in_order() {
+    let net = small();
+    send(&net, "alice", "--lines").input(numbered(0..200)).exits(0);
+    let mut bob = serve(&net, "", "read line; case $line in *7) sleep 0.02;; esac; echo $line");
+    assert_eq!(bob.prints("message 199").text(), numbered(0..200));
+}
+
+#[test]
+fn strict_lane_never_skips_a_failing_message() {
+    let net = small();
+    send(&net, "alice", "--strict --lines").input("a\nb\n").exits(0);
+    let script = format!("{ECHO}; test $MIRROR_ATTEMPT = 2");
+    let mut bob = serve(&net, "--attempts 1", &script);
+    assert_eq!(bob.prints("2 b").text(), "alice 1 a\nalice 2 a\nalice 1 b\nalice 2 b\n");
+}
+
+#[test]
+fn held_request_that_is_released_after_its_expiry_is_not_handled() {
+    let net = Net::new(3);
+    rule(&net, "bob", "quarantine = { hold_up_to = \"supervisor\" }");
+    let net = net.started();
+    let mut bob = serve(&net, "", ECHO);
+    let held = || net.mirror("quarantine list --as bob --json").exits(0).json();
+    until("a request to be held", || {
+        net.mirror("request --as alice --to bob/job --timeout 1s late").exits(3);
+        !held().is_empty()
+    });
+    send(&net, "alice", "--wait delivered plain").exits(0);
+    bob.signal(Signal::TERM);
+    bob.exits(0);
+    for held in held() {
+        net.mirror("quarantine release --as bob").arg(held["id"].as_str().unwrap()).exits(0);
+    }
+    bob = serve(&net, "", "cat >> handled");
+    bob.says("expired undelivered");
+    until("all to be settled", || held().is_empty());
+    assert_eq!(fs::read_to_string(net.path("handled")).unwrap(), "plain");
+}
+
+#[test]
+fn dead_letters_cannot_be_listed_without_a_majority() {
+    let mut net = small();
+    net.kill(1..=2);
+    net.mirror("dead list --as bob --timeout 300ms").exits(3).says("no majority");
+}
+
+#[tokio::test]
+async fn rust_handler_answers_fails_panics_and_is_tried_again() {
+    let net = small();
+    let alice = Agent::connect(net.path("topology.toml"), "alice").await.unwrap();
+    let bob = Agent::connect(net.path("topology.toml"), "bob").await.unwrap();
+    let attempts = Mutex::new(Vec::new());
+    let inbox = bob.inbox_with(job().attempts(2)).await.unwrap();
+    let serving = inbox.serve(ServeOptions::default(), async |message| {
+        match message.payload().as_str().unwrap() {
+            "panic" => panic!("on purpose"),
+            "again" => {
+                attempts.lock().unwrap().push(message.attempt());
+                Err(HandlerError::retry_after(Duration::ZERO, "not yet"))
+            }
+            number => Ok((2 * number.parse::<u32>()?).to_string()),
+        }
+    });
+    let asking = async {
+        alice.send("bob/job", "again").await.unwrap();
+        assert_eq!(alice.request("bob/job", "21").await.unwrap().payload().as_str(), Some("42"));
+        for (payload, why) in [("x", "invalid digit"), ("panic", "panicked")] {
+            let failed = alice.request("bob/job", payload).await;
+            assert!(matches!(failed, Err(RequestError::Failed(it)) if it.contains(why)));
+        }
+        until("a dead letter", || dead(&net, "list").len() == 1);
+        bob.close().await.unwrap();
+    };
+    tokio::join!(serving, asking).0.unwrap();
+    assert_eq!(*attempts.lock().unwrap(), [1, 2]);
+}
+
+fn small() -> Net {
+    Net::new(3).started()
+}
+
+fn job() -> InboxOptions {
+    InboxOptions::default().name("job".parse().unwrap())
+}
+
+/// Adds lines to an agent's entry in the topology.
+fn rule(net: &Net, agent: &str, lines: &str) {
+    let path = net.path("topology.toml");
+    let entry = format!("name = \"{agent}\"\n");
+    let topology = fs::read_to_string(&path).unwrap();
+    fs::write(path, topology.replace(&entry, &format!("{entry}{lines}\n"))).unwrap();
+}
+
+fn send(net: &Net, from: &str, words: &str) -> Mirror {
+    net.mirror(&format!("send --as {from} --to bob/job --timeout 2m {words}"))
+}
+
+fn serve(net: &Net, options: &str, script: &str) -> Process {
+    net.mirror("serve --as bob --inbox job").args(options).args("-- sh -c").arg(script).start()
+}
+
+fn dead(net: &Net, words: &str) -> Vec<Value> {
+    net.mirror(&format!("dead {words} --as bob --json --timeout 2m")).exits(0).json()
+}
+
+/// Waits for a command to write its ids to a file, and removes that.
+fn take_pids(net: &Net, file: &str) -> Vec<Pid> {
+    until("a command to start", || net.path(file).exists());
+    let pids = fs::read_to_string(net.path(file)).unwrap();
+    fs::remove_file(net.path(file)).unwrap();
+    pids.split_whitespace().map(|pid| Pid::from_raw(pid.parse().unwrap()).unwrap()).collect()
+}
