@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use mirrornet_common::{Claim, Frame, Home, Network, RelayIndex};
+use mirrornet_common::{Claim, Frame, Home, Network, RelayIndex, Timestamp};
 use mirrornet_registry::{Keys, Registry};
 use mirrornet_sender::{Driver, FarSender};
 use mirrornet_transport::{LinkHandler, Links, Outage, Route};
@@ -69,6 +69,10 @@ impl LinkHandler for FarSwitch {
     fn handle_up(&self, relay: RelayIndex) {
         self.logbook.note_up(relay);
         self.sender.handle_up(relay);
+    }
+
+    fn handle_clock(&self, relay: RelayIndex, clock: Timestamp) {
+        self.sender.handle_clock(relay, clock);
     }
 
     fn handle_down(&self, relay: RelayIndex, outage: &Outage) {

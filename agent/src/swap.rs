@@ -42,6 +42,8 @@ struct Plan {
     far: BTreeMap<Home, Arc<Far>>,
     /// When the next previous set that is in force lapses.
     deadline: Option<Timestamp>,
+    /// The latest deadline for which a previous set is out of force.
+    lapsed: Option<Timestamp>,
     closed: bool,
 }
 
@@ -58,7 +60,9 @@ impl Wiring {
     ) -> Arc<Self> {
         let (own, others) = homes(deployment, name);
         let far = BTreeMap::new();
-        let plan = Plan { credentials, own, others, far, deadline: None, closed: false }.into();
+        let plan =
+            Plan { credentials, own, others, far, deadline: None, lapsed: None, closed: false }
+                .into();
         let wiring = Self { links, switch, plan, swapped: Notify::new() };
         wiring.install(&mut wiring.plan.lock());
         wiring.links.start(wiring.switch.clone());
@@ -167,7 +171,7 @@ impl Wiring {
     /// themselves, so nothing but those links rests on this being punctual.
     async fn keep_deadlines(&self) {
         loop {
-            match self.drop_lapsed_sets() {
+            match self.follow_deadlines() {
                 Some(left) => {
                     drop(timeout(left.min(DEADLINE_CHECK), self.swapped.notified()).await)
                 }
@@ -176,13 +180,17 @@ impl Wiring {
         }
     }
 
-    /// Drops the previous sets whose deadlines have come, and returns how long the next has left.
-    fn drop_lapsed_sets(&self) -> Option<Duration> {
+    /// Drops the previous sets whose deadlines have come, and takes back those that only a wrong
+    /// clock had dropped. Returns how soon to look again.
+    fn follow_deadlines(&self) -> Option<Duration> {
         let mut plan = self.plan.lock();
-        if plan.deadline? <= now().wall {
+        let wall = now().wall;
+        let quorum = self.switch.network().quorum;
+        let was_early = |at| wall < at && quorum.is_met_by(self.links.short_of(at));
+        if plan.deadline.is_some_and(|at| at <= wall) || plan.lapsed.is_some_and(was_early) {
             self.install(&mut plan);
         }
-        Some(plan.deadline?.since(now().wall))
+        plan.deadline.map(|at| at.since(wall)).or(plan.lapsed.map(|_| DEADLINE_CHECK))
     }
 
     fn install(&self, plan: &mut Plan) {
@@ -206,6 +214,9 @@ impl Wiring {
         let others: FarNetworks = others.collect();
         let previous = others.values().chain([&own]).filter_map(|network| network.previous);
         plan.deadline = previous.map(|previous| previous.until).min();
+        let listed =
+            plan.others.values().chain([&plan.own]).filter_map(|set| set.network().previous);
+        plan.lapsed = listed.map(|previous| previous.until).filter(|&at| at <= wall).max();
 
         let far = plan.far.iter().map(|(home, far)| {
             (&far.links, others[home].clone(), seats(&others[home], &plan.others[home]))

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mirrornet_common::{Frame, Network, RelayIndex};
+use mirrornet_common::{Frame, Network, RelayIndex, Timestamp};
 use mirrornet_sender::FarNetworks;
 use mirrornet_transport::{LinkHandler, Outage};
 
@@ -34,6 +34,10 @@ impl LinkHandler for Switch {
         self.receivers.handle_up(relay);
     }
 
+    fn handle_clock(&self, relay: RelayIndex, clock: Timestamp) {
+        self.sender.handle_clock(relay, clock);
+    }
+
     fn handle_down(&self, relay: RelayIndex, outage: &Outage) {
         self.logbook.note_down(relay, outage);
         self.sender.handle_down(relay, outage);
@@ -42,9 +46,10 @@ impl LinkHandler for Switch {
 
     fn handle_frame(&self, relay: RelayIndex, frame: Frame) {
         match frame {
-            Frame::Vote(_) | Frame::Subscription { .. } | Frame::Pong(_) => {
-                self.receivers.handle_frame(relay, frame)
-            }
+            Frame::Vote(_)
+            | Frame::Subscription { .. }
+            | Frame::Pong(_)
+            | Frame::Ignorable { .. } => self.receivers.handle_frame(relay, frame),
             _ => self.sender.handle_frame(relay, frame),
         }
     }

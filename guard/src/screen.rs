@@ -4,7 +4,7 @@ use std::{
     path::Path,
     sync::{
         Arc,
-        atomic::{AtomicBool, Ordering},
+        atomic::{AtomicBool, AtomicU64, Ordering},
     },
     time::SystemTime,
 };
@@ -21,6 +21,9 @@ use crate::{
     audit::Record, builtin, contract::Breach, quarantine::candidate,
 };
 
+/// The marks of settled messages are swept at a process's first hold, and after each this many.
+const SWEEP_EVERY: u64 = 1000;
+
 /// What reads an agent's messages before its application does.
 #[derive(Debug)]
 pub struct Guard {
@@ -31,6 +34,8 @@ pub struct Guard {
     builtin: Vec<Check>,
     quarantine: Quarantine,
     has_held: AtomicBool,
+    /// How many messages this process has held.
+    holds: AtomicU64,
 }
 
 /// What is to become of a message.
@@ -57,6 +62,7 @@ impl Guard {
             builtin: builtin::all(),
             quarantine: Quarantine::open(state),
             has_held: AtomicBool::new(false),
+            holds: AtomicU64::new(0),
         })
     }
 
@@ -103,7 +109,6 @@ impl Guard {
         let loaded = self.blocking(move |this| {
             if this.shelves().exist() {
                 this.has_held.store(true, Ordering::Relaxed);
-                this.shelves().sweep();
             }
             this.contracts.load(this.rules(&network))
         });
@@ -161,6 +166,9 @@ impl Guard {
             this.shelves().hold(&entry, &limits)?.then_some(()).ok_or(QuarantineError::Full)?;
             let record = Record::of("hold", &candidate(&entry)).found(&entry.findings);
             this.quarantine.audit.write(record);
+            if this.holds.fetch_add(1, Ordering::Relaxed).is_multiple_of(SWEEP_EVERY) {
+                this.shelves().sweep(entry.arrival.header.sent_at.into());
+            }
             Ok(())
         });
         held.await

@@ -1,10 +1,10 @@
 //! Votes on rounds that are not decided yet, capped for each relay and sender.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use mirrornet_common::{
-    Digest, Header, MessageId, Name, Network, Now, RelayIndex, RelaySet, RoundId, RouteSets, Tick,
-    Timestamp,
+    Digest, Header, LaneKey, MessageId, Name, Network, Now, RelayIndex, RelaySet, RoundId,
+    RouteSets, Tick, Timestamp,
 };
 
 use crate::{
@@ -59,6 +59,13 @@ impl Ballots {
         self.ballots.is_empty()
     }
 
+    /// The relays with an undecided vote on a round that starts within `firsts`.
+    pub fn voters_on(&self, lane: &LaneKey, firsts: Range<u64>) -> RelaySet {
+        let round = |number| RoundId { first: lane.message(number), part: 0 };
+        let ballots = self.ballots.range(round(firsts.start)..round(firsts.end));
+        ballots.fold(RelaySet::EMPTY, |voters, (_, ballot)| voters | ballot.tally.voters())
+    }
+
     pub fn cast(
         &mut self,
         sets: RouteSets,
@@ -109,9 +116,10 @@ impl Ballots {
         }
     }
 
-    /// Drops the bodies of votes that have waited `gap_wait`, and the votes too once they expire.
+    /// Drops the bodies of votes that have waited `gap_wait`, and the votes too once they have
+    /// expired by the `confirmed` time.
     /// Returns how many rounds have newly waited that long, and who voted for them.
-    pub fn sweep(&mut self, now: Now) -> (u64, RelaySet) {
+    pub fn sweep(&mut self, now: Now, confirmed: Timestamp) -> (u64, RelaySet) {
         let (wait, mut rounds, mut voters) = (self.network.limits.gap_wait, 0, RelaySet::EMPTY);
         self.retain(|vote, reported| {
             if now.tick < vote.with.came_at + wait {
@@ -120,7 +128,7 @@ impl Ballots {
             vote.with.body = None;
             rounds += u64::from(!std::mem::replace(reported, true));
             voters.insert(vote.relay);
-            now.wall < vote.with.expires_at
+            confirmed < vote.with.expires_at
         });
         (rounds, voters)
     }

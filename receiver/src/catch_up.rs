@@ -4,9 +4,12 @@
 
 use std::time::Duration;
 
-use mirrornet_common::{Now, Tick};
+use mirrornet_common::{MessageId, Now, Tick};
 
-use crate::{Receiver, unit::Stage};
+use crate::{
+    Receiver,
+    unit::{Stage, Unit},
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum CatchUp {
@@ -68,6 +71,33 @@ impl Receiver {
         let deadline = self.catch_up.deadline(self.network.limits.grace);
         if (awaited - finished).is_empty() || deadline.is_some_and(|at| at <= now.tick) {
             self.catch_up = CatchUp::Delivering;
+            self.advance_all(now);
         }
+    }
+
+    /// Whether what a unit waits for, `before`, must have been settled by another consumer.
+    ///
+    /// An honest relay holds a message that was reported as sent until it is settled, and each
+    /// majority has such a relay. A predecessor in the unit's own lane may still be on its way, so
+    /// this holds for it only if the unit was in the backlog.
+    pub(crate) fn was_settled_elsewhere(&self, unit: &Unit, before: &MessageId) -> bool {
+        let was_sent = unit.in_backlog || before.lane != unit.header.lane;
+        if !(was_sent && self.catch_up.has_votes())
+            || unit.is_strict()
+            || self.ledger.knows_all_of(&before.lane)
+        {
+            return false;
+        }
+        let mut lacking = self.feeds.finished();
+        let spans = self.ledger.spans(&before.lane);
+        for (numbers, _) in spans.pieces(0..before.number + 1).filter(|(_, mark)| mark.is_none()) {
+            if self.units.has_any(&before.lane, numbers.clone()) {
+                return false;
+            }
+            lacking = lacking - self.ballots.voters_on(&before.lane, numbers);
+        }
+        // During a rotation, older mail may be with the previous set alone.
+        self.sets.is_met_by(lacking & unit.voters().0)
+            && self.sets.iter().all(|set| set.is_met_by(lacking))
     }
 }

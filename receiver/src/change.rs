@@ -18,7 +18,8 @@ impl Receiver {
         // What failed its check may pass by the new keys, and a receipt may need other protection.
         self.vetting = Vetting::default();
         self.receipts.forget_signed();
-        (self.sets, self.network) = (network.sets().at(now.wall), network);
+        self.sets = network.sets().at(now.wall);
+        self.network = network;
         self.counts.forget_departed(&self.network);
         self.forget_unlisted_senders(now);
         // The bodies that a relay holds are learnt again from its votes.
@@ -37,6 +38,7 @@ impl Receiver {
         gone.iter().for_each(|relay| self.ballots.withdraw(relay));
         self.evidence.forget_relays(gone);
         self.receipts.forget_relays(gone);
+        self.clocks.forget_relays(gone);
         self.unconfirmed.1 = self.unconfirmed.1 - gone;
         if self.unconfirmed.1.is_empty() {
             self.unconfirmed.0 = 0;

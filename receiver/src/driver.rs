@@ -180,7 +180,7 @@ impl Driver {
         let answered = self.questions.lock().entry(relay).or_default().take_answered(frame);
         for (name, answer) in answered {
             if let Some(inbox) = self.inbox(&name) {
-                inbox.drive(|receiver, now| receiver.handle_frame(now, relay, answer));
+                inbox.handle_answer(relay, answer);
             }
         }
     }

@@ -25,12 +25,7 @@ impl Receiver {
         self.hold_receipt(now, id);
         let records = match records {
             Ok(records) if records.is_empty() => {
-                self.ledger.settle(
-                    &id.lane,
-                    header.numbers(),
-                    Verdict::Accepted,
-                    header.expires_at,
-                );
+                self.ledger.settle(&id.lane, header.numbers(), Verdict::Accepted, (&header).into());
                 return;
             }
             Ok(records) => records,
@@ -98,12 +93,13 @@ impl Receiver {
         let in_order = self.units.get(id)?.stage != Stage::Waiting;
         let Unit { header, mut wanted, .. } = *self.finish(now, id)?;
         if !in_order {
-            let pieces = self.ledger.spans(&id.lane).pieces(header.numbers());
+            let spans = self.ledger.spans(&id.lane);
+            let pieces = spans.pieces(header.numbers());
             wanted = pieces.filter(|(_, mark)| is_due(*mark)).map(|(piece, _)| piece).collect();
         }
         for numbers in &wanted {
             self.counts.note_verdict(verdict, numbers.end - numbers.start);
-            self.ledger.settle(&id.lane, numbers.clone(), verdict.clone(), header.expires_at);
+            self.ledger.settle(&id.lane, numbers.clone(), verdict.clone(), (&header).into());
         }
         Some((header, wanted))
     }
@@ -123,8 +119,7 @@ impl Receiver {
         numbers: Range<u64>,
         verdict: &Verdict,
     ) {
-        for numbers in self.ledger.settle(&header.lane, numbers, verdict.clone(), header.expires_at)
-        {
+        for numbers in self.ledger.settle(&header.lane, numbers, verdict.clone(), header.into()) {
             self.counts.note_verdict(verdict, numbers.end - numbers.start);
             self.report(now, header, numbers, verdict);
         }
@@ -139,7 +134,7 @@ impl Receiver {
             _ => Notice::Expired { first: first.clone(), count },
         });
         if header.flags.has(Flags::STRICT) {
-            self.fail_lane(now, &first, header.expires_at);
+            self.fail_lane(now, &first, header.into());
         }
     }
 }

@@ -3,7 +3,10 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use mirrornet_common::{Frame, Name, RelayIndex, RelaySet, frame::Standing};
+use mirrornet_common::{
+    Frame, Name, RelayIndex, RelaySet,
+    frame::{Standing, backlog},
+};
 
 use crate::budget::{Budget, Charge};
 
@@ -43,6 +46,7 @@ pub(crate) struct Feeds {
 struct Feed {
     subscribe: bool,
     ping: bool,
+    ask_the_time: bool,
     /// How many subscriptions it has been sent. The ping behind each has that number.
     subscriptions: u64,
     outbox: VecDeque<Frame>,
@@ -74,6 +78,10 @@ impl Feeds {
         self.answered.remove(relay);
         self.feeds[relay].subscribe = true;
         self.feeds[relay].ping = true;
+    }
+
+    pub fn ask_the_time(&mut self, relay: RelayIndex) {
+        self.feeds[relay].ask_the_time = true;
     }
 
     pub fn note_pong(&mut self, relay: RelayIndex, token: u64) {
@@ -145,12 +153,17 @@ impl Feeds {
 
     /// The relays that there is something to send to.
     pub fn with_frames(&self) -> RelaySet {
-        let has_frames = |feed: &Feed| feed.ping || !feed.outbox.is_empty() || feed.owed() > 0;
+        let has_frames = |feed: &Feed| {
+            feed.ask_the_time || feed.ping || !feed.outbox.is_empty() || feed.owed() > 0
+        };
         self.up.iter().filter(|&relay| has_frames(&self.feeds[relay])).collect()
     }
 
     pub fn poll_frame(&mut self, relay: RelayIndex) -> Option<Frame> {
         let feed = self.feeds.get_mut(relay).filter(|_| self.up.contains(relay))?;
+        if std::mem::take(&mut feed.ask_the_time) {
+            return Some(backlog::question(None));
+        }
         if feed.subscribe {
             (feed.subscribe, feed.credit) = (false, 0);
             feed.subscriptions += 1;

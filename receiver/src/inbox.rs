@@ -1,14 +1,20 @@
 //! One open inbox: its receiver, run on the real clock and a real disk, and the handle to it.
 
+mod disk;
 mod guarded;
 
-use std::{path::PathBuf, pin::Pin, sync::Arc, time::Duration};
+use std::{
+    path::PathBuf,
+    pin::Pin,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use mirrornet_common::{
-    Address, Flags, Frame, Name, Now, RelayIndex, RelaySet, Tick, Verdict,
+    Address, Flags, Frame, Name, Now, RelayIndex, RelaySet, Tick, Timestamp, Verdict,
     guard::{Context, Tier},
 };
-use mirrornet_store::{Batch, Kind, Store, StoreError, Table};
+use mirrornet_store::{Kind, Store, StoreError};
 use mirrornet_transport::{Alarm, now};
 use parking_lot::Mutex;
 use tokio::{
@@ -16,10 +22,8 @@ use tokio::{
     task::spawn_blocking,
 };
 
-use crate::{
-    Commit, Dissent, Driver, Message, Notice, Receiver, dossier::Dossier, notice::Notices,
-    record::Record,
-};
+use self::disk::ReadFailure;
+use crate::{Dissent, Driver, Message, Notice, Receiver, dossier::Dossier, notice::Notices};
 
 /// At most this many notices are logged in each such span. `take_notices` has the rest.
 const LOG_LIMIT: (u64, Duration) = (50, Duration::from_secs(10));
@@ -50,7 +54,8 @@ impl InboxOptions {
     }
 
     /// Remember acknowledgements in memory only, with no directory, lock or sync. That stops
-    /// replay only while the inbox is open, so it suits a random name that is never used again.
+    /// replay only while the inbox is open, and for each sender's latest 250,000 lanes. So it suits
+    /// a random name that is never used again, and a reader that knows a repeat when it sees one.
     #[doc(hidden)]
     pub fn in_memory(self) -> Self {
         Self { in_memory: true, ..self }
@@ -143,6 +148,17 @@ impl Inbox {
         }
     }
 
+    /// Whether a moment has come, by this machine's clock and a majority of relays. `None` means
+    /// that they have yet to say. Their answers notify [`arrival`](Self::arrival).
+    pub fn has_passed(&self, moment: SystemTime) -> Option<bool> {
+        self.0.drive(|receiver, now| receiver.has_passed(now, moment.into()))
+    }
+
+    /// A time that has come by this machine's clock and a majority of relays, or 0.
+    pub fn confirmed_time(&self) -> Timestamp {
+        self.0.drive(|receiver, now| receiver.confirmed_time(now))
+    }
+
     /// What has gone wrong since the last call. Notices are also logged, through `tracing`.
     pub fn take_notices(&self) -> Vec<Notice> {
         self.0.state.lock().notices.take()
@@ -162,7 +178,7 @@ impl Inbox {
         stopped.filter(|error| !matches!(error, InboxError::Closed)).map_or(Ok(()), Err)
     }
 
-    pub(crate) fn start(shared: Arc<Shared>, store: Option<Store>) -> Self {
+    pub(crate) fn start(shared: Arc<Shared>, store: Option<Arc<Store>>) -> Self {
         tokio::spawn(shared.clone().run(store));
         Self(shared)
     }
@@ -218,6 +234,7 @@ pub(crate) struct Shared {
     work: Notify,
     hurry: Notify,
     disk: watch::Sender<Disk>,
+    read_failure: ReadFailure,
 }
 
 #[derive(Debug)]
@@ -245,15 +262,16 @@ impl Shared {
         address: Address,
         dir: PathBuf,
         options: InboxOptions,
-    ) -> Result<(Arc<Self>, Option<Store>), InboxError> {
+    ) -> Result<(Arc<Self>, Option<Arc<Store>>), InboxError> {
         let open = move || {
-            let (receiver, store) =
-                load(&driver, &address, &dir, &options).map_err(|error| match error {
-                    StoreError::Locked { .. } => {
-                        InboxError::InUse { address: address.clone(), dir: dir.clone() }
-                    }
-                    error => InboxError::State(error.to_string()),
-                })?;
+            let read_failure = ReadFailure::default();
+            let (receiver, store) = load(&driver, &address, &dir, &options, read_failure.clone())
+                .map_err(|error| match error {
+                StoreError::Locked { .. } => {
+                    InboxError::InUse { address: address.clone(), dir: dir.clone() }
+                }
+                error => InboxError::State(error.to_string()),
+            })?;
             let (notices, unsubscribed) = (Notices::default(), RelaySet::EMPTY);
             let state = State {
                 receiver,
@@ -275,6 +293,7 @@ impl Shared {
                 work: Notify::new(),
                 hurry: Notify::new(),
                 disk: watch::Sender::default(),
+                read_failure,
             };
             Ok((Arc::new(shared), store))
         };
@@ -284,6 +303,12 @@ impl Shared {
     /// Calls the receiver, then carries out whatever that made due.
     pub fn drive<T>(&self, call: impl FnOnce(&mut Receiver, Now) -> T) -> T {
         self.drive_state(|state, now| call(&mut state.receiver, now))
+    }
+
+    /// Hands over a relay's answer, which `has_passed` may have been waiting for.
+    pub fn handle_answer(&self, relay: RelayIndex, answer: Frame) {
+        self.drive(|receiver, now| receiver.handle_frame(now, relay, answer));
+        self.arrival.notify_waiters();
     }
 
     /// The next frame for a relay. The last of a stopped inbox ends its subscription.
@@ -369,6 +394,12 @@ impl Shared {
             state.receiver.poll_wake(),
         );
         let result = call(&mut state, now);
+        if let Some(why) = self.read_failure.get() {
+            state.stopped = Some(InboxError::State(why.clone()));
+            self.arrival.notify_waiters();
+            self.caught_up.notify_waiters();
+            self.work.notify_one();
+        }
         if !had_message && state.receiver.has_message() {
             self.arrival.notify_waiters();
         }
@@ -392,7 +423,7 @@ impl Shared {
     }
 
     /// Runs the timers and the commits until the inbox stops, then closes its state.
-    async fn run(self: Arc<Self>, mut store: Option<Store>) {
+    async fn run(self: Arc<Self>, mut store: Option<Arc<Store>>) {
         let timers = async {
             loop {
                 self.drive(|receiver, now| receiver.handle_timeout(now));
@@ -421,14 +452,18 @@ impl Shared {
     }
 
     /// Writes what is due, and hands the store back unless the inbox has stopped. It blocks.
-    fn commit_next(&self, store: Option<Store>) -> Option<Option<Store>> {
+    fn commit_next(&self, store: Option<Arc<Store>>) -> Option<Option<Arc<Store>>> {
         let stopping = self.is_stopping();
         self.write_dossier(stopping);
         let Some(commit) = self.drive(|receiver, _| receiver.poll_commit()) else {
             return (!stopping).then_some(store);
         };
-        if let Some(Err(error)) = store.as_ref().map(|store| write(store, commit)) {
-            let error = InboxError::State(error.to_string());
+        // After a read has failed, a record may have been begun afresh over the one on disk.
+        let failure =
+            self.read_failure.get().cloned().or_else(|| {
+                disk::write(store.as_ref()?, commit).err().map(|error| error.to_string())
+            });
+        if let Some(error) = failure.map(InboxError::State) {
             self.driver.note_failure(&error);
             self.fail(error);
             return None;
@@ -473,33 +508,16 @@ fn load(
     address: &Address,
     dir: &std::path::Path,
     options: &InboxOptions,
-) -> Result<(Receiver, Option<Store>), StoreError> {
+    read_failure: ReadFailure,
+) -> Result<(Receiver, Option<Arc<Store>>), StoreError> {
     let mut receiver =
         Receiver::new(driver.network(), address.clone(), rand::random(), options.max_age);
     if options.in_memory {
         return Ok((receiver, None));
     }
     let owner = format!("inbox {address} of network {}", driver.network().id);
-    let store = Store::open(dir, Kind::Ledger, &owner)?;
-    let fresh = Record::Consumer(rand::random()).encode();
-    if store.get(Table::Records, &fresh.0)?.is_none() {
-        write(&store, Commit(vec![(fresh.0, Some(fresh.1))]))?;
-    }
+    let store = Arc::new(Store::open(dir, Kind::Ledger, &owner)?);
     receiver.keeper.dossier = Dossier::open(dir, driver.network().id);
-    store.scan(Table::Records, |key, value| {
-        receiver.restore(Record::decode(key, value).map_err(|malformed| malformed.0)?);
-        Ok(())
-    })?;
+    disk::restore(&mut receiver, &store, read_failure)?;
     Ok((receiver, Some(store)))
-}
-
-fn write(store: &Store, Commit(changes): Commit) -> Result<(), StoreError> {
-    let mut batch = Batch::default();
-    for (key, value) in changes {
-        match value {
-            Some(value) => batch.put(Table::Records, &key, value),
-            None => batch.delete(Table::Records, &key),
-        }
-    }
-    store.commit(&batch)
 }

@@ -1,26 +1,31 @@
 //! What has become of each message: the receiver's durable memory, and its guard against replay.
 //!
-//! A lane is forgotten once all of it has expired. The greatest expiry forgotten is kept for each
-//! sender, and whatever expires no later is treated as expired, so a clock that steps back
-//! reopens nothing.
+//! A lane is forgotten once all of it has expired by a confirmed time. The latest times forgotten
+//! are kept for each sender, and whatever is no later is treated as expired, so a clock that steps
+//! back reopens nothing.
+
+mod lanes;
 
 use std::{
+    borrow::Cow,
     collections::{BTreeMap, BTreeSet},
     mem,
     ops::Range,
 };
 
 use bytes::Bytes;
-use mirrornet_common::{LaneId, LaneKey, Name, Timestamp, Verdict};
+use mirrornet_common::{LaneKey, MessageId, Name, Timestamp, Verdict};
 
+use self::lanes::Lanes;
 use crate::{
-    record::{LaneRecord, Record, lane_key},
+    Archive,
+    record::{Forgotten, LaneRecord, Record, Times},
     spans::{Mark, Spans, Sync},
 };
 
-/// The most runs remembered for one sender, at about 300 bytes each; a one-shot send leaves one.
-/// Past it that sender's lanes are forgotten early, soonest expiry first.
-const MAX_SENDER_SPANS: usize = 250_000;
+/// The most runs in one lane, at 18 bytes in each commit. Only a message that is missing and has
+/// not expired keeps two runs from being folded. Past it, a round that leaves another gap waits.
+const MAX_RUNS: usize = 65_536;
 
 /// Changes to write and sync as one: each key with its new value, or `None` to delete it.
 #[derive(Clone, Debug)]
@@ -28,58 +33,82 @@ pub struct Commit(pub Vec<(Vec<u8>, Option<Bytes>)>);
 
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
-    senders: BTreeMap<Name, Account>,
-    dirty: BTreeSet<LaneKey>,
+    lanes: Lanes,
+    forgotten: BTreeMap<Name, Forgotten>,
     dirty_senders: BTreeSet<Name>,
-    writing: Option<BTreeSet<LaneKey>>,
+    /// For each long lane, a number and the time by which all messages below it have expired.
+    checkpoints: BTreeMap<LaneKey, (u64, Timestamp)>,
+    /// What expired before this can be forgotten.
+    horizon: Timestamp,
+    has_restored: bool,
     /// How many commits have been started.
     started: u64,
-    empty: LaneRecord,
-}
-
-#[derive(Debug, Default)]
-struct Account {
-    lanes: BTreeMap<LaneId, LaneRecord>,
-    by_expiry: BTreeSet<(Timestamp, LaneId)>,
-    /// Its runs, and one more for each lane that has none.
-    weight: usize,
-    forgotten: Timestamp,
 }
 
 impl Ledger {
-    pub fn restore_forgotten(&mut self, sender: Name, expiry: Timestamp) {
-        self.senders.entry(sender).or_default().forgotten = expiry;
+    pub fn set_archive(&mut self, archive: Box<dyn Archive>, runs_in_memory: usize) {
+        self.lanes.set_archive(archive, runs_in_memory);
+    }
+
+    pub fn restore_forgotten(&mut self, sender: Name, forgotten: Forgotten) {
+        self.has_restored = true;
+        self.forgotten.insert(sender, forgotten);
     }
 
     pub fn restore_lane(&mut self, lane: &LaneKey, record: LaneRecord) {
-        self.edit(lane, Timestamp(0), |blank| *blank = record);
+        self.has_restored = true;
+        self.lanes.restore(lane, record);
     }
 
     pub fn is_empty(&self) -> bool {
-        self.senders.values().all(|account| account.lanes.is_empty())
+        self.lanes.is_empty()
     }
 
-    pub fn spans(&self, lane: &LaneKey) -> &Spans {
-        &self.record(lane).spans
+    /// Whether this run started with no memory of any message.
+    pub fn began_empty(&self) -> bool {
+        !self.has_restored
+    }
+
+    pub fn spans(&self, lane: &LaneKey) -> Cow<'_, Spans> {
+        match self.lanes.get(lane) {
+            Some(Cow::Borrowed(record)) => Cow::Borrowed(&record.spans),
+            Some(Cow::Owned(record)) => Cow::Owned(record.spans),
+            None => Cow::default(),
+        }
     }
 
     pub fn failed_at(&self, lane: &LaneKey) -> Option<u64> {
-        self.record(lane).failed_at
+        self.lanes.get(lane)?.failed_at
     }
 
-    /// The greatest expiry among the sender's forgotten lanes.
-    pub fn forgotten(&self, sender: &Name) -> Timestamp {
-        self.senders.get(sender).map_or(Timestamp(0), |account| account.forgotten)
+    pub fn forgotten(&self, sender: &Name) -> Forgotten {
+        self.forgotten.get(sender).copied().unwrap_or_default()
+    }
+
+    /// Whether it has a record of a lane, and no reason to think that another consumer has had any.
+    pub fn knows_all_of(&self, lane: &LaneKey) -> bool {
+        self.lanes.get(lane).is_some_and(|record| !record.inherited)
+    }
+
+    pub fn note_inherited(&mut self, lane: &LaneKey) {
+        self.lanes.edit_known(lane, |record| record.inherited = true);
+    }
+
+    /// Says whether a round that starts at `first` can be recorded.
+    pub fn make_room(&mut self, first: &MessageId) -> bool {
+        let Some(record) = self.lanes.get(&first.lane) else {
+            return self.lanes.has_room(&first.lane.sender);
+        };
+        if record.spans.len() < MAX_RUNS || first.number <= record.spans.end() {
+            return true;
+        }
+        self.fold(&first.lane);
+        self.spans(&first.lane).len() < MAX_RUNS
     }
 
     /// Marks the messages that are still to be delivered as on their way, and returns them.
-    pub fn release(
-        &mut self,
-        lane: &LaneKey,
-        range: Range<u64>,
-        expiry: Timestamp,
-    ) -> Vec<Range<u64>> {
-        self.edit(lane, expiry, |record| {
+    pub fn release(&mut self, lane: &LaneKey, range: Range<u64>, times: Times) -> Vec<Range<u64>> {
+        self.lanes.edit(lane, times, |record| {
             let due = record.spans.pieces(range.clone()).filter(|(_, mark)| is_due(*mark));
             let due = due.map(|(piece, _)| piece).collect();
             record.spans.mark(range.clone(), &Mark::Straggling, |m| m == Some(&Mark::Skipped));
@@ -90,15 +119,15 @@ impl Ledger {
 
     /// Goes on without messages that were on their way.
     pub fn overtake(&mut self, lane: &LaneKey, range: Range<u64>) {
-        self.dirty.insert(lane.clone());
+        self.lanes.mark_dirty(lane);
         let released = |mark: Option<&Mark>| mark == Some(&Mark::Released);
-        self.edit_known(lane, |record| record.spans.mark(range, &Mark::Straggling, released));
+        self.lanes.edit_known(lane, |record| record.spans.mark(range, &Mark::Straggling, released));
     }
 
     /// Gives up on stragglers that were on their way. They can come again.
     pub fn abandon(&mut self, lane: &LaneKey, range: Range<u64>) {
         let straggling = |mark: Option<&Mark>| mark == Some(&Mark::Straggling);
-        self.edit_known(lane, |record| record.spans.mark(range, &Mark::Skipped, straggling));
+        self.lanes.edit_known(lane, |record| record.spans.mark(range, &Mark::Skipped, straggling));
     }
 
     /// Gives up on messages that were on their way, stragglers or not. They can come again.
@@ -108,17 +137,13 @@ impl Ledger {
     }
 
     /// Goes on without the messages that nothing is known of, and returns them.
-    pub fn skip(
-        &mut self,
-        lane: &LaneKey,
-        range: Range<u64>,
-        expiry: Timestamp,
-    ) -> Vec<Range<u64>> {
+    pub fn skip(&mut self, lane: &LaneKey, range: Range<u64>, times: Times) -> Vec<Range<u64>> {
         if self.spans(lane).pieces(range.clone()).all(|(_, mark)| mark.is_some()) {
             return Vec::new();
         }
-        self.dirty.insert(lane.clone());
-        self.edit(lane, expiry, |record| record.spans.mark(range, &Mark::Skipped, |m| m.is_none()))
+        self.lanes.mark_dirty(lane);
+        self.lanes
+            .edit(lane, times, |record| record.spans.mark(range, &Mark::Skipped, |m| m.is_none()))
     }
 
     /// Gives a verdict to the messages that have none, and returns them.
@@ -127,68 +152,66 @@ impl Ledger {
         lane: &LaneKey,
         range: Range<u64>,
         verdict: Verdict,
-        expiry: Timestamp,
+        times: Times,
     ) -> Vec<Range<u64>> {
-        if !self.dirty.contains(lane) {
-            self.dirty.insert(lane.clone());
-        }
+        self.lanes.mark_dirty(lane);
         let open = |mark: Option<&Mark>| !matches!(mark, Some(Mark::Settled(..) | Mark::Folded));
         let mark = Mark::Settled(verdict, Sync::Dirty);
-        self.edit(lane, expiry, |record| record.spans.mark(range, &mark, open))
+        self.lanes.edit(lane, times, |record| record.spans.mark(range, &mark, open))
     }
 
     /// Fails a strict lane from message `number` on.
-    pub fn fail(&mut self, lane: &LaneKey, number: u64, expiry: Timestamp) {
-        self.dirty.insert(lane.clone());
-        self.edit(lane, expiry, |record| {
+    pub fn fail(&mut self, lane: &LaneKey, number: u64, times: Times) {
+        self.lanes.mark_dirty(lane);
+        self.lanes.edit(lane, times, |record| {
             record.failed_at = Some(record.failed_at.map_or(number, |at| at.min(number)));
         });
     }
 
-    /// Forgets the lanes that expired before `horizon`, and those past a sender's limit.
+    /// Forgets the lanes that expired before `horizon`, which must be a confirmed time or 0.
     pub fn forget(&mut self, horizon: Timestamp) {
-        for (sender, account) in &mut self.senders {
-            while let Some(&(expiry, id)) = account.by_expiry.first()
-                && (expiry < horizon || account.weight > MAX_SENDER_SPANS)
-            {
-                account.by_expiry.pop_first();
-                account.weight -= account.lanes.remove(&id).as_ref().map_or(0, weight);
-                account.forgotten = account.forgotten.max(expiry);
-                self.dirty.insert(LaneKey { id, sender: sender.clone() });
+        self.horizon = horizon;
+        for (sender, forgotten) in self.forgotten.iter_mut().filter(|_| horizon > Timestamp(0)) {
+            // What it says of any later time came of a wrong clock, and would expire live mail.
+            if let Forgotten::Unconfirmed(expiry) = *forgotten {
+                let expires_at = expiry.min(horizon);
+                *forgotten = Forgotten::Confirmed(Times { sent_at: expires_at, expires_at });
                 self.dirty_senders.insert(sender.clone());
             }
         }
+        for (lane, times) in self.lanes.take_expired(horizon) {
+            self.checkpoints.remove(&lane);
+            if let Forgotten::Confirmed(so_far) =
+                self.forgotten.entry(lane.sender.clone()).or_default()
+            {
+                *so_far = so_far.latest(times);
+            }
+            self.dirty_senders.insert(lane.sender);
+        }
+        self.lanes.trim();
     }
 
     /// The number of the commit that will hold every change made so far.
     pub fn epoch(&self) -> u64 {
-        self.started + u64::from(!self.dirty.is_empty())
+        self.started + u64::from(self.is_dirty())
     }
 
     /// The number of the last commit that is on disk.
     pub fn durable_epoch(&self) -> u64 {
-        self.started - u64::from(self.writing.is_some())
+        self.started - u64::from(self.lanes.is_writing())
     }
 
     pub fn wants_commit(&self) -> bool {
-        self.writing.is_none() && !self.dirty.is_empty()
+        !self.lanes.is_writing() && self.is_dirty()
     }
 
     pub fn start_commit(&mut self) -> Option<Commit> {
         self.wants_commit().then_some(())?;
-        let (lanes, mut changes) = (mem::take(&mut self.dirty), Vec::new());
-        for lane in &lanes {
-            let value = self.edit_known(lane, |record| {
-                record.spans.advance(Sync::Dirty, Sync::Writing);
-                record.encode()
-            });
-            changes.push((lane_key(lane), value));
-        }
+        let mut changes = self.lanes.start_writing();
         for sender in mem::take(&mut self.dirty_senders) {
             let (key, value) = Record::Forgotten(sender.clone(), self.forgotten(&sender)).encode();
             changes.push((key, Some(value)));
         }
-        self.writing = Some(lanes);
         self.started += 1;
         Some(Commit(changes))
     }
@@ -196,57 +219,36 @@ impl Ledger {
     /// The running commit is on disk. Returns the verdicts that relays may now be told.
     pub fn finish_commit(&mut self) -> Vec<(LaneKey, Range<u64>, Verdict)> {
         let mut durable = Vec::new();
-        for lane in self.writing.take().unwrap_or_default() {
-            let verdicts = self.edit_known(&lane, |record| {
-                let verdicts = record.spans.advance(Sync::Writing, Sync::Durable);
-                record.spans.fold();
-                verdicts
-            });
-            durable.extend(verdicts.into_iter().flatten().map(|(r, v)| (lane.clone(), r, v)));
+        for lane in self.lanes.finish_writing() {
+            let Some((verdicts, is_long)) = self.lanes.edit_known(&lane, |record| {
+                (record.spans.advance(Sync::Writing, Sync::Durable), record.spans.is_long())
+            }) else {
+                continue;
+            };
+            if is_long {
+                self.fold(&lane);
+            }
+            durable.extend(verdicts.into_iter().map(|(r, v)| (lane.clone(), r, v)));
         }
         durable
     }
 
-    fn record(&self, lane: &LaneKey) -> &LaneRecord {
-        let account = self.senders.get(&lane.sender);
-        account.and_then(|account| account.lanes.get(&lane.id)).unwrap_or(&self.empty)
+    fn is_dirty(&self) -> bool {
+        self.lanes.is_dirty() || !self.dirty_senders.is_empty()
     }
 
-    fn edit_known<T>(&mut self, lane: &LaneKey, f: impl FnOnce(&mut LaneRecord) -> T) -> Option<T> {
-        self.senders.get(&lane.sender)?.lanes.get(&lane.id)?;
-        Some(self.edit(lane, Timestamp(0), f))
-    }
-
-    /// Changes a lane's record, which is then kept at least until `expiry`.
-    fn edit<T>(
-        &mut self,
-        lane: &LaneKey,
-        expiry: Timestamp,
-        f: impl FnOnce(&mut LaneRecord) -> T,
-    ) -> T {
-        let account = self.senders.entry(lane.sender.clone()).or_default();
-        let record = account.lanes.entry(lane.id).or_insert_with(|| {
-            account.weight += 1;
-            account.by_expiry.insert((Timestamp(0), lane.id));
-            LaneRecord::default()
+    /// Shortens a long record. A skipped message is kept for as long as it may still come.
+    fn fold(&mut self, lane: &LaneKey) {
+        self.lanes.edit_known(lane, |record| {
+            let present = (record.spans.end(), record.times.expires_at);
+            let checkpoint = self.checkpoints.entry(lane.clone()).or_insert(present);
+            let has_expired = checkpoint.1 < self.horizon;
+            record.spans.fold(if has_expired { mem::replace(checkpoint, present).0 } else { 0 });
         });
-        let (old_weight, old_expiry) = (weight(record), record.expires_at);
-        let result = f(record);
-        record.expires_at = record.expires_at.max(expiry);
-        account.weight = account.weight + weight(record) - old_weight;
-        if record.expires_at != old_expiry {
-            account.by_expiry.remove(&(old_expiry, lane.id));
-            account.by_expiry.insert((record.expires_at, lane.id));
-        }
-        result
     }
 }
 
 /// Whether a message with this mark is still to be delivered.
 pub(crate) fn is_due(mark: Option<&Mark>) -> bool {
     matches!(mark, None | Some(Mark::Skipped))
-}
-
-fn weight(record: &LaneRecord) -> usize {
-    record.spans.len().max(1)
 }

@@ -5,15 +5,18 @@
 //! predecessor has gone, and `queues` until it has its body and the application wants it.
 //! [`Receiver`] is the state machine for one address, and [`Driver`] runs them on an agent's links.
 
+mod archive;
 mod ballots;
 mod budget;
 mod catch_up;
 mod change;
+mod clocks;
 mod counts;
 mod dissent;
 pub mod dossier;
 mod driver;
 mod exits;
+mod expiry;
 mod feeds;
 mod inbox;
 mod ledger;
@@ -32,6 +35,7 @@ mod unit;
 mod vetting;
 mod votes;
 
+pub use archive::Archive;
 pub use counts::Counts;
 pub use dissent::Dissent;
 pub use driver::Driver;

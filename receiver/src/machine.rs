@@ -5,14 +5,15 @@
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use mirrornet_common::{
-    Address, Frame, Header, Name, Network, Now, RelayIndex, RelaySet, RouteSets, Tick, Verdict,
-    protection::Identity,
+    Address, Frame, Name, Network, Now, RelayIndex, RelaySet, RouteSets, Tick, Verdict,
+    frame::backlog::Backlog, protection::Identity,
 };
 
 use crate::{
-    Commit, Counts, Dissent, Message, Notice,
+    Archive, Commit, Counts, Dissent, Message, Notice,
     ballots::Ballots,
     catch_up::CatchUp,
+    clocks::Clocks,
     dissent::Evidence,
     dossier::Keeper,
     feeds::Feeds,
@@ -34,12 +35,13 @@ const SWEEP: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub struct Receiver {
     pub(crate) network: Arc<Network>,
-    /// The network's route sets, less a previous one that has been seen to lapse.
+    /// The network's route sets, less a previous one that has lapsed.
     pub(crate) sets: RouteSets,
     pub(crate) address: Address,
     pub(crate) max_age: Option<Duration>,
     pub(crate) feeds: Feeds,
     pub(crate) catch_up: CatchUp,
+    pub(crate) clocks: Clocks,
     pub(crate) ballots: Ballots,
     pub(crate) units: Units,
     pub(crate) order: Order,
@@ -55,6 +57,8 @@ pub struct Receiver {
     pub(crate) receipts: Receipts,
     /// The rest of the unit that the application is taking.
     pub(crate) opened: VecDeque<Message>,
+    /// Whether that waits for the relays to say if it has expired.
+    pub(crate) opened_in_doubt: bool,
     /// Rounds to report as unconfirmed, and their voters.
     pub(crate) unconfirmed: (u64, RelaySet),
     /// Whether a decided round has been turned away since the last sweep, for want of room.
@@ -92,6 +96,7 @@ impl Receiver {
             address,
             max_age,
             catch_up: CatchUp::default(),
+            clocks: Clocks::default(),
             units: Units::default(),
             order: Order::default(),
             queues: Queues::default(),
@@ -104,6 +109,7 @@ impl Receiver {
             receipts: Receipts::default(),
             opened: VecDeque::new(),
             unconfirmed: (0, RelaySet::EMPTY),
+            opened_in_doubt: false,
             crowded: false,
             second_consumer: false,
             sweep_at: Tick::ZERO,
@@ -111,17 +117,25 @@ impl Receiver {
         }
     }
 
+    /// Lets the receiver keep only `runs_in_memory` of each sender's runs at hand, and read the
+    /// others back. Without an archive it forgets them. This comes before `restore`.
+    pub fn set_archive(&mut self, archive: Box<dyn Archive>, runs_in_memory: usize) {
+        self.ledger.set_archive(archive, runs_in_memory);
+    }
+
     /// Takes back a record that was read from disk at start.
     pub fn restore(&mut self, record: Record) {
         match record {
             Record::Consumer(id) => self.feeds.consumer = id,
-            Record::Forgotten(sender, expiry) => self.ledger.restore_forgotten(sender, expiry),
+            Record::Forgotten(sender, mark) => self.ledger.restore_forgotten(sender, mark),
             Record::Lane(lane, record) => self.ledger.restore_lane(&lane, record),
         }
     }
 
     /// A relay has a new connection, on which it will send every vote again.
     pub fn handle_up(&mut self, now: Now, relay: RelayIndex) {
+        self.clocks.note_connection(now, relay);
+        self.feeds.ask_the_time(relay);
         self.subscribe(relay);
         self.note_connections(now);
     }
@@ -134,7 +148,7 @@ impl Receiver {
     }
 
     pub fn handle_frame(&mut self, now: Now, relay: RelayIndex, frame: Frame) {
-        self.sets = self.sets.at(now.wall);
+        self.follow_deadline(now);
         match frame {
             Frame::Vote(vote) => self.handle_vote(now, relay, vote),
             Frame::Subscription { standing, .. } => {
@@ -147,6 +161,9 @@ impl Receiver {
             Frame::Pong(token) => {
                 self.feeds.note_pong(relay, token);
                 self.advance_catch_up(now);
+            }
+            Frame::Ignorable { .. } => {
+                Backlog::of(&frame).inspect(|answer| self.handle_clock(now, relay, answer));
             }
             _ => {}
         }
@@ -173,8 +190,8 @@ impl Receiver {
     /// `durable_epoch` reaches the number returned.
     pub fn settle(&mut self, message: &Message, verdict: Verdict) -> u64 {
         let (header, number) = (&message.origin.header, message.number);
-        let (numbers, expiry) = (number..number + 1, header.expires_at);
-        let settled = self.ledger.settle(&header.lane, numbers, verdict.clone(), expiry);
+        let numbers = number..number + 1;
+        let settled = self.ledger.settle(&header.lane, numbers, verdict.clone(), header.into());
         self.counts.note_verdict(&verdict, settled.len() as u64);
         self.ledger.epoch()
     }
@@ -205,14 +222,30 @@ impl Receiver {
         loop {
             let Some(message) = self.opened.pop_front() else {
                 let id = self.queues.next_ready()?;
-                self.open(now, &id);
+                let unit = self.units.get(&id)?;
+                if self.expiry_of(now, &unit.header).is_some() {
+                    self.open(now, &id);
+                } else {
+                    self.queues.hold_in_doubt(unit);
+                    self.ask_the_time(now);
+                }
                 continue;
             };
             let header = &message.origin.header;
-            if !self.is_expired(now, header) {
-                self.counts.delivered += 1;
-                self.counts.late += u64::from(message.is_late());
-                return Some(message);
+            match self.expiry_of(now, header) {
+                Some(true) => self.opened_in_doubt = false,
+                Some(false) => {
+                    self.opened_in_doubt = false;
+                    self.counts.delivered += 1;
+                    self.counts.late += u64::from(message.is_late());
+                    return Some(message);
+                }
+                None => {
+                    self.opened.push_front(message);
+                    self.opened_in_doubt = true;
+                    self.ask_the_time(now);
+                    return None;
+                }
             }
             let end = self.opened.drain(..).next_back().map_or(message.number, |last| last.number);
             self.turn_down(now, header, message.number..end + 1, &Verdict::Expired);
@@ -221,7 +254,7 @@ impl Receiver {
 
     /// Whether `poll_message` is worth calling.
     pub fn has_message(&self) -> bool {
-        !self.opened.is_empty() || self.queues.has_ready()
+        if self.opened.is_empty() { self.queues.has_ready() } else { !self.opened_in_doubt }
     }
 
     pub fn poll_frame(&mut self, relay: RelayIndex) -> Option<Frame> {
@@ -283,18 +316,4 @@ impl Receiver {
     pub(crate) fn queues(&mut self, now: Now) -> (&mut Queues, Parts<'_>) {
         (&mut self.queues, Parts { units: &mut self.units, feeds: &mut self.feeds, now: now.tick })
     }
-
-    pub(crate) fn is_expired(&self, now: Now, header: &Header) -> bool {
-        is_expired(now, header, &self.ledger, self.max_age)
-    }
-}
-
-pub(crate) fn is_expired(
-    now: Now,
-    header: &Header,
-    ledger: &Ledger,
-    max_age: Option<Duration>,
-) -> bool {
-    header.expires_at <= now.wall.max(ledger.forgotten(&header.lane.sender))
-        || max_age.is_some_and(|age| now.wall.since(header.sent_at) > age)
 }

@@ -11,7 +11,7 @@ use mirrornet_common::{
     Flags, Header, LaneId, LaneKey, MessageId, Now, RelaySet, Tick, Timestamp, Verdict,
 };
 
-use crate::{Notice, Receiver, ledger::is_due, spans::Mark, unit::rest_of};
+use crate::{Notice, Receiver, ledger::is_due, record::Times, spans::Mark, unit::rest_of};
 
 pub(crate) const LANE_FAILED: &str = "an earlier message on its strict lane was lost";
 
@@ -55,12 +55,17 @@ impl Receiver {
         let mut lanes = vec![lane.clone()];
         while let Some(lane) = lanes.pop() {
             while let Some(id) = self.order.head(&lane).cloned() {
-                let Some(header) = self.units.get(&id).map(|unit| unit.header.clone()) else {
-                    break;
-                };
-                match self.awaited(&header) {
+                let Some(unit) = self.units.get(&id) else { break };
+                match self.awaited(&unit.header) {
                     None => self.release(now, &id),
-                    Some((_, expiry)) if expiry <= now.wall => self.give_up(now, &id),
+                    Some((_, expiry)) if self.has_come(now, expiry) => self.give_up(now, &id),
+                    Some((before, expires_at)) if self.was_settled_elsewhere(unit, &before) => {
+                        let times = Times { sent_at: unit.header.sent_at, expires_at };
+                        self.ledger.skip(&before.lane, 0..before.number + 1, times);
+                        self.ledger.note_inherited(&before.lane);
+                        self.release(now, &id);
+                        lanes.extend((before.lane != lane).then_some(before.lane));
+                    }
                     Some((before, _)) => {
                         if before.lane != lane {
                             self.order.followers.insert((before.lane, lane.id));
@@ -74,8 +79,12 @@ impl Receiver {
             for entry in followers {
                 let follower = LaneKey { id: entry.1, sender: lane.sender.clone() };
                 let head = self.order.head(&follower).and_then(|id| self.units.get(id));
-                let awaited = head.and_then(|unit| self.awaited(&unit.header));
-                if awaited.is_none_or(|(before, _)| before.lane != lane) {
+                let still_waits = head.is_some_and(|unit| {
+                    self.awaited(&unit.header).is_some_and(|(before, _)| {
+                        before.lane == lane && !self.was_settled_elsewhere(unit, &before)
+                    })
+                });
+                if !still_waits {
                     self.order.followers.remove(&entry);
                     lanes.push(follower);
                 }
@@ -171,7 +180,8 @@ impl Receiver {
     /// Stops waiting for a unit's predecessor, and says so. A strict lane fails instead.
     fn give_up(&mut self, now: Now, id: &MessageId) {
         let Some(unit) = self.units.get(id) else { return };
-        let (strict, own_expiry) = (unit.is_strict(), unit.header.expires_at);
+        let strict = unit.is_strict();
+        let own = Times::from(&unit.header);
         let Some((before, expiry)) = self.awaited(&unit.header) else {
             return self.release(now, id);
         };
@@ -180,14 +190,16 @@ impl Receiver {
             let lost = spans.pieces(0..id.number).find(|(_, mark)| mark.is_none());
             let lost = lost.or(spans.pieces(0..id.number).last().filter(|(_, mark)| is_due(*mark)));
             let lost = lost.map_or(id.number, |(numbers, _)| numbers.start);
-            return self.fail_lane(now, &id.lane.message(lost), own_expiry);
+            return self.fail_lane(now, &id.lane.message(lost), own);
         }
         // What expires no later than a forgotten lane may well have been delivered.
-        if expiry > self.ledger.forgotten(&id.lane.sender) {
-            for Range { start, end } in self.ledger.skip(&before.lane, 0..before.number + 1, expiry)
+        if expiry > self.ledger.forgotten(&id.lane.sender).expiry() {
+            let times = Times { expires_at: expiry, ..own };
+            let has_expired = self.has_come(now, expiry);
+            for Range { start, end } in self.ledger.skip(&before.lane, 0..before.number + 1, times)
             {
                 let (first, count) = (before.lane.message(start), end - start);
-                self.notices.push(if expiry <= now.wall {
+                self.notices.push(if has_expired {
                     self.counts.expired += count;
                     Notice::Expired { first, count }
                 } else {
@@ -203,21 +215,24 @@ impl Receiver {
     fn release(&mut self, now: Now, id: &MessageId) {
         self.order.waiting.remove(id);
         let Some(unit) = self.units.get_mut(id) else { return };
-        let (numbers, expiry) = (unit.header.numbers(), unit.header.expires_at);
-        let mut marks = self.ledger.spans(&id.lane).pieces(numbers.clone()).map(|(_, mark)| mark);
-        unit.late = marks.any(|mark| mark == Some(&Mark::Skipped));
-        drop(marks);
+        let numbers = unit.header.numbers();
+        let times = Times::from(&unit.header);
+        let spans = self.ledger.spans(&id.lane);
+        unit.late = spans.pieces(numbers.clone()).any(|(_, mark)| mark == Some(&Mark::Skipped));
         // Whatever is still missing before it, its sender has given up or knows to be settled.
-        self.ledger.skip(&id.lane, 0..id.number, expiry);
-        unit.wanted = self.ledger.release(&id.lane, numbers, expiry);
+        self.ledger.skip(&id.lane, 0..id.number, times);
+        unit.wanted = self.ledger.release(&id.lane, numbers, times);
+        if unit.in_backlog && self.ledger.began_empty() {
+            self.ledger.note_inherited(&id.lane);
+        }
         let (queues, mut cx) = self.queues(now);
         queues.push(id, &mut cx);
     }
 
     /// Fails a strict lane from `first` on, and rejects what has come of that.
-    pub(crate) fn fail_lane(&mut self, now: Now, first: &MessageId, expiry: Timestamp) {
+    pub(crate) fn fail_lane(&mut self, now: Now, first: &MessageId, times: Times) {
         if self.ledger.failed_at(&first.lane).is_none_or(|at| first.number < at) {
-            self.ledger.fail(&first.lane, first.number, expiry);
+            self.ledger.fail(&first.lane, first.number, times);
             self.notices.push(Notice::LaneFailed { first: first.clone() });
         }
         for id in self.units.in_lane(&first.lane, first.number).iter().rev() {

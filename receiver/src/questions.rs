@@ -1,8 +1,14 @@
 //! What an agent's inboxes have asked one relay, whose answers name no inbox.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+};
 
-use mirrornet_common::{Frame, Name};
+use mirrornet_common::{
+    Frame, Name,
+    frame::backlog::{self, Backlog},
+};
 use mirrornet_transport::Links;
 
 type InboxName = Option<Name>;
@@ -12,11 +18,16 @@ pub(crate) struct Questions {
     pings_sent: u64,
     /// Each inbox's unanswered ping: its token on the link, and the inbox's own.
     pings: BTreeMap<InboxName, (u64, u64)>,
+    /// The inboxes that have asked the backlog question, for the clock in its answer.
+    backlog: BTreeSet<InboxName>,
 }
 
 impl Questions {
     /// Takes note of a frame that an inbox is sending, and returns it as the link must carry it.
     pub fn note_sent(&mut self, inbox: &InboxName, frame: Frame) -> Frame {
+        if backlog::is_question(&frame) {
+            self.backlog.insert(inbox.clone());
+        }
         let Frame::Ping(own) = frame else { return frame };
         let token = Links::FIRST_PING + self.pings_sent;
         self.pings_sent += 1;
@@ -26,6 +37,12 @@ impl Questions {
 
     /// The inboxes that a frame answers, each with its answer.
     pub fn take_answered(&mut self, frame: &Frame) -> Vec<(InboxName, Frame)> {
+        if Backlog::of(frame).is_some() {
+            return mem::take(&mut self.backlog)
+                .into_iter()
+                .map(|it| (it, frame.clone()))
+                .collect();
+        }
         let Frame::Pong(last) = frame else { return Vec::new() };
         // A relay that has several pings answers only the last.
         let mut answered = Vec::new();
@@ -41,5 +58,6 @@ impl Questions {
 
     pub fn forget(&mut self, inbox: &InboxName) {
         self.pings.remove(inbox);
+        self.backlog.remove(inbox);
     }
 }

@@ -35,6 +35,8 @@ pub(crate) struct Queues {
     /// The senders that the application has paused, each with those of its queues that would be
     /// ready otherwise.
     paused: BTreeMap<Name, BTreeSet<u64>>,
+    /// Queues that would be ready, if it were known that their front has not expired.
+    in_doubt: BTreeSet<u64>,
     pool: Budget,
     shares: BTreeMap<Name, Budget>,
     /// The large message whose bodies may be kept. It yields the slot until it has a reservation,
@@ -149,6 +151,17 @@ impl Queues {
                 None => return Some(id.clone()),
             };
         }
+    }
+
+    /// Sets aside the queue whose front `next_ready` has just given, until `review_doubts`.
+    pub fn hold_in_doubt(&mut self, unit: &Unit) {
+        if let Stage::Queued(key) = unit.stage {
+            self.in_doubt.insert(key);
+        }
+    }
+
+    pub fn review_doubts(&mut self, cx: &mut Parts<'_>) {
+        std::mem::take(&mut self.in_doubt).into_iter().for_each(|key| self.provide(key, cx));
     }
 
     pub fn has_ready(&self) -> bool {

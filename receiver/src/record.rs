@@ -2,7 +2,7 @@
 
 use bytes::{BufMut, Bytes};
 use mirrornet_common::{
-    LaneId, LaneKey, Malformed, Name, Timestamp, Verdict,
+    Header, LaneId, LaneKey, Malformed, Name, Timestamp, Verdict,
     wire::{Reader, put_text},
 };
 
@@ -18,29 +18,99 @@ const FOLDED: u8 = 17;
 pub enum Record {
     /// The id by which relays know this state directory.
     Consumer(u128),
-    /// The greatest expiry among a sender's forgotten lanes.
-    Forgotten(Name, Timestamp),
+    Forgotten(Name, Forgotten),
     Lane(LaneKey, LaneRecord),
+}
+
+/// When the last of some messages was sent, and when the last expires.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Times {
+    pub sent_at: Timestamp,
+    pub expires_at: Timestamp,
+}
+
+/// What is left of a sender's forgotten lanes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Forgotten {
+    /// They had expired by a majority of relays too.
+    Confirmed(Times),
+    /// Their greatest expiry. Release 0.1 wrote this by its own clock, or when it ran out of room.
+    Unconfirmed(Timestamp),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LaneRecord {
-    /// When the last of its messages expires.
-    pub(crate) expires_at: Timestamp,
+    pub(crate) times: Times,
     /// The first message that a strict lane lost.
     pub(crate) failed_at: Option<u64>,
     pub(crate) spans: Spans,
+    /// Whether another consumer may have settled some of it. This is not written to disk.
+    pub(crate) inherited: bool,
+}
+
+impl Times {
+    /// Whether a round may be one of these messages.
+    pub(crate) fn covers(self, header: &Header) -> bool {
+        header.sent_at <= self.sent_at && header.expires_at <= self.expires_at
+    }
+
+    pub(crate) fn latest(self, other: Self) -> Self {
+        Self {
+            sent_at: self.sent_at.max(other.sent_at),
+            expires_at: self.expires_at.max(other.expires_at),
+        }
+    }
+}
+
+impl From<&Header> for Times {
+    fn from(header: &Header) -> Self {
+        Self { sent_at: header.sent_at, expires_at: header.expires_at }
+    }
+}
+
+impl Forgotten {
+    pub(crate) fn expiry(self) -> Timestamp {
+        match self {
+            Self::Confirmed(times) => times.expires_at,
+            Self::Unconfirmed(expiry) => expiry,
+        }
+    }
+
+    fn decode(value: &mut Reader<'_>) -> Result<Self, Malformed> {
+        let expires_at = Timestamp(value.u64()?);
+        if value.0.is_empty() {
+            return Ok(Self::Unconfirmed(expires_at));
+        }
+        Ok(Self::Confirmed(Times { expires_at, sent_at: Timestamp(value.u64()?) }))
+    }
+
+    fn encode(self) -> Bytes {
+        let mut out = self.expiry().0.to_be_bytes().to_vec();
+        if let Self::Confirmed(times) = self {
+            out.put_u64(times.sent_at.0);
+        }
+        out.into()
+    }
+}
+
+impl Default for Forgotten {
+    fn default() -> Self {
+        Self::Confirmed(Times::default())
+    }
 }
 
 impl Record {
+    /// Every lane's key sorts after this, and no other key does.
+    pub const LANES_START: &[u8] = &[LANE];
+
     pub fn decode(key: &[u8], value: &[u8]) -> Result<Self, Malformed> {
         let (mut key, mut value) = (Reader(key), Reader(value));
         let record = match key.u8()? {
             CONSUMER => Self::Consumer(value.u128()?),
-            SENDER => Self::Forgotten(key.name()?, Timestamp(value.u64()?)),
+            SENDER => Self::Forgotten(key.name()?, Forgotten::decode(&mut value)?),
             LANE => {
                 let lane = LaneKey { id: LaneId(key.u128()?), sender: key.name()? };
-                Self::Lane(lane, LaneRecord::decode(&mut value)?)
+                Self::Lane(lane, LaneRecord::decode(std::mem::take(&mut value.0))?)
             }
             _ => return Err(Malformed("a record is of an unknown kind")),
         };
@@ -51,17 +121,17 @@ impl Record {
     pub fn encode(&self) -> (Vec<u8>, Bytes) {
         match self {
             Self::Consumer(id) => (vec![CONSUMER], id.to_be_bytes().to_vec().into()),
-            Self::Forgotten(sender, expiry) => {
+            Self::Forgotten(sender, forgotten) => {
                 let mut key = vec![SENDER];
                 put_text(&mut key, sender.as_str());
-                (key, expiry.0.to_be_bytes().to_vec().into())
+                (key, forgotten.encode())
             }
             Self::Lane(lane, record) => (lane_key(lane), record.encode()),
         }
     }
 }
 
-pub(crate) fn lane_key(lane: &LaneKey) -> Vec<u8> {
+pub fn lane_key(lane: &LaneKey) -> Vec<u8> {
     let mut key = vec![LANE];
     key.put_u128(lane.id.0);
     put_text(&mut key, lane.sender.as_str());
@@ -71,7 +141,7 @@ pub(crate) fn lane_key(lane: &LaneKey) -> Vec<u8> {
 impl LaneRecord {
     pub(crate) fn encode(&self) -> Bytes {
         let mut out = Vec::new();
-        out.put_u64(self.expires_at.0);
+        out.put_u64(self.times.expires_at.0);
         out.put_u64(self.failed_at.unwrap_or(u64::MAX));
         for (span, mark) in self.spans.iter() {
             let (status, reason) = match mark {
@@ -85,14 +155,18 @@ impl LaneRecord {
             out.put_u8(status);
             put_text(&mut out, reason);
         }
+        if self.times.sent_at != self.times.expires_at {
+            out.put_u64(self.times.sent_at.0);
+        }
         out.into()
     }
 
-    fn decode(value: &mut Reader<'_>) -> Result<Self, Malformed> {
+    pub fn decode(value: &[u8]) -> Result<Self, Malformed> {
+        let mut value = Reader(value);
         let expires_at = Timestamp(value.u64()?);
         let failed_at = Some(value.u64()?).filter(|&number| number != u64::MAX);
         let (mut spans, mut end) = (Spans::default(), 0);
-        while !value.0.is_empty() {
+        while value.0.len() > size_of::<u64>() {
             let span = value.u64()?..value.u64()?;
             let mark = match (value.u8()?, value.text()?) {
                 (SKIPPED, "") => Mark::Skipped,
@@ -105,6 +179,7 @@ impl LaneRecord {
             end = span.end;
             spans.mark(span, &mark, |_| true);
         }
-        Ok(Self { expires_at, failed_at, spans })
+        let sent_at = if value.0.is_empty() { expires_at } else { Timestamp(value.u64()?) };
+        Ok(Self { times: Times { sent_at, expires_at }, failed_at, spans, inherited: false })
     }
 }

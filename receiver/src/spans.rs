@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use mirrornet_common::Verdict;
 
-/// The most runs in one lane's record. Past it the oldest settled ones are folded together.
-const MAX_SPANS: usize = 4096;
+/// Past this many runs in one lane's record, those that are done with are folded together.
+const FOLD_ABOVE: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Mark {
@@ -95,17 +95,31 @@ impl Spans {
         moved
     }
 
-    /// Folds the older half of a record that has grown too long.
-    pub fn fold(&mut self) {
-        if self.0.len() > MAX_SPANS {
-            let older = self.0.len() / 2;
-            for (_, mark) in &mut self.0[..older] {
-                if matches!(mark, Mark::Skipped | Mark::Settled(_, Sync::Durable)) {
-                    *mark = Mark::Folded;
-                }
+    pub fn is_long(&self) -> bool {
+        self.0.len() > FOLD_ABOVE
+    }
+
+    /// The number after the last that has a mark.
+    pub fn end(&self) -> u64 {
+        self.0.last().map_or(0, |(span, _)| span.end)
+    }
+
+    /// Whether any of its messages is on its way to the application, or there.
+    pub fn has_released(&self) -> bool {
+        self.0.iter().any(|(_, mark)| matches!(mark, Mark::Released | Mark::Straggling))
+    }
+
+    /// Folds the verdicts in the older half, and the skipped messages below `expired_end`.
+    pub fn fold(&mut self, expired_end: u64) {
+        let older = self.0.len() / 2;
+        for (at, (span, mark)) in self.0.iter_mut().enumerate() {
+            match mark {
+                Mark::Settled(_, Sync::Durable) if at < older => *mark = Mark::Folded,
+                Mark::Skipped if span.end <= expired_end => *mark = Mark::Folded,
+                _ => {}
             }
-            self.merge();
         }
+        self.merge();
     }
 
     /// Marks `range`, which lies within one run or within none.

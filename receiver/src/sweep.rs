@@ -2,21 +2,25 @@
 
 use mirrornet_common::{MessageId, Now, Timestamp, Verdict};
 
-use crate::{Notice, Receiver, machine::is_expired, unit::Stage};
+use crate::{Notice, Receiver, record::Times, unit::Stage};
 
 impl Receiver {
     pub(crate) fn sweep(&mut self, now: Now) {
         let (wait, skew) = (self.network.limits.gap_wait, self.network.limits.max_skew);
-        let (rounds, voters) = self.ballots.sweep(now);
+        self.follow_deadline(now);
+        self.ask_the_time(now);
+        self.review_doubts(now);
+        let confirmed = self.confirmed_time(now);
+        let (rounds, voters) = self.ballots.sweep(now, confirmed);
         self.note_unconfirmed(rounds, voters);
 
-        let (mut expired, mut retries, mut stuck) = (Vec::new(), Vec::new(), Vec::new());
+        let expired = self.units.iter().filter(|unit| self.is_expired(now, &unit.header));
+        let expired: Vec<_> = expired.map(|unit| unit.header.round().first).collect();
+        let (mut retries, mut stuck) = (Vec::new(), Vec::new());
         for (id, unit) in self.units.iter_mut() {
             let idle = unit.touched_at + wait <= now.tick;
             match unit.stage {
-                _ if is_expired(now, &unit.header, &self.ledger, self.max_age) => {
-                    expired.push(id.clone());
-                }
+                _ if expired.binary_search(id).is_ok() => {}
                 Stage::Waiting if idle && !unit.is_decided() => {
                     self.queues.starve(id, unit);
                     stuck.push(id.clone());
@@ -39,7 +43,7 @@ impl Receiver {
         }
 
         // Relays keep a round for `max_skew` past its expiry, by clocks that may be that far off.
-        self.ledger.forget(Timestamp(now.wall.0.saturating_sub((Timestamp(0) + 2 * skew).0)));
+        self.ledger.forget(Timestamp(confirmed.0.saturating_sub((Timestamp(0) + 2 * skew).0)));
         if self.slow_sweep_at <= now.tick
             && (self.unconfirmed.0 > 0 || !self.feeds.stale.is_empty())
         {
@@ -66,8 +70,8 @@ impl Receiver {
     fn park(&mut self, now: Now, id: &MessageId) {
         let Some(unit) = self.units.get_mut(id) else { return };
         if unit.is_strict() {
-            let expiry = unit.header.expires_at;
-            return self.fail_lane(now, id, expiry);
+            let times = Times::from(&unit.header);
+            return self.fail_lane(now, id, times);
         }
         if !std::mem::replace(&mut unit.late, true) {
             self.ledger.overtake(&id.lane, unit.header.numbers());

@@ -112,6 +112,11 @@ impl Units {
         self.units.range(rest_of(lane, from)).map(|(id, _)| id.clone()).collect()
     }
 
+    /// Whether a unit starts at one of these messages.
+    pub fn has_any(&self, lane: &LaneKey, firsts: Range<u64>) -> bool {
+        self.units.range(lane.message(firsts.start)..lane.message(firsts.end)).next().is_some()
+    }
+
     pub fn rounds_of(&self, sender: &Name) -> u64 {
         self.rounds_by_sender.get(sender).copied().unwrap_or(0)
     }

@@ -35,10 +35,13 @@ impl Receiver {
                 }
                 return;
             }
-            part.agreed.insert(relay);
+            let is_new = part.agreed.insert(relay);
             self.repeat_receipts(now, relay, &header);
             if holds_body {
                 self.add_holder(now, relay, &header, body);
+            }
+            if is_new && self.order.waiting.contains(&id.first) {
+                self.advance(now, &id.first.lane);
             }
             return;
         }
@@ -87,6 +90,7 @@ impl Receiver {
         let k = self.sets.members().len() as u64;
         if self.units.rounds_of(&id.lane.sender) >= k * limits.most_rounds_like(header)
             || self.units.rounds >= k * limits.relay_rounds
+            || !self.ledger.make_room(&id)
         {
             (self.crowded, self.feeds.stale) = (true, self.feeds.up);
             return;

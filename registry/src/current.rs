@@ -54,13 +54,25 @@ impl Current {
 
     /// When this stops describing the topology.
     pub(crate) fn next_deadline(&self) -> Option<Timestamp> {
+        self.deadlines().filter(|&deadline| deadline > self.at).min()
+    }
+
+    /// When it began to. A clock that was ahead may be set back before that.
+    pub(crate) fn last_deadline(&self) -> Option<Timestamp> {
+        self.deadlines().filter(|&deadline| deadline <= self.at).max()
+    }
+
+    pub(crate) fn holds_at(&self, time: Timestamp) -> bool {
+        self.deadlines().all(|deadline| (deadline <= self.at) == (deadline <= time))
+    }
+
+    fn deadlines(&self) -> impl Iterator<Item = Timestamp> {
         let agents = self.topology.agents();
         let keys = agents.iter().flat_map(|agent| &agent.previous_keys);
         let keys = keys.flat_map(|old| [old.connects_until, old.until]);
         let cards = agents.iter().filter_map(|agent| agent.card.as_ref()?.expires);
         let homes = agents.iter().filter_map(|agent| Some(agent.previous_home.as_ref()?.until));
-        let all = keys.chain(homes).chain(cards.map(Timestamp::from)).chain(self.expires());
-        all.filter(|&deadline| deadline > self.at).min()
+        keys.chain(homes).chain(cards.map(Timestamp::from)).chain(self.expires())
     }
 
     pub(crate) fn expires(&self) -> Option<Timestamp> {

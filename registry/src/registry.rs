@@ -158,10 +158,12 @@ impl Registry {
         let (mut changes, mut warned_at) = (self.holding.subscribe(), now().tick);
         loop {
             changes.mark_unchanged();
-            let deadline = self.current().next_deadline();
-            let left = |at: Timestamp| at.since(now().wall);
-            while deadline.is_none_or(|at| !left(at).is_zero()) {
-                let pause = deadline.map_or(WARNING_INTERVAL, |at| left(at).min(DEADLINE_CHECK));
+            let current = self.current();
+            let next = current.next_deadline();
+            let has_deadlines = next.or(current.last_deadline()).is_some();
+            let longest = if has_deadlines { DEADLINE_CHECK } else { WARNING_INTERVAL };
+            while current.holds_at(now().wall) {
+                let pause = next.map_or(longest, |at| at.since(now().wall).min(longest));
                 if timeout(pause, changes.changed()).await.is_ok() {
                     break;
                 }
@@ -178,7 +180,7 @@ impl Registry {
     fn pass_deadlines(&self) {
         let _changing = self.changing.lock();
         let (last, now) = (self.current(), now().wall);
-        if last.next_deadline().is_some_and(|deadline| deadline <= now) {
+        if !last.holds_at(now) {
             let next = Current::new(last.topology.clone(), last.is_pinned, true, now);
             self.announce(next.expect("a topology that was deployed can be deployed again"));
         }

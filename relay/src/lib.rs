@@ -4,6 +4,7 @@
 //! [`Relay`] is the state machine, and [`Server`] runs one on real connections and a real disk.
 
 mod backlog;
+mod clock;
 mod connection;
 mod driver;
 mod expired;

@@ -19,6 +19,7 @@ use mirrornet_transport::{ConnId, Flow};
 use crate::{
     DiskDone, DiskJob, Expired, Node, Reading, Seq,
     backlog::Answers,
+    clock::ConfirmedTime,
     connection::Connection,
     feeds::Feeds,
     journal::Journal,
@@ -49,6 +50,7 @@ pub struct Relay {
     backlogs: Answers,
     send_times: SendTimes,
     expired: Expired,
+    time: ConfirmedTime,
     next_seq: Seq,
     reads: VecDeque<DiskJob>,
     woken: BTreeSet<ConnId>,
@@ -75,6 +77,7 @@ impl Relay {
             backlogs: Answers::default(),
             send_times: SendTimes::default(),
             expired: Expired::default(),
+            time: ConfirmedTime::default(),
             next_seq: 0,
             reads: VecDeque::new(),
             woken: BTreeSet::new(),
@@ -87,6 +90,7 @@ impl Relay {
     /// Takes back a round that was read from disk at start. No quota can turn it away.
     pub fn restore(&mut self, seq: Seq, vote: Vote) {
         self.next_seq = self.next_seq.max(seq.saturating_add(1));
+        self.time.restore(vote.header.sent_at);
         match self.mailboxes.find(&vote.header.round()) {
             Some(_) => self.journal.delete(Tick::ZERO, seq),
             None => {
@@ -118,6 +122,9 @@ impl Relay {
 
     fn put(&mut self, now: Now, conn: ConnId, agent: &Name, vote: Vote) -> Result<(), Reason> {
         self.check(now, agent, &vote)?;
+        if now.wall <= vote.header.sent_at + self.network.limits.max_skew {
+            self.time.confirm(now);
+        }
         let header = vote.header.clone();
         let (mut held, mut settled, mut receipt_at) = (Held::new(vote, Some(conn)), false, None);
         let mut receipts = Vec::new();
@@ -333,7 +340,9 @@ impl Relay {
 }
 
 impl Node for Relay {
-    fn handle_open(&mut self, _: Now, conn: ConnId, agent: Name) {
+    fn handle_open(&mut self, now: Now, conn: ConnId, agent: Name) {
+        // Its clock has been checked against this one in the greeting.
+        self.time.confirm(now);
         self.connections.insert(conn, Connection::new(conn, agent));
     }
 
@@ -427,8 +436,9 @@ impl Node for Relay {
 
     fn handle_timeout(&mut self, now: Now) {
         self.sweep_at = now.tick + SWEEP;
+        let time = self.time.advance(now);
         while let Some((expires_at, seq)) = self.mailboxes.soonest()
-            && expires_at + self.network.limits.max_skew < now.wall
+            && expires_at + self.network.limits.max_skew < time
         {
             self.expire(now, seq);
         }

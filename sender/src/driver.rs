@@ -11,7 +11,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use mirrornet_common::{
     Address, Content, Frame, Keyring, LaneId, LaneKey, MessageId, Name, Network, Now, Payload,
-    RelayIndex, Tick,
+    RelayIndex, Tick, Timestamp,
 };
 use mirrornet_transport::{Alarm, LinkHandler, LinkWaker, Outage, now};
 use parking_lot::Mutex;
@@ -234,6 +234,10 @@ impl Desk {
 impl LinkHandler for Driver {
     fn handle_up(&self, relay: RelayIndex) {
         self.drive(At::Own, |outlet, _, _| outlet.sender.handle_up(relay));
+    }
+
+    fn handle_clock(&self, relay: RelayIndex, clock: Timestamp) {
+        self.drive(At::Own, |outlet, _, now| outlet.sender.handle_clock(now, relay, clock));
     }
 
     fn handle_down(&self, relay: RelayIndex, outage: &Outage) {

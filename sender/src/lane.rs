@@ -118,6 +118,7 @@ impl Lane {
         network: &Network,
         identity: Option<&mut Identity>,
         now: Now,
+        lag: Duration,
     ) -> Option<(u64, Option<Vote>, &mut Batch)> {
         // Whether a round names a predecessor would show that a real message had been rejected.
         self.lost_track |= network.cloak.cover.is_some();
@@ -145,7 +146,7 @@ impl Lane {
                 parts: batch.parts,
                 body_len: 0,
                 sent_at: now.wall,
-                expires_at: now.wall + ttl,
+                expires_at: now.wall + (ttl + lag).min(network.limits.max_ttl),
                 after: self.tail,
                 extensions: self.options.extensions(),
             });

@@ -10,6 +10,7 @@ mod counts;
 mod driver;
 mod follow;
 mod handover;
+mod lag;
 mod lane;
 mod links;
 mod machine;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use mirrornet_common::{
-    RelayIndex, RelaySet, RouteSets, Tick,
+    RelayIndex, RelaySet, RouteSets, Tick, Timestamp,
     frame::{Code, Reason},
 };
 use mirrornet_transport::Outage;
@@ -23,6 +23,8 @@ const RETRY_DELAYS: (Duration, Duration) = (Duration::from_millis(500), Duration
 pub(crate) struct Link {
     pub up: bool,
     pub outage: Option<Outage>,
+    /// What the relay's clock showed when it was last greeted, and when that was.
+    pub clock: Option<(Timestamp, Tick)>,
     /// Rounds from this place in the order on have not been considered for this connection.
     pub cursor: u64,
     rounds: usize,

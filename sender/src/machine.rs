@@ -238,8 +238,9 @@ impl Sender {
     fn cut(&mut self, now: Now) -> Option<()> {
         let (id, carriers) = self.next_turn()?;
         self.fill_slot(now, id);
+        let lag = self.lag(now);
         let Some(lane) = self.lanes.get_mut(&id) else { return Some(()) };
-        match lane.cut(&self.network, self.identity.as_mut(), now) {
+        match lane.cut(&self.network, self.identity.as_mut(), now, lag) {
             Some((first, Some(vote), batch)) => {
                 self.rounds.insert(self.next_order, ((id, first), batch.rounds.len()));
                 batch.rounds.push(Round::new(self.next_order, vote, carriers));

@@ -85,6 +85,17 @@ impl Store {
         })
     }
 
+    /// Like [`scan`](Self::scan) on a ledger, for at most `limit` records with keys past `after`.
+    pub fn scan_after(
+        &self,
+        table: Table,
+        after: &[u8],
+        limit: usize,
+        visit: impl FnMut(&[u8], &[u8]) -> Result<(), &'static str>,
+    ) -> Result<(), StoreError> {
+        self.read(|db| record::scan_after(db, table, after, limit, visit))
+    }
+
     fn read<T>(&self, read: impl FnOnce(&Connection) -> Result<T, Fault>) -> Result<T, StoreError> {
         let idle = self.readers.lock().pop();
         let db = idle

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use rusqlite::types::ValueRef;
-use rusqlite::{Connection, Row};
+use rusqlite::{Connection, Row, Rows};
 
 use crate::error::Fault;
 use crate::{Kind, Table};
@@ -59,11 +59,34 @@ pub(crate) fn delete(db: &Connection, table: Table, key: Key) -> Result<bool, Fa
 pub(crate) fn scan(
     db: &Connection,
     table: Table,
-    mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), &'static str>,
+    visit: impl FnMut(&[u8], &[u8]) -> Result<(), &'static str>,
 ) -> Result<u64, Fault> {
     let mut statement =
         db.prepare(sql!("SELECT version, checksum, value, key FROM", table, "ORDER BY key"))?;
-    let mut rows = statement.query([])?;
+    visit_rows(statement.query([])?, table, visit)
+}
+
+pub(crate) fn scan_after(
+    db: &Connection,
+    table: Table,
+    after: &[u8],
+    limit: usize,
+    visit: impl FnMut(&[u8], &[u8]) -> Result<(), &'static str>,
+) -> Result<(), Fault> {
+    let mut statement = db.prepare_cached(sql!(
+        "SELECT version, checksum, value, key FROM",
+        table,
+        "WHERE key > ? ORDER BY key LIMIT ?"
+    ))?;
+    let limit = i64::try_from(limit).unwrap_or(i64::MAX);
+    visit_rows(statement.query((after, limit))?, table, visit).map(drop)
+}
+
+fn visit_rows(
+    mut rows: Rows,
+    table: Table,
+    mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), &'static str>,
+) -> Result<u64, Fault> {
     let mut previous = Vec::new();
     let mut count = 0;
     while let Some(row) = rows.next()? {

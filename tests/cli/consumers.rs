@@ -113,3 +113,15 @@ fn consumer_that_stops_reading_blocks_only_its_own_mail() {
     assert_eq!(carol.text(), lines);
     assert!(stuck.is_running() && carol.is_running());
 }
+
+#[test]
+fn server_with_a_new_state_directory_answers_without_waiting_for_what_another_has_read() {
+    // A request that waited for a gap would time out first.
+    let net = Net::new(5).with("[limits]\ngap_wait = \"10m\"\n").started();
+    net.send("read").exits(0);
+    assert_eq!(net.receive(1), "read\n");
+    let server = net.mirror("serve --as bob --state new -- cat").start();
+    let answered = net.mirror("request --as alice --to bob --timeout 60s hello").exits(0);
+    assert_eq!(answered.text().trim(), "hello");
+    assert!(!server.log().contains("gap"), "{}", server.log());
+}

@@ -33,15 +33,15 @@ fn later_send_waits_for_an_earlier_one_whose_relays_are_away() {
 #[test]
 fn message_lost_on_every_route_is_a_gap_and_is_late_if_it_turns_up() {
     let mut net = Net::new(5).with("[limits]\ngap_wait = \"1s\"").started();
-    net.send("--lines").input(numbered(1..5)).exits(0);
+    // The receiver knows the lane, so it knows that no other consumer has had the message.
+    net.send("--wait all --lines").input(numbered(1..5) + "fifth\n").exits(0);
     assert_eq!(net.receive(4), numbered(1..5));
-    let fifth = net.send("--wait all --json fifth").exits(0).json();
 
     net.kill(1..=5);
     net.start_with(1..=5, |net, r| net.relay(r).args(&format!("--state empty/r{r}")));
     net.send("sixth").exits(0);
     let mut bob = net.recv("--count 1").exits(0);
-    assert_eq!(bob.says("gap").says(fifth[0]["id"].as_str().unwrap()).text(), "sixth\n");
+    assert_eq!(bob.says("gap").says(":4 did not arrive").text(), "sixth\n");
 
     net.kill(1..=5);
     net.start(1..=5);

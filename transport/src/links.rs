@@ -10,7 +10,9 @@ use std::{
     time::Duration,
 };
 
-use mirrornet_common::{Claim, Name, Network, PublicKey, RelayIndex, RelaySet, SecretKey};
+use mirrornet_common::{
+    Claim, Name, Network, PublicKey, RelayIndex, RelaySet, SecretKey, Tick, Timestamp,
+};
 use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
@@ -24,6 +26,7 @@ use crate::{
     Cause, Contact, LinkHandler, Outage, Shelf,
     exchange::empty_shelf,
     link::{Berth, Driver, Identity, Link, Voice},
+    now,
     settings::Settings,
 };
 
@@ -79,6 +82,8 @@ pub(crate) struct Shared {
     pub states: watch::Sender<Vec<LinkState>>,
     /// Each link's latest connection, entered before the link is said to be up.
     pub contacts: Mutex<BTreeMap<RelayIndex, Contact>>,
+    /// What each relay's clock showed when it was last greeted, and when that was.
+    pub clocks: Mutex<BTreeMap<RelayIndex, (Timestamp, Tick)>>,
     /// The links whose relays have confirmed their last frames.
     pub flushed: watch::Sender<RelaySet>,
     /// Held by a link while it moves from TCP to QUIC.
@@ -127,6 +132,7 @@ impl Links {
             waker: LinkWaker((0..RelaySet::CAPACITY).map(|_| Notify::new()).collect()),
             states: watch::Sender::new(vec![LinkState::Connecting; routes.len()]),
             contacts: Mutex::default(),
+            clocks: Mutex::default(),
             flushed: watch::Sender::default(),
             moving: Default::default(),
             closing: done_dialling.child_token(),
@@ -227,6 +233,19 @@ impl Links {
     pub fn contact(&self, relay: RelayIndex) -> Option<Contact> {
         let is_up = self.shared.states.borrow().get(relay) == Some(&LinkState::Up);
         self.shared.contacts.lock().get(&relay).filter(|_| is_up).cloned()
+    }
+
+    /// The connected relays by whose clocks, as they gave them in greeting, `moment` is still to come.
+    pub fn short_of(&self, moment: Timestamp) -> RelaySet {
+        let tick = now().tick;
+        let states = self.states();
+        let clocks = self.shared.clocks.lock();
+        let short =
+            clocks.iter().filter(|(_, (clock, at))| *clock + tick.saturating_sub(*at) < moment);
+        short
+            .map(|(&relay, _)| relay)
+            .filter(|&it| states.get(it) == Some(&LinkState::Up))
+            .collect()
     }
 
     pub fn watch(&self) -> watch::Receiver<Vec<LinkState>> {

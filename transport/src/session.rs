@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mirrornet_common::{
-    Frame, Name, RelayIndex,
+    Frame, Name, RelayIndex, Timestamp,
     frame::{Encoded, Reason},
 };
 use tokio::sync::Notify;
@@ -14,6 +14,8 @@ use crate::Outage;
 pub trait LinkHandler: Send + Sync + 'static {
     /// A new connection is ready. Nothing sent on an earlier one can be assumed to have arrived.
     fn handle_up(&self, relay: RelayIndex);
+    /// What a relay's clock shows now, by its greeting. This comes just before `handle_up`.
+    fn handle_clock(&self, _relay: RelayIndex, _clock: Timestamp) {}
     /// A connection ended, or an attempt at one failed.
     fn handle_down(&self, relay: RelayIndex, outage: &Outage);
     fn handle_frame(&self, relay: RelayIndex, frame: Frame);

@@ -87,7 +87,6 @@ impl Quarantine {
             Some(entry) => Record::of("discard", &candidate(entry)).found(&entry.findings),
             None => Record::bare("discard", id.to_string()),
         });
-        self.shelves.sweep();
         Ok(())
     }
 

@@ -89,9 +89,10 @@ impl Shelves {
         dated.map(|()| true).map_err(|error| self.failure(error))
     }
 
-    /// Forgets the settled messages that can never come again.
-    pub fn sweep(&self) {
-        let horizon = SystemTime::now().checked_sub(MEMORY).unwrap_or(UNIX_EPOCH);
+    /// Forgets the settled messages that can never come again. The relays have vouched for
+    /// `sent_at`, the time of a new message, so a local clock that is ahead forgets none too soon.
+    pub fn sweep(&self, sent_at: SystemTime) {
+        let horizon = SystemTime::now().min(sent_at).checked_sub(MEMORY).unwrap_or(UNIX_EPOCH);
         for path in files(&self.0.join("settled")).unwrap_or_default() {
             if fs::metadata(&path).and_then(|file| file.modified()).is_ok_and(|at| at < horizon) {
                 fs::remove_file(path).ok();

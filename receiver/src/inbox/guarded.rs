@@ -102,7 +102,7 @@ impl Inbox {
                     receiver.settle(&next, Verdict::rejected(LANE_FAILED));
                 }
             }
-            receiver.fail_lane(now, &first, header.expires_at);
+            receiver.fail_lane(now, &first, header.into());
         });
     }
 

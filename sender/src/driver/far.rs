@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mirrornet_common::{Frame, Home, RelayIndex};
+use mirrornet_common::{Frame, Home, RelayIndex, Timestamp};
 use mirrornet_transport::{LinkHandler, LinkWaker, Outage};
 
 use super::Driver;
@@ -49,6 +49,11 @@ pub struct FarSender {
 impl LinkHandler for FarSender {
     fn handle_up(&self, relay: RelayIndex) {
         self.driver.drive(At::Far(&self.home), |outlet, _, _| outlet.sender.handle_up(relay));
+    }
+
+    fn handle_clock(&self, relay: RelayIndex, clock: Timestamp) {
+        let at = At::Far(&self.home);
+        self.driver.drive(at, |outlet, _, now| outlet.sender.handle_clock(now, relay, clock));
     }
 
     fn handle_down(&self, relay: RelayIndex, outage: &Outage) {

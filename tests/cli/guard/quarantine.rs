@@ -8,7 +8,7 @@ use tokio::{sync::Semaphore, time::timeout};
 
 use super::{add_rules, audit, guarded, held};
 use crate::{
-    harness::{PATIENCE, Process, noise, until},
+    harness::{FakeClock, PATIENCE, Process, noise, until},
     library::{connect, next, text},
 };
 
@@ -179,4 +179,24 @@ async fn cancelling_recv_during_a_slow_check_loses_and_repeats_nothing() {
         assert_eq!(text(&next(&inbox).await), word);
     }
     assert_eq!(began.available_permits(), 0);
+}
+
+#[test]
+fn the_mark_of_a_discarded_message_outlasts_a_wrong_clock_and_goes_in_its_time() {
+    let Some(clock) = FakeClock::find() else { return };
+    let mut net = guarded(&[("bob", APPROVAL)]);
+    let settled = net.path("state/bob/quarantine/settled");
+    let marks = || std::fs::read_dir(&settled).unwrap().count();
+    let bob = net.recv("").start();
+    net.send("--wait delivered unwanted").exits(0);
+    drop(bob);
+    net.mirror("quarantine discard --as bob").arg(&held(&net, "bob", 1)[0]).exits(0);
+    clock.shift(net.recv("--timeout 1s").env("NO_FAKE_STAT", "1"), "+3d").start().wait();
+    assert_eq!(marks(), 1);
+
+    net.kill(1..=3);
+    net.start_with(1..=3, |net, r| clock.shift(net.relay(r), "+3d"));
+    let _bob = clock.shift(net.recv("").env("NO_FAKE_STAT", "1"), "+3d").start();
+    clock.shift(net.send("--wait delivered later"), "+3d").exits(0);
+    assert_eq!(marks(), 0);
 }

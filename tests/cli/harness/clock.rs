@@ -1,6 +1,6 @@
 //! Commands that run at another time.
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
 use super::{Mirror, skipped_for_want_of};
 
@@ -20,5 +20,11 @@ impl FakeClock {
 
     pub fn shift(&self, command: Mirror, offset: &str) -> Mirror {
         command.env("LD_PRELOAD", &self.0).env("FAKETIME", offset).env("DONT_FAKE_MONOTONIC", "1")
+    }
+
+    /// A command whose clocks follow the offset in a file, while it runs.
+    pub fn follow(&self, command: Mirror, file: &Path) -> Mirror {
+        let command = command.env("LD_PRELOAD", &self.0).env("DONT_FAKE_MONOTONIC", "1");
+        command.env("FAKETIME_TIMESTAMP_FILE", file).env("FAKETIME_NO_CACHE", "1")
     }
 }

@@ -12,18 +12,18 @@ macro_rules! counters {
 
 counters! {
     OneRelay ThreeRelays FiveRelays SevenRelays Serene Calm Stormy SmallQuotas
-    Frames Backpressure PacketLoss ConnectionCut FramesLost Partition ClockStep ClockRefusal
+    Frames Backpressure PacketLoss ConnectionCut FramesLost Partition ClockStep ClockJump ClockRefusal
     RelayCrash RelayWiped RelayLeftDead RelayWriteLost RelayWriteFailed RelayReadFailed
     SenderCrash AnchorFollowed AnchorDeleted AnchorRestored
-    ReceiverCrash CommitLost CommitFailed AckLate AckNever
+    ReceiverCrash StateLost RecordReadBack CommitLost CommitFailed AckLate AckNever
     Tamper TamperHeader Split Drop Withhold ClaimBody BadBody Stuff Reorder Replay Stall Forge Flood
-    EarlyVote FalseStored FalseReceipt FalseRefusal FalseStanding Garbage
+    EarlyVote FalseStored FalseReceipt FalseRefusal FalseStanding FalseClock Garbage
     Submitted Batched Volatile Strict SeveralParts OverSixteenParts Fetched
     MailboxFull RelayFull RateRefusal DiskRefusal
     SentStored SentAfterGrace SentAll SentDelivered NoQuorum NotAll NotDelivered SendRefused
     SendRejected SendExpired SendLaneFailed
     Delivered DeliveredAgain DeliveredLate Gap Expired LaneFailed Dissent LateDissent Unconfirmed
-    LaneForgotten DeliveryOwed OrderOwed OrderOwedAcrossLanes BeyondTheBudget
+    DeliveredByRelaysTime LaneForgotten DeliveryOwed OrderOwed OrderOwedAcrossLanes BeyondTheBudget
     Revised SeatReused StayedBehind LiarsOutnumberOneSet LapsedSetTaken
     Cloaked Stripped Downgraded OwnKey ClaimedKey Spliced Forged
 }

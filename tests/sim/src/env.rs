@@ -5,6 +5,7 @@ use std::{
     collections::BinaryHeap,
     fmt,
     hash::{DefaultHasher, Hash, Hasher},
+    ops::RangeInclusive,
     time::Duration,
 };
 
@@ -163,15 +164,33 @@ impl Env {
 /// One machine's clocks, and its process's timer.
 #[derive(Debug, Default)]
 pub(crate) struct Clock {
-    pub offset_ms: i64,
+    offset_ms: i64,
+    /// The least and the greatest offset that it has had.
+    extremes: Option<(i64, i64)>,
     /// The latest time it has ever shown. What expires by then may rightly be gone.
     pub peak: Timestamp,
     alarm: Option<Tick>,
 }
 
 impl Clock {
+    pub fn offset_ms(&self) -> i64 {
+        self.offset_ms
+    }
+
+    pub fn set(&mut self, offset_ms: i64) {
+        let (least, greatest) = self.extremes.unwrap_or((offset_ms, offset_ms));
+        self.extremes = Some((least.min(offset_ms), greatest.max(offset_ms)));
+        self.offset_ms = offset_ms;
+    }
+
+    /// What anyone who has read it, and carried that forward, may take it to show now.
+    pub fn seems(&self, env: &Env) -> RangeInclusive<Timestamp> {
+        let (least, greatest) = self.extremes.unwrap_or_default();
+        wall(env, least)..=wall(env, greatest)
+    }
+
     pub fn read(&mut self, env: &Env) -> Now {
-        let wall = Timestamp((EPOCH_MS + env.now.as_millis() as i64 + self.offset_ms) as u64);
+        let wall = wall(env, self.offset_ms);
         self.peak = self.peak.max(wall);
         Now { wall, tick: env.now }
     }
@@ -189,6 +208,10 @@ impl Clock {
         self.alarm.take_if(|alarm| *alarm <= env.now);
         timeout.is_some_and(|at| at <= env.now)
     }
+}
+
+fn wall(env: &Env, offset_ms: i64) -> Timestamp {
+    Timestamp((EPOCH_MS + env.now.as_millis() as i64 + offset_ms) as u64)
 }
 
 pub(crate) const fn ms(millis: u64) -> Duration {

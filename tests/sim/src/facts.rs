@@ -1,6 +1,9 @@
 //! What really happened to each lane, message and round, kept apart from every state machine.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use mirrornet_common::{
@@ -8,6 +11,7 @@ use mirrornet_common::{
     Tick, Verdict,
 };
 use mirrornet_sender::Wait;
+use mirrornet_transport::ConnId;
 
 use crate::world::AgentIndex;
 
@@ -18,6 +22,8 @@ pub(crate) struct Facts {
     /// The signed receipts that have been checked, and what each says.
     pub receipts: Vec<(Receipt, Verdict)>,
     pub deliveries: u64,
+    /// The rounds that honest relays have voted for, by connection and first message.
+    voted: BTreeSet<(ConnId, MessageId)>,
     /// Whether a relay has had cause to refuse a connection.
     pub turned_away: bool,
 }
@@ -65,7 +71,11 @@ pub(crate) struct MessageFacts {
     /// The application's last verdict, and the verdicts that have reached the receiver's disk.
     pub given: Option<Verdict>,
     pub durable: Vec<Verdict>,
+    /// How many of those were in state directories that have been lost.
+    pub lost_verdicts: usize,
     pub forgotten: bool,
+    /// Whether an honest relay has voted for a message that follows it, without a vote for it first.
+    pub seemed_settled: bool,
 }
 
 pub(crate) struct RoundFacts {
@@ -105,6 +115,26 @@ impl Facts {
         header.numbers().all(|number| !messages[number as usize].durable.is_empty())
     }
 
+    /// Whether the receiver's present state directory has had them all.
+    pub fn is_remembered(&self, header: &Header) -> bool {
+        let messages = &self.lanes[&header.lane.id].messages;
+        header.numbers().all(|number| !messages[number as usize].remembered().is_empty())
+    }
+
+    /// An honest relay votes on a connection.
+    pub fn note_vote(&mut self, relay: RelayIndex, conn: ConnId, header: &Header) {
+        self.voted.insert((conn, header.round().first));
+        let Some(after) = header.after else { return };
+        let lane = self.lanes.get_mut(&after.lane).expect("a predecessor was sent");
+        for message in &mut lane.messages[..=after.number as usize] {
+            let Some(round) = message.header.as_ref().map(|header| header.round()) else {
+                continue;
+            };
+            message.seemed_settled |= self.rounds[&round].refused.contains(relay)
+                || !self.voted.contains(&(conn, round.first));
+        }
+    }
+
     /// Whether the receiver has said that a message's lane failed, there or earlier.
     pub fn has_failed_by(&self, id: &MessageId) -> bool {
         self.lanes
@@ -135,6 +165,11 @@ impl LaneFacts {
 impl MessageFacts {
     pub fn new(payload: Bytes, submitted_at: Tick) -> Self {
         Self { payload, submitted_at, ..Self::default() }
+    }
+
+    /// The verdicts that have reached the receiver's present state directory.
+    pub fn remembered(&self) -> &[Verdict] {
+        &self.durable[self.lost_verdicts..]
     }
 
     pub fn is_sent(&self) -> bool {

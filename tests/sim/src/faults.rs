@@ -1,6 +1,8 @@
 //! What goes wrong for honest machines, and how it is put right.
 
 use mirrornet_common::{RelayIndex, RelaySet, Tick};
+use mirrornet_relay::Node;
+use mirrornet_transport::ConnId;
 
 use crate::{
     coverage::Seen,
@@ -8,19 +10,22 @@ use crate::{
     world::{Event, World},
 };
 
+const TWO_DAYS_MS: i64 = 2 * 24 * 60 * 60 * 1000;
+
 impl World {
     /// Sets each clock off by up to half of `max_skew`, so that any two are within it.
     pub fn skew_clocks(&mut self) {
         let most = self.plan.network.limits.max_skew.as_millis() as usize;
         for at in 0..self.hosts.len() + self.agents.len() {
-            self.clock(at).offset_ms = self.env.below(most) as i64 - most as i64 / 2;
+            let offset_ms = self.env.below(most) as i64 - most as i64 / 2;
+            self.clock(at).set(offset_ms);
         }
     }
 
     pub fn fault(&mut self) {
         let relay = self.env.below(self.hosts.len());
         let until = self.env.now + self.env.up_to(self.plan.outage);
-        match self.env.below(if self.plan.is_stormy() { 20 } else { 14 }) {
+        match self.env.below(if self.plan.is_stormy() { 23 } else { 14 }) {
             0..=2 => {
                 let conns = self.conns_of(relay);
                 if !conns.is_empty() {
@@ -50,11 +55,27 @@ impl World {
                 self.env.at(until, Event::StartRelay(relay));
             }
             17 => (0..self.hosts.len()).for_each(|relay| self.crash_relay(relay, until)),
+            18 => {
+                self.env.count(Seen::StateLost);
+                let agent = self.env.below(self.consumers.len());
+                self.stop_receiver(agent);
+                self.lose_state(agent);
+                self.env.at(until, Event::StartReceiver(agent));
+            }
+            19 => {
+                // It outlasts every ttl, and is put right later or in the recovery.
+                self.env.count(Seen::ClockJump);
+                let agent = self.env.below(self.consumers.len());
+                let clock = &mut self.agents[agent].clock;
+                clock.set(if clock.offset_ms() > TWO_DAYS_MS / 2 { 0 } else { TWO_DAYS_MS });
+            }
             _ => {
                 self.env.count(Seen::ClockStep);
                 let at = self.env.below(self.hosts.len() + self.agents.len());
                 let size = self.env.pick(&[1000, 1000, 10_000, 10_000, 10_000_000]);
-                self.clock(at).offset_ms += self.env.below(2 * size) as i64 - size as i64;
+                let step = self.env.below(2 * size) as i64 - size as i64;
+                let clock = self.clock(at);
+                clock.set(clock.offset_ms() + step);
             }
         }
     }
@@ -94,7 +115,15 @@ impl World {
         let start = Clock::default().read(&self.env).wall;
         let ahead = clocks.clone().map(|at| self.clock(at).peak.since(start)).max();
         let step = ahead.unwrap_or_default() + self.plan.network.limits.max_ttl + ms(60_000);
-        clocks.for_each(|at| self.clock(at).offset_ms = step.as_millis() as i64);
+        clocks.for_each(|at| self.clock(at).set(step.as_millis() as i64));
+        // A relay believes its clock once an agent has connected by it.
+        for relay in 0..self.hosts.len() {
+            let name = self.agents[0].name.clone();
+            self.drive_relay(relay, |node, now| {
+                node.handle_open(now, ConnId::MAX, name);
+                node.handle_close(now, ConnId::MAX);
+            });
+        }
     }
 
     fn crash_relay(&mut self, relay: RelayIndex, until: Tick) {

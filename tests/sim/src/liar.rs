@@ -11,7 +11,7 @@ use mirrornet_common::{
     Body, Content, Digest, Fields, Flags, Frame, LaneId, Payload, Predecessor, Protection, Receipt,
     RelayIndex, RelaySet, Tick, Timestamp, Verdict, Vote,
     body::Builder,
-    frame::{Code, Encoded, Reason, Standing},
+    frame::{Code, Encoded, Reason, Standing, backlog::Backlog},
 };
 use mirrornet_transport::ConnId;
 
@@ -24,9 +24,10 @@ use crate::{
 };
 
 #[rustfmt::skip]
-const TRICKS: [Seen; 19] = [
+const TRICKS: [Seen; 20] = [
     Tamper, TamperHeader, Split, Drop, Withhold, ClaimBody, BadBody, Stuff, Reorder, Replay, Stall,
     Forge, Flood, EarlyVote, FalseStored, FalseReceipt, FalseRefusal, FalseStanding, Garbage,
+    FalseClock,
 ];
 
 #[derive(Default)]
@@ -138,6 +139,12 @@ impl World {
                     0 => receipt.numbers.end += 3,
                     _ => receipt.verdict = Verdict::Expired,
                 }
+            }
+            if let Some(backlog) = Backlog::of(&frame)
+                && self.plays(relay, FalseClock)
+            {
+                let clock = self.env.pick(&[None, Some(Timestamp(1)), Some(Timestamp(u64::MAX))]);
+                frame = Backlog { clock, ..backlog }.into_frame();
             }
             if self.plays(relay, Stuff) {
                 (0..self.hosts.len()).for_each(|_| self.inject(conn, frame.clone()));

@@ -7,6 +7,7 @@ mod env;
 mod facts;
 mod faults;
 mod keys;
+mod ledger;
 mod liar;
 mod net;
 mod plan;

@@ -68,7 +68,7 @@ impl World {
         if host.relay.is_none() || self.env.now < machine.cut_off[relay] {
             return self.link_down(agent, relay, None);
         }
-        let skew = machine.clock.offset_ms.abs_diff(host.clock.offset_ms);
+        let skew = machine.clock.offset_ms().abs_diff(host.clock.offset_ms());
         if ms(skew) > self.plan.network.limits.max_skew {
             self.env.count(Seen::ClockRefusal);
             self.facts.turned_away = true;

@@ -1,15 +1,15 @@
 //! A consumer: an application that receives, the driver of its receiver, and its disk.
 
-use std::{collections::BTreeMap, mem, time::Duration};
+use std::{mem, time::Duration};
 
-use bytes::Bytes;
 use mirrornet_common::{Address, Frame, Now, RelayIndex, RelaySet, Verdict, frame::Encoded};
-use mirrornet_receiver::{Commit, Message, Receiver, record::Record};
+use mirrornet_receiver::{Commit, Message, Receiver};
 
 use crate::{
     coverage::Seen,
     env::{Env, ms},
     keys,
+    ledger::LedgerDisk,
     net::Side,
     plan::{Plan, Weather},
     world::{AgentIndex, Event, World},
@@ -19,7 +19,7 @@ pub(crate) struct Consumer {
     pub address: Address,
     pub max_age: Option<Duration>,
     pub receiver: Option<Receiver>,
-    pub disk: BTreeMap<Vec<u8>, Bytes>,
+    pub disk: LedgerDisk,
     writing: Option<Commit>,
     /// Links that have been woken and have not run dry since.
     stirred: RelaySet,
@@ -39,7 +39,7 @@ impl Consumer {
             address,
             max_age: (plan.is_stormy() && env.one_in(12)).then(|| env.up_to(ms(6000))),
             receiver: None,
-            disk: BTreeMap::from([Record::Consumer(env.id()).encode()]),
+            disk: LedgerDisk::new(env.id()),
             writing: None,
             stirred: RelaySet::EMPTY,
             pace: ms(if serene { 0 } else { env.pick(&[0, 0, 10, 400]) }),
@@ -62,9 +62,8 @@ impl World {
         let receiver = consumer.receiver.insert(receiver);
         let keys = keys::draw(&mut self.env, &self.plan.network, &consumer.address.agent);
         keys.inspect(|(keys, seed)| receiver.set_keys(keys, *seed));
-        for (key, value) in &consumer.disk {
-            receiver.restore(Record::decode(key, value).expect("a record decodes"));
-        }
+        receiver.set_archive(Box::new(consumer.disk.clone()), self.env.pick(&[1, 3, 250_000]));
+        consumer.disk.records().into_iter().for_each(|record| receiver.restore(record));
         self.dial_all(agent);
         self.drive_receiver(agent, |_, _| ());
     }
@@ -83,6 +82,15 @@ impl World {
         self.hang_up_all(agent, false);
     }
 
+    /// Gives a consumer that is not running an empty state directory.
+    pub fn lose_state(&mut self, agent: AgentIndex) {
+        self.consumers[agent].disk = LedgerDisk::new(self.env.id());
+        let lanes = self.facts.lanes.values_mut().filter(|lane| lane.consumer == agent);
+        for message in lanes.flat_map(|lane| &mut lane.messages) {
+            message.lost_verdicts = message.durable.len();
+        }
+    }
+
     /// Calls a receiver, then acts on what changed. What was already so wakes nothing.
     pub fn drive_receiver<T>(
         &mut self,
@@ -93,6 +101,9 @@ impl World {
         let (receiver, machine) = (consumer.receiver.as_mut()?, &mut self.agents[agent]);
         let (had_message, woken) = (receiver.has_message(), receiver.poll_wake());
         let result = call(receiver, machine.clock.read(env));
+        if mem::take(&mut consumer.disk.contents().was_read) {
+            env.count(Seen::RecordReadBack);
+        }
         if !had_message && receiver.has_message() && mem::take(&mut consumer.waiting) {
             env.within(consumer.pace, Event::Take(agent, machine.life));
         }
@@ -195,9 +206,10 @@ impl World {
     fn write_commit(&mut self, agent: AgentIndex, Commit(changes): Commit) {
         for (key, value) in changes {
             self.check_record(agent, &key, value.as_deref());
+            let rows = &mut self.consumers[agent].disk.contents().rows;
             match value {
-                Some(value) => self.consumers[agent].disk.insert(key, value),
-                None => self.consumers[agent].disk.remove(&key),
+                Some(value) => rows.insert(key, value),
+                None => rows.remove(&key),
             };
         }
     }

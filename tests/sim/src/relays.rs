@@ -138,6 +138,9 @@ impl World {
         }
         let frame = self.drive_relay(relay, |node, _| node.poll_frame(conn))??;
         self.check_answer(relay, &frame);
+        if let Frame::Vote(vote) = &frame {
+            self.facts.note_vote(relay, conn, &vote.header);
+        }
         Some(frame.encode())
     }
 

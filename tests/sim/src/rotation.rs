@@ -88,7 +88,7 @@ impl Plan {
     }
 
     /// The topology after so many rotations.
-    fn revision(&self, number: usize) -> &Network {
+    pub fn revision(&self, number: usize) -> &Network {
         number.checked_sub(1).map_or(&self.network, |at| &self.revisions[at].network)
     }
 }

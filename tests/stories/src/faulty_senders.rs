@@ -158,10 +158,10 @@ fn overlapping_rounds_deliver_no_id_twice_and_are_all_cleared() {
 #[test]
 fn lanes_that_wait_for_each_other_in_a_circle_wait_only_gap_wait() {
     let mut w = World::new(3);
-    let bob = w.inbox("bob");
     for (lane, before) in [(1, 2), (2, 3), (3, 1)] {
         w.put(&round(after(before, 0, fields("alice", lane, 0)), &[&lane.to_string()]));
     }
+    let bob = w.inbox("bob");
     assert!(w.texts(bob).is_empty());
     w.pass(GAP_WAIT);
     let mut texts = w.texts(bob);

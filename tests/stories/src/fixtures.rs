@@ -6,13 +6,18 @@ use std::{fs, os::unix::fs::PermissionsExt, path::Path, sync::Arc};
 use mirrornet_common::{
     Body, Digest, Fields, Flags, Frame, LaneId, Network, Now, Payload, Predecessor, Timestamp,
     Verdict, body,
+    frame::backlog::{self, Backlog},
 };
-use mirrornet_receiver::{Inbox, InboxOptions, dossier::Dossier, record::Record};
+use mirrornet_receiver::{
+    Inbox, InboxOptions,
+    dossier::Dossier,
+    record::{Forgotten, Record},
+};
 use mirrornet_relay::{DiskJob, Node};
 use mirrornet_sender::{LaneOptions, anchors};
 use mirrornet_store::Table;
 use mirrornet_topology::{Topology, keyfile};
-use mirrornet_transport::{LinkHandler, LinkWaker, Links};
+use mirrornet_transport::{LinkHandler, LinkWaker, Links, now};
 use tempfile::TempDir;
 
 use crate::world::{SECOND, fields, round};
@@ -86,6 +91,8 @@ async fn an_inboxs_ledger_opens_with_every_kind_of_record_and_mark() {
     let bob = mirrornet_receiver::Driver::new(fixture.network.clone(), name, dir, fixture.waker());
     let inbox = bob.open(InboxOptions::default()).await.unwrap();
     bob.handle_up(0);
+    assert_eq!(bob.poll_frame(0), Some(backlog::question(None)));
+    bob.handle_frame(0, Backlog { clock: Some(now().wall), ..Backlog::default() }.into_frame());
     assert_eq!(bob.poll_frame(0), Some(Frame::Subscribe { inbox: None, consumer: CONSUMER }));
 
     let alice = |lane, first| Fields { expires_at: FAR, ..fields("alice", lane, first) };
@@ -158,7 +165,10 @@ fn the_documented_records_are_what_the_code_reads_and_writes() {
         record
     };
     assert_eq!(ledger("consumer-record"), Record::Consumer(CONSUMER));
-    assert_eq!(ledger("sender-record"), Record::Forgotten("carol".parse().unwrap(), FORGOTTEN));
+    assert_eq!(
+        ledger("sender-record"),
+        Record::Forgotten("carol".parse().unwrap(), Forgotten::Unconfirmed(FORGOTTEN))
+    );
     assert!(matches!(ledger("lane-record"), Record::Lane(lane, _) if lane.id == LaneId(1)));
 }
 

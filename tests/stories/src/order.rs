@@ -203,6 +203,10 @@ fn a_one_shot_send_waits_for_a_lost_predecessor_but_not_for_an_expired_one() {
     for (ttl, waits) in [(3600 * SECOND, true), (SECOND, false)] {
         let mut w = World::new(3);
         let first = w.lane_with("alice", "bob", LaneOptions::default().ttl(ttl), None);
+        let bob = w.inbox("bob");
+        w.send(first, "taken");
+        assert_eq!(w.texts(bob), ["taken"]);
+        w.stop(bob);
         w.send(first, "lost");
         w.exit(first);
         for relay in 0..3 {
@@ -212,14 +216,14 @@ fn a_one_shot_send_waits_for_a_lost_predecessor_but_not_for_an_expired_one() {
         }
         w.pass(SECOND);
         let second = w.lane_with("alice", "bob", LaneOptions::default(), w[first].anchor());
-        let bob = w.inbox("bob");
+        let bob = w.restart(bob);
         w.send(second, "m");
         if waits {
             assert!(w.texts(bob).is_empty());
             w.pass(GAP_WAIT);
         }
         assert_eq!(w.texts(bob), ["m"]);
-        assert_eq!(w[bob].notices(), [if waits { "gap 0..1" } else { "expired 0..1" }]);
+        assert_eq!(w[bob].notices(), [if waits { "gap 1..2" } else { "expired 1..2" }]);
     }
 }
 

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use mirrornet_common::{
     Body, Fields, Frame, LaneId, Network, Now, Payload, Receipt, RelayIndex, Timestamp, Verdict,
     Vote,
-    frame::{Code, Reason, Standing},
+    frame::{Code, Reason, Standing, backlog::Backlog},
 };
 use mirrornet_receiver::{Message, Receiver};
 use mirrornet_sender::{LaneOptions, Report, SendError, Sender, Wait};
@@ -36,6 +36,20 @@ fn the_previous_set_delivers_until_its_deadline_and_never_after() {
     bob.now.wall = START;
     bob.votes(&[1, 2], &message("alice", 2, "after the clock stepped back"));
     assert!(bob.next().is_none());
+}
+
+#[test]
+fn the_previous_set_counts_again_if_only_a_wrong_clock_had_reached_its_deadline() {
+    let mut bob = Node::receiver(sets(&[2, 3, 4], &[1, 2, 3]));
+    for relay in [3, 4].map(|relay| bob.seat(relay)) {
+        let answer = Backlog { clock: Some(START), ..Backlog::default() };
+        bob.machine.handle_frame(bob.now, relay, answer.into_frame());
+    }
+    for (wall, is_delivered) in [(DEADLINE, false), (START, true)] {
+        bob.now.wall = wall;
+        bob.votes(&[1, 2], &message("alice", 0, "m"));
+        assert_eq!(bob.next().is_some(), is_delivered);
+    }
 }
 
 #[test]
@@ -93,7 +107,8 @@ fn a_sender_that_leaves_has_nothing_more_delivered_until_it_returns() {
     assert_eq!(bob.text(), None);
 
     bob.change(listed);
-    assert!(matches!(bob.machine.poll_frame(0), Some(Frame::Subscribe { .. })));
+    let mut frames = std::iter::from_fn(|| bob.machine.poll_frame(0));
+    assert!(frames.any(|frame| matches!(frame, Frame::Subscribe { .. })));
     mail.iter().for_each(|vote| bob.votes(&[1, 2], vote));
     assert_eq!(std::iter::from_fn(|| bob.text()).collect::<Vec<_>>(), ["b", "c"]);
 }

@@ -3,11 +3,13 @@
 
 mod catching_up;
 mod cloak;
+mod clocks;
 mod consumers;
 mod durability;
 mod faulty_senders;
 mod fixtures;
 mod floods;
+mod full_tables;
 mod lying_relays;
 mod order;
 mod pausing;

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use mirrornet_common::Timestamp;
 use tokio::time::Instant;
 
 use super::{Link, Memory, attempt::Greeted};
-use crate::{Contact, LinkState};
+use crate::{Contact, LinkState, now};
 
 /// The least time between two logged falls to TCP, since a relay can choose how often it causes one.
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
@@ -30,9 +31,16 @@ impl Link {
     }
 
     pub(super) fn enter_contact(&self, contact: Contact) {
-        if let Some(_still_heard) = &*self.voice.lock() {
-            self.shared.contacts.lock().insert(self.index, contact);
+        let Some(handler) = &*self.voice.lock() else { return };
+        if let Some(offset) = contact.clock_offset_ms {
+            let now = now();
+            let clock = Timestamp(now.wall.0.saturating_add_signed(offset));
+            self.shared.clocks.lock().insert(self.index, (clock, now.tick));
+            handler.handle_clock(self.index, clock);
+        } else {
+            self.shared.clocks.lock().remove(&self.index);
         }
+        self.shared.contacts.lock().insert(self.index, contact);
     }
 
     pub(super) fn revise_contact(&self, revise: impl FnOnce(&mut Contact)) {

@@ -35,7 +35,7 @@ impl World {
                 self.hosts[relay].disk.values().map(|row| &self.facts.rounds[&row.round]);
             let spent = rounds.find(|round| {
                 let lane = &self.facts.lanes[&round.header.lane.id];
-                self.facts.is_settled(&round.header)
+                self.facts.is_remembered(&round.header)
                     && self.sets_of(lane.consumer).members().contains(relay)
                     && !self.has_expired(lane.consumer, &round.header)
             });
@@ -56,8 +56,11 @@ impl World {
             let mut whole = true;
             for (number, message) in (0..).zip(&lane.messages) {
                 let id = lane.key.message(number);
-                let hidden =
-                    message.overtaken && message.is_sent() && !message.in_gap && !message.in_loss;
+                let is_excused = message.in_gap
+                    || message.in_loss
+                    || message.seemed_settled
+                    || self.plan.outvoted;
+                let hidden = message.overtaken && message.is_sent() && !is_excused;
                 ensure!(self.env, DisorderIsReported, !hidden, "no gap was reported for {id}");
                 if !self.is_owed(lane, message) {
                     if message.is_sent() && !self.is_within_budget(lane, message) {
@@ -103,8 +106,8 @@ impl World {
         for consumer in &self.consumers {
             let usage = consumer.receiver.as_ref().map(|receiver| receiver.usage());
             ensure!(self.env, Drained, usage == Some(Usage::default()), "{usage:?} is left");
-            let mut records = consumer.disk.iter().map(|(key, value)| Record::decode(key, value));
-            let lane = records.find(|record| matches!(record, Ok(Record::Lane(..))));
+            let mut records = consumer.disk.records().into_iter();
+            let lane = records.find(|record| matches!(record, Record::Lane(..)));
             ensure!(self.env, Drained, lane.is_none(), "{lane:?} is left");
         }
         ensure!(self.env, Drained, self.env.is_idle(), "timers run on with nothing to do");

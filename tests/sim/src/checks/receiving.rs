@@ -1,8 +1,10 @@
 //! What a receiver may deliver, write down, report and hold.
 
+use std::ops::RangeInclusive;
+
 use mirrornet_common::{
-    Body, Digest, Header, LaneId, Malformed, MessageId, Name, Receipt, RelayIndex, Verdict, Vote,
-    wire::Reader,
+    Body, Digest, Header, LaneId, Malformed, MessageId, Name, Receipt, RelayIndex, Timestamp,
+    Verdict, Vote, wire::Reader,
 };
 use mirrornet_receiver::{Message, Notice, Usage};
 
@@ -31,10 +33,14 @@ impl World {
         let Some(header) = facts.header.as_ref().filter(|_| same) else {
             return self.env.fail(Check::Integrity, format!("{id} was altered or misdirected"));
         };
-        ensure!(self.env, Once, facts.durable.is_empty(), "{id} came after its verdict");
+        ensure!(self.env, Once, facts.remembered().is_empty(), "{id} came after its verdict");
         ensure!(self.env, Once, facts.delivered_in != Some(life), "{id} came twice in one run");
         let fresh = self.agents[agent].clock.read(&self.env).wall < header.expires_at;
-        ensure!(self.env, Once, fresh, "{id} came after its expiry");
+        let seems_fresh = self.may_say(|clock| *clock.start() < header.expires_at);
+        ensure!(self.env, Once, fresh || seems_fresh, "{id} came after its expiry");
+        if !fresh {
+            self.env.count(Seen::DeliveredByRelaysTime);
+        }
 
         let overtaken = self.is_overtaken(&id, facts, life);
         ensure!(self.env, DisorderIsReported, late || !overtaken, "{id} is not marked late");
@@ -82,7 +88,7 @@ impl World {
         let verdicts = value.map(|value| verdicts(value).expect("a lane's record can be read"));
         for (number, message) in (0..).zip(&mut facts.messages) {
             let there = verdicts.iter().flatten().any(|(settled, _)| *settled == number);
-            message.forgotten |= !there && !message.durable.is_empty();
+            message.forgotten |= !there && !message.remembered().is_empty();
         }
         if value.is_none() {
             self.env.count(Seen::LaneForgotten);
@@ -166,11 +172,21 @@ impl World {
         ensure!(self.env, Blame, dissent.any(|d| d.relay == *name), "{name}'s dissent is ignored");
     }
 
-    /// Whether a round's time has ever been up by its receiver's clock.
+    /// Whether a round's time has ever been up by its receiver's clock, and by a majority's.
     pub fn has_expired(&self, agent: AgentIndex, header: &Header) -> bool {
-        let peak = self.agents[agent].clock.peak;
-        header.expires_at <= peak
-            || self.consumers[agent].max_age.is_some_and(|age| peak.since(header.sent_at) > age)
+        let max_age = self.consumers[agent].max_age;
+        let is_past = |time: Timestamp| {
+            header.expires_at <= time || max_age.is_some_and(|age| time.since(header.sent_at) > age)
+        };
+        is_past(self.agents[agent].clock.peak) && self.may_say(|clock| is_past(*clock.end()))
+    }
+
+    /// Whether liars, and honest relays whose clocks bear them out, make a majority of any set.
+    fn may_say(&self, is_borne_out: impl Fn(RangeInclusive<Timestamp>) -> bool) -> bool {
+        let honest =
+            (0..self.hosts.len()).filter(|&r| is_borne_out(self.hosts[r].clock.seems(&self.env)));
+        let relays = self.plan.ever_liars | honest.collect();
+        (0..=self.plan.revisions.len()).any(|n| self.plan.revision(n).sets().is_met_by(relays))
     }
 
     fn check_verdict(&mut self, agent: AgentIndex, id: &MessageId, verdict: Verdict) {
@@ -179,11 +195,11 @@ impl World {
         else {
             return self.env.fail(Check::Integrity, format!("{id} has a verdict and was not sent"));
         };
-        if message.durable.last() == Some(&verdict) {
+        if message.remembered().last() == Some(&verdict) {
             return;
         }
         let expired = self.has_expired(agent, header);
-        let first = message.durable.is_empty() || expired && verdict == Verdict::Expired;
+        let first = message.remembered().is_empty() || expired && verdict == Verdict::Expired;
         ensure!(
             self.env,
             TrueVerdict,
@@ -209,7 +225,7 @@ impl World {
         let has_gone = |other: &MessageFacts| match other.delivered_in {
             Some(run) if run == life => true,
             Some(_) => {
-                facts.first_delivery.is_none() && !other.durable.is_empty() && !other.forgotten
+                facts.first_delivery.is_none() && !other.remembered().is_empty() && !other.forgotten
             }
             None => false,
         };
@@ -236,7 +252,8 @@ impl World {
 fn verdicts(record: &[u8]) -> Result<Vec<(u64, Verdict)>, Malformed> {
     let (mut reader, mut verdicts) = (Reader(record), Vec::new());
     reader.take(16)?;
-    while !reader.0.is_empty() {
+    // The last eight bytes say when it was sent.
+    while reader.0.len() > 8 {
         let (numbers, status, why) = (reader.u64()?..reader.u64()?, reader.u8()?, reader.text()?);
         if let Ok(verdict) = Verdict::from_parts(status, why) {
             verdicts.extend(numbers.map(|number| (number, verdict.clone())));

@@ -62,9 +62,10 @@ impl World {
         ensure!(self.env, Bounds, in_mailboxes && in_all, "relay {relay} holds {after:?}");
     }
 
-    /// Whether a round has had its receipts, or has expired by a relay's clock.
+    /// Whether a round has had its receipts, or has expired by a relay's clock and an agent's.
     pub fn may_drop(&self, relay: RelayIndex, header: &Header) -> bool {
         header.expires_at + self.plan.network.limits.max_skew < self.hosts[relay].clock.peak
+            && self.agents.iter().any(|it| header.expires_at < *it.clock.seems(&self.env).end())
             || self.facts.is_settled(header)
     }
 

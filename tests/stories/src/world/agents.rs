@@ -9,7 +9,7 @@ use std::{
 use bytes::Bytes;
 use mirrornet_common::{
     Address, Frame, LaneId, MessageId, Name, Now, Payload, Predecessor, RelayIndex, RelaySet,
-    Verdict, Vote,
+    Timestamp, Verdict, Vote,
 };
 use mirrornet_receiver::{Message, Notice, Receiver, record::Record};
 use mirrornet_relay::Node;
@@ -41,6 +41,9 @@ pub struct Consumer {
     /// No commit reaches the disk.
     pub disk_hangs: bool,
     pub max_age: Option<Duration>,
+    /// How far its wall clock is ahead of everyone else's, in milliseconds.
+    pub clock_error: i64,
+    is_stopped: bool,
     address: Address,
     pub(super) conns: Vec<Option<ConnId>>,
 }
@@ -106,13 +109,30 @@ impl World {
         self.keys_of(&address.agent).inspect(|(keys, seed)| receiver.set_keys(keys, *seed));
         disk.iter().for_each(|(key, value)| receiver.restore(Record::decode(key, value).unwrap()));
         let conns = vec![None; self.relays.len()];
-        let mut agent = Consumer { receiver, disk, disk_hangs: false, max_age, address, conns };
+        let mut agent = Consumer {
+            receiver,
+            disk,
+            disk_hangs: false,
+            max_age,
+            clock_error: 0,
+            is_stopped: false,
+            address,
+            conns,
+        };
         for (relay, host) in self.relays.iter_mut().enumerate().filter(|(_, host)| host.up) {
             agent.connect(self.now, relay, host);
         }
         self.consumers.push(agent);
         self.run();
         Inbox(self.consumers.len() - 1)
+    }
+
+    /// Kills a receiver. Its state directory is left.
+    pub fn stop(&mut self, inbox: Inbox) {
+        let old = &mut self.consumers[inbox.0];
+        hang_up(self.now, &mut old.conns, &mut self.relays);
+        old.receiver = Receiver::new(self.network.clone(), old.address.clone(), 0, None);
+        old.is_stopped = true;
     }
 
     /// Kills a receiver, and starts another on what it had synced.
@@ -125,13 +145,13 @@ impl World {
 
     /// Has a relay send a receiver a vote, whatever the relay holds.
     pub fn vote(&mut self, relay: RelayIndex, inbox: Inbox, vote: &Vote) {
-        let now = self.now;
+        let now = self[inbox].clock(self.now);
         self[inbox].receiver.handle_frame(now, relay, Frame::Vote(vote.clone()));
     }
 
     /// The next message, unacknowledged, if one comes without any time passing.
     pub fn next(&mut self, inbox: Inbox) -> Option<Message> {
-        let now = self.now;
+        let now = self[inbox].clock(self.now);
         // A message that is turned down when it is opened can make room for the next.
         (0..2).find_map(|_| {
             self.run();
@@ -238,14 +258,22 @@ impl Consumer {
         self.receiver.poll_notices().into_iter().map(brief).collect()
     }
 
+    /// What its own clocks show at `now`.
+    pub fn clock(&self, now: Now) -> Now {
+        Now { wall: Timestamp(now.wall.0.saturating_add_signed(self.clock_error)), ..now }
+    }
+
     /// The relays on record as having dissented.
     pub fn named(&self) -> Vec<Name> {
         self.receiver.dissent().into_iter().map(|dissent| dissent.relay).collect()
     }
 
     pub(super) fn connect(&mut self, now: Now, relay: RelayIndex, host: &mut Host) {
+        if self.is_stopped {
+            return;
+        }
         self.conns[relay] = Some(host.open(now, self.address.agent.clone()));
-        self.receiver.handle_up(now, relay);
+        self.receiver.handle_up(self.clock(now), relay);
     }
 
     /// Makes a commit and moves a frame each way on each link, and says whether anything happened.
@@ -259,7 +287,7 @@ impl Consumer {
             }
             if let Some(frame) = host.emit(conn) {
                 busy = true;
-                self.receiver.handle_frame(now, relay, frame);
+                self.receiver.handle_frame(self.clock(now), relay, frame);
             }
         }
         busy

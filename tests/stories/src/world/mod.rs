@@ -174,7 +174,7 @@ impl World {
             agent.sender.handle_timeout(now);
         }
         for agent in self.consumers.iter_mut().filter(|agent| due(agent.receiver.poll_timeout())) {
-            agent.receiver.handle_timeout(now);
+            agent.receiver.handle_timeout(agent.clock(now));
         }
     }
 }

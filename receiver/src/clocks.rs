@@ -1,0 +1,116 @@
+//! What the relays say the time is. A moment has passed only if a majority of them agrees with
+//! the local clock that it has, so one wrong clock expires nothing.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use mirrornet_common::{Now, RelayIndex, RelaySet, RouteSets, Timestamp};
+
+/// How old a reading may get before its relay is asked again, by a receiver that has work.
+const REFRESH: Duration = Duration::from_secs(20);
+/// How long a reading is carried forward by the monotonic clock.
+const LIFETIME: Duration = Duration::from_secs(60);
+/// If the two local clocks part by more than this, one has stepped or the machine has slept.
+const STEP: Duration = Duration::from_secs(1);
+
+#[derive(Debug, Default)]
+pub(crate) struct Clocks {
+    readings: BTreeMap<RelayIndex, Reading>,
+    /// When each relay that has yet to answer was asked.
+    asked: BTreeMap<RelayIndex, Now>,
+    /// When a relay last took a connection.
+    connected: Option<Now>,
+}
+
+/// A relay read `clock`, if it could, at some time between the question and the answer.
+#[derive(Debug)]
+struct Reading {
+    clock: Option<Timestamp>,
+    asked: Now,
+    answered: Now,
+}
+
+impl Clocks {
+    /// A new connection has lost any question that was on the old one.
+    pub fn note_connection(&mut self, now: Now, relay: RelayIndex) {
+        self.asked.insert(relay, now);
+        self.connected = Some(now);
+    }
+
+    /// Which of the relays that are `up` must be asked now.
+    pub fn take_due(&mut self, now: Now, up: RelaySet) -> RelaySet {
+        let is_recent =
+            |relay| self.readings.get(&relay).is_some_and(|it| it.is_within(now, REFRESH));
+        let due = up.iter().filter(|&relay| !is_recent(relay) && !self.asked.contains_key(&relay));
+        let due: RelaySet = due.collect();
+        self.asked.extend(due.iter().map(|relay| (relay, now)));
+        due
+    }
+
+    /// Takes an answer, and says whether it was asked for.
+    pub fn note_answer(&mut self, now: Now, relay: RelayIndex, clock: Option<Timestamp>) -> bool {
+        let Some(asked) = self.asked.remove(&relay) else { return false };
+        self.readings.insert(relay, Reading { clock, asked, answered: now });
+        true
+    }
+
+    pub fn forget_relays(&mut self, gone: RelaySet) {
+        self.readings.retain(|&relay, _| !gone.contains(relay));
+        self.asked.retain(|&relay, _| !gone.contains(relay));
+    }
+
+    /// The latest time that both the local clock and a majority have reached, or 0.
+    pub fn confirmed(&self, now: Now, sets: RouteSets) -> Timestamp {
+        let times = self.readings.values().filter_map(|reading| reading.earliest(now));
+        let reached = times.filter(|&time| sets.is_met_by(self.past(now, time)));
+        reached.max().unwrap_or_default().min(now.wall)
+    }
+
+    /// Whether a majority says that `moment` has come, or that it has not.
+    ///
+    /// A hostile majority must not revive old mail. So its word counts against the local clock only
+    /// for `max_skew`, and for what that clock has jumped since the last connection.
+    pub fn majority_on(
+        &self,
+        now: Now,
+        sets: RouteSets,
+        moment: Timestamp,
+        max_skew: Duration,
+    ) -> Option<bool> {
+        if sets.is_met_by(self.past(now, moment)) {
+            return Some(true);
+        }
+        let connected = self.connected?;
+        let steady = connected.wall + now.tick.saturating_sub(connected.tick);
+        let short_of = self.relays(|reading| reading.latest(now).is_some_and(|time| time < moment));
+        (sets.is_met_by(short_of) && steady.min(now.wall) < moment + max_skew).then_some(false)
+    }
+
+    fn past(&self, now: Now, moment: Timestamp) -> RelaySet {
+        self.relays(|reading| reading.earliest(now).is_some_and(|time| moment <= time))
+    }
+
+    fn relays(&self, is_picked: impl Fn(&Reading) -> bool) -> RelaySet {
+        self.readings.iter().filter(|(_, it)| is_picked(it)).map(|(&relay, _)| relay).collect()
+    }
+}
+
+impl Reading {
+    /// The least that the relay's clock shows now.
+    fn earliest(&self, now: Now) -> Option<Timestamp> {
+        let since = now.tick.saturating_sub(self.answered.tick);
+        Some(self.clock? + if self.is_within(now, LIFETIME) { since } else { Duration::ZERO })
+    }
+
+    /// The most that it shows, if that can still be told. Each reading drops under a millisecond.
+    fn latest(&self, now: Now) -> Option<Timestamp> {
+        let since = now.tick.saturating_sub(self.asked.tick) + Duration::from_millis(2);
+        self.is_within(now, LIFETIME).then_some(self.clock? + since)
+    }
+
+    /// Whether both local clocks agree on its age, which is at most `limit`.
+    fn is_within(&self, now: Now, limit: Duration) -> bool {
+        let age = now.tick.saturating_sub(self.asked.tick);
+        let expected = self.asked.wall + age;
+        age <= limit && now.wall.since(expected).max(expected.since(now.wall)) <= STEP
+    }
+}

@@ -1,0 +1,280 @@
+//! Where each lane's record is: in memory, or only on disk once its sender has too many.
+
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    mem,
+};
+
+use bytes::Bytes;
+use mirrornet_common::{LaneId, LaneKey, Name, Timestamp};
+
+use crate::{
+    Archive,
+    archive::RUNS_IN_MEMORY,
+    record::{LaneRecord, Times, lane_key},
+    spans::Sync,
+};
+
+/// The most lanes on disk alone for one sender, at about 100 bytes each. Past it, the rounds of
+/// its new lanes wait with the relays.
+const MAX_ARCHIVED: u64 = 20_000_000;
+
+#[derive(Debug)]
+pub(super) struct Lanes {
+    senders: BTreeMap<Name, Account>,
+    dirty: BTreeSet<LaneKey>,
+    writing: Option<BTreeSet<LaneKey>>,
+    runs_in_memory: usize,
+    archive: Option<Box<dyn Archive>>,
+    /// How far the search of the archive for expired lanes has got, while one is under way.
+    searched_to: Option<LaneKey>,
+    /// No lane that has been archived or searched since the last search began expires sooner.
+    search_at: Option<Timestamp>,
+}
+
+#[derive(Debug, Default)]
+struct Account {
+    lanes: BTreeMap<LaneId, LaneRecord>,
+    by_expiry: BTreeSet<(Timestamp, LaneId)>,
+    /// Its runs, and one more for each lane that has none.
+    weight: usize,
+    /// How many more lanes it has on disk alone.
+    archived: u64,
+}
+
+impl Default for Lanes {
+    fn default() -> Self {
+        Self {
+            senders: BTreeMap::new(),
+            dirty: BTreeSet::new(),
+            writing: None,
+            runs_in_memory: RUNS_IN_MEMORY,
+            archive: None,
+            searched_to: None,
+            search_at: None,
+        }
+    }
+}
+
+impl Lanes {
+    pub fn set_archive(&mut self, archive: Box<dyn Archive>, runs_in_memory: usize) {
+        self.archive = Some(archive);
+        self.runs_in_memory = runs_in_memory;
+    }
+
+    pub fn restore(&mut self, lane: &LaneKey, record: LaneRecord) {
+        let account = self.senders.entry(lane.sender.clone()).or_default();
+        if account.weight < self.runs_in_memory {
+            account.insert(lane.id, record);
+        } else if self.archive.is_some() {
+            account.archived += 1;
+            lower(&mut self.search_at, record.times.expires_at);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.senders.values().all(|account| account.lanes.is_empty() && account.archived == 0)
+    }
+
+    pub fn has_room(&self, sender: &Name) -> bool {
+        self.senders.get(sender).is_none_or(|account| account.archived < MAX_ARCHIVED)
+    }
+
+    pub fn get(&self, lane: &LaneKey) -> Option<Cow<'_, LaneRecord>> {
+        if let Some(record) = self.senders.get(&lane.sender)?.lanes.get(&lane.id) {
+            return Some(Cow::Borrowed(record));
+        }
+        self.read(lane).map(Cow::Owned)
+    }
+
+    /// Changes a lane's record, which then covers messages with these `times`.
+    pub fn edit<T>(
+        &mut self,
+        lane: &LaneKey,
+        times: Times,
+        change: impl FnOnce(&mut LaneRecord) -> T,
+    ) -> T {
+        self.load(lane);
+        self.senders.entry(lane.sender.clone()).or_default().edit(lane.id, times, change)
+    }
+
+    pub fn edit_known<T>(
+        &mut self,
+        lane: &LaneKey,
+        change: impl FnOnce(&mut LaneRecord) -> T,
+    ) -> Option<T> {
+        self.load(lane);
+        let account = self.senders.get_mut(&lane.sender)?;
+        account
+            .lanes
+            .contains_key(&lane.id)
+            .then(|| account.edit(lane.id, Times::default(), change))
+    }
+
+    /// Has the next commit write a lane's record, or delete it if there is none by then.
+    pub fn mark_dirty(&mut self, lane: &LaneKey) {
+        if !self.dirty.contains(lane) {
+            self.load(lane);
+            self.dirty.insert(lane.clone());
+        }
+    }
+
+    pub fn is_dirty(&self) -> bool {
+        !self.dirty.is_empty()
+    }
+
+    pub fn is_writing(&self) -> bool {
+        self.writing.is_some()
+    }
+
+    pub fn start_writing(&mut self) -> Vec<(Vec<u8>, Option<Bytes>)> {
+        let lanes = self.dirty.clone();
+        let encode = |record: &mut LaneRecord| {
+            record.spans.advance(Sync::Dirty, Sync::Writing);
+            record.encode()
+        };
+        let changes = lanes.iter().map(|it| (lane_key(it), self.edit_known(it, encode))).collect();
+        self.writing = Some(mem::take(&mut self.dirty));
+        changes
+    }
+
+    pub fn finish_writing(&mut self) -> BTreeSet<LaneKey> {
+        self.writing.take().unwrap_or_default()
+    }
+
+    /// Deletes the lanes in memory that expired before `horizon`, and the next few on disk.
+    pub fn take_expired(&mut self, horizon: Timestamp) -> Vec<(LaneKey, Times)> {
+        let mut expired = self.search(horizon);
+        for (sender, account) in &mut self.senders {
+            while let Some(&(expiry, id)) = account.by_expiry.first()
+                && expiry < horizon
+                && let Some(record) = account.remove(id)
+            {
+                expired.push((LaneKey { id, sender: sender.clone() }, record.times));
+            }
+        }
+        self.dirty.extend(expired.iter().map(|(lane, _)| lane.clone()));
+        expired
+    }
+
+    /// Drops from memory what each sender has too much of. Only a record that is the same on disk goes.
+    pub fn trim(&mut self) {
+        let mut surplus = Vec::new();
+        for (sender, account) in &self.senders {
+            let mut excess = account.weight.saturating_sub(self.runs_in_memory);
+            let mut soonest = account.by_expiry.iter();
+            while excess > 0
+                && let Some(&(_, id)) = soonest.next()
+            {
+                let lane = LaneKey { id, sender: sender.clone() };
+                let record = &account.lanes[&id];
+                if !self.is_unwritten(&lane) && !record.spans.has_released() {
+                    excess = excess.saturating_sub(weight(record));
+                    surplus.push(lane);
+                }
+            }
+        }
+        for lane in surplus {
+            let account = self.senders.entry(lane.sender).or_default();
+            if let Some(record) = account.remove(lane.id).filter(|_| self.archive.is_some()) {
+                account.archived += 1;
+                lower(&mut self.search_at, record.times.expires_at);
+            }
+        }
+    }
+
+    /// Looks through the next page of the archive, if any of it may have expired.
+    fn search(&mut self, horizon: Timestamp) -> Vec<(LaneKey, Times)> {
+        let after = self.searched_to.take();
+        if after.is_none() && self.search_at.take_if(|at| *at < horizon).is_none() {
+            return Vec::new();
+        }
+        let page = self.archive.as_ref().map(|it| it.lanes(after.as_ref())).unwrap_or_default();
+        self.searched_to = page.last().map(|(lane, _)| lane.clone());
+        let mut expired = Vec::new();
+        for (lane, record) in page {
+            if self.is_unwritten(&lane) {
+                continue;
+            }
+            let account = self.senders.entry(lane.sender.clone()).or_default();
+            if account.lanes.contains_key(&lane.id) {
+                continue;
+            }
+            if record.times.expires_at < horizon {
+                account.archived = account.archived.saturating_sub(1);
+                expired.push((lane, record.times));
+            } else {
+                lower(&mut self.search_at, record.times.expires_at);
+            }
+        }
+        expired
+    }
+
+    /// Brings a lane's record back into memory, if it is on disk alone.
+    fn load(&mut self, lane: &LaneKey) {
+        if let Some(record) = self.read(lane) {
+            let account = self.senders.entry(lane.sender.clone()).or_default();
+            account.archived -= 1;
+            account.insert(lane.id, record);
+        }
+    }
+
+    /// A lane's record, if it is on disk alone.
+    fn read(&self, lane: &LaneKey) -> Option<LaneRecord> {
+        let account = self.senders.get(&lane.sender).filter(|account| account.archived > 0)?;
+        // One that is unwritten and not in memory is being deleted.
+        if account.lanes.contains_key(&lane.id) || self.is_unwritten(lane) {
+            return None;
+        }
+        self.archive.as_ref()?.lane(lane)
+    }
+
+    fn is_unwritten(&self, lane: &LaneKey) -> bool {
+        self.dirty.contains(lane) || self.writing.as_ref().is_some_and(|it| it.contains(lane))
+    }
+}
+
+impl Account {
+    fn insert(&mut self, id: LaneId, record: LaneRecord) {
+        self.edit(id, Times::default(), |blank| *blank = record);
+    }
+
+    fn remove(&mut self, id: LaneId) -> Option<LaneRecord> {
+        let record = self.lanes.remove(&id)?;
+        self.by_expiry.remove(&(record.times.expires_at, id));
+        self.weight -= weight(&record);
+        Some(record)
+    }
+
+    fn edit<T>(
+        &mut self,
+        id: LaneId,
+        times: Times,
+        change: impl FnOnce(&mut LaneRecord) -> T,
+    ) -> T {
+        let record = self.lanes.entry(id).or_insert_with(|| {
+            self.weight += 1;
+            self.by_expiry.insert((Timestamp(0), id));
+            LaneRecord::default()
+        });
+        let old_weight = weight(record);
+        let old_expiry = record.times.expires_at;
+        let result = change(record);
+        record.times = record.times.latest(times);
+        self.weight = self.weight + weight(record) - old_weight;
+        if record.times.expires_at != old_expiry {
+            self.by_expiry.remove(&(old_expiry, id));
+            self.by_expiry.insert((record.times.expires_at, id));
+        }
+        result
+    }
+}
+
+fn weight(record: &LaneRecord) -> usize {
+    record.spans.len().max(1)
+}
+
+fn lower(soonest: &mut Option<Timestamp>, time: Timestamp) {
+    *soonest = Some(soonest.map_or(time, |soonest| soonest.min(time)));
+}
