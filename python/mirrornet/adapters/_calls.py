@@ -18,6 +18,8 @@ import mirrornet.blocking
 VERSION = 1
 # Seconds that a call may take, unless the caller says otherwise. Models are slow.
 TIMEOUT = 300.0
+# What stands for no limit, since a call's JSON holds a finite number.
+CENTURY = 100 * 365 * 86_400.0
 
 # Seconds that a cancellation tries for, which is as long as it can hold up closing the link.
 CANCEL_TIMEOUT = 2
@@ -33,11 +35,11 @@ def asynchronous(link: Link) -> mirrornet.Agent:
 class Caller:
     """One conversation with the adapter that serves an address."""
 
-    def __init__(self, link: Link, to: str, adapter: str, timeout: float) -> None:
+    def __init__(self, link: Link, to: str, adapter: str, timeout: float | None) -> None:
         self.link = asynchronous(link)
         self.to = to
         self.adapter = adapter
-        self.timeout = timeout
+        self.timeout = CENTURY if timeout is None else min(timeout, CENTURY)
         self.session = secrets.token_hex(8)
         # Whether the server must already know the conversation.
         self.resumes = False
@@ -57,7 +59,9 @@ class Caller:
         except asyncio.CancelledError:
             with suppress(mirrornet.MirrorError):
                 cancel = json.dumps({**head, "method": "cancel"})
-                await self.link.submit(self.to, cancel, timeout=CANCEL_TIMEOUT, ttl=self.timeout)
+                ttl = self.timeout if self.timeout < CENTURY else None
+                # A send that nobody waits for. A failed `submit` would make closing the link raise.
+                self.link._native.send(self.to, cancel, ("stored", CANCEL_TIMEOUT, ttl)).poll()
             raise
         self.resumes = True
         with decoding(self.to):

@@ -46,7 +46,7 @@ class RemoteAgent(BaseChatAgent):
         name: str | None = None,
         description: str = "An agent in another process.",
         types: _MessageTypes = (),
-        timeout: float = TIMEOUT,
+        timeout: float | None = TIMEOUT,
     ) -> None:
         self._caller = Caller(link, to, "autogen", timeout)
         self._types = list(types)

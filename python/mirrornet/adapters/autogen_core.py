@@ -33,7 +33,7 @@ class RemoteAgent(BaseAgent):
     """
 
     def __init__(
-        self, link: Link, to: str, *, types: Iterable[type], timeout: float = TIMEOUT
+        self, link: Link, to: str, *, types: Iterable[type], timeout: float | None = TIMEOUT
     ) -> None:
         super().__init__(f"The agent at {to}.")
         self._caller = Caller(link, to, "autogen-core", timeout)

@@ -39,7 +39,7 @@ class RemoteAgent(BaseAgent):
     `timeout` is the seconds that one step may take.
     """
 
-    def __init__(self, link: Link, to: str, *, timeout: float = TIMEOUT) -> None:
+    def __init__(self, link: Link, to: str, *, timeout: float | None = TIMEOUT) -> None:
         self._caller = Caller(link, to, "camel", timeout)
         self._owes_reset = False
         # `RolePlaying` reads these. The prompt and the model in use are the served agent's.

@@ -50,7 +50,7 @@ class RemoteNode(Runnable[Any, Any]):
         *,
         name: str | None = None,
         types: Iterable[type] = (),
-        timeout: float = TIMEOUT,
+        timeout: float | None = TIMEOUT,
         verbatim: bool = False,
     ) -> None:
         self._caller = Caller(link, to, "langgraph", timeout)

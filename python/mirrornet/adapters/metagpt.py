@@ -33,7 +33,7 @@ class RemoteRole(Role):
         *,
         name: str | None = None,
         types: Iterable[type[BaseModel]] = (),
-        timeout: float = TIMEOUT,
+        timeout: float | None = TIMEOUT,
     ) -> None:
         caller = Caller(link, to, "metagpt", timeout)
         super().__init__(name=name or caller.name, profile=name or caller.name)

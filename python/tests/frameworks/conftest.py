@@ -1,3 +1,5 @@
+import time
+
 import offline
 import pytest
 
@@ -33,10 +35,12 @@ async def eve(bob):
 
 @pytest.fixture(scope="session")
 def cut_off():
-    """A link that has lost three of its five relays. It finds that out during its first call."""
+    """A link that has lost three of its five relays, and knows it."""
     with (
         mirrornet.testing.network() as net,
         mirrornet.blocking.connect(net.topology, name="alice") as link,
     ):
         net.kill("r1", "r2", "r3")
+        while not all(relay.problem for relay in link.relays()[:3]):
+            time.sleep(0.05)
         yield link

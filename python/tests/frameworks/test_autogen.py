@@ -129,7 +129,7 @@ async def test_remote_error_and_refusal_are_raised_by_the_run(alice, eve):
 
 async def test_lost_quorum_is_raised_by_the_run(cut_off):
     with pytest.raises(RuntimeError, match="NoQuorum"):
-        await team(RemoteAgent(cut_off, "bob/coder")).run(task="A parser.")
+        await team(RemoteAgent(cut_off, "bob/coder", timeout=0.2)).run(task="A parser.")
 
 
 async def test_cancelling_the_runs_token_unblocks_it_and_stops_the_model(alice, bob):

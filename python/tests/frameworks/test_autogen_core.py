@@ -78,9 +78,13 @@ async def test_errors_and_unlisted_classes_are_raised_in_the_sender(alice):
 
 
 async def test_lost_quorum_is_raised_in_the_sender(cut_off):
+    def brief():
+        return RemoteAgent(cut_off, "bob/clerk", types=[Question], timeout=0.2)
+
     async with runtime(cut_off) as local:
+        await RemoteAgent.register(local, "brief", brief)
         with pytest.raises(mirrornet.NoQuorum):
-            await local.send_message(Question("hi"), CLERK)
+            await local.send_message(Question("hi"), AgentId("brief", "desk-7"))
 
 
 async def test_cancellation_reaches_the_remote_handler(alice, bob):

@@ -95,9 +95,14 @@ async def test_remote_error_and_refusal_are_raised_by_the_step(alice, eve):
         await RemoteAgent(eve, "bob/coder").astep("hi")
 
 
+@pytest.mark.parametrize("timeout", [None, float("inf")])
+async def test_a_step_can_have_no_time_limit(alice, timeout):
+    assert (await RemoteAgent(alice, "bob/coder", timeout=timeout).astep("hi")).msgs
+
+
 async def test_lost_quorum_is_raised_by_the_step(cut_off):
     with pytest.raises(mirrornet.NoQuorum):
-        RemoteAgent(cut_off, "bob/coder").step("hi")
+        RemoteAgent(cut_off, "bob/coder", timeout=0.2).step("hi")
 
 
 async def test_cancelling_the_step_stops_the_model(alice, bob):

@@ -167,7 +167,7 @@ async def test_remote_error_and_refusal_are_raised_by_the_graph(alice, eve):
 
 async def test_lost_quorum_is_raised_by_the_graph(cut_off):
     with pytest.raises(mirrornet.NoQuorum):
-        await graph(RemoteNode(cut_off, "bob/research")).ainvoke({"messages": ["hi"]})
+        await graph(RemoteNode(cut_off, "bob/research", timeout=0.2)).ainvoke({"messages": ["hi"]})
 
 
 async def test_cancelling_the_graph_cancels_the_remote_node(alice, bob):

@@ -71,7 +71,7 @@ async def test_remote_error_and_refusal_are_raised_by_the_environment(alice, eve
 
 
 async def test_lost_quorum_is_raised_and_the_messages_are_kept(cut_off):
-    remote = RemoteRole(cut_off, "bob/writer")
+    remote = RemoteRole(cut_off, "bob/writer", timeout=0.2)
     with pytest.raises(mirrornet.NoQuorum):
         await ask(remote, "a parser")
     assert not remote.is_idle
