@@ -8,7 +8,7 @@ import sys
 import threading
 
 import pytest
-from harness import PATIENCE
+from harness import PATIENCE, program
 
 import mirrornet
 import mirrornet.blocking
@@ -145,6 +145,16 @@ async def test_stopping_the_server_fails_its_calls_and_never_repeats_them(link, 
         assert notebook.events.empty()
 
 
+async def test_call_whose_server_was_killed_fails_and_is_not_run_again(bob, alice):
+    with program("dying", bob.topology) as dying:
+        call = asyncio.create_task(caller(alice).call("add", "hang"))
+        await dying.says("the call began")
+    async with mirrornet.connect(bob.topology, name="bob") as link, Notebook(link) as notebook:
+        with pytest.raises(mirrornet.RequestFailed, match="killed or crashed"):
+            await call
+        assert notebook.events.empty()
+
+
 async def test_restarted_server_says_that_it_has_forgotten(link, alice):
     conversation = caller(alice)
     async with Notebook(link):
@@ -189,7 +199,7 @@ async def test_shared_agent_takes_one_call_at_a_time(link, alice):
 async def test_exception_that_quotes_its_caller_stays_text(notebook, alice, caplog):
     with pytest.raises(mirrornet.RequestFailed, match="ValueError") as failure:
         await caller(alice).call("raise", "\x1b[2J\ud800" + "x" * 5000)
-    assert len(failure.value.reason) == _serving.MAX_ERROR
+    assert len(failure.value.reason.encode()) == 2000
     assert "\x1b" not in str(failure.value)
     assert r"ValueError: \x1b[2J" in caplog.text
 
