@@ -83,7 +83,8 @@ impl Dispatcher {
             if self.options.allow.as_ref().is_none_or(|allowed| allowed.contains(sender)) {
                 return Ok(attempt);
             }
-            attempt.reject(&format!("{} does not serve {sender}", attempt.message.to()));
+            let why = format!("{sender} is not in this inbox's allow list");
+            attempt.reject(&format!("{} does not serve {sender}: {why}", attempt.message.to()));
         }
     }
 }

@@ -3,7 +3,9 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet, VecDeque},
+    mem,
     path::PathBuf,
+    ptr,
     sync::Arc,
     time::{Duration, Instant, SystemTime},
 };
@@ -35,6 +37,9 @@ pub(super) struct Screening {
     terms: Terms,
     ready: Mutex<Ready>,
     taken: Notify,
+    /// The topology whose contracts and checks the waiting messages have met.
+    screened_under: Mutex<Arc<Network>>,
+    outdated: Notify,
 }
 
 #[derive(Default)]
@@ -53,13 +58,24 @@ struct Deferred(BTreeMap<Name, (VecDeque<Box<Entry>>, usize)>);
 
 impl Screening {
     pub fn new(gate: Arc<Gate>, terms: Terms) -> Arc<Self> {
-        Arc::new(Self { gate, terms, ready: Mutex::default(), taken: Notify::new() })
+        Arc::new(Self {
+            screened_under: Mutex::new(gate.switch.network()),
+            gate,
+            terms,
+            ready: Mutex::default(),
+            taken: Notify::new(),
+            outdated: Notify::new(),
+        })
     }
 
     /// The next message that still meets the door's rules, since the topology may have changed.
     pub fn take(&self, network: &Network) -> Result<Option<Message>, InboxError> {
         let gate = &self.gate;
         gate.inbox.ensure_open()?;
+        if self.is_outdated(network) {
+            self.outdated.notify_one();
+            return Ok(None);
+        }
         while let Some((mut message, terms)) = self.pop() {
             if message.was_held() {
                 if self.recheck_released(network, &mut message, terms)? {
@@ -124,30 +140,73 @@ impl Screening {
     async fn screen_arrivals(&self) -> Result<(), InboxError> {
         let (gate, mut deferred, mut tried) = (&self.gate, Deferred::default(), Instant::now());
         loop {
-            self.room().await;
-            let arrival = match deferred.0.is_empty() {
-                true => Some(gate.inbox.recv().await),
-                false => timeout(RETRY, gate.inbox.recv()).await.ok(),
+            for message in self.take_outdated() {
+                self.screen(message, &mut deferred).await;
+            }
+            let is_retrying = !deferred.0.is_empty();
+            let next = async {
+                self.room().await;
+                match is_retrying {
+                    false => Some(gate.inbox.recv().await),
+                    true => timeout(RETRY, gate.inbox.recv()).await.ok(),
+                }
+            };
+            let arrival = tokio::select! {
+                biased;
+                () = self.outdated.notified() => None,
+                arrival = next => arrival,
             };
             if let Some(message) = arrival.transpose()? {
-                match gate.screen(message.clone(), self.terms).await {
-                    Ok(message) => self.push(message, self.terms),
-                    Err(Stop::Deferred(entry, why)) => {
-                        let until = if deferred.add(entry) {
-                            ""
-                        } else {
-                            "; it comes again when the inbox is next opened"
-                        };
-                        gate.inbox.note_deferred(&message, &format!("{why}{until}"));
-                    }
-                    Err(Stop::Held | Stop::Rejected(_)) => {}
-                }
+                self.screen(message, &mut deferred).await;
             }
             if !deferred.0.is_empty() && tried.elapsed() >= RETRY {
                 self.retry(&mut deferred).await;
                 tried = Instant::now();
             }
         }
+    }
+
+    async fn screen(&self, message: Message, deferred: &mut Deferred) {
+        match self.gate.screen(message.clone(), self.terms).await {
+            Ok(message) => self.push(message, self.terms),
+            Err(Stop::Deferred(entry, why)) => {
+                let is_kept = deferred.add(entry);
+                let until =
+                    if is_kept { "" } else { "; it comes again when the inbox is next opened" };
+                self.gate.inbox.note_deferred(&message, &format!("{why}{until}"));
+            }
+            Err(Stop::Held | Stop::Rejected(_)) => {}
+        }
+    }
+
+    /// Whether `network` has other contracts or checks than the waiting messages have met.
+    fn is_outdated(&self, network: &Network) -> bool {
+        let agent = &self.gate.inbox.address().agent;
+        let screened_under = self.screened_under.lock();
+        let met = screened_under.policy.rules(agent);
+        let due = network.policy.rules(agent);
+        !ptr::eq(met, due) && (met.contracts != due.contracts || met.quarantine != due.quarantine)
+    }
+
+    /// Takes out the waiting messages that must be screened again. A person's release stands.
+    fn take_outdated(&self) -> Vec<Message> {
+        let network = self.gate.switch.network();
+        let mut outdated = Vec::new();
+        if self.is_outdated(&network) {
+            let mut ready = self.ready.lock();
+            for (message, terms) in mem::take(&mut ready.queue) {
+                if message.was_held() {
+                    ready.queue.push_back((message, terms));
+                } else {
+                    ready.bytes -= message.payload().bytes().len();
+                    outdated.push(message);
+                }
+            }
+            *self.screened_under.lock() = network;
+            self.taken.notify_waiters();
+            self.gate.inbox.arrival().notify_waiters();
+        }
+        outdated
     }
 
     /// Takes each sender's deferred messages in order, up to the first that must still wait.
@@ -180,8 +239,7 @@ impl Screening {
             self.gate.inbox.ensure_open()?;
             let inbox = address.clone();
             let listed = guard.blocking(move |guard| guard.shelves().released_to(&inbox)).await;
-            if let (Err(error), false) = (&listed, std::mem::replace(&mut failing, listed.is_err()))
-            {
+            if let (Err(error), false) = (&listed, mem::replace(&mut failing, listed.is_err())) {
                 tracing::error!("{address}: {error}");
             }
             for path in listed.unwrap_or_default() {
