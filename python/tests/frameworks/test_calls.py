@@ -128,6 +128,14 @@ async def test_only_its_caller_can_cancel_a_call(notebook, alice, eve):
         await call
 
 
+async def test_cancellation_that_cannot_be_sent_does_not_fail_the_program():
+    with mirrornet.testing.network(relays=1) as net:
+        async with mirrornet.connect(net.topology, name="alice") as alice:
+            net.kill("r1")
+            with pytest.raises(asyncio.TimeoutError):
+                await asyncio.wait_for(caller(alice).call("add", 1), 0.1)
+
+
 async def test_work_stops_when_its_caller_has_given_up(notebook, alice):
     with pytest.raises(mirrornet.RequestFailed, match="TimeoutError"):
         await alice.request(TO, written(body="hang", timeout=0.05))
