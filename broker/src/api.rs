@@ -1,11 +1,24 @@
 //! The parts of JetStream's answers that are read.
 
 use mirrornet_common::{
-    Printable,
+    Printable, Timestamp,
     frame::{Code, Reason},
     wire::clip,
 };
 use serde::Deserialize;
+
+/// The statuses that a node can give in place of an answer, and that mean something to a link.
+pub(crate) const NOT_FOUND: u16 = 404;
+pub(crate) const TOO_MANY_REQUESTS: u16 = 429;
+/// Nothing takes messages on that subject.
+pub(crate) const NO_RESPONDERS: u16 = 503;
+
+pub(crate) fn status_text(status: u16) -> String {
+    match status {
+        TOO_MANY_REQUESTS => "NATS says: too many requests".into(),
+        _ => format!("NATS answered with the status {status}"),
+    }
+}
 
 /// The answer to a publish, a delete, or a request about a stream.
 #[derive(Debug, Default, Deserialize)]
@@ -15,6 +28,7 @@ pub(crate) struct Answer {
     /// Where a message was stored.
     pub seq: u64,
     pub state: Option<State>,
+    ts: Time,
     pub config: Option<Quotas>,
     cluster: Option<Group>,
 }
@@ -22,6 +36,8 @@ pub(crate) struct Answer {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Problem {
+    /// As a status.
+    code: u16,
     pub err_code: u32,
     description: String,
 }
@@ -32,6 +48,18 @@ pub(crate) struct State {
     pub messages: u64,
     pub bytes: u64,
     pub last_seq: u64,
+    last_ts: Time,
+}
+
+/// A time in RFC 3339, if it is one. A stream that has had no message gives the year 1.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(from = "String")]
+struct Time(Option<Timestamp>);
+
+impl From<String> for Time {
+    fn from(text: String) -> Self {
+        Self(humantime::parse_rfc3339(&text).ok().map(Timestamp::from))
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -54,6 +82,15 @@ impl Answer {
         serde_json::from_slice(payload).unwrap_or_default()
     }
 
+    /// The node's clock, which version 2.9 does not give.
+    pub fn time(&self) -> Option<Timestamp> {
+        self.ts.0
+    }
+
+    pub fn last_stored_at(&self) -> Option<Timestamp> {
+        self.state?.last_ts.0
+    }
+
     /// The state of a stream that can take messages now.
     pub fn working_state(&self) -> Option<State> {
         let has_leader = self.cluster.as_ref().is_none_or(|group| !group.leader.is_empty());
@@ -72,15 +109,23 @@ impl Problem {
         Printable(clip(&self.description)).to_string()
     }
 
+    pub fn is_too_many_requests(&self) -> bool {
+        self.code == TOO_MANY_REQUESTS
+    }
+
     /// How a relay would have put it. Each is a refusal that passes, so the sender tries again.
     pub fn refusal(&self) -> Reason {
         let code = match self.err_code {
+            _ if self.is_too_many_requests() => Code::RATE,
             Self::NOT_STORED if self.description.contains("per subject") => Code::MAILBOX_FULL,
             Self::NOT_STORED if self.description.starts_with("maximum") => Code::RELAY_FULL,
             code if Self::NO_ROOM.contains(&code) => Code::RELAY_FULL,
             _ => Code::DISK,
         };
-        let key = if code == Code::MAILBOX_FULL { " (mailbox_rounds)" } else { "" };
+        let key = match code {
+            Code::MAILBOX_FULL => " (mailbox_rounds), for all of the recipient's inboxes together",
+            _ => "",
+        };
         Reason::new(code, format!("NATS says: {}{key}", self.description))
     }
 }

@@ -2,15 +2,13 @@
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use mirrornet_common::{PublicKey, SecretKey};
+use mirrornet_transport::{key_info, pkcs8};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair};
 use rustls::pki_types::PrivatePkcs8KeyDer;
-use zeroize::Zeroizing;
 
 const ED25519: &[u8] = b"\x30\x05\x06\x03\x2b\x65\x70";
 /// `CN=mirror`
 const NAME: &[u8] = b"\x30\x11\x31\x0f\x30\x0d\x06\x03\x55\x04\x03\x0c\x06mirror";
-/// What comes before an Ed25519 seed in PKCS #8 (RFC 8410, section 7).
-const SECRET_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 
 /// The certificate that the holder of `key` logs in with.
 ///
@@ -41,15 +39,6 @@ pub(crate) fn login(key: PublicKey) -> Vec<u8> {
 /// which drops the key ends its connections.
 pub(crate) fn user(key: PublicKey) -> String {
     format!("{}@mirror", hex::encode(key.0))
-}
-
-/// A key as a SubjectPublicKeyInfo.
-pub(crate) fn key_info(key: PublicKey) -> Vec<u8> {
-    [b"\x30\x2a", ED25519, b"\x03\x21\x00", &key.0].concat()
-}
-
-pub(crate) fn pkcs8(key: &SecretKey) -> Zeroizing<Vec<u8>> {
-    Zeroizing::new([SECRET_PREFIX, key.seed()].concat())
 }
 
 /// The certificate of a cluster's nodes. Agents look only at its key; the nodes check each other's

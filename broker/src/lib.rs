@@ -12,9 +12,18 @@ mod wire;
 use mirrornet_topology::RelayKind;
 use mirrornet_transport::{Driver, Route};
 
-pub use admin::{Cluster, ClusterError, Node};
+pub use admin::{Cluster, ClusterError, Node, Running};
 #[doc(hidden)]
 pub use wire::{Login, log_in};
+
+/// What reads a node's bytes, for the fuzz target.
+#[doc(hidden)]
+pub mod reading {
+    pub use crate::{
+        session::{Incoming, Session},
+        wire::{Op, read_op},
+    };
+}
 
 /// How an agent's links reach a route of any kind.
 pub fn route(route: &mirrornet_topology::Route) -> Route {

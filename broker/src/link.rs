@@ -51,7 +51,7 @@ impl Dialler for Link {
             return Err(Outage::refused(Code::UNLISTED_KEY, text));
         };
         let login = self.log_in(berth, &keys).await?;
-        let contact = Contact {
+        let mut contact = Contact {
             via: Via::Broker,
             address: login.address.to_string(),
             software: clip(&format!("nats-server {}", login.version)).into(),
@@ -64,6 +64,7 @@ impl Dialler for Link {
         let session = Session::new(now(), me.clone(), network.clone());
         let mut connection = Connection::new(login, me, session).await?;
         connection.run(berth, false).await?;
+        contact.clock_offset_ms = connection.session.get_mut().check_clock(now())?;
         Ok((connection, contact))
     }
 

@@ -38,3 +38,4 @@ pub use listener::Listener;
 pub use outage::{Cause, Outage};
 pub use roll::Roll;
 pub use session::{ConnId, Flow, Host, LinkHandler};
+pub use tls::{certified, key_info, pkcs8};

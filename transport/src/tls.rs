@@ -46,10 +46,22 @@ static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
 
 /// A key in the form that TLS presents and signs with.
 pub(crate) fn identity(key: &SecretKey) -> Arc<CertifiedKey> {
-    let secret = Zeroizing::new([SECRET_PREFIX, key.seed()].concat());
-    let signer = any_eddsa_type(&secret[..].into()).expect("any seed is an Ed25519 key");
-    let public = [PUBLIC_PREFIX, &key.public().0].concat();
-    Arc::new(CertifiedKey::new(vec![public.into()], signer))
+    Arc::new(certified(key, key_info(key.public())))
+}
+
+/// A key that TLS signs with, and presents as `certificate`.
+pub fn certified(key: &SecretKey, certificate: Vec<u8>) -> CertifiedKey {
+    let signer = any_eddsa_type(&pkcs8(key)[..].into()).expect("any seed is an Ed25519 key");
+    CertifiedKey::new(vec![certificate.into()], signer)
+}
+
+/// A key as a SubjectPublicKeyInfo.
+pub fn key_info(key: PublicKey) -> Vec<u8> {
+    [PUBLIC_PREFIX, &key.0].concat()
+}
+
+pub fn pkcs8(key: &SecretKey) -> Zeroizing<Vec<u8>> {
+    Zeroizing::new([SECRET_PREFIX, key.seed()].concat())
 }
 
 /// Talks only to the holder of `relay`.

@@ -16,10 +16,11 @@ use crate::{
 const HUB: &str = "MIRROR";
 
 impl Cluster {
-    pub(super) fn accounts(&self) -> String {
+    /// `extra` is a further line for the streams' account.
+    pub(super) fn accounts(&self, extra: &str) -> String {
         let agents: String =
             self.agents.iter().map(|(name, keys)| self.account(name, keys)).collect();
-        format!("accounts {{\n{}{agents}}}\n", self.hub())
+        format!("accounts {{\n{}{agents}}}\n", self.hub(extra))
     }
 
     /// The bytes that the streams may take on disk and in memory. NATS counts every replica.
@@ -29,7 +30,7 @@ impl Cluster {
             .map(|bytes| bytes.saturating_mul(self.replicas() as u64).min(1 << 60))
     }
 
-    fn hub(&self) -> String {
+    fn hub(&self, extra: &str) -> String {
         let ([disk, memory], operator) = (self.room(), certificate::user(self.key.public()));
         let services = Verb::ALL.map(|verb| verb.api("*")).into_iter();
         let services = services.chain([format!("{}.>", layout::PUT)]);
@@ -37,7 +38,7 @@ impl Cluster {
             .chain([format!("{{ stream: \"{}.>\" }}", layout::NEW)]);
         format!(
             "  {HUB} {{\n    jetstream {{ max_file: {disk}, max_mem: {memory} }}\n    \
-             users: [{{ user: \"{operator}\" }}]\n    exports: {}\n  }}\n",
+             users: [{{ user: \"{operator}\" }}]\n    exports: {}\n    {extra}\n  }}\n",
             list(exports)
         )
     }

@@ -5,6 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use mirrornet_transport::pkcs8;
 use zeroize::Zeroizing;
 
 use super::{Cluster, ClusterError};
@@ -15,6 +16,13 @@ use crate::{
 
 /// How far above its port for agents a node listens for the others, as 6222 is above 4222.
 const PEER_OFFSET: u16 = 2000;
+
+/// Makes a server sync before each answer. Version 2.9 has no such setting, and refuses a name that
+/// it does not know unless that is used as a variable. So it is, in a line that the next overrides,
+/// and one file serves every version, before an upgrade of the server and after.
+const SYNC: &str = "  sync_interval: always
+  store_dir: $sync_interval # Lets 2.9 skip the line above. The next line takes its place.
+";
 
 /// One server of a cluster.
 #[derive(Clone, Debug)]
@@ -33,13 +41,10 @@ impl Cluster {
     /// The text for `nats-server --config`.
     pub fn config(&self, node: &Node) -> Result<String, ClusterError> {
         let (name, number, count) = (&self.name, node.number, self.nodes.len());
-        let Some(address) = number.checked_sub(1).and_then(|at| self.nodes.get(at)) else {
-            return Err(unfit(format!("{name} has nodes 1 to {count}, and no node {number}")));
-        };
+        let listen = self.listen(node)?;
         let path = |file: &str| quoted(&node.dir.join(file));
         let (cert, key, logins) = (path("route.pem")?, path("route.key")?, path("logins.pem")?);
         let (cluster, store) = (token(name), path(&format!("node{number}"))?);
-        let listen = node.listen.map_or_else(|| binding(address), Ok)?;
         let identity = format!("cert_file: {cert}, key_file: {key}, timeout: 5");
         let connections = self.network.limits.connections.min(i32::MAX as u64);
         let mut text = format!(
@@ -52,17 +57,16 @@ impl Cluster {
              write_deadline: \"30s\"\n\
              tls {{ {identity}, ca_file: {logins}, verify_and_map: true }}\n"
         );
+        text += &format!("jetstream {{\n{SYNC}  store_dir: {store}\n");
         if count == 1 {
             // A lone server refuses an account that may outgrow it.
             let [disk, memory] = self.room();
-            text += &format!(
-                "jetstream {{ store_dir: {store}, max_file: {disk}, max_mem: {memory} }}\n"
-            );
+            text += &format!("  max_file: {disk}\n  max_mem: {memory}\n}}\n");
         } else {
             let peers = self.peers(node)?;
             let routes: Vec<_> = peers.iter().map(|peer| format!("\"nats://{peer}\"")).collect();
             text += &format!(
-                "jetstream {{ store_dir: {store} }}\n\
+                "}}\n\
                  cluster {{\n  name: \"{cluster}\"\n  listen: \"{}\"\n  advertise: \"{}\"\n  \
                  routes: [{}]\n  tls {{ {identity}, ca_file: {cert} }}\n}}\n",
                 binding(&peers[number - 1])?,
@@ -70,7 +74,17 @@ impl Cluster {
                 routes.join(", ")
             );
         }
-        Ok(text + &self.accounts())
+        Ok(text + &self.accounts(&self.mapping()))
+    }
+
+    /// What a node binds for agents.
+    pub fn listen(&self, node: &Node) -> Result<SocketAddr, ClusterError> {
+        let Some(address) = node.number.checked_sub(1).and_then(|at| self.nodes.get(at)) else {
+            let count = self.nodes.len();
+            let problem = format!("has nodes 1 to {count}, and no node {}", node.number);
+            return Err(unfit(format!("{} {problem}", self.name)));
+        };
+        node.listen.map_or_else(|| binding(address), Ok)
     }
 
     /// The files that belong in the node's directory, by name. One is the route's secret key.
@@ -85,7 +99,7 @@ impl Cluster {
         let keys = self.agents.values().flatten().copied().chain([self.key.public()]);
         let logins: String = keys.map(|key| pem("CERTIFICATE", &certificate::login(key))).collect();
         Ok([
-            ("route.key", pem("PRIVATE KEY", &certificate::pkcs8(&self.key)).into()),
+            ("route.key", pem("PRIVATE KEY", &pkcs8(&self.key)).into()),
             ("route.pem", pem("CERTIFICATE", &route).into()),
             ("logins.pem", logins.into()),
         ])

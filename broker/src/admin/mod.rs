@@ -2,6 +2,7 @@
 
 mod accounts;
 mod config;
+mod reloads;
 mod streams;
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -9,7 +10,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use mirrornet_common::{Name, Network, PublicKey, SecretKey, Timestamp};
 use mirrornet_topology::{RelayKind, Topology};
 
-pub use self::config::Node;
+pub use self::{config::Node, reloads::Running};
 
 const REPLICAS: usize = 3;
 
@@ -69,6 +70,10 @@ impl Cluster {
     /// Where agents dial each node.
     pub fn nodes(&self) -> &[String] {
         &self.nodes
+    }
+
+    pub fn into_key(self) -> SecretKey {
+        self.key
     }
 
     fn replicas(&self) -> usize {

@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::{Cluster, ClusterError};
 use crate::{
-    api::{Answer, Problem},
+    api::{Answer, Problem, status_text},
     layout::{self, Bin, token},
     session::OUTAGE,
     wire::{Pipe, first_of},
@@ -146,6 +146,9 @@ async fn ask(
         Setback::Passing("JetStream did not answer: are most of the nodes running?".into())
     })?;
     pipe.budget.refund(&answer);
+    if let Some(status) = answer.status {
+        return Err(Setback::Passing(format!("{stream}: {}", status_text(status.as_u16()))));
+    }
     Ok(Answer::parse(&answer.payload))
 }
 

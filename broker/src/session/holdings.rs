@@ -15,6 +15,13 @@ const SURVIVORS: usize = 2;
 /// A message in a stream.
 pub(super) type Place = (Bin, u64);
 
+/// A sender and one of the agent's inboxes, which have a quota together as at a relay.
+pub(super) type Mailbox = (Name, Option<Name>);
+
+pub(super) fn mailbox(header: &Header) -> Mailbox {
+    (header.lane.sender.clone(), header.to.inbox.clone())
+}
+
 /// Where a round is, and the length of its body if that is there too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Stored {
@@ -25,7 +32,7 @@ pub(super) struct Stored {
 #[derive(Debug, Default)]
 pub(super) struct Holdings {
     held: BTreeMap<RoundId, Held>,
-    by_sender: BTreeMap<Name, u64>,
+    by_mailbox: BTreeMap<Mailbox, u64>,
     recent: VecDeque<Receipt>,
 }
 
@@ -43,8 +50,8 @@ impl Holdings {
         self.held.len() as u64
     }
 
-    pub fn len_from(&self, sender: &Name) -> u64 {
-        self.by_sender.get(sender).copied().unwrap_or(0)
+    pub fn len_of(&self, mailbox: &Mailbox) -> u64 {
+        self.by_mailbox.get(mailbox).copied().unwrap_or(0)
     }
 
     pub fn has_receipts(&self) -> bool {
@@ -68,7 +75,7 @@ impl Holdings {
         let (inbox, expires_at) = (header.to.inbox.clone(), header.expires_at);
         let held = Held { stored, inbox, unsettled: left, expires_at, seen_at: now };
         self.held.insert(header.round(), held);
-        *self.by_sender.entry(header.lane.sender.clone()).or_default() += 1;
+        *self.by_mailbox.entry(mailbox(header)).or_default() += 1;
     }
 
     /// Keeps one of two copies of a round, and returns the other.
@@ -118,11 +125,12 @@ impl Holdings {
     }
 
     pub fn remove(&mut self, id: &RoundId) -> Option<(Place, Timestamp)> {
-        let (held, sender) = (self.held.remove(id)?, &id.first.lane.sender);
-        let count = self.by_sender.get_mut(sender)?;
+        let held = self.held.remove(id)?;
+        let mailbox = (id.first.lane.sender.clone(), held.inbox);
+        let count = self.by_mailbox.get_mut(&mailbox)?;
         *count -= 1;
         if *count == 0 {
-            self.by_sender.remove(sender);
+            self.by_mailbox.remove(&mailbox);
         }
         Some((held.stored.place, held.expires_at))
     }

@@ -16,7 +16,7 @@ pub(crate) const OUTAGE: Duration = Duration::from_secs(120);
 /// its mailbox. `Nats-Msg-Id` is no cure: after a stream has dropped a duplicate, a replica of
 /// nats-server 2.9.10 that restarts can number the messages differently from the others.
 #[derive(Debug, Default)]
-pub(crate) struct Memory {
+pub struct Memory {
     /// The first receipt that has not been seen.
     pub(super) next_receipt: Option<u64>,
     pub(super) heard_at: Tick,

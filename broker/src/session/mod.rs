@@ -2,6 +2,7 @@
 //! It has no sockets and no clock.
 
 mod answers;
+mod clock;
 mod cursor;
 mod holdings;
 mod memory;
@@ -28,8 +29,9 @@ use mirrornet_common::{
 use mirrornet_transport::{Cause, Outage};
 
 use self::{
+    clock::Clock,
     cursor::Cursor,
-    holdings::{Holdings, Place, Stored},
+    holdings::{Holdings, Mailbox, Place, Stored},
     requests::{Purpose, Requests},
     strays::Strays,
 };
@@ -51,7 +53,7 @@ const SILENCE: Duration = Duration::from_secs(10);
 
 /// A message from the cluster, with the headers that the screen lets through.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Incoming {
+pub struct Incoming {
     pub status: Option<u16>,
     pub subject: Option<String>,
     pub seq: Option<u64>,
@@ -59,7 +61,7 @@ pub(crate) struct Incoming {
     pub payload: Bytes,
 }
 
-pub(crate) struct Session {
+pub struct Session {
     me: Name,
     network: Arc<Network>,
     requests: Requests,
@@ -68,14 +70,17 @@ pub(crate) struct Session {
     strays: Strays,
     /// The inboxes that are subscribed to, each with its credit.
     inboxes: BTreeMap<Option<Name>, i64>,
-    /// The senders that have a round waiting for room among the holdings.
-    passed_over: BTreeSet<Name>,
+    /// The mailboxes that have a round waiting for room among the holdings.
+    passed_over: BTreeSet<Mailbox>,
     memory: Memory,
+    clock: Clock,
     frames: VecDeque<Frame>,
     has_mailbox: bool,
     /// Why the agent's streams last failed to answer, and whether waiting is of no use.
     problem: Option<(String, bool)>,
     heard_at: Tick,
+    /// When `handle_timeout` was last called, which it is several times a second.
+    ran_at: Tick,
     working_until: Tick,
     check_at: Tick,
 }
@@ -92,10 +97,12 @@ impl Session {
             strays: Strays::default(),
             passed_over: BTreeSet::new(),
             memory: Memory::default(),
+            clock: Clock::default(),
             frames: VecDeque::new(),
             has_mailbox: false,
             problem: None,
             heard_at: now.tick,
+            ran_at: now.tick,
             working_until: now.tick + OPENING,
             check_at: now.tick + CHECK,
         };
@@ -105,7 +112,29 @@ impl Session {
 
     /// Whether the agent's streams have answered, so that the link can be called up.
     pub fn is_open(&self) -> bool {
-        self.has_mailbox && self.cursors[Bin::Receipts as usize].is_following()
+        self.has_mailbox
+            && self.cursors[Bin::Receipts as usize].is_following()
+            && self.clock.is_settled()
+    }
+
+    /// The cluster's clock minus this one in milliseconds, if that is known. Like a relay, the link
+    /// refuses an agent whose clock is too far off.
+    pub fn check_clock(&self, now: Now) -> Result<Option<i64>, Outage> {
+        let Some(theirs) = self.clock.time(now.tick) else { return Ok(None) };
+        let offset_ms = Some(theirs.0.cast_signed().saturating_sub(now.wall.0.cast_signed()));
+        let apart = theirs.since(now.wall).max(now.wall.since(theirs));
+        let max_skew = self.network.limits.max_skew;
+        if apart <= max_skew {
+            return Ok(offset_ms);
+        }
+        let [apart, max_skew] =
+            [Duration::from_secs(apart.as_secs()), max_skew].map(humantime::format_duration);
+        let text = format!(
+            "has a clock that is {apart} from {}'s, and limits.max_skew is {max_skew}; \
+             set whichever clock is wrong",
+            self.me
+        );
+        Err(Outage { cause: Cause::Clock { offset_ms }, ..Outage::refused(Code::CLOCK, text) })
     }
 
     /// Whether it can take another frame from the agent.
@@ -188,6 +217,9 @@ impl Session {
     /// Does what is due, and says whether the connection is worth keeping.
     pub fn handle_timeout(&mut self, now: Now, network: Arc<Network>) -> Result<(), Outage> {
         self.network = network;
+        if std::mem::replace(&mut self.ran_at, now.tick) + SILENCE < now.tick {
+            return Err(Outage::new(Cause::Lost, "was left while this process was paused"));
+        }
         if self.heard_at + SILENCE < now.tick {
             return Err(Outage::new(Cause::Lost, "stopped answering"));
         }
@@ -258,7 +290,7 @@ impl Session {
         if !self.has_mailbox {
             self.ask_after(Bin::Mail);
         }
-        if !self.cursors[Bin::Receipts as usize].is_following() {
+        if !self.cursors[Bin::Receipts as usize].is_following() || self.clock.is_stamped() {
             self.ask_after(Bin::Receipts);
         }
     }

@@ -8,7 +8,7 @@ use mirrornet_common::{Body, Frame, Name, Now, RoundId, Timestamp, Vote};
 use super::{
     Incoming, Session,
     cursor::Cursor,
-    holdings::{Place, Stored},
+    holdings::{Mailbox, Place, Stored, mailbox},
 };
 use crate::layout::{self, Bin};
 
@@ -55,14 +55,15 @@ impl Session {
     pub(super) fn sweep(&mut self, now: Now) {
         let (horizon, limits) = (self.horizon(now), self.network.limits.clone());
         // The receiver counts even an expired vote for `gap_wait`, so its round keeps its room.
-        let mut expired =
-            self.holdings.take_expired(horizon, before(now, limits.gap_wait.saturating_mul(2)));
+        let mut expired = self
+            .holdings
+            .take_expired(horizon, before(now.wall, limits.gap_wait.saturating_mul(2)));
         expired.extend(self.strays.take_expired(horizon));
         expired.into_iter().for_each(|place| self.delete(now, place));
 
-        let has_room = |sender| {
+        let has_room = |mailbox| {
             self.holdings.len() <= limits.relay_rounds / 2
-                && self.holdings.len_from(sender) <= limits.mailbox_rounds / 2
+                && self.holdings.len_of(mailbox) <= limits.mailbox_rounds / 2
         };
         if self.strays.poll_search(horizon) || self.passed_over.iter().any(has_room) {
             self.passed_over.clear();
@@ -86,7 +87,7 @@ impl Session {
         let vote = self.round(from, frame, payload.as_ref());
         let Some(vote) = vote else { return self.delete(now, place) };
         let (header, is_carried) = (&vote.header, vote.body == Body::Held);
-        let (id, sender) = (header.round(), &header.lane.sender);
+        let id = header.round();
         let stored = Stored { place, body: is_carried.then_some(header.body_len) };
         // As at a relay, the route votes once on an id.
         if self.holdings.find(&id).is_some() {
@@ -102,8 +103,8 @@ impl Session {
             self.delete(now, place);
         } else if credit.is_none() {
             self.strays.insert(place, header.expires_at);
-        } else if self.is_full_for(sender) {
-            self.passed_over.insert(sender.clone());
+        } else if self.is_full_for(&mailbox(header)) {
+            self.passed_over.insert(mailbox(header));
             return;
         } else {
             self.strays.remove(place, header.expires_at);
@@ -140,20 +141,20 @@ impl Session {
         Some(layout::origin(message.subject.as_ref()?, layout::PUT, &self.me)?.1)
     }
 
-    /// Rounds that expired before this are deleted.
+    /// Rounds that expired before this are deleted. The cluster's clock must agree.
     fn horizon(&self, now: Now) -> Timestamp {
-        before(now, self.network.limits.max_skew)
+        before(now.wall.min(self.clock.at_least(now.tick)), self.network.limits.max_skew)
     }
 
-    /// Whether the receiver would refuse another vote on a round of `sender`'s. Each of two streams
+    /// Whether the receiver would refuse another vote for this mailbox. Each of two streams
     /// may hold that many.
-    fn is_full_for(&self, sender: &Name) -> bool {
+    fn is_full_for(&self, mailbox: &Mailbox) -> bool {
         let limits = &self.network.limits;
         self.holdings.len() >= limits.relay_rounds
-            || self.holdings.len_from(sender) >= limits.mailbox_rounds
+            || self.holdings.len_of(mailbox) >= limits.mailbox_rounds
     }
 }
 
-fn before(now: Now, span: Duration) -> Timestamp {
-    Timestamp(now.wall.0.saturating_sub((Timestamp(0) + span).0))
+fn before(time: Timestamp, span: Duration) -> Timestamp {
+    Timestamp(time.0.saturating_sub((Timestamp(0) + span).0))
 }

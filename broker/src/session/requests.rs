@@ -22,7 +22,7 @@ const ECHOES: u64 = 3;
 const TRIES: u8 = 5;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Request {
+pub struct Request {
     pub subject: String,
     /// The value of its one header.
     pub frame: Option<String>,
@@ -40,6 +40,8 @@ pub(super) enum Purpose {
     Scan(Bin, u64),
     Info(Bin),
     Backlog,
+    /// An empty message, for the time that the cluster puts on it.
+    Stamp,
 }
 
 #[derive(Debug)]
@@ -52,11 +54,20 @@ struct Pending {
     sent_after: u64,
     /// Whether it counts against its subject's silence, and not against the window.
     is_aside: bool,
+    is_postponed: bool,
 }
 
 impl Pending {
     fn new(request: Request, purpose: Purpose, weight: usize) -> Self {
-        Self { request, purpose, weight, tries: 1, sent_after: 0, is_aside: false }
+        Self {
+            request,
+            purpose,
+            weight,
+            tries: 1,
+            sent_after: 0,
+            is_aside: false,
+            is_postponed: false,
+        }
     }
 
     /// Whether it goes to a stream that may be another agent's.
@@ -87,7 +98,7 @@ impl Requests {
     /// `weight` is the length of the body that goes with the request, or comes with its answer.
     pub fn push(&mut self, request: Request, purpose: Purpose, weight: usize) {
         let queue = match purpose {
-            Purpose::Scan(..) | Purpose::Info(_) => &mut self.urgent,
+            Purpose::Scan(..) | Purpose::Info(_) | Purpose::Stamp => &mut self.urgent,
             Purpose::Put(..) => &mut self.puts,
             Purpose::Delete => &mut self.chores,
             Purpose::Receipt(_) | Purpose::Fetch(..) | Purpose::Backlog => &mut self.others,
@@ -163,10 +174,24 @@ impl Requests {
         }
     }
 
+    /// Has a request sent again at the next echo, with all of its tries: the cluster is only busy.
+    pub fn postpone(&mut self, id: u64) {
+        if let Some(pending) = self.flying.get_mut(&id) {
+            pending.tries = 1;
+            pending.is_postponed = true;
+        }
+    }
+
     /// Sends again what has been lost, and returns what has been lost too often.
     pub fn handle_echo(&mut self) -> Vec<Purpose> {
         self.echoes += 1;
         self.again.retain(|id| self.flying.contains_key(id));
+        for (&id, pending) in &mut self.flying {
+            if std::mem::take(&mut pending.is_postponed) {
+                pending.sent_after = self.echoes;
+                self.again.push_back(id);
+            }
+        }
         let lost = self.flying.iter().filter(|(_, it)| it.sent_after + ECHOES <= self.echoes);
         let lost: Vec<_> = lost.map(|(&id, _)| id).collect();
         let mut hopeless: Vec<_> = lost.into_iter().filter_map(|id| self.retry(id)).collect();

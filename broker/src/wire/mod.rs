@@ -8,3 +8,4 @@ mod tls;
 pub(crate) use login::first_of;
 pub use login::{Login, log_in};
 pub(crate) use pipe::Pipe;
+pub use screen::{Op, read_op};

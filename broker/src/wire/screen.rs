@@ -15,7 +15,7 @@ const MAX_MESSAGE: usize = (1 << 20) + 4096;
 const MAX_VALUE: usize = 2048;
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Op {
+pub enum Op {
     /// The bytes to pass on, and how many of them are the payload.
     Message(Vec<u8>, usize),
     Ping,
@@ -24,7 +24,7 @@ pub(super) enum Op {
     Info,
 }
 
-pub(super) async fn read_op(node: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Op> {
+pub async fn read_op(node: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Op> {
     let line = read_line(node).await?;
     let words: Vec<_> = line.split_ascii_whitespace().take(7).collect();
     let (subject, sid, head, total) = match words[..] {
@@ -77,11 +77,11 @@ fn tidy(block: &[u8]) -> String {
     let mut tidied = String::from("NATS/1.0");
     if values(SEQUENCE).next().is_none() {
         let status = lines().next().and_then(|line| line.strip_prefix(b"NATS/1.0 ")?.get(..3));
-        tidied += match status {
-            Some(b"404") => " 404",
-            Some(_) => " 503",
-            None => "",
-        };
+        // The client library drops its connection at a status outside this range.
+        let status = status.map(|digits| str::from_utf8(digits).ok()?.parse::<u16>().ok());
+        if let Some(status) = status {
+            tidied += &format!(" {}", status.filter(|it| (100..1000).contains(it)).unwrap_or(500));
+        }
     }
     for name in [SUBJECT, SEQUENCE, FRAME] {
         let value = values(name).next_back().filter(|value| is_word(value, MAX_VALUE));
@@ -130,6 +130,16 @@ mod tests {
             assert_eq!(stored(own.as_bytes()), format!("NATS/1.0\r\n{server}\r\n"));
         }
         assert_eq!(tidy(b"NATS/1.0 404 Message Not Found\r\n\r\n"), "NATS/1.0 404\r\n\r\n");
+    }
+
+    #[test]
+    fn status_is_passed_on_as_it_was_given() {
+        for (given, passed) in
+            [("429 Too Many Requests", 429), ("503", 503), ("0x1", 500), ("007", 500)]
+        {
+            let tidied = tidy(format!("NATS/1.0 {given}\r\n\r\n").as_bytes());
+            assert_eq!(tidied, format!("NATS/1.0 {passed}\r\n\r\n"));
+        }
     }
 
     #[tokio::test]

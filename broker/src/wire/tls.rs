@@ -3,23 +3,18 @@
 use std::sync::Arc;
 
 use mirrornet_common::{PublicKey, SecretKey};
+use mirrornet_transport::{certified, key_info};
 use rustls::{
     ClientConfig, DigitallySignedStruct, Error, PeerIncompatible, SignatureScheme,
     client::{
         Resumption,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
-    crypto::{
-        WebPkiSupportedAlgorithms,
-        ring::{self, sign::any_eddsa_type},
-        verify_tls13_signature_with_raw_key,
-    },
+    crypto::{WebPkiSupportedAlgorithms, ring, verify_tls13_signature_with_raw_key},
     pki_types::{CertificateDer, ServerName, UnixTime},
-    sign::{CertifiedKey, SingleCertAndKey},
+    sign::SingleCertAndKey,
     version::TLS13,
 };
-
-use crate::certificate;
 
 /// Logs in with `key`, and only to the holder of `route`.
 pub(super) fn client(key: &SecretKey, certificate: Vec<u8>, route: PublicKey) -> ClientConfig {
@@ -27,9 +22,7 @@ pub(super) fn client(key: &SecretKey, certificate: Vec<u8>, route: PublicKey) ->
     #[allow(deprecated)]
     let provider = ring::default_provider();
     let pinned = Pinned { key: route, algorithms: provider.signature_verification_algorithms };
-    let secret = certificate::pkcs8(key);
-    let signer = any_eddsa_type(&secret[..].into()).expect("any seed is an Ed25519 key");
-    let identity = SingleCertAndKey::from(CertifiedKey::new(vec![certificate.into()], signer));
+    let identity = SingleCertAndKey::from(certified(key, certificate));
     let mut config = ClientConfig::builder_with_provider(Arc::new(provider))
         .with_protocol_versions(&[&TLS13])
         .expect("the provider has TLS 1.3 suites")
@@ -75,7 +68,7 @@ impl ServerCertVerifier for Pinned {
         _: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        let key = certificate::key_info(self.key).into();
+        let key = key_info(self.key).into();
         verify_tls13_signature_with_raw_key(message, &key, signature, &self.algorithms)
     }
 

@@ -7,7 +7,7 @@ use super::{
     raw::header,
     rig::{Rig, edit},
 };
-use crate::harness::{Net, noise, numbered, until};
+use crate::harness::{FakeClock, Net, noise, numbered, until};
 
 #[test]
 fn mail_arrives_with_any_one_route_dead() {
@@ -123,4 +123,27 @@ fn full_mailbox_refuses_one_sender_and_keeps_what_it_has() {
     mail.sort();
     assert_eq!(mail, ["one", "other", "two"]);
     assert!(rig.holds("mail_bob", 0));
+}
+
+#[test]
+fn start_with_a_wrong_clock_deletes_no_mail() {
+    let Some(clock) = FakeClock::find() else { return };
+    let Some(mut rig) = Rig::start(Net::new(3), 1) else { return };
+    rig.net.start([1]);
+    rig.net.send("waiting").exits(0);
+    rig.net.kill([1]);
+    clock.shift(rig.net.recv(""), "+2d").start().says("r3 has a clock that is");
+    assert!(rig.holds("mail_bob", 1));
+    rig.net.start([1]);
+    assert_eq!(rig.net.receive(1), "waiting\n");
+}
+
+#[test]
+fn agent_that_may_send_to_nobody_can_store_mail_for_itself() {
+    let net = Net::new(3);
+    edit(&net, "name = \"bob\"", "name = \"bob\"\nmay_send_to = []\nmay_receive_from = []");
+    let Some(mut rig) = Rig::start(net, 1) else { return };
+    rig.net.start([1]);
+    rig.net.mirror("send --as bob --to bob/dead-letters kept").exits(0);
+    assert!(rig.holds("mail_bob", 1));
 }

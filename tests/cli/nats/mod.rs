@@ -4,5 +4,6 @@ mod commands;
 mod delivery;
 mod isolation;
 mod raw;
+mod reloads;
 mod rig;
 mod sharding;

@@ -45,16 +45,20 @@ impl Rig {
 
     /// What the manual says to do when the topology's agents have changed.
     pub fn reconfigure(&self) {
-        for (at, node) in self.nodes.iter().enumerate() {
-            let Some(node) = node else { continue };
-            let reloads = || node.log().matches("Reloaded server configuration").count();
-            self.configure(at);
-            for done in reloads()..reloads() + 2 {
-                node.signal(Signal::HUP);
-                until("a reload", || reloads() > done);
-            }
+        for at in (0..self.nodes.len()).filter(|&at| self.nodes[at].is_some()) {
+            self.reload(at);
         }
         self.set_up();
+    }
+
+    pub fn reload(&self, at: usize) {
+        let node = self.nodes[at].as_ref().unwrap();
+        let reloads = || node.log().matches("Reloaded server configuration").count();
+        self.configure(at);
+        for done in reloads()..reloads() + 2 {
+            node.signal(Signal::HUP);
+            until("a reload", || reloads() > done);
+        }
     }
 
     /// Logs in as an agent, or with r3's key as the operator.
@@ -94,7 +98,7 @@ impl Rig {
         self.info(stream)["state"]["messages"] == count
     }
 
-    fn configure(&self, node: usize) {
+    pub fn configure(&self, node: usize) {
         let peers = (0..self.nodes.len() as u16).map(|at| self.net.port(8 + at));
         let peers: Vec<_> = peers.map(|port| format!("127.0.0.1:{port}")).collect();
         let words = format!("nats config --as r3 --node {} --peers {}", node + 1, peers.join(","));
@@ -119,7 +123,7 @@ pub fn edit(net: &Net, was: &str, is: &str) {
     fs::write(net.path("topology.toml"), text.replacen(was, is, 1)).unwrap();
 }
 
-fn find_server() -> Option<PathBuf> {
+pub fn find_server() -> Option<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
     let dirs = env::split_paths(&path).chain(["/usr/sbin".into()]);
     let found = dirs.map(|dir| dir.join("nats-server")).find(|file| file.is_file());

@@ -4,7 +4,6 @@ use mirrornet_common::{Home, Homes, frame::backlog::Backlog};
 
 use super::*;
 
-const WORKING: &str = r#"{"state":{"last_seq":50}}"#;
 const NO_LEADER: &str = r#"{"error":{"err_code":10008}}"#;
 
 #[test]
@@ -119,6 +118,57 @@ fn cluster_with_no_mailbox_for_an_agent_that_is_moving_says_it_is_not_its_home()
         status(&mut alice, id, 503);
         assert!(matches!(alice.poll_frame(), Some(Frame::Refused(_, why)) if why.code == code));
     }
+}
+
+#[test]
+fn put_is_refused_for_what_the_cluster_said() {
+    let too_many = r#"{"error":{"code":429,"err_code":10167,"description":"too many requests"}}"#;
+    for (status, payload, code, words) in [
+        (Some(429), "", Code::RATE, "too many requests"),
+        (None, too_many, Code::RATE, "too many requests"),
+        (Some(408), "", Code::DISK, "the status 408"),
+        (Some(503), "", Code::DISK, "has no mailbox"),
+    ] {
+        let mut alice = open("alice");
+        alice.handle_frame(NOW, Frame::Put(round(0, 1)));
+        let (id, _) = asked(&mut alice, "put").remove(0);
+        alice.handle_answer(
+            NOW,
+            id,
+            Incoming { status, payload: payload.into(), ..Incoming::default() },
+        );
+        let Some(Frame::Refused(_, why)) = alice.poll_frame() else { panic!("it was not refused") };
+        assert!(why.code == code && code.is_passing() && why.text.contains(words), "{why}");
+    }
+}
+
+#[test]
+fn receipt_is_sent_again_for_as_long_as_the_cluster_has_too_many_requests() {
+    let (mut bob, vote) = (subscribed(), round(0, 1));
+    announce(&mut bob, 1, "alice", &vote);
+    bob.handle_frame(NOW, Frame::Receipt(receipt(&vote.header, 0..1)));
+    for _ in 0..40 {
+        let (id, _) = asked(&mut bob, "put").remove(0);
+        status(&mut bob, id, 429);
+        assert!(deleted(&mut bob).is_empty());
+        bob.handle_echo(NOW);
+    }
+    let (id, _) = asked(&mut bob, "put").remove(0);
+    answer(&mut bob, id, r#"{"seq":8}"#);
+    let (id, _) = asked(&mut bob, "delete").remove(0);
+    answer(&mut bob, id, r#"{"error":{"code":429}}"#);
+    bob.handle_echo(NOW);
+    assert_eq!(deleted(&mut bob), [1]);
+}
+
+#[test]
+fn node_with_too_many_requests_is_not_said_to_need_a_reload() {
+    let mut bob = opening("mail");
+    echo(&mut bob, 3);
+    let (id, _) = asked(&mut bob, "info").remove(0);
+    status(&mut bob, id, 429);
+    let outage = bob.handle_timeout(at(5), bob.network.clone()).unwrap_err();
+    assert!(outage.text.ends_with("too many requests"), "{outage}");
 }
 
 fn at(seconds: u64) -> Now {

@@ -71,6 +71,15 @@ fn sender_has_one_quota_of_votes_across_both_streams() {
 }
 
 #[test]
+fn full_inbox_holds_up_no_vote_for_another() {
+    let mut bob = over_alices_quota();
+    frames(&mut bob);
+    bob.handle_frame(NOW, Frame::Subscribe { inbox: "replies.1".parse().ok(), consumer: 1 });
+    announce(&mut bob, 5, "alice", &altered(&stray(), |it| it.lane.id = LaneId(2)));
+    assert_eq!(frames(&mut bob).len(), 1);
+}
+
+#[test]
 fn rounds_past_the_quota_are_read_again_once_there_is_room_and_the_scan_has_ended() {
     let mut bob = over_alices_quota();
     let scan = asked(&mut bob, "get.mail").remove(0).0;
@@ -125,7 +134,7 @@ fn expired_rounds_are_deleted_whichever_inbox_they_are_for() {
     announce(&mut bob, 1, "alice", &round(0, 1));
     announce(&mut bob, 2, "alice", &Vote::carrying(stray, BODY.into()));
     for (minutes, deletions) in [(5, 0), (7, 2)] {
-        bob.sweep(Now { wall: NOW.wall + Duration::from_secs(60 * minutes), ..NOW });
+        bob.sweep(after(60 * minutes));
         assert_eq!(asked(&mut bob, "delete").len(), deletions);
     }
 }
@@ -141,7 +150,7 @@ fn endless_votes_are_kept_only_up_to_the_quota() {
 const DAY: u64 = 24 * 60 * 60;
 
 fn after(seconds: u64) -> Now {
-    Now { wall: NOW.wall + Duration::from_secs(seconds), ..NOW }
+    Now { wall: NOW.wall + Duration::from_secs(seconds), tick: Duration::from_secs(seconds) }
 }
 
 /// A round with a day to live, for an inbox that is not subscribed to.

@@ -1,6 +1,7 @@
 //! One session, against a cluster that is played by hand, and the golden vectors.
 
 mod asking;
+mod clocks;
 mod holding;
 
 use mirrornet_common::{
@@ -11,6 +12,8 @@ use super::*;
 use crate::{api::Answer, certificate};
 
 const NOW: Now = Now { wall: Timestamp(1_800_000_000_000), tick: Tick::ZERO };
+/// A stream that has had 50 messages, at a node whose clock is [`NOW`].
+const WORKING: &str = r#"{"state":{"last_seq":50},"ts":"2027-01-15T08:00:00Z"}"#;
 const BODY: &[u8] = b"\0\0\0\x0c\x01\0\0\0\0\0\x05hello";
 
 #[test]
@@ -130,10 +133,20 @@ fn node_that_is_silent_or_has_no_leader_is_left() {
     let at = |seconds| Now { tick: Duration::from_secs(seconds), ..NOW };
     let mut bob = open("bob");
     let network = bob.network.clone();
-    assert_eq!(bob.handle_timeout(at(11), network.clone()).unwrap_err().cause, Cause::Lost);
+    assert!(bob.handle_timeout(at(9), network.clone()).is_ok());
+    assert_eq!(bob.handle_timeout(at(11), network.clone()).unwrap_err().text, "stopped answering");
     bob.handle_echo(at(19));
     assert!(bob.handle_timeout(at(19), network.clone()).is_ok());
     assert!(bob.handle_timeout(at(21), network).unwrap_err().text.contains("no leader"));
+}
+
+#[test]
+fn pause_of_this_process_is_not_put_down_to_the_node() {
+    let mut bob = open("bob");
+    let later = Now { tick: Duration::from_secs(25), ..NOW };
+    bob.handle_echo(later);
+    let outage = bob.handle_timeout(later, bob.network.clone()).unwrap_err();
+    assert!(outage.cause == Cause::Lost && outage.text.contains("paused"), "{outage}");
 }
 
 #[test]
@@ -169,8 +182,7 @@ fn open(name: &str) -> Session {
     let network = Arc::new(Network::numbered("example", 3, &["alice", "bob", "carol"]).unwrap());
     let mut session = Session::new(NOW, name.parse().unwrap(), network);
     for (id, _) in asked(&mut session, "info") {
-        let payload = r#"{"state":{"last_seq":50}}"#.into();
-        session.handle_answer(NOW, id, Incoming { payload, ..Incoming::default() });
+        answer(&mut session, id, WORKING);
     }
     assert!(session.is_open());
     session
