@@ -1,11 +1,14 @@
 //! Canonical JSON: it is idempotent, and serde_json agrees on what is JSON and what it means.
 
-#![no_main]
+#![cfg_attr(not(test), no_main)]
 
 use mirrornet_common::json::canonicalize;
 use serde_json::Value;
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+#[cfg(not(test))]
+libfuzzer_sys::fuzz_target!(|data: &[u8]| check(data));
+
+pub fn check(data: &[u8]) {
     let Ok(text) = str::from_utf8(data) else { return };
     let theirs = serde_json::from_str::<Value>(text.strip_prefix('\u{feff}').unwrap_or(text));
     match (canonicalize(text), theirs) {
@@ -28,7 +31,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         (Err(error), Ok(_)) => assert!(error.to_string().contains("is repeated"), "{error}"),
         (Err(_), Err(_)) => {}
     }
-});
+}
 
 /// Equality that lets `1.0` be `1`.
 fn same(a: &Value, b: &Value) -> bool {

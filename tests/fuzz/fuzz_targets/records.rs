@@ -1,11 +1,14 @@
 //! Stored records: whatever is accepted is written back with the same meaning.
 
-#![no_main]
+#![cfg_attr(not(test), no_main)]
 
 use mirrornet_receiver::{dossier::Dossier, record::Record};
 use mirrornet_sender::anchors;
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+#[cfg(not(test))]
+libfuzzer_sys::fuzz_target!(|data: &[u8]| check(data));
+
+pub fn check(data: &[u8]) {
     if let Ok(vote) = mirrornet_relay::record::decode(data) {
         assert_eq!(mirrornet_relay::record::encode(&vote), data);
     }
@@ -20,7 +23,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         }
     }
     ledger(data);
-});
+}
 
 /// The input is the key's length, the key and the value.
 fn ledger(data: &[u8]) -> Option<()> {

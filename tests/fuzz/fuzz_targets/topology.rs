@@ -1,11 +1,14 @@
 //! Topology files, names, addresses and keys. Nothing here opens a file or resolves a host.
 
-#![no_main]
+#![cfg_attr(not(test), no_main)]
 
 use mirrornet_common::{Address, Name, PublicKey, SecretKey};
 use mirrornet_topology::Topology;
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+#[cfg(not(test))]
+libfuzzer_sys::fuzz_target!(|data: &[u8]| check(data));
+
+pub fn check(data: &[u8]) {
     let Ok(text) = str::from_utf8(data) else { return };
     if let Ok(name) = text.parse::<Name>() {
         assert_eq!(name, text);
@@ -33,4 +36,4 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     };
     // The file may be somebody else's, and what is said of it goes to a terminal.
     assert!(!shown.chars().any(|c| c.is_control() && c != '\n'), "{shown:?}");
-});
+}

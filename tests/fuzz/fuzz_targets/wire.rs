@@ -1,6 +1,6 @@
 //! Frames, headers and bodies: whatever is accepted encodes back to what it was.
 
-#![no_main]
+#![cfg_attr(not(test), no_main)]
 
 use bytes::Bytes;
 use mirrornet_common::{
@@ -8,7 +8,10 @@ use mirrornet_common::{
     frame::{LENGTH_LEN, MAX_FRAME, frame_len},
 };
 
-libfuzzer_sys::fuzz_target!(|data: &[u8]| {
+#[cfg(not(test))]
+libfuzzer_sys::fuzz_target!(|data: &[u8]| check(data));
+
+pub fn check(data: &[u8]) {
     let input = Bytes::copy_from_slice(data);
     if let Some(Ok(len)) = data.first_chunk().copied().map(frame_len) {
         assert!((1..=MAX_FRAME).contains(&len));
@@ -21,7 +24,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         header(&parsed);
     }
     (1..=3).for_each(|count| records(&input, count));
-});
+}
 
 fn frame(bytes: Bytes) {
     let Ok(frame) = Frame::decode(bytes.clone()) else { return };

@@ -1,0 +1,158 @@
+//! Grants: no damage makes a token say something else, and no issuer lends more than it has.
+
+#![cfg_attr(not(test), no_main)]
+
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use biscuit_auth::{
+    Algorithm, Biscuit, BlockBuilder, KeyPair, PrivateKey, UnverifiedBiscuit,
+    builder::{Fact, Term, bytes, fact, int, string},
+};
+use mirrornet_common::{
+    Digest, Name, Network, SecretKey, Timestamp,
+    guard::{Policy, Scope, Scopes},
+};
+use mirrornet_guard::{Desk, Grant, GrantError};
+
+const NOW: Timestamp = Timestamp(1_800_000_000_000);
+/// Each agent, with what it holds and what it may hold.
+const AGENTS: [(&str, &str, &str); 3] = [
+    ("boss", "read,mail,pay", ""),
+    ("aide", "", "read,mail,delete"),
+    ("temp", "", "read,mail,pay"),
+];
+
+static NETWORK: LazyLock<Network> = LazyLock::new(network);
+/// The one signed grant among the seeds.
+static SIGNED: LazyLock<Grant> =
+    LazyLock::new(|| read(include_bytes!("../seeds/grants/token")).unwrap());
+
+#[cfg(not(test))]
+libfuzzer_sys::fuzz_target!(|data: &[u8]| check(data));
+
+pub fn check(data: &[u8]) {
+    unchanged_or_refused(read(data));
+    let Ok(text) = str::from_utf8(data) else { return };
+    unchanged_or_refused(Desk::parse((&NETWORK, NOW), text));
+    // Mutation alone gets past no signature, so text is also taken as links to sign.
+    let links: Vec<_> = text.lines().take(9).map_while(Link::parse).collect();
+    if let Some(Ok(grant)) = sign(&links).map(|token| read(&token)) {
+        within_each_link(&grant, &links);
+    }
+}
+
+fn read(token: &[u8]) -> Result<Grant, GrantError> {
+    Desk::read((&NETWORK, NOW), Some(token.to_vec().into()))
+}
+
+fn unchanged_or_refused(result: Result<Grant, GrantError>) {
+    match result {
+        // It shows the id and all of the terms.
+        Ok(grant) => assert_eq!(format!("{grant:?}"), format!("{:?}", *SIGNED)),
+        Err(error) => assert!(!error.to_string().contains(char::is_control), "{error:?}"),
+    }
+}
+
+fn within_each_link(grant: &Grant, links: &[Link]) {
+    let allowed: BTreeSet<Scope> = grant.scopes().iter().map(|it| it.parse().unwrap()).collect();
+    let granted = |agent: &str| NETWORK.policy.scopes(&agent.parse().unwrap());
+    assert!(allowed.is_subset(&granted(links[0].issuer).holds));
+    assert!(links.windows(2).all(|pair| pair[0].grantee == pair[1].issuer));
+    assert_eq!(grant.grantee().as_str(), links[links.len() - 1].grantee);
+    for (passed_on, link) in (0..).zip(links.iter().rev()) {
+        assert_eq!(link.signer, link.issuer);
+        assert!(allowed.is_subset(&scopes(link.scopes)));
+        assert!(allowed.iter().all(|scope| granted(link.grantee).can_be_granted(scope)));
+        assert!(Timestamp::from(grant.expires_at()).0.cast_signed() <= link.until);
+        assert!(i64::from(grant.steps()) <= link.steps.min(10_000));
+        assert!(i64::from(grant.depth()) + passed_on <= link.depth.min(7));
+    }
+    let longest = Duration::from_secs(30 * 86_400 + 3600);
+    let until = Timestamp::from(grant.expires_at());
+    assert!(NOW < until && until <= NOW + longest);
+    assert_eq!(Desk::parse((&NETWORK, NOW), &grant.to_string()).unwrap().id(), grant.id());
+}
+
+/// A line of the form `SIGNER ISSUER GRANTEE SCOPE,... MILLISECONDS STEPS DEPTH`.
+struct Link<'a> {
+    signer: &'a str,
+    issuer: &'a str,
+    grantee: &'a str,
+    scopes: &'a str,
+    until: i64,
+    steps: i64,
+    depth: i64,
+}
+
+impl<'a> Link<'a> {
+    fn parse(line: &'a str) -> Option<Self> {
+        let mut words = line.split(' ');
+        Some(Self {
+            signer: words.next()?,
+            issuer: words.next()?,
+            grantee: words.next()?,
+            scopes: words.next()?,
+            until: NOW.0.cast_signed().saturating_add(words.next()?.parse().ok()?),
+            steps: words.next()?.parse().ok()?,
+            depth: words.next()?.parse().ok()?,
+        })
+    }
+
+    fn fact(&self) -> Fact {
+        let terms = [
+            int(1),
+            bytes(&NETWORK.id.0),
+            bytes(&[0; 16]),
+            string(self.issuer),
+            string(self.grantee),
+            Term::Array(self.scopes.split(',').map(string).collect()),
+            int(self.until),
+            int(self.steps),
+            int(self.depth),
+            Term::Null,
+        ];
+        fact("mirror_grant", &terms)
+    }
+
+    fn key(&self) -> PrivateKey {
+        PrivateKey::from_bytes(key(self.signer).seed(), Algorithm::Ed25519).unwrap()
+    }
+}
+
+fn sign(links: &[Link]) -> Option<Vec<u8>> {
+    let (first, rest) = links.split_first()?;
+    let root = Biscuit::builder().fact(first.fact()).ok()?.build(&KeyPair::from(&first.key()));
+    let mut token = UnverifiedBiscuit::from(root.ok()?.to_vec().ok()?).ok()?;
+    for link in rest {
+        let block = BlockBuilder::new().fact(link.fact()).ok()?;
+        let block = token.third_party_request().ok()?.create_block(&link.key(), block).ok()?;
+        token = token.append_third_party(&block.serialize().ok()?).ok()?;
+    }
+    token.to_vec().ok()
+}
+
+fn network() -> Network {
+    let mut network = Network::numbered("example", 3, &["tools"]).unwrap();
+    let mut policy = Policy::default();
+    for (agent, holds, may_hold) in AGENTS {
+        let name: Name = agent.parse().unwrap();
+        let granted = Scopes { holds: scopes(holds), may_hold: scopes(may_hold) };
+        policy.insert_scopes(name.clone(), granted);
+        Arc::make_mut(&mut network.agents).insert(name.clone());
+        Arc::make_mut(&mut network.keys).insert(name, key(agent).public().into());
+    }
+    network.policy = Arc::new(policy);
+    network
+}
+
+fn scopes(list: &str) -> BTreeSet<Scope> {
+    list.split(',').filter_map(|scope| scope.parse().ok()).collect()
+}
+
+fn key(agent: &str) -> SecretKey {
+    SecretKey::from_seed(Digest::of(agent.as_bytes()).0)
+}

@@ -1,0 +1,56 @@
+//! Status histories: whatever a file holds, adding to it loses nothing and its audit adds up.
+
+#![cfg_attr(not(test), no_main)]
+
+use std::{fs, path::Path, sync::LazyLock};
+
+use mirrornet_common::Timestamp;
+use mirrornet_status::{
+    audit::audit,
+    history::{self, Lines, Stretch},
+};
+use mirrornet_topology::Topology;
+
+static TOPOLOGY: LazyLock<Topology> = LazyLock::new(|| {
+    Topology::parse(include_str!("../../fixtures/history-v1/topology.toml"), "fuzz").unwrap()
+});
+
+#[cfg(not(test))]
+libfuzzer_sys::fuzz_target!(|data: &[u8]| check(data));
+
+pub fn check(data: &[u8]) {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join(history::FILE);
+    fs::write(&path, data).unwrap();
+    let mut stretches = read(&path);
+    assert!(stretches.iter().all(|it| it.from <= it.to && it.to <= Timestamp::LATEST.0));
+    adds_up(&stretches);
+
+    let Some(first) = stretches.first().cloned() else {
+        // What is no history is left as it is.
+        history::prepare(&path).ok();
+        return assert_eq!(fs::read(&path).unwrap(), data);
+    };
+    history::append(&path, &first).unwrap();
+    stretches.push(first);
+    assert_eq!(read(&path), stretches);
+}
+
+fn read(path: &Path) -> Vec<Stretch> {
+    let mut lines = Lines::default();
+    history::read(path, &mut lines).unwrap();
+    lines.stretches
+}
+
+fn adds_up(stretches: &[Stretch]) {
+    let found = audit(&TOPOLOGY, stretches);
+    assert!(found.cut_off_seconds <= found.watched_seconds);
+    for relay in &found.relays {
+        assert!(relay.out_seconds <= relay.watched_seconds);
+        assert!(relay.watched_seconds <= found.watched_seconds);
+    }
+    for pair in &found.pairs {
+        assert!((0.0..=1.0).contains(&pair.p_value) && pair.expected >= 0.0, "{pair:?}");
+        assert!(pair.outages.iter().all(|&outages| pair.together <= outages), "{pair:?}");
+    }
+}
