@@ -157,6 +157,10 @@ impl Message {
         self.origin.header.flags.has(Flags::STRICT)
     }
 
+    pub fn is_volatile(&self) -> bool {
+        self.origin.header.flags.has(Flags::VOLATILE)
+    }
+
     pub fn at_attempt(self, attempt: u32) -> Self {
         Self { attempt, ..self }
     }

@@ -61,6 +61,14 @@ impl Server {
                 Ok(message) => message,
                 Err(error) => break Err(error.into()),
             };
+            // A tunnel's packets are volatile. This was meant for some other reader of the inbox.
+            if !message.is_volatile() {
+                inbox.give_up(
+                    &message,
+                    "`mirror tunnel serve` has the inbox, and this is not a tunnel's message",
+                );
+                continue;
+            }
             match serving.handle(&message) {
                 Ok(()) => inbox.ack(&message),
                 Err(reason) => inbox.reject(&message, &reason),

@@ -1,7 +1,7 @@
 //! Who may connect, and what a wrong command line is told.
 
 use super::rig::{Entrance, PATIENT, Tunnel, Upstream};
-use crate::harness::Net;
+use crate::harness::{Net, until};
 
 #[test]
 fn an_agent_that_is_not_allowed_is_told_so_and_reaches_nothing() {
@@ -11,10 +11,20 @@ fn an_agent_that_is_not_allowed_is_told_so_and_reaches_nothing() {
     carol.connect().is_reset();
     carol.process.says("bob/web refused: carol is not in its --allow list");
     tunnel.server.says("refused a message from carol");
-    let stray = net.mirror("send --as alice --to bob/web --wait delivered hello");
+    let stray = net.mirror("send --as alice --to bob/web --wait delivered --volatile hello");
     stray.exits(5).says("not a tunnel's message");
     tunnel.upstream.assert_not_called();
     tunnel.call();
+}
+
+#[test]
+fn mail_that_waits_at_a_servers_inbox_is_kept_as_a_dead_letter() {
+    let net = Net::new(3).started();
+    net.mirror("send --as alice --to bob/web precious").exits(0);
+    let _server = Upstream::new().serve(&net, "web", PATIENT);
+    until("the dead letter", || {
+        net.mirror("dead list --as bob --json").exits(0).text().contains("not a tunnel's message")
+    });
 }
 
 #[test]
