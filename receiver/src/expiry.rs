@@ -3,9 +3,11 @@
 
 use std::time::Duration;
 
-use mirrornet_common::{Header, Now, RelayIndex, RouteSets, Timestamp, frame::backlog::Backlog};
+use mirrornet_common::{
+    Header, Now, RelayIndex, RouteSets, Timestamp, Verdict, frame::backlog::Backlog,
+};
 
-use crate::{Receiver, record::Forgotten};
+use crate::{Message, Receiver, order::LANE_FAILED, record::Forgotten};
 
 impl Receiver {
     /// Whether `moment` has come. `None` means that the relays have yet to say, and are asked.
@@ -15,6 +17,21 @@ impl Receiver {
         }
         self.ask_the_time(now);
         self.majority_on(now, moment)
+    }
+
+    /// Settles a message that has expired, or whose strict lane has failed, since it was taken.
+    pub fn has_lapsed(&mut self, now: Now, message: &Message) -> bool {
+        let header = &message.origin.header;
+        let number = message.number;
+        let verdict = if self.is_expired(now, header) {
+            Verdict::Expired
+        } else if self.ledger.failed_at(&header.lane).is_some_and(|at| at <= number) {
+            Verdict::rejected(LANE_FAILED)
+        } else {
+            return false;
+        };
+        self.turn_down(now, header, number..number + 1, &verdict);
+        true
     }
 
     /// A time that has come by the local clock and by a majority of relays, or 0.

@@ -108,18 +108,7 @@ impl Inbox {
 
     /// Settles a message that has expired, or whose strict lane has failed, since it was taken.
     pub fn has_lapsed(&self, message: &Message) -> bool {
-        let (header, number) = (&message.origin.header, message.number);
-        self.0.drive(|receiver, now| {
-            let verdict = if receiver.is_expired(now, header) {
-                Verdict::Expired
-            } else if receiver.ledger.failed_at(&header.lane).is_some_and(|at| at <= number) {
-                Verdict::rejected(LANE_FAILED)
-            } else {
-                return false;
-            };
-            receiver.turn_down(now, header, number..number + 1, &verdict);
-            true
-        })
+        self.0.drive(|receiver, now| receiver.has_lapsed(now, message))
     }
 
     pub fn note_held(&self, message: &Message, findings: &[Finding]) {

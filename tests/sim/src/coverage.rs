@@ -16,6 +16,7 @@ counters! {
     RelayCrash RelayWiped RelayLeftDead RelayWriteLost RelayWriteFailed RelayReadFailed
     SenderCrash AnchorFollowed AnchorDeleted AnchorRestored
     ReceiverCrash StateLost RecordReadBack CommitLost CommitFailed AckLate AckNever
+    TriedAgain LapsedInPause HandlerStopped HandlerKilled DeadLetter DeadLetterRefused
     Tamper TamperHeader Split Drop Withhold ClaimBody BadBody Stuff Reorder Replay Stall Forge Flood
     EarlyVote FalseStored FalseReceipt FalseRefusal FalseStanding FalseClock Garbage
     Submitted Batched Volatile Strict SeveralParts OverSixteenParts Fetched

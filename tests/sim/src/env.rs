@@ -30,6 +30,8 @@ pub enum Check {
     Once,
     ReceiptIsOnDisk,
     TrueVerdict,
+    Finished,
+    AttemptLimit,
     Bounds,
     Drained,
     OneOutcome,

@@ -76,6 +76,19 @@ pub(crate) struct MessageFacts {
     pub forgotten: bool,
     /// Whether an honest relay has voted for a message that follows it, without a vote for it first.
     pub seemed_settled: bool,
+    pub work: Work,
+}
+
+/// What handlers have done with a message.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Work {
+    /// The attempts that have begun and were not stopped.
+    pub attempts: u32,
+    /// Those that failed or were killed, for as long as the state directory should have their count.
+    pub failures: u32,
+    pub is_handled: bool,
+    pub is_hopeless: bool,
+    pub is_dead_letter: bool,
 }
 
 pub(crate) struct RoundFacts {

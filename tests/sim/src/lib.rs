@@ -6,6 +6,7 @@ mod coverage;
 mod env;
 mod facts;
 mod faults;
+mod handlers;
 mod keys;
 mod ledger;
 mod liar;

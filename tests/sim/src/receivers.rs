@@ -8,6 +8,7 @@ use mirrornet_receiver::{Commit, Message, Receiver};
 use crate::{
     coverage::Seen,
     env::{Env, ms},
+    handlers::Handlers,
     keys,
     ledger::LedgerDisk,
     net::Side,
@@ -27,9 +28,11 @@ pub(crate) struct Consumer {
     pace: Duration,
     careless: bool,
     /// Whether it is blocked on the inbox, so that only an arrival wakes it.
-    waiting: bool,
+    pub waiting: bool,
     in_hand: Vec<Message>,
     pub dropped_some: bool,
+    /// An application that has these leaves it to the agent to settle its messages.
+    pub handlers: Option<Handlers>,
 }
 
 impl Consumer {
@@ -47,6 +50,7 @@ impl Consumer {
             waiting: true,
             in_hand: Vec::new(),
             dropped_some: false,
+            handlers: (!serene && env.one_in(3)).then(|| Handlers::new(env)),
         }
     }
 }
@@ -70,6 +74,9 @@ impl World {
 
     /// Pulls the plug. A commit that was under way has happened wholly or not at all.
     pub fn stop_receiver(&mut self, agent: AgentIndex) {
+        if self.consumers[agent].handlers.is_some() {
+            self.stop_handlers(agent);
+        }
         let consumer = &mut self.consumers[agent];
         (consumer.receiver, consumer.stirred) = (None, RelaySet::EMPTY);
         (consumer.waiting, consumer.dropped_some) = (true, false);
@@ -85,9 +92,11 @@ impl World {
     /// Gives a consumer that is not running an empty state directory.
     pub fn lose_state(&mut self, agent: AgentIndex) {
         self.consumers[agent].disk = LedgerDisk::new(self.env.id());
+        self.consumers[agent].handlers.iter_mut().for_each(Handlers::lose_state);
         let lanes = self.facts.lanes.values_mut().filter(|lane| lane.consumer == agent);
         for message in lanes.flat_map(|lane| &mut lane.messages) {
             message.lost_verdicts = message.durable.len();
+            message.work.failures = 0;
         }
     }
 
@@ -196,6 +205,10 @@ impl World {
 
     fn ack(&mut self, agent: AgentIndex, message: &Message) {
         let verdict = if self.env.one_in(15) { Verdict::rejected("no") } else { Verdict::Accepted };
+        self.settle(agent, message, verdict);
+    }
+
+    pub fn settle(&mut self, agent: AgentIndex, message: &Message, verdict: Verdict) {
         self.env.log(format_args!("  {} is settled: {verdict:?}", message.id()));
         if let Some(facts) = self.facts.message_mut(&message.id()) {
             facts.given = Some(verdict.clone());

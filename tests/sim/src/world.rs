@@ -43,6 +43,9 @@ pub(crate) enum Event {
     Committed(AgentIndex, u32),
     Take(AgentIndex, u32),
     Ack(AgentIndex, u32),
+    AttemptEnds(AgentIndex, u32),
+    PauseEnds(AgentIndex, u32),
+    DeadLetterSent(AgentIndex, u32),
     Fault,
     Revise(AgentIndex),
     TakeOver,
@@ -190,6 +193,9 @@ impl World {
             | Event::Committed(agent, life)
             | Event::Take(agent, life)
             | Event::Ack(agent, life)
+            | Event::AttemptEnds(agent, life)
+            | Event::PauseEnds(agent, life)
+            | Event::DeadLetterSent(agent, life)
                 if self.agents[agent].life != life => {}
             Event::Written(relay, life) | Event::Read(relay, life)
                 if self.hosts[relay].life != life => {}
@@ -206,8 +212,12 @@ impl World {
             Event::StartReceiver(agent) => self.start_receiver(agent),
             Event::ReceiverTimer(agent) => self.receiver_timer(agent),
             Event::Committed(agent, _) => self.finish_commit(agent),
+            Event::Take(agent, _) if self.consumers[agent].handlers.is_some() => self.serve(agent),
             Event::Take(agent, _) => self.take(agent),
             Event::Ack(agent, _) => self.ack_one(agent),
+            Event::AttemptEnds(agent, _) => self.end_attempt(agent),
+            Event::PauseEnds(agent, _) => self.wake_application(agent),
+            Event::DeadLetterSent(agent, _) => self.finish_storing(agent),
             Event::Fault => self.fault(),
             Event::Revise(agent) => self.revise(agent),
             Event::TakeOver => self.take_over(),
