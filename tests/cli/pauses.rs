@@ -1,20 +1,22 @@
 //! A call or a send outlasts a pause of its process, and the loss of its links.
 
-use std::{thread::sleep, time::Duration};
+use std::{
+    thread::sleep,
+    time::{Duration, SystemTime},
+};
 
 use mirrornet::{Agent, RequestOptions, VerifyOptions};
 use rustix::process::Signal;
 
 use crate::{
-    harness::{Net, PATIENCE},
+    harness::{Net, PATIENCE, Process, Proxy},
     library::{connect, next, text},
 };
 
 #[test]
 fn caller_and_server_that_are_paused_until_their_links_lapse_finish_the_call() {
     let net = Net::new(3).started();
-    let script = "echo started >&2; while [ ! -e go ]; do sleep 0.1; done; cat";
-    let mut bob = net.mirror("serve --as bob -- sh -c").arg(script).start();
+    let mut bob = serve_on_cue(&net);
     let alice = net.mirror("request --as alice --to bob --timeout 300s hello").start();
     bob.says("started");
     [&alice, &bob].iter().for_each(|process| process.signal(Signal::STOP));
@@ -23,6 +25,64 @@ fn caller_and_server_that_are_paused_until_their_links_lapse_finish_the_call() {
     sleep(Duration::from_secs(13));
     [&alice, &bob].iter().for_each(|process| process.signal(Signal::CONT));
     assert_eq!(alice.exits(0).text(), "hello");
+}
+
+#[test]
+fn call_over_tcp_outlasts_a_change_of_address() {
+    let mut net = Net::new(3);
+    let paths = net.start_with_udp_blocked();
+    let mut bob = serve_on_cue(&net);
+    let alice = net.mirror("request --as alice --to bob --timeout 300s hello").start();
+    bob.says("started");
+    paths.iter().for_each(Proxy::strand_tcp);
+    std::fs::write(net.path("go"), "").unwrap();
+    assert_eq!(alice.exits(0).text(), "hello");
+}
+
+#[tokio::test]
+async fn caller_that_is_paused_past_its_timeout_takes_the_reply_that_came() {
+    let net = Net::new(1).started();
+    let alice = connect(&net, "alice").await;
+    let mut bob = serve_on_cue(&net);
+    bob.says("serving at");
+    let timeout = Duration::from_secs(4);
+    let request = alice.request_with("bob", "hello", RequestOptions::default().timeout(timeout));
+    let pause = async {
+        while !bob.log().contains("started") {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        std::fs::write(net.path("go"), "").unwrap();
+        // The links run on this thread.
+        sleep(timeout + Duration::from_millis(1500));
+    };
+    let (reply, _) = tokio::join!(request, tokio::time::timeout(PATIENCE, pause));
+    assert_eq!(text(&reply.unwrap()), "hello");
+}
+
+#[tokio::test]
+async fn request_that_waits_to_leave_still_expires_with_its_caller() {
+    let mut net = Net::new(1).started();
+    let alice = connect(&net, "alice").await;
+    // A relay that answers nothing lets the large message fill the link's window.
+    let relay = net.take(1);
+    relay.signal(Signal::STOP);
+    let _large = alice.submit("bob", vec![0; 17 << 20]).await.unwrap();
+    let asked_at = SystemTime::now();
+    let request = alice.request_with("bob", "late", RequestOptions::default().timeout(PATIENCE));
+    let server = async {
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        relay.signal(Signal::CONT);
+        let bob = connect(&net, "bob").await;
+        let inbox = bob.inbox().await.unwrap();
+        next(&inbox).await;
+        next(&inbox).await.expires_at()
+    };
+    let expires_at = tokio::select! {
+        biased;
+        reply = request => panic!("{reply:?}"),
+        expires_at = server => expires_at,
+    };
+    assert!(expires_at < asked_at + PATIENCE + Duration::from_secs(2));
 }
 
 #[test]
@@ -71,6 +131,12 @@ async fn requests_and_replies_outlast_a_restart_of_every_relay() {
         bob.reply(&next(&inbox).await, "again").await.unwrap();
     };
     assert_eq!(text(&tokio::join!(request(), server).0.unwrap()), "again");
+}
+
+/// Echoes a request once the file `go` exists.
+fn serve_on_cue(net: &Net) -> Process {
+    let script = "echo started >&2; while [ ! -e go ]; do sleep 0.1; done; cat";
+    net.mirror("serve --as bob -- sh -c").arg(script).start()
 }
 
 /// Returns once these agents know that every link is down.

@@ -15,7 +15,10 @@ use tokio::{
     io::copy_bidirectional,
     net::{TcpListener, TcpStream, UdpSocket},
     runtime::{Builder, Runtime},
-    sync::mpsc::{Sender, channel},
+    sync::{
+        Notify,
+        mpsc::{Sender, channel},
+    },
     time::{Instant, sleep_until},
 };
 
@@ -25,6 +28,8 @@ const QUEUE: usize = 4096;
 pub struct Proxy {
     /// How many more bytes get through.
     budget: Arc<AtomicI64>,
+    /// Makes the TCP connections that are open fall silent.
+    stranded: Arc<Notify>,
     runtime: Runtime,
 }
 
@@ -42,20 +47,31 @@ impl Proxy {
         let path = Path { queue, budget: budget.clone(), delay };
         let front = runtime.block_on(bind(port));
         runtime.spawn(path.serve(front, (Ipv4Addr::LOCALHOST, relay_port).into()));
-        Self { budget, runtime }
+        Self { budget, stranded: Arc::default(), runtime }
     }
 
     pub fn pass_tcp(&self, port: u16, relay_port: u16) {
         let front = self.runtime.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, port))).unwrap();
+        let stranded = self.stranded.clone();
         self.runtime.spawn(async move {
             while let Ok((mut agent, _)) = front.accept().await {
+                let stranded = stranded.clone();
                 tokio::spawn(async move {
                     let mut relay = TcpStream::connect((Ipv4Addr::LOCALHOST, relay_port)).await?;
                     agent.set_nodelay(true).and(relay.set_nodelay(true))?;
-                    copy_bidirectional(&mut agent, &mut relay).await
+                    tokio::select! {
+                        copied = copy_bidirectional(&mut agent, &mut relay) => copied,
+                        () = stranded.notified() => std::future::pending().await,
+                    }
                 });
             }
         });
+    }
+
+    /// Passes nothing more on the TCP connections that are open, and tells neither end, as when an
+    /// agent's address changes. New connections work.
+    pub fn strand_tcp(&self) {
+        self.stranded.notify_waiters();
     }
 
     pub fn go_black_after(&self, bytes: i64) {
