@@ -41,40 +41,62 @@ def check_serving(
 
 async def serve_in_tasks(server: _native.Server, handler: Handler) -> None:
     tasks: set[asyncio.Task[None]] = set()
+    stopping = False
+
+    async def handle(attempt: _native.Attempt) -> None:
+        with _ending(attempt):
+            try:
+                await _call_in_task(attempt, handler)
+            except asyncio.CancelledError as error:
+                # It may be only something that the handler awaited, which would happen again. If
+                # every task was cancelled at once, the server has heard of that after one turn.
+                await asyncio.sleep(0)
+                if not stopping:
+                    attempt.fail(error)
+                raise
+
     try:
         with suppress(Closed):
             while True:
-                task = asyncio.create_task(_handle_in_task(await run(server.next()), handler))
+                task = asyncio.create_task(handle(await run(server.next())))
                 tasks.add(task)
                 task.add_done_callback(tasks.discard)
     finally:
+        stopping = True
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
-def serve_in_threads(server: _native.Server, handler: Handler) -> None:
+def serve_in_threads(server: _native.Server, handler: Handler, close: Callable[[], None]) -> None:
+    exits: list[BaseException] = []
+
+    def handle(attempt: _native.Attempt) -> None:
+        with _ending(attempt):
+            try:
+                if (message := readable(attempt.message())) is not None:
+                    _finish(attempt, handler(message))
+            except (SystemExit, KeyboardInterrupt) as error:
+                # It would end only this thread, so `serve` raises it instead.
+                exits.append(error)
+                close()
+
     with suppress(Closed):
         while True:
-            work = (run_blocking(server.next()), handler)
-            threading.Thread(target=_handle, args=work, name="handler", daemon=True).start()
+            attempt = run_blocking(server.next())
+            threading.Thread(target=handle, args=[attempt], name="handler", daemon=True).start()
+    if exits:
+        raise exits[0]
 
 
-async def _handle_in_task(attempt: _native.Attempt, handler: Handler) -> None:
-    with _ending(attempt):
-        if (message := readable(attempt.message())) is None:
-            return
-        if inspect.iscoroutinefunction(handler):
-            result = handler(message)
-        else:
-            result = await asyncio.to_thread(handler, message)
-        _finish(attempt, await result if inspect.isawaitable(result) else result)
-
-
-def _handle(attempt: _native.Attempt, handler: Handler) -> None:
-    with _ending(attempt):
-        if (message := readable(attempt.message())) is not None:
-            _finish(attempt, handler(message))
+async def _call_in_task(attempt: _native.Attempt, handler: Handler) -> None:
+    if (message := readable(attempt.message())) is None:
+        return
+    if inspect.iscoroutinefunction(handler):
+        result = handler(message)
+    else:
+        result = await asyncio.to_thread(handler, message)
+    _finish(attempt, await result if inspect.isawaitable(result) else result)
 
 
 def _finish(attempt: _native.Attempt, result: Any) -> None:

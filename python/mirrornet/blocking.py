@@ -177,7 +177,7 @@ class Agent(AgentBase):
             name, max_age=max_age, attempts=attempts, min_tier=min_tier, context=context
         )
         with inbox:
-            serve_in_threads(inbox._native.serve(concurrency, allowed), handler)
+            serve_in_threads(inbox._native.serve(concurrency, allowed), handler, inbox.close)
 
     def reload(self) -> None:
         """Puts the topology and key files in force again. After an error it runs on as it was."""

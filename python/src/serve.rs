@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use mirrornet::{Dispatcher, End, ServeOptions};
+use mirrornet::{Dispatcher, End, InboxError, ServeOptions};
 use parking_lot::Mutex;
 use pyo3::{
     exceptions::{PyException, PyGeneratorExit},
@@ -21,7 +21,7 @@ pub struct Server(Arc<Local<Shared>>);
 struct Shared {
     inbox: Inbox,
     options: ServeOptions,
-    dispatcher: OnceLock<Dispatcher>,
+    dispatcher: OnceLock<Result<Dispatcher, InboxError>>,
 }
 
 #[pymethods]
@@ -41,6 +41,7 @@ impl Server {
         let Shared { inbox, options, dispatcher } = self.0.get()?;
         let open = inbox.ready().await?;
         let dispatcher = dispatcher.get_or_init(|| open.dispatcher(options.clone()));
+        let dispatcher = dispatcher.as_ref().map_err(InboxError::clone)?;
         let attempt = dispatcher.next().await?;
         let message = Message::new(attempt.message().clone(), Some(inbox.clone()));
         Ok(Attempt { message, running: Arc::new(Local::new(Mutex::new(Some(attempt)))) })

@@ -138,6 +138,48 @@ async def test_cancelling_is_no_attempt(net, alice, bob, box):
             assert await asyncio.wait_for(started.get(), 60) == 1
 
 
+async def test_a_handler_whose_own_wait_is_cancelled_has_failed(alice, bob, box):
+    async def handler(message):
+        cancelled = asyncio.Future()
+        cancelled.cancel()
+        await cancelled
+
+    async with serving(bob, box, handler):
+        with pytest.raises(mirrornet.RequestFailed, match="CancelledError"):
+            await alice.request(f"bob/{box}", "hello")
+
+
+@pytest.mark.parametrize(
+    "serve",
+    [
+        """
+        with mirrornet.blocking.connect(args[0], name="bob") as bob:
+            bob.serve(args[1], lambda message: sys.exit(10 + message.attempt), attempts=1)
+        """,
+        # `asyncio.run` cancels the server and its handler together.
+        """
+        async def main():
+            bob = await mirrornet.connect(args[0], name="bob")
+            started = asyncio.Queue()
+
+            async def handler(message):
+                started.put_nowait(message.attempt)
+                await asyncio.Event().wait()
+
+            server = asyncio.create_task(bob.serve(args[1], handler, attempts=1))
+            return 10 + await started.get()
+
+        sys.exit(asyncio.run(main()))
+        """,
+    ],
+)
+async def test_an_exit_during_a_handler_is_no_attempt(net, alice, box, serve):
+    await alice.send(f"bob/{box}", "job")
+    for _ in range(3):
+        with python(serve, net.topology, box) as process:
+            assert outcome(process)[0] == 11
+
+
 async def test_other_agents_than_those_allowed_reach_no_handler(alice, bob, box):
     async with serving(bob, box, lambda message: pytest.fail("it ran"), allow=["carol"]):
         with pytest.raises(mirrornet.Rejected, match="does not serve alice"):
@@ -155,6 +197,8 @@ async def test_a_handler_that_would_not_run_is_refused(net, bob, box):
         await bob.serve(box, streams)
     with pytest.raises(ValueError, match="allow is empty"):
         await bob.serve(box, waits, allow=[])
+    with pytest.raises(mirrornet.ConfigError, match="no agent named alise"):
+        await bob.serve(box, waits, allow=["alise"])
     carol = mirrornet.blocking.connect(net.topology, name="carol")
     with carol, pytest.raises(TypeError, match="async handler"):
         carol.serve(box, waits)

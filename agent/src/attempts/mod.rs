@@ -153,6 +153,12 @@ impl Attempts {
         message
     }
 
+    /// Gives back what `poll_waiting` returned, which keeps its place and comes again at `from`.
+    pub fn postpone(&mut self, from: Tick, message: Message) {
+        let sender = message.copy_sender().clone();
+        self.edit(&sender, |queue| queue.put_first(from, message));
+    }
+
     /// Begins an attempt, unless the message has had all of its own in earlier runs.
     pub fn start(&mut self, message: Message, handling: Handling) -> Option<Message> {
         if handling == Handling::Manual && self.counts.is_empty() {

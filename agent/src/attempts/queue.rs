@@ -54,6 +54,10 @@ impl Queue {
         self.again.push_back((from, message));
     }
 
+    pub fn put_first(&mut self, from: Tick, message: Message) {
+        self.again.push_front((from, message));
+    }
+
     pub fn pop(&mut self) -> Option<Message> {
         self.again.pop_front().map(|(_, message)| message).or_else(|| self.new.pop_front())
     }

@@ -40,7 +40,7 @@ impl ServeOptions {
         Self { limit: handlers.clamp(1, Semaphore::MAX_PERMITS), ..self }
     }
 
-    /// Serves only these agents. The messages of all others are rejected, and no handler sees them.
+    /// Serves only these agents, which must be in the topology. All others' messages are rejected.
     pub fn allow(self, agents: impl IntoIterator<Item = Name>) -> Self {
         Self { allow: Some(agents.into_iter().collect()), ..self }
     }
@@ -54,9 +54,16 @@ impl ServeOptions {
 impl Inbox {
     /// Gives out attempts one by one, for a program that runs its handlers by itself.
     /// [`serve`](Self::serve) is simpler.
-    pub fn dispatcher(&self, options: ServeOptions) -> Dispatcher {
+    pub fn dispatcher(&self, options: ServeOptions) -> Result<Dispatcher, InboxError> {
+        // A misspelt name would have all of that agent's mail rejected.
+        let network = self.0.network();
+        if let Some(name) = options.allow.iter().flatten().find(|it| !network.agents.contains(*it))
+        {
+            let problem = format!("cannot allow {name}: the topology has no agent named {name}");
+            return Err(InboxError::Guard(problem));
+        }
         let room = Arc::new(Semaphore::new(options.limit));
-        Dispatcher { consumer: self.0.clone(), options, room }
+        Ok(Dispatcher { consumer: self.0.clone(), options, room })
     }
 }
 

@@ -8,7 +8,7 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use mirrornet_common::{Address, Content, MessageId, Printable};
+use mirrornet_common::{Address, Content, MessageId, Network, Printable};
 use mirrornet_receiver::{Ack, InboxError, InboxOptions, Message};
 use mirrornet_sender::SendError;
 use mirrornet_transport::now;
@@ -26,6 +26,8 @@ use crate::{
 
 /// How long the replies and dead letters that are on their way get when the inbox closes.
 const LAST_SENDS: Duration = Duration::from_secs(5);
+/// How often a message is looked at again while the relays have not said whether it has expired.
+const DOUBT_POLL: Duration = Duration::from_millis(50);
 
 pub(crate) struct Consumer {
     source: Source,
@@ -48,7 +50,7 @@ impl Consumer {
     pub async fn open(agent: &Agent, options: InboxOptions) -> Result<Arc<Self>, InboxError> {
         let limit = options.attempt_limit();
         let source = Source::open(agent, options).await?;
-        let opened = source.inbox().dir().map(|dir| Journal::open(dir, now().wall)).transpose();
+        let opened = source.inbox().dir().map(Journal::open).transpose();
         let opened = opened.map_err(|error| InboxError::State(error.to_string()))?;
         let (journal, saved) = opened.unzip();
         let attempts = Attempts::new(limit, saved.unwrap_or_default());
@@ -65,6 +67,10 @@ impl Consumer {
 
     pub fn inbox(&self) -> &mirrornet_receiver::Inbox {
         self.source.inbox()
+    }
+
+    pub fn network(&self) -> Arc<Network> {
+        self.switch.network()
     }
 
     /// Waits for the next message. Cancelling the wait loses none.
@@ -91,7 +97,10 @@ impl Consumer {
         loop {
             let waited = state.attempts.poll_waiting(now().tick, handling);
             let message = if let Some(mut waited) = waited {
-                if self.source.recheck(&mut waited)? {
+                if self.source.is_in_doubt(&waited) {
+                    state.attempts.postpone(now().tick + DOUBT_POLL, waited);
+                    None
+                } else if self.source.recheck(&mut waited)? {
                     Some(waited)
                 } else {
                     state.attempts.handle_settled(&waited);
@@ -204,7 +213,8 @@ impl Consumer {
         self.closing.cancel();
         self.closed.cancel();
         self.drive(|attempts| attempts.handle_close(now().tick));
-        self.state.lock().journal = None;
+        let journal = self.state.lock().journal.take();
+        journal.into_iter().for_each(|journal| journal.close(self.inbox().confirmed_time()));
     }
 
     /// Calls the machine, carries out what that made due, and wakes whoever waits for a message.

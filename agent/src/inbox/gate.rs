@@ -43,6 +43,13 @@ impl Gate {
         mirrornet_guard::admit(network, route, (message.payload(), tier), terms)
     }
 
+    /// Whether a message has expired by this machine's clock, and the relays have yet to say if that
+    /// is so. It can then be neither handled nor given up.
+    pub fn is_in_doubt(&self, message: &Message) -> bool {
+        let can_expire = !message.was_held() || message.reply_to().is_some();
+        can_expire && self.inbox.has_passed(message.expires_at()).is_none()
+    }
+
     /// Whether a message that has waited may still be handled. One that has expired since it was
     /// taken, or that the topology now bars, is settled.
     pub fn recheck(&self, network: &Network, message: &mut Message, terms: Terms) -> bool {

@@ -27,14 +27,15 @@ const MAX_SLOTS: usize = 16_384;
 #[derive(Debug)]
 pub(super) struct Journal {
     file: File,
-    used: HashMap<MessageId, usize>,
+    /// Each message's slot and expiry.
+    used: HashMap<MessageId, (usize, Timestamp)>,
     /// These are not blanked until the journal closes, since the next attempt will reuse one.
     free: Vec<usize>,
 }
 
 impl Journal {
-    /// Opens the journal in `dir`, and returns the records of messages that have not expired.
-    pub fn open(dir: &Path, now: Timestamp) -> io::Result<(Self, Vec<(MessageId, Record)>)> {
+    /// Opens the journal in `dir`, and returns its records.
+    pub fn open(dir: &Path) -> io::Result<(Self, Vec<(MessageId, Record)>)> {
         let mut options = File::options();
         let file =
             options.read(true).write(true).create(true).mode(0o600).open(dir.join("attempts"))?;
@@ -44,8 +45,8 @@ impl Journal {
         let mut records = Vec::new();
         for (slot, bytes) in bytes.chunks(SLOT).enumerate() {
             match decode(bytes) {
-                Ok((id, record)) if record.expires_at > now && !journal.used.contains_key(&id) => {
-                    journal.used.insert(id.clone(), slot);
+                Ok((id, record)) if !journal.used.contains_key(&id) => {
+                    journal.used.insert(id.clone(), (slot, record.expires_at));
                     records.push((id, record));
                 }
                 _ => journal.free.push(slot),
@@ -55,37 +56,37 @@ impl Journal {
     }
 
     pub fn save(&mut self, id: MessageId, record: &Record) -> io::Result<()> {
-        let slot = self.used.get(&id).copied().or_else(|| self.free.pop());
+        let slot = self.used.get(&id).map(|&(slot, _)| slot).or_else(|| self.free.pop());
         let slot = slot.unwrap_or(self.used.len());
         if slot >= MAX_SLOTS {
             return Ok(());
         }
         let bytes = encode(&id, record);
-        self.used.insert(id, slot);
+        self.used.insert(id, (slot, record.expires_at));
         self.write(slot, &bytes)
     }
 
     /// Frees the slot of a message that is settled. If that is lost in a crash, the message does not
     /// come again anyway.
     pub fn release(&mut self, id: &MessageId) {
-        self.free.extend(self.used.remove(id));
+        self.free.extend(self.used.remove(id).map(|(slot, _)| slot));
     }
 
     /// Blanks the slot of a message that will come again, and has had no attempt that counts.
     pub fn erase(&mut self, id: &MessageId) -> io::Result<()> {
-        let Some(slot) = self.used.remove(id) else { return Ok(()) };
+        let Some((slot, _)) = self.used.remove(id) else { return Ok(()) };
         self.free.push(slot);
         self.write(slot, &[0; SLOT])
     }
 
+    /// Blanks the slots that are free, and those of messages that had expired by `now`.
+    pub fn close(self, now: Timestamp) {
+        let expired = self.used.values().filter(|(_, expiry)| *expiry <= now).map(|(slot, _)| slot);
+        self.free.iter().chain(expired).try_for_each(|&slot| self.write(slot, &[0; SLOT])).ok();
+    }
+
     fn write(&self, slot: usize, bytes: &[u8]) -> io::Result<()> {
         self.file.write_all_at(bytes, (slot * SLOT) as u64)
-    }
-}
-
-impl Drop for Journal {
-    fn drop(&mut self) {
-        self.free.iter().try_for_each(|&slot| self.write(slot, &[0; SLOT])).ok();
     }
 }
 
@@ -122,14 +123,14 @@ mod tests {
     #[test]
     fn only_the_records_of_messages_that_can_come_again_are_read_back() {
         let dir = tempfile::tempdir().unwrap();
-        let (mut journal, _) = Journal::open(dir.path(), Timestamp(0)).unwrap();
+        let (mut journal, _) = Journal::open(dir.path()).unwrap();
         for (id, record) in [entry(0, 900), entry(1, 900), entry(2, 100), entry(3, 900)] {
             journal.save(id, &record).unwrap();
         }
         journal.release(&entry(0, 0).0);
         journal.erase(&entry(3, 0).0).unwrap();
-        drop(journal);
-        assert_eq!(Journal::open(dir.path(), Timestamp(500)).unwrap().1, [entry(1, 900)]);
+        journal.close(Timestamp(500));
+        assert_eq!(Journal::open(dir.path()).unwrap().1, [entry(1, 900)]);
     }
 
     #[test]
@@ -137,7 +138,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("attempts");
         std::fs::write(&path, [0xff; SLOT + 9]).unwrap();
-        let (mut journal, records) = Journal::open(dir.path(), Timestamp(0)).unwrap();
+        let (mut journal, records) = Journal::open(dir.path()).unwrap();
         assert_eq!(records, []);
         for number in 0..100 {
             let (id, record) = entry(number, 900);

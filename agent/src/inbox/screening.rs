@@ -77,7 +77,12 @@ impl Screening {
             return Ok(None);
         }
         while let Some((mut message, terms)) = self.pop() {
-            if message.was_held() {
+            if gate.is_in_doubt(&message) {
+                let mut ready = self.ready.lock();
+                ready.bytes += message.payload().bytes().len();
+                ready.queue.push_front((message, terms));
+                break;
+            } else if message.was_held() {
                 if self.recheck_released(network, &mut message, terms)? {
                     return Ok(Some(message));
                 }
@@ -102,7 +107,8 @@ impl Screening {
             return Ok(false);
         }
         // Other mail may wait for its reviewer as long as that takes, but a caller has gone by then.
-        if message.reply_to().is_some() && message.expires_at() <= SystemTime::now() {
+        if message.reply_to().is_some() && gate.inbox.has_passed(message.expires_at()) == Some(true)
+        {
             gate.inbox.note_expired(message);
             return self.settle(&id).map(|()| false);
         }

@@ -5,6 +5,7 @@ use std::{error::Error, panic::AssertUnwindSafe, time::Duration};
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use mirrornet_common::{Name, Payload};
 use mirrornet_receiver::{InboxError, InboxOptions, Message};
+use tokio_util::sync::CancellationToken;
 
 use super::{Attempt, Inbox, ServeOptions};
 use crate::{Agent, attempts::End};
@@ -35,8 +36,8 @@ impl Inbox {
         options: ServeOptions,
         handler: impl AsyncFn(Message) -> Result<R, HandlerError>,
     ) -> Result<(), InboxError> {
-        let stop = options.stop.clone();
-        let dispatcher = self.dispatcher(options);
+        let stop = options.stop.child_token();
+        let dispatcher = self.dispatcher(options)?;
         let mut running = FuturesUnordered::new();
         loop {
             tokio::select! {
@@ -44,7 +45,7 @@ impl Inbox {
                 () = stop.cancelled() => break,
                 Some(()) = running.next() => {}
                 attempt = dispatcher.next() => match attempt {
-                    Ok(attempt) => running.push(run(attempt, &handler)),
+                    Ok(attempt) => running.push(run(attempt, &handler, &stop)),
                     Err(InboxError::Closed) => return Ok(()),
                     Err(error) => return Err(error),
                 },
@@ -58,11 +59,13 @@ impl Inbox {
 async fn run<R: Into<Payload>>(
     attempt: Attempt,
     handler: &impl AsyncFn(Message) -> Result<R, HandlerError>,
+    stop: &CancellationToken,
 ) {
     let handled = AssertUnwindSafe(async { handler(attempt.message().clone()).await });
     let handled = handled.catch_unwind().await;
     match handled.unwrap_or_else(|_| Err(HandlerError::failed("the handler panicked"))) {
         Ok(reply) => attempt.finish(reply.into()),
+        Err(HandlerError(Kind::Ended(End::Stopped))) => stop.cancel(),
         Err(HandlerError(Kind::Ended(end))) => attempt.end(end),
         Err(HandlerError(Kind::Rejected(reason))) => attempt.reject(&reason),
     }
@@ -94,7 +97,8 @@ impl HandlerError {
         Self(Kind::Rejected(reason.to_string()))
     }
 
-    /// The program is stopping. The message comes again, and the attempt does not count.
+    /// The program cannot go on, through no fault of the message, so the attempt does not count.
+    /// Serving ends once the other running handlers have.
     pub fn stopped() -> Self {
         Self(Kind::Ended(End::Stopped))
     }

@@ -67,6 +67,11 @@ impl Source {
         Ok(None)
     }
 
+    /// See [`Gate::is_in_doubt`].
+    pub fn is_in_doubt(&self, message: &Message) -> bool {
+        self.gate.is_in_doubt(message)
+    }
+
     /// Whether a message that came earlier may still be handled. If it has expired since, or the
     /// topology now bars it, this deals with it.
     pub fn recheck(&self, message: &mut Message) -> Result<bool, InboxError> {

@@ -5,7 +5,7 @@ mod handler;
 use std::{ffi::OsString, sync::OnceLock, time::Duration};
 
 use mirrornet::{
-    Agent, GrantError, HandlerError, InboxOptions, Message, Name, Payload, SendError, ServeOptions,
+    Agent, GrantError, HandlerError, InboxOptions, Message, Name, Payload, ServeOptions,
 };
 use mirrornet_common::guard::Scope;
 use tokio_util::sync::CancellationToken;
@@ -75,10 +75,6 @@ pub struct Args {
 
 pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
     let topology = args.identity.load_topology(global)?;
-    let listed = |name: &&Name| topology.agents().iter().any(|agent| agent.name == **name);
-    if let Some(name) = args.allow.iter().find(|name| !listed(name)) {
-        return Err(Failure::from(SendError::UnknownAgent(name.clone())).at("--allow"));
-    }
     let handler = Handler {
         program: args.command[0].clone(),
         args: args.command[1..].to_vec(),
