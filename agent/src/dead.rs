@@ -8,7 +8,7 @@ use std::{
     time::SystemTime,
 };
 
-use mirrornet_common::{Address, Content, DEAD_LETTERS, Original};
+use mirrornet_common::{Address, Content, DEAD_LETTERS, Original, Printable};
 use mirrornet_receiver::{Inbox, InboxError, InboxOptions, Message};
 use mirrornet_sender::{LaneOptions, SendError};
 
@@ -141,12 +141,26 @@ pub(crate) async fn store(
     lane.0.send_content(copy(message, attempts, reason)).await.map(drop)
 }
 
+/// Says that a dead letter has been stored.
+pub(crate) fn log(message: &Message, attempts: u32, reason: &str) {
+    let inbox = message.to();
+    let id = message.id();
+    tracing::error!(
+        event = "dead_letter", %inbox, %id,
+        "{inbox}: message {id} is a dead letter after {attempts} attempt(s): {}; \
+         `mirror dead list --as {}` shows it",
+        Printable(reason),
+        inbox.agent
+    );
+}
+
 /// What a dead letter holds.
 pub fn copy(message: &Message, attempts: u32, reason: &str) -> Content {
     let original = Original {
         id: message.id(),
         inbox: message.original().map_or(&message.to().inbox, |first| &first.inbox).clone(),
         sent_at: message.sent_at().into(),
+        digest: message.original().map_or(message.digest(), |first| first.digest),
         attempts,
         reason: reason.into(),
     };

@@ -3,7 +3,7 @@
 use bytes::BufMut;
 
 use crate::{
-    Malformed, MessageId, Name, Timestamp,
+    Digest, Malformed, MessageId, Name, Timestamp,
     wire::{Reader, inbox, inbox_text, put_text},
 };
 
@@ -16,6 +16,8 @@ pub struct Original {
     /// The inbox that it was sent to.
     pub inbox: Option<Name>,
     pub sent_at: Timestamp,
+    /// The digest that was voted on when it first came.
+    pub digest: Digest,
     /// How many attempts were made before it became a dead letter.
     pub attempts: u32,
     /// Why the last one failed. The first 255 bytes are kept.
@@ -28,6 +30,7 @@ impl Original {
         self.id.put(&mut out);
         put_text(&mut out, inbox_text(&self.inbox));
         out.put_u64(self.sent_at.0);
+        out.put_slice(self.digest.as_bytes());
         out.put_u32(self.attempts);
         put_text(&mut out, &self.reason);
         out
@@ -38,6 +41,7 @@ impl Original {
             id: MessageId::read(value)?,
             inbox: inbox(value.text()?)?,
             sent_at: Timestamp(value.u64()?),
+            digest: Digest(value.array()?),
             attempts: value.u32()?,
             reason: value.text()?.into(),
         })

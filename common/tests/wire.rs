@@ -132,6 +132,7 @@ fn bodies_are_as_documented() {
         id: fields().lane.message(7),
         inbox: "jobs".parse().ok(),
         sent_at: Timestamp(256),
+        digest: mirrornet_common::Digest([0xdd; 32]),
         attempts: 5,
         reason: "no".into(),
     };

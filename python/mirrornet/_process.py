@@ -5,18 +5,21 @@ import logging
 import multiprocessing
 import multiprocessing.util
 import os
+import signal
 import sys
 import threading
 from contextlib import suppress
 from typing import Any, TextIO
 
 from . import _native
-from ._waiting import freeze_threads, run_blocking
+from ._waiting import Pending, freeze_threads, run_blocking
 
 # What Python itself exits with when it cannot write out buffered data at the end.
 _EXIT_UNSENT = 120
 # After `multiprocessing` has joined a child's own children and flushed its queues.
 _LAST = -1000
+# How many seconds the agents get to close after SIGTERM.
+_SIGTERM_WAIT = 3
 
 _logger = logging.getLogger("mirrornet")
 _starting = threading.Lock()
@@ -34,6 +37,27 @@ def start() -> None:
             _log_thread = thread
             if multiprocessing.parent_process() and multiprocessing.get_start_method() != "spawn":
                 multiprocessing.util.Finalize(None, _at_forked_exit, exitpriority=_LAST)
+
+
+def close_on_sigterm() -> None:
+    """Has SIGTERM close the agents before it ends the process, unless the program handles it.
+
+    An attempt that it cuts short would otherwise count as a crash.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    if is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        signal.signal(signal.SIGTERM, _on_sigterm)
+
+
+def _on_sigterm(*_: object) -> None:
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    try:
+        freeze_threads(but=[threading.current_thread()])
+        Pending(_native.close_all(True)).result(_SIGTERM_WAIT)
+    finally:
+        os.kill(os.getpid(), signal.SIGTERM)
+        # The first process of a container is not ended by a signal that it does not handle.
+        os._exit(128 + signal.SIGTERM)
 
 
 def _forward_logs() -> None:

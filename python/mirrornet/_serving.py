@@ -1,15 +1,17 @@
 """Runs a handler for each message. The library decides when, and what follows from the outcome."""
 
 import asyncio
+import contextvars
 import inspect
 import logging
 import threading
 import traceback
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from typing import Any, TypeAlias
 
-from . import _native
+from . import _native, _process
 from ._errors import Closed
 from ._message import Message, readable
 from ._shared import Names
@@ -40,6 +42,7 @@ def check_serving(
 
 
 async def serve_in_tasks(server: _native.Server, handler: Handler) -> None:
+    _process.close_on_sigterm()
     tasks: set[asyncio.Task[None]] = set()
     stopping = False
 
@@ -47,13 +50,12 @@ async def serve_in_tasks(server: _native.Server, handler: Handler) -> None:
         with _ending(attempt):
             try:
                 await _call_in_task(attempt, handler)
-            except asyncio.CancelledError as error:
+            except asyncio.CancelledError:
                 # It may be only something that the handler awaited, which would happen again. If
                 # every task was cancelled at once, the server has heard of that after one turn.
                 await asyncio.sleep(0)
                 if not stopping:
-                    attempt.fail(error)
-                raise
+                    raise
 
     try:
         with suppress(Closed):
@@ -69,6 +71,7 @@ async def serve_in_tasks(server: _native.Server, handler: Handler) -> None:
 
 
 def serve_in_threads(server: _native.Server, handler: Handler, close: Callable[[], None]) -> None:
+    _process.close_on_sigterm()
     exits: list[BaseException] = []
 
     def handle(attempt: _native.Attempt) -> None:
@@ -95,8 +98,27 @@ async def _call_in_task(attempt: _native.Attempt, handler: Handler) -> None:
     if inspect.iscoroutinefunction(handler):
         result = handler(message)
     else:
-        result = await asyncio.to_thread(handler, message)
+        result = await asyncio.wrap_future(_on_a_thread(handler, message))
     _finish(attempt, await result if inspect.isawaitable(result) else result)
+
+
+def _on_a_thread(handler: Handler, message: Message) -> Future[Any]:
+    """It has one of its own, since a shared pool would run fewer handlers than were started."""
+    outcome: Future[Any] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def call() -> None:
+        try:
+            outcome.set_result(handler(message))
+        except StopIteration:
+            # An asyncio future cannot hold it.
+            outcome.set_exception(RuntimeError("the handler raised StopIteration"))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    context = contextvars.copy_context()
+    threading.Thread(target=context.run, args=[call], name="handler", daemon=True).start()
+    return outcome
 
 
 def _finish(attempt: _native.Attempt, result: Any) -> None:
@@ -109,7 +131,9 @@ def _finish(attempt: _native.Attempt, result: Any) -> None:
 def _ending(attempt: _native.Attempt) -> Iterator[None]:
     try:
         yield
-    except Exception as error:
+    except (SystemExit, KeyboardInterrupt, GeneratorExit):
+        raise
+    except BaseException as error:
         _logger.error("a handler raised:\n%s", _printable(traceback.format_exc()))
         attempt.fail(error)
     finally:

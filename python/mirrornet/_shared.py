@@ -177,6 +177,8 @@ class LoopBase(Generic[AnyInbox]):
     __slots__ = ("_inbox", "_native")
 
     def __init__(self, inbox: AnyInbox) -> None:
+        if inbox._auto_ack:
+            _process.close_on_sigterm()
         self._inbox = inbox
         self._native = inbox._native.iterate() if inbox._auto_ack else None
 

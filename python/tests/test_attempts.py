@@ -116,6 +116,13 @@ async def test_a_retry_holds_up_only_its_own_sender(net, alice, bob, box):
     assert seen == ["later", "other", "behind"]
 
 
+async def test_a_pause_ends_when_its_message_expires(alice, bob, box):
+    await alice.send(f"bob/{box}", "brief", ttl=2)
+    (await bob.inbox(box).recv()).retry(after=3600)
+    await alice.send(f"bob/{box}", "next")
+    assert (await bob.inbox(box).recv(timeout=60)).payload == "next"
+
+
 async def test_retrying_twice_or_after_a_verdict_changes_nothing(alice, bob, box):
     for payload in ("one", "two"):
         await alice.send(f"bob/{box}", payload)

@@ -180,6 +180,43 @@ async def test_an_exit_during_a_handler_is_no_attempt(net, alice, box, serve):
             assert outcome(process)[0] == 11
 
 
+@pytest.mark.parametrize(
+    "consume",
+    [
+        "bob.serve(args[1], handle, attempts=1)",
+        "[handle(message) for message in bob.inbox(args[1], attempts=1)]",
+    ],
+)
+async def test_sigterm_during_a_handler_is_no_attempt(net, alice, box, consume):
+    program = f"""
+        def handle(message):
+            print(message.attempt)
+            time.sleep(300)
+
+        bob = mirrornet.blocking.connect(args[0], name="bob")
+        {consume}
+    """
+    await alice.send(f"bob/{box}", "job")
+    for _ in range(2):
+        with python(program, net.topology, box) as process:
+            assert process.stdout.readline() == "1\n"
+            process.terminate()
+            assert outcome(process)[0] == -signal.SIGTERM
+
+
+async def test_handlers_that_are_not_async_all_run_and_may_raise_anything(alice, bob, box):
+    together = threading.Barrier(40, timeout=60)
+
+    def handler(message):
+        together.wait()
+        next(iter([]))
+
+    async with serving(bob, box, handler):
+        requests = [alice.request(f"bob/{box}", n, timeout=90) for n in range(40)]
+        for error in await asyncio.gather(*requests, return_exceptions=True):
+            assert "StopIteration" in error.reason
+
+
 async def test_other_agents_than_those_allowed_reach_no_handler(alice, bob, box):
     async with serving(bob, box, lambda message: pytest.fail("it ran"), allow=["carol"]):
         with pytest.raises(mirrornet.Rejected, match="does not serve alice"):

@@ -3,7 +3,7 @@
 use std::{fs, sync::Mutex, time::Duration};
 
 use mirrornet::{Agent, HandlerError, InboxOptions, Payload, RequestError, ServeOptions};
-use mirrornet_common::{Content, Original, Timestamp};
+use mirrornet_common::{Content, Digest, Original, Timestamp};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
@@ -87,6 +87,61 @@ fn retried_letter_meets_the_guard_as_its_first_senders_and_is_no_repeat() {
     bob.prints("alice untrusted");
 }
 
+#[test]
+fn letter_that_is_refused_on_its_way_back_is_a_dead_letter_again() {
+    let net = small();
+    let bob = serve(&net, "--attempts 1", "false");
+    send(&net, "alice", "--wait delivered hello").exits(0);
+    bob.signal(Signal::TERM);
+    bob.exits(0);
+    for (option, why) in [
+        ("--min-tier supervisor", "the guard refused it"),
+        ("--allow carol", "does not serve alice"),
+        ("--scope search", "does not hold search"),
+    ] {
+        net.mirror("dead retry --as bob --all").exits(0);
+        let mut bob = serve(&net, option, "true");
+        bob.says("is a dead letter").signal(Signal::TERM);
+        bob.exits(0);
+        let letters = dead(&net, "show --all");
+        assert_eq!((letters.len(), &letters[0]["payload"]), (1, &"hello".into()));
+        assert!(letters[0]["reason"].as_str().unwrap().contains(why), "{letters:?}");
+    }
+}
+
+#[test]
+fn retried_letter_takes_no_further_step_of_its_grant() {
+    let net = Net::new(3);
+    rule(&net, "carol", "holds = [\"search\"]");
+    rule(&net, "alice", "may_hold = [\"search\"]");
+    let net = net.started();
+    let grant = net.mirror("grant issue --as carol --to alice --scope search --steps 1").exits(0);
+    let mut bob = serve(&net, "--attempts 1 --scope search", "test -e mended && cat");
+    send(&net, "alice", "--wait delivered hello --grant").arg(grant.text().trim()).exits(0);
+    fs::write(net.path("mended"), "").unwrap();
+    net.mirror("dead retry --as bob --all").exits(0);
+    bob.prints("hello");
+}
+
+#[test]
+fn message_that_kills_its_server_takes_no_other_with_it() {
+    let net = small();
+    send(&net, "carol", "healthy").exits(0);
+    let bob = serve(&net, "--attempts 2", "touch $MIRROR_FROM; sleep 300");
+    send(&net, "alice", "poison").exits(0);
+    until("both to run", || net.path("alice").exists() && net.path("carol").exists());
+    drop(bob);
+    // Side by side, alice's would end the server before carol's had finished.
+    let script = "test $MIRROR_FROM = alice && kill -9 $PPID; sleep 1; touch finished";
+    until("a dead letter, and the healthy message", || {
+        let mut bob = serve(&net, "--attempts 2", script);
+        let is_done = || net.path("finished").exists() && dead(&net, "list").len() == 1;
+        until("an end", || !bob.is_running() || is_done() || dead(&net, "list").len() > 1);
+        assert!(dead(&net, "list").iter().all(|letter| letter["from"] == "alice"));
+        is_done()
+    });
+}
+
 #[tokio::test]
 async fn no_other_agent_can_pass_its_message_off_as_a_dead_letter() {
     let net = small();
@@ -96,8 +151,14 @@ async fn no_other_agent_can_pass_its_message_off_as_a_dead_letter() {
     let inbox = bob.inbox_with(job()).await.unwrap();
     let id = inbox.recv().await.unwrap().id();
     assert_eq!(sent[0]["id"], id.to_string());
-    let original =
-        Original { id, inbox: None, sent_at: Timestamp(0), attempts: 1, reason: "".into() };
+    let original = Original {
+        id,
+        inbox: None,
+        sent_at: Timestamp(0),
+        digest: Digest([0; 32]),
+        attempts: 1,
+        reason: "".into(),
+    };
     let content = Content { original: Some(original.into()), ..Payload::from("forged").into() };
     for to in ["bob/job", "bob/dead-letters"] {
         let lane = carol.lane(to, Default::default()).unwrap();

@@ -24,6 +24,8 @@ use self::queue::Queue;
 /// The pause after the first failure. Each further one doubles it, up to the longest.
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// A message whose attempts keep being stopped pauses after this many, so that no loop spins on it.
+const FREE_STOPS: u32 = 3;
 
 const CRASHED: &str = "its consumer was killed or crashed while handling it";
 const ABANDONED: &str = "the loop that took it was left without acknowledging it";
@@ -39,6 +41,9 @@ pub struct Attempts {
     /// The attempts under way, each with the end that the application has already given it.
     running: BTreeMap<MessageId, (Message, Option<End>)>,
     counts: HashMap<MessageId, Count>,
+    /// A crash counts against every attempt under way. So a message's last attempt after a crash
+    /// runs alone, and only the one that causes them becomes a dead letter. This is that message.
+    alone: Option<MessageId>,
     actions: VecDeque<Action>,
 }
 
@@ -88,7 +93,7 @@ pub enum Action {
     LogFailure(Message, String, Duration),
     /// Keep a record where the next run finds it, before the application has the message.
     Save(MessageId, Record),
-    /// Erase the record of a message that will come again.
+    /// Erase a record at once.
     Erase(MessageId),
     /// The message is settled, so its record can go whenever that is convenient.
     Release(MessageId),
@@ -112,6 +117,7 @@ pub struct Record {
 struct Count {
     failures: u32,
     abandoned: u32,
+    stops: u32,
     reason: String,
 }
 
@@ -119,7 +125,7 @@ impl Attempts {
     /// A message gets `limit` attempts. `saved` is what earlier runs left.
     pub fn new(limit: u32, saved: impl IntoIterator<Item = (MessageId, Record)>) -> Self {
         let counts = saved.into_iter().map(|(id, Record { failures, reason, .. })| {
-            (id, Count { failures, abandoned: 0, reason })
+            (id, Count { failures, reason, ..Count::default() })
         });
         Self {
             limit: limit.max(1),
@@ -127,14 +133,18 @@ impl Attempts {
             last_served: None,
             running: BTreeMap::new(),
             counts: counts.collect(),
+            alone: None,
             actions: VecDeque::new(),
         }
     }
 
     /// Takes the receiver's next message, and gives it back if it need not wait.
     pub fn handle_arrival(&mut self, message: Message, handling: Handling) -> Option<Message> {
-        let Some(queue) = self.queues.get_mut(message.copy_sender()) else { return Some(message) };
-        if !queue.has_waiting() && queue.has_room_for(&message, handling) {
+        let is_next =
+            |queue: &Queue| !queue.has_waiting() && queue.has_room_for(&message, handling);
+        if self.queues.get(message.copy_sender()).is_none_or(is_next)
+            && self.may_start(message.copy_sender(), handling)
+        {
             return Some(message);
         }
         let sender = message.copy_sender().clone();
@@ -146,8 +156,10 @@ impl Attempts {
     pub fn poll_waiting(&mut self, now: Tick, handling: Handling) -> Option<Message> {
         let after = self.last_served.as_ref().map_or(Unbounded, Excluded);
         let mut in_turn = self.queues.range::<Name, _>((after, Unbounded)).chain(&self.queues);
-        let is_ready = |queue: &Queue| queue.ready_at(handling).is_some_and(|at| at <= now);
-        let sender = in_turn.find(|(_, queue)| is_ready(queue))?.0.clone();
+        let is_ready = |&(sender, queue): &(&Name, &Queue)| {
+            self.may_start(sender, handling) && queue.ready_at(handling).is_some_and(|at| at <= now)
+        };
+        let sender = in_turn.find(is_ready)?.0.clone();
         let message = self.edit(&sender, Queue::pop);
         self.last_served = Some(sender);
         message
@@ -165,6 +177,7 @@ impl Attempts {
             return Some(message);
         }
         let id = message.copy_id();
+        self.alone.take_if(|alone| *alone == id);
         let count = self.counts.get(&id);
         let made = count.map_or(0, Count::made);
         if handling == Handling::Manual {
@@ -174,6 +187,13 @@ impl Attempts {
             let reason = count.reason.clone();
             self.give_up(message, made, reason);
             return None;
+        }
+        if count.is_some_and(|count| count.reason == CRASHED) && made == self.limit - 1 {
+            self.alone = Some(id.clone());
+            if !self.running.is_empty() {
+                self.postpone(Tick::ZERO, message);
+                return None;
+            }
         }
         let failures = count.map_or(0, |count| count.failures).saturating_add(1);
         self.actions.push_back(Action::Save(id.clone(), record(&message, failures, CRASHED)));
@@ -186,6 +206,7 @@ impl Attempts {
     /// The attempt that `start` began is over. An end that the application gave it earlier stands.
     pub fn handle_end(&mut self, now: Tick, copy: &MessageId, end: End) {
         let Some((message, earlier)) = self.running.remove(copy) else { return };
+        self.alone.take_if(|alone| alone == copy);
         self.edit(message.copy_sender(), |queue| queue.remove_running(&message));
         self.conclude(now, message, earlier.unwrap_or(end));
     }
@@ -202,10 +223,11 @@ impl Attempts {
         }
     }
 
-    /// A message has been acknowledged or rejected, or has expired.
-    pub fn handle_settled(&mut self, message: &Message) {
+    /// A message has been acknowledged or rejected, or has expired. True if others may have been
+    /// waiting for it.
+    pub fn handle_settled(&mut self, message: &Message) -> bool {
         if self.queues.is_empty() && self.counts.is_empty() {
-            return;
+            return false;
         }
         let id = message.copy_id();
         match self.running.get_mut(&id) {
@@ -215,6 +237,7 @@ impl Attempts {
                 self.forget(id);
             }
         }
+        true
     }
 
     /// A dead letter is stored, or else it never can be, and its original stays with the relays.
@@ -244,7 +267,17 @@ impl Attempts {
 
     /// When `poll_waiting` will next have a message, if nothing else happens.
     pub fn poll_timeout(&self, handling: Handling) -> Option<Tick> {
-        self.queues.values().filter_map(|queue| queue.ready_at(handling)).min()
+        let queues = self.queues.iter().filter(|(sender, _)| self.may_start(sender, handling));
+        queues.filter_map(|(_, queue)| queue.ready_at(handling)).min()
+    }
+
+    /// The message that must run alone is at the front of its sender's queue until it starts.
+    fn may_start(&self, sender: &Name, handling: Handling) -> bool {
+        handling == Handling::Manual
+            || self
+                .alone
+                .as_ref()
+                .is_none_or(|it| it.lane.sender == *sender && self.running.is_empty())
     }
 
     fn conclude(&mut self, now: Tick, message: Message, end: End) {
@@ -256,8 +289,11 @@ impl Attempts {
             }
             End::Settled => self.forget(id),
             End::Stopped => {
+                let count = self.counts.entry(id).or_default();
+                count.stops = count.stops.saturating_add(1);
+                let pause = if count.stops > FREE_STOPS { FIRST_PAUSE } else { Duration::ZERO };
                 self.save(&message);
-                self.put_back(now, message);
+                self.put_back(now + pause, message);
             }
             End::Abandoned => {
                 let count = self.counts.entry(id).or_default();
@@ -340,9 +376,12 @@ impl Attempts {
         });
     }
 
+    /// A crash can still lose the acknowledgement. The record must not then make a dead letter of a
+    /// message whose last attempt succeeded.
     fn forget(&mut self, id: MessageId) {
-        self.counts.remove(&id);
-        self.actions.push_back(Action::Release(id));
+        let may_be_last = self.counts.remove(&id).is_some() || self.limit == 1;
+        self.alone.take_if(|alone| *alone == id);
+        self.actions.push_back(if may_be_last { Action::Erase(id) } else { Action::Release(id) });
     }
 
     /// Changes a sender's queue. The sender is paused for as long as any of its messages waits

@@ -91,7 +91,11 @@ impl Dispatcher {
                 return Ok(attempt);
             }
             let why = format!("{sender} is not in this inbox's allow list");
-            attempt.reject(&format!("{} does not serve {sender}: {why}", attempt.message.to()));
+            let reason = format!("{} does not serve {sender}: {why}", attempt.message.to());
+            match attempt.message.original() {
+                Some(_) => attempt.end(End::Hopeless(reason)),
+                None => attempt.reject(&reason),
+            }
         }
     }
 }
@@ -137,7 +141,7 @@ impl Attempt {
 
 impl Drop for Attempt {
     fn drop(&mut self) {
-        self.consumer.end(&self.message.copy_id(), self.end.take().unwrap_or(End::Stopped));
+        self.consumer.end(&self.message, self.end.take().unwrap_or(End::Stopped));
     }
 }
 

@@ -4,11 +4,11 @@ use std::{
     collections::HashMap,
     io,
     sync::{Arc, Weak},
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use futures_util::future::join_all;
-use mirrornet_common::{Address, Content, MessageId, Network, Printable};
+use mirrornet_common::{Address, Content, Network, Printable};
 use mirrornet_receiver::{Ack, InboxError, InboxOptions, Message};
 use mirrornet_sender::SendError;
 use mirrornet_transport::now;
@@ -28,6 +28,8 @@ use crate::{
 const LAST_SENDS: Duration = Duration::from_secs(5);
 /// How often a message is looked at again while the relays have not said whether it has expired.
 const DOUBT_POLL: Duration = Duration::from_millis(50);
+/// How long after a message expires the relays can be expected to agree that it has.
+const PAST_EXPIRY: Duration = Duration::from_millis(250);
 
 pub(crate) struct Consumer {
     source: Source,
@@ -124,7 +126,9 @@ impl Consumer {
         let state = &mut *self.state.lock();
         let ack = self.source.settle(message, reason);
         if ack.was_taken() {
-            state.attempts.handle_settled(message);
+            if state.attempts.handle_settled(message) {
+                self.inbox().arrival().notify_waiters();
+            }
             self.carry_out(state);
         }
         ack
@@ -133,13 +137,14 @@ impl Consumer {
     pub fn retry(self: &Arc<Self>, message: &Message, end: End) {
         self.drive(|attempts| {
             if self.source.is_unsettled(message) {
-                attempts.handle_retry(now().tick, message, end);
+                attempts.handle_retry(now().tick, message, within_life(message, end));
             }
         });
     }
 
-    pub fn end(self: &Arc<Self>, copy: &MessageId, end: End) {
-        self.drive(|attempts| attempts.handle_end(now().tick, copy, end));
+    pub fn end(self: &Arc<Self>, message: &Message, end: End) {
+        let end = within_life(message, end);
+        self.drive(|attempts| attempts.handle_end(now().tick, &message.copy_id(), end));
     }
 
     /// Waits until the inbox gives out no more messages.
@@ -278,13 +283,7 @@ impl Consumer {
             }
         };
         if is_stored {
-            let agent = &inbox.agent;
-            tracing::error!(
-                event = "dead_letter", %inbox, %id,
-                "{inbox}: message {id} is a dead letter after {attempts} attempt(s): {}; \
-                 `mirror dead list --as {agent}` shows it",
-                Printable(&reason)
-            );
+            dead::log(&message, attempts, &reason);
         }
         self.drive(|attempts| attempts.handle_dead_letter(message, is_stored));
     }
@@ -302,6 +301,17 @@ impl Consumer {
 
     fn spawn(&self, send: impl Future<Output = ()> + Send + 'static) {
         self.sends.spawn_on(self.closed.clone().run_until_cancelled_owned(send), &self.runtime);
+    }
+}
+
+/// Ends a pause when its message expires, so that its sender's later ones wait no longer.
+fn within_life(message: &Message, end: End) -> End {
+    match end {
+        End::Failed { reason, after: Some(after) } if !message.was_held() => {
+            let left = message.expires_at().duration_since(SystemTime::now()).unwrap_or_default();
+            End::Failed { reason, after: Some(after.min(left + PAST_EXPIRY)) }
+        }
+        end => end,
     }
 }
 

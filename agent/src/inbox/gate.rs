@@ -1,6 +1,6 @@
 //! Joins one of the receiver's inboxes to the guard, and carries the guard's verdicts out.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use mirrornet_common::{
     Flags, Network,
@@ -8,13 +8,21 @@ use mirrornet_common::{
 };
 use mirrornet_guard::{Candidate, Entry, Guard, Outcome, Refusal, Terms};
 use mirrornet_receiver::{InboxError, InboxOptions, Message};
+use tokio::{runtime::Handle, sync::Semaphore};
 
-use crate::{Agent, RequestError, switch::Switch};
+use crate::{Agent, RequestError, dead, switch::Switch};
+
+/// The memory for refused letters that are being stored again, and the least that one is charged.
+const RETURNING_BYTES: usize = 256 << 20;
+const RETURNING_MIN: usize = 4096;
 
 pub(crate) struct Gate {
     pub inbox: mirrornet_receiver::Inbox,
     pub guard: Arc<Guard>,
     pub switch: Arc<Switch>,
+    this: Weak<Self>,
+    runtime: Handle,
+    returning: Arc<Semaphore>,
 }
 
 /// Why a message goes no further.
@@ -28,7 +36,14 @@ pub(crate) enum Stop {
 impl Gate {
     pub async fn open(agent: &Agent, options: InboxOptions) -> Result<Arc<Self>, InboxError> {
         let inbox = agent.switch.receivers.open(options).await?;
-        Ok(Arc::new(Self { inbox, guard: agent.guard.clone(), switch: agent.switch.clone() }))
+        Ok(Arc::new_cyclic(|this| Self {
+            inbox,
+            guard: agent.guard.clone(),
+            switch: agent.switch.clone(),
+            this: this.clone(),
+            runtime: Handle::current(),
+            returning: Arc::new(Semaphore::new(RETURNING_BYTES)),
+        }))
     }
 
     /// Rates a message, and holds it to the door's rules.
@@ -140,7 +155,32 @@ impl Gate {
 
     pub fn turn_away(&self, message: &Message, refusal: &Refusal) {
         self.guard.note_refusal("reject", &candidate(message), refusal);
-        self.inbox.turn_away(message, &refusal.in_full(), &refusal.reason);
+        match message.original() {
+            Some(original) => self.return_letter(message, original.attempts, &refusal.reason),
+            None => self.inbox.turn_away(message, &refusal.in_full(), &refusal.reason),
+        }
+    }
+
+    /// Makes a dead letter that was tried again a dead letter once more, since rejecting it would
+    /// tell nobody. If that fails it stays unacknowledged, and comes when the inbox is next opened.
+    fn return_letter(&self, message: &Message, attempts: u32, why: &str) {
+        let reason = format!("the guard refused it: {why}");
+        let size = message.payload().bytes().len().clamp(RETURNING_MIN, RETURNING_BYTES);
+        let Ok(room) = self.returning.clone().try_acquire_many_owned(size as u32) else {
+            return self.inbox.note_deferred(message, &reason);
+        };
+        let Some(this) = self.this.upgrade() else { return };
+        let message = message.clone();
+        self.runtime.spawn(async move {
+            let _room = room;
+            match dead::store(&this.switch, &message, attempts, &reason).await {
+                Ok(()) => {
+                    dead::log(&message, attempts, &reason);
+                    this.inbox.ack(&message);
+                }
+                Err(error) => this.inbox.note_deferred(&message, &format!("{reason}; {error}")),
+            }
+        });
     }
 }
 

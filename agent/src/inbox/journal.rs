@@ -66,13 +66,12 @@ impl Journal {
         self.write(slot, &bytes)
     }
 
-    /// Frees the slot of a message that is settled. If that is lost in a crash, the message does not
-    /// come again anyway.
+    /// Frees the slot of a message that is settled, with no write.
     pub fn release(&mut self, id: &MessageId) {
         self.free.extend(self.used.remove(id).map(|(slot, _)| slot));
     }
 
-    /// Blanks the slot of a message that will come again, and has had no attempt that counts.
+    /// Frees a slot and blanks it.
     pub fn erase(&mut self, id: &MessageId) -> io::Result<()> {
         let Some((slot, _)) = self.used.remove(id) else { return Ok(()) };
         self.free.push(slot);

@@ -97,6 +97,11 @@ impl HandlerError {
         Self(Kind::Rejected(reason.to_string()))
     }
 
+    /// No attempt could succeed, so a plain message becomes a dead letter at once.
+    pub fn hopeless(reason: impl ToString) -> Self {
+        Self(Kind::Ended(End::Hopeless(reason.to_string())))
+    }
+
     /// The program cannot go on, through no fault of the message, so the attempt does not count.
     /// Serving ends once the other running handlers have.
     pub fn stopped() -> Self {

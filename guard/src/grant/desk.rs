@@ -161,6 +161,7 @@ fn admits(grant: &Grant, sender: &Name, scope: &Scope) -> Result<(), GrantError>
 fn step_of(message: &Arrival, scope: &Scope) -> Id {
     let mut hash = blake3::Hasher::new_derive_key("mirror/1 grant step");
     let named = format!("{} {} {scope}", message.id(), message.header.to);
-    let hash = hash.update(&message.digest.0).update(named.as_bytes()).finalize();
+    let digest = message.content.original.as_ref().map_or(message.digest, |first| first.digest);
+    let hash = hash.update(&digest.0).update(named.as_bytes()).finalize();
     std::array::from_fn(|at| hash.as_bytes()[at])
 }

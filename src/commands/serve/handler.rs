@@ -7,7 +7,7 @@ use std::{
     os::unix::{ffi::OsStrExt, fs::PermissionsExt, process::ExitStatusExt},
     path::Path,
     process::{ExitStatus, Stdio},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use mirrornet::{Format, Message, Payload};
@@ -23,8 +23,8 @@ use crate::support::{Failure, group::Group, guard, log};
 
 /// How long a reply waits for more output once its command has exited.
 const LAST_OUTPUT: Duration = Duration::from_millis(250);
-/// How long after a command has failed, or was ended by a signal, a stop is taken for the cause.
-const STOP_AFTER_FAILURE: Duration = Duration::from_millis(50);
+/// How long after a command has exited, or was ended by a signal, a stop is taken for the cause.
+const STOP_AFTER_EXIT: Duration = Duration::from_millis(50);
 const STOP_AFTER_SIGNAL: Duration = Duration::from_secs(1);
 
 pub struct Handler {
@@ -64,6 +64,7 @@ impl Handler {
             return Ok(Outcome::Interrupted);
         }
         let mut group = Group::spawn(self.command(message).stderr(log::children::stderr()?))?;
+        let began = Instant::now();
         let outcome = tokio::select! {
             biased;
             () = stop.cancelled() => Outcome::Interrupted,
@@ -77,9 +78,14 @@ impl Handler {
         };
         let was_signalled = group.leader.try_wait().ok().flatten().is_some_and(is_termination);
         group.end().await;
-        // A signal to every process at once must not look like the command's own failure.
-        let wait = if was_signalled { STOP_AFTER_SIGNAL } else { STOP_AFTER_FAILURE };
-        if matches!(outcome, Outcome::Failed(_)) && timeout(wait, stop.cancelled()).await.is_ok() {
+        // A signal to every process at once must not pass for the command's own failure, nor for its
+        // success if it exits 0 on that signal. A quick command is not slowed much for that.
+        let wait = match outcome {
+            Outcome::Failed(_) if was_signalled => STOP_AFTER_SIGNAL,
+            Outcome::Done(_) => STOP_AFTER_EXIT.min(began.elapsed() / 8),
+            _ => STOP_AFTER_EXIT,
+        };
+        if wait.as_millis() > 0 && timeout(wait, stop.cancelled()).await.is_ok() {
             return Ok(Outcome::Interrupted);
         }
         Ok(outcome)

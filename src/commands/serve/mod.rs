@@ -134,6 +134,10 @@ impl Server {
             match self.agent.authorize(message, scope.as_str()).await {
                 Ok(()) => {}
                 Err(error @ GrantError::State { .. }) => return Err(self.stop_for(error.into())),
+                // It was authorized once, and a failure has kept it waiting since.
+                Err(error) if message.attempt() > 1 || message.original().is_some() => {
+                    return Err(HandlerError::hopeless(error));
+                }
                 Err(error) => return Err(HandlerError::rejected(error)),
             }
         }
