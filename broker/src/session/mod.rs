@@ -75,6 +75,8 @@ pub struct Session {
     memory: Memory,
     clock: Clock,
     frames: VecDeque<Frame>,
+    /// The last ping, which is answered once the mail has been read to its end.
+    ping: Option<u64>,
     has_mailbox: bool,
     /// Why the agent's streams last failed to answer, and whether waiting is of no use.
     problem: Option<(String, bool)>,
@@ -99,6 +101,7 @@ impl Session {
             memory: Memory::default(),
             clock: Clock::default(),
             frames: VecDeque::new(),
+            ping: None,
             has_mailbox: false,
             problem: None,
             heard_at: now.tick,
@@ -144,8 +147,11 @@ impl Session {
 
     /// Whether the cluster has answered all that was sent, and holds no round that has a receipt.
     pub fn is_flushed(&self) -> bool {
-        let may_find_more = self.cursors[..2].iter().any(Cursor::is_scanning);
-        self.requests.is_flushed() && !(may_find_more && self.holdings.has_receipts())
+        self.requests.is_flushed() && !(self.is_scanning_mail() && self.holdings.has_receipts())
+    }
+
+    fn is_scanning_mail(&self) -> bool {
+        self.cursors[..2].iter().any(Cursor::is_scanning)
     }
 
     /// Goes on from where an earlier connection ended. It is called once the session is open.
@@ -167,7 +173,10 @@ impl Session {
     }
 
     pub fn poll_frame(&mut self) -> Option<Frame> {
-        self.frames.pop_front()
+        self.frames.pop_front().or_else(|| {
+            let has_voted = !self.is_scanning_mail() && self.passed_over.is_empty();
+            self.ping.take_if(|_| has_voted).map(Frame::Pong)
+        })
     }
 
     pub fn poll_request(&mut self) -> Option<(u64, Request)> {
@@ -185,6 +194,7 @@ impl Session {
             Frame::Put(vote) => self.put(now, &vote),
             Frame::Receipt(receipt) => self.pass_on(now, receipt),
             Frame::Fetch(id) => self.fetch(&id),
+            Frame::Ping(token) => self.ping = Some(token),
             Frame::Subscribe { inbox, .. } => {
                 self.forget_inbox(&inbox);
                 self.inboxes.insert(inbox, 0);

@@ -147,3 +147,16 @@ fn agent_that_may_send_to_nobody_can_store_mail_for_itself() {
     rig.net.mirror("send --as bob --to bob/dead-letters kept").exits(0);
     assert!(rig.holds("mail_bob", 1));
 }
+
+#[test]
+fn cluster_tells_a_consumer_with_no_memory_when_it_has_sent_all_that_it_holds() {
+    // The cluster is half of the only majority, and a wait for a gap would outlast the test.
+    let net = Net::new(3).with("[limits]\ngap_wait = \"10m\"");
+    let Some(mut rig) = Rig::start(net, 1) else { return };
+    rig.net.start([1]);
+    rig.net.send("read").exits(0);
+    assert_eq!(rig.net.receive(1), "read\n");
+    until("the settled round to go", || rig.holds("mail_bob", 0));
+    rig.net.send("next").exits(0);
+    assert_eq!(rig.net.recv("--state new --count 1 --timeout 60s").exits(0).text(), "next\n");
+}
