@@ -40,23 +40,20 @@ fn call_over_tcp_outlasts_a_change_of_address() {
 }
 
 #[tokio::test]
-async fn caller_that_is_paused_past_its_timeout_takes_the_reply_that_came() {
+async fn caller_that_is_paused_past_its_timeout_gets_time_to_take_its_reply() {
     let net = Net::new(1).started();
     let alice = connect(&net, "alice").await;
-    let mut bob = serve_on_cue(&net);
-    bob.says("serving at");
+    let bob = connect(&net, "bob").await;
+    let inbox = bob.inbox().await.unwrap();
     let timeout = Duration::from_secs(4);
     let request = alice.request_with("bob", "hello", RequestOptions::default().timeout(timeout));
-    let pause = async {
-        while !bob.log().contains("started") {
-            tokio::time::sleep(Duration::from_millis(5)).await;
-        }
-        std::fs::write(net.path("go"), "").unwrap();
-        // The links run on this thread.
+    let server = async {
+        let request = next(&inbox).await;
+        // The caller and its links run on this thread.
         sleep(timeout + Duration::from_millis(1500));
+        bob.reply(&request, "in time").await.unwrap();
     };
-    let (reply, _) = tokio::join!(request, tokio::time::timeout(PATIENCE, pause));
-    assert_eq!(text(&reply.unwrap()), "hello");
+    assert_eq!(text(&tokio::join!(request, server).0.unwrap()), "in time");
 }
 
 #[tokio::test]
