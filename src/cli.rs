@@ -10,7 +10,7 @@ use crate::{
         adversary, dead, demo, grant, init, keygen, manuals, nats, quarantine, recv, relay,
         request, send, serve, status, topology, tunnel, up,
     },
-    support::{self, Failure, Global, arguments, log},
+    support::{self, Failure, Global, arguments, log, stream},
 };
 
 const AFTER_HELP: &str = "\
@@ -63,7 +63,13 @@ enum Command {
 /// and the signals of the process, so a process calls it once and then ends.
 #[doc(hidden)]
 pub fn run_command_line(args: impl IntoIterator<Item = OsString>) -> u8 {
-    let args = Vec::from_iter(args);
+    stream::note_closed_streams();
+    let code = parse_and_run(Vec::from_iter(args));
+    log::flush();
+    code
+}
+
+fn parse_and_run(args: Vec<OsString>) -> u8 {
     let mut grammar = arguments::with_rules(Cli::command());
     let parsed = arguments::parse(&mut grammar, &args).and_then(|matches| {
         Ok((Cli::from_arg_matches(&matches)?, log::usage::node(&grammar, &matches)))

@@ -38,3 +38,5 @@ pub use mirrornet_sender::{
     Answer, Lane, LaneOptions, Pending, Report, RouteReport, SendError, Sent, Unsent, Wait,
 };
 pub use mirrornet_topology::{KeyFileError, TopologyError};
+#[doc(hidden)]
+pub use support::stream::note_closed_streams;

@@ -14,7 +14,10 @@ use bytes::Bytes;
 use mirrornet::{Format, Payload};
 use tokio::sync::mpsc;
 
-use super::Failure;
+use super::{
+    Failure,
+    stream::{self, Stream},
+};
 
 /// The most bytes in one read. Its lines take up to 48 bytes each, so at most 6 MiB.
 const CHUNK: usize = 128 << 10;
@@ -89,7 +92,10 @@ impl Source {
         let unreadable = |error| Failure::usage(format!("cannot read {what}: {error}"));
         let reader: Box<dyn Read> = match self {
             Self::Text(text) => Box::new(Cursor::new(text.into_vec())),
-            Self::Stdin => Box::new(io::stdin()),
+            Self::Stdin if stream::was_closed(io::stdin()) => {
+                return Err(Failure::usage("there is nothing to send: standard input is closed"));
+            }
+            Self::Stdin => Box::new(Stream::of(io::stdin()).map_err(unreadable)?),
             Self::File(path) => {
                 let file = File::open(path).map_err(unreadable)?;
                 let size = file.metadata().map_err(unreadable)?.len();

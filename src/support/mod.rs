@@ -18,6 +18,7 @@ pub mod progress;
 pub mod reload;
 pub mod review;
 mod runtime;
+pub mod stream;
 pub mod watch;
 pub mod words;
 

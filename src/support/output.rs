@@ -2,9 +2,7 @@
 
 use std::{
     fmt::Display,
-    fs::File,
     io::{self, BufWriter, Write},
-    os::fd::AsFd,
     sync::Arc,
 };
 
@@ -13,12 +11,19 @@ use mirrornet::{Message, Name};
 use mirrornet_common::Printable;
 use serde::{Serialize, Serializer};
 
-use super::{Failure, marks::Marks};
+use super::{
+    Failure, log,
+    marks::Marks,
+    stream::{Stream, is_reader_gone},
+};
 
 /// Writes `text` and a newline. A reader that has gone is no failure.
 pub fn print(text: impl Display) -> Result<(), Failure> {
     let text = format!("{}\n", text.to_string().trim_end_matches('\n'));
-    is_open(io::stdout().write_all(text.as_bytes())).map(drop)
+    // Where both streams are shown together, what was logged before this should come first.
+    log::flush();
+    let stdout = Stream::of(io::stdout()).map_err(unwritable)?;
+    is_open((&stdout).write_all(text.as_bytes())).map(drop)
 }
 
 pub fn print_json(value: &impl Serialize) -> Result<(), Failure> {
@@ -26,22 +31,21 @@ pub fn print_json(value: &impl Serialize) -> Result<(), Failure> {
 }
 
 /// Standard output for a command that must carry on while a write blocks.
-pub struct Stdout(Arc<File>);
+pub struct Stdout(Arc<Stream>);
 
 impl Stdout {
     pub fn new() -> Result<Self, Failure> {
-        let descriptor = io::stdout().as_fd().try_clone_to_owned().map_err(unwritable)?;
-        Ok(Self(Arc::new(descriptor.into())))
+        Ok(Self(Arc::new(Stream::of(io::stdout()).map_err(unwritable)?)))
     }
 
     /// Runs `write` on another thread, and flushes. False means that the reader has gone.
     pub async fn write(
         &self,
-        write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()> + Send + 'static,
+        write: impl FnOnce(&mut BufWriter<&Stream>) -> io::Result<()> + Send + 'static,
     ) -> Result<bool, Failure> {
-        let file = self.0.clone();
+        let stream = self.0.clone();
         let written = tokio::task::spawn_blocking(move || {
-            let mut out = BufWriter::with_capacity(64 << 10, &*file);
+            let mut out = BufWriter::with_capacity(64 << 10, &*stream);
             write(&mut out).and_then(|()| out.flush())
         });
         is_open(written.await.map_err(Failure::other)?)
@@ -51,12 +55,12 @@ impl Stdout {
 fn is_open(written: io::Result<()>) -> Result<bool, Failure> {
     match written {
         Ok(()) => Ok(true),
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        Err(error) if is_reader_gone(&error) => Ok(false),
         Err(error) => Err(unwritable(error)),
     }
 }
 
-fn unwritable(error: io::Error) -> Failure {
+pub fn unwritable(error: io::Error) -> Failure {
     Failure::other(format!("cannot write to standard output: {error}"))
 }
 

@@ -1,14 +1,18 @@
 //! A progress bar for a long transfer.
 
-use std::{cell::Cell, time::Duration};
+use std::{cell::Cell, io, time::Duration};
 
+use console::Term;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
 use mirrornet::Agent;
 use tokio::time::sleep;
 
+use super::log;
+
 /// A transfer is long once it has taken this much time and has this many bytes.
 const LONG: (Duration, u64) = (Duration::from_millis(500), 1 << 20);
 const REDRAW: Duration = Duration::from_millis(100);
+const MOST_DRAWS_A_SECOND: u8 = 20;
 
 /// Draws nothing until the transfer is long, or ever if standard error is no terminal. Dropping it
 /// clears the line.
@@ -31,7 +35,8 @@ impl Progress {
         while submitted.get() < LONG.1 {
             sleep(REDRAW).await;
         }
-        self.0.set_draw_target(ProgressDrawTarget::stderr());
+        let terminal = Term::read_write_pair(io::stdin(), log::Stderr);
+        self.0.set_draw_target(ProgressDrawTarget::term(terminal, MOST_DRAWS_A_SECOND));
         loop {
             self.0.update(|state| {
                 state.set_len(submitted.get());

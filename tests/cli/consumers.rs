@@ -15,8 +15,8 @@ fn count_1_takes_one_message_and_leaves_the_rest() {
 }
 
 #[test]
-fn timeout_is_a_failure_only_with_a_count() {
-    let net = Net::up();
+fn timeout_is_a_failure_only_with_a_count_or_without_a_majority() {
+    let mut net = Net::up();
     net.send("--wait all hello").exits(0);
     let mut taken = String::new();
     until("the message", || {
@@ -24,7 +24,9 @@ fn timeout_is_a_failure_only_with_a_count() {
         !taken.is_empty()
     });
     assert_eq!(taken, "hello\n");
-    assert_eq!(net.recv("--timeout 1s").exits(0).text(), "");
+    until("a majority in time", || net.recv("--timeout 1s").start().wait().success());
+    net.kill(1..=3);
+    net.recv("--timeout 500ms").exits(3).says("no majority of the relays connected").says("r3 ");
 }
 
 #[test]
@@ -91,7 +93,7 @@ fn message_that_was_being_written_at_the_kill_comes_again_with_its_id() {
 fn message_is_not_acknowledged_when_the_reader_has_gone() {
     let net = Net::up();
     let mut bob = net.recv("").piped().start();
-    net.send("--wait delivered first").exits(0);
+    net.send("first").exits(0);
     BufReader::new(bob.pipe()).read_line(&mut String::new()).unwrap();
     net.send("second").exits(0);
     bob.wait();

@@ -31,6 +31,7 @@ mod several;
 mod sharding;
 mod signals;
 mod status;
+mod streams;
 mod tcp;
 mod topologies;
 mod tunnel;

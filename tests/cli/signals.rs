@@ -1,5 +1,7 @@
 //! Stopping on SIGINT and SIGTERM.
 
+use std::io::Read;
+
 use rustix::process::Signal;
 
 use crate::harness::{Net, numbered};
@@ -69,9 +71,9 @@ fn sender_stopped_before_its_message_is_delivered_does_not_claim_success() {
     let net = Net::up();
     for signal in BOTH {
         let mut alice = net.send("--wait delivered --timeout 1h hello").start();
-        // A receiver that cannot write shows that the message has left, and acknowledges nothing.
+        // A receiver whose reader takes one byte shows that the message has left, and keeps it.
         let mut bob = net.recv("").piped().start();
-        drop(bob.pipe());
+        bob.pipe().read_exact(&mut [0]).unwrap();
         bob.wait();
 
         alice.signal(signal);

@@ -4,7 +4,7 @@ mod table;
 mod watch;
 
 use std::{
-    io::{self, IsTerminal},
+    io::{self, IsTerminal, Write},
     num::NonZeroU64,
     path::PathBuf,
     time::Duration,
@@ -14,7 +14,10 @@ use mirrornet_registry::{Memory, Options};
 use mirrornet_status::{Monitor, OpenError, Patience, Report};
 use tokio_util::sync::CancellationToken;
 
-use crate::support::{Exit, Failure, Global, Identity, duration, output};
+use crate::support::{
+    Exit, Failure, Global, Identity, duration,
+    output::{self, Stdout},
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -37,7 +40,8 @@ pub struct Args {
     /// Print one JSON object for each check, on one line
     #[arg(long)]
     json: bool,
-    /// How long a relay has to answer. A check starts again, once, if the topology changes
+    /// How long a relay has to answer. A check asks again if a relay seems to lack mail, or the
+    /// topology changes
     #[arg(long, value_name = "DURATION", value_parser = period, default_value = "5s")]
     timeout: Duration,
     /// The round trip above which a relay is slow
@@ -96,13 +100,17 @@ fn open(args: &Args, global: &Global) -> Result<Monitor, Failure> {
 }
 
 async fn once(monitor: &mut Monitor, args: &Args, stop: &CancellationToken) -> Result<(), Failure> {
-    let report = stop.run_until_cancelled(monitor.check()).await;
-    let report = report.ok_or_else(|| Failure::other("stopped before the check had ended"))?;
-    match args.json {
-        true => output::print(json(&report)?)?,
-        false => output::print(table::whole(&report, io::stdout().is_terminal()))?,
-    }
-    exit_by(&report)
+    let check = async {
+        let report = monitor.check().await;
+        let text = match args.json {
+            true => json(&report)? + "\n",
+            false => table::whole(&report, io::stdout().is_terminal()),
+        };
+        Stdout::new()?.write(move |out| out.write_all(text.as_bytes())).await?;
+        exit_by(&report)
+    };
+    let outcome = stop.run_until_cancelled(check).await;
+    outcome.unwrap_or_else(|| Err(Failure::other("stopped before the check had ended")))
 }
 
 fn json(report: &Report) -> Result<String, Failure> {

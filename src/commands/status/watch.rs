@@ -45,7 +45,7 @@ pub async fn run(
                 (false, false) => table::changes(last.as_ref(), &report),
             };
             if !stdout.write(move |out| out.write_all(text.as_bytes())).await? {
-                return Ok(());
+                return if args.count.is_some() { exit_by(&report) } else { Ok(()) };
             }
             checks += 1;
             if args.count.is_some_and(|count| count.get() == checks) {
@@ -54,7 +54,10 @@ pub async fn run(
             last = Some(report);
         }
     };
-    let outcome = stop.run_until_cancelled(watching).await.unwrap_or(Ok(()));
+    let outcome = stop.run_until_cancelled(watching).await.unwrap_or_else(|| match args.count {
+        Some(_) => Err(Failure::other("stopped before the last check had ended")),
+        None => Ok(()),
+    });
     history.keep(recorder.finish()).await;
     outcome
 }

@@ -1,4 +1,5 @@
-//! Keeps what child processes write to standard error from breaking a JSON log.
+//! Copies what child processes write to standard error into the log, so that they neither break a
+//! JSON log nor wait for a reader that is stuck.
 
 use std::{
     io::{self, BufRead, BufReader, PipeReader, Read},
@@ -10,10 +11,11 @@ use std::{
 
 use tracing::Level;
 
-use super::json::Line;
+use super::{json::Line, queue};
 
 /// A longer line is logged in pieces of this many bytes.
 const MAX_LINE: u64 = 16 << 10;
+const PIPE_SIZE: usize = 64 << 10;
 /// How long an exit waits for the children's last lines. What a child left running may never end.
 const LAST_LINES: Duration = Duration::from_secs(1);
 
@@ -22,9 +24,6 @@ static COPYING: AtomicUsize = AtomicUsize::new(0);
 
 /// The standard error for one child.
 pub fn stderr() -> io::Result<Stdio> {
-    if !super::is_json() {
-        return Ok(Stdio::inherit());
-    }
     let (reader, writer) = io::pipe()?;
     let copying = Copying::begin();
     thread::Builder::new().spawn(move || copying.copy(reader))?;
@@ -48,18 +47,31 @@ impl Copying {
     }
 
     fn copy(self, pipe: PipeReader) {
-        let (mut pipe, mut line) = (BufReader::new(pipe), Vec::new());
-        while let Ok(1..) = (&mut pipe).take(MAX_LINE).read_until(b'\n', &mut line) {
-            let text = String::from_utf8_lossy(&line);
-            let text = text.trim_end_matches(['\r', '\n']);
-            Line::new(Level::INFO, text).with("event", "stderr").write();
-            line.clear();
-        }
+        if super::is_json() { copy_as_json(pipe) } else { copy_unchanged(pipe) }
     }
 }
 
 impl Drop for Copying {
     fn drop(&mut self) {
         COPYING.fetch_sub(1, Ordering::Release);
+    }
+}
+
+/// A read takes all that a pipe holds, so a line that was written in one piece stays in one.
+fn copy_unchanged(mut pipe: PipeReader) {
+    let mut buffer = vec![0; PIPE_SIZE];
+    while let Ok(length @ 1..) = pipe.read(&mut buffer) {
+        queue::write_for_child(&buffer[..length]);
+    }
+}
+
+fn copy_as_json(pipe: PipeReader) {
+    let mut pipe = BufReader::new(pipe);
+    let mut bytes = Vec::new();
+    while let Ok(1..) = (&mut pipe).take(MAX_LINE).read_until(b'\n', &mut bytes) {
+        let text = String::from_utf8_lossy(&bytes);
+        let line = Line::new(Level::INFO, text.trim_end_matches(['\r', '\n']));
+        queue::write_for_child(format!("{}\n", line.with("event", "stderr")).as_bytes());
+        bytes.clear();
     }
 }

@@ -1,8 +1,7 @@
 //! One line of the JSON log.
 
 use std::{
-    fmt::{self, Display, Write as _},
-    io::{self, Write},
+    fmt::{self, Display, Write},
     time::SystemTime,
 };
 
@@ -49,11 +48,6 @@ impl Line {
     pub fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
         self.set(name, value.into());
         self
-    }
-
-    /// Writes it whatever the level, and in one piece.
-    pub fn write(&self) {
-        io::stderr().write_all(format!("{self}\n").as_bytes()).ok();
     }
 
     fn set(&mut self, name: &str, value: Value) {

@@ -4,9 +4,16 @@
 
 pub mod children;
 mod json;
+mod queue;
 pub mod usage;
 
-use std::{cell::OnceCell, fmt, io, panic, sync::OnceLock};
+use std::{
+    backtrace::{Backtrace, BacktraceStatus},
+    cell::OnceCell,
+    fmt,
+    panic::{self, PanicHookInfo},
+    sync::OnceLock,
+};
 
 use mirrornet::Name;
 use tracing::{
@@ -24,6 +31,7 @@ use tracing_subscriber::{
     registry::LookupSpan,
 };
 
+pub use self::queue::{Stderr, flush};
 use super::Global;
 
 /// The variable that stands in for `--log-format`.
@@ -59,9 +67,9 @@ pub fn start(global: &Global, node: Option<Name>, libraries: Level) {
         .with_default(others);
     if global.log_format == Format::Json {
         JSON.get_or_init(|| node);
-        panic::set_hook(Box::new(|panic| json::Line::new(Level::ERROR, panic).write()));
     }
-    let lines = tracing_subscriber::fmt::layer().event_format(Lines).with_writer(io::stderr);
+    panic::set_hook(Box::new(report_panic));
+    let lines = tracing_subscriber::fmt::layer().event_format(Lines).with_writer(|| Stderr);
     tracing_subscriber::registry().with(targets).with(lines).init();
 }
 
@@ -77,6 +85,17 @@ pub fn speak_as(name: &Name) {
 
 fn speaker() -> Option<Name> {
     SPEAKER.try_with(|speaker| speaker.get().cloned()).ok().flatten()
+}
+
+fn report_panic(panic: &PanicHookInfo<'_>) {
+    let backtrace = Backtrace::capture();
+    let text = match backtrace.status() {
+        BacktraceStatus::Captured => format!("{panic}\n{backtrace}"),
+        _ => panic.to_string(),
+    };
+    let line = if is_json() { json::Line::new(Level::ERROR, text).to_string() } else { text };
+    queue::write(format!("{line}\n").as_bytes());
+    flush();
 }
 
 struct Lines;

@@ -1,13 +1,17 @@
 //! What the log needs from the command line, even from one that does not parse.
 
-use std::{env, ffi::OsString};
+use std::{
+    env,
+    ffi::OsString,
+    io::{self, IsTerminal},
+};
 
 use clap::{ArgMatches, Command, Error};
 use mirrornet::Name;
 use mirrornet_common::secret;
 use tracing::Level;
 
-use super::{FORMAT_VARIABLE, json::Line};
+use super::{FORMAT_VARIABLE, json::Line, queue};
 use crate::support::Exit;
 
 /// The one node that `--as` names, whichever subcommand it was given to.
@@ -24,14 +28,19 @@ pub fn node(command: &Command, matches: &ArgMatches) -> Option<Name> {
 pub fn report(error: &Error, args: &[OsString]) -> u8 {
     let rendered = error.render().to_string();
     let text = secret::redact(&rendered);
-    if !error.use_stderr() || !asks_for_json(args) {
-        if text == rendered {
-            error.exit();
-        }
-        Error::raw(error.kind(), text.trim_start_matches("error: ")).exit();
+    let is_json = asks_for_json(args);
+    // Help goes to standard output, and a terminal gets clap's colours.
+    if text == rendered && (!error.use_stderr() || (!is_json && io::stderr().is_terminal())) {
+        error.exit();
     }
-    let text = text.strip_prefix("error: ").unwrap_or(&text).trim_end();
-    Line::new(Level::ERROR, text).with("event", "exit").with("code", Exit::Usage as u8).write();
+    if is_json {
+        let line =
+            Line::new(Level::ERROR, text.strip_prefix("error: ").unwrap_or(&text).trim_end());
+        let line = line.with("event", "exit").with("code", Exit::Usage as u8);
+        queue::write(format!("{line}\n").as_bytes());
+    } else {
+        queue::write(text.as_bytes());
+    }
     Exit::Usage as u8
 }
 

@@ -24,7 +24,9 @@ pub fn mirror(dir: &Path, words: &str) -> Mirror {
 
 pub struct Mirror {
     command: Command,
-    piped: bool,
+    /// Where the two outputs go, if not to files that [`Process`] reads.
+    stdout: Option<Stdio>,
+    stderr: Option<Stdio>,
 }
 
 impl Mirror {
@@ -34,6 +36,13 @@ impl Mirror {
         let script = format!("trap '' XFSZ; ulimit -f {}; exec \"$@\"", bytes / 512);
         shell.args(["-c", &script, "sh", BINARY]);
         Self::new(shell, dir).args(words)
+    }
+
+    /// A line for the shell, in which `mirror` is the command.
+    pub fn shell(dir: &Path, line: &str) -> Self {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &format!("mirror() {{ \"$0\" \"$@\"; }}; {line}"), BINARY]);
+        Self::new(shell, dir)
     }
 
     /// Another program than `mirror`.
@@ -79,7 +88,20 @@ impl Mirror {
 
     /// Sends the output into a pipe, which [`Process::pipe`] gives.
     pub fn piped(self) -> Self {
-        Self { piped: true, ..self }
+        self.stdout(Stdio::piped())
+    }
+
+    pub fn stdin(mut self, stream: impl Into<Stdio>) -> Self {
+        self.command.stdin(stream);
+        self
+    }
+
+    pub fn stdout(self, stream: impl Into<Stdio>) -> Self {
+        Self { stdout: Some(stream.into()), ..self }
+    }
+
+    pub fn stderr(self, stream: impl Into<Stdio>) -> Self {
+        Self { stderr: Some(stream.into()), ..self }
     }
 
     pub fn in_own_group(mut self) -> Self {
@@ -89,12 +111,8 @@ impl Mirror {
 
     pub fn start(mut self) -> Process {
         let [stdout, stderr] = [(); 2].map(|()| NamedTempFile::new().unwrap());
-        self.command.stderr(stderr.reopen().unwrap());
-        self.command.stdout(if self.piped {
-            Stdio::piped()
-        } else {
-            stdout.reopen().unwrap().into()
-        });
+        self.command.stdout(self.stdout.unwrap_or_else(|| stdout.reopen().unwrap().into()));
+        self.command.stderr(self.stderr.unwrap_or_else(|| stderr.reopen().unwrap().into()));
         let child = self.command.spawn().unwrap();
         let words: Vec<_> = self.command.get_args().map(|word| word.to_string_lossy()).collect();
         Process { child, name: words.join(" "), stdout, stderr }
@@ -108,7 +126,7 @@ impl Mirror {
 
     fn new(mut command: Command, dir: &Path) -> Self {
         command.current_dir(dir).env_remove("MIRROR_TOPOLOGY").stdin(Stdio::null());
-        Self { command, piped: false }
+        Self { command, stdout: None, stderr: None }
     }
 }
 
