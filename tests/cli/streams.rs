@@ -206,3 +206,14 @@ fn a_watch_that_is_stopped_short_of_its_count_does_not_claim_success() {
     watch.prints("relays are working").signal(Signal::TERM);
     watch.exits(1);
 }
+
+#[test]
+fn a_command_that_is_being_stopped_never_takes_part_of_its_payload_for_the_whole() {
+    let net = Net::new(1).started();
+    net.send("").input(noise(1 << 20)).exits(0);
+    let script = "trap 'wc -c > size; exit' TERM; echo began >&2; while :; do sleep 1; done";
+    let mut bob = net.mirror("serve --as bob -- sh -c").arg(script).start();
+    bob.says("began").signal(Signal::TERM);
+    bob.exits(0);
+    assert_eq!(fs::read_to_string(net.path("size")).unwrap_or_default(), "");
+}

@@ -13,12 +13,13 @@ use std::{
 use mirrornet::{Format, Message, Payload};
 use rustix::process::Signal;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::AsyncReadExt,
     process::{Child, Command},
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
+use super::input::Input;
 use crate::support::{Failure, group::Group, guard, log};
 
 /// How long a reply waits for more output once its command has exited.
@@ -63,12 +64,14 @@ impl Handler {
         if stop.is_cancelled() {
             return Ok(Outcome::Interrupted);
         }
-        let mut group = Group::spawn(self.command(message).stderr(log::children::stderr()?))?;
+        let (mut input, stdin) = Input::new(message.payload().bytes())?;
+        let stderr = log::children::stderr()?;
+        let mut group = Group::spawn(self.command(message).stdin(stdin).stderr(stderr))?;
         let began = Instant::now();
         let outcome = tokio::select! {
             biased;
             () = stop.cancelled() => Outcome::Interrupted,
-            result = self.converse(&mut group.leader, message.payload().bytes()) => {
+            result = self.converse(&mut group.leader, &mut input) => {
                 result.map_or_else(Outcome::Failed, Outcome::Done)
             }
             () = sleep(self.timeout) => {
@@ -78,6 +81,7 @@ impl Handler {
         };
         let was_signalled = group.leader.try_wait().ok().flatten().is_some_and(is_termination);
         group.end().await;
+        drop(input);
         // A signal to every process at once must not pass for the command's own failure, nor for its
         // success if it exits 0 on that signal. A quick command is not slowed much for that.
         let wait = match outcome {
@@ -101,19 +105,14 @@ impl Handler {
             .env("MIRROR_ATTEMPT", message.attempt().to_string())
             .env("MIRROR_FORMAT", message.payload().format().to_string())
             .envs(guard::environment(message))
-            .stdin(Stdio::piped())
             .stdout(if message.reply_to().is_some() { Stdio::piped() } else { Stdio::inherit() });
         command
     }
 
     /// Writes and reads at once, since a command may not read on until its output is taken.
-    async fn converse(&self, child: &mut Child, input: &[u8]) -> Result<Payload, String> {
-        let stdin = child.stdin.take();
+    async fn converse(&self, child: &mut Child, input: &mut Input<'_>) -> Result<Payload, String> {
         let feed = async {
-            if let Some(mut stdin) = stdin {
-                // A command need not read its input.
-                stdin.write_all(input).await.ok();
-            }
+            input.feed().await;
             std::future::pending().await
         };
         tokio::select! {

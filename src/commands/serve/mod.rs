@@ -1,6 +1,7 @@
 //! `mirror serve`
 
 mod handler;
+mod input;
 
 use std::{ffi::OsString, sync::OnceLock, time::Duration};
 
