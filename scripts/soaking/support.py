@@ -21,9 +21,9 @@ SEND = ["send", "--as", "alice", "--to", "bob"]
 RECV = ["recv", "--as", "bob"]
 
 
-def five_relays(mirror: Path) -> AbstractContextManager[Network]:
+def five_relays(mirror: Path, protection: str = "quorum") -> AbstractContextManager[Network]:
     """A topology with the default limits, and nothing running yet."""
-    return network(mirror, len(RELAYS), settings="")
+    return network(mirror, len(RELAYS), settings="", protection=protection)
 
 
 def output(net: Network, *args: str, data: bytes = b"") -> bytes:
