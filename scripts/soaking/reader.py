@@ -126,7 +126,8 @@ def acknowledged(inboxes: Path) -> int:
         shutil.copytree(database.parent, scratch, dirs_exist_ok=True)
         with closing(sqlite3.connect(Path(scratch, database.name))) as db:
             lanes = db.execute("SELECT value FROM records WHERE substr(key, 1, 1) = x'02'")
-            spans = b"".join(value[16:] for (value,) in lanes)
+            # Two times come before the ranges, and one follows them.
+            spans = b"".join(value[16:-8] for (value,) in lanes)
     count = 0
     for start, end, status in struct.iter_unpack(">QQBx", spans):
         require((start, status) == (count, ACCEPTED), f"the ledger holds {spans.hex()}")
