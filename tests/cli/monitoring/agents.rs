@@ -113,7 +113,9 @@ async fn counts_outlast_their_inboxes_and_no_label_names_one() {
 #[test]
 fn a_lost_message_is_skipped_and_then_late() {
     let mut net = Net::new(1).with("[limits]\ngap_wait = '1s'").started();
-    net.send("--lines").input("first\nsecond\n").exits(0);
+    net.send("--lines").input("known\nfirst\nsecond\n").exits(0);
+    // Only a consumer that knows the lane can tell that no other has had the rest.
+    assert_eq!(net.receive(1), "known\n");
     net.kill([1]);
     net.start_with([1], |net, r| net.relay(r).args("--state empty"));
     net.send("third").exits(0);
