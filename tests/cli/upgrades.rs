@@ -40,7 +40,7 @@ const WAITING: &str = "first\n{\"n\":2}\nthird\n";
 #[test]
 fn a_network_of_version_1_opens_whole_under_each_protection() {
     for mode in ["quorum", "signed", "sealed"] {
-        let Some(lab) = Released::start(mode) else { return };
+        let Some(lab) = Released::start(&format!("networks-v1/{mode}")) else { return };
         lab.mirror("send --as alice --to bob new").exits(0);
         let mail = lab.mirror("recv --as bob --count 4").exits(0);
         assert_eq!(mail.text(), format!("{WAITING}new\n"), "{mode}");
@@ -50,7 +50,7 @@ fn a_network_of_version_1_opens_whole_under_each_protection() {
 
 #[test]
 fn plaintext_from_a_topology_with_no_protection_line_waits_for_the_line() {
-    let Some(lab) = Released::start("unstated") else { return };
+    let Some(lab) = Released::start("networks-v1/unstated") else { return };
     lab.edit(|text| text + "[limits]\ngap_wait = '100ms'\n");
     lab.mirror("send --as alice --to bob sealed-now").exits(0);
     let mut bob = lab.mirror("recv --as bob").start();
@@ -62,6 +62,15 @@ fn plaintext_from_a_topology_with_no_protection_line_waits_for_the_line() {
 
     lab.edit(|text| format!("protection = \"quorum\"\n{text}"));
     assert_eq!(lab.mirror("recv --as bob --count 3").exits(0).text(), WAITING);
+}
+
+#[test]
+fn a_stored_dead_letter_and_count_of_attempts_are_read() {
+    let Some(lab) = Released::start("dead-letters-v1") else { return };
+    let waiting = lab.mirror("recv --as bob --count 1 --output json").exits(0).json();
+    assert_eq!([&waiting[0]["payload"], &waiting[0]["attempt"]], [&json!("failing"), &json!(2)]);
+    let dead = lab.mirror("dead show --as bob --all --json --timeout 2m").exits(0).json();
+    assert_eq!([&dead[0]["from"], &dead[0]["payload"]], ["alice", "dead"]);
 }
 
 /// An agent of version 1 reads a file with no such line as this one reads `quorum`.
@@ -106,16 +115,16 @@ fn the_shell_lines_of_the_first_readme_run_unchanged() {
     shell.prints("Review the parser, then merge.\n").prints("HELLO").prints("HTTP/1.0 200 OK");
 }
 
-/// A copy of one of `networks-v1`, running on this test's ports on the day that it was written.
+/// A copy of a stored network, running on this test's ports on the day that it was written.
 struct Released {
     net: Net,
     clock: FakeClock,
 }
 
 impl Released {
-    fn start(mode: &str) -> Option<Self> {
+    fn start(name: &str) -> Option<Self> {
         let mut lab = Self { clock: FakeClock::find()?, net: Net::new(3) };
-        copy_dir(&fixture("networks-v1").join(mode), lab.net.dir());
+        copy_dir(&fixture(name), lab.net.dir());
         for key in fs::read_dir(lab.net.path("keys")).unwrap() {
             fs::set_permissions(key.unwrap().path(), fs::Permissions::from_mode(0o600)).unwrap();
         }
@@ -123,7 +132,7 @@ impl Released {
             let [old, new] = [29210 + r, lab.net.port(r)].map(|port| format!(":{port}\""));
             lab.edit(|text| text.replace(&old, &new));
         }
-        if mode == "sealed" {
+        if lab.net.path("keys/operator.key").exists() {
             lab.mirror("topology sign").exits(0);
         }
         let Self { net, clock } = &mut lab;
