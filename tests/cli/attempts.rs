@@ -218,6 +218,16 @@ fn killed_server_leaves_no_command_and_the_attempt_counts() {
 }
 
 #[test]
+fn server_whose_output_has_lost_its_reader_stops_and_keeps_the_mail() {
+    let net = small();
+    let mut bob = net.mirror("serve --as bob --inbox job --attempts 1 -- cat").piped().start();
+    drop(bob.pipe());
+    send(&net, "alice", "kept").exits(0);
+    bob.exits(1).says("nothing reads standard output");
+    assert_eq!(net.recv("--inbox job --count 1 --timeout 1m").exits(0).text(), "kept\n");
+}
+
+#[test]
 fn reply_does_not_wait_for_what_its_command_left_running() {
     let net = small();
     let _bob = serve(&net, "", "echo done; sleep 300 & exit 0");

@@ -3,12 +3,13 @@
 mod handler;
 mod input;
 
-use std::{ffi::OsString, sync::OnceLock, time::Duration};
+use std::{ffi::OsString, io, sync::OnceLock, time::Duration};
 
 use mirrornet::{
     Agent, GrantError, HandlerError, InboxOptions, Message, Name, Payload, ServeOptions,
 };
 use mirrornet_common::guard::Scope;
+use rustix::event::PollFlags;
 use tokio_util::sync::CancellationToken;
 
 use self::handler::{Handler, Outcome};
@@ -16,6 +17,7 @@ use crate::support::{
     Failure, Global, Identity, Metrics, duration,
     guard::{Checks, Door, Labels},
     input::FormatArg,
+    stream::Stream,
     watch,
 };
 
@@ -144,6 +146,10 @@ impl Server {
         }
         match self.handler.run(message, &self.stop).await {
             Ok(Outcome::Done(output)) => Ok(self.labels.put_on(output, None)),
+            // Every command would fail in the same way, and make the whole mailbox dead letters.
+            Ok(Outcome::Failed(_)) if message.reply_to().is_none() && output_has_no_reader() => {
+                Err(self.stop_for(Failure::other("nothing reads standard output any more")))
+            }
             Ok(Outcome::Failed(why)) => Err(HandlerError::failed(why)),
             Ok(Outcome::Interrupted) => {
                 tracing::info!("{} was interrupted, and is kept", message.id());
@@ -162,4 +168,9 @@ impl Server {
         self.stop.cancel();
         HandlerError::stopped()
     }
+}
+
+fn output_has_no_reader() -> bool {
+    let trouble = |stdout: Stream| stdout.poll(PollFlags::empty(), Some(Duration::ZERO));
+    Stream::of(io::stdout()).and_then(trouble).is_ok_and(|events| !events.is_empty())
 }
