@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use mirrornet_common::{Content, Payload};
+use mirrornet_common::{Content, Payload, wire::clip_to};
 use mirrornet_receiver::Message;
 use mirrornet_sender::{Lane, LaneOptions, SendError, Sent};
 
@@ -54,8 +54,7 @@ pub(crate) async fn send(
 
 /// The reply to a request whose handler failed.
 pub(crate) fn failure(reason: &str) -> Content {
-    let end = (0..=reason.len().min(MAX_FAILURE)).rfind(|&end| reason.is_char_boundary(end));
-    error(&reason[..end.unwrap_or(0)])
+    error(clip_to(reason, MAX_FAILURE))
 }
 
 fn error(reason: &str) -> Content {

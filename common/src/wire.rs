@@ -88,7 +88,12 @@ pub(crate) fn inbox_text(inbox: &Option<Name>) -> &str {
 
 /// The longest start of `text` that has at most 255 bytes.
 pub fn clip(text: &str) -> &str {
-    let end = (0..=text.len().min(255)).rfind(|&end| text.is_char_boundary(end));
+    clip_to(text, 255)
+}
+
+/// The longest start of `text` that has at most `limit` bytes.
+pub fn clip_to(text: &str, limit: usize) -> &str {
+    let end = (0..=text.len().min(limit)).rfind(|&end| text.is_char_boundary(end));
     &text[..end.unwrap_or(0)]
 }
 

@@ -68,6 +68,15 @@ impl Stream {
         Ok(watched[0].revents())
     }
 
+    /// The error or the hang-up that the stream has, if any.
+    pub fn faults(&self) -> io::Result<PollFlags> {
+        self.poll(PollFlags::empty(), Some(Duration::ZERO))
+    }
+
+    pub fn has_lost_reader(&self) -> bool {
+        self.faults().is_ok_and(|events| !events.is_empty())
+    }
+
     fn when_ready(
         &self,
         event: PollFlags,

@@ -7,7 +7,7 @@ use bytes::BufMut;
 use super::Tier;
 use crate::{
     Malformed, Name, Printable,
-    wire::{Reader, put_text},
+    wire::{Reader, clip_to, put_text},
 };
 
 /// The most sources that a payload names. Past it the most trusted are left out, so the lowest
@@ -60,8 +60,7 @@ impl Source {
     }
 
     pub(super) fn declared(name: &str, tier: Tier) -> Self {
-        let end = (0..=name.len().min(MAX_NAME)).rfind(|&end| name.is_char_boundary(end));
-        Self { name: Origin::Declared(name[..end.unwrap_or(0)].into()), tier }
+        Self { name: Origin::Declared(clip_to(name, MAX_NAME).into()), tier }
     }
 }
 

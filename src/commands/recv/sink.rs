@@ -87,7 +87,7 @@ impl Sink {
     }
 
     pub fn has_lost_reader(&self) -> bool {
-        self.is_paced() && self.trouble().is_ok_and(|events| !events.is_empty())
+        self.is_paced() && self.stream.has_lost_reader()
     }
 
     /// Waits until all that was written is on disk or has been read, or until `give_up`.
@@ -116,7 +116,8 @@ impl Sink {
             }
         }
         // A socket's queue also empties when its reader closes it, but that leaves an error behind.
-        let was_discarded = self.kind != Kind::Pipe && self.trouble()?.contains(PollFlags::ERR);
+        let was_discarded =
+            self.kind != Kind::Pipe && self.stream.faults()?.contains(PollFlags::ERR);
         Ok(if was_discarded { Fate::ReaderGone } else { Fate::Taken })
     }
 
@@ -125,11 +126,6 @@ impl Sink {
             Kind::Pipe => Ok(ioctl_fionread(&self.stream)? > 0),
             _ => Ok(send_queue(&self.stream) > 0),
         }
-    }
-
-    /// The error or the hang-up that the stream has, if any.
-    fn trouble(&self) -> io::Result<PollFlags> {
-        self.stream.poll(PollFlags::empty(), Some(Duration::ZERO))
     }
 }
 

@@ -9,7 +9,6 @@ use mirrornet::{
     Agent, GrantError, HandlerError, InboxOptions, Message, Name, Payload, ServeOptions,
 };
 use mirrornet_common::guard::Scope;
-use rustix::event::PollFlags;
 use tokio_util::sync::CancellationToken;
 
 use self::handler::{Handler, Outcome};
@@ -171,6 +170,5 @@ impl Server {
 }
 
 fn output_has_no_reader() -> bool {
-    let trouble = |stdout: Stream| stdout.poll(PollFlags::empty(), Some(Duration::ZERO));
-    Stream::of(io::stdout()).and_then(trouble).is_ok_and(|events| !events.is_empty())
+    Stream::of(io::stdout()).is_ok_and(|stdout| stdout.has_lost_reader())
 }
