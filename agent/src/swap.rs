@@ -259,5 +259,5 @@ fn seats(network: &Network, set: &RouteSet) -> BTreeMap<RelayIndex, Route> {
 }
 
 pub(crate) fn routes_of(set: &RouteSet) -> Vec<Route> {
-    set.routes().iter().map(mirrornet_broker::route).collect()
+    set.routes().iter().map(mirrornet_nats::route).collect()
 }

@@ -1,4 +1,4 @@
-# Alert rules for a MIRROR network. docs/monitoring.md says what to do about each.
+# Alert rules for a MIRROR network. docs/reference/monitoring.md says what to do about each.
 #
 # Give each network a scrape job of its own, with a name that starts with "mirror".
 #

@@ -13,7 +13,7 @@ from .trial import Setup
 
 K, T = 5, 2
 MB = 1_000_000
-# What docs/limits.md says that one hostile relay can make a receiver hold, its link included.
+# What docs/reference/limits.md says that one hostile relay can make a receiver hold, its link included.
 PER_RELAY = 120 * MB + (16 << 20)
 # The undecided votes that it may hold from one relay: `mailbox_rounds` for each of two agents.
 VOTE_CAP = 200_000

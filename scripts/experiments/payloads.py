@@ -34,7 +34,7 @@ def load(data: Path) -> list[bytes]:
     except (OSError, ValueError, LookupError, TypeError, csv.Error) as error:
         raise Failure(
             f"{data} must hold humaneval/HumanEval.jsonl, mbpp/sanitized-mbpp.json and "
-            f"mmlu/*.csv, as docs/attacks.md describes: {error}"
+            f"mmlu/*.csv, as docs/reference/attacks.md describes: {error}"
         ) from error
 
 

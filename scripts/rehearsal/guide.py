@@ -10,7 +10,7 @@ from soaking.support import PATIENCE, require
 
 from .machines import DOMAIN, Machine
 
-PAGE = ROOT / "docs/deployment.md"
+PAGE = ROOT / "docs/reference/deployment.md"
 HEADING_OR_BLOCK = re.compile(r"^#+ (.*?)$|^```sh\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 END = b"-- the block has ended --\n"
 

@@ -23,7 +23,7 @@ from soaking.support import (
 MIB = 1 << 20
 RELAY_MEMORY = 128 * MIB
 RECEIVER_MEMORY = 256 * MIB
-# What docs/storage.md allows empty mailboxes: the database, the reserve, the log and one batch.
+# What docs/internals/storage.md allows empty mailboxes: the database, the reserve, the log and one batch.
 EMPTY_DISK = (8 + 2 + 4 + 4) * MIB
 # With only a majority running, each relay carries every body.
 HOLDERS = RELAYS[: T + 1]

@@ -118,7 +118,7 @@ class Reader:
 def acknowledged(inboxes: Path) -> int:
     """How many messages the ledger of the one inbox records as accepted, all from the start of one
     lane. It reads a copy, so that recovering from the crash is left to the receiver. The format is
-    in docs/storage.md."""
+    in docs/internals/storage.md."""
     database = next(inboxes.glob("*/store.db"), None)
     if database is None:
         return 0

@@ -36,12 +36,15 @@ fn the_plan_mends_one_provider_with_its_standby() {
 
 #[test]
 fn the_manual_shows_what_is_printed() {
-    let manual = include_str!("../../docs/topology.md");
+    let manual = include_str!("../../docs/reference/topology.md");
     let topology = example("one-provider");
     for shown in [topology.check().to_string(), topology.plan(None).unwrap().to_string()] {
         assert!(manual.contains(&shown), "{shown}");
     }
-    assert!(topology.graph() == include_str!("../../docs/topology.svg"), "redraw topology.svg");
+    assert!(
+        topology.graph() == include_str!("../../docs/reference/topology.svg"),
+        "redraw topology.svg"
+    );
 }
 
 #[test]

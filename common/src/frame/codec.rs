@@ -1,7 +1,7 @@
 //! Frames as bytes: a four-byte length, a kind, and the kind's fields.
 //!
 //! This is the only module that uses bincode, and only on tuples of integers, arrays and strings,
-//! so the bytes are the ones `docs/protocol.md` lists whichever library writes them.
+//! so the bytes are the ones `docs/internals/protocol.md` lists whichever library writes them.
 
 use bincode::config::{self, Config};
 use bytes::Bytes;

@@ -1,11 +1,11 @@
-//! The golden vectors, which stand in `docs/protocol.md`, `docs/signatures.md` and `docs/status.md`.
+//! The golden vectors, which stand in `docs/internals/protocol.md`, `docs/internals/signatures.md` and `docs/reference/status.md`.
 
 use bytes::Bytes;
 
 const DOC: &str = concat!(
-    include_str!("../../../docs/protocol.md"),
-    include_str!("../../../docs/signatures.md"),
-    include_str!("../../../docs/status.md")
+    include_str!("../../../docs/internals/protocol.md"),
+    include_str!("../../../docs/internals/signatures.md"),
+    include_str!("../../../docs/reference/status.md")
 );
 
 /// The bytes of the block that is fenced as `text NAME`.

@@ -1,4 +1,4 @@
-//! The file that keeps one held message. `docs/storage.md` gives its layout.
+//! The file that keeps one held message. `docs/internals/storage.md` gives its layout.
 
 use bytes::{BufMut, Bytes};
 use mirrornet_common::{

@@ -8,7 +8,7 @@ from ._extras import needs
 from ._serving import Call, serve_calls
 from ._sessions import Sessions
 
-with needs("MetaGPT 0.8", "docs/frameworks.md says how to install it"):
+with needs("MetaGPT 0.8", "docs/reference/frameworks.md says how to install it"):
     from metagpt.environment import Environment
     from metagpt.roles import Role
     from metagpt.schema import Message

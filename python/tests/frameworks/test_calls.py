@@ -73,7 +73,7 @@ def caller(link, timeout=60):
 
 
 def written(**changes):
-    """A call, as docs/frameworks.md specifies it."""
+    """A call, as docs/reference/frameworks.md specifies it."""
     call = {"version": 1, "adapter": "test", "call": "1", "session": "s", "resumes": False}
     return json.dumps({**call, "timeout": 60, "method": "add", "body": "x", **changes})
 
@@ -256,7 +256,7 @@ def test_ctrl_c_cancels_a_blocking_call():
         ("autogen_core", "autogen_core", r"mirrornet\[autogen\]"),
         ("camel", "camel.agents", r"mirrornet\[camel\]"),
         ("langgraph", "langchain_core", r"mirrornet\[langgraph\]"),
-        ("metagpt", "metagpt.environment", "docs/frameworks.md"),
+        ("metagpt", "metagpt.environment", "docs/reference/frameworks.md"),
     ],
 )
 def test_missing_framework_says_what_to_install(adapter, package, remedy, monkeypatch):

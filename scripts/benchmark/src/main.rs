@@ -1,4 +1,4 @@
-//! Measures MIRROR beside NATS on loopback. `docs/performance.md` gives the method.
+//! Measures MIRROR beside NATS on loopback. `docs/reference/performance.md` gives the method.
 
 mod client;
 mod delay;

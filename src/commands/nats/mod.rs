@@ -14,8 +14,8 @@ use std::{
 
 use futures_util::future::join_all;
 use mirrornet::Name;
-use mirrornet_broker::{Cluster, ClusterError, Node, Running};
 use mirrornet_common::SecretKey;
+use mirrornet_nats::{Cluster, ClusterError, Node, Running};
 use mirrornet_registry::{Current, Options, Registry};
 use mirrornet_topology::{disk, keyfile};
 use mirrornet_transport::now;

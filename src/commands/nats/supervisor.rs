@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use mirrornet_broker::{Cluster, ClusterError, Node, Running};
+use mirrornet_nats::{Cluster, ClusterError, Node, Running};
 use mirrornet_topology::disk;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{

@@ -14,7 +14,7 @@ use crate::harness::skipped_for_want_of;
 
 const RULES: &str = "packaging/prometheus/alerts.yml";
 const RULE_TESTS: &str = "packaging/prometheus/alerts.test.yml";
-const MANUAL: &str = "docs/monitoring.md";
+const MANUAL: &str = "docs/reference/monitoring.md";
 
 #[test]
 fn every_metric_is_moved_by_a_story_and_listed_in_the_manual() {

@@ -3,8 +3,8 @@
 use std::net::Ipv4Addr;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use mirrornet_broker::{Login, log_in};
 use mirrornet_common::{Frame, Vote};
+use mirrornet_nats::{Login, log_in};
 use mirrornet_topology::keyfile;
 use serde_json::Value;
 use tokio::{

@@ -11,10 +11,10 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use futures_util::FutureExt;
-use mirrornet_broker::reading::{Incoming, Op, Session, read_op};
 use mirrornet_common::{
     Frame, Network, Now, Receipt, Tick, Timestamp, Verdict, Vote, frame::LENGTH_LEN,
 };
+use mirrornet_nats::reading::{Incoming, Op, Session, read_op};
 use serde_json::Value;
 
 const START: Now = Now { wall: Timestamp(1_800_000_000_000), tick: Tick::ZERO };
@@ -173,7 +173,7 @@ impl Link {
 
 /// The manual's round, from alice to bob/jobs.
 fn example() -> Vote {
-    let manual = include_str!("../../../docs/nats.md");
+    let manual = include_str!("../../../docs/reference/nats.md");
     let block = manual.split_once("```text nats-round").unwrap().1.split_once("```").unwrap().0;
     let bytes = BASE64_STANDARD.decode(block.replace('\n', "")).unwrap();
     match Frame::decode(Bytes::from(bytes).slice(LENGTH_LEN..)) {

@@ -17,7 +17,7 @@ use crate::{Coverage, Failure, Options, Pass, coverage::Seen, world::Event};
 /// The wall clock when a run starts.
 const EPOCH_MS: i64 = 1_800_000_000_000;
 
-/// What a failure broke. `docs/simulator.md` says what each one demands.
+/// What a failure broke. `docs/internals/simulator.md` says what each one demands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Check {
     Integrity,

@@ -1,5 +1,5 @@
 //! Runs the production state machines against a simulated network, disks and clocks, all drawn
-//! from one seed, and checks the promises as it goes. `docs/simulator.md` is the manual.
+//! from one seed, and checks the promises as it goes. `docs/internals/simulator.md` is the manual.
 
 mod checks;
 mod coverage;

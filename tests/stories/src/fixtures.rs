@@ -192,9 +192,10 @@ fn a_record_of_dissent_opens_and_is_written_as_documented() {
     assert_eq!(dossier.unwrap().unwrap().encode(), documented("dissent"));
 }
 
-/// The bytes of the block that `docs/storage.md` fences as `text NAME`.
+/// The bytes of the block that `docs/internals/storage.md` fences as `text NAME`.
 fn documented(name: &str) -> Vec<u8> {
-    let (page, fence) = (include_str!("../../../docs/storage.md"), format!("```text {name}"));
+    let (page, fence) =
+        (include_str!("../../../docs/internals/storage.md"), format!("```text {name}"));
     let block = page.lines().skip_while(|line| *line != fence).skip(1);
     let lines = block.take_while(|line| *line != "```").flat_map(|line| line.split('#').next());
     hex::decode(lines.flat_map(str::split_whitespace).collect::<String>()).unwrap()

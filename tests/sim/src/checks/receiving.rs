@@ -17,7 +17,7 @@ use crate::{
     world::{AgentIndex, World},
 };
 
-/// The bounds of `docs/limits.md` on bodies sent unasked by one relay, and on those fetched.
+/// The bounds of `docs/reference/limits.md` on bodies sent unasked by one relay, and on those fetched.
 const PUSH_BYTES: usize = 8 << 20;
 const FETCH_BYTES: usize = 32 << 20;
 
