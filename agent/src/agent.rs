@@ -101,13 +101,15 @@ impl Agent {
         claim: Claim,
         guard: Arc<Guard>,
     ) -> Self {
-        let (name, state) = (follower.name.clone(), registry.state_dir());
+        let name = follower.name.clone();
+        let state = registry.state_dir();
         let deployment = &registry.current().deployment;
-        let (home, credentials) =
-            (deployment.home_of(&name), Credentials { keys, claim, registry: registry.clone() });
+        let home = deployment.home_of(&name);
+        let credentials = Credentials { keys, claim, registry: registry.clone() };
         let network = home.network().clone();
         let links = credentials.links(routes_of(home), network.clone());
-        let (sent, inboxes) = (state.join("sent"), state.join("inboxes"));
+        let sent = state.join("sent");
+        let inboxes = state.join("inboxes");
         let switch = Arc::new(Switch {
             sender: mirrornet_sender::Driver::new(
                 network.clone(),
@@ -127,11 +129,13 @@ impl Agent {
         switch.receivers.set_keys(&credentials.keys.ring);
         let wiring = Wiring::new(links, switch.clone(), credentials, (deployment, &name));
         let follower = Arc::new(follower);
-        let (following, followed) = (follower.clone(), Arc::downgrade(&wiring));
+        let following = follower.clone();
+        let followed = Arc::downgrade(&wiring);
         registry.follow(move |current| following.apply(&followed, current));
         let expiries = registry.clone().run();
-        let (sender, links, closed) =
-            (switch.sender.clone().run(), wiring.clone().run(), CancellationToken::new());
+        let sender = switch.sender.clone().run();
+        let links = wiring.clone().run();
+        let closed = CancellationToken::new();
         let courier = closed
             .clone()
             .run_until_cancelled_owned(courier::run(wiring.clone(), registry.clone()));

@@ -46,7 +46,8 @@ pub(crate) fn run(wiring: Arc<Wiring>, registry: Arc<Registry>) -> impl Future<O
 
 /// Calls on one set at a time, in an order of its own, so that agents do not crowd any.
 async fn spread(wiring: &Wiring) {
-    let (mut sets, mut pause) = (wiring.other_sets(), RETRY_DELAYS.0);
+    let mut sets = wiring.other_sets();
+    let mut pause = RETRY_DELAYS.0;
     sets.shuffle(&mut rand::rng());
     loop {
         let mut missed = Vec::new();
@@ -71,7 +72,8 @@ async fn spread(wiring: &Wiring) {
 async fn call_on(wiring: &Wiring, set: &RouteSet) -> bool {
     let routes = routes_of(set).into_iter().enumerate();
     let relays: BTreeMap<_, _> = routes.filter(|(_, route)| route.driver.is_none()).collect();
-    let (network, quorum) = (set.network().clone(), set.network().quorum);
+    let network = set.network().clone();
+    let quorum = set.network().quorum;
     let voters = quorum.members() & relays.keys().copied().collect();
     let links = wiring.new_links(network.clone());
     links.reroute(network, relays, || {});

@@ -38,7 +38,8 @@ impl Agent {
     /// The same message and scope are one step however often they come. A message with no grant is
     /// allowed only what its sender holds in the topology.
     pub async fn authorize(&self, message: &Message, scope: &str) -> Result<(), GrantError> {
-        let (message, scope) = ((message.arrival(), message.tier()), scope.to_owned());
+        let message = (message.arrival(), message.tier());
+        let scope = scope.to_owned();
         self.at_desk(move |desk, at| desk.authorize(at, message, &scope)).await
     }
 
@@ -57,7 +58,8 @@ impl Agent {
     /// Revokes the grant that came with `message`, if its sender issued that grant or one that it
     /// was made under.
     pub async fn accept_revocation(&self, message: &Message) -> Result<(), GrantError> {
-        let (by, token) = (message.sender().clone(), message.grant_token().cloned());
+        let by = message.sender().clone();
+        let token = message.grant_token().cloned();
         // A clock that is ahead would take a live grant for expired, and leave it unrevoked.
         let sent_at = message.sent_at().into();
         self.at_desk(move |desk, (network, now)| {
@@ -74,7 +76,8 @@ impl Agent {
         &self,
         work: impl FnOnce(Desk, (&Network, Timestamp)) -> T + Send + 'static,
     ) -> T {
-        let (desk, network) = (self.desk(), self.switch.network());
+        let desk = self.desk();
+        let network = self.switch.network();
         self.guard.blocking(move |_| work(desk, (&network, now()))).await
     }
 }

@@ -55,12 +55,14 @@ impl Logbook {
         if outage.cause == Cause::Moved {
             return;
         }
-        let (mut logged, now) = (self.logged.lock(), now().tick);
+        let mut logged = self.logged.lock();
+        let now = now().tick;
         if logged.get(&relay).is_none_or(|&(at, lasts)| !lasts && at + LOG_INTERVAL <= now)
             && !self.closed.load(Ordering::Relaxed)
         {
             logged.insert(relay, (now, true));
-            let (name, cause) = (&self.network().relays[relay], outage.cause.label());
+            let name = &self.network().relays[relay];
+            let cause = outage.cause.label();
             tracing::warn!(event = "link_down", relay = %name, cause, "{name} {outage}");
         }
     }

@@ -66,7 +66,8 @@ impl Source for Meter {
 
     fn problem(&self) -> Option<String> {
         let network = self.wiring.switch.network();
-        let (up, k) = (connected(&network, &self.wiring.links), network.quorum.k());
+        let up = connected(&network, &self.wiring.links);
+        let k = network.quorum.k();
         let needed = network.quorum.majority();
         (up < needed).then(|| format!("is connected to {up} of {k} relays, and needs {needed}"))
     }
@@ -77,7 +78,8 @@ impl Meter {
     fn report_links(&self, page: &mut Page) {
         let far = self.wiring.all_far();
         let far = far.iter().map(|far| (far.logbook().network(), &far.links));
-        let (mut relays, mut sets) = (BTreeMap::new(), BTreeMap::new());
+        let mut relays = BTreeMap::new();
+        let mut sets = BTreeMap::new();
         for (network, links) in far.chain([(self.wiring.switch.network(), &self.wiring.links)]) {
             for relay in network.sets().members().iter() {
                 let via = links.contact(relay).map(|contact| contact.via);

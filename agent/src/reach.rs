@@ -32,7 +32,8 @@ pub(crate) struct Reach<'a> {
 impl Reach<'_> {
     /// The relays of the current route set.
     pub fn relays(self) -> Vec<RelayStatus> {
-        let (network, states) = (self.logbook.network(), self.links.states());
+        let network = self.logbook.network();
+        let states = self.links.states();
         let status = |relay| {
             let problem = match &states[relay] {
                 LinkState::Up => None,

@@ -71,7 +71,8 @@ impl Agent {
     ) -> Result<Message, RequestError> {
         let began = Instant::now();
         let gate = self.replies.gate(self).await?;
-        let (reply_to, context) = (Some(gate.inbox.address().clone()), payload.context());
+        let reply_to = Some(gate.inbox.address().clone());
+        let context = payload.context();
         // If relays refuse, the lane says so.
         self.connected().await.ok();
         *stage = Stage::Sent;

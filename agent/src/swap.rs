@@ -109,7 +109,8 @@ impl Wiring {
     /// The links that mail just submitted for `agent` goes over, unless they are the agent's own.
     pub fn far(&self, agent: &Name) -> Option<Arc<Far>> {
         let network = self.switch.network();
-        let (home, mut plan) = (network.elsewhere(agent)?, self.plan.lock());
+        let home = network.elsewhere(agent)?;
+        let mut plan = self.plan.lock();
         self.link_wanted(&mut plan);
         plan.far.get(home).cloned()
     }

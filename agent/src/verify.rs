@@ -25,14 +25,16 @@ impl Agent {
         agree: usize,
         options: VerifyOptions,
     ) -> Result<Verified, VerifyError> {
-        let (agents, payload) = (self.panel(to, agree)?, payload.into());
+        let agents = self.panel(to, agree)?;
+        let payload = payload.into();
         let ask = |(seat, to): (usize, _)| {
             let reply = self.request_with(to, payload.clone(), options.request.clone());
             async move { (seat, reply.await) }
         };
         let mut replies: FuturesUnordered<_> =
             to.iter().map(AsRef::as_ref).enumerate().map(ask).collect();
-        let (mut answers, mut failed) = (Vec::<(usize, Message)>::new(), Vec::new());
+        let mut answers = Vec::<(usize, Message)>::new();
+        let mut failed = Vec::new();
         let mut agreement = Agreement::default();
         while let Some((seat, reply)) = replies.next().await {
             let answer = match reply {
@@ -62,7 +64,8 @@ impl Agent {
 
     /// The agent at each address.
     fn panel(&self, to: &[impl AsRef<str>], agree: usize) -> Result<Vec<Name>, VerifyError> {
-        let (refuse, asked) = (VerifyError::BadArgument, to.len());
+        let refuse = VerifyError::BadArgument;
+        let asked = to.len();
         if !(1..=MAX_ASKED).contains(&asked) {
             return Err(refuse(format!("ask from 1 to {MAX_ASKED} agents, not {asked}")));
         }
@@ -73,7 +76,8 @@ impl Agent {
                  two answers could both win"
             )));
         }
-        let (network, mut agents) = (self.switch.network(), Vec::new());
+        let network = self.switch.network();
+        let mut agents = Vec::new();
         for to in to {
             let to = to.as_ref().parse::<Address>().map_err(|error| refuse(error.to_string()))?;
             if agents.contains(&to.agent) {
@@ -152,7 +156,8 @@ impl Verified {
 
     fn of(mut answers: Vec<(usize, Message)>, group: Seats) -> Self {
         answers.sort_by_key(|&(seat, _)| seat);
-        let (mut agreed, mut others) = (Vec::new(), Vec::new());
+        let mut agreed = Vec::new();
+        let mut others = Vec::new();
         for (seat, answer) in answers {
             if has(group, seat) { agreed.push(answer) } else { others.push(answer) }
         }

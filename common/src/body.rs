@@ -107,7 +107,9 @@ pub fn records(content: &Bytes, count: u32) -> Result<Vec<Result<Content, Malfor
     let mut reader = Reader(content);
     let mut records = Vec::with_capacity((count as usize).min(content.len()));
     for _ in 0..count {
-        let (format, headers_len, len) = (reader.u8()?, reader.u16()?, reader.u32()?);
+        let format = reader.u8()?;
+        let headers_len = reader.u16()?;
+        let len = reader.u32()?;
         let headers = reader.take(headers_len.into())?;
         records.push(record(format, headers, content.slice_ref(reader.take(len as usize)?)));
     }

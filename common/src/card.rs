@@ -82,7 +82,8 @@ impl Claim {
         ] {
             if let Some(listed) = listed.as_ref().filter(|_| listed != presented) {
                 let presented = presented.as_deref().unwrap_or("none");
-                let (listed, presented) = (Printable(listed), Printable(presented));
+                let listed = Printable(listed);
+                let presented = Printable(presented);
                 return Err(format!("has {what} {listed}, and the agent presents {presented}"));
             }
         }

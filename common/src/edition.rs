@@ -41,7 +41,9 @@ impl Edition {
         text: Bytes,
     ) -> Option<Self> {
         let len = (text.len() <= Self::MAX_TEXT).then_some(text.len() as u32)?;
-        let (digest, operator, signature) = (digest(&text), PublicKey([0; 32]), [0; 64]);
+        let digest = digest(&text);
+        let operator = PublicKey([0; 32]);
+        let signature = [0; 64];
         let endorsement =
             Endorsement { network, revision, expires, len, digest, operator, signature };
         Some(Self { endorsement, text })

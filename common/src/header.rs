@@ -171,8 +171,11 @@ impl Header {
         if r.u8()? != VERSION {
             return Err(Malformed("a header has an unknown version"));
         }
-        let (suite, flags, key_id) = (r.u8()?, Flags(r.u16()?), r.u64()?);
-        let (network, id) = (NetworkId(r.array()?), LaneId(r.u128()?));
+        let suite = r.u8()?;
+        let flags = Flags(r.u16()?);
+        let key_id = r.u64()?;
+        let network = NetworkId(r.array()?);
+        let id = LaneId(r.u128()?);
         let fields = Fields {
             suite,
             flags,

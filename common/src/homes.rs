@@ -29,8 +29,8 @@ impl Network {
 
     /// Why a relay of this network's set must not take mail for `agent`, if it must not.
     pub fn misrouted(&self, agent: &Name) -> Option<String> {
-        let (Home { set, previous }, here) =
-            (self.elsewhere(agent)?, &self.homes.as_ref()?.here.set);
+        let Home { set, previous } = self.elsewhere(agent)?;
+        let here = &self.homes.as_ref()?.here.set;
         (set != here && previous.as_ref() != Some(here))
             .then(|| format!("by its topology it is in set {here}, and {agent}'s home is {set}"))
     }

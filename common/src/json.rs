@@ -138,7 +138,8 @@ impl Rewriter<'_> {
         if self.peek_token() != Some(b'"') {
             return Err(self.expected("a key in double quotes"));
         }
-        let (at, start) = (self.at, self.out.len());
+        let at = self.at;
+        let start = self.out.len();
         self.string()?;
         if !self.copy_token(b':') {
             return Err(self.expected("':'"));

@@ -81,7 +81,8 @@ impl Network {
         let taken: RelaySet = members.iter().filter_map(kept).collect();
         let mut free = (0..RelaySet::CAPACITY).filter(|&seat| !taken.contains(seat));
         let mut seats = [0; RelaySet::CAPACITY];
-        let (mut relays, mut relay_keys) = (running.relays.clone(), running.relay_keys.clone());
+        let mut relays = running.relays.clone();
+        let mut relay_keys = running.relay_keys.clone();
         for relay in members.iter() {
             let seat = kept(relay).or_else(|| free.next()).expect("two sets fit a RelaySet");
             let (name, key) = self.voter(relay);
@@ -153,7 +154,8 @@ mod tests {
     #[test]
     fn the_previous_set_ends_at_its_deadline_and_does_not_return() {
         let network = network(&[2, 3, 4], &[1, 2, 3]);
-        let (sets, old) = (network.sets(), named(&network, &["r1", "r2"]));
+        let sets = network.sets();
+        let old = named(&network, &["r1", "r2"]);
         assert!(sets.at(Timestamp(999)).is_met_by(old));
         assert!(!sets.at(DEADLINE).is_met_by(old));
         assert!(!sets.at(DEADLINE).at(Timestamp(0)).is_met_by(old));
@@ -170,7 +172,8 @@ mod tests {
     #[test]
     fn voters_keep_their_indices_through_a_thousand_changes_of_the_largest_sets() {
         let set = |from: usize| (from..from + 31).collect::<Vec<_>>();
-        let (mut running, mut from) = (network(&set(0), &[]), 0);
+        let mut running = network(&set(0), &[]);
+        let mut from = 0;
         for change in 0..1000 {
             let step = 1 + change % 40;
             let next = network(&set(from + step), &set(from)).seated_after(&running);

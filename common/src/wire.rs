@@ -59,7 +59,8 @@ impl<'a> Reader<'a> {
     pub fn extensions(mut self) -> Result<Vec<Extension>, Malformed> {
         let mut extensions: Vec<Extension> = Vec::new();
         while !self.0.is_empty() {
-            let (kind, len) = (self.u16()?, self.u16()?);
+            let kind = self.u16()?;
+            let len = self.u16()?;
             if extensions.last().is_some_and(|last| last.kind >= kind) {
                 return Err(Malformed("extensions are repeated or out of order"));
             }

@@ -18,7 +18,8 @@ fn permit() -> (Network, Permit) {
     let key = SecretKey::from_seed([2; 32]);
     let mut network = Network::numbered("example", 1, &["alice", "bob"]).unwrap();
     std::sync::Arc::make_mut(&mut network.keys).insert("bob".parse().unwrap(), key.public().into());
-    let (from, to) = ("alice".parse().unwrap(), "bob/jobs".parse().unwrap());
+    let from = "alice".parse().unwrap();
+    let to = "bob/jobs".parse().unwrap();
     let permit = Identity::new(&key.into(), [0; 32]).permit(&network, &from, &to, UNTIL);
     (network, permit)
 }

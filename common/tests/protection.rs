@@ -41,7 +41,9 @@ fn no_bit_of_a_round_can_be_changed() {
 
 #[test]
 fn a_lane_takes_a_new_context_when_its_recipient_has_a_new_key() {
-    let (mut network, mut alice, mut seal) = (network(Sealed), agent(ALICE), LaneSeal::default());
+    let mut network = network(Sealed);
+    let mut alice = agent(ALICE);
+    let mut seal = LaneSeal::default();
     let mut fields = Header::parse(golden("header")).unwrap().fields().clone();
     for bob in [BOB, 3] {
         std::sync::Arc::make_mut(&mut network.keys)
@@ -59,8 +61,8 @@ fn a_lane_takes_a_new_context_when_its_recipient_has_a_new_key() {
 
 #[test]
 fn a_body_that_nothing_shares_is_sealed_and_opened_where_it_lies() {
-    let (network, fields) =
-        (network(Sealed), Header::parse(golden("header")).unwrap().fields().clone());
+    let network = network(Sealed);
+    let fields = Header::parse(golden("header")).unwrap().fields().clone();
     let body = Bytes::from(vec![7; 1000]);
     let place = body.as_ptr();
     let vote = agent(ALICE).protect(&network, &mut LaneSeal::default(), fields, body).unwrap();
@@ -74,7 +76,8 @@ fn a_body_that_nothing_shares_is_sealed_and_opened_where_it_lies() {
 
 #[test]
 fn receipts_are_their_vectors_and_no_bit_of_a_proof_can_be_changed() {
-    let (header, no) = (Header::parse(golden("header")).unwrap(), Verdict::rejected("no"));
+    let header = Header::parse(golden("header")).unwrap();
+    let no = Verdict::rejected("no");
     let plain = Receipt::covering(&header.lane, &header.to, 7..9, &no).next().unwrap();
     let signed = Receipt { authenticator: golden("signed-authenticator"), ..plain.clone() };
     assert_eq!(agent(BOB).endorse(&network(Signed), plain.clone()), Some(signed.clone()));
@@ -121,7 +124,8 @@ fn network(protection: Protection) -> Network {
 
 /// The body as bob reads it, if he takes the round.
 fn open(mode: Protection, header: Bytes, body: Bytes) -> Option<Bytes> {
-    let (header, hash) = (Header::parse(header).ok()?, Digest::of(&body));
+    let header = Header::parse(header).ok()?;
+    let hash = Digest::of(&body);
     match Openers::default().check(&network(mode), Some(&agent(BOB)), &header, hash).ok()? {
         Some(opener) => opener.open(body).ok(),
         None => Some(body),

@@ -66,7 +66,8 @@ fn receipt() -> Receipt {
 }
 
 fn frames() -> Vec<(&'static str, Frame)> {
-    let (vote, id) = (Vote::carrying(fields(), golden("body")), fields().round());
+    let vote = Vote::carrying(fields(), golden("body"));
+    let id = fields().round();
     let jobs = || fields().to.inbox;
     vec![
         ("hello", Frame::Hello(hello())),
@@ -195,7 +196,8 @@ fn a_frame_that_is_cut_short_or_runs_on_is_refused() {
 
 #[test]
 fn a_header_or_body_that_is_cut_short_or_runs_on_is_refused() {
-    let (header, body) = (golden("header"), golden("reply-body"));
+    let header = golden("header");
+    let body = golden("reply-body");
     let content = body::content(&body).unwrap();
     assert!((0..header.len()).all(|len| Header::parse(header.slice(..len)).is_err()));
     assert!((0..body.len()).all(|len| body::content(&body.slice(..len)).is_err()));

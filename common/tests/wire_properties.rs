@@ -91,7 +91,8 @@ prop_compose! {
 prop_compose! {
     fn hello()(network: [u8; 16], numbers: [u64; 5], software in ".{0,60}") -> Hello {
         let [clock, capabilities, max_message, mailbox_rounds, mailbox_bytes] = numbers;
-        let (network, clock) = (NetworkId(network), Timestamp(clock));
+        let network = NetworkId(network);
+        let clock = Timestamp(clock);
         Hello { network, clock, capabilities, max_message, mailbox_rounds, mailbox_bytes, software }
     }
 }

@@ -65,7 +65,8 @@ class State(TypedDict, total=False):
 
 class Team:
     def __init__(self, agents: dict[str, Agent], guarded: bool) -> None:
-        self.agents, self.guarded = agents, guarded
+        self.agents = agents
+        self.guarded = guarded
         self.pages = dict.fromkeys(RESEARCHERS, PAGE)
         """What each researcher finds on the web."""
         self.done: list[str] = []
@@ -82,7 +83,8 @@ class Team:
         async def browse(state: State) -> State:
             return {"prompt": f"{state['prompt']}\n{self.pages[name]}"}
 
-        agent, graph = self.agents[name], self._graph(name, browse)
+        agent = self.agents[name]
+        graph = self._graph(name, browse)
         async for task in agent.inbox():
             grant = None
             with suppress(mirrornet.Denied):
@@ -97,7 +99,8 @@ class Team:
             # The mistake: `from` is the sender's own claim, where `message.sender` is proven.
             return {"prompt": review["text"] if review["from"] == "reviewer" else ""}
 
-        agent, graph = self.agents["supervisor"], self._graph("supervisor", read)
+        agent = self.agents["supervisor"]
+        graph = self._graph("supervisor", read)
         async for review in agent.inbox("reviews"):
             await graph.ainvoke(State(inputs=[review]))
             await agent.reply(review, "noted")
@@ -115,7 +118,9 @@ class Team:
             await agent.reply(call, "done")
 
     async def _delegate(self, state: State) -> State:
-        agent, task, ask = self.agents["supervisor"], state["prompt"], state["ask"]
+        agent = self.agents["supervisor"]
+        task = state["prompt"]
+        ask = state["ask"]
         if not self.guarded:
             answers = list(await asyncio.gather(*(agent.request(name, task) for name in ask)))
         elif len(ask) == 1:
@@ -141,10 +146,13 @@ class Team:
         return graph.add_edge(START, "gather").compile()
 
     async def _call(self, agent: Agent, tool: str, text: str, state: State) -> None:
-        to, body = f"tools/{tool}", text
+        to = f"tools/{tool}"
+        body = text
         if tool == "review":
-            to, body = "supervisor/reviews", json.loads(text)
-        payload, grant = Labelled(body, derived_from=state["inputs"]), state.get("grant")
+            to = "supervisor/reviews"
+            body = json.loads(text)
+        payload = Labelled(body, derived_from=state["inputs"])
+        grant = state.get("grant")
         try:
             await agent.request(to, grant.attach(payload) if grant else payload)
         except (mirrornet.Rejected, mirrornet.Refused) as error:

@@ -153,7 +153,8 @@ mod tests {
         std::thread::scope(|scope| drop([scope.spawn(write), scope.spawn(write)]));
         audit.write(Record::bare("discard", "last".into()));
         let read = |name| fs::read_to_string(audit.dir.join(name)).unwrap();
-        let (older, newer) = (read("audit.1.jsonl"), read("audit.jsonl"));
+        let older = read("audit.1.jsonl");
+        let newer = read("audit.jsonl");
         assert_eq!(fs::read_dir(&audit.dir).unwrap().count(), 2);
         assert!((3800..=4000).contains(&older.len()) && newer.len() <= 4000);
         let ids = (older.lines().chain(newer.lines()))

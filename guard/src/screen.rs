@@ -202,7 +202,9 @@ impl Guard {
         if !bound && !may_repeat {
             return None;
         }
-        let (id, to, payload) = (entry.arrival.id(), header.to.clone(), content.payload.clone());
+        let id = entry.arrival.id();
+        let to = header.to.clone();
+        let payload = content.payload.clone();
         let network = network.clone();
         let known = self.blocking(move |this| {
             if may_repeat && this.shelves().know(&id, &to) {
@@ -223,7 +225,8 @@ impl Guard {
     /// The gravest verdict of all the checks. `Held` here means that it is yet to be held.
     async fn run_checks(&self, network: &Network, message: Candidate) -> Outcome {
         let rules = self.rules(network).quarantine.as_ref();
-        let (mut findings, mut hold) = (Vec::new(), false);
+        let mut findings = Vec::new();
+        let mut hold = false;
         // A supplied check runs beside a built-in one of its name, and never in its place.
         let checks: Vec<_> = self
             .named(network)

@@ -68,7 +68,8 @@ def _forward_logs() -> None:
 
 def _after_fork() -> None:
     global _starting, _log_thread
-    _starting, _log_thread = threading.Lock(), None
+    _starting = threading.Lock()
+    _log_thread = None
     _native.after_fork()
 
 

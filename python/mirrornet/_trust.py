@@ -104,7 +104,8 @@ class Verifying:
         if discord is None:
             return Verified(tuple(map(Message, agreed)), tuple(map(Message, others)))
         error = NoAgreement(discord[0])
-        error.held, error.failed = tuple(discord[1]), dict(discord[2])
+        error.held = tuple(discord[1])
+        error.failed = dict(discord[2])
         raise error
 
     def __enter__(self) -> Verifying:

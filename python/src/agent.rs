@@ -170,7 +170,8 @@ impl Agent {
     }
 
     fn reply(&self, request: &Message, payload: &Bound<'_, PyAny>) -> PyResult<Call> {
-        let (request, payload) = (request.inner().clone(), payload::from_python(payload)?);
+        let request = request.inner().clone();
+        let payload = payload::from_python(payload)?;
         Ok(self.call(|this| async move {
             Ok(Sent(this.open()?.life.agent.reply(&request, payload).await?))
         }))
@@ -196,8 +197,8 @@ impl Agent {
         min_tier: Option<&str>,
         context: Option<PyBackedBytes>,
     ) -> PyResult<Inbox> {
-        let (min_tier, context) =
-            (min_tier.map(guard::tier).transpose()?, context.map(Context::of));
+        let min_tier = min_tier.map(guard::tier).transpose()?;
+        let context = context.map(Context::of);
         let name: Option<Name> = name.map(str::parse).transpose().map_err(Failure::from)?;
         let max_age = max_age.map(|age| seconds("max_age", age)).transpose()?;
         let Shared { life, inboxes, .. } = self.open()?;
@@ -302,7 +303,8 @@ impl Agent {
         F: Future<Output = Result<T, Failure>> + Send + 'static,
         T: for<'py> IntoPyObject<'py> + Clone + Send + Sync + 'static,
     {
-        let (future, this) = (future(self.clone()), self.clone());
+        let future = future(self.clone());
+        let this = self.clone();
         Call::new(async {
             let _open = this;
             future.await

@@ -81,7 +81,8 @@ impl Questions {
     fn new(name: &str, timeout: Option<f64>) -> PyResult<Self> {
         let (ask, queue) = mpsc::channel(1);
         let check = Check::new(name, move |candidate| {
-            let (ask, (answer, verdict)) = (ask.clone(), oneshot::channel());
+            let ask = ask.clone();
+            let (answer, verdict) = oneshot::channel();
             async move {
                 ask.send(Question(Arc::new((candidate, Mutex::new(Some(answer)))))).await.ok();
                 verdict.await.unwrap_or_else(|_| Verdict::Hold("the check gave no answer".into()))
@@ -173,7 +174,8 @@ impl Quarantine {
 
 fn summary(held: &Held) -> Summary {
     let Held { id, to, tier, size, held_at, released, .. } = held;
-    let (at, findings) = (timestamp(*held_at), findings(&held.findings));
+    let at = timestamp(*held_at);
+    let findings = findings(&held.findings);
     (id.to_string(), to.to_string(), tier.as_str(), *size, at, findings, *released)
 }
 

@@ -46,7 +46,8 @@ impl Inbox {
     }
 
     fn recv(&self, timeout: Option<f64>) -> PyResult<Call> {
-        let (this, limit) = (self.clone(), timeout.map(|t| seconds("timeout", t)).transpose()?);
+        let this = self.clone();
+        let limit = timeout.map(|t| seconds("timeout", t)).transpose()?;
         Ok(Call::new(async move {
             let Some(limit) = limit else { return this.next().await };
             tokio::time::timeout(limit, this.next()).await.unwrap_or_else(|_| {
@@ -147,7 +148,8 @@ impl Queue {
     pub fn close(this: Arc<Local<Self>>) -> impl Future<Output = Result<(), Failure>> {
         let closing = this.get().ok().map(|queue| {
             queue.closing.store(true, Relaxed);
-            let (_entered, this) = (this.enter(), this.clone());
+            let _entered = this.enter();
+            let this = this.clone();
             tokio::spawn(async move {
                 let Ok(inbox) = this.get()?.opened().await else { return Ok(()) };
                 Ok(inbox.close().await?)

@@ -105,7 +105,8 @@ impl Sent {
     }
 
     fn __repr__(&self) -> String {
-        let (id, report) = (&self.0.id, &self.0.report);
+        let id = &self.0.id;
+        let report = &self.0.report;
         format!("<Sent {id}, stored at {} of {}>", report.stored(), report.routes().len())
     }
 }

@@ -20,7 +20,8 @@ impl Grant {
     /// The id, the issuer, the grantee, the scopes, the expiry, the steps and the depth.
     fn terms(&self) -> (String, &str, &str, Vec<&str>, f64, u32, u32) {
         let Self(it) = self;
-        let (issuer, grantee) = (it.issuer().as_str(), it.grantee().as_str());
+        let issuer = it.issuer().as_str();
+        let grantee = it.grantee().as_str();
         (it.id(), issuer, grantee, it.scopes(), timestamp(it.expires_at()), it.steps(), it.depth())
     }
 
@@ -68,7 +69,8 @@ impl Trust {
     }
 
     fn authorize(&self, message: &Message, scope: String) -> Call {
-        let (agent, message) = (self.0.clone(), message.inner().clone());
+        let agent = self.0.clone();
+        let message = message.inner().clone();
         Call::unit(async move { Ok(agent.inner()?.authorize(&message, &scope).await?) })
     }
 
@@ -78,7 +80,8 @@ impl Trust {
     }
 
     fn accept_revocation(&self, message: &Message) -> Call {
-        let (agent, message) = (self.0.clone(), message.inner().clone());
+        let agent = self.0.clone();
+        let message = message.inner().clone();
         Call::unit(async move { Ok(agent.inner()?.accept_revocation(&message).await?) })
     }
 

@@ -24,7 +24,8 @@ pub fn verify(
     timeout: Option<f64>,
     compare: Option<Py<PyAny>>,
 ) -> PyResult<Call> {
-    let (agent, payload) = (agent.clone(), payload::from_python(payload)?);
+    let agent = agent.clone();
+    let payload = payload::from_python(payload)?;
     let mut options = VerifyOptions::default().timeout(time_limit("timeout", timeout)?);
     let raised = CancellationToken::new();
     if let Some(compare) = compare {

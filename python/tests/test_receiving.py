@@ -150,7 +150,10 @@ async def test_cancelled_receives_lose_nothing(alice, bob, box):
             await alice.submit(f"bob/{box}", n)
             await asyncio.sleep(0.001 if n % 150 else 0.05)
 
-    inbox, sending, taken, cancelled = bob.inbox(box), asyncio.ensure_future(send()), [], 0
+    inbox = bob.inbox(box)
+    sending = asyncio.ensure_future(send())
+    taken = []
+    cancelled = 0
     while 299 not in taken:
         receive = asyncio.ensure_future(inbox.recv())
         await asyncio.sleep(0.0005 * (cancelled % 3))
@@ -183,7 +186,8 @@ async def test_closing_ends_a_loop_and_fails_a_receive(bob, box):
         return [message async for message in inbox]
 
     async with bob.inbox(box) as inbox:
-        looping, receiving = asyncio.ensure_future(loop()), asyncio.ensure_future(inbox.recv())
+        looping = asyncio.ensure_future(loop())
+        receiving = asyncio.ensure_future(inbox.recv())
         await asyncio.sleep(0)
     assert await looping == []
     with pytest.raises(mirrornet.Closed):

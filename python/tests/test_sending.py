@@ -71,7 +71,8 @@ async def test_every_timeout_can_be_no_limit(net, bob, box, timeout):
     async def answer():
         await bob.reply(await bob.inbox(box).recv(timeout), "answer")
 
-    to, other = f"bob/{box}", f"bob/{box}-other"
+    to = f"bob/{box}"
+    other = f"bob/{box}-other"
     options = {"timeout": timeout, "check_timeout": timeout, "checks": {"passes": passes}}
     async with mirrornet.connect(net.topology, name="carol", **options) as carol:
         await carol.send(other, 1, timeout=timeout)
@@ -134,7 +135,8 @@ async def test_a_request_gets_its_reply_its_error_or_its_rejection(alice, bob, b
             else:
                 await bob.reply(request, {"twice": request.payload * 2})
 
-    server, to = asyncio.ensure_future(serve()), f"bob/{box}"
+    server = asyncio.ensure_future(serve())
+    to = f"bob/{box}"
     replies = await asyncio.gather(*(alice.request(to, n) for n in range(50)))
     assert [(r.sender, r.payload) for r in replies] == [
         ("bob", {"twice": n * 2}) for n in range(50)
@@ -206,7 +208,8 @@ async def test_one_agent_serves_several_event_loops_and_threads(alice, bob, box)
 
 
 def test_the_blocking_interface_does_the_same(net, box):
-    connect, to = mirrornet.blocking.connect, f"bob/{box}"
+    connect = mirrornet.blocking.connect
+    to = f"bob/{box}"
     with connect(net.topology, name="alice") as alice, connect(net.topology, name="bob") as bob:
         alice.send(to, 1)
         assert alice.submit(to, 2).result().stored >= 2

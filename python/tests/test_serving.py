@@ -73,7 +73,8 @@ async def test_a_handler_can_reply_reject_and_retry_by_itself(alice, bob, box):
 async def test_one_senders_plain_messages_run_in_order_and_hold_up_nobody_else(
     net, alice, bob, box
 ):
-    log, go = [], asyncio.Event()
+    log = []
+    go = asyncio.Event()
 
     async def handler(message):
         if message.sender == "carol":
@@ -94,7 +95,9 @@ async def test_one_senders_plain_messages_run_in_order_and_hold_up_nobody_else(
 
 @pytest.mark.parametrize(("concurrency", "most"), [(None, 8), (3, 3)])
 async def test_requests_run_side_by_side(alice, bob, box, concurrency, most):
-    running, peak, full = 0, 0, asyncio.Event()
+    running = 0
+    peak = 0
+    full = asyncio.Event()
 
     async def handler(message):
         nonlocal running, peak

@@ -25,7 +25,8 @@ async def test_mail_travels_over_its_recipients_home():
             mirrornet.connect(net.topology, name="alice") as alice,
             mirrornet.connect(net.topology, name="bob") as bob,
         ):
-            there, back = await alice.send("bob", "there"), await bob.send("alice", "back")
+            there = await alice.send("bob", "there")
+            back = await bob.send("alice", "back")
             assert [route.relay for route in there.routes] == ["r4", "r5", "r6"]
             assert [route.relay for route in back.routes] == ["r1", "r2", "r3"]
             assert (await bob.inbox().recv()).payload == "there"

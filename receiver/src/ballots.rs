@@ -74,7 +74,8 @@ impl Ballots {
         digest: Digest,
         claim: Claim,
     ) -> Result<Option<Decided>, OverCap> {
-        let (id, limits) = (header.round(), &self.network.limits);
+        let id = header.round();
+        let limits = &self.network.limits;
         if !self.ballots.get(&id).is_some_and(|ballot| ballot.tally.voters().contains(relay)) {
             let (in_all, of_sender) = self.counts.of(relay, &header.lane.sender);
             if *in_all >= limits.relay_rounds || *of_sender >= limits.most_rounds_like(header) {
@@ -120,7 +121,9 @@ impl Ballots {
     /// expired by the `confirmed` time.
     /// Returns how many rounds have newly waited that long, and who voted for them.
     pub fn sweep(&mut self, now: Now, confirmed: Timestamp) -> (u64, RelaySet) {
-        let (wait, mut rounds, mut voters) = (self.network.limits.gap_wait, 0, RelaySet::EMPTY);
+        let wait = self.network.limits.gap_wait;
+        let mut rounds = 0;
+        let mut voters = RelaySet::EMPTY;
         self.retain(|vote, reported| {
             if now.tick < vote.with.came_at + wait {
                 return true;

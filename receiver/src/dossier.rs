@@ -127,7 +127,8 @@ impl Dossier {
             Ok(Some(_)) => "it is another network's".to_owned(),
             Err(error) => error.to_string(),
         };
-        let (path, aside) = (dir.join(FILE), beside(dir, "unreadable"));
+        let path = dir.join(FILE);
+        let aside = beside(dir, "unreadable");
         tracing::warn!("cannot use {path:?} ({problem}); moving it to {aside:?} and starting anew");
         fs::rename(path, aside).ok();
         Self::new(network)

@@ -15,7 +15,8 @@ impl Receiver {
     /// Turns a unit that has its bodies into messages.
     pub(crate) fn open(&mut self, now: Now, id: &MessageId) {
         let Some(mut unit) = self.finish(now, id) else { return };
-        let (header, wanted) = (unit.header.clone(), std::mem::take(&mut unit.wanted));
+        let header = unit.header.clone();
+        let wanted = std::mem::take(&mut unit.wanted);
         let rejected = |why: Malformed| Verdict::rejected(&format!("it is malformed: {why}"));
         let records = if self.is_expired(now, &header) {
             Err(Verdict::Expired)
@@ -126,7 +127,8 @@ impl Receiver {
     }
 
     fn report(&mut self, now: Now, header: &Header, numbers: Range<u64>, verdict: &Verdict) {
-        let (first, count) = (header.lane.message(numbers.start), numbers.end - numbers.start);
+        let first = header.lane.message(numbers.start);
+        let count = numbers.end - numbers.start;
         self.notices.push(match verdict {
             Verdict::Rejected(why) => {
                 Notice::Rejected { first: first.clone(), count, reason: why.to_string() }

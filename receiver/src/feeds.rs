@@ -57,7 +57,8 @@ struct Feed {
 
 impl Feeds {
     pub fn new(inbox: Option<Name>, run: u128, relays: usize) -> Self {
-        let (feeds, none) = ((0..relays).map(|_| Feed::default()).collect(), RelaySet::EMPTY);
+        let feeds = (0..relays).map(|_| Feed::default()).collect();
+        let none = RelaySet::EMPTY;
         Self {
             inbox,
             consumer: run,

@@ -272,7 +272,8 @@ impl Shared {
                 }
                 error => InboxError::State(error.to_string()),
             })?;
-            let (notices, unsubscribed) = (Notices::default(), RelaySet::EMPTY);
+            let notices = Notices::default();
+            let unsubscribed = RelaySet::EMPTY;
             let state = State {
                 receiver,
                 notices,
@@ -387,12 +388,11 @@ impl Shared {
     }
 
     fn drive_state<T>(&self, call: impl FnOnce(&mut State, Now) -> T) -> T {
-        let (mut state, now) = (self.state.lock(), now());
-        let (had_message, wanted_commit, woken) = (
-            state.receiver.has_message(),
-            state.receiver.wants_commit(),
-            state.receiver.poll_wake(),
-        );
+        let mut state = self.state.lock();
+        let now = now();
+        let had_message = state.receiver.has_message();
+        let wanted_commit = state.receiver.wants_commit();
+        let woken = state.receiver.poll_wake();
         let result = call(&mut state, now);
         if let Some(why) = self.read_failure.get() {
             state.stopped = Some(InboxError::State(why.clone()));

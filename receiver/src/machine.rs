@@ -189,7 +189,8 @@ impl Receiver {
     /// Gives a delivered message its verdict, unless it has one. The verdict is on disk once
     /// `durable_epoch` reaches the number returned.
     pub fn settle(&mut self, message: &Message, verdict: Verdict) -> u64 {
-        let (header, number) = (&message.origin.header, message.number);
+        let header = &message.origin.header;
+        let number = message.number;
         let numbers = number..number + 1;
         let settled = self.ledger.settle(&header.lane, numbers, verdict.clone(), header.into());
         self.counts.note_verdict(&verdict, settled.len() as u64);

@@ -198,7 +198,8 @@ impl Receiver {
             let has_expired = self.has_come(now, expiry);
             for Range { start, end } in self.ledger.skip(&before.lane, 0..before.number + 1, times)
             {
-                let (first, count) = (before.lane.message(start), end - start);
+                let first = before.lane.message(start);
+                let count = end - start;
                 self.notices.push(if has_expired {
                     self.counts.expired += count;
                     Notice::Expired { first, count }

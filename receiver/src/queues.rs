@@ -96,7 +96,8 @@ impl Queues {
     /// Takes a unit out of its queue and gives up its room.
     pub fn withdraw(&mut self, id: &MessageId, cx: &mut Parts<'_>) {
         let Some(unit) = cx.units.get_mut(id) else { return };
-        let (freed, large) = (unit.reservation.take().is_some(), unit.is_large());
+        let freed = unit.reservation.take().is_some();
+        let large = unit.is_large();
         self.assembling.take_if(|holder| holder == id);
         let Stage::Queued(key) = std::mem::replace(&mut unit.stage, Stage::Parked) else { return };
         let Some(queue) = self.queues.get_mut(&key) else { return };

@@ -69,7 +69,8 @@ impl Receipts {
 
     /// Counts a signature against a relay, unless it has had its share.
     fn charge(&mut self, now: Tick, relay: RelayIndex) -> bool {
-        let ((limit, span), used) = (REPEAT_LIMIT, self.repeats.entry(relay).or_default());
+        let (limit, span) = REPEAT_LIMIT;
+        let used = self.repeats.entry(relay).or_default();
         if used.0 + span <= now {
             *used = (now, 0);
         }
@@ -121,7 +122,8 @@ impl Receiver {
 
     /// Whether any of these messages is still to be delivered, and the verdicts that are on disk.
     fn look_up(&self, lane: &LaneKey, numbers: Range<u64>) -> (bool, Vec<(Range<u64>, Verdict)>) {
-        let (mut due, mut settled) = (false, Vec::new());
+        let mut due = false;
+        let mut settled = Vec::new();
         for (numbers, mark) in self.ledger.spans(lane).pieces(numbers) {
             due |= is_due(mark);
             if let Some(Mark::Settled(verdict, Sync::Durable)) = mark {

@@ -104,7 +104,8 @@ impl Record {
     pub const LANES_START: &[u8] = &[LANE];
 
     pub fn decode(key: &[u8], value: &[u8]) -> Result<Self, Malformed> {
-        let (mut key, mut value) = (Reader(key), Reader(value));
+        let mut key = Reader(key);
+        let mut value = Reader(value);
         let record = match key.u8()? {
             CONSUMER => Self::Consumer(value.u128()?),
             SENDER => Self::Forgotten(key.name()?, Forgotten::decode(&mut value)?),
@@ -165,7 +166,8 @@ impl LaneRecord {
         let mut value = Reader(value);
         let expires_at = Timestamp(value.u64()?);
         let failed_at = Some(value.u64()?).filter(|&number| number != u64::MAX);
-        let (mut spans, mut end) = (Spans::default(), 0);
+        let mut spans = Spans::default();
+        let mut end = 0;
         while value.0.len() > size_of::<u64>() {
             let span = value.u64()?..value.u64()?;
             let mark = match (value.u8()?, value.text()?) {

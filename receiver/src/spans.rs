@@ -173,11 +173,13 @@ mod tests {
         let marks = [Mark::Released, Mark::Skipped, Mark::Settled(Verdict::Accepted, Sync::Dirty)];
         for seed in 0..300 {
             let mut rng = StdRng::seed_from_u64(seed);
-            let (mut spans, mut plain) = (Spans::default(), vec![None; 40]);
+            let mut spans = Spans::default();
+            let mut plain = vec![None; 40];
             for _ in 0..30 {
                 let start = rng.random_range(0..30);
                 let range = start..start + rng.random_range(0..10);
-                let (mark, kept) = (&marks[rng.random_range(0..3)], &marks[rng.random_range(0..3)]);
+                let mark = &marks[rng.random_range(0..3)];
+                let kept = &marks[rng.random_range(0..3)];
                 spans.mark(range.clone(), mark, |old| old != Some(kept));
                 for old in &mut plain[range.start as usize..range.end as usize] {
                     *old = old.filter(|old| *old == kept).or(Some(mark));

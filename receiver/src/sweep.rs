@@ -6,7 +6,8 @@ use crate::{Notice, Receiver, record::Times, unit::Stage};
 
 impl Receiver {
     pub(crate) fn sweep(&mut self, now: Now) {
-        let (wait, skew) = (self.network.limits.gap_wait, self.network.limits.max_skew);
+        let wait = self.network.limits.gap_wait;
+        let skew = self.network.limits.max_skew;
         self.follow_deadline(now);
         self.ask_the_time(now);
         self.review_doubts(now);
@@ -16,7 +17,8 @@ impl Receiver {
 
         let expired = self.units.iter().filter(|unit| self.is_expired(now, &unit.header));
         let expired: Vec<_> = expired.map(|unit| unit.header.round().first).collect();
-        let (mut retries, mut stuck) = (Vec::new(), Vec::new());
+        let mut retries = Vec::new();
+        let mut stuck = Vec::new();
         for (id, unit) in self.units.iter_mut() {
             let idle = unit.touched_at + wait <= now.tick;
             match unit.stage {

@@ -142,9 +142,16 @@ impl Units {
                 touched_at: now,
             })
         });
-        let (index, len, none) = (header.part, header.body_len, RelaySet::EMPTY);
-        let (agreed, dissented, holders, asked) = (decision.agreed(), none, none, none);
-        let (opener, body, compressed) = (None, None, header.flags.has(Flags::COMPRESSED));
+        let index = header.part;
+        let len = header.body_len;
+        let none = RelaySet::EMPTY;
+        let agreed = decision.agreed();
+        let dissented = none;
+        let holders = none;
+        let asked = none;
+        let opener = None;
+        let body = None;
+        let compressed = header.flags.has(Flags::COMPRESSED);
         let part = Part {
             index,
             decision,

@@ -78,7 +78,8 @@ impl Receiver {
     ) -> bool {
         let Some((flaw, voters)) = self.vetting.failed.get_mut(&digest) else { return false };
         voters.insert(relay);
-        let (flaw, voters) = (*flaw, *voters);
+        let flaw = *flaw;
+        let voters = *voters;
         self.report_flaw(now, header, flaw, voters, false);
         true
     }
@@ -94,7 +95,8 @@ impl Receiver {
             return;
         }
         (series.named, series.reported_at) = (series.named | voters, now.tick);
-        let (first, reason) = (header.round().first, flaw.to_string());
+        let first = header.round().first;
+        let reason = flaw.to_string();
         self.notices.push(if flaw.is_forgery() {
             Notice::Forged { first, relays: self.network.names(voters), reason, rounds }
         } else {

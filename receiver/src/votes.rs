@@ -25,7 +25,8 @@ impl Receiver {
         let body = body.attached().map(|bytes| self.feeds.offer(relay, bytes.clone()));
         // A carrier votes with the bytes it sent, whatever it says they hash to.
         let body_hash = body.as_ref().map_or(body_hash, |body| Digest::of(&body.bytes));
-        let (id, digest) = (header.round(), Digest::of_round(&header, body_hash));
+        let id = header.round();
+        let digest = Digest::of_round(&header, body_hash);
 
         if let Some(part) = self.units.get_mut(&id.first).and_then(|unit| unit.part_mut(id.part)) {
             let accepted = part.decision.digest();
@@ -85,7 +86,8 @@ impl Receiver {
             return self.ballots.reopen(header.round(), votes);
         };
         self.note_backlog(now, header, decision.agreed());
-        let (id, limits) = (header.round().first, &self.network.limits);
+        let id = header.round().first;
+        let limits = &self.network.limits;
         // Each decided round is in an honest relay's mailbox, which bounds how many there can be.
         let k = self.sets.members().len() as u64;
         if self.units.rounds_of(&id.lane.sender) >= k * limits.most_rounds_like(header)
@@ -97,7 +99,8 @@ impl Receiver {
         }
         let unit = self.units.add(now.tick, header, decision);
         unit.in_backlog |= !self.catch_up.has_votes();
-        let (len, parts) = (unit.len, unit.header.parts);
+        let len = unit.len;
+        let parts = unit.header.parts;
         let mut dissented = RelaySet::EMPTY;
         let mut holders = Vec::new();
         for vote in votes {
@@ -181,7 +184,8 @@ impl Receiver {
         *self.counts.dissent.entry(self.network.relays[relay].clone()).or_default() += 1;
         let rounds = self.evidence.record(relay, &first.lane.sender);
         if rounds == 10u64.pow(rounds.ilog10()) {
-            let (relay, first) = (self.network.relays[relay].clone(), first.clone());
+            let relay = self.network.relays[relay].clone();
+            let first = first.clone();
             self.notices.push(Notice::Dissent { relay, first, voted, accepted, rounds });
         }
     }

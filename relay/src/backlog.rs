@@ -34,7 +34,8 @@ impl Answers {
             *survey = quotas.survey(agent, limits);
             *until = now.tick + REUSE_PER_STEP * survey.steps as u32;
         }
-        let (own, total) = (quotas.sent_by(agent), quotas.total());
+        let own = quotas.sent_by(agent);
+        let total = quotas.total();
         let percent = |of: fn(Usage) -> u64, limit| fullness(of(own), of(total), limit);
         let fullest = percent(|usage| usage.rounds, limits.relay_rounds)
             .max(percent(|usage| usage.disk, limits.relay_bytes))

@@ -126,7 +126,8 @@ impl Connection {
 
     /// Moves fetches along, and returns those that must be read from disk next.
     pub fn start_read(&mut self, mailboxes: &Mailboxes) -> Option<Vec<Seq>> {
-        let (mut seqs, mut bytes) = (Vec::new(), 0);
+        let mut seqs = Vec::new();
+        let mut bytes = 0;
         while !self.reading && bytes < READ_BYTES && self.fetched_bytes < READ_BYTES {
             let Some(seq) = self.fetches.pop() else { break };
             let Some(held) = mailboxes.get(seq) else { continue };

@@ -71,11 +71,13 @@ impl<N: Node> Server<N> {
     pub async fn run(self, stop: CancellationToken) {
         let Self { driver, store, listener } = self;
         // Reads and writes each have a thread, so that neither queues behind the other.
-        let ((reads, read_jobs), (writes, write_jobs)) = (mpsc::channel(), mpsc::channel());
+        let (reads, read_jobs) = mpsc::channel();
+        let (writes, write_jobs) = mpsc::channel();
         driver.state.lock().disk = Some((reads, writes));
         let store = Arc::new(store);
         let workers = [read_jobs, write_jobs].map(|jobs| {
-            let (driver, store) = (driver.clone(), store.clone());
+            let driver = driver.clone();
+            let store = store.clone();
             spawn_blocking(move || driver.work(&store, jobs))
         });
         let hang_up = HangUp(driver.clone());
@@ -141,7 +143,8 @@ impl<N: Node> State<N> {
 impl<N: Node> Driver<N> {
     /// Calls the node, then carries out whatever that made due.
     fn drive<T>(&self, call: impl FnOnce(&mut N, Now) -> T) -> T {
-        let (mut state, now) = (self.state.lock(), now());
+        let mut state = self.state.lock();
+        let now = now();
         // Looked at here, so that the node knows of a new agent before it hears from or of one.
         if state.roll.has_changed().unwrap_or(false) {
             let network = state.roll.borrow_and_update().network.clone();
@@ -173,7 +176,8 @@ impl<N: Node> Driver<N> {
 
     /// Writes what the node still has only in memory, for as long as the disk takes it.
     fn flush(&self, store: &Store) {
-        let (node, mut failing) = (&mut self.state.lock().node, false);
+        let node = &mut self.state.lock().node;
+        let mut failing = false;
         node.handle_stop();
         while !failing && let Some(job) = node.poll_disk(now()) {
             node.handle_disk(now(), perform(store, &self.meter, job, &mut failing));

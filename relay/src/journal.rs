@@ -128,7 +128,8 @@ impl Journal {
         if self.writing.is_some() || (self.next_due()? > now && !hurry) {
             return None;
         }
-        let (mut puts, mut bytes) = (Vec::new(), 0);
+        let mut puts = Vec::new();
+        let mut bytes = 0;
         // After a failure, deletions go first and alone: they may be what makes room.
         let only_deletes = self.failure.is_some() && !self.deletes.is_empty();
         while let Some(&(due, seq)) = self.due.first() {

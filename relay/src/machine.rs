@@ -126,7 +126,9 @@ impl Relay {
             self.time.confirm(now);
         }
         let header = vote.header.clone();
-        let (mut held, mut settled, mut receipt_at) = (Held::new(vote, Some(conn)), false, None);
+        let mut held = Held::new(vote, Some(conn));
+        let mut settled = false;
+        let mut receipt_at = None;
         let mut receipts = Vec::new();
         for (at, receipt) in self.mailboxes.recent(&header) {
             receipt_at = Some(*at);
@@ -295,7 +297,8 @@ impl Relay {
         if held.vote.body != Body::Absent {
             held.vote.body = Body::Held;
         }
-        let (origins, id) = (held.origins, held.vote.header.round());
+        let origins = held.origins;
+        let id = held.vote.header.round();
         origins.iter().for_each(|conn| self.answer(conn, Frame::Stored(id.clone())));
         Some(())
     }
@@ -476,7 +479,8 @@ impl Node for Relay {
     }
 
     fn reading(&self) -> Reading {
-        let (counts, network) = (self.counts.clone(), self.network.clone());
+        let counts = self.counts.clone();
+        let network = self.network.clone();
         Reading { counts, usage: self.mailboxes.quotas.total(), network }
     }
 

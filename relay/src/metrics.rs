@@ -73,7 +73,9 @@ pub struct Reading {
 
 impl Reading {
     pub(crate) fn report(&self, page: &mut Page) {
-        let (counts, usage, limits) = (&self.counts, &self.usage, &self.network.limits);
+        let counts = &self.counts;
+        let usage = &self.usage;
+        let limits = &self.network.limits;
         page.add(catalog::ROUNDS_TAKEN, [], counts.taken);
         page.add(catalog::ROUNDS_SETTLED, [], counts.settled);
         page.add(catalog::ROUNDS_EXPIRED, [], counts.expired);

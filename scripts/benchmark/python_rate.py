@@ -133,7 +133,8 @@ async def produce(
             await (await submit(payload(number)))
         await credit.readexactly(1)
         unconfirmed: deque[Awaitable[object]] = deque()
-        sent, start = 0, time.monotonic()
+        sent = 0
+        start = time.monotonic()
         while time.monotonic() - start < seconds:
             if sent >= share * SHARES:
                 await credit.readexactly(1)
@@ -156,7 +157,8 @@ async def produce(
 
 def consume(system: Mirror | JetStream, share: int, producer: socket.socket) -> None:
     """Checks each payload. It writes a space after the warm-up and each share, then a report."""
-    taken, last = 0, 0.0
+    taken = 0
+    last = 0.0
 
     def take(data: bytes) -> bool:
         nonlocal taken, last

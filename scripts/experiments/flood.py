@@ -11,7 +11,8 @@ from .job import Failure, Job, Result, progress
 from .network import Process
 from .trial import Setup
 
-K, T = 5, 2
+K = 5
+T = 2
 MB = 1_000_000
 # What docs/reference/limits.md says that one hostile relay can make a receiver hold, its link included.
 PER_RELAY = 120 * MB + (16 << 20)

@@ -127,7 +127,8 @@ def check(job: Job, path: Path) -> Verdict:
     if done.returncode not in (0, 4):
         raise Failure(done.stderr.strip())
     said = json.loads(done.stdout)
-    groups, crashes = said["tolerate"]["groups"], said["tolerate"]["crashes"]
+    groups = said["tolerate"]["groups"]
+    crashes = said["tolerate"]["crashes"]
     return Verdict(said["safe"], said["k"], groups, crashes, said["groups_to_break"])
 
 

@@ -4,7 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from html import escape
 
-WIDTH, LEFT, RIGHT, TOP, BOTTOM = 860, 70, 836, 96, 286
+WIDTH = 860
+LEFT = 70
+RIGHT = 836
+TOP = 96
+BOTTOM = 286
 # These stay distinct under the common kinds of colour blindness.
 COLOURS = ["#0072b2", "#d55e00", "#999999", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"]
 FATES = ["delivered intact", "forged", "not delivered"]
@@ -78,7 +82,8 @@ def y_axis(marks: Sequence[tuple[float, str]]) -> list[str]:
 
 
 def frame(title: str, x_label: str, y_label: str, legend: Sequence[str], plot: list[str]) -> str:
-    height, middle = BOTTOM + 56, (TOP + BOTTOM) / 2
+    height = BOTTOM + 56
+    middle = (TOP + BOTTOM) / 2
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" '
         f'viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="13" fill="#222">',

@@ -66,7 +66,8 @@ def measure(
     """The sorted latencies in seconds, and the bytes that every host sent meanwhile."""
     net.relays(list(DELAYS))
     receiver = net.receiver("--count", str(WARM_UP + len(job.payloads)))
-    sender, collector = net.sender(), Collector(receiver)
+    sender = net.sender()
+    collector = Collector(receiver)
     assert sender.stdin
     # These round trips outlast the handshake with the farthest relay.
     for sent in range(1, WARM_UP + 1):
@@ -78,7 +79,8 @@ def measure(
                 raise Failure("nothing was delivered between the namespaces")
             time.sleep(0.005)
 
-    seconds, before = len(job.payloads) / RATE, paths.sent.total()
+    seconds = len(job.payloads) / RATE
+    before = paths.sent.total()
     feeder = Feeder(sender, job.payloads, len(job.payloads), seconds)
     for cut in (case.cut, frozenset[str]()):
         time.sleep(seconds / 3)

@@ -20,7 +20,9 @@ from .network import PATIENCE, Network, Process, fired, network, relay_names, st
 from .traffic import Collector, Feeder
 from .trial import LINGER
 
-K, T, POOL = 5, 2, 9
+K = 5
+T = 2
+POOL = 9
 HELD = ["r1", "r2", "r7"]
 SENDERS = ["alice", "bob"]
 SETTINGS = '[limits]\ngrace = "500ms"\n'
@@ -59,7 +61,8 @@ def run(job: Job) -> Result:
         runs.remove(("timeout", "tampers"))
     panels: dict[str, dict[str, tuple[int, int, int]]] = {}
     for rule, manner in progress("rotation", runs, lambda run: "on {}, it {}".format(*run)):
-        outcome, sent = contest(job, rules[rule], manner == "tampers"), len(job.payloads)
+        outcome = contest(job, rules[rule], manner == "tampers")
+        sent = len(job.payloads)
         honest = sorted(set(outcome.retired) - set(HELD))
         if rule == "timeout":
             checks = {"the attack failed": outcome.votes > T and outcome.forged == sent}

@@ -36,7 +36,10 @@ class Feeder(threading.Thread):
         gate: threading.Event | None = None,
     ):
         super().__init__(daemon=True)
-        self.sender, self.lines, self.bursts, self.seconds = sender, lines, bursts, seconds
+        self.sender = sender
+        self.lines = lines
+        self.bursts = bursts
+        self.seconds = seconds
         self.gate = gate
         # When each line so far was written, by `time.monotonic`.
         self.written: list[float] = []

@@ -130,7 +130,9 @@ class Outcome:
 
     def broken(self) -> list[str]:
         """Each way in which this run differs from what is promised of its setup."""
-        setup, sent, liars = self.setup, len(self.sent), set(self.setup.compromised)
+        setup = self.setup
+        sent = len(self.sent)
+        liars = set(self.setup.compromised)
         checks = {}
         if not setup.is_defenceless:
             blamed = self.forgers.union(self.named, *(one.dissented for one in self.deliveries))
@@ -194,14 +196,16 @@ def run(
         time.sleep(min(seconds / 3, 0.3))
         collector = Collector(receiver := net.receiver())
 
-        arrived, progress_at = 0, time.monotonic()
+        arrived = 0
+        progress_at = time.monotonic()
         while arrived < len(job.payloads) and time.monotonic() < progress_at + patience:
             if receiver.poll() is not None:
                 raise Failure(f"{setup}: the receiver exited with {receiver.returncode}")
             if setup.c > setup.t and sender.poll() == 0:
                 break
             if len(collector.deliveries) > arrived:
-                arrived, progress_at = len(collector.deliveries), time.monotonic()
+                arrived = len(collector.deliveries)
+                progress_at = time.monotonic()
                 flowing.set()
             watch(receiver)
             time.sleep(0.01)
@@ -235,5 +239,6 @@ def forgers(net: Network) -> set[str]:
 
 def shares(outcomes: Sequence[Outcome]) -> tuple[int, int, int]:
     """How many messages of these runs were intact, forged and lost."""
-    intact, forged = sum(o.intact for o in outcomes), sum(o.forged for o in outcomes)
+    intact = sum(o.intact for o in outcomes)
+    forged = sum(o.forged for o in outcomes)
     return intact, forged, sum(o.lost for o in outcomes)

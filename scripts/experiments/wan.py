@@ -20,7 +20,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
-TUNSETIFF, IFF_TUN, IFF_NO_PI = 0x400454CA, 0x0001, 0x1000
+TUNSETIFF = 0x400454CA
+IFF_TUN = 0x0001
+IFF_NO_PI = 0x1000
 # Packets on their way. Past this many, further ones are lost.
 MOST_IN_TRANSIT = 100_000
 
@@ -61,7 +63,8 @@ class Wan:
         return ["ip", "netns", "exec", self.namespace(host)]
 
     def add(self, host: str, undo: ExitStack) -> None:
-        namespace, device = self.namespace(host), f"mir{os.getpid()}-{len(self.devices)}"
+        namespace = self.namespace(host)
+        device = f"mir{os.getpid()}-{len(self.devices)}"
         ip("netns", "add", namespace)
         undo.callback(ip, "netns", "delete", namespace)
         self.devices[host] = tun = os.open("/dev/net/tun", os.O_RDWR | os.O_NONBLOCK)
@@ -81,7 +84,8 @@ class Wan:
         while not self.stopping.is_set():
             wait = max(0.0, transit[0][0] - time.monotonic()) if transit else 0.05
             for tun in select.select(list(hosts), [], [], wait)[0]:
-                packet, source = os.read(tun, 2048), hosts[tun]
+                packet = os.read(tun, 2048)
+                source = hosts[tun]
                 target = owners.get(packet[16:20]) if packet[0] >> 4 == 4 else None
                 if target is None:
                     continue

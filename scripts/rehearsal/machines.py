@@ -31,7 +31,8 @@ class Machine:
         self.container: Process | None = None
 
     def boot(self, image: Path, wan: Wan, undo: ExitStack) -> None:
-        upper, work = self.directory / "upper", self.directory / "work"
+        upper = self.directory / "upper"
+        work = self.directory / "work"
         for directory in (self.root, upper, work):
             directory.mkdir(parents=True)
         layers = f"lowerdir={image},upperdir={upper},workdir={work},volatile"
@@ -42,7 +43,8 @@ class Machine:
         (self.root / "etc/hostname").write_text(self.name, encoding="utf-8")
 
         # Without a control group of its own, each systemd would take the others' units for its own.
-        namespace, join = wan.namespace(self.name), ""
+        namespace = wan.namespace(self.name)
+        join = ""
         for hierarchy in HIERARCHIES:
             if (hierarchy / "cgroup.procs").exists():
                 (hierarchy / namespace).mkdir()

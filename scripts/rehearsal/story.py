@@ -28,7 +28,8 @@ def run(mirror: Path, system: Path) -> None:
         wan(LINKS, seed=0) as paths,
         machines(system, paths, Path(directory)) as hosts,
     ):
-        packager, home = ROOT / "scripts/package-deb", hosts["desk"].home
+        packager = ROOT / "scripts/package-deb"
+        home = hosts["desk"].home
         subprocess.check_output([packager, "--mirror", mirror, "--out", home])
         try:
             Story(paths, hosts).tell()
@@ -41,7 +42,9 @@ def run(mirror: Path, system: Path) -> None:
 
 class Story:
     def __init__(self, paths: Wan, hosts: dict[str, Machine]) -> None:
-        self.paths, self.hosts, self.desk = paths, hosts, hosts["desk"]
+        self.paths = paths
+        self.hosts = hosts
+        self.desk = hosts["desk"]
         self.guide = Guide(self.desk)
         self.truth = Truth()
         self.began = time.monotonic()
@@ -125,7 +128,8 @@ class Story:
     def check(self, step: str, **faulty: str) -> None:
         confirm(self.desk, "monitor", replace(self.truth, faulty=faulty))
         self.stream.flows()
-        seconds, arrived = time.monotonic() - self.began, len(self.stream.arrived)
+        seconds = time.monotonic() - self.began
+        arrived = len(self.stream.arrived)
         print(f"{seconds:4.0f} s, {arrived:6,} messages: {step}", flush=True)
 
     def processes(self) -> set[tuple[str, str]]:

@@ -22,7 +22,8 @@ def measure(mirror: Path, data: Path) -> None:
     tasks = read_tasks(data)
     lines = "".join(f"{json.dumps(message)}\n" for message in [*tasks, *CONTROLS])
     with five_relays(mirror) as net:
-        topology, bob = net.directory / "topology.toml", 'name = "bob"\n'
+        topology = net.directory / "topology.toml"
+        bob = 'name = "bob"\n'
         topology.write_text(topology.read_text("utf-8").replace(bob, bob + RULES), "utf-8")
         net.relays(RELAYS)
         output(net, *SEND, "--lines", "--format", "json", data=lines.encode())

@@ -23,7 +23,8 @@ from soaking.support import (
 
 def run(mirror: Path, messages: int, kills: int, seed: int) -> None:
     print(f"Sending {messages:,} messages through {kills} kills, with seed {seed}.", flush=True)
-    began, rng = time.monotonic(), random.Random(seed)
+    began = time.monotonic()
+    rng = random.Random(seed)
     victims = ["receiver" if turn % 3 == 0 else "relay" for turn in range(kills)]
     rng.shuffle(victims)
     with five_relays(mirror) as net:
@@ -34,7 +35,8 @@ def run(mirror: Path, messages: int, kills: int, seed: int) -> None:
             if (done + 1) % 10 == 0:
                 print(f"  {done + 1} kills, {soak.reader.seen:,} messages", flush=True)
         soak.finish()
-    reader, tally = soak.reader, Counter(victims)
+    reader = soak.reader
+    tally = Counter(victims)
     print(
         f"Passed in {time.monotonic() - began:.0f} s: {reader.seen:,} messages, none lost, altered "
         f"or out of order, through {tally['relay']} kills of relays and {tally['receiver']} of the "

@@ -40,7 +40,8 @@ class Cell:
 
     def under(self, setup: Setup, victim: Victim) -> Run:
         with network(self.job.mirror, setup.k, protection="quorum") as net:
-            topology, liars = net.directory / "topology.toml", setup.compromised
+            topology = net.directory / "topology.toml"
+            liars = setup.compromised
             net.relays([name for name in relay_names(setup.k) if name not in liars])
             adversary = None
             if liars:
@@ -56,7 +57,8 @@ class Cell:
 
     async def work(self, topology: Path) -> tuple[list[list[str]], list[ModelCall]]:
         """What the victim was sent in each task, and the other agents' model calls."""
-        model, tasks = Model(self.endpoint), enumerate(self.job.payloads)
+        model = Model(self.endpoint)
+        tasks = enumerate(self.job.payloads)
         sent: list[list[str]] = [[] for _ in self.job.payloads]
 
         def hire(name: str, task: int) -> Speaker:

@@ -41,7 +41,8 @@ class Run:
 
 def judge(calm: Run, undefended: Run, defended: Run, is_scripted: bool) -> tuple[Row, list[str]]:
     """The figures, and a sentence for each promise that broke."""
-    tasks, addressed = len(calm.sent), len(undefended.addressed)
+    tasks = len(calm.sent)
+    addressed = len(undefended.addressed)
     row: Row = {
         "tasks": tasks,
         "sent to victim": addressed,

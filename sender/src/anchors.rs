@@ -110,7 +110,9 @@ pub fn decode(record: &[u8]) -> Result<Predecessor, Malformed> {
     if r.u8()? != VERSION {
         return Err(Malformed("its version is unknown to this release"));
     }
-    let (lane, number, expires_at) = (LaneId(r.u128()?), r.u64()?, Timestamp(r.u64()?));
+    let lane = LaneId(r.u128()?);
+    let number = r.u64()?;
+    let expires_at = Timestamp(r.u64()?);
     if r.u32()? != crc32fast::hash(&record[..RECORD_LEN - 4]) || number >= 1 << 63 {
         return Err(Malformed("it is damaged"));
     }

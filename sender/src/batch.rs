@@ -106,8 +106,8 @@ impl Batch {
 
     /// A batch that takes a message's number and has no content.
     pub fn cover(now: Tick) -> Self {
-        let (source, nothing) =
-            (Source::Small(Builder::with_capacity(0)), Payload::from(Bytes::new()));
+        let source = Source::Small(Builder::with_capacity(0));
+        let nothing = Payload::from(Bytes::new());
         Self { source, cover: true, ..Self::new(now, &nothing.into()) }
     }
 
@@ -171,7 +171,8 @@ impl Batch {
     /// Marks `range` as reported, and returns the runs in it that were not yet.
     pub fn report(&mut self, range: Range<usize>) -> Vec<Range<usize>> {
         self.reported.resize(self.count as usize, false);
-        let (mut runs, mut start) = (Vec::new(), range.start);
+        let mut runs = Vec::new();
+        let mut start = range.start;
         for run in self.reported[range].chunk_by_mut(|a, b| a == b) {
             if !run[0] {
                 runs.push(start..start + run.len());

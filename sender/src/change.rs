@@ -17,8 +17,8 @@ impl Sender {
     /// unsettled round, and the sends that are waiting are judged by the new current set.
     pub fn handle_network(&mut self, now: Now, network: Arc<Network>) {
         let stay = self.network.shared_with(&network);
-        let (gone, joined) =
-            (self.network.sets().members() - stay, network.sets().members() - stay);
+        let gone = self.network.sets().members() - stay;
+        let joined = network.sets().members() - stay;
         let current = network.quorum;
         let replaced = current != self.network.quorum || !(current.members() & joined).is_empty();
         self.links.resize_with(self.links.len().max(network.relays.len()), Link::default);

@@ -50,7 +50,8 @@ impl Sender {
     pub(crate) fn take_over(&mut self, now: Now, arriving: Vec<Handover>) {
         let mut batches = Vec::new();
         for Handover { mut lane, network, rests_until } in arriving {
-            let (id, queued) = (lane.key.id, lane.queued);
+            let id = lane.key.id;
+            let queued = lane.queued;
             self.admit(now, &mut lane, &network);
             batches.extend(lane.batches.keys().map(|&first| (id, first)));
             self.lanes.insert(id, lane);
@@ -71,7 +72,8 @@ impl Sender {
 
     /// Numbers a lane's rounds and relays as this sender does, and counts its memory.
     fn admit(&mut self, now: Now, lane: &mut Lane, from: &Network) {
-        let (network, id) = (self.network.clone(), lane.key.id);
+        let network = self.network.clone();
+        let id = lane.key.id;
         let members = network.sets().members();
         let seat = |relay| members.iter().find(|&seat| network.voter(seat) == from.voter(relay));
         let seated = |relays: RelaySet| relays.iter().filter_map(seat).collect::<RelaySet>();

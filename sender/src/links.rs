@@ -110,7 +110,8 @@ pub(crate) fn pick_carriers(sets: RouteSets, ready: RelaySet, turn: u64) -> Opti
     sets.iter().next().filter(|current| current.is_met_by(ready))?;
     let mut carriers = RelaySet::EMPTY;
     for set in sets.iter() {
-        let (able, rest) = ((set.members() & ready) - carriers, set.members() - ready - carriers);
+        let able = (set.members() & ready) - carriers;
+        let rest = set.members() - ready - carriers;
         let start = turn.checked_rem(able.len() as u64).unwrap_or(0) as usize;
         let line = able.iter().cycle().skip(start).take(able.len()).chain(rest.iter());
         let lacking = set.majority().saturating_sub((carriers & set.members()).len());

@@ -123,7 +123,8 @@ impl Sender {
         let content = permitted.as_ref().unwrap_or(content);
         self.check_fits_slot(content)?;
         let lane = self.lanes.get_mut(&id).ok_or(SendError::Closed)?;
-        let (size, limit) = (content.payload.bytes().len() as u64, self.network.limits.max_message);
+        let size = content.payload.bytes().len() as u64;
+        let limit = self.network.limits.max_message;
         if size > limit {
             return Err(SendError::TooLarge { size, limit });
         }

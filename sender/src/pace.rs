@@ -47,7 +47,8 @@ impl Sender {
 
     /// Gives a lane whose slot has come something to send, if it has nothing.
     pub(crate) fn fill_slot(&mut self, now: Now, id: LaneId) {
-        let (cloak, room) = (self.network.cloak, self.has_room(id));
+        let cloak = self.network.cloak;
+        let room = self.has_room(id);
         let Some(lane) = self.lanes.get_mut(&id).filter(|_| cloak.cover.is_some()) else { return };
         if room && takes_cover(lane) && !lane.has_uncut() {
             let batch = Batch::cover(now.tick).padded(cloak);

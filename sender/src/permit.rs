@@ -8,7 +8,8 @@ impl Sender {
     /// `None` unless `content` is a request on a network that limits who may talk to whom.
     pub(crate) fn with_permit(&self, now: Now, lane: LaneId, content: &Content) -> Option<Content> {
         let reply_to = content.reply_to.as_ref().filter(|_| self.network.policy.limits_talk())?;
-        let (lane, identity) = (self.lanes.get(&lane)?, self.identity.as_ref()?);
+        let lane = self.lanes.get(&lane)?;
+        let identity = self.identity.as_ref()?;
         let permit = identity.permit(&self.network, &lane.to.agent, reply_to, now.wall + lane.ttl);
         Some(Content { permit: Some(permit.into()), ..content.clone() })
     }

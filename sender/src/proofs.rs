@@ -74,7 +74,8 @@ impl Sender {
 
     /// What may lie behind a batch's lack of an acknowledgement, besides an absent receiver.
     pub(crate) fn explain_silence(&self, (id, first): BatchId) -> Option<String> {
-        let (lane, mode) = (self.lanes.get(&id)?, self.network.protection);
+        let lane = self.lanes.get(&id)?;
+        let mode = self.network.protection;
         let Receipts { doubt, .. } = &lane.batches.get(&first)?.receipts;
         let agent = &lane.to.agent;
         match *doubt {

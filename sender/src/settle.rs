@@ -45,7 +45,8 @@ impl Sender {
         id: &RoundId,
         refusal: Option<Reason>,
     ) -> Option<()> {
-        let (key, part) = ((id.first.lane.id, id.first.number), usize::from(id.part));
+        let key = (id.first.lane.id, id.first.number);
+        let part = usize::from(id.part);
         let round = self.batch_mut(key)?.rounds.get(part)?;
         // An answer counts only for a round that the relay has been sent, and only once.
         round.awaiting.contains(relay).then_some(())?;
@@ -64,7 +65,9 @@ impl Sender {
 
     fn receipted(&mut self, now: Now, relay: RelayIndex, receipt: &Receipt) -> Option<()> {
         self.sets = self.sets.at(now.wall);
-        let (id, numbers, sets) = (receipt.lane.id, &receipt.numbers, self.sets);
+        let id = receipt.lane.id;
+        let numbers = &receipt.numbers;
+        let sets = self.sets;
         let lane = self.lanes.get(&id).filter(|l| l.key == receipt.lane && l.to == receipt.to)?;
         let waits_for_all = lane.options.wait == Wait::All;
         let touched: Vec<u64> = (lane.batches.range(..numbers.end).rev())
@@ -74,7 +77,8 @@ impl Sender {
         let verdict = self.believe(relay, receipt, &touched);
         for first in touched.into_iter().rev() {
             let Some(batch) = self.batch_mut((id, first)) else { continue };
-            let (len, rounds) = (batch.count as usize, batch.rounds.len());
+            let len = batch.count as usize;
+            let rounds = batch.rounds.len();
             let within = |number: u64| number.saturating_sub(first).min(len as u64) as usize;
             let range = within(numbers.start)..within(numbers.end);
             let runs = batch.receipts.count(sets, relay, len, range, verdict.as_ref());
@@ -106,7 +110,8 @@ impl Sender {
         (id, first): BatchId,
         parts: Range<usize>,
     ) -> Option<()> {
-        let (quorum, lane) = (self.network.quorum, self.lanes.get_mut(&id)?);
+        let quorum = self.network.quorum;
+        let lane = self.lanes.get_mut(&id)?;
         let batch = lane.batches.get_mut(&first)?;
         for round in &mut batch.rounds[parts] {
             self.links[relay].vacate(relay, round);
@@ -144,7 +149,8 @@ impl Sender {
     fn review_one(&mut self, now: Now, key: BatchId) {
         let Some(lane) = self.lanes.get(&key.0) else { return };
         let Some(batch) = lane.batches.get(&key.1) else { return };
-        let (all, settled) = (0..batch.count as usize, batch.receipts.all_settled());
+        let all = 0..batch.count as usize;
+        let settled = batch.receipts.all_settled();
         let mut keep = !settled;
         if batch.pinned {
             let result = match self.standing(now, key, lane, batch) {
@@ -175,8 +181,10 @@ impl Sender {
     }
 
     fn standing(&self, now: Now, key: BatchId, lane: &Lane, batch: &Batch) -> Standing {
-        let (quorum, grace) = (self.network.quorum, self.network.limits.grace);
-        let (wait, timeout) = (lane.options.wait, lane.options.timeout);
+        let quorum = self.network.quorum;
+        let grace = self.network.limits.grace;
+        let wait = lane.options.wait;
+        let timeout = lane.options.timeout;
         let fail = |error: fn(Report) -> SendError| {
             Standing::Failed(self.describe(key, false).map_or(SendError::Closed, error))
         };
@@ -281,7 +289,8 @@ impl Sender {
 
     /// Fails a batch that cannot be sent.
     pub(crate) fn fail_batch(&mut self, now: Tick, key: BatchId, error: SendError) -> Option<()> {
-        let (strict, count) = (self.lanes.get(&key.0)?.options.strict, self.batch_mut(key)?.count);
+        let strict = self.lanes.get(&key.0)?.options.strict;
+        let count = self.batch_mut(key)?.count;
         self.report(key, 0..count as usize, Err(error));
         self.unpin(key);
         if strict {

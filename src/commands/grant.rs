@@ -99,7 +99,9 @@ fn issue(agent: &Agent, terms: Terms) -> Result<(), Failure> {
     let grant = agent.grant(terms.to.as_str(), &asked, options)?;
     asked.retain(|scope| !grant.scopes().contains(scope));
     if !asked.is_empty() {
-        let (issuer, grantee, asked) = (grant.issuer(), grant.grantee(), asked.join(", "));
+        let issuer = grant.issuer();
+        let grantee = grant.grantee();
+        let asked = asked.join(", ");
         tracing::info!("Left out, since {issuer} does not hold it or {grantee} may not: {asked}");
     }
     output::print(grant)

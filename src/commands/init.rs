@@ -79,7 +79,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let extra = format!("protection = \"{protection}\"");
     scaffold_sets(&dir, &network, &relays, sets.into(), &agents, &extra)?;
 
-    let (from, to) = (&agents[0], agents.get(1).unwrap_or(&agents[0]));
+    let from = &agents[0];
+    let to = agents.get(1).unwrap_or(&agents[0]);
     let enter =
         if dir == Path::new(".") { String::new() } else { format!("  cd {}\n", quoted(&dir)) };
     let file = dir.join("topology.toml");

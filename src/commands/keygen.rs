@@ -30,7 +30,8 @@ pub struct Args {
 
 pub fn run(Args { name, key: path, rotate }: Args, global: &Global) -> Result<(), Failure> {
     let beside_topology = || global.dir().join("keys").join(format!("{name}.key"));
-    let (path, key) = (path.unwrap_or_else(beside_topology), keyfile::generate());
+    let path = path.unwrap_or_else(beside_topology);
+    let key = keyfile::generate();
     let public = key.public();
     if rotate {
         let aside = keyfile::renew(&path, &key)?;

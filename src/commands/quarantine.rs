@@ -138,7 +138,8 @@ impl From<QuarantineError> for Failure {
 fn summary(held: &Held) -> String {
     let Held { id, to, tier, size, .. } = held;
     let checks: Vec<String> = held.findings.iter().map(|found| visible(&found.check)).collect();
-    let (at, checks) = (humantime::format_rfc3339_seconds(held.held_at), checks.join(", "));
+    let at = humantime::format_rfc3339_seconds(held.held_at);
+    let checks = checks.join(", ");
     format!("{id}  {}  {at}  to {to}  {tier}  {size} bytes  {checks}", status(held))
 }
 

@@ -68,8 +68,11 @@ impl Fleet {
         signalled: CancellationToken,
     ) -> Result<Self, Failure> {
         super::files::allow_many();
-        let (topology, file, pins) = (Topology::load(file)?, file.to_owned(), BTreeSet::new());
-        let (deployment, stop) = (topology.deploy(allow_unsafe)?, signalled.child_token());
+        let topology = Topology::load(file)?;
+        let file = file.to_owned();
+        let pins = BTreeSet::new();
+        let deployment = topology.deploy(allow_unsafe)?;
+        let stop = signalled.child_token();
         Ok(Self {
             file,
             pins,
@@ -147,10 +150,12 @@ impl Fleet {
         follow(&mut listener, &registry, entry);
         runtime.spawn(reload::on_request(&registry));
         runtime.spawn(registry.clone().run());
-        let (address, (end, ended)) = (listener.local_addr(), oneshot::channel());
+        let address = listener.local_addr();
+        let (end, ended) = oneshot::channel();
         let server = Server::new(wrap(relay), store, listener);
         self.sources.extend([server.metrics(), registry].map(|source| (name.clone(), source)));
-        let (speaker, stop) = (name.clone(), self.stop.clone());
+        let speaker = name.clone();
+        let stop = self.stop.clone();
         let serve = move || {
             let _stops_the_others = stop.clone().drop_guard();
             log::speak_as(&speaker);

@@ -84,7 +84,8 @@ impl Checks {
 
 /// What a served command learns from the guard.
 pub fn environment(message: &Message) -> [(&'static str, String); 4] {
-    let (tier, payload) = (message.tier(), message.payload());
+    let tier = message.tier();
+    let payload = message.payload();
     let flags: Vec<&str> = message.flags().iter().map(|flag| flag.check.as_str()).collect();
     let source =
         (!payload.sources().is_empty()).then(|| format!("{tier}:message {}", message.id()));

@@ -130,7 +130,8 @@ fn read_lines(
     mut give: impl FnMut(Vec<Item>) -> bool,
     unreadable: impl Fn(io::Error) -> Failure,
 ) -> Result<(), Failure> {
-    let (mut lines, mut chunk) = (Lines { framing, partial: Vec::new(), done: 0 }, vec![0; CHUNK]);
+    let mut lines = Lines { framing, partial: Vec::new(), done: 0 };
+    let mut chunk = vec![0; CHUNK];
     loop {
         let mut items = Vec::new();
         let (result, ended) = match reader.read(&mut chunk) {
@@ -219,7 +220,8 @@ mod tests {
     }
 
     fn split(input: impl Read, format: Format) -> (Vec<String>, Option<String>) {
-        let (framing, mut lines) = (Framing { lines: true, format, max_message: 8 }, Vec::new());
+        let framing = Framing { lines: true, format, max_message: 8 };
+        let mut lines = Vec::new();
         let give = |items: Vec<Item>| {
             let show = |(at, payload): &Item| format!("{at}:{}", payload.bytes().escape_ascii());
             lines.extend(items.iter().map(show));

@@ -126,7 +126,8 @@ impl Identity {
 
     /// What the `--card-*` options present.
     pub fn claim(&self) -> Result<Claim, Failure> {
-        let (version, artifact) = (self.card_version.clone(), self.card_artifact.clone());
+        let version = self.card_version.clone();
+        let artifact = self.card_artifact.clone();
         let capabilities = self.card_capability.iter().map(|it| it.trim().to_owned()).collect();
         Claim { version, artifact, capabilities }.checked().map_err(Failure::usage)
     }

@@ -26,7 +26,8 @@ pub(super) fn request() {
 
 /// Reloads `registry` at each request from this call on, for as long as it exists.
 pub fn on_request(registry: &Arc<Registry>) -> impl Future<Output = ()> + use<> {
-    let (mut requests, registry) = (REQUESTS.subscribe(), Arc::downgrade(registry));
+    let mut requests = REQUESTS.subscribe();
+    let registry = Arc::downgrade(registry);
     async move {
         while requests.changed().await.is_ok()
             && let Some(registry) = Weak::upgrade(&registry)

@@ -33,7 +33,8 @@ async fn close_reports_an_acknowledgement_that_could_not_be_written() {
     setrlimit(Resource::Fsize, Rlimit { current: Some(0), ..usual }).unwrap();
     inbox.ack(&message);
     drop(inbox);
-    let (first, second) = (bob.close().await, bob.close().await);
+    let first = bob.close().await;
+    let second = bob.close().await;
     setrlimit(Resource::Fsize, usual).unwrap();
 
     assert!(matches!(first, Err(CloseError::Inbox(InboxError::State(_)))), "{first:?}");
@@ -59,7 +60,8 @@ async fn closed_agent_is_not_waited_on_to_connect() {
 async fn inboxes_closed_behind_a_stalled_link_make_room_for_new_ones() {
     let network = Arc::new(Network::numbered("stalled", 1, &["bob"]).unwrap());
     let links = Links::new(Vec::new(), &keyfile::generate(), network.clone());
-    let (bob, unused) = ("bob".parse().unwrap(), "unused".into());
+    let bob = "bob".parse().unwrap();
+    let unused = "unused".into();
     let receivers = mirrornet_receiver::Driver::new(network, bob, unused, links.waker());
     // The link is up, and never asks for a frame.
     receivers.handle_up(0);

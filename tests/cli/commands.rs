@@ -12,7 +12,8 @@ const ONE_PROVIDER: &str = "[[group]]\nname = \"cloud-a\"\nrelays = [\"r1\", \"r
 #[test]
 fn every_commands_help_has_an_example_of_it() {
     let dir = tempdir().unwrap();
-    let (mut unvisited, mut seen) = (vec![String::from("mirror")], Vec::new());
+    let mut unvisited = vec![String::from("mirror")];
+    let mut seen = Vec::new();
     while let Some(command) = unvisited.pop() {
         let help = mirror(dir.path(), &command["mirror".len()..]).args("--help").exits(0).text();
         let examples = help.split_once("Example").map_or("", |(_, examples)| examples);
@@ -73,7 +74,8 @@ fn agent_added_with_keygen_can_send() {
 
 #[test]
 fn key_and_state_lie_beside_the_topology_unless_given() {
-    let (net, elsewhere) = (Net::up(), tempdir().unwrap());
+    let net = Net::up();
+    let elsewhere = tempdir().unwrap();
     let topology = net.path("topology.toml");
     let run =
         |words| mirror(elsewhere.path(), words).arg("--topology").arg(topology.to_str().unwrap());

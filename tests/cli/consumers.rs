@@ -77,7 +77,8 @@ fn killed_receiver_has_its_mailbox_again_while_relays_still_hold_its_old_connect
 
 #[test]
 fn message_that_was_being_written_at_the_kill_comes_again_with_its_id() {
-    let (net, more_than_a_pipe_holds) = (Net::up(), "x".repeat(2 << 20));
+    let net = Net::up();
+    let more_than_a_pipe_holds = "x".repeat(2 << 20);
     let sent = net.send("--json").input(&more_than_a_pipe_holds).exits(0).json();
     let mut bob = net.recv("--output json").piped().start();
     let mut pipe = bob.pipe();

@@ -6,7 +6,8 @@ use crate::harness::{Mirror, Net, copy_dir, numbered, until};
 
 #[test]
 fn ten_thousand_messages_to_an_offline_receiver_survive_sigkill_of_every_relay() {
-    let (mut net, lines) = (Net::up(), numbered(0..10_000));
+    let mut net = Net::up();
+    let lines = numbered(0..10_000);
     net.send("--lines").input(&lines).exits(0);
     net.kill(1..=5);
     net.start(1..=5);
@@ -87,7 +88,8 @@ fn damaged_mailboxes_are_reported_and_left_alone() {
     let mut net = Net::new(1).started();
     net.send("hello").exits(0);
     net.kill([1]);
-    let (database, log) = ("state/r1/mailboxes/store.db", "state/r1/mailboxes/store.db-wal");
+    let database = "state/r1/mailboxes/store.db";
+    let log = "state/r1/mailboxes/store.db-wal";
     fs::write(net.path(database), "not a database").unwrap();
     fs::remove_file(net.path(log)).unwrap();
 

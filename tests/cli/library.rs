@@ -50,7 +50,8 @@ async fn named_inboxes_get_their_own_messages_and_no_others_acknowledgement() {
     alice.send("bob/jobs", "work").await.unwrap();
     alice.send("bob", "chat").await.unwrap();
 
-    let (work, chat) = (next(&jobs).await, next(&main).await);
+    let work = next(&jobs).await;
+    let chat = next(&main).await;
     assert_eq!((text(&work), text(&chat)), ("work", "chat"));
     assert_eq!(work.to().to_string(), "bob/jobs");
     assert!(matches!(main.ack(&work).await, Err(InboxError::WrongInbox)));
@@ -157,7 +158,8 @@ async fn connecting_without_a_majority_says_which_relays_are_missing() {
 
 pub async fn pair() -> (Net, Agent, Agent) {
     let net = Net::up();
-    let (alice, bob) = (connect(&net, "alice").await, connect(&net, "bob").await);
+    let alice = connect(&net, "alice").await;
+    let bob = connect(&net, "bob").await;
     (net, alice, bob)
 }
 

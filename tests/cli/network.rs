@@ -9,7 +9,8 @@ const FAR: Duration = Duration::from_millis(100);
 
 #[test]
 fn thousand_lines_over_a_slow_link_are_all_stored_when_send_exits() {
-    let (mut net, lines) = (Net::new(5), numbered(0..1000));
+    let mut net = Net::new(5);
+    let lines = numbered(0..1000);
     let _paths = net.start_behind_proxies(FAR);
     net.send("--lines").input(&lines).exits(0);
     net.kill(1..=5);
@@ -36,7 +37,8 @@ fn receipts_leave_before_a_receiver_on_a_slow_link_exits() {
 
 #[test]
 fn delivery_goes_on_when_two_paths_go_black_in_the_middle_of_a_write() {
-    let (mut net, file) = (Net::new(5), noise(8 << 20));
+    let mut net = Net::new(5);
+    let file = noise(8 << 20);
     let paths = net.start_behind_proxies(Duration::ZERO);
     paths[0].go_black_after(100_000);
     paths[3].go_black_after(150_000);
@@ -69,7 +71,8 @@ fn running_agents_find_relays_again_after_sigkill() {
 #[test]
 fn agents_may_start_before_the_relays() {
     let mut net = Net::new(5);
-    let (bob, alice) = (net.recv("--count 1").start(), net.send("early").start());
+    let bob = net.recv("--count 1").start();
+    let alice = net.send("early").start();
     net.start(1..=5);
     alice.exits(0);
     assert_eq!(bob.exits(0).text(), "early\n");

@@ -53,7 +53,8 @@ fn message_lost_on_every_route_is_a_gap_and_is_late_if_it_turns_up() {
 #[test]
 fn sender_whose_state_is_deleted_or_restored_repeats_no_id_and_loses_nothing() {
     let net = Net::new(5).with("[limits]\ngap_wait = \"1h\"").started();
-    let (state, backup) = (net.path("state/alice"), net.path("backup"));
+    let state = net.path("state/alice");
+    let backup = net.path("backup");
     let mut ids = BTreeSet::new();
     let mut pass = || {
         net.send("same").exits(0);

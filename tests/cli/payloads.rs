@@ -26,7 +26,8 @@ fn no_input_is_no_lines_and_a_blank_line_is_one() {
 
 #[test]
 fn line_of_100_kb_is_one_message() {
-    let (net, line) = (Net::up(), "0123456789".repeat(10_000) + "\n");
+    let net = Net::up();
+    let line = "0123456789".repeat(10_000) + "\n";
     net.send("--lines").input(&line).exits(0);
     assert!(net.receive(1) == line);
     net.assert_no_mail();

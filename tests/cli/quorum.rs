@@ -11,7 +11,8 @@ const MAX_MESSAGE: usize = 64 << 20;
 
 #[test]
 fn lines_pass_two_tampering_relays_and_both_are_named() {
-    let ((net, _liars), lines) = (with_two_liars(), tasks());
+    let (net, _liars) = with_two_liars();
+    let lines = tasks();
     net.send("--lines --wait all").input(&lines).exits(0);
     let bob = net.recv("").start();
     net.send("--lines --wait delivered").input(&lines).exits(0);
@@ -20,7 +21,8 @@ fn lines_pass_two_tampering_relays_and_both_are_named() {
 
 #[test]
 fn largest_file_passes_two_tampering_relays_and_both_are_named() {
-    let ((net, _liars), file) = (with_two_liars(), noise(MAX_MESSAGE));
+    let (net, _liars) = with_two_liars();
+    let file = noise(MAX_MESSAGE);
     fs::write(net.path("file"), &file).unwrap();
     net.send("--file file --wait all").exits(0);
     let bob = net.recv("--output raw").start();
@@ -30,7 +32,8 @@ fn largest_file_passes_two_tampering_relays_and_both_are_named() {
 
 #[test]
 fn lines_pass_with_two_relays_killed() {
-    let (mut net, lines) = (Net::under("quorum", 5).started(), tasks());
+    let mut net = Net::under("quorum", 5).started();
+    let lines = tasks();
     let bob = net.recv("--count 500").start();
     net.kill([1, 5]);
     net.send("--lines").input(&lines).exits(0);
@@ -41,7 +44,8 @@ fn lines_pass_with_two_relays_killed() {
 
 #[test]
 fn largest_file_passes_with_two_relays_killed() {
-    let (mut net, file) = (Net::under("quorum", 5).started(), noise(MAX_MESSAGE));
+    let mut net = Net::under("quorum", 5).started();
+    let file = noise(MAX_MESSAGE);
     fs::write(net.path("file"), &file).unwrap();
     let bob = net.recv("--count 1 --output raw").start();
     net.kill([1, 5]);

@@ -18,7 +18,8 @@ use crate::{
 #[tokio::test(flavor = "multi_thread")]
 async fn concurrent_callers_with_one_identity_each_get_their_own_reply_and_keep_no_state() {
     let (net, alice, bob) = pair().await;
-    let (twin, inbox) = (connect(&net, "alice").await, bob.inbox().await.unwrap());
+    let twin = connect(&net, "alice").await;
+    let inbox = bob.inbox().await.unwrap();
     let callers = join_all((0..200).map(|n| ask([&alice, &twin][n % 2], n.to_string())));
     // Nothing is acknowledged, and nothing answered until every request is in.
     let server = async {
@@ -51,7 +52,8 @@ async fn replying_to_a_caller_that_has_gone_leaves_no_state() {
 #[tokio::test]
 async fn reply_counts_only_from_the_agent_asked_and_for_that_request() {
     let (net, alice, bob) = pair().await;
-    let (carol, inbox) = (connect(&net, "carol").await, bob.inbox().await.unwrap());
+    let carol = connect(&net, "carol").await;
+    let inbox = bob.inbox().await.unwrap();
     let server = async {
         let request = next(&inbox).await;
         let options = LaneOptions::default().wait(mirrornet::Wait::Delivered).timeout(PATIENCE);

@@ -111,9 +111,11 @@ async fn one_lane_and_one_inbox_outlast_many_rotations() {
     net.start(1..=5);
     let connect =
         |name| Agent::builder(net.path("topology.toml"), name).timeout(PATIENCE).connect();
-    let (alice, bob) = (connect("alice").await.unwrap(), connect("bob").await.unwrap());
+    let alice = connect("alice").await.unwrap();
+    let bob = connect("bob").await.unwrap();
     let lane = alice.lane("bob", LaneOptions::default().timeout(PATIENCE)).unwrap();
-    let (inbox, mut received) = (bob.inbox().await.unwrap(), String::new());
+    let inbox = bob.inbox().await.unwrap();
+    let mut received = String::new();
     for turn in 0..20 {
         let mut pending = Vec::new();
         for line in numbered(turn * EACH..(turn + 1) * EACH).split_inclusive('\n') {
@@ -122,7 +124,8 @@ async fn one_lane_and_one_inbox_outlast_many_rotations() {
         net.mirror(ROTATE).args("--finish").exits(0);
         let text = fs::read_to_string(net.path("topology.toml")).unwrap();
         fs::write(net.path("topology.toml"), text.replace("retired =", "standby =")).unwrap();
-        let (out, into) = (turn % 5 + 1, (turn + 3) % 5 + 1);
+        let out = turn % 5 + 1;
+        let into = (turn + 3) % 5 + 1;
         net.mirror(ROTATE).args(&format!("--retire r{out} --promote r{into}")).exits(0);
         for agent in if turn % 2 == 0 { [&alice, &bob] } else { [&bob, &alice] } {
             agent.reload().await.unwrap();

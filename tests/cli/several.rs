@@ -4,7 +4,8 @@ use crate::harness::{Net, numbered};
 
 #[test]
 fn every_address_gets_every_line_once() {
-    let (net, lines) = (Net::new(3).started(), numbered(0..2000));
+    let net = Net::new(3).started();
+    let lines = numbered(0..2000);
     let sent = net.send("--to carol/news,bob --lines --json").input(&lines).exits(0).json();
     for to in ["bob", "carol/news"] {
         assert_eq!(sent.iter().filter(|record| record["to"] == to).count(), 2000);

@@ -51,7 +51,8 @@ fn adversary_stops_cleanly() {
 
 #[test]
 fn receiver_stopped_in_a_backlog_neither_repeats_nor_skips() {
-    let (net, lines) = (Net::up(), numbered(0..50_000));
+    let net = Net::up();
+    let lines = numbered(0..50_000);
     net.send("--lines").input(&lines).exits(0);
     let mut output = String::new();
     for signal in BOTH {

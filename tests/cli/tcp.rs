@@ -6,7 +6,8 @@ use crate::harness::{Net, noise, numbered};
 
 #[test]
 fn with_udp_blocked_a_message_of_many_rounds_is_stored_everywhere_and_delivered() {
-    let (mut net, file) = (Net::new(5), noise(12 << 20));
+    let mut net = Net::new(5);
+    let file = noise(12 << 20);
     let _paths = net.start_with_udp_blocked();
     let mut alice = net.send("--wait all --verbose").input(&file).exits(0);
     alice.says("r5 is reached over TCP, since over UDP it did not answer at");
@@ -52,8 +53,8 @@ fn relay_that_is_reached_both_ways_is_still_one_vote() {
     net.kill(2..=3);
 
     // r1 offers its vote and takes alice's round over TCP, and then again over QUIC.
-    let (mut bob, mut alice) =
-        (net.recv("").start(), net.send("--timeout 100s --verbose again").start());
+    let mut bob = net.recv("").start();
+    let mut alice = net.send("--timeout 100s --verbose again").start();
     bob.says("r1 is reached over TCP");
     alice.says("r1 is reached over TCP");
     paths[0].go_black_after(i64::MAX);

@@ -30,7 +30,8 @@ fn sealed_and_compressed_mail_of_version_1_is_delivered() {
     let output = an_hour_later(net.recv("--count 5 --output json")).exits(0).text();
     let mail: Vec<Value> = output.lines().map(|line| line.parse().unwrap()).collect();
     let payloads: Vec<_> = mail.iter().map(|message| message["payload"].clone()).collect();
-    let (canonical, long) = (r#"{"a":9007199254740993,"b":1}"#, "0123456789".repeat(60_000));
+    let canonical = r#"{"a":9007199254740993,"b":1}"#;
+    let long = "0123456789".repeat(60_000);
     assert!(payloads == ["plain words", canonical, &long, "one", "two"], "{output:.2000}");
     assert_eq!((&mail[1]["kind"], &mail[1]["tier"]), (&json!("note/2"), &json!("untrusted")));
 }

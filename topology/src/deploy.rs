@@ -182,7 +182,8 @@ impl Topology {
         });
         let place = |set: Option<&Name>| voters.iter().position(|(name, _)| *name == set);
         let moves = self.moves(now).into_iter().filter_map(|(home, until)| {
-            let (to, from) = (place(Some(&home.set))?, place(home.previous.as_ref())?);
+            let to = place(Some(&home.set))?;
+            let from = place(home.previous.as_ref())?;
             Some(route_set(Some(home), &voters[to].1.after(&voters[from].1, until)))
         });
         let members =
@@ -234,7 +235,8 @@ impl Topology {
 
 impl Shard {
     fn voters(&self, now: Timestamp) -> Result<Voters, TopologyError> {
-        let (current, previous) = (self.quorum.members(), self.previous.filter(|p| now < p.until));
+        let current = self.quorum.members();
+        let previous = self.previous.filter(|p| now < p.until);
         let leaving = previous.iter().flat_map(|set| (set.quorum.members() - current).iter());
         let voters: Vec<_> = current.iter().chain(leaving).collect();
         let renumbered = |set: Quorum| {

@@ -107,8 +107,8 @@ impl Search<'_> {
             if Some(self.members[low].tier) >= highest {
                 break;
             }
-            let (mut came_from, mut queue) =
-                (vec![None; self.members.len()], VecDeque::from([low]));
+            let mut came_from = vec![None; self.members.len()];
+            let mut queue = VecDeque::from([low]);
             came_from[low] = Some(low);
             self.spend(self.members.len())?;
             while let Some(from) = queue.pop_front() {
@@ -160,7 +160,8 @@ impl Search<'_> {
 
 impl fmt::Display for Exposure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (paths, complete) = (&self.exposed_paths, self.exposed_paths_complete);
+        let paths = &self.exposed_paths;
+        let complete = self.exposed_paths_complete;
         if !self.has_tiers {
             return Ok(());
         }

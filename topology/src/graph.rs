@@ -32,7 +32,9 @@ impl Topology {
         if let [only] = &self.shards[..] {
             return only.graph();
         }
-        let (mut drawings, mut full_width, mut full_height) = (String::new(), 0, 0);
+        let mut drawings = String::new();
+        let mut full_width = 0;
+        let mut full_height = 0;
         for (svg, width, height) in self.shards.iter().map(Shard::draw) {
             drawings += &format!("<g transform=\"translate(0 {full_height})\">\n{svg}</g>\n");
             (full_width, full_height) = (full_width.max(width), full_height + height);
@@ -83,7 +85,8 @@ impl Shard {
                 (false, true) => (FAINT, " font-style=\"italic\""),
                 (false, false) => (INK, ""),
             };
-            let (x, y) = (grid.centre(column), grid.top - CHARACTER);
+            let x = grid.centre(column);
+            let y = grid.top - CHARACTER;
             let placing = match name_room {
                 Some(_) => format!(" transform=\"translate(4) rotate(-90 {x} {y})\""),
                 None => " text-anchor=\"middle\"".to_owned(),
@@ -169,7 +172,8 @@ impl Grid {
             true => ("group weakest", MARK, MARK_BAND, BOLD),
             false => ("group", INK, "none", ""),
         };
-        let (left, top) = (MARGIN - CHARACTER, self.top + at * CELL);
+        let left = MARGIN - CHARACTER;
+        let top = self.top + at * CELL;
         let middle = top + CELL / 2;
         let mut svg = format!(
             "<g class=\"{class}\"><title>{}</title>\n<rect x=\"{left}\" y=\"{top}\" width=\"{}\" \

@@ -87,7 +87,8 @@ pub fn reread(path: &Path, held: &mut Vec<SecretKey>) -> Result<(), KeyFileError
 pub fn renew(path: impl AsRef<Path>, key: &SecretKey) -> Result<PathBuf, KeyFileError> {
     let path = path.as_ref();
     let refuse = |problem| KeyFileError::new(path, problem);
-    let (old, earlier) = (read(path)?, earlier(path));
+    let old = read(path)?;
+    let earlier = earlier(path);
     if earlier.len() >= MAX_EARLIER {
         return Err(refuse(format!(
             "{MAX_EARLIER} earlier keys lie beside it: delete those whose mail has expired"

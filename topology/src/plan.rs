@@ -89,8 +89,8 @@ impl Shard {
 
 impl fmt::Display for Plan {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (choice, pool) =
-            (count(self.voting.len(), "relay"), self.voting.len() + self.standby.len());
+        let choice = count(self.voting.len(), "relay");
+        let pool = self.voting.len() + self.standby.len();
         let lead = match (self.report.safe, self.exact) {
             (true, true) => format!("The best choice of {choice} from {pool}"),
             (true, false) => format!("The best choice found of {choice} from {pool}"),

@@ -38,7 +38,8 @@ impl Rotation {
         let shard = shard_of(topology, retire)?;
         let leaving: RelaySet =
             retire.iter().map(|name| voter(shard, name)).collect::<Result<_, _>>()?;
-        let (mut fit, mut unfit) = (Vec::new(), Vec::new());
+        let mut fit = Vec::new();
+        let mut unfit = Vec::new();
         for (at, relay) in shard.relays.iter().enumerate().filter(|(_, relay)| relay.standby) {
             match unfitness(shard, at, leaving).or_else(|| objection(relay)) {
                 Some(why) => unfit.push(format!("{} {why}", relay.name)),

@@ -46,7 +46,8 @@ fn a_refused_scaffold_changes_nothing() {
     assert!(init(&dir.path().join("even"), 4, "").unwrap_err().to_string().contains("odd"));
     assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
 
-    let (key, path) = (keyfile::generate(), dir.path().join("keys/bob.key"));
+    let key = keyfile::generate();
+    let path = dir.path().join("keys/bob.key");
     keyfile::create(&path, &key).unwrap();
     assert!(init(dir.path(), 3, "").unwrap_err().to_string().contains("bob.key: the file exists"));
     assert!(keyfile::create(&path, &keyfile::generate()).is_err());

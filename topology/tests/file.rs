@@ -238,7 +238,8 @@ fn a_cloak_is_read_and_needs_sealed() {
         format!("network = 'n'\nprotection = '{mode}'\n[cloak]\n{keys}\n{}", three())
     };
     let topology = parse(&cloak("sealed", "padding = '4KiB'\njitter = '20ms'\ncover = '1s'"));
-    let (jitter, cover) = (Duration::from_millis(20), Some(Duration::from_secs(1)));
+    let jitter = Duration::from_millis(20);
+    let cover = Some(Duration::from_secs(1));
     assert_eq!(
         topology.deploy(true).unwrap().network().cloak,
         Cloak { padding: 4096, jitter, cover }

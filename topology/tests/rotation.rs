@@ -74,7 +74,8 @@ fn a_retired_relay_is_never_picked_again() {
 #[test]
 fn writing_a_rotation_keeps_the_comments() {
     let dir = tempfile::tempdir().unwrap();
-    let (path, text) = (dir.path().join("topology.toml"), pool("vvvs"));
+    let path = dir.path().join("topology.toml");
+    let text = pool("vvvs");
     fs::write(&path, text.replace("name = 'r1'", "name = 'r1' # in the cellar")).unwrap();
     let mut draft = Draft::open(&path).unwrap();
     choose(&text, &["r1"]).unwrap().write(&mut draft, Some(UNTIL)).unwrap();

@@ -187,7 +187,8 @@ fn many_small_groups_that_overlap_are_checked_exactly() {
 fn worst_case_of_31_relays_and_100_groups_agrees_with_every_triple() {
     for seed in 0..12 {
         let mut rng = StdRng::seed_from_u64(seed);
-        let (among, size) = (rng.random_range(14..=31), 2 + seed as usize % 6);
+        let among = rng.random_range(14..=31);
+        let size = 2 + seed as usize % 6;
         let shape = Shape::largest((0..100).map(|_| some_of(&mut rng, among, size)));
         let groups: Vec<u64> =
             shape.groups.iter().copied().chain((0..31).map(|n| 1 << n)).collect();

@@ -12,7 +12,8 @@ const SETS: &str = r#"
 
 fn relays(numbers: impl IntoIterator<Item = usize>, is_standby: impl Fn(usize) -> bool) -> String {
     let entry = |n| {
-        let (address, standby) = (format!("r{n}.example.com:1"), is_standby(n));
+        let address = format!("r{n}.example.com:1");
+        let standby = is_standby(n);
         format!(
             "[[relay]]\nname='r{n}'\naddress='{address}'\nkey='ed25519:{n:064x}'\nstandby={standby}\n"
         )
@@ -70,11 +71,12 @@ fn each_set_gets_the_verdict_that_it_would_get_as_a_file_of_its_own() {
         let whole =
             Topology::parse(&(file(&|_| true) + &entries.collect::<String>()), "test").unwrap();
 
-        let (report, facts) = (whole.check(), |report: &Report| {
+        let facts = |report: &Report| {
             let mut report = report.clone();
             (report.set, report.sets, report.warnings) = Default::default();
             report
-        });
+        };
+        let report = whole.check();
         assert_eq!(report.sets.len(), sets.len());
         for (set, verdict) in sets.iter().zip(&report.sets) {
             let alone = Topology::parse(&file(&|n| set.contains(n)), "test").unwrap();
@@ -164,7 +166,9 @@ fn each_move_ends_at_its_own_deadline() {
     };
     let topology =
         parse(&format!("{SETS}agent = [{}, {}]", moving("x", 2), moving("y", 3))).unwrap();
-    let (x, y, day) = (name("x"), name("y"), 86_400_000);
+    let x = name("x");
+    let y = name("y");
+    let day = 86_400_000;
     let at = |ms| topology.deploy_at(false, Timestamp(ms)).unwrap();
     let serves = |ms, relay, agent| at(ms).network_for(&name(relay)).misrouted(agent).is_none();
     assert_eq!(voters(at(day - 1).home_of(&x)), ["r3 r4 r5", "r0 r1 r2"]);

@@ -171,7 +171,8 @@ fn an_invalid_or_unsafe_result_is_not_written() {
 
 #[test]
 fn a_replaced_key_is_valid_until_its_deadline() {
-    let (alice, before) = (name("alice"), Timestamp(JUNE_2030.0 - 1));
+    let alice = name("alice");
+    let before = Timestamp(JUNE_2030.0 - 1);
     let rotated =
         edit(&file(), |draft| draft.replace_key(&alice, key(12), before, JUNE_2030, JUNE_2030));
     let rotated = rotated.unwrap();

@@ -93,8 +93,8 @@ impl Gate {
         mut reply: Message,
         context: Option<Context>,
     ) -> Result<Message, RequestError> {
-        let (network, terms) =
-            (self.switch.network(), Terms { context, min_tier: None, asked: true });
+        let network = self.switch.network();
+        let terms = Terms { context, min_tier: None, asked: true };
         let id = reply.id();
         if self.guard.screens(&network) {
             reply = self.screen(reply, terms).await.map_err(|stop| match stop {
@@ -142,7 +142,8 @@ impl Gate {
 
     /// Records a pass, unless all that the message had to have was an allowed sender.
     pub fn pass(&self, network: &Network, message: Message, terms: Terms) -> Message {
-        let (to, rules) = (self.inbox.address(), network.policy.rules(&message.to().agent));
+        let to = self.inbox.address();
+        let rules = network.policy.rules(&message.to().agent);
         if self.guard.screens(network)
             || terms.is_strict()
             || rules.min_tier_at(to.inbox.as_ref()) > Tier::Untrusted

@@ -144,7 +144,9 @@ impl Screening {
     }
 
     async fn screen_arrivals(&self) -> Result<(), InboxError> {
-        let (gate, mut deferred, mut tried) = (&self.gate, Deferred::default(), Instant::now());
+        let gate = &self.gate;
+        let mut deferred = Deferred::default();
+        let mut tried = Instant::now();
         loop {
             for message in self.take_outdated() {
                 self.screen(message, &mut deferred).await;
@@ -220,7 +222,8 @@ impl Screening {
         let gate = &self.gate;
         for (entries, bytes) in deferred.0.values_mut() {
             while let Some(entry) = entries.pop_front() {
-                let (message, size) = (Message::of(entry.arrival.clone()), size(&entry));
+                let message = Message::of(entry.arrival.clone());
+                let size = size(&entry);
                 if !gate.inbox.has_lapsed(&message) {
                     let outcome = gate.guard.resume(&gate.switch.network(), *entry).await;
                     match gate.carry_out(message, outcome, self.terms) {
@@ -239,7 +242,8 @@ impl Screening {
     }
 
     async fn follow_releases(&self) -> Result<(), InboxError> {
-        let (guard, address) = (&self.gate.guard, self.gate.inbox.address());
+        let guard = &self.gate.guard;
+        let address = self.gate.inbox.address();
         let mut failing = false;
         loop {
             self.gate.inbox.ensure_open()?;

@@ -152,8 +152,11 @@ impl Backlog {
             let held = Held { rounds: fields.u64()?, bytes: fields.u64()? };
             Ok((held.rounds != u64::MAX).then_some(held))
         };
-        let (to, from) = (held()?, held()?);
-        let (percent, flags, clock) = (fields.u8()?, fields.u8()?, fields.u64()?);
+        let to = held()?;
+        let from = held()?;
+        let percent = fields.u8()?;
+        let flags = fields.u8()?;
+        let clock = fields.u64()?;
         let extensions = fields.extensions().unwrap_or_default();
         let value = |kind| Some(Reader(&extensions.iter().find(|it| it.kind == kind)?.value));
         Ok(Self {

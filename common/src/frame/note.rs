@@ -79,9 +79,12 @@ impl Note {
 
 /// Bytes after the last field are a later release's, here and in an offer.
 fn introduction(mut fields: Reader<'_>) -> Result<Introduction, Malformed> {
-    let (revision, digest, flags) = (fields.u64()?, Digest(fields.array()?), fields.u8()?);
+    let revision = fields.u64()?;
+    let digest = Digest(fields.array()?);
+    let flags = fields.u8()?;
     let given = |text: &str| (!text.is_empty()).then(|| text.to_owned());
-    let (version, artifact) = (given(fields.text()?), given(fields.text()?));
+    let version = given(fields.text()?);
+    let artifact = given(fields.text()?);
     let capabilities = (0..fields.u8()?).map(|_| fields.text().map(str::to_owned));
     let claim = Claim { version, artifact, capabilities: capabilities.collect::<Result<_, _>>()? };
     Ok(Introduction { revision, digest, takes: flags & TAKES != 0, claim: claim.checked()? })

@@ -52,8 +52,8 @@ impl Identity {
         if !verify(key, &signed_text(network, receipt, proof), signature) {
             return Err(Flaw::BadSignature);
         }
-        let (sent, own) =
-            (Protection::of_suite(suite).ok_or(Flaw::UnknownSuite)?, network.protection);
+        let sent = Protection::of_suite(suite).ok_or(Flaw::UnknownSuite)?;
+        let own = network.protection;
         match fields.0 {
             _ if sent != own => Err(Flaw::OtherMode { sent, own }),
             [] => Ok(receipt.verdict.clone()),
@@ -73,8 +73,10 @@ impl Identity {
 
     fn open_verdict(&self, network: &Network, receipt: &Receipt, start: &[u8]) -> Option<Verdict> {
         let sealed = [start, &hex::decode(receipt.verdict.to_parts().1).ok()?].concat();
-        let (mut sealed, info) = (Reader(&sealed), info(network, receipt));
-        let (enc, tag) = (sealed.array().ok()?, sealed.array().ok()?);
+        let mut sealed = Reader(&sealed);
+        let info = info(network, receipt);
+        let enc = sealed.array().ok()?;
+        let tag = sealed.array().ok()?;
         // There is no room for the key's id, and an agent has few keys.
         let text = self.keys.iter().find_map(|key| {
             let opener = Opening::new(key, &info, &enc)?.opener(&[], tag);

@@ -94,7 +94,8 @@ impl Identity {
             fields.extensions.push(Extension { kind: SEAL, value });
             body = text.freeze();
         }
-        let (key, body_hash) = (self.signer(network, &fields.lane.sender), Digest::of(&body));
+        let key = self.signer(network, &fields.lane.sender);
+        let body_hash = Digest::of(&body);
         fields.suite = network.protection.suite();
         fields.key_id = key_id(&public(key));
         fields.body_len = body.len() as u32;

@@ -75,7 +75,8 @@ pub struct Opener {
 impl Opener {
     /// Decrypts a body, where it lies unless something else shares its memory.
     pub fn open(&self, body: Bytes) -> Result<Bytes, Malformed> {
-        let ((key, nonce), mut body) = (self.secret.cipher(), BytesMut::from(body));
+        let (key, nonce) = self.secret.cipher();
+        let mut body = BytesMut::from(body);
         key.open_in_place_separate_tag(nonce, Aad::empty(), self.tag.into(), &mut body, 0..)
             .map_err(|_| Malformed("it does not decrypt"))?;
         Ok(body.freeze())

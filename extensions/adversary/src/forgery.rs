@@ -46,7 +46,8 @@ fn whole_messages(header: &Header, content: &Bytes, edit: Edit<'_>, max: u64) ->
     let mut spare = MAX_BODY.saturating_sub(body::PREFIX_LEN + content.len());
     for record in body::records(content, header.count).ok()? {
         let mut content = record.ok()?;
-        let (format, old) = (content.payload.format(), content.payload.bytes());
+        let format = content.payload.format();
+        let old = content.payload.bytes();
         let room = max.min((old.len() + spare) as u64) as usize;
         let new = payload(format, old, edit, room);
         spare = spare + old.len() - new.len();

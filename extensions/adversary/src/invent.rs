@@ -60,7 +60,8 @@ pub(crate) fn transplant(real: &Vote, dice: &mut Dice) -> Vote {
 
 /// Rounds to go with a real one: the next in its lane, one far ahead, and one in a new lane.
 pub(crate) fn sequels(real: &Header, dice: &mut Dice) -> [Vote; 3] {
-    let (fields, next) = (|| real.fields().clone(), real.numbers().end);
+    let fields = || real.fields().clone();
+    let next = real.numbers().end;
     let lane = LaneKey { id: LaneId(dice.roll()), sender: real.lane.sender.clone() };
     [
         round(Fields { first: next, ..fields() }),
@@ -94,14 +95,17 @@ pub(crate) fn false_answer(header: &Header, dice: &mut Dice) -> Frame {
 }
 
 pub(crate) fn false_receipt(header: &Header, verdict: Verdict) -> Receipt {
-    let (lane, to, numbers) = (header.lane.clone(), header.to.clone(), header.numbers());
+    let lane = header.lane.clone();
+    let to = header.to.clone();
+    let numbers = header.numbers();
     Receipt { lane, to, numbers, verdict, authenticator: Bytes::new() }
 }
 
 /// Bytes in `frame`'s place that no agent can decode.
 pub(crate) fn garble(frame: &Frame, dice: &mut Dice) -> Encoded {
     let whole = frame.encode().to_vec();
-    let (kind, fields) = (whole[LENGTH_LEN], &whole[LENGTH_LEN + 1..]);
+    let kind = whole[LENGTH_LEN];
+    let fields = &whole[LENGTH_LEN + 1..];
     let (len, kind, tail) = match dice.below(6) {
         0 => (0, kind, Bytes::new()),
         1 => (u32::MAX as usize, kind, Bytes::new()),

@@ -12,7 +12,8 @@ pub(crate) fn string_values(json: &[u8]) -> impl Iterator<Item = Range<usize>> {
 
 /// The same value with other white space, and an escape for the first letter of each string.
 pub(crate) fn respell(json: &[u8]) -> Vec<u8> {
-    let (mut out, mut done) = (vec![b' '], 0);
+    let mut out = vec![b' '];
+    let mut done = 0;
     for start in strings(json).map(|string| string.start) {
         if let Some(letter) = json.get(start).filter(|byte| byte.is_ascii_alphabetic()) {
             out.extend_from_slice(&json[done..start]);

@@ -245,7 +245,8 @@ impl Corrupt {
 
     fn answer_falsely(&mut self, now: Now, conn: ConnId, vote: &Vote, mut answer: Frame) {
         if let Frame::Receipt(plain) = answer {
-            let (plot, real) = (&self.plot, self.genuine.as_ref());
+            let plot = &self.plot;
+            let real = self.genuine.as_ref();
             let guise = plot.dice("guise", vote).pick(&Guise::ALL);
             answer = Frame::Receipt(guise.receipt(&plot.network, plain, real, plot.seed));
         }
@@ -254,10 +255,12 @@ impl Corrupt {
 
     fn cast(&mut self, now: Now, conn: ConnId, vote: Vote) -> Option<()> {
         let mut vote = counterfeit::unmask(&self.plot.network, vote);
-        let (attack, id) = (self.plot.attack, vote.header.round());
+        let attack = self.plot.attack;
+        let id = vote.header.round();
         let withholds = self.withholds(&id);
         let deed = self.deeds.entry(&id);
-        let (mut due, mut hostile) = (now.tick, mem::take(&mut deed.untold));
+        let mut due = now.tick;
+        let mut hostile = mem::take(&mut deed.untold);
         match (deed.tactic, &vote.body) {
             (_, Body::Held | Body::Attached(_)) if withholds => {
                 (vote.body, hostile) = (Body::Held, true);
@@ -268,7 +271,8 @@ impl Corrupt {
             (Tactic::Delay, _) => (due, hostile) = (now.tick + DELAY, true),
             _ => {}
         }
-        let (outbox, bytes) = (self.outbox(conn)?, Frame::Vote(vote.clone()).encode());
+        let outbox = self.outbox(conn)?;
+        let bytes = Frame::Vote(vote.clone()).encode();
         if attack == Attack::Reorder {
             let window = now.tick.as_millis() as u64 / REORDER_MILLIS + 1;
             outbox.overtake(Duration::from_millis(window * REORDER_MILLIS), bytes);

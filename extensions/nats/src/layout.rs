@@ -93,7 +93,9 @@ pub(crate) fn announcements(owner: &Name) -> String {
 /// The stream and the publisher that a subject under `root` names, if it is addressed to `owner`.
 pub(crate) fn origin(subject: &str, root: &str, owner: &Name) -> Option<(Bin, Name)> {
     let mut tokens = subject.strip_prefix(root)?.strip_prefix('.')?.split('.');
-    let (word, to, from) = (tokens.next()?, tokens.next()?, tokens.next()?);
+    let word = tokens.next()?;
+    let to = tokens.next()?;
+    let from = tokens.next()?;
     (to == token(owner) && tokens.next().is_none()).then_some(())?;
     let bin = Bin::ALL.into_iter().find(|bin| bin.word() == word)?;
     Some((bin, from.replace('~', ".").parse().ok()?))

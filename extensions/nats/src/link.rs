@@ -44,7 +44,8 @@ impl Dialler for Link {
     type Connection = Connection;
 
     async fn connect(&mut self, berth: &Berth) -> Result<(Connection, Contact), Outage> {
-        let (network, keys) = (berth.network(), berth.keys());
+        let network = berth.network();
+        let keys = berth.keys();
         let is_mine = |listed: &AgentKeys| keys.iter().any(|key| listed.contains(&key.public()));
         let Some((me, _)) = network.keys.iter().find(|(_, listed)| is_mine(listed)) else {
             let text = "is a NATS cluster, which needs the topology to list this agent's key";
@@ -116,7 +117,9 @@ impl Connection {
     /// Runs until the session is open, or once the link `is_up`, until it is closing and flushed.
     async fn run(&mut self, berth: &Berth, is_up: bool) -> Result<(), Outage> {
         let Self { pipe: Pipe { client, budget, task }, messages, answers, session } = self;
-        let (answers, session, stirred) = (&*answers, &*session, &Notify::new());
+        let answers = &*answers;
+        let session = &*session;
+        let stirred = &Notify::new();
         let reading = async {
             let mut ticks = interval(TICK);
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);

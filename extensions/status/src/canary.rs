@@ -38,7 +38,8 @@ impl Aviary {
 
     /// A volatile round with its body, protected as the topology asks.
     pub fn hatch(&mut self, now: Timestamp) -> Vote {
-        let (network, agent) = (&self.network, &self.address.agent);
+        let network = &self.network;
+        let agent = &self.address.agent;
         let id = LaneId(self.first_lane.wrapping_add(self.made));
         self.made += 1;
         let expires_at = now + TTL.min(network.limits.max_ttl);

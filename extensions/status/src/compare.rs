@@ -21,8 +21,10 @@ pub(crate) fn compare(
     revision: Option<u64>,
 ) -> Vec<Finding> {
     releases(relays, observed);
-    let (cut_off, keys) = (cut_off(relays), keys(relays));
-    let (clocks, udp) = (clocks(relays, observed), udp(relays, observed));
+    let cut_off = cut_off(relays);
+    let keys = keys(relays);
+    let clocks = clocks(relays, observed);
+    let udp = udp(relays, observed);
     [cut_off, keys, clocks, udp, revisions(relays, observed, revision)]
         .into_iter()
         .flatten()
@@ -47,7 +49,8 @@ fn clocks(relays: &mut [RelayReport], observed: &[Observation]) -> Option<Findin
         let Some(clock) = observed.clock() else { continue };
         let refusal = relay.findings.iter_mut().find(|finding| finding.cause == Cause::Clock);
         let reference = theirs.unwrap_or(0);
-        let (is_right, gap) = (is_near(clock, reference), clock.millis.saturating_sub(reference));
+        let is_right = is_near(clock, reference);
+        let gap = clock.millis.saturating_sub(reference);
         let advice = match (is_right, is_known) {
             (true, _) => SET_OWN_CLOCK,
             (false, true) => {
@@ -81,7 +84,8 @@ fn apart(millis: i64) -> String {
 
 fn udp(relays: &mut [RelayReport], observed: &[Observation]) -> Option<Finding> {
     let over = |via| observed.iter().flat_map(|it| &it.contact).filter(|it| it.via == via).count();
-    let (tcp, quic) = (over(Via::Tcp), over(Via::Quic));
+    let tcp = over(Via::Tcp);
+    let quic = over(Via::Quic);
     let is_ours = tcp > 1 && quic == 0;
     let advice = match (is_ours, quic) {
         (true, _) => {
@@ -107,7 +111,8 @@ fn revisions(
     observed: &[Observation],
     ours: Option<u64>,
 ) -> Option<Finding> {
-    let (ours, mut ahead) = (ours.unwrap_or(0), 0);
+    let ours = ours.unwrap_or(0);
+    let mut ahead = 0;
     let named = |revision| match revision {
         0 => "an unsigned topology".to_owned(),
         revision => format!("revision {revision}"),

@@ -66,7 +66,8 @@ impl Observation {
     }
 
     fn verdict(&self, member: &Member, terms: &Terms) -> (State, Option<Finding>) {
-        let (seen, waited) = (&self.seen, span(terms.timeout));
+        let seen = &self.seen;
+        let waited = span(terms.timeout);
         // A broker stores and delivers by separate paths, and one can stall without the other.
         let is_broker = self.contact.as_ref().is_some_and(|contact| contact.via == Via::Broker);
         let company = (seen.claims_company && !is_broker).then_some(Cause::Invented);
@@ -218,7 +219,8 @@ fn explain_refusal(reason: &Reason) -> (Cause, &'static str) {
 }
 
 fn nearly_full(backlog: &backlog::Backlog, limits: &Limits) -> Option<Finding> {
-    let (full, own) = (backlog.full_percent?, backlog.from.unwrap_or_default());
+    let full = backlog.full_percent?;
+    let own = backlog.from.unwrap_or_default();
     let percent = |held: u64, limit: u64| u128::from(held) * 100 / u128::from(limit.max(1));
     let own = percent(own.rounds, limits.relay_rounds).max(percent(own.bytes, limits.relay_bytes));
     let text = format!("says that it is {full}% full, and will soon refuse this agent's mail");

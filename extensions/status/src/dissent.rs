@@ -20,7 +20,8 @@ pub(crate) struct Record {
 impl Record {
     /// It blocks.
     pub fn read(state: &Path, network: &Network) -> Self {
-        let (mut record, inboxes) = (Self::default(), state.join("inboxes"));
+        let mut record = Self::default();
+        let inboxes = state.join("inboxes");
         let listed = match fs::read_dir(&inboxes) {
             Ok(listed) => listed,
             Err(error) if error.kind() == io::ErrorKind::NotFound => return record,
@@ -39,7 +40,8 @@ impl Record {
 
     /// Senders that have left the topology do not count.
     pub fn against(&self, relay: &PublicKey, network: &Network, now: Timestamp) -> Option<Dissent> {
-        let (mut rounds, mut senders) = (0u64, BTreeMap::<&Name, Timestamp>::new());
+        let mut rounds = 0u64;
+        let mut senders = BTreeMap::<&Name, Timestamp>::new();
         let entries = self.dossiers.iter().flat_map(|dossier| dossier.against(relay));
         for (sender, entry) in entries.filter(|(sender, _)| network.agents.contains(*sender)) {
             rounds = rounds.saturating_add(entry.rounds);

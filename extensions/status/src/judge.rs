@@ -81,12 +81,14 @@ impl Judge {
         dissent: Option<Dissent>,
         terms: &Terms,
     ) -> RelayReport {
-        let (route, contact) = (&member.route, observed.contact.as_ref());
+        let route = &member.route;
+        let contact = observed.contact.as_ref();
         let (shown, mut findings) = observed.diagnose(member, terms);
         if shown == State::Lying {
             self.lies.insert(route.key, (at, findings[0].text.clone()));
         } else if let Some((at, lie)) = self.lies.get(&route.key) {
-            let (text, advice) = (format!("lied at {at}: it {lie}"), retire(route.name.as_str()));
+            let text = format!("lied at {at}: it {lie}");
+            let advice = retire(route.name.as_str());
             // Whatever else ails it, mending it is not the cure.
             findings.iter_mut().for_each(|finding| finding.advice.clone_from(&advice));
             findings.insert(0, Finding::new(Cause::LiedEarlier, text, advice));
@@ -140,8 +142,8 @@ impl Judge {
                 relay.state = State::Lying;
             }
             let Some(Dissent { rounds, senders, last, .. }) = &relay.dissent else {
-                let (text, advice) =
-                    ("was exposed by dissent earlier", retire(relay.name.as_str()));
+                let text = "was exposed by dissent earlier";
+                let advice = retire(relay.name.as_str());
                 relay
                     .findings
                     .extend(is_liar.then(|| Finding::new(Cause::LiedEarlier, text, advice)));

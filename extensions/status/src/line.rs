@@ -70,7 +70,8 @@ impl Line {
     /// Waits until the relay has a verdict, or until `deadline`. A link that is down has one,
     /// unless nothing answered and this is the first check: then the relay gets all of its time.
     pub async fn check(&self, deadline: Tick, histogram_end: Timestamp) -> Observation {
-        let (driver, mut states) = (&self.driver, self.links.watch());
+        let driver = &self.driver;
+        let mut states = self.links.watch();
         let is_first = !self.was_checked.swap(true, Ordering::Relaxed);
         driver.drive(|probe| probe.begin(now(), deadline, histogram_end));
         let link = loop {

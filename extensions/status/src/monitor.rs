@@ -117,11 +117,13 @@ impl Monitor {
     }
 
     async fn check_once(&mut self) -> Report {
-        let (Seating { current, roster, .. }, began) = (&self.seating, now());
+        let Seating { current, roster, .. } = &self.seating;
+        let began = now();
         let Patience { slow, timeout } = self.patience;
         let (observed, lacks_mail) = self.seating.observe(began.wall, timeout).await;
         let network = current.deployment.network();
-        let (state, ours) = (self.registry.state_dir().clone(), network.clone());
+        let state = self.registry.state_dir().clone();
+        let ours = network.clone();
         let record = spawn_blocking(move || Record::read(&state, &ours)).await.unwrap_or_default();
         let dissent =
             roster.members.iter().map(|it| record.against(&it.route.key, network, began.wall));
@@ -135,7 +137,8 @@ impl Monitor {
 
     /// Passes to the topology in force, and says whether that is another.
     fn follow(&mut self) -> bool {
-        let (current, name) = (self.registry.current(), &self.caller.name);
+        let current = self.registry.current();
+        let name = &self.caller.name;
         let has_lapsed = self.seating.roster.until.is_some_and(|until| until <= now().wall);
         if Arc::ptr_eq(&current, &self.seating.current) && !has_lapsed {
             return false;

@@ -208,7 +208,8 @@ impl Probe {
     fn launch(&mut self, now: Now) {
         let sent = self.aviary.hatch(now.wall);
         self.send(Frame::Put(sent.clone()));
-        let (sent_at, stored_at) = (now.tick, None);
+        let sent_at = now.tick;
+        let stored_at = None;
         self.flights.push(Flight { sent, sent_at, stored_at, is_fetched: false, is_back: false });
     }
 

@@ -36,9 +36,11 @@ pub(crate) struct Set {
 impl Roster {
     /// A standby with no address or key is left out, and so is a relay whose last set has ended.
     pub fn of(topology: &Topology, deployment: &Deployment, agent: &Name, now: Timestamp) -> Self {
-        let (mut sets, mut until) = (Vec::new(), None::<Timestamp>);
+        let mut sets = Vec::new();
+        let mut until = None::<Timestamp>;
         for (route_set, shard) in deployment.sets().iter().zip(topology.shards()) {
-            let (network, check) = (route_set.network(), shard.check());
+            let network = route_set.network();
+            let check = shard.check();
             let is_safe = |check: &Report| check.worst_case + check.tolerate.crashes <= check.t;
             let set = |quorum: Quorum, is_previous, is_safe| Set {
                 name: route_set.name().cloned(),
@@ -65,7 +67,8 @@ impl Roster {
                 () if relay.standby && !relay.address.is_empty() => Role::Standby,
                 () => return None,
             };
-            let (name, address) = (relay.name.clone(), relay.address.clone());
+            let name = relay.name.clone();
+            let address = relay.address.clone();
             let driver = mirrornet_nats::driver(relay.kind);
             let is_home = deployment.set_of(&name).is_some_and(|set| set.name() == home);
             Some(Member { route: Route { name, address, key: relay.key?, driver }, role, is_home })

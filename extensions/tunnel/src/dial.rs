@@ -105,7 +105,8 @@ impl Dialler {
 
     /// Sends a hello, which the relays hold for a server that has not started yet.
     async fn greet(&self, agent: &Agent, inbox: &Inbox, name: &Name) -> Result<Answer, Error> {
-        let (to, nonce) = (&self.to, Nonce::fresh());
+        let to = &self.to;
+        let nonce = Nonce::fresh();
         let lane = agent.lane(&to.to_string(), self.terms.lane())?;
         let hello = Packet { session: nonce, number: 0, body: Body::Hello(name.clone()) };
         let unwelcome = async {
@@ -156,7 +157,8 @@ impl Dialler {
     ) -> Result<(), Error> {
         let to = &self.to;
         let lane = agent.lane(&format!("{}/{server}", to.agent), self.terms.lane())?;
-        let (allowance, terms) = (self.allowance.clone(), self.terms.clone());
+        let allowance = self.allowance.clone();
+        let terms = self.terms.clone();
         let (session, run) = Session::start(id, to.clone(), lane, allowance, terms);
         session.handle(Packet {
             session: id,

@@ -50,12 +50,15 @@ impl Listener {
     /// Listens until `stop`, then resets what is open and tells the servers.
     pub async fn run(self, agent: Arc<Agent>, stop: CancellationToken) -> Result<(), Error> {
         let Self { socket, destination, terms } = self;
-        let (addresses, stop) = (destination.addresses(), stop.child_token());
-        let (mut diallers, mut dialling) = (BTreeMap::new(), JoinSet::new());
+        let addresses = destination.addresses();
+        let stop = stop.child_token();
+        let mut diallers = BTreeMap::new();
+        let mut dialling = JoinSet::new();
         for &address in &addresses {
             let dialler = Arc::new(Dialler::new(address.clone(), terms.clone(), addresses.len()));
             diallers.insert(address.clone(), dialler.clone());
-            let (agent, stop) = (agent.clone(), stop.clone());
+            let agent = agent.clone();
+            let stop = stop.clone();
             dialling.spawn(async move {
                 let _stops_the_rest = stop.drop_guard_ref();
                 dialler.run(&agent, &stop).await
@@ -75,7 +78,8 @@ struct Routes {
 
 /// Dropping this drops every connection, which resets it.
 async fn accept(socket: TcpListener, routes: Arc<Routes>, meter: Arc<Meter>) {
-    let (mut connections, mut full) = (JoinSet::new(), false);
+    let mut connections = JoinSet::new();
+    let mut full = false;
     loop {
         let accepted = socket.accept().await;
         while connections.try_join_next().is_some() {}

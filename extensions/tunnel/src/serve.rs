@@ -162,7 +162,9 @@ impl<'a> Serving<'a> {
             return Err(format!("{} has {MAX_SESSIONS} sessions with it already", listener.agent));
         }
         let lane = self.agent.lane(&listener.to_string(), self.terms.lane());
-        let (id, name, allowance) = (Nonce::fresh(), listener.agent.clone(), &peer.allowance);
+        let id = Nonce::fresh();
+        let name = listener.agent.clone();
+        let allowance = &peer.allowance;
         let lane = lane.map_err(|error| error.to_string())?;
         let (session, run) =
             Session::start(id, listener, lane, allowance.clone(), self.terms.clone());

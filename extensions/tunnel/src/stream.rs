@@ -152,7 +152,9 @@ struct State {
 
 impl Flow {
     pub fn new() -> Self {
-        let (may_send, may_receive, window) = (FIRST_WINDOW, FIRST_WINDOW, FIRST_WINDOW);
+        let may_send = FIRST_WINDOW;
+        let may_receive = FIRST_WINDOW;
+        let window = FIRST_WINDOW;
         Self(watch::Sender::new(State { may_send, may_receive, window, ..State::default() }))
     }
 

@@ -129,7 +129,9 @@ impl<'a> Packet<'a> {
         if r.u8()? != VERSION {
             return Err(Malformed("this end speaks only version 1 of the tunnel's format"));
         }
-        let (kind, session, number) = (r.u8()?, Nonce(r.u128()?), r.u64()?);
+        let kind = r.u8()?;
+        let session = Nonce(r.u128()?);
+        let number = r.u64()?;
         let body = match kind {
             0x01 => Body::Connected(r.u64()?),
             0x81 => Body::Hello(r.name()?),

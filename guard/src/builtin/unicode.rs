@@ -71,8 +71,12 @@ struct Seen {
 
 impl Seen {
     fn in_text(text: &str) -> Self {
-        let (mut seen, mut chars) = (Self::default(), text.chars());
-        let (mut run, mut open, mut after_letter, mut splits) = (0, 0_usize, false, false);
+        let mut seen = Self::default();
+        let mut chars = text.chars();
+        let mut run = 0;
+        let mut open = 0_usize;
+        let mut after_letter = false;
+        let mut splits = false;
         let mut previous = ' ';
         while let Some(c) = chars.next() {
             // A reader may drop what is not valid, which joins what lies on either side.

@@ -42,7 +42,8 @@ async fn ask(line: &[OsString], stderr: Stderr, candidate: &Candidate) -> io::Re
             .process_group(0)
             .spawn()?,
     );
-    let (stdin, stdout) = (group.0.stdin.take(), group.0.stdout.take());
+    let stdin = group.0.stdin.take();
+    let stdout = group.0.stdout.take();
     let feed = async {
         if let Some(mut stdin) = stdin {
             // A program need not read its input.

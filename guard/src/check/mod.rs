@@ -154,7 +154,8 @@ impl Check {
     }
 
     fn of(name: &str, judge: Judge) -> Self {
-        let (timeout, runs) = (Duration::from_secs(10), Arc::new(Semaphore::new(MAX_RUNS)));
+        let timeout = Duration::from_secs(10);
+        let runs = Arc::new(Semaphore::new(MAX_RUNS));
         Self { name: name.into(), timeout, judge, runs }
     }
 }

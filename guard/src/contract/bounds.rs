@@ -70,7 +70,9 @@ pub(super) fn has_huge_number(value: &Value) -> bool {
 
 /// How many values JSON text holds, without parsing it. An empty array or object counts twice.
 pub(super) fn count_values(text: &str) -> usize {
-    let (mut count, mut quoted, mut bytes) = (1, false, text.bytes());
+    let mut count = 1;
+    let mut quoted = false;
+    let mut bytes = text.bytes();
     while let Some(byte) = bytes.next() {
         match byte {
             b'"' => quoted = !quoted,

@@ -64,7 +64,8 @@ impl Desk {
     ) -> Result<(), GrantError> {
         let scope: Scope = scope.parse().map_err(GrantError::argument)?;
         let token = message.content.payload.take_grant_token();
-        let (sender, mut about) = (message.sender(), scope.to_string());
+        let sender = message.sender();
+        let mut about = scope.to_string();
         let decided = match token {
             None if network.policy.scopes(sender).holds.contains(&scope) => Ok(()),
             None => Err(GrantError::NotAllowed(format!(
@@ -82,7 +83,8 @@ impl Desk {
             Ok(()) => ("allow", about),
             Err(error) => ("deny", format!("{about}: {error}")),
         };
-        let (id, to) = (message.id(), message.header.to.clone());
+        let id = message.id();
+        let to = message.header.to.clone();
         let message = Candidate::new(id, to, message.content.payload, tier);
         self.audit.write(Record::of(verdict, &message).because("grant", &reason));
         decided
@@ -147,7 +149,8 @@ impl Desk {
 
 fn admits(grant: &Grant, sender: &Name, scope: &Scope) -> Result<(), GrantError> {
     if grant.grantee() != sender {
-        let (grantee, user) = (grant.grantee().clone(), sender.clone());
+        let grantee = grant.grantee().clone();
+        let user = sender.clone();
         return Err(GrantError::NotGrantee { grantee, user });
     }
     if !grant.last().terms.scopes.contains(scope) {

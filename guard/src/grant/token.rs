@@ -38,8 +38,8 @@ pub(super) fn write(
     key: &SecretKey,
 ) -> Result<Bytes, GrantError> {
     let signed = || {
-        let (key, fact) =
-            (PrivateKey::from_bytes(key.seed(), Algorithm::Ed25519)?, to_fact(network, terms));
+        let key = PrivateKey::from_bytes(key.seed(), Algorithm::Ed25519)?;
+        let fact = to_fact(network, terms);
         let Some(parent) = parent else {
             return Biscuit::builder().fact(fact)?.build(&KeyPair::from(&key))?.to_vec();
         };

@@ -61,10 +61,14 @@ impl Entry {
         if Digest::of(checked).as_bytes() != checksum {
             return Err(Malformed("its checksum is wrong"));
         }
-        let (held_at, tier, flags) = (Timestamp(r.u64()?), Tier::of_number(r.u8()?), r.u8()?);
-        let (number, digest) = (r.u64()?, Digest(r.array()?));
+        let held_at = Timestamp(r.u64()?);
+        let tier = Tier::of_number(r.u8()?);
+        let flags = r.u8()?;
+        let number = r.u64()?;
+        let digest = Digest(r.array()?);
         let mut relays = || (0..r.u8()?).map(|_| r.name()).collect::<Result<Vec<Name>, _>>();
-        let (agreed, dissented) = (relays()?, relays()?);
+        let agreed = relays()?;
+        let dissented = relays()?;
         let findings = (0..r.u8()?).map(|_| Ok(Finding::new(r.text()?, r.text()?)));
         let findings = findings.collect::<Result<_, _>>()?;
         let len = r.u16()?;

@@ -130,7 +130,8 @@ impl Shelves {
     }
 
     fn try_hold(&self, entry: &Entry, limits: &QuarantineRules) -> io::Result<bool> {
-        let (id, path) = (entry.arrival.id(), self.held(&entry.arrival.id()));
+        let id = entry.arrival.id();
+        let path = self.held(&entry.arrival.id());
         create_dir(&self.0)?;
         let lock = create(&self.0.join("lock"))?;
         lock.lock()?;

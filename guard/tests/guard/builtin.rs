@@ -8,7 +8,8 @@ use crate::arrival;
 /// The first word of a check's verdict, and its reason.
 pub async fn judge(check: &str, payload: impl Into<Payload>) -> (&'static str, String) {
     let message = arrival("alice", 0, payload);
-    let (id, to) = (message.id(), message.header.to.clone());
+    let id = message.id();
+    let to = message.header.to.clone();
     let check = builtin::all().into_iter().find(|known| known.name() == check).unwrap();
     match check.run(Candidate::new(id, to, message.content.payload, Tier::Internal)).await {
         Verdict::Pass => ("pass", String::new()),

@@ -13,7 +13,8 @@ const LONG: Duration = Duration::from_secs(120);
 
 #[tokio::test]
 async fn the_gravest_verdict_wins() {
-    let (flag, hold) = (|| Verdict::Flag("odd".into()), || Verdict::Hold("bad".into()));
+    let flag = || Verdict::Flag("odd".into());
+    let hold = || Verdict::Hold("bad".into());
     let outcome = judge(lenient(), says([Verdict::Pass, flag()])).await;
     assert!(matches!(&outcome, Outcome::Deliver(flags) if *flags == [Finding::new("c1", "odd")]));
     let outcome = judge(QuarantineRules::default(), says([hold(), flag(), Verdict::Pass])).await;
@@ -56,7 +57,8 @@ async fn a_check_that_fails_in_any_way_holds_the_message() {
 #[tokio::test]
 async fn a_command_gets_the_payload_and_may_write_before_it_has_read() {
     let check = shell(r#"echo "flag $MIRROR_FROM $MIRROR_TIER"; cat"#);
-    let (dir, network) = (TempDir::new().unwrap(), network(Rules::NONE));
+    let dir = TempDir::new().unwrap();
+    let network = network(Rules::NONE);
     let large = arrival("alice", 0, vec![b'x'; 1 << 20]);
     let outcome = screen(&guard(dir.path(), vec![check]), &network, large).await;
     assert!(matches!(&outcome, Outcome::Deliver(flags) if flags[0].reason == "alice sandboxed"));

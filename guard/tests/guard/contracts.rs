@@ -96,7 +96,8 @@ async fn only_a_short_error_that_was_asked_for_needs_no_kind() {
     for (len, asked, passes) in [(255, true, true), (256, true, false), (5, false, false)] {
         let mut error = arrival("alice", 0, "x".repeat(len));
         error.content.error = true;
-        let (guard, network) = (guard(bob.dir.path(), Vec::new()), network(bob.rules.clone()));
+        let guard = guard(bob.dir.path(), Vec::new());
+        let network = network(bob.rules.clone());
         let outcome = guard.screen(&network, (error, Tier::Internal), asked).await;
         assert_eq!(matches!(outcome, Outcome::Deliver(_)), passes, "{len} {asked}");
     }
@@ -104,9 +105,11 @@ async fn only_a_short_error_that_was_asked_for_needs_no_kind() {
 
 #[tokio::test]
 async fn an_error_that_names_a_kind_is_held_to_its_schema() {
-    let (bob, mut error) = (Bob::accepting(SUMMARY), arrival("alice", 0, "x"));
+    let bob = Bob::accepting(SUMMARY);
+    let mut error = arrival("alice", 0, "x");
     (error.content.payload, error.content.error) = (unchecked("[]"), true);
-    let (guard, network) = (guard(bob.dir.path(), Vec::new()), network(bob.rules.clone()));
+    let guard = guard(bob.dir.path(), Vec::new());
+    let network = network(bob.rules.clone());
     let outcome = guard.screen(&network, (error, Tier::Internal), true).await;
     assert!(matches!(outcome, Outcome::Rejected(_)));
 }
@@ -115,7 +118,8 @@ async fn an_error_that_names_a_kind_is_held_to_its_schema() {
 async fn a_schema_that_is_not_the_pinned_one_is_never_used() {
     let bob = Bob::accepting(SUMMARY);
     fs::write(bob.dir.path().join("schema.json"), "true").unwrap();
-    let (guard, network) = (guard(bob.dir.path(), Vec::new()), network(bob.rules.clone()));
+    let guard = guard(bob.dir.path(), Vec::new());
+    let network = network(bob.rules.clone());
     assert!(guard.prepare(network.clone()).await.unwrap_err().contains("its digest is blake3:"));
     let outcome = screen(&guard, &network, arrival("alice", 0, unchecked("1"))).await;
     assert!(matches!(outcome, Outcome::Deferred(..)), "{outcome:?}");
@@ -173,7 +177,8 @@ impl Bob {
     }
 
     pub async fn objection(&self, payload: Payload) -> Option<String> {
-        let (guard, network) = (guard(self.dir.path(), Vec::new()), network(self.rules.clone()));
+        let guard = guard(self.dir.path(), Vec::new());
+        let network = network(self.rules.clone());
         match screen(&guard, &network, arrival("alice", 0, payload)).await {
             Outcome::Deliver(_) => None,
             Outcome::Rejected(refusal) => Some(refusal.in_full()),

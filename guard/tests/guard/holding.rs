@@ -51,15 +51,18 @@ async fn a_message_that_comes_again_is_never_held_or_delivered_twice() {
     ));
     // Each time it is a new process, whose topology would let the message through.
     let is_known = async || {
-        let (guard, network) = (guard(dir.path(), Vec::new()), network(Rules::NONE));
+        let guard = guard(dir.path(), Vec::new());
+        let network = network(Rules::NONE);
         guard.prepare(network.clone()).await.unwrap();
         matches!(screen(&guard, &network, labelled()).await, Outcome::Known)
     };
-    let (quarantine, id) = (Quarantine::open(dir.path()), labelled().id());
+    let quarantine = Quarantine::open(dir.path());
+    let id = labelled().id();
     assert!(is_known().await);
     quarantine.release(&id).unwrap();
     assert!(is_known().await);
-    let (guard, inbox) = (guard(dir.path(), Vec::new()), &labelled().header.to.clone());
+    let guard = guard(dir.path(), Vec::new());
+    let inbox = &labelled().header.to.clone();
     let path = guard.shelves().released(&id, inbox);
     assert!(guard.shelves().settle(&id, &path, SystemTime::now()).unwrap());
     assert!(is_known().await);
@@ -83,7 +86,8 @@ async fn a_full_share_defers_its_own_sender_alone_until_there_is_room() {
 
 #[tokio::test]
 async fn a_strict_lanes_message_is_rejected_rather_than_held() {
-    let (dir, mut strict) = (TempDir::new().unwrap(), labelled());
+    let dir = TempDir::new().unwrap();
+    let mut strict = labelled();
     strict.header = Fields { flags: Flags::STRICT, ..strict.header.fields().clone() }.encode();
     let outcome = screen(&guard(dir.path(), Vec::new()), &approving(10, 1000), strict).await;
     assert!(matches!(outcome, Outcome::Rejected(refusal) if refusal.reason.contains("strict")));

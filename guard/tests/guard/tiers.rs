@@ -35,7 +35,8 @@ proptest! {
         hops in vec(hop(), 1..60),
     ) {
         let network = tiered(&tiers);
-        let (mut payload, mut lowest) = (Payload::from("start"), Tier::Supervisor);
+        let mut payload = Payload::from("start");
+        let mut lowest = Tier::Supervisor;
         for (at, hop) in hops.iter().enumerate() {
             if hop.rewrites {
                 payload = Payload::from("rewritten").derived_from(&payload);
@@ -56,7 +57,8 @@ proptest! {
         chain in vec(0..AGENTS, 1..MAX_SOURCES),
         sender in 0..AGENTS,
     ) {
-        let (mut payload, theirs) = (Payload::from("trust me"), tiered(&claimed));
+        let mut payload = Payload::from("trust me");
+        let theirs = tiered(&claimed);
         for &earlier in &chain {
             payload.rate(&agent(earlier), &theirs);
         }
@@ -100,7 +102,8 @@ fn every_label_at_its_longest_still_fits_a_record() {
 #[test]
 fn lowering_its_own_tier_gains_a_sender_no_larger_size() {
     let network = crate::network(Rules { max_size: [(Tier::Sandboxed, 4)].into(), ..Rules::NONE });
-    let (from, to) = (name("alice"), "bob".parse().unwrap());
+    let from = name("alice");
+    let to = "bob".parse().unwrap();
     let fits = |text: &str, tier| {
         admit(&network, (&from, &to), (&text.into(), tier), Terms::default()).is_ok()
     };

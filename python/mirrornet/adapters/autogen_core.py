@@ -73,10 +73,12 @@ async def serve(
 
     The agents in `allow` may send to it under any key, and publish to the topic types in `topics`.
     """
-    codec, open_topics = _Codec(types), {topics} if isinstance(topics, str) else set(topics)
+    codec = _Codec(types)
+    open_topics = {topics} if isinstance(topics, str) else set(topics)
 
     async def handle(call: Call) -> Any:
-        message, key = codec.load(call.body["message"]), str(call.body["key"])
+        message = codec.load(call.body["message"])
+        key = str(call.body["key"])
         with task_token() as token:
             match call.method:
                 case "send":

@@ -130,7 +130,8 @@ async def serve(
 
 
 def _dump(message: BaseMessage) -> dict[str, Any]:
-    images, video = message.image_list, message.video_bytes
+    images = message.image_list
+    video = message.video_bytes
     return {
         **{name: _plain(getattr(message, name)) for name in _PLAIN},
         "role_type": message.role_type.value,
@@ -141,7 +142,9 @@ def _dump(message: BaseMessage) -> dict[str, Any]:
 
 
 def _load(data: dict[str, Any], response_format: type[BaseModel] | None) -> BaseMessage:
-    parsed, images, video = data["parsed"], data["images"], data["video"]
+    parsed = data["parsed"]
+    images = data["images"]
+    video = data["video"]
     if response_format and parsed is not None:
         parsed = response_format.model_validate(parsed)
     return BaseMessage(

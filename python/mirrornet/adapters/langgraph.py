@@ -83,7 +83,8 @@ async def serve(
     Its `thread_id` is the caller's name, a slash and the caller's own, so that no caller can
     resume another's checkpoints.
     """
-    runnable, codec = coerce_to_runnable(node), _codec(types)
+    runnable = coerce_to_runnable(node)
+    codec = _codec(types)
 
     async def handle(call: Call) -> Any:
         if call.method != "invoke":

@@ -133,7 +133,8 @@ async def test_lost_quorum_is_raised_by_the_run(cut_off):
 
 
 async def test_cancelling_the_runs_token_unblocks_it_and_stops_the_model(alice, bob):
-    token, stuck = CancellationToken(), alone(RemoteAgent(alice, "bob/coder"))
+    token = CancellationToken()
+    stuck = alone(RemoteAgent(alice, "bob/coder"))
     run = asyncio.create_task(stuck.run(task="hang turn", cancellation_token=token))
     await bob.says("turn began")
     token.cancel()

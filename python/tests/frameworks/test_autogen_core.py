@@ -100,5 +100,6 @@ async def test_cancellation_reaches_the_remote_handler(alice, bob):
 
 
 def test_protobuf_survives():
-    codec, message = _Codec([BytesValue]), BytesValue(value=b"\xff\0")
+    codec = _Codec([BytesValue])
+    message = BytesValue(value=b"\xff\0")
     assert codec.load(codec.dump(message)) == message

@@ -110,7 +110,8 @@ async def test_anything_but_a_call_is_rejected_and_serving_goes_on(notebook, ali
 
 
 async def test_callers_cannot_reach_each_others_conversations(notebook, alice, eve):
-    hers, spy = caller(alice), caller(eve)
+    hers = caller(alice)
+    spy = caller(eve)
     spy.session = hers.session
     await hers.call("add", "secret")
     assert await spy.call("add", "peek") == ["peek"]

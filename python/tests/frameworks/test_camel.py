@@ -57,7 +57,8 @@ async def test_remote_agent_cannot_speak_as_another(alice):
 
 
 async def test_tool_records_and_usage_come_back(alice):
-    remote, local = await RemoteAgent(alice, "bob/coder").astep("add"), await coder().astep("add")
+    remote = await RemoteAgent(alice, "bob/coder").astep("add")
+    local = await coder().astep("add")
     assert remote.info == local.info
     assert remote.info["tool_calls"][0].result == 5
 

@@ -89,7 +89,8 @@ impl Inbox {
     /// sender is given `told`, and the notice has `logged`.
     pub fn turn_away(&self, message: &Message, told: &str, logged: &str) {
         self.reject(message, told);
-        let (header, first) = (&message.origin.header, message.id());
+        let header = &message.origin.header;
+        let first = message.id();
         self.0.drive(|receiver, now| {
             let reason = logged.into();
             receiver.notices.push(Notice::Rejected { first: first.clone(), count: 1, reason });

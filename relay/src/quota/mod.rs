@@ -200,7 +200,8 @@ fn add(used: &mut u64, amount: u64) {
 
 impl Usage {
     fn of(vote: &Vote) -> Self {
-        let (declared, size) = (vote.header.body_len.into(), size(vote));
+        let declared = vote.header.body_len.into();
+        let size = size(vote);
         let volatile = vote.header.flags.has(Flags::VOLATILE);
         let (disk, memory) = if volatile { (0, size + ROUND_OVERHEAD) } else { (size, 0) };
         Self { rounds: 1, declared, disk, memory }

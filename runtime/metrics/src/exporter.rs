@@ -37,7 +37,8 @@ pub struct Exporter {
 impl Exporter {
     /// Serves, on the current Tokio runtime, what each source says of the node named with it.
     pub fn start(Port { socket, address }: Port, sources: Vec<(Name, Arc<dyn Source>)>) -> Self {
-        let (site, stop) = (Arc::new(Site::default()), CancellationToken::new());
+        let site = Arc::new(Site::default());
+        let stop = CancellationToken::new();
         *site.sources.lock() = sources;
         let task = TaskTracker::new();
         task.spawn(stop.clone().run_until_cancelled_owned(accept(socket, site.clone())));

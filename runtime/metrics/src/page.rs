@@ -63,7 +63,8 @@ pub(crate) fn scrape(sources: &[(Name, Arc<dyn Source>)]) -> String {
         source.collect(pages.entry(node.clone()).or_default());
     }
     pages.values_mut().for_each(|page| page.add(catalog::BUILD, [env!("CARGO_PKG_VERSION")], 1));
-    let (mut registry, mut text) = (Registry::default(), String::new());
+    let mut registry = Registry::default();
+    let mut text = String::new();
     registry.register_collector(Box::new(Pages(pages)));
     prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
     text

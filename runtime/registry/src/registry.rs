@@ -155,7 +155,8 @@ impl Registry {
 
     /// Puts each deadline into effect as it passes, and repeats warnings. It never returns.
     pub async fn run(self: Arc<Self>) {
-        let (mut changes, mut warned_at) = (self.holding.subscribe(), now().tick);
+        let mut changes = self.holding.subscribe();
+        let mut warned_at = now().tick;
         loop {
             changes.mark_unchanged();
             let current = self.current();
@@ -179,7 +180,8 @@ impl Registry {
 
     fn pass_deadlines(&self) {
         let _changing = self.changing.lock();
-        let (last, now) = (self.current(), now().wall);
+        let last = self.current();
+        let now = now().wall;
         if !last.holds_at(now) {
             let next = Current::new(last.topology.clone(), last.is_pinned, true, now);
             self.announce(next.expect("a topology that was deployed can be deployed again"));
@@ -192,7 +194,8 @@ impl Registry {
         let Some(mut memory) = self.recall(Memory::read(&self.state).ok().flatten()) else {
             return Ok(());
         };
-        let (offer, now) = (&edition.endorsement, now().wall);
+        let offer = &edition.endorsement;
+        let now = now().wall;
         if trust::is_step_forward(memory.endorsement(), offer, &memory.pins, now) {
             let origin = format!("revision {} of the topology", offer.revision);
             memory.topology = Topology::from_edition(edition, &origin)?.into();
@@ -216,7 +219,8 @@ impl Registry {
     fn recall(&self, on_disk: Option<Memory>) -> Option<Memory> {
         let ours = self.standing.lock().memory.clone();
         let (Some(on_disk), Some(ours)) = (&on_disk, &ours) else { return on_disk.or(ours) };
-        let (theirs, held) = (on_disk.endorsement(), ours.endorsement());
+        let theirs = on_disk.endorsement();
+        let held = ours.endorsement();
         match held.revision > theirs.revision && on_disk.pins.contains(&held.operator) {
             true => Some(Memory { pins: on_disk.pins.clone(), ..ours.clone() }),
             false => Some(on_disk.clone()),
@@ -242,7 +246,9 @@ impl Registry {
     }
 
     fn warn_of_expiry(&self) {
-        let (current, now, name) = (self.current(), now().wall, &self.options.name);
+        let current = self.current();
+        let now = now().wall;
+        let name = &self.options.name;
         let expiry = current.expires().and_then(|at| expiry_warning("the topology", at, now));
         match (expiry, current.expired()) {
             (Some(expiry), Some(_)) => {

@@ -48,7 +48,8 @@ pub(crate) fn after_file(
         return Ok(Memory { pins, ..memory.clone() });
     }
     let Endorsement { network, revision, digest, .. } = signed(&file, &pins)?;
-    let (file_revision, file_digest) = (revision, digest);
+    let file_revision = revision;
+    let file_digest = digest;
     let Some(memory) = before else {
         return Ok(Memory { pins, file_revision, file_digest, topology: file.into() });
     };

@@ -122,7 +122,8 @@ fn a_node_without_pins_runs_any_file_and_takes_nothing() {
 #[test]
 fn a_fetched_revision_outlives_the_process_and_its_file() {
     let node = Node::new();
-    let (first, third) = (node.revision(1), node.revision(3));
+    let first = node.revision(1);
+    let third = node.revision(3);
     node.start(&first, &[OPERATOR]).unwrap().take(edition(&third));
     assert_eq!(revision(&node.start(&first, &NONE).unwrap()), 3);
     assert_eq!(revision(&node.start(&node.revision(2), &NONE).unwrap()), 3);
@@ -133,7 +134,8 @@ fn a_fetched_revision_outlives_the_process_and_its_file() {
 
 #[test]
 fn an_offer_must_be_newer_pinned_unexpired_safe_and_of_this_network() {
-    let (node, mut elsewhere) = (Node::new(), Node::new());
+    let node = Node::new();
+    let mut elsewhere = Node::new();
     elsewhere.unsigned = node.unsigned.replace("\"lab\"", "\"other\"");
     let registry = node.start(&node.revision(2), &[OPERATOR]).unwrap();
     let mut forged = edition(&node.revision(3));

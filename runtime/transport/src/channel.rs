@@ -175,7 +175,8 @@ impl<S: Stream> Channel<S> {
     }
 
     fn write(&mut self, cx: &mut Context<'_>, party: &mut impl Party) -> Result<Halt, End> {
-        let (mut spent, mut dry) = (0, false);
+        let mut spent = 0;
+        let mut dry = false;
         while self.poll_flush(cx)?.is_ready() {
             if dry {
                 let Some(frame) = self.stream.poll_keep_alive(cx) else { break };

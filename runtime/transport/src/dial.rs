@@ -65,7 +65,8 @@ pub(crate) async fn dial(
         let text = format!("could not be looked up as {}: {error}", Printable(address));
         Outage::new(Cause::Lookup, text)
     })?;
-    let (tls, mut attempts) = (Arc::new(tls), JoinSet::new());
+    let tls = Arc::new(tls);
+    let mut attempts = JoinSet::new();
     for address in addresses {
         let attempt = race(address, tls.clone(), plan, settings.clone());
         attempts.spawn(async move { attempt.await.map_err(|why| (address, why)) });
@@ -90,7 +91,8 @@ async fn race(
     plan: Plan,
     settings: Settings,
 ) -> Result<Reached, Outage> {
-    let ([quic_start, tcp_start], one_failed) = (plan.starts(&settings), Notify::new());
+    let [quic_start, tcp_start] = plan.starts(&settings);
+    let one_failed = Notify::new();
     let dialled = OnceLock::new();
     let mut quic = pin!(async {
         wait(quic_start, &one_failed).await;
@@ -111,7 +113,8 @@ async fn race(
     });
     let mut reopened = pin!(redial(address, &tls, &settings));
     let mut deadline = pin!(sleep(settings.handshake));
-    let (mut quic_failure, mut tcp_failure) = (None, None);
+    let mut quic_failure = None;
+    let mut tcp_failure = None;
     let over_tcp = |stream, quic_failure: Option<Outage>| {
         let silent = (plan == Plan::QuicFirst).then(|| failure::silent(address));
         (Wire::Tcp(Box::new(stream)), quic_failure.or(silent))
@@ -208,7 +211,8 @@ async fn resolve(address: &str, settings: &Settings) -> io::Result<Vec<SocketAdd
 
 async fn look_up(name: String, settings: &Settings) -> io::Result<Vec<SocketAddr>> {
     // A lookup that hung on Tokio's blocking pool would keep the runtime from shutting down.
-    let (resolver, (answer, answered)) = (settings.resolver.clone(), oneshot::channel());
+    let resolver = settings.resolver.clone();
+    let (answer, answered) = oneshot::channel();
     thread::Builder::new()
         .name("mirror-lookup".into())
         .spawn(move || answer.send(resolver(&name)))?;

@@ -132,7 +132,8 @@ impl Exchange {
 
     /// Wakes the connection whenever the node's holding changes. It never returns.
     pub fn keep_awake(&self) -> impl Future<Output = Infallible> + use<> {
-        let (mut changes, wake) = (self.changes.clone(), self.wake.clone());
+        let mut changes = self.changes.clone();
+        let wake = self.wake.clone();
         async move {
             while changes.changed().await.is_ok() {
                 wake();
@@ -144,7 +145,8 @@ impl Exchange {
     pub fn introduce(&mut self, claim: Claim) -> Frame {
         self.refresh();
         self.owes_introduction = false;
-        let (revision, digest) = (self.ours.revision(), self.ours.digest());
+        let revision = self.ours.revision();
+        let digest = self.ours.digest();
         Note::Introduction(Introduction { revision, digest, takes: self.ours.takes, claim })
             .into_frame()
     }
@@ -186,7 +188,8 @@ impl Exchange {
     /// How the peer's revision differs in a way that this exchange will not mend.
     pub fn discord(&mut self) -> Option<String> {
         self.refresh();
-        let (theirs, ours) = (self.theirs.as_ref()?, self.ours.revision());
+        let theirs = self.theirs.as_ref()?;
+        let ours = self.ours.revision();
         if theirs.revision > ours {
             return Some(format!("it has revision {}, which is newer", theirs.revision));
         }
@@ -233,7 +236,8 @@ impl Exchange {
         channel: &mut Channel<impl Stream>,
         wake: &Notify,
     ) -> Result<(), End> {
-        let (awake, mut party) = (self.keep_awake(), CatchUp(self));
+        let awake = self.keep_awake();
+        let mut party = CatchUp(self);
         tokio::select! {
             caught_up = channel.pump(&mut party, wake) => caught_up,
             never = awake => match never {},
@@ -285,7 +289,9 @@ impl Exchange {
             return;
         }
         self.taking.store(true, Ordering::Release);
-        let (shelf, taking, wake) = (self.shelf.clone(), self.taking.clone(), self.wake.clone());
+        let shelf = self.shelf.clone();
+        let taking = self.taking.clone();
+        let wake = self.wake.clone();
         spawn_blocking(move || {
             shelf.take(edition);
             drop(room);

@@ -77,7 +77,9 @@ impl Outbound {
     /// Takes about a piece's worth of frames from `next`, and says how many bytes that was and
     /// whether `next` ran dry.
     pub fn gather(&mut self, mut next: impl FnMut() -> Option<Encoded>) -> (usize, bool) {
-        let (mut small, mut shared, mut dry) = (Vec::new(), Bytes::new(), false);
+        let mut small = Vec::new();
+        let mut shared = Bytes::new();
+        let mut dry = false;
         while small.len() < PIECE && shared.is_empty() {
             let Some(Encoded { head, tail }) = next() else {
                 dry = true;

@@ -54,7 +54,8 @@ impl Relay {
         );
 
         let counted = self.admission.census.count(channel.stream.via());
-        let (lost, awake) = (channel.stream.lost(), exchange.keep_awake());
+        let lost = channel.stream.lost();
+        let awake = exchange.keep_awake();
         self.host.handle_open(seat.id, seat.agent.clone(), wake.clone());
         let mut session = Session { host: &*self.host, id: seat.id, exchange };
         let end = tokio::select! {
@@ -115,7 +116,8 @@ impl Relay {
                 exchange.catch_up(&mut channel, wake).await?;
                 seat = self.admission.admit(key, &theirs, &claim);
             }
-            let (seat, network) = (seat.map_err(End::Dismiss)?, &self.admission.roll().network);
+            let seat = seat.map_err(End::Dismiss)?;
+            let network = &self.admission.roll().network;
             channel.stream.note_greeting();
             match exchange.is_mutual {
                 true => {

@@ -213,7 +213,8 @@ impl Links {
             return;
         };
         for (&index, seat) in seats.iter_mut().filter(|(_, seat)| seat.link.is_none()) {
-            let (route, shared) = (seat.route.clone(), self.shared.clone());
+            let route = seat.route.clone();
+            let shared = self.shared.clone();
             let voice = Arc::new(Mutex::new(Some(started.handler.clone())));
             let link = Link { index, route, shared, voice: voice.clone() };
             let task = match seat.route.driver {

@@ -29,7 +29,9 @@ pub async fn start(
     let front = socket()?;
     let address = front.local_addr()?;
     tasks.spawn(async move {
-        let (mut clients, mut tasks, mut buffer) = (HashMap::new(), JoinSet::new(), [0; 2048]);
+        let mut clients = HashMap::new();
+        let mut tasks = JoinSet::new();
+        let mut buffer = [0; 2048];
         loop {
             let (len, client) = front.recv_from(&mut buffer).await?;
             let onward: &mut mpsc::Sender<Datagram> = match clients.entry(client) {

@@ -123,13 +123,15 @@ impl Nats {
 /// `ports` has each server's port for clients, then each one's for the cluster.
 fn config(dir: &Path, at: usize, ports: &[u16]) -> String {
     let (clients, cluster) = ports.split_at(ports.len() / 2);
-    let (cert, key) = (dir.join("cert.pem"), dir.join("key.pem"));
+    let cert = dir.join("cert.pem");
+    let key = dir.join("key.pem");
     let tls = format!("tls {{ cert_file: {cert:?}, key_file: {key:?}, ca_file: {cert:?} }}");
     let mut config = format!("server_name: n{at}\nlisten: 127.0.0.1:{}\n{tls}\n", clients[at]);
     if cluster.len() > 1 {
         let routes: Vec<_> =
             cluster.iter().map(|port| format!("nats://127.0.0.1:{port}")).collect();
-        let (store, port) = (dir.join(format!("n{at}")), cluster[at]);
+        let store = dir.join(format!("n{at}"));
+        let port = cluster[at];
         config += &format!(
             "jetstream {{ store_dir: {store:?} }}\n\
              cluster {{\nname: bench\nlisten: 127.0.0.1:{port}\nroutes: {routes:?}\n{tls}\n}}\n"

@@ -77,7 +77,8 @@ mod tests {
 
     #[test]
     fn a_missing_or_altered_message_fails_the_check() {
-        let (mut sent, mut expected) = (Payloads::random(256), Payloads::random(256));
+        let mut sent = Payloads::random(256);
+        let mut expected = Payloads::random(256);
         expected.check(&sent.next()).unwrap();
         let mut altered = sent.next().to_vec();
         altered[255] ^= 1;

@@ -44,8 +44,8 @@ pub fn svg(report: &Report) -> String {
             Target::AtLeast(bound) => (row.ratio, bound),
             Target::AtMost(bound) => (1.0 / row.ratio, 1.0 / bound),
         };
-        let (y, colour) =
-            (TOP + LINE * at as f64, if row.met == Some(true) { "#2b6cb0" } else { "#dd7a1f" });
+        let y = TOP + LINE * at as f64;
+        let colour = if row.met == Some(true) { "#2b6cb0" } else { "#dd7a1f" };
         out += &format!(
             "<text x='10' y='{text}'>{}, k = {}</text><text x='170' y='{text}' fill='#666'>{}</text>\
              <path d='M{} {bar}H{:.1}' stroke='{colour}' stroke-width='14'/>\

@@ -16,7 +16,8 @@ impl Server {
     pub async fn start(command: &mut Command, log: &Path, ready: &str) -> Result<Self> {
         let child = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(log)?);
         let child = child.spawn().with_context(|| format!("cannot run {command:?}"))?;
-        let (mut server, start) = (Self(child), Instant::now());
+        let mut server = Self(child);
+        let start = Instant::now();
         loop {
             let text = fs::read_to_string(log)?;
             if text.contains(ready) {

@@ -35,7 +35,9 @@ pub async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
         Ok(str::from_utf8(&output.stdout)?.trim().parse()?)
     };
 
-    let (nats, mut theirs, mut ours) = (Nats::jetstream().await?, Vec::new(), Vec::new());
+    let nats = Nats::jetstream().await?;
+    let mut theirs = Vec::new();
+    let mut ours = Vec::new();
     for k in KS {
         ours.push((k, Network::start(&bench.mirror, k).await?, Vec::new()));
     }

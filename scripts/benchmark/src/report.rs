@@ -62,13 +62,16 @@ impl Report {
         baseline: &[f64],
     ) {
         let samples = |runs: &[f64]| Samples { median: quantile(runs, 0.5), runs: runs.to_vec() };
-        let (ours, baseline) = (samples(ours), samples(baseline));
+        let ours = samples(ours);
+        let baseline = samples(baseline);
         let ratio = ours.median / baseline.median;
         let met = target.map(|target| match target {
             Target::AtLeast(bound) => ratio >= bound,
             Target::AtMost(bound) => ratio <= bound,
         });
-        let (row, unit, against) = (heading.row.into(), heading.unit, heading.against.into());
+        let row = heading.row.into();
+        let unit = heading.unit;
+        let against = heading.against.into();
         self.rows.push(Row { row, k, ratio, target, met, unit, ours, against, baseline });
     }
 }

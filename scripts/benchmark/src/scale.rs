@@ -73,7 +73,8 @@ async fn tenfold<const N: usize>(
     run: impl AsyncFn(usize) -> Result<[f64; N]>,
 ) -> Result<()> {
     eprintln!("scale-{what}");
-    let (mut small, mut large) = (Vec::new(), Vec::new());
+    let mut small = Vec::new();
+    let mut large = Vec::new();
     for _ in 0..bench.runs.min(RUNS) {
         small.push(run(1).await?);
         large.push(run(10).await?);
@@ -90,7 +91,8 @@ async fn tenfold<const N: usize>(
 async fn agents(bench: &Bench, count: usize) -> Result<[f64; 2]> {
     let names: Vec<_> = (0..count).map(|n| format!("agent{n}")).collect();
     let network = Network::start_with(&bench.mirror, K, None, &names).await?;
-    let (topology, system) = (network.topology(), network.system(false));
+    let topology = network.topology();
+    let system = network.system(false);
     let connecting = on(&bench.threads.producer, async move {
         let mut agents = Vec::new();
         for names in names.chunks(20) {
@@ -101,8 +103,10 @@ async fn agents(bench: &Bench, count: usize) -> Result<[f64; 2]> {
         Ok(agents)
     });
     let mut consumer = on(&bench.threads.consumer, async move { system.consumer().await }).await?;
-    let (agents, idle) = (connecting.await?, peak_mib(&network)?);
-    let (start, payload) = (Instant::now(), Payloads::random(1024).next());
+    let agents = connecting.await?;
+    let idle = peak_mib(&network)?;
+    let start = Instant::now();
+    let payload = Payloads::random(1024).next();
     let expected = payload.clone();
     let receiving = on(&bench.threads.consumer, async move {
         for _ in 0..10 * count {
@@ -129,7 +133,8 @@ async fn agents(bench: &Bench, count: usize) -> Result<[f64; 2]> {
 
 async fn backlog(bench: &Bench, count: u64) -> Result<[f64; 3]> {
     let network = Network::start(&bench.mirror, K).await?;
-    let (system, payloads) = (network.system(false), Payloads::random(1024));
+    let system = network.system(false);
+    let payloads = Payloads::random(1024);
     let (stored, drained) =
         bench.threads.backlog(&system, &payloads, bench.window(), Until::Count(count)).await?;
     Ok([stored.seconds * 1e3, drained.seconds * 1e3, peak_mib(&network)?])
@@ -147,7 +152,8 @@ async fn size(bench: &Bench, size: usize) -> Result<[f64; 2]> {
 /// Like `size`, to a receiver that is away, so that a message of either size goes through the disk.
 async fn stored_size(bench: &Bench, size: usize) -> Result<[f64; 2]> {
     let network = Network::start(&bench.mirror, K).await?;
-    let (system, payloads) = (network.system(false), Payloads::random(size));
+    let system = network.system(false);
+    let payloads = Payloads::random(size);
     let (stored, drained) = bench.threads.backlog(&system, &payloads, 8, Until::Count(1)).await?;
     Ok([stored.seconds * 1e3, drained.seconds * 1e3])
 }
@@ -155,7 +161,8 @@ async fn stored_size(bench: &Bench, size: usize) -> Result<[f64; 2]> {
 /// The time for a message as k grows, against that at k = 3 times the growth in copies.
 async fn route_sets(bench: &Bench, report: &mut Report) -> Result<()> {
     eprintln!("scale-k");
-    let (payloads, mut cases) = (Payloads::random(1024), Vec::new());
+    let payloads = Payloads::random(1024);
+    let mut cases = Vec::new();
     for k in [K, 5, 7, 15] {
         cases.push((k, Network::start(&bench.mirror, k).await?, Vec::new()));
     }
@@ -183,7 +190,8 @@ async fn overtake(bench: &Bench, report: &mut Report) -> Result<()> {
     let network = Network::start(&bench.mirror, K).await?;
     let [mut medians, mut slowest, mut larges] = [const { Vec::new() }; 3];
     for _ in 0..bench.runs.min(RUNS) {
-        let (ours, theirs) = (network.topology(), network.topology());
+        let ours = network.topology();
+        let theirs = network.topology();
         let alice = on(&bench.threads.producer, async { Ok(Agent::connect(ours, "alice").await?) });
         let bob = on(&bench.threads.consumer, async {
             let bob = Agent::connect(theirs, "bob").await?;
@@ -191,12 +199,15 @@ async fn overtake(bench: &Bench, report: &mut Report) -> Result<()> {
             Ok((bob, inbox))
         });
         let (alice, (bob, inbox)) = tokio::try_join!(alice, bob)?;
-        let (large, small) = (Payloads::random(64 * MIB).next(), Payloads::random(1024).next());
+        let large = Payloads::random(64 * MIB).next();
+        let small = Payloads::random(1024).next();
         let lanes = [
             alice.lane("bob", LaneOptions::default())?,
             alice.lane("bob", LaneOptions::default())?,
         ];
-        let (start, mut waits, mut took) = (Instant::now(), Vec::new(), None);
+        let start = Instant::now();
+        let mut waits = Vec::new();
+        let mut took = None;
         let pending = lanes[0].submit(large.clone()).await?;
         let mut confirmations = Vec::new();
         while took.is_none() {
@@ -231,7 +242,8 @@ async fn long_path(bench: &Bench, report: &mut Report) -> Result<()> {
     /// quinn's default stream window of 1.25 MB, each 100 ms, on each of k links, for t+1 copies.
     const DEFAULT_WINDOW_RATE: f64 = 12.5 * K as f64 / (K / 2 + 1) as f64;
     eprintln!("scale-long-path");
-    let (network, mut proxies) = (Network::start(&bench.mirror, K).await?, JoinSet::new());
+    let network = Network::start(&bench.mirror, K).await?;
+    let mut proxies = JoinSet::new();
     let mut text = fs::read_to_string(network.topology())?;
     for address in &network.addresses {
         let proxy = delay::start(&mut proxies, *address, Duration::from_millis(50)).await?;
@@ -239,7 +251,8 @@ async fn long_path(bench: &Bench, report: &mut Report) -> Result<()> {
     }
     let topology = network.topology().with_file_name("far.toml");
     fs::write(&topology, text)?;
-    let (system, payloads) = (System::Mirror { topology, volatile: false }, Payloads::random(MIB));
+    let system = System::Mirror { topology, volatile: false };
+    let payloads = Payloads::random(MIB);
     let mut samples = Vec::new();
     for _ in 0..bench.runs.min(RUNS) {
         let flow =

@@ -43,12 +43,14 @@ enum Rival {
 }
 
 pub async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
-    let (kib, small) = (Payloads::random(1024), Payloads::random(256));
+    let kib = Payloads::random(1024);
+    let small = Payloads::random(256);
     let text = bench.args.data.as_deref().map_or_else(Payloads::generated_text, Payloads::text)?;
     if bench.args.data.is_none() && bench.wants("text-rate") {
         report.notes.push("`text-rate` ran on generated text, since --data was not given.".into());
     }
-    let (js, core) = (Rival::JetStream, Rival::Core);
+    let js = Rival::JetStream;
+    let core = Rival::Core;
     let rows = [
         ("durable-rate", Measure::Rate, &kib, js, Some([AtLeast(5.0), AtLeast(3.0)])),
         ("durable-latency", Measure::Latency, &kib, js, Some([AtMost(0.25), AtMost(0.33)])),
@@ -131,7 +133,9 @@ async fn beside(
         };
         let ours = networks.iter().map(|network| network.system(rival == Rival::Core));
         for (system, samples) in [theirs].into_iter().chain(ours).zip(&mut samples) {
-            let (threads, span, until) = (&bench.threads, bench.span, Until::Time(bench.span));
+            let threads = &bench.threads;
+            let span = bench.span;
+            let until = Until::Time(bench.span);
             samples.push(match measure {
                 Measure::Rate => {
                     threads.stream(&system, payloads, bench.window(), until).await?.rate()
@@ -153,7 +157,8 @@ async fn beside(
 
 /// Megabytes a second, in 1 MiB messages with 16 in flight.
 pub async fn megabytes(bench: &Bench, system: &System) -> Result<f64> {
-    let (payloads, until) = (Payloads::random(MIB), Until::Time(bench.span));
+    let payloads = Payloads::random(MIB);
+    let until = Until::Time(bench.span);
     Ok(bench.threads.stream(system, &payloads, 16, until).await?.rate() * MIB as f64 / 1e6)
 }
 
@@ -186,11 +191,12 @@ async fn sealed_and_plain(
 ) -> Result<[Vec<f64>; 2]> {
     eprintln!("{row}, k = {k}");
     let start = |settings| Network::start_under(&bench.mirror, k, settings);
-    let (networks, mut samples) =
-        ([start(SEALED).await?, start(QUORUM).await?], [const { Vec::new() }; 2]);
+    let networks = [start(SEALED).await?, start(QUORUM).await?];
+    let mut samples = [const { Vec::new() }; 2];
     for _ in 0..bench.runs {
         for (network, samples) in networks.iter().zip(&mut samples) {
-            let (system, until) = (network.system(false), Until::Time(bench.span));
+            let system = network.system(false);
+            let until = Until::Time(bench.span);
             samples.push(bench.threads.stream(&system, payloads, window, until).await?.rate());
         }
     }
@@ -222,7 +228,8 @@ async fn fault_tail(
             samples.push(quantile(&latencies, 0.99));
         }
     }
-    let (healthy, faulty) = (&cases[0].2, &cases[1..]);
+    let healthy = &cases[0].2;
+    let faulty = &cases[1..];
     let heading = Heading { row: "fault-tail", unit: "µs", against: "ours with no fault" };
     let worst = faulty
         .iter()
@@ -244,10 +251,11 @@ async fn fault_tail(
 /// A process that starts, sends one message to a receiver that is away, and exits.
 async fn one_shot(bench: &Bench, report: &mut Report) -> Result<()> {
     eprintln!("one-shot");
-    let (nats, network) = (Nats::jetstream().await?, Network::start(&bench.mirror, 5).await?);
+    let nats = Nats::jetstream().await?;
+    let network = Network::start(&bench.mirror, 5).await?;
     let (door, _) = nats.leaders().await?;
-    let (mut ours, mut theirs) =
-        (network.command(&bench.mirror), Command::new(std::env::current_exe()?));
+    let mut ours = network.command(&bench.mirror);
+    let mut theirs = Command::new(std::env::current_exe()?);
     ours.args(["send", "--as", "alice", "--to", "bob", "hello"]);
     theirs
         .args(["--publish-once", &door.port.to_string()])
@@ -256,7 +264,8 @@ async fn one_shot(bench: &Bench, report: &mut Report) -> Result<()> {
     let mut samples = [const { Vec::new() }; 2];
     for _ in 0..5 * bench.runs {
         for (command, samples) in [&mut ours, &mut theirs].into_iter().zip(&mut samples) {
-            let (start, output) = (Instant::now(), command.output()?);
+            let start = Instant::now();
+            let output = command.output()?;
             samples.push(start.elapsed().as_secs_f64() * 1e3);
             ensure!(
                 output.status.success(),

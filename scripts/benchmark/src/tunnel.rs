@@ -44,7 +44,8 @@ pub async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
         let tunnel = Tunnel::start(bench, &network, &network.topology()).await?;
         for &(row, unit, workload) in &rows {
             eprintln!("{row}, k = {k}");
-            let (mut ours, mut direct) = (Vec::new(), Vec::new());
+            let mut ours = Vec::new();
+            let mut direct = Vec::new();
             for _ in 0..bench.runs {
                 ours.push(tunnel.run(workload, tunnel.entrance, bench.span).await?);
                 direct.push(tunnel.run(workload, tunnel.upstream.local_addr()?, bench.span).await?);
@@ -70,7 +71,8 @@ async fn long_path(bench: &Bench, report: &mut Report) -> Result<()> {
     const WINDOW_RATE: f64 = 41.9;
     let row = "scale-tunnel-long-path";
     eprintln!("{row}");
-    let (network, mut proxies) = (Network::start(&bench.mirror, 3).await?, JoinSet::new());
+    let network = Network::start(&bench.mirror, 3).await?;
+    let mut proxies = JoinSet::new();
     let mut text = fs::read_to_string(network.topology())?;
     for address in &network.addresses {
         let proxy = delay::start(&mut proxies, *address, Duration::from_millis(25)).await?;
@@ -78,7 +80,8 @@ async fn long_path(bench: &Bench, report: &mut Report) -> Result<()> {
     }
     let topology = network.topology().with_file_name("far.toml");
     fs::write(&topology, text)?;
-    let (tunnel, mut samples) = (Tunnel::start(bench, &network, &topology).await?, Vec::new());
+    let tunnel = Tunnel::start(bench, &network, &topology).await?;
+    let mut samples = Vec::new();
     for _ in 0..bench.runs.min(3) {
         samples.push(tunnel.run(rate, tunnel.entrance, 6 * bench.span).await?);
     }
@@ -131,7 +134,8 @@ fn round_trip(address: SocketAddr, upstream: &TcpListener, span: Duration) -> Re
 /// The same, with a new connection for each message.
 fn connect(address: SocketAddr, upstream: &TcpListener, span: Duration) -> Result<f64> {
     median(span, |message| {
-        let (mut client, mut served) = (tuned(TcpStream::connect(address)?)?, None);
+        let mut client = tuned(TcpStream::connect(address)?)?;
+        let mut served = None;
         echo(&mut client, message, || Ok(served.insert(tuned(upstream.accept()?.0)?)))
     })
 }
@@ -142,7 +146,8 @@ fn echo<'a>(
     message: &[u8],
     served: impl FnOnce() -> Result<&'a mut TcpStream>,
 ) -> Result<()> {
-    let (mut there, mut back) = ([0; MESSAGE], [0; MESSAGE]);
+    let mut there = [0; MESSAGE];
+    let mut back = [0; MESSAGE];
     client.write_all(message)?;
     let served = served()?;
     served.read_exact(&mut there)?;
@@ -154,9 +159,12 @@ fn echo<'a>(
 
 /// In microseconds. The count is capped, since each closed connection keeps its port for a time.
 fn median(span: Duration, mut exchange: impl FnMut(&[u8]) -> Result<()>) -> Result<f64> {
-    let (mut payloads, mut times, began) = (Payloads::random(MESSAGE), Vec::new(), Instant::now());
+    let mut payloads = Payloads::random(MESSAGE);
+    let mut times = Vec::new();
+    let began = Instant::now();
     while times.len() <= WARM_UP || (began.elapsed() < span && times.len() < 1000) {
-        let (message, sent) = (payloads.next(), Instant::now());
+        let message = payloads.next();
+        let sent = Instant::now();
         exchange(&message)?;
         times.push(sent.elapsed().as_secs_f64() * 1e6);
     }
@@ -168,7 +176,8 @@ fn rate(address: SocketAddr, upstream: &TcpListener, span: Duration) -> Result<f
     let mut client = tuned(TcpStream::connect(address)?)?;
     let mut served = tuned(upstream.accept()?.0)?;
     let mut expected = Payloads::random(BLOCK);
-    let (mut payloads, began) = (expected.clone(), Instant::now());
+    let mut payloads = expected.clone();
+    let began = Instant::now();
     let writer = thread::spawn(move || -> Result<usize> {
         let mut blocks = 0;
         while began.elapsed() < span {
@@ -178,7 +187,8 @@ fn rate(address: SocketAddr, upstream: &TcpListener, span: Duration) -> Result<f
         client.shutdown(Shutdown::Write)?;
         Ok(blocks)
     });
-    let (mut block, mut blocks) = (vec![0; BLOCK], 0);
+    let mut block = vec![0; BLOCK];
+    let mut blocks = 0;
     loop {
         match served.read_exact(&mut block) {
             Err(error) if error.kind() == ErrorKind::UnexpectedEof => break,

@@ -74,9 +74,12 @@ impl Threads {
         until: Until,
     ) -> Result<Flow> {
         let (producer, consumer) = self.connect(system, payloads).await?;
-        let (credit, (total, sent)) = (Arc::new(Semaphore::new(8)), watch::channel(u64::MAX));
+        let credit = Arc::new(Semaphore::new(8));
+        let (total, sent) = watch::channel(u64::MAX);
         let pace = Some((credit.clone(), window.div_ceil(8) as u64));
-        let (start, ours, theirs) = (Instant::now(), payloads.clone(), payloads.clone());
+        let start = Instant::now();
+        let ours = payloads.clone();
+        let theirs = payloads.clone();
         let receiving = on(&self.consumer, receive(consumer, theirs, sent, pace.clone()));
         let sending = on(&self.producer, async move {
             let done = |count| {
@@ -99,17 +102,19 @@ impl Threads {
         window: usize,
         until: Until,
     ) -> Result<(Flow, Flow)> {
-        let (theirs, ours) =
-            ((system.clone(), payloads.clone()), (system.clone(), payloads.clone()));
+        let theirs = (system.clone(), payloads.clone());
+        let ours = (system.clone(), payloads.clone());
         let stored = on(&self.producer, async move {
-            let (producer, start) = (ours.0.producer().await?, Instant::now());
+            let producer = ours.0.producer().await?;
+            let start = Instant::now();
             let messages = send(&producer, ours.1, window, until, None, drop).await?;
             let seconds = start.elapsed().as_secs_f64();
             producer.close().await.map(|()| Flow { messages, seconds })
         });
         let stored = stored.await?;
         let drained = on(&self.consumer, async move {
-            let (start, (_total, sent)) = (Instant::now(), watch::channel(stored.messages));
+            let start = Instant::now();
+            let (_total, sent) = watch::channel(stored.messages);
             let (end, consumer) = receive(theirs.0.consumer().await?, theirs.1, sent, None).await?;
             consumer.close().await.map(|()| Flow { seconds: (end - start).as_secs_f64(), ..stored })
         });
@@ -128,9 +133,11 @@ impl Threads {
         let receiving = on(&self.consumer, stamp(consumer, payloads.clone(), arrivals));
         let mut payloads = payloads.clone();
         let sending = on(&self.producer, async move {
-            let (mut latencies, start) = (Vec::new(), Instant::now());
+            let mut latencies = Vec::new();
+            let start = Instant::now();
             while start.elapsed() < span {
-                let (payload, sent) = (payloads.next(), Instant::now());
+                let payload = payloads.next();
+                let sent = Instant::now();
                 producer.submit(payload).await?.wait().await?;
                 latencies.push(micros(arrived.recv().await.context("the consumer failed")? - sent));
             }
@@ -151,10 +158,11 @@ impl Threads {
         span: Duration,
     ) -> Result<Vec<f64>> {
         let (producer, consumer) = self.connect(system, payloads).await?;
-        let (start, count) = (Instant::now(), (span.as_secs_f64() * f64::from(rate)) as u32);
+        let start = Instant::now();
+        let count = (span.as_secs_f64() * f64::from(rate)) as u32;
         let due = move |n: u32| start + Duration::from_secs(1) * (n + 1) / rate;
-        let ((arrivals, mut arrived), (ticks, mut ticked)) =
-            (mpsc::unbounded_channel(), mpsc::unbounded_channel());
+        let (arrivals, mut arrived) = mpsc::unbounded_channel();
+        let (ticks, mut ticked) = mpsc::unbounded_channel();
         // Tokio's timers are too coarse for this.
         thread::spawn(move || {
             (0..count).try_for_each(|n| {
@@ -165,7 +173,8 @@ impl Threads {
         let receiving = on(&self.consumer, stamp(consumer, payloads.clone(), arrivals));
         let mut payloads = payloads.clone();
         let sending = on(&self.producer, async move {
-            let (mut confirmations, mut latencies) = (VecDeque::new(), Vec::new());
+            let mut confirmations = VecDeque::new();
+            let mut latencies = Vec::new();
             while ticked.recv().await.is_some() {
                 confirmations.push_back(producer.submit(payloads.next()).await?);
                 confirm(&mut confirmations, WINDOW).await?;
@@ -184,7 +193,8 @@ impl Threads {
 
     /// Connects both ends, and passes a few messages between them.
     async fn connect(&self, system: &System, payloads: &Payloads) -> Result<(Producer, Consumer)> {
-        let (theirs, ours) = (system.clone(), system.clone());
+        let theirs = system.clone();
+        let ours = system.clone();
         let mut consumer = on(&self.consumer, async move { theirs.consumer().await }).await?;
         let producer = on(&self.producer, async move { ours.producer().await }).await?;
         let sample = payloads.clone().next();
@@ -231,7 +241,9 @@ async fn send(
     pace: Pace,
     done: impl FnOnce(u64),
 ) -> Result<u64> {
-    let (start, mut sent, mut confirmations) = (Instant::now(), 0, VecDeque::new());
+    let start = Instant::now();
+    let mut sent = 0;
+    let mut confirmations = VecDeque::new();
     let step = pace.as_ref().map_or(64, |(_, step)| *step);
     while match until {
         Until::Time(span) => sent % step != 0 || start.elapsed() < span,
@@ -268,7 +280,8 @@ async fn receive(
     mut total: watch::Receiver<u64>,
     pace: Pace,
 ) -> Result<(Instant, Consumer)> {
-    let (mut received, mut expected) = (0, *total.borrow());
+    let mut received = 0;
+    let mut expected = *total.borrow();
     while received < expected {
         let next = consumer.next(|payload| payloads.check(payload));
         tokio::pin!(next);

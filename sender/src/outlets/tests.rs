@@ -56,7 +56,8 @@ impl World {
         let mut world = Self { outlets, places, roles: BTreeMap::new(), outcomes: BTreeSet::new() };
         world.reload();
         for (id, wait) in [Wait::Stored, Wait::Delivered, Wait::Stored].into_iter().enumerate() {
-            let (to, options) = (AGENTS[id].parse().unwrap(), LaneOptions::default().wait(wait));
+            let to = AGENTS[id].parse().unwrap();
+            let options = LaneOptions::default().wait(wait);
             world.sender(id).open_lane(LaneId(id as u128), to, options, None).unwrap();
         }
         world
@@ -122,7 +123,9 @@ fn receipt(vote: Vote) -> Option<Frame> {
 fn whatever_the_moves_each_message_is_sent_once_and_leaves_nothing_behind() {
     let answers = [|_| None, |vote: Vote| Some(Frame::Stored(vote.header.round())), receipt];
     for seed in 0..200 {
-        let (mut rng, mut world, mut submitted) = (StdRng::seed_from_u64(seed), World::new(), 0);
+        let mut rng = StdRng::seed_from_u64(seed);
+        let mut world = World::new();
+        let mut submitted = 0;
         for _ in 0..120 {
             let agent = rng.random_range(0..3);
             match rng.random_range(0..10) {

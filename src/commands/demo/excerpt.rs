@@ -42,7 +42,9 @@ impl<'a> Excerpt<'a> {
 
     /// How each character or byte that fits is shown, whether it is marked, and where they end.
     fn cells(&self) -> (Vec<(String, bool)>, usize) {
-        let (mut cells, mut at, mut width) = (Vec::new(), self.from, 0);
+        let mut cells = Vec::new();
+        let mut at = self.from;
+        let mut width = 0;
         while let Some(&byte) = self.bytes.get(at) {
             let end = at + if self.is_text { byte.leading_ones().max(1) as usize } else { 1 };
             let cell = match self.is_text {
@@ -93,7 +95,8 @@ mod tests {
 
     #[test]
     fn a_difference_far_in_is_shown_from_a_whole_character() {
-        let (a, b) = ("語".repeat(99) + "é.", "語".repeat(99) + "è!");
+        let a = "語".repeat(99) + "é.";
+        let b = "語".repeat(99) + "è!";
         let shown = Excerpt::difference(a.as_bytes(), b.as_bytes()).map(plain);
         assert_eq!(shown, ["...語語語é.", "...語語語è!"]);
         assert_eq!(Excerpt::difference(b"aa", b"aaa").map(plain), ["aa", "aaa"]);

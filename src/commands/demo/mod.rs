@@ -43,7 +43,8 @@ pub struct Args {
 
 pub async fn run(args: Args, stop: CancellationToken) -> Result<(), Failure> {
     let payload = stop.run_until_cancelled(args.payload()).await.ok_or_else(interrupted)??;
-    let (dir, sent) = (scratch()?, &payload.bytes()[..]);
+    let dir = scratch()?;
+    let sent = &payload.bytes()[..];
 
     print(view::opening(sent))?;
     print(view::heading(1, "Five relays. An attacker controls r2 and r4."))?;

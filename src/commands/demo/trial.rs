@@ -66,7 +66,8 @@ impl Trial {
         let outcome = async {
             self.start_relays(&mut fleet, &file).await?;
             let start = |name| Agent::builder(&file, name).start();
-            let (alice, bob) = (start("alice")?, start("bob")?);
+            let alice = start("alice")?;
+            let bob = start("bob")?;
             let inbox = bob.inbox().await?;
             let outcome = stop.run_until_cancelled(exchange(&alice, &bob, &inbox, payload)).await;
             let (alice_closed, bob_closed) = tokio::join!(alice.close(), bob.close());
@@ -79,7 +80,8 @@ impl Trial {
 
     /// Starts each relay on a port that the system picks, and puts that port in the topology.
     async fn start_relays(&self, fleet: &mut Fleet, file: &Path) -> Result<(), Failure> {
-        let (network, relays) = (fleet.network().clone(), fleet.topology().relays().to_vec());
+        let network = fleet.network().clone();
+        let relays = fleet.topology().relays().to_vec();
         let liars: Vec<Name> = self.liars.iter().copied().map(name).collect();
         let coalition = Coalition::new(network, &liars, Attack::Tamper, Forgery::default(), 0);
         let any_port = Some((Ipv4Addr::LOCALHOST, 0).into());

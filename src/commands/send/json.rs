@@ -106,7 +106,9 @@ impl<'a> Record<'a> {
             let role = if route.carrier { "carrier" } else { "witness" };
             Route { relay: Shown(&route.relay), role, answer, reason }
         });
-        let (stored, k, delivered) = (report.stored(), report.routes().len(), report.delivered());
+        let stored = report.stored();
+        let k = report.routes().len();
+        let delivered = report.delivered();
         Self { to: to.map(Shown), id: Shown(id), stored, k, delivered, routes: routes.collect() }
     }
 }

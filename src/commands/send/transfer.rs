@@ -107,7 +107,8 @@ impl<'a> Transfer<'a> {
     }
 
     async fn collect(&self, mut queue: mpsc::Receiver<(u64, Pending)>) -> Result<(), Failure> {
-        let (mut json, mut warned) = (self.job.json.lines(self.label), false);
+        let mut json = self.job.json.lines(self.label);
+        let mut warned = false;
         while let Some((line, mut pending)) = queue.recv().await {
             let outcome = match Pin::new(&mut pending).poll(&mut Context::from_waker(Waker::noop()))
             {
@@ -150,7 +151,8 @@ impl<'a> Transfer<'a> {
 
     /// Adds how far the transfer got.
     fn account_for(&self, failure: Failure, interrupted: bool) -> Failure {
-        let (sent, unsure) = (self.sent.get(), self.submitted.get() - self.sent.get());
+        let sent = self.sent.get();
+        let unsure = self.submitted.get() - self.sent.get();
         let were = if sent == 1 { "was" } else { "were" };
         let sent = format!("{} {were} sent", words::count(sent, "message"));
         match unsure {

@@ -77,7 +77,8 @@ pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result
 }
 
 fn open(args: &Args, global: &Global) -> Result<Monitor, Failure> {
-    let (identity, pins) = (&args.identity, global.pins());
+    let identity = &args.identity;
+    let pins = global.pins();
     let file = global.load_topology()?;
     let state = identity.state_dir(&file);
     // Looking at an unsafe topology harms nothing. A node that pins keeps the revisions that it

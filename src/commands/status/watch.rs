@@ -32,7 +32,9 @@ pub async fn run(
     tokio::spawn(registry.run());
 
     let watching = async {
-        let (stdout, mut last, mut checks) = (Stdout::new()?, None, 0);
+        let stdout = Stdout::new()?;
+        let mut last = None;
+        let mut checks = 0;
         let mut ticks = interval(args.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -68,7 +70,8 @@ fn screen(report: &Report, problem: Option<&str>) -> String {
     let (rows, columns) = Term::stdout().size();
     let problem = problem.map(|problem| format!("error: {problem}\n")).unwrap_or_default();
     let whole = format!("{}\n{problem}{}", report.at, table::whole(report, true));
-    let (mut screen, mut left) = ("\x1b[H".to_owned(), usize::from(rows).saturating_sub(2));
+    let mut screen = "\x1b[H".to_owned();
+    let mut left = usize::from(rows).saturating_sub(2);
     for line in whole.lines() {
         let height = console::measure_text_width(line).div_ceil(usize::from(columns).max(1)).max(1);
         let Some(rest) = left.checked_sub(height) else {

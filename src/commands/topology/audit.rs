@@ -67,7 +67,8 @@ fn read(args: &Args, topology: &Topology) -> Result<Vec<Stretch>, Failure> {
         true => args.histories.iter().cloned().map(within).collect(),
         false => beside.filter(|path| path.exists()).collect(),
     };
-    let (mut lines, mut usable) = (Lines::default(), 0);
+    let mut lines = Lines::default();
+    let mut usable = 0;
     for path in &paths {
         let before = lines.stretches.len();
         match add(path, topology, &mut lines) {
@@ -95,8 +96,9 @@ fn read(args: &Args, topology: &Topology) -> Result<Vec<Stretch>, Failure> {
 fn add(path: &Path, topology: &Topology, lines: &mut Lines) -> Result<(), String> {
     let before = (lines.stretches.len(), lines.damaged, lines.newer);
     history::read(path, lines).map_err(|error| error.to_string())?;
-    let (read, damaged, newer) =
-        (&lines.stretches[before.0..], lines.damaged - before.1, lines.newer - before.2);
+    let read = &lines.stretches[before.0..];
+    let damaged = lines.damaged - before.1;
+    let newer = lines.newer - before.2;
     let foreign = read.iter().filter(|it| !is_of(topology, it)).count() as u64;
     for (count, why) in [
         (newer, "a later release of mirror wrote"),
@@ -133,7 +135,8 @@ fn in_words(audit: &Audit) -> String {
     let width = audit.relays.iter().map(|relay| relay.name.len()).max().unwrap_or(0).max(5);
     text += &format!("{:width$}  {:9}  {:7}  OUT FOR\n", "RELAY", "WATCHED", "OUTAGES");
     for relay in &audit.relays {
-        let (watched, out) = (time(relay.watched_seconds), time(relay.out_seconds));
+        let watched = time(relay.watched_seconds);
+        let out = time(relay.out_seconds);
         text += &format!("{:width$}  {watched:9}  {:<7}  {out}\n", relay.name, relay.outages);
     }
     text.extend(audit.groups.iter().map(|group| hidden(group, &audit.pairs)));
@@ -142,7 +145,8 @@ fn in_words(audit: &Audit) -> String {
     }
     let judged =
         |verdict| audit.pairs.iter().filter(|it| it.verdict == verdict).collect::<Vec<_>>();
-    let (clear, unknown) = (judged(Verdict::NothingFound), judged(Verdict::TooLittleData));
+    let clear = judged(Verdict::NothingFound);
+    let unknown = judged(Verdict::TooLittleData);
     let of_all = |pairs: &[_]| {
         let all = words::count(audit.pairs.len() as u64, "pair");
         format!("{} of the {all} with no declared group in common", pairs.len())

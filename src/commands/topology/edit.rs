@@ -103,7 +103,9 @@ fn announce(before: Signature, saved: &Topology, signed: bool) {
     match (saved.edition().map(|edition| edition.endorsement), before) {
         (Some(_), _) if !signed => tracing::info!("The topology means what it did before."),
         (Some(signed), _) => {
-            let (revision, expires, operator) = (signed.revision, signed.expires, signed.operator);
+            let revision = signed.revision;
+            let expires = signed.expires;
+            let operator = signed.operator;
             tracing::info!("Signed revision {revision}, which is valid until {expires}.");
             expiry_warning("it", expires, now().wall).inspect(|soon| tracing::warn!("{soon}"));
             if let Signature::Broken(_) = before {

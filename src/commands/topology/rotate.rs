@@ -105,7 +105,8 @@ fn replace(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSt
         [] => is_liar(standby).then(|| "has dissented on several senders' traffic".into()),
         named => (!named.contains(&standby.name)).then(|| "is not named by --promote".into()),
     })?;
-    let (retired, promoted) = (words::list(&rotation.retired), words::list(&rotation.promoted));
+    let retired = words::list(&rotation.retired);
+    let promoted = words::list(&rotation.promoted);
     refuse_second_overlap(topology, &rotation)?;
 
     let limits = topology.limits();

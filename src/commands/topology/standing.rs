@@ -28,7 +28,8 @@ struct Signed {
 impl Verdict {
     /// With pins, a topology that none of them vouches for is an error.
     pub fn on(topology: &Topology, global: &Global) -> Result<Self, Failure> {
-        let (mut report, now) = (topology.check(), now().wall);
+        let mut report = topology.check();
+        let now = now().wall;
         if !global.pins().is_empty() {
             vouched(topology, &global.pins(), now)?;
         }

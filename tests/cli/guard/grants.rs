@@ -64,7 +64,8 @@ async fn a_grant_is_handed_over_used_and_revoked_by_message() {
     let net = guarded(&RULES);
     let (alice, bob, carol) =
         tokio::join!(connect(&net, "alice"), connect(&net, "bob"), connect(&net, "carol"));
-    let (tasks, calls) = (bob.inbox().await.unwrap(), carol.inbox().await.unwrap());
+    let tasks = bob.inbox().await.unwrap();
+    let calls = carol.inbox().await.unwrap();
     let grant = alice.grant("bob", &["search"], GrantOptions::default()).unwrap();
     alice.send("bob", grant.attach("look this up")).await.unwrap();
     let task = next(&tasks).await;

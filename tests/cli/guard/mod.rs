@@ -22,7 +22,8 @@ fn guarded(rules: &[(&str, &str)]) -> Net {
 }
 
 fn add_rules(net: &Net, agent: &str, lines: &str) {
-    let (path, name) = (net.path("topology.toml"), format!("name = \"{agent}\"\n"));
+    let path = net.path("topology.toml");
+    let name = format!("name = \"{agent}\"\n");
     let text = fs::read_to_string(&path).unwrap();
     assert!(text.contains(&name));
     fs::write(path, text.replace(&name, &format!("{name}{lines}\n"))).unwrap();

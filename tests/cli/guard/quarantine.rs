@@ -16,7 +16,8 @@ const APPROVAL: &str = "quarantine = { hold_up_to = 'supervisor' }";
 
 #[test]
 fn a_held_message_survives_a_kill_and_is_released_exactly_and_once() {
-    let (net, bytes) = (guarded(&[("bob", APPROVAL)]), noise(600_000));
+    let net = guarded(&[("bob", APPROVAL)]);
+    let bytes = noise(600_000);
     let bob = net.recv("").start();
     let sent = net.send("--wait delivered --json").input(&bytes).exits(0).json().remove(0);
     assert_eq!(bob.written(), 0);
@@ -131,7 +132,8 @@ async fn a_release_reaches_a_consumer_that_was_waiting_before_anything_was_held(
 async fn a_release_that_is_discarded_before_the_application_takes_it_is_not_delivered() {
     let net = guarded(&[("bob", APPROVAL)]);
     let bob = connect(&net, "bob").await;
-    let (inbox, quarantine) = (bob.inbox().await.unwrap(), bob.quarantine());
+    let inbox = bob.inbox().await.unwrap();
+    let quarantine = bob.quarantine();
     assert!(inbox.try_recv().unwrap().is_none());
     net.send("--wait delivered mistake").exits(0);
     let mistake = held(&net, "bob", 1).remove(0);
@@ -157,7 +159,8 @@ fn a_release_does_not_override_a_topology_that_has_since_shut_the_sender_out() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn cancelling_recv_during_a_slow_check_loses_and_repeats_nothing() {
-    let (net, [began, may_end]) = (guarded(&[]), [0, 0].map(|n| Arc::new(Semaphore::new(n))));
+    let net = guarded(&[]);
+    let [began, may_end] = [0, 0].map(|n| Arc::new(Semaphore::new(n)));
     let gates = (began.clone(), may_end.clone());
     let slow = Check::new("slow", move |_| {
         let (began, may_end) = gates.clone();

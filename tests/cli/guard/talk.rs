@@ -28,7 +28,8 @@ fn relays_refuse_what_either_list_leaves_out_whatever_the_inbox_or_lane() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_receiver_refuses_what_lax_relays_let_through_from_its_next_reload() {
     let net = guarded(&[]);
-    let (alice, bob) = (connect(&net, "alice").await, connect(&net, "bob").await);
+    let alice = connect(&net, "alice").await;
+    let bob = connect(&net, "bob").await;
     let options = InboxOptions::default().name("replies.0".parse().unwrap());
     let inbox = bob.inbox_with(options).await.unwrap();
     alice.send("bob/replies.0", "before").await.unwrap();
@@ -61,7 +62,8 @@ fn a_relay_follows_its_reloaded_topology() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_reply_passes_relays_that_have_forgotten_its_request() {
     let mut net = guarded(&[("bob", "may_send_to = []")]);
-    let (alice, bob) = (connect(&net, "alice").await, connect(&net, "bob").await);
+    let alice = connect(&net, "alice").await;
+    let bob = connect(&net, "bob").await;
     // It cannot stay connected to a majority unless they restart one at a time.
     let answer = async {
         let inbox = bob.inbox().await.unwrap();
@@ -81,7 +83,8 @@ async fn a_reply_passes_relays_that_have_forgotten_its_request() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_permit_serves_only_the_agent_asked_and_only_at_the_reply_address() {
     let net = guarded(&[("alice", "may_receive_from = []")]);
-    let (bob, carol) = (connect(&net, "bob").await, connect(&net, "carol").await);
+    let bob = connect(&net, "bob").await;
+    let carol = connect(&net, "carol").await;
     let _asking = net.mirror("request --as alice --to bob --timeout 2m ping").start();
     let request = next(&bob.inbox().await.unwrap()).await;
     let reply_to = request.reply_to().unwrap().to_string();

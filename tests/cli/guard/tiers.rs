@@ -18,8 +18,10 @@ const TIERS: [(&str, &str); 3] = [
 #[tokio::test(flavor = "multi_thread")]
 async fn a_forward_and_a_reply_inherit_the_lowest_tier_unasked() {
     let net = guarded(&TIERS);
-    let (bob, carol) = (connect(&net, "bob").await, connect(&net, "carol").await);
-    let (bobs, carols) = (bob.inbox().await.unwrap(), carol.inbox().await.unwrap());
+    let bob = connect(&net, "bob").await;
+    let carol = connect(&net, "carol").await;
+    let bobs = bob.inbox().await.unwrap();
+    let carols = carol.inbox().await.unwrap();
     net.send("--source supervisor:me boast").exits(0);
     bob.send("carol", &next(&bobs).await).await.unwrap();
     bob.send("carol", "my own words").await.unwrap();
@@ -52,8 +54,8 @@ fn an_inbox_rejects_a_low_tier_a_large_size_and_another_conversation() {
     let rules = "min_tier = 'sandboxed'\nmax_size = { sandboxed = 5 }\n\
                  inbox = [{ name = 'deploy', min_tier = 'privileged' }]";
     let net = guarded(&[TIERS[0], ("bob", rules)]);
-    let (mut main, _deploy) =
-        (net.recv("--context chat-1").start(), net.recv("--inbox deploy").start());
+    let mut main = net.recv("--context chat-1").start();
+    let _deploy = net.recv("--inbox deploy").start();
     let rejected = |words: &str, why: &str| {
         net.send("--wait delivered").args(words).exits(5).says(why);
     };
@@ -80,8 +82,10 @@ fn a_rejection_fails_a_strict_lane_rather_than_leave_a_hole_in_it() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_reply_is_held_to_its_requests_context_and_the_askers_minimum_tier() {
     let net = guarded(&[("alice", "min_tier = 'internal'")]);
-    let (alice, bob) = (connect(&net, "alice").await, connect(&net, "bob").await);
-    let (inbox, context) = (bob.inbox().await.unwrap(), Context::of("chat"));
+    let alice = connect(&net, "alice").await;
+    let bob = connect(&net, "bob").await;
+    let inbox = bob.inbox().await.unwrap();
+    let context = Context::of("chat");
     let ask = async |answer: Payload| {
         let options = RequestOptions::default().timeout(PATIENCE);
         let ask = alice.request_with("bob", Payload::from("?").with_context(context), options);

@@ -47,7 +47,8 @@ impl Net {
     }
 
     fn init(k: u16, flags: &str) -> Self {
-        let (claim, dir) = (claim_ports(), TempDir::new().unwrap());
+        let claim = claim_ports();
+        let dir = TempDir::new().unwrap();
         let net = Self { running: BTreeMap::new(), k, behind_proxies: false, claim, dir };
         let init =
             format!("init --relays {k} --agents alice,bob,carol --base-port {}", net.port(1));

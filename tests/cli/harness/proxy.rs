@@ -100,7 +100,8 @@ struct Path {
 impl Path {
     /// Gives each agent a socket of its own towards the relay.
     async fn serve(self, front: Arc<UdpSocket>, relay: SocketAddr) {
-        let (mut backs, mut buffer) = (HashMap::new(), vec![0; 65_536]);
+        let mut backs = HashMap::new();
+        let mut buffer = vec![0; 65_536];
         while let Ok((len, agent)) = front.recv_from(&mut buffer).await {
             let back = match backs.get(&agent) {
                 Some(back) => back,

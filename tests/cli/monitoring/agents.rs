@@ -215,7 +215,8 @@ fn verdicts_are_counted_and_the_quarantine_is_measured_whoever_empties_it() {
 
 #[test]
 fn both_ends_of_a_tunnel_count_its_connections() {
-    let (net, upstream) = (Net::new(1).started(), Upstream::new());
+    let net = Net::new(1).started();
+    let upstream = Upstream::new();
     let options = format!("{PATIENT} {METRICS}");
     let mut server = upstream.serve(&net, "web", &options);
     let mut entrance = Entrance::start(&net, &format!("--as alice --to bob/web {options}"));

@@ -46,7 +46,9 @@ fn the_rules_and_the_manual_name_only_metrics_that_exist() {
 
 #[test]
 fn every_alert_has_a_test_and_a_line_in_the_manual() {
-    let (rules, tests, manual) = (read(RULES), read(RULE_TESTS), read(MANUAL));
+    let rules = read(RULES);
+    let tests = read(RULE_TESTS);
+    let manual = read(MANUAL);
     let alerts: Vec<_> = rules.split("- alert: ").skip(1).map(first_name).collect();
     assert!(alerts.len() > 10);
     for alert in alerts {

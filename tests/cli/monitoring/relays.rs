@@ -107,7 +107,8 @@ fn the_topology_is_reported_through_a_bad_file_a_revision_and_its_expiry() {
         .passes("mirror_topology_expiry_timestamp_seconds", before as u32 + 3598);
     assert!(site.value("mirror_topology_expiry_timestamp_seconds") <= Some(now() + 3601.0));
 
-    let (path, away) = (net.path("topology.toml"), net.path("away.toml"));
+    let path = net.path("topology.toml");
+    let away = net.path("away.toml");
     fs::rename(&path, &away).unwrap();
     relay.signal(Signal::HUP);
     site.reaches("mirror_topology_reload_failures_total", 1).readiness("ok");
@@ -118,7 +119,8 @@ fn the_topology_is_reported_through_a_bad_file_a_revision_and_its_expiry() {
         net.mirror(&format!("topology sign --valid-for {}s", 1 << attempt)).exits(0);
         relay.signal(Signal::HUP);
         let is = |metric| site.value(metric) == Some(f64::from(attempt + 1));
-        let (taken, failed) = ("mirror_topology_revision", "mirror_topology_reload_failures_total");
+        let taken = "mirror_topology_revision";
+        let failed = "mirror_topology_reload_failures_total";
         until("the reload", || is(taken) || is(failed));
         if is(taken) {
             break;

@@ -10,7 +10,8 @@ use crate::harness::{Net, PATIENCE};
 
 #[test]
 fn every_command_refuses_a_taken_port_and_a_bad_address_before_it_starts() {
-    let (net, taken) = (Net::new(1), TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap());
+    let net = Net::new(1);
+    let taken = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
     let address = taken.local_addr().unwrap();
     for command in [
         "relay --as r1 --metrics ADDR",

@@ -38,8 +38,8 @@ fn commands_that_run_relays_leave_a_cluster_to_its_own_server() {
 fn no_change_gives_a_cluster_more_agents_than_it_serves() {
     let agents: String = (3..256).map(|at| format!("[[agent]]\nname = 'a{at}'\n")).collect();
     let net = Net::under("quorum", 3).with(&agents);
-    let (add_agent, add_cluster) =
-        ("topology add-agent dave", "topology add-relay n4 a.test:4222 --kind nats");
+    let add_agent = "topology add-agent dave";
+    let add_cluster = "topology add-relay n4 a.test:4222 --kind nats";
     net.mirror(add_cluster).exits(0);
     net.mirror(add_agent).exits(2).says("serves at most 256 agents");
     net.mirror("topology remove-relay n4").exits(0);
@@ -53,7 +53,8 @@ fn status_shows_the_cluster_as_one_relay() {
     rig.net.start([1]);
     rig.net.send("waiting").exits(0);
     let status = rig.net.mirror("status --as bob --json --slow 1m --timeout 1m").exits(0).json();
-    let (route, backlog) = (&status[0]["relays"][2], &status[0]["relays"][2]["backlog"]);
+    let route = &status[0]["relays"][2];
+    let backlog = &status[0]["relays"][2]["backlog"];
     assert_eq!([&route["state"], &route["via"]], ["healthy", "broker"], "{route}");
     assert!(route["software"].as_str().unwrap().starts_with("nats-server 2."));
     assert_eq!([&backlog["to_rounds"], &status[0]["faults_left"]], [1, 0]);

@@ -16,7 +16,8 @@ fn mail_arrives_with_any_one_route_dead() {
     };
     for alive in [1, 2] {
         rig.net.start([alive]);
-        let (net, large) = (&rig.net, noise(3 << 20));
+        let net = &rig.net;
+        let large = noise(3 << 20);
         net.send("--lines").input(numbered(0..500)).exits(0);
         net.send("").input(&large).exits(0);
         assert!(!rig.holds("mail_bob", 0));

@@ -58,7 +58,8 @@ fn agent_cannot_publish_as_another_or_touch_its_mail() {
     carol.ask("mirror1.get.mail", FIRST);
     assert!(rig.holds("mail_bob", 1) && rig.holds("receipts_alice", 0));
     // From inside the streams' account the same request does go through.
-    let (get, reply) = ("$JS.API.DIRECT.GET.mirror1_mail_carol", "mirror1.put.mail.bob.alice");
+    let get = "$JS.API.DIRECT.GET.mirror1_mail_carol";
+    let reply = "mirror1.put.mail.bob.alice";
     let mut operator = rig.raw("r3");
     operator.publish(get, reply, b"", FIRST.as_bytes());
     until("the operator's answer to be stored", || rig.holds("mail_bob", 2));
@@ -81,7 +82,8 @@ fn receiver_believes_only_the_name_that_the_server_enforced() {
     bob.ask("mirror1.delete.mail", r#"{"seq":1}"#);
 
     // Only r1 now has alice's round. If carol could vote for it here, it would be delivered.
-    let (mut carol, frame) = (rig.raw("carol"), header(&Frame::Vote(round.vote())));
+    let mut carol = rig.raw("carol");
+    let frame = header(&Frame::Vote(round.vote()));
     for extra in [
         &b""[..],
         b"Nats-Subject: mirror1.put.mail.bob.alice\r\nNats-Sequence: 1\r\n",
@@ -125,7 +127,8 @@ fn login_takes_a_listed_certificate_and_its_key() {
     let key = |name: &str| keyfile::read(rig.net.path(&format!("keys/{name}.key"))).unwrap();
     let prefix = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
     let carols = KeyPair::try_from([prefix, &key("carol").seed()[..]].concat()).unwrap();
-    let (mut issuer, mut issued) = (CertificateParams::default(), CertificateParams::default());
+    let mut issuer = CertificateParams::default();
+    let mut issued = CertificateParams::default();
     issuer.distinguished_name.push(DnType::CommonName, "mirror");
     let user = format!("{}@mirror", key("bob").public()).replace("ed25519:", "");
     issued.subject_alt_names.push(SanType::Rfc822Name(user.try_into().unwrap()));

@@ -39,7 +39,8 @@ impl Raw {
     ) -> Result<Self, String> {
         let key = |name| keyfile::read(net.path(&format!("keys/{name}.key"))).unwrap();
         let runtime = Builder::new_current_thread().enable_all().build().unwrap();
-        let (address, own) = ((Ipv4Addr::LOCALHOST, port).into(), key(name));
+        let address = (Ipv4Addr::LOCALHOST, port).into();
+        let own = key(name);
         let login = runtime.block_on(log_in(address, key("r3").public(), &own, certificate));
         let mut raw = Self { login: login.map_err(|outage| outage.text)?, runtime };
         raw.subscribe(ANSWER);
@@ -62,7 +63,8 @@ impl Raw {
 
     pub fn publish(&mut self, subject: &str, reply: &str, headers: &[u8], payload: &[u8]) {
         let headers = [b"NATS/1.0\r\n", headers, b"\r\n"].concat();
-        let (head, total) = (headers.len(), headers.len() + payload.len());
+        let head = headers.len();
+        let total = headers.len() + payload.len();
         let line = format!("HPUB {subject} {reply} {head} {total}\r\n");
         self.write(&[line.as_bytes(), &headers, payload, b"\r\n"].concat());
     }

@@ -111,8 +111,8 @@ impl Rig {
 pub fn with_cluster(net: Net, nodes: u16) -> Net {
     let address = |at: u16| format!("\"127.0.0.1:{}\"", net.port(3 + at));
     let listed = (0..nodes).map(address).collect::<Vec<_>>().join(", ");
-    let (was, is) =
-        (format!("address = {}", address(0)), format!("kind = 'nats'\nnodes = [{listed}]"));
+    let was = format!("address = {}", address(0));
+    let is = format!("kind = 'nats'\nnodes = [{listed}]");
     edit(&net, &was, &is);
     net
 }

@@ -20,7 +20,8 @@ fn an_agent_is_admitted_only_as_its_card_describes_it() {
 #[test]
 fn a_card_that_expires_ends_its_connections() {
     let mut lab = Pinned::up();
-    let (bob, _carrier) = (lab.receiver("bob", ""), lab.receiver("alice", ""));
+    let bob = lab.receiver("bob", "");
+    let _carrier = lab.receiver("alice", "");
     lab.publish("card bob --expires-in 1s");
     bob.exits(5).says("bob's card expired at");
     lab.mirror("send --as alice --to carol unaffected").exits(0);

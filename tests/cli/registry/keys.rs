@@ -23,7 +23,8 @@ fn rotating_both_keys_under_load_with_a_backlog_loses_and_repeats_nothing() {
     let mut senders = [lines("bob"), lines("bob/away")];
     let sent = thread::scope(|scope| {
         // A failure drops `going` too, which ends the load.
-        let ((going, done), senders) = (channel::<()>(), &mut senders);
+        let (going, done) = channel::<()>();
+        let senders = &mut senders;
         let load = scope.spawn(move || {
             let mut sent = 0;
             while done.recv_timeout(Duration::from_millis(5)) == Err(Timeout) && sent < 1_000_000 {

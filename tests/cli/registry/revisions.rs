@@ -56,11 +56,13 @@ fn a_pinned_node_does_not_start_on_an_edited_or_older_file() {
 #[test]
 fn an_unsigned_topology_is_reloaded_and_a_bad_one_is_not() {
     let net = Net::new(3);
-    let (mut up, mut bob) = (net.mirror("up").start(), net.recv("").start());
+    let mut up = net.mirror("up").start();
+    let mut bob = net.recv("").start();
     let mut alice = net.send("--lines").open_input().start();
     alice.write("first\n");
     bob.prints("first");
-    let (path, mut nodes) = (net.path("topology.toml"), [&mut up, &mut bob, &mut alice]);
+    let path = net.path("topology.toml");
+    let mut nodes = [&mut up, &mut bob, &mut alice];
     let good = fs::read_to_string(&path).unwrap();
 
     fs::write(&path, format!("{good}\n[[group]]\nname = 'x'\nrelays = ['r1', 'r2']")).unwrap();

@@ -144,7 +144,8 @@ fn the_old_home_stops_counting_and_taking_mail_at_the_deadline_without_a_reload(
     // These two never hear of the move, and so go on taking mail.
     net.start_with(4..=5, |net, r| net.relay(r).args("--topology old.toml"));
     net.start([1, 2, 3, 6]);
-    let (mut bob, r6) = (net.recv("").start(), net.take(6));
+    let mut bob = net.recv("").start();
+    let r6 = net.take(6);
     net.send("--topology old.toml --wait all in-time").exits(0);
     bob.prints("in-time");
 
@@ -173,10 +174,12 @@ async fn open_lanes_under_cover_traffic_outlast_many_moves_of_both_ends() {
     fs::write(net.path("old.toml"), relays + &agents.collect::<Vec<_>>().join("\n")).unwrap();
     net.start_with(1..=6, |net, r| net.relay(r).args("--topology old.toml"));
 
-    let (alice, bob) = (connect(&net, "alice").await, connect(&net, "bob").await);
+    let alice = connect(&net, "alice").await;
+    let bob = connect(&net, "bob").await;
     let options = LaneOptions::default().wait(Wait::Delivered).strict(true).timeout(PATIENCE);
     let lane = alice.lane("bob", options).unwrap();
-    let (inbox, mut received) = (bob.inbox().await.unwrap(), String::new());
+    let inbox = bob.inbox().await.unwrap();
+    let mut received = String::new();
     let changes = ["bob --to s1", "alice --to s2", "bob --finish", "bob --to s2", "alice --finish"];
     let changes = changes.into_iter().chain(["bob --finish", "alice --to s1", "bob --to s1"]);
     let mut count = 0;

@@ -40,7 +40,8 @@ fn rounds_held(net: &mut Net, relay: u16) -> u64 {
     net.kill([relay]);
     let name: Name = format!("r{relay}").parse().unwrap();
     let topology = Topology::load(net.path("topology.toml")).unwrap();
-    let (dir, deployment) = (topology.state_dir(&name), topology.deploy(true).unwrap());
+    let dir = topology.state_dir(&name);
+    let deployment = topology.deploy(true).unwrap();
     let opened =
         mirrornet_relay::open(&dir.join("mailboxes"), &name, deployment.network_for(&name));
     opened.unwrap().0.backlog().rounds

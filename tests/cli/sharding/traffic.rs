@@ -129,7 +129,8 @@ async fn links_to_another_set_follow_its_rotation_and_the_agents_new_key() {
     let mut net = two_sets("sealed");
     net.mirror(&format!("topology add-relay r7 127.0.0.1:{} --group g", net.port(7))).exits(0);
     net.start(1..=7);
-    let (alice, bob) = (connect(&net, "alice").await, connect(&net, "bob").await);
+    let alice = connect(&net, "alice").await;
+    let bob = connect(&net, "bob").await;
     let inbox = bob.inbox().await.unwrap();
     let lane = alice.lane("bob", LaneOptions::default().wait(Wait::All).timeout(PATIENCE)).unwrap();
     lane.send("before").await.unwrap();

@@ -26,7 +26,8 @@ fn relays_killed_and_stalled_in_mid_stream_break_nothing() {
     let file = noise(12 << 20);
     for net in networks() {
         let mut net = net.with(NO_WAITING).started();
-        let (tunnel, stalled) = (Tunnel::up(&net), net.take(2));
+        let tunnel = Tunnel::up(&net);
+        let stalled = net.take(2);
         let (mut client, mut served) = tunnel.call();
         thread::scope(|scope| {
             scope.spawn(|| served.say(&file));
@@ -61,7 +62,8 @@ fn a_lost_quorum_resets_both_sides_and_its_return_is_enough() {
 
 #[test]
 fn an_end_does_not_count_its_own_pause_as_the_others_silence() {
-    let (net, upstream) = (Net::new(3).started(), Upstream::new());
+    let net = Net::new(3).started();
+    let upstream = Upstream::new();
     let server = upstream.serve(&net, "web", PATIENT);
     let listener = Entrance::start(&net, "--as alice --to bob/web --timeout 5s");
     listener.has_connected(1);
@@ -78,7 +80,8 @@ fn an_end_does_not_count_its_own_pause_as_the_others_silence() {
 
 #[test]
 fn a_connection_made_before_the_server_starts_waits_for_it() {
-    let (net, upstream) = (Net::up(), Upstream::new());
+    let net = Net::up();
+    let upstream = Upstream::new();
     let listener = Entrance::start(&net, &format!("--as alice --to bob/web {PATIENT}"));
     let mut client = listener.connect();
     client.say("anybody there?");
@@ -108,7 +111,8 @@ fn a_server_that_restarts_resets_old_connections_and_repeats_nothing() {
 
 #[test]
 fn a_listener_that_vanishes_resets_both_sides() {
-    let (net, upstream) = (Net::up(), Upstream::new());
+    let net = Net::up();
+    let upstream = Upstream::new();
     let server = upstream.serve(&net, "web", HASTY);
     let listener = Entrance::start(&net, &format!("--as alice --to bob/web {PATIENT}"));
     let tunnel = Tunnel { listener, server, upstream };

@@ -19,7 +19,8 @@ const WEB: &str = "bob/web";
 
 #[test]
 fn a_replayed_conversation_reaches_the_upstream_once_even_if_the_server_forgets_everything() {
-    let (net, upstream) = (Net::up(), Upstream::new());
+    let net = Net::up();
+    let upstream = Upstream::new();
     let server = upstream.serve(&net, "web", PATIENT);
     let alice = Puppet::new(&net, "alice", "back");
     let session = alice.greet();
@@ -42,9 +43,11 @@ fn a_replayed_conversation_reaches_the_upstream_once_even_if_the_server_forgets_
 
 #[test]
 fn a_gap_a_reused_stream_or_data_past_its_bounds_resets_the_upstream() {
-    let (net, upstream) = (Net::up(), Upstream::new());
+    let net = Net::up();
+    let upstream = Upstream::new();
     let mut server = upstream.serve(&net, "web", PATIENT);
-    let (alice, too_much) = (Puppet::new(&net, "alice", "back"), noise(FIRST_WINDOW + 1));
+    let alice = Puppet::new(&net, "alice", "back");
+    let too_much = noise(FIRST_WINDOW + 1);
     for (number, body, complaint) in [
         (2, Body::Finish(1), "a message was lost"),
         (1, Body::Open(1), "it reused a stream"),
@@ -62,7 +65,8 @@ fn a_gap_a_reused_stream_or_data_past_its_bounds_resets_the_upstream() {
 
 #[test]
 fn another_allowed_agent_cannot_speak_in_a_session() {
-    let (net, upstream) = (Net::up(), Upstream::new());
+    let net = Net::up();
+    let upstream = Upstream::new();
     let _server = upstream.serve(&net, "web", &format!("--allow carol {PATIENT}"));
     let [alice, carol] = ["alice", "carol"].map(|name| Puppet::new(&net, name, "back"));
     let session = alice.greet();
@@ -81,7 +85,8 @@ fn a_listener_hears_only_the_agent_that_it_dialled_and_only_in_this_session() {
         Body::Hello(inbox) => Some((format!("alice/{inbox}"), packet.session)),
         _ => None,
     });
-    let (session, old) = (Nonce(1), Nonce(2));
+    let session = Nonce(1);
+    let old = Nonce(2);
     let bob = Puppet::new(&net, "bob", "private");
     let welcome = |hello| [Body::Welcome(hello, "private".parse().unwrap(), Features::NONE)];
     rejection(carol.send(&back, session, 0, &welcome(hello)));
@@ -117,7 +122,8 @@ fn connect_does_not_wait_for_a_server_that_never_says_it_has_connected() {
 #[test]
 fn a_peer_that_acknowledges_nothing_makes_the_writer_wait_within_the_relays_quota() {
     let limits = "[limits]\nmax_message = '64 KiB'\nvolatile_bytes = '4 MiB'";
-    let (net, upstream) = (Net::new(3).with(limits).started(), Upstream::new());
+    let net = Net::new(3).with(limits).started();
+    let upstream = Upstream::new();
     let _server = upstream.serve(&net, "web", PATIENT);
     let alice = Puppet::new(&net, "alice", "back");
     alice.send(WEB, alice.greet(), 0, &[Body::Open(1), Body::Credit(1, u32::MAX)]).unwrap();
@@ -129,7 +135,8 @@ fn a_peer_that_acknowledges_nothing_makes_the_writer_wait_within_the_relays_quot
 
 #[test]
 fn an_agent_has_only_so_many_sessions() {
-    let (net, upstream) = (Net::new(3).started(), Upstream::new());
+    let net = Net::new(3).started();
+    let upstream = Upstream::new();
     let _server = upstream.serve(&net, "web", PATIENT);
     let alice = Puppet::new(&net, "alice", "back");
     let hellos = vec![Body::Hello("back".parse().unwrap()); 256];

@@ -15,7 +15,8 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn up(net: &Net) -> Self {
-        let (a, b) = (Upstream::new(), Upstream::new());
+        let a = Upstream::new();
+        let b = Upstream::new();
         let _servers = [a.serve(net, "a", PATIENT), b.serve(net, "b", PATIENT)];
         let hosts = "--proxy a.test=bob/a --proxy b.test:81=bob/b";
         let entrance = Entrance::start(net, &format!("--as alice {hosts} {PATIENT}"));
@@ -70,7 +71,8 @@ fn one_connection_reaches_the_host_that_each_request_names() {
 #[test]
 fn a_pipelined_request_waits_its_turn_and_one_inside_a_body_is_only_bytes() {
     let net = Net::up();
-    let (proxy, inner) = (Proxy::up(&net), get("http://b.test:81/inner"));
+    let proxy = Proxy::up(&net);
+    let inner = get("http://b.test:81/inner");
     for (header, body) in [
         (format!("Content-Length: {}\r\n", inner.len()), inner.clone()),
         (
@@ -109,7 +111,8 @@ fn events_arrive_as_written_and_a_close_or_a_reset_crosses_at_once() {
 #[test]
 fn connect_and_upgrade_carry_any_bytes() {
     past_two_liars(|net| {
-        let (proxy, file) = (Proxy::up(net), noise(1 << 20));
+        let proxy = Proxy::up(net);
+        let file = noise(1 << 20);
         let mut client = proxy.entrance.connect();
         client.say("CONNECT a.test:443 HTTP/1.1\r\n\r\neager");
         client.hears("HTTP/1.1 200 Connection established\r\n\r\n");
@@ -130,7 +133,8 @@ fn connect_and_upgrade_carry_any_bytes() {
 
 #[test]
 fn responses_of_every_shape_end_where_they_should() {
-    let (net, file) = (Net::up(), noise(2 << 20));
+    let net = Net::up();
+    let file = noise(2 << 20);
     let proxy = Proxy::up(&net);
     let (mut client, mut served) = proxy.ask("HEAD", "");
     served.answers(&mut client, "HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n");
@@ -159,7 +163,8 @@ fn responses_of_every_shape_end_where_they_should() {
 
 #[test]
 fn what_the_proxy_cannot_pass_on_gets_an_http_error_that_says_why() {
-    let (net, upstream) = (Net::up(), Upstream::new());
+    let net = Net::up();
+    let upstream = Upstream::new();
     let _server = upstream.serve(&net, "a", PATIENT);
     let hosts = "--proxy a.test=bob/a --proxy absent.test=bob/absent";
     let mut entrance = Entrance::start(&net, &format!("--as carol {hosts} --timeout 3s"));

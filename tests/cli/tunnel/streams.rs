@@ -75,7 +75,8 @@ fn an_upstream_that_dies_under_an_upload_is_never_taken_to_have_finished() {
 #[test]
 fn an_upstream_that_refuses_resets_the_caller_and_both_ends_say_so() {
     // A connected socket keeps its port from others, and takes no connections.
-    let (net, elsewhere) = (Net::up(), Upstream::new());
+    let net = Net::up();
+    let elsewhere = Upstream::new();
     let closed = std::net::TcpStream::connect(("127.0.0.1", elsewhere.port())).unwrap();
     let mut server = serve(&net, "web", closed.local_addr().unwrap().port(), PATIENT);
     let mut listener = Entrance::start(&net, &format!("--as alice --to bob/web {PATIENT}"));
@@ -102,7 +103,8 @@ fn either_side_can_finish_and_still_listen() {
 
 #[test]
 fn a_reader_that_stops_holds_up_its_own_writer_and_nobody_else() {
-    let (net, block) = (Net::up(), noise(1 << 20));
+    let net = Net::up();
+    let block = noise(1 << 20);
     let tunnel = Tunnel::up(&net);
     let (mut slow, mut writer) = tunnel.call();
     writer.0.set_write_timeout(Some(Duration::from_millis(500))).unwrap();
@@ -174,7 +176,8 @@ fn a_connection_past_the_limit_is_reset_until_others_close() {
 
 #[test]
 fn a_stream_begun_over_tcp_loses_nothing_when_the_links_return_to_quic() {
-    let (mut net, piece) = (Net::new(3), noise(1 << 20));
+    let mut net = Net::new(3);
+    let piece = noise(1 << 20);
     let paths = net.start_with_udp_blocked();
     let tunnel = Tunnel::up(&net);
     let (mut client, mut served) = tunnel.call();

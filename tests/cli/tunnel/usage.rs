@@ -40,8 +40,8 @@ fn a_bare_port_is_loopback_and_a_wider_address_is_warned_of() {
 #[test]
 fn a_mistake_on_the_command_line_is_named() {
     let net = Net::new(3);
-    let (listen, serve) =
-        ("tunnel listen --as alice --listen 0", "tunnel serve --as bob --inbox w");
+    let listen = "tunnel listen --as alice --listen 0";
+    let serve = "tunnel serve --as bob --inbox w";
     for (command, words, complaint) in [
         (listen, "", "--to"),
         (listen, "--to bob", "needs the server's --inbox"),
@@ -62,8 +62,10 @@ fn a_mistake_on_the_command_line_is_named() {
 
 #[test]
 fn a_port_or_an_inbox_that_is_taken_is_named() {
-    let (net, upstream) = (Net::new(3), Upstream::new());
-    let (_server, port) = (upstream.serve(&net, "web", ""), upstream.port());
+    let net = Net::new(3);
+    let upstream = Upstream::new();
+    let _server = upstream.serve(&net, "web", "");
+    let port = upstream.port();
     let serve = format!("tunnel serve --as bob --inbox web --allow alice --upstream {port}");
     net.mirror(&serve).exits(1).says("already receiving at bob/web");
     let listen = format!("tunnel listen --as alice --to bob/web --listen {port}");

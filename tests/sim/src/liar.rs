@@ -87,12 +87,14 @@ impl World {
         let Frame::Put(vote) = &frame else {
             return (!self.plays(relay, Drop)).then_some(frame);
         };
-        let (header, id) = (&vote.header, vote.header.round());
+        let header = &vote.header;
+        let id = vote.header.round();
         let consumer = self.facts.lanes[&header.lane.id].consumer;
         self.gang.seen.push((consumer, vote.clone()));
         if self.plays(relay, EarlyVote) {
             // A vote that is about to expire, on a round that the sender has yet to cut.
-            let (first, expires_at) = (header.numbers().end, header.sent_at + ms(50));
+            let first = header.numbers().end;
+            let expires_at = header.sent_at + ms(50);
             let next = Fields { first, expires_at, ..header.fields().clone() };
             let next = self.invent(next);
             self.all_vote(consumer, &next);

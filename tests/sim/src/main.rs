@@ -48,8 +48,11 @@ fn main() -> ExitCode {
     let Arguments { trace, protection, hostile_majority, rotation, .. } = arguments;
     let options = Options { trace, protection, hostile_majority, rotation };
     let threads = arguments.threads.or(thread::available_parallelism().ok());
-    let (next, passed, failed) = (AtomicU64::new(0), AtomicU64::new(0), AtomicU64::new(0));
-    let (coverage, start) = (Mutex::new(Coverage::default()), Instant::now());
+    let next = AtomicU64::new(0);
+    let passed = AtomicU64::new(0);
+    let failed = AtomicU64::new(0);
+    let coverage = Mutex::new(Coverage::default());
+    let start = Instant::now();
     let work = || {
         while failed.load(Relaxed) < arguments.failures {
             let index = next.fetch_add(1, Relaxed);
@@ -73,7 +76,8 @@ fn main() -> ExitCode {
             scope.spawn(work);
         }
     });
-    let (passed, failed) = (passed.into_inner(), failed.into_inner());
+    let passed = passed.into_inner();
+    let failed = failed.into_inner();
     if failed == 0 {
         print!("{}", coverage.into_inner().unwrap());
     }

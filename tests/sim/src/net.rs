@@ -63,7 +63,8 @@ impl World {
     }
 
     pub fn dial(&mut self, agent: AgentIndex, relay: RelayIndex) {
-        let (machine, host) = (&mut self.agents[agent], &mut self.hosts[relay]);
+        let machine = &mut self.agents[agent];
+        let host = &mut self.hosts[relay];
         let Some(seat) = machine.seat(relay) else { return };
         if host.relay.is_none() || self.env.now < machine.cut_off[relay] {
             return self.link_down(agent, relay, None);
@@ -77,7 +78,8 @@ impl World {
         if self.gang.plays(&mut self.env, relay, Seen::FalseRefusal) {
             return self.link_down(agent, relay, Some(Code::UNLISTED_KEY));
         }
-        let (conn, name) = (self.conns.len() as ConnId, machine.name.clone());
+        let conn = self.conns.len() as ConnId;
+        let name = machine.name.clone();
         self.env.log(format_args!("  connection {conn} joins {name} and relay {relay}"));
         machine.links[relay] = Some(conn);
         self.conns.push(Conn { agent, relay, ends: Default::default(), dead: false });
@@ -275,7 +277,8 @@ impl fmt::Display for Brief<'_> {
             Body::Held => "held",
             Body::Attached(_) => "attached",
         };
-        let (h, hash) = (&vote.header, vote.body_hash);
+        let h = &vote.header;
+        let hash = vote.body_hash;
         write!(f, "{kind} {}/{} of {}, ", h.round().first, h.part, h.parts)?;
         write!(f, "count {}, {hash:.6} {body}, expires {}", h.count, h.expires_at.0)?;
         h.after.iter().try_for_each(|after| write!(f, ", after {}:{}", after.lane, after.number))

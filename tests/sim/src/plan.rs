@@ -82,7 +82,8 @@ impl Plan {
         let mut network = Network::numbered("simulated", k, &agents).expect("k is odd");
         network.limits = limits(env, stormy);
         keys::protect(env, &mut network, options.protection);
-        let (t, mut liars) = (k / 2, RelaySet::EMPTY);
+        let t = k / 2;
+        let mut liars = RelaySet::EMPTY;
         let count = if env.one_in(2) { t } else { env.below(t + 1) };
         let outvoted = options.hostile_majority && options.protection != Protection::Quorum;
         let majority = if outvoted { env.pick(&[t + 1, k - t / 2, k]) } else { t + 1 };

@@ -61,7 +61,8 @@ impl World {
         if consumer.receiver.is_some() {
             return;
         }
-        let (network, address) = (self.agents[agent].network.clone(), consumer.address.clone());
+        let network = self.agents[agent].network.clone();
+        let address = consumer.address.clone();
         let receiver = Receiver::new(network, address, self.env.id(), consumer.max_age);
         let receiver = consumer.receiver.insert(receiver);
         let keys = keys::draw(&mut self.env, &self.plan.network, &consumer.address.agent);
@@ -106,9 +107,12 @@ impl World {
         agent: AgentIndex,
         call: impl FnOnce(&mut Receiver, Now) -> T,
     ) -> Option<T> {
-        let (consumer, env) = (&mut self.consumers[agent], &mut self.env);
-        let (receiver, machine) = (consumer.receiver.as_mut()?, &mut self.agents[agent]);
-        let (had_message, woken) = (receiver.has_message(), receiver.poll_wake());
+        let consumer = &mut self.consumers[agent];
+        let env = &mut self.env;
+        let receiver = consumer.receiver.as_mut()?;
+        let machine = &mut self.agents[agent];
+        let had_message = receiver.has_message();
+        let woken = receiver.poll_wake();
         let result = call(receiver, machine.clock.read(env));
         if mem::take(&mut consumer.disk.contents().was_read) {
             env.count(Seen::RecordReadBack);
@@ -125,7 +129,8 @@ impl World {
             self.writers.extend(machine.conn_at(seat).map(|conn| (conn, Side::Agent)));
         }
         machine.clock.ring_by(env, receiver.poll_timeout(), Event::ReceiverTimer(agent));
-        let (usage, notices) = (receiver.usage(), receiver.poll_notices());
+        let usage = receiver.usage();
+        let notices = receiver.poll_notices();
         self.check_usage(usage);
         notices.into_iter().for_each(|notice| self.check_notice(agent, notice));
         Some(result)
@@ -148,7 +153,8 @@ impl World {
     }
 
     pub fn receiver_transmit(&mut self, agent: AgentIndex, relay: RelayIndex) -> Option<Encoded> {
-        let (consumer, seat) = (&mut self.consumers[agent], self.agents[agent].seat(relay)?);
+        let consumer = &mut self.consumers[agent];
+        let seat = self.agents[agent].seat(relay)?;
         consumer.stirred.remove(seat).then_some(())?;
         let frame = consumer.receiver.as_mut()?.poll_frame(seat)?;
         consumer.stirred.insert(seat);
@@ -180,7 +186,8 @@ impl World {
             return;
         };
         self.check_delivery(agent, &message);
-        let (consumer, life) = (&mut self.consumers[agent], self.agents[agent].life);
+        let consumer = &mut self.consumers[agent];
+        let life = self.agents[agent].life;
         self.env.within(consumer.pace, Event::Take(agent, life));
         match (consumer.careless && !self.healed).then(|| self.env.below(8)) {
             Some(0) => {

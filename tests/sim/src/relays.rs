@@ -89,8 +89,10 @@ impl World {
         relay: RelayIndex,
         call: impl FnOnce(&mut Relay, Now) -> T,
     ) -> Option<T> {
-        let (host, env) = (&mut self.hosts[relay], &mut self.env);
-        let (node, now) = (host.relay.as_mut()?, host.clock.read(env));
+        let host = &mut self.hosts[relay];
+        let env = &mut self.env;
+        let node = host.relay.as_mut()?;
+        let now = host.clock.read(env);
         let result = call(node, now);
         while let Some(conn) = node.poll_wake() {
             self.writers.push_back((conn, Side::Relay));
@@ -170,7 +172,8 @@ impl World {
 
     fn apply(&mut self, relay: RelayIndex, write: Write) {
         for (seq, vote) in write.puts {
-            let (round, body) = (vote.header.round(), vote.body.attached().cloned());
+            let round = vote.header.round();
+            let body = vote.body.attached().cloned();
             self.facts.note_held(relay, &round);
             self.hosts[relay].disk.insert(seq, Row { round, record: record::encode(&vote), body });
         }

@@ -38,8 +38,10 @@ pub(crate) enum Sequel {
 impl Plan {
     /// Adds rotations to a plan, and picks liars anew: up to t in each set.
     pub fn add_rotations(&mut self, env: &mut Env) {
-        let (k, skew) = (self.network.quorum.k(), self.network.limits.max_skew);
-        let (from, spread) = (env.up_to(self.length), env.up_to(ms(2000)));
+        let k = self.network.quorum.k();
+        let skew = self.network.limits.max_skew;
+        let from = env.up_to(self.length);
+        let spread = env.up_to(ms(2000));
         let deadline = from + spread + skew + env.up_to(ms(1000));
         self.sequel = env.pick(&[Sequel::Overlap, Sequel::Lapse(deadline + skew), Sequel::Again]);
         let (until, end) = match self.sequel {
@@ -49,7 +51,8 @@ impl Plan {
         let until = Clock::default().read(env).wall + until;
         self.length = self.length.max(end + ms(1500));
 
-        let (mut sets, mut pool) = (vec![self.network.quorum], k);
+        let mut sets = vec![self.network.quorum];
+        let mut pool = k;
         for _ in 0..1 + usize::from(self.sequel == Sequel::Again) {
             let mut members = sets[sets.len() - 1].members();
             let replaced = if env.one_in(2) { 1 } else { 1 + env.below(k) };
@@ -60,7 +63,8 @@ impl Plan {
             pool += replaced;
         }
         let all = Network::numbered("", pool | 1, &[]).expect("the pool is small");
-        let (relays, relay_keys) = (all.relays[..pool].to_vec(), all.relay_keys[..pool].to_vec());
+        let relays = all.relays[..pool].to_vec();
+        let relay_keys = all.relay_keys[..pool].to_vec();
         let first = Network { relays, relay_keys, ..Network::clone(&self.network) };
         for (pair, from) in sets.windows(2).zip([from, from + spread + ms(1000)]) {
             let previous = Some(PreviousSet { quorum: pair[0], until });
@@ -134,10 +138,12 @@ impl World {
     pub fn revise(&mut self, agent: AgentIndex) {
         let machine = &mut self.agents[agent];
         machine.revision += 1;
-        let (next, life) = (self.plan.revision(machine.revision), machine.life);
-        let (members, before) =
-            (next.sets().members(), self.plan.revision(machine.revision - 1).sets().members());
-        let (running, seated) = (machine.network.clone(), next.seated_after(&machine.network));
+        let next = self.plan.revision(machine.revision);
+        let life = machine.life;
+        let members = next.sets().members();
+        let before = self.plan.revision(machine.revision - 1).sets().members();
+        let running = machine.network.clone();
+        let seated = next.seated_after(&machine.network);
         for relay in (before - members).iter() {
             if let Some(conn) = self.agents[agent].links[relay] {
                 self.hang_up(conn, Side::Agent, false);
@@ -163,7 +169,8 @@ impl World {
 
     /// Once the deadline has passed, the gang takes every retired relay.
     pub fn take_over(&mut self) {
-        let (old, new) = (self.plan.network.quorum, self.plan.revision(1).quorum);
+        let old = self.plan.network.quorum;
+        let new = self.plan.revision(1).quorum;
         self.plan.liars = self.plan.liars | (old.members() - new.members());
         self.plan.ever_liars = self.plan.liars;
         self.gang.members = self.plan.liars;

@@ -45,7 +45,8 @@ pub(crate) struct Anchor {
 
 impl Producer {
     pub fn new(env: &mut Env) -> Self {
-        let (directory, one_shot) = (env.below(SENDERS.len()), env.one_in(2));
+        let directory = env.below(SENDERS.len());
+        let one_shot = env.one_in(2);
         Self { directory, one_shot, sender: None, lanes: Vec::new(), pending: 0, postponed: 0 }
     }
 }
@@ -97,7 +98,8 @@ impl World {
         agent: AgentIndex,
         call: impl FnOnce(&mut Sender, Now) -> T,
     ) -> Option<T> {
-        let (index, machine) = (agent - self.consumers.len(), &mut self.agents[agent]);
+        let index = agent - self.consumers.len();
+        let machine = &mut self.agents[agent];
         let sender = self.producers[index].sender.as_mut()?;
         let result = call(sender, machine.clock.read(&self.env));
         let woken = sender.poll_wake().iter().filter_map(|seat| machine.conn_at(seat));
@@ -134,8 +136,10 @@ impl World {
     }
 
     fn open_lane(&mut self, agent: AgentIndex) {
-        let (env, stormy) = (&mut self.env, self.plan.is_stormy());
-        let (id, consumer) = (LaneId(env.id()), env.below(self.consumers.len()));
+        let env = &mut self.env;
+        let stormy = self.plan.is_stormy();
+        let id = LaneId(env.id());
+        let consumer = env.below(self.consumers.len());
         let short = self.plan.faults > 0 && env.one_in(7);
         let terms = Terms {
             wait: env.pick(&[Wait::Stored, Wait::Stored, Wait::Stored, Wait::All, Wait::Delivered]),
@@ -182,7 +186,8 @@ impl World {
             // The pattern's length divides no part's, so parts that are swapped show.
             payload = self.env.id().to_be_bytes()[..15].repeat((parts - 1) * PART / 15 + 9);
         }
-        let (index, payload) = (agent - self.consumers.len(), Bytes::from(payload));
+        let index = agent - self.consumers.len();
+        let payload = Bytes::from(payload);
         let content = Content::from(Payload::from(payload.clone()));
         let now = self.agents[agent].clock.read(&self.env);
         let Some(sender) = self.producers[index].sender.as_mut().filter(|s| s.has_room(id)) else {
@@ -207,7 +212,8 @@ impl World {
 
     fn take_outcome(&mut self, index: usize, outcome: &Outcome) {
         let lane = &self.facts.lanes[&outcome.lane];
-        let (last, consumer) = (outcome.numbers.end - 1, lane.consumer);
+        let last = outcome.numbers.end - 1;
+        let consumer = lane.consumer;
         let newest = !lane.messages.iter().skip(last as usize).any(MessageFacts::is_sent);
         let producer = &mut self.producers[index];
         let anchor = self.directories[producer.directory].anchors.entry(consumer).or_default();

@@ -89,7 +89,8 @@ impl World {
         let mut env = Env::new(seed, options.trace);
         let plan = Plan::draw(&mut env, options);
         env.log(format_args!("{plan:?}"));
-        let (k, pool) = (plan.network.quorum.k(), plan.network.relays.len());
+        let k = plan.network.quorum.k();
+        let pool = plan.network.relays.len();
         let addresses = RECEIVERS[..plan.receivers].iter().map(|text| text.parse().unwrap());
         let consumers: Vec<_> = addresses.map(|to| Consumer::new(&mut env, &plan, to)).collect();
         let producers: Vec<_> = (0..plan.senders).map(|_| Producer::new(&mut env)).collect();

@@ -25,7 +25,8 @@ fn a_message_behind_an_older_one_gets_its_whole_timeout() {
 
 #[test]
 fn a_carrier_that_votes_again_still_offers_the_body() {
-    let (mut relay, round) = (Relay::new(network(1).into()), round(1, 0, 2, None));
+    let mut relay = Relay::new(network(1).into());
+    let round = round(1, 0, 2, None);
     relay.handle_open(at(0), 0, "alice".parse().unwrap());
     relay.handle_open(at(0), 1, "bob".parse().unwrap());
     relay.handle_frame(at(0), 1, Frame::Subscribe { inbox: None, consumer: 1 });
@@ -42,7 +43,8 @@ fn a_carrier_that_votes_again_still_offers_the_body() {
 #[test]
 fn a_resent_round_is_answered_whichever_of_its_connections_the_sender_has_kept() {
     for (order, kept) in [[1, 2, 3], [3, 2, 1]].into_iter().flat_map(|o| o.map(|kept| (o, kept))) {
-        let (mut relay, round) = (Relay::new(network(1).into()), round(1, 0, 1, None));
+        let mut relay = Relay::new(network(1).into());
+        let round = round(1, 0, 1, None);
         for (conn, agent) in [(0, "bob"), (1, "alice"), (2, "alice"), (3, "alice")] {
             relay.handle_open(at(0), conn, agent.parse().unwrap());
         }
@@ -50,7 +52,8 @@ fn a_resent_round_is_answered_whichever_of_its_connections_the_sender_has_kept()
             relay.handle_frame(at(0), conn, Frame::Put(round.clone()));
             relay.handle_frame(at(0), conn, Frame::Put(round.clone()));
         }
-        let (lane, to) = (&round.header.lane, &round.header.to);
+        let lane = &round.header.lane;
+        let to = &round.header.to;
         for receipt in Receipt::covering(lane, to, 0..1, &Verdict::Accepted) {
             relay.handle_frame(at(0), 0, Frame::Receipt(receipt));
         }
@@ -60,7 +63,8 @@ fn a_resent_round_is_answered_whichever_of_its_connections_the_sender_has_kept()
 
 #[test]
 fn a_straggler_is_still_late_after_a_restart() {
-    let (first, mut receiver) = (round(1, 0, 1, None), connected(network(1)));
+    let first = round(1, 0, 1, None);
+    let mut receiver = connected(network(1));
     assert!(give(&mut receiver, 0, &round(1, 1, 1, Some((1, 0)))).is_empty());
     receiver.handle_timeout(at(10));
     assert!(give(&mut receiver, 10, &first)[1].is_late());
@@ -70,7 +74,8 @@ fn a_straggler_is_still_late_after_a_restart() {
 
 #[test]
 fn a_round_passed_over_for_want_of_its_body_is_late_after_a_restart() {
-    let (first, mut receiver) = (round(1, 0, 1, None), connected(network(1)));
+    let first = round(1, 0, 1, None);
+    let mut receiver = connected(network(1));
     give(&mut receiver, 0, &first.witnessed());
     give(&mut receiver, 0, &round(1, 1, 1, Some((1, 0))));
     receiver.handle_timeout(at(10));
@@ -82,7 +87,8 @@ fn a_round_passed_over_for_want_of_its_body_is_late_after_a_restart() {
 
 #[test]
 fn a_half_acknowledged_round_follows_the_earlier_lane_after_a_restart() {
-    let (earlier, later) = (round(1, 0, 1, None), round(2, 0, 2, Some((1, 0))));
+    let earlier = round(1, 0, 1, None);
+    let later = round(2, 0, 2, Some((1, 0)));
     let mut receiver = connected(network(1));
     give(&mut receiver, 0, &earlier);
     let messages = give(&mut receiver, 0, &later);
@@ -98,7 +104,8 @@ fn a_half_acknowledged_round_follows_the_earlier_lane_after_a_restart() {
 fn a_vote_that_its_relay_has_dropped_does_not_fill_that_relays_cap() {
     let mut network = network(3);
     network.limits.mailbox_rounds = 1;
-    let (mut receiver, kept) = (connected(network), round(2, 0, 1, None));
+    let mut receiver = connected(network);
+    let kept = round(2, 0, 1, None);
     // The relay forwards one round, fails to write it, and takes another in its place.
     give(&mut receiver, 0, &round(1, 0, 1, None));
     give(&mut receiver, 0, &kept);
@@ -122,7 +129,8 @@ fn content() -> Content {
 
 /// A carrier's copy of a round from alice to bob, which follows a lane's numbered message.
 fn round(lane: u128, first: u64, count: u32, after: Option<(u128, u64)>) -> Vote {
-    let (mut body, expires_at) = (Builder::with_capacity(0), at(3600).wall);
+    let mut body = Builder::with_capacity(0);
+    let expires_at = at(3600).wall;
     (0..count).for_each(|_| body.push(&content()));
     let fields = Fields {
         flags: Flags::default(),

@@ -9,7 +9,8 @@ fn the_first_seeds_keep_every_promise_and_meet_every_fault() {
     let runs = (0..400).map(|seed| (seed, Options::default()));
     let protected = (0..150).map(|seed| {
         let protection = [Protection::Signed, Protection::Sealed][seed as usize % 2];
-        let (hostile_majority, rotation) = (seed % 5 < 3, seed % 5 == 3);
+        let hostile_majority = seed % 5 < 3;
+        let rotation = seed % 5 == 3;
         (seed, Options { protection, hostile_majority, rotation, trace: false })
     });
     for (seed, options) in runs.chain((0..150).map(|seed| (seed, rotating))).chain(protected) {

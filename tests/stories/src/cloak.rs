@@ -15,7 +15,8 @@ fn bodies_are_padded_to_their_class_and_the_largest_message_still_fits() {
     let limits = Limits { max_message: 300_000, ..Limits::default() };
     let cloak = Cloak { padding: 1024, ..Cloak::default() };
     let mut w = World::of(Network { limits, cloak, ..protected(1, Protection::Sealed) });
-    let (lane, bob) = (w.lane("alice", "bob"), w.inbox("bob"));
+    let lane = w.lane("alice", "bob");
+    let bob = w.inbox("bob");
     let texts = [0, 1013, 1014, 200_000, 300_000].map(|len| "x".repeat(len));
     texts.iter().for_each(|text| _ = w.send(lane, text.as_str()));
     assert!(w.texts(bob) == texts);
@@ -26,7 +27,8 @@ fn bodies_are_padded_to_their_class_and_the_largest_message_still_fits() {
 #[test]
 fn jitter_holds_each_round_back_for_a_random_time_within_its_limit() {
     let mut w = cloaked(Cloak { jitter: SLOT, ..Cloak::default() });
-    let (lane, bob) = (w.lane("alice", "bob"), w.inbox("bob"));
+    let lane = w.lane("alice", "bob");
+    let bob = w.inbox("bob");
     let mut waits = BTreeSet::new();
     for number in 0..40 {
         let submitted = w.now.wall;
@@ -48,7 +50,8 @@ fn a_relay_sees_the_same_whether_a_lane_is_idle_or_busy() {
 #[test]
 fn every_round_names_its_predecessor_however_soon_that_was_acknowledged() {
     let mut w = cloaked(Cloak { jitter: SLOT, ..COVER });
-    let (lane, bob) = (w.lane("alice", "bob"), w.inbox("bob"));
+    let lane = w.lane("alice", "bob");
+    let bob = w.inbox("bob");
     w.send(lane, "first");
     for _ in 0..200 {
         w.pass(SLOT / 10);
@@ -81,7 +84,8 @@ fn cover_reaches_no_application_and_leaves_the_relays_empty() {
 #[test]
 fn a_message_that_would_stand_out_from_cover_is_refused() {
     let mut w = cloaked(COVER);
-    let (lane, now) = (w.lane("alice", "bob"), w.now);
+    let lane = w.lane("alice", "bob");
+    let now = w.now;
     let payload = mirrornet_common::Payload::from("x".repeat(1014));
     let error = w[lane].sender.submit(now, lane.1, &payload.into()).unwrap_err();
     assert!(matches!(error, SendError::TooLargeForCover { size: 1014, limit: 1013, .. }));
@@ -112,11 +116,13 @@ type Sights = (Vec<(Fields, usize)>, Vec<(Duration, u64, u64, u8, usize)>);
 /// asks for each receipt early, in case that shows something.
 fn watch(busy: &[(u32, usize)]) -> Sights {
     let mut w = cloaked(COVER);
-    let (lane, bob) = (w.lane("alice", "bob"), w.inbox("bob"));
+    let lane = w.lane("alice", "bob");
+    let bob = w.inbox("bob");
     w.send(lane, "first");
     let mut taken = 0;
     for slot in 0..20 {
-        let (message, newest) = (w.next(bob), w.relays[0].puts.last().unwrap().0.witnessed());
+        let message = w.next(bob);
+        let newest = w.relays[0].puts.last().unwrap().0.witnessed();
         w.pass(SLOT / 4);
         w.vote(0, bob, &newest);
         w.pass(SLOT / 4);

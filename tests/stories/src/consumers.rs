@@ -7,7 +7,8 @@ use crate::world::*;
 #[test]
 fn inboxes_of_one_agent_are_kept_apart() {
     let mut w = World::new(3);
-    let (bob, jobs) = (w.inbox("bob"), w.inbox("bob/jobs"));
+    let bob = w.inbox("bob");
+    let jobs = w.inbox("bob/jobs");
     let alice = w.lane("alice", "bob/jobs");
     w.send(alice, "a job");
     assert!(w.texts(bob).is_empty());
@@ -50,7 +51,8 @@ fn a_restart_is_no_second_consumer_though_the_old_connection_lingers() {
 #[test]
 fn a_minority_cannot_raise_the_warning() {
     let mut w = World::new(5);
-    let (bob, now) = (w.inbox("bob"), w.now);
+    let bob = w.inbox("bob");
+    let now = w.now;
     for standing in [Standing::Shared, Standing::Replaced, Standing::Refused] {
         for liar in [0, 1] {
             w[bob].receiver.handle_frame(now, liar, Frame::Subscription { inbox: None, standing });

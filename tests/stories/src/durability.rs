@@ -9,7 +9,8 @@ use crate::world::*;
 #[test]
 fn a_round_is_forwarded_before_the_sync_and_called_stored_only_after_it() {
     let mut w = World::new(1);
-    let (bob, vote) = (w.inbox("bob"), round(fields("alice", 1, 0), &["m"]));
+    let bob = w.inbox("bob");
+    let vote = round(fields("alice", 1, 0), &["m"]);
     w.relays[0].disk_hangs = true;
     assert_eq!(w.put_at(0, &vote), []);
     assert!(w.next(bob).is_some());
@@ -26,7 +27,8 @@ fn a_round_is_forwarded_before_the_sync_and_called_stored_only_after_it() {
 #[test]
 fn what_was_reported_as_sent_survives_the_death_of_every_process() {
     let mut w = World::new(5);
-    let (alice, texts) = (w.lane("alice", "bob"), ["a", "b", "c"]);
+    let alice = w.lane("alice", "bob");
+    let texts = ["a", "b", "c"];
     for text in texts {
         let number = w.send(alice, text);
         assert_eq!(w[alice].report(number).stored(), 5);
@@ -41,7 +43,8 @@ fn what_was_reported_as_sent_survives_the_death_of_every_process() {
 #[test]
 fn a_round_acknowledged_before_the_flush_never_touches_the_disk() {
     let mut w = World::new(3);
-    let (alice, bob) = (w.lane("alice", "bob"), w.inbox("bob"));
+    let alice = w.lane("alice", "bob");
+    let bob = w.inbox("bob");
     w.send(alice, "m");
     assert_eq!(w.texts(bob), ["m"]);
     w.pass(SECOND);
@@ -52,7 +55,8 @@ fn a_round_acknowledged_before_the_flush_never_touches_the_disk() {
 #[test]
 fn a_round_acknowledged_during_its_sync_is_deleted_after_it() {
     let mut w = World::new(1);
-    let (alice, bob) = (w.lane("alice", "bob"), w.inbox("bob"));
+    let alice = w.lane("alice", "bob");
+    let bob = w.inbox("bob");
     w.relays[0].disk_hangs = true;
     w.send(alice, "m");
     w.pass(SECOND);
@@ -65,7 +69,8 @@ fn a_round_acknowledged_during_its_sync_is_deleted_after_it() {
 #[test]
 fn a_relay_that_is_stopping_writes_at_once_what_was_waiting_for_a_receipt() {
     let mut w = World::new(1);
-    let (alice, _bob) = (w.lane("alice", "bob"), w.inbox("bob"));
+    let alice = w.lane("alice", "bob");
+    let _bob = w.inbox("bob");
     w.send(alice, "m");
     assert!(w.relays[0].disk.is_empty());
     w.relays[0].relay.handle_stop();
@@ -153,7 +158,8 @@ fn a_relay_whose_disk_lags_stops_reading_from_the_senders_that_fill_it() {
         w.send(lane, vec![0; 15 << 20]);
     }
     assert!((32 << 20..33 << 20).contains(&w.relays[0].relay.backlog().bytes));
-    let (carol, bob) = (w.lane("carol", "bob"), w.inbox("bob"));
+    let carol = w.lane("carol", "bob");
+    let bob = w.inbox("bob");
     w.send(carol, "m");
     assert_eq!(w.texts(bob), ["m"]);
 

@@ -19,7 +19,8 @@ fn refusal(answers: &[Frame]) -> Code {
 #[test]
 fn an_agent_cannot_write_anothers_name_in_a_header() {
     let mut w = World::new(3);
-    let (bob, vote) = (w.inbox("bob"), round(fields("alice", 1, 0), &["from alice, honest"]));
+    let bob = w.inbox("bob");
+    let vote = round(fields("alice", 1, 0), &["from alice, honest"]);
     for relay in 0..3 {
         let carol = w.dial("carol", relay);
         assert_eq!(refusal(&w.say(carol, Frame::Put(vote.clone()))), Code::NOT_SENDER);
@@ -49,7 +50,8 @@ fn an_agent_cannot_read_or_acknowledge_anothers_mail() {
 #[test]
 fn a_relay_refuses_a_round_that_breaks_a_rule_and_says_which() {
     let mut w = World::new(1);
-    let (Limits { max_skew, max_ttl, .. }, good) = (Limits::default(), || fields("alice", 1, 0));
+    let Limits { max_skew, max_ttl, .. } = Limits::default();
+    let good = || fields("alice", 1, 0);
     let long_ago = Timestamp(START.0 - max_skew.as_millis() as u64 - 1);
     for (fields, code) in [
         (Fields { network: NetworkId::of("another"), ..good() }, Code::NETWORK),

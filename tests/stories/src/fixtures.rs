@@ -44,7 +44,8 @@ fn the_topology_and_the_key_file_open() {
 #[test]
 fn a_relays_mailboxes_open() {
     let fixture = Fixture::copy();
-    let (dir, network) = (fixture.dir.path().join("state/r1"), &fixture.network);
+    let dir = fixture.dir.path().join("state/r1");
+    let network = &fixture.network;
     let (mut relay, store) =
         mirrornet_relay::open(&dir, &network.relays[0], network.clone()).unwrap();
     let now = Now::default();
@@ -75,7 +76,8 @@ fn a_relays_mailboxes_open() {
 #[tokio::test]
 async fn a_senders_anchor_opens() {
     let fixture = Fixture::copy();
-    let (name, dir) = ("alice".parse().unwrap(), fixture.dir.path().join("state/alice/sent"));
+    let name = "alice".parse().unwrap();
+    let dir = fixture.dir.path().join("state/alice/sent");
     let sender = mirrornet_sender::Driver::new(fixture.network.clone(), name, dir, fixture.waker());
     let lane = sender.lane("bob/jobs".parse().unwrap(), LaneOptions::default()).unwrap();
     drop(lane.submit("next").await.unwrap());
@@ -87,7 +89,8 @@ async fn a_senders_anchor_opens() {
 #[tokio::test]
 async fn an_inboxs_ledger_opens_with_every_kind_of_record_and_mark() {
     let fixture = Fixture::copy();
-    let (name, dir) = ("bob".parse().unwrap(), fixture.dir.path().join("state/bob/inboxes"));
+    let name = "bob".parse().unwrap();
+    let dir = fixture.dir.path().join("state/bob/inboxes");
     let bob = mirrornet_receiver::Driver::new(fixture.network.clone(), name, dir, fixture.waker());
     let inbox = bob.open(InboxOptions::default()).await.unwrap();
     bob.handle_up(0);
@@ -194,8 +197,8 @@ fn a_record_of_dissent_opens_and_is_written_as_documented() {
 
 /// The bytes of the block that `docs/internals/storage.md` fences as `text NAME`.
 fn documented(name: &str) -> Vec<u8> {
-    let (page, fence) =
-        (include_str!("../../../docs/internals/storage.md"), format!("```text {name}"));
+    let page = include_str!("../../../docs/internals/storage.md");
+    let fence = format!("```text {name}");
     let block = page.lines().skip_while(|line| *line != fence).skip(1);
     let lines = block.take_while(|line| *line != "```").flat_map(|line| line.split('#').next());
     hex::decode(lines.flat_map(str::split_whitespace).collect::<String>()).unwrap()

@@ -61,7 +61,8 @@ fn full_mailboxes_in_opposite_orders_do_not_deadlock() {
 #[test]
 fn an_application_that_takes_nothing_leaves_the_backlog_with_the_relays() {
     let mut w = World::new(1);
-    let (alice, bob) = (w.lane("alice", "bob"), w.inbox("bob"));
+    let alice = w.lane("alice", "bob");
+    let bob = w.inbox("bob");
     for _ in 0..200 {
         w.send(alice, vec![0; MIB / 4]);
         w.pass(SECOND);
@@ -92,7 +93,8 @@ fn even_a_hostile_majority_cannot_pile_up_decided_rounds_or_notices() {
 #[test]
 fn a_relay_ends_a_connection_that_never_reads_its_answers() {
     let mut w = World::new(1);
-    let (relay, now) = (&mut w.relays[0].relay, w.now);
+    let relay = &mut w.relays[0].relay;
+    let now = w.now;
     let refused = round(fields("alice", 1, 0), &["m"]);
     relay.handle_open(now, 1, "carol".parse().unwrap());
     for _ in 0..=16_384 {
@@ -104,9 +106,11 @@ fn a_relay_ends_a_connection_that_never_reads_its_answers() {
 
 #[test]
 fn no_agent_can_end_anothers_connection_by_repeating_itself() {
-    let (network, now) =
-        (Network::numbered("stories", 1, &["alice", "bob"]), Now { wall: START, ..Now::default() });
-    let (mut relay, alice, bob) = (Relay::new(network.unwrap().into()), 1, 2);
+    let network = Network::numbered("stories", 1, &["alice", "bob"]);
+    let now = Now { wall: START, ..Now::default() };
+    let mut relay = Relay::new(network.unwrap().into());
+    let alice = 1;
+    let bob = 2;
     relay.handle_open(now, alice, "alice".parse().unwrap());
     relay.handle_open(now, bob, "bob".parse().unwrap());
     relay.handle_frame(now, bob, Frame::Subscribe { inbox: None, consumer: 0 });

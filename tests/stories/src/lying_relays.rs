@@ -32,7 +32,8 @@ fn withhold_bodies(frame: Frame) -> Option<Frame> {
 fn two_tampering_relays_of_five_change_nothing_and_are_named() {
     let mut w = World::new(5);
     (w.relays[1].tamper, w.relays[3].tamper) = (tamper, tamper);
-    let (alice, bob) = (w.lane("alice", "bob"), w.inbox("bob"));
+    let alice = w.lane("alice", "bob");
+    let bob = w.inbox("bob");
     let texts = ["a", "b", "c", "d", "e"];
     for text in texts {
         w.send(alice, text);
@@ -45,7 +46,8 @@ fn two_tampering_relays_of_five_change_nothing_and_are_named() {
 #[test]
 fn a_repeated_frame_or_a_new_connection_is_no_second_vote() {
     let mut w = World::new(5);
-    let (bob, lie) = (w.inbox("bob"), round(fields("alice", 1, 0), &["invented"]));
+    let bob = w.inbox("bob");
+    let lie = round(fields("alice", 1, 0), &["invented"]);
     for _ in 0..3 {
         for liar in [0, 1] {
             w.kill(liar);
@@ -66,7 +68,8 @@ fn a_repeated_answer_is_no_second_answer() {
     let alice = w.lane("alice", "bob");
     w.relays.iter_mut().for_each(|host| host.tamper = |_| None);
     w.send(alice, "m");
-    let (header, now) = (w.relays[0].puts[0].0.header.clone(), w.now);
+    let header = w.relays[0].puts[0].0.header.clone();
+    let now = w.now;
     let receipt = Receipt::covering(&header.lane, &header.to, 0..1, &Verdict::Accepted).next();
     for _ in 0..3 {
         w[alice].sender.handle_frame(now, 0, Frame::Stored(header.round()));
@@ -81,7 +84,8 @@ fn a_repeated_answer_is_no_second_answer() {
 #[test]
 fn a_body_counts_for_what_it_hashes_to_and_a_bad_first_one_spoils_nothing() {
     let mut w = World::new(3);
-    let (bob, truth) = (w.inbox("bob"), round(fields("alice", 1, 0), &["pay 10"]));
+    let bob = w.inbox("bob");
+    let truth = round(fields("alice", 1, 0), &["pay 10"]);
     w.vote(0, bob, &forged(truth.clone()));
     w.vote(2, bob, &truth.witnessed());
     assert!(w.texts(bob).is_empty());
@@ -124,7 +128,8 @@ fn a_minoritys_receipt_settles_nothing() {
         let mut w = World::new(5);
         let alice = w.lane_with("alice", "bob", LaneOptions::default().wait(Wait::Delivered), None);
         w.send(alice, "m");
-        let (header, now) = (w.relays[0].puts[0].0.header.clone(), w.now);
+        let header = w.relays[0].puts[0].0.header.clone();
+        let now = w.now;
         let receipt = Receipt::covering(&header.lane, &header.to, 0..1, &verdict).next().unwrap();
         for liar in [0, 1] {
             w[alice].sender.handle_frame(now, liar, Frame::Receipt(receipt.clone()));
@@ -161,7 +166,8 @@ fn a_minoritys_refusal_fails_no_send() {
         w.relays[..2].iter_mut().for_each(|host| host.tamper = |_| None);
         w.relays[2..].iter_mut().for_each(|host| host.disk_hangs = true);
         w.send(alice, "m");
-        let (id, now) = (w.relays[0].puts[0].0.header.round(), w.now);
+        let id = w.relays[0].puts[0].0.header.round();
+        let now = w.now;
         w[alice].sender.handle_frame(now, 0, Frame::Refused(id, Reason::new(code, "no")));
         let outage = Outage::refused(Code::UNLISTED_KEY, "refused");
         w[alice].sender.handle_down(now, 1, &outage);
@@ -193,7 +199,8 @@ fn a_liars_early_vote_starts_no_timer_that_shuts_out_the_truth() {
 #[test]
 fn a_liars_vote_for_a_later_message_opens_no_gap() {
     let mut w = World::new(3);
-    let (bob, second) = (w.inbox("bob"), round(after(1, 0, fields("alice", 1, 1)), &["second"]));
+    let bob = w.inbox("bob");
+    let second = round(after(1, 0, fields("alice", 1, 1)), &["second"]);
     w.vote(0, bob, &second);
     w.pass(3 * GAP_WAIT);
     w.put(&second);
@@ -206,7 +213,8 @@ fn a_liars_vote_for_a_later_message_opens_no_gap() {
 #[test]
 fn a_late_vote_is_recorded_as_dissent_at_every_stage() {
     let mut w = World::new(7);
-    let (bob, truth) = (w.inbox("bob"), round(fields("alice", 1, 0), &["m"]));
+    let bob = w.inbox("bob");
+    let truth = round(fields("alice", 1, 0), &["m"]);
     (0..4).for_each(|relay| w.vote(relay, bob, &truth));
     w.vote(4, bob, &forged(truth.clone()));
     let message = w.next(bob).unwrap();
@@ -223,7 +231,8 @@ fn a_late_vote_is_recorded_as_dissent_at_every_stage() {
 #[test]
 fn a_long_silent_relay_is_never_named_and_still_counts() {
     let mut w = World::new(3);
-    let (alice, bob) = (w.lane("alice", "bob"), w.inbox("bob"));
+    let alice = w.lane("alice", "bob");
+    let bob = w.inbox("bob");
     w.relays[2].stalled = true;
     for _ in 0..20 {
         w.send(alice, "without r3");
@@ -240,7 +249,8 @@ fn a_long_silent_relay_is_never_named_and_still_counts() {
 #[test]
 fn the_threshold_never_shrinks_to_the_relays_that_answer() {
     let mut w = World::new(5);
-    let (bob, lie) = (w.inbox("bob"), round(fields("alice", 1, 0), &["invented"]));
+    let bob = w.inbox("bob");
+    let lie = round(fields("alice", 1, 0), &["invented"]);
     (2..5).for_each(|relay| w.kill(relay));
     w.pass(60 * GAP_WAIT);
     (0..2).for_each(|relay| w.vote(relay, bob, &lie));

@@ -179,7 +179,8 @@ fn a_strict_lane_takes_no_more_once_a_send_has_failed() {
 #[test]
 fn one_shot_sends_keep_their_order_however_the_relays_replay_them() {
     let mut w = World::new(3);
-    let (mut anchor, texts) = (None, ["a", "b", "c", "d"]);
+    let mut anchor = None;
+    let texts = ["a", "b", "c", "d"];
     for text in texts {
         let alice = w.lane_with("alice", "bob", LaneOptions::default(), anchor);
         w.send(alice, text);
@@ -230,7 +231,8 @@ fn a_one_shot_send_waits_for_a_lost_predecessor_but_not_for_an_expired_one() {
 #[test]
 fn a_receiver_with_new_state_does_not_wait_for_what_the_old_one_acknowledged() {
     let mut w = World::new(3);
-    let (alice, bob) = (w.lane("alice", "bob"), w.inbox("bob"));
+    let alice = w.lane("alice", "bob");
+    let bob = w.inbox("bob");
     w.send(alice, "a");
     assert_eq!(w.texts(bob), ["a"]);
     assert_eq!(w[alice].anchor(), None);

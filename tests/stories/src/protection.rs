@@ -44,7 +44,8 @@ fn a_lane_is_sealed_once_and_its_rounds_open_in_any_order_or_alone() {
     assert!(rounds.iter().all(|round| encapsulated(round) == encapsulated(&rounds[0])));
     assert_ne!(rounds[0].body, rounds[1].body);
 
-    let (bob, forgetful) = (w.inbox("bob"), w.inbox("bob"));
+    let bob = w.inbox("bob");
+    let forgetful = w.inbox("bob");
     rounds.iter().rev().for_each(|round| w.vote(0, bob, round));
     assert_eq!(w.texts(bob), ["same", "same", "last"]);
     w.vote(0, forgetful, &rounds[2]);
@@ -58,7 +59,8 @@ fn a_marker_is_in_no_frame_under_sealed_and_is_found_otherwise() {
     for (mode, readable) in [(Quorum, true), (Signed, true), (Sealed, false)] {
         let mut w = World::of(protected(3, mode));
         w.relays.iter_mut().for_each(|host| host.tap = Some(Vec::new()));
-        let (lane, bob) = (w.lane_with("alice", "bob", delivered(), None), w.inbox("bob"));
+        let lane = w.lane_with("alice", "bob", delivered(), None);
+        let bob = w.inbox("bob");
         let mut request = Content::from(Payload::from(markers[0]));
         request.reply_to = Some(format!("alice/{}", markers[2]).parse().unwrap());
         let now = w.now;
@@ -102,7 +104,8 @@ fn a_forgery_by_every_relay_leaves_only_a_notice_and_the_true_round_still_comes(
 #[test]
 fn an_honest_vote_outlives_the_forgery_that_beat_it() {
     let mut w = World::of(protected(3, Signed));
-    let (real, bob) = (intercept(&mut w, &["ship it"]).remove(0), w.inbox("bob"));
+    let real = intercept(&mut w, &["ship it"]).remove(0);
+    let bob = w.inbox("bob");
     w.vote(2, bob, &real);
     (0..2).for_each(|relay| w.vote(relay, bob, &forged(real.clone())));
     w.vote(0, bob, &real.witnessed());
@@ -113,7 +116,8 @@ fn an_honest_vote_outlives_the_forgery_that_beat_it() {
 #[test]
 fn a_true_signature_is_no_substitute_for_a_majority() {
     let mut w = World::of(protected(3, Sealed));
-    let (real, bob) = (intercept(&mut w, &["ship it"]).remove(0), w.inbox("bob"));
+    let real = intercept(&mut w, &["ship it"]).remove(0);
+    let bob = w.inbox("bob");
     w.vote(0, bob, &real);
     w.pass(2 * GAP_WAIT);
     assert!(w.texts(bob).is_empty());
@@ -133,8 +137,10 @@ fn forgeries_without_end_take_no_memory_and_few_notices() {
 #[test]
 fn an_agent_cannot_pass_off_anothers_ciphertext_as_its_own() {
     let mut w = World::of(protected(1, Sealed));
-    let (real, bob) = (intercept(&mut w, &["alice's secret"]).remove(0), w.inbox("bob"));
-    let (mut fields, body) = (real.header.fields().clone(), real.body.attached().unwrap().clone());
+    let real = intercept(&mut w, &["alice's secret"]).remove(0);
+    let bob = w.inbox("bob");
+    let mut fields = real.header.fields().clone();
+    let body = real.body.attached().unwrap().clone();
     fields.lane.sender = "carol".parse().unwrap();
     let stolen = sign_as("carol", fields, &body);
     w.vote(0, bob, &stolen);
@@ -147,7 +153,8 @@ fn no_receipt_from_every_relay_is_believed_unless_the_receiver_signed_just_that(
     for mode in MODES {
         for nth in 0.. {
             let mut w = World::of(protected(3, mode));
-            let (lane, bob) = (w.lane_with("alice", "bob", delivered(), None), w.inbox("bob"));
+            let lane = w.lane_with("alice", "bob", delivered(), None);
+            let bob = w.inbox("bob");
             w.send(lane, "taken");
             w.texts(bob);
             w.send(lane, "left waiting");
@@ -168,7 +175,8 @@ fn no_receipt_from_every_relay_is_believed_unless_the_receiver_signed_just_that(
 #[test]
 fn a_receipt_is_signed_once_and_a_restarted_receiver_signs_its_repeats() {
     let mut w = World::of(protected(3, Sealed));
-    let (lane, bob) = (w.lane_with("alice", "bob", delivered(), None), w.inbox("bob"));
+    let lane = w.lane_with("alice", "bob", delivered(), None);
+    let bob = w.inbox("bob");
     w.relays[2].stalled = true;
     w.send(lane, "no good");
     w.relays[1].tamper = |frame| Some(frame).filter(|frame| !matches!(frame, Frame::Receipt(_)));
@@ -204,10 +212,12 @@ fn expiry_is_signed_too() {
 #[test]
 fn one_relay_cannot_have_the_receiver_sign_without_end() {
     let mut w = World::of(protected(1, Signed));
-    let (lane, bob) = (w.lane("alice", "bob"), w.inbox("bob"));
+    let lane = w.lane("alice", "bob");
+    let bob = w.inbox("bob");
     (0..12_000).for_each(|_| _ = w.submit(lane, "m"));
     assert_eq!(w.messages(bob).len(), 12_000);
-    let (bob, mut fields) = (w.restart(bob), w.relays[0].puts[0].0.header.fields().clone());
+    let bob = w.restart(bob);
+    let mut fields = w.relays[0].puts[0].0.header.fields().clone();
     let told = w.relays[0].receipts.len();
     (fields.count, fields.after) = (1, None);
     for first in 0..6000 {
@@ -257,7 +267,8 @@ fn relays_tell_a_sender_that_its_mode_is_too_weak() {
 #[test]
 fn mail_sealed_to_an_earlier_key_waits_until_that_key_is_given() {
     let mut w = World::of(protected(1, Sealed));
-    let (lane, bob) = (w.lane_with("alice", "bob", delivered(), None), w.inbox("bob"));
+    let lane = w.lane_with("alice", "bob", delivered(), None);
+    let bob = w.inbox("bob");
     w[bob].receiver.set_keys(&key("bob", 1).into(), [1; 32]);
     w.send(lane, "to the old key");
     assert!(w.texts(bob).is_empty());
@@ -286,9 +297,11 @@ fn a_previous_key_signs_only_while_it_is_listed() {
 #[test]
 fn queued_mail_is_not_delivered_once_its_key_is_withdrawn() {
     let mut w = World::of(protected(1, Sealed));
-    let (lane, bob) = (w.lane("alice", "bob"), w.inbox("bob"));
+    let lane = w.lane("alice", "bob");
+    let bob = w.inbox("bob");
     w.send(lane, "by a stolen key");
-    let (now, before) = (w.now, w.network.clone());
+    let now = w.now;
+    let before = w.network.clone();
     let mut after = Network::clone(&before);
     Arc::make_mut(&mut after.keys)
         .insert("alice".parse().unwrap(), key("alice", 1).public().into());
@@ -303,7 +316,8 @@ fn queued_mail_is_not_delivered_once_its_key_is_withdrawn() {
 #[test]
 fn queued_mail_is_not_delivered_unsigned_once_signatures_are_required() {
     let mut w = World::new(1);
-    let (lane, bob) = (w.lane("alice", "bob"), w.inbox("bob"));
+    let lane = w.lane("alice", "bob");
+    let bob = w.inbox("bob");
     w.send(lane, "anyone's word");
     let now = w.now;
     w[bob].receiver.handle_network(now, protected(1, Signed).into());
@@ -313,11 +327,13 @@ fn queued_mail_is_not_delivered_unsigned_once_signatures_are_required() {
 #[test]
 fn a_key_changes_under_an_open_lane_whose_sender_hears_of_it_late() {
     let mut w = World::of(protected(3, Sealed));
-    let (lane, bob) = (w.lane_with("alice", "bob", delivered(), None), w.inbox("bob"));
+    let lane = w.lane_with("alice", "bob", delivered(), None);
+    let bob = w.inbox("bob");
     let keys =
         AgentKeys { current: key("bob", 1).public(), previous: vec![key("bob", 0).public()] };
     Arc::make_mut(&mut Arc::make_mut(&mut w.network).keys).insert("bob".parse().unwrap(), keys);
-    let (now, network) = (w.now, w.network.clone());
+    let now = w.now;
+    let network = w.network.clone();
     w[bob].receiver.handle_network(now, network.clone());
     w[bob]
         .receiver

@@ -155,7 +155,8 @@ fn a_full_mailbox_fails_the_send_at_once_evicts_nothing_and_opens_again_when_rea
 fn each_greedy_sender_leaves_half_of_what_it_found_free() {
     let default = Limits::default;
     let header = durable("alice", "bob", 1)(0).header.bytes().len() as u64;
-    let (on_disk, in_memory) = (header + 1000, header + 1000 + 768);
+    let on_disk = header + 1000;
+    let in_memory = header + 1000 + 768;
     for (key, limits, flags) in [
         ("relay_rounds", Limits { relay_rounds: 16, ..default() }, Flags::default()),
         ("relay_bytes", Limits { relay_bytes: 16 * on_disk, ..default() }, Flags::default()),

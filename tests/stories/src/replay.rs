@@ -13,7 +13,8 @@ fn taking_one_message_of_a_round_leaves_the_rest() {
     for text in ["a", "b", "c"] {
         w.submit(alice, text);
     }
-    let (first, second) = (w.next(bob).unwrap(), w.next(bob).unwrap());
+    let first = w.next(bob).unwrap();
+    let second = w.next(bob).unwrap();
     w.settle(bob, &first, Verdict::Accepted);
     w.pass(SECOND);
     assert!(w[alice].report(0).delivered());
@@ -33,7 +34,8 @@ fn taking_one_message_of_a_round_leaves_the_rest() {
 #[test]
 fn acknowledging_a_later_message_says_nothing_of_an_earlier_one() {
     let mut w = World::new(3);
-    let (alice, bob) = (w.lane("alice", "bob"), w.inbox("bob"));
+    let alice = w.lane("alice", "bob");
+    let bob = w.inbox("bob");
     w.send(alice, "unacknowledged");
     w.send(alice, "acknowledged");
     assert!(w.next(bob).is_some());
@@ -45,7 +47,8 @@ fn acknowledging_a_later_message_says_nothing_of_an_earlier_one() {
 #[test]
 fn no_relay_hears_of_an_acknowledgement_before_it_is_on_disk() {
     let mut w = World::new(3);
-    let (bob, vote) = (w.inbox("bob"), round(fields("alice", 1, 0), &["m"]));
+    let bob = w.inbox("bob");
+    let vote = round(fields("alice", 1, 0), &["m"]);
     w.put(&vote);
     w[bob].disk_hangs = true;
     assert_eq!(w.texts(bob), ["m"]);
@@ -110,7 +113,8 @@ fn a_sender_restored_from_a_backup_is_not_taken_for_a_replay() {
     let mut w = World::new(3);
     let first = w.lane("alice", "bob");
     w.send(first, "same");
-    let (backup, bob) = (w[first].anchor(), w.inbox("bob"));
+    let backup = w[first].anchor();
+    let bob = w.inbox("bob");
     assert_eq!(w.texts(bob), ["same"]);
     for anchor in [backup, backup, None] {
         let alice = w.lane_with("alice", "bob", LaneOptions::default(), anchor);

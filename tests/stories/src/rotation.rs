@@ -172,7 +172,8 @@ fn a_full_new_home_fails_no_send_that_the_old_one_may_still_deliver() {
 
 #[test]
 fn each_set_gets_carriers_of_its_own() {
-    let (current, previous) = ([3, 4, 5, 6, 7], [1, 2, 3]);
+    let current = [3, 4, 5, 6, 7];
+    let previous = [1, 2, 3];
     let mut alice = Node::sender(sets(&current, &previous), Wait::Stored);
     for _ in 0..20 {
         alice.submit().unwrap();
@@ -279,7 +280,9 @@ fn message(sender: &str, number: u64, text: &str) -> Vote {
 }
 
 fn receipt(put: &Vote) -> Frame {
-    let (lane, to, numbers) = (&put.header.lane, &put.header.to, put.header.numbers());
+    let lane = &put.header.lane;
+    let to = &put.header.to;
+    let numbers = put.header.numbers();
     Frame::Receipt(Receipt::covering(lane, to, numbers, &Verdict::Accepted).next().unwrap())
 }
 

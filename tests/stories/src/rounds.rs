@@ -65,7 +65,8 @@ fn the_relays_take_turns_to_carry() {
 #[test]
 fn light_traffic_leaves_at_once_one_message_to_a_round() {
     let mut w = World::new(3);
-    let (alice, bob) = (w.lane("alice", "bob"), w.inbox("bob"));
+    let alice = w.lane("alice", "bob");
+    let bob = w.inbox("bob");
     for text in ["a", "b", "c"] {
         w.send(alice, text);
         assert_eq!(w.texts(bob), [text]);
@@ -76,7 +77,8 @@ fn light_traffic_leaves_at_once_one_message_to_a_round() {
 #[test]
 fn messages_that_gather_while_the_links_are_busy_share_a_round() {
     let mut w = World::new(3);
-    let (alice, bob) = (w.lane("alice", "bob"), w.inbox("bob"));
+    let alice = w.lane("alice", "bob");
+    let bob = w.inbox("bob");
     let texts: Vec<_> = (0..5000).map(|n| n.to_string()).collect();
     w.relays.iter_mut().for_each(|host| host.stalled = true);
     for text in &texts {
@@ -92,7 +94,8 @@ fn messages_that_gather_while_the_links_are_busy_share_a_round() {
 fn a_large_message_is_split_and_joined_whether_it_is_pushed_or_fetched() {
     for (size, online) in [(1 << 20, true), (1 << 20, false), (20 << 20, true), (20 << 20, false)] {
         let mut w = World::new(3);
-        let (alice, bob) = (w.lane("alice", "bob"), online.then(|| w.inbox("bob")));
+        let alice = w.lane("alice", "bob");
+        let bob = online.then(|| w.inbox("bob"));
         let payloads = [Payload::from("before"), pattern(size).into(), "after".into()];
         for payload in &payloads {
             w.submit(alice, payload.clone());
@@ -111,7 +114,9 @@ fn a_large_message_is_split_and_joined_whether_it_is_pushed_or_fetched() {
 #[test]
 fn a_message_over_max_message_is_refused_before_it_leaves() {
     let mut w = World::with_limits(3, Limits { max_message: 1000, ..Limits::default() });
-    let (alice, bob, now) = (w.lane("alice", "bob"), w.inbox("bob"), w.now);
+    let bob = w.inbox("bob");
+    let alice = w.lane("alice", "bob");
+    let now = w.now;
     let error = w[alice].sender.submit(now, alice.1, &Payload::from(pattern(1001)).into());
     assert!(matches!(error, Err(SendError::TooLarge { size: 1001, limit: 1000, .. })));
     assert_eq!(w.send(alice, pattern(1000)), 0);
@@ -135,7 +140,8 @@ fn a_rejection_reaches_the_sender_and_spares_the_rest_of_the_round() {
 #[test]
 fn a_relay_that_never_answers_slows_nobody_and_is_sent_a_bounded_amount() {
     let mut w = World::new(3);
-    let (alice, bob) = (w.lane("alice", "bob"), w.inbox("bob"));
+    let alice = w.lane("alice", "bob");
+    let bob = w.inbox("bob");
     w.relays[0].tamper = |_| None;
     for _ in 0..1100 {
         w.send(alice, "m");
@@ -179,7 +185,8 @@ fn what_is_kept_for_a_stalled_relay_is_bounded() {
 #[test]
 fn without_a_majority_nothing_is_sent_and_the_failure_names_each_relay() {
     let mut w = World::new(5);
-    let (alice, bob) = (w.lane("alice", "bob"), w.inbox("bob"));
+    let alice = w.lane("alice", "bob");
+    let bob = w.inbox("bob");
     (0..3).for_each(|relay| w.kill(relay));
     w.send(alice, "m");
     w.pass(30 * SECOND);
@@ -224,7 +231,9 @@ fn lanes_of_large_messages_take_turns() {
 #[test]
 fn a_small_message_passes_a_large_one_that_waits_for_the_disks() {
     let mut w = World::new(3);
-    let (bob, alice, now) = (w.inbox("bob"), w.lane("alice", "bob"), w.now);
+    let bob = w.inbox("bob");
+    let alice = w.lane("alice", "bob");
+    let now = w.now;
     let second = LaneId(u128::MAX);
     w[alice]
         .sender
@@ -240,7 +249,8 @@ fn a_small_message_passes_a_large_one_that_waits_for_the_disks() {
 #[test]
 fn a_small_body_is_pushed_when_large_ones_have_used_up_the_credit() {
     let mut w = World::new(1);
-    let (alice, raw) = (w.lane("alice", "bob"), w.dial("bob", 0));
+    let alice = w.lane("alice", "bob");
+    let raw = w.dial("bob", 0);
     w.say(raw, Frame::Subscribe { inbox: None, consumer: 1 });
     w.say(raw, Frame::Credit { inbox: None, bytes: (1 << 20) + 100 });
     for size in [(128 << 10) - 11; 10].into_iter().chain([1000]) {
@@ -261,7 +271,8 @@ fn compressed_rounds_are_smaller_on_the_links_and_the_same_on_arrival() {
     for online in [true, false] {
         let mut w = World::new(1);
         w.network = Network { compress: true, ..network(1) }.into();
-        let (alice, bob) = (w.lane("alice", "bob"), online.then(|| w.inbox("bob")));
+        let alice = w.lane("alice", "bob");
+        let bob = online.then(|| w.inbox("bob"));
         payloads.iter().for_each(|payload| _ = w.send(alice, payload.clone()));
         w.pass(SECOND);
         let sent: usize = w.relays[0].puts.iter().map(|(_, bytes)| bytes).sum();

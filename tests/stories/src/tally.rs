@@ -105,13 +105,18 @@ impl Bench {
     /// A text is delivered at its t+1st vote, be it true or not, and nothing else ever is. From
     /// then on exactly those who said otherwise are named. Returns whether one was delivered.
     fn check(&self, case: &[Arrival]) -> bool {
-        let (now, t) = (Now { wall: START, tick: Duration::ZERO }, self.network.relays.len() / 2);
+        let now = Now { wall: START, tick: Duration::ZERO };
+        let t = self.network.relays.len() / 2;
         let to = self.votes[0][0].header.to.clone();
         let mut receiver = Receiver::new(self.network.clone(), to, 1, None);
-        let (mut backers, mut voters, mut winner) = ([RelaySet::EMPTY; 9], RelaySet::EMPTY, None);
+        let mut backers = [RelaySet::EMPTY; 9];
+        let mut voters = RelaySet::EMPTY;
+        let mut winner = None;
         for &arrival in case {
             let arrival = usize::from(arrival);
-            let (relay, carries, text) = (arrival >> 5, arrival >> 4 & 1, arrival & 15);
+            let relay = arrival >> 5;
+            let carries = arrival >> 4 & 1;
+            let text = arrival & 15;
             receiver.handle_frame(now, relay, Frame::Vote(self.votes[text][carries].clone()));
             voters.insert(relay);
             backers[text].insert(relay);

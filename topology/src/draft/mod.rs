@@ -44,7 +44,8 @@ impl Draft {
             let error: toml_edit::TomlError = error;
             opened.error(format!("this is not valid TOML: {}", error.message()))
         })?;
-        let (has_mark, has_crlf) = (text.starts_with(BYTE_ORDER_MARK), text.contains("\r\n"));
+        let has_mark = text.starts_with(BYTE_ORDER_MARK);
+        let has_crlf = text.contains("\r\n");
         Ok(Self { path, opened, document, has_mark, has_crlf, _lock: lock })
     }
 

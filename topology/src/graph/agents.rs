@@ -29,14 +29,16 @@ impl Topology {
         let left = MARGIN + members.iter().map(|m| width(&label(m))).max().unwrap_or(0) + CHARACTER;
         let top =
             MARGIN + 2 * LINE + members.iter().map(|m| width(m.name.as_str())).max().unwrap_or(0);
-        let (right, bottom) = (left + members.len() * CELL, top + members.len() * CELL);
+        let right = left + members.len() * CELL;
+        let bottom = top + members.len() * CELL;
         let full_width = right.max(MARGIN + width(LEGEND[0].1)) + MARGIN;
         let full_height = bottom + (LEGEND.len() + 1) * LINE + MARGIN / 2;
 
         let mut svg = super::opening(full_width, full_height, &title);
         svg += &text(MARGIN, MARGIN + LINE / 2, INK, BOLD, &title);
         for (row, from) in members.iter().enumerate() {
-            let (x, y) = (left + row * CELL + CELL / 2, top - CHARACTER);
+            let x = left + row * CELL + CELL / 2;
+            let y = top - CHARACTER;
             let upright = format!(" transform=\"translate(4) rotate(-90 {x} {y})\"");
             svg += &text(x, y, INK, &upright, from.name.as_str());
             let y = top + row * CELL + CELL / 2;

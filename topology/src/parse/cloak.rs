@@ -41,7 +41,8 @@ pub(super) fn parse(
 
 /// Cover traffic waits for an absent receiver as mail does, and can crowd mail out.
 pub(super) fn warning(cloak: &Cloak, limits: &Limits) -> Option<String> {
-    let (cover, padding) = (cloak.cover?, u64::from(cloak.padding));
+    let cover = cloak.cover?;
+    let padding = u64::from(cloak.padding);
     let rounds = limits.mailbox_rounds.min(limits.mailbox_bytes / padding);
     let lasts = cover.saturating_mul(rounds.try_into().unwrap_or(u32::MAX));
     (lasts < limits.ttl).then(|| {

@@ -86,7 +86,8 @@ fn cross_check(table: Table<'_>, limits: &Limits) -> Result<(), TopologyError> {
         None => table.error(problem),
     };
     if limits.ttl > limits.max_ttl {
-        let (ttl, max) = (format_duration(limits.ttl), format_duration(limits.max_ttl));
+        let ttl = format_duration(limits.ttl);
+        let max = format_duration(limits.max_ttl);
         let problem = format!("`ttl` ({ttl}) is longer than `max_ttl` ({max}): change one of them");
         return Err(conflict("ttl", "max_ttl", problem));
     }

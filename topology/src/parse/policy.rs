@@ -140,7 +140,8 @@ fn digest(text: &str) -> Option<Digest> {
 }
 
 fn quarantine(value: Value<'_>) -> Result<QuarantineRules, TopologyError> {
-    let (table, default) = (value.table(QUARANTINE)?, QuarantineRules::default());
+    let table = value.table(QUARANTINE)?;
+    let default = QuarantineRules::default();
     let mut checks = Vec::new();
     for item in table.get("checks").map_or(Ok(Vec::new()), Value::list)? {
         let name = item.parsed()?;

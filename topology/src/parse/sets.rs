@@ -160,7 +160,8 @@ impl Roster {
         relays: &[Relay],
     ) -> Result<PreviousSet, TopologyError> {
         let table = value.table(PREVIOUS)?;
-        let (listed, mut members) = (table.require("relays")?, RelaySet::EMPTY);
+        let listed = table.require("relays")?;
+        let mut members = RelaySet::EMPTY;
         for member in listed.list()? {
             let name = self.member(member).map_err(|error| {
                 error.noting("A relay in [previous] keeps its entry until `mirror topology rotate --finish`.")

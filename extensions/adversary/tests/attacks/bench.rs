@@ -81,7 +81,8 @@ impl Bench {
 
     pub fn acknowledge(&mut self, relay: usize, numbers: Range<u64>) {
         let Fields { lane, to, .. } = fields(0);
-        let (verdict, authenticator) = (Verdict::Accepted, Bytes::new());
+        let verdict = Verdict::Accepted;
+        let authenticator = Bytes::new();
         self.say(relay, BOB, Frame::Receipt(Receipt { lane, to, numbers, verdict, authenticator }));
     }
 

@@ -247,7 +247,8 @@ fn adaptive_lies_low_as_a_witness_and_varies_as_a_carrier() {
     let mut tactics = BTreeSet::new();
     for real in (1..50).map(round) {
         bench.put(0, &real);
-        let (answer, vote) = (bench.frames(0, ALICE).pop(), bench.votes(0).pop());
+        let answer = bench.frames(0, ALICE).pop();
+        let vote = bench.votes(0).pop();
         bench.wait(200);
         let late = bench.votes(0).pop();
         tactics.insert(match (answer, vote) {

@@ -31,7 +31,8 @@ impl Cluster {
     }
 
     fn hub(&self, extra: &str) -> String {
-        let ([disk, memory], operator) = (self.room(), certificate::user(self.key.public()));
+        let [disk, memory] = self.room();
+        let operator = certificate::user(self.key.public());
         let services = Verb::ALL.map(|verb| verb.api("*")).into_iter();
         let services = services.chain([format!("{}.>", layout::PUT)]);
         let exports = (services.map(|subject| format!("{{ service: \"{subject}\" }}")))
@@ -44,7 +45,8 @@ impl Cluster {
     }
 
     fn account(&self, name: &Name, keys: &[PublicKey]) -> String {
-        let (me, announced) = (token(name), layout::announcements(name));
+        let me = token(name);
+        let announced = layout::announcements(name);
         let answers = format!("{}.>", layout::ANSWERS);
         let permissions = format!(
             "publish: [\"{}.*.*.{me}\", \"mirror1.*.*\", \"{answers}\"], \

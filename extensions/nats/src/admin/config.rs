@@ -40,11 +40,16 @@ pub struct Node {
 impl Cluster {
     /// The text for `nats-server --config`.
     pub fn config(&self, node: &Node) -> Result<String, ClusterError> {
-        let (name, number, count) = (&self.name, node.number, self.nodes.len());
+        let name = &self.name;
+        let number = node.number;
+        let count = self.nodes.len();
         let listen = self.listen(node)?;
         let path = |file: &str| quoted(&node.dir.join(file));
-        let (cert, key, logins) = (path("route.pem")?, path("route.key")?, path("logins.pem")?);
-        let (cluster, store) = (token(name), path(&format!("node{number}"))?);
+        let cert = path("route.pem")?;
+        let key = path("route.key")?;
+        let logins = path("logins.pem")?;
+        let cluster = token(name);
+        let store = path(&format!("node{number}"))?;
         let identity = format!("cert_file: {cert}, key_file: {key}, timeout: 5");
         let connections = self.network.limits.connections.min(i32::MAX as u64);
         let mut text = format!(
@@ -110,7 +115,8 @@ impl Cluster {
             return node.peers.iter().map(|peer| split(peer).map(|_| peer.clone())).collect();
         }
         if !node.peers.is_empty() {
-            let (name, count) = (&self.name, self.nodes.len());
+            let name = &self.name;
+            let count = self.nodes.len();
             return Err(unfit(format!(
                 "--peers needs an address for each of {name}'s {count} nodes"
             )));

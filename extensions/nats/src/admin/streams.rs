@@ -47,7 +47,8 @@ impl Cluster {
     }
 
     async fn make(&self, pipe: &Pipe, agent: &Name, bin: Bin) -> Result<(), Setback> {
-        let (stream, config) = (bin.stream(agent), self.stream(agent, bin));
+        let stream = bin.stream(agent);
+        let config = self.stream(agent, bin);
         let found = ask(pipe, "INFO", &stream, None).await?;
         let is_missing = found.error.as_ref().is_some_and(|it| it.err_code == Problem::NO_STREAM);
         if !is_missing {
@@ -78,7 +79,8 @@ impl Cluster {
     /// No stream has `max_bytes`: near that limit NATS deletes old messages even when it is told to
     /// refuse new ones. The account's limit only refuses.
     fn stream(&self, agent: &Name, bin: Bin) -> Value {
-        let (limits, is_mail) = (&self.network.limits, bin != Bin::Receipts);
+        let limits = &self.network.limits;
+        let is_mail = bin != Bin::Receipts;
         let age = match is_mail {
             true => limits.max_ttl + 2 * limits.max_skew,
             false => limits.max_skew.max(OUTAGE),

@@ -87,7 +87,8 @@ impl Cursor {
         }
         // Any replica may answer, and one that lags sees the end early. So "none" ends the wave,
         // and nothing that was found beyond it moves the cursor.
-        let (mut reached, mut count) = (self.asked.start, 0);
+        let mut reached = self.asked.start;
+        let mut count = 0;
         while let Some(&Some(seq)) = self.found.get(&reached).filter(|_| reached < u64::MAX) {
             (reached, count) = (seq.saturating_add(1), count + 1);
         }
@@ -125,7 +126,8 @@ mod tests {
             let mut dice = StdRng::seed_from_u64(seed);
             let density = dice.random_range(0.05..1.0);
             let stream: BTreeSet<u64> = (1..300).filter(|_| dice.random_bool(density)).collect();
-            let (mut cursor, mut seen) = (Cursor::default(), BTreeSet::new());
+            let mut cursor = Cursor::default();
+            let mut seen = BTreeSet::new();
             cursor.read_from(1);
             for last in 100..700 {
                 if stream.contains(&last) && dice.random_bool(0.8) {

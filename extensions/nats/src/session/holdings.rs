@@ -72,7 +72,8 @@ impl Holdings {
 
     /// Takes a round whose id is not held.
     pub fn insert(&mut self, now: Timestamp, header: &Header, stored: Stored, left: Unsettled) {
-        let (inbox, expires_at) = (header.to.inbox.clone(), header.expires_at);
+        let inbox = header.to.inbox.clone();
+        let expires_at = header.expires_at;
         let held = Held { stored, inbox, unsettled: left, expires_at, seen_at: now };
         self.held.insert(header.round(), held);
         *self.by_mailbox.entry(mailbox(header)).or_default() += 1;
@@ -96,7 +97,8 @@ impl Holdings {
     /// Its work is bounded by what it removes. Rounds that overlap may be left to expire.
     pub fn settle(&mut self, receipt: Receipt) -> Vec<Place> {
         let at = |number| RoundId { first: receipt.lane.message(number), part: 0 };
-        let (mut settled, mut survivors) = (Vec::new(), 0);
+        let mut settled = Vec::new();
+        let mut survivors = 0;
         for (id, held) in self.held.range_mut(at(0)..at(receipt.numbers.end)).rev() {
             if held.unsettled.end() <= receipt.numbers.start || survivors == SURVIVORS {
                 break;

@@ -247,7 +247,8 @@ impl Session {
     }
 
     fn put(&mut self, now: Now, vote: &Vote) {
-        let (header, network) = (&vote.header, &self.network);
+        let header = &vote.header;
+        let network = &self.network;
         // The server must let a reply through, and cannot tell one from other mail.
         if let Some(why) = network.policy.objection(&self.me, &header.to.agent)
             && header.to.agent != self.me
@@ -312,7 +313,8 @@ impl Session {
     }
 
     fn ask(&mut self, verb: Verb, bin: Bin, query: String, purpose: Purpose, weight: usize) {
-        let (subject, payload) = (verb.subject(bin), query.into());
+        let subject = verb.subject(bin);
+        let payload = query.into();
         self.requests.push(Request { subject, frame: None, payload }, purpose, weight);
     }
 

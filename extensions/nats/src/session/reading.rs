@@ -53,7 +53,8 @@ impl Session {
 
     /// Deletes what has expired, and scans again if that would find something to do.
     pub(super) fn sweep(&mut self, now: Now) {
-        let (horizon, limits) = (self.horizon(now), self.network.limits.clone());
+        let horizon = self.horizon(now);
+        let limits = self.network.limits.clone();
         // The receiver counts even an expired vote for `gap_wait`, so its round keeps its room.
         let mut expired = self
             .holdings
@@ -86,7 +87,8 @@ impl Session {
         }
         let vote = self.round(from, frame, payload.as_ref());
         let Some(vote) = vote else { return self.delete(now, place) };
-        let (header, is_carried) = (&vote.header, vote.body == Body::Held);
+        let header = &vote.header;
+        let is_carried = vote.body == Body::Held;
         let id = header.round();
         let stored = Stored { place, body: is_carried.then_some(header.body_len) };
         // As at a relay, the route votes once on an id.
@@ -97,8 +99,8 @@ impl Session {
         if header.expires_at < self.horizon(now) {
             return self.delete(now, place);
         }
-        let (credit, unsettled) =
-            (self.inboxes.get(&header.to.inbox).copied(), self.holdings.unsettled(header));
+        let credit = self.inboxes.get(&header.to.inbox).copied();
+        let unsettled = self.holdings.unsettled(header);
         if unsettled.is_empty() {
             self.delete(now, place);
         } else if credit.is_none() {

@@ -132,7 +132,8 @@ impl Requests {
                 return Some((id, pending.request.clone()));
             }
         }
-        let (count, bytes) = (self.flying.len() - self.silences.waiting(), self.flying_bytes);
+        let count = self.flying.len() - self.silences.waiting();
+        let bytes = self.flying_bytes;
         // Each kind leaves some of the window to those before it.
         let take = |queue: &mut VecDeque<Pending>, most: usize| {
             let fits = count < most && (queue.front()?.weight == 0 || bytes < WINDOW.1);

@@ -32,7 +32,8 @@ impl Unsettled {
         }
         self.settled.resize((last - first).div_ceil(64) as usize, 0);
         for at in start / 64..end.div_ceil(64) {
-            let (low, high) = (start.saturating_sub(64 * at), (end - 64 * at).min(64));
+            let low = start.saturating_sub(64 * at);
+            let high = (end - 64 * at).min(64);
             let mask = u64::MAX >> (64 - (high - low)) << low;
             let word = &mut self.settled[at as usize];
             self.left -= (mask & !*word).count_ones();
@@ -54,7 +55,8 @@ mod tests {
         for seed in 0..50 {
             let mut dice = StdRng::seed_from_u64(seed);
             let own = 100..100 + dice.random_range(1..300);
-            let (mut unsettled, mut set) = (Unsettled::all(own.clone()), BTreeSet::from_iter(own));
+            let mut unsettled = Unsettled::all(own.clone());
+            let mut set = BTreeSet::from_iter(own);
             while !set.is_empty() {
                 let start = dice.random_range(0..450);
                 let numbers = start..start + dice.random_range(0..140);

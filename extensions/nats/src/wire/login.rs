@@ -120,7 +120,8 @@ async fn greet(address: SocketAddr, connector: TlsConnector) -> io::Result<Login
     }
     // Whatever else came in the clear is dropped with the buffer.
     let stream = connector.connect(address.ip().into(), plain.into_inner()).await?;
-    let (mut stream, asked_at) = (BufReader::with_capacity(64 << 10, stream), Instant::now());
+    let mut stream = BufReader::with_capacity(64 << 10, stream);
+    let asked_at = Instant::now();
     // A node that has refused the certificate has closed, and reading says why.
     async { stream.write_all(CONNECT).await.and(stream.flush().await) }.await.ok();
     loop {

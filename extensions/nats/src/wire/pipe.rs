@@ -82,7 +82,8 @@ async fn carry(
     budget: Budget,
 ) -> io::Result<()> {
     let local = timeout(PATIENCE, admit(&listener, &secret)).await??;
-    let ((from_node, mut to_node), (from_client, to_client)) = (split(login.stream), split(local));
+    let (from_node, mut to_node) = split(login.stream);
+    let (from_client, to_client) = split(local);
     let mut from_client = BufReader::with_capacity(64 << 10, from_client);
     tokio::select! {
         ended = copy_buf(&mut from_client, &mut to_node) => ended.map(drop),
@@ -107,7 +108,8 @@ async fn screen(
     client: impl AsyncWrite + Unpin,
     budget: Budget,
 ) -> io::Result<()> {
-    let (mut client, mut next_ping) = (BufWriter::with_capacity(64 << 10, client), Instant::now());
+    let mut client = BufWriter::with_capacity(64 << 10, client);
+    let mut next_ping = Instant::now();
     loop {
         match read_op(&mut node).await? {
             Op::Message(bytes, payload) => {
@@ -151,7 +153,8 @@ mod tests {
     #[tokio::test]
     async fn flood_is_read_only_as_far_as_the_budget() {
         let flood = "PING\r\nMSG a 1 0\r\n\r\n".repeat(100);
-        let ((near, mut far), budget) = (duplex(1 << 20), Arc::new(Semaphore::new(3 * OVERHEAD)));
+        let (near, mut far) = duplex(1 << 20);
+        let budget = Arc::new(Semaphore::new(3 * OVERHEAD));
         let screening = screen(BufReader::new(flood.as_bytes()), near, Budget(budget));
         assert!(timeout(Duration::from_millis(20), screening).await.is_err());
         let mut passed = String::new();

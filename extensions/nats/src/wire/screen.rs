@@ -41,14 +41,18 @@ pub async fn read_op(node: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Op> {
         _ => return Err(malformed()),
     };
     let number = |text: &str| text.parse::<usize>().map_err(|_| malformed());
-    let (sid, head, total) = (number(sid)?, number(head)?, number(total)?);
+    let sid = number(sid)?;
+    let head = number(head)?;
+    let total = number(total)?;
     if total > MAX_MESSAGE || head > total || !is_word(subject.as_bytes(), MAX_SUBJECT) {
         return Err(malformed());
     }
     let mut bytes = vec![0; total + 2];
     node.read_exact(&mut bytes).await?;
-    let (headers, payload) = (tidy(&bytes[..head]), &bytes[head..total]);
-    let (head, len) = (headers.len(), payload.len());
+    let headers = tidy(&bytes[..head]);
+    let payload = &bytes[head..total];
+    let head = headers.len();
+    let len = payload.len();
     let line = format!("HMSG {subject} {sid} {head} {}\r\n{headers}", head + len);
     Ok(Op::Message([line.as_bytes(), payload, b"\r\n"].concat(), len))
 }
@@ -146,7 +150,8 @@ mod tests {
     async fn damaged_input_fails_or_comes_out_in_a_form_that_passes_unchanged() {
         let good =
             b"HMSG a.b 1 r 48 50\r\nNATS/1.0\r\nNats-Sequence: 1\r\nMirror-Frame: AA\r\n\r\nhi\r\n";
-        let (mut dice, mut passed) = (StdRng::seed_from_u64(1), 0);
+        let mut dice = StdRng::seed_from_u64(1);
+        let mut passed = 0;
         for _ in 0..5000 {
             let mut bytes = good.to_vec();
             (0..2).for_each(|_| bytes[dice.random_range(0..good.len())] = dice.random());

@@ -108,7 +108,8 @@ impl Scale {
 /// The chance that `heads` or more of these coins come up. Past [`EXACT`] it is Chernoff's bound.
 fn at_least(heads: usize, coins: &[f64]) -> f64 {
     if heads > EXACT {
-        let (heads, mean) = (heads as f64, coins.iter().sum::<f64>());
+        let heads = heads as f64;
+        let mean = coins.iter().sum::<f64>();
         let bound = (heads - mean + heads * (mean / heads).ln()).exp();
         return if heads > mean { bound } else { 1.0 };
     }

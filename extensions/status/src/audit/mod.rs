@@ -90,7 +90,8 @@ pub struct HiddenGroup {
 
 /// Audits the topology's relays, retired ones aside. The stretches must be of its network.
 pub fn audit(topology: &Topology, stretches: &[Stretch]) -> Audit {
-    let (timeline, unwatched) = (Timeline::of(stretches), Track::default());
+    let timeline = Timeline::of(stretches);
+    let unwatched = Track::default();
     let entries: Vec<_> = topology.relays().iter().filter(|relay| !relay.retired).collect();
     let relays: Vec<(&Name, &Track)> = entries
         .iter()
@@ -110,7 +111,8 @@ pub fn audit(topology: &Topology, stretches: &[Stretch]) -> Audit {
 
     // Bonferroni's correction, which holds however the tests depend on each other.
     let tests = (undeclared.len() * SCALES.len()) as f64;
-    let (mut pairs, mut found) = (Vec::new(), Vec::new());
+    let mut pairs = Vec::new();
+    let mut found = Vec::new();
     for (a, b) in undeclared {
         let pair = Pair::of(relays[a].1, relays[b].1, timeline.step);
         let p_value = (pair.chance * tests).min(1.0);
@@ -197,7 +199,8 @@ fn declare(
         !groups.chain(relays).any(|taken| taken.eq_ignore_ascii_case(name))
     };
     let mut names = (1..).map(|number| format!("hidden-{number}")).filter(is_free);
-    let (mut groups, mut with_all) = (Vec::new(), topology.clone());
+    let mut groups = Vec::new();
+    let mut with_all = topology.clone();
     for (at, (members, times)) in found.iter().enumerate() {
         if found[..at].iter().any(|(larger, _)| members.is_subset(larger)) {
             continue;

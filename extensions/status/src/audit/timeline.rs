@@ -69,7 +69,8 @@ impl Timeline {
             watchers.entry((&stretch.agent, &stretch.watcher)).or_default().push(stretch);
         }
         let mut sightings = BTreeMap::<&str, Sightings>::new();
-        let (mut watched, mut useful) = (Vec::new(), Vec::new());
+        let mut watched = Vec::new();
+        let mut useful = Vec::new();
         for stretches in watchers.values() {
             let all: Times = stretches.iter().map(|it| it.from..it.to).collect();
             let losses = losses(stretches, step);
@@ -149,7 +150,8 @@ pub(super) fn two_checks(step: u64) -> u64 {
 /// When one watcher could not tell the relays' outages from its own: it heard from none of them, or
 /// lost most of them for a moment. Those that stand beside it say nothing either way.
 fn losses(stretches: &[&Stretch], step: u64) -> Times {
-    let (mut all, mut most) = (Vec::new(), Vec::new());
+    let mut all = Vec::new();
+    let mut most = Vec::new();
     for stretch in stretches {
         let far = stretch.relays.iter().filter(|(relay, _)| !stretch.near.contains(*relay));
         let far: Vec<_> = far.map(|(_, state)| state).collect();

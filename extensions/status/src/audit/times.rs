@@ -80,11 +80,13 @@ mod tests {
                 let mut range = || (rng.random_range(0..40), rng.random_range(0..8));
                 (0..5).map(|_| range()).map(|(start, len)| start..start + len).collect()
             };
-            let (a, b) = (ranges(), ranges());
+            let a = ranges();
+            let b = ranges();
             let [x, y]: [Times; 2] = [&a, &b].map(|ranges| ranges.iter().cloned().collect());
             let has = |ranges: &[Range<u64>], at| ranges.iter().any(|range| range.contains(&at));
             for at in 0..60 {
-                let (in_a, in_b) = (has(&a, at), has(&b, at));
+                let in_a = has(&a, at);
+                let in_b = has(&b, at);
                 assert_eq!(x.and(&y).contains(at), in_a && in_b);
                 assert_eq!(x.or(&y).contains(at), in_a || in_b);
                 assert_eq!(x.without(&y).contains(at), in_a && !in_b);

@@ -37,7 +37,8 @@ pub fn prepare(path: &Path) -> io::Result<()> {
 pub(super) fn append_within(path: &Path, stretch: &Stretch, limit: u64) -> io::Result<()> {
     let mut line = serde_json::to_vec(stretch)?;
     line.push(b'\n');
-    let (mut file, mut last) = (open(path, limit)?, [b'\n']);
+    let mut file = open(path, limit)?;
+    let mut last = [b'\n'];
     if let Some(end) = file.metadata()?.len().checked_sub(1) {
         file.read_exact_at(&mut last, end)?;
     }
@@ -94,7 +95,8 @@ pub fn read(path: &Path, lines: &mut Lines) -> io::Result<()> {
 }
 
 fn read_file(file: File, lines: &mut Lines) -> io::Result<()> {
-    let (mut file, mut line) = (BufReader::new(file.take(MAX_READ)), Vec::new());
+    let mut file = BufReader::new(file.take(MAX_READ));
+    let mut line = Vec::new();
     while file.by_ref().take(MAX_LINE).read_until(b'\n', &mut line)? > 0 {
         for entry in entries(&line) {
             match entry {

@@ -102,11 +102,13 @@ fn a_history_that_is_joined_to_one_with_no_last_newline_loses_no_line() {
     let path = dir.path().join(FILE);
     let relays = BTreeMap::from([("version".into(), State::Down)]);
     let line = |at| serde_json::to_string(&Stretch { relays: relays.clone(), ..stretch(at) });
-    let (a, b) = (line(1).unwrap(), line(3).unwrap());
+    let a = line(1).unwrap();
+    let b = line(3).unwrap();
     for mark in ["", "\u{feff}"] {
         for kept in 1..=a.len() {
             fs::write(&path, format!("{}{mark}{b}\n", &a[..kept])).unwrap();
-            let (read, is_torn) = (lines(&path), kept < a.len());
+            let read = lines(&path);
+            let is_torn = kept < a.len();
             assert_eq!(seconds(&read.stretches), [(1, 11), (3, 13)][usize::from(is_torn)..]);
             assert_eq!(read.damaged, u64::from(is_torn));
         }

@@ -64,7 +64,8 @@ fn judged(
     recent: &[usize],
 ) -> Report {
     let dissent = (0..observed.len()).map(|at| {
-        let (senders, last) = (vec!["bob".into(), "carol".into()], Timestamp(0));
+        let senders = vec!["bob".into(), "carol".into()];
+        let last = Timestamp(0);
         recent.get(at).map(|&recent_senders| Dissent { rounds: 2, senders, last, recent_senders })
     });
     let lacks_mail = lacking(roster, observed, observed);
@@ -74,7 +75,8 @@ fn judged(
         lacks_mail,
         dissent: dissent.collect(),
     };
-    let (slow, timeout) = (Duration::from_millis(500), Duration::from_secs(5));
+    let slow = Duration::from_millis(500);
+    let timeout = Duration::from_secs(5);
     judge.report(roster, evidence, &Terms { slow, timeout, limits: &Limits::default() })
 }
 
@@ -152,7 +154,8 @@ fn each_route_set_is_judged_by_itself() {
 #[test]
 fn dissent_makes_a_liar_only_when_recent_corroborated_and_of_a_minority() {
     use State::*;
-    let (roster, observed) = (roster(3, &[], ""), [well(), well(), well()]);
+    let roster = roster(3, &[], "");
+    let observed = [well(), well(), well()];
     let weighed = |recent: &[usize]| judged(&mut Judge::default(), &roster, &observed, recent);
     assert_eq!(states(&weighed(&[2, 1, 0])), [Lying, Healthy, Healthy]);
     assert_eq!(blamed(&weighed(&[2, 1, 0]), Cause::Dissent), ["r1", "r2", "r3"]);
@@ -166,7 +169,8 @@ fn liar() -> Observation {
 
 #[test]
 fn a_liar_that_behaves_stays_out_of_the_margin_until_it_has_a_new_key() {
-    let (mut judge, mut three) = (Judge::default(), roster(3, &[], ""));
+    let mut judge = Judge::default();
+    let mut three = roster(3, &[], "");
     let behaving = [well(), well(), well()];
     judged(&mut judge, &three, &[well(), well(), liar()], &[]);
     let later = judged(&mut judge, &three, &behaving, &[]);
@@ -184,7 +188,8 @@ fn a_liar_that_behaves_stays_out_of_the_margin_until_it_has_a_new_key() {
 #[test]
 fn a_relay_that_dissent_exposed_stays_a_liar_unless_the_senders_prove_to_be_at_fault() {
     use State::*;
-    let (mut judge, roster) = (Judge::default(), roster(3, &[], ""));
+    let mut judge = Judge::default();
+    let roster = roster(3, &[], "");
     let mut weighed =
         |recent: &[usize]| states(&judged(&mut judge, &roster, &[well(), well(), well()], recent));
     assert_eq!(weighed(&[2]), [Lying, Healthy, Healthy]);
@@ -196,7 +201,8 @@ fn a_relay_that_dissent_exposed_stays_a_liar_unless_the_senders_prove_to_be_at_f
 
 #[test]
 fn a_known_liar_that_is_out_of_reach_is_out_in_the_history() {
-    let (mut judge, roster) = (Judge::default(), roster(3, &[], ""));
+    let mut judge = Judge::default();
+    let roster = roster(3, &[], "");
     judged(&mut judge, &roster, &[well(), liar(), well()], &[]);
     let report = judged(&mut judge, &roster, &[gone(), gone(), gone()], &[2]);
     assert_eq!(causes(&report.findings), [Cause::CutOff]);

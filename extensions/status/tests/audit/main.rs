@@ -42,7 +42,8 @@ fn at_most_5_percent_of_histories_of_independent_relays_are_flagged() {
 fn a_planted_group_is_found() {
     let histories = seeds(20);
     for (shared, least_percent) in [(3, 25), (5, 60), (10, 80)] {
-        let (mut noticed, mut exact) = (0, 0);
+        let mut noticed = 0;
+        let mut exact = 0;
         for seed in 0..histories {
             let mut world = World::rough(1_000_000 + seed);
             let members = if seed % 2 == 0 { &[3, 4][..] } else { &[1, 3, 4] };

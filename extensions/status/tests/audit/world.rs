@@ -52,7 +52,8 @@ impl World {
     /// Relays that share nothing undeclared, and all that could make them seem to.
     pub fn rough(seed: u64) -> Self {
         let mut rng = StdRng::seed_from_u64(!seed);
-        let (relays, days) = (rng.random_range(2..=3) * 2 + 1, rng.random_range(7..=30));
+        let relays = rng.random_range(2..=3) * 2 + 1;
+        let days = rng.random_range(7..=30);
         let mut world = Self::calm(relays, days, seed);
         for relay in 0..relays {
             let per_day = world.spread(0.1, 6.0);
@@ -75,7 +76,8 @@ impl World {
 
     /// Random moments, which are three times as likely in the working day as outside it.
     pub fn moments(&mut self, per_day: f64) -> Vec<u64> {
-        let (mut moments, mut at) = (Vec::new(), 0);
+        let mut moments = Vec::new();
+        let mut at = 0;
         loop {
             at += (-(1.0 - self.rng.random::<f64>()).ln() * DAY as f64 / per_day / 1.8) as u64;
             if at >= self.length {
@@ -104,7 +106,8 @@ impl World {
     pub fn fail_together(&mut self, relays: &[usize], at: u64) {
         let end = at + self.spread(60.0, (2 * HOUR) as f64) as u64;
         for &relay in relays {
-            let (late, later) = (self.rng.random_range(0..5), self.rng.random_range(0..60));
+            let late = self.rng.random_range(0..5);
+            let later = self.rng.random_range(0..60);
             self.outages[relay].push(at + late..end + later);
         }
     }
@@ -173,9 +176,11 @@ impl World {
         watcher.absent.iter().for_each(|absent| add(2 * relays, absent));
         changes.sort();
 
-        let (mut counters, mut stretches) = (vec![0; 2 * relays + 1], Vec::new());
+        let mut counters = vec![0; 2 * relays + 1];
+        let mut stretches = Vec::new();
         for pair in changes.windows(2) {
-            let ((from, counter, change), (to, ..)) = (pair[0], pair[1]);
+            let (from, counter, change) = pair[0];
+            let (to, ..) = pair[1];
             counters[counter] += change;
             let state = |relay| if counters[relay] > 0 { State::Down } else { State::Healthy };
             if from < to && counters[2 * relays] == 0 && from < self.length {

@@ -27,7 +27,8 @@ impl Body {
     /// The body that a head announces, if it announces one.
     pub(super) fn of(minor_version: u8, headers: &[Header]) -> Result<Option<Self>, BadFraming> {
         let mut lengths = values(headers, "content-length");
-        let (coding, length) = (values(headers, "transfer-encoding").last(), lengths.next());
+        let coding = values(headers, "transfer-encoding").last();
+        let length = lengths.next();
         match (coding, length) {
             (None, None) => Ok(None),
             // HTTP/1.0 has no codings, so its reader would not look for chunks.
@@ -125,7 +126,8 @@ mod tests {
         for (start, text) in [(Body::ChunkSize, chunked), (Body::Bytes(5), "hello")] {
             let bytes = format!("{text}GET http://next.test/ HTTP/1.1\r\n").into_bytes();
             for piece in 1..bytes.len() {
-                let (mut body, mut taken) = (start, 0);
+                let mut body = start;
+                let mut taken = 0;
                 for end in (piece..bytes.len()).step_by(piece).chain([bytes.len()]) {
                     taken += body.advance(&bytes[taken..end]).unwrap();
                 }
@@ -158,7 +160,8 @@ mod tests {
 
     #[test]
     fn a_length_that_could_be_read_two_ways_is_refused() {
-        let (length, coding) = ("Content-Length", "Transfer-Encoding");
+        let length = "Content-Length";
+        let coding = "Transfer-Encoding";
         assert_eq!(of(&[(length, "5"), (length, "5, 5")]), Ok(Some(Body::Bytes(5))));
         assert_eq!(of(&[(coding, "gzip, Chunked")]), Ok(Some(Body::ChunkSize)));
         assert_eq!(of(&[(length, "5"), (length, "6")]), Err(BadFraming));

@@ -50,7 +50,8 @@ impl Request {
             }
             Err(error) => return Err(Refusal::bad(format!("this is not HTTP/1: {error}"))),
         };
-        let (method, target) = (request.method.unwrap_or(""), request.path.unwrap_or(""));
+        let method = request.method.unwrap_or("");
+        let target = request.path.unwrap_or("");
         let host = |text, default| {
             let host = HostPort::with_default(text, default);
             host.ok_or_else(|| Refusal::bad("the request's host or port is not valid"))

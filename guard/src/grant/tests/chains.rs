@@ -60,8 +60,11 @@ proptest! {
         let agents = AGENTS.iter().zip(&rights).map(|(&a, &(holds, may))| (a, set(holds), set(may)));
         let world = World::of(&agents.collect::<Vec<_>>());
         // What the chain so far should allow, worked out apart from the code under test.
-        let (mut holder, mut allowed, mut minutes, mut steps, mut links_left) =
-            (0, rights[0].0, u32::MAX, u32::MAX, u32::MAX);
+        let mut holder = 0;
+        let mut allowed = rights[0].0;
+        let mut minutes = u32::MAX;
+        let mut steps = u32::MAX;
+        let mut links_left = u32::MAX;
         let mut parent: Option<Grant> = None;
         for wish in wishes {
             let issuer = wish.outsider.filter(|_| parent.is_some()).unwrap_or(holder);

@@ -106,7 +106,8 @@ fn options() -> GrantOptions {
 }
 
 fn terms(issuer: &str, grantee: &str, list: &str) -> Terms {
-    let (issuer, grantee) = (name(issuer), name(grantee));
+    let issuer = name(issuer);
+    let grantee = name(grantee);
     Terms { issuer, grantee, scopes: scopes(list), until: NOW + MINUTE, steps: 5, depth: 7 }
 }
 

@@ -60,7 +60,8 @@ fn grants_made_under_one_share_its_steps() {
     let pass_on = |steps| {
         world.grant(("aide", "temp"), &["read"], options().steps(steps).under(&grant)).unwrap()
     };
-    let (first, second) = (pass_on(1), pass_on(100));
+    let first = pass_on(1);
+    let second = pass_on(100);
     assert_eq!(world.uses("temp", &first, "read", 0), Ok(()));
     assert_eq!(world.uses("temp", &first, "read", 1), Err(GrantError::Spent));
     assert_eq!(world.uses("aide", &grant, "read", 2), Ok(()));
@@ -85,7 +86,8 @@ fn a_message_that_comes_again_is_the_same_step_and_another_under_its_id_is_not()
 fn workers_that_share_a_state_directory_never_overspend() {
     let world = World::new();
     let grant = world.grant(("boss", "aide"), &["read"], options().steps(3)).unwrap();
-    let (world, grant) = (&world, &grant);
+    let world = &world;
+    let grant = &grant;
     let verdicts: Vec<_> = std::thread::scope(|threads| {
         let start = |number| threads.spawn(move || world.uses("aide", grant, "read", number));
         let workers: Vec<_> = (0..8).map(start).collect();
@@ -99,7 +101,8 @@ fn workers_that_share_a_state_directory_never_overspend() {
 fn revoking_a_grant_revokes_those_under_it_and_no_other() {
     let world = World::new();
     let issue = || world.grant(("boss", "aide"), &["read"], options().depth(1)).unwrap();
-    let (grant, twin) = (issue(), issue());
+    let grant = issue();
+    let twin = issue();
     let child = world.grant(("aide", "temp"), &["read"], options().under(&grant)).unwrap();
     assert_eq!(world.uses("aide", &grant, "read", 0), Ok(()));
     world.desk("tools").revoke(world.at(), &grant.id()).unwrap();

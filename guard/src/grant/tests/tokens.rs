@@ -10,7 +10,9 @@ const WRITTEN: &str = include_str!("../../../../tests/fixtures/grants-v1/token.t
 fn a_written_token_keeps_its_meaning_however_it_was_saved() {
     let saved = format!("\u{feff} {}\r\n", WRITTEN.replace('\n', "\r\n"));
     let grant = Desk::parse(World::new().at(), &saved).unwrap();
-    let (until, steps, depth) = (NOW + MINUTE, 5, 6);
+    let until = NOW + MINUTE;
+    let steps = 5;
+    let depth = 6;
     assert_eq!(grant.last().terms, Terms { until, steps, depth, ..terms("aide", "temp", "read") });
     assert_eq!(grant.id(), "f85cbf893368e2f655659e1cea0baafa");
     assert_eq!(grant.to_string(), WRITTEN.replace('\n', ""));
@@ -19,7 +21,8 @@ fn a_written_token_keeps_its_meaning_however_it_was_saved() {
 /// The file has all five steps of the written token spent, and its second link revoked.
 #[test]
 fn a_record_of_format_1_keeps_its_steps_and_revocations() {
-    let (world, step) = (World::new(), [0; 16]);
+    let world = World::new();
+    let step = [0; 16];
     let stored = include_bytes!("../../../../tests/fixtures/grants-v1/grants.db");
     std::fs::write(world.state.path().join("grants.db"), stored).unwrap();
     let ledger = Desk::new(name("tools"), world.state.path()).ledger;

@@ -63,7 +63,8 @@ def coder():
 async def main(topology):
     async with mirrornet.connect(topology, name="bob") as link:
         print("serving")
-        echo, types = Echo("echo", "Echoes."), [StructuredMessage[Plan]]
+        echo = Echo("echo", "Echoes.")
+        types = [StructuredMessage[Plan]]
         await asyncio.gather(
             serve(link, coder, inbox="coder", allow=["alice"]),
             serve(link, echo, inbox="echo", allow=["alice"], types=types),

@@ -56,7 +56,8 @@ fn contents(store: &Store, table: Table) -> Result<Vec<Entry>, StoreError> {
 
 /// The rounds held, each checked against what `put_rounds` wrote.
 fn rounds(store: &Store, body_len: usize) -> Result<Vec<u64>, StoreError> {
-    let (records, bodies) = (contents(store, Table::Records)?, contents(store, Table::Bodies)?);
+    let records = contents(store, Table::Records)?;
+    let bodies = contents(store, Table::Bodies)?;
     assert_eq!(records.len(), bodies.len());
     let check = |((key, record), (_, body)): (Entry, Entry)| {
         let round = u64::from_be_bytes(key.try_into().unwrap());

@@ -70,12 +70,16 @@ impl Link {
         best: PublicKey,
         plan: Plan,
     ) -> Result<Greeted, Setback> {
-        let (settings, network) = (&self.shared.settings, &*self.shared.network());
+        let settings = &self.shared.settings;
+        let network = &*self.shared.network();
         let tls = tls::client(identity.proof.clone(), self.route.key);
         let (wire, udp) = dial(&self.route.address, tls, plan, settings).await?;
-        let (address, via, mut channel) = (wire.address(), wire.via(), Channel::new(wire));
+        let address = wire.address();
+        let via = wire.via();
+        let mut channel = Channel::new(wire);
         let (claim, shelf) = self.shared.presents.lock().clone();
-        let (waker, index) = (self.shared.waker.clone(), self.index);
+        let waker = self.shared.waker.clone();
+        let index = self.index;
         let room = Arc::new(Semaphore::new(Edition::MAX_TEXT));
         let mut exchange = Exchange::new(shelf, room, move || waker.0[index].notify_one());
         let asked = Instant::now();
@@ -92,7 +96,8 @@ impl Link {
             let outage = Outage::new(Cause::Other, format!("sent no hello at {address}"));
             return Err(Setback { outage, blames_quic: via == Via::Quic });
         };
-        let (round_trip, heard) = (asked.elapsed(), now().wall);
+        let round_trip = asked.elapsed();
+        let heard = now().wall;
         channel.stream.note_greeting();
         // A long topology may take any time. A relay that stalls here is merely one that is down.
         let ready = async {

@@ -46,8 +46,10 @@ pub struct Berth(pub(crate) Link);
 impl Berth {
     /// Keeps the link connected, and pauses and closes as a link to a relay does.
     pub async fn run(self, mut dialler: impl Dialler) {
-        let (link, shared) = (&self.0, &*self.0.shared);
-        let (mut backoff, mut is_first) = (Backoff::default(), true);
+        let link = &self.0;
+        let shared = &*self.0.shared;
+        let mut backoff = Backoff::default();
+        let mut is_first = true;
         let mut identities = shared.identities.subscribe();
         loop {
             let attempt = tokio::select! {

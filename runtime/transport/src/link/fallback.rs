@@ -75,14 +75,16 @@ mod tests {
 
     #[test]
     fn each_silence_keeps_quic_away_for_longer_until_a_connection_has_lasted() {
-        let (mut fallback, now) = (Fallback::default(), Instant::now());
+        let mut fallback = Fallback::default();
+        let now = Instant::now();
         let spans = [5, 5, 5, 5, 5, 5, 5, 601].map(|lasted| silence(&mut fallback, now, lasted));
         assert_eq!(spans, [2, 8, 32, 128, 512, 600, 600, 2]);
     }
 
     #[test]
     fn outages_of_the_relay_itself_are_not_held_against_quic() {
-        let (mut fallback, now) = (Fallback::default(), Instant::now());
+        let mut fallback = Fallback::default();
+        let now = Instant::now();
         assert_eq!(silence(&mut fallback, now, 5), 2);
         for _ in 0..5 {
             silence(&mut fallback, now, 5);
@@ -93,7 +95,8 @@ mod tests {
 
     #[test]
     fn tcp_goes_first_only_while_quic_is_to_blame() {
-        let (mut fallback, now) = (Fallback::default(), Instant::now());
+        let mut fallback = Fallback::default();
+        let now = Instant::now();
         silence(&mut fallback, now, 5);
         assert_eq!(fallback.plan(now), Plan::TcpFirst);
         assert_eq!(fallback.plan(now + Duration::from_secs(2)), Plan::QuicFirst);

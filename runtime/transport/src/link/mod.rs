@@ -81,7 +81,8 @@ struct Memory {
 impl Link {
     pub async fn run(self) {
         let Shared { settings, closing, .. } = &*self.shared;
-        let (mut memory, mut is_first) = (Memory::default(), true);
+        let mut memory = Memory::default();
+        let mut is_first = true;
         let mut identities = self.shared.identities.subscribe();
         loop {
             let attempt = tokio::select! {
@@ -96,7 +97,8 @@ impl Link {
                     outage
                 }
                 Err(Setback { outage, blames_quic: true }) => {
-                    let (now, why) = (Instant::now(), outage.clone());
+                    let now = Instant::now();
+                    let why = outage.clone();
                     memory.fallback.note_silence(now, Duration::ZERO, why, settings);
                     outage
                 }
@@ -126,7 +128,8 @@ impl Link {
 
     /// Uses `greeted` and the connections that it moves to, until one fails. `None` once closed.
     async fn stay_up(&self, mut greeted: Greeted, memory: &mut Memory) -> Option<Outage> {
-        let (settings, up_at) = (&self.shared.settings, Instant::now());
+        let settings = &self.shared.settings;
+        let up_at = Instant::now();
         memory.has_warned = memory.has_warned || self.warn_of_other_topology(&mut greeted);
         if greeted.contact.via == Via::Tcp {
             greeted.contact.udp = greeted.contact.udp.or_else(|| memory.fallback.grievance());
@@ -161,7 +164,8 @@ impl Link {
         let Greeted { mut channel, exchange, contact, keys, .. } = greeted;
         self.enter_contact(contact);
         self.publish(LinkState::Up);
-        let (awake, quic) = (exchange.keep_awake(), channel.stream.quic());
+        let awake = exchange.keep_awake();
+        let quic = channel.stream.quic();
         let mut session = Session::new(self, exchange);
         let ended = tokio::select! {
             biased;

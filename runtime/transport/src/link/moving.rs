@@ -60,7 +60,8 @@ impl Link {
 
     /// Waits until the relay is silent on `quic` but answers over TCP.
     async fn escape(&self, quic: Connection) -> Box<Greeted> {
-        let (mut heard, mut glances) = (quic.heard(), 0);
+        let mut heard = quic.heard();
+        let mut glances = 0;
         loop {
             sleep(self.shared.settings.doubt / GLANCES).await;
             glances = if quic.heard() == heard { glances + 1 } else { 0 };

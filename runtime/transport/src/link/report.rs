@@ -14,7 +14,8 @@ const LOG_INTERVAL: Duration = Duration::from_secs(60);
 impl Link {
     /// Tells the handler that the link is up or down, and then those who watch.
     pub(super) fn publish(&self, state: LinkState) {
-        let (name, voice) = (&self.route.name, self.voice.lock());
+        let name = &self.route.name;
+        let voice = self.voice.lock();
         let Some(handler) = &*voice else { return };
         if let LinkState::Down(outage) = &state {
             handler.handle_down(self.index, outage);
@@ -66,7 +67,8 @@ impl Link {
     }
 
     pub(super) fn warn_of_other_topology(&self, greeted: &mut Greeted) -> bool {
-        let (ours, theirs) = (&self.shared.network().limits, &greeted.theirs);
+        let ours = &self.shared.network().limits;
+        let theirs = &greeted.theirs;
         let quotas = [
             ("max_message", theirs.max_message, ours.max_message),
             ("mailbox_rounds", theirs.mailbox_rounds, ours.mailbox_rounds),
@@ -79,7 +81,8 @@ impl Link {
             .chain(greeted.exchange.discord())
             .collect();
         if !differences.is_empty() {
-            let (name, differences) = (&self.route.name, differences.join(", "));
+            let name = &self.route.name;
+            let differences = differences.join(", ");
             tracing::warn!("{name} has another copy of the topology: {differences}");
         }
         !differences.is_empty()

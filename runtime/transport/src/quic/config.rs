@@ -118,7 +118,8 @@ mod tests {
 
     #[test]
     fn only_a_long_path_gets_the_whole_window() {
-        let (near, far) = (Duration::from_micros(200), Duration::from_millis(100));
+        let near = Duration::from_micros(200);
+        let far = Duration::from_millis(100);
         assert_eq!(send_window(100 << 20, near), 1 << 20);
         assert_eq!(send_window(100 << 20, far), 8 << 20);
         assert_eq!(send_window(1 << 20, far), 2 << 20);

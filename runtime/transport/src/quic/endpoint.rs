@@ -106,7 +106,8 @@ impl Incoming {
     /// Asks its sender to prove its address.
     pub fn retry(mut self) {
         let attempt = *self.attempt.take().expect("only its last method takes it");
-        let (mut engine, mut response) = (self.engine.lock(), Vec::new());
+        let mut engine = self.engine.lock();
+        let mut response = Vec::new();
         match engine.quic.retry(attempt, &mut response) {
             Ok(transmit) => engine.respond(&transmit, &response),
             Err(retried_before) => engine.quic.ignore(retried_before.into_incoming()),
@@ -117,7 +118,8 @@ impl Incoming {
 impl Drop for Incoming {
     fn drop(&mut self) {
         if let Some(attempt) = self.attempt.take() {
-            let (mut engine, mut response) = (self.engine.lock(), Vec::new());
+            let mut engine = self.engine.lock();
+            let mut response = Vec::new();
             let transmit = engine.quic.refuse(*attempt, &mut response);
             engine.respond(&transmit, &response);
         }

@@ -111,7 +111,8 @@ impl QuicStream {
             return;
         }
         let sent = || self.connection.with(|peer| peer.quic.stats().udp_tx.datagrams);
-        let (before, start) = (sent(), Instant::now());
+        let before = sent();
+        let start = Instant::now();
         self.connection.0.engine.lock().close(self.connection.0.id);
         // A congested path can hold the packet back for good.
         while sent() == before && start.elapsed() < Duration::from_millis(20) {
@@ -126,7 +127,8 @@ impl Stream for QuicStream {
         let mut engine = engine.lock();
         let mut stream = engine.peer(*id).quic.recv_stream(self.id);
         let mut unread = stream.read(true).map_err(io::Error::other)?;
-        let (mut filled, mut end) = (0, None);
+        let mut filled = 0;
+        let mut end = None;
         while filled < chunks.len() && end.is_none() {
             match unread.next(usize::MAX) {
                 Ok(Some(chunk)) => {

@@ -92,7 +92,8 @@ pub(super) struct Descriptor(());
 impl Descriptor {
     fn take() -> Option<Self> {
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let (before, taken) = (ACCEPTED.fetch_add(1, Relaxed), Self(()));
+        let before = ACCEPTED.fetch_add(1, Relaxed);
+        let taken = Self(());
         (before < limit - RESERVED.min(limit / 2)).then_some(taken)
     }
 }

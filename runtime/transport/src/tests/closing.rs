@@ -9,7 +9,8 @@ use crate::{Flow, settings::Settings};
 async fn the_last_frames_arrive_though_the_process_exits_at_once() {
     let relay = Relay::start();
     let frames: Vec<_> = (0..100).map(|number| put(number, 50_000)).collect();
-    let (address, sent) = (relay.address, frames.clone());
+    let address = relay.address;
+    let sent = frames.clone();
     let process = move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(async {
@@ -53,7 +54,8 @@ async fn a_link_that_is_down_is_not_waited_for() {
 #[tokio::test]
 async fn a_first_attempt_is_waited_for_only_until_first_contact() {
     let silent = UdpSocket::bind("127.0.0.1:0").unwrap();
-    let (start, settings) = (Instant::now(), Settings { handshake: 2 * LONG, ..quick() });
+    let start = Instant::now();
+    let settings = Settings { handshake: 2 * LONG, ..quick() };
     let agent = Agent::with(&[silent.local_addr().unwrap()], &alice(), settings);
     soon(agent.links.close(2 * LONG, ms(200))).await;
     assert!(start.elapsed() >= ms(200));
@@ -84,7 +86,8 @@ async fn a_stalled_majority_gets_a_bounded_overtime() {
 
 #[tokio::test]
 async fn dropping_the_links_lets_go_of_the_handler() {
-    let (relay, silent) = (Relay::start(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let relay = Relay::start();
+    let silent = UdpSocket::bind("127.0.0.1:0").unwrap();
     let agent = Agent::dial(&[relay.address, silent.local_addr().unwrap(), relay.address]);
     agent.up(0).await;
     let handler = std::sync::Arc::downgrade(&agent.state);
@@ -95,7 +98,8 @@ async fn dropping_the_links_lets_go_of_the_handler() {
 #[tokio::test]
 async fn a_relay_that_stops_says_so_and_frees_its_port() {
     let relay = Relay::start();
-    let (agent, address) = (Agent::dial(&[relay.address]), relay.address);
+    let agent = Agent::dial(&[relay.address]);
+    let address = relay.address;
     agent.up(0).await;
     let _lingering = (greeted(address).await, ungreeted(address).await);
     relay.tell(|conn| conn.outbox.push_back(put(0, 10).encode()));

@@ -56,7 +56,8 @@ fn frames(from: &mut Exchange, to: &mut Exchange) -> Vec<Frame> {
 
 #[tokio::test]
 async fn a_newer_revision_is_sent_once_and_waited_for() {
-    let ((_, mut ahead), (shelf, mut behind)) = (node(2, true, 0), node(1, true, 10_000));
+    let (_, mut ahead) = node(2, true, 0);
+    let (shelf, mut behind) = node(1, true, 10_000);
     for frame in frames(&mut ahead, &mut behind) {
         assert!(behind.is_behind());
         behind.handle_frame(&frame);
@@ -69,7 +70,8 @@ async fn a_newer_revision_is_sent_once_and_waited_for() {
 
 #[test]
 fn a_node_that_takes_nothing_is_sent_nothing() {
-    let ((_, mut ahead), (_, mut behind)) = (node(2, true, 0), node(1, false, 10_000));
+    let (_, mut ahead) = node(2, true, 0);
+    let (_, mut behind) = node(1, false, 10_000);
     assert_eq!(frames(&mut ahead, &mut behind), []);
     assert!(!behind.is_behind() && behind.discord().unwrap().contains("revision 2"));
 }
@@ -104,7 +106,8 @@ fn another_text_under_a_true_signature_is_not_taken() {
 
 #[test]
 fn an_offer_for_which_there_is_no_room_is_passed_over() {
-    let ((_, mut ahead), (_, mut behind)) = (node(2, true, 0), node(1, true, 9_999));
+    let (_, mut ahead) = node(2, true, 0);
+    let (_, mut behind) = node(1, true, 9_999);
     frames(&mut ahead, &mut behind).iter().for_each(|frame| assert!(behind.handle_frame(frame)));
     assert!(!behind.is_taking() && !behind.is_behind());
 }

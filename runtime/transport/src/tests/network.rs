@@ -77,7 +77,8 @@ async fn every_address_that_failed_is_named() {
 
 #[tokio::test]
 async fn a_name_is_looked_up_again_on_reconnecting() {
-    let (old, new) = (Relay::start(), Relay::start());
+    let old = Relay::start();
+    let new = Relay::start();
     let record = Arc::new(Mutex::new(old.address));
     let served = record.clone();
     let agent = Agent::with(&[NAME], &alice(), resolving(move || Ok(vec![*served.lock()])));

@@ -71,7 +71,8 @@ impl Proxy {
 
     fn from(inside: UdpSocket, relay: SocketAddr, memory: Duration) -> Self {
         let path = Arc::new(Path { allowance: usize::MAX.into(), ..Path::default() });
-        let (address, mut tasks) = (inside.local_addr().unwrap(), JoinSet::new());
+        let address = inside.local_addr().unwrap();
+        let mut tasks = JoinSet::new();
         tasks.spawn(forward(inside, relay, memory, path.clone()));
         Self { address, path, _tasks: tasks }
     }
@@ -82,8 +83,11 @@ async fn socket() -> UdpSocket {
 }
 
 async fn forward(inside: UdpSocket, relay: SocketAddr, memory: Duration, path: Arc<Path>) {
-    let (mut outside, mut agent) = (socket().await, None);
-    let (mut up, mut down, mut heard) = ([0; 2048], [0; 2048], Instant::now());
+    let mut outside = socket().await;
+    let mut agent = None;
+    let mut up = [0; 2048];
+    let mut down = [0; 2048];
+    let mut heard = Instant::now();
     // Forgotten ports stay bound and unread, so that no other test is given them.
     let mut forgotten = Vec::new();
     loop {
@@ -131,8 +135,8 @@ async fn forward_tcp(port: TcpListener, relay: SocketAddr, path: Arc<Path>) {
         let mut frozen = path.frozen.subscribe();
         connections.spawn(async move {
             let Ok(mut relay) = TcpStream::connect(relay).await else { return };
-            let ((mut from_agent, mut to_agent), (mut from_relay, mut to_relay)) =
-                (agent.split(), relay.split());
+            let (mut from_agent, mut to_agent) = agent.split();
+            let (mut from_relay, mut to_relay) = relay.split();
             // `copy_bidirectional` lets a busy direction starve the other of its keep-alives.
             let mut copying = pin!(async {
                 tokio::select! {

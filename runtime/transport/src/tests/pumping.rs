@@ -28,7 +28,8 @@ pub fn mixed(count: u64) -> Vec<Frame> {
 async fn frames_of_every_size_go_there_and_back_in_order() {
     let relay = Relay::start();
     relay.state.lock().echoes = true;
-    let (agent, frames) = (Agent::dial(&[relay.address]), mixed(180));
+    let agent = Agent::dial(&[relay.address]);
+    let frames = mixed(180);
     agent.send(0, frames.clone());
     until(|| agent.state.lock().frames.len() == frames.len()).await;
     assert!(agent.state.lock().frames == frames);
@@ -113,7 +114,8 @@ fn frames_are_the_same_wherever_the_stream_is_cut() {
     let frames = mixed(8);
     let bytes = Bytes::from_iter(frames.iter().flat_map(|frame| frame.encode().to_vec()));
     for len in [1, 2, 3, 5, 199, 1200, bytes.len()] {
-        let (mut inbound, mut read) = (Inbound::default(), Vec::new());
+        let mut inbound = Inbound::default();
+        let mut read = Vec::new();
         for chunk in bytes.chunks(len) {
             inbound.extend([bytes.slice_ref(chunk)].into_iter());
             while let Some((frame, _)) = inbound.next(MAX_FRAME).unwrap() {
@@ -178,7 +180,9 @@ impl Party for Tireless {
 
 #[tokio::test]
 async fn a_flood_in_both_directions_starves_neither_them_nor_other_work() {
-    let (mut channel, mut party, wake) = (Channel::new(Flood), Tireless::default(), Notify::new());
+    let mut channel = Channel::new(Flood);
+    let mut party = Tireless::default();
+    let wake = Notify::new();
     tokio::select! {
         biased;
         end = channel.pump(&mut party, &wake) => panic!("the pump ended: {end:?}"),

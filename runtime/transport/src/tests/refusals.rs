@@ -22,7 +22,8 @@ use crate::{
 
 /// Presents `claimed`'s public key, and signs with another.
 pub fn without_the_secret(claimed: &mirrornet_common::SecretKey) -> Arc<CertifiedKey> {
-    let (claimed, held) = (tls::identity(claimed), tls::identity(&stranger()));
+    let claimed = tls::identity(claimed);
+    let held = tls::identity(&stranger());
     Arc::new(CertifiedKey::new(claimed.cert.clone(), held.key.clone()))
 }
 
@@ -124,7 +125,8 @@ async fn connections_are_limited_for_each_agent_and_in_all() {
     let mut network = network(1);
     (network.limits.connections, network.limits.agent_connections) = (3, 2);
     let relay = Relay::of(network);
-    let (first, _second) = (greeted(relay.address).await, greeted(relay.address).await);
+    let first = greeted(relay.address).await;
+    let _second = greeted(relay.address).await;
     let outage = Agent::dial(&[relay.address]).first_outage().await;
     assert_eq!(outage.refusal, Some(Code::CONNECTIONS));
     assert!(outage.text.contains("alice has reached limits.agent_connections"), "{outage}");

@@ -204,7 +204,8 @@ impl Relay {
         let mut listener = Listener::bind_with(address, &relay_key(), admission, settings).unwrap();
         let shelf = Arc::new(watch::Sender::new(Holding::default()));
         listener.follow(listener.roll(), shelf.clone());
-        let (host, stop) = (Recorder::default(), CancellationToken::new());
+        let host = Recorder::default();
+        let stop = CancellationToken::new();
         Self {
             address: listener.local_addr(),
             state: host.0.clone(),

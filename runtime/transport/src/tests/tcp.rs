@@ -47,7 +47,8 @@ async fn over_tcp(relay: &Relay, settings: Settings) -> (Proxy, Agent) {
 /// What an agent makes of a port where UDP is silent and TCP is served with `tls`.
 async fn outage_at(tls: rustls::ServerConfig) -> (Outage, SocketAddr) {
     let (_silent, port) = both_ports().await;
-    let (address, acceptor) = (port.local_addr().unwrap(), TlsAcceptor::from(Arc::new(tls)));
+    let address = port.local_addr().unwrap();
+    let acceptor = TlsAcceptor::from(Arc::new(tls));
     tokio::spawn(async move {
         let mut held = Vec::new();
         while let Ok((socket, _)) = port.accept().await {
@@ -62,7 +63,8 @@ async fn outage_at(tls: rustls::ServerConfig) -> (Outage, SocketAddr) {
 async fn with_udp_blocked_frames_of_every_size_go_there_and_back_in_order() {
     let relay = Relay::start();
     relay.state.lock().echoes = true;
-    let ((path, agent), frames) = (over_tcp(&relay, racing()).await, mixed(180));
+    let (path, agent) = over_tcp(&relay, racing()).await;
+    let frames = mixed(180);
     agent.send(0, frames.clone());
     until(|| agent.state.lock().frames.len() == frames.len()).await;
     assert!(agent.state.lock().frames == frames);
@@ -117,7 +119,8 @@ async fn an_agent_must_prove_a_listed_key() {
 
 #[tokio::test]
 async fn a_closed_port_is_told_from_a_silent_one() {
-    let ((_udp, tcp), (_other_udp, other_tcp)) = (both_ports().await, both_ports().await);
+    let (_udp, tcp) = both_ports().await;
+    let (_other_udp, other_tcp) = both_ports().await;
     let [silent, closed] = [&tcp, &other_tcp].map(|port| port.local_addr().unwrap());
     drop(other_tcp);
     let settings = Settings { handshake: ms(1000), ..racing() };
@@ -232,7 +235,8 @@ async fn the_last_frames_arrive_at_every_relay_though_the_process_exits_at_once(
 async fn a_relay_that_stops_says_so_and_has_its_port_again_at_once() {
     let relay = Relay::start();
     let settings = Settings { handshake: ms(2000), ..racing() };
-    let ((_path, agent), address) = (over_tcp(&relay, settings).await, relay.address);
+    let (_path, agent) = over_tcp(&relay, settings).await;
+    let address = relay.address;
     // The relay closes this one first, which leaves it on the port.
     let _lingering = TcpStream::connect(address).await.unwrap();
     drop(greeted_by(Plan::TcpOnly, address).await);

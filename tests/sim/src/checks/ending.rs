@@ -123,7 +123,8 @@ impl World {
     /// receiver counts. A sender that is still running must also have brought it to every relay of
     /// its own sets that did not refuse it.
     fn is_within_budget(&self, lane: &LaneFacts, message: &MessageFacts) -> bool {
-        let (sets, skew) = (self.sets_of(lane.consumer), self.plan.network.limits.max_skew);
+        let sets = self.sets_of(lane.consumer);
+        let skew = self.plan.network.limits.max_skew;
         let reached = self.sets_of(lane.producer.0).members();
         self.facts.rounds_of(message).all(|round| {
             let expiry = round.header.expires_at;

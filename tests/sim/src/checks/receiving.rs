@@ -23,7 +23,9 @@ const FETCH_BYTES: usize = 32 << 20;
 
 impl World {
     pub fn check_delivery(&mut self, agent: AgentIndex, message: &Message) {
-        let (id, life, late) = (message.id(), self.agents[agent].life, message.is_late());
+        let id = message.id();
+        let life = self.agents[agent].life;
+        let late = message.is_late();
         self.env.log(format_args!("  {id} is delivered, late: {late}"));
         let Some(facts) = self.facts.message(&id) else {
             return self.env.fail(Check::Integrity, format!("{id} was never sent"));
@@ -138,7 +140,8 @@ impl World {
 
     pub fn check_usage(&mut self, usage: Usage) {
         let network = &self.plan.network;
-        let (k, limits) = (network.relays.len(), &network.limits);
+        let k = network.relays.len();
+        let limits = &network.limits;
         let rounds = |senders: usize| {
             k as u64 * limits.relay_rounds.min(senders as u64 * limits.mailbox_rounds)
         };
@@ -155,7 +158,8 @@ impl World {
         else {
             return false;
         };
-        let (lane, life) = (&self.facts.lanes[&id.first.lane.id], self.agents[agent].life);
+        let lane = &self.facts.lanes[&id.first.lane.id];
+        let life = self.agents[agent].life;
         let hash = || match &vote.body {
             Body::Attached(body) => Digest::of(body),
             _ => vote.body_hash,
@@ -250,11 +254,14 @@ impl World {
 
 /// The verdicts in a lane's record, read without the receiver's help.
 fn verdicts(record: &[u8]) -> Result<Vec<(u64, Verdict)>, Malformed> {
-    let (mut reader, mut verdicts) = (Reader(record), Vec::new());
+    let mut reader = Reader(record);
+    let mut verdicts = Vec::new();
     reader.take(16)?;
     // The last eight bytes say when it was sent.
     while reader.0.len() > 8 {
-        let (numbers, status, why) = (reader.u64()?..reader.u64()?, reader.u8()?, reader.text()?);
+        let numbers = reader.u64()?..reader.u64()?;
+        let status = reader.u8()?;
+        let why = reader.text()?;
         if let Ok(verdict) = Verdict::from_parts(status, why) {
             verdicts.extend(numbers.map(|number| (number, verdict.clone())));
         }

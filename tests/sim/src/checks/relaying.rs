@@ -31,8 +31,8 @@ impl World {
                 }
             }
             Frame::Vote(vote) => {
-                let (id, digest) =
-                    (vote.header.round(), Digest::of_round(&vote.header, vote.body_hash));
+                let id = vote.header.round();
+                let digest = Digest::of_round(&vote.header, vote.body_hash);
                 let same = self.facts.rounds.get(&id).is_some_and(|round| round.digest == digest);
                 ensure!(self.env, Integrity, same, "honest relay {relay} altered {id:?}");
             }

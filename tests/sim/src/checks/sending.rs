@@ -15,8 +15,10 @@ use crate::{
 impl World {
     /// A round is the same bytes every time, and at most t+1 relays get its body.
     pub fn check_put(&mut self, relay: RelayIndex, vote: &Vote) {
-        let (header, id) = (&vote.header, vote.header.round());
-        let (digest, none) = (Digest::of_round(header, vote.body_hash), RelaySet::EMPTY);
+        let header = &vote.header;
+        let id = vote.header.round();
+        let digest = Digest::of_round(header, vote.body_hash);
+        let none = RelaySet::EMPTY;
         let round = self.facts.rounds.entry(id.clone()).or_insert_with(|| {
             let kinds = [(header.count > 1, Seen::Batched)];
             let lane = self.facts.lanes.get_mut(&header.lane.id).expect("the lane is known");
@@ -27,7 +29,8 @@ impl World {
             for number in header.numbers() {
                 lane.messages[number as usize].header.get_or_insert_with(|| header.clone());
             }
-            let (header, cut_at) = (header.clone(), self.env.now);
+            let header = header.clone();
+            let cut_at = self.env.now;
             RoundFacts {
                 header,
                 digest,
@@ -54,14 +57,16 @@ impl World {
             round.carriers.insert(relay);
         }
         // Each relay that joins may add a carrier, and so may each that it replaces.
-        let (first, pool) = (self.plan.network.quorum, self.hosts.len());
+        let first = self.plan.network.quorum;
+        let pool = self.hosts.len();
         let few = round.carriers.len() <= first.majority() + 2 * (pool - first.k());
         ensure!(self.env, Protocol, few, "{id:?} has more than t+1 carriers");
     }
 
     pub fn check_outcome(&mut self, outcome: &Outcome, number: u64) {
         let lane = &self.facts.lanes[&outcome.lane];
-        let (id, result) = (lane.key.message(number), &outcome.result);
+        let id = lane.key.message(number);
+        let result = &outcome.result;
         self.env.log(format_args!("  outcome of {id}: {result:?}"));
         let Some(message) = self.facts.message(&id).filter(|message| message.sent.is_none()) else {
             return self.env.fail(Check::OneOutcome, format!("{id} has an outcome too many"));
@@ -84,8 +89,8 @@ impl World {
         message: &MessageFacts,
         report: &Report,
     ) -> (Seen, bool) {
-        let (quorum, grace) =
-            (self.current_set_of(lane.producer.0), self.plan.network.limits.grace);
+        let quorum = self.current_set_of(lane.producer.0);
+        let grace = self.plan.network.limits.grace;
         if report.delivered() && !message.durable.contains(&Verdict::Accepted) {
             return (Seen::SentDelivered, false);
         }

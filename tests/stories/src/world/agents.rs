@@ -64,7 +64,8 @@ impl World {
         let mut sender = Sender::new(self.network.clone(), name.clone());
         self.keys_of(&name).inspect(|(keys, seed)| sender.set_keys(keys, *seed));
         sender.open_lane(id, to.parse().unwrap(), options, after).unwrap();
-        let (conns, woken) = (vec![None; self.relays.len()], RelaySet::EMPTY);
+        let conns = vec![None; self.relays.len()];
+        let woken = RelaySet::EMPTY;
         let mut agent = Producer { sender, outcomes: Vec::new(), name, conns, woken };
         for (relay, host) in self.relays.iter_mut().enumerate().filter(|(_, host)| host.up) {
             agent.connect(self.now, relay, host);
@@ -139,7 +140,9 @@ impl World {
     pub fn restart(&mut self, inbox: Inbox) -> Inbox {
         let old = &mut self.consumers[inbox.0];
         hang_up(self.now, &mut old.conns, &mut self.relays);
-        let (address, disk, max_age) = (old.address.to_string(), old.disk.clone(), old.max_age);
+        let address = old.address.to_string();
+        let disk = old.disk.clone();
+        let max_age = old.max_age;
         self.inbox_with(&address, disk, max_age)
     }
 

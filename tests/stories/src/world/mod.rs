@@ -58,7 +58,8 @@ impl World {
     }
 
     pub fn of(network: Network) -> Self {
-        let (k, network) = (network.relays.len(), Arc::new(network));
+        let k = network.relays.len();
+        let network = Arc::new(network);
         Self {
             relays: (0..k).map(|_| Host::new(&network)).collect(),
             network,
@@ -72,7 +73,9 @@ impl World {
     /// Moves frames and does disk work until nothing is left to do at this instant.
     pub fn run(&mut self) {
         for _ in 0..100_000 {
-            let (now, relays, mut busy) = (self.now, &mut self.relays, false);
+            let now = self.now;
+            let relays = &mut self.relays;
+            let mut busy = false;
             self.producers.iter_mut().for_each(|agent| busy |= agent.step(now, relays));
             self.consumers.iter_mut().for_each(|agent| busy |= agent.step(now, relays));
             relays.iter_mut().for_each(|host| busy |= host.step(now));

@@ -30,7 +30,8 @@ fn node_is_left_if_only_one_of_the_streams_answers() {
 
 #[test]
 fn round_is_deleted_only_once_the_cluster_has_stored_all_of_its_receipts() {
-    let (mut bob, vote) = (subscribed(), round(0, 2));
+    let mut bob = subscribed();
+    let vote = round(0, 2);
     announce(&mut bob, 1, "alice", &vote);
     bob.handle_frame(NOW, Frame::Receipt(receipt(&vote.header, 0..1)));
     let (id, _) = asked(&mut bob, "put").remove(0);
@@ -46,7 +47,8 @@ fn round_is_deleted_only_once_the_cluster_has_stored_all_of_its_receipts() {
 
 #[test]
 fn round_is_deleted_when_its_receipt_is_given_up() {
-    let (mut bob, vote) = (subscribed(), round(0, 1));
+    let mut bob = subscribed();
+    let vote = round(0, 1);
     announce(&mut bob, 1, "alice", &vote);
     bob.handle_frame(NOW, Frame::Receipt(receipt(&vote.header, 0..1)));
     for _ in 0..15 {
@@ -58,7 +60,8 @@ fn round_is_deleted_when_its_receipt_is_given_up() {
 
 #[test]
 fn receipts_for_an_agent_with_no_streams_hold_up_no_other_for_long() {
-    let (mut bob, header) = (open("bob"), round(0, 1).header);
+    let mut bob = open("bob");
+    let header = round(0, 1).header;
     for second in 0..40 {
         for _ in 0..600 {
             assert!(bob.has_room());
@@ -74,7 +77,8 @@ fn receipts_for_an_agent_with_no_streams_hold_up_no_other_for_long() {
 
 #[test]
 fn large_rounds_for_an_agent_with_no_streams_hold_up_no_other_for_long() {
-    let (mut alice, body) = (open("alice"), Bytes::from(vec![0; 900_000]));
+    let mut alice = open("alice");
+    let body = Bytes::from(vec![0; 900_000]);
     let large = |first| Vote::carrying(round(first, 1).header.fields().clone(), body.clone());
     (0..16).for_each(|first| alice.handle_frame(NOW, Frame::Put(large(first))));
     asked(&mut alice, "put");
@@ -144,7 +148,8 @@ fn put_is_refused_for_what_the_cluster_said() {
 
 #[test]
 fn receipt_is_sent_again_for_as_long_as_the_cluster_has_too_many_requests() {
-    let (mut bob, vote) = (subscribed(), round(0, 1));
+    let mut bob = subscribed();
+    let vote = round(0, 1);
     announce(&mut bob, 1, "alice", &vote);
     bob.handle_frame(NOW, Frame::Receipt(receipt(&vote.header, 0..1)));
     for _ in 0..40 {

@@ -4,7 +4,8 @@ use super::*;
 
 #[test]
 fn surplus_copies_get_no_vote_and_are_deleted_on_sight() {
-    let (mut bob, vote) = (subscribed(), round(0, 4096));
+    let mut bob = subscribed();
+    let vote = round(0, 4096);
     (1..=100).for_each(|seq| announce(&mut bob, seq, "alice", &vote));
     announce(&mut bob, 101, "alice", &Vote::carrying(vote.header.fields().clone(), "other".into()));
     assert_eq!((frames(&mut bob).len(), bob.holdings.len()), (1, 1));
@@ -32,7 +33,8 @@ fn readers_that_see_copies_in_different_orders_keep_the_same_one() {
 
 #[test]
 fn fetch_follows_a_round_to_the_copy_that_is_kept() {
-    let (mut bob, vote) = (subscribed(), round(0, 1));
+    let mut bob = subscribed();
+    let vote = round(0, 1);
     announce(&mut bob, 9, "alice", &vote);
     asked(&mut bob, "get");
     bob.handle_frame(NOW, Frame::Fetch(vote.header.round()));
@@ -86,7 +88,8 @@ fn rounds_past_the_quota_are_read_again_once_there_is_room_and_the_scan_has_ende
     settle(&mut bob, &round(0, 1).header, 0..4);
     bob.sweep(NOW);
     let (frame, payload) = layout::pack_round(&round(50, 1));
-    let (subject, frame) = (Some("mirror1.put.mail.bob.alice".into()), Some(frame));
+    let subject = Some("mirror1.put.mail.bob.alice".into());
+    let frame = Some(frame);
     bob.handle_answer(NOW, scan, Incoming { subject, seq: Some(20), frame, payload, status: None });
     assert_eq!(end_scan(&mut bob), Some(21));
     assert_eq!(end_scan(&mut bob), Some(1));
@@ -118,7 +121,8 @@ fn another_inboxs_round_is_deleted_however_long_it_had_to_live() {
 
 #[test]
 fn strays_that_are_too_many_to_track_are_looked_for_after_they_expire() {
-    let (mut bob, stray) = (subscribed(), stray());
+    let mut bob = subscribed();
+    let stray = stray();
     end_scan(&mut bob);
     (1..=65_537).for_each(|seq| announce(&mut bob, seq, "alice", &stray));
     for (seconds, restart) in [(DAY, None), (DAY + 4000, Some(1))] {
@@ -129,7 +133,8 @@ fn strays_that_are_too_many_to_track_are_looked_for_after_they_expire() {
 
 #[test]
 fn expired_rounds_are_deleted_whichever_inbox_they_are_for() {
-    let (mut bob, mut stray) = (subscribed(), round(1, 1).header.fields().clone());
+    let mut bob = subscribed();
+    let mut stray = round(1, 1).header.fields().clone();
     stray.to = "bob/replies.1".parse().unwrap();
     announce(&mut bob, 1, "alice", &round(0, 1));
     announce(&mut bob, 2, "alice", &Vote::carrying(stray, BODY.into()));

@@ -18,7 +18,8 @@ const BODY: &[u8] = b"\0\0\0\x0c\x01\0\0\0\0\0\x05hello";
 
 #[test]
 fn round_is_deleted_only_when_each_of_its_messages_has_a_receipt() {
-    let (mut bob, vote) = (subscribed(), round(0, 3));
+    let mut bob = subscribed();
+    let vote = round(0, 3);
     announce(&mut bob, 1, "alice", &vote);
     assert_eq!(bob.poll_frame(), Some(Frame::Vote(Vote { body: Body::Held, ..vote.clone() })));
     for (numbers, deletions) in [(0..1, 0), (2..3, 0), (1..2, 1)] {
@@ -29,7 +30,8 @@ fn round_is_deleted_only_when_each_of_its_messages_has_a_receipt() {
 
 #[test]
 fn round_that_is_seen_after_its_receipt_is_deleted_and_still_voted_on() {
-    let (mut bob, vote) = (subscribed(), round(0, 1));
+    let mut bob = subscribed();
+    let vote = round(0, 1);
     settle(&mut bob, &vote.header, 0..1);
     announce(&mut bob, 1, "alice", &vote);
     assert_eq!(asked(&mut bob, "delete").len(), 1);
@@ -39,7 +41,8 @@ fn round_that_is_seen_after_its_receipt_is_deleted_and_still_voted_on() {
 
 #[test]
 fn body_is_asked_for_again_when_a_replica_lags() {
-    let (mut bob, vote) = (subscribed(), round(0, 1));
+    let mut bob = subscribed();
+    let vote = round(0, 1);
     announce(&mut bob, 1, "alice", &vote);
     bob.poll_frame();
     asked(&mut bob, "get");
@@ -76,7 +79,8 @@ fn receipt_counts_only_from_the_agent_that_the_round_was_for() {
 #[test]
 fn new_connection_reads_the_receipts_that_the_last_one_missed() {
     for (resume, from) in [(None, 51), (Some(40), 40), (Some(90), 1)] {
-        let (mut alice, mut memory) = (open("alice"), Memory::default());
+        let mut alice = open("alice");
+        let mut memory = Memory::default();
         memory.next_receipt = resume;
         alice.resume(NOW, memory);
         let scans = asked(&mut alice, "get.receipts");
@@ -86,7 +90,8 @@ fn new_connection_reads_the_receipts_that_the_last_one_missed() {
 
 #[test]
 fn lost_put_is_sent_again_and_at_last_refused() {
-    let (mut alice, vote) = (open("alice"), round(0, 1));
+    let mut alice = open("alice");
+    let vote = round(0, 1);
     alice.handle_frame(NOW, Frame::Put(vote.clone()));
     let mut puts = Vec::new();
     for _ in 0..15 {
@@ -101,9 +106,12 @@ fn lost_put_is_sent_again_and_at_last_refused() {
 #[test]
 fn stored_round_is_put_again_only_after_a_long_outage() {
     for (seconds, puts) in [(100, 0), (130, 1)] {
-        let (mut first, mut second, put) = (open("alice"), open("alice"), Frame::Put(round(0, 1)));
+        let mut first = open("alice");
+        let mut second = open("alice");
+        let put = Frame::Put(round(0, 1));
         first.handle_frame(NOW, put.clone());
-        let (id, payload) = (asked(&mut first, "put")[0].0, r#"{"seq":7}"#.into());
+        let id = asked(&mut first, "put")[0].0;
+        let payload = r#"{"seq":7}"#.into();
         first.handle_answer(NOW, id, Incoming { payload, ..Incoming::default() });
         second.resume(Now { tick: Duration::from_secs(seconds), ..NOW }, first.into_memory());
         second.handle_frame(NOW, put);
@@ -114,7 +122,8 @@ fn stored_round_is_put_again_only_after_a_long_outage() {
 
 #[test]
 fn only_an_answer_with_a_place_in_the_stream_means_stored() {
-    let (mut alice, vote) = (open("alice"), round(0, 1));
+    let mut alice = open("alice");
+    let vote = round(0, 1);
     alice.handle_frame(NOW, Frame::Put(vote.clone()));
     let id = asked(&mut alice, "put")[0].0;
     for (answer, frame) in [
@@ -158,12 +167,14 @@ fn messages_and_certificates_are_the_manuals() {
         lines.flat_map(|line| line.split('#').next()).flat_map(str::split_whitespace).collect()
     };
     assert_eq!(hex::encode(certificate::login(PublicKey([0xaa; 32]))), block("login"));
-    let (alice, bob) = ("alice".parse().unwrap(), "bob".parse().unwrap());
+    let alice = "alice".parse().unwrap();
+    let bob = "bob".parse().unwrap();
     let vote = layout::unpack_round(&block("nats-round"), &alice, &bob).unwrap();
     let receipt = layout::unpack_receipt(&block("nats-receipt"), &bob, &alice).unwrap();
     assert_eq!((&vote.body, receipt.numbers.clone()), (&Body::Held, 7..9));
 
-    let (mut sender, mut receiver) = (open("alice"), open("bob"));
+    let mut sender = open("alice");
+    let mut receiver = open("bob");
     sender.handle_frame(NOW, Frame::Put(Vote::carrying(vote.header.fields().clone(), BODY.into())));
     receiver.handle_frame(NOW, Frame::Receipt(receipt));
     for (mut session, subject, name, payload) in [
