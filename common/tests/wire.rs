@@ -1,4 +1,4 @@
-//! The wire format against the annotated golden vectors in `docs/internals/protocol.md`, and what it refuses.
+//! The wire format against the annotated golden vectors in `tests/vectors/wire.md`, and what it refuses.
 
 mod golden;
 

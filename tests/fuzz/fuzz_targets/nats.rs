@@ -173,7 +173,7 @@ impl Link {
 
 /// The manual's round, from alice to bob/jobs.
 fn example() -> Vote {
-    let manual = include_str!("../../../docs/reference/nats.md");
+    let manual = include_str!("../../vectors/nats.md");
     let block = manual.split_once("```text nats-round").unwrap().1.split_once("```").unwrap().0;
     let bytes = BASE64_STANDARD.decode(block.replace('\n', "")).unwrap();
     match Frame::decode(Bytes::from(bytes).slice(LENGTH_LEN..)) {

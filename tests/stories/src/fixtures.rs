@@ -195,9 +195,9 @@ fn a_record_of_dissent_opens_and_is_written_as_documented() {
     assert_eq!(dossier.unwrap().unwrap().encode(), documented("dissent"));
 }
 
-/// The bytes of the block that `docs/internals/storage.md` fences as `text NAME`.
+/// The bytes of the block that `tests/vectors/storage.md` fences as `text NAME`.
 fn documented(name: &str) -> Vec<u8> {
-    let page = include_str!("../../../docs/internals/storage.md");
+    let page = include_str!("../../vectors/storage.md");
     let fence = format!("```text {name}");
     let block = page.lines().skip_while(|line| *line != fence).skip(1);
     let lines = block.take_while(|line| *line != "```").flat_map(|line| line.split('#').next());

@@ -160,7 +160,7 @@ fn pause_of_this_process_is_not_put_down_to_the_node() {
 
 #[test]
 fn messages_and_certificates_are_the_manuals() {
-    let manual = include_str!("../../../../../docs/reference/nats.md");
+    let manual = include_str!("../../../../../tests/vectors/nats.md");
     let block = |name: &str| -> String {
         let lines = manual.lines().skip_while(|line| *line != format!("```text {name}")).skip(1);
         let lines = lines.take_while(|line| *line != "```");
