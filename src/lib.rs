@@ -9,12 +9,9 @@
 // The command line names the public items as any other program does.
 extern crate self as mirrornet;
 
-mod cli;
-mod commands;
-mod support;
+#[cfg(feature = "cli")]
+pub mod cli;
 
-#[doc(hidden)]
-pub use cli::run_command_line;
 #[doc(hidden)]
 pub use mirrornet_agent::Ending;
 pub use mirrornet_agent::guard::{
@@ -38,5 +35,3 @@ pub use mirrornet_sender::{
     Answer, Lane, LaneOptions, Pending, Report, RouteReport, SendError, Sent, Unsent, Wait,
 };
 pub use mirrornet_topology::{KeyFileError, TopologyError};
-#[doc(hidden)]
-pub use support::stream::note_closed_streams;

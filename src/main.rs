@@ -10,8 +10,8 @@ use std::{env, process::ExitCode};
 #[cfg_attr(target_vendor = "apple", unsafe(link_section = "__DATA,__mod_init_func"))]
 #[cfg_attr(not(target_vendor = "apple"), unsafe(link_section = ".init_array"))]
 #[used]
-static BEFORE_MAIN: extern "C" fn() = mirrornet::note_closed_streams;
+static BEFORE_MAIN: extern "C" fn() = mirrornet::cli::note_closed_streams;
 
 fn main() -> ExitCode {
-    mirrornet::run_command_line(env::args_os()).into()
+    mirrornet::cli::run(env::args_os()).into()
 }

@@ -56,7 +56,7 @@ mod _native {
 fn run_command_line(py: Python<'_>, args: Vec<OsString>) -> u8 {
     const PANICKED: u8 = 101;
     py.detach(|| {
-        let code = panic::catch_unwind(|| mirrornet::run_command_line(args)).unwrap_or(PANICKED);
+        let code = panic::catch_unwind(|| mirrornet::cli::run(args)).unwrap_or(PANICKED);
         io::stdout().flush().ok();
         code
     })

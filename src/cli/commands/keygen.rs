@@ -1,0 +1,56 @@
+//! `mirror keygen`
+
+use std::path::PathBuf;
+
+use mirrornet::Name;
+use mirrornet_topology::keyfile;
+
+use crate::cli::{Failure, Global, output};
+
+const EXAMPLES: &str = "\
+Examples:
+  mirror keygen carol
+  mirror keygen r6 --key /etc/mirror/r6.key
+  mirror keygen operator
+  mirror keygen alice --rotate";
+
+/// Make a key for an agent, a relay or an operator, and print its public half
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Whose key it is
+    name: Name,
+    /// Where to write the secret key [default: keys/NAME.key beside the topology]
+    #[arg(long, value_name = "FILE")]
+    key: Option<PathBuf>,
+    /// Replace an agent's key file, and keep the old key beside it
+    #[arg(long)]
+    rotate: bool,
+}
+
+pub fn run(Args { name, key: path, rotate }: Args, global: &Global) -> Result<(), Failure> {
+    let beside_topology = || global.dir().join("keys").join(format!("{name}.key"));
+    let path = path.unwrap_or_else(beside_topology);
+    let key = keyfile::generate();
+    let public = key.public();
+    if rotate {
+        let aside = keyfile::renew(&path, &key)?;
+        tracing::info!(
+            "Wrote the new key to {path:?}. The old one is in {aside:?}, and {name} uses it until \
+             the topology lists the new:\n\n  mirror topology rotate-key {name} {public}\n"
+        );
+        return output::print(public);
+    }
+    keyfile::create(&path, &key)?;
+    output::print(public)?;
+    if name == "operator" {
+        tracing::info!("Wrote the secret key to {path:?}. `mirror topology sign` signs with it.");
+        return Ok(());
+    }
+    tracing::info!(
+        "Wrote the secret key to {path:?}. Add this to the topology, as `mirror topology \
+         add-agent` does:\n\n[[agent]]\nname = \"{name}\"\nkey = \"{public}\"\n\n\
+         For a relay, write [[relay]] instead, and add its address = \"HOST:PORT\"."
+    );
+    Ok(())
+}

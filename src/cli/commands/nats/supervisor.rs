@@ -1,0 +1,135 @@
+//! `mirror nats run`: keeps one node's server in line with the topology in force.
+
+use std::{
+    future::pending,
+    net::{Ipv4Addr, SocketAddr},
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use mirrornet_nats::{Cluster, ClusterError, Node, Running};
+use mirrornet_topology::disk;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::{
+    process::Command,
+    sync::watch,
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{Opened, cannot_write, write_files};
+use crate::cli::{Failure, process_group::Group, reload};
+
+/// How long a server gets to answer, after reading its streams, before it is started again.
+const STARTING: Duration = Duration::from_secs(300);
+/// How long the cluster may make no progress with its streams before that is logged.
+const SETTING_UP: Duration = Duration::from_secs(30);
+const PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) async fn run(
+    route: Opened,
+    node: Node,
+    program: &Path,
+    stop: CancellationToken,
+) -> Result<(), Failure> {
+    let (changed, mut changes) = watch::channel(());
+    route.registry.follow(move |_| changed.send_replace(()));
+    tokio::spawn(reload::on_request(&route.registry));
+    tokio::spawn(route.registry.clone().run());
+
+    let mut server = start(program, &configure(&route.cluster()?, &node)?)?;
+    let mut needs_reload = false;
+    loop {
+        let cluster = route.cluster()?;
+        let file = configure(&cluster, &node)?;
+        let address = local(cluster.listen(&node)?);
+        let id = server.leader.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+        let serve = async {
+            let reloads = id.filter(|_| needs_reload);
+            if takes_effect(&cluster, &address, reloads).await {
+                set_up(&cluster, &node).await;
+                pending().await
+            }
+        };
+        tokio::select! {
+            biased;
+            () = stop.cancelled() => {
+                server.end().await;
+                return Ok(());
+            }
+            status = server.leader.wait() => {
+                let status = status.map_or_else(|error| error.to_string(), |it| it.to_string());
+                return Err(Failure::other(format!("{program:?} has ended, with {status}")));
+            }
+            _ = changes.changed() => needs_reload = true,
+            () = serve => {
+                tracing::warn!("the server has not taken its configuration, so it is restarted");
+                server.leader.kill().await.ok();
+                server = start(program, &file)?;
+                needs_reload = false;
+            }
+        }
+    }
+}
+
+/// Writes a node's files and its configuration, and returns where that is.
+fn configure(cluster: &Cluster, node: &Node) -> Result<PathBuf, Failure> {
+    let config = write_files(cluster, node)?;
+    let file = node.dir.join(format!("node{}.conf", node.number));
+    disk::replace(&file, &config).map_err(|error| cannot_write(&node.dir, error))?;
+    Ok(file)
+}
+
+fn start(program: &Path, config: &Path) -> Result<Group, Failure> {
+    let mut command = Command::new(program);
+    command.arg("--config").arg(config).stdin(Stdio::null());
+    Group::spawn(&mut command).map_err(|error| {
+        Failure::usage(format!("cannot run {program:?}: {error}; --server gives its path"))
+    })
+}
+
+/// Waits for the server to answer, has it reload if its id is given, and says whether it then runs
+/// the cluster's configuration.
+async fn takes_effect(cluster: &Cluster, address: &str, reloads: Option<Pid>) -> bool {
+    // SIGHUP ends a server that is still starting.
+    let answers = async {
+        while !cluster.answers_at(address).await {
+            sleep(PAUSE).await;
+        }
+    };
+    if timeout(STARTING, answers).await.is_err() {
+        return false;
+    }
+    let Some(id) = reloads else { return true };
+    // Version 2.9 activates a new account only at the second reload.
+    for _ in 0..2 {
+        kill_process(id, Signal::HUP).ok();
+        if cluster.running_at(address).await != Running::Current {
+            return false;
+        }
+    }
+    true
+}
+
+/// Makes the streams, for as long as that takes the other nodes.
+async fn set_up(cluster: &Cluster, node: &Node) {
+    loop {
+        match cluster.set_up(SETTING_UP).await {
+            Ok(_) => return tracing::info!("node {} is in line with the topology", node.number),
+            Err(ClusterError::Failed(why)) => tracing::warn!("cannot make the streams yet: {why}"),
+            Err(ClusterError::Unfit(why)) => {
+                tracing::warn!("{why}");
+                sleep(SETTING_UP).await;
+            }
+        }
+    }
+}
+
+/// Where this machine reaches what it has bound.
+fn local(mut bound: SocketAddr) -> String {
+    if bound.ip().is_unspecified() {
+        bound.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    bound.to_string()
+}

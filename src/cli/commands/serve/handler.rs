@@ -1,0 +1,172 @@
+//! One run of the served command, for one message.
+
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    io,
+    os::unix::{ffi::OsStrExt, fs::PermissionsExt, process::ExitStatusExt},
+    path::Path,
+    process::{ExitStatus, Stdio},
+    time::{Duration, Instant},
+};
+
+use mirrornet::{Format, Message, Payload};
+use rustix::process::Signal;
+use tokio::{
+    io::AsyncReadExt,
+    process::{Child, Command},
+    time::{sleep, timeout},
+};
+use tokio_util::sync::CancellationToken;
+
+use super::input::Input;
+use crate::cli::{Failure, log, options::guard, process_group::Group};
+
+/// How long a reply waits for more output once its command has exited.
+const LAST_OUTPUT: Duration = Duration::from_millis(250);
+/// How long after a command has exited, or was ended by a signal, a stop is taken for the cause.
+const STOP_AFTER_EXIT: Duration = Duration::from_millis(50);
+const STOP_AFTER_SIGNAL: Duration = Duration::from_secs(1);
+
+pub struct Handler {
+    pub program: OsString,
+    pub args: Vec<OsString>,
+    pub timeout: Duration,
+    /// What its output is, and the most that there may be.
+    pub format: Format,
+    pub max_output: u64,
+}
+
+pub enum Outcome {
+    /// It succeeded. The payload is its output if the message is a request, and otherwise empty.
+    Done(Payload),
+    /// Why it did not, in words for the sender. They hold nothing that it wrote.
+    Failed(String),
+    Interrupted,
+}
+
+impl Handler {
+    /// Catches a misspelt command at the start, rather than when the first message comes.
+    pub fn check(&self) -> Result<(), Failure> {
+        let program = &self.program;
+        if is_runnable(program) {
+            return Ok(());
+        }
+        let failure = Failure::usage(format_args!("cannot find an executable named {program:?}"));
+        Err(match program.as_bytes().contains(&b' ') {
+            true => failure.note("No shell reads the command. For one, write: -- sh -c '...'"),
+            false => failure,
+        })
+    }
+
+    /// An error means that the command could not be started, which is no fault of the message.
+    pub async fn run(&self, message: &Message, stop: &CancellationToken) -> io::Result<Outcome> {
+        if stop.is_cancelled() {
+            return Ok(Outcome::Interrupted);
+        }
+        let (mut input, stdin) = Input::new(message.payload().bytes())?;
+        let stderr = log::children::stderr()?;
+        let mut group = Group::spawn(self.command(message).stdin(stdin).stderr(stderr))?;
+        let began = Instant::now();
+        let outcome = tokio::select! {
+            biased;
+            () = stop.cancelled() => Outcome::Interrupted,
+            result = self.converse(&mut group.leader, &mut input) => {
+                result.map_or_else(Outcome::Failed, Outcome::Done)
+            }
+            () = sleep(self.timeout) => {
+                let limit = humantime::format_duration(self.timeout);
+                Outcome::Failed(format!("the command did not finish within {limit}"))
+            }
+        };
+        let was_signalled = group.leader.try_wait().ok().flatten().is_some_and(is_termination);
+        group.end().await;
+        drop(input);
+        // A signal to every process at once must not pass for the command's own failure, nor for its
+        // success if it exits 0 on that signal. A quick command is not slowed much for that.
+        let wait = match outcome {
+            Outcome::Failed(_) if was_signalled => STOP_AFTER_SIGNAL,
+            Outcome::Done(_) => STOP_AFTER_EXIT.min(began.elapsed() / 8),
+            _ => STOP_AFTER_EXIT,
+        };
+        if wait.as_millis() > 0 && timeout(wait, stop.cancelled()).await.is_ok() {
+            return Ok(Outcome::Interrupted);
+        }
+        Ok(outcome)
+    }
+
+    fn command(&self, message: &Message) -> Command {
+        let mut command = Command::new(&self.program);
+        command
+            .args(&self.args)
+            .env("MIRROR_FROM", message.sender().as_str())
+            .env("MIRROR_TO", message.to().to_string())
+            .env("MIRROR_ID", message.id().to_string())
+            .env("MIRROR_ATTEMPT", message.attempt().to_string())
+            .env("MIRROR_FORMAT", message.payload().format().to_string())
+            .envs(guard::environment(message))
+            .stdout(if message.reply_to().is_some() { Stdio::piped() } else { Stdio::inherit() });
+        command
+    }
+
+    /// Writes and reads at once, since a command may not read on until its output is taken.
+    async fn converse(&self, child: &mut Child, input: &mut Input<'_>) -> Result<Payload, String> {
+        let feed = async {
+            input.feed().await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            never = feed => never,
+            output = self.collect(child) => output,
+        }
+    }
+
+    async fn collect(&self, child: &mut Child) -> Result<Payload, String> {
+        let lost = |error| format!("the command could not be followed: {error}");
+        let mut output = Vec::new();
+        let Some(mut stdout) = child.stdout.take() else {
+            return succeeded(child.wait().await.map_err(lost)?).map(Payload::from);
+        };
+        let mut limited = (&mut stdout).take(self.max_output + 1);
+        let read = tokio::select! {
+            biased;
+            read = limited.read_to_end(&mut output) => read,
+            // What it left running may keep its output open, and has only a moment to add to it.
+            _ = child.wait() => {
+                timeout(LAST_OUTPUT, limited.read_to_end(&mut output)).await.unwrap_or(Ok(0))
+            }
+        };
+        // It stays open until the command is ended, which spares that a broken pipe to complain of.
+        child.stdout = Some(stdout);
+        read.map_err(lost)?;
+        if output.len() as u64 > self.max_output {
+            let limit = self.max_output;
+            return Err(format!("the command wrote more than max_message, {limit} bytes"));
+        }
+        succeeded(child.wait().await.map_err(lost)?)?;
+        let format = self.format;
+        Payload::new(format, output).map_err(|_| format!("the command's output is not {format}"))
+    }
+}
+
+fn succeeded(status: ExitStatus) -> Result<(), String> {
+    if status.success() { Ok(()) } else { Err(format!("the command failed ({status})")) }
+}
+
+/// Whether a command was told to end. A shell reports that of its child as 128 and the signal.
+fn is_termination(status: ExitStatus) -> bool {
+    let signal = status.signal().or(status.code().map(|code| code - 128));
+    [Signal::HUP, Signal::INT, Signal::KILL, Signal::TERM]
+        .iter()
+        .any(|it| signal == Some(it.as_raw()))
+}
+
+fn is_runnable(program: &OsStr) -> bool {
+    let runs = |path: &Path| {
+        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    if program.as_bytes().contains(&b'/') {
+        return runs(program.as_ref());
+    }
+    env::var_os("PATH").is_none_or(|path| env::split_paths(&path).any(|d| runs(&d.join(program))))
+}

@@ -1,0 +1,157 @@
+//! A report in words: whole, or as the lines that say what has changed.
+
+use std::time::Duration;
+
+use console::{Alignment, Style, measure_text_width, pad_str};
+use mirrornet_common::Printable;
+use mirrornet_status::{Finding, RelayReport, Report, Role, SetReport, State, span};
+
+use crate::cli::words;
+
+const HEADINGS: [&str; 11] =
+    ["RELAY", "STATE", "VIA", "TRIP", "VERSION", "CLOCK", "REV", "IN", "OUT", "FULL", "DISSENT"];
+/// The most characters of a relay's release that are shown.
+const VERSION_WIDTH: usize = 24;
+
+/// A table of the relays, what each route set can still take, and every finding with its advice.
+pub fn whole(report: &Report, is_terminal: bool) -> String {
+    let rows: Vec<_> = report.relays.iter().map(|relay| cells(relay, is_terminal)).collect();
+    let rows: Vec<_> = [HEADINGS.map(String::from)].into_iter().chain(rows).collect();
+    let width = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max();
+    let widths: Vec<_> = (0..HEADINGS.len()).filter_map(width).collect();
+    let mut text = String::new();
+    for row in &rows {
+        let cells =
+            row.iter().zip(&widths).map(|(cell, &to)| pad_str(cell, to, Alignment::Left, None));
+        text += cells.collect::<Vec<_>>().join("  ").trim_end();
+        text += "\n";
+    }
+    text += "\n";
+    text.extend(report.sets.iter().map(|set| margin(set) + "\n"));
+
+    // Relays that have the same advice share one line of it.
+    let mut advised: Vec<(&str, Vec<String>)> = Vec::new();
+    let own = report.findings.iter().map(|finding| (sentence(&finding.text), finding));
+    let theirs = report.relays.iter().flat_map(|relay| {
+        relay.findings.iter().map(|finding| (format!("{} {}.", relay.name, finding.text), finding))
+    });
+    for (line, Finding { advice, .. }) in own.chain(theirs) {
+        match advised.iter_mut().find(|(given, _)| given == advice) {
+            Some((_, lines)) => lines.push(line),
+            None => advised.push((advice, vec![line])),
+        }
+    }
+    text.extend(
+        advised.iter().map(|(advice, lines)| format!("\n{}\n  {advice}\n", lines.join("\n"))),
+    );
+    text
+}
+
+/// A line, with the time, for each thing that is not as it was `before`.
+pub fn changes(before: Option<&Report>, report: &Report) -> String {
+    let causes = |findings: &[Finding]| findings.iter().map(|it| it.cause).collect::<Vec<_>>();
+    let gist = |relay: &RelayReport| {
+        (relay.name.clone(), relay.role, relay.state, relay.revision, causes(&relay.findings))
+    };
+    let (relays, sets, findings) = match before {
+        Some(before) => (&before.relays[..], &before.sets[..], causes(&before.findings)),
+        None => (&[][..], &[][..], Vec::new()),
+    };
+    let (known, margins): (Vec<_>, Vec<_>) =
+        (relays.iter().map(gist).collect(), sets.iter().map(margin).collect());
+    let mut lines = Vec::new();
+    for relay in report.relays.iter().filter(|relay| !known.contains(&gist(relay))) {
+        let revision = relay.revision.map(|it| format!(" on revision {it}")).unwrap_or_default();
+        let why = relay.findings.chunk_by(|a, b| a.advice == b.advice).map(|alike| {
+            let texts: String = alike.iter().map(|it| format!(" It {}.", it.text)).collect();
+            format!("{texts} {}", alike[0].advice)
+        });
+        let why: String = why.collect();
+        lines.push(format!("{} is {}{revision}.{why}", label(relay), relay.state));
+    }
+    let gone = relays.iter().filter(|was| report.relays.iter().all(|is| is.name != was.name));
+    lines.extend(gone.map(|relay| format!("{} is no longer checked.", relay.name)));
+    let new = report.findings.iter().filter(|finding| !findings.contains(&finding.cause));
+    lines.extend(new.map(|finding| format!("{} {}", sentence(&finding.text), finding.advice)));
+    lines.extend(report.sets.iter().map(margin).filter(|line| !margins.contains(line)));
+    lines.iter().map(|line| format!("{} {line}\n", report.at)).collect()
+}
+
+fn cells(relay: &RelayReport, is_terminal: bool) -> [String; HEADINGS.len()] {
+    let style = match relay.state {
+        _ if !is_terminal => Style::new(),
+        State::Healthy => Style::new().green(),
+        State::Slow => Style::new().yellow(),
+        State::Incomplete | State::Down | State::Silent | State::Refusing => Style::new().red(),
+        State::Lying => Style::new().red().reverse(),
+    };
+    let version = relay.software.as_ref().map(|software| {
+        let software = software.strip_prefix("mirror ").unwrap_or(software);
+        Printable(&software.chars().take(VERSION_WIDTH).collect::<String>()).to_string()
+    });
+    let clock = relay.clock_offset_ms.map(|millis| match millis.unsigned_abs() {
+        0..1000 => format!("{millis:+} ms"),
+        far => {
+            format!("{}{}", if millis < 0 { '-' } else { '+' }, span(Duration::from_millis(far)))
+        }
+    });
+    // A relay that answers and does not say is not the same as one that is out of reach.
+    let claimed = |count: Option<String>| count.or(relay.via.map(|_| "unknown".into()));
+    let backlog = relay.backlog.as_ref();
+    [
+        Some(label(relay)),
+        Some(style.apply_to(relay.state).to_string()),
+        relay.via.map(String::from),
+        relay.round_trip_ms.map(|ms| span(Duration::from_secs_f64(ms / 1e3))),
+        version,
+        clock,
+        relay.revision.map(|revision| revision.to_string()),
+        claimed(backlog.and_then(|it| it.to_rounds).map(|rounds| rounds.to_string())),
+        claimed(backlog.and_then(|it| it.from_rounds).map(|rounds| rounds.to_string())),
+        claimed(backlog.and_then(|it| it.full_percent).map(|full| format!("{full}%"))),
+        Some(relay.dissent.as_ref().map_or(0, |dissent| dissent.rounds).to_string()),
+    ]
+    .map(|cell| cell.unwrap_or_else(|| "-".into()))
+}
+
+fn label(relay: &RelayReport) -> String {
+    match relay.role {
+        Role::Voting => relay.name.to_string(),
+        Role::Standby => format!("{} (standby)", relay.name),
+        Role::Previous => format!("{} (previous)", relay.name),
+    }
+}
+
+/// How many more faults a set can take, and which groups it could not lose.
+fn margin(set: &SetReport) -> String {
+    let SetReport { working, k, majority, .. } = set;
+    let subject = match (&set.name, set.previous) {
+        (None, false) => "the network".into(),
+        (None, true) => "the previous set".into(),
+        (Some(name), false) => format!("set {name}"),
+        (Some(name), true) => format!("the previous set of {name}"),
+    };
+    let members = match set.name.is_some() || set.previous {
+        true => format!(" ({})", set.relays.join(", ")),
+        false => String::new(),
+    };
+    let outlook = match set.faults_left {
+        None => format!("has no majority, which takes {majority}"),
+        Some(0) => "can take no more faults".into(),
+        Some(left) => format!("can take {}", words::count(left as u64, "more fault")),
+    };
+    let groups = set.breaking_groups.iter().map(|name| format!("\"{}\"", Printable(name)));
+    let groups = match set.breaking_groups.len() {
+        // With no fault left, that goes for any relay.
+        _ if set.faults_left == Some(0) => String::new(),
+        0 => String::new(),
+        1 => format!(" Losing {} would take its majority.", words::list(groups)),
+        _ => format!(" Losing any of {} would take its majority.", words::list(groups)),
+    };
+    format!("{working} of {k} relays{members} are working: {subject} {outlook}.{groups}")
+}
+
+fn sentence(text: &str) -> String {
+    let mut rest = text.chars();
+    format!("{}{}.", rest.next().unwrap_or_default().to_ascii_uppercase(), rest.as_str())
+}

@@ -1,0 +1,230 @@
+//! `mirror topology audit`
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use mirrornet_status::{
+    audit::{Audit, ENOUGH_OUTAGES, HiddenGroup, PairRecord, Verdict, audit},
+    history::{self, Lines, Stretch},
+    span,
+};
+use mirrornet_topology::Topology;
+use mirrornet_transport::now;
+
+use crate::cli::{Exit, Failure, Global, duration, output, words};
+
+const EXAMPLES: &str = "\
+Examples:
+  mirror topology audit
+  mirror topology audit paris.jsonl tokyo.jsonl --since 90days";
+
+/// The most pairs that are named for one verdict.
+const NAMED: usize = 10;
+
+/// Look for relays that fail together and share no declared group
+///
+/// It reads what `mirror status --watch` has recorded. It exits 4 if it finds such relays, and 3 if
+/// there is too little data to tell.
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Histories, or state directories that hold one [default: each agent's in state/ beside the
+    /// topology]
+    #[arg(value_name = "HISTORY")]
+    histories: Vec<PathBuf>,
+    /// Leave out what is older than this, such as the time before a relay was moved
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    since: Option<Duration>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: &Args, global: &Global) -> Result<(), Failure> {
+    let topology = global.load_topology()?;
+    let audit = audit(&topology, &read(args, &topology)?);
+    if audit.coarse_lines > 0 {
+        let lines = words::count(audit.coarse_lines, "line");
+        tracing::warn!("left out {lines} whose checks are further apart than most");
+    }
+    if args.json { output::print_json(&audit) } else { output::print(in_words(&audit)) }?;
+    match audit.verdict {
+        Verdict::NothingFound => Ok(()),
+        Verdict::TooLittleData => Err(Failure::silent(Exit::NoQuorum)),
+        Verdict::FailTogether => Err(Failure::silent(Exit::Unsafe)),
+    }
+}
+
+/// A history that was asked for by name must be usable. Of those that were only found, one must be.
+fn read(args: &Args, topology: &Topology) -> Result<Vec<Stretch>, Failure> {
+    let within = |dir: PathBuf| if dir.is_dir() { dir.join(history::FILE) } else { dir };
+    let beside =
+        topology.agents().iter().map(|it| topology.state_dir(&it.name).join(history::FILE));
+    let are_named = !args.histories.is_empty();
+    let paths: Vec<_> = match are_named {
+        true => args.histories.iter().cloned().map(within).collect(),
+        false => beside.filter(|path| path.exists()).collect(),
+    };
+    let mut lines = Lines::default();
+    let mut usable = 0;
+    for path in &paths {
+        let before = lines.stretches.len();
+        match add(path, topology, &mut lines) {
+            Ok(()) => usable += 1,
+            Err(why) if are_named => {
+                return Err(Failure::usage(format!("cannot use the history {path:?}: {why}")));
+            }
+            Err(why) => {
+                lines.stretches.truncate(before);
+                tracing::warn!("left out the history {path:?}: {why}");
+            }
+        }
+    }
+    if usable == 0 {
+        let history = if paths.is_empty() { "history" } else { "usable history" };
+        return Err(Failure::usage(format!("there is no {history} in state/ beside the topology"))
+            .note("`mirror status --as NAME --watch` records one."));
+    }
+    let oldest = args.since.map_or(0, |age| now().wall.0.saturating_sub(age.as_millis() as u64));
+    lines.stretches.retain(|stretch| is_of(topology, stretch) && oldest <= stretch.from);
+    Ok(lines.stretches)
+}
+
+/// Adds one history to `lines`, or says why it is of no use.
+fn add(path: &Path, topology: &Topology, lines: &mut Lines) -> Result<(), String> {
+    let before = (lines.stretches.len(), lines.damaged, lines.newer);
+    history::read(path, lines).map_err(|error| error.to_string())?;
+    let read = &lines.stretches[before.0..];
+    let damaged = lines.damaged - before.1;
+    let newer = lines.newer - before.2;
+    let foreign = read.iter().filter(|it| !is_of(topology, it)).count() as u64;
+    for (count, why) in [
+        (newer, "a later release of mirror wrote"),
+        (foreign, "are of another network"),
+        (damaged, "are damaged, or are no history"),
+    ] {
+        if count > 0 && foreign == read.len() as u64 {
+            return Err(format!("it has only lines that {why}"));
+        } else if count > 0 {
+            tracing::warn!("left out the lines of {path:?} that {why}: {count}");
+        }
+    }
+    Ok(())
+}
+
+fn is_of(topology: &Topology, stretch: &Stretch) -> bool {
+    topology.network().is_none_or(|network| network == stretch.network)
+}
+
+fn in_words(audit: &Audit) -> String {
+    if audit.watchers == 0 && !audit.pairs.is_empty() {
+        return "Too little data: nothing is on record for that time. A watcher writes its first line \
+                within 5 min, and the audit needs weeks of them.\n"
+            .into();
+    }
+    let time =
+        |seconds| if seconds == 0 { "0 s".into() } else { span(Duration::from_secs(seconds)) };
+    let mut text = format!(
+        "Watched for {} in {}, of which {} is discounted as the watchers' own outages.\n\n",
+        time(audit.watched_seconds),
+        words::count(audit.watchers as u64, "run"),
+        time(audit.cut_off_seconds),
+    );
+    let width = audit.relays.iter().map(|relay| relay.name.len()).max().unwrap_or(0).max(5);
+    text += &format!("{:width$}  {:9}  {:7}  OUT FOR\n", "RELAY", "WATCHED", "OUTAGES");
+    for relay in &audit.relays {
+        let watched = time(relay.watched_seconds);
+        let out = time(relay.out_seconds);
+        text += &format!("{:width$}  {watched:9}  {:<7}  {out}\n", relay.name, relay.outages);
+    }
+    text.extend(audit.groups.iter().map(|group| hidden(group, &audit.pairs)));
+    if audit.groups.len() > 1 {
+        text += &format!("\nWith all of these declared, the topology is {}\n", safety(audit.safe));
+    }
+    let judged =
+        |verdict| audit.pairs.iter().filter(|it| it.verdict == verdict).collect::<Vec<_>>();
+    let clear = judged(Verdict::NothingFound);
+    let unknown = judged(Verdict::TooLittleData);
+    let of_all = |pairs: &[_]| {
+        let all = words::count(audit.pairs.len() as u64, "pair");
+        format!("{} of the {all} with no declared group in common", pairs.len())
+    };
+    if audit.pairs.is_empty() {
+        text += "\nNo two relays of a set are without a declared group in common.\n";
+    }
+    if !clear.is_empty() {
+        text += &format!(
+            "\nNothing found for {}. That is no proof of independence: a cause that has not struck \
+             yet leaves no trace.\n",
+            of_all(&clear)
+        );
+    }
+    let is_in_doubt = unknown.iter().any(|pair| pair.in_doubt > 0);
+    let doubts = |pair: &PairRecord| match pair.in_doubt {
+        0 => String::new(),
+        more => format!(", and {more} more in doubt"),
+    };
+    if !unknown.is_empty() {
+        text += &format!(
+            "\nToo little data for {}. Finding nothing takes {ENOUGH_OUTAGES} outages of each relay, \
+             and none together that chance cannot explain:\n{}",
+            of_all(&unknown),
+            listed(unknown, doubts),
+        );
+    }
+    if is_in_doubt {
+        text += "An outage is in doubt when a watcher lost those relays at once and kept another: the \
+                 fault may have been theirs or its own. Watch from a second place as well, and leave \
+                 out the time before with --since.\n";
+    }
+    text
+}
+
+fn hidden(group: &HiddenGroup, pairs: &[PairRecord]) -> String {
+    let within = pairs.iter().filter(|pair| {
+        pair.verdict == Verdict::FailTogether
+            && pair.relays.iter().all(|it| group.relays.contains(it))
+    });
+    let odds = |pair: &PairRecord| {
+        format!(" where chance gives {:.2} (p = {:.0e})", pair.expected, pair.p_value)
+    };
+    let quoted: Vec<_> = group.relays.iter().map(|relay| format!("\"{relay}\"")).collect();
+    let latest = match group.latest.is_empty() {
+        true => String::new(),
+        false => format!("  The latest began at {}.\n", words::list(&group.latest)),
+    };
+    format!(
+        "\n{} fail together:\n{}{latest}Find what they share, and declare it:\n\n\
+         [[group]]\nname = \"{}\"\nrelays = [{}]\n\nWith that group the topology is {}\n",
+        words::list(&group.relays),
+        listed(within.collect(), odds),
+        group.name,
+        quoted.join(", "),
+        safety(group.safe),
+    )
+}
+
+/// A line for each of the pairs that shared most.
+fn listed(mut pairs: Vec<&PairRecord>, odds: impl Fn(&PairRecord) -> String) -> String {
+    pairs.sort_by_key(|pair| std::cmp::Reverse(pair.together + pair.in_doubt));
+    let line = |pair: &&PairRecord| {
+        let PairRecord { relays: [a, b], outages: [of_a, of_b], together, .. } = pair;
+        format!("  {a} and {b}: {of_a} and {of_b} outages, {together} together{}\n", odds(pair))
+    };
+    let more = pairs.len().checked_sub(NAMED).filter(|&more| more > 0);
+    pairs
+        .iter()
+        .take(NAMED)
+        .map(line)
+        .chain(more.map(|more| format!("  and {more} more\n")))
+        .collect()
+}
+
+fn safety(is_safe: bool) -> &'static str {
+    match is_safe {
+        true => "still safe.",
+        false => "unsafe: move a relay, or add some. `mirror topology check` then says how many.",
+    }
+}

@@ -1,0 +1,234 @@
+//! `mirror topology rotate`
+
+use std::{path::PathBuf, time::Duration};
+
+use mirrornet_common::Name;
+use mirrornet_receiver::dossier::MAX_SENDERS;
+use mirrornet_topology::{
+    Draft, Relay, Report, Shard, Topology,
+    rotate::{self, Rotation},
+};
+use mirrornet_transport::now;
+
+use super::{
+    edit::{Signing, default_overlap, from_now},
+    evidence::Evidence,
+    sets::end_lapsed_moves,
+};
+use crate::cli::{Failure, Global, duration, output, words};
+
+const EXAMPLES: &str = "\
+Examples:
+  mirror topology rotate --dry-run
+  mirror topology rotate --evidence /var/lib/mirror/bob --evidence copies/carol --sign
+  mirror topology rotate --retire r3 --promote r7";
+
+/// Replace a relay by a standby: one that you name, or one that has lied. Never one that is silent
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The relays to retire [default: those that dissented on several senders' traffic]
+    #[arg(long, value_name = "RELAY", value_delimiter = ',')]
+    retire: Vec<Name>,
+    /// The set to rotate or finish [default: the one that there is reason to]
+    #[arg(long, value_name = "NAME", conflicts_with = "retire")]
+    set: Option<Name>,
+    /// The standbys to choose from [default: all]
+    #[arg(long, value_name = "RELAY", value_delimiter = ',')]
+    promote: Vec<Name>,
+    /// An agent's state directory to read dissent from [default: each in state/ beside the topology]
+    #[arg(long, value_name = "DIR")]
+    evidence: Vec<PathBuf>,
+    /// On how many senders' traffic a relay must have dissented
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    #[arg(value_parser = clap::value_parser!(u8).range(2..=MAX_SENDERS as i64))]
+    senders: u8,
+    /// How long the replaced route set goes on counting [default: max_ttl + max_skew + 1h]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    overlap: Option<Duration>,
+    /// End the last rotation's overlap now, and change nothing else
+    #[arg(long, conflicts_with_all = ["retire", "promote", "evidence", "senders", "overlap"])]
+    finish: bool,
+    /// Say what would be done, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    signing: Signing,
+}
+
+pub fn run(args: &Args, global: &Global) -> Result<(), Failure> {
+    let mut draft = Draft::open(&global.topology)?;
+    let topology = draft.topology().clone();
+    let edit = if args.finish { finish } else { replace };
+    let Some(next_steps) = edit(args, &topology, &mut draft)? else { return Ok(()) };
+    draft.validate(global.allow_unsafe_topology).map_err(|error| {
+        let Report { worst_case, tolerate, t, .. } = topology.check();
+        if error.is_unsafe() && !args.finish && worst_case + tolerate.crashes > t {
+            return Failure::from(error).note("To leave an unsafe set at once, pass --overlap 0s.");
+        }
+        Failure::from(error)
+    })?;
+    if args.dry_run {
+        return output::print("This was a dry run: nothing is written.");
+    }
+    args.signing.finish(draft, global)?;
+    next_steps.iter().for_each(|step| tracing::info!("{step}"));
+    Ok(())
+}
+
+/// What the operator must do about a change, or `None` if there is no change.
+type NextSteps = Option<Vec<String>>;
+
+fn replace(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSteps, Failure> {
+    let evidence = gather(args, topology)?;
+    evidence.findings().try_for_each(output::print)?;
+    let is_liar = |relay: &Relay| evidence.senders_against(&relay.name) >= args.senders.into();
+    let retire = if args.retire.is_empty() {
+        liars_of_one_set(args, topology, is_liar)?
+    } else {
+        args.retire.clone()
+    };
+    if retire.is_empty() {
+        let read = words::count(evidence.sources, "agent");
+        output::print(format_args!(
+            "Nothing to rotate: in the state of {read}, no voting relay has dissented on the \
+             traffic of {} senders. Silence is no evidence; --retire names a relay yourself.",
+            args.senders
+        ))?;
+        return Ok(None);
+    }
+    let is_standby = |name: &Name| topology.relays().iter().any(|r| r.standby && r.name == *name);
+    if let Some(name) = args.promote.iter().find(|&name| !is_standby(name)) {
+        return Err(Failure::usage(format!("the topology has no standby named {name}")));
+    }
+    let rotation = Rotation::choose(topology, &retire, |standby| match &args.promote[..] {
+        [] => is_liar(standby).then(|| "has dissented on several senders' traffic".into()),
+        named => (!named.contains(&standby.name)).then(|| "is not named by --promote".into()),
+    })?;
+    let retired = words::list(&rotation.retired);
+    let promoted = words::list(&rotation.promoted);
+    refuse_second_overlap(topology, &rotation)?;
+
+    let limits = topology.limits();
+    let overlap = args.overlap.unwrap_or(default_overlap(topology));
+    let until = (!overlap.is_zero()).then(|| from_now(overlap));
+    end_lapsed_moves(draft);
+    rotation.write(draft, until)?;
+    output::print(format_args!("Retire {retired}, and promote {promoted}."))?;
+    output::print(format_args!("The new route set is {}", rotation.report))?;
+    if overlap < limits.max_ttl {
+        tracing::warn!(
+            "the overlap is shorter than max_ttl, so mail that is still waiting when it ends counts \
+             {promoted} as failed"
+        );
+    }
+    let start = format!("Start {promoted}, if not yet running, before the change reaches agents.");
+    let Some(until) = until else { return Ok(Some(vec![start])) };
+    output::print(format_args!("The previous one counts until {until}."))?;
+    let keep = format!(
+        "Until {until}, mail still goes to {retired}, and sends wait `grace` for any that is off. \
+         After that, run `mirror topology rotate --finish`."
+    );
+    Ok(Some(vec![start, keep]))
+}
+
+/// A set has room for one previous set.
+pub fn refuse_second_overlap(topology: &Topology, rotation: &Rotation) -> Result<(), Failure> {
+    let overlap = topology.shard(rotation.set.as_ref())?.overlap();
+    let Some(until) = overlap.filter(|&until| now().wall < until) else { return Ok(()) };
+    Err(Failure::usage(format!(
+        "cannot retire {} yet: the route set before the last rotation counts until {until}, and \
+         there is room for only one",
+        words::list(&rotation.retired)
+    ))
+    .note(
+        "Wait, or end that overlap with `mirror topology rotate --finish`. Mail from before that \
+         rotation then counts the relays that joined as failed.",
+    ))
+}
+
+fn finish(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSteps, Failure> {
+    let shards = chosen(args, topology)?.iter();
+    let rotating: Vec<_> = shards.filter_map(|shard| Some((shard, shard.overlap()?))).collect();
+    if rotating.len() > 1 {
+        let sets = words::list(rotating.iter().filter_map(|(shard, _)| shard.name()));
+        return Err(Failure::usage(format!("{sets} have been rotated: choose one with --set")));
+    }
+    let Some(&(shard, until)) = rotating.first() else {
+        output::print("Nothing to finish: the topology has no previous route set.")?;
+        return Ok(None);
+    };
+    rotate::forget_previous(draft, shard.name())?;
+    output::print("Drop the previous route set.")?;
+    if now().wall < until {
+        tracing::warn!(
+            "it was to count until {until}; mail from before the rotation, and agents that have \
+             not taken it, now count the relays that changed as failed"
+        );
+    }
+    let retired = shard.relays().iter().filter(|relay| relay.retired);
+    let step = |relay: &Relay| {
+        let name = &relay.name;
+        format!("{name} can be stopped, and removed with `mirror topology remove-relay {name}`.")
+    };
+    Ok(Some(retired.map(step).collect()))
+}
+
+/// The evidence. An operator who names the relay is not stopped by a record that is unreadable.
+fn gather(args: &Args, topology: &Topology) -> Result<Evidence, Failure> {
+    match Evidence::gather(topology, &args.evidence) {
+        Err(_) if !args.retire.is_empty() && args.evidence.is_empty() => {
+            tracing::warn!("a record of dissent cannot be read, so standbys are not held to any");
+            Ok(Evidence::default())
+        }
+        Ok(Evidence { sources: 0, .. }) if args.retire.is_empty() => {
+            Err(Failure::usage("no agent that has received keeps its state beside the topology")
+                .note(
+                    "Give receivers' state directories with --evidence, or a relay with --retire.",
+                ))
+        }
+        evidence => evidence,
+    }
+}
+
+/// The set that `--set` names, or else all of them.
+fn chosen<'a>(args: &Args, topology: &'a Topology) -> Result<&'a [Shard], Failure> {
+    Ok(match &args.set {
+        Some(set) => std::slice::from_ref(topology.shard(Some(set))?),
+        None => topology.shards(),
+    })
+}
+
+/// The condemned relays of the one set that has any.
+fn liars_of_one_set(
+    args: &Args,
+    topology: &Topology,
+    is_liar: impl Fn(&Relay) -> bool,
+) -> Result<Vec<Name>, Failure> {
+    let mut found = Vec::new();
+    for shard in chosen(args, topology)? {
+        found.extend(Some((shard, liars(shard, &is_liar)?)).filter(|(_, liars)| !liars.is_empty()));
+    }
+    if found.len() > 1 {
+        let sets = words::list(found.iter().filter_map(|(shard, _)| shard.name()));
+        return Err(Failure::usage(format!(
+            "{sets} each have a relay to retire: choose one with --set"
+        )));
+    }
+    Ok(found.pop().map(|(_, liars)| liars).unwrap_or_default())
+}
+
+/// The voting relays that the evidence condemns, unless they are too many for it to be true.
+fn liars(shard: &Shard, is_liar: impl Fn(&Relay) -> bool) -> Result<Vec<Name>, Failure> {
+    let voters = || shard.relays().iter().filter(|relay| !relay.standby && !relay.retired);
+    let liars: Vec<_> = voters().filter(|relay| is_liar(relay)).map(|r| r.name.clone()).collect();
+    if liars.len() <= voters().count() / 2 {
+        return Ok(liars);
+    }
+    Err(Failure::other(format!(
+        "{} have all dissented, and they are a majority: either several senders are at fault, or \
+         the votes that they differed from were false",
+        words::list(liars)
+    ))
+    .note("Find out which, and name the relays with --retire."))
+}

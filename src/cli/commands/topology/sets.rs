@@ -1,0 +1,197 @@
+//! The `mirror topology` commands that add and remove route sets, and move agents between them.
+
+use std::time::Duration;
+
+use mirrornet_common::{Name, Timestamp};
+use mirrornet_topology::{AgentEntry, Draft, Topology, rotate};
+use mirrornet_transport::now;
+
+use super::edit::{Signing, default_overlap, from_now};
+use crate::cli::{Failure, Global, duration, output, words};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make spare relays a route set of their own, for agents to move to
+    #[command(after_help = "Example:\n  mirror topology add-set us r6 r7 r8 --sign")]
+    AddSet {
+        name: Name,
+        /// An odd number of standbys that are in no set, as `add-relay` adds them
+        #[arg(required = true, value_name = "RELAY", value_delimiter = ',')]
+        relays: Vec<Name>,
+        /// What to call the set that votes now, in a file that has named none [default: main]
+        #[arg(long, value_name = "NAME")]
+        existing: Option<Name>,
+        #[command(flatten)]
+        signing: Signing,
+    },
+    /// Remove a set that is no agent's home. Its relays become spares
+    #[command(after_help = "Example:\n  mirror topology remove-set us --sign")]
+    RemoveSet {
+        name: Name,
+        #[command(flatten)]
+        signing: Signing,
+    },
+    /// Give agents another home, while the old one goes on delivering for a time
+    #[command(after_help = "Examples:\n  mirror topology move-agent bob carol --to us --sign\n  \
+                            mirror topology move-agent bob carol --finish --sign")]
+    MoveAgent {
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<Name>,
+        /// The set to move to
+        #[arg(long, value_name = "SET", required_unless_present = "finish")]
+        to: Option<Name>,
+        /// How long the old home goes on counting [default: max_ttl + max_skew + 1h]
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        overlap: Option<Duration>,
+        /// End the overlap of their last move now, and change nothing else
+        #[arg(long, conflicts_with_all = ["to", "overlap"])]
+        finish: bool,
+        #[command(flatten)]
+        signing: Signing,
+    },
+}
+
+pub fn run(command: Command, global: &Global) -> Result<(), Failure> {
+    let mut draft = Draft::open(&global.topology)?;
+    let topology = draft.topology().clone();
+    let (signing, next_step) = match command {
+        Command::AddSet { name, relays, existing, signing } => {
+            (signing, add_set(&topology, &mut draft, &name, &relays, existing)?)
+        }
+        Command::RemoveSet { name, signing } => {
+            (signing, remove_set(&topology, &mut draft, &name)?)
+        }
+        Command::MoveAgent { names, to: Some(to), overlap, signing, .. } => {
+            (signing, move_agents(&topology, &mut draft, &names, &to, overlap)?)
+        }
+        Command::MoveAgent { names, to: None, signing, .. } => {
+            let Some(done) = finish(&topology, &mut draft, &names)? else {
+                return output::print("Nothing to finish: none of them has a previous home.");
+            };
+            (signing, done)
+        }
+    };
+    signing.finish(draft, global)?;
+    tracing::info!("{next_step}");
+    Ok(())
+}
+
+/// Drops the previous homes whose deadlines have passed, which would stand in a rotation's way.
+pub fn end_lapsed_moves(draft: &mut Draft) {
+    draft.end_moves(|agent| leaving(agent).is_none());
+}
+
+fn add_set(
+    topology: &Topology,
+    draft: &mut Draft,
+    name: &Name,
+    relays: &[Name],
+    existing: Option<Name>,
+) -> Result<String, Failure> {
+    let mut named = String::new();
+    if !topology.is_sharded() {
+        let existing = existing.unwrap_or_else(|| "main".parse().expect("it is a name"));
+        draft.name_only_set(&existing);
+        named =
+            format!("The relays that voted before are set {existing}, and every agent's home. ");
+    } else if existing.is_some() {
+        return Err(Failure::usage("--existing is for a file with no sets, and this one has some"));
+    }
+    draft.add_set(name, relays)?;
+    Ok(format!(
+        "{named}Start {}, then give {name} agents with `mirror topology move-agent NAME --to {name}`.",
+        words::list(relays)
+    ))
+}
+
+fn remove_set(topology: &Topology, draft: &mut Draft, name: &Name) -> Result<String, Failure> {
+    for agent in topology.agents() {
+        let who = &agent.name;
+        if agent.home.as_ref() == Some(name) {
+            return Err(Failure::usage(format!("{name} is {who}'s home"))
+                .note("Move its agents first, with `mirror topology move-agent`."));
+        }
+        if let Some((_, until)) = leaving(agent).filter(|(set, _)| *set == name) {
+            return Err(Failure::usage(format!("{name} may hold mail for {who} until {until}"))
+                .note(format!("Wait, or run `mirror topology move-agent {who} --finish`.")));
+        }
+    }
+    end_lapsed_moves(draft);
+    draft.remove_set(name)?;
+    Ok(format!("The relays of {name} are spares now. `mirror topology remove-relay` removes them."))
+}
+
+fn move_agents(
+    topology: &Topology,
+    draft: &mut Draft,
+    names: &[Name],
+    to: &Name,
+    overlap: Option<Duration>,
+) -> Result<String, Failure> {
+    topology.shard(Some(to))?;
+    let overlap = overlap.unwrap_or(default_overlap(topology));
+    let until = (!overlap.is_zero()).then(|| from_now(overlap));
+    end_lapsed_moves(draft);
+    for shard in topology.shards().iter().filter(|it| it.overlap().is_some_and(is_over)) {
+        rotate::forget_previous(draft, shard.name())?;
+    }
+    for name in names {
+        draft.set_home(name, to, until)?;
+        let Some(agent) = topology.agent(name) else { continue };
+        if agent.home.as_ref() == Some(to) {
+            return Err(Failure::usage(format!("{name}'s home is {to} already")));
+        }
+        // Going back keeps both sets in force.
+        if let Some((left, until)) = leaving(agent).filter(|(left, _)| *left != to) {
+            return Err(Failure::usage(format!(
+                "cannot move {name} yet: its previous home {left} counts until {until}, and there \
+                 is room for only one"
+            ))
+            .note(format!("Wait, or run `mirror topology move-agent {name} --finish`.")));
+        }
+    }
+    let names = words::list(names);
+    if overlap < topology.limits().max_ttl {
+        tracing::warn!(
+            "the overlap is shorter than max_ttl, and mail that only the old home holds when it ends \
+             is never delivered"
+        );
+    }
+    Ok(match until {
+        Some(until) => {
+            format!("Mail for {names} goes to {to}, and until {until} to the old home too.")
+        }
+        None => format!("Mail for {names} goes to {to} alone."),
+    })
+}
+
+/// `None` if there is nothing to finish.
+fn finish(
+    topology: &Topology,
+    draft: &mut Draft,
+    names: &[Name],
+) -> Result<Option<String>, Failure> {
+    names.iter().try_for_each(|name| draft.entry("agent", name).map(drop))?;
+    let is_named =
+        |agent: &AgentEntry| agent.previous_home.is_some() && names.contains(&agent.name);
+    let moved: Vec<_> = topology.agents().iter().filter(|agent| is_named(agent)).collect();
+    for (agent, (left, until)) in moved.iter().filter_map(|it| Some((&it.name, leaving(it)?))) {
+        tracing::warn!(
+            "{left} was to count until {until}; mail for {agent} that only it holds is never \
+             delivered"
+        );
+    }
+    draft.end_moves(is_named);
+    let names = words::list(moved.iter().map(|agent| &agent.name));
+    Ok((!moved.is_empty()).then(|| format!("The old home no longer carries mail for {names}.")))
+}
+
+/// The set that an agent is still moving from, and until when.
+fn leaving(agent: &AgentEntry) -> Option<(&Name, Timestamp)> {
+    let left = agent.previous_home.as_ref().filter(|left| !is_over(left.until))?;
+    Some((&left.set, left.until))
+}
+
+fn is_over(deadline: Timestamp) -> bool {
+    deadline <= now().wall
+}

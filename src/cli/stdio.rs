@@ -1,0 +1,121 @@
+//! The standard streams as the process was handed them: closed, non-blocking, or with a reader that
+//! is slow or gone.
+
+use std::{
+    fs::File,
+    io::{self, ErrorKind, Read, Write},
+    mem,
+    os::fd::{AsFd, AsRawFd, BorrowedFd},
+    sync::atomic::{AtomicBool, AtomicU64, Ordering},
+    time::Duration,
+};
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    fs::{Mode, OFlags, open},
+    io::retry_on_intr,
+};
+
+/// The most bytes in one write, so that a slow reader's progress shows.
+const MAX_WRITE: usize = 64 << 10;
+
+/// Which of the three descriptors were closed when the process began.
+static WAS_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
+
+/// Notes which standard streams are closed, and opens `/dev/null` in their place so that no other
+/// file takes it. It makes only system calls, and so may run before `main`.
+pub extern "C" fn note_closed_streams() {
+    // A new descriptor always has the lowest free number.
+    while let Ok(null) = open(c"/dev/null", OFlags::RDWR, Mode::empty())
+        && let Some(was_closed) = WAS_CLOSED.get(null.as_raw_fd() as usize)
+    {
+        was_closed.store(true, Ordering::Relaxed);
+        mem::forget(null);
+    }
+}
+
+pub fn was_closed(stream: impl AsRawFd) -> bool {
+    WAS_CLOSED[stream.as_raw_fd() as usize].load(Ordering::Relaxed)
+}
+
+/// An unbuffered stream that waits when it is not ready, even if it is non-blocking. That mode is
+/// shared with other processes, so it is not ours to change.
+pub struct Stream {
+    file: File,
+    written: AtomicU64,
+}
+
+impl Stream {
+    pub fn of(standard: impl AsFd) -> io::Result<Self> {
+        Ok(Self { file: standard.as_fd().try_clone_to_owned()?.into(), written: 0.into() })
+    }
+
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// How many bytes have been written so far.
+    pub fn written(&self) -> u64 {
+        self.written.load(Ordering::Relaxed)
+    }
+
+    /// Waits for one of `events`, an error or a hang-up, and returns those that hold.
+    pub fn poll(&self, events: PollFlags, timeout: Option<Duration>) -> io::Result<PollFlags> {
+        let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+        let mut watched = [PollFd::new(&self.file, events)];
+        retry_on_intr(|| poll(&mut watched, timeout.as_ref()))?;
+        Ok(watched[0].revents())
+    }
+
+    /// The error or the hang-up that the stream has, if any.
+    pub fn faults(&self) -> io::Result<PollFlags> {
+        self.poll(PollFlags::empty(), Some(Duration::ZERO))
+    }
+
+    pub fn has_lost_reader(&self) -> bool {
+        self.faults().is_ok_and(|events| !events.is_empty())
+    }
+
+    fn when_ready(
+        &self,
+        event: PollFlags,
+        mut attempt: impl FnMut(&File) -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        loop {
+            match attempt(&self.file) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => self.poll(event, None)?,
+                result => return result,
+            };
+        }
+    }
+}
+
+impl Write for &Stream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let bytes = &bytes[..bytes.len().min(MAX_WRITE)];
+        let written = self.when_ready(PollFlags::OUT, |mut file| file.write(bytes))?;
+        self.written.fetch_add(written as u64, Ordering::Relaxed);
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Read for Stream {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.when_ready(PollFlags::IN, |mut file| file.read(buffer))
+    }
+}
+
+impl AsFd for Stream {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+/// Whether a write failed because nobody is left to read it.
+pub fn is_reader_gone(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset)
+}
