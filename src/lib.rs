@@ -24,7 +24,8 @@ pub use mirrornet_agent::{
     VerifyError, VerifyOptions,
 };
 pub use mirrornet_common::{
-    Address, Card, Digest, Format, MessageId, Name, NameError, Payload, PayloadError,
+    Address, Card, Digest, Format, LaneId, LaneKey, MessageId, Name, NameError, Payload,
+    PayloadError,
     guard::{Context, Finding, Kind, KindError, Source, Tier, TierError},
     json::JsonError,
 };

@@ -2,7 +2,7 @@
 
 use std::{fmt, path::PathBuf, sync::Arc};
 
-use mirrornet_common::{Claim, Name};
+use mirrornet_common::{Name, SoftwareClaim};
 use mirrornet_guard::Guard;
 use mirrornet_metrics::Exporter;
 use mirrornet_receiver::{InboxError, InboxOptions};
@@ -98,7 +98,7 @@ impl Agent {
         registry: Arc<Registry>,
         follower: Follower,
         keys: Keys,
-        claim: Claim,
+        claim: SoftwareClaim,
         guard: Arc<Guard>,
     ) -> Self {
         let name = follower.name.clone();

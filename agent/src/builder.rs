@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, path::PathBuf, sync::Arc, time::Duration};
 
-use mirrornet_common::{Claim, KeyError, Name, NameError, PublicKey, secret};
+use mirrornet_common::{KeyError, Name, NameError, PublicKey, SoftwareClaim, secret};
 use mirrornet_guard::{Check, Guard};
 use mirrornet_metrics::{Port, PortError};
 use mirrornet_registry::{Keys, Options, Registry};
@@ -29,7 +29,7 @@ pub struct AgentBuilder {
     allow_unsafe_topology: bool,
     timeout: Duration,
     pins: Vec<Result<PublicKey, KeyError>>,
-    claim: Claim,
+    claim: SoftwareClaim,
     checks: Vec<Check>,
     metrics: Option<String>,
 }
@@ -46,7 +46,7 @@ impl AgentBuilder {
             allow_unsafe_topology: false,
             timeout,
             pins: Vec::new(),
-            claim: Claim::default(),
+            claim: SoftwareClaim::default(),
             checks: Vec::new(),
             metrics: None,
         }
@@ -184,7 +184,7 @@ impl AgentBuilder {
 
     /// What an agent presents goes to the relays, and an address may go to a name server.
     fn refuse_secrets(&self) -> Result<(), ConnectError> {
-        let Claim { version, artifact, capabilities } = &self.claim;
+        let SoftwareClaim { version, artifact, capabilities } = &self.claim;
         let mut texts = version.iter().chain(artifact).chain(capabilities).chain(&self.metrics);
         if texts.any(|text| secret::is_in(text)) {
             let problem = "a secret key was given as a version, artifact, capability or address";

@@ -8,7 +8,7 @@ use std::{
     time::SystemTime,
 };
 
-use mirrornet_common::{Address, Content, DEAD_LETTERS, Original, Printable};
+use mirrornet_common::{Address, AddressExt, Content, DEAD_LETTERS, OriginalMessage, Printable};
 use mirrornet_receiver::{Inbox, InboxError, InboxOptions, Message};
 use mirrornet_sender::{LaneOptions, SendError};
 
@@ -88,7 +88,7 @@ impl DeadLetters {
 #[derive(Clone, Debug)]
 pub struct DeadLetter {
     message: Message,
-    original: Original,
+    original: OriginalMessage,
     to: Address,
 }
 
@@ -156,7 +156,7 @@ pub(crate) fn log(message: &Message, attempts: u32, reason: &str) {
 
 /// What a dead letter holds.
 pub fn copy(message: &Message, attempts: u32, reason: &str) -> Content {
-    let original = Original {
+    let original = OriginalMessage {
         id: message.id(),
         inbox: message.original().map_or(&message.to().inbox, |first| &first.inbox).clone(),
         sent_at: message.sent_at().into(),

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use mirrornet_common::{Claim, Frame, Home, Network, RelayIndex, Timestamp};
+use mirrornet_common::{Frame, Home, Network, RelayIndex, SoftwareClaim, Timestamp};
 use mirrornet_registry::{Keys, Registry};
 use mirrornet_sender::{Driver, FarSender};
 use mirrornet_transport::{LinkHandler, Links, Outage, Route};
@@ -12,7 +12,7 @@ use crate::logbook::Logbook;
 /// What an agent shows to any relay.
 pub(crate) struct Credentials {
     pub keys: Keys,
-    pub claim: Claim,
+    pub claim: SoftwareClaim,
     pub registry: Arc<Registry>,
 }
 

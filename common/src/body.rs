@@ -4,10 +4,11 @@
 use bytes::{BufMut, Bytes};
 
 use crate::{
-    Content, Format, Malformed, MessageId, Original, Payload,
+    dead_letter::OriginalMessage,
     guard::Labels,
+    payload::{Content, Format, Payload},
     protection::Permit,
-    wire::{Extension, Reader, put_address},
+    wire::{Extension, Malformed, Reader, put_address, put_message_id},
 };
 
 /// The most bytes of message headers in one record.
@@ -17,13 +18,14 @@ pub const PREFIX_LEN: usize = 4;
 /// The bytes of a record before its message headers.
 pub const RECORD_PREFIX_LEN: usize = 7;
 
+// The kinds of message header.
 const REPLY_TO: u16 = 1;
 const IN_REPLY_TO: u16 = 2;
-/// The kinds between are a payload's labels.
+/// The kinds below this one that are not listed here are a payload's labels.
 const PERMIT: u16 = 8;
 /// It must be understood, since a receiver that skipped it would take a failure for an answer.
 const ERROR: u16 = 0x8003;
-/// So must this, or another agent's message would pass for the receiver's own.
+/// It must be understood too, or another agent's message would pass for the receiver's own.
 const ORIGINAL: u16 = 0x8009;
 
 /// A body that is being filled.
@@ -31,6 +33,7 @@ const ORIGINAL: u16 = 0x8009;
 pub struct Builder(Vec<u8>);
 
 impl Builder {
+    /// Starts an empty body, with room for `content` bytes of records.
     pub fn with_capacity(content: usize) -> Self {
         let mut bytes = Vec::with_capacity(PREFIX_LEN + content);
         bytes.put_u32(0);
@@ -43,15 +46,17 @@ impl Builder {
         self.extend(&content.payload.bytes);
     }
 
-    /// Adds a stretch of a record.
+    /// Adds a piece of a record that is cut into several bodies.
     pub fn extend(&mut self, piece: &[u8]) {
         self.0.extend_from_slice(piece);
     }
 
+    /// How many bytes of records it has so far.
     pub fn content_len(&self) -> usize {
         self.0.len() - PREFIX_LEN
     }
 
+    /// Fills in the length, and gives up any spare capacity.
     pub fn finish(mut self) -> Bytes {
         let len = self.content_len() as u32;
         self.0[..PREFIX_LEN].copy_from_slice(&len.to_be_bytes());
@@ -69,7 +74,7 @@ pub fn put_record_head(out: &mut Vec<u8>, content: &Content) {
     }
     if let Some(id) = &content.in_reply_to {
         let mut value = Vec::new();
-        id.put(&mut value);
+        put_message_id(&mut value, id);
         Extension { kind: IN_REPLY_TO, value: value.into() }.put(&mut headers);
     }
     if let Some(labels) = &content.payload.labels {
@@ -135,13 +140,13 @@ fn record(format: u8, headers: &[u8], bytes: Bytes) -> Result<Content, Malformed
         let mut value = Reader(&extension.value);
         match extension.kind {
             REPLY_TO => content.reply_to = Some(value.address()?),
-            IN_REPLY_TO => content.in_reply_to = Some(MessageId::read(&mut value)?),
+            IN_REPLY_TO => content.in_reply_to = Some(value.message_id()?),
             kind if Labels::KINDS.contains(&kind) => {
                 Labels::read(&mut content.payload, kind, &mut value)?;
             }
             PERMIT => content.permit = Some(Permit::read(&mut value)?.into()),
             ERROR => content.error = true,
-            ORIGINAL => content.original = Some(Original::read(&mut value)?.into()),
+            ORIGINAL => content.original = Some(OriginalMessage::read(&mut value)?.into()),
             _ if extension.must_understand() => {
                 return Err(Malformed("it has a header that this release does not know"));
             }

@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeSet, time::SystemTime};
 
-use crate::{Malformed, Printable, Timestamp};
+use crate::{printable::Printable, time::Timestamp, wire::Malformed};
 
 /// What the topology says that an agent runs and can do.
 ///
-/// Relays hold it against what the agent presents. That is the agent's own word: a card keeps out
+/// Relays compare it with what the agent presents. That is the agent's own word: a card keeps out
 /// the wrong build, and does not keep out someone who has the agent's key and lies.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -21,21 +21,26 @@ pub struct Card {
     pub expires: Option<SystemTime>,
 }
 
-/// What an agent presents of itself when it connects.
+/// What an agent says of its own software when it connects. Relays compare it with its [`Card`].
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Claim {
+pub struct SoftwareClaim {
+    /// The version that it runs.
     pub version: Option<String>,
+    /// The digest of its build: a hash's name, a colon and hex digits.
     pub artifact: Option<String>,
+    /// What it says that it can do.
     pub capabilities: BTreeSet<String>,
 }
 
-impl Claim {
+impl SoftwareClaim {
     /// The most bytes in a version, and in an artifact's digest.
     pub const MAX_TEXT: usize = 160;
+    /// The most bytes in one capability.
     pub const MAX_CAPABILITY: usize = 64;
+    /// The most capabilities, so that the longest claim fits one small frame.
     pub const MAX_CAPABILITIES: usize = 48;
 
-    /// The same claim in its one spelling, if each part is within its limits.
+    /// Refuses a claim with a part that is over its limit, and puts the digest in lower case.
     pub fn checked(self) -> Result<Self, Malformed> {
         let fits = |text: &String, most| {
             (1..=most).contains(&text.len()) && !text.chars().any(char::is_control)

@@ -1,9 +1,12 @@
-//! Compressing a round's content once, which saves its every copy on both hops.
+//! Compresses a round's content. That is done once, and shortens every copy on both hops.
 
 use bytes::{BufMut, Bytes};
 use lz4_flex::block::{compress_into, decompress_into, get_maximum_output_size};
 
-use crate::{Malformed, body::PREFIX_LEN, wire::Reader};
+use crate::{
+    body::PREFIX_LEN,
+    wire::{Malformed, Reader},
+};
 
 /// The most that one round's content may expand to. A sender's fullest round fits it.
 pub const MAX_EXPANDED: usize = 258 << 10;
@@ -12,7 +15,7 @@ const SHORTEST: usize = 256;
 /// The body's own length, and the length that it expands to.
 const LENGTHS: usize = PREFIX_LEN + 4;
 
-/// A body that has no padding with its content compressed, if that saves an eighth of it.
+/// Compresses the content of a body that has no padding. `None` unless that saves an eighth.
 pub fn compress(body: &[u8]) -> Option<Bytes> {
     let content = body.get(PREFIX_LEN..)?;
     (SHORTEST..=MAX_EXPANDED).contains(&content.len()).then_some(())?;
@@ -24,7 +27,7 @@ pub fn compress(body: &[u8]) -> Option<Bytes> {
     (len <= body.len() - body.len() / 8).then(|| Bytes::copy_from_slice(&packed[..len]))
 }
 
-/// What the content of a compressed round stands for.
+/// Decompresses the content of a compressed round.
 pub fn expand(content: &[u8]) -> Result<Bytes, Malformed> {
     let mut reader = Reader(content);
     let len = reader.u32()? as usize;

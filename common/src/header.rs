@@ -1,13 +1,19 @@
 //! A round's header: everything about it that relays read, all of it covered by the digest.
 
-use std::ops::{Deref, Range};
+use std::{
+    ops::{Deref, Range},
+    sync::LazyLock,
+};
 
 use bytes::{BufMut, Bytes};
 
 use crate::{
-    Address, LaneId, LaneKey, Malformed, Name, NetworkId, Protection, RoundId, Timestamp,
-    protection::{SEAL, SIGNATURE},
-    wire::{Extension, Reader, put_address, put_text},
+    digest::Digest,
+    id::{LaneId, LaneKey, NetworkId, RoundId},
+    name::{Address, AddressExt, Name},
+    suite::Protection,
+    time::Timestamp,
+    wire::{Extension, Malformed, Reader, put_address, put_text},
 };
 
 const VERSION: u8 = 1;
@@ -19,24 +25,32 @@ pub const MAX_BODY: usize = 960 * 1024;
 pub const MAX_COUNT: u32 = 4096;
 /// The extension that names the first sender of a round's dead letters.
 const DEAD_LETTER: u16 = 2;
+/// The extension with the recipient's key id, the encapsulated key and the body's tag.
+pub(crate) const SEAL: u16 = 0x8100;
+/// The extension with the sender's signature. No kind is higher, so it ends the header.
+pub const SIGNATURE: u16 = 0xffff;
 
 /// A header's fields together with the exact bytes they came from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Header {
-    fields: Fields,
+    fields: HeaderFields,
     bytes: Bytes,
 }
 
 /// What a header says.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fields {
+pub struct HeaderFields {
+    /// How the round is to be stored, ordered and read.
     pub flags: Flags,
     /// How the round is protected: see [`Protection::suite`].
     pub suite: u8,
     /// Which of its sender's keys signed it. Zero in suite 0.
     pub key_id: u64,
+    /// The network that it was sent in. No other takes it.
     pub network: NetworkId,
+    /// The lane that its messages belong to, and their sender.
     pub lane: LaneKey,
+    /// Where its messages go.
     pub to: Address,
     /// The number of the first message.
     pub first: u64,
@@ -44,24 +58,33 @@ pub struct Fields {
     pub count: u32,
     /// Which of a large message's `parts` rounds this is, from 0.
     pub part: u16,
+    /// How many rounds the message was cut into. It is 1 for whole messages.
     pub parts: u16,
+    /// The length of the body, which witnesses count against quotas too.
     pub body_len: u32,
+    /// When it was sent, by its sender's clock.
     pub sent_at: Timestamp,
+    /// When relays drop it, if it has no receipt by then.
     pub expires_at: Timestamp,
     /// The message to deliver before these, if there is one that may still be on its way.
     pub after: Option<Predecessor>,
+    /// Optional fields, in rising order of their kinds.
     pub extensions: Vec<Extension>,
 }
 
 /// An earlier message from the same sender to the same address, in this lane or another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Predecessor {
+    /// The lane that it was sent on.
     pub lane: LaneId,
+    /// Its number in that lane.
     pub number: u64,
+    /// When there is no more reason to wait for it.
     pub expires_at: Timestamp,
 }
 
-/// A receiver must understand every bit of the high byte, and may ignore the low one.
+/// A round's options. A receiver must understand every bit of the high byte, and may ignore the low
+/// one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Flags(pub u16);
 
@@ -74,6 +97,7 @@ impl Flags {
     pub const COMPRESSED: Self = Self(0x0400);
     const KNOWN: u16 = Self::VOLATILE.0 | Self::STRICT.0 | Self::COMPRESSED.0;
 
+    /// Whether `flag` is set.
     pub fn has(self, flag: Self) -> bool {
         self.0 & flag.0 != 0
     }
@@ -84,7 +108,8 @@ impl Flags {
     }
 }
 
-impl Fields {
+impl HeaderFields {
+    /// The id under which relays store the round and vote on it.
     pub fn round(&self) -> RoundId {
         RoundId { first: self.lane.message(self.first), part: self.part }
     }
@@ -95,7 +120,7 @@ impl Fields {
     }
 
     /// Whether the round is from an agent to its own inbox for dead letters.
-    pub fn is_to_own_dead_letters(&self) -> bool {
+    pub(crate) fn is_to_own_dead_letters(&self) -> bool {
         self.to.agent == self.lane.sender && self.to.is_dead_letters()
     }
 
@@ -117,6 +142,7 @@ impl Fields {
             && self.extensions.iter().all(|e| !e.must_understand() || known.contains(&e.kind))
     }
 
+    /// Lays the fields out in bytes. It checks nothing, unlike [`Header::parse`].
     pub fn encode(self) -> Header {
         let mut out = Vec::with_capacity(160);
         out.put_u8(VERSION);
@@ -163,6 +189,7 @@ impl Fields {
 }
 
 impl Header {
+    /// Reads untrusted bytes, and refuses fields that are out of range or contradict each other.
     pub fn parse(bytes: Bytes) -> Result<Self, Malformed> {
         if bytes.len() > MAX_HEADER {
             return Err(Malformed("a header is longer than 1024 bytes"));
@@ -176,7 +203,7 @@ impl Header {
         let key_id = r.u64()?;
         let network = NetworkId(r.array()?);
         let id = LaneId(r.u128()?);
-        let fields = Fields {
+        let fields = HeaderFields {
             suite,
             flags,
             key_id,
@@ -207,20 +234,32 @@ impl Header {
         &self.bytes
     }
 
-    pub fn fields(&self) -> &Fields {
+    /// What it says. A `Header` also dereferences to this.
+    pub fn fields(&self) -> &HeaderFields {
         &self.fields
+    }
+
+    /// The digest of the round with this header and body, which is what a majority must agree on.
+    pub fn digest(&self, body_hash: Digest) -> Digest {
+        static CONTEXT: LazyLock<blake3::Hasher> =
+            LazyLock::new(|| blake3::Hasher::new_derive_key("mirror/1 round digest"));
+        let mut hasher = CONTEXT.clone();
+        hasher.update(&(self.bytes.len() as u16).to_be_bytes());
+        hasher.update(&self.bytes);
+        hasher.update(&body_hash.0);
+        Digest(hasher.finalize().into())
     }
 }
 
 impl Deref for Header {
-    type Target = Fields;
+    type Target = HeaderFields;
 
-    fn deref(&self) -> &Fields {
+    fn deref(&self) -> &HeaderFields {
         &self.fields
     }
 }
 
-/// The extension that [`Fields::dead_letter_of`] reads.
+/// The extension that [`HeaderFields::dead_letter_of`] reads.
 pub fn dead_letter_extension(first_sender: &Name) -> Extension {
     let mut value = Vec::new();
     put_text(&mut value, first_sender.as_str());

@@ -1,15 +1,28 @@
-//! What identifies a lane, a message and a round.
+//! What identifies a network, a lane, a message and a round.
 
 use std::fmt;
 
-use bytes::BufMut;
+use crate::name::Name;
 
-use crate::{
-    Malformed, Name,
-    wire::{Reader, put_text},
-};
+/// Keeps one network's rounds out of another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NetworkId(pub [u8; 16]);
 
-/// One running sender's messages to one address. It is random and never reused.
+impl NetworkId {
+    /// Derives the id from the name that the topology gives the network.
+    pub fn of(name: &str) -> Self {
+        let hash = blake3::derive_key("mirror/1 network id", name.as_bytes());
+        Self(std::array::from_fn(|at| hash[at]))
+    }
+}
+
+impl fmt::Display for NetworkId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&hex::encode(self.0))
+    }
+}
+
+/// Identifies one running sender's messages to one address. It is random and never reused.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LaneId(pub u128);
 
@@ -28,7 +41,9 @@ impl fmt::Debug for LaneId {
 /// A lane with its sender, so that no agent can reach into another's lane by copying its id.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LaneKey {
+    /// The id that the sender drew.
     pub id: LaneId,
+    /// The agent that sends on the lane.
     pub sender: Name,
 }
 
@@ -42,27 +57,10 @@ impl LaneKey {
 /// A message's identity, written `sender:lane:number`. A message that comes again keeps it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct MessageId {
-    #[doc(hidden)]
+    /// The lane that it was sent on.
     pub lane: LaneKey,
-    #[doc(hidden)]
+    /// Its place in that lane, counted from 0.
     pub number: u64,
-}
-
-impl MessageId {
-    /// Writes it as message headers and stored records have it.
-    #[doc(hidden)]
-    pub fn put(&self, out: &mut impl BufMut) {
-        out.put_u128(self.lane.id.0);
-        out.put_u64(self.number);
-        put_text(out, self.lane.sender.as_str());
-    }
-
-    #[doc(hidden)]
-    pub fn read(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
-        let id = LaneId(reader.u128()?);
-        let number = reader.u64()?;
-        Ok(LaneKey { id, sender: reader.name()? }.message(number))
-    }
 }
 
 impl fmt::Display for MessageId {
@@ -71,9 +69,11 @@ impl fmt::Display for MessageId {
     }
 }
 
-/// What relays vote on: a round's first message, and which part of it the round is.
+/// Identifies a round, which is what relays vote on.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RoundId {
+    /// The round's first message.
     pub first: MessageId,
+    /// Which part of that message the round carries. It is 0 for whole messages.
     pub part: u16,
 }

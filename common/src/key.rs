@@ -102,14 +102,19 @@ impl fmt::Debug for SecretKey {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum KeyError {
+    /// It is not written as a public key is.
     #[error("a public key is \"ed25519:\" and 64 hex digits, as `mirror keygen` prints it")]
     NotPublic,
+    /// A secret key was given where the public one belongs.
     #[error("this is a secret key; use the public key that `mirror keygen` printed")]
     SecretForPublic,
+    /// It is not the whole text of a key file.
     #[error("this is not a whole key file as `mirror keygen` writes it")]
     NotSecret,
+    /// A public key was given where the secret one belongs.
     #[error("this is a public key; the secret one is in the file that `mirror keygen` wrote")]
     PublicForSecret,
+    /// It is a key file from a later release.
     #[error("this key file has a format that only a newer release of mirror reads")]
     UnknownVersion,
 }

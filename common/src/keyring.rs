@@ -2,7 +2,7 @@
 
 use std::iter;
 
-use crate::{PublicKey, SecretKey};
+use crate::key::{PublicKey, SecretKey};
 
 /// The public keys that a topology lists for one agent.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +19,7 @@ impl AgentKeys {
         iter::once(&self.current).chain(&self.previous)
     }
 
+    /// Whether `key` is the current key or a previous one.
     pub fn contains(&self, key: &PublicKey) -> bool {
         self.iter().any(|listed| listed == key)
     }
@@ -33,7 +34,9 @@ impl From<PublicKey> for AgentKeys {
 /// An agent's own secret keys. It signs with the current one, and opens mail sealed to any.
 #[derive(Clone, Debug)]
 pub struct Keyring {
+    /// The newest key.
     pub current: SecretKey,
+    /// The keys that it replaced, the latest first.
     pub earlier: Vec<SecretKey>,
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::Fields;
+use crate::header::HeaderFields;
 
 const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
@@ -25,17 +25,17 @@ pub struct Limits {
     pub max_skew: Duration,
     /// The largest payload. A sender and a receiver each hold one whole in memory.
     pub max_message: u64,
-    /// Rounds that a relay holds from one sender for one address. Each costs the relay and the
+    /// Rounds that a relay stores from one sender for one address. Each costs the relay and the
     /// receiver a few hundred bytes of memory.
     pub mailbox_rounds: u64,
-    /// Declared body bytes that a relay holds from one sender for one address. Witnesses count
+    /// Declared body bytes that a relay stores from one sender for one address. Witnesses count
     /// them too, so that every relay fills at the same point.
     pub mailbox_bytes: u64,
-    /// Rounds that a relay holds in all.
+    /// Rounds that a relay stores in all.
     pub relay_rounds: u64,
-    /// Bytes of headers and bodies that a relay holds on disk in all.
+    /// Bytes of headers and bodies that a relay stores on disk in all.
     pub relay_bytes: u64,
-    /// Bytes of volatile rounds that a relay holds in memory in all.
+    /// Bytes of volatile rounds that a relay stores in memory in all.
     pub volatile_bytes: u64,
     /// Messages a second that a relay takes from one agent, with bursts of one second's worth.
     pub rate: u64,
@@ -51,20 +51,17 @@ impl Limits {
 
     /// How far past `mailbox_rounds` a sender's mailboxes to one agent may go together, so that a
     /// full one does not close the others.
-    #[doc(hidden)]
     pub fn spare_rounds(&self) -> u64 {
         self.relay_rounds / SPARE_PARTS
     }
 
-    /// The same for `mailbox_bytes`.
-    #[doc(hidden)]
+    /// How far past `mailbox_bytes` they may go together, for the same reason.
     pub fn spare_bytes(&self) -> u64 {
         self.relay_bytes / SPARE_PARTS
     }
 
-    /// The most rounds that an honest relay holds from this round's sender for its address.
-    #[doc(hidden)]
-    pub fn most_rounds_like(&self, round: &Fields) -> u64 {
+    /// The most rounds that an honest relay stores from this round's sender for its address.
+    pub fn most_rounds_like(&self, round: &HeaderFields) -> u64 {
         let dead_letters = self.mailbox_rounds + self.spare_rounds();
         self.mailbox_rounds + if round.is_to_own_dead_letters() { dead_letters } else { 0 }
     }

@@ -2,6 +2,8 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
+use crate::{digest::Digest, secret};
+
 /// The name of an agent, a relay or an inbox: 1 to 64 ASCII letters, digits, `_`, `-` or `.`,
 /// starting with a letter or a digit. Such a name is inert in a path, a log and a shell.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -26,7 +28,7 @@ impl FromStr for Name {
         if starts_well && text.len() <= Self::MAX_LEN && text.bytes().all(allowed) {
             return Ok(Self(text.into()));
         }
-        Err(NameError(crate::secret::excerpt(text)))
+        Err(NameError(secret::excerpt(text)))
     }
 }
 
@@ -80,24 +82,31 @@ pub struct Address {
     pub inbox: Option<Name>,
 }
 
-impl Address {
+/// What MIRROR's own crates need of an [`Address`], and users do not.
+pub trait AddressExt {
     /// Where `agent` keeps its dead letters.
-    #[doc(hidden)]
-    pub fn dead_letters(agent: Name) -> Self {
+    fn dead_letters(agent: Name) -> Self;
+
+    /// Whether it is some agent's inbox for dead letters.
+    fn is_dead_letters(&self) -> bool;
+
+    /// A file name that no other address has, even where file names ignore letter case.
+    fn file_name(&self) -> String;
+}
+
+impl AddressExt for Address {
+    fn dead_letters(agent: Name) -> Self {
         Self { agent, inbox: Some(Name(DEAD_LETTERS.into())) }
     }
 
-    #[doc(hidden)]
-    pub fn is_dead_letters(&self) -> bool {
+    fn is_dead_letters(&self) -> bool {
         self.inbox.as_ref().is_some_and(|inbox| *inbox == DEAD_LETTERS)
     }
 
-    /// A file name that no other address has, even where file names ignore letter case.
-    #[doc(hidden)]
-    pub fn file_name(&self) -> String {
+    fn file_name(&self) -> String {
         let text = self.to_string();
         let plain = text.to_ascii_lowercase().replace('/', "@");
-        format!("{plain}-{:.16}", crate::Digest::of(text.as_bytes()))
+        format!("{plain}-{:.16}", Digest::of(text.as_bytes()))
     }
 }
 

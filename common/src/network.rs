@@ -2,31 +2,23 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fmt,
     sync::Arc,
 };
 
 use crate::{
-    AgentKeys, Cloak, Homes, Limits, Name, PreviousSet, Protection, PublicKey, Quorum, RelaySet,
-    guard::Policy, sets::numbered_voter,
+    cloak::Cloak,
+    guard::Policy,
+    homes::Homes,
+    id::NetworkId,
+    key::PublicKey,
+    keyring::AgentKeys,
+    limits::Limits,
+    name::Name,
+    quorum::{Quorum, RelaySet},
+    sets::{PreviousSet, RouteSets},
+    suite::Protection,
+    time::Timestamp,
 };
-
-/// Keeps one network's rounds out of another. It is derived from the network's name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct NetworkId(pub [u8; 16]);
-
-impl NetworkId {
-    pub fn of(name: &str) -> Self {
-        let hash = blake3::derive_key("mirror/1 network id", name.as_bytes());
-        Self(std::array::from_fn(|at| hash[at]))
-    }
-}
-
-impl fmt::Display for NetworkId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&hex::encode(self.0))
-    }
-}
 
 /// The part of a topology that the state machines act on. Nothing in a frame can change it.
 #[derive(Clone, Debug)]
@@ -59,7 +51,7 @@ impl Network {
     /// no topology file. `None` if `k` is even or too large, or an agent's name is not valid.
     pub fn numbered(name: &str, k: usize, agents: &[&str]) -> Option<Self> {
         let quorum = Quorum::of(k)?;
-        let (relays, relay_keys) = (1..=k).map(numbered_voter).unzip();
+        let (relays, relay_keys) = (1..=k).map(numbered_relay).unzip();
         Some(Self {
             id: NetworkId::of(name),
             relays,
@@ -78,8 +70,41 @@ impl Network {
         })
     }
 
-    /// The names of a set of relays.
+    /// A network like this one whose sets are the relays with these numbers, named as
+    /// [`numbered`](Self::numbered) names them. `None` unless each list makes a route set.
+    pub fn with_sets(
+        &self,
+        current: &[usize],
+        previous: Option<(&[usize], Timestamp)>,
+    ) -> Option<Self> {
+        let earlier = previous.iter().flat_map(|(numbers, _)| *numbers);
+        let numbers: Vec<_> =
+            current.iter().chain(earlier.filter(|number| !current.contains(number))).collect();
+        let set = |members: &[usize]| {
+            let places = 0..numbers.len().min(RelaySet::CAPACITY);
+            Quorum::new(places.filter(|&at| members.contains(numbers[at])).collect())
+        };
+        let previous = match previous {
+            Some((members, until)) => Some(PreviousSet { quorum: set(members)?, until }),
+            None => None,
+        };
+        let (relays, relay_keys) = numbers.iter().map(|&&number| numbered_relay(number)).unzip();
+        Some(Self { relays, relay_keys, quorum: set(current)?, previous, ..self.clone() })
+    }
+
+    /// The current route set and any previous one, whether or not its deadline has come.
+    pub fn sets(&self) -> RouteSets {
+        RouteSets::new(self.quorum, self.previous)
+    }
+
+    /// The names of some of its relays.
     pub fn names(&self, relays: RelaySet) -> Vec<Name> {
         relays.iter().map(|relay| self.relays[relay].clone()).collect()
     }
+}
+
+/// The relay `rN`, with a key that only tells it from the others.
+fn numbered_relay(number: usize) -> (Name, PublicKey) {
+    let name = format!("r{number}");
+    (name.parse().expect("it is a valid name"), PublicKey(blake3::hash(name.as_bytes()).into()))
 }

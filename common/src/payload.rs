@@ -4,7 +4,10 @@ use std::{fmt, sync::Arc};
 
 use bytes::Bytes;
 
-use crate::{Address, MessageId, Original, guard::Labels, json, protection::Permit};
+use crate::{
+    dead_letter::OriginalMessage, guard::Labels, id::MessageId, json, name::Address,
+    protection::Permit,
+};
 
 /// What a payload is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,14 +41,6 @@ pub struct Payload {
     pub(crate) labels: Option<Arc<Labels>>,
 }
 
-impl Payload {
-    /// Gives it memory of its own, so that keeping it does not keep its whole round.
-    #[doc(hidden)]
-    pub fn unshare(&mut self) {
-        self.bytes = Bytes::copy_from_slice(&self.bytes);
-    }
-}
-
 impl PartialEq for Payload {
     fn eq(&self, other: &Self) -> bool {
         self.format == other.format && self.bytes == other.bytes
@@ -74,10 +69,12 @@ impl Payload {
         Ok(Self { format: Format::Json, bytes: json::canonicalize(text)?.into(), labels: None })
     }
 
+    /// Whether it is bytes, text or JSON.
     pub fn format(&self) -> Format {
         self.format
     }
 
+    /// The payload as it travels. JSON is in canonical form.
     pub fn bytes(&self) -> &Bytes {
         &self.bytes
     }
@@ -125,12 +122,22 @@ impl From<&str> for Payload {
     }
 }
 
+/// Gives a payload memory of its own, so that keeping it does not keep its whole round.
+pub fn unshare_payload(payload: &mut Payload) {
+    payload.bytes = Bytes::copy_from_slice(&payload.bytes);
+}
+
 /// Input that is not of the format it was declared to be.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum PayloadError {
+    /// Text or JSON is not UTF-8.
     #[error("text and JSON must be UTF-8, and the byte at offset {offset} is not")]
-    NotUtf8 { offset: usize },
+    NotUtf8 {
+        /// How many bytes are valid before the first that is not.
+        offset: usize,
+    },
+    /// JSON is not valid, or has no canonical form.
     #[error(transparent)]
     Json(#[from] json::JsonError),
 }
@@ -138,15 +145,18 @@ pub enum PayloadError {
 /// A payload with its message headers: all that a round's body says about one message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Content {
+    /// What the application sent.
     pub payload: Payload,
+    /// Where a reply goes, if this is a request.
     pub reply_to: Option<Address>,
+    /// The request that this answers, if it is a reply.
     pub in_reply_to: Option<MessageId>,
     /// Whether the payload says why a request failed, rather than answering it.
     pub error: bool,
     /// What a reply to this request must show a relay.
     pub permit: Option<Box<Permit>>,
     /// The message that this is a copy of, if it is or was a dead letter.
-    pub original: Option<Box<Original>>,
+    pub original: Option<Box<OriginalMessage>>,
 }
 
 impl From<Payload> for Content {

@@ -8,15 +8,17 @@ pub const MAX_RELAYS: usize = 31;
 /// A relay's place in [`Network::relays`](crate::Network::relays).
 pub type RelayIndex = usize;
 
-/// A set of relays. Being a set, it cannot count one relay twice.
+/// Any selection of relays, as a bit set of their indexes. It cannot count one relay twice.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct RelaySet(u64);
 
 impl RelaySet {
+    /// No relay at all.
     pub const EMPTY: Self = Self(0);
     /// One more than the highest index. Two route sets fit.
     pub const CAPACITY: usize = u64::BITS as usize;
 
+    /// The set with this one relay.
     pub fn only(relay: RelayIndex) -> Self {
         Self(1 << relay)
     }
@@ -35,14 +37,17 @@ impl RelaySet {
         present
     }
 
+    /// Whether `relay` is a member.
     pub fn contains(self, relay: RelayIndex) -> bool {
         self.0 & (1 << relay) != 0
     }
 
+    /// How many members it has.
     pub fn len(self) -> usize {
         self.0.count_ones() as usize
     }
 
+    /// Whether it has no member.
     pub fn is_empty(self) -> bool {
         self.0 == 0
     }
@@ -88,7 +93,7 @@ impl Sub for RelaySet {
     }
 }
 
-/// A route set: the k = 2t+1 relays that vote.
+/// The k = 2t+1 relays of one route set, and the arithmetic of their vote.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Quorum {
     members: RelaySet,
@@ -105,10 +110,12 @@ impl Quorum {
         (k <= MAX_RELAYS).then(|| (0..k).collect()).and_then(Self::new)
     }
 
+    /// The relays that vote.
     pub fn members(self) -> RelaySet {
         self.members
     }
 
+    /// How many relays vote.
     pub fn k(self) -> usize {
         self.members.len()
     }

@@ -4,16 +4,24 @@ use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
 
-use crate::{Address, LaneKey, Malformed, header::MAX_COUNT};
+use crate::{
+    header::MAX_COUNT,
+    id::LaneKey,
+    name::Address,
+    wire::{Malformed, clip},
+};
 
 /// The receiver's last word on some messages. Repeating it changes nothing, and it says nothing
 /// about any message outside its range.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Receipt {
+    /// The lane that the messages came on.
     pub lane: LaneKey,
+    /// The address that they were sent to.
     pub to: Address,
-    /// At most [`MAX_COUNT`] numbers.
+    /// The messages' numbers, of which there are at most [`MAX_COUNT`].
     pub numbers: Range<u64>,
+    /// What became of every one of them.
     pub verdict: Verdict,
     /// The receiver's proof, in a suite that has one. Relays pass it on unread.
     pub authenticator: Bytes,
@@ -41,15 +49,18 @@ impl Receipt {
 /// What became of a message.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
+    /// The application acknowledged it.
     Accepted,
-    /// With a reason of at most 255 bytes.
+    /// The receiver will never take it, for a reason of at most 255 bytes.
     Rejected(Arc<str>),
+    /// Its time ran out before it was acknowledged.
     Expired,
 }
 
 impl Verdict {
+    /// A rejection, with its reason clipped to fit a receipt.
     pub fn rejected(reason: &str) -> Self {
-        Self::Rejected(crate::wire::clip(reason).into())
+        Self::Rejected(clip(reason).into())
     }
 
     /// The status and reason that stand for this verdict on the wire and on disk.
@@ -61,6 +72,7 @@ impl Verdict {
         }
     }
 
+    /// Reads what [`to_parts`](Self::to_parts) gives.
     pub fn from_parts(status: u8, reason: &str) -> Result<Self, Malformed> {
         match (status, reason.len()) {
             (1, 0) => Ok(Self::Accepted),

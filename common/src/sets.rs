@@ -3,12 +3,20 @@
 //! Each set has at most t liars, but the two together may have more: a majority is therefore
 //! always a majority of one set, and nothing here ever counts their union.
 
-use crate::{Name, Network, PublicKey, Quorum, RelayIndex, RelaySet, Timestamp};
+use crate::{
+    key::PublicKey,
+    name::Name,
+    network::Network,
+    quorum::{Quorum, RelayIndex, RelaySet},
+    time::Timestamp,
+};
 
 /// The route set that a rotation replaced. It counts until its deadline.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PreviousSet {
+    /// The relays that voted before the rotation.
     pub quorum: Quorum,
+    /// When their votes stop counting.
     pub until: Timestamp,
 }
 
@@ -20,6 +28,10 @@ pub struct RouteSets {
 }
 
 impl RouteSets {
+    pub(crate) fn new(current: Quorum, previous: Option<PreviousSet>) -> Self {
+        Self { current, previous }
+    }
+
     /// These sets without a previous one whose deadline has come. Whoever keeps the result is
     /// safe from a clock that steps back.
     #[must_use]
@@ -27,6 +39,7 @@ impl RouteSets {
         Self { previous: self.previous.filter(|previous| now < previous.until), ..self }
     }
 
+    /// The previous set, unless [`at`](Self::at) has dropped it.
     pub fn previous(self) -> Option<Quorum> {
         self.previous.map(|previous| previous.quorum)
     }
@@ -54,10 +67,6 @@ impl From<Quorum> for RouteSets {
 }
 
 impl Network {
-    pub fn sets(&self) -> RouteSets {
-        RouteSets { current: self.quorum, previous: self.previous }
-    }
-
     /// Who has an index. A relay with another key is another voter, whatever it is called.
     pub fn voter(&self, relay: RelayIndex) -> (&Name, PublicKey) {
         (&self.relays[relay], self.relay_keys[relay])
@@ -97,34 +106,6 @@ impl Network {
         let previous = self.previous.map(|set| PreviousSet { quorum: seated(set.quorum), ..set });
         Self { relays, relay_keys, quorum: seated(self.quorum), previous, ..self.clone() }
     }
-
-    /// A network like this one whose sets are the relays with these numbers, named as
-    /// [`numbered`](Self::numbered) names them. `None` unless each list makes a route set.
-    pub fn with_sets(
-        &self,
-        current: &[usize],
-        previous: Option<(&[usize], Timestamp)>,
-    ) -> Option<Self> {
-        let earlier = previous.iter().flat_map(|(numbers, _)| *numbers);
-        let numbers: Vec<_> =
-            current.iter().chain(earlier.filter(|number| !current.contains(number))).collect();
-        let set = |members: &[usize]| {
-            let places = 0..numbers.len().min(RelaySet::CAPACITY);
-            Quorum::new(places.filter(|&at| members.contains(numbers[at])).collect())
-        };
-        let previous = match previous {
-            Some((members, until)) => Some(PreviousSet { quorum: set(members)?, until }),
-            None => None,
-        };
-        let (relays, relay_keys) = numbers.iter().map(|&&number| numbered_voter(number)).unzip();
-        Some(Self { relays, relay_keys, quorum: set(current)?, previous, ..self.clone() })
-    }
-}
-
-/// The relay `rN`, with a key that only tells it from the others.
-pub(crate) fn numbered_voter(number: usize) -> (Name, PublicKey) {
-    let name = format!("r{number}");
-    (name.parse().expect("it is a valid name"), PublicKey(blake3::hash(name.as_bytes()).into()))
 }
 
 #[cfg(test)]

@@ -53,6 +53,8 @@ impl fmt::Display for Timestamp {
 /// Both clocks, read together.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Now {
+    /// The wall clock, for freshness and expiry.
     pub wall: Timestamp,
+    /// The steady clock, for timers.
     pub tick: Tick,
 }

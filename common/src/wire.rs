@@ -2,7 +2,10 @@
 
 use bytes::{BufMut, Bytes};
 
-use crate::{Address, Name};
+use crate::{
+    id::{LaneId, LaneKey, MessageId},
+    name::{Address, Name},
+};
 
 /// Bytes that do not follow the format. The text says which rule they broke.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -13,46 +16,62 @@ pub struct Malformed(pub &'static str);
 pub struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
+    /// Takes the next `len` bytes.
     pub fn take(&mut self, len: usize) -> Result<&'a [u8], Malformed> {
         self.0.split_off(..len).ok_or(Malformed("it ends in the middle of a field"))
     }
 
+    /// Takes the next `N` bytes, by value.
     pub fn array<const N: usize>(&mut self) -> Result<[u8; N], Malformed> {
         Ok(self.take(N)?.try_into().expect("N bytes were taken"))
     }
 
+    /// Reads one byte.
     pub fn u8(&mut self) -> Result<u8, Malformed> {
         self.array().map(u8::from_be_bytes)
     }
 
+    /// Reads an integer of two bytes.
     pub fn u16(&mut self) -> Result<u16, Malformed> {
         self.array().map(u16::from_be_bytes)
     }
 
+    /// Reads an integer of four bytes.
     pub fn u32(&mut self) -> Result<u32, Malformed> {
         self.array().map(u32::from_be_bytes)
     }
 
+    /// Reads an integer of eight bytes.
     pub fn u64(&mut self) -> Result<u64, Malformed> {
         self.array().map(u64::from_be_bytes)
     }
 
+    /// Reads an integer of sixteen bytes.
     pub fn u128(&mut self) -> Result<u128, Malformed> {
         self.array().map(u128::from_be_bytes)
     }
 
-    /// UTF-8 behind a one-byte length.
+    /// Reads UTF-8 behind a one-byte length.
     pub fn text(&mut self) -> Result<&'a str, Malformed> {
         let len = self.u8()?;
         str::from_utf8(self.take(len.into())?).map_err(|_| Malformed("text is not UTF-8"))
     }
 
+    /// Reads text that must be a valid name.
     pub fn name(&mut self) -> Result<Name, Malformed> {
         name(self.text()?)
     }
 
+    /// Reads what [`put_address`] writes.
     pub fn address(&mut self) -> Result<Address, Malformed> {
         Ok(Address { agent: self.name()?, inbox: inbox(self.text()?)? })
+    }
+
+    /// Reads what [`put_message_id`] writes.
+    pub fn message_id(&mut self) -> Result<MessageId, Malformed> {
+        let id = LaneId(self.u128()?);
+        let number = self.u64()?;
+        Ok(MessageId { lane: LaneKey { id, sender: self.name()? }, number })
     }
 
     /// Reads extensions up to the end.
@@ -69,6 +88,7 @@ impl<'a> Reader<'a> {
         Ok(extensions)
     }
 
+    /// Fails if any byte is left over.
     pub fn finish(self) -> Result<(), Malformed> {
         if self.0.is_empty() { Ok(()) } else { Err(Malformed("bytes follow its last field")) }
     }
@@ -105,21 +125,31 @@ pub fn put_text(out: &mut impl BufMut, text: &str) {
     out.put_slice(text.as_bytes());
 }
 
+/// Writes the agent's name and then the inbox's, which is empty for the default inbox.
 pub fn put_address(out: &mut impl BufMut, address: &Address) {
     put_text(out, address.agent.as_str());
     put_text(out, inbox_text(&address.inbox));
 }
 
+/// Writes an id as message headers and stored records have it: the lane, the number and the sender.
+pub fn put_message_id(out: &mut impl BufMut, id: &MessageId) {
+    out.put_u128(id.lane.id.0);
+    out.put_u64(id.number);
+    put_text(out, id.lane.sender.as_str());
+}
+
 /// A typed field that a later release can add to a round's header or to a message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Extension {
+    /// What the value means. The high bit is set if a receiver must understand it.
     pub kind: u16,
+    /// At most 65,535 bytes, in the layout of its kind.
     pub value: Bytes,
 }
 
 impl Extension {
     /// Whether a receiver that does not know this kind must reject what carries it.
-    pub fn must_understand(&self) -> bool {
+    pub(crate) fn must_understand(&self) -> bool {
         self.kind & 0x8000 != 0
     }
 

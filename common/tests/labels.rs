@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use golden::golden;
 use mirrornet_common::{
-    Content, Fields, Header, Network, Payload, SecretKey, Timestamp, body,
+    Content, Header, HeaderFields, Network, Payload, SecretKey, Timestamp, body,
     guard::{Context, Policy, Rules, Tier},
-    protection::{Identity, Permit},
+    protection::{Permit, SigningIdentity},
 };
 
 const UNTIL: Timestamp = Timestamp(1_800_000_030_000);
@@ -20,7 +20,8 @@ fn permit() -> (Network, Permit) {
     std::sync::Arc::make_mut(&mut network.keys).insert("bob".parse().unwrap(), key.public().into());
     let from = "alice".parse().unwrap();
     let to = "bob/jobs".parse().unwrap();
-    let permit = Identity::new(&key.into(), [0; 32]).permit(&network, &from, &to, UNTIL);
+    let permit =
+        Permit::new(&SigningIdentity::new(&key.into(), [0; 32]), &network, &from, &to, UNTIL);
     (network, permit)
 }
 
@@ -52,15 +53,16 @@ fn a_record_with_every_label_is_as_documented() {
 fn a_permit_covers_one_sender_address_and_network_until_its_time() {
     let (network, permit) = permit();
     let plain = Header::parse(golden("header")).unwrap().fields().clone();
-    let reply = || Fields { first: 0, extensions: vec![permit.shown()], ..plain.clone() };
+    let reply =
+        || HeaderFields { first: 0, extensions: vec![permit.round_extension()], ..plain.clone() };
     let last = UNTIL + network.limits.max_skew;
-    assert_eq!(permit.shown().kind, 1);
+    assert_eq!(permit.round_extension().kind, 1);
     assert!(Permit::covers(&network, &reply(), last));
     assert!(!Permit::covers(&network, &reply(), last + Duration::from_millis(1)));
     let other = Network { id: mirrornet_common::NetworkId::of("other"), ..network.clone() };
     assert!(!Permit::covers(&other, &reply(), UNTIL));
 
-    let changes: [fn(&mut Fields); 6] = [
+    let changes: [fn(&mut HeaderFields); 6] = [
         |round| round.extensions.clear(),
         |round| round.lane.sender = "carol".parse().unwrap(),
         |round| round.to.inbox = None,

@@ -7,7 +7,10 @@ use mirrornet_common::{
     Digest, Header, Network,
     Protection::{self, *},
     PublicKey, Receipt, SecretKey, Verdict,
-    protection::{Flaw, Identity, LaneSeal, Openers, is_usable},
+    protection::{
+        LaneSeal, ProtectionError, RoundChecker, SigningIdentity, check_receipt, is_usable,
+        protect_receipt,
+    },
 };
 
 use self::golden::golden;
@@ -19,7 +22,7 @@ const BOB: u8 = 2;
 fn a_signed_round_is_its_vector() {
     let fields = Header::parse(golden("header")).unwrap().fields().clone();
     let vote =
-        agent(ALICE).protect(&network(Signed), &mut LaneSeal::default(), fields, golden("body"));
+        LaneSeal::default().protect(&mut agent(ALICE), &network(Signed), fields, golden("body"));
     assert_eq!(vote.unwrap().header.bytes(), &golden("signed-header"));
     assert_eq!(open(Signed, golden("signed-header"), golden("body")), Some(golden("body")));
 }
@@ -49,13 +52,18 @@ fn a_lane_takes_a_new_context_when_its_recipient_has_a_new_key() {
         std::sync::Arc::make_mut(&mut network.keys)
             .insert(fields.to.agent.clone(), key(bob).public().into());
         fields.first += 1;
-        let vote = alice.protect(&network, &mut seal, fields.clone(), golden("body")).unwrap();
+        let vote = seal.protect(&mut alice, &network, fields.clone(), golden("body")).unwrap();
         let check = |holder| {
-            Openers::default().check(&network, Some(&agent(holder)), &vote.header, vote.body_hash)
+            RoundChecker::default().check(
+                &network,
+                Some(&agent(holder)),
+                &vote.header,
+                vote.body_hash,
+            )
         };
         let body = vote.body.attached().unwrap().clone();
         assert_eq!(check(bob).unwrap().unwrap().open(body), Ok(golden("body")));
-        assert_eq!(check(BOB + 3 - bob).unwrap_err(), Flaw::MissingKey);
+        assert_eq!(check(BOB + 3 - bob).unwrap_err(), ProtectionError::MissingKey);
     }
 }
 
@@ -65,9 +73,9 @@ fn a_body_that_nothing_shares_is_sealed_and_opened_where_it_lies() {
     let fields = Header::parse(golden("header")).unwrap().fields().clone();
     let body = Bytes::from(vec![7; 1000]);
     let place = body.as_ptr();
-    let vote = agent(ALICE).protect(&network, &mut LaneSeal::default(), fields, body).unwrap();
+    let vote = LaneSeal::default().protect(&mut agent(ALICE), &network, fields, body).unwrap();
     let opener =
-        Openers::default().check(&network, Some(&agent(BOB)), &vote.header, vote.body_hash);
+        RoundChecker::default().check(&network, Some(&agent(BOB)), &vote.header, vote.body_hash);
     let sealed = vote.body.attached().unwrap().clone();
     drop(vote);
     let opened = opener.unwrap().unwrap().open(sealed).unwrap();
@@ -80,18 +88,22 @@ fn receipts_are_their_vectors_and_no_bit_of_a_proof_can_be_changed() {
     let no = Verdict::rejected("no");
     let plain = Receipt::covering(&header.lane, &header.to, 7..9, &no).next().unwrap();
     let signed = Receipt { authenticator: golden("signed-authenticator"), ..plain.clone() };
-    assert_eq!(agent(BOB).endorse(&network(Signed), plain.clone()), Some(signed.clone()));
+    assert_eq!(
+        protect_receipt(&mut agent(BOB), &network(Signed), plain.clone()),
+        Some(signed.clone())
+    );
     let verdict = Verdict::rejected(&hex::encode(golden("sealed-reason")));
     let sealed = Receipt { verdict, authenticator: golden("sealed-authenticator"), ..plain };
 
     let alice = agent(ALICE);
     for (network, receipt) in [(network(Signed), signed), (network(Sealed), sealed)] {
-        assert_eq!(alice.verdict(&network, &receipt), Ok(no.clone()));
+        assert_eq!(check_receipt(&alice, &network, &receipt), Ok(no.clone()));
         let whole = &receipt.authenticator;
         for authenticator in flips(whole.clone()).chain((0..whole.len()).map(|n| whole.slice(..n)))
         {
             assert!(
-                alice.verdict(&network, &Receipt { authenticator, ..receipt.clone() }).is_err()
+                check_receipt(&alice, &network, &Receipt { authenticator, ..receipt.clone() })
+                    .is_err()
             );
         }
     }
@@ -108,8 +120,8 @@ fn key(byte: u8) -> SecretKey {
     SecretKey::from_seed([byte; 32])
 }
 
-fn agent(byte: u8) -> Identity {
-    Identity::new(&key(byte).into(), [0; 32])
+fn agent(byte: u8) -> SigningIdentity {
+    SigningIdentity::new(&key(byte).into(), [0; 32])
 }
 
 fn network(protection: Protection) -> Network {
@@ -126,7 +138,7 @@ fn network(protection: Protection) -> Network {
 fn open(mode: Protection, header: Bytes, body: Bytes) -> Option<Bytes> {
     let header = Header::parse(header).ok()?;
     let hash = Digest::of(&body);
-    match Openers::default().check(&network(mode), Some(&agent(BOB)), &header, hash).ok()? {
+    match RoundChecker::default().check(&network(mode), Some(&agent(BOB)), &header, hash).ok()? {
         Some(opener) => opener.open(body).ok(),
         None => Some(body),
     }

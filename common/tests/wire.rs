@@ -6,8 +6,9 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Body, Content, Digest, Fields, Flags, Frame, Header, LaneId, LaneKey, Malformed, NetworkId,
-    Payload, Predecessor, Receipt, Timestamp, Verdict, Vote, body, compress,
+    Body, Content, Digest, Flags, Frame, Header, HeaderFields, LaneId, LaneKey, Malformed,
+    NetworkId, Payload, Predecessor, Receipt, Timestamp, Verdict, Vote, body, compress,
+    digest_of_parts,
     frame::{Code, DecodeError, Hello, LENGTH_LEN, MAX_FRAME, Reason, Standing, frame_len},
     header::{MAX_BODY, MAX_COUNT, MAX_HEADER},
     wire::Extension,
@@ -18,8 +19,8 @@ use self::golden::golden;
 const LANE: LaneId = LaneId(0x1011_1213_1415_1617_1819_1a1b_1c1d_1e1f);
 const SENT: u64 = 1_800_000_000_000;
 
-fn fields() -> Fields {
-    Fields {
+fn fields() -> HeaderFields {
+    HeaderFields {
         flags: Flags::STRICT,
         suite: 0,
         key_id: 0,
@@ -55,7 +56,7 @@ fn hello() -> Hello {
 }
 
 fn receipt() -> Receipt {
-    let Fields { lane, to, .. } = fields();
+    let HeaderFields { lane, to, .. } = fields();
     Receipt {
         lane,
         to,
@@ -97,7 +98,7 @@ fn reread(frame: &Frame) -> Result<Frame, DecodeError> {
     decode(&frame.encode().to_vec())
 }
 
-fn reparse(fields: Fields) -> Result<Header, Malformed> {
+fn reparse(fields: HeaderFields) -> Result<Header, Malformed> {
     Header::parse(fields.encode().bytes().clone())
 }
 
@@ -129,7 +130,7 @@ fn bodies_are_as_documented() {
     };
     let error = Content { payload: "no".into(), reply_to: None, error: true, ..reply.clone() };
     let plain = Payload::from("hello").into();
-    let original = mirrornet_common::Original {
+    let original = mirrornet_common::OriginalMessage {
         id: fields().lane.message(7),
         inbox: "jobs".parse().ok(),
         sent_at: Timestamp(256),
@@ -155,8 +156,8 @@ fn bodies_are_as_documented() {
 fn digests_are_as_documented() {
     let body_hash = Digest::of(&golden("body"));
     assert_eq!(golden("body-hash"), body_hash.0[..]);
-    assert_eq!(golden("digest"), Digest::of_round(&fields().encode(), body_hash).0[..]);
-    assert_eq!(golden("parts-digest"), Digest::of_parts([Digest([1; 32]), Digest([2; 32])]).0[..]);
+    assert_eq!(golden("digest"), fields().encode().digest(body_hash).0[..]);
+    assert_eq!(golden("parts-digest"), digest_of_parts([Digest([1; 32]), Digest([2; 32])]).0[..]);
 }
 
 #[test]
@@ -217,13 +218,15 @@ fn padding_is_hashed_and_otherwise_ignored() {
 #[test]
 fn the_largest_round_fits_a_frame_and_nothing_longer_is_read() {
     let room = MAX_HEADER - golden("header").len() - 4;
-    let largest = Fields { extensions: vec![extension(1, room)], ..fields() };
+    let largest = HeaderFields { extensions: vec![extension(1, room)], ..fields() };
     let frame = Frame::Put(Vote::carrying(largest, vec![0; MAX_BODY].into()));
     let bytes = frame.encode().to_vec();
     assert_eq!(frame_len(*bytes.first_chunk().unwrap()), Ok(bytes.len() - LENGTH_LEN));
     assert!(decode(&bytes) == Ok(frame));
 
-    assert!(reparse(Fields { extensions: vec![extension(1, room + 1)], ..fields() }).is_err());
+    assert!(
+        reparse(HeaderFields { extensions: vec![extension(1, room + 1)], ..fields() }).is_err()
+    );
     assert_eq!((MAX_BODY, MAX_FRAME), (983_040, 987_136));
     for len in [0, MAX_FRAME as u32 + 1, u32::MAX] {
         assert!(frame_len(len.to_be_bytes()).is_err());
@@ -234,17 +237,17 @@ fn the_largest_round_fits_a_frame_and_nothing_longer_is_read() {
 fn a_header_that_breaks_a_rule_is_refused() {
     let after = |lane, number| Some(Predecessor { lane, number, expires_at: Timestamp(1) });
     for bad in [
-        Fields { count: 0, ..fields() },
-        Fields { count: MAX_COUNT + 1, ..fields() },
-        Fields { first: 1 << 63, ..fields() },
-        Fields { parts: 0, ..fields() },
-        Fields { part: 2, parts: 2, ..fields() },
-        Fields { count: 2, parts: 2, ..fields() },
-        Fields { body_len: MAX_BODY as u32 + 1, ..fields() },
-        Fields { after: after(LANE, 7), ..fields() },
-        Fields { after: after(LaneId(1), 1 << 63), ..fields() },
-        Fields { extensions: vec![extension(2, 0), extension(1, 0)], ..fields() },
-        Fields { extensions: vec![extension(1, 0), extension(1, 0)], ..fields() },
+        HeaderFields { count: 0, ..fields() },
+        HeaderFields { count: MAX_COUNT + 1, ..fields() },
+        HeaderFields { first: 1 << 63, ..fields() },
+        HeaderFields { parts: 0, ..fields() },
+        HeaderFields { part: 2, parts: 2, ..fields() },
+        HeaderFields { count: 2, parts: 2, ..fields() },
+        HeaderFields { body_len: MAX_BODY as u32 + 1, ..fields() },
+        HeaderFields { after: after(LANE, 7), ..fields() },
+        HeaderFields { after: after(LaneId(1), 1 << 63), ..fields() },
+        HeaderFields { extensions: vec![extension(2, 0), extension(1, 0)], ..fields() },
+        HeaderFields { extensions: vec![extension(1, 0), extension(1, 0)], ..fields() },
     ] {
         assert!(reparse(bad.clone()).is_err(), "{bad:?}");
     }
@@ -292,16 +295,19 @@ fn another_version_is_recognised_whatever_follows_it() {
 
 #[test]
 fn what_a_later_release_adds_to_a_header_is_carried_hashed_and_judged_by_its_bit() {
-    let digest = |header: &Header| Digest::of_round(header, Digest([0; 32]));
+    let digest = |header: &Header| header.digest(Digest([0; 32]));
     let flag = |bits| Flags::STRICT.with(Flags(bits), true);
     for (understood, later) in [
-        (true, Fields { flags: flag(0x00ff), ..fields() }),
-        (true, Fields { flags: flag(0x0400), ..fields() }),
-        (false, Fields { flags: flag(0x0800), ..fields() }),
-        (false, Fields { flags: flag(0x8000), ..fields() }),
-        (false, Fields { suite: 3, key_id: 9, ..fields() }),
-        (true, Fields { extensions: vec![extension(0x7fff, 3)], ..fields() }),
-        (false, Fields { extensions: vec![extension(1, 0), extension(0x8000, 3)], ..fields() }),
+        (true, HeaderFields { flags: flag(0x00ff), ..fields() }),
+        (true, HeaderFields { flags: flag(0x0400), ..fields() }),
+        (false, HeaderFields { flags: flag(0x0800), ..fields() }),
+        (false, HeaderFields { flags: flag(0x8000), ..fields() }),
+        (false, HeaderFields { suite: 3, key_id: 9, ..fields() }),
+        (true, HeaderFields { extensions: vec![extension(0x7fff, 3)], ..fields() }),
+        (
+            false,
+            HeaderFields { extensions: vec![extension(1, 0), extension(0x8000, 3)], ..fields() },
+        ),
     ] {
         let header = reparse(later.clone()).unwrap();
         assert_eq!((header.fields(), header.is_understood()), (&later, understood));

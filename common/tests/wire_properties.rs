@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Address, Body, Content, Fields, Flags, Frame, LaneId, LaneKey, Name, NetworkId, Payload,
+    Address, Body, Content, Flags, Frame, HeaderFields, LaneId, LaneKey, Name, NetworkId, Payload,
     Predecessor, Receipt, RoundId, Timestamp, Verdict, Vote, body,
     frame::{Code, Hello, LENGTH_LEN, Reason, Standing, frame_len},
     header::MAX_COUNT,
@@ -56,7 +56,7 @@ prop_compose! {
         let after = after.map(|(lane, number, at)| {
             Predecessor { lane: LaneId(lane), number, expires_at: Timestamp(at) }
         });
-        let fields = Fields {
+        let fields = HeaderFields {
             suite, key_id, lane, to, first, count, part, parts, after,
             flags: Flags(flags),
             network: NetworkId(network),
@@ -68,7 +68,7 @@ prop_compose! {
         let vote = Vote::carrying(fields, body);
         match presence {
             0 => vote.witnessed(),
-            1 => Vote { body: Body::Held, ..vote },
+            1 => Vote { body: Body::Stored, ..vote },
             _ => vote,
         }
     }

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use mirrornet_common::{Address, Frame, Keyring, Name, Network, RelayIndex, RelaySet};
+use mirrornet_common::{Address, AddressExt, Frame, Keyring, Name, Network, RelayIndex, RelaySet};
 use mirrornet_transport::{LinkHandler, LinkWaker, Outage};
 use parking_lot::Mutex;
 

@@ -6,7 +6,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use mirrornet_common::{
     Address, Frame, Name, Network, Now, RelayIndex, RelaySet, RouteSets, Tick, Verdict,
-    frame::backlog::Backlog, protection::Identity,
+    frame::backlog::Backlog, protection::SigningIdentity,
 };
 
 use crate::{
@@ -52,7 +52,7 @@ pub struct Receiver {
     pub(crate) notices: Notices,
     /// What it has seen since its driver last took these.
     pub(crate) counts: Counts,
-    pub(crate) identity: Option<Identity>,
+    pub(crate) identity: Option<SigningIdentity>,
     pub(crate) vetting: Vetting,
     pub(crate) receipts: Receipts,
     /// The rest of the unit that the application is taking.

@@ -6,7 +6,7 @@ use std::{sync::Arc, time::SystemTime};
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Address, Content, Digest, Flags, Header, MessageId, Name, Original, Payload,
+    Address, Content, Digest, Flags, Header, MessageId, Name, OriginalMessage, Payload,
     guard::{Finding, Tier},
     protection::Permit,
 };
@@ -31,7 +31,7 @@ struct Headers {
     error: bool,
     permit: Option<Box<Permit>>,
     grant: Option<Bytes>,
-    original: Option<Box<Original>>,
+    original: Option<Box<OriginalMessage>>,
     /// The rest is the guard's word, and never the sender's.
     flags: Vec<Finding>,
     released: bool,
@@ -149,7 +149,7 @@ impl Message {
         &self.origin.header.lane.sender
     }
 
-    pub fn original(&self) -> Option<&Original> {
+    pub fn original(&self) -> Option<&OriginalMessage> {
         self.headers.as_ref()?.original.as_deref()
     }
 

@@ -9,7 +9,7 @@ use std::{
 
 use mirrornet_common::{
     Frame, Header, LaneKey, MessageId, Now, Protection, Receipt, RelayIndex, RelaySet, Tick,
-    Verdict,
+    Verdict, protection::protect_receipt,
 };
 
 use crate::{
@@ -175,7 +175,7 @@ impl Receiver {
             return None;
         }
         let verdict = plain.verdict.clone();
-        let receipt = self.identity.as_mut()?.endorse(&self.network, plain)?;
+        let receipt = protect_receipt(self.identity.as_mut()?, &self.network, plain)?;
         self.receipts.keep(&verdict, &receipt);
         Some(receipt)
     }

@@ -11,6 +11,7 @@ use mirrornet_common::{
     Content, Digest, Flags, Frame, Header, LaneKey, Malformed, MessageId, Name, RelaySet, RoundId,
     Tick, body,
     compress::{MAX_EXPANDED, expand},
+    digest_of_parts,
     protection::Opener,
 };
 
@@ -274,7 +275,7 @@ impl Unit {
     pub fn digest(&self) -> Digest {
         match &self.parts[..] {
             [only] => only.decision.digest(),
-            parts => Digest::of_parts(parts.iter().map(|part| part.decision.digest())),
+            parts => digest_of_parts(parts.iter().map(|part| part.decision.digest())),
         }
     }
 

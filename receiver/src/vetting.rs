@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use mirrornet_common::{
     Digest, Header, Keyring, Name, Now, RelayIndex, RelaySet, Tick,
-    protection::{Flaw, Identity, Opener, Openers},
+    protection::{Opener, ProtectionError, RoundChecker, SigningIdentity},
 };
 
 use crate::{Notice, Receiver};
@@ -19,10 +19,10 @@ const MAX_FAILED: usize = 1024;
 
 #[derive(Debug, Default)]
 pub(crate) struct Vetting {
-    openers: Openers,
+    openers: RoundChecker,
     /// Each failed round, with all who have voted for it.
-    failed: BTreeMap<Digest, (Flaw, RelaySet)>,
-    series: BTreeMap<(Name, Flaw), Series>,
+    failed: BTreeMap<Digest, (ProtectionError, RelaySet)>,
+    series: BTreeMap<(Name, ProtectionError), Series>,
 }
 
 /// The rounds in one sender's name that have had one flaw.
@@ -38,7 +38,7 @@ impl Receiver {
     /// `seed`. Call it again whenever they or the network's keys have changed: rounds that failed
     /// are then asked for again.
     pub fn set_keys(&mut self, keys: &Keyring, seed: [u8; 32]) {
-        self.identity = Some(Identity::new(keys, seed));
+        self.identity = Some(SigningIdentity::new(keys, seed));
         self.receipts.forget_signed();
         if !std::mem::take(&mut self.vetting).failed.is_empty() {
             self.feeds.up.iter().for_each(|relay| self.subscribe(relay));
@@ -62,7 +62,7 @@ impl Receiver {
         if self.vetting.failed.len() == MAX_FAILED {
             self.vetting.failed.clear();
         }
-        self.vetting.failed.insert(Digest::of_round(header, body_hash), (flaw, voters));
+        self.vetting.failed.insert(header.digest(body_hash), (flaw, voters));
         *if flaw.is_forgery() { &mut self.counts.forged } else { &mut self.counts.unreadable } += 1;
         self.report_flaw(now, header, flaw, voters, true);
         None
@@ -84,7 +84,14 @@ impl Receiver {
         true
     }
 
-    fn report_flaw(&mut self, now: Now, header: &Header, flaw: Flaw, voters: RelaySet, new: bool) {
+    fn report_flaw(
+        &mut self,
+        now: Now,
+        header: &Header,
+        flaw: ProtectionError,
+        voters: RelaySet,
+        new: bool,
+    ) {
         let series = self.vetting.series.entry((header.lane.sender.clone(), flaw)).or_default();
         series.rounds += u64::from(new);
         let rounds = series.rounds;

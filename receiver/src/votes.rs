@@ -26,7 +26,7 @@ impl Receiver {
         // A carrier votes with the bytes it sent, whatever it says they hash to.
         let body_hash = body.as_ref().map_or(body_hash, |body| Digest::of(&body.bytes));
         let id = header.round();
-        let digest = Digest::of_round(&header, body_hash);
+        let digest = header.digest(body_hash);
 
         if let Some(part) = self.units.get_mut(&id.first).and_then(|unit| unit.part_mut(id.part)) {
             let accepted = part.decision.digest();

@@ -133,7 +133,7 @@ impl Connection {
             let Some(held) = mailboxes.get(seq) else { continue };
             match &held.vote.body {
                 Body::Attached(body) => self.add_fetched(seq, body.clone()),
-                Body::Held => {
+                Body::Stored => {
                     bytes += cost(held.vote.header.body_len as usize);
                     seqs.push(seq);
                 }
@@ -202,7 +202,7 @@ impl Connection {
     fn next_revote(&mut self, mailboxes: &Mailboxes) -> Option<Vote> {
         let held =
             std::iter::from_fn(|| self.revotes.pop_first()).find_map(|seq| mailboxes.get(seq))?;
-        let body = if held.vote.body == Body::Absent { Body::Absent } else { Body::Held };
+        let body = if held.vote.body == Body::Absent { Body::Absent } else { Body::Stored };
         Some(Vote { body, ..held.vote.witnessed() })
     }
 

@@ -81,7 +81,7 @@ impl Feed {
         let spare = |len| if len <= SMALL_BODY as i64 { 0 } else { SMALL_CREDIT };
         match vote.body.attached().map(|body| body.len() as i64) {
             Some(len) if len + spare(len) <= self.credit => self.credit -= len,
-            Some(_) => vote.body = Body::Held,
+            Some(_) => vote.body = Body::Stored,
             None => {}
         }
         Some(vote)

@@ -190,7 +190,7 @@ impl Relay {
             let text =
                 format!("its topology says `protection = \"{mode}\"`; the sender's must too");
             (Code::PROTECTION, text)
-        } else if vote.body == Body::Held {
+        } else if vote.body == Body::Stored {
             (Code::PROTOCOL, "a carrier must be given the body".into())
         } else if !self.network.agents.contains(&header.to.agent) {
             (Code::UNKNOWN_AGENT, format!("the relay's topology has no agent {}", header.to.agent))
@@ -295,7 +295,7 @@ impl Relay {
         self.journal.mark_synced(seq, &held.vote);
         self.send_times.add(held.vote.header.sent_at);
         if held.vote.body != Body::Absent {
-            held.vote.body = Body::Held;
+            held.vote.body = Body::Stored;
         }
         let origins = held.origins;
         let id = held.vote.header.round();

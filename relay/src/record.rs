@@ -18,7 +18,7 @@ pub fn decode(record: &[u8]) -> Result<Vote, Malformed> {
     let body_hash = Digest(reader.array()?);
     let body = match reader.u8()? {
         0 => Body::Absent,
-        1 => Body::Held,
+        1 => Body::Stored,
         _ => return Err(Malformed("a round is neither carried nor witnessed")),
     };
     Ok(Vote { header: Header::parse(Bytes::copy_from_slice(reader.0))?, body_hash, body })

@@ -13,7 +13,9 @@ use std::{
 };
 
 use bytes::BufMut;
-use mirrornet_common::{Address, LaneId, Malformed, Predecessor, Timestamp, wire::Reader};
+use mirrornet_common::{
+    Address, AddressExt, LaneId, Malformed, Predecessor, Timestamp, wire::Reader,
+};
 use parking_lot::Mutex;
 
 const VERSION: u8 = 1;

@@ -4,7 +4,7 @@ use std::{mem, ops::Range};
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Cloak, Content, Fields, LaneId, Payload, Predecessor, RelaySet, Tick, Vote,
+    Cloak, Content, HeaderFields, LaneId, Payload, Predecessor, RelaySet, Tick, Vote,
     body::{self, Builder},
     header::MAX_COUNT,
 };
@@ -30,7 +30,7 @@ pub(crate) struct Batch {
     /// Whether it is cover traffic, which no caller submitted.
     pub cover: bool,
     /// The header that all its rounds share, once the first is cut.
-    pub fields: Option<Fields>,
+    pub fields: Option<HeaderFields>,
     /// What a later batch must follow if this one fails.
     pub fallback: Option<Predecessor>,
     pub rounds: Vec<Round>,

@@ -6,9 +6,10 @@ use std::{
 };
 
 use mirrornet_common::{
-    Address, Fields, Flags, LaneId, LaneKey, Network, Now, Predecessor, Protection, Tick, Vote,
+    Address, Flags, HeaderFields, LaneId, LaneKey, Network, Now, Predecessor, Protection, Tick,
+    Vote,
     compress::compress,
-    protection::{Identity, LaneSeal},
+    protection::{LaneSeal, SigningIdentity},
 };
 
 use crate::{LaneOptions, Wait, batch::Batch};
@@ -116,7 +117,7 @@ impl Lane {
     pub fn cut(
         &mut self,
         network: &Network,
-        identity: Option<&mut Identity>,
+        identity: Option<&mut SigningIdentity>,
         now: Now,
         lag: Duration,
     ) -> Option<(u64, Option<Vote>, &mut Batch)> {
@@ -131,7 +132,7 @@ impl Lane {
             let spent = if self.options.ttl_from_submit { waited } else { Duration::ZERO };
             let ttl = self.ttl.saturating_sub(spent).max(Duration::from_millis(1));
             batch.fallback = self.tail;
-            batch.fields = Some(Fields {
+            batch.fields = Some(HeaderFields {
                 flags: Flags::default()
                     .with(Flags::VOLATILE, self.options.volatile)
                     .with(Flags::STRICT, self.options.strict),
@@ -155,13 +156,13 @@ impl Lane {
         if batch.is_cut() {
             self.uncut_from = first + u64::from(batch.count);
         }
-        let mut fields = Fields { part: batch.rounds.len() as u16, ..batch.fields.clone()? };
+        let mut fields = HeaderFields { part: batch.rounds.len() as u16, ..batch.fields.clone()? };
         let compressed = network.compress.then(|| compress(&body)).flatten();
         fields.flags = fields.flags.with(Flags::COMPRESSED, compressed.is_some());
         let body = compressed.unwrap_or(body);
         let vote = match network.protection {
             Protection::Quorum => Some(Vote::carrying(fields, body)),
-            _ => identity.and_then(|own| own.protect(network, &mut self.seal, fields, body)),
+            _ => identity.and_then(|own| self.seal.protect(own, network, fields, body)),
         };
         Some((first, vote, batch))
     }

@@ -10,7 +10,7 @@ use std::{
 
 use mirrornet_common::{
     Address, Content, Frame, LaneId, LaneKey, Name, Network, Now, Predecessor, RelayIndex,
-    RelaySet, RouteSets, Tick, protection::Identity,
+    RelaySet, RouteSets, Tick, protection::SigningIdentity,
 };
 use mirrornet_transport::Outage;
 
@@ -54,7 +54,7 @@ pub struct Sender {
     pub(crate) stored_bytes: u64,
     /// When a majority last stored a round of any lane.
     pub(crate) progress_at: Tick,
-    pub(crate) identity: Option<Identity>,
+    pub(crate) identity: Option<SigningIdentity>,
     pub(crate) checked: Checked,
 }
 

@@ -94,7 +94,7 @@ impl LaneOptions {
 
     /// What the header of each of the lane's rounds shows the relays, in order of kind.
     pub(crate) fn extensions(&self) -> Vec<Extension> {
-        let permit = self.permit.iter().map(|permit| permit.shown());
+        let permit = self.permit.iter().map(|permit| permit.round_extension());
         permit.chain(self.dead_letter_of.iter().map(dead_letter_extension)).collect()
     }
 

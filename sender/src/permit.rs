@@ -1,6 +1,6 @@
 //! Gives a request the permit that lets its reply past the relays.
 
-use mirrornet_common::{Content, LaneId, Now};
+use mirrornet_common::{Content, LaneId, Now, protection::Permit};
 
 use crate::Sender;
 
@@ -10,7 +10,8 @@ impl Sender {
         let reply_to = content.reply_to.as_ref().filter(|_| self.network.policy.limits_talk())?;
         let lane = self.lanes.get(&lane)?;
         let identity = self.identity.as_ref()?;
-        let permit = identity.permit(&self.network, &lane.to.agent, reply_to, now.wall + lane.ttl);
+        let permit =
+            Permit::new(identity, &self.network, &lane.to.agent, reply_to, now.wall + lane.ttl);
         Some(Content { permit: Some(permit.into()), ..content.clone() })
     }
 }

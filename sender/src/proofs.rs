@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use mirrornet_common::{
-    Keyring, LaneId, Protection, Receipt, RelayIndex, Verdict, protection::Identity,
+    Keyring, LaneId, Protection, Receipt, RelayIndex, Verdict,
+    protection::{SigningIdentity, check_receipt},
 };
 
 use crate::{Sender, batch::BatchId, receipts::Receipts};
@@ -19,7 +20,7 @@ impl Sender {
     /// Gives the sender its own keys, which `signed` and `sealed` need, and a secret random `seed`.
     /// Call it again whenever they have changed.
     pub fn set_keys(&mut self, keys: &Keyring, seed: [u8; 32]) {
-        self.identity = Some(Identity::new(keys, seed));
+        self.identity = Some(SigningIdentity::new(keys, seed));
         self.recheck();
     }
 
@@ -55,7 +56,7 @@ impl Sender {
         let lane = self.lanes.get_mut(&receipt.lane.id)?;
         let listens = |first| lane.batches.get(first).is_some_and(|b| b.receipts.listens_to(relay));
         touched.iter().any(listens).then_some(())?;
-        match self.identity.as_ref()?.verdict(&self.network, receipt) {
+        match check_receipt(self.identity.as_ref()?, &self.network, receipt) {
             Ok(verdict) => {
                 if self.checked.0.len() == MAX_CHECKED {
                     self.checked.0.clear();

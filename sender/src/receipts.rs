@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use mirrornet_common::{RelayIndex, RelaySet, RouteSets, Verdict, protection::Flaw};
+use mirrornet_common::{RelayIndex, RelaySet, RouteSets, Verdict, protection::ProtectionError};
 
 #[derive(Debug, Default)]
 pub(crate) struct Receipts {
@@ -17,7 +17,7 @@ pub(crate) struct Receipts {
     settled: usize,
     accepted: usize,
     /// The relays that passed on a receipt that failed its check, and why the first one did.
-    pub doubt: Option<(RelaySet, Flaw)>,
+    pub doubt: Option<(RelaySet, ProtectionError)>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -88,7 +88,7 @@ impl Receipts {
         !self.is_complete_at(relay) && self.doubt.is_none_or(|(relays, _)| !relays.contains(relay))
     }
 
-    pub fn doubt(&mut self, relay: RelayIndex, flaw: Flaw) {
+    pub fn doubt(&mut self, relay: RelayIndex, flaw: ProtectionError) {
         self.doubt.get_or_insert((RelaySet::EMPTY, flaw)).0.insert(relay);
     }
 

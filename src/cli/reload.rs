@@ -55,9 +55,9 @@ pub async fn until_listed(agent: &Agent, to: &[Address]) {
 
 fn reload(registry: &Registry) {
     match registry.reload().map(|()| registry.current()) {
-        Ok(current) => match current.topology.edition() {
-            Some(edition) => {
-                let revision = edition.endorsement.revision;
+        Ok(current) => match current.topology.signed_revision() {
+            Some(signed) => {
+                let revision = signed.manifest.revision;
                 tracing::info!(
                     event = "reloaded",
                     revision,

@@ -3,7 +3,7 @@
 use std::{fs, sync::Mutex, time::Duration};
 
 use mirrornet::{Agent, HandlerError, InboxOptions, Payload, RequestError, ServeOptions};
-use mirrornet_common::{Content, Digest, Original, Timestamp};
+use mirrornet_common::{Content, Digest, OriginalMessage, Timestamp};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 
@@ -151,7 +151,7 @@ async fn no_other_agent_can_pass_its_message_off_as_a_dead_letter() {
     let inbox = bob.inbox_with(job()).await.unwrap();
     let id = inbox.recv().await.unwrap().id();
     assert_eq!(sent[0]["id"], id.to_string());
-    let original = Original {
+    let original = OriginalMessage {
         id,
         inbox: None,
         sent_at: Timestamp(0),

@@ -20,12 +20,12 @@ pub(crate) struct Cover {
     /// For open relays and a number of picks, the least need found to be out of reach.
     dead_ends: HashMap<(RelaySet, usize), usize>,
     /// The groups examined so far: a measure of work that is the same on every machine.
-    pub steps: u64,
+    pub(crate) steps: u64,
 }
 
 impl Cover {
     /// `relays` are at most [`MAX_RELAYS`]. Members of `groups` outside them are ignored.
-    pub fn new(relays: RelaySet, groups: &[RelaySet]) -> Self {
+    pub(crate) fn new(relays: RelaySet, groups: &[RelaySet]) -> Self {
         let all =
             groups.iter().map(|&group| group & relays).chain(relays.iter().map(RelaySet::only));
         let steps = (groups.len() + relays.len()) as u64;
@@ -33,12 +33,12 @@ impl Cover {
     }
 
     /// At most `picks` groups that cover `need` relays or more, if there are any.
-    pub fn find(&mut self, picks: usize, need: usize) -> Option<Vec<RelaySet>> {
+    pub(crate) fn find(&mut self, picks: usize, need: usize) -> Option<Vec<RelaySet>> {
         self.search(self.relays, picks, need)
     }
 
     /// The most relays that `picks` groups cover.
-    pub fn most(&mut self, picks: usize) -> usize {
+    pub(crate) fn most(&mut self, picks: usize) -> usize {
         let mut covered = 0;
         while let Some(better) = self.find(picks, covered + 1) {
             covered = union(&better).len();
@@ -47,12 +47,12 @@ impl Cover {
     }
 
     /// The fewest groups that cover `need` relays, which must not be more than there are.
-    pub fn fewest(&mut self, need: usize) -> Vec<RelaySet> {
+    pub(crate) fn fewest(&mut self, need: usize) -> Vec<RelaySet> {
         (0..=need).find_map(|picks| self.find(picks, need)).expect("each relay is a group")
     }
 
     /// What [`most`](Self::most) would be with `extra` more relays that share nothing.
-    pub fn most_with(&mut self, extra: usize, picks: usize) -> usize {
+    pub(crate) fn most_with(&mut self, extra: usize, picks: usize) -> usize {
         let covered = self.most(picks);
         if covered < self.relays.len() {
             return covered;

@@ -1,20 +1,23 @@
-//! From a topology to what it takes to run one.
+//! Turns a topology into what a node runs on: a network and its routes for each route set.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::SystemTime,
 };
 
 use mirrornet_common::{
-    AgentKeys, Home, Homes, Name, Network, NetworkId, PreviousSet, PublicKey, Quorum, Timestamp,
-    protection::is_usable,
+    AgentKeys, Home, Homes, Name, Network, NetworkId, PreviousSet, Protection, PublicKey, Quorum,
+    Timestamp, protection::is_usable,
 };
 
-use crate::{AgentEntry, Protection, RelayKind, Shard, Topology, TopologyError};
+use crate::{
+    check::require_safe,
+    entries::{AgentEntry, Contents, RelayEntry, RelayKind, SetEntry},
+    error::TopologyError,
+};
 
 /// A topology that is complete, and that passed the check or was explicitly excused from it.
-/// Only [`Topology::deploy`] makes one.
+/// Only [`Topology::deploy`](crate::Topology::deploy) makes one.
 #[derive(Clone, Debug)]
 pub struct Deployment {
     sets: Vec<RouteSet>,
@@ -26,6 +29,70 @@ pub struct Deployment {
 }
 
 impl Deployment {
+    pub(crate) fn new(
+        file: &Contents,
+        origin: &str,
+        allow_unsafe: bool,
+        now: Timestamp,
+    ) -> Result<Self, TopologyError> {
+        let Some(name) = &file.network else {
+            let problem = "running a topology takes a name: add `network = \"...\"` at the top";
+            return Err(TopologyError::new(origin, problem));
+        };
+        let routes = file.sets.iter().map(|set| Routes::of(set, now, |it| route(file, origin, it)));
+        let routes = routes.collect::<Result<Vec<_>, _>>()?;
+        require_keys(file, origin, now)?;
+        if !allow_unsafe {
+            require_safe(file, origin)?;
+        }
+
+        let each_agent = || file.agents.iter();
+        let agents: Arc<BTreeSet<_>> = Arc::new(each_agent().map(|it| it.name.clone()).collect());
+        let keys: Arc<BTreeMap<_, _>> =
+            Arc::new(each_agent().filter_map(|it| keys_at(it, now)).collect());
+        let homes = each_agent().filter_map(|it| Some((it.name.clone(), home_at(it, now)?)));
+        let homes: Arc<BTreeMap<_, _>> = Arc::new(homes.collect());
+        let route_set = |here: Option<Home>, Routes { routes, quorum, previous }: &Routes| {
+            let network = Network {
+                id: NetworkId::of(name),
+                relays: routes.iter().map(|route| route.name.clone()).collect(),
+                relay_keys: routes.iter().map(|route| route.key).collect(),
+                quorum: *quorum,
+                previous: *previous,
+                agents: agents.clone(),
+                homes: here.map(|here| Homes { here, of: homes.clone() }),
+                limits: file.limits.clone(),
+                protection: file.protection.unwrap_or_default(),
+                is_protection_implied: file.protection.is_none(),
+                keys: keys.clone(),
+                cloak: file.cloak,
+                compress: file.compress,
+                policy: file.policy.clone(),
+            };
+            RouteSet { network: Arc::new(network), routes: routes.clone() }
+        };
+
+        let sets = file.sets.iter().zip(&routes).map(|(set, routes)| {
+            route_set(set.name.clone().map(|set| Home { set, previous: None }), routes)
+        });
+        let place = |name: Option<&Name>| file.sets.iter().position(|set| set.name() == name);
+        let moves = moves(&file.agents, now).into_iter().filter_map(|(home, until)| {
+            let to = place(Some(&home.set))?;
+            let from = place(home.previous.as_ref())?;
+            Some(route_set(Some(home), &routes[to].after(&routes[from], until)))
+        });
+        let members =
+            file.relays.iter().filter_map(|it| Some((it.name.clone(), place(it.set.as_ref())?)));
+        let agent_keys = each_agent()
+            .flat_map(|it| it.connecting_keys_at(now).map(|key| (key, it.name.clone())));
+        Ok(Self {
+            sets: sets.collect(),
+            moves: moves.collect(),
+            members: members.collect(),
+            agent_keys: agent_keys.collect(),
+        })
+    }
+
     /// The first set's network. All but its relays are those of every set.
     pub fn network(&self) -> &Arc<Network> {
         &self.sets[0].network
@@ -84,10 +151,12 @@ impl RouteSet {
         self.home().map(|home| &home.set)
     }
 
+    /// The home that it is, which names two sets during a move. `None` in a file with no `[[set]]`.
     pub fn home(&self) -> Option<&Home> {
         self.network.homes.as_ref().map(|homes| &homes.here)
     }
 
+    /// What the state machines that use this set run on.
     pub fn network(&self) -> &Arc<Network> {
         &self.network
     }
@@ -99,179 +168,49 @@ impl RouteSet {
     }
 }
 
-/// The relays of a [`RouteSet`].
-struct Voters {
+/// A voting relay, and how to reach and recognise it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Route {
+    /// The relay's name in the topology.
+    pub name: Name,
+    /// Which protocol it is dialled with.
+    pub kind: RelayKind,
+    /// `host:port`, not resolved, or several joined by commas.
+    pub address: String,
+    /// The key that it must prove.
+    pub key: PublicKey,
+}
+
+/// The routes of a route set and of its previous one, before they have a network.
+struct Routes {
     routes: Vec<Route>,
     quorum: Quorum,
     previous: Option<PreviousSet>,
 }
 
-/// A voting relay, and how to reach and recognise it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Route {
-    pub name: Name,
-    pub kind: RelayKind,
-    /// `host:port`, not resolved, or several joined by commas.
-    pub address: String,
-    pub key: PublicKey,
-}
-
-impl Topology {
-    /// Makes sure that the topology is safe, unless `allow_unsafe`, and that it can be run.
-    pub fn deploy(&self, allow_unsafe: bool) -> Result<Deployment, TopologyError> {
-        self.deploy_at(allow_unsafe, SystemTime::now().into())
-    }
-
-    /// Like [`deploy`](Self::deploy), without the previous keys, homes or route sets whose time is over at
-    /// `now`.
-    pub fn deploy_at(
-        &self,
-        allow_unsafe: bool,
+impl Routes {
+    /// Those of one entry, numbered from 0. `route` says how a relay is reached.
+    fn of(
+        set: &SetEntry,
         now: Timestamp,
-    ) -> Result<Deployment, TopologyError> {
-        let refuse = |problem: &str| TopologyError::new(&self.origin, problem);
-        let name = self.network().ok_or_else(|| {
-            refuse("running a topology takes a name: add `network = \"...\"` at the top")
-        })?;
-        let voters = self.shards.iter().map(|shard| Ok((shard.name(), shard.voters(now)?)));
-        let voters = voters.collect::<Result<Vec<_>, TopologyError>>()?;
-        self.agents.iter().try_for_each(|agent| self.check_keys(agent, now)).map_err(|why| {
-            match self.protection {
-                Some(_) => refuse(&why),
-                None => refuse(&why).noting(
-                    "A topology with no `protection` line is sealed. For plaintext, add the line \
-                     `protection = \"quorum\"` at the top.",
-                ),
-            }
-        })?;
-        if !allow_unsafe && !self.is_safe() {
-            return Err(TopologyError::failed_check(&self.origin, &self.check()));
-        }
-        let agents: Arc<BTreeSet<_>> =
-            Arc::new(self.agents.iter().map(|it| it.name.clone()).collect());
-        let keys: Arc<BTreeMap<_, _>> =
-            Arc::new(self.agents.iter().filter_map(|it| keys_at(it, now)).collect());
-        let homes: Arc<BTreeMap<_, _>> = Arc::new(
-            self.agents
-                .iter()
-                .filter_map(|it| Some((it.name.clone(), home_at(it, now)?)))
-                .collect(),
-        );
-        let route_set = |here: Option<Home>, Voters { routes, quorum, previous }: &Voters| {
-            let network = Network {
-                id: NetworkId::of(name),
-                relays: routes.iter().map(|route| route.name.clone()).collect(),
-                relay_keys: routes.iter().map(|route| route.key).collect(),
-                quorum: *quorum,
-                previous: *previous,
-                agents: agents.clone(),
-                homes: here.map(|here| Homes { here, of: homes.clone() }),
-                limits: self.limits.clone(),
-                protection: self.protection(),
-                is_protection_implied: self.protection.is_none(),
-                keys: keys.clone(),
-                cloak: self.cloak,
-                compress: self.compress,
-                policy: self.policy.clone(),
-            };
-            RouteSet { network: Arc::new(network), routes: routes.clone() }
-        };
-        let sets = voters.iter().map(|(set, voters)| {
-            route_set(set.map(|set| Home { set: set.clone(), previous: None }), voters)
-        });
-        let place = |set: Option<&Name>| voters.iter().position(|(name, _)| *name == set);
-        let moves = self.moves(now).into_iter().filter_map(|(home, until)| {
-            let to = place(Some(&home.set))?;
-            let from = place(home.previous.as_ref())?;
-            Some(route_set(Some(home), &voters[to].1.after(&voters[from].1, until)))
-        });
-        let members =
-            self.relays.iter().filter_map(|it| Some((it.name.clone(), place(it.set.as_ref())?)));
-        let agent_keys = self
-            .agents
-            .iter()
-            .flat_map(|it| it.connecting_keys_at(now).map(|key| (key, it.name.clone())));
-        Ok(Deployment {
-            sets: sets.collect(),
-            moves: moves.collect(),
-            members: members.collect(),
-            agent_keys: agent_keys.collect(),
-        })
-    }
-
-    /// The moves that are under way, each with its last deadline. An agent whose own comes sooner
-    /// has a plain home in any deployment from then on.
-    fn moves(&self, now: Timestamp) -> BTreeMap<Home, Timestamp> {
-        let mut moves = BTreeMap::new();
-        for agent in &self.agents {
-            let left = agent.previous_home.as_ref().filter(|left| now < left.until);
-            if let Some((left, home)) = left.zip(home_at(agent, now)) {
-                let last = moves.entry(home).or_insert(left.until);
-                *last = left.until.max(*last);
-            }
-        }
-        moves
-    }
-
-    /// Whether an agent's keys will do for the topology's protection.
-    fn check_keys(&self, agent: &AgentEntry, now: Timestamp) -> Result<(), String> {
-        let name = &agent.name;
-        let mode = self.protection();
-        if mode == Protection::Quorum {
-            return Ok(());
-        }
-        let (_, keys) = keys_at(agent, now).ok_or_else(|| {
-            format!("under `protection = \"{mode}\"`, agent {name} needs a `key`; `mirror keygen {name}` makes one")
-        })?;
-        keys.iter().find(|key| !is_usable(key)).map_or(Ok(()), |key| {
-            Err(format!(
-                "agent {name}'s key {key} is mistyped or too weak to be safe: \
-                 use the one that `mirror keygen` printed"
-            ))
-        })
-    }
-}
-
-impl Shard {
-    fn voters(&self, now: Timestamp) -> Result<Voters, TopologyError> {
-        let current = self.quorum.members();
-        let previous = self.previous.filter(|p| now < p.until);
-        let leaving = previous.iter().flat_map(|set| (set.quorum.members() - current).iter());
-        let voters: Vec<_> = current.iter().chain(leaving).collect();
-        let renumbered = |set: Quorum| {
-            let members = (0..voters.len()).filter(|&at| set.members().contains(voters[at]));
+        route: impl Fn(&RelayEntry) -> Result<Route, TopologyError>,
+    ) -> Result<Self, TopologyError> {
+        let current = set.quorum.members();
+        let previous = set.previous.filter(|previous| now < previous.until);
+        let leaving = previous.iter().flat_map(|old| (old.quorum.members() - current).iter());
+        let relays: Vec<_> = current.iter().chain(leaving).collect();
+        let renumbered = |quorum: Quorum| {
+            let members = (0..relays.len()).filter(|&at| quorum.members().contains(relays[at]));
             Quorum::new(members.collect()).expect("it is the same set")
         };
-        Ok(Voters {
-            routes: voters.iter().map(|&relay| self.route(relay)).collect::<Result<_, _>>()?,
-            quorum: renumbered(self.quorum),
-            previous: previous.map(|set| PreviousSet { quorum: renumbered(set.quorum), ..set }),
+        Ok(Self {
+            routes: relays.iter().map(|&at| route(&set.relays[at])).collect::<Result<_, _>>()?,
+            quorum: renumbered(set.quorum),
+            previous: previous.map(|old| PreviousSet { quorum: renumbered(old.quorum), ..old }),
         })
     }
 
-    fn route(&self, at: usize) -> Result<Route, TopologyError> {
-        let relay = &self.relays[at];
-        let name = relay.name.clone();
-        let problem = match relay.key {
-            _ if relay.address.is_empty() && relay.kind == RelayKind::Nats => {
-                format!("relay {name} votes, so it needs `nodes`")
-            }
-            _ if relay.address.is_empty() => {
-                format!("relay {name} votes, so it needs an `address`")
-            }
-            None => {
-                format!("relay {name} votes, so it needs a `key`; `mirror keygen {name}` makes one")
-            }
-            Some(key) => {
-                return Ok(Route { name, kind: relay.kind, address: relay.address.clone(), key });
-            }
-        };
-        Err(TopologyError::new(&self.origin, problem).on_line(self.relay_lines[at]))
-    }
-}
-
-impl Voters {
     /// These, with another set as their previous one. Neither may have one already.
     fn after(&self, left: &Self, until: Timestamp) -> Self {
         let routes = [&self.routes[..], &left.routes].concat();
@@ -279,6 +218,66 @@ impl Voters {
         let previous = PreviousSet { quorum: quorum.expect("it is the same set"), until };
         Self { routes, quorum: self.quorum, previous: Some(previous) }
     }
+}
+
+/// The route to a relay that votes, if its entry is complete.
+fn route(file: &Contents, origin: &str, relay: &RelayEntry) -> Result<Route, TopologyError> {
+    let name = relay.name.clone();
+    let missing = match relay.key {
+        _ if relay.address.is_empty() && relay.kind == RelayKind::Nats => "`nodes`".to_owned(),
+        _ if relay.address.is_empty() => "an `address`".to_owned(),
+        None => format!("a `key`; `mirror keygen {name}` makes one"),
+        Some(key) => {
+            return Ok(Route { name, kind: relay.kind, address: relay.address.clone(), key });
+        }
+    };
+    let at = file.relays.iter().position(|it| it.name == name).expect("the file lists it");
+    let error = TopologyError::new(origin, format!("relay {name} votes, so it needs {missing}"));
+    Err(error.on_line(file.relay_lines[at]))
+}
+
+/// Fails unless every agent has the keys that the topology's protection takes.
+fn require_keys(file: &Contents, origin: &str, now: Timestamp) -> Result<(), TopologyError> {
+    let mode = file.protection.unwrap_or_default();
+    if mode == Protection::Quorum {
+        return Ok(());
+    }
+    let problem = file.agents.iter().find_map(|agent| {
+        let name = &agent.name;
+        let Some((_, keys)) = keys_at(agent, now) else {
+            return Some(format!(
+                "under `protection = \"{mode}\"`, agent {name} needs a `key`; \
+                 `mirror keygen {name}` makes one"
+            ));
+        };
+        let key = keys.iter().find(|key| !is_usable(key))?;
+        Some(format!(
+            "agent {name}'s key {key} is mistyped or too weak to be safe: \
+             use the one that `mirror keygen` printed"
+        ))
+    });
+    match problem.map(|problem| TopologyError::new(origin, problem)) {
+        Some(error) if file.protection.is_none() => Err(error.noting(
+            "A topology with no `protection` line is sealed. For plaintext, add the line \
+             `protection = \"quorum\"` at the top.",
+        )),
+        Some(error) => Err(error),
+        None => Ok(()),
+    }
+}
+
+/// The moves that are under way, each with its last deadline. An agent whose own comes sooner has a
+/// plain home in any deployment from then on.
+fn moves(agents: &[AgentEntry], now: Timestamp) -> BTreeMap<Home, Timestamp> {
+    let mut moves = BTreeMap::new();
+    for agent in agents {
+        let left = agent.previous_home.as_ref().filter(|left| now < left.until);
+        if let Some((left, home)) = left.zip(home_at(agent, now)) {
+            let last = moves.entry(home).or_insert(left.until);
+            *last = left.until.max(*last);
+        }
+    }
+    moves
 }
 
 fn home_at(agent: &AgentEntry, now: Timestamp) -> Option<Home> {

@@ -1,10 +1,10 @@
 //! Why a topology cannot be used.
 
-use std::fmt;
+use std::{fmt, io, path::Path};
 
 use mirrornet_common::{Printable, secret};
 
-use crate::{Report, text::clip};
+use crate::wording::clip;
 
 /// The most characters of a line of the file that an error repeats.
 const MAX_EXCERPT: usize = 120;
@@ -30,8 +30,7 @@ impl TopologyError {
         self.line
     }
 
-    #[doc(hidden)]
-    pub fn new(origin: &str, problem: impl AsRef<str>) -> Self {
+    pub(crate) fn new(origin: &str, problem: impl AsRef<str>) -> Self {
         Self {
             origin: shown(origin),
             line: None,
@@ -40,8 +39,15 @@ impl TopologyError {
         }
     }
 
-    pub(crate) fn failed_check(origin: &str, report: &Report) -> Self {
+    pub(crate) fn failed_check(origin: &str, report: impl fmt::Display) -> Self {
         Self { message: report.to_string(), is_unsafe: true, ..Self::new(origin, "") }
+    }
+
+    pub(crate) fn cannot_open(path: &Path, error: &io::Error) -> Self {
+        file_error(
+            path,
+            format!("cannot open the topology: {error}; `mirror init` writes a new one"),
+        )
     }
 
     /// Adds a line of advice.
@@ -69,6 +75,11 @@ impl fmt::Display for TopologyError {
 }
 
 impl std::error::Error for TopologyError {}
+
+/// An error about a whole file that has, or goes with, a topology.
+pub fn file_error(path: &Path, problem: impl AsRef<str>) -> TopologyError {
+    TopologyError::new(&path.to_string_lossy(), problem)
+}
 
 /// Escapes text, and keeps a secret key that was pasted into the file out of logs.
 fn shown(text: &str) -> String {

@@ -11,7 +11,7 @@ use mirrornet_common::{
 };
 use serde::Serialize;
 
-use crate::{Topology, text::count};
+use crate::{topology::Topology, wording::count};
 
 /// The most paths in a report, and the most agents that the text shows of one.
 const MAX_PATHS: usize = 100;
@@ -24,6 +24,7 @@ const MAX_STEPS: usize = 20_000_000;
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Exposure {
+    /// At most 100 paths, those from the lowest tier first.
     pub exposed_paths: Vec<ExposedPath>,
     /// False if there may be more: the search stopped at a limit.
     pub exposed_paths_complete: bool,
@@ -31,55 +32,60 @@ pub struct Exposure {
     has_tiers: bool,
 }
 
+/// A chain of agents, each of which reaches the next with no quarantine.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct ExposedPath {
     /// From the lower agent to the higher.
     pub agents: Vec<String>,
+    /// The tier of the first agent.
     pub from_tier: &'static str,
+    /// The tier of the last.
     pub to_tier: &'static str,
     /// For each hop, whether it can only be a reply.
     pub by_reply: Vec<bool>,
 }
 
-/// An agent, with its rules at hand.
-pub(crate) struct Member<'a> {
-    pub name: &'a Name,
-    pub tier: Tier,
+/// An agent, with its tier and its rules.
+pub(crate) struct TieredAgent<'a> {
+    pub(crate) name: &'a Name,
+    pub(crate) tier: Tier,
     rules: &'a Rules,
 }
 
 /// How one agent's messages can reach another.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Hop {
-    pub by_reply: bool,
-    pub quarantined: bool,
+    pub(crate) by_reply: bool,
+    pub(crate) quarantined: bool,
 }
 
-impl Topology {
-    pub fn exposure(&self) -> Exposure {
-        let has_tiers = self.policy.has_tiers();
-        let members = if has_tiers { self.members() } else { Vec::new() };
-        let mut search = Search { open: vec![None; members.len()], members, steps: 0 };
+impl Exposure {
+    /// Searches a topology's agents and rules.
+    pub fn of(topology: &Topology) -> Self {
+        let has_tiers = topology.policy().has_tiers();
+        let agents = if has_tiers { by_tier(topology) } else { Vec::new() };
+        let mut search = Search { open: vec![None; agents.len()], agents, steps: 0 };
         let mut exposed_paths = Vec::new();
         let exposed_paths_complete = search.run(&mut exposed_paths).is_some();
-        Exposure { exposed_paths, exposed_paths_complete, has_tiers }
-    }
-
-    /// The agents from the lowest tier up, and in the file's order within one.
-    pub(crate) fn members(&self) -> Vec<Member<'_>> {
-        let member = |name| {
-            let rules = self.policy.rules(name);
-            Member { name, tier: rules.tier.unwrap_or_default(), rules }
-        };
-        let mut members: Vec<_> = self.agents.iter().map(|agent| member(&agent.name)).collect();
-        members.sort_by_key(|member| member.tier);
-        members
+        Self { exposed_paths, exposed_paths_complete, has_tiers }
     }
 }
 
-impl Member<'_> {
-    pub fn hop_to(&self, to: &Self) -> Option<Hop> {
+/// The agents from the lowest tier up, and in the file's order within one.
+pub(crate) fn by_tier(topology: &Topology) -> Vec<TieredAgent<'_>> {
+    let tiered = |name| {
+        let rules = topology.policy().rules(name);
+        TieredAgent { name, tier: rules.tier.unwrap_or_default(), rules }
+    };
+    let mut agents: Vec<_> = topology.agents().iter().map(|agent| tiered(&agent.name)).collect();
+    agents.sort_by_key(|agent| agent.tier);
+    agents
+}
+
+impl TieredAgent<'_> {
+    /// `None` if its messages cannot reach `to` at all.
+    pub(crate) fn hop_to(&self, to: &Self) -> Option<Hop> {
         let unasked = self.may_send_to(to);
         let reaches = self.tier >= to.rules.min_tier && (unasked || to.may_send_to(self));
         reaches.then(|| Hop { by_reply: !unasked, quarantined: to.rules.quarantines(self.tier) })
@@ -92,7 +98,7 @@ impl Member<'_> {
 }
 
 struct Search<'a> {
-    members: Vec<Member<'a>>,
+    agents: Vec<TieredAgent<'a>>,
     /// Whom each agent reaches with no quarantine, once that has been worked out.
     open: Vec<Option<Vec<u32>>>,
     steps: usize,
@@ -101,16 +107,16 @@ struct Search<'a> {
 impl Search<'_> {
     /// `None` if it stops at a limit.
     fn run(&mut self, paths: &mut Vec<ExposedPath>) -> Option<()> {
-        let reachable = self.members.iter().filter(|to| !to.rules.quarantines(Tier::Supervisor));
+        let reachable = self.agents.iter().filter(|to| !to.rules.quarantines(Tier::Supervisor));
         let highest = reachable.map(|to| to.tier).max();
-        for low in 0..self.members.len() {
-            if Some(self.members[low].tier) >= highest {
+        for low in 0..self.agents.len() {
+            if Some(self.agents[low].tier) >= highest {
                 break;
             }
-            let mut came_from = vec![None; self.members.len()];
+            let mut came_from = vec![None; self.agents.len()];
             let mut queue = VecDeque::from([low]);
             came_from[low] = Some(low);
-            self.spend(self.members.len())?;
+            self.spend(self.agents.len())?;
             while let Some(from) = queue.pop_front() {
                 for to in self.open_from(from)? {
                     if came_from[to].is_some() {
@@ -118,7 +124,7 @@ impl Search<'_> {
                     }
                     came_from[to] = Some(from);
                     queue.push_back(to);
-                    if self.members[to].tier > self.members[low].tier {
+                    if self.agents[to].tier > self.agents[low].tier {
                         (paths.len() < MAX_PATHS).then(|| paths.push(self.path(to, &came_from)))?;
                     }
                 }
@@ -129,10 +135,10 @@ impl Search<'_> {
 
     fn open_from(&mut self, from: usize) -> Option<Vec<usize>> {
         if self.open[from].is_none() {
-            self.spend(self.members.len())?;
+            self.spend(self.agents.len())?;
             let is_open =
-                |to: &Member| self.members[from].hop_to(to).is_some_and(|h| !h.quarantined);
-            let open = (0..).zip(&self.members).filter(|(_, to)| is_open(to));
+                |to: &TieredAgent| self.agents[from].hop_to(to).is_some_and(|h| !h.quarantined);
+            let open = (0..).zip(&self.agents).filter(|(_, to)| is_open(to));
             self.open[from] = Some(open.map(|(at, _)| at).collect());
         }
         let open: Vec<_> = self.open[from].iter().flatten().map(|&at| at as usize).collect();
@@ -147,13 +153,13 @@ impl Search<'_> {
     fn path(&self, high: usize, came_from: &[Option<usize>]) -> ExposedPath {
         let back =
             std::iter::successors(Some(high), |&at| came_from[at].filter(|&from| from != at));
-        let mut members: Vec<&Member> = back.map(|at| &self.members[at]).collect();
-        members.reverse();
+        let mut agents: Vec<&TieredAgent> = back.map(|at| &self.agents[at]).collect();
+        agents.reverse();
         ExposedPath {
-            agents: members.iter().map(|member| member.name.to_string()).collect(),
-            from_tier: members[0].tier.as_str(),
-            to_tier: self.members[high].tier.as_str(),
-            by_reply: members.windows(2).map(|pair| !pair[0].may_send_to(pair[1])).collect(),
+            agents: agents.iter().map(|agent| agent.name.to_string()).collect(),
+            from_tier: agents[0].tier.as_str(),
+            to_tier: self.agents[high].tier.as_str(),
+            by_reply: agents.windows(2).map(|pair| !pair[0].may_send_to(pair[1])).collect(),
         }
     }
 }

@@ -1,9 +1,9 @@
 //! Secret keys on disk.
 
 use std::{
-    fs::{self, DirBuilder, File, OpenOptions},
-    io::{self, Write},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt},
+    fs::{self, DirBuilder, File},
+    io,
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -12,7 +12,7 @@ use zeroize::Zeroizing;
 
 use crate::{
     disk::{self, parent},
-    textfile,
+    path::is_stream,
 };
 
 /// The largest key file, in bytes. A real one has under a hundred.
@@ -36,7 +36,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<SecretKey, KeyFileError> {
     let metadata = file.metadata().map_err(unopened)?;
     // With room for all of it, the buffer never moves and leaves no copy behind.
     let mut buffer = Zeroizing::new(Vec::with_capacity(2 * MAX_KEY_FILE));
-    let text = textfile::read(file, MAX_KEY_FILE, &mut buffer).map_err(refuse)?;
+    let text = disk::read_text(file, MAX_KEY_FILE, &mut buffer).map_err(refuse)?;
     let key = text.parse().map_err(|error: KeyError| refuse(error.to_string()))?;
     let mode = metadata.permissions().mode() & 0o777;
     if mode & 0o077 != 0 {
@@ -57,7 +57,7 @@ pub fn create(path: impl AsRef<Path>, key: &SecretKey) -> Result<(), KeyFileErro
         .mode(0o700)
         .create(parent(path))
         .map_err(|error| refuse(format!("cannot make the key's directory: {error}")))?;
-    write_new(path, 0o600, &key.to_file_text()).map_err(|error| match error.kind() {
+    disk::write_new(path, 0o600, &key.to_file_text()).map_err(|error| match error.kind() {
         io::ErrorKind::AlreadyExists => {
             refuse("the file exists, and a key is never overwritten: move it away first".to_owned())
         }
@@ -76,9 +76,9 @@ pub fn read_all(path: impl AsRef<Path>) -> Result<Vec<SecretKey>, KeyFileError> 
 
 /// Brings the keys that [`read_all`] gave up to date. They stay as they are after an error, and if
 /// they came through a pipe.
-pub fn reread(path: &Path, held: &mut Vec<SecretKey>) -> Result<(), KeyFileError> {
-    if !crate::path::is_stream(path) {
-        *held = read_all(path)?;
+pub fn reread(path: &Path, keys: &mut Vec<SecretKey>) -> Result<(), KeyFileError> {
+    if !is_stream(path) {
+        *keys = read_all(path)?;
     }
     Ok(())
 }
@@ -122,15 +122,6 @@ impl KeyFileError {
         };
         Self { path, problem }
     }
-}
-
-/// Writes and syncs a file that must not exist yet, and removes it again on failure.
-pub(crate) fn write_new(path: &Path, mode: u32, text: &str) -> io::Result<()> {
-    let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(path)?;
-    file.write_all(text.as_bytes())
-        .and_then(|()| file.sync_all())
-        .and_then(|()| File::open(parent(path))?.sync_all())
-        .inspect_err(|_| drop(fs::remove_file(path)))
 }
 
 /// The earlier keys' files beside `path` with their numbers, the latest first.

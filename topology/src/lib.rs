@@ -1,5 +1,9 @@
 //! MIRROR's topology file and its shared-failure check.
 //!
+//! [`Topology`] reads a file. From there, [`CheckReport`] says whether its failure groups can take
+//! a majority, [`Plan`] and [`Rotation`] choose better relays, and [`Deployment`] is what a node
+//! runs on. With the `edit` feature, a `Draft` changes the file and signs it.
+//!
 //! ```
 //! let text = r#"
 //!     relay = [{ name = "r1" }, { name = "r2" }, { name = "r3" }]
@@ -15,35 +19,36 @@ mod check;
 mod cover;
 mod deploy;
 pub mod disk;
-pub mod draft;
+#[cfg(feature = "edit")]
+mod draft;
+mod endpoint;
+mod entries;
 mod error;
 mod exposure;
-mod graph;
+pub mod graph;
 pub mod keyfile;
-mod model;
 mod parse;
 pub mod path;
 mod plan;
 pub mod revoked;
-pub mod rotate;
+mod rotation;
 mod scaffold;
-mod shard;
 mod signature;
-mod suppose;
-mod text;
-mod textfile;
+mod topology;
+mod wording;
 
-pub use check::{Culprit, DEVELOPMENT, PreviousReport, Report};
+pub use check::{CheckReport, DEVELOPMENT_WARNING, PreviousSetReport, ReportedGroup};
 pub use deploy::{Deployment, Route, RouteSet};
+#[cfg(feature = "edit")]
 pub use draft::Draft;
-pub use error::TopologyError;
+pub use entries::{
+    AgentEntry, FailureGroup, PreviousHome, PreviousKey, RelayEntry, RelayKind, SetEntry, Tolerate,
+};
+pub use error::{TopologyError, file_error};
 pub use exposure::{ExposedPath, Exposure};
 pub use keyfile::KeyFileError;
-pub use mirrornet_common::Protection;
-pub use model::{
-    AgentEntry, Group, PreviousHome, PreviousKey, Relay, RelayKind, Tolerate, Topology,
-};
 pub use plan::Plan;
+pub use rotation::Rotation;
 pub use scaffold::{scaffold, scaffold_sets};
-pub use shard::Shard;
-pub use signature::Signature;
+pub use signature::SignatureStatus;
+pub use topology::Topology;

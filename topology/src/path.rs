@@ -10,18 +10,29 @@ use mirrornet_common::secret;
 /// Text that cannot be used as a path. It never quotes a secret key.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum PathError {
+    /// It is the empty string.
     #[error("the path is empty")]
     Empty,
+    /// A secret key was given in its place.
     #[error("this is a secret key itself, and not a path: give the name of a file")]
     Secret,
+    /// It starts with `~`, which stands for nothing here.
     #[error("it starts with `~`, and there is no home directory: set HOME, or write it in full")]
     NoHome,
+    /// It starts with another user's home directory.
     #[error("`~NAME` is not expanded: write that user's directory in full")]
     OtherHome,
+    /// It exists under a directory named `~`, and not under the home directory.
     #[error(
         "{literal:?} is in a directory named `~`, as release 0.1 made it: move it to {meant:?}"
     )]
-    Misplaced { literal: PathBuf, meant: PathBuf },
+    Misplaced {
+        /// What is there.
+        literal: PathBuf,
+        /// Where it belongs.
+        meant: PathBuf,
+    },
+    /// It is relative to a directory that is gone or cannot be read.
     #[error("the working directory cannot be found: {0}")]
     NoWorkingDirectory(io::ErrorKind),
 }

@@ -2,13 +2,16 @@
 
 use std::{cmp::Reverse, fmt};
 
-use mirrornet_common::{MAX_RELAYS, Quorum, RelayIndex, RelaySet};
+use mirrornet_common::{MAX_RELAYS, Name, Quorum, RelayIndex, RelaySet};
 use serde::Serialize;
 
 use crate::{
-    Report, Shard, Tolerate, Topology, TopologyError,
+    check::CheckReport,
     cover::Cover,
-    text::{count, list},
+    entries::Tolerate,
+    error::TopologyError,
+    topology::Topology,
+    wording::{count, list},
 };
 
 /// How many times the search may examine a group before it settles for the best choice so far.
@@ -34,37 +37,43 @@ pub struct Plan {
     pub enlist: Vec<String>,
     /// The check of the choice.
     #[serde(flatten)]
-    pub report: Report,
+    pub report: CheckReport,
 }
 
-impl Topology {
-    /// The [plan](Shard::plan) of a topology that has one set.
-    pub fn plan(&self, k: Option<usize>) -> Result<Plan, TopologyError> {
-        self.shard(None)?.plan(k)
+impl Plan {
+    /// Picks relays that are not retired for the set with this name, or for the only set. It picks
+    /// `k`, or as many as vote in the file.
+    ///
+    /// A safe choice beats an unsafe one; then the more groups it takes to break, the better; then
+    /// the smaller worst case. The file's own choice stays unless another is better.
+    pub fn new(
+        topology: &Topology,
+        set: Option<&Name>,
+        k: Option<usize>,
+    ) -> Result<Self, TopologyError> {
+        Self::within(MAX_STEPS, topology, set, k)
     }
-}
 
-impl Shard {
-    /// Picks `k` relays that are not retired, or as many as vote in the file. A safe choice beats
-    /// an unsafe one; then the more groups it takes to break, the better; then the smaller worst
-    /// case. The file's own choice stays unless another is better.
-    pub fn plan(&self, k: Option<usize>) -> Result<Plan, TopologyError> {
-        self.plan_within(k.unwrap_or(self.quorum.k()), MAX_STEPS)
-    }
-
-    fn plan_within(&self, k: usize, budget: u64) -> Result<Plan, TopologyError> {
-        let pool: RelaySet = (0..self.relays.len()).filter(|&r| !self.relays[r].retired).collect();
+    fn within(
+        budget: u64,
+        topology: &Topology,
+        set: Option<&Name>,
+        k: Option<usize>,
+    ) -> Result<Self, TopologyError> {
+        let set = topology.set(set)?;
+        let k = k.unwrap_or(set.quorum.k());
+        let pool: RelaySet = (0..set.relays.len()).filter(|&r| !set.relays[r].retired).collect();
         let most = pool.len().min(MAX_RELAYS);
         let Some(shape) = Quorum::of(k).filter(|_| k <= most) else {
             let problem = format!("cannot plan for {k} relays: ask for an odd number up to {most}");
-            return Err(TopologyError::new(&self.origin, problem));
+            return Err(topology.error(problem));
         };
-        let current = self.quorum.members();
+        let current = set.quorum.members();
         let mut search = Search {
-            groups: self.group_sets().into_iter().filter(|group| group.len() > 1).collect(),
+            groups: set.group_members().into_iter().filter(|group| group.len() > 1).collect(),
             pool: current.iter().chain((pool - current).iter()).collect(),
             shape,
-            tolerate: self.tolerate,
+            tolerate: set.tolerate,
             budget,
         };
         let mut best = search.good_guess();
@@ -74,15 +83,17 @@ impl Shard {
         }
         let exact = search.improve(RelaySet::EMPTY, pool, &mut best);
         let chosen = best.relays;
-        let spares = chosen.iter().filter(|&relay| self.relays[relay].set != self.name);
-        Ok(Plan {
-            enlist: self.names(spares.collect()),
+        let spares = chosen.iter().filter(|&relay| set.relays[relay].set != set.name);
+        let report =
+            CheckReport::of_choice(set, Quorum::new(chosen).expect("k relays were chosen"));
+        Ok(Self {
+            enlist: set.names(spares.collect()),
             exact,
-            voting: self.names(chosen),
-            standby: self.names(pool - chosen),
-            promote: self.names(chosen - current),
-            demote: self.names(current - chosen),
-            report: self.assess(Quorum::new(chosen).expect("k relays were chosen")),
+            voting: set.names(chosen),
+            standby: set.names(pool - chosen),
+            promote: set.names(chosen - current),
+            demote: set.names(current - chosen),
+            report: CheckReport { warnings: topology.warnings().to_vec(), ..report },
         })
     }
 }
@@ -133,7 +144,7 @@ struct Choice {
 
 struct Search {
     groups: Vec<RelaySet>,
-    /// The file's voters first, so that ties change little.
+    /// The relays that vote in the file come first, so that ties change little.
     pool: Vec<RelayIndex>,
     /// Any quorum of the size wanted.
     shape: Quorum,
@@ -182,11 +193,11 @@ impl Search {
         if self.budget == 0 {
             return false;
         }
-        let hope = self.rate(chosen);
-        if chosen.len() == self.shape.k() && hope.score > best.score {
-            *best = hope;
+        let bound = self.rate(chosen);
+        if chosen.len() == self.shape.k() && bound.score > best.score {
+            *best = bound;
         }
-        while hope.score > best.score && (chosen | open).len() >= self.shape.k() {
+        while bound.score > best.score && (chosen | open).len() >= self.shape.k() {
             let Some(&relay) = self.pool.iter().find(|&&relay| open.contains(relay)) else { break };
             open.remove(relay);
             if !self.improve(chosen | RelaySet::only(relay), open, best) {
@@ -238,11 +249,11 @@ mod tests {
             group = [{ name = "x", relays = ["a", "b", "c"] }, { name = "y", relays = ["d", "e"] }]
         "#;
         let topology = Topology::parse(text, "test").unwrap();
-        let hasty = topology.shards[0].plan_within(3, 1).unwrap();
+        let hasty = Plan::within(1, &topology, None, Some(3)).unwrap();
         assert!(!hasty.exact);
         assert_eq!(hasty.voting.len(), 3);
         assert!(hasty.to_string().contains("a better choice may exist"));
-        let thorough = topology.plan(Some(3)).unwrap();
+        let thorough = Plan::new(&topology, None, Some(3)).unwrap();
         assert!(thorough.to_string().starts_with("No safe choice of 3 relays from 5 exists"));
     }
 }

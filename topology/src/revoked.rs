@@ -13,7 +13,11 @@ use std::{
 
 use mirrornet_common::{Name, PublicKey};
 
-use crate::{Topology, TopologyError, disk};
+use crate::{
+    disk,
+    error::{TopologyError, file_error},
+    topology::Topology,
+};
 
 /// Refuses a change from `before` to `after` that brings a revoked key back, under any name.
 pub fn check(before: &Topology, after: &Topology) -> Result<(), TopologyError> {
@@ -22,7 +26,7 @@ pub fn check(before: &Topology, after: &Topology) -> Result<(), TopologyError> {
         return Ok(());
     }
     let path = path(before);
-    let refuse = |problem: String| TopologyError::new(&path.to_string_lossy(), problem);
+    let refuse = |problem: String| file_error(&path, problem);
     let record = read(before).map_err(|error| refuse(format!("cannot read: {error}")))?;
     for (line, text) in (1..).zip(record.lines()) {
         let key = text.split_whitespace().next().and_then(|key| key.parse().ok());
@@ -52,9 +56,7 @@ pub fn record(before: &Topology, after: &Topology) -> Result<(), TopologyError> 
         DirBuilder::new().recursive(true).mode(0o700).create(disk::parent(&path))?;
         disk::replace(&path, &kept.chain(new).collect::<String>())
     };
-    write().map_err(|error| {
-        TopologyError::new(&path.to_string_lossy(), format!("cannot write: {error}"))
-    })
+    write().map_err(|error| file_error(&path, format!("cannot write: {error}")))
 }
 
 /// The keys that `one` lists and `other` does not, with their holders.
@@ -67,8 +69,8 @@ fn only_in<'a>(one: &'a Topology, other: &Topology) -> BTreeMap<PublicKey, &'a N
 }
 
 fn listed(topology: &Topology) -> impl Iterator<Item = (PublicKey, &Name)> {
-    let relays = topology.relays.iter().filter_map(|relay| Some((relay.key?, &relay.name)));
-    let agents = topology.agents.iter().flat_map(|agent| {
+    let relays = topology.relays().iter().filter_map(|relay| Some((relay.key?, &relay.name)));
+    let agents = topology.agents().iter().flat_map(|agent| {
         let previous = agent.previous_keys.iter().map(|old| old.key);
         agent.key.into_iter().chain(previous).map(|key| (key, &agent.name))
     });
@@ -83,5 +85,5 @@ fn read(topology: &Topology) -> io::Result<String> {
 }
 
 fn path(topology: &Topology) -> PathBuf {
-    topology.dir.join("keys").join("revoked")
+    topology.dir().join("keys").join("revoked")
 }

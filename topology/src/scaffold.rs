@@ -7,7 +7,12 @@ use std::{
 
 use mirrornet_common::{Name, SecretKey};
 
-use crate::{Topology, TopologyError, keyfile, model::key_path};
+use crate::{
+    disk,
+    error::{TopologyError, file_error},
+    keyfile,
+    topology::{Topology, key_path},
+};
 
 /// Writes `dir/topology.toml` and a new key in `dir/keys` for each relay and agent.
 ///
@@ -45,11 +50,10 @@ pub fn scaffold_sets(
     let mut targets = [&path].into_iter().chain(keys.iter().map(|(path, _)| path));
     if let Some(taken) = targets.find(|target| target.symlink_metadata().is_ok()) {
         let problem = "the file exists, and nothing is overwritten: choose another directory";
-        return Err(TopologyError::new(&taken.to_string_lossy(), problem));
+        return Err(file_error(taken, problem));
     }
-    write(dir, &keys, &path, &text)
-        .map_err(|problem| TopologyError::new(&dir.to_string_lossy(), problem))?;
-    Ok(topology.saved_as(path.display().to_string(), dir.to_owned()))
+    write(dir, &keys, &path, &text).map_err(|problem| file_error(dir, problem))?;
+    Ok(topology.saved_as(&path))
 }
 
 fn compose(
@@ -120,7 +124,7 @@ fn write(dir: &Path, keys: &[(PathBuf, SecretKey)], path: &Path, text: &str) -> 
             keyfile::create(path, key).map_err(|error| error.to_string())?;
             written.push(path);
         }
-        keyfile::write_new(path, 0o644, text)
+        disk::write_new(path, 0o644, text)
             .map_err(|error| format!("cannot write topology.toml: {error}"))
     };
     attempt().inspect_err(|_| {

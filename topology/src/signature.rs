@@ -1,89 +1,55 @@
-//! A topology's revision, expiry and signature.
+//! A topology's revision number, expiry and signature, and the written form of the signature.
 
-use std::path::Path;
-
-use mirrornet_common::{Edition, Endorsement, PublicKey, Timestamp};
-
-use crate::{Topology, TopologyError};
+use mirrornet_common::{Manifest, PublicKey, Revision, Timestamp};
 
 const VERSION: &str = "v1:";
 
-/// How a topology's signature stands. Whether its key is to be trusted is for pins to say.
+/// Whether a topology is as it was signed. A node's pins say whether the key is to be trusted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Signature {
+pub enum SignatureStatus {
+    /// The file has no `signature` line.
     Absent,
     /// The topology is not the one that this key signed.
     Broken(PublicKey),
+    /// This key signed exactly this topology.
     Intact(PublicKey),
 }
 
+/// The `revision`, `expires` and `signature` lines.
 #[derive(Clone, Debug)]
-pub(crate) struct Issue {
-    pub revision: Option<u64>,
-    pub expires: Option<Timestamp>,
-    /// What there is to sign, once the file has a network, a revision and an expiry.
-    pub edition: Option<Edition>,
-    pub signature: Signature,
+pub(crate) struct Signing {
+    pub(crate) number: Option<u64>,
+    pub(crate) expires: Option<Timestamp>,
+    /// What there is to sign, once the file has a network, a revision number and an expiry.
+    pub(crate) revision: Option<Revision>,
+    pub(crate) status: SignatureStatus,
 }
 
-impl Issue {
-    pub fn attach(&mut self, operator: PublicKey, signature: [u8; 64]) {
-        self.signature = Signature::Broken(operator);
-        let Some(Edition { endorsement, .. }) = &mut self.edition else { return };
-        (endorsement.operator, endorsement.signature) = (operator, signature);
-        if endorsement.is_signed() {
-            self.signature = Signature::Intact(operator);
+impl Signing {
+    /// Takes the file's signature, and checks it.
+    pub(crate) fn attach(&mut self, operator: PublicKey, signature: [u8; 64]) {
+        self.status = SignatureStatus::Broken(operator);
+        let Some(Revision { manifest, .. }) = &mut self.revision else { return };
+        manifest.operator = operator;
+        manifest.signature = signature;
+        if manifest.is_signed() {
+            self.status = SignatureStatus::Intact(operator);
         }
     }
 }
 
-impl Topology {
-    /// The number that signing gave it.
-    pub fn revision(&self) -> Option<u64> {
-        self.issue.revision
-    }
-
-    /// When nodes that pin an operator stop using it.
-    pub fn expires(&self) -> Option<Timestamp> {
-        self.issue.expires
-    }
-
-    pub fn signature(&self) -> Signature {
-        self.issue.signature
-    }
-
-    /// What nodes pass on to each other, if the signature is intact.
-    pub fn edition(&self) -> Option<&Edition> {
-        self.issue.edition.as_ref().filter(|_| matches!(self.signature(), Signature::Intact(_)))
-    }
-
-    /// A topology file with the same meaning and signature, in canonical form.
-    pub fn signed_text(&self) -> Option<String> {
-        self.edition().map(file_text)
-    }
-
-    /// Reads an edition that came from another node.
-    pub fn from_edition(edition: &Edition, origin: &str) -> Result<Self, TopologyError> {
-        Self::parse(&file_text(edition), origin)
-    }
-
-    /// The same topology, with its keys and state in `dir`.
-    #[must_use]
-    pub fn in_dir(self, dir: &Path) -> Self {
-        Self { dir: dir.to_owned(), ..self }
-    }
-}
-
-fn file_text(edition: &Edition) -> String {
-    let text = String::from_utf8_lossy(&edition.text);
-    format!("{text}signature = \"{}\"\n", written(&edition.endorsement))
+/// A topology file that has a revision's text and its signature.
+pub(crate) fn file_text(revision: &Revision) -> String {
+    let text = String::from_utf8_lossy(&revision.text);
+    format!("{text}signature = \"{}\"\n", written(&revision.manifest))
 }
 
 /// The value of `signature`: a version, the operator's key, and the signature in hex.
-pub(crate) fn written(endorsement: &Endorsement) -> String {
-    format!("{VERSION}{}:{}", endorsement.operator, hex::encode(endorsement.signature))
+pub(crate) fn written(manifest: &Manifest) -> String {
+    format!("{VERSION}{}:{}", manifest.operator, hex::encode(manifest.signature))
 }
 
+/// Reads what [`written`] writes.
 pub(crate) fn parse(text: &str) -> Option<(PublicKey, [u8; 64])> {
     let (operator, digits) = text.strip_prefix(VERSION)?.rsplit_once(':')?;
     let mut signature = [0; 64];

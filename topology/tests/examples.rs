@@ -1,6 +1,6 @@
 //! The example topologies, through the check, the plan and the graph.
 
-use mirrornet_topology::Topology;
+use mirrornet_topology::{Plan, Topology, graph};
 use serde_json::json;
 
 fn example(name: &str) -> Topology {
@@ -24,13 +24,18 @@ fn each_example_gets_the_verdict_it_claims() {
 #[test]
 fn the_plan_mends_one_provider_with_its_standby() {
     let topology = example("one-provider");
-    let plan = serde_json::to_value(topology.plan(None).unwrap()).unwrap();
+    let plan = serde_json::to_value(Plan::new(&topology, None, None).unwrap()).unwrap();
     assert_eq!(
         json!([plan["safe"], plan["exact"], plan["promote"]]),
         json!([true, true, ["helsinki"]])
     );
     for k in [0, 4, 9, usize::MAX] {
-        assert!(topology.plan(Some(k)).unwrap_err().to_string().contains("odd number up to 8"));
+        assert!(
+            Plan::new(&topology, None, Some(k))
+                .unwrap_err()
+                .to_string()
+                .contains("odd number up to 8")
+        );
     }
 }
 
@@ -38,11 +43,13 @@ fn the_plan_mends_one_provider_with_its_standby() {
 fn the_manual_shows_what_is_printed() {
     let manual = include_str!("../../docs/reference/topology.md");
     let topology = example("one-provider");
-    for shown in [topology.check().to_string(), topology.plan(None).unwrap().to_string()] {
+    for shown in
+        [topology.check().to_string(), Plan::new(&topology, None, None).unwrap().to_string()]
+    {
         assert!(manual.contains(&shown), "{shown}");
     }
     assert!(
-        topology.graph() == include_str!("../../docs/reference/topology.svg"),
+        graph::relays(&topology) == include_str!("../../docs/reference/topology.svg"),
         "redraw topology.svg"
     );
 }
@@ -56,7 +63,7 @@ fn the_graph_marks_the_weakest_combination_and_escapes_names() {
             { name = "harmless", relays = ["a"] },
         ]
     "#;
-    let svg = Topology::parse(text, "test").unwrap().graph();
+    let svg = graph::relays(&Topology::parse(text, "test").unwrap());
     let rows = svg.split("<g class=\"group weakest\"><title>").skip(1);
     let marked: Vec<&str> = rows.map(|row| row.split("</title>").next().unwrap()).collect();
     assert_eq!(marked, ["&lt;b&gt;R&amp;D\\u{0}\u{fffd}", "relay c alone"]);

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use mirrornet_common::Protection;
 use mirrornet_common::{Cloak, Limits};
-use mirrornet_topology::{Protection, Topology, keyfile};
+use mirrornet_topology::{Topology, keyfile};
 
 const ONE: &str = "[[relay]]\nname = 'r1'\n";
 

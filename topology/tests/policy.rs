@@ -1,7 +1,7 @@
 //! Agents' rules in the file, and the paths that they leave open.
 
 use mirrornet_common::guard::Tier;
-use mirrornet_topology::Topology;
+use mirrornet_topology::{Exposure, Topology, graph};
 
 fn parse(agents: &str) -> Result<Topology, String> {
     Topology::parse(&format!("[[relay]]\nname = 'r1'\n{agents}"), "t").map_err(|e| e.to_string())
@@ -17,7 +17,7 @@ fn many(count: usize, rules: impl Fn(usize) -> String) -> Topology {
 fn a_topology_without_rules_has_no_policy_and_reports_no_paths() {
     let topology = many(3, |_| String::new());
     assert!(topology.policy().is_empty());
-    assert_eq!(topology.exposure().to_string(), "");
+    assert_eq!(Exposure::of(&topology).to_string(), "");
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn a_hop_is_judged_by_its_own_senders_tier() {
         "may_send_to = ['a2']",
         "tier = 'privileged'\nmay_send_to = []\nquarantine = { hold_up_to = 'untrusted' }",
     ];
-    let paths = many(3, |n| rules[n].into()).exposure().exposed_paths;
+    let paths = Exposure::of(&many(3, |n| rules[n].into())).exposed_paths;
     let paths: Vec<_> = paths.iter().map(|path| path.agents.join(" ")).collect();
     assert_eq!(paths, ["a0 a1", "a0 a1 a2", "a1 a2"]);
 }
@@ -69,12 +69,12 @@ fn a_hop_is_judged_by_its_own_senders_tier() {
 #[test]
 fn a_large_topology_gets_a_short_report_and_a_small_drawing() {
     let topology = many(2000, |n| format!("tier = '{}'", Tier::ALL[n % 5]));
-    let exposure = topology.exposure();
+    let exposure = Exposure::of(&topology);
     assert_eq!((exposure.exposed_paths.len(), exposure.exposed_paths_complete), (100, false));
     assert!(exposure.to_string().contains("There may be more"));
-    assert!(topology.agent_graph().contains("100 of 2000 agents"));
+    assert!(graph::agents(&topology).contains("100 of 2000 agents"));
 
     let tier = |n| if n == 0 { "untrusted" } else { "internal" };
     let chain = many(90, |n| format!("tier = '{}'\nmay_send_to = ['a{}']", tier(n), 89.min(n + 1)));
-    assert!(chain.exposure().to_string().lines().all(|line| line.len() < 150));
+    assert!(Exposure::of(&chain).to_string().lines().all(|line| line.len() < 150));
 }

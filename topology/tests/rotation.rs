@@ -3,7 +3,7 @@
 use std::fs;
 
 use mirrornet_common::{Name, Timestamp};
-use mirrornet_topology::{Draft, Topology, rotate::Rotation};
+use mirrornet_topology::{Draft, Plan, Rotation, Topology};
 
 const UNTIL: Timestamp = Timestamp(4_102_444_800_000);
 const PREVIOUS: &str = "[previous]\nrelays = ['r1', 'r2', 'r3']\nuntil = 2100-01-01T00:00:00Z\n";
@@ -68,7 +68,7 @@ fn a_retired_relay_is_never_picked_again() {
     assert!(choose(&pool("rvvv"), &["r2"]).unwrap_err().contains("the topology has 0"));
     assert!(choose(&pool("rvvvs"), &["r1"]).unwrap_err().contains("retired already"));
     let topology = parse(&(pool("rvvv") + &group("a", "'r2', 'r3'")));
-    assert_eq!(topology.plan(None).unwrap().voting, ["r2", "r3", "r4"]);
+    assert_eq!(Plan::new(&topology, None, None).unwrap().voting, ["r2", "r3", "r4"]);
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn writing_a_rotation_keeps_the_comments() {
     let text = pool("vvvs");
     fs::write(&path, text.replace("name = 'r1'", "name = 'r1' # in the cellar")).unwrap();
     let mut draft = Draft::open(&path).unwrap();
-    choose(&text, &["r1"]).unwrap().write(&mut draft, Some(UNTIL)).unwrap();
+    draft.rotate(&choose(&text, &["r1"]).unwrap(), Some(UNTIL)).unwrap();
     let saved = draft.save(false).unwrap();
     assert_eq!(saved.relays(), parse(&pool("rvvv")).relays());
     assert_eq!(saved.check(), parse(&(pool("rvvv") + PREVIOUS)).check());

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, mem};
 
-use mirrornet_topology::{Culprit, Report, Topology};
+use mirrornet_topology::{CheckReport, Plan, ReportedGroup, Topology};
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::index::sample};
 
 /// A topology as bit masks. Relay `n` is called `rN`.
@@ -75,15 +75,15 @@ impl Shape {
     }
 
     /// How many voters the named groups really hold.
-    fn held_by(&self, culprits: &[Culprit]) -> usize {
-        let members = |culprit: &Culprit| {
+    fn held_by(&self, culprits: &[ReportedGroup]) -> usize {
+        let members = |culprit: &ReportedGroup| {
             let n: usize = culprit.name[1..].parse().unwrap();
             if culprit.declared { self.groups[n] } else { 1 << n }
         };
         (culprits.iter().map(members).fold(0, |a, b| a | b) & self.voters).count_ones() as usize
     }
 
-    fn check(&self) -> Report {
+    fn check(&self) -> CheckReport {
         let report = self.topology().check();
         assert_eq!(self.held_by(&report.worst_groups), report.worst_case);
         assert!(report.worst_groups.len() <= self.tolerated);
@@ -101,7 +101,7 @@ fn bits(mask: u64) -> impl Iterator<Item = usize> {
     (0..64).filter(move |n| mask >> n & 1 == 1)
 }
 
-fn score(report: &Report) -> (bool, usize, Reverse<usize>) {
+fn score(report: &CheckReport) -> (bool, usize, Reverse<usize>) {
     (report.safe, report.groups_to_break, Reverse(report.worst_case))
 }
 
@@ -152,7 +152,7 @@ fn plan_agrees_with_trying_every_choice() {
         let choices = (0..1u64 << shape.pool).filter(|choice| choice.count_ones() as usize == k);
         let best = choices.map(|choice| shape.brute_force(choice)).max().unwrap();
 
-        let plan = shape.topology().plan(Some(k)).unwrap();
+        let plan = Plan::new(&shape.topology(), None, Some(k)).unwrap();
         let chosen = plan.voting.iter().map(|name| 1u64 << name[1..].parse::<u32>().unwrap()).sum();
         assert!(plan.exact && plan.voting.len() == k);
         assert_eq!((shape.brute_force(chosen), score(&plan.report)), (best, best), "seed {seed}");

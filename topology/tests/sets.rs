@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use mirrornet_common::{Name, Timestamp};
-use mirrornet_topology::{Report, RouteSet, Signature, Topology};
+use mirrornet_topology::{CheckReport, RouteSet, SignatureStatus, Topology};
 use rand::{RngExt, SeedableRng, rngs::StdRng, seq::SliceRandom};
 
 const SETS: &str = r#"
@@ -71,7 +71,7 @@ fn each_set_gets_the_verdict_that_it_would_get_as_a_file_of_its_own() {
         let whole =
             Topology::parse(&(file(&|_| true) + &entries.collect::<String>()), "test").unwrap();
 
-        let facts = |report: &Report| {
+        let facts = |report: &CheckReport| {
             let mut report = report.clone();
             (report.set, report.sets, report.warnings) = Default::default();
             report
@@ -182,8 +182,8 @@ fn each_move_ends_at_its_own_deadline() {
 fn the_first_sharded_file_still_means_the_same_and_its_signature_holds() {
     let path = "../tests/fixtures/sharding-v1/topology.toml";
     let file = Topology::load(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap();
-    assert!(matches!(file.signature(), Signature::Intact(_)));
-    let handed = Topology::from_edition(file.edition().unwrap(), "handed").unwrap();
+    assert!(matches!(file.signature(), SignatureStatus::Intact(_)));
+    let handed = Topology::from_revision(file.signed_revision().unwrap(), "handed").unwrap();
     for topology in [file, handed] {
         let deployment = topology.deploy_at(false, Timestamp(0)).unwrap();
         let home = |agent| voters(deployment.home_of(&name(agent)));

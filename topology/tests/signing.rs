@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use mirrornet_common::{Claim, Name, PublicKey, SecretKey, Timestamp};
-use mirrornet_topology::{Draft, Signature, Topology, TopologyError, keyfile};
+use mirrornet_common::{Name, PublicKey, SecretKey, SoftwareClaim, Timestamp};
+use mirrornet_topology::{Draft, SignatureStatus, Topology, TopologyError, keyfile};
 
 const JUNE_2030: Timestamp = Timestamp(1_906_502_400_000);
 
@@ -65,7 +65,7 @@ fn signing_raises_the_revision_and_keeps_the_comments() {
     let twice = sign(&sign(&file()));
     let topology = parse(&twice);
     assert_eq!((topology.revision(), topology.expires()), (Some(2), Some(JUNE_2030)));
-    assert_eq!(topology.signature(), Signature::Intact(key(99)));
+    assert_eq!(topology.signature(), SignatureStatus::Intact(key(99)));
     assert_eq!(comments(&twice), comments(&file()));
 }
 
@@ -81,7 +81,11 @@ fn a_signature_survives_every_change_of_layout() {
         signed.replace("2030-06-01T00:00:00Z", "'2030-06-01T00:00:00+00:00'"),
         parse(&signed).signed_text().unwrap(),
     ] {
-        assert_eq!(parse(&text).edition(), Some(parse(&signed).edition().unwrap()), "{text}");
+        assert_eq!(
+            parse(&text).signed_revision(),
+            Some(parse(&signed).signed_revision().unwrap()),
+            "{text}"
+        );
     }
 }
 
@@ -103,8 +107,8 @@ fn a_signature_survives_no_change_of_meaning() {
         (&key(10).to_string(), &key(12).to_string()),
     ] {
         let changed = parse(&signed.replace(from, to));
-        assert_eq!(changed.signature(), Signature::Broken(key(99)), "{from} to {to}");
-        assert_eq!(changed.edition(), None);
+        assert_eq!(changed.signature(), SignatureStatus::Broken(key(99)), "{from} to {to}");
+        assert_eq!(changed.signed_revision(), None);
     }
 }
 
@@ -145,7 +149,7 @@ fn entries_in_a_list_are_edited_too() {
                 agent = [\n  # First.\n  { name = 'a' },\n  { name = 'b' }, # Second.\n]\n";
     let changed = edit(text, |draft| {
         draft.add_agent(&name("c"), key(12));
-        draft.set_card(&name("b"), Some(&Claim::default().into_card(Some(JUNE_2030))))?;
+        draft.set_card(&name("b"), Some(&SoftwareClaim::default().into_card(Some(JUNE_2030))))?;
         draft.remove_agent(&name("a"))
     });
     let changed = changed.unwrap();

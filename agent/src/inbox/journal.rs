@@ -14,7 +14,7 @@ use std::{
 use bytes::BufMut;
 use mirrornet_common::{
     Malformed, MessageId, Timestamp,
-    wire::{Reader, put_text},
+    wire::{Reader, put_message_id, put_text},
 };
 
 use crate::attempts::Record;
@@ -91,7 +91,7 @@ impl Journal {
 
 fn encode(id: &MessageId, record: &Record) -> Vec<u8> {
     let mut out = Vec::with_capacity(SLOT);
-    id.put(&mut out);
+    put_message_id(&mut out, id);
     out.put_u64(record.expires_at.0);
     out.put_u32(record.failures);
     put_text(&mut out, &record.reason);
@@ -102,7 +102,7 @@ fn encode(id: &MessageId, record: &Record) -> Vec<u8> {
 /// A blank slot is malformed too, since no name is empty.
 fn decode(slot: &[u8]) -> Result<(MessageId, Record), Malformed> {
     let mut reader = Reader(slot);
-    let id = MessageId::read(&mut reader)?;
+    let id = reader.message_id()?;
     let expires_at = Timestamp(reader.u64()?);
     Ok((id, Record { expires_at, failures: reader.u32()?, reason: reader.text()?.into() }))
 }

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use mirrornet_common::{MessageId, Name, Network};
+use mirrornet_common::{MessageId, Name, Network, unshare_payload};
 use mirrornet_guard::{Entry, Terms};
 use mirrornet_receiver::{InboxError, Message};
 use parking_lot::Mutex;
@@ -329,7 +329,7 @@ impl Deferred {
         let fits = under((own.len(), *bytes), DEFERRED_OF_ONE) && under(all, DEFERRED);
         if fits {
             *bytes += size(&entry);
-            entry.arrival.content.payload.unshare();
+            unshare_payload(&mut entry.arrival.content.payload);
             own.push_back(entry);
         }
         fits

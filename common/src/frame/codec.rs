@@ -183,7 +183,7 @@ fn short(text: &str) -> Result<String, Malformed> {
 fn put_vote(kind: u8, vote: &Vote) -> Encoded {
     let (presence, tail) = match &vote.body {
         Body::Absent => (0u8, Bytes::new()),
-        Body::Held => (1, Bytes::new()),
+        Body::Stored => (1, Bytes::new()),
         Body::Attached(body) => (2, body.clone()),
     };
     put_with_tail(kind, (&vote.header.bytes()[..], vote.body_hash.0, presence), tail)
@@ -195,7 +195,7 @@ fn vote(frame: &Bytes, fields: &[u8]) -> Result<Vote, Malformed> {
     let header = Header::parse(Bytes::copy_from_slice(header))?;
     let body = match (presence, tail.len()) {
         (0, 0) => Body::Absent,
-        (1, 0) => Body::Held,
+        (1, 0) => Body::Stored,
         (2, len) if len == header.body_len as usize => Body::Attached(frame.slice_ref(tail)),
         _ => return Err(Malformed("a body does not match its header")),
     };

@@ -5,7 +5,7 @@ use bytes::{BufMut, Bytes};
 
 use super::Frame;
 use crate::{
-    Claim, Digest, Edition, Endorsement, Malformed, NetworkId, PublicKey, Timestamp,
+    Digest, Malformed, Manifest, NetworkId, PublicKey, Revision, SoftwareClaim, Timestamp,
     wire::{Reader, put_text},
 };
 
@@ -23,7 +23,7 @@ const TAKES: u8 = 1;
 pub enum Note {
     Introduction(Introduction),
     /// A revision that the peer lacks. Its text follows in pieces.
-    Offer(Endorsement),
+    Offer(Manifest),
     Piece(Bytes),
 }
 
@@ -37,7 +37,7 @@ pub struct Introduction {
     /// Whether it takes newer ones.
     pub takes: bool,
     /// Empty from a relay. Only the first on a connection counts.
-    pub claim: Claim,
+    pub claim: SoftwareClaim,
 }
 
 impl Note {
@@ -54,10 +54,10 @@ impl Note {
                 claim.capabilities.iter().for_each(|capability| put_text(&mut out, capability));
                 INTRODUCTION
             }
-            Self::Offer(endorsement) => {
-                endorsement.put_terms(&mut out);
-                out.put_slice(&endorsement.operator.0);
-                out.put_slice(&endorsement.signature);
+            Self::Offer(manifest) => {
+                manifest.put_signed_fields(&mut out);
+                out.put_slice(&manifest.operator.0);
+                out.put_slice(&manifest.signature);
                 OFFER
             }
             Self::Piece(payload) => return Frame::Ignorable { kind: PIECE, payload },
@@ -86,12 +86,13 @@ fn introduction(mut fields: Reader<'_>) -> Result<Introduction, Malformed> {
     let version = given(fields.text()?);
     let artifact = given(fields.text()?);
     let capabilities = (0..fields.u8()?).map(|_| fields.text().map(str::to_owned));
-    let claim = Claim { version, artifact, capabilities: capabilities.collect::<Result<_, _>>()? };
+    let claim =
+        SoftwareClaim { version, artifact, capabilities: capabilities.collect::<Result<_, _>>()? };
     Ok(Introduction { revision, digest, takes: flags & TAKES != 0, claim: claim.checked()? })
 }
 
-fn offer(mut fields: Reader<'_>) -> Result<Endorsement, Malformed> {
-    let endorsement = Endorsement {
+fn offer(mut fields: Reader<'_>) -> Result<Manifest, Malformed> {
+    let manifest = Manifest {
         network: NetworkId(fields.array()?),
         revision: fields.u64()?,
         expires: Timestamp(fields.u64()?),
@@ -100,8 +101,8 @@ fn offer(mut fields: Reader<'_>) -> Result<Endorsement, Malformed> {
         operator: PublicKey(fields.array()?),
         signature: fields.array()?,
     };
-    if !(1..=Edition::MAX_TEXT).contains(&(endorsement.len as usize)) {
+    if !(1..=Revision::MAX_TEXT).contains(&(manifest.len as usize)) {
         return Err(Malformed("a topology is empty or too long"));
     }
-    Ok(endorsement)
+    Ok(manifest)
 }

@@ -5,18 +5,18 @@ use std::fmt;
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use rand::{SeedableRng, rngs::StdRng};
 
-use crate::{Keyring, Name, Network, PublicKey};
+use crate::{key::PublicKey, keyring::Keyring, name::Name, network::Network};
 
 pub(super) const SIGNATURE_LEN: usize = 64;
 
 /// What an agent signs, seals and opens with.
-pub struct Identity {
+pub struct SigningIdentity {
     /// The current key first.
-    pub(super) keys: Vec<SigningKey>,
-    pub(super) rng: StdRng,
+    keys: Vec<SigningKey>,
+    rng: StdRng,
 }
 
-impl Identity {
+impl SigningIdentity {
     /// Ephemeral keys are drawn from `seed`, so it must be secret, random and never used again.
     pub fn new(keys: &Keyring, seed: [u8; 32]) -> Self {
         let keys = keys.iter().map(|key| SigningKey::from_bytes(key.seed())).collect();
@@ -28,6 +28,11 @@ impl Identity {
         &mut self.rng
     }
 
+    /// Every key, since mail may have been sealed to any of them.
+    pub(super) fn keys(&self) -> &[SigningKey] {
+        &self.keys
+    }
+
     /// The newest key that the topology lists for `name`, since others can check no other.
     pub(super) fn signer(&self, network: &Network, name: &Name) -> &SigningKey {
         let listed =
@@ -36,9 +41,9 @@ impl Identity {
     }
 }
 
-impl fmt::Debug for Identity {
+impl fmt::Debug for SigningIdentity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Identity({})", public(&self.keys[0]))
+        write!(f, "SigningIdentity({})", public(&self.keys[0]))
     }
 }
 

@@ -5,19 +5,19 @@
 
 use bytes::BufMut;
 
-use super::{
-    Identity,
-    identity::{SIGNATURE_LEN, key_id, listed, public, sign, verify},
-};
+use super::identity::{SIGNATURE_LEN, SigningIdentity, key_id, listed, public, sign, verify};
 use crate::{
-    Address, Fields, Malformed, Name, Network, Timestamp,
-    wire::{Extension, Reader, put_address, put_text},
+    header::HeaderFields,
+    name::{Address, Name},
+    network::Network,
+    time::Timestamp,
+    wire::{Extension, Malformed, Reader, put_address, put_text},
 };
 
 /// The header extension in which a reply shows its permit.
 const PERMIT: u16 = 1;
 
-/// An agent's leave for one other to write to one of its addresses, for a time.
+/// An agent's permission for one other to write to one of its addresses, for a time.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Permit {
     until: Timestamp,
@@ -25,17 +25,22 @@ pub struct Permit {
     signature: [u8; SIGNATURE_LEN],
 }
 
-impl Identity {
-    pub fn permit(&self, network: &Network, from: &Name, to: &Address, until: Timestamp) -> Permit {
-        let key = self.signer(network, &to.agent);
-        let signature = sign(key, &signed_text(network, from, to, until));
-        Permit { until, key_id: key_id(&public(key)), signature }
-    }
-}
-
 impl Permit {
+    /// Lets `from` write to `to`, which is an address of the agent that `identity` belongs to.
+    pub fn new(
+        identity: &SigningIdentity,
+        network: &Network,
+        from: &Name,
+        to: &Address,
+        until: Timestamp,
+    ) -> Self {
+        let key = identity.signer(network, &to.agent);
+        let signature = sign(key, &signed_text(network, from, to, until));
+        Self { until, key_id: key_id(&public(key)), signature }
+    }
+
     /// Whether a round shows a permit for its own sender and address that is good at `now`.
-    pub fn covers(network: &Network, round: &Fields, now: Timestamp) -> bool {
+    pub fn covers(network: &Network, round: &HeaderFields, now: Timestamp) -> bool {
         let shown = round.extensions.iter().find(|extension| extension.kind == PERMIT);
         let Some(Ok(permit)) = shown.map(|shown| Self::read(&mut Reader(&shown.value))) else {
             return false;
@@ -47,8 +52,8 @@ impl Permit {
                 .is_some_and(|key| verify(key, &text, &permit.signature))
     }
 
-    /// The extension for a reply's round.
-    pub fn shown(&self) -> Extension {
+    /// The extension in which a reply's round shows it.
+    pub fn round_extension(&self) -> Extension {
         self.extension(PERMIT)
     }
 

@@ -3,12 +3,14 @@
 use bytes::{BufMut, Bytes};
 
 use super::{
-    Flaw, Identity, Protection,
-    identity::{SIGNATURE_LEN, key_id, listed, public, sign, verify},
+    error::ProtectionError,
+    identity::{SIGNATURE_LEN, SigningIdentity, key_id, listed, public, sign, verify},
     seal::{Opening, Sealing},
 };
 use crate::{
-    Network, Receipt, Verdict,
+    network::Network,
+    receipt::{Receipt, Verdict},
+    suite::Protection,
     wire::{Reader, put_address, put_text},
 };
 
@@ -19,73 +21,91 @@ const FILLER: u8 = 0xff;
 /// How much of a sealed verdict fits the authenticator. The rest is the reason, in hex.
 const IN_AUTHENTICATOR: usize = 256 - 1 - 8 - SIGNATURE_LEN;
 
-impl Identity {
-    /// Gives a receipt its proof, under `signed` or `sealed`. `sealed` also hides a rejection's
-    /// reason, and with cover traffic every verdict, since only real messages are ever rejected.
-    /// `None` if that takes a key that the lane's sender does not have.
-    pub fn endorse(&mut self, network: &Network, mut receipt: Receipt) -> Option<Receipt> {
-        let mut sealed = Vec::new();
-        if network.protection == Protection::Sealed
-            && (matches!(receipt.verdict, Verdict::Rejected(_)) || network.cloak.cover.is_some())
-        {
-            sealed = self.seal_verdict(network, &receipt)?;
-            receipt.verdict =
-                Verdict::Rejected(hex::encode(sealed.split_off(IN_AUTHENTICATOR)).into());
-        }
-        let key = self.signer(network, &receipt.to.agent);
-        let mut proof = vec![network.protection.suite()];
-        proof.put_u64(key_id(&public(key)));
-        proof.extend(sealed);
-        proof.extend(sign(key, &signed_text(network, &receipt, &proof)));
-        Some(Receipt { authenticator: proof.into(), ..receipt })
+/// Gives a receipt its proof, under `signed` or `sealed`. `sealed` also hides a rejection's
+/// reason, and with cover traffic every verdict, since only real messages are ever rejected.
+/// `None` if that takes a key that the lane's sender does not have.
+pub fn protect_receipt(
+    identity: &mut SigningIdentity,
+    network: &Network,
+    mut receipt: Receipt,
+) -> Option<Receipt> {
+    let mut sealed = Vec::new();
+    if network.protection == Protection::Sealed
+        && (matches!(receipt.verdict, Verdict::Rejected(_)) || network.cloak.cover.is_some())
+    {
+        sealed = seal_verdict(identity, network, &receipt)?;
+        receipt.verdict = Verdict::Rejected(hex::encode(sealed.split_off(IN_AUTHENTICATOR)).into());
     }
+    let key = identity.signer(network, &receipt.to.agent);
+    let mut proof = vec![network.protection.suite()];
+    proof.put_u64(key_id(&public(key)));
+    proof.extend(sealed);
+    proof.extend(sign(key, &signed_text(network, &receipt, &proof)));
+    Some(Receipt { authenticator: proof.into(), ..receipt })
+}
 
-    /// The verdict in a receipt for one of this agent's lanes, if its recipient signed it.
-    pub fn verdict(&self, network: &Network, receipt: &Receipt) -> Result<Verdict, Flaw> {
-        let (proof, signature) =
-            receipt.authenticator.split_last_chunk().ok_or(Flaw::Unsigned(network.protection))?;
-        let mut fields = Reader(proof);
-        let (Ok(suite), Ok(id)) = (fields.u8(), fields.u64()) else {
-            return Err(Flaw::BadSignature);
-        };
-        let key = listed(network, &receipt.to.agent, id).ok_or(Flaw::UnlistedKey)?;
-        if !verify(key, &signed_text(network, receipt, proof), signature) {
-            return Err(Flaw::BadSignature);
+/// The verdict in a receipt for one of this agent's lanes, if its recipient signed it.
+pub fn check_receipt(
+    identity: &SigningIdentity,
+    network: &Network,
+    receipt: &Receipt,
+) -> Result<Verdict, ProtectionError> {
+    let (proof, signature) = receipt
+        .authenticator
+        .split_last_chunk()
+        .ok_or(ProtectionError::Unsigned(network.protection))?;
+    let mut fields = Reader(proof);
+    let (Ok(suite), Ok(id)) = (fields.u8(), fields.u64()) else {
+        return Err(ProtectionError::BadSignature);
+    };
+    let key = listed(network, &receipt.to.agent, id).ok_or(ProtectionError::UnlistedKey)?;
+    if !verify(key, &signed_text(network, receipt, proof), signature) {
+        return Err(ProtectionError::BadSignature);
+    }
+    let sent = Protection::of_suite(suite).ok_or(ProtectionError::UnknownSuite)?;
+    let own = network.protection;
+    match fields.0 {
+        _ if sent != own => Err(ProtectionError::OtherMode { sent, own }),
+        [] => Ok(receipt.verdict.clone()),
+        sealed => {
+            open_verdict(identity, network, receipt, sealed).ok_or(ProtectionError::MissingKey)
         }
-        let sent = Protection::of_suite(suite).ok_or(Flaw::UnknownSuite)?;
-        let own = network.protection;
-        match fields.0 {
-            _ if sent != own => Err(Flaw::OtherMode { sent, own }),
-            [] => Ok(receipt.verdict.clone()),
-            sealed => self.open_verdict(network, receipt, sealed).ok_or(Flaw::MissingKey),
-        }
     }
+}
 
-    fn seal_verdict(&mut self, network: &Network, receipt: &Receipt) -> Option<Vec<u8>> {
-        let to = &network.keys.get(&receipt.lane.sender)?.current;
-        let sealing = Sealing::new(to, &info(network, receipt), &mut self.rng)?;
-        let (status, reason) = receipt.verdict.to_parts();
-        let mut text = [&[status], reason.as_bytes()].concat();
-        text.resize(VERDICT_LEN, FILLER);
-        let tag = sealing.seal(&[], &mut text);
-        Some([&sealing.enc[..], &tag, &text].concat())
-    }
+fn seal_verdict(
+    identity: &mut SigningIdentity,
+    network: &Network,
+    receipt: &Receipt,
+) -> Option<Vec<u8>> {
+    let to = &network.keys.get(&receipt.lane.sender)?.current;
+    let sealing = Sealing::new(to, &info(network, receipt), identity.rng())?;
+    let (status, reason) = receipt.verdict.to_parts();
+    let mut text = [&[status], reason.as_bytes()].concat();
+    text.resize(VERDICT_LEN, FILLER);
+    let tag = sealing.seal(&[], &mut text);
+    Some([&sealing.enc[..], &tag, &text].concat())
+}
 
-    fn open_verdict(&self, network: &Network, receipt: &Receipt, start: &[u8]) -> Option<Verdict> {
-        let sealed = [start, &hex::decode(receipt.verdict.to_parts().1).ok()?].concat();
-        let mut sealed = Reader(&sealed);
-        let info = info(network, receipt);
-        let enc = sealed.array().ok()?;
-        let tag = sealed.array().ok()?;
-        // There is no room for the key's id, and an agent has few keys.
-        let text = self.keys.iter().find_map(|key| {
-            let opener = Opening::new(key, &info, &enc)?.opener(&[], tag);
-            opener.open(Bytes::copy_from_slice(sealed.0)).ok()
-        })?;
-        let (&status, reason) = text.split_first()?;
-        let reason = reason.split(|&byte| byte == FILLER).next()?;
-        Verdict::from_parts(status, str::from_utf8(reason).ok()?).ok()
-    }
+fn open_verdict(
+    identity: &SigningIdentity,
+    network: &Network,
+    receipt: &Receipt,
+    start: &[u8],
+) -> Option<Verdict> {
+    let sealed = [start, &hex::decode(receipt.verdict.to_parts().1).ok()?].concat();
+    let mut sealed = Reader(&sealed);
+    let info = info(network, receipt);
+    let enc = sealed.array().ok()?;
+    let tag = sealed.array().ok()?;
+    // There is no room for the key's id, and an agent has few keys.
+    let text = identity.keys().iter().find_map(|key| {
+        let opener = Opening::new(key, &info, &enc)?.opener(&[], tag);
+        opener.open(Bytes::copy_from_slice(sealed.0)).ok()
+    })?;
+    let (&status, reason) = text.split_first()?;
+    let reason = reason.split(|&byte| byte == FILLER).next()?;
+    Verdict::from_parts(status, str::from_utf8(reason).ok()?).ok()
 }
 
 /// What a receipt's signature is of. `proof` is the authenticator up to the signature.

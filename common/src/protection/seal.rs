@@ -18,7 +18,7 @@ use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use zeroize::Zeroizing;
 
 use super::identity::point;
-use crate::{Malformed, PublicKey};
+use crate::{key::PublicKey, wire::Malformed};
 
 const KEY_LEN: usize = 32;
 /// An encapsulated key: the public half of an ephemeral one.
@@ -27,13 +27,13 @@ pub(super) type Tag = [u8; 16];
 
 /// The sender's end of an HPKE context.
 pub(super) struct Sealing {
-    pub enc: Enc,
+    pub(super) enc: Enc,
     context: AeadCtxS<ExportOnlyAead, HkdfSha256, X25519>,
 }
 
 impl Sealing {
     /// `None` if the recipient's key is weak.
-    pub fn new(to: &PublicKey, info: &[u8], rng: &mut StdRng) -> Option<Self> {
+    pub(super) fn new(to: &PublicKey, info: &[u8], rng: &mut StdRng) -> Option<Self> {
         let to = point(to)?.to_montgomery();
         let to = <X25519 as Kem>::PublicKey::from_bytes(to.as_bytes()).ok()?;
         let (enc, context) =
@@ -42,7 +42,7 @@ impl Sealing {
     }
 
     /// Encrypts `text` in place. No `label` may be used twice.
-    pub fn seal(&self, label: &[u8], text: &mut [u8]) -> Tag {
+    pub(super) fn seal(&self, label: &[u8], text: &mut [u8]) -> Tag {
         let (key, nonce) = Secret::export(|out| self.context.export(label, out)).cipher();
         let tag = key.seal_in_place_separate_tag(nonce, Aad::empty(), text);
         tag.expect("a body is far below AES-GCM's limit").as_ref().try_into().expect("16 bytes")
@@ -54,14 +54,14 @@ pub(super) struct Opening(AeadCtxR<ExportOnlyAead, HkdfSha256, X25519>);
 
 impl Opening {
     /// `None` if the encapsulated key is weak.
-    pub fn new(own: &SigningKey, info: &[u8], enc: &Enc) -> Option<Self> {
+    pub(super) fn new(own: &SigningKey, info: &[u8], enc: &Enc) -> Option<Self> {
         let scalar = Zeroizing::new(own.to_scalar_bytes());
         let own = <X25519 as Kem>::PrivateKey::from_bytes(&*scalar).ok()?;
         let enc = <X25519 as Kem>::EncappedKey::from_bytes(enc).ok()?;
         hpke::setup_receiver(&OpModeR::Base, &own, &enc, info).ok().map(Self)
     }
 
-    pub fn opener(&self, label: &[u8], tag: Tag) -> Opener {
+    pub(super) fn opener(&self, label: &[u8], tag: Tag) -> Opener {
         Opener { secret: Secret::export(|out| self.0.export(label, out)), tag }
     }
 }

@@ -5,7 +5,7 @@ use bytes::Bytes;
 const VECTORS: &str = include_str!("../../../tests/vectors/wire.md");
 
 /// The bytes of the block that is fenced as `text NAME`.
-pub fn golden(name: &str) -> Bytes {
+pub(crate) fn golden(name: &str) -> Bytes {
     let fence = format!("```text {name}");
     let block = VECTORS.lines().skip_while(|line| *line != fence).skip(1);
     let digits = block.take_while(|line| *line != "```").flat_map(|line| line.split('#').next());

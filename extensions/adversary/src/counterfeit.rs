@@ -4,8 +4,9 @@
 //! key. Each choice depends on the forgery and the seed alone, so colluders agree on every byte.
 
 use mirrornet_common::{
-    Body, Fields, Keyring, Network, Protection, Receipt, SecretKey, Vote,
-    protection::{Identity, LaneSeal, SIGNATURE, key_id},
+    Body, HeaderFields, Keyring, Network, Protection, Receipt, SecretKey, Vote,
+    header::SIGNATURE,
+    protection::{LaneSeal, SigningIdentity, key_id, protect_receipt},
 };
 
 use crate::dice::Dice;
@@ -31,16 +32,26 @@ impl Guise {
 
     /// A round in the clear, made to look as the network would have it. Under `sealed` it is
     /// properly sealed to its recipient. `real` is the header of a round that its sender signed.
-    pub fn round(self, network: &Network, plain: Vote, real: Option<&Fields>, seed: u64) -> Vote {
+    pub fn round(
+        self,
+        network: &Network,
+        plain: Vote,
+        real: Option<&HeaderFields>,
+        seed: u64,
+    ) -> Vote {
         let (Body::Attached(body), true) = (&plain.body, is_protected(network)) else {
             return plain;
         };
-        let bare =
-            Fields { suite: 0, key_id: 0, extensions: Vec::new(), ..plain.header.fields().clone() };
+        let bare = HeaderFields {
+            suite: 0,
+            key_id: 0,
+            extensions: Vec::new(),
+            ..plain.header.fields().clone()
+        };
         let mut dice = Dice::new(seed, &[plain.header.bytes(), &plain.body_hash.0]);
-        let dressed = forger(&mut dice).protect(
+        let dressed = LaneSeal::default().protect(
+            &mut forger(&mut dice),
             network,
-            &mut LaneSeal::default(),
             bare.clone(),
             body.clone(),
         );
@@ -74,7 +85,9 @@ impl Guise {
         }
         let mut dice =
             Dice::new(seed, &[&plain.lane.id.0.to_be_bytes(), &plain.numbers.start.to_be_bytes()]);
-        let Some(dressed) = forger(&mut dice).endorse(network, plain.clone()) else { return plain };
+        let Some(dressed) = protect_receipt(&mut forger(&mut dice), network, plain.clone()) else {
+            return plain;
+        };
         let mut proof = dressed.authenticator.to_vec();
         if let Some(keys) = network.keys.get(&plain.to.agent).filter(|_| self != Self::OwnKey) {
             proof[1..9].copy_from_slice(&key_id(&keys.current).to_be_bytes());
@@ -110,17 +123,19 @@ pub(crate) fn mask(network: &Network, vote: Vote) -> Vote {
 
 /// Undoes [`mask`].
 pub(crate) fn unmask(network: &Network, vote: Vote) -> Vote {
-    let is_masked = |fields: &Fields| is_protected(network) && fields.key_id == 0;
+    let is_masked = |fields: &HeaderFields| is_protected(network) && fields.key_id == 0;
     with_suite(vote, |fields| if is_masked(fields) { 0 } else { fields.suite })
 }
 
-fn with_suite(vote: Vote, suite: impl Fn(&Fields) -> u8) -> Vote {
+fn with_suite(vote: Vote, suite: impl Fn(&HeaderFields) -> u8) -> Vote {
     match suite(&vote.header) {
         same if same == vote.header.suite => vote,
-        suite => Vote { header: Fields { suite, ..vote.header.fields().clone() }.encode(), ..vote },
+        suite => {
+            Vote { header: HeaderFields { suite, ..vote.header.fields().clone() }.encode(), ..vote }
+        }
     }
 }
 
-fn forger(dice: &mut Dice) -> Identity {
-    Identity::new(&Keyring::from(SecretKey::from_seed(dice.digest().0)), dice.digest().0)
+fn forger(dice: &mut Dice) -> SigningIdentity {
+    SigningIdentity::new(&Keyring::from(SecretKey::from_seed(dice.digest().0)), dice.digest().0)
 }

@@ -4,8 +4,8 @@ use std::{sync::LazyLock, time::Duration};
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Address, Body, Fields, Flags, Frame, Header, LaneId, LaneKey, Name, Network, Payload, Receipt,
-    Timestamp, Verdict, Vote,
+    Address, Body, Flags, Frame, Header, HeaderFields, LaneId, LaneKey, Name, Network, Payload,
+    Receipt, Timestamp, Verdict, Vote,
     body::Builder,
     frame::{Code, Encoded, LENGTH_LEN, MAX_FRAME, Reason},
 };
@@ -18,9 +18,14 @@ const FLOOD_VOTES: usize = 256;
 static FILLER: LazyLock<Bytes> = LazyLock::new(|| vec![0; MAX_FRAME].into());
 
 /// The header of a new lane's first round, from any listed agent.
-pub(crate) fn new_lane(network: &Network, to: &Address, now: Timestamp, dice: &mut Dice) -> Fields {
+pub(crate) fn new_lane(
+    network: &Network,
+    to: &Address,
+    now: Timestamp,
+    dice: &mut Dice,
+) -> HeaderFields {
     let sender: Option<&Name> = network.agents.iter().nth(dice.below(network.agents.len().max(1)));
-    Fields {
+    HeaderFields {
         flags: Flags::default(),
         suite: network.protection.suite(),
         key_id: 0,
@@ -40,12 +45,12 @@ pub(crate) fn new_lane(network: &Network, to: &Address, now: Timestamp, dice: &m
 }
 
 /// A round of one message, which a receiver would deliver if it had a majority.
-pub(crate) fn round(fields: Fields) -> Vote {
-    messages(Fields { count: 1, part: 0, parts: 1, after: None, ..fields })
+pub(crate) fn round(fields: HeaderFields) -> Vote {
+    messages(HeaderFields { count: 1, part: 0, parts: 1, after: None, ..fields })
 }
 
 /// A round with as many messages as its header says.
-pub(crate) fn messages(fields: Fields) -> Vote {
+pub(crate) fn messages(fields: HeaderFields) -> Vote {
     let mut builder = Builder::with_capacity(32);
     (0..fields.count).for_each(|_| builder.push(&Payload::from(r#"{"invented":true}"#).into()));
     Vote::carrying(fields, builder.finish())
@@ -64,9 +69,9 @@ pub(crate) fn sequels(real: &Header, dice: &mut Dice) -> [Vote; 3] {
     let next = real.numbers().end;
     let lane = LaneKey { id: LaneId(dice.roll()), sender: real.lane.sender.clone() };
     [
-        round(Fields { first: next, ..fields() }),
-        round(Fields { first: next + (1 << 32), ..fields() }),
-        round(Fields { first: 0, lane, ..fields() }),
+        round(HeaderFields { first: next, ..fields() }),
+        round(HeaderFields { first: next + (1 << 32), ..fields() }),
+        round(HeaderFields { first: 0, lane, ..fields() }),
     ]
 }
 
@@ -76,9 +81,9 @@ pub(crate) fn flood(network: &Network, to: &Address, now: Timestamp, dice: &mut 
         let (body_len, body) = match nth {
             0 => (256 << 10, Body::Attached(FILLER.slice(..256 << 10))),
             _ if nth.is_multiple_of(8) => (64, Body::Attached(FILLER.slice(..64))),
-            _ => (512 << 10, dice.pick(&[Body::Held, Body::Absent])),
+            _ => (512 << 10, dice.pick(&[Body::Stored, Body::Absent])),
         };
-        let header = Fields { body_len, ..new_lane(network, to, now, dice) }.encode();
+        let header = HeaderFields { body_len, ..new_lane(network, to, now, dice) }.encode();
         Vote { header, body_hash: dice.digest(), body }
     };
     (0..FLOOD_VOTES).map(vote).collect()

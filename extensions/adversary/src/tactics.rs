@@ -262,8 +262,8 @@ impl Corrupt {
         let mut due = now.tick;
         let mut hostile = mem::take(&mut deed.untold);
         match (deed.tactic, &vote.body) {
-            (_, Body::Held | Body::Attached(_)) if withholds => {
-                (vote.body, hostile) = (Body::Held, true);
+            (_, Body::Stored | Body::Attached(_)) if withholds => {
+                (vote.body, hostile) = (Body::Stored, true);
             }
             (Tactic::Bait, Body::Attached(body)) => {
                 (vote.body, hostile) = (Body::Attached(body.iter().map(|b| !b).collect()), true);

@@ -105,7 +105,7 @@ pub(crate) fn origin(subject: &str, root: &str, owner: &Name) -> Option<(Bin, Na
 /// which has no payload, is a whole vote.
 pub(crate) fn pack_round(vote: &Vote) -> (String, Bytes) {
     let payload = vote.body.attached().cloned();
-    let body = if payload.is_some() { Body::Held } else { Body::Absent };
+    let body = if payload.is_some() { Body::Stored } else { Body::Absent };
     (pack(&Frame::Vote(Vote { body, ..vote.witnessed() })), payload.unwrap_or_default())
 }
 

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use mirrornet_common::{
-    Address, Content, Fields, Flags, Keyring, LaneId, LaneKey, Name, Network, Payload, Protection,
-    Receipt, Timestamp, Verdict, Vote,
+    Address, Content, Flags, HeaderFields, Keyring, LaneId, LaneKey, Name, Network, Payload,
+    Protection, Receipt, Timestamp, Verdict, Vote,
     body::Builder,
-    protection::{Identity, LaneSeal},
+    protection::{LaneSeal, Permit, SigningIdentity},
 };
 use rand::RngExt;
 
@@ -16,7 +16,7 @@ const TTL: Duration = Duration::from_secs(60);
 /// Makes the canaries for one relay. Each is the only message of a lane.
 pub(crate) struct Aviary {
     network: Network,
-    identity: Identity,
+    identity: SigningIdentity,
     /// No other relay learns this inbox. If one did, it could have a faulty agent write there, and
     /// this relay would seem to have invented the round.
     pub address: Address,
@@ -27,7 +27,7 @@ pub(crate) struct Aviary {
 impl Aviary {
     /// `seed` must be secret, random and never used again.
     pub fn new(network: &Network, agent: &Name, keys: &Keyring, seed: [u8; 32]) -> Self {
-        let mut identity = Identity::new(keys, seed);
+        let mut identity = SigningIdentity::new(keys, seed);
         let (inbox, first_lane): (u128, _) = identity.rng().random();
         let inbox = format!("status.{inbox:032x}").parse().expect("it is a valid name");
         // Padding would hide nothing, since the header shows what a canary is.
@@ -44,9 +44,9 @@ impl Aviary {
         self.made += 1;
         let expires_at = now + TTL.min(network.limits.max_ttl);
         let is_barred = network.policy.obstacle(agent, agent).is_some();
-        let permit =
-            is_barred.then(|| self.identity.permit(network, agent, &self.address, expires_at));
-        let fields = Fields {
+        let permit = is_barred
+            .then(|| Permit::new(&self.identity, network, agent, &self.address, expires_at));
+        let fields = HeaderFields {
             flags: Flags::VOLATILE,
             suite: 0,
             key_id: 0,
@@ -61,14 +61,14 @@ impl Aviary {
             sent_at: now,
             expires_at,
             after: None,
-            extensions: permit.iter().map(|permit| permit.shown()).collect(),
+            extensions: permit.iter().map(|permit| permit.round_extension()).collect(),
         };
         let text = format!(r#"{{"canary":"{id}","number":{}}}"#, self.made);
         let mut body = Builder::with_capacity(text.len());
         body.push(&Content::from(Payload::json(&text).expect("it is JSON")));
         let body = body.finish();
         let mut protected = || {
-            self.identity.protect(network, &mut LaneSeal::default(), fields.clone(), body.clone())
+            LaneSeal::default().protect(&mut self.identity, network, fields.clone(), body.clone())
         };
         // An agent that has left the topology has no key to seal to. The relay then refuses it.
         let protected = (network.protection != Protection::Quorum).then(&mut protected).flatten();

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use mirrornet_common::{
-    Limits, Printable,
+    AddressExt, Limits, Printable,
     frame::{
         Code, Reason,
         backlog::{self, Histogram, Mailbox},

@@ -10,7 +10,7 @@ use std::{
 };
 
 use mirrornet_common::{
-    Claim, Frame, Name, Network, Quorum, RelayIndex, RelaySet, Tick, Timestamp,
+    Frame, Name, Network, Quorum, RelayIndex, RelaySet, SoftwareClaim, Tick, Timestamp,
     frame::backlog::REPORTS_BACKLOG,
 };
 use mirrornet_registry::Keys;
@@ -29,7 +29,7 @@ const SECOND_TRY: Duration = Duration::from_millis(1500);
 pub(crate) struct Caller {
     pub name: Name,
     pub keys: Keys,
-    pub claim: Claim,
+    pub claim: SoftwareClaim,
     pub shelf: Arc<dyn Shelf>,
 }
 

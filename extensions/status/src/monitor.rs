@@ -3,7 +3,7 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use mirrornet_common::{Claim, Name, PublicKey, SecretKey, Timestamp};
+use mirrornet_common::{Name, PublicKey, SecretKey, SoftwareClaim, Timestamp};
 use mirrornet_registry::{Current, Keys, Options, Registry};
 use mirrornet_topology::{KeyFileError, Topology, TopologyError, keyfile};
 use mirrornet_transport::{Route, now};
@@ -72,7 +72,7 @@ impl Monitor {
         file: Topology,
         options: Options,
         key_file: Option<PathBuf>,
-        claim: Claim,
+        claim: SoftwareClaim,
         patience: Patience,
     ) -> Result<Self, OpenError> {
         let name = options.name.clone();

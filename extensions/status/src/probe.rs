@@ -226,7 +226,7 @@ impl Probe {
         let Some(flight) = self.flight(lane) else { return self.settle(lane) };
         let is_same = vote.header == flight.sent.header && vote.body_hash == flight.sent.body_hash;
         match &vote.body {
-            Body::Held if is_same => {
+            Body::Stored if is_same => {
                 if !std::mem::replace(&mut flight.is_fetched, true) {
                     self.send(Frame::Fetch(vote.header.round()));
                 }

@@ -1,7 +1,7 @@
 //! Which relays a topology gives to check, and which of them are counted together.
 
 use mirrornet_common::{Name, Quorum, Timestamp};
-use mirrornet_topology::{Deployment, Group, Report, Topology};
+use mirrornet_topology::{CheckReport, Deployment, FailureGroup, Topology};
 use mirrornet_transport::Route;
 
 use crate::Role;
@@ -13,7 +13,7 @@ pub(crate) struct Roster {
     /// In the file's order.
     pub members: Vec<Member>,
     pub sets: Vec<Set>,
-    pub groups: Vec<Group>,
+    pub groups: Vec<FailureGroup>,
     /// When a previous set ends, and this with it.
     pub until: Option<Timestamp>,
 }
@@ -38,10 +38,11 @@ impl Roster {
     pub fn of(topology: &Topology, deployment: &Deployment, agent: &Name, now: Timestamp) -> Self {
         let mut sets = Vec::new();
         let mut until = None::<Timestamp>;
-        for (route_set, shard) in deployment.sets().iter().zip(topology.shards()) {
+        for (route_set, entry) in deployment.sets().iter().zip(topology.sets()) {
             let network = route_set.network();
-            let check = shard.check();
-            let is_safe = |check: &Report| check.worst_case + check.tolerate.crashes <= check.t;
+            let check = CheckReport::of_set(entry);
+            let is_safe =
+                |check: &CheckReport| check.worst_case + check.tolerate.crashes <= check.t;
             let set = |quorum: Quorum, is_previous, is_safe| Set {
                 name: route_set.name().cloned(),
                 is_previous,

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use mirrornet_common::{Address, MessageId, Name, guard::QuarantineRules};
+use mirrornet_common::{Address, AddressExt, MessageId, Name, guard::QuarantineRules};
 
 use super::{Entry, QuarantineError};
 

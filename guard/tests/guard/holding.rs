@@ -1,7 +1,7 @@
 use std::{fs, path::Path, sync::Arc, time::SystemTime};
 
 use mirrornet_common::{
-    Fields, Flags, Network, Payload,
+    Flags, HeaderFields, Network, Payload,
     guard::{Arrival, Context, Finding, QuarantineRules, Rules, Tier},
 };
 use mirrornet_guard::{Outcome, Quarantine, QuarantineError};
@@ -88,7 +88,8 @@ async fn a_full_share_defers_its_own_sender_alone_until_there_is_room() {
 async fn a_strict_lanes_message_is_rejected_rather_than_held() {
     let dir = TempDir::new().unwrap();
     let mut strict = labelled();
-    strict.header = Fields { flags: Flags::STRICT, ..strict.header.fields().clone() }.encode();
+    strict.header =
+        HeaderFields { flags: Flags::STRICT, ..strict.header.fields().clone() }.encode();
     let outcome = screen(&guard(dir.path(), Vec::new()), &approving(10, 1000), strict).await;
     assert!(matches!(outcome, Outcome::Rejected(refusal) if refusal.reason.contains("strict")));
 }

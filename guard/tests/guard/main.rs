@@ -11,7 +11,7 @@ mod tiers;
 use std::{path::Path, sync::Arc};
 
 use mirrornet_common::{
-    Content, Digest, Fields, Flags, LaneId, LaneKey, Name, Network, Payload, Timestamp,
+    Content, Digest, Flags, HeaderFields, LaneId, LaneKey, Name, Network, Payload, Timestamp,
     guard::{Arrival, Policy, Rules, Tier},
 };
 use mirrornet_guard::{Check, Guard, Outcome};
@@ -37,7 +37,7 @@ fn guard(dir: &Path, checks: Vec<Check>) -> Arc<Guard> {
 
 /// A message to bob.
 fn arrival(from: &str, number: u64, payload: impl Into<Payload>) -> Arrival {
-    let fields = Fields {
+    let fields = HeaderFields {
         flags: Flags::default(),
         suite: 0,
         key_id: 0,

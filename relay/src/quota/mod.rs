@@ -12,7 +12,7 @@ mod group;
 use std::{collections::BTreeMap, time::Duration};
 
 use mirrornet_common::{
-    Address, Body, Flags, Header, Limits, Name, Network, Tick, Vote,
+    Address, AddressExt, Body, Flags, Header, Limits, Name, Network, Tick, Vote,
     frame::{Code, Reason, backlog::Mailbox},
 };
 

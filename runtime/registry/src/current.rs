@@ -48,7 +48,7 @@ impl Current {
     }
 
     pub(crate) fn holding(&self, changing: bool) -> Holding {
-        let edition = self.topology.edition().cloned();
+        let edition = self.topology.signed_revision().cloned();
         Holding { edition, takes: self.is_pinned, expired: self.expired(), changing }
     }
 

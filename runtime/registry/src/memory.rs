@@ -9,8 +9,8 @@ use std::{
     sync::Arc,
 };
 
-use mirrornet_common::{Digest, Endorsement, PublicKey};
-use mirrornet_topology::{Topology, TopologyError, disk};
+use mirrornet_common::{Digest, Manifest, PublicKey};
+use mirrornet_topology::{Topology, TopologyError, disk, file_error};
 use serde::{Deserialize, Serialize};
 
 const VERSION: u64 = 1;
@@ -55,7 +55,7 @@ impl Memory {
             Some(version) if version > VERSION as i64 => "a newer release of mirror wrote this",
             _ => "this is damaged: delete it, and start with --pin and the latest topology",
         };
-        Err(TopologyError::new(&origin, problem))
+        Err(file_error(&path, problem))
     }
 
     /// A directory that cannot be looked into is an error, since it may hold pins. So is a link
@@ -73,14 +73,14 @@ impl Memory {
         }
     }
 
-    pub(crate) fn endorsement(&self) -> &Endorsement {
-        &self.topology.edition().expect("its signature is intact").endorsement
+    pub(crate) fn manifest(&self) -> &Manifest {
+        &self.topology.signed_revision().expect("its signature is intact").manifest
     }
 
     /// Whether the two would be written the same.
     pub(crate) fn is_same(&self, other: &Self) -> bool {
-        (&self.pins, self.file_digest, self.endorsement())
-            == (&other.pins, other.file_digest, other.endorsement())
+        (&self.pins, self.file_digest, self.manifest())
+            == (&other.pins, other.file_digest, other.manifest())
     }
 
     /// Waits for the turn to read and then write the memory, among all of the node's processes.
@@ -109,7 +109,7 @@ fn decode(text: &str, origin: &str) -> Option<Memory> {
     let pins = record.pins.iter().map(|pin| pin.parse().ok()).collect::<Option<BTreeSet<_>>>()?;
     let mut file_digest = Digest([0; 32]);
     hex::decode_to_slice(&record.file_digest, &mut file_digest.0).ok()?;
-    pins.contains(&topology.edition()?.endorsement.operator).then(|| Memory {
+    pins.contains(&topology.signed_revision()?.manifest.operator).then(|| Memory {
         pins,
         file_revision: record.file_revision,
         file_digest,
@@ -123,9 +123,9 @@ fn path(state: &Path) -> PathBuf {
 
 fn unread(state: &Path, error: &io::Error) -> TopologyError {
     let problem = format!("cannot read the node's pins: {error}");
-    TopologyError::new(&path(state).to_string_lossy(), problem)
+    file_error(&path(state), problem)
 }
 
 fn unwritten(state: &Path, error: &io::Error) -> TopologyError {
-    TopologyError::new(&path(state).to_string_lossy(), format!("cannot write: {error}"))
+    file_error(&path(state), format!("cannot write: {error}"))
 }

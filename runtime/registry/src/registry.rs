@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use mirrornet_common::{Digest, Edition, Endorsement, Name, PublicKey, Timestamp};
+use mirrornet_common::{Digest, Manifest, Name, PublicKey, Revision, Timestamp};
 use mirrornet_topology::{Topology, TopologyError, path};
 use mirrornet_transport::{Holding, Shelf, now};
 use parking_lot::Mutex;
@@ -188,21 +188,21 @@ impl Registry {
         }
     }
 
-    fn accept(&self, edition: &Edition) -> Result<(), TopologyError> {
+    fn accept(&self, edition: &Revision) -> Result<(), TopologyError> {
         // A disk that fails must not keep a revocation from taking effect.
         let _turn = Memory::lock(&self.state).ok();
         let Some(mut memory) = self.recall(Memory::read(&self.state).ok().flatten()) else {
             return Ok(());
         };
-        let offer = &edition.endorsement;
+        let offer = &edition.manifest;
         let now = now().wall;
-        if trust::is_step_forward(memory.endorsement(), offer, &memory.pins, now) {
+        if trust::is_step_forward(memory.manifest(), offer, &memory.pins, now) {
             let origin = format!("revision {} of the topology", offer.revision);
-            memory.topology = Topology::from_edition(edition, &origin)?.into();
+            memory.topology = Topology::from_revision(edition, &origin)?.into();
         }
         // Another process of this node may have got there first, or further.
         let next = trust::vouched(&memory.topology, &memory.pins, now)?;
-        if Some(next) != self.current().topology.edition().map(|held| held.endorsement) {
+        if Some(next) != self.current().topology.signed_revision().map(|held| held.manifest) {
             let current = pinned(&memory, self.current().topology.dir(), &self.options, now)?;
             let revision = next.revision;
             tracing::info!(
@@ -219,8 +219,8 @@ impl Registry {
     fn recall(&self, on_disk: Option<Memory>) -> Option<Memory> {
         let ours = self.standing.lock().memory.clone();
         let (Some(on_disk), Some(ours)) = (&on_disk, &ours) else { return on_disk.or(ours) };
-        let theirs = on_disk.endorsement();
-        let held = ours.endorsement();
+        let theirs = on_disk.manifest();
+        let held = ours.manifest();
         match held.revision > theirs.revision && on_disk.pins.contains(&held.operator) {
             true => Some(Memory { pins: on_disk.pins.clone(), ..ours.clone() }),
             false => Some(on_disk.clone()),
@@ -272,22 +272,22 @@ impl Shelf for Registry {
         self.holding.subscribe()
     }
 
-    fn wants(&self, offer: &Endorsement) -> bool {
+    fn wants(&self, offer: &Manifest) -> bool {
         let Standing { current, memory: Some(memory), refused } = &*self.standing.lock() else {
             return false;
         };
-        let held = current.topology.edition().map_or(memory.endorsement(), |it| &it.endorsement);
+        let held = current.topology.signed_revision().map_or(memory.manifest(), |it| &it.manifest);
         trust::is_step_forward(held, offer, &memory.pins, now().wall)
             && !refused.contains(&offer.digest)
     }
 
-    fn take(&self, edition: Edition) {
+    fn take(&self, edition: Revision) {
         let _changing = self.changing.lock();
-        if !self.wants(&edition.endorsement) {
+        if !self.wants(&edition.manifest) {
             return;
         }
         if let Err(error) = self.accept(&edition) {
-            self.standing.lock().refused.insert(edition.endorsement.digest);
+            self.standing.lock().refused.insert(edition.manifest.digest);
             self.note_failure();
             tracing::error!(event = "reload_failed", "keeping the topology in force: {error}");
         }

@@ -2,8 +2,8 @@
 
 use std::{cmp::Ordering, collections::BTreeSet};
 
-use mirrornet_common::{Endorsement, PublicKey, Timestamp};
-use mirrornet_topology::{Signature, Topology, TopologyError};
+use mirrornet_common::{Manifest, PublicKey, Timestamp};
+use mirrornet_topology::{SignatureStatus, Topology, TopologyError};
 
 use crate::Memory;
 
@@ -12,25 +12,25 @@ pub fn vouched(
     topology: &Topology,
     pins: &BTreeSet<PublicKey>,
     now: Timestamp,
-) -> Result<Endorsement, TopologyError> {
-    let endorsement = signed(topology, pins)?;
-    if endorsement.expires <= now {
+) -> Result<Manifest, TopologyError> {
+    let manifest = signed(topology, pins)?;
+    if manifest.expires <= now {
         return Err(topology.error(format!(
             "revision {} expired at {}: `mirror topology sign` makes the next one",
-            endorsement.revision, endorsement.expires
+            manifest.revision, manifest.expires
         )));
     }
-    Ok(endorsement)
+    Ok(manifest)
 }
 
 /// What a node with no pins asks of its file: that any signature in it is true.
 pub(crate) fn unaltered(file: &Topology) -> Result<(), TopologyError> {
     match file.signature() {
-        Signature::Broken(_) => Err(file.error(
+        SignatureStatus::Broken(_) => Err(file.error(
             "it has been changed since it was signed: check the change, and then sign it again \
              with `mirror topology sign`, or remove the `signature` line",
         )),
-        Signature::Absent | Signature::Intact(_) => Ok(()),
+        SignatureStatus::Absent | SignatureStatus::Intact(_) => Ok(()),
     }
 }
 
@@ -41,19 +41,19 @@ pub(crate) fn after_file(
     file: Topology,
 ) -> Result<Memory, TopologyError> {
     // A key that is no longer pinned may have been stolen, so what it signed binds nobody.
-    let before = before.filter(|memory| pins.contains(&memory.endorsement().operator));
-    let digest = file.edition().map(|edition| edition.endorsement.digest);
+    let before = before.filter(|memory| pins.contains(&memory.manifest().operator));
+    let digest = file.signed_revision().map(|signed| signed.manifest.digest);
     if let Some(memory) = before.filter(|memory| Some(memory.file_digest) == digest) {
         // The file is as it was, and what was fetched since may be by an operator's next key.
         return Ok(Memory { pins, ..memory.clone() });
     }
-    let Endorsement { network, revision, digest, .. } = signed(&file, &pins)?;
+    let Manifest { network, revision, digest, .. } = signed(&file, &pins)?;
     let file_revision = revision;
     let file_digest = digest;
     let Some(memory) = before else {
         return Ok(Memory { pins, file_revision, file_digest, topology: file.into() });
     };
-    let latest = memory.endorsement();
+    let latest = memory.manifest();
     if network != latest.network {
         return Err(file.error("the node's state is that of another network: give it another"));
     }
@@ -82,8 +82,8 @@ pub(crate) fn after_file(
 
 /// Whether a node that has `held` would take `offer` from another node.
 pub(crate) fn is_step_forward(
-    held: &Endorsement,
-    offer: &Endorsement,
+    held: &Manifest,
+    offer: &Manifest,
     pins: &BTreeSet<PublicKey>,
     now: Timestamp,
 ) -> bool {
@@ -93,16 +93,16 @@ pub(crate) fn is_step_forward(
         && offer.expires > now
 }
 
-fn signed(topology: &Topology, pins: &BTreeSet<PublicKey>) -> Result<Endorsement, TopologyError> {
-    let problem = match (topology.signature(), topology.edition()) {
-        (Signature::Intact(key), Some(edition)) if pins.contains(&key) => {
-            return Ok(edition.endorsement);
+fn signed(topology: &Topology, pins: &BTreeSet<PublicKey>) -> Result<Manifest, TopologyError> {
+    let problem = match (topology.signature(), topology.signed_revision()) {
+        (SignatureStatus::Intact(key), Some(edition)) if pins.contains(&key) => {
+            return Ok(edition.manifest);
         }
-        (Signature::Intact(key), _) => format!("it is signed by {key}, which is not a pinned key"),
-        (Signature::Broken(_), _) => "it has been changed since it was signed, so its signature \
+        (SignatureStatus::Intact(key), _) => format!("it is signed by {key}, which is not a pinned key"),
+        (SignatureStatus::Broken(_), _) => "it has been changed since it was signed, so its signature \
                                       does not match: check the change, and run `mirror topology sign`"
             .into(),
-        (Signature::Absent, _) => {
+        (SignatureStatus::Absent, _) => {
             "it is not signed, and an operator's key is pinned: run `mirror topology sign`".into()
         }
     };

@@ -7,7 +7,7 @@ use std::{
 
 use mirrornet_common::{Name, SecretKey};
 use mirrornet_registry::{Keys, Options, Registry};
-use mirrornet_topology::{Signature, Topology, TopologyError, keyfile};
+use mirrornet_topology::{SignatureStatus, Topology, TopologyError, keyfile};
 
 fn fixture(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/fixtures/registry-v1").join(path)
@@ -16,7 +16,7 @@ fn fixture(path: &str) -> PathBuf {
 #[test]
 fn a_signature_still_verifies() {
     let signature = Topology::load(fixture("topology.toml")).unwrap().signature();
-    assert_eq!(signature, Signature::Intact(SecretKey::from_seed([1; 32]).public()));
+    assert_eq!(signature, SignatureStatus::Intact(SecretKey::from_seed([1; 32]).public()));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use mirrornet_common::{Edition, SecretKey, Timestamp};
+use mirrornet_common::{Revision, SecretKey, Timestamp};
 use mirrornet_registry::{Options, Registry};
 use mirrornet_topology::{Draft, Topology, TopologyError, scaffold};
 use mirrornet_transport::Shelf;
@@ -76,8 +76,8 @@ impl Node {
     }
 }
 
-fn edition(text: &str) -> Edition {
-    Topology::parse(text, "t").unwrap().edition().unwrap().clone()
+fn edition(text: &str) -> Revision {
+    Topology::parse(text, "t").unwrap().signed_revision().unwrap().clone()
 }
 
 fn revision(registry: &Registry) -> u64 {
@@ -157,7 +157,7 @@ fn an_offer_must_be_newer_pinned_unexpired_safe_and_of_this_network() {
     ] {
         let before = registry.current();
         registry.take(offer.clone());
-        assert!(Arc::ptr_eq(&before, &registry.current()) && !registry.wants(&offer.endorsement));
+        assert!(Arc::ptr_eq(&before, &registry.current()) && !registry.wants(&offer.manifest));
     }
     registry.take(edition(&node.revision(5)));
     assert_eq!(revision(&registry), 5);

@@ -11,7 +11,7 @@ use std::{
 };
 
 use mirrornet_common::{
-    Claim, Name, Network, PublicKey, Tick, Timestamp,
+    Name, Network, PublicKey, SoftwareClaim, Tick, Timestamp,
     frame::{Code, Hello, Reason},
 };
 use parking_lot::Mutex;
@@ -69,7 +69,7 @@ pub(crate) struct Seat<'a> {
     pub id: ConnId,
     pub agent: Name,
     key: PublicKey,
-    claim: Claim,
+    claim: SoftwareClaim,
     admission: &'a Admission,
 }
 
@@ -84,7 +84,12 @@ impl Admission {
     }
 
     /// A reason's text follows "refused the connection: ", so "it" is the relay.
-    pub fn admit(&self, key: PublicKey, hello: &Hello, claim: &Claim) -> Result<Seat<'_>, Reason> {
+    pub fn admit(
+        &self,
+        key: PublicKey,
+        hello: &Hello,
+        claim: &SoftwareClaim,
+    ) -> Result<Seat<'_>, Reason> {
         let roll = self.roll();
         let limits = &roll.network.limits;
         if hello.network != roll.network.id {

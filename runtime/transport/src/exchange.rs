@@ -13,7 +13,7 @@ use std::{
 };
 
 use mirrornet_common::{
-    Claim, Digest, Edition, Endorsement, Frame, Timestamp,
+    Digest, Frame, Manifest, Revision, SoftwareClaim, Timestamp,
     frame::{
         Encoded,
         note::{Introduction, MAX_PIECE, Note},
@@ -33,16 +33,16 @@ use crate::{
 pub trait Shelf: Send + Sync + 'static {
     fn holding(&self) -> watch::Receiver<Holding>;
     /// Whether the node would take this revision, if its signature is good.
-    fn wants(&self, offer: &Endorsement) -> bool;
+    fn wants(&self, offer: &Manifest) -> bool;
     /// Hands over a revision whose signature and digest are good. It blocks until that is in
     /// force or has been refused.
-    fn take(&self, edition: Edition);
+    fn take(&self, edition: Revision);
 }
 
 /// What a node has at one time.
 #[derive(Clone, Debug, Default)]
 pub struct Holding {
-    pub edition: Option<Edition>,
+    pub edition: Option<Revision>,
     /// Whether it takes newer revisions from other nodes.
     pub takes: bool,
     /// When its topology expired, if it has.
@@ -53,11 +53,11 @@ pub struct Holding {
 
 impl Holding {
     pub fn revision(&self) -> u64 {
-        self.edition.as_ref().map_or(0, |edition| edition.endorsement.revision)
+        self.edition.as_ref().map_or(0, |edition| edition.manifest.revision)
     }
 
     fn digest(&self) -> Digest {
-        self.edition.as_ref().map_or(Digest([0; 32]), |edition| edition.endorsement.digest)
+        self.edition.as_ref().map_or(Digest([0; 32]), |edition| edition.manifest.digest)
     }
 }
 
@@ -67,11 +67,11 @@ impl Shelf for watch::Sender<Holding> {
         self.subscribe()
     }
 
-    fn wants(&self, _: &Endorsement) -> bool {
+    fn wants(&self, _: &Manifest) -> bool {
         false
     }
 
-    fn take(&self, _: Edition) {}
+    fn take(&self, _: Revision) {}
 }
 
 pub(crate) fn empty_shelf() -> Arc<dyn Shelf> {
@@ -100,7 +100,7 @@ pub(crate) struct Exchange {
 }
 
 struct Incoming {
-    endorsement: Endorsement,
+    manifest: Manifest,
     text: Vec<u8>,
     room: OwnedSemaphorePermit,
 }
@@ -142,7 +142,7 @@ impl Exchange {
         }
     }
 
-    pub fn introduce(&mut self, claim: Claim) -> Frame {
+    pub fn introduce(&mut self, claim: SoftwareClaim) -> Frame {
         self.refresh();
         self.owes_introduction = false;
         let revision = self.ours.revision();
@@ -152,7 +152,7 @@ impl Exchange {
     }
 
     /// What the peer last presented.
-    pub fn claim(&self) -> Option<&Claim> {
+    pub fn claim(&self) -> Option<&SoftwareClaim> {
         self.theirs.as_ref().map(|theirs| &theirs.claim)
     }
 
@@ -212,18 +212,18 @@ impl Exchange {
         self.refresh();
         let takes = self.theirs.as_ref().filter(|_| self.is_mutual)?.takes;
         if self.owes_introduction {
-            return Some(self.introduce(Claim::default()));
+            return Some(self.introduce(SoftwareClaim::default()));
         }
-        let Edition { endorsement, text } = self.ours.edition.as_ref().filter(|_| takes)?;
+        let Revision { manifest, text } = self.ours.edition.as_ref().filter(|_| takes)?;
         let (revision, sent) = self.offered;
-        if self.theirs.as_ref()?.revision >= endorsement.revision {
+        if self.theirs.as_ref()?.revision >= manifest.revision {
             return None;
         }
-        if revision < endorsement.revision {
-            self.offered = (endorsement.revision, 0);
-            return Some(Note::Offer(*endorsement).into_frame());
+        if revision < manifest.revision {
+            self.offered = (manifest.revision, 0);
+            return Some(Note::Offer(*manifest).into_frame());
         }
-        if revision > endorsement.revision || sent >= text.len() {
+        if revision > manifest.revision || sent >= text.len() {
             return None;
         }
         self.offered.1 = text.len().min(sent + MAX_PIECE);
@@ -252,11 +252,11 @@ impl Exchange {
             self.ours = next;
             // Its sender stops once it hears of this, and the rest would never come.
             let held = self.ours.revision();
-            self.incoming.take_if(|incoming| incoming.endorsement.revision <= held);
+            self.incoming.take_if(|incoming| incoming.manifest.revision <= held);
         }
     }
 
-    fn consider(&mut self, offer: Endorsement) {
+    fn consider(&mut self, offer: Manifest) {
         self.incoming = None;
         if offer.revision <= self.heard {
             return;
@@ -271,19 +271,19 @@ impl Exchange {
         }
         let room = self.room.clone().try_acquire_many_owned(offer.len).ok();
         let text = || Vec::with_capacity(offer.len as usize);
-        self.incoming = room.map(|room| Incoming { endorsement: offer, text: text(), room });
+        self.incoming = room.map(|room| Incoming { manifest: offer, text: text(), room });
     }
 
     fn gather(&mut self, piece: &[u8]) {
-        let Some(Incoming { endorsement, text, .. }) = &mut self.incoming else { return };
-        let missing = endorsement.len as usize - text.len();
+        let Some(Incoming { manifest, text, .. }) = &mut self.incoming else { return };
+        let missing = manifest.len as usize - text.len();
         text.extend_from_slice(&piece[..piece.len().min(missing)]);
-        let Some(Incoming { endorsement, text, room }) =
+        let Some(Incoming { manifest, text, room }) =
             self.incoming.take_if(|_| piece.len() >= missing)
         else {
             return;
         };
-        let edition = Edition { endorsement, text: text.into() };
+        let edition = Revision { manifest, text: text.into() };
         if !edition.is_whole() {
             self.heard = u64::MAX;
             return;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use mirrornet_common::{
-    Claim, Frame, Network,
+    Frame, Network, SoftwareClaim,
     frame::{
         Hello, Reason,
         note::{INTRODUCES, Note},
@@ -39,7 +39,7 @@ pub(crate) async fn introduce(
     channel: &mut Channel<Wire>,
     network: &Network,
     exchange: &mut Exchange,
-    claim: Claim,
+    claim: SoftwareClaim,
     capabilities: u64,
 ) -> Result<(), End> {
     let capabilities = capabilities | INTRODUCES;
@@ -51,11 +51,11 @@ pub(crate) async fn introduce(
 pub(crate) async fn hear_agent(
     channel: &mut Channel<Wire>,
     exchange: &mut Exchange,
-) -> Result<(Hello, Claim), End> {
+) -> Result<(Hello, SoftwareClaim), End> {
     let theirs = read_hello(channel).await?;
     exchange.is_mutual = theirs.capabilities & INTRODUCES != 0;
     if !exchange.is_mutual {
-        return Ok((theirs, Claim::default()));
+        return Ok((theirs, SoftwareClaim::default()));
     }
     exchange.handle_frame(&channel.greeting().await?);
     let claim = exchange.claim().cloned();

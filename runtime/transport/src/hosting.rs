@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mirrornet_common::{
-    Claim, Frame,
+    Frame, SoftwareClaim,
     frame::{Code, Encoded, Reason, backlog::REPORTS_BACKLOG},
 };
 use rustls::ServerConfig;
@@ -112,7 +112,7 @@ impl Relay {
             let mut seat = self.admission.admit(key, &theirs, &claim);
             // The agent may have the very revision that admits it.
             if seat.is_err() && exchange.is_behind() {
-                channel.send(exchange.introduce(Claim::default())).await?;
+                channel.send(exchange.introduce(SoftwareClaim::default())).await?;
                 exchange.catch_up(&mut channel, wake).await?;
                 seat = self.admission.admit(key, &theirs, &claim);
             }
@@ -121,8 +121,14 @@ impl Relay {
             channel.stream.note_greeting();
             match exchange.is_mutual {
                 true => {
-                    introduce(&mut channel, network, exchange, Claim::default(), REPORTS_BACKLOG)
-                        .await?
+                    introduce(
+                        &mut channel,
+                        network,
+                        exchange,
+                        SoftwareClaim::default(),
+                        REPORTS_BACKLOG,
+                    )
+                    .await?
                 }
                 false => channel.send(Frame::Hello(hello(network))).await?,
             }

@@ -11,7 +11,7 @@ use std::{
 };
 
 use mirrornet_common::{
-    Claim, Name, Network, PublicKey, RelayIndex, RelaySet, SecretKey, Tick, Timestamp,
+    Name, Network, PublicKey, RelayIndex, RelaySet, SecretKey, SoftwareClaim, Tick, Timestamp,
 };
 use parking_lot::Mutex;
 use tokio::{
@@ -76,7 +76,7 @@ pub(crate) struct Shared {
     pub identities: watch::Sender<Vec<Identity>>,
     /// The same keys, for a driver.
     pub secrets: Mutex<Vec<SecretKey>>,
-    pub presents: Mutex<(Claim, Arc<dyn Shelf>)>,
+    pub presents: Mutex<(SoftwareClaim, Arc<dyn Shelf>)>,
     pub settings: Settings,
     pub waker: LinkWaker,
     pub states: watch::Sender<Vec<LinkState>>,
@@ -127,7 +127,7 @@ impl Links {
             network: Mutex::new(network),
             identities: watch::Sender::new(vec![Identity::of(key)]),
             secrets: Mutex::new(vec![key.clone()]),
-            presents: Mutex::new((Claim::default(), empty_shelf())),
+            presents: Mutex::new((SoftwareClaim::default(), empty_shelf())),
             settings,
             waker: LinkWaker((0..RelaySet::CAPACITY).map(|_| Notify::new()).collect()),
             states: watch::Sender::new(vec![LinkState::Connecting; routes.len()]),
@@ -146,7 +146,7 @@ impl Links {
     }
 
     /// Makes each new connection present `claim`, and pass revisions between its relay and `shelf`.
-    pub fn present(&self, claim: Claim, shelf: Arc<dyn Shelf>) {
+    pub fn present(&self, claim: SoftwareClaim, shelf: Arc<dyn Shelf>) {
         *self.shared.presents.lock() = (claim, shelf);
     }
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use mirrornet_common::{
-    Card, Claim, Name, Network, PublicKey, Timestamp,
+    Card, Name, Network, PublicKey, SoftwareClaim, Timestamp,
     frame::{Code, Reason},
 };
 
@@ -28,7 +28,7 @@ impl Roll {
     pub(crate) fn agent(
         &self,
         key: PublicKey,
-        claim: &Claim,
+        claim: &SoftwareClaim,
         now: Timestamp,
     ) -> Result<&Name, Reason> {
         if let Some(at) = self.expired {
@@ -52,7 +52,7 @@ impl Roll {
         &self,
         agent: &Name,
         key: PublicKey,
-        claim: &Claim,
+        claim: &SoftwareClaim,
         now: Timestamp,
     ) -> Option<Reason> {
         let text = match self.agent(key, claim, now) {

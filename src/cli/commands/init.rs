@@ -7,7 +7,7 @@ use std::{
 
 use mirrornet::Name;
 use mirrornet_common::{MAX_RELAYS, Printable, Protection, Quorum};
-use mirrornet_topology::{DEVELOPMENT, scaffold_sets};
+use mirrornet_topology::{DEVELOPMENT_WARNING, scaffold_sets};
 
 use crate::cli::{Failure, output, words};
 
@@ -85,7 +85,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         if dir == Path::new(".") { String::new() } else { format!("  cd {}\n", quoted(&dir)) };
     let file = dir.join("topology.toml");
     output::print(format_args!(
-        "Wrote {}, with keys for {} and for {}.\n{DEVELOPMENT}\n\n\
+        "Wrote {}, with keys for {} and for {}.\n{DEVELOPMENT_WARNING}\n\n\
          Start the relays:\n{enter}  mirror up\n\n\
          Then, in another terminal:\n{enter}  \
          mirror send --as {from} --to {to} 'hello'\n  mirror recv --as {to} --count 1",

@@ -2,7 +2,7 @@
 
 use std::convert::identity;
 
-use mirrornet_topology::{Relay, RelayKind, Topology};
+use mirrornet_topology::{RelayEntry, RelayKind, Topology};
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::{Failure, Global, Identity, Metrics, local_relays::Fleet, local_relays::listen};
@@ -45,7 +45,7 @@ async fn start(fleet: &mut Fleet) -> Result<(), Failure> {
 }
 
 /// Why a relay is not this machine's to run.
-async fn obstacle(topology: &Topology, relay: &Relay) -> Option<String> {
+async fn obstacle(topology: &Topology, relay: &RelayEntry) -> Option<String> {
     if relay.kind == RelayKind::Nats {
         return Some("it is a NATS cluster, which nats-server runs".into());
     }

@@ -16,7 +16,9 @@ use mirrornet_common::{Network, PublicKey, SecretKey};
 use mirrornet_metrics::{Exporter, Port, Source};
 use mirrornet_registry::{Options, Registry};
 use mirrornet_relay::{Node, Relay, Server};
-use mirrornet_topology::{DEVELOPMENT, Deployment, Relay as Entry, RelayKind, Topology, keyfile};
+use mirrornet_topology::{
+    DEVELOPMENT_WARNING, Deployment, RelayEntry, RelayKind, Topology, keyfile,
+};
 use mirrornet_transport::Listener;
 use tokio::{
     runtime::Builder,
@@ -54,9 +56,9 @@ impl Fleet {
         let fleet = Self::new(&global.topology, global.allow_unsafe_topology, stop)?;
         let fleet = Self { pins: global.pins(), ..fleet };
         fleet.topology.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
-        let votes = |relay: &&Entry| !relay.standby && !relay.retired;
-        if fleet.topology.relays().iter().filter(votes).any(Entry::is_on_loopback) {
-            tracing::info!("{DEVELOPMENT}");
+        let votes = |relay: &&RelayEntry| !relay.standby && !relay.retired;
+        if fleet.topology.relays().iter().filter(votes).any(RelayEntry::is_on_loopback) {
+            tracing::info!("{DEVELOPMENT_WARNING}");
         }
         if global.allow_unsafe_topology && !fleet.topology.check().safe {
             tracing::warn!("the topology is unsafe; `mirror topology check` says why");
@@ -198,7 +200,10 @@ impl Fleet {
     }
 
     /// The topology that a relay runs on, and its key.
-    fn open(&self, identity: &Identity) -> Result<(Arc<Registry>, (Entry, SecretKey)), Failure> {
+    fn open(
+        &self,
+        identity: &Identity,
+    ) -> Result<(Arc<Registry>, (RelayEntry, SecretKey)), Failure> {
         let name = &identity.name;
         let options = Options {
             file: self.file.clone(),
@@ -233,7 +238,7 @@ impl Fleet {
 }
 
 /// Makes a relay that was started as `entry` go by each topology that its registry accepts.
-fn follow(listener: &mut Listener, registry: &Arc<Registry>, entry: Entry) {
+fn follow(listener: &mut Listener, registry: &Arc<Registry>, entry: RelayEntry) {
     let (rolls, roll) = watch::channel(Arc::new(registry.current().roll(&entry.name)));
     listener.follow(roll, registry.clone());
     registry.follow(move |current| {
@@ -249,7 +254,9 @@ fn follow(listener: &mut Listener, registry: &Arc<Registry>, entry: Entry) {
     });
 }
 
-async fn place(Entry { name, address: written, .. }: &Entry) -> Result<SocketAddr, Failure> {
+async fn place(
+    RelayEntry { name, address: written, .. }: &RelayEntry,
+) -> Result<SocketAddr, Failure> {
     let listen = listen::place(written).await.map(|placement| placement.listen);
     listen.ok_or_else(|| {
         Failure::usage(format!("{name} has no address: give it one, or pass --listen"))

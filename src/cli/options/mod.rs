@@ -13,7 +13,7 @@ use std::{
 };
 
 use mirrornet::{Agent, AgentBuilder, Check, Name};
-use mirrornet_common::{Claim, PublicKey};
+use mirrornet_common::{PublicKey, SoftwareClaim};
 use mirrornet_registry::Memory;
 use mirrornet_topology::{Topology, path};
 
@@ -130,11 +130,11 @@ impl Identity {
     }
 
     /// What the `--card-*` options present.
-    pub fn claim(&self) -> Result<Claim, Failure> {
+    pub fn claim(&self) -> Result<SoftwareClaim, Failure> {
         let version = self.card_version.clone();
         let artifact = self.card_artifact.clone();
         let capabilities = self.card_capability.iter().map(|it| it.trim().to_owned()).collect();
-        Claim { version, artifact, capabilities }.checked().map_err(Failure::usage)
+        SoftwareClaim { version, artifact, capabilities }.checked().map_err(Failure::usage)
     }
 
     /// Starts the agent without waiting for any relay. It reloads on SIGHUP.

@@ -91,7 +91,7 @@ fn any_one_route_that_tampers_is_outvoted_and_named() {
         operator.ask("$JS.API.DIRECT.GET.mirror1_mail_bob", r#"{"seq":1,"next_by_subj":">"}"#);
     assert_eq!(operator.ask("$JS.API.STREAM.PURGE.mirror1_mail_bob", "").json()["purged"], 1);
     let body = b"\0\0\0\x10\0\0\0\0\0\0\x09pay-carol";
-    let forged = Vote { body_hash: Digest::of(body), body: Body::Held, ..stored.vote() };
+    let forged = Vote { body_hash: Digest::of(body), body: Body::Stored, ..stored.vote() };
     assert_eq!(forged.header.body_len as usize, body.len());
     operator.put("mirror1.put.mail.bob.alice", &header(&Frame::Vote(forged)), body);
     let mut bob = rig.net.recv("").start();

@@ -2,7 +2,7 @@
 
 #![cfg_attr(not(test), no_main)]
 
-use mirrornet_common::{Address, Name, PublicKey, SecretKey};
+use mirrornet_common::{Address, AddressExt, Name, PublicKey, SecretKey};
 use mirrornet_topology::Topology;
 
 #[cfg(not(test))]

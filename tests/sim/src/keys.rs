@@ -2,7 +2,7 @@
 
 use mirrornet_common::{
     Cloak, Digest, Keyring, Name, Network, Protection, Receipt, SecretKey, Verdict,
-    protection::Identity,
+    protection::{SigningIdentity, check_receipt},
 };
 
 use crate::{
@@ -43,8 +43,8 @@ impl World {
         if let Some((_, verdict)) = known {
             return verdict.clone();
         }
-        let sender = Identity::new(&key(&receipt.lane.sender).into(), [0; 32]);
-        let verdict = sender.verdict(network, receipt).unwrap_or_else(|flaw| {
+        let sender = SigningIdentity::new(&key(&receipt.lane.sender).into(), [0; 32]);
+        let verdict = check_receipt(&sender, network, receipt).unwrap_or_else(|flaw| {
             self.env.fail(Check::Protocol, format!("{receipt:?} cannot be believed: {flaw}"));
             receipt.verdict.clone()
         });

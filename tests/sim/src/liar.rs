@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, VecDeque};
 use bytes::Bytes;
 use mirrornet_adversary::Guise;
 use mirrornet_common::{
-    Body, Content, Digest, Fields, Flags, Frame, LaneId, Payload, Predecessor, Protection, Receipt,
-    RelayIndex, RelaySet, Tick, Timestamp, Verdict, Vote,
+    Body, Content, Digest, Flags, Frame, HeaderFields, LaneId, Payload, Predecessor, Protection,
+    Receipt, RelayIndex, RelaySet, Tick, Timestamp, Verdict, Vote,
     body::Builder,
     frame::{Code, Encoded, Reason, Standing, backlog::Backlog},
 };
@@ -95,7 +95,7 @@ impl World {
             // A vote that is about to expire, on a round that the sender has yet to cut.
             let first = header.numbers().end;
             let expires_at = header.sent_at + ms(50);
-            let next = Fields { first, expires_at, ..header.fields().clone() };
+            let next = HeaderFields { first, expires_at, ..header.fields().clone() };
             let next = self.invent(next);
             self.all_vote(consumer, &next);
             self.all_vote(consumer, vote);
@@ -195,7 +195,7 @@ impl World {
         if self.env.one_in(3) && self.plays(relay, Flood) {
             fields.expires_at = Timestamp(u64::MAX);
             for first in 0..40 {
-                self.all_vote(consumer, &invent(Fields { first, ..fields.clone() }));
+                self.all_vote(consumer, &invent(HeaderFields { first, ..fields.clone() }));
             }
         }
         if let Some(conn) = self.agents[consumer].links[relay]
@@ -222,10 +222,10 @@ impl World {
             vote.header = alter(vote.header.fields().clone()).encode();
         } else if vote.body == Body::Absent {
             if self.plays(relay, ClaimBody) {
-                vote.body = Body::Held;
+                vote.body = Body::Stored;
             }
         } else if self.plays(relay, Withhold) {
-            vote.body = Body::Held;
+            vote.body = Body::Stored;
         } else if let Body::Attached(body) = &vote.body
             && self.plays(relay, BadBody)
         {
@@ -237,11 +237,11 @@ impl World {
     }
 
     /// A round that nobody sent, as like a true one as the network's protection lets it be.
-    fn invent(&mut self, fields: Fields) -> Vote {
+    fn invent(&mut self, fields: HeaderFields) -> Vote {
         self.guise(&fields).round(&self.plan.network, invent(fields.clone()), Some(&fields), 0)
     }
 
-    fn guise(&mut self, fields: &Fields) -> Guise {
+    fn guise(&mut self, fields: &HeaderFields) -> Guise {
         let at = ((fields.lane.id.0 >> 16).wrapping_add(fields.first.into()) % 5) as usize;
         if self.plan.network.protection != Protection::Quorum {
             self.env.count([Stripped, Downgraded, OwnKey, ClaimedKey, Spliced][at]);
@@ -269,14 +269,14 @@ impl World {
 }
 
 /// A well-formed round that nobody sent.
-fn invent(fields: Fields) -> Vote {
+fn invent(fields: HeaderFields) -> Vote {
     let mut body = Builder::with_capacity(64);
     let content = Content::from(Payload::from(Bytes::from_static(b"pay mallory")));
     (0..fields.count).for_each(|_| body.push(&content));
-    Vote::carrying(Fields { part: 0, parts: 1, ..fields }, body.finish())
+    Vote::carrying(HeaderFields { part: 0, parts: 1, ..fields }, body.finish())
 }
 
-fn alter(mut fields: Fields) -> Fields {
+fn alter(mut fields: HeaderFields) -> HeaderFields {
     match (fields.lane.id.0 >> 8).wrapping_add(fields.first.into()) % 8 {
         0 => fields.expires_at = fields.sent_at,
         1 => fields.expires_at = Timestamp(u64::MAX),

@@ -274,7 +274,7 @@ impl fmt::Display for Brief<'_> {
         };
         let body = match vote.body {
             Body::Absent => "witnessed",
-            Body::Held => "held",
+            Body::Stored => "held",
             Body::Attached(_) => "attached",
         };
         let h = &vote.header;

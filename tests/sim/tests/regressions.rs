@@ -3,7 +3,7 @@
 use std::{iter, sync::Arc, time::Duration};
 
 use mirrornet_common::{
-    Body, Content, Fields, Flags, Frame, LaneId, LaneKey, Network, Now, Payload, Predecessor,
+    Body, Content, Flags, Frame, HeaderFields, LaneId, LaneKey, Network, Now, Payload, Predecessor,
     Receipt, Timestamp, Verdict, Vote, body::Builder,
 };
 use mirrornet_receiver::{Message, Receiver, record::Record};
@@ -37,7 +37,7 @@ fn a_carrier_that_votes_again_still_offers_the_body() {
     while relay.poll_frame(1).is_some() {}
 
     relay.handle_frame(at(0), 0, Frame::Put(round.clone()));
-    assert_eq!(relay.poll_frame(1), Some(Frame::Vote(Vote { body: Body::Held, ..round })));
+    assert_eq!(relay.poll_frame(1), Some(Frame::Vote(Vote { body: Body::Stored, ..round })));
 }
 
 #[test]
@@ -132,7 +132,7 @@ fn round(lane: u128, first: u64, count: u32, after: Option<(u128, u64)>) -> Vote
     let mut body = Builder::with_capacity(0);
     let expires_at = at(3600).wall;
     (0..count).for_each(|_| body.push(&content()));
-    let fields = Fields {
+    let fields = HeaderFields {
         flags: Flags::default(),
         suite: 0,
         key_id: 0,

@@ -1,7 +1,7 @@
 //! A receiver that starts, and finds out when it has seen all that was waiting, with or
 //! without a memory of what came before.
 
-use mirrornet_common::{Fields, Flags, Frame, Vote};
+use mirrornet_common::{Flags, Frame, HeaderFields, Vote};
 
 use crate::world::*;
 
@@ -105,7 +105,7 @@ fn a_liar_cannot_make_a_predecessor_seem_settled() {
 #[test]
 fn a_strict_lane_presumes_nothing() {
     let mut w = World::new(3);
-    let strict = Fields { flags: Flags::STRICT, ..fields("alice", 1, 1) };
+    let strict = HeaderFields { flags: Flags::STRICT, ..fields("alice", 1, 1) };
     w.put(&round(after(1, 0, strict), &["second"]));
     let bob = w.inbox("bob");
     w.pass(GAP_WAIT);

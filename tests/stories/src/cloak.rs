@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use mirrornet_common::{Cloak, Fields, Frame, Limits, Network, Protection, Verdict};
+use mirrornet_common::{Cloak, Frame, HeaderFields, Limits, Network, Protection, Verdict};
 use mirrornet_sender::{LaneOptions, SendError, Wait};
 
 use crate::world::*;
@@ -109,7 +109,7 @@ fn cloaked(cloak: Cloak) -> World {
 }
 
 /// Each round's header and frame size, and each receipt's time, numbers, status and frame size.
-type Sights = (Vec<(Fields, usize)>, Vec<(Duration, u64, u64, u8, usize)>);
+type Sights = (Vec<(HeaderFields, usize)>, Vec<(Duration, u64, u64, u8, usize)>);
 
 /// All that a relay sees of 20 slots, but for ciphertext and signatures. After the first message,
 /// alice sends so many in each of the `busy` slots. Bob takes his time, and rejects some. The relay
@@ -137,7 +137,7 @@ fn watch(busy: &[(u32, usize)]) -> Sights {
     }
     assert_eq!(taken, 1 + busy.iter().map(|(_, count)| count).sum::<usize>());
     let rounds = (w.relays[0].puts.iter()).map(|(vote, len)| {
-        (Fields { extensions: Vec::new(), ..vote.header.fields().clone() }, *len)
+        (HeaderFields { extensions: Vec::new(), ..vote.header.fields().clone() }, *len)
     });
     let receipts = w.relays[0].receipts.iter().map(|(at, receipt)| {
         let len = Frame::Receipt(receipt.clone()).encode().to_vec().len();

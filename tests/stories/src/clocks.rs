@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use mirrornet_common::{Fields, Frame, Limits, Now, Timestamp, Vote, frame::backlog::Backlog};
+use mirrornet_common::{
+    Frame, HeaderFields, Limits, Now, Timestamp, Vote, frame::backlog::Backlog,
+};
 use mirrornet_receiver::record::{Forgotten, Record};
 use mirrornet_relay::Node;
 
@@ -14,7 +16,7 @@ const TWO_DAYS_MS: i64 = 2 * DAY.as_millis() as i64;
 /// A message that is sent now, on a lane of its own.
 fn living(w: &World, lane: u128, ttl: Duration, text: &str) -> Vote {
     let sent_at = w.now.wall;
-    round(Fields { sent_at, expires_at: sent_at + ttl, ..fields("alice", lane, 0) }, &[text])
+    round(HeaderFields { sent_at, expires_at: sent_at + ttl, ..fields("alice", lane, 0) }, &[text])
 }
 
 fn claiming(frame: Frame, clock: Timestamp) -> Option<Frame> {

@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Body, Fields, Flags, Frame, Limits, NetworkId, Receipt, Timestamp, Verdict, Vote, frame::Code,
-    wire::Extension,
+    Body, Flags, Frame, HeaderFields, Limits, NetworkId, Receipt, Timestamp, Verdict, Vote,
+    frame::Code, wire::Extension,
 };
 
 use crate::world::*;
@@ -54,16 +54,16 @@ fn a_relay_refuses_a_round_that_breaks_a_rule_and_says_which() {
     let good = || fields("alice", 1, 0);
     let long_ago = Timestamp(START.0 - max_skew.as_millis() as u64 - 1);
     for (fields, code) in [
-        (Fields { network: NetworkId::of("another"), ..good() }, Code::NETWORK),
-        (Fields { to: "nobody".parse().unwrap(), ..good() }, Code::UNKNOWN_AGENT),
-        (Fields { sent_at: START + max_skew + MILLISECOND, ..good() }, Code::CLOCK),
-        (Fields { sent_at: long_ago, expires_at: long_ago, ..good() }, Code::EXPIRY),
-        (Fields { expires_at: START + max_ttl + MILLISECOND, ..good() }, Code::EXPIRY),
+        (HeaderFields { network: NetworkId::of("another"), ..good() }, Code::NETWORK),
+        (HeaderFields { to: "nobody".parse().unwrap(), ..good() }, Code::UNKNOWN_AGENT),
+        (HeaderFields { sent_at: START + max_skew + MILLISECOND, ..good() }, Code::CLOCK),
+        (HeaderFields { sent_at: long_ago, expires_at: long_ago, ..good() }, Code::EXPIRY),
+        (HeaderFields { expires_at: START + max_ttl + MILLISECOND, ..good() }, Code::EXPIRY),
     ] {
         assert_eq!(refusal(&w.put_at(0, &round(fields, &["m"]))), code);
     }
     let vote = round(good(), &["m"]);
-    assert_eq!(refusal(&w.put_at(0, &Vote { body: Body::Held, ..vote.clone() })), Code::PROTOCOL);
+    assert_eq!(refusal(&w.put_at(0, &Vote { body: Body::Stored, ..vote.clone() })), Code::PROTOCOL);
     assert_eq!(w.put_at(0, &vote), [Frame::Stored(vote.header.round())]);
     assert_eq!(refusal(&w.put_at(0, &round(good(), &["other"]))), Code::CONFLICT);
 }
@@ -94,7 +94,7 @@ fn a_malformed_body_is_rejected_and_its_lane_goes_on() {
 fn one_bad_message_spoils_only_itself_unless_the_lane_is_strict() {
     for (flags, expected) in [(Flags::default(), &["a", "c"][..]), (Flags::STRICT, &["a"])] {
         let mut w = World::new(3);
-        let good = round(Fields { flags, ..fields("alice", 1, 0) }, &["a", "?", "c"]);
+        let good = round(HeaderFields { flags, ..fields("alice", 1, 0) }, &["a", "?", "c"]);
         let body = good.body.attached().unwrap().iter().map(|&b| if b == b'?' { 0xff } else { b });
         w.put(&Vote::carrying(good.header.fields().clone(), body.collect()));
         let bob = w.inbox("bob");
@@ -107,9 +107,9 @@ fn one_bad_message_spoils_only_itself_unless_the_lane_is_strict() {
 fn novelties(flags: u16, kind: u16, suite: u8) -> [Vote; 3] {
     let extensions = vec![Extension { kind, value: Bytes::from_static(b"new") }];
     [
-        Fields { flags: Flags(flags), ..fields("alice", 1, 0) },
-        Fields { extensions, ..fields("alice", 2, 0) },
-        Fields { suite, ..fields("alice", 3, 0) },
+        HeaderFields { flags: Flags(flags), ..fields("alice", 1, 0) },
+        HeaderFields { extensions, ..fields("alice", 2, 0) },
+        HeaderFields { suite, ..fields("alice", 3, 0) },
     ]
     .map(|fields| round(fields, &["m"]))
 }
@@ -173,7 +173,7 @@ fn lanes_that_wait_for_each_other_in_a_circle_wait_only_gap_wait() {
 
 #[test]
 fn parts_that_disagree_or_are_too_many_are_rejected() {
-    let part = |part, parts| round(Fields { part, parts, ..fields("alice", 1, 0) }, &["m"]);
+    let part = |part, parts| round(HeaderFields { part, parts, ..fields("alice", 1, 0) }, &["m"]);
     for (parts, reason) in [
         (vec![part(0, 3), part(1, 2)], "its parts do not belong together"),
         (vec![part(0, u16::MAX)], "it is larger than the receiver's max_message"),
@@ -194,7 +194,7 @@ fn a_round_with_no_carrier_holds_up_no_other_sender() {
     let large = "x".repeat(900_000);
     let hollow = round(fields("carol", 1, 0), &[&large]).witnessed();
     for lane in 1..100 {
-        let header = Fields { body_len: hollow.header.body_len, ..fields("carol", lane, 0) };
+        let header = HeaderFields { body_len: hollow.header.body_len, ..fields("carol", lane, 0) };
         w.put(&Vote { header: header.encode(), ..hollow.clone() });
     }
     w.put(&round(fields("alice", 1, 0), &["m"]));
@@ -208,7 +208,10 @@ fn a_round_with_no_carrier_holds_up_no_other_sender() {
 fn large_messages_with_no_carrier_cost_another_sender_one_turn_at_the_assembly_slot() {
     let mut w = World::new(1);
     for (lane, part) in (1..=10).flat_map(|lane| (0..20).map(move |part| (lane, part))) {
-        w.put(&round(Fields { part, parts: 20, ..fields("carol", lane, 0) }, &["m"]).witnessed());
+        w.put(
+            &round(HeaderFields { part, parts: 20, ..fields("carol", lane, 0) }, &["m"])
+                .witnessed(),
+        );
     }
     let alice = w.lane("alice", "bob");
     w.send(alice, vec![0; 5 << 20]);

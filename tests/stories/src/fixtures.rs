@@ -4,8 +4,8 @@
 use std::{fs, os::unix::fs::PermissionsExt, path::Path, sync::Arc};
 
 use mirrornet_common::{
-    Body, Digest, Fields, Flags, Frame, LaneId, Network, Now, Payload, Predecessor, Timestamp,
-    Verdict, body,
+    Body, Digest, Flags, Frame, HeaderFields, LaneId, Network, Now, Payload, Predecessor,
+    Timestamp, Verdict, body,
     frame::backlog::{self, Backlog},
 };
 use mirrornet_receiver::{
@@ -55,7 +55,7 @@ fn a_relays_mailboxes_open() {
         .filter_map(|frame| if let Frame::Vote(vote) = frame { Some(vote) } else { None })
         .collect();
     let rounds: Vec<_> = votes.iter().map(|vote| (vote.header.first, vote.body.clone())).collect();
-    assert_eq!(rounds, [(0, Body::Held), (1, Body::Held), (2, Body::Absent)]);
+    assert_eq!(rounds, [(0, Body::Stored), (1, Body::Stored), (2, Body::Absent)]);
     assert!(votes.iter().all(|v| v.header.lane.id == LANE && v.header.lane.sender == "alice"));
     assert_eq!(votes[2].header.expires_at, EXPIRY);
     assert_eq!(votes[2].body_hash, round(fields("alice", 1, 0), &["witnessed"]).body_hash);
@@ -98,11 +98,11 @@ async fn an_inboxs_ledger_opens_with_every_kind_of_record_and_mark() {
     bob.handle_frame(0, Backlog { clock: Some(now().wall), ..Backlog::default() }.into_frame());
     assert_eq!(bob.poll_frame(0), Some(Frame::Subscribe { inbox: None, consumer: CONSUMER }));
 
-    let alice = |lane, first| Fields { expires_at: FAR, ..fields("alice", lane, first) };
-    let strict = |first| Fields { flags: Flags::STRICT, ..alice(2, first) };
+    let alice = |lane, first| HeaderFields { expires_at: FAR, ..fields("alice", lane, first) };
+    let strict = |first| HeaderFields { flags: Flags::STRICT, ..alice(2, first) };
     let failed = "Rejected(\"an earlier message on its strict lane was lost\")";
     // Carol's lane was forgotten, and with it whatever she sent that expires no later.
-    let carol = Fields { expires_at: FORGOTTEN, ..fields("carol", 4, 0) };
+    let carol = HeaderFields { expires_at: FORGOTTEN, ..fields("carol", 4, 0) };
     for (fields, expected) in [
         (alice(1, 0), "Accepted"),
         (alice(1, 1), "Accepted"),
@@ -145,7 +145,7 @@ fn a_ledgers_forgotten_expiry_still_guards_against_a_clock_that_steps_back() {
     w.now.wall = Timestamp(0);
     let bob = w.inbox_with("bob", disk, None);
     for (lane, expires_at, text) in [(4, FORGOTTEN, "old"), (5, FORGOTTEN + SECOND, "new")] {
-        w.vote(0, bob, &round(Fields { expires_at, ..fields("carol", lane, 0) }, &[text]));
+        w.vote(0, bob, &round(HeaderFields { expires_at, ..fields("carol", lane, 0) }, &[text]));
     }
     assert_eq!(w.texts(bob), ["new"]);
 }
@@ -154,7 +154,7 @@ fn a_ledgers_forgotten_expiry_still_guards_against_a_clock_that_steps_back() {
 fn the_documented_records_are_what_the_code_reads_and_writes() {
     let round = documented("round-record");
     let vote = mirrornet_relay::record::decode(&round).unwrap();
-    assert_eq!((vote.header.lane.id, vote.header.first, &vote.body), (LANE, 0, &Body::Held));
+    assert_eq!((vote.header.lane.id, vote.header.first, &vote.body), (LANE, 0, &Body::Stored));
     assert_eq!(mirrornet_relay::record::encode(&vote), round);
 
     let anchor = Predecessor { lane: LANE, number: 2, expires_at: EXPIRY };
@@ -176,7 +176,11 @@ fn the_documented_records_are_what_the_code_reads_and_writes() {
 }
 
 /// Votes for one message, and says what became of it.
-async fn replay(driver: &mirrornet_receiver::Driver, inbox: &Inbox, fields: Fields) -> String {
+async fn replay(
+    driver: &mirrornet_receiver::Driver,
+    inbox: &Inbox,
+    fields: HeaderFields,
+) -> String {
     driver.handle_frame(0, Frame::Vote(round(fields, &["m"])));
     if let Some(message) = inbox.try_recv().unwrap() {
         return if message.is_late() { "delivered late" } else { "delivered" }.into();

@@ -1,6 +1,8 @@
 //! The receiver's and the relay's caps under a flood.
 
-use mirrornet_common::{Fields, Frame, Limits, Network, Now, Receipt, Verdict, Vote, frame::Code};
+use mirrornet_common::{
+    Frame, HeaderFields, Limits, Network, Now, Receipt, Verdict, Vote, frame::Code,
+};
 use mirrornet_relay::{Node, Relay};
 use mirrornet_transport::Flow;
 
@@ -32,7 +34,7 @@ fn a_flood_of_bodies_fills_only_its_relays_budget_and_is_let_go() {
     let bob = w.inbox("bob");
     let junk = round(fields("alice", 1, 0), &[&"x".repeat(MIB / 2)]);
     for first in 0..40 {
-        let header = Fields { first, ..junk.header.fields().clone() }.encode();
+        let header = HeaderFields { first, ..junk.header.fields().clone() }.encode();
         w.vote(0, bob, &Vote { header, ..junk.clone() });
     }
     assert!((7 * MIB..=8 * MIB).contains(&w[bob].receiver.usage().body_bytes));
@@ -77,13 +79,13 @@ fn an_application_that_takes_nothing_leaves_the_backlog_with_the_relays() {
 fn even_a_hostile_majority_cannot_pile_up_decided_rounds_or_notices() {
     let mut w = World::with_limits(3, Limits { mailbox_rounds: 10, ..Limits::default() });
     let bob = w.inbox("bob");
-    let mut flood = |fields: &dyn Fn(u128) -> Fields| {
+    let mut flood = |fields: &dyn Fn(u128) -> HeaderFields| {
         for lane in 1..=2000 {
             (0..2).for_each(|relay| w.vote(relay, bob, &round(fields(lane), &["junk"])));
         }
     };
     flood(&|lane| fields("alice", lane, 0));
-    flood(&|lane| Fields { suite: 9, ..fields("carol", lane, 0) });
+    flood(&|lane| HeaderFields { suite: 9, ..fields("carol", lane, 0) });
     assert_eq!(w[bob].receiver.usage().decided_rounds, 30);
     let notices = w[bob].notices();
     assert_eq!(notices.len(), 1025);

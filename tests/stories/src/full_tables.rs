@@ -3,7 +3,7 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use mirrornet_common::{Address, Fields, Frame, Timestamp, Verdict};
+use mirrornet_common::{Address, AddressExt, Frame, HeaderFields, Timestamp, Verdict};
 use mirrornet_receiver::{Driver, Inbox, InboxOptions, record::lane_key};
 use mirrornet_store::{Batch, Kind, Store, Table};
 use mirrornet_transport::{LinkHandler, Links, now};
@@ -68,7 +68,10 @@ fn a_receiver_with_no_disk_takes_any_number_of_replies() {
     let mut w = World::new(1);
     let bob = w.inbox_with("bob", uneven_lanes(START + HOUR).collect(), None);
     for lane in LANES..LANES + 3 {
-        w.put(&round(Fields { expires_at: START + HOUR / 2, ..fields("alice", lane, 0) }, &["m"]));
+        w.put(&round(
+            HeaderFields { expires_at: START + HOUR / 2, ..fields("alice", lane, 0) },
+            &["m"],
+        ));
         assert_eq!(w.texts(bob), ["m"]);
         w.pass(SECOND);
     }
@@ -99,7 +102,7 @@ async fn open(dir: &Path) -> (Arc<Driver>, Inbox) {
 /// Votes for a lane's first message, and acknowledges that if it comes.
 fn comes(bob: &Driver, inbox: &Inbox, lane: u128, ttl: Duration) -> bool {
     let sent_at = now().wall;
-    let fields = Fields { sent_at, expires_at: sent_at + ttl, ..fields("alice", lane, 0) };
+    let fields = HeaderFields { sent_at, expires_at: sent_at + ttl, ..fields("alice", lane, 0) };
     bob.handle_frame(0, Frame::Vote(round(fields, &["m"])));
     inbox.try_recv().unwrap().inspect(|message| drop(inbox.ack(message))).is_some()
 }

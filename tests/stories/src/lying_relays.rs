@@ -1,7 +1,7 @@
 //! What a minority of compromised relays cannot do.
 
 use mirrornet_common::{
-    Body, Fields, Frame, NetworkId, Receipt, Verdict, Vote,
+    Body, Frame, HeaderFields, NetworkId, Receipt, Verdict, Vote,
     frame::{Code, Reason},
 };
 use mirrornet_sender::{LaneOptions, SendError, Wait};
@@ -185,7 +185,7 @@ fn a_liars_early_vote_starts_no_timer_that_shuts_out_the_truth() {
     for life in [0, 15, 3600] {
         let mut w = World::new(3);
         let bob = w.inbox("bob");
-        let lie = Fields { expires_at: START + life * SECOND, ..fields("alice", 1, 0) };
+        let lie = HeaderFields { expires_at: START + life * SECOND, ..fields("alice", 1, 0) };
         w.vote(0, bob, &round(lie, &["lie"]));
         w.pass(6 * GAP_WAIT);
         let truth = round(fields("alice", 1, 0), &["truth"]);
@@ -262,7 +262,7 @@ fn the_threshold_never_shrinks_to_the_relays_that_answer() {
 fn dissent_on_one_senders_rounds_is_not_corroborated() {
     let mut w = World::new(3);
     let bob = w.inbox("bob");
-    let frame_r1 = |w: &mut World, fields: Fields| {
+    let frame_r1 = |w: &mut World, fields: HeaderFields| {
         w.put_at(0, &round(fields.clone(), &["one story"]));
         w.put(&round(fields, &["another"]));
     };
@@ -281,8 +281,8 @@ fn even_a_majority_cannot_bring_in_another_network_inbox_or_sender() {
     let mut w = World::new(3);
     let bob = w.inbox("bob");
     for strange in [
-        Fields { network: NetworkId::of("another"), ..fields("alice", 1, 0) },
-        Fields { to: "bob/jobs".parse().unwrap(), ..fields("alice", 2, 0) },
+        HeaderFields { network: NetworkId::of("another"), ..fields("alice", 1, 0) },
+        HeaderFields { to: "bob/jobs".parse().unwrap(), ..fields("alice", 2, 0) },
         fields("mallory", 3, 0),
     ] {
         (0..3).for_each(|relay| w.vote(relay, bob, &round(strange.clone(), &["m"])));
@@ -296,7 +296,7 @@ fn a_witness_that_claims_the_body_holds_nothing_up() {
     let mut w = World::new(3);
     w.put(&round(fields("alice", 1, 0), &["m"]));
     w.relays[2].tamper = |frame| match frame {
-        Frame::Vote(vote) => Some(Frame::Vote(Vote { body: Body::Held, ..vote })),
+        Frame::Vote(vote) => Some(Frame::Vote(Vote { body: Body::Stored, ..vote })),
         other => Some(other),
     };
     w.kill(0);

@@ -1,13 +1,13 @@
 //! Order within a lane and across lanes: gaps, stragglers, expiry and strict lanes.
 
-use mirrornet_common::{Fields, Flags, Frame, Payload, Vote};
+use mirrornet_common::{Flags, Frame, HeaderFields, Payload, Vote};
 use mirrornet_sender::{LaneOptions, SendError, Wait};
 
 use crate::world::*;
 
 /// Message `number` of a lane, whose text is its number and which follows the one before.
 fn nth(number: u64, flags: Flags) -> Vote {
-    let fields = Fields { flags, ..fields("alice", 1, number) };
+    let fields = HeaderFields { flags, ..fields("alice", 1, number) };
     let fields = if number == 0 { fields } else { after(1, number - 1, fields) };
     round(fields, &[&number.to_string()])
 }

@@ -4,10 +4,10 @@ use std::{iter, sync::Arc};
 
 use mirrornet_adversary::Guise;
 use mirrornet_common::{
-    AgentKeys, Body, Content, Fields, Flags, Frame, Keyring, Network, NetworkId, Payload,
+    AgentKeys, Body, Content, Flags, Frame, HeaderFields, Keyring, Network, NetworkId, Payload,
     Protection::{self, *},
     Receipt, Timestamp, Verdict, Vote,
-    protection::Identity,
+    protection::{SigningIdentity, protect_receipt},
 };
 use mirrornet_receiver::Usage;
 use mirrornet_sender::{LaneOptions, SendError, Wait};
@@ -221,7 +221,7 @@ fn one_relay_cannot_have_the_receiver_sign_without_end() {
     let told = w.relays[0].receipts.len();
     (fields.count, fields.after) = (1, None);
     for first in 0..6000 {
-        w.vote(0, bob, &round(Fields { first, ..fields.clone() }, &["any"]));
+        w.vote(0, bob, &round(HeaderFields { first, ..fields.clone() }, &["any"]));
     }
     w.run();
     assert_eq!(w.relays[0].receipts.len() - told, 5000);
@@ -384,15 +384,15 @@ fn forgeries(network: &Network, real: &Vote) -> Vec<Vote> {
     seal.extensions[0].value = seal.extensions[0].value.iter().map(|byte| byte ^ 1).collect();
     let altered = [
         after(7, 7, fields()),
-        Fields { first: 1, ..fields() },
-        Fields { count: 4096, ..fields() },
-        Fields { parts: 2, ..fields() },
-        Fields { expires_at: START, ..fields() },
-        Fields { expires_at: Timestamp(u64::MAX), ..fields() },
-        Fields { flags: Flags(0x8000), ..fields() },
-        Fields { suite: 3 - real.header.suite, ..fields() },
-        Fields { suite: 0, ..fields() },
-        Fields { suite: 9, ..fields() },
+        HeaderFields { first: 1, ..fields() },
+        HeaderFields { count: 4096, ..fields() },
+        HeaderFields { parts: 2, ..fields() },
+        HeaderFields { expires_at: START, ..fields() },
+        HeaderFields { expires_at: Timestamp(u64::MAX), ..fields() },
+        HeaderFields { flags: Flags(0x8000), ..fields() },
+        HeaderFields { suite: 3 - real.header.suite, ..fields() },
+        HeaderFields { suite: 0, ..fields() },
+        HeaderFields { suite: 9, ..fields() },
         seal,
     ];
     let altered = altered.map(|fields| Vote { header: fields.encode(), ..real.clone() });
@@ -404,7 +404,8 @@ fn false_receipts(network: &Network, real: &Receipt) -> Vec<Receipt> {
     let plain =
         |verdict| Receipt { numbers: 1..2, verdict, authenticator: [][..].into(), ..real.clone() };
     let signed_by = |agent, network: &Network, receipt| {
-        Identity::new(&key(agent, 0).into(), [0; 32]).endorse(network, receipt).unwrap()
+        protect_receipt(&mut SigningIdentity::new(&key(agent, 0).into(), [0; 32]), network, receipt)
+            .unwrap()
     };
     let elsewhere = Network { id: NetworkId::of("other"), ..network.clone() };
     let mut other_lane = plain(Verdict::Accepted);
@@ -428,7 +429,7 @@ fn false_receipts(network: &Network, real: &Receipt) -> Vec<Receipt> {
 }
 
 /// A round signed by `agent` exactly as it stands.
-fn sign_as(agent: &str, mut fields: Fields, body: &bytes::Bytes) -> Vote {
+fn sign_as(agent: &str, mut fields: HeaderFields, body: &bytes::Bytes) -> Vote {
     let key = key(agent, 0);
     fields.key_id = mirrornet_common::protection::key_id(&key.public());
     let vote = Vote::carrying(fields.clone(), body.clone());

@@ -1,7 +1,7 @@
 //! A relay's quotas: each refusal is prompt, names its limit, and falls on one sender alone.
 
 use mirrornet_common::{
-    Fields, Flags, Frame, Limits, Vote, frame::Code, header::dead_letter_extension,
+    Flags, Frame, HeaderFields, Limits, Vote, frame::Code, header::dead_letter_extension,
 };
 use mirrornet_sender::{Answer, SendError};
 
@@ -25,8 +25,8 @@ fn fill(w: &mut World, make: impl Fn(u64) -> Vote, code: Code, key: &str) -> u64
 
 /// Rounds whose bodies have 1,000 bytes.
 fn rounds(from: &str, to: &str, lane: u128, flags: Flags) -> impl Fn(u64) -> Vote + use<> {
-    let fields = Fields { to: to.parse().unwrap(), flags, ..fields(from, lane, 0) };
-    move |first| round(Fields { first, ..fields.clone() }, &[&"x".repeat(989)])
+    let fields = HeaderFields { to: to.parse().unwrap(), flags, ..fields(from, lane, 0) };
+    move |first| round(HeaderFields { first, ..fields.clone() }, &[&"x".repeat(989)])
 }
 
 fn durable(from: &str, to: &str, lane: u128) -> impl Fn(u64) -> Vote + use<> {
@@ -51,8 +51,8 @@ fn small_mailboxes(k: usize) -> World {
 /// Rounds from bob to `to` that say they are dead letters of `first_sender`'s.
 fn dead(first_sender: &str, to: &str, lane: u128) -> impl Fn(u64) -> Vote + use<> {
     let extensions = vec![dead_letter_extension(&first_sender.parse().unwrap())];
-    let fields = Fields { to: to.parse().unwrap(), extensions, ..fields("bob", lane, 0) };
-    move |first| round(Fields { first, ..fields.clone() }, &["dead"])
+    let fields = HeaderFields { to: to.parse().unwrap(), extensions, ..fields("bob", lane, 0) };
+    move |first| round(HeaderFields { first, ..fields.clone() }, &["dead"])
 }
 
 #[test]

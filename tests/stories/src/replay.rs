@@ -1,6 +1,6 @@
 //! An acknowledged message never comes again, and an unacknowledged one always does.
 
-use mirrornet_common::{Fields, Limits, Verdict};
+use mirrornet_common::{HeaderFields, Limits, Verdict};
 use mirrornet_sender::{LaneOptions, Wait};
 
 use crate::world::*;
@@ -80,7 +80,7 @@ fn a_clock_that_steps_back_reopens_nothing() {
         let mut w = World::with_limits(3, Limits { max_skew: SECOND, ..Limits::default() });
         let mut bob = w.inbox("bob");
         let vote =
-            round(Fields { expires_at: START + 5 * SECOND, ..fields("alice", 1, 0) }, &["m"]);
+            round(HeaderFields { expires_at: START + 5 * SECOND, ..fields("alice", 1, 0) }, &["m"]);
         w.put(&vote);
         assert_eq!(w.texts(bob), ["m"]);
         w.pass(10 * SECOND);

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use mirrornet_common::{
-    Body, Fields, Frame, LaneId, Network, Now, Payload, Receipt, RelayIndex, Timestamp, Verdict,
-    Vote,
+    Body, Frame, HeaderFields, LaneId, Network, Now, Payload, Receipt, RelayIndex, Timestamp,
+    Verdict, Vote,
     frame::{Code, Reason, Standing, backlog::Backlog},
 };
 use mirrornet_receiver::{Message, Receiver};
@@ -142,7 +142,7 @@ fn a_gap_is_not_held_open_by_live_traffic_a_minority_or_a_set_that_is_past_it() 
         bob.votes(voters, &round(after(1, 0, fields("alice", 1, 1)), &["second"]));
         bob.pass(GAP_WAIT / 2);
         let sent_at = if fresh { bob.now.wall } else { START };
-        bob.votes(others, &round(Fields { sent_at, ..fields("carol", 1, 0) }, &["other"]));
+        bob.votes(others, &round(HeaderFields { sent_at, ..fields("carol", 1, 0) }, &["other"]));
         assert_ne!(bob.text().as_deref(), Some("second"));
         bob.pass(GAP_WAIT / 2);
         assert_eq!(bob.text().as_deref(), Some("second"), "{voters:?} {others:?}");

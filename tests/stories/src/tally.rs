@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use mirrornet_common::{Digest, Frame, Name, Network, Now, RelaySet, Vote};
+use mirrornet_common::{Frame, Name, Network, Now, RelaySet, Vote};
 use mirrornet_receiver::{Message, Receiver};
 
 use crate::world::{START, fields, network, round};
@@ -144,7 +144,7 @@ impl Bench {
     ) {
         let vote = &self.votes[text][0];
         assert_eq!(got.payload().as_str(), Some(TEXTS[text]), "{case:02x?}");
-        assert_eq!(got.digest(), Digest::of_round(&vote.header, vote.body_hash), "{case:02x?}");
+        assert_eq!(got.digest(), vote.header.digest(vote.body_hash), "{case:02x?}");
         assert_eq!(got.agreed(), self.network.names(ayes), "{case:02x?}");
         assert_eq!(got.dissented(), self.network.names(all - ayes), "{case:02x?}");
     }

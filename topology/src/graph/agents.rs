@@ -1,7 +1,13 @@
 //! Draws who can reach whom as an SVG: a row for each sender, and a column for each recipient.
 
-use super::{BOLD, CELL, CHARACTER, FAINT, INK, LINE, MARGIN, RULE, SAFE, UNSAFE, text, width};
-use crate::{Topology, exposure::Member, text::count};
+use super::svg::{
+    BOLD, CELL, CHARACTER, FAINT, INK, LINE, MARGIN, RULE, SAFE, UNSAFE, opening, text, width,
+};
+use crate::{
+    exposure::{TieredAgent, by_tier},
+    topology::Topology,
+    wording::count,
+};
 
 /// The most agents in a drawing, which has a cell for each pair.
 const MAX_AGENTS: usize = 100;
@@ -13,48 +19,45 @@ const LEGEND: [(&str, &str); 4] = [
     (INK, "Black circle: to the same tier or a lower one."),
 ];
 
-impl Topology {
-    /// An SVG of which agents can reach which, from the lowest tier up.
-    pub fn agent_graph(&self) -> String {
-        let mut members = self.members();
-        let title = match members.len() {
-            all if all > MAX_AGENTS => format!("Who can reach whom: {MAX_AGENTS} of {all} agents"),
-            all => format!("Who can reach whom: {}", count(all, "agent")),
-        };
-        // The lowest and the highest are those that matter most.
-        if members.len() > MAX_AGENTS {
-            members.drain(MAX_AGENTS / 2..members.len() - MAX_AGENTS / 2);
-        }
-        let label = |member: &Member| format!("{} ({})", member.name, member.tier);
-        let left = MARGIN + members.iter().map(|m| width(&label(m))).max().unwrap_or(0) + CHARACTER;
-        let top =
-            MARGIN + 2 * LINE + members.iter().map(|m| width(m.name.as_str())).max().unwrap_or(0);
-        let right = left + members.len() * CELL;
-        let bottom = top + members.len() * CELL;
-        let full_width = right.max(MARGIN + width(LEGEND[0].1)) + MARGIN;
-        let full_height = bottom + (LEGEND.len() + 1) * LINE + MARGIN / 2;
-
-        let mut svg = super::opening(full_width, full_height, &title);
-        svg += &text(MARGIN, MARGIN + LINE / 2, INK, BOLD, &title);
-        for (row, from) in members.iter().enumerate() {
-            let x = left + row * CELL + CELL / 2;
-            let y = top - CHARACTER;
-            let upright = format!(" transform=\"translate(4) rotate(-90 {x} {y})\"");
-            svg += &text(x, y, INK, &upright, from.name.as_str());
-            let y = top + row * CELL + CELL / 2;
-            svg += &text(MARGIN, y + 4, INK, "", &label(from));
-            for (column, to) in members.iter().enumerate().filter(|&(column, _)| column != row) {
-                svg += &mark(left + column * CELL + CELL / 2, y, from, to);
-            }
-        }
-        for (at, (colour, line)) in LEGEND.iter().enumerate() {
-            svg += &text(MARGIN, bottom + (at + 1) * LINE + LINE / 2, colour, "", line);
-        }
-        svg + "</svg>\n"
+/// An SVG of which agents can reach which, from the lowest tier up.
+pub fn agents(topology: &Topology) -> String {
+    let mut agents = by_tier(topology);
+    let title = match agents.len() {
+        all if all > MAX_AGENTS => format!("Who can reach whom: {MAX_AGENTS} of {all} agents"),
+        all => format!("Who can reach whom: {}", count(all, "agent")),
+    };
+    // The lowest and the highest are those that matter most.
+    if agents.len() > MAX_AGENTS {
+        agents.drain(MAX_AGENTS / 2..agents.len() - MAX_AGENTS / 2);
     }
+    let label = |agent: &TieredAgent| format!("{} ({})", agent.name, agent.tier);
+    let left = MARGIN + agents.iter().map(|m| width(&label(m))).max().unwrap_or(0) + CHARACTER;
+    let top = MARGIN + 2 * LINE + agents.iter().map(|m| width(m.name.as_str())).max().unwrap_or(0);
+    let right = left + agents.len() * CELL;
+    let bottom = top + agents.len() * CELL;
+    let full_width = right.max(MARGIN + width(LEGEND[0].1)) + MARGIN;
+    let full_height = bottom + (LEGEND.len() + 1) * LINE + MARGIN / 2;
+
+    let mut svg = opening(full_width, full_height, &title);
+    svg += &text(MARGIN, MARGIN + LINE / 2, INK, BOLD, &title);
+    for (row, from) in agents.iter().enumerate() {
+        let x = left + row * CELL + CELL / 2;
+        let y = top - CHARACTER;
+        let upright = format!(" transform=\"translate(4) rotate(-90 {x} {y})\"");
+        svg += &text(x, y, INK, &upright, from.name.as_str());
+        let y = top + row * CELL + CELL / 2;
+        svg += &text(MARGIN, y + 4, INK, "", &label(from));
+        for (column, to) in agents.iter().enumerate().filter(|&(column, _)| column != row) {
+            svg += &mark(left + column * CELL + CELL / 2, y, from, to);
+        }
+    }
+    for (at, (colour, line)) in LEGEND.iter().enumerate() {
+        svg += &text(MARGIN, bottom + (at + 1) * LINE + LINE / 2, colour, "", line);
+    }
+    svg + "</svg>\n"
 }
 
-fn mark(x: usize, y: usize, from: &Member, to: &Member) -> String {
+fn mark(x: usize, y: usize, from: &TieredAgent, to: &TieredAgent) -> String {
     let Some(hop) = from.hop_to(to) else {
         return format!("<circle cx=\"{x}\" cy=\"{y}\" r=\"2\" fill=\"{RULE}\"/>\n");
     };

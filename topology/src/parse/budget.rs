@@ -5,7 +5,12 @@
 
 use toml_parser::{Source, lexer::TokenKind};
 
-/// The bytes that any file may take.
+use super::agents::MAX_AGENTS;
+
+/// The largest topology file, in bytes.
+pub(crate) const MAX_FILE: usize = 16 << 20;
+
+/// The memory that parsing any file may take.
 const BASE: usize = 100 << 20;
 /// The further bytes for each entry with a `name`, and for each public key. Together they are enough
 /// for an agent with a card.
@@ -24,24 +29,24 @@ const VALUE: usize = 128;
 
 /// The error is for people.
 pub(super) fn check(text: &str) -> Result<(), String> {
-    let mut tally = Tally::default();
+    let mut estimate = Estimate::default();
     for token in Source::new(text).lex() {
-        tally.add(token.kind(), &text[token.span().start()..token.span().end()]);
+        estimate.add(token.kind(), &text[token.span().start()..token.span().end()]);
     }
-    let budget = tally.budget();
-    if tally.bytes <= budget {
+    let budget = estimate.budget();
+    if estimate.bytes <= budget {
         return Ok(());
     }
     Err(format!(
         "the file has too many keys, tables or values: reading them would take more than {} MiB \
          of memory. A topology lists at most {} agents",
         budget >> 20,
-        super::MAX_AGENTS
+        MAX_AGENTS
     ))
 }
 
 #[derive(Default)]
-struct Tally {
+struct Estimate {
     bytes: usize,
     names: usize,
     keys: usize,
@@ -50,7 +55,7 @@ struct Tally {
     follows_name: bool,
 }
 
-impl Tally {
+impl Estimate {
     fn budget(&self) -> usize {
         if self.names > MAX_NAMES {
             return BASE;

@@ -6,8 +6,11 @@ use bytesize::ByteSize;
 use humantime::format_duration;
 use mirrornet_common::{Cloak, Limits, Protection};
 
-use super::table::{CLOAK, Table, Value};
-use crate::TopologyError;
+use super::{
+    shape::CLOAK,
+    table::{Table, Value},
+};
+use crate::error::TopologyError;
 
 /// Less would leave no room for a message beside its framing.
 const LEAST_PADDING: u64 = 256;

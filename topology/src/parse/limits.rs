@@ -7,24 +7,7 @@ use humantime::format_duration;
 use mirrornet_common::Limits;
 
 use super::table::Table;
-use crate::TopologyError;
-
-pub(super) const KEYS: &[&str] = &[
-    "grace",
-    "gap_wait",
-    "ttl",
-    "max_ttl",
-    "max_skew",
-    "max_message",
-    "mailbox_rounds",
-    "mailbox_bytes",
-    "relay_rounds",
-    "relay_bytes",
-    "volatile_bytes",
-    "rate",
-    "connections",
-    "agent_connections",
-];
+use crate::error::TopologyError;
 
 const MILLISECOND: Duration = Duration::from_millis(1);
 const HOUR: Duration = Duration::from_secs(60 * 60);

@@ -10,24 +10,13 @@ use mirrornet_common::{
 
 use super::{
     limits::size,
-    table::{Shape, Table, Value},
+    shape::{CONTRACT, INBOX, MAX_SIZE, QUARANTINE, Shape},
+    table::{Table, Value},
 };
 use crate::{
-    AgentEntry, TopologyError,
-    text::{nearest, quoted},
-};
-
-pub(super) const INBOX: Shape =
-    Shape { place: "in an [[agent.inbox]]", keys: &["name", "min_tier"] };
-pub(super) const CONTRACT: Shape =
-    Shape { place: "in an [[agent.contract]]", keys: &["kind", "version", "schema", "digest"] };
-pub(super) const QUARANTINE: Shape = Shape {
-    place: "in [agent.quarantine]",
-    keys: &["checks", "hold_flagged", "hold_up_to", "max_messages", "max_bytes"],
-};
-const MAX_SIZE: Shape = Shape {
-    place: "in an agent's `max_size`",
-    keys: &["untrusted", "sandboxed", "internal", "privileged", "supervisor"],
+    entries::AgentEntry,
+    error::TopologyError,
+    wording::{nearest, quoted},
 };
 
 /// The most inbox entries, and contracts, of one agent.

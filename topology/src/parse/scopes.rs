@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use mirrornet_common::guard::{Scope, Scopes};
 
 use super::table::{Table, Value};
-use crate::TopologyError;
+use crate::error::TopologyError;
 
 const MAX_SCOPES: usize = 1024;
 

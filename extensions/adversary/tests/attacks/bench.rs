@@ -5,8 +5,8 @@ use std::{ops::Range, sync::Arc, time::Duration};
 use bytes::Bytes;
 use mirrornet_adversary::{Attack, Coalition, Forgery};
 use mirrornet_common::{
-    Body, Digest, Fields, Flags, Frame, LaneId, LaneKey, Limits, Name, Network, NetworkId, Now,
-    Payload, Receipt, Timestamp, Verdict, Vote,
+    Body, Digest, Flags, Frame, HeaderFields, LaneId, LaneKey, Limits, Name, Network, NetworkId,
+    Now, Payload, Receipt, Timestamp, Verdict, Vote,
     body::{self, Builder},
     frame::{DecodeError, LENGTH_LEN, frame_len},
 };
@@ -80,7 +80,7 @@ impl Bench {
     }
 
     pub fn acknowledge(&mut self, relay: usize, numbers: Range<u64>) {
-        let Fields { lane, to, .. } = fields(0);
+        let HeaderFields { lane, to, .. } = fields(0);
         let verdict = Verdict::Accepted;
         let authenticator = Bytes::new();
         self.say(relay, BOB, Frame::Receipt(Receipt { lane, to, numbers, verdict, authenticator }));
@@ -128,8 +128,8 @@ impl Bench {
     }
 }
 
-pub fn fields(first: u64) -> Fields {
-    Fields {
+pub fn fields(first: u64) -> HeaderFields {
+    HeaderFields {
         flags: Flags::default(),
         suite: 0,
         key_id: 0,
@@ -151,7 +151,7 @@ pub fn fields(first: u64) -> Fields {
 pub fn round_of(first: u64, payloads: &[Payload]) -> Vote {
     let mut builder = Builder::with_capacity(0);
     payloads.iter().for_each(|payload| builder.push(&payload.clone().into()));
-    Vote::carrying(Fields { count: payloads.len() as u32, ..fields(first) }, builder.finish())
+    Vote::carrying(HeaderFields { count: payloads.len() as u32, ..fields(first) }, builder.finish())
 }
 
 pub fn round(first: u64) -> Vote {

@@ -1,6 +1,6 @@
 use mirrornet_adversary::{Attack, Forgery};
 use mirrornet_common::{
-    Fields, Format, Limits, Payload, Vote,
+    Format, HeaderFields, Limits, Payload, Vote,
     body::{self, Builder},
     header::MAX_BODY,
 };
@@ -87,7 +87,7 @@ fn forged_large_message_still_assembles() {
     let part = |(part, piece): (usize, &[u8])| {
         let mut builder = Builder::with_capacity(piece.len());
         builder.extend(piece);
-        Vote::carrying(Fields { part: part as u16, parts: 4, ..fields(0) }, builder.finish())
+        Vote::carrying(HeaderFields { part: part as u16, parts: 4, ..fields(0) }, builder.finish())
     };
     let parts: Vec<_> = record.chunks(101).enumerate().map(part).collect();
 

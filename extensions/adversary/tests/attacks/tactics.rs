@@ -7,7 +7,7 @@ use mirrornet_transport::Flow;
 use crate::bench::{ALICE, BOB, Bench, payloads, round, round_of};
 
 fn digest(vote: &Vote) -> Digest {
-    Digest::of_round(&vote.header, vote.body_hash)
+    vote.header.digest(vote.body_hash)
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn delay_forwards_the_true_vote_late() {
 fn withhold_votes_truly_and_ignores_a_fetch() {
     let mut bench = Bench::new(Attack::Withhold, 1);
     bench.put(0, &round(0));
-    assert_eq!(bench.only_vote(0), Vote { body: Body::Held, ..round(0) });
+    assert_eq!(bench.only_vote(0), Vote { body: Body::Stored, ..round(0) });
     bench.say(0, BOB, Frame::Fetch(round(0).header.round()));
     assert_eq!((bench.votes(0), bench.fired()), (vec![], vec![1]));
 }
@@ -255,7 +255,7 @@ fn adaptive_lies_low_as_a_witness_and_varies_as_a_carrier() {
             (Some(Frame::Stored(_)), None) => "drop",
             (Some(_), None) => "lie",
             (None, None) if late.as_ref() == Some(&real) => "delay",
-            (None, Some(vote)) if vote.body == Body::Held => "withhold",
+            (None, Some(vote)) if vote.body == Body::Stored => "withhold",
             (None, Some(vote)) if vote.body_hash != real.body_hash => "tamper",
             (None, Some(vote)) if vote.body != real.body => "bait",
             other => panic!("a carried round was left alone: {other:?}"),

@@ -34,7 +34,7 @@ impl Session {
     pub(super) fn fetched(&mut self, now: Now, id: &RoundId, message: Incoming) -> bool {
         let vote = self.round(self.publisher(&message), message.frame, Some(&message.payload));
         match vote {
-            Some(vote) if vote.body == Body::Held => self.vote(vote, Some(message.payload)),
+            Some(vote) if vote.body == Body::Stored => self.vote(vote, Some(message.payload)),
             _ => self.holdings.remove(id).into_iter().for_each(|(at, _)| self.delete(now, at)),
         }
         true
@@ -88,7 +88,7 @@ impl Session {
         let vote = self.round(from, frame, payload.as_ref());
         let Some(vote) = vote else { return self.delete(now, place) };
         let header = &vote.header;
-        let is_carried = vote.body == Body::Held;
+        let is_carried = vote.body == Body::Stored;
         let id = header.round();
         let stored = Stored { place, body: is_carried.then_some(header.body_len) };
         // As at a relay, the route votes once on an id.
@@ -135,7 +135,7 @@ impl Session {
         payload: Option<&Bytes>,
     ) -> Option<Vote> {
         let vote = layout::unpack_round(&frame?, &from?, &self.me)?;
-        let len = if vote.body == Body::Held { vote.header.body_len as usize } else { 0 };
+        let len = if vote.body == Body::Stored { vote.header.body_len as usize } else { 0 };
         payload.is_none_or(|payload| payload.len() == len).then_some(vote)
     }
 

@@ -111,7 +111,7 @@ fn one_that_goes_on_answering_has_kept_the_canary_or_its_body() {
         let (mut probe, first) = checking();
         probe.handle_frame(at(0), stored(&first));
         if votes {
-            probe.handle_frame(at(1), Frame::Vote(Vote { body: Body::Held, ..first.clone() }));
+            probe.handle_frame(at(1), Frame::Vote(Vote { body: Body::Stored, ..first.clone() }));
             assert_eq!(frames(&mut probe), [Frame::Fetch(first.header.round())]);
         }
         probe.handle_timeout(at(2499));

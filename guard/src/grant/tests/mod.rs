@@ -8,7 +8,8 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Content, Digest, Fields, Flags, LaneId, LaneKey, Name, Network, Payload, SecretKey, Timestamp,
+    Content, Digest, Flags, HeaderFields, LaneId, LaneKey, Name, Network, Payload, SecretKey,
+    Timestamp,
     guard::{Arrival, Policy, Scope, Scopes, Tier},
 };
 use tempfile::TempDir;
@@ -112,7 +113,7 @@ fn terms(issuer: &str, grantee: &str, list: &str) -> Terms {
 }
 
 fn arrival(from: &str, number: u64, payload: Payload) -> Arrival {
-    let fields = Fields {
+    let fields = HeaderFields {
         flags: Flags::default(),
         suite: 0,
         key_id: 0,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mirrornet_common::{
-    Edition, PublicKey, Timestamp,
+    PublicKey, Revision, Timestamp,
     frame::{Code, Hello, Reason},
 };
 use tokio::{
@@ -80,7 +80,7 @@ impl Link {
         let (claim, shelf) = self.shared.presents.lock().clone();
         let waker = self.shared.waker.clone();
         let index = self.index;
-        let room = Arc::new(Semaphore::new(Edition::MAX_TEXT));
+        let room = Arc::new(Semaphore::new(Revision::MAX_TEXT));
         let mut exchange = Exchange::new(shelf, room, move || waker.0[index].notify_one());
         let asked = Instant::now();
         let greeted = async {

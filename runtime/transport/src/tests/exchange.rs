@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mirrornet_common::{
-    Claim, Edition, Endorsement, Frame, NetworkId, SecretKey, Timestamp, frame::note::Note,
+    Frame, Manifest, NetworkId, Revision, SecretKey, SoftwareClaim, Timestamp, frame::note::Note,
 };
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
@@ -22,20 +22,20 @@ impl Shelf for Eager {
         self.holding.subscribe()
     }
 
-    fn wants(&self, offer: &Endorsement) -> bool {
+    fn wants(&self, offer: &Manifest) -> bool {
         *self.asked.lock() += 1;
         offer.revision > self.holding.borrow().revision()
     }
 
-    fn take(&self, edition: Edition) {
+    fn take(&self, edition: Revision) {
         self.holding.send_modify(|holding| holding.edition = Some(edition));
     }
 }
 
-pub fn edition(revision: u64) -> Edition {
+pub fn edition(revision: u64) -> Revision {
     let text = vec![b'#'; 10_000].into();
-    let mut edition = Edition::unsigned(NetworkId::of("n"), revision, Timestamp(1), text).unwrap();
-    edition.endorsement.sign(&SecretKey::from_seed([9; 32]));
+    let mut edition = Revision::unsigned(NetworkId::of("n"), revision, Timestamp(1), text).unwrap();
+    edition.manifest.sign(&SecretKey::from_seed([9; 32]));
     edition
 }
 
@@ -49,8 +49,8 @@ fn node(revision: u64, takes: bool, room: usize) -> (Arc<Eager>, Exchange) {
 
 /// What `from` sends once the two have been introduced.
 fn frames(from: &mut Exchange, to: &mut Exchange) -> Vec<Frame> {
-    from.handle_frame(&to.introduce(Claim::default()));
-    to.handle_frame(&from.introduce(Claim::default()));
+    from.handle_frame(&to.introduce(SoftwareClaim::default()));
+    to.handle_frame(&from.introduce(SoftwareClaim::default()));
     std::iter::from_fn(|| from.poll_frame()).collect()
 }
 
@@ -80,7 +80,7 @@ fn a_node_that_takes_nothing_is_sent_nothing() {
 fn a_false_signature_is_the_last_to_be_checked_and_none_of_its_text_is_kept() {
     let (shelf, mut exchange) = node(1, true, 10_000);
     for revision in 3..100 {
-        let forged = Endorsement { revision, ..edition(2).endorsement };
+        let forged = Manifest { revision, ..edition(2).manifest };
         exchange.handle_frame(&Note::Offer(forged).into_frame());
         exchange.handle_frame(&Note::Piece(edition(2).text).into_frame());
         assert!(!exchange.is_taking());
@@ -91,7 +91,7 @@ fn a_false_signature_is_the_last_to_be_checked_and_none_of_its_text_is_kept() {
 #[test]
 fn a_true_offer_is_checked_once_however_often_it_comes() {
     let (shelf, mut exchange) = node(1, true, 10_000);
-    let offer = Note::Offer(edition(2).endorsement).into_frame();
+    let offer = Note::Offer(edition(2).manifest).into_frame();
     (0..100).for_each(|_| assert!(exchange.handle_frame(&offer)));
     assert_eq!(*shelf.asked.lock(), 1);
 }
@@ -99,7 +99,7 @@ fn a_true_offer_is_checked_once_however_often_it_comes() {
 #[test]
 fn another_text_under_a_true_signature_is_not_taken() {
     let (_, mut exchange) = node(1, true, 10_000);
-    exchange.handle_frame(&Note::Offer(edition(2).endorsement).into_frame());
+    exchange.handle_frame(&Note::Offer(edition(2).manifest).into_frame());
     exchange.handle_frame(&Note::Piece(vec![b'!'; 20_000].into()).into_frame());
     assert!(!exchange.is_taking());
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use mirrornet_common::{
-    Claim, Digest,
+    Digest, SoftwareClaim,
     frame::note::{Introduction, Note},
 };
 use tokio::{net::TcpListener, time::sleep};
@@ -159,7 +159,7 @@ async fn a_quic_handshake_that_no_hello_follows_is_not_tried_over_and_over() {
         revision: 0,
         digest: Digest([0; 32]),
         takes: false,
-        claim: Claim::default(),
+        claim: SoftwareClaim::default(),
     };
     let mute =
         server(tls::server(tls::identity(&relay_key())), Note::Introduction(note).into_frame());

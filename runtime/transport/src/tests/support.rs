@@ -9,8 +9,8 @@ use std::{
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Body, Fields, Flags, Frame, LaneId, LaneKey, Name, Network, RelayIndex, RelaySet, SecretKey,
-    Timestamp, Vote,
+    Body, Flags, Frame, HeaderFields, LaneId, LaneKey, Name, Network, RelayIndex, RelaySet,
+    SecretKey, Timestamp, Vote,
     frame::{Encoded, Hello, Reason},
 };
 use parking_lot::Mutex;
@@ -94,7 +94,7 @@ pub async fn until(mut holds: impl FnMut() -> bool) {
 
 /// Round `number`, with a body of `len` bytes.
 pub fn put(number: u64, len: usize) -> Frame {
-    let fields = Fields {
+    let fields = HeaderFields {
         flags: Flags::default(),
         suite: 0,
         key_id: 0,

@@ -4,7 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use mirrornet_common::{Name, PublicKey, SecretKey, Timestamp};
 use mirrornet_registry::expiry_warning;
-use mirrornet_topology::{Draft, Signature, Topology, keyfile, revoked};
+use mirrornet_topology::{Draft, SignatureStatus, Topology, keyfile, revoked};
 use mirrornet_transport::now;
 
 use crate::cli::{Failure, Global, duration};
@@ -99,8 +99,8 @@ fn holder(topology: &Topology, key: PublicKey) -> Option<&Name> {
     relays.chain(agents).find(|(_, listed)| *listed == Some(key)).map(|(name, _)| name)
 }
 
-fn announce(before: Signature, saved: &Topology, signed: bool) {
-    match (saved.edition().map(|edition| edition.endorsement), before) {
+fn announce(before: SignatureStatus, saved: &Topology, signed: bool) {
+    match (saved.signed_revision().map(|signed| signed.manifest), before) {
         (Some(_), _) if !signed => tracing::info!("The topology means what it did before."),
         (Some(signed), _) => {
             let revision = signed.revision;
@@ -108,12 +108,15 @@ fn announce(before: Signature, saved: &Topology, signed: bool) {
             let operator = signed.operator;
             tracing::info!("Signed revision {revision}, which is valid until {expires}.");
             expiry_warning("it", expires, now().wall).inspect(|soon| tracing::warn!("{soon}"));
-            if let Signature::Broken(_) = before {
+            if let SignatureStatus::Broken(_) = before {
                 tracing::info!("It includes every change since the file was last signed.");
             }
             match before {
-                Signature::Intact(last) | Signature::Broken(last) if last == operator => {}
-                Signature::Absent => tracing::info!("Start each node once with --pin {operator}"),
+                SignatureStatus::Intact(last) | SignatureStatus::Broken(last)
+                    if last == operator => {}
+                SignatureStatus::Absent => {
+                    tracing::info!("Start each node once with --pin {operator}")
+                }
                 _ => tracing::warn!(
                     "another key signed the last revision; nodes refuse this one unless they pin \
                      {operator}"
@@ -121,7 +124,7 @@ fn announce(before: Signature, saved: &Topology, signed: bool) {
             }
             tracing::info!("To spread it, give the file to one relay and send that relay SIGHUP.");
         }
-        (None, Signature::Absent) => {
+        (None, SignatureStatus::Absent) => {
             tracing::info!("Saved. Give every node the file, and send the running ones SIGHUP.");
         }
         (None, _) => tracing::warn!(

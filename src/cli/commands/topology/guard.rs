@@ -26,7 +26,7 @@ pub fn check(topology: &Topology, verdict: Verdict) -> Checked {
             tracing::warn!("{} cannot receive here: {error}", agent.name);
         }
     }
-    Checked { verdict, exposure: topology.exposure() }
+    Checked { verdict, exposure: Exposure::of(topology) }
 }
 
 pub fn digest(schema: &Path) -> Result<(), Failure> {

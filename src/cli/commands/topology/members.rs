@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use clap::ArgGroup;
-use mirrornet_common::{Claim, Name, PublicKey, SecretKey, Timestamp};
-use mirrornet_topology::{Draft, Relay, Topology, TopologyError, keyfile, rotate::Rotation};
+use mirrornet_common::{Name, PublicKey, SecretKey, SoftwareClaim, Timestamp};
+use mirrornet_topology::{Draft, RelayEntry, Rotation, Topology, TopologyError, keyfile};
 use mirrornet_transport::now;
 
 use super::{
@@ -138,7 +138,7 @@ pub fn run(command: Command, global: &Global) -> Result<(), Failure> {
             add(draft, &name, key, &signing, global, |draft, key| {
                 draft.add_agent(&name, key);
                 home.iter().try_for_each(|home| {
-                    draft.topology().shard(Some(home))?;
+                    draft.topology().set(Some(home))?;
                     draft.set_home(&name, home, None)
                 })
             })?;
@@ -152,7 +152,7 @@ pub fn run(command: Command, global: &Global) -> Result<(), Failure> {
                     draft.make_nats(&name, &address);
                 }
                 set.iter().try_for_each(|set| {
-                    draft.topology().shard(Some(set))?;
+                    draft.topology().set(Some(set))?;
                     draft.join_set(&name, set)
                 })
             };
@@ -184,7 +184,7 @@ pub fn run(command: Command, global: &Global) -> Result<(), Failure> {
 fn emptiest(topology: &Topology) -> Option<Name> {
     let agents =
         |set: &&Name| topology.agents().iter().filter(|it| it.home.as_ref() == Some(set)).count();
-    topology.shards().iter().filter_map(|shard| shard.name()).min_by_key(agents).cloned()
+    topology.sets().iter().filter_map(|set| set.name()).min_by_key(agents).cloned()
 }
 
 fn add(
@@ -225,7 +225,7 @@ fn remove_relays(
     let overlap = overlap.unwrap_or(default_overlap(&topology));
     // A topology that cannot be run has no mail.
     let can_run = topology.deploy(true).is_ok();
-    let votes = |relay: &&Relay| can_run && !relay.standby && !relay.retired;
+    let votes = |relay: &&RelayEntry| can_run && !relay.standby && !relay.retired;
     let voters = topology.relays().iter().filter(votes).map(|relay| relay.name.clone());
     let voters: Vec<_> = voters.filter(|name| names.contains(name)).collect();
     let retired = if overlap.is_zero() { &[] } else { &voters[..] };
@@ -261,7 +261,7 @@ fn retire(
     let rotation = Rotation::shrink(topology, voters)?;
     super::rotate::refuse_second_overlap(topology, &rotation)?;
     end_lapsed_moves(draft);
-    Ok(rotation.write(draft, Some(until))?)
+    Ok(draft.rotate(&rotation, Some(until))?)
 }
 
 fn rotate_key(
@@ -312,7 +312,7 @@ impl CardFields {
     fn over(self, topology: &Topology, name: &Name) -> Result<mirrornet_common::Card, Failure> {
         let old = topology.agent(name).and_then(|agent| agent.card.clone()).unwrap_or_default();
         let listed = |names: Vec<String>| names.iter().map(|name| name.trim().into()).collect();
-        let claim = Claim {
+        let claim = SoftwareClaim {
             version: self.version.or(old.version),
             artifact: self.artifact.or(old.artifact),
             capabilities: self.capability.map_or(old.capabilities, listed),

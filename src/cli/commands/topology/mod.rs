@@ -12,7 +12,7 @@ mod standing;
 use std::{fmt::Display, path::PathBuf};
 
 use mirrornet_common::Name;
-use mirrornet_topology::Draft;
+use mirrornet_topology::{Draft, Plan, graph};
 use serde::Serialize;
 
 use self::{
@@ -100,15 +100,17 @@ pub fn run(args: Args, global: &Global) -> Result<(), Failure> {
             conclude(&checked, checked.verdict.report.safe, json)
         }
         Command::Plan { relays, set, json } => {
-            let plan = global.load_topology()?.shard(set.as_ref())?.plan(relays)?;
+            let plan = Plan::new(&global.load_topology()?, set.as_ref(), relays)?;
             conclude(&plan, plan.report.safe, json)
         }
         Command::Digest { schema } => guard::digest(&schema),
-        Command::Graph { agents: true, .. } => output::print(global.load_topology()?.agent_graph()),
-        Command::Graph { set: Some(set), .. } => {
-            output::print(global.load_topology()?.shard(Some(&set))?.graph())
+        Command::Graph { agents: true, .. } => {
+            output::print(graph::agents(&global.load_topology()?))
         }
-        Command::Graph { set: None, .. } => output::print(global.load_topology()?.graph()),
+        Command::Graph { set: Some(set), .. } => {
+            output::print(graph::set(global.load_topology()?.set(Some(&set))?))
+        }
+        Command::Graph { set: None, .. } => output::print(graph::relays(&global.load_topology()?)),
         Command::Sign(operator) => {
             Signing::always(operator).finish(Draft::open(&global.topology)?, global).map(drop)
         }

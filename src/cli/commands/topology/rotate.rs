@@ -4,10 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use mirrornet_common::Name;
 use mirrornet_receiver::dossier::MAX_SENDERS;
-use mirrornet_topology::{
-    Draft, Relay, Report, Shard, Topology,
-    rotate::{self, Rotation},
-};
+use mirrornet_topology::{CheckReport, Draft, RelayEntry, Rotation, SetEntry, Topology};
 use mirrornet_transport::now;
 
 use super::{
@@ -62,7 +59,7 @@ pub fn run(args: &Args, global: &Global) -> Result<(), Failure> {
     let edit = if args.finish { finish } else { replace };
     let Some(next_steps) = edit(args, &topology, &mut draft)? else { return Ok(()) };
     draft.validate(global.allow_unsafe_topology).map_err(|error| {
-        let Report { worst_case, tolerate, t, .. } = topology.check();
+        let CheckReport { worst_case, tolerate, t, .. } = topology.check();
         if error.is_unsafe() && !args.finish && worst_case + tolerate.crashes > t {
             return Failure::from(error).note("To leave an unsafe set at once, pass --overlap 0s.");
         }
@@ -82,7 +79,7 @@ type NextSteps = Option<Vec<String>>;
 fn replace(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSteps, Failure> {
     let evidence = gather(args, topology)?;
     evidence.findings().try_for_each(output::print)?;
-    let is_liar = |relay: &Relay| evidence.senders_against(&relay.name) >= args.senders.into();
+    let is_liar = |relay: &RelayEntry| evidence.senders_against(&relay.name) >= args.senders.into();
     let retire = if args.retire.is_empty() {
         liars_of_one_set(args, topology, is_liar)?
     } else {
@@ -113,7 +110,7 @@ fn replace(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSt
     let overlap = args.overlap.unwrap_or(default_overlap(topology));
     let until = (!overlap.is_zero()).then(|| from_now(overlap));
     end_lapsed_moves(draft);
-    rotation.write(draft, until)?;
+    draft.rotate(&rotation, until)?;
     output::print(format_args!("Retire {retired}, and promote {promoted}."))?;
     output::print(format_args!("The new route set is {}", rotation.report))?;
     if overlap < limits.max_ttl {
@@ -134,7 +131,7 @@ fn replace(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSt
 
 /// A set has room for one previous set.
 pub fn refuse_second_overlap(topology: &Topology, rotation: &Rotation) -> Result<(), Failure> {
-    let overlap = topology.shard(rotation.set.as_ref())?.overlap();
+    let overlap = topology.set(rotation.set.as_ref())?.previous_until();
     let Some(until) = overlap.filter(|&until| now().wall < until) else { return Ok(()) };
     Err(Failure::usage(format!(
         "cannot retire {} yet: the route set before the last rotation counts until {until}, and \
@@ -148,17 +145,17 @@ pub fn refuse_second_overlap(topology: &Topology, rotation: &Rotation) -> Result
 }
 
 fn finish(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSteps, Failure> {
-    let shards = chosen(args, topology)?.iter();
-    let rotating: Vec<_> = shards.filter_map(|shard| Some((shard, shard.overlap()?))).collect();
+    let sets = chosen(args, topology)?.iter();
+    let rotating: Vec<_> = sets.filter_map(|set| Some((set, set.previous_until()?))).collect();
     if rotating.len() > 1 {
-        let sets = words::list(rotating.iter().filter_map(|(shard, _)| shard.name()));
+        let sets = words::list(rotating.iter().filter_map(|(set, _)| set.name()));
         return Err(Failure::usage(format!("{sets} have been rotated: choose one with --set")));
     }
-    let Some(&(shard, until)) = rotating.first() else {
+    let Some(&(set, until)) = rotating.first() else {
         output::print("Nothing to finish: the topology has no previous route set.")?;
         return Ok(None);
     };
-    rotate::forget_previous(draft, shard.name())?;
+    draft.remove_previous_set(set.name())?;
     output::print("Drop the previous route set.")?;
     if now().wall < until {
         tracing::warn!(
@@ -166,8 +163,8 @@ fn finish(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSte
              not taken it, now count the relays that changed as failed"
         );
     }
-    let retired = shard.relays().iter().filter(|relay| relay.retired);
-    let step = |relay: &Relay| {
+    let retired = set.relays().iter().filter(|relay| relay.retired);
+    let step = |relay: &RelayEntry| {
         let name = &relay.name;
         format!("{name} can be stopped, and removed with `mirror topology remove-relay {name}`.")
     };
@@ -192,10 +189,10 @@ fn gather(args: &Args, topology: &Topology) -> Result<Evidence, Failure> {
 }
 
 /// The set that `--set` names, or else all of them.
-fn chosen<'a>(args: &Args, topology: &'a Topology) -> Result<&'a [Shard], Failure> {
+fn chosen<'a>(args: &Args, topology: &'a Topology) -> Result<&'a [SetEntry], Failure> {
     Ok(match &args.set {
-        Some(set) => std::slice::from_ref(topology.shard(Some(set))?),
-        None => topology.shards(),
+        Some(set) => std::slice::from_ref(topology.set(Some(set))?),
+        None => topology.sets(),
     })
 }
 
@@ -203,14 +200,14 @@ fn chosen<'a>(args: &Args, topology: &'a Topology) -> Result<&'a [Shard], Failur
 fn liars_of_one_set(
     args: &Args,
     topology: &Topology,
-    is_liar: impl Fn(&Relay) -> bool,
+    is_liar: impl Fn(&RelayEntry) -> bool,
 ) -> Result<Vec<Name>, Failure> {
     let mut found = Vec::new();
-    for shard in chosen(args, topology)? {
-        found.extend(Some((shard, liars(shard, &is_liar)?)).filter(|(_, liars)| !liars.is_empty()));
+    for set in chosen(args, topology)? {
+        found.extend(Some((set, liars(set, &is_liar)?)).filter(|(_, liars)| !liars.is_empty()));
     }
     if found.len() > 1 {
-        let sets = words::list(found.iter().filter_map(|(shard, _)| shard.name()));
+        let sets = words::list(found.iter().filter_map(|(set, _)| set.name()));
         return Err(Failure::usage(format!(
             "{sets} each have a relay to retire: choose one with --set"
         )));
@@ -219,8 +216,8 @@ fn liars_of_one_set(
 }
 
 /// The voting relays that the evidence condemns, unless they are too many for it to be true.
-fn liars(shard: &Shard, is_liar: impl Fn(&Relay) -> bool) -> Result<Vec<Name>, Failure> {
-    let voters = || shard.relays().iter().filter(|relay| !relay.standby && !relay.retired);
+fn liars(set: &SetEntry, is_liar: impl Fn(&RelayEntry) -> bool) -> Result<Vec<Name>, Failure> {
+    let voters = || set.relays().iter().filter(|relay| !relay.standby && !relay.retired);
     let liars: Vec<_> = voters().filter(|relay| is_liar(relay)).map(|r| r.name.clone()).collect();
     if liars.len() <= voters().count() / 2 {
         return Ok(liars);

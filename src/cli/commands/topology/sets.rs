@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use mirrornet_common::{Name, Timestamp};
-use mirrornet_topology::{AgentEntry, Draft, Topology, rotate};
+use mirrornet_topology::{AgentEntry, Draft, Topology};
 use mirrornet_transport::now;
 
 use super::edit::{Signing, default_overlap, from_now};
@@ -89,7 +89,7 @@ fn add_set(
     existing: Option<Name>,
 ) -> Result<String, Failure> {
     let mut named = String::new();
-    if !topology.is_sharded() {
+    if !topology.has_sets() {
         let existing = existing.unwrap_or_else(|| "main".parse().expect("it is a name"));
         draft.name_only_set(&existing);
         named =
@@ -128,12 +128,12 @@ fn move_agents(
     to: &Name,
     overlap: Option<Duration>,
 ) -> Result<String, Failure> {
-    topology.shard(Some(to))?;
+    topology.set(Some(to))?;
     let overlap = overlap.unwrap_or(default_overlap(topology));
     let until = (!overlap.is_zero()).then(|| from_now(overlap));
     end_lapsed_moves(draft);
-    for shard in topology.shards().iter().filter(|it| it.overlap().is_some_and(is_over)) {
-        rotate::forget_previous(draft, shard.name())?;
+    for set in topology.sets().iter().filter(|it| it.previous_until().is_some_and(is_over)) {
+        draft.remove_previous_set(set.name())?;
     }
     for name in names {
         draft.set_home(name, to, until)?;
@@ -171,7 +171,7 @@ fn finish(
     draft: &mut Draft,
     names: &[Name],
 ) -> Result<Option<String>, Failure> {
-    names.iter().try_for_each(|name| draft.entry("agent", name).map(drop))?;
+    names.iter().try_for_each(|name| draft.require_agent(name))?;
     let is_named =
         |agent: &AgentEntry| agent.previous_home.is_some() && names.contains(&agent.name);
     let moved: Vec<_> = topology.agents().iter().filter(|agent| is_named(agent)).collect();

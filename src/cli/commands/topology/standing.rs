@@ -3,7 +3,7 @@
 use std::fmt;
 
 use mirrornet_registry::{Memory, expiry_warning, vouched};
-use mirrornet_topology::{Report, Signature, Topology};
+use mirrornet_topology::{CheckReport, SignatureStatus, Topology};
 use mirrornet_transport::now;
 use serde::Serialize;
 
@@ -13,7 +13,7 @@ use crate::cli::{Failure, Global, output};
 #[derive(Serialize)]
 pub struct Verdict {
     #[serde(flatten)]
-    pub report: Report,
+    pub report: CheckReport,
     #[serde(skip_serializing_if = "Option::is_none")]
     signature: Option<Signed>,
 }
@@ -33,7 +33,7 @@ impl Verdict {
         if !global.pins().is_empty() {
             vouched(topology, &global.pins(), now)?;
         }
-        if let Signature::Broken(_) = topology.signature() {
+        if let SignatureStatus::Broken(_) = topology.signature() {
             let warning = "the topology has changed since it was signed, so nodes refuse it: run \
                            `mirror topology sign`";
             report.warnings.push(warning.into());
@@ -45,10 +45,10 @@ impl Verdict {
         let warnings =
             deadlines.chain(cards).filter_map(|(what, at)| expiry_warning(&what, at, now));
         report.warnings.extend(warnings);
-        let signature = topology.edition().map(|edition| Signed {
-            revision: edition.endorsement.revision,
-            expires: edition.endorsement.expires.to_string(),
-            operator: edition.endorsement.operator.to_string(),
+        let signature = topology.signed_revision().map(|signed| Signed {
+            revision: signed.manifest.revision,
+            expires: signed.manifest.expires.to_string(),
+            operator: signed.manifest.operator.to_string(),
         });
         Ok(Self { report, signature })
     }

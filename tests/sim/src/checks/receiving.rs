@@ -166,7 +166,7 @@ impl World {
         };
         lane.consumer == agent
             && lane.messages[id.first.number as usize].delivered_in == Some(life)
-            && Digest::of_round(&vote.header, hash()) != round.digest
+            && vote.header.digest(hash()) != round.digest
     }
 
     pub fn check_named(&mut self, agent: AgentIndex, relay: RelayIndex) {

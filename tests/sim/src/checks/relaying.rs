@@ -1,6 +1,6 @@
 //! What an honest relay may say, drop and hold.
 
-use mirrornet_common::{Digest, Frame, Header, RelayIndex, RoundId, frame::Code};
+use mirrornet_common::{Frame, Header, RelayIndex, RoundId, frame::Code};
 use mirrornet_relay::Backlog;
 
 use crate::{coverage::Seen, env::ensure, world::World};
@@ -32,7 +32,7 @@ impl World {
             }
             Frame::Vote(vote) => {
                 let id = vote.header.round();
-                let digest = Digest::of_round(&vote.header, vote.body_hash);
+                let digest = vote.header.digest(vote.body_hash);
                 let same = self.facts.rounds.get(&id).is_some_and(|round| round.digest == digest);
                 ensure!(self.env, Integrity, same, "honest relay {relay} altered {id:?}");
             }

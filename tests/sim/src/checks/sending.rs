@@ -1,6 +1,6 @@
 //! What a sender may put on the wire, and tell its caller.
 
-use mirrornet_common::{Body, Digest, Protection, RelayIndex, RelaySet, Verdict, Vote};
+use mirrornet_common::{Body, Protection, RelayIndex, RelaySet, Verdict, Vote};
 use mirrornet_sender::{Answer, Outcome, Report, SendError, Wait};
 
 use crate::{
@@ -17,7 +17,7 @@ impl World {
     pub fn check_put(&mut self, relay: RelayIndex, vote: &Vote) {
         let header = &vote.header;
         let id = vote.header.round();
-        let digest = Digest::of_round(header, vote.body_hash);
+        let digest = header.digest(vote.body_hash);
         let none = RelaySet::EMPTY;
         let round = self.facts.rounds.entry(id.clone()).or_insert_with(|| {
             let kinds = [(header.count > 1, Seen::Batched)];

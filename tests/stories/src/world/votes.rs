@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use mirrornet_common::{
-    Body, Digest, Fields, Flags, LaneId, LaneKey, NetworkId, Payload, Predecessor, Vote,
+    Body, Digest, Flags, HeaderFields, LaneId, LaneKey, NetworkId, Payload, Predecessor, Vote,
     body::Builder,
 };
 
 use super::START;
 
 /// A header for message `first` of a lane to bob. It follows nothing, and lives for an hour.
-pub fn fields(sender: &str, lane: u128, first: u64) -> Fields {
-    Fields {
+pub fn fields(sender: &str, lane: u128, first: u64) -> HeaderFields {
+    HeaderFields {
         flags: Flags::default(),
         suite: 0,
         key_id: 0,
@@ -31,16 +31,16 @@ pub fn fields(sender: &str, lane: u128, first: u64) -> Fields {
 }
 
 /// The same header, following message `number` of `lane`.
-pub fn after(lane: u128, number: u64, fields: Fields) -> Fields {
+pub fn after(lane: u128, number: u64, fields: HeaderFields) -> HeaderFields {
     let before = Predecessor { lane: LaneId(lane), number, expires_at: fields.expires_at };
-    Fields { after: Some(before), ..fields }
+    HeaderFields { after: Some(before), ..fields }
 }
 
 /// A carrier's copy of a round of these messages.
-pub fn round(fields: Fields, texts: &[&str]) -> Vote {
+pub fn round(fields: HeaderFields, texts: &[&str]) -> Vote {
     let mut body = Builder::with_capacity(0);
     texts.iter().for_each(|&text| body.push(&Payload::from(text).into()));
-    Vote::carrying(Fields { count: texts.len() as u32, ..fields }, body.finish())
+    Vote::carrying(HeaderFields { count: texts.len() as u32, ..fields }, body.finish())
 }
 
 /// A vote with the last byte of its body changed, or its hash if it comes without one. A carrier

@@ -5,7 +5,7 @@ mod clocks;
 mod holding;
 
 use mirrornet_common::{
-    Body, Fields, Header, LaneId, LaneKey, NetworkId, PublicKey, Timestamp, Verdict,
+    Body, Header, HeaderFields, LaneId, LaneKey, NetworkId, PublicKey, Timestamp, Verdict,
 };
 
 use super::*;
@@ -21,7 +21,7 @@ fn round_is_deleted_only_when_each_of_its_messages_has_a_receipt() {
     let mut bob = subscribed();
     let vote = round(0, 3);
     announce(&mut bob, 1, "alice", &vote);
-    assert_eq!(bob.poll_frame(), Some(Frame::Vote(Vote { body: Body::Held, ..vote.clone() })));
+    assert_eq!(bob.poll_frame(), Some(Frame::Vote(Vote { body: Body::Stored, ..vote.clone() })));
     for (numbers, deletions) in [(0..1, 0), (2..3, 0), (1..2, 1)] {
         settle(&mut bob, &vote.header, numbers);
         assert_eq!(asked(&mut bob, "delete").len(), deletions);
@@ -171,7 +171,7 @@ fn messages_and_certificates_are_the_manuals() {
     let bob = "bob".parse().unwrap();
     let vote = layout::unpack_round(&block("nats-round"), &alice, &bob).unwrap();
     let receipt = layout::unpack_receipt(&block("nats-receipt"), &bob, &alice).unwrap();
-    assert_eq!((&vote.body, receipt.numbers.clone()), (&Body::Held, 7..9));
+    assert_eq!((&vote.body, receipt.numbers.clone()), (&Body::Stored, 7..9));
 
     let mut sender = open("alice");
     let mut receiver = open("bob");
@@ -236,7 +236,7 @@ fn settle(bob: &mut Session, header: &Header, numbers: std::ops::Range<u64>) {
     answer(bob, id, r#"{"seq":7}"#);
 }
 
-fn altered(vote: &Vote, change: impl FnOnce(&mut Fields)) -> Vote {
+fn altered(vote: &Vote, change: impl FnOnce(&mut HeaderFields)) -> Vote {
     let mut fields = vote.header.fields().clone();
     change(&mut fields);
     Vote::carrying(fields, BODY.into())
@@ -251,7 +251,7 @@ fn announce(bob: &mut Session, seq: u64, from: &str, vote: &Vote) {
 
 /// From alice to bob, with a minute to live.
 fn round(first: u64, count: u32) -> Vote {
-    let fields = Fields {
+    let fields = HeaderFields {
         flags: Flags(0),
         suite: 0,
         key_id: 0,

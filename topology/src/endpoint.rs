@@ -1,4 +1,4 @@
-//! Relay addresses, reduced so that two spellings of one compare equal. Nothing is resolved.
+//! RelayEntry addresses, reduced so that two spellings of one compare equal. Nothing is resolved.
 
 use std::{
     fmt,
@@ -6,22 +6,23 @@ use std::{
     str::FromStr,
 };
 
-use crate::text::quoted;
+use crate::wording::quoted;
 
 /// Whether an address, or any of a cluster's, says that it is for one machine only.
 pub(crate) fn is_loopback(address: &str) -> bool {
     address.split(',').any(|one| one.parse().is_ok_and(|at: Endpoint| at.host.is_loopback()))
 }
 
+/// A host and a port.
 #[derive(Clone, Debug)]
-pub(super) struct Endpoint {
-    pub host: Host,
+pub(crate) struct Endpoint {
+    pub(crate) host: Host,
     port: u16,
 }
 
 impl Endpoint {
     /// Whether dialling the two can reach one socket.
-    pub fn overlaps(&self, other: &Self) -> bool {
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
         let is_localhost = |host: &Host| match host {
             Host::Ip(ip) => *ip == Ipv4Addr::LOCALHOST || *ip == Ipv6Addr::LOCALHOST,
             Host::Localhost => true,
@@ -81,7 +82,7 @@ fn named(text: &str) -> Option<Endpoint> {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Host {
+pub(crate) enum Host {
     Ip(IpAddr),
     /// `localhost` or a name under it, which may stand for `127.0.0.1` or `::1`.
     Localhost,
@@ -89,7 +90,7 @@ pub(super) enum Host {
 }
 
 impl Host {
-    pub fn is_loopback(&self) -> bool {
+    pub(crate) fn is_loopback(&self) -> bool {
         match self {
             Self::Ip(ip) => ip.is_loopback(),
             Self::Localhost => true,

@@ -3,37 +3,50 @@
 use bytes::{BufMut, Bytes};
 use ring::signature::{ED25519, Ed25519KeyPair, UnparsedPublicKey};
 
-use crate::{Digest, NetworkId, PublicKey, SecretKey, Timestamp};
+use crate::{
+    digest::Digest,
+    id::NetworkId,
+    key::{PublicKey, SecretKey},
+    time::Timestamp,
+};
 
 const SIGNATURE_CONTEXT: &[u8] = b"mirror/1 topology signature\0";
 const DIGEST_CONTEXT: &str = "mirror/1 topology";
 
-/// A topology in its canonical form, with an operator's word for it.
+/// A topology in its canonical form, with an operator's signature.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Edition {
-    pub endorsement: Endorsement,
+pub struct Revision {
+    /// What the operator signed.
+    pub manifest: Manifest,
+    /// The canonical form, without the line that has the signature.
     pub text: Bytes,
 }
 
-/// What an operator signs, and the signature. It can be checked without the text, so a node takes
-/// in no byte of a topology that its operator did not sign.
+/// A signed description of a revision. It can be checked without the text, so a node takes in no
+/// byte of a topology that its operator did not sign.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Endorsement {
+pub struct Manifest {
+    /// The network that the topology is for.
     pub network: NetworkId,
+    /// The revision's number, which grows with each signing.
     pub revision: u64,
+    /// When nodes that pin the operator stop using it.
     pub expires: Timestamp,
     /// The length of the text.
     pub len: u32,
+    /// The hash of the text.
     pub digest: Digest,
+    /// The key that signed it.
     pub operator: PublicKey,
+    /// An Ed25519 signature of the fields before `operator`.
     pub signature: [u8; 64],
 }
 
-impl Edition {
+impl Revision {
     /// The longest text: the limit on a topology file, less room for the line with its signature.
     pub const MAX_TEXT: usize = (16 << 20) - 256;
 
-    /// `text` with an endorsement that nobody has signed yet. `None` if it is too long.
+    /// `text` with a manifest that nobody has signed yet. `None` if it is too long.
     pub fn unsigned(
         network: NetworkId,
         revision: u64,
@@ -44,18 +57,18 @@ impl Edition {
         let digest = digest(&text);
         let operator = PublicKey([0; 32]);
         let signature = [0; 64];
-        let endorsement =
-            Endorsement { network, revision, expires, len, digest, operator, signature };
-        Some(Self { endorsement, text })
+        let manifest = Manifest { network, revision, expires, len, digest, operator, signature };
+        Some(Self { manifest, text })
     }
 
-    /// Whether the text is the one that the endorsement describes.
+    /// Whether the text is the one that the manifest describes.
     pub fn is_whole(&self) -> bool {
-        digest(&self.text) == self.endorsement.digest
+        digest(&self.text) == self.manifest.digest
     }
 }
 
-impl Endorsement {
+impl Manifest {
+    /// Makes `key` the operator, and signs with it.
     pub fn sign(&mut self, key: &SecretKey) {
         let pair = Ed25519KeyPair::from_seed_unchecked(key.seed());
         let signature = pair.expect("any 32 bytes are a seed").sign(&self.statement());
@@ -70,7 +83,7 @@ impl Endorsement {
     }
 
     /// Writes every field but the operator and the signature.
-    pub(crate) fn put_terms(&self, out: &mut impl BufMut) {
+    pub(crate) fn put_signed_fields(&self, out: &mut impl BufMut) {
         out.put_slice(&self.network.0);
         out.put_u64(self.revision);
         out.put_u64(self.expires.0);
@@ -80,7 +93,7 @@ impl Endorsement {
 
     fn statement(&self) -> Vec<u8> {
         let mut statement = SIGNATURE_CONTEXT.to_vec();
-        self.put_terms(&mut statement);
+        self.put_signed_fields(&mut statement);
         statement
     }
 }

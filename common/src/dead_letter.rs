@@ -3,18 +3,22 @@
 use bytes::BufMut;
 
 use crate::{
-    Digest, Malformed, MessageId, Name, Timestamp,
-    wire::{Reader, inbox, inbox_text, put_text},
+    digest::Digest,
+    id::MessageId,
+    name::Name,
+    time::Timestamp,
+    wire::{Malformed, Reader, inbox, inbox_text, put_message_id, put_text},
 };
 
 /// The message header of a dead letter, and of one that is on its way to be tried again. It counts
 /// only on a message that an agent sent to itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Original {
-    /// It starts with the name of the first sender.
+pub struct OriginalMessage {
+    /// The id that it had, which names its first sender.
     pub id: MessageId,
     /// The inbox that it was sent to.
     pub inbox: Option<Name>,
+    /// When its first sender sent it.
     pub sent_at: Timestamp,
     /// The digest that was voted on when it first came.
     pub digest: Digest,
@@ -24,10 +28,10 @@ pub struct Original {
     pub reason: String,
 }
 
-impl Original {
+impl OriginalMessage {
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut out = Vec::new();
-        self.id.put(&mut out);
+        put_message_id(&mut out, &self.id);
         put_text(&mut out, inbox_text(&self.inbox));
         out.put_u64(self.sent_at.0);
         out.put_slice(self.digest.as_bytes());
@@ -38,7 +42,7 @@ impl Original {
 
     pub(crate) fn read(value: &mut Reader<'_>) -> Result<Self, Malformed> {
         Ok(Self {
-            id: MessageId::read(value)?,
+            id: value.message_id()?,
             inbox: inbox(value.text()?)?,
             sent_at: Timestamp(value.u64()?),
             digest: Digest(value.array()?),

@@ -1,4 +1,4 @@
-//! The wording of messages.
+//! Builds the phrases that errors and reports share: lists, counts, quotations and suggestions.
 
 use std::fmt::Display;
 
