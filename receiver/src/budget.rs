@@ -1,9 +1,11 @@
-//! Byte budgets that are paid back when what they paid for is dropped.
+//! Accounts for the memory that bodies take. A charge is refunded when it is dropped.
 
 use std::sync::{
     Arc,
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
+
+use bytes::Bytes;
 
 #[derive(Debug, Default)]
 pub(crate) struct Budget(Arc<AtomicUsize>);
@@ -13,11 +15,11 @@ pub(crate) struct Budget(Arc<AtomicUsize>);
 pub(crate) struct Charge(Arc<AtomicUsize>, usize);
 
 impl Budget {
-    pub fn used(&self) -> usize {
+    pub(crate) fn used(&self) -> usize {
         self.0.load(Relaxed)
     }
 
-    pub fn charge(&self, bytes: usize) -> Charge {
+    pub(crate) fn charge(&self, bytes: usize) -> Charge {
         self.0.fetch_add(bytes, Relaxed);
         Charge(self.0.clone(), bytes)
     }
@@ -26,5 +28,32 @@ impl Budget {
 impl Drop for Charge {
     fn drop(&mut self) {
         self.0.fetch_sub(self.1, Relaxed);
+    }
+}
+
+/// A body that came with a vote, and hashes to that vote's digest.
+#[derive(Debug)]
+pub(crate) struct ReceivedBody {
+    bytes: Bytes,
+    charge: Option<Charge>,
+}
+
+impl ReceivedBody {
+    pub(crate) fn new(bytes: Bytes, charge: Option<Charge>) -> Self {
+        Self { bytes, charge }
+    }
+
+    /// Whether it counts against its relay's budget. If not, it may be kept only in reserved memory.
+    pub(crate) fn is_charged(&self) -> bool {
+        self.charge.is_some()
+    }
+
+    /// Gives its relay the credit back, since the body now lies in reserved memory.
+    pub(crate) fn refund(&mut self) {
+        self.charge = None;
+    }
+
+    pub(crate) fn take_bytes(&mut self) -> Bytes {
+        std::mem::take(&mut self.bytes)
     }
 }

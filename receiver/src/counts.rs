@@ -2,35 +2,34 @@
 
 use std::collections::BTreeMap;
 
-use mirrornet_common::{Name, Network, Verdict};
+use mirrornet_common::{Name, Network};
 
+/// Running totals, which become an agent's metrics.
 #[derive(Clone, Debug, Default)]
 pub struct Counts {
-    /// Messages given out, and those among them that their lanes had gone on without.
+    /// Messages given to the application.
     pub delivered: u64,
+    /// Those among them that their lanes had gone on without.
     pub late: u64,
-    /// Messages by their verdict.
+    /// Messages that the application accepted.
     pub acknowledged: u64,
+    /// Messages that the application or the receiver rejected.
     pub rejected: u64,
+    /// Messages that expired undelivered.
     pub expired: u64,
     /// Messages in gaps.
     pub skipped: u64,
-    /// Rounds, as in the notices of the same names.
+    /// Rounds that only a minority voted for, or whose sender is not in the topology.
     pub unconfirmed: u64,
+    /// Rounds that a majority voted for, and their sender cannot be shown to have sent.
     pub forged: u64,
+    /// Rounds that cannot be taken with this agent's topology and keys.
     pub unreadable: u64,
+    /// Rounds on which each relay dissented. They go by name, so that a new key resets no counter.
     pub dissent: BTreeMap<Name, u64>,
 }
 
 impl Counts {
-    pub(crate) fn note_verdict(&mut self, verdict: &Verdict, messages: u64) {
-        *match verdict {
-            Verdict::Accepted => &mut self.acknowledged,
-            Verdict::Rejected(_) => &mut self.rejected,
-            Verdict::Expired => &mut self.expired,
-        } += messages;
-    }
-
     /// Adds `more`, and forgets the relays that have left `network`.
     pub(crate) fn absorb(&mut self, more: Self, network: &Network) {
         self.delivered += more.delivered;

@@ -10,7 +10,9 @@ use mirrornet_common::{Address, AddressExt, Frame, Keyring, Name, Network, Relay
 use mirrornet_transport::{LinkHandler, LinkWaker, Outage};
 use parking_lot::Mutex;
 
-use crate::{Counts, Inbox, InboxError, InboxOptions, inbox::Shared, questions::Questions};
+use crate::{
+    Counts, Inbox, InboxError, InboxOptions, inbox::Shared, pending_queries::PendingQueries,
+};
 
 /// The most inboxes that one agent has open, which is as many as a relay serves on a connection.
 pub(crate) const MAX_INBOXES: usize = 1024;
@@ -27,7 +29,7 @@ pub struct Driver {
     /// For each relay, the inboxes that have something to send it. They take turns.
     stirred: Mutex<Vec<VecDeque<Option<Name>>>>,
     /// By relay. No lock is taken while it is held.
-    questions: Mutex<BTreeMap<RelayIndex, Questions>>,
+    questions: Mutex<BTreeMap<RelayIndex, PendingQueries>>,
     /// What has been taken from the inboxes, open or closed. No lock is taken while it is held.
     counts: Mutex<Counts>,
 }
@@ -171,7 +173,7 @@ impl Driver {
     }
 
     fn take_counts(&self, inbox: &Shared) {
-        let counts = inbox.drive(|receiver, _| std::mem::take(&mut receiver.counts));
+        let counts = inbox.drive(|receiver, _| receiver.take_counts());
         let network = self.network();
         self.counts.lock().absorb(counts, &network);
     }

@@ -23,7 +23,7 @@ use tokio::{
 };
 
 use self::disk::ReadFailure;
-use crate::{Dissent, Driver, Message, Notice, Receiver, dossier::Dossier, notice::Notices};
+use crate::{Dissent, Driver, Message, Notice, Receiver, dissent, notice::Notices};
 
 /// At most this many notices are logged in each such span. `take_notices` has the rest.
 const LOG_LIMIT: (u64, Duration) = (50, Duration::from_secs(10));
@@ -315,7 +315,7 @@ impl Shared {
     /// The next frame for a relay. The last of a stopped inbox ends its subscription.
     pub fn poll_frame(&self, relay: RelayIndex) -> Option<Frame> {
         let mut state = self.state.lock();
-        let subscribed = state.receiver.feeds.up - state.unsubscribed;
+        let subscribed = state.receiver.connected() - state.unsubscribed;
         subscribed.contains(relay).then_some(())?;
         state.receiver.poll_frame(relay).or_else(|| {
             self.is_closed().then(|| {
@@ -356,7 +356,7 @@ impl Shared {
     /// Whether it is stopped and has nothing more to say to any relay.
     pub fn is_finished(&self) -> bool {
         let state = self.state.lock();
-        self.is_closed() && (state.receiver.feeds.up - state.unsubscribed).is_empty()
+        self.is_closed() && (state.receiver.connected() - state.unsubscribed).is_empty()
     }
 
     fn fail(&self, error: InboxError) {
@@ -407,7 +407,9 @@ impl Shared {
             state.awaits_catch_up = false;
             self.caught_up.notify_waiters();
         }
-        if !wanted_commit && state.receiver.wants_commit() || state.receiver.keeper.is_urgent() {
+        if !wanted_commit && state.receiver.wants_commit()
+            || state.receiver.dissent_record().is_urgent()
+        {
             self.work.notify_one();
         }
         let newly_woken = state.receiver.poll_wake() - woken;
@@ -446,7 +448,7 @@ impl Shared {
             () = commits => {}
         }
         self.disk.send_modify(|disk| disk.closed = true);
-        let up = self.state.lock().receiver.feeds.up;
+        let up = self.state.lock().receiver.connected();
         self.driver.stir(&self.address.inbox, up);
         self.driver.retire(&self);
     }
@@ -454,7 +456,7 @@ impl Shared {
     /// Writes what is due, and hands the store back unless the inbox has stopped. It blocks.
     fn commit_next(&self, store: Option<Arc<Store>>) -> Option<Option<Arc<Store>>> {
         let stopping = self.is_stopping();
-        self.write_dossier(stopping);
+        self.write_dissent(stopping);
         let Some(commit) = self.drive(|receiver, _| receiver.poll_commit()) else {
             return (!stopping).then_some(store);
         };
@@ -476,9 +478,11 @@ impl Shared {
         (!stopping).then_some(store)
     }
 
-    fn write_dossier(&self, last: bool) {
-        let due = self.state.lock().receiver.keeper.poll_write(now().tick, last);
-        if let Some(Err(error)) = due.filter(|_| !self.in_memory).map(|due| due.write(&self.dir)) {
+    fn write_dissent(&self, last: bool) {
+        let due = self.state.lock().receiver.dissent_record().poll_write(now().tick, last);
+        if let Some(Err(error)) =
+            due.filter(|_| !self.in_memory).map(|due| dissent::file::write(&self.dir, &due))
+        {
             tracing::warn!("cannot write the record of dissent in {:?}: {error}", self.dir);
         }
     }
@@ -517,7 +521,7 @@ fn load(
     }
     let owner = format!("inbox {address} of network {}", driver.network().id);
     let store = Arc::new(Store::open(dir, Kind::Ledger, &owner)?);
-    receiver.keeper.dossier = Dossier::open(dir, driver.network().id);
+    *receiver.dissent_record() = dissent::file::open(dir, driver.network().id);
     disk::restore(&mut receiver, &store, read_failure)?;
     Ok((receiver, Some(store)))
 }

@@ -4,7 +4,10 @@
 //! are kept for each sender, and whatever is no later is treated as expired, so a clock that steps
 //! back reopens nothing.
 
+pub(crate) mod archive;
 mod lanes;
+pub(crate) mod marks;
+pub mod record;
 
 use std::{
     borrow::Cow,
@@ -16,11 +19,11 @@ use std::{
 use bytes::Bytes;
 use mirrornet_common::{LaneKey, MessageId, Name, Timestamp, Verdict};
 
-use self::lanes::Lanes;
-use crate::{
-    Archive,
+use self::{
+    archive::Archive,
+    lanes::Lanes,
+    marks::{Durability, Mark, Marks},
     record::{Forgotten, LaneRecord, Record, Times},
-    spans::{Mark, Spans, Sync},
 };
 
 /// The most runs in one lane, at 18 bytes in each commit. Only a message that is missing and has
@@ -36,8 +39,8 @@ pub(crate) struct Ledger {
     lanes: Lanes,
     forgotten: BTreeMap<Name, Forgotten>,
     dirty_senders: BTreeSet<Name>,
-    /// For each long lane, a number and the time by which all messages below it have expired.
-    checkpoints: BTreeMap<LaneKey, (u64, Timestamp)>,
+    /// Only long lanes have one.
+    checkpoints: BTreeMap<LaneKey, Checkpoint>,
     /// What expired before this can be forgotten.
     horizon: Timestamp,
     has_restored: bool,
@@ -45,109 +48,128 @@ pub(crate) struct Ledger {
     started: u64,
 }
 
+/// Every message of a lane below `end` has expired by `expiry`.
+#[derive(Clone, Copy, Debug)]
+struct Checkpoint {
+    end: u64,
+    expiry: Timestamp,
+}
+
 impl Ledger {
-    pub fn set_archive(&mut self, archive: Box<dyn Archive>, runs_in_memory: usize) {
+    pub(crate) fn set_archive(&mut self, archive: Box<dyn Archive>, runs_in_memory: usize) {
         self.lanes.set_archive(archive, runs_in_memory);
     }
 
-    pub fn restore_forgotten(&mut self, sender: Name, forgotten: Forgotten) {
+    pub(crate) fn restore_forgotten(&mut self, sender: Name, forgotten: Forgotten) {
         self.has_restored = true;
         self.forgotten.insert(sender, forgotten);
     }
 
-    pub fn restore_lane(&mut self, lane: &LaneKey, record: LaneRecord) {
+    pub(crate) fn restore_lane(&mut self, lane: &LaneKey, record: LaneRecord) {
         self.has_restored = true;
         self.lanes.restore(lane, record);
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.lanes.is_empty()
     }
 
     /// Whether this run started with no memory of any message.
-    pub fn began_empty(&self) -> bool {
+    pub(crate) fn began_empty(&self) -> bool {
         !self.has_restored
     }
 
-    pub fn spans(&self, lane: &LaneKey) -> Cow<'_, Spans> {
+    pub(crate) fn marks(&self, lane: &LaneKey) -> Cow<'_, Marks> {
         match self.lanes.get(lane) {
-            Some(Cow::Borrowed(record)) => Cow::Borrowed(&record.spans),
-            Some(Cow::Owned(record)) => Cow::Owned(record.spans),
+            Some(Cow::Borrowed(record)) => Cow::Borrowed(&record.marks),
+            Some(Cow::Owned(record)) => Cow::Owned(record.marks),
             None => Cow::default(),
         }
     }
 
-    pub fn failed_at(&self, lane: &LaneKey) -> Option<u64> {
+    pub(crate) fn failed_at(&self, lane: &LaneKey) -> Option<u64> {
         self.lanes.get(lane)?.failed_at
     }
 
-    pub fn forgotten(&self, sender: &Name) -> Forgotten {
+    pub(crate) fn forgotten(&self, sender: &Name) -> Forgotten {
         self.forgotten.get(sender).copied().unwrap_or_default()
     }
 
     /// Whether it has a record of a lane, and no reason to think that another consumer has had any.
-    pub fn knows_all_of(&self, lane: &LaneKey) -> bool {
+    pub(crate) fn knows_all_of(&self, lane: &LaneKey) -> bool {
         self.lanes.get(lane).is_some_and(|record| !record.inherited)
     }
 
-    pub fn note_inherited(&mut self, lane: &LaneKey) {
+    /// Notes that another consumer may have settled some of a lane.
+    pub(crate) fn note_inherited(&mut self, lane: &LaneKey) {
         self.lanes.edit_known(lane, |record| record.inherited = true);
     }
 
     /// Says whether a round that starts at `first` can be recorded.
-    pub fn make_room(&mut self, first: &MessageId) -> bool {
+    pub(crate) fn make_room(&mut self, first: &MessageId) -> bool {
         let Some(record) = self.lanes.get(&first.lane) else {
             return self.lanes.has_room(&first.lane.sender);
         };
-        if record.spans.len() < MAX_RUNS || first.number <= record.spans.end() {
+        if record.marks.len() < MAX_RUNS || first.number <= record.marks.end() {
             return true;
         }
         self.fold(&first.lane);
-        self.spans(&first.lane).len() < MAX_RUNS
+        self.marks(&first.lane).len() < MAX_RUNS
     }
 
     /// Marks the messages that are still to be delivered as on their way, and returns them.
-    pub fn release(&mut self, lane: &LaneKey, range: Range<u64>, times: Times) -> Vec<Range<u64>> {
+    pub(crate) fn release(
+        &mut self,
+        lane: &LaneKey,
+        range: Range<u64>,
+        times: Times,
+    ) -> Vec<Range<u64>> {
         self.lanes.edit(lane, times, |record| {
-            let due = record.spans.pieces(range.clone()).filter(|(_, mark)| is_due(*mark));
-            let due = due.map(|(piece, _)| piece).collect();
-            record.spans.mark(range.clone(), &Mark::Straggling, |m| m == Some(&Mark::Skipped));
-            record.spans.mark(range, &Mark::Released, |m| m.is_none());
+            let due = record.marks.due(range.clone());
+            record.marks.replace(range.clone(), &Mark::ReleasedLate, |m| m == Some(&Mark::Skipped));
+            record.marks.replace(range, &Mark::Released, |m| m.is_none());
             due
         })
     }
 
     /// Goes on without messages that were on their way.
-    pub fn overtake(&mut self, lane: &LaneKey, range: Range<u64>) {
+    pub(crate) fn overtake(&mut self, lane: &LaneKey, range: Range<u64>) {
         self.lanes.mark_dirty(lane);
         let released = |mark: Option<&Mark>| mark == Some(&Mark::Released);
-        self.lanes.edit_known(lane, |record| record.spans.mark(range, &Mark::Straggling, released));
+        self.lanes
+            .edit_known(lane, |record| record.marks.replace(range, &Mark::ReleasedLate, released));
     }
 
-    /// Gives up on stragglers that were on their way. They can come again.
-    pub fn abandon(&mut self, lane: &LaneKey, range: Range<u64>) {
-        let straggling = |mark: Option<&Mark>| mark == Some(&Mark::Straggling);
-        self.lanes.edit_known(lane, |record| record.spans.mark(range, &Mark::Skipped, straggling));
+    /// Gives up on late messages that were on their way. They can come again.
+    pub(crate) fn abandon(&mut self, lane: &LaneKey, range: Range<u64>) {
+        let late = |mark: Option<&Mark>| mark == Some(&Mark::ReleasedLate);
+        self.lanes.edit_known(lane, |record| record.marks.replace(range, &Mark::Skipped, late));
     }
 
-    /// Gives up on messages that were on their way, stragglers or not. They can come again.
-    pub fn recall(&mut self, lane: &LaneKey, range: Range<u64>) {
+    /// Gives up on messages that were on their way, late or not. They can come again.
+    pub(crate) fn recall(&mut self, lane: &LaneKey, range: Range<u64>) {
         self.overtake(lane, range.clone());
         self.abandon(lane, range);
     }
 
     /// Goes on without the messages that nothing is known of, and returns them.
-    pub fn skip(&mut self, lane: &LaneKey, range: Range<u64>, times: Times) -> Vec<Range<u64>> {
-        if self.spans(lane).pieces(range.clone()).all(|(_, mark)| mark.is_some()) {
+    pub(crate) fn skip(
+        &mut self,
+        lane: &LaneKey,
+        range: Range<u64>,
+        times: Times,
+    ) -> Vec<Range<u64>> {
+        if self.marks(lane).pieces(range.clone()).all(|(_, mark)| mark.is_some()) {
             return Vec::new();
         }
         self.lanes.mark_dirty(lane);
-        self.lanes
-            .edit(lane, times, |record| record.spans.mark(range, &Mark::Skipped, |m| m.is_none()))
+        self.lanes.edit(lane, times, |record| {
+            record.marks.replace(range, &Mark::Skipped, |m| m.is_none())
+        })
     }
 
     /// Gives a verdict to the messages that have none, and returns them.
-    pub fn settle(
+    pub(crate) fn settle(
         &mut self,
         lane: &LaneKey,
         range: Range<u64>,
@@ -156,12 +178,12 @@ impl Ledger {
     ) -> Vec<Range<u64>> {
         self.lanes.mark_dirty(lane);
         let open = |mark: Option<&Mark>| !matches!(mark, Some(Mark::Settled(..) | Mark::Folded));
-        let mark = Mark::Settled(verdict, Sync::Dirty);
-        self.lanes.edit(lane, times, |record| record.spans.mark(range, &mark, open))
+        let mark = Mark::Settled(verdict, Durability::Dirty);
+        self.lanes.edit(lane, times, |record| record.marks.replace(range, &mark, open))
     }
 
     /// Fails a strict lane from message `number` on.
-    pub fn fail(&mut self, lane: &LaneKey, number: u64, times: Times) {
+    pub(crate) fn fail(&mut self, lane: &LaneKey, number: u64, times: Times) {
         self.lanes.mark_dirty(lane);
         self.lanes.edit(lane, times, |record| {
             record.failed_at = Some(record.failed_at.map_or(number, |at| at.min(number)));
@@ -169,7 +191,7 @@ impl Ledger {
     }
 
     /// Forgets the lanes that expired before `horizon`, which must be a confirmed time or 0.
-    pub fn forget(&mut self, horizon: Timestamp) {
+    pub(crate) fn forget(&mut self, horizon: Timestamp) {
         self.horizon = horizon;
         for (sender, forgotten) in self.forgotten.iter_mut().filter(|_| horizon > Timestamp(0)) {
             // What it says of any later time came of a wrong clock, and would expire live mail.
@@ -192,20 +214,20 @@ impl Ledger {
     }
 
     /// The number of the commit that will hold every change made so far.
-    pub fn epoch(&self) -> u64 {
+    pub(crate) fn epoch(&self) -> u64 {
         self.started + u64::from(self.is_dirty())
     }
 
     /// The number of the last commit that is on disk.
-    pub fn durable_epoch(&self) -> u64 {
+    pub(crate) fn durable_epoch(&self) -> u64 {
         self.started - u64::from(self.lanes.is_writing())
     }
 
-    pub fn wants_commit(&self) -> bool {
+    pub(crate) fn wants_commit(&self) -> bool {
         !self.lanes.is_writing() && self.is_dirty()
     }
 
-    pub fn start_commit(&mut self) -> Option<Commit> {
+    pub(crate) fn start_commit(&mut self) -> Option<Commit> {
         self.wants_commit().then_some(())?;
         let mut changes = self.lanes.start_writing();
         for sender in mem::take(&mut self.dirty_senders) {
@@ -217,18 +239,22 @@ impl Ledger {
     }
 
     /// The running commit is on disk. Returns the verdicts that relays may now be told.
-    pub fn finish_commit(&mut self) -> Vec<(LaneKey, Range<u64>, Verdict)> {
+    pub(crate) fn finish_commit(&mut self) -> Vec<(LaneKey, Range<u64>, Verdict)> {
         let mut durable = Vec::new();
         for lane in self.lanes.finish_writing() {
             let Some((verdicts, is_long)) = self.lanes.edit_known(&lane, |record| {
-                (record.spans.advance(Sync::Writing, Sync::Durable), record.spans.is_long())
+                let verdicts = record.marks.advance(Durability::Writing, Durability::Durable);
+                record.marks.shrink();
+                (verdicts, record.marks.is_long())
             }) else {
                 continue;
             };
             if is_long {
                 self.fold(&lane);
             }
-            durable.extend(verdicts.into_iter().map(|(r, v)| (lane.clone(), r, v)));
+            for (numbers, verdict) in verdicts {
+                durable.push((lane.clone(), numbers, verdict));
+            }
         }
         durable
     }
@@ -240,15 +266,10 @@ impl Ledger {
     /// Shortens a long record. A skipped message is kept for as long as it may still come.
     fn fold(&mut self, lane: &LaneKey) {
         self.lanes.edit_known(lane, |record| {
-            let present = (record.spans.end(), record.times.expires_at);
+            let present = Checkpoint { end: record.marks.end(), expiry: record.times.expires_at };
             let checkpoint = self.checkpoints.entry(lane.clone()).or_insert(present);
-            let has_expired = checkpoint.1 < self.horizon;
-            record.spans.fold(if has_expired { mem::replace(checkpoint, present).0 } else { 0 });
+            let has_expired = checkpoint.expiry < self.horizon;
+            record.marks.fold(if has_expired { mem::replace(checkpoint, present).end } else { 0 });
         });
     }
-}
-
-/// Whether a message with this mark is still to be delivered.
-pub(crate) fn is_due(mark: Option<&Mark>) -> bool {
-    matches!(mark, None | Some(Mark::Skipped))
 }

@@ -1,46 +1,39 @@
 //! A receiver accepts the digest that a majority of relays reports, finds a body that hashes to
 //! it, delivers each lane in order and remembers what was acknowledged.
 //!
-//! A round moves through these in turn: `ballots` while it is undecided, `order` until its
-//! predecessor has gone, and `queues` until it has its body and the application wants it.
 //! [`Receiver`] is the state machine for one address, and [`Driver`] runs them on an agent's links.
+//! The machine has six parts, which a message meets in this order:
+//!
+//! | Module | Its job |
+//! |---|---|
+//! | `home` | The route sets in force, a subscription at each relay, and the relays' clocks |
+//! | `voting` | Counts votes, and checks the protection of each round that wins a majority |
+//! | `delivery` | Orders decided rounds, fetches their bodies, and opens them into messages |
+//! | `ledger` | Remembers what has become of each message, in records for the disk |
+//! | `receipts` | Tells the relays of the verdicts that are on disk |
+//! | `observations` | Gathers notices, counts and the record of dissent |
 
-mod archive;
-mod ballots;
 mod budget;
-mod catch_up;
-mod change;
-mod clocks;
 mod counts;
-mod dissent;
-pub mod dossier;
+mod delivery;
+pub mod dissent;
 mod driver;
-mod exits;
-mod expiry;
-mod feeds;
+mod home;
 mod inbox;
 mod ledger;
 mod machine;
 mod message;
 mod notice;
-mod order;
-mod questions;
-mod queues;
+mod observations;
+mod pending_queries;
 mod receipts;
-pub mod record;
-mod spans;
-mod sweep;
-mod tally;
-mod unit;
-mod vetting;
-mod votes;
+mod voting;
 
-pub use archive::Archive;
 pub use counts::Counts;
 pub use dissent::Dissent;
 pub use driver::Driver;
 pub use inbox::{Ack, Inbox, InboxError, InboxOptions};
-pub use ledger::Commit;
+pub use ledger::{Commit, archive::Archive, record};
 pub use machine::{Receiver, Usage};
 pub use message::Message;
 pub use notice::Notice;

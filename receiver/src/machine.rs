@@ -1,80 +1,54 @@
 //! The receiver's state machine for one address: its inputs, its outputs and its timers.
-//! What it does with a vote is in `votes`, how it keeps order in `order`, how a unit ends in
-//! `exits`, and its periodic work in `sweep`.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use mirrornet_common::{
-    Address, Frame, Name, Network, Now, RelayIndex, RelaySet, RouteSets, Tick, Verdict,
-    frame::backlog::Backlog, protection::SigningIdentity,
+    Address, Flags, Frame, Keyring, Name, Network, Now, RelayIndex, RelaySet, Tick, Timestamp,
+    Verdict, Vote, frame::backlog::Backlog, protection::SigningIdentity,
 };
 
 use crate::{
-    Archive, Commit, Counts, Dissent, Message, Notice,
-    ballots::Ballots,
-    catch_up::CatchUp,
-    clocks::Clocks,
-    dissent::Evidence,
-    dossier::Keeper,
-    feeds::Feeds,
-    ledger::Ledger,
-    notice::Notices,
-    order::Order,
-    queues::{Parts, Queues},
+    counts::Counts,
+    delivery::{Delivery, context::DeliveryContext},
+    dissent::{Dissent, DissentRecord},
+    home::Home,
+    ledger::{Commit, Ledger, archive::Archive, marks::Mark, record::Record},
+    message::Message,
+    notice::Notice,
+    observations::Observations,
     receipts::Receipts,
-    record::Record,
-    unit::Units,
-    vetting::Vetting,
+    voting::{
+        Voting,
+        vote::{LateVote, ReceivedVote},
+    },
 };
 
-/// How often expiries and stalled fetches are looked for, at the most.
-const SWEEP: Duration = Duration::from_secs(1);
+/// The longest time between two searches for what has expired or stalled.
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The receiving half of an agent, for one address. It has no sockets, clock or disk. After every
 /// call, its driver reads `poll_wake`, `poll_commit`, `poll_notices` and `poll_timeout`.
 #[derive(Debug)]
 pub struct Receiver {
-    pub(crate) network: Arc<Network>,
-    /// The network's route sets, less a previous one that has lapsed.
-    pub(crate) sets: RouteSets,
-    pub(crate) address: Address,
-    pub(crate) max_age: Option<Duration>,
-    pub(crate) feeds: Feeds,
-    pub(crate) catch_up: CatchUp,
-    pub(crate) clocks: Clocks,
-    pub(crate) ballots: Ballots,
-    pub(crate) units: Units,
-    pub(crate) order: Order,
-    pub(crate) queues: Queues,
-    pub(crate) ledger: Ledger,
-    pub(crate) evidence: Evidence,
-    pub(crate) keeper: Keeper,
-    pub(crate) notices: Notices,
-    /// What it has seen since its driver last took these.
-    pub(crate) counts: Counts,
-    pub(crate) identity: Option<SigningIdentity>,
-    pub(crate) vetting: Vetting,
-    pub(crate) receipts: Receipts,
-    /// The rest of the unit that the application is taking.
-    pub(crate) opened: VecDeque<Message>,
-    /// Whether that waits for the relays to say if it has expired.
-    pub(crate) opened_in_doubt: bool,
-    /// Rounds to report as unconfirmed, and their voters.
-    pub(crate) unconfirmed: (u64, RelaySet),
-    /// Whether a decided round has been turned away since the last sweep, for want of room.
-    pub(crate) crowded: bool,
-    second_consumer: bool,
+    home: Home,
+    voting: Voting,
+    delivery: Delivery,
+    ledger: Ledger,
+    receipts: Receipts,
+    observations: Observations,
     sweep_at: Tick,
     /// When unconfirmed rounds may next be reported, and stale subscriptions renewed.
-    pub(crate) slow_sweep_at: Tick,
+    renew_at: Tick,
 }
 
 /// What a receiver holds in memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
+    /// Votes on rounds that have no majority yet.
     pub undecided_votes: u64,
+    /// Rounds that have a majority, and have not been opened into messages.
     pub decided_rounds: u64,
-    /// Bodies sent unasked, and room reserved for those being fetched.
+    /// Bodies sent unasked, and memory reserved for those being fetched.
     pub body_bytes: usize,
 }
 
@@ -88,32 +62,14 @@ impl Receiver {
         max_age: Option<Duration>,
     ) -> Self {
         Self {
-            feeds: Feeds::new(address.inbox.clone(), run, network.relays.len()),
-            ballots: Ballots::new(network.clone()),
-            keeper: Keeper::new(network.id),
-            sets: network.sets(),
-            network,
-            address,
-            max_age,
-            catch_up: CatchUp::default(),
-            clocks: Clocks::default(),
-            units: Units::default(),
-            order: Order::default(),
-            queues: Queues::default(),
+            observations: Observations::new(&network),
+            home: Home::new(network, address, run),
+            voting: Voting::default(),
+            delivery: Delivery::new(max_age),
             ledger: Ledger::default(),
-            evidence: Evidence::default(),
-            notices: Notices::default(),
-            counts: Counts::default(),
-            identity: None,
-            vetting: Vetting::default(),
             receipts: Receipts::default(),
-            opened: VecDeque::new(),
-            unconfirmed: (0, RelaySet::EMPTY),
-            opened_in_doubt: false,
-            crowded: false,
-            second_consumer: false,
             sweep_at: Tick::ZERO,
-            slow_sweep_at: Tick::ZERO,
+            renew_at: Tick::ZERO,
         }
     }
 
@@ -126,147 +82,107 @@ impl Receiver {
     /// Takes back a record that was read from disk at start.
     pub fn restore(&mut self, record: Record) {
         match record {
-            Record::Consumer(id) => self.feeds.consumer = id,
+            Record::Consumer(id) => self.home.subscriptions_mut().set_consumer(id),
             Record::Forgotten(sender, mark) => self.ledger.restore_forgotten(sender, mark),
             Record::Lane(lane, record) => self.ledger.restore_lane(&lane, record),
         }
     }
 
-    /// A relay has a new connection, on which it will send every vote again.
-    pub fn handle_up(&mut self, now: Now, relay: RelayIndex) {
-        self.clocks.note_connection(now, relay);
-        self.feeds.ask_the_time(relay);
-        self.subscribe(relay);
-        self.note_connections(now);
-    }
-
-    pub fn handle_down(&mut self, relay: RelayIndex) {
-        self.feeds.disconnect(relay);
-        if !self.sets.is_met_by(self.feeds.up) {
-            self.order.connected_at = None;
+    /// Gives the receiver its own keys, which `signed` and `sealed` need, and a secret random
+    /// `seed`. Call it again whenever they or the network's keys have changed: rounds that failed
+    /// are then asked for again.
+    pub fn set_keys(&mut self, keys: &Keyring, seed: [u8; 32]) {
+        self.receipts.set_identity(SigningIdentity::new(keys, seed));
+        if self.voting.forget_checks() {
+            self.subscribe(self.connected());
         }
     }
 
+    // Inputs from the links, the disk and the clock.
+
+    /// A relay has a new connection, on which it will send every vote again.
+    pub fn handle_up(&mut self, now: Now, relay: RelayIndex) {
+        self.subscribe(RelaySet::only(relay));
+        self.home.handle_up(now, relay);
+    }
+
+    /// A relay's connection has ended, and the frames that were waiting for it are dropped.
+    pub fn handle_down(&mut self, relay: RelayIndex) {
+        self.home.handle_down(relay);
+    }
+
+    /// Takes a frame from a relay. One that is not for a receiver is ignored.
     pub fn handle_frame(&mut self, now: Now, relay: RelayIndex, frame: Frame) {
         self.follow_deadline(now);
         match frame {
             Frame::Vote(vote) => self.handle_vote(now, relay, vote),
             Frame::Subscription { standing, .. } => {
-                let shared = self.sets.is_met_by(self.feeds.note_standing(relay, standing));
-                if shared && !self.second_consumer {
-                    self.notices.push(Notice::SecondConsumer);
+                let sets = self.home.sets();
+                let has_second = self.home.subscriptions_mut().note_standing(sets, relay, standing);
+                if has_second {
+                    self.observations.notify(Notice::SecondConsumer);
                 }
-                self.second_consumer = shared;
             }
             Frame::Pong(token) => {
-                self.feeds.note_pong(relay, token);
+                self.home.subscriptions_mut().note_pong(relay, token);
                 self.advance_catch_up(now);
             }
             Frame::Ignorable { .. } => {
-                Backlog::of(&frame).inspect(|answer| self.handle_clock(now, relay, answer));
+                Backlog::of(&frame).inspect(|answer| self.handle_clock(now, relay, answer.clock));
             }
             _ => {}
         }
     }
 
+    /// Takes a network that is [numbered after](Network::seated_after) the running one. What is
+    /// decided stays decided, unless its sender or key has left. Every other vote is asked for again
+    /// and judged afresh, so it makes no difference which came first, the vote or the change.
+    pub fn handle_network(&mut self, now: Now, network: Arc<Network>) {
+        let old = self.home.network();
+        let gone = old.sets().members() - old.shared_with(&network);
+        self.voting.forget_relays(gone);
+        self.voting.forget_checks();
+        self.delivery.forget_relays(gone, old);
+        self.observations.forget_relays(gone, old, &network);
+        self.receipts.handle_network(gone);
+        self.home.handle_network(now, network, gone);
+        let (delivery, cx) = &mut self.delivery(now);
+        delivery.drop_unlisted(cx);
+        self.subscribe(self.connected());
+    }
+
     /// The commit from `poll_commit` is synced, so its receipts can go out.
     pub fn handle_commit(&mut self) {
         for (lane, numbers, verdict) in self.ledger.finish_commit() {
-            self.announce(&lane, numbers, &verdict);
+            self.receipts.announce(&lane, numbers, &verdict, &mut self.home);
         }
     }
 
+    /// Does whatever is due by now. Calling it before `poll_timeout` does no harm.
     pub fn handle_timeout(&mut self, now: Now) {
-        self.release_until(now.tick);
+        self.receipts.end_delays(now.tick, &self.ledger, &mut self.home);
         self.advance_catch_up(now);
-        self.end_waits(now);
+        let (delivery, cx) = &mut self.delivery(now);
+        delivery.end_overdue_waits(cx);
         if self.sweep_at <= now.tick {
-            self.sweep_at = now.tick + SWEEP.min(self.network.limits.gap_wait / 4);
+            self.sweep_at = now.tick + SWEEP_INTERVAL.min(self.home.limits().gap_wait / 4);
             self.sweep(now);
         }
     }
 
-    /// Gives a delivered message its verdict, unless it has one. The verdict is on disk once
-    /// `durable_epoch` reaches the number returned.
-    pub fn settle(&mut self, message: &Message, verdict: Verdict) -> u64 {
-        let header = &message.origin.header;
-        let number = message.number;
-        let numbers = number..number + 1;
-        let settled = self.ledger.settle(&header.lane, numbers, verdict.clone(), header.into());
-        self.counts.note_verdict(&verdict, settled.len() as u64);
-        self.ledger.epoch()
-    }
-
-    /// Opens no more of a sender's units until [`resume`](Self::resume). The rest of one that is
-    /// open still comes, and its messages still expire.
-    pub fn pause(&mut self, now: Now, sender: &Name) {
-        let (queues, mut cx) = self.queues(now);
-        queues.pause(sender, &mut cx);
-    }
-
-    pub fn resume(&mut self, now: Now, sender: &Name) {
-        let (queues, mut cx) = self.queues(now);
-        queues.resume(sender, &mut cx);
-    }
-
-    /// The epoch that holds every verdict given so far.
-    pub fn epoch(&self) -> u64 {
-        self.ledger.epoch()
-    }
-
-    pub fn durable_epoch(&self) -> u64 {
-        self.ledger.durable_epoch()
-    }
-
-    /// The next message, if the application wants one.
-    pub fn poll_message(&mut self, now: Now) -> Option<Message> {
-        loop {
-            let Some(message) = self.opened.pop_front() else {
-                let id = self.queues.next_ready()?;
-                let unit = self.units.get(&id)?;
-                if self.expiry_of(now, &unit.header).is_some() {
-                    self.open(now, &id);
-                } else {
-                    self.queues.hold_in_doubt(unit);
-                    self.ask_the_time(now);
-                }
-                continue;
-            };
-            let header = &message.origin.header;
-            match self.expiry_of(now, header) {
-                Some(true) => self.opened_in_doubt = false,
-                Some(false) => {
-                    self.opened_in_doubt = false;
-                    self.counts.delivered += 1;
-                    self.counts.late += u64::from(message.is_late());
-                    return Some(message);
-                }
-                None => {
-                    self.opened.push_front(message);
-                    self.opened_in_doubt = true;
-                    self.ask_the_time(now);
-                    return None;
-                }
-            }
-            let end = self.opened.drain(..).next_back().map_or(message.number, |last| last.number);
-            self.turn_down(now, header, message.number..end + 1, &Verdict::Expired);
-        }
-    }
-
-    /// Whether `poll_message` is worth calling.
-    pub fn has_message(&self) -> bool {
-        if self.opened.is_empty() { self.queues.has_ready() } else { !self.opened_in_doubt }
-    }
-
-    pub fn poll_frame(&mut self, relay: RelayIndex) -> Option<Frame> {
-        self.feeds.poll_frame(relay)
-    }
+    // Outputs to the links, the disk and the clock.
 
     /// The links that have something to send.
     pub fn poll_wake(&self) -> RelaySet {
-        self.feeds.with_frames()
+        self.home.subscriptions().with_frames()
     }
 
+    /// The next frame for a relay, once its link can take one.
+    pub fn poll_frame(&mut self, relay: RelayIndex) -> Option<Frame> {
+        self.home.subscriptions_mut().poll_frame(relay)
+    }
+
+    /// Whether `poll_commit` has something to give.
     pub fn wants_commit(&self) -> bool {
         self.ledger.wants_commit()
     }
@@ -276,45 +192,257 @@ impl Receiver {
         self.ledger.start_commit()
     }
 
-    pub fn poll_notices(&mut self) -> Vec<Notice> {
-        self.notices.take()
-    }
-
+    /// When to call `handle_timeout`. An idle receiver needs no call.
     pub fn poll_timeout(&self) -> Option<Tick> {
-        let idle = self.ballots.is_empty()
-            && self.units.rounds == 0
-            && self.unconfirmed.0 == 0
-            && self.feeds.stale.is_empty()
-            && self.ledger.is_empty();
-        let gap = self.order.oldest().map(|since| since + self.network.limits.gap_wait);
-        let release = self.receipts.next_release();
-        let catch_up = self.catch_up.deadline(self.network.limits.grace);
-        [gap, release, catch_up, (!idle).then_some(self.sweep_at)].into_iter().flatten().min()
+        let needs_sweep = self.voting.has_undecided()
+            || self.delivery.rounds() > 0
+            || self.needs_renewal()
+            || !self.ledger.is_empty();
+        let timeouts = [
+            self.delivery.next_timeout(&self.home),
+            self.receipts.next_delay_end(),
+            self.home.catch_up_deadline(),
+            needs_sweep.then_some(self.sweep_at),
+        ];
+        timeouts.into_iter().flatten().min()
     }
 
+    // The application's messages and verdicts.
+
+    /// Whether `poll_message` is worth calling.
+    pub fn has_message(&self) -> bool {
+        self.delivery.has_message()
+    }
+
+    /// The next message, if the application wants one.
+    pub fn poll_message(&mut self, now: Now) -> Option<Message> {
+        let (delivery, cx) = &mut self.delivery(now);
+        delivery.poll_message(cx)
+    }
+
+    /// Whether every message that was waiting at the start has been handed out, settled or
+    /// reported missing. Once it is so, it stays so.
+    pub fn poll_caught_up(&mut self) -> bool {
+        self.delivery.poll_caught_up(&self.home)
+    }
+
+    /// Opens no more of a sender's rounds until [`resume`](Self::resume). The rest of one that is
+    /// open still comes, and its messages still expire.
+    pub fn pause(&mut self, now: Now, sender: &Name) {
+        let (delivery, cx) = &mut self.delivery(now);
+        delivery.pause(sender, cx);
+    }
+
+    /// Ends a [`pause`](Self::pause).
+    pub fn resume(&mut self, now: Now, sender: &Name) {
+        let (delivery, cx) = &mut self.delivery(now);
+        delivery.resume(sender, cx);
+    }
+
+    /// Gives a delivered message its verdict, unless it has one. The verdict is on disk once
+    /// `durable_epoch` reaches the number returned.
+    pub fn settle(&mut self, message: &Message, verdict: Verdict) -> u64 {
+        let header = &message.origin.header;
+        let numbers = message.number..message.number + 1;
+        let settled = self.ledger.settle(&header.lane, numbers, verdict.clone(), header.into());
+        self.observations.count_verdict(&verdict, settled.len() as u64);
+        self.ledger.epoch()
+    }
+
+    /// Settles a message that has expired, or whose strict lane has failed, since it was taken.
+    pub fn has_lapsed(&mut self, now: Now, message: &Message) -> bool {
+        let (delivery, cx) = &mut self.delivery(now);
+        delivery.refuse_if_lapsed(&message.origin.header, message.number, cx)
+    }
+
+    /// Reports that a message was rejected before the application saw it, which fails a strict lane.
+    pub(crate) fn note_rejected(&mut self, now: Now, message: &Message, reason: &str) {
+        let header = &message.origin.header;
+        let first = message.id();
+        self.notify(Notice::Rejected { first: first.clone(), count: 1, reason: reason.into() });
+        if header.flags.has(Flags::STRICT) {
+            let (delivery, cx) = &mut self.delivery(now);
+            delivery.fail_lane_at(&first, header, cx);
+        }
+    }
+
+    /// Whether a message has been delivered, and has no verdict yet.
+    pub(crate) fn is_unsettled(&self, message: &Message) -> bool {
+        let marks = self.ledger.marks(&message.origin.header.lane);
+        marks.get(message.number).is_some_and(Mark::is_released)
+    }
+
+    /// The number of the commit that holds every verdict given so far.
+    pub fn epoch(&self) -> u64 {
+        self.ledger.epoch()
+    }
+
+    /// The number of the last commit that is on disk.
+    pub fn durable_epoch(&self) -> u64 {
+        self.ledger.durable_epoch()
+    }
+
+    /// Sends the receipts that cover traffic is delaying, for an inbox that is closing.
+    pub fn release_receipts(&mut self) {
+        self.receipts.end_delays(Tick::MAX, &self.ledger, &mut self.home);
+    }
+
+    // What it has seen.
+
+    /// Whether `moment` has come. `None` means that the relays have yet to say, and are asked.
+    pub fn has_passed(&mut self, now: Now, moment: Timestamp) -> Option<bool> {
+        if now.wall < moment {
+            return Some(false);
+        }
+        self.home.ask_the_time(now);
+        self.home.majority_on(now, moment)
+    }
+
+    /// A time that has come by the local clock and by a majority of relays, or 0.
+    pub fn confirmed_time(&self, now: Now) -> Timestamp {
+        self.home.confirmed_time(now)
+    }
+
+    /// What has gone wrong since the last call.
+    pub fn poll_notices(&mut self) -> Vec<Notice> {
+        self.observations.take_notices()
+    }
+
+    /// Each relay in a route set that has contradicted a majority since this receiver started.
     pub fn dissent(&self) -> Vec<Dissent> {
-        self.evidence.summary(&self.network)
+        self.observations.dissent().since_opened(self.home.network())
     }
 
+    /// How much it holds, for checking its limits.
     pub fn usage(&self) -> Usage {
         Usage {
-            undecided_votes: self.ballots.votes(),
-            decided_rounds: self.units.rounds,
-            body_bytes: self.feeds.pushed_bytes() + self.queues.reserved_bytes(),
+            undecided_votes: self.voting.undecided_votes(),
+            decided_rounds: self.delivery.rounds(),
+            body_bytes: self.home.subscriptions().pushed_bytes() + self.delivery.reserved_bytes(),
         }
     }
 
-    pub(crate) fn subscribe(&mut self, relay: RelayIndex) {
-        // Votes that it no longer holds would otherwise fill its cap until they expire.
-        self.ballots.withdraw(relay);
-        self.feeds.subscribe(relay);
-        for part in self.units.iter_mut().flat_map(|(_, unit)| &mut unit.parts) {
-            part.holders.remove(relay);
-            part.asked.remove(relay);
+    pub(crate) fn connected(&self) -> RelaySet {
+        self.home.subscriptions().connected()
+    }
+
+    /// What it has counted since the last call.
+    pub(crate) fn take_counts(&mut self) -> Counts {
+        self.observations.take_counts()
+    }
+
+    /// The driver restores this at start, and writes it when it is due.
+    pub(crate) fn dissent_record(&mut self) -> &mut DissentRecord {
+        self.observations.dissent_mut()
+    }
+
+    /// Adds a notice about a message that has been taken.
+    pub(crate) fn notify(&mut self, notice: Notice) {
+        self.observations.notify(notice);
+    }
+
+    /// Reports the expiry of a message that has its verdict here already.
+    pub(crate) fn note_expired(&mut self, message: &Message) {
+        self.observations.note_expired(message.id(), 1);
+    }
+
+    // The steps that these are made of.
+
+    fn handle_vote(&mut self, now: Now, relay: RelayIndex, vote: Vote) {
+        if !self.home.sets().members().contains(relay) {
+            return;
+        }
+        let vote = ReceivedVote::new(relay, vote, self.home.subscriptions_mut());
+        let late = self.delivery.compare_late_vote(&vote);
+        match late.or_else(|| self.voting.compare_late_vote(&vote)) {
+            None => self.handle_undecided_vote(now, vote),
+            Some(LateVote::Agrees) => {
+                self.receipts.answer_vote(
+                    now.tick,
+                    relay,
+                    &vote.header,
+                    &self.ledger,
+                    &mut self.home,
+                );
+                let (delivery, cx) = &mut self.delivery(now);
+                delivery.add_agreement(vote, cx);
+            }
+            Some(LateVote::Dissents { accepted }) => {
+                let network = self.home.network();
+                let first = &vote.round.first;
+                self.observations.note_dissent(now, network, relay, first, vote.digest, accepted);
+            }
+            Some(LateVote::DissentsAgain) => {}
         }
     }
 
-    pub(crate) fn queues(&mut self, now: Now) -> (&mut Queues, Parts<'_>) {
-        (&mut self.queues, Parts { units: &mut self.units, feeds: &mut self.feeds, now: now.tick })
+    fn handle_undecided_vote(&mut self, now: Now, mut vote: ReceivedVote) {
+        let Self { home, voting, ledger, receipts, observations, .. } = self;
+        if !home.expects(&vote.header) {
+            return observations.note_unconfirmed(1, RelaySet::only(vote.relay));
+        }
+        let has_due = receipts.answer_vote(now.tick, vote.relay, &vote.header, ledger, home);
+        if has_due
+            && let Some(round) =
+                voting.cast(now, &mut vote, home, receipts.identity(), observations)
+        {
+            let (delivery, cx) = &mut self.delivery(now);
+            delivery.add_round(&vote.header, round, cx);
+        }
+    }
+
+    fn handle_clock(&mut self, now: Now, relay: RelayIndex, clock: Option<Timestamp>) {
+        if self.home.note_clock(now, relay, clock) {
+            self.follow_deadline(now);
+            let (delivery, cx) = &mut self.delivery(now);
+            delivery.handle_time(cx);
+        }
+    }
+
+    fn sweep(&mut self, now: Now) {
+        self.follow_deadline(now);
+        self.home.ask_the_time(now);
+        self.voting.sweep(now, &self.home, &mut self.observations);
+        let (delivery, cx) = &mut self.delivery(now);
+        delivery.sweep(cx);
+        // Relays keep a round for `max_skew` past its expiry, by clocks that may be that far off.
+        let margin = Timestamp(0) + 2 * self.home.limits().max_skew;
+        self.ledger.forget(Timestamp(self.confirmed_time(now).0.saturating_sub(margin.0)));
+        if self.renew_at <= now.tick && self.needs_renewal() {
+            self.renew_at = now.tick + self.home.limits().gap_wait;
+            self.subscribe(self.home.subscriptions().stale());
+            self.observations.report_unconfirmed(self.home.network());
+        }
+    }
+
+    fn needs_renewal(&self) -> bool {
+        self.observations.has_unconfirmed() || !self.home.subscriptions().stale().is_empty()
+    }
+
+    fn advance_catch_up(&mut self, now: Now) {
+        if self.home.advance_catch_up(now.tick, self.voting.has_undecided()) {
+            let (delivery, cx) = &mut self.delivery(now);
+            delivery.advance_all(cx);
+        }
+    }
+
+    fn follow_deadline(&mut self, now: Now) {
+        let returned = self.home.follow_deadline(now);
+        self.subscribe(returned);
+    }
+
+    /// Has relays vote again on all that they hold. Their earlier votes are forgotten, since those
+    /// on rounds that they no longer hold would count against their limit until they expire.
+    fn subscribe(&mut self, relays: RelaySet) {
+        for relay in relays.iter() {
+            self.voting.withdraw(relay);
+            self.delivery.forget_holder(relay);
+            self.home.subscriptions_mut().subscribe(relay);
+        }
+    }
+
+    fn delivery(&mut self, now: Now) -> (&mut Delivery, DeliveryContext<'_>) {
+        let Self { home, voting, delivery, ledger, receipts, observations, .. } = self;
+        (delivery, DeliveryContext { now, home, voting, ledger, receipts, observations })
     }
 }

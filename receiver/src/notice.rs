@@ -4,52 +4,120 @@ use std::fmt;
 
 use mirrornet_common::{Address, Digest, MessageId, Name, Printable};
 
+/// The most notices that wait to be taken, at about 400 bytes each.
+const MAX_NOTICES: usize = 1024;
+
 /// Something that the owner of an inbox should know. `Display` gives a line that is safe to print.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Notice {
-    /// A relay reported another digest than the majority for the round that starts at `first`.
+    /// A relay reported another digest than the majority for a round.
     /// This is given for its 1st, 10th, 100th... dissent on one sender's rounds.
     #[non_exhaustive]
-    Dissent { relay: Name, first: MessageId, voted: Digest, accepted: Digest, rounds: u64 },
+    Dissent {
+        /// Its name in the topology.
+        relay: Name,
+        /// The first message of the round.
+        first: MessageId,
+        /// What the relay voted for.
+        voted: Digest,
+        /// What the majority voted for.
+        accepted: Digest,
+        /// On how many of this sender's rounds it has dissented since the inbox was opened.
+        rounds: u64,
+    },
     /// Under `signed` or `sealed`, a majority voted for a round that its sender cannot be shown to
     /// have sent. Either `relays` are all compromised, or the sender is faulty or has another
     /// topology. Nothing was delivered, and the id stays open for the true round. Of the `rounds`
     /// like it, this is given for the 1st, 10th, 100th..., for one in each `gap_wait`, and whenever
     /// another relay takes part.
     #[non_exhaustive]
-    Forged { first: MessageId, relays: Vec<Name>, reason: String, rounds: u64 },
+    Forged {
+        /// The first message that the round claims to hold.
+        first: MessageId,
+        /// The relays that have voted for it.
+        relays: Vec<Name>,
+        /// Which check it failed.
+        reason: String,
+        /// How many rounds in this sender's name have failed that check.
+        rounds: u64,
+    },
     /// A round cannot be taken with this agent's topology and keys. It stays with the relays until
     /// it expires, and is delivered if they are put right. It is given as often as `Forged` is.
     #[non_exhaustive]
-    Unreadable { first: MessageId, reason: String, rounds: u64 },
-    /// The lane went on without `count` messages. Any that comes later is delivered, marked late.
+    Unreadable {
+        /// The first message of the round.
+        first: MessageId,
+        /// What this agent lacks.
+        reason: String,
+        /// How many of this sender's rounds have been left for that reason.
+        rounds: u64,
+    },
+    /// The lane went on without some messages. Any that comes later is delivered, marked late.
     #[non_exhaustive]
-    Gap { first: MessageId, count: u64 },
-    /// `count` messages expired, or grew older than `max_age`, without being delivered.
+    Gap {
+        /// The first message that is missing.
+        first: MessageId,
+        /// How many in a row are missing.
+        count: u64,
+    },
+    /// Messages expired, or grew older than `max_age`, without being delivered.
     #[non_exhaustive]
-    Expired { first: MessageId, count: u64 },
-    /// `count` messages had a majority but could not be delivered. Their sender is told why.
+    Expired {
+        /// The first message that expired.
+        first: MessageId,
+        /// How many in a row expired.
+        count: u64,
+    },
+    /// Messages had a majority but could not be delivered. Their sender is told why.
     #[non_exhaustive]
-    Rejected { first: MessageId, count: u64, reason: String },
-    /// A message is in quarantine, because of these checks.
+    Rejected {
+        /// The first message that was rejected.
+        first: MessageId,
+        /// How many in a row were rejected.
+        count: u64,
+        /// Why. It may quote the sender, so escape it before showing it.
+        reason: String,
+    },
+    /// A message is in quarantine.
     #[non_exhaustive]
-    Held { id: MessageId, checks: Vec<String> },
+    Held {
+        /// The id by which it can be released.
+        id: MessageId,
+        /// The names of the checks that held it.
+        checks: Vec<String>,
+    },
     /// The guard can neither deliver nor hold a message yet, through no fault of its sender's.
     #[non_exhaustive]
-    Deferred { id: MessageId, reason: String },
+    Deferred {
+        /// The message that has to wait.
+        id: MessageId,
+        /// What stands in the way.
+        reason: String,
+    },
     /// A strict lane lost a message. Nothing from `first` on will be delivered.
     #[non_exhaustive]
-    LaneFailed { first: MessageId },
-    /// Since the last such notice, `rounds` rounds have waited `gap_wait` with only a minority's
-    /// votes, or named a sender that is not in the topology.
+    LaneFailed {
+        /// The message that was lost.
+        first: MessageId,
+    },
+    /// Rounds have waited `gap_wait` with only a minority's votes, or have
+    /// named a sender that is not in the topology.
     #[non_exhaustive]
-    Unconfirmed { rounds: u64, relays: Vec<Name> },
+    Unconfirmed {
+        /// How many there have been since the last such notice.
+        rounds: u64,
+        /// The relays that voted for any of them.
+        relays: Vec<Name>,
+    },
     /// A majority of relays is also serving this address to another consumer.
     SecondConsumer,
-    /// `count` notices were dropped, because they came faster than they were taken.
+    /// Notices were dropped, because they came faster than they were taken.
     #[non_exhaustive]
-    Dropped { count: u64 },
+    Dropped {
+        /// How many were dropped.
+        count: u64,
+    },
 }
 
 impl Notice {
@@ -99,13 +167,14 @@ impl fmt::Display for Notice {
                 so_far(f, *rounds)
             }
             Self::Gap { first, count } => {
-                write!(f, "gap: {} did not arrive in time", Run(first, *count))
+                let missing = Messages(first, *count);
+                write!(f, "there is a gap: {missing} did not arrive in time; continuing past it")
             }
             Self::Expired { first, count } => {
-                write!(f, "{} expired undelivered", Run(first, *count))
+                write!(f, "{} expired undelivered", Messages(first, *count))
             }
             Self::Rejected { first, count, reason } => {
-                write!(f, "rejected {}: {}", Run(first, *count), Printable(reason))
+                write!(f, "rejected {}: {}", Messages(first, *count), Printable(reason))
             }
             Self::Held { id, checks } => {
                 write!(f, "message {id} is held in quarantine by {}", Printable(&checks.join(", ")))
@@ -118,8 +187,9 @@ impl fmt::Display for Notice {
             }
             Self::Unconfirmed { rounds, relays } => {
                 let relays: Vec<_> = relays.iter().map(Name::as_str).collect();
-                write!(f, "{rounds} unconfirmed round(s), reported by {}: ", relays.join(", "))?;
-                write!(f, "no majority, or a sender that is not in the topology")
+                let noun = if *rounds == 1 { "round" } else { "rounds" };
+                write!(f, "{} reported {rounds} unconfirmed {noun}: ", relays.join(", "))?;
+                write!(f, "no majority agrees, or the sender is not in the topology")
             }
             Self::SecondConsumer => write!(
                 f,
@@ -131,22 +201,28 @@ impl fmt::Display for Notice {
     }
 }
 
+/// Whether this is the 1st, 10th, 100th... time, which is when a repeated fault gets a notice.
+pub(crate) fn is_power_of_ten(count: u64) -> bool {
+    count == 10u64.pow(count.ilog10())
+}
+
 fn so_far(f: &mut fmt::Formatter<'_>, rounds: u64) -> fmt::Result {
     if rounds > 1 { write!(f, " ({rounds} rounds so far)") } else { Ok(()) }
 }
 
-struct Run<'a>(&'a MessageId, u64);
+/// Some messages in a row, by the first and their count.
+struct Messages<'a>(&'a MessageId, u64);
 
-impl fmt::Display for Run<'_> {
+impl fmt::Display for Messages<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.1 {
             1 => write!(f, "message {}", self.0),
-            count => write!(f, "{count} messages from {} on", self.0),
+            count => write!(f, "{count} messages starting at {}", self.0),
         }
     }
 }
 
-/// Notices that nobody has taken yet: at most 1,024, of about 400 bytes each.
+/// Notices that nobody has taken yet.
 #[derive(Debug, Default)]
 pub(crate) struct Notices {
     queue: Vec<Notice>,
@@ -154,15 +230,15 @@ pub(crate) struct Notices {
 }
 
 impl Notices {
-    pub fn push(&mut self, notice: Notice) {
-        if self.queue.len() < 1024 {
+    pub(crate) fn push(&mut self, notice: Notice) {
+        if self.queue.len() < MAX_NOTICES {
             self.queue.push(notice);
         } else {
             self.dropped += if let Notice::Dropped { count } = notice { count } else { 1 };
         }
     }
 
-    pub fn take(&mut self) -> Vec<Notice> {
+    pub(crate) fn take(&mut self) -> Vec<Notice> {
         let Self { mut queue, dropped: count } = std::mem::take(self);
         queue.extend((count > 0).then_some(Notice::Dropped { count }));
         queue

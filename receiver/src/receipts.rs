@@ -1,5 +1,5 @@
 //! Turns verdicts that are on disk into receipts: signed once for all relays, and under cover
-//! traffic held back, so that their timing does not show which rounds were real.
+//! traffic delayed, so that their timing does not show which rounds were real.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -8,175 +8,208 @@ use std::{
 };
 
 use mirrornet_common::{
-    Frame, Header, LaneKey, MessageId, Now, Protection, Receipt, RelayIndex, RelaySet, Tick,
-    Verdict, protection::protect_receipt,
+    Frame, Header, LaneKey, MessageId, Protection, Receipt, RelayIndex, RelaySet, Tick, Verdict,
+    protection::{SigningIdentity, protect_receipt},
 };
 
 use crate::{
-    Receiver,
-    ledger::is_due,
-    spans::{Mark, Sync},
+    home::Home,
+    ledger::{
+        Ledger,
+        marks::{Durability, Mark, is_due},
+    },
 };
 
 /// The most signed receipts kept, at under 1 KB each, to answer votes that come after them.
 const MAX_SIGNED: usize = 1024;
-/// How many receipts one relay's votes can have signed afresh in each such span. Past it, its
-/// subscription starts over later, which brings back the need for the rest.
-const REPEAT_LIMIT: (u32, Duration) = (5000, Duration::from_secs(10));
+/// How many receipts one relay's votes can have signed afresh in each `SIGNING_PERIOD`. Past it,
+/// its subscription starts over later, which brings back the need for the rest.
+const MAX_SIGNATURES: u32 = 5000;
+const SIGNING_PERIOD: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
 pub(crate) struct Receipts {
-    /// By their first message, each with the verdict that it may hide.
-    signed: BTreeMap<MessageId, (Verdict, Receipt)>,
-    oldest_first: VecDeque<MessageId>,
-    /// When each relay's span began, and how many signatures it has had.
-    repeats: BTreeMap<RelayIndex, (Tick, u32)>,
+    identity: Option<SigningIdentity>,
+    signed: SignedReceipts,
+    /// When each relay's signing period began, and how many signatures it has had in it.
+    signatures: BTreeMap<RelayIndex, (Tick, u32)>,
     /// Messages whose receipts may not go yet, and when each may, soonest first.
-    held: BTreeSet<MessageId>,
-    releases: VecDeque<(Tick, MessageId)>,
+    delayed: BTreeSet<MessageId>,
+    delay_ends: VecDeque<(Tick, MessageId)>,
+}
+
+/// Whom a receipt goes to.
+#[derive(Clone, Copy)]
+enum Audience {
+    AllRelays,
+    /// A relay that has just voted on a settled round.
+    Voter {
+        relay: RelayIndex,
+        at: Tick,
+    },
+}
+
+/// The latest receipts to be signed.
+#[derive(Debug, Default)]
+struct SignedReceipts {
+    /// By their first message, each with its verdict, which a sealed receipt hides.
+    receipts: BTreeMap<MessageId, (Verdict, Receipt)>,
+    oldest_first: VecDeque<MessageId>,
 }
 
 impl Receipts {
-    pub fn forget_signed(&mut self) {
-        self.signed.clear();
-        self.oldest_first.clear();
+    /// The agent's own keys, once it has been given them.
+    pub(crate) fn identity(&self) -> Option<&SigningIdentity> {
+        self.identity.as_ref()
     }
 
-    pub fn forget_relays(&mut self, gone: RelaySet) {
-        self.repeats.retain(|&relay, _| !gone.contains(relay));
+    pub(crate) fn set_identity(&mut self, identity: SigningIdentity) {
+        self.identity = Some(identity);
+        self.signed = SignedReceipts::default();
     }
 
-    pub fn next_release(&self) -> Option<Tick> {
-        self.releases.front().map(|(at, _)| *at)
-    }
-
-    /// A signed receipt that gives message `id` this verdict.
-    fn find(&self, id: &MessageId, verdict: &Verdict) -> Option<&Receipt> {
-        let (_, (given, receipt)) =
-            self.signed.range(id.lane.message(0)..=id.clone()).next_back()?;
-        (given == verdict && receipt.numbers.contains(&id.number)).then_some(receipt)
-    }
-
-    fn keep(&mut self, verdict: &Verdict, receipt: &Receipt) {
-        let id = receipt.lane.message(receipt.numbers.start);
-        if self.signed.insert(id.clone(), (verdict.clone(), receipt.clone())).is_none() {
-            self.oldest_first.push_back(id);
-        }
-        if self.oldest_first.len() > MAX_SIGNED {
-            self.oldest_first.pop_front().map(|oldest| self.signed.remove(&oldest));
-        }
-    }
-
-    /// Counts a signature against a relay, unless it has had its share.
-    fn charge(&mut self, now: Tick, relay: RelayIndex) -> bool {
-        let (limit, span) = REPEAT_LIMIT;
-        let used = self.repeats.entry(relay).or_default();
-        if used.0 + span <= now {
-            *used = (now, 0);
-        }
-        used.1 = used.1.saturating_add(1);
-        used.1 <= limit
-    }
-}
-
-impl Receiver {
-    /// Lets go the receipts that cover traffic is holding back, for an inbox that is closing.
-    pub fn release_receipts(&mut self) {
-        self.release_until(Tick::MAX);
+    /// Forgets the relays that have `gone`, and the receipts that may now need other protection.
+    pub(crate) fn handle_network(&mut self, gone: RelaySet) {
+        self.signatures.retain(|&relay, _| !gone.contains(relay));
+        self.signed = SignedReceipts::default();
     }
 
     /// Tells every relay of a verdict that has reached the disk.
-    pub(crate) fn announce(&mut self, lane: &LaneKey, numbers: Range<u64>, verdict: &Verdict) {
-        self.tell(None, lane, numbers, verdict);
+    pub(crate) fn announce(
+        &mut self,
+        lane: &LaneKey,
+        numbers: Range<u64>,
+        verdict: &Verdict,
+        home: &mut Home,
+    ) {
+        self.send(Audience::AllRelays, lane, numbers, verdict, home);
     }
 
     /// Answers a vote with the receipts that its round already has, and says whether any of its
     /// messages is still to be delivered. It changes nothing, so one relay's word is enough.
-    pub(crate) fn repeat_receipts(&mut self, now: Now, relay: RelayIndex, header: &Header) -> bool {
-        let (due, settled) = self.look_up(&header.lane, header.numbers());
-        for (numbers, verdict) in settled {
-            self.tell(Some((now.tick, relay)), &header.lane, numbers, &verdict);
-        }
-        due
-    }
-
-    /// Under cover traffic, keeps back the receipt of a round that is being opened for one
-    /// interval. An application that answers within that time looks the same as none.
-    pub(crate) fn hold_receipt(&mut self, now: Now, id: &MessageId) {
-        if let Some(interval) = self.network.cloak.cover {
-            self.receipts.held.insert(id.clone());
-            self.receipts.releases.push_back((now.tick + interval, id.clone()));
-        }
-    }
-
-    pub(crate) fn release_until(&mut self, now: Tick) {
-        while self.receipts.next_release().is_some_and(|at| at <= now)
-            && let Some((_, id)) = self.receipts.releases.pop_front()
-        {
-            self.receipts.held.remove(&id);
-            for (numbers, verdict) in self.look_up(&id.lane, id.number..id.number + 1).1 {
-                self.announce(&id.lane, numbers, &verdict);
-            }
-        }
-    }
-
-    /// Whether any of these messages is still to be delivered, and the verdicts that are on disk.
-    fn look_up(&self, lane: &LaneKey, numbers: Range<u64>) -> (bool, Vec<(Range<u64>, Verdict)>) {
-        let mut due = false;
-        let mut settled = Vec::new();
-        for (numbers, mark) in self.ledger.spans(lane).pieces(numbers) {
-            due |= is_due(mark);
-            if let Some(Mark::Settled(verdict, Sync::Durable)) = mark {
-                settled.push((numbers, verdict.clone()));
-            }
-        }
-        (due, settled)
-    }
-
-    /// Sends the receipts for a verdict to the relay that `asked`, or else to all.
-    fn tell(
+    pub(crate) fn answer_vote(
         &mut self,
-        asked: Option<(Tick, RelayIndex)>,
+        now: Tick,
+        relay: RelayIndex,
+        header: &Header,
+        ledger: &Ledger,
+        home: &mut Home,
+    ) -> bool {
+        let mut has_due = false;
+        for (numbers, mark) in ledger.marks(&header.lane).pieces(header.numbers()) {
+            has_due |= is_due(mark);
+            if let Some(Mark::Settled(verdict, Durability::Durable)) = mark {
+                self.send(Audience::Voter { relay, at: now }, &header.lane, numbers, verdict, home);
+            }
+        }
+        has_due
+    }
+
+    /// Keeps back the receipt of a message. Each `until` is no earlier than the last.
+    pub(crate) fn delay(&mut self, id: &MessageId, until: Tick) {
+        self.delayed.insert(id.clone());
+        self.delay_ends.push_back((until, id.clone()));
+    }
+
+    pub(crate) fn next_delay_end(&self) -> Option<Tick> {
+        self.delay_ends.front().map(|(at, _)| *at)
+    }
+
+    /// Ends the delays that last until `now` at most, and sends those receipts that are ready.
+    pub(crate) fn end_delays(&mut self, now: Tick, ledger: &Ledger, home: &mut Home) {
+        while self.next_delay_end().is_some_and(|at| at <= now)
+            && let Some((_, id)) = self.delay_ends.pop_front()
+        {
+            self.delayed.remove(&id);
+            if let Some(Mark::Settled(verdict, Durability::Durable)) =
+                ledger.marks(&id.lane).get(id.number)
+            {
+                self.announce(&id.lane, id.number..id.number + 1, verdict, home);
+            }
+        }
+    }
+
+    /// Sends the receipts for a verdict, leaving out the messages that are delayed.
+    fn send(
+        &mut self,
+        audience: Audience,
         lane: &LaneKey,
         mut numbers: Range<u64>,
         verdict: &Verdict,
+        home: &mut Home,
     ) {
-        let relays = asked.map_or(self.feeds.up, |(_, relay)| RelaySet::only(relay));
+        let relays = match audience {
+            Audience::AllRelays => home.subscriptions().connected(),
+            Audience::Voter { relay, .. } => RelaySet::only(relay),
+        };
         while !numbers.is_empty() {
             let id = lane.message(numbers.start);
-            let held = self.receipts.held.range(id.clone()..lane.message(numbers.end)).next();
-            let free = numbers.start..held.map_or(numbers.end, |held| held.number);
-            let Some(plain) = Receipt::covering(lane, &self.address, free, verdict).next() else {
+            let delayed = self.delayed.range(id.clone()..lane.message(numbers.end)).next();
+            let free = numbers.start..delayed.map_or(numbers.end, |delayed| delayed.number);
+            let Some(plain) = Receipt::covering(lane, home.address(), free, verdict).next() else {
                 numbers.start += 1;
                 continue;
             };
-            let Some(receipt) = self.prove(asked, &id, plain) else { return };
+            let Some(receipt) = self.protect(audience, &id, plain, home) else { return };
             numbers.start = receipt.numbers.end;
-            self.feeds.send(relays, &Frame::Receipt(receipt));
+            home.subscriptions_mut().send(relays, &Frame::Receipt(receipt));
         }
     }
 
     /// `plain` as the topology's protection would have it, or an earlier receipt that says the
     /// same of its first message, `id`.
-    fn prove(
+    fn protect(
         &mut self,
-        asked: Option<(Tick, RelayIndex)>,
+        audience: Audience,
         id: &MessageId,
         plain: Receipt,
+        home: &mut Home,
     ) -> Option<Receipt> {
-        if self.network.protection == Protection::Quorum {
+        if home.network().protection == Protection::Quorum {
             return Some(plain);
         }
-        if let Some(receipt) = self.receipts.find(id, &plain.verdict) {
+        if let Some(receipt) = self.signed.find(id, &plain.verdict) {
             return Some(receipt.clone());
         }
-        if let Some((_, relay)) = asked.filter(|&(now, relay)| !self.receipts.charge(now, relay)) {
-            self.feeds.stale.insert(relay);
+        if let Audience::Voter { relay, at } = audience
+            && !self.count_signature(at, relay)
+        {
+            home.subscriptions_mut().mark_stale(relay);
             return None;
         }
         let verdict = plain.verdict.clone();
-        let receipt = protect_receipt(self.identity.as_mut()?, &self.network, plain)?;
-        self.receipts.keep(&verdict, &receipt);
+        let receipt = protect_receipt(self.identity.as_mut()?, home.network(), plain)?;
+        self.signed.insert(verdict, receipt.clone());
         Some(receipt)
+    }
+
+    /// Counts a signature against a relay, and says whether it is within its share.
+    fn count_signature(&mut self, now: Tick, relay: RelayIndex) -> bool {
+        let (began_at, count) = self.signatures.entry(relay).or_default();
+        if *began_at + SIGNING_PERIOD <= now {
+            *began_at = now;
+            *count = 0;
+        }
+        *count = count.saturating_add(1);
+        *count <= MAX_SIGNATURES
+    }
+}
+
+impl SignedReceipts {
+    /// One that gives message `id` this verdict.
+    fn find(&self, id: &MessageId, verdict: &Verdict) -> Option<&Receipt> {
+        let (_, (given, receipt)) =
+            self.receipts.range(id.lane.message(0)..=id.clone()).next_back()?;
+        (given == verdict && receipt.numbers.contains(&id.number)).then_some(receipt)
+    }
+
+    fn insert(&mut self, verdict: Verdict, receipt: Receipt) {
+        let id = receipt.lane.message(receipt.numbers.start);
+        if self.receipts.insert(id.clone(), (verdict, receipt)).is_none() {
+            self.oldest_first.push_back(id);
+        }
+        if self.oldest_first.len() > MAX_SIGNED {
+            self.oldest_first.pop_front().map(|oldest| self.receipts.remove(&oldest));
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fs, io, path::Path, time::Duration};
 
 use mirrornet_common::{Name, Network, PublicKey, Timestamp};
-use mirrornet_receiver::dossier::{self, Dossier};
+use mirrornet_receiver::dissent::{self, DissentRecord};
 
 use crate::{Cause, Dissent, Finding};
 
@@ -12,14 +12,14 @@ pub(crate) const RECENT: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Default)]
 pub(crate) struct Record {
-    dossiers: Vec<Dossier>,
+    dossiers: Vec<DissentRecord>,
     /// The first part of the record that could not be read.
     pub problem: Option<Finding>,
 }
 
 impl Record {
     /// It blocks.
-    pub fn read(state: &Path, network: &Network) -> Self {
+    pub(crate) fn read(state: &Path, network: &Network) -> Self {
         let mut record = Self::default();
         let inboxes = state.join("inboxes");
         let listed = match fs::read_dir(&inboxes) {
@@ -28,10 +28,10 @@ impl Record {
             Err(error) => return Self { problem: Some(unreadable(&inboxes, &error)), ..record },
         };
         for inbox in listed.flatten().map(|entry| entry.path()).filter(|path| path.is_dir()) {
-            match Dossier::read(&inbox) {
+            match dissent::file::read(&inbox) {
                 Ok(read) => record.dossiers.extend(read.filter(|it| it.network() == network.id)),
                 Err(error) => {
-                    record.problem.get_or_insert(unreadable(&inbox.join(dossier::FILE), &error));
+                    record.problem.get_or_insert(unreadable(&dissent::file::path(&inbox), &error));
                 }
             }
         }
@@ -39,7 +39,12 @@ impl Record {
     }
 
     /// Senders that have left the topology do not count.
-    pub fn against(&self, relay: &PublicKey, network: &Network, now: Timestamp) -> Option<Dissent> {
+    pub(crate) fn against(
+        &self,
+        relay: &PublicKey,
+        network: &Network,
+        now: Timestamp,
+    ) -> Option<Dissent> {
         let mut rounds = 0u64;
         let mut senders = BTreeMap::<&Name, Timestamp>::new();
         let entries = self.dossiers.iter().flat_map(|dossier| dossier.against(relay));

@@ -36,7 +36,7 @@ pub(crate) struct Evidence {
 }
 
 impl Judge {
-    pub fn report(&mut self, roster: &Roster, evidence: Evidence, terms: &Terms) -> Report {
+    pub(crate) fn report(&mut self, roster: &Roster, evidence: Evidence, terms: &Terms) -> Report {
         let Evidence { at, observed, lacks_mail, dissent } = evidence;
         let each = roster.members.iter().zip(&observed).zip(dissent);
         let mut relays: Vec<_> = each

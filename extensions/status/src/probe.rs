@@ -69,7 +69,7 @@ pub(crate) struct Seen {
 
 impl Seen {
     /// Whether a canary came back, and the relay did nothing that an honest one does not.
-    pub fn is_faultless(&self) -> bool {
+    pub(crate) fn is_faultless(&self) -> bool {
         self.round_trip.is_some() && self.lie.or(self.kept).is_none() && !self.claims_company
     }
 }
@@ -83,7 +83,7 @@ pub(crate) struct Offset {
 }
 
 impl Probe {
-    pub fn new(aviary: Aviary) -> Self {
+    pub(crate) fn new(aviary: Aviary) -> Self {
         Self {
             aviary,
             is_up: false,
@@ -98,21 +98,21 @@ impl Probe {
         }
     }
 
-    pub fn begin(&mut self, now: Now, deadline: Tick, histogram_end: Timestamp) {
+    pub(crate) fn begin(&mut self, now: Now, deadline: Tick, histogram_end: Timestamp) {
         self.deadline = Some(deadline);
         self.histogram_end = histogram_end;
         self.start(now);
     }
 
     /// Whether waiting for the relay can tell no more. `answers` is whether it reports its backlog.
-    pub fn is_settled(&self, answers: bool) -> bool {
+    pub(crate) fn is_settled(&self, answers: bool) -> bool {
         let all_back = self.flights.len() == 2 && self.flights.iter().all(|flight| flight.is_back);
         let has_ended = all_back || self.seen.refusal.is_some() || self.is_turned_away;
         self.seen.lie.is_some() || (has_ended && (!answers || self.seen.backlog.is_some()))
     }
 
     /// Ends the check, and has the relay forget whatever it may still hold of it.
-    pub fn finish(&mut self) -> Seen {
+    pub(crate) fn finish(&mut self) -> Seen {
         if let [first, second] = &self.flights[..]
             && !first.is_back
             && second.stored_at.is_some()
@@ -132,11 +132,11 @@ impl Probe {
     }
 
     /// Gives up the inbox, for a link that is about to close.
-    pub fn leave(&mut self) {
+    pub(crate) fn leave(&mut self) {
         self.send(Frame::Unsubscribe { inbox: self.aviary.address.inbox.clone() });
     }
 
-    pub fn handle_up(&mut self, now: Now) {
+    pub(crate) fn handle_up(&mut self, now: Now) {
         let inbox = &self.aviary.address.inbox;
         self.opening = VecDeque::from([
             Frame::Subscribe { inbox: inbox.clone(), consumer: 1 },
@@ -147,14 +147,14 @@ impl Probe {
     }
 
     /// What the relay still holds comes again on the next connection, and gets its receipt then.
-    pub fn handle_down(&mut self) {
+    pub(crate) fn handle_down(&mut self) {
         self.is_up = false;
         self.flights.clear();
         self.outbox.clear();
         self.seen = Seen { lie: self.seen.lie, ..Seen::default() };
     }
 
-    pub fn handle_frame(&mut self, now: Now, frame: Frame) {
+    pub(crate) fn handle_frame(&mut self, now: Now, frame: Frame) {
         match frame {
             Frame::Vote(vote) => self.handle_vote(now, &vote),
             Frame::Stored(id) => {
@@ -180,20 +180,20 @@ impl Probe {
         }
     }
 
-    pub fn handle_timeout(&mut self, now: Now) {
+    pub(crate) fn handle_timeout(&mut self, now: Now) {
         if self.poll_timeout().is_some_and(|due| due <= now.tick) {
             self.launch(now);
         }
     }
 
     /// When the second canary is due, if the first is overdue.
-    pub fn poll_timeout(&self) -> Option<Tick> {
+    pub(crate) fn poll_timeout(&self) -> Option<Tick> {
         let [first] = &self.flights[..] else { return None };
         let stored_at = first.stored_at?;
         Some(stored_at + self.deadline?.saturating_sub(stored_at) / 2)
     }
 
-    pub fn poll_frame(&mut self) -> Option<Frame> {
+    pub(crate) fn poll_frame(&mut self) -> Option<Frame> {
         self.opening.pop_front().or_else(|| self.outbox.pop_front())
     }
 

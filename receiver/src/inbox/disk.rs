@@ -7,7 +7,7 @@ use mirrornet_store::{Batch, Store, StoreError, Table};
 
 use crate::{
     Archive, Commit, Receiver,
-    archive::RUNS_IN_MEMORY,
+    ledger::archive::RUNS_IN_MEMORY,
     record::{LaneRecord, Record, lane_key},
 };
 

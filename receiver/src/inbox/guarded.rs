@@ -2,14 +2,11 @@
 
 use std::path::Path;
 
-use mirrornet_common::{
-    Flags, Verdict,
-    guard::{Context, Finding, Tier},
-};
+use mirrornet_common::guard::{Context, Finding, Tier};
 use tokio::sync::Notify;
 
 use super::{Ack, Inbox, InboxError, InboxOptions};
-use crate::{Message, Notice, order::LANE_FAILED, spans::Mark};
+use crate::{Message, Notice};
 
 impl InboxOptions {
     /// Reject messages whose effective tier is lower. It can only add to what the topology asks.
@@ -55,20 +52,12 @@ impl Inbox {
 
     /// Whether a message was delivered here, and has no verdict yet.
     pub fn is_unsettled(&self, message: &Message) -> bool {
-        let number = message.number;
-        let state = self.0.state.lock();
-        let spans = state.receiver.ledger.spans(&message.origin.header.lane);
-        let mut marks = spans.pieces(number..number + 1).map(|(_, mark)| mark);
-        *message.to() == self.0.address
-            && marks.any(|mark| matches!(mark, Some(Mark::Released | Mark::Straggling)))
+        *message.to() == self.0.address && self.0.state.lock().receiver.is_unsettled(message)
     }
 
     /// Reports the expiry of a message that was settled here when it was held.
     pub fn note_expired(&self, message: &Message) {
-        self.0.drive(|receiver, _| {
-            receiver.counts.expired += 1;
-            receiver.notices.push(Notice::Expired { first: message.id(), count: 1 });
-        });
+        self.0.drive(|receiver, _| receiver.note_expired(message));
     }
 
     /// What wakes those who wait for a message. It is also notified when the inbox stops.
@@ -89,22 +78,7 @@ impl Inbox {
     /// sender is given `told`, and the notice has `logged`.
     pub fn turn_away(&self, message: &Message, told: &str, logged: &str) {
         self.reject(message, told);
-        let header = &message.origin.header;
-        let first = message.id();
-        self.0.drive(|receiver, now| {
-            let reason = logged.into();
-            receiver.notices.push(Notice::Rejected { first: first.clone(), count: 1, reason });
-            if !header.flags.has(Flags::STRICT) {
-                return;
-            }
-            // What is left of an opened unit is all of one lane.
-            if receiver.opened.front().is_some_and(|next| next.origin.header.lane == header.lane) {
-                for next in std::mem::take(&mut receiver.opened) {
-                    receiver.settle(&next, Verdict::rejected(LANE_FAILED));
-                }
-            }
-            receiver.fail_lane(now, &first, header.into());
-        });
+        self.0.drive(|receiver, now| receiver.note_rejected(now, message, logged));
     }
 
     /// Settles a message that has expired, or whose strict lane has failed, since it was taken.
@@ -114,13 +88,12 @@ impl Inbox {
 
     pub fn note_held(&self, message: &Message, findings: &[Finding]) {
         let checks = findings.iter().map(|finding| finding.check.clone()).collect();
-        self.0
-            .drive(|receiver, _| receiver.notices.push(Notice::Held { id: message.id(), checks }));
+        self.0.drive(|receiver, _| receiver.notify(Notice::Held { id: message.id(), checks }));
     }
 
     pub fn note_deferred(&self, message: &Message, reason: &str) {
         let notice = Notice::Deferred { id: message.id(), reason: reason.into() };
-        self.0.drive(|receiver, _| receiver.notices.push(notice));
+        self.0.drive(|receiver, _| receiver.notify(notice));
     }
 
     /// An acknowledgement that was made elsewhere. Awaiting it waits for the earlier ones here.

@@ -9,11 +9,10 @@ use std::{
 use bytes::Bytes;
 use mirrornet_common::{LaneId, LaneKey, Name, Timestamp};
 
-use crate::{
-    Archive,
-    archive::RUNS_IN_MEMORY,
+use super::{
+    archive::{Archive, RUNS_IN_MEMORY},
+    marks::Durability,
     record::{LaneRecord, Times, lane_key},
-    spans::Sync,
 };
 
 /// The most lanes on disk alone for one sender, at about 100 bytes each. Past it, the rounds of
@@ -22,7 +21,7 @@ const MAX_ARCHIVED: u64 = 20_000_000;
 
 #[derive(Debug)]
 pub(super) struct Lanes {
-    senders: BTreeMap<Name, Account>,
+    senders: BTreeMap<Name, SenderLanes>,
     dirty: BTreeSet<LaneKey>,
     writing: Option<BTreeSet<LaneKey>>,
     runs_in_memory: usize,
@@ -33,12 +32,13 @@ pub(super) struct Lanes {
     search_at: Option<Timestamp>,
 }
 
+/// The lanes of one sender.
 #[derive(Debug, Default)]
-struct Account {
+struct SenderLanes {
     lanes: BTreeMap<LaneId, LaneRecord>,
     by_expiry: BTreeSet<(Timestamp, LaneId)>,
     /// Its runs, and one more for each lane that has none.
-    weight: usize,
+    runs: usize,
     /// How many more lanes it has on disk alone.
     archived: u64,
 }
@@ -58,30 +58,30 @@ impl Default for Lanes {
 }
 
 impl Lanes {
-    pub fn set_archive(&mut self, archive: Box<dyn Archive>, runs_in_memory: usize) {
+    pub(super) fn set_archive(&mut self, archive: Box<dyn Archive>, runs_in_memory: usize) {
         self.archive = Some(archive);
         self.runs_in_memory = runs_in_memory;
     }
 
-    pub fn restore(&mut self, lane: &LaneKey, record: LaneRecord) {
-        let account = self.senders.entry(lane.sender.clone()).or_default();
-        if account.weight < self.runs_in_memory {
-            account.insert(lane.id, record);
+    pub(super) fn restore(&mut self, lane: &LaneKey, record: LaneRecord) {
+        let own = self.senders.entry(lane.sender.clone()).or_default();
+        if own.runs < self.runs_in_memory {
+            own.insert(lane.id, record);
         } else if self.archive.is_some() {
-            account.archived += 1;
-            lower(&mut self.search_at, record.times.expires_at);
+            own.archived += 1;
+            keep_earliest(&mut self.search_at, record.times.expires_at);
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.senders.values().all(|account| account.lanes.is_empty() && account.archived == 0)
+    pub(super) fn is_empty(&self) -> bool {
+        self.senders.values().all(|own| own.lanes.is_empty() && own.archived == 0)
     }
 
-    pub fn has_room(&self, sender: &Name) -> bool {
-        self.senders.get(sender).is_none_or(|account| account.archived < MAX_ARCHIVED)
+    pub(super) fn has_room(&self, sender: &Name) -> bool {
+        self.senders.get(sender).is_none_or(|own| own.archived < MAX_ARCHIVED)
     }
 
-    pub fn get(&self, lane: &LaneKey) -> Option<Cow<'_, LaneRecord>> {
+    pub(super) fn get(&self, lane: &LaneKey) -> Option<Cow<'_, LaneRecord>> {
         if let Some(record) = self.senders.get(&lane.sender)?.lanes.get(&lane.id) {
             return Some(Cow::Borrowed(record));
         }
@@ -89,7 +89,7 @@ impl Lanes {
     }
 
     /// Changes a lane's record, which then covers messages with these `times`.
-    pub fn edit<T>(
+    pub(super) fn edit<T>(
         &mut self,
         lane: &LaneKey,
         times: Times,
@@ -99,39 +99,36 @@ impl Lanes {
         self.senders.entry(lane.sender.clone()).or_default().edit(lane.id, times, change)
     }
 
-    pub fn edit_known<T>(
+    pub(super) fn edit_known<T>(
         &mut self,
         lane: &LaneKey,
         change: impl FnOnce(&mut LaneRecord) -> T,
     ) -> Option<T> {
         self.load(lane);
-        let account = self.senders.get_mut(&lane.sender)?;
-        account
-            .lanes
-            .contains_key(&lane.id)
-            .then(|| account.edit(lane.id, Times::default(), change))
+        let own = self.senders.get_mut(&lane.sender)?;
+        own.lanes.contains_key(&lane.id).then(|| own.edit(lane.id, Times::default(), change))
     }
 
     /// Has the next commit write a lane's record, or delete it if there is none by then.
-    pub fn mark_dirty(&mut self, lane: &LaneKey) {
+    pub(super) fn mark_dirty(&mut self, lane: &LaneKey) {
         if !self.dirty.contains(lane) {
             self.load(lane);
             self.dirty.insert(lane.clone());
         }
     }
 
-    pub fn is_dirty(&self) -> bool {
+    pub(super) fn is_dirty(&self) -> bool {
         !self.dirty.is_empty()
     }
 
-    pub fn is_writing(&self) -> bool {
+    pub(super) fn is_writing(&self) -> bool {
         self.writing.is_some()
     }
 
-    pub fn start_writing(&mut self) -> Vec<(Vec<u8>, Option<Bytes>)> {
+    pub(super) fn start_writing(&mut self) -> Vec<(Vec<u8>, Option<Bytes>)> {
         let lanes = self.dirty.clone();
         let encode = |record: &mut LaneRecord| {
-            record.spans.advance(Sync::Dirty, Sync::Writing);
+            record.marks.advance(Durability::Dirty, Durability::Writing);
             record.encode()
         };
         let changes = lanes.iter().map(|it| (lane_key(it), self.edit_known(it, encode))).collect();
@@ -139,17 +136,17 @@ impl Lanes {
         changes
     }
 
-    pub fn finish_writing(&mut self) -> BTreeSet<LaneKey> {
+    pub(super) fn finish_writing(&mut self) -> BTreeSet<LaneKey> {
         self.writing.take().unwrap_or_default()
     }
 
     /// Deletes the lanes in memory that expired before `horizon`, and the next few on disk.
-    pub fn take_expired(&mut self, horizon: Timestamp) -> Vec<(LaneKey, Times)> {
+    pub(super) fn take_expired(&mut self, horizon: Timestamp) -> Vec<(LaneKey, Times)> {
         let mut expired = self.search(horizon);
-        for (sender, account) in &mut self.senders {
-            while let Some(&(expiry, id)) = account.by_expiry.first()
+        for (sender, own) in &mut self.senders {
+            while let Some(&(expiry, id)) = own.by_expiry.first()
                 && expiry < horizon
-                && let Some(record) = account.remove(id)
+                && let Some(record) = own.remove(id)
             {
                 expired.push((LaneKey { id, sender: sender.clone() }, record.times));
             }
@@ -159,27 +156,27 @@ impl Lanes {
     }
 
     /// Drops from memory what each sender has too much of. Only a record that is the same on disk goes.
-    pub fn trim(&mut self) {
+    pub(super) fn trim(&mut self) {
         let mut surplus = Vec::new();
-        for (sender, account) in &self.senders {
-            let mut excess = account.weight.saturating_sub(self.runs_in_memory);
-            let mut soonest = account.by_expiry.iter();
+        for (sender, own) in &self.senders {
+            let mut excess = own.runs.saturating_sub(self.runs_in_memory);
+            let mut soonest = own.by_expiry.iter();
             while excess > 0
                 && let Some(&(_, id)) = soonest.next()
             {
                 let lane = LaneKey { id, sender: sender.clone() };
-                let record = &account.lanes[&id];
-                if !self.is_unwritten(&lane) && !record.spans.has_released() {
-                    excess = excess.saturating_sub(weight(record));
+                let record = &own.lanes[&id];
+                if !self.is_unwritten(&lane) && !record.marks.has_released() {
+                    excess = excess.saturating_sub(runs_of(record));
                     surplus.push(lane);
                 }
             }
         }
         for lane in surplus {
-            let account = self.senders.entry(lane.sender).or_default();
-            if let Some(record) = account.remove(lane.id).filter(|_| self.archive.is_some()) {
-                account.archived += 1;
-                lower(&mut self.search_at, record.times.expires_at);
+            let own = self.senders.entry(lane.sender).or_default();
+            if let Some(record) = own.remove(lane.id).filter(|_| self.archive.is_some()) {
+                own.archived += 1;
+                keep_earliest(&mut self.search_at, record.times.expires_at);
             }
         }
     }
@@ -197,15 +194,15 @@ impl Lanes {
             if self.is_unwritten(&lane) {
                 continue;
             }
-            let account = self.senders.entry(lane.sender.clone()).or_default();
-            if account.lanes.contains_key(&lane.id) {
+            let own = self.senders.entry(lane.sender.clone()).or_default();
+            if own.lanes.contains_key(&lane.id) {
                 continue;
             }
             if record.times.expires_at < horizon {
-                account.archived = account.archived.saturating_sub(1);
+                own.archived = own.archived.saturating_sub(1);
                 expired.push((lane, record.times));
             } else {
-                lower(&mut self.search_at, record.times.expires_at);
+                keep_earliest(&mut self.search_at, record.times.expires_at);
             }
         }
         expired
@@ -214,17 +211,17 @@ impl Lanes {
     /// Brings a lane's record back into memory, if it is on disk alone.
     fn load(&mut self, lane: &LaneKey) {
         if let Some(record) = self.read(lane) {
-            let account = self.senders.entry(lane.sender.clone()).or_default();
-            account.archived -= 1;
-            account.insert(lane.id, record);
+            let own = self.senders.entry(lane.sender.clone()).or_default();
+            own.archived -= 1;
+            own.insert(lane.id, record);
         }
     }
 
     /// A lane's record, if it is on disk alone.
     fn read(&self, lane: &LaneKey) -> Option<LaneRecord> {
-        let account = self.senders.get(&lane.sender).filter(|account| account.archived > 0)?;
+        let own = self.senders.get(&lane.sender).filter(|own| own.archived > 0)?;
         // One that is unwritten and not in memory is being deleted.
-        if account.lanes.contains_key(&lane.id) || self.is_unwritten(lane) {
+        if own.lanes.contains_key(&lane.id) || self.is_unwritten(lane) {
             return None;
         }
         self.archive.as_ref()?.lane(lane)
@@ -235,7 +232,7 @@ impl Lanes {
     }
 }
 
-impl Account {
+impl SenderLanes {
     fn insert(&mut self, id: LaneId, record: LaneRecord) {
         self.edit(id, Times::default(), |blank| *blank = record);
     }
@@ -243,7 +240,7 @@ impl Account {
     fn remove(&mut self, id: LaneId) -> Option<LaneRecord> {
         let record = self.lanes.remove(&id)?;
         self.by_expiry.remove(&(record.times.expires_at, id));
-        self.weight -= weight(&record);
+        self.runs -= runs_of(&record);
         Some(record)
     }
 
@@ -254,15 +251,15 @@ impl Account {
         change: impl FnOnce(&mut LaneRecord) -> T,
     ) -> T {
         let record = self.lanes.entry(id).or_insert_with(|| {
-            self.weight += 1;
+            self.runs += 1;
             self.by_expiry.insert((Timestamp(0), id));
             LaneRecord::default()
         });
-        let old_weight = weight(record);
+        let old_runs = runs_of(record);
         let old_expiry = record.times.expires_at;
         let result = change(record);
         record.times = record.times.latest(times);
-        self.weight = self.weight + weight(record) - old_weight;
+        self.runs = self.runs + runs_of(record) - old_runs;
         if record.times.expires_at != old_expiry {
             self.by_expiry.remove(&(old_expiry, id));
             self.by_expiry.insert((record.times.expires_at, id));
@@ -271,10 +268,11 @@ impl Account {
     }
 }
 
-fn weight(record: &LaneRecord) -> usize {
-    record.spans.len().max(1)
+/// How many runs a record counts as, which is at least one.
+fn runs_of(record: &LaneRecord) -> usize {
+    record.marks.len().max(1)
 }
 
-fn lower(soonest: &mut Option<Timestamp>, time: Timestamp) {
+fn keep_earliest(soonest: &mut Option<Timestamp>, time: Timestamp) {
     *soonest = Some(soonest.map_or(time, |soonest| soonest.min(time)));
 }

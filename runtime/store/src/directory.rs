@@ -38,7 +38,7 @@ pub(crate) struct Directory {
 
 impl Directory {
     /// Locks `path`. If it holds no store, `create` fills an empty file that becomes the database.
-    pub fn open(
+    pub(crate) fn open(
         path: &Path,
         create: impl FnOnce(&Path) -> Result<(), Fault>,
     ) -> Result<Directory, Fault> {
@@ -62,17 +62,17 @@ impl Directory {
         Ok(directory)
     }
 
-    pub fn database(&self) -> PathBuf {
+    pub(crate) fn database(&self) -> PathBuf {
         self.path.join(DATABASE)
     }
 
     /// The size of the database and its log together.
-    pub fn bytes(&self) -> io::Result<u64> {
+    pub(crate) fn bytes(&self) -> io::Result<u64> {
         Ok(self.database.metadata()?.len() + fs::metadata(self.path.join(LOG))?.len())
     }
 
     /// Fails if the database file is shorter than `bytes`.
-    pub fn check_length(&self, bytes: u64) -> Result<(), Fault> {
+    pub(crate) fn check_length(&self, bytes: u64) -> Result<(), Fault> {
         match self.database.metadata()?.len() {
             len if len < bytes => Err(Fault::damaged(format!("{DATABASE} is cut to {len} bytes"))),
             _ => Ok(()),
@@ -83,7 +83,7 @@ impl Directory {
     ///
     /// A log that could not be copied into the database for lack of space could never be reused,
     /// and would leave no room to log the deletes that free space.
-    pub fn grow(&self, bytes: u64) -> io::Result<()> {
+    pub(crate) fn grow(&self, bytes: u64) -> io::Result<()> {
         if self.database.metadata()?.len() >= bytes {
             return Ok(());
         }
@@ -92,19 +92,19 @@ impl Directory {
     }
 
     /// A number of commits that the database is known to have held.
-    pub fn mark(&self) -> io::Result<u64> {
+    pub(crate) fn mark(&self) -> io::Result<u64> {
         read_mark(&self.lock.0)
     }
 
     /// Notes a synced commit. The mark itself needs no sync, since it may lag but never leads.
-    pub fn set_mark(&self, commits: u64) -> io::Result<()> {
+    pub(crate) fn set_mark(&self, commits: u64) -> io::Result<()> {
         let commits = commits.to_be_bytes();
         let checksum = crc32fast::hash(&commits).to_be_bytes();
         self.lock.0.write_all_at(&[&commits[..], &checksum].concat(), 0)
     }
 
     /// Sets the reserve aside, if it is not already and there is room.
-    pub fn take_reserve(&mut self) {
+    pub(crate) fn take_reserve(&mut self) {
         self.has_reserve = self.has_reserve
             || open_private(&self.path.join(RESERVE))
                 .and_then(|file| allocate(&file, RESERVE_BYTES))
@@ -112,7 +112,7 @@ impl Directory {
     }
 
     /// Hands the reserve back to the file system.
-    pub fn release_reserve(&mut self) -> io::Result<()> {
+    pub(crate) fn release_reserve(&mut self) -> io::Result<()> {
         self.has_reserve = false;
         open_private(&self.path.join(RESERVE))?.set_len(0)
     }

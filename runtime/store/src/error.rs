@@ -44,11 +44,11 @@ pub(crate) enum Fault {
 }
 
 impl Fault {
-    pub fn damaged(detail: impl Into<String>) -> Fault {
+    pub(crate) fn damaged(detail: impl Into<String>) -> Fault {
         Fault::Damaged(detail.into())
     }
 
-    pub fn at(self, dir: &Path) -> StoreError {
+    pub(crate) fn at(self, dir: &Path) -> StoreError {
         let path = dir.to_owned();
         match self {
             Fault::Locked => StoreError::Locked { path },

@@ -115,7 +115,7 @@ pub(crate) struct Key<'a> {
 }
 
 impl<'a> Key<'a> {
-    pub fn parse(kind: Kind, table: Table, bytes: &'a [u8]) -> Result<Key<'a>, Fault> {
+    pub(crate) fn parse(kind: Kind, table: Table, bytes: &'a [u8]) -> Result<Key<'a>, Fault> {
         match (kind, table, bytes.try_into().map(u64::from_be_bytes)) {
             (Kind::Mailboxes, Table::Bodies, Ok(number)) => {
                 Ok(Key { bytes, integer: Some((number ^ SIGN).cast_signed()) })
@@ -144,7 +144,7 @@ pub(crate) struct Head {
 }
 
 impl Head {
-    pub fn read(db: &Connection) -> Result<Head, Fault> {
+    pub(crate) fn read(db: &Connection) -> Result<Head, Fault> {
         let value = select(db, Table::Records, Key::blob(HEAD_KEY))?.unwrap_or_default();
         let (&[commits, records, bodies], []) = value.as_chunks() else {
             return Err(Fault::damaged("its count of records is missing"));
@@ -153,7 +153,7 @@ impl Head {
         Ok(Head { commits: u64::from_be_bytes(commits), rows })
     }
 
-    pub fn write(&self, db: &Connection) -> Result<(), Fault> {
+    pub(crate) fn write(&self, db: &Connection) -> Result<(), Fault> {
         let value = [self.commits, self.rows[0], self.rows[1]].map(u64::to_be_bytes);
         delete(db, Table::Records, Key::blob(HEAD_KEY))?;
         insert(db, Table::Records, Key::blob(HEAD_KEY), value.as_flattened())

@@ -31,7 +31,7 @@ pub(crate) struct Writer {
 
 impl Writer {
     /// Checks that the database is the caller's and has lost nothing at either end. Writes nothing.
-    pub fn open(directory: Directory, kind: Kind, owner: &str) -> Result<Writer, Fault> {
+    pub(crate) fn open(directory: Directory, kind: Kind, owner: &str) -> Result<Writer, Fault> {
         let db = schema::connect_writer(&directory.database())?;
         schema::check_identity(&db, kind, owner)?;
         directory.check_length(record::number(&db, "PRAGMA page_count")? * kind.page_bytes())?;
@@ -45,7 +45,7 @@ impl Writer {
         Ok(Writer { db, directory, kind, head })
     }
 
-    pub fn commit(&mut self, batch: &Batch) -> Result<(), Fault> {
+    pub(crate) fn commit(&mut self, batch: &Batch) -> Result<(), Fault> {
         match self.apply(batch) {
             // SQLite reports a quota or a file size limit as a plain I/O error.
             Err(Fault::Full | Fault::Io(_)) => {

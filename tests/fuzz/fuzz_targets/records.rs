@@ -2,7 +2,7 @@
 
 #![cfg_attr(not(test), no_main)]
 
-use mirrornet_receiver::{dossier::Dossier, record::Record};
+use mirrornet_receiver::{dissent::DissentRecord, record::Record};
 use mirrornet_sender::anchors;
 
 #[cfg(not(test))]
@@ -18,8 +18,8 @@ pub fn check(data: &[u8]) {
         if let Ok(anchor) = anchors::decode(file) {
             assert_eq!(anchors::encode(anchor), file);
         }
-        if let Ok(dossier) = Dossier::decode(file) {
-            assert_eq!(Dossier::decode(&dossier.encode()), Ok(dossier));
+        if let Ok(record) = DissentRecord::decode(file) {
+            assert_eq!(DissentRecord::decode(&record.encode()), Ok(record));
         }
     }
     ledger(data);

@@ -9,8 +9,7 @@ use mirrornet_common::{
     frame::backlog::{self, Backlog},
 };
 use mirrornet_receiver::{
-    Inbox, InboxOptions,
-    dossier::Dossier,
+    Inbox, InboxOptions, dissent,
     record::{Forgotten, Record},
 };
 use mirrornet_relay::{DiskJob, Node};
@@ -195,8 +194,8 @@ async fn replay(
 #[test]
 fn a_record_of_dissent_opens_and_is_written_as_documented() {
     let inbox = "../fixtures/rotation-v1/state/carol/inboxes/carol-aa9d603439c50c73";
-    let dossier = Dossier::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join(inbox));
-    assert_eq!(dossier.unwrap().unwrap().encode(), documented("dissent"));
+    let record = dissent::file::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join(inbox));
+    assert_eq!(record.unwrap().unwrap().encode(), documented("dissent"));
 }
 
 /// The bytes of the block that `tests/vectors/storage.md` fences as `text NAME`.

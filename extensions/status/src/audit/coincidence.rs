@@ -40,7 +40,7 @@ pub(super) struct Pair {
 
 impl Pair {
     /// The comparison at whichever scale says most.
-    pub fn of(a: &Track, b: &Track, step: u64) -> Self {
+    pub(crate) fn of(a: &Track, b: &Track, step: u64) -> Self {
         let watched = a.known.and(&b.known);
         let both_out = a.out.and(&b.out);
         let scales = SCALES.map(|(half_steps, steps)| {
@@ -58,7 +58,7 @@ impl Pair {
     }
 
     /// Whether the excess would matter, if it is real.
-    pub fn is_striking(&self) -> bool {
+    pub(crate) fn is_striking(&self) -> bool {
         self.together.len() >= MIN_TOGETHER
             && self.together.len() as f64 >= MIN_EXCESS * self.expected
     }

@@ -44,7 +44,7 @@ pub(super) struct Track {
 
 impl Track {
     /// How many outages the two may have shared, beyond those that are counted.
-    pub fn doubts_with(&self, other: &Self, step: u64) -> usize {
+    pub(crate) fn doubts_with(&self, other: &Self, step: u64) -> usize {
         let both = self.in_doubt.and(&other.in_doubt);
         let both: Times = both.iter().filter(|it| it.end - it.start >= two_checks(step)).collect();
         both.widened(QUIET * step / 2).iter().count()
@@ -62,7 +62,7 @@ struct Sightings {
 }
 
 impl Timeline {
-    pub fn of(stretches: &[Stretch]) -> Self {
+    pub(crate) fn of(stretches: &[Stretch]) -> Self {
         let step = commonest_step(stretches);
         let mut watchers = BTreeMap::<_, Vec<&Stretch>>::new();
         for stretch in stretches.iter().filter(|stretch| stretch.step <= step) {

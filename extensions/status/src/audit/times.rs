@@ -22,46 +22,46 @@ impl FromIterator<Range<u64>> for Times {
 }
 
 impl Times {
-    pub fn iter(&self) -> impl Iterator<Item = Range<u64>> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = Range<u64>> {
         self.0.iter().cloned()
     }
 
-    pub fn length(&self) -> u64 {
+    pub(crate) fn length(&self) -> u64 {
         self.iter().map(|range| range.end - range.start).sum()
     }
 
-    pub fn contains(&self, moment: u64) -> bool {
+    pub(crate) fn contains(&self, moment: u64) -> bool {
         self.within(moment..moment + 1).next().is_some()
     }
 
     /// The parts of this that lie in `bounds`.
-    pub fn within(&self, bounds: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    pub(crate) fn within(&self, bounds: Range<u64>) -> impl Iterator<Item = Range<u64>> {
         let Range { start, end } = bounds;
         let later = &self.0[self.0.partition_point(|range| range.end <= start)..];
         let touched = later.iter().take_while(move |range| range.start < end);
         touched.map(move |range| range.start.max(start)..range.end.min(end))
     }
 
-    pub fn length_within(&self, bounds: Range<u64>) -> u64 {
+    pub(crate) fn length_within(&self, bounds: Range<u64>) -> u64 {
         self.within(bounds).map(|range| range.end - range.start).sum()
     }
 
-    pub fn and(&self, other: &Self) -> Self {
+    pub(crate) fn and(&self, other: &Self) -> Self {
         self.iter().flat_map(|range| other.within(range)).collect()
     }
 
-    pub fn or(&self, other: &Self) -> Self {
+    pub(crate) fn or(&self, other: &Self) -> Self {
         self.iter().chain(other.iter()).collect()
     }
 
-    pub fn without(&self, other: &Self) -> Self {
+    pub(crate) fn without(&self, other: &Self) -> Self {
         let starts = [0].into_iter().chain(other.iter().map(|range| range.end));
         let ends = other.iter().map(|range| range.start).chain([u64::MAX]);
         self.and(&starts.zip(ends).map(|(start, end)| start..end).collect())
     }
 
     /// This, and every moment within `margin` of it.
-    pub fn widened(&self, margin: u64) -> Self {
+    pub(crate) fn widened(&self, margin: u64) -> Self {
         self.iter().map(|range| range.start.saturating_sub(margin)..range.end + margin).collect()
     }
 }

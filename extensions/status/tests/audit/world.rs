@@ -11,12 +11,12 @@ use mirrornet_topology::Topology;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 /// Times are in seconds.
-pub const MINUTE: u64 = 60;
-pub const HOUR: u64 = 60 * MINUTE;
-pub const DAY: u64 = 24 * HOUR;
+pub(crate) const MINUTE: u64 = 60;
+pub(crate) const HOUR: u64 = 60 * MINUTE;
+pub(crate) const DAY: u64 = 24 * HOUR;
 const STEP: u64 = 10;
 
-pub struct World {
+pub(crate) struct World {
     pub rng: StdRng,
     pub length: u64,
     /// When each relay is out. r1 is the first.
@@ -28,7 +28,7 @@ pub struct World {
 }
 
 #[derive(Clone, Default)]
-pub struct Watcher {
+pub(crate) struct Watcher {
     pub phase: u64,
     pub absent: Vec<Range<u64>>,
     /// When it cannot reach each relay, through no fault of that relay's.
@@ -38,7 +38,7 @@ pub struct Watcher {
 
 impl World {
     /// Relays that never fail, and one watcher that never looks away.
-    pub fn calm(relays: usize, days: u64, seed: u64) -> Self {
+    pub(crate) fn calm(relays: usize, days: u64, seed: u64) -> Self {
         Self {
             rng: StdRng::seed_from_u64(seed),
             length: days * DAY,
@@ -50,7 +50,7 @@ impl World {
     }
 
     /// Relays that share nothing undeclared, and all that could make them seem to.
-    pub fn rough(seed: u64) -> Self {
+    pub(crate) fn rough(seed: u64) -> Self {
         let mut rng = StdRng::seed_from_u64(!seed);
         let relays = rng.random_range(2..=3) * 2 + 1;
         let days = rng.random_range(7..=30);
@@ -75,7 +75,7 @@ impl World {
     }
 
     /// Random moments, which are three times as likely in the working day as outside it.
-    pub fn moments(&mut self, per_day: f64) -> Vec<u64> {
+    pub(crate) fn moments(&mut self, per_day: f64) -> Vec<u64> {
         let mut moments = Vec::new();
         let mut at = 0;
         loop {
@@ -90,7 +90,7 @@ impl World {
     }
 
     /// An outage of 10 s to 12 h, or one time in five a spell of flapping.
-    pub fn fail_alone(&mut self, relay: usize, mut at: u64) {
+    pub(crate) fn fail_alone(&mut self, relay: usize, mut at: u64) {
         if !self.rng.random_ratio(1, 5) {
             let length = self.spread(10.0, (12 * HOUR) as f64) as u64;
             return self.outages[relay].push(at..at + length);
@@ -103,7 +103,7 @@ impl World {
     }
 
     /// An outage of 1 min to 2 h, which reaches each relay within 5 s and leaves it within a minute.
-    pub fn fail_together(&mut self, relays: &[usize], at: u64) {
+    pub(crate) fn fail_together(&mut self, relays: &[usize], at: u64) {
         let end = at + self.spread(60.0, (2 * HOUR) as f64) as u64;
         for &relay in relays {
             let late = self.rng.random_range(0..5);
@@ -113,7 +113,7 @@ impl World {
     }
 
     /// Each is stopped as the one before comes back, which a watcher sees up to 2 s late.
-    pub fn restart_in_turn(&mut self, mut at: u64) {
+    pub(crate) fn restart_in_turn(&mut self, mut at: u64) {
         for relay in 0..self.outages.len() {
             let end = at + self.rng.random_range(2..60);
             self.outages[relay].push(at..end + 2);
@@ -122,7 +122,7 @@ impl World {
     }
 
     /// One that is cut off about twice a day for 5 s to 1 h, and is sometimes not running.
-    pub fn troubled_watcher(&mut self) -> Watcher {
+    pub(crate) fn troubled_watcher(&mut self) -> Watcher {
         let relays = self.outages.len();
         let near = self.rng.random_ratio(1, 3).then(|| self.rng.random_range(0..relays));
         let mut blind = vec![Vec::new(); relays];
@@ -140,7 +140,7 @@ impl World {
         Watcher { phase: self.rng.random_range(0..STEP), absent, blind, near }
     }
 
-    pub fn audit(&self) -> Audit {
+    pub(crate) fn audit(&self) -> Audit {
         let names = |relays: &mut dyn Iterator<Item = usize>| {
             relays.map(|relay| format!("'{}'", name(relay))).collect::<Vec<_>>()
         };

@@ -7,7 +7,7 @@ use std::{
 };
 
 use mirrornet_common::{Name, NetworkId};
-use mirrornet_receiver::dossier::{self, Dossier, Entry};
+use mirrornet_receiver::dissent::{self, DissentCount};
 use mirrornet_topology::Topology;
 
 use crate::cli::{Failure, words};
@@ -19,7 +19,7 @@ const NAMED: usize = 5;
 pub struct Evidence {
     /// How many state directories were read.
     pub sources: u64,
-    relays: BTreeMap<Name, BTreeMap<Name, Entry>>,
+    relays: BTreeMap<Name, BTreeMap<Name, DissentCount>>,
 }
 
 impl Evidence {
@@ -65,24 +65,22 @@ impl Evidence {
     }
 
     fn add(&mut self, topology: &Topology, inbox: &Path) -> Result<(), Failure> {
-        let path = inbox.join(dossier::FILE);
+        let path = dissent::file::path(inbox);
         let unusable = |why: &dyn std::fmt::Display| {
             Failure::usage(format!("cannot use the record of dissent in {path:?}: {why}"))
                 .note("Leave it out with --evidence, or name the relay with --retire.")
         };
-        let Some(dossier) = Dossier::read(inbox).map_err(|error| unusable(&error))? else {
+        let Some(record) = dissent::file::read(inbox).map_err(|error| unusable(&error))? else {
             return Ok(());
         };
-        if Some(dossier.network()) != topology.network().map(NetworkId::of) {
+        if Some(record.network()) != topology.network().map(NetworkId::of) {
             return Err(unusable(&"it is another network's"));
         }
         for relay in topology.relays().iter().filter(|relay| !relay.retired) {
-            let entries = relay.key.iter().flat_map(|key| dossier.against(key));
+            let entries = relay.key.iter().flat_map(|key| record.against(key));
             for (sender, entry) in entries.filter(|(sender, _)| topology.agent(sender).is_some()) {
                 let senders = self.relays.entry(relay.name.clone()).or_default();
-                let sum = senders.entry(sender.clone()).or_default();
-                sum.rounds = sum.rounds.saturating_add(entry.rounds);
-                sum.last = sum.last.max(entry.last);
+                senders.entry(sender.clone()).or_default().merge(entry);
             }
         }
         Ok(())

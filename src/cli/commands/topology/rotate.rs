@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use mirrornet_common::Name;
-use mirrornet_receiver::dossier::MAX_SENDERS;
+use mirrornet_receiver::dissent::MAX_SENDERS;
 use mirrornet_topology::{CheckReport, Draft, RelayEntry, Rotation, SetEntry, Topology};
 use mirrornet_transport::now;
 

@@ -9,11 +9,11 @@ use mirrornet_common::{Now, RelayIndex, RelaySet, RouteSets, Timestamp};
 const REFRESH: Duration = Duration::from_secs(20);
 /// How long a reading is carried forward by the monotonic clock.
 const LIFETIME: Duration = Duration::from_secs(60);
-/// If the two local clocks part by more than this, one has stepped or the machine has slept.
+/// If the two local clocks drift apart by more than this, one has stepped or the machine has slept.
 const STEP: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
-pub(crate) struct Clocks {
+pub(super) struct RelayClocks {
     readings: BTreeMap<RelayIndex, Reading>,
     /// When each relay that has yet to answer was asked.
     asked: BTreeMap<RelayIndex, Now>,
@@ -29,15 +29,15 @@ struct Reading {
     answered: Now,
 }
 
-impl Clocks {
+impl RelayClocks {
     /// A new connection has lost any question that was on the old one.
-    pub fn note_connection(&mut self, now: Now, relay: RelayIndex) {
+    pub(super) fn note_connection(&mut self, now: Now, relay: RelayIndex) {
         self.asked.insert(relay, now);
         self.connected = Some(now);
     }
 
     /// Which of the relays that are `up` must be asked now.
-    pub fn take_due(&mut self, now: Now, up: RelaySet) -> RelaySet {
+    pub(super) fn take_due(&mut self, now: Now, up: RelaySet) -> RelaySet {
         let is_recent =
             |relay| self.readings.get(&relay).is_some_and(|it| it.is_within(now, REFRESH));
         let due = up.iter().filter(|&relay| !is_recent(relay) && !self.asked.contains_key(&relay));
@@ -47,19 +47,24 @@ impl Clocks {
     }
 
     /// Takes an answer, and says whether it was asked for.
-    pub fn note_answer(&mut self, now: Now, relay: RelayIndex, clock: Option<Timestamp>) -> bool {
+    pub(super) fn note_answer(
+        &mut self,
+        now: Now,
+        relay: RelayIndex,
+        clock: Option<Timestamp>,
+    ) -> bool {
         let Some(asked) = self.asked.remove(&relay) else { return false };
         self.readings.insert(relay, Reading { clock, asked, answered: now });
         true
     }
 
-    pub fn forget_relays(&mut self, gone: RelaySet) {
+    pub(super) fn forget_relays(&mut self, gone: RelaySet) {
         self.readings.retain(|&relay, _| !gone.contains(relay));
         self.asked.retain(|&relay, _| !gone.contains(relay));
     }
 
     /// The latest time that both the local clock and a majority have reached, or 0.
-    pub fn confirmed(&self, now: Now, sets: RouteSets) -> Timestamp {
+    pub(super) fn confirmed(&self, now: Now, sets: RouteSets) -> Timestamp {
         let times = self.readings.values().filter_map(|reading| reading.earliest(now));
         let reached = times.filter(|&time| sets.is_met_by(self.past(now, time)));
         reached.max().unwrap_or_default().min(now.wall)
@@ -69,7 +74,7 @@ impl Clocks {
     ///
     /// A hostile majority must not revive old mail. So its word counts against the local clock only
     /// for `max_skew`, and for what that clock has jumped since the last connection.
-    pub fn majority_on(
+    pub(super) fn majority_on(
         &self,
         now: Now,
         sets: RouteSets,

@@ -6,7 +6,7 @@ use mirrornet_common::{
     wire::{Reader, put_text},
 };
 
-use crate::spans::{Mark, Spans, Sync};
+use super::marks::{Durability, Mark, Marks};
 
 const CONSUMER: u8 = 0;
 const SENDER: u8 = 1;
@@ -14,18 +14,23 @@ const LANE: u8 = 2;
 const SKIPPED: u8 = 16;
 const FOLDED: u8 = 17;
 
+/// One row of the ledger's store.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Record {
     /// The id by which relays know this state directory.
     Consumer(u128),
+    /// What is left of this sender's expired lanes.
     Forgotten(Name, Forgotten),
+    /// A lane that has not expired.
     Lane(LaneKey, LaneRecord),
 }
 
-/// When the last of some messages was sent, and when the last expires.
+/// The latest times among some messages.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Times {
+    /// When the last of them was sent.
     pub sent_at: Timestamp,
+    /// When the last of them expires.
     pub expires_at: Timestamp,
 }
 
@@ -38,14 +43,15 @@ pub enum Forgotten {
     Unconfirmed(Timestamp),
 }
 
+/// What has become of each message of one lane.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LaneRecord {
-    pub(crate) times: Times,
+    pub(super) times: Times,
     /// The first message that a strict lane lost.
-    pub(crate) failed_at: Option<u64>,
-    pub(crate) spans: Spans,
+    pub(super) failed_at: Option<u64>,
+    pub(super) marks: Marks,
     /// Whether another consumer may have settled some of it. This is not written to disk.
-    pub(crate) inherited: bool,
+    pub(super) inherited: bool,
 }
 
 impl Times {
@@ -103,6 +109,7 @@ impl Record {
     /// Every lane's key sorts after this, and no other key does.
     pub const LANES_START: &[u8] = &[LANE];
 
+    /// Reads what [`encode`](Self::encode) wrote.
     pub fn decode(key: &[u8], value: &[u8]) -> Result<Self, Malformed> {
         let mut key = Reader(key);
         let mut value = Reader(value);
@@ -132,6 +139,7 @@ impl Record {
     }
 }
 
+/// The key that a lane's record is stored under.
 pub fn lane_key(lane: &LaneKey) -> Vec<u8> {
     let mut key = vec![LANE];
     key.put_u128(lane.id.0);
@@ -144,15 +152,15 @@ impl LaneRecord {
         let mut out = Vec::new();
         out.put_u64(self.times.expires_at.0);
         out.put_u64(self.failed_at.unwrap_or(u64::MAX));
-        for (span, mark) in self.spans.iter() {
+        for (run, mark) in self.marks.iter() {
             let (status, reason) = match mark {
                 Mark::Released => continue,
-                Mark::Skipped | Mark::Straggling => (SKIPPED, ""),
+                Mark::Skipped | Mark::ReleasedLate => (SKIPPED, ""),
                 Mark::Folded => (FOLDED, ""),
                 Mark::Settled(verdict, _) => verdict.to_parts(),
             };
-            out.put_u64(span.start);
-            out.put_u64(span.end);
+            out.put_u64(run.start);
+            out.put_u64(run.end);
             out.put_u8(status);
             put_text(&mut out, reason);
         }
@@ -162,26 +170,30 @@ impl LaneRecord {
         out.into()
     }
 
+    /// Reads the value that is stored under a [`lane_key`].
     pub fn decode(value: &[u8]) -> Result<Self, Malformed> {
         let mut value = Reader(value);
         let expires_at = Timestamp(value.u64()?);
         let failed_at = Some(value.u64()?).filter(|&number| number != u64::MAX);
-        let mut spans = Spans::default();
+        let mut marks = Marks::default();
         let mut end = 0;
         while value.0.len() > size_of::<u64>() {
-            let span = value.u64()?..value.u64()?;
+            let run = value.u64()?..value.u64()?;
             let mark = match (value.u8()?, value.text()?) {
                 (SKIPPED, "") => Mark::Skipped,
                 (FOLDED, "") => Mark::Folded,
-                (status, why) => Mark::Settled(Verdict::from_parts(status, why)?, Sync::Durable),
+                (status, why) => {
+                    Mark::Settled(Verdict::from_parts(status, why)?, Durability::Durable)
+                }
             };
-            if span.is_empty() || span.start < end {
+            if run.is_empty() || run.start < end {
                 return Err(Malformed("a lane's ranges are out of order"));
             }
-            end = span.end;
-            spans.mark(span, &mark, |_| true);
+            end = run.end;
+            marks.set(run, mark);
         }
+        marks.shrink();
         let sent_at = if value.0.is_empty() { expires_at } else { Timestamp(value.u64()?) };
-        Ok(Self { times: Times { sent_at, expires_at }, failed_at, spans, inherited: false })
+        Ok(Self { times: Times { sent_at, expires_at }, failed_at, marks, inherited: false })
     }
 }

@@ -1,4 +1,4 @@
-//! What an agent's inboxes have asked one relay, whose answers name no inbox.
+//! Remembers which inboxes have pinged a relay or asked it the time, since its answers name no inbox.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -14,7 +14,7 @@ use mirrornet_transport::Links;
 type InboxName = Option<Name>;
 
 #[derive(Debug, Default)]
-pub(crate) struct Questions {
+pub(crate) struct PendingQueries {
     pings_sent: u64,
     /// Each inbox's unanswered ping: its token on the link, and the inbox's own.
     pings: BTreeMap<InboxName, (u64, u64)>,
@@ -22,9 +22,9 @@ pub(crate) struct Questions {
     backlog: BTreeSet<InboxName>,
 }
 
-impl Questions {
+impl PendingQueries {
     /// Takes note of a frame that an inbox is sending, and returns it as the link must carry it.
-    pub fn note_sent(&mut self, inbox: &InboxName, frame: Frame) -> Frame {
+    pub(crate) fn note_sent(&mut self, inbox: &InboxName, frame: Frame) -> Frame {
         if backlog::is_question(&frame) {
             self.backlog.insert(inbox.clone());
         }
@@ -36,7 +36,7 @@ impl Questions {
     }
 
     /// The inboxes that a frame answers, each with its answer.
-    pub fn take_answered(&mut self, frame: &Frame) -> Vec<(InboxName, Frame)> {
+    pub(crate) fn take_answered(&mut self, frame: &Frame) -> Vec<(InboxName, Frame)> {
         if Backlog::of(frame).is_some() {
             return mem::take(&mut self.backlog)
                 .into_iter()
@@ -56,7 +56,7 @@ impl Questions {
         answered
     }
 
-    pub fn forget(&mut self, inbox: &InboxName) {
+    pub(crate) fn forget(&mut self, inbox: &InboxName) {
         self.pings.remove(inbox);
         self.backlog.remove(inbox);
     }

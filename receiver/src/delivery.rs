@@ -1,0 +1,557 @@
+//! Takes decided rounds to the application, or gives them a verdict if they cannot go there.
+//!
+//! A decided round joins an [`Assembly`]. That waits in the [`Order`] for its predecessor, then in
+//! the [`Queues`] for its bodies and for the application, and is then opened into messages.
+
+mod assemblies;
+mod assembly;
+pub(crate) mod context;
+mod order;
+mod queues;
+mod rules;
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    mem,
+    ops::Range,
+    sync::Arc,
+    time::Duration,
+};
+
+use mirrornet_common::{
+    Flags, Header, LaneKey, MessageId, Name, Network, RelayIndex, RelaySet, RoundId, Tick, Verdict,
+};
+
+use self::{
+    assemblies::Assemblies,
+    assembly::{Assembly, Part, Stage},
+    context::DeliveryContext,
+    order::{Order, WaitEnd, missing_predecessor},
+    queues::Queues,
+    rules::DeliveryRules,
+};
+use crate::{
+    budget::ReceivedBody,
+    home::Home,
+    ledger::record::Times,
+    message::Message,
+    notice::Notice,
+    voting::{
+        DecidedRound,
+        vote::{LateVote, ReceivedVote},
+    },
+};
+
+#[derive(Debug)]
+pub(crate) struct Delivery {
+    rules: DeliveryRules,
+    assemblies: Assemblies,
+    order: Order,
+    queues: Queues,
+    /// The rest of the assembly that the application is taking.
+    opened: VecDeque<Message>,
+    /// Whether that waits for the relays to say if it has expired.
+    opened_awaits_time: bool,
+    /// Whether a decided round has been dropped since the last sweep, for want of room.
+    was_full: bool,
+    is_caught_up: bool,
+}
+
+impl Delivery {
+    pub(crate) fn new(max_age: Option<Duration>) -> Self {
+        Self {
+            rules: DeliveryRules::new(max_age),
+            assemblies: Assemblies::default(),
+            order: Order::default(),
+            queues: Queues::default(),
+            opened: VecDeque::new(),
+            opened_awaits_time: false,
+            was_full: false,
+            is_caught_up: false,
+        }
+    }
+
+    // Rounds and votes come in.
+
+    pub(crate) fn add_round(
+        &mut self,
+        header: &Header,
+        round: DecidedRound,
+        cx: &mut DeliveryContext<'_>,
+    ) {
+        let DecidedRound { decision, votes, opener } = round;
+        let round = header.round();
+        let id = &round.first;
+        self.order.note_decision(header, decision.agreed(), cx);
+        if !(self.assemblies.has_room(header, cx.home) && cx.ledger.make_room(id)) {
+            self.was_full = true;
+            return cx.home.subscriptions_mut().mark_all_stale();
+        }
+        let mut dissented = RelaySet::EMPTY;
+        for vote in &votes {
+            let Some(voted) = vote.dissent_from(decision) else { continue };
+            dissented.insert(vote.relay);
+            let network = cx.home.network();
+            cx.observations.note_dissent(cx.now, network, vote.relay, id, voted, decision.digest());
+        }
+        let assembly =
+            self.assemblies.add(header, Part::new(header, decision, dissented, opener), cx);
+        if let Some(verdict) = self.rules.refusal(header, assembly, cx) {
+            return self.refuse_assembly(id, &verdict, cx);
+        }
+        let is_decided = assembly.is_decided();
+        for vote in votes {
+            if vote.with.holds_body && decision.agreed().contains(vote.relay) {
+                self.add_holder(&round, vote.relay, vote.with.body, cx);
+            }
+        }
+        if is_decided {
+            self.order.insert(id);
+            self.advance(&id.lane, cx);
+            self.order.start_timeout(cx.now.tick, id);
+        }
+    }
+
+    /// Compares a vote with the decision on its round, if that round is here.
+    pub(crate) fn compare_late_vote(&mut self, vote: &ReceivedVote) -> Option<LateVote> {
+        self.assemblies.get_mut(&vote.round.first)?.compare_late_vote(vote)
+    }
+
+    /// Takes a late vote that agrees with the decision, and any body with it, if its round is here.
+    pub(crate) fn add_agreement(&mut self, vote: ReceivedVote, cx: &mut DeliveryContext<'_>) {
+        let ReceivedVote { relay, round, holds_body, body, .. } = vote;
+        let Some(assembly) = self.assemblies.get_mut(&round.first) else { return };
+        let Some(is_new) = assembly.add_agreement(round.part, relay) else { return };
+        if holds_body {
+            self.add_holder(&round, relay, body, cx);
+        }
+        if is_new && self.order.is_waiting(&round.first) {
+            self.advance(&round.first.lane, cx);
+        }
+    }
+
+    fn add_holder(
+        &mut self,
+        round: &RoundId,
+        relay: RelayIndex,
+        body: Option<ReceivedBody>,
+        cx: &mut DeliveryContext<'_>,
+    ) {
+        let id = &round.first;
+        let Some(assembly) = self.assemblies.get_mut(id) else { return };
+        let is_new = assembly.add_holder(round.part, relay);
+        match body {
+            Some(body) => self.queues.add_body(cx.now.tick, id, assembly, round.part, body),
+            None if is_new && assembly.ticket().is_some() => {
+                assembly.fetch(cx.home.subscriptions_mut())
+            }
+            None => {}
+        }
+        let connected = cx.home.subscriptions().connected();
+        if assembly.stage() == Stage::SetAside
+            && (assembly.has_bodies() || is_new && assembly.can_fetch_from(connected))
+        {
+            self.queues.retry(id, &mut self.assemblies, cx);
+        }
+    }
+
+    // Assemblies pass from the order to the queues.
+
+    /// Looks again at every waiting lane, since what one waits for may have expired.
+    pub(crate) fn advance_all(&mut self, cx: &mut DeliveryContext<'_>) {
+        for lane in self.order.waiting_lanes() {
+            self.advance(&lane, cx);
+        }
+        self.order.prune();
+    }
+
+    /// Ends the waits that have lasted `gap_wait`.
+    pub(crate) fn end_overdue_waits(&mut self, cx: &mut DeliveryContext<'_>) {
+        while let Some(id) = self.order.next_overdue(&self.assemblies, cx)
+            && let Some(assembly) = self.assemblies.get_mut(&id)
+        {
+            let before = missing_predecessor(assembly.header(), cx);
+            let end = self.order.give_up(id.clone(), assembly, cx);
+            self.handle_wait_end(end, cx);
+            self.advance(&id.lane, cx);
+            if let Some(before) = before {
+                self.advance(&before.id.lane, cx);
+            }
+        }
+    }
+
+    /// Queues every assembly whose turn has come in a lane, and in the lanes that wait for it.
+    fn advance(&mut self, lane: &LaneKey, cx: &mut DeliveryContext<'_>) {
+        let mut lanes = vec![lane.clone()];
+        while let Some(lane) = lanes.pop() {
+            while let Some(end) = self.order.end_wait(&lane, &mut lanes, &mut self.assemblies, cx) {
+                self.handle_wait_end(end, cx);
+            }
+            self.order.take_followers(&lane, &mut lanes, &self.assemblies, cx);
+        }
+    }
+
+    fn handle_wait_end(&mut self, end: WaitEnd, cx: &mut DeliveryContext<'_>) {
+        match end {
+            WaitEnd::Released(id) => self.queues.push(&id, &mut self.assemblies, cx),
+            WaitEnd::LaneFailed(first, times) => self.fail_lane(&first, times, cx),
+        }
+    }
+
+    // The application takes messages.
+
+    pub(crate) fn has_message(&self) -> bool {
+        if self.opened.is_empty() { self.queues.has_ready() } else { !self.opened_awaits_time }
+    }
+
+    pub(crate) fn poll_message(&mut self, cx: &mut DeliveryContext<'_>) -> Option<Message> {
+        loop {
+            let Some(message) = self.opened.pop_front() else {
+                let id = self.queues.next_ready()?;
+                let assembly = self.assemblies.get(&id)?;
+                if self.rules.has_expired(assembly.header(), cx).is_some() {
+                    self.open(&id, cx);
+                } else {
+                    self.queues.await_time(assembly);
+                    cx.home.ask_the_time(cx.now);
+                }
+                continue;
+            };
+            let header = &message.origin.header;
+            let has_expired = self.rules.has_expired(header, cx);
+            self.opened_awaits_time = has_expired.is_none();
+            match has_expired {
+                Some(false) => {
+                    cx.observations.count_delivery(message.is_late());
+                    return Some(message);
+                }
+                Some(true) => {
+                    let last =
+                        self.opened.drain(..).next_back().map_or(message.number, |it| it.number);
+                    self.refuse_messages(header, message.number..last + 1, &Verdict::Expired, cx);
+                }
+                None => {
+                    self.opened.push_front(message);
+                    cx.home.ask_the_time(cx.now);
+                    return None;
+                }
+            }
+        }
+    }
+
+    /// Lets `poll_message` look again at what it kept back for want of the time.
+    pub(crate) fn handle_time(&mut self, cx: &mut DeliveryContext<'_>) {
+        self.opened_awaits_time = false;
+        self.queues.handle_time(&mut self.assemblies, cx);
+    }
+
+    pub(crate) fn pause(&mut self, sender: &Name, cx: &mut DeliveryContext<'_>) {
+        self.queues.pause(sender, &mut self.assemblies, cx);
+    }
+
+    pub(crate) fn resume(&mut self, sender: &Name, cx: &mut DeliveryContext<'_>) {
+        self.queues.resume(sender, &mut self.assemblies, cx);
+    }
+
+    pub(crate) fn poll_caught_up(&mut self, home: &Home) -> bool {
+        if !self.is_caught_up && home.has_sent_backlog() && self.opened.is_empty() {
+            self.is_caught_up = !self.assemblies.iter_mut().any(|(_, it)| {
+                it.is_in_backlog() && it.is_decided() && it.stage() != Stage::SetAside
+            });
+        }
+        self.is_caught_up
+    }
+
+    /// Turns an assembly that has its bodies into messages.
+    fn open(&mut self, id: &MessageId, cx: &mut DeliveryContext<'_>) {
+        let Some(mut assembly) = self.remove(id, cx) else { return };
+        let due = assembly.take_due();
+        let contents = if self.rules.is_expired(assembly.header(), cx) {
+            Err(Verdict::Expired)
+        } else {
+            assembly.take_contents().map_err(rules::malformed)
+        };
+        // An application that answers within one interval of cover traffic looks the same as none.
+        if let Some(interval) = cx.home.network().cloak.cover {
+            cx.receipts.delay(id, cx.now.tick + interval);
+        }
+        let header = assembly.header();
+        let contents = match contents {
+            Ok(contents) => contents,
+            Err(verdict) => {
+                return due
+                    .into_iter()
+                    .for_each(|it| self.refuse_messages(header, it, &verdict, cx));
+            }
+        };
+        if contents.is_empty() {
+            cx.ledger.settle(&id.lane, header.numbers(), Verdict::Accepted, header.into());
+            return;
+        }
+        let origin = Arc::new(assembly.origin(cx.home.network()));
+        let max_message = cx.home.limits().max_message;
+        let mut due = due.into_iter().flatten().peekable();
+        for (number, content) in header.numbers().zip(contents) {
+            if due.next_if_eq(&number).is_none() {
+                continue;
+            }
+            let verdict = match content {
+                Ok(content) if content.payload.bytes().len() as u64 <= max_message => {
+                    self.opened.push_back(Message::new(number, content, origin.clone()));
+                    continue;
+                }
+                Ok(_) => rules::too_large(cx.home.network()),
+                Err(why) => rules::malformed(why),
+            };
+            if assembly.is_strict() {
+                return self.refuse_messages(header, number..header.numbers().end, &verdict, cx);
+            }
+            self.refuse_messages(header, number..number + 1, &verdict, cx);
+        }
+    }
+
+    // Messages get a verdict without being delivered.
+
+    /// Refuses a message that has expired, or whose strict lane has failed, since it was taken.
+    pub(crate) fn refuse_if_lapsed(
+        &mut self,
+        header: &Header,
+        number: u64,
+        cx: &mut DeliveryContext<'_>,
+    ) -> bool {
+        let verdict = if self.rules.is_expired(header, cx) {
+            Verdict::Expired
+        } else if cx.ledger.failed_at(&header.lane).is_some_and(|at| at <= number) {
+            rules::lane_failed()
+        } else {
+            return false;
+        };
+        self.refuse_messages(header, number..number + 1, &verdict, cx);
+        true
+    }
+
+    /// Fails a strict lane at a message that was taken, and rejects all that has come after it.
+    pub(crate) fn fail_lane_at(
+        &mut self,
+        first: &MessageId,
+        header: &Header,
+        cx: &mut DeliveryContext<'_>,
+    ) {
+        // What is left of an opened assembly is all of one lane.
+        if self.opened.front().is_some_and(|next| next.origin.header.lane == header.lane) {
+            for next in mem::take(&mut self.opened) {
+                cx.settle(&next.origin.header, next.number..next.number + 1, &rules::lane_failed());
+            }
+        }
+        self.fail_lane(first, header.into(), cx);
+    }
+
+    /// Fails a strict lane from `first` on, and rejects its assemblies from there.
+    fn fail_lane(&mut self, first: &MessageId, times: Times, cx: &mut DeliveryContext<'_>) {
+        if cx.ledger.failed_at(&first.lane).is_none_or(|at| first.number < at) {
+            cx.ledger.fail(&first.lane, first.number, times);
+            cx.observations.notify(Notice::LaneFailed { first: first.clone() });
+        }
+        for id in self.assemblies.starting_from(first).iter().rev() {
+            self.settle_assembly(id, &rules::lane_failed(), cx);
+        }
+    }
+
+    /// Drops an assembly that will never be delivered, and reports that.
+    fn refuse_assembly(&mut self, id: &MessageId, verdict: &Verdict, cx: &mut DeliveryContext<'_>) {
+        let Some((assembly, settled)) = self.settle_assembly(id, verdict, cx) else { return };
+        for numbers in settled {
+            self.report_refusal(assembly.header(), numbers, verdict, cx);
+        }
+        self.advance(&id.lane, cx);
+    }
+
+    /// Gives messages that were on their way to the application a verdict instead, and reports that.
+    fn refuse_messages(
+        &mut self,
+        header: &Header,
+        numbers: Range<u64>,
+        verdict: &Verdict,
+        cx: &mut DeliveryContext<'_>,
+    ) {
+        for numbers in cx.settle(header, numbers, verdict) {
+            self.report_refusal(header, numbers, verdict, cx);
+        }
+    }
+
+    fn report_refusal(
+        &mut self,
+        header: &Header,
+        numbers: Range<u64>,
+        verdict: &Verdict,
+        cx: &mut DeliveryContext<'_>,
+    ) {
+        let first = header.lane.message(numbers.start);
+        let count = numbers.end - numbers.start;
+        cx.observations.notify(match verdict {
+            Verdict::Rejected(why) => {
+                Notice::Rejected { first: first.clone(), count, reason: why.to_string() }
+            }
+            _ => Notice::Expired { first: first.clone(), count },
+        });
+        if header.flags.has(Flags::STRICT) {
+            self.fail_lane(&first, header.into(), cx);
+        }
+    }
+
+    /// Removes an assembly with a verdict, and returns it with the messages that got the verdict.
+    fn settle_assembly(
+        &mut self,
+        id: &MessageId,
+        verdict: &Verdict,
+        cx: &mut DeliveryContext<'_>,
+    ) -> Option<(Box<Assembly>, Vec<Range<u64>>)> {
+        let was_released = self.assemblies.get(id)?.stage() != Stage::Waiting;
+        let mut assembly = self.remove(id, cx)?;
+        let due = if was_released {
+            assembly.take_due()
+        } else {
+            cx.ledger.marks(&id.lane).due(assembly.header().numbers())
+        };
+        for numbers in &due {
+            cx.observations.count_verdict(verdict, numbers.end - numbers.start);
+            cx.ledger.settle(&id.lane, numbers.clone(), verdict.clone(), assembly.header().into());
+        }
+        Some((assembly, due))
+    }
+
+    /// Takes an assembly out of every stage, keeping only what late votes are compared with.
+    fn remove(&mut self, id: &MessageId, cx: &mut DeliveryContext<'_>) -> Option<Box<Assembly>> {
+        self.queues.withdraw(id, &mut self.assemblies, cx);
+        self.order.remove(id);
+        let assembly = self.assemblies.remove(id)?;
+        for (part, digest, dissented) in assembly.decisions() {
+            cx.voting.note_finished(RoundId { first: id.clone(), part }, digest, dissented);
+        }
+        if !assembly.is_decided() {
+            cx.voting.forget_undecided(id);
+        }
+        Some(assembly)
+    }
+
+    // Time passes.
+
+    pub(crate) fn next_timeout(&self, home: &Home) -> Option<Tick> {
+        self.order.next_timeout(home)
+    }
+
+    /// Deals with the assemblies that have expired, or have made no progress for `gap_wait`.
+    pub(crate) fn sweep(&mut self, cx: &mut DeliveryContext<'_>) {
+        self.handle_time(cx);
+        let connected = cx.home.subscriptions().connected();
+        let mut expired = Vec::new();
+        let mut stuck = Vec::new();
+        let mut retries = Vec::new();
+        for (id, assembly) in self.assemblies.iter_mut() {
+            if self.rules.is_expired(assembly.header(), cx) {
+                expired.push(id.clone());
+            } else if cx.has_timed_out(assembly.active_at()) {
+                match assembly.stage() {
+                    Stage::Waiting if !assembly.is_decided() => {
+                        self.queues.drop_bodies(id, assembly);
+                        stuck.push(id.clone());
+                    }
+                    Stage::SetAside if self.was_full => stuck.push(id.clone()),
+                    Stage::SetAside if assembly.can_fetch_from(connected) => {
+                        retries.push(id.clone())
+                    }
+                    _ => {}
+                }
+            }
+        }
+        if mem::take(&mut self.was_full) {
+            self.evict(&stuck, cx);
+        }
+        retries.iter().for_each(|id| self.queues.retry(id, &mut self.assemblies, cx));
+        expired.iter().for_each(|id| self.refuse_assembly(id, &Verdict::Expired, cx));
+        self.advance_all(cx);
+        if cx.home.majority_since().is_some_and(|since| cx.has_timed_out(since)) {
+            for id in self.queues.stalled(&mut self.assemblies, cx) {
+                self.set_aside(&id, cx);
+            }
+        }
+    }
+
+    /// Makes room by forgetting assemblies that the relays may well have lost. Those that they
+    /// still hold come back when the subscriptions start over.
+    fn evict(&mut self, stuck: &[MessageId], cx: &mut DeliveryContext<'_>) {
+        for id in stuck {
+            let Some(mut assembly) = self.assemblies.remove(id) else { continue };
+            assembly
+                .take_due()
+                .into_iter()
+                .for_each(|numbers| cx.ledger.abandon(&id.lane, numbers));
+        }
+        cx.home.subscriptions_mut().mark_all_stale();
+    }
+
+    /// Lets a lane go on past an assembly whose body no relay gives.
+    fn set_aside(&mut self, id: &MessageId, cx: &mut DeliveryContext<'_>) {
+        let Some(assembly) = self.assemblies.get_mut(id) else { return };
+        let header = assembly.header();
+        if assembly.is_strict() {
+            let times = Times::from(header);
+            return self.fail_lane(id, times, cx);
+        }
+        if !assembly.is_late() {
+            cx.ledger.overtake(&id.lane, header.numbers());
+            cx.observations.note_gap(id.clone(), header.count.into());
+            assembly.mark_late();
+        }
+        assembly.drop_bodies();
+        assembly.restart_timeout(cx.now.tick);
+        self.queues.withdraw(id, &mut self.assemblies, cx);
+    }
+
+    // The relays or the network change.
+
+    /// Forgets which bodies a relay holds, since it is about to vote again on all that it does.
+    pub(crate) fn forget_holder(&mut self, relay: RelayIndex) {
+        self.assemblies.iter_mut().for_each(|(_, assembly)| assembly.forget_holder(relay));
+    }
+
+    /// Leaves nothing for the next relays with these indices of `network` to inherit.
+    pub(crate) fn forget_relays(&mut self, gone: RelaySet, network: &Network) {
+        self.assemblies.iter_mut().for_each(|(_, assembly)| assembly.forget_relays(gone, network));
+    }
+
+    /// Drops what is undelivered and [no longer listed](rules::is_listed). It gets no verdict, so
+    /// the relays keep it, and it comes again if the network changes back.
+    pub(crate) fn drop_unlisted(&mut self, cx: &mut DeliveryContext<'_>) {
+        let unlisted = self.assemblies.iter_mut();
+        let unlisted = unlisted.filter(|(_, it)| !rules::is_listed(it.header(), cx.home.network()));
+        let mut dropped: BTreeSet<_> = unlisted.map(|(id, _)| id.clone()).collect();
+        for id in dropped.iter().rev() {
+            let Some(mut assembly) = self.remove(id, cx) else { continue };
+            assembly.take_due().into_iter().for_each(|numbers| cx.ledger.recall(&id.lane, numbers));
+        }
+        let network = cx.home.network();
+        for message in mem::take(&mut self.opened) {
+            let header = &message.origin.header;
+            if rules::is_listed(header, network) {
+                self.opened.push_back(message);
+            } else {
+                dropped.insert(header.round().first);
+                cx.ledger.recall(&header.lane, message.number..message.number + 1);
+            }
+        }
+        cx.voting.forget_finished(|id| {
+            dropped.contains(id) || !network.agents.contains(&id.lane.sender)
+        });
+    }
+
+    // What it holds.
+
+    pub(crate) fn rounds(&self) -> u64 {
+        self.assemblies.rounds()
+    }
+
+    pub(crate) fn reserved_bytes(&self) -> usize {
+        self.queues.reserved_bytes()
+    }
+}

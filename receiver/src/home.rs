@@ -1,0 +1,181 @@
+//! The relays that an inbox receives over: which of them vote, which are connected, and what they
+//! say the time is.
+
+mod catch_up;
+mod clocks;
+pub(crate) mod subscriptions;
+
+use std::sync::Arc;
+
+use mirrornet_common::{
+    Address, Header, Limits, Network, Now, RelayIndex, RelaySet, RouteSets, Tick, Timestamp,
+};
+
+use self::{catch_up::CatchUp, clocks::RelayClocks, subscriptions::Subscriptions};
+
+#[derive(Debug)]
+pub(crate) struct Home {
+    address: Address,
+    network: Arc<Network>,
+    /// The network's route sets, without a previous one whose deadline has come.
+    sets: RouteSets,
+    subscriptions: Subscriptions,
+    clocks: RelayClocks,
+    catch_up: CatchUp,
+    majority_since: Option<Tick>,
+}
+
+impl Home {
+    pub(crate) fn new(network: Arc<Network>, address: Address, run: u128) -> Self {
+        Self {
+            subscriptions: Subscriptions::new(address.inbox.clone(), run, network.relays.len()),
+            sets: network.sets(),
+            address,
+            network,
+            clocks: RelayClocks::default(),
+            catch_up: CatchUp::default(),
+            majority_since: None,
+        }
+    }
+
+    pub(crate) fn address(&self) -> &Address {
+        &self.address
+    }
+
+    pub(crate) fn network(&self) -> &Network {
+        &self.network
+    }
+
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.network.limits
+    }
+
+    pub(crate) fn sets(&self) -> RouteSets {
+        self.sets
+    }
+
+    pub(crate) fn subscriptions(&self) -> &Subscriptions {
+        &self.subscriptions
+    }
+
+    pub(crate) fn subscriptions_mut(&mut self) -> &mut Subscriptions {
+        &mut self.subscriptions
+    }
+
+    /// Whether a round is for this address, from an agent of this network.
+    pub(crate) fn expects(&self, header: &Header) -> bool {
+        header.network == self.network.id
+            && header.to == self.address
+            && self.network.agents.contains(&header.lane.sender)
+    }
+
+    /// Since when a majority of relays has been connected. Nothing can arrive without one, so no
+    /// earlier time counts towards a timeout.
+    pub(crate) fn majority_since(&self) -> Option<Tick> {
+        self.majority_since
+    }
+
+    /// Takes note of a new connection, which the caller has subscribed on.
+    pub(crate) fn handle_up(&mut self, now: Now, relay: RelayIndex) {
+        self.clocks.note_connection(now, relay);
+        self.subscriptions.ask_the_time(relay);
+        self.note_majority(now);
+    }
+
+    pub(crate) fn handle_down(&mut self, relay: RelayIndex) {
+        self.subscriptions.disconnect(relay);
+        if !self.has_majority() {
+            self.majority_since = None;
+        }
+    }
+
+    /// Passes to another network, in which the indices of `gone` are free or are other relays'.
+    pub(crate) fn handle_network(&mut self, now: Now, network: Arc<Network>, gone: RelaySet) {
+        self.clocks.forget_relays(gone);
+        self.subscriptions.replace_relays(gone, network.relays.len());
+        self.sets = network.sets().at(now.wall);
+        self.network = network;
+        self.note_majority(now);
+    }
+
+    /// Stops counting a previous route set at its deadline by the local clock. It counts again only
+    /// if that clock is set back, and the current set agrees that the deadline is still to come.
+    /// Returns the connected relays that have just begun to count again.
+    pub(crate) fn follow_deadline(&mut self, now: Now) -> RelaySet {
+        self.sets = self.sets.at(now.wall);
+        let Some(previous) = self.network.previous else { return RelaySet::EMPTY };
+        if self.sets.previous().is_some() || previous.until <= now.wall {
+            return RelaySet::EMPTY;
+        }
+        self.ask_the_time(now);
+        let current = RouteSets::from(self.network.quorum);
+        let max_skew = self.limits().max_skew;
+        if self.clocks.majority_on(now, current, previous.until, max_skew) != Some(false) {
+            return RelaySet::EMPTY;
+        }
+        self.sets = self.network.sets();
+        (self.sets.members() - current.members()) & self.subscriptions.connected()
+    }
+
+    /// Asks the relays whose readings are old, or from before a step of the local clock.
+    pub(crate) fn ask_the_time(&mut self, now: Now) {
+        for relay in self.clocks.take_due(now, self.subscriptions.connected()).iter() {
+            self.subscriptions.ask_the_time(relay);
+        }
+    }
+
+    /// Takes a reading of a relay's clock, and says whether it was asked for.
+    pub(crate) fn note_clock(
+        &mut self,
+        now: Now,
+        relay: RelayIndex,
+        clock: Option<Timestamp>,
+    ) -> bool {
+        self.clocks.note_answer(now, relay, clock)
+    }
+
+    /// Whether a majority says that `moment` has come. `None` means that no majority has said.
+    pub(crate) fn majority_on(&self, now: Now, moment: Timestamp) -> Option<bool> {
+        self.clocks.majority_on(now, self.sets, moment, self.limits().max_skew)
+    }
+
+    /// Whether `moment` has come by both the local clock and a majority of relays.
+    pub(crate) fn has_come(&self, now: Now, moment: Timestamp) -> bool {
+        moment <= now.wall && self.majority_on(now, moment) == Some(true)
+    }
+
+    /// The latest time that has come by both the local clock and a majority of relays, or 0.
+    pub(crate) fn confirmed_time(&self, now: Now) -> Timestamp {
+        self.clocks.confirmed(now, self.sets)
+    }
+
+    /// Whether the relays have voted on all that they held when the receiver started.
+    pub(crate) fn has_sent_backlog(&self) -> bool {
+        self.catch_up == CatchUp::Complete
+    }
+
+    /// Says whether [`has_sent_backlog`](Self::has_sent_backlog) has just become true.
+    pub(crate) fn advance_catch_up(&mut self, now: Tick, has_undecided_votes: bool) -> bool {
+        if self.has_sent_backlog() {
+            return false;
+        }
+        let grace = self.limits().grace;
+        self.catch_up =
+            self.catch_up.next(now, grace, self.sets, &self.subscriptions, has_undecided_votes);
+        self.has_sent_backlog()
+    }
+
+    /// When the slowest relays will have had their time to send their backlog.
+    pub(crate) fn catch_up_deadline(&self) -> Option<Tick> {
+        self.catch_up.deadline(self.limits().grace)
+    }
+
+    fn has_majority(&self) -> bool {
+        self.sets.is_met_by(self.subscriptions.connected())
+    }
+
+    fn note_majority(&mut self, now: Now) {
+        let since = self.majority_since.unwrap_or(now.tick);
+        self.majority_since = self.has_majority().then_some(since);
+    }
+}

@@ -1,0 +1,212 @@
+//! The receiver's subscription at each relay: its credit, and the frames that wait to go to it.
+
+use std::{collections::VecDeque, mem};
+
+use bytes::Bytes;
+use mirrornet_common::{
+    Frame, Name, RelayIndex, RelaySet, RouteSets,
+    frame::{Standing, backlog},
+};
+
+use crate::budget::{Budget, ReceivedBody};
+
+/// The memory for bodies that one relay sent unasked. Past it, a body is dropped and its vote kept.
+const PUSH_BYTES: usize = 8 << 20;
+/// Credit goes back in steps of at least this.
+const CREDIT_STEP: usize = PUSH_BYTES / 8;
+/// The most unsent receipts and fetches for one relay, at about 350 bytes each. Past it they are
+/// dropped, and the subscription starts over, which brings back the need for them.
+const MAX_OUTBOX: usize = 32_768;
+
+#[derive(Debug, Default)]
+pub(crate) struct Subscriptions {
+    inbox: Option<Name>,
+    /// This state directory's id, and one for this run alone.
+    consumer: u128,
+    run: u128,
+    by_relay: Vec<Subscription>,
+    connected: RelaySet,
+    /// Relays whose subscription must start over, since something from or for them was dropped.
+    stale: RelaySet,
+    /// Relays that say that the address has another consumer, and whether they were a majority.
+    shared: RelaySet,
+    has_second_consumer: bool,
+    /// Relays at which a copy of this state directory has taken the subscription over.
+    replaced: RelaySet,
+    /// Relays that have answered the ping behind their latest subscription.
+    answered: RelaySet,
+}
+
+#[derive(Debug, Default)]
+struct Subscription {
+    must_subscribe: bool,
+    must_ping: bool,
+    must_ask_the_time: bool,
+    /// How many times it has been subscribed to. The ping behind each has that number.
+    generation: u64,
+    outbox: VecDeque<Frame>,
+    /// The bodies that it has sent unasked, and that are still kept.
+    pushed: Budget,
+    /// Credit given, less the bodies that have come since.
+    credit: i64,
+}
+
+impl Subscriptions {
+    pub(super) fn new(inbox: Option<Name>, run: u128, relays: usize) -> Self {
+        let by_relay = (0..relays).map(|_| Subscription::default()).collect();
+        Self { inbox, consumer: run, run, by_relay, ..Self::default() }
+    }
+
+    pub(crate) fn set_consumer(&mut self, id: u128) {
+        self.consumer = id;
+    }
+
+    pub(crate) fn connected(&self) -> RelaySet {
+        self.connected
+    }
+
+    pub(crate) fn stale(&self) -> RelaySet {
+        self.stale
+    }
+
+    pub(crate) fn mark_stale(&mut self, relay: RelayIndex) {
+        self.stale.insert(relay);
+    }
+
+    pub(crate) fn mark_all_stale(&mut self) {
+        self.stale = self.connected;
+    }
+
+    /// Asks a relay for all its votes, from the start.
+    pub(crate) fn subscribe(&mut self, relay: RelayIndex) {
+        self.connected.insert(relay);
+        self.stale.remove(relay);
+        self.answered.remove(relay);
+        self.by_relay[relay].must_subscribe = true;
+        self.by_relay[relay].must_ping = true;
+    }
+
+    pub(super) fn ask_the_time(&mut self, relay: RelayIndex) {
+        self.by_relay[relay].must_ask_the_time = true;
+    }
+
+    pub(crate) fn note_pong(&mut self, relay: RelayIndex, token: u64) {
+        if self.by_relay.get(relay).is_some_and(|it| !it.must_ping && it.generation == token) {
+            self.answered.insert(relay);
+        }
+    }
+
+    /// The relays that have sent every vote they held when subscribed to, with none dropped since.
+    pub(crate) fn finished(&self) -> RelaySet {
+        (self.answered & self.connected) - self.stale
+    }
+
+    pub(super) fn disconnect(&mut self, relay: RelayIndex) {
+        self.connected.remove(relay);
+        self.stale.remove(relay);
+        self.shared.remove(relay);
+        self.by_relay[relay].outbox.clear();
+    }
+
+    /// Forgets the relays that have `gone`, and makes room for `relays` indices.
+    pub(super) fn replace_relays(&mut self, gone: RelaySet, relays: usize) {
+        self.by_relay.resize_with(self.by_relay.len().max(relays), Subscription::default);
+        for relay in gone.iter() {
+            self.disconnect(relay);
+            self.replaced.remove(relay);
+            self.by_relay[relay] = Subscription::default();
+        }
+    }
+
+    /// Takes a relay's answer to a subscription, and says whether a majority has just come to
+    /// report another consumer.
+    pub(crate) fn note_standing(
+        &mut self,
+        sets: RouteSets,
+        relay: RelayIndex,
+        standing: Standing,
+    ) -> bool {
+        match standing {
+            Standing::Alone => drop(self.shared.remove(relay)),
+            _ => drop(self.shared.insert(relay)),
+        }
+        if standing == Standing::Replaced && self.replaced.insert(relay) {
+            // A copy of this state directory is running. The two would take the subscription from
+            // each other for ever, so this one subscribes under the id of its run instead.
+            self.subscribe(relay);
+        } else if matches!(standing, Standing::Replaced | Standing::Refused) {
+            self.stale.insert(relay);
+        }
+        let was_known = mem::replace(&mut self.has_second_consumer, sets.is_met_by(self.shared));
+        self.has_second_consumer && !was_known
+    }
+
+    /// Accounts for a body that has arrived.
+    pub(crate) fn receive_body(&mut self, relay: RelayIndex, bytes: Bytes) -> ReceivedBody {
+        let subscription = &mut self.by_relay[relay];
+        subscription.credit -= bytes.len() as i64;
+        let fits = subscription.pushed.used() + bytes.len() <= PUSH_BYTES;
+        let charge = fits.then(|| subscription.pushed.charge(bytes.len()));
+        ReceivedBody::new(bytes, charge)
+    }
+
+    pub(crate) fn pushed_bytes(&self) -> usize {
+        self.by_relay.iter().map(|subscription| subscription.pushed.used()).sum()
+    }
+
+    pub(crate) fn send(&mut self, relays: RelaySet, frame: &Frame) {
+        for relay in (relays & self.connected).iter() {
+            let outbox = &mut self.by_relay[relay].outbox;
+            if outbox.len() == MAX_OUTBOX {
+                outbox.clear();
+                self.stale.insert(relay);
+            }
+            outbox.push_back(frame.clone());
+        }
+    }
+
+    /// The relays that there is something to send to.
+    pub(crate) fn with_frames(&self) -> RelaySet {
+        self.connected.iter().filter(|&relay| self.by_relay[relay].has_frames()).collect()
+    }
+
+    pub(crate) fn poll_frame(&mut self, relay: RelayIndex) -> Option<Frame> {
+        let subscription =
+            self.by_relay.get_mut(relay).filter(|_| self.connected.contains(relay))?;
+        if mem::take(&mut subscription.must_ask_the_time) {
+            return Some(backlog::question(None));
+        }
+        if subscription.must_subscribe {
+            subscription.must_subscribe = false;
+            subscription.credit = 0;
+            subscription.generation += 1;
+            let consumer = if self.replaced.contains(relay) { self.run } else { self.consumer };
+            return Some(Frame::Subscribe { inbox: self.inbox.clone(), consumer });
+        }
+        match subscription.credit_owed() {
+            0 if mem::take(&mut subscription.must_ping) => {
+                Some(Frame::Ping(subscription.generation))
+            }
+            0 => subscription.outbox.pop_front(),
+            bytes => {
+                subscription.credit += i64::from(bytes);
+                Some(Frame::Credit { inbox: self.inbox.clone(), bytes })
+            }
+        }
+    }
+}
+
+impl Subscription {
+    fn has_frames(&self) -> bool {
+        self.must_ask_the_time
+            || self.must_ping
+            || !self.outbox.is_empty()
+            || self.credit_owed() > 0
+    }
+
+    /// The credit to give back, or 0 while that is too little to be worth a frame.
+    fn credit_owed(&self) -> u32 {
+        let free = (PUSH_BYTES - self.pushed.used()) as i64 - self.credit;
+        if free < CREDIT_STEP as i64 { 0 } else { free.try_into().unwrap_or(u32::MAX) }
+    }
+}

@@ -1,0 +1,138 @@
+//! All that a receiver reports of what it has seen: notices, counts, and the record of dissent.
+
+use std::mem;
+
+use mirrornet_common::{
+    Digest, MessageId, Network, Now, RelayIndex, RelaySet, Verdict, protection::ProtectionError,
+};
+
+use crate::{
+    counts::Counts,
+    dissent::DissentRecord,
+    notice::{Notice, Notices, is_power_of_ten},
+};
+
+#[derive(Debug)]
+pub(crate) struct Observations {
+    notices: Notices,
+    counts: Counts,
+    dissent: DissentRecord,
+    /// The unconfirmed rounds that no notice has told of yet, and who voted for them.
+    unconfirmed_rounds: u64,
+    unconfirmed_voters: RelaySet,
+}
+
+impl Observations {
+    pub(crate) fn new(network: &Network) -> Self {
+        Self {
+            notices: Notices::default(),
+            counts: Counts::default(),
+            dissent: DissentRecord::new(network.id),
+            unconfirmed_rounds: 0,
+            unconfirmed_voters: RelaySet::EMPTY,
+        }
+    }
+
+    pub(crate) fn notify(&mut self, notice: Notice) {
+        self.notices.push(notice);
+    }
+
+    pub(crate) fn count_delivery(&mut self, is_late: bool) {
+        self.counts.delivered += 1;
+        self.counts.late += u64::from(is_late);
+    }
+
+    pub(crate) fn count_verdict(&mut self, verdict: &Verdict, messages: u64) {
+        match verdict {
+            Verdict::Accepted => self.counts.acknowledged += messages,
+            Verdict::Rejected(_) => self.counts.rejected += messages,
+            Verdict::Expired => self.counts.expired += messages,
+        }
+    }
+
+    pub(crate) fn count_flaw(&mut self, flaw: ProtectionError) {
+        if flaw.is_forgery() {
+            self.counts.forged += 1;
+        } else {
+            self.counts.unreadable += 1;
+        }
+    }
+
+    /// A lane has gone on without `count` messages that may still come.
+    pub(crate) fn note_gap(&mut self, first: MessageId, count: u64) {
+        self.counts.skipped += count;
+        self.notify(Notice::Gap { first, count });
+    }
+
+    /// `count` messages have expired, and get no verdict for it.
+    pub(crate) fn note_expired(&mut self, first: MessageId, count: u64) {
+        self.counts.expired += count;
+        self.notify(Notice::Expired { first, count });
+    }
+
+    /// The one place where dissent is recorded: a relay `voted` for another digest than was
+    /// `accepted`, on the round that starts at `first`.
+    pub(crate) fn note_dissent(
+        &mut self,
+        now: Now,
+        network: &Network,
+        relay: RelayIndex,
+        first: &MessageId,
+        voted: Digest,
+        accepted: Digest,
+    ) {
+        let rounds = self.dissent.note(network, now.wall, relay, &first.lane.sender);
+        let relay = network.relays[relay].clone();
+        *self.counts.dissent.entry(relay.clone()).or_default() += 1;
+        if is_power_of_ten(rounds) {
+            self.notify(Notice::Dissent { relay, first: first.clone(), voted, accepted, rounds });
+        }
+    }
+
+    pub(crate) fn note_unconfirmed(&mut self, rounds: u64, voters: RelaySet) {
+        if rounds > 0 {
+            self.counts.unconfirmed += rounds;
+            self.unconfirmed_rounds += rounds;
+            self.unconfirmed_voters = self.unconfirmed_voters | voters;
+        }
+    }
+
+    pub(crate) fn has_unconfirmed(&self) -> bool {
+        self.unconfirmed_rounds > 0
+    }
+
+    /// Gives one notice for all the unconfirmed rounds since the last.
+    pub(crate) fn report_unconfirmed(&mut self, network: &Network) {
+        if self.has_unconfirmed() {
+            let rounds = mem::take(&mut self.unconfirmed_rounds);
+            let relays = network.names(mem::take(&mut self.unconfirmed_voters));
+            self.notify(Notice::Unconfirmed { rounds, relays });
+        }
+    }
+
+    /// Forgets the relays of the `old` network that are `gone` from the `new` one.
+    pub(crate) fn forget_relays(&mut self, gone: RelaySet, old: &Network, new: &Network) {
+        gone.iter().for_each(|relay| self.dissent.note_departure(&old.relay_keys[relay]));
+        self.counts.forget_departed(new);
+        self.unconfirmed_voters = self.unconfirmed_voters - gone;
+        if self.unconfirmed_voters.is_empty() {
+            self.unconfirmed_rounds = 0;
+        }
+    }
+
+    pub(crate) fn take_notices(&mut self) -> Vec<Notice> {
+        self.notices.take()
+    }
+
+    pub(crate) fn take_counts(&mut self) -> Counts {
+        mem::take(&mut self.counts)
+    }
+
+    pub(crate) fn dissent(&self) -> &DissentRecord {
+        &self.dissent
+    }
+
+    pub(crate) fn dissent_mut(&mut self) -> &mut DissentRecord {
+        &mut self.dissent
+    }
+}
