@@ -1,7 +1,7 @@
 """One run of the `python-rate` row, which prints its messages a second.
 
 Usage: python_rate.py WINDOW SECONDS mirror TOPOLOGY
-       python_rate.py WINDOW SECONDS jetstream CERTIFICATE STREAM_PORT CONSUMER_PORT
+       python_rate.py WINDOW SECONDS jetstream CERTIFICATE STREAM_ADDRESS CONSUMER_ADDRESS
 
 It drives either system as `Threads::stream` in src/workload.rs does, with a process for the
 producer and one for the consumer where that has threads.
@@ -35,7 +35,7 @@ WARM_UP = 20
 # The consumer gives the window back in this many parts.
 SHARES = 8
 # A run that takes this long has lost a message.
-PATIENCE = 180
+TIMEOUT = 180
 # It follows the last payload, and is not counted.
 END = b"end"
 
@@ -64,12 +64,12 @@ class Mirror:
 @dataclass
 class JetStream:
     certificate: str
-    stream_port: str
-    consumer_port: str
+    stream_address: str
+    consumer_address: str
 
     @asynccontextmanager
     async def producer(self) -> AsyncIterator[Submit]:
-        async with await self.connect(self.stream_port) as client:
+        async with await self.connect(self.stream_address) as client:
             # The benchmark's own window is the only limit.
             stream = client.jetstream(publish_async_max_pending=1 << 20)
             yield lambda payload: stream.publish_async(NAME, payload)
@@ -90,7 +90,7 @@ class JetStream:
         async def fail(error: Exception) -> None:
             ended.set_exception(error)
 
-        async with await self.connect(self.consumer_port, fail) as client:
+        async with await self.connect(self.consumer_address, fail) as client:
             # One endless pull into a callback, since `fetch` idles the server between batches.
             inbox = client.new_inbox()
             await client.subscribe(inbox, cb=handle)
@@ -99,10 +99,10 @@ class JetStream:
             await ended
 
     async def connect(
-        self, port: str, fail: Callable[[Exception], Awaitable[None]] | None = None
+        self, address: str, fail: Callable[[Exception], Awaitable[None]] | None = None
     ) -> Client:
         tls = ssl.create_default_context(cafile=self.certificate)
-        return await nats.connect(f"tls://127.0.0.1:{port}", tls=tls, error_cb=fail)
+        return await nats.connect(f"tls://{address}", tls=tls, error_cb=fail)
 
 
 def main() -> None:
@@ -116,8 +116,8 @@ def main() -> None:
     consumer.start()
     theirs.close()
     run = produce(system, share, float(seconds), ours)
-    rate = asyncio.run(asyncio.wait_for(run, PATIENCE))
-    consumer.join(PATIENCE)
+    rate = asyncio.run(asyncio.wait_for(run, TIMEOUT))
+    consumer.join(TIMEOUT)
     if consumer.exitcode != 0:
         sys.exit("the consumer failed")
     print(rate)
@@ -173,7 +173,7 @@ def consume(system: Mirror | JetStream, share: int, producer: socket.socket) -> 
             producer.sendall(b" ")
         return False
 
-    asyncio.run(asyncio.wait_for(system.consume(take), PATIENCE))
+    asyncio.run(asyncio.wait_for(system.consume(take), TIMEOUT))
 
 
 def payload(number: int) -> bytes:

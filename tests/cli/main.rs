@@ -1,39 +1,20 @@
 //! MIRROR as its users meet it: real `mirror` processes on loopback, and the library beside them.
+//!
+//! Each module is a subject. `tests/harness` starts the networks and processes, and `support` has
+//! what several subjects need besides.
 
-mod attempts;
-mod clocks;
-mod closing;
-mod commands;
-mod consumers;
-mod durability;
+mod command_line;
+mod delivery;
 mod guard;
-mod handing_over;
-mod harness;
 mod library;
-mod limits;
+mod links;
 mod monitoring;
 mod nats;
-mod network;
-mod order;
-mod overlaps;
-mod paths;
-mod pauses;
-mod payloads;
-mod permissions;
-mod protection;
-mod quorum;
 mod registry;
-mod requests;
-mod rotation;
-mod secrets;
 mod serving;
-mod several;
 mod sharding;
-mod signals;
 mod status;
-mod streams;
-mod tcp;
-mod topologies;
+mod support;
+mod topology;
 mod tunnel;
 mod upgrades;
-mod waiting;

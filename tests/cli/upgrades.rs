@@ -1,30 +1,12 @@
 //! What an earlier release left behind, opened by this one from end to end.
 
-use std::{
-    fs,
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-    process::Command,
-};
-
-use rustix::process::Signal;
+use mirrornet_harness::{Command, FakeClock, Net, fixture, report_skipped};
 use serde_json::{Value, json};
-
-use crate::harness::{FakeClock, Mirror, Net, copy_dir, skipped_for_want_of};
 
 #[test]
 fn sealed_and_compressed_mail_of_version_1_is_delivered() {
     let Some(clock) = FakeClock::find() else { return };
-    let mut net = Net::new(1);
-    let topology = || fs::read_to_string(net.path("topology.toml")).unwrap();
-    let address = topology().lines().find(|line| line.starts_with("address")).unwrap().to_owned();
-    copy_dir(&fixture("mail-v1"), net.dir());
-    let moved = topology().replace("address = \"127.0.0.1:29111\"", &address);
-    fs::write(net.path("topology.toml"), moved).unwrap();
-    for key in ["keys/r1.key", "keys/bob.key"] {
-        fs::set_permissions(net.path(key), fs::Permissions::from_mode(0o600)).unwrap();
-    }
-
+    let mut net = Net::from_fixture("mail-v1");
     let an_hour_later = |command| clock.shift(command, "@2027-01-01 01:00:00").env("TZ", "UTC");
     net.start_with([1], |net, relay| an_hour_later(net.relay(relay)));
     let output = an_hour_later(net.recv("--count 5 --output json")).exits(0).text();
@@ -41,9 +23,9 @@ const WAITING: &str = "first\n{\"n\":2}\nthird\n";
 #[test]
 fn a_network_of_version_1_opens_whole_under_each_protection() {
     for mode in ["quorum", "signed", "sealed"] {
-        let Some(lab) = Released::start(&format!("networks-v1/{mode}")) else { return };
-        lab.mirror("send --as alice --to bob new").exits(0);
-        let mail = lab.mirror("recv --as bob --count 4").exits(0);
+        let Some(stored) = StoredNet::start(&format!("networks-v1/{mode}")) else { return };
+        stored.mirror("send --as alice --to bob new").exits(0);
+        let mail = stored.mirror("recv --as bob --count 4").exits(0);
         assert_eq!(mail.text(), format!("{WAITING}new\n"), "{mode}");
         assert!(!mail.log().contains("gap"), "{}", mail.log());
     }
@@ -51,26 +33,26 @@ fn a_network_of_version_1_opens_whole_under_each_protection() {
 
 #[test]
 fn plaintext_from_a_topology_with_no_protection_line_waits_for_the_line() {
-    let Some(lab) = Released::start("networks-v1/unstated") else { return };
-    lab.edit(|text| text + "[limits]\ngap_wait = '100ms'\n");
-    lab.mirror("send --as alice --to bob sealed-now").exits(0);
-    let mut bob = lab.mirror("recv --as bob").start();
+    let Some(stored) = StoredNet::start("networks-v1/unstated") else { return };
+    let topology = stored.net.read("topology.toml") + "[limits]\ngap_wait = '100ms'\n";
+    stored.net.write("topology.toml", &topology);
+    stored.mirror("send --as alice --to bob sealed-now").exits(0);
+    let mut bob = stored.mirror("recv --as bob").start();
     bob.says("add the line `protection = \"quorum\"`").prints("sealed-now\n");
-    bob.signal(Signal::TERM);
-    let bob = bob.exits(0);
+    let bob = bob.stop();
     assert_eq!(bob.text(), "sealed-now\n");
     assert!(!bob.log().contains("forgery"), "{}", bob.log());
 
-    lab.edit(|text| format!("protection = \"quorum\"\n{text}"));
-    assert_eq!(lab.mirror("recv --as bob --count 3").exits(0).text(), WAITING);
+    stored.net.write("topology.toml", format!("protection = \"quorum\"\n{topology}"));
+    assert_eq!(stored.mirror("recv --as bob --count 3").exits(0).text(), WAITING);
 }
 
 #[test]
 fn a_stored_dead_letter_and_count_of_attempts_are_read() {
-    let Some(lab) = Released::start("dead-letters-v1") else { return };
-    let waiting = lab.mirror("recv --as bob --count 1 --output json").exits(0).json();
+    let Some(stored) = StoredNet::start("dead-letters-v1") else { return };
+    let waiting = stored.mirror("recv --as bob --count 1 --output json").exits(0).json();
     assert_eq!([&waiting[0]["payload"], &waiting[0]["attempt"]], [&json!("failing"), &json!(2)]);
-    let dead = lab.mirror("dead show --as bob --all --json --timeout 2m").exits(0).json();
+    let dead = stored.mirror("dead show --as bob --all --json --timeout 2m").exits(0).json();
     assert_eq!([&dead[0]["from"], &dead[0]["payload"]], ["alice", "dead"]);
 }
 
@@ -78,9 +60,8 @@ fn a_stored_dead_letter_and_count_of_attempts_are_read() {
 #[test]
 fn relays_with_no_protection_line_carry_the_mail_of_agents_not_yet_upgraded() {
     let mut net = Net::under("quorum", 1);
-    let text = fs::read_to_string(net.path("topology.toml")).unwrap();
-    fs::write(net.path("earlier.toml"), &text).unwrap();
-    fs::write(net.path("topology.toml"), text.replace("protection = \"quorum\"", "")).unwrap();
+    net.copy("topology.toml", "earlier.toml");
+    net.edit("protection = \"quorum\"", "");
     net.start([1]);
     net.send("--topology earlier.toml plain").exits(0);
     let mut upgraded = net.recv("").start();
@@ -93,9 +74,9 @@ fn relays_with_no_protection_line_carry_the_mail_of_agents_not_yet_upgraded() {
 #[test]
 fn the_shell_lines_of_the_first_readme_run_unchanged() {
     const APART: &str = "--map-root-user --net --pid --fork --kill-child";
-    let probe = Command::new("unshare").args(APART.split(' ')).args(["ip", "link"]).output();
-    if !probe.is_ok_and(|probe| probe.status.success()) {
-        return skipped_for_want_of("network namespaces and the ip command");
+    let net = Net::new(1);
+    if !net.shell(&format!("unshare {APART} ip link")).succeeds() {
+        return report_skipped("network namespaces and the ip command");
     }
     let script = r#"
         ip link set lo up
@@ -108,53 +89,36 @@ fn the_shell_lines_of_the_first_readme_run_unchanged() {
         printf 'GET / HTTP/1.0\r\n\r\n' >&3
         head -1 <&3
     "#;
-    let mut shell = Net::new(1)
+    let mut shell = net
         .shell(&format!("exec unshare {APART} bash -ec \"$0\" \"$1\""))
         .arg(script)
-        .arg(fixture("readme-v1/lines.sh").to_str().unwrap())
+        .arg(fixture("readme-v1/lines.sh"))
         .exits(0);
     shell.prints("Review the parser, then merge.\n").prints("HELLO").prints("HTTP/1.0 200 OK");
 }
 
 /// A copy of a stored network, running on this test's ports on the day that it was written.
-struct Released {
+struct StoredNet {
     net: Net,
     clock: FakeClock,
 }
 
-impl Released {
+impl StoredNet {
     fn start(name: &str) -> Option<Self> {
-        let mut lab = Self { clock: FakeClock::find()?, net: Net::new(3) };
-        copy_dir(&fixture(name), lab.net.dir());
-        for key in fs::read_dir(lab.net.path("keys")).unwrap() {
-            fs::set_permissions(key.unwrap().path(), fs::Permissions::from_mode(0o600)).unwrap();
+        let mut stored = Self { clock: FakeClock::find()?, net: Net::from_fixture(name) };
+        if stored.net.path("keys/operator.key").exists() {
+            stored.mirror("topology sign").exits(0);
         }
-        for r in 1..=3 {
-            let [old, new] = [29210 + r, lab.net.port(r)].map(|port| format!(":{port}\""));
-            lab.edit(|text| text.replace(&old, &new));
-        }
-        if lab.net.path("keys/operator.key").exists() {
-            lab.mirror("topology sign").exits(0);
-        }
-        let Self { net, clock } = &mut lab;
+        let Self { net, clock } = &mut stored;
         net.start_with(1..=3, |net, r| that_day(clock, net.relay(r)));
-        Some(lab)
+        Some(stored)
     }
 
-    fn mirror(&self, words: &str) -> Mirror {
+    fn mirror(&self, words: &str) -> Command {
         that_day(&self.clock, self.net.mirror(words))
     }
-
-    fn edit(&self, change: impl FnOnce(String) -> String) {
-        let path = self.net.path("topology.toml");
-        fs::write(&path, change(fs::read_to_string(&path).unwrap())).unwrap();
-    }
 }
 
-fn that_day(clock: &FakeClock, command: Mirror) -> Mirror {
+fn that_day(clock: &FakeClock, command: Command) -> Command {
     clock.shift(command, "@2026-12-31 05:00:00").env("TZ", "UTC")
-}
-
-fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
 }

@@ -10,9 +10,10 @@ use async_nats::{
 use bytes::Bytes;
 use futures_util::StreamExt;
 use mirrornet::{Agent, Inbox, Lane, LaneOptions, Pending};
+use mirrornet_harness::Net;
 
 use crate::{
-    nats::{Door, NAME},
+    nats::{Endpoint, NAME},
     workload::WINDOW,
 };
 
@@ -21,55 +22,59 @@ const ACK_EVERY: u64 = 256;
 
 /// How to reach a system that is running.
 #[derive(Clone, Debug)]
-pub enum System {
+pub(crate) enum System {
     Mirror { topology: PathBuf, volatile: bool },
-    Core(Door),
-    JetStream { stream: Door, consumer: Door },
+    Core(Endpoint),
+    JetStream { stream: Endpoint, consumer: Endpoint },
 }
 
-pub enum Producer {
+pub(crate) enum Producer {
     Mirror(Agent, Lane),
     Core(Client),
     JetStream(jetstream::Context),
 }
 
-/// The system's word that it has a message. Core NATS gives none.
-pub enum Confirmation {
+/// The system's confirmation that it has a message. Core NATS gives none.
+pub(crate) enum Confirmation {
     Mirror(Pending),
     None,
     JetStream(PublishAckFuture),
 }
 
-pub enum Consumer {
+pub(crate) enum Consumer {
     Mirror(Box<Agent>, Inbox),
     Core(Subscriber),
     JetStream(Client, Box<pull::Stream>),
 }
 
 impl System {
-    pub async fn producer(&self) -> Result<Producer> {
+    pub(crate) fn mirror(net: &Net, volatile: bool) -> Self {
+        Self::Mirror { topology: net.topology(), volatile }
+    }
+
+    pub(crate) async fn producer(&self) -> Result<Producer> {
         Ok(match self {
             Self::Mirror { topology, volatile } => {
                 let agent = Agent::connect(topology, "alice").await?;
                 let lane = agent.lane("bob", LaneOptions::default().volatile(*volatile))?;
                 Producer::Mirror(agent, lane)
             }
-            Self::Core(door) => Producer::Core(door.connect().await?),
+            Self::Core(endpoint) => Producer::Core(endpoint.connect().await?),
             Self::JetStream { stream, .. } => {
                 Producer::JetStream(jetstream::new(stream.connect().await?))
             }
         })
     }
 
-    pub async fn consumer(&self) -> Result<Consumer> {
+    pub(crate) async fn consumer(&self) -> Result<Consumer> {
         Ok(match self {
             Self::Mirror { topology, .. } => {
                 let agent = Agent::connect(topology, "bob").await?;
                 let inbox = agent.inbox().await?;
                 Consumer::Mirror(agent.into(), inbox)
             }
-            Self::Core(door) => {
-                let client = door.connect().await?;
+            Self::Core(endpoint) => {
+                let client = endpoint.connect().await?;
                 let subscriber = client.subscribe(NAME).await?;
                 // A request with no responder is answered only after the subscription is in place.
                 client.request("nobody", Bytes::new()).await.ok();
@@ -88,7 +93,7 @@ impl System {
 }
 
 impl Producer {
-    pub async fn submit(&self, payload: Bytes) -> Result<Confirmation> {
+    pub(crate) async fn submit(&self, payload: Bytes) -> Result<Confirmation> {
         let subject = Subject::from_static(NAME);
         Ok(match self {
             Self::Mirror(_, lane) => Confirmation::Mirror(lane.submit(payload).await?),
@@ -99,7 +104,7 @@ impl Producer {
         })
     }
 
-    pub async fn close(self) -> Result<()> {
+    pub(crate) async fn close(self) -> Result<()> {
         match self {
             Self::Mirror(agent, _) => agent.close().await?,
             Self::Core(client) => client.flush().await?,
@@ -110,7 +115,7 @@ impl Producer {
 }
 
 impl Confirmation {
-    pub async fn wait(self) -> Result<()> {
+    pub(crate) async fn wait(self) -> Result<()> {
         match self {
             Self::Mirror(pending) => drop(pending.await?),
             Self::None => {}
@@ -122,7 +127,7 @@ impl Confirmation {
 
 impl Consumer {
     /// Gives the next payload to `take`, then acknowledges it without waiting for the answer.
-    pub async fn next<T>(&mut self, take: impl FnOnce(&[u8]) -> T) -> Result<T> {
+    pub(crate) async fn next<T>(&mut self, take: impl FnOnce(&[u8]) -> T) -> Result<T> {
         const ENDED: &str = "the subscription ended";
         Ok(match self {
             Self::Mirror(_, inbox) => {
@@ -145,7 +150,7 @@ impl Consumer {
         })
     }
 
-    pub async fn close(self) -> Result<()> {
+    pub(crate) async fn close(self) -> Result<()> {
         match self {
             Self::Mirror(agent, _inbox) => agent.close().await?,
             Self::Core(mut subscriber) => subscriber.unsubscribe().await?,

@@ -1,23 +1,27 @@
 //! Measures MIRROR beside NATS on loopback. `docs/reference/performance.md` gives the method.
 
 mod client;
-mod delay;
 mod nats;
-mod network;
 mod payloads;
 mod plot;
-mod process;
 mod python;
+mod relays;
 mod report;
 mod scale;
 mod targets;
 mod tunnel;
 mod workload;
 
-use std::{fs, path::PathBuf, time::Duration};
+use std::{
+    fs,
+    net::SocketAddr,
+    path::{self, PathBuf},
+    time::Duration,
+};
 
 use anyhow::{Context, Result};
 use clap::Parser;
+use mirrornet_harness::{mirror_binary, set_mirror_binary};
 
 use crate::{report::Report, workload::Threads};
 
@@ -50,9 +54,9 @@ struct Args {
     /// The `mirror` binary [default: the one beside this program]
     #[arg(long, value_name = "PATH")]
     mirror: Option<PathBuf>,
-    /// Be the one-shot JetStream publisher, to the server at this port with this certificate
+    /// Be the one-shot JetStream publisher, to the server at this address with this certificate
     #[arg(long, hide = true, requires = "certificate")]
-    publish_once: Option<u16>,
+    publish_once: Option<SocketAddr>,
     #[arg(long, hide = true)]
     certificate: Option<PathBuf>,
 }
@@ -60,7 +64,6 @@ struct Args {
 /// What every row is run with.
 struct Bench {
     args: Args,
-    mirror: PathBuf,
     threads: Threads,
     /// How long one run sends for.
     span: Duration,
@@ -83,14 +86,16 @@ impl Bench {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let args = Args::parse();
-    if let Some((port, certificate)) = args.publish_once.zip(args.certificate.clone()) {
-        let door = nats::Door { port, certificate };
-        let system = client::System::JetStream { stream: door.clone(), consumer: door };
+    if let Some((address, certificate)) = args.publish_once.zip(args.certificate.clone()) {
+        let endpoint = nats::Endpoint { address, certificate };
+        let system = client::System::JetStream { stream: endpoint.clone(), consumer: endpoint };
         return system.producer().await?.submit("hello".into()).await?.wait().await;
     }
-    let beside = std::env::current_exe()?.with_file_name("mirror");
+    if let Some(mirror) = &args.mirror {
+        set_mirror_binary(path::absolute(mirror)?);
+    }
+    anyhow::ensure!(mirror_binary().is_file(), "there is no binary at {:?}", mirror_binary());
     let bench = Bench {
-        mirror: args.mirror.clone().unwrap_or(beside),
         threads: Threads::start()?,
         span: Duration::from_millis(if args.quick { 300 } else { 1000 }),
         runs: args.runs.unwrap_or(if args.quick { 1 } else { 5 }),

@@ -2,9 +2,9 @@
 
 use std::{
     fs,
-    net::TcpListener,
+    net::SocketAddr,
     path::{Path, PathBuf},
-    process::Command,
+    process,
     time::Duration,
 };
 
@@ -17,41 +17,43 @@ use async_nats::{
         stream,
     },
 };
+use mirrornet_harness::{Command, Process, ReservedAddress};
 use tempfile::TempDir;
 
-use crate::{process::Server, workload::WINDOW};
+use crate::workload::WINDOW;
 
 /// The subject, the stream and the consumer.
-pub const NAME: &str = "bench";
+pub(crate) const NAME: &str = "bench";
 
-pub struct Nats {
-    _servers: Vec<Server>,
-    ports: Vec<u16>,
+pub(crate) struct Nats {
+    _servers: Vec<Process>,
+    /// Each server's address for clients, then each one's for the cluster.
+    addresses: Vec<ReservedAddress>,
     dir: TempDir,
 }
 
 /// One server, as a client reaches it.
 #[derive(Clone, Debug)]
-pub struct Door {
-    pub port: u16,
-    pub certificate: PathBuf,
+pub(crate) struct Endpoint {
+    pub(crate) address: SocketAddr,
+    pub(crate) certificate: PathBuf,
 }
 
-pub fn version() -> Result<String> {
-    let output = Command::new("nats-server").arg("--version").output();
+pub(crate) fn version() -> Result<String> {
+    let output = process::Command::new("nats-server").arg("--version").output();
     let output = output.context("cannot run nats-server; on Debian, `apt install nats-server`")?;
     Ok(String::from_utf8(output.stdout)?.trim().to_owned())
 }
 
 impl Nats {
-    pub async fn core() -> Result<Self> {
-        Self::start(1).await
+    pub(crate) fn core() -> Result<Self> {
+        Self::start(1)
     }
 
     /// Three servers, with a stream on file storage that has three replicas, and its consumer.
-    pub async fn jetstream() -> Result<Self> {
-        let nats = Self::start(3).await?;
-        let mut context = jetstream::new(nats.door(0).connect().await?);
+    pub(crate) async fn jetstream() -> Result<Self> {
+        let nats = Self::start(3)?;
+        let mut context = jetstream::new(nats.endpoint(0).connect().await?);
         context.set_timeout(Duration::from_secs(2));
         let create = async || -> Result<()> {
             let config = stream::Config {
@@ -82,67 +84,64 @@ impl Nats {
         bail!("JetStream elected no leader")
     }
 
-    pub fn door(&self, server: usize) -> Door {
-        Door { port: self.ports[server], certificate: self.dir.path().join("cert.pem") }
+    pub(crate) fn endpoint(&self, server: usize) -> Endpoint {
+        Endpoint {
+            address: self.addresses[server].get(),
+            certificate: self.dir.path().join("cert.pem"),
+        }
     }
 
     /// Empties the stream, and finds the servers that lead it and its consumer.
-    pub async fn leaders(&self) -> Result<(Door, Door)> {
-        let stream = jetstream::new(self.door(0).connect().await?).get_stream(NAME).await?;
+    pub(crate) async fn leaders(&self) -> Result<(Endpoint, Endpoint)> {
+        let stream = jetstream::new(self.endpoint(0).connect().await?).get_stream(NAME).await?;
         stream.purge().await?;
-        let door = |cluster: Option<stream::ClusterInfo>| -> Result<Door> {
+        let endpoint = |cluster: Option<stream::ClusterInfo>| -> Result<Endpoint> {
             let leader = cluster.and_then(|cluster| cluster.leader).context("no leader")?;
-            Ok(self.door(leader.trim_start_matches('n').parse()?))
+            Ok(self.endpoint(leader.trim_start_matches('n').parse()?))
         };
         let consumer = stream.consumer_info(NAME).await?;
-        Ok((door(stream.cached_info().cluster.clone())?, door(consumer.cluster)?))
+        Ok((endpoint(stream.cached_info().cluster.clone())?, endpoint(consumer.cluster)?))
     }
 
-    async fn start(count: usize) -> Result<Self> {
+    fn start(count: usize) -> Result<Self> {
         let dir = tempfile::tempdir()?;
-        let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
+        let identity = rcgen::generate_simple_self_signed([ReservedAddress::host().to_string()])?;
         fs::write(dir.path().join("cert.pem"), identity.cert.pem())?;
         fs::write(dir.path().join("key.pem"), identity.signing_key.serialize_pem())?;
-        let listeners = (0..2 * count).map(|_| TcpListener::bind("127.0.0.1:0"));
-        let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
-        let port = |listener: TcpListener| listener.local_addr().map(|address| address.port());
-        let ports = listeners.into_iter().map(port).collect::<Result<Vec<_>, _>>()?;
+        let addresses: Vec<_> = (0..2 * count).map(|_| ReservedAddress::reserve()).collect();
         let mut servers = Vec::new();
         for at in 0..count {
             let path = dir.path().join(format!("n{at}.conf"));
-            fs::write(&path, config(dir.path(), at, &ports))?;
-            let mut command = Command::new("nats-server");
-            command.arg("--config").arg(&path);
-            servers
-                .push(Server::start(&mut command, &path.with_extension("log"), "is ready").await?);
+            fs::write(&path, config(dir.path(), at, &addresses))?;
+            let mut server = Command::new("nats-server", &dir).arg("--config").arg(path).start();
+            server.says("is ready");
+            servers.push(server);
         }
-        Ok(Self { _servers: servers, ports, dir })
+        Ok(Self { _servers: servers, addresses, dir })
     }
 }
 
-/// `ports` has each server's port for clients, then each one's for the cluster.
-fn config(dir: &Path, at: usize, ports: &[u16]) -> String {
-    let (clients, cluster) = ports.split_at(ports.len() / 2);
+fn config(dir: &Path, at: usize, addresses: &[ReservedAddress]) -> String {
+    let (clients, cluster) = addresses.split_at(addresses.len() / 2);
     let cert = dir.join("cert.pem");
     let key = dir.join("key.pem");
     let tls = format!("tls {{ cert_file: {cert:?}, key_file: {key:?}, ca_file: {cert:?} }}");
-    let mut config = format!("server_name: n{at}\nlisten: 127.0.0.1:{}\n{tls}\n", clients[at]);
+    let mut config = format!("server_name: n{at}\nlisten: {}\n{tls}\n", clients[at].get());
     if cluster.len() > 1 {
-        let routes: Vec<_> =
-            cluster.iter().map(|port| format!("nats://127.0.0.1:{port}")).collect();
+        let routes: Vec<_> = cluster.iter().map(|peer| format!("nats://{}", peer.get())).collect();
         let store = dir.join(format!("n{at}"));
-        let port = cluster[at];
+        let listen = cluster[at].get();
         config += &format!(
             "jetstream {{ store_dir: {store:?} }}\n\
-             cluster {{\nname: bench\nlisten: 127.0.0.1:{port}\nroutes: {routes:?}\n{tls}\n}}\n"
+             cluster {{\nname: bench\nlisten: {listen}\nroutes: {routes:?}\n{tls}\n}}\n"
         );
     }
     config
 }
 
-impl Door {
-    pub async fn connect(&self) -> Result<Client> {
+impl Endpoint {
+    pub(crate) async fn connect(&self) -> Result<Client> {
         let options = ConnectOptions::new().add_root_certificates(self.certificate.clone());
-        Ok(options.require_tls(true).connect(format!("127.0.0.1:{}", self.port)).await?)
+        Ok(options.require_tls(true).connect(self.address.to_string()).await?)
     }
 }

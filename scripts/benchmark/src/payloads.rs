@@ -8,7 +8,7 @@ use rand::{Rng, RngExt, SeedableRng, rngs::StdRng};
 
 /// Endless consecutive slices of one pool of bytes.
 #[derive(Clone, Debug)]
-pub struct Payloads {
+pub(crate) struct Payloads {
     pool: Bytes,
     sizes: Arc<[usize]>,
     count: usize,
@@ -17,14 +17,14 @@ pub struct Payloads {
 
 impl Payloads {
     /// Incompressible payloads of one size.
-    pub fn random(size: usize) -> Self {
+    pub(crate) fn random(size: usize) -> Self {
         let mut pool = vec![0; size + (4 << 20)];
         StdRng::seed_from_u64(1).fill_bytes(&mut pool);
         Self { pool: pool.into(), sizes: [size].into(), count: 0, offset: 0 }
     }
 
     /// The benchmark tasks' text, in the sizes of real messages between agents.
-    pub fn text(data: &Path) -> Result<Self> {
+    pub(crate) fn text(data: &Path) -> Result<Self> {
         let read = |name: &str| {
             fs::read_to_string(data.join(name)).with_context(|| format!("no {name} in {data:?}"))
         };
@@ -39,14 +39,14 @@ impl Payloads {
     }
 
     /// A stand-in for `text`: random words, in sizes from 16 bytes to 16 KiB.
-    pub fn generated_text() -> Result<Self> {
+    pub(crate) fn generated_text() -> Result<Self> {
         let mut rng = StdRng::seed_from_u64(2);
         let letter = |_| if rng.random_ratio(1, 6) { ' ' } else { rng.random_range('a'..='z') };
         let text = (0..1 << 20).map(letter).collect();
         Self::of(text, (0..4096).map(|_| rng.random_range(4.0..14.0f64).exp2() as usize).collect())
     }
 
-    pub fn next(&mut self) -> Bytes {
+    pub(crate) fn next(&mut self) -> Bytes {
         let size = self.sizes[self.count % self.sizes.len()];
         self.count += 1;
         if self.offset + size > self.pool.len() {
@@ -58,7 +58,7 @@ impl Payloads {
     }
 
     /// Checks that `payload` is the next one.
-    pub fn check(&mut self, payload: &[u8]) -> Result<()> {
+    pub(crate) fn check(&mut self, payload: &[u8]) -> Result<()> {
         ensure!(self.next() == payload, "message {} is not the one that was sent", self.count - 1);
         Ok(())
     }

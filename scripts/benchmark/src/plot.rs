@@ -9,7 +9,7 @@ const LINE: f64 = 22.0;
 /// The scale runs from two to the power of minus this, to two to the power of this.
 const OCTAVES: f64 = 4.0;
 
-pub fn svg(report: &Report) -> String {
+pub(crate) fn svg(report: &Report) -> String {
     let x =
         |ratio: f64| LEFT + WIDTH * (ratio.log2().clamp(-OCTAVES, OCTAVES) / OCTAVES + 1.0) / 2.0;
     let rows = report.rows.iter().filter(|row| !row.row.starts_with("scale"));

@@ -8,7 +8,7 @@ use tempfile::TempDir;
 use crate::{
     Bench,
     nats::Nats,
-    network::Network,
+    relays,
     report::{Heading, Report},
     targets::KS,
 };
@@ -16,7 +16,7 @@ use crate::{
 const ROW: &str = "python-rate";
 const HERE: &str = env!("CARGO_MANIFEST_DIR");
 
-pub async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
+pub(crate) async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     if !bench.wants(ROW) {
         return Ok(());
     }
@@ -39,11 +39,11 @@ pub async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     let mut theirs = Vec::new();
     let mut ours = Vec::new();
     for k in KS {
-        ours.push((k, Network::start(&bench.mirror, k).await?, Vec::new()));
+        ours.push((k, relays::start(k), Vec::new()));
     }
     for _ in 0..bench.runs {
         let (stream, consumer) = nats.leaders().await?;
-        let [to, from] = [stream.port, consumer.port].map(|port| port.to_string().into());
+        let [to, from] = [stream.address, consumer.address].map(|at| at.to_string().into());
         theirs.push(run(&["jetstream".into(), stream.certificate.into(), to, from])?);
         for (_, network, samples) in &mut ours {
             samples.push(run(&["mirror".into(), network.topology().into()])?);

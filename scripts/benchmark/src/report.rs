@@ -5,30 +5,30 @@ use std::fmt;
 use serde::Serialize;
 
 #[derive(Debug, Serialize)]
-pub struct Report {
+pub(crate) struct Report {
     nats: String,
     cores: usize,
-    pub notes: Vec<String>,
-    pub rows: Vec<Row>,
+    pub(crate) notes: Vec<String>,
+    pub(crate) rows: Vec<Row>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Row {
-    pub row: String,
-    pub k: usize,
+pub(crate) struct Row {
+    pub(crate) row: String,
+    pub(crate) k: usize,
     /// Our median over the baseline's.
-    pub ratio: f64,
-    pub target: Option<Target>,
-    pub met: Option<bool>,
+    pub(crate) ratio: f64,
+    pub(crate) target: Option<Target>,
+    pub(crate) met: Option<bool>,
     unit: &'static str,
     ours: Samples,
-    pub against: String,
+    pub(crate) against: String,
     baseline: Samples,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Target {
+pub(crate) enum Target {
     AtLeast(f64),
     AtMost(f64),
 }
@@ -41,19 +41,19 @@ struct Samples {
 
 /// What a row measures, and against what.
 #[derive(Clone, Copy)]
-pub struct Heading<'a> {
-    pub row: &'a str,
-    pub unit: &'static str,
-    pub against: &'a str,
+pub(crate) struct Heading<'a> {
+    pub(crate) row: &'a str,
+    pub(crate) unit: &'static str,
+    pub(crate) against: &'a str,
 }
 
 impl Report {
-    pub fn new(nats: String) -> Self {
+    pub(crate) fn new(nats: String) -> Self {
         let cores = std::thread::available_parallelism().map_or(0, usize::from);
         Self { nats, cores, notes: Vec::new(), rows: Vec::new() }
     }
 
-    pub fn add(
+    pub(crate) fn add(
         &mut self,
         heading: Heading<'_>,
         k: usize,
@@ -77,7 +77,7 @@ impl Report {
 }
 
 /// The value that `share` of `values` are no greater than.
-pub fn quantile(values: &[f64], share: f64) -> f64 {
+pub(crate) fn quantile(values: &[f64], share: f64) -> f64 {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
     let rank = (sorted.len() as f64 * share).ceil() as usize;

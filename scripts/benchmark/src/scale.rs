@@ -1,22 +1,16 @@
 //! Whether cost grows faster than the work. Each ratio is of MIRROR to itself, or to a bound.
 
-use std::{
-    fs,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
 use mirrornet::{Agent, LaneOptions};
-use tokio::task::JoinSet;
 
 use crate::{
     Bench,
     client::System,
-    delay,
-    network::Network,
     payloads::Payloads,
-    process::Server,
+    relays::{self, peak_mib},
     report::{Heading, Report, Target::AtMost, quantile},
     targets::MIB,
     workload::{Until, on},
@@ -26,7 +20,7 @@ const K: usize = 3;
 /// The most runs of each, since they are long.
 const RUNS: u32 = 3;
 
-pub async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
+pub(crate) async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     if bench.wants("scale-agents") {
         let figures = [("send", "ms"), ("memory", "MiB")];
         tenfold(bench, report, "agents", figures, "100 agents", async |times| {
@@ -90,9 +84,9 @@ async fn tenfold<const N: usize>(
 /// The time for `count` agents to send ten messages each, and a relay's memory while they idle.
 async fn agents(bench: &Bench, count: usize) -> Result<[f64; 2]> {
     let names: Vec<_> = (0..count).map(|n| format!("agent{n}")).collect();
-    let network = Network::start_with(&bench.mirror, K, None, &names).await?;
+    let network = relays::start_for(K, &names);
     let topology = network.topology();
-    let system = network.system(false);
+    let system = System::mirror(&network, false);
     let connecting = on(&bench.threads.producer, async move {
         let mut agents = Vec::new();
         for names in names.chunks(20) {
@@ -132,8 +126,8 @@ async fn agents(bench: &Bench, count: usize) -> Result<[f64; 2]> {
 }
 
 async fn backlog(bench: &Bench, count: u64) -> Result<[f64; 3]> {
-    let network = Network::start(&bench.mirror, K).await?;
-    let system = network.system(false);
+    let network = relays::start(K);
+    let system = System::mirror(&network, false);
     let payloads = Payloads::random(1024);
     let (stored, drained) =
         bench.threads.backlog(&system, &payloads, bench.window(), Until::Count(count)).await?;
@@ -141,18 +135,18 @@ async fn backlog(bench: &Bench, count: u64) -> Result<[f64; 3]> {
 }
 
 async fn size(bench: &Bench, size: usize) -> Result<[f64; 2]> {
-    let network = Network::start(&bench.mirror, K).await?;
+    let network = relays::start(K);
     let flow = bench
         .threads
-        .stream(&network.system(false), &Payloads::random(size), 8, Until::Count(1))
+        .stream(&System::mirror(&network, false), &Payloads::random(size), 8, Until::Count(1))
         .await?;
     Ok([flow.seconds * 1e3, peak_mib(&network)?])
 }
 
 /// Like `size`, to a receiver that is away, so that a message of either size goes through the disk.
 async fn stored_size(bench: &Bench, size: usize) -> Result<[f64; 2]> {
-    let network = Network::start(&bench.mirror, K).await?;
-    let system = network.system(false);
+    let network = relays::start(K);
+    let system = System::mirror(&network, false);
     let payloads = Payloads::random(size);
     let (stored, drained) = bench.threads.backlog(&system, &payloads, 8, Until::Count(1)).await?;
     Ok([stored.seconds * 1e3, drained.seconds * 1e3])
@@ -164,11 +158,11 @@ async fn route_sets(bench: &Bench, report: &mut Report) -> Result<()> {
     let payloads = Payloads::random(1024);
     let mut cases = Vec::new();
     for k in [K, 5, 7, 15] {
-        cases.push((k, Network::start(&bench.mirror, k).await?, Vec::new()));
+        cases.push((k, relays::start(k), Vec::new()));
     }
     for _ in 0..bench.runs.min(RUNS) {
         for (_, network, samples) in &mut cases {
-            let system = network.system(false);
+            let system = System::mirror(network, false);
             let flow = bench
                 .threads
                 .stream(&system, &payloads, bench.window(), Until::Time(bench.span))
@@ -187,7 +181,7 @@ async fn route_sets(bench: &Bench, report: &mut Report) -> Result<()> {
 /// The slowest of the small messages sent beside one of 64 MiB, against the time that one takes.
 async fn overtake(bench: &Bench, report: &mut Report) -> Result<()> {
     eprintln!("scale-overtake");
-    let network = Network::start(&bench.mirror, K).await?;
+    let network = relays::start(K);
     let [mut medians, mut slowest, mut larges] = [const { Vec::new() }; 3];
     for _ in 0..bench.runs.min(RUNS) {
         let ours = network.topology();
@@ -242,16 +236,8 @@ async fn long_path(bench: &Bench, report: &mut Report) -> Result<()> {
     /// quinn's default stream window of 1.25 MB, each 100 ms, on each of k links, for t+1 copies.
     const DEFAULT_WINDOW_RATE: f64 = 12.5 * K as f64 / (K / 2 + 1) as f64;
     eprintln!("scale-long-path");
-    let network = Network::start(&bench.mirror, K).await?;
-    let mut proxies = JoinSet::new();
-    let mut text = fs::read_to_string(network.topology())?;
-    for address in &network.addresses {
-        let proxy = delay::start(&mut proxies, *address, Duration::from_millis(50)).await?;
-        text = text.replace(&format!("\"{address}\""), &format!("\"{proxy}\""));
-    }
-    let topology = network.topology().with_file_name("far.toml");
-    fs::write(&topology, text)?;
-    let system = System::Mirror { topology, volatile: false };
+    let (network, _proxies) = relays::start_far(K, Duration::from_millis(50));
+    let system = System::mirror(&network, false);
     let payloads = Payloads::random(MIB);
     let mut samples = Vec::new();
     for _ in 0..bench.runs.min(RUNS) {
@@ -263,12 +249,6 @@ async fn long_path(bench: &Bench, report: &mut Report) -> Result<()> {
         Heading { row: "scale-long-path", unit: "MB/s", against: "default windows, calculated" };
     report.add(heading, K, None, &samples, &[DEFAULT_WINDOW_RATE]);
     Ok(())
-}
-
-/// The most memory that any of a network's relays has had.
-fn peak_mib(network: &Network) -> Result<f64> {
-    let peaks = network.relays.iter().map(Server::peak_mib).collect::<Result<Vec<_>>>()?;
-    Ok(quantile(&peaks, 1.0))
 }
 
 fn millis(span: Duration) -> f64 {

@@ -3,13 +3,14 @@
 use std::{process::Command, time::Instant};
 
 use anyhow::{Result, ensure};
+use mirrornet_harness::mirror_binary;
 
 use crate::{
     Bench,
     client::System,
     nats::Nats,
-    network::{Fault, Network, QUORUM},
     payloads::Payloads,
+    relays::{self, Fault, QUORUM},
     report::{
         Heading, Report,
         Target::{self, AtLeast, AtMost},
@@ -19,12 +20,12 @@ use crate::{
 };
 
 /// The sizes of route set that have targets.
-pub const KS: [usize; 2] = [3, 5];
+pub(crate) const KS: [usize; 2] = [3, 5];
 /// The offered load for `loaded-latency`, in messages a second.
 const OFFERED: u32 = 5000;
-const SEALED: &str = "protection = \"sealed\"\n";
-const LZ4: &str = "protection = \"quorum\"\ncompression = \"lz4\"\n";
-pub const MIB: usize = 1 << 20;
+const SEALED: &str = "protection = \"sealed\"";
+const LZ4: &str = "protection = \"quorum\"\ncompression = \"lz4\"";
+pub(crate) const MIB: usize = 1 << 20;
 
 #[derive(Clone, Copy)]
 enum Measure {
@@ -36,21 +37,21 @@ enum Measure {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Rival {
+enum Baseline {
     JetStream,
     /// MIRROR's messages are volatile against this one.
     Core,
 }
 
-pub async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
+pub(crate) async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     let kib = Payloads::random(1024);
     let small = Payloads::random(256);
     let text = bench.args.data.as_deref().map_or_else(Payloads::generated_text, Payloads::text)?;
     if bench.args.data.is_none() && bench.wants("text-rate") {
         report.notes.push("`text-rate` ran on generated text, since --data was not given.".into());
     }
-    let js = Rival::JetStream;
-    let core = Rival::Core;
+    let js = Baseline::JetStream;
+    let core = Baseline::Core;
     let rows = [
         ("durable-rate", Measure::Rate, &kib, js, Some([AtLeast(5.0), AtLeast(3.0)])),
         ("durable-latency", Measure::Latency, &kib, js, Some([AtMost(0.25), AtMost(0.33)])),
@@ -67,16 +68,16 @@ pub async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
         (SEALED, ("durable-latency-sealed", Measure::Latency, &kib, js, None)),
     ];
     let rows = rows.into_iter().map(|row| (QUORUM, row)).chain(variants);
-    for (settings, (row, measure, payloads, rival, targets)) in rows {
+    for (settings, (row, measure, payloads, baseline, targets)) in rows {
         if bench.wants(row) {
             let [theirs, ours @ ..] =
-                beside(bench, row, measure, payloads, rival, settings).await?;
+                beside(bench, row, measure, payloads, baseline, settings).await?;
             let unit = if matches!(measure, Measure::Rate | Measure::StoredRate) {
                 "msg/s"
             } else {
                 "µs"
             };
-            let against = if rival == js { "JetStream R3" } else { "core NATS" };
+            let against = if baseline == js { "JetStream R3" } else { "core NATS" };
             for at in 0..KS.len() {
                 let target = targets.map(|targets: [Target; 2]| targets[at]);
                 report.add(Heading { row, unit, against }, KS[at], target, &ours[at], &theirs);
@@ -109,29 +110,29 @@ pub async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// The rival's runs, then ours at each k. Every row has fresh servers.
+/// The baseline's runs, then ours at each k. Every row has fresh servers.
 async fn beside(
     bench: &Bench,
     row: &str,
     measure: Measure,
     payloads: &Payloads,
-    rival: Rival,
+    baseline: Baseline,
     settings: &str,
 ) -> Result<[Vec<f64>; 3]> {
     eprintln!("{row}");
-    let nats = if rival == Rival::Core { Nats::core().await? } else { Nats::jetstream().await? };
-    let start = |k| Network::start_under(&bench.mirror, k, settings);
-    let networks = [start(KS[0]).await?, start(KS[1]).await?];
+    let nats = if baseline == Baseline::Core { Nats::core()? } else { Nats::jetstream().await? };
+    let networks = KS.map(|k| relays::start_under(k, settings));
     let mut samples = [const { Vec::new() }; 3];
     for _ in 0..bench.runs {
-        let theirs = match rival {
-            Rival::Core => System::Core(nats.door(0)),
-            Rival::JetStream => {
+        let theirs = match baseline {
+            Baseline::Core => System::Core(nats.endpoint(0)),
+            Baseline::JetStream => {
                 let (stream, consumer) = nats.leaders().await?;
                 System::JetStream { stream, consumer }
             }
         };
-        let ours = networks.iter().map(|network| network.system(rival == Rival::Core));
+        let ours =
+            networks.iter().map(|network| System::mirror(network, baseline == Baseline::Core));
         for (system, samples) in [theirs].into_iter().chain(ours).zip(&mut samples) {
             let threads = &bench.threads;
             let span = bench.span;
@@ -156,7 +157,7 @@ async fn beside(
 }
 
 /// Megabytes a second, in 1 MiB messages with 16 in flight.
-pub async fn megabytes(bench: &Bench, system: &System) -> Result<f64> {
+pub(crate) async fn megabytes(bench: &Bench, system: &System) -> Result<f64> {
     let payloads = Payloads::random(MIB);
     let until = Until::Time(bench.span);
     Ok(bench.threads.stream(system, &payloads, 16, until).await?.rate() * MIB as f64 / 1e6)
@@ -166,11 +167,11 @@ async fn bulk(bench: &Bench, report: &mut Report) -> Result<()> {
     eprintln!("bulk");
     let mut networks = Vec::new();
     for k in [1, KS[0], KS[1]] {
-        networks.push((k, Network::start(&bench.mirror, k).await?, Vec::new()));
+        networks.push((k, relays::start(k), Vec::new()));
     }
     for _ in 0..bench.runs {
         for (_, network, samples) in &mut networks {
-            samples.push(megabytes(bench, &network.system(false)).await?);
+            samples.push(megabytes(bench, &System::mirror(network, false)).await?);
         }
     }
     for (k, _, samples) in &networks[1..] {
@@ -190,12 +191,11 @@ async fn sealed_and_plain(
     window: usize,
 ) -> Result<[Vec<f64>; 2]> {
     eprintln!("{row}, k = {k}");
-    let start = |settings| Network::start_under(&bench.mirror, k, settings);
-    let networks = [start(SEALED).await?, start(QUORUM).await?];
+    let networks = [SEALED, QUORUM].map(|settings| relays::start_under(k, settings));
     let mut samples = [const { Vec::new() }; 2];
     for _ in 0..bench.runs {
         for (network, samples) in networks.iter().zip(&mut samples) {
-            let system = network.system(false);
+            let system = System::mirror(network, false);
             let until = Until::Time(bench.span);
             samples.push(bench.threads.stream(&system, payloads, window, until).await?.rate());
         }
@@ -211,20 +211,19 @@ async fn fault_tail(
     payloads: &Payloads,
 ) -> Result<()> {
     eprintln!("fault-tail, k = {k}");
-    let faults = [
-        ("none", None),
-        ("dead", Some(Fault::Dead)),
-        ("stall", Some(Fault::Attack("stall"))),
-        ("tamper", Some(Fault::Attack("tamper"))),
-    ];
-    let mut cases = Vec::new();
-    for (name, fault) in faults {
-        cases.push((name, Network::start_with(&bench.mirror, k, fault, &[]).await?, Vec::new()));
-    }
+    let mut cases = [
+        ("none", relays::start(k)),
+        ("dead", relays::start_faulty(k, Fault::Dead)),
+        ("stall", relays::start_faulty(k, Fault::Attack("stall"))),
+        ("tamper", relays::start_faulty(k, Fault::Attack("tamper"))),
+    ]
+    .map(|(name, network)| (name, network, Vec::new()));
     for _ in 0..bench.runs {
         for (_, network, samples) in &mut cases {
-            let latencies =
-                bench.threads.one_by_one(&network.system(false), payloads, bench.span).await?;
+            let latencies = bench
+                .threads
+                .one_by_one(&System::mirror(network, false), payloads, bench.span)
+                .await?;
             samples.push(quantile(&latencies, 0.99));
         }
     }
@@ -252,15 +251,16 @@ async fn fault_tail(
 async fn one_shot(bench: &Bench, report: &mut Report) -> Result<()> {
     eprintln!("one-shot");
     let nats = Nats::jetstream().await?;
-    let network = Network::start(&bench.mirror, 5).await?;
-    let (door, _) = nats.leaders().await?;
-    let mut ours = network.command(&bench.mirror);
+    let network = relays::start(5);
+    let (endpoint, _) = nats.leaders().await?;
+    let mut ours = Command::new(mirror_binary());
+    ours.env("MIRROR_TOPOLOGY", network.topology());
     let mut theirs = Command::new(std::env::current_exe()?);
     ours.args(["send", "--as", "alice", "--to", "bob", "hello"]);
     theirs
-        .args(["--publish-once", &door.port.to_string()])
+        .args(["--publish-once", &endpoint.address.to_string()])
         .arg("--certificate")
-        .arg(door.certificate);
+        .arg(endpoint.certificate);
     let mut samples = [const { Vec::new() }; 2];
     for _ in 0..5 * bench.runs {
         for (command, samples) in [&mut ours, &mut theirs].into_iter().zip(&mut samples) {

@@ -1,22 +1,20 @@
 //! `mirror tunnel` beside a direct TCP connection to the same server.
 
 use std::{
-    fs,
     io::{ErrorKind, Read, Write},
     net::{Shutdown, SocketAddr, TcpListener, TcpStream},
-    path::Path,
     thread,
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result, ensure};
-use tokio::task::{JoinSet, spawn_blocking};
+use anyhow::{Result, ensure};
+use mirrornet_harness::{Net, Process};
+use tokio::task::spawn_blocking;
 
 use crate::{
-    Bench, delay,
-    network::Network,
+    Bench,
     payloads::Payloads,
-    process::Server,
+    relays,
     report::{Heading, Report, quantile},
 };
 
@@ -26,7 +24,7 @@ const BLOCK: usize = 64 * 1024;
 /// Round trips that are made before any is timed.
 const WARM_UP: usize = 20;
 /// A read or a write that takes this long has lost its peer.
-const PATIENCE: Duration = Duration::from_secs(180);
+const TIMEOUT: Duration = Duration::from_secs(180);
 
 /// One run: it dials an address that leads to the listener, and plays both client and server.
 type Workload = fn(SocketAddr, &TcpListener, Duration) -> Result<f64>;
@@ -37,17 +35,17 @@ const ROWS: [(&str, &str, Workload); 3] = [
     ("tunnel-rate", "MB/s", rate),
 ];
 
-pub async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
+pub(crate) async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     let rows: Vec<_> = ROWS.into_iter().filter(|(row, ..)| bench.wants(row)).collect();
     for k in [3, 5].into_iter().filter(|_| !rows.is_empty()) {
-        let network = Network::start(&bench.mirror, k).await?;
-        let tunnel = Tunnel::start(bench, &network, &network.topology()).await?;
+        let network = relays::start(k);
+        let tunnel = Tunnel::start(&network)?;
         for &(row, unit, workload) in &rows {
             eprintln!("{row}, k = {k}");
             let mut ours = Vec::new();
             let mut direct = Vec::new();
             for _ in 0..bench.runs {
-                ours.push(tunnel.run(workload, tunnel.entrance, bench.span).await?);
+                ours.push(tunnel.run(workload, tunnel.address, bench.span).await?);
                 direct.push(tunnel.run(workload, tunnel.upstream.local_addr()?, bench.span).await?);
             }
             report.add(Heading { row, unit, against: "direct TCP" }, k, None, &ours, &direct);
@@ -71,19 +69,11 @@ async fn long_path(bench: &Bench, report: &mut Report) -> Result<()> {
     const WINDOW_RATE: f64 = 41.9;
     let row = "scale-tunnel-long-path";
     eprintln!("{row}");
-    let network = Network::start(&bench.mirror, 3).await?;
-    let mut proxies = JoinSet::new();
-    let mut text = fs::read_to_string(network.topology())?;
-    for address in &network.addresses {
-        let proxy = delay::start(&mut proxies, *address, Duration::from_millis(25)).await?;
-        text = text.replace(&format!("\"{address}\""), &format!("\"{proxy}\""));
-    }
-    let topology = network.topology().with_file_name("far.toml");
-    fs::write(&topology, text)?;
-    let tunnel = Tunnel::start(bench, &network, &topology).await?;
+    let (network, _proxies) = relays::start_far(3, Duration::from_millis(25));
+    let tunnel = Tunnel::start(&network)?;
     let mut samples = Vec::new();
     for _ in 0..bench.runs.min(3) {
-        samples.push(tunnel.run(rate, tunnel.entrance, 6 * bench.span).await?);
+        samples.push(tunnel.run(rate, tunnel.address, 6 * bench.span).await?);
     }
     let heading = Heading { row, unit: "MB/s", against: "its window, calculated" };
     report.add(heading, 3, None, &samples, &[WINDOW_RATE]);
@@ -92,30 +82,24 @@ async fn long_path(bench: &Bench, report: &mut Report) -> Result<()> {
 
 /// Both ends, each a process, and the server's socket behind them.
 struct Tunnel {
-    entrance: SocketAddr,
+    /// Where the listening end takes connections.
+    address: SocketAddr,
     upstream: TcpListener,
-    _ends: [Server; 2],
+    _ends: [Process; 2],
 }
 
 impl Tunnel {
-    async fn start(bench: &Bench, network: &Network, topology: &Path) -> Result<Self> {
+    fn start(network: &Net) -> Result<Self> {
         let upstream = TcpListener::bind("127.0.0.1:0")?;
-        socket2::SockRef::from(&upstream).set_read_timeout(Some(PATIENCE))?;
-        let start = async |words: &str, log: &Path, ready| {
-            let mut command = network.command(&bench.mirror);
-            command.arg("tunnel").args(words.split(' ')).arg("--topology").arg(topology);
-            Server::start(&mut command, log, ready).await
-        };
-        let [serve_log, log] = ["serve.log", "listen.log"].map(|log| topology.with_file_name(log));
+        socket2::SockRef::from(&upstream).set_read_timeout(Some(TIMEOUT))?;
         let port = upstream.local_addr()?.port();
-        let serve = format!("serve --as bob --inbox tcp --allow alice --upstream {port}");
-        let _ends = [
-            start(&serve, &serve_log, "serving").await?,
-            start("listen --as alice --to bob/tcp --listen 0", &log, "connected to").await?,
-        ];
-        let log = fs::read_to_string(log)?;
-        let entrance = log.lines().find_map(|line| line.strip_prefix("listening on "));
-        Ok(Self { entrance: entrance.context("no port was logged")?.parse()?, upstream, _ends })
+        let serve = format!("tunnel serve --as bob --inbox tcp --allow alice --upstream {port}");
+        let mut server = network.mirror(&serve).start();
+        server.says("serving");
+        let mut listener =
+            network.mirror("tunnel listen --as alice --to bob/tcp --listen 0").start();
+        let address = listener.says("connected to").logged_after("listening on ").parse()?;
+        Ok(Self { address, upstream, _ends: [server, listener] })
     }
 
     async fn run(&self, workload: Workload, address: SocketAddr, span: Duration) -> Result<f64> {
@@ -205,7 +189,7 @@ fn rate(address: SocketAddr, upstream: &TcpListener, span: Duration) -> Result<f
 
 fn tuned(tcp: TcpStream) -> Result<TcpStream> {
     tcp.set_nodelay(true)?;
-    tcp.set_read_timeout(Some(PATIENCE))?;
-    tcp.set_write_timeout(Some(PATIENCE))?;
+    tcp.set_read_timeout(Some(TIMEOUT))?;
+    tcp.set_write_timeout(Some(TIMEOUT))?;
     Ok(tcp)
 }

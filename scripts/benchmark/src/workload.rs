@@ -20,39 +20,39 @@ use crate::{
 };
 
 /// The most messages that are ever in flight.
-pub const WINDOW: usize = 4096;
+pub(crate) const WINDOW: usize = 4096;
 /// Round trips that are made before any is timed.
 const WARM_UP: usize = 20;
 /// A run that takes this long has lost a message.
-const PATIENCE: Duration = Duration::from_secs(180);
+const TIMEOUT: Duration = Duration::from_secs(180);
 
 /// A thread for the producer and one for the consumer, each with a runtime of its own.
-pub struct Threads {
-    pub producer: Handle,
-    pub consumer: Handle,
+pub(crate) struct Threads {
+    pub(crate) producer: Handle,
+    pub(crate) consumer: Handle,
 }
 
 /// When a producer stops.
 #[derive(Clone, Copy)]
-pub enum Until {
+pub(crate) enum Until {
     Time(Duration),
     Count(u64),
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Flow {
-    pub messages: u64,
-    pub seconds: f64,
+pub(crate) struct Flow {
+    pub(crate) messages: u64,
+    pub(crate) seconds: f64,
 }
 
 impl Flow {
-    pub fn rate(self) -> f64 {
+    pub(crate) fn rate(self) -> f64 {
         self.messages as f64 / self.seconds
     }
 }
 
 impl Threads {
-    pub fn start() -> Result<Self> {
+    pub(crate) fn start() -> Result<Self> {
         let start = |name: &str| -> Result<Handle> {
             let runtime = Builder::new_current_thread().enable_all().build()?;
             let handle = runtime.handle().clone();
@@ -66,7 +66,7 @@ impl Threads {
 
     /// Sends to a consumer that is listening, with at most `window` messages unreceived or
     /// unconfirmed. The clock stops when the last has been both.
-    pub async fn stream(
+    pub(crate) async fn stream(
         &self,
         system: &System,
         payloads: &Payloads,
@@ -95,7 +95,7 @@ impl Threads {
     }
 
     /// Sends to a consumer that is away, then has it drain the backlog. Each is timed by itself.
-    pub async fn backlog(
+    pub(crate) async fn backlog(
         &self,
         system: &System,
         payloads: &Payloads,
@@ -122,7 +122,7 @@ impl Threads {
     }
 
     /// One-way latencies in microseconds, with one message in flight.
-    pub async fn one_by_one(
+    pub(crate) async fn one_by_one(
         &self,
         system: &System,
         payloads: &Payloads,
@@ -150,7 +150,7 @@ impl Threads {
 
     /// One-way latencies in microseconds at `rate` messages a second. Each is counted from when
     /// it was due to be sent, so a system that falls behind is charged for the queue.
-    pub async fn paced(
+    pub(crate) async fn paced(
         &self,
         system: &System,
         payloads: &Payloads,
@@ -207,7 +207,7 @@ impl Threads {
             }
             Ok(())
         };
-        tokio::time::timeout(PATIENCE, warm_up).await.context("no message came through")??;
+        tokio::time::timeout(TIMEOUT, warm_up).await.context("no message came through")??;
         Ok((producer, consumer))
     }
 
@@ -221,11 +221,11 @@ impl Threads {
 }
 
 /// Starts `work` on a thread's runtime, and returns its result.
-pub fn on<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
+pub(crate) fn on<T: Send + 'static, F: Future<Output = Result<T>> + Send + 'static>(
     thread: &Handle,
     work: F,
 ) -> impl Future<Output = Result<T>> + use<T, F> {
-    let task = thread.spawn(async { tokio::time::timeout(PATIENCE, work).await });
+    let task = thread.spawn(async { tokio::time::timeout(TIMEOUT, work).await });
     async { task.await?.context("a message never came, or was never confirmed")? }
 }
 

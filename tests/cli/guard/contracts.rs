@@ -1,19 +1,18 @@
 //! Typed contracts.
 
-use std::fs;
+use mirrornet_harness::Net;
 
-use super::{add_rules, audit};
-use crate::harness::Net;
+use super::audit;
 
 const SCHEMA: &str = "\u{feff}{\r\n \"properties\": { \"score\": { \"maximum\": 10 } }\r\n}\r\n";
 
 #[test]
 fn a_contract_is_pinned_enforced_and_explained_without_leaking() {
     let net = Net::new(3);
-    fs::write(net.path("s.json"), SCHEMA).unwrap();
+    net.write("s.json", SCHEMA);
     let digest = net.mirror("topology digest s.json").exits(0).text();
     let contract = format!("kind = 'summary', version = 2, schema = 's.json', {}", digest.trim());
-    add_rules(&net, "bob", &format!("contract = [{{ {contract} }}]"));
+    net.add_to_entry("bob", &format!("contract = [{{ {contract} }}]"));
     let net = net.started();
 
     let mut bob = net.recv("").start();
@@ -32,7 +31,7 @@ fn a_contract_is_pinned_enforced_and_explained_without_leaking() {
     net.mirror("request --as bob --to carol {}").exits(0).prints("{}");
     net.mirror("tunnel serve --as bob --inbox t --allow alice --upstream 1").exits(5);
 
-    fs::write(net.path("s.json"), "true").unwrap();
+    net.write("s.json", "true");
     net.recv("").exits(2).says("not the one that the topology pins");
     net.mirror("topology check").exits(0).says("bob cannot receive here");
 }

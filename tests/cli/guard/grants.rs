@@ -1,12 +1,10 @@
 //! Delegation: alice holds scopes, bob is lent them, and carol acts.
 
 use mirrornet::{GrantError, GrantOptions};
+use mirrornet_harness::Net;
 
-use super::{add_rules, guarded};
-use crate::{
-    harness::Net,
-    library::{connect, next},
-};
+use super::guarded;
+use crate::support::agents::{connect, next};
 
 const RULES: [(&str, &str); 2] =
     [("alice", "holds = ['search', 'mail:send']"), ("bob", "may_hold = ['search']")];
@@ -49,13 +47,13 @@ fn a_served_command_runs_under_a_grant_until_it_is_spent_or_revoked() {
 #[test]
 fn a_grant_is_passed_on_with_no_relay_running_and_only_as_far_as_its_depth() {
     let net = Net::new(3);
-    RULES.iter().for_each(|(agent, lines)| add_rules(&net, agent, lines));
+    RULES.iter().for_each(|(agent, lines)| net.add_to_entry(agent, lines));
     let issue = |words: &str| net.mirror("grant issue --to bob --scope search").args(words);
     issue("--as bob").exits(5).says("none of those scopes");
     let grant = issue("--as alice --depth 1").exits(0).text();
     let child = issue("--as bob --depth 5 --under").arg(&grant).exits(0).text();
     issue("--as bob --under").arg(&child).exits(5).says("may not pass its grant on");
-    add_rules(&net, "carol", "holds = ['mail:*']");
+    net.add_to_entry("carol", "holds = ['mail:*']");
     issue("--as alice").exits(2).says("no wildcards");
 }
 

@@ -4,29 +4,18 @@ mod closed;
 mod contracts;
 mod grants;
 mod quarantine;
-mod talk;
 mod tiers;
 mod verify;
+mod who_may_send;
 
-use std::fs;
-
+use mirrornet_harness::{Net, until};
 use serde_json::Value;
-
-use crate::harness::{Net, until};
 
 /// A running, sealed network of three relays, with these lines in its agents' entries.
 fn guarded(rules: &[(&str, &str)]) -> Net {
     let net = Net::new(3);
-    rules.iter().for_each(|(agent, lines)| add_rules(&net, agent, lines));
+    rules.iter().for_each(|(agent, lines)| net.add_to_entry(agent, lines));
     net.started()
-}
-
-fn add_rules(net: &Net, agent: &str, lines: &str) {
-    let path = net.path("topology.toml");
-    let name = format!("name = \"{agent}\"\n");
-    let text = fs::read_to_string(&path).unwrap();
-    assert!(text.contains(&name));
-    fs::write(path, text.replace(&name, &format!("{name}{lines}\n"))).unwrap();
 }
 
 /// The ids in an agent's quarantine, once there are `count`.
@@ -42,7 +31,7 @@ fn held(net: &Net, agent: &str, count: usize) -> Vec<String> {
 
 /// Bob's audit log, and the verdicts in it.
 fn audit(net: &Net) -> (String, Vec<String>) {
-    let log = fs::read_to_string(net.path("state/bob/audit.jsonl")).unwrap();
+    let log = net.read("state/bob/audit.jsonl");
     let records = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
     let verdicts = records.map(|record| record["verdict"].as_str().unwrap().into()).collect();
     (log, verdicts)

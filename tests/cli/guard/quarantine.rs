@@ -1,23 +1,20 @@
 //! Checks, holding and approval.
 
-use std::{sync::Arc, time::Duration};
+use std::{fs, sync::Arc, time::Duration};
 
 use mirrornet::{Agent, Check, RequestError, RequestOptions, Verdict};
-use rustix::process::Signal;
+use mirrornet_harness::{FakeClock, Process, TIMEOUT, random_bytes, until};
 use tokio::{sync::Semaphore, time::timeout};
 
-use super::{add_rules, audit, guarded, held};
-use crate::{
-    harness::{FakeClock, PATIENCE, Process, noise, until},
-    library::{connect, next, text},
-};
+use super::{audit, guarded, held};
+use crate::support::agents::{connect, next, text};
 
 const APPROVAL: &str = "quarantine = { hold_up_to = 'supervisor' }";
 
 #[test]
 fn a_held_message_survives_a_kill_and_is_released_exactly_and_once() {
     let net = guarded(&[("bob", APPROVAL)]);
-    let bytes = noise(600_000);
+    let bytes = random_bytes(600_000);
     let bob = net.recv("").start();
     let sent = net.send("--wait delivered --json").input(&bytes).exits(0).json().remove(0);
     assert_eq!(bob.written(), 0);
@@ -77,8 +74,7 @@ fn a_full_quarantine_loses_nothing_and_stops_no_other_sender() {
     // The second waits in memory, and the third has to come from the relays again.
     approve_until(&bob, "one");
     until("the second to be held", || held(&net, "bob", 2).iter().any(|id| id.ends_with(":1")));
-    bob.signal(Signal::TERM);
-    bob.exits(0);
+    bob.stop();
     let bob = net.recv("").start();
     approve_until(&bob, "two");
     approve_until(&bob, "three");
@@ -101,8 +97,7 @@ async fn a_held_reply_fails_its_request_and_is_released_to_the_default_inbox() {
     let net = guarded(&[("bob", &format!("may_receive_from = []\n{APPROVAL}"))]);
     let _alice = net.mirror("serve --as alice -- cat").start();
     let bob = connect(&net, "bob").await;
-    let asked =
-        bob.request_with("alice", "echo", RequestOptions::default().timeout(PATIENCE)).await;
+    let asked = bob.request_with("alice", "echo", RequestOptions::default().timeout(TIMEOUT)).await;
     let Err(RequestError::Held(id)) = asked else { panic!("{asked:?}") };
     bob.quarantine().release(&id).unwrap();
     // Until it is acknowledged, it comes again.
@@ -121,7 +116,7 @@ async fn a_release_reaches_a_consumer_that_was_waiting_before_anything_was_held(
     let mut waiting = net.recv("").start();
     net.send("--wait delivered first").exits(0);
     let bob = connect(&net, "bob").await;
-    let options = RequestOptions::default().timeout(PATIENCE);
+    let options = RequestOptions::default().timeout(TIMEOUT);
     let reply = bob.request_with("alice", "echo", options).await.unwrap();
     bob.hold(&reply, "review", "a person should see this").await.unwrap();
     bob.quarantine().release(reply.id()).unwrap();
@@ -152,7 +147,7 @@ fn a_release_does_not_override_a_topology_that_has_since_shut_the_sender_out() {
     net.send("--wait delivered hello").exits(0);
     drop(bob);
     net.mirror("quarantine release --as bob").arg(&held(&net, "bob", 1)[0]).exits(0);
-    add_rules(&net, "bob", "may_receive_from = []");
+    net.add_to_entry("bob", "may_receive_from = []");
     assert_eq!(net.recv("").start().says("is held again").text(), "");
     net.mirror("quarantine list --as bob").exits(0).prints("  held  ");
 }
@@ -170,8 +165,8 @@ async fn cancelling_recv_during_a_slow_check_loses_and_repeats_nothing() {
             Verdict::Pass
         }
     });
-    let bob = Agent::builder(net.path("topology.toml"), "bob").check(slow.timeout(PATIENCE));
-    let bob = bob.timeout(PATIENCE).connect().await.unwrap();
+    let bob = Agent::builder(net.topology(), "bob").check(slow.timeout(TIMEOUT));
+    let bob = bob.timeout(TIMEOUT).connect().await.unwrap();
     let inbox = bob.inbox().await.unwrap();
     net.send("--lines").input("one\ntwo\n").exits(0);
     for word in ["one", "two"] {
@@ -189,7 +184,7 @@ fn the_mark_of_a_discarded_message_outlasts_a_wrong_clock_and_goes_in_its_time()
     let Some(clock) = FakeClock::find() else { return };
     let mut net = guarded(&[("bob", APPROVAL)]);
     let settled = net.path("state/bob/quarantine/settled");
-    let marks = || std::fs::read_dir(&settled).unwrap().count();
+    let marks = || fs::read_dir(&settled).unwrap().count();
     let bob = net.recv("").start();
     net.send("--wait delivered unwanted").exits(0);
     drop(bob);

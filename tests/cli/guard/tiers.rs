@@ -1,13 +1,11 @@
 //! Tiers, provenance and context.
 
 use mirrornet::{Context, Payload, RequestError, RequestOptions, Tier};
+use mirrornet_harness::{TIMEOUT, mirror_binary};
 use serde_json::json;
 
 use super::{audit, guarded};
-use crate::{
-    harness::PATIENCE,
-    library::{connect, next},
-};
+use crate::support::agents::{connect, next};
 
 const TIERS: [(&str, &str); 3] = [
     ("alice", "tier = 'sandboxed'"),
@@ -29,7 +27,7 @@ async fn a_forward_and_a_reply_inherit_the_lowest_tier_unasked() {
     assert_eq!(next(&carols).await.tier(), Tier::Privileged);
 
     let page = Payload::from("summarize this").with_source("https://example.org", Tier::Untrusted);
-    let ask = carol.request_with("bob", page, RequestOptions::default().timeout(PATIENCE));
+    let ask = carol.request_with("bob", page, RequestOptions::default().timeout(TIMEOUT));
     let (reply, _) = tokio::join!(ask, async { bob.reply(&next(&bobs).await, "a summary").await });
     let reply = reply.unwrap();
     let sources: Vec<_> = reply.payload().sources().iter().map(|source| source.name()).collect();
@@ -42,7 +40,7 @@ async fn a_forward_and_a_reply_inherit_the_lowest_tier_unasked() {
 #[test]
 fn what_a_served_command_sends_inherits_its_messages_tier() {
     let net = guarded(&TIERS);
-    let serve = net.mirror("serve --as bob --").arg(env!("CARGO_BIN_EXE_mirror"));
+    let serve = net.mirror("serve --as bob --").arg(mirror_binary());
     let _serving = serve.args("send --as bob --to carol").start();
     net.send("pass-it-on").exits(0);
     let got = net.mirror("recv --as carol --count 1 --output json").exits(0).json().remove(0);
@@ -87,7 +85,7 @@ async fn a_reply_is_held_to_its_requests_context_and_the_askers_minimum_tier() {
     let inbox = bob.inbox().await.unwrap();
     let context = Context::of("chat");
     let ask = async |answer: Payload| {
-        let options = RequestOptions::default().timeout(PATIENCE);
+        let options = RequestOptions::default().timeout(TIMEOUT);
         let ask = alice.request_with("bob", Payload::from("?").with_context(context), options);
         tokio::join!(ask, async { bob.reply(&next(&inbox).await, answer).await }).0
     };

@@ -2,12 +2,10 @@
 
 use futures_util::future::join_all;
 use mirrornet::{Agent, Message, Payload, RequestError, Verified, VerifyError, VerifyOptions};
+use mirrornet_harness::{Net, TIMEOUT};
 
 use super::guarded;
-use crate::{
-    harness::{Net, PATIENCE},
-    library::{connect, next, text},
-};
+use crate::support::agents::{connect, next, text};
 
 const ALL: [&str; 3] = ["alice", "bob", "carol"];
 
@@ -28,7 +26,7 @@ async fn verify(
         }
     };
     let answering = join_all(agents.iter().zip(answers).map(answer));
-    let verifying = agents[0].verify(&ALL, "how many?", agree, options.timeout(PATIENCE));
+    let verifying = agents[0].verify(&ALL, "how many?", agree, options.timeout(TIMEOUT));
     let verified = tokio::select! {
         verified = verifying => verified,
         never = async { answering.await; std::future::pending().await } => never,

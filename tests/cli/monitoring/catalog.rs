@@ -1,30 +1,24 @@
 //! Holds the tests, the manual and the alert rules to the list of metrics, and all to `promtool`.
 
-use std::{
-    fs,
-    io::{Seek, Write},
-    process::Command,
-};
+use std::fs;
 
+use mirrornet_harness::{Command, Net, find_tool};
 use mirrornet_metrics::catalog::ALL;
 
-use super::{METRICS, Site};
-use crate::harness::Net;
-use crate::harness::skipped_for_want_of;
+use crate::support::metrics::{METRICS, MetricsEndpoint};
 
 const RULES: &str = "packaging/prometheus/alerts.yml";
 const RULE_TESTS: &str = "packaging/prometheus/alerts.test.yml";
 const MANUAL: &str = "docs/reference/monitoring.md";
 
 #[test]
-fn every_metric_is_moved_by_a_story_and_listed_in_the_manual() {
-    let stories = [include_str!("agents.rs"), include_str!("relays.rs")].concat();
+fn every_metric_is_moved_by_a_test_and_listed_in_the_manual() {
+    let tests = [include_str!("agents.rs"), include_str!("relays.rs")].concat();
     let calls = [".reaches(\"", ".passes(\""].into_iter();
-    let moved: Vec<_> =
-        calls.flat_map(|call| stories.split(call).skip(1)).map(first_name).collect();
+    let moved: Vec<_> = calls.flat_map(|call| tests.split(call).skip(1)).map(first_name).collect();
     let manual = read(MANUAL);
     for metric in ALL {
-        assert!(moved.contains(&metric.name), "no story moves {}", metric.name);
+        assert!(moved.contains(&metric.name), "no test moves {}", metric.name);
         let row = manual.lines().find(|line| line.starts_with(&format!("| `{}` |", metric.name)));
         let row = row.unwrap_or_else(|| panic!("{MANUAL} does not list {}", metric.name));
         for label in metric.labels {
@@ -59,27 +53,27 @@ fn every_alert_has_a_test_and_a_line_in_the_manual() {
 
 #[test]
 fn promtool_accepts_the_rules_and_sees_each_fire_and_stay_quiet() {
-    if has_promtool() {
-        promtool(&["check", "rules", RULES], "");
-        promtool(&["test", "rules", RULE_TESTS], "");
+    if find_tool("promtool").is_some() {
+        promtool(&format!("check rules {RULES}"), "");
+        promtool(&format!("test rules {RULE_TESTS}"), "");
     }
 }
 
 #[test]
 fn promtool_accepts_every_metric_as_it_is_served() {
-    if !has_promtool() {
+    if find_tool("promtool").is_none() {
         return;
     }
     let net = Net::new(3);
-    let pin = net.mirror("keygen operator").exits(0).text();
+    let pin = net.make_operator();
     net.mirror("topology sign").exits(0);
     let commands = ["up", "tunnel serve --as bob --inbox web --allow alice --upstream 1"];
-    let start = |words| net.mirror(words).args(METRICS).env("MIRROR_PIN", pin.trim()).start();
+    let start = |words| net.mirror(words).args(METRICS).env("MIRROR_PIN", &pin).start();
     let mut running = commands.map(start);
-    let sites = running.each_mut().map(Site::of);
-    sites[1].is_zero("mirror_tunnel_connections");
-    let pages = sites.map(|site| site.page());
-    pages.iter().for_each(|page| promtool(&["check", "metrics"], page));
+    let endpoints = running.each_mut().map(MetricsEndpoint::of);
+    endpoints[1].is_zero("mirror_tunnel_connections");
+    let pages = endpoints.map(|endpoint| endpoint.page());
+    pages.iter().for_each(|page| promtool("check metrics", page));
     for metric in ALL {
         assert!(pages.concat().contains(&format!("# TYPE {} ", metric.name)), "{}", metric.name);
     }
@@ -95,21 +89,9 @@ fn read(path: &str) -> String {
     fs::read_to_string(format!("{}/{path}", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
-fn has_promtool() -> bool {
-    let found = Command::new("promtool").arg("--version").output().is_ok();
-    if !found {
-        skipped_for_want_of("the promtool command");
-    }
-    found
-}
-
 #[track_caller]
-fn promtool(words: &[&str], input: &str) {
-    let mut file = tempfile::tempfile().unwrap();
-    file.write_all(input.as_bytes()).and_then(|()| file.rewind()).unwrap();
-    let mut command = Command::new("promtool");
-    let output = command.args(words).current_dir(env!("CARGO_MANIFEST_DIR")).stdin(file).output();
-    let output = output.unwrap();
-    let said = [output.stdout, output.stderr].concat();
-    assert!(output.status.success(), "promtool {words:?}: {}", String::from_utf8_lossy(&said));
+fn promtool(words: &str, input: &str) {
+    let command = Command::new("promtool", env!("CARGO_MANIFEST_DIR"));
+    let mut promtool = command.args(words).input(input).start();
+    assert!(promtool.wait().success(), "promtool {words}: {}", promtool.text());
 }

@@ -1,9 +1,8 @@
 //! `--log-format json`
 
+use mirrornet_harness::{Net, Process};
 use rustix::process::Signal;
 use serde_json::{Value, json};
-
-use crate::harness::{Net, Process};
 
 const JSON: &str = "--log-format json";
 
@@ -29,27 +28,22 @@ fn find(process: &Process, wanted: Value) -> Value {
     lines(process).into_iter().find(is_it).unwrap_or_else(|| panic!("no line has {wanted:?}"))
 }
 
-fn stop(process: Process) -> Process {
-    process.signal(Signal::TERM);
-    process.exits(0)
-}
-
 #[test]
 fn each_line_names_its_node_and_events_have_fields() {
     let net = Net::new(3);
-    let mut liar = net.mirror("adversary --as r2 --attack tamper").start();
+    let liar = net.start_adversary(&[2], "tamper");
     let mut relays = [1, 3].map(|r| net.relay(r).args(JSON).arg("-v").start());
-    for relay in relays.iter_mut().chain([&mut liar]) {
+    for relay in &mut relays {
         relay.says("is listening on");
     }
     let mut bob = net.recv("").env("MIRROR_LOG_FORMAT", "json").start();
     let id = net.send("--wait all --json hello").exits(0).json()[0]["id"].clone();
     bob.says("dissented");
 
-    let bob = stop(bob);
+    let bob = bob.stop();
     let dissent = find(&bob, json!({"event": "dissent", "relay": "r2", "inbox": "bob", "id": id}));
     assert_eq!((&dissent["node"], &dissent["level"]), (&json!("bob"), &json!("warning")));
-    let [r1, _] = relays.map(stop);
+    let [r1, _] = relays.map(Process::stop);
     assert!(lines(&r1).iter().all(|line| line["node"] == "r1"));
     assert!(find(&r1, json!({"event": "listening"}))["address"].is_string());
     find(&r1, json!({"level": "debug"}));
@@ -57,12 +51,12 @@ fn each_line_names_its_node_and_events_have_fields() {
 }
 
 #[test]
-fn relays_that_share_a_process_each_speak_for_themselves() {
+fn relays_that_share_a_process_each_log_under_their_own_names() {
     let net = Net::new(3);
     let mut up = net.mirror("up").args(JSON).start();
     up.says("r3 is listening on").signal(Signal::HUP);
-    crate::harness::until("three reloads", || up.log().matches("reloaded the").count() == 3);
-    let up = stop(up);
+    up.says_times("reloaded the", 3);
+    let up = up.stop();
     for node in ["r1", "r2", "r3"] {
         find(&up, json!({"event": "listening", "node": node}));
         find(&up, json!({"event": "reloaded", "node": node}));
@@ -102,7 +96,7 @@ fn what_served_commands_and_checks_write_to_standard_error_stays_text() {
         [format!("{hostile}\n{forged}\n").as_bytes(), b"\xff\n", &[b'y'; 20_000]].concat();
     net.send("--wait delivered").input(payload).exits(0);
 
-    let bob = stop(bob);
+    let bob = bob.stop();
     for message in ["from the check", hostile, forged, "\u{fffd}", &"y".repeat(16 << 10)] {
         find(&bob, json!({"event": "stderr", "node": "bob", "message": message}));
     }

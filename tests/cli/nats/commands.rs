@@ -1,11 +1,9 @@
 //! What the commands say about a cluster.
 
-use std::fs;
-
+use mirrornet_harness::Net;
 use mirrornet_topology::keyfile;
 
-use super::rig::{Rig, edit, with_cluster};
-use crate::harness::Net;
+use super::cluster::{Cluster, with_cluster};
 
 #[test]
 fn commands_that_run_relays_leave_a_cluster_to_its_own_server() {
@@ -49,10 +47,11 @@ fn no_change_gives_a_cluster_more_agents_than_it_serves() {
 
 #[test]
 fn status_shows_the_cluster_as_one_relay() {
-    let Some(mut rig) = Rig::start(Net::new(3), 1) else { return };
-    rig.net.start([1]);
-    rig.net.send("waiting").exits(0);
-    let status = rig.net.mirror("status --as bob --json --slow 1m --timeout 1m").exits(0).json();
+    let Some(mut cluster) = Cluster::start(Net::new(3), 1) else { return };
+    cluster.net.start([1]);
+    cluster.net.send("waiting").exits(0);
+    let status =
+        cluster.net.mirror("status --as bob --json --slow 1m --timeout 1m").exits(0).json();
     let route = &status[0]["relays"][2];
     let backlog = &status[0]["relays"][2]["backlog"];
     assert_eq!([&route["state"], &route["via"]], ["healthy", "broker"], "{route}");
@@ -62,11 +61,11 @@ fn status_shows_the_cluster_as_one_relay() {
 
 #[test]
 fn link_says_when_streams_are_missing_or_the_key_is_another() {
-    let Some(rig) = Rig::without_streams(Net::new(3), 1) else { return };
-    rig.net.recv("").start().says("r3 cannot serve bob: `mirror nats setup` has not been run");
+    let Some(cluster) = Cluster::without_streams(Net::new(3), 1) else { return };
+    cluster.net.recv("").start().says("r3 cannot serve bob: `mirror nats setup` has not been run");
 
-    let listed = keyfile::read(rig.net.path("keys/r3.key")).unwrap().public();
-    edit(&rig.net, &listed.to_string(), &keyfile::generate().public().to_string());
-    rig.net.recv("").start().says("r3 presented a key that is not the one in the topology");
-    assert!(!fs::read_to_string(rig.net.path("node0.conf")).unwrap().contains("PRIVATE"));
+    let listed = keyfile::read(cluster.net.path("keys/r3.key")).unwrap().public();
+    cluster.net.edit(&listed.to_string(), &keyfile::generate().public().to_string());
+    cluster.net.recv("").start().says("r3 presented a key that is not the one in the topology");
+    assert!(!cluster.net.read("node0.conf").contains("PRIVATE"));
 }

@@ -1,9 +1,9 @@
 //! Two relays and a NATS JetStream cluster of real `nats-server` processes.
 
+mod cluster;
 mod commands;
 mod delivery;
 mod isolation;
-mod raw;
+mod raw_client;
 mod reloads;
-mod rig;
 mod sharding;

@@ -1,24 +1,25 @@
 //! Replacing an agent's key while it works.
 
 use std::{
-    fs,
     sync::mpsc::{RecvTimeoutError::Timeout, channel},
     thread,
     time::Duration,
 };
 
-use super::{NEXT, Pinned};
-use crate::harness::{Net, Process, numbered, until};
+use mirrornet_harness::{Net, Process, numbered, until};
 
-fn sealed() -> Pinned {
-    Pinned::of(Net::under("sealed", 3))
+use super::{NEXT, PinnedNet};
+
+fn sealed() -> PinnedNet {
+    PinnedNet::of(Net::under("sealed", 3))
 }
 
 #[test]
 fn rotating_both_keys_under_load_with_a_backlog_loses_and_repeats_nothing() {
-    let mut lab = sealed();
-    let mut live = lab.mirror("recv --as bob").start();
-    let lines = |to| lab.mirror(&format!("send --as alice --to {to} --lines")).open_input().start();
+    let mut pinned = sealed();
+    let mut live = pinned.mirror("recv --as bob").start();
+    let lines =
+        |to| pinned.mirror(&format!("send --as alice --to {to} --lines")).open_input().start();
     // Nobody reads the second inbox until the end, so its mail is under every pair of keys.
     let mut senders = [lines("bob"), lines("bob/away")];
     let sent = thread::scope(|scope| {
@@ -38,12 +39,12 @@ fn rotating_both_keys_under_load_with_a_backlog_loses_and_repeats_nothing() {
             until("more messages", || live.written() > before + 5000);
         };
         flows(&live);
-        let key = lab.net.mirror("keygen bob --rotate").exits(0).text();
-        lab.publish(&format!("rotate-key bob {key}"));
+        let key = pinned.net.mirror("keygen bob --rotate").exits(0).text();
+        pinned.publish(&format!("rotate-key bob {key}"));
         // Its last link has moved once each relay has been left and joined again.
         live.says("r3 was dropped").says("r3 is connected");
         flows(&live);
-        lab.publish("rotate-key alice");
+        pinned.publish("rotate-key alice");
         live.says("received revision 3 ");
         flows(&live);
         drop(going);
@@ -57,25 +58,25 @@ fn rotating_both_keys_under_load_with_a_backlog_loses_and_repeats_nothing() {
 
     // This reader has never heard of either new key.
     let away = "recv --as bob --inbox away --state elsewhere";
-    let backlog = lab.mirror(&format!("{away} --count {sent}")).exits(0);
+    let backlog = pinned.mirror(&format!("{away} --count {sent}")).exits(0);
     assert!(backlog.text() == numbered(0..sent), "the backlog lost or repeated a message");
-    lab.mirror("send --as alice --to bob/away last").exits(0);
-    assert_eq!(lab.mirror(&format!("{away} --count 1")).exits(0).text(), "last\n");
+    pinned.mirror("send --as alice --to bob/away last").exits(0);
+    assert_eq!(pinned.mirror(&format!("{away} --count 1")).exits(0).text(), "last\n");
     assert!(!live.log().contains("error") && !backlog.log().contains("error"));
 }
 
 #[test]
 fn an_old_key_opens_its_mail_and_admits_nobody_after_its_overlap() {
-    let mut lab = sealed();
-    lab.mirror("send --as alice --to bob/away before").exits(0);
-    fs::copy(lab.net.path("keys/bob.key"), lab.net.path("copy.key")).unwrap();
-    let copy = lab.receiver("bob", "--key copy.key --state copy");
-    lab.publish("rotate-key bob --overlap 1s");
-    lab.spread(2);
+    let mut pinned = sealed();
+    pinned.mirror("send --as alice --to bob/away before").exits(0);
+    pinned.net.copy("keys/bob.key", "copy.key");
+    let copy = pinned.receiver("bob", "--key copy.key --state copy");
+    pinned.publish("rotate-key bob --overlap 1s");
+    pinned.spread(2);
     copy.exits(5).says("bob's previous key").says("expired at");
 
     // Bob's own file still lists the old key, so he gets in with the new one and is told.
-    let mail = lab.mirror("recv --as bob --inbox away --count 1").exits(0);
+    let mail = pinned.mirror("recv --as bob --inbox away --count 1").exits(0);
     assert_eq!(mail.text(), "before\n");
-    lab.net.mirror(&format!("send --as bob --to alice after {NEXT}")).exits(0);
+    pinned.net.mirror(&format!("send --as bob --to alice after {NEXT}")).exits(0);
 }

@@ -5,41 +5,38 @@ mod keys;
 mod revisions;
 mod revoked;
 
-use std::fs;
-
+use mirrornet_harness::{Command, Net, Process};
 use rustix::process::Signal;
-
-use crate::harness::{Mirror, Net, Process};
 
 /// The operator's copy of the topology, which only r1 reads. Every other node keeps the first
 /// revision in its file.
 const NEXT: &str = "--topology next.toml";
 
 /// Three running relays and three agents, all of which pin one operator.
-struct Pinned {
-    net: Net,
+struct PinnedNet {
     relays: [Process; 3],
+    net: Net,
     pin: String,
 }
 
-impl Pinned {
+impl PinnedNet {
     fn up() -> Self {
         Self::of(Net::new(3))
     }
 
     fn of(net: Net) -> Self {
-        let pin = net.mirror("keygen operator").exits(0).text().trim().to_owned();
+        let pin = net.make_operator();
         net.mirror("topology sign").exits(0);
-        fs::copy(net.path("topology.toml"), net.path("next.toml")).unwrap();
+        net.copy("topology.toml", "next.toml");
         let start = |r| net.relay(r).args(if r == 1 { NEXT } else { "" }).env("MIRROR_PIN", &pin);
         let mut relays = [1, 2, 3].map(|r| start(r).start());
         for relay in &mut relays {
             relay.says("is listening on");
         }
-        Self { net, relays, pin }
+        Self { relays, net, pin }
     }
 
-    fn mirror(&self, words: &str) -> Mirror {
+    fn mirror(&self, words: &str) -> Command {
         self.net.mirror(words).args("--pin").arg(&self.pin)
     }
 

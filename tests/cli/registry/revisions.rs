@@ -3,54 +3,54 @@
 use std::fs;
 
 use mirrornet::Agent;
+use mirrornet_harness::{Net, until};
 use rustix::process::Signal;
 
-use super::{NEXT, Pinned};
-use crate::harness::{Net, until};
+use super::{NEXT, PinnedNet};
 
 #[test]
 fn one_relay_is_enough_to_spread_a_revision() {
-    let mut lab = Pinned::up();
-    let mut bob = lab.receiver("bob", "");
-    lab.publish("add-agent dave");
+    let mut pinned = PinnedNet::up();
+    let mut bob = pinned.receiver("bob", "");
+    pinned.publish("add-agent dave");
     bob.says("received revision 2 ");
-    lab.relays[2].says("received revision 2 ");
-    lab.mirror(&format!("send --as dave --to bob hello {NEXT}")).exits(0);
+    pinned.relays[2].says("received revision 2 ");
+    pinned.mirror(&format!("send --as dave --to bob hello {NEXT}")).exits(0);
     bob.prints("hello");
 
     // A command that ends by itself keeps what it was handed, and its pins, for the next.
-    lab.mirror("send --as alice --to dave first").exits(0).says("received revision 2 ");
-    assert_eq!(lab.net.mirror("send --as alice --to dave --wait all later").exits(0).log(), "");
-    let shown = lab.net.mirror("topology show --as alice").exits(0).text();
-    fs::write(lab.net.path("shown.toml"), shown).unwrap();
-    lab.mirror("topology check --topology shown.toml").exits(0).prints("revision 2,");
+    pinned.mirror("send --as alice --to dave first").exits(0).says("received revision 2 ");
+    assert_eq!(pinned.net.mirror("send --as alice --to dave --wait all later").exits(0).log(), "");
+    let shown = pinned.net.mirror("topology show --as alice").exits(0).text();
+    pinned.net.write("shown.toml", shown);
+    pinned.mirror("topology check --topology shown.toml").exits(0).prints("revision 2,");
 }
 
 #[test]
 fn a_new_agent_brings_the_revision_that_admits_it() {
-    let lab = Pinned::up();
-    lab.sign("add-agent dave");
-    lab.mirror(&format!("send --as dave --to bob --wait all hello {NEXT}")).exits(0);
-    assert_eq!(lab.mirror("recv --as bob --count 1").exits(0).text(), "hello\n");
+    let pinned = PinnedNet::up();
+    pinned.sign("add-agent dave");
+    pinned.mirror(&format!("send --as dave --to bob --wait all hello {NEXT}")).exits(0);
+    assert_eq!(pinned.mirror("recv --as bob --count 1").exits(0).text(), "hello\n");
 }
 
 #[test]
 fn an_agent_without_pins_takes_nothing_from_the_relays() {
-    let mut lab = Pinned::up();
-    lab.publish("add-agent dave");
-    lab.net.recv("").start().says("it has revision 2, which is newer");
-    lab.net.mirror("send --as bob --to dave hello").exits(2);
+    let mut pinned = PinnedNet::up();
+    pinned.publish("add-agent dave");
+    pinned.net.recv("").start().says("it has revision 2, which is newer");
+    pinned.net.mirror("send --as bob --to dave hello").exits(2);
 }
 
 #[test]
 fn a_pinned_node_does_not_start_on_an_edited_or_older_file() {
-    let lab = Pinned::up();
-    lab.sign("sign");
-    lab.mirror(&format!("send --as alice --to bob hello {NEXT}")).exits(0);
-    lab.net.send("hello").exits(2).says("older than revision 2");
-    lab.net.mirror("topology add-agent eve").exits(0).says("signed it again");
-    lab.mirror("recv --as bob").exits(2).says("changed since it was signed");
-    lab.mirror("topology check").exits(2);
+    let pinned = PinnedNet::up();
+    pinned.sign("sign");
+    pinned.mirror(&format!("send --as alice --to bob hello {NEXT}")).exits(0);
+    pinned.net.send("hello").exits(2).says("older than revision 2");
+    pinned.net.mirror("topology add-agent eve").exits(0).says("signed it again");
+    pinned.mirror("recv --as bob").exits(2).says("changed since it was signed");
+    pinned.mirror("topology check").exits(2);
 }
 
 #[test]
@@ -61,7 +61,7 @@ fn an_unsigned_topology_is_reloaded_and_a_bad_one_is_not() {
     let mut alice = net.send("--lines").open_input().start();
     alice.write("first\n");
     bob.prints("first");
-    let path = net.path("topology.toml");
+    let path = net.topology();
     let mut nodes = [&mut up, &mut bob, &mut alice];
     let good = fs::read_to_string(&path).unwrap();
 
@@ -70,14 +70,14 @@ fn an_unsigned_topology_is_reloaded_and_a_bad_one_is_not() {
         node.signal(Signal::HUP);
         node.says("keeping the topology in force").says("unsafe");
     }
-    until("each relay to refuse", || nodes[0].log().matches("keeping the topology").count() == 3);
+    nodes[0].says_times("keeping the topology", 3);
     fs::write(&path, format!("{good}\n[limits]\nmax_ttl = '2d'")).unwrap();
     net.mirror("topology add-agent dave").exits(0);
     for node in &mut nodes {
         node.signal(Signal::HUP);
         node.says("reloaded the topology");
     }
-    until("each relay to reload", || up.log().matches("reloaded the topology").count() == 3);
+    up.says_times("reloaded the topology", 3);
     net.mirror("send --as dave --to bob second").exits(0);
     alice.write("third\n");
     bob.prints("second").prints("third");
@@ -88,49 +88,49 @@ fn an_unsigned_topology_is_reloaded_and_a_bad_one_is_not() {
 
 #[test]
 fn an_expired_topology_carries_nothing_until_the_next_one() {
-    let mut lab = Pinned::up();
-    let mut bob = lab.receiver("bob", "");
+    let mut pinned = PinnedNet::up();
+    let mut bob = pinned.receiver("bob", "");
     // On a busy machine a revision can expire on its way, and then a longer one is needed.
     let mut revision = 0;
     for seconds in (1..7).map(|doublings| 1 << doublings) {
-        revision = lab.sign(&format!("sign --valid-for {seconds}s"));
-        lab.relays[0].signal(Signal::HUP);
+        revision = pinned.sign(&format!("sign --valid-for {seconds}s"));
+        pinned.relays[0].signal(Signal::HUP);
         let expired = format!("revision {revision} expired");
-        let check = || lab.mirror(&format!("topology check {NEXT}")).start();
+        let check = || pinned.mirror(&format!("topology check {NEXT}")).start();
         until("the expiry", || {
             let mut check = check();
             !check.wait().success() && check.log().contains(&expired)
         });
         let took = |log: String| log.contains(&format!("received revision {revision} "));
-        if took(lab.relays[1].log()) && took(lab.relays[2].log()) {
+        if took(pinned.relays[1].log()) && took(pinned.relays[2].log()) {
             break;
         }
-        bob = lab.mirror(&format!("recv --as bob --state bob-{seconds}")).start();
+        bob = pinned.mirror(&format!("recv --as bob --state bob-{seconds}")).start();
     }
-    for relay in &mut lab.relays {
+    for relay in &mut pinned.relays {
         relay.says("the topology expires in").says("carries nothing until");
     }
     bob.says("the topology expired at");
-    lab.mirror("send --as alice --to bob lost").exits(5).says("its topology expired at");
+    pinned.mirror("send --as alice --to bob lost").exits(5).says("its topology expired at");
 
-    assert_eq!(lab.sign("sign"), revision + 1);
-    lab.mirror(&format!("send --as alice --to alice renewed {NEXT}")).exits(0);
+    assert_eq!(pinned.sign("sign"), revision + 1);
+    pinned.mirror(&format!("send --as alice --to alice renewed {NEXT}")).exits(0);
     assert_eq!(
-        lab.net.mirror(&format!("recv --as alice --count 1 {NEXT}")).exits(0).text(),
+        pinned.net.mirror(&format!("recv --as alice --count 1 {NEXT}")).exits(0).text(),
         "renewed\n"
     );
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_program_reloads_and_reads_a_card() {
-    let lab = Pinned::up();
-    let builder = Agent::builder(lab.net.path("next.toml"), "alice").pin(&lab.pin);
+    let pinned = PinnedNet::up();
+    let builder = Agent::builder(pinned.net.path("next.toml"), "alice").pin(&pinned.pin);
     let alice = builder.connect().await.unwrap();
     assert_eq!((alice.revision(), alice.card("bob")), (Some(1), None));
 
-    lab.net.mirror(&format!("topology card bob --version 2 {NEXT}")).exits(0);
+    pinned.net.mirror(&format!("topology card bob --version 2 {NEXT}")).exits(0);
     assert!(alice.reload().await.unwrap_err().to_string().contains("changed since"));
-    lab.sign("card bob --capability search");
+    pinned.sign("card bob --capability search");
     alice.reload().await.unwrap();
     let card = alice.card("bob").unwrap();
     assert_eq!((alice.revision(), card.version.as_deref()), (Some(2), Some("2")));
@@ -142,7 +142,7 @@ fn a_relay_key_cannot_sign_and_a_secret_is_not_repeated() {
     let net = Net::new(3);
     net.mirror("topology sign").exits(2).says("mirror keygen operator");
     net.mirror("topology sign --operator-key keys/r1.key").exits(2).says("is the key of r1");
-    let secret = fs::read_to_string(net.path("keys/r1.key")).unwrap();
+    let secret = net.read("keys/r1.key");
     let digits = secret.trim().rsplit(':').next().unwrap();
     for command in ["topology add-agent eve", "recv --as bob --pin"] {
         let mut refused = net.mirror(command).arg(secret.trim()).exits(2);

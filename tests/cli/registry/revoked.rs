@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::harness::{FakeClock, Net};
+use mirrornet_harness::{FakeClock, Net};
 
 /// Alice has sent a message and been given a new key. `thief` has her old key and topology.
 fn rotated() -> Net {
@@ -54,5 +54,5 @@ fn no_command_lists_a_revoked_key_again() {
     }
     fs::remove_file(net.path("keys/mallory.key")).unwrap();
     topology("add-agent mallory").exits(0);
-    assert!(!fs::read_to_string(net.path("topology.toml")).unwrap().contains(key.trim()));
+    assert!(!net.read("topology.toml").contains(key.trim()));
 }

@@ -2,26 +2,26 @@
 
 use std::fs;
 
+use mirrornet_harness::Net;
 use mirrornet_topology::Topology;
 
-use super::{edit, two_sets};
-use crate::harness::Net;
+use super::two_sets;
 
 fn load(net: &Net) -> Topology {
-    Topology::load(net.path("topology.toml")).unwrap()
+    Topology::load(net.topology()).unwrap()
 }
 
 /// Runs a command that must fail and leave the file alone.
 #[track_caller]
 fn refused(net: &Net, words: &str, code: i32, why: &str) {
-    let before = fs::read(net.path("topology.toml")).unwrap();
+    let before = fs::read(net.topology()).unwrap();
     net.mirror("topology").args(words).exits(code).says(why);
-    assert_eq!(fs::read(net.path("topology.toml")).unwrap(), before);
+    assert_eq!(fs::read(net.topology()).unwrap(), before);
 }
 
 fn add_spares(net: &Net, relays: impl IntoIterator<Item = u16>) {
     for r in relays {
-        net.mirror(&format!("topology add-relay r{r} 127.0.0.1:{}", net.port(r))).exits(0);
+        net.mirror(&format!("topology add-relay r{r} {}", net.address(r))).exits(0);
     }
 }
 
@@ -85,7 +85,7 @@ fn the_first_new_set_leaves_a_rotation_and_the_comments_as_they_were() {
     let home = after.home_of(&"bob".parse().unwrap());
     assert_eq!((home.name().unwrap().as_str(), home.routes()), ("eu", before.routes()));
     assert_eq!(home.network().previous, before.network().previous);
-    assert!(fs::read_to_string(net.path("topology.toml")).unwrap().contains("# the end"));
+    assert!(net.read("topology.toml").contains("# the end"));
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn a_second_move_waits_for_the_first_and_a_set_goes_only_once_nobody_needs_it() 
     net.mirror("topology move-agent bob --to s2").exits(0);
 
     let until = load(&net).agents()[1].previous_home.as_ref().unwrap().until;
-    edit(&net, &until.to_string(), "2020-01-01");
+    net.edit(&until.to_string(), "2020-01-01");
     net.mirror("topology move-agent bob --to s3 --overlap 0s").exits(0).says("never delivered");
     net.mirror("topology move-agent bob --finish").exits(0).prints("Nothing to finish");
     net.mirror("topology remove-set s2").exits(0);

@@ -1,15 +1,11 @@
 //! From one set to two, and agents that move between them while they run.
 
-use std::fs;
-
 use mirrornet::{LaneOptions, RequestOptions, SendError, Wait};
+use mirrornet_harness::{Net, Process, TIMEOUT, numbered, until, until_async};
 use rustix::process::Signal;
 
-use super::{edit, keep_old, rounds_held, running, two_sets};
-use crate::{
-    harness::{Net, PATIENCE, Process, numbered, until},
-    library::{connect, next, text},
-};
+use super::{rounds_stored, two_sets};
+use crate::support::agents::{connect, next, text};
 
 #[test]
 fn a_network_grows_to_two_sets_under_load_and_neither_the_stream_nor_the_backlog_suffers() {
@@ -26,11 +22,10 @@ fn a_network_grows_to_two_sets_under_load_and_neither_the_stream_nor_the_backlog
     bob.prints("message 4");
 
     for r in 4..=6 {
-        net.mirror(&format!("topology add-relay r{r} 127.0.0.1:{}", net.port(r))).exits(0);
+        net.mirror(&format!("topology add-relay r{r} {}", net.address(r))).exits(0);
     }
     net.mirror("topology add-set new r4 r5 r6").exits(0);
     net.start(4..=6);
-    let relays: Vec<_> = (1..=6).map(|relay| net.take(relay)).collect();
     net.mirror("topology move-agent bob carol --to new").exits(0);
     // The sender is the first to hear, so the new home refuses it for a time.
     alice.signal(Signal::HUP);
@@ -40,7 +35,7 @@ fn a_network_grows_to_two_sets_under_load_and_neither_the_stream_nor_the_backlog
         load(&mut alice);
         turns.next().is_none()
     });
-    relays.iter().for_each(|relay| relay.signal(Signal::HUP));
+    net.reload(1..=6);
     until("alice to store at r6", || {
         load(&mut alice);
         alice.text().contains("\"r6\"")
@@ -57,8 +52,7 @@ fn a_network_grows_to_two_sets_under_load_and_neither_the_stream_nor_the_backlog
     load(&mut alice);
     alice.exits(0);
     bob.prints(&format!("\"message {}\"", sent - 1));
-    bob.signal(Signal::TERM);
-    let messages = bob.exits(0).json();
+    let messages = bob.stop().json();
     let streamed = messages.iter().map(|it| format!("{}\n", it["payload"].as_str().unwrap()));
     assert_eq!(streamed.collect::<String>(), numbered(0..sent));
     net.assert_no_mail();
@@ -66,24 +60,19 @@ fn a_network_grows_to_two_sets_under_load_and_neither_the_stream_nor_the_backlog
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_request_outlives_the_home_that_its_recipient_has_left() {
-    let mut net = running("sealed");
+    let mut net = two_sets("sealed").started();
     let alice = connect(&net, "alice").await;
-    let asking = alice.request_with("bob", "there?", RequestOptions::default().timeout(PATIENCE));
+    let asking = alice.request_with("bob", "there?", RequestOptions::default().timeout(TIMEOUT));
     let moving = async {
-        while alice.stored_bytes() == 0 {
-            tokio::task::yield_now().await;
-        }
+        until_async("the request to be stored", async || alice.stored_bytes() > 0).await;
         net.mirror("topology move-agent bob --to s1").exits(0);
-        let relays: Vec<_> = (1..=6).map(|relay| net.take(relay)).collect();
-        relays.iter().for_each(|relay| relay.signal(Signal::HUP));
+        net.reload(1..=6);
         alice.reload().await.unwrap();
-        relays[3..].iter().for_each(|relay| relay.signal(Signal::TERM));
-        let mut relays = relays;
-        relays.drain(3..).for_each(|relay| drop(relay.exits(0)));
+        net.stop(4..=6);
         let bob = connect(&net, "bob").await;
         let request = next(&bob.inbox().await.unwrap()).await;
         bob.reply(&request, "here").await.unwrap();
-        Ok(relays)
+        Ok(())
     };
     let (reply, _) = tokio::try_join!(asking, moving).unwrap();
     assert_eq!(text(&reply), "here");
@@ -92,7 +81,7 @@ async fn a_request_outlives_the_home_that_its_recipient_has_left() {
 #[test]
 fn old_and_new_agents_deliver_to_each_other_during_a_move() {
     let mut net = two_sets("sealed");
-    keep_old(&net);
+    net.copy("topology.toml", "old.toml");
     net.mirror("topology move-agent bob --to s1").exits(0);
     net.start(1..=6);
     for (sender, receiver) in [("old", "topology"), ("topology", "old")] {
@@ -104,7 +93,7 @@ fn old_and_new_agents_deliver_to_each_other_during_a_move() {
 
 #[test]
 fn a_sender_waits_for_a_new_home_that_has_yet_to_hear_of_the_move() {
-    let mut net = running("quorum");
+    let net = two_sets("quorum").started();
     net.mirror("topology move-agent bob --to s1").exits(0);
     until("a send that was refused to time out", || {
         let sent = net.mirror("send --as alice --to bob/other --timeout 500ms early").exits(3);
@@ -112,8 +101,7 @@ fn a_sender_waits_for_a_new_home_that_has_yet_to_hear_of_the_move() {
     });
     let alice = net.send("--timeout 10m patient").start();
     assert_eq!(net.recv("--count 1").exits(0).text(), "patient\n");
-    let new_home = [1, 2, 3].map(|relay| net.take(relay));
-    new_home.iter().for_each(|relay| relay.signal(Signal::HUP));
+    net.reload(1..=3);
     alice.exits(0);
 }
 
@@ -122,8 +110,7 @@ fn a_sender_waits_for_a_new_home_that_has_yet_to_hear_of_the_move() {
 fn the_two_sets_of_a_move_are_never_counted_together() {
     let mut net = two_sets("quorum").with("[limits]\ngap_wait = '1s'");
     net.mirror("topology move-agent bob --to s1").exits(0);
-    let mut liars = net.mirror("adversary --as r1,r4 --attack tamper").start();
-    liars.says("r1 is listening on").says("r4 is listening on");
+    let _liars = net.start_adversary(&[1, 4], "tamper");
     net.start([2, 3, 5, 6]);
     for number in 0..3 {
         net.send("--lines --wait all").input(numbered(number..number + 1)).exits(0);
@@ -139,7 +126,7 @@ fn the_two_sets_of_a_move_are_never_counted_together() {
 #[test]
 fn the_old_home_stops_counting_and_taking_mail_at_the_deadline_without_a_reload() {
     let mut net = two_sets("quorum");
-    keep_old(&net);
+    net.copy("topology.toml", "old.toml");
     net.mirror("topology move-agent bob --to s1 --overlap 1h").exits(0);
     // These two never hear of the move, and so go on taking mail.
     net.start_with(4..=5, |net, r| net.relay(r).args("--topology old.toml"));
@@ -149,10 +136,10 @@ fn the_old_home_stops_counting_and_taking_mail_at_the_deadline_without_a_reload(
     net.send("--topology old.toml --wait all in-time").exits(0);
     bob.prints("in-time");
 
-    let text = fs::read_to_string(net.path("topology.toml")).unwrap();
+    let text = net.read("topology.toml");
     let (_, deadline) = text.lines().find_map(|line| line.split_once("until = ")).unwrap();
     let soon = std::time::SystemTime::now() + std::time::Duration::from_secs(2);
-    edit(&net, deadline, &format!("{} }}", humantime::format_rfc3339_seconds(soon)));
+    net.edit(deadline, &format!("{} }}", humantime::format_rfc3339_seconds(soon)));
     [&bob, &r6].iter().for_each(|node| node.signal(Signal::HUP));
     bob.says("r4 is no longer in a route set");
     until("r6 to refuse", || {
@@ -167,16 +154,16 @@ async fn open_lanes_under_cover_traffic_outlast_many_moves_of_both_ends() {
     const EACH: usize = 5;
     let mut net = two_sets("sealed").with("[cloak]\npadding = '1KiB'\ncover = '20ms'");
     // Relays with no sets in their file serve everyone, whatever the moves.
-    let text_now = fs::read_to_string(net.path("topology.toml")).unwrap();
+    let text_now = net.read("topology.toml");
     let (relays, rest) = text_now.split_once("# Each set").unwrap();
     let agents = rest[rest.find("[[agent]]").unwrap()..].lines().filter(|l| !l.starts_with("home"));
     let relays = relays.replace("name = \"r6\"\n", "name = \"r6\"\nstandby = true\n");
-    fs::write(net.path("old.toml"), relays + &agents.collect::<Vec<_>>().join("\n")).unwrap();
+    net.write("old.toml", relays + &agents.collect::<Vec<_>>().join("\n"));
     net.start_with(1..=6, |net, r| net.relay(r).args("--topology old.toml"));
 
     let alice = connect(&net, "alice").await;
     let bob = connect(&net, "bob").await;
-    let options = LaneOptions::default().wait(Wait::Delivered).strict(true).timeout(PATIENCE);
+    let options = LaneOptions::default().wait(Wait::Delivered).strict(true).timeout(TIMEOUT);
     let lane = alice.lane("bob", options).unwrap();
     let inbox = bob.inbox().await.unwrap();
     let mut received = String::new();
@@ -208,15 +195,15 @@ async fn open_lanes_under_cover_traffic_outlast_many_moves_of_both_ends() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn mail_for_an_agent_that_is_removed_fails_and_goes_to_no_other_set() {
-    let mut net = running("quorum");
+    let mut net = two_sets("quorum").started();
     let alice = connect(&net, "alice").await;
     net.kill(4..=6);
-    let lane = alice.lane("bob", LaneOptions::default().timeout(10 * PATIENCE)).unwrap();
+    let lane = alice.lane("bob", LaneOptions::default().timeout(10 * TIMEOUT)).unwrap();
     let pending = lane.submit("waiting").await.unwrap();
     net.mirror("topology remove-agent bob").exits(0);
     alice.reload().await.unwrap();
     assert!(matches!(pending.await, Err(SendError::UnknownAgent(_))));
     assert!(matches!(lane.send("more").await, Err(SendError::UnknownAgent(_))));
     alice.close().await.unwrap();
-    assert_eq!(rounds_held(&mut net, 1), 0);
+    assert_eq!(rounds_stored(&mut net, 1), 0);
 }

@@ -1,18 +1,16 @@
 //! How a signed revision passes from one set to another.
 
-use std::fs;
-
+use mirrornet_harness::{Net, until};
 use rustix::process::Signal;
 
 use super::two_sets;
-use crate::harness::{Net, until};
 
 #[test]
 fn a_revision_given_to_one_relay_reaches_a_set_that_nobody_writes_to_even_if_that_was_down() {
     let mut net = two_sets("sealed");
-    let pin = net.mirror("keygen operator").exits(0).text().trim().to_owned();
+    let pin = net.make_operator();
     net.mirror("topology sign").exits(0);
-    fs::copy(net.path("topology.toml"), net.path("next.toml")).unwrap();
+    net.copy("topology.toml", "next.toml");
     let file = |r| if r == 1 { "--topology next.toml" } else { "" };
     let pinned = |net: &Net, r| net.relay(r).args(file(r)).env("MIRROR_PIN", &pin);
     net.start_with(1..=3, pinned);

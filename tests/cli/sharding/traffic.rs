@@ -2,25 +2,24 @@
 
 use futures_util::future::join_all;
 use mirrornet::{Agent, LaneOptions, RequestError, RequestOptions, SendError, VerifyOptions, Wait};
-use rustix::process::Signal;
+use mirrornet_harness::{TIMEOUT, numbered, random_bytes, until, until_async};
 
-use super::{edit, keep_old, rounds_held, running, two_sets};
-use crate::{
-    harness::{PATIENCE, noise, numbered, until},
-    library::{connect, next, text},
-    tunnel::rig::Tunnel,
+use super::{rounds_stored, two_sets};
+use crate::support::{
+    agents::{connect, next, text},
+    tunnel::Tunnel,
 };
 
 #[test]
 fn mail_goes_in_order_over_its_recipients_home_and_no_other_relay_holds_any() {
-    let mut net = running("sealed");
+    let mut net = two_sets("sealed").started();
     for number in 0..3 {
         let sent = net.send("--lines --json --wait all").input(numbered(number..number + 1));
         let report = sent.exits(0).text();
         assert!(report.contains("\"r4\"") && !report.contains("\"r1\""), "{report}");
     }
-    assert_eq!([1, 2, 3].map(|relay| rounds_held(&mut net, relay)), [0; 3]);
-    assert_eq!(rounds_held(&mut net, 4), 3);
+    assert_eq!([1, 2, 3].map(|relay| rounds_stored(&mut net, relay)), [0; 3]);
+    assert_eq!(rounds_stored(&mut net, 4), 3);
     assert_eq!(net.receive(3), numbered(0..3));
 }
 
@@ -43,11 +42,10 @@ fn a_dead_set_stops_only_the_mail_for_its_own_agents() {
 fn a_set_that_has_wholly_fallen_forges_nothing_for_the_other() {
     let mut net = two_sets("quorum");
     // By their topology everyone lives in s1, so they would forge for bob as well.
-    keep_old(&net);
-    edit(&net, "home = \"s2\"", "home = \"s1\"");
-    let mut liars = net.mirror("adversary --as r1,r2,r3 --attack forge").start();
-    ["r1", "r2", "r3"].iter().for_each(|r| _ = liars.says(&format!("{r} is listening on")));
-    std::fs::copy(net.path("old.toml"), net.path("topology.toml")).unwrap();
+    net.copy("topology.toml", "old.toml");
+    net.edit("home = \"s2\"", "home = \"s1\"");
+    let _liars = net.start_adversary(&[1, 2, 3], "forge");
+    net.copy("old.toml", "topology.toml");
     net.start(4..=6);
 
     let mut inbox = net.recv("").start();
@@ -62,8 +60,8 @@ fn a_set_that_has_wholly_fallen_forges_nothing_for_the_other() {
 #[tokio::test(flavor = "multi_thread")]
 async fn votes_from_a_set_that_an_agent_only_sends_to_count_for_nothing() {
     let mut net = two_sets("quorum");
-    keep_old(&net);
-    edit(&net, "home = \"s2\"", "home = \"s1\"");
+    net.copy("topology.toml", "old.toml");
+    net.edit("home = \"s2\"", "home = \"s1\"");
     net.start(1..=3);
     net.send("--wait all misrouted").exits(0);
     net.start([4]);
@@ -78,8 +76,8 @@ async fn votes_from_a_set_that_an_agent_only_sends_to_count_for_nothing() {
 
 #[test]
 fn a_relay_refuses_mail_for_an_agent_of_another_set_and_says_where_it_lives() {
-    let net = running("quorum");
-    edit(&net, "home = \"s2\"", "home = \"s1\"");
+    let net = two_sets("quorum").started();
+    net.edit("home = \"s2\"", "home = \"s1\"");
     for flags in ["", "--volatile"] {
         net.send("astray").args(flags).exits(5).says("it is in set s1, and bob's home is s2");
     }
@@ -90,7 +88,7 @@ fn a_relay_refuses_mail_for_an_agent_of_another_set_and_says_where_it_lives() {
 #[tokio::test(flavor = "multi_thread")]
 async fn requests_permits_and_verification_cross_sets() {
     let mut net = two_sets("sealed");
-    edit(&net, "name = \"bob\"\n", "name = \"bob\"\nmay_send_to = []\n");
+    net.edit("name = \"bob\"\n", "name = \"bob\"\nmay_send_to = []\n");
     net.start(1..=6);
     let [alice, bob, carol] = ["alice", "bob", "carol"].map(|name| connect(&net, name));
     let (alice, bob, carol) = tokio::join!(alice, bob, carol);
@@ -101,21 +99,18 @@ async fn requests_permits_and_verification_cross_sets() {
         agent.reply(&request, "42").await.unwrap();
         inbox.ack(&request);
     };
-    let options = VerifyOptions::default().timeout(PATIENCE);
+    let options = VerifyOptions::default().timeout(TIMEOUT);
     let (verified, _) = tokio::join!(
         alice.verify(&["bob", "carol"], "how many?", 2, options),
         join_all([answer(&bob), answer(&carol)])
     );
     verified.unwrap();
-    let sent = alice.send_each(&["bob/a", "carol/a"], noise(600_000)).await;
+    let sent = alice.send_each(&["bob/a", "carol/a"], random_bytes(600_000)).await;
     let first = |at: usize| sent[at].as_ref().unwrap().report.routes()[0].relay.to_string();
     assert_eq!([first(0), first(1)], ["r4", "r1"]);
     assert!(alice.stored_bytes() > 1_200_000);
 
-    for relay in [4, 5].map(|relay| net.take(relay)) {
-        relay.signal(Signal::TERM);
-        relay.exits(0);
-    }
+    net.stop([4, 5]);
     let options = RequestOptions::default().timeout(std::time::Duration::from_secs(1));
     let asked = alice.request_with("bob", "there?", options).await;
     let Err(RequestError::NoQuorum(relays)) = asked else { panic!("{asked:?}") };
@@ -127,12 +122,12 @@ async fn requests_permits_and_verification_cross_sets() {
 #[tokio::test(flavor = "multi_thread")]
 async fn links_to_another_set_follow_its_rotation_and_the_agents_new_key() {
     let mut net = two_sets("sealed");
-    net.mirror(&format!("topology add-relay r7 127.0.0.1:{} --group g", net.port(7))).exits(0);
+    net.mirror(&format!("topology add-relay r7 {} --group g", net.address(7))).exits(0);
     net.start(1..=7);
     let alice = connect(&net, "alice").await;
     let bob = connect(&net, "bob").await;
     let inbox = bob.inbox().await.unwrap();
-    let lane = alice.lane("bob", LaneOptions::default().wait(Wait::All).timeout(PATIENCE)).unwrap();
+    let lane = alice.lane("bob", LaneOptions::default().wait(Wait::All).timeout(TIMEOUT)).unwrap();
     lane.send("before").await.unwrap();
     assert_eq!(text(&next(&inbox).await), "before");
 
@@ -143,29 +138,28 @@ async fn links_to_another_set_follow_its_rotation_and_the_agents_new_key() {
     net.kill(4..=7);
     net.start(5..=7);
     // The relays that ran on the old file may have refused the new key.
-    let mut sent = lane.send("after").await;
-    let deadline = std::time::Instant::now() + PATIENCE;
-    while matches!(sent, Err(SendError::Refused(_))) && std::time::Instant::now() < deadline {
-        tokio::time::sleep(std::time::Duration::from_millis(20)).await;
-        sent = lane.send("after").await;
-    }
-    assert!(sent.unwrap().report.routes().iter().any(|route| route.relay == *"r7"));
+    until_async("the new key to be taken", async || match lane.send("after").await {
+        Err(SendError::Refused(_)) => false,
+        sent => {
+            assert!(sent.unwrap().report.routes().iter().any(|route| route.relay == *"r7"));
+            true
+        }
+    })
+    .await;
     assert_eq!(text(&next(&inbox).await), "after");
 }
 
 #[test]
 fn a_tunnel_crosses_sets_with_a_liar_in_each() {
     let mut net = two_sets("quorum");
-    let mut liars = net.mirror("adversary --as r2,r5 --attack tamper").start();
+    let liars = net.start_adversary(&[2, 5], "tamper");
     net.start([1, 3, 4, 6]);
-    liars.says("r2 is listening on").says("r5 is listening on");
     let tunnel = Tunnel::up(&net);
     until("both liars to have tampered", || {
         tunnel.call();
         tunnel.server.log().contains("r5 dissented")
             && tunnel.listener.process.log().contains("r2 dissented")
     });
-    liars.signal(Signal::TERM);
-    let fired = liars.exits(0).json().remove(0);
+    let fired = liars.stop().json().remove(0);
     assert!(fired["fired"]["r2"] != 0 && fired["fired"]["r5"] != 0, "{fired}");
 }

@@ -1,22 +1,16 @@
 //! `mirror topology audit`, on recorded histories.
 
-use std::{fs, path::Path};
+use std::fs;
 
+use mirrornet_harness::{copy_fixture, mirror};
 use serde_json::json;
-use tempfile::TempDir;
-
-use crate::harness::{copy_dir, mirror};
 
 /// Alice's history, in which r3 and r4 fail together.
-fn recorded() -> TempDir {
-    let dir = TempDir::new().unwrap();
-    copy_dir(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/history-v1"), dir.path());
-    dir
-}
+const HISTORY: &str = "history-v1";
 
 #[test]
 fn the_first_format_of_history_is_audited_and_the_group_that_is_offered_can_be_pasted() {
-    let dir = recorded();
+    let dir = copy_fixture(HISTORY);
     let audit = |more| mirror(dir.path(), "topology audit").args(more);
     let found = audit("--json").exits(4).says("damaged").json().remove(0);
     assert_eq!(found["groups"][0]["relays"], json!(["r3", "r4"]));
@@ -40,7 +34,7 @@ fn the_first_format_of_history_is_audited_and_the_group_that_is_offered_can_be_p
 
 #[test]
 fn a_useless_history_stops_the_audit_only_if_it_was_named_or_there_is_no_other() {
-    let dir = recorded();
+    let dir = copy_fixture(HISTORY);
     let audit = |more| mirror(dir.path(), "topology audit").args(more);
     let topology = dir.path().join("topology.toml");
     let listed = fs::read_to_string(&topology).unwrap();

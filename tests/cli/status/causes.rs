@@ -1,29 +1,28 @@
 //! Each way in which an honest relay can be out of use, and the cause that is given for it.
 
 use std::{
-    fs,
-    net::{Ipv4Addr, TcpListener, UdpSocket},
+    net::{TcpListener, UdpSocket},
     time::Duration,
 };
 
-use rustix::process::Signal;
+use mirrornet_harness::{FakeClock, Net, random_bytes, until};
 use serde_json::json;
 
-use super::{causes, each, edit, report, status};
-use crate::harness::{FakeClock, Mirror, Net, noise, until};
+use super::{causes, each, report, status};
 
 #[test]
 fn a_stopped_relay_a_wrong_key_and_an_unlisted_agent_look_different() {
     let mut net = Net::new(5);
     let [other, ours] = ["other", "ours"]
         .map(|name| net.mirror(&format!("keygen {name}")).exits(0).text().trim().to_owned());
-    let rekeyed = |name: &str, key: &str, text: String| {
+    let text = net.read("topology.toml");
+    let rekeyed = |name: &str, key: &str| {
         let at = text.find(&format!("name = \"{name}\"")).unwrap();
         let at = at + text[at..].find("ed25519:").unwrap();
         format!("{}{key}{}", &text[..at], &text[at + key.len()..])
     };
-    edit(&net, "r2.toml", |text| rekeyed("r2", &other, text));
-    edit(&net, "r3.toml", |text| rekeyed("alice", &ours, text));
+    net.write("r2.toml", rekeyed("r2", &other));
+    net.write("r3.toml", rekeyed("alice", &ours));
     net.start_with([2], |net, r| net.relay(r).args("--topology r2.toml --key keys/other.key"));
     net.start_with([3], |net, r| net.relay(r).args("--topology r3.toml"));
     net.start([4, 5]);
@@ -38,8 +37,8 @@ fn a_stopped_relay_a_wrong_key_and_an_unlisted_agent_look_different() {
 #[test]
 fn a_relay_that_swallows_everything_costs_the_timeout_and_no_more() {
     let net = Net::new(1);
-    let address = (Ipv4Addr::LOCALHOST, net.port(1));
-    let _deaf = (UdpSocket::bind(address).unwrap(), TcpListener::bind(address).unwrap());
+    let address = net.address(1);
+    let _silent = (UdpSocket::bind(address).unwrap(), TcpListener::bind(address).unwrap());
     let report = report(net.mirror("status --as alice --json --timeout 300ms"), 3);
     assert_eq!(
         (causes(&report), causes(&report["relays"][0])),
@@ -85,9 +84,9 @@ fn a_wrong_clock_is_blamed_on_whoever_has_it() {
 fn a_relay_whose_disk_fails_is_refusing_though_its_canary_needs_none() {
     let mut net = Net::new(3);
     net.start([1, 2]);
-    net.start_with([3], |net, _| Mirror::with_file_limit(net.dir(), "relay --as r3", 3 << 20));
+    net.start_with([3], Net::relay_with_small_disk);
     until("r3's disk to fill", || {
-        net.send("").input(noise(2 << 20)).exits(0);
+        net.send("").input(random_bytes(2 << 20)).exits(0);
         causes(&report(status(&net), 0)["relays"][2]) == ["disk"]
     });
 }
@@ -95,9 +94,9 @@ fn a_relay_whose_disk_fails_is_refusing_though_its_canary_needs_none() {
 #[test]
 fn a_relay_that_was_not_given_the_new_revision_is_behind() {
     let mut net = Net::new(3);
-    let pin = net.mirror("keygen operator").exits(0).text().trim().to_owned();
+    let pin = net.make_operator();
     net.mirror("topology sign").exits(0);
-    fs::copy(net.path("topology.toml"), net.path("first.toml")).unwrap();
+    net.copy("topology.toml", "first.toml");
     net.start([1]);
     net.mirror("topology sign").exits(0);
     net.start([2, 3]);
@@ -109,7 +108,7 @@ fn a_relay_that_was_not_given_the_new_revision_is_behind() {
 #[test]
 fn a_new_home_that_has_not_heard_of_the_move_is_refusing() {
     // Bob lives in s2, which is r2, and moves to r1.
-    let mut net = Net::under("quorum --sets 2", 1);
+    let mut net = Net::with_two_sets("quorum", 1);
     net.start(1..=2);
     let check = || net.mirror("status --as bob --json --timeout 100s --slow 100s");
     assert_eq!(each(&report(check(), 0), "state"), json!(["healthy", "healthy"]));
@@ -118,9 +117,6 @@ fn a_new_home_that_has_not_heard_of_the_move_is_refusing() {
     assert_eq!(each(&stale, "state"), json!(["refusing", "healthy"]));
     assert_eq!(causes(&stale["relays"][0]), ["not_home"]);
 
-    let r1 = net.take(1);
-    r1.signal(Signal::HUP);
-    until("r1 to take bob's mail", || {
-        net.mirror("status --as bob --timeout 100s").start().wait().success()
-    });
+    net.reload([1]);
+    until("r1 to take bob's mail", || net.mirror("status --as bob --timeout 100s").succeeds());
 }

@@ -2,15 +2,15 @@
 
 use std::thread;
 
+use mirrornet_harness::{Net, until};
 use serde_json::{Value, json};
 
 use super::{causes, each, report, status};
-use crate::harness::{Net, until};
 
 /// One relay, which is enough: no verdict rests on a majority.
 fn alone(protection: &str, attack: &str) -> Net {
     let mut net = Net::under(protection, 1);
-    net.start_with([1], |net, _| net.mirror("adversary --as r1 --attack").arg(attack));
+    net.start_with([1], |net, r| net.adversary(&[r], attack));
     net
 }
 
@@ -58,8 +58,8 @@ fn each_attack_looks_as_the_manual_says() {
                         // A delay that outlasts a short timeout is a failure to forward.
                         "delay" | "reorder" => {
                             let slow = if *attack == "delay" { "150ms" } else { "100s" };
-                            let patient = "status --as alice --json --timeout 100s --slow";
-                            report(net.mirror(patient).arg(slow), 0)["relays"][0]["state"] == *state
+                            let status = "status --as alice --json --timeout 100s --slow";
+                            report(net.mirror(status).arg(slow), 0)["relays"][0]["state"] == *state
                         }
                         _ => causes(&seen_as(&net, state)).contains(cause) || cause.is_empty(),
                     });
@@ -73,7 +73,7 @@ fn each_attack_looks_as_the_manual_says() {
 fn a_liar_that_spares_the_canaries_is_exposed_by_two_senders_and_not_by_one() {
     let mut net = Net::under("quorum", 3);
     net.start([2, 3]);
-    net.start_with([1], |net, _| net.mirror("adversary --as r1 --attack tamper --victim bob"));
+    net.start_with([1], |net, r| net.adversary(&[r], "tamper --victim bob"));
     assert_eq!(report(status(&net), 0)["relays"][0]["state"], "healthy");
 
     // Bob's record, read by an agent whose canaries r1 leaves alone.

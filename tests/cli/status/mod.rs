@@ -6,21 +6,18 @@ mod liars;
 mod waiting_mail;
 mod watching;
 
-use std::fs;
-
+use mirrornet_harness::{Command, Net, until};
 use serde_json::{Value, json};
 
-use crate::harness::{Mirror, Net, until};
-
-/// Patient enough for a loaded machine. It waits only for a relay that gives no verdict.
+/// Its timeouts are long enough for a loaded machine. It waits only for a relay that gives no verdict.
 const STATUS: &str = "status --as alice --timeout 100s --slow 100s";
 
-fn status(net: &Net) -> Mirror {
+fn status(net: &Net) -> Command {
     net.mirror(STATUS).args("--json")
 }
 
 #[track_caller]
-fn report(command: Mirror, code: i32) -> Value {
+fn report(command: Command, code: i32) -> Value {
     command.exits(code).json().remove(0)
 }
 
@@ -34,11 +31,6 @@ fn causes(of: &Value) -> Vec<&str> {
     let findings = of["findings"].as_array().unwrap().iter();
     let is_passing = |cause: &&str| *cause == "udp_blocked";
     findings.map(|it| it["cause"].as_str().unwrap()).filter(|it| !is_passing(it)).collect()
-}
-
-fn edit(net: &Net, file: &str, change: impl FnOnce(String) -> String) {
-    let text = fs::read_to_string(net.path("topology.toml")).unwrap();
-    fs::write(net.path(file), change(text)).unwrap();
 }
 
 #[test]
@@ -81,12 +73,7 @@ fn it_works_for_an_agent_with_a_card_that_may_send_to_nobody_on_an_unsafe_cloake
         "[[group]]\nname = \"one\\u001b[2J\"\nrelays = ['r1', 'r2']\n\
          [cloak]\npadding = '4KiB'\ncover = '50ms'",
     );
-    edit(&net, "topology.toml", |text| {
-        text.replace(
-            "name = \"alice\"",
-            "name = \"alice\"\nmay_send_to = []\ncard = { version = '1' }",
-        )
-    });
+    net.add_to_entry("alice", "may_send_to = []\ncard = { version = '1' }");
     net.start_with(1..=3, |net, r| net.relay(r).args("--allow-unsafe-topology"));
     let refused = report(status(&net), 3);
     assert_eq!(causes(&refused["relays"][0]), ["card"]);
@@ -100,7 +87,7 @@ fn it_works_for_an_agent_with_a_card_that_may_send_to_nobody_on_an_unsafe_cloake
 #[test]
 fn an_unsafe_revision_is_not_left_in_the_state_of_an_agent_that_pins() {
     let net = Net::new(3).with("[[group]]\nname = 'one'\nrelays = ['r1', 'r2']");
-    let pin = net.mirror("keygen operator").exits(0).text().trim().to_owned();
+    let pin = net.make_operator();
     net.mirror("topology sign --allow-unsafe-topology").exits(0);
     net.mirror("status --as alice --timeout 100ms --pin").arg(&pin).exits(4);
     assert!(!net.path("state/alice/registry.toml").exists());
@@ -126,10 +113,8 @@ fn every_set_and_standby_is_checked_whatever_the_agents_home() {
         "[[set]]\nname = 'eu'\nrelays = ['r1']\n[[set]]\nname = 'us'\nrelays = ['r2']\n\
          [tolerate]\ngroups = 0",
     );
-    edit(&net, "topology.toml", |text| {
-        let text = text.replace("name = \"r3\"", "name = \"r3\"\nstandby = true");
-        text.replace("[[agent]]", "[[agent]]\nhome = 'eu'")
-    });
+    net.add_to_entry("r3", "standby = true");
+    net.edit("[[agent]]", "[[agent]]\nhome = 'eu'");
     net.start(1..=3);
     let whole = report(status(&net), 0);
     assert_eq!(each(&whole, "state"), json!(["healthy", "healthy", "healthy"]));

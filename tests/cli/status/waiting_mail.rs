@@ -2,10 +2,10 @@
 
 use std::fs;
 
+use mirrornet_harness::{Net, copy_dir, numbered, random_bytes, until};
 use serde_json::json;
 
 use super::{STATUS, causes, each, report, status};
-use crate::harness::{Net, copy_dir, numbered, until};
 
 fn empty(net: &mut Net, relay: u16) {
     net.kill([relay]);
@@ -72,7 +72,7 @@ fn a_full_mailbox_is_named_to_its_two_agents_and_to_no_other() {
 fn a_mailbox_that_has_refused_a_round_for_its_size_is_full_short_of_its_quota() {
     let limits = "[limits]\nmax_message = '64KiB'\nmailbox_bytes = '100KiB'";
     let net = Net::new(1).with(limits).started();
-    let send = || net.send("").input(crate::harness::noise(60_000));
+    let send = || net.send("").input(random_bytes(60_000));
     send().exits(0);
     assert!(causes(&report(status(&net), 0)["relays"][0]).is_empty());
     send().exits(5);

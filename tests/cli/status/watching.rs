@@ -1,38 +1,31 @@
 //! `--watch`, and its history.
 
-use std::fs;
-
+use mirrornet_harness::Net;
 use rustix::process::Signal;
 use serde_json::Value;
 
-use super::{STATUS, edit};
-use crate::harness::Net;
+use super::STATUS;
 
 const HISTORY: &str = "state/alice/status-history.jsonl";
 
 #[test]
 fn a_watcher_tells_each_change_follows_a_reload_and_leaves_a_history() {
     let mut net = Net::new(5);
-    fs::copy(net.path("topology.toml"), net.path("five.toml")).unwrap();
+    net.copy("topology.toml", "five.toml");
     net.start(1..=5);
-    edit(&net, "topology.toml", |text| {
-        let mark = |text: String, name| text.replace(name, &format!("{name}\nretired = true"));
-        ["name = \"r4\"", "name = \"r5\""].into_iter().fold(text, mark)
-    });
+    net.add_to_entry("r4", "retired = true");
+    net.add_to_entry("r5", "retired = true");
     let mut watcher = net.mirror(STATUS).args("--watch --interval 100ms").start();
     watcher.prints("r1 is healthy").prints("3 of 3 relays are working");
-    let r2 = net.take(2);
-    r2.signal(Signal::TERM);
-    r2.exits(0);
+    net.stop([2]);
     watcher.prints("r2 is down").prints("the network can take no more faults");
     net.start([2]);
-    fs::copy(net.path("five.toml"), net.path("topology.toml")).unwrap();
+    net.copy("five.toml", "topology.toml");
     watcher.signal(Signal::HUP);
     watcher.prints("5 of 5 relays are working");
-    watcher.signal(Signal::TERM);
-    watcher.exits(0);
+    watcher.stop();
 
-    let history = fs::read_to_string(net.path(HISTORY)).unwrap();
+    let history = net.read(HISTORY);
     let lines: Vec<Value> =
         history.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert!(lines.iter().any(|line| line["relays"]["r2"] == "down"));
@@ -57,7 +50,6 @@ fn a_watcher_outlives_a_history_that_fails_later() {
     let net = Net::new(1).started();
     let mut watcher = net.mirror(STATUS).args("--watch --interval 100ms --history log").start();
     watcher.prints("r1 is healthy");
-    fs::write(net.path("log"), "something else").unwrap();
-    watcher.signal(Signal::TERM);
-    watcher.exits(0).says("cannot add to the history");
+    net.write("log", "something else");
+    watcher.stop().says("cannot add to the history");
 }

@@ -2,18 +2,20 @@
 
 use std::{thread, time::Duration};
 
+use mirrornet_harness::{Net, random_bytes};
 use rustix::process::Signal;
 
-use super::rig::{Entrance, PATIENT, Tunnel, Upstream, networks};
-use crate::harness::{Net, noise};
+use crate::support::tunnel::{
+    LONG_TIMEOUT, Tunnel, TunnelListener, Upstream, under_each_protection,
+};
 
-/// With these, whatever waited for a faulty relay would outlast the test's patience.
+/// With these, whatever waited for a faulty relay would outlast the test's timeout.
 const NO_WAITING: &str = "[limits]\ngrace = '10m'\ngap_wait = '10m'";
-const HASTY: &str = "--timeout 3s";
+const SHORT_TIMEOUT: &str = "--timeout 3s";
 
 #[test]
 fn a_dead_relay_adds_no_wait() {
-    for net in networks() {
+    for net in under_each_protection() {
         let mut net = net.with(NO_WAITING);
         net.start([1, 2, 4, 5]);
         let tunnel = Tunnel::up(&net);
@@ -23,21 +25,21 @@ fn a_dead_relay_adds_no_wait() {
 
 #[test]
 fn relays_killed_and_stalled_in_mid_stream_break_nothing() {
-    let file = noise(12 << 20);
-    for net in networks() {
+    let file = random_bytes(12 << 20);
+    for net in under_each_protection() {
         let mut net = net.with(NO_WAITING).started();
         let tunnel = Tunnel::up(&net);
         let stalled = net.take(2);
         let (mut client, mut served) = tunnel.call();
         thread::scope(|scope| {
-            scope.spawn(|| served.say(&file));
-            client.hears(&file[..2 << 20]);
+            scope.spawn(|| served.send(&file));
+            client.reads(&file[..2 << 20]);
             net.kill([1]);
-            client.hears(&file[2 << 20..4 << 20]);
+            client.reads(&file[2 << 20..4 << 20]);
             stalled.signal(Signal::STOP);
-            client.hears(&file[4 << 20..]);
+            client.reads(&file[4 << 20..]);
         });
-        client.tells(&mut served, "thanks");
+        client.sends_to(&mut served, "thanks");
         tunnel.call();
     }
 }
@@ -45,11 +47,11 @@ fn relays_killed_and_stalled_in_mid_stream_break_nothing() {
 #[test]
 fn a_lost_quorum_resets_both_sides_and_its_return_is_enough() {
     let mut net = Net::up();
-    let mut tunnel = Tunnel::with(&net, HASTY);
+    let mut tunnel = Tunnel::with(&net, SHORT_TIMEOUT);
     tunnel.listener.has_connected(1);
     let (mut client, mut served) = tunnel.call();
     net.kill([1, 3, 5]);
-    served.say("never whole").finish();
+    served.send("never whole").finish();
     assert_eq!(client.is_reset(), b"");
     served.is_reset();
     tunnel.listener.process.says("lost the session with bob/web: nothing came for 3s");
@@ -64,8 +66,8 @@ fn a_lost_quorum_resets_both_sides_and_its_return_is_enough() {
 fn an_end_does_not_count_its_own_pause_as_the_others_silence() {
     let net = Net::new(3).started();
     let upstream = Upstream::new();
-    let server = upstream.serve(&net, "web", PATIENT);
-    let listener = Entrance::start(&net, "--as alice --to bob/web --timeout 5s");
+    let server = upstream.serve(&net, "web", LONG_TIMEOUT);
+    let mut listener = TunnelListener::start(&net, "--as alice --to bob/web --timeout 5s");
     listener.has_connected(1);
     let tunnel = Tunnel { listener, server, upstream };
     let (mut client, mut served) = tunnel.call();
@@ -74,33 +76,33 @@ fn an_end_does_not_count_its_own_pause_as_the_others_silence() {
     ends.iter().for_each(|end| end.signal(Signal::STOP));
     thread::sleep(Duration::from_secs(7));
     ends.iter().rev().for_each(|end| end.signal(Signal::CONT));
-    client.tells(&mut served, "still there?");
-    served.tells(&mut client, "yes");
+    client.sends_to(&mut served, "still there?");
+    served.sends_to(&mut client, "yes");
 }
 
 #[test]
 fn a_connection_made_before_the_server_starts_waits_for_it() {
     let net = Net::up();
     let upstream = Upstream::new();
-    let listener = Entrance::start(&net, &format!("--as alice --to bob/web {PATIENT}"));
+    let listener = TunnelListener::start(&net, &format!("--as alice --to bob/web {LONG_TIMEOUT}"));
     let mut client = listener.connect();
-    client.say("anybody there?");
-    let _server = upstream.serve(&net, "web", PATIENT);
-    upstream.accept().hears("anybody there?").tells(&mut client, "yes");
+    client.send("anybody there?");
+    let _server = upstream.serve(&net, "web", LONG_TIMEOUT);
+    upstream.accept().reads("anybody there?").sends_to(&mut client, "yes");
 }
 
 #[test]
 fn a_server_that_restarts_resets_old_connections_and_repeats_nothing() {
-    for net in networks().map(Net::started) {
+    for net in under_each_protection().map(Net::started) {
         let mut tunnel = Tunnel::up(&net);
         let (mut client, mut served) = tunnel.call();
         tunnel.server.signal(Signal::KILL);
         tunnel.server.wait();
         served.is_reset();
-        client.say("for the old connection");
+        client.send("for the old connection");
         let mut early = tunnel.listener.connect();
 
-        tunnel.server = tunnel.upstream.serve(&net, "web", PATIENT);
+        tunnel.server = tunnel.upstream.serve(&net, "web", LONG_TIMEOUT);
         client.is_reset();
         early.is_reset();
         tunnel.listener.has_connected(2);
@@ -113,8 +115,8 @@ fn a_server_that_restarts_resets_old_connections_and_repeats_nothing() {
 fn a_listener_that_vanishes_resets_both_sides() {
     let net = Net::up();
     let upstream = Upstream::new();
-    let server = upstream.serve(&net, "web", HASTY);
-    let listener = Entrance::start(&net, &format!("--as alice --to bob/web {PATIENT}"));
+    let server = upstream.serve(&net, "web", SHORT_TIMEOUT);
+    let listener = TunnelListener::start(&net, &format!("--as alice --to bob/web {LONG_TIMEOUT}"));
     let tunnel = Tunnel { listener, server, upstream };
     let (mut client, mut served) = tunnel.call();
     tunnel.listener.process.signal(Signal::KILL);
@@ -132,8 +134,7 @@ fn an_end_that_is_stopped_tells_the_other() {
         let mut ends = [server, listener.process];
         ends.rotate_left(usize::from(!stop_server));
         let [stopped, mut other] = ends;
-        stopped.signal(Signal::TERM);
-        stopped.exits(0);
+        stopped.stop();
         client.is_reset();
         served.is_reset();
         other.says("closed");

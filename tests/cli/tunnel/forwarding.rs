@@ -1,18 +1,20 @@
 //! What the proxy keeps from an upstream and from a client, and its answer when an upstream fails.
 
-use super::{
-    proxy::{OK, Proxy, get, got},
-    rig::{Entrance, PATIENT, Socket, serve},
+use mirrornet_harness::Net;
+
+use super::proxy::{HttpProxy, OK, get, got};
+use crate::support::{
+    socket::Socket,
+    tunnel::{LONG_TIMEOUT, TunnelListener, start_server},
 };
-use crate::harness::Net;
 
 #[test]
 fn host_is_the_urls_and_fields_for_one_hop_go_no_further_on_any_request() {
     let net = Net::new(3).started();
-    let proxy = Proxy::up(&net);
+    let proxy = HttpProxy::up(&net);
     let (mut client, mut served) = proxy.ask("GET", "Host: admin.test\r\n");
     served.answers(&mut client, OK);
-    client.say(
+    client.send(
         "POST http://user:secret@a.test/x#part HTTP/1.1\r\n\
          Host: admin.test\r\nhost: other.test\r\n\
          Proxy-Authorization: Basic c2VjcmV0\r\nProxy-Connection: keep-alive\r\n\
@@ -20,15 +22,15 @@ fn host_is_the_urls_and_fields_for_one_hop_go_no_further_on_any_request() {
          Connection: X-Hop, Content-Length\r\nconnection: host\r\nx-hop: 1\r\n\
          Content-Length: 2, 2\nContent-Length: 2\r\nAuthorization: kept\r\n\r\nhi",
     );
-    served.hears(
+    served.reads(
         "POST /x HTTP/1.1\r\nHost: a.test\r\nContent-Length: 2\r\nAuthorization: kept\r\n\
          Via: 1.1 mirror\r\n\r\nhi",
     );
-    served.say(
+    served.send(
         "HTTP/1.1 200 OK\r\nConnection: X-Hop\r\nX-Hop: 1\r\nKeep-Alive: timeout=5\r\n\
          Proxy-Authenticate: Basic\r\nX-Folded: a\r\n b\r\nContent-Length : 2\r\n\r\nok",
     );
-    client.hears(
+    client.reads(
         "HTTP/1.1 200 OK\r\nX-Folded: a   b\r\nContent-Length: 2\r\nVia: 1.1 mirror\r\n\r\nok",
     );
 }
@@ -36,10 +38,10 @@ fn host_is_the_urls_and_fields_for_one_hop_go_no_further_on_any_request() {
 #[test]
 fn a_body_that_could_hide_a_request_or_a_field_is_refused() {
     let net = Net::new(3).started();
-    let proxy = Proxy::up(&net);
+    let proxy = HttpProxy::up(&net);
     for body in ["0\r\n \r\nGET /admin HTTP/1.1\r\n\r\n", "0\r\nHost: admin.test\r\n\r\n", "1\n"] {
         let (mut client, mut served) = proxy.ask("POST", "Transfer-Encoding: chunked\r\n");
-        gets(client.say(body), 400, "chunks or trailers");
+        gets(client.send(body), 400, "chunks or trailers");
         assert!(b"0\r\n".starts_with(&served.is_reset()));
     }
 }
@@ -47,22 +49,23 @@ fn a_body_that_could_hide_a_request_or_a_field_is_refused() {
 #[test]
 fn an_unreachable_upstream_is_a_502() {
     let net = Net::new(3).started();
-    // The port of a relay that this network does not have.
-    let _server = serve(&net, "a", net.port(5), PATIENT);
-    let entrance = Entrance::start(&net, &format!("--as alice --proxy a.test=bob/a {PATIENT}"));
+    // The address of a relay that this network does not have.
+    let _server = start_server(&net, "a", net.address(5), LONG_TIMEOUT);
+    let listener =
+        TunnelListener::start(&net, &format!("--as alice --proxy a.test=bob/a {LONG_TIMEOUT}"));
     for request in [
         get("http://a.test/"),
         "POST http://a.test/ HTTP/1.1\r\nContent-Length: 9\r\n\r\nhalf".into(),
         "CONNECT a.test:443 HTTP/1.1\r\n\r\n".into(),
     ] {
-        gets(entrance.connect().say(request), 502, "bob/a cannot connect to its upstream");
+        gets(listener.connect().send(request), 502, "bob/a cannot connect to its upstream");
     }
 }
 
 #[test]
 fn an_upstream_that_fails_before_its_response_is_a_502() {
     let net = Net::new(3).started();
-    let proxy = Proxy::up(&net);
+    let proxy = HttpProxy::up(&net);
     for (said, reason) in [
         ("", "closed without a whole response"),
         ("HTTP/1.1 200 OK\r\nContent-", "closed without a whole response"),
@@ -70,7 +73,7 @@ fn an_upstream_that_fails_before_its_response_is_a_502() {
         ("HTTP/1.1 200 OK\r\nContent-Length: 1\r\nContent-Length: 2\r\n\r\n", "is not clear"),
     ] {
         let (mut client, mut served) = proxy.ask("GET", "");
-        served.say(said).finish();
+        served.send(said).finish();
         gets(&mut client, 502, reason);
     }
     let (mut client, mut served) = proxy.ask("PUT", "Expect: 100-continue\r\n");
@@ -82,15 +85,15 @@ fn an_upstream_that_fails_before_its_response_is_a_502() {
 #[test]
 fn a_request_that_crosses_an_idle_close_is_sent_again_only_if_it_changes_nothing() {
     let net = Net::new(3).started();
-    let proxy = Proxy::up(&net);
+    let proxy = HttpProxy::up(&net);
     let (mut client, mut first) = proxy.ask("GET", "");
     first.answers(&mut client, OK);
-    client.say(get("http://a.test/read"));
-    first.hears(got("a.test", "/read")).finish();
+    client.send(get("http://a.test/read"));
+    first.reads(got("a.test", "/read")).finish();
     let mut second = proxy.a.accept();
-    second.hears(got("a.test", "/read")).answers(&mut client, OK);
+    second.reads(got("a.test", "/read")).answers(&mut client, OK);
 
-    client.say("POST http://a.test/pay HTTP/1.1\r\n\r\n");
+    client.send("POST http://a.test/pay HTTP/1.1\r\n\r\n");
     second.head();
     second.finish();
     gets(&mut client, 502, "closed without a whole response");

@@ -4,6 +4,5 @@ mod faults;
 mod forgery;
 mod forwarding;
 mod proxy;
-pub mod rig;
 mod streams;
 mod usage;

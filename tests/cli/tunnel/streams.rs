@@ -2,8 +2,12 @@
 
 use std::{fs, io::Write, path::Path, thread, time::Duration};
 
-use super::rig::{Entrance, PATIENT, Socket, Tunnel, Upstream, past_two_liars, serve};
-use crate::harness::{Net, noise};
+use mirrornet_harness::{Net, Proxy, random_bytes, until};
+
+use crate::support::{
+    socket::Socket,
+    tunnel::{LONG_TIMEOUT, Tunnel, TunnelListener, past_two_liars, start_server},
+};
 
 #[test]
 fn each_event_arrives_before_the_next_is_written() {
@@ -11,7 +15,7 @@ fn each_event_arrives_before_the_next_is_written() {
         let tunnel = Tunnel::up(net);
         let (mut client, mut served) = tunnel.call();
         for event in 0..20 {
-            served.tells(&mut client, format!("data: {event}\n\n"));
+            served.sends_to(&mut client, format!("data: {event}\n\n"));
         }
     });
 }
@@ -20,14 +24,14 @@ fn each_event_arrives_before_the_next_is_written() {
 fn no_byte_is_rewritten_and_the_liars_are_named() {
     let request = "POST /mcp HTTP/1.1\r\nHost: localhost:1\r\nOrigin: http://localhost:1\r\n\r\n";
     let redirect = "HTTP/1.1 307 Temporary Redirect\r\nLocation: http://localhost:1/mcp/\r\n\r\n";
-    let file = noise(6 << 20);
+    let file = random_bytes(6 << 20);
     past_two_liars(|net| {
         let mut tunnel = Tunnel::up(net);
         let (mut client, mut served) = tunnel.call();
-        client.tells(&mut served, request);
-        served.tells(&mut client, redirect);
-        client.tells(&mut served, &file);
-        served.tells(&mut client, &file);
+        client.sends_to(&mut served, request);
+        served.sends_to(&mut client, redirect);
+        client.sends_to(&mut served, &file);
+        served.sends_to(&mut client, &file);
         tunnel.server.says("r2 dissented").says("r4 dissented");
     });
 }
@@ -46,11 +50,11 @@ fn a_close_reaches_a_server_that_has_not_answered() {
 }
 
 #[test]
-fn an_upstream_that_dies_in_a_call_resets_the_caller_after_its_last_words() {
+fn an_upstream_that_dies_in_a_call_resets_the_caller_after_what_it_wrote() {
     past_two_liars(|net| {
         let tunnel = Tunnel::up(net);
         let (mut client, mut served) = tunnel.call();
-        served.say("half an ans");
+        served.send("half an ans");
         served.abort();
         assert_eq!(client.is_reset(), b"half an ans");
     });
@@ -65,7 +69,7 @@ fn an_upstream_that_dies_under_an_upload_is_never_taken_to_have_finished() {
         let failure = thread::spawn(move || {
             (0..4096).find_map(|_| upload.write_all(&[0; 65_536]).err()).unwrap().kind()
         });
-        served.hears([0; 300_000]);
+        served.reads([0; 300_000]);
         served.abort();
         // A reset that follows a clean end shows as a broken pipe.
         assert_eq!(failure.join().unwrap(), std::io::ErrorKind::ConnectionReset);
@@ -74,14 +78,14 @@ fn an_upstream_that_dies_under_an_upload_is_never_taken_to_have_finished() {
 
 #[test]
 fn an_upstream_that_refuses_resets_the_caller_and_both_ends_say_so() {
-    // A connected socket keeps its port from others, and takes no connections.
     let net = Net::up();
-    let elsewhere = Upstream::new();
-    let closed = std::net::TcpStream::connect(("127.0.0.1", elsewhere.port())).unwrap();
-    let mut server = serve(&net, "web", closed.local_addr().unwrap().port(), PATIENT);
-    let mut listener = Entrance::start(&net, &format!("--as alice --to bob/web {PATIENT}"));
+    // The address of a relay that this network does not have.
+    let closed = net.address(6);
+    let mut server = start_server(&net, "web", closed, LONG_TIMEOUT);
+    let mut listener =
+        TunnelListener::start(&net, &format!("--as alice --to bob/web {LONG_TIMEOUT}"));
     listener.connect().is_reset();
-    server.says("cannot connect to the upstream 127.0.0.1:");
+    server.says(&format!("cannot connect to the upstream {closed}"));
     listener.process.says("bob/web cannot connect to its upstream");
 }
 
@@ -93,9 +97,9 @@ fn either_side_can_finish_and_still_listen() {
             let (client, served) = tunnel.call();
             let [mut first, mut second] =
                 if client_first { [client, served] } else { [served, client] };
-            first.say("that is all").finish();
+            first.send("that is all").finish();
             assert_eq!(second.rest(), "that is all");
-            second.say("and so is this").finish();
+            second.send("and so is this").finish();
             assert_eq!(first.rest(), "and so is this");
         }
     });
@@ -104,7 +108,7 @@ fn either_side_can_finish_and_still_listen() {
 #[test]
 fn a_reader_that_stops_holds_up_its_own_writer_and_nobody_else() {
     let net = Net::up();
-    let block = noise(1 << 20);
+    let block = random_bytes(1 << 20);
     let tunnel = Tunnel::up(&net);
     let (mut slow, mut writer) = tunnel.call();
     writer.0.set_write_timeout(Some(Duration::from_millis(500))).unwrap();
@@ -112,8 +116,8 @@ fn a_reader_that_stops_holds_up_its_own_writer_and_nobody_else() {
     assert!(blocks < 200, "nothing held the writer back");
 
     let (mut client, mut served) = tunnel.call();
-    served.tells(&mut client, block.repeat(5));
-    slow.hears(block.repeat(blocks));
+    served.sends_to(&mut client, block.repeat(5));
+    slow.reads(block.repeat(blocks));
 }
 
 #[test]
@@ -122,7 +126,7 @@ fn packets_are_cut_to_what_the_network_takes() {
         let net = Net::under("sealed", 3).with(table).started();
         let tunnel = Tunnel::up(&net);
         let (mut client, mut served) = tunnel.call();
-        client.tells(&mut served, noise(100_000));
+        client.sends_to(&mut served, random_bytes(100_000));
     }
 }
 
@@ -130,14 +134,14 @@ fn packets_are_cut_to_what_the_network_takes() {
 fn two_listeners_of_one_agent_keep_their_streams_apart_and_nothing_on_disk() {
     let net = Net::up();
     let tunnel = Tunnel::up(&net);
-    let other = Entrance::start(&net, &format!("--as alice --to bob/web {PATIENT}"));
+    let other = TunnelListener::start(&net, &format!("--as alice --to bob/web {LONG_TIMEOUT}"));
     let mut calls = Vec::new();
-    for entrance in [&tunnel.listener, &other].repeat(20) {
-        calls.push((entrance.connect(), tunnel.upstream.accept()));
+    for listener in [&tunnel.listener, &other].repeat(20) {
+        calls.push((listener.connect(), tunnel.upstream.accept()));
     }
     for (n, (client, served)) in calls.iter_mut().enumerate() {
-        client.say(format!("question {n}")).finish();
-        served.say(format!("answer {n}")).finish();
+        client.send(format!("question {n}")).finish();
+        served.send(format!("answer {n}")).finish();
     }
     for (n, (client, served)) in calls.iter_mut().enumerate() {
         assert_eq!(served.rest(), format!("question {n}"));
@@ -163,7 +167,7 @@ fn a_connection_past_the_limit_is_reset_until_others_close() {
     }
     tunnel.listener.connect().is_reset();
     tunnel.listener.process.says("refusing connections: 1024 are open");
-    let mut other = Entrance::start(&net, &format!("--as alice --to bob/web {PATIENT}"));
+    let mut other = TunnelListener::start(&net, &format!("--as alice --to bob/web {LONG_TIMEOUT}"));
     other.connect().is_reset();
     other.process.says("this agent has 1024 open");
     tunnel.upstream.assert_not_called();
@@ -177,17 +181,17 @@ fn a_connection_past_the_limit_is_reset_until_others_close() {
 #[test]
 fn a_stream_begun_over_tcp_loses_nothing_when_the_links_return_to_quic() {
     let mut net = Net::new(3);
-    let piece = noise(1 << 20);
+    let piece = random_bytes(1 << 20);
     let paths = net.start_with_udp_blocked();
     let tunnel = Tunnel::up(&net);
     let (mut client, mut served) = tunnel.call();
-    client.tells(&mut served, &piece);
-    paths.iter().for_each(|path| path.go_black_after(i64::MAX));
-    crate::harness::until("every link to move", || {
-        client.tells(&mut served, &piece[..20_000]);
-        served.tells(&mut client, &piece[..100]);
+    client.sends_to(&mut served, &piece);
+    paths.iter().for_each(Proxy::unblock_udp);
+    until("every link to move", || {
+        client.sends_to(&mut served, &piece[..20_000]);
+        served.sends_to(&mut client, &piece[..100]);
         let ends = [&tunnel.server, &tunnel.listener.process];
         ends.iter().all(|end| end.log().matches("over QUIC again").count() == 3)
     });
-    served.tells(&mut client, &piece);
+    served.sends_to(&mut client, &piece);
 }

@@ -1,13 +1,14 @@
 //! Who may connect, and what a wrong command line is told.
 
-use super::rig::{Entrance, PATIENT, Tunnel, Upstream};
-use crate::harness::{Net, until};
+use mirrornet_harness::{Net, until};
+
+use crate::support::tunnel::{LONG_TIMEOUT, Tunnel, TunnelListener, Upstream};
 
 #[test]
 fn an_agent_that_is_not_allowed_is_told_so_and_reaches_nothing() {
     let net = Net::up();
     let mut tunnel = Tunnel::up(&net);
-    let mut carol = Entrance::start(&net, &format!("--as carol --to bob/web {PATIENT}"));
+    let mut carol = TunnelListener::start(&net, &format!("--as carol --to bob/web {LONG_TIMEOUT}"));
     carol.connect().is_reset();
     carol.process.says("bob/web refused: carol is not in its --allow list");
     tunnel.server.says("refused a message from carol");
@@ -21,7 +22,7 @@ fn an_agent_that_is_not_allowed_is_told_so_and_reaches_nothing() {
 fn mail_that_waits_at_a_servers_inbox_is_kept_as_a_dead_letter() {
     let net = Net::new(3).started();
     net.mirror("send --as alice --to bob/web precious").exits(0);
-    let _server = Upstream::new().serve(&net, "web", PATIENT);
+    let _server = Upstream::new().serve(&net, "web", LONG_TIMEOUT);
     until("the dead letter", || {
         net.mirror("dead list --as bob --json").exits(0).text().contains("not a tunnel's message")
     });

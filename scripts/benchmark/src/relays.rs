@@ -1,0 +1,68 @@
+//! The networks that are measured: one `mirror relay` process for each relay, alice and bob.
+
+use std::{fs, time::Duration};
+
+use anyhow::{Context, Result};
+use mirrornet_harness::{Net, Proxy};
+
+/// The settings of every row that names no other: like NATS, it has no end-to-end protection.
+pub(crate) const QUORUM: &str = "protection = \"quorum\"";
+
+/// What t of the relays do.
+#[derive(Clone, Copy)]
+pub(crate) enum Fault {
+    Dead,
+    Attack(&'static str),
+}
+
+/// `k` healthy relays.
+pub(crate) fn start(k: usize) -> Net {
+    start_under(k, QUORUM)
+}
+
+/// The same, with `settings` at the top of the topology.
+pub(crate) fn start_under(k: usize, settings: &str) -> Net {
+    topology(k, settings, &[]).started()
+}
+
+/// The same, with more agents.
+pub(crate) fn start_for(k: usize, agents: &[String]) -> Net {
+    topology(k, QUORUM, agents).started()
+}
+
+/// `k` relays, of which the first t have this fault.
+pub(crate) fn start_faulty(k: usize, fault: Fault) -> Net {
+    let mut net = topology(k, QUORUM, &[]);
+    let t = k as u16 / 2;
+    if let Fault::Attack(attack) = fault {
+        net.start_with(1..=t, |net, relay| net.adversary(&[relay], attack));
+    }
+    net.start(t + 1..=k as u16);
+    net
+}
+
+/// `k` relays that are each `delay` from every agent, for as long as the proxies are kept.
+pub(crate) fn start_far(k: usize, delay: Duration) -> (Net, Vec<Proxy>) {
+    let mut net = topology(k, QUORUM, &[]);
+    let proxies = net.start_behind_proxies(delay);
+    (net, proxies)
+}
+
+/// The most memory that any of a network's relays has had resident, in MiB.
+pub(crate) fn peak_mib(net: &Net) -> Result<f64> {
+    let mut peak = 0.0;
+    for relay in net.processes() {
+        let status = fs::read_to_string(format!("/proc/{}/status", relay.pid().as_raw_pid()))?;
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+        let kib: f64 = line.context("no VmHWM")?.trim().trim_end_matches(" kB").parse()?;
+        peak = kib.max(peak);
+    }
+    Ok(peak / 1024.0)
+}
+
+fn topology(k: usize, settings: &str, more_agents: &[String]) -> Net {
+    let agents = [&["alice,bob".into()], more_agents].concat().join(",");
+    let net = Net::init(&format!("--relays {k} --protection quorum --agents {agents}"));
+    net.edit(QUORUM, settings);
+    net
+}

@@ -1,0 +1,8 @@
+//! What every command does with its arguments, files, streams and signals.
+
+mod paths;
+mod permissions;
+mod secrets;
+mod signals;
+mod streams;
+mod usage;

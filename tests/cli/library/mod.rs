@@ -1,0 +1,6 @@
+//! The `mirrornet` crate, against relays that run as processes.
+
+mod closing;
+mod messages;
+mod requests;
+mod unfinished_sends;

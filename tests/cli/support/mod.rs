@@ -1,0 +1,6 @@
+//! What the tests of several subjects use, beyond `tests/harness`.
+
+pub(crate) mod agents;
+pub(crate) mod metrics;
+pub(crate) mod socket;
+pub(crate) mod tunnel;
