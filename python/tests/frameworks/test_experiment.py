@@ -15,8 +15,8 @@ import mirrornet.testing
 SCRIPTS = Path(__file__).parents[3] / "scripts"
 sys.path.append(str(SCRIPTS))
 
-from teams.models import ModelCall  # noqa: E402
-from teams.verdict import Run, judge  # noqa: E402
+from lib.teams.models import ModelCall  # noqa: E402
+from lib.teams.verdict import Run, judge  # noqa: E402
 
 ONE_CELL = ["--framework", "autogen", "--shape", "chain"]
 

@@ -1,0 +1,1 @@
+"""The checks of `scripts/check-data` that put public data through the guard."""

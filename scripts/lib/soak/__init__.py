@@ -1,0 +1,1 @@
+"""The long runs of `scripts/soak`. Each has a module with `run`."""

@@ -1,1 +1,0 @@
-"""Long runs against real `mirror` processes, behind `scripts/soak` and `scripts/check-data`."""
