@@ -1,5 +1,5 @@
 //! A NATS JetStream cluster as a route: the link that makes one look like a relay to an agent,
-//! and what its operator needs to run it. `docs/reference/nats.md` has the layout and the reasons for it.
+//! and what its operator needs to run it. `docs/internals/protocol.md` has the layout.
 
 mod admin;
 mod api;

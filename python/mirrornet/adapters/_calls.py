@@ -1,4 +1,4 @@
-"""The calling side of every adapter. docs/reference/frameworks.md specifies the messages.
+"""The calling side of every adapter. docs/internals/protocol.md specifies the messages.
 
 They travel as text, since canonical JSON would reorder keys and turn 1.0 into 1.
 """

@@ -73,7 +73,7 @@ def caller(link, timeout=60):
 
 
 def written(**changes):
-    """A call, as docs/reference/frameworks.md specifies it."""
+    """A call, as docs/internals/protocol.md specifies it."""
     call = {"version": 1, "adapter": "test", "call": "1", "session": "s", "resumes": False}
     return json.dumps({**call, "timeout": 60, "method": "add", "body": "x", **changes})
 

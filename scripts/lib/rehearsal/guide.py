@@ -13,7 +13,7 @@ from lib.script import (
 
 from .machines import DOMAIN, Machine
 
-PAGE = ROOT / "docs/reference/deployment.md"
+PAGE = ROOT / "docs/guide/production.md"
 HEADING_OR_BLOCK = re.compile(r"^#+ (.*?)$|^```sh\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 END = b"-- the block has ended --\n"
 

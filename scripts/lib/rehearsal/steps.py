@@ -55,7 +55,7 @@ class Rehearsal:
         self.stream = Stream(hosts["alice"], hosts["bob"])
 
     def set_up(self) -> None:
-        for heading in ("Deployment", "Install", "Keys and the topology", "Start"):
+        for heading in ("Going to production", "Install", "Keys and the topology", "Start"):
             self.guide.follow(heading)
         require(self.guide.follow("Start") == "hello\n", "the first message did not arrive")
         self.guide.follow("Watch")
