@@ -6,6 +6,7 @@ Start at `connect`. `mirrornet.blocking` has the same names for programs without
 
 from . import _native, blocking, testing
 from ._asyncio import Agent, Connecting, Inbox, connect
+from ._checks import Candidate, Check, Verdict
 from ._errors import (
     BadAddress,
     BadPayload,
@@ -32,12 +33,26 @@ from ._errors import (
     UnknownAgent,
     UnsafeTopology,
 )
-from ._guard import Candidate, Check, Held, Quarantine, Verdict
-from ._labels import TIERS, Finding, Labelled, Source, Tier
+from ._frame import frame
+from ._grants import Grant
+from ._labels import Labelled
 from ._message import Message
 from ._native import Sent
-from ._records import Card, Dissent, Notice, Payload, RelayStatus, Route, Wait
-from ._trust import Grant, Verified, frame
+from ._quarantine import Held, Quarantine
+from ._records import (
+    TIERS,
+    Card,
+    Dissent,
+    Finding,
+    Notice,
+    Payload,
+    RelayStatus,
+    Route,
+    Source,
+    Tier,
+    Wait,
+)
+from ._verify import Verified
 from ._waiting import Pending
 
 __version__ = _native.VERSION
@@ -46,54 +61,54 @@ __all__ = [
     "Agent",
     "BadAddress",
     "BadPayload",
+    "Candidate",
     "Card",
+    "Check",
     "Closed",
     "ConfigError",
     "Connecting",
+    "Denied",
     "Dissent",
     "Expired",
+    "Finding",
+    "Grant",
+    "Held",
     "Inbox",
     "InboxInUse",
+    "Labelled",
     "Message",
     "MirrorError",
+    "NoAgreement",
     "NoQuorum",
     "NoReply",
     "NotAll",
     "NotDelivered",
+    "NotHeld",
     "Notice",
     "Payload",
     "Pending",
+    "Quarantine",
     "Refused",
     "Rejected",
     "RelayStatus",
+    "ReplyBlocked",
+    "ReplyHeld",
     "RequestFailed",
     "Route",
     "Sent",
+    "Source",
     "StateError",
+    "TIERS",
+    "Tier",
     "Timeout",
     "TooLarge",
     "UnknownAgent",
     "UnsafeTopology",
+    "Verdict",
+    "Verified",
     "Wait",
     "blocking",
     "connect",
-    "testing",
-    "TIERS",
-    "Candidate",
-    "Check",
-    "Finding",
-    "Held",
-    "Labelled",
-    "NotHeld",
-    "Quarantine",
-    "ReplyBlocked",
-    "ReplyHeld",
-    "Source",
-    "Tier",
-    "Verdict",
-    "Denied",
-    "Grant",
-    "NoAgreement",
-    "Verified",
     "frame",
+    "testing",
 ]

@@ -7,30 +7,20 @@ from collections.abc import AsyncIterator, Generator, Iterable, Mapping
 from typing import Any
 
 from . import _native
+from ._base import AgentBase, InboxBase, LoopBase, distinct_addresses, inbox_address
+from ._checks import Check
+from ._connect import ConnectOptions, start_connecting
 from ._errors import Closed, MirrorError
-from ._guard import Check
-from ._labels import Tier, conversation
+from ._labels import Outgoing, context_bytes
 from ._message import Message, readable
 from ._native import Sent
-from ._records import Wait
+from ._records import Names, StrPath, Tier, Wait
 from ._serving import Handler, check_serving, serve_in_tasks
-from ._shared import (
-    AgentBase,
-    InboxBase,
-    LoopBase,
-    Names,
-    Options,
-    Outgoing,
-    StrPath,
-    address,
-    connecting,
-    distinct,
-)
-from ._trust import Compare, Verified, Verifying
+from ._verify import Compare, Verification, Verified
 from ._waiting import Pending, run
 
 # A task that never has to wait lets the others run once in this many messages.
-TURN = 128
+_YIELD_EVERY = 128
 
 
 def connect(
@@ -64,7 +54,7 @@ def connect(
     With `metrics`, which is `"HOST:PORT"` or a port on 127.0.0.1, it serves `/metrics`, `/healthz`
     and `/readyz` over HTTP until it is closed.
     """
-    options = Options(
+    options = ConnectOptions(
         key,
         state,
         timeout,
@@ -77,7 +67,7 @@ def connect(
         check_timeout,
         metrics,
     )
-    return Connecting(connecting(topology, name, options))
+    return Connecting(start_connecting(topology, name, options))
 
 
 class Connecting:
@@ -135,7 +125,7 @@ class Agent(AgentBase):
         """
         pending = Pending(await run(self._native.submit(to, payload, (wait, timeout, ttl))))
         self._submitted += 1
-        if self._submitted % TURN == 0:
+        if self._submitted % _YIELD_EVERY == 0:
             await asyncio.sleep(0)
         return pending
 
@@ -149,7 +139,7 @@ class Agent(AgentBase):
         ttl: float | None = None,
     ) -> dict[str, Sent | MirrorError]:
         """Sends to several addresses at once. Each one's failure is logged and returned."""
-        to = distinct(to)
+        to = distinct_addresses(to)
         outcomes = await run(self._native.send_each(to, payload, (wait, timeout, ttl)))
         return dict(zip(to, outcomes, strict=True))
 
@@ -179,9 +169,9 @@ class Agent(AgentBase):
         `compare` says whether two answers agree, in place of their canonical bytes; one that raises
         says no. With too few, the answers are held in quarantine and it raises `NoAgreement`.
         """
-        with Verifying(compare) as verifying:
-            call = verifying.start(self._native, to, payload, agree, timeout)
-            return verifying.result(await run(call))
+        with Verification(compare) as verification:
+            call = verification.start(self._native, to, payload, agree, timeout)
+            return verification.result(await run(call))
 
     async def authorize(self, message: Message, scope: str) -> None:
         """Raises `Denied` unless the sender of `message` may use `scope`.
@@ -189,15 +179,15 @@ class Agent(AgentBase):
         A message with a grant is judged by the grant alone, and takes one of its steps. One with
         none is allowed only what its sender holds in the topology.
         """
-        await run(self._trust.authorize(message._native, scope))
+        await run(self._native.authorize(message._native, scope))
 
     async def revoke(self, id: str) -> None:
         """Makes this agent refuse the grant with that id for good, and those made under it."""
-        await run(self._trust.revoke(id))
+        await run(self._native.revoke(id))
 
     async def accept_revocation(self, message: Message) -> None:
         """Revokes the grant that came with `message`, if its sender issued it or one above it."""
-        await run(self._trust.accept_revocation(message._native))
+        await run(self._native.accept_revocation(message._native))
 
     def inbox(
         self,
@@ -216,8 +206,8 @@ class Agent(AgentBase):
         A message gets `attempts` attempts, or else 5, and then becomes a dead letter.
         Messages below `min_tier`, or not bound to the conversation `context`, are rejected.
         """
-        native = self._native.inbox(name, max_age, attempts, min_tier, conversation(context))
-        return Inbox(native, address(self.name, name), auto_ack)
+        native = self._native.inbox(name, max_age, attempts, min_tier, context_bytes(context))
+        return Inbox(native, inbox_address(self.name, name), auto_ack)
 
     async def serve(
         self,
@@ -263,7 +253,7 @@ class Agent(AgentBase):
         return self
 
     async def __aexit__(self, kind: object, raised: BaseException | None, *_: object) -> None:
-        await run(self._leave(raised))
+        await run(self._close_after(raised))
 
 
 class Inbox(InboxBase):
@@ -299,7 +289,7 @@ class Inbox(InboxBase):
     async def _take(self, call: _native.Call[_native.Message]) -> _native.Message:
         # The pause comes first: cancelled in one after the call, the task would lose its message.
         self._received += 1
-        if self._received % TURN == 0:
+        if self._received % _YIELD_EVERY == 0:
             await asyncio.sleep(0)
         return await run(call)
 

@@ -1,4 +1,4 @@
-"""The exceptions. `src/failure.rs` chooses among them by name."""
+"""The exceptions. `src/error.rs` chooses among them by name."""
 
 
 class MirrorError(Exception):

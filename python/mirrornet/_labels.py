@@ -1,21 +1,13 @@
-"""What a payload says about itself, and what the guard says about it."""
+"""Labels, with which a sender says what a payload is and where it came from."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import TypeAlias
 
 from . import _native
-
-if TYPE_CHECKING:
-    from ._message import Message
-    from ._records import Payload
-
-Tier: TypeAlias = Literal["untrusted", "sandboxed", "internal", "privileged", "supervisor"]
-
-TIERS: tuple[Tier, ...] = ("untrusted", "sandboxed", "internal", "privileged", "supervisor")
-"""From the least trusted. Compare tiers by `TIERS.index`, since strings compare by spelling."""
+from ._message import Message
+from ._records import Payload, Tier
 
 
 class Labelled:
@@ -30,7 +22,7 @@ class Labelled:
 
     def __init__(
         self,
-        payload: Payload | Message | Labelled,
+        payload: Outgoing,
         *,
         kind: str | None = None,
         sources: Mapping[str, Tier] | None = None,
@@ -39,29 +31,14 @@ class Labelled:
     ) -> None:
         messages = [message._native for message in derived_from]
         declared = list((sources or {}).items())
-        self._native = _native.Labelled(payload, kind, declared, messages, conversation(context))
+        self._native = _native.Labelled(payload, kind, declared, messages, context_bytes(context))
 
 
-@dataclass(frozen=True)
-class Source:
-    """Something that a payload was derived from."""
-
-    name: str
-    """An agent's name, or a sender's own words, which are not made safe to print."""
-    tier: Tier
-    is_agent: bool
+Outgoing: TypeAlias = Payload | Labelled | Message
+"""Sending a received message is a forward, which keeps its kind, context and sources."""
 
 
-@dataclass(frozen=True)
-class Finding:
-    """What one check had against a message."""
-
-    check: str
-    reason: str
-    """The check's own words, which may quote the payload."""
-
-
-def conversation(context: str | bytes | None) -> bytes | None:
+def context_bytes(context: str | bytes | None) -> bytes | None:
     if context in ("", b""):
         raise ValueError("a conversation's id cannot be empty")
     return context.encode() if isinstance(context, str) else context

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from . import _native
 from ._errors import BadPayload
-from ._labels import Finding, Source, Tier
+from ._records import Finding, Source, Tier
 from ._waiting import Pending
 
 _UNREAD = object()

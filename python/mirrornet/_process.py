@@ -17,9 +17,9 @@ from ._waiting import Pending, freeze_threads, run_blocking
 # What Python itself exits with when it cannot write out buffered data at the end.
 _EXIT_UNSENT = 120
 # After `multiprocessing` has joined a child's own children and flushed its queues.
-_LAST = -1000
+_EXIT_PRIORITY = -1000
 # How many seconds the agents get to close after SIGTERM.
-_SIGTERM_WAIT = 3
+_SIGTERM_TIMEOUT = 3
 
 _logger = logging.getLogger("mirrornet")
 _starting = threading.Lock()
@@ -36,7 +36,7 @@ def start() -> None:
             thread.start()
             _log_thread = thread
             if multiprocessing.parent_process() and multiprocessing.get_start_method() != "spawn":
-                multiprocessing.util.Finalize(None, _at_forked_exit, exitpriority=_LAST)
+                multiprocessing.util.Finalize(None, _at_forked_exit, exitpriority=_EXIT_PRIORITY)
 
 
 def close_on_sigterm() -> None:
@@ -53,7 +53,7 @@ def _on_sigterm(*_: object) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     try:
         freeze_threads(but=[threading.current_thread()])
-        Pending(_native.close_all(True)).result(_SIGTERM_WAIT)
+        Pending(_native.close_all(True)).result(_SIGTERM_TIMEOUT)
     finally:
         os.kill(os.getpid(), signal.SIGTERM)
         # The first process of a container is not ended by a signal that it does not handle.

@@ -1,8 +1,13 @@
 """Plain values that the package takes and gives."""
 
+import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, TypeAlias
+
+StrPath: TypeAlias = str | os.PathLike[str]
+Names: TypeAlias = str | Iterable[str]
 
 Payload: TypeAlias = (
     str | bytes | bytearray | memoryview | dict[str, Any] | list[Any] | tuple[Any, ...]
@@ -11,6 +16,11 @@ Payload: TypeAlias = (
 
 Wait: TypeAlias = Literal["stored", "all", "delivered"]
 """How far a message must get before its send succeeds."""
+
+Tier: TypeAlias = Literal["untrusted", "sandboxed", "internal", "privileged", "supervisor"]
+
+TIERS: tuple[Tier, ...] = ("untrusted", "sandboxed", "internal", "privileged", "supervisor")
+"""From the least trusted. Compare tiers by `TIERS.index`, since strings compare by spelling."""
 
 
 @dataclass(frozen=True)
@@ -64,3 +74,22 @@ class Dissent:
     rounds: int
     senders: tuple[str, ...]
     """Whose rounds they were. While there is only one, that sender may be at fault instead."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """Something that a payload was derived from."""
+
+    name: str
+    """An agent's name, or a sender's own words, which are not made safe to print."""
+    tier: Tier
+    is_agent: bool
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What one check had against a message."""
+
+    check: str
+    reason: str
+    """The check's own words, which may quote the payload."""

@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 from . import _native, _process
 from ._errors import Closed
 from ._message import Message, readable
-from ._shared import Names
+from ._records import Names
 from ._waiting import run, run_blocking
 
 Handler: TypeAlias = Callable[[Message], Any]
@@ -47,7 +47,7 @@ async def serve_in_tasks(server: _native.Server, handler: Handler) -> None:
     stopping = False
 
     async def handle(attempt: _native.Attempt) -> None:
-        with _ending(attempt):
+        with _reporting_outcome(attempt):
             try:
                 await _call_in_task(attempt, handler)
             except asyncio.CancelledError:
@@ -75,7 +75,7 @@ def serve_in_threads(server: _native.Server, handler: Handler, close: Callable[[
     exits: list[BaseException] = []
 
     def handle(attempt: _native.Attempt) -> None:
-        with _ending(attempt):
+        with _reporting_outcome(attempt):
             try:
                 if (message := readable(attempt.message())) is not None:
                     _finish(attempt, handler(message))
@@ -128,7 +128,7 @@ def _finish(attempt: _native.Attempt, result: Any) -> None:
 
 
 @contextmanager
-def _ending(attempt: _native.Attempt) -> Iterator[None]:
+def _reporting_outcome(attempt: _native.Attempt) -> Iterator[None]:
     try:
         yield
     except (SystemExit, KeyboardInterrupt, GeneratorExit):

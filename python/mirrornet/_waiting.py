@@ -12,18 +12,18 @@ from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
 from ._errors import Closed, Timeout
-from ._native import Bell, Call
+from ._native import Call, Wakeup
 
 T = TypeVar("T")
 
 # `poll` takes no more than about 24 days.
-LONGEST_POLL = 3600.0
+_LONGEST_POLL = 3600.0
 
 
 class Pending(Generic[T]):
     """An outcome that is on its way. Await it, or call `result` where there is no event loop.
 
-    Giving up the wait calls nothing back, and it can be waited for again.
+    Giving up the wait cancels nothing, and you can wait for it again.
     """
 
     __slots__ = ("_call",)
@@ -49,7 +49,7 @@ async def run(call: Call[T]) -> T:
     """Sees a call through on the running event loop, or drops it if the task is cancelled."""
     if not call.poll():
         try:
-            await _watcher().wait(call)
+            await _loop_waker().wait(call)
         except BaseException:
             call.cancel()
             raise
@@ -87,24 +87,24 @@ def _stop_if_frozen() -> None:
 
 async def _outcome(call: Call[T]) -> T:
     if not call.poll():
-        await _watcher().wait(call)
+        await _loop_waker().wait(call)
     return call.result()
 
 
-class _Watcher:
+class _LoopWaker:
     """Wakes the tasks of one event loop. The loop keeps it alive, until it closes."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
-        self._bell = Bell()
+        self._wakeup = Wakeup()
         self._tokens = itertools.count()
         self._waiting: dict[int, asyncio.Future[None]] = {}
-        loop.add_reader(self._bell.fileno(), self._rung)
+        loop.add_reader(self._wakeup.fileno(), self._on_readable)
 
     async def wait(self, call: Call[Any]) -> None:
         while True:
             token = next(self._tokens)
-            call.watch(self._bell, token)
+            call.watch(self._wakeup, token)
             woken = self._waiting[token] = self._loop.create_future()
             try:
                 await woken
@@ -113,53 +113,53 @@ class _Watcher:
             if call.poll():
                 return
 
-    def _rung(self) -> None:
+    def _on_readable(self) -> None:
         _stop_if_frozen()
-        for token in self._bell.take():
+        for token in self._wakeup.take():
             woken = self._waiting.get(token)
             if woken is not None and not woken.done():
                 woken.set_result(None)
 
 
-def _watcher() -> _Watcher:
+def _loop_waker() -> _LoopWaker:
     loop = asyncio.get_running_loop()
-    watcher = _watchers.get(id(loop))
-    if watcher is None:
-        watcher = _watchers[id(loop)] = _Watcher(loop)
-    return watcher
+    waker = _loop_wakers.get(id(loop))
+    if waker is None:
+        waker = _loop_wakers[id(loop)] = _LoopWaker(loop)
+    return waker
 
 
 def _block(call: Call[Any], timeout: float) -> None:
     deadline = time.monotonic() + timeout
     # Taken while in use, since a signal handler or a greenlet may wait on this thread meanwhile.
-    bell = _spare_bell()
+    wakeup = _take_wakeup()
     readable = select.poll()
-    readable.register(bell, select.POLLIN)
+    readable.register(wakeup, select.POLLIN)
     while True:
-        call.watch(bell, 0)
-        while not bell.take():
+        call.watch(wakeup, 0)
+        while not wakeup.take():
             left = deadline - time.monotonic()
             if not left > 0:
                 raise Timeout(f"there is no outcome after {timeout} s")
-            readable.poll(min(left, LONGEST_POLL) * 1000)
+            readable.poll(min(left, _LONGEST_POLL) * 1000)
         _stop_if_frozen()
         if call.poll():
-            _spare.bell = bell
+            _spare.wakeup = wakeup
             return
 
 
-def _spare_bell() -> Bell:
-    bell: Bell | None = vars(_spare).pop("bell", None)
-    return bell or Bell()
+def _take_wakeup() -> Wakeup:
+    wakeup: Wakeup | None = vars(_spare).pop("wakeup", None)
+    return wakeup or Wakeup()
 
 
-def _forget_bells() -> None:
+def _forget_wakeups() -> None:
     """A child shares its parent's descriptors, and would take the parent's wake-ups."""
-    _watchers.clear()
+    _loop_wakers.clear()
     vars(_spare).clear()
 
 
-_watchers: WeakValueDictionary[int, _Watcher] = WeakValueDictionary()
+_loop_wakers: WeakValueDictionary[int, _LoopWaker] = WeakValueDictionary()
 _spare = threading.local()
 _frozen: set[threading.Thread] = set()
-os.register_at_fork(after_in_child=_forget_bells)
+os.register_at_fork(after_in_child=_forget_wakeups)

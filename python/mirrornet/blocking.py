@@ -8,26 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from ._base import AgentBase, InboxBase, LoopBase, distinct_addresses, inbox_address
+from ._checks import Check
+from ._connect import ConnectOptions, start_connecting
 from ._errors import Closed, MirrorError
-from ._guard import Check
-from ._labels import Tier, conversation
+from ._labels import Outgoing, context_bytes
 from ._message import Message, readable
 from ._native import Sent
-from ._records import Wait
+from ._records import Names, StrPath, Tier, Wait
 from ._serving import Handler, check_serving, serve_in_threads
-from ._shared import (
-    AgentBase,
-    InboxBase,
-    LoopBase,
-    Names,
-    Options,
-    Outgoing,
-    StrPath,
-    address,
-    connecting,
-    distinct,
-)
-from ._trust import Compare, Verified, Verifying
+from ._verify import Compare, Verification, Verified
 from ._waiting import Pending, run_blocking
 
 __all__ = ["Agent", "Inbox", "connect"]
@@ -50,7 +40,7 @@ def connect(
     metrics: str | int | None = None,
 ) -> Agent:
     """Joins a network as the agent `name`, once a majority of the relays is connected."""
-    options = Options(
+    options = ConnectOptions(
         key,
         state,
         timeout,
@@ -63,7 +53,7 @@ def connect(
         check_timeout,
         metrics,
     )
-    return Agent(run_blocking(connecting(topology, name, options)))
+    return Agent(run_blocking(start_connecting(topology, name, options)))
 
 
 class Agent(AgentBase):
@@ -103,7 +93,7 @@ class Agent(AgentBase):
         ttl: float | None = None,
     ) -> dict[str, Sent | MirrorError]:
         """Sends to several addresses at once. Each one's failure is logged and returned."""
-        to = distinct(to)
+        to = distinct_addresses(to)
         outcomes = run_blocking(self._native.send_each(to, payload, (wait, timeout, ttl)))
         return dict(zip(to, outcomes, strict=True))
 
@@ -129,21 +119,21 @@ class Agent(AgentBase):
         timeout: float | None = 30,
     ) -> Verified:
         """Asks several agents, and returns once `agree` of them, a majority, answer alike."""
-        with Verifying(compare) as verifying:
-            call = verifying.start(self._native, to, payload, agree, timeout)
-            return verifying.result(run_blocking(call))
+        with Verification(compare) as verification:
+            call = verification.start(self._native, to, payload, agree, timeout)
+            return verification.result(run_blocking(call))
 
     def authorize(self, message: Message, scope: str) -> None:
         """Raises `Denied` unless the sender of `message` may use `scope`."""
-        run_blocking(self._trust.authorize(message._native, scope))
+        run_blocking(self._native.authorize(message._native, scope))
 
     def revoke(self, id: str) -> None:
         """Makes this agent refuse the grant with that id for good, and those made under it."""
-        run_blocking(self._trust.revoke(id))
+        run_blocking(self._native.revoke(id))
 
     def accept_revocation(self, message: Message) -> None:
         """Revokes the grant that came with `message`, if its sender issued it or one above it."""
-        run_blocking(self._trust.accept_revocation(message._native))
+        run_blocking(self._native.accept_revocation(message._native))
 
     def inbox(
         self,
@@ -156,8 +146,8 @@ class Agent(AgentBase):
         context: str | bytes | None = None,
     ) -> Inbox:
         """Starts receiving at the agent's own address, or at `agent/name`."""
-        native = self._native.inbox(name, max_age, attempts, min_tier, conversation(context))
-        return Inbox(native, address(self.name, name), auto_ack)
+        native = self._native.inbox(name, max_age, attempts, min_tier, context_bytes(context))
+        return Inbox(native, inbox_address(self.name, name), auto_ack)
 
     def serve(
         self,
@@ -191,7 +181,7 @@ class Agent(AgentBase):
         return self
 
     def __exit__(self, kind: object, raised: BaseException | None, *_: object) -> None:
-        run_blocking(self._leave(raised))
+        run_blocking(self._close_after(raised))
 
 
 class Inbox(InboxBase):

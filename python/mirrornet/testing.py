@@ -22,10 +22,10 @@ from ._errors import ConfigError, MirrorError
 __all__ = ["Network", "command", "network"]
 
 # Seconds to wait for something that takes a fraction of one on an idle machine.
-_PATIENCE = 60
+_TIMEOUT = 60
 # Below the ports that the system gives to clients, one of which could take a stopped relay's.
 _PORTS = range(10_000, 14_900)
-_CLAIMS = 5000
+_LOCK_OFFSET = 5000
 
 
 def network(
@@ -52,7 +52,7 @@ def command() -> list[str]:
 
 
 @dataclass(eq=False)
-class _Process:
+class _RelayProcess:
     """One honest relay, or some that collude."""
 
     relays: tuple[str, ...]
@@ -88,7 +88,7 @@ class Network:
         self._protection = protection
         self._limits = limits
         self._rules = rules
-        self._running: list[_Process] = []
+        self._running: list[_RelayProcess] = []
         self._cleanup = ExitStack()
         self._owner = os.getpid()
 
@@ -116,11 +116,11 @@ class Network:
         """Ends relays without warning, as a crash does. What they had synced stays on disk."""
         if not relays or not set(relays) <= set(self.relays):
             raise ConfigError(f"name some of the relays {', '.join(self.relays)}, not {relays!r}")
-        struck = [process for process in self._running if set(process.relays) & set(relays)]
-        self._end(struck)
+        affected = [process for process in self._running if set(process.relays) & set(relays)]
+        self._end(affected)
         # Colluders share a process, so those that were not named start again.
-        spared = [(tuple(r for r in p.relays if r not in relays), p.attack) for p in struck]
-        self._start([(names, attack) for names, attack in spared if names])
+        survivors = [(tuple(r for r in p.relays if r not in relays), p.attack) for p in affected]
+        self._start([(names, attack) for names, attack in survivors if names])
 
     def restart(self, *relays: str) -> None:
         """Starts relays again, honest, whether they were running, killed or compromised."""
@@ -135,7 +135,7 @@ class Network:
         acts: dict[str, int] = {}
         for process in [process for process in self._running if process.attack]:
             process.popen.terminate()
-            if process.popen.wait(_PATIENCE) != 0 or process.popen.stdout is None:
+            if process.popen.wait(_TIMEOUT) != 0 or process.popen.stdout is None:
                 raise MirrorError(f"the adversary failed:\n{_text(process.log)}")
             acts |= json.load(process.popen.stdout)["fired"]
             self.restart(*process.relays)
@@ -192,12 +192,12 @@ class Network:
         self.topology.write_text(text, encoding="utf-8")
 
     def _reserve_ports(self) -> int:
-        """Finds a run of free ports, and holds those `_CLAIMS` above them to warn others off."""
+        """Finds a run of free ports, and reserves it by binding those `_LOCK_OFFSET` above."""
         for base in random.SystemRandom().sample(_PORTS, 100):
             with ExitStack() as held:
                 try:
                     for port in range(base, base + len(self.relays)):
-                        held.enter_context(socket.socket()).bind(("127.0.0.1", port + _CLAIMS))
+                        held.enter_context(socket.socket()).bind(("127.0.0.1", port + _LOCK_OFFSET))
                         with socket.socket(type=socket.SOCK_DGRAM) as probe:
                             probe.bind(("127.0.0.1", port))
                 except OSError:
@@ -208,13 +208,13 @@ class Network:
 
     def _mirror(self, *args: str) -> None:
         line = [*command(), *args]
-        done = subprocess.run(line, capture_output=True, env=_environment(), timeout=_PATIENCE)
+        done = subprocess.run(line, capture_output=True, env=_environment(), timeout=_TIMEOUT)
         if done.returncode != 0:
             raise ConfigError(done.stderr.decode(errors="replace").strip())
 
     def _start(self, groups: Iterable[tuple[tuple[str, ...], Sequence[str]]]) -> None:
         started = [self._spawn(relays, attack) for relays, attack in groups]
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         for process in started:
             while not all(f"{r} is listening on" in _text(process.log) for r in process.relays):
                 if process.popen.poll() is not None or time.monotonic() > deadline:
@@ -223,13 +223,13 @@ class Network:
                     raise ConfigError(f"{names} did not start:\n{_text(process.log)}")
                 time.sleep(0.01)
 
-    def _spawn(self, relays: tuple[str, ...], attack: Sequence[str]) -> _Process:
+    def _spawn(self, relays: tuple[str, ...], attack: Sequence[str]) -> _RelayProcess:
         role = "adversary" if attack else "relay"
         args = [role, f"--topology={self.topology}", f"--as={','.join(relays)}", *attack]
         log = self.directory / f"{relays[0]}.log"
         with log.open("wb") as stderr:
             popen = subprocess.Popen(
-                [sys.executable, "-m", "mirrornet._tethered", *args],
+                [sys.executable, "-m", "mirrornet._exit_with_parent", *args],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=stderr,
@@ -237,10 +237,10 @@ class Network:
                 # A Ctrl-C is for the test, whose agents may still have things to tell the relays.
                 start_new_session=True,
             )
-        self._running.append(_Process(relays, popen, log, attack))
+        self._running.append(_RelayProcess(relays, popen, log, attack))
         return self._running[-1]
 
-    def _end(self, processes: Sequence[_Process]) -> None:
+    def _end(self, processes: Sequence[_RelayProcess]) -> None:
         for process in processes:
             with process.popen:
                 process.popen.kill()

@@ -1,9 +1,6 @@
-//! Futures that Python polls on its own threads, and the descriptor that says when to.
+//! Futures that Python polls on its own threads.
 
 use std::{
-    io::{self, Read, Write},
-    mem,
-    os::{fd::AsRawFd, unix::net::UnixStream},
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, Wake, Waker},
@@ -12,7 +9,7 @@ use std::{
 use parking_lot::Mutex;
 use pyo3::{IntoPyObjectExt, exceptions::PyRuntimeError, prelude::*};
 
-use crate::{failure::Failure, process::Local};
+use crate::{error::Error, process::ProcessLocal, wakeup::Wakeup};
 
 /// Makes a call's result into a Python object, or raises it.
 type Outcome = Arc<dyn Fn(Python<'_>) -> PyResult<Py<PyAny>> + Send + Sync>;
@@ -21,21 +18,21 @@ type Outcome = Arc<dyn Fn(Python<'_>) -> PyResult<Py<PyAny>> + Send + Sync>;
 /// nothing with it. Any number of threads and event loops can wait for it.
 #[pyclass(frozen, generic, module = "mirrornet._native")]
 #[derive(Clone)]
-pub struct Call(Arc<Local<Inner>>);
+pub(crate) struct Call(Arc<ProcessLocal<Task>>);
 
-struct Inner {
-    state: Mutex<State>,
-    signal: Arc<Signal>,
+struct Task {
+    progress: Mutex<Progress>,
+    task_waker: Arc<TaskWaker>,
 }
 
-enum State {
+enum Progress {
     Running(Pin<Box<dyn Future<Output = Outcome> + Send>>),
     Done(Outcome),
     Cancelled,
 }
 
 impl Call {
-    pub fn new<T>(future: impl Future<Output = Result<T, Failure>> + Send + 'static) -> Self
+    pub(crate) fn new<T>(future: impl Future<Output = Result<T, Error>> + Send + 'static) -> Self
     where
         T: for<'py> IntoPyObject<'py> + Clone + Send + Sync + 'static,
     {
@@ -46,12 +43,12 @@ impl Call {
                 Err(failure) => Err(failure.clone().into()),
             }) as Outcome
         };
-        let state = Mutex::new(State::Running(Box::pin(future)));
-        Self(Arc::new(Local::new(Inner { state, signal: Arc::default() })))
+        let progress = Mutex::new(Progress::Running(Box::pin(future)));
+        Self(Arc::new(ProcessLocal::new(Task { progress, task_waker: Arc::default() })))
     }
 
     /// A call whose result is `None`.
-    pub fn unit(future: impl Future<Output = Result<(), Failure>> + Send + 'static) -> Self {
+    pub(crate) fn unit(future: impl Future<Output = Result<(), Error>> + Send + 'static) -> Self {
         Self::new(async { future.await.map(|()| None::<bool>) })
     }
 }
@@ -60,41 +57,41 @@ impl Call {
 impl Call {
     /// Advances the call without waiting, and says whether it has its result.
     fn poll(&self) -> PyResult<bool> {
-        let Inner { state, signal } = self.0.get()?;
+        let Task { progress, task_waker } = self.0.get()?;
         let _entered = self.0.enter();
-        let mut state = state.lock();
-        let State::Running(future) = &mut *state else { return Ok(true) };
-        let waker = Waker::from(signal.clone());
+        let mut progress = progress.lock();
+        let Progress::Running(future) = &mut *progress else { return Ok(true) };
+        let waker = Waker::from(task_waker.clone());
         // A future that only yields is polled again here, so that it keeps its place among others.
         for _ in 0..2 {
-            signal.0.lock().woken = false;
+            task_waker.0.lock().woken = false;
             if let Poll::Ready(outcome) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
-                *state = State::Done(outcome);
+                *progress = Progress::Done(outcome);
                 waker.wake();
                 return Ok(true);
             }
-            if !signal.0.lock().woken {
+            if !task_waker.0.lock().woken {
                 break;
             }
         }
         Ok(false)
     }
 
-    /// Has `bell` rung with `token`, once, when the call is worth polling again.
-    fn watch(&self, bell: &Bell, token: u64) -> PyResult<()> {
-        let mut watchers = self.0.get()?.signal.0.lock();
+    /// Has `wakeup` woken with `token`, once, when the call is worth polling again.
+    fn watch(&self, wakeup: &Wakeup, token: u64) -> PyResult<()> {
+        let mut watchers = self.0.get()?.task_waker.0.lock();
         if watchers.woken {
-            bell.0.ring(token);
+            wakeup.wake(token);
         } else {
-            watchers.bells.push((bell.0.clone(), token));
+            watchers.wakeups.push((wakeup.clone(), token));
         }
         Ok(())
     }
 
     fn result(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
         // Making the object can run Python code and so switch threads: the lock is free by then.
-        let outcome = match &*self.0.get()?.state.lock() {
-            State::Done(outcome) => outcome.clone(),
+        let outcome = match &*self.0.get()?.progress.lock() {
+            Progress::Done(outcome) => outcome.clone(),
             _ => return Err(PyRuntimeError::new_err("the call has no result")),
         };
         outcome(py)
@@ -104,71 +101,25 @@ impl Call {
     fn cancel(&self) {
         if let Ok(inner) = self.0.get() {
             let _entered = self.0.enter();
-            *inner.state.lock() = State::Cancelled;
+            *inner.progress.lock() = Progress::Cancelled;
         }
     }
 }
 
 #[derive(Default)]
-struct Signal(Mutex<Watchers>);
+struct TaskWaker(Mutex<Watchers>);
 
 #[derive(Default)]
 struct Watchers {
     /// Whether the call has been woken since it was last polled.
     woken: bool,
-    bells: Vec<(Arc<Queue>, u64)>,
+    wakeups: Vec<(Wakeup, u64)>,
 }
 
-impl Wake for Signal {
+impl Wake for TaskWaker {
     fn wake(self: Arc<Self>) {
         let mut watchers = self.0.lock();
         watchers.woken = true;
-        watchers.bells.drain(..).for_each(|(bell, token)| bell.ring(token));
-    }
-}
-
-/// A descriptor that is readable while some calls are worth polling. However many there are, it
-/// wakes its thread or event loop once.
-#[pyclass(frozen, module = "mirrornet._native")]
-pub struct Bell(Arc<Queue>);
-
-struct Queue {
-    tokens: Mutex<Vec<u64>>,
-    reader: UnixStream,
-    writer: UnixStream,
-}
-
-#[pymethods]
-impl Bell {
-    #[new]
-    fn new() -> io::Result<Self> {
-        let (reader, writer) = UnixStream::pair()?;
-        reader.set_nonblocking(true)?;
-        writer.set_nonblocking(true)?;
-        Ok(Self(Arc::new(Queue { tokens: Mutex::default(), reader, writer })))
-    }
-
-    fn fileno(&self) -> i32 {
-        self.0.reader.as_raw_fd()
-    }
-
-    /// The tokens that it has been rung with since the last call.
-    fn take(&self) -> Vec<u64> {
-        // Reading first means that a token which this call misses leaves a byte behind it.
-        (&self.0.reader).read_exact(&mut [0]).ok();
-        mem::take(&mut self.0.tokens.lock())
-    }
-}
-
-impl Queue {
-    fn ring(&self, token: u64) {
-        let mut tokens = self.tokens.lock();
-        tokens.push(token);
-        let is_first = tokens.len() == 1;
-        drop(tokens);
-        if is_first {
-            // It fails only when the socket is full, and so readable already.
-            (&self.writer).write_all(&[0]).ok();
-        }
+        watchers.wakeups.drain(..).for_each(|(wakeup, token)| wakeup.wake(token));
     }
 }

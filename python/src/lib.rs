@@ -6,17 +6,25 @@
 
 mod agent;
 mod call;
-mod failure;
-mod guard;
+mod checks;
+mod convert;
+mod error;
+mod grant;
+mod handle;
 mod inbox;
-mod logs;
+mod json;
+mod log_buffer;
+mod logging;
 mod message;
 mod payload;
 mod process;
+mod quarantine;
+mod running_agent;
 mod sending;
 mod serve;
-mod trust;
+mod shared_inbox;
 mod verify;
+mod wakeup;
 
 use std::{
     ffi::OsString,
@@ -24,7 +32,7 @@ use std::{
     panic,
 };
 
-use pyo3::{call::PyCallArgs, prelude::*};
+use pyo3::prelude::*;
 
 #[pymodule(gil_used = true)]
 mod _native {
@@ -33,22 +41,32 @@ mod _native {
     #[pymodule_export]
     use crate::{
         agent::{Agent, connect},
-        call::{Bell, Call},
-        guard::{Labelled, Quarantine, Question, Questions, frame},
+        call::Call,
+        checks::{CheckQueue, CheckRequest},
+        frame,
+        grant::Grant,
         inbox::Inbox,
-        logs::{end_logs, next_logs, start_logs},
+        logging::{end_logs, next_logs, start_logs},
         message::Message,
-        process::{after_fork, close_all},
+        payload::Labelled,
+        process::after_fork,
+        quarantine::Quarantine,
         run_command_line,
+        running_agent::close_all,
         sending::Sent,
         serve::{Attempt, Loop, Server},
-        trust::{Grant, Trust},
+        wakeup::Wakeup,
     };
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         module.add("VERSION", env!("CARGO_PKG_VERSION"))
     }
+}
+
+#[pyfunction]
+fn frame(content: &str, source: &str) -> String {
+    mirrornet::frame(content, source)
 }
 
 /// Runs the `mirror` command, and returns the exit code that the binary would have.
@@ -60,13 +78,4 @@ fn run_command_line(py: Python<'_>, args: Vec<OsString>) -> u8 {
         io::stdout().flush().ok();
         code
     })
-}
-
-/// An instance of a class that the Python half defines.
-fn instance<'py>(
-    py: Python<'py>,
-    class: &str,
-    args: impl PyCallArgs<'py>,
-) -> PyResult<Bound<'py, PyAny>> {
-    py.import("mirrornet")?.getattr(class)?.call1(args)
 }

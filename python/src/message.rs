@@ -1,26 +1,28 @@
-//! A delivered message, and its verdict.
+//! The native half of `mirrornet.Message`.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::{SystemTime, UNIX_EPOCH},
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use mirrornet::{Format, Name};
+use mirrornet::Format;
 use pyo3::prelude::*;
 
-use crate::{agent::seconds, call::Call, failure::Failure, guard, inbox::Inbox};
+use crate::{
+    call::Call,
+    convert::{self, names, seconds, timestamp},
+    error::Error,
+    handle::InboxHandle,
+};
 
 #[pyclass(frozen, module = "mirrornet._native")]
 #[derive(Clone)]
-pub struct Message(Arc<Delivery>);
+pub(crate) struct Message(Arc<Delivery>);
 
 struct Delivery {
     message: mirrornet::Message,
-    /// A reply has none: it was acknowledged as it came.
-    inbox: Option<Inbox>,
+    /// A reply has no inbox, since it was acknowledged as it came.
+    inbox: Option<InboxHandle>,
     /// Whether the application has looked at the payload.
     read: AtomicBool,
 }
@@ -87,12 +89,12 @@ impl Message {
         self.inner().tier().as_str()
     }
 
-    fn labels(&self) -> guard::Labels {
-        guard::labels(self.inner().payload())
+    fn labels(&self) -> convert::Labels {
+        convert::labels(self.inner().payload())
     }
 
-    fn flags(&self) -> guard::Findings {
-        guard::findings(self.inner().flags())
+    fn flags(&self) -> convert::Findings {
+        convert::findings(self.inner().flags())
     }
 
     fn was_held(&self) -> bool {
@@ -128,27 +130,20 @@ impl Message {
 }
 
 impl Message {
-    pub fn new(message: mirrornet::Message, inbox: Option<Inbox>) -> Self {
+    pub(crate) fn new(message: mirrornet::Message, inbox: Option<InboxHandle>) -> Self {
         Self(Arc::new(Delivery { message, inbox, read: AtomicBool::new(false) }))
     }
 
-    pub fn inner(&self) -> &mirrornet::Message {
+    pub(crate) fn inner(&self) -> &mirrornet::Message {
         &self.0.message
     }
 
-    pub fn was_read(&self) -> bool {
+    pub(crate) fn was_read(&self) -> bool {
         self.0.read.load(Relaxed)
     }
 
-    fn inbox(&self) -> Result<Option<&mirrornet::Inbox>, Failure> {
-        self.0.inbox.as_ref().map(Inbox::inner).transpose()
+    fn inbox(&self) -> Result<Option<&mirrornet::Inbox>, Error> {
+        let Some(handle) = &self.0.inbox else { return Ok(None) };
+        Ok(Some(handle.get()?.inbox().expect("an inbox that gave a message has opened")))
     }
-}
-
-pub fn names(names: &[Name]) -> Vec<String> {
-    names.iter().map(ToString::to_string).collect()
-}
-
-pub fn timestamp(time: SystemTime) -> f64 {
-    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs_f64()
 }

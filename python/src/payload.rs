@@ -1,29 +1,27 @@
-//! From a Python value to a payload.
+//! Makes a payload of a Python value, with or without labels.
 
-use std::{io::Write, ops::Range};
-
-use mirrornet::{Format, Payload};
+use mirrornet::{Context, Format, Kind, Payload};
 use pyo3::{
     prelude::*,
-    types::{
-        PyBool, PyByteArray, PyBytes, PyDict, PyFloat, PyInt, PyList, PyMemoryView, PyString,
-        PyTuple,
-    },
+    pybacked::PyBackedBytes,
+    types::{PyByteArray, PyBytes, PyDict, PyList, PyMemoryView, PyString},
 };
 
-use crate::{failure::Failure, guard::Labelled, message::Message};
+use crate::{
+    convert::{self, Labels, tier, value_error},
+    error::Error,
+    json,
+    message::Message,
+};
 
-/// As deep as canonical JSON goes. It also stops at a value that contains itself.
-const MAX_DEPTH: usize = 128;
-/// Canonical JSON writes these floats as integers of up to 17 significant digits, and Python would
-/// read that as an unequal `int`. They are sent with all their digits, which an integer keeps.
-const WHOLE_AND_ROUNDED: Range<f64> = (1u64 << 53) as f64..1e21;
+/// A payload's bytes, format and labels.
+pub(crate) type PayloadParts<'py> = (Bound<'py, PyBytes>, String, Labels);
 
 /// A `str` is text, anything like `bytes` is bytes, and the rest is JSON. A `Message` or a
 /// `Labelled` brings its own payload, with its labels.
-pub fn from_python(value: &Bound<'_, PyAny>) -> PyResult<Payload> {
+pub(crate) fn from_python(value: &Bound<'_, PyAny>) -> PyResult<Payload> {
     if let Ok(text) = value.cast::<PyString>() {
-        return Ok(utf8(text).map_err(Failure::from)?.into());
+        return Ok(json::utf8(text).map_err(Error::from)?.into());
     }
     if let Ok(bytes) = value.cast::<PyBytes>() {
         return Ok(bytes.as_bytes().into());
@@ -42,134 +40,36 @@ pub fn from_python(value: &Bound<'_, PyAny>) -> PyResult<Payload> {
             return Ok(labelled.get().0.clone());
         }
     }
-    let mut json = Vec::new();
-    write(&mut json, value, 0).map_err(Failure::from)?;
-    Ok(Payload::new(Format::Json, json).map_err(Failure::from)?)
+    let json = json::encode(value).map_err(Error::from)?;
+    Ok(Payload::new(Format::Json, json).map_err(Error::from)?)
 }
 
-/// Why a value cannot be sent. `json.dumps` would change some of these without a word.
-struct Unfit {
-    /// The subscripts that lead to it, innermost first.
-    path: Vec<String>,
-    problem: String,
+pub(crate) fn to_python<'py>(py: Python<'py>, payload: &Payload) -> PayloadParts<'py> {
+    (PyBytes::new(py, payload.bytes()), payload.format().to_string(), convert::labels(payload))
 }
 
-impl Unfit {
-    fn new(problem: impl Into<String>) -> Self {
-        Self { path: Vec::new(), problem: problem.into() }
-    }
+/// A payload that has been given labels.
+#[pyclass(frozen, module = "mirrornet._native")]
+pub(crate) struct Labelled(pub Payload);
 
-    fn under(mut self, subscript: String) -> Self {
-        self.path.push(subscript);
-        self
-    }
-}
-
-impl From<Unfit> for Failure {
-    fn from(Unfit { path, problem }: Unfit) -> Self {
-        const SHOWN: usize = 8;
-        let shown: String = path.iter().rev().take(SHOWN).map(|at| format!("[{at}]")).collect();
-        let more = if path.len() > SHOWN { "..." } else { "" };
-        Self::new("BadPayload", format!("payload{shown}{more} {problem}"))
-    }
-}
-
-fn write(json: &mut Vec<u8>, value: &Bound<'_, PyAny>, depth: usize) -> Result<(), Unfit> {
-    if let Ok(text) = value.cast::<PyString>() {
-        write_string(json, text)?;
-    } else if value.is_none() {
-        json.extend(b"null");
-    } else if let Ok(truth) = value.cast::<PyBool>() {
-        write!(json, "{}", truth.is_true()).ok();
-    } else if value.is_instance_of::<PyInt>() {
-        write_integer(json, value)?;
-    } else if let Ok(float) = value.cast::<PyFloat>() {
-        if !float.value().is_finite() {
-            let problem = format!("is {}, which JSON lacks: send None or a str", float.value());
-            return Err(Unfit::new(problem));
+#[pymethods]
+impl Labelled {
+    #[new]
+    fn new(
+        payload: &Bound<'_, PyAny>,
+        kind: Option<&str>,
+        sources: Vec<(String, String)>,
+        derived_from: Vec<Bound<'_, Message>>,
+        context: Option<PyBackedBytes>,
+    ) -> PyResult<Self> {
+        let kind = kind.map(str::parse::<Kind>).transpose().map_err(value_error)?;
+        let mut payload = kind.into_iter().fold(from_python(payload)?, Payload::with_kind);
+        for (name, text) in sources {
+            payload = payload.with_source(&name, tier(&text)?);
         }
-        write_float(json, float.value());
-    } else if let Ok(dict) = value.cast::<PyDict>() {
-        write_object(json, dict, deeper(depth)?)?;
-    } else if let Ok(list) = value.cast::<PyList>() {
-        write_array(json, list.iter(), deeper(depth)?)?;
-    } else if let Ok(tuple) = value.cast::<PyTuple>() {
-        write_array(json, tuple.iter(), deeper(depth)?)?;
-    } else {
-        return Err(Unfit::new(format!(
-            "is of type {}, which JSON lacks: make it a dict, list, str, number, bool or None",
-            type_name(value)
-        )));
+        for message in derived_from {
+            payload = payload.derived_from(message.get().inner());
+        }
+        Ok(Self(context.map(Context::of).into_iter().fold(payload, Payload::with_context)))
     }
-    Ok(())
-}
-
-fn write_string(json: &mut Vec<u8>, text: &Bound<'_, PyString>) -> Result<(), Unfit> {
-    serde_json::to_writer(json, utf8(text)?).ok();
-    Ok(())
-}
-
-fn write_integer(json: &mut Vec<u8>, value: &Bound<'_, PyAny>) -> Result<(), Unfit> {
-    if let Ok(small) = value.extract::<i64>() {
-        write!(json, "{small}").ok();
-        return Ok(());
-    }
-    // The method of `int` itself, since that of a subclass may print something else.
-    let digits = value.py().get_type::<PyInt>().call_method1("__repr__", (value,));
-    let digits = digits.map_err(|_| Unfit::new("has more digits than Python reads: send a str"))?;
-    write!(json, "{digits}").ok();
-    Ok(())
-}
-
-fn write_float(json: &mut Vec<u8>, float: f64) {
-    if WHOLE_AND_ROUNDED.contains(&float.abs()) {
-        write!(json, "{float:.0}").ok();
-    } else {
-        write!(json, "{float:e}").ok();
-    }
-}
-
-fn write_object(json: &mut Vec<u8>, dict: &Bound<'_, PyDict>, depth: usize) -> Result<(), Unfit> {
-    json.push(b'{');
-    for (index, (key, value)) in dict.iter().enumerate() {
-        let key = key.cast::<PyString>().map_err(|_| {
-            Unfit::new(format!("has a key of type {}, and JSON keys are str", type_name(&key)))
-        })?;
-        json.extend((index > 0).then_some(b','));
-        write_string(json, key)?;
-        json.push(b':');
-        write(json, &value, depth).map_err(|unfit| unfit.under(format!("{key:?}")))?;
-    }
-    json.push(b'}');
-    Ok(())
-}
-
-fn write_array<'py>(
-    json: &mut Vec<u8>,
-    items: impl Iterator<Item = Bound<'py, PyAny>>,
-    depth: usize,
-) -> Result<(), Unfit> {
-    json.push(b'[');
-    for (index, item) in items.enumerate() {
-        json.extend((index > 0).then_some(b','));
-        write(json, &item, depth).map_err(|unfit| unfit.under(index.to_string()))?;
-    }
-    json.push(b']');
-    Ok(())
-}
-
-fn deeper(depth: usize) -> Result<usize, Unfit> {
-    if depth == MAX_DEPTH {
-        let problem = format!("is nested more than {MAX_DEPTH} deep, or contains itself");
-        return Err(Unfit::new(problem));
-    }
-    Ok(depth + 1)
-}
-
-fn utf8<'a>(text: &'a Bound<'_, PyString>) -> Result<&'a str, Unfit> {
-    text.to_str().map_err(|_| Unfit::new("has a lone surrogate, which UTF-8 lacks: send bytes"))
-}
-
-fn type_name(value: &Bound<'_, PyAny>) -> String {
-    value.get_type().name().map(|name| name.to_string()).unwrap_or_default()
 }

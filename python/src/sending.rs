@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
-use mirrornet::{Answer, Finished, LaneOptions, SendError, Wait};
-use pyo3::{exceptions::PyValueError, prelude::*, types::PyString};
+use mirrornet::{Answer, LaneOptions, SendError, Wait};
+use mirrornet_sender::Finished;
+use pyo3::{prelude::*, types::PyString};
 
 use crate::{
-    agent::{seconds, time_limit},
-    failure::Failure,
+    convert::{instance, seconds, time_limit, value_error},
+    error::Error,
 };
 
 /// The options of one send, from the tuple `(wait, timeout, ttl)`.
-pub struct Terms(LaneOptions);
+pub(crate) struct SendOptions(pub LaneOptions);
 
-impl<'py> FromPyObject<'_, 'py> for Terms {
+impl<'py> FromPyObject<'_, 'py> for SendOptions {
     type Error = PyErr;
 
     fn extract(tuple: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
@@ -25,7 +26,7 @@ impl<'py> FromPyObject<'_, 'py> for Terms {
             "delivered" => Wait::Delivered,
             _ => {
                 let problem = format!("wait must be 'stored', 'all' or 'delivered', not {wait:?}");
-                return Err(PyValueError::new_err(mirrornet_common::secret::redact(&problem)));
+                return Err(value_error(mirrornet_common::secret::redact(&problem)));
             }
         };
         let ttl = ttl.map(|ttl| seconds("ttl", ttl)).transpose()?;
@@ -34,22 +35,10 @@ impl<'py> FromPyObject<'_, 'py> for Terms {
     }
 }
 
-impl From<Terms> for LaneOptions {
-    fn from(terms: Terms) -> Self {
-        terms.0
-    }
-}
-
 /// A submitted message's outcome. It is read only when Python asks for the result, so
 /// `Pending.done` does not excuse a failure.
 #[derive(Clone)]
-pub struct Submitted(Arc<Finished>);
-
-impl From<Finished> for Submitted {
-    fn from(finished: Finished) -> Self {
-        Self(Arc::new(finished))
-    }
-}
+pub(crate) struct Submitted(pub Arc<Finished>);
 
 impl<'py> IntoPyObject<'py> for Submitted {
     type Target = Sent;
@@ -57,18 +46,18 @@ impl<'py> IntoPyObject<'py> for Submitted {
     type Error = PyErr;
 
     fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
-        Bound::new(py, Sent(self.0.read().map_err(Failure::from)?))
+        Bound::new(py, Sent(self.0.read().map_err(Error::from)?))
     }
 }
 
 /// One address's outcome in `send_each`, where a failure is a value.
 #[derive(Clone, IntoPyObject)]
-pub enum Outcome {
+pub(crate) enum SendOutcome {
     Sent(Sent),
-    Failed(Failure),
+    Failed(Error),
 }
 
-impl From<Result<mirrornet::Sent, SendError>> for Outcome {
+impl From<Result<mirrornet::Sent, SendError>> for SendOutcome {
     fn from(result: Result<mirrornet::Sent, SendError>) -> Self {
         result.map_or_else(|error| Self::Failed(error.into()), |sent| Self::Sent(Sent(sent)))
     }
@@ -76,7 +65,7 @@ impl From<Result<mirrornet::Sent, SendError>> for Outcome {
 
 #[pyclass(frozen, module = "mirrornet")]
 #[derive(Clone)]
-pub struct Sent(pub mirrornet::Sent);
+pub(crate) struct Sent(pub mirrornet::Sent);
 
 #[pymethods]
 impl Sent {
@@ -99,7 +88,7 @@ impl Sent {
     fn routes<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let routes = self.0.report.routes().iter().map(|route| {
             let problem = (route.answer != Answer::Stored).then(|| route.answer.to_string());
-            crate::instance(py, "Route", (route.relay.as_str(), route.carrier, problem))
+            instance(py, "Route", (route.relay.as_str(), route.carrier, problem))
         });
         routes.collect()
     }

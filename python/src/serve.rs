@@ -10,16 +10,17 @@ use pyo3::{
 };
 
 use crate::{
-    call::Call, failure::Failure, inbox::Inbox, message::Message, payload, process::Local,
+    call::Call, error::Error, handle::InboxHandle, message::Message, payload, process::ProcessLocal,
 };
 
 /// Gives out an inbox's messages as there is room to handle them.
 #[pyclass(frozen, module = "mirrornet._native")]
 #[derive(Clone)]
-pub struct Server(Arc<Local<Shared>>);
+pub(crate) struct Server(Arc<ProcessLocal<LazyDispatcher>>);
 
-struct Shared {
-    inbox: Inbox,
+/// The dispatcher is made once the inbox has opened.
+struct LazyDispatcher {
+    inbox: InboxHandle,
     options: ServeOptions,
     dispatcher: OnceLock<Result<Dispatcher, InboxError>>,
 }
@@ -33,26 +34,30 @@ impl Server {
 }
 
 impl Server {
-    pub fn new(inbox: Inbox, options: ServeOptions) -> Self {
-        Self(Arc::new(Local::new(Shared { inbox, options, dispatcher: OnceLock::new() })))
+    pub(crate) fn new(inbox: InboxHandle, options: ServeOptions) -> Self {
+        Self(Arc::new(ProcessLocal::new(LazyDispatcher {
+            inbox,
+            options,
+            dispatcher: OnceLock::new(),
+        })))
     }
 
-    async fn next_attempt(&self) -> Result<Attempt, Failure> {
-        let Shared { inbox, options, dispatcher } = self.0.get()?;
-        let open = inbox.ready().await?;
+    async fn next_attempt(&self) -> Result<Attempt, Error> {
+        let LazyDispatcher { inbox, options, dispatcher } = self.0.get()?;
+        let open = inbox.get()?.ready().await?;
         let dispatcher = dispatcher.get_or_init(|| open.dispatcher(options.clone()));
         let dispatcher = dispatcher.as_ref().map_err(InboxError::clone)?;
         let attempt = dispatcher.next().await?;
         let message = Message::new(attempt.message().clone(), Some(inbox.clone()));
-        Ok(Attempt { message, running: Arc::new(Local::new(Mutex::new(Some(attempt)))) })
+        Ok(Attempt { message, running: Arc::new(ProcessLocal::new(Mutex::new(Some(attempt)))) })
     }
 }
 
 /// One attempt at a message. Only its first end counts, and dropping it is a stop.
 #[pyclass(frozen, module = "mirrornet._native")]
 #[derive(Clone)]
-pub struct Attempt {
-    running: Arc<Local<Mutex<Option<mirrornet::Attempt>>>>,
+pub(crate) struct Attempt {
+    running: Arc<ProcessLocal<Mutex<Option<mirrornet::Attempt>>>>,
     message: Message,
 }
 
@@ -73,7 +78,7 @@ impl Attempt {
     }
 
     fn fail(&self, error: &Bound<'_, PyAny>) {
-        self.end(failure(error));
+        self.end(failed(error));
     }
 
     fn stop(&self) {
@@ -99,9 +104,9 @@ impl Attempt {
 /// An iterator is not told how its loop ended. But CPython drops it as the loop is left, and during
 /// an exception it does so with the error indicator set, which only native code can see.
 #[pyclass(frozen, module = "mirrornet._native")]
-pub struct Loop {
+pub(crate) struct Loop {
     server: Server,
-    in_hand: Arc<Mutex<Option<Attempt>>>,
+    current: Arc<Mutex<Option<Attempt>>>,
 }
 
 #[pymethods]
@@ -109,11 +114,11 @@ impl Loop {
     fn next(&self) -> Call {
         self.end(|_| End::Done);
         let server = self.server.clone();
-        let in_hand = self.in_hand.clone();
+        let current = self.current.clone();
         Call::new(async move {
             let attempt = server.next_attempt().await?;
             let message = attempt.message.clone();
-            *in_hand.lock() = Some(attempt);
+            *current.lock() = Some(attempt);
             Ok(message)
         })
     }
@@ -125,14 +130,14 @@ impl Loop {
 }
 
 impl Loop {
-    pub fn new(inbox: Inbox) -> Self {
+    pub(crate) fn new(inbox: InboxHandle) -> Self {
         let server = Server::new(inbox, ServeOptions::default().concurrency(usize::MAX));
-        Self { server, in_hand: Arc::default() }
+        Self { server, current: Arc::default() }
     }
 
     fn end(&self, how: impl FnOnce(&Message) -> End) {
-        let in_hand = self.in_hand.lock().take();
-        if let Some(attempt) = in_hand {
+        let current = self.current.lock().take();
+        if let Some(attempt) = current {
             attempt.end(how(&attempt.message));
         }
     }
@@ -140,14 +145,14 @@ impl Loop {
 
 impl Drop for Loop {
     fn drop(&mut self) {
-        if self.in_hand.lock().is_none() {
+        if self.current.lock().is_none() {
             return;
         }
         let raised = Python::try_attach(|py| {
             let error = PyErr::take(py)?;
             // Cancellation, Ctrl-C and an exit are no failures, and a generator's end says nothing.
             let end = if error.is_instance_of::<PyException>(py) {
-                Some(failure(error.value(py)))
+                Some(failed(error.value(py)))
             } else {
                 (!error.is_instance_of::<PyGeneratorExit>(py)).then_some(End::Stopped)
             };
@@ -161,8 +166,8 @@ impl Drop for Loop {
     }
 }
 
-/// Its reason is the exception's class and text, as the last line of a traceback has them.
-fn failure(error: &Bound<'_, PyAny>) -> End {
+/// A failed attempt's reason is the exception's class and text, as a traceback ends with them.
+fn failed(error: &Bound<'_, PyAny>) -> End {
     let class = error.get_type().name().map(|name| name.to_string()).unwrap_or_default();
     let text = error.str().map(|text| text.to_string_lossy().into_owned()).unwrap_or_default();
     End::Failed {

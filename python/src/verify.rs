@@ -1,23 +1,19 @@
-//! Asking several agents, and comparing their answers.
+//! `Agent.verify`, which asks several agents and compares their answers.
 
 use mirrornet::{VerifyError, VerifyOptions};
 use pyo3::prelude::*;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    agent::{Agent, time_limit},
-    call::Call,
-    failure::Failure,
-    message::Message,
-    payload,
+    call::Call, convert::time_limit, error::Error, handle::AgentHandle, message::Message, payload,
 };
 
 /// Why there is no agreement, the ids of the held answers, and the agents that gave none.
-type Discord = (String, Vec<String>, Vec<(String, Failure)>);
+type Disagreement = (String, Vec<String>, Vec<(String, Error)>);
 
 /// `compare` runs on the Python thread that polls the call. If it raises, the call fails.
-pub fn verify(
-    agent: &Agent,
+pub(crate) fn verify(
+    agent: &AgentHandle,
     to: Vec<String>,
     payload: &Bound<'_, PyAny>,
     agree: usize,
@@ -37,12 +33,12 @@ pub fn verify(
         });
     }
     Ok(Call::new(async move {
-        let verifying = agent.inner()?.verify(&to, payload, agree, options);
+        let verifying = agent.open()?.verify(&to, payload, agree, options);
         let outcome = raised.run_until_cancelled(verifying).await;
         let replies = |all: &[mirrornet::Message]| all.iter().map(reply).collect::<Vec<_>>();
-        match outcome.ok_or_else(|| Failure::new("MirrorError", "the comparison raised"))? {
+        match outcome.ok_or_else(|| Error::new("MirrorError", "the comparison raised"))? {
             Ok(verified) => Ok((replies(verified.agreed()), replies(verified.others()), None)),
-            Err(error) => Ok((Vec::new(), Vec::new(), Some(discord(error)?))),
+            Err(error) => Ok((Vec::new(), Vec::new(), Some(disagreement(error)?))),
         }
     }))
 }
@@ -51,14 +47,14 @@ fn reply(message: &mirrornet::Message) -> Message {
     Message::new(message.clone(), None)
 }
 
-fn discord(error: VerifyError) -> Result<Discord, Failure> {
+fn disagreement(error: VerifyError) -> Result<Disagreement, Error> {
     let text = error.to_string();
     match error {
         VerifyError::NoAgreement { held, failed, .. } => {
             let failed = failed.into_iter().map(|(agent, why)| (agent.to_string(), why.into()));
             Ok((text, held.iter().map(ToString::to_string).collect(), failed.collect()))
         }
-        VerifyError::BadArgument(_) => Err(Failure::new("ConfigError", text)),
-        _ => Err(Failure::new("StateError", text)),
+        VerifyError::BadArgument(_) => Err(Error::new("ConfigError", text)),
+        _ => Err(Error::new("StateError", text)),
     }
 }

@@ -29,14 +29,14 @@ def rewritten(value: Any, change: Callable[[Any, Any], Any], key: Any = None) ->
     return value
 
 
-def found_in(value: Any, kinds: type[T] | tuple[type[T], ...]) -> list[T]:
+def find_all(value: Any, kinds: type[T] | tuple[type[T], ...]) -> list[T]:
     if isinstance(value, kinds):
         return [value]
     if type(value) in (list, tuple):
         parts = value
     else:
         parts = (value if type(value) is dict else _fields(value)).values()
-    return [found for part in parts for found in found_in(part, kinds)]
+    return [found for part in parts for found in find_all(part, kinds)]
 
 
 def _fields(value: Any) -> dict[str, Any]:

@@ -3,20 +3,20 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from ._calls import TIMEOUT, Caller, Link, decoding
-from ._extras import needs
-from ._serving import Call, serve_calls
+from ._caller import TIMEOUT, AnyAgent, Caller, decoding
+from ._imports import requires
+from ._server import Call, serve_calls
 from ._sessions import Sessions
 
-with needs("AutoGen AgentChat 0.7", "pip install 'mirrornet[autogen]'"):
+with requires("AutoGen AgentChat 0.7", "pip install 'mirrornet[autogen]'"):
     from autogen_agentchat import messages as chat
     from autogen_agentchat.agents import BaseChatAgent
     from autogen_agentchat.base import ChatAgent, Response
     from autogen_core import CancellationToken
     from pydantic_core import to_jsonable_python
 
-    from ._autogen_sources import said_by
-    from ._cancellation import task_token, unless_cancelled
+    from ._autogen_attribution import attribute_to
+    from ._autogen_cancellation import task_token, unless_cancelled
     from ._nested import rewritten
 
 __all__ = ["RemoteAgent", "serve"]
@@ -40,7 +40,7 @@ class RemoteAgent(BaseChatAgent):
 
     def __init__(
         self,
-        link: Link,
+        link: AnyAgent,
         to: str,
         *,
         name: str | None = None,
@@ -63,7 +63,7 @@ class RemoteAgent(BaseChatAgent):
         call = self._caller.call("messages", [message.dump() for message in messages])
         result = await unless_cancelled(cancellation_token, call)
         with decoding(self._caller.to):
-            *inner, last = rewritten(list(map(self._factory.create, result)), self._as_its_own)
+            *inner, last = rewritten(list(map(self._factory.create, result)), self._attribute)
             if not isinstance(last, chat.BaseChatMessage):
                 raise TypeError("it ends with an event, not a chat message")
         return Response(chat_message=last, inner_messages=inner)
@@ -77,14 +77,14 @@ class RemoteAgent(BaseChatAgent):
     async def load_state(self, state: Mapping[str, Any]) -> None:
         await self._caller.begin("load", to_jsonable_python(state))
 
-    def _as_its_own(self, part: Any, key: Any) -> Any:
+    def _attribute(self, part: Any, key: Any) -> Any:
         if isinstance(part, chat.BaseChatMessage | chat.BaseAgentEvent):
             return part.model_copy(update={"source": self.name})
-        return said_by(self.name, part)
+        return attribute_to(self.name, part)
 
 
 async def serve(
-    link: Link,
+    link: AnyAgent,
     agent: ChatAgent | Callable[[], ChatAgent],
     *,
     inbox: str,
@@ -100,7 +100,7 @@ async def serve(
     factory = _factory(types)
 
     async def handle(call: Call) -> Any:
-        async with sessions.turn(call) as agent:
+        async with sessions.agent_for(call) as agent:
             with task_token() as token:
                 match call.method:
                     case "messages":

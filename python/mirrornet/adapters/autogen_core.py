@@ -4,11 +4,11 @@ import base64
 from collections.abc import Iterable
 from typing import Any
 
-from ._calls import TIMEOUT, Caller, Link, decoding, from_base64
-from ._extras import needs
-from ._serving import Call, serve_calls
+from ._caller import TIMEOUT, AnyAgent, Caller, decoding, from_base64
+from ._imports import requires
+from ._server import Call, serve_calls
 
-with needs("AutoGen Core 0.7", "pip install 'mirrornet[autogen]'"):
+with requires("AutoGen Core 0.7", "pip install 'mirrornet[autogen]'"):
     from autogen_core import (
         JSON_DATA_CONTENT_TYPE,
         AgentId,
@@ -19,9 +19,9 @@ with needs("AutoGen Core 0.7", "pip install 'mirrornet[autogen]'"):
         try_get_known_serializers_for_type,
     )
 
-    from ._autogen_sources import MODEL_MESSAGES, said_by
-    from ._cancellation import task_token, unless_cancelled
-    from ._nested import found_in, rewritten
+    from ._autogen_attribution import MODEL_MESSAGES, attribute_to
+    from ._autogen_cancellation import task_token, unless_cancelled
+    from ._nested import find_all, rewritten
 
 __all__ = ["RemoteAgent", "serve"]
 
@@ -33,7 +33,7 @@ class RemoteAgent(BaseAgent):
     """
 
     def __init__(
-        self, link: Link, to: str, *, types: Iterable[type], timeout: float | None = TIMEOUT
+        self, link: AnyAgent, to: str, *, types: Iterable[type], timeout: float | None = TIMEOUT
     ) -> None:
         super().__init__(f"The agent at {to}.")
         self._caller = Caller(link, to, "autogen-core", timeout)
@@ -46,21 +46,21 @@ class RemoteAgent(BaseAgent):
         else:
             call = self._caller.call("publish", {**body, "topic": ctx.topic_id.type})
         result = await unless_cancelled(ctx.cancellation_token, call)
-        sent: list[Any] = found_in(message, MODEL_MESSAGES)
+        sent: list[Any] = find_all(message, MODEL_MESSAGES)
 
-        def as_its_own(part: Any, key: Any) -> Any:
+        def attribute(part: Any, key: Any) -> Any:
             """A history may come back, but each message of it only once."""
             if isinstance(part, MODEL_MESSAGES) and part in sent:
                 sent.remove(part)
                 return part
-            return said_by(self.id.type, part)
+            return attribute_to(self.id.type, part)
 
         with decoding(self._caller.to):
-            return rewritten(self._codec.load(result), as_its_own)
+            return rewritten(self._codec.load(result), attribute)
 
 
 async def serve(
-    link: Link,
+    link: AnyAgent,
     runtime: AgentRuntime,
     agent_type: str,
     *,

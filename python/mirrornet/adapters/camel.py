@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import Any
 
-from ._calls import TIMEOUT, Caller, Link, blocking, decoding, from_base64
-from ._extras import needs
-from ._serving import Call, serve_calls
+from ._caller import TIMEOUT, AnyAgent, Caller, blocking, decoding, from_base64
+from ._imports import requires
+from ._server import Call, serve_calls
 from ._sessions import Sessions
 
-with needs("CAMEL 0.2 with mcp<2", "pip install 'mirrornet[camel]'"):
+with requires("CAMEL 0.2 with mcp<2", "pip install 'mirrornet[camel]'"):
     from camel.agents import BaseAgent, ChatAgent
     from camel.agents._types import ToolCallRequest
     from camel.messages import BaseMessage
@@ -28,7 +28,7 @@ __all__ = ["RemoteAgent", "serve"]
 _PLAIN = ["role_name", "meta_dict", "content", "image_detail", "video_detail", "reasoning_content"]
 _RECORDS = {"tool_calls": ToolCallingRecord, "external_tool_call_requests": ToolCallRequest}
 # What CAMEL calls every agent whose system message is plain text, and every one that has none.
-_NAMELESS = [("System", RoleType.SYSTEM), ("assistant", RoleType.ASSISTANT)]
+_DEFAULT_ROLES = [("System", RoleType.SYSTEM), ("assistant", RoleType.ASSISTANT)]
 # What models take. Pillow opens many more, and some of them by running other programs.
 _IMAGE_FORMATS = ["PNG", "JPEG", "GIF", "WEBP"]
 
@@ -39,9 +39,9 @@ class RemoteAgent(BaseAgent):
     `timeout` is the seconds that one step may take.
     """
 
-    def __init__(self, link: Link, to: str, *, timeout: float | None = TIMEOUT) -> None:
+    def __init__(self, link: AnyAgent, to: str, *, timeout: float | None = TIMEOUT) -> None:
         self._caller = Caller(link, to, "camel", timeout)
-        self._owes_reset = False
+        self._needs_reset = False
         # `RolePlaying` reads these. The prompt and the model in use are the served agent's.
         self.role_name = self._caller.name
         self.system_message = BaseMessage.make_assistant_message(self.role_name, "")
@@ -49,7 +49,7 @@ class RemoteAgent(BaseAgent):
 
     def reset(self) -> None:
         """Clears the served agent's memory, as part of the next step."""
-        self._owes_reset = True
+        self._needs_reset = True
 
     def step(
         self, input_message: BaseMessage | str, response_format: type[BaseModel] | None = None
@@ -64,10 +64,12 @@ class RemoteAgent(BaseAgent):
         body = {
             "message": _dump(input_message),
             "format": response_format.__name__ if response_format else None,
-            "reset": self._owes_reset,
+            "reset": self._needs_reset,
         }
-        result = await (self._caller.begin if self._owes_reset else self._caller.call)("step", body)
-        self._owes_reset = False
+        result = await (self._caller.begin if self._needs_reset else self._caller.call)(
+            "step", body
+        )
+        self._needs_reset = False
         with decoding(self._caller.to):
             info = result["info"]
             for key, kind in _RECORDS.items():
@@ -75,12 +77,12 @@ class RemoteAgent(BaseAgent):
                     info[key] = [kind.model_validate(record) for record in info[key]]
             msgs = [_load(message, response_format) for message in result["msgs"]]
             for message in msgs:
-                self._make_its_own(message)
+                self._attribute(message)
             return ChatAgentResponse(msgs=msgs, terminated=result["terminated"], info=info)
 
-    def _make_its_own(self, message: BaseMessage) -> None:
+    def _attribute(self, message: BaseMessage) -> None:
         """The other side does not get to say who it is."""
-        if (message.role_name, message.role_type) not in _NAMELESS:
+        if (message.role_name, message.role_type) not in _DEFAULT_ROLES:
             message.role_name = self.role_name
             message.role_type = RoleType.ASSISTANT
         if message.meta_dict:
@@ -90,7 +92,7 @@ class RemoteAgent(BaseAgent):
 
 
 async def serve(
-    link: Link,
+    link: AnyAgent,
     agent: ChatAgent | Callable[[], ChatAgent],
     *,
     inbox: str,
@@ -111,7 +113,7 @@ async def serve(
         if (wanted := call.body["format"]) and wanted not in formats:
             raise TypeError(f"add {wanted!r} to the served agent's types")
         message = _load(call.body["message"], None)
-        async with sessions.turn(call) as agent:
+        async with sessions.agent_for(call) as agent:
             if call.body["reset"]:
                 agent.reset()
             # An agent that streams gives something to await for its last response, which holds the

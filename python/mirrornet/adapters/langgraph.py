@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ._calls import TIMEOUT, Caller, Link, blocking, decoding
-from ._extras import needs
-from ._serving import Call, serve_calls
+from ._caller import TIMEOUT, AnyAgent, Caller, blocking, decoding
+from ._imports import requires
+from ._server import Call, serve_calls
 
-with needs("LangGraph 1.3", "pip install 'mirrornet[langgraph]'"):
+with requires("LangGraph 1.3", "pip install 'mirrornet[langgraph]'"):
     from langchain_core import messages
     from langchain_core.documents import Document
     from langchain_core.runnables import Runnable, RunnableConfig
@@ -15,8 +15,8 @@ with needs("LangGraph 1.3", "pip install 'mirrornet[langgraph]'"):
     from langgraph.callbacks import GraphCallbackHandler, GraphInterruptEvent, GraphResumeEvent
     from langgraph.types import Command, Overwrite, Send
 
-    from ._langgraph_names import attributed
-    from ._values import Codec
+    from ._codec import Codec
+    from ._langgraph_attribution import attributed
 
 __all__ = ["RemoteNode", "serve"]
 
@@ -45,7 +45,7 @@ class RemoteNode(Runnable[Any, Any]):
 
     def __init__(
         self,
-        link: Link,
+        link: AnyAgent,
         to: str,
         *,
         name: str | None = None,
@@ -71,7 +71,7 @@ class RemoteNode(Runnable[Any, Any]):
 
 
 async def serve(
-    link: Link,
+    link: AnyAgent,
     node: Runnable[Any, Any] | Callable[..., Any],
     *,
     inbox: str,

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from ._calls import TIMEOUT, Caller, Link, decoding
-from ._extras import needs
-from ._serving import Call, serve_calls
+from ._caller import TIMEOUT, AnyAgent, Caller, decoding
+from ._imports import requires
+from ._server import Call, serve_calls
 from ._sessions import Sessions
 
-with needs("MetaGPT 0.8", "docs/reference/frameworks.md says how to install it"):
+with requires("MetaGPT 0.8", "docs/reference/frameworks.md says how to install it"):
     from metagpt.environment import Environment
     from metagpt.roles import Role
     from metagpt.schema import Message
@@ -28,7 +28,7 @@ class RemoteRole(Role):
 
     def __init__(
         self,
-        link: Link,
+        link: AnyAgent,
         to: str,
         *,
         name: str | None = None,
@@ -71,7 +71,7 @@ class RemoteRole(Role):
 
 
 async def serve(
-    link: Link,
+    link: AnyAgent,
     role: Role | Callable[[], Role],
     *,
     inbox: str,
@@ -90,20 +90,20 @@ async def serve(
         if call.method != "run":
             raise ValueError(f"there is no method {call.method!r}")
         messages = [_load(message, known) for message in call.body]
-        async with sessions.turn(call) as role:
-            if not isinstance(role.rc.env, _Outpost):
-                _Outpost(context=role.context).add_role(role)
-            outpost = role.rc.env
-            outpost.published.clear()
+        async with sessions.agent_for(call) as role:
+            if not isinstance(role.rc.env, _ServedEnvironment):
+                _ServedEnvironment(context=role.context).add_role(role)
+            environment = role.rc.env
+            environment.published.clear()
             for message in messages:
                 role.put_message(message)
             await role.run()
-            return {"published": list(map(_dump, outpost.published)), "idle": role.is_idle}
+            return {"published": list(map(_dump, environment.published)), "idle": role.is_idle}
 
     await serve_calls(link, inbox, allow, "metagpt", handle)
 
 
-class _Outpost(Environment):
+class _ServedEnvironment(Environment):
     """The environment of one served role."""
 
     published: list[Message] = Field(default_factory=list)

@@ -12,8 +12,8 @@ from harness import PATIENCE, program
 
 import mirrornet
 import mirrornet.blocking
-from mirrornet.adapters import _serving, _sessions
-from mirrornet.adapters._calls import Caller, blocking
+from mirrornet.adapters import _server, _sessions
+from mirrornet.adapters._caller import Caller, blocking
 
 TO = "bob/notes"
 
@@ -27,7 +27,7 @@ class Notebook:
         self.events = asyncio.Queue()
 
     async def __aenter__(self):
-        serving = _serving.serve_calls(self.link, "notes", ["alice", "eve"], "test", self.handle)
+        serving = _server.serve_calls(self.link, "notes", ["alice", "eve"], "test", self.handle)
         self.task = asyncio.create_task(serving)
         return self
 
@@ -36,7 +36,7 @@ class Notebook:
         await asyncio.wait([self.task])
 
     async def handle(self, call):
-        async with self.sessions.turn(call) as notes:
+        async with self.sessions.agent_for(call) as notes:
             if call.body == "hang":
                 self.events.put_nowait("began")
                 try:
@@ -98,7 +98,7 @@ async def test_agent_outside_the_allow_list_is_rejected_unheard(bob, link, alice
 @pytest.mark.parametrize("allow", ["alice", []])
 async def test_allow_must_be_a_list_of_names(link, allow):
     with pytest.raises(ValueError, match="allow must list"):
-        await _serving.serve_calls(link, "notes", allow, "test", None)
+        await _server.serve_calls(link, "notes", allow, "test", None)
 
 
 async def test_anything_but_a_call_is_rejected_and_serving_goes_on(notebook, alice):
@@ -185,7 +185,7 @@ async def test_longest_idle_conversation_makes_room(notebook, alice, monkeypatch
 
 
 async def test_busy_caller_uses_up_only_its_own_share(notebook, alice, eve, monkeypatch):
-    monkeypatch.setattr(_serving, "MAX_CALLS", 1)
+    monkeypatch.setattr(_server, "MAX_CALLS", 1)
     call = asyncio.create_task(caller(alice).call("add", "hang"))
     await notebook.events.get()
     with pytest.raises(mirrornet.Rejected, match="already has 1 calls"):

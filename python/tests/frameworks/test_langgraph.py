@@ -20,7 +20,7 @@ from servers.langgraph_nodes import TYPES, Mood, Report, Source, research
 
 import mirrornet
 import mirrornet.blocking
-from mirrornet.adapters._calls import Caller
+from mirrornet.adapters._caller import Caller
 from mirrornet.adapters.langgraph import RemoteNode
 
 

@@ -3,7 +3,7 @@
 import asyncio
 
 import mirrornet
-from mirrornet.adapters._serving import serve_calls
+from mirrornet.adapters._server import serve_calls
 
 
 async def hang(call):

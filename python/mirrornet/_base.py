@@ -1,73 +1,15 @@
-"""What the asyncio and blocking interfaces have in common: all that never waits."""
+"""The base classes of the asyncio and blocking interfaces, with the methods that never wait."""
 
 import asyncio
-import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from datetime import datetime, timezone
-from typing import Generic, TypeAlias, TypeVar
+from typing import Generic, TypeVar
 
 from . import _native, _process
-from ._guard import Check, Quarantine, start_checks
-from ._labels import Labelled
+from ._grants import Grant, wrap_grant
 from ._message import Message
-from ._records import Card, Dissent, Notice, Payload, RelayStatus
-from ._trust import Grant, grant_of
-
-StrPath: TypeAlias = str | os.PathLike[str]
-Names: TypeAlias = str | Iterable[str]
-Outgoing: TypeAlias = Payload | Labelled | Message
-"""Sending a received message is a forward, which keeps its kind, context and sources."""
-
-
-class Options:
-    """The options of `connect`, with the environment that the `mirror` command also reads."""
-
-    def __init__(
-        self,
-        key: StrPath | None,
-        state: StrPath | None,
-        timeout: float | None,
-        allow_unsafe_topology: bool,
-        pins: Names | None,
-        version: str | None,
-        artifact: str | None,
-        capabilities: Names | None,
-        checks: Mapping[str, Check] | None,
-        check_timeout: float | None,
-        metrics: str | int | None,
-    ) -> None:
-        self.key = key
-        self.state = state
-        self.timeout = timeout
-        self.allow_unsafe_topology = allow_unsafe_topology
-        # An empty string stays, to be refused: a pin that failed to load must not mean no pin.
-        self.pins = _listed(pins, os.environ.get("MIRROR_PIN", ()))
-        self.version = version or os.environ.get("MIRROR_CARD_VERSION") or None
-        self.artifact = artifact or os.environ.get("MIRROR_CARD_ARTIFACT") or None
-        self.capabilities = _listed(capabilities, os.environ.get("MIRROR_CARD_CAPABILITY") or ())
-        self.metrics = None if metrics is None else str(metrics)
-        self.checks = start_checks(checks or {}, check_timeout)
-
-
-def _listed(given: Names | None, default: Names) -> list[str]:
-    if given is None:
-        given = default
-    return [name.strip() for name in (given.split(",") if isinstance(given, str) else given)]
-
-
-def connecting(
-    topology: StrPath | None, name: str, options: Options
-) -> _native.Call[_native.Agent]:
-    _process.start()
-    if topology is None:
-        topology = os.environ.get("MIRROR_TOPOLOGY") or "topology.toml"
-    return _native.connect(topology, name, options)
-
-
-def distinct(addresses: Iterable[str]) -> list[str]:
-    if isinstance(addresses, str):
-        raise TypeError("send_each takes a list of addresses, and send takes one")
-    return list(dict.fromkeys(addresses))
+from ._quarantine import Quarantine
+from ._records import Card, Dissent, Names, Notice, RelayStatus
 
 
 class AgentBase:
@@ -102,19 +44,15 @@ class AgentBase:
         """
         asked = [scopes] if isinstance(scopes, str) else list(scopes)
         parent = None if under is None else under._native
-        return grant_of(self._trust.grant(to, asked, (ttl, steps, depth), parent))
+        return wrap_grant(self._native.grant(to, asked, ttl, steps, depth, parent))
 
     def grant_in(self, message: Message) -> Grant:
         """The grant that came with a message, or `Denied`. It authorizes nothing by itself."""
-        return grant_of(self._trust.grant_in(message._native))
+        return wrap_grant(self._native.grant_in(message._native))
 
     def read_grant(self, token: str) -> Grant:
         """The grant that `str(grant)` stands for, or `Denied`."""
-        return grant_of(self._trust.read_grant(token))
-
-    @property
-    def _trust(self) -> _native.Trust:
-        return _native.Trust(self._native)
+        return wrap_grant(self._native.read_grant(token))
 
     def relays(self) -> list[RelayStatus]:
         """How the link to each relay stands, in the topology's order."""
@@ -136,7 +74,7 @@ class AgentBase:
         expires = None if expiry is None else datetime.fromtimestamp(expiry, timezone.utc)
         return Card(version, artifact, frozenset(capabilities), expires)
 
-    def _leave(self, raised: BaseException | None) -> _native.Call[None]:
+    def _close_after(self, raised: BaseException | None) -> _native.Call[None]:
         """Closes the agent at the end of a `with` block, and hides no exception that ended it."""
         if raised is None or (isinstance(raised, SystemExit) and raised.code in (None, 0)):
             return self._native.close()
@@ -191,5 +129,11 @@ class LoopBase(Generic[AnyInbox]):
             self._native.leave()
 
 
-def address(agent: str, inbox: str | None) -> str:
+def distinct_addresses(addresses: Iterable[str]) -> list[str]:
+    if isinstance(addresses, str):
+        raise TypeError("send_each takes a list of addresses, and send takes one")
+    return list(dict.fromkeys(addresses))
+
+
+def inbox_address(agent: str, inbox: str | None) -> str:
     return agent if inbox is None else f"{agent}/{inbox}"

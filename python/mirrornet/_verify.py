@@ -1,66 +1,19 @@
-"""Grants, verification by several agents, and the frame for a prompt."""
+"""What both interfaces need for `Agent.verify`, which compares several agents' answers."""
 
 from __future__ import annotations
 
 import inspect
 import logging
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from datetime import datetime, timezone
-from typing import TYPE_CHECKING, TypeAlias
+from dataclasses import dataclass
+from typing import TypeAlias
 
 from . import _native
 from ._errors import NoAgreement
-from ._labels import Labelled
+from ._labels import Outgoing
 from ._message import Message
 
-if TYPE_CHECKING:
-    from ._shared import Outgoing
-
 Compare: TypeAlias = Callable[[Message, Message], bool]
-
-
-def frame(content: str, source: str) -> str:
-    """Wraps low-trust `content` for a prompt, unchanged, between two lines that it cannot contain.
-
-    `source` says where it came from. Whether a model respects the frame is up to the model.
-    """
-    return _native.frame(content, source)
-
-
-@dataclass(frozen=True)
-class Grant:
-    """A grant whose signatures have been verified, with what it allowed at that moment.
-
-    `str(grant)` is its token. That is no secret, since only its grantee can use it.
-    """
-
-    id: str
-    issuer: str
-    grantee: str
-    scopes: frozenset[str]
-    """What it allows, which may be less than was asked for."""
-    expires_at: datetime
-    steps: int
-    """How many it allows in all, used or not."""
-    depth: int
-    """How many more times it can be passed on."""
-    _native: _native.Grant = field(repr=False, compare=False)
-
-    def attach(self, payload: Outgoing) -> Labelled:
-        """Puts the grant on a payload: to hand it to its grantee, or for the grantee to use it."""
-        labelled = Labelled(payload)
-        labelled._native = self._native.attach(labelled._native)
-        return labelled
-
-    def __str__(self) -> str:
-        return self._native.token()
-
-
-def grant_of(native: _native.Grant) -> Grant:
-    id, issuer, grantee, scopes, expires, steps, depth = native.terms()
-    expires_at = datetime.fromtimestamp(expires, timezone.utc)
-    return Grant(id, issuer, grantee, frozenset(scopes), expires_at, steps, depth, native)
 
 
 @dataclass(frozen=True)
@@ -76,7 +29,7 @@ class Verified:
         return self.agreed[0]
 
 
-class Verifying:
+class Verification:
     """One call of `verify`. Leaving its `with` raises what interrupted the comparison, if any."""
 
     def __init__(self, compare: Compare | None) -> None:
@@ -96,19 +49,20 @@ class Verifying:
         if isinstance(to, str):
             raise TypeError("verify takes a list of addresses")
         same = None if self._compare is None else self._same
-        return _native.Trust(agent).verify(list(to), payload, max(agree, 0), timeout, same)
+        return agent.verify(list(to), payload, max(agree, 0), timeout, same)
 
     @staticmethod
     def result(answers: _native._Answers) -> Verified:
-        agreed, others, discord = answers
-        if discord is None:
+        agreed, others, disagreement = answers
+        if disagreement is None:
             return Verified(tuple(map(Message, agreed)), tuple(map(Message, others)))
-        error = NoAgreement(discord[0])
-        error.held = tuple(discord[1])
-        error.failed = dict(discord[2])
+        reason, held, failed = disagreement
+        error = NoAgreement(reason)
+        error.held = tuple(held)
+        error.failed = dict(failed)
         raise error
 
-    def __enter__(self) -> Verifying:
+    def __enter__(self) -> Verification:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -1,4 +1,4 @@
-"""The `mirror` command, for as long as its standard input stays open.
+"""Runs the `mirror` command until the parent process dies, which closes standard input.
 
 A test that is killed cannot stop its relays, but the system closes its end of their pipes.
 """

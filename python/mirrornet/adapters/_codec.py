@@ -11,12 +11,12 @@ from uuid import UUID
 
 from pydantic import BaseModel
 
-from ._calls import from_base64
+from ._caller import from_base64
 
 # How a class is taken apart into simpler values, and how it is put together again.
-Recipe = tuple[Callable[[Any], Any], Callable[[Any], Any]]
+Converter = tuple[Callable[[Any], Any], Callable[[Any], Any]]
 
-STANDARD: dict[type, Recipe] = {
+STANDARD: dict[type, Converter] = {
     tuple: (list, tuple),
     set: (list, set),
     frozenset: (list, frozenset),
@@ -34,11 +34,11 @@ STANDARD: dict[type, Recipe] = {
 class Codec:
     """What JSON lacks is written `{"$": CLASS, "value": PARTS}`."""
 
-    def __init__(self, types: Iterable[type], recipes: dict[type, Recipe]) -> None:
-        self.recipes = STANDARD | recipes
-        self.recipes |= {kind: recipe(kind) for kind in types if kind not in self.recipes}
-        self.builders = {kind.__name__: build for kind, (_, build) in self.recipes.items()}
-        if len(self.builders) < len(self.recipes):
+    def __init__(self, types: Iterable[type], converters: dict[type, Converter]) -> None:
+        self.converters = STANDARD | converters
+        self.converters |= {kind: converter(kind) for kind in types if kind not in self.converters}
+        self.builders = {kind.__name__: build for kind, (_, build) in self.converters.items()}
+        if len(self.builders) < len(self.converters):
             raise ValueError("a class in types has the name of another, or of a built-in one")
 
     def dump(self, value: Any) -> Any:
@@ -49,8 +49,8 @@ class Codec:
             return [self.dump(item) for item in value]
         if kind is dict and all(type(key) is str and key != "$" for key in value):
             return {key: self.dump(item) for key, item in value.items()}
-        if kind in self.recipes:
-            return {"$": kind.__name__, "value": self.dump(self.recipes[kind][0](value))}
+        if kind in self.converters:
+            return {"$": kind.__name__, "value": self.dump(self.converters[kind][0](value))}
         # Libraries mark text by subclassing it, as LangChain does for a message's `text`.
         if isinstance(value, str) and not isinstance(value, Enum):
             return str(value)
@@ -71,7 +71,7 @@ class Codec:
         return self.builders[data["$"]](self.load(data["value"]))
 
 
-def recipe(kind: type[Any]) -> Recipe:
+def converter(kind: type[Any]) -> Converter:
     """Fields are taken as they stand, so that those of a subclass's type keep it."""
     if issubclass(kind, Enum):
         return lambda member: member.value, kind

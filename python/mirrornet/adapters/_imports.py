@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def needs(framework: str, remedy: str) -> Iterator[None]:
+def requires(framework: str, remedy: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:

@@ -3,27 +3,29 @@
 use std::fmt::Display;
 
 use mirrornet::{
-    CloseError, ConnectError, InboxError, NameError, PayloadError, QuarantineError, RequestError,
-    SendError,
+    CloseError, ConnectError, GrantError, InboxError, NameError, PayloadError, QuarantineError,
+    RequestError, SendError,
 };
 use mirrornet_common::secret;
 use pyo3::prelude::*;
 
+use crate::convert::instance;
+
 /// An exception of `mirrornet`, in a form that needs no GIL.
 #[derive(Clone, Debug)]
-pub struct Failure {
+pub(crate) struct Error {
     class: &'static str,
     message: String,
     /// The name and the value, for the classes that have a `reason` or an `id`.
     attribute: Option<(&'static str, String)>,
 }
 
-impl Failure {
-    pub fn new(class: &'static str, message: impl Display) -> Self {
+impl Error {
+    pub(crate) fn new(class: &'static str, message: impl Display) -> Self {
         Self { class, message: secret::redact(&message.to_string()), attribute: None }
     }
 
-    pub fn closed(message: &str) -> Self {
+    pub(crate) fn closed(message: &str) -> Self {
         Self::new("Closed", message)
     }
 
@@ -32,13 +34,13 @@ impl Failure {
     }
 }
 
-impl<'py> IntoPyObject<'py> for Failure {
+impl<'py> IntoPyObject<'py> for Error {
     type Target = PyAny;
     type Output = Bound<'py, PyAny>;
     type Error = PyErr;
 
     fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
-        let exception = crate::instance(py, self.class, (self.message,))?;
+        let exception = instance(py, self.class, (self.message,))?;
         if let Some((name, value)) = self.attribute {
             exception.setattr(name, value)?;
         }
@@ -46,13 +48,13 @@ impl<'py> IntoPyObject<'py> for Failure {
     }
 }
 
-impl From<Failure> for PyErr {
-    fn from(failure: Failure) -> Self {
-        Python::attach(|py| failure.into_pyobject(py).map_or_else(|error| error, PyErr::from_value))
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        Python::attach(|py| error.into_pyobject(py).map_or_else(|failed| failed, PyErr::from_value))
     }
 }
 
-impl From<ConnectError> for Failure {
+impl From<ConnectError> for Error {
     fn from(error: ConnectError) -> Self {
         let class = match &error {
             ConnectError::Topology(topology) if topology.is_unsafe() => {
@@ -69,7 +71,7 @@ impl From<ConnectError> for Failure {
     }
 }
 
-impl From<SendError> for Failure {
+impl From<SendError> for Error {
     fn from(error: SendError) -> Self {
         let class = match &error {
             SendError::Rejected(reason) => return Self::with_reason("Rejected", &error, reason),
@@ -89,7 +91,7 @@ impl From<SendError> for Failure {
     }
 }
 
-impl From<RequestError> for Failure {
+impl From<RequestError> for Error {
     fn from(error: RequestError) -> Self {
         match error {
             RequestError::Failed(ref reason) => Self::with_reason("RequestFailed", &error, reason),
@@ -106,7 +108,7 @@ impl From<RequestError> for Failure {
     }
 }
 
-impl From<InboxError> for Failure {
+impl From<InboxError> for Error {
     fn from(error: InboxError) -> Self {
         let class = match error {
             InboxError::InUse { .. } => "InboxInUse",
@@ -119,7 +121,7 @@ impl From<InboxError> for Failure {
     }
 }
 
-impl From<CloseError> for Failure {
+impl From<CloseError> for Error {
     fn from(error: CloseError) -> Self {
         match error {
             CloseError::Inbox(error) => error.into(),
@@ -131,21 +133,32 @@ impl From<CloseError> for Failure {
     }
 }
 
-impl From<QuarantineError> for Failure {
+impl From<QuarantineError> for Error {
     fn from(error: QuarantineError) -> Self {
         let not_held = matches!(error, QuarantineError::NotHeld(_));
         Self::new(if not_held { "NotHeld" } else { "StateError" }, error)
     }
 }
 
-impl From<NameError> for Failure {
+impl From<NameError> for Error {
     fn from(error: NameError) -> Self {
         Self::new("BadAddress", error)
     }
 }
 
-impl From<PayloadError> for Failure {
+impl From<PayloadError> for Error {
     fn from(error: PayloadError) -> Self {
         Self::new("BadPayload", error)
+    }
+}
+
+impl From<GrantError> for Error {
+    fn from(error: GrantError) -> Self {
+        let class = match error {
+            GrantError::BadArgument(_) => "ConfigError",
+            GrantError::State { .. } => "StateError",
+            _ => "Denied",
+        };
+        Self::new(class, error)
     }
 }

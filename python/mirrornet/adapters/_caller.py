@@ -25,18 +25,18 @@ CENTURY = 100 * 365 * 86_400.0
 CANCEL_TIMEOUT = 2
 
 T = TypeVar("T")
-Link: TypeAlias = mirrornet.Agent | mirrornet.blocking.Agent
+AnyAgent: TypeAlias = mirrornet.Agent | mirrornet.blocking.Agent
 
 
-def asynchronous(link: Link) -> mirrornet.Agent:
+def as_async_agent(link: AnyAgent) -> mirrornet.Agent:
     return link if isinstance(link, mirrornet.Agent) else mirrornet.Agent(link._native)
 
 
 class Caller:
     """One conversation with the adapter that serves an address."""
 
-    def __init__(self, link: Link, to: str, adapter: str, timeout: float | None) -> None:
-        self.link = asynchronous(link)
+    def __init__(self, link: AnyAgent, to: str, adapter: str, timeout: float | None) -> None:
+        self.link = as_async_agent(link)
         self.to = to
         self.adapter = adapter
         self.timeout = CENTURY if timeout is None else min(timeout, CENTURY)

@@ -10,7 +10,7 @@ from typing import Any
 
 import mirrornet
 
-from ._calls import VERSION, Link, asynchronous
+from ._caller import VERSION, AnyAgent, as_async_agent
 
 # The most calls that one agent may have running or waiting here. Each holds its payload.
 MAX_CALLS = 256
@@ -33,17 +33,19 @@ Handler = Callable[[Call], Awaitable[Any]]
 
 
 async def serve_calls(
-    link: Link, inbox: str, allow: Iterable[str], adapter: str, handler: Handler
+    link: AnyAgent, inbox: str, allow: Iterable[str], adapter: str, handler: Handler
 ) -> None:
     """Answers calls, several at a time, until it is cancelled or `link` closes."""
     allowed = sorted(set(allow))
     if isinstance(allow, str) or not allowed:
         raise ValueError('allow must list the agents that may call, such as allow=["alice"]')
-    server = Server(asynchronous(link), adapter, handler)
+    server = Server(as_async_agent(link), adapter, handler)
     # Each caller has room for its calls and a cancellation. With one attempt, a call that was cut
     # short by a crash fails, and its tools do not run again.
     concurrency = len(allowed) * (MAX_CALLS + 1)
-    await server.link.serve(inbox, server.take, concurrency=concurrency, attempts=1, allow=allowed)
+    await server.link.serve(
+        inbox, server.handle, concurrency=concurrency, attempts=1, allow=allowed
+    )
 
 
 class Server:
@@ -53,7 +55,7 @@ class Server:
         self.handler = handler
         self.running: defaultdict[str, dict[str, asyncio.Future[Any]]] = defaultdict(dict)
 
-    async def take(self, message: mirrornet.Message) -> None:
+    async def handle(self, message: mirrornet.Message) -> None:
         running = self.running[message.sender]
         match self.parse(message):
             case None:

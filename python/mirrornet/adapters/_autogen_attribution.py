@@ -7,7 +7,7 @@ from autogen_core.models import AssistantMessage, SystemMessage, UserMessage
 MODEL_MESSAGES = (AssistantMessage, SystemMessage, UserMessage)
 
 
-def said_by(name: str, part: Any) -> Any:
+def attribute_to(name: str, part: Any) -> Any:
     """`part` as the words of `name`, if it is a message for a model."""
     if isinstance(part, SystemMessage):
         return UserMessage(content=part.content, source=name)

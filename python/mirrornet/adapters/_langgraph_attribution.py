@@ -6,7 +6,7 @@ from langchain_core import messages
 from langchain_core.messages import BaseMessage
 from langgraph.types import Command, Overwrite, Send
 
-from ._nested import found_in, rewritten
+from ._nested import find_all, rewritten
 
 # Their `name` is a tool's, or they have no words.
 _UNNAMED = (messages.ToolMessage, messages.FunctionMessage, messages.RemoveMessage)
@@ -15,7 +15,7 @@ _SYSTEM_ROLES = ("system", "developer")
 
 def attributed(update: Any, state: Any, name: str) -> Any:
     """`update` with `name` on each message that is not one of those in `state`, unchanged."""
-    sent = found_in(state, BaseMessage)
+    sent = find_all(state, BaseMessage)
     by_id = {message.id: message for message in sent if message.id is not None}
     without_id = [message for message in sent if message.id is None]
     channels = _keys_with_messages(state)
@@ -34,7 +34,7 @@ def attributed(update: Any, state: Any, name: str) -> Any:
         if key in channels:
             part = _as_messages(part)
         if isinstance(part, BaseMessage) and not was_sent(part):
-            return _said_by(name, part)
+            return _attribute_to(name, part)
         return part
 
     return rewritten(update, change)
@@ -71,7 +71,7 @@ def _with_messages_in_pairs(command: Any, channels: set[Any]) -> Any:
     return Command(graph=command.graph, update=update, resume=command.resume, goto=command.goto)
 
 
-def _said_by(name: str, message: BaseMessage) -> BaseMessage:
+def _attribute_to(name: str, message: BaseMessage) -> BaseMessage:
     if isinstance(message, _UNNAMED):
         return message
     is_system = isinstance(message, messages.SystemMessage)
