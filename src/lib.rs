@@ -6,14 +6,9 @@
 #![doc = include_str!("../examples/hello.rs")]
 //! ```
 
-// The command line names the public items as any other program does.
-extern crate self as mirrornet;
-
 #[cfg(feature = "cli")]
 pub mod cli;
 
-#[doc(hidden)]
-pub use mirrornet_agent::Ending;
 pub use mirrornet_agent::guard::{
     Candidate, Check, Grant, GrantError, GrantOptions, Held, Quarantine, QuarantineError, Verdict,
     frame,
@@ -30,8 +25,6 @@ pub use mirrornet_common::{
     json::JsonError,
 };
 pub use mirrornet_receiver::{Ack, Dissent, InboxError, InboxOptions, Message, Notice};
-#[doc(hidden)]
-pub use mirrornet_sender::Finished;
 pub use mirrornet_sender::{
     Answer, Lane, LaneOptions, Pending, Report, RouteReport, SendError, Sent, Unsent, Wait,
 };

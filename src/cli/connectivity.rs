@@ -1,31 +1,30 @@
-//! What a command that waits for messages says about its relays.
+//! What a command tells its user when relays are out of reach.
 
 use std::time::Duration;
 
-use mirrornet::{Agent, Dissent};
-use mirrornet_topology::Topology;
+use mirrornet_topology::RelayKind;
 use tokio::time::{sleep, timeout};
 
-use crate::cli::{Failure, local_relays::listen, words};
+use crate::cli::{agent, failure::Failure};
+use crate::{Agent, Name};
 
 /// How long there can be no majority before that is worth a warning.
-const PATIENCE: Duration = Duration::from_secs(3);
+const WARN_AFTER: Duration = Duration::from_secs(3);
 
-/// Returns once a majority of the relays refuses the connection, and warns of each spell without
-/// a majority until then.
-pub async fn refusal(agent: &Agent, topology: &Topology) -> Failure {
+/// Returns once a majority of the relays refuses the connection. Until then, it warns each time
+/// that the majority is lost.
+pub(crate) async fn watch_until_refused(agent: &Agent) -> Failure {
     let mut warned = false;
     loop {
-        match timeout(PATIENCE, agent.connected()).await {
+        match timeout(WARN_AFTER, agent.connected()).await {
             Ok(Err(refused)) => return refused.into(),
             Ok(Ok(())) => {
                 warned = false;
-                sleep(PATIENCE).await;
+                sleep(WARN_AFTER).await;
             }
             Err(_) if warned => {}
             Err(_) => {
-                let hint = hint(agent, topology).map(|hint| format!("\n{hint}"));
-                let hint = hint.unwrap_or_default();
+                let hint = hint(agent).map(|hint| format!("\n{hint}")).unwrap_or_default();
                 tracing::warn!(
                     event = "no_majority",
                     "no majority of the relays is connected; still trying{hint}"
@@ -36,32 +35,27 @@ pub async fn refusal(agent: &Agent, topology: &Topology) -> Failure {
     }
 }
 
-/// A line for each relay that is not connected, and what to do if none is.
-pub fn outages(agent: &Agent, topology: &Topology) -> Vec<String> {
+/// A line for each relay that is not connected, and then the [`hint`].
+pub(crate) fn outages(agent: &Agent) -> Vec<String> {
     let down = agent.relays().into_iter().filter(|status| status.problem.is_some());
-    down.map(|status| format!("  {status}")).chain(hint(agent, topology).map(Into::into)).collect()
+    down.map(|status| format!("  {status}")).chain(hint(agent).map(Into::into)).collect()
 }
 
-/// What to do if no relay on this machine is connected.
-pub fn hint(agent: &Agent, topology: &Topology) -> Option<&'static str> {
+/// What to do if the topology has relays on loopback and none of them is connected.
+pub(crate) fn hint(agent: &Agent) -> Option<&'static str> {
     let relays = agent.relays();
-    listen::hint(topology, |name| Some(relays.iter().find(|r| r.relay == *name)?.problem.is_some()))
+    hint_if_down(agent, |name| Some(relays.iter().find(|it| it.relay == *name)?.problem.is_some()))
 }
 
-/// Sums up the dissent that an inbox has seen.
-pub fn report(dissent: &[Dissent]) {
-    for Dissent { relay, rounds, senders, .. } in dissent {
-        tracing::info!("{relay} dissented on {rounds} round(s) from {}", words::list(senders));
-    }
-    if dissent.iter().any(Dissent::is_corroborated) {
-        tracing::info!(
-            "`mirror topology rotate` replaces a relay that several senders' rounds expose."
-        );
-    }
-    if !dissent.iter().all(Dissent::is_corroborated) {
-        tracing::info!(
-            "Dissent on one sender's rounds alone can also be that sender's doing: one that \
-             gives the relays different rounds makes an honest relay disagree."
-        );
-    }
+/// Like [`hint`], where `is_down` says which relays are down, or `None` if one was not tried.
+pub(crate) fn hint_if_down(
+    agent: &Agent,
+    is_down: impl Fn(&Name) -> Option<bool>,
+) -> Option<&'static str> {
+    let topology = agent::topology(agent);
+    let relays = topology.relays().iter();
+    let local = relays.filter(|relay| relay.kind == RelayKind::Mirror && relay.is_on_loopback());
+    let tried: Vec<bool> = local.filter_map(|relay| is_down(&relay.name)).collect();
+    (!tried.is_empty() && !tried.contains(&false))
+        .then_some("No relay on this machine answers. Start them with `mirror up`.")
 }

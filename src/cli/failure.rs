@@ -2,58 +2,81 @@
 
 use std::fmt::Display;
 
-use mirrornet::{CloseError, ConnectError, InboxError, KeyFileError, SendError, TopologyError};
 use mirrornet_common::secret;
 use mirrornet_store::StoreError;
 
+use crate::{
+    CloseError, ConnectError, GrantError, InboxError, KeyFileError, SendError, TopologyError,
+};
+
+pub(crate) type Result<T = (), E = Failure> = std::result::Result<T, E>;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Exit {
+pub(crate) enum Exit {
     Other = 1,
-    /// Bad usage, input or configuration.
+    /// The arguments, the input or the configuration are wrong.
     Usage = 2,
-    /// No quorum, or timed out.
+    /// No majority of the relays answered, or the time ran out.
     NoQuorum = 3,
+    /// The topology fails its shared-failure check.
     Unsafe = 4,
-    /// Refused by policy or quota.
+    /// A policy or a quota refused the work.
     Refused = 5,
 }
 
+impl Exit {
+    /// Fails with this code and no message unless `is_ok`, after a command has printed its result.
+    pub(crate) fn unless(self, is_ok: bool) -> Result {
+        if is_ok { Ok(()) } else { Err(Failure::silent(self)) }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Failure {
+pub(crate) struct Failure {
     pub exit: Exit,
-    /// Ready for a terminal. It is empty when there is nothing to add to the exit code.
+    /// The text is safe for a terminal. It is empty when there is nothing to add to the exit code.
     pub message: String,
 }
 
 impl Failure {
-    pub fn new(exit: Exit, message: impl Display) -> Self {
+    pub(crate) fn new(exit: Exit, message: impl Display) -> Self {
         Self { exit, message: message.to_string() }
     }
 
-    pub fn usage(message: impl Display) -> Self {
+    pub(crate) fn usage(message: impl Display) -> Self {
         Self::new(Exit::Usage, message)
     }
 
-    pub fn other(message: impl Display) -> Self {
+    pub(crate) fn other(message: impl Display) -> Self {
         Self::new(Exit::Other, message)
     }
 
-    pub fn silent(exit: Exit) -> Self {
+    pub(crate) fn silent(exit: Exit) -> Self {
         Self::new(exit, "")
     }
 
-    /// Says first where it happened.
-    pub fn at(self, place: impl Display) -> Self {
+    /// Puts where it happened before the message.
+    pub(crate) fn at(self, place: impl Display) -> Self {
         Self { message: format!("{place}: {}", self.message), ..self }
     }
 
-    /// Adds a line.
-    pub fn note(self, note: impl Display) -> Self {
+    /// Adds a line to the message, usually to say what to do.
+    pub(crate) fn note(self, note: impl Display) -> Self {
         Self { message: format!("{}\n{note}", self.message), ..self }
     }
 
+    pub(crate) fn notes(self, notes: impl IntoIterator<Item = impl Display>) -> Self {
+        notes.into_iter().fold(self, Self::note)
+    }
+
+    /// Succeeds if there are no `failures`. Otherwise the result has a line for each, and the exit
+    /// code of the first.
+    pub(crate) fn join(failures: impl Iterator<Item = Self>) -> Result<(), Self> {
+        failures.reduce(|all, next| all.note(next.message)).map_or(Ok(()), Err)
+    }
+
     /// Prints the message and returns the exit code.
-    pub fn report(self) -> u8 {
+    pub(crate) fn report(self) -> u8 {
         if !self.message.is_empty() {
             let message = secret::redact(&self.message);
             tracing::error!(event = "exit", code = self.exit as u8, "{message}");
@@ -122,6 +145,16 @@ impl From<CloseError> for Failure {
             CloseError::Inbox(error) => error.into(),
             CloseError::Unsent(unsent) => Self::new(Self::from(unsent.error.clone()).exit, unsent),
             _ => Self::other(error),
+        }
+    }
+}
+
+impl From<GrantError> for Failure {
+    fn from(error: GrantError) -> Self {
+        match error {
+            GrantError::BadArgument(_) | GrantError::Invalid(_) => Self::usage(error),
+            GrantError::State { .. } => Self::other(error),
+            _ => Self::new(Exit::Refused, error),
         }
     }
 }

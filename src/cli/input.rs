@@ -11,30 +11,55 @@ use std::{
 };
 
 use bytes::Bytes;
-use mirrornet::{Format, Payload};
 use tokio::sync::mpsc;
 
 use crate::cli::{
-    Failure,
+    failure::{Failure, Result},
     stdio::{self, Stream},
 };
+use crate::{Format, Payload};
 
 /// The most bytes in one read. Its lines take up to 48 bytes each, so at most 6 MiB.
-const CHUNK: usize = 128 << 10;
+const READ_SIZE: usize = 128 << 10;
 
-pub enum Source {
+/// The options of `send` and `request` that give the message.
+#[derive(clap::Args)]
+pub(crate) struct InputOptions {
+    /// The message [default: standard input]
+    text: Option<OsString>,
+    /// Read the message from this file
+    #[arg(long, value_name = "FILE", conflicts_with = "text")]
+    file: Option<PathBuf>,
+    /// How to treat the input
+    #[arg(long, value_enum, default_value = "bytes")]
+    pub format: FormatArg,
+}
+
+impl InputOptions {
+    /// The argument or the file if there is one, and otherwise standard input.
+    pub(crate) fn source(&self) -> InputSource {
+        let given =
+            self.text.clone().map(InputSource::Text).or(self.file.clone().map(InputSource::File));
+        if given.is_none() && io::stdin().is_terminal() {
+            tracing::info!("reading from the terminal; Ctrl-D ends the input");
+        }
+        given.unwrap_or(InputSource::Stdin)
+    }
+}
+
+pub(crate) enum InputSource {
     Text(OsString),
     File(PathBuf),
     Stdin,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-pub enum FormatArg {
-    /// Anything, sent unchanged
+pub(crate) enum FormatArg {
+    /// Send any bytes unchanged
     Bytes,
-    /// UTF-8, sent unchanged
+    /// Require UTF-8
     Text,
-    /// JSON, sent in canonical form
+    /// Require JSON, and send it in canonical form
     Json,
 }
 
@@ -50,22 +75,25 @@ impl From<FormatArg> for Format {
 
 /// How to make messages of the input.
 #[derive(Clone, Copy)]
-pub struct Framing {
+pub(crate) struct Framing {
     /// Whether each line is a message, rather than all of it.
     pub lines: bool,
     pub format: Format,
     pub max_message: u64,
 }
 
-/// A payload, and the line that it starts on.
-pub type Item = (u64, Payload);
+/// The number of the line that a message starts on, and its payload.
+pub(crate) type InputMessage = (u64, Payload);
+
+/// The messages that each read completes. A failure is the last thing that it gives.
+pub(crate) type Input = mpsc::Receiver<Result<Vec<InputMessage>>>;
 
 /// Reads on a thread that nobody waits for, since a read may never return. It stays at most two
-/// reads or messages ahead of the receiver, and a failure is the last thing that it gives.
-pub fn read(source: Source, framing: Framing) -> mpsc::Receiver<Result<Vec<Item>, Failure>> {
+/// reads or messages ahead of the receiver.
+pub(crate) fn read(source: InputSource, framing: Framing) -> Input {
     let (sender, receiver) = mpsc::channel(1);
     thread::spawn(move || {
-        let give = |items| sender.blocking_send(Ok(items)).is_ok();
+        let give = |messages| sender.blocking_send(Ok(messages)).is_ok();
         if let Err(failure) = source.read(framing, give) {
             sender.blocking_send(Err(failure)).ok();
         }
@@ -73,18 +101,21 @@ pub fn read(source: Source, framing: Framing) -> mpsc::Receiver<Result<Vec<Item>
     receiver
 }
 
-impl Source {
-    /// The argument or the file if there is one, and otherwise standard input.
-    pub fn of(text: &Option<OsString>, file: &Option<PathBuf>) -> Self {
-        let given = text.clone().map(Self::Text).or(file.clone().map(Self::File));
-        if given.is_none() && io::stdin().is_terminal() {
-            tracing::info!("reading from the terminal; Ctrl-D ends the input");
-        }
-        given.unwrap_or(Self::Stdin)
-    }
+/// Reads all of `source` as one message.
+pub(crate) async fn read_one(
+    source: InputSource,
+    format: Format,
+    max_message: u64,
+) -> Result<Payload> {
+    let mut input = read(source, Framing { lines: false, format, max_message });
+    let message = input.recv().await.transpose()?.and_then(|mut messages| messages.pop());
+    let (_, payload) = message.ok_or_else(|| Failure::other("the input could not be read"))?;
+    Ok(payload)
+}
 
+impl InputSource {
     /// Calls `give` with what each read completes, until it returns false.
-    fn read(self, framing: Framing, give: impl FnMut(Vec<Item>) -> bool) -> Result<(), Failure> {
+    fn read(self, framing: Framing, give: impl FnMut(Vec<InputMessage>) -> bool) -> Result {
         let what = match &self {
             Self::File(path) => format!("{path:?}"),
             _ => "the input".into(),
@@ -115,9 +146,9 @@ impl Source {
 fn read_whole(
     reader: impl Read,
     framing: Framing,
-    mut give: impl FnMut(Vec<Item>) -> bool,
+    mut give: impl FnMut(Vec<InputMessage>) -> bool,
     unreadable: impl Fn(io::Error) -> Failure,
-) -> Result<(), Failure> {
+) -> Result {
     let mut bytes = Vec::new();
     reader.take(framing.max_message + 1).read_to_end(&mut bytes).map_err(unreadable)?;
     give(vec![(1, framing.payload(bytes.into())?)]);
@@ -127,20 +158,20 @@ fn read_whole(
 fn read_lines(
     mut reader: impl Read,
     framing: Framing,
-    mut give: impl FnMut(Vec<Item>) -> bool,
+    mut give: impl FnMut(Vec<InputMessage>) -> bool,
     unreadable: impl Fn(io::Error) -> Failure,
-) -> Result<(), Failure> {
-    let mut lines = Lines { framing, partial: Vec::new(), done: 0 };
-    let mut chunk = vec![0; CHUNK];
+) -> Result {
+    let mut lines = LineSplitter { framing, partial: Vec::new(), done: 0 };
+    let mut chunk = vec![0; READ_SIZE];
     loop {
-        let mut items = Vec::new();
+        let mut messages = Vec::new();
         let (result, ended) = match reader.read(&mut chunk) {
-            Ok(0) => (lines.finish(&mut items), true),
-            Ok(length) => (lines.push(&chunk[..length], &mut items), false),
+            Ok(0) => (lines.finish(&mut messages), true),
+            Ok(length) => (lines.push(&chunk[..length], &mut messages), false),
             Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
             Err(error) => return Err(unreadable(error)),
         };
-        let unwanted = !items.is_empty() && !give(items);
+        let unwanted = !messages.is_empty() && !give(messages);
         if ended || unwanted || result.is_err() {
             return result.map_err(|failure| failure.at(format_args!("line {}", lines.done + 1)));
         }
@@ -148,21 +179,23 @@ fn read_lines(
 }
 
 /// Splits at LF and CRLF, wherever the reads happen to end.
-struct Lines {
+struct LineSplitter {
     framing: Framing,
+    /// The start of a line whose end has not been read yet.
     partial: Vec<u8>,
+    /// How many lines have been finished.
     done: u64,
 }
 
-impl Lines {
-    fn push(&mut self, chunk: &[u8], items: &mut Vec<Item>) -> Result<(), Failure> {
+impl LineSplitter {
+    fn push(&mut self, chunk: &[u8], messages: &mut Vec<InputMessage>) -> Result {
         let end = chunk.iter().rposition(|&byte| byte == b'\n').map_or(0, |at| at + 1);
         let (whole, rest) = chunk.split_at(end);
         if !whole.is_empty() {
             self.partial.extend_from_slice(whole);
             let text = Bytes::from(mem::take(&mut self.partial));
             for line in text[..text.len() - 1].split(|&byte| byte == b'\n') {
-                self.take(text.slice_ref(line.strip_suffix(b"\r").unwrap_or(line)), items)?;
+                self.take(text.slice_ref(line.strip_suffix(b"\r").unwrap_or(line)), messages)?;
             }
         }
         self.partial.extend_from_slice(rest);
@@ -173,19 +206,19 @@ impl Lines {
         Ok(())
     }
 
-    fn finish(&mut self, items: &mut Vec<Item>) -> Result<(), Failure> {
+    fn finish(&mut self, messages: &mut Vec<InputMessage>) -> Result {
         let last = mem::take(&mut self.partial);
-        if last.is_empty() { Ok(()) } else { self.take(last.into(), items) }
+        if last.is_empty() { Ok(()) } else { self.take(last.into(), messages) }
     }
 
-    fn take(&mut self, line: Bytes, items: &mut Vec<Item>) -> Result<(), Failure> {
+    fn take(&mut self, line: Bytes, messages: &mut Vec<InputMessage>) -> Result {
         // A blank line is a message of bytes or text, but no JSON value.
         if self.framing.format != Format::Json || !line.trim_ascii().is_empty() {
             // The JSON parser sees one line, so only its column means anything.
             let payload = self.framing.payload(line).map_err(|failure| {
                 Failure::usage(failure.message.replacen("at line 1, column", "at column", 1))
             })?;
-            items.push((self.done + 1, payload));
+            messages.push((self.done + 1, payload));
         }
         self.done += 1;
         Ok(())
@@ -193,7 +226,7 @@ impl Lines {
 }
 
 impl Framing {
-    fn payload(self, bytes: Bytes) -> Result<Payload, Failure> {
+    fn payload(self, bytes: Bytes) -> Result<Payload> {
         if bytes.len() as u64 > self.max_message {
             return Err(self.too_large());
         }
@@ -202,7 +235,9 @@ impl Framing {
 
     fn too_large(self) -> Failure {
         let limit = self.max_message;
-        Failure::usage(format!("the message is over the topology's max_message of {limit} bytes"))
+        Failure::usage(format!(
+            "the message is larger than the topology's max_message of {limit} bytes"
+        ))
     }
 }
 
@@ -222,9 +257,10 @@ mod tests {
     fn split(input: impl Read, format: Format) -> (Vec<String>, Option<String>) {
         let framing = Framing { lines: true, format, max_message: 8 };
         let mut lines = Vec::new();
-        let give = |items: Vec<Item>| {
-            let show = |(at, payload): &Item| format!("{at}:{}", payload.bytes().escape_ascii());
-            lines.extend(items.iter().map(show));
+        let give = |messages: Vec<InputMessage>| {
+            let show =
+                |(at, payload): &InputMessage| format!("{at}:{}", payload.bytes().escape_ascii());
+            lines.extend(messages.iter().map(show));
             true
         };
         let result = read_lines(input, framing, give, Failure::usage);

@@ -2,8 +2,8 @@
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Raises it as far as the system allows, since each TCP connection takes one.
-pub fn allow_many() {
+/// Raises the limit as far as the system allows, since each TCP connection is an open file.
+pub(crate) fn raise_limit() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).ok();
 }

@@ -1,4 +1,4 @@
-//! Runs a command that can be stopped by a signal.
+//! Runs an async command, and turns signals into requests to stop or to reload.
 
 use std::{
     fs,
@@ -9,30 +9,32 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tempfile::TempDir;
 use tokio::{
     runtime::{Builder, Runtime},
     signal::unix::{SignalKind, signal},
 };
 use tokio_util::sync::CancellationToken;
 
-use crate::cli::{Exit, Failure, reload};
+use crate::cli::{
+    failure::{Exit, Failure, Result},
+    reload,
+};
 
 /// A signal this soon after the first is the same request: `timeout` and others signal a process
 /// and then its group.
-const ECHO: Duration = Duration::from_millis(100);
+const DUPLICATE_WINDOW: Duration = Duration::from_millis(100);
 
-/// The temporary directory, for an exit that runs no destructors.
-static SCRATCH: OnceLock<PathBuf> = OnceLock::new();
+static TEMP_DIR: OnceLock<PathBuf> = OnceLock::new();
 
 /// Runs `command` on this thread. The first SIGINT or SIGTERM cancels the token that it is given,
 /// and the second ends the process. SIGHUP reloads the topology, unless it means that the terminal
 /// has gone.
-pub fn run<F>(command: impl FnOnce(CancellationToken) -> F) -> Result<(), Failure>
+pub(crate) fn run<F>(command: impl FnOnce(CancellationToken) -> F) -> Result
 where
-    F: Future<Output = Result<(), Failure>>,
+    F: Future<Output = Result>,
 {
-    let cannot_start = |error| Failure::other(format!("cannot start: {error}"));
+    let cannot_start =
+        |error| Failure::other(format!("cannot set up threads and signals: {error}"));
     let stop = watch_signals().map_err(cannot_start)?;
     let runtime = single_threaded().map_err(cannot_start)?;
     let result = runtime.block_on(command(stop));
@@ -41,13 +43,9 @@ where
     result
 }
 
-/// Makes the process's one temporary directory, which even a second signal removes.
-pub fn scratch() -> Result<TempDir, Failure> {
-    let dir = tempfile::Builder::new().prefix("mirror-").tempdir().map_err(|error| {
-        Failure::other(format!("cannot make a temporary directory; check TMPDIR: {error}"))
-    })?;
-    SCRATCH.set(dir.path().into()).expect("no command makes two");
-    Ok(dir)
+/// Has a second signal remove this directory, since that exit runs no destructors.
+pub(crate) fn remove_on_forced_exit(temp_dir: PathBuf) {
+    TEMP_DIR.set(temp_dir).expect("no command makes two temporary directories");
 }
 
 fn single_threaded() -> io::Result<Runtime> {
@@ -70,7 +68,7 @@ fn watch_signals() -> io::Result<CancellationToken> {
     let stop = CancellationToken::new();
     let stopper = stop.clone();
     thread::Builder::new().spawn(move || {
-        let mut next = || {
+        let mut wait_for_stop = || {
             runtime.block_on(async {
                 loop {
                     tokio::select! {
@@ -84,14 +82,14 @@ fn watch_signals() -> io::Result<CancellationToken> {
                 }
             });
         };
-        next();
+        wait_for_stop();
         let first = Instant::now();
         stopper.cancel();
-        next();
-        while first.elapsed() < ECHO {
-            next();
+        wait_for_stop();
+        while first.elapsed() < DUPLICATE_WINDOW {
+            wait_for_stop();
         }
-        SCRATCH.get().map(fs::remove_dir_all);
+        TEMP_DIR.get().map(fs::remove_dir_all);
         std::process::exit(Exit::Other as i32);
     })?;
     Ok(stop)

@@ -23,7 +23,10 @@ const MAX_WRITE: usize = 64 << 10;
 static WAS_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
 
 /// Notes which standard streams are closed, and opens `/dev/null` in their place so that no other
-/// file takes it. It makes only system calls, and so may run before `main`.
+/// file takes it.
+///
+/// [`run`](crate::cli::run) calls this itself. A Rust program must also call it before `main`, as
+/// `mirror` does, because Rust's runtime hides a closed stream. It makes only system calls.
 pub extern "C" fn note_closed_streams() {
     // A new descriptor always has the lowest free number.
     while let Ok(null) = open(c"/dev/null", OFlags::RDWR, Mode::empty())
@@ -34,33 +37,37 @@ pub extern "C" fn note_closed_streams() {
     }
 }
 
-pub fn was_closed(stream: impl AsRawFd) -> bool {
+pub(crate) fn was_closed(stream: impl AsRawFd) -> bool {
     WAS_CLOSED[stream.as_raw_fd() as usize].load(Ordering::Relaxed)
 }
 
 /// An unbuffered stream that waits when it is not ready, even if it is non-blocking. That mode is
 /// shared with other processes, so it is not ours to change.
-pub struct Stream {
+pub(crate) struct Stream {
     file: File,
     written: AtomicU64,
 }
 
 impl Stream {
-    pub fn of(standard: impl AsFd) -> io::Result<Self> {
+    pub(crate) fn of(standard: impl AsFd) -> io::Result<Self> {
         Ok(Self { file: standard.as_fd().try_clone_to_owned()?.into(), written: 0.into() })
     }
 
-    pub fn file(&self) -> &File {
+    pub(crate) fn file(&self) -> &File {
         &self.file
     }
 
     /// How many bytes have been written so far.
-    pub fn written(&self) -> u64 {
+    pub(crate) fn written(&self) -> u64 {
         self.written.load(Ordering::Relaxed)
     }
 
     /// Waits for one of `events`, an error or a hang-up, and returns those that hold.
-    pub fn poll(&self, events: PollFlags, timeout: Option<Duration>) -> io::Result<PollFlags> {
+    pub(crate) fn poll(
+        &self,
+        events: PollFlags,
+        timeout: Option<Duration>,
+    ) -> io::Result<PollFlags> {
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         let mut watched = [PollFd::new(&self.file, events)];
         retry_on_intr(|| poll(&mut watched, timeout.as_ref()))?;
@@ -68,11 +75,11 @@ impl Stream {
     }
 
     /// The error or the hang-up that the stream has, if any.
-    pub fn faults(&self) -> io::Result<PollFlags> {
+    pub(crate) fn faults(&self) -> io::Result<PollFlags> {
         self.poll(PollFlags::empty(), Some(Duration::ZERO))
     }
 
-    pub fn has_lost_reader(&self) -> bool {
+    pub(crate) fn has_lost_reader(&self) -> bool {
         self.faults().is_ok_and(|events| !events.is_empty())
     }
 
@@ -116,6 +123,6 @@ impl AsFd for Stream {
 }
 
 /// Whether a write failed because nobody is left to read it.
-pub fn is_reader_gone(error: &io::Error) -> bool {
+pub(crate) fn is_reader_gone(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::BrokenPipe | ErrorKind::ConnectionReset)
 }

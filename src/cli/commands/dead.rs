@@ -2,22 +2,27 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use mirrornet::{Agent, DeadLetter, DeadLetters, Name};
-use mirrornet_topology::Topology;
+use humantime::{Rfc3339Timestamp, format_rfc3339_seconds};
 use serde::Serialize;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::{
-    Exit, Failure, Global, Identity, Metrics, connectivity, duration,
-    output::json::Marks,
-    output::review::{self, Contents, Page, visible},
-    output::{self, Shown},
+    agent, connectivity, escape,
+    failure::{Exit, Failure, Result},
+    options::{AgentOptions, GlobalOptions, duration},
+    output::{
+        self,
+        json::{self, AsString, ContentFields, GuardFields},
+        review::ReviewPage,
+    },
     words,
 };
+use crate::{Address, Agent, DeadLetter, DeadLetters, MessageId, Name};
 
-/// Letters are put in order and dealt with in batches of at most this many, and about this many bytes.
-const BATCH: (usize, usize) = (100_000, 256 << 20);
+/// Letters are sorted and handled in batches of at most this many, and of about this many bytes.
+const BATCH_LETTERS: usize = 100_000;
+const BATCH_BYTES: usize = 256 << 20;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -25,78 +30,81 @@ Examples:
   mirror dead show --as bob ID
   mirror dead retry --as bob --inbox jobs --all";
 
-/// Review the messages that an agent's handlers could not finish. The agent may be running
+/// Review dead letters: the messages that an agent's handlers could not finish
+///
+/// You can use these commands while the agent runs.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// List the dead letters, the oldest first, each with its id at the start of a line
+    /// List dead letters, oldest first, with the id at the start of each line
     #[command(after_help = "Example:\n  mirror dead list --as bob")]
-    List(Choice),
-    /// Show why dead letters failed, and their payloads with everything invisible escaped
+    List(Selection),
+    /// Show why dead letters failed, and their payloads with invisible characters escaped
     #[command(after_help = "Example:\n  mirror dead show --as bob ID")]
-    Show(Choice),
+    Show(Selection),
     /// Send dead letters back to their inboxes, to be tried again
     #[command(after_help = "Example:\n  mirror dead retry --as bob --inbox jobs --all")]
-    Retry(Choice),
+    Retry(Selection),
     /// Delete dead letters
     #[command(after_help = "Example:\n  mirror dead discard --as bob ID")]
-    Discard(Choice),
+    Discard(Selection),
 }
 
 #[derive(clap::Args)]
-struct Choice {
+struct Selection {
     #[command(flatten)]
-    identity: Identity,
-    /// Only those that were sent to AGENT/NAME [default: all of the agent's inboxes]
+    agent: AgentOptions,
+    /// Select only letters that were sent to this inbox [default: every inbox]
     #[arg(long, value_name = "NAME")]
     inbox: Option<Name>,
-    /// The ids of the messages
+    /// The ids of the dead letters to select
     #[arg(value_name = "ID")]
     ids: Vec<String>,
-    /// Every dead letter
+    /// Select every dead letter
     #[arg(long, conflicts_with = "ids")]
     all: bool,
-    /// Print one JSON object for each
+    /// Print a JSON object for each letter
     #[arg(long)]
     json: bool,
-    /// How long the relays may be out of reach, or silent
+    /// Give up if no majority of the relays answers for this long
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "10s")]
     timeout: Duration,
 }
 
-pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
+pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationToken) -> Result {
     let command = &args.command;
-    let choice = command.choice();
-    if choice.ids.is_empty() && !choice.all && !matches!(command, Command::List(_)) {
-        return Err(Failure::usage("say which dead letters: give their ids, or --all"));
+    let selection = command.selection();
+    if selection.ids.is_empty() && !selection.all && !matches!(command, Command::List(_)) {
+        return Err(Failure::usage("give the ids of the dead letters, or pass --all"));
     }
-    let topology = choice.identity.load_topology(global)?;
-    let agent = choice.identity.start_with(global, &topology, Vec::new(), &Metrics::default())?;
+    let agent = agent::start(selection.agent.builder(global))?;
     let letters = agent.dead_letters().await?;
-    let review = Review { command, agent: &agent, topology: &topology, letters: &letters };
+    let review = Review { command, agent: &agent, letters: &letters };
     let result = tokio::select! {
         result = review.run() => result,
         () = stop.cancelled() => Err(Failure::other("interrupted; the other dead letters are kept")),
     };
-    result.and(agent.close().await.map_err(Failure::from))
+    agent::close(&agent, result).await
 }
 
 impl Command {
-    fn choice(&self) -> &Choice {
-        let (Self::List(choice) | Self::Show(choice) | Self::Retry(choice) | Self::Discard(choice)) =
-            self;
-        choice
+    fn selection(&self) -> &Selection {
+        let (Self::List(selection)
+        | Self::Show(selection)
+        | Self::Retry(selection)
+        | Self::Discard(selection)) = self;
+        selection
     }
 }
 
-impl Choice {
-    fn takes(&self, letter: &DeadLetter) -> bool {
+impl Selection {
+    fn includes(&self, letter: &DeadLetter) -> bool {
         let is_named = || {
             let id = letter.message().id().to_string();
             self.ids.iter().any(|given| given.trim() == id)
@@ -109,22 +117,21 @@ impl Choice {
 struct Review<'a> {
     command: &'a Command,
     agent: &'a Agent,
-    topology: &'a Topology,
     letters: &'a DeadLetters,
 }
 
 impl Review<'_> {
     /// One wrong id does not keep the other letters from being dealt with.
-    async fn run(&self) -> Result<(), Failure> {
-        let choice = self.command.choice();
-        let mut missing: BTreeSet<&str> = choice.ids.iter().map(|id| id.trim()).collect();
+    async fn run(&self) -> Result {
+        let selection = self.command.selection();
+        let mut missing: BTreeSet<&str> = selection.ids.iter().map(|id| id.trim()).collect();
         let mut count = 0;
         loop {
             let (batch, is_last) = self.read_batch().await?;
             for letter in &batch {
                 missing.remove(&*letter.message().id().to_string());
             }
-            count += self.deal_with(batch).await?;
+            count += self.apply_to(batch).await?;
             if is_last {
                 break;
             }
@@ -137,40 +144,38 @@ impl Review<'_> {
             _ => {}
         }
         let missing = missing.iter().map(|id| format!("no dead letter has the id {id:?}"));
-        missing.map(Failure::usage).reduce(|all, next| all.note(next.message)).map_or(Ok(()), Err)
+        Failure::join(missing.map(Failure::usage))
     }
 
     /// The next letters that were asked for, the oldest first, and whether they are the last.
-    async fn read_batch(&self) -> Result<(Vec<DeadLetter>, bool), Failure> {
+    async fn read_batch(&self) -> Result<(Vec<DeadLetter>, bool)> {
         let mut batch = Vec::new();
         let mut bytes = 0;
-        while batch.len() < BATCH.0 && bytes < BATCH.1 {
+        while batch.len() < BATCH_LETTERS && bytes < BATCH_BYTES {
             let Some(letter) = self.next().await? else { break };
-            if self.command.choice().takes(&letter) {
+            if self.command.selection().includes(&letter) {
                 bytes += letter.message().payload().bytes().len();
                 batch.push(letter);
             }
         }
-        let is_last = batch.len() < BATCH.0 && bytes < BATCH.1;
+        let is_last = batch.len() < BATCH_LETTERS && bytes < BATCH_BYTES;
         batch.sort_by_key(|it| (it.message().sent_at(), it.message().id(), it.failed_at()));
         Ok((batch, is_last))
     }
 
-    async fn next(&self) -> Result<Option<DeadLetter>, Failure> {
+    async fn next(&self) -> Result<Option<DeadLetter>> {
         let next = async {
             self.agent.connected().await?;
             Ok(self.letters.next().await?)
         };
-        timeout(self.command.choice().timeout, next).await.unwrap_or_else(|_| {
+        timeout(self.command.selection().timeout, next).await.unwrap_or_else(|_| {
             let failure = Failure::new(Exit::NoQuorum, "no majority of the relays has answered");
-            Err(connectivity::outages(self.agent, self.topology)
-                .into_iter()
-                .fold(failure, Failure::note))
+            Err(failure.notes(connectivity::outages(self.agent)))
         })
     }
 
     /// Returns how many letters there were. A message that was stored twice is one letter.
-    async fn deal_with(&self, mut batch: Vec<DeadLetter>) -> Result<u64, Failure> {
+    async fn apply_to(&self, mut batch: Vec<DeadLetter>) -> Result<u64> {
         let mut repeats = Vec::new();
         batch.dedup_by(|later, first| {
             let is_repeat = later.message().id() == first.message().id()
@@ -179,7 +184,7 @@ impl Review<'_> {
             repeats.extend(is_repeat.then(|| later.clone()));
             is_repeat
         });
-        let json = self.command.choice().json;
+        let json = self.command.selection().json;
         match self.command {
             Command::List(_) | Command::Show(_) => {}
             Command::Discard(_) => {
@@ -195,8 +200,8 @@ impl Review<'_> {
         }
         for letter in &batch {
             match self.command {
-                Command::Show(_) if json => review::print_json(&Record::of(letter, true))?,
-                _ if json => review::print_json(&Record::of(letter, false))?,
+                Command::Show(_) if json => output::print_json(&DeadLetterJson::of(letter, true))?,
+                _ if json => output::print_json(&DeadLetterJson::of(letter, false))?,
                 Command::List(_) => output::print(summary(letter))?,
                 Command::Show(_) => output::print(page(letter))?,
                 Command::Retry(_) | Command::Discard(_) => {}
@@ -210,20 +215,20 @@ fn summary(letter: &DeadLetter) -> String {
     format!(
         "{}  {}  to {}  {}  {}",
         letter.message().id(),
-        humantime::format_rfc3339_seconds(letter.failed_at()),
+        format_rfc3339_seconds(letter.failed_at()),
         letter.to(),
         words::count(letter.attempts().into(), "attempt"),
-        visible(letter.reason())
+        escape::invisible(letter.reason())
     )
 }
 
 fn page(letter: &DeadLetter) -> String {
     let message = letter.message();
-    let mut page = Page::default();
+    let mut page = ReviewPage::default();
     page.field("id", message.id());
     page.field("to", letter.to());
-    page.field("failed", humantime::format_rfc3339_seconds(letter.failed_at()));
-    page.field("expires", humantime::format_rfc3339_seconds(message.expires_at()));
+    page.field("failed", format_rfc3339_seconds(letter.failed_at()));
+    page.field("expires", format_rfc3339_seconds(message.expires_at()));
     page.field("attempts", letter.attempts());
     page.field("reason", letter.reason());
     page.field("tier", message.tier());
@@ -232,36 +237,36 @@ fn page(letter: &DeadLetter) -> String {
 }
 
 #[derive(Serialize)]
-struct Record<'a> {
-    id: String,
+struct DeadLetterJson<'a> {
+    id: AsString<MessageId>,
     from: &'a str,
-    to: String,
+    to: AsString<&'a Address>,
     attempts: u32,
     reason: &'a str,
-    failed_at: Shown<humantime::Rfc3339Timestamp>,
-    expires_at: Shown<humantime::Rfc3339Timestamp>,
+    failed_at: AsString<Rfc3339Timestamp>,
+    expires_at: AsString<Rfc3339Timestamp>,
     size: usize,
     #[serde(flatten)]
-    marks: Marks<'a>,
+    guard: GuardFields<'a>,
     #[serde(flatten)]
-    contents: Option<Contents<'a>>,
+    content: Option<ContentFields<'a>>,
 }
 
-impl<'a> Record<'a> {
+impl<'a> DeadLetterJson<'a> {
     fn of(letter: &'a DeadLetter, with_payload: bool) -> Self {
         let message = letter.message();
         let payload = message.payload();
         Self {
-            id: message.id().to_string(),
+            id: AsString(message.id()),
             from: message.sender().as_str(),
-            to: letter.to().to_string(),
+            to: AsString(letter.to()),
             attempts: letter.attempts(),
             reason: letter.reason(),
-            failed_at: Shown(humantime::format_rfc3339_millis(letter.failed_at())),
-            expires_at: Shown(humantime::format_rfc3339_millis(message.expires_at())),
+            failed_at: json::time(letter.failed_at()),
+            expires_at: json::time(message.expires_at()),
             size: payload.bytes().len(),
-            marks: Marks::new(Some(message.tier()), Some(payload), &[]),
-            contents: with_payload.then(|| Contents::of(payload)),
+            guard: GuardFields::new(Some(message.tier()), Some(payload), &[]),
+            content: with_payload.then(|| ContentFields::of(payload)),
         }
     }
 }

@@ -2,11 +2,16 @@
 
 use std::time::Duration;
 
-use mirrornet::{Agent, Grant, GrantError, GrantOptions, Name};
 use mirrornet_common::{Timestamp, guard::Scope};
 use serde::Serialize;
 
-use crate::cli::{Exit, Failure, Global, Identity, duration, output};
+use crate::cli::{
+    agent,
+    failure::Result,
+    options::{AgentOptions, GlobalOptions, duration},
+    output,
+};
+use crate::{Agent, Grant, GrantOptions, Name};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -14,65 +19,70 @@ Examples:
   mirror serve --as carol --scope search -- ./search
   mirror request --as bob --to carol --grant \"$grant\" 'a topic'";
 
-/// Lend an agent some of another's scopes. No relay has to be running
+/// Let one agent use some of another's permissions for a limited time
+///
+/// A permission is called a scope. These commands need no running relay.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Print a token for the scopes that the issuer holds and the grantee may hold
+    /// Make a grant, and print it as a token
+    ///
+    /// Scopes that the issuer does not hold, or that the grantee may not hold, are left out.
     #[command(after_help = "Example:\n  mirror grant issue --as alice --to bob --scope search")]
     Issue {
         #[command(flatten)]
-        identity: Identity,
+        agent: AgentOptions,
         #[command(flatten)]
-        terms: Terms,
+        options: IssueOptions,
     },
     /// Verify a token, and print what it allows as JSON
     #[command(after_help = "Example:\n  mirror grant show --as bob \"$grant\"")]
     Show {
         #[command(flatten)]
-        identity: Identity,
+        agent: AgentOptions,
+        /// The token that `grant issue` printed
         token: String,
     },
-    /// Make the agent that honours a grant refuse it, and those made under it. It may be running
+    /// Make this agent refuse a grant, and any made from it, even while the agent runs
     #[command(after_help = "Example:\n  mirror grant revoke --as carol ID")]
     Revoke {
         #[command(flatten)]
-        identity: Identity,
-        /// The grant's id, from `show` or the audit log, or its token
+        agent: AgentOptions,
+        /// The grant's token, or its id from `grant show` or the audit log
         id: String,
     },
 }
 
 #[derive(clap::Args)]
-struct Terms {
-    /// The only agent that can use it
+struct IssueOptions {
+    /// The only agent that may use the grant
     #[arg(long, value_name = "AGENT")]
     to: Name,
-    /// What to allow
+    /// The scopes to grant
     #[arg(long = "scope", value_name = "SCOPE,...", value_delimiter = ',', required = true)]
     scopes: Vec<Scope>,
-    /// How long it lasts
+    /// How long the grant lasts
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "10m")]
     ttl: Duration,
-    /// How many times each agent that acts on it will do so
+    /// How many times each agent that honours the grant will act on it
     #[arg(long, value_name = "N", default_value = "10")]
     steps: u32,
-    /// How many times it can be passed on
+    /// How many times the grant may be passed on
     #[arg(long, value_name = "N", default_value = "0")]
     depth: u32,
-    /// Pass on part of this grant, in place of the issuer's own scopes
+    /// Pass on part of this grant, instead of the issuer's own scopes
     #[arg(long, value_name = "TOKEN")]
     under: Option<String>,
 }
 
 #[derive(Serialize)]
-struct Shown<'a> {
+struct GrantJson<'a> {
     id: String,
     issuer: &'a str,
     grantee: &'a str,
@@ -82,39 +92,42 @@ struct Shown<'a> {
     depth: u32,
 }
 
-pub async fn run(args: Args, global: &Global) -> Result<(), Failure> {
-    let start = |identity: Identity| identity.start_agent(global, &identity.load_topology(global)?);
+pub(crate) async fn run(args: Args, global: &GlobalOptions) -> Result {
+    let start = |options: AgentOptions| agent::start(options.builder(global));
     match args.command {
-        Command::Issue { identity, terms } => issue(&start(identity)?, terms),
-        Command::Show { identity, token } => show(&start(identity)?.read_grant(&token)?),
-        Command::Revoke { identity, id } => revoke(&start(identity)?, &id).await,
+        Command::Issue { agent, options } => issue(&start(agent)?, options),
+        Command::Show { agent, token } => show(&start(agent)?.read_grant(&token)?),
+        Command::Revoke { agent, id } => revoke(&start(agent)?, &id).await,
     }
 }
 
-fn issue(agent: &Agent, terms: Terms) -> Result<(), Failure> {
-    let under = terms.under.map(|token| agent.read_grant(&token)).transpose()?;
-    let options = GrantOptions::default().ttl(terms.ttl).steps(terms.steps).depth(terms.depth);
+fn issue(agent: &Agent, options: IssueOptions) -> Result {
+    let IssueOptions { to, scopes, ttl, steps, depth, under } = options;
+    let under = under.map(|token| agent.read_grant(&token)).transpose()?;
+    let options = GrantOptions::default().ttl(ttl).steps(steps).depth(depth);
     let options = under.iter().fold(options, GrantOptions::under);
-    let mut asked: Vec<&str> = terms.scopes.iter().map(Scope::as_str).collect();
-    let grant = agent.grant(terms.to.as_str(), &asked, options)?;
+    let mut asked: Vec<&str> = scopes.iter().map(Scope::as_str).collect();
+    let grant = agent.grant(to.as_str(), &asked, options)?;
     asked.retain(|scope| !grant.scopes().contains(scope));
     if !asked.is_empty() {
         let issuer = grant.issuer();
         let grantee = grant.grantee();
         let asked = asked.join(", ");
-        tracing::info!("Left out, since {issuer} does not hold it or {grantee} may not: {asked}");
+        tracing::info!(
+            "Left out these scopes, since {issuer} does not hold them or {grantee} may not: {asked}"
+        );
     }
     output::print(grant)
 }
 
-async fn revoke(agent: &Agent, grant: &str) -> Result<(), Failure> {
+async fn revoke(agent: &Agent, grant: &str) -> Result {
     agent.revoke(grant).await?;
     tracing::info!("{} now refuses the grant", agent.name());
     Ok(())
 }
 
-fn show(grant: &Grant) -> Result<(), Failure> {
-    output::print_json(&Shown {
+fn show(grant: &Grant) -> Result {
+    output::print_json(&GrantJson {
         id: grant.id(),
         issuer: grant.issuer().as_str(),
         grantee: grant.grantee().as_str(),
@@ -123,30 +136,4 @@ fn show(grant: &Grant) -> Result<(), Failure> {
         steps: grant.steps(),
         depth: grant.depth(),
     })
-}
-
-/// The option with which a command attaches a grant.
-#[derive(clap::Args)]
-#[command(next_help_heading = "Guard")]
-pub struct Attached {
-    /// Attach a grant, as `mirror grant issue` printed it
-    #[arg(long, value_name = "TOKEN")]
-    grant: Option<String>,
-}
-
-impl Attached {
-    pub fn read(&self, agent: &Agent) -> Result<Option<Grant>, Failure> {
-        let grant = self.grant.as_ref().map(|token| agent.read_grant(token)).transpose();
-        grant.map_err(|error| Failure::from(error).at("--grant"))
-    }
-}
-
-impl From<GrantError> for Failure {
-    fn from(error: GrantError) -> Self {
-        match error {
-            GrantError::BadArgument(_) | GrantError::Invalid(_) => Self::usage(error),
-            GrantError::State { .. } => Self::other(error),
-            _ => Self::new(Exit::Refused, error),
-        }
-    }
 }

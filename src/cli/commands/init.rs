@@ -5,60 +5,64 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use mirrornet::Name;
 use mirrornet_common::{MAX_RELAYS, Printable, Protection, Quorum};
 use mirrornet_topology::{DEVELOPMENT_WARNING, scaffold_sets};
 
-use crate::cli::{Failure, output, words};
+use crate::Name;
+use crate::cli::{
+    failure::{Failure, Result},
+    output, words,
+};
 
 const EXAMPLES: &str = "\
 Examples:
   mirror init
-  mirror init lab --relays 3 --agents planner,coder,reviewer --base-port 5000
-  mirror init sharded --relays 3 --sets 2";
+  mirror init lab --relays 3 --agents planner,coder,reviewer --base-port 5000";
 
 /// Write a topology and keys for a network on this machine
+///
+/// The relays are named r1, r2 and so on, and listen on loopback. No file is overwritten.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
-    /// Where to write topology.toml and keys/. Nothing is overwritten
+pub(crate) struct Args {
+    /// The directory for topology.toml and keys/
     #[arg(default_value = ".")]
     dir: PathBuf,
-    /// How many relays: an odd number, of which fewer than half may lie or fail
+    /// How many relays to make. The number must be odd, and fewer than half of them may lie or fail
     #[arg(long, value_name = "K", default_value_t = 5)]
     relays: usize,
-    /// How many route sets, each of K relays. The agents take turns to have their homes in them
+    /// How many route sets to make, each with K relays. The agents are spread across them
     #[arg(long, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..=64))]
     sets: u16,
     /// The agents' names
     #[arg(long, value_name = "NAMES", value_delimiter = ',', default_value = "alice,bob")]
     agents: Vec<Name>,
-    /// The port of r1. The other relays take the ports after it
+    /// The port of r1. The other relays take the ports that follow
     #[arg(long, value_name = "PORT", default_value_t = 4433)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     base_port: u16,
-    /// What protects a message besides the relays' vote
-    #[arg(long, value_name = "MODE", value_enum, default_value_t = Mode::Sealed)]
-    protection: Mode,
+    /// How messages are protected, besides the relays' vote
+    #[arg(long, value_name = "MODE", value_enum, default_value_t = ProtectionArg::Sealed)]
+    protection: ProtectionArg,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
-enum Mode {
-    /// Nothing: relays can read it, and a majority of them can forge it
+enum ProtectionArg {
+    /// Relays can read a message, and a majority of them can forge one
     Quorum,
-    /// The sender's signature: relays can read it, and none can forge it
+    /// Senders sign, so relays can read a message but not forge one
     Signed,
-    /// The signature, and encryption to the recipient
+    /// Senders sign and encrypt, so relays can do neither
     Sealed,
 }
 
-pub fn run(args: Args) -> Result<(), Failure> {
+pub(crate) fn run(args: Args) -> Result {
     let Args { dir, relays: k, sets, agents, base_port, protection } = args;
     let protection = match protection {
-        Mode::Quorum => Protection::Quorum,
-        Mode::Signed => Protection::Signed,
-        Mode::Sealed => Protection::Sealed,
+        ProtectionArg::Quorum => Protection::Quorum,
+        ProtectionArg::Signed => Protection::Signed,
+        ProtectionArg::Sealed => Protection::Sealed,
     };
     if k > MAX_RELAYS || Quorum::of(k).is_none() {
         return Err(Failure::usage(format!(
@@ -67,42 +71,49 @@ pub fn run(args: Args) -> Result<(), Failure> {
     }
     let k = k * usize::from(sets);
     let last_port = base_port.checked_add(k as u16 - 1).ok_or_else(|| {
-        Failure::usage(format!("{k} ports from {base_port} on pass 65535: lower --base-port"))
+        Failure::usage(format!(
+            "there are not {k} ports from {base_port} up; choose a lower --base-port"
+        ))
     })?;
     let network = format!("mirror-{:08x}", rand::random::<u32>());
     let relays = on_loopback(base_port..=last_port);
     let mut names = BTreeSet::new();
     let mut everyone = relays.iter().map(|(name, _)| name).chain(&agents);
     if let Some(name) = everyone.find(|name| !names.insert(name.as_str().to_lowercase())) {
-        return Err(Failure::usage(format!("--agents: a relay or another agent is named {name}")));
+        return Err(Failure::usage(format!(
+            "--agents cannot include {name}, since a relay or another agent has that name"
+        )));
     }
     let extra = format!("protection = \"{protection}\"");
     scaffold_sets(&dir, &network, &relays, sets.into(), &agents, &extra)?;
 
     let from = &agents[0];
     let to = agents.get(1).unwrap_or(&agents[0]);
-    let enter =
-        if dir == Path::new(".") { String::new() } else { format!("  cd {}\n", quoted(&dir)) };
+    let enter = if dir == Path::new(".") {
+        String::new()
+    } else {
+        format!("  cd {}\n", shell_quoted(&dir))
+    };
     let file = dir.join("topology.toml");
     output::print(format_args!(
         "Wrote {}, with keys for {} and for {}.\n{DEVELOPMENT_WARNING}\n\n\
          Start the relays:\n{enter}  mirror up\n\n\
          Then, in another terminal:\n{enter}  \
          mirror send --as {from} --to {to} 'hello'\n  mirror recv --as {to} --count 1",
-        quoted(file.strip_prefix(".").unwrap_or(&file)),
+        shell_quoted(file.strip_prefix(".").unwrap_or(&file)),
         words::count(k as u64, "relay"),
         words::list(&agents),
     ))
 }
 
 /// Relays `r1`, `r2`, ... with an address on each of `ports`.
-pub fn on_loopback(ports: impl IntoIterator<Item = u16>) -> Vec<(Name, String)> {
+pub(crate) fn on_loopback(ports: impl IntoIterator<Item = u16>) -> Vec<(Name, String)> {
     let name = |n: usize| format!("r{n}").parse().expect("a letter and digits make a name");
     (1..).zip(ports).map(|(n, port)| (name(n), format!("127.0.0.1:{port}"))).collect()
 }
 
 /// A path as one word for a shell.
-fn quoted(path: &Path) -> String {
+fn shell_quoted(path: &Path) -> String {
     let text = Printable(&path.to_string_lossy()).to_string();
     if text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c)) {
         return text;

@@ -2,25 +2,25 @@
 
 use std::path::PathBuf;
 
-use mirrornet::Name;
 use mirrornet_topology::keyfile;
 
-use crate::cli::{Failure, Global, output};
+use crate::Name;
+use crate::cli::{failure::Result, options::GlobalOptions, output};
 
 const EXAMPLES: &str = "\
 Examples:
   mirror keygen carol
-  mirror keygen r6 --key /etc/mirror/r6.key
-  mirror keygen operator
   mirror keygen alice --rotate";
 
-/// Make a key for an agent, a relay or an operator, and print its public half
+/// Make a secret key for an agent, a relay or an operator, and print its public key
+///
+/// It needs no topology, and overwrites no file unless you pass --rotate.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
-    /// Whose key it is
+pub(crate) struct Args {
+    /// The name of the agent or relay, or "operator" for a key that signs topologies
     name: Name,
-    /// Where to write the secret key [default: keys/NAME.key beside the topology]
+    /// Write the secret key to this file [default: keys/NAME.key beside the topology]
     #[arg(long, value_name = "FILE")]
     key: Option<PathBuf>,
     /// Replace an agent's key file, and keep the old key beside it
@@ -28,16 +28,16 @@ pub struct Args {
     rotate: bool,
 }
 
-pub fn run(Args { name, key: path, rotate }: Args, global: &Global) -> Result<(), Failure> {
+pub(crate) fn run(Args { name, key: path, rotate }: Args, global: &GlobalOptions) -> Result {
     let beside_topology = || global.dir().join("keys").join(format!("{name}.key"));
     let path = path.unwrap_or_else(beside_topology);
     let key = keyfile::generate();
     let public = key.public();
     if rotate {
-        let aside = keyfile::renew(&path, &key)?;
+        let old_path = keyfile::renew(&path, &key)?;
         tracing::info!(
-            "Wrote the new key to {path:?}. The old one is in {aside:?}, and {name} uses it until \
-             the topology lists the new:\n\n  mirror topology rotate-key {name} {public}\n"
+            "Wrote the new key to {path:?}. The old one is in {old_path:?}, and {name} uses it \
+             until the topology lists the new one:\n\n  mirror topology rotate-key {name} {public}\n"
         );
         return output::print(public);
     }

@@ -2,14 +2,19 @@
 
 use std::path::PathBuf;
 
-use mirrornet::{ConnectError, Held, Name, Payload, Quarantine, QuarantineError};
 use serde::Serialize;
 
 use crate::cli::{
-    Failure, Global, output,
-    output::json::Marks,
-    output::review::{self, Contents, Page, visible},
+    escape,
+    failure::{Failure, Result},
+    options::GlobalOptions,
+    output::{
+        self,
+        json::{self, AsString, ContentFields, GuardFields},
+        review::ReviewPage,
+    },
 };
+use crate::{ConnectError, Held, Name, Payload, Quarantine, QuarantineError};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -17,67 +22,71 @@ Examples:
   mirror quarantine show --as bob ID
   mirror quarantine release --as bob ID";
 
-/// Review the messages that an agent holds. The agent may be running
+/// Review the messages that an agent's guard has held for a person to decide on
+///
+/// You can use these commands while the agent runs.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(subcommand)]
     command: Command,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// List the held messages, the oldest first, each with its id at the start of a line
+    /// List held messages, oldest first, with the id at the start of each line
     #[command(after_help = "Example:\n  mirror quarantine list --as bob")]
     List {
         #[command(flatten)]
-        owner: Owner,
-        /// Print one JSON object for each
+        owner: QuarantineOptions,
+        /// Print a JSON object for each message
         #[arg(long)]
         json: bool,
     },
-    /// Show why a message is held, and its payload with everything invisible escaped
+    /// Show why a message is held, and its payload with invisible characters escaped
     #[command(after_help = "Example:\n  mirror quarantine show --as bob ID")]
     Show {
         #[command(flatten)]
-        owner: Owner,
+        owner: QuarantineOptions,
+        /// The id of the held message
         id: String,
-        /// Print one JSON object, with the exact payload
+        /// Print a JSON object with the exact payload
         #[arg(long)]
         json: bool,
     },
-    /// Let messages go on to their inbox's consumer
+    /// Deliver held messages to their inboxes
     #[command(after_help = "Example:\n  mirror quarantine release --as bob ID")]
-    Release(Decision),
-    /// Delete messages
+    Release(Selection),
+    /// Delete held messages
     #[command(after_help = "Example:\n  mirror quarantine discard --as bob ID")]
-    Discard(Decision),
+    Discard(Selection),
 }
 
 #[derive(clap::Args)]
-struct Owner {
-    /// Whose quarantine
+struct QuarantineOptions {
+    /// The agent whose quarantine to open
     #[arg(long = "as", value_name = "NAME")]
     name: Name,
-    /// The state directory [default: state/NAME beside the topology]
+    /// Its state directory [default: state/NAME beside the topology]
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]
-struct Decision {
+struct Selection {
     #[command(flatten)]
-    owner: Owner,
+    owner: QuarantineOptions,
+    /// The ids of the held messages
     #[arg(value_name = "ID", required = true)]
     ids: Vec<String>,
 }
 
-pub fn run(args: Args, global: &Global) -> Result<(), Failure> {
+pub(crate) fn run(args: Args, global: &GlobalOptions) -> Result {
     match args.command {
         Command::List { owner, json } => {
             let all = owner.open(global)?.list()?;
             if all.is_empty() {
-                tracing::info!("{} holds nothing", owner.name);
+                tracing::info!("{} has no held messages", owner.name);
             }
             all.iter().try_for_each(|held| match json {
                 true => print_json(held, None),
@@ -92,13 +101,13 @@ pub fn run(args: Args, global: &Global) -> Result<(), Failure> {
                 output::print(page(&held, &payload))
             }
         }
-        Command::Release(decision) => decision.apply(global, "released", |q, id| q.release(id)),
-        Command::Discard(decision) => decision.apply(global, "discarded", |q, id| q.discard(id)),
+        Command::Release(selection) => selection.apply(global, "released", |q, id| q.release(id)),
+        Command::Discard(selection) => selection.apply(global, "discarded", |q, id| q.discard(id)),
     }
 }
 
-impl Owner {
-    fn open(&self, global: &Global) -> Result<Quarantine, Failure> {
+impl QuarantineOptions {
+    fn open(&self, global: &GlobalOptions) -> Result<Quarantine> {
         if let Some(state) = &self.state {
             let missing = || Failure::usage(format_args!("there is no directory {state:?}"));
             return state.is_dir().then(|| Quarantine::open(state)).ok_or_else(missing);
@@ -109,19 +118,19 @@ impl Owner {
     }
 }
 
-impl Decision {
-    /// One wrong id does not keep the others from their decision.
+impl Selection {
+    /// One wrong id does not keep the others from being decided.
     fn apply(
         self,
-        global: &Global,
+        global: &GlobalOptions,
         done: &str,
         decide: fn(&Quarantine, &str) -> Result<(), QuarantineError>,
-    ) -> Result<(), Failure> {
+    ) -> Result {
         let quarantine = self.owner.open(global)?;
         let failures = self.ids.iter().filter_map(|id| {
             decide(&quarantine, id).map(|()| tracing::info!("{done} {}", id.trim())).err()
         });
-        failures.map(Failure::from).reduce(|all, next| all.note(next.message)).map_or(Ok(()), Err)
+        Failure::join(failures.map(Failure::from))
     }
 }
 
@@ -136,14 +145,15 @@ impl From<QuarantineError> for Failure {
 
 fn summary(held: &Held) -> String {
     let Held { id, to, tier, size, .. } = held;
-    let checks: Vec<String> = held.findings.iter().map(|found| visible(&found.check)).collect();
+    let checks: Vec<String> =
+        held.findings.iter().map(|found| escape::invisible(&found.check)).collect();
     let at = humantime::format_rfc3339_seconds(held.held_at);
     let checks = checks.join(", ");
     format!("{id}  {}  {at}  to {to}  {tier}  {size} bytes  {checks}", status(held))
 }
 
 fn page(held: &Held, payload: &Payload) -> String {
-    let mut page = Page::default();
+    let mut page = ReviewPage::default();
     page.field("id", &held.id);
     page.field("to", &held.to);
     page.field("status", status(held));
@@ -159,29 +169,29 @@ fn status(held: &Held) -> &'static str {
 }
 
 #[derive(Serialize)]
-struct Record<'a> {
+struct HeldJson<'a> {
     id: String,
     from: &'a str,
     to: String,
     status: &'static str,
-    held_at: String,
+    held_at: AsString<humantime::Rfc3339Timestamp>,
     size: u64,
     #[serde(flatten)]
-    marks: Marks<'a>,
+    guard: GuardFields<'a>,
     #[serde(flatten)]
-    contents: Option<Contents<'a>>,
+    content: Option<ContentFields<'a>>,
 }
 
-fn print_json(held: &Held, payload: Option<&Payload>) -> Result<(), Failure> {
-    let record = Record {
+fn print_json(held: &Held, payload: Option<&Payload>) -> Result {
+    let record = HeldJson {
         id: held.id.to_string(),
         from: held.id.lane.sender.as_str(),
         to: held.to.to_string(),
         status: status(held),
-        held_at: humantime::format_rfc3339_millis(held.held_at).to_string(),
+        held_at: json::time(held.held_at),
         size: held.size,
-        marks: Marks::new(Some(held.tier), payload, &held.findings),
-        contents: payload.map(Contents::of),
+        guard: GuardFields::new(Some(held.tier), payload, &held.findings),
+        content: payload.map(ContentFields::of),
     };
-    review::print_json(&record)
+    output::print_json(&record)
 }

@@ -1,42 +1,43 @@
 //! `mirror relay`
 
-use std::{convert::identity, net::SocketAddr, path::PathBuf};
+use std::{convert, net::SocketAddr};
 
-use mirrornet::Name;
 use tokio_util::sync::CancellationToken;
 
-use crate::cli::{Failure, Global, Identity, Metrics, local_relays::Fleet};
+use crate::cli::{
+    failure::Result,
+    local_relays::LocalRelays,
+    options::{GlobalOptions, Identity, MetricsOptions},
+};
 
 const EXAMPLES: &str = "\
 Examples:
   mirror relay --as r1
-  mirror relay --as r1 --listen '[::]:4433' --state /var/lib/mirror
-  mirror relay --as r1 --metrics 9464 --log-format json";
+  mirror relay --as r1 --listen '[::]:4433' --state /var/lib/mirror";
 
-/// Run one relay until it is stopped. SIGHUP makes it read the topology again
+/// Run one relay until it is stopped
+///
+/// The relay listens on its address in the topology if that is localhost or an IP address of this
+/// machine. For any other host name, or behind NAT, it listens on every address with that port.
+///
+/// Open the port for both UDP and TCP, since agents use TCP where UDP is blocked. If another
+/// program has the TCP port, the relay warns and takes it once it is free. It raises its limit on
+/// open files as far as it may, and stores mail under mailboxes/ in its state directory.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
-    /// Who to act as, by name in the topology
-    #[arg(long = "as", value_name = "NAME")]
-    name: Name,
-    /// The secret key [default: keys/NAME.key beside the topology]
-    #[arg(long, value_name = "FILE", display_order = 100)]
-    key: Option<PathBuf>,
-    /// The state directory [default: state/NAME beside the topology]
-    #[arg(long, value_name = "DIR", display_order = 100)]
-    state: Option<PathBuf>,
-    /// The IP address and port to bind, for UDP and TCP [default: the relay's address in the topology, or
-    /// every address on that port if it is a host name or not this machine's]
+pub(crate) struct Args {
+    #[command(flatten)]
+    identity: Identity,
+    /// Listen on this IP address and port instead
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
     #[command(flatten)]
-    metrics: Metrics,
+    metrics: MetricsOptions,
 }
 
-pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
-    let mut fleet = Fleet::load(global, stop)?.with_metrics(&args.metrics)?;
-    let who = Identity::at(args.name, args.key, args.state);
-    let started = fleet.start(&who, args.listen, identity).await;
-    fleet.serve(started).await
+pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationToken) -> Result {
+    let mut relays = LocalRelays::new(global, stop)?.with_warnings();
+    let metrics = args.metrics.bind()?;
+    let started = relays.start(&args.identity, args.listen, convert::identity).await;
+    relays.serve(started, metrics).await
 }

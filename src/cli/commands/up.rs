@@ -5,7 +5,11 @@ use std::convert::identity;
 use mirrornet_topology::{RelayEntry, RelayKind, Topology};
 use tokio_util::sync::CancellationToken;
 
-use crate::cli::{Failure, Global, Identity, Metrics, local_relays::Fleet, local_relays::listen};
+use crate::cli::{
+    failure::{Failure, Result},
+    local_relays::{LocalRelays, address},
+    options::{GlobalOptions, Identity, MetricsOptions},
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -13,24 +17,27 @@ Examples:
   mirror up --topology lab/topology.toml";
 
 /// Run every relay whose address and key are on this machine, until stopped
+///
+/// That includes standby and retired relays. It says which relays it skips, and why.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
-    metrics: Metrics,
+    metrics: MetricsOptions,
 }
 
-pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
-    let mut fleet = Fleet::load(global, stop.clone())?.with_metrics(&args.metrics)?;
-    let started = stop.run_until_cancelled(start(&mut fleet)).await;
-    fleet.serve(started.unwrap_or(Ok(()))).await
+pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationToken) -> Result {
+    let mut relays = LocalRelays::new(global, stop.clone())?.with_warnings();
+    let metrics = args.metrics.bind()?;
+    let started = stop.run_until_cancelled(start(&mut relays)).await;
+    relays.serve(started.unwrap_or(Ok(())), metrics).await
 }
 
-async fn start(fleet: &mut Fleet) -> Result<(), Failure> {
+async fn start(relays: &mut LocalRelays) -> Result {
     let mut local = Vec::new();
-    for relay in fleet.topology().relays() {
-        match obstacle(fleet.topology(), relay).await {
-            Some(obstacle) => tracing::info!("skipping {}: {obstacle}", relay.name),
+    for relay in relays.topology().relays() {
+        match reason_to_skip(relays.topology(), relay).await {
+            Some(reason) => tracing::info!("skipping {}: {reason}", relay.name),
             None => local.push(Identity::named(relay.name.clone())),
         }
     }
@@ -39,13 +46,13 @@ async fn start(fleet: &mut Fleet) -> Result<(), Failure> {
             .note("Behind NAT, or with a key kept elsewhere, use `mirror relay --as NAME`."));
     }
     for relay in &local {
-        fleet.start(relay, None, identity).await?;
+        relays.start(relay, None, identity).await?;
     }
     Ok(())
 }
 
 /// Why a relay is not this machine's to run.
-async fn obstacle(topology: &Topology, relay: &RelayEntry) -> Option<String> {
+async fn reason_to_skip(topology: &Topology, relay: &RelayEntry) -> Option<String> {
     if relay.kind == RelayKind::Nats {
         return Some("it is a NATS cluster, which nats-server runs".into());
     }
@@ -53,8 +60,8 @@ async fn obstacle(topology: &Topology, relay: &RelayEntry) -> Option<String> {
     if matches!(key.try_exists(), Ok(false)) {
         return Some(format!("there is no key at {key:?}"));
     }
-    match listen::place(&relay.address).await {
-        Some(placement) if placement.is_here => None,
+    match address::resolve(&relay.address).await {
+        Some(local) if local.is_here => None,
         Some(_) => Some(format!("{} is not an address of this machine", relay.address)),
         None => Some("it has no address".into()),
     }

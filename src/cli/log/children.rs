@@ -11,49 +11,52 @@ use std::{
 
 use tracing::Level;
 
-use super::{json::Line, queue};
+use super::{
+    json::{self, JsonLine},
+    queue,
+};
 
 /// A longer line is logged in pieces of this many bytes.
 const MAX_LINE: u64 = 16 << 10;
 const PIPE_SIZE: usize = 64 << 10;
 /// How long an exit waits for the children's last lines. What a child left running may never end.
-const LAST_LINES: Duration = Duration::from_secs(1);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How many children's lines are being copied.
-static COPYING: AtomicUsize = AtomicUsize::new(0);
+static COPIERS: AtomicUsize = AtomicUsize::new(0);
 
 /// The standard error for one child.
-pub fn stderr() -> io::Result<Stdio> {
+pub(crate) fn stderr() -> io::Result<Stdio> {
     let (reader, writer) = io::pipe()?;
-    let copying = Copying::begin();
-    thread::Builder::new().spawn(move || copying.copy(reader))?;
+    let copier = Copier::begin();
+    thread::Builder::new().spawn(move || copier.copy(reader))?;
     Ok(writer.into())
 }
 
 /// Waits for the lines of children that have ended.
-pub fn finish() {
-    let deadline = Instant::now() + LAST_LINES;
-    while COPYING.load(Ordering::Acquire) > 0 && Instant::now() < deadline {
+pub(crate) fn wait_for_last_lines() {
+    let deadline = Instant::now() + EXIT_TIMEOUT;
+    while COPIERS.load(Ordering::Acquire) > 0 && Instant::now() < deadline {
         thread::sleep(Duration::from_millis(2));
     }
 }
 
-struct Copying(());
+struct Copier(());
 
-impl Copying {
+impl Copier {
     fn begin() -> Self {
-        COPYING.fetch_add(1, Ordering::Relaxed);
+        COPIERS.fetch_add(1, Ordering::Relaxed);
         Self(())
     }
 
     fn copy(self, pipe: PipeReader) {
-        if super::is_json() { copy_as_json(pipe) } else { copy_unchanged(pipe) }
+        if json::is_enabled() { copy_as_json(pipe) } else { copy_unchanged(pipe) }
     }
 }
 
-impl Drop for Copying {
+impl Drop for Copier {
     fn drop(&mut self) {
-        COPYING.fetch_sub(1, Ordering::Release);
+        COPIERS.fetch_sub(1, Ordering::Release);
     }
 }
 
@@ -70,7 +73,7 @@ fn copy_as_json(pipe: PipeReader) {
     let mut bytes = Vec::new();
     while let Ok(1..) = (&mut pipe).take(MAX_LINE).read_until(b'\n', &mut bytes) {
         let text = String::from_utf8_lossy(&bytes);
-        let line = Line::new(Level::INFO, text.trim_end_matches(['\r', '\n']));
+        let line = JsonLine::new(Level::INFO, text.trim_end_matches(['\r', '\n']));
         queue::write_for_child(format!("{}\n", line.with("event", "stderr")).as_bytes());
         bytes.clear();
     }

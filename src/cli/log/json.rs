@@ -1,7 +1,8 @@
-//! One line of the JSON log.
+//! The log as lines of JSON.
 
 use std::{
-    fmt::{self, Display, Write},
+    fmt::{self, Display},
+    sync::atomic::{AtomicBool, Ordering},
     time::SystemTime,
 };
 
@@ -12,8 +13,22 @@ use tracing::{
     field::{Field, Visit},
 };
 
+use super::node;
+use crate::cli::escape;
+
+static IS_ENABLED: AtomicBool = AtomicBool::new(false);
+
+pub(crate) fn enable() {
+    IS_ENABLED.store(true, Ordering::Relaxed);
+}
+
+/// Whether standard error is for lines of JSON alone.
+pub(crate) fn is_enabled() -> bool {
+    IS_ENABLED.load(Ordering::Relaxed)
+}
+
 #[derive(Serialize)]
-pub struct Line {
+pub(crate) struct JsonLine {
     time: String,
     level: &'static str,
     node: Option<String>,
@@ -22,9 +37,8 @@ pub struct Line {
     fields: Map<String, Value>,
 }
 
-impl Line {
-    pub fn new(level: Level, message: impl Display) -> Self {
-        let node = super::speaker().or_else(|| super::JSON.get()?.clone());
+impl JsonLine {
+    pub(crate) fn new(level: Level, message: impl Display) -> Self {
         Self {
             time: humantime::format_rfc3339_micros(SystemTime::now()).to_string(),
             level: match level {
@@ -33,19 +47,19 @@ impl Line {
                 Level::INFO => "info",
                 _ => "debug",
             },
-            node: node.map(|name| name.to_string()),
+            node: node::of_thread_or_process().map(|name| name.to_string()),
             message: message.to_string(),
             fields: Map::new(),
         }
     }
 
-    pub fn of(event: &Event<'_>) -> Self {
+    pub(crate) fn of(event: &Event<'_>) -> Self {
         let mut line = Self::new(*event.metadata().level(), "");
         event.record(&mut line);
         line
     }
 
-    pub fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
+    pub(crate) fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
         self.set(name, value.into());
         self
     }
@@ -61,7 +75,7 @@ impl Line {
     }
 }
 
-impl Visit for Line {
+impl Visit for JsonLine {
     fn record_debug(&mut self, field: &Field, value: &dyn fmt::Debug) {
         self.set(field.name(), format!("{value:?}").into());
     }
@@ -83,19 +97,9 @@ impl Visit for Line {
     }
 }
 
-/// JSON lets through some characters that act on a terminal, or end a line for some readers. They
-/// can only be in strings, where an escape means the same.
-impl Display for Line {
+impl Display for JsonLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for c in serde_json::to_string(self).map_err(|_| fmt::Error)?.chars() {
-            match c {
-                '\u{7f}'..='\u{9f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
-                    write!(f, "\\u{:04x}", u32::from(c))?;
-                }
-                _ => f.write_char(c)?,
-            }
-        }
-        Ok(())
+        f.write_str(&escape::json(&serde_json::to_string(self).map_err(|_| fmt::Error)?))
     }
 }
 
@@ -106,7 +110,7 @@ mod tests {
     #[test]
     fn hostile_text_stays_in_its_string_and_reads_back_whole() {
         let hostile = "é\"}\n{\"level\":\"error\"}\r\x1b[2J\x7f\u{85}\u{9b}\u{2028}\u{202e}\\";
-        let line = Line::new(Level::INFO, hostile).with("level", hostile).to_string();
+        let line = JsonLine::new(Level::INFO, hostile).with("level", hostile).to_string();
         assert!(line.chars().all(|c| c == 'é' || (' '..='~').contains(&c)), "{line}");
         let read: Value = serde_json::from_str(&line).unwrap();
         assert_eq!((&read["message"], &read["_level"]), (&hostile.into(), &hostile.into()));

@@ -2,20 +2,19 @@
 //!
 //! An event's fields only repeat what its message says, so the terse form leaves them out.
 
-pub mod children;
+pub(crate) mod children;
 mod json;
+pub(crate) mod node;
+mod options;
 mod queue;
-pub mod usage;
+mod usage;
 
 use std::{
     backtrace::{Backtrace, BacktraceStatus},
-    cell::OnceCell,
     fmt,
     panic::{self, PanicHookInfo},
-    sync::OnceLock,
 };
 
-use mirrornet::Name;
 use tracing::{
     Event, Level, Subscriber,
     field::{Field, Visit},
@@ -31,28 +30,17 @@ use tracing_subscriber::{
     registry::LookupSpan,
 };
 
-pub use self::queue::{Stderr, flush};
-use super::Global;
+use self::{json::JsonLine, options::LogFormat};
+pub(crate) use self::{
+    options::LogOptions,
+    queue::{Stderr, flush},
+    usage::report_usage_error,
+};
+use crate::Name;
 
-/// The variable that stands in for `--log-format`.
-pub const FORMAT_VARIABLE: &str = "MIRROR_LOG_FORMAT";
-
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    Text,
-    Json,
-}
-
-/// Set if the logs are JSON, to the node that the command acts as.
-static JSON: OnceLock<Option<Name>> = OnceLock::new();
-
-thread_local! {
-    static SPEAKER: OnceCell<Name> = const { OnceCell::new() };
-}
-
-/// Starts logging. `libraries` is the level of the `mirrornet_*` crates, short of `-v` or `-q`.
-pub fn start(global: &Global, node: Option<Name>, libraries: Level) {
-    let (command, libraries, others) = match (global.quiet, global.verbose) {
+/// Starts logging. `libraries` is the level of the `mirrornet_*` crates without `-v` or `-q`.
+pub(crate) fn start(options: &LogOptions, acting_as: Option<Name>, libraries: Level) {
+    let (command, libraries, others) = match (options.quiet, options.verbose) {
         (true, _) => (Level::ERROR, Level::ERROR, Level::ERROR),
         (_, true) => (Level::DEBUG, Level::DEBUG, Level::WARN),
         _ => (Level::INFO, libraries, Level::ERROR),
@@ -65,26 +53,20 @@ pub fn start(global: &Global, node: Option<Name>, libraries: Level) {
         // A link to a NATS route reports its own failures.
         .with_target("async_nats", tracing::level_filters::LevelFilter::OFF)
         .with_default(others);
-    if global.log_format == Format::Json {
-        JSON.get_or_init(|| node);
+    if options.log_format == LogFormat::Json {
+        json::enable();
+    }
+    if let Some(name) = acting_as {
+        node::set_for_process(name);
     }
     panic::set_hook(Box::new(report_panic));
-    let lines = tracing_subscriber::fmt::layer().event_format(Lines).with_writer(|| Stderr);
+    let lines = tracing_subscriber::fmt::layer().event_format(LineFormat).with_writer(|| Stderr);
     tracing_subscriber::registry().with(targets).with(lines).init();
 }
 
-/// Whether standard error is for lines of JSON alone.
-pub fn is_json() -> bool {
-    JSON.get().is_some()
-}
-
-/// Puts a relay's name before whatever this thread logs.
-pub fn speak_as(name: &Name) {
-    SPEAKER.with(|speaker| speaker.set(name.clone()).ok());
-}
-
-fn speaker() -> Option<Name> {
-    SPEAKER.try_with(|speaker| speaker.get().cloned()).ok().flatten()
+/// Whether standard error may show a progress bar, which neither `-q` nor a JSON log allows.
+pub(crate) fn allows_progress() -> bool {
+    !json::is_enabled() && tracing::enabled!(Level::INFO)
 }
 
 fn report_panic(panic: &PanicHookInfo<'_>) {
@@ -93,14 +75,15 @@ fn report_panic(panic: &PanicHookInfo<'_>) {
         BacktraceStatus::Captured => format!("{panic}\n{backtrace}"),
         _ => panic.to_string(),
     };
-    let line = if is_json() { json::Line::new(Level::ERROR, text).to_string() } else { text };
+    let line =
+        if json::is_enabled() { JsonLine::new(Level::ERROR, text).to_string() } else { text };
     queue::write(format!("{line}\n").as_bytes());
     flush();
 }
 
-struct Lines;
+struct LineFormat;
 
-impl<S, N> FormatEvent<S, N> for Lines
+impl<S, N> FormatEvent<S, N> for LineFormat
 where
     S: Subscriber + for<'a> LookupSpan<'a>,
     N: for<'a> FormatFields<'a> + 'static,
@@ -111,8 +94,8 @@ where
         mut line: Writer<'_>,
         event: &Event<'_>,
     ) -> fmt::Result {
-        if is_json() {
-            return writeln!(line, "{}", json::Line::of(event));
+        if json::is_enabled() {
+            return writeln!(line, "{}", JsonLine::of(event));
         }
         line.write_str(match *event.metadata().level() {
             Level::ERROR => "error: ",
@@ -120,7 +103,7 @@ where
             Level::INFO => "",
             _ => "debug: ",
         })?;
-        speaker().map_or(Ok(()), |name| write!(line, "{name}: "))?;
+        node::of_thread().map_or(Ok(()), |name| write!(line, "{name}: "))?;
         let is_foreign = !event.metadata().target().starts_with("mirrornet");
         let mut words = DefaultVisitor::new(line.by_ref(), true);
         event.record(&mut |field: &Field, value: &dyn fmt::Debug| {

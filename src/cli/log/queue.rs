@@ -1,5 +1,5 @@
-//! The way to standard error. A thread of its own does the writing, so that a reader who is slow,
-//! stuck or gone costs log lines and never holds up the work.
+//! Writes the log to standard error on a thread of its own, so that a reader who is slow, stuck or
+//! gone costs log lines and never holds up the work.
 
 use std::{
     collections::VecDeque,
@@ -13,7 +13,7 @@ use std::{
 
 use tracing::Level;
 
-use super::json::Line;
+use super::json::{self, JsonLine};
 use crate::cli::{stdio::Stream, words};
 
 /// With this many bytes waiting, further lines are dropped. Child processes may use half of it.
@@ -21,16 +21,16 @@ const CAPACITY: usize = 1 << 20;
 /// What a waiting piece costs in memory besides its bytes.
 const OVERHEAD: usize = 64;
 /// How long the reader gets to catch up before it counts as stalled.
-const PATIENCE: Duration = Duration::from_secs(1);
+const STALL_TIMEOUT: Duration = Duration::from_secs(1);
 
-static QUEUE: Mutex<Queue> =
-    Mutex::new(Queue { pieces: VecDeque::new(), cost: 0, dropped_lines: 0, is_stalled: false });
+static QUEUE: Mutex<LogQueue> =
+    Mutex::new(LogQueue { pieces: VecDeque::new(), cost: 0, dropped_lines: 0, is_stalled: false });
 static ADDED: Condvar = Condvar::new();
 static EMPTIED: Condvar = Condvar::new();
 
-struct Queue {
+struct LogQueue {
     pieces: VecDeque<Vec<u8>>,
-    /// Of those pieces, and of the one that is being written.
+    /// The memory that those pieces take, with the one that is being written.
     cost: usize,
     dropped_lines: u64,
     /// Nobody waits for a stalled reader again until it has caught up.
@@ -38,13 +38,13 @@ struct Queue {
 }
 
 /// Queues `bytes` to be written in one piece, or drops them. It never waits.
-pub fn write(bytes: &[u8]) {
+pub(crate) fn write(bytes: &[u8]) {
     lock().add(bytes, CAPACITY);
 }
 
-/// The same for a child process, which can write faster than any reader reads. It waits for one
-/// that keeps up.
-pub fn write_for_child(bytes: &[u8]) {
+/// Like [`write`], for a child process, which can write faster than any reader reads. It waits for
+/// the reader unless that has stalled.
+pub(crate) fn write_for_child(bytes: &[u8]) {
     let mut queue = lock();
     if queue.cost >= CAPACITY / 2 {
         queue = wait_until_empty(queue);
@@ -54,13 +54,13 @@ pub fn write_for_child(bytes: &[u8]) {
 }
 
 /// Waits until all has been written, unless the reader is stalled.
-pub fn flush() {
+pub(crate) fn flush() {
     drop(wait_until_empty(lock()));
 }
 
 /// Standard error for libraries that want a writer. Each write is one piece.
 #[derive(Debug)]
-pub struct Stderr;
+pub(crate) struct Stderr;
 
 impl Write for Stderr {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
@@ -79,7 +79,7 @@ impl AsRawFd for Stderr {
     }
 }
 
-impl Queue {
+impl LogQueue {
     fn add(&mut self, bytes: &[u8], capacity: usize) {
         static WRITER: Once = Once::new();
         WRITER.call_once(|| drop(thread::Builder::new().spawn(write_out)));
@@ -119,8 +119,8 @@ fn write_out() {
 fn drop_notice(lines: u64) -> String {
     let count = words::count(lines, "line");
     let text = format!("dropped {count} of the log, since standard error was not read in time");
-    match super::is_json() {
-        true => Line::new(Level::WARN, text)
+    match json::is_enabled() {
+        true => JsonLine::new(Level::WARN, text)
             .with("event", "log_dropped")
             .with("lines", lines)
             .to_string(),
@@ -128,13 +128,14 @@ fn drop_notice(lines: u64) -> String {
     }
 }
 
-fn wait_until_empty(queue: MutexGuard<'static, Queue>) -> MutexGuard<'static, Queue> {
-    let waited = EMPTIED.wait_timeout_while(queue, PATIENCE, |it| it.cost > 0 && !it.is_stalled);
+fn wait_until_empty(queue: MutexGuard<'static, LogQueue>) -> MutexGuard<'static, LogQueue> {
+    let waited =
+        EMPTIED.wait_timeout_while(queue, STALL_TIMEOUT, |it| it.cost > 0 && !it.is_stalled);
     let (mut queue, wait) = waited.unwrap_or_else(PoisonError::into_inner);
     queue.is_stalled |= wait.timed_out();
     queue
 }
 
-fn lock() -> MutexGuard<'static, Queue> {
+fn lock() -> MutexGuard<'static, LogQueue> {
     QUEUE.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,4 +1,4 @@
-//! What the log needs from the command line, even from one that does not parse.
+//! Reports a command line that does not parse, which happens before the log has started.
 
 use std::{
     env,
@@ -6,26 +6,15 @@ use std::{
     io::{self, IsTerminal},
 };
 
-use clap::{ArgMatches, Command, Error};
-use mirrornet::Name;
+use clap::Error;
 use mirrornet_common::secret;
 use tracing::Level;
 
-use super::{FORMAT_VARIABLE, json::Line, queue};
-use crate::cli::Exit;
-
-/// The one node that `--as` names, whichever subcommand it was given to.
-pub fn node(command: &Command, matches: &ArgMatches) -> Option<Name> {
-    if let Some((name, matches)) = matches.subcommand() {
-        return node(command.find_subcommand(name)?, matches);
-    }
-    let option = command.get_arguments().find(|option| option.get_long() == Some("as"))?;
-    let mut names = matches.get_raw(option.get_id().as_str())?;
-    names.next().filter(|_| names.next().is_none())?.to_str()?.parse().ok()
-}
+use super::{json::JsonLine, options::FORMAT_VARIABLE, queue};
+use crate::cli::failure::Exit;
 
 /// Prints help, or what is wrong with `args` in the format that they ask for. Returns the exit code.
-pub fn report(error: &Error, args: &[OsString]) -> u8 {
+pub(crate) fn report_usage_error(error: &Error, args: &[OsString]) -> u8 {
     let rendered = error.render().to_string();
     let text = secret::redact(&rendered);
     let is_json = asks_for_json(args);
@@ -35,7 +24,7 @@ pub fn report(error: &Error, args: &[OsString]) -> u8 {
     }
     if is_json {
         let line =
-            Line::new(Level::ERROR, text.strip_prefix("error: ").unwrap_or(&text).trim_end());
+            JsonLine::new(Level::ERROR, text.strip_prefix("error: ").unwrap_or(&text).trim_end());
         let line = line.with("event", "exit").with("code", Exit::Usage as u8);
         queue::write(format!("{line}\n").as_bytes());
     } else {

@@ -4,14 +4,14 @@ use std::{fmt, ops::Range};
 
 use console::{measure_text_width, style};
 
-use crate::cli::output::Escaped;
+use crate::cli::escape::Escaped;
 
 /// The most columns that an excerpt takes, short of its ellipses.
 const WIDTH: usize = 58;
 /// How many bytes are shown before a difference that is too far in to show from the start.
 const CONTEXT: usize = 8;
 
-pub struct Excerpt<'a> {
+pub(crate) struct Excerpt<'a> {
     bytes: &'a [u8],
     /// Whether to show characters, rather than hexadecimal.
     is_text: bool,
@@ -20,12 +20,12 @@ pub struct Excerpt<'a> {
 }
 
 impl<'a> Excerpt<'a> {
-    pub fn start(bytes: &'a [u8]) -> Self {
+    pub(crate) fn start(bytes: &'a [u8]) -> Self {
         Self { bytes, is_text: str::from_utf8(bytes).is_ok(), from: 0, marked: 0..0 }
     }
 
     /// Both payloads from the same place, near where they part. What is new in `b` is marked.
-    pub fn difference(a: &'a [u8], b: &'a [u8]) -> [Self; 2] {
+    pub(crate) fn difference(a: &'a [u8], b: &'a [u8]) -> [Self; 2] {
         let head = a.iter().zip(b).take_while(|(a, b)| a == b).count();
         let ends = a[head..].iter().rev().zip(b[head..].iter().rev());
         let tail = ends.take_while(|(a, b)| a == b).count();

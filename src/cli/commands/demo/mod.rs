@@ -6,16 +6,16 @@ mod view;
 
 use std::{ffi::OsString, path::PathBuf};
 
-use mirrornet::{Format, Payload};
 use mirrornet_common::Limits;
 use tokio_util::sync::CancellationToken;
 
-use self::trial::Trial;
+use self::trial::{Trial, interrupted};
+use crate::Format;
 use crate::cli::{
-    Failure,
-    input::{self, Framing, Source},
+    failure::{Failure, Result},
+    input::{self, InputSource},
     output::print,
-    scratch,
+    signals,
 };
 
 const SAMPLE: &str = "Which build is safe to ship? The answer is B.";
@@ -25,25 +25,31 @@ const SINGLE: Trial = Trial { relays: 1, liars: &["r1"] };
 const EXAMPLES: &str = "\
 Examples:
   mirror demo
-  mirror demo 'Pay invoice 1042.'
-  mirror demo --file src/main.rs";
+  mirror demo 'Pay invoice 1042.'";
 
-/// Watch five relays outvote two liars, then one relay get away with the same lie
+/// Watch five relays outvote two liars, and then a single relay get away with the same lie
 ///
-/// It needs no files and leaves none. The relays are real, on loopback.
+/// It runs real relays on loopback, needs no files and leaves none. It exits 0 only if both runs
+/// end as described.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     /// The message to send [default: a sample]
     text: Option<OsString>,
-    /// Read the message from a file
+    /// Read the message from this file
     #[arg(long, value_name = "FILE", conflicts_with = "text")]
     file: Option<PathBuf>,
 }
 
-pub async fn run(args: Args, stop: CancellationToken) -> Result<(), Failure> {
-    let payload = stop.run_until_cancelled(args.payload()).await.ok_or_else(interrupted)??;
-    let dir = scratch()?;
+pub(crate) async fn run(args: Args, stop: CancellationToken) -> Result {
+    let text = || InputSource::Text(args.text.unwrap_or_else(|| SAMPLE.into()));
+    let source = args.file.map_or_else(text, InputSource::File);
+    let reading = input::read_one(source, Format::Bytes, Limits::default().max_message);
+    let payload = stop.run_until_cancelled(reading).await.ok_or_else(interrupted)??;
+    let dir = tempfile::Builder::new().prefix("mirror-").tempdir().map_err(|error| {
+        Failure::other(format!("cannot make a temporary directory; check TMPDIR: {error}"))
+    })?;
+    signals::remove_on_forced_exit(dir.path().into());
     let sent = &payload.bytes()[..];
 
     print(view::opening(sent))?;
@@ -51,28 +57,18 @@ pub async fn run(args: Args, stop: CancellationToken) -> Result<(), Failure> {
     let quorum = QUORUM.run(&dir.path().join("quorum"), &payload, &stop).await?;
     print(view::outcome(&quorum, sent))?;
     if quorum.received != sent || !quorum.dissenters().eq(QUORUM.liars) {
-        return Err(Failure::other("bob should have had alice's message, and named both liars"));
+        return Err(Failure::other(
+            "the demo failed: bob should have received alice's message and named both liars",
+        ));
     }
 
     print(view::heading(2, "One relay, as with a gateway or a broker. The same attacker has it."))?;
     let single = SINGLE.run(&dir.path().join("single"), &payload, &stop).await?;
     print(view::outcome(&single, sent))?;
     if single.received == sent {
-        return Err(Failure::other("the attack on a single relay should have succeeded"));
+        return Err(Failure::other(
+            "the demo failed: the attack on a single relay should have succeeded",
+        ));
     }
     print(view::closing())
-}
-
-impl Args {
-    async fn payload(self) -> Result<Payload, Failure> {
-        let text = || Source::Text(self.text.unwrap_or_else(|| SAMPLE.into()));
-        let max_message = Limits::default().max_message;
-        let framing = Framing { lines: false, format: Format::Bytes, max_message };
-        let items = input::read(self.file.map_or_else(text, Source::File), framing).recv().await;
-        Ok(items.expect("whole input is one message or a failure")?.remove(0).1)
-    }
-}
-
-fn interrupted() -> Failure {
-    Failure::other("interrupted")
 }

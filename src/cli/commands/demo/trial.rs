@@ -3,30 +3,34 @@
 use std::{convert::identity, fs, net::Ipv4Addr, path::Path, time::Duration};
 
 use bytes::Bytes;
-use mirrornet::{Agent, Digest, Inbox, LaneOptions, Name, Notice, Payload, RouteReport, Wait};
 use mirrornet_adversary::{Attack, Coalition, Forgery};
 use mirrornet_topology::scaffold;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::interrupted;
-use crate::cli::{Exit, Failure, Identity, commands::init::on_loopback, local_relays::Fleet};
+use crate::cli::{
+    commands::init::on_loopback,
+    failure::{Exit, Failure, Result},
+    local_relays::LocalRelays,
+    options::{GlobalOptions, Identity},
+};
+use crate::{Agent, Digest, Inbox, LaneOptions, Name, Notice, Payload, RouteReport, Wait};
 
 /// How long any one step may take on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(30);
+const STEP_TIMEOUT: Duration = Duration::from_secs(30);
 
-pub struct Trial {
+pub(crate) struct Trial {
     pub relays: u16,
     pub liars: &'static [&'static str],
 }
 
 /// What alice and bob saw.
-pub struct Outcome {
+pub(crate) struct Outcome {
     pub routes: Vec<Route>,
     pub received: Bytes,
 }
 
-pub struct Route {
+pub(crate) struct Route {
     pub relay: Name,
     /// The role that alice gave it.
     pub carrier: bool,
@@ -34,14 +38,14 @@ pub struct Route {
 }
 
 /// What bob heard from a relay.
-pub enum Vote {
+pub(crate) enum Vote {
     Agreed(Digest),
     Dissented(Digest),
     Unheard,
 }
 
 impl Outcome {
-    pub fn dissenters(&self) -> impl Iterator<Item = &Name> {
+    pub(crate) fn dissenters(&self) -> impl Iterator<Item = &Name> {
         let dissented = |route: &&Route| matches!(route.vote, Vote::Dissented(_));
         self.routes.iter().filter(dissented).map(|route| &route.relay)
     }
@@ -49,19 +53,20 @@ impl Outcome {
 
 impl Trial {
     /// Runs a network in `dir`. Whatever happens, nothing writes there once this has returned.
-    pub async fn run(
+    pub(crate) async fn run(
         &self,
         dir: &Path,
         payload: &Payload,
         stop: &CancellationToken,
-    ) -> Result<Outcome, Failure> {
+    ) -> Result<Outcome> {
         let agents = ["alice", "bob"].map(name);
         // The demonstration is of the vote alone, which a signature would leave nothing to do.
         scaffold(dir, "demo", &on_loopback(1..=self.relays), &agents, "protection = \"quorum\"")?;
         let file = dir.join("topology.toml");
-        let mut fleet = Fleet::new(&file, false, CancellationToken::new())?;
+        let mut relays =
+            LocalRelays::new(&GlobalOptions::for_topology(file.clone()), CancellationToken::new())?;
         let outcome = async {
-            self.start_relays(&mut fleet, &file).await?;
+            self.start_relays(&mut relays, &file).await?;
             let start = |name| Agent::builder(&file, name).start();
             let alice = start("alice")?;
             let bob = start("bob")?;
@@ -72,45 +77,44 @@ impl Trial {
             outcome.ok_or_else(interrupted)?
         };
         let outcome = outcome.await;
-        fleet.close().await.and(outcome)
+        relays.close().await.and(outcome)
     }
 
     /// Starts each relay on a port that the system picks, and puts that port in the topology.
-    async fn start_relays(&self, fleet: &mut Fleet, file: &Path) -> Result<(), Failure> {
-        let network = fleet.network().clone();
-        let relays = fleet.topology().relays().to_vec();
+    async fn start_relays(&self, relays: &mut LocalRelays, file: &Path) -> Result {
+        let network = relays.deployment().network().clone();
+        let entries = relays.topology().relays().to_vec();
         let liars: Vec<Name> = self.liars.iter().copied().map(name).collect();
         let coalition = Coalition::new(network, &liars, Attack::Tamper, Forgery::default(), 0);
         let any_port = Some((Ipv4Addr::LOCALHOST, 0).into());
-        for relay in &relays {
+        for relay in &entries {
             let who = Identity::named(relay.name.clone());
             if liars.contains(&who.name) {
-                fleet.start(&who, any_port, |relay| coalition.corrupt(&who.name, relay)).await?;
+                relays.start(&who, any_port, |relay| coalition.corrupt(&who.name, relay)).await?;
             } else {
-                fleet.start(&who, any_port, identity).await?;
+                relays.start(&who, any_port, identity).await?;
             }
         }
         let mut text = fs::read_to_string(file).map_err(Failure::other)?;
-        for (relay, bound) in relays.iter().zip(fleet.addresses()) {
+        for (relay, bound) in entries.iter().zip(relays.addresses()) {
             text = text.replace(&format!("\"{}\"", relay.address), &format!("\"{bound}\""));
         }
         fs::write(file, text).map_err(Failure::other)
     }
 }
 
-async fn exchange(
-    alice: &Agent,
-    bob: &Agent,
-    inbox: &Inbox,
-    payload: &Payload,
-) -> Result<Outcome, Failure> {
+pub(crate) fn interrupted() -> Failure {
+    Failure::other("the demo was interrupted")
+}
+
+async fn exchange(alice: &Agent, bob: &Agent, inbox: &Inbox, payload: &Payload) -> Result<Outcome> {
     let connected = |agent: &Agent| agent.relays().iter().all(|relay| relay.problem.is_none());
     if !eventually(|| connected(alice) && connected(bob)).await {
         return Err(Failure::new(Exit::NoQuorum, "the relays cannot be reached on loopback"));
     }
     let lane = alice.lane("bob", LaneOptions::default().wait(Wait::All))?;
     let sent = lane.send(payload.clone()).await?;
-    let message = timeout(PATIENCE, inbox.recv()).await;
+    let message = timeout(STEP_TIMEOUT, inbox.recv()).await;
     let message = message.map_err(|_| Failure::new(Exit::NoQuorum, "bob received nothing"))??;
 
     // Delivery waits for no more than a majority, so the other votes may be on their way.
@@ -146,7 +150,7 @@ async fn eventually(condition: impl Fn() -> bool) -> bool {
             sleep(Duration::from_millis(5)).await;
         }
     };
-    timeout(PATIENCE, poll).await.is_ok()
+    timeout(STEP_TIMEOUT, poll).await.is_ok()
 }
 
 fn name(text: &str) -> Name {

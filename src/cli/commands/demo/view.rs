@@ -9,9 +9,9 @@ use super::{
 use crate::cli::words;
 
 /// About how much of a message one round carries.
-const ROUND: usize = 256 << 10;
+const ROUND_BYTES: usize = 256 << 10;
 
-pub fn opening(sent: &[u8]) -> String {
+pub(crate) fn opening(sent: &[u8]) -> String {
     format!(
         "{} alice sends bob {} through relays on this machine, over QUIC.\n\n    {}",
         style("MIRROR demo:").bold(),
@@ -20,15 +20,15 @@ pub fn opening(sent: &[u8]) -> String {
     )
 }
 
-pub fn heading(number: usize, text: &str) -> String {
+pub(crate) fn heading(number: usize, text: &str) -> String {
     format!("\n{}", style(format!("{number}. {text}")).bold())
 }
 
-pub fn outcome(outcome: &Outcome, sent: &[u8]) -> String {
+pub(crate) fn outcome(outcome: &Outcome, sent: &[u8]) -> String {
     let titles = format!("{:7}{:9}{:17}{}", "relay", "role", "alice gave it", "its vote to bob");
     let mut lines = vec![String::new(), format!("    {}", style(titles).dim())];
     lines.extend(outcome.routes.iter().map(row));
-    if sent.len() > ROUND {
+    if sent.len() > ROUND_BYTES {
         let note = "A large message takes several rounds, each with its own roles and vote.";
         lines.push(format!("    {}", style(note).dim()));
     }
@@ -37,7 +37,7 @@ pub fn outcome(outcome: &Outcome, sent: &[u8]) -> String {
     lines.join("\n")
 }
 
-pub fn closing() -> String {
+pub(crate) fn closing() -> String {
     format!(
         "\nA forgery needs a majority of the relays, so give them separate owners and hosts.\n\
          To run a network of your own: {}",

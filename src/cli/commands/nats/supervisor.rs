@@ -18,21 +18,25 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Opened, cannot_write, write_files};
-use crate::cli::{Failure, process_group::Group, reload};
+use super::route::{NatsRoute, cannot_write, write_files};
+use crate::cli::{
+    failure::{Failure, Result},
+    process_group::ProcessGroup,
+    reload,
+};
 
 /// How long a server gets to answer, after reading its streams, before it is started again.
-const STARTING: Duration = Duration::from_secs(300);
+const START_TIMEOUT: Duration = Duration::from_secs(300);
 /// How long the cluster may make no progress with its streams before that is logged.
-const SETTING_UP: Duration = Duration::from_secs(30);
-const PAUSE: Duration = Duration::from_millis(100);
+const SETUP_TIMEOUT: Duration = Duration::from_secs(30);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-pub(super) async fn run(
-    route: Opened,
+pub(crate) async fn run(
+    route: NatsRoute,
     node: Node,
     program: &Path,
     stop: CancellationToken,
-) -> Result<(), Failure> {
+) -> Result {
     let (changed, mut changes) = watch::channel(());
     route.registry.follow(move |_| changed.send_replace(()));
     tokio::spawn(reload::on_request(&route.registry));
@@ -43,11 +47,11 @@ pub(super) async fn run(
     loop {
         let cluster = route.cluster()?;
         let file = configure(&cluster, &node)?;
-        let address = local(cluster.listen(&node)?);
+        let address = dialable(cluster.listen(&node)?);
         let id = server.leader.id().and_then(|id| Pid::from_raw(id.cast_signed()));
         let serve = async {
-            let reloads = id.filter(|_| needs_reload);
-            if takes_effect(&cluster, &address, reloads).await {
+            let reload_pid = id.filter(|_| needs_reload);
+            if takes_effect(&cluster, &address, reload_pid).await {
                 set_up(&cluster, &node).await;
                 pending().await
             }
@@ -74,34 +78,34 @@ pub(super) async fn run(
 }
 
 /// Writes a node's files and its configuration, and returns where that is.
-fn configure(cluster: &Cluster, node: &Node) -> Result<PathBuf, Failure> {
+fn configure(cluster: &Cluster, node: &Node) -> Result<PathBuf> {
     let config = write_files(cluster, node)?;
     let file = node.dir.join(format!("node{}.conf", node.number));
     disk::replace(&file, &config).map_err(|error| cannot_write(&node.dir, error))?;
     Ok(file)
 }
 
-fn start(program: &Path, config: &Path) -> Result<Group, Failure> {
+fn start(program: &Path, config: &Path) -> Result<ProcessGroup> {
     let mut command = Command::new(program);
     command.arg("--config").arg(config).stdin(Stdio::null());
-    Group::spawn(&mut command).map_err(|error| {
-        Failure::usage(format!("cannot run {program:?}: {error}; --server gives its path"))
+    ProcessGroup::spawn(&mut command).map_err(|error| {
+        Failure::usage(format!("cannot run {program:?}: {error}; give its path with --server"))
     })
 }
 
 /// Waits for the server to answer, has it reload if its id is given, and says whether it then runs
 /// the cluster's configuration.
-async fn takes_effect(cluster: &Cluster, address: &str, reloads: Option<Pid>) -> bool {
+async fn takes_effect(cluster: &Cluster, address: &str, reload_pid: Option<Pid>) -> bool {
     // SIGHUP ends a server that is still starting.
     let answers = async {
         while !cluster.answers_at(address).await {
-            sleep(PAUSE).await;
+            sleep(POLL_INTERVAL).await;
         }
     };
-    if timeout(STARTING, answers).await.is_err() {
+    if timeout(START_TIMEOUT, answers).await.is_err() {
         return false;
     }
-    let Some(id) = reloads else { return true };
+    let Some(id) = reload_pid else { return true };
     // Version 2.9 activates a new account only at the second reload.
     for _ in 0..2 {
         kill_process(id, Signal::HUP).ok();
@@ -115,19 +119,19 @@ async fn takes_effect(cluster: &Cluster, address: &str, reloads: Option<Pid>) ->
 /// Makes the streams, for as long as that takes the other nodes.
 async fn set_up(cluster: &Cluster, node: &Node) {
     loop {
-        match cluster.set_up(SETTING_UP).await {
+        match cluster.set_up(SETUP_TIMEOUT).await {
             Ok(_) => return tracing::info!("node {} is in line with the topology", node.number),
             Err(ClusterError::Failed(why)) => tracing::warn!("cannot make the streams yet: {why}"),
             Err(ClusterError::Unfit(why)) => {
                 tracing::warn!("{why}");
-                sleep(SETTING_UP).await;
+                sleep(SETUP_TIMEOUT).await;
             }
         }
     }
 }
 
 /// Where this machine reaches what it has bound.
-fn local(mut bound: SocketAddr) -> String {
+fn dialable(mut bound: SocketAddr) -> String {
     if bound.ip().is_unspecified() {
         bound.set_ip(Ipv4Addr::LOCALHOST.into());
     }

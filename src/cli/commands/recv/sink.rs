@@ -15,99 +15,101 @@ use rustix::{event::PollFlags, io::ioctl_fionread};
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::{
-    Failure,
-    output::unwritable,
+    failure::{Failure, Result},
+    output::cannot_write,
     stdio::{self, Stream},
 };
 
-/// Where no event tells that all has been read, that is looked for after pauses that grow to this.
+/// The longest pause between checks for unread bytes, where no event says that they have been read.
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
-pub struct Sink {
+pub(crate) struct Sink {
     stream: Stream,
-    kind: Kind,
+    kind: SinkKind,
     #[cfg(target_os = "linux")]
-    _narrowed: Option<NarrowedPipe>,
+    _shrunk: Option<ShrunkPipe>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
+enum SinkKind {
     File,
     Pipe,
-    /// What some runtimes and supervisors give a process in place of a pipe.
+    /// Some runtimes and supervisors give a process one of these in place of a pipe.
     LocalSocket,
-    /// It tells only that the other machine has the bytes.
+    /// A write to it confirms only that the other machine has the bytes.
     NetworkSocket,
     Terminal,
-    /// Such as `/dev/null`, which has nothing to add to a write's success.
+    /// A device such as `/dev/null` confirms nothing beyond the success of a write.
     Device,
 }
 
 /// What became of the bytes that were written.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Fate {
+pub(crate) enum Delivery {
     Taken,
     ReaderGone,
     /// The wait for the reader was given up.
-    Unknown,
+    Unconfirmed,
 }
 
 impl Sink {
-    pub fn stdout() -> Result<Self, Failure> {
+    pub(crate) fn stdout() -> Result<Self> {
         if stdio::was_closed(io::stdout()) {
             return Err(Failure::usage("standard output is closed, so messages would be lost")
                 .note("To discard them, redirect it to /dev/null."));
         }
-        let stream = Stream::of(io::stdout()).map_err(unwritable)?;
-        let kind = Kind::of(stream.file()).map_err(unwritable)?;
+        let stream = Stream::of(io::stdout()).map_err(cannot_write)?;
+        let kind = SinkKind::of(stream.file()).map_err(cannot_write)?;
         Ok(Self {
             stream,
             kind,
             #[cfg(target_os = "linux")]
-            _narrowed: NarrowedPipe::of_stdout(),
+            _shrunk: ShrunkPipe::of_stdout(),
         })
     }
 
-    pub fn stream(&self) -> &Stream {
+    pub(crate) fn stream(&self) -> &Stream {
         &self.stream
     }
 
-    pub fn is_terminal(&self) -> bool {
-        self.kind == Kind::Terminal
+    pub(crate) fn is_terminal(&self) -> bool {
+        self.kind == SinkKind::Terminal
     }
 
-    pub fn is_file(&self) -> bool {
-        self.kind == Kind::File
+    pub(crate) fn is_file(&self) -> bool {
+        self.kind == SinkKind::File
     }
 
     /// Whether it must be given one message at a time. A reader takes all that there is into a
     /// buffer of its own, though it may want no more than the first.
-    pub fn is_paced(&self) -> bool {
-        matches!(self.kind, Kind::Pipe | Kind::LocalSocket)
+    pub(crate) fn takes_one_at_a_time(&self) -> bool {
+        matches!(self.kind, SinkKind::Pipe | SinkKind::LocalSocket)
     }
 
-    pub fn has_lost_reader(&self) -> bool {
-        self.is_paced() && self.stream.has_lost_reader()
+    pub(crate) fn has_lost_reader(&self) -> bool {
+        self.takes_one_at_a_time() && self.stream.has_lost_reader()
     }
 
     /// Waits until all that was written is on disk or has been read, or until `give_up`.
-    pub fn confirm(&self, give_up: &CancellationToken) -> io::Result<Fate> {
+    pub(crate) fn confirm(&self, give_up: &CancellationToken) -> io::Result<Delivery> {
         match self.kind {
-            Kind::File => self.stream.file().sync_data().map(|()| Fate::Taken),
-            Kind::Pipe | Kind::LocalSocket | Kind::NetworkSocket => self.await_reader(give_up),
-            Kind::Terminal | Kind::Device => Ok(Fate::Taken),
+            SinkKind::File => self.stream.file().sync_data().map(|()| Delivery::Taken),
+            SinkKind::Pipe | SinkKind::LocalSocket | SinkKind::NetworkSocket => {
+                self.await_reader(give_up)
+            }
+            SinkKind::Terminal | SinkKind::Device => Ok(Delivery::Taken),
         }
     }
 
-    fn await_reader(&self, give_up: &CancellationToken) -> io::Result<Fate> {
+    fn await_reader(&self, give_up: &CancellationToken) -> io::Result<Delivery> {
         let began = Instant::now();
         let mut has_hung_up = false;
         while self.has_unread()? {
             if has_hung_up {
-                return Ok(Fate::ReaderGone);
+                return Ok(Delivery::ReaderGone);
             }
             if give_up.is_cancelled() {
-                return Ok(Fate::Unknown);
+                return Ok(Delivery::Unconfirmed);
             }
             let events = self.stream.poll(PollFlags::OUT, Some(LONGEST_PAUSE))?;
             has_hung_up = !(events - PollFlags::OUT).is_empty();
@@ -117,19 +119,19 @@ impl Sink {
         }
         // A socket's queue also empties when its reader closes it, but that leaves an error behind.
         let was_discarded =
-            self.kind != Kind::Pipe && self.stream.faults()?.contains(PollFlags::ERR);
-        Ok(if was_discarded { Fate::ReaderGone } else { Fate::Taken })
+            self.kind != SinkKind::Pipe && self.stream.faults()?.contains(PollFlags::ERR);
+        Ok(if was_discarded { Delivery::ReaderGone } else { Delivery::Taken })
     }
 
     fn has_unread(&self) -> io::Result<bool> {
         match self.kind {
-            Kind::Pipe => Ok(ioctl_fionread(&self.stream)? > 0),
+            SinkKind::Pipe => Ok(ioctl_fionread(&self.stream)? > 0),
             _ => Ok(send_queue(&self.stream) > 0),
         }
     }
 }
 
-impl Kind {
+impl SinkKind {
     fn of(file: &File) -> io::Result<Self> {
         let kind = file.metadata()?.file_type();
         Ok(if kind.is_file() || kind.is_block_device() {
@@ -151,10 +153,10 @@ impl Kind {
 /// A pipe of one page has room only when it is empty, so its reader wakes us the moment that it has
 /// taken a message. This holds the size to give back to it.
 #[cfg(target_os = "linux")]
-struct NarrowedPipe(usize);
+struct ShrunkPipe(usize);
 
 #[cfg(target_os = "linux")]
-impl NarrowedPipe {
+impl ShrunkPipe {
     fn of_stdout() -> Option<Self> {
         let size = rustix::pipe::fcntl_getpipe_size(io::stdout()).ok()?;
         rustix::pipe::fcntl_setpipe_size(io::stdout(), 1).ok().map(|_| Self(size))
@@ -162,7 +164,7 @@ impl NarrowedPipe {
 }
 
 #[cfg(target_os = "linux")]
-impl Drop for NarrowedPipe {
+impl Drop for ShrunkPipe {
     fn drop(&mut self) {
         rustix::pipe::fcntl_setpipe_size(io::stdout(), self.0).ok();
     }

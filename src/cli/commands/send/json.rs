@@ -1,60 +1,64 @@
 //! The output of `mirror send --json`.
 
-use std::{io::Write, mem};
+use std::mem;
 
-use mirrornet::{Address, Answer, MessageId, Name, Sent};
 use serde::Serialize;
 use tokio::sync::Mutex;
 
 use crate::cli::{
-    Failure,
-    output::{Shown, Stdout},
+    failure::{Failure, Result},
+    output::{AsyncStdout, json::AsString},
 };
+use crate::{Address, Answer, MessageId, Name, Sent};
 
 /// How many bytes are gathered for one write, unless a wait comes first.
-const BATCH: usize = 256 << 10;
+const BATCH_BYTES: usize = 256 << 10;
 
 /// Standard output, which the transfers take in turns. A reader that goes away does not stop the
 /// sending.
-pub struct Output(Option<Mutex<Stdout>>);
+pub(crate) struct JsonOutput(Option<Mutex<AsyncStdout>>);
 
 /// One transfer's lines, on their way there.
-pub struct Lines<'a> {
-    stdout: Option<&'a Mutex<Stdout>>,
+pub(crate) struct JsonLines<'a> {
+    stdout: Option<&'a Mutex<AsyncStdout>>,
     to: Option<&'a Address>,
     unwritten: Vec<u8>,
 }
 
-impl Output {
-    pub fn new(wanted: bool) -> Result<Self, Failure> {
-        Ok(Self(wanted.then(Stdout::new).transpose()?.map(Mutex::new)))
+impl JsonOutput {
+    pub(crate) fn new(wanted: bool) -> Result<Self> {
+        Ok(Self(wanted.then(AsyncStdout::new).transpose()?.map(Mutex::new)))
     }
 
-    /// Lines that name their address, if one is given.
-    pub fn lines<'a>(&'a self, to: Option<&'a Address>) -> Lines<'a> {
-        Lines { stdout: self.0.as_ref(), to, unwritten: Vec::new() }
+    /// Each line names the address `to`, if one is given.
+    pub(crate) fn lines<'a>(&'a self, to: Option<&'a Address>) -> JsonLines<'a> {
+        JsonLines { stdout: self.0.as_ref(), to, unwritten: Vec::new() }
     }
 }
 
-impl Lines<'_> {
-    pub fn push(&mut self, sent: &Sent) {
+impl JsonLines<'_> {
+    pub(crate) fn push(&mut self, sent: &Sent) {
         if self.stdout.is_some() {
-            self.push_record(&Record::of(self.to, sent));
+            self.push_record(&SentJson::of(self.to, sent));
         }
     }
 
-    pub fn push_failure(&mut self, Failure { exit, message }: &Failure) {
-        self.push_record(&Failed { to: self.to.map(Shown), error: message, exit: *exit as u8 });
+    pub(crate) fn push_failure(&mut self, Failure { exit, message }: &Failure) {
+        self.push_record(&FailureJson {
+            to: self.to.map(AsString),
+            error: message,
+            exit: *exit as u8,
+        });
     }
 
-    pub fn is_full(&self) -> bool {
-        self.unwritten.len() >= BATCH
+    pub(crate) fn is_full(&self) -> bool {
+        self.unwritten.len() >= BATCH_BYTES
     }
 
-    pub async fn flush(&mut self) -> Result<(), Failure> {
+    pub(crate) async fn flush(&mut self) -> Result {
         let bytes = mem::take(&mut self.unwritten);
         if let Some(stdout) = self.stdout.filter(|_| !bytes.is_empty())
-            && !stdout.lock().await.write(move |out| out.write_all(&bytes)).await?
+            && !stdout.lock().await.write(bytes).await?
         {
             self.stdout = None;
         }
@@ -68,33 +72,33 @@ impl Lines<'_> {
 }
 
 #[derive(Serialize)]
-struct Failed<'a> {
-    to: Option<Shown<&'a Address>>,
+struct FailureJson<'a> {
+    to: Option<AsString<&'a Address>>,
     error: &'a str,
     exit: u8,
 }
 
 #[derive(Serialize)]
-struct Record<'a> {
+struct SentJson<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
-    to: Option<Shown<&'a Address>>,
-    id: Shown<&'a MessageId>,
+    to: Option<AsString<&'a Address>>,
+    id: AsString<&'a MessageId>,
     stored: usize,
     k: usize,
     delivered: bool,
-    routes: Vec<Route<'a>>,
+    routes: Vec<RouteJson<'a>>,
 }
 
 #[derive(Serialize)]
-struct Route<'a> {
-    relay: Shown<&'a Name>,
+struct RouteJson<'a> {
+    relay: AsString<&'a Name>,
     role: &'static str,
     answer: &'static str,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<&'a str>,
 }
 
-impl<'a> Record<'a> {
+impl<'a> SentJson<'a> {
     fn of(to: Option<&'a Address>, Sent { id, report, .. }: &'a Sent) -> Self {
         let routes = report.routes().iter().map(|route| {
             let (answer, reason) = match &route.answer {
@@ -104,11 +108,18 @@ impl<'a> Record<'a> {
                 _ => ("silent", None),
             };
             let role = if route.carrier { "carrier" } else { "witness" };
-            Route { relay: Shown(&route.relay), role, answer, reason }
+            RouteJson { relay: AsString(&route.relay), role, answer, reason }
         });
         let stored = report.stored();
         let k = report.routes().len();
         let delivered = report.delivered();
-        Self { to: to.map(Shown), id: Shown(id), stored, k, delivered, routes: routes.collect() }
+        Self {
+            to: to.map(AsString),
+            id: AsString(id),
+            stored,
+            k,
+            delivered,
+            routes: routes.collect(),
+        }
     }
 }

@@ -1,120 +1,109 @@
 //! `mirror send`
 
 mod json;
-pub mod progress;
+mod progress;
 mod several;
 mod transfer;
 
 use std::{
     cell::Cell,
-    ffi::OsString,
     io::{self, IsTerminal},
-    path::PathBuf,
     time::Duration,
 };
 
-use mirrornet::{Address, LaneOptions, Wait};
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    json::Output,
-    transfer::{Job, Transfer},
+    json::JsonOutput,
+    progress::Progress,
+    transfer::{SendJob, Transfer},
 };
 use crate::cli::{
-    Failure, Global, Identity, Metrics,
-    commands::send::progress::Progress,
-    duration,
-    input::{self, FormatArg, Framing, Source},
+    agent,
+    failure::Result,
+    input::{self, Framing, InputOptions},
     log,
-    options::guard::{Conversation, Labels},
-    reload,
+    options::{AgentOptions, GlobalOptions, MetricsOptions, duration, guard::OutgoingOptions},
 };
+use crate::{Address, LaneOptions, Wait};
 
 const EXAMPLES: &str = "\
 Examples:
   mirror send --as alice --to bob 'hello'
   mirror send --as alice --to bob/reviews --file change.diff --wait delivered
-  mirror send --as alice --to bob --to carol 'hello, both'
   tail -f events.jsonl | mirror send --as alice --to bob --lines --format json";
 
 /// Send a message, or one for each line of the input
+///
+/// A message is sent once a majority of the relays has stored it. If some relays have not, a
+/// warning names them and the exit code is still 0. A send that times out may still arrive.
+///
+/// Each recipient gets its own copy, and succeeds or fails by itself. Input is read at the pace of
+/// the slowest, and the exit code is that of the first recipient listed that failed.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
-    identity: Identity,
-    /// The recipient: AGENT or AGENT/INBOX. Repeat it to send to several
+    agent: AgentOptions,
+    /// The recipient, as AGENT or AGENT/INBOX. Repeat it to send to several
     #[arg(long, value_name = "ADDRESS", required = true, value_delimiter = ',')]
     to: Vec<Address>,
-    /// The message [default: standard input]
-    text: Option<OsString>,
-    /// Read the message from a file
-    #[arg(long, value_name = "FILE", conflicts_with = "text")]
-    file: Option<PathBuf>,
-    /// Make each line a message, sent as it is read
+    #[command(flatten)]
+    input: InputOptions,
+    /// Send each line as a message as soon as it is read. A blank line is an empty message, except
+    /// in JSON. A bad line ends the input, and the lines before it are still sent
     #[arg(long)]
     lines: bool,
-    /// What the input is
-    #[arg(long, value_enum, default_value = "bytes")]
-    format: FormatArg,
-    /// How far a message must get
+    /// How far a message must get before it counts as sent
     #[arg(long, value_enum, default_value = "stored")]
     wait: WaitArg,
-    /// How long to go without progress, connecting included
+    /// Give up after this long without progress, including the time to connect
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "30s")]
     timeout: Duration,
-    /// How long a message may wait for its receiver [default: the topology's ttl, 24h if unset]
+    /// How long a message may wait for its receiver [default: the topology's ttl, or 24h]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     ttl: Option<Duration>,
-    /// Have the relays keep messages in memory only
+    /// Have the relays keep the messages in memory only
     #[arg(long)]
     volatile: bool,
-    /// Deliver nothing after a lost message, rather than skip it
+    /// If a message is lost, deliver none of the later ones, instead of skipping it
     #[arg(long)]
     strict: bool,
-    /// Print one JSON object for each message sent, with what each relay did
+    /// Print a JSON object for each message sent, with what each relay did
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    metrics: Metrics,
+    metrics: MetricsOptions,
     #[command(flatten)]
-    labels: Labels,
-    #[command(flatten)]
-    conversation: Conversation,
-    #[command(flatten)]
-    grant: super::grant::Attached,
+    outgoing: OutgoingOptions,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum WaitArg {
-    /// Every relay holds it, or a majority does and the rest have had their grace
+    /// A majority has stored it, and the others have too or have had their grace period
     Stored,
-    /// Every relay holds it
+    /// Every relay has stored it
     All,
     /// The receiver has acknowledged it
     Delivered,
 }
 
-pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
-    let topology = args.identity.load_topology(global)?;
-    let agent = args.identity.start_with(global, &topology, Vec::new(), &args.metrics)?;
-    reload::until_listed(&agent, &args.to).await;
-    let job = Job {
+pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationToken) -> Result {
+    let agent = agent::start(args.metrics.add_to(args.agent.builder(global)))?;
+    agent::wait_until_listed(&agent, &args.to).await;
+    let job = SendJob {
         agent: &agent,
-        topology: &topology,
         options: args.lane_options(),
-        labels: args.labels.clone().inherited()?,
-        context: args.conversation.context,
-        grant: args.grant.read(&agent)?,
+        labeller: args.outgoing.labeller(&agent)?,
         lines: args.lines,
-        json: Output::new(args.json)?,
+        json: JsonOutput::new(args.json)?,
         progress: Progress::new(args.lines),
-        bytes: Cell::new(0),
+        submitted_bytes: Cell::new(0),
         stop,
     };
-    let max_message = topology.limits().max_message;
-    let framing = Framing { lines: args.lines, format: args.format.into(), max_message };
-    let read = || input::read(Source::of(&args.text, &args.file), framing);
+    let max_message = agent::topology(&agent).limits().max_message;
+    let framing = Framing { lines: args.lines, format: args.input.format.into(), max_message };
+    let read = || input::read(args.input.source(), framing);
     let send = async {
         match &args.to[..] {
             [to] => Transfer::open(&job, to, false)?.run(read()).await,
@@ -122,14 +111,14 @@ pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result
         }
     };
     let prints_on_terminal = args.json && io::stdout().is_terminal();
-    let shows_progress = !global.quiet && !prints_on_terminal && !log::is_json();
+    let shows_progress = log::allows_progress() && !prints_on_terminal;
     let result = tokio::select! {
         biased;
         result = send => result,
-        () = job.progress.follow(&agent, &job.bytes), if shows_progress => Ok(()),
+        () = job.progress.follow(&agent, &job.submitted_bytes), if shows_progress => Ok(()),
     };
     drop(job);
-    result.and(agent.close().await.map_err(Failure::from))
+    agent::close(&agent, result).await
 }
 
 impl Args {

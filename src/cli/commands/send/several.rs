@@ -3,20 +3,24 @@
 use std::{collections::BTreeSet, convert::Infallible};
 
 use futures_util::future::join_all;
-use mirrornet::Address;
 use tokio::sync::mpsc;
 
-use super::transfer::{Input, Job, Transfer};
-use crate::cli::{Failure, input::Item, words};
+use super::transfer::{SendJob, Transfer};
+use crate::Address;
+use crate::cli::{
+    failure::{Failure, Result},
+    input::{Input, InputMessage},
+    words,
+};
 
 /// A failure has the exit code of the first address that failed, in the order given.
-pub async fn send(job: &Job<'_>, addresses: &[Address], input: Input) -> Result<(), Failure> {
+pub(crate) async fn send(job: &SendJob<'_>, addresses: &[Address], input: Input) -> Result {
     let mut seen = BTreeSet::new();
     let addresses: Vec<_> = addresses.iter().filter(|to| seen.insert(*to)).collect();
-    let (outlets, copies): (Vec<_>, Vec<_>) = addresses.iter().map(|_| mpsc::channel(1)).unzip();
+    let (senders, copies): (Vec<_>, Vec<_>) = addresses.iter().map(|_| mpsc::channel(1)).unzip();
     let transfers = addresses.iter().zip(copies).map(|(to, copy)| send_one(job, to, copy));
     let results = tokio::select! {
-        never = copy(input, outlets) => match never {},
+        never = broadcast(input, senders) => match never {},
         results = join_all(transfers) => results,
     };
     let Some(exit) = results.iter().find_map(|result| Some(result.as_ref().err()?.exit)) else {
@@ -27,13 +31,15 @@ pub async fn send(job: &Job<'_>, addresses: &[Address], input: Input) -> Result<
         words::list(outcomes.filter(|(_, result)| result.is_err() == failed).map(|(to, _)| to))
     };
     Err(match (those(true), those(false)) {
-        (failed, sent) if sent.is_empty() => Failure::new(exit, format!("failed for {failed}")),
+        (failed, sent) if sent.is_empty() => {
+            Failure::new(exit, format!("sending failed for {failed}"))
+        }
         (failed, sent) => Failure::new(exit, format!("sent to {sent}, but failed for {failed}")),
     })
 }
 
 /// Reports a failure at once, since the other addresses may go on for long.
-async fn send_one(job: &Job<'_>, to: &Address, input: Input) -> Result<(), Failure> {
+async fn send_one(job: &SendJob<'_>, to: &Address, input: Input) -> Result {
     let result = async { Transfer::open(job, to, true)?.run(input).await }.await;
     if let Err(failure) = &result {
         job.progress.suspend(|| tracing::error!("{to}: {}", failure.message));
@@ -45,15 +51,15 @@ async fn send_one(job: &Job<'_>, to: &Address, input: Input) -> Result<(), Failu
 }
 
 /// Gives each transfer that is still running all of the input, at the pace of the slowest.
-async fn copy(
+async fn broadcast(
     mut input: Input,
-    outlets: Vec<mpsc::Sender<Result<Vec<Item>, Failure>>>,
+    senders: Vec<mpsc::Sender<Result<Vec<InputMessage>>>>,
 ) -> Infallible {
-    while let Some(items) = input.recv().await {
-        for outlet in &outlets {
-            outlet.send(items.clone()).await.ok();
+    while let Some(messages) = input.recv().await {
+        for sender in &senders {
+            sender.send(messages.clone()).await.ok();
         }
     }
-    drop(outlets);
+    drop(senders);
     std::future::pending().await
 }

@@ -8,42 +8,38 @@ use std::{
     time::Duration,
 };
 
-use mirrornet::{Address, Agent, Answer, Lane, LaneOptions, Pending, SendError};
-use mirrornet_topology::Topology;
 use tokio::{sync::mpsc, task::coop::unconstrained};
 use tokio_util::sync::CancellationToken;
 
-use super::json::Output;
+use super::{json::JsonOutput, progress::Progress};
 use crate::cli::{
-    Failure, commands::send::progress::Progress, input::Item, local_relays::listen,
-    options::guard::Labels, words,
+    connectivity,
+    failure::{Failure, Result},
+    input::Input,
+    options::guard::Labeller,
+    words,
 };
+use crate::{Address, Agent, Answer, Lane, LaneOptions, Pending, SendError};
 
 /// The most messages to one address whose outcome has yet to be reported, at about 200 bytes each.
-const IN_FLIGHT: usize = 1 << 18;
+const MAX_IN_FLIGHT: usize = 1 << 18;
 /// How long the outcomes that have come get to be written out after a signal.
-const LAST_OUTPUT: Duration = Duration::from_millis(500);
-
-pub type Input = mpsc::Receiver<Result<Vec<Item>, Failure>>;
+const OUTPUT_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// What the transfers of one command share.
-pub struct Job<'a> {
+pub(crate) struct SendJob<'a> {
     pub agent: &'a Agent,
-    pub topology: &'a Topology,
     pub options: LaneOptions,
-    pub labels: Labels,
-    pub context: Option<mirrornet::Context>,
-    pub grant: Option<mirrornet::Grant>,
+    pub labeller: Labeller,
     pub lines: bool,
-    pub json: Output,
+    pub json: JsonOutput,
     pub progress: Progress,
-    /// The size of the submitted payloads.
-    pub bytes: Cell<u64>,
+    pub submitted_bytes: Cell<u64>,
     pub stop: CancellationToken,
 }
 
-pub struct Transfer<'a> {
-    job: &'a Job<'a>,
+pub(crate) struct Transfer<'a> {
+    job: &'a SendJob<'a>,
     lane: Lane,
     /// Its address, if there are others to tell it from.
     label: Option<&'a Address>,
@@ -53,14 +49,14 @@ pub struct Transfer<'a> {
 }
 
 impl<'a> Transfer<'a> {
-    pub fn open(job: &'a Job<'a>, to: &'a Address, labelled: bool) -> Result<Self, Failure> {
+    pub(crate) fn open(job: &'a SendJob<'a>, to: &'a Address, labelled: bool) -> Result<Self> {
         let lane = job.agent.lane(&to.to_string(), job.options.clone())?;
         let label = labelled.then_some(to);
         Ok(Self { job, lane, label, submitted: Cell::new(0), sent: Cell::new(0) })
     }
 
-    pub async fn run(self, input: Input) -> Result<(), Failure> {
-        let (queue, pending) = mpsc::channel(IN_FLIGHT);
+    pub(crate) async fn run(self, input: Input) -> Result {
+        let (queue, pending) = mpsc::channel(MAX_IN_FLIGHT);
         let stop = &self.job.stop;
         // Bad input or a signal ends the input, and lets the messages before it finish. A failed
         // message ends the input at once.
@@ -69,7 +65,7 @@ impl<'a> Transfer<'a> {
         let stored_after_signal = async {
             stop.cancelled().await;
             self.lane.flush().await;
-            tokio::time::sleep(LAST_OUTPUT).await;
+            tokio::time::sleep(OUTPUT_TIMEOUT).await;
         };
         let result = tokio::select! {
             biased;
@@ -80,25 +76,20 @@ impl<'a> Transfer<'a> {
             self.lane.flush().await;
         }
         let result = result.and_then(|done| done.unwrap_or(Err(Failure::other("interrupted"))));
-        result.map_err(|failure| self.account_for(failure, self.job.stop.is_cancelled()))
+        result.map_err(|failure| self.with_progress(failure, self.job.stop.is_cancelled()))
     }
 
-    async fn submit(
-        &self,
-        mut input: Input,
-        queue: mpsc::Sender<(u64, Pending)>,
-    ) -> Result<(), Failure> {
-        while let Some(items) = input.recv().await {
+    async fn submit(&self, mut input: Input, queue: mpsc::Sender<(u64, Pending)>) -> Result {
+        while let Some(messages) = input.recv().await {
             // The links get no turn within one read, so that its lines share a round.
             unconstrained(async {
-                for (line, payload) in items? {
+                for (line, payload) in messages? {
                     let size = payload.bytes().len() as u64;
-                    let payload = self.job.labels.put_on(payload, self.job.context);
-                    let payload = self.job.grant.iter().fold(payload, |it, grant| grant.attach(it));
+                    let payload = self.job.labeller.apply(payload);
                     let pending =
                         self.lane.submit(payload).await.map_err(|e| self.failure(line, e))?;
                     self.submitted.update(|count| count + 1);
-                    self.job.bytes.update(|bytes| bytes + size);
+                    self.job.submitted_bytes.update(|bytes| bytes + size);
                     queue.send((line, pending)).await.ok();
                 }
                 Ok::<_, Failure>(())
@@ -109,7 +100,7 @@ impl<'a> Transfer<'a> {
         Ok(())
     }
 
-    async fn collect(&self, mut queue: mpsc::Receiver<(u64, Pending)>) -> Result<(), Failure> {
+    async fn collect(&self, mut queue: mpsc::Receiver<(u64, Pending)>) -> Result {
         let mut json = self.job.json.lines(self.label);
         let mut warned = false;
         while let Some((line, mut pending)) = queue.recv().await {
@@ -142,18 +133,18 @@ impl<'a> Transfer<'a> {
 
     fn failure(&self, line: u64, error: SendError) -> Failure {
         let hint = match &error {
-            SendError::NoQuorum(report) => listen::hint(self.job.topology, |relay| {
+            SendError::NoQuorum(report) => connectivity::hint_if_down(self.job.agent, |relay| {
                 let route = report.routes().iter().find(|route| route.relay == *relay)?;
                 Some(matches!(route.answer, Answer::Unreachable(_)))
             }),
             _ => None,
         };
-        let failure = hint.into_iter().fold(Failure::from(error), Failure::note);
+        let failure = Failure::from(error).notes(hint);
         if self.job.lines { failure.at(format_args!("line {line}")) } else { failure }
     }
 
     /// Adds how far the transfer got.
-    fn account_for(&self, failure: Failure, interrupted: bool) -> Failure {
+    fn with_progress(&self, failure: Failure, interrupted: bool) -> Failure {
         let sent = self.sent.get();
         let unsure = self.submitted.get() - self.sent.get();
         let were = if sent == 1 { "was" } else { "were" };

@@ -10,7 +10,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use mirrornet::{Format, Message, Payload};
 use rustix::process::Signal;
 use tokio::{
     io::AsyncReadExt,
@@ -19,59 +18,56 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::input::Input;
-use crate::cli::{Failure, log, options::guard, process_group::Group};
+use super::stdin::ChildInput;
+use crate::cli::{
+    failure::{Failure, Result},
+    log,
+    options::guard::DERIVED_FROM_VARIABLE,
+    process_group::ProcessGroup,
+};
+use crate::{Format, Kind, Message, Payload};
 
 /// How long a reply waits for more output once its command has exited.
-const LAST_OUTPUT: Duration = Duration::from_millis(250);
+const OUTPUT_TIMEOUT: Duration = Duration::from_millis(250);
 /// How long after a command has exited, or was ended by a signal, a stop is taken for the cause.
 const STOP_AFTER_EXIT: Duration = Duration::from_millis(50);
 const STOP_AFTER_SIGNAL: Duration = Duration::from_secs(1);
 
-pub struct Handler {
+pub(crate) struct Handler {
     pub program: OsString,
     pub args: Vec<OsString>,
     pub timeout: Duration,
-    /// What its output is, and the most that there may be.
+    /// The format that its output must have.
     pub format: Format,
     pub max_output: u64,
 }
 
-pub enum Outcome {
+pub(crate) enum Outcome {
     /// It succeeded. The payload is its output if the message is a request, and otherwise empty.
     Done(Payload),
-    /// Why it did not, in words for the sender. They hold nothing that it wrote.
+    /// It failed. The reason is for the sender, and includes nothing that the command wrote.
     Failed(String),
     Interrupted,
 }
 
 impl Handler {
-    /// Catches a misspelt command at the start, rather than when the first message comes.
-    pub fn check(&self) -> Result<(), Failure> {
-        let program = &self.program;
-        if is_runnable(program) {
-            return Ok(());
-        }
-        let failure = Failure::usage(format_args!("cannot find an executable named {program:?}"));
-        Err(match program.as_bytes().contains(&b' ') {
-            true => failure.note("No shell reads the command. For one, write: -- sh -c '...'"),
-            false => failure,
-        })
-    }
-
     /// An error means that the command could not be started, which is no fault of the message.
-    pub async fn run(&self, message: &Message, stop: &CancellationToken) -> io::Result<Outcome> {
+    pub(crate) async fn run(
+        &self,
+        message: &Message,
+        stop: &CancellationToken,
+    ) -> io::Result<Outcome> {
         if stop.is_cancelled() {
             return Ok(Outcome::Interrupted);
         }
-        let (mut input, stdin) = Input::new(message.payload().bytes())?;
+        let (mut input, stdin) = ChildInput::new(message.payload().bytes())?;
         let stderr = log::children::stderr()?;
-        let mut group = Group::spawn(self.command(message).stdin(stdin).stderr(stderr))?;
+        let mut group = ProcessGroup::spawn(self.command(message).stdin(stdin).stderr(stderr))?;
         let began = Instant::now();
         let outcome = tokio::select! {
             biased;
             () = stop.cancelled() => Outcome::Interrupted,
-            result = self.converse(&mut group.leader, &mut input) => {
+            result = self.feed_and_collect(&mut group.leader, &mut input) => {
                 result.map_or_else(Outcome::Failed, Outcome::Done)
             }
             () = sleep(self.timeout) => {
@@ -99,18 +95,17 @@ impl Handler {
         let mut command = Command::new(&self.program);
         command
             .args(&self.args)
-            .env("MIRROR_FROM", message.sender().as_str())
-            .env("MIRROR_TO", message.to().to_string())
-            .env("MIRROR_ID", message.id().to_string())
-            .env("MIRROR_ATTEMPT", message.attempt().to_string())
-            .env("MIRROR_FORMAT", message.payload().format().to_string())
-            .envs(guard::environment(message))
+            .envs(environment(message))
             .stdout(if message.reply_to().is_some() { Stdio::piped() } else { Stdio::inherit() });
         command
     }
 
     /// Writes and reads at once, since a command may not read on until its output is taken.
-    async fn converse(&self, child: &mut Child, input: &mut Input<'_>) -> Result<Payload, String> {
+    async fn feed_and_collect(
+        &self,
+        child: &mut Child,
+        input: &mut ChildInput<'_>,
+    ) -> Result<Payload, String> {
         let feed = async {
             input.feed().await;
             std::future::pending().await
@@ -122,7 +117,7 @@ impl Handler {
     }
 
     async fn collect(&self, child: &mut Child) -> Result<Payload, String> {
-        let lost = |error| format!("the command could not be followed: {error}");
+        let lost = |error| format!("cannot read the command's output or exit status: {error}");
         let mut output = Vec::new();
         let Some(mut stdout) = child.stdout.take() else {
             return succeeded(child.wait().await.map_err(lost)?).map(Payload::from);
@@ -133,7 +128,7 @@ impl Handler {
             read = limited.read_to_end(&mut output) => read,
             // What it left running may keep its output open, and has only a moment to add to it.
             _ = child.wait() => {
-                timeout(LAST_OUTPUT, limited.read_to_end(&mut output)).await.unwrap_or(Ok(0))
+                timeout(OUTPUT_TIMEOUT, limited.read_to_end(&mut output)).await.unwrap_or(Ok(0))
             }
         };
         // It stays open until the command is ended, which spares that a broken pipe to complain of.
@@ -147,6 +142,36 @@ impl Handler {
         let format = self.format;
         Payload::new(format, output).map_err(|_| format!("the command's output is not {format}"))
     }
+}
+
+/// Catches a misspelt program at the start, rather than when the first message comes.
+pub(crate) fn require_executable(program: &OsStr) -> Result {
+    if is_runnable(program) {
+        return Ok(());
+    }
+    let hint = "No shell reads the command. To use one, write: -- sh -c '...'";
+    let failure = Failure::usage(format_args!("cannot find an executable named {program:?}"));
+    Err(failure.notes(program.as_bytes().contains(&b' ').then_some(hint)))
+}
+
+/// The variables that tell the command about its message.
+fn environment(message: &Message) -> [(&'static str, String); 9] {
+    let tier = message.tier();
+    let payload = message.payload();
+    let flags: Vec<&str> = message.flags().iter().map(|flag| flag.check.as_str()).collect();
+    let source =
+        (!payload.sources().is_empty()).then(|| format!("{tier}:message {}", message.id()));
+    [
+        ("MIRROR_FROM", message.sender().to_string()),
+        ("MIRROR_TO", message.to().to_string()),
+        ("MIRROR_ID", message.id().to_string()),
+        ("MIRROR_ATTEMPT", message.attempt().to_string()),
+        ("MIRROR_FORMAT", payload.format().to_string()),
+        ("MIRROR_TIER", tier.to_string()),
+        ("MIRROR_KIND", payload.kind().map(Kind::to_string).unwrap_or_default()),
+        ("MIRROR_FLAGS", flags.join(",")),
+        (DERIVED_FROM_VARIABLE, source.unwrap_or_default()),
+    ]
 }
 
 fn succeeded(status: ExitStatus) -> Result<(), String> {

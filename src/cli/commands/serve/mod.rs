@@ -1,54 +1,66 @@
 //! `mirror serve`
 
 mod handler;
-mod input;
+mod stdin;
 
 use std::{ffi::OsString, io, sync::OnceLock, time::Duration};
 
-use mirrornet::{
-    Agent, GrantError, HandlerError, InboxOptions, Message, Name, Payload, ServeOptions,
-};
 use mirrornet_common::guard::Scope;
 use tokio_util::sync::CancellationToken;
 
 use self::handler::{Handler, Outcome};
 use crate::cli::{
-    Failure, Global, Identity, Metrics, connectivity, duration,
+    agent, connectivity,
+    failure::{Failure, Result},
     input::FormatArg,
-    options::guard::{Checks, Door, Labels},
+    options::{
+        AgentOptions, GlobalOptions, MetricsOptions, duration,
+        guard::{CheckOptions, IncomingOptions, LabelOptions},
+    },
     stdio::Stream,
 };
+use crate::{Agent, GrantError, HandlerError, InboxOptions, Message, Name, Payload, ServeOptions};
 
 /// The most commands that run at once, unless `--concurrency` says otherwise.
-const COMMANDS: usize = 32;
+const DEFAULT_CONCURRENCY: usize = 32;
 
 const EXAMPLES: &str = "\
-The command gets the payload on standard input, and MIRROR_FROM, MIRROR_TO, MIRROR_ID,
-MIRROR_ATTEMPT, MIRROR_FORMAT, MIRROR_TIER, MIRROR_KIND and MIRROR_FLAGS in its environment. If it
-exits 0, its standard output is the reply, which --kind and --source describe. If it fails, a
-request's caller gets an error, and a plain message is tried again and then kept for `mirror dead`.
-
 Examples:
   mirror serve --as bob --inbox shout -- tr a-z A-Z
-  mirror serve --as bob --inbox review --allow alice --timeout 10m -- python3 review.py";
+  mirror serve --as bob --inbox review --allow alice -- python3 review.py";
 
 /// Run a command for each message, and reply with its output
+///
+/// The command gets the payload on standard input. Its environment has MIRROR_FROM, MIRROR_TO,
+/// MIRROR_ID, MIRROR_ATTEMPT, MIRROR_FORMAT, MIRROR_TIER, MIRROR_KIND and MIRROR_FLAGS. Its
+/// standard error goes to the log, and is never sent.
+///
+/// If the command exits 0, the message is acknowledged. Its output is the reply to a request, or
+/// for a plain message goes to standard output. If it fails, times out or writes a reply that is
+/// too large or not in --format, a request's caller gets an error. A plain message is tried again,
+/// and is finally kept for `mirror dead`. If the command cannot be started, `serve` exits 1 and the
+/// message is kept.
+///
+/// A reply that finds no majority is resent until the request expires, and the request is then
+/// rejected. Each command has its own process group, which is killed when the command exits. A
+/// command that is cut short gets SIGTERM, and SIGKILL 2 s later. When stopped, `serve` gives
+/// finished replies 5 s to be stored, and unfinished messages come again.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
-    identity: Identity,
-    /// Serve what is sent to AGENT/NAME
+    agent: AgentOptions,
+    /// Serve what is sent to AGENT/NAME, instead of to the agent's own address
     #[arg(long, value_name = "NAME")]
     inbox: Option<Name>,
-    /// Serve only these agents, and reject the rest [default: every agent]
+    /// Serve only these agents, and reject the others' messages [default: every agent]
     #[arg(long, value_name = "AGENT,...", value_delimiter = ',')]
     allow: Vec<Name>,
     /// Serve only senders that hold this scope, or that attach a grant of it
     #[arg(long, value_name = "SCOPE")]
     scope: Option<Scope>,
-    /// How many commands run at once [default: up to 32, but one sender's plain messages one at a
-    /// time]
+    /// How many commands may run at once, up to 256. Without it, 32 may, but each sender's plain
+    /// messages run one at a time
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     concurrency: Option<u16>,
     /// How many times a plain message is tried before it becomes a dead letter
@@ -58,36 +70,36 @@ pub struct Args {
     /// How long one command may run
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "5m")]
     timeout: Duration,
-    /// What the command's output is
+    /// How to treat the command's output
     #[arg(long, value_enum, default_value = "bytes")]
     format: FormatArg,
-    /// The program and its arguments. No shell reads them
+    /// The program to run and its arguments, after `--`. No shell reads them
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
     #[command(flatten)]
-    metrics: Metrics,
+    metrics: MetricsOptions,
     #[command(flatten)]
-    labels: Labels,
+    labels: LabelOptions,
     #[command(flatten)]
-    door: Door,
+    incoming: IncomingOptions,
     #[command(flatten)]
-    checks: Checks,
+    checks: CheckOptions,
 }
 
-pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result<(), Failure> {
-    let topology = args.identity.load_topology(global)?;
+pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationToken) -> Result {
+    handler::require_executable(&args.command[0])?;
+    let builder = args.metrics.add_to(args.agent.builder(global));
+    let agent = agent::start(args.checks.add_to(builder))?;
     let handler = Handler {
         program: args.command[0].clone(),
         args: args.command[1..].to_vec(),
         timeout: args.timeout,
         format: args.format.into(),
-        max_output: topology.limits().max_message,
+        max_output: agent::topology(&agent).limits().max_message,
     };
-    handler.check()?;
-    let agent = args.identity.start_with(global, &topology, args.checks.all(), &args.metrics)?;
     let options = InboxOptions::default().attempts(args.attempts);
     let options = args.inbox.clone().into_iter().fold(options, InboxOptions::name);
-    let inbox = agent.inbox_with(args.door.add_to(options)).await?;
+    let inbox = agent.inbox_with(args.incoming.add_to(options)).await?;
     tracing::info!("serving at {}", inbox.address());
 
     let options = args.serve_options().until(stop.clone());
@@ -95,25 +107,23 @@ pub async fn run(args: Args, global: &Global, stop: CancellationToken) -> Result
     let server = Server { agent, handler, scope, labels, stop, failure: OnceLock::new() };
     let serving = inbox.serve(options, async |message| server.handle(&message).await);
     let watching = async {
-        server.stop_for(connectivity::refusal(&server.agent, &topology).await);
+        server.stop_for(connectivity::watch_until_refused(&server.agent).await);
         std::future::pending().await
     };
     let served = tokio::select! {
         served = serving => served,
         never = watching => never,
     };
-    let closed = server.agent.close().await;
-    connectivity::report(&inbox.dissent());
-    server.failure.into_inner().map_or(Ok(()), Err)?;
-    served?;
-    Ok(closed?)
+    let result = agent::close(&server.agent, served.map_err(Failure::from)).await;
+    agent::log_dissent(&inbox);
+    server.failure.into_inner().map_or(result, Err)
 }
 
 impl Args {
     fn serve_options(&self) -> ServeOptions {
         let options = match self.concurrency {
             Some(commands) => ServeOptions::default().concurrency(commands.into()),
-            None => ServeOptions::default().limit(COMMANDS),
+            None => ServeOptions::default().limit(DEFAULT_CONCURRENCY),
         };
         if self.allow.is_empty() { options } else { options.allow(self.allow.clone()) }
     }
@@ -123,9 +133,9 @@ struct Server {
     agent: Agent,
     handler: Handler,
     scope: Option<Scope>,
-    labels: Labels,
+    labels: LabelOptions,
     stop: CancellationToken,
-    /// Why it cannot go on, if it is no signal that stops it.
+    /// Why the server had to stop, unless a signal stopped it.
     failure: OnceLock<Failure>,
 }
 
@@ -143,10 +153,12 @@ impl Server {
             }
         }
         match self.handler.run(message, &self.stop).await {
-            Ok(Outcome::Done(output)) => Ok(self.labels.put_on(output, None)),
+            Ok(Outcome::Done(output)) => Ok(self.labels.apply(output)),
             // Every command would fail in the same way, and make the whole mailbox dead letters.
             Ok(Outcome::Failed(_)) if message.reply_to().is_none() && output_has_no_reader() => {
-                Err(self.stop_for(Failure::other("nothing reads standard output any more")))
+                Err(self.stop_for(Failure::other(
+                    "stopping, because nothing reads standard output any more",
+                )))
             }
             Ok(Outcome::Failed(why)) => Err(HandlerError::failed(why)),
             Ok(Outcome::Interrupted) => {

@@ -1,4 +1,4 @@
-//! A report in words: whole, or as the lines that say what has changed.
+//! Puts a report into words: either all of it, or the lines that say what has changed.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ const HEADINGS: [&str; 11] =
 const VERSION_WIDTH: usize = 24;
 
 /// A table of the relays, what each route set can still take, and every finding with its advice.
-pub fn whole(report: &Report, is_terminal: bool) -> String {
+pub(crate) fn whole(report: &Report, is_terminal: bool) -> String {
     let rows: Vec<_> = report.relays.iter().map(|relay| cells(relay, is_terminal)).collect();
     let rows: Vec<_> = [HEADINGS.map(String::from)].into_iter().chain(rows).collect();
     let width = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max();
@@ -48,7 +48,7 @@ pub fn whole(report: &Report, is_terminal: bool) -> String {
 }
 
 /// A line, with the time, for each thing that is not as it was `before`.
-pub fn changes(before: Option<&Report>, report: &Report) -> String {
+pub(crate) fn changes(before: Option<&Report>, report: &Report) -> String {
     let causes = |findings: &[Finding]| findings.iter().map(|it| it.cause).collect::<Vec<_>>();
     let gist = |relay: &RelayReport| {
         (relay.name.clone(), relay.role, relay.state, relay.revision, causes(&relay.findings))
@@ -57,8 +57,8 @@ pub fn changes(before: Option<&Report>, report: &Report) -> String {
         Some(before) => (&before.relays[..], &before.sets[..], causes(&before.findings)),
         None => (&[][..], &[][..], Vec::new()),
     };
-    let (known, margins): (Vec<_>, Vec<_>) =
-        (relays.iter().map(gist).collect(), sets.iter().map(margin).collect());
+    let known: Vec<_> = relays.iter().map(gist).collect();
+    let margins: Vec<_> = sets.iter().map(margin).collect();
     let mut lines = Vec::new();
     for relay in report.relays.iter().filter(|relay| !known.contains(&gist(relay))) {
         let revision = relay.revision.map(|it| format!(" on revision {it}")).unwrap_or_default();

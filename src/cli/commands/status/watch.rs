@@ -1,8 +1,10 @@
 //! `mirror status --watch`
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal},
+    num::NonZeroU64,
     path::PathBuf,
+    time::Duration,
 };
 
 use console::Term;
@@ -16,51 +18,85 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{Args, exit_by, json, table};
-use crate::cli::{Failure, output::Stdout, reload};
+use super::table;
+use crate::cli::{
+    failure::{Exit, Failure, Result},
+    options::duration_at_least,
+    output::{self, AsyncStdout},
+    reload,
+};
 
-pub async fn run(
+/// The least that `--interval` and `--timeout` can be, so that watching is no load on the relays.
+pub(crate) const MIN_PERIOD: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub(crate) struct WatchOptions {
+    /// Keep checking until stopped, and record a history for `mirror topology audit`
+    #[arg(id = "watch", long = "watch")]
+    pub is_enabled: bool,
+    /// The time between checks
+    #[arg(long, value_name = "DURATION", requires = "watch", default_value = "10s")]
+    #[arg(value_parser = duration_at_least(MIN_PERIOD))]
+    interval: Duration,
+    /// Stop after this many checks, with the exit code of the last
+    #[arg(long, value_name = "N", requires = "watch")]
+    count: Option<NonZeroU64>,
+    /// Record the history in this file [default: status-history.jsonl in the state directory]
+    #[arg(long, value_name = "FILE", requires = "watch")]
+    history: Option<PathBuf>,
+    /// Record no history
+    #[arg(long, requires = "watch", conflicts_with = "history")]
+    no_history: bool,
+}
+
+pub(crate) async fn run(
     monitor: &mut Monitor,
-    args: &Args,
+    options: &WatchOptions,
+    timeout: Duration,
+    json: bool,
     stop: &CancellationToken,
-) -> Result<(), Failure> {
+) -> Result {
     let registry = monitor.registry().clone();
-    let path = args.history.clone().unwrap_or_else(|| registry.state_dir().join(history::FILE));
-    let mut history = History::open((!args.no_history).then_some(path)).await?;
-    let mut recorder = Recorder::new(args.interval, args.timeout);
+    let path = options.history.clone().unwrap_or_else(|| registry.state_dir().join(history::FILE));
+    let mut history = HistoryFile::open((!options.no_history).then_some(path)).await?;
+    let mut recorder = Recorder::new(options.interval, timeout);
     tokio::spawn(reload::on_request(&registry));
     tokio::spawn(registry.run());
 
     let watching = async {
-        let stdout = Stdout::new()?;
+        let stdout = AsyncStdout::new()?;
         let mut last = None;
         let mut checks = 0;
-        let mut ticks = interval(args.interval);
+        let mut ticks = interval(options.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             ticks.tick().await;
             let report = monitor.check().await;
-            history.keep(recorder.note(&report)).await;
-            let text = match (args.json, io::stdout().is_terminal()) {
-                (true, _) => json(&report)? + "\n",
+            history.append(recorder.note(&report)).await;
+            let text = match (json, io::stdout().is_terminal()) {
+                (true, _) => output::json_line(&report)?,
                 (false, true) => screen(&report, history.problem.as_deref()),
                 (false, false) => table::changes(last.as_ref(), &report),
             };
-            if !stdout.write(move |out| out.write_all(text.as_bytes())).await? {
-                return if args.count.is_some() { exit_by(&report) } else { Ok(()) };
+            if !stdout.write(text).await? {
+                return if options.count.is_some() {
+                    Exit::NoQuorum.unless(report.healthy)
+                } else {
+                    Ok(())
+                };
             }
             checks += 1;
-            if args.count.is_some_and(|count| count.get() == checks) {
-                return exit_by(&report);
+            if options.count.is_some_and(|count| count.get() == checks) {
+                return Exit::NoQuorum.unless(report.healthy);
             }
             last = Some(report);
         }
     };
-    let outcome = stop.run_until_cancelled(watching).await.unwrap_or_else(|| match args.count {
-        Some(_) => Err(Failure::other("stopped before the last check had ended")),
+    let outcome = stop.run_until_cancelled(watching).await.unwrap_or_else(|| match options.count {
+        Some(_) => Err(Failure::other("interrupted before the last check had ended")),
         None => Ok(()),
     });
-    history.keep(recorder.finish()).await;
+    history.append(recorder.finish()).await;
     outcome
 }
 
@@ -78,19 +114,20 @@ fn screen(report: &Report, problem: Option<&str>) -> String {
             screen += "(more: run it without --watch)\x1b[K\n";
             break;
         };
-        (screen, left) = (screen + line + "\x1b[K\n", rest);
+        screen = screen + line + "\x1b[K\n";
+        left = rest;
     }
     screen + "\x1b[J"
 }
 
-struct History {
+struct HistoryFile {
     path: Option<PathBuf>,
     /// Why the last line could not be added.
     problem: Option<String>,
 }
 
-impl History {
-    async fn open(path: Option<PathBuf>) -> Result<Self, Failure> {
+impl HistoryFile {
+    async fn open(path: Option<PathBuf>) -> Result<Self> {
         if let Some(path) = &path {
             let file = path.clone();
             let prepared = spawn_blocking(move || history::prepare(&file)).await;
@@ -103,7 +140,7 @@ impl History {
     }
 
     /// A history that fails after the start does not end the watch, and is logged once.
-    async fn keep(&mut self, stretch: Option<Stretch>) {
+    async fn append(&mut self, stretch: Option<Stretch>) {
         let (Some(path), Some(stretch)) = (&self.path, stretch) else { return };
         let file = path.clone();
         let written = spawn_blocking(move || history::append(&file, &stretch)).await;

@@ -13,7 +13,11 @@ use mirrornet_status::{
 use mirrornet_topology::Topology;
 use mirrornet_transport::now;
 
-use crate::cli::{Exit, Failure, Global, duration, output, words};
+use crate::cli::{
+    failure::{Exit, Failure, Result},
+    options::{GlobalOptions, duration},
+    output, words,
+};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -21,35 +25,35 @@ Examples:
   mirror topology audit paris.jsonl tokyo.jsonl --since 90days";
 
 /// The most pairs that are named for one verdict.
-const NAMED: usize = 10;
+const MAX_NAMED: usize = 10;
 
-/// Look for relays that fail together and share no declared group
+/// Look for relays that fail together but share no declared failure group
 ///
 /// It reads what `mirror status --watch` has recorded. It exits 4 if it finds such relays, and 3 if
 /// there is too little data to tell.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
-    /// Histories, or state directories that hold one [default: each agent's in state/ beside the
+pub(crate) struct Args {
+    /// History files, or state directories that have one [default: all those in state/ beside the
     /// topology]
     #[arg(value_name = "HISTORY")]
     histories: Vec<PathBuf>,
-    /// Leave out what is older than this, such as the time before a relay was moved
+    /// Ignore what is older than this
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     since: Option<Duration>,
-    /// Print one JSON object
+    /// Print the result as a JSON object
     #[arg(long)]
     json: bool,
 }
 
-pub fn run(args: &Args, global: &Global) -> Result<(), Failure> {
+pub(crate) fn run(args: &Args, global: &GlobalOptions) -> Result {
     let topology = global.load_topology()?;
-    let audit = audit(&topology, &read(args, &topology)?);
+    let audit = audit(&topology, &read_histories(args, &topology)?);
     if audit.coarse_lines > 0 {
         let lines = words::count(audit.coarse_lines, "line");
         tracing::warn!("left out {lines} whose checks are further apart than most");
     }
-    if args.json { output::print_json(&audit) } else { output::print(in_words(&audit)) }?;
+    if args.json { output::print_json(&audit) } else { output::print(describe(&audit)) }?;
     match audit.verdict {
         Verdict::NothingFound => Ok(()),
         Verdict::TooLittleData => Err(Failure::silent(Exit::NoQuorum)),
@@ -58,7 +62,7 @@ pub fn run(args: &Args, global: &Global) -> Result<(), Failure> {
 }
 
 /// A history that was asked for by name must be usable. Of those that were only found, one must be.
-fn read(args: &Args, topology: &Topology) -> Result<Vec<Stretch>, Failure> {
+fn read_histories(args: &Args, topology: &Topology) -> Result<Vec<Stretch>> {
     let within = |dir: PathBuf| if dir.is_dir() { dir.join(history::FILE) } else { dir };
     let beside =
         topology.agents().iter().map(|it| topology.state_dir(&it.name).join(history::FILE));
@@ -71,7 +75,7 @@ fn read(args: &Args, topology: &Topology) -> Result<Vec<Stretch>, Failure> {
     let mut usable = 0;
     for path in &paths {
         let before = lines.stretches.len();
-        match add(path, topology, &mut lines) {
+        match read_history(path, topology, &mut lines) {
             Ok(()) => usable += 1,
             Err(why) if are_named => {
                 return Err(Failure::usage(format!("cannot use the history {path:?}: {why}")));
@@ -88,18 +92,19 @@ fn read(args: &Args, topology: &Topology) -> Result<Vec<Stretch>, Failure> {
             .note("`mirror status --as NAME --watch` records one."));
     }
     let oldest = args.since.map_or(0, |age| now().wall.0.saturating_sub(age.as_millis() as u64));
-    lines.stretches.retain(|stretch| is_of(topology, stretch) && oldest <= stretch.from);
+    lines.stretches.retain(|stretch| is_same_network(topology, stretch) && oldest <= stretch.from);
     Ok(lines.stretches)
 }
 
 /// Adds one history to `lines`, or says why it is of no use.
-fn add(path: &Path, topology: &Topology, lines: &mut Lines) -> Result<(), String> {
-    let before = (lines.stretches.len(), lines.damaged, lines.newer);
+fn read_history(path: &Path, topology: &Topology, lines: &mut Lines) -> Result<(), String> {
+    let stretches_before = lines.stretches.len();
+    let Lines { damaged: damaged_before, newer: newer_before, .. } = *lines;
     history::read(path, lines).map_err(|error| error.to_string())?;
-    let read = &lines.stretches[before.0..];
-    let damaged = lines.damaged - before.1;
-    let newer = lines.newer - before.2;
-    let foreign = read.iter().filter(|it| !is_of(topology, it)).count() as u64;
+    let read = &lines.stretches[stretches_before..];
+    let damaged = lines.damaged - damaged_before;
+    let newer = lines.newer - newer_before;
+    let foreign = read.iter().filter(|it| !is_same_network(topology, it)).count() as u64;
     for (count, why) in [
         (newer, "a later release of mirror wrote"),
         (foreign, "are of another network"),
@@ -114,11 +119,11 @@ fn add(path: &Path, topology: &Topology, lines: &mut Lines) -> Result<(), String
     Ok(())
 }
 
-fn is_of(topology: &Topology, stretch: &Stretch) -> bool {
+fn is_same_network(topology: &Topology, stretch: &Stretch) -> bool {
     topology.network().is_none_or(|network| network == stretch.network)
 }
 
-fn in_words(audit: &Audit) -> String {
+fn describe(audit: &Audit) -> String {
     if audit.watchers == 0 && !audit.pairs.is_empty() {
         return "Too little data: nothing is on record for that time. A watcher writes its first line \
                 within 5 min, and the audit needs weeks of them.\n"
@@ -139,7 +144,7 @@ fn in_words(audit: &Audit) -> String {
         let out = time(relay.out_seconds);
         text += &format!("{:width$}  {watched:9}  {:<7}  {out}\n", relay.name, relay.outages);
     }
-    text.extend(audit.groups.iter().map(|group| hidden(group, &audit.pairs)));
+    text.extend(audit.groups.iter().map(|group| describe_group(group, &audit.pairs)));
     if audit.groups.len() > 1 {
         text += &format!("\nWith all of these declared, the topology is {}\n", safety(audit.safe));
     }
@@ -171,7 +176,7 @@ fn in_words(audit: &Audit) -> String {
             "\nToo little data for {}. Finding nothing takes {ENOUGH_OUTAGES} outages of each relay, \
              and none together that chance cannot explain:\n{}",
             of_all(&unknown),
-            listed(unknown, doubts),
+            pair_lines(unknown, doubts),
         );
     }
     if is_in_doubt {
@@ -182,7 +187,7 @@ fn in_words(audit: &Audit) -> String {
     text
 }
 
-fn hidden(group: &HiddenGroup, pairs: &[PairRecord]) -> String {
+fn describe_group(group: &HiddenGroup, pairs: &[PairRecord]) -> String {
     let within = pairs.iter().filter(|pair| {
         pair.verdict == Verdict::FailTogether
             && pair.relays.iter().all(|it| group.relays.contains(it))
@@ -199,7 +204,7 @@ fn hidden(group: &HiddenGroup, pairs: &[PairRecord]) -> String {
         "\n{} fail together:\n{}{latest}Find what they share, and declare it:\n\n\
          [[group]]\nname = \"{}\"\nrelays = [{}]\n\nWith that group the topology is {}\n",
         words::list(&group.relays),
-        listed(within.collect(), odds),
+        pair_lines(within.collect(), odds),
         group.name,
         quoted.join(", "),
         safety(group.safe),
@@ -207,16 +212,16 @@ fn hidden(group: &HiddenGroup, pairs: &[PairRecord]) -> String {
 }
 
 /// A line for each of the pairs that shared most.
-fn listed(mut pairs: Vec<&PairRecord>, odds: impl Fn(&PairRecord) -> String) -> String {
+fn pair_lines(mut pairs: Vec<&PairRecord>, odds: impl Fn(&PairRecord) -> String) -> String {
     pairs.sort_by_key(|pair| std::cmp::Reverse(pair.together + pair.in_doubt));
     let line = |pair: &&PairRecord| {
         let PairRecord { relays: [a, b], outages: [of_a, of_b], together, .. } = pair;
         format!("  {a} and {b}: {of_a} and {of_b} outages, {together} together{}\n", odds(pair))
     };
-    let more = pairs.len().checked_sub(NAMED).filter(|&more| more > 0);
+    let more = pairs.len().checked_sub(MAX_NAMED).filter(|&more| more > 0);
     pairs
         .iter()
-        .take(NAMED)
+        .take(MAX_NAMED)
         .map(line)
         .chain(more.map(|more| format!("  and {more} more\n")))
         .collect()

@@ -10,13 +10,16 @@ use mirrornet_common::{Name, NetworkId};
 use mirrornet_receiver::dissent::{self, DissentCount};
 use mirrornet_topology::Topology;
 
-use crate::cli::{Failure, words};
+use crate::cli::{
+    failure::{Failure, Result},
+    words,
+};
 
 /// The most senders that a finding names.
-const NAMED: usize = 5;
+const MAX_NAMED: usize = 5;
 
 #[derive(Default)]
-pub struct Evidence {
+pub(crate) struct Evidence {
     /// How many state directories were read.
     pub sources: u64,
     relays: BTreeMap<Name, BTreeMap<Name, DissentCount>>,
@@ -26,7 +29,7 @@ impl Evidence {
     /// Reads the agents' state directories `dirs`, or if there are none, those beside the topology.
     /// Only what is on record against a relay's present key counts, and only on the traffic of
     /// agents that are still listed.
-    pub fn gather(topology: &Topology, dirs: &[PathBuf]) -> Result<Self, Failure> {
+    pub(crate) fn gather(topology: &Topology, dirs: &[PathBuf]) -> Result<Self> {
         let mut evidence = Self::default();
         let beside = topology.agents().iter().map(|agent| topology.state_dir(&agent.name));
         let beside: Vec<_> =
@@ -47,24 +50,24 @@ impl Evidence {
     }
 
     /// On how many senders' traffic a relay has dissented.
-    pub fn senders_against(&self, relay: &Name) -> usize {
+    pub(crate) fn senders_against(&self, relay: &Name) -> usize {
         self.relays.get(relay).map_or(0, BTreeMap::len)
     }
 
     /// A sentence about each relay that has dissented.
-    pub fn findings(&self) -> impl Iterator<Item = String> {
+    pub(crate) fn findings(&self) -> impl Iterator<Item = String> {
         self.relays.iter().map(|(relay, senders)| {
             let rounds = senders.values().fold(0, |sum: u64, e| sum.saturating_add(e.rounds));
             let last = senders.values().map(|entry| entry.last).max().unwrap_or_default();
-            let more = senders.len().checked_sub(NAMED).filter(|&more| more > 0);
-            let names = senders.keys().take(NAMED).map(Name::to_string);
+            let more = senders.len().checked_sub(MAX_NAMED).filter(|&more| more > 0);
+            let names = senders.keys().take(MAX_NAMED).map(Name::to_string);
             let names = words::list(names.chain(more.map(|more| format!("{more} more"))));
             let rounds = words::count(rounds, "round");
             format!("{relay} dissented on {rounds} from {names}, last at {last}.")
         })
     }
 
-    fn add(&mut self, topology: &Topology, inbox: &Path) -> Result<(), Failure> {
+    fn add(&mut self, topology: &Topology, inbox: &Path) -> Result {
         let path = dissent::file::path(inbox);
         let unusable = |why: &dyn std::fmt::Display| {
             Failure::usage(format!("cannot use the record of dissent in {path:?}: {why}"))

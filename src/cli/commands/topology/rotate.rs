@@ -2,45 +2,51 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use mirrornet_common::Name;
 use mirrornet_receiver::dissent::MAX_SENDERS;
 use mirrornet_topology::{CheckReport, Draft, RelayEntry, Rotation, SetEntry, Topology};
-use mirrornet_transport::now;
 
 use super::{
-    edit::{Signing, default_overlap, from_now},
     evidence::Evidence,
-    sets::end_lapsed_moves,
+    overlap::{default_overlap, from_now, is_over, write_rotation},
+    save::SaveOptions,
 };
-use crate::cli::{Failure, Global, duration, output, words};
+use crate::Name;
+use crate::cli::{
+    failure::{Failure, Result},
+    options::{GlobalOptions, duration},
+    output, words,
+};
 
 const EXAMPLES: &str = "\
 Examples:
   mirror topology rotate --dry-run
-  mirror topology rotate --evidence /var/lib/mirror/bob --evidence copies/carol --sign
   mirror topology rotate --retire r3 --promote r7";
 
-/// Replace a relay by a standby: one that you name, or one that has lied. Never one that is silent
+/// Replace a relay with a standby
+///
+/// Unless you name one, it retires the relays that receivers have seen vote against the majority. A
+/// relay that is merely silent is never chosen.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
-    /// The relays to retire [default: those that dissented on several senders' traffic]
+pub(crate) struct Args {
+    /// The relays to retire
     #[arg(long, value_name = "RELAY", value_delimiter = ',')]
     retire: Vec<Name>,
-    /// The set to rotate or finish [default: the one that there is reason to]
+    /// The route set to rotate or finish, if several need it
     #[arg(long, value_name = "NAME", conflicts_with = "retire")]
     set: Option<Name>,
-    /// The standbys to choose from [default: all]
+    /// The standbys to choose from [default: all of them]
     #[arg(long, value_name = "RELAY", value_delimiter = ',')]
     promote: Vec<Name>,
-    /// An agent's state directory to read dissent from [default: each in state/ beside the topology]
+    /// Read dissent from this agent's state directory. Repeat it for each [default: all those in
+    /// state/ beside the topology]
     #[arg(long, value_name = "DIR")]
     evidence: Vec<PathBuf>,
-    /// On how many senders' traffic a relay must have dissented
+    /// Retire a relay only if it has dissented on the messages of this many senders
     #[arg(long, value_name = "N", default_value_t = 2)]
     #[arg(value_parser = clap::value_parser!(u8).range(2..=MAX_SENDERS as i64))]
     senders: u8,
-    /// How long the replaced route set goes on counting [default: max_ttl + max_skew + 1h]
+    /// How long the previous route set still votes [default: max_ttl + max_skew + 1h]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     overlap: Option<Duration>,
     /// End the last rotation's overlap now, and change nothing else
@@ -50,10 +56,10 @@ pub struct Args {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    signing: Signing,
+    saving: SaveOptions,
 }
 
-pub fn run(args: &Args, global: &Global) -> Result<(), Failure> {
+pub(crate) fn run(args: &Args, global: &GlobalOptions) -> Result {
     let mut draft = Draft::open(&global.topology)?;
     let topology = draft.topology().clone();
     let edit = if args.finish { finish } else { replace };
@@ -68,7 +74,7 @@ pub fn run(args: &Args, global: &Global) -> Result<(), Failure> {
     if args.dry_run {
         return output::print("This was a dry run: nothing is written.");
     }
-    args.signing.finish(draft, global)?;
+    args.saving.save(draft, global)?;
     next_steps.iter().for_each(|step| tracing::info!("{step}"));
     Ok(())
 }
@@ -76,8 +82,8 @@ pub fn run(args: &Args, global: &Global) -> Result<(), Failure> {
 /// What the operator must do about a change, or `None` if there is no change.
 type NextSteps = Option<Vec<String>>;
 
-fn replace(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSteps, Failure> {
-    let evidence = gather(args, topology)?;
+fn replace(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSteps> {
+    let evidence = gather_evidence(args, topology)?;
     evidence.findings().try_for_each(output::print)?;
     let is_liar = |relay: &RelayEntry| evidence.senders_against(&relay.name) >= args.senders.into();
     let retire = if args.retire.is_empty() {
@@ -89,7 +95,8 @@ fn replace(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSt
         let read = words::count(evidence.sources, "agent");
         output::print(format_args!(
             "Nothing to rotate: in the state of {read}, no voting relay has dissented on the \
-             traffic of {} senders. Silence is no evidence; --retire names a relay yourself.",
+             traffic of {} senders. A relay that is only silent is not retired unless you name it \
+             with --retire.",
             args.senders
         ))?;
         return Ok(None);
@@ -104,13 +111,11 @@ fn replace(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSt
     })?;
     let retired = words::list(&rotation.retired);
     let promoted = words::list(&rotation.promoted);
-    refuse_second_overlap(topology, &rotation)?;
 
     let limits = topology.limits();
     let overlap = args.overlap.unwrap_or(default_overlap(topology));
     let until = (!overlap.is_zero()).then(|| from_now(overlap));
-    end_lapsed_moves(draft);
-    draft.rotate(&rotation, until)?;
+    write_rotation(draft, &rotation, until)?;
     output::print(format_args!("Retire {retired}, and promote {promoted}."))?;
     output::print(format_args!("The new route set is {}", rotation.report))?;
     if overlap < limits.max_ttl {
@@ -129,23 +134,8 @@ fn replace(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSt
     Ok(Some(vec![start, keep]))
 }
 
-/// A set has room for one previous set.
-pub fn refuse_second_overlap(topology: &Topology, rotation: &Rotation) -> Result<(), Failure> {
-    let overlap = topology.set(rotation.set.as_ref())?.previous_until();
-    let Some(until) = overlap.filter(|&until| now().wall < until) else { return Ok(()) };
-    Err(Failure::usage(format!(
-        "cannot retire {} yet: the route set before the last rotation counts until {until}, and \
-         there is room for only one",
-        words::list(&rotation.retired)
-    ))
-    .note(
-        "Wait, or end that overlap with `mirror topology rotate --finish`. Mail from before that \
-         rotation then counts the relays that joined as failed.",
-    ))
-}
-
-fn finish(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSteps, Failure> {
-    let sets = chosen(args, topology)?.iter();
+fn finish(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSteps> {
+    let sets = selected_sets(args, topology)?.iter();
     let rotating: Vec<_> = sets.filter_map(|set| Some((set, set.previous_until()?))).collect();
     if rotating.len() > 1 {
         let sets = words::list(rotating.iter().filter_map(|(set, _)| set.name()));
@@ -157,10 +147,10 @@ fn finish(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSte
     };
     draft.remove_previous_set(set.name())?;
     output::print("Drop the previous route set.")?;
-    if now().wall < until {
+    if !is_over(until) {
         tracing::warn!(
-            "it was to count until {until}; mail from before the rotation, and agents that have \
-             not taken it, now count the relays that changed as failed"
+            "the previous set was to count until {until}; mail from before the rotation, and \
+             agents that have not taken it, now count the changed relays as failed"
         );
     }
     let retired = set.relays().iter().filter(|relay| relay.retired);
@@ -171,39 +161,39 @@ fn finish(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSte
     Ok(Some(retired.map(step).collect()))
 }
 
-/// The evidence. An operator who names the relay is not stopped by a record that is unreadable.
-fn gather(args: &Args, topology: &Topology) -> Result<Evidence, Failure> {
+/// An operator who names the relay is not stopped by a record that is unreadable.
+fn gather_evidence(args: &Args, topology: &Topology) -> Result<Evidence> {
     match Evidence::gather(topology, &args.evidence) {
         Err(_) if !args.retire.is_empty() && args.evidence.is_empty() => {
-            tracing::warn!("a record of dissent cannot be read, so standbys are not held to any");
+            tracing::warn!(
+                "a record of dissent cannot be read, so the standbys are not checked for dissent"
+            );
             Ok(Evidence::default())
         }
-        Ok(Evidence { sources: 0, .. }) if args.retire.is_empty() => {
-            Err(Failure::usage("no agent that has received keeps its state beside the topology")
-                .note(
-                    "Give receivers' state directories with --evidence, or a relay with --retire.",
-                ))
-        }
+        Ok(Evidence { sources: 0, .. }) if args.retire.is_empty() => Err(Failure::usage(
+            "there is no record of dissent, since no receiver keeps its state beside the topology",
+        )
+        .note("Give receivers' state directories with --evidence, or a relay with --retire.")),
         evidence => evidence,
     }
 }
 
 /// The set that `--set` names, or else all of them.
-fn chosen<'a>(args: &Args, topology: &'a Topology) -> Result<&'a [SetEntry], Failure> {
+fn selected_sets<'a>(args: &Args, topology: &'a Topology) -> Result<&'a [SetEntry]> {
     Ok(match &args.set {
         Some(set) => std::slice::from_ref(topology.set(Some(set))?),
         None => topology.sets(),
     })
 }
 
-/// The condemned relays of the one set that has any.
+/// The lying relays of the one set that has any.
 fn liars_of_one_set(
     args: &Args,
     topology: &Topology,
     is_liar: impl Fn(&RelayEntry) -> bool,
-) -> Result<Vec<Name>, Failure> {
+) -> Result<Vec<Name>> {
     let mut found = Vec::new();
-    for set in chosen(args, topology)? {
+    for set in selected_sets(args, topology)? {
         found.extend(Some((set, liars(set, &is_liar)?)).filter(|(_, liars)| !liars.is_empty()));
     }
     if found.len() > 1 {
@@ -215,11 +205,11 @@ fn liars_of_one_set(
     Ok(found.pop().map(|(_, liars)| liars).unwrap_or_default())
 }
 
-/// The voting relays that the evidence condemns, unless they are too many for it to be true.
-fn liars(set: &SetEntry, is_liar: impl Fn(&RelayEntry) -> bool) -> Result<Vec<Name>, Failure> {
-    let voters = || set.relays().iter().filter(|relay| !relay.standby && !relay.retired);
-    let liars: Vec<_> = voters().filter(|relay| is_liar(relay)).map(|r| r.name.clone()).collect();
-    if liars.len() <= voters().count() / 2 {
+/// The voting relays that the evidence shows to lie, unless they are too many for it to be true.
+fn liars(set: &SetEntry, is_liar: impl Fn(&RelayEntry) -> bool) -> Result<Vec<Name>> {
+    let voting = || set.relays().iter().filter(|relay| !relay.standby && !relay.retired);
+    let liars: Vec<_> = voting().filter(|relay| is_liar(relay)).map(|r| r.name.clone()).collect();
+    if liars.len() <= voting().count() / 2 {
         return Ok(liars);
     }
     Err(Failure::other(format!(

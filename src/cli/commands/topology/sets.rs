@@ -2,83 +2,87 @@
 
 use std::time::Duration;
 
-use mirrornet_common::{Name, Timestamp};
 use mirrornet_topology::{AgentEntry, Draft, Topology};
-use mirrornet_transport::now;
 
-use super::edit::{Signing, default_overlap, from_now};
-use crate::cli::{Failure, Global, duration, output, words};
+use super::{
+    overlap::{default_overlap, end_lapsed_moves, from_now, is_over, previous_home},
+    save::SaveOptions,
+};
+use crate::Name;
+use crate::cli::{
+    failure::{Failure, Result},
+    options::{GlobalOptions, duration},
+    output, words,
+};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
-    /// Make spare relays a route set of their own, for agents to move to
+pub(crate) enum Command {
+    /// Make a new route set out of spare relays, for agents to move to
     #[command(after_help = "Example:\n  mirror topology add-set us r6 r7 r8 --sign")]
     AddSet {
+        /// The name of the new set
         name: Name,
-        /// An odd number of standbys that are in no set, as `add-relay` adds them
+        /// An odd number of standby relays that are in no set
         #[arg(required = true, value_name = "RELAY", value_delimiter = ',')]
         relays: Vec<Name>,
-        /// What to call the set that votes now, in a file that has named none [default: main]
+        /// The name to give the relays that vote now, if the topology has no named set yet
+        /// [default: main]
         #[arg(long, value_name = "NAME")]
         existing: Option<Name>,
         #[command(flatten)]
-        signing: Signing,
+        saving: SaveOptions,
     },
-    /// Remove a set that is no agent's home. Its relays become spares
+    /// Remove a route set that no agent receives over, and make its relays spares
     #[command(after_help = "Example:\n  mirror topology remove-set us --sign")]
     RemoveSet {
+        /// The set to remove
         name: Name,
         #[command(flatten)]
-        signing: Signing,
+        saving: SaveOptions,
     },
-    /// Give agents another home, while the old one goes on delivering for a time
+    /// Move agents to another route set, while the old one keeps delivering for a time
     #[command(after_help = "Examples:\n  mirror topology move-agent bob carol --to us --sign\n  \
                             mirror topology move-agent bob carol --finish --sign")]
     MoveAgent {
+        /// The agents to move
         #[arg(required = true, value_name = "NAME")]
         names: Vec<Name>,
         /// The set to move to
         #[arg(long, value_name = "SET", required_unless_present = "finish")]
         to: Option<Name>,
-        /// How long the old home goes on counting [default: max_ttl + max_skew + 1h]
+        /// How long the old set keeps delivering [default: max_ttl + max_skew + 1h]
         #[arg(long, value_name = "DURATION", value_parser = duration)]
         overlap: Option<Duration>,
         /// End the overlap of their last move now, and change nothing else
         #[arg(long, conflicts_with_all = ["to", "overlap"])]
         finish: bool,
         #[command(flatten)]
-        signing: Signing,
+        saving: SaveOptions,
     },
 }
 
-pub fn run(command: Command, global: &Global) -> Result<(), Failure> {
+/// Each change returns what to tell the operator once it has been saved.
+pub(crate) fn run(command: Command, global: &GlobalOptions) -> Result {
     let mut draft = Draft::open(&global.topology)?;
     let topology = draft.topology().clone();
-    let (signing, next_step) = match command {
-        Command::AddSet { name, relays, existing, signing } => {
-            (signing, add_set(&topology, &mut draft, &name, &relays, existing)?)
+    let (saving, next_step) = match command {
+        Command::AddSet { name, relays, existing, saving } => {
+            (saving, add_set(&topology, &mut draft, &name, &relays, existing)?)
         }
-        Command::RemoveSet { name, signing } => {
-            (signing, remove_set(&topology, &mut draft, &name)?)
+        Command::RemoveSet { name, saving } => (saving, remove_set(&topology, &mut draft, &name)?),
+        Command::MoveAgent { names, to: Some(to), overlap, saving, .. } => {
+            (saving, move_agents(&topology, &mut draft, &names, &to, overlap)?)
         }
-        Command::MoveAgent { names, to: Some(to), overlap, signing, .. } => {
-            (signing, move_agents(&topology, &mut draft, &names, &to, overlap)?)
-        }
-        Command::MoveAgent { names, to: None, signing, .. } => {
-            let Some(done) = finish(&topology, &mut draft, &names)? else {
+        Command::MoveAgent { names, to: None, saving, .. } => {
+            let Some(done) = finish_moves(&topology, &mut draft, &names)? else {
                 return output::print("Nothing to finish: none of them has a previous home.");
             };
-            (signing, done)
+            (saving, done)
         }
     };
-    signing.finish(draft, global)?;
+    saving.save(draft, global)?;
     tracing::info!("{next_step}");
     Ok(())
-}
-
-/// Drops the previous homes whose deadlines have passed, which would stand in a rotation's way.
-pub fn end_lapsed_moves(draft: &mut Draft) {
-    draft.end_moves(|agent| leaving(agent).is_none());
 }
 
 fn add_set(
@@ -87,15 +91,18 @@ fn add_set(
     name: &Name,
     relays: &[Name],
     existing: Option<Name>,
-) -> Result<String, Failure> {
+) -> Result<String> {
     let mut named = String::new();
     if !topology.has_sets() {
         let existing = existing.unwrap_or_else(|| "main".parse().expect("it is a name"));
         draft.name_only_set(&existing);
-        named =
-            format!("The relays that voted before are set {existing}, and every agent's home. ");
+        named = format!(
+            "The relays that voted before are now set {existing}, which is every agent's home. "
+        );
     } else if existing.is_some() {
-        return Err(Failure::usage("--existing is for a file with no sets, and this one has some"));
+        return Err(Failure::usage(
+            "--existing cannot be used, because the topology already has named sets",
+        ));
     }
     draft.add_set(name, relays)?;
     Ok(format!(
@@ -104,14 +111,14 @@ fn add_set(
     ))
 }
 
-fn remove_set(topology: &Topology, draft: &mut Draft, name: &Name) -> Result<String, Failure> {
+fn remove_set(topology: &Topology, draft: &mut Draft, name: &Name) -> Result<String> {
     for agent in topology.agents() {
         let who = &agent.name;
         if agent.home.as_ref() == Some(name) {
             return Err(Failure::usage(format!("{name} is {who}'s home"))
                 .note("Move its agents first, with `mirror topology move-agent`."));
         }
-        if let Some((_, until)) = leaving(agent).filter(|(set, _)| *set == name) {
+        if let Some((_, until)) = previous_home(agent).filter(|(set, _)| *set == name) {
             return Err(Failure::usage(format!("{name} may hold mail for {who} until {until}"))
                 .note(format!("Wait, or run `mirror topology move-agent {who} --finish`.")));
         }
@@ -127,7 +134,7 @@ fn move_agents(
     names: &[Name],
     to: &Name,
     overlap: Option<Duration>,
-) -> Result<String, Failure> {
+) -> Result<String> {
     topology.set(Some(to))?;
     let overlap = overlap.unwrap_or(default_overlap(topology));
     let until = (!overlap.is_zero()).then(|| from_now(overlap));
@@ -142,10 +149,10 @@ fn move_agents(
             return Err(Failure::usage(format!("{name}'s home is {to} already")));
         }
         // Going back keeps both sets in force.
-        if let Some((left, until)) = leaving(agent).filter(|(left, _)| *left != to) {
+        if let Some((left, until)) = previous_home(agent).filter(|(left, _)| *left != to) {
             return Err(Failure::usage(format!(
-                "cannot move {name} yet: its previous home {left} counts until {until}, and there \
-                 is room for only one"
+                "cannot move {name} yet: its previous home {left} counts until {until}, and an \
+                 agent can have only one"
             ))
             .note(format!("Wait, or run `mirror topology move-agent {name} --finish`.")));
         }
@@ -165,17 +172,14 @@ fn move_agents(
     })
 }
 
-/// `None` if there is nothing to finish.
-fn finish(
-    topology: &Topology,
-    draft: &mut Draft,
-    names: &[Name],
-) -> Result<Option<String>, Failure> {
+/// Returns `None` if there is nothing to finish.
+fn finish_moves(topology: &Topology, draft: &mut Draft, names: &[Name]) -> Result<Option<String>> {
     names.iter().try_for_each(|name| draft.require_agent(name))?;
     let is_named =
         |agent: &AgentEntry| agent.previous_home.is_some() && names.contains(&agent.name);
     let moved: Vec<_> = topology.agents().iter().filter(|agent| is_named(agent)).collect();
-    for (agent, (left, until)) in moved.iter().filter_map(|it| Some((&it.name, leaving(it)?))) {
+    for (agent, (left, until)) in moved.iter().filter_map(|it| Some((&it.name, previous_home(it)?)))
+    {
         tracing::warn!(
             "{left} was to count until {until}; mail for {agent} that only it holds is never \
              delivered"
@@ -184,14 +188,4 @@ fn finish(
     draft.end_moves(is_named);
     let names = words::list(moved.iter().map(|agent| &agent.name));
     Ok((!moved.is_empty()).then(|| format!("The old home no longer carries mail for {names}.")))
-}
-
-/// The set that an agent is still moving from, and until when.
-fn leaving(agent: &AgentEntry) -> Option<(&Name, Timestamp)> {
-    let left = agent.previous_home.as_ref().filter(|left| !is_over(left.until))?;
-    Some((&left.set, left.until))
-}
-
-fn is_over(deadline: Timestamp) -> bool {
-    deadline <= now().wall
 }

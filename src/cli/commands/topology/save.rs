@@ -1,51 +1,58 @@
-//! What the commands that change a topology share: signing it, saving it, and saying what is next.
+//! Signs and saves a changed topology, and says what the operator must do next.
 
 use std::{path::PathBuf, time::Duration};
 
-use mirrornet_common::{Name, PublicKey, SecretKey, Timestamp};
+use mirrornet_common::{Name, PublicKey, SecretKey};
 use mirrornet_registry::expiry_warning;
 use mirrornet_topology::{Draft, SignatureStatus, Topology, keyfile, revoked};
 use mirrornet_transport::now;
 
-use crate::cli::{Failure, Global, duration};
+use super::overlap::from_now;
+use crate::cli::{
+    failure::{Failure, Result},
+    options::{GlobalOptions, duration},
+};
+
+const HEADING: &str = "Signing";
 
 /// Whether and how to sign a change.
 #[derive(clap::Args)]
-pub struct Signing {
-    /// Sign the result as the next revision
-    #[arg(long)]
+pub(crate) struct SaveOptions {
+    /// Sign the changed topology as its next revision
+    #[arg(long, help_heading = HEADING)]
     sign: bool,
     #[command(flatten)]
-    operator: Operator,
+    operator: OperatorOptions,
 }
 
 #[derive(clap::Args)]
-pub struct Operator {
-    /// The operator's secret key [default: keys/operator.key beside the topology]
-    #[arg(long, value_name = "FILE", env = "MIRROR_OPERATOR_KEY")]
+pub(crate) struct OperatorOptions {
+    /// The file with the operator's secret key [default: keys/operator.key beside the topology]
+    #[arg(long, value_name = "FILE", env = "MIRROR_OPERATOR_KEY", help_heading = HEADING)]
     operator_key: Option<PathBuf>,
     /// How long the signed revision is valid
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "90d")]
+    #[arg(help_heading = HEADING)]
     valid_for: Duration,
 }
 
-impl Signing {
-    pub fn always(operator: Operator) -> Self {
+impl SaveOptions {
+    pub(crate) fn signed_by(operator: OperatorOptions) -> Self {
         Self { sign: true, operator }
     }
 
     /// Signs the draft if asked to, saves it, and says what is left to do.
-    pub fn finish(&self, draft: Draft, global: &Global) -> Result<Topology, Failure> {
-        self.finish_after(draft, global, || Ok(()))
+    pub(crate) fn save(&self, draft: Draft, global: &GlobalOptions) -> Result {
+        self.save_after(draft, global, || Ok(()))
     }
 
-    /// The same, calling `prepare` once the draft is known to be good and before it is saved.
-    pub fn finish_after(
+    /// Also calls `prepare`, once the draft is known to be good and before it is saved.
+    pub(crate) fn save_after(
         &self,
         mut draft: Draft,
-        global: &Global,
-        prepare: impl FnOnce() -> Result<(), Failure>,
-    ) -> Result<Topology, Failure> {
+        global: &GlobalOptions,
+        prepare: impl FnOnce() -> Result,
+    ) -> Result {
         let before = draft.topology().signature();
         if self.sign {
             let key = self.operator.key(draft.topology(), global)?;
@@ -56,52 +63,47 @@ impl Signing {
         prepare()?;
         // A revocation must go through, whatever becomes of its record.
         if let Err(error) = revoked::record(draft.topology(), &changed) {
-            tracing::warn!("nothing keeps the removed keys from being listed again: {error}");
+            tracing::warn!(
+                "cannot record the removed keys, so they could be listed again: {error}"
+            );
         }
         let saved = draft.save(global.allow_unsafe_topology)?;
-        announce(before, &saved, self.sign);
-        Ok(saved)
+        log_next_steps(before, &saved, self.sign);
+        Ok(())
     }
 }
 
-impl Operator {
-    fn key(&self, topology: &Topology, global: &Global) -> Result<SecretKey, Failure> {
+impl OperatorOptions {
+    fn key(&self, topology: &Topology, global: &GlobalOptions) -> Result<SecretKey> {
         let beside_topology = || global.dir().join("keys").join("operator.key");
         let path = self.operator_key.clone().unwrap_or_else(beside_topology);
         let key = keyfile::read(&path).map_err(|error| match path.exists() {
             true => Failure::from(error),
-            false => Failure::from(error).note("`mirror keygen operator` makes an operator's key."),
+            false => {
+                Failure::from(error).note("Make an operator's key with `mirror keygen operator`.")
+            }
         })?;
-        match holder(topology, key.public()) {
+        match node_with_key(topology, key.public()) {
             Some(name) => Err(Failure::usage(format!(
                 "{path:?} is the key of {name}, and whoever broke into {name} could sign any \
-                 topology: use a key of its own, from `mirror keygen operator`"
+                 topology: make a separate key with `mirror keygen operator`"
             ))),
             None => Ok(key),
         }
     }
 }
 
-/// An overlap that outlasts all mail, whatever its ttl, from senders that take a change within an
-/// hour.
-pub fn default_overlap(topology: &Topology) -> Duration {
-    topology.limits().max_ttl + topology.limits().max_skew + Duration::from_secs(60 * 60)
-}
-
-/// The first whole second that is at least `span` away, since a topology keeps no fractions.
-pub fn from_now(span: Duration) -> Timestamp {
-    Timestamp((now().wall + span).0.next_multiple_of(1000))
-}
-
-fn holder(topology: &Topology, key: PublicKey) -> Option<&Name> {
+fn node_with_key(topology: &Topology, key: PublicKey) -> Option<&Name> {
     let relays = topology.relays().iter().map(|relay| (&relay.name, relay.key));
     let agents = topology.agents().iter().map(|agent| (&agent.name, agent.key));
     relays.chain(agents).find(|(_, listed)| *listed == Some(key)).map(|(name, _)| name)
 }
 
-fn announce(before: SignatureStatus, saved: &Topology, signed: bool) {
+fn log_next_steps(before: SignatureStatus, saved: &Topology, signed: bool) {
     match (saved.signed_revision().map(|signed| signed.manifest), before) {
-        (Some(_), _) if !signed => tracing::info!("The topology means what it did before."),
+        (Some(_), _) if !signed => {
+            tracing::info!("Nothing has changed, so the signature is still valid.")
+        }
         (Some(signed), _) => {
             let revision = signed.revision;
             let expires = signed.expires;

@@ -1,4 +1,4 @@
-//! The rules that hold for every argument of every command, and for the variables behind them.
+//! Parses the command line, under the rules that hold for the arguments of every subcommand.
 
 use std::{
     any::TypeId,
@@ -8,33 +8,34 @@ use std::{
 };
 
 use clap::{
-    Arg, ArgMatches, Command, Error, ValueHint,
+    Arg, ArgMatches, Command, Error, Parser, ValueHint,
     builder::{PathBufValueParser, TypedValueParser},
     error::ErrorKind,
 };
 use mirrornet_common::secret;
 use mirrornet_topology::path;
 
+use crate::Name;
 use crate::cli::options::PIN_VARIABLE;
 
-/// The argument that is a message to send.
+/// The id of the argument that is a message to send.
 const MESSAGE: &str = "text";
 
-/// Gives `command` and its subcommands those rules.
-pub fn with_rules(command: Command) -> Command {
-    command
-        .mut_args(|arg| expanding_paths(ignoring_empty_variable(arg)))
-        .mut_subcommands(with_rules)
-}
-
-/// Parses `args`, and holds them to the rules that no one argument's parser can.
-pub fn parse(grammar: &mut Command, args: &[OsString]) -> Result<ArgMatches, Error> {
-    let matches = grammar.try_get_matches_from_mut(args)?;
-    let (command, given) = innermost(grammar, &matches);
+/// Also returns the agent or relay that `--as` names, if it names just one.
+pub(crate) fn parse<T: Parser>(args: &[OsString]) -> Result<(T, Option<Name>), Error> {
+    let mut root = with_rules(T::command());
+    let matches = root.try_get_matches_from_mut(args)?;
+    let (command, given) = innermost(&root, &matches);
     refuse_secrets(command, given)
         .and_then(|()| refuse_reading_input_twice(command, given))
         .map_err(|problem| Error::raw(ErrorKind::InvalidValue, problem + "\n"))?;
-    Ok(matches)
+    Ok((T::from_arg_matches(&matches)?, acting_as(command, given)))
+}
+
+fn with_rules(command: Command) -> Command {
+    command
+        .mut_args(|arg| expanding_paths(ignoring_empty_variable(arg)))
+        .mut_subcommands(with_rules)
 }
 
 /// A unit file or a container's template leaves a variable empty to mean that it is not set. An
@@ -88,9 +89,17 @@ fn refuse_reading_input_twice(command: &Command, matches: &ArgMatches) -> Result
     let paths = args().filter(|arg| is_path(arg)).flat_map(|arg| values(matches, arg));
     let readers = paths.filter(|&path| path == "/dev/stdin" || path == "/dev/fd/0").count();
     if readers + usize::from(reads_message) > 1 {
-        return Err("standard input can bring only one of a topology, a key and a message".into());
+        return Err(
+            "only one of the topology, the key and the message can come from standard input".into(),
+        );
     }
     Ok(())
+}
+
+fn acting_as(command: &Command, matches: &ArgMatches) -> Option<Name> {
+    let option = command.get_arguments().find(|option| option.get_long() == Some("as"))?;
+    let [name] = Vec::from_iter(values(matches, option))[..] else { return None };
+    name.to_str()?.parse().ok()
 }
 
 fn is_path(arg: &Arg) -> bool {

@@ -8,14 +8,14 @@ use std::{io, process::Stdio};
 
 use tokio::{io::AsyncWriteExt, net::unix::pipe};
 
-pub struct Input<'a> {
+pub(crate) struct ChildInput<'a> {
     pipe: Option<pipe::Sender>,
     unwritten: &'a [u8],
 }
 
-impl<'a> Input<'a> {
+impl<'a> ChildInput<'a> {
     /// Also returns the command's end.
-    pub fn new(payload: &'a [u8]) -> io::Result<(Self, Stdio)> {
+    pub(crate) fn new(payload: &'a [u8]) -> io::Result<(Self, Stdio)> {
         let (ours, theirs) = pipe::pipe()?;
         let written = rustix::io::write(&ours, payload)?;
         let input = Self { pipe: Some(ours), unwritten: &payload[written..] };
@@ -23,7 +23,7 @@ impl<'a> Input<'a> {
     }
 
     /// Writes the rest, and then closes the pipe.
-    pub async fn feed(&mut self) {
+    pub(crate) async fn feed(&mut self) {
         if let Some(pipe) = &mut self.pipe {
             // A command need not read its input.
             pipe.write_all(self.unwritten).await.ok();

@@ -1,0 +1,70 @@
+//! Starts and closes the agent that a command acts as.
+
+use std::{sync::Arc, time::Duration};
+
+use mirrornet_topology::Topology;
+use tokio::time::{sleep, timeout};
+
+use crate::cli::{failure::Result, reload, words};
+use crate::{Address, Agent, AgentBuilder, Dissent, Inbox};
+
+/// How long the relays get to hand over a revision that lists an unknown recipient.
+const REVISION_TIMEOUT: Duration = Duration::from_secs(3);
+const REVISION_POLL_INTERVAL: Duration = Duration::from_millis(10);
+
+/// Starts the agent without waiting for any relay. It reloads its topology on SIGHUP.
+pub(crate) fn start(builder: AgentBuilder) -> Result<Agent> {
+    let agent = builder.start()?;
+    tokio::spawn(reload::on_request(agent.registry()));
+    Ok(agent)
+}
+
+/// The topology that the agent runs on now.
+pub(crate) fn topology(agent: &Agent) -> Arc<Topology> {
+    agent.registry().current().topology.clone()
+}
+
+/// Lets an agent that pins operators hear from its relays before it calls any of `to` unknown.
+pub(crate) async fn wait_until_listed(agent: &Agent, to: &[Address]) {
+    let may_yet_be_listed = || {
+        let current = agent.registry().current();
+        current.is_pinned
+            && to.iter().any(|to| !current.deployment.network().agents.contains(&to.agent))
+            && agent.relays().iter().any(|relay| relay.problem.is_some())
+    };
+    let settled = async {
+        while may_yet_be_listed() {
+            sleep(REVISION_POLL_INTERVAL).await;
+        }
+    };
+    timeout(REVISION_TIMEOUT, settled).await.ok();
+}
+
+/// Closes the agent. If both the command's `result` and the closing fail, the first is returned.
+pub(crate) async fn close(agent: &Agent, result: Result) -> Result {
+    let closed = agent.close().await;
+    result?;
+    Ok(closed?)
+}
+
+/// Sums up the dissent that an inbox has seen. Call it once the agent is closed, since votes keep
+/// coming until then, and a late one can be a dissent.
+pub(crate) fn log_dissent(inbox: &Inbox) {
+    let dissent = inbox.dissent();
+    for Dissent { relay, rounds, senders, .. } in &dissent {
+        let rounds = words::count(*rounds, "round");
+        tracing::info!("{relay} dissented on {rounds} from {}", words::list(senders));
+    }
+    if dissent.iter().any(Dissent::is_corroborated) {
+        tracing::info!(
+            "A relay that dissents on several senders' rounds is faulty. Replace it with `mirror \
+             topology rotate`."
+        );
+    }
+    if !dissent.iter().all(Dissent::is_corroborated) {
+        tracing::info!(
+            "If a relay dissents on only one sender's rounds, that sender may be at fault: giving \
+             the relays different rounds makes an honest relay disagree."
+        );
+    }
+}

@@ -1,0 +1,128 @@
+//! `mirror topology check` and `mirror topology plan`
+
+use std::fmt::{self, Display};
+
+use mirrornet_agent::guard::Contracts;
+use mirrornet_registry::{expiry_warning, vouched};
+use mirrornet_topology::{CheckReport, Exposure, Plan, SignatureStatus, Topology};
+use mirrornet_transport::now;
+use serde::Serialize;
+
+use crate::Name;
+use crate::cli::{
+    failure::{Exit, Result},
+    options::GlobalOptions,
+    output,
+};
+
+/// Check that the relays of one failure group cannot outvote the rest
+///
+/// It exits 4 if they can. Where agents have tiers, it also lists the paths from a lower tier to a
+/// higher one that pass no quarantine, which do not change the exit code.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  mirror topology check --topology planned.toml")]
+pub(crate) struct CheckArgs {
+    /// Print the result as a JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+/// Choose the voting relays that an attacker would need the most failure groups to outvote
+///
+/// It exits 4 if even the best choice is unsafe.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  mirror topology plan --relays 5")]
+pub(crate) struct PlanArgs {
+    /// How many relays to choose, from the standbys too [default: as many as vote now]
+    #[arg(long, value_name = "K")]
+    relays: Option<usize>,
+    /// If there are several route sets, choose for this one, from its relays and the spares
+    #[arg(long, value_name = "NAME")]
+    set: Option<Name>,
+    /// Print the result as a JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+/// With pins, a topology that none of them has signed is an error.
+pub(crate) fn check(args: &CheckArgs, global: &GlobalOptions) -> Result {
+    let topology = global.load_topology()?;
+    if !global.pins().is_empty() {
+        vouched(&topology, &global.pins(), now().wall)?;
+    }
+    warn_of_unusable_schemas(&topology);
+    let mut report = topology.check();
+    report.warnings.extend(signature_and_expiry_warnings(&topology));
+    let signature = topology.signed_revision().map(|signed| SignatureJson {
+        revision: signed.manifest.revision,
+        expires: signed.manifest.expires.to_string(),
+        operator: signed.manifest.operator.to_string(),
+    });
+    let result = CheckResult { report, signature, exposure: Exposure::of(&topology) };
+    print(&result, args.json)?;
+    Exit::Unsafe.unless(result.report.safe)
+}
+
+pub(crate) fn plan(args: &PlanArgs, global: &GlobalOptions) -> Result {
+    let plan = Plan::new(&global.load_topology()?, args.set.as_ref(), args.relays)?;
+    print(&plan, args.json)?;
+    Exit::Unsafe.unless(plan.report.safe)
+}
+
+/// The shared-failure check, the signature if it is intact, and the paths with no quarantine.
+#[derive(Serialize)]
+struct CheckResult {
+    #[serde(flatten)]
+    report: CheckReport,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    signature: Option<SignatureJson>,
+    #[serde(flatten)]
+    exposure: Exposure,
+}
+
+#[derive(Serialize)]
+struct SignatureJson {
+    revision: u64,
+    expires: String,
+    operator: String,
+}
+
+impl Display for CheckResult {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = self.report.to_string();
+        if let Some(SignatureJson { revision, expires, operator }) = &self.signature {
+            text += &format!("\nrevision {revision}, valid until {expires}, signed by {operator}");
+        }
+        write!(f, "{}\n\n{}", text.trim_end(), self.exposure)
+    }
+}
+
+fn print(result: &(impl Display + Serialize), json: bool) -> Result {
+    if json { output::print_json(result) } else { output::print(result) }
+}
+
+/// These are only warnings, since a schema is needed only on its own agent's machine.
+fn warn_of_unusable_schemas(topology: &Topology) {
+    let contracts = Contracts::new(topology.dir());
+    for agent in topology.agents() {
+        if let Err(error) = contracts.load(topology.policy().rules(&agent.name)) {
+            tracing::warn!("{} cannot receive here: {error}", agent.name);
+        }
+    }
+}
+
+fn signature_and_expiry_warnings(topology: &Topology) -> Vec<String> {
+    let mut warnings = Vec::new();
+    if let SignatureStatus::Broken(_) = topology.signature() {
+        let warning = "the topology has changed since it was signed, so nodes refuse it: run \
+                       `mirror topology sign`";
+        warnings.push(warning.into());
+    }
+    let now = now().wall;
+    warnings.extend(topology.expires().and_then(|at| expiry_warning("the topology", at, now)));
+    warnings.extend(topology.agents().iter().filter_map(|agent| {
+        let expires = agent.card.as_ref()?.expires?.into();
+        expiry_warning(&format!("{}'s card", agent.name), expires, now)
+    }));
+    warnings
+}
