@@ -1,41 +1,41 @@
-//! What an agent's inboxes have on record against each relay. It takes no lock.
+//! Adds up the records of dissent that an agent's inboxes keep. It takes no lock.
 
 use std::{collections::BTreeMap, fs, io, path::Path, time::Duration};
 
-use mirrornet_common::{Name, Network, PublicKey, Timestamp};
-use mirrornet_receiver::dissent::{self, DissentRecord};
+use mirrornet_common::{Name, Network, NetworkId, PublicKey, Timestamp};
+use mirrornet_receiver::dissent::{self, DissentCount, DissentRecord};
 
-use crate::{Cause, Dissent, Finding};
+use crate::report::{Cause, DissentReport, Finding};
 
-/// The record never ages. For this long, dissent says what a relay is doing now.
-pub(crate) const RECENT: Duration = Duration::from_secs(60 * 60);
+/// A record never ages. For this long, dissent says what a relay is doing now.
+const RECENT: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Default)]
-pub(crate) struct Record {
-    dossiers: Vec<DissentRecord>,
-    /// The first part of the record that could not be read.
-    pub problem: Option<Finding>,
+pub(crate) struct AgentDissent {
+    records: Vec<DissentRecord>,
+    /// The first thing that could not be read.
+    problem: Option<Finding>,
 }
 
-impl Record {
-    /// It blocks.
-    pub(crate) fn read(state: &Path, network: &Network) -> Self {
-        let mut record = Self::default();
+impl AgentDissent {
+    /// Reads the records in an agent's state directory. It blocks.
+    pub(crate) fn read(state: &Path, network: NetworkId) -> Self {
+        let mut all = Self::default();
         let inboxes = state.join("inboxes");
         let listed = match fs::read_dir(&inboxes) {
             Ok(listed) => listed,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return record,
-            Err(error) => return Self { problem: Some(unreadable(&inboxes, &error)), ..record },
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return all,
+            Err(error) => return Self { problem: Some(unreadable(&inboxes, &error)), ..all },
         };
         for inbox in listed.flatten().map(|entry| entry.path()).filter(|path| path.is_dir()) {
             match dissent::file::read(&inbox) {
-                Ok(read) => record.dossiers.extend(read.filter(|it| it.network() == network.id)),
+                Ok(record) => all.records.extend(record.filter(|it| it.network() == network)),
                 Err(error) => {
-                    record.problem.get_or_insert(unreadable(&dissent::file::path(&inbox), &error));
+                    all.problem.get_or_insert(unreadable(&dissent::file::path(&inbox), &error));
                 }
             }
         }
-        record
+        all
     }
 
     /// Senders that have left the topology do not count.
@@ -44,21 +44,24 @@ impl Record {
         relay: &PublicKey,
         network: &Network,
         now: Timestamp,
-    ) -> Option<Dissent> {
-        let mut rounds = 0u64;
-        let mut senders = BTreeMap::<&Name, Timestamp>::new();
-        let entries = self.dossiers.iter().flat_map(|dossier| dossier.against(relay));
-        for (sender, entry) in entries.filter(|(sender, _)| network.agents.contains(*sender)) {
-            rounds = rounds.saturating_add(entry.rounds);
-            let last = senders.entry(sender).or_default();
-            *last = entry.last.max(*last);
+    ) -> Option<DissentReport> {
+        let mut total = DissentCount::default();
+        let mut senders = BTreeMap::<&Name, DissentCount>::new();
+        let counts = self.records.iter().flat_map(|record| record.against(relay));
+        for (sender, count) in counts.filter(|(sender, _)| network.agents.contains(*sender)) {
+            total.merge(count);
+            senders.entry(sender).or_default().merge(count);
         }
-        Some(Dissent {
-            rounds,
-            last: *senders.values().max()?,
-            recent_senders: senders.values().filter(|&&last| now.since(last) < RECENT).count(),
-            senders: senders.into_keys().map(Name::to_string).collect(),
+        (!senders.is_empty()).then(|| DissentReport {
+            rounds: total.rounds,
+            last: total.last,
+            recent_senders: senders.values().filter(|count| now.since(count.last) < RECENT).count(),
+            senders: senders.keys().map(|sender| sender.to_string()).collect(),
         })
+    }
+
+    pub(crate) fn into_problem(self) -> Option<Finding> {
+        self.problem
     }
 }
 

@@ -1,23 +1,24 @@
 //! Checks a network's relays without taking their word for it, and audits whether they fail
 //! independently.
 //!
-//! A [`Monitor`] sends canaries through each relay and makes a [`Report`]. [`history`] keeps the
-//! states that it saw, and [`audit`] looks in such histories for relays that fail together.
+//! A [`Monitor`] makes a `plan` of the relays to check, sends canaries through each in a `probe`,
+//! and has an `assessment` turn what came back into a [`StatusReport`]. [`history`] keeps the states
+//! that it saw, and [`audit`] looks in such histories for relays that fail together.
 
+mod assessment;
 pub mod audit;
-mod canary;
-mod compare;
-mod diagnosis;
 mod dissent;
+mod duration;
 pub mod history;
-mod judge;
-mod line;
-mod missing;
 mod monitor;
+mod plan;
 mod probe;
 mod report;
-mod roster;
 
-pub use diagnosis::span;
-pub use monitor::{Monitor, OpenError, Patience};
-pub use report::{Backlog, Cause, Dissent, Finding, RelayReport, Report, Role, SetReport, State};
+pub use duration::format_duration;
+pub use monitor::{Monitor, OpenError};
+pub use plan::CheckOptions;
+pub use report::{
+    BacklogReport, Cause, DissentReport, Finding, RelayReport, RelayRole, RelayState, SetReport,
+    StatusReport,
+};

@@ -10,60 +10,64 @@ use mirrornet_transport::{Route, now};
 use tokio::{task::spawn_blocking, time::sleep};
 
 use crate::{
-    Report,
-    diagnosis::{Observation, Terms},
-    dissent::Record,
-    judge::{Evidence, Judge},
-    line::{Caller, Line},
-    missing::lacking,
-    roster::Roster,
+    assessment::{CheckResults, assess, liars::KnownLiars, missing::lacking},
+    dissent::AgentDissent,
+    plan::{CheckOptions, CheckPlan},
+    probe::{
+        driver::{CheckingAgent, ProbeLink},
+        observation::Observation,
+    },
+    report::StatusReport,
 };
 
 /// How long the last receipts get to reach the relays. A canary that misses its own expires.
-const PARTING: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long writes and receipts that are under way get, before relays that differ are asked again.
-const SETTLING: Duration = Duration::from_secs(1);
+const RECHECK_DELAY: Duration = Duration::from_secs(1);
 
-/// How patient a check is.
-#[derive(Clone, Copy, Debug)]
-pub struct Patience {
-    /// A relay whose round trip is longer is slow.
-    pub slow: Duration,
-    /// How long each relay has to answer.
-    pub timeout: Duration,
-}
-
+/// Why a [`Monitor`] cannot start.
 #[derive(Debug, thiserror::Error)]
 pub enum OpenError {
+    /// The topology cannot be used.
     #[error(transparent)]
     Topology(#[from] TopologyError),
+    /// The agent's key file cannot be read.
     #[error(transparent)]
     KeyFile(#[from] KeyFileError),
+    /// The topology does not list the agent.
     #[error("the topology has no agent named {0}; relays are checked by an agent that they admit")]
     NotListed(Name),
+    /// The topology lists none of the keys in the agent's key file.
     #[error(
         "{path:?} holds the key {found}, which is not the one that the topology lists for {name}"
     )]
-    WrongKey { name: Name, path: PathBuf, found: PublicKey },
+    WrongKey {
+        /// The agent.
+        name: Name,
+        /// Its key file.
+        path: PathBuf,
+        /// The current key in that file.
+        found: PublicKey,
+    },
 }
 
-/// It opens no inbox on disk, so it can run beside the agent whose name it uses.
+/// Checks the relays in an agent's name. It opens no inbox on disk, so it can run beside that agent.
 pub struct Monitor {
     registry: Arc<Registry>,
     key_file: PathBuf,
     /// The keys that were last read from it.
-    held: Vec<SecretKey>,
-    caller: Caller,
-    patience: Patience,
-    judge: Judge,
-    seating: Seating,
+    file_keys: Vec<SecretKey>,
+    agent: CheckingAgent,
+    check_options: CheckOptions,
+    liars: KnownLiars,
+    probes: Probes,
 }
 
-/// A line to each member of one topology's roster.
-struct Seating {
+/// A probe on each relay of one topology.
+struct Probes {
     current: Arc<Current>,
-    roster: Roster,
-    lines: Vec<Line>,
+    plan: CheckPlan,
+    links: Vec<ProbeLink>,
 }
 
 impl Monitor {
@@ -73,25 +77,36 @@ impl Monitor {
         options: Options,
         key_file: Option<PathBuf>,
         claim: SoftwareClaim,
-        patience: Patience,
+        check_options: CheckOptions,
     ) -> Result<Self, OpenError> {
         let name = options.name.clone();
-        let (registry, (key_file, held, keys)) = Registry::open_with(file, options, |current| {
-            if current.topology.agent(&name).is_none() {
-                return Err(OpenError::NotListed(name.clone()));
-            }
-            let path = key_file.unwrap_or_else(|| current.topology.key_path(&name));
-            let held: Vec<SecretKey> = keyfile::read_all(&path)?;
-            match Keys::choose(current, &name, &held) {
-                Some(keys) => Ok((path, held, keys)),
-                None => {
-                    Err(OpenError::WrongKey { name: name.clone(), path, found: held[0].public() })
+        let (registry, (key_file, file_keys, keys)) =
+            Registry::open_with(file, options, |current| {
+                if current.topology.agent(&name).is_none() {
+                    return Err(OpenError::NotListed(name.clone()));
                 }
-            }
-        })?;
-        let caller = Caller { name, keys, claim, shelf: registry.clone() };
-        let seating = Seating::new(registry.current(), &caller);
-        Ok(Self { registry, key_file, held, caller, patience, judge: Judge::default(), seating })
+                let path = key_file.unwrap_or_else(|| current.topology.key_path(&name));
+                let file_keys: Vec<SecretKey> = keyfile::read_all(&path)?;
+                match Keys::choose(current, &name, &file_keys) {
+                    Some(keys) => Ok((path, file_keys, keys)),
+                    None => Err(OpenError::WrongKey {
+                        name: name.clone(),
+                        path,
+                        found: file_keys[0].public(),
+                    }),
+                }
+            })?;
+        let agent = CheckingAgent { name, keys, claim, shelf: registry.clone() };
+        let probes = Probes::new(registry.current(), &agent);
+        Ok(Self {
+            registry,
+            key_file,
+            file_keys,
+            agent,
+            check_options,
+            liars: KnownLiars::default(),
+            probes,
+        })
     }
 
     /// Reloading this, or running it, makes the next check follow its topology.
@@ -102,50 +117,49 @@ impl Monitor {
     /// A pass takes at most the timeout. There is another if relays differ in what they hold, and
     /// the check starts again if the topology changes meanwhile. No pass is given less time, since
     /// a relay that is hurried can look silent, or like a liar.
-    pub async fn check(&mut self) -> Report {
-        self.follow();
+    pub async fn check(&mut self) -> StatusReport {
+        self.follow_topology();
         let report = self.check_once().await;
         // The relays may have handed over a later revision, which lists other relays.
-        match self.follow() {
+        match self.follow_topology() {
             true => self.check_once().await,
             false => report,
         }
     }
 
+    /// Has the relays forget the last canaries, and closes the links.
     pub async fn close(self) {
-        close(self.seating.lines).await;
+        self.probes.close().await;
     }
 
-    async fn check_once(&mut self) -> Report {
-        let Seating { current, roster, .. } = &self.seating;
-        let began = now();
-        let Patience { slow, timeout } = self.patience;
-        let (observed, lacks_mail) = self.seating.observe(began.wall, timeout).await;
+    async fn check_once(&mut self) -> StatusReport {
+        let Probes { current, plan, .. } = &self.probes;
+        let at = now().wall;
+        let (observed, lacks_mail) = self.probes.observe(at, self.check_options.timeout).await;
         let network = current.deployment.network();
         let state = self.registry.state_dir().clone();
-        let ours = network.clone();
-        let record = spawn_blocking(move || Record::read(&state, &ours)).await.unwrap_or_default();
-        let dissent =
-            roster.members.iter().map(|it| record.against(&it.route.key, network, began.wall));
-        let evidence =
-            Evidence { at: began.wall, observed, lacks_mail, dissent: dissent.collect() };
-        let terms = Terms { slow, timeout, limits: &network.limits };
-        let mut report = self.judge.report(roster, evidence, &terms);
-        report.findings.extend(record.problem);
+        let id = network.id;
+        let records =
+            spawn_blocking(move || AgentDissent::read(&state, id)).await.unwrap_or_default();
+        let dissent = plan.relays.iter().map(|it| records.against(&it.route.key, network, at));
+        let results = CheckResults { at, observed, lacks_mail, dissent: dissent.collect() };
+        let mut report =
+            assess(plan, results, self.check_options, &network.limits, &mut self.liars);
+        report.findings.extend(records.into_problem());
         report
     }
 
     /// Passes to the topology in force, and says whether that is another.
-    fn follow(&mut self) -> bool {
+    fn follow_topology(&mut self) -> bool {
         let current = self.registry.current();
-        let name = &self.caller.name;
-        let has_lapsed = self.seating.roster.until.is_some_and(|until| until <= now().wall);
-        if Arc::ptr_eq(&current, &self.seating.current) && !has_lapsed {
+        let name = &self.agent.name;
+        let has_lapsed = self.probes.plan.until.is_some_and(|until| until <= now().wall);
+        if Arc::ptr_eq(&current, &self.probes.current) && !has_lapsed {
             return false;
         }
-        let reread = keyfile::reread(&self.key_file, &mut self.held);
-        match reread.map(|()| Keys::choose(&current, name, &self.held)) {
-            Ok(Some(keys)) => self.caller.keys = keys,
+        let reread = keyfile::reread(&self.key_file, &mut self.file_keys);
+        match reread.map(|()| Keys::choose(&current, name, &self.file_keys)) {
+            Ok(Some(keys)) => self.agent.keys = keys,
             Ok(None) => {
                 tracing::warn!(
                     "the topology lists none of the keys at {:?} for {name}",
@@ -154,44 +168,45 @@ impl Monitor {
             }
             Err(error) => tracing::warn!("{name} keeps the keys that it had: {error}"),
         }
-        let last = std::mem::replace(&mut self.seating, Seating::new(current, &self.caller));
-        tokio::spawn(close(last.lines));
+        let last = std::mem::replace(&mut self.probes, Probes::new(current, &self.agent));
+        tokio::spawn(last.close());
         true
     }
 }
 
-impl Seating {
-    fn new(current: Arc<Current>, caller: &Caller) -> Self {
-        let roster = Roster::of(&current.topology, &current.deployment, &caller.name, now().wall);
-        let open =
-            |route: &Route| Line::open(route, &current.deployment.network_for(&route.name), caller);
-        let lines = roster.members.iter().map(|member| open(&member.route)).collect();
-        Self { current, roster, lines }
+impl Probes {
+    fn new(current: Arc<Current>, agent: &CheckingAgent) -> Self {
+        let plan = CheckPlan::of(&current.topology, &current.deployment, &agent.name, now().wall);
+        let open = |route: &Route| {
+            ProbeLink::open(route, &current.deployment.network_for(&route.name), agent)
+        };
+        let links = plan.relays.iter().map(|relay| open(&relay.route)).collect();
+        Self { current, plan, links }
     }
 
-    /// What each member does, and whether it lacks mail that was sent before `end`.
+    /// What each relay does, and whether it lacks mail that was sent before `end`.
     async fn observe(&self, end: Timestamp, timeout: Duration) -> (Vec<Observation>, Vec<bool>) {
         let deadline = now().tick + timeout;
-        let first = join_all(self.lines.iter().map(|line| line.check(deadline, end))).await;
-        let suspects = lacking(&self.roster, &first, &first);
+        let first = join_all(self.links.iter().map(|link| link.check(deadline, end))).await;
+        let suspects = lacking(&self.plan, &first, &first);
         if !suspects.contains(&true) {
             return (first, suspects);
         }
-        sleep(SETTLING).await;
+        sleep(RECHECK_DELAY).await;
         let deadline = now().tick + timeout;
-        let again = self.lines.iter().zip(&first).map(|(line, observed)| async move {
+        let again = self.links.iter().zip(&first).map(|(link, observed)| async move {
             // A relay that has failed already is not waited for again, and no lie is forgotten.
-            match observed.histogram().is_some() && observed.seen.is_faultless() {
-                true => line.check(deadline, end).await,
+            match observed.histogram().is_some() && observed.result.is_faultless() {
+                true => link.check(deadline, end).await,
                 false => observed.clone(),
             }
         });
         let second = join_all(again).await;
-        let lacks_mail = lacking(&self.roster, &first, &second);
+        let lacks_mail = lacking(&self.plan, &first, &second);
         (second, lacks_mail)
     }
-}
 
-async fn close(lines: Vec<Line>) {
-    join_all(lines.iter().map(|line| line.close(PARTING))).await;
+    async fn close(self) {
+        join_all(self.links.iter().map(|link| link.close(CLOSE_TIMEOUT))).await;
+    }
 }

@@ -7,7 +7,7 @@ use std::{fs, path::Path, sync::LazyLock};
 use mirrornet_common::Timestamp;
 use mirrornet_status::{
     audit::audit,
-    history::{self, Lines, Stretch},
+    history::{self, History, Period},
 };
 use mirrornet_topology::Topology;
 
@@ -22,28 +22,28 @@ pub fn check(data: &[u8]) {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join(history::FILE);
     fs::write(&path, data).unwrap();
-    let mut stretches = read(&path);
-    assert!(stretches.iter().all(|it| it.from <= it.to && it.to <= Timestamp::LATEST.0));
-    adds_up(&stretches);
+    let mut periods = read(&path);
+    assert!(periods.iter().all(|it| it.from <= it.to && it.to <= Timestamp::LATEST.0));
+    adds_up(&periods);
 
-    let Some(first) = stretches.first().cloned() else {
+    let Some(first) = periods.first().cloned() else {
         // What is no history is left as it is.
         history::prepare(&path).ok();
         return assert_eq!(fs::read(&path).unwrap(), data);
     };
     history::append(&path, &first).unwrap();
-    stretches.push(first);
-    assert_eq!(read(&path), stretches);
+    periods.push(first);
+    assert_eq!(read(&path), periods);
 }
 
-fn read(path: &Path) -> Vec<Stretch> {
-    let mut lines = Lines::default();
+fn read(path: &Path) -> Vec<Period> {
+    let mut lines = History::default();
     history::read(path, &mut lines).unwrap();
-    lines.stretches
+    lines.periods
 }
 
-fn adds_up(stretches: &[Stretch]) {
-    let found = audit(&TOPOLOGY, stretches);
+fn adds_up(periods: &[Period]) {
+    let found = audit(&TOPOLOGY, periods);
     assert!(found.cut_off_seconds <= found.watched_seconds);
     for relay in &found.relays {
         assert!(relay.out_seconds <= relay.watched_seconds);

@@ -4,20 +4,20 @@
 //! is outages, by their beginnings. If A knows nothing of B, then an outage of A could as well have
 //! begun at any other moment of the same block of time at which both were watched, and its chance
 //! of beginning near one of B's is the share of those moments that are near one. The number that do
-//! is a sum of such coins. Working within blocks allows for relays that differ in rate, for rates
+//! is a sum of such trials. Working within blocks allows for relays that differ in rate, for rates
 //! that change with the hour or the week, and for gaps in the watching.
 
 use std::ops::Range;
 
 use super::{
-    timeline::{Track, two_checks},
-    times::Times,
+    time_set::{TimeSet, length_within, widened},
+    timeline::{RelayTimeline, two_checks},
 };
 
 /// How near two beginnings must be, in half steps, and the length of a block, in steps. The first
 /// finds what fails in the same instant, and the second what fails within minutes.
 pub(super) const SCALES: [(u64, u64); 2] = [(3, 360), (36, 4320)];
-/// Fewer shared outages are an anecdote, however unlikely.
+/// Fewer shared outages prove nothing, however unlikely they are.
 pub(super) const MIN_TOGETHER: usize = 3;
 /// How many times the expected number "far more than chance" is.
 const MIN_EXCESS: f64 = 4.0;
@@ -25,12 +25,12 @@ const MIN_EXCESS: f64 = 4.0;
 const EXACT: usize = 64;
 
 /// Two relays' outages, over the time in which both were watched.
-pub(super) struct Pair {
+pub(super) struct Coincidences {
     pub outages: [usize; 2],
     /// When the shared outages began.
     pub together: Vec<u64>,
     pub expected: f64,
-    /// Of as many or more, if the two are independent.
+    /// The chance of as many or more, if the two are independent.
     pub chance: f64,
     /// The same, had all the outages of the steadier one been shared.
     pub least_chance: f64,
@@ -38,11 +38,11 @@ pub(super) struct Pair {
     pub window: u64,
 }
 
-impl Pair {
+impl Coincidences {
     /// The comparison at whichever scale says most.
-    pub(crate) fn of(a: &Track, b: &Track, step: u64) -> Self {
-        let watched = a.known.and(&b.known);
-        let both_out = a.out.and(&b.out);
+    pub(super) fn of(a: &RelayTimeline, b: &RelayTimeline, step: u64) -> Self {
+        let watched = &a.known & &b.known;
+        let both_out = &a.out & &b.out;
         let scales = SCALES.map(|(half_steps, steps)| {
             let scale = Scale { window: half_steps * step / 2, block: steps * step, step };
             // Each has a turn at standing still, and the more cautious answer is taken.
@@ -53,12 +53,13 @@ impl Pair {
         });
         let [fine, coarse] = scales;
         let least_chance = fine.least_chance.min(coarse.least_chance);
-        let is_coarse = (coarse.is_striking(), -coarse.chance) > (fine.is_striking(), -fine.chance);
+        let is_coarse =
+            (coarse.is_large_excess(), -coarse.chance) > (fine.is_large_excess(), -fine.chance);
         Self { least_chance, ..if is_coarse { coarse } else { fine } }
     }
 
     /// Whether the excess would matter, if it is real.
-    pub(crate) fn is_striking(&self) -> bool {
+    pub(super) fn is_large_excess(&self) -> bool {
         self.together.len() >= MIN_TOGETHER
             && self.together.len() as f64 >= MIN_EXCESS * self.expected
     }
@@ -71,33 +72,39 @@ struct Scale {
 }
 
 impl Scale {
-    fn test(&self, moved: &Track, fixed: &Track, watched: &Times, both_out: &Times) -> Pair {
-        let [moved, fixed] = [moved, fixed].map(|track| -> Vec<&Range<u64>> {
-            track.outages.iter().filter(|outage| watched.contains(outage.start)).collect()
+    fn test(
+        &self,
+        moved: &RelayTimeline,
+        fixed: &RelayTimeline,
+        watched: &TimeSet,
+        both_out: &TimeSet,
+    ) -> Coincidences {
+        let [moved, fixed] = [moved, fixed].map(|relay| -> Vec<&Range<u64>> {
+            relay.outages.iter().filter(|outage| watched.contains(&outage.start)).collect()
         });
-        let near: Times = fixed.iter().map(|outage| outage.start..outage.start + 1).collect();
-        let near = near.widened(self.window).and(watched);
+        let near: TimeSet = fixed.iter().map(|outage| outage.start..outage.start + 1).collect();
+        let near = &widened(&near, self.window) & watched;
         let share = |outage: &Range<u64>, least: u64| {
             let start = outage.start - outage.start % self.block;
             let block = start..start + self.block;
-            let near = near.length_within(block.clone()).max(least);
-            (near as f64 / watched.length_within(block) as f64).min(1.0)
+            let near = length_within(&near, block.clone()).max(least);
+            (near as f64 / length_within(watched, block) as f64).min(1.0)
         };
-        let coins: Vec<f64> = moved.iter().map(|outage| share(outage, 0)).collect();
+        let trials: Vec<f64> = moved.iter().map(|outage| share(outage, 0)).collect();
         // Relays that are restarted in turn begin near each other, and are never out together.
         let is_shared = |outage: &&&Range<u64>| {
-            near.contains(outage.start)
-                && both_out.length_within(Range::clone(outage)) >= two_checks(self.step)
+            near.contains(&outage.start)
+                && length_within(both_out, Range::clone(outage)) >= two_checks(self.step)
         };
         let together: Vec<u64> = moved.iter().filter(is_shared).map(|it| it.start).collect();
 
         let mut best: Vec<f64> = moved.iter().map(|it| share(it, 2 * self.window)).collect();
         best.sort_by(f64::total_cmp);
-        Pair {
+        Coincidences {
             outages: [moved.len(), fixed.len()],
             // An empty `sum` is -0.0, which JSON would show.
-            expected: coins.iter().fold(0.0, |sum, coin| sum + coin),
-            chance: at_least(together.len(), &coins),
+            expected: trials.iter().fold(0.0, |sum, trial| sum + trial),
+            chance: at_least(together.len(), &trials),
             least_chance: best.iter().take(fixed.len()).product(),
             together,
             window: self.window,
@@ -105,23 +112,23 @@ impl Scale {
     }
 }
 
-/// The chance that `heads` or more of these coins come up. Past [`EXACT`] it is Chernoff's bound.
-fn at_least(heads: usize, coins: &[f64]) -> f64 {
-    if heads > EXACT {
-        let heads = heads as f64;
-        let mean = coins.iter().sum::<f64>();
-        let bound = (heads - mean + heads * (mean / heads).ln()).exp();
-        return if heads > mean { bound } else { 1.0 };
+/// The chance that `hits` or more of these trials succeed. Past [`EXACT`] it is Chernoff's bound.
+fn at_least(hits: usize, trials: &[f64]) -> f64 {
+    if hits > EXACT {
+        let hits = hits as f64;
+        let mean = trials.iter().sum::<f64>();
+        let bound = (hits - mean + hits * (mean / hits).ln()).exp();
+        return if hits > mean { bound } else { 1.0 };
     }
-    // The chance of at least each number of heads, among the coins so far.
-    let mut chances = vec![0.0; heads + 1];
+    // The chance of at least each number of hits, among the trials so far.
+    let mut chances = vec![0.0; hits + 1];
     chances[0] = 1.0;
-    for coin in coins {
-        for count in (1..=heads).rev() {
-            chances[count] = chances[count] * (1.0 - coin) + chances[count - 1] * coin;
+    for trial in trials {
+        for count in (1..=hits).rev() {
+            chances[count] = chances[count] * (1.0 - trial) + chances[count - 1] * trial;
         }
     }
-    chances[heads]
+    chances[hits]
 }
 
 #[cfg(test)]
@@ -129,13 +136,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_chance_of_so_many_heads_is_exact_for_few_and_a_bound_for_many() {
+    fn the_chance_of_so_many_hits_is_exact_for_few_and_a_bound_for_many() {
         let is_close = |a: f64, b: f64| (a - b).abs() < 1e-12;
         assert!(is_close(at_least(0, &[]), 1.0) && is_close(at_least(1, &[]), 0.0));
         assert!(is_close(at_least(2, &[0.5; 3]), 0.5));
         assert!(is_close(at_least(1, &[0.1, 0.2]), 1.0 - 0.9 * 0.8));
         assert!(is_close(at_least(8, &[0.5; 10]), 56.0 / 1024.0));
-        // Exactly, 65 or more of 100 fair coins have a chance of 0.00176.
+        // Exactly, 65 or more of 100 even trials have a chance of 0.00176.
         assert!((0.00176..0.2).contains(&at_least(65, &[0.5; 100])));
         assert!(is_close(at_least(65, &[0.9; 100]), 1.0));
     }

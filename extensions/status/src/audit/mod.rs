@@ -1,35 +1,40 @@
 //! Looks in watchers' histories for relays that fail together and share no declared group.
 
 mod coincidence;
+mod hidden_groups;
+mod time_set;
 mod timeline;
-mod times;
 
 use std::collections::BTreeSet;
 
-use mirrornet_common::{Name, Timestamp};
+use mirrornet_common::Name;
 use mirrornet_topology::Topology;
 use serde::Serialize;
 
+pub use self::hidden_groups::HiddenGroup;
 use self::{
-    coincidence::{MIN_TOGETHER, Pair, SCALES},
-    timeline::{Timeline, Track},
+    coincidence::{Coincidences, MIN_TOGETHER, SCALES},
+    hidden_groups::{extend_pair, name_groups},
+    time_set::length,
+    timeline::{RelayTimeline, Timeline},
 };
-use crate::history::Stretch;
+use crate::history::Period;
 
 /// The most often that one audit of independent relays may flag any of them.
 pub const FALSE_ALARMS: f64 = 0.01;
 /// The outages that each of two relays must have had before finding nothing means anything.
 pub const ENOUGH_OUTAGES: usize = 5;
-/// How many of a group's outages are given by their time.
-const LISTED: usize = 5;
 
-/// It serializes as the object that `--json` prints.
+/// What an audit found. It serializes as the object that `--json` prints.
 #[derive(Clone, Debug, Serialize)]
 pub struct Audit {
-    /// Of this object's layout.
+    /// The version of this object's layout.
     pub version: u32,
-    pub verdict: Verdict,
+    /// The worst of the pairs' verdicts.
+    pub verdict: AuditVerdict,
+    /// How many runs of a watcher the histories come from.
     pub watchers: usize,
+    /// For how long any of them watched.
     pub watched_seconds: u64,
     /// The part of that in which no watcher could tell the relays' outages from its own.
     pub cut_off_seconds: u64,
@@ -37,63 +42,67 @@ pub struct Audit {
     pub step_ms: u64,
     /// Lines that were left out, because their checks were further apart than that.
     pub coarse_lines: u64,
-    pub relays: Vec<RelayRecord>,
+    /// Each relay that is not retired.
+    pub relays: Vec<RelayAudit>,
     /// The pairs of one route set that share no declared group.
-    pub pairs: Vec<PairRecord>,
+    pub pairs: Vec<PairAudit>,
+    /// The failure groups that the outages point to.
     pub groups: Vec<HiddenGroup>,
     /// Whether the topology passes its check with all of `groups` declared.
     pub safe: bool,
 }
 
+/// What the histories say of a pair of relays, or of all pairs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub enum AuditVerdict {
+    /// They share far more outages than chance allows.
     FailTogether,
-    /// Which is no proof of independence.
+    /// The data shows no shared failure, which is no proof of independence.
     NothingFound,
+    /// There are too few outages, or too many in doubt, to say either.
     TooLittleData,
 }
 
+/// What the histories hold on one relay.
 #[derive(Clone, Debug, Serialize)]
-pub struct RelayRecord {
+pub struct RelayAudit {
+    /// Its name in the topology.
     pub name: String,
+    /// For how long its state is known.
     pub watched_seconds: u64,
+    /// How many of its outages were seen to begin.
     pub outages: usize,
+    /// For how long it was out in all.
     pub out_seconds: u64,
 }
 
+/// How the outages of two relays compare.
 #[derive(Clone, Debug, Serialize)]
-pub struct PairRecord {
+pub struct PairAudit {
+    /// Their names in the topology.
     pub relays: [String; 2],
-    pub verdict: Verdict,
-    /// Each one's, while both were watched.
+    /// Whether they fail together.
+    pub verdict: AuditVerdict,
+    /// How many outages each had while both were watched.
     pub outages: [usize; 2],
+    /// How many outages they shared.
     pub together: usize,
     /// Further shared outages, which could as well have been a watcher's own. One is enough to keep
     /// the pair from being cleared.
     pub in_doubt: usize,
+    /// How many they would share by chance.
     pub expected: f64,
-    /// Of as many together by chance, times the number of tests that were made.
+    /// The chance of as many together if they are independent, times the number of tests that were made.
     pub p_value: f64,
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct HiddenGroup {
-    /// One that no declared group has.
-    pub name: String,
-    pub relays: Vec<String>,
-    /// When the latest of the outages that they all shared began, in RFC 3339.
-    pub latest: Vec<String>,
-    /// Whether the topology passes its check with this group declared.
-    pub safe: bool,
-}
-
-/// Audits the topology's relays, retired ones aside. The stretches must be of its network.
-pub fn audit(topology: &Topology, stretches: &[Stretch]) -> Audit {
-    let timeline = Timeline::of(stretches);
-    let unwatched = Track::default();
+/// Audits the topology's relays, retired ones aside. The periods must be of its network.
+pub fn audit(topology: &Topology, periods: &[Period]) -> Audit {
+    let timeline = Timeline::of(periods);
+    let unwatched = RelayTimeline::default();
     let entries: Vec<_> = topology.relays().iter().filter(|relay| !relay.retired).collect();
-    let relays: Vec<(&Name, &Track)> = entries
+    let relays: Vec<(&Name, &RelayTimeline)> = entries
         .iter()
         .map(|relay| (&relay.name, timeline.relays.get(relay.name.as_str()).unwrap_or(&unwatched)))
         .collect();
@@ -114,23 +123,23 @@ pub fn audit(topology: &Topology, stretches: &[Stretch]) -> Audit {
     let mut pairs = Vec::new();
     let mut found = Vec::new();
     for (a, b) in undeclared {
-        let pair = Pair::of(relays[a].1, relays[b].1, timeline.step);
+        let pair = Coincidences::of(relays[a].1, relays[b].1, timeline.step);
         let p_value = (pair.chance * tests).min(1.0);
         let has_enough = pair.outages.iter().all(|&outages| outages >= ENOUGH_OUTAGES)
             && pair.least_chance * tests <= FALSE_ALARMS;
         let in_doubt = relays[a].1.doubts_with(relays[b].1, timeline.step);
         let is_suspect = in_doubt > 0
-            || pair.is_striking()
+            || pair.is_large_excess()
             || (pair.together.len() < MIN_TOGETHER && p_value <= FALSE_ALARMS);
-        let verdict = if pair.is_striking() && p_value <= FALSE_ALARMS {
-            found.push(gather(&relays, [a, b], &pair));
-            Verdict::FailTogether
+        let verdict = if pair.is_large_excess() && p_value <= FALSE_ALARMS {
+            found.push(extend_pair(&relays, [a, b], &pair));
+            AuditVerdict::FailTogether
         } else if has_enough && !is_suspect {
-            Verdict::NothingFound
+            AuditVerdict::NothingFound
         } else {
-            Verdict::TooLittleData
+            AuditVerdict::TooLittleData
         };
-        pairs.push(PairRecord {
+        pairs.push(PairAudit {
             relays: [a, b].map(|relay| relays[relay].0.to_string()),
             verdict,
             outages: pair.outages,
@@ -140,22 +149,23 @@ pub fn audit(topology: &Topology, stretches: &[Stretch]) -> Audit {
             p_value,
         });
     }
-    let (groups, safe) = declare(topology, &relays, found);
+    let (groups, safe) = name_groups(topology, &relays, found);
     let any = |verdict| pairs.iter().any(|pair| pair.verdict == verdict);
-    let verdict = [Verdict::FailTogether, Verdict::TooLittleData].into_iter().find(|&it| any(it));
-    let watchers: BTreeSet<_> = stretches.iter().map(|it| (&it.agent, &it.watcher)).collect();
-    let record = |(name, track): &(&Name, &Track)| RelayRecord {
+    let verdict =
+        [AuditVerdict::FailTogether, AuditVerdict::TooLittleData].into_iter().find(|&it| any(it));
+    let watchers: BTreeSet<_> = periods.iter().map(|it| (&it.agent, &it.watcher)).collect();
+    let record = |(name, relay): &(&Name, &RelayTimeline)| RelayAudit {
         name: name.to_string(),
-        watched_seconds: track.known.length() / 1000,
-        outages: track.outages.len(),
-        out_seconds: track.out.length() / 1000,
+        watched_seconds: length(&relay.known) / 1000,
+        outages: relay.outages.len(),
+        out_seconds: length(&relay.out) / 1000,
     };
     Audit {
         version: 1,
-        verdict: verdict.unwrap_or(Verdict::NothingFound),
+        verdict: verdict.unwrap_or(AuditVerdict::NothingFound),
         watchers: watchers.len(),
-        watched_seconds: timeline.watched.length() / 1000,
-        cut_off_seconds: timeline.cut_off.length() / 1000,
+        watched_seconds: length(&timeline.watched) / 1000,
+        cut_off_seconds: length(&timeline.cut_off) / 1000,
         step_ms: timeline.step,
         coarse_lines: timeline.too_coarse,
         relays: relays.iter().map(record).collect(),
@@ -163,58 +173,4 @@ pub fn audit(topology: &Topology, stretches: &[Stretch]) -> Audit {
         groups,
         safe,
     }
-}
-
-/// Relays by their place, and when their shared outages began.
-type Found = (BTreeSet<usize>, Vec<u64>);
-
-/// A pair, with every relay that took part in most of its shared outages. Three pairs that each
-/// fail for a reason of their own are not made into one group of three.
-fn gather(relays: &[(&Name, &Track)], pair: [usize; 2], shared: &Pair) -> Found {
-    let falls_near = |relay: usize, at: u64| {
-        let outages = &relays[relay].1.outages;
-        let next = outages.partition_point(|outage| outage.start + shared.window < at);
-        outages.get(next).is_some_and(|outage| outage.start <= at + shared.window)
-    };
-    let takes_part = |&relay: &usize| {
-        let times = shared.together.iter().filter(|&&at| falls_near(relay, at)).count();
-        times >= MIN_TOGETHER && 2 * times > shared.together.len()
-    };
-    let members: BTreeSet<_> = (0..relays.len()).filter(takes_part).chain(pair).collect();
-    let of_all = |at: &u64| members.iter().all(|&relay| falls_near(relay, *at));
-    let times = shared.together.iter().copied().filter(of_all).collect();
-    (members, times)
-}
-
-/// Names the groups that no other contains, and checks the topology with each and with all.
-fn declare(
-    topology: &Topology,
-    relays: &[(&Name, &Track)],
-    mut found: Vec<Found>,
-) -> (Vec<HiddenGroup>, bool) {
-    found.sort_by_key(|(members, times)| std::cmp::Reverse((members.len(), times.len())));
-    let is_free = |name: &String| {
-        let groups = topology.groups().iter().map(|group| group.name.as_str());
-        let relays = topology.relays().iter().map(|relay| relay.name.as_str());
-        !groups.chain(relays).any(|taken| taken.eq_ignore_ascii_case(name))
-    };
-    let mut names = (1..).map(|number| format!("hidden-{number}")).filter(is_free);
-    let mut groups = Vec::new();
-    let mut with_all = topology.clone();
-    for (at, (members, times)) in found.iter().enumerate() {
-        if found[..at].iter().any(|(larger, _)| members.is_subset(larger)) {
-            continue;
-        }
-        let name = names.next().expect("the numbers do not run out");
-        let members: Vec<Name> = members.iter().map(|&relay| relays[relay].0.clone()).collect();
-        with_all = with_all.with_group(&name, &members);
-        let latest = &times[times.len().saturating_sub(LISTED)..];
-        groups.push(HiddenGroup {
-            safe: topology.with_group(&name, &members).check().safe,
-            relays: members.iter().map(Name::to_string).collect(),
-            latest: latest.iter().map(|&at| Timestamp(at).to_string()).collect(),
-            name,
-        });
-    }
-    (groups, with_all.check().safe)
 }

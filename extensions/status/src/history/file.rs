@@ -8,8 +8,8 @@ use std::{
 };
 
 use super::{
-    Stretch,
-    parse::{Entry, begins_a_history, entries},
+    parse::{ParsedLine, begins_a_history, parse_line},
+    period::Period,
 };
 
 /// The file's name in an agent's state directory.
@@ -21,12 +21,12 @@ const MAX_FILE: u64 = 16 << 20;
 const MAX_LINE: u64 = 256 << 10;
 /// The most that is read of one file, which may be a pipe or several histories joined.
 const MAX_READ: u64 = 1 << 30;
-/// The most stretches that are read, at some 700 bytes each with five relays.
-const MAX_STRETCHES: usize = 2_000_000;
+/// The most periods that are read, at some 700 bytes each with five relays.
+const MAX_PERIODS: usize = 2_000_000;
 
 /// Adds a line. Any number of processes may do so at once. It blocks.
-pub fn append(path: &Path, stretch: &Stretch) -> io::Result<()> {
-    append_within(path, stretch, MAX_FILE)
+pub fn append(path: &Path, period: &Period) -> io::Result<()> {
+    append_within(path, period, MAX_FILE)
 }
 
 /// Makes sure that lines can be added, and creates the file if there is none. It blocks.
@@ -34,8 +34,8 @@ pub fn prepare(path: &Path) -> io::Result<()> {
     open(path, MAX_FILE).map(drop)
 }
 
-pub(super) fn append_within(path: &Path, stretch: &Stretch, limit: u64) -> io::Result<()> {
-    let mut line = serde_json::to_vec(stretch)?;
+pub(super) fn append_within(path: &Path, period: &Period, limit: u64) -> io::Result<()> {
+    let mut line = serde_json::to_vec(period)?;
     line.push(b'\n');
     let mut file = open(path, limit)?;
     let mut last = [b'\n'];
@@ -56,17 +56,19 @@ fn open(path: &Path, limit: u64) -> io::Result<File> {
     loop {
         let file = File::options().read(true).append(true).create(true).mode(0o600).open(path)?;
         file.lock()?;
-        let held = file.metadata()?;
+        let opened = file.metadata()?;
         // Another watcher may have moved the file aside while this one waited for the lock.
-        if !fs::metadata(path).is_ok_and(|now| (now.dev(), now.ino()) == (held.dev(), held.ino())) {
+        if !fs::metadata(path)
+            .is_ok_and(|now| (now.dev(), now.ino()) == (opened.dev(), opened.ino()))
+        {
             continue;
         }
-        let mut head = vec![0; held.len().min(MAX_LINE) as usize];
+        let mut head = vec![0; opened.len().min(MAX_LINE) as usize];
         file.read_exact_at(&mut head, 0)?;
         if !begins_a_history(&head) {
             return Err(io::Error::other("it holds something other than a history"));
         }
-        if held.len() < limit {
+        if opened.len() < limit {
             return Ok(file);
         }
         fs::rename(path, earlier(path))?;
@@ -75,37 +77,38 @@ fn open(path: &Path, limit: u64) -> io::Result<File> {
 
 /// What has been read of some histories.
 #[derive(Debug, Default)]
-pub struct Lines {
-    pub stretches: Vec<Stretch>,
+pub struct History {
+    /// The lines that could be used, in the order that they were read.
+    pub periods: Vec<Period>,
     /// Lines that were torn or are not a history's.
     pub damaged: u64,
     /// Lines that a later release wrote.
     pub newer: u64,
 }
 
-/// Adds the history at `path` to `lines`, with the earlier file beside it if there is one.
-pub fn read(path: &Path, lines: &mut Lines) -> io::Result<()> {
+/// Adds the file at `path` to `history`, with the earlier file beside it if there is one.
+pub fn read(path: &Path, history: &mut History) -> io::Result<()> {
     let current = File::open(path)?;
     match File::open(earlier(path)) {
-        Ok(file) => read_file(file, lines)?,
+        Ok(file) => read_file(file, history)?,
         Err(error) if error.kind() == io::ErrorKind::NotFound => {}
         Err(error) => return Err(error),
     }
-    read_file(current, lines)
+    read_file(current, history)
 }
 
-fn read_file(file: File, lines: &mut Lines) -> io::Result<()> {
+fn read_file(file: File, history: &mut History) -> io::Result<()> {
     let mut file = BufReader::new(file.take(MAX_READ));
     let mut line = Vec::new();
     while file.by_ref().take(MAX_LINE).read_until(b'\n', &mut line)? > 0 {
-        for entry in entries(&line) {
+        for entry in parse_line(&line) {
             match entry {
-                Entry::Sound(_) if lines.stretches.len() == MAX_STRETCHES => {
+                ParsedLine::Valid(_) if history.periods.len() == MAX_PERIODS => {
                     return Err(io::Error::other("the histories have more than 2,000,000 lines"));
                 }
-                Entry::Sound(stretch) => lines.stretches.push(stretch),
-                Entry::Newer => lines.newer += 1,
-                Entry::Damaged => lines.damaged += 1,
+                ParsedLine::Valid(period) => history.periods.push(period),
+                ParsedLine::Newer => history.newer += 1,
+                ParsedLine::Damaged => history.damaged += 1,
             }
         }
         line.clear();

@@ -3,7 +3,7 @@
 
 mod world;
 
-use mirrornet_status::audit::{Audit, Verdict};
+use mirrornet_status::audit::{Audit, AuditVerdict};
 use rand::RngExt;
 
 use self::world::{DAY, HOUR, MINUTE, Watcher, World};
@@ -29,9 +29,9 @@ fn fail(world: &mut World, relay: usize, starts: impl Iterator<Item = u64>, leng
 fn at_most_5_percent_of_histories_of_independent_relays_are_flagged() {
     let histories = seeds(200);
     let audits: Vec<_> = (0..histories).map(|seed| World::rough(seed).audit()).collect();
-    let flagged = audits.iter().filter(|audit| audit.verdict == Verdict::FailTogether).count();
+    let flagged = audits.iter().filter(|audit| audit.verdict == AuditVerdict::FailTogether).count();
     let pairs: Vec<_> = audits.iter().flat_map(|audit| &audit.pairs).collect();
-    let judged = pairs.iter().filter(|pair| pair.verdict != Verdict::TooLittleData).count();
+    let judged = pairs.iter().filter(|pair| pair.verdict != AuditVerdict::TooLittleData).count();
     println!("flagged {flagged} of {histories}, judging {judged} of {} pairs", pairs.len());
     assert!(flagged as u64 * 20 <= histories);
     // Saying of everything that there is too little data would pass the test above.
@@ -114,14 +114,14 @@ fn one_long_shared_outage_is_one_event_however_many_saw_it_and_however_it_flappe
         fail(&mut world, relay, (0..200).map(|flap| DAY + flap * 4 * MINUTE), MINUTE);
     }
     let audit = world.audit();
-    assert_eq!((audit.verdict, audit.pairs[0].together), (Verdict::TooLittleData, 1));
+    assert_eq!((audit.verdict, audit.pairs[0].together), (AuditVerdict::TooLittleData, 1));
 }
 
 #[test]
 fn rolling_restarts_are_not_shared_outages() {
     let mut world = World::calm(5, 30, 0);
     noons(30, 0).for_each(|at| world.restart_in_turn(at));
-    assert_eq!(world.audit().verdict, Verdict::NothingFound);
+    assert_eq!(world.audit().verdict, AuditVerdict::NothingFound);
 }
 
 #[test]
@@ -136,7 +136,10 @@ fn the_watchers_own_outages_and_their_edges_are_discounted() {
         }
         let audit = world.audit();
         assert!(audit.relays.iter().all(|relay| relay.outages == 0));
-        assert_eq!((audit.verdict, audit.cut_off_seconds), (Verdict::TooLittleData, 150 * MINUTE));
+        assert_eq!(
+            (audit.verdict, audit.cut_off_seconds),
+            (AuditVerdict::TooLittleData, 150 * MINUTE)
+        );
     }
 }
 
@@ -157,7 +160,7 @@ fn failing_apart(relays: usize) -> World {
 }
 
 fn uncleared(audit: &Audit) -> Vec<String> {
-    let pairs = audit.pairs.iter().filter(|pair| pair.verdict != Verdict::NothingFound);
+    let pairs = audit.pairs.iter().filter(|pair| pair.verdict != AuditVerdict::NothingFound);
     pairs.map(|pair| pair.relays.join(" ")).collect()
 }
 
@@ -169,7 +172,7 @@ fn relays_whose_shared_outages_were_taken_for_the_watchers_are_not_cleared() {
         world.watchers[0].near = near;
         (1..3).for_each(|relay| fail(&mut world, relay, noons(10, 0), length));
         let audit = world.audit();
-        assert_eq!(audit.verdict, Verdict::TooLittleData);
+        assert_eq!(audit.verdict, AuditVerdict::TooLittleData);
         assert_eq!(uncleared(&audit), ["r2 r3"]);
         assert_eq!(audit.pairs[2].in_doubt, 10);
     }
@@ -187,7 +190,8 @@ fn a_watcher_elsewhere_settles_whose_outages_they_were() {
         world.watchers[0].near = Some(0);
         let lost = if is_the_relays { &mut world.outages } else { &mut world.watchers[0].blind };
         (1..3).for_each(|relay| lost[relay].extend(noons(10, 0).map(|at| at..at + 10 * MINUTE)));
-        let verdict = if is_the_relays { Verdict::FailTogether } else { Verdict::NothingFound };
+        let verdict =
+            if is_the_relays { AuditVerdict::FailTogether } else { AuditVerdict::NothingFound };
         assert_eq!(world.audit().verdict, verdict);
     }
 }
@@ -198,7 +202,7 @@ fn far_relays_whose_outages_merely_overlap_are_cleared() {
     world.watchers[0].near = Some(0);
     fail(&mut world, 1, noons(3, 5 * HOUR), 2 * HOUR);
     fail(&mut world, 2, noons(3, 6 * HOUR), 10 * MINUTE);
-    assert_eq!(world.audit().verdict, Verdict::NothingFound);
+    assert_eq!(world.audit().verdict, AuditVerdict::NothingFound);
 }
 
 #[test]
@@ -232,7 +236,7 @@ fn relays_that_fail_often_are_allowed_their_coincidences() {
         fail(&mut world, relay, starts.into_iter(), 4 * MINUTE);
     }
     let pair = &world.audit().pairs[0];
-    assert!(pair.together >= 3 && pair.verdict == Verdict::NothingFound, "{pair:?}");
+    assert!(pair.together >= 3 && pair.verdict == AuditVerdict::NothingFound, "{pair:?}");
 }
 
 #[test]
@@ -241,14 +245,19 @@ fn two_shared_outages_are_too_few_to_flag_and_too_many_to_clear() {
     (0..3).for_each(|relay| fail(&mut world, relay, noons(9, relay as u64 * HOUR), MINUTE));
     (0..2).for_each(|relay| fail(&mut world, relay, noons(2, 6 * HOUR), MINUTE));
     let verdicts: Vec<_> = world.audit().pairs.iter().map(|pair| pair.verdict).collect();
-    assert_eq!(verdicts, [Verdict::TooLittleData, Verdict::NothingFound, Verdict::NothingFound]);
+    assert_eq!(
+        verdicts,
+        [AuditVerdict::TooLittleData, AuditVerdict::NothingFound, AuditVerdict::NothingFound]
+    );
 }
 
 #[test]
 fn few_outages_or_none_are_too_little_data_and_not_independence() {
-    for (days, verdict) in
-        [(0, Verdict::TooLittleData), (4, Verdict::TooLittleData), (5, Verdict::NothingFound)]
-    {
+    for (days, verdict) in [
+        (0, AuditVerdict::TooLittleData),
+        (4, AuditVerdict::TooLittleData),
+        (5, AuditVerdict::NothingFound),
+    ] {
         let mut world = World::calm(3, 10, 0);
         (0..3).for_each(|relay| fail(&mut world, relay, noons(days, relay as u64 * HOUR), MINUTE));
         assert_eq!(world.audit().verdict, verdict);

@@ -3,9 +3,9 @@
 use std::{collections::BTreeSet, ops::Range};
 
 use mirrornet_status::{
-    State,
+    RelayState,
     audit::{Audit, audit},
-    history::Stretch,
+    history::Period,
 };
 use mirrornet_topology::Topology;
 use rand::{RngExt, SeedableRng, rngs::StdRng};
@@ -152,12 +152,12 @@ impl World {
         });
         let topology = Topology::parse(&relays.chain(groups).collect::<String>(), "test").unwrap();
         let each = self.watchers.iter().enumerate();
-        let stretches: Vec<_> = each.flat_map(|(at, watcher)| self.history(at, watcher)).collect();
-        audit(&topology, &stretches)
+        let periods: Vec<_> = each.flat_map(|(at, watcher)| self.history(at, watcher)).collect();
+        audit(&topology, &periods)
     }
 
     /// What a watcher that checks every ten seconds records.
-    fn history(&self, number: usize, watcher: &Watcher) -> Vec<Stretch> {
+    fn history(&self, number: usize, watcher: &Watcher) -> Vec<Period> {
         let relays = self.outages.len();
         let next_check =
             |at: u64| at.saturating_sub(watcher.phase).next_multiple_of(STEP) + watcher.phase;
@@ -177,15 +177,16 @@ impl World {
         changes.sort();
 
         let mut counters = vec![0; 2 * relays + 1];
-        let mut stretches = Vec::new();
+        let mut periods = Vec::new();
         for pair in changes.windows(2) {
             let (from, counter, change) = pair[0];
             let (to, ..) = pair[1];
             counters[counter] += change;
-            let state = |relay| if counters[relay] > 0 { State::Down } else { State::Healthy };
+            let state =
+                |relay| if counters[relay] > 0 { RelayState::Down } else { RelayState::Healthy };
             if from < to && counters[2 * relays] == 0 && from < self.length {
                 let listed = (0..relays).filter(|relay| counters[relays + relay] > 0);
-                stretches.push(Stretch {
+                periods.push(Period {
                     version: 1,
                     network: "test".into(),
                     agent: "alice".into(),
@@ -198,7 +199,7 @@ impl World {
                 });
             }
         }
-        stretches
+        periods
     }
 
     /// A number between the two, as likely in any factor of ten as in another.

@@ -9,7 +9,7 @@ use std::{
 };
 
 use mirrornet_registry::Memory;
-use mirrornet_status::{Monitor, OpenError, Patience};
+use mirrornet_status::{CheckOptions, Monitor, OpenError};
 use tokio_util::sync::CancellationToken;
 
 use self::watch::WatchOptions;
@@ -67,8 +67,8 @@ fn open(args: &Args, global: &GlobalOptions) -> Result<Monitor> {
     // takes, though, and an unsafe one would stop the agent that shares its state.
     let is_pinned = !options.pins.is_empty() || matches!(Memory::read(state), Ok(Some(_)));
     options.allow_unsafe |= !is_pinned;
-    let patience = Patience { slow: args.slow, timeout: args.timeout };
-    Monitor::open(file, options, identity.key.clone(), args.agent.claim()?, patience).map_err(
+    let check_options = CheckOptions { slow: args.slow, timeout: args.timeout };
+    Monitor::open(file, options, identity.key.clone(), args.agent.claim()?, check_options).map_err(
         |error| match error {
             OpenError::Topology(error) => error.into(),
             error => Failure::usage(error),

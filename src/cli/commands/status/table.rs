@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use console::{Alignment, Style, measure_text_width, pad_str};
 use mirrornet_common::Printable;
-use mirrornet_status::{Finding, RelayReport, Report, Role, SetReport, State, span};
+use mirrornet_status::{
+    Finding, RelayReport, RelayRole, RelayState, SetReport, StatusReport, format_duration,
+};
 
 use crate::cli::words;
 
@@ -14,7 +16,7 @@ const HEADINGS: [&str; 11] =
 const VERSION_WIDTH: usize = 24;
 
 /// A table of the relays, what each route set can still take, and every finding with its advice.
-pub(crate) fn whole(report: &Report, is_terminal: bool) -> String {
+pub(crate) fn whole(report: &StatusReport, is_terminal: bool) -> String {
     let rows: Vec<_> = report.relays.iter().map(|relay| cells(relay, is_terminal)).collect();
     let rows: Vec<_> = [HEADINGS.map(String::from)].into_iter().chain(rows).collect();
     let width = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max();
@@ -48,7 +50,7 @@ pub(crate) fn whole(report: &Report, is_terminal: bool) -> String {
 }
 
 /// A line, with the time, for each thing that is not as it was `before`.
-pub(crate) fn changes(before: Option<&Report>, report: &Report) -> String {
+pub(crate) fn changes(before: Option<&StatusReport>, report: &StatusReport) -> String {
     let causes = |findings: &[Finding]| findings.iter().map(|it| it.cause).collect::<Vec<_>>();
     let gist = |relay: &RelayReport| {
         (relay.name.clone(), relay.role, relay.state, relay.revision, causes(&relay.findings))
@@ -80,10 +82,12 @@ pub(crate) fn changes(before: Option<&Report>, report: &Report) -> String {
 fn cells(relay: &RelayReport, is_terminal: bool) -> [String; HEADINGS.len()] {
     let style = match relay.state {
         _ if !is_terminal => Style::new(),
-        State::Healthy => Style::new().green(),
-        State::Slow => Style::new().yellow(),
-        State::Incomplete | State::Down | State::Silent | State::Refusing => Style::new().red(),
-        State::Lying => Style::new().red().reverse(),
+        RelayState::Healthy => Style::new().green(),
+        RelayState::Slow => Style::new().yellow(),
+        RelayState::Incomplete | RelayState::Down | RelayState::Silent | RelayState::Refusing => {
+            Style::new().red()
+        }
+        RelayState::Lying => Style::new().red().reverse(),
     };
     let version = relay.software.as_ref().map(|software| {
         let software = software.strip_prefix("mirror ").unwrap_or(software);
@@ -92,7 +96,11 @@ fn cells(relay: &RelayReport, is_terminal: bool) -> [String; HEADINGS.len()] {
     let clock = relay.clock_offset_ms.map(|millis| match millis.unsigned_abs() {
         0..1000 => format!("{millis:+} ms"),
         far => {
-            format!("{}{}", if millis < 0 { '-' } else { '+' }, span(Duration::from_millis(far)))
+            format!(
+                "{}{}",
+                if millis < 0 { '-' } else { '+' },
+                format_duration(Duration::from_millis(far))
+            )
         }
     });
     // A relay that answers and does not say is not the same as one that is out of reach.
@@ -102,7 +110,7 @@ fn cells(relay: &RelayReport, is_terminal: bool) -> [String; HEADINGS.len()] {
         Some(label(relay)),
         Some(style.apply_to(relay.state).to_string()),
         relay.via.map(String::from),
-        relay.round_trip_ms.map(|ms| span(Duration::from_secs_f64(ms / 1e3))),
+        relay.round_trip_ms.map(|ms| format_duration(Duration::from_secs_f64(ms / 1e3))),
         version,
         clock,
         relay.revision.map(|revision| revision.to_string()),
@@ -116,9 +124,9 @@ fn cells(relay: &RelayReport, is_terminal: bool) -> [String; HEADINGS.len()] {
 
 fn label(relay: &RelayReport) -> String {
     match relay.role {
-        Role::Voting => relay.name.to_string(),
-        Role::Standby => format!("{} (standby)", relay.name),
-        Role::Previous => format!("{} (previous)", relay.name),
+        RelayRole::Voting => relay.name.to_string(),
+        RelayRole::Standby => format!("{} (standby)", relay.name),
+        RelayRole::Previous => format!("{} (previous)", relay.name),
     }
 }
 

@@ -9,8 +9,8 @@ use std::{
 
 use console::Term;
 use mirrornet_status::{
-    Monitor, Report,
-    history::{self, Recorder, Stretch},
+    Monitor, StatusReport,
+    history::{self, Period, Recorder},
 };
 use tokio::{
     task::spawn_blocking,
@@ -102,7 +102,7 @@ pub(crate) async fn run(
 
 /// Draws over the last report from the top of the screen. One that does not fit is cut, since it
 /// would scroll. A history's `problem` is part of it, since what was logged is drawn over.
-fn screen(report: &Report, problem: Option<&str>) -> String {
+fn screen(report: &StatusReport, problem: Option<&str>) -> String {
     let (rows, columns) = Term::stdout().size();
     let problem = problem.map(|problem| format!("error: {problem}\n")).unwrap_or_default();
     let whole = format!("{}\n{problem}{}", report.at, table::whole(report, true));
@@ -140,10 +140,10 @@ impl HistoryFile {
     }
 
     /// A history that fails after the start does not end the watch, and is logged once.
-    async fn append(&mut self, stretch: Option<Stretch>) {
-        let (Some(path), Some(stretch)) = (&self.path, stretch) else { return };
+    async fn append(&mut self, period: Option<Period>) {
+        let (Some(path), Some(period)) = (&self.path, period) else { return };
         let file = path.clone();
-        let written = spawn_blocking(move || history::append(&file, &stretch)).await;
+        let written = spawn_blocking(move || history::append(&file, &period)).await;
         let error = written.expect("appending does not panic").err();
         let problem = error.map(|error| format!("cannot add to the history in {path:?}: {error}"));
         if let (Some(problem), None) = (&problem, &self.problem) {

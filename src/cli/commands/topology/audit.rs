@@ -6,9 +6,9 @@ use std::{
 };
 
 use mirrornet_status::{
-    audit::{Audit, ENOUGH_OUTAGES, HiddenGroup, PairRecord, Verdict, audit},
-    history::{self, Lines, Stretch},
-    span,
+    audit::{Audit, AuditVerdict, ENOUGH_OUTAGES, HiddenGroup, PairAudit, audit},
+    format_duration,
+    history::{self, History, Period},
 };
 use mirrornet_topology::Topology;
 use mirrornet_transport::now;
@@ -55,14 +55,14 @@ pub(crate) fn run(args: &Args, global: &GlobalOptions) -> Result {
     }
     if args.json { output::print_json(&audit) } else { output::print(describe(&audit)) }?;
     match audit.verdict {
-        Verdict::NothingFound => Ok(()),
-        Verdict::TooLittleData => Err(Failure::silent(Exit::NoQuorum)),
-        Verdict::FailTogether => Err(Failure::silent(Exit::Unsafe)),
+        AuditVerdict::NothingFound => Ok(()),
+        AuditVerdict::TooLittleData => Err(Failure::silent(Exit::NoQuorum)),
+        AuditVerdict::FailTogether => Err(Failure::silent(Exit::Unsafe)),
     }
 }
 
 /// A history that was asked for by name must be usable. Of those that were only found, one must be.
-fn read_histories(args: &Args, topology: &Topology) -> Result<Vec<Stretch>> {
+fn read_histories(args: &Args, topology: &Topology) -> Result<Vec<Period>> {
     let within = |dir: PathBuf| if dir.is_dir() { dir.join(history::FILE) } else { dir };
     let beside =
         topology.agents().iter().map(|it| topology.state_dir(&it.name).join(history::FILE));
@@ -71,17 +71,17 @@ fn read_histories(args: &Args, topology: &Topology) -> Result<Vec<Stretch>> {
         true => args.histories.iter().cloned().map(within).collect(),
         false => beside.filter(|path| path.exists()).collect(),
     };
-    let mut lines = Lines::default();
+    let mut lines = History::default();
     let mut usable = 0;
     for path in &paths {
-        let before = lines.stretches.len();
+        let before = lines.periods.len();
         match read_history(path, topology, &mut lines) {
             Ok(()) => usable += 1,
             Err(why) if are_named => {
                 return Err(Failure::usage(format!("cannot use the history {path:?}: {why}")));
             }
             Err(why) => {
-                lines.stretches.truncate(before);
+                lines.periods.truncate(before);
                 tracing::warn!("left out the history {path:?}: {why}");
             }
         }
@@ -92,16 +92,16 @@ fn read_histories(args: &Args, topology: &Topology) -> Result<Vec<Stretch>> {
             .note("`mirror status --as NAME --watch` records one."));
     }
     let oldest = args.since.map_or(0, |age| now().wall.0.saturating_sub(age.as_millis() as u64));
-    lines.stretches.retain(|stretch| is_same_network(topology, stretch) && oldest <= stretch.from);
-    Ok(lines.stretches)
+    lines.periods.retain(|period| is_same_network(topology, period) && oldest <= period.from);
+    Ok(lines.periods)
 }
 
 /// Adds one history to `lines`, or says why it is of no use.
-fn read_history(path: &Path, topology: &Topology, lines: &mut Lines) -> Result<(), String> {
-    let stretches_before = lines.stretches.len();
-    let Lines { damaged: damaged_before, newer: newer_before, .. } = *lines;
+fn read_history(path: &Path, topology: &Topology, lines: &mut History) -> Result<(), String> {
+    let periods_before = lines.periods.len();
+    let History { damaged: damaged_before, newer: newer_before, .. } = *lines;
     history::read(path, lines).map_err(|error| error.to_string())?;
-    let read = &lines.stretches[stretches_before..];
+    let read = &lines.periods[periods_before..];
     let damaged = lines.damaged - damaged_before;
     let newer = lines.newer - newer_before;
     let foreign = read.iter().filter(|it| !is_same_network(topology, it)).count() as u64;
@@ -119,8 +119,8 @@ fn read_history(path: &Path, topology: &Topology, lines: &mut Lines) -> Result<(
     Ok(())
 }
 
-fn is_same_network(topology: &Topology, stretch: &Stretch) -> bool {
-    topology.network().is_none_or(|network| network == stretch.network)
+fn is_same_network(topology: &Topology, period: &Period) -> bool {
+    topology.network().is_none_or(|network| network == period.network)
 }
 
 fn describe(audit: &Audit) -> String {
@@ -129,8 +129,9 @@ fn describe(audit: &Audit) -> String {
                 within 5 min, and the audit needs weeks of them.\n"
             .into();
     }
-    let time =
-        |seconds| if seconds == 0 { "0 s".into() } else { span(Duration::from_secs(seconds)) };
+    let time = |seconds| {
+        if seconds == 0 { "0 s".into() } else { format_duration(Duration::from_secs(seconds)) }
+    };
     let mut text = format!(
         "Watched for {} in {}, of which {} is discounted as the watchers' own outages.\n\n",
         time(audit.watched_seconds),
@@ -150,8 +151,8 @@ fn describe(audit: &Audit) -> String {
     }
     let judged =
         |verdict| audit.pairs.iter().filter(|it| it.verdict == verdict).collect::<Vec<_>>();
-    let clear = judged(Verdict::NothingFound);
-    let unknown = judged(Verdict::TooLittleData);
+    let clear = judged(AuditVerdict::NothingFound);
+    let unknown = judged(AuditVerdict::TooLittleData);
     let of_all = |pairs: &[_]| {
         let all = words::count(audit.pairs.len() as u64, "pair");
         format!("{} of the {all} with no declared group in common", pairs.len())
@@ -167,7 +168,7 @@ fn describe(audit: &Audit) -> String {
         );
     }
     let is_in_doubt = unknown.iter().any(|pair| pair.in_doubt > 0);
-    let doubts = |pair: &PairRecord| match pair.in_doubt {
+    let doubts = |pair: &PairAudit| match pair.in_doubt {
         0 => String::new(),
         more => format!(", and {more} more in doubt"),
     };
@@ -187,12 +188,12 @@ fn describe(audit: &Audit) -> String {
     text
 }
 
-fn describe_group(group: &HiddenGroup, pairs: &[PairRecord]) -> String {
+fn describe_group(group: &HiddenGroup, pairs: &[PairAudit]) -> String {
     let within = pairs.iter().filter(|pair| {
-        pair.verdict == Verdict::FailTogether
+        pair.verdict == AuditVerdict::FailTogether
             && pair.relays.iter().all(|it| group.relays.contains(it))
     });
-    let odds = |pair: &PairRecord| {
+    let odds = |pair: &PairAudit| {
         format!(" where chance gives {:.2} (p = {:.0e})", pair.expected, pair.p_value)
     };
     let quoted: Vec<_> = group.relays.iter().map(|relay| format!("\"{relay}\"")).collect();
@@ -212,10 +213,10 @@ fn describe_group(group: &HiddenGroup, pairs: &[PairRecord]) -> String {
 }
 
 /// A line for each of the pairs that shared most.
-fn pair_lines(mut pairs: Vec<&PairRecord>, odds: impl Fn(&PairRecord) -> String) -> String {
+fn pair_lines(mut pairs: Vec<&PairAudit>, odds: impl Fn(&PairAudit) -> String) -> String {
     pairs.sort_by_key(|pair| std::cmp::Reverse(pair.together + pair.in_doubt));
-    let line = |pair: &&PairRecord| {
-        let PairRecord { relays: [a, b], outages: [of_a, of_b], together, .. } = pair;
+    let line = |pair: &&PairAudit| {
+        let PairAudit { relays: [a, b], outages: [of_a, of_b], together, .. } = pair;
         format!("  {a} and {b}: {of_a} and {of_b} outages, {together} together{}\n", odds(pair))
     };
     let more = pairs.len().checked_sub(MAX_NAMED).filter(|&more| more > 0);

@@ -7,11 +7,11 @@ use mirrornet_common::{
 use mirrornet_topology::Topology;
 use mirrornet_transport::{self as transport, Contact, LinkState, Outage, Via};
 
-use super::*;
-use crate::{Role, history::Recorder, missing::lacking, probe::Seen};
+use super::{missing::lacking, *};
+use crate::{history::Recorder, probe::machine::ProbeResult, report::RelayRole};
 
 /// Relays r1 to r`count`. Each of `marks` is a relay's number and a line for its entry.
-fn roster(count: u8, marks: &[(u8, &str)], more: &str) -> Roster {
+fn plan(count: u8, marks: &[(u8, &str)], more: &str) -> CheckPlan {
     let relay = |n: u8| {
         let key = SecretKey::from_seed([n; 32]).public();
         let mark = marks.iter().find(|(marked, _)| *marked == n).map_or("", |(_, mark)| mark);
@@ -20,7 +20,7 @@ fn roster(count: u8, marks: &[(u8, &str)], more: &str) -> Roster {
     let text = format!("network = 'n'\n{}{more}", (1..=count).map(relay).collect::<String>());
     let topology = Topology::parse(&text, "test").unwrap();
     let deployment = topology.deploy_at(true, Timestamp(0)).unwrap();
-    Roster::of(&topology, &deployment, &"alice".parse().unwrap(), Timestamp(0))
+    CheckPlan::of(&topology, &deployment, &"alice".parse().unwrap(), Timestamp(0))
 }
 
 fn well() -> Observation {
@@ -34,8 +34,9 @@ fn well() -> Observation {
         revision: Some(0),
         udp: None,
     };
-    let seen = Seen { round_trip: Some(Duration::from_millis(1)), ..Seen::default() };
-    Observation { link: LinkState::Up, contact: Some(contact), seen }
+    let result =
+        ProbeResult { round_trip: Some(Duration::from_millis(1)), ..ProbeResult::default() };
+    Observation { link: LinkState::Up, contact: Some(contact), result }
 }
 
 fn with(change: impl FnOnce(&mut Contact)) -> Observation {
@@ -44,32 +45,37 @@ fn with(change: impl FnOnce(&mut Contact)) -> Observation {
     observed
 }
 
-fn seeing(seen: Seen) -> Observation {
-    Observation { seen, ..well() }
+fn seeing(result: ProbeResult) -> Observation {
+    Observation { result, ..well() }
 }
 
 fn down(cause: transport::Cause) -> Observation {
     let link = LinkState::Down(Outage::new(cause, "is away"));
-    Observation { link, contact: None, seen: Seen::default() }
+    Observation { link, contact: None, result: ProbeResult::default() }
 }
 
 fn gone() -> Observation {
     down(transport::Cause::Unreachable)
 }
 
-fn judged(
-    judge: &mut Judge,
-    roster: &Roster,
+fn assessed(
+    liars: &mut KnownLiars,
+    plan: &CheckPlan,
     observed: &[Observation],
     recent: &[usize],
-) -> Report {
+) -> StatusReport {
     let dissent = (0..observed.len()).map(|at| {
         let senders = vec!["bob".into(), "carol".into()];
         let last = Timestamp(0);
-        recent.get(at).map(|&recent_senders| Dissent { rounds: 2, senders, last, recent_senders })
+        recent.get(at).map(|&recent_senders| DissentReport {
+            rounds: 2,
+            senders,
+            last,
+            recent_senders,
+        })
     });
-    let lacks_mail = lacking(roster, observed, observed);
-    let evidence = Evidence {
+    let lacks_mail = lacking(plan, observed, observed);
+    let results = CheckResults {
         at: Timestamp(0),
         observed: observed.into(),
         lacks_mail,
@@ -77,14 +83,14 @@ fn judged(
     };
     let slow = Duration::from_millis(500);
     let timeout = Duration::from_secs(5);
-    judge.report(roster, evidence, &Terms { slow, timeout, limits: &Limits::default() })
+    assess(plan, results, CheckOptions { slow, timeout }, &Limits::default(), liars)
 }
 
-fn report(observed: &[Observation]) -> Report {
-    judged(&mut Judge::default(), &roster(observed.len() as u8, &[], ""), observed, &[])
+fn report(observed: &[Observation]) -> StatusReport {
+    assessed(&mut KnownLiars::default(), &plan(observed.len() as u8, &[], ""), observed, &[])
 }
 
-fn states(report: &Report) -> Vec<State> {
+fn states(report: &StatusReport) -> Vec<RelayState> {
     report.relays.iter().map(|relay| relay.state).collect()
 }
 
@@ -92,21 +98,24 @@ fn causes(findings: &[Finding]) -> Vec<Cause> {
     findings.iter().map(|finding| finding.cause).collect()
 }
 
-fn blamed(report: &Report, cause: Cause) -> Vec<&str> {
+fn blamed(report: &StatusReport, cause: Cause) -> Vec<&str> {
     let blamed = report.relays.iter().filter(|relay| causes(&relay.findings).contains(&cause));
     blamed.map(|relay| relay.name.as_str()).collect()
 }
 
 #[test]
 fn a_slow_relay_counts_and_a_silent_refusing_or_lying_one_does_not() {
-    use State::*;
+    use RelayState::*;
     let failing = backlog::Backlog { failing_disk: true, ..Default::default() };
     let report = report(&[
         well(),
-        seeing(Seen { round_trip: Some(Duration::from_millis(501)), ..Seen::default() }),
-        seeing(Seen::default()),
-        seeing(Seen { backlog: Some(failing), ..well().seen }),
-        seeing(Seen { lie: Some(Cause::Altered), ..well().seen }),
+        seeing(ProbeResult {
+            round_trip: Some(Duration::from_millis(501)),
+            ..ProbeResult::default()
+        }),
+        seeing(ProbeResult::default()),
+        seeing(ProbeResult { backlog: Some(failing), ..well().result }),
+        seeing(ProbeResult { lie: Some(Cause::Altered), ..well().result }),
     ]);
     assert_eq!(states(&report), [Healthy, Slow, Silent, Refusing, Lying]);
     assert_eq!((report.healthy, report.faults_left, report.sets[0].working), (false, None, 2));
@@ -116,8 +125,9 @@ fn a_slow_relay_counts_and_a_silent_refusing_or_lying_one_does_not() {
 fn the_groups_that_would_break_it_are_those_with_too_many_of_the_working_relays() {
     let groups = "[[group]]\nname = 'a'\nrelays = ['r1', 'r2']\n\
                   [[group]]\nname = 'b'\nrelays = ['r3', 'r4']";
-    let roster = roster(5, &[], groups);
-    let set = |observed: &[_]| judged(&mut Judge::default(), &roster, observed, &[]).sets.remove(0);
+    let plan = plan(5, &[], groups);
+    let set =
+        |observed: &[_]| assessed(&mut KnownLiars::default(), &plan, observed, &[]).sets.remove(0);
     let whole = set(&[well(), well(), well(), well(), well()]);
     assert_eq!((whole.faults_left, whole.breaking_groups.len()), (Some(2), 0));
     let less = set(&[gone(), well(), well(), well(), well()]);
@@ -127,15 +137,15 @@ fn the_groups_that_would_break_it_are_those_with_too_many_of_the_working_relays(
 #[test]
 fn standbys_and_the_previous_set_are_shown_and_not_counted() {
     let previous = "[previous]\nrelays = ['r1', 'r2', 'r4']\nuntil = 2100-01-01T00:00:00Z";
-    let roster = roster(5, &[(4, "retired = true"), (5, "standby = true")], previous);
+    let plan = plan(5, &[(4, "retired = true"), (5, "standby = true")], previous);
     let report =
-        judged(&mut Judge::default(), &roster, &[well(), gone(), gone(), well(), well()], &[]);
+        assessed(&mut KnownLiars::default(), &plan, &[well(), gone(), gone(), well(), well()], &[]);
     let roles: Vec<_> = report.relays.iter().map(|relay| relay.role).collect();
-    assert_eq!(roles[2..], [Role::Voting, Role::Previous, Role::Standby]);
+    assert_eq!(roles[2..], [RelayRole::Voting, RelayRole::Previous, RelayRole::Standby]);
     assert!(!report.healthy && report.sets[1].previous && report.sets[1].healthy);
 
     let report =
-        judged(&mut Judge::default(), &roster, &[well(), gone(), well(), gone(), gone()], &[]);
+        assessed(&mut KnownLiars::default(), &plan, &[well(), gone(), well(), gone(), gone()], &[]);
     assert!(report.healthy && !report.sets[1].healthy);
 }
 
@@ -144,7 +154,7 @@ fn each_route_set_is_judged_by_itself() {
     let sets = "[[set]]\nname = 'eu'\nrelays = ['r1', 'r2', 'r3']\n\
                 [[set]]\nname = 'us'\nrelays = ['r4', 'r5', 'r6']";
     let observed = [well(), well(), well(), well(), gone(), gone()];
-    let report = judged(&mut Judge::default(), &roster(6, &[], sets), &observed, &[]);
+    let report = assessed(&mut KnownLiars::default(), &plan(6, &[], sets), &observed, &[]);
     let left: Vec<_> =
         report.sets.iter().map(|set| (set.name.as_deref(), set.faults_left)).collect();
     assert_eq!(left, [(Some("eu"), Some(1)), (Some("us"), None)]);
@@ -153,10 +163,10 @@ fn each_route_set_is_judged_by_itself() {
 
 #[test]
 fn dissent_makes_a_liar_only_when_recent_corroborated_and_of_a_minority() {
-    use State::*;
-    let roster = roster(3, &[], "");
+    use RelayState::*;
+    let plan = plan(3, &[], "");
     let observed = [well(), well(), well()];
-    let weighed = |recent: &[usize]| judged(&mut Judge::default(), &roster, &observed, recent);
+    let weighed = |recent: &[usize]| assessed(&mut KnownLiars::default(), &plan, &observed, recent);
     assert_eq!(states(&weighed(&[2, 1, 0])), [Lying, Healthy, Healthy]);
     assert_eq!(blamed(&weighed(&[2, 1, 0]), Cause::Dissent), ["r1", "r2", "r3"]);
     assert_eq!(states(&weighed(&[2, 2])), [Healthy; 3]);
@@ -164,34 +174,34 @@ fn dissent_makes_a_liar_only_when_recent_corroborated_and_of_a_minority() {
 }
 
 fn liar() -> Observation {
-    seeing(Seen { lie: Some(Cause::Altered), ..Seen::default() })
+    seeing(ProbeResult { lie: Some(Cause::Altered), ..ProbeResult::default() })
 }
 
 #[test]
 fn a_liar_that_behaves_stays_out_of_the_margin_until_it_has_a_new_key() {
-    let mut judge = Judge::default();
-    let mut three = roster(3, &[], "");
+    let mut liars = KnownLiars::default();
+    let mut three = plan(3, &[], "");
     let behaving = [well(), well(), well()];
-    judged(&mut judge, &three, &[well(), well(), liar()], &[]);
-    let later = judged(&mut judge, &three, &behaving, &[]);
-    assert_eq!((states(&later)[2], later.faults_left), (State::Lying, Some(0)));
+    assessed(&mut liars, &three, &[well(), well(), liar()], &[]);
+    let later = assessed(&mut liars, &three, &behaving, &[]);
+    assert_eq!((states(&later)[2], later.faults_left), (RelayState::Lying, Some(0)));
     assert_eq!(blamed(&later, Cause::LiedEarlier), ["r3"]);
 
     // Leaving the topology and coming back clears nothing.
-    judged(&mut judge, &roster(1, &[], ""), &[well()], &[]);
-    assert_eq!(states(&judged(&mut judge, &three, &behaving, &[]))[2], State::Lying);
+    assessed(&mut liars, &plan(1, &[], ""), &[well()], &[]);
+    assert_eq!(states(&assessed(&mut liars, &three, &behaving, &[]))[2], RelayState::Lying);
 
-    three.members[2].route.key = SecretKey::from_seed([99; 32]).public();
-    assert_eq!(judged(&mut judge, &three, &behaving, &[]).faults_left, Some(1));
+    three.relays[2].route.key = SecretKey::from_seed([99; 32]).public();
+    assert_eq!(assessed(&mut liars, &three, &behaving, &[]).faults_left, Some(1));
 }
 
 #[test]
 fn a_relay_that_dissent_exposed_stays_a_liar_unless_the_senders_prove_to_be_at_fault() {
-    use State::*;
-    let mut judge = Judge::default();
-    let roster = roster(3, &[], "");
+    use RelayState::*;
+    let mut liars = KnownLiars::default();
+    let plan = plan(3, &[], "");
     let mut weighed =
-        |recent: &[usize]| states(&judged(&mut judge, &roster, &[well(), well(), well()], recent));
+        |recent: &[usize]| states(&assessed(&mut liars, &plan, &[well(), well(), well()], recent));
     assert_eq!(weighed(&[2]), [Lying, Healthy, Healthy]);
     assert_eq!(weighed(&[0]), [Lying, Healthy, Healthy]);
     assert_eq!(weighed(&[]), [Lying, Healthy, Healthy]);
@@ -201,24 +211,25 @@ fn a_relay_that_dissent_exposed_stays_a_liar_unless_the_senders_prove_to_be_at_f
 
 #[test]
 fn a_known_liar_that_is_out_of_reach_is_out_in_the_history() {
-    let mut judge = Judge::default();
-    let roster = roster(3, &[], "");
-    judged(&mut judge, &roster, &[well(), liar(), well()], &[]);
-    let report = judged(&mut judge, &roster, &[gone(), gone(), gone()], &[2]);
+    let mut liars = KnownLiars::default();
+    let plan = plan(3, &[], "");
+    assessed(&mut liars, &plan, &[well(), liar(), well()], &[]);
+    let report = assessed(&mut liars, &plan, &[gone(), gone(), gone()], &[2]);
     assert_eq!(causes(&report.findings), [Cause::CutOff]);
     let mut recorder = Recorder::new(Duration::from_secs(10), Duration::from_secs(5));
     recorder.note(&report);
     let recorded: Vec<_> = recorder.finish().unwrap().relays.into_values().collect();
-    assert_eq!(recorded, [State::Down; 3]);
-    assert_eq!(states(&report), [State::Lying, State::Lying, State::Down]);
+    assert_eq!(recorded, [RelayState::Down; 3]);
+    assert_eq!(states(&report), [RelayState::Lying, RelayState::Lying, RelayState::Down]);
     assert!(report.relays[1].findings.iter().all(|it| it.advice.contains("--retire r2")));
 }
 
 #[test]
 fn a_broker_that_stores_and_does_not_deliver_is_not_called_a_liar() {
-    let seen = Seen { kept: Some(Cause::NotForwarded), stored: true, ..Seen::default() };
-    let broker = Observation { seen, ..with(|contact| contact.via = Via::Broker) };
-    assert_eq!(states(&report(&[broker, well(), well()]))[0], State::Silent);
+    let result =
+        ProbeResult { withheld: Some(Cause::NotForwarded), stored: true, ..ProbeResult::default() };
+    let broker = Observation { result, ..with(|contact| contact.via = Via::Broker) };
+    assert_eq!(states(&report(&[broker, well(), well()]))[0], RelayState::Silent);
 }
 
 #[test]
@@ -249,9 +260,9 @@ fn udp_is_blocked_here_only_if_it_reaches_no_relay() {
 
 #[test]
 fn revisions_and_releases_that_differ_are_named_and_stay_text() {
-    let roster = Roster { revision: Some(2), ..roster(3, &[], "") };
+    let plan = CheckPlan { revision: Some(2), ..plan(3, &[], "") };
     let has = |revision| with(|contact| contact.revision = Some(revision));
-    let report = judged(&mut Judge::default(), &roster, &[has(1), has(2), has(3)], &[]);
+    let report = assessed(&mut KnownLiars::default(), &plan, &[has(1), has(2), has(3)], &[]);
     assert_eq!(blamed(&report, Cause::RevisionBehind), ["r1"]);
     assert_eq!(blamed(&report, Cause::RevisionAhead), ["r3"]);
 
@@ -276,7 +287,7 @@ fn a_relay_that_is_filling_is_noted_while_it_still_works() {
     let filled = |full, rounds| {
         let from = Some(backlog::Held { rounds, bytes: 0 });
         let backlog = backlog::Backlog { from, full_percent: Some(full), ..Default::default() };
-        seeing(Seen { backlog: Some(backlog), ..well().seen })
+        seeing(ProbeResult { backlog: Some(backlog), ..well().result })
     };
     let report = report(&[filled(70, 0), filled(80, 0), filled(45, 450_000)]);
     assert_eq!((blamed(&report, Cause::Full), report.faults_left), (vec!["r2", "r3"], Some(1)));
@@ -288,9 +299,9 @@ fn holding(old: u32, new: u32) -> Observation {
     counts[0] = new;
     counts[40] = old;
     let histogram = Some(backlog::Histogram { end: Timestamp(0), counts });
-    seeing(Seen {
+    seeing(ProbeResult {
         backlog: Some(backlog::Backlog { histogram, ..Default::default() }),
-        ..well().seen
+        ..well().result
     })
 }
 
@@ -299,7 +310,7 @@ fn a_relay_that_lacks_waiting_mail_has_failed_however_much_else_it_holds() {
     let whole = || holding(0, 20);
     let report = report(&[holding(0, 0), holding(500, 19), whole(), whole(), holding(7, 21)]);
     assert_eq!(blamed(&report, Cause::MissingMail), ["r1", "r2"]);
-    assert_eq!((report.relays[0].state, report.faults_left), (State::Incomplete, Some(0)));
+    assert_eq!((report.relays[0].state, report.faults_left), (RelayState::Incomplete, Some(0)));
 }
 
 #[test]
@@ -309,7 +320,7 @@ fn liars_can_neither_invent_waiting_mail_nor_hide_it() {
     assert_eq!(invented.faults_left, Some(2));
     for liar in [none(), holding(u32::MAX, 0), well(), gone()] {
         let report = report(&[none(), liar, holding(0, 20), holding(0, 20), holding(0, 20)]);
-        assert_eq!(report.relays[0].state, State::Incomplete);
+        assert_eq!(report.relays[0].state, RelayState::Incomplete);
     }
 }
 
@@ -321,9 +332,9 @@ fn mail_whose_last_majority_needs_a_relay_that_is_down_still_counts_as_waiting()
 
 #[test]
 fn a_relay_that_is_only_ahead_with_its_receipts_or_behind_with_its_writes_lacks_nothing() {
-    let roster = roster(3, &[], "");
+    let plan = plan(3, &[], "");
     let seen = |counts: [u32; 3]| counts.map(|count| holding(0, count));
-    assert_eq!(lacking(&roster, &seen([90, 99, 99]), &seen([40, 49, 49])), [false; 3]);
-    assert_eq!(lacking(&roster, &seen([90, 99, 99]), &seen([99, 99, 99])), [false; 3]);
-    assert_eq!(lacking(&roster, &seen([0, 99, 99]), &seen([0, 49, 49])), [true, false, false]);
+    assert_eq!(lacking(&plan, &seen([90, 99, 99]), &seen([40, 49, 49])), [false; 3]);
+    assert_eq!(lacking(&plan, &seen([90, 99, 99]), &seen([99, 99, 99])), [false; 3]);
+    assert_eq!(lacking(&plan, &seen([0, 99, 99]), &seen([0, 49, 49])), [true, false, false]);
 }

@@ -3,19 +3,20 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use mirrornet_common::Printable;
 use mirrornet_transport::Via;
 
 use crate::{
-    Cause, Finding, RelayReport, Role, State,
-    diagnosis::{Observation, release, span},
-    probe::Offset,
+    duration::format_duration,
+    probe::{machine::ClockOffset, observation::Observation},
+    report::{Cause, Finding, RelayReport, RelayRole, RelayState},
 };
 
 /// Clocks further apart than this shorten or stretch a request's timeout enough to notice.
 const CLOCK_TOLERANCE: Duration = Duration::from_secs(2);
 
 /// Adds to each relay's findings, and returns those about the agent. `observed` goes with `relays`.
-pub(crate) fn compare(
+pub(super) fn compare(
     relays: &mut [RelayReport],
     observed: &[Observation],
     revision: Option<u64>,
@@ -33,10 +34,10 @@ pub(crate) fn compare(
 
 /// The right time is the one that most voting relays keep, and otherwise the agent's.
 fn clocks(relays: &mut [RelayReport], observed: &[Observation]) -> Option<Finding> {
-    let is_near = |clock: Offset, millis: i64| {
+    let is_near = |clock: ClockOffset, millis: i64| {
         Duration::from_millis(clock.millis.abs_diff(millis)) <= CLOCK_TOLERANCE + clock.error
     };
-    let voters = relays.iter().zip(observed).filter(|(relay, _)| relay.role == Role::Voting);
+    let voters = relays.iter().zip(observed).filter(|(relay, _)| relay.role == RelayRole::Voting);
     let mut voters: Vec<_> = voters.filter_map(|(_, observed)| observed.clock()).collect();
     voters.sort_by_key(|clock| clock.millis);
     let agreeing = |with: i64| voters.iter().filter(|&&clock| is_near(clock, with)).count();
@@ -60,30 +61,34 @@ fn clocks(relays: &mut [RelayReport], observed: &[Observation]) -> Option<Findin
         };
         match refusal {
             Some(refusal) if is_right && theirs.is_some() => {
-                (refusal.cause, refusal.advice) = (Cause::OwnClock, advice.into());
+                refusal.cause = Cause::OwnClock;
+                refusal.advice = advice.into();
             }
             Some(refusal) if !is_right => refusal.advice = advice.into(),
             None if !is_right => {
                 let whose = if theirs.is_some() { "the other relays'" } else { "this machine's" };
-                let text = format!("has a clock that is {} {whose}", apart(gap));
+                let text = format!("has a clock that is {} {whose}", describe_offset(gap));
                 relay.findings.push(Finding::new(Cause::Clock, text, advice));
             }
             _ => {}
         }
     }
-    let text = format!("this machine's clock is {} most relays'", apart(theirs?.saturating_neg()));
+    let text = format!(
+        "this machine's clock is {} most relays'",
+        describe_offset(theirs?.saturating_neg())
+    );
     Some(Finding::new(Cause::OwnClock, text, SET_OWN_CLOCK))
 }
 
 const SET_OWN_CLOCK: &str = "Set this machine's clock, and run NTP here.";
 
-fn apart(millis: i64) -> String {
-    let gap = span(Duration::from_millis(millis.unsigned_abs()));
+fn describe_offset(millis: i64) -> String {
+    let gap = format_duration(Duration::from_millis(millis.unsigned_abs()));
     format!("{gap} {}", if millis > 0 { "ahead of" } else { "behind" })
 }
 
 fn udp(relays: &mut [RelayReport], observed: &[Observation]) -> Option<Finding> {
-    let over = |via| observed.iter().flat_map(|it| &it.contact).filter(|it| it.via == via).count();
+    let over = |via| observed.iter().filter(|it| it.is_via(via)).count();
     let tcp = over(Via::Tcp);
     let quic = over(Via::Quic);
     let is_ours = tcp > 1 && quic == 0;
@@ -95,7 +100,7 @@ fn udp(relays: &mut [RelayReport], observed: &[Observation]) -> Option<Finding> 
         (false, _) => "Mail still flows. UDP reaches other relays, so open its port for UDP there.",
     };
     for (relay, observed) in relays.iter_mut().zip(observed) {
-        if observed.contact.as_ref().is_some_and(|contact| contact.via == Via::Tcp) {
+        if observed.is_via(Via::Tcp) {
             relay.findings.push(Finding::new(
                 Cause::UdpBlocked,
                 "is reached over TCP only",
@@ -145,17 +150,24 @@ fn releases(relays: &mut [RelayReport], observed: &[Observation]) {
     let Some((usual, _)) = counts.into_iter().max_by_key(|(_, count)| *count) else { return };
     for (relay, observed) in relays.iter_mut().zip(observed) {
         if let Some(own) = software(observed).filter(|own| *own != usual) {
-            let text = format!("runs {}, and others run {}", release(&own), release(&usual));
+            let text =
+                format!("runs {}, and others run {}", quote_release(&own), quote_release(&usual));
             let advice = "They work together. Finish the upgrade, unless they are meant to differ.";
             relay.findings.push(Finding::new(Cause::Version, text, advice));
         }
     }
 }
 
+/// A relay's own text, on one line and no longer than a release's name need be.
+fn quote_release(software: &str) -> String {
+    format!("\"{}\"", Printable(&software.chars().take(40).collect::<String>()))
+}
+
 fn cut_off(relays: &[RelayReport]) -> Option<Finding> {
     let is_lost = |relay: &RelayReport| {
         let answered = [Cause::NotRunning, Cause::RelayKey, Cause::ShutDown, Cause::Protocol];
-        matches!(relay.shown, State::Down | State::Silent) && !has(relay, &answered)
+        matches!(relay.observed_state, RelayState::Down | RelayState::Silent)
+            && !has(relay, &answered)
     };
     let advice = match relays.iter().all(|relay| has(relay, &[Cause::NameLookup])) {
         true => "No name can be looked up: check this machine's resolver and its network.",

@@ -14,19 +14,19 @@ use rand::RngExt;
 const TTL: Duration = Duration::from_secs(60);
 
 /// Makes the canaries for one relay. Each is the only message of a lane.
-pub(crate) struct Aviary {
+pub(super) struct CanaryFactory {
     network: Network,
     identity: SigningIdentity,
     /// No other relay learns this inbox. If one did, it could have a faulty agent write there, and
     /// this relay would seem to have invented the round.
-    pub address: Address,
+    address: Address,
     first_lane: u128,
     made: u128,
 }
 
-impl Aviary {
+impl CanaryFactory {
     /// `seed` must be secret, random and never used again.
-    pub fn new(network: &Network, agent: &Name, keys: &Keyring, seed: [u8; 32]) -> Self {
+    pub(crate) fn new(network: &Network, agent: &Name, keys: &Keyring, seed: [u8; 32]) -> Self {
         let mut identity = SigningIdentity::new(keys, seed);
         let (inbox, first_lane): (u128, _) = identity.rng().random();
         let inbox = format!("status.{inbox:032x}").parse().expect("it is a valid name");
@@ -36,8 +36,13 @@ impl Aviary {
         Self { network, identity, address, first_lane, made: 0 }
     }
 
+    /// Where the canaries are sent.
+    pub(super) fn address(&self) -> &Address {
+        &self.address
+    }
+
     /// A volatile round with its body, protected as the topology asks.
-    pub fn hatch(&mut self, now: Timestamp) -> Vote {
+    pub(crate) fn make(&mut self, now: Timestamp) -> Vote {
         let network = &self.network;
         let agent = &self.address.agent;
         let id = LaneId(self.first_lane.wrapping_add(self.made));
@@ -76,12 +81,12 @@ impl Aviary {
     }
 
     /// Whether a lane is that of a canary, however long ago it was made.
-    pub fn made(&self, lane: &LaneKey) -> bool {
+    pub(crate) fn has_made(&self, lane: &LaneKey) -> bool {
         lane.sender == self.address.agent && lane.id.0.wrapping_sub(self.first_lane) < self.made
     }
 
     /// What makes the relay forget a canary. Relays do not read a receipt's proof, so it has none.
-    pub fn receipt(&self, lane: &LaneKey) -> Receipt {
+    pub(crate) fn receipt(&self, lane: &LaneKey) -> Receipt {
         Receipt {
             lane: lane.clone(),
             to: self.address.clone(),

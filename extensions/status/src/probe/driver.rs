@@ -20,35 +20,35 @@ use mirrornet_transport::{
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::sleep};
 
-use crate::{canary::Aviary, diagnosis::Observation, probe::Probe};
+use super::{canary::CanaryFactory, machine::Probe, observation::Observation};
 
 /// One lost packet can put a new link on TCP. By this age it has tried QUIC a second time.
-const SECOND_TRY: Duration = Duration::from_millis(1500);
+const SECOND_QUIC_TRY: Duration = Duration::from_millis(1500);
 
-/// Who is checking.
-pub(crate) struct Caller {
+/// The agent in whose name the relays are checked.
+pub(crate) struct CheckingAgent {
     pub name: Name,
     pub keys: Keys,
     pub claim: SoftwareClaim,
     pub shelf: Arc<dyn Shelf>,
 }
 
-pub(crate) struct Line {
+pub(crate) struct ProbeLink {
     links: Links,
-    driver: Arc<Driver>,
+    driver: Arc<ProbeDriver>,
     keys: Keys,
     opened_at: Tick,
     was_checked: AtomicBool,
 }
 
-struct Driver {
+struct ProbeDriver {
     probe: Mutex<Probe>,
     waker: LinkWaker,
-    news: Notify,
+    progress: Notify,
 }
 
-impl Line {
-    pub fn open(route: &Route, network: &Network, caller: &Caller) -> Self {
+impl ProbeLink {
+    pub(crate) fn open(route: &Route, network: &Network, agent: &CheckingAgent) -> Self {
         let network = Arc::new(Network {
             relays: vec![route.name.clone()],
             relay_keys: vec![route.key],
@@ -56,20 +56,20 @@ impl Line {
             previous: None,
             ..network.clone()
         });
-        let keys = caller.keys.clone();
-        let aviary = Aviary::new(&network, &caller.name, &keys.ring, rand::random());
+        let keys = agent.keys.clone();
+        let canaries = CanaryFactory::new(&network, &agent.name, &keys.ring, rand::random());
         let links = Links::new(vec![route.clone()], &keys.ring.current, network);
         links.set_keys(&keys.ring.current, &keys.fallbacks);
-        links.present(caller.claim.clone(), caller.shelf.clone());
-        let probe = Mutex::new(Probe::new(aviary));
-        let driver = Arc::new(Driver { probe, waker: links.waker(), news: Notify::new() });
+        links.present(agent.claim.clone(), agent.shelf.clone());
+        let probe = Mutex::new(Probe::new(canaries));
+        let driver = Arc::new(ProbeDriver { probe, waker: links.waker(), progress: Notify::new() });
         links.start(driver.clone());
         Self { links, driver, keys, opened_at: now().tick, was_checked: false.into() }
     }
 
-    /// Waits until the relay has a verdict, or until `deadline`. A link that is down has one,
-    /// unless nothing answered and this is the first check: then the relay gets all of its time.
-    pub async fn check(&self, deadline: Tick, histogram_end: Timestamp) -> Observation {
+    /// Waits until the probe can learn no more, or until `deadline`. A link that is down ends the
+    /// wait, unless nothing answered and this is the first check: then the relay gets all of its time.
+    pub(crate) async fn check(&self, deadline: Tick, histogram_end: Timestamp) -> Observation {
         let driver = &self.driver;
         let mut states = self.links.watch();
         let is_first = !self.was_checked.swap(true, Ordering::Relaxed);
@@ -77,22 +77,23 @@ impl Line {
         let link = loop {
             let link = states.borrow_and_update()[0].clone();
             let contact = self.links.contact(0);
-            let answers = contact.as_ref().is_some_and(|it| it.capabilities & REPORTS_BACKLOG != 0);
+            let reports_backlog =
+                contact.as_ref().is_some_and(|it| it.capabilities & REPORTS_BACKLOG != 0);
             let on_tcp = contact.filter(|contact| contact.via == Via::Tcp);
-            let doubt = on_tcp.map(|it| self.opened_at + SECOND_TRY + 4 * it.round_trip);
-            let doubt = doubt.filter(|&until| now().tick < until);
-            let (is_settled, due) = driver.drive(|probe| {
+            let quic_due = on_tcp.map(|it| self.opened_at + SECOND_QUIC_TRY + 4 * it.round_trip);
+            let quic_due = quic_due.filter(|&until| now().tick < until);
+            let (is_done, due) = driver.drive(|probe| {
                 probe.handle_timeout(now());
-                (probe.is_settled(answers), probe.poll_timeout())
+                (probe.is_done(reports_backlog), probe.poll_timeout())
             });
             let is_down = matches!(&link, LinkState::Down(outage)
                 if outage.cause != Cause::Unreachable || !is_first);
-            if (is_settled && doubt.is_none()) || is_down || deadline <= now().tick {
+            if (is_done && quic_due.is_none()) || is_down || deadline <= now().tick {
                 break link;
             }
-            let wake_at = due.into_iter().chain(doubt).fold(deadline, Tick::min);
+            let wake_at = due.into_iter().chain(quic_due).fold(deadline, Tick::min);
             tokio::select! {
-                () = driver.news.notified() => {}
+                () = driver.progress.notified() => {}
                 _ = states.changed() => {}
                 () = sleep(wake_at.saturating_sub(now().tick)) => {}
             }
@@ -101,17 +102,17 @@ impl Line {
         if matches!(&link, LinkState::Down(outage) if outage.refusal.is_some()) {
             self.links.set_keys(&self.keys.ring.current, &self.keys.fallbacks);
         }
-        Observation { link, contact: self.links.contact(0), seen: driver.drive(Probe::finish) }
+        Observation { link, contact: self.links.contact(0), result: driver.drive(Probe::finish) }
     }
 
-    /// Gives the last receipts at most `patience` to reach the relay.
-    pub async fn close(&self, patience: Duration) {
-        self.driver.drive(Probe::leave);
-        tokio::time::timeout(patience, self.links.close(patience, Duration::ZERO)).await.ok();
+    /// Gives the last receipts at most `timeout` to reach the relay.
+    pub(crate) async fn close(&self, timeout: Duration) {
+        self.driver.drive(Probe::unsubscribe);
+        tokio::time::timeout(timeout, self.links.close(timeout, Duration::ZERO)).await.ok();
     }
 }
 
-impl Driver {
+impl ProbeDriver {
     fn drive<T>(&self, call: impl FnOnce(&mut Probe) -> T) -> T {
         let result = call(&mut self.probe.lock());
         self.waker.wake(RelaySet::only(0));
@@ -119,10 +120,10 @@ impl Driver {
     }
 }
 
-impl LinkHandler for Driver {
+impl LinkHandler for ProbeDriver {
     fn handle_up(&self, _: RelayIndex) {
         self.drive(|probe| probe.handle_up(now()));
-        self.news.notify_one();
+        self.progress.notify_one();
     }
 
     fn handle_down(&self, _: RelayIndex, _: &Outage) {
@@ -131,7 +132,7 @@ impl LinkHandler for Driver {
 
     fn handle_frame(&self, _: RelayIndex, frame: Frame) {
         self.drive(|probe| probe.handle_frame(now(), frame));
-        self.news.notify_one();
+        self.progress.notify_one();
     }
 
     fn poll_frame(&self, _: RelayIndex) -> Option<Frame> {

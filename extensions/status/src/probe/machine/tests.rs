@@ -11,15 +11,15 @@ fn at(millis: u64) -> Now {
     Now { wall: Timestamp(1_000_000 + millis), tick: Duration::from_millis(millis) }
 }
 
-fn aviary(seed: u8) -> Aviary {
+fn canaries(seed: u8) -> CanaryFactory {
     let network = Network::numbered("test", 1, &["alice"]).unwrap();
     let keys = Keyring { current: SecretKey::from_seed([1; 32]), earlier: Vec::new() };
-    Aviary::new(&network, &"alice".parse().unwrap(), &keys, [seed; 32])
+    CanaryFactory::new(&network, &"alice".parse().unwrap(), &keys, [seed; 32])
 }
 
 /// A probe whose check has begun, and its first canary.
 fn checking() -> (Probe, Vote) {
-    let mut probe = Probe::new(aviary(0));
+    let mut probe = Probe::new(canaries(0));
     probe.handle_up(at(0));
     probe.begin(at(0), at(DEADLINE).tick, at(0).wall);
     let canary = put(&mut probe);
@@ -50,12 +50,15 @@ fn receipts(probe: &mut Probe) -> usize {
 fn two_whole_canaries_settle_a_check_and_the_faster_is_the_round_trip() {
     let (mut probe, first) = checking();
     probe.handle_frame(at(90), Frame::Vote(first.clone()));
-    assert!(!probe.is_settled(false));
+    assert!(!probe.is_done(false));
     let second = put(&mut probe);
-    probe.handle_frame(at(91), Frame::Receipt(probe.aviary.receipt(&first.header.lane)));
+    probe.handle_frame(at(91), Frame::Receipt(probe.canaries.receipt(&first.header.lane)));
     probe.handle_frame(at(100), Frame::Vote(second));
-    assert!(probe.is_settled(false) && !probe.is_settled(true));
-    assert_eq!(probe.finish(), Seen { round_trip: Some(at(10).tick), ..Seen::default() });
+    assert!(probe.is_done(false) && !probe.is_done(true));
+    assert_eq!(
+        probe.finish(),
+        ProbeResult { round_trip: Some(at(10).tick), ..ProbeResult::default() }
+    );
     assert_eq!(receipts(&mut probe), 1);
 }
 
@@ -75,7 +78,7 @@ fn any_change_to_a_canary_is_a_lie() {
         let (mut probe, mut canary) = checking();
         change(&mut canary);
         probe.handle_frame(at(1), Frame::Vote(canary));
-        assert!(probe.is_settled(true));
+        assert!(probe.is_done(true));
         // Hanging up does not take it back.
         probe.handle_down();
         assert_eq!(probe.finish().lie, Some(Cause::Altered));
@@ -85,7 +88,7 @@ fn any_change_to_a_canary_is_a_lie() {
 #[test]
 fn a_round_that_nobody_sent_and_a_receipt_that_nobody_gave_are_lies() {
     let (mut probe, canary) = checking();
-    probe.handle_frame(at(1), Frame::Receipt(probe.aviary.receipt(&canary.header.lane)));
+    probe.handle_frame(at(1), Frame::Receipt(probe.canaries.receipt(&canary.header.lane)));
     assert_eq!(probe.finish().lie, Some(Cause::FalseReceipt));
 
     let mut fields = canary.header.fields().clone();
@@ -101,7 +104,7 @@ fn a_relay_that_stores_and_then_says_nothing_is_only_silent() {
     assert_eq!(probe.poll_timeout(), Some(at(3000).tick));
     probe.handle_timeout(at(3000));
     put(&mut probe);
-    assert_eq!(probe.finish(), Seen { stored: true, ..Seen::default() });
+    assert_eq!(probe.finish(), ProbeResult { stored: true, ..ProbeResult::default() });
     assert_eq!(receipts(&mut probe), 2);
 }
 
@@ -119,7 +122,7 @@ fn one_that_goes_on_answering_has_kept_the_canary_or_its_body() {
         probe.handle_timeout(at(2500));
         let second = put(&mut probe);
         probe.handle_frame(at(2501), stored(&second));
-        assert_eq!(probe.finish().kept, Some(cause));
+        assert_eq!(probe.finish().withheld, Some(cause));
     }
 }
 
@@ -130,14 +133,17 @@ fn what_an_honest_relay_sends_late_or_twice_is_no_lie() {
     probe.begin(at(6000), at(9000).tick, at(6000).wall);
     let canary = put(&mut probe);
     let refusal = Frame::Refused(late.header.round(), Reason::new(Code::RATE, ""));
-    let receipt = Frame::Receipt(probe.aviary.receipt(&late.header.lane));
+    let receipt = Frame::Receipt(probe.canaries.receipt(&late.header.lane));
     for frame in [stored(&late), refusal, Frame::Vote(late), receipt] {
         probe.handle_frame(at(6001), frame);
     }
     assert_eq!(receipts(&mut probe), 1);
     probe.handle_frame(at(6002), Frame::Vote(canary.clone()));
     probe.handle_frame(at(6003), Frame::Vote(canary));
-    assert_eq!(probe.finish(), Seen { round_trip: Some(at(2).tick), ..Seen::default() });
+    assert_eq!(
+        probe.finish(),
+        ProbeResult { round_trip: Some(at(2).tick), ..ProbeResult::default() }
+    );
 }
 
 #[test]
@@ -148,7 +154,7 @@ fn a_restart_that_loses_a_stored_canary_starts_the_check_again() {
     probe.handle_up(at(3000));
     let again = put(&mut probe);
     probe.handle_frame(at(3001), stored(&again));
-    assert_eq!(probe.finish().kept, None);
+    assert_eq!(probe.finish().withheld, None);
 }
 
 #[test]
@@ -160,7 +166,7 @@ fn the_clock_is_read_against_the_middle_of_the_round_trip_whatever_it_says() {
         probe.handle_frame(at(100), backlog.clone().into_frame());
         let seen = probe.finish();
         assert_eq!(seen.backlog, Some(backlog));
-        assert_eq!(seen.clock, Some(Offset { millis, error: at(50).tick }));
+        assert_eq!(seen.clock, Some(ClockOffset { millis, error: at(50).tick }));
     }
 }
 

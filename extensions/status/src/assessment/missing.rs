@@ -11,18 +11,18 @@
 
 use mirrornet_common::frame::backlog::Histogram;
 
-use crate::{diagnosis::Observation, roster::Roster};
+use crate::{plan::CheckPlan, probe::observation::Observation};
 
-/// Whether each of the roster's members lacks mail, by two observations of each.
+/// Whether each of the plan's relays lacks mail, by two observations of each.
 pub(crate) fn lacking(
-    roster: &Roster,
+    plan: &CheckPlan,
     earlier: &[Observation],
     later: &[Observation],
 ) -> Vec<bool> {
-    let mut lacks = vec![false; roster.members.len()];
-    for set in roster.sets.iter().filter(|set| !set.is_previous) {
+    let mut lacks = vec![false; plan.relays.len()];
+    for set in plan.sets.iter().filter(|set| !set.is_previous) {
         let members =
-            (0..lacks.len()).filter(|&at| set.relays.contains(&roster.members[at].route.name));
+            (0..lacks.len()).filter(|&at| set.relays.contains(&plan.relays[at].route.name));
         let answers: Vec<_> = members
             .filter_map(|at| Some((at, earlier[at].histogram()?, later[at].histogram()?)))
             .collect();

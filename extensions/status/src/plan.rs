@@ -1,31 +1,42 @@
 //! Which relays a topology gives to check, and which of them are counted together.
 
+use std::time::Duration;
+
 use mirrornet_common::{Name, Quorum, Timestamp};
 use mirrornet_topology::{CheckReport, Deployment, FailureGroup, Topology};
 use mirrornet_transport::Route;
 
-use crate::Role;
+use crate::report::RelayRole;
 
-pub(crate) struct Roster {
+/// How long a check waits for the relays.
+#[derive(Clone, Copy, Debug)]
+pub struct CheckOptions {
+    /// A relay whose round trip is longer is slow.
+    pub slow: Duration,
+    /// How long each relay has to answer.
+    pub timeout: Duration,
+}
+
+pub(crate) struct CheckPlan {
     pub network: String,
     pub agent: Name,
     pub revision: Option<u64>,
     /// In the file's order.
-    pub members: Vec<Member>,
-    pub sets: Vec<Set>,
+    pub relays: Vec<PlannedRelay>,
+    pub sets: Vec<PlannedSet>,
     pub groups: Vec<FailureGroup>,
-    /// When a previous set ends, and this with it.
+    /// When a previous set ends, and another plan is needed.
     pub until: Option<Timestamp>,
 }
 
-pub(crate) struct Member {
+pub(crate) struct PlannedRelay {
     pub route: Route,
-    pub role: Role,
+    pub role: RelayRole,
     /// Whether it is in the set that the agent receives over.
     pub is_home: bool,
 }
 
-pub(crate) struct Set {
+pub(crate) struct PlannedSet {
     pub name: Option<Name>,
     pub is_previous: bool,
     pub is_safe: bool,
@@ -33,9 +44,14 @@ pub(crate) struct Set {
     pub relays: Vec<Name>,
 }
 
-impl Roster {
+impl CheckPlan {
     /// A standby with no address or key is left out, and so is a relay whose last set has ended.
-    pub fn of(topology: &Topology, deployment: &Deployment, agent: &Name, now: Timestamp) -> Self {
+    pub(crate) fn of(
+        topology: &Topology,
+        deployment: &Deployment,
+        agent: &Name,
+        now: Timestamp,
+    ) -> Self {
         let mut sets = Vec::new();
         let mut until = None::<Timestamp>;
         for (route_set, entry) in deployment.sets().iter().zip(topology.sets()) {
@@ -43,7 +59,7 @@ impl Roster {
             let check = CheckReport::of_set(entry);
             let is_safe =
                 |check: &CheckReport| check.worst_case + check.tolerate.crashes <= check.t;
-            let set = |quorum: Quorum, is_previous, is_safe| Set {
+            let set = |quorum: Quorum, is_previous, is_safe| PlannedSet {
                 name: route_set.name().cloned(),
                 is_previous,
                 is_safe,
@@ -58,27 +74,34 @@ impl Roster {
             }
         }
         let home = deployment.home_of(agent).name();
-        let members = topology.relays().iter().filter_map(|relay| {
+        let relays = topology.relays().iter().filter_map(|relay| {
             let is_in = |previous| {
                 sets.iter().any(|it| it.is_previous == previous && it.relays.contains(&relay.name))
             };
-            let role = match () {
-                () if is_in(false) => Role::Voting,
-                () if is_in(true) => Role::Previous,
-                () if relay.standby && !relay.address.is_empty() => Role::Standby,
-                () => return None,
+            let role = if is_in(false) {
+                RelayRole::Voting
+            } else if is_in(true) {
+                RelayRole::Previous
+            } else if relay.standby && !relay.address.is_empty() {
+                RelayRole::Standby
+            } else {
+                return None;
             };
             let name = relay.name.clone();
             let address = relay.address.clone();
             let driver = mirrornet_nats::driver(relay.kind);
             let is_home = deployment.set_of(&name).is_some_and(|set| set.name() == home);
-            Some(Member { route: Route { name, address, key: relay.key?, driver }, role, is_home })
+            Some(PlannedRelay {
+                route: Route { name, address, key: relay.key?, driver },
+                role,
+                is_home,
+            })
         });
         Self {
             network: topology.network().unwrap_or_default().into(),
             agent: agent.clone(),
             revision: topology.revision(),
-            members: members.collect(),
+            relays: relays.collect(),
             groups: topology.groups().to_vec(),
             sets,
             until,
