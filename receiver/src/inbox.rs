@@ -14,7 +14,7 @@ use mirrornet_common::{
     Address, Flags, Frame, Name, Now, RelayIndex, RelaySet, Tick, Timestamp, Verdict,
     guard::{Context, Tier},
 };
-use mirrornet_store::{Kind, Store, StoreError};
+use mirrornet_store::{Store, StoreError, StoreFault, StoreKind};
 use mirrornet_transport::{Alarm, now};
 use parking_lot::Mutex;
 use tokio::{
@@ -267,7 +267,7 @@ impl Shared {
             let read_failure = ReadFailure::default();
             let (receiver, store) = load(&driver, &address, &dir, &options, read_failure.clone())
                 .map_err(|error| match error {
-                StoreError::Locked { .. } => {
+                StoreError { fault: StoreFault::Locked, .. } => {
                     InboxError::InUse { address: address.clone(), dir: dir.clone() }
                 }
                 error => InboxError::State(error.to_string()),
@@ -520,7 +520,7 @@ fn load(
         return Ok((receiver, None));
     }
     let owner = format!("inbox {address} of network {}", driver.network().id);
-    let store = Arc::new(Store::open(dir, Kind::Ledger, &owner)?);
+    let store = Arc::new(Store::open(dir, StoreKind::Ledger, &owner)?);
     *receiver.dissent_record() = dissent::file::open(dir, driver.network().id);
     disk::restore(&mut receiver, &store, read_failure)?;
     Ok((receiver, Some(store)))

@@ -9,7 +9,7 @@ use std::{
 
 use mirrornet_common::{Frame, Name, Network, Now, frame::Encoded};
 use mirrornet_metrics::{Page, Source};
-use mirrornet_store::{Batch, Kind, Store, StoreError, Table};
+use mirrornet_store::{Batch, Store, StoreError, StoreFault, StoreKind, Table};
 use mirrornet_transport::{Alarm, Census, ConnId, Flow, Host, Listener, Roll, now};
 use parking_lot::Mutex;
 use tokio::{
@@ -32,7 +32,7 @@ const EXPIRY_PAUSE: Duration = Duration::from_secs(10);
 /// Opens the mailboxes that relay `name` keeps in `dir`, or creates them. It blocks.
 pub fn open(dir: &Path, name: &Name, network: Arc<Network>) -> Result<(Relay, Store), StoreError> {
     let owner = format!("relay {name} of network {}", network.id);
-    let store = Store::open(dir, Kind::Mailboxes, &owner)?;
+    let store = Store::open(dir, StoreKind::Mailboxes, &owner)?;
     let mut relay = Relay::new(network);
     store.scan(Table::Records, |key, value| {
         let seq = Seq::from_be_bytes(key.try_into().map_err(|_| "a round's key is not valid")?);
@@ -214,7 +214,7 @@ fn perform(store: &Store, meter: &DiskMeter, job: DiskJob, failing: &mut bool) -
             meter.set_failing(*failing);
             // Senders learn what happened, and nothing of the relay's paths.
             DiskDone::Write(result.map_err(|error| match error {
-                StoreError::Full { .. } => "the relay's disk is full".into(),
+                StoreError { fault: StoreFault::Full, .. } => "the relay's disk is full".into(),
                 _ => "the relay cannot write to its disk".into(),
             }))
         }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use mirrornet_common::secret;
-use mirrornet_store::StoreError;
+use mirrornet_store::{StoreError, StoreFault};
 
 use crate::{
     CloseError, ConnectError, GrantError, InboxError, KeyFileError, SendError, TopologyError,
@@ -161,8 +161,8 @@ impl From<GrantError> for Failure {
 
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
-        match error {
-            StoreError::Incompatible { .. } => Self::usage(error),
+        match error.fault {
+            StoreFault::Incompatible(_) => Self::usage(error),
             _ => Self::other(error),
         }
     }

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::Table;
+use crate::layout::Table;
 
 /// Changes that are committed together, in the order they were added.
 #[derive(Clone, Debug, Default)]

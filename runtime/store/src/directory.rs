@@ -1,4 +1,4 @@
-//! The files around the engine: the lock, crash-safe creation, and space claimed ahead of need.
+//! The files around the database: the lock, crash-safe creation, and space claimed ahead of need.
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::{FallocateFlags, fallocate};
 use rustix::io::Errno;
 
-use crate::error::Fault;
+use crate::error::StoreFault;
 
 pub(crate) const DATABASE: &str = "store.db";
 const LOG: &str = "store.db-wal";
@@ -40,13 +40,13 @@ impl Directory {
     /// Locks `path`. If it holds no store, `create` fills an empty file that becomes the database.
     pub(crate) fn open(
         path: &Path,
-        create: impl FnOnce(&Path) -> Result<(), Fault>,
-    ) -> Result<Directory, Fault> {
+        create: impl FnOnce(&Path) -> Result<(), StoreFault>,
+    ) -> Result<Directory, StoreFault> {
         create_synced(path)?;
         let lock = Lock::acquire(open_private(&path.join(LOCK))?)?;
         if !path.join(DATABASE).try_exists()? {
-            if read_mark(&lock.0)? > 0 || path.join(LOG).try_exists()? {
-                return Err(Fault::damaged(format!("{DATABASE} is missing")));
+            if read_commit_count(&lock.0)? > 0 || path.join(LOG).try_exists()? {
+                return Err(StoreFault::damaged(format!("{DATABASE} is missing")));
             }
             let unfinished = open_private(&path.join(UNFINISHED))?;
             unfinished.set_len(0)?;
@@ -72,9 +72,11 @@ impl Directory {
     }
 
     /// Fails if the database file is shorter than `bytes`.
-    pub(crate) fn check_length(&self, bytes: u64) -> Result<(), Fault> {
+    pub(crate) fn check_length(&self, bytes: u64) -> Result<(), StoreFault> {
         match self.database.metadata()?.len() {
-            len if len < bytes => Err(Fault::damaged(format!("{DATABASE} is cut to {len} bytes"))),
+            len if len < bytes => {
+                Err(StoreFault::damaged(format!("{DATABASE} is cut to {len} bytes")))
+            }
             _ => Ok(()),
         }
     }
@@ -92,12 +94,12 @@ impl Directory {
     }
 
     /// A number of commits that the database is known to have held.
-    pub(crate) fn mark(&self) -> io::Result<u64> {
-        read_mark(&self.lock.0)
+    pub(crate) fn commit_count(&self) -> io::Result<u64> {
+        read_commit_count(&self.lock.0)
     }
 
-    /// Notes a synced commit. The mark itself needs no sync, since it may lag but never leads.
-    pub(crate) fn set_mark(&self, commits: u64) -> io::Result<()> {
+    /// Notes a synced commit. The count needs no sync, since it may lag but never leads.
+    pub(crate) fn note_commit_count(&self, commits: u64) -> io::Result<()> {
         let commits = commits.to_be_bytes();
         let checksum = crc32fast::hash(&commits).to_be_bytes();
         self.lock.0.write_all_at(&[&commits[..], &checksum].concat(), 0)
@@ -133,14 +135,14 @@ fn open_private(path: &Path) -> io::Result<File> {
 struct Lock(File);
 
 impl Lock {
-    fn acquire(file: File) -> Result<Self, Fault> {
+    fn acquire(file: File) -> Result<Self, StoreFault> {
         let deadline = Instant::now() + LOCK_WAIT;
         loop {
             match file.try_lock() {
                 Ok(()) => return Ok(Self(file)),
                 Err(TryLockError::Error(error)) => return Err(error.into()),
                 Err(TryLockError::WouldBlock) if Instant::now() > deadline => {
-                    return Err(Fault::Locked);
+                    return Err(StoreFault::Locked);
                 }
                 Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(5)),
             }
@@ -155,11 +157,11 @@ impl Drop for Lock {
     }
 }
 
-/// A mark that is absent, or torn by a power cut, proves nothing and reads as zero.
-fn read_mark(lock: &File) -> io::Result<u64> {
-    let mut mark = [0; 12];
-    let whole = lock.read_at(&mut mark, 0)? == mark.len();
-    let [commits @ .., a, b, c, d] = mark;
+/// A count that is absent, or torn by a power cut, proves nothing and reads as zero.
+fn read_commit_count(lock: &File) -> io::Result<u64> {
+    let mut count = [0; 12];
+    let whole = lock.read_at(&mut count, 0)? == count.len();
+    let [commits @ .., a, b, c, d] = count;
     let valid = whole && crc32fast::hash(&commits).to_be_bytes() == [a, b, c, d];
     Ok(if valid { u64::from_be_bytes(commits) } else { 0 })
 }

@@ -6,7 +6,8 @@
 mod batch;
 mod directory;
 mod error;
-mod record;
+mod layout;
+mod row;
 mod schema;
 mod writer;
 
@@ -17,12 +18,11 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 
 pub use batch::Batch;
-pub use error::StoreError;
-pub use schema::{Kind, Table};
+pub use error::{StoreError, StoreFault};
+pub use layout::{StoreKind, Table};
 
 use directory::Directory;
-use error::Fault;
-use record::Head;
+use row::Totals;
 use writer::Writer;
 
 /// Read connections kept for reuse. Each holds a file descriptor and at most 512 KiB of pages.
@@ -32,7 +32,7 @@ const IDLE_READERS: usize = 4;
 #[derive(Debug)]
 pub struct Store {
     dir: PathBuf,
-    kind: Kind,
+    kind: StoreKind,
     // Dropped before the writer, which folds the log into the database and then gives up the lock.
     readers: Mutex<Vec<Connection>>,
     writer: Mutex<Writer>,
@@ -41,14 +41,14 @@ pub struct Store {
 impl Store {
     /// Opens the store in `dir`, creating both if absent. A store answers only to the `kind` and
     /// `owner` it was created with. Waits half a second for another holder to let go.
-    pub fn open(dir: &Path, kind: Kind, owner: &str) -> Result<Store, StoreError> {
+    pub fn open(dir: &Path, kind: StoreKind, owner: &str) -> Result<Store, StoreError> {
         let open = || {
             let dir = std::path::absolute(dir)?;
             let directory = Directory::open(&dir, |path| schema::create(path, kind, owner))?;
             let writer = Mutex::new(Writer::open(directory, kind, owner)?);
             Ok(Store { dir, kind, readers: Mutex::default(), writer })
         };
-        open().map_err(|fault: Fault| fault.at(dir))
+        open().map_err(|fault: StoreFault| fault.at(dir))
     }
 
     /// Applies all of `batch` or none of it, and returns `Ok` only once it is synced.
@@ -64,11 +64,11 @@ impl Store {
 
     /// The committed value under `key`. Does not wait for a running commit.
     pub fn get(&self, table: Table, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
-        self.read(|db| record::get(db, self.kind, table, key))
+        self.read(|db| row::get(db, self.kind, table, key))
     }
 
     /// Visits one snapshot of `table` in key order. An error from `visit` ends the scan and is
-    /// reported as [`StoreError::Damaged`], as is a table that has lost records.
+    /// reported as [`StoreFault::Damaged`], as is a table that has lost records.
     pub fn scan(
         &self,
         table: Table,
@@ -76,10 +76,12 @@ impl Store {
     ) -> Result<(), StoreError> {
         self.read(|db| {
             let snapshot = db.unchecked_transaction()?;
-            let expected = Head::read(&snapshot)?.rows[table as usize];
-            let found = record::scan(&snapshot, table, visit)?;
+            let expected = Totals::read(&snapshot)?.rows[table as usize];
+            let found = row::scan(&snapshot, table, visit)?;
             if found != expected {
-                return Err(Fault::damaged(format!("{found} of {expected} records were found")));
+                return Err(StoreFault::damaged(format!(
+                    "{found} of {expected} records were found"
+                )));
             }
             Ok(())
         })
@@ -93,10 +95,13 @@ impl Store {
         limit: usize,
         visit: impl FnMut(&[u8], &[u8]) -> Result<(), &'static str>,
     ) -> Result<(), StoreError> {
-        self.read(|db| record::scan_after(db, table, after, limit, visit))
+        self.read(|db| row::scan_after(db, table, after, limit, visit))
     }
 
-    fn read<T>(&self, read: impl FnOnce(&Connection) -> Result<T, Fault>) -> Result<T, StoreError> {
+    fn read<T>(
+        &self,
+        read: impl FnOnce(&Connection) -> Result<T, StoreFault>,
+    ) -> Result<T, StoreError> {
         let idle = self.readers.lock().pop();
         let db = idle
             .map_or_else(|| schema::connect_reader(&self.dir.join(directory::DATABASE)), Ok)

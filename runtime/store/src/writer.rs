@@ -2,10 +2,12 @@
 
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 
+use crate::batch::Batch;
 use crate::directory::Directory;
-use crate::error::Fault;
-use crate::record::{self, Head, Key};
-use crate::{Batch, Kind, schema};
+use crate::error::StoreFault;
+use crate::layout::StoreKind;
+use crate::row::{self, Key, Totals};
+use crate::schema;
 
 /// The log is copied into the database and reused once it holds this many pages: 4 MiB of
 /// mailboxes, or 512 KiB of a ledger.
@@ -25,30 +27,37 @@ pub(crate) struct Writer {
     // Dropped before the directory, as `Directory` requires.
     db: Connection,
     directory: Directory,
-    kind: Kind,
-    head: Head,
+    kind: StoreKind,
+    totals: Totals,
 }
 
 impl Writer {
     /// Checks that the database is the caller's and has lost nothing at either end. Writes nothing.
-    pub(crate) fn open(directory: Directory, kind: Kind, owner: &str) -> Result<Writer, Fault> {
+    pub(crate) fn open(
+        directory: Directory,
+        kind: StoreKind,
+        owner: &str,
+    ) -> Result<Writer, StoreFault> {
         let db = schema::connect_writer(&directory.database())?;
         schema::check_identity(&db, kind, owner)?;
-        directory.check_length(record::number(&db, "PRAGMA page_count")? * kind.page_bytes())?;
-        let head = Head::read(&db)?;
+        directory.check_length(row::read_pragma(&db, "PRAGMA page_count")? * kind.page_bytes())?;
+        let totals = Totals::read(&db)?;
         // SQLite takes a damaged log for an unfinished commit, and silently drops the rest of it.
-        let mark = directory.mark()?;
-        if head.commits < mark {
-            return Err(Fault::damaged(format!("it holds {} of {mark} commits", head.commits)));
+        let count = directory.commit_count()?;
+        if totals.commits < count {
+            return Err(StoreFault::damaged(format!(
+                "it holds {} of {count} commits",
+                totals.commits
+            )));
         }
-        schema::accept(&db)?;
-        Ok(Writer { db, directory, kind, head })
+        schema::checkpoint_on_close(&db)?;
+        Ok(Writer { db, directory, kind, totals })
     }
 
-    pub(crate) fn commit(&mut self, batch: &Batch) -> Result<(), Fault> {
+    pub(crate) fn commit(&mut self, batch: &Batch) -> Result<(), StoreFault> {
         match self.apply(batch) {
             // SQLite reports a quota or a file size limit as a plain I/O error.
-            Err(Fault::Full | Fault::Io(_)) => {
+            Err(StoreFault::Full | StoreFault::Io(_)) => {
                 if batch.only_deletes() {
                     self.directory.release_reserve()?;
                 }
@@ -58,68 +67,69 @@ impl Writer {
             result => result?,
         }
         // The batch is durable, so nothing below may fail it. Each is tried again by a later commit.
-        let _ = self.directory.set_mark(self.head.commits);
+        let _ = self.directory.note_commit_count(self.totals.commits);
         if batch.changes.iter().any(|change| change.value.is_none()) {
             let _ = self.shrink();
         }
-        if self.kind == Kind::Mailboxes && !batch.only_deletes() {
+        if self.kind == StoreKind::Mailboxes && !batch.only_deletes() {
             self.directory.take_reserve();
         }
         Ok(())
     }
 
-    fn apply(&mut self, batch: &Batch) -> Result<(), Fault> {
-        self.bound_log()?;
+    fn apply(&mut self, batch: &Batch) -> Result<(), StoreFault> {
+        self.checkpoint_if_log_is_long()?;
         let db = Transaction::new_unchecked(&self.db, TransactionBehavior::Immediate)?;
-        let mut head = self.head;
+        let mut totals = self.totals;
         for change in &batch.changes {
             let key = Key::parse(self.kind, change.table, &change.key)?;
-            let rows = &mut head.rows[change.table as usize];
-            *rows = rows.saturating_sub(record::delete(&db, change.table, key)?.into());
+            let rows = &mut totals.rows[change.table as usize];
+            *rows = rows.saturating_sub(row::delete(&db, change.table, key)?.into());
             if let Some(value) = &change.value {
-                record::insert(&db, change.table, key, value)?;
+                row::insert(&db, change.table, key, value)?;
                 *rows += 1;
             }
         }
-        head.commits += 1;
-        head.write(&db)?;
-        self.directory.grow(record::number(&db, "PRAGMA page_count")? * self.kind.page_bytes())?;
+        totals.commits += 1;
+        totals.write(&db)?;
+        self.directory
+            .grow(row::read_pragma(&db, "PRAGMA page_count")? * self.kind.page_bytes())?;
         db.commit()?;
-        self.head = head;
+        self.totals = totals;
         Ok(())
     }
 
     /// Gives free pages back to the file system. Every commit that deletes restores the same ratio
     /// of free to live pages, so the work is in proportion to what that commit deleted.
-    fn shrink(&self) -> Result<(), Fault> {
-        let free = record::number(&self.db, "PRAGMA freelist_count")?;
-        if self.head.rows == [0, 0]
+    fn shrink(&self) -> Result<(), StoreFault> {
+        let free = row::read_pragma(&self.db, "PRAGMA freelist_count")?;
+        if self.totals.rows == [0, 0]
             && self.directory.bytes()? > DRAINED_PAGES * self.kind.page_bytes()
         {
-            self.cut(free)?;
+            self.drop_free_pages(free)?;
             return self.checkpoint("TRUNCATE");
         }
-        let live = record::number(&self.db, "PRAGMA page_count")?.saturating_sub(free);
+        let live = row::read_pragma(&self.db, "PRAGMA page_count")?.saturating_sub(free);
         let excess = free.saturating_sub(live * FREE_PER_LIVE);
         if excess <= SLACK_PAGES {
             return Ok(());
         }
-        self.cut(excess)?;
+        self.drop_free_pages(excess)?;
         self.checkpoint("RESTART")
     }
 
     /// Takes `pages` free pages out of the database. The file shrinks at the next checkpoint.
-    fn cut(&self, mut pages: u64) -> Result<(), Fault> {
+    fn drop_free_pages(&self, mut pages: u64) -> Result<(), StoreFault> {
         while pages > 0 {
             let step = pages.min(SHRINK_STEP);
-            self.bound_log()?;
+            self.checkpoint_if_log_is_long()?;
             self.db.pragma(None, "incremental_vacuum", step.cast_signed(), |_| Ok(()))?;
             pages -= step;
         }
         Ok(())
     }
 
-    fn bound_log(&self) -> Result<(), Fault> {
+    fn checkpoint_if_log_is_long(&self) -> Result<(), StoreFault> {
         let mut status = self.db.prepare_cached("PRAGMA wal_checkpoint(NOOP)")?;
         if status.query_row([], |row| row.get::<_, i64>(1))? < LOG_PAGES {
             return Ok(());
@@ -128,7 +138,7 @@ impl Writer {
     }
 
     /// Copies the log into the database, so that the next commit writes it from its start.
-    fn checkpoint(&self, mode: &str) -> Result<(), Fault> {
+    fn checkpoint(&self, mode: &str) -> Result<(), StoreFault> {
         Ok(self.db.pragma(None, "wal_checkpoint", mode, |_| Ok(()))?)
     }
 }

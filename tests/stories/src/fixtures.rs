@@ -132,7 +132,8 @@ fn a_ledgers_forgotten_expiry_still_guards_against_a_clock_that_steps_back() {
     let fixture = Fixture::copy();
     let dir = fixture.dir.path().join("state/bob/inboxes/bob-e476f1b379438de7");
     let owner = format!("inbox bob of network {}", fixture.network.id);
-    let store = mirrornet_store::Store::open(&dir, mirrornet_store::Kind::Ledger, &owner).unwrap();
+    let store =
+        mirrornet_store::Store::open(&dir, mirrornet_store::StoreKind::Ledger, &owner).unwrap();
     let mut disk = std::collections::BTreeMap::new();
     let keep = |key: &[u8], value: &[u8]| {
         disk.insert(key.to_vec(), value.to_vec().into());

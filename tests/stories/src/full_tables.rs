@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 use bytes::Bytes;
 use mirrornet_common::{Address, AddressExt, Frame, HeaderFields, Timestamp, Verdict};
 use mirrornet_receiver::{Driver, Inbox, InboxOptions, record::lane_key};
-use mirrornet_store::{Batch, Kind, Store, Table};
+use mirrornet_store::{Batch, Store, StoreKind, Table};
 use mirrornet_transport::{LinkHandler, Links, now};
 
 use crate::world::{self, GAP_WAIT, SECOND, START, World, after, fields, round};
@@ -46,7 +46,7 @@ async fn a_sender_with_more_runs_than_fit_in_memory_loses_nothing_and_repeats_no
     for (key, value) in uneven_lanes(now().wall + HOUR) {
         batch.put(Table::Records, &key, value);
     }
-    Store::open(&ledger, Kind::Ledger, &owner).unwrap().commit(&batch).unwrap();
+    Store::open(&ledger, StoreKind::Ledger, &owner).unwrap().commit(&batch).unwrap();
 
     let (bob, inbox) = open(dir.path()).await;
     assert!(comes(&bob, &inbox, LANES, HOUR / 4));

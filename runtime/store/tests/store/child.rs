@@ -101,7 +101,10 @@ fn disk_with_no_free_block_still_opens_reads_and_deletes() {
     take_the_rest();
     let store = mailboxes(&dir).unwrap();
     assert_eq!(rounds(&store, BODY).unwrap(), Vec::from_iter(20..end));
-    assert!(matches!(store.commit(&put_rounds(end..end + 1, BODY)), Err(StoreError::Full { .. })));
+    assert!(matches!(
+        store.commit(&put_rounds(end..end + 1, BODY)),
+        Err(StoreError { fault: StoreFault::Full, .. })
+    ));
     for round in 20..end {
         store.commit(&delete_rounds(round..round + 1)).unwrap();
     }
@@ -114,6 +117,6 @@ fn disk_with_no_free_block_still_opens_reads_and_deletes() {
 fn fill(store: &Store, first: u64) -> u64 {
     let refusal = |round| Some((round, store.commit(&put_rounds(round..round + 1, BODY)).err()?));
     let (refused, error) = (first..first + 1000).find_map(refusal).unwrap();
-    assert!(matches!(error, StoreError::Full { .. }) && refused > first, "{refused}: {error}");
+    assert!(matches!(error.fault, StoreFault::Full) && refused > first, "{refused}: {error}");
     refused
 }

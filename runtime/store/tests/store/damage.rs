@@ -31,7 +31,7 @@ fn restore(files: &Files) -> tempfile::TempDir {
 fn assert_refused_and_untouched(damaged: &Files) {
     let dir = restore(damaged);
     let error = mailboxes(dir.path()).unwrap_err();
-    assert!(matches!(error, StoreError::Damaged { .. }), "{error}");
+    assert!(matches!(error.fault, StoreFault::Damaged(_)), "{error}");
     assert!(error.to_string().contains(dir.path().to_str().unwrap()));
     let after = files(dir.path());
     assert!(damaged.iter().all(|(name, bytes)| after.get(name) == Some(bytes)));
@@ -73,7 +73,7 @@ fn flipped_bit_in_a_body_fails_that_body_alone() {
     let dir = restore(&files);
     let store = mailboxes(dir.path()).unwrap();
     let get = |round: u64| store.get(Table::Bodies, &round.to_be_bytes());
-    assert!(matches!(get(5), Err(StoreError::Damaged { .. })));
+    assert!(matches!(get(5), Err(StoreError { fault: StoreFault::Damaged(_), .. })));
     assert_eq!(get(4), Ok(Some(value(4, BODY))));
     store.commit(&delete_rounds(5..6)).unwrap();
     assert_eq!(rounds(&store, BODY).unwrap(), [0, 1, 2, 3, 4]);
@@ -93,7 +93,7 @@ fn flipped_bit_anywhere_is_reported_or_harmless() {
         let dir = restore(&files);
         match mailboxes(dir.path()).and_then(|store| rounds(&store, BODY)) {
             Ok(rounds) => assert_eq!(rounds, [0, 1, 2, 3, 4, 5], "byte {at}"),
-            Err(StoreError::Damaged { .. }) => reported += 1,
+            Err(StoreError { fault: StoreFault::Damaged(_), .. }) => reported += 1,
             Err(error) => panic!("byte {at}: {error}"),
         }
     }
@@ -106,5 +106,5 @@ fn record_that_the_visitor_rejects_is_damage() {
     let store = mailboxes(dir.path()).unwrap();
     store.commit(&put_rounds(0..1, 10)).unwrap();
     let error = store.scan(Table::Records, |_, _| Err("not a vote")).unwrap_err();
-    assert!(matches!(error, StoreError::Damaged { detail, .. } if detail == "not a vote"));
+    assert_eq!(error.fault, StoreFault::Damaged("not a vote".into()));
 }

@@ -10,15 +10,14 @@ use std::ops::Range;
 use std::path::Path;
 
 use bytes::Bytes;
-use mirrornet_store::{Batch, Kind, Store, StoreError, Table};
+use mirrornet_store::{Batch, Store, StoreError, StoreFault, StoreKind, Table};
 
 const OWNER: &str = "relay r1 of demo";
 
-/// A key and its value.
-type Entry = (Vec<u8>, Vec<u8>);
+type KeyValue = (Vec<u8>, Vec<u8>);
 
 fn mailboxes(dir: &Path) -> Result<Store, StoreError> {
-    Store::open(dir, Kind::Mailboxes, OWNER)
+    Store::open(dir, StoreKind::Mailboxes, OWNER)
 }
 
 /// `len` bytes that differ from round to round and from page to page.
@@ -45,7 +44,7 @@ fn delete_rounds(rounds: Range<u64>) -> Batch {
     batch
 }
 
-fn contents(store: &Store, table: Table) -> Result<Vec<Entry>, StoreError> {
+fn contents(store: &Store, table: Table) -> Result<Vec<KeyValue>, StoreError> {
     let mut found = Vec::new();
     store.scan(table, |key, value| {
         found.push((key.to_vec(), value.to_vec()));
@@ -59,7 +58,7 @@ fn rounds(store: &Store, body_len: usize) -> Result<Vec<u64>, StoreError> {
     let records = contents(store, Table::Records)?;
     let bodies = contents(store, Table::Bodies)?;
     assert_eq!(records.len(), bodies.len());
-    let check = |((key, record), (_, body)): (Entry, Entry)| {
+    let check = |((key, record), (_, body)): (KeyValue, KeyValue)| {
         let round = u64::from_be_bytes(key.try_into().unwrap());
         assert!(record == value(round, 170) && body == value(round, body_len), "round {round}");
         round

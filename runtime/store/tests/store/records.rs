@@ -19,9 +19,9 @@ fn changes_apply_in_order_and_survive_reopening() {
     batch.delete(Table::Records, b"gone");
     batch.delete(Table::Records, b"absent");
     batch.put(Table::Bodies, b"b", "body".into());
-    Store::open(dir.path(), Kind::Ledger, OWNER).unwrap().commit(&batch).unwrap();
+    Store::open(dir.path(), StoreKind::Ledger, OWNER).unwrap().commit(&batch).unwrap();
 
-    let store = Store::open(dir.path(), Kind::Ledger, OWNER).unwrap();
+    let store = Store::open(dir.path(), StoreKind::Ledger, OWNER).unwrap();
     assert_eq!(
         contents(&store, Table::Records).unwrap(),
         [(vec![], vec![]), ("b".into(), "new".into()), (vec![0xff; 100], "last".into())]
@@ -46,7 +46,7 @@ fn invalid_key_fails_its_whole_batch() {
     let store = mailboxes(dir.path()).unwrap();
     let mut batch = put_rounds(0..3, 10);
     batch.put(Table::Records, b"short", Bytes::new());
-    assert_eq!(store.commit(&batch), Err(StoreError::InvalidKey { len: 5 }));
+    assert_eq!(store.commit(&batch).unwrap_err().fault, StoreFault::InvalidKey(5));
     store.commit(&put_rounds(7..8, 10)).unwrap();
     assert_eq!(rounds(&store, 10).unwrap(), [7]);
 }
@@ -66,7 +66,7 @@ fn new_store_is_private_even_after_an_interrupted_creation() {
 fn second_opener_is_refused_until_the_first_lets_go() {
     let dir = tempdir().unwrap();
     let first = mailboxes(dir.path()).unwrap();
-    assert!(matches!(mailboxes(dir.path()), Err(StoreError::Locked { .. })));
+    assert!(matches!(mailboxes(dir.path()), Err(StoreError { fault: StoreFault::Locked, .. })));
     drop(first);
     mailboxes(dir.path()).unwrap();
 }
@@ -75,9 +75,11 @@ fn second_opener_is_refused_until_the_first_lets_go() {
 fn store_of_another_owner_or_kind_is_refused_naming_both() {
     let dir = tempdir().unwrap();
     drop(mailboxes(dir.path()).unwrap());
-    for (kind, owner, named) in [(Kind::Mailboxes, "r2", "r2"), (Kind::Ledger, OWNER, "ledger")] {
+    for (kind, owner, named) in
+        [(StoreKind::Mailboxes, "r2", "r2"), (StoreKind::Ledger, OWNER, "ledger")]
+    {
         let error = Store::open(dir.path(), kind, owner).unwrap_err();
-        assert!(matches!(error, StoreError::Incompatible { .. }));
+        assert!(matches!(error.fault, StoreFault::Incompatible(_)));
         assert!(error.to_string().contains(OWNER) && error.to_string().contains(named), "{error}");
     }
     mailboxes(dir.path()).unwrap();
@@ -96,7 +98,7 @@ fn newer_format_or_record_version_is_refused() {
         db.execute(update, (version, checksum, identity, key)).unwrap();
         drop(db);
         let error = mailboxes(dir.path()).unwrap_err();
-        assert!(matches!(error, StoreError::Incompatible { .. }), "{error}");
+        assert!(matches!(error.fault, StoreFault::Incompatible(_)), "{error}");
         assert!(error.to_string().contains(named), "{error}");
     }
 }

@@ -4,15 +4,15 @@ use bytes::Bytes;
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Row, Rows};
 
-use crate::error::Fault;
-use crate::{Kind, Table};
+use crate::error::StoreFault;
+use crate::layout::{StoreKind, Table};
 
 const VERSION: u8 = 1;
 const MAX_KEY: usize = 100;
 
 // The store's own two rows live in `records`, under keys too long for a caller. They sort last,
-// so the head shares a page with the newest record and costs a commit no extra write.
-const HEAD_KEY: &[u8] = &[0xff; MAX_KEY + 1];
+// so the totals share a page with the newest record and cost a commit no extra write.
+const TOTALS_KEY: &[u8] = &[0xff; MAX_KEY + 1];
 const IDENTITY_KEY: &[u8] = &[0xff; MAX_KEY + 2];
 
 /// Flipping it maps the order of `u64` onto the order of SQLite's signed integers.
@@ -30,15 +30,20 @@ macro_rules! sql {
 
 pub(crate) fn get(
     db: &Connection,
-    kind: Kind,
+    kind: StoreKind,
     table: Table,
     key: &[u8],
-) -> Result<Option<Bytes>, Fault> {
+) -> Result<Option<Bytes>, StoreFault> {
     select(db, table, Key::parse(kind, table, key)?)
 }
 
 /// Adds a row, whose key must be absent.
-pub(crate) fn insert(db: &Connection, table: Table, key: Key, value: &[u8]) -> Result<(), Fault> {
+pub(crate) fn insert(
+    db: &Connection,
+    table: Table,
+    key: Key,
+    value: &[u8],
+) -> Result<(), StoreFault> {
     let checksum = checksum(VERSION, table, key.bytes, value);
     db.prepare_cached(sql!("INSERT INTO", table, "VALUES (?, ?, ?, ?)"))?.execute((
         key.column(),
@@ -50,7 +55,7 @@ pub(crate) fn insert(db: &Connection, table: Table, key: Key, value: &[u8]) -> R
 }
 
 /// Removes a row, and says whether there was one.
-pub(crate) fn delete(db: &Connection, table: Table, key: Key) -> Result<bool, Fault> {
+pub(crate) fn delete(db: &Connection, table: Table, key: Key) -> Result<bool, StoreFault> {
     let mut statement = db.prepare_cached(sql!("DELETE FROM", table, "WHERE key = ?"))?;
     Ok(statement.execute([key.column()])? > 0)
 }
@@ -60,7 +65,7 @@ pub(crate) fn scan(
     db: &Connection,
     table: Table,
     visit: impl FnMut(&[u8], &[u8]) -> Result<(), &'static str>,
-) -> Result<u64, Fault> {
+) -> Result<u64, StoreFault> {
     let mut statement =
         db.prepare(sql!("SELECT version, checksum, value, key FROM", table, "ORDER BY key"))?;
     visit_rows(statement.query([])?, table, visit)
@@ -72,7 +77,7 @@ pub(crate) fn scan_after(
     after: &[u8],
     limit: usize,
     visit: impl FnMut(&[u8], &[u8]) -> Result<(), &'static str>,
-) -> Result<(), Fault> {
+) -> Result<(), StoreFault> {
     let mut statement = db.prepare_cached(sql!(
         "SELECT version, checksum, value, key FROM",
         table,
@@ -86,7 +91,7 @@ fn visit_rows(
     mut rows: Rows,
     table: Table,
     mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), &'static str>,
-) -> Result<u64, Fault> {
+) -> Result<u64, StoreFault> {
     let mut previous = Vec::new();
     let mut count = 0;
     while let Some(row) = rows.next()? {
@@ -96,10 +101,10 @@ fn visit_rows(
         };
         let value = verify(row, table, key)?;
         if count > 0 && *key <= *previous {
-            return Err(Fault::damaged("records are out of order"));
+            return Err(StoreFault::damaged("records are out of order"));
         }
         if key.len() <= MAX_KEY {
-            visit(key, value).map_err(Fault::damaged)?;
+            visit(key, value).map_err(StoreFault::damaged)?;
             key.clone_into(&mut previous);
             count += 1;
         }
@@ -115,14 +120,18 @@ pub(crate) struct Key<'a> {
 }
 
 impl<'a> Key<'a> {
-    pub(crate) fn parse(kind: Kind, table: Table, bytes: &'a [u8]) -> Result<Key<'a>, Fault> {
+    pub(crate) fn parse(
+        kind: StoreKind,
+        table: Table,
+        bytes: &'a [u8],
+    ) -> Result<Key<'a>, StoreFault> {
         match (kind, table, bytes.try_into().map(u64::from_be_bytes)) {
-            (Kind::Mailboxes, Table::Bodies, Ok(number)) => {
+            (StoreKind::Mailboxes, Table::Bodies, Ok(number)) => {
                 Ok(Key { bytes, integer: Some((number ^ SIGN).cast_signed()) })
             }
-            (Kind::Mailboxes, Table::Records, Ok(_)) => Ok(Key::blob(bytes)),
-            (Kind::Ledger, ..) if bytes.len() <= MAX_KEY => Ok(Key::blob(bytes)),
-            _ => Err(Fault::InvalidKey(bytes.len())),
+            (StoreKind::Mailboxes, Table::Records, Ok(_)) => Ok(Key::blob(bytes)),
+            (StoreKind::Ledger, ..) if bytes.len() <= MAX_KEY => Ok(Key::blob(bytes)),
+            _ => Err(StoreFault::InvalidKey(bytes.len())),
         }
     }
 
@@ -137,44 +146,44 @@ impl<'a> Key<'a> {
 
 /// Totals rewritten by every commit. They expose what no checksum can: a row or a commit that is gone.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Head {
+pub(crate) struct Totals {
     pub commits: u64,
     /// The caller's rows, by [`Table`].
     pub rows: [u64; 2],
 }
 
-impl Head {
-    pub(crate) fn read(db: &Connection) -> Result<Head, Fault> {
-        let value = select(db, Table::Records, Key::blob(HEAD_KEY))?.unwrap_or_default();
+impl Totals {
+    pub(crate) fn read(db: &Connection) -> Result<Totals, StoreFault> {
+        let value = select(db, Table::Records, Key::blob(TOTALS_KEY))?.unwrap_or_default();
         let (&[commits, records, bodies], []) = value.as_chunks() else {
-            return Err(Fault::damaged("its count of records is missing"));
+            return Err(StoreFault::damaged("its count of records is missing"));
         };
         let rows = [records, bodies].map(u64::from_be_bytes);
-        Ok(Head { commits: u64::from_be_bytes(commits), rows })
+        Ok(Totals { commits: u64::from_be_bytes(commits), rows })
     }
 
-    pub(crate) fn write(&self, db: &Connection) -> Result<(), Fault> {
+    pub(crate) fn write(&self, db: &Connection) -> Result<(), StoreFault> {
         let value = [self.commits, self.rows[0], self.rows[1]].map(u64::to_be_bytes);
-        delete(db, Table::Records, Key::blob(HEAD_KEY))?;
-        insert(db, Table::Records, Key::blob(HEAD_KEY), value.as_flattened())
+        delete(db, Table::Records, Key::blob(TOTALS_KEY))?;
+        insert(db, Table::Records, Key::blob(TOTALS_KEY), value.as_flattened())
     }
 }
 
-pub(crate) fn read_identity(db: &Connection) -> Result<Bytes, Fault> {
+pub(crate) fn read_identity(db: &Connection) -> Result<Bytes, StoreFault> {
     select(db, Table::Records, Key::blob(IDENTITY_KEY))?
-        .ok_or_else(|| Fault::damaged("its identity is missing"))
+        .ok_or_else(|| StoreFault::damaged("its identity is missing"))
 }
 
-pub(crate) fn write_identity(db: &Connection, identity: &[u8]) -> Result<(), Fault> {
+pub(crate) fn write_identity(db: &Connection, identity: &[u8]) -> Result<(), StoreFault> {
     insert(db, Table::Records, Key::blob(IDENTITY_KEY), identity)
 }
 
 /// Runs a pragma that answers with one count.
-pub(crate) fn number(db: &Connection, pragma: &str) -> Result<u64, Fault> {
+pub(crate) fn read_pragma(db: &Connection, pragma: &str) -> Result<u64, StoreFault> {
     Ok(db.prepare_cached(pragma)?.query_row([], |row| row.get::<_, u32>(0))?.into())
 }
 
-fn select(db: &Connection, table: Table, key: Key) -> Result<Option<Bytes>, Fault> {
+fn select(db: &Connection, table: Table, key: Key) -> Result<Option<Bytes>, StoreFault> {
     let mut statement =
         db.prepare_cached(sql!("SELECT version, checksum, value FROM", table, "WHERE key = ?"))?;
     let mut rows = statement.query([key.column()])?;
@@ -182,14 +191,14 @@ fn select(db: &Connection, table: Table, key: Key) -> Result<Option<Bytes>, Faul
 }
 
 /// The value of a row whose first columns are version, checksum and value.
-fn verify<'a>(row: &'a Row, table: Table, key: &[u8]) -> Result<&'a [u8], Fault> {
+fn verify<'a>(row: &'a Row, table: Table, key: &[u8]) -> Result<&'a [u8], StoreFault> {
     let version = row.get(0)?;
     let value = row.get_ref(2)?.as_blob()?;
     if row.get::<_, u32>(1)? != checksum(version, table, key, value) {
-        return Err(Fault::damaged("a record fails its checksum"));
+        return Err(StoreFault::damaged("a record fails its checksum"));
     }
     if version != VERSION {
-        return Err(Fault::Incompatible(format!(
+        return Err(StoreFault::Incompatible(format!(
             "a record has version {version} and this release reads {VERSION}; use a newer release"
         )));
     }
