@@ -9,22 +9,23 @@
 #[cfg(feature = "cli")]
 pub mod cli;
 
+#[cfg(feature = "grants")]
+pub use mirrornet_agent::guard::grants::{Grant, GrantError, GrantOptions};
 pub use mirrornet_agent::guard::{
-    Candidate, Check, Grant, GrantError, GrantOptions, Held, Quarantine, QuarantineError, Verdict,
-    frame,
+    Candidate, Check, Finding, Held, Quarantine, QuarantineError, Verdict, frame,
 };
 pub use mirrornet_agent::{
-    Agent, AgentBuilder, Attempt, CloseError, ConnectError, DeadLetter, DeadLetters, Dispatcher,
-    End, HandlerError, Inbox, RelayStatus, RequestError, RequestOptions, ServeOptions, Verified,
-    VerifyError, VerifyOptions,
+    Ack, Agent, AgentBuilder, Attempt, CloseError, ConnectError, DeadLetter, DeadLetters,
+    Dispatcher, End, HandlerError, Inbox, InboxError, InboxOptions, Message, RelayStatus,
+    RequestError, RequestOptions, ServeOptions, Verified, VerifyError, VerifyOptions,
 };
 pub use mirrornet_common::{
     Address, Card, Digest, Format, LaneId, LaneKey, MessageId, Name, NameError, Payload,
     PayloadError,
-    guard::{Context, Finding, Kind, KindError, Source, Tier, TierError},
     json::JsonError,
+    labels::{Context, Kind, KindError, Source, Tier, TierError},
 };
-pub use mirrornet_receiver::{Ack, Dissent, InboxError, InboxOptions, Message, Notice};
+pub use mirrornet_receiver::{Dissent, Notice};
 pub use mirrornet_sender::{
     Answer, Lane, LaneOptions, Pending, Report, RouteReport, SendError, Sent, Unsent, Wait,
 };

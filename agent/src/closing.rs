@@ -2,11 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mirrornet_receiver::InboxError;
 use mirrornet_sender::{BRIEF_PATIENCE, PATIENCE, Unsent};
 use tokio::runtime::RuntimeFlavor;
 
-use crate::{Agent, swap::Wiring, switch::Switch};
+use crate::{Agent, inbox::InboxError, swap::Wiring, switch::Switch};
 
 /// How long after its start a closing agent that only sent still waits for a first connection.
 /// Its sends have their outcomes already, so this is only to leave them with more relays.
@@ -20,7 +19,7 @@ impl Agent {
     /// delays the end by `grace`.
     pub async fn close(&self) -> Result<(), CloseError> {
         let Switch { sender, receivers, .. } = &*self.switch;
-        tokio::join!(self.consumers.finish(), sender.finish());
+        tokio::join!(self.inboxes.finish(), sender.finish());
         self.stop_metrics().await;
         let received = receivers.flush().await;
         // A relay that misses its receipts holds their rounds for nothing, so it gets longer.
@@ -32,7 +31,7 @@ impl Agent {
         let sent = sender.close();
         receivers.close().await;
         sent?;
-        received?;
+        received.map_err(InboxError::from)?;
         Ok(())
     }
 
@@ -69,7 +68,7 @@ pub enum CloseError {
 
 impl Drop for Agent {
     fn drop(&mut self) {
-        self.consumers.stop();
+        self.inboxes.stop();
         drop(self.switch.receivers.close());
         let last = CloseOnDrop(self.wiring.clone());
         if !self.switch.sender.has_unstored() {

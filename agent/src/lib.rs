@@ -1,26 +1,24 @@
 //! An agent: a sender and any number of inboxes, on one link to each relay of its home.
 
 mod agent;
-#[doc(hidden)]
 pub mod attempts;
 mod builder;
 mod closing;
 mod courier;
-#[doc(hidden)]
-pub mod dead;
 mod deadline;
-mod delegation;
 mod far;
-mod guarded;
+#[cfg(feature = "grants")]
+mod grants;
 mod inbox;
 mod lanes;
 mod logbook;
+mod message;
 mod metrics;
 mod reach;
 mod reload;
-mod replies;
 mod reply;
-mod request;
+mod requests;
+mod single_use;
 mod swap;
 mod switch;
 mod verify;
@@ -29,9 +27,12 @@ pub use agent::Agent;
 pub use attempts::End;
 pub use builder::{AgentBuilder, ConnectError};
 pub use closing::{CloseError, Ending};
-pub use dead::{DeadLetter, DeadLetters};
-pub use inbox::{Attempt, Dispatcher, HandlerError, Inbox, ServeOptions};
+pub use inbox::{
+    Ack, Attempt, DeadLetter, DeadLetters, Dispatcher, HandlerError, Inbox, InboxError,
+    InboxOptions, ServeOptions,
+};
+pub use message::{Message, MessageExt};
 pub use mirrornet_guard as guard;
 pub use reach::RelayStatus;
-pub use request::{RequestError, RequestOptions};
+pub use requests::{RequestError, RequestOptions};
 pub use verify::{Verified, VerifyError, VerifyOptions};

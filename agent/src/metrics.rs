@@ -59,7 +59,7 @@ impl Source for Meter {
             page.add(catalog::VERDICTS, [verdict], messages);
         }
         // A quarantine that cannot be read has no size, rather than a false one of 0.
-        if let Ok(held) = self.guard.shelves().count_held() {
+        if let Ok(held) = self.guard.count_held() {
             page.add(catalog::QUARANTINE, [], held);
         }
     }

@@ -5,8 +5,8 @@ use bytes::{BufMut, Bytes};
 
 use crate::{
     dead_letter::OriginalMessage,
-    guard::Labels,
-    payload::{Content, Format, Payload},
+    labels::Labels,
+    payload::{Content, Format, Payload, labels_mut},
     protection::Permit,
     wire::{Extension, Malformed, Reader, put_address, put_message_id},
 };
@@ -142,7 +142,7 @@ fn record(format: u8, headers: &[u8], bytes: Bytes) -> Result<Content, Malformed
             REPLY_TO => content.reply_to = Some(value.address()?),
             IN_REPLY_TO => content.in_reply_to = Some(value.message_id()?),
             kind if Labels::KINDS.contains(&kind) => {
-                Labels::read(&mut content.payload, kind, &mut value)?;
+                labels_mut(&mut content.payload).read(kind, &mut value)?;
             }
             PERMIT => content.permit = Some(Permit::read(&mut value)?.into()),
             ERROR => content.error = true,

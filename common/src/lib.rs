@@ -1,6 +1,7 @@
 //! The vocabulary of the MIRROR protocol: names, keys, route sets, limits, canonical form,
 //! rounds, receipts and frames. Nothing here touches a socket, a disk or a clock.
 
+mod arrival;
 pub mod body;
 mod card;
 mod cloak;
@@ -8,17 +9,18 @@ pub mod compress;
 mod dead_letter;
 mod digest;
 pub mod frame;
-pub mod guard;
 pub mod header;
 mod homes;
 mod id;
 pub mod json;
 mod key;
 mod keyring;
+pub mod labels;
 mod limits;
 mod name;
 mod network;
 mod payload;
+pub mod policy;
 mod printable;
 pub mod protection;
 mod quorum;
@@ -31,6 +33,7 @@ mod time;
 mod vote;
 pub mod wire;
 
+pub use arrival::{Arrival, Envelope};
 pub use card::{Card, SoftwareClaim};
 pub use cloak::Cloak;
 pub use dead_letter::OriginalMessage;
@@ -44,7 +47,7 @@ pub use keyring::{AgentKeys, Keyring};
 pub use limits::Limits;
 pub use name::{Address, AddressExt, DEAD_LETTERS, Name, NameError};
 pub use network::Network;
-pub use payload::{Content, Format, Payload, PayloadError, unshare_payload};
+pub use payload::{Content, Format, Payload, PayloadError, labels_mut, unshare_payload};
 pub use printable::Printable;
 pub use quorum::{MAX_RELAYS, Quorum, RelayIndex, RelaySet};
 pub use receipt::{Receipt, Verdict};

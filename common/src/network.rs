@@ -7,13 +7,14 @@ use std::{
 
 use crate::{
     cloak::Cloak,
-    guard::Policy,
     homes::Homes,
     id::NetworkId,
     key::PublicKey,
     keyring::AgentKeys,
+    labels::Tier,
     limits::Limits,
     name::Name,
+    policy::Policy,
     quorum::{Quorum, RelaySet},
     sets::{PreviousSet, RouteSets},
     suite::Protection,
@@ -100,6 +101,25 @@ impl Network {
     /// The names of some of its relays.
     pub fn names(&self, relays: RelaySet) -> Vec<Name> {
         relays.iter().map(|relay| self.relays[relay].clone()).collect()
+    }
+
+    /// An agent's tier. One that the topology does not list is untrusted.
+    pub fn tier_of(&self, agent: &Name) -> Tier {
+        match self.agents.contains(agent) {
+            true => self.policy.rules(agent).tier.unwrap_or_default(),
+            false => Tier::Untrusted,
+        }
+    }
+
+    /// What `sender` is told of why `receiver` rejected its message. A reason is the receiver's own
+    /// words and meets no guard, so it is withheld where a guard would stop or check those.
+    pub fn reason_for(&self, sender: &Name, receiver: &Name, reason: &str) -> String {
+        let rules = self.policy.rules(sender);
+        let tier = self.tier_of(receiver);
+        if sender != receiver && (tier < rules.min_tier || rules.quarantines(tier)) {
+            return format!("{sender}'s guard withholds the reason that {receiver} gave");
+        }
+        reason.into()
     }
 }
 

@@ -5,7 +5,11 @@ use std::{fmt, sync::Arc};
 use bytes::Bytes;
 
 use crate::{
-    dead_letter::OriginalMessage, guard::Labels, id::MessageId, json, name::Address,
+    dead_letter::OriginalMessage,
+    id::MessageId,
+    json,
+    labels::{Context, Kind, Labels, Source, Tier},
+    name::Address,
     protection::Permit,
 };
 
@@ -82,6 +86,71 @@ impl Payload {
     /// The payload as a string, if it is UTF-8. Text and JSON always are.
     pub fn as_str(&self) -> Option<&str> {
         str::from_utf8(&self.bytes).ok()
+    }
+
+    /// Names the contract that the payload keeps. Like every label, it stays with the payload when
+    /// that is forwarded.
+    #[must_use]
+    pub fn with_kind(mut self, kind: Kind) -> Self {
+        labels_mut(&mut self).kind = Some(kind);
+        self
+    }
+
+    /// Declares something outside the network that the payload was made from, such as a web page.
+    /// Its receiver trusts it no further than `tier`. The first 200 bytes of `name` are kept.
+    #[must_use]
+    pub fn with_source(mut self, name: &str, tier: Tier) -> Self {
+        labels_mut(&mut self).provenance.add(Source::declared(name, tier));
+        self
+    }
+
+    /// Declares a received message that the payload was made from, and so all of that one's sources.
+    #[must_use]
+    pub fn derived_from(mut self, other: impl AsRef<Self>) -> Self {
+        for source in other.as_ref().sources() {
+            labels_mut(&mut self).provenance.add(source.clone());
+        }
+        self
+    }
+
+    /// Binds the payload to a conversation.
+    #[must_use]
+    pub fn with_context(mut self, context: Context) -> Self {
+        labels_mut(&mut self).context = Some(context);
+        self
+    }
+
+    /// The contract that it claims to keep.
+    pub fn kind(&self) -> Option<&Kind> {
+        self.labels.as_ref()?.kind.as_ref()
+    }
+
+    /// What it was derived from, the least trusted first, and at most 32. Where a topology declares
+    /// tiers, a received payload's sender is among them.
+    pub fn sources(&self) -> &[Source] {
+        self.labels.as_ref().map_or(&[], |labels| labels.provenance.sources())
+    }
+
+    /// The conversation that it is bound to.
+    pub fn context(&self) -> Option<Context> {
+        self.labels.as_ref()?.context
+    }
+}
+
+/// A payload's labels, which it stops sharing with its clones so that they can be changed.
+pub fn labels_mut(payload: &mut Payload) -> &mut Labels {
+    Arc::make_mut(payload.labels.get_or_insert_default())
+}
+
+/// Takes a grant's token off a payload, and allocates nothing if it has none.
+pub(crate) fn take_grant_token(payload: &mut Payload) -> Option<Bytes> {
+    let labels = payload.labels.as_mut().filter(|labels| labels.grant.is_some())?;
+    Arc::make_mut(labels).grant.take()
+}
+
+impl AsRef<Self> for Payload {
+    fn as_ref(&self) -> &Self {
+        self
     }
 }
 

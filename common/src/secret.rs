@@ -27,7 +27,8 @@ pub fn excerpt(text: &str) -> String {
 mod tests {
     use crate::{
         Address, Name, SecretKey,
-        guard::{Kind, Scope, Tier},
+        labels::{Kind, Tier},
+        policy::Scope,
     };
 
     #[test]

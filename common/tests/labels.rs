@@ -7,7 +7,8 @@ use std::time::Duration;
 use golden::golden;
 use mirrornet_common::{
     Content, Header, HeaderFields, Network, Payload, SecretKey, Timestamp, body,
-    guard::{Context, Policy, Rules, Tier},
+    labels::{Context, Tier},
+    labels_mut,
     protection::{Permit, SigningIdentity},
 };
 
@@ -27,18 +28,13 @@ fn permit() -> (Network, Permit) {
 
 #[test]
 fn a_record_with_every_label_is_as_documented() {
-    let mut network = permit().0;
-    let mut policy = Policy::default();
-    let rules = Rules::NONE;
-    let tier = Some(Tier::Privileged);
-    policy.insert("alice".parse().unwrap(), Rules { tier, ..rules });
-    network.policy = policy.into();
     let mut payload = Payload::from("hi")
         .with_kind("summary/2".parse().unwrap())
         .with_source("page", Tier::Untrusted)
         .with_context(Context::of("chat"));
-    payload.rate(&"alice".parse().unwrap(), &network);
-    let payload = payload.with_grant_token(vec![0xca, 0xfe].into()).unwrap();
+    let labels = labels_mut(&mut payload);
+    labels.provenance.add_agent("alice".parse().unwrap(), Tier::Privileged);
+    labels.grant = Some(vec![0xca, 0xfe].into());
     let content = Content { permit: Some(permit().1.into()), ..payload.into() };
 
     let read = body::records(&body::content(&golden("labelled-body")).unwrap(), 1).unwrap();

@@ -12,10 +12,9 @@ use std::{
     time::SystemTime,
 };
 
-use mirrornet_common::guard::Finding;
 use serde::Serialize;
 
-use crate::Candidate;
+use crate::{finding::Finding, incoming::Incoming};
 
 const VERSION: u8 = 1;
 /// A file is set aside when the next record would take it past this, and one such file is kept.
@@ -25,7 +24,7 @@ const COUNTED: [&str; 5] = ["pass", "flag", "hold", "reject", "defer"];
 
 /// An agent's audit log. Any number of processes can write to it.
 #[derive(Clone, Debug)]
-pub(crate) struct Audit {
+pub(crate) struct AuditLog {
     dir: PathBuf,
     max_file: u64,
     failing: Arc<AtomicBool>,
@@ -39,14 +38,14 @@ pub(crate) struct Record {
     verdict: &'static str,
     id: String,
     #[serde(flatten)]
-    about: Option<About>,
+    subject: Option<Subject>,
     rules: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
 }
 
 #[derive(Serialize)]
-struct About {
+struct Subject {
     from: String,
     to: String,
     tier: &'static str,
@@ -56,35 +55,36 @@ struct About {
 }
 
 impl Record {
-    pub fn of(verdict: &'static str, message: &Candidate) -> Self {
-        let about = About {
-            from: message.sender().to_string(),
-            to: message.to().to_string(),
+    pub(crate) fn of(verdict: &'static str, message: &Incoming) -> Self {
+        let arrival = message.arrival();
+        let subject = Subject {
+            from: arrival.sender().to_string(),
+            to: arrival.to().to_string(),
             tier: message.tier().as_str(),
-            size: message.payload().bytes().len(),
-            kind: message.payload().kind().map(ToString::to_string),
+            size: arrival.payload().bytes().len(),
+            kind: arrival.payload().kind().map(ToString::to_string),
         };
-        Self { about: Some(about), ..Self::bare(verdict, message.id().to_string()) }
+        Self { subject: Some(subject), ..Self::bare(verdict, arrival.id().to_string()) }
     }
 
     /// A record of a message of which only the id is known.
-    pub fn bare(verdict: &'static str, id: String) -> Self {
+    pub(crate) fn bare(verdict: &'static str, id: String) -> Self {
         let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
-        Self { version: VERSION, time, verdict, id, about: None, rules: Vec::new(), reason: None }
+        Self { version: VERSION, time, verdict, id, subject: None, rules: Vec::new(), reason: None }
     }
 
     /// Names the checks, and leaves their words out.
-    pub fn found(self, findings: &[Finding]) -> Self {
+    pub(crate) fn found(self, findings: &[Finding]) -> Self {
         Self { rules: findings.iter().map(|finding| finding.check.clone()).collect(), ..self }
     }
 
-    pub fn because(self, rule: &str, reason: &str) -> Self {
+    pub(crate) fn because(self, rule: &str, reason: &str) -> Self {
         Self { rules: vec![rule.into()], reason: Some(reason.into()), ..self }
     }
 }
 
-impl Audit {
-    pub fn new(state: &Path) -> Self {
+impl AuditLog {
+    pub(crate) fn new(state: &Path) -> Self {
         Self {
             dir: state.into(),
             max_file: MAX_FILE,
@@ -94,12 +94,13 @@ impl Audit {
     }
 
     /// How many of each verdict this process has given.
-    pub fn counts(&self) -> impl Iterator<Item = (&'static str, u64)> {
+    pub(crate) fn counts(&self) -> impl Iterator<Item = (&'static str, u64)> {
         COUNTED.into_iter().zip(self.counts.iter().map(|count| count.load(Ordering::Relaxed)))
     }
 
-    /// A verdict stands even if it cannot be recorded. Each spell of that is logged once.
-    pub fn write(&self, record: Record) {
+    /// A verdict stands even if it cannot be recorded. Only the first of a run of
+    /// failures is logged.
+    pub(crate) fn write(&self, record: Record) {
         if let Some(at) = COUNTED.iter().position(|verdict| *verdict == record.verdict) {
             self.counts[at].fetch_add(1, Ordering::Relaxed);
         }
@@ -148,7 +149,7 @@ mod tests {
     #[test]
     fn writers_that_share_a_log_keep_it_whole_and_within_two_files() {
         let dir = tempfile::tempdir().unwrap();
-        let audit = Audit { max_file: 4000, ..Audit::new(&dir.path().join("state")) };
+        let audit = AuditLog { max_file: 4000, ..AuditLog::new(&dir.path().join("state")) };
         let write = || (0..200).for_each(|n| audit.write(Record::bare("pass", n.to_string())));
         std::thread::scope(|scope| drop([scope.spawn(write), scope.spawn(write)]));
         audit.write(Record::bare("discard", "last".into()));

@@ -1,23 +1,39 @@
-//! The boundary between a message that a majority accepted and the application: who may send it,
-//! how far it is trusted, what shape it has, and whether a person must see it first.
+//! Every decision about what one agent may say to another.
 //!
-//! A message meets the `door`, then its `contract`, then each `check`, and may end in the
-//! `quarantine`. [`Guard`] takes it through the last three, and every verdict goes to the `audit`.
+//! An agent wraps each message that its receiver accepts in an [`Incoming`], shows that to its
+//! [`Guard`], and carries out the [`Decision`]. The guard applies these in turn:
+//!
+//! 1. `admission`: who sent the message, its tier (from `rating`), its size and its context.
+//! 2. `contract`: the JSON Schema for its kind. This needs the `contracts` feature.
+//! 3. `check`: the built-in checks and the application's own.
+//! 4. `quarantine`: where it waits for a person, if a check or its tier asks for that.
+//!
+//! Each verdict goes to the `audit` log. With the `grants` feature, the application can also ask
+//! whether a message's sender may use a scope.
 
+mod admission;
 mod audit;
-pub mod builtin;
+mod blocking;
 mod check;
 mod contract;
-mod door;
+mod decision;
+mod finding;
 mod frame;
-mod grant;
+#[cfg(feature = "grants")]
+pub mod grants;
+mod guard;
+mod incoming;
 mod quarantine;
-mod screen;
+mod rating;
 
-pub use check::{Candidate, Check, Verdict};
-pub use contract::{Contracts, SchemaError, schema_digest};
-pub use door::{Refusal, Terms, admit};
+pub use admission::{AllowList, Requirements};
+pub use blocking::run_blocking;
+pub use check::{BUILTIN_CHECKS, Candidate, Check, Verdict};
+pub use contract::{Contracts, SchemaError, ensure_supported, schema_digest};
+pub use decision::{Decision, Refusal};
+pub use finding::Finding;
 pub use frame::frame;
-pub use grant::{Desk, Grant, GrantError, GrantOptions};
-pub use quarantine::{Entry, Held, Quarantine, QuarantineError, Shelves};
-pub use screen::{Guard, Outcome};
+pub use guard::Guard;
+pub use incoming::Incoming;
+pub use quarantine::{Held, Quarantine, QuarantineError, Releases};
+pub use rating::rate;

@@ -113,7 +113,7 @@ impl From<InboxError> for Error {
         let class = match error {
             InboxError::InUse { .. } => "InboxInUse",
             InboxError::State(_) => "StateError",
-            InboxError::Guard(_) => "ConfigError",
+            InboxError::Guard(_) | InboxError::UnknownAgent(_) => "ConfigError",
             InboxError::Closed => "Closed",
             _ => "MirrorError",
         };

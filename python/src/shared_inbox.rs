@@ -67,7 +67,8 @@ impl SharedInbox {
         let own = &self.args;
         let option = if differs(given.max_age, own.max_age) {
             "max_age"
-        } else if differs(given.attempts, Some(own.options().attempt_limit())) {
+        } else if given.attempts.is_some_and(|count| own.options().attempts(count) != own.options())
+        {
             "number of attempts"
         } else if differs(given.min_tier, own.min_tier) || differs(given.context, own.context) {
             "min_tier or context"

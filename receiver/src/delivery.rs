@@ -19,7 +19,8 @@ use std::{
 };
 
 use mirrornet_common::{
-    Flags, Header, LaneKey, MessageId, Name, Network, RelayIndex, RelaySet, RoundId, Tick, Verdict,
+    Arrival, Flags, Header, LaneKey, MessageId, Name, Network, RelayIndex, RelaySet, RoundId, Tick,
+    Verdict,
 };
 
 use self::{
@@ -34,7 +35,6 @@ use crate::{
     budget::ReceivedBody,
     home::Home,
     ledger::record::Times,
-    message::Message,
     notice::Notice,
     voting::{
         DecidedRound,
@@ -49,7 +49,7 @@ pub(crate) struct Delivery {
     order: Order,
     queues: Queues,
     /// The rest of the assembly that the application is taking.
-    opened: VecDeque<Message>,
+    opened: VecDeque<Arrival>,
     /// Whether that waits for the relays to say if it has expired.
     opened_awaits_time: bool,
     /// Whether a decided round has been dropped since the last sweep, for want of room.
@@ -204,7 +204,7 @@ impl Delivery {
         if self.opened.is_empty() { self.queues.has_ready() } else { !self.opened_awaits_time }
     }
 
-    pub(crate) fn poll_message(&mut self, cx: &mut DeliveryContext<'_>) -> Option<Message> {
+    pub(crate) fn poll_message(&mut self, cx: &mut DeliveryContext<'_>) -> Option<Arrival> {
         loop {
             let Some(message) = self.opened.pop_front() else {
                 let id = self.queues.next_ready()?;
@@ -217,7 +217,7 @@ impl Delivery {
                 }
                 continue;
             };
-            let header = &message.origin.header;
+            let header = message.header();
             let has_expired = self.rules.has_expired(header, cx);
             self.opened_awaits_time = has_expired.is_none();
             match has_expired {
@@ -226,9 +226,12 @@ impl Delivery {
                     return Some(message);
                 }
                 Some(true) => {
-                    let last =
-                        self.opened.drain(..).next_back().map_or(message.number, |it| it.number);
-                    self.refuse_messages(header, message.number..last + 1, &Verdict::Expired, cx);
+                    let last = self
+                        .opened
+                        .drain(..)
+                        .next_back()
+                        .map_or(message.number(), |it| it.number());
+                    self.refuse_messages(header, message.number()..last + 1, &Verdict::Expired, cx);
                 }
                 None => {
                     self.opened.push_front(message);
@@ -288,7 +291,7 @@ impl Delivery {
             cx.ledger.settle(&id.lane, header.numbers(), Verdict::Accepted, header.into());
             return;
         }
-        let origin = Arc::new(assembly.origin(cx.home.network()));
+        let envelope = Arc::new(assembly.envelope(cx.home.network()));
         let max_message = cx.home.limits().max_message;
         let mut due = due.into_iter().flatten().peekable();
         for (number, content) in header.numbers().zip(contents) {
@@ -297,7 +300,7 @@ impl Delivery {
             }
             let verdict = match content {
                 Ok(content) if content.payload.bytes().len() as u64 <= max_message => {
-                    self.opened.push_back(Message::new(number, content, origin.clone()));
+                    self.opened.push_back(Arrival::new(number, content, envelope.clone()));
                     continue;
                 }
                 Ok(_) => rules::too_large(cx.home.network()),
@@ -338,9 +341,9 @@ impl Delivery {
         cx: &mut DeliveryContext<'_>,
     ) {
         // What is left of an opened assembly is all of one lane.
-        if self.opened.front().is_some_and(|next| next.origin.header.lane == header.lane) {
+        if self.opened.front().is_some_and(|next| next.header().lane == header.lane) {
             for next in mem::take(&mut self.opened) {
-                cx.settle(&next.origin.header, next.number..next.number + 1, &rules::lane_failed());
+                cx.settle(next.header(), next.number()..next.number() + 1, &rules::lane_failed());
             }
         }
         self.fail_lane(first, header.into(), cx);
@@ -532,12 +535,12 @@ impl Delivery {
         }
         let network = cx.home.network();
         for message in mem::take(&mut self.opened) {
-            let header = &message.origin.header;
+            let header = message.header();
             if rules::is_listed(header, network) {
                 self.opened.push_back(message);
             } else {
                 dropped.insert(header.round().first);
-                cx.ledger.recall(&header.lane, message.number..message.number + 1);
+                cx.ledger.recall(&header.lane, message.number()..message.number() + 1);
             }
         }
         cx.voting.forget_finished(|id| {

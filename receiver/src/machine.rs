@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use mirrornet_common::{
-    Address, Flags, Frame, Keyring, Name, Network, Now, RelayIndex, RelaySet, Tick, Timestamp,
-    Verdict, Vote, frame::backlog::Backlog, protection::SigningIdentity,
+    Address, Arrival, Flags, Frame, Keyring, Name, Network, Now, RelayIndex, RelaySet, Tick,
+    Timestamp, Verdict, Vote, frame::backlog::Backlog, protection::SigningIdentity,
 };
 
 use crate::{
@@ -13,7 +13,6 @@ use crate::{
     dissent::{Dissent, DissentRecord},
     home::Home,
     ledger::{Commit, Ledger, archive::Archive, marks::Mark, record::Record},
-    message::Message,
     notice::Notice,
     observations::Observations,
     receipts::Receipts,
@@ -215,7 +214,7 @@ impl Receiver {
     }
 
     /// The next message, if the application wants one.
-    pub fn poll_message(&mut self, now: Now) -> Option<Message> {
+    pub fn poll_message(&mut self, now: Now) -> Option<Arrival> {
         let (delivery, cx) = &mut self.delivery(now);
         delivery.poll_message(cx)
     }
@@ -241,23 +240,23 @@ impl Receiver {
 
     /// Gives a delivered message its verdict, unless it has one. The verdict is on disk once
     /// `durable_epoch` reaches the number returned.
-    pub fn settle(&mut self, message: &Message, verdict: Verdict) -> u64 {
-        let header = &message.origin.header;
-        let numbers = message.number..message.number + 1;
+    pub fn settle(&mut self, message: &Arrival, verdict: Verdict) -> u64 {
+        let header = message.header();
+        let numbers = message.number()..message.number() + 1;
         let settled = self.ledger.settle(&header.lane, numbers, verdict.clone(), header.into());
         self.observations.count_verdict(&verdict, settled.len() as u64);
         self.ledger.epoch()
     }
 
     /// Settles a message that has expired, or whose strict lane has failed, since it was taken.
-    pub fn has_lapsed(&mut self, now: Now, message: &Message) -> bool {
+    pub fn has_lapsed(&mut self, now: Now, message: &Arrival) -> bool {
         let (delivery, cx) = &mut self.delivery(now);
-        delivery.refuse_if_lapsed(&message.origin.header, message.number, cx)
+        delivery.refuse_if_lapsed(message.header(), message.number(), cx)
     }
 
     /// Reports that a message was rejected before the application saw it, which fails a strict lane.
-    pub(crate) fn note_rejected(&mut self, now: Now, message: &Message, reason: &str) {
-        let header = &message.origin.header;
+    pub(crate) fn note_rejected(&mut self, now: Now, message: &Arrival, reason: &str) {
+        let header = message.header();
         let first = message.id();
         self.notify(Notice::Rejected { first: first.clone(), count: 1, reason: reason.into() });
         if header.flags.has(Flags::STRICT) {
@@ -267,9 +266,9 @@ impl Receiver {
     }
 
     /// Whether a message has been delivered, and has no verdict yet.
-    pub(crate) fn is_unsettled(&self, message: &Message) -> bool {
-        let marks = self.ledger.marks(&message.origin.header.lane);
-        marks.get(message.number).is_some_and(Mark::is_released)
+    pub(crate) fn is_unsettled(&self, message: &Arrival) -> bool {
+        let marks = self.ledger.marks(&message.header().lane);
+        marks.get(message.number()).is_some_and(Mark::is_released)
     }
 
     /// The number of the commit that holds every verdict given so far.
@@ -342,7 +341,7 @@ impl Receiver {
     }
 
     /// Reports the expiry of a message that has its verdict here already.
-    pub(crate) fn note_expired(&mut self, message: &Message) {
+    pub(crate) fn note_expired(&mut self, message: &Arrival) {
         self.observations.note_expired(message.id(), 1);
     }
 

@@ -133,7 +133,7 @@ impl From<SendError> for Failure {
 impl From<InboxError> for Failure {
     fn from(error: InboxError) -> Self {
         match error {
-            InboxError::Guard(_) => Self::usage(error),
+            InboxError::Guard(_) | InboxError::UnknownAgent(_) => Self::usage(error),
             _ => Self::other(error),
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use mirrornet_common::{
     Card, Cloak, Limits, Name, PreviousSet, Protection, PublicKey, Quorum, RelaySet, Timestamp,
-    guard::Policy,
+    policy::Policy,
 };
 
 use crate::{endpoint::is_loopback, signature::Signing};

@@ -5,10 +5,7 @@
 
 use std::{collections::VecDeque, fmt};
 
-use mirrornet_common::{
-    Name,
-    guard::{Rules, Tier},
-};
+use mirrornet_common::{Name, labels::Tier, policy::Rules};
 use serde::Serialize;
 
 use crate::{topology::Topology, wording::count};

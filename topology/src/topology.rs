@@ -6,7 +6,7 @@ use std::{
     time::SystemTime,
 };
 
-use mirrornet_common::{Limits, Name, Protection, Revision, Timestamp, guard::Policy};
+use mirrornet_common::{Limits, Name, Protection, Revision, Timestamp, policy::Policy};
 
 use crate::{
     check::CheckReport,

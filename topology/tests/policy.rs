@@ -1,6 +1,6 @@
 //! Agents' rules in the file, and the paths that they leave open.
 
-use mirrornet_common::guard::Tier;
+use mirrornet_common::labels::Tier;
 use mirrornet_topology::{Exposure, Topology, graph};
 
 fn parse(agents: &str) -> Result<Topology, String> {

@@ -17,9 +17,10 @@ use std::{
 };
 
 use mirrornet_common::{MessageId, Name, Tick, Timestamp, wire::clip};
-use mirrornet_receiver::Message;
 
-use self::queue::Queue;
+pub use self::queue::Handling;
+use self::queue::SenderQueue;
+use crate::message::{Message, MessageExt};
 
 /// The pause after the first failure. Each further one doubles it, up to the longest.
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
@@ -35,7 +36,7 @@ const ABANDONED: &str = "the loop that took it was left without acknowledging it
 pub struct Attempts {
     limit: u32,
     /// By the agent that sent the copy, as the receiver has its queues.
-    queues: BTreeMap<Name, Queue>,
+    queues: BTreeMap<Name, SenderQueue>,
     /// The sender whose message was last taken from its queue. Senders take turns.
     last_served: Option<Name>,
     /// The attempts under way, each with the end that the application has already given it.
@@ -47,17 +48,6 @@ pub struct Attempts {
     actions: VecDeque<Action>,
 }
 
-/// How a consumer takes its messages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Handling {
-    /// It settles each when it likes, and nothing is known of how long it works on one.
-    Manual,
-    /// It reports the end of each attempt. Messages start in order, and run side by side.
-    Concurrent,
-    /// The same, but one sender's plain messages run one at a time.
-    Ordered,
-}
-
 /// How an attempt ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -65,9 +55,14 @@ pub enum End {
     /// The work is finished, so the message is acknowledged.
     Done,
     /// The work failed. The next attempt is made `after` that long, or else after the usual pause.
-    Failed { reason: String, after: Option<Duration> },
+    Failed {
+        /// Why it failed, which a request's caller is told and a dead letter keeps.
+        reason: String,
+        /// The pause before the next attempt.
+        after: Option<Duration>,
+    },
     /// No attempt could ever succeed, for this reason, so the message is a dead letter at once.
-    Hopeless(String),
+    GivenUp(String),
     /// The application read the message and let go of it, and it is not known why. That counts as
     /// an attempt only until the inbox is closed.
     Abandoned,
@@ -80,11 +75,15 @@ pub enum End {
 /// What the driver must do.
 #[derive(Debug)]
 pub enum Action {
+    /// Acknowledge a message that has been handled, or stored as a dead letter.
     Acknowledge(Message),
     /// Send the agent a copy, and call `handle_dead_letter` with the outcome.
     StoreDeadLetter {
+        /// The message to copy.
         message: Message,
+        /// How many attempts were made.
         attempts: u32,
+        /// Why the last one failed.
         reason: String,
     },
     /// Tell the caller why its request failed, which settles the request.
@@ -99,6 +98,7 @@ pub enum Action {
     Release(MessageId),
     /// Have the receiver hold back a sender's further messages.
     Pause(Name),
+    /// Let a paused sender's messages come again.
     Resume(Name),
 }
 
@@ -106,6 +106,7 @@ pub enum Action {
 /// message which kills its consumer is not tried for ever.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
+    /// How many attempts have failed.
     pub failures: u32,
     /// Why the last attempt failed.
     pub reason: String,
@@ -113,6 +114,7 @@ pub struct Record {
     pub expires_at: Timestamp,
 }
 
+/// How the attempts at one message have ended so far.
 #[derive(Debug, Default)]
 struct Count {
     failures: u32,
@@ -141,13 +143,13 @@ impl Attempts {
     /// Takes the receiver's next message, and gives it back if it need not wait.
     pub fn handle_arrival(&mut self, message: Message, handling: Handling) -> Option<Message> {
         let is_next =
-            |queue: &Queue| !queue.has_waiting() && queue.has_room_for(&message, handling);
-        if self.queues.get(message.copy_sender()).is_none_or(is_next)
-            && self.may_start(message.copy_sender(), handling)
+            |queue: &SenderQueue| !queue.has_waiting() && queue.has_room_for(&message, handling);
+        if self.queues.get(message.arrival().copy_sender()).is_none_or(is_next)
+            && self.may_start(message.arrival().copy_sender(), handling)
         {
             return Some(message);
         }
-        let sender = message.copy_sender().clone();
+        let sender = message.arrival().copy_sender().clone();
         self.edit(&sender, |queue| queue.push(message));
         None
     }
@@ -156,32 +158,39 @@ impl Attempts {
     pub fn poll_waiting(&mut self, now: Tick, handling: Handling) -> Option<Message> {
         let after = self.last_served.as_ref().map_or(Unbounded, Excluded);
         let mut in_turn = self.queues.range::<Name, _>((after, Unbounded)).chain(&self.queues);
-        let is_ready = |&(sender, queue): &(&Name, &Queue)| {
+        let is_ready = |&(sender, queue): &(&Name, &SenderQueue)| {
             self.may_start(sender, handling) && queue.ready_at(handling).is_some_and(|at| at <= now)
         };
         let sender = in_turn.find(is_ready)?.0.clone();
-        let message = self.edit(&sender, Queue::pop);
+        let message = self.edit(&sender, SenderQueue::pop);
         self.last_served = Some(sender);
         message
     }
 
     /// Gives back what `poll_waiting` returned, which keeps its place and comes again at `from`.
     pub fn postpone(&mut self, from: Tick, message: Message) {
-        let sender = message.copy_sender().clone();
+        let sender = message.arrival().copy_sender().clone();
         self.edit(&sender, |queue| queue.put_first(from, message));
     }
 
-    /// Begins an attempt, unless the message has had all of its own in earlier runs.
-    pub fn start(&mut self, message: Message, handling: Handling) -> Option<Message> {
-        if handling == Handling::Manual && self.counts.is_empty() {
+    /// Begins an attempt, unless the message has had all of its own in earlier runs, or is a retried
+    /// dead letter that the guard has refused.
+    pub fn start(&mut self, mut message: Message, handling: Handling) -> Option<Message> {
+        if handling == Handling::Manual && self.counts.is_empty() && message.refusal.is_none() {
             return Some(message);
         }
-        let id = message.copy_id();
+        let id = message.arrival().copy_id();
         self.alone.take_if(|alone| *alone == id);
+        if let Some(reason) = message.refusal.as_deref().map(String::from) {
+            let attempts = message.arrival().original().map_or(0, |original| original.attempts);
+            self.give_up(message, attempts, reason);
+            return None;
+        }
         let count = self.counts.get(&id);
         let made = count.map_or(0, Count::made);
         if handling == Handling::Manual {
-            return Some(message.at_attempt(made.saturating_add(1)));
+            message.attempt = made.saturating_add(1);
+            return Some(message);
         }
         if let Some(count) = count.filter(|_| self.is_spent(&message, made)) {
             let reason = count.reason.clone();
@@ -197,8 +206,8 @@ impl Attempts {
         }
         let failures = count.map_or(0, |count| count.failures).saturating_add(1);
         self.actions.push_back(Action::Save(id.clone(), record(&message, failures, CRASHED)));
-        self.edit(message.copy_sender(), |queue| queue.add_running(&message));
-        let message = message.at_attempt(made.saturating_add(1));
+        self.edit(message.arrival().copy_sender(), |queue| queue.add_running(&message));
+        message.attempt = made.saturating_add(1);
         self.running.insert(id, (message.clone(), None));
         Some(message)
     }
@@ -207,14 +216,14 @@ impl Attempts {
     pub fn handle_end(&mut self, now: Tick, copy: &MessageId, end: End) {
         let Some((message, earlier)) = self.running.remove(copy) else { return };
         self.alone.take_if(|alone| alone == copy);
-        self.edit(message.copy_sender(), |queue| queue.remove_running(&message));
+        self.edit(message.arrival().copy_sender(), |queue| queue.remove_running(&message));
         self.conclude(now, message, earlier.unwrap_or(end));
     }
 
     /// The application wants a message again that it has not settled. If an attempt at it is under
-    /// way, the pause begins when that ends, so the message is never in two hands.
+    /// way, the pause begins when that ends, so two attempts at it never overlap.
     pub fn handle_retry(&mut self, now: Tick, message: &Message, end: End) {
-        let id = message.copy_id();
+        let id = message.arrival().copy_id();
         if let Some((_, given)) = self.running.get_mut(&id) {
             given.get_or_insert(end);
         } else if message.attempt() > self.counts.get(&id).map_or(0, Count::made) {
@@ -229,7 +238,7 @@ impl Attempts {
         if self.queues.is_empty() && self.counts.is_empty() {
             return false;
         }
-        let id = message.copy_id();
+        let id = message.arrival().copy_id();
         match self.running.get_mut(&id) {
             Some((_, given)) => *given = Some(End::Settled),
             None => {
@@ -242,9 +251,9 @@ impl Attempts {
 
     /// A dead letter is stored, or else it never can be, and its original stays with the relays.
     pub fn handle_dead_letter(&mut self, message: Message, is_stored: bool) {
-        self.edit(message.copy_sender(), Queue::end_storing);
+        self.edit(message.arrival().copy_sender(), SenderQueue::end_storing);
         if is_stored {
-            self.forget(message.copy_id());
+            self.forget(message.arrival().copy_id());
             self.actions.push_back(Action::Acknowledge(message));
         }
     }
@@ -257,10 +266,11 @@ impl Attempts {
     }
 
     /// Whether an attempt at a message is under way, and the application has given it no end yet.
-    pub fn is_open(&self, message: &Message) -> bool {
-        matches!(self.running.get(&message.copy_id()), Some((_, None)))
+    pub fn is_running(&self, message: &Message) -> bool {
+        matches!(self.running.get(&message.arrival().copy_id()), Some((_, None)))
     }
 
+    /// The next thing that the driver must do.
     pub fn poll_action(&mut self) -> Option<Action> {
         self.actions.pop_front()
     }
@@ -281,7 +291,7 @@ impl Attempts {
     }
 
     fn conclude(&mut self, now: Tick, message: Message, end: End) {
-        let id = message.copy_id();
+        let id = message.arrival().copy_id();
         match end {
             End::Done => {
                 self.forget(id);
@@ -302,7 +312,7 @@ impl Attempts {
                 let pause = if count.made() == 1 { Duration::ZERO } else { pause(count.made()) };
                 self.try_again(now, message, ABANDONED.into(), pause);
             }
-            End::Failed { reason, .. } | End::Hopeless(reason) if message.reply_to().is_some() => {
+            End::Failed { reason, .. } | End::GivenUp(reason) if message.reply_to().is_some() => {
                 self.count_failure(&message, &reason);
                 self.save(&message);
                 self.actions.push_back(Action::ReplyWithError(message, reason));
@@ -311,10 +321,10 @@ impl Attempts {
                 let made = self.count_failure(&message, &reason);
                 self.try_again(now, message, reason, after.unwrap_or(pause(made)));
             }
-            End::Hopeless(reason) if message.is_strict() => {
+            End::GivenUp(reason) if message.arrival().is_strict() => {
                 self.conclude(now, message, End::Failed { reason, after: None });
             }
-            End::Hopeless(reason) => {
+            End::GivenUp(reason) => {
                 let made = self.count_failure(&message, &reason);
                 self.save(&message);
                 self.give_up(message, made, reason);
@@ -324,14 +334,14 @@ impl Attempts {
 
     /// Returns how many attempts have been made.
     fn count_failure(&mut self, message: &Message, reason: &str) -> u32 {
-        let count = self.counts.entry(message.copy_id()).or_default();
+        let count = self.counts.entry(message.arrival().copy_id()).or_default();
         count.failures = count.failures.saturating_add(1);
         count.reason = clip(reason).into();
         count.made()
     }
 
     fn try_again(&mut self, now: Tick, message: Message, reason: String, pause: Duration) {
-        let made = self.counts.get(&message.copy_id()).map_or(0, Count::made);
+        let made = self.counts.get(&message.arrival().copy_id()).map_or(0, Count::made);
         self.save(&message);
         if self.is_spent(&message, made) {
             return self.give_up(message, made, reason);
@@ -344,32 +354,34 @@ impl Attempts {
 
     /// A strict lane never skips a message, so its attempts go on until it expires.
     fn is_spent(&self, message: &Message, made: u32) -> bool {
-        made >= self.limit && !message.is_strict()
+        made >= self.limit && !message.arrival().is_strict()
     }
 
     fn give_up(&mut self, message: Message, attempts: u32, reason: String) {
         if message.reply_to().is_some() {
             return self.actions.push_back(Action::ReplyWithError(message, reason));
         }
-        self.edit(message.copy_sender(), Queue::begin_storing);
+        self.edit(message.arrival().copy_sender(), SenderQueue::begin_storing);
         self.actions.push_back(Action::StoreDeadLetter { message, attempts, reason });
     }
 
     fn put_back(&mut self, from: Tick, message: Message) {
-        let sender = message.copy_sender().clone();
+        let sender = message.arrival().copy_sender().clone();
         self.edit(&sender, |queue| queue.put_back(from, message));
     }
 
     /// Takes a message out of those that wait to come again.
     fn withdraw(&mut self, message: &Message) {
-        if self.queues.contains_key(message.copy_sender()) {
-            self.edit(message.copy_sender(), |queue| queue.withdraw(&message.copy_id()));
+        if self.queues.contains_key(message.arrival().copy_sender()) {
+            self.edit(message.arrival().copy_sender(), |queue| {
+                queue.withdraw(&message.arrival().copy_id())
+            });
         }
     }
 
     /// Has the record say what is so, in place of what `start` wrote in advance.
     fn save(&mut self, message: &Message) {
-        let id = message.copy_id();
+        let id = message.arrival().copy_id();
         self.actions.push_back(match self.counts.get(&id).filter(|count| count.failures > 0) {
             Some(count) => Action::Save(id, record(message, count.failures, &count.reason)),
             None => Action::Erase(id),
@@ -386,7 +398,7 @@ impl Attempts {
 
     /// Changes a sender's queue. The sender is paused for as long as any of its messages waits
     /// here, which bounds how many do.
-    fn edit<T>(&mut self, sender: &Name, change: impl FnOnce(&mut Queue) -> T) -> T {
+    fn edit<T>(&mut self, sender: &Name, change: impl FnOnce(&mut SenderQueue) -> T) -> T {
         let queue = self.queues.entry(sender.clone()).or_default();
         let had_waiting = queue.has_waiting();
         let result = change(queue);

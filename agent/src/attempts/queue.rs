@@ -3,15 +3,25 @@
 use std::collections::VecDeque;
 
 use mirrornet_common::{MessageId, Tick};
-use mirrornet_receiver::Message;
 
-use super::Handling;
+use crate::message::{Message, MessageExt};
 
 /// No more of a sender's messages start while those that are being handled have this many bytes.
 const RUNNING_BYTES: usize = 64 << 20;
 
+/// How a consumer takes its messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Handling {
+    /// It settles each when it likes, and nothing is known of how long it works on one.
+    Manual,
+    /// It reports the end of each attempt. Messages start in order, and run side by side.
+    Concurrent,
+    /// The same, but one sender's plain messages run one at a time.
+    Ordered,
+}
+
 #[derive(Debug, Default)]
-pub(super) struct Queue {
+pub(super) struct SenderQueue {
     /// Those that come again, each with the time from which it may. They go first.
     again: VecDeque<(Tick, Message)>,
     new: VecDeque<Message>,
@@ -22,17 +32,17 @@ pub(super) struct Queue {
     storing: usize,
 }
 
-impl Queue {
-    pub fn is_empty(&self) -> bool {
+impl SenderQueue {
+    pub(super) fn is_empty(&self) -> bool {
         !self.has_waiting() && self.running == 0 && self.storing == 0
     }
 
-    pub fn has_waiting(&self) -> bool {
+    pub(super) fn has_waiting(&self) -> bool {
         !self.again.is_empty() || !self.new.is_empty()
     }
 
     /// Whether a message could start, if it were the next.
-    pub fn has_room_for(&self, message: &Message, handling: Handling) -> bool {
+    pub(super) fn has_room_for(&self, message: &Message, handling: Handling) -> bool {
         let must_be_alone = handling == Handling::Ordered && message.reply_to().is_none();
         self.storing == 0
             && (handling == Handling::Manual || self.running_bytes < RUNNING_BYTES)
@@ -40,50 +50,50 @@ impl Queue {
     }
 
     /// From when the next message can start, if it waits for nothing but the time.
-    pub fn ready_at(&self, handling: Handling) -> Option<Tick> {
+    pub(super) fn ready_at(&self, handling: Handling) -> Option<Tick> {
         let again = self.again.front().map(|(from, message)| (*from, message));
         let (from, next) = again.or(self.new.front().map(|message| (Tick::ZERO, message)))?;
         self.has_room_for(next, handling).then_some(from)
     }
 
-    pub fn push(&mut self, message: Message) {
+    pub(super) fn push(&mut self, message: Message) {
         self.new.push_back(message);
     }
 
-    pub fn put_back(&mut self, from: Tick, message: Message) {
+    pub(super) fn put_back(&mut self, from: Tick, message: Message) {
         self.again.push_back((from, message));
     }
 
-    pub fn put_first(&mut self, from: Tick, message: Message) {
+    pub(super) fn put_first(&mut self, from: Tick, message: Message) {
         self.again.push_front((from, message));
     }
 
-    pub fn pop(&mut self) -> Option<Message> {
+    pub(super) fn pop(&mut self) -> Option<Message> {
         self.again.pop_front().map(|(_, message)| message).or_else(|| self.new.pop_front())
     }
 
     /// Takes out a message that was put back.
-    pub fn withdraw(&mut self, copy: &MessageId) {
-        self.again.retain(|(_, message)| message.copy_id() != *copy);
+    pub(super) fn withdraw(&mut self, copy: &MessageId) {
+        self.again.retain(|(_, message)| message.arrival().copy_id() != *copy);
     }
 
-    pub fn add_running(&mut self, message: &Message) {
+    pub(super) fn add_running(&mut self, message: &Message) {
         self.running += 1;
         self.running_plain += usize::from(message.reply_to().is_none());
-        self.running_bytes += message.payload().bytes().len();
+        self.running_bytes += message.size();
     }
 
-    pub fn remove_running(&mut self, message: &Message) {
+    pub(super) fn remove_running(&mut self, message: &Message) {
         self.running -= 1;
         self.running_plain -= usize::from(message.reply_to().is_none());
-        self.running_bytes -= message.payload().bytes().len();
+        self.running_bytes -= message.size();
     }
 
-    pub fn begin_storing(&mut self) {
+    pub(super) fn begin_storing(&mut self) {
         self.storing += 1;
     }
 
-    pub fn end_storing(&mut self) {
+    pub(super) fn end_storing(&mut self) {
         self.storing -= 1;
     }
 }

@@ -1,65 +1,72 @@
 //! Runs an inbox's [`Attempts`] on the real clock, disk and links.
 
 use std::{
-    collections::HashMap,
     io,
-    sync::{Arc, Weak},
+    sync::Arc,
     time::{Duration, SystemTime},
 };
 
-use futures_util::future::join_all;
-use mirrornet_common::{Address, Content, Network, Printable};
-use mirrornet_receiver::{Ack, InboxError, InboxOptions, Message};
+use mirrornet_common::{Content, Network, Printable};
+use mirrornet_receiver::PendingCommit;
 use mirrornet_sender::SendError;
 use mirrornet_transport::now;
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{journal::Journal, source::Source};
+use super::{
+    dead_letters, error::InboxError, guarded::GuardedInbox, journal::Journal, source::MessageSource,
+};
 use crate::{
-    Agent,
     attempts::{self, Action, Attempts, End, Handling},
-    dead, reply,
+    message::{Message, MessageExt},
+    reply,
     switch::Switch,
 };
 
 /// How long the replies and dead letters that are on their way get when the inbox closes.
-const LAST_SENDS: Duration = Duration::from_secs(5);
+const LAST_SENDS_TIMEOUT: Duration = Duration::from_secs(5);
 /// How often a message is looked at again while the relays have not said whether it has expired.
 const DOUBT_POLL: Duration = Duration::from_millis(50);
 /// How long after a message expires the relays can be expected to agree that it has.
 const PAST_EXPIRY: Duration = Duration::from_millis(250);
 
-pub(crate) struct Consumer {
-    source: Source,
+pub(super) struct Consumer {
+    guarded: Arc<GuardedInbox>,
+    source: MessageSource,
     switch: Arc<Switch>,
-    state: Mutex<State>,
+    state: Mutex<ConsumerState>,
     runtime: Handle,
     /// The replies and dead letters that are on their way.
     sends: TaskTracker,
+    /// It is cancelled once no more messages are given out.
     closing: CancellationToken,
+    /// It is cancelled once the sends are given up too.
     closed: CancellationToken,
 }
 
-struct State {
+struct ConsumerState {
     attempts: Attempts,
     /// An inbox has none if it is kept in memory, is closed, or could not write to it.
     journal: Option<Journal>,
 }
 
 impl Consumer {
-    pub async fn open(agent: &Agent, options: InboxOptions) -> Result<Arc<Self>, InboxError> {
-        let limit = options.attempt_limit();
-        let source = Source::open(agent, options).await?;
-        let opened = source.inbox().dir().map(Journal::open).transpose();
+    /// Starts a consumer that gives each message `limit` attempts.
+    pub(super) fn new(
+        guarded: Arc<GuardedInbox>,
+        switch: Arc<Switch>,
+        limit: u32,
+    ) -> Result<Arc<Self>, InboxError> {
+        let opened = guarded.inbox().dir().map(Journal::open).transpose();
         let opened = opened.map_err(|error| InboxError::State(error.to_string()))?;
         let (journal, saved) = opened.unzip();
         let attempts = Attempts::new(limit, saved.unwrap_or_default());
         Ok(Arc::new(Self {
-            source,
-            switch: agent.switch.clone(),
-            state: Mutex::new(State { attempts, journal }),
+            source: MessageSource::new(guarded.clone()),
+            guarded,
+            switch,
+            state: Mutex::new(ConsumerState { attempts, journal }),
             runtime: Handle::current(),
             sends: TaskTracker::new(),
             closing: CancellationToken::new(),
@@ -67,42 +74,46 @@ impl Consumer {
         }))
     }
 
-    pub fn inbox(&self) -> &mirrornet_receiver::Inbox {
-        self.source.inbox()
+    pub(super) fn inbox(&self) -> &mirrornet_receiver::Inbox {
+        self.guarded.inbox()
     }
 
-    pub fn network(&self) -> Arc<Network> {
+    pub(super) fn network(&self) -> Arc<Network> {
         self.switch.network()
     }
 
     /// Waits for the next message. Cancelling the wait loses none.
-    pub async fn next(self: &Arc<Self>, handling: Handling) -> Result<Message, InboxError> {
+    pub(super) async fn next(self: &Arc<Self>, handling: Handling) -> Result<Message, InboxError> {
         tokio::task::coop::consume_budget().await;
         loop {
-            let arrival = self.inbox().arrival().notified();
+            let changed = self.inbox().changed();
             if let Some(message) = self.try_next(handling)? {
                 return Ok(message);
             }
             let pause_end = self.state.lock().attempts.poll_timeout(handling);
             match pause_end.map(|end| end.saturating_sub(now().tick)) {
-                Some(pause) => timeout(pause, arrival).await.unwrap_or_default(),
-                None => arrival.await,
+                Some(pause) => timeout(pause, changed).await.unwrap_or_default(),
+                None => changed.await,
             }
         }
     }
 
-    pub fn try_next(self: &Arc<Self>, handling: Handling) -> Result<Option<Message>, InboxError> {
+    pub(super) fn try_next(
+        self: &Arc<Self>,
+        handling: Handling,
+    ) -> Result<Option<Message>, InboxError> {
         let state = &mut *self.state.lock();
         if self.closing.is_cancelled() {
-            return self.inbox().ensure_open().and(Err(InboxError::Closed));
+            self.inbox().ensure_open()?;
+            return Err(InboxError::Closed);
         }
         loop {
             let waited = state.attempts.poll_waiting(now().tick, handling);
             let message = if let Some(mut waited) = waited {
-                if self.source.is_in_doubt(&waited) {
+                if self.guarded.is_in_doubt(&waited) {
                     state.attempts.postpone(now().tick + DOUBT_POLL, waited);
                     None
-                } else if self.source.recheck(&mut waited)? {
+                } else if self.guarded.readmit(&self.network(), &mut waited)? {
                     Some(waited)
                 } else {
                     state.attempts.handle_settled(&waited);
@@ -122,48 +133,59 @@ impl Consumer {
     }
 
     /// Acknowledges a message, or rejects it if there is a reason.
-    pub fn settle(self: &Arc<Self>, message: &Message, reason: Option<&str>) -> Ack {
+    pub(super) fn settle(
+        self: &Arc<Self>,
+        message: &Message,
+        reason: Option<&str>,
+    ) -> PendingCommit {
         let state = &mut *self.state.lock();
-        let ack = self.source.settle(message, reason);
-        if ack.was_taken() {
+        let commit = self.guarded.settle(message, reason);
+        if commit.was_taken() {
             if state.attempts.handle_settled(message) {
-                self.inbox().arrival().notify_waiters();
+                self.inbox().wake();
             }
             self.carry_out(state);
         }
-        ack
+        commit
     }
 
-    pub fn retry(self: &Arc<Self>, message: &Message, end: End) {
+    /// The application wants a message again, or gives it up.
+    pub(super) fn retry(self: &Arc<Self>, message: &Message, end: End) {
         self.drive(|attempts| {
-            if self.source.is_unsettled(message) {
-                attempts.handle_retry(now().tick, message, within_life(message, end));
+            if self.guarded.is_unsettled(message) {
+                attempts.handle_retry(now().tick, message, cap_pause_at_expiry(message, end));
             }
         });
     }
 
-    pub fn end(self: &Arc<Self>, message: &Message, end: End) {
-        let end = within_life(message, end);
-        self.drive(|attempts| attempts.handle_end(now().tick, &message.copy_id(), end));
+    /// An attempt that `next` began is over.
+    pub(super) fn end(self: &Arc<Self>, message: &Message, end: End) {
+        let end = cap_pause_at_expiry(message, end);
+        self.drive(|attempts| attempts.handle_end(now().tick, &message.arrival().copy_id(), end));
     }
 
     /// Waits until the inbox gives out no more messages.
-    pub async fn closing(&self) {
+    pub(super) async fn closing(&self) {
         self.closing.cancelled().await;
     }
 
-    /// See [`Attempts::is_open`].
-    pub fn is_open(&self, message: &Message) -> bool {
-        self.state.lock().attempts.is_open(message)
+    /// See [`Attempts::is_running`].
+    pub(super) fn is_running(&self, message: &Message) -> bool {
+        self.state.lock().attempts.is_running(message)
     }
 
     /// Sends a reply in the background, and settles its request once that is stored. `keep` is
     /// dropped after that.
-    pub fn answer(self: &Arc<Self>, request: Message, reply: Content, keep: impl Send + 'static) {
+    pub(super) fn answer(
+        self: &Arc<Self>,
+        request: Message,
+        reply: Content,
+        keep: impl Send + 'static,
+    ) {
         let this = self.clone();
         self.spawn(async move {
             let _keep = keep;
-            match reply::send(&this.switch, &request, reply).await {
+            match reply::send_for_handler(&this.switch, &request, reply).await {
                 Ok(_) => drop(this.settle(&request, None)),
                 Err(SendError::Closed) => {}
                 Err(error) => {
@@ -176,7 +198,7 @@ impl Consumer {
     }
 
     /// Rejects a message, and logs that.
-    pub fn reject(self: &Arc<Self>, message: &Message, reason: &str) {
+    pub(super) fn reject(self: &Arc<Self>, message: &Message, reason: &str) {
         let inbox = self.inbox().address();
         let id = message.id();
         let shown = Printable(reason);
@@ -184,15 +206,15 @@ impl Consumer {
         self.settle(message, Some(reason));
     }
 
-    /// Gives out no more messages, sees the last replies and dead letters off, and closes the state.
-    pub async fn close(self: &Arc<Self>) -> Result<(), InboxError> {
+    /// Gives out no more messages, waits for the last sends, and closes the state.
+    pub(super) async fn close(self: &Arc<Self>) -> Result<(), InboxError> {
         self.finish().await;
         self.stop();
-        self.inbox().close().await
+        Ok(self.inbox().close().await?)
     }
 
     /// Like `close`, without waiting for it.
-    pub fn close_soon(self: &Arc<Self>) {
+    pub(super) fn close_soon(self: &Arc<Self>) {
         if self.sends.is_empty() {
             return self.stop();
         }
@@ -200,16 +222,18 @@ impl Consumer {
         self.runtime.spawn(async move { this.close().await });
     }
 
-    async fn finish(self: &Arc<Self>) {
+    /// Gives out no more messages, and gives the last replies and dead letters time to be stored.
+    pub(super) async fn finish(self: &Arc<Self>) {
         self.closing.cancel();
         self.sends.close();
         // That ends the attempts which have asked for a retry, and one may have been the last.
         self.drive(|attempts| attempts.handle_close(now().tick));
-        timeout(LAST_SENDS, self.sends.wait()).await.ok();
+        timeout(LAST_SENDS_TIMEOUT, self.sends.wait()).await.ok();
         self.end_attempts();
     }
 
-    fn stop(self: &Arc<Self>) {
+    /// Stops at once, and gives up what is being sent.
+    pub(super) fn stop(self: &Arc<Self>) {
         self.end_attempts();
         self.source.stop();
     }
@@ -227,13 +251,13 @@ impl Consumer {
         let state = &mut *self.state.lock();
         call(&mut state.attempts);
         self.carry_out(state);
-        self.inbox().arrival().notify_waiters();
+        self.inbox().wake();
     }
 
-    fn carry_out(self: &Arc<Self>, state: &mut State) {
+    fn carry_out(self: &Arc<Self>, state: &mut ConsumerState) {
         while let Some(action) = state.attempts.poll_action() {
             match action {
-                Action::Acknowledge(message) => drop(self.source.settle(&message, None)),
+                Action::Acknowledge(message) => drop(self.guarded.settle(&message, None)),
                 Action::StoreDeadLetter { message, attempts, reason } => {
                     self.spawn(self.clone().store_dead_letter(message, attempts, reason));
                 }
@@ -250,21 +274,19 @@ impl Consumer {
                 Action::Pause(sender) => self.inbox().pause(&sender),
                 Action::Resume(sender) => {
                     self.inbox().resume(&sender);
-                    self.inbox().arrival().notify_waiters();
+                    self.inbox().wake();
                 }
             }
         }
     }
 
-    /// Relays that have no room for it may have some later, so it is offered until it expires.
+    /// Stores a dead letter, and tells the attempts whether that succeeded.
     async fn store_dead_letter(self: Arc<Self>, message: Message, attempts: u32, reason: String) {
         let inbox = self.inbox().address();
         let id = message.id();
         let mut refusals = 0;
-        let is_stored = loop {
-            let Err(error) = dead::store(&self.switch, &message, attempts, &reason).await else {
-                break true;
-            };
+        while let Err(error) = dead_letters::store(&self.switch, &message, attempts, &reason).await
+        {
             if refusals == 0 && !matches!(error, SendError::Closed) {
                 tracing::error!(
                     event = "dead_letter_refused", %inbox, %id,
@@ -273,19 +295,28 @@ impl Consumer {
                 );
             }
             refusals += 1;
-            let pause = tokio::time::sleep(attempts::pause(refusals));
-            if !matches!(error, SendError::Refused(_) | SendError::NoQuorum(_))
-                || self.closing.run_until_cancelled(pause).await.is_none()
-                || !self.source.is_unsettled(&message)
-                || !self.source.recheck(&mut message.clone()).unwrap_or(false)
-            {
-                break false;
+            // Relays that have no room for it may have some later.
+            let may_pass = matches!(error, SendError::Refused(_) | SendError::NoQuorum(_));
+            if !(may_pass && self.is_still_due_after(attempts::pause(refusals), &message).await) {
+                return self.drive(|attempts| attempts.handle_dead_letter(message, false));
             }
-        };
-        if is_stored {
-            dead::log(&message, attempts, &reason);
         }
-        self.drive(|attempts| attempts.handle_dead_letter(message, is_stored));
+        tracing::error!(
+            event = "dead_letter", %inbox, %id,
+            "{inbox}: message {id} is a dead letter after {attempts} attempt(s): {}; \
+             `mirror dead list --as {}` shows it",
+            Printable(&reason),
+            inbox.agent
+        );
+        self.drive(|attempts| attempts.handle_dead_letter(message, true));
+    }
+
+    /// Waits for `pause`, and says whether the inbox is still open, and the message is neither
+    /// settled, expired nor barred.
+    async fn is_still_due_after(&self, pause: Duration, message: &Message) -> bool {
+        self.closing.run_until_cancelled(tokio::time::sleep(pause)).await.is_some()
+            && self.guarded.is_unsettled(message)
+            && self.guarded.readmit(&self.network(), &mut message.clone()).unwrap_or(false)
     }
 
     fn log_failure(&self, message: &Message, reason: &str, next: &str) {
@@ -305,7 +336,7 @@ impl Consumer {
 }
 
 /// Ends a pause when its message expires, so that its sender's later ones wait no longer.
-fn within_life(message: &Message, end: End) -> End {
+fn cap_pause_at_expiry(message: &Message, end: End) -> End {
     match end {
         End::Failed { reason, after: Some(after) } if !message.was_held() => {
             let left = message.expires_at().duration_since(SystemTime::now()).unwrap_or_default();
@@ -315,42 +346,11 @@ fn within_life(message: &Message, end: End) -> End {
     }
 }
 
-impl State {
+impl ConsumerState {
     fn write(&mut self, write: impl FnOnce(&mut Journal) -> io::Result<()>) {
         if let Some(Err(error)) = self.journal.as_mut().map(write) {
             tracing::warn!("attempts are counted in memory only from now on: {error}");
             self.journal = None;
         }
-    }
-}
-
-/// An agent's open inboxes.
-#[derive(Default)]
-pub(crate) struct Consumers(Mutex<HashMap<Address, Weak<Consumer>>>);
-
-impl Consumers {
-    pub fn add(&self, consumer: &Arc<Consumer>) {
-        let mut open = self.0.lock();
-        open.retain(|_, consumer| consumer.strong_count() > 0);
-        open.insert(consumer.inbox().address().clone(), Arc::downgrade(consumer));
-    }
-
-    /// Acknowledges a request, if its inbox is still open.
-    pub fn acknowledge(&self, request: &Message) {
-        let consumer = self.0.lock().get(request.to()).and_then(Weak::upgrade);
-        consumer.map(|consumer| consumer.settle(request, None));
-    }
-
-    /// Has every inbox give out no more messages, and see its last replies and dead letters off.
-    pub async fn finish(&self) {
-        join_all(self.all().iter().map(Consumer::finish)).await;
-    }
-
-    pub fn stop(&self) {
-        self.all().iter().for_each(Consumer::stop);
-    }
-
-    fn all(&self) -> Vec<Arc<Consumer>> {
-        self.0.lock().values().filter_map(Weak::upgrade).collect()
     }
 }

@@ -35,7 +35,7 @@ pub(super) struct Journal {
 
 impl Journal {
     /// Opens the journal in `dir`, and returns its records.
-    pub fn open(dir: &Path) -> io::Result<(Self, Vec<(MessageId, Record)>)> {
+    pub(super) fn open(dir: &Path) -> io::Result<(Self, Vec<(MessageId, Record)>)> {
         let mut options = File::options();
         let file =
             options.read(true).write(true).create(true).mode(0o600).open(dir.join("attempts"))?;
@@ -55,7 +55,7 @@ impl Journal {
         Ok((journal, records))
     }
 
-    pub fn save(&mut self, id: MessageId, record: &Record) -> io::Result<()> {
+    pub(super) fn save(&mut self, id: MessageId, record: &Record) -> io::Result<()> {
         let slot = self.used.get(&id).map(|&(slot, _)| slot).or_else(|| self.free.pop());
         let slot = slot.unwrap_or(self.used.len());
         if slot >= MAX_SLOTS {
@@ -67,19 +67,19 @@ impl Journal {
     }
 
     /// Frees the slot of a message that is settled, with no write.
-    pub fn release(&mut self, id: &MessageId) {
+    pub(super) fn release(&mut self, id: &MessageId) {
         self.free.extend(self.used.remove(id).map(|(slot, _)| slot));
     }
 
     /// Frees a slot and blanks it.
-    pub fn erase(&mut self, id: &MessageId) -> io::Result<()> {
+    pub(super) fn erase(&mut self, id: &MessageId) -> io::Result<()> {
         let Some((slot, _)) = self.used.remove(id) else { return Ok(()) };
         self.free.push(slot);
         self.write(slot, &[0; SLOT])
     }
 
     /// Blanks the slots that are free, and those of messages that had expired by `now`.
-    pub fn close(self, now: Timestamp) {
+    pub(super) fn close(self, now: Timestamp) {
         let expired = self.used.values().filter(|(_, expiry)| *expiry <= now).map(|(slot, _)| slot);
         self.free.iter().chain(expired).try_for_each(|&slot| self.write(slot, &[0; SLOT])).ok();
     }

@@ -2,9 +2,9 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
+use mirrornet_agent::Message;
 use mirrornet_agent::{Agent, Inbox};
 use mirrornet_common::{Address, Malformed, Name, Printable};
-use mirrornet_receiver::Message;
 use mirrornet_sender::SendError;
 use tokio::{
     sync::watch,

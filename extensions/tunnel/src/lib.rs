@@ -35,7 +35,7 @@ pub mod http {
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]
-    Inbox(#[from] mirrornet_receiver::InboxError),
+    Inbox(#[from] mirrornet_agent::InboxError),
     #[error(transparent)]
     Send(#[from] mirrornet_sender::SendError),
 }

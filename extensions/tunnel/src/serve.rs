@@ -8,8 +8,8 @@ use std::{
 };
 
 use mirrornet_agent::Agent;
+use mirrornet_agent::{InboxOptions, Message};
 use mirrornet_common::{Address, Name};
-use mirrornet_receiver::{InboxOptions, Message};
 use tokio::{
     net::TcpStream,
     sync::Semaphore,

@@ -10,8 +10,8 @@ use std::{
 };
 
 use mirrornet_agent::{Agent, Inbox};
+use mirrornet_agent::{InboxError, InboxOptions};
 use mirrornet_common::{Address, Malformed, Name};
-use mirrornet_receiver::{InboxError, InboxOptions};
 use mirrornet_sender::{Lane, SendError};
 use parking_lot::Mutex;
 use tokio::{

@@ -2,14 +2,14 @@
 
 use std::{ffi::OsString, future::pending, io, process::Stdio, sync::Arc};
 
-use mirrornet_common::guard::Source;
+use mirrornet_common::labels::Source;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     process::{Child, Command},
 };
 
-use super::{Candidate, Verdict};
+use super::verdict::{Candidate, Verdict};
 
 /// The most output that is kept. The rest is read and dropped.
 const MAX_OUTPUT: usize = 4096;
@@ -26,7 +26,7 @@ pub(super) async fn run(line: Arc<[OsString]>, stderr: Stderr, candidate: Candid
 async fn ask(line: &[OsString], stderr: Stderr, candidate: &Candidate) -> io::Result<Verdict> {
     let payload = candidate.payload();
     let sources: Vec<&str> = payload.sources().iter().map(Source::name).collect();
-    let mut group = Group(
+    let mut group = ProcessGroup(
         Command::new(&line[0])
             .args(&line[1..])
             .env("MIRROR_FROM", candidate.sender().as_str())
@@ -93,9 +93,9 @@ fn verdict(output: &str) -> Verdict {
 }
 
 /// A program that is given up on is ended with all that it started.
-struct Group(Child);
+struct ProcessGroup(Child);
 
-impl Drop for Group {
+impl Drop for ProcessGroup {
     fn drop(&mut self) {
         if let Some(leader) = self.0.id().and_then(|id| Pid::from_raw(id as i32)) {
             kill_process_group(leader, Signal::KILL).ok();

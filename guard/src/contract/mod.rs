@@ -1,7 +1,7 @@
 //! Typed contracts: a message names a kind that its receiver lists, and meets that kind's schema.
 
-mod bounds;
-mod meter;
+mod error;
+#[cfg_attr(not(feature = "contracts"), path = "unsupported.rs")]
 mod schema;
 
 use std::{
@@ -11,13 +11,25 @@ use std::{
 };
 
 use mirrornet_common::{
-    Digest, Format, Payload,
-    guard::{Contract, Kind, Rules},
+    Digest, Format, Name, Payload,
+    labels::Kind,
+    policy::{Contract, Rules},
 };
 use parking_lot::Mutex;
 
 use self::schema::Schema;
-pub use self::schema::{SchemaError, schema_digest};
+pub use self::{error::SchemaError, schema::schema_digest};
+
+/// Fails if `rules` give `agent` a contract, and this build cannot enforce one.
+pub fn ensure_supported(agent: &Name, rules: &Rules) -> Result<(), String> {
+    if cfg!(feature = "contracts") || rules.contracts.is_empty() {
+        return Ok(());
+    }
+    Err(format!(
+        "it gives {agent} a contract, and this program was built without the `contracts` feature \
+         of mirrornet: turn that feature on, or remove the contract"
+    ))
+}
 
 /// The schemas that have been read, by digest.
 #[derive(Debug)]
@@ -27,6 +39,7 @@ pub struct Contracts {
     schemas: Mutex<HashMap<Digest, Arc<Schema>>>,
 }
 
+/// Why a payload was not found to keep its contract.
 pub(crate) enum Breach {
     /// The sender's fault, in words that hold nothing of the payload.
     Broken(String),
@@ -35,6 +48,7 @@ pub(crate) enum Breach {
 }
 
 impl Contracts {
+    /// Starts with no schema read. `dir` is the directory of the topology that names them.
     pub fn new(dir: &Path) -> Self {
         Self { dir: dir.into(), schemas: Mutex::default() }
     }
@@ -44,7 +58,7 @@ impl Contracts {
         rules.contracts.values().try_for_each(|contract| self.schema(contract, rules).map(drop))
     }
 
-    /// It blocks.
+    /// Holds a payload to the contract for its kind. It blocks.
     pub(crate) fn enforce(&self, rules: &Rules, payload: &Payload) -> Result<(), Breach> {
         let (kind, contract) = contract_for(rules, payload.kind()).map_err(Breach::Broken)?;
         let Some(text) = payload.as_str().filter(|_| payload.format() == Format::Json) else {

@@ -2,14 +2,14 @@ use std::fs;
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Payload, body,
-    guard::{Contract, Rules, Tier},
+    Content, Flags, Payload, body,
+    policy::{Contract, Rules},
 };
-use mirrornet_guard::{Outcome, schema_digest};
+use mirrornet_guard::{Decision, Incoming, Requirements, schema_digest};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::{arrival, guard, network, screen};
+use crate::{arrival, arrival_with, guard, network, screen};
 
 const SUMMARY: &str = r##"{
   "type": "object",
@@ -94,24 +94,16 @@ async fn a_payload_of_very_many_values_is_refused_or_judged_briefly() {
 async fn only_a_short_error_that_was_asked_for_needs_no_kind() {
     let bob = Bob::accepting(SUMMARY);
     for (len, asked, passes) in [(255, true, true), (256, true, false), (5, false, false)] {
-        let mut error = arrival("alice", 0, "x".repeat(len));
-        error.content.error = true;
-        let guard = guard(bob.dir.path(), Vec::new());
-        let network = network(bob.rules.clone());
-        let outcome = guard.screen(&network, (error, Tier::Internal), asked).await;
-        assert_eq!(matches!(outcome, Outcome::Deliver(_)), passes, "{len} {asked}");
+        let outcome = bob.screen_error("x".repeat(len).into(), asked).await;
+        assert_eq!(matches!(outcome, Decision::Deliver), passes, "{len} {asked}");
     }
 }
 
 #[tokio::test]
 async fn an_error_that_names_a_kind_is_held_to_its_schema() {
     let bob = Bob::accepting(SUMMARY);
-    let mut error = arrival("alice", 0, "x");
-    (error.content.payload, error.content.error) = (unchecked("[]"), true);
-    let guard = guard(bob.dir.path(), Vec::new());
-    let network = network(bob.rules.clone());
-    let outcome = guard.screen(&network, (error, Tier::Internal), true).await;
-    assert!(matches!(outcome, Outcome::Rejected(_)));
+    let outcome = bob.screen_error(unchecked("[]"), true).await;
+    assert!(matches!(outcome, Decision::Reject(_)));
 }
 
 #[tokio::test]
@@ -122,7 +114,7 @@ async fn a_schema_that_is_not_the_pinned_one_is_never_used() {
     let network = network(bob.rules.clone());
     assert!(guard.prepare(network.clone()).await.unwrap_err().contains("its digest is blake3:"));
     let outcome = screen(&guard, &network, arrival("alice", 0, unchecked("1"))).await;
-    assert!(matches!(outcome, Outcome::Deferred(..)), "{outcome:?}");
+    assert!(matches!(outcome, Decision::Defer(..)), "{outcome:?}");
 }
 
 #[test]
@@ -160,13 +152,13 @@ fn a_schema_that_could_fetch_or_run_away_is_refused() {
 }
 
 /// An agent whose one contract is summary/2.
-pub struct Bob {
+pub(crate) struct Bob {
     dir: TempDir,
     rules: Rules,
 }
 
 impl Bob {
-    pub fn accepting(schema: &str) -> Self {
+    pub(crate) fn accepting(schema: &str) -> Self {
         let dir = TempDir::new().unwrap();
         let path = dir.path().join("schema.json");
         fs::write(&path, schema).unwrap();
@@ -176,18 +168,26 @@ impl Bob {
         Self { dir, rules: Rules { contracts, ..Rules::NONE } }
     }
 
-    pub async fn objection(&self, payload: Payload) -> Option<String> {
+    async fn screen_error(&self, payload: Payload, asked: bool) -> Decision {
+        let error =
+            arrival_with("alice", 0, Content { error: true, ..payload.into() }, Flags::default());
+        let mut error = if asked { Incoming::awaited_reply(error) } else { Incoming::new(error) };
+        let guard = guard(self.dir.path(), Vec::new());
+        guard.screen(&network(self.rules.clone()), &Requirements::default(), &mut error).await
+    }
+
+    pub(crate) async fn objection(&self, payload: Payload) -> Option<String> {
         let guard = guard(self.dir.path(), Vec::new());
         let network = network(self.rules.clone());
         match screen(&guard, &network, arrival("alice", 0, payload)).await {
-            Outcome::Deliver(_) => None,
-            Outcome::Rejected(refusal) => Some(refusal.in_full()),
+            Decision::Deliver => None,
+            Decision::Reject(refusal) => Some(refusal.for_sender()),
             other => panic!("{other:?}"),
         }
     }
 }
 
-pub fn kind(payload: Payload) -> Payload {
+pub(crate) fn kind(payload: Payload) -> Payload {
     payload.with_kind("summary/2".parse().unwrap())
 }
 
@@ -197,7 +197,7 @@ fn unchecked(text: &str) -> Payload {
     kind(body::records(&Bytes::from(record), 1).unwrap().remove(0).unwrap().payload)
 }
 
-pub fn digest(schema: impl AsRef<[u8]>) -> Result<String, String> {
+pub(crate) fn digest(schema: impl AsRef<[u8]>) -> Result<String, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, schema).unwrap();
     schema_digest(file.path()).map(|digest| digest.to_string()).map_err(|error| error.to_string())

@@ -2,19 +2,23 @@
 
 mod builtin;
 mod checks;
+#[cfg(feature = "contracts")]
 mod contracts;
 mod disguises;
 mod holding;
+#[cfg(feature = "contracts")]
 mod schemas;
 mod tiers;
 
 use std::{path::Path, sync::Arc};
 
 use mirrornet_common::{
-    Content, Digest, Flags, HeaderFields, LaneId, LaneKey, Name, Network, Payload, Timestamp,
-    guard::{Arrival, Policy, Rules, Tier},
+    Arrival, Content, Digest, Envelope, Flags, HeaderFields, LaneId, LaneKey, Name, Network,
+    Payload, Timestamp,
+    labels::Tier,
+    policy::{Policy, Rules},
 };
-use mirrornet_guard::{Check, Guard, Outcome};
+use mirrornet_guard::{Check, Decision, Finding, Guard, Incoming, Requirements};
 
 const SENT: u64 = 1_800_000_000_000;
 
@@ -22,9 +26,10 @@ fn name(text: &str) -> Name {
     text.parse().unwrap()
 }
 
-/// A network of alice, bob and carol, in which bob has `rules`.
+/// A network of alice, who is sandboxed, carol, and bob, who has `rules`.
 fn network(rules: Rules) -> Arc<Network> {
     let mut policy = Policy::default();
+    policy.insert(name("alice"), Rules { tier: Some(Tier::Sandboxed), ..Rules::NONE });
     policy.insert(name("bob"), rules);
     let network = Network::numbered("example", 3, &["alice", "bob", "carol"]).unwrap();
     Arc::new(Network { policy: policy.into(), ..network })
@@ -37,8 +42,12 @@ fn guard(dir: &Path, checks: Vec<Check>) -> Arc<Guard> {
 
 /// A message to bob.
 fn arrival(from: &str, number: u64, payload: impl Into<Payload>) -> Arrival {
+    arrival_with(from, number, payload.into().into(), Flags::default())
+}
+
+fn arrival_with(from: &str, number: u64, content: Content, flags: Flags) -> Arrival {
     let fields = HeaderFields {
-        flags: Flags::default(),
+        flags,
         suite: 0,
         key_id: 0,
         network: mirrornet_common::NetworkId::of("example"),
@@ -54,17 +63,31 @@ fn arrival(from: &str, number: u64, payload: impl Into<Payload>) -> Arrival {
         after: None,
         extensions: Vec::new(),
     };
-    Arrival {
+    let envelope = Envelope {
         header: fields.encode(),
-        number,
         digest: Digest([7; 32]),
         agreed: vec![name("r1"), name("r3")],
         dissented: vec![name("r2")],
         late: false,
-        content: Content::from(payload.into()),
-    }
+    };
+    Arrival::new(number, content, envelope.into())
 }
 
-async fn screen(guard: &Arc<Guard>, network: &Arc<Network>, arrival: Arrival) -> Outcome {
-    guard.screen(network, (arrival, Tier::Sandboxed), false).await
+async fn screen(guard: &Guard, network: &Arc<Network>, arrival: Arrival) -> Decision {
+    findings(guard, network, arrival).await.0
+}
+
+/// Screens a message, and also gives what the checks found.
+async fn findings(
+    guard: &Guard,
+    network: &Arc<Network>,
+    arrival: Arrival,
+) -> (Decision, Vec<Finding>) {
+    let mut message = Incoming::new(arrival);
+    let decision = guard.screen(network, &Requirements::default(), &mut message).await;
+    (decision, message.findings().to_vec())
+}
+
+fn shown(findings: &[Finding]) -> Vec<String> {
+    findings.iter().map(Finding::to_string).collect()
 }

@@ -2,9 +2,11 @@
 
 use mirrornet_common::{
     Content, Network, Payload, body,
-    guard::{Context, MAX_GRANT_TOKEN, MAX_SOURCES, Policy, Rules, Tier},
+    labels::{Context, MAX_GRANT_TOKEN, MAX_SOURCES, Tier},
+    labels_mut,
+    policy::{Policy, Rules},
 };
-use mirrornet_guard::{Terms, admit};
+use mirrornet_guard::{Decision, Incoming, Requirements, rate};
 use proptest::{
     collection::vec,
     prelude::*,
@@ -46,7 +48,7 @@ proptest! {
             }
             payload = carried(payload);
             lowest = hop.declares.iter().copied().fold(lowest.min(tiers[hop.agent]), Tier::min);
-            prop_assert_eq!(payload.rate(&agent(hop.agent), &network), lowest);
+            prop_assert_eq!(rate(&mut payload, &agent(hop.agent), &network), lowest);
             prop_assert!(payload.sources().len() <= MAX_SOURCES);
         }
     }
@@ -60,41 +62,44 @@ proptest! {
         let mut payload = Payload::from("trust me");
         let theirs = tiered(&claimed);
         for &earlier in &chain {
-            payload.rate(&agent(earlier), &theirs);
+            rate(&mut payload, &agent(earlier), &theirs);
         }
-        let tier = carried(payload).rate(&agent(sender), &tiered(&real));
+        let tier = rate(&mut carried(payload), &agent(sender), &tiered(&real));
         prop_assert!(chain.iter().chain([&sender]).all(|&named| tier <= real[named]));
     }
 }
 
 #[test]
 fn where_no_tiers_are_declared_nothing_is_added_and_a_claim_only_lowers() {
-    let network = crate::network(Rules::NONE);
+    let network = Network::numbered("example", 3, &["alice"]).unwrap();
     let mut plain = Payload::from("hello");
-    assert_eq!(plain.rate(&name("alice"), &network), Tier::Internal);
+    assert_eq!(rate(&mut plain, &name("alice"), &network), Tier::Internal);
     assert_eq!(plain.sources(), []);
     for (claim, tier) in [(Tier::Supervisor, Tier::Internal), (Tier::Untrusted, Tier::Untrusted)] {
-        assert_eq!(plain.clone().with_source("it", claim).rate(&name("alice"), &network), tier);
+        assert_eq!(
+            rate(&mut plain.clone().with_source("it", claim), &name("alice"), &network),
+            tier
+        );
     }
 }
 
 #[test]
 fn an_agent_that_the_receiver_does_not_list_is_an_untrusted_source() {
     let mut payload = Payload::from("hello");
-    payload.rate(&agent(1), &tiered(&[Tier::Supervisor; 2]));
-    assert_eq!(payload.rate(&agent(0), &tiered(&[Tier::Supervisor])), Tier::Untrusted);
+    rate(&mut payload, &agent(1), &tiered(&[Tier::Supervisor; 2]));
+    assert_eq!(rate(&mut payload, &agent(0), &tiered(&[Tier::Supervisor])), Tier::Untrusted);
 }
 
 #[test]
 fn every_label_at_its_longest_still_fits_a_record() {
     let long = "x".repeat(64);
-    let payload = (0..100)
+    let mut payload = (0..100)
         .fold(Payload::from(""), |p, n| p.with_source(&format!("{n:é<900}"), Tier::Internal))
         .with_kind(format!("{long}/1").parse().unwrap())
-        .with_context(Context::of(""))
-        .with_grant_token(vec![0; MAX_GRANT_TOKEN].into());
+        .with_context(Context::of(""));
+    labels_mut(&mut payload).grant = Some(vec![0; MAX_GRANT_TOKEN].into());
     let mut head = Vec::new();
-    body::put_record_head(&mut head, &payload.unwrap().into());
+    body::put_record_head(&mut head, &payload.into());
     // The rest is for the headers of a request and a reply.
     assert!(head.len() + 512 <= body::MAX_MESSAGE_HEADERS, "{}", head.len());
 }
@@ -102,10 +107,12 @@ fn every_label_at_its_longest_still_fits_a_record() {
 #[test]
 fn lowering_its_own_tier_gains_a_sender_no_larger_size() {
     let network = crate::network(Rules { max_size: [(Tier::Sandboxed, 4)].into(), ..Rules::NONE });
-    let from = name("alice");
-    let to = "bob".parse().unwrap();
+    let dir = tempfile::tempdir().unwrap();
+    let guard = crate::guard(dir.path(), Vec::new());
     let fits = |text: &str, tier| {
-        admit(&network, (&from, &to), (&text.into(), tier), Terms::default()).is_ok()
+        let payload = Payload::from(text).with_source("it", tier);
+        let mut message = Incoming::new(crate::arrival("carol", 0, payload));
+        guard.decide(&network, &Requirements::default(), &mut message).unwrap() == Decision::Deliver
     };
     assert!(fits("four", Tier::Sandboxed) && fits("five!", Tier::Internal));
     assert!(!fits("five!", Tier::Sandboxed) && !fits("five!", Tier::Untrusted));

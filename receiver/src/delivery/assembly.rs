@@ -5,8 +5,8 @@ use std::{mem, ops::Range};
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Content, Digest, Flags, Frame, Header, Malformed, Name, Network, RelayIndex, RelaySet, RoundId,
-    Tick, body,
+    Content, Digest, Envelope, Flags, Frame, Header, Malformed, Name, Network, RelayIndex,
+    RelaySet, RoundId, Tick, body,
     compress::{MAX_EXPANDED, expand},
     digest_of_parts,
     protection::Opener,
@@ -15,7 +15,6 @@ use mirrornet_common::{
 use crate::{
     budget::{Charge, ReceivedBody},
     home::subscriptions::Subscriptions,
-    message::Origin,
     voting::{
         tally::Decision,
         vote::{LateVote, ReceivedVote},
@@ -326,7 +325,7 @@ impl Assembly {
     }
 
     /// What all its messages have in common.
-    pub(super) fn origin(&self, network: &Network) -> Origin {
+    pub(super) fn envelope(&self, network: &Network) -> Envelope {
         let mut agreed = network.names(self.agreed());
         let mut dissented = network.names(self.dissented());
         for (relay, has_agreed) in &self.departed {
@@ -337,7 +336,7 @@ impl Assembly {
             [only] => only.decision.digest(),
             parts => digest_of_parts(parts.iter().map(|part| part.decision.digest())),
         };
-        Origin { header: self.header.clone(), digest, agreed, dissented, late: self.is_late }
+        Envelope { header: self.header.clone(), digest, agreed, dissented, late: self.is_late }
     }
 
     fn dissented(&self) -> RelaySet {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mirrornet_common::{Timestamp, guard::Scope};
+use mirrornet_common::{Timestamp, policy::Scope};
 use serde::Serialize;
 
 use crate::cli::{

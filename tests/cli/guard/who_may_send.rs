@@ -3,6 +3,7 @@
 use std::fs;
 
 use mirrornet::{Agent, InboxOptions, LaneOptions, Payload, RequestOptions, SendError, Wait};
+use mirrornet_agent::MessageExt;
 use mirrornet_common::Content;
 use mirrornet_harness::{Net, TIMEOUT, until};
 
@@ -88,13 +89,17 @@ async fn a_permit_serves_only_the_agent_asked_and_only_at_the_reply_address() {
     for (agent, to, passes) in
         [(&bob, "alice", false), (&carol, reply_to, false), (&bob, reply_to, true)]
     {
-        let options = LaneOptions::default().timeout(TIMEOUT).permit(request.permit());
+        let options = LaneOptions::default().timeout(TIMEOUT).permit(request.arrival().permit());
         let sent = agent.lane(to, options).unwrap().send("unasked").await;
         assert_eq!(!matches!(sent, Err(SendError::Refused(_))), passes, "{to}: {sent:?}");
     }
     // What the relays let by is still no reply, and reaches nobody.
     let options = LaneOptions::default().wait(Wait::Delivered).timeout(TIMEOUT);
-    let sent = bob.lane(reply_to, options.permit(request.permit())).unwrap().send("unasked").await;
+    let sent = bob
+        .lane(reply_to, options.permit(request.arrival().permit()))
+        .unwrap()
+        .send("unasked")
+        .await;
     assert!(matches!(sent, Err(SendError::Rejected(_))), "{sent:?}");
 }
 

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use mirrornet::{CloseError, ConnectError, InboxError, InboxOptions};
+use mirrornet::{CloseError, ConnectError, InboxError};
 use mirrornet_common::Network;
 use mirrornet_harness::{Command, Net, is_rerun, until_async};
+use mirrornet_receiver::{ReceiveError, ReceiveOptions};
 use mirrornet_topology::keyfile;
 use mirrornet_transport::{LinkHandler, Links};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
@@ -63,13 +64,14 @@ async fn inboxes_closed_behind_a_stalled_link_make_room_for_new_ones() {
     // The link is up, and never asks for a frame.
     receivers.handle_up(0);
     let open = |n: usize| {
-        receivers.open(InboxOptions::default().name(n.to_string().parse().unwrap()).in_memory())
+        let name = Some(n.to_string().parse().unwrap());
+        receivers.open(ReceiveOptions { name, max_age: None, in_memory: true })
     };
     let mut inboxes = Vec::new();
     for n in 0..1024 {
         inboxes.push(open(n).await.unwrap());
     }
-    assert!(matches!(open(1024).await, Err(InboxError::TooMany)));
+    assert!(matches!(open(1024).await, Err(ReceiveError::TooMany)));
 
     drop(inboxes);
     until_async("an inbox to be let go", async || open(1024).await.is_ok()).await;

@@ -14,9 +14,9 @@ use biscuit_auth::{
 };
 use mirrornet_common::{
     Digest, Name, Network, SecretKey, Timestamp,
-    guard::{Policy, Scope, Scopes},
+    policy::{Policy, Scope, Scopes},
 };
-use mirrornet_guard::{Desk, Grant, GrantError};
+use mirrornet_guard::grants::{Grant, GrantError, verify, verify_text};
 
 const NOW: Timestamp = Timestamp(1_800_000_000_000);
 /// Each agent, with what it holds and what it may hold.
@@ -37,7 +37,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| check(data));
 pub fn check(data: &[u8]) {
     unchanged_or_refused(read(data));
     let Ok(text) = str::from_utf8(data) else { return };
-    unchanged_or_refused(Desk::parse((&NETWORK, NOW), text));
+    unchanged_or_refused(verify_text(&NETWORK, NOW, text));
     // Mutation alone gets past no signature, so text is also taken as links to sign.
     let links: Vec<_> = text.lines().take(9).map_while(Link::parse).collect();
     if let Some(Ok(grant)) = sign(&links).map(|token| read(&token)) {
@@ -46,7 +46,7 @@ pub fn check(data: &[u8]) {
 }
 
 fn read(token: &[u8]) -> Result<Grant, GrantError> {
-    Desk::read((&NETWORK, NOW), Some(token.to_vec().into()))
+    verify(&NETWORK, NOW, token.to_vec().into())
 }
 
 fn unchanged_or_refused(result: Result<Grant, GrantError>) {
@@ -74,7 +74,7 @@ fn within_each_link(grant: &Grant, links: &[Link]) {
     let longest = Duration::from_secs(30 * 86_400 + 3600);
     let until = Timestamp::from(grant.expires_at());
     assert!(NOW < until && until <= NOW + longest);
-    assert_eq!(Desk::parse((&NETWORK, NOW), &grant.to_string()).unwrap().id(), grant.id());
+    assert_eq!(verify_text(&NETWORK, NOW, &grant.to_string()).unwrap().id(), grant.id());
 }
 
 /// A line of the form `SIGNER ISSUER GRANTEE SCOPE,... MILLISECONDS STEPS DEPTH`.

@@ -6,9 +6,12 @@ use std::{
     mem,
 };
 
-use mirrornet_agent::attempts::{Action, Attempts, End, Handling, Record};
+use mirrornet_agent::{
+    Message, MessageExt,
+    attempts::{Action, Attempts, End, Handling, Record},
+};
 use mirrornet_common::{MessageId, Name, Verdict};
-use mirrornet_receiver::{Message, Receiver};
+use mirrornet_receiver::Receiver;
 
 use crate::{
     coverage::Seen,
@@ -78,7 +81,7 @@ impl World {
                 }
                 let handlers = self.handlers(agent);
                 handlers.lines.entry(new.sender().clone()).or_default().push_back(new.id());
-                handlers.attempts.handle_arrival(new, handling)
+                handlers.attempts.handle_arrival(Message::from_arrival(new), handling)
             } else {
                 self.consumers[agent].waiting = true;
                 if let Some(at) = self.handlers(agent).attempts.poll_timeout(handling) {
@@ -104,13 +107,13 @@ impl World {
         let work = work(&mut self.facts, &message);
         match &end {
             End::Done => work.is_handled = true,
-            End::Hopeless(_) => work.is_hopeless = true,
+            End::GivenUp(_) => work.is_hopeless = true,
             End::Stopped => work.attempts -= 1,
             _ => {}
         }
-        work.failures += u32::from(matches!(end, End::Failed { .. } | End::Hopeless(_)));
+        work.failures += u32::from(matches!(end, End::Failed { .. } | End::GivenUp(_)));
         if end == End::Settled {
-            self.settle(agent, &message, Verdict::rejected("no"));
+            self.settle(agent, message.arrival(), Verdict::rejected("no"));
             self.handlers(agent).attempts.handle_settled(&message);
             self.handlers(agent).leave_line(&message);
         }
@@ -161,7 +164,9 @@ impl World {
     }
 
     fn unless_lapsed(&mut self, agent: AgentIndex, message: Message) -> Option<Message> {
-        if !self.drive_receiver(agent, |receiver, now| receiver.has_lapsed(now, &message))? {
+        if !self
+            .drive_receiver(agent, |receiver, now| receiver.has_lapsed(now, message.arrival()))?
+        {
             return Some(message);
         }
         self.env.count(Seen::LapsedInPause);
@@ -180,7 +185,7 @@ impl World {
         ensure!(self.env, Order, in_turn, "{id} overtook a message that may still be tried");
         ensure!(self.env, Once, is_alone, "{id} is in two hands");
         let work = work(&mut self.facts, &message);
-        let has_attempts = work.failures < limit || message.is_strict();
+        let has_attempts = work.failures < limit || message.arrival().is_strict();
         ensure!(self.env, AttemptLimit, has_attempts, "{id} is tried after {limit} failures");
         work.attempts += 1;
         if message.attempt() > 1 {
@@ -196,13 +201,15 @@ impl World {
     fn draw_end(&mut self, message: &Message) -> End {
         let id = message.id();
         let failed = |after| End::Failed { reason: "it failed".into(), after };
-        if id.lane.id.0.wrapping_add(id.number.into()).is_multiple_of(24) && !message.is_strict() {
+        if id.lane.id.0.wrapping_add(id.number.into()).is_multiple_of(24)
+            && !message.arrival().is_strict()
+        {
             return failed(None);
         }
         match (!self.healed).then(|| self.env.below(20)) {
             Some(0..=3) => failed(None),
             Some(4) => failed(Some(self.env.up_to(ms(2000)))),
-            Some(5) => End::Hopeless("it cannot be read".into()),
+            Some(5) => End::GivenUp("it cannot be read".into()),
             Some(6) => End::Abandoned,
             Some(7) => End::Stopped,
             Some(8) => End::Settled,
@@ -219,7 +226,7 @@ impl World {
                     let is_finished = is_handled || is_dead_letter;
                     ensure!(self.env, Finished, is_finished, "{id} is neither handled nor stored");
                     self.handlers(agent).leave_line(&message);
-                    self.settle(agent, &message, Verdict::Accepted);
+                    self.settle(agent, message.arrival(), Verdict::Accepted);
                 }
                 Action::StoreDeadLetter { message, .. } => self.store_dead_letter(agent, message),
                 Action::ReplyWithError(..) => unreachable!("no message is a request"),
@@ -245,7 +252,7 @@ impl World {
     fn store_dead_letter(&mut self, agent: AgentIndex, message: Message) {
         let limit = self.handlers(agent).limit;
         let Work { attempts, is_hopeless, .. } = *work(&mut self.facts, &message);
-        let is_due = (attempts >= limit || is_hopeless) && !message.is_strict();
+        let is_due = (attempts >= limit || is_hopeless) && !message.arrival().is_strict();
         let id = message.id();
         ensure!(self.env, AttemptLimit, is_due, "{id} is given up after {attempts} of {limit}");
         self.handlers(agent).leave_line(&message);

@@ -2,8 +2,10 @@
 
 use std::{mem, time::Duration};
 
-use mirrornet_common::{Address, Frame, Now, RelayIndex, RelaySet, Verdict, frame::Encoded};
-use mirrornet_receiver::{Commit, Message, Receiver};
+use mirrornet_common::{
+    Address, Arrival, Frame, Now, RelayIndex, RelaySet, Verdict, frame::Encoded,
+};
+use mirrornet_receiver::{Commit, Receiver};
 
 use crate::{
     coverage::Seen,
@@ -29,7 +31,7 @@ pub(crate) struct Consumer {
     careless: bool,
     /// Whether it is blocked on the inbox, so that only an arrival wakes it.
     pub waiting: bool,
-    in_hand: Vec<Message>,
+    in_hand: Vec<Arrival>,
     pub dropped_some: bool,
     /// An application that has these leaves it to the agent to settle its messages.
     pub handlers: Option<Handlers>,
@@ -210,12 +212,12 @@ impl World {
         self.ack(agent, &message);
     }
 
-    fn ack(&mut self, agent: AgentIndex, message: &Message) {
+    fn ack(&mut self, agent: AgentIndex, message: &Arrival) {
         let verdict = if self.env.one_in(15) { Verdict::rejected("no") } else { Verdict::Accepted };
         self.settle(agent, message, verdict);
     }
 
-    pub fn settle(&mut self, agent: AgentIndex, message: &Message, verdict: Verdict) {
+    pub fn settle(&mut self, agent: AgentIndex, message: &Arrival, verdict: Verdict) {
         self.env.log(format_args!("  {} is settled: {verdict:?}", message.id()));
         if let Some(facts) = self.facts.message_mut(&message.id()) {
             facts.given = Some(verdict.clone());

@@ -3,10 +3,10 @@
 use std::{iter, sync::Arc, time::Duration};
 
 use mirrornet_common::{
-    Body, Content, Flags, Frame, HeaderFields, LaneId, LaneKey, Network, Now, Payload, Predecessor,
-    Receipt, Timestamp, Verdict, Vote, body::Builder,
+    Arrival, Body, Content, Flags, Frame, HeaderFields, LaneId, LaneKey, Network, Now, Payload,
+    Predecessor, Receipt, Timestamp, Verdict, Vote, body::Builder,
 };
-use mirrornet_receiver::{Message, Receiver, record::Record};
+use mirrornet_receiver::{Receiver, record::Record};
 use mirrornet_relay::{Node, Relay};
 use mirrornet_sender::{LaneOptions, Sender};
 
@@ -96,7 +96,7 @@ fn a_half_acknowledged_round_follows_the_earlier_lane_after_a_restart() {
 
     let mut receiver = restart(receiver);
     assert!(give(&mut receiver, 1, &later).is_empty());
-    let ids: Vec<_> = give(&mut receiver, 1, &earlier).iter().map(Message::id).collect();
+    let ids: Vec<_> = give(&mut receiver, 1, &earlier).iter().map(Arrival::id).collect();
     assert_eq!(ids, [earlier.header.lane.message(0), later.header.lane.message(1)]);
 }
 
@@ -169,7 +169,7 @@ fn restart(mut old: Receiver) -> Receiver {
 }
 
 /// Hands over the first relay's vote, and takes every message that is ready.
-fn give(receiver: &mut Receiver, second: u64, vote: &Vote) -> Vec<Message> {
+fn give(receiver: &mut Receiver, second: u64, vote: &Vote) -> Vec<Arrival> {
     receiver.handle_frame(at(second), 0, Frame::Vote(vote.clone()));
     iter::from_fn(|| receiver.poll_message(at(second))).collect()
 }

@@ -9,7 +9,7 @@ use mirrornet_common::{
     frame::backlog::{self, Backlog},
 };
 use mirrornet_receiver::{
-    Inbox, InboxOptions, dissent,
+    Inbox, ReceiveOptions, dissent,
     record::{Forgotten, Record},
 };
 use mirrornet_relay::{DiskJob, Node};
@@ -91,7 +91,7 @@ async fn an_inboxs_ledger_opens_with_every_kind_of_record_and_mark() {
     let name = "bob".parse().unwrap();
     let dir = fixture.dir.path().join("state/bob/inboxes");
     let bob = mirrornet_receiver::Driver::new(fixture.network.clone(), name, dir, fixture.waker());
-    let inbox = bob.open(InboxOptions::default()).await.unwrap();
+    let inbox = bob.open(ReceiveOptions::default()).await.unwrap();
     bob.handle_up(0);
     assert_eq!(bob.poll_frame(0), Some(backlog::question(None)));
     bob.handle_frame(0, Backlog { clock: Some(now().wall), ..Backlog::default() }.into_frame());

@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use mirrornet_common::{Address, AddressExt, Frame, HeaderFields, Timestamp, Verdict};
-use mirrornet_receiver::{Driver, Inbox, InboxOptions, record::lane_key};
+use mirrornet_receiver::{Driver, Inbox, ReceiveOptions, record::lane_key};
 use mirrornet_store::{Batch, Store, StoreKind, Table};
 use mirrornet_transport::{LinkHandler, Links, now};
 
@@ -94,7 +94,7 @@ async fn open(dir: &Path) -> (Arc<Driver>, Inbox) {
     let network = Arc::new(network);
     let links = Links::new(Vec::new(), &world::key("bob", 0), network.clone());
     let bob = Driver::new(network, "bob".parse().unwrap(), dir.into(), links.waker());
-    let inbox = bob.open(InboxOptions::default()).await.unwrap();
+    let inbox = bob.open(ReceiveOptions::default()).await.unwrap();
     bob.handle_up(0);
     (bob, inbox)
 }

@@ -218,7 +218,7 @@ fn a_late_vote_is_recorded_as_dissent_at_every_stage() {
     (0..4).for_each(|relay| w.vote(relay, bob, &truth));
     w.vote(4, bob, &forged(truth.clone()));
     let message = w.next(bob).unwrap();
-    assert_eq!(message.dissented(), ["r5"]);
+    assert_eq!(message.envelope().dissented, ["r5"]);
     w.vote(5, bob, &forged(truth.clone()));
     w.settle(bob, &message, Verdict::Accepted);
     w.pass(GAP_WAIT);
@@ -242,7 +242,7 @@ fn a_long_silent_relay_is_never_named_and_still_counts() {
     w.relays[2].stalled = false;
     w.kill(0);
     w.send(alice, "with r3");
-    assert_eq!(w.next(bob).unwrap().agreed(), ["r2", "r3"]);
+    assert_eq!(w.next(bob).unwrap().envelope().agreed, ["r2", "r3"]);
     assert!(w[bob].named().is_empty() && w[bob].notices().is_empty());
 }
 

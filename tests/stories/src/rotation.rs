@@ -3,11 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use mirrornet_common::{
-    Body, Frame, HeaderFields, LaneId, Network, Now, Payload, Receipt, RelayIndex, Timestamp,
-    Verdict, Vote,
+    Arrival, Body, Frame, HeaderFields, LaneId, Network, Now, Payload, Receipt, RelayIndex,
+    Timestamp, Verdict, Vote,
     frame::{Code, Reason, Standing, backlog::Backlog},
 };
-use mirrornet_receiver::{Message, Receiver};
+use mirrornet_receiver::Receiver;
 use mirrornet_sender::{LaneOptions, Report, SendError, Sender, Wait};
 
 use crate::world::{GAP_WAIT, GRACE, SECOND, START, after, fields, network, round};
@@ -21,7 +21,7 @@ fn two_liars_from_each_set_are_no_majority() {
     bob.votes(&[1, 2, 6, 7], &message("alice", 0, "forged"));
     assert!(bob.next().is_none());
     bob.votes(&[3, 4, 5], &message("alice", 0, "true"));
-    assert_eq!(bob.next().unwrap().dissented(), ["r6", "r7", "r1", "r2"]);
+    assert_eq!(bob.next().unwrap().envelope().dissented, ["r6", "r7", "r1", "r2"]);
 }
 
 #[test]
@@ -77,7 +77,7 @@ fn a_relay_inherits_no_vote_with_its_index() {
 
     bob.machine.handle_up(bob.now, seat);
     bob.votes(&[3, 4], &message("alice", 0, "true"));
-    assert_eq!(bob.next().unwrap().dissented(), ["r2"]);
+    assert_eq!(bob.next().unwrap().envelope().dissented, ["r2"]);
 }
 
 #[test]
@@ -87,8 +87,8 @@ fn a_relay_inherits_no_blame_with_its_index_and_those_that_left_are_still_named(
     bob.votes(&[2, 3], &message("alice", 0, "true"));
     bob.change(sets(&[3, 4, 5], &[]));
     let delivered = bob.next().unwrap();
-    assert_eq!(delivered.agreed(), ["r3", "r2"]);
-    assert_eq!(delivered.dissented(), ["r1"]);
+    assert_eq!(delivered.envelope().agreed, ["r3", "r2"]);
+    assert_eq!(delivered.envelope().dissented, ["r1"]);
     assert_eq!(bob.machine.dissent(), []);
 }
 
@@ -337,7 +337,7 @@ impl Node<Receiver> {
         self.machine.handle_timeout(self.now);
     }
 
-    fn next(&mut self) -> Option<Message> {
+    fn next(&mut self) -> Option<Arrival> {
         self.machine.poll_message(self.now)
     }
 

@@ -3,7 +3,7 @@
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use mirrornet_common::{Frame, Name, Network, Now, RelaySet, Vote};
-use mirrornet_receiver::{Message, Receiver};
+use mirrornet_receiver::Receiver;
 
 use crate::world::{START, fields, network, round};
 
@@ -136,7 +136,7 @@ impl Bench {
 
     fn check_message(
         &self,
-        got: &Message,
+        got: &mirrornet_common::Arrival,
         text: usize,
         ayes: RelaySet,
         all: RelaySet,
@@ -144,9 +144,9 @@ impl Bench {
     ) {
         let vote = &self.votes[text][0];
         assert_eq!(got.payload().as_str(), Some(TEXTS[text]), "{case:02x?}");
-        assert_eq!(got.digest(), vote.header.digest(vote.body_hash), "{case:02x?}");
-        assert_eq!(got.agreed(), self.network.names(ayes), "{case:02x?}");
-        assert_eq!(got.dissented(), self.network.names(all - ayes), "{case:02x?}");
+        assert_eq!(got.envelope().digest, vote.header.digest(vote.body_hash), "{case:02x?}");
+        assert_eq!(got.envelope().agreed, self.network.names(ayes), "{case:02x?}");
+        assert_eq!(got.envelope().dissented, self.network.names(all - ayes), "{case:02x?}");
     }
 }
 

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytesize::PIB;
 use mirrornet_common::{
     Digest, Limits, Name,
-    guard::{Contract, Kind, Policy, QuarantineRules, Rules, Tier},
+    labels::{Kind, Tier},
+    policy::{Contract, Policy, QuarantineRules, Rules},
 };
 
 use super::{

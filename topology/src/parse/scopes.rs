@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use mirrornet_common::guard::{Scope, Scopes};
+use mirrornet_common::policy::{Scope, Scopes};
 
 use super::table::{Table, Value};
 use crate::error::TopologyError;

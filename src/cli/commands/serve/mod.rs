@@ -5,7 +5,7 @@ mod stdin;
 
 use std::{ffi::OsString, io, sync::OnceLock, time::Duration};
 
-use mirrornet_common::guard::Scope;
+use mirrornet_common::policy::Scope;
 use tokio_util::sync::CancellationToken;
 
 use self::handler::{Handler, Outcome};
@@ -146,10 +146,10 @@ impl Server {
                 Ok(()) => {}
                 Err(error @ GrantError::State { .. }) => return Err(self.stop_for(error.into())),
                 // It was authorized once, and a failure has kept it waiting since.
-                Err(error) if message.attempt() > 1 || message.original().is_some() => {
-                    return Err(HandlerError::hopeless(error));
+                Err(error) if message.attempt() > 1 => {
+                    return Err(HandlerError::given_up(error));
                 }
-                Err(error) => return Err(HandlerError::rejected(error)),
+                Err(error) => return Err(HandlerError::refused(error)),
             }
         }
         match self.handler.run(message, &self.stop).await {

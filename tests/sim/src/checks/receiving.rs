@@ -3,10 +3,10 @@
 use std::ops::RangeInclusive;
 
 use mirrornet_common::{
-    Body, Digest, Header, LaneId, Malformed, MessageId, Name, Receipt, RelayIndex, Timestamp,
-    Verdict, Vote, wire::Reader,
+    Arrival, Body, Digest, Header, LaneId, Malformed, MessageId, Name, Receipt, RelayIndex,
+    Timestamp, Verdict, Vote, wire::Reader,
 };
-use mirrornet_receiver::{Message, Notice, Usage};
+use mirrornet_receiver::{Notice, Usage};
 
 use crate::{
     Check,
@@ -22,7 +22,7 @@ const PUSH_BYTES: usize = 8 << 20;
 const FETCH_BYTES: usize = 32 << 20;
 
 impl World {
-    pub fn check_delivery(&mut self, agent: AgentIndex, message: &Message) {
+    pub fn check_delivery(&mut self, agent: AgentIndex, message: &Arrival) {
         let id = message.id();
         let life = self.agents[agent].life;
         let late = message.is_late();
@@ -51,7 +51,7 @@ impl World {
             let whole = earlier.all(|earlier| earlier.first_delivery.is_some());
             ensure!(self.env, Order, whole, "a strict lane skipped ahead to {id}");
         }
-        let blamed = message.dissented().iter().find(|name| self.is_honest(name));
+        let blamed = message.envelope().dissented.iter().find(|name| self.is_honest(name));
         ensure!(self.env, Blame, blamed.is_none(), "{id} names honest {blamed:?}");
 
         self.env.count(if facts.delivered_in.is_some() {

@@ -8,10 +8,10 @@ use std::{
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Address, Frame, LaneId, MessageId, Name, Now, Payload, Predecessor, RelayIndex, RelaySet,
-    Timestamp, Verdict, Vote,
+    Address, Arrival, Frame, LaneId, MessageId, Name, Now, Payload, Predecessor, RelayIndex,
+    RelaySet, Timestamp, Verdict, Vote,
 };
-use mirrornet_receiver::{Message, Notice, Receiver, record::Record};
+use mirrornet_receiver::{Notice, Receiver, record::Record};
 use mirrornet_relay::Node;
 use mirrornet_sender::{LaneOptions, Outcome, Report, SendError, Sender};
 use mirrornet_transport::ConnId;
@@ -153,7 +153,7 @@ impl World {
     }
 
     /// The next message, unacknowledged, if one comes without any time passing.
-    pub fn next(&mut self, inbox: Inbox) -> Option<Message> {
+    pub fn next(&mut self, inbox: Inbox) -> Option<Arrival> {
         let now = self[inbox].clock(self.now);
         // A message that is turned down when it is opened can make room for the next.
         (0..2).find_map(|_| {
@@ -162,13 +162,13 @@ impl World {
         })
     }
 
-    pub fn settle(&mut self, inbox: Inbox, message: &Message, verdict: Verdict) {
+    pub fn settle(&mut self, inbox: Inbox, message: &Arrival, verdict: Verdict) {
         self[inbox].receiver.settle(message, verdict);
         self.run();
     }
 
     /// Takes and acknowledges every message that comes without any time passing.
-    pub fn messages(&mut self, inbox: Inbox) -> Vec<Message> {
+    pub fn messages(&mut self, inbox: Inbox) -> Vec<Arrival> {
         let take = || {
             let message = self.next(inbox)?;
             self[inbox].receiver.settle(&message, Verdict::Accepted);

@@ -1,0 +1,209 @@
+//! The one place where the guard is asked about a message, and its decision is carried out.
+
+use std::sync::Arc;
+
+use mirrornet_common::{Network, labels::Context};
+use mirrornet_guard::{Decision, Guard, QuarantineError, Releases, Requirements};
+use mirrornet_receiver::{Inbox, PendingCommit, ReceiveError};
+
+use super::{error::InboxError, options::InboxOptions};
+use crate::{
+    message::{Message, MessageExt},
+    switch::Switch,
+};
+
+/// One address's messages. They come from the receiver's inbox, or as releases from the quarantine,
+/// and each is settled where it came from.
+pub(crate) struct GuardedInbox {
+    inbox: Inbox,
+    releases: Releases,
+    guard: Arc<Guard>,
+    requirements: Requirements,
+    switch: Arc<Switch>,
+}
+
+impl GuardedInbox {
+    pub(crate) async fn open(
+        switch: &Arc<Switch>,
+        guard: &Arc<Guard>,
+        options: InboxOptions,
+    ) -> Result<Arc<Self>, InboxError> {
+        let inbox = switch.receivers.open(options.receive).await?;
+        Ok(Arc::new(Self {
+            releases: guard.releases(inbox.address().clone()),
+            inbox,
+            guard: guard.clone(),
+            requirements: options.requirements,
+            switch: switch.clone(),
+        }))
+    }
+
+    pub(crate) fn inbox(&self) -> &Inbox {
+        &self.inbox
+    }
+
+    pub(super) fn releases(&self) -> &Releases {
+        &self.releases
+    }
+
+    pub(super) fn guard(&self) -> &Guard {
+        &self.guard
+    }
+
+    pub(super) fn network(&self) -> Arc<Network> {
+        self.switch.network()
+    }
+
+    /// Whether a message may go on to the consumer now. If not, it has been dealt with.
+    pub(super) fn admit(
+        &self,
+        network: &Network,
+        message: &mut Message,
+    ) -> Result<bool, InboxError> {
+        if message.refusal.is_some() {
+            return Ok(true);
+        }
+        let decision = self.decide(network, &self.requirements, message)?;
+        Ok(goes_on(&decision))
+    }
+
+    /// Like `admit`, for a message that has waited, and so may have expired.
+    pub(super) fn readmit(
+        &self,
+        network: &Network,
+        message: &mut Message,
+    ) -> Result<bool, InboxError> {
+        Ok(!self.has_lapsed(message)? && self.admit(network, message)?)
+    }
+
+    /// Takes a message through its contract and the checks.
+    pub(super) async fn screen(&self, message: &mut Message) -> Decision {
+        self.screen_under(&self.network(), &self.requirements, message).await
+    }
+
+    /// Takes a reply that a caller waits for through all of the guard, and settles it. `context` is
+    /// that of its request.
+    pub(crate) async fn take_reply(
+        &self,
+        reply: &mut Message,
+        context: Option<Context>,
+    ) -> Result<Decision, InboxError> {
+        let network = self.network();
+        let requirements = Requirements { context, min_tier: None };
+        let mut decision = Decision::Deliver;
+        if self.guard.screens(&network) {
+            decision = self.screen_under(&network, &requirements, reply).await;
+        }
+        if decision == Decision::Deliver {
+            decision = self.decide(&network, &requirements, reply)?;
+        }
+        if decision == Decision::Deliver {
+            self.inbox.ack(reply.arrival());
+        }
+        Ok(decision)
+    }
+
+    /// Whether a message has expired by this machine's clock, and the relays have yet to say if that
+    /// is so. It can then be neither handled nor given up.
+    pub(super) fn is_in_doubt(&self, message: &Message) -> bool {
+        can_expire(message) && self.inbox.has_passed(message.expires_at()).is_none()
+    }
+
+    /// Acknowledges a message, or rejects it if there is a reason.
+    pub(super) fn settle(&self, message: &Message, reason: Option<&str>) -> PendingCommit {
+        match reason {
+            // Its sender had its receipt when it was held, so only its file is left to settle.
+            _ if message.was_held() => self.inbox.pending_commit(self.settle_released(message)),
+            Some(reason) => self.inbox.reject(message.arrival(), reason),
+            None => self.inbox.ack(message.arrival()),
+        }
+    }
+
+    /// Whether a message came from this inbox, and has no verdict yet.
+    pub(super) fn is_unsettled(&self, message: &Message) -> bool {
+        match message.was_held() {
+            true => self.releases.is_unsettled(&message.id()),
+            false => self.inbox.is_unsettled(message.arrival()),
+        }
+    }
+
+    fn decide(
+        &self,
+        network: &Network,
+        requirements: &Requirements,
+        message: &mut Message,
+    ) -> Result<Decision, ReceiveError> {
+        let decision = self.guard.decide(network, requirements, &mut message.incoming);
+        let decision = decision.map_err(unusable)?;
+        self.carry_out(message, &decision);
+        Ok(decision)
+    }
+
+    async fn screen_under(
+        &self,
+        network: &Arc<Network>,
+        requirements: &Requirements,
+        message: &mut Message,
+    ) -> Decision {
+        let decision = self.guard.screen(network, requirements, &mut message.incoming).await;
+        self.carry_out(message, &decision);
+        decision
+    }
+
+    fn carry_out(&self, message: &mut Message, decision: &Decision) {
+        match decision {
+            Decision::Deliver | Decision::Defer(_) => {}
+            Decision::Held => {
+                let checks = message.flags().iter().map(|finding| finding.check.clone());
+                self.inbox.report_held(message.id(), checks.collect());
+                self.inbox.ack(message.arrival());
+            }
+            Decision::AlreadyHeld => drop(self.inbox.ack(message.arrival())),
+            Decision::Withdrawn => self.releases.forget(&message.id()),
+            Decision::Reject(refusal) => {
+                if let Some(fault) = &refusal.own_fault {
+                    self.inbox.report_deferred(message.id(), fault.clone());
+                }
+                let told = refusal.for_sender();
+                self.inbox.reject_undelivered(message.arrival(), &told, &refusal.reason);
+            }
+            Decision::ReturnToDeadLetters(reason) => message.refusal = Some(reason.as_str().into()),
+        }
+    }
+
+    /// Settles a message if it has expired, or its strict lane has failed, since it was taken.
+    fn has_lapsed(&self, message: &Message) -> Result<bool, ReceiveError> {
+        if !message.was_held() {
+            return Ok(self.inbox.has_lapsed(message.arrival()));
+        }
+        let has_expired =
+            can_expire(message) && self.inbox.has_passed(message.expires_at()) == Some(true);
+        if has_expired && self.releases.settle(&message.id()).map_err(unusable)? {
+            self.inbox.report_expired(message.arrival());
+        }
+        Ok(has_expired)
+    }
+
+    fn settle_released(&self, message: &Message) -> Result<(), ReceiveError> {
+        if !self.releases.is_for_this_inbox(&message.incoming) {
+            return Err(ReceiveError::WrongInbox);
+        }
+        self.inbox.ensure_open()?;
+        self.releases.settle(&message.id()).map(drop).map_err(unusable)
+    }
+}
+
+/// Whether the consumer is to have the message, either to deliver it or to store it again.
+pub(super) fn goes_on(decision: &Decision) -> bool {
+    matches!(decision, Decision::Deliver | Decision::ReturnToDeadLetters(_))
+}
+
+/// A held message may wait for its reviewer as long as that takes, unless it has a caller, who has
+/// gone by then.
+fn can_expire(message: &Message) -> bool {
+    !message.was_held() || message.reply_to().is_some()
+}
+
+fn unusable(error: QuarantineError) -> ReceiveError {
+    ReceiveError::State(error.to_string())
+}

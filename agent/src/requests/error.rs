@@ -1,0 +1,52 @@
+//! Why a request got no answer.
+
+use std::time::Duration;
+
+use mirrornet_common::{MessageId, Printable};
+use mirrornet_sender::SendError;
+
+use crate::{builder::lines, inbox::InboxError, reach::RelayStatus};
+
+/// The most requests that one agent has under way, at about 4 KB each besides their payloads.
+pub(super) const MAX_REQUESTS: usize = 16_384;
+
+/// Why a request got no answer.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum RequestError {
+    /// The agent that was asked replied with this error.
+    #[error("the receiver replied with an error: {}", Printable(.0))]
+    Failed(String),
+    /// No reply came in time. The request may have been handled all the same.
+    #[error("no reply within {timeout:?}: {}", if *.acknowledged {
+        "the receiver acknowledged the request without replying"
+    } else {
+        "nobody is receiving at that address, or the receiver has not finished"
+    })]
+    #[non_exhaustive]
+    TimedOut {
+        /// How long the caller waited.
+        timeout: Duration,
+        /// Whether the receiver is known to have acknowledged the request.
+        acknowledged: bool,
+    },
+    /// The reply came, and this agent's guard has put it in quarantine. If it is released, it goes
+    /// to the agent's default inbox.
+    #[error("the reply is held in quarantine, as {0}")]
+    Held(MessageId),
+    /// The reply came, and this agent's guard rejected it for this reason.
+    #[error("the guard rejected the reply: {}", Printable(.0))]
+    Blocked(String),
+    /// The time ran out with too few relays connected. The request may have been handled.
+    #[error("no majority of the relays is connected:{}", lines(.0))]
+    NoQuorum(Vec<RelayStatus>),
+    /// The request could not be sent, the receiver rejected it, or the agent was closed.
+    #[error(transparent)]
+    Send(#[from] SendError),
+    /// The agent's first request opens an inbox for replies, and that failed.
+    #[error("the inbox for replies cannot be opened: {0}")]
+    Inbox(InboxError),
+    /// The request was not sent, because too many others are waiting for their replies.
+    #[error("an agent can have at most {MAX_REQUESTS} requests under way")]
+    TooMany,
+}

@@ -1,0 +1,190 @@
+//! A message that a majority of relays voted for, as the receiver hands it on.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::{
+    dead_letter::OriginalMessage,
+    digest::Digest,
+    header::{Flags, Header},
+    id::MessageId,
+    name::{Address, Name},
+    payload::{Content, Payload, labels_mut, take_grant_token},
+    protection::Permit,
+    time::Timestamp,
+};
+
+/// One accepted message. Cloning is cheap.
+///
+/// A dead letter, and one that is being retried, is a *copy* that an agent sent to itself. Its
+/// [`id`](Self::id) and [`sender`](Self::sender) are those of its original, while relays and the
+/// receiver know it by [`copy_id`](Self::copy_id). For any other message the two are the same.
+#[derive(Clone, Debug)]
+pub struct Arrival {
+    number: u64,
+    payload: Payload,
+    envelope: Arc<Envelope>,
+    /// They are boxed, since most messages have none.
+    headers: Option<Box<MessageHeaders>>,
+}
+
+/// What the messages that were voted on together have in common.
+#[derive(Debug)]
+pub struct Envelope {
+    /// The header of their round, or of the first round if there were several.
+    pub header: Header,
+    /// The digest that the majority voted for.
+    pub digest: Digest,
+    /// The relays that had voted for that digest when the round was opened.
+    pub agreed: Vec<Name>,
+    /// The relays that had voted for another.
+    pub dissented: Vec<Name>,
+    /// Whether later messages of the lane were delivered first.
+    pub late: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+struct MessageHeaders {
+    reply_to: Option<Address>,
+    in_reply_to: Option<MessageId>,
+    error: bool,
+    permit: Option<Box<Permit>>,
+    grant: Option<Bytes>,
+    original: Option<Box<OriginalMessage>>,
+}
+
+impl Arrival {
+    /// Makes message `number` of a lane, and drops the headers that its sender had no right to set.
+    pub fn new(number: u64, content: Content, envelope: Arc<Envelope>) -> Self {
+        let Content { mut payload, reply_to, in_reply_to, error, permit, original } = content;
+        let sender = &envelope.header.lane.sender;
+        // Otherwise a forward of the payload would carry the grant further.
+        let grant = take_grant_token(&mut payload);
+        // Otherwise a sender could have the receiver write to a third agent, in its own name.
+        let reply_to = reply_to.filter(|address| address.agent == *sender);
+        // Otherwise a sender could speak as any other.
+        let original = original.filter(|_| envelope.header.to.agent == *sender);
+        let is_plain = reply_to.is_none() && in_reply_to.is_none() && !error;
+        let headers = (!is_plain || grant.is_some() || original.is_some()).then(|| {
+            Box::new(MessageHeaders { reply_to, in_reply_to, error, permit, grant, original })
+        });
+        Self { number, payload, envelope, headers }
+    }
+
+    /// The id under which it was first sent.
+    pub fn id(&self) -> MessageId {
+        self.original().map_or_else(|| self.copy_id(), |original| original.id.clone())
+    }
+
+    /// The agent that first sent it.
+    pub fn sender(&self) -> &Name {
+        self.original().map_or(self.copy_sender(), |original| &original.id.lane.sender)
+    }
+
+    /// When it was first sent, by its sender's clock.
+    pub fn sent_at(&self) -> Timestamp {
+        self.original().map_or(self.header().sent_at, |original| original.sent_at)
+    }
+
+    /// The digest that was voted on when it was first sent.
+    pub fn first_digest(&self) -> Digest {
+        self.original().map_or(self.envelope.digest, |original| original.digest)
+    }
+
+    /// The id under which the relays store this copy.
+    pub fn copy_id(&self) -> MessageId {
+        self.header().lane.message(self.number)
+    }
+
+    /// The agent that sent this copy.
+    pub fn copy_sender(&self) -> &Name {
+        &self.header().lane.sender
+    }
+
+    /// This copy's number on its lane.
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// The address that this copy was sent to.
+    pub fn to(&self) -> &Address {
+        &self.header().to
+    }
+
+    /// The header of the round that carried this copy.
+    pub fn header(&self) -> &Header {
+        &self.envelope.header
+    }
+
+    /// How the vote on this copy went.
+    pub fn envelope(&self) -> &Envelope {
+        &self.envelope
+    }
+
+    /// Whether later messages of its lane were delivered before it.
+    pub fn is_late(&self) -> bool {
+        self.envelope.late
+    }
+
+    /// Whether its lane fails rather than skip a message.
+    pub fn is_strict(&self) -> bool {
+        self.header().flags.has(Flags::STRICT)
+    }
+
+    /// Whether relays keep it in memory only.
+    pub fn is_volatile(&self) -> bool {
+        self.header().flags.has(Flags::VOLATILE)
+    }
+
+    /// Its payload, with every label except a grant.
+    pub fn payload(&self) -> &Payload {
+        &self.payload
+    }
+
+    /// Lets its recipient add to the payload's labels.
+    pub fn payload_mut(&mut self) -> &mut Payload {
+        &mut self.payload
+    }
+
+    /// Where its sender waits for a reply, if it is a request.
+    pub fn reply_to(&self) -> Option<&Address> {
+        self.headers.as_ref()?.reply_to.as_ref()
+    }
+
+    /// The request that it claims to answer.
+    pub fn in_reply_to(&self) -> Option<&MessageId> {
+        self.headers.as_ref()?.in_reply_to.as_ref()
+    }
+
+    /// Whether its payload says why a request failed.
+    pub fn is_error(&self) -> bool {
+        self.headers.as_ref().is_some_and(|headers| headers.error)
+    }
+
+    /// What a reply to it must show the relays.
+    pub fn permit(&self) -> Option<&Permit> {
+        self.headers.as_ref()?.permit.as_deref()
+    }
+
+    /// The token that was attached to it, which has not been verified.
+    pub fn grant_token(&self) -> Option<&Bytes> {
+        self.headers.as_ref()?.grant.as_ref()
+    }
+
+    /// The message that it is a copy of, if it is or was a dead letter.
+    pub fn original(&self) -> Option<&OriginalMessage> {
+        self.headers.as_ref()?.original.as_deref()
+    }
+
+    /// Its payload and headers as they would be written into a round, with the grant put back.
+    pub fn content(&self) -> Content {
+        let MessageHeaders { reply_to, in_reply_to, error, permit, grant, original } =
+            self.headers.as_deref().cloned().unwrap_or_default();
+        let mut payload = self.payload.clone();
+        if grant.is_some() {
+            labels_mut(&mut payload).grant = grant;
+        }
+        Content { payload, reply_to, in_reply_to, error, permit, original }
+    }
+}

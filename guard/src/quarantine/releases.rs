@@ -1,0 +1,87 @@
+//! The messages that a person has released to one inbox, on their way to its consumer.
+
+use std::{
+    collections::{HashMap, HashSet},
+    path::PathBuf,
+    time::SystemTime,
+};
+
+use mirrornet_common::{Address, MessageId};
+use parking_lot::Mutex;
+
+use super::{directory::Directory, error::QuarantineError};
+use crate::{blocking::run_blocking, incoming::Incoming};
+
+/// Gives one consumer each released message once. A file stays on disk until it is settled.
+#[derive(Debug)]
+pub struct Releases {
+    directory: Directory,
+    inbox: Address,
+    taken: Mutex<Taken>,
+}
+
+#[derive(Debug, Default)]
+struct Taken {
+    /// The messages that are queued or with the application, and when each expires.
+    expiries: HashMap<MessageId, SystemTime>,
+    /// Their files, and any that cannot be read.
+    files: HashSet<PathBuf>,
+}
+
+impl Releases {
+    pub(crate) fn new(directory: Directory, inbox: Address) -> Self {
+        Self { directory, inbox, taken: Mutex::default() }
+    }
+
+    /// The files that have not been taken yet, in the order in which they were held.
+    pub async fn list(&self) -> Result<Vec<PathBuf>, QuarantineError> {
+        let directory = self.directory.clone();
+        let inbox = self.inbox.clone();
+        let mut files = run_blocking(move || directory.released_to(&inbox)).await?;
+        let taken = self.taken.lock();
+        files.retain(|file| !taken.files.contains(file));
+        Ok(files)
+    }
+
+    /// Reads a listed file, unless it has gone. One that is damaged is not listed again.
+    pub async fn take(&self, file: PathBuf) -> Result<Option<Incoming>, QuarantineError> {
+        let directory = self.directory.clone();
+        let path = file.clone();
+        let Some(read) = run_blocking(move || directory.read(&path)).await.transpose() else {
+            return Ok(None);
+        };
+        let mut taken = self.taken.lock();
+        taken.files.insert(file);
+        let message = read?.message;
+        let arrival = message.arrival();
+        taken.expiries.insert(arrival.id(), arrival.header().expires_at.into());
+        Ok(Some(message))
+    }
+
+    /// Whether a released message belongs to this inbox.
+    pub fn is_for_this_inbox(&self, message: &Incoming) -> bool {
+        message.release_address() == self.inbox
+    }
+
+    /// Whether a message has been taken, and is not settled yet.
+    pub fn is_unsettled(&self, id: &MessageId) -> bool {
+        self.taken.lock().expiries.contains_key(id)
+    }
+
+    /// Deletes a message that has been dealt with, and says whether it was still there. It blocks
+    /// for one sync.
+    pub fn settle(&self, id: &MessageId) -> Result<bool, QuarantineError> {
+        let Some(expiry) = self.taken.lock().expiries.get(id).copied() else { return Ok(false) };
+        let file = self.directory.released_path(id, &self.inbox);
+        let was_there = self.directory.settle(id, &file, expiry)?;
+        self.forget(id);
+        Ok(was_there)
+    }
+
+    /// Forgets a message whose file has gone, so that it is taken again if it is released again.
+    pub fn forget(&self, id: &MessageId) {
+        let mut taken = self.taken.lock();
+        taken.expiries.remove(id);
+        taken.files.remove(&self.directory.released_path(id, &self.inbox));
+    }
+}

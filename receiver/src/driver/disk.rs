@@ -1,0 +1,145 @@
+//! An inbox's state directory: its ledger in a store, and its record of dissent.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, OnceLock, Weak},
+};
+
+use mirrornet_common::{Address, LaneKey, NetworkId};
+use mirrornet_store::{Batch, Store, StoreError, StoreFault, StoreKind, Table};
+
+use super::error::ReceiveError;
+use crate::{
+    dissent,
+    ledger::{
+        Commit,
+        archive::{Archive, RUNS_IN_MEMORY},
+        record::{LaneRecord, Record, lane_key},
+    },
+    machine::Receiver,
+};
+
+/// How many records one sweep looks through for those that have expired.
+const PAGE: usize = 8192;
+
+/// Why a record could not be read back, once that has happened.
+pub(super) type ReadFailure = Arc<OnceLock<String>>;
+
+/// An open state directory, which stays locked until this is dropped. Every call blocks.
+#[derive(Debug)]
+pub(super) struct Disk {
+    dir: PathBuf,
+    store: Arc<Store>,
+    read_failure: ReadFailure,
+}
+
+impl Disk {
+    /// Opens or creates an inbox's state, and gives a new receiver what that holds.
+    pub(super) fn open(
+        dir: PathBuf,
+        address: &Address,
+        network: NetworkId,
+        receiver: &mut Receiver,
+    ) -> Result<Self, ReceiveError> {
+        let unusable = |error| match error {
+            StoreError { fault: StoreFault::Locked, .. } => {
+                ReceiveError::Locked { address: address.clone(), dir: dir.clone() }
+            }
+            error => ReceiveError::State(error.to_string()),
+        };
+        let owner = format!("inbox {address} of network {network}");
+        let store = Store::open(&dir, StoreKind::Ledger, &owner).map_err(unusable)?;
+        let disk = Self { dir: dir.clone(), store: Arc::new(store), read_failure: Arc::default() };
+        *receiver.dissent_record() = dissent::file::open(&dir, network);
+        disk.restore(receiver).map_err(unusable)?;
+        Ok(disk)
+    }
+
+    pub(super) fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub(super) fn read_failure(&self) -> ReadFailure {
+        self.read_failure.clone()
+    }
+
+    pub(super) fn write(&self, commit: Commit) -> Result<(), ReceiveError> {
+        // After a read has failed, a record may have been begun afresh over the one on disk.
+        if let Some(why) = self.read_failure.get() {
+            return Err(ReceiveError::State(why.clone()));
+        }
+        write(&self.store, commit).map_err(|error| ReceiveError::State(error.to_string()))
+    }
+
+    /// No message depends on this record, so a failure is only logged.
+    pub(super) fn write_dissent(&self, record: &[u8]) {
+        if let Err(error) = dissent::file::write(&self.dir, record) {
+            tracing::warn!("cannot write the record of dissent in {:?}: {error}", self.dir);
+        }
+    }
+
+    fn restore(&self, receiver: &mut Receiver) -> Result<(), StoreError> {
+        let (key, fresh) = Record::Consumer(rand::random()).encode();
+        if self.store.get(Table::Records, &key)?.is_none() {
+            write(&self.store, Commit(vec![(key, Some(fresh))]))?;
+        }
+        let store = Arc::downgrade(&self.store);
+        let archive = StoreArchive { store, failure: self.read_failure() };
+        receiver.set_archive(Box::new(archive), RUNS_IN_MEMORY);
+        self.store.scan(Table::Records, |key, value| {
+            receiver.restore(Record::decode(key, value).map_err(|malformed| malformed.0)?);
+            Ok(())
+        })
+    }
+}
+
+fn write(store: &Store, Commit(changes): Commit) -> Result<(), StoreError> {
+    let mut batch = Batch::default();
+    for (key, value) in changes {
+        match value {
+            Some(value) => batch.put(Table::Records, &key, value),
+            None => batch.delete(Table::Records, &key),
+        }
+    }
+    store.commit(&batch)
+}
+
+#[derive(Debug)]
+struct StoreArchive {
+    /// It must not keep the lock of an inbox that has stopped.
+    store: Weak<Store>,
+    failure: ReadFailure,
+}
+
+impl StoreArchive {
+    fn read<T: Default>(&self, read: impl FnOnce(&Store) -> Result<T, String>) -> T {
+        let Some(store) = self.store.upgrade() else { return T::default() };
+        read(&store).unwrap_or_else(|why| {
+            self.failure.get_or_init(|| why);
+            T::default()
+        })
+    }
+}
+
+impl Archive for StoreArchive {
+    fn lane(&self, lane: &LaneKey) -> Option<LaneRecord> {
+        self.read(|store| {
+            let value = store.get(Table::Records, &lane_key(lane)).map_err(|e| e.to_string())?;
+            value.map(|value| LaneRecord::decode(&value)).transpose().map_err(|e| e.to_string())
+        })
+    }
+
+    fn lanes(&self, after: Option<&LaneKey>) -> Vec<(LaneKey, LaneRecord)> {
+        let after = after.map_or(Record::LANES_START.to_vec(), lane_key);
+        self.read(|store| {
+            let mut lanes = Vec::new();
+            let scanned = store.scan_after(Table::Records, &after, PAGE, |key, value| {
+                if let Record::Lane(lane, record) = Record::decode(key, value).map_err(|it| it.0)? {
+                    lanes.push((lane, record));
+                }
+                Ok(())
+            });
+            scanned.map(|()| lanes).map_err(|error| error.to_string())
+        })
+    }
+}

@@ -1,0 +1,283 @@
+//! Runs an agent's receivers on its links, the real clock and a real disk.
+//!
+//! The [`Driver`] keeps the table of inboxes and passes each frame to the right one. Each of them
+//! is a receiver that is `running` behind a lock, with a task for its timers and its `commits`. The
+//! agent reaches it through an [`Inbox`].
+
+mod commits;
+mod disk;
+mod error;
+mod inbox;
+mod notice_log;
+mod running;
+mod turns;
+
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+
+use mirrornet_common::{Address, AddressExt, Frame, Keyring, Name, Network, RelayIndex, RelaySet};
+use mirrornet_transport::{LinkHandler, LinkWaker, Outage};
+use parking_lot::Mutex;
+use tokio::task::spawn_blocking;
+
+use self::{disk::Disk, running::RunningInbox, turns::SendTurns};
+pub use self::{
+    error::{MAX_INBOXES, ReceiveError},
+    inbox::{Inbox, PendingCommit},
+};
+use crate::{counts::Counts, machine::Receiver, pending_queries::PendingQueries};
+
+/// An agent's running receivers.
+#[derive(Debug)]
+pub struct Driver {
+    /// It is replaced only while `state` is locked.
+    network: Mutex<Arc<Network>>,
+    name: Name,
+    dir: PathBuf,
+    state: Mutex<DriverState>,
+    turns: Arc<SendTurns>,
+    /// What each relay has been asked. No lock is taken while this one is held.
+    queries: Mutex<BTreeMap<RelayIndex, PendingQueries>>,
+    /// What has been taken from the inboxes, open or closed. No lock is taken while it is held.
+    counts: Mutex<Counts>,
+}
+
+#[derive(Debug, Default)]
+struct DriverState {
+    inboxes: BTreeMap<Option<Name>, Arc<RunningInbox>>,
+    up: RelaySet,
+    keys: Option<Keyring>,
+    closed: bool,
+    /// The first failure to write an inbox's state, which outlasts that inbox.
+    failure: Option<ReceiveError>,
+}
+
+/// Which inbox to open, and how.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ReceiveOptions {
+    /// The inbox's name, unless it is the agent's own address.
+    pub name: Option<Name>,
+    /// The age at which a message counts as expired, whatever its time to live.
+    pub max_age: Option<Duration>,
+    /// Whether verdicts are remembered in memory only, with no directory, lock or sync.
+    pub in_memory: bool,
+}
+
+impl Driver {
+    /// Receivers for the agent `name`, each with its state in a folder of its own under `dir`.
+    pub fn new(network: Arc<Network>, name: Name, dir: PathBuf, links: LinkWaker) -> Arc<Self> {
+        Arc::new(Self {
+            network: Mutex::new(network),
+            name,
+            dir,
+            state: Mutex::default(),
+            turns: Arc::new(SendTurns::new(links)),
+            queries: Mutex::default(),
+            counts: Mutex::default(),
+        })
+    }
+
+    /// Opens an inbox's state and starts receiving there.
+    pub async fn open(self: &Arc<Self>, options: ReceiveOptions) -> Result<Inbox, ReceiveError> {
+        // An inbox that was just dropped may still be writing its last acknowledgements.
+        if let Some(closing) = self.inbox(&options.name).filter(|inbox| inbox.is_stopping()) {
+            closing.closed().await;
+        }
+        let this = self.clone();
+        let loaded = spawn_blocking(move || this.load(options)).await;
+        let (inbox, disk) = loaded.unwrap_or(Err(ReceiveError::Closed))?;
+        self.insert(&inbox)?;
+        tokio::spawn(self.clone().run(inbox.clone(), disk));
+        Ok(Inbox::new(inbox))
+    }
+
+    /// Gives every inbox, open or still to be, the agent's keys. See [`Receiver::set_keys`].
+    ///
+    /// [`Receiver::set_keys`]: crate::Receiver::set_keys
+    pub fn set_keys(&self, keys: &Keyring) {
+        let mut state = self.state.lock();
+        state.keys = Some(keys.clone());
+        for inbox in state.inboxes.values().filter(|inbox| !inbox.is_stopping()) {
+            inbox.drive(|receiver, _| receiver.set_keys(keys, rand::random()));
+        }
+    }
+
+    /// Waits until every acknowledgement so far is on disk, and says whether any inbox that is
+    /// kept there is open.
+    pub async fn flush(&self) -> Result<bool, ReceiveError> {
+        let inboxes = self.inboxes();
+        for inbox in &inboxes {
+            inbox.flush().await?;
+        }
+        let durable = inboxes.iter().any(|inbox| inbox.dir().is_some());
+        self.state.lock().failure.clone().map_or(Ok(durable), Err)
+    }
+
+    /// Stops every inbox. The future that it returns waits until their state is closed.
+    pub fn close(&self) -> impl Future<Output = ()> + use<> {
+        let mut state = self.state.lock();
+        state.closed = true;
+        let inboxes = std::mem::take(&mut state.inboxes).into_values().collect::<Vec<_>>();
+        drop(state);
+        inboxes.iter().for_each(|inbox| inbox.stop());
+        async move {
+            for inbox in inboxes {
+                inbox.closed().await;
+            }
+        }
+    }
+
+    /// Gives every inbox, open now or later, another network. The links of the relays that leave
+    /// must have been reported down. See [`Receiver::handle_network`](crate::Receiver).
+    pub fn handle_network(&self, network: Arc<Network>) {
+        let state = self.state.lock();
+        *self.network.lock() = network.clone();
+        for inbox in state.inboxes.values() {
+            inbox.drive(|receiver, now| receiver.handle_network(now, network.clone()));
+        }
+    }
+
+    /// What all the agent's inboxes have seen since it started.
+    pub fn counts(&self) -> Counts {
+        self.inboxes().iter().for_each(|inbox| self.take_counts(inbox));
+        self.counts.lock().clone()
+    }
+
+    fn network(&self) -> Arc<Network> {
+        self.network.lock().clone()
+    }
+
+    /// Makes an inbox's receiver from what its state directory holds. It blocks.
+    fn load(
+        &self,
+        options: ReceiveOptions,
+    ) -> Result<(Arc<RunningInbox>, Option<Disk>), ReceiveError> {
+        let address = Address { agent: self.name.clone(), inbox: options.name };
+        let network = self.network();
+        let network_id = network.id;
+        let mut receiver = Receiver::new(network, address.clone(), rand::random(), options.max_age);
+        let dir = (!options.in_memory).then(|| self.dir.join(address.file_name()));
+        let disk =
+            dir.map(|dir| Disk::open(dir, &address, network_id, &mut receiver)).transpose()?;
+        let inbox = RunningInbox::new(address, receiver, disk.as_ref(), self.turns.clone());
+        Ok((Arc::new(inbox), disk))
+    }
+
+    /// Puts an inbox in the table, and tells it what the other inboxes know.
+    fn insert(&self, inbox: &Arc<RunningInbox>) -> Result<(), ReceiveError> {
+        let mut state = self.state.lock();
+        if state.closed {
+            return Err(ReceiveError::Closed);
+        }
+        if state.inboxes.len() >= MAX_INBOXES {
+            // A stalled link never takes a closed inbox's last frames.
+            state.inboxes.retain(|_, inbox| !inbox.is_closed());
+        }
+        if state.inboxes.len() >= MAX_INBOXES {
+            return Err(ReceiveError::TooMany);
+        }
+        state.inboxes.insert(inbox.address().inbox.clone(), inbox.clone());
+        if let Some(keys) = &state.keys {
+            inbox.drive(|receiver, _| receiver.set_keys(keys, rand::random()));
+        }
+        // The network may have changed while the state was being read.
+        inbox.drive(|receiver, now| receiver.handle_network(now, self.network()));
+        for relay in state.up.iter() {
+            inbox.drive(|receiver, now| receiver.handle_up(now, relay));
+        }
+        Ok(())
+    }
+
+    /// An inbox's own task, which ends when the inbox has closed.
+    async fn run(self: Arc<Self>, inbox: Arc<RunningInbox>, disk: Option<Disk>) {
+        let committed = tokio::select! {
+            () = inbox.run_timers() => Ok(()),
+            committed = commits::run(&inbox, disk) => committed,
+        };
+        if let Err(error) = committed {
+            self.state.lock().failure.get_or_insert(error);
+        }
+        inbox.handle_closed();
+        self.retire(&inbox);
+    }
+
+    /// Forgets a stopped inbox. Links that still have its last frames to send forget it after.
+    fn retire(&self, inbox: &Arc<RunningInbox>) {
+        self.take_counts(inbox);
+        let mut state = self.state.lock();
+        let name = &inbox.address().inbox;
+        let current = state.inboxes.get(name).is_some_and(|open| Arc::ptr_eq(open, inbox));
+        if current && inbox.is_finished() {
+            state.inboxes.remove(name);
+            self.queries.lock().values_mut().for_each(|queries| queries.forget(name));
+        }
+    }
+
+    fn take_counts(&self, inbox: &RunningInbox) {
+        let counts = inbox.drive(|receiver, _| receiver.take_counts());
+        let network = self.network();
+        self.counts.lock().absorb(counts, &network);
+    }
+
+    fn handle_answer(&self, relay: RelayIndex, frame: &Frame) {
+        let answered = self.queries.lock().entry(relay).or_default().take_answered(frame);
+        for (name, answer) in answered {
+            if let Some(inbox) = self.inbox(&name) {
+                inbox.drive(|receiver, now| receiver.handle_frame(now, relay, answer));
+                // A caller of `has_passed` may be waiting for the time in it.
+                inbox.wake();
+            }
+        }
+    }
+
+    fn inboxes(&self) -> Vec<Arc<RunningInbox>> {
+        self.state.lock().inboxes.values().cloned().collect()
+    }
+
+    fn inbox(&self, name: &Option<Name>) -> Option<Arc<RunningInbox>> {
+        self.state.lock().inboxes.get(name).cloned()
+    }
+}
+
+impl LinkHandler for Driver {
+    fn handle_up(&self, relay: RelayIndex) {
+        let mut state = self.state.lock();
+        state.up.insert(relay);
+        for inbox in state.inboxes.values().filter(|inbox| !inbox.is_stopping()) {
+            inbox.drive(|receiver, now| receiver.handle_up(now, relay));
+        }
+    }
+
+    fn handle_down(&self, relay: RelayIndex, _: &Outage) {
+        self.state.lock().up.remove(relay);
+        self.queries.lock().remove(&relay);
+        for inbox in self.inboxes() {
+            inbox.drive(|receiver, _| receiver.handle_down(relay));
+            self.retire(&inbox);
+        }
+    }
+
+    fn handle_frame(&self, relay: RelayIndex, frame: Frame) {
+        let name = match &frame {
+            Frame::Vote(vote) => &vote.header.to.inbox,
+            Frame::Subscription { inbox, .. } => inbox,
+            _ => return self.handle_answer(relay, &frame),
+        };
+        if let Some(inbox) = self.inbox(name) {
+            inbox.drive(|receiver, now| receiver.handle_frame(now, relay, frame));
+        }
+    }
+
+    fn poll_frame(&self, relay: RelayIndex) -> Option<Frame> {
+        loop {
+            let name = self.turns.pop(relay)?;
+            let Some(inbox) = self.inbox(&name) else { continue };
+            let Some(frame) = inbox.poll_frame(relay) else { continue };
+            let frame = self.queries.lock().entry(relay).or_default().note_sent(&name, frame);
+            match frame {
+                Frame::Unsubscribe { .. } => self.retire(&inbox),
+                _ => self.turns.push(relay, name),
+            }
+            return Some(frame);
+        }
+    }
+}

@@ -1,0 +1,301 @@
+//! One inbox's receiver behind a lock, on the real clock, and the tasks that each call wakes.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use mirrornet_common::{Address, Arrival, Frame, Now, RelayIndex, RelaySet, Verdict};
+use mirrornet_transport::{Alarm, now};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, futures::Notified, watch};
+
+use super::{
+    disk::{Disk, ReadFailure},
+    error::ReceiveError,
+    notice_log::NoticeLog,
+    turns::SendTurns,
+};
+use crate::{machine::Receiver, notice::Notice};
+
+/// How long a verdict waits for others to share its sync and its receipt, if nobody is in a hurry.
+const COMMIT_DELAY: Duration = Duration::from_millis(5);
+
+/// What the application's handle, the links and the inbox's own task share.
+///
+/// An inbox first *stops*, after which the application cannot use it. It is *closed* once its state
+/// is written and unlocked, and *finished* once it has unsubscribed from every connected relay.
+#[derive(Debug)]
+pub(super) struct RunningInbox {
+    address: Address,
+    dir: Option<PathBuf>,
+    state: Mutex<InboxState>,
+    turns: Arc<SendTurns>,
+    alarm: Alarm,
+    changed: Notify,
+    caught_up: Notify,
+    commit_wanted: Notify,
+    /// It cuts `COMMIT_DELAY` short.
+    hurry: Notify,
+    written: watch::Sender<Written>,
+    read_failure: ReadFailure,
+}
+
+#[derive(Debug)]
+struct InboxState {
+    receiver: Receiver,
+    notices: NoticeLog,
+    /// Why the application can no longer use the inbox.
+    stopped: Option<ReceiveError>,
+    unsubscribed: RelaySet,
+    /// Whether anyone waits in `caught_up`.
+    awaits_catch_up: bool,
+}
+
+/// How far the commits have got.
+#[derive(Clone, Copy, Debug, Default)]
+struct Written {
+    epoch: u64,
+    is_closed: bool,
+}
+
+impl RunningInbox {
+    pub(super) fn new(
+        address: Address,
+        receiver: Receiver,
+        disk: Option<&Disk>,
+        turns: Arc<SendTurns>,
+    ) -> Self {
+        let state = InboxState {
+            receiver,
+            notices: NoticeLog::default(),
+            stopped: None,
+            unsubscribed: RelaySet::EMPTY,
+            awaits_catch_up: false,
+        };
+        Self {
+            address,
+            dir: disk.map(|disk| disk.dir().to_owned()),
+            state: Mutex::new(state),
+            turns,
+            alarm: Alarm::default(),
+            changed: Notify::new(),
+            caught_up: Notify::new(),
+            commit_wanted: Notify::new(),
+            hurry: Notify::new(),
+            written: watch::Sender::default(),
+            read_failure: disk.map(Disk::read_failure).unwrap_or_default(),
+        }
+    }
+
+    pub(super) fn address(&self) -> &Address {
+        &self.address
+    }
+
+    pub(super) fn dir(&self) -> Option<&Path> {
+        self.dir.as_deref()
+    }
+
+    /// Calls the receiver, and then wakes whichever tasks that has made work for.
+    pub(super) fn drive<T>(&self, call: impl FnOnce(&mut Receiver, Now) -> T) -> T {
+        self.drive_state(|state, now| call(&mut state.receiver, now))
+    }
+
+    /// Like `drive`, for the application, which may not call an inbox that has stopped.
+    pub(super) fn drive_if_open<T>(
+        &self,
+        call: impl FnOnce(&mut Receiver, Now) -> T,
+    ) -> Result<T, ReceiveError> {
+        self.drive_state(|state, now| match &state.stopped {
+            Some(error) => Err(error.clone()),
+            None => Ok(call(&mut state.receiver, now)),
+        })
+    }
+
+    /// Makes a call that leaves no work for any task.
+    pub(super) fn inspect<T>(&self, call: impl FnOnce(&mut Receiver) -> T) -> T {
+        call(&mut self.state.lock().receiver)
+    }
+
+    pub(super) fn changed(&self) -> Notified<'_> {
+        self.changed.notified()
+    }
+
+    pub(super) fn wake(&self) {
+        self.changed.notify_waiters();
+    }
+
+    pub(super) async fn caught_up(&self) -> Result<(), ReceiveError> {
+        loop {
+            let progress = self.caught_up.notified();
+            self.state.lock().awaits_catch_up = true;
+            if self.drive_if_open(|receiver, _| receiver.poll_caught_up())? {
+                return Ok(());
+            }
+            progress.await;
+        }
+    }
+
+    pub(super) fn take_notices(&self) -> Vec<Notice> {
+        self.state.lock().notices.take()
+    }
+
+    /// The next frame for a relay. The last one of a closed inbox ends its subscription.
+    pub(super) fn poll_frame(&self, relay: RelayIndex) -> Option<Frame> {
+        let mut state = self.state.lock();
+        if !state.subscribed().contains(relay) {
+            return None;
+        }
+        let frame = state.receiver.poll_frame(relay);
+        if frame.is_some() || !self.is_closed() {
+            return frame;
+        }
+        state.unsubscribed.insert(relay);
+        Some(Frame::Unsubscribe { inbox: self.address.inbox.clone() })
+    }
+
+    /// Runs the receiver's timers, and never returns.
+    pub(super) async fn run_timers(&self) {
+        loop {
+            self.drive(|receiver, now| receiver.handle_timeout(now));
+            self.alarm.rung().await;
+        }
+    }
+
+    /// Gives a message its verdict, and returns the epoch that will make that durable.
+    pub(super) fn settle(&self, message: &Arrival, verdict: Verdict) -> Result<u64, ReceiveError> {
+        self.drive_if_open(|receiver, _| {
+            // A prompt receipt spares the relays a write, and a waiting sender that write's delay.
+            if !receiver.has_message() && !message.is_volatile() {
+                self.hurry.notify_one();
+            }
+            receiver.settle(message, verdict)
+        })
+    }
+
+    /// Waits until there is something to write, or the inbox has stopped.
+    pub(super) async fn commit_due(&self) {
+        self.commit_wanted.notified().await;
+        tokio::time::timeout(COMMIT_DELAY, self.hurry.notified()).await.ok();
+    }
+
+    /// The commit that the receiver last gave out is on disk.
+    pub(super) fn handle_commit(&self) {
+        let epoch = self.drive(|receiver, _| {
+            receiver.handle_commit();
+            receiver.durable_epoch()
+        });
+        self.written.send_modify(|written| written.epoch = epoch);
+    }
+
+    /// Waits until `epoch` is on disk, and fails if the inbox closes without it.
+    pub(super) async fn durable(&self, epoch: u64) -> Result<(), ReceiveError> {
+        let mut written = self.written.subscribe();
+        self.hurry.notify_one();
+        let ended = written.wait_for(|written| written.epoch >= epoch || written.is_closed);
+        if ended.await.is_ok_and(|written| written.epoch >= epoch) {
+            return Ok(());
+        }
+        self.ensure_open().and(Err(ReceiveError::Closed))
+    }
+
+    /// Waits until every verdict so far is on disk.
+    pub(super) async fn flush(&self) -> Result<(), ReceiveError> {
+        let epoch = self.inspect(|receiver| receiver.epoch());
+        self.drive(|receiver, _| receiver.release_receipts());
+        match self.durable(epoch).await {
+            Err(ReceiveError::Closed) => Ok(()),
+            result => result,
+        }
+    }
+
+    pub(super) fn stop(&self) {
+        self.drive(|receiver, _| receiver.release_receipts());
+        self.fail(ReceiveError::Closed);
+    }
+
+    /// Stops the inbox. The first real failure stays its reason.
+    pub(super) fn fail(&self, error: ReceiveError) {
+        let stopped = &mut self.state.lock().stopped;
+        if matches!(stopped, None | Some(ReceiveError::Closed)) {
+            *stopped = Some(error);
+        }
+        self.announce_stop();
+        self.hurry.notify_one();
+    }
+
+    pub(super) fn ensure_open(&self) -> Result<(), ReceiveError> {
+        self.state.lock().stopped.clone().map_or(Ok(()), Err)
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.state.lock().stopped.is_some()
+    }
+
+    /// The last commit has ended, so the links can send the inbox's last frames.
+    pub(super) fn handle_closed(&self) {
+        self.written.send_modify(|written| written.is_closed = true);
+        let subscribed = self.state.lock().subscribed();
+        self.turns.request(&self.address.inbox, subscribed);
+    }
+
+    pub(super) async fn closed(&self) {
+        self.written.subscribe().wait_for(|written| written.is_closed).await.ok();
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.written.borrow().is_closed
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        let state = self.state.lock();
+        self.is_closed() && state.subscribed().is_empty()
+    }
+
+    fn announce_stop(&self) {
+        self.changed.notify_waiters();
+        self.caught_up.notify_waiters();
+        self.commit_wanted.notify_one();
+    }
+
+    fn drive_state<T>(&self, call: impl FnOnce(&mut InboxState, Now) -> T) -> T {
+        let mut state = self.state.lock();
+        let now = now();
+        let had_message = state.receiver.has_message();
+        let wanted_commit = state.receiver.wants_commit();
+        let had_frames = state.receiver.poll_wake();
+        let result = call(&mut state, now);
+        if let Some(why) = self.read_failure.get() {
+            state.stopped = Some(ReceiveError::State(why.clone()));
+            self.announce_stop();
+        }
+        if !had_message && state.receiver.has_message() {
+            self.changed.notify_waiters();
+        }
+        if state.awaits_catch_up && state.receiver.poll_caught_up() {
+            state.awaits_catch_up = false;
+            self.caught_up.notify_waiters();
+        }
+        if !wanted_commit && state.receiver.wants_commit()
+            || state.receiver.dissent_record().is_urgent()
+        {
+            self.commit_wanted.notify_one();
+        }
+        let has_new_frames = state.receiver.poll_wake() - had_frames;
+        if !has_new_frames.is_empty() {
+            self.turns.request(&self.address.inbox, has_new_frames);
+        }
+        self.alarm.ring_by(state.receiver.poll_timeout());
+        for notice in state.receiver.poll_notices() {
+            state.notices.push(now.tick, &self.address, notice);
+        }
+        result
+    }
+}
+
+impl InboxState {
+    fn subscribed(&self) -> RelaySet {
+        self.receiver.connected() - self.unsubscribed
+    }
+}

@@ -1,0 +1,41 @@
+//! The order in which an agent's inboxes get to send on each link.
+
+use std::collections::VecDeque;
+
+use mirrornet_common::{Name, RelayIndex, RelaySet};
+use mirrornet_transport::LinkWaker;
+use parking_lot::Mutex;
+
+/// For each relay, the names of the inboxes that have frames for it. They send one frame in turn.
+#[derive(Debug)]
+pub(super) struct SendTurns {
+    waiting: Mutex<Vec<VecDeque<Option<Name>>>>,
+    links: LinkWaker,
+}
+
+impl SendTurns {
+    pub(super) fn new(links: LinkWaker) -> Self {
+        Self { waiting: Mutex::new(vec![VecDeque::new(); RelaySet::CAPACITY]), links }
+    }
+
+    /// Gives an inbox a turn at each of `relays` where it has none yet, and wakes their links.
+    pub(super) fn request(&self, inbox: &Option<Name>, relays: RelaySet) {
+        let mut waiting = self.waiting.lock();
+        for relay in relays.iter() {
+            if !waiting[relay].contains(inbox) {
+                waiting[relay].push_back(inbox.clone());
+            }
+        }
+        self.links.wake(relays);
+    }
+
+    /// Takes the inbox whose turn it is.
+    pub(super) fn pop(&self, relay: RelayIndex) -> Option<Option<Name>> {
+        self.waiting.lock()[relay].pop_front()
+    }
+
+    /// Gives another turn to an inbox that has just had one. The link is awake already.
+    pub(super) fn push(&self, relay: RelayIndex, inbox: Option<Name>) {
+        self.waiting.lock()[relay].push_back(inbox);
+    }
+}
