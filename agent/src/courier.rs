@@ -5,9 +5,9 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use mirrornet_common::{Frame, RelayIndex, RelaySet};
-use mirrornet_registry::Registry;
+use mirrornet_registry::{Registry, RevisionStore};
 use mirrornet_topology::RouteSet;
-use mirrornet_transport::{LinkHandler, LinkState, Outage, Shelf};
+use mirrornet_transport::{LinkHandler, LinkState, Outage};
 use rand::seq::SliceRandom;
 use tokio::time::sleep;
 
@@ -20,8 +20,8 @@ const RETRY_DELAYS: (Duration, Duration) = (Duration::from_secs(1), Duration::fr
 
 /// Spreads each revision that comes after this call. The future never ends.
 pub(crate) fn run(wiring: Arc<Wiring>, registry: Arc<Registry>) -> impl Future<Output = ()> {
-    let mut holding = registry.holding();
-    let mut held = holding.borrow().revision();
+    let mut status = registry.status();
+    let mut held = status.borrow().revision();
     async move {
         let mut is_new = false;
         loop {
@@ -32,7 +32,7 @@ pub(crate) fn run(wiring: Arc<Wiring>, registry: Arc<Registry>) -> impl Future<O
                 std::future::pending().await
             };
             let later = async {
-                let later = holding.wait_for(|now| now.revision() > held && !now.changing).await;
+                let later = status.wait_for(|now| now.revision() > held && !now.is_changing).await;
                 later.expect("the registry is held here").revision()
             };
             held = tokio::select! {

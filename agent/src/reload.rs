@@ -6,7 +6,7 @@ use std::{
 };
 
 use mirrornet_common::{Card, Name, SecretKey};
-use mirrornet_registry::{Current, Keys, Registry};
+use mirrornet_registry::{CurrentTopology, Keys, Registry};
 use mirrornet_topology::{TopologyError, keyfile};
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
@@ -49,7 +49,7 @@ pub(crate) struct Follower {
 
 impl Follower {
     /// The links hold the registry, which holds this: hence the weak reference.
-    pub fn apply(&self, wiring: &Weak<Wiring>, current: &Current) {
+    pub fn apply(&self, wiring: &Weak<Wiring>, current: &CurrentTopology) {
         let (Some(wiring), name) = (wiring.upgrade(), &self.name) else { return };
         let mut held = self.held.lock();
         if let Err(error) = keyfile::reread(&self.key_file, &mut held) {

@@ -46,10 +46,9 @@ impl LinkHandler for Switch {
 
     fn handle_frame(&self, relay: RelayIndex, frame: Frame) {
         match frame {
-            Frame::Vote(_)
-            | Frame::Subscription { .. }
-            | Frame::Pong(_)
-            | Frame::Ignorable { .. } => self.receivers.handle_frame(relay, frame),
+            Frame::Vote(_) | Frame::Subscription { .. } | Frame::Pong(_) | Frame::Backlog(_) => {
+                self.receivers.handle_frame(relay, frame)
+            }
             _ => self.sender.handle_frame(relay, frame),
         }
     }

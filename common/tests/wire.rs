@@ -9,7 +9,9 @@ use mirrornet_common::{
     Body, Content, Digest, Flags, Frame, Header, HeaderFields, LaneId, LaneKey, Malformed,
     NetworkId, Payload, Predecessor, Receipt, Timestamp, Verdict, Vote, body, compress,
     digest_of_parts,
-    frame::{Code, DecodeError, Hello, LENGTH_LEN, MAX_FRAME, Reason, Standing, frame_len},
+    frame::{
+        Code, DecodeError, Hello, LENGTH_LEN, MAX_FRAME, Reason, SubscriptionState, frame_len,
+    },
     header::{MAX_BODY, MAX_COUNT, MAX_HEADER},
     wire::Extension,
 };
@@ -80,12 +82,12 @@ fn frames() -> Vec<(&'static str, Frame)> {
         ("refused", Frame::Refused(id.clone(), Reason::new(Code::MAILBOX_FULL, "full"))),
         ("subscribe", Frame::Subscribe { inbox: jobs(), consumer: 42 }),
         ("unsubscribe", Frame::Unsubscribe { inbox: None }),
-        ("subscription", Frame::Subscription { inbox: jobs(), standing: Standing::Shared }),
+        ("subscription", Frame::Subscription { inbox: jobs(), state: SubscriptionState::Shared }),
         ("credit", Frame::Credit { inbox: jobs(), bytes: 1 << 20 }),
         ("vote", Frame::Vote(vote.witnessed())),
         ("fetch", Frame::Fetch(id)),
         ("receipt", Frame::Receipt(receipt())),
-        ("keep-alive", Frame::Ignorable { kind: 0, payload: Bytes::new() }),
+        ("keep-alive", Frame::KeepAlive),
         ("ignorable", Frame::Ignorable { kind: 1, payload: vec![0xca, 0xfe].into() }),
     ]
 }
@@ -170,7 +172,8 @@ fn frames_are_as_documented() {
 
 #[test]
 fn a_kind_without_a_vector_is_skipped_or_refused_by_its_top_bit() {
-    let known: BTreeSet<u8> = frames().iter().map(|(name, _)| golden(name)[LENGTH_LEN]).collect();
+    let names = frames().into_iter().map(|(name, _)| name).chain(["piece", "backlog-question"]);
+    let known: BTreeSet<u8> = names.map(|name| golden(name)[LENGTH_LEN]).collect();
     for kind in (0..=255).filter(|kind| !known.contains(kind)) {
         let expected = match kind {
             ..0x80 => Ok(Frame::Ignorable { kind, payload: "x".into() }),
@@ -182,9 +185,7 @@ fn a_kind_without_a_vector_is_skipped_or_refused_by_its_top_bit() {
 
 #[test]
 fn a_frame_that_is_cut_short_or_runs_on_is_refused() {
-    for (name, _) in
-        frames().into_iter().filter(|(_, frame)| !matches!(frame, Frame::Ignorable { .. }))
-    {
+    for (name, _) in frames().into_iter().filter(|(_, frame)| !frame.is_skippable()) {
         let bytes = golden(name);
         for len in LENGTH_LEN..bytes.len() {
             assert!(decode(&bytes[..len]).is_err(), "{name} cut to {len} bytes");
@@ -273,7 +274,7 @@ fn a_frame_that_breaks_a_rule_is_refused() {
     ] {
         assert!(reread(&bad).is_err(), "{bad:?}");
     }
-    // A standing, a body's presence, a range's start, a string's length and a receipt's status.
+    // A subscription's state, a body's presence, a range's start, a string's length and a receipt's status.
     for (name, at, patch) in [
         ("subscription", 17, &[4][..]),
         ("vote", 172, &[3]),

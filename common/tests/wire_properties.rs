@@ -4,7 +4,7 @@ use bytes::Bytes;
 use mirrornet_common::{
     Address, Body, Content, Flags, Frame, HeaderFields, LaneId, LaneKey, Name, NetworkId, Payload,
     Predecessor, Receipt, RoundId, Timestamp, Verdict, Vote, body,
-    frame::{Code, Hello, LENGTH_LEN, Reason, Standing, frame_len},
+    frame::{Code, Hello, LENGTH_LEN, Reason, SubscriptionState, frame_len},
     header::MAX_COUNT,
     wire::Extension,
 };
@@ -99,7 +99,12 @@ prop_compose! {
 
 fn frame() -> impl Strategy<Value = Frame> {
     let inbox = || option::of(name());
-    let standings = vec![Standing::Alone, Standing::Shared, Standing::Replaced, Standing::Refused];
+    let states = vec![
+        SubscriptionState::Alone,
+        SubscriptionState::Shared,
+        SubscriptionState::Replaced,
+        SubscriptionState::Refused,
+    ];
     prop_oneof![
         hello().prop_map(Frame::Hello),
         reason().prop_map(Frame::Goodbye),
@@ -110,13 +115,14 @@ fn frame() -> impl Strategy<Value = Frame> {
         (round(), reason()).prop_map(|(id, why)| Frame::Refused(id, why)),
         (inbox(), any::<u128>()).prop_map(|(inbox, consumer)| Frame::Subscribe { inbox, consumer }),
         inbox().prop_map(|inbox| Frame::Unsubscribe { inbox }),
-        (inbox(), select(standings))
-            .prop_map(|(inbox, standing)| Frame::Subscription { inbox, standing }),
+        (inbox(), select(states)).prop_map(|(inbox, state)| Frame::Subscription { inbox, state }),
         (inbox(), any::<u32>()).prop_map(|(inbox, bytes)| Frame::Credit { inbox, bytes }),
         vote().prop_map(Frame::Vote),
         round().prop_map(Frame::Fetch),
         receipt().prop_map(Frame::Receipt),
-        (0..0x80u8, bytes(40)).prop_map(|(kind, payload)| Frame::Ignorable { kind, payload }),
+        option::of(any::<u64>())
+            .prop_map(|end| Frame::BacklogQuery { histogram_end: end.map(Timestamp) }),
+        (6..0x80u8, bytes(40)).prop_map(|(kind, payload)| Frame::Ignorable { kind, payload }),
     ]
 }
 
@@ -157,7 +163,13 @@ proptest! {
         let mut bytes = frame.encode().to_vec();
         *at.get_mut(&mut bytes[LENGTH_LEN..]) ^= flip;
         if let Ok(other) = Frame::decode(Bytes::copy_from_slice(&bytes[LENGTH_LEN..])) {
-            prop_assert_eq!(other.encode().to_vec(), bytes);
+            let again = Bytes::from(other.encode().to_vec());
+            // A known frame that is safe to skip may end with bytes from a later release.
+            if other.is_skippable() && !matches!(other, Frame::Ignorable { .. }) {
+                prop_assert_eq!(Frame::decode(again.slice(LENGTH_LEN..)), Ok(other.clone()));
+            } else {
+                prop_assert_eq!(again, bytes);
+            }
             if let Frame::Put(vote) | Frame::Vote(vote) = other {
                 prop_assert_eq!(vote.header.fields().clone().encode(), vote.header);
             }

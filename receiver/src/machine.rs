@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use mirrornet_common::{
     Address, Arrival, Flags, Frame, Keyring, Name, Network, Now, RelayIndex, RelaySet, Tick,
-    Timestamp, Verdict, Vote, frame::backlog::Backlog, protection::SigningIdentity,
+    Timestamp, Verdict, Vote, protection::SigningIdentity,
 };
 
 use crate::{
@@ -115,9 +115,9 @@ impl Receiver {
         self.follow_deadline(now);
         match frame {
             Frame::Vote(vote) => self.handle_vote(now, relay, vote),
-            Frame::Subscription { standing, .. } => {
+            Frame::Subscription { state, .. } => {
                 let sets = self.home.sets();
-                let has_second = self.home.subscriptions_mut().note_standing(sets, relay, standing);
+                let has_second = self.home.subscriptions_mut().note_state(sets, relay, state);
                 if has_second {
                     self.observations.notify(Notice::SecondConsumer);
                 }
@@ -126,9 +126,7 @@ impl Receiver {
                 self.home.subscriptions_mut().note_pong(relay, token);
                 self.advance_catch_up(now);
             }
-            Frame::Ignorable { .. } => {
-                Backlog::of(&frame).inspect(|answer| self.handle_clock(now, relay, answer.clock));
-            }
+            Frame::Backlog(answer) => self.handle_clock(now, relay, answer.clock),
             _ => {}
         }
     }

@@ -5,10 +5,7 @@ use std::{
     mem,
 };
 
-use mirrornet_common::{
-    Frame, Name,
-    frame::backlog::{self, Backlog},
-};
+use mirrornet_common::{Frame, Name};
 use mirrornet_transport::Links;
 
 type InboxName = Option<Name>;
@@ -25,7 +22,7 @@ pub(crate) struct PendingQueries {
 impl PendingQueries {
     /// Takes note of a frame that an inbox is sending, and returns it as the link must carry it.
     pub(crate) fn note_sent(&mut self, inbox: &InboxName, frame: Frame) -> Frame {
-        if backlog::is_question(&frame) {
+        if matches!(frame, Frame::BacklogQuery { .. }) {
             self.backlog.insert(inbox.clone());
         }
         let Frame::Ping(own) = frame else { return frame };
@@ -37,7 +34,7 @@ impl PendingQueries {
 
     /// The inboxes that a frame answers, each with its answer.
     pub(crate) fn take_answered(&mut self, frame: &Frame) -> Vec<(InboxName, Frame)> {
-        if Backlog::of(frame).is_some() {
+        if matches!(frame, Frame::Backlog(_)) {
             return mem::take(&mut self.backlog)
                 .into_iter()
                 .map(|it| (it, frame.clone()))

@@ -5,10 +5,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use mirrornet_common::{
     Limits, Name, Now, Tick,
-    frame::backlog::{Backlog, Held},
+    frame::backlog::{Backlog, BacklogSize},
 };
 
-use crate::quota::{Quotas, Survey, Usage};
+use crate::quota::{AgentSummary, Quotas, Usage};
 
 /// Adding up an agent's mail takes a look at each sender's account, and at some mailboxes. The
 /// result is reused for this long for each of them, so an agent that asks without pause gets about
@@ -19,20 +19,21 @@ const SMALL_ROUND: u64 = 1024;
 
 /// What waited for each agent that has asked, and until when that is the answer.
 #[derive(Debug, Default)]
-pub(crate) struct Answers(BTreeMap<Name, (Tick, Survey)>);
+pub(crate) struct BacklogReports(BTreeMap<Name, (Tick, AgentSummary)>);
 
-impl Answers {
-    pub fn for_agent(
+impl BacklogReports {
+    /// The parts of the answer that follow from the quotas.
+    pub(crate) fn report(
         &mut self,
         now: Now,
         agent: &Name,
         quotas: &Quotas,
         limits: &Limits,
     ) -> Backlog {
-        let (until, survey) = self.0.entry(agent.clone()).or_default();
+        let (until, summary) = self.0.entry(agent.clone()).or_default();
         if *until <= now.tick {
-            *survey = quotas.survey(agent, limits);
-            *until = now.tick + REUSE_PER_STEP * survey.steps as u32;
+            *summary = quotas.summarize(agent, limits);
+            *until = now.tick + REUSE_PER_STEP * summary.steps as u32;
         }
         let own = quotas.sent_by(agent);
         let total = quotas.total();
@@ -41,15 +42,16 @@ impl Answers {
             .max(percent(|usage| usage.disk, limits.relay_bytes))
             .max(percent(|usage| usage.memory, limits.volatile_bytes));
         Backlog {
-            to: Some(Held { rounds: survey.waiting.rounds, bytes: survey.waiting.declared }),
-            from: Some(Held { rounds: own.rounds, bytes: own.declared }),
+            to: Some(BacklogSize {
+                rounds: summary.waiting.rounds,
+                bytes: summary.waiting.declared,
+            }),
+            from: Some(BacklogSize { rounds: own.rounds, bytes: own.declared }),
             full_percent: Some(fullest),
-            failing_disk: false,
             no_room: own.disk + total.disk + 2 * SMALL_ROUND > limits.relay_bytes,
-            not_home: false,
             clock: Some(now.wall),
-            full_mailbox: survey.full.clone(),
-            histogram: None,
+            full_mailbox: summary.full.clone(),
+            ..Backlog::default()
         }
     }
 }

@@ -2,15 +2,16 @@
 
 use std::{
     collections::HashMap,
-    path::Path,
     sync::{Arc, mpsc},
     time::{Duration, Instant},
 };
 
-use mirrornet_common::{Frame, Name, Network, Now, frame::Encoded};
+use mirrornet_common::{Frame, Name, Now, frame::Encoded};
 use mirrornet_metrics::{Page, Source};
-use mirrornet_store::{Batch, Store, StoreError, StoreFault, StoreKind, Table};
-use mirrornet_transport::{Alarm, Census, ConnId, Flow, Host, Listener, Roll, now};
+use mirrornet_store::Store;
+use mirrornet_transport::{
+    AdmissionRules, Alarm, ConnId, ConnectionHandler, ConnectionStats, Flow, Listener, now,
+};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
@@ -20,49 +21,38 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    DiskDone, DiskJob, Node, Relay, Seq,
+    disk::DiskWorker,
+    interface::{DiskJob, RelayMachine},
     metrics::{DiskMeter, report_connections},
-    record,
 };
 
 /// How often the relay looks for expired mail to log, and how long it waits after it has found any.
 const EXPIRY_CHECK: Duration = Duration::from_secs(1);
 const EXPIRY_PAUSE: Duration = Duration::from_secs(10);
 
-/// Opens the mailboxes that relay `name` keeps in `dir`, or creates them. It blocks.
-pub fn open(dir: &Path, name: &Name, network: Arc<Network>) -> Result<(Relay, Store), StoreError> {
-    let owner = format!("relay {name} of network {}", network.id);
-    let store = Store::open(dir, StoreKind::Mailboxes, &owner)?;
-    let mut relay = Relay::new(network);
-    store.scan(Table::Records, |key, value| {
-        let seq = Seq::from_be_bytes(key.try_into().map_err(|_| "a round's key is not valid")?);
-        relay.restore(seq, record::decode(value).map_err(|malformed| malformed.0)?);
-        Ok(())
-    })?;
-    Ok((relay, store))
-}
-
-/// A node with its disk and its port, ready to serve.
-pub struct Server<N> {
-    driver: Arc<Driver<N>>,
+/// A state machine with its disk and its port, ready to serve.
+pub struct Server<M> {
+    driver: Arc<Driver<M>>,
     store: Store,
     listener: Listener,
 }
 
-impl<N: Node> Server<N> {
-    pub fn new(node: N, store: Store, listener: Listener) -> Self {
-        let mut roll = listener.roll();
-        roll.mark_changed();
-        let state = Mutex::new(State { node, roll, wakers: HashMap::new(), disk: None });
+impl<M: RelayMachine> Server<M> {
+    /// `store` is the one that `machine` was restored from, by [`open`](crate::open).
+    pub fn new(machine: M, store: Store, listener: Listener) -> Self {
+        let mut rules = listener.rules();
+        rules.mark_changed();
+        let state = Mutex::new(Locked { machine, rules, wakers: HashMap::new(), disk: None });
         let driver = Driver {
             state,
             alarm: Alarm::default(),
             meter: DiskMeter::new(),
-            census: listener.census(),
+            connections: listener.stats(),
         };
         Self { driver: Arc::new(driver), store, listener }
     }
 
+    /// The relay's metrics and health, which can be read while it runs.
     pub fn metrics(&self) -> Arc<dyn Source> {
         self.driver.clone()
     }
@@ -73,17 +63,17 @@ impl<N: Node> Server<N> {
         // Reads and writes each have a thread, so that neither queues behind the other.
         let (reads, read_jobs) = mpsc::channel();
         let (writes, write_jobs) = mpsc::channel();
-        driver.state.lock().disk = Some((reads, writes));
+        driver.state.lock().disk = Some(DiskQueues { reads, writes });
         let store = Arc::new(store);
         let workers = [read_jobs, write_jobs].map(|jobs| {
             let driver = driver.clone();
             let store = store.clone();
-            spawn_blocking(move || driver.work(&store, jobs))
+            spawn_blocking(move || driver.run_disk_thread(&store, jobs))
         });
-        let hang_up = HangUp(driver.clone());
+        let stop_disk_threads = StopDiskThreads(driver.clone());
         let timers = async {
             loop {
-                driver.drive(|node, now| node.handle_timeout(now));
+                driver.drive(|machine, now| machine.handle_timeout(now));
                 driver.alarm.rung().await;
             }
         };
@@ -98,7 +88,7 @@ impl<N: Node> Server<N> {
             () = expiries => {}
         }
         driver.log_expired();
-        drop(hang_up);
+        drop(stop_disk_threads);
         for worker in workers {
             worker.await.expect("a disk thread does not panic");
         }
@@ -106,140 +96,100 @@ impl<N: Node> Server<N> {
     }
 }
 
-struct Driver<N> {
-    state: Mutex<State<N>>,
+struct Driver<M> {
+    state: Mutex<Locked<M>>,
     alarm: Alarm,
     meter: DiskMeter,
-    census: Census,
+    connections: ConnectionStats,
 }
 
-struct State<N> {
-    node: N,
-    roll: watch::Receiver<Arc<Roll>>,
+/// What is behind the driver's mutex.
+struct Locked<M> {
+    machine: M,
+    rules: watch::Receiver<Arc<AdmissionRules>>,
     wakers: HashMap<ConnId, Arc<Notify>>,
-    /// The queues of reads and of writes. The node bounds both.
-    disk: Option<(mpsc::Sender<DiskJob>, mpsc::Sender<DiskJob>)>,
+    /// It is `None` unless the server is running.
+    disk: Option<DiskQueues>,
+}
+
+/// The jobs for the two disk threads. The machine bounds both.
+struct DiskQueues {
+    reads: mpsc::Sender<DiskJob>,
+    writes: mpsc::Sender<DiskJob>,
 }
 
 /// Ends the disk threads when `run` returns or is dropped.
-struct HangUp<N: Node>(Arc<Driver<N>>);
+struct StopDiskThreads<M: RelayMachine>(Arc<Driver<M>>);
 
-impl<N: Node> Drop for HangUp<N> {
+impl<M: RelayMachine> Drop for StopDiskThreads<M> {
     fn drop(&mut self) {
         self.0.state.lock().disk = None;
     }
 }
 
-impl<N: Node> State<N> {
-    /// Hands the node's next disk job to its thread, and says whether there was one.
+impl<M: RelayMachine> Locked<M> {
+    /// Hands the machine's next disk job to its thread, and says whether there was one.
     fn dispatch_disk(&mut self, now: Now) -> bool {
-        let Some((reads, writes)) = &self.disk else { return false };
-        let Some(job) = self.node.poll_disk(now) else { return false };
+        let Some(DiskQueues { reads, writes }) = &self.disk else { return false };
+        let Some(job) = self.machine.poll_disk(now) else { return false };
         let queue = if matches!(job, DiskJob::Write { .. }) { writes } else { reads };
         queue.send(job).is_ok()
     }
 }
 
-impl<N: Node> Driver<N> {
-    /// Calls the node, then carries out whatever that made due.
-    fn drive<T>(&self, call: impl FnOnce(&mut N, Now) -> T) -> T {
+impl<M: RelayMachine> Driver<M> {
+    /// Calls the machine, then carries out whatever that made due.
+    fn drive<T>(&self, call: impl FnOnce(&mut M, Now) -> T) -> T {
         let mut state = self.state.lock();
         let now = now();
-        // Looked at here, so that the node knows of a new agent before it hears from or of one.
-        if state.roll.has_changed().unwrap_or(false) {
-            let network = state.roll.borrow_and_update().network.clone();
-            state.node.handle_network(network);
+        // The rules are checked here, so that the machine knows of a new agent before it hears from or of one.
+        if state.rules.has_changed().unwrap_or(false) {
+            let network = state.rules.borrow_and_update().network.clone();
+            state.machine.handle_network(network);
         }
-        let result = call(&mut state.node, now);
-        while let Some(conn) = state.node.poll_wake() {
+        let result = call(&mut state.machine, now);
+        while let Some(conn) = state.machine.poll_wake() {
             state.wakers.get(&conn).inspect(|waker| waker.notify_one());
         }
         while state.dispatch_disk(now) {}
-        self.alarm.ring_by(state.node.poll_timeout());
+        self.alarm.ring_by(state.machine.poll_timeout());
         result
     }
 
     /// Logs what has expired since the last time, and says whether anything has.
     fn log_expired(&self) -> bool {
-        let expired = self.state.lock().node.take_expired();
+        let expired = self.state.lock().machine.take_expired();
         expired.log();
         !expired.is_empty()
     }
 
-    fn work(&self, store: &Store, jobs: mpsc::Receiver<DiskJob>) {
-        let mut failing = false;
+    fn run_disk_thread(&self, store: &Store, jobs: mpsc::Receiver<DiskJob>) {
+        let mut worker = DiskWorker::new(store, &self.meter);
         for job in jobs {
-            let done = perform(store, &self.meter, job, &mut failing);
-            self.drive(|node, now| node.handle_disk(now, done));
+            let done = worker.run(job);
+            self.drive(|machine, now| machine.handle_disk(now, done));
         }
     }
 
-    /// Writes what the node still has only in memory, for as long as the disk takes it.
+    /// Writes what the machine still has only in memory, for as long as the disk takes it.
     fn flush(&self, store: &Store) {
-        let node = &mut self.state.lock().node;
-        let mut failing = false;
-        node.handle_stop();
-        while !failing && let Some(job) = node.poll_disk(now()) {
-            node.handle_disk(now(), perform(store, &self.meter, job, &mut failing));
+        let machine = &mut self.state.lock().machine;
+        let mut worker = DiskWorker::new(store, &self.meter);
+        machine.handle_stop();
+        while !worker.is_failing()
+            && let Some(job) = machine.poll_disk(now())
+        {
+            machine.handle_disk(now(), worker.run(job));
         }
     }
 }
 
-/// Does a job. `failing` is whether the last commit failed, so that a full disk is logged once.
-fn perform(store: &Store, meter: &DiskMeter, job: DiskJob, failing: &mut bool) -> DiskDone {
-    match job {
-        DiskJob::Write { puts, deletes } => {
-            let mut batch = Batch::default();
-            for (seq, vote) in &puts {
-                batch.put(Table::Records, &seq.to_be_bytes(), record::encode(vote));
-                if let Some(body) = vote.body.attached() {
-                    batch.put(Table::Bodies, &seq.to_be_bytes(), body.clone());
-                }
-            }
-            for seq in deletes {
-                batch.delete(Table::Records, &seq.to_be_bytes());
-                batch.delete(Table::Bodies, &seq.to_be_bytes());
-            }
-            let result = meter.commit(|| store.commit(&batch));
-            match &result {
-                Err(error) if !*failing => {
-                    tracing::error!(event = "disk_failed", "refusing new rounds: {error}")
-                }
-                Ok(()) if *failing && !puts.is_empty() => {
-                    tracing::info!(event = "disk_recovered", "storing rounds again")
-                }
-                _ => {}
-            }
-            *failing = result.is_err() || (*failing && puts.is_empty());
-            meter.set_failing(*failing);
-            // Senders learn what happened, and nothing of the relay's paths.
-            DiskDone::Write(result.map_err(|error| match error {
-                StoreError { fault: StoreFault::Full, .. } => "the relay's disk is full".into(),
-                _ => "the relay cannot write to its disk".into(),
-            }))
-        }
-        DiskJob::Read { conn, seqs } => {
-            let read = |seq: Seq| match store.get(Table::Bodies, &seq.to_be_bytes()) {
-                Ok(body) => Some((seq, body?)),
-                Err(error) => {
-                    meter.note_read_error();
-                    tracing::error!(
-                        "a body cannot be read, so other carriers must give it: {error}"
-                    );
-                    None
-                }
-            };
-            DiskDone::Read { conn, bodies: seqs.into_iter().filter_map(read).collect() }
-        }
-    }
-}
-
-impl<N: Node> Source for Driver<N> {
+impl<M: RelayMachine> Source for Driver<M> {
     fn collect(&self, page: &mut Page) {
         // Driving it hands over a topology that came while the relay was idle.
-        self.drive(|node, _| node.reading()).report(page);
+        self.drive(|machine, _| machine.stats()).report(page);
         self.meter.report(page);
-        report_connections(&self.census.read(), page);
+        report_connections(&self.connections.read(), page);
     }
 
     fn problem(&self) -> Option<String> {
@@ -249,26 +199,26 @@ impl<N: Node> Source for Driver<N> {
     }
 }
 
-impl<N: Node> Host for Driver<N> {
+impl<M: RelayMachine> ConnectionHandler for Driver<M> {
     fn handle_open(&self, conn: ConnId, agent: Name, wake: Arc<Notify>) {
         self.state.lock().wakers.insert(conn, wake);
-        self.drive(|node, now| node.handle_open(now, conn, agent));
+        self.drive(|machine, now| machine.handle_open(now, conn, agent));
     }
 
     fn handle_frame(&self, conn: ConnId, frame: Frame) {
-        self.drive(|node, now| node.handle_frame(now, conn, frame));
+        self.drive(|machine, now| machine.handle_frame(now, conn, frame));
     }
 
     fn handle_close(&self, conn: ConnId) {
         self.state.lock().wakers.remove(&conn);
-        self.drive(|node, now| node.handle_close(now, conn));
+        self.drive(|machine, now| machine.handle_close(now, conn));
     }
 
     fn poll_transmit(&self, conn: ConnId) -> Option<Encoded> {
-        self.drive(|node, now| node.poll_transmit(now, conn))
+        self.drive(|machine, now| machine.poll_transmit(now, conn))
     }
 
     fn flow(&self, conn: ConnId) -> Flow {
-        self.state.lock().node.flow(conn)
+        self.state.lock().machine.flow(conn)
     }
 }

@@ -7,6 +7,7 @@ use mirrornet_common::{Address, Header, Name};
 /// The most mailboxes that are named at a time. The messages of further ones are only counted.
 const MAX_NAMED: usize = 10;
 
+/// How many messages have expired unread, by mailbox.
 #[derive(Debug, Default)]
 pub struct Expired {
     named: BTreeMap<(Name, Address), u64>,

@@ -1,27 +1,32 @@
-//! A relay takes rounds from senders, holds them until their receipt or expiry, and votes on
+//! A relay takes rounds from senders, stores them until their receipt or expiry, and votes on
 //! them to receivers. It talks to no other relay.
 //!
 //! [`Relay`] is the state machine, and [`Server`] runs one on real connections and a real disk.
+//! Whether a round is accepted is decided in `rules.rs` and then in `quota/`.
 
 mod backlog;
 mod clock;
 mod connection;
+mod connections;
+mod disk;
 mod driver;
 mod expired;
-mod feeds;
 mod fetches;
-mod journal;
+mod interface;
 mod machine;
 mod mailboxes;
 mod metrics;
-mod node;
 mod quota;
+mod receipts;
 pub mod record;
+mod rules;
 mod send_times;
+mod subscriptions;
+mod writes;
 
-pub use driver::{Server, open};
+pub use disk::open;
+pub use driver::Server;
 pub use expired::Expired;
-pub use journal::{DiskDone, DiskJob, Seq};
-pub use machine::{Backlog, Relay};
-pub use metrics::Reading;
-pub use node::Node;
+pub use interface::{DiskDone, DiskJob, RelayMachine, Seq};
+pub use machine::Relay;
+pub use metrics::RelayStats;

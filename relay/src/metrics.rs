@@ -8,7 +8,7 @@ use std::{
 
 use mirrornet_common::{Network, frame::Code};
 use mirrornet_metrics::{Histogram, Page, catalog};
-use mirrornet_transport::{Headcount, Via};
+use mirrornet_transport::{ConnectionCounts, Via};
 use parking_lot::Mutex;
 
 use crate::quota::Usage;
@@ -58,20 +58,20 @@ pub(crate) struct Counts {
 }
 
 impl Counts {
-    pub fn note_refusal(&mut self, code: Code) {
+    pub(crate) fn note_refusal(&mut self, code: Code) {
         *self.refused.entry(code.0).or_default() += 1;
     }
 }
 
-/// A relay's numbers at one moment. Its size does not depend on what the relay holds.
+/// A relay's numbers at one moment. Its size does not depend on what the relay stores.
 #[derive(Debug)]
-pub struct Reading {
+pub struct RelayStats {
     pub(crate) counts: Counts,
     pub(crate) usage: Usage,
     pub(crate) network: Arc<Network>,
 }
 
-impl Reading {
+impl RelayStats {
     pub(crate) fn report(&self, page: &mut Page) {
         let counts = &self.counts;
         let usage = &self.usage;
@@ -94,12 +94,12 @@ impl Reading {
     }
 }
 
-pub(crate) fn report_connections(count: &Headcount, page: &mut Page) {
+pub(crate) fn report_connections(count: &ConnectionCounts, page: &mut Page) {
     for via in [Via::Quic, Via::Tcp] {
         page.add(catalog::CONNECTIONS, [via.label()], count.open.get(&via).copied().unwrap_or(0));
     }
     let coded = by_reason(CONNECTION_REFUSALS, &count.refused);
-    for (reason, count) in coded.chain([("handshake", count.handshakes)]) {
+    for (reason, count) in coded.chain([("handshake", count.failed_handshakes)]) {
         page.add(catalog::CONNECTIONS_REFUSED, [reason], count);
     }
 }
@@ -117,12 +117,12 @@ fn by_reason(
 /// How the disk is doing, as its threads see it.
 #[derive(Debug)]
 pub(crate) struct DiskMeter {
-    state: Mutex<Disk>,
+    state: Mutex<DiskHealth>,
     syncs: Histogram,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Disk {
+struct DiskHealth {
     read_errors: u64,
     write_errors: u64,
     failing: bool,
@@ -130,12 +130,12 @@ struct Disk {
 }
 
 impl DiskMeter {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self { state: Mutex::default(), syncs: Histogram::new(SYNC_SECONDS) }
     }
 
     /// Times a commit.
-    pub fn commit<E>(&self, commit: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
+    pub(crate) fn commit<E>(&self, commit: impl FnOnce() -> Result<(), E>) -> Result<(), E> {
         let began = Instant::now();
         self.state.lock().writing_since = Some(began);
         let result = commit();
@@ -148,15 +148,15 @@ impl DiskMeter {
         result
     }
 
-    pub fn note_read_error(&self) {
+    pub(crate) fn note_read_error(&self) {
         self.state.lock().read_errors += 1;
     }
 
-    pub fn set_failing(&self, failing: bool) {
+    pub(crate) fn set_failing(&self, failing: bool) {
         self.state.lock().failing = failing;
     }
 
-    pub fn problem(&self, now: Instant) -> Option<String> {
+    pub(crate) fn problem(&self, now: Instant) -> Option<String> {
         let disk = *self.state.lock();
         match disk.writing_since.map(|since| now.saturating_duration_since(since)) {
             Some(took) if took >= HUNG => {
@@ -166,7 +166,7 @@ impl DiskMeter {
         }
     }
 
-    pub fn report(&self, page: &mut Page) {
+    pub(crate) fn report(&self, page: &mut Page) {
         let disk = *self.state.lock();
         page.add(catalog::DISK_FAILING, [], self.problem(Instant::now()).is_some());
         page.add(catalog::DISK_ERRORS, ["read"], disk.read_errors);

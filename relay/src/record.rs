@@ -1,4 +1,4 @@
-//! A held round as it lies on disk: the body's hash, whether there is a body, and the header.
+//! A round as it is stored on disk: the body's hash, whether there is a body, and the header.
 
 use bytes::{BufMut, Bytes};
 use mirrornet_common::{Body, Digest, Header, Malformed, Vote, wire::Reader};

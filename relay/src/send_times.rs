@@ -10,13 +10,13 @@ use mirrornet_common::{Timestamp, frame::backlog::Histogram};
 pub(crate) struct SendTimes([BTreeMap<u64, u32>; Histogram::SCALES.len()]);
 
 impl SendTimes {
-    pub fn add(&mut self, sent_at: Timestamp) {
+    pub(crate) fn add(&mut self, sent_at: Timestamp) {
         for (periods, scale) in self.0.iter_mut().zip(Histogram::SCALES) {
             *periods.entry(sent_at.0 >> scale).or_default() += 1;
         }
     }
 
-    pub fn remove(&mut self, sent_at: Timestamp) {
+    pub(crate) fn remove(&mut self, sent_at: Timestamp) {
         for (periods, scale) in self.0.iter_mut().zip(Histogram::SCALES) {
             let Entry::Occupied(mut count) = periods.entry(sent_at.0 >> scale) else { continue };
             *count.get_mut() -= 1;
@@ -26,7 +26,7 @@ impl SendTimes {
         }
     }
 
-    pub fn histogram(&self, end: Timestamp) -> Histogram {
+    pub(crate) fn histogram(&self, end: Timestamp) -> Histogram {
         let mut counts = Box::new([0; Histogram::LEN]);
         let rows = counts.chunks_mut(Histogram::PERIODS);
         for ((periods, scale), row) in self.0.iter().zip(Histogram::SCALES).zip(rows) {

@@ -59,7 +59,7 @@ impl Link {
     }
 
     pub fn note_refusal(&mut self, now: Tick, reason: Reason) {
-        if reason.code.is_passing() && self.retry_at.is_none() {
+        if reason.code.is_temporary() && self.retry_at.is_none() {
             self.retry_delay = (2 * self.retry_delay).clamp(RETRY_DELAYS.0, RETRY_DELAYS.1);
             self.retry_at = Some(now + self.retry_delay);
         }
@@ -78,7 +78,7 @@ impl Link {
 
     /// Whether its last refusal was one that may pass, such as for want of room.
     pub fn refuses_for_now(&self) -> bool {
-        self.refusal.as_ref().is_some_and(|reason| reason.code.is_passing())
+        self.refusal.as_ref().is_some_and(|reason| reason.code.is_temporary())
     }
 
     pub fn refuses_connection(&self) -> bool {

@@ -7,12 +7,16 @@ use bincode::config::{self, Config};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::{Code, Frame, Hello, Reason, Standing, VERSION};
+use super::{
+    Code, Frame, Hello, Reason, SubscriptionState, VERSION,
+    backlog::Backlog,
+    revision::{Introduction, RevisionFrame, offer_bytes, read_offer},
+};
 use crate::{
     Address, Body, Digest, Header, LaneId, LaneKey, Malformed, NetworkId, Receipt, RoundId,
     Timestamp, Verdict, Vote,
     header::{MAX_BODY, MAX_COUNT, MAX_HEADER},
-    wire::{self, inbox_text},
+    wire::{self, Reader, inbox_text},
 };
 
 /// The bytes of a frame's length.
@@ -21,7 +25,15 @@ pub const LENGTH_LEN: usize = 4;
 pub const MAX_FRAME: usize = MAX_BODY + 4 * MAX_HEADER;
 const MAX_AUTHENTICATOR: usize = 256;
 
+/// The top bit of a kind. A frame without it is skipped if it is unknown or malformed.
 const MUST_UNDERSTAND: u8 = 0x80;
+
+const KEEP_ALIVE: u8 = 0x00;
+const INTRODUCTION: u8 = 0x01;
+const OFFER: u8 = 0x02;
+const PIECE: u8 = 0x03;
+const BACKLOG_QUERY: u8 = 0x04;
+const BACKLOG: u8 = 0x05;
 const HELLO: u8 = 0x80;
 const GOODBYE: u8 = 0x81;
 const PING: u8 = 0x82;
@@ -37,28 +49,40 @@ const VOTE: u8 = 0x8b;
 const FETCH: u8 = 0x8c;
 const RECEIPT: u8 = 0x8d;
 
-const STANDINGS: [Standing; 4] =
-    [Standing::Alone, Standing::Shared, Standing::Replaced, Standing::Refused];
+/// In the order of their numbers on the wire.
+const SUBSCRIPTION_STATES: [SubscriptionState; 4] = [
+    SubscriptionState::Alone,
+    SubscriptionState::Shared,
+    SubscriptionState::Replaced,
+    SubscriptionState::Refused,
+];
 
 /// A frame's bytes, in two pieces so that a round's body is never copied.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Encoded {
+    /// The length, the kind and the fields.
     pub head: Bytes,
+    /// The bytes that run to the end of the frame, such as a body.
     pub tail: Bytes,
 }
 
 impl Encoded {
+    /// Copies the two pieces into one.
     pub fn to_vec(&self) -> Vec<u8> {
         [&self.head[..], &self.tail[..]].concat()
     }
 }
 
+/// Why bytes are not a frame. Its text completes "it was sent ...".
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DecodeError {
+    /// The length or a field is not valid.
     #[error("a malformed frame: {0}")]
     Malformed(#[from] Malformed),
+    /// A hello names this version of the protocol.
     #[error("protocol version {0}, where this release speaks version {VERSION}")]
     Version(u16),
+    /// The kind must be understood, and is not.
     #[error("a frame of kind {0:#04x}, which this release does not know")]
     UnknownKind(u8),
 }
@@ -87,8 +111,8 @@ impl Frame {
             Self::Refused(id, why) => put(REFUSED, (round_fields(id), why.code.0, &why.text)),
             Self::Subscribe { inbox, consumer } => put(SUBSCRIBE, (inbox_text(inbox), consumer)),
             Self::Unsubscribe { inbox } => put(UNSUBSCRIBE, inbox_text(inbox)),
-            Self::Subscription { inbox, standing } => {
-                put(SUBSCRIPTION, (inbox_text(inbox), *standing as u8))
+            Self::Subscription { inbox, state } => {
+                put(SUBSCRIPTION, (inbox_text(inbox), *state as u8))
             }
             Self::Credit { inbox, bytes } => put(CREDIT, (inbox_text(inbox), bytes)),
             Self::Vote(vote) => put_vote(VOTE, vote),
@@ -99,6 +123,17 @@ impl Frame {
                 let fields = (r.lane.id.0, range, names, r.verdict.to_parts());
                 put_with_tail(RECEIPT, fields, r.authenticator.clone())
             }
+            Self::KeepAlive => put(KEEP_ALIVE, ()),
+            Self::Revision(RevisionFrame::Introduction(introduction)) => {
+                put_with_tail(INTRODUCTION, (), introduction.to_bytes())
+            }
+            Self::Revision(RevisionFrame::Offer(offer)) => {
+                put_with_tail(OFFER, (), offer_bytes(offer))
+            }
+            Self::Revision(RevisionFrame::Piece(text)) => put_with_tail(PIECE, (), text.clone()),
+            Self::BacklogQuery { histogram_end: None } => put(BACKLOG_QUERY, ()),
+            Self::BacklogQuery { histogram_end: Some(end) } => put(BACKLOG_QUERY, end.0),
+            Self::Backlog(backlog) => put_with_tail(BACKLOG, (), backlog.to_bytes()),
             Self::Ignorable { kind, payload } => put_with_tail(*kind, (), payload.clone()),
         }
     }
@@ -108,38 +143,68 @@ impl Frame {
         let (&kind, fields) = frame.split_first().ok_or(Malformed("it is empty"))?;
         Ok(match kind {
             HELLO => Self::Hello(hello(fields)?),
-            GOODBYE => Self::Goodbye(reason(all(fields)?)?),
-            PING => Self::Ping(all(fields)?),
-            PONG => Self::Pong(all(fields)?),
+            GOODBYE => Self::Goodbye(reason(read_all(fields)?)?),
+            PING => Self::Ping(read_all(fields)?),
+            PONG => Self::Pong(read_all(fields)?),
             PUT => Self::Put(vote(&frame, fields)?),
-            STORED => Self::Stored(round(all(fields)?)?),
+            STORED => Self::Stored(round(read_all(fields)?)?),
             REFUSED => {
-                let (id, why) = all(fields)?;
+                let (id, why) = read_all(fields)?;
                 Self::Refused(round(id)?, reason(why)?)
             }
             SUBSCRIBE => {
-                let (inbox, consumer) = all(fields)?;
+                let (inbox, consumer) = read_all(fields)?;
                 Self::Subscribe { inbox: wire::inbox(inbox)?, consumer }
             }
-            UNSUBSCRIBE => Self::Unsubscribe { inbox: wire::inbox(all(fields)?)? },
+            UNSUBSCRIBE => Self::Unsubscribe { inbox: wire::inbox(read_all(fields)?)? },
             SUBSCRIPTION => {
-                let (inbox, standing): (_, u8) = all(fields)?;
-                let standing = STANDINGS.get(usize::from(standing));
-                let standing =
-                    *standing.ok_or(Malformed("a subscription's standing is unknown"))?;
-                Self::Subscription { inbox: wire::inbox(inbox)?, standing }
+                let (inbox, state): (_, u8) = read_all(fields)?;
+                let state = SUBSCRIPTION_STATES.get(usize::from(state));
+                let state = *state.ok_or(Malformed("a subscription's state is unknown"))?;
+                Self::Subscription { inbox: wire::inbox(inbox)?, state }
             }
             CREDIT => {
-                let (inbox, bytes) = all(fields)?;
+                let (inbox, bytes) = read_all(fields)?;
                 Self::Credit { inbox: wire::inbox(inbox)?, bytes }
             }
             VOTE => Self::Vote(vote(&frame, fields)?),
-            FETCH => Self::Fetch(round(all(fields)?)?),
+            FETCH => Self::Fetch(round(read_all(fields)?)?),
             RECEIPT => Self::Receipt(receipt(fields)?),
             _ if kind & MUST_UNDERSTAND != 0 => return Err(DecodeError::UnknownKind(kind)),
-            _ => Self::Ignorable { kind, payload: frame.slice(1..) },
+            _ => {
+                let payload = frame.slice(1..);
+                skippable(kind, &payload).unwrap_or(Self::Ignorable { kind, payload })
+            }
         })
     }
+
+    /// Whether its kind is safe to skip, so that a side with no use for it goes on.
+    pub fn is_skippable(&self) -> bool {
+        matches!(
+            self,
+            Self::KeepAlive
+                | Self::Revision(_)
+                | Self::BacklogQuery { .. }
+                | Self::Backlog(_)
+                | Self::Ignorable { .. }
+        )
+    }
+}
+
+/// Reads a frame that is safe to skip, unless it is unknown or malformed.
+fn skippable(kind: u8, payload: &Bytes) -> Option<Frame> {
+    let mut fields = Reader(payload);
+    Some(match kind {
+        KEEP_ALIVE => Frame::KeepAlive,
+        INTRODUCTION => {
+            Frame::Revision(RevisionFrame::Introduction(Introduction::read(fields).ok()?.into()))
+        }
+        OFFER => Frame::Revision(RevisionFrame::Offer(read_offer(fields).ok()?.into())),
+        PIECE => Frame::Revision(RevisionFrame::Piece(payload.clone())),
+        BACKLOG_QUERY => Frame::BacklogQuery { histogram_end: fields.u64().ok().map(Timestamp) },
+        BACKLOG => Frame::Backlog(Backlog::read(fields).ok()?.into()),
+        _ => return None,
+    })
 }
 
 type RoundFields<'a> = (u128, u64, u16, &'a str);
@@ -155,11 +220,11 @@ fn round((id, first, part, sender): RoundFields<'_>) -> Result<RoundId, Malforme
 
 fn hello(fields: &[u8]) -> Result<Hello, DecodeError> {
     // The version comes first in every version, whatever follows it.
-    let (version, fields) = some(fields)?;
+    let (version, fields) = read_prefix(fields)?;
     if version != VERSION {
         return Err(DecodeError::Version(version));
     }
-    let (network, clock, capabilities, quotas, software) = all(fields)?;
+    let (network, clock, capabilities, quotas, software) = read_all(fields)?;
     let (max_message, mailbox_rounds, mailbox_bytes) = quotas;
     Ok(Hello {
         network: NetworkId(network),
@@ -190,7 +255,7 @@ fn put_vote(kind: u8, vote: &Vote) -> Encoded {
 }
 
 fn vote(frame: &Bytes, fields: &[u8]) -> Result<Vote, Malformed> {
-    let ((header, hash, presence), tail): ((&[u8], _, u8), _) = some(fields)?;
+    let ((header, hash, presence), tail): ((&[u8], _, u8), _) = read_prefix(fields)?;
     // A header outlives its body, so it gets memory of its own.
     let header = Header::parse(Bytes::copy_from_slice(header))?;
     let body = match (presence, tail.len()) {
@@ -203,7 +268,7 @@ fn vote(frame: &Bytes, fields: &[u8]) -> Result<Vote, Malformed> {
 }
 
 fn receipt(fields: &[u8]) -> Result<Receipt, Malformed> {
-    let ((lane, (first, count), names, (status, why)), authenticator) = some(fields)?;
+    let ((lane, (first, count), names, (status, why)), authenticator) = read_prefix(fields)?;
     let (sender, agent, inbox) = names;
     let end = u64::checked_add(first, u32::into(count));
     let end = end.filter(|_| (1..=MAX_COUNT).contains(&count));
@@ -237,15 +302,15 @@ fn put_with_tail(kind: u8, fields: impl Serialize, tail: Bytes) -> Encoded {
 }
 
 /// Reads fields from the front of `bytes`, and returns the rest too.
-fn some<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<(T, &'a [u8]), Malformed> {
+fn read_prefix<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<(T, &'a [u8]), Malformed> {
     let (fields, len) = bincode::serde::borrow_decode_from_slice(bytes, layout())
         .map_err(|_| Malformed("its fields are cut short or not valid"))?;
     Ok((fields, &bytes[len..]))
 }
 
 /// Reads fields that must fill `bytes`.
-fn all<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Malformed> {
-    let (fields, rest) = some(bytes)?;
-    wire::Reader(rest).finish()?;
+fn read_all<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Malformed> {
+    let (fields, rest) = read_prefix(bytes)?;
+    Reader(rest).finish()?;
     Ok(fields)
 }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use mirrornet_common::{Body, Name, Network, Protection, RoundId, Timestamp, Vote};
-use mirrornet_relay::{Node, Relay};
+use mirrornet_relay::{Relay, RelayMachine};
 use parking_lot::Mutex;
 
 use crate::{
@@ -57,7 +57,7 @@ impl Coalition {
     }
 
     /// Puts the attack between the member called `name` and its connections.
-    pub fn corrupt(&self, name: &Name, relay: Relay) -> impl Node + use<> {
+    pub fn corrupt(&self, name: &Name, relay: Relay) -> impl RelayMachine + use<> {
         Corrupt::new(self.0.clone(), name.clone(), relay)
     }
 

@@ -10,7 +10,7 @@ use mirrornet_common::{
     Address, Frame, LaneKey, Name, Network, Now, Receipt, RoundId, Tick, Vote,
     frame::{Code, Encoded, Reason},
 };
-use mirrornet_relay::{DiskDone, DiskJob, Node, Reading, Relay};
+use mirrornet_relay::{DiskDone, DiskJob, Relay, RelayMachine, RelayStats};
 use mirrornet_transport::{ConnId, Flow};
 
 use crate::{
@@ -162,7 +162,7 @@ impl Corrupt {
     }
 }
 
-impl Node for Corrupt {
+impl RelayMachine for Corrupt {
     fn handle_open(&mut self, now: Now, conn: ConnId, agent: Name) {
         if self.plot.attack == Attack::Stall && !self.plot.spares(&agent) {
             return self.plot.fire(&self.name);
@@ -276,8 +276,8 @@ impl Node for Corrupt {
         once.chain(bursts).chain(glance).chain(self.relay.poll_timeout()).min()
     }
 
-    fn reading(&self) -> Reading {
-        self.relay.reading()
+    fn stats(&self) -> RelayStats {
+        self.relay.stats()
     }
 
     fn flow(&self, conn: ConnId) -> Flow {

@@ -3,9 +3,10 @@
 use std::{mem, time::Duration};
 
 use mirrornet_common::{
-    Address, Body, Frame, Now, Receipt, RoundId, Tick, Timestamp, Verdict, Vote, frame::Standing,
+    Address, Body, Frame, Now, Receipt, RoundId, Tick, Timestamp, Verdict, Vote,
+    frame::SubscriptionState,
 };
-use mirrornet_relay::Node;
+use mirrornet_relay::RelayMachine;
 use mirrornet_transport::ConnId;
 
 use crate::{
@@ -143,7 +144,11 @@ impl Corrupt {
                 self.outbox(conn)?.push(now.tick, bytes, true);
             }
             (Attack::Lie, Frame::Subscription { inbox, .. }) => {
-                self.inject(now, conn, &Frame::Subscription { inbox, standing: Standing::Shared });
+                self.inject(
+                    now,
+                    conn,
+                    &Frame::Subscription { inbox, state: SubscriptionState::Shared },
+                );
             }
             (_, Frame::Vote(vote)) => self.cast(now, conn, vote)?,
             (_, frame) => self.outbox(conn)?.push(now.tick, frame.encode(), false),

@@ -9,7 +9,7 @@ use mirrornet_common::{
     frame::{Code, backlog::REPORTS_BACKLOG},
     wire::clip,
 };
-use mirrornet_transport::{Berth, Cause, Contact, Dialler, Outage, Via, now};
+use mirrornet_transport::{Berth, Cause, ConnectionInfo, Dialler, Outage, Via, now};
 use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
@@ -43,7 +43,7 @@ impl Default for Link {
 impl Dialler for Link {
     type Connection = Connection;
 
-    async fn connect(&mut self, berth: &Berth) -> Result<(Connection, Contact), Outage> {
+    async fn connect(&mut self, berth: &Berth) -> Result<(Connection, ConnectionInfo), Outage> {
         let network = berth.network();
         let keys = berth.keys();
         let is_mine = |listed: &AgentKeys| keys.iter().any(|key| listed.contains(&key.public()));
@@ -52,7 +52,7 @@ impl Dialler for Link {
             return Err(Outage::refused(Code::UNLISTED_KEY, text));
         };
         let login = self.log_in(berth, &keys).await?;
-        let mut contact = Contact {
+        let mut contact = ConnectionInfo {
             via: Via::Broker,
             address: login.address.to_string(),
             software: clip(&format!("nats-server {}", login.version)).into(),

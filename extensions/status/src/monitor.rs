@@ -4,7 +4,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use mirrornet_common::{Name, PublicKey, SecretKey, SoftwareClaim, Timestamp};
-use mirrornet_registry::{Current, Keys, Options, Registry};
+use mirrornet_registry::{CurrentTopology, Keys, Options, Registry};
 use mirrornet_topology::{KeyFileError, Topology, TopologyError, keyfile};
 use mirrornet_transport::{Route, now};
 use tokio::{task::spawn_blocking, time::sleep};
@@ -65,7 +65,7 @@ pub struct Monitor {
 
 /// A probe on each relay of one topology.
 struct Probes {
-    current: Arc<Current>,
+    current: Arc<CurrentTopology>,
     plan: CheckPlan,
     links: Vec<ProbeLink>,
 }
@@ -175,7 +175,7 @@ impl Monitor {
 }
 
 impl Probes {
-    fn new(current: Arc<Current>, agent: &CheckingAgent) -> Self {
+    fn new(current: Arc<CurrentTopology>, agent: &CheckingAgent) -> Self {
         let plan = CheckPlan::of(&current.topology, &current.deployment, &agent.name, now().wall);
         let open = |route: &Route| {
             ProbeLink::open(route, &current.deployment.network_for(&route.name), agent)

@@ -3,10 +3,7 @@
 use std::{collections::VecDeque, mem};
 
 use bytes::Bytes;
-use mirrornet_common::{
-    Frame, Name, RelayIndex, RelaySet, RouteSets,
-    frame::{Standing, backlog},
-};
+use mirrornet_common::{Frame, Name, RelayIndex, RelaySet, RouteSets, frame::SubscriptionState};
 
 use crate::budget::{Budget, ReceivedBody};
 
@@ -120,21 +117,21 @@ impl Subscriptions {
 
     /// Takes a relay's answer to a subscription, and says whether a majority has just come to
     /// report another consumer.
-    pub(crate) fn note_standing(
+    pub(crate) fn note_state(
         &mut self,
         sets: RouteSets,
         relay: RelayIndex,
-        standing: Standing,
+        state: SubscriptionState,
     ) -> bool {
-        match standing {
-            Standing::Alone => drop(self.shared.remove(relay)),
+        match state {
+            SubscriptionState::Alone => drop(self.shared.remove(relay)),
             _ => drop(self.shared.insert(relay)),
         }
-        if standing == Standing::Replaced && self.replaced.insert(relay) {
+        if state == SubscriptionState::Replaced && self.replaced.insert(relay) {
             // A copy of this state directory is running. The two would take the subscription from
             // each other for ever, so this one subscribes under the id of its run instead.
             self.subscribe(relay);
-        } else if matches!(standing, Standing::Replaced | Standing::Refused) {
+        } else if matches!(state, SubscriptionState::Replaced | SubscriptionState::Refused) {
             self.stale.insert(relay);
         }
         let was_known = mem::replace(&mut self.has_second_consumer, sets.is_met_by(self.shared));
@@ -174,7 +171,7 @@ impl Subscriptions {
         let subscription =
             self.by_relay.get_mut(relay).filter(|_| self.connected.contains(relay))?;
         if mem::take(&mut subscription.must_ask_the_time) {
-            return Some(backlog::question(None));
+            return Some(Frame::BacklogQuery { histogram_end: None });
         }
         if subscription.must_subscribe {
             subscription.must_subscribe = false;

@@ -10,20 +10,20 @@ use std::{collections::BTreeMap, fmt};
 
 use mirrornet_common::{Limits, Name};
 
-use super::Usage;
+use super::usage::Usage;
 
 /// The least that a round can need.
 const SMALLEST: Usage = Usage { rounds: 1, declared: 1, disk: 0, memory: 0 };
 
 /// Which of a group's mailboxes: an inbox, or the first sender of dead letters.
-pub(super) type Key = Option<Name>;
+pub(super) type MailboxKey = Option<Name>;
 
 #[derive(Debug, Default)]
-pub(super) struct Group {
+pub(super) struct MailboxGroup {
     usage: Usage,
-    mailboxes: BTreeMap<Key, Usage>,
+    mailboxes: BTreeMap<MailboxKey, Usage>,
     /// The last round that was refused. A mailbox can be full to large rounds short of its quota.
-    refused: Option<(Key, Usage, Spare)>,
+    refused: Option<(MailboxKey, Usage, Spare)>,
 }
 
 /// How many times the spare room of [`Limits`] a round may draw on.
@@ -44,15 +44,15 @@ pub(super) struct Exceeded {
     by_others: bool,
 }
 
-impl Group {
-    pub fn usage(&self) -> Usage {
+impl MailboxGroup {
+    pub(crate) fn usage(&self) -> Usage {
         self.usage
     }
 
-    pub fn admit(
+    pub(crate) fn admit(
         &mut self,
         limits: &Limits,
-        key: Key,
+        key: MailboxKey,
         need: Usage,
         spare: Spare,
     ) -> Result<(), Exceeded> {
@@ -60,7 +60,7 @@ impl Group {
         result.inspect_err(|_| self.refused = Some((key, need, spare)))
     }
 
-    pub fn apply(&mut self, key: Key, amount: Usage, change: fn(&mut u64, u64)) {
+    pub(crate) fn apply(&mut self, key: MailboxKey, amount: Usage, change: fn(&mut u64, u64)) {
         self.usage.apply(amount, change);
         let mailbox = self.mailboxes.entry(key.clone()).or_default();
         mailbox.apply(amount, change);
@@ -71,7 +71,7 @@ impl Group {
 
     /// A mailbox that would refuse the last refused round again, or any round at all. Each one
     /// that has to be looked at is added to `steps`.
-    pub fn find_full(&self, limits: &Limits, steps: &mut usize) -> Option<&Key> {
+    pub(crate) fn find_full(&self, limits: &Limits, steps: &mut usize) -> Option<&MailboxKey> {
         if let Some((key, need, spare)) = &self.refused
             && self.check(limits, key, *need, *spare).is_err()
         {
@@ -84,7 +84,13 @@ impl Group {
         keys.find(|key| self.check(limits, key, SMALLEST, Spare::Double).is_err())
     }
 
-    fn check(&self, limits: &Limits, key: &Key, need: Usage, spare: Spare) -> Result<(), Exceeded> {
+    fn check(
+        &self,
+        limits: &Limits,
+        key: &MailboxKey,
+        need: Usage,
+        spare: Spare,
+    ) -> Result<(), Exceeded> {
         let mailbox = self.mailboxes.get(key).copied().unwrap_or_default();
         let check = |key, of: fn(Usage) -> u64, limit: u64, room: u64| {
             let own = of(mailbox) + of(need);

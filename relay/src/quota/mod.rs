@@ -1,6 +1,6 @@
 //! Who may put how much in a relay.
 //!
-//! A mailbox (one sender, one address) has a fixed quota, and [`Group`] bounds those to one agent
+//! A mailbox (one sender, one address) has a fixed quota, and [`MailboxGroup`] bounds those to one agent
 //! together. Of the relay's totals, a sender may hold no more than is still free: alone it gets
 //! half, and n greedy senders still leave a share of 1/(n+1) to everyone else.
 //!
@@ -8,20 +8,20 @@
 //! that sent them first. So they and its other mail cannot crowd each other out.
 
 mod group;
+mod usage;
 
 use std::{collections::BTreeMap, time::Duration};
 
 use mirrornet_common::{
-    Address, AddressExt, Body, Flags, Header, Limits, Name, Network, Tick, Vote,
+    Address, AddressExt, Header, Limits, Name, Network, Tick, Vote,
     frame::{Code, Reason, backlog::Mailbox},
 };
 
-use self::group::{Group, Key, Spare};
+use self::group::{MailboxGroup, MailboxKey, Spare};
+pub(crate) use self::usage::{Usage, size};
 
 /// How far ahead of its rate an agent may run.
 const BURST: Duration = Duration::from_secs(1);
-/// What a volatile round costs in memory besides its header and body.
-const ROUND_OVERHEAD: u64 = 768;
 
 #[derive(Debug, Default)]
 pub(crate) struct Quotas {
@@ -34,25 +34,17 @@ struct Account {
     /// All that the sender has here but its dead letters.
     mail: Usage,
     /// Its mailboxes to each agent, by inbox.
-    recipients: BTreeMap<Name, Group>,
+    recipients: BTreeMap<Name, MailboxGroup>,
     /// Its dead letters, by first sender.
-    dead_letters: Group,
-    /// When the messages taken so far will have been paid for at the allowed rate.
-    paid_up_at: Tick,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Usage {
-    pub rounds: u64,
-    pub declared: u64,
-    pub disk: u64,
-    pub memory: u64,
+    dead_letters: MailboxGroup,
+    /// When the messages taken so far would have all been sent at the allowed rate.
+    rate_used_until: Tick,
 }
 
 impl Quotas {
     /// Decides on a new round, and counts it against its sender's rate if it may come in.
     /// `has_reader` is whether a consumer is subscribed to its address.
-    pub fn admit(
+    pub(crate) fn admit(
         &mut self,
         now: Tick,
         network: &Network,
@@ -75,50 +67,50 @@ impl Quotas {
                 return Err(Reason::new(Code::RELAY_FULL, text));
             }
         }
-        if account.paid_up_at >= now + BURST {
+        if account.rate_used_until >= now + BURST {
             let text = format!("{from} is sending too fast (rate = {} a second)", limits.rate);
             return Err(Reason::new(Code::RATE, text));
         }
         // A large message counts once, however many parts it has.
         let messages = if vote.header.part == 0 { u64::from(vote.header.count) } else { 0 };
-        let price = Duration::from_nanos(messages * 1_000_000_000 / limits.rate.max(1));
-        account.paid_up_at = account.paid_up_at.max(now) + price;
+        let duration = Duration::from_nanos(messages * 1_000_000_000 / limits.rate.max(1));
+        account.rate_used_until = account.rate_used_until.max(now) + duration;
         Ok(())
     }
 
-    pub fn charge(&mut self, vote: &Vote) {
+    pub(crate) fn charge(&mut self, vote: &Vote) {
         self.apply(vote, add);
     }
 
-    pub fn refund(&mut self, vote: &Vote) {
+    pub(crate) fn refund(&mut self, vote: &Vote) {
         self.apply(vote, |used, amount| *used -= amount);
     }
 
-    pub fn total(&self) -> Usage {
+    pub(crate) fn total(&self) -> Usage {
         self.total
     }
 
     /// What `sender` has here, its dead letters aside.
-    pub fn sent_by(&self, sender: &Name) -> Usage {
+    pub(crate) fn sent_by(&self, sender: &Name) -> Usage {
         self.senders.get(sender).map(|account| account.mail).unwrap_or_default()
     }
 
     /// What waits for `agent`, and a mailbox from it or to it that is full.
-    pub fn survey(&self, agent: &Name, limits: &Limits) -> Survey {
-        let mut survey = Survey { steps: self.senders.len(), ..Survey::default() };
+    pub(crate) fn summarize(&self, agent: &Name, limits: &Limits) -> AgentSummary {
+        let mut summary = AgentSummary { steps: self.senders.len(), ..AgentSummary::default() };
         for (from, account) in &self.senders {
             let Some(group) = account.recipients.get(agent) else { continue };
-            survey.waiting.apply(group.usage(), add);
-            survey.search(group, limits, |inbox| mailbox(from, agent, inbox));
+            summary.waiting.apply(group.usage(), add);
+            summary.search(group, limits, |inbox| mailbox(from, agent, inbox));
         }
-        let Some(own) = self.senders.get(agent) else { return survey };
+        let Some(own) = self.senders.get(agent) else { return summary };
         for (to, group) in &own.recipients {
-            survey.search(group, limits, |inbox| mailbox(agent, to, inbox));
+            summary.search(group, limits, |inbox| mailbox(agent, to, inbox));
         }
-        survey.waiting.apply(own.dead_letters.usage(), add);
+        summary.waiting.apply(own.dead_letters.usage(), add);
         let to = Address::dead_letters(agent.clone());
-        survey.search(&own.dead_letters, limits, |_| Mailbox { from: agent.clone(), to });
-        survey
+        summary.search(&own.dead_letters, limits, |_| Mailbox { from: agent.clone(), to });
+        summary
     }
 
     fn apply(&mut self, vote: &Vote, change: fn(&mut u64, u64)) {
@@ -163,7 +155,7 @@ impl Account {
             return Ok(self.dead_letters.usage());
         }
         let spare = if has_reader { Spare::Double } else { Spare::Single };
-        let mut empty = Group::default();
+        let mut empty = MailboxGroup::default();
         let group = self.recipients.get_mut(&to.agent).unwrap_or(&mut empty);
         let admitted = group.admit(&network.limits, to.inbox.clone(), need, spare);
         admitted
@@ -174,15 +166,20 @@ impl Account {
 
 /// What concerns one agent among all the mailboxes.
 #[derive(Debug, Default)]
-pub(crate) struct Survey {
+pub(crate) struct AgentSummary {
     pub waiting: Usage,
     pub full: Option<Mailbox>,
     /// How many entries were looked at to find that out.
     pub steps: usize,
 }
 
-impl Survey {
-    fn search(&mut self, group: &Group, limits: &Limits, name: impl FnOnce(Key) -> Mailbox) {
+impl AgentSummary {
+    fn search(
+        &mut self,
+        group: &MailboxGroup,
+        limits: &Limits,
+        name: impl FnOnce(MailboxKey) -> Mailbox,
+    ) {
         self.steps += 1;
         if self.full.is_none() {
             self.full = group.find_full(limits, &mut self.steps).cloned().map(name);
@@ -190,33 +187,10 @@ impl Survey {
     }
 }
 
-fn mailbox(from: &Name, to: &Name, inbox: Key) -> Mailbox {
+fn mailbox(from: &Name, to: &Name, inbox: MailboxKey) -> Mailbox {
     Mailbox { from: from.clone(), to: Address { agent: to.clone(), inbox } }
 }
 
 fn add(used: &mut u64, amount: u64) {
     *used += amount;
-}
-
-impl Usage {
-    fn of(vote: &Vote) -> Self {
-        let declared = vote.header.body_len.into();
-        let size = size(vote);
-        let volatile = vote.header.flags.has(Flags::VOLATILE);
-        let (disk, memory) = if volatile { (0, size + ROUND_OVERHEAD) } else { (size, 0) };
-        Self { rounds: 1, declared, disk, memory }
-    }
-
-    fn apply(&mut self, amount: Self, change: fn(&mut u64, u64)) {
-        change(&mut self.rounds, amount.rounds);
-        change(&mut self.declared, amount.declared);
-        change(&mut self.disk, amount.disk);
-        change(&mut self.memory, amount.memory);
-    }
-}
-
-/// The bytes of a round's header, and of its body if this relay carries it.
-pub(crate) fn size(vote: &Vote) -> u64 {
-    let body = if vote.body == Body::Absent { 0 } else { vote.header.body_len };
-    vote.header.bytes().len() as u64 + u64::from(body)
 }

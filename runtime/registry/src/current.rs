@@ -1,26 +1,25 @@
-//! The topology in force, as it stands at one time.
+//! The topology in force, as of one time.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use mirrornet_common::{Name, Timestamp};
 use mirrornet_topology::{Deployment, Topology, TopologyError};
-use mirrornet_transport::{Holding, Roll};
-
-/// How long before a topology or a card expires the warnings start.
-const NOTICE: Duration = Duration::from_secs(14 * 24 * 60 * 60);
+use mirrornet_transport::AdmissionRules;
 
 /// A topology that a node has accepted. Another takes its place when a key, a card, a previous
 /// home or the topology itself expires.
 #[derive(Clone, Debug)]
-pub struct Current {
+pub struct CurrentTopology {
+    /// The file, or the later revision that the node has received.
     pub topology: Arc<Topology>,
+    /// What the topology means at this time.
     pub deployment: Deployment,
-    /// Whether the node pins operators, and so holds the topology to its expiry.
+    /// Whether the node pins operators, and so enforces the topology's expiry.
     pub is_pinned: bool,
     at: Timestamp,
 }
 
-impl Current {
+impl CurrentTopology {
     pub(crate) fn new(
         topology: Arc<Topology>,
         is_pinned: bool,
@@ -30,15 +29,15 @@ impl Current {
         Ok(Self { deployment: topology.deploy_at(allow_unsafe, at)?, topology, is_pinned, at })
     }
 
-    /// Whom a relay admits.
-    pub fn roll(&self, relay: &Name) -> Roll {
+    /// Whom `relay` admits.
+    pub fn admission_rules(&self, relay: &Name) -> AdmissionRules {
         let agents = self.topology.agents();
         let lapsed = agents.iter().flat_map(|agent| {
             let over = agent.previous_keys.iter().filter(|old| old.connects_until <= self.at);
             over.map(|old| (old.key, (agent.name.clone(), old.connects_until)))
         });
         let cards = agents.iter().filter_map(|it| Some((it.name.clone(), it.card.clone()?)));
-        Roll {
+        AdmissionRules {
             network: self.deployment.network_for(relay),
             keys: self.deployment.agent_keys().clone(),
             lapsed: lapsed.collect(),
@@ -47,22 +46,18 @@ impl Current {
         }
     }
 
-    pub(crate) fn holding(&self, changing: bool) -> Holding {
-        let edition = self.topology.signed_revision().cloned();
-        Holding { edition, takes: self.is_pinned, expired: self.expired(), changing }
-    }
-
     /// When this stops describing the topology.
     pub(crate) fn next_deadline(&self) -> Option<Timestamp> {
         self.deadlines().filter(|&deadline| deadline > self.at).min()
     }
 
-    /// When it began to. A clock that was ahead may be set back before that.
+    /// When this began to describe the topology. A clock that was ahead may be set back before that.
     pub(crate) fn last_deadline(&self) -> Option<Timestamp> {
         self.deadlines().filter(|&deadline| deadline <= self.at).max()
     }
 
-    pub(crate) fn holds_at(&self, time: Timestamp) -> bool {
+    /// Whether no deadline lies between this and `time`.
+    pub(crate) fn is_valid_at(&self, time: Timestamp) -> bool {
         self.deadlines().all(|deadline| (deadline <= self.at) == (deadline <= time))
     }
 
@@ -81,19 +76,5 @@ impl Current {
 
     pub(crate) fn expired(&self) -> Option<Timestamp> {
         self.expires().filter(|&expires| expires <= self.at)
-    }
-}
-
-/// A warning that `what` has expired or soon will.
-pub fn expiry_warning(what: &str, expires: Timestamp, now: Timestamp) -> Option<String> {
-    let left = expires.since(now).as_secs();
-    let units = [(86_400, "days"), (3600, "hours"), (60, "minutes")];
-    let (unit, noun) = units.into_iter().find(|(unit, _)| left >= 2 * unit).unwrap_or((1, "s"));
-    let about = format!("{} {noun}", (left + unit / 2) / unit);
-    match expires <= now {
-        true => Some(format!("{what} expired at {expires}")),
-        false => {
-            (left < NOTICE.as_secs()).then(|| format!("{what} expires in {about}, at {expires}"))
-        }
     }
 }

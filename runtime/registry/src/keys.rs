@@ -2,26 +2,28 @@
 
 use mirrornet_common::{Keyring, Name, PublicKey, SecretKey};
 
-use crate::Current;
+use crate::current::CurrentTopology;
 
 /// The most keys besides its best that an agent tries at a relay. Each costs a handshake.
 const MAX_FALLBACKS: usize = 2;
 
+/// An agent's secret keys, in the order in which it uses them.
 #[derive(Clone, Debug)]
 pub struct Keys {
+    /// The key that it connects and signs with, and the others that open sealed mail.
     pub ring: Keyring,
-    /// For a relay whose topology is behind the agent's, or ahead of it.
+    /// The keys to try at a relay whose topology is behind the agent's, or ahead of it.
     pub fallbacks: Vec<SecretKey>,
 }
 
 impl Keys {
-    /// Chooses among `held`, which has the latest first. `None` if the topology lists none of them.
-    pub fn choose(current: &Current, name: &Name, held: &[SecretKey]) -> Option<Self> {
+    /// Chooses among `secrets`, which has the latest first. `None` if the topology lists none of them.
+    pub fn choose(current: &CurrentTopology, name: &Name, secrets: &[SecretKey]) -> Option<Self> {
         let listed = current.deployment.network().keys.get(name);
         let Some(listed) = listed else {
-            return Some(Self::with(held.first()?, held, Vec::new()));
+            return Some(Self::with(secrets.first()?, secrets, Vec::new()));
         };
-        let secret = |key: &PublicKey| held.iter().find(|secret| secret.public() == *key);
+        let secret = |key: &PublicKey| secrets.iter().find(|secret| secret.public() == *key);
         let mut valid = listed.iter().filter_map(secret);
         let best = valid.next()?;
         if best.public() != listed.current {
@@ -33,13 +35,13 @@ impl Keys {
         }
         // Only an agent that will be handed the topology which lists a key may use it beforehand.
         let unlisted =
-            held.first().filter(|it| current.is_pinned && !listed.contains(&it.public()));
+            secrets.first().filter(|it| current.is_pinned && !listed.contains(&it.public()));
         let fallbacks = unlisted.into_iter().chain(valid).take(MAX_FALLBACKS).cloned().collect();
-        Some(Self::with(best, held, fallbacks))
+        Some(Self::with(best, secrets, fallbacks))
     }
 
-    fn with(best: &SecretKey, held: &[SecretKey], fallbacks: Vec<SecretKey>) -> Self {
-        let earlier = held.iter().filter(|key| key.public() != best.public()).cloned().collect();
+    fn with(best: &SecretKey, secrets: &[SecretKey], fallbacks: Vec<SecretKey>) -> Self {
+        let earlier = secrets.iter().filter(|key| key.public() != best.public()).cloned().collect();
         Self { ring: Keyring { current: best.clone(), earlier }, fallbacks }
     }
 }

@@ -1,18 +1,21 @@
 //! Decides which topology a node runs on, at its start and while it runs.
 //!
-//! A [`Registry`] reads the node's file, holds it and whatever other nodes hand over to the pinned
-//! operators' keys, and tells the node of each topology that it accepts.
+//! A [`Registry`] reads the node's file and exchanges revisions with other nodes. It checks both
+//! against the keys of the pinned operators, and tells the node of each topology that it accepts.
 
 mod current;
+mod exchange;
+mod expiry;
 mod keys;
-mod memory;
-mod metrics;
+mod permissions;
 mod registry;
-mod state;
 mod trust;
+mod trust_record;
 
-pub use current::{Current, expiry_warning};
+pub use current::CurrentTopology;
+pub use exchange::{RevisionStatus, RevisionStore};
+pub use expiry::expiry_warning;
 pub use keys::Keys;
-pub use memory::Memory;
 pub use registry::{Options, Registry};
-pub use trust::vouched;
+pub use trust::check_signature;
+pub use trust_record::TrustRecord;

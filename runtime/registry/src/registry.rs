@@ -11,26 +11,39 @@ use std::{
 };
 
 use mirrornet_common::{Digest, Manifest, Name, PublicKey, Revision, Timestamp};
+use mirrornet_metrics::{Page, Source, catalog};
 use mirrornet_topology::{Topology, TopologyError, path};
-use mirrornet_transport::{Holding, Shelf, now};
+use mirrornet_transport::{RevisionExchange, TopologySource, Wake, now};
 use parking_lot::Mutex;
-use tokio::{sync::watch, task::spawn_blocking, time::timeout};
+use tokio::{
+    sync::{Semaphore, watch},
+    task::spawn_blocking,
+    time::timeout,
+};
 
-use crate::{Current, Memory, expiry_warning, state, trust};
+use crate::{
+    current::CurrentTopology,
+    exchange::{Exchange, RevisionStatus, RevisionStore},
+    expiry, permissions, trust,
+    trust_record::TrustRecord,
+};
 
-/// The longest that a deadline goes unlooked at, since the wall clock may step past it.
+/// The longest time between two checks of the deadlines, since the wall clock may step past it.
 const DEADLINE_CHECK: Duration = Duration::from_secs(5);
 const WARNING_INTERVAL: Duration = Duration::from_secs(60 * 60);
 
+/// Where a node finds its topology, and whom it trusts.
 #[derive(Clone, Debug)]
 pub struct Options {
+    /// The topology file.
     pub file: PathBuf,
     /// The node's name.
     pub name: Name,
-    /// The default is `state/NAME` beside the file.
+    /// The node's state directory. The default is `state/NAME` beside the file.
     pub state: Option<PathBuf>,
     /// The operators to trust from here on. If there are none, those that the node remembers.
     pub pins: BTreeSet<PublicKey>,
+    /// Whether to run a topology that fails the check for shared failures.
     pub allow_unsafe: bool,
 }
 
@@ -38,61 +51,64 @@ pub struct Options {
 pub struct Registry {
     options: Options,
     state: PathBuf,
-    /// What the file held, if it is a pipe and so cannot be read again.
+    /// What the file ours, if it is a pipe and so cannot be read again.
     piped: Option<Topology>,
     /// Held throughout a change, so that the follower hears of changes in their order.
     changing: Mutex<()>,
     /// Held only for a moment, since connections ask.
-    standing: Mutex<Standing>,
-    holding: watch::Sender<Holding>,
+    accepted: Mutex<Accepted>,
+    status: watch::Sender<RevisionStatus>,
+    expiry: watch::Sender<Option<Timestamp>>,
     follower: OnceLock<Follower>,
-    /// How many topologies it has read again or been handed, and could not put in force.
-    pub(crate) failures: AtomicU64,
+    /// How many topologies it has read again or received, and could not put in force.
+    failures: AtomicU64,
 }
 
-type Follower = Box<dyn Fn(&Current) + Send + Sync>;
+type Follower = Box<dyn Fn(&CurrentTopology) + Send + Sync>;
 
-struct Standing {
-    current: Arc<Current>,
-    memory: Option<Memory>,
+/// What the node has accepted and refused so far.
+struct Accepted {
+    current: Arc<CurrentTopology>,
+    record: Option<TrustRecord>,
     /// Revisions that an operator signed and this node cannot run. None is fetched twice.
     refused: BTreeSet<Digest>,
 }
 
 impl Registry {
-    /// Settles on the file, or on a later revision that the node has kept. It blocks.
+    /// Opens the file, or a later revision that the node has kept. It blocks.
     ///
-    /// `fits` may refuse a topology that is otherwise good. Nothing is remembered of a failure.
+    /// `check` may refuse a topology that is otherwise good. Nothing is remembered of a failure.
     pub fn open<T, E: From<TopologyError>>(
         options: Options,
-        fits: impl FnOnce(&Current) -> Result<T, E>,
+        check: impl FnOnce(&CurrentTopology) -> Result<T, E>,
     ) -> Result<(Arc<Self>, T), E> {
-        Self::open_with(Topology::load(&options.file)?, options, fits)
+        Self::open_with(Topology::load(&options.file)?, options, check)
     }
 
     /// The same for a file that has been read already. A pipe cannot be read twice.
     pub fn open_with<T, E: From<TopologyError>>(
         file: Topology,
         options: Options,
-        fits: impl FnOnce(&Current) -> Result<T, E>,
+        check: impl FnOnce(&CurrentTopology) -> Result<T, E>,
     ) -> Result<(Arc<Self>, T), E> {
         let default_state = file.state_dir(&options.name);
         let state = options.state.clone().unwrap_or_else(|| default_state.clone());
         let piped = path::is_stream(&options.file).then(|| file.clone());
-        let is_pinned = !options.pins.is_empty() || Memory::exists(&state)?;
-        let _turn = is_pinned.then(|| Memory::lock(&state)).transpose()?;
-        let before = if is_pinned { Memory::read(&state)? } else { None };
-        let (current, memory) = settle(file, before.as_ref(), &options.pins, &options)?;
-        let fitted = fits(&current)?;
-        if let Some(memory) = memory.as_ref().filter(|it| !before.is_some_and(|b| b.is_same(it))) {
-            memory.write(&state)?;
+        let is_pinned = !options.pins.is_empty() || TrustRecord::exists(&state)?;
+        let _lock = is_pinned.then(|| TrustRecord::lock(&state)).transpose()?;
+        let before = if is_pinned { TrustRecord::read(&state)? } else { None };
+        let (current, record) = choose_topology(file, before.as_ref(), &options.pins, &options)?;
+        let checked = check(&current)?;
+        if let Some(record) = record.as_ref().filter(|it| !before.is_some_and(|b| b.is_same(it))) {
+            record.write(&state)?;
         }
-        state::make_private(&state, &default_state);
+        permissions::make_private(&state, &default_state);
         let registry = Self {
-            holding: watch::Sender::new(current.holding(false)),
-            standing: Mutex::new(Standing {
+            status: watch::Sender::new(status_of(&current, false)),
+            expiry: watch::Sender::new(current.expired()),
+            accepted: Mutex::new(Accepted {
                 current: current.into(),
-                memory,
+                record,
                 refused: BTreeSet::new(),
             }),
             changing: Mutex::default(),
@@ -103,24 +119,26 @@ impl Registry {
             piped,
         };
         registry.warn_of_expiry();
-        Ok((Arc::new(registry), fitted))
+        Ok((Arc::new(registry), checked))
     }
 
-    pub fn current(&self) -> Arc<Current> {
-        self.standing.lock().current.clone()
+    /// The topology in force.
+    pub fn current(&self) -> Arc<CurrentTopology> {
+        self.accepted.lock().current.clone()
     }
 
+    /// The directory in which the node keeps its state.
     pub fn state_dir(&self) -> &PathBuf {
         &self.state
     }
 
-    /// Calls `follower` with each later [`Current`], on a thread that may block. No connection of
+    /// Calls `follower` with each later [`CurrentTopology`], on a thread that may block. No connection of
     /// the node is read until it returns.
     ///
     /// # Panics
     ///
     /// If it is called twice.
-    pub fn follow(&self, follower: impl Fn(&Current) + Send + Sync + 'static) {
+    pub fn follow(&self, follower: impl Fn(&CurrentTopology) + Send + Sync + 'static) {
         assert!(self.follower.set(Box::new(follower)).is_ok(), "a registry has one follower");
     }
 
@@ -145,17 +163,18 @@ impl Registry {
         if file.network() != self.current().topology.network() {
             return Err(file.error("it names another network, which takes a restart"));
         }
-        let is_pinned = self.current().is_pinned || Memory::exists(&self.state)?;
-        let _turn = is_pinned.then(|| Memory::lock(&self.state)).transpose()?;
-        let before = self.recall(Memory::read(&self.state)?);
-        let (current, memory) = settle(file, before.as_ref(), &BTreeSet::new(), &self.options)?;
-        self.adopt(current, memory);
+        let is_pinned = self.current().is_pinned || TrustRecord::exists(&self.state)?;
+        let _lock = is_pinned.then(|| TrustRecord::lock(&self.state)).transpose()?;
+        let before = self.latest_record(TrustRecord::read(&self.state)?);
+        let (current, record) =
+            choose_topology(file, before.as_ref(), &BTreeSet::new(), &self.options)?;
+        self.save_and_put_in_force(current, record);
         Ok(())
     }
 
     /// Puts each deadline into effect as it passes, and repeats warnings. It never returns.
     pub async fn run(self: Arc<Self>) {
-        let mut changes = self.holding.subscribe();
+        let mut changes = self.status.subscribe();
         let mut warned_at = now().tick;
         loop {
             changes.mark_unchanged();
@@ -163,7 +182,7 @@ impl Registry {
             let next = current.next_deadline();
             let has_deadlines = next.or(current.last_deadline()).is_some();
             let longest = if has_deadlines { DEADLINE_CHECK } else { WARNING_INTERVAL };
-            while current.holds_at(now().wall) {
+            while current.is_valid_at(now().wall) {
                 let pause = next.map_or(longest, |at| at.since(now().wall).min(longest));
                 if timeout(pause, changes.changed()).await.is_ok() {
                     break;
@@ -182,143 +201,159 @@ impl Registry {
         let _changing = self.changing.lock();
         let last = self.current();
         let now = now().wall;
-        if !last.holds_at(now) {
-            let next = Current::new(last.topology.clone(), last.is_pinned, true, now);
-            self.announce(next.expect("a topology that was deployed can be deployed again"));
+        if !last.is_valid_at(now) {
+            let next = CurrentTopology::new(last.topology.clone(), last.is_pinned, true, now);
+            self.put_in_force(next.expect("a topology that was deployed can be deployed again"));
         }
     }
 
-    fn accept(&self, edition: &Revision) -> Result<(), TopologyError> {
+    fn accept(&self, signed: &Revision) -> Result<(), TopologyError> {
         // A disk that fails must not keep a revocation from taking effect.
-        let _turn = Memory::lock(&self.state).ok();
-        let Some(mut memory) = self.recall(Memory::read(&self.state).ok().flatten()) else {
+        let _lock = TrustRecord::lock(&self.state).ok();
+        let Some(mut record) = self.latest_record(TrustRecord::read(&self.state).ok().flatten())
+        else {
             return Ok(());
         };
-        let offer = &edition.manifest;
+        let offer = &signed.manifest;
         let now = now().wall;
-        if trust::is_step_forward(memory.manifest(), offer, &memory.pins, now) {
+        if trust::is_acceptable_offer(record.manifest(), offer, &record.pins, now) {
             let origin = format!("revision {} of the topology", offer.revision);
-            memory.topology = Topology::from_revision(edition, &origin)?.into();
+            record.topology = Topology::from_revision(signed, &origin)?.into();
         }
         // Another process of this node may have got there first, or further.
-        let next = trust::vouched(&memory.topology, &memory.pins, now)?;
-        if Some(next) != self.current().topology.signed_revision().map(|held| held.manifest) {
-            let current = pinned(&memory, self.current().topology.dir(), &self.options, now)?;
+        let next = trust::check_signature(&record.topology, &record.pins, now)?;
+        if Some(next) != self.current().topology.signed_revision().map(|ours| ours.manifest) {
+            let current =
+                deploy_pinned(&record, self.current().topology.dir(), &self.options, now)?;
             let revision = next.revision;
             tracing::info!(
                 event = "reloaded",
                 revision,
                 "received revision {revision} of the topology"
             );
-            self.adopt(current, Some(memory));
+            self.save_and_put_in_force(current, Some(record));
         }
         Ok(())
     }
 
-    /// The memory that is on disk, unless this process has a later one that it could not write.
-    fn recall(&self, on_disk: Option<Memory>) -> Option<Memory> {
-        let ours = self.standing.lock().memory.clone();
+    /// The record that is on disk, unless this process has a later one that it could not write.
+    fn latest_record(&self, on_disk: Option<TrustRecord>) -> Option<TrustRecord> {
+        let ours = self.accepted.lock().record.clone();
         let (Some(on_disk), Some(ours)) = (&on_disk, &ours) else { return on_disk.or(ours) };
-        let theirs = on_disk.manifest();
-        let held = ours.manifest();
-        match held.revision > theirs.revision && on_disk.pins.contains(&held.operator) {
-            true => Some(Memory { pins: on_disk.pins.clone(), ..ours.clone() }),
+        let written = on_disk.manifest();
+        let in_memory = ours.manifest();
+        match in_memory.revision > written.revision && on_disk.pins.contains(&in_memory.operator) {
+            true => Some(TrustRecord { pins: on_disk.pins.clone(), ..ours.clone() }),
             false => Some(on_disk.clone()),
         }
     }
 
-    fn adopt(&self, current: Current, memory: Option<Memory>) {
-        if let Some(Err(error)) = memory.as_ref().map(|memory| memory.write(&self.state)) {
+    fn save_and_put_in_force(&self, current: CurrentTopology, record: Option<TrustRecord>) {
+        if let Some(Err(error)) = record.as_ref().map(|record| record.write(&self.state)) {
             tracing::error!("the topology is in force, but a restart will forget it: {error}");
         }
-        self.standing.lock().memory = memory;
-        self.announce(current);
+        self.accepted.lock().record = record;
+        self.put_in_force(current);
     }
 
-    fn announce(&self, current: Current) {
+    fn put_in_force(&self, current: CurrentTopology) {
         let current = Arc::new(current);
-        // Offered first, so that it is on its way to each peer before anything that rests on it.
-        self.holding.send_replace(current.holding(true));
-        self.standing.lock().current = current.clone();
+        self.expiry.send_replace(current.expired());
+        // It is offered first, so that it is on its way to each peer before anything that rests on it.
+        self.status.send_replace(status_of(&current, true));
+        self.accepted.lock().current = current.clone();
         self.follower.get().inspect(|follower| follower(&current));
-        self.holding.send_replace(current.holding(false));
+        self.status.send_replace(status_of(&current, false));
         self.warn_of_expiry();
     }
 
     fn warn_of_expiry(&self) {
-        let current = self.current();
-        let now = now().wall;
-        let name = &self.options.name;
-        let expiry = current.expires().and_then(|at| expiry_warning("the topology", at, now));
-        match (expiry, current.expired()) {
-            (Some(expiry), Some(_)) => {
-                tracing::error!("{expiry}, and {name} carries nothing until it has the next one");
-            }
-            (Some(expiry), None) => {
-                tracing::warn!("{expiry}: `mirror topology sign` makes the next revision");
-            }
-            (None, _) => {}
-        }
-        let card = current.topology.agent(name).and_then(|agent| agent.card.as_ref()?.expires);
-        let what = format!("{name}'s card");
-        if let Some(expiry) = card.and_then(|at| expiry_warning(&what, at.into(), now)) {
-            tracing::warn!("{expiry}: `mirror topology card {name} --expires-in` renews it");
-        }
+        expiry::log_warnings(&self.current(), &self.options.name, now().wall);
     }
 }
 
-impl Shelf for Registry {
-    fn holding(&self) -> watch::Receiver<Holding> {
-        self.holding.subscribe()
+impl RevisionStore for Registry {
+    fn status(&self) -> watch::Receiver<RevisionStatus> {
+        self.status.subscribe()
     }
 
     fn wants(&self, offer: &Manifest) -> bool {
-        let Standing { current, memory: Some(memory), refused } = &*self.standing.lock() else {
+        let Accepted { current, record: Some(record), refused } = &*self.accepted.lock() else {
             return false;
         };
-        let held = current.topology.signed_revision().map_or(memory.manifest(), |it| &it.manifest);
-        trust::is_step_forward(held, offer, &memory.pins, now().wall)
+        let ours = current.topology.signed_revision().map_or(record.manifest(), |it| &it.manifest);
+        trust::is_acceptable_offer(ours, offer, &record.pins, now().wall)
             && !refused.contains(&offer.digest)
     }
 
-    fn take(&self, edition: Revision) {
+    fn install(&self, signed: Revision) {
         let _changing = self.changing.lock();
-        if !self.wants(&edition.manifest) {
+        if !self.wants(&signed.manifest) {
             return;
         }
-        if let Err(error) = self.accept(&edition) {
-            self.standing.lock().refused.insert(edition.manifest.digest);
+        if let Err(error) = self.accept(&signed) {
+            self.accepted.lock().refused.insert(signed.manifest.digest);
             self.note_failure();
             tracing::error!(event = "reload_failed", "keeping the topology in force: {error}");
         }
     }
 }
 
+impl TopologySource for Registry {
+    fn exchange(self: Arc<Self>, budget: Arc<Semaphore>, wake: Wake) -> Box<dyn RevisionExchange> {
+        Box::new(Exchange::new(self, budget, wake))
+    }
+
+    fn expiry(&self) -> watch::Receiver<Option<Timestamp>> {
+        self.expiry.subscribe()
+    }
+}
+
+impl Source for Registry {
+    fn collect(&self, page: &mut Page) {
+        let current = self.current();
+        page.add(catalog::REVISION, [], current.topology.revision().unwrap_or(0));
+        if let Some(expires) = current.expires() {
+            page.add(catalog::EXPIRY, [], expires.0 / 1000);
+        }
+        page.add(catalog::RELOAD_FAILURES, [], self.failures.load(Ordering::Relaxed));
+    }
+
+    fn problem(&self) -> Option<String> {
+        self.current().expired().map(|at| format!("has a topology that expired at {at}"))
+    }
+}
+
+fn status_of(current: &CurrentTopology, is_changing: bool) -> RevisionStatus {
+    let signed = current.topology.signed_revision().cloned();
+    RevisionStatus { signed, accepts_newer: current.is_pinned, is_changing }
+}
+
 /// What a node runs on and remembers once it has read `file`.
-fn settle(
+fn choose_topology(
     file: Topology,
-    before: Option<&Memory>,
+    before: Option<&TrustRecord>,
     given: &BTreeSet<PublicKey>,
     options: &Options,
-) -> Result<(Current, Option<Memory>), TopologyError> {
+) -> Result<(CurrentTopology, Option<TrustRecord>), TopologyError> {
     let now = now().wall;
     let Some(pins) = Some(given).filter(|pins| !pins.is_empty()).or(before.map(|it| &it.pins))
     else {
-        trust::unaltered(&file)?;
-        return Ok((Current::new(file.into(), false, options.allow_unsafe, now)?, None));
+        trust::check_unaltered(&file)?;
+        return Ok((CurrentTopology::new(file.into(), false, options.allow_unsafe, now)?, None));
     };
     let dir = file.dir().to_owned();
-    let memory = trust::after_file(before, pins.clone(), file)?;
-    trust::vouched(&memory.topology, &memory.pins, now)?;
-    Ok((pinned(&memory, &dir, options, now)?, Some(memory)))
+    let record = trust::record_after_reading(before, pins.clone(), file)?;
+    trust::check_signature(&record.topology, &record.pins, now)?;
+    Ok((deploy_pinned(&record, &dir, options, now)?, Some(record)))
 }
 
-fn pinned(
-    memory: &Memory,
+fn deploy_pinned(
+    record: &TrustRecord,
     dir: &Path,
     options: &Options,
     now: Timestamp,
-) -> Result<Current, TopologyError> {
-    let topology = Topology::clone(&memory.topology).in_dir(dir);
-    Current::new(topology.into(), true, options.allow_unsafe, now)
+) -> Result<CurrentTopology, TopologyError> {
+    let topology = Topology::clone(&record.topology).in_dir(dir);
+    CurrentTopology::new(topology.into(), true, options.allow_unsafe, now)
 }

@@ -5,15 +5,15 @@ use std::{cmp::Ordering, collections::BTreeSet};
 use mirrornet_common::{Manifest, PublicKey, Timestamp};
 use mirrornet_topology::{SignatureStatus, Topology, TopologyError};
 
-use crate::Memory;
+use crate::trust_record::TrustRecord;
 
-/// What a pinned operator signed of `topology`, if it is signed by one and has not expired.
-pub fn vouched(
+/// Returns the manifest of `topology`, if a pinned operator has signed it and it has not expired.
+pub fn check_signature(
     topology: &Topology,
     pins: &BTreeSet<PublicKey>,
     now: Timestamp,
 ) -> Result<Manifest, TopologyError> {
-    let manifest = signed(topology, pins)?;
+    let manifest = pinned_manifest(topology, pins)?;
     if manifest.expires <= now {
         return Err(topology.error(format!(
             "revision {} expired at {}: `mirror topology sign` makes the next one",
@@ -23,8 +23,8 @@ pub fn vouched(
     Ok(manifest)
 }
 
-/// What a node with no pins asks of its file: that any signature in it is true.
-pub(crate) fn unaltered(file: &Topology) -> Result<(), TopologyError> {
+/// Checks that any signature in the file is intact, which is all that a node with no pins asks.
+pub(crate) fn check_unaltered(file: &Topology) -> Result<(), TopologyError> {
     match file.signature() {
         SignatureStatus::Broken(_) => Err(file.error(
             "it has been changed since it was signed: check the change, and then sign it again \
@@ -34,26 +34,26 @@ pub(crate) fn unaltered(file: &Topology) -> Result<(), TopologyError> {
     }
 }
 
-/// What a node remembers once it has read `file`, with `pins` as its operators.
-pub(crate) fn after_file(
-    before: Option<&Memory>,
+/// A node's record once it has read `file`, with `pins` as its operators.
+pub(crate) fn record_after_reading(
+    before: Option<&TrustRecord>,
     pins: BTreeSet<PublicKey>,
     file: Topology,
-) -> Result<Memory, TopologyError> {
+) -> Result<TrustRecord, TopologyError> {
     // A key that is no longer pinned may have been stolen, so what it signed binds nobody.
-    let before = before.filter(|memory| pins.contains(&memory.manifest().operator));
+    let before = before.filter(|record| pins.contains(&record.manifest().operator));
     let digest = file.signed_revision().map(|signed| signed.manifest.digest);
-    if let Some(memory) = before.filter(|memory| Some(memory.file_digest) == digest) {
+    if let Some(record) = before.filter(|record| Some(record.file_digest) == digest) {
         // The file is as it was, and what was fetched since may be by an operator's next key.
-        return Ok(Memory { pins, ..memory.clone() });
+        return Ok(TrustRecord { pins, ..record.clone() });
     }
-    let Manifest { network, revision, digest, .. } = signed(&file, &pins)?;
+    let Manifest { network, revision, digest, .. } = pinned_manifest(&file, &pins)?;
     let file_revision = revision;
     let file_digest = digest;
-    let Some(memory) = before else {
-        return Ok(Memory { pins, file_revision, file_digest, topology: file.into() });
+    let Some(record) = before else {
+        return Ok(TrustRecord { pins, file_revision, file_digest, topology: file.into() });
     };
-    let latest = memory.manifest();
+    let latest = record.manifest();
     if network != latest.network {
         return Err(file.error("the node's state is that of another network: give it another"));
     }
@@ -61,8 +61,8 @@ pub(crate) fn after_file(
         Ordering::Greater => file.into(),
         Ordering::Equal if digest == latest.digest => file.into(),
         // The file has moved forward, though not as far as the node has.
-        Ordering::Less if revision > memory.file_revision => memory.topology.clone(),
-        Ordering::Less if revision < memory.file_revision => {
+        Ordering::Less if revision > record.file_revision => record.topology.clone(),
+        Ordering::Less if revision < record.file_revision => {
             return Err(file.error(format!(
                 "revision {revision} is older than revision {}, which this node has accepted: \
                  `mirror topology show` prints that one",
@@ -77,26 +77,29 @@ pub(crate) fn after_file(
             )));
         }
     };
-    Ok(Memory { pins, file_revision, file_digest, topology })
+    Ok(TrustRecord { pins, file_revision, file_digest, topology })
 }
 
-/// Whether a node that has `held` would take `offer` from another node.
-pub(crate) fn is_step_forward(
-    held: &Manifest,
+/// Whether a node that has `ours` would take `offer` from another node.
+pub(crate) fn is_acceptable_offer(
+    ours: &Manifest,
     offer: &Manifest,
     pins: &BTreeSet<PublicKey>,
     now: Timestamp,
 ) -> bool {
     pins.contains(&offer.operator)
-        && offer.network == held.network
-        && offer.revision > held.revision
+        && offer.network == ours.network
+        && offer.revision > ours.revision
         && offer.expires > now
 }
 
-fn signed(topology: &Topology, pins: &BTreeSet<PublicKey>) -> Result<Manifest, TopologyError> {
+fn pinned_manifest(
+    topology: &Topology,
+    pins: &BTreeSet<PublicKey>,
+) -> Result<Manifest, TopologyError> {
     let problem = match (topology.signature(), topology.signed_revision()) {
-        (SignatureStatus::Intact(key), Some(edition)) if pins.contains(&key) => {
-            return Ok(edition.manifest);
+        (SignatureStatus::Intact(key), Some(signed)) if pins.contains(&key) => {
+            return Ok(signed.manifest);
         }
         (SignatureStatus::Intact(key), _) => format!("it is signed by {key}, which is not a pinned key"),
         (SignatureStatus::Broken(_), _) => "it has been changed since it was signed, so its signature \

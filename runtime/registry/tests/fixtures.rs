@@ -39,7 +39,10 @@ fn a_node_still_has_its_pins_its_revision_and_its_keys() {
     let current = registry.current();
     assert!(current.is_pinned);
     assert_eq!(current.topology.revision(), Some(2));
-    assert_eq!(current.roll(&"r1".parse().unwrap()).cards[&alice].version.as_deref(), Some("2.0"));
+    assert_eq!(
+        current.admission_rules(&"r1".parse().unwrap()).cards[&alice].version.as_deref(),
+        Some("2.0")
+    );
 
     let held = keyfile::read_all(dir.path().join("alice.key")).unwrap();
     let ring = Keys::choose(&current, &alice, &held).unwrap().ring;

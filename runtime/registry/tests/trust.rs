@@ -8,9 +8,8 @@ use std::{
 };
 
 use mirrornet_common::{Revision, SecretKey, Timestamp};
-use mirrornet_registry::{Options, Registry};
+use mirrornet_registry::{Options, Registry, RevisionStore};
 use mirrornet_topology::{Draft, Topology, TopologyError, scaffold};
-use mirrornet_transport::Shelf;
 use tempfile::TempDir;
 
 const OPERATOR: u8 = 1;
@@ -76,7 +75,7 @@ impl Node {
     }
 }
 
-fn edition(text: &str) -> Revision {
+fn parse_signed(text: &str) -> Revision {
     Topology::parse(text, "t").unwrap().signed_revision().unwrap().clone()
 }
 
@@ -113,9 +112,9 @@ fn a_mistyped_pin_changes_nothing() {
 fn a_node_without_pins_runs_any_file_and_takes_nothing() {
     let node = Node::new();
     let registry = node.start(&node.signed(1, OPERATOR, Timestamp(1000), ""), &NONE).unwrap();
-    registry.take(edition(&node.revision(2)));
+    registry.install(parse_signed(&node.revision(2)));
     assert_eq!(revision(&registry), 1);
-    assert!(registry.current().roll(&"r1".parse().unwrap()).expired.is_none());
+    assert!(registry.current().admission_rules(&"r1".parse().unwrap()).expired.is_none());
     assert!(!node.dir.path().join("state").exists());
 }
 
@@ -124,7 +123,7 @@ fn a_fetched_revision_outlives_the_process_and_its_file() {
     let node = Node::new();
     let first = node.revision(1);
     let third = node.revision(3);
-    node.start(&first, &[OPERATOR]).unwrap().take(edition(&third));
+    node.start(&first, &[OPERATOR]).unwrap().install(parse_signed(&third));
     assert_eq!(revision(&node.start(&first, &NONE).unwrap()), 3);
     assert_eq!(revision(&node.start(&node.revision(2), &NONE).unwrap()), 3);
     node.refuses(&first, &NONE, "older than revision 3");
@@ -138,28 +137,28 @@ fn an_offer_must_be_newer_pinned_unexpired_safe_and_of_this_network() {
     let mut elsewhere = Node::new();
     elsewhere.unsigned = node.unsigned.replace("\"lab\"", "\"other\"");
     let registry = node.start(&node.revision(2), &[OPERATOR]).unwrap();
-    let mut forged = edition(&node.revision(3));
-    forged.text = edition(&node.revision(4)).text;
+    let mut forged = parse_signed(&node.revision(3));
+    forged.text = parse_signed(&node.revision(4)).text;
     let unsafe_group = "[[group]]\nname = 'all'\nrelays = ['r1', 'r2']";
     for offer in [
-        edition(&node.revision(1)),
-        edition(&node.signed(
+        parse_signed(&node.revision(1)),
+        parse_signed(&node.signed(
             2,
             OPERATOR,
             tomorrow(),
             "[[group]]\nname = 'rival'\nrelays = ['r1']",
         )),
-        edition(&node.signed(3, OTHER, tomorrow(), "")),
-        edition(&node.signed(3, OPERATOR, Timestamp(1000), "")),
-        edition(&node.signed(3, OPERATOR, tomorrow(), unsafe_group)),
-        edition(&elsewhere.revision(3)),
+        parse_signed(&node.signed(3, OTHER, tomorrow(), "")),
+        parse_signed(&node.signed(3, OPERATOR, Timestamp(1000), "")),
+        parse_signed(&node.signed(3, OPERATOR, tomorrow(), unsafe_group)),
+        parse_signed(&elsewhere.revision(3)),
         forged,
     ] {
         let before = registry.current();
-        registry.take(offer.clone());
+        registry.install(offer.clone());
         assert!(Arc::ptr_eq(&before, &registry.current()) && !registry.wants(&offer.manifest));
     }
-    registry.take(edition(&node.revision(5)));
+    registry.install(parse_signed(&node.revision(5)));
     assert_eq!(revision(&registry), 5);
 }
 
@@ -168,8 +167,8 @@ fn one_process_cannot_set_another_back() {
     let node = Node::new();
     let first = node.revision(1);
     let [one, other] = [(); 2].map(|()| node.start(&first, &[OPERATOR]).unwrap());
-    one.take(edition(&node.revision(3)));
-    other.take(edition(&node.revision(2)));
+    one.install(parse_signed(&node.revision(3)));
+    other.install(parse_signed(&node.revision(2)));
     assert_eq!(revision(&other), 3);
     assert_eq!(revision(&node.start(&first, &NONE).unwrap()), 3);
 }
@@ -179,9 +178,9 @@ fn an_operator_key_is_replaced_with_an_overlap_and_the_file_untouched() {
     let node = Node::new();
     let first = node.revision(1);
     let both = node.start(&first, &[OPERATOR, OTHER]).unwrap();
-    both.take(edition(&node.signed(2, OTHER, tomorrow(), "")));
+    both.install(parse_signed(&node.signed(2, OTHER, tomorrow(), "")));
     let registry = node.start(&first, &[OTHER]).unwrap();
-    registry.take(edition(&node.revision(3)));
+    registry.install(parse_signed(&node.revision(3)));
     assert_eq!(revision(&registry), 2);
 }
 
@@ -189,7 +188,7 @@ fn an_operator_key_is_replaced_with_an_overlap_and_the_file_untouched() {
 fn unpinning_a_stolen_key_undoes_what_it_signed() {
     let node = Node::new();
     let stolen = node.start(&node.revision(1), &[OPERATOR]).unwrap();
-    stolen.take(edition(&node.revision(i64::MAX as u64)));
+    stolen.install(parse_signed(&node.revision(i64::MAX as u64)));
     let registry = node.start(&node.signed(2, OTHER, tomorrow(), ""), &[OTHER]).unwrap();
     assert_eq!(revision(&registry), 2);
 }
@@ -209,7 +208,7 @@ fn a_bad_reload_keeps_the_topology_in_force() {
 }
 
 #[test]
-fn a_damaged_memory_is_not_taken_for_none() {
+fn a_damaged_record_is_not_taken_for_none() {
     let node = Node::new();
     node.start(&node.revision(1), &[OPERATOR]).unwrap();
     let path = node.dir.path().join("state/alice/registry.toml");

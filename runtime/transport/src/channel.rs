@@ -15,9 +15,8 @@ use mirrornet_common::{
 use tokio::{sync::Notify, task::yield_now};
 
 use crate::{
-    Flow,
     framing::{Inbound, Outbound},
-    tcp::KEEP_ALIVE,
+    stream::Stream,
 };
 
 /// The longest first frame, with room for a later version's hello.
@@ -27,105 +26,107 @@ const TURN: usize = 1 << 20;
 /// What handling a frame counts for beside its bytes, so that tiny frames end a turn too.
 const FRAME_COST: usize = 1024;
 
-/// An ordered, reliable stream of bytes in each direction.
-pub(crate) trait Stream {
-    /// Fills the first of `chunks`, and says how many. The stream's end is an error.
-    fn poll_read(&mut self, cx: &mut Context<'_>, chunks: &mut [Bytes]) -> Poll<io::Result<usize>>;
-    /// Says how many of `chunks` were taken whole, and cuts what was taken off the next one.
-    fn poll_write(&mut self, cx: &mut Context<'_>, chunks: &mut [Bytes])
-    -> Poll<io::Result<usize>>;
-    /// Sends on what was taken, if the stream does not do that by itself.
-    fn poll_flush(&mut self, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
-    }
-    /// A frame to break this side's silence with, if the stream needs one now.
-    fn poll_keep_alive(&mut self, _: &mut Context<'_>) -> Option<Frame> {
-        None
-    }
-}
-
-/// The local end of a greeted connection.
-pub(crate) trait Party {
+/// The code at this end of a greeted connection.
+pub(crate) trait FrameHandler {
     fn flow(&mut self) -> Flow;
     fn handle_frame(&mut self, frame: Frame);
     fn poll_transmit(&mut self) -> Option<Encoded>;
     /// Whether the connection has served its purpose.
-    fn is_done(&self) -> bool;
+    fn is_done(&self) -> bool {
+        false
+    }
+}
+
+/// What a connection is to do before it reads the next frame.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Flow {
+    /// Go on reading and writing.
+    Open,
+    /// Go on writing, but read nothing until woken.
+    Paused,
+    /// Say goodbye and end the connection.
+    Close(Reason),
 }
 
 /// Why a connection cannot go on.
 #[derive(Debug)]
-pub(crate) enum End {
+pub(crate) enum Disconnect {
+    /// It ended with no goodbye.
     Lost(io::Error),
-    /// The peer said goodbye.
-    Dismissed(Reason),
-    /// The peer is owed this goodbye.
-    Dismiss(Reason),
+    /// The peer said this goodbye.
+    ByPeer(Reason),
+    /// This side ends it, and has yet to say this goodbye.
+    ByUs(Reason),
 }
 
-impl End {
-    pub fn protocol(text: &str) -> Self {
-        Self::Dismiss(Reason::new(Code::PROTOCOL, text))
+impl Disconnect {
+    pub(crate) fn protocol(text: &str) -> Self {
+        Self::ByUs(Reason::new(Code::PROTOCOL, text))
     }
 }
 
-impl From<DecodeError> for End {
+impl From<DecodeError> for Disconnect {
     fn from(error: DecodeError) -> Self {
         let code = match error {
             DecodeError::Version(_) => Code::VERSION,
             DecodeError::Malformed(_) | DecodeError::UnknownKind(_) => Code::PROTOCOL,
         };
-        Self::Dismiss(Reason::new(code, format!("it was sent {error}")))
+        Self::ByUs(Reason::new(code, format!("it was sent {error}")))
     }
 }
 
 /// Why one direction stopped for this turn.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Halt {
+enum Stopped {
     Waiting,
     Paused,
     TurnOver,
 }
 
-/// All progress is kept here, so each of the futures below can be dropped at any point.
+/// A stream with its partly read and partly written frames. All progress is kept here,
+/// so each of the futures below can be dropped at any point.
 pub(crate) struct Channel<S> {
     pub stream: S,
     inbound: Inbound,
     outbound: Outbound,
-    answers_put_off: bool,
+    is_write_deferred: bool,
 }
 
 impl<S: Stream> Channel<S> {
-    pub fn new(stream: S) -> Self {
+    pub(crate) fn new(stream: S) -> Self {
         Self {
             stream,
             inbound: Inbound::default(),
             outbound: Outbound::default(),
-            answers_put_off: false,
+            is_write_deferred: false,
         }
     }
 
     /// Writes `frame` after whatever is partly written.
-    pub async fn send(&mut self, frame: Frame) -> Result<(), End> {
+    pub(crate) async fn send(&mut self, frame: Frame) -> Result<(), Disconnect> {
         self.queue(frame);
         poll_fn(|cx| self.poll_flush(cx)).await
     }
 
-    /// Reads the peer's first frame.
-    pub async fn greeting(&mut self) -> Result<Frame, End> {
+    /// Reads one frame of the peer's greeting, which must be short.
+    pub(crate) async fn read_greeting(&mut self) -> Result<Frame, Disconnect> {
         poll_fn(|cx| self.poll_frame(cx, MAX_GREETING)).await.map(|(frame, _)| frame)
     }
 
-    /// Moves frames both ways until `party` is done or the connection ends.
-    pub async fn pump(&mut self, party: &mut impl Party, wake: &Notify) -> Result<(), End> {
+    /// Moves frames both ways until `handler` is done or the connection ends.
+    pub(crate) async fn pump(
+        &mut self,
+        handler: &mut impl FrameHandler,
+        wake: &Notify,
+    ) -> Result<(), Disconnect> {
         let mut woken = pin!(wake.notified());
-        while !party.is_done() {
+        while !handler.is_done() {
             poll_fn(|cx| {
-                // Listening starts before `party` is asked anything, so no wake is missed.
+                // Listening starts before `handler` is asked anything, so no wake is missed.
                 while woken.as_mut().poll(cx).is_ready() {
                     woken.set(wake.notified());
                 }
-                self.poll_turn(cx, party)
+                self.poll_turn(cx, handler)
             })
             .await?;
             yield_now().await;
@@ -133,67 +134,81 @@ impl<S: Stream> Channel<S> {
         Ok(())
     }
 
-    /// Ready when `party` is done, or when there is more to do after others have had a turn.
-    fn poll_turn(&mut self, cx: &mut Context<'_>, party: &mut impl Party) -> Poll<Result<(), End>> {
-        let (reading, handled) = self.read(cx, party)?;
+    /// Ready when `handler` is done, or when there is more to do after others have had a turn.
+    fn poll_turn(
+        &mut self,
+        cx: &mut Context<'_>,
+        handler: &mut impl FrameHandler,
+    ) -> Poll<Result<(), Disconnect>> {
+        let (reading, handled) = self.read(cx, handler)?;
         // The tasks that these frames woke go first, so that a vote leaves before the answer to
         // its sender does.
-        self.answers_put_off = handled && !self.answers_put_off;
-        if self.answers_put_off && reading == Halt::Waiting {
+        self.is_write_deferred = handled && !self.is_write_deferred;
+        if self.is_write_deferred && reading == Stopped::Waiting {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
-        let writing = self.write(cx, party);
+        let writing = self.write(cx, handler);
         // A failed write waits for what is still unread, which may end with the peer's reason.
-        let more = reading == Halt::TurnOver
-            || writing? == Halt::TurnOver
-            || (reading == Halt::Paused && party.flow() != Flow::Paused);
-        if more || party.is_done() { Poll::Ready(Ok(())) } else { Poll::Pending }
+        let more = reading == Stopped::TurnOver
+            || writing? == Stopped::TurnOver
+            || (reading == Stopped::Paused && handler.flow() != Flow::Paused);
+        if more || handler.is_done() { Poll::Ready(Ok(())) } else { Poll::Pending }
     }
 
-    /// Also says whether there were any frames.
-    fn read(&mut self, cx: &mut Context<'_>, party: &mut impl Party) -> Result<(Halt, bool), End> {
+    /// Reads for one turn, and also says whether there were any frames.
+    fn read(
+        &mut self,
+        cx: &mut Context<'_>,
+        handler: &mut impl FrameHandler,
+    ) -> Result<(Stopped, bool), Disconnect> {
         let mut spent = 0;
         while spent < TURN {
-            match party.flow() {
+            match handler.flow() {
                 Flow::Open => {}
-                Flow::Paused => return Ok((Halt::Paused, spent > 0)),
-                Flow::Close(reason) => return Err(End::Dismiss(reason)),
+                Flow::Paused => return Ok((Stopped::Paused, spent > 0)),
+                Flow::Close(reason) => return Err(Disconnect::ByUs(reason)),
             }
             let Poll::Ready((frame, len)) = self.poll_frame(cx, MAX_FRAME)? else {
-                return Ok((Halt::Waiting, spent > 0));
+                return Ok((Stopped::Waiting, spent > 0));
             };
             spent += len + FRAME_COST;
             match frame {
-                Frame::Hello(_) => return Err(End::protocol("it was sent a second hello")),
-                Frame::Goodbye(reason) => return Err(End::Dismissed(reason)),
-                Frame::Ignorable { kind: KEEP_ALIVE, .. } => {}
-                frame => party.handle_frame(frame),
+                Frame::Hello(_) => return Err(Disconnect::protocol("it was sent a second hello")),
+                Frame::Goodbye(reason) => return Err(Disconnect::ByPeer(reason)),
+                Frame::KeepAlive => {}
+                frame => handler.handle_frame(frame),
             }
         }
-        Ok((Halt::TurnOver, true))
+        Ok((Stopped::TurnOver, true))
     }
 
-    fn write(&mut self, cx: &mut Context<'_>, party: &mut impl Party) -> Result<Halt, End> {
+    fn write(
+        &mut self,
+        cx: &mut Context<'_>,
+        handler: &mut impl FrameHandler,
+    ) -> Result<Stopped, Disconnect> {
         let mut spent = 0;
-        let mut dry = false;
+        let mut is_drained = false;
         while self.poll_flush(cx)?.is_ready() {
-            if dry {
-                let Some(frame) = self.stream.poll_keep_alive(cx) else { break };
-                self.queue(frame);
+            if is_drained {
+                if self.stream.poll_keep_alive(cx).is_pending() {
+                    break;
+                }
+                self.queue(Frame::KeepAlive);
                 continue;
             }
             if spent >= TURN {
-                return Ok(Halt::TurnOver);
+                return Ok(Stopped::TurnOver);
             }
             let len;
-            (len, dry) = self.outbound.gather(|| {
+            (len, is_drained) = self.outbound.gather(|| {
                 spent += FRAME_COST;
-                party.poll_transmit()
+                handler.poll_transmit()
             });
             spent += len;
         }
-        Ok(Halt::Waiting)
+        Ok(Stopped::Waiting)
     }
 
     fn queue(&mut self, frame: Frame) {
@@ -205,23 +220,20 @@ impl<S: Stream> Channel<S> {
         &mut self,
         cx: &mut Context<'_>,
         longest: usize,
-    ) -> Poll<Result<(Frame, usize), End>> {
+    ) -> Poll<Result<(Frame, usize), Disconnect>> {
         loop {
             if let Some(frame) = self.inbound.next(longest)? {
                 return Poll::Ready(Ok(frame));
             }
             let mut chunks = [const { Bytes::new() }; 48];
-            let filled = ready!(self.stream.poll_read(cx, &mut chunks)).map_err(End::Lost)?;
+            let filled =
+                ready!(self.stream.poll_read(cx, &mut chunks)).map_err(Disconnect::Lost)?;
             self.inbound.extend(chunks.into_iter().take(filled));
         }
     }
 
-    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), End>> {
-        let pieces = &mut self.outbound.pieces;
-        while !pieces.is_empty() {
-            let taken = ready!(self.stream.poll_write(cx, pieces)).map_err(End::Lost)?;
-            pieces.drain(..taken);
-        }
-        self.stream.poll_flush(cx).map_err(End::Lost)
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Disconnect>> {
+        ready!(self.outbound.poll_write(cx, &mut self.stream)).map_err(Disconnect::Lost)?;
+        self.stream.poll_flush(cx).map_err(Disconnect::Lost)
     }
 }

@@ -18,17 +18,19 @@ use tokio::{
 };
 
 use crate::{
-    Cause, Outage, failure,
+    connection::Connection,
+    failure,
+    outage::{Cause, Outage},
     quic::{self, QuicStream},
     settings::Settings,
     tcp::TcpStream,
-    wire::Wire,
 };
 
 /// The most addresses of one name that are tried. Each takes up to two sockets while it is.
 const MAX_ADDRESSES: usize = 16;
 
-/// What an attempt tries. The second starts after a while, or as soon as the first has failed.
+/// Which protocols an attempt tries. The second starts after a while, or as soon as the first has
+/// failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Plan {
     QuicFirst,
@@ -51,8 +53,8 @@ impl Plan {
     }
 }
 
-/// A connection, and what became of QUIC if that went first and lost.
-type Reached = (Wire, Option<Outage>);
+/// A connection, and how QUIC failed if that was tried first and TCP won.
+type Reached = (Connection, Option<Outage>);
 
 /// Looks `address` up, and takes whichever connection first proves the relay's key.
 pub(crate) async fn dial(
@@ -81,10 +83,11 @@ pub(crate) async fn dial(
             }
         }
     }
-    Err(failure::everywhere(failures))
+    Err(failure::of_all_addresses(failures))
 }
 
-/// Both have the same deadline, so TCP makes a dead relay no slower to report.
+/// Races QUIC and TCP to one address. Both have the same deadline,
+/// so TCP makes a dead relay no slower to report.
 async fn race(
     address: SocketAddr,
     tls: Arc<rustls::ClientConfig>,
@@ -95,19 +98,19 @@ async fn race(
     let one_failed = Notify::new();
     let dialled = OnceLock::new();
     let mut quic = pin!(async {
-        wait(quic_start, &one_failed).await;
+        wait_to_start(quic_start, &one_failed).await;
         let config = quic::client_config(tls.clone(), &settings);
         let connection = quic::connect(address, config).map_err(|why| {
             Outage::new(Cause::Unreachable, format!("could not be dialled at {address}: {why}"))
         })?;
         let established = QuicStream::establish(dialled.get_or_init(|| connection).clone()).await;
-        established.map_err(|error| failure::over_quic(address, &error))
+        established.map_err(|error| failure::of_quic_handshake(address, &error))
     });
     let mut tcp = pin!(async {
-        let quic_failed = wait(tcp_start, &one_failed).await;
+        let quic_failed = wait_to_start(tcp_start, &one_failed).await;
         // A relay that has answered is only busy, and a second handshake would add to its work.
-        if !quic_failed && dialled.get().is_some_and(|quic| quic.heard() > 0) {
-            wait(Some(settings.handshake / 3), &one_failed).await;
+        if !quic_failed && dialled.get().is_some_and(|quic| quic.packets_received() > 0) {
+            wait_to_start(Some(settings.handshake / 3), &one_failed).await;
         }
         Box::pin(TcpStream::connect(address, tls.clone(), &settings)).await
     });
@@ -116,8 +119,8 @@ async fn race(
     let mut quic_failure = None;
     let mut tcp_failure = None;
     let over_tcp = |stream, quic_failure: Option<Outage>| {
-        let silent = (plan == Plan::QuicFirst).then(|| failure::silent(address));
-        (Wire::Tcp(Box::new(stream)), quic_failure.or(silent))
+        let silent = (plan == Plan::QuicFirst).then(|| failure::no_answer(address));
+        (Connection::Tcp(Box::new(stream)), quic_failure.or(silent))
     };
     while (quic_start.is_some() && quic_failure.is_none())
         || (tcp_start.is_some() && tcp_failure.is_none())
@@ -125,7 +128,7 @@ async fn race(
         tokio::select! {
             biased;
             attempt = &mut quic, if quic_failure.is_none() => match attempt {
-                Ok(stream) => return Ok((Wire::Quic(stream), None)),
+                Ok(stream) => return Ok((Connection::Quic(stream), None)),
                 // The relay has answered, and would answer the same over TCP.
                 Err(why) if matches!(why.cause, Cause::WrongKey | Cause::Version) => return Err(why),
                 Err(why) => quic_failure = Some(why),
@@ -141,13 +144,13 @@ async fn race(
         }
         one_failed.notify_one();
     }
-    let udp = quic_failure.unwrap_or_else(|| failure::silent(address));
+    let udp = quic_failure.unwrap_or_else(|| failure::no_answer(address));
     let tcp = tcp_failure.or_else(|| {
         let was_tried = tcp_start.is_some_and(|start| start < settings.handshake);
         was_tried.then(|| io::ErrorKind::TimedOut.into())
     });
     Err(match tcp {
-        Some(tcp) => failure::over_both(udp, &tcp),
+        Some(tcp) => failure::of_quic_and_tcp(udp, &tcp),
         None => udp,
     })
 }
@@ -175,7 +178,7 @@ fn is_closed(error: &io::Error) -> bool {
 }
 
 /// Waits until `start` or until the other has failed, and says whether it has.
-async fn wait(start: Option<Duration>, other_failed: &Notify) -> bool {
+async fn wait_to_start(start: Option<Duration>, other_failed: &Notify) -> bool {
     match start {
         None => pending().await,
         // Even a timer of no length takes up to a millisecond.

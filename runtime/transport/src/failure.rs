@@ -14,23 +14,28 @@ use mirrornet_common::{
 use quinn::{ConnectionError, TransportErrorCode};
 use rustls::{AlertDescription, CertificateError};
 
-use crate::{Cause, Outage, admission::stated_offset, channel::End, tls::ALPN};
+use crate::{
+    channel::Disconnect,
+    outage::{Cause, Outage},
+    skew::stated_offset,
+    tls::ALPN,
+};
 
 const WRONG_KEY: &str = "presented a key that is not the one in the topology";
 
-pub(crate) fn silent(address: SocketAddr) -> Outage {
+pub(crate) fn no_answer(address: SocketAddr) -> Outage {
     Outage::new(Cause::Unreachable, format!("did not answer at {address}"))
 }
 
-pub(crate) fn fell_silent(address: SocketAddr) -> Outage {
+pub(crate) fn stopped_answering(address: SocketAddr) -> Outage {
     Outage::new(Cause::Lost, format!("stopped answering at {address}"))
 }
 
 /// Why a QUIC handshake failed.
-pub(crate) fn over_quic(address: SocketAddr, error: &ConnectionError) -> Outage {
+pub(crate) fn of_quic_handshake(address: SocketAddr, error: &ConnectionError) -> Outage {
     let alert = |alert: AlertDescription| TransportErrorCode::crypto(alert.into());
     match error {
-        ConnectionError::TimedOut => silent(address),
+        ConnectionError::TimedOut => no_answer(address),
         ConnectionError::TransportError(e) if e.code == alert(AlertDescription::AccessDenied) => {
             Outage::new(Cause::WrongKey, format!("{WRONG_KEY} at {address}"))
         }
@@ -47,10 +52,10 @@ pub(crate) fn over_quic(address: SocketAddr, error: &ConnectionError) -> Outage 
     }
 }
 
-/// Adds what became of TCP to what became of QUIC at the same address.
+/// Adds the failure of TCP to the failure of QUIC at the same address.
 ///
 /// Another service may have the TCP port of a relay that is down, so nothing here is a refusal.
-pub(crate) fn over_both(udp: Outage, tcp: &io::Error) -> Outage {
+pub(crate) fn of_quic_and_tcp(udp: Outage, tcp: &io::Error) -> Outage {
     use rustls::Error::{AlertReceived, InvalidCertificate, NoApplicationProtocol};
     let tls = tcp.get_ref().and_then(|error| error.downcast_ref());
     let (cause, rest) = match (tcp.kind(), tls) {
@@ -72,7 +77,7 @@ pub(crate) fn over_both(udp: Outage, tcp: &io::Error) -> Outage {
 }
 
 /// One outage for all of a name's addresses, with the cause of the one that got furthest.
-pub(crate) fn everywhere(mut failures: Vec<(SocketAddr, Outage)>) -> Outage {
+pub(crate) fn of_all_addresses(mut failures: Vec<(SocketAddr, Outage)>) -> Outage {
     failures.sort_by_key(|(address, _)| *address);
     let texts: Vec<_> = failures.iter().map(|(_, why)| why.text.as_str()).collect();
     let furthest = failures.iter().map(|(_, why)| why).max_by_key(|why| match why.cause {
@@ -84,15 +89,15 @@ pub(crate) fn everywhere(mut failures: Vec<(SocketAddr, Outage)>) -> Outage {
 }
 
 /// How an agent describes the end of its connection to `address`.
-pub(crate) fn describe(end: &End, address: SocketAddr) -> Outage {
+pub(crate) fn describe(end: &Disconnect, address: SocketAddr) -> Outage {
     match end {
-        End::Dismissed(Reason { code: Code::SHUTDOWN, .. }) => {
+        Disconnect::ByPeer(Reason { code: Code::SHUTDOWN, .. }) => {
             Outage::new(Cause::Shutdown, "shut down")
         }
-        End::Dismissed(reason @ Reason { code: Code::BACKLOG, .. }) => {
+        Disconnect::ByPeer(reason @ Reason { code: Code::BACKLOG, .. }) => {
             Outage::new(Cause::Other, format!("ended the connection: {reason}"))
         }
-        End::Dismissed(reason) => {
+        Disconnect::ByPeer(reason) => {
             let text = format!("refused the connection: {reason}");
             let mut outage = Outage::refused(reason.code, text);
             if let Cause::Clock { offset_ms } = &mut outage.cause {
@@ -100,12 +105,12 @@ pub(crate) fn describe(end: &End, address: SocketAddr) -> Outage {
             }
             outage
         }
-        End::Dismiss(reason) => {
+        Disconnect::ByUs(reason) => {
             let text = format!("was dropped by this agent, because {reason}");
             Outage { refusal: None, ..Outage::refused(reason.code, text) }
         }
-        End::Lost(_) if is_silence(end) => fell_silent(address),
-        End::Lost(error) => Outage::new(
+        Disconnect::Lost(_) if is_silence(end) => stopped_answering(address),
+        Disconnect::Lost(error) => Outage::new(
             Cause::Lost,
             match quic_error(error) {
                 Some(ConnectionError::Reset) => "restarted, or forgot the connection".into(),
@@ -118,8 +123,8 @@ pub(crate) fn describe(end: &End, address: SocketAddr) -> Outage {
 }
 
 /// Whether a connection ended because nothing was heard on it.
-pub(crate) fn is_silence(end: &End) -> bool {
-    let End::Lost(error) = end else { return false };
+pub(crate) fn is_silence(end: &Disconnect) -> bool {
+    let Disconnect::Lost(error) = end else { return false };
     error.kind() == ErrorKind::TimedOut || quic_error(error) == Some(&ConnectionError::TimedOut)
 }
 
@@ -127,7 +132,7 @@ fn quic_error(error: &io::Error) -> Option<&ConnectionError> {
     error.get_ref()?.downcast_ref()
 }
 
-/// An error can hold text from the peer.
+/// An error's text, made safe to print, since it can hold text from the peer.
 pub(crate) fn quoted(error: &impl Display) -> String {
     Printable(clip(&error.to_string())).to_string()
 }

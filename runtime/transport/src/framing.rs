@@ -1,7 +1,11 @@
 //! Cuts a stream's bytes into frames, and gathers frames into writes. Neither side of it keeps a
 //! buffer while idle.
 
-use std::{collections::VecDeque, mem};
+use std::{
+    collections::VecDeque,
+    io, mem,
+    task::{Context, Poll, ready},
+};
 
 use bytes::{Buf, Bytes};
 use mirrornet_common::{
@@ -9,6 +13,8 @@ use mirrornet_common::{
     frame::{DecodeError, Encoded, LENGTH_LEN, frame_len},
     wire::Malformed,
 };
+
+use crate::stream::Stream;
 
 /// The size of the pieces that are written. QUIC frees its send window a whole piece at a time.
 const PIECE: usize = 64 << 10;
@@ -27,12 +33,12 @@ pub(crate) struct Inbound {
 }
 
 impl Inbound {
-    pub fn extend(&mut self, chunks: impl Iterator<Item = Bytes>) {
+    pub(crate) fn extend(&mut self, chunks: impl Iterator<Item = Bytes>) {
         self.chunks.extend(chunks);
     }
 
     /// The next frame and its length, or `None` once every byte so far has been used.
-    pub fn next(&mut self, longest: usize) -> Result<Option<(Frame, usize)>, DecodeError> {
+    pub(crate) fn next(&mut self, longest: usize) -> Result<Option<(Frame, usize)>, DecodeError> {
         while let Some(chunk) = self.chunks.front_mut() {
             if chunk.is_empty() {
                 self.chunks.pop_front();
@@ -70,19 +76,19 @@ impl Inbound {
 /// Bytes that the stream has yet to take: at most one batch, and a goodbye.
 #[derive(Default)]
 pub(crate) struct Outbound {
-    pub pieces: Vec<Bytes>,
+    pieces: Vec<Bytes>,
 }
 
 impl Outbound {
     /// Takes about a piece's worth of frames from `next`, and says how many bytes that was and
-    /// whether `next` ran dry.
-    pub fn gather(&mut self, mut next: impl FnMut() -> Option<Encoded>) -> (usize, bool) {
+    /// whether `next` has no more.
+    pub(crate) fn gather(&mut self, mut next: impl FnMut() -> Option<Encoded>) -> (usize, bool) {
         let mut small = Vec::new();
         let mut shared = Bytes::new();
-        let mut dry = false;
+        let mut is_drained = false;
         while small.len() < PIECE && shared.is_empty() {
             let Some(Encoded { head, tail }) = next() else {
-                dry = true;
+                is_drained = true;
                 break;
             };
             if tail.len() >= SHARED_TAIL {
@@ -101,6 +107,35 @@ impl Outbound {
         while !shared.is_empty() {
             self.pieces.push(shared.split_to(shared.len().min(PIECE)));
         }
-        (len, dry)
+        (len, is_drained)
+    }
+
+    /// Is ready once `stream` has taken every piece.
+    pub(crate) fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        stream: &mut impl Stream,
+    ) -> Poll<io::Result<()>> {
+        while !self.pieces.is_empty() {
+            let taken = ready!(stream.poll_write(cx, &mut self.pieces))?;
+            self.pieces.drain(..taken);
+        }
+        Poll::Ready(Ok(()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tests::support::{into_body, put};
+
+    #[test]
+    fn small_frames_share_a_write_and_a_large_body_is_not_copied() {
+        let large = put(9, 50_000);
+        let mut frames = [put(0, 10), put(1, 1000), large.clone()].into_iter();
+        let mut outbound = Outbound::default();
+        outbound.gather(|| frames.next().map(|frame| frame.encode()));
+        assert_eq!(outbound.pieces.len(), 2);
+        assert_eq!(outbound.pieces[1].as_ptr(), into_body(large).as_ptr());
     }
 }

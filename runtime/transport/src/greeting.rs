@@ -1,23 +1,27 @@
-//! The hello that each side starts with, and the goodbye that it may end with.
+//! The greeting that each side starts a connection with, and the goodbye that it may end with.
+//!
+//! A greeting is a hello and an introduction. The agent greets first, and the relay answers once
+//! it has admitted the agent.
 
 use std::time::Duration;
 
 use mirrornet_common::{
     Frame, Network, SoftwareClaim,
     frame::{
-        Hello, Reason,
-        note::{INTRODUCES, Note},
+        Encoded, Hello, Reason,
+        revision::{INTRODUCES, RevisionFrame},
     },
 };
-use tokio::time::timeout;
+use tokio::{sync::Notify, time::timeout};
 
 use crate::{
-    channel::{Channel, End},
-    exchange::Exchange,
-    now,
-    wire::Wire,
+    channel::{Channel, Disconnect, Flow, FrameHandler},
+    clock::now,
+    connection::Connection,
+    revisions::RevisionExchange,
 };
 
+/// A hello that announces no capability.
 pub(crate) fn hello(network: &Network) -> Hello {
     Hello {
         network: network.id,
@@ -30,72 +34,114 @@ pub(crate) fn hello(network: &Network) -> Hello {
     }
 }
 
-pub(crate) async fn read_hello(channel: &mut Channel<Wire>) -> Result<Hello, End> {
-    expect_hello(channel.greeting().await?)
-}
-
 /// Sends a hello, with an introduction after it.
-pub(crate) async fn introduce(
-    channel: &mut Channel<Wire>,
+pub(crate) async fn send_greeting(
+    channel: &mut Channel<Connection>,
     network: &Network,
-    exchange: &mut Exchange,
+    exchange: &mut dyn RevisionExchange,
     claim: SoftwareClaim,
     capabilities: u64,
-) -> Result<(), End> {
+) -> Result<(), Disconnect> {
     let capabilities = capabilities | INTRODUCES;
     channel.send(Frame::Hello(Hello { capabilities, ..hello(network) })).await?;
-    channel.send(exchange.introduce(claim)).await
+    channel.send(Frame::Revision(exchange.introduce(claim))).await
 }
 
-/// Reads an agent's hello, and the introduction that it may announce.
-pub(crate) async fn hear_agent(
-    channel: &mut Channel<Wire>,
-    exchange: &mut Exchange,
-) -> Result<(Hello, SoftwareClaim), End> {
+pub(crate) async fn read_hello(channel: &mut Channel<Connection>) -> Result<Hello, Disconnect> {
+    expect_hello(channel.read_greeting().await?)
+}
+
+/// Reads an agent's hello, and its introduction if the hello announces one.
+pub(crate) async fn read_agent_greeting(
+    channel: &mut Channel<Connection>,
+    exchange: &mut dyn RevisionExchange,
+) -> Result<(Hello, SoftwareClaim), Disconnect> {
     let theirs = read_hello(channel).await?;
-    exchange.is_mutual = theirs.capabilities & INTRODUCES != 0;
-    if !exchange.is_mutual {
+    if !theirs.introduces() {
         return Ok((theirs, SoftwareClaim::default()));
     }
-    exchange.handle_frame(&channel.greeting().await?);
-    let claim = exchange.claim().cloned();
-    Ok((theirs, claim.ok_or_else(|| End::protocol("it was sent no valid introduction"))?))
+    let Frame::Revision(RevisionFrame::Introduction(introduction)) =
+        channel.read_greeting().await?
+    else {
+        return Err(Disconnect::protocol("it was sent no valid introduction"));
+    };
+    let claim = introduction.claim.clone();
+    exchange.handle_frame(RevisionFrame::Introduction(introduction));
+    Ok((theirs, claim))
 }
 
 /// Reads a relay's hello. A relay that needs this agent's revision to admit it introduces itself
-/// first, and is sent that.
-pub(crate) async fn hear_relay(
-    channel: &mut Channel<Wire>,
-    exchange: &mut Exchange,
-) -> Result<Hello, End> {
-    let mut first = channel.greeting().await?;
-    if let Some(Note::Introduction(_)) = Note::of(&first) {
-        exchange.is_mutual = true;
-        exchange.handle_frame(&first);
-        while let Some(frame) = exchange.poll_frame() {
-            channel.send(frame).await?;
+/// first, and is sent that revision.
+pub(crate) async fn read_relay_hello(
+    channel: &mut Channel<Connection>,
+    exchange: &mut dyn RevisionExchange,
+) -> Result<Hello, Disconnect> {
+    match channel.read_greeting().await? {
+        Frame::Revision(introduction @ RevisionFrame::Introduction(_)) => {
+            exchange.handle_frame(introduction);
+            while let Some(frame) = exchange.poll_frame() {
+                channel.send(Frame::Revision(frame)).await?;
+            }
+            read_hello(channel).await
         }
-        first = channel.greeting().await?;
+        first => expect_hello(first),
     }
-    let theirs = expect_hello(first)?;
-    exchange.is_mutual = theirs.capabilities & INTRODUCES != 0;
-    Ok(theirs)
 }
 
-fn expect_hello(frame: Frame) -> Result<Hello, End> {
+fn expect_hello(frame: Frame) -> Result<Hello, Disconnect> {
     match frame {
         Frame::Hello(hello) => Ok(hello),
-        Frame::Goodbye(reason) => Err(End::Dismissed(reason)),
-        _ => Err(End::protocol("it was sent another frame before the hello")),
+        Frame::Goodbye(reason) => Err(Disconnect::ByPeer(reason)),
+        _ => Err(Disconnect::protocol("it was sent another frame before the hello")),
     }
 }
 
-/// Closing would discard the goodbye, so the peer gets `patience` to read it and close first.
-pub(crate) async fn say_goodbye(channel: &mut Channel<Wire>, reason: Reason, patience: Duration) {
+/// Reads revision frames, and does nothing else, until this node is no longer behind the peer
+/// that sent `theirs`.
+pub(crate) async fn catch_up(
+    channel: &mut Channel<Connection>,
+    exchange: &mut dyn RevisionExchange,
+    theirs: &Hello,
+    wake: &Notify,
+) -> Result<(), Disconnect> {
+    if !theirs.introduces() {
+        return Ok(());
+    }
+    channel.pump(&mut CatchUp(exchange), wake).await
+}
+
+struct CatchUp<'a>(&'a mut dyn RevisionExchange);
+
+impl FrameHandler for CatchUp<'_> {
+    fn flow(&mut self) -> Flow {
+        if self.0.is_paused() || self.is_done() { Flow::Paused } else { Flow::Open }
+    }
+
+    fn handle_frame(&mut self, frame: Frame) {
+        if let Frame::Revision(frame) = frame {
+            self.0.handle_frame(frame);
+        }
+    }
+
+    fn poll_transmit(&mut self) -> Option<Encoded> {
+        None
+    }
+
+    fn is_done(&self) -> bool {
+        !self.0.is_behind()
+    }
+}
+
+/// Closing would discard the goodbye, so the peer gets `limit` to read it and close first.
+pub(crate) async fn say_goodbye(
+    channel: &mut Channel<Connection>,
+    reason: Reason,
+    limit: Duration,
+) {
     let said = async {
         if channel.send(Frame::Goodbye(reason)).await.is_ok() {
             channel.stream.closed().await;
         }
     };
-    timeout(patience, said).await.ok();
+    timeout(limit, said).await.ok();
 }

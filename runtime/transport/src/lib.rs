@@ -1,41 +1,44 @@
-//! Links over QUIC or TCP with mutual TLS and pinned keys, and the clocks that drivers run on.
+//! Connections between agents and relays, over QUIC or TCP with mutual TLS and pinned keys.
+//!
+//! An agent has [`Links`], which reconnect by themselves, and a relay has a [`Listener`]. Both
+//! move frames with the loop in `channel.rs`. The real clocks that drivers run on are here too.
 
-mod admission;
-mod arrival;
-mod census;
 mod channel;
 mod clock;
-mod contact;
+mod connection;
+mod connection_info;
 mod dial;
-mod exchange;
 mod failure;
 mod framing;
-mod gate;
 mod greeting;
-mod hosting;
 mod link;
 mod links;
-mod listener;
 mod outage;
 mod quic;
-mod roll;
+mod revisions;
+mod server;
 mod session;
 mod settings;
+mod skew;
+mod stream;
 mod tcp;
 #[cfg(test)]
 mod tests;
 mod tls;
-mod wire;
 
-pub use census::{Census, Headcount};
+pub use channel::Flow;
 pub use clock::{Alarm, now};
-pub use contact::{Contact, Via};
+pub use connection_info::{ConnectionInfo, Via};
 pub use dial::addresses_of;
-pub use exchange::{Holding, Shelf};
 pub use link::{Berth, Dialler, Driver};
 pub use links::{LinkState, LinkWaker, Links, Route};
-pub use listener::Listener;
 pub use outage::{Cause, Outage};
-pub use roll::Roll;
-pub use session::{ConnId, Flow, Host, LinkHandler};
+pub use revisions::{RevisionExchange, TopologySource, Wake};
+pub use server::{
+    handler::{ConnId, ConnectionHandler},
+    listener::Listener,
+    rules::AdmissionRules,
+    stats::{ConnectionCounts, ConnectionStats},
+};
+pub use session::LinkHandler;
 pub use tls::{certified, key_info, pkcs8};

@@ -23,10 +23,10 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    Cause, Contact, LinkHandler, Outage, Shelf,
-    exchange::empty_shelf,
+    Cause, ConnectionInfo, LinkHandler, Outage,
     link::{Berth, Driver, Identity, Link, Voice},
     now,
+    revisions::{FixedTopology, TopologySource},
     settings::Settings,
 };
 
@@ -76,12 +76,12 @@ pub(crate) struct Shared {
     pub identities: watch::Sender<Vec<Identity>>,
     /// The same keys, for a driver.
     pub secrets: Mutex<Vec<SecretKey>>,
-    pub presents: Mutex<(SoftwareClaim, Arc<dyn Shelf>)>,
+    pub presents: Mutex<(SoftwareClaim, Arc<dyn TopologySource>)>,
     pub settings: Settings,
     pub waker: LinkWaker,
     pub states: watch::Sender<Vec<LinkState>>,
     /// Each link's latest connection, entered before the link is said to be up.
-    pub contacts: Mutex<BTreeMap<RelayIndex, Contact>>,
+    pub contacts: Mutex<BTreeMap<RelayIndex, ConnectionInfo>>,
     /// What each relay's clock showed when it was last greeted, and when that was.
     pub clocks: Mutex<BTreeMap<RelayIndex, (Timestamp, Tick)>>,
     /// The links whose relays have confirmed their last frames.
@@ -127,7 +127,7 @@ impl Links {
             network: Mutex::new(network),
             identities: watch::Sender::new(vec![Identity::of(key)]),
             secrets: Mutex::new(vec![key.clone()]),
-            presents: Mutex::new((SoftwareClaim::default(), empty_shelf())),
+            presents: Mutex::new((SoftwareClaim::default(), Arc::new(FixedTopology))),
             settings,
             waker: LinkWaker((0..RelaySet::CAPACITY).map(|_| Notify::new()).collect()),
             states: watch::Sender::new(vec![LinkState::Connecting; routes.len()]),
@@ -145,9 +145,9 @@ impl Links {
         Self { seats, shared, started: OnceLock::new(), tasks: TaskTracker::new() }
     }
 
-    /// Makes each new connection present `claim`, and pass revisions between its relay and `shelf`.
-    pub fn present(&self, claim: SoftwareClaim, shelf: Arc<dyn Shelf>) {
-        *self.shared.presents.lock() = (claim, shelf);
+    /// Makes each new connection present `claim`, and pass revisions between its relay and `topology`.
+    pub fn present(&self, claim: SoftwareClaim, topology: Arc<dyn TopologySource>) {
+        *self.shared.presents.lock() = (claim, topology);
     }
 
     /// Connects with `key`, or with one of `others` where a relay does not list it. Links that are
@@ -231,7 +231,7 @@ impl Links {
     }
 
     /// What is known of a link's connection, while it is up.
-    pub fn contact(&self, relay: RelayIndex) -> Option<Contact> {
+    pub fn contact(&self, relay: RelayIndex) -> Option<ConnectionInfo> {
         let is_up = self.shared.states.borrow().get(relay) == Some(&LinkState::Up);
         self.shared.contacts.lock().get(&relay).filter(|_| is_up).cloned()
     }
@@ -277,7 +277,7 @@ impl Links {
             let mut flushed = shared.flushed.subscribe();
             let quorum = shared.network().quorum;
             let majority = flushed.wait_for(|&flushed| quorum.is_met_by(flushed));
-            timeout(shared.settings.overtime, majority).await.ok();
+            timeout(shared.settings.closing_extension, majority).await.ok();
         };
         tokio::select! {
             () = self.tasks.wait() => {}

@@ -4,9 +4,10 @@ use std::fmt;
 
 use mirrornet_common::frame::Code;
 
-/// Why a link is down.
+/// The latest failure of a link.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Outage {
+    /// The kind of failure, for programs.
     pub cause: Cause,
     /// Set when the relay itself turned this agent away.
     pub refusal: Option<Code>,
@@ -15,6 +16,7 @@ pub struct Outage {
 }
 
 impl Outage {
+    /// A failure that is not a refusal by the relay.
     pub fn new(cause: Cause, text: impl Into<String>) -> Self {
         Self { cause, refusal: None, text: text.into() }
     }
@@ -42,7 +44,7 @@ impl fmt::Display for Outage {
     }
 }
 
-/// The kind of an [`Outage`]. Where the relay refused, this is the relay's word for it.
+/// The kind of an [`Outage`]. Where the relay refused, this is the reason that the relay gave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Cause {
@@ -79,6 +81,7 @@ pub enum Cause {
     Lost,
     /// No failure: the link is moving between QUIC and TCP, and is up again at once.
     Moved,
+    /// Only the text says what happened.
     Other,
 }
 

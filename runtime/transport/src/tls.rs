@@ -60,17 +60,18 @@ pub fn key_info(key: PublicKey) -> Vec<u8> {
     [PUBLIC_PREFIX, &key.0].concat()
 }
 
+/// A secret key in PKCS #8.
 pub fn pkcs8(key: &SecretKey) -> Zeroizing<Vec<u8>> {
     Zeroizing::new([SECRET_PREFIX, key.seed()].concat())
 }
 
-/// Talks only to the holder of `relay`.
+/// An agent's configuration, which accepts only the holder of the key `relay`.
 pub(crate) fn client(identity: Arc<CertifiedKey>, relay: PublicKey) -> ClientConfig {
     let mut config = ClientConfig::builder_with_provider(PROVIDER.clone())
         .with_protocol_versions(&[&TLS13])
         .expect("the provider has TLS 1.3 suites")
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(Pinned(relay)))
+        .with_custom_certificate_verifier(Arc::new(PinnedKeyVerifier(relay)))
         .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(identity)));
     config.alpn_protocols = vec![ALPN.into()];
     config.enable_sni = false;
@@ -78,12 +79,13 @@ pub(crate) fn client(identity: Arc<CertifiedKey>, relay: PublicKey) -> ClientCon
     config
 }
 
-/// Talks to anyone who holds the key they present, so that a stranger can be told why it is refused.
+/// A relay's configuration. It accepts anyone who holds the key that they present, so that an
+/// unlisted agent can be told why it is refused.
 pub(crate) fn server(identity: Arc<CertifiedKey>) -> ServerConfig {
     let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
         .with_protocol_versions(&[&TLS13])
         .expect("the provider has TLS 1.3 suites")
-        .with_client_cert_verifier(Arc::new(AnyHolder))
+        .with_client_cert_verifier(Arc::new(AnyKeyVerifier))
         .with_cert_resolver(Arc::new(AlwaysResolvesServerRawPublicKeys::new(identity)));
     config.alpn_protocols = vec![ALPN.into()];
     config.send_tls13_tickets = 0;
@@ -106,9 +108,9 @@ fn verify_signature(
 }
 
 #[derive(Debug)]
-struct Pinned(PublicKey);
+struct PinnedKeyVerifier(PublicKey);
 
-impl ServerCertVerifier for Pinned {
+impl ServerCertVerifier for PinnedKeyVerifier {
     fn verify_server_cert(
         &self,
         presented: &CertificateDer<'_>,
@@ -151,9 +153,9 @@ impl ServerCertVerifier for Pinned {
 }
 
 #[derive(Debug)]
-struct AnyHolder;
+struct AnyKeyVerifier;
 
-impl ClientCertVerifier for AnyHolder {
+impl ClientCertVerifier for AnyKeyVerifier {
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
         &[]
     }

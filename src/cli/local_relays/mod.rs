@@ -6,7 +6,7 @@ mod relay_thread;
 use std::{net::SocketAddr, sync::Arc};
 
 use mirrornet_metrics::{Exporter, Port};
-use mirrornet_relay::{Node, Relay};
+use mirrornet_relay::{Relay, RelayMachine};
 use mirrornet_topology::{DEVELOPMENT_WARNING, Deployment, Topology};
 use tokio_util::sync::CancellationToken;
 
@@ -71,7 +71,7 @@ impl LocalRelays {
 
     /// Starts a relay on `listen`, or else on its address in the topology. `wrap` can put a
     /// compromised relay around the honest one. After a signal this starts nothing.
-    pub(crate) async fn start<N: Node>(
+    pub(crate) async fn start<N: RelayMachine>(
         &mut self,
         identity: &Identity,
         listen: Option<SocketAddr>,

@@ -5,7 +5,7 @@ use std::{io, net::SocketAddr, sync::Arc, thread};
 use mirrornet_common::SecretKey;
 use mirrornet_metrics::Source;
 use mirrornet_registry::Registry;
-use mirrornet_relay::{Node, Relay, Server};
+use mirrornet_relay::{Relay, RelayMachine, Server};
 use mirrornet_topology::{RelayEntry, RelayKind, Topology, keyfile};
 use mirrornet_transport::Listener;
 use tokio::{
@@ -57,7 +57,7 @@ impl RelayConfig {
     }
 
     /// Binds the socket and opens the store. The relay's tasks run on `runtime`.
-    fn open<N: Node>(
+    fn open<N: RelayMachine>(
         &self,
         listen: SocketAddr,
         wrap: impl FnOnce(Relay) -> N,
@@ -90,7 +90,7 @@ pub(crate) struct RelayThread {
 
 impl RelayThread {
     /// The relay serves until `stop` is cancelled, and cancels it if it ends before that.
-    pub(crate) fn spawn<N: Node>(
+    pub(crate) fn spawn<N: RelayMachine>(
         config: RelayConfig,
         listen: SocketAddr,
         wrap: impl FnOnce(Relay) -> N,
@@ -157,10 +157,11 @@ fn entry_and_key(topology: &Topology, identity: &Identity) -> Result<(RelayEntry
 
 /// Makes a relay that was started as `entry` go by each topology that its registry accepts.
 fn follow_topology(listener: &mut Listener, registry: &Arc<Registry>, entry: RelayEntry) {
-    let (rolls, roll) = watch::channel(Arc::new(registry.current().roll(&entry.name)));
-    listener.follow(roll, registry.clone());
+    let (next_rules, rules) =
+        watch::channel(Arc::new(registry.current().admission_rules(&entry.name)));
+    listener.follow(rules, registry.clone());
     registry.follow(move |current| {
-        rolls.send_replace(Arc::new(current.roll(&entry.name)));
+        next_rules.send_replace(Arc::new(current.admission_rules(&entry.name)));
         let name = &entry.name;
         match current.topology.relays().iter().find(|relay| relay.name == *name) {
             None => tracing::warn!("the topology no longer lists {name}, so you can stop it"),

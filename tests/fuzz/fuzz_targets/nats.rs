@@ -124,7 +124,7 @@ impl Link {
                         assert!(answer["seq"].as_u64() > Some(0) && answer["error"].is_null());
                     }
                 }
-                Frame::Refused(_, why) => assert!(why.code.is_passing()),
+                Frame::Refused(_, why) => assert!(why.code.is_temporary()),
                 other => panic!("{other:?}"),
             }
         }

@@ -29,8 +29,12 @@ pub fn check(data: &[u8]) {
 fn frame(bytes: Bytes) {
     let Ok(frame) = Frame::decode(bytes.clone()) else { return };
     let again = frame.encode().to_vec();
+    assert_eq!(frame_len(*again.first_chunk().unwrap()), Ok(again.len() - LENGTH_LEN));
+    // A known frame that is safe to skip may end with bytes from a later release.
+    if frame.is_skippable() && !matches!(frame, Frame::Ignorable { .. }) {
+        return assert_eq!(Frame::decode(again[LENGTH_LEN..].to_vec().into()), Ok(frame));
+    }
     assert_eq!(again[LENGTH_LEN..], bytes);
-    assert_eq!(frame_len(*again.first_chunk().unwrap()), Ok(bytes.len()));
     if let Frame::Put(vote) | Frame::Vote(vote) = frame {
         header(&vote.header);
         if let Some(body) = vote.body.attached() {

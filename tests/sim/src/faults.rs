@@ -1,7 +1,7 @@
 //! What goes wrong for honest machines, and how it is put right.
 
 use mirrornet_common::{RelayIndex, RelaySet, Tick};
-use mirrornet_relay::Node;
+use mirrornet_relay::RelayMachine;
 use mirrornet_transport::ConnId;
 
 use crate::{

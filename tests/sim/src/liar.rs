@@ -11,7 +11,7 @@ use mirrornet_common::{
     Body, Content, Digest, Flags, Frame, HeaderFields, LaneId, Payload, Predecessor, Protection,
     Receipt, RelayIndex, RelaySet, Tick, Timestamp, Verdict, Vote,
     body::Builder,
-    frame::{Code, Encoded, Reason, Standing, backlog::Backlog},
+    frame::{Code, Encoded, Reason, SubscriptionState},
 };
 use mirrornet_transport::ConnId;
 
@@ -142,11 +142,11 @@ impl World {
                     _ => receipt.verdict = Verdict::Expired,
                 }
             }
-            if let Some(backlog) = Backlog::of(&frame)
+            if let Frame::Backlog(backlog) = &mut frame
                 && self.plays(relay, FalseClock)
             {
-                let clock = self.env.pick(&[None, Some(Timestamp(1)), Some(Timestamp(u64::MAX))]);
-                frame = Backlog { clock, ..backlog }.into_frame();
+                backlog.clock =
+                    self.env.pick(&[None, Some(Timestamp(1)), Some(Timestamp(u64::MAX))]);
             }
             if self.plays(relay, Stuff) {
                 (0..self.hosts.len()).for_each(|_| self.inject(conn, frame.clone()));
@@ -201,9 +201,12 @@ impl World {
         if let Some(conn) = self.agents[consumer].links[relay]
             && self.plays(relay, FalseStanding)
         {
-            let standing =
-                self.env.pick(&[Standing::Shared, Standing::Replaced, Standing::Refused]);
-            self.inject(conn, Frame::Subscription { inbox: fields.to.inbox, standing });
+            let state = self.env.pick(&[
+                SubscriptionState::Shared,
+                SubscriptionState::Replaced,
+                SubscriptionState::Refused,
+            ]);
+            self.inject(conn, Frame::Subscription { inbox: fields.to.inbox, state });
         }
     }
 

@@ -7,7 +7,7 @@ use mirrornet_common::{
     Body, Frame, RelayIndex, Tick,
     frame::{Code, DecodeError, Encoded, LENGTH_LEN, frame_len},
 };
-use mirrornet_relay::Node;
+use mirrornet_relay::RelayMachine;
 use mirrornet_transport::{Cause, ConnId, Flow, Outage};
 
 use crate::{

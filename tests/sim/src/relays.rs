@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use bytes::Bytes;
 use mirrornet_common::{Frame, Now, RelayIndex, RoundId, Tick, Vote, frame::Encoded};
-use mirrornet_relay::{DiskDone, DiskJob, Node, Relay, Seq, record};
+use mirrornet_relay::{DiskDone, DiskJob, Relay, RelayMachine, Seq, record};
 use mirrornet_transport::ConnId;
 
 use crate::{
@@ -120,7 +120,8 @@ impl World {
 
     pub fn relay_timer(&mut self, relay: RelayIndex) {
         let host = &mut self.hosts[relay];
-        let due = host.clock.rings(&self.env, host.relay.as_ref().and_then(Node::poll_timeout));
+        let due =
+            host.clock.rings(&self.env, host.relay.as_ref().and_then(RelayMachine::poll_timeout));
         self.drive_relay(relay, |node, now| due.then(|| node.handle_timeout(now)));
     }
 

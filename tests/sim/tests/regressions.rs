@@ -7,7 +7,7 @@ use mirrornet_common::{
     Predecessor, Receipt, Timestamp, Verdict, Vote, body::Builder,
 };
 use mirrornet_receiver::{Receiver, record::Record};
-use mirrornet_relay::{Node, Relay};
+use mirrornet_relay::{Relay, RelayMachine};
 use mirrornet_sender::{LaneOptions, Sender};
 
 #[test]

@@ -6,7 +6,7 @@ use mirrornet_common::{
     Frame, HeaderFields, Limits, Now, Timestamp, Vote, frame::backlog::Backlog,
 };
 use mirrornet_receiver::record::{Forgotten, Record};
-use mirrornet_relay::Node;
+use mirrornet_relay::RelayMachine;
 
 use crate::world::*;
 
@@ -20,8 +20,8 @@ fn living(w: &World, lane: u128, ttl: Duration, text: &str) -> Vote {
 }
 
 fn claiming(frame: Frame, clock: Timestamp) -> Option<Frame> {
-    let lie = |backlog| Backlog { clock: Some(clock), ..backlog }.into_frame();
-    Some(Backlog::of(&frame).map_or(frame, lie))
+    let Frame::Backlog(backlog) = frame else { return Some(frame) };
+    Some(Frame::Backlog(Backlog { clock: Some(clock), ..*backlog }.into()))
 }
 
 #[test]

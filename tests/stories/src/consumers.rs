@@ -1,6 +1,6 @@
 //! More than one consumer at an address.
 
-use mirrornet_common::{Frame, frame::Standing};
+use mirrornet_common::{Frame, frame::SubscriptionState};
 
 use crate::world::*;
 
@@ -53,9 +53,11 @@ fn a_minority_cannot_raise_the_warning() {
     let mut w = World::new(5);
     let bob = w.inbox("bob");
     let now = w.now;
-    for standing in [Standing::Shared, Standing::Replaced, Standing::Refused] {
+    for state in
+        [SubscriptionState::Shared, SubscriptionState::Replaced, SubscriptionState::Refused]
+    {
         for liar in [0, 1] {
-            w[bob].receiver.handle_frame(now, liar, Frame::Subscription { inbox: None, standing });
+            w[bob].receiver.handle_frame(now, liar, Frame::Subscription { inbox: None, state });
         }
     }
     w.pass(GAP_WAIT);

@@ -1,7 +1,7 @@
 //! What reaches a relay's disk, and what is said about it.
 
 use mirrornet_common::{Frame, Limits, frame::Code};
-use mirrornet_relay::Node;
+use mirrornet_relay::RelayMachine;
 use mirrornet_sender::{LaneOptions, SendError};
 
 use crate::world::*;

@@ -5,14 +5,13 @@ use std::{fs, os::unix::fs::PermissionsExt, path::Path, sync::Arc};
 
 use mirrornet_common::{
     Body, Digest, Flags, Frame, HeaderFields, LaneId, Network, Now, Payload, Predecessor,
-    Timestamp, Verdict, body,
-    frame::backlog::{self, Backlog},
+    Timestamp, Verdict, body, frame::backlog::Backlog,
 };
 use mirrornet_receiver::{
     Inbox, ReceiveOptions, dissent,
     record::{Forgotten, Record},
 };
-use mirrornet_relay::{DiskJob, Node};
+use mirrornet_relay::{DiskJob, RelayMachine};
 use mirrornet_sender::{LaneOptions, anchors};
 use mirrornet_store::Table;
 use mirrornet_topology::{Topology, keyfile};
@@ -93,8 +92,11 @@ async fn an_inboxs_ledger_opens_with_every_kind_of_record_and_mark() {
     let bob = mirrornet_receiver::Driver::new(fixture.network.clone(), name, dir, fixture.waker());
     let inbox = bob.open(ReceiveOptions::default()).await.unwrap();
     bob.handle_up(0);
-    assert_eq!(bob.poll_frame(0), Some(backlog::question(None)));
-    bob.handle_frame(0, Backlog { clock: Some(now().wall), ..Backlog::default() }.into_frame());
+    assert_eq!(bob.poll_frame(0), Some(Frame::BacklogQuery { histogram_end: None }));
+    bob.handle_frame(
+        0,
+        Frame::Backlog(Backlog { clock: Some(now().wall), ..Backlog::default() }.into()),
+    );
     assert_eq!(bob.poll_frame(0), Some(Frame::Subscribe { inbox: None, consumer: CONSUMER }));
 
     let alice = |lane, first| HeaderFields { expires_at: FAR, ..fields("alice", lane, first) };

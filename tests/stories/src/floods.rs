@@ -3,7 +3,7 @@
 use mirrornet_common::{
     Frame, HeaderFields, Limits, Network, Now, Receipt, Verdict, Vote, frame::Code,
 };
-use mirrornet_relay::{Node, Relay};
+use mirrornet_relay::{Relay, RelayMachine};
 use mirrornet_transport::Flow;
 
 use crate::world::*;

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use mirrornet_common::{
     Arrival, Body, Frame, HeaderFields, LaneId, Network, Now, Payload, Receipt, RelayIndex,
     Timestamp, Verdict, Vote,
-    frame::{Code, Reason, Standing, backlog::Backlog},
+    frame::{Code, Reason, SubscriptionState, backlog::Backlog},
 };
 use mirrornet_receiver::Receiver;
 use mirrornet_sender::{LaneOptions, Report, SendError, Sender, Wait};
@@ -43,7 +43,7 @@ fn the_previous_set_counts_again_if_only_a_wrong_clock_had_reached_its_deadline(
     let mut bob = Node::receiver(sets(&[2, 3, 4], &[1, 2, 3]));
     for relay in [3, 4].map(|relay| bob.seat(relay)) {
         let answer = Backlog { clock: Some(START), ..Backlog::default() };
-        bob.machine.handle_frame(bob.now, relay, answer.into_frame());
+        bob.machine.handle_frame(bob.now, relay, Frame::Backlog(answer.into()));
     }
     for (wall, is_delivered) in [(DEADLINE, false), (START, true)] {
         bob.now.wall = wall;
@@ -58,7 +58,7 @@ fn the_previous_set_raises_no_alarm_after_its_deadline() {
         let mut bob = Node::receiver(sets(&[2, 3, 4], &[1, 2, 3]));
         bob.now.wall = wall;
         for relay in [1, 2].map(|relay| bob.seat(relay)) {
-            let shared = Frame::Subscription { inbox: None, standing: Standing::Shared };
+            let shared = Frame::Subscription { inbox: None, state: SubscriptionState::Shared };
             bob.machine.handle_frame(bob.now, relay, shared);
         }
         assert_eq!(bob.machine.poll_notices().len(), alarms);

@@ -10,7 +10,7 @@ use mirrornet_common::{
     body::{self, Builder},
     frame::{DecodeError, LENGTH_LEN, frame_len},
 };
-use mirrornet_relay::{Node, Relay};
+use mirrornet_relay::{Relay, RelayMachine};
 use mirrornet_transport::ConnId;
 
 pub const ALICE: ConnId = 1;
@@ -18,7 +18,7 @@ pub const BOB: ConnId = 2;
 const START: Timestamp = Timestamp(1_800_000_000_000);
 
 pub struct Bench {
-    pub relays: Vec<Box<dyn Node>>,
+    pub relays: Vec<Box<dyn RelayMachine>>,
     coalition: Coalition,
     now: Now,
 }
@@ -61,7 +61,7 @@ impl Bench {
             let mut relay = coalition.corrupt(member, Relay::new(network.clone()));
             relay.handle_open(now, ALICE, "alice".parse().unwrap());
             relay.handle_open(now, BOB, "bob".parse().unwrap());
-            Box::new(relay) as Box<dyn Node>
+            Box::new(relay) as Box<dyn RelayMachine>
         };
         Self { relays: names.iter().map(start).collect(), coalition, now }
     }

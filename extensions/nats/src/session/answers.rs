@@ -4,7 +4,7 @@ use mirrornet_common::{
     Frame, Name, Now, Receipt,
     frame::{
         Code, Reason,
-        backlog::{Backlog, Held},
+        backlog::{Backlog, BacklogSize},
     },
 };
 
@@ -80,7 +80,7 @@ impl Session {
             Purpose::Receipt(receipt) => self.settle(now, receipt),
             Purpose::Scan(bin, from) => self.cursors[bin as usize].handle_found(from, None),
             Purpose::Delete => self.strays.note_untracked(now.wall),
-            Purpose::Backlog => self.frames.push_back(Backlog::default().into_frame()),
+            Purpose::Backlog => self.frames.push_back(Frame::Backlog(Backlog::default().into())),
             Purpose::Stamp => self.clock.handle_stamp(None),
             // The receiver asks again for a body, and `handle_timeout` after a stream.
             Purpose::Fetch(..) | Purpose::Info(_) => {}
@@ -111,9 +111,11 @@ impl Session {
                 return problem.is_none_or(|it| !Problem::NOT_READY.contains(&it.err_code));
             }
             (Purpose::Backlog, state, _) => {
-                let to = state.map(|state| Held { rounds: state.messages, bytes: state.bytes });
+                let to =
+                    state.map(|state| BacklogSize { rounds: state.messages, bytes: state.bytes });
                 let clock = self.clock.time(now.tick);
-                self.frames.push_back(Backlog { to, clock, ..Backlog::default() }.into_frame());
+                self.frames
+                    .push_back(Frame::Backlog(Backlog { to, clock, ..Backlog::default() }.into()));
             }
             (Purpose::Info(bin), Some(state), _) => self.has_leader(now, bin, state),
             (Purpose::Info(_), _, problem) => {

@@ -23,7 +23,7 @@ use std::{
 use bytes::Bytes;
 use mirrornet_common::{
     Flags, Frame, Name, Network, Now, Receipt, RoundId, Tick, Vote,
-    frame::{Code, Reason, backlog},
+    frame::{Code, Reason},
     protection::Permit,
 };
 use mirrornet_transport::{Cause, Outage};
@@ -208,7 +208,7 @@ impl Session {
                 let credit = self.inboxes.entry(inbox);
                 credit.and_modify(|credit| *credit = credit.saturating_add(bytes.into()));
             }
-            frame if backlog::is_question(&frame) => {
+            Frame::BacklogQuery { .. } => {
                 self.ask(Verb::Info, Bin::Mail, String::new(), Purpose::Backlog, 0);
             }
             _ => {}

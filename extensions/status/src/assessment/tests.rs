@@ -5,7 +5,7 @@ use mirrornet_common::{
     frame::{Code, backlog},
 };
 use mirrornet_topology::Topology;
-use mirrornet_transport::{self as transport, Contact, LinkState, Outage, Via};
+use mirrornet_transport::{self as transport, ConnectionInfo, LinkState, Outage, Via};
 
 use super::{missing::lacking, *};
 use crate::{history::Recorder, probe::machine::ProbeResult, report::RelayRole};
@@ -24,7 +24,7 @@ fn plan(count: u8, marks: &[(u8, &str)], more: &str) -> CheckPlan {
 }
 
 fn well() -> Observation {
-    let contact = Contact {
+    let contact = ConnectionInfo {
         via: Via::Quic,
         address: String::new(),
         software: "mirror 1".into(),
@@ -39,7 +39,7 @@ fn well() -> Observation {
     Observation { link: LinkState::Up, contact: Some(contact), result }
 }
 
-fn with(change: impl FnOnce(&mut Contact)) -> Observation {
+fn with(change: impl FnOnce(&mut ConnectionInfo)) -> Observation {
     let mut observed = well();
     change(observed.contact.as_mut().unwrap());
     observed
@@ -285,7 +285,7 @@ fn the_agent_is_suspected_when_nothing_answers_at_all() {
 #[test]
 fn a_relay_that_is_filling_is_noted_while_it_still_works() {
     let filled = |full, rounds| {
-        let from = Some(backlog::Held { rounds, bytes: 0 });
+        let from = Some(backlog::BacklogSize { rounds, bytes: 0 });
         let backlog = backlog::Backlog { from, full_percent: Some(full), ..Default::default() };
         seeing(ProbeResult { backlog: Some(backlog), ..well().result })
     };

@@ -15,7 +15,7 @@ use mirrornet_common::{
 };
 use mirrornet_registry::Keys;
 use mirrornet_transport::{
-    Cause, LinkHandler, LinkState, LinkWaker, Links, Outage, Route, Shelf, Via, now,
+    Cause, LinkHandler, LinkState, LinkWaker, Links, Outage, Route, TopologySource, Via, now,
 };
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::sleep};
@@ -30,7 +30,7 @@ pub(crate) struct CheckingAgent {
     pub name: Name,
     pub keys: Keys,
     pub claim: SoftwareClaim,
-    pub shelf: Arc<dyn Shelf>,
+    pub shelf: Arc<dyn TopologySource>,
 }
 
 pub(crate) struct ProbeLink {

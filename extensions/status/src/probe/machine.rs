@@ -9,10 +9,7 @@ use std::{collections::VecDeque, time::Duration};
 
 use mirrornet_common::{
     Body, Frame, LaneKey, Now, Tick, Timestamp, Vote,
-    frame::{
-        Reason, Standing,
-        backlog::{self, Backlog},
-    },
+    frame::{Reason, SubscriptionState, backlog::Backlog},
 };
 
 use super::canary::CanaryFactory;
@@ -175,15 +172,12 @@ impl Probe {
             Frame::Receipt(receipt) if self.find(&receipt.lane).is_some_and(|it| !it.is_back) => {
                 self.result.lie.get_or_insert(Cause::FalseReceipt);
             }
-            Frame::Subscription { inbox, standing } if inbox == self.canaries.address().inbox => {
-                self.is_subscription_refused = standing == Standing::Refused;
-                self.result.claims_second_consumer |= standing == Standing::Shared;
+            Frame::Subscription { inbox, state } if inbox == self.canaries.address().inbox => {
+                self.is_subscription_refused = state == SubscriptionState::Refused;
+                self.result.claims_second_consumer |= state == SubscriptionState::Shared;
             }
-            frame => {
-                if let Some(backlog) = Backlog::of(&frame) {
-                    self.handle_backlog(now, backlog);
-                }
-            }
+            Frame::Backlog(backlog) => self.handle_backlog(now, *backlog),
+            _ => {}
         }
     }
 
@@ -207,7 +201,7 @@ impl Probe {
     fn start(&mut self, now: Now) {
         if self.is_up && self.deadline.is_some() {
             self.asked_at = Some(now);
-            self.send(backlog::question(Some(self.histogram_end)));
+            self.send(Frame::BacklogQuery { histogram_end: Some(self.histogram_end) });
             self.send_canary(now);
         }
     }

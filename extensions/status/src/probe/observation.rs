@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use mirrornet_common::frame::backlog::Histogram;
-use mirrornet_transport::{self as transport, Contact, LinkState, Outage, Via};
+use mirrornet_transport::{self as transport, ConnectionInfo, LinkState, Outage, Via};
 
 use super::machine::{ClockOffset, ProbeResult};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Observation {
     pub link: LinkState,
-    pub contact: Option<Contact>,
+    pub contact: Option<ConnectionInfo>,
     pub result: ProbeResult,
 }
 

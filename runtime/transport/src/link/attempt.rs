@@ -13,20 +13,21 @@ use tokio::{
 
 use super::{Identity, Link};
 use crate::{
-    Cause, Contact, Outage, Via,
-    channel::{Channel, End},
+    Cause, ConnectionInfo, Outage, Via,
+    channel::{Channel, Disconnect},
+    connection::Connection,
     dial::{Plan, dial},
-    exchange::Exchange,
-    greeting::{hear_relay, introduce},
-    now, tls,
-    wire::Wire,
+    greeting::{catch_up, read_relay_hello, send_greeting},
+    now,
+    revisions::RevisionExchange,
+    tls,
 };
 
 pub(super) struct Greeted {
-    pub channel: Channel<Wire>,
+    pub channel: Channel<Connection>,
     pub theirs: Hello,
-    pub exchange: Exchange,
-    pub contact: Contact,
+    pub exchange: Box<dyn RevisionExchange>,
+    pub contact: ConnectionInfo,
     /// The key that the agent used, and the one that it tried first.
     pub keys: [PublicKey; 2],
 }
@@ -77,18 +78,19 @@ impl Link {
         let address = wire.address();
         let via = wire.via();
         let mut channel = Channel::new(wire);
-        let (claim, shelf) = self.shared.presents.lock().clone();
+        let (claim, topology) = self.shared.presents.lock().clone();
         let waker = self.shared.waker.clone();
         let index = self.index;
         let room = Arc::new(Semaphore::new(Revision::MAX_TEXT));
-        let mut exchange = Exchange::new(shelf, room, move || waker.0[index].notify_one());
+        let expiry = topology.expiry();
+        let mut exchange = topology.exchange(room, Arc::new(move || waker.0[index].notify_one()));
         let asked = Instant::now();
         let greeted = async {
-            introduce(&mut channel, network, &mut exchange, claim, 0).await?;
-            let theirs = hear_relay(&mut channel, &mut exchange).await?;
+            send_greeting(&mut channel, network, &mut *exchange, claim, 0).await?;
+            let theirs = read_relay_hello(&mut channel, &mut *exchange).await?;
             if theirs.network != network.id {
                 let text = "it was greeted for another network";
-                return Err(End::Dismiss(Reason::new(Code::NETWORK, text)));
+                return Err(Disconnect::ByUs(Reason::new(Code::NETWORK, text)));
             }
             Ok(theirs)
         };
@@ -98,17 +100,19 @@ impl Link {
         };
         let round_trip = asked.elapsed();
         let heard = now().wall;
-        channel.stream.note_greeting();
+        channel.stream.mark_greeted();
         // A long topology may take any time. A relay that stalls here is merely one that is down.
         let ready = async {
             let theirs = greeted?;
-            exchange.catch_up(&mut channel, &self.shared.waker.0[index]).await?;
+            catch_up(&mut channel, &mut *exchange, &theirs, &self.shared.waker.0[index]).await?;
             Ok(theirs)
         };
-        let theirs = match (ready.await, exchange.expired()) {
+        let ready = ready.await;
+        let expired_at = *expiry.borrow();
+        let theirs = match (ready, expired_at) {
             (Ok(theirs), None) => theirs,
             (Ok(_), Some(at)) => {
-                self.part(channel, End::Dismiss(expired(at))).await;
+                self.part(channel, Disconnect::ByUs(expired(at))).await;
                 let text = format!("cannot renew this agent's topology, which expired at {at}");
                 return Err(Outage::refused(Code::TOPOLOGY, text).into());
             }
@@ -116,14 +120,14 @@ impl Link {
         };
         // The relay read its clock about half a round trip before its hello arrived.
         let ours = i128::from(heard.0) - (round_trip / 2).as_millis() as i128;
-        let contact = Contact {
+        let contact = ConnectionInfo {
             via,
             address: address.to_string(),
             software: theirs.software.clone(),
             capabilities: theirs.capabilities,
             round_trip,
             clock_offset_ms: (i128::from(theirs.clock.0) - ours).try_into().ok(),
-            revision: exchange.their_revision(),
+            revision: exchange.peer_revision(),
             udp,
         };
         Ok(Greeted { channel, theirs, exchange, contact, keys: [identity.key, best] })

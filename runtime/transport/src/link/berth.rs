@@ -1,12 +1,12 @@
 //! A place among an agent's links for one that another crate runs, to a broker.
 
-use std::{future::pending, pin::Pin, sync::Arc};
+use std::{pin::Pin, sync::Arc};
 
 use mirrornet_common::{Frame, Network, SecretKey, frame::Code};
 use tokio::time::{Instant, timeout};
 
 use super::{Backoff, Link};
-use crate::{Contact, LinkState, Outage, Route};
+use crate::{ConnectionInfo, LinkState, Outage, Route};
 
 /// Runs the links to one kind of route.
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +30,7 @@ pub trait Dialler: Send {
     fn connect(
         &mut self,
         berth: &Berth,
-    ) -> impl Future<Output = Result<(Self::Connection, Contact), Outage>> + Send;
+    ) -> impl Future<Output = Result<(Self::Connection, ConnectionInfo), Outage>> + Send;
 
     /// Carries frames until the connection fails, or the links are closing and all is flushed.
     fn carry(
@@ -114,7 +114,7 @@ impl Berth {
         &self,
         dialler: &mut D,
         connection: D::Connection,
-        contact: Contact,
+        contact: ConnectionInfo,
     ) -> Option<Outage> {
         let Link { shared, index, .. } = &self.0;
         self.0.enter_contact(contact);
@@ -130,10 +130,7 @@ impl Berth {
 
     /// Waits until the agent's topology has expired. A broker has no newer one to give it.
     async fn expiry(&self) -> Outage {
-        let mut holding = self.0.shared.presents.lock().1.holding();
-        let expired =
-            holding.wait_for(|it| it.expired.is_some()).await.ok().and_then(|it| it.expired);
-        let Some(at) = expired else { return pending().await };
+        let at = self.0.expiry().await;
         let text = format!("cannot renew this agent's topology, which expired at {at}");
         Outage::refused(Code::TOPOLOGY, text)
     }

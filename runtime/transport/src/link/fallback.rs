@@ -28,7 +28,7 @@ impl Fallback {
 
     /// A QUIC connection has fallen silent after it had `lasted` so long.
     pub fn note_silence(&mut self, now: Instant, lasted: Duration, why: Outage, terms: &Settings) {
-        let (shortest, longest) = terms.shun;
+        let (shortest, longest) = terms.quic_avoidance;
         self.span = if lasted > longest { shortest } else { self.span * 4 };
         self.span = self.span.clamp(shortest, longest);
         self.shunned = Some((now + self.span, why));
@@ -43,7 +43,7 @@ impl Fallback {
 
     /// The pause before each attempt of a link on TCP to return to QUIC.
     pub fn pauses(&self, now: Instant, terms: &Settings) -> impl Iterator<Item = Duration> + use<> {
-        let (first, longest) = terms.probe;
+        let (first, longest) = terms.quic_retry;
         let later = std::iter::successors(Some(first), move |last| Some(longest.min(*last * 2)));
         [first.max(self.left(now))].into_iter().chain(later.skip(1))
     }

@@ -10,7 +10,7 @@ mod session;
 use std::{future::pending, sync::Arc, time::Duration};
 
 use mirrornet_common::{
-    PublicKey, RelayIndex, SecretKey,
+    PublicKey, RelayIndex, SecretKey, Timestamp,
     frame::{Code, Reason},
 };
 use parking_lot::Mutex;
@@ -25,13 +25,13 @@ use self::{
 };
 use crate::{
     Cause, LinkHandler, LinkState, Outage, Route, Via,
-    channel::{Channel, End},
+    channel::{Channel, Disconnect},
+    connection::Connection,
     failure::{describe, is_silence},
     greeting::say_goodbye,
     links::Shared,
     settings::Settings,
     tls,
-    wire::Wire,
 };
 
 /// The time between two links' moves to a new key, so that a majority stays up throughout.
@@ -164,11 +164,11 @@ impl Link {
         let Greeted { mut channel, exchange, contact, keys, .. } = greeted;
         self.enter_contact(contact);
         self.publish(LinkState::Up);
-        let awake = exchange.keep_awake();
         let quic = channel.stream.quic();
         let mut session = Session::new(self, exchange);
         let ended = tokio::select! {
             biased;
+            at = self.expiry() => Some(Err(Disconnect::ByUs(attempt::expired(at)))),
             ended = channel.pump(&mut session, &self.shared.waker.0[self.index]) => Some(ended),
             () = self.shared.abandon.cancelled() => None,
             end = self.outlived(keys) => Some(Err(end)),
@@ -179,7 +179,6 @@ impl Link {
                 }
                 return Next::Moved(self.leave(channel, better).await);
             }
-            never = awake => match never {},
         };
         match ended {
             Some(Err(end)) => return Next::Down(self.part(channel, end).await),
@@ -192,21 +191,29 @@ impl Link {
         Next::Closed
     }
 
+    /// Waits until the agent's topology has expired, and returns when it did.
+    async fn expiry(&self) -> Timestamp {
+        let mut expiry = self.shared.presents.lock().1.expiry();
+        let expired = expiry.wait_for(Option::is_some).await.ok().and_then(|at| *at);
+        let Some(at) = expired else { return pending().await };
+        at
+    }
+
     /// Waits until the agent has a better key than `keys`, and it is this link's turn to use it.
-    async fn outlived(&self, keys: [PublicKey; 2]) -> End {
+    async fn outlived(&self, keys: [PublicKey; 2]) -> Disconnect {
         let mut identities = self.shared.identities.subscribe();
         identities.wait_for(|identities| !keys.contains(&identities[0].key)).await.map(drop).ok();
         sleep(REKEY_STAGGER * self.index as u32).await;
         if self.shared.is_closing() {
             pending::<()>().await;
         }
-        End::Dismiss(Reason::new(Code::SHUTDOWN, "the agent is moving to its new key"))
+        Disconnect::ByUs(Reason::new(Code::SHUTDOWN, "the agent is moving to its new key"))
     }
 
-    async fn part(&self, mut channel: Channel<Wire>, end: End) -> Setback {
+    async fn part(&self, mut channel: Channel<Connection>, end: Disconnect) -> Setback {
         let outage = describe(&end, channel.stream.address());
         let blames_quic = channel.stream.via() == Via::Quic && is_silence(&end);
-        if let End::Dismiss(reason) = end {
+        if let Disconnect::ByUs(reason) = end {
             let goodbye = say_goodbye(&mut channel, reason, self.shared.settings.goodbye);
             self.shared.closing.run_until_cancelled(goodbye).await;
         }

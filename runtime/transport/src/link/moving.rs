@@ -11,8 +11,8 @@ use tokio::{
 
 use super::{Link, attempt::Greeted, fallback::Fallback};
 use crate::{
-    Outage, channel::Channel, dial::Plan, failure::fell_silent, greeting::say_goodbye,
-    quic::Connection, wire::Wire,
+    Outage, channel::Channel, connection::Connection, dial::Plan, failure::stopped_answering,
+    greeting::say_goodbye, quic::QuicHandle,
 };
 
 /// How many times in a row a QUIC connection is seen to have heard nothing before it is doubted.
@@ -28,7 +28,7 @@ impl Link {
     /// Waits for a connection that is better than the one in use, which is `quic` or else TCP.
     pub(super) async fn find_better(
         &self,
-        quic: Option<Connection>,
+        quic: Option<QuicHandle>,
         fallback: &Fallback,
     ) -> Move<'_> {
         match quic {
@@ -48,7 +48,7 @@ impl Link {
     /// Ends the old connection. On one that works, the goodbye makes the relay handle all that was
     /// sent there before anything is sent on the next. Closing waits for it too, since the next
     /// connection's `Pong` says nothing of those frames.
-    pub(super) async fn leave(&self, mut old: Channel<Wire>, to: Move<'_>) -> Box<Greeted> {
+    pub(super) async fn leave(&self, mut old: Channel<Connection>, to: Move<'_>) -> Box<Greeted> {
         if to.turn.is_some() {
             let reason = Reason::new(Code::SHUTDOWN, "the agent is moving to QUIC");
             let goodbye = say_goodbye(&mut old, reason, self.shared.settings.goodbye);
@@ -59,18 +59,18 @@ impl Link {
     }
 
     /// Waits until the relay is silent on `quic` but answers over TCP.
-    async fn escape(&self, quic: Connection) -> Box<Greeted> {
-        let mut heard = quic.heard();
+    async fn escape(&self, quic: QuicHandle) -> Box<Greeted> {
+        let mut heard = quic.packets_received();
         let mut glances = 0;
         loop {
-            sleep(self.shared.settings.doubt / GLANCES).await;
-            glances = if quic.heard() == heard { glances + 1 } else { 0 };
-            heard = quic.heard();
+            sleep(self.shared.settings.quic_silence / GLANCES).await;
+            glances = if quic.packets_received() == heard { glances + 1 } else { 0 };
+            heard = quic.packets_received();
             if glances >= GLANCES
                 && let Ok(mut tcp) = Box::pin(self.connect(Plan::TcpOnly)).await
-                && quic.heard() == heard
+                && quic.packets_received() == heard
             {
-                tcp.contact.udp = Some(fell_silent(quic.remote_address()));
+                tcp.contact.udp = Some(stopped_answering(quic.remote_address()));
                 return Box::new(tcp);
             }
         }

@@ -6,7 +6,7 @@ use mirrornet_common::Timestamp;
 use tokio::time::Instant;
 
 use super::{Link, Memory, attempt::Greeted};
-use crate::{Contact, LinkState, now};
+use crate::{ConnectionInfo, LinkState, now};
 
 /// The least time between two logged falls to TCP, since a relay can choose how often it causes one.
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
@@ -31,7 +31,7 @@ impl Link {
         });
     }
 
-    pub(super) fn enter_contact(&self, contact: Contact) {
+    pub(super) fn enter_contact(&self, contact: ConnectionInfo) {
         let Some(handler) = &*self.voice.lock() else { return };
         if let Some(offset) = contact.clock_offset_ms {
             let now = now();
@@ -44,13 +44,13 @@ impl Link {
         self.shared.contacts.lock().insert(self.index, contact);
     }
 
-    pub(super) fn revise_contact(&self, revise: impl FnOnce(&mut Contact)) {
+    pub(super) fn revise_contact(&self, revise: impl FnOnce(&mut ConnectionInfo)) {
         if let Some(_still_heard) = &*self.voice.lock() {
             self.shared.contacts.lock().get_mut(&self.index).map(revise);
         }
     }
 
-    pub(super) fn log_path(&self, contact: &Contact, memory: &mut Memory) {
+    pub(super) fn log_path(&self, contact: &ConnectionInfo, memory: &mut Memory) {
         let name = &self.route.name;
         match (&contact.udp, &mut memory.logged) {
             (None, Some((_, lasts @ true))) => {
@@ -78,7 +78,7 @@ impl Link {
             .iter()
             .filter(|(_, theirs, ours)| theirs != ours)
             .map(|(key, theirs, ours)| format!("limits.{key} is {theirs} there and {ours} here"))
-            .chain(greeted.exchange.discord())
+            .chain(greeted.exchange.disagreement())
             .collect();
         if !differences.is_empty() {
             let name = &self.route.name;

@@ -3,8 +3,8 @@
 
 use mirrornet_common::{Frame, frame::Encoded};
 
-use super::{Link, attempt::expired};
-use crate::{Flow, Links, channel::Party, exchange::Exchange};
+use super::Link;
+use crate::{Flow, Links, channel::FrameHandler, revisions::RevisionExchange};
 
 /// How often a closing link asks whether the relay has handled everything. The second time is
 /// for the answers to what the relay sent before its first reply.
@@ -12,13 +12,13 @@ const MAX_PINGS: u64 = Links::FIRST_PING - 1;
 
 pub(super) struct Session<'a> {
     link: &'a Link,
-    exchange: Exchange,
+    exchange: Box<dyn RevisionExchange>,
     pings: u64,
     flush: Flush,
 }
 
 impl<'a> Session<'a> {
-    pub fn new(link: &'a Link, exchange: Exchange) -> Self {
+    pub fn new(link: &'a Link, exchange: Box<dyn RevisionExchange>) -> Self {
         Self { link, exchange, pings: 0, flush: Flush::Unconfirmed }
     }
 
@@ -39,12 +39,9 @@ enum Flush {
     Done,
 }
 
-impl Party for Session<'_> {
+impl FrameHandler for Session<'_> {
     fn flow(&mut self) -> Flow {
-        if self.exchange.is_taking() {
-            return Flow::Paused;
-        }
-        self.exchange.expired().map_or(Flow::Open, |at| Flow::Close(expired(at)))
+        if self.exchange.is_paused() { Flow::Paused } else { Flow::Open }
     }
 
     fn handle_frame(&mut self, frame: Frame) {
@@ -57,9 +54,10 @@ impl Party for Session<'_> {
                 };
             }
             (Frame::Ping(_) | Frame::Pong(..Links::FIRST_PING), _) => {}
-            (frame, _) if self.exchange.handle_frame(&frame) => {
+            (Frame::Revision(frame), _) => {
+                self.exchange.handle_frame(frame);
                 self.link
-                    .revise_contact(|contact| contact.revision = self.exchange.their_revision());
+                    .revise_contact(|contact| contact.revision = self.exchange.peer_revision());
             }
             (frame, _) => {
                 if let Some(handler) = &*self.link.voice.lock() {
@@ -75,8 +73,8 @@ impl Party for Session<'_> {
         }
         // Read first, so that a frame queued just before closing is seen before the ping.
         let closing = self.link.shared.is_closing();
-        let note = self.exchange.poll_frame();
-        let frame = note.or_else(|| self.poll_handler(closing));
+        let revision = self.exchange.poll_frame().map(Frame::Revision);
+        let frame = revision.or_else(|| self.poll_handler(closing));
         match (&frame, self.flush) {
             (Some(_), Flush::Asked { .. }) => self.flush = Flush::Asked { sent_since: true },
             (Some(_), _) => self.flush = Flush::Unconfirmed,

@@ -16,7 +16,7 @@ use quinn_proto::{
 };
 use ring::hmac;
 
-use super::{Connection, Endpoint};
+use super::{Endpoint, QuicHandle};
 use crate::settings::Settings;
 
 /// The most that one connection buffers in each direction. It fills 640 Mbit/s over 100 ms.
@@ -29,7 +29,7 @@ pub(super) const SMALLEST_SEND_WINDOW: u64 = 256 << 10;
 /// the smaller figure however short the path is.
 const FASTEST_PATH: f64 = 1.25e9;
 const SHORT_PATH_WINDOW: u64 = 1 << 20;
-/// Connection attempts that a relay keeps waiting for a handshake, at a few KiB each.
+/// QuicHandle attempts that a relay keeps waiting for a handshake, at a few KiB each.
 pub(crate) const MAX_WAITING: usize = 4096;
 
 pub(crate) fn listen(
@@ -72,7 +72,7 @@ pub(crate) fn client_config(tls: Arc<rustls::ClientConfig>, settings: &Settings)
 }
 
 /// Dials `peer`, from a socket that the network cannot reach if `peer` is on loopback.
-pub(crate) fn connect(peer: SocketAddr, config: ClientConfig) -> io::Result<Connection> {
+pub(crate) fn connect(peer: SocketAddr, config: ClientConfig) -> io::Result<QuicHandle> {
     let local: IpAddr = match (peer.is_ipv4(), peer.ip().is_loopback()) {
         (true, true) => Ipv4Addr::LOCALHOST.into(),
         (true, false) => Ipv4Addr::UNSPECIFIED.into(),

@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 use quinn_proto::{ClientConfig, ConnectionError, EndpointConfig, ServerConfig};
 use tokio::time::sleep_until;
 
-use super::{Connection, engine::Engine, socket::Socket};
+use super::{QuicHandle, engine::Engine, socket::Socket};
 
 /// A relay's port. Dropping it closes the socket, with no word to any peer.
 pub(crate) struct Endpoint {
@@ -32,21 +32,21 @@ impl Endpoint {
         local: SocketAddr,
         peer: SocketAddr,
         config: ClientConfig,
-    ) -> io::Result<Connection> {
+    ) -> io::Result<QuicHandle> {
         let engine = engine(Socket::bind(local)?, EndpointConfig::default(), None);
         // The name is neither sent nor checked: the key is the identity.
         let dialled = engine.lock().quic.connect(Instant::now(), config, peer, "relay");
-        let connection = Connection::new(engine.clone(), dialled.map_err(io::Error::other)?);
+        let connection = QuicHandle::new(engine.clone(), dialled.map_err(io::Error::other)?);
         tokio::spawn(drive(Stop(engine), Engine::is_idle));
         Ok(connection)
     }
 
-    pub fn local_addr(&self) -> SocketAddr {
+    pub(crate) fn local_addr(&self) -> SocketAddr {
         self.address
     }
 
     /// The next attempt, or `None` if the socket has failed.
-    pub async fn accept(&self) -> Option<Incoming> {
+    pub(crate) async fn accept(&self) -> Option<Incoming> {
         tokio::task::coop::consume_budget().await;
         poll_fn(|cx| {
             let mut engine = self.engine.lock();
@@ -65,13 +65,13 @@ impl Endpoint {
         .await
     }
 
-    pub fn stop_accepting(&self) {
+    pub(crate) fn stop_accepting(&self) {
         self.engine.lock().quic.set_server_config(None);
     }
 
     /// A way to close the socket as a crash would.
     #[cfg(test)]
-    pub fn killer(&self) -> impl FnOnce() + use<> {
+    pub(crate) fn killer(&self) -> impl FnOnce() + use<> {
         let engine = self.engine.clone();
         move || engine.lock().stop()
     }
@@ -93,18 +93,18 @@ pub(crate) struct Incoming {
 }
 
 impl Incoming {
-    pub fn accept(mut self) -> Result<Connection, ConnectionError> {
+    pub(crate) fn accept(mut self) -> Result<QuicHandle, ConnectionError> {
         let attempt = *self.attempt.take().expect("only its last method takes it");
         let mut response = Vec::new();
         let accepted = self.engine.lock().quic.accept(attempt, Instant::now(), &mut response, None);
-        accepted.map(|accepted| Connection::new(self.engine.clone(), accepted)).map_err(|error| {
+        accepted.map(|accepted| QuicHandle::new(self.engine.clone(), accepted)).map_err(|error| {
             error.response.inspect(|transmit| self.engine.lock().respond(transmit, &response));
             error.cause
         })
     }
 
     /// Asks its sender to prove its address.
-    pub fn retry(mut self) {
+    pub(crate) fn retry(mut self) {
         let attempt = *self.attempt.take().expect("only its last method takes it");
         let mut engine = self.engine.lock();
         let mut response = Vec::new();

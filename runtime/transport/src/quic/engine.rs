@@ -57,7 +57,7 @@ pub(super) struct Peer {
 }
 
 impl Engine {
-    pub fn new(socket: Socket, quic: quinn_proto::Endpoint) -> Self {
+    pub(crate) fn new(socket: Socket, quic: quinn_proto::Endpoint) -> Self {
         Self {
             socket: Some(socket),
             quic,
@@ -72,17 +72,21 @@ impl Engine {
         }
     }
 
-    pub fn is_stopped(&self) -> bool {
+    pub(crate) fn is_stopped(&self) -> bool {
         self.socket.is_none()
     }
 
     /// Whether every connection has drained and been let go.
-    pub fn is_idle(&self) -> bool {
+    pub(crate) fn is_idle(&self) -> bool {
         self.quic.open_connections() == 0
     }
 
     /// Takes a new connection on, and sends its first packets.
-    pub fn add(&mut self, ConnectionHandle(id): ConnectionHandle, quic: quinn_proto::Connection) {
+    pub(crate) fn add(
+        &mut self,
+        ConnectionHandle(id): ConnectionHandle,
+        quic: quinn_proto::Connection,
+    ) {
         self.peers.resize_with(self.peers.len().max(id + 1), || None);
         self.peers[id] = Some(Box::new(Peer {
             quic,
@@ -97,12 +101,12 @@ impl Engine {
         self.flush(id);
     }
 
-    pub fn peer(&mut self, id: usize) -> &mut Peer {
+    pub(crate) fn peer(&mut self, id: usize) -> &mut Peer {
         self.peers[id].as_mut().expect("a connection stays until it is let go")
     }
 
     /// Tells the peer that the connection is over, if it is not yet.
-    pub fn close(&mut self, id: usize) {
+    pub(crate) fn close(&mut self, id: usize) {
         let peer = self.peer(id);
         if peer.error.is_none() {
             peer.fail(ConnectionError::LocallyClosed);
@@ -112,14 +116,14 @@ impl Engine {
     }
 
     /// Closes a connection, and forgets it once it has drained.
-    pub fn let_go(&mut self, id: usize) {
+    pub(crate) fn let_go(&mut self, id: usize) {
         self.peer(id).owned = false;
         self.close(id);
         self.driver.take().into_iter().for_each(Waker::wake);
     }
 
     /// Closes the socket with no word to any peer.
-    pub fn stop(&mut self) {
+    pub(crate) fn stop(&mut self) {
         self.socket = None;
         for peer in self.peers.iter_mut().flatten() {
             peer.fail(ConnectionError::LocallyClosed);
@@ -129,12 +133,12 @@ impl Engine {
     }
 
     /// Sends a packet that belongs to no connection. Its peer will ask again if it is lost.
-    pub fn respond(&self, transmit: &Transmit, packet: &[u8]) {
+    pub(crate) fn respond(&self, transmit: &Transmit, packet: &[u8]) {
         self.socket.as_ref().map(|socket| socket.try_send(transmit, packet));
     }
 
     /// Sends what a connection has to send, from the caller's own task.
-    pub fn flush(&mut self, id: usize) {
+    pub(crate) fn flush(&mut self, id: usize) {
         let now = Instant::now();
         self.serve(now, id);
         if self.deadline(now).is_some_and(|at| self.next_poll.is_none_or(|next| at < next)) {
@@ -143,7 +147,7 @@ impl Engine {
     }
 
     /// Does a turn's work, and says when to call again if nothing wakes `cx` first.
-    pub fn poll(&mut self, cx: &mut Context<'_>) -> io::Result<Option<Instant>> {
+    pub(crate) fn poll(&mut self, cx: &mut Context<'_>) -> io::Result<Option<Instant>> {
         let now = Instant::now();
         let more = self.receive(now, cx)?;
         while let Some(&(at, id)) = self.timers.first().filter(|(at, _)| *at <= now) {

@@ -11,4 +11,4 @@ mod stream;
 
 pub(crate) use config::{MAX_WAITING, client_config, connect, listen};
 pub(crate) use endpoint::{Endpoint, Incoming};
-pub(crate) use stream::{Connection, QuicStream};
+pub(crate) use stream::{QuicHandle, QuicStream};

@@ -31,7 +31,7 @@ pub(super) struct Socket {
 }
 
 impl Socket {
-    pub fn bind(address: SocketAddr) -> io::Result<Self> {
+    pub(crate) fn bind(address: SocketAddr) -> io::Result<Self> {
         let socket =
             socket2::Socket::new(Domain::for_address(address), Type::DGRAM, Some(Protocol::UDP))?;
         if address.is_ipv6() {
@@ -50,21 +50,21 @@ impl Socket {
         Ok(Self { io, udp })
     }
 
-    pub fn local_addr(&self) -> io::Result<SocketAddr> {
+    pub(crate) fn local_addr(&self) -> io::Result<SocketAddr> {
         self.io.get_ref().local_addr()
     }
 
-    pub fn may_fragment(&self) -> bool {
+    pub(crate) fn may_fragment(&self) -> bool {
         self.udp.may_fragment()
     }
 
     /// How many packets one send can hold.
-    pub fn segments(&self) -> usize {
+    pub(crate) fn segments(&self) -> usize {
         self.udp.max_gso_segments().min(SEGMENTS)
     }
 
     /// Sends, unless the kernel's buffer is full. Any other failure is a lost packet.
-    pub fn try_send(&self, transmit: &Transmit, packets: &[u8]) -> bool {
+    pub(crate) fn try_send(&self, transmit: &Transmit, packets: &[u8]) -> bool {
         let transmit = udp::Transmit {
             destination: transmit.destination,
             ecn: transmit.ecn.and_then(|ecn| udp::EcnCodepoint::from_bits(ecn as u8)),
@@ -76,7 +76,7 @@ impl Socket {
     }
 
     /// Hands `each` the packets of one read.
-    pub fn poll_receive(
+    pub(crate) fn poll_receive(
         &self,
         cx: &mut Context<'_>,
         mut each: impl FnMut(&RecvMeta, BytesMut),

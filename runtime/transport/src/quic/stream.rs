@@ -19,18 +19,18 @@ use super::{
     config::{SMALLEST_SEND_WINDOW, WINDOW, send_window},
     engine::{Engine, Peer},
 };
-use crate::{channel::Stream, tls};
+use crate::{stream::Stream, tls};
 
 /// A connection, which is closed when its last clone is dropped. Only one task may wait on it.
 #[derive(Clone)]
-pub(crate) struct Connection(Arc<Handle>);
+pub(crate) struct QuicHandle(Arc<Handle>);
 
 struct Handle {
     engine: Arc<Mutex<Engine>>,
     id: usize,
 }
 
-impl Connection {
+impl QuicHandle {
     pub(super) fn new(
         engine: Arc<Mutex<Engine>>,
         (handle, quic): (ConnectionHandle, quinn_proto::Connection),
@@ -39,23 +39,23 @@ impl Connection {
         Self(Arc::new(Handle { engine, id: handle.0 }))
     }
 
-    pub fn remote_address(&self) -> SocketAddr {
+    pub(crate) fn remote_address(&self) -> SocketAddr {
         self.with(|peer| peer.quic.remote_address())
     }
 
     /// The key that the peer proved in the handshake.
-    pub fn peer_key(&self) -> Option<PublicKey> {
+    pub(crate) fn peer_key(&self) -> Option<PublicKey> {
         let identity = self.with(|peer| peer.quic.crypto_session().peer_identity())?;
         tls::public_key(identity.downcast::<Vec<CertificateDer<'_>>>().ok()?.first()?)
     }
 
     /// How many packets have arrived.
-    pub fn heard(&self) -> u64 {
+    pub(crate) fn packets_received(&self) -> u64 {
         self.with(|peer| peer.quic.stats().udp_rx.datagrams)
     }
 
     /// Waits for its end.
-    pub async fn closed(&self) -> ConnectionError {
+    pub(crate) async fn closed(&self) -> ConnectionError {
         let Err(error) = self.until(|_| None::<std::convert::Infallible>).await;
         error
     }
@@ -81,14 +81,14 @@ impl Drop for Handle {
 
 /// A connection and its one stream.
 pub(crate) struct QuicStream {
-    pub connection: Connection,
+    connection: QuicHandle,
     id: StreamId,
     send_window: u64,
 }
 
 impl QuicStream {
     /// Completes the handshake, and waits for the stream, which the side that dialled opens.
-    pub async fn establish(connection: Connection) -> Result<Self, ConnectionError> {
+    pub(crate) async fn establish(connection: QuicHandle) -> Result<Self, ConnectionError> {
         let stream = connection.until(|peer| match peer.quic.side().is_client() {
             _ if !peer.connected => None,
             true => peer.quic.streams().open(Dir::Bi),
@@ -97,8 +97,12 @@ impl QuicStream {
         Ok(Self { id: stream.await?, connection, send_window: SMALLEST_SEND_WINDOW })
     }
 
+    pub(crate) fn handle(&self) -> &QuicHandle {
+        &self.connection
+    }
+
     /// Lets a peer that has been greeted send at full speed.
-    pub fn widen(&self) {
+    pub(crate) fn open_receive_window(&self) {
         let Handle { engine, id } = &*self.connection.0;
         let mut engine = engine.lock();
         engine.peer(*id).quic.set_receive_window(WINDOW.into());
@@ -106,7 +110,7 @@ impl QuicStream {
     }
 
     /// Closes, and returns once the packet that says so has left, so that a process may exit.
-    pub async fn close(&self) {
+    pub(crate) async fn close(&self) {
         if self.connection.with(|peer| peer.error.is_some()) {
             return;
         }

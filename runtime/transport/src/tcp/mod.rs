@@ -4,4 +4,4 @@ mod port;
 mod stream;
 
 pub(crate) use port::{Incoming, Port};
-pub(crate) use stream::{KEEP_ALIVE, TcpStream};
+pub(crate) use stream::TcpStream;

@@ -32,17 +32,17 @@ pub(crate) struct Port {
 
 impl Port {
     /// A port that cannot be bound now is tried again for as long as someone waits to accept.
-    pub fn bind(address: SocketAddr) -> Self {
+    pub(crate) fn bind(address: SocketAddr) -> Self {
         Self { address, socket: listen(address) }
     }
 
     /// Why it is not bound, if it is not.
-    pub fn error(&self) -> Option<&io::Error> {
+    pub(crate) fn error(&self) -> Option<&io::Error> {
         self.socket.as_ref().err()
     }
 
     /// The next connection, or the address of one that was closed for want of a descriptor.
-    pub async fn accept(&mut self) -> Result<Incoming, SocketAddr> {
+    pub(crate) async fn accept(&mut self) -> Result<Incoming, SocketAddr> {
         loop {
             let Ok(socket) = &self.socket else {
                 sleep(REBIND).await;

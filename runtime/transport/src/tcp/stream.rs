@@ -13,7 +13,7 @@ use std::{
 };
 
 use bytes::{Buf, Bytes};
-use mirrornet_common::{Frame, PublicKey};
+use mirrornet_common::PublicKey;
 use rustls::{ClientConfig, ServerConfig, pki_types::ServerName};
 use socket2::SockRef;
 use tokio::{
@@ -24,10 +24,8 @@ use tokio::{
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
 use super::port::{Descriptor, Incoming};
-use crate::{channel::Stream, settings::Settings, tls};
+use crate::{settings::Settings, stream::Stream, tls};
 
-/// The kind of the empty frame that says that its sender is still there.
-pub(crate) const KEEP_ALIVE: u8 = 0;
 /// The most that one system call reads. Without this buffer rustls would ask for 4 KiB at a time.
 const READ_BUFFER: usize = 32 << 10;
 /// The most pieces in one write.
@@ -36,28 +34,28 @@ const SLICES: usize = 4;
 type Socket = BufReader<net::TcpStream>;
 
 pub(crate) struct TcpStream {
-    pub address: SocketAddr,
+    address: SocketAddr,
     tls: TlsStream<Socket>,
-    unheard: Lull,
-    unspoken: Lull,
+    read_idle: IdleTimer,
+    write_idle: IdleTimer,
     is_greeted: bool,
     _descriptor: Option<Descriptor>,
 }
 
 impl TcpStream {
-    pub async fn connect(
+    pub(crate) async fn connect(
         address: SocketAddr,
         config: Arc<ClientConfig>,
         settings: &Settings,
     ) -> io::Result<Self> {
-        let socket = tuned(net::TcpStream::connect(address).await?)?;
+        let socket = configure(net::TcpStream::connect(address).await?)?;
         // The name is neither sent nor checked: the key is the identity.
         let name = ServerName::IpAddress(address.ip().into());
         let tls = TlsConnector::from(config).connect(name, socket).await?;
         Self::new(address, tls.into(), None, settings)
     }
 
-    pub async fn accept(
+    pub(crate) async fn accept(
         Incoming { address, socket, descriptor }: Incoming,
         config: Arc<ServerConfig>,
         settings: &Settings,
@@ -66,7 +64,7 @@ impl TcpStream {
         // writing. Agents do without this, since it also ends a connection whose peer is paused.
         #[cfg(target_os = "linux")]
         SockRef::from(&socket).set_tcp_user_timeout(Some(settings.idle)).ok();
-        let tls = TlsAcceptor::from(config).accept(tuned(socket)?).await?;
+        let tls = TlsAcceptor::from(config).accept(configure(socket)?).await?;
         Self::new(address, tls.into(), Some(descriptor), settings)
     }
 
@@ -88,35 +86,39 @@ impl TcpStream {
         Ok(Self {
             address,
             tls,
-            unheard: Lull::new(settings.idle),
-            unspoken: Lull::new(settings.keep_alive),
+            read_idle: IdleTimer::new(settings.idle),
+            write_idle: IdleTimer::new(settings.keep_alive),
             is_greeted: false,
             _descriptor: descriptor,
         })
     }
 
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.address
+    }
+
     /// The key that the peer proved in the handshake.
-    pub fn peer_key(&self) -> Option<PublicKey> {
+    pub(crate) fn peer_key(&self) -> Option<PublicKey> {
         tls::public_key(self.tls.get_ref().1.peer_certificates()?.first()?)
     }
 
     /// Starts the keep-alives, none of which may come before the hello.
-    pub fn note_greeting(&mut self) {
+    pub(crate) fn mark_greeted(&mut self) {
         self.is_greeted = true;
     }
 
     /// Discards what arrives until the peer closes, so that its writes do not block meanwhile.
-    pub async fn closed(&mut self) {
+    pub(crate) async fn closed(&mut self) {
         copy_buf(self.tls.get_mut().0, &mut sink()).await.ok();
     }
 
     /// Tells the peer that the connection is over, if that takes no waiting.
-    pub fn close(&mut self) {
+    pub(crate) fn close(&mut self) {
         drop(Pin::new(&mut self.tls).poll_shutdown(&mut Context::from_waker(Waker::noop())));
     }
 }
 
-fn tuned(socket: net::TcpStream) -> io::Result<Socket> {
+fn configure(socket: net::TcpStream) -> io::Result<Socket> {
     socket.set_nodelay(true)?;
     // More unsent bytes than this would only be a queue ahead of the next urgent frame.
     #[cfg(target_os = "linux")]
@@ -128,7 +130,7 @@ impl Stream for TcpStream {
     fn poll_read(&mut self, cx: &mut Context<'_>, chunks: &mut [Bytes]) -> Poll<io::Result<usize>> {
         // Silence counts only when there is nothing to read, so a pause of this side's is none.
         let Poll::Ready(unread) = Pin::new(&mut self.tls).poll_fill_buf(cx)? else {
-            ready!(self.unheard.poll(cx));
+            ready!(self.read_idle.poll(cx));
             return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
         };
         if unread.is_empty() {
@@ -136,7 +138,7 @@ impl Stream for TcpStream {
         }
         chunks[0] = Bytes::copy_from_slice(unread);
         Pin::new(&mut self.tls).consume(chunks[0].len());
-        self.unheard.restart();
+        self.read_idle.restart();
         Poll::Ready(Ok(1))
     }
 
@@ -148,7 +150,7 @@ impl Stream for TcpStream {
         let slices: [_; SLICES] =
             std::array::from_fn(|at| IoSlice::new(chunks.get(at).map_or(&[], |chunk| chunk)));
         let mut written = ready!(Pin::new(&mut self.tls).poll_write_vectored(cx, &slices))?;
-        self.unspoken.restart();
+        self.write_idle.restart();
         for (whole, chunk) in chunks.iter_mut().enumerate() {
             if written < chunk.len() {
                 chunk.advance(written);
@@ -163,20 +165,20 @@ impl Stream for TcpStream {
         Pin::new(&mut self.tls).poll_flush(cx)
     }
 
-    fn poll_keep_alive(&mut self, cx: &mut Context<'_>) -> Option<Frame> {
-        let is_due = self.is_greeted && self.unspoken.poll(cx).is_ready();
-        is_due.then(|| Frame::Ignorable { kind: KEEP_ALIVE, payload: Bytes::new() })
+    fn poll_keep_alive(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        if self.is_greeted { self.write_idle.poll(cx) } else { Poll::Pending }
     }
 }
 
-/// A span in which nothing has happened. Its timer is moved when it rings, not for every event.
-struct Lull {
+/// Fires when nothing has happened for `span`. Its timer is moved when it fires, not for every
+/// event.
+struct IdleTimer {
     since: Instant,
     span: Duration,
     timer: Pin<Box<Sleep>>,
 }
 
-impl Lull {
+impl IdleTimer {
     fn new(span: Duration) -> Self {
         Self { since: Instant::now(), span, timer: Box::pin(sleep(span)) }
     }

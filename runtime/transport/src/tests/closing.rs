@@ -62,10 +62,11 @@ async fn a_first_attempt_is_waited_for_only_until_first_contact() {
 }
 
 #[tokio::test]
-async fn a_stalled_minority_gets_no_more_than_the_patience() {
+async fn a_stalled_minority_gets_no_more_than_the_timeout() {
     let relays = [Relay::start(), Relay::start(), Relay::start()];
     let addresses = relays.each_ref().map(|relay| relay.address);
-    let agent = Agent::with(&addresses, &alice(), Settings { overtime: 2 * LONG, ..quick() });
+    let agent =
+        Agent::with(&addresses, &alice(), Settings { closing_extension: 2 * LONG, ..quick() });
     until(|| agent.state.lock().ups == 3).await;
     relays[2].tell(|conn| conn.flow = Flow::Paused);
     (0..3).for_each(|relay| agent.send(relay, [put(0, 500_000)]));
@@ -74,9 +75,10 @@ async fn a_stalled_minority_gets_no_more_than_the_patience() {
 }
 
 #[tokio::test]
-async fn a_stalled_majority_gets_a_bounded_overtime() {
+async fn a_stalled_majority_gets_a_bounded_extension() {
     let relay = Relay::start();
-    let agent = Agent::with(&[relay.address], &alice(), Settings { overtime: ms(200), ..quick() });
+    let agent =
+        Agent::with(&[relay.address], &alice(), Settings { closing_extension: ms(200), ..quick() });
     agent.up(0).await;
     relay.tell(|conn| conn.flow = Flow::Paused);
     let start = Instant::now();

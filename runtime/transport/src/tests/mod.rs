@@ -1,13 +1,12 @@
 //! Real links on loopback, with their times scaled down.
 
 mod closing;
-mod contact;
-mod exchange;
+mod connection_info;
 mod moving;
 mod network;
 mod proxy;
 mod pumping;
 mod refusals;
 mod rerouting;
-mod support;
+pub(crate) mod support;
 mod tcp;

@@ -2,21 +2,23 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use mirrornet_common::{
-    Digest, SoftwareClaim,
-    frame::note::{Introduction, Note},
-};
-use tokio::{net::TcpListener, time::sleep};
+use tokio::net::TcpListener;
 
 use super::{
     proxy::{Proxy, both_ports},
     refusals::server,
     support::*,
 };
-use crate::{Cause, Flow, Via, quic, settings::Settings, tls};
+use crate::{
+    Cause, Flow, Via,
+    dial::{Plan, dial},
+    quic,
+    settings::Settings,
+    tls,
+};
 
-fn restless() -> Settings {
-    Settings { probe: (ms(20), ms(100)), handshake: ms(1500), ..racing() }
+fn retrying_quic() -> Settings {
+    Settings { quic_retry: (ms(20), ms(100)), handshake: ms(1500), ..racing() }
 }
 
 fn causes(agent: &Agent) -> Vec<Cause> {
@@ -27,10 +29,14 @@ fn causes(agent: &Agent) -> Vec<Cause> {
 async fn a_relay_that_answers_over_quic_is_not_dialled_over_tcp() {
     let relay = Relay::start();
     let path = Proxy::with_tcp(relay.address).await;
-    let settings = Settings { head_start: LONG, doubt: ms(2000), ..racing() };
-    let agent = Agent::with(&[path.address], &alice(), settings);
+    let settings = Settings { head_start: LONG, quic_silence: ms(2000), ..racing() };
+    let agent = Agent::with(&[path.address], &alice(), settings.clone());
     agent.uses(0, Via::Quic).await;
-    sleep(ms(2600)).await;
+    let blocked = Proxy::with_tcp(relay.address).await;
+    let control = Agent::with(&[blocked.address], &bob(), settings);
+    control.uses(0, Via::Quic).await;
+    blocked.path.allowance.store(0, Relaxed);
+    control.uses(0, Via::Tcp).await;
     assert_eq!(path.path.dialled.load(Relaxed), 0);
     assert_eq!(agent.links.contact(0).unwrap().udp, None);
 }
@@ -39,7 +45,8 @@ async fn a_relay_that_answers_over_quic_is_not_dialled_over_tcp() {
 async fn a_link_returns_to_quic_with_no_frame_lost_and_without_being_down() {
     let relay = Relay::with(ANY_PORT, network(1), Settings { goodbye: LONG, ..quick() });
     let path = Proxy::without_udp(relay.address).await;
-    let agent = Agent::with(&[path.address], &alice(), Settings { goodbye: LONG, ..restless() });
+    let agent =
+        Agent::with(&[path.address], &alice(), Settings { goodbye: LONG, ..retrying_quic() });
     agent.uses(0, Via::Tcp).await;
     let states = agent.links.watch();
 
@@ -62,7 +69,8 @@ async fn a_link_returns_to_quic_with_no_frame_lost_and_without_being_down() {
 async fn closing_in_the_middle_of_a_move_loses_no_frame() {
     let relay = Relay::with(ANY_PORT, network(1), Settings { goodbye: LONG, ..quick() });
     let path = Proxy::without_udp(relay.address).await;
-    let agent = Agent::with(&[path.address], &alice(), Settings { goodbye: LONG, ..restless() });
+    let agent =
+        Agent::with(&[path.address], &alice(), Settings { goodbye: LONG, ..retrying_quic() });
     agent.uses(0, Via::Tcp).await;
     path.freeze_tcp(true);
     let frames: Vec<_> = (0..20).map(|number| put(number, 50_000)).collect();
@@ -74,7 +82,9 @@ async fn closing_in_the_middle_of_a_move_loses_no_frame() {
         relay.frames()
     };
     let thaw = async {
-        sleep(ms(200)).await;
+        // This takes more round trips than the link would need to close on QUIC alone.
+        drop(greeted(relay.address).await);
+        drop(greeted(relay.address).await);
         path.freeze_tcp(false);
     };
     let (arrived, ()) = tokio::join!(close, thaw);
@@ -87,7 +97,9 @@ async fn a_closed_tcp_port_is_tried_again_while_quic_goes_unanswered() {
     let address = udp.local_addr().unwrap();
     drop(tcp);
     let agent = Agent::with(&[address], &alice(), racing());
-    sleep(ms(200)).await;
+    let tls = tls::client(tls::identity(&bob()), relay_key().public());
+    let settings = Settings { handshake: ms(200), ..racing() };
+    assert!(dial(&address.to_string(), tls, Plan::QuicFirst, &settings).await.is_err());
     let port = TcpListener::bind(address).await.unwrap();
     soon(port.accept()).await.unwrap();
     assert_eq!(causes(&agent), []);
@@ -101,7 +113,7 @@ async fn links_return_to_quic_one_at_a_time() {
         paths.push(Proxy::without_udp(relay.address).await);
     }
     let addresses: Vec<_> = paths.iter().map(|path| path.address).collect();
-    let agent = Agent::with(&addresses, &alice(), Settings { goodbye: LONG, ..restless() });
+    let agent = Agent::with(&addresses, &alice(), Settings { goodbye: LONG, ..retrying_quic() });
     until(|| agent.state.lock().ups == 3).await;
 
     // No goodbye is read, so the first link to move does not finish.
@@ -109,7 +121,8 @@ async fn links_return_to_quic_one_at_a_time() {
     paths.iter().for_each(|path| path.path.allowance.store(usize::MAX, Relaxed));
     until(|| relay.state.lock().open.len() == 6).await;
     agent.first_outage().await;
-    sleep(ms(200)).await;
+    // The relay greets this one after the other two links, which are then ready to move.
+    drop(greeted(relay.address).await);
     assert_eq!(causes(&agent), [Cause::Moved]);
     relay.tell(|conn| conn.flow = Flow::Open);
     for index in 0..3 {
@@ -121,7 +134,7 @@ async fn links_return_to_quic_one_at_a_time() {
 async fn a_link_whose_udp_goes_black_moves_to_tcp_without_being_down() {
     let relay = Relay::start();
     let path = Proxy::with_tcp(relay.address).await;
-    let settings = Settings { head_start: LONG, doubt: ms(400), ..racing() };
+    let settings = Settings { head_start: LONG, quic_silence: ms(400), ..racing() };
     let agent = Agent::with(&[path.address], &alice(), settings);
     agent.uses(0, Via::Quic).await;
     let states = agent.links.watch();
@@ -138,9 +151,14 @@ async fn a_link_whose_udp_goes_black_moves_to_tcp_without_being_down() {
 async fn a_path_that_passes_only_the_start_of_each_quic_connection_is_avoided() {
     let relay = Relay::start();
     let path = Proxy::with_tcp(relay.address).await;
-    let shun = (2 * LONG, 2 * LONG);
-    let settings =
-        Settings { idle: ms(1500), head_start: LONG, handshake: 2 * LONG, shun, ..restless() };
+    let quic_avoidance = (2 * LONG, 2 * LONG);
+    let settings = Settings {
+        idle: ms(1500),
+        head_start: LONG,
+        handshake: 2 * LONG,
+        quic_avoidance,
+        ..retrying_quic()
+    };
     let agent = Agent::with(&[path.address], &alice(), settings);
     agent.uses(0, Via::Quic).await;
     path.path.allowance.store(0, Relaxed);
@@ -148,21 +166,18 @@ async fn a_path_that_passes_only_the_start_of_each_quic_connection_is_avoided() 
     // A handshake would now succeed, as it does on such a path.
     path.path.allowance.store(usize::MAX, Relaxed);
     agent.uses(0, Via::Tcp).await;
-    sleep(ms(500)).await;
+    let blocked = Proxy::without_udp(relay.address).await;
+    let control = Agent::with(&[blocked.address], &bob(), retrying_quic());
+    control.uses(0, Via::Tcp).await;
+    blocked.path.allowance.store(usize::MAX, Relaxed);
+    control.uses(0, Via::Quic).await;
     assert_eq!(causes(&agent), [Cause::Lost]);
     assert_eq!(agent.links.contact(0).unwrap().udp.unwrap().cause, Cause::Lost);
 }
 
 #[tokio::test]
 async fn a_quic_handshake_that_no_hello_follows_is_not_tried_over_and_over() {
-    let note = Introduction {
-        revision: 0,
-        digest: Digest([0; 32]),
-        takes: false,
-        claim: SoftwareClaim::default(),
-    };
-    let mute =
-        server(tls::server(tls::identity(&relay_key())), Note::Introduction(note).into_frame());
+    let mute = server(tls::server(tls::identity(&relay_key())), introduction(0));
     let relay = Relay::start();
     let path = Proxy::forked(mute, relay.address).await;
     let agent = Agent::with(
@@ -180,9 +195,11 @@ async fn a_relay_that_is_busy_with_handshakes_is_not_given_a_second_one() {
     let tls = tls::server(tls::identity(&relay_key())).into();
     let busy = quic::listen(ANY_PORT, &relay_key(), tls, &quick()).unwrap();
     let path = Proxy::with_tcp(busy.local_addr()).await;
-    let _agent =
-        Agent::with(&[path.address], &alice(), Settings { head_start: ms(1500), ..racing() });
+    let settings = Settings { head_start: ms(1500), ..racing() };
+    let _agent = Agent::with(&[path.address], &alice(), settings.clone());
     soon(busy.accept()).await.unwrap().retry();
-    sleep(ms(2000)).await;
+    let relay = Relay::start();
+    let blocked = Proxy::without_udp(relay.address).await;
+    Agent::with(&[blocked.address], &bob(), settings).uses(0, Via::Tcp).await;
     assert_eq!(path.path.dialled.load(Relaxed), 0);
 }

@@ -5,7 +5,6 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::time::sleep;
 
 use super::{proxy::Proxy, support::*};
 use crate::{Cause, LinkState, Outage, settings::Settings};
@@ -29,7 +28,10 @@ async fn an_idle_link_keeps_its_nat_mapping() {
     let nat = Proxy::to(relay.address, ms(1000)).await;
     let agent = Agent::dial(&[nat.address]);
     agent.up(0).await;
-    sleep(ms(3000)).await;
+    let control = Proxy::to(relay.address, ms(1000)).await;
+    let silent = Agent::with(&[control.address], &bob(), Settings { keep_alive: LONG, ..quick() });
+    silent.up(0).await;
+    until(|| control.path.forgotten.load(Relaxed) >= 1).await;
     relay.tell(|conn| conn.outbox.push_back(put(0, 10).encode()));
     until(|| agent.state.lock().frames.len() == 1).await;
     assert_eq!(agent.state.lock().ups, 1);

@@ -21,14 +21,14 @@ use tokio::{
 
 use super::support::LONG;
 
-pub struct Proxy {
+pub(crate) struct Proxy {
     pub address: SocketAddr,
     pub path: Arc<Path>,
     _tasks: JoinSet<()>,
 }
 
 #[derive(Default)]
-pub struct Path {
+pub(crate) struct Path {
     /// Bytes from the agent that still get through. At zero, nothing does in either direction.
     pub allowance: AtomicUsize,
     /// Set to make the agent's next packet leave from a new port.
@@ -42,30 +42,30 @@ pub struct Path {
 
 impl Proxy {
     /// The mapping is forgotten when the agent has been silent for `memory`.
-    pub async fn to(relay: SocketAddr, memory: Duration) -> Self {
+    pub(crate) async fn to(relay: SocketAddr, memory: Duration) -> Self {
         Self::from(socket().await, relay, memory)
     }
 
-    pub async fn with_tcp(relay: SocketAddr) -> Self {
+    pub(crate) async fn with_tcp(relay: SocketAddr) -> Self {
         Self::forked(relay, relay).await
     }
 
     /// Takes UDP to one place and TCP to another.
-    pub async fn forked(udp_to: SocketAddr, tcp_to: SocketAddr) -> Self {
+    pub(crate) async fn forked(udp_to: SocketAddr, tcp_to: SocketAddr) -> Self {
         let (udp, tcp) = both_ports().await;
         let mut proxy = Self::from(udp, udp_to, LONG);
         proxy._tasks.spawn(forward_tcp(tcp, tcp_to, proxy.path.clone()));
         proxy
     }
 
-    pub async fn without_udp(relay: SocketAddr) -> Self {
+    pub(crate) async fn without_udp(relay: SocketAddr) -> Self {
         let proxy = Self::with_tcp(relay).await;
         proxy.path.allowance.store(0, Relaxed);
         proxy
     }
 
     /// While it is frozen its TCP connections stay open, and nothing passes.
-    pub fn freeze_tcp(&self, frozen: bool) {
+    pub(crate) fn freeze_tcp(&self, frozen: bool) {
         self.path.frozen.send_replace(frozen);
     }
 
@@ -118,7 +118,7 @@ async fn forward(inside: UdpSocket, relay: SocketAddr, memory: Duration, path: A
 }
 
 /// One port number, for UDP and for TCP.
-pub async fn both_ports() -> (UdpSocket, TcpListener) {
+pub(crate) async fn both_ports() -> (UdpSocket, TcpListener) {
     for _ in 0..100 {
         let udp = socket().await;
         if let Ok(tcp) = TcpListener::bind(udp.local_addr().unwrap()).await {

@@ -14,12 +14,13 @@ use tokio::{sync::Notify, task::yield_now};
 use super::support::*;
 use crate::{
     Flow,
-    channel::{Channel, Party, Stream},
-    framing::{Inbound, Outbound},
+    channel::{Channel, FrameHandler},
+    framing::Inbound,
     settings::Settings,
+    stream::Stream,
 };
 
-pub fn mixed(count: u64) -> Vec<Frame> {
+pub(crate) fn mixed(count: u64) -> Vec<Frame> {
     let sizes = [0, 1, 300, 1400, 8191, 8192, 70_000, 5, MAX_BODY];
     (0..count).zip(sizes.into_iter().cycle()).map(|(number, len)| put(number, len)).collect()
 }
@@ -127,16 +128,6 @@ fn frames_are_the_same_wherever_the_stream_is_cut() {
     }
 }
 
-#[test]
-fn small_frames_share_a_write_and_a_large_body_is_not_copied() {
-    let large = put(9, 50_000);
-    let mut frames = [put(0, 10), put(1, 1000), large.clone()].into_iter();
-    let mut outbound = Outbound::default();
-    outbound.gather(|| frames.next().map(|frame| frame.encode()));
-    assert_eq!(outbound.pieces.len(), 2);
-    assert_eq!(outbound.pieces[1].as_ptr(), into_body(large).as_ptr());
-}
-
 /// Always has another ping to read, and takes whatever is written.
 struct Flood;
 
@@ -152,12 +143,12 @@ impl Stream for Flood {
 }
 
 #[derive(Default)]
-struct Tireless {
+struct EndlessHandler {
     read: usize,
     written: usize,
 }
 
-impl Party for Tireless {
+impl FrameHandler for EndlessHandler {
     fn flow(&mut self) -> Flow {
         Flow::Open
     }
@@ -172,21 +163,17 @@ impl Party for Tireless {
         assert!(self.written < 100_000, "writing never gave way");
         Some(Frame::Pong(0).encode())
     }
-
-    fn is_done(&self) -> bool {
-        false
-    }
 }
 
 #[tokio::test]
 async fn a_flood_in_both_directions_starves_neither_them_nor_other_work() {
     let mut channel = Channel::new(Flood);
-    let mut party = Tireless::default();
+    let mut handler = EndlessHandler::default();
     let wake = Notify::new();
     tokio::select! {
         biased;
-        end = channel.pump(&mut party, &wake) => panic!("the pump ended: {end:?}"),
+        end = channel.pump(&mut handler, &wake) => panic!("the pump ended: {end:?}"),
         () = yield_now() => {}
     }
-    assert!(party.read > 0 && party.written > 0);
+    assert!(handler.read > 0 && handler.written > 0);
 }

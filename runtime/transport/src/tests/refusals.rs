@@ -5,30 +5,30 @@ use mirrornet_common::{
     frame::{Code, Hello, Reason},
 };
 use rustls::sign::CertifiedKey;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::support::*;
 use crate::{
     Cause, Flow, Outage,
-    channel::{Channel, End},
+    channel::{Channel, Disconnect},
     dial::{Plan, dial},
     failure::describe,
-    gate::{Gate, HANDSHAKES_PER_SOURCE},
     greeting::read_hello,
     quic::{self, QuicStream},
+    server::handshakes::{HANDSHAKES_PER_SOURCE, HandshakeQueue},
     settings::Settings,
     tls,
 };
 
 /// Presents `claimed`'s public key, and signs with another.
-pub fn without_the_secret(claimed: &mirrornet_common::SecretKey) -> Arc<CertifiedKey> {
+pub(crate) fn without_the_secret(claimed: &mirrornet_common::SecretKey) -> Arc<CertifiedKey> {
     let claimed = tls::identity(claimed);
     let held = tls::identity(&stranger());
     Arc::new(CertifiedKey::new(claimed.cert.clone(), held.key.clone()))
 }
 
 /// A server that completes handshakes with `tls`, and answers each hello with `answer`.
-pub fn server(tls: rustls::ServerConfig, answer: Frame) -> std::net::SocketAddr {
+pub(crate) fn server(tls: rustls::ServerConfig, answer: Frame) -> std::net::SocketAddr {
     let address = "127.0.0.1:0".parse().unwrap();
     let endpoint = quic::listen(address, &relay_key(), tls.into(), &quick()).unwrap();
     let address = endpoint.local_addr();
@@ -48,6 +48,7 @@ pub fn server(tls: rustls::ServerConfig, answer: Frame) -> std::net::SocketAddr 
 async fn an_unlisted_key_is_told_so_and_backs_off() {
     let relay = Relay::start();
     let settings = Settings { longest_retry: ms(10), ..quick() };
+    let start = Instant::now();
     let agent = Agent::with(&[relay.address], &stranger(), settings);
     let outage = agent.first_outage().await;
     assert_eq!(outage.refusal, Some(Code::UNLISTED_KEY));
@@ -55,9 +56,9 @@ async fn an_unlisted_key_is_told_so_and_backs_off() {
     let text = format!("refused the connection: its topology does not list the key {key}");
     assert_eq!(outage.text, text);
 
-    // Pauses of at least 5, 10, 20, ... ms leave room for eight attempts in a second.
-    let ten = until(|| agent.state.lock().outages.len() >= 10);
-    assert!(timeout(ms(1000), ten).await.is_err());
+    // Seven pauses of at least 5, 10, 20, ... ms come before the eighth attempt.
+    until(|| agent.state.lock().outages.len() >= 8).await;
+    assert!(start.elapsed() >= ms(635));
     assert_eq!(relay.state.lock().opened, 0);
 }
 
@@ -111,7 +112,7 @@ async fn a_wrong_clock_is_given_its_offset_and_direction() {
         assert_eq!(reason.code, Code::CLOCK);
         assert!(reason.text.contains(minutes) && reason.text.contains(direction), "{reason}");
 
-        let Cause::Clock { offset_ms } = describe(&End::Dismissed(reason), relay.address).cause
+        let Cause::Clock { offset_ms } = describe(&Disconnect::ByPeer(reason), relay.address).cause
         else {
             panic!("the cause is not the clock")
         };
@@ -166,7 +167,7 @@ async fn an_agent_must_hold_the_secret_of_the_key_it_presents() {
         dial(&relay.address.to_string(), tls, Plan::QuicOnly, &quick()).await.unwrap();
     let mut channel = Channel::new(stream);
     channel.send(Frame::Hello(our_hello())).await.ok();
-    assert!(matches!(soon(read_hello(&mut channel)).await, Err(End::Lost(_))));
+    assert!(matches!(soon(read_hello(&mut channel)).await, Err(Disconnect::Lost(_))));
     assert_eq!(relay.state.lock().opened, 0);
 }
 
@@ -203,13 +204,13 @@ async fn the_first_frame_is_a_short_hello_that_comes_in_time() {
 async fn a_peer_that_is_not_greeted_cannot_send_much() {
     let relay = Relay::start();
     let mut channel = ungreeted(relay.address).await;
-    let Err(End::Lost(_)) = soon(channel.send(put(0, 32 << 10))).await else {
+    let Err(Disconnect::Lost(_)) = soon(channel.send(put(0, 32 << 10))).await else {
         panic!("the relay took the whole frame");
     };
 }
 
 #[tokio::test]
-async fn a_hosts_goodbye_arrives_escaped_and_a_backlog_is_no_refusal() {
+async fn a_relays_goodbye_arrives_escaped_and_a_backlog_is_no_refusal() {
     for (code, refusal) in [(Code::BACKLOG, None), (Code(999), Some(Code(999)))] {
         let relay = Relay::start();
         let agent = Agent::dial(&[relay.address]);
@@ -223,16 +224,16 @@ async fn a_hosts_goodbye_arrives_escaped_and_a_backlog_is_no_refusal() {
 
 #[tokio::test]
 async fn one_source_cannot_take_every_handshake() {
-    let mut gate = Gate::new();
-    let mut join = |address: String| gate.join(address.parse().unwrap()).unwrap();
+    let mut queue = HandshakeQueue::new();
+    let mut join = |address: String| queue.join(address.parse().unwrap()).unwrap();
     let crowd: Vec<_> =
         (0..=HANDSHAKES_PER_SOURCE).map(|n| join(format!("2001:db8::{n}"))).collect();
     let other = join("2001:db8:1::1".into());
     let mut turns = Vec::new();
-    for ticket in &crowd[1..] {
-        turns.push(ticket.turn().await);
+    for place in &crowd[1..] {
+        turns.push(place.turn().await);
     }
-    assert!(gate.is_under_pressure());
+    assert!(queue.is_under_pressure());
     assert!(timeout(Duration::ZERO, crowd[0].turn()).await.is_err());
     drop(soon(other.turn()).await);
     turns.pop();

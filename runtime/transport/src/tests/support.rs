@@ -1,4 +1,7 @@
 //! A relay and an agent that record what they are told and send what they are given.
+//!
+//! To show that something does not happen after a timeout, a test starts a control later with the
+//! same timeout, and waits until it has happened to the control.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -9,65 +12,64 @@ use std::{
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Body, Flags, Frame, HeaderFields, LaneId, LaneKey, Name, Network, RelayIndex, RelaySet,
-    SecretKey, Timestamp, Vote,
-    frame::{Encoded, Hello, Reason},
+    Body, Digest, Flags, Frame, HeaderFields, LaneId, LaneKey, Name, Network, RelayIndex, RelaySet,
+    SecretKey, SoftwareClaim, Timestamp, Vote,
+    frame::{
+        Encoded, Hello, Reason,
+        revision::{Introduction, RevisionFrame},
+    },
 };
 use parking_lot::Mutex;
-use tokio::{
-    sync::{Notify, watch},
-    task::JoinHandle,
-    time::timeout,
-};
+use tokio::{sync::Notify, task::JoinHandle, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    ConnId, Flow, Holding, Host, LinkHandler, LinkState, Links, Listener, Outage, Route, Via,
-    admission::Admission,
-    channel::{Channel, End},
+    AdmissionRules, ConnId, ConnectionHandler, Flow, LinkHandler, LinkState, Links, Listener,
+    Outage, Route, Via,
+    channel::{Channel, Disconnect},
+    connection::Connection,
     dial::{Plan, dial},
     greeting::{hello, read_hello},
     settings::Settings,
     tls,
-    wire::Wire,
 };
 
 /// Longer than any test should take, however busy the machine.
-pub const LONG: Duration = Duration::from_secs(60);
+pub(crate) const LONG: Duration = Duration::from_secs(60);
 
-pub const ANY_PORT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
+pub(crate) const ANY_PORT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
-pub fn ms(millis: u64) -> Duration {
+pub(crate) fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
-pub fn relay_key() -> SecretKey {
+pub(crate) fn relay_key() -> SecretKey {
     SecretKey::from_seed([1; 32])
 }
 
-pub fn alice() -> SecretKey {
+pub(crate) fn alice() -> SecretKey {
     SecretKey::from_seed([2; 32])
 }
 
-pub fn bob() -> SecretKey {
+pub(crate) fn bob() -> SecretKey {
     SecretKey::from_seed([3; 32])
 }
 
-pub fn stranger() -> SecretKey {
+pub(crate) fn stranger() -> SecretKey {
     SecretKey::from_seed([4; 32])
 }
 
-pub fn network(k: usize) -> Network {
+pub(crate) fn network(k: usize) -> Network {
     Network::numbered("test", k, &["alice", "bob"]).unwrap()
 }
 
 /// The idle timeout and TCP are out of reach, so that no test passes or fails by them unasked.
-pub fn quick() -> Settings {
+pub(crate) fn quick() -> Settings {
     Settings {
         keep_alive: ms(100),
         idle: 2 * LONG,
         head_start: 4 * LONG,
-        doubt: 4 * LONG,
+        quic_silence: 4 * LONG,
         first_retry: ms(10),
         longest_retry: ms(100),
         ..Settings::default()
@@ -75,15 +77,20 @@ pub fn quick() -> Settings {
 }
 
 /// TCP joins in at once, and a link stays on whatever it has.
-pub fn racing() -> Settings {
-    Settings { head_start: ms(10), handshake: 2 * LONG, probe: (2 * LONG, 2 * LONG), ..quick() }
+pub(crate) fn racing() -> Settings {
+    Settings {
+        head_start: ms(10),
+        handshake: 2 * LONG,
+        quic_retry: (2 * LONG, 2 * LONG),
+        ..quick()
+    }
 }
 
-pub async fn soon<T>(work: impl Future<Output = T>) -> T {
+pub(crate) async fn soon<T>(work: impl Future<Output = T>) -> T {
     timeout(LONG, work).await.expect("this should have finished")
 }
 
-pub async fn until(mut holds: impl FnMut() -> bool) {
+pub(crate) async fn until(mut holds: impl FnMut() -> bool) {
     soon(async {
         while !holds() {
             tokio::time::sleep(ms(2)).await;
@@ -93,7 +100,7 @@ pub async fn until(mut holds: impl FnMut() -> bool) {
 }
 
 /// Round `number`, with a body of `len` bytes.
-pub fn put(number: u64, len: usize) -> Frame {
+pub(crate) fn put(number: u64, len: usize) -> Frame {
     let fields = HeaderFields {
         flags: Flags::default(),
         suite: 0,
@@ -116,14 +123,21 @@ pub fn put(number: u64, len: usize) -> Frame {
     Frame::Put(Vote::carrying(fields, body.into()))
 }
 
-pub fn into_body(frame: Frame) -> Bytes {
+pub(crate) fn introduction(revision: u64) -> Frame {
+    let digest = Digest([0; 32]);
+    let ours =
+        Introduction { revision, digest, accepts_newer: false, claim: SoftwareClaim::default() };
+    Frame::Revision(RevisionFrame::Introduction(ours.into()))
+}
+
+pub(crate) fn into_body(frame: Frame) -> Bytes {
     match frame {
         Frame::Put(Vote { body: Body::Attached(body), .. }) => body,
         _ => panic!("the frame has no body"),
     }
 }
 
-pub struct Conn {
+pub(crate) struct Conn {
     pub agent: Name,
     pub flow: Flow,
     pub outbox: VecDeque<Encoded>,
@@ -131,7 +145,7 @@ pub struct Conn {
 }
 
 #[derive(Default)]
-pub struct RelayState {
+pub(crate) struct RelayState {
     pub open: BTreeMap<ConnId, Conn>,
     pub opened: usize,
     pub frames: Vec<Frame>,
@@ -143,7 +157,7 @@ pub struct RelayState {
 #[derive(Default)]
 struct Recorder(Arc<Mutex<RelayState>>);
 
-impl Host for Recorder {
+impl ConnectionHandler for Recorder {
     fn handle_open(&self, conn: ConnId, agent: Name, wake: Arc<Notify>) {
         let mut state = self.0.lock();
         state.opened += 1;
@@ -175,35 +189,32 @@ impl Host for Recorder {
     }
 }
 
-pub struct Relay {
+pub(crate) struct Relay {
     pub address: SocketAddr,
     pub state: Arc<Mutex<RelayState>>,
-    pub shelf: Arc<watch::Sender<Holding>>,
     killer: Option<Box<dyn FnOnce() + Send + Sync>>,
     stop: CancellationToken,
     task: JoinHandle<()>,
 }
 
 impl Relay {
-    pub fn start() -> Self {
+    pub(crate) fn start() -> Self {
         Self::of(network(1))
     }
 
-    pub fn of(network: Network) -> Self {
+    pub(crate) fn of(network: Network) -> Self {
         Self::with(ANY_PORT, network, quick())
     }
 
-    pub fn at(address: SocketAddr) -> Self {
+    pub(crate) fn at(address: SocketAddr) -> Self {
         Self::with(address, network(1), quick())
     }
 
-    pub fn with(address: SocketAddr, network: Network, settings: Settings) -> Self {
+    pub(crate) fn with(address: SocketAddr, network: Network, settings: Settings) -> Self {
         let keys = [(alice(), "alice"), (bob(), "bob")];
         let keys = keys.map(|(key, name)| (key.public(), name.parse().unwrap()));
-        let admission = Admission::new(network.into(), keys.into());
-        let mut listener = Listener::bind_with(address, &relay_key(), admission, settings).unwrap();
-        let shelf = Arc::new(watch::Sender::new(Holding::default()));
-        listener.follow(listener.roll(), shelf.clone());
+        let rules = AdmissionRules::new(network.into(), keys.into());
+        let listener = Listener::bind_with(address, &relay_key(), rules, settings).unwrap();
         let host = Recorder::default();
         let stop = CancellationToken::new();
         Self {
@@ -212,34 +223,33 @@ impl Relay {
             killer: Some(Box::new(listener.endpoint.killer())),
             task: tokio::spawn(listener.serve(Arc::new(host), stop.clone())),
             stop,
-            shelf,
         }
     }
 
-    pub async fn stop(self) {
+    pub(crate) async fn stop(self) {
         self.stop.cancel();
         soon(self.task).await.unwrap();
     }
 
     /// Ends the relay without a packet to anyone.
-    pub async fn kill(mut self) {
+    pub(crate) async fn kill(mut self) {
         self.killer.take().unwrap()();
         self.stop().await;
     }
 
     /// Changes every open connection, and wakes it.
-    pub fn tell(&self, change: impl Fn(&mut Conn)) {
+    pub(crate) fn tell(&self, change: impl Fn(&mut Conn)) {
         for conn in self.state.lock().open.values_mut() {
             change(conn);
             conn.wake.notify_one();
         }
     }
 
-    pub fn frames(&self) -> Vec<Frame> {
+    pub(crate) fn frames(&self) -> Vec<Frame> {
         self.state.lock().frames.clone()
     }
 
-    pub async fn received(&self, count: usize) {
+    pub(crate) async fn received(&self, count: usize) {
         until(|| self.state.lock().frames.len() >= count).await;
     }
 }
@@ -276,17 +286,17 @@ impl LinkHandler for Mutex<AgentState> {
     }
 }
 
-pub struct Agent {
+pub(crate) struct Agent {
     pub links: Links,
     pub state: Arc<Mutex<AgentState>>,
 }
 
 impl Agent {
-    pub fn dial(addresses: &[impl ToString]) -> Self {
+    pub(crate) fn dial(addresses: &[impl ToString]) -> Self {
         Self::with(addresses, &alice(), quick())
     }
 
-    pub fn with(addresses: &[impl ToString], key: &SecretKey, settings: Settings) -> Self {
+    pub(crate) fn with(addresses: &[impl ToString], key: &SecretKey, settings: Settings) -> Self {
         let network = network(addresses.len());
         let routes = addresses.iter().zip(&network.relays).map(|(address, name)| Route {
             name: name.clone(),
@@ -300,61 +310,61 @@ impl Agent {
         Self { links, state }
     }
 
-    pub fn send(&self, relay: RelayIndex, frames: impl IntoIterator<Item = Frame>) {
+    pub(crate) fn send(&self, relay: RelayIndex, frames: impl IntoIterator<Item = Frame>) {
         self.state.lock().outboxes.entry(relay).or_default().extend(frames);
         self.links.waker().wake(RelaySet::only(relay));
     }
 
-    pub async fn up(&self, relay: RelayIndex) {
+    pub(crate) async fn up(&self, relay: RelayIndex) {
         soon(self.links.watch().wait_for(|states| states[relay] == LinkState::Up)).await.unwrap();
     }
 
-    pub async fn uses(&self, relay: RelayIndex, via: Via) {
+    pub(crate) async fn uses(&self, relay: RelayIndex, via: Via) {
         until(|| self.links.contact(relay).is_some_and(|contact| contact.via == via)).await;
     }
 
-    pub async fn first_outage(&self) -> Outage {
+    pub(crate) async fn first_outage(&self) -> Outage {
         until(|| !self.state.lock().outages.is_empty()).await;
         self.state.lock().outages[0].clone()
     }
 }
 
 /// A connection as Alice on which nothing has been said.
-pub async fn ungreeted(address: SocketAddr) -> Channel<Wire> {
+pub(crate) async fn ungreeted(address: SocketAddr) -> Channel<Connection> {
     ungreeted_by(Plan::QuicOnly, address).await
 }
 
-pub async fn ungreeted_by(plan: Plan, address: SocketAddr) -> Channel<Wire> {
+pub(crate) async fn ungreeted_by(plan: Plan, address: SocketAddr) -> Channel<Connection> {
     let tls = tls::client(tls::identity(&alice()), relay_key().public());
     Channel::new(soon(dial(&address.to_string(), tls, plan, &racing())).await.unwrap().0)
 }
 
-pub async fn greeted(address: SocketAddr) -> Channel<Wire> {
+pub(crate) async fn greeted(address: SocketAddr) -> Channel<Connection> {
     greeted_by(Plan::QuicOnly, address).await
 }
 
-pub async fn greeted_by(plan: Plan, address: SocketAddr) -> Channel<Wire> {
+pub(crate) async fn greeted_by(plan: Plan, address: SocketAddr) -> Channel<Connection> {
     let mut channel = ungreeted_by(plan, address).await;
     channel.send(Frame::Hello(our_hello())).await.unwrap();
     soon(read_hello(&mut channel)).await.unwrap();
     channel
 }
 
-pub fn our_hello() -> Hello {
+pub(crate) fn our_hello() -> Hello {
     hello(&network(1))
 }
 
-pub async fn write(channel: &mut Channel<Wire>, bytes: &[u8]) {
-    use crate::channel::Stream;
+pub(crate) async fn write(channel: &mut Channel<Connection>, bytes: &[u8]) {
+    use crate::stream::Stream;
     let mut chunks = [Bytes::copy_from_slice(bytes)];
     while std::future::poll_fn(|cx| channel.stream.poll_write(cx, &mut chunks)).await.unwrap() == 0
     {
     }
 }
 
-pub async fn goodbye(channel: &mut Channel<Wire>) -> Reason {
+pub(crate) async fn goodbye(channel: &mut Channel<Connection>) -> Reason {
     match soon(read_hello(channel)).await {
-        Err(End::Dismissed(reason)) => reason,
+        Err(Disconnect::ByPeer(reason)) => reason,
         other => panic!("expected a goodbye, not {other:?}"),
     }
 }

@@ -12,7 +12,6 @@ use mirrornet_common::{
 use tokio::{
     io::AsyncReadExt,
     net::{TcpListener, TcpStream},
-    time::sleep,
 };
 use tokio_rustls::TlsAcceptor;
 
@@ -24,17 +23,23 @@ use super::{
 };
 use crate::{
     Cause, Flow, Outage, Via,
-    channel::{Channel, End},
+    channel::{Channel, Disconnect},
     dial::{Plan, dial},
-    gate::HANDSHAKES_PER_SOURCE,
     greeting::read_hello,
+    server::handshakes::HANDSHAKES_PER_SOURCE,
     settings::Settings,
     tls,
 };
 
 /// Short enough to wait out, and long enough for a busy machine.
-fn impatient() -> Settings {
+fn short_idle() -> Settings {
     Settings { idle: ms(1500), ..racing() }
+}
+
+/// Waits until `relay` has dropped a new connection for sending no keep-alive.
+async fn outlast_idle_timeout(relay: &Relay) {
+    let mut control = greeted_by(Plan::TcpOnly, relay.address).await;
+    soon(control.stream.closed()).await;
 }
 
 async fn over_tcp(relay: &Relay, settings: Settings) -> (Proxy, Agent) {
@@ -106,10 +111,11 @@ async fn another_service_on_the_tcp_port_is_no_refusal() {
 async fn an_agent_must_prove_a_listed_key() {
     let relay = Relay::start();
     let tls = tls::client(without_the_secret(&alice()), relay_key().public());
-    let (wire, _) = dial(&relay.address.to_string(), tls, Plan::TcpOnly, &quick()).await.unwrap();
-    let mut channel = Channel::new(wire);
+    let (connection, _) =
+        dial(&relay.address.to_string(), tls, Plan::TcpOnly, &quick()).await.unwrap();
+    let mut channel = Channel::new(connection);
     channel.send(Frame::Hello(our_hello())).await.ok();
-    assert!(matches!(soon(read_hello(&mut channel)).await, Err(End::Lost(_))));
+    assert!(matches!(soon(read_hello(&mut channel)).await, Err(Disconnect::Lost(_))));
 
     let path = Proxy::without_udp(relay.address).await;
     let outage = Agent::with(&[path.address], &stranger(), racing()).first_outage().await;
@@ -133,9 +139,9 @@ async fn a_closed_port_is_told_from_a_silent_one() {
 
 #[tokio::test]
 async fn an_idle_link_lasts_and_both_ends_notice_a_frozen_path() {
-    let relay = Relay::with(ANY_PORT, network(1), impatient());
-    let (path, agent) = over_tcp(&relay, impatient()).await;
-    sleep(ms(2500)).await;
+    let relay = Relay::with(ANY_PORT, network(1), short_idle());
+    let (path, agent) = over_tcp(&relay, short_idle()).await;
+    outlast_idle_timeout(&relay).await;
     assert_eq!(agent.state.lock().outages, []);
     assert!(agent.state.lock().frames.is_empty() && relay.frames().is_empty());
 
@@ -148,11 +154,11 @@ async fn an_idle_link_lasts_and_both_ends_notice_a_frozen_path() {
 
 #[tokio::test]
 async fn a_relay_that_stops_reading_for_long_is_sent_a_bounded_amount_and_stays_up() {
-    let relay = Relay::with(ANY_PORT, network(1), impatient());
-    let (_path, agent) = over_tcp(&relay, impatient()).await;
+    let relay = Relay::with(ANY_PORT, network(1), short_idle());
+    let (_path, agent) = over_tcp(&relay, short_idle()).await;
     relay.tell(|conn| conn.flow = Flow::Paused);
     agent.send(0, vec![put(0, 512 << 10); 100]);
-    sleep(ms(2500)).await;
+    outlast_idle_timeout(&relay).await;
     relay.tell(|conn| conn.outbox.push_back(put(1, 100_000).encode()));
     until(|| agent.state.lock().frames.len() == 1).await;
     assert!(agent.state.lock().outboxes[&0].len() > 20, "frames piled up behind a stalled relay");
@@ -165,7 +171,7 @@ async fn a_relay_that_stops_reading_for_long_is_sent_a_bounded_amount_and_stays_
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn an_agent_that_stops_reading_is_sent_little_and_is_dropped_even_while_paused() {
-    let relay = Relay::with(ANY_PORT, network(1), impatient());
+    let relay = Relay::with(ANY_PORT, network(1), short_idle());
     let _stalled = greeted_by(Plan::TcpOnly, relay.address).await;
     relay.tell(|conn| {
         conn.flow = Flow::Paused;
@@ -212,6 +218,7 @@ async fn the_last_frames_arrive_at_every_relay_though_the_process_exits_at_once(
     paths[2].freeze_tcp(true);
     let frames: Vec<_> = (0..100).map(|number| put(number, 50_000)).collect();
     let sent = frames.clone();
+    let first = relays[0].state.clone();
     let process = move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(async {
@@ -221,7 +228,7 @@ async fn the_last_frames_arrive_at_every_relay_though_the_process_exits_at_once(
             tokio::join!(agent.up(0), agent.up(1));
             (0..3).for_each(|relay| agent.send(relay, sent.clone()));
             let thaw = async {
-                sleep(ms(50)).await;
+                until(|| !first.lock().frames.is_empty()).await;
                 paths[2].freeze_tcp(false);
             };
             tokio::join!(agent.links.close(LONG, ms(0)), thaw);

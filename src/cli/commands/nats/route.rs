@@ -10,7 +10,7 @@ use std::{
 
 use mirrornet_common::SecretKey;
 use mirrornet_nats::{Cluster, ClusterError, Node};
-use mirrornet_registry::{Current, Registry};
+use mirrornet_registry::{CurrentTopology, Registry};
 use mirrornet_topology::{disk, keyfile};
 use mirrornet_transport::now;
 
@@ -68,7 +68,7 @@ pub(crate) fn cannot_write(dir: &Path, error: io::Error) -> Failure {
 }
 
 fn cluster(
-    current: &Current,
+    current: &CurrentTopology,
     name: &Name,
     key: impl FnOnce() -> Result<SecretKey>,
 ) -> Result<Cluster> {

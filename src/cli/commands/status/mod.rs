@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use mirrornet_registry::Memory;
+use mirrornet_registry::TrustRecord;
 use mirrornet_status::{CheckOptions, Monitor, OpenError};
 use tokio_util::sync::CancellationToken;
 
@@ -65,7 +65,7 @@ fn open(args: &Args, global: &GlobalOptions) -> Result<Monitor> {
     let state = options.state.get_or_insert_with(|| file.state_dir(&identity.name));
     // Looking at an unsafe topology harms nothing. A node that pins keeps the revisions that it
     // takes, though, and an unsafe one would stop the agent that shares its state.
-    let is_pinned = !options.pins.is_empty() || matches!(Memory::read(state), Ok(Some(_)));
+    let is_pinned = !options.pins.is_empty() || matches!(TrustRecord::read(state), Ok(Some(_)));
     options.allow_unsafe |= !is_pinned;
     let check_options = CheckOptions { slow: args.slow, timeout: args.timeout };
     Monitor::open(file, options, identity.key.clone(), args.agent.claim()?, check_options).map_err(

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 
 use mirrornet_agent::guard::Contracts;
-use mirrornet_registry::{expiry_warning, vouched};
+use mirrornet_registry::{check_signature, expiry_warning};
 use mirrornet_topology::{CheckReport, Exposure, Plan, SignatureStatus, Topology};
 use mirrornet_transport::now;
 use serde::Serialize;
@@ -48,7 +48,7 @@ pub(crate) struct PlanArgs {
 pub(crate) fn check(args: &CheckArgs, global: &GlobalOptions) -> Result {
     let topology = global.load_topology()?;
     if !global.pins().is_empty() {
-        vouched(&topology, &global.pins(), now().wall)?;
+        check_signature(&topology, &global.pins(), now().wall)?;
     }
     warn_of_unusable_schemas(&topology);
     let mut report = topology.check();

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use mirrornet_registry::Memory;
+use mirrornet_registry::TrustRecord;
 
 use crate::Name;
 use crate::cli::{
@@ -26,12 +26,12 @@ pub(crate) struct Args {
 pub(crate) fn run(Args { name, state }: Args, global: &GlobalOptions) -> Result {
     // The file is not read, since a bad one is a reason to be here.
     let state = state.unwrap_or_else(|| global.dir().join("state").join(name.as_str()));
-    let memory = Memory::read(&state)?.ok_or_else(|| {
+    let record = TrustRecord::read(&state)?.ok_or_else(|| {
         Failure::usage(format!(
             "{name} has pinned no operator in {state:?}, so it uses the topology file as it is"
         ))
     })?;
-    let pins: String = memory.pins.iter().map(|pin| format!("# {name} pins {pin}\n")).collect();
-    let text = memory.topology.signed_text().unwrap_or_default();
+    let pins: String = record.pins.iter().map(|pin| format!("# {name} pins {pin}\n")).collect();
+    let text = record.topology.signed_text().unwrap_or_default();
     output::print(format_args!("{pins}{}", text.trim_end()))
 }

@@ -1,8 +1,8 @@
 //! What must have happened once an honest majority is back, and what may be left at the end.
 
 use mirrornet_common::RelaySet;
+use mirrornet_common::frame::backlog::BacklogSize;
 use mirrornet_receiver::{Usage, record::Record};
-use mirrornet_relay::Backlog;
 
 use crate::{
     Check,
@@ -100,7 +100,7 @@ impl World {
     pub fn check_drained(&mut self) {
         for (relay, host) in self.hosts.iter().enumerate() {
             let Some(backlog) = host.relay.as_ref().map(|node| node.backlog()) else { continue };
-            let empty = backlog == Backlog::default() && host.disk.is_empty();
+            let empty = backlog == BacklogSize::default() && host.disk.is_empty();
             ensure!(self.env, Drained, empty, "relay {relay} is left with {backlog:?}, or rows");
         }
         for consumer in &self.consumers {

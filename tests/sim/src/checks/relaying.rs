@@ -1,7 +1,7 @@
 //! What an honest relay may say, drop and hold.
 
+use mirrornet_common::frame::backlog::BacklogSize;
 use mirrornet_common::{Frame, Header, RelayIndex, RoundId, frame::Code};
-use mirrornet_relay::Backlog;
 
 use crate::{coverage::Seen, env::ensure, world::World};
 
@@ -48,7 +48,7 @@ impl World {
     }
 
     /// A restart can bring back more than the quota, but no frame can take a relay past it.
-    pub fn check_backlog(&mut self, relay: RelayIndex, before: Backlog, after: Backlog) {
+    pub fn check_backlog(&mut self, relay: RelayIndex, before: BacklogSize, after: BacklogSize) {
         if after.rounds <= before.rounds {
             return;
         }

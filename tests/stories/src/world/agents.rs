@@ -12,7 +12,7 @@ use mirrornet_common::{
     RelaySet, Timestamp, Verdict, Vote,
 };
 use mirrornet_receiver::{Notice, Receiver, record::Record};
-use mirrornet_relay::Node;
+use mirrornet_relay::RelayMachine;
 use mirrornet_sender::{LaneOptions, Outcome, Report, SendError, Sender};
 use mirrornet_transport::ConnId;
 

@@ -7,7 +7,7 @@ use std::{
 
 use bytes::Bytes;
 use mirrornet_common::{Frame, Name, Network, Now, Receipt, Tick, Vote};
-use mirrornet_relay::{DiskDone, DiskJob, Node, Relay, Seq, record};
+use mirrornet_relay::{DiskDone, DiskJob, Relay, RelayMachine, Seq, record};
 use mirrornet_transport::{ConnId, Flow};
 
 use super::transmit;

@@ -13,7 +13,7 @@ use std::{sync::Arc, time::Duration};
 use mirrornet_common::{
     Frame, LaneId, Limits, Network, Now, RelayIndex, Timestamp, Vote, frame::LENGTH_LEN,
 };
-use mirrornet_relay::Node;
+use mirrornet_relay::RelayMachine;
 use mirrornet_transport::{Cause, ConnId, Outage};
 
 pub use self::{

@@ -103,10 +103,10 @@ fn large_rounds_for_an_agent_with_no_streams_hold_up_no_other_for_long() {
 #[test]
 fn question_about_the_backlog_gets_an_answer_even_if_the_cluster_gives_none() {
     let mut bob = open("bob");
-    bob.handle_frame(NOW, backlog::question(None));
+    bob.handle_frame(NOW, Frame::BacklogQuery { histogram_end: None });
     asked(&mut bob, "info");
     echo(&mut bob, 15);
-    assert_eq!(frames(&mut bob), [Backlog::default().into_frame()]);
+    assert_eq!(frames(&mut bob), [Frame::Backlog(Backlog::default().into())]);
 }
 
 #[test]
@@ -142,7 +142,7 @@ fn put_is_refused_for_what_the_cluster_said() {
             Incoming { status, payload: payload.into(), ..Incoming::default() },
         );
         let Some(Frame::Refused(_, why)) = alice.poll_frame() else { panic!("it was not refused") };
-        assert!(why.code == code && code.is_passing() && why.text.contains(words), "{why}");
+        assert!(why.code == code && code.is_temporary() && why.text.contains(words), "{why}");
     }
 }
 

@@ -1,7 +1,5 @@
 //! A wrong clock on this machine, and how the cluster's is found.
 
-use mirrornet_common::frame::backlog::Backlog;
-
 use super::*;
 
 const TWO_DAYS: Duration = Duration::from_secs(2 * 24 * 60 * 60);
@@ -51,7 +49,7 @@ fn route_that_is_too_full_for_a_stamp_can_still_be_read_and_claims_no_time() {
     bob.ask(Verb::Info, Bin::Mail, String::new(), Purpose::Backlog, 0);
     let (id, _) = asked(&mut bob, "info").remove(0);
     answer(&mut bob, id, UNTIMED);
-    assert_eq!(Backlog::of(&bob.poll_frame().unwrap()).unwrap().clock, None);
+    assert!(matches!(bob.poll_frame(), Some(Frame::Backlog(answer)) if answer.clock.is_none()));
 }
 
 /// A new session with an older server, and the number of its request to store a stamp.

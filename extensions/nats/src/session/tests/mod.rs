@@ -100,7 +100,7 @@ fn lost_put_is_sent_again_and_at_last_refused() {
         alice.handle_echo(NOW);
     }
     assert!(puts.len() == 5 && puts.iter().all(|put| *put == puts[0]));
-    assert!(matches!(alice.poll_frame(), Some(Frame::Refused(_, why)) if why.code.is_passing()));
+    assert!(matches!(alice.poll_frame(), Some(Frame::Refused(_, why)) if why.code.is_temporary()));
 }
 
 #[test]

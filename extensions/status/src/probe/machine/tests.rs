@@ -1,6 +1,6 @@
 use mirrornet_common::{
     Digest, Keyring, LaneId, Network, SecretKey, Timestamp,
-    frame::{Code, backlog::Held},
+    frame::{Code, backlog::BacklogSize},
 };
 
 use super::*;
@@ -161,9 +161,9 @@ fn a_restart_that_loses_a_stored_canary_starts_the_check_again() {
 fn the_clock_is_read_against_the_middle_of_the_round_trip_whatever_it_says() {
     for (clock, millis) in [(at(5050).wall, 5000), (Timestamp(u64::MAX), i64::MAX)] {
         let (mut probe, _) = checking();
-        let to = Some(Held { rounds: 1, bytes: 2 });
+        let to = Some(BacklogSize { rounds: 1, bytes: 2 });
         let backlog = Backlog { to, clock: Some(clock), ..Backlog::default() };
-        probe.handle_frame(at(100), backlog.clone().into_frame());
+        probe.handle_frame(at(100), Frame::Backlog(backlog.clone().into()));
         let seen = probe.finish();
         assert_eq!(seen.backlog, Some(backlog));
         assert_eq!(seen.clock, Some(ClockOffset { millis, error: at(50).tick }));

@@ -6,44 +6,44 @@ use quinn::ConnectionError;
 use rustls::ServerConfig;
 
 use crate::{
+    connection::Connection,
     failure::quoted,
     quic::{self, QuicStream},
     settings::Settings,
     tcp::{self, TcpStream},
-    wire::Wire,
 };
 
-pub(crate) enum Arrival {
+pub(crate) enum Incoming {
     Quic(quic::Incoming),
     Tcp(tcp::Incoming),
 }
 
-impl Arrival {
-    pub fn address(&self) -> SocketAddr {
+impl Incoming {
+    pub(crate) fn address(&self) -> SocketAddr {
         match self {
             Self::Quic(incoming) => incoming.address,
             Self::Tcp(incoming) => incoming.address,
         }
     }
 
-    /// A failure has printable words, unless the peer merely left: an agent that dials several
-    /// ways drops all but one.
-    pub async fn establish(
+    /// Completes the handshake. A failure has a printable reason, unless the peer merely left, as
+    /// an agent that dials several ways does from all but one.
+    pub(crate) async fn establish(
         self,
         tls: &Arc<ServerConfig>,
         settings: &Settings,
-    ) -> Result<Wire, Option<String>> {
+    ) -> Result<Connection, Option<String>> {
         match self {
             Self::Quic(incoming) => {
                 match async { QuicStream::establish(incoming.accept()?).await }.await {
-                    Ok(stream) => Ok(Wire::Quic(stream)),
+                    Ok(stream) => Ok(Connection::Quic(stream)),
                     Err(ConnectionError::TransportError(error)) => Err(Some(quoted(&error))),
                     Err(_) => Err(None),
                 }
             }
             Self::Tcp(incoming) => {
                 match Box::pin(TcpStream::accept(incoming, tls.clone(), settings)).await {
-                    Ok(stream) => Ok(Wire::Tcp(Box::new(stream))),
+                    Ok(stream) => Ok(Connection::Tcp(Box::new(stream))),
                     Err(error) => {
                         Err((error.kind() == io::ErrorKind::InvalidData).then(|| quoted(&error)))
                     }

@@ -19,17 +19,18 @@ const HEADING: &str = "# The operators that this node trusts, and the latest top
 
 /// The pins, and the highest revision that the node has accepted.
 #[derive(Clone, Debug)]
-pub struct Memory {
+pub struct TrustRecord {
+    /// The keys of the operators that the node trusts.
     pub pins: BTreeSet<PublicKey>,
     /// The revision that the node last read from its file, which may lag behind `topology`.
     pub(crate) file_revision: u64,
     pub(crate) file_digest: Digest,
-    /// Its signature is intact.
+    /// The highest revision that was accepted. Its signature is intact.
     pub topology: Arc<Topology>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+struct RecordFile {
     version: u64,
     pins: Vec<String>,
     file_revision: u64,
@@ -37,18 +38,18 @@ struct Record {
     topology: String,
 }
 
-impl Memory {
-    /// Reads the memory in a state directory. A node that never pinned a key has none.
+impl TrustRecord {
+    /// Reads the record in a state directory. A node that never pinned a key has none.
     pub fn read(state: &Path) -> Result<Option<Self>, TopologyError> {
         if !Self::exists(state)? {
             return Ok(None);
         }
         let path = path(state);
         let origin = path.to_string_lossy();
-        let bytes = fs::read(&path).map_err(|error| unread(state, &error))?;
+        let bytes = fs::read(&path).map_err(|error| read_error(state, &error))?;
         let text = String::from_utf8_lossy(&bytes);
-        if let Some(memory) = decode(&text, &origin) {
-            return Ok(Some(memory));
+        if let Some(record) = decode(&text, &origin) {
+            return Ok(Some(record));
         }
         let version = text.parse::<toml::Table>().ok().and_then(|t| t.get("version")?.as_integer());
         let problem = match version {
@@ -65,10 +66,10 @@ impl Memory {
         let leads_nowhere = |at: &Path| at.is_symlink() && !at.exists();
         match fs::metadata(&path) {
             Ok(_) => Ok(true),
-            Err(error) if path.ancestors().any(leads_nowhere) => Err(unread(state, &error)),
+            Err(error) if path.ancestors().any(leads_nowhere) => Err(read_error(state, &error)),
             Err(error) => match error.kind() {
                 io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Ok(false),
-                _ => Err(unread(state, &error)),
+                _ => Err(read_error(state, &error)),
             },
         }
     }
@@ -83,35 +84,35 @@ impl Memory {
             == (&other.pins, other.file_digest, other.manifest())
     }
 
-    /// Waits for the turn to read and then write the memory, among all of the node's processes.
+    /// Waits until no other process of the node is reading the record in order to write it.
     pub(crate) fn lock(state: &Path) -> Result<disk::Lock, TopologyError> {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(state);
-        made.and_then(|()| disk::lock(&path(state))).map_err(|error| unwritten(state, &error))
+        made.and_then(|()| disk::lock(&path(state))).map_err(|error| write_error(state, &error))
     }
 
     pub(crate) fn write(&self, state: &Path) -> Result<(), TopologyError> {
-        let record = Record {
+        let file = RecordFile {
             version: VERSION,
             pins: self.pins.iter().map(ToString::to_string).collect(),
             file_revision: self.file_revision,
             file_digest: self.file_digest.to_string(),
             topology: self.topology.signed_text().expect("its signature is intact"),
         };
-        let text = toml::to_string(&record).expect("a revision fits a TOML integer");
+        let text = toml::to_string(&file).expect("a revision fits a TOML integer");
         disk::replace(&path(state), &format!("{HEADING}{text}"))
-            .map_err(|error| unwritten(state, &error))
+            .map_err(|error| write_error(state, &error))
     }
 }
 
-fn decode(text: &str, origin: &str) -> Option<Memory> {
-    let record = toml::from_str(text).ok().filter(|record: &Record| record.version == VERSION)?;
-    let topology = Topology::parse(&record.topology, origin).ok()?;
-    let pins = record.pins.iter().map(|pin| pin.parse().ok()).collect::<Option<BTreeSet<_>>>()?;
+fn decode(text: &str, origin: &str) -> Option<TrustRecord> {
+    let file = toml::from_str(text).ok().filter(|file: &RecordFile| file.version == VERSION)?;
+    let topology = Topology::parse(&file.topology, origin).ok()?;
+    let pins = file.pins.iter().map(|pin| pin.parse().ok()).collect::<Option<BTreeSet<_>>>()?;
     let mut file_digest = Digest([0; 32]);
-    hex::decode_to_slice(&record.file_digest, &mut file_digest.0).ok()?;
-    pins.contains(&topology.signed_revision()?.manifest.operator).then(|| Memory {
+    hex::decode_to_slice(&file.file_digest, &mut file_digest.0).ok()?;
+    pins.contains(&topology.signed_revision()?.manifest.operator).then(|| TrustRecord {
         pins,
-        file_revision: record.file_revision,
+        file_revision: file.file_revision,
         file_digest,
         topology: topology.into(),
     })
@@ -121,11 +122,11 @@ fn path(state: &Path) -> PathBuf {
     state.join("registry.toml")
 }
 
-fn unread(state: &Path, error: &io::Error) -> TopologyError {
+fn read_error(state: &Path, error: &io::Error) -> TopologyError {
     let problem = format!("cannot read the node's pins: {error}");
     file_error(&path(state), problem)
 }
 
-fn unwritten(state: &Path, error: &io::Error) -> TopologyError {
+fn write_error(state: &Path, error: &io::Error) -> TopologyError {
     file_error(&path(state), format!("cannot write: {error}"))
 }

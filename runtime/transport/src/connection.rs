@@ -1,4 +1,4 @@
-//! A connection of either kind.
+//! One connection between an agent and a relay, over QUIC or TCP.
 
 use std::{
     future::pending,
@@ -8,61 +8,61 @@ use std::{
 };
 
 use bytes::Bytes;
-use mirrornet_common::{Frame, PublicKey};
+use mirrornet_common::PublicKey;
 
 use crate::{
-    Via,
-    channel::Stream,
-    quic::{Connection, QuicStream},
+    connection_info::Via,
+    quic::{QuicHandle, QuicStream},
+    stream::Stream,
     tcp::TcpStream,
 };
 
-pub(crate) enum Wire {
+pub(crate) enum Connection {
     Quic(QuicStream),
     Tcp(Box<TcpStream>),
 }
 
-impl Wire {
-    pub fn via(&self) -> Via {
+impl Connection {
+    pub(crate) fn via(&self) -> Via {
         match self {
             Self::Quic(_) => Via::Quic,
             Self::Tcp(_) => Via::Tcp,
         }
     }
 
-    /// A handle to watch it by while its stream is in use, if it is QUIC.
-    pub fn quic(&self) -> Option<Connection> {
+    /// If it is QUIC, a handle through which to watch it while its stream is in use.
+    pub(crate) fn quic(&self) -> Option<QuicHandle> {
         match self {
-            Self::Quic(quic) => Some(quic.connection.clone()),
+            Self::Quic(quic) => Some(quic.handle().clone()),
             Self::Tcp(_) => None,
         }
     }
 
-    pub fn address(&self) -> SocketAddr {
+    pub(crate) fn address(&self) -> SocketAddr {
         match self {
-            Self::Quic(quic) => quic.connection.remote_address(),
-            Self::Tcp(tcp) => tcp.address,
+            Self::Quic(quic) => quic.handle().remote_address(),
+            Self::Tcp(tcp) => tcp.address(),
         }
     }
 
     /// The key that the peer proved in the handshake.
-    pub fn peer_key(&self) -> Option<PublicKey> {
+    pub(crate) fn peer_key(&self) -> Option<PublicKey> {
         match self {
-            Self::Quic(quic) => quic.connection.peer_key(),
+            Self::Quic(quic) => quic.handle().peer_key(),
             Self::Tcp(tcp) => tcp.peer_key(),
         }
     }
 
-    /// Ends the terms that hold until a peer has been greeted.
-    pub fn note_greeting(&mut self) {
+    /// Lifts the limits that apply until the peer has been greeted.
+    pub(crate) fn mark_greeted(&mut self) {
         match self {
-            Self::Quic(quic) => quic.widen(),
-            Self::Tcp(tcp) => tcp.note_greeting(),
+            Self::Quic(quic) => quic.open_receive_window(),
+            Self::Tcp(tcp) => tcp.mark_greeted(),
         }
     }
 
     /// Waits for an end that a paused connection would miss. On TCP its keep-alives fail instead.
-    pub fn lost(&self) -> impl Future<Output = io::Error> + use<> {
+    pub(crate) fn lost(&self) -> impl Future<Output = io::Error> + use<> {
         let quic = self.quic();
         async move {
             let Some(connection) = quic else { return pending().await };
@@ -71,15 +71,15 @@ impl Wire {
     }
 
     /// Waits for the peer to close. Nothing more can be read.
-    pub async fn closed(&mut self) {
+    pub(crate) async fn closed(&mut self) {
         match self {
-            Self::Quic(quic) => drop(quic.connection.closed().await),
+            Self::Quic(quic) => drop(quic.handle().closed().await),
             Self::Tcp(tcp) => tcp.closed().await,
         }
     }
 
     /// Closes, and returns once a process may exit. What has not been sent is discarded.
-    pub async fn close(&mut self) {
+    pub(crate) async fn close(&mut self) {
         match self {
             Self::Quic(quic) => quic.close().await,
             Self::Tcp(tcp) => tcp.close(),
@@ -87,7 +87,7 @@ impl Wire {
     }
 }
 
-impl Stream for Wire {
+impl Stream for Connection {
     fn poll_read(&mut self, cx: &mut Context<'_>, chunks: &mut [Bytes]) -> Poll<io::Result<usize>> {
         match self {
             Self::Quic(quic) => quic.poll_read(cx, chunks),
@@ -113,7 +113,7 @@ impl Stream for Wire {
         }
     }
 
-    fn poll_keep_alive(&mut self, cx: &mut Context<'_>) -> Option<Frame> {
+    fn poll_keep_alive(&mut self, cx: &mut Context<'_>) -> Poll<()> {
         match self {
             Self::Quic(quic) => quic.poll_keep_alive(cx),
             Self::Tcp(tcp) => tcp.poll_keep_alive(cx),

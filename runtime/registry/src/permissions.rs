@@ -15,7 +15,8 @@ const DIRECTORIES: [&str; 4] = ["mailboxes", "inboxes", "sent", "quarantine"];
 /// How the names of its files start and end.
 const FILES: [(&str, &str); 4] =
     [("registry.toml", ""), ("grants.db", ""), ("audit", ".jsonl"), ("status-history.jsonl", "")];
-/// How deep to look into directories that are closed already. Held mail lies deeper, and is much.
+/// How deep to look into directories that are private already. The quarantine's files lie
+/// deeper, and may be many.
 const DEPTH: usize = 2;
 
 const OTHERS: u32 = 0o077;
@@ -28,16 +29,16 @@ pub(crate) fn make_private(state: &Path, default: &Path) {
     let is_default = path::absolute(state).ok() == path::absolute(default).ok();
     let entries = list(state);
     for entry in entries.iter().filter(|entry| is_state(entry)) {
-        if let Err(error) = close_tree(entry, DEPTH) {
+        if let Err(error) = restrict_tree(entry, DEPTH) {
             tracing::warn!("cannot keep {:?} from other users: {error}", entry.path());
         }
     }
     if is_default || entries.iter().all(is_state) {
-        close_unless_shared(state);
+        restrict_unless_shared(state);
     }
     let holds_only_states = |dir: &&Path| list(dir).iter().all(|entry| entry.path().is_dir());
     if let Some(all_states) = state.parent().filter(|_| is_default).filter(holds_only_states) {
-        close_unless_shared(all_states);
+        restrict_unless_shared(all_states);
     }
 }
 
@@ -49,16 +50,16 @@ fn is_state(entry: &DirEntry) -> bool {
 }
 
 /// It follows no link, and takes no notice of what another process removes meanwhile.
-fn close_tree(entry: &DirEntry, depth: usize) -> io::Result<()> {
+fn restrict_tree(entry: &DirEntry, depth: usize) -> io::Result<()> {
     let attempt = || {
         let metadata = entry.metadata()?;
         if metadata.is_symlink() {
             return Ok(());
         }
-        let was_open = close(&entry.path(), &metadata)?;
+        let was_open = restrict(&entry.path(), &metadata)?;
         if metadata.is_dir() && (was_open || depth > 0) {
             let depth = depth.saturating_sub(1);
-            fs::read_dir(entry.path())?.try_for_each(|inner| close_tree(&inner?, depth))?;
+            fs::read_dir(entry.path())?.try_for_each(|inner| restrict_tree(&inner?, depth))?;
         }
         Ok(())
     };
@@ -70,16 +71,16 @@ fn close_tree(entry: &DirEntry, depth: usize) -> io::Result<()> {
 
 /// A directory in which several users keep something stays as it is, and so does a volume that
 /// belongs to another.
-fn close_unless_shared(dir: &Path) {
+fn restrict_unless_shared(dir: &Path) {
     let Ok(metadata) = fs::metadata(dir) else { return };
     let is_owners = |entry: &DirEntry| entry.metadata().is_ok_and(|it| it.uid() == metadata.uid());
     if metadata.is_dir() && metadata.mode() & STICKY == 0 && list(dir).iter().all(is_owners) {
-        close(dir, &metadata).ok();
+        restrict(dir, &metadata).ok();
     }
 }
 
-/// Says whether it was open.
-fn close(path: &Path, metadata: &Metadata) -> io::Result<bool> {
+/// Takes other users' access away, and says whether they had any.
+fn restrict(path: &Path, metadata: &Metadata) -> io::Result<bool> {
     let is_open = metadata.mode() & OTHERS != 0;
     if is_open {
         fs::set_permissions(path, Permissions::from_mode(metadata.mode() & !OTHERS))?;

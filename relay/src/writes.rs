@@ -5,12 +5,21 @@ use std::{
     time::Duration,
 };
 
-use bytes::Bytes;
 use mirrornet_common::{Name, Tick, Vote};
-use mirrornet_transport::ConnId;
 
-use crate::quota::size;
+use crate::{
+    interface::{DiskJob, Seq},
+    quota::size,
+};
 
+/// How long a write waits for a receipt that would make it needless, when the receiver is online.
+const ONLINE_DELAY: Duration = Duration::from_millis(2);
+/// The same when the lane has had a receipt within this time, so that another is likely.
+const FLOWING_DELAY: Duration = Duration::from_millis(25);
+/// The same again when the sender has this much unsynced. It is then streaming rather than waiting
+/// on each message, its receipts are further behind, and its writes are the ones that cost.
+const STREAMING_DELAY: Duration = Duration::from_millis(250);
+const STREAMING_BYTES: u64 = 256 << 10;
 /// The most bytes in one commit, give or take a round.
 const COMMIT_BYTES: u64 = 4 << 20;
 /// With this much unsynced in memory, nothing waits for a receipt to save it the write.
@@ -18,7 +27,7 @@ const HURRY_BYTES: u64 = 16 << 20;
 /// With this much unsynced in memory, the relay stops reading from the agents that have a part in
 /// it, until the disk catches up. Each connection can add one round before it is paused.
 const PAUSE_BYTES: u64 = 32 << 20;
-/// Deletions wait this long for company. Losing one to a crash costs only a repeated receipt.
+/// Deletions wait this long for others to share their commit. Losing one to a crash costs only a repeated receipt.
 const DELETE_DELAY: Duration = Duration::from_millis(200);
 /// The most deletions in one commit. It is halved each time they fail, since on a full disk even
 /// deleting needs room, and grows back as they succeed.
@@ -28,28 +37,8 @@ const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// How long after a failed commit the relay tells agents that its disk is failing.
 const FAILING_FOR: Duration = Duration::from_secs(60);
 
-/// The order in which a relay took its rounds, and their key on disk.
-pub type Seq = u64;
-
-/// Work for the disk. Each job is answered with the [`DiskDone`] of the same name.
-#[derive(Clone, Debug)]
-pub enum DiskJob {
-    /// Apply all of this or none of it, and sync.
-    Write { puts: Vec<(Seq, Vote)>, deletes: Vec<Seq> },
-    /// Read these rounds' bodies.
-    Read { conn: ConnId, seqs: Vec<Seq> },
-}
-
-#[derive(Clone, Debug)]
-pub enum DiskDone {
-    /// The error is for senders to read.
-    Write(Result<(), String>),
-    /// The bodies that could be read.
-    Read { conn: ConnId, bodies: Vec<(Seq, Bytes)> },
-}
-
 #[derive(Debug, Default)]
-pub(crate) struct Journal {
+pub(crate) struct WriteQueue {
     /// Each round that is not synced yet, with when it is due. `None` while it is being written.
     unsynced: BTreeMap<Seq, Option<Tick>>,
     due: BTreeSet<(Tick, Seq)>,
@@ -58,29 +47,45 @@ pub(crate) struct Journal {
     deletes: Vec<Seq>,
     deletes_due: Tick,
     delete_halvings: u32,
-    writing: Option<(Vec<Seq>, Vec<Seq>)>,
+    writing: Option<Commit>,
+    /// Until when the disk is left alone after a failed commit, and why that failed.
     failure: Option<(Tick, String)>,
     failed_at: Option<Tick>,
-    pub stopping: bool,
+    is_stopping: bool,
+    was_congested: bool,
 }
 
-impl Journal {
-    pub fn add(&mut self, seq: Seq, vote: &Vote, due: Tick) {
+/// What the running commit writes and deletes.
+#[derive(Debug, Default)]
+struct Commit {
+    puts: Vec<Seq>,
+    deletes: Vec<Seq>,
+}
+
+impl WriteQueue {
+    /// How long a write for `sender` waits for an online receiver's receipt.
+    pub(crate) fn delay(&self, now: Tick, sender: &Name, last_receipt: Option<Tick>) -> Duration {
+        let is_streaming = self.unsynced_bytes(sender) >= STREAMING_BYTES;
+        let delay = if is_streaming { STREAMING_DELAY } else { FLOWING_DELAY };
+        if last_receipt.is_some_and(|at| now < at + delay) { delay } else { ONLINE_DELAY }
+    }
+
+    pub(crate) fn add(&mut self, seq: Seq, vote: &Vote, due: Tick) {
         self.unsynced.insert(seq, Some(due));
         self.due.insert((due, seq));
         self.bytes += size(vote);
         *self.bytes_by_sender.entry(vote.header.lane.sender.clone()).or_default() += size(vote);
     }
 
-    /// A round is no longer held. If it is still waiting, the disk never hears of it.
-    pub fn remove(&mut self, now: Tick, seq: Seq, vote: &Vote) {
+    /// A round is no longer stored. If it is still waiting, the disk never hears of it.
+    pub(crate) fn remove(&mut self, now: Tick, seq: Seq, vote: &Vote) {
         match self.mark_synced(seq, vote) {
             Some(due) => drop(self.due.remove(&(due, seq))),
             None => self.delete(now, seq),
         }
     }
 
-    pub fn delete(&mut self, now: Tick, seq: Seq) {
+    pub(crate) fn delete(&mut self, now: Tick, seq: Seq) {
         if self.deletes.is_empty() {
             self.deletes_due = now + DELETE_DELAY;
         }
@@ -88,43 +93,59 @@ impl Journal {
     }
 
     /// Stops counting a round as unsynced. Returns when it was due, if it was still waiting.
-    pub fn mark_synced(&mut self, seq: Seq, vote: &Vote) -> Option<Tick> {
+    pub(crate) fn mark_synced(&mut self, seq: Seq, vote: &Vote) -> Option<Tick> {
         let due = self.unsynced.remove(&seq)?;
         self.bytes -= size(vote);
         *self.bytes_by_sender.get_mut(&vote.header.lane.sender)? -= size(vote);
         due
     }
 
-    pub fn is_unsynced(&self, seq: Seq) -> bool {
+    pub(crate) fn is_unsynced(&self, seq: Seq) -> bool {
         self.unsynced.contains_key(&seq)
     }
 
-    pub fn is_congested(&self) -> bool {
+    fn is_congested(&self) -> bool {
         self.bytes >= PAUSE_BYTES
     }
 
+    /// Whether the disk has caught up since the last call, so that paused agents may go on.
+    pub(crate) fn has_caught_up(&mut self) -> bool {
+        let was_congested = self.was_congested;
+        self.was_congested = self.is_congested();
+        was_congested && !self.was_congested
+    }
+
+    /// Makes everything due at once, from now on.
+    pub(crate) fn stop_delaying(&mut self) {
+        self.is_stopping = true;
+    }
+
     /// Whether `agent` must wait for the disk before it puts more.
-    pub fn pauses(&self, agent: &Name) -> bool {
+    pub(crate) fn pauses(&self, agent: &Name) -> bool {
         self.is_congested() && self.unsynced_bytes(agent) > 0
     }
 
-    pub fn unsynced_bytes(&self, sender: &Name) -> u64 {
+    fn unsynced_bytes(&self, sender: &Name) -> u64 {
         self.bytes_by_sender.get(sender).copied().unwrap_or(0)
     }
 
     /// Why the disk is not to be tried just now.
-    pub fn failure(&self, now: Tick) -> Option<&str> {
+    pub(crate) fn failure(&self, now: Tick) -> Option<&str> {
         self.failure.as_ref().filter(|(until, _)| now < *until).map(|(_, why)| why.as_str())
     }
 
     /// Whether a commit has failed lately. On a full disk, small ones still succeed in between.
-    pub fn is_failing(&self, now: Tick) -> bool {
+    pub(crate) fn is_failing(&self, now: Tick) -> bool {
         self.failed_at.is_some_and(|at| now < at + FAILING_FOR)
     }
 
     /// Starts the next commit, if one is due. `vote` looks a round up.
-    pub fn start(&mut self, now: Tick, vote: impl Fn(Seq) -> Option<Vote>) -> Option<DiskJob> {
-        let hurry = self.stopping || self.bytes >= HURRY_BYTES;
+    pub(crate) fn start(
+        &mut self,
+        now: Tick,
+        vote: impl Fn(Seq) -> Option<Vote>,
+    ) -> Option<DiskJob> {
+        let hurry = self.is_stopping || self.bytes >= HURRY_BYTES;
         if self.writing.is_some() || (self.next_due()? > now && !hurry) {
             return None;
         }
@@ -142,14 +163,17 @@ impl Journal {
         }
         let most = self.deletes.len().min(COMMIT_DELETES >> self.delete_halvings);
         let deletes: Vec<_> = self.deletes.drain(..most).collect();
-        self.writing = Some((puts.iter().map(|(seq, _)| *seq).collect(), deletes.clone()));
+        self.writing = Some(Commit {
+            puts: puts.iter().map(|(seq, _)| *seq).collect(),
+            deletes: deletes.clone(),
+        });
         Some(DiskJob::Write { puts, deletes })
     }
 
     /// Ends the running commit, and returns the rounds that were in it. Those that were waiting
     /// behind a failed one share its fate, so that a broken disk is not tried again without pause.
-    pub fn finish(&mut self, now: Tick, result: &Result<(), String>) -> Vec<Seq> {
-        let (mut puts, deletes) = self.writing.take().unwrap_or_default();
+    pub(crate) fn finish(&mut self, now: Tick, result: &Result<(), String>) -> Vec<Seq> {
+        let Commit { mut puts, deletes } = self.writing.take().unwrap_or_default();
         self.failure = result.clone().err().map(|why| (now + RETRY_DELAY, why));
         self.failed_at = result.is_err().then_some(now).or(self.failed_at);
         if result.is_ok() {
@@ -164,7 +188,7 @@ impl Journal {
     }
 
     /// When the next commit can start.
-    pub fn next_due(&self) -> Option<Tick> {
+    pub(crate) fn next_due(&self) -> Option<Tick> {
         let deletes = (!self.deletes.is_empty()).then_some(self.deletes_due);
         let puts = self.due.first().map(|&(due, _)| due);
         deletes.into_iter().chain(puts).min().filter(|_| self.writing.is_none())

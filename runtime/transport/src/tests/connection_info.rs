@@ -2,11 +2,11 @@
 
 use mirrornet_common::{Frame, Timestamp, frame::Hello};
 
-use super::{exchange::edition, refusals::server, support::*};
+use super::{refusals::server, support::*};
 use crate::{Via, tls};
 
 #[tokio::test]
-async fn a_contact_has_the_relays_software_and_clock() {
+async fn the_info_has_the_relays_software_and_clock() {
     for offset in [200_000, -200_000] {
         let clock = Timestamp(our_hello().clock.0.saturating_add_signed(offset));
         let hello = Hello { clock, software: "other 2".into(), ..our_hello() };
@@ -21,12 +21,12 @@ async fn a_contact_has_the_relays_software_and_clock() {
 }
 
 #[tokio::test]
-async fn a_contact_follows_the_relays_revision_and_ends_with_the_connection() {
+async fn the_info_follows_the_relays_revision_and_ends_with_the_connection() {
     let relay = Relay::start();
     let agent = Agent::dial(&[relay.address]);
     agent.up(0).await;
     assert_eq!(agent.links.contact(0).unwrap().revision, Some(0));
-    relay.shelf.send_modify(|holding| holding.edition = Some(edition(7)));
+    relay.tell(|conn| conn.outbox.push_back(introduction(7).encode()));
     until(|| agent.links.contact(0).unwrap().revision == Some(7)).await;
     relay.stop().await;
     until(|| agent.links.contact(0).is_none()).await;

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use crate::Outage;
+use crate::outage::Outage;
 
-/// A live connection to a relay. What the relay says of itself is only its word.
+/// A live connection to a relay. What the relay says of itself is not verified.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Contact {
+pub struct ConnectionInfo {
+    /// What carries it.
     pub via: Via,
     /// The address that answered.
     pub address: String,
@@ -20,7 +21,7 @@ pub struct Contact {
     pub clock_offset_ms: Option<i64>,
     /// The signed revision of the topology that the relay has now, or 0. `None` if it does not say.
     pub revision: Option<u64>,
-    /// Why a link is on TCP: what last became of QUIC.
+    /// If the link is on TCP, how QUIC last failed.
     pub udp: Option<Outage>,
 }
 
@@ -28,8 +29,11 @@ pub struct Contact {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Via {
+    /// QUIC to a relay.
     Quic,
+    /// TLS over TCP to a relay, where UDP does not pass.
     Tcp,
+    /// A NATS cluster's own protocol.
     Broker,
 }
 

@@ -9,18 +9,21 @@ use mirrornet_common::{
 
 /// The part of a topology that a relay acts on. A new one applies to open connections too.
 #[derive(Clone, Debug)]
-pub struct Roll {
+pub struct AdmissionRules {
+    /// The network of the relay's route set, with its limits.
     pub network: Arc<Network>,
+    /// The agent that may connect with each key.
     pub keys: BTreeMap<PublicKey, Name>,
     /// Replaced keys whose time is over, so that their holders can be told.
     pub lapsed: BTreeMap<PublicKey, (Name, Timestamp)>,
+    /// The cards that agents' claims must meet.
     pub cards: BTreeMap<Name, Card>,
     /// When the topology expired, if it has. Nobody is admitted then.
     pub expired: Option<Timestamp>,
 }
 
-impl Roll {
-    pub fn new(network: Arc<Network>, keys: BTreeMap<PublicKey, Name>) -> Self {
+impl AdmissionRules {
+    pub(crate) fn new(network: Arc<Network>, keys: BTreeMap<PublicKey, Name>) -> Self {
         Self { network, keys, lapsed: BTreeMap::new(), cards: BTreeMap::new(), expired: None }
     }
 

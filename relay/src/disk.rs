@@ -1,0 +1,94 @@
+//! A relay's mailboxes on a real disk: opening them, and doing the state machine's jobs.
+
+use std::{path::Path, sync::Arc};
+
+use mirrornet_common::{Name, Network, Vote};
+use mirrornet_store::{Batch, Store, StoreError, StoreFault, StoreKind, Table};
+
+use crate::{
+    interface::{DiskDone, DiskJob, Seq},
+    machine::Relay,
+    metrics::DiskMeter,
+    record,
+};
+
+/// Opens the mailboxes that relay `name` keeps in `dir`, or creates them. It blocks.
+pub fn open(dir: &Path, name: &Name, network: Arc<Network>) -> Result<(Relay, Store), StoreError> {
+    let owner = format!("relay {name} of network {}", network.id);
+    let store = Store::open(dir, StoreKind::Mailboxes, &owner)?;
+    let mut relay = Relay::new(network);
+    store.scan(Table::Records, |key, value| {
+        let seq = Seq::from_be_bytes(key.try_into().map_err(|_| "a round's key is not valid")?);
+        relay.restore(seq, record::decode(value).map_err(|malformed| malformed.0)?);
+        Ok(())
+    })?;
+    Ok((relay, store))
+}
+
+/// Does one thread's disk jobs.
+pub(crate) struct DiskWorker<'a> {
+    store: &'a Store,
+    meter: &'a DiskMeter,
+    /// Whether a commit has failed and no round has been written since, so that it is logged once.
+    is_failing: bool,
+}
+
+impl<'a> DiskWorker<'a> {
+    pub(crate) fn new(store: &'a Store, meter: &'a DiskMeter) -> Self {
+        Self { store, meter, is_failing: false }
+    }
+
+    pub(crate) fn is_failing(&self) -> bool {
+        self.is_failing
+    }
+
+    pub(crate) fn run(&mut self, job: DiskJob) -> DiskDone {
+        match job {
+            DiskJob::Write { puts, deletes } => DiskDone::Write(self.write(&puts, &deletes)),
+            DiskJob::Read { conn, seqs } => {
+                let bodies = seqs.into_iter().filter_map(|seq| Some((seq, self.read(seq)?)));
+                DiskDone::Read { conn, bodies: bodies.collect() }
+            }
+        }
+    }
+
+    fn write(&mut self, puts: &[(Seq, Vote)], deletes: &[Seq]) -> Result<(), String> {
+        let mut batch = Batch::default();
+        for (seq, vote) in puts {
+            batch.put(Table::Records, &seq.to_be_bytes(), record::encode(vote));
+            if let Some(body) = vote.body.attached() {
+                batch.put(Table::Bodies, &seq.to_be_bytes(), body.clone());
+            }
+        }
+        for seq in deletes {
+            batch.delete(Table::Records, &seq.to_be_bytes());
+            batch.delete(Table::Bodies, &seq.to_be_bytes());
+        }
+        let result = self.meter.commit(|| self.store.commit(&batch));
+        match &result {
+            Err(error) if !self.is_failing => {
+                tracing::error!(event = "disk_failed", "refusing new rounds: {error}");
+                self.is_failing = true;
+            }
+            Ok(()) if self.is_failing && !puts.is_empty() => {
+                tracing::info!(event = "disk_recovered", "storing rounds again");
+                self.is_failing = false;
+            }
+            _ => {}
+        }
+        self.meter.set_failing(self.is_failing);
+        // Senders learn what happened, and nothing of the relay's paths.
+        result.map_err(|error| match error {
+            StoreError { fault: StoreFault::Full, .. } => "the relay's disk is full".into(),
+            _ => "the relay cannot write to its disk".into(),
+        })
+    }
+
+    fn read(&self, seq: Seq) -> Option<bytes::Bytes> {
+        self.store.get(Table::Bodies, &seq.to_be_bytes()).unwrap_or_else(|error| {
+            self.meter.note_read_error();
+            tracing::error!("a body cannot be read, so other carriers must give it: {error}");
+            None
+        })
+    }
+}
