@@ -33,6 +33,7 @@ pub use inbox::{
 };
 pub use message::{Message, MessageExt};
 pub use mirrornet_guard as guard;
+pub use mirrornet_sender::{Lane, LaneOptions, SendError, Wait};
 pub use reach::RelayStatus;
 pub use requests::{RequestError, RequestOptions};
 pub use verify::{Verified, VerifyError, VerifyOptions};

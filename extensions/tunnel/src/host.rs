@@ -15,6 +15,7 @@ pub struct HostPort {
 }
 
 impl HostPort {
+    /// The port, which may be 0.
     pub fn port(&self) -> u16 {
         self.port
     }
@@ -55,8 +56,10 @@ impl fmt::Display for HostPort {
 /// Text that is not a host and a port.
 #[derive(Debug, thiserror::Error)]
 pub enum BadHost {
+    /// It has a slash, so it is probably a URL.
     #[error("give the host and the port alone, with no scheme or path, as in localhost:8000")]
     Url,
+    /// The host or the port is missing, or is not valid.
     #[error("write a host and a port up to 65535, as in localhost:8000 or [::1]:8000")]
     Other,
 }

@@ -1,41 +1,28 @@
 //! TCP streams between two agents, carried in messages that the relays vote on.
 //!
-//! A [`Listener`] keeps a `session` with each [`Server`] that it leads to, and opens a `stream` in
-//! it for each TCP connection. At both ends a `bridge` joins the stream to a socket. `wire` has the
-//! messages, and `terms` the limits.
+//! A [`Listener`] has a `dialer` for each [`Server`] that it leads to, which keeps a `session` with
+//! it. Each TCP connection is a `stream` in that session, under the credit that its `flow` counts.
+//! At both ends a `bridge` joins the stream to a `socket`, unless the listener is an HTTP `proxy`.
+//! `wire` has the packets, and `options` the limits.
 
 mod bridge;
-mod dial;
+mod dialer;
+mod error;
+mod flow;
 mod host;
 mod listen;
-mod meter;
+mod metrics;
+mod options;
 mod proxy;
 mod serve;
 mod session;
+mod socket;
 mod stream;
-mod terms;
 pub mod wire;
 
+pub use error::TunnelError;
 pub use host::{BadHost, HostPort};
 pub use listen::{Destination, Listener};
-pub use proxy::{Hosts, Mapping};
+pub use options::{MAX_STREAMS, MIN_TIMEOUT, TunnelOptions};
+pub use proxy::{Hosts, Mapping, head};
 pub use serve::Server;
-pub use terms::{MAX_STREAMS, MIN_TIMEOUT, Terms};
-
-/// The proxy's parsers, for the fuzz target.
-#[doc(hidden)]
-pub mod http {
-    pub use crate::proxy::{
-        body::Body,
-        head::{Forward, Request, Response, Then},
-    };
-}
-
-/// Why an end of a tunnel cannot go on.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Inbox(#[from] mirrornet_agent::InboxError),
-    #[error(transparent)]
-    Send(#[from] mirrornet_sender::SendError),
-}

@@ -12,21 +12,26 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Error, Hosts, Terms,
-    bridge::{self, Socket},
-    dial::Dialler,
-    meter::Meter,
-    proxy,
-    terms::MAX_STREAMS,
+    bridge,
+    dialer::Dialer,
+    error::TunnelError,
+    metrics::ConnectionMetrics,
+    options::{MAX_STREAMS, TunnelOptions},
+    proxy::{self, Hosts},
+    socket::Socket,
 };
 
 /// The pause after a failure to accept, which is mostly for want of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 
+/// Carries the TCP connections that come to one socket into tunnels.
 pub struct Listener {
+    /// Whoever can connect to it uses the tunnels as the listener's agent.
     pub socket: TcpListener,
+    /// The server or servers that it leads to.
     pub destination: Destination,
-    pub terms: Terms,
+    /// Its timing and limits.
+    pub options: TunnelOptions,
 }
 
 /// Where a listener's connections lead.
@@ -38,6 +43,7 @@ pub enum Destination {
 }
 
 impl Destination {
+    /// The address of each server, once.
     pub fn addresses(&self) -> Vec<&Address> {
         match self {
             Self::One(address) => vec![address],
@@ -48,36 +54,37 @@ impl Destination {
 
 impl Listener {
     /// Listens until `stop`, then resets what is open and tells the servers.
-    pub async fn run(self, agent: Arc<Agent>, stop: CancellationToken) -> Result<(), Error> {
-        let Self { socket, destination, terms } = self;
+    pub async fn run(self, agent: Arc<Agent>, stop: CancellationToken) -> Result<(), TunnelError> {
+        let Self { socket, destination, options } = self;
         let addresses = destination.addresses();
         let stop = stop.child_token();
-        let mut diallers = BTreeMap::new();
+        let mut by_address = BTreeMap::new();
         let mut dialling = JoinSet::new();
         for &address in &addresses {
-            let dialler = Arc::new(Dialler::new(address.clone(), terms.clone(), addresses.len()));
-            diallers.insert(address.clone(), dialler.clone());
+            let dialer = Arc::new(Dialer::new(address.clone(), options.clone(), addresses.len()));
+            by_address.insert(address.clone(), dialer.clone());
             let agent = agent.clone();
             let stop = stop.clone();
             dialling.spawn(async move {
                 let _stops_the_rest = stop.drop_guard_ref();
-                dialler.run(&agent, &stop).await
+                dialer.run(&agent, &stop).await
             });
         }
-        let routes = Arc::new(Routes { destination, diallers, timeout: terms.timeout });
-        stop.run_until_cancelled(accept(socket, routes, Meter::of(&agent))).await;
+        let dialers = Arc::new(Dialers { destination, by_address, timeout: options.timeout });
+        stop.run_until_cancelled(accept(socket, dialers, ConnectionMetrics::of(&agent))).await;
         dialling.join_all().await.into_iter().collect()
     }
 }
 
-struct Routes {
+/// The dialer for each of a destination's servers.
+struct Dialers {
     destination: Destination,
-    diallers: BTreeMap<Address, Arc<Dialler>>,
+    by_address: BTreeMap<Address, Arc<Dialer>>,
     timeout: Duration,
 }
 
 /// Dropping this drops every connection, which resets it.
-async fn accept(socket: TcpListener, routes: Arc<Routes>, meter: Arc<Meter>) {
+async fn accept(socket: TcpListener, dialers: Arc<Dialers>, metrics: Arc<ConnectionMetrics>) {
     let mut connections = JoinSet::new();
     let mut full = false;
     loop {
@@ -85,14 +92,14 @@ async fn accept(socket: TcpListener, routes: Arc<Routes>, meter: Arc<Meter>) {
         while connections.try_join_next().is_some() {}
         match accepted {
             Ok((tcp, _)) if connections.len() < MAX_STREAMS => {
-                connections.spawn(meter.clone().follow(routes.clone().carry(tcp)));
+                connections.spawn(metrics.clone().count(dialers.clone().carry(tcp)));
                 full = false;
             }
             Ok((tcp, _)) => {
                 if !std::mem::replace(&mut full, true) {
                     tracing::warn!("refusing connections: {MAX_STREAMS} are open");
                 }
-                meter.note_refusal();
+                metrics.note_refusal();
                 drop(Socket::new(tcp));
             }
             Err(error) => {
@@ -103,17 +110,17 @@ async fn accept(socket: TcpListener, routes: Arc<Routes>, meter: Arc<Meter>) {
     }
 }
 
-impl Routes {
+impl Dialers {
     async fn carry(self: Arc<Self>, tcp: TcpStream) -> io::Result<()> {
         let socket = Socket::new(tcp)?;
         match &self.destination {
             Destination::One(address) => {
-                // The dialler has logged why there is no session.
-                let stream = self.diallers[address].open().await.map_err(io::Error::other)?;
-                bridge::join(socket, stream).await
+                // The dialer has logged why there is no session.
+                let stream = self.by_address[address].open().await.map_err(io::Error::other)?;
+                bridge::join(socket, &stream).await
             }
             Destination::Proxy(hosts) => {
-                proxy::serve(socket, hosts, &self.diallers, self.timeout).await
+                proxy::serve(socket, hosts, &self.by_address, self.timeout).await
             }
         }
     }

@@ -7,8 +7,7 @@ use std::{
     time::Duration,
 };
 
-use mirrornet_agent::Agent;
-use mirrornet_agent::{InboxOptions, Message};
+use mirrornet_agent::{Agent, InboxOptions, Message};
 use mirrornet_common::{Address, Name};
 use tokio::{
     net::TcpStream,
@@ -19,13 +18,15 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Error, HostPort, Terms,
-    bridge::{self, Socket},
-    meter::Meter,
-    session::{Ending, NO_SESSION, Session, private_inbox},
+    bridge,
+    error::TunnelError,
+    host::HostPort,
+    metrics::ConnectionMetrics,
+    options::{MAX_SESSIONS, MAX_STREAMS, PeerQuota, TunnelOptions},
+    session::{NO_SESSION, Session, SessionEnd, private_inbox},
+    socket::Socket,
     stream::Stream,
-    terms::{Allowance, MAX_SESSIONS, MAX_STREAMS},
-    wire::{Body, Cause, Features, Nonce, Packet},
+    wire::{Body, Features, Nonce, Packet, ResetCause},
 };
 
 /// The least time between two logged refusals, since others choose how many there are.
@@ -33,28 +34,29 @@ const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Joins the streams that come to one inbox to connections to one upstream.
 pub struct Server {
+    /// The inbox at which listeners ask for a session.
     pub inbox: Name,
+    /// The agents that may have one. Any other is told that it is refused.
     pub allow: Vec<Name>,
+    /// The TCP server, whose name is resolved for each connection.
     pub upstream: HostPort,
-    pub terms: Terms,
+    /// Its timing and limits.
+    pub options: TunnelOptions,
 }
 
 impl Server {
     /// Serves until `stop`, then resets what is open and tells the listeners.
-    pub async fn run(self, agent: &Agent, stop: CancellationToken) -> Result<(), Error> {
-        let door = agent.inbox_with(InboxOptions::default().name(self.inbox.clone())).await?;
+    pub async fn run(self, agent: &Agent, stop: CancellationToken) -> Result<(), TunnelError> {
+        let public = agent.inbox_with(InboxOptions::default().name(self.inbox.clone())).await?;
         let (name, private) = private_inbox(agent).await?;
         let allowed = self.allow.iter().map(Name::as_str).collect::<Vec<_>>().join(", ");
-        tracing::info!("serving {} for {allowed}, from {}", door.address(), self.upstream);
-        let mut serving = Serving::new(self, agent, name);
+        tracing::info!("serving {} for {allowed}, from {}", public.address(), self.upstream);
+        let mut sessions = Sessions::new(self, agent, name);
         let result = loop {
             let (inbox, message) = tokio::select! {
                 () = stop.cancelled() => break Ok(()),
-                Some(Ok((peer, id))) = serving.sessions.join_next() => {
-                    serving.peers.get_mut(&peer).map(|peer| peer.sessions.remove(&id));
-                    continue;
-                }
-                message = door.recv() => (&door, message),
+                Some(()) = sessions.remove_ended() => continue,
+                message = public.recv() => (&public, message),
                 message = private.recv() => (&private, message),
             };
             let message = match message {
@@ -69,42 +71,45 @@ impl Server {
                 );
                 continue;
             }
-            match serving.handle(&message) {
+            match sessions.handle(&message) {
                 Ok(()) => inbox.ack(&message),
                 Err(reason) => inbox.reject(&message, &reason),
             };
         };
-        let sessions = serving.peers.values().flat_map(|peer| peer.sessions.values());
-        sessions.for_each(|session| session.end(Ending::Stopped));
-        serving.sessions.join_all().await;
+        sessions.stop().await;
         result
     }
 }
 
-struct Serving<'a> {
+/// A server's sessions with all of its peers.
+struct Sessions<'a> {
     agent: &'a Agent,
     /// The inbox that sessions run through, so that no byte waits for the disk.
     private: Name,
     upstream: Arc<HostPort>,
-    terms: Terms,
+    options: TunnelOptions,
     peers: BTreeMap<Name, Peer>,
-    sessions: JoinSet<(Name, Nonce)>,
+    running: JoinSet<(Name, Nonce)>,
     logged_at: Option<Instant>,
-    meter: Arc<Meter>,
+    metrics: Arc<ConnectionMetrics>,
 }
 
 /// An allowed agent. A session is looked up under its packet's sender, so no other can use it.
 struct Peer {
     sessions: HashMap<Nonce, Arc<Session>>,
-    allowance: Arc<Allowance>,
+    quota: Arc<PeerQuota>,
     streams: Arc<Semaphore>,
 }
 
-impl<'a> Serving<'a> {
-    fn new(Server { allow, upstream, terms, .. }: Server, agent: &'a Agent, private: Name) -> Self {
+impl<'a> Sessions<'a> {
+    fn new(
+        Server { allow, upstream, options, .. }: Server,
+        agent: &'a Agent,
+        private: Name,
+    ) -> Self {
         let peer = || Peer {
             sessions: HashMap::new(),
-            allowance: terms.allowance(allow.len()),
+            quota: options.quota(allow.len()),
             streams: Arc::new(Semaphore::new(MAX_STREAMS)),
         };
         let peers = allow.iter().map(|name| (name.clone(), peer())).collect();
@@ -113,12 +118,27 @@ impl<'a> Serving<'a> {
             agent,
             private,
             upstream,
-            terms,
+            options,
             peers,
-            sessions: JoinSet::new(),
+            running: JoinSet::new(),
             logged_at: None,
-            meter: Meter::of(agent),
+            metrics: ConnectionMetrics::of(agent),
         }
+    }
+
+    /// Waits until a session ends, and forgets it. `None` if none is running.
+    async fn remove_ended(&mut self) -> Option<()> {
+        if let Ok((peer, id)) = self.running.join_next().await? {
+            self.peers.get_mut(&peer)?.sessions.remove(&id);
+        }
+        Some(())
+    }
+
+    /// Ends every session, and waits until each has told its listener.
+    async fn stop(self) {
+        let sessions = self.peers.values().flat_map(|peer| peer.sessions.values());
+        sessions.for_each(|session| session.end(SessionEnd::Stopped));
+        self.running.join_all().await;
     }
 
     /// Acts on a message, or says why not.
@@ -140,17 +160,18 @@ impl<'a> Serving<'a> {
         if packet.body == Body::Check {
             return Ok(());
         }
-        let Some(stream) = session.handle(packet) else { return Ok(()) };
-        let Ok(place) = peer.streams.clone().try_acquire_owned() else {
-            self.meter.note_refusal();
-            stream.reset(Cause::TOO_MANY);
+        let Some(flow) = session.handle(packet) else { return Ok(()) };
+        let stream = Stream::new(session.clone(), flow);
+        let Ok(permit) = peer.streams.clone().try_acquire_owned() else {
+            self.metrics.note_refusal();
+            stream.reset(ResetCause::TOO_MANY);
             return Ok(());
         };
-        let connection = connect(stream, self.upstream.clone(), self.terms.timeout);
-        let connection = self.meter.clone().follow(connection);
+        let connection = connect(stream, self.upstream.clone(), self.options.timeout);
+        let connection = self.metrics.clone().count(connection);
         tokio::spawn(async move {
             connection.await;
-            drop(place);
+            drop(permit);
         });
         Ok(())
     }
@@ -161,20 +182,19 @@ impl<'a> Serving<'a> {
         if peer.sessions.len() >= MAX_SESSIONS {
             return Err(format!("{} has {MAX_SESSIONS} sessions with it already", listener.agent));
         }
-        let lane = self.agent.lane(&listener.to_string(), self.terms.lane());
+        let lane = self.agent.lane(&listener.to_string(), self.options.lane());
+        let lane = lane.map_err(|error| error.to_string())?;
         let id = Nonce::fresh();
         let name = listener.agent.clone();
-        let allowance = &peer.allowance;
-        let lane = lane.map_err(|error| error.to_string())?;
         let (session, run) =
-            Session::start(id, listener, lane, allowance.clone(), self.terms.clone());
+            Session::start(id, listener, lane, peer.quota.clone(), self.options.clone());
         session.post(Body::Welcome(hello, self.private.clone(), Features::CONNECTED));
         peer.sessions.insert(id, session);
         tracing::info!("{name} has a session");
-        self.sessions.spawn(async move {
+        self.running.spawn(async move {
             match run.await {
-                Ending::Stopped => {}
-                Ending::Closed => tracing::info!("{name} closed a session"),
+                SessionEnd::Stopped => {}
+                SessionEnd::Closed => tracing::info!("{name} closed a session"),
                 ending => tracing::warn!("lost a session with {name}: {ending}"),
             }
             (name, id)
@@ -192,9 +212,9 @@ impl<'a> Serving<'a> {
 }
 
 /// Dials the upstream for a stream, and carries it to its end.
-async fn connect(stream: Stream, upstream: Arc<HostPort>, patience: Duration) -> io::Result<()> {
+async fn connect(stream: Stream, upstream: Arc<HostPort>, limit: Duration) -> io::Result<()> {
     let dial = async {
-        let tcp = timeout(patience, TcpStream::connect(upstream.to_string())).await;
+        let tcp = timeout(limit, TcpStream::connect(upstream.to_string())).await;
         Socket::new(tcp.map_err(|_| io::ErrorKind::TimedOut)??)
     };
     let socket = tokio::select! {
@@ -205,11 +225,11 @@ async fn connect(stream: Stream, upstream: Arc<HostPort>, patience: Duration) ->
     match socket {
         Ok(socket) => {
             stream.confirm();
-            bridge::join(socket, stream).await
+            bridge::join(socket, &stream).await
         }
         Err(error) => {
             tracing::warn!("cannot connect to the upstream {upstream}: {error}");
-            stream.reset(Cause::NO_UPSTREAM);
+            stream.reset(ResetCause::NO_UPSTREAM);
             Err(error)
         }
     }

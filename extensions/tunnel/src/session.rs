@@ -9,10 +9,8 @@ use std::{
     time::Duration,
 };
 
-use mirrornet_agent::{Agent, Inbox};
-use mirrornet_agent::{InboxError, InboxOptions};
+use mirrornet_agent::{Agent, Inbox, InboxError, InboxOptions, Lane, SendError};
 use mirrornet_common::{Address, Malformed, Name};
-use mirrornet_sender::{Lane, SendError};
 use parking_lot::Mutex;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
@@ -21,16 +19,16 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    stream::{Flow, Stream},
-    terms::{Allowance, MAX_STREAMS, QUEUE, Terms},
-    wire::{self, Body, Cause, Features, Nonce, Packet, StreamId},
+    flow::Flow,
+    options::{MAX_QUEUED, MAX_STREAMS, PeerQuota, TunnelOptions},
+    wire::{self, Body, Features, Nonce, Packet, ResetCause, StreamId},
 };
 
 /// What a packet of a session that this end does not have is rejected with.
 pub(crate) const NO_SESSION: &str = "no such session";
 
 /// How long a session that has ended waits for room in its lane.
-const LAST_PACKETS: Duration = Duration::from_secs(1);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A timer that is this late shows that the process was paused.
 const PAUSE: Duration = Duration::from_secs(1);
 
@@ -42,30 +40,45 @@ pub(crate) async fn private_inbox(agent: &Agent) -> Result<(Name, Inbox), InboxE
     Ok((name, inbox))
 }
 
+/// One end of a session: it numbers the packets that it sends, and hands those that come to their
+/// streams.
 pub(crate) struct Session {
     id: Nonce,
     /// The address that the peer is known by in the log.
     peer: Address,
-    pub allowance: Arc<Allowance>,
-    flight: Arc<Semaphore>,
+    quota: Arc<PeerQuota>,
+    /// The bytes that it may still have unacknowledged, within its peer's quota.
+    in_flight: Arc<Semaphore>,
     outgoing: mpsc::Sender<Outgoing>,
-    state: Mutex<State>,
-    ending: OnceLock<Ending>,
+    state: Mutex<SessionState>,
+    ending: OnceLock<SessionEnd>,
     ended: CancellationToken,
 }
 
-struct State {
+struct SessionState {
     streams: HashMap<StreamId, Arc<Flow>>,
     last_stream: StreamId,
     next_number: u64,
     heard_at: Instant,
-    /// The peer's, if it is a server.
+    /// What the peer has said that it does, if it is a server.
     features: Features,
+}
+
+impl SessionState {
+    fn add_stream(&mut self, id: StreamId) -> Arc<Flow> {
+        let flow = Arc::new(Flow::new(id));
+        if !self.features.has(Features::CONNECTED) {
+            flow.handle_connected();
+        }
+        self.last_stream = id;
+        self.streams.insert(id, flow.clone());
+        flow
+    }
 }
 
 /// Why a session ended.
 #[derive(Clone, Debug, thiserror::Error)]
-pub(crate) enum Ending {
+pub(crate) enum SessionEnd {
     #[error("this end is stopping")]
     Stopped,
     #[error("the other end closed it")]
@@ -84,7 +97,7 @@ pub(crate) enum Ending {
     Send(SendError),
 }
 
-impl From<SendError> for Ending {
+impl From<SendError> for SessionEnd {
     fn from(error: SendError) -> Self {
         match error {
             SendError::Rejected(reason) if reason == NO_SESSION => Self::Forgotten,
@@ -94,28 +107,31 @@ impl From<SendError> for Ending {
 }
 
 /// A packet without its number, and the room that it takes until it is acknowledged.
-pub(crate) struct Outgoing(pub Vec<u8>, pub Option<Flight>);
+struct Outgoing {
+    packet: Vec<u8>,
+    in_flight: Option<InFlight>,
+}
 
 /// Room at the relays, in the session's share and in the peer's.
-pub(crate) struct Flight([OwnedSemaphorePermit; 2]);
+pub(crate) struct InFlight([OwnedSemaphorePermit; 2]);
 
-impl Flight {
-    pub fn give_back(&mut self, bytes: usize) {
+impl InFlight {
+    pub(crate) fn give_back(&mut self, bytes: usize) {
         self.0.iter_mut().for_each(|permit| drop(permit.split(bytes)));
     }
 }
 
 impl Session {
     /// A session that sends on `lane`, and the future that runs it until it ends.
-    pub fn start(
+    pub(crate) fn start(
         id: Nonce,
         peer: Address,
         lane: Lane,
-        allowance: Arc<Allowance>,
-        terms: Terms,
-    ) -> (Arc<Self>, impl Future<Output = Ending>) {
-        let (outgoing, queue) = mpsc::channel(QUEUE);
-        let state = State {
+        quota: Arc<PeerQuota>,
+        options: TunnelOptions,
+    ) -> (Arc<Self>, impl Future<Output = SessionEnd>) {
+        let (outgoing, queue) = mpsc::channel(MAX_QUEUED);
+        let state = SessionState {
             streams: HashMap::new(),
             last_stream: 0,
             next_number: 0,
@@ -125,69 +141,75 @@ impl Session {
         let session = Arc::new(Self {
             id,
             peer,
-            flight: Arc::new(Semaphore::new(allowance.session_flight)),
-            allowance,
+            in_flight: Arc::new(Semaphore::new(quota.session_in_flight)),
+            quota,
             outgoing,
             state: Mutex::new(state),
             ending: OnceLock::new(),
             ended: CancellationToken::new(),
         });
-        (session.clone(), session.run(lane, queue, terms))
+        (session.clone(), session.run(lane, queue, options))
+    }
+
+    pub(crate) fn quota(&self) -> &PeerQuota {
+        &self.quota
     }
 
     /// Opens a stream, unless the session has ended. Data can follow at once.
-    pub fn open(self: &Arc<Self>) -> Option<Stream> {
+    pub(crate) fn open(&self) -> Option<Arc<Flow>> {
         let mut state = self.state.lock();
         if self.has_ended() {
             return None;
         }
         let id = state.last_stream.checked_add(1)?;
         self.post(Body::Open(id));
-        Some(self.add_stream(&mut state, id))
+        Some(state.add_stream(id))
     }
 
     /// Takes the peer's next packet, and returns the stream that it opens, if any.
-    pub fn handle(self: &Arc<Self>, packet: Packet) -> Option<Stream> {
+    pub(crate) fn handle(&self, packet: Packet) -> Option<Arc<Flow>> {
         self.try_handle(packet).map_err(|ending| self.end(ending)).ok()?
     }
 
     /// Resets every stream. The first reason given is the one that is kept.
-    pub fn end(&self, ending: Ending) {
+    pub(crate) fn end(&self, ending: SessionEnd) {
         self.ending.set(ending).ok();
         self.ended.cancel();
     }
 
-    pub fn has_ended(&self) -> bool {
+    fn has_ended(&self) -> bool {
         self.ending.get().is_some()
     }
 
-    pub fn encode(&self, body: Body) -> Vec<u8> {
+    /// A packet of this session, which gets its number when it is sent.
+    pub(crate) fn encode(&self, body: Body) -> Vec<u8> {
         Packet { session: self.id, number: 0, body }.encode()
     }
 
     /// Queues a packet that carries no data, and so never waits for room.
-    pub fn post(&self, body: Body) {
-        self.queue(Outgoing(self.encode(body), None));
+    pub(crate) fn post(&self, body: Body) {
+        self.queue(self.encode(body), None);
     }
 
-    pub fn queue(&self, packet: Outgoing) {
-        if self.outgoing.try_send(packet).is_err() {
-            self.end(Ending::Backlog);
+    /// Queues a packet, which keeps its room at the relays until it is acknowledged.
+    pub(crate) fn queue(&self, packet: Vec<u8>, in_flight: Option<InFlight>) {
+        if self.outgoing.try_send(Outgoing { packet, in_flight }).is_err() {
+            self.end(SessionEnd::Backlog);
         }
     }
 
     /// Waits until the relays have room for a packet that costs them this much.
-    pub async fn flight(&self, cost: usize) -> Flight {
+    pub(crate) async fn reserve(&self, cost: usize) -> InFlight {
         let take = async |from: &Arc<Semaphore>| {
             let permit = from.clone().acquire_many_owned(cost as u32);
             permit.await.expect("it is never closed")
         };
-        Flight([take(&self.flight).await, take(&self.allowance.flight).await])
+        InFlight([take(&self.in_flight).await, take(&self.quota.in_flight).await])
     }
 
     /// Waits until nothing has come from the peer for this long. A process that was paused was not
     /// listening, so then the time starts again.
-    pub async fn quiet_for(&self, span: Duration) {
+    pub(crate) async fn quiet_for(&self, span: Duration) {
         let due = || self.state.lock().heard_at + span;
         while Instant::now() < due() {
             let wake_at = due().min(Instant::now() + PAUSE);
@@ -198,17 +220,18 @@ impl Session {
         }
     }
 
-    pub fn forget(&self, stream: StreamId) {
+    /// Drops a stream, so that any further packet for it is ignored.
+    pub(crate) fn forget(&self, stream: StreamId) {
         self.state.lock().streams.remove(&stream);
     }
 
-    fn try_handle(self: &Arc<Self>, packet: Packet) -> Result<Option<Stream>, Ending> {
+    fn try_handle(&self, packet: Packet) -> Result<Option<Arc<Flow>>, SessionEnd> {
         let mut state = self.state.lock();
         if self.has_ended() {
             return Ok(None);
         }
         if packet.number != state.next_number {
-            return Err(Ending::OutOfOrder);
+            return Err(SessionEnd::OutOfOrder);
         }
         state.next_number += 1;
         state.heard_at = Instant::now();
@@ -220,9 +243,9 @@ impl Session {
             Body::Hello(_) | Body::Welcome(..) | Body::Check => {
                 Err(Malformed("it sent a greeting within the session"))?
             }
-            Body::Close => return Err(Ending::Closed),
+            Body::Close => return Err(SessionEnd::Closed),
             Body::Open(id) if id <= state.last_stream => Err(Malformed("it reused a stream"))?,
-            Body::Open(id) => return Ok(Some(self.add_stream(&mut state, id))),
+            Body::Open(id) => return Ok(Some(state.add_stream(id))),
             Body::Connected(id) => flow(id).map_or((), |flow| flow.handle_connected()),
             Body::Data(id, data) => flow(id).map_or(Ok(()), |flow| flow.handle_data(data))?,
             Body::Credit(id, bytes) => flow(id).map_or((), |flow| flow.handle_credit(bytes)),
@@ -236,28 +259,18 @@ impl Session {
         Ok(None)
     }
 
-    fn add_stream(self: &Arc<Self>, state: &mut State, id: StreamId) -> Stream {
-        let flow = Arc::new(Flow::new());
-        if !state.features.has(Features::CONNECTED) {
-            flow.handle_connected();
-        }
-        state.last_stream = id;
-        state.streams.insert(id, flow.clone());
-        Stream::new(self.clone(), id, flow)
-    }
-
     /// Logs why the peer reset a stream, and returns that.
-    fn explain(&self, cause: Cause) -> String {
+    fn explain(&self, cause: ResetCause) -> String {
         let peer = &self.peer;
         let why = match cause {
-            Cause::NO_UPSTREAM => format!("{peer} cannot connect to its upstream"),
-            Cause::TOO_MANY => {
+            ResetCause::NO_UPSTREAM => format!("{peer} cannot connect to its upstream"),
+            ResetCause::TOO_MANY => {
                 format!("{peer} refused a connection: this agent has {MAX_STREAMS} open")
             }
             _ => format!("{peer} reset a connection"),
         };
         match cause {
-            Cause::NO_UPSTREAM | Cause::TOO_MANY => tracing::warn!("{why}"),
+            ResetCause::NO_UPSTREAM | ResetCause::TOO_MANY => tracing::warn!("{why}"),
             _ => tracing::debug!("{why}"),
         }
         why
@@ -267,54 +280,54 @@ impl Session {
         self: Arc<Self>,
         lane: Lane,
         mut queue: mpsc::Receiver<Outgoing>,
-        terms: Terms,
-    ) -> Ending {
-        let (sent, mut unacknowledged) = mpsc::channel(QUEUE);
+        options: TunnelOptions,
+    ) -> SessionEnd {
+        let (sent, mut unacknowledged) = mpsc::channel(MAX_QUEUED);
         let mut number = 0;
         let send = async {
-            while let Some(Outgoing(mut packet, flight)) = queue.recv().await {
+            while let Some(Outgoing { mut packet, in_flight }) = queue.recv().await {
                 wire::renumber(&mut packet, number);
                 let pending = lane.submit(packet);
                 // If this is dropped while it waits, the number is spent and the peer sees a gap.
                 number += 1;
-                sent.send((pending.await?, flight)).await.ok();
+                sent.send((pending.await?, in_flight)).await.ok();
             }
             Ok(())
         };
         let settle = async {
-            while let Some((pending, _flight)) = unacknowledged.recv().await {
+            while let Some((pending, _in_flight)) = unacknowledged.recv().await {
                 pending.await?;
             }
             Ok(())
         };
         let ping = async {
             loop {
-                sleep(terms.ping).await;
+                sleep(options.ping).await;
                 self.post(Body::Ping);
             }
         };
-        let stopped: Result<(), Ending> = tokio::select! {
+        let stopped: Result<(), SessionEnd> = tokio::select! {
             stopped = send => stopped,
             stopped = settle => stopped,
             never = ping => never,
-            () = self.quiet_for(terms.timeout) => Err(Ending::Silent(terms.timeout)),
+            () = self.quiet_for(options.timeout) => Err(SessionEnd::Silent(options.timeout)),
             () = self.ended.cancelled() => Ok(()),
         };
-        self.end(stopped.err().unwrap_or(Ending::Stopped));
+        self.end(stopped.err().unwrap_or(SessionEnd::Stopped));
         let ending = self.ending.get().expect("it has ended").clone();
         let why = format!("lost the session with {}: {ending}", self.peer);
         self.state.lock().streams.values().for_each(|flow| flow.handle_reset(&why));
 
-        if !matches!(ending, Ending::Closed) {
+        if !matches!(ending, SessionEnd::Closed) {
             // Streams that have just finished still have their last packets here.
             let last = async {
-                let queued = std::iter::from_fn(|| queue.try_recv().ok()).map(|next| next.0);
+                let queued = std::iter::from_fn(|| queue.try_recv().ok()).map(|next| next.packet);
                 for (mut packet, number) in queued.chain([self.encode(Body::Close)]).zip(number..) {
                     wire::renumber(&mut packet, number);
                     lane.submit(packet).await.ok();
                 }
             };
-            tokio::time::timeout(LAST_PACKETS, last).await.ok();
+            tokio::time::timeout(CLOSE_TIMEOUT, last).await.ok();
         }
         ending
     }

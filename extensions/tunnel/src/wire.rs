@@ -1,4 +1,4 @@
-//! The tunnel's messages, byte by byte. Each is the payload of one voted message.
+//! The tunnel's packets, byte by byte. Each is the payload of one voted message.
 
 use bytes::BufMut;
 use mirrornet_common::{
@@ -23,22 +23,27 @@ pub const FIRST_WINDOW: usize = 256 * 1024;
 pub struct Nonce(pub u128);
 
 impl Nonce {
+    /// Draws a new one.
     pub fn fresh() -> Self {
         Self(rand::random())
     }
 }
 
+/// A stream's number in its session. The listener gives each a greater one than the last.
 pub type StreamId = u64;
 
+/// One message between the two ends of a tunnel.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Packet<'a> {
     /// The server's nonce, or in a hello the listener's.
     pub session: Nonce,
     /// Its place among the session's packets in this direction, from 0.
     pub number: u64,
+    /// Its kind, and the fields of that kind.
     pub body: Body<'a>,
 }
 
+/// What a packet says.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Body<'a> {
     /// Asks for a session, whose packets are to come to this inbox of the listener's.
@@ -47,17 +52,22 @@ pub enum Body<'a> {
     Welcome(Nonce, Name, Features),
     /// Asks to be rejected if the server does not have the session. It has no number.
     Check,
+    /// Shows that its sender is alive.
     Ping,
+    /// Ends the session, and resets its streams.
     Close,
+    /// Starts a stream. Only the listener sends it.
     Open(StreamId),
     /// The server has reached its upstream.
     Connected(StreamId),
+    /// The next bytes of a stream, which use up that much credit.
     Data(StreamId, &'a [u8]),
     /// Allows this many more bytes of data.
     Credit(StreamId, u32),
     /// No more data follows in this direction.
     Finish(StreamId),
-    Reset(StreamId, Cause),
+    /// Ends a stream in both directions, before all of its bytes have come.
+    Reset(StreamId, ResetCause),
     /// A later release's packet that this one may skip.
     Unknown(u8),
 }
@@ -67,10 +77,12 @@ pub enum Body<'a> {
 pub struct Features(pub u8);
 
 impl Features {
+    /// What a server of the first release says.
     pub const NONE: Self = Self(0);
     /// It sends [`Body::Connected`].
     pub const CONNECTED: Self = Self(1);
 
+    /// Whether the bit of `feature` is set.
     pub fn has(self, feature: Self) -> bool {
         self.0 & feature.0 != 0
     }
@@ -78,16 +90,19 @@ impl Features {
 
 /// Why a stream was reset. It is only ever shown.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Cause(pub u8);
+pub struct ResetCause(pub u8);
 
-impl Cause {
+impl ResetCause {
     /// The TCP connection at that end failed.
     pub const BROKEN: Self = Self(0);
+    /// The server could not connect to its upstream.
     pub const NO_UPSTREAM: Self = Self(1);
+    /// The listener's agent has as many streams at the server as it may.
     pub const TOO_MANY: Self = Self(2);
 }
 
 impl<'a> Packet<'a> {
+    /// The payload of the message that carries it.
     pub fn encode(&self) -> Vec<u8> {
         let mut out = Vec::with_capacity(64);
         out.put_slice(MAGIC);
@@ -142,7 +157,7 @@ impl<'a> Packet<'a> {
             0x86 => Body::Data(r.u64()?, r.0),
             0x87 => Body::Credit(r.u64()?, r.u32()?),
             0x88 => Body::Finish(r.u64()?),
-            0x89 => Body::Reset(r.u64()?, Cause(r.u8()?)),
+            0x89 => Body::Reset(r.u64()?, ResetCause(r.u8()?)),
             0x8a => Body::Check,
             _ if kind & MUST_UNDERSTAND == 0 => Body::Unknown(kind),
             _ => return Err(Malformed("its kind is unknown to this release")),
@@ -198,9 +213,9 @@ mod tests {
             Body::Data(7, b"hi"),
             Body::Credit(7, 65_536),
             Body::Finish(7),
-            Body::Reset(7, Cause::BROKEN),
-            Body::Reset(7, Cause::NO_UPSTREAM),
-            Body::Reset(7, Cause::TOO_MANY),
+            Body::Reset(7, ResetCause::BROKEN),
+            Body::Reset(7, ResetCause::NO_UPSTREAM),
+            Body::Reset(7, ResetCause::TOO_MANY),
             Body::Check,
         ];
         let lines = include_str!("../../../tests/fixtures/tunnel-v1/packets.txt").lines();

@@ -6,15 +6,19 @@
 use prometheus_client::metrics::MetricType;
 
 /// A metric that has `N` labels besides `node`.
-pub struct Metric<const N: usize>(pub(crate) &'static Entry);
+pub struct Metric<const N: usize>(pub(crate) &'static Descriptor);
 
+/// What a scrape says about a metric, besides its values.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Entry {
+pub struct Descriptor {
     /// As Prometheus has it, with the `_total` of a counter.
     pub name: &'static str,
+    /// Whether it is a counter, a gauge or a histogram.
     pub kind: MetricType,
+    /// The names of its labels, besides `node`.
     pub labels: &'static [&'static str],
+    /// One sentence on what it counts.
     pub help: &'static str,
 }
 
@@ -22,14 +26,15 @@ macro_rules! catalog {
     ($($id:ident: $kind:ident $name:literal [$($label:literal),*] $help:literal;)*) => {
         $(
             #[doc = $help]
-            pub const $id: Metric<{ <[&str]>::len(&[$($label),*]) }> = Metric(&Entry {
+            pub const $id: Metric<{ <[&str]>::len(&[$($label),*]) }> = Metric(&Descriptor {
                 name: $name,
                 kind: MetricType::$kind,
                 labels: &[$($label),*],
                 help: $help,
             });
         )*
-        pub const ALL: &[&Entry] = &[$($id.0),*];
+        /// Every metric, in the order in which a scrape gives them.
+        pub const ALL: &[&Descriptor] = &[$($id.0),*];
     };
 }
 

@@ -14,7 +14,7 @@ use tokio_util::{
     task::{AbortOnDropHandle, TaskTracker},
 };
 
-use crate::{Port, Source, site::Site};
+use crate::{endpoints::Endpoints, page::Source, port::Port};
 
 /// The most connections, each of which holds a request's head and one answer. A further one takes
 /// the place of the oldest, so clients that send nothing cannot keep a scrape out.
@@ -22,14 +22,14 @@ const MAX_CONNECTIONS: usize = 64;
 /// The most bytes in a request's line and headers.
 const MAX_HEAD: usize = 16 << 10;
 /// How long a connection lasts, from its first byte to the last of its one answer.
-const PATIENCE: Duration = Duration::from_secs(10);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 /// The pause after a failure to accept, which is mostly for want of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 
 /// Serves `/metrics`, `/healthz` and `/readyz` until it is closed or dropped.
 pub struct Exporter {
     address: SocketAddr,
-    site: Arc<Site>,
+    endpoints: Arc<Endpoints>,
     stop: DropGuard,
     task: TaskTracker,
 }
@@ -37,18 +37,21 @@ pub struct Exporter {
 impl Exporter {
     /// Serves, on the current Tokio runtime, what each source says of the node named with it.
     pub fn start(Port { socket, address }: Port, sources: Vec<(Name, Arc<dyn Source>)>) -> Self {
-        let site = Arc::new(Site::default());
+        let endpoints = Arc::new(Endpoints::default());
         let stop = CancellationToken::new();
-        *site.sources.lock() = sources;
+        for (node, source) in sources {
+            endpoints.add(node, source);
+        }
         let task = TaskTracker::new();
-        task.spawn(stop.clone().run_until_cancelled_owned(accept(socket, site.clone())));
+        task.spawn(stop.clone().run_until_cancelled_owned(accept(socket, endpoints.clone())));
         task.close();
         tracing::info!(event = "metrics", %address, "metrics are at http://{address}/metrics");
-        Self { address, site, stop: stop.drop_guard(), task }
+        Self { address, endpoints, stop: stop.drop_guard(), task }
     }
 
+    /// Serves one more source from now on, under the name of its node.
     pub fn add(&self, node: Name, source: Arc<dyn Source>) {
-        self.site.sources.lock().push((node, source));
+        self.endpoints.add(node, source);
     }
 
     /// The address that was bound, with the port that the system chose if it was 0.
@@ -64,7 +67,7 @@ impl Exporter {
 }
 
 /// Dropping this ends every connection.
-async fn accept(socket: TcpListener, site: Arc<Site>) {
+async fn accept(socket: TcpListener, endpoints: Arc<Endpoints>) {
     let mut open = VecDeque::<AbortOnDropHandle<()>>::new();
     loop {
         let Ok((stream, _)) = socket.accept().await else {
@@ -75,16 +78,18 @@ async fn accept(socket: TcpListener, site: Arc<Site>) {
         if open.len() == MAX_CONNECTIONS {
             open.pop_front();
         }
-        open.push_back(AbortOnDropHandle::new(tokio::spawn(converse(stream, site.clone()))));
+        open.push_back(AbortOnDropHandle::new(tokio::spawn(serve(stream, endpoints.clone()))));
     }
 }
 
-async fn converse(stream: TcpStream, site: Arc<Site>) {
+async fn serve(stream: TcpStream, endpoints: Arc<Endpoints>) {
     let service = service_fn(|request: Request<_>| {
-        let site = &site;
-        async move { Ok::<_, Infallible>(site.answer(request.method(), request.uri().path()).await) }
+        let endpoints = &endpoints;
+        async move {
+            Ok::<_, Infallible>(endpoints.answer(request.method(), request.uri().path()).await)
+        }
     });
     let mut http = http1::Builder::new();
     http.keep_alive(false).half_close(true).max_buf_size(MAX_HEAD);
-    timeout(PATIENCE, http.serve_connection(TokioIo::new(stream), service)).await.ok();
+    timeout(CONNECTION_TIMEOUT, http.serve_connection(TokioIo::new(stream), service)).await.ok();
 }

@@ -4,10 +4,10 @@
 //! holds anyway, and is a [`Source`] that copies them onto a [`Page`] when a scrape comes.
 
 pub mod catalog;
+mod endpoints;
 mod exporter;
 mod page;
 mod port;
-mod site;
 
 pub use exporter::Exporter;
 pub use page::{Page, Source};

@@ -6,18 +6,16 @@ use mirrornet_common::Name;
 use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, EncodeMetric, prometheus_text},
-    metrics::{MetricType, counter::ConstCounter, gauge::ConstGauge},
+    metrics::{MetricType, counter::ConstCounter, gauge::ConstGauge, histogram::Histogram},
     registry::Registry,
 };
 
-use crate::{
-    Histogram,
-    catalog::{self, Metric},
-};
+use crate::catalog::{self, Metric};
 
 /// A part of a node that has something to report. It is asked on a thread that may block, and must
 /// hold no lock for longer than it takes to copy some numbers.
 pub trait Source: Send + Sync + 'static {
+    /// Adds its values, as they are now, to its node's page.
     fn collect(&self, page: &mut Page);
 
     /// Why the node cannot do its work, in words that follow its name. It must not touch a disk.
@@ -37,7 +35,8 @@ enum Value {
 }
 
 impl Page {
-    /// A value that no `i64` holds, as a limit may be, is given as the greatest that does.
+    /// Adds to the series with these labels. A value that no `i64` holds, as a limit may be, is
+    /// given as the greatest that does.
     pub fn add<const N: usize>(
         &mut self,
         metric: Metric<N>,
@@ -50,6 +49,7 @@ impl Page {
         }
     }
 
+    /// Reports a histogram, in place of any that the page has for this metric.
     pub fn add_histogram(&mut self, metric: Metric<0>, histogram: &Histogram) {
         let value = Value::Histogram(histogram.clone());
         self.0.entry(metric.0.name).or_default().insert(Vec::new(), value);

@@ -1,4 +1,4 @@
-//! From an address as a person writes it to a bound socket.
+//! Binds the metrics port, from an address as a person writes it.
 
 use std::{
     io,
@@ -12,13 +12,16 @@ pub struct Port {
     pub(crate) address: SocketAddr,
 }
 
+/// Why there is no port for metrics.
 #[derive(Debug, thiserror::Error)]
 pub enum PortError {
+    /// This text is not an address, or its host has none.
     #[error(
         "{0:?} is no address for metrics ({1}): write a port, which is on 127.0.0.1, or a host \
          and a port, as in 0.0.0.0:9464 or [::]:9464"
     )]
     Address(String, io::Error),
+    /// The system would not bind this address.
     #[error("cannot serve metrics on TCP {0}: {1}")]
     Bind(SocketAddr, io::Error),
 }

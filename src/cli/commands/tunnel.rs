@@ -4,7 +4,8 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use mirrornet_topology::Topology;
 use mirrornet_tunnel::{
-    Destination, Error, HostPort, Hosts, Listener, MIN_TIMEOUT, Mapping, Server, Terms,
+    Destination, HostPort, Hosts, Listener, MIN_TIMEOUT, Mapping, Server, TunnelError,
+    TunnelOptions,
 };
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -115,7 +116,7 @@ async fn serve(args: ServeArgs, global: &GlobalOptions, stop: CancellationToken)
         .try_for_each(|peer| require_listed(&topology, peer))
         .map_err(|it| it.at("--allow"))?;
     allow.iter().try_for_each(|peer| require_permitted(&topology, agent.name(), peer))?;
-    let server = Server { inbox, allow, upstream, terms: end.terms(global, &topology)? };
+    let server = Server { inbox, allow, upstream, options: end.options(global, &topology)? };
     supervise(&agent, &stop, server.run(&agent, stop.clone())).await
 }
 
@@ -144,7 +145,7 @@ async fn listen(args: ListenArgs, global: &GlobalOptions, stop: CancellationToke
         tracing::warn!("{bound} is not loopback: whoever can reach it uses the tunnel as {name}");
     }
     tracing::info!(event = "listening", address = %bound, "listening on {bound}");
-    let listener = Listener { socket, destination, terms: end.terms(global, &topology)? };
+    let listener = Listener { socket, destination, options: end.options(global, &topology)? };
     supervise(&agent, &stop, listener.run(agent.clone(), stop.clone())).await
 }
 
@@ -152,13 +153,13 @@ async fn listen(args: ListenArgs, global: &GlobalOptions, stop: CancellationToke
 async fn supervise(
     agent: &Agent,
     stop: &CancellationToken,
-    end: impl Future<Output = Result<(), Error>>,
+    end: impl Future<Output = Result<(), TunnelError>>,
 ) -> Result {
     let mut end = pin!(end);
     let result = tokio::select! {
         result = &mut end => result.map_err(|error| match error {
-            Error::Inbox(error) => Failure::from(error),
-            Error::Send(error) => Failure::from(error),
+            TunnelError::Inbox(error) => Failure::from(error),
+            TunnelError::Send(error) => Failure::from(error),
         }),
         refusal = connectivity::watch_until_refused(agent) => {
             stop.cancel();
@@ -174,9 +175,9 @@ impl EndOptions {
         agent::start(self.metrics.add_to(self.agent.builder(global)))
     }
 
-    fn terms(&self, global: &GlobalOptions, topology: &Topology) -> Result<Terms> {
+    fn options(&self, global: &GlobalOptions, topology: &Topology) -> Result<TunnelOptions> {
         let network = topology.deploy(global.allow_unsafe_topology)?.network().clone();
-        Ok(Terms::new(network, self.timeout))
+        Ok(TunnelOptions::new(network, self.timeout))
     }
 }
 

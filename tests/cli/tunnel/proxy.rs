@@ -8,6 +8,7 @@ use crate::support::{
 };
 
 pub(crate) const OK: &str = "HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
+pub(crate) const CONTINUE: &str = "HTTP/1.1 100 Continue\r\n\r\n";
 const CHUNKED: &str = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n";
 
 pub(crate) struct HttpProxy {
@@ -81,7 +82,7 @@ fn a_pipelined_request_waits_its_turn_and_one_inside_a_body_is_only_bytes() {
         (format!("Content-Length: {}\r\n", inner.len()), inner.clone()),
         (
             "Transfer-Encoding: chunked\r\n".into(),
-            format!("{:x}\r\n{inner}\r\n0\r\n\r\n", inner.len()),
+            format!("{:X}\r\n{inner}\r\n0\r\n\r\n", inner.len()),
         ),
     ] {
         let (mut client, mut a) = proxy.ask("POST", &header);
@@ -108,7 +109,7 @@ fn events_arrive_as_written_and_a_close_or_a_reset_crosses_at_once() {
         let (mut client, mut served) = proxy.ask("GET", "");
         served.send("HTTP/1.1 200 OK\r\n\r\nhalf");
         served.abort();
-        assert!(client.is_reset().ends_with(b"half"));
+        assert!(client.is_reset().ends_with(b"\r\n4\r\nhalf\r\n"));
     });
 }
 
@@ -145,12 +146,12 @@ fn responses_of_every_shape_end_where_they_should() {
     let headers = format!("Expect: 100-continue\r\nContent-Length: {}\r\n", file.len());
     client.send(format!("PUT http://a.test/ HTTP/1.1\r\n{headers}\r\n"));
     served.reads(format!("PUT / HTTP/1.1\r\nHost: a.test\r\n{headers}Via: 1.1 mirror\r\n\r\n"));
-    served.answers(&mut client, "HTTP/1.1 100 Continue\r\n\r\n");
+    served.sends_to(&mut client, CONTINUE);
     client.sends_to(&mut served, &file);
     served.answers(&mut client, "HTTP/1.1 204 No Content\r\n\r\n");
     client.send(get("http://a.test/"));
     served.reads(got("a.test", "/")).send("HTTP/1.0 200 OK\r\n\r\nto the end").finish();
-    assert!(client.rest().ends_with("\r\n\r\nto the end"));
+    assert!(client.rest().ends_with("\r\n\r\nA\r\nto the end\r\n0\r\n\r\n"));
 
     // A body that was answered early may never come, so nothing can follow it.
     for headers in ["Content-Length: 5\r\n", "Connection: close\r\n"] {
@@ -163,6 +164,39 @@ fn responses_of_every_shape_end_where_they_should() {
     served.answers(&mut client, OK);
     drop(served);
     client.ends();
+}
+
+#[test]
+fn a_client_is_told_to_continue_though_the_upstream_ignores_its_expectation() {
+    let net = Net::up();
+    let proxy = HttpProxy::up(&net);
+    let (mut client, mut served) =
+        proxy.ask("PUT", "Expect: 100-continue\r\nContent-Length: 2\r\n");
+    client.reads(CONTINUE).sends_to(&mut served, "hi");
+    served.answers(&mut client, OK);
+}
+
+#[test]
+fn a_large_response_reaches_a_client_that_has_closed_its_side_or_speaks_http_1_0() {
+    let net = Net::up();
+    let proxy = HttpProxy::up(&net);
+    let text = "large ".repeat(1 << 19);
+    for version in ["1.1", "1.0"] {
+        let mut client = proxy.listener.connect();
+        client.send(format!(
+            "POST http://a.test/ HTTP/{version}\r\nContent-Length: {}\r\n\r\n",
+            text.len()
+        ));
+        let mut served = proxy.a.accept();
+        assert!(served.head().contains(&format!("Via: {version} mirror")));
+        client.sends_to(&mut served, &text);
+        client.finish();
+        served.ends();
+        served.send(format!("HTTP/1.1 200 OK\r\nContent-Length: {}\r\n\r\n", text.len()));
+        assert!(client.head().starts_with(&format!("HTTP/{version} 200 OK\r\n")));
+        served.sends_to(&mut client, &text);
+        client.ends();
+    }
 }
 
 #[test]

@@ -1,173 +1,105 @@
-//! Finds where an HTTP/1 body ends, as its bytes go by unchanged.
+//! A request's or a response's body, passed on piece by piece as it comes.
 
-use httparse::{EMPTY_HEADER, Header, Status};
+use std::{
+    error::Error,
+    io::{self, ErrorKind},
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
 
-use super::fields::{is_reserved, values};
+use bytes::Bytes;
+use hyper::body::{Body, Frame, Incoming, SizeHint};
+use tokio_util::sync::CancellationToken;
 
-/// The longest line in a chunked body's framing.
-const MAX_LINE: usize = 8 * 1024;
+use super::head::is_reserved;
 
-/// What is still to come of a body.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Body {
-    Done,
-    Bytes(u64),
-    UntilClose,
-    ChunkSize,
-    Chunk(u64),
-    ChunkEnd,
-    Trailers,
+/// The default is an empty body.
+#[derive(Default)]
+pub(super) struct ForwardedBody {
+    incoming: Option<Incoming>,
+    /// What must happen before any of it is read.
+    delay: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
+    /// A failure that has not been reported yet.
+    failure: Option<io::Error>,
+    taken: CancellationToken,
 }
 
-/// Framing that is broken, or that two readers could take differently.
-#[derive(Debug, PartialEq, Eq)]
-pub struct BadFraming;
-
-impl Body {
-    /// The body that a head announces, if it announces one.
-    pub(super) fn of(minor_version: u8, headers: &[Header]) -> Result<Option<Self>, BadFraming> {
-        let mut lengths = values(headers, "content-length");
-        let coding = values(headers, "transfer-encoding").last();
-        let length = lengths.next();
-        match (coding, length) {
-            (None, None) => Ok(None),
-            // HTTP/1.0 has no codings, so its reader would not look for chunks.
-            (Some(_), _) if minor_version == 0 => Err(BadFraming),
-            (Some(last), None) if last.eq_ignore_ascii_case(b"chunked") => {
-                Ok(Some(Self::ChunkSize))
-            }
-            (Some(_), None) => Ok(Some(Self::UntilClose)),
-            (None, Some(length)) if lengths.all(|other| other == length) => {
-                let digits = str::from_utf8(length).ok().filter(|text| !text.starts_with('+'));
-                let length = digits.and_then(|text| text.parse().ok()).ok_or(BadFraming)?;
-                Ok(Some(if length == 0 { Self::Done } else { Self::Bytes(length) }))
-            }
-            _ => Err(BadFraming),
+impl ForwardedBody {
+    pub(super) fn new(incoming: Incoming) -> Self {
+        Self {
+            incoming: Some(incoming),
+            delay: None,
+            failure: None,
+            taken: CancellationToken::new(),
         }
     }
 
-    /// How many of `bytes` can be passed on as part of the body. The rest follow the body, or
-    /// start a line that is not whole yet.
-    pub fn advance(&mut self, bytes: &[u8]) -> Result<usize, BadFraming> {
-        let mut taken = 0;
-        while let Some(len) = self.step(&bytes[taken..])? {
-            taken += len;
-        }
-        Ok(taken)
+    pub(super) fn delay(&mut self, until: impl Future<Output = ()> + Send + 'static) {
+        self.delay = Some(Box::pin(until));
     }
 
-    fn step(&mut self, bytes: &[u8]) -> Result<Option<usize>, BadFraming> {
-        let some_of = |left: u64| left.min(bytes.len() as u64);
-        let (len, next) = match *self {
-            _ if bytes.is_empty() => return Ok(None),
-            Self::Done => return Ok(None),
-            Self::UntilClose => (bytes.len(), Self::UntilClose),
-            Self::Bytes(left) if some_of(left) == left => (left as usize, Self::Done),
-            Self::Bytes(left) => (bytes.len(), Self::Bytes(left - some_of(left))),
-            Self::Chunk(left) if some_of(left) == left => (left as usize, Self::ChunkEnd),
-            Self::Chunk(left) => (bytes.len(), Self::Chunk(left - some_of(left))),
-            Self::ChunkSize | Self::ChunkEnd | Self::Trailers => {
-                let Some(line) = line(bytes)? else { return Ok(None) };
-                (line.len(), self.after(line)?)
-            }
-        };
-        *self = next;
-        Ok(Some(len))
-    }
-
-    fn after(self, line: &[u8]) -> Result<Self, BadFraming> {
-        Ok(match (self, line) {
-            (Self::ChunkEnd, b"\r\n") => Self::ChunkSize,
-            (Self::Trailers, b"\r\n") => Self::Done,
-            (Self::Trailers, _) if is_trailer(line) => Self::Trailers,
-            (Self::ChunkSize, [first, ..]) if first.is_ascii_hexdigit() => {
-                match httparse::parse_chunk_size(line) {
-                    Ok(Status::Complete((_, 0))) => Self::Trailers,
-                    Ok(Status::Complete((_, size))) => Self::Chunk(size),
-                    _ => return Err(BadFraming),
-                }
-            }
-            _ => return Err(BadFraming),
-        })
+    /// A token that is cancelled when hyper has no more use for the body.
+    pub(super) fn taken(&self) -> CancellationToken {
+        self.taken.clone()
     }
 }
 
-/// Whether a line is one field, of those that may follow a body. Anything else could pass for the
-/// body's end with another reader, or bring in a field that was taken out of the head.
-fn is_trailer(line: &[u8]) -> bool {
-    let section = [line, b"\r\n"].concat();
-    match httparse::parse_headers(&section, &mut [EMPTY_HEADER]) {
-        Ok(Status::Complete((_, [field]))) => !is_reserved(field.name),
-        _ => false,
+impl Drop for ForwardedBody {
+    fn drop(&mut self) {
+        self.taken.cancel();
     }
 }
 
-/// The first line with its CRLF, if it is whole.
-fn line(bytes: &[u8]) -> Result<Option<&[u8]>, BadFraming> {
-    match bytes.iter().take(MAX_LINE).position(|&byte| byte == b'\n') {
-        Some(end) if bytes[..end].ends_with(b"\r") => Ok(Some(&bytes[..=end])),
-        None if bytes.len() < MAX_LINE => Ok(None),
-        _ => Err(BadFraming),
-    }
-}
+impl Body for ForwardedBody {
+    type Data = Bytes;
+    type Error = io::Error;
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn of(headers: &[(&'static str, &'static str)]) -> Result<Option<Body>, BadFraming> {
-        let header = |&(name, value): &(_, &'static str)| Header { name, value: value.as_bytes() };
-        Body::of(1, &headers.iter().map(header).collect::<Vec<_>>())
-    }
-
-    #[test]
-    fn a_body_ends_in_the_same_place_however_its_bytes_are_cut() {
-        let chunked = "3;x=y\r\na\r\n\r\n0A\r\n0\r\n\r\nGET /\r\n0\r\nSum: 1\r\n\r\n";
-        for (start, text) in [(Body::ChunkSize, chunked), (Body::Bytes(5), "hello")] {
-            let bytes = format!("{text}GET http://next.test/ HTTP/1.1\r\n").into_bytes();
-            for piece in 1..bytes.len() {
-                let mut body = start;
-                let mut taken = 0;
-                for end in (piece..bytes.len()).step_by(piece).chain([bytes.len()]) {
-                    taken += body.advance(&bytes[taken..end]).unwrap();
-                }
-                assert_eq!((body, taken), (Body::Done, text.len()), "in pieces of {piece}");
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        if let Some(failure) = self.failure.take() {
+            return Poll::Ready(Some(Err(failure)));
+        }
+        if let Some(delay) = &mut self.delay {
+            ready!(delay.as_mut().poll(cx));
+            self.delay = None;
+        }
+        let Some(incoming) = &mut self.incoming else { return Poll::Ready(None) };
+        match ready!(Pin::new(incoming).poll_frame(cx)).map(checked) {
+            // hyper drops what it has not written when a body fails, so it gets a turn to write.
+            Some(Err(failure)) => {
+                self.failure = Some(failure);
+                cx.waker().wake_by_ref();
+                Poll::Pending
             }
+            frame => Poll::Ready(frame),
         }
     }
 
-    #[test]
-    fn broken_chunks_are_refused() {
-        let long = format!("1;{}", "x".repeat(MAX_LINE));
-        for bad in
-            ["\r\n", "x\r\n", "1\n", "1\r\nab\r\n", "fffffffffffffffff\r\n", "0\r\n\n", &long]
-        {
-            assert_eq!(Body::ChunkSize.clone().advance(bad.as_bytes()), Err(BadFraming), "{bad:?}");
-        }
+    fn is_end_stream(&self) -> bool {
+        self.incoming.as_ref().is_none_or(Incoming::is_end_stream)
     }
 
-    #[test]
-    fn a_trailer_is_one_field_that_the_proxy_does_not_decide() {
-        for bad in [" ", "\r", "GET / HTTP/1.1", "Host: b.test", "proxy-authorization: x"] {
-            let body = format!("0\r\n{bad}\r\n\r\n");
-            assert_eq!(
-                Body::ChunkSize.clone().advance(body.as_bytes()),
-                Err(BadFraming),
-                "{bad:?}"
-            );
-        }
+    fn size_hint(&self) -> SizeHint {
+        self.incoming.as_ref().map_or(SizeHint::with_exact(0), Incoming::size_hint)
     }
+}
 
-    #[test]
-    fn a_length_that_could_be_read_two_ways_is_refused() {
-        let length = "Content-Length";
-        let coding = "Transfer-Encoding";
-        assert_eq!(of(&[(length, "5"), (length, "5, 5")]), Ok(Some(Body::Bytes(5))));
-        assert_eq!(of(&[(coding, "gzip, Chunked")]), Ok(Some(Body::ChunkSize)));
-        assert_eq!(of(&[(length, "5"), (length, "6")]), Err(BadFraming));
-        assert_eq!(of(&[(length, "5"), (coding, "chunked")]), Err(BadFraming));
-        for bad in ["", "+5", "-1", "0x5", "99999999999999999999"] {
-            assert_eq!(of(&[(length, bad)]), Err(BadFraming), "{bad:?}");
+/// Refuses a trailer that would bring in a field which was taken out of the head.
+fn checked(frame: hyper::Result<Frame<Bytes>>) -> io::Result<Frame<Bytes>> {
+    let kind = match frame {
+        Ok(frame) if frame.trailers_ref().is_some_and(|it| it.keys().any(is_reserved)) => {
+            ErrorKind::InvalidData
         }
+        Ok(frame) => return Ok(frame),
+        Err(error) => {
+            let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+            cause.map_or(ErrorKind::Other, io::Error::kind)
+        }
+    };
+    if matches!(kind, ErrorKind::InvalidData | ErrorKind::InvalidInput) {
+        tracing::warn!("ended a proxy connection: a body's chunks or trailers are not valid");
     }
+    Err(kind.into())
 }

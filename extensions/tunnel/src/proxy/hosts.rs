@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, str::FromStr};
 
 use mirrornet_common::Address;
 
-use crate::{BadHost, HostPort};
+use crate::host::{BadHost, HostPort};
 
 /// The hosts that a proxy serves, each with its tunnel's address.
 #[derive(Debug)]
@@ -41,7 +41,7 @@ impl Hosts {
 #[derive(Clone, Debug)]
 pub struct Mapping {
     from: [HostPort; 2],
-    pub to: Address,
+    to: Address,
 }
 
 impl FromStr for Mapping {

@@ -7,7 +7,7 @@ use mirrornet_metrics::{Page, Source, catalog};
 use parking_lot::Mutex;
 
 #[derive(Default)]
-pub(crate) struct Meter(Mutex<Counts>);
+pub(crate) struct ConnectionMetrics(Mutex<Counts>);
 
 #[derive(Clone, Copy, Default)]
 struct Counts {
@@ -17,16 +17,16 @@ struct Counts {
     refused: u64,
 }
 
-impl Meter {
-    /// A meter that is served with the agent's metrics, if it has any.
-    pub fn of(agent: &Agent) -> Arc<Self> {
-        let meter = Arc::new(Self::default());
-        agent.add_metrics(meter.clone());
-        meter
+impl ConnectionMetrics {
+    /// Counts that are served with the agent's metrics, if it has any.
+    pub(crate) fn of(agent: &Agent) -> Arc<Self> {
+        let metrics = Arc::new(Self::default());
+        agent.add_metrics(metrics.clone());
+        metrics
     }
 
     /// Counts a connection as open until `carried` ends. Only a tunnel that stops drops it sooner.
-    pub async fn follow(self: Arc<Self>, carried: impl Future<Output = io::Result<()>>) {
+    pub(crate) async fn count(self: Arc<Self>, carried: impl Future<Output = io::Result<()>>) {
         self.0.lock().open += 1;
         let end = carried.await;
         let counts = &mut *self.0.lock();
@@ -35,12 +35,12 @@ impl Meter {
     }
 
     /// There was no room for a connection.
-    pub fn note_refusal(&self) {
+    pub(crate) fn note_refusal(&self) {
         self.0.lock().refused += 1;
     }
 }
 
-impl Source for Meter {
+impl Source for ConnectionMetrics {
     fn collect(&self, page: &mut Page) {
         let Counts { open, closed, reset, refused } = *self.0.lock();
         page.add(catalog::TUNNEL_OPEN, [], open);

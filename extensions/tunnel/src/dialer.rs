@@ -2,10 +2,8 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use mirrornet_agent::Message;
-use mirrornet_agent::{Agent, Inbox};
+use mirrornet_agent::{Agent, Inbox, Message, SendError};
 use mirrornet_common::{Address, Malformed, Name, Printable};
-use mirrornet_sender::SendError;
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout},
@@ -13,10 +11,10 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Error, Terms,
-    session::{Ending, NO_SESSION, Session, private_inbox},
+    error::TunnelError,
+    options::{PeerQuota, TunnelOptions},
+    session::{NO_SESSION, Session, SessionEnd, private_inbox},
     stream::Stream,
-    terms::Allowance,
     wire::{Body, Features, Nonce, Packet},
 };
 
@@ -24,14 +22,15 @@ use crate::{
 const RETRY: Duration = Duration::from_millis(500);
 const RETRY_REFUSED: Duration = Duration::from_secs(2);
 
-pub(crate) struct Dialler {
+/// A listener's tie to one server.
+pub(crate) struct Dialer {
     to: Address,
-    terms: Terms,
-    allowance: Arc<Allowance>,
-    standing: watch::Sender<Standing>,
+    options: TunnelOptions,
+    quota: Arc<PeerQuota>,
+    status: watch::Sender<SessionStatus>,
 }
 
-enum Standing {
+enum SessionStatus {
     Waiting,
     Up(Arc<Session>),
     Refused(String),
@@ -49,52 +48,59 @@ pub(crate) enum Unavailable {
     Refused(String),
 }
 
-impl Dialler {
-    /// One of a listener's `count` diallers.
-    pub fn new(to: Address, terms: Terms, count: usize) -> Self {
-        let standing = watch::Sender::new(Standing::Waiting);
-        Self { to, allowance: terms.allowance(count), terms, standing }
+impl Dialer {
+    /// One of a listener's `count` dialers.
+    pub(crate) fn new(to: Address, options: TunnelOptions, count: usize) -> Self {
+        let status = watch::Sender::new(SessionStatus::Waiting);
+        Self { to, quota: options.quota(count), options, status }
     }
 
     /// Opens a stream: at once if there is a session, or else as soon as there is one.
-    pub async fn open(&self) -> Result<Stream, Unavailable> {
-        let mut standing = self.standing.subscribe();
+    pub(crate) async fn open(&self) -> Result<Stream, Unavailable> {
+        let mut status = self.status.subscribe();
         let open = async {
             loop {
-                match &*standing.borrow_and_update() {
-                    Standing::Waiting => {}
-                    Standing::Refused(why) => return Err(Unavailable::Refused(why.clone())),
-                    Standing::Up(session) => {
-                        if let Some(stream) = session.open() {
-                            return Ok(stream);
+                match &*status.borrow_and_update() {
+                    SessionStatus::Waiting => {}
+                    SessionStatus::Refused(why) => return Err(Unavailable::Refused(why.clone())),
+                    SessionStatus::Up(session) => {
+                        if let Some(flow) = session.open() {
+                            return Ok(Stream::new(session.clone(), flow));
                         }
                     }
                 }
-                standing.changed().await.ok();
+                status.changed().await.ok();
             }
         };
-        timeout(self.terms.timeout, open).await.unwrap_or_else(|_| Err(self.silent()))
+        timeout(self.options.timeout, open).await.unwrap_or_else(|_| Err(self.silent()))
     }
 
-    pub async fn run(&self, agent: &Agent, stop: &CancellationToken) -> Result<(), Error> {
+    /// Keeps a session open until `stop`.
+    pub(crate) async fn run(
+        &self,
+        agent: &Agent,
+        stop: &CancellationToken,
+    ) -> Result<(), TunnelError> {
         let (name, inbox) = private_inbox(agent).await?;
         while !stop.is_cancelled() {
             let began = Instant::now();
-            let Some(answer) = stop.run_until_cancelled(self.greet(agent, &inbox, &name)).await
+            let Some(answer) =
+                stop.run_until_cancelled(self.send_hello(agent, &inbox, &name)).await
             else {
                 break;
             };
             let next = match answer? {
-                Answer::Welcome(welcome) => {
-                    self.converse(agent, &inbox, welcome, stop).await?;
+                HelloOutcome::Accepted(offer) => {
+                    self.run_session(agent, &inbox, offer, stop).await?;
                     began + RETRY
                 }
-                Answer::None => began + RETRY,
-                Answer::Refused(why) => {
-                    if !matches!(&*self.standing.borrow(), Standing::Refused(old) if *old == why) {
+                HelloOutcome::Unanswered => began + RETRY,
+                HelloOutcome::Refused(why) => {
+                    if !matches!(&*self.status.borrow(), SessionStatus::Refused(old) if *old == why)
+                    {
                         tracing::warn!("{why}");
                     }
-                    self.standing.send_replace(Standing::Refused(why));
+                    self.status.send_replace(SessionStatus::Refused(why));
                     Instant::now() + RETRY_REFUSED
                 }
             };
@@ -104,21 +110,26 @@ impl Dialler {
     }
 
     /// Sends a hello, which the relays hold for a server that has not started yet.
-    async fn greet(&self, agent: &Agent, inbox: &Inbox, name: &Name) -> Result<Answer, Error> {
+    async fn send_hello(
+        &self,
+        agent: &Agent,
+        inbox: &Inbox,
+        name: &Name,
+    ) -> Result<HelloOutcome, TunnelError> {
         let to = &self.to;
         let nonce = Nonce::fresh();
-        let lane = agent.lane(&to.to_string(), self.terms.lane())?;
+        let lane = agent.lane(&to.to_string(), self.options.lane())?;
         let hello = Packet { session: nonce, number: 0, body: Body::Hello(name.clone()) };
-        let unwelcome = async {
+        let not_accepted = async {
             match lane.send(hello.encode()).await {
-                Ok(_) => sleep(self.terms.timeout).await,
+                Ok(_) => sleep(self.options.timeout).await,
                 Err(SendError::Rejected(why)) => {
-                    return Answer::Refused(format!("{to} refused: {}", Printable(&why)));
+                    return HelloOutcome::Refused(format!("{to} refused: {}", Printable(&why)));
                 }
                 Err(SendError::NoQuorum(_) | SendError::NotDelivered(_) | SendError::Expired) => {}
-                Err(error) => return Answer::Refused(format!("cannot reach {to}: {error}")),
+                Err(error) => return HelloOutcome::Refused(format!("cannot reach {to}: {error}")),
             }
-            Answer::None
+            HelloOutcome::Unanswered
         };
         let welcome = async {
             loop {
@@ -128,44 +139,48 @@ impl Dialler {
                     && hello == nonce
                 {
                     inbox.ack(&message);
-                    return Ok(Answer::Welcome(Welcome { id: session, server, features }));
+                    return Ok(HelloOutcome::Accepted(SessionOffer {
+                        id: session,
+                        server,
+                        features,
+                    }));
                 }
                 inbox.reject(&message, NO_SESSION);
             }
         };
         let overdue = async {
-            sleep(self.terms.timeout).await;
+            sleep(self.options.timeout).await;
             tracing::warn!("{}", self.silent());
-            self.standing.send_replace(Standing::Waiting);
+            self.status.send_replace(SessionStatus::Waiting);
             std::future::pending().await
         };
         tokio::select! {
             biased;
             answer = welcome => answer,
-            answer = unwelcome => Ok(answer),
+            answer = not_accepted => Ok(answer),
             never = overdue => never,
         }
     }
 
     /// Runs a session to its end.
-    async fn converse(
+    async fn run_session(
         &self,
         agent: &Agent,
         inbox: &Inbox,
-        Welcome { id, server, features }: Welcome,
+        SessionOffer { id, server, features }: SessionOffer,
         stop: &CancellationToken,
-    ) -> Result<(), Error> {
+    ) -> Result<(), TunnelError> {
         let to = &self.to;
-        let lane = agent.lane(&format!("{}/{server}", to.agent), self.terms.lane())?;
-        let allowance = self.allowance.clone();
-        let terms = self.terms.clone();
-        let (session, run) = Session::start(id, to.clone(), lane, allowance, terms);
+        let lane = agent.lane(&format!("{}/{server}", to.agent), self.options.lane())?;
+        let quota = self.quota.clone();
+        let options = self.options.clone();
+        let (session, run) = Session::start(id, to.clone(), lane, quota, options);
         session.handle(Packet {
             session: id,
             number: 0,
             body: Body::Welcome(id, server, features),
         });
-        self.standing.send_replace(Standing::Up(session.clone()));
+        self.status.send_replace(SessionStatus::Up(session.clone()));
         tracing::info!("connected to {to}");
         let receive = async {
             loop {
@@ -183,9 +198,9 @@ impl Dialler {
         // A server that has restarted has another private inbox, and can only be asked here.
         let check = async {
             loop {
-                sleep(self.terms.ping).await;
-                session.quiet_for(self.terms.overdue).await;
-                let lane = agent.lane(&to.to_string(), self.terms.lane());
+                sleep(self.options.ping).await;
+                session.quiet_for(self.options.overdue).await;
+                let lane = agent.lane(&to.to_string(), self.options.lane());
                 if let Err(error) = async { lane?.send(session.encode(Body::Check)).await }.await {
                     session.end(error.into());
                 }
@@ -202,7 +217,7 @@ impl Dialler {
                 return Ok(());
             }
         };
-        session.end(Ending::Stopped);
+        session.end(SessionEnd::Stopped);
         run.await;
         result
     }
@@ -214,17 +229,18 @@ impl Dialler {
     }
 
     fn silent(&self) -> Unavailable {
-        Unavailable::Silent(self.to.clone(), self.terms.timeout)
+        Unavailable::Silent(self.to.clone(), self.options.timeout)
     }
 }
 
-enum Answer {
-    Welcome(Welcome),
+enum HelloOutcome {
+    Accepted(SessionOffer),
     Refused(String),
-    None,
+    Unanswered,
 }
 
-struct Welcome {
+/// What a server's welcome packet says.
+struct SessionOffer {
     id: Nonce,
     /// The server's inbox for the session.
     server: Name,

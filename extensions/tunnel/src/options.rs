@@ -2,8 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use mirrornet_agent::{LaneOptions, Wait};
 use mirrornet_common::{Cloak, Limits, Network};
-use mirrornet_sender::{LaneOptions, Wait};
 use tokio::sync::Semaphore;
 
 use crate::wire::DATA_HEAD;
@@ -16,9 +16,9 @@ pub(crate) const MAX_SESSIONS: usize = 256;
 /// What a stream's window grows to, which is 40 MB a second over a round trip of 100 ms.
 pub(crate) const MAX_WINDOW: usize = 4 << 20;
 /// The memory that all of one peer's windows can grow by.
-const GROWTH: usize = 128 << 20;
+const MAX_GROWTH: usize = 128 << 20;
 /// The most data in a packet. Four of them fill a round.
-pub(crate) const CHUNK: usize = 64 * 1024;
+pub(crate) const MAX_CHUNK: usize = 64 * 1024;
 /// The most that a round's body has besides one packet's data, and that the round costs a relay
 /// besides its body.
 const FRAMING: usize = DATA_HEAD + 28;
@@ -27,19 +27,19 @@ const ROUND_COST: usize = 1536;
 const COVERED_ROUNDS: usize = 64;
 /// The most unacknowledged bytes to one peer. A session may have half, so that a dead one leaves
 /// room for the others.
-const MAX_FLIGHT: u64 = 16 << 20;
+const MAX_IN_FLIGHT: u64 = 16 << 20;
 /// The most packets that wait for a session's lane, and for their acknowledgement, at about 200
 /// bytes each. A peer that lets both fill loses its session.
-pub(crate) const QUEUE: usize = 16_384;
+pub(crate) const MAX_QUEUED: usize = 16_384;
 
 /// How often each end of a session shows that it is alive.
 const PING: Duration = Duration::from_secs(1);
 /// The shortest timeout that a healthy, idle session stays clear of.
 pub const MIN_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// What one end of a tunnel works to.
+/// The timing and the limits of one end of a tunnel.
 #[derive(Clone, Debug)]
-pub struct Terms {
+pub struct TunnelOptions {
     /// The network as it was when this end started.
     network: Arc<Network>,
     /// How long a peer may be silent, and a new connection may wait.
@@ -49,7 +49,7 @@ pub struct Terms {
     pub(crate) overdue: Duration,
 }
 
-impl Terms {
+impl TunnelOptions {
     /// Cover traffic gives a lane one message in each interval, and pings take at most half of
     /// those. The timeout is raised if it would not outlast three of them.
     pub fn new(network: Arc<Network>, timeout: Duration) -> Self {
@@ -70,43 +70,47 @@ impl Terms {
 
     /// The share of each of `peers` peers. Together they fill at most a quarter of a relay's
     /// volatile memory, which is half of what it lets one sender have.
-    pub(crate) fn allowance(&self, peers: usize) -> Arc<Allowance> {
+    pub(crate) fn quota(&self, peers: usize) -> Arc<PeerQuota> {
         let Network { limits, cloak, .. } = &*self.network;
         let rounds = (limits.mailbox_rounds / 2).min(limits.relay_rounds / 4);
-        let mut flight = (limits.volatile_bytes / 4 / peers.max(4) as u64)
+        let mut in_flight = (limits.volatile_bytes / 4 / peers.max(4) as u64)
             .min(limits.mailbox_bytes / 2)
             .min(rounds.saturating_mul(ROUND_COST as u64))
-            .min(MAX_FLIGHT) as usize;
-        let mut chunk = CHUNK.min(flight / 8);
+            .min(MAX_IN_FLIGHT) as usize;
+        let mut chunk = MAX_CHUNK.min(in_flight / 8);
         chunk = chunk.min((limits.max_message as usize).saturating_sub(DATA_HEAD));
         if cloak.cover.is_some() {
             chunk = chunk.min((cloak.padding as usize).saturating_sub(FRAMING));
-            flight = flight.min(COVERED_ROUNDS * cost(cloak, chunk));
+            in_flight = in_flight.min(COVERED_ROUNDS * cost(cloak, chunk));
         }
         let chunk = chunk.max(1);
-        let flight = flight.max(2 * cost(cloak, chunk));
-        Arc::new(Allowance {
+        let in_flight = in_flight.max(2 * cost(cloak, chunk));
+        Arc::new(PeerQuota {
             chunk,
-            session_flight: flight / 2,
-            flight: Arc::new(Semaphore::new(flight)),
-            growth: Arc::new(Semaphore::new(GROWTH)),
+            session_in_flight: in_flight / 2,
+            in_flight: Arc::new(Semaphore::new(in_flight)),
+            growth: Arc::new(Semaphore::new(MAX_GROWTH)),
             cloak: *cloak,
         })
     }
 }
 
 /// What all the sessions with one peer share. The semaphores count bytes.
-pub(crate) struct Allowance {
-    pub chunk: usize,
-    pub session_flight: usize,
-    pub flight: Arc<Semaphore>,
-    pub growth: Arc<Semaphore>,
+pub(crate) struct PeerQuota {
+    /// The most data in one packet.
+    pub(crate) chunk: usize,
+    /// How much of `in_flight` one session may have.
+    pub(crate) session_in_flight: usize,
+    /// The room that is left for unacknowledged packets.
+    pub(crate) in_flight: Arc<Semaphore>,
+    /// The memory that is left for the streams' windows to grow by.
+    pub(crate) growth: Arc<Semaphore>,
     cloak: Cloak,
 }
 
-impl Allowance {
+impl PeerQuota {
     /// The most that a packet with this much data can cost a relay.
-    pub fn cost(&self, data: usize) -> usize {
+    pub(crate) fn cost(&self, data: usize) -> usize {
         cost(&self.cloak, data)
     }
 }

@@ -1,4 +1,4 @@
-//! What each path answers.
+//! What `/metrics`, `/healthz` and `/readyz` answer.
 
 use std::sync::Arc;
 
@@ -9,25 +9,29 @@ use hyper::{
 use mirrornet_common::Name;
 use parking_lot::Mutex;
 use prometheus_client::encoding::prometheus_text;
-use tokio::{sync::Mutex as Turn, task::spawn_blocking};
+use tokio::{sync::Mutex as AsyncMutex, task::spawn_blocking};
 
-use crate::{Source, page};
+use crate::page::{self, Source};
 
 const PLAIN: &str = "text/plain; charset=utf-8";
 
 type Sources = [(Name, Arc<dyn Source>)];
 
 #[derive(Default)]
-pub(crate) struct Site {
-    pub sources: Mutex<Vec<(Name, Arc<dyn Source>)>>,
+pub(crate) struct Endpoints {
+    sources: Mutex<Vec<(Name, Arc<dyn Source>)>>,
     /// Scrapes take turns and so do checks, so each costs a node one thread at most. A scrape that
     /// waits for a disk holds up no check.
-    scrapes: Arc<Turn<()>>,
-    checks: Arc<Turn<()>>,
+    scrapes: Arc<AsyncMutex<()>>,
+    checks: Arc<AsyncMutex<()>>,
 }
 
-impl Site {
-    pub async fn answer(&self, method: &Method, path: &str) -> Response<String> {
+impl Endpoints {
+    pub(crate) fn add(&self, node: Name, source: Arc<dyn Source>) {
+        self.sources.lock().push((node, source));
+    }
+
+    pub(crate) async fn answer(&self, method: &Method, path: &str) -> Response<String> {
         if !matches!(*method, Method::GET | Method::HEAD) {
             let mut refusal =
                 plain(StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD work here\n");
@@ -42,9 +46,10 @@ impl Site {
         }
     }
 
+    /// Waits for its turn, and then asks the sources on a thread that may block.
     async fn ask(
         &self,
-        turn: &Arc<Turn<()>>,
+        turn: &Arc<AsyncMutex<()>>,
         work: fn(&Sources) -> Response<String>,
     ) -> Response<String> {
         let turn = turn.clone().lock_owned().await;
