@@ -1,7 +1,10 @@
 //! Makes docs/reference/commands.md from the definitions behind `--help`, and tests that the page
 //! is up to date.
 
-use std::{collections::BTreeSet, env, fs};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env, fs,
+};
 
 use clap::{Arg, Command, CommandFactory};
 
@@ -19,65 +22,79 @@ fn page_matches_the_help() {
     assert!(fs::read_to_string(PAGE).unwrap() == page, "{PAGE} is stale: run `{REGENERATE}`");
 }
 
+/// The entries of the shared options, by the heading that `--help` gives them.
+type SharedOptions<'a> = BTreeMap<&'a str, Vec<String>>;
+
 fn render(mirror: &Command) -> String {
     let links = mirror.get_subcommands().map(|it| format!("[{0}](#{0})", it.get_name()));
     let mut page = format!(
         "# Commands\n\n\
-         This page is made from `mirror --help`. To change it, edit the help in `src/cli/` and run\n\
-         `{REGENERATE}`. [The command line](command-line.md) describes exit codes,\n\
-         environment variables, JSON output, signals and standard streams.\n\n\
+         This page is made from `mirror --help`, which has more examples. After editing the help,\n\
+         run `{REGENERATE}`. [The command line](command-line.md)\n\
+         describes exit codes, environment variables, JSON output, signals and standard streams.\n\n\
          {}\n\n\
          ## Shared options\n\n\
-         Every command takes the global options, before or after its name. Each command below says\n\
-         which of the others it takes. A duration needs a unit, as in `500ms`, `30s` or `24h`.\n",
+         Every command takes the global options, before or after its name, and lists below which\n\
+         of the others it takes.\n",
         links.collect::<Vec<_>>().join(", ")
     );
-    // An option is shared if `--help` gives it a heading.
-    let mut groups: Vec<(&str, Vec<String>)> = Vec::new();
-    for arg in all_arguments(mirror) {
-        let Some(heading) = arg.get_help_heading() else { continue };
-        match groups.iter_mut().find(|(name, _)| *name == heading) {
-            Some((_, entries)) if entries.contains(&entry(arg)) => {}
-            Some((_, entries)) => entries.push(entry(arg)),
-            None => groups.push((heading, vec![entry(arg)])),
-        }
-    }
-    for (heading, entries) in groups {
+    let mut shared = SharedOptions::new();
+    collect_shared(mirror, &mut shared);
+    for (heading, entries) in &shared {
         page += &format!("\n### {heading}\n\n{}", entries.concat());
     }
     for command in mirror.get_subcommands() {
-        page += &section(command, "", &mut BTreeSet::new());
+        page += &section(command, "", &shared, &mut BTreeSet::new());
     }
     page
 }
 
-fn all_arguments(command: &Command) -> Vec<&Arg> {
-    command.get_arguments().chain(command.get_subcommands().flat_map(all_arguments)).collect()
+fn collect_shared<'a>(command: &'a Command, shared: &mut SharedOptions<'a>) {
+    for arg in command.get_arguments() {
+        let Some(heading) = arg.get_help_heading() else { continue };
+        let entries = shared.entry(heading).or_default();
+        if !entries.contains(&entry(arg)) {
+            entries.push(entry(arg));
+        }
+    }
+    command.get_subcommands().for_each(|subcommand| collect_shared(subcommand, shared));
 }
 
-/// One command and its subcommands. An entry that is among those `given` is named, not repeated.
-fn section(command: &Command, parent: &str, given: &mut BTreeSet<String>) -> String {
+/// One command and its subcommands. An entry that a sibling has `given` is named, not repeated.
+fn section(
+    command: &Command,
+    parent: &str,
+    shared: &SharedOptions<'_>,
+    given: &mut BTreeSet<String>,
+) -> String {
     let name = format!("{parent}{}", command.get_name());
     let level = if parent.is_empty() { "##" } else { "###" };
     let about = command.get_long_about().or(command.get_about()).unwrap().to_string();
-    let paragraphs: Vec<_> = about.split("\n\n").map(sentence).collect();
-    let mut text = format!("\n{level} {name}\n\n{}\n", paragraphs.join("\n\n"));
+    // Clap leaves the full stop off a summary.
+    let paragraphs = about.split("\n\n").map(|it| format!("\n{}.\n", it.trim_end_matches('.')));
+    let mut text = format!("\n{level} {name}\n{}", paragraphs.collect::<String>());
     if command.has_subcommands() {
-        text.extend(command.get_subcommands().map(|it| section(it, &format!("{name} "), given)));
+        let parent = format!("{name} ");
+        text.extend(command.get_subcommands().map(|it| section(it, &parent, shared, given)));
         return text;
     }
-    let help = command.get_after_help().unwrap().to_string();
-    let examples: Vec<_> = help.lines().skip(1).map(str::trim).collect();
-    text += &format!("\n```sh\n{}\n```\n", examples.join("\n"));
-    let (own, shared): (Vec<_>, Vec<_>) = command
+    let examples = command.get_after_help().unwrap().to_string();
+    text += &format!("\n```sh\n{}\n```\n", examples.lines().nth(1).unwrap().trim());
+    let (own, others): (Vec<_>, Vec<_>) = command
         .get_arguments()
         .partition(|arg| arg.get_help_heading().is_none() && given.insert(entry(arg)));
     if !own.is_empty() {
         text += &format!("\n{}", own.into_iter().map(entry).collect::<String>());
     }
-    if !shared.is_empty() {
-        let names: Vec<_> = shared.into_iter().map(|arg| format!("`{}`", arg_name(arg))).collect();
-        text += &format!("\nAs above: {}.\n", names.join(", "));
+    let groups = others.chunk_by(|a, b| a.get_help_heading() == b.get_help_heading());
+    let names = groups.flat_map(|args| match args[0].get_help_heading() {
+        Some(heading) if args.len() > 1 && args.len() == shared[heading].len() => {
+            vec![format!("[{heading}](#{})", heading.to_lowercase())]
+        }
+        _ => args.iter().map(|arg| format!("`{}`", arg_name(arg))).collect(),
+    });
+    if !others.is_empty() {
+        text += &format!("\nAs above: {}.\n", names.collect::<Vec<_>>().join(", "));
     }
     text
 }
@@ -99,7 +116,6 @@ fn entry(arg: &Arg) -> String {
     if let [default] = arg.get_default_values() {
         text += &format!(" [default: {}]", default.display());
     }
-    text.extend(arg.get_env().map(|variable| format!(" [env: {}]", variable.display())));
     let explained = values.iter().filter_map(|it| Some((it.get_name(), it.get_help()?)));
     text.extend(explained.map(|(name, help)| format!("\n  - `{name}`: {help}")));
     text + "\n"
@@ -111,9 +127,4 @@ fn arg_name(arg: &Arg) -> String {
 
 fn value_name(arg: &Arg) -> String {
     arg.get_value_names().unwrap()[0].to_string()
-}
-
-/// Clap leaves the full stop off a summary.
-fn sentence(text: &str) -> String {
-    format!("{}.", text.trim_end_matches('.'))
 }

@@ -46,8 +46,7 @@ impl LocalRelays {
     /// Logs what an operator should know about the topology.
     pub(crate) fn with_warnings(self) -> Self {
         self.topology.warnings().iter().for_each(|warning| tracing::warn!("{warning}"));
-        let mut voting = self.topology.relays().iter().filter(|it| !it.standby && !it.retired);
-        if voting.any(|relay| relay.is_on_loopback()) {
+        if self.topology.relays().iter().any(|relay| relay.votes() && relay.is_on_loopback()) {
             tracing::info!("{DEVELOPMENT_WARNING}");
         }
         if self.global.allow_unsafe_topology && !self.topology.check().safe {

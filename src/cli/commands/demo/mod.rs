@@ -27,7 +27,7 @@ Examples:
   mirror demo
   mirror demo 'Pay invoice 1042.'";
 
-/// Watch five relays outvote two liars, and then a single relay get away with the same lie
+/// Watch five relays outvote two liars, then a single relay get away with the lie
 ///
 /// It runs real relays on loopback, needs no files and leaves none. It exits 0 only if both runs
 /// end as described.

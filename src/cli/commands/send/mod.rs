@@ -50,8 +50,9 @@ pub(crate) struct Args {
     to: Vec<Address>,
     #[command(flatten)]
     input: InputOptions,
-    /// Send each line as a message as soon as it is read. A blank line is an empty message, except
-    /// in JSON. A bad line ends the input, and the lines before it are still sent
+    /// Send each line, ending in LF or CRLF, as a message as soon as it is read. A blank line is an
+    /// empty message, except in JSON. A bad line or a signal ends the input, and earlier lines are
+    /// still sent
     #[arg(long)]
     lines: bool,
     /// How far a message must get before it counts as sent

@@ -32,18 +32,18 @@ Examples:
 /// Run a command for each message, and reply with its output
 ///
 /// The command gets the payload on standard input. Its environment has MIRROR_FROM, MIRROR_TO,
-/// MIRROR_ID, MIRROR_ATTEMPT, MIRROR_FORMAT, MIRROR_TIER, MIRROR_KIND and MIRROR_FLAGS. Its
-/// standard error goes to the log, and is never sent.
+/// MIRROR_ID, MIRROR_ATTEMPT, MIRROR_FORMAT, MIRROR_TIER, MIRROR_KIND and MIRROR_FLAGS. Through
+/// MIRROR_DERIVED_FROM, whatever it sends with `mirror` inherits the message's tier. Its standard
+/// error goes to the log, and is never sent.
 ///
 /// If the command exits 0, the message is acknowledged. Its output is the reply to a request, or
 /// for a plain message goes to standard output. If it fails, times out or writes a reply that is
 /// too large or not in --format, a request's caller gets an error. A plain message is tried again,
 /// and is finally kept for `mirror dead`. If the command cannot be started, `serve` exits 1 and the
-/// message is kept.
+/// message is kept. A reply that finds no majority is resent until the request expires.
 ///
-/// A reply that finds no majority is resent until the request expires, and the request is then
-/// rejected. Each command has its own process group, which is killed when the command exits. A
-/// command that is cut short gets SIGTERM, and SIGKILL 2 s later. When stopped, `serve` gives
+/// Each command has its own process group, which is killed when the command exits or `serve` dies.
+/// A command that is cut short gets SIGTERM, and SIGKILL 2 s later. When stopped, `serve` gives
 /// finished replies 5 s to be stored, and unfinished messages come again.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]

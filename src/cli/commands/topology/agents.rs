@@ -39,7 +39,7 @@ pub(crate) struct AddArgs {
     saving: SaveOptions,
 }
 
-/// Remove agents, so that relays disconnect them and receivers deliver no more of their mail
+/// Revoke agents, so that relays disconnect them and receivers deliver no more of their mail
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mirror topology remove-agent carol --sign")]
 pub(crate) struct RemoveArgs {

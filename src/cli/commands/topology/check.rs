@@ -27,9 +27,9 @@ pub(crate) struct CheckArgs {
     json: bool,
 }
 
-/// Choose the voting relays that an attacker would need the most failure groups to outvote
+/// Choose the voting relays that are hardest for an attacker to take over
 ///
-/// It exits 4 if even the best choice is unsafe.
+/// The best choice takes the most failure groups to outvote. It exits 4 if even that is unsafe.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mirror topology plan --relays 5")]
 pub(crate) struct PlanArgs {

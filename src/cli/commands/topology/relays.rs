@@ -97,7 +97,7 @@ fn remove(args: RemoveArgs, mut draft: Draft, global: &GlobalOptions) -> Result 
     let overlap = overlap.unwrap_or(default_overlap(&topology));
     // A topology that cannot be run has no mail.
     let can_run = topology.deploy(true).is_ok();
-    let votes = |relay: &&RelayEntry| can_run && !relay.standby && !relay.retired;
+    let votes = |relay: &&RelayEntry| can_run && relay.votes();
     let voting = topology.relays().iter().filter(votes).map(|relay| relay.name.clone());
     let voting: Vec<_> = voting.filter(|name| names.contains(name)).collect();
     let retired = if overlap.is_zero() { &[] } else { &voting[..] };

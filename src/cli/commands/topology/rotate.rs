@@ -207,7 +207,7 @@ fn liars_of_one_set(
 
 /// The voting relays that the evidence shows to lie, unless they are too many for it to be true.
 fn liars(set: &SetEntry, is_liar: impl Fn(&RelayEntry) -> bool) -> Result<Vec<Name>> {
-    let voting = || set.relays().iter().filter(|relay| !relay.standby && !relay.retired);
+    let voting = || set.relays().iter().filter(|relay| relay.votes());
     let liars: Vec<_> = voting().filter(|relay| is_liar(relay)).map(|r| r.name.clone()).collect();
     if liars.len() <= voting().count() / 2 {
         return Ok(liars);
