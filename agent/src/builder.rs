@@ -11,7 +11,7 @@ use mirrornet_topology::{
     path::{self, PathError},
 };
 
-use crate::{Agent, RelayStatus, deadline, reload::Follower};
+use crate::{Agent, RelayStatus, deadline, features::ensure_supported, reload::Follower};
 
 /// Sets an agent up. See [`Agent::builder`].
 ///
@@ -169,6 +169,7 @@ impl AgentBuilder {
             if current.topology.agent(&name).is_none() {
                 return Err(ConnectError::NotListed(name));
             }
+            ensure_supported(&current.topology, &name)?;
             let path = key.unwrap_or_else(|| current.topology.key_path(&name));
             let held = keyfile::read_all(&path)?;
             let Some(keys) = Keys::choose(current, &name, &held) else {

@@ -7,6 +7,7 @@ mod closing;
 mod courier;
 mod deadline;
 mod far;
+mod features;
 #[cfg(feature = "grants")]
 mod grants;
 mod inbox;

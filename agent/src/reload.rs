@@ -11,7 +11,7 @@ use mirrornet_topology::{TopologyError, keyfile};
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 
-use crate::{Agent, swap::Wiring};
+use crate::{Agent, features::ensure_supported, swap::Wiring};
 
 impl Agent {
     /// Reads the topology file and the agent's key files again, and puts them in force without
@@ -20,7 +20,9 @@ impl Agent {
     /// The library installs no signal handler: call this from your own.
     pub async fn reload(&self) -> Result<(), TopologyError> {
         let registry = self.registry.clone();
-        spawn_blocking(move || registry.reload()).await.expect("reloading does not panic")
+        let name = self.name().clone();
+        let reload = move || registry.reload_if(|topology| ensure_supported(topology, &name));
+        spawn_blocking(reload).await.expect("reloading does not panic")
     }
 
     /// The revision of the topology in force, if that has ever been signed.

@@ -55,8 +55,8 @@ pub(super) fn write(
     signed().map(Bytes::from).map_err(GrantError::invalid)
 }
 
-/// The delegations of a token as they were written, each signed by a key that `network` lists for its
-/// issuer.
+/// The delegations of a token as they were written, each signed by a key that `network` lists
+/// for its issuer.
 pub(super) fn read(network: &Network, token: &[u8]) -> Result<Vec<SignedDelegation>, GrantError> {
     if token.len() > MAX_GRANT_TOKEN {
         return Err(GrantError::invalid("its token is longer than 8 KiB"));

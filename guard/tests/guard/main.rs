@@ -5,6 +5,7 @@ mod checks;
 #[cfg(feature = "contracts")]
 mod contracts;
 mod disguises;
+mod features;
 mod holding;
 #[cfg(feature = "contracts")]
 mod schemas;

@@ -144,14 +144,25 @@ impl Registry {
 
     /// Reads the file again. If that fails, the topology in force stays so. It blocks.
     pub fn reload(&self) -> Result<(), TopologyError> {
-        self.try_reload().inspect_err(|_| self.note_failure())
+        self.reload_if(|_| Ok(()))
+    }
+
+    /// Like [`reload`](Self::reload), but `fits` may refuse a topology that is otherwise good.
+    pub fn reload_if(
+        &self,
+        fits: impl FnOnce(&Topology) -> Result<(), TopologyError>,
+    ) -> Result<(), TopologyError> {
+        self.try_reload(fits).inspect_err(|_| self.note_failure())
     }
 
     fn note_failure(&self) {
         self.failures.fetch_add(1, Ordering::Relaxed);
     }
 
-    fn try_reload(&self) -> Result<(), TopologyError> {
+    fn try_reload(
+        &self,
+        fits: impl FnOnce(&Topology) -> Result<(), TopologyError>,
+    ) -> Result<(), TopologyError> {
         let _changing = self.changing.lock();
         let file = match &self.piped {
             Some(piped) => {
@@ -168,6 +179,7 @@ impl Registry {
         let before = self.latest_record(TrustRecord::read(&self.state)?);
         let (current, record) =
             choose_topology(file, before.as_ref(), &BTreeSet::new(), &self.options)?;
+        fits(&current.topology)?;
         self.save_and_put_in_force(current, record);
         Ok(())
     }

@@ -11,7 +11,6 @@ mod groups;
 mod limits;
 mod policy;
 mod relays;
-mod scopes;
 mod sets;
 mod shape;
 mod signing;

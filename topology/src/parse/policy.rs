@@ -1,4 +1,5 @@
-//! An `[[agent]]` entry's rules: whom it talks to, its tier, its contracts and its quarantine.
+//! Reads each `[[agent]]` entry's policy: whom it talks to, its tier, its contracts, its quarantine
+//! and its scopes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +7,7 @@ use bytesize::PIB;
 use mirrornet_common::{
     Digest, Limits, Name,
     labels::{Kind, Tier},
-    policy::{Contract, Policy, QuarantineRules, Rules},
+    policy::{Contract, Policy, QuarantineRules, Rules, Scope, Scopes},
 };
 
 use super::{
@@ -23,7 +24,8 @@ use crate::{
 /// The most inbox entries, and contracts, of one agent.
 const MAX_ENTRIES: usize = 1024;
 const MAX_CHECKS: usize = 64;
-/// Each hold looks at all that its sender has held.
+const MAX_SCOPES: usize = 1024;
+/// The most that `max_messages` can be, since each hold looks at all that its sender has held.
 const MAX_HELD: u64 = 100_000;
 
 /// `entries` are the tables that `agents` were read from.
@@ -43,7 +45,9 @@ pub(super) fn parse(entries: &[Table<'_>], agents: &[AgentEntry]) -> Result<Poli
             quarantine: entry.get("quarantine").map(quarantine).transpose()?,
         };
         policy.insert(agent.name.clone(), rules);
-        policy.insert_scopes(agent.name.clone(), super::scopes::parse(entry)?);
+        let scopes =
+            Scopes { holds: scopes(entry, "holds")?, may_hold: scopes(entry, "may_hold")? };
+        policy.insert_scopes(agent.name.clone(), scopes);
     }
     Ok(policy)
 }
@@ -148,4 +152,13 @@ fn quarantine(value: Value<'_>) -> Result<QuarantineRules, TopologyError> {
         max_messages: max_messages.unwrap_or(Ok(default.max_messages))?,
         max_bytes: size(table, "max_bytes", default.max_bytes, PIB)?,
     })
+}
+
+fn scopes(agent: Table<'_>, key: &'static str) -> Result<BTreeSet<Scope>, TopologyError> {
+    let Some(value) = agent.get(key) else { return Ok(BTreeSet::new()) };
+    let items = value.list()?;
+    if items.len() > MAX_SCOPES {
+        return Err(value.must_be(&format!("a list of at most {MAX_SCOPES} scopes")));
+    }
+    items.into_iter().map(Value::parsed).collect()
 }

@@ -1,4 +1,4 @@
-//! These are unit tests because a dishonest issuer signs delegations that the public interface will not.
+//! These are unit tests because a dishonest issuer signs what the public interface will not.
 
 mod chains;
 mod stories;

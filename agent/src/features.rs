@@ -1,0 +1,10 @@
+//! Refuses a topology that asks an agent for something that its build has left out.
+
+use mirrornet_common::Name;
+use mirrornet_topology::{Topology, TopologyError};
+
+/// Fails with an error that names the missing Cargo feature. It is asked at start and at a reload.
+pub(crate) fn ensure_supported(topology: &Topology, agent: &Name) -> Result<(), TopologyError> {
+    mirrornet_guard::ensure_supported(agent, topology.policy().rules(agent))
+        .map_err(|problem| topology.error(problem))
+}
