@@ -96,7 +96,7 @@ impl Agent {
 
     fn send(&self, to: String, payload: &Bound<'_, PyAny>, options: SendOptions) -> PyResult<Call> {
         let payload = payload::from_python(payload)?;
-        Ok(call(&self.0, |agent| async move {
+        Ok(self.0.call(|agent| async move {
             Ok(Sent(agent.open()?.send_with(&to, payload, options.0).await?))
         }))
     }
@@ -112,7 +112,7 @@ impl Agent {
         let agent = self.0.clone();
         Ok(Call::new(async move {
             let pending = agent.open()?.submit_with(&to, payload, options.0).await?;
-            Ok(call(&agent, |_| async { Ok(Submitted(pending.finished().await.into())) }))
+            Ok(agent.call(|_| async { Ok(Submitted(pending.finished().await.into())) }))
         }))
     }
 
@@ -123,7 +123,7 @@ impl Agent {
         options: SendOptions,
     ) -> PyResult<Call> {
         let payload = payload::from_python(payload)?;
-        Ok(call(&self.0, |agent| async move {
+        Ok(self.0.call(|agent| async move {
             let results = agent.open()?.send_each_with(&to, payload, options.0).await;
             Ok(results.into_iter().map(SendOutcome::from).collect::<Vec<_>>())
         }))
@@ -137,7 +137,7 @@ impl Agent {
     ) -> PyResult<Call> {
         let options = RequestOptions::default().timeout(time_limit("timeout", timeout)?);
         let payload = payload::from_python(payload)?;
-        Ok(call(&self.0, |agent| async move {
+        Ok(self.0.call(|agent| async move {
             let reply = agent.open()?.request_with(&to, payload, options).await?;
             Ok(Message::new(reply, None))
         }))
@@ -146,17 +146,16 @@ impl Agent {
     fn reply(&self, request: &Message, payload: &Bound<'_, PyAny>) -> PyResult<Call> {
         let request = request.inner().clone();
         let payload = payload::from_python(payload)?;
-        Ok(call(
-            &self.0,
-            |agent| async move { Ok(Sent(agent.open()?.reply(&request, payload).await?)) },
-        ))
+        Ok(self
+            .0
+            .call(|agent| async move { Ok(Sent(agent.open()?.reply(&request, payload).await?)) }))
     }
 
     fn reply_error(&self, request: &Message, reason: String) -> Call {
         let request = request.inner().clone();
-        call(&self.0, |agent| async move {
-            Ok(Sent(agent.open()?.reply_error(&request, &reason).await?))
-        })
+        self.0.call(
+            |agent| async move { Ok(Sent(agent.open()?.reply_error(&request, &reason).await?)) },
+        )
     }
 
     fn quarantine(&self) -> PyResult<Quarantine> {
@@ -240,20 +239,6 @@ impl Agent {
     fn abort(&self, interrupted: bool) -> Call {
         self.0.abort(interrupted)
     }
-}
-
-/// A call that keeps the agent open for as long as it runs.
-fn call<T, F>(agent: &AgentHandle, future: impl FnOnce(AgentHandle) -> F) -> Call
-where
-    F: Future<Output = Result<T, Error>> + Send + 'static,
-    T: for<'py> IntoPyObject<'py> + Clone + Send + Sync + 'static,
-{
-    let future = future(agent.clone());
-    let agent = agent.clone();
-    Call::new(async {
-        let _keeps_open = agent;
-        future.await
-    })
 }
 
 fn attempt_count(given: i64) -> PyResult<u32> {

@@ -40,7 +40,7 @@ impl Call {
             let result = future.await;
             Arc::new(move |py: Python<'_>| match &result {
                 Ok(value) => value.clone().into_py_any(py),
-                Err(failure) => Err(failure.clone().into()),
+                Err(error) => Err(error.clone().into()),
             }) as Outcome
         };
         let progress = Mutex::new(Progress::Running(Box::pin(future)));
@@ -99,9 +99,9 @@ impl Call {
 
     /// Drops the future at once, rather than when the last traceback that names the call goes.
     fn cancel(&self) {
-        if let Ok(inner) = self.0.get() {
+        if let Ok(task) = self.0.get() {
             let _entered = self.0.enter();
-            *inner.progress.lock() = Progress::Cancelled;
+            *task.progress.lock() = Progress::Cancelled;
         }
     }
 }

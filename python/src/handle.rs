@@ -44,6 +44,20 @@ impl AgentHandle {
         self.get()
     }
 
+    /// A call that keeps the agent open for as long as it runs.
+    pub(crate) fn call<T, F>(&self, future: impl FnOnce(Self) -> F) -> Call
+    where
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+        T: for<'py> IntoPyObject<'py> + Clone + Send + Sync + 'static,
+    {
+        let future = future(self.clone());
+        let this = self.clone();
+        Call::new(async {
+            let _keeps_open = this;
+            future.await
+        })
+    }
+
     /// The inbox of that name, which starts to open unless it is open already.
     pub(crate) fn inbox(&self, args: InboxArgs) -> PyResult<InboxHandle> {
         self.open()?;

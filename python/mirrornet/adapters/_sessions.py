@@ -12,13 +12,15 @@ from ._server import Call
 MAX_SESSIONS = 1024
 
 T = TypeVar("T")
+# An agent, and the lock that gives it one call at a time.
+Session = tuple[T, asyncio.Lock]
 
 
 class Sessions(Generic[T]):
     """One agent for every conversation, or one for each if given a function that makes them."""
 
     def __init__(self, source: Any, kind: type[Any]) -> None:
-        self.new_session: Callable[[], tuple[T, asyncio.Lock]]
+        self.new_session: Callable[[], Session[T]]
         if isinstance(source, kind):
             shared = source, asyncio.Lock()
             self.new_session = lambda: shared
@@ -26,9 +28,7 @@ class Sessions(Generic[T]):
             self.new_session = lambda: (source(), asyncio.Lock())
         else:
             raise TypeError(f"expected a {kind.__name__} or a function that makes one: {source!r}")
-        self.by_sender: dict[str, OrderedDict[str, tuple[T, asyncio.Lock]]] = defaultdict(
-            OrderedDict
-        )
+        self.by_sender: dict[str, OrderedDict[str, Session[T]]] = defaultdict(OrderedDict)
 
     @asynccontextmanager
     async def agent_for(self, call: Call) -> AsyncIterator[T]:
