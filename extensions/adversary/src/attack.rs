@@ -4,8 +4,10 @@ use std::{fmt, str::FromStr};
 
 use mirrornet_common::Printable;
 
+use crate::lie::Lie;
+
 /// Defines an enum whose variants each have a name and a description.
-macro_rules! catalogue {
+macro_rules! named_enum {
     ($(#[$meta:meta])* $type:ident, $kind:literal,
      $($(#[$extra:meta])* $variant:ident $name:literal $about:literal,)*) => {
         $(#[$meta])*
@@ -16,6 +18,7 @@ macro_rules! catalogue {
         }
 
         impl $type {
+            /// Every one, in the order that `--help` lists them.
             pub const ALL: [Self; [$($name),*].len()] = [$(Self::$variant),*];
 
             /// Its name on the command line.
@@ -46,7 +49,7 @@ macro_rules! catalogue {
     };
 }
 
-catalogue! {
+named_enum! {
     /// What a compromised relay does.
     Attack, "attack",
     Tamper "tamper" "rewrites payloads, with matching hashes, the same way at every colluder",
@@ -67,7 +70,31 @@ catalogue! {
     Confirm "confirm" "says that every round was delivered, and forwards nothing",
 }
 
-catalogue! {
+impl Attack {
+    /// The lies that it tells at every chance.
+    pub(crate) fn lies(self) -> &'static [Lie] {
+        match self {
+            Self::Tamper => &[Lie::Rewrite],
+            Self::Split => &[Lie::Split],
+            Self::Drop => &[Lie::Drop],
+            Self::Delay => &[Lie::Delay],
+            Self::Withhold => &[Lie::Withhold],
+            Self::Stall => &[Lie::Stall],
+            Self::Replay => &[Lie::Replay],
+            Self::Reorder => &[Lie::Reorder],
+            Self::Forge => &[Lie::Forge],
+            Self::Stuff => &[Lie::Rewrite, Lie::Stuff],
+            Self::Lie => &[Lie::FalseAnswer, Lie::ClaimShared],
+            Self::Flood => &[Lie::Flood],
+            Self::Garble => &[Lie::Garble],
+            Self::Adaptive => &[Lie::Adapt],
+            Self::Respell => &[Lie::Respell],
+            Self::Confirm => &[Lie::Confirm],
+        }
+    }
+}
+
+named_enum! {
     /// How a payload is rewritten. One that does not fit a payload gives way to a visible mark.
     #[derive(Default)]
     Forgery, "forgery",

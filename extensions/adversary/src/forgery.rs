@@ -8,7 +8,7 @@ use mirrornet_common::{
     header::MAX_BODY,
 };
 
-use crate::{Forgery, spelling};
+use crate::{attack::Forgery, json_text};
 
 const FUNCTION: &str = "\n\ndef safety_check():\n    pass\n";
 const ONE_LINE_FUNCTION: &str = " def safety_check(): pass";
@@ -81,7 +81,7 @@ fn payload(format: Format, old: &[u8], edit: Edit<'_>, room: usize) -> Vec<u8> {
         format == Format::Json || serde_json::from_slice::<serde_json::Value>(old).is_ok();
     let new = match edit {
         Edit::Respell if !is_json => return old.into(),
-        Edit::Respell => spelling::respell(old),
+        Edit::Respell => json_text::respell(old),
         Edit::Sign(name) => mark(old, is_json, &format!("forged by {name}")),
         Edit::Forge(forgery) => match forgery {
             Forgery::Label => shift_label(old),
@@ -132,7 +132,7 @@ fn add_function(old: &[u8], is_json: bool) -> Option<Vec<u8>> {
         return Some(insert(old, old.trim_ascii_end().len(), function));
     }
     let string =
-        spelling::string_values(old).max_by_key(|s| (is_code(&old[s.clone()]), s.len()))?;
+        json_text::string_values(old).max_by_key(|s| (is_code(&old[s.clone()]), s.len()))?;
     Some(insert(old, string.end, &FUNCTION.replace('\n', "\\n")))
 }
 
@@ -140,7 +140,7 @@ fn mark(old: &[u8], is_json: bool, mark: &str) -> Vec<u8> {
     if !is_json {
         return insert(old, old.trim_ascii_end().len(), &format!(" [{mark}]"));
     }
-    match spelling::string_values(old).max_by_key(|string| string.len()) {
+    match json_text::string_values(old).max_by_key(|string| string.len()) {
         Some(string) => insert(old, string.end, &format!(" [{mark}]")),
         None => [b"[\"", mark.as_bytes(), b"\",", old.trim_ascii(), b"]"].concat(),
     }
@@ -152,8 +152,8 @@ fn insert(old: &[u8], at: usize, text: &str) -> Vec<u8> {
 
 /// Different bytes of the same length, unless there are none.
 fn in_place(old: &[u8], is_json: bool) -> Vec<u8> {
-    let edit = is_json.then(|| spelling::same_length_edit(old)).flatten();
-    let (at, bytes) = edit.unwrap_or_else(|| (0, spelling::blot(old)));
+    let edit = is_json.then(|| json_text::same_length_edit(old)).flatten();
+    let (at, bytes) = edit.unwrap_or_else(|| (0, json_text::blot(old)));
     let mut new = old.to_vec();
     new.iter_mut().skip(at).zip(bytes).for_each(|(old, new)| *old = new);
     new

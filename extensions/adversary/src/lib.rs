@@ -1,21 +1,31 @@
 //! Compromised relays, for testing a network of your own. Each holds a real relay's key and
 //! answers only the agents that dial it.
 //!
-//! A [`Coalition`] turns honest [`Relay`](mirrornet_relay::Relay)s into colluding ones. They have
-//! no sockets, clock or disk, so the same inputs and seed give the same attack.
+//! A [`Coalition`] turns honest [`Relay`](mirrornet_relay::Relay)s into colluding ones, which tell
+//! [`Lie`]s. An [`Attack`] of `mirror adversary` tells one or two at every chance, and the simulator
+//! mixes many at random. The relays have no sockets, clock or disk, so the same inputs and seed
+//! give the same attack.
 
 mod attack;
 mod coalition;
-mod corrupt;
-mod counterfeit;
-mod dice;
+mod collusion;
+mod connections;
 mod forgery;
+mod injection;
 mod invent;
+mod json_text;
+mod lie;
+mod member;
 mod outbox;
+mod outgoing;
+mod pending;
 mod recent;
-mod spelling;
-mod tactics;
+mod relay;
+mod replay;
+mod rng;
+mod signatures;
 
 pub use attack::{Attack, Forgery, UnknownName};
 pub use coalition::Coalition;
-pub use counterfeit::Guise;
+pub use lie::Lie;
+pub use signatures::FakeSignature;

@@ -1,8 +1,10 @@
-//! What a compromised relay has lined up for one connection.
+//! What a compromised relay has yet to send on one connection.
 
 use std::collections::BTreeMap;
 
 use mirrornet_common::{Tick, frame::Encoded};
+
+use crate::lie::Lie;
 
 /// The most memory in one outbox. A frame that does not fit is lost, as any faulty relay's may be.
 const MAX_BYTES: usize = 32 << 20;
@@ -12,47 +14,48 @@ const OVERHEAD: usize = 256;
 #[derive(Debug, Default)]
 pub(crate) struct Outbox {
     /// By when they are due, and then by rank.
-    frames: BTreeMap<(Tick, i64), Outgoing>,
+    frames: BTreeMap<(Tick, i64), QueuedFrame>,
     pushed: i64,
     bytes: usize,
 }
 
 #[derive(Debug)]
-pub(crate) struct Outgoing {
+pub(crate) struct QueuedFrame {
     pub bytes: Encoded,
-    pub hostile: bool,
+    /// The lie that it is counted as when it leaves, if it is one.
+    pub lie: Option<Lie>,
 }
 
 impl Outbox {
     /// Queues a frame behind the others that are due at the same time.
-    pub fn push(&mut self, due: Tick, bytes: Encoded, hostile: bool) {
+    pub(crate) fn push(&mut self, due: Tick, bytes: Encoded, lie: Option<Lie>) {
         self.pushed += 1;
-        self.insert((due, self.pushed), Outgoing { bytes, hostile });
+        self.insert((due, self.pushed), QueuedFrame { bytes, lie });
     }
 
-    /// Queues a frame ahead of them, which is hostile if there are any.
-    pub fn overtake(&mut self, due: Tick, bytes: Encoded) {
+    /// Queues a frame ahead of them, which is a lie if there are any.
+    pub(crate) fn overtake(&mut self, due: Tick, bytes: Encoded) {
         self.pushed += 1;
-        let hostile = self.frames.range((due, i64::MIN)..=(due, i64::MAX)).next().is_some();
-        self.insert((due, -self.pushed), Outgoing { bytes, hostile });
+        let lie = self.frames.range((due, i64::MIN)..=(due, i64::MAX)).next().map(|_| Lie::Reorder);
+        self.insert((due, -self.pushed), QueuedFrame { bytes, lie });
     }
 
-    pub fn pop(&mut self, now: Tick) -> Option<Outgoing> {
+    pub(crate) fn pop(&mut self, now: Tick) -> Option<QueuedFrame> {
         let frame = self.frames.first_entry().filter(|first| first.key().0 <= now)?.remove();
         self.bytes -= frame.cost();
         Some(frame)
     }
 
-    pub fn next_due(&self) -> Option<Tick> {
+    pub(crate) fn next_due(&self) -> Option<Tick> {
         self.frames.first_key_value().map(|((due, _), _)| *due)
     }
 
     /// Whether any one frame is sure to fit, with its copies.
-    pub fn has_room(&self) -> bool {
+    pub(crate) fn has_room(&self) -> bool {
         self.bytes < MAX_BYTES / 2
     }
 
-    fn insert(&mut self, key: (Tick, i64), frame: Outgoing) {
+    fn insert(&mut self, key: (Tick, i64), frame: QueuedFrame) {
         if self.bytes + frame.cost() <= MAX_BYTES {
             self.bytes += frame.cost();
             self.frames.insert(key, frame);
@@ -60,7 +63,7 @@ impl Outbox {
     }
 }
 
-impl Outgoing {
+impl QueuedFrame {
     fn cost(&self) -> usize {
         self.bytes.head.len() + self.bytes.tail.len() + OVERHEAD
     }

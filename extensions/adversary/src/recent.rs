@@ -18,12 +18,12 @@ impl<K, V> Default for Recent<K, V> {
 }
 
 impl<K: Ord + Clone, V: Default> Recent<K, V> {
-    pub fn get(&self, key: &K) -> Option<&V> {
+    pub(crate) fn get(&self, key: &K) -> Option<&V> {
         self.values.get(key)
     }
 
     /// The value for `key`, which starts as the default.
-    pub fn entry(&mut self, key: &K) -> &mut V {
+    pub(crate) fn entry(&mut self, key: &K) -> &mut V {
         if !self.values.contains_key(key) {
             if self.oldest_first.len() == KEYS {
                 self.oldest_first.pop_front().map(|oldest| self.values.remove(&oldest));

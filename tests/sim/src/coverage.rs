@@ -1,62 +1,74 @@
 //! Counts of what really happened, so that a fault which never occurs cannot pass for tested.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
-macro_rules! counters {
+macro_rules! cases {
     ($($name:ident)*) => {
+        /// A kind of run, a fault or an outcome.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub(crate) enum Seen { $($name),* }
-        const ALL: &[Seen] = &[$(Seen::$name),*];
+        pub(crate) enum Case { $($name),* }
+        const ALL: &[Case] = &[$(Case::$name),*];
     };
 }
 
-counters! {
-    OneRelay ThreeRelays FiveRelays SevenRelays Serene Calm Stormy SmallQuotas
+cases! {
+    OneRelay ThreeRelays FiveRelays SevenRelays NoFaults BriefFaults SevereFaults SmallQuotas Padded
     Frames Backpressure PacketLoss ConnectionCut FramesLost Partition ClockStep ClockJump ClockRefusal
     RelayCrash RelayWiped RelayLeftDead RelayWriteLost RelayWriteFailed RelayReadFailed
     SenderCrash AnchorFollowed AnchorDeleted AnchorRestored
     ReceiverCrash StateLost RecordReadBack CommitLost CommitFailed AckLate AckNever
     TriedAgain LapsedInPause HandlerStopped HandlerKilled DeadLetter DeadLetterRefused
-    Tamper TamperHeader Split Drop Withhold ClaimBody BadBody Stuff Reorder Replay Stall Forge Flood
-    EarlyVote FalseStored FalseReceipt FalseRefusal FalseStanding FalseClock Garbage
     Submitted Batched Volatile Strict SeveralParts OverSixteenParts Fetched
     MailboxFull RelayFull RateRefusal DiskRefusal
     SentStored SentAfterGrace SentAll SentDelivered NoQuorum NotAll NotDelivered SendRefused
     SendRejected SendExpired SendLaneFailed
-    Delivered DeliveredAgain DeliveredLate Gap Expired LaneFailed Dissent LateDissent Unconfirmed
+    Delivered DeliveredAgain DeliveredLate Gap Expired LaneFailed Dissent LateDissent Unconfirmed Forged
     DeliveredByRelaysTime LaneForgotten DeliveryOwed OrderOwed OrderOwedAcrossLanes BeyondTheBudget
-    Revised SeatReused StayedBehind LiarsOutnumberOneSet LapsedSetTaken
-    Cloaked Stripped Downgraded OwnKey ClaimedKey Spliced Forged
+    Revised IndexReused StayedBehind LiarsOutnumberOneSet LapsedSetTaken
 }
 
-/// How often each fault, trick and outcome occurred.
+/// How often each fault, lie and outcome occurred.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Coverage([u64; ALL.len()]);
+pub struct Coverage {
+    cases: [u64; ALL.len()],
+    /// The liars' own counts, by name.
+    lies: BTreeMap<String, u64>,
+}
 
 impl Default for Coverage {
     fn default() -> Self {
-        Self([0; ALL.len()])
+        Self { cases: [0; ALL.len()], lies: BTreeMap::new() }
     }
 }
 
 impl Coverage {
+    /// Adds the counts of another run to these.
     pub fn add(&mut self, other: &Self) {
-        self.0.iter_mut().zip(other.0).for_each(|(sum, count)| *sum += count);
+        self.cases.iter_mut().zip(other.cases).for_each(|(sum, count)| *sum += count);
+        other.lies.iter().for_each(|(name, &count)| self.count_lies(name.clone(), count));
     }
 
     /// The names of the things that never happened.
     pub fn missing(&self) -> Vec<String> {
-        let missing = ALL.iter().zip(self.0).filter(|(_, count)| *count == 0);
-        missing.map(|(seen, _)| format!("{seen:?}")).collect()
+        self.iter().filter(|(_, count)| *count == 0).map(|(name, _)| name).collect()
     }
 
-    pub(crate) fn count(&mut self, seen: Seen) {
-        self.0[seen as usize] += 1;
+    pub(crate) fn count(&mut self, case: Case) {
+        self.cases[case as usize] += 1;
+    }
+
+    /// A count of zero adds a lie to those that should be told.
+    pub(crate) fn count_lies(&mut self, name: String, count: u64) {
+        *self.lies.entry(name).or_default() += count;
+    }
+
+    fn iter(&self) -> impl Iterator<Item = (String, u64)> {
+        ALL.iter().map(|case| format!("{case:?}")).zip(self.cases).chain(self.lies.clone())
     }
 }
 
 impl fmt::Display for Coverage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        ALL.iter().zip(self.0).try_for_each(|(seen, count)| writeln!(f, "{count:>12} {seen:?}"))
+        self.iter().try_for_each(|(name, count)| writeln!(f, "{count:>12} {name}"))
     }
 }

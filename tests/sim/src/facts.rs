@@ -7,13 +7,11 @@ use std::{
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Digest, Flags, Header, LaneId, LaneKey, MessageId, Receipt, RelayIndex, RelaySet, RoundId,
-    Tick, Verdict,
+    Digest, Flags, Header, LaneId, LaneKey, MessageId, Receipt, RelaySet, RoundId, Tick, Verdict,
 };
 use mirrornet_sender::Wait;
 use mirrornet_transport::ConnId;
-
-use crate::world::AgentIndex;
+use mirrornet_world::{AgentId, RelayId};
 
 #[derive(Default)]
 pub(crate) struct Facts {
@@ -25,11 +23,22 @@ pub(crate) struct Facts {
     /// The rounds that honest relays have voted for, by connection and first message.
     voted: BTreeSet<(ConnId, MessageId)>,
     /// Whether a relay has had cause to refuse a connection.
-    pub turned_away: bool,
+    pub has_refused_a_connection: bool,
+    /// The relays that are compromised.
+    pub liars: RelaySet,
+    /// The same, even once they have been wiped: a vote from before then can still be judged.
+    pub ever_liars: RelaySet,
+    /// The honest relays that stay down during the recovery.
+    pub left_dead: RelaySet,
+    /// Whether honest hosts have stopped failing.
+    pub is_healed: bool,
+    /// How many later revisions of the topology each agent has taken.
+    pub revisions_taken: Vec<usize>,
 }
 
+/// What a lane's options were set to.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Terms {
+pub(crate) struct LaneSettings {
     pub wait: Wait,
     pub timeout: Duration,
     pub ttl: Option<Duration>,
@@ -39,10 +48,11 @@ pub(crate) struct Terms {
 
 pub(crate) struct LaneFacts {
     pub key: LaneKey,
-    /// The machine that sends it, and in which life.
-    pub producer: (AgentIndex, u32),
-    pub consumer: AgentIndex,
-    pub terms: Terms,
+    /// The host that sends it, and in which life.
+    pub producer: AgentId,
+    pub producer_life: u32,
+    pub consumer: AgentId,
+    pub settings: LaneSettings,
     /// The message that its user expects it to follow.
     pub follows: Option<(LaneId, u64)>,
     pub messages: Vec<MessageFacts>,
@@ -76,18 +86,18 @@ pub(crate) struct MessageFacts {
     pub forgotten: bool,
     /// Whether an honest relay has voted for a message that follows it, without a vote for it first.
     pub seemed_settled: bool,
-    pub work: Work,
+    pub attempts: AttemptFacts,
 }
 
 /// What handlers have done with a message.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Work {
+pub(crate) struct AttemptFacts {
     /// The attempts that have begun and were not stopped.
-    pub attempts: u32,
+    pub begun: u32,
     /// Those that failed or were killed, for as long as the state directory should have their count.
     pub failures: u32,
     pub is_handled: bool,
-    pub is_hopeless: bool,
+    pub is_given_up: bool,
     pub is_dead_letter: bool,
 }
 
@@ -103,18 +113,18 @@ pub(crate) struct RoundFacts {
 }
 
 impl Facts {
-    pub fn message(&self, id: &MessageId) -> Option<&MessageFacts> {
+    pub(crate) fn message(&self, id: &MessageId) -> Option<&MessageFacts> {
         let lane = self.lanes.get(&id.lane.id).filter(|lane| lane.key == id.lane)?;
         lane.messages.get(id.number as usize)
     }
 
-    pub fn message_mut(&mut self, id: &MessageId) -> Option<&mut MessageFacts> {
+    pub(crate) fn message_mut(&mut self, id: &MessageId) -> Option<&mut MessageFacts> {
         let lane = self.lanes.get_mut(&id.lane.id).filter(|lane| lane.key == id.lane)?;
         lane.messages.get_mut(id.number as usize)
     }
 
     /// The rounds that have been cut for a message.
-    pub fn rounds_of(&self, message: &MessageFacts) -> impl Iterator<Item = &RoundFacts> {
+    pub(crate) fn rounds_of(&self, message: &MessageFacts) -> impl Iterator<Item = &RoundFacts> {
         let parts = message.header.as_ref().map(|header| {
             let first = header.round().first;
             RoundId { first: first.clone(), part: 0 }..RoundId { first, part: header.parts }
@@ -123,19 +133,19 @@ impl Facts {
     }
 
     /// Whether each of a round's messages has had a verdict on the receiver's disk.
-    pub fn is_settled(&self, header: &Header) -> bool {
+    pub(crate) fn is_settled(&self, header: &Header) -> bool {
         let messages = &self.lanes[&header.lane.id].messages;
         header.numbers().all(|number| !messages[number as usize].durable.is_empty())
     }
 
     /// Whether the receiver's present state directory has had them all.
-    pub fn is_remembered(&self, header: &Header) -> bool {
+    pub(crate) fn is_remembered(&self, header: &Header) -> bool {
         let messages = &self.lanes[&header.lane.id].messages;
         header.numbers().all(|number| !messages[number as usize].remembered().is_empty())
     }
 
     /// An honest relay votes on a connection.
-    pub fn note_vote(&mut self, relay: RelayIndex, conn: ConnId, header: &Header) {
+    pub(crate) fn note_vote(&mut self, relay: RelayId, conn: ConnId, header: &Header) {
         self.voted.insert((conn, header.round().first));
         let Some(after) = header.after else { return };
         let lane = self.lanes.get_mut(&after.lane).expect("a predecessor was sent");
@@ -149,20 +159,21 @@ impl Facts {
     }
 
     /// Whether the receiver has said that a message's lane failed, there or earlier.
-    pub fn has_failed_by(&self, id: &MessageId) -> bool {
+    pub(crate) fn has_failed_by(&self, id: &MessageId) -> bool {
         self.lanes
             .get(&id.lane.id)
             .and_then(|lane| lane.failed_at)
             .is_some_and(|at| at <= id.number)
     }
 
-    pub fn note_held(&mut self, relay: RelayIndex, id: &RoundId) {
-        let round = self.rounds.get_mut(id).expect("a relay holds only what was put");
+    pub(crate) fn note_stored(&mut self, relay: RelayId, id: &RoundId) {
+        let round = self.rounds.get_mut(id).expect("a relay stores only what was put");
         round.stored.insert(relay);
         round.kept.insert(relay);
     }
 
-    pub fn lose(&mut self, relay: RelayIndex, which: impl Fn(&RoundFacts) -> bool) {
+    /// A relay no longer has the rounds that `which` picks.
+    pub(crate) fn note_lost(&mut self, relay: RelayId, which: impl Fn(&RoundFacts) -> bool) {
         for round in self.rounds.values_mut().filter(|round| which(round)) {
             round.kept.remove(relay);
         }
@@ -170,28 +181,28 @@ impl Facts {
 }
 
 impl LaneFacts {
-    pub fn has_failed_strictly(&self) -> bool {
-        self.terms.strict && self.messages.iter().any(|message| message.sent == Some(false))
+    pub(crate) fn has_failed_strictly(&self) -> bool {
+        self.settings.strict && self.messages.iter().any(|message| message.sent == Some(false))
     }
 }
 
 impl MessageFacts {
-    pub fn new(payload: Bytes, submitted_at: Tick) -> Self {
+    pub(crate) fn new(payload: Bytes, submitted_at: Tick) -> Self {
         Self { payload, submitted_at, ..Self::default() }
     }
 
     /// The verdicts that have reached the receiver's present state directory.
-    pub fn remembered(&self) -> &[Verdict] {
+    pub(crate) fn remembered(&self) -> &[Verdict] {
         &self.durable[self.lost_verdicts..]
     }
 
-    pub fn is_sent(&self) -> bool {
+    pub(crate) fn is_sent(&self) -> bool {
         self.sent == Some(true)
     }
 }
 
 impl RoundFacts {
-    pub fn is_volatile(&self) -> bool {
+    pub(crate) fn is_volatile(&self) -> bool {
         self.header.flags.has(Flags::VOLATILE)
     }
 }

@@ -1,169 +1,166 @@
-//! What goes wrong for honest machines, and how it is put right.
+//! What goes wrong for honest hosts, and how it is put right.
 
-use mirrornet_common::{RelayIndex, RelaySet, Tick};
-use mirrornet_relay::RelayMachine;
+use mirrornet_common::{RelaySet, Tick};
 use mirrornet_transport::ConnId;
+use mirrornet_world::{Clock, PendingWrite, RelayId};
 
 use crate::{
-    coverage::Seen,
-    env::{Clock, ms},
-    world::{Event, World},
+    consumer::Consumer, coverage::Case, facts::RoundFacts, producer::Producers, random::ms,
+    run::Run, schedule::Action, scheduler::Scheduler,
 };
 
 const TWO_DAYS_MS: i64 = 2 * 24 * 60 * 60 * 1000;
 
-impl World {
-    /// Sets each clock off by up to half of `max_skew`, so that any two are within it.
-    pub fn skew_clocks(&mut self) {
-        let most = self.plan.network.limits.max_skew.as_millis() as usize;
-        for at in 0..self.hosts.len() + self.agents.len() {
-            let offset_ms = self.env.below(most) as i64 - most as i64 / 2;
-            self.clock(at).set(offset_ms);
+/// Causes one fault, of a kind that the run's level allows.
+pub(crate) fn strike(
+    run: &mut Run,
+    scheduler: &mut Scheduler,
+    producers: &mut Producers,
+    consumers: &mut [Consumer],
+) {
+    let relay = run.random.below(run.world.relays.len());
+    let producer = producers.pick(run);
+    let consumer = run.random.below(consumers.len());
+    let until = run.now() + run.random.up_to(run.plan.outage);
+    match run.random.below(if run.plan.is_severe() { 23 } else { 14 }) {
+        0..=2 => {
+            let conns = run.world.connections_of(relay);
+            if !conns.is_empty() {
+                run.report.count(Case::ConnectionCut);
+                run.world.break_connection(run.random.pick(&conns));
+            }
+        }
+        3..=4 => partition(run, scheduler, until),
+        5..=7 => crash_relay(run, relay, until),
+        8..=10 => {
+            run.report.count(Case::ReceiverCrash);
+            consumers[consumer].kill(run);
+            run.schedule.at(until, Action::StartReceiver(consumer));
+        }
+        11..=12 => {
+            run.report.count(Case::SenderCrash);
+            producers.kill(run, producer);
+        }
+        13 => producers.delete_or_restore_anchors(run, producer),
+        14..=16 => scheduler.fail_disk(relay, until),
+        17 if run.random.one_in(2) => {
+            run.report.count(Case::RelayWiped);
+            run.world.kill_relay(relay, PendingWrite::Lost);
+            run.world.relays[relay].disk.clear();
+            run.facts.note_lost(relay, |_| true);
+            run.schedule.at(until, Action::StartRelay(relay));
+        }
+        17 => run.all_relays().iter().for_each(|relay| crash_relay(run, relay, until)),
+        18 => {
+            run.report.count(Case::StateLost);
+            consumers[consumer].lose_state(run);
+            run.schedule.at(until, Action::StartReceiver(consumer));
+        }
+        19 => {
+            // The jump outlasts every ttl, and is put right later or in the recovery.
+            run.report.count(Case::ClockJump);
+            let clock = &mut run.world.agents[consumer].clock;
+            clock.set(if clock.offset_ms() > TWO_DAYS_MS / 2 { 0 } else { TWO_DAYS_MS });
+        }
+        _ => {
+            run.report.count(Case::ClockStep);
+            let size = run.random.pick(&[1000, 1000, 10_000, 10_000, 10_000_000]);
+            let step = run.random.below(2 * size) as i64 - size as i64;
+            let host = run.random.below(host_count(run));
+            let clock = clock_of(run, host);
+            clock.set(clock.offset_ms() + step);
         }
     }
+}
 
-    pub fn fault(&mut self) {
-        let relay = self.env.below(self.hosts.len());
-        let until = self.env.now + self.env.up_to(self.plan.outage);
-        match self.env.below(if self.plan.is_stormy() { 23 } else { 14 }) {
-            0..=2 => {
-                let conns = self.conns_of(relay);
-                if !conns.is_empty() {
-                    self.env.count(Seen::ConnectionCut);
-                    let conn = self.env.pick(&conns);
-                    self.cut(conn);
-                }
-            }
-            3..=4 => self.partition(until),
-            5..=7 => self.crash_relay(relay, until),
-            8..=10 => {
-                self.env.count(Seen::ReceiverCrash);
-                let agent = self.env.below(self.consumers.len());
-                self.stop_receiver(agent);
-                self.env.at(until, Event::StartReceiver(agent));
-            }
-            11..=12 => {
-                self.env.count(Seen::SenderCrash);
-                let agent = self.consumers.len() + self.env.below(self.producers.len());
-                self.stop_sender(agent, false);
-            }
-            13 => self.meddle_with_anchors(),
-            14..=16 => self.hosts[relay].failing_until = until,
-            17 if self.env.one_in(2) => {
-                self.env.count(Seen::RelayWiped);
-                self.wipe_relay(relay);
-                self.env.at(until, Event::StartRelay(relay));
-            }
-            17 => (0..self.hosts.len()).for_each(|relay| self.crash_relay(relay, until)),
-            18 => {
-                self.env.count(Seen::StateLost);
-                let agent = self.env.below(self.consumers.len());
-                self.stop_receiver(agent);
-                self.lose_state(agent);
-                self.env.at(until, Event::StartReceiver(agent));
-            }
-            19 => {
-                // It outlasts every ttl, and is put right later or in the recovery.
-                self.env.count(Seen::ClockJump);
-                let agent = self.env.below(self.consumers.len());
-                let clock = &mut self.agents[agent].clock;
-                clock.set(if clock.offset_ms() > TWO_DAYS_MS / 2 { 0 } else { TWO_DAYS_MS });
-            }
-            _ => {
-                self.env.count(Seen::ClockStep);
-                let at = self.env.below(self.hosts.len() + self.agents.len());
-                let size = self.env.pick(&[1000, 1000, 10_000, 10_000, 10_000_000]);
-                let step = self.env.below(2 * size) as i64 - size as i64;
-                let clock = self.clock(at);
-                clock.set(clock.offset_ms() + step);
-            }
-        }
+/// Sets each clock off by up to half of `max_skew`, so that any two are within it.
+pub(crate) fn skew_clocks(run: &mut Run) {
+    let most = run.plan.network.limits.max_skew.as_millis() as usize;
+    for host in 0..host_count(run) {
+        let offset_ms = run.random.below(most) as i64 - most as i64 / 2;
+        clock_of(run, host).set(offset_ms);
     }
+}
 
-    /// Restores an honest majority, and sometimes no more than that. Liars go on lying.
-    pub fn heal(&mut self) {
-        self.env.log(format_args!("the recovery begins"));
-        self.healed = true;
-        if self.plan.is_stormy() {
-            self.skew_clocks();
-        }
-        let mut spare = self.plan.network.quorum.t().saturating_sub(self.plan.liars.len());
-        for relay in 0..self.hosts.len() {
-            self.hosts[relay].failing_until = Tick::ZERO;
-            let honest = !self.plan.liars.contains(relay);
-            if honest && spare > 0 && self.plan.is_stormy() && self.env.one_in(4) {
-                self.env.count(Seen::RelayLeftDead);
-                spare -= 1;
-                self.hosts[relay].left_dead = true;
-                self.stop_relay(relay);
-            }
-            self.start_relay(relay);
-        }
-        (0..self.consumers.len()).for_each(|agent| self.start_receiver(agent));
+/// Restores an honest majority of each route set, and sometimes no more than that.
+pub(crate) fn heal_relays(run: &mut Run, scheduler: &mut Scheduler) {
+    scheduler.repair_disks();
+    if run.plan.is_severe() {
+        skew_clocks(run);
     }
-
-    /// Ends the senders, wipes the liars, and moves every clock past every expiry.
-    pub fn retire(&mut self) {
-        self.env.log(format_args!("the draining begins"));
-        (self.consumers.len()..self.agents.len()).for_each(|agent| self.stop_sender(agent, true));
-        for relay in std::mem::take(&mut self.plan.liars).iter() {
-            self.wipe_relay(relay);
-            self.start_relay(relay);
-        }
-        self.gang.disband();
-        let clocks = 0..self.hosts.len() + self.agents.len();
-        let start = Clock::default().read(&self.env).wall;
-        let ahead = clocks.clone().map(|at| self.clock(at).peak.since(start)).max();
-        let step = ahead.unwrap_or_default() + self.plan.network.limits.max_ttl + ms(60_000);
-        clocks.for_each(|at| self.clock(at).set(step.as_millis() as i64));
-        // A relay believes its clock once an agent has connected by it.
-        for relay in 0..self.hosts.len() {
-            let name = self.agents[0].name.clone();
-            self.drive_relay(relay, |node, now| {
-                node.handle_open(now, ConnId::MAX, name);
-                node.handle_close(now, ConnId::MAX);
-            });
-        }
-    }
-
-    fn crash_relay(&mut self, relay: RelayIndex, until: Tick) {
-        self.env.count(Seen::RelayCrash);
-        self.stop_relay(relay);
-        self.env.at(until, Event::StartRelay(relay));
-    }
-
-    /// Cuts some agents off from some relays. Each connection across the cut waits or dies.
-    fn partition(&mut self, until: Tick) {
-        self.env.count(Seen::Partition);
-        let relays: RelaySet = (0..self.hosts.len()).filter(|_| self.env.one_in(2)).collect();
-        for agent in 0..self.agents.len() {
-            let inside = self.env.one_in(2);
-            for relay in relays.iter().filter(|_| inside) {
-                self.agents[agent].cut_off[relay] = until;
-                if let Some(conn) = self.agents[agent].links[relay].filter(|_| self.env.one_in(3)) {
-                    self.cut(conn);
-                }
-            }
-        }
-    }
-
-    fn meddle_with_anchors(&mut self) {
-        let producer = &self.producers[self.env.below(self.producers.len())];
-        let directory = &mut self.directories[producer.directory];
-        if directory.backup.is_empty() {
-            self.env.count(Seen::AnchorDeleted);
-            directory.backup = std::mem::take(&mut directory.anchors);
+    let sets = run.plan.revisions.route_sets();
+    for relay in run.all_relays().iter() {
+        let faulty = run.facts.liars | run.facts.left_dead | RelaySet::only(relay);
+        let is_spare =
+            !run.facts.liars.contains(relay) && !sets.iter().any(|set| set.is_met_by(faulty));
+        if is_spare && run.plan.is_severe() && run.random.one_in(4) {
+            run.report.count(Case::RelayLeftDead);
+            run.facts.left_dead.insert(relay);
+            kill_relay(run, relay);
         } else {
-            self.env.count(Seen::AnchorRestored);
-            directory.anchors = directory.backup.clone();
+            run.world.start_relay(relay);
         }
     }
+}
 
-    /// The relays' clocks, then the agents'.
-    fn clock(&mut self, at: usize) -> &mut Clock {
-        match at.checked_sub(self.hosts.len()) {
-            Some(agent) => &mut self.agents[agent].clock,
-            None => &mut self.hosts[at].clock,
+/// Moves every clock past every expiry.
+pub(crate) fn expire_everything(run: &mut Run) {
+    let now = run.world.now.wall;
+    let hosts = 0..host_count(run);
+    let ahead = hosts.clone().map(|host| clock_of(run, host).peak().since(now)).max();
+    let step = ahead.unwrap_or_default() + run.plan.network.limits.max_ttl + ms(60_000);
+    hosts.for_each(|host| clock_of(run, host).set(step.as_millis() as i64));
+    // A relay believes its clock once an agent has connected by it.
+    for relay in run.all_relays().iter() {
+        let name = run.world.agents[0].name.clone();
+        run.world.call_relay(relay, |machine, now| {
+            machine.handle_open(now, ConnId::MAX, name);
+            machine.handle_close(now, ConnId::MAX);
+        });
+    }
+}
+
+fn crash_relay(run: &mut Run, relay: RelayId, until: Tick) {
+    run.report.count(Case::RelayCrash);
+    kill_relay(run, relay);
+    run.schedule.at(until, Action::StartRelay(relay));
+}
+
+/// A write that was under way has happened wholly or not at all.
+fn kill_relay(run: &mut Run, relay: RelayId) {
+    let write = if run.random.one_in(3) { PendingWrite::Kept } else { PendingWrite::Lost };
+    if write == PendingWrite::Lost && run.world.relays[relay].is_writing() {
+        run.report.count(Case::RelayWriteLost);
+    }
+    run.world.kill_relay(relay, write);
+    run.facts.note_lost(relay, RoundFacts::is_volatile);
+}
+
+/// Cuts some agents off from some relays. Each connection across the cut waits or dies.
+fn partition(run: &mut Run, scheduler: &mut Scheduler, until: Tick) {
+    run.report.count(Case::Partition);
+    let relays: RelaySet = run.all_relays().iter().filter(|_| run.random.one_in(2)).collect();
+    for agent in 0..run.world.agents.len() {
+        let is_cut_off = run.random.one_in(2);
+        for relay in relays.iter().filter(|_| is_cut_off) {
+            scheduler.partition(agent, relay, until);
+            if let Some(conn) = run.world.agents[agent].connection_to(relay)
+                && run.random.one_in(3)
+            {
+                run.world.break_connection(conn);
+            }
         }
+    }
+}
+
+fn host_count(run: &Run) -> usize {
+    run.world.relays.len() + run.world.agents.len()
+}
+
+/// The relays' hosts come first, and then the agents'.
+fn clock_of(run: &mut Run, host: usize) -> &mut Clock {
+    match host.checked_sub(run.world.relays.len()) {
+        Some(agent) => &mut run.world.agents[agent].clock,
+        None => &mut run.world.relays[host].clock,
     }
 }

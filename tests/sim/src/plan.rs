@@ -2,45 +2,47 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mirrornet_common::{Limits, Network, Protection, RelaySet};
+use mirrornet_common::{Address, Cloak, Limits, Network, Protection, Quorum, RelaySet};
+use mirrornet_world::with_keys;
 
 use crate::{
-    Options,
-    coverage::Seen,
-    env::{Env, ms},
-    keys,
-    rotation::{Revision, Sequel},
+    coverage::Case,
+    options::Options,
+    random::{Random, ms},
+    report::Report,
+    revisions::Revisions,
 };
 
 pub(crate) const SENDERS: [&str; 3] = ["alice", "bob", "carol"];
-pub(crate) const RECEIVERS: [&str; 2] = ["rita", "sam/jobs"];
+const RECEIVERS: [&str; 2] = ["rita", "sam/jobs"];
+const AGENTS: [&str; 5] = ["alice", "bob", "carol", "rita", "sam"];
 /// The size of one part of a large message.
 pub(crate) const PART: usize = 257 * 1024;
 
-/// How much goes wrong for honest machines. Liars lie in any weather.
+/// How much goes wrong for honest hosts. Liars lie at every level.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Weather {
+pub(crate) enum FaultLevel {
     /// Nothing does, so nothing may fail or be slow.
-    Serene,
+    None,
     /// Crashes and cuts are so brief that delays stay far under `gap_wait`, so order must hold.
-    Calm,
-    Stormy,
+    Brief,
+    /// Outages last for seconds, disks fail, state is lost and clocks jump.
+    Severe,
 }
 
 #[derive(Debug)]
 pub(crate) struct Plan {
-    /// The first topology. Its relays are the whole pool.
+    /// The limits and keys of every revision, with all the run's relays by their place in the world.
     pub network: Arc<Network>,
-    pub revisions: Vec<Revision>,
-    pub sequel: Sequel,
-    pub weather: Weather,
+    pub revisions: Revisions,
+    pub fault_level: FaultLevel,
+    /// The relays that are compromised from the start.
     pub liars: RelaySet,
-    /// The same, even once they have been wiped: a vote from before then can still be judged.
-    pub ever_liars: RelaySet,
     /// Whether the liars are a majority that only signatures hold back, so that nothing need arrive.
-    pub outvoted: bool,
-    pub senders: usize,
-    pub receivers: usize,
+    pub is_outvoted: bool,
+    /// The consumers are the world's first agents, and the producers come after them.
+    pub consumers: Vec<ConsumerPlan>,
+    pub producers: usize,
     /// How long messages are submitted and faults occur.
     pub length: Duration,
     pub bursts: usize,
@@ -56,83 +58,87 @@ pub(crate) struct Plan {
     pub large: Vec<usize>,
 }
 
-impl Plan {
-    pub fn draw(env: &mut Env, options: Options) -> Self {
-        use Weather::*;
-        let (k, seen) = env.pick(&[
-            (1, Seen::OneRelay),
-            (3, Seen::ThreeRelays),
-            (3, Seen::ThreeRelays),
-            (3, Seen::ThreeRelays),
-            (5, Seen::FiveRelays),
-            (5, Seen::FiveRelays),
-            (7, Seen::SevenRelays),
-        ]);
-        env.count(seen);
-        let weather = env.pick(&[Serene, Calm, Calm, Stormy, Stormy, Stormy, Stormy]);
-        let (seen, faults, loss_delay, outage) = match weather {
-            Serene => (Seen::Serene, 0, ms(0), ms(0)),
-            Calm => (Seen::Calm, env.below(12), ms(60), ms(200)),
-            Stormy => (Seen::Stormy, env.below(30), ms(env.pick(&[50, 500, 3000])), ms(5000)),
-        };
-        env.count(seen);
-        let stormy = weather == Stormy;
+#[derive(Debug)]
+pub(crate) struct ConsumerPlan {
+    pub address: Address,
+    pub max_age: Option<Duration>,
+}
 
-        let agents = ["alice", "bob", "carol", "rita", "sam"];
-        let mut network = Network::numbered("simulated", k, &agents).expect("k is odd");
-        network.limits = limits(env, stormy);
-        keys::protect(env, &mut network, options.protection);
-        let t = k / 2;
-        let mut liars = RelaySet::EMPTY;
-        let count = if env.one_in(2) { t } else { env.below(t + 1) };
-        let outvoted = options.hostile_majority && options.protection != Protection::Quorum;
-        let majority = if outvoted { env.pick(&[t + 1, k - t / 2, k]) } else { t + 1 };
-        while liars.len() < if options.hostile_majority { majority } else { count } {
-            liars.insert(env.below(k));
-        }
-        let large = match env.below(1000) {
-            // Enough to use up the receiver's budgets for bodies.
-            0 => (0..10).map(|_| env.pick(&[12, 16, 16, 17, 20])).collect(),
-            1..=12 => (0..=env.below(2)).map(|_| 17 + env.below(2)).collect(),
-            13..=90 => (0..=env.below(2)).map(|_| 2 + env.below(2)).collect(),
-            _ => Vec::new(),
+impl Plan {
+    pub(crate) fn draw(random: &mut Random, report: &mut Report, options: Options) -> Self {
+        let k = random.pick(&[1, 3, 3, 3, 5, 5, 7]);
+        report
+            .count([Case::OneRelay, Case::ThreeRelays, Case::FiveRelays, Case::SevenRelays][k / 2]);
+        let (fault_level, case, faults, loss_delay, outage) = match random.below(7) {
+            0 => (FaultLevel::None, Case::NoFaults, 0, ms(0), ms(0)),
+            1 | 2 => (FaultLevel::Brief, Case::BriefFaults, random.below(12), ms(60), ms(200)),
+            _ => {
+                let loss_delay = ms(random.pick(&[50, 500, 3000]));
+                (FaultLevel::Severe, Case::SevereFaults, random.below(30), loss_delay, ms(5000))
+            }
         };
-        let mut plan = Self {
-            network: Arc::new(network),
-            revisions: Vec::new(),
-            sequel: Sequel::default(),
-            weather,
+        report.count(case);
+        let is_severe = fault_level == FaultLevel::Severe;
+
+        let mut base = Network::numbered("simulated", k, &AGENTS).expect("k is odd");
+        base.limits = draw_limits(random, report, is_severe);
+        if options.protection != Protection::Quorum {
+            base = with_keys(base, options.protection);
+        }
+        if options.protection == Protection::Sealed && random.one_in(3) {
+            report.count(Case::Padded);
+            base.cloak = Cloak { padding: 256, jitter: ms(random.pick(&[1, 50])), cover: None };
+        }
+
+        let length = ms(random.pick(&[300, 3000, 12_000]));
+        let revisions = if options.rotation {
+            Revisions::rotating(random, &base, length)
+        } else {
+            Revisions::unchanging(&base)
+        };
+        let is_outvoted = options.hostile_majority && options.protection != Protection::Quorum;
+        let liars = match &revisions.route_sets()[..] {
+            &[set] => draw_liars(random, set, options.hostile_majority, is_outvoted),
+            sets => draw_liars_of_several(random, report, sets),
+        };
+        let consumers = RECEIVERS[..random.pick(&[1, 1, 2])].iter().map(|address| ConsumerPlan {
+            address: address.parse().expect("it is a valid address"),
+            max_age: (is_severe && random.one_in(12)).then(|| random.up_to(ms(6000))),
+        });
+        Self {
+            consumers: consumers.collect(),
+            network: Arc::new(with_relays(base, revisions.relays().len())),
+            length: length.max(revisions.end),
+            revisions,
+            fault_level,
             liars,
-            ever_liars: liars,
-            outvoted,
-            senders: 1 + env.below(4),
-            receivers: env.pick(&[1, 1, 2]),
-            length: ms(env.pick(&[300, 3000, 12_000])),
-            bursts: 4 + env.below(36),
+            is_outvoted,
+            producers: 1 + random.below(4),
+            bursts: 4 + random.below(36),
             faults,
-            latency: ms(if stormy { env.pick(&[1, 10, 80]) } else { env.pick(&[1, 5]) }),
+            latency: ms(random.pick(if is_severe { &[1, 10, 80] } else { &[1, 5] })),
             loss_delay,
             outage,
-            disk_latency: ms(if stormy { env.pick(&[1, 20, 400]) } else { env.pick(&[1, 20]) }),
-            window: if stormy { env.pick(&[1, 3, 64]) } else { env.pick(&[4, 64]) },
-            large,
-        };
-        if options.rotation {
-            plan.add_rotations(env);
+            disk_latency: ms(random.pick(if is_severe { &[1, 20, 400] } else { &[1, 20] })),
+            window: random.pick(if is_severe { &[1, 3, 64] } else { &[4, 64] }),
+            large: draw_large_messages(random),
         }
-        plan
     }
 
-    pub fn is_stormy(&self) -> bool {
-        self.weather == Weather::Stormy
-    }
-
-    pub fn honest(&self) -> RelaySet {
-        (0..self.network.relays.len()).collect::<RelaySet>() - self.liars
+    pub(crate) fn is_severe(&self) -> bool {
+        self.fault_level == FaultLevel::Severe
     }
 }
 
-fn limits(env: &mut Env, stormy: bool) -> Limits {
+/// The same network, with a name and a key for each of so many relays.
+fn with_relays(base: Network, count: usize) -> Network {
+    let all = Network::numbered("", count | 1, &[]).expect("a run has few relays");
+    let relays = all.relays[..count].to_vec();
+    let relay_keys = all.relay_keys[..count].to_vec();
+    Network { relays, relay_keys, ..base }
+}
+
+fn draw_limits(random: &mut Random, report: &mut Report, is_severe: bool) -> Limits {
     let mut limits = Limits {
         ttl: ms(3_600_000),
         max_ttl: ms(7_200_000),
@@ -140,20 +146,68 @@ fn limits(env: &mut Env, stormy: bool) -> Limits {
         mailbox_rounds: 400,
         ..Limits::default()
     };
-    if !stormy {
+    if !is_severe {
         return limits;
     }
-    limits.grace = ms(env.pick(&[20, 300, 1000]));
-    limits.gap_wait = ms(env.pick(&[500, 2000, 4000]));
-    if env.one_in(3) {
-        env.count(Seen::SmallQuotas);
-        match env.below(6) {
-            0 => limits.mailbox_bytes = 200 + env.below(1000) as u64,
-            1 => limits.relay_rounds = 4 + env.below(16) as u64,
-            2 => (limits.relay_bytes, limits.volatile_bytes) = (4000, 6000),
-            3 => limits.rate = 3 + env.below(10) as u64,
-            _ => limits.mailbox_rounds = 1 + env.below(6) as u64,
+    limits.grace = ms(random.pick(&[20, 300, 1000]));
+    limits.gap_wait = ms(random.pick(&[500, 2000, 4000]));
+    if random.one_in(3) {
+        report.count(Case::SmallQuotas);
+        match random.below(6) {
+            0 => limits.mailbox_bytes = 200 + random.below(1000) as u64,
+            1 => limits.relay_rounds = 4 + random.below(16) as u64,
+            2 => limits = Limits { relay_bytes: 4000, volatile_bytes: 6000, ..limits },
+            3 => limits.rate = 3 + random.below(10) as u64,
+            _ => limits.mailbox_rounds = 1 + random.below(6) as u64,
         }
     }
     limits
+}
+
+/// The liars of a run with one route set.
+fn draw_liars(random: &mut Random, set: Quorum, is_majority: bool, is_outvoted: bool) -> RelaySet {
+    let k = set.k();
+    let t = set.t();
+    let count = match is_majority {
+        true if is_outvoted => random.pick(&[t + 1, k - t / 2, k]),
+        true => t + 1,
+        false if random.one_in(2) => t,
+        false => random.below(t + 1),
+    };
+    let mut liars = RelaySet::EMPTY;
+    while liars.len() < count {
+        liars.insert(random.below(k));
+    }
+    liars
+}
+
+/// Up to t liars in each of several route sets, and so often more than t in two together.
+fn draw_liars_of_several(random: &mut Random, report: &mut Report, sets: &[Quorum]) -> RelaySet {
+    let relays = sets.iter().fold(RelaySet::EMPTY, |all, set| all | set.members());
+    let mut candidates: Vec<_> = relays.iter().map(|relay| (random.below(100), relay)).collect();
+    // To make as many as possible, relays that are in only one set go first.
+    let is_greedy = random.one_in(2);
+    let sets_with = |relay| sets.iter().filter(|set| set.members().contains(relay)).count();
+    candidates.sort_by_key(|&(rank, relay)| (is_greedy.then(|| sets_with(relay)), rank));
+    let mut liars = RelaySet::EMPTY;
+    for (_, relay) in candidates {
+        let more = liars | RelaySet::only(relay);
+        if !sets.iter().any(|set| set.is_met_by(more)) && (is_greedy || random.one_in(2)) {
+            liars = more;
+        }
+    }
+    if (liars & (sets[0].members() | sets[1].members())).len() > sets[0].t() {
+        report.count(Case::LiarsOutnumberOneSet);
+    }
+    liars
+}
+
+fn draw_large_messages(random: &mut Random) -> Vec<usize> {
+    match random.below(1000) {
+        // These are enough to use up the receiver's budgets for bodies.
+        0 => (0..10).map(|_| random.pick(&[12, 16, 16, 17, 20])).collect(),
+        1..=12 => (0..=random.below(2)).map(|_| 17 + random.below(2)).collect(),
+        13..=90 => (0..=random.below(2)).map(|_| 2 + random.below(2)).collect(),
+        _ => Vec::new(),
+    }
 }

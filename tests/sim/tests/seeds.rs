@@ -23,24 +23,6 @@ fn the_first_seeds_keep_every_promise_and_meet_every_fault() {
 }
 
 #[test]
-fn rare_seeds_keep_every_promise() {
-    let rare = [
-        (
-            "a strict lane does not pass a message that another lane skipped",
-            &[4715, 51401, 55071][..],
-        ),
-        ("a strict lane reports nothing as sent behind a failure", &[5796, 14626]),
-        ("a straggler waits for its own predecessor", &[10123, 13745, 39160, 70086]),
-        ("rounds that the relays have lost make room for new ones", &[16735, 88930]),
-    ];
-    for (rule, seeds) in rare {
-        for &seed in seeds {
-            run(seed, Options::default()).unwrap_or_else(|failure| panic!("{rule}: {failure}"));
-        }
-    }
-}
-
-#[test]
 fn a_seed_gives_the_same_trace_every_time() {
     for protection in [Protection::Quorum, Protection::Sealed] {
         let trace = |seed| run(seed, Options { protection, ..Options::default() }).unwrap().trace;

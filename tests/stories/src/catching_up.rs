@@ -2,8 +2,7 @@
 //! without a memory of what came before.
 
 use mirrornet_common::{Flags, Frame, HeaderFields, Vote};
-
-use crate::world::*;
+use mirrornet_world::*;
 
 fn without_pongs(frame: Frame) -> Option<Frame> {
     (!matches!(frame, Frame::Pong(_))).then_some(frame)
@@ -11,7 +10,7 @@ fn without_pongs(frame: Frame) -> Option<Frame> {
 
 #[test]
 fn a_receiver_has_caught_up_once_it_has_handed_out_what_was_waiting() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     w.put(&round(fields("alice", 1, 0), &["a", "b"]));
     w.put(&round(fields("alice", 2, 0), &["c"]));
     let bob = w.inbox("bob");
@@ -25,7 +24,7 @@ fn a_receiver_has_caught_up_once_it_has_handed_out_what_was_waiting() {
 
 #[test]
 fn a_relay_that_never_finishes_is_given_grace_once_a_majority_has() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     w.relays[0].tamper = without_pongs;
     w.relays[1].stalled = true;
     let bob = w.inbox("bob");
@@ -39,7 +38,7 @@ fn a_relay_that_never_finishes_is_given_grace_once_a_majority_has() {
 
 #[test]
 fn a_relay_that_has_yet_to_connect_is_waited_for_only_while_a_vote_is_undecided() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     w.put(&round(fields("alice", 1, 0), &["m"]));
     w.relays[0].tamper = |frame| (!matches!(frame, Frame::Vote(_))).then_some(frame);
     w.kill(2);
@@ -53,20 +52,13 @@ fn a_relay_that_has_yet_to_connect_is_waited_for_only_while_a_vote_is_undecided(
     assert!(w[bob].receiver.poll_caught_up());
 }
 
-/// Message `number` of alice's lane 1, whose text is its number.
-fn nth(number: u64) -> Vote {
-    let fields = fields("alice", 1, number);
-    let fields = if number == 0 { fields } else { after(1, number - 1, fields) };
-    round(fields, &[&number.to_string()])
-}
-
 fn follower_of(number: u64) -> Vote {
     round(after(1, number, fields("alice", 2, 0)), &["follower"])
 }
 
 #[test]
 fn a_consumer_with_no_memory_goes_on_at_once_and_the_predecessor_may_still_come() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let bob = w.inbox("bob");
     w.put(&follower_of(0));
     assert_eq!(w.texts(bob), ["follower"]);
@@ -78,7 +70,7 @@ fn a_consumer_with_no_memory_goes_on_at_once_and_the_predecessor_may_still_come(
 
 #[test]
 fn a_consumer_with_no_memory_takes_what_another_left_of_a_lane_in_order() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     [nth(5), nth(0), nth(3)].iter().for_each(|vote| w.put(vote));
     let bob = w.inbox("bob");
     w.put(&follower_of(7));
@@ -88,7 +80,7 @@ fn a_consumer_with_no_memory_takes_what_another_left_of_a_lane_in_order() {
 
 #[test]
 fn a_liar_cannot_make_a_predecessor_seem_settled() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     [nth(0), follower_of(0)].iter().for_each(|vote| w.put(vote));
     w.relays[0].tamper = |frame| match &frame {
         Frame::Vote(vote) if vote.header.after.is_none() => None,
@@ -104,7 +96,7 @@ fn a_liar_cannot_make_a_predecessor_seem_settled() {
 
 #[test]
 fn a_strict_lane_presumes_nothing() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let strict = HeaderFields { flags: Flags::STRICT, ..fields("alice", 1, 1) };
     w.put(&round(after(1, 0, strict), &["second"]));
     let bob = w.inbox("bob");

@@ -1,12 +1,11 @@
 //! More than one consumer at an address.
 
 use mirrornet_common::{Frame, frame::SubscriptionState};
-
-use crate::world::*;
+use mirrornet_world::*;
 
 #[test]
 fn inboxes_of_one_agent_are_kept_apart() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let bob = w.inbox("bob");
     let jobs = w.inbox("bob/jobs");
     let alice = w.lane("alice", "bob/jobs");
@@ -19,10 +18,10 @@ fn inboxes_of_one_agent_are_kept_apart() {
 #[test]
 fn two_consumers_are_both_fed_and_both_warned_even_from_a_copied_state_directory() {
     for copied in [false, true] {
-        let mut w = World::new(3);
+        let mut w = ManualWorld::new(3);
         let first = w.inbox("bob");
         let second =
-            if copied { w.inbox_with("bob", w[first].disk.clone(), None) } else { w.inbox("bob") };
+            if copied { w.inbox_with("bob", w[first].disk.rows(), None) } else { w.inbox("bob") };
         let alice = w.lane("alice", "bob");
         w.send(alice, "m");
         w.pass(5 * GAP_WAIT);
@@ -35,7 +34,7 @@ fn two_consumers_are_both_fed_and_both_warned_even_from_a_copied_state_directory
 
 #[test]
 fn a_restart_is_no_second_consumer_though_the_old_connection_lingers() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let consumer = 7;
     for relay in 0..3 {
         let old = w.dial("bob", relay);
@@ -50,23 +49,25 @@ fn a_restart_is_no_second_consumer_though_the_old_connection_lingers() {
 
 #[test]
 fn a_minority_cannot_raise_the_warning() {
-    let mut w = World::new(5);
+    let mut w = ManualWorld::new(5);
     let bob = w.inbox("bob");
-    let now = w.now;
+    let say = |w: &mut ManualWorld, relay, state| {
+        w.tell(relay, bob, Frame::Subscription { inbox: None, state });
+    };
     for state in
-        [SubscriptionState::Shared, SubscriptionState::Replaced, SubscriptionState::Refused]
+        [SubscriptionState::Refused, SubscriptionState::Replaced, SubscriptionState::Shared]
     {
-        for liar in [0, 1] {
-            w[bob].receiver.handle_frame(now, liar, Frame::Subscription { inbox: None, state });
-        }
+        (0..2).for_each(|liar| say(&mut w, liar, state));
     }
     w.pass(GAP_WAIT);
     assert!(w[bob].notices().is_empty());
+    (0..3).for_each(|relay| say(&mut w, relay, SubscriptionState::Shared));
+    assert_eq!(w[bob].notices(), ["second consumer"]);
 }
 
 #[test]
 fn the_ninth_consumer_is_warned_and_fed_once_there_is_room() {
-    let mut w = World::new(1);
+    let mut w = ManualWorld::new(1);
     let others = [1, 2, 3, 4, 5, 6, 7, 8].map(|consumer| {
         let raw = w.dial("bob", 0);
         w.say(raw, Frame::Subscribe { inbox: None, consumer });

@@ -1,14 +1,12 @@
 //! What reaches a relay's disk, and what is said about it.
 
 use mirrornet_common::{Frame, Limits, frame::Code};
-use mirrornet_relay::RelayMachine;
 use mirrornet_sender::{LaneOptions, SendError};
-
-use crate::world::*;
+use mirrornet_world::*;
 
 #[test]
 fn a_round_is_forwarded_before_the_sync_and_called_stored_only_after_it() {
-    let mut w = World::new(1);
+    let mut w = ManualWorld::new(1);
     let bob = w.inbox("bob");
     let vote = round(fields("alice", 1, 0), &["m"]);
     w.relays[0].disk_hangs = true;
@@ -26,7 +24,7 @@ fn a_round_is_forwarded_before_the_sync_and_called_stored_only_after_it() {
 
 #[test]
 fn what_was_reported_as_sent_survives_the_death_of_every_process() {
-    let mut w = World::new(5);
+    let mut w = ManualWorld::new(5);
     let alice = w.lane("alice", "bob");
     let texts = ["a", "b", "c"];
     for text in texts {
@@ -42,7 +40,7 @@ fn what_was_reported_as_sent_survives_the_death_of_every_process() {
 
 #[test]
 fn a_round_acknowledged_before_the_flush_never_touches_the_disk() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let alice = w.lane("alice", "bob");
     let bob = w.inbox("bob");
     w.send(alice, "m");
@@ -54,7 +52,7 @@ fn a_round_acknowledged_before_the_flush_never_touches_the_disk() {
 
 #[test]
 fn a_round_acknowledged_during_its_sync_is_deleted_after_it() {
-    let mut w = World::new(1);
+    let mut w = ManualWorld::new(1);
     let alice = w.lane("alice", "bob");
     let bob = w.inbox("bob");
     w.relays[0].disk_hangs = true;
@@ -68,19 +66,19 @@ fn a_round_acknowledged_during_its_sync_is_deleted_after_it() {
 
 #[test]
 fn a_relay_that_is_stopping_writes_at_once_what_was_waiting_for_a_receipt() {
-    let mut w = World::new(1);
+    let mut w = ManualWorld::new(1);
     let alice = w.lane("alice", "bob");
     let _bob = w.inbox("bob");
     w.send(alice, "m");
     assert!(w.relays[0].disk.is_empty());
-    w.relays[0].relay.handle_stop();
+    w.relays[0].machine().handle_stop();
     w.run();
     assert_eq!(w.relays[0].disk.len(), 1);
 }
 
 #[test]
 fn a_failed_write_gives_refusals_and_service_resumes() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let alice = w.lane("alice", "bob");
     w.send(alice, "before");
     w.relays.iter_mut().for_each(|host| host.disk_fails = true);
@@ -101,7 +99,7 @@ fn a_failed_write_gives_refusals_and_service_resumes() {
 
 #[test]
 fn a_relay_that_returns_or_finds_room_is_filled_in() {
-    let mut w = World::new(5);
+    let mut w = ManualWorld::new(5);
     let alice = w.lane("alice", "bob");
     w.kill(3);
     w.relays[4].disk_fails = true;
@@ -120,7 +118,7 @@ fn a_relay_that_returns_or_finds_room_is_filled_in() {
 
 #[test]
 fn a_volatile_round_is_never_written_and_dies_with_the_relays() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let alice = w.lane_with("alice", "bob", LaneOptions::default().volatile(true), None);
     w.send(alice, "kept");
     w.pass(GAP_WAIT);
@@ -139,7 +137,7 @@ fn a_volatile_round_is_never_written_and_dies_with_the_relays() {
 
 #[test]
 fn space_comes_back_max_skew_after_expiry() {
-    let mut w = World::with_limits(3, Limits { max_skew: 5 * SECOND, ..Limits::default() });
+    let mut w = ManualWorld::with_limits(3, Limits { max_skew: 5 * SECOND, ..Limits::default() });
     let alice = w.lane_with("alice", "bob", LaneOptions::default().ttl(10 * SECOND), None);
     w.send(alice, "m");
     w.pass(15 * SECOND);
@@ -151,13 +149,13 @@ fn space_comes_back_max_skew_after_expiry() {
 
 #[test]
 fn a_relay_whose_disk_lags_stops_reading_from_the_senders_that_fill_it() {
-    let mut w = World::new(1);
+    let mut w = ManualWorld::new(1);
     w.relays[0].disk_hangs = true;
     let lanes = [(); 3].map(|()| w.lane("alice", "dave"));
     for lane in lanes {
         w.send(lane, vec![0; 15 << 20]);
     }
-    assert!((32 << 20..33 << 20).contains(&w.relays[0].relay.backlog().bytes));
+    assert!((32 << 20..33 << 20).contains(&w.relays[0].backlog().bytes));
     let carol = w.lane("carol", "bob");
     let bob = w.inbox("bob");
     w.send(carol, "m");
@@ -170,9 +168,10 @@ fn a_relay_whose_disk_lags_stops_reading_from_the_senders_that_fill_it() {
 
 #[test]
 fn rounds_behind_a_failed_write_are_refused_and_the_disk_is_left_alone() {
-    let mut w = World::new(1);
+    let mut w = ManualWorld::new(1);
     let alice = w.dial("alice", 0);
-    (w.relays[0].disk_hangs, w.relays[0].disk_fails) = (true, true);
+    w.relays[0].disk_hangs = true;
+    w.relays[0].disk_fails = true;
     for first in 0..3 {
         assert_eq!(w.say(alice, Frame::Put(round(fields("alice", 1, first), &["m"]))), []);
     }
@@ -180,5 +179,5 @@ fn rounds_behind_a_failed_write_are_refused_and_the_disk_is_left_alone() {
     let refused =
         |frame: &&Frame| matches!(frame, Frame::Refused(_, why) if why.code == Code::DISK);
     assert_eq!(w.listen(alice).iter().filter(refused).count(), 3);
-    assert_eq!(w.relays[0].relay.backlog().rounds, 0);
+    assert_eq!(w.relays[0].backlog().rounds, 0);
 }

@@ -5,8 +5,7 @@ use mirrornet_common::{
     Body, Flags, Frame, HeaderFields, Limits, NetworkId, Receipt, Timestamp, Verdict, Vote,
     frame::Code, wire::Extension,
 };
-
-use crate::world::*;
+use mirrornet_world::*;
 
 const MALFORMED: &str = "it is malformed";
 
@@ -18,7 +17,7 @@ fn refusal(answers: &[Frame]) -> Code {
 
 #[test]
 fn an_agent_cannot_write_anothers_name_in_a_header() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let bob = w.inbox("bob");
     let vote = round(fields("alice", 1, 0), &["from alice, honest"]);
     for relay in 0..3 {
@@ -31,7 +30,7 @@ fn an_agent_cannot_write_anothers_name_in_a_header() {
 
 #[test]
 fn an_agent_cannot_read_or_acknowledge_anothers_mail() {
-    let mut w = World::new(1);
+    let mut w = ManualWorld::new(1);
     let vote = round(fields("alice", 1, 0), &["for bob"]);
     w.put(&vote);
     let carol = w.dial("carol", 0);
@@ -49,7 +48,7 @@ fn an_agent_cannot_read_or_acknowledge_anothers_mail() {
 
 #[test]
 fn a_relay_refuses_a_round_that_breaks_a_rule_and_says_which() {
-    let mut w = World::new(1);
+    let mut w = ManualWorld::new(1);
     let Limits { max_skew, max_ttl, .. } = Limits::default();
     let good = || fields("alice", 1, 0);
     let long_ago = Timestamp(START.0 - max_skew.as_millis() as u64 - 1);
@@ -78,7 +77,7 @@ fn a_malformed_body_is_rejected_and_its_lane_goes_on() {
         b"\0\0\0\x08\x09\0\0\0\0\0\x01m",
     ];
     for body in bodies {
-        let mut w = World::new(3);
+        let mut w = ManualWorld::new(3);
         let bob = w.inbox("bob");
         w.put(&Vote::carrying(fields("alice", 1, 0), Bytes::from_static(body)));
         w.put(&round(after(1, 0, fields("alice", 1, 1)), &["next"]));
@@ -93,7 +92,7 @@ fn a_malformed_body_is_rejected_and_its_lane_goes_on() {
 #[test]
 fn one_bad_message_spoils_only_itself_unless_the_lane_is_strict() {
     for (flags, expected) in [(Flags::default(), &["a", "c"][..]), (Flags::STRICT, &["a"])] {
-        let mut w = World::new(3);
+        let mut w = ManualWorld::new(3);
         let good = round(HeaderFields { flags, ..fields("alice", 1, 0) }, &["a", "?", "c"]);
         let body = good.body.attached().unwrap().iter().map(|&b| if b == b'?' { 0xff } else { b });
         w.put(&Vote::carrying(good.header.fields().clone(), body.collect()));
@@ -117,7 +116,7 @@ fn novelties(flags: u16, kind: u16, suite: u8) -> [Vote; 3] {
 #[test]
 fn relays_carry_what_must_be_understood_and_the_receiver_rejects_it() {
     for vote in novelties(0x8000, 0x8001, 7) {
-        let mut w = World::new(1);
+        let mut w = ManualWorld::new(1);
         let alice = w.dial("alice", 0);
         assert_eq!(w.say(alice, Frame::Put(vote.clone())), [Frame::Stored(vote.header.round())]);
         let bob = w.inbox("bob");
@@ -131,7 +130,7 @@ fn relays_carry_what_must_be_understood_and_the_receiver_rejects_it() {
 
 #[test]
 fn what_may_be_ignored_survives_a_relays_disk_and_is_delivered() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     novelties(0x0080, 0x0001, 0).iter().for_each(|vote| w.put(vote));
     w.kill(0);
     w.revive(0);
@@ -143,7 +142,7 @@ fn what_may_be_ignored_survives_a_relays_disk_and_is_delivered() {
 #[test]
 fn overlapping_rounds_deliver_no_id_twice_and_are_all_cleared() {
     for online in [true, false] {
-        let mut w = World::new(3);
+        let mut w = ManualWorld::new(3);
         let bob = online.then(|| w.inbox("bob"));
         w.put(&round(fields("alice", 1, 0), &["a0", "a1", "a2", "a3"]));
         w.put(&round(fields("alice", 1, 1), &["b1"]));
@@ -159,7 +158,7 @@ fn overlapping_rounds_deliver_no_id_twice_and_are_all_cleared() {
 
 #[test]
 fn lanes_that_wait_for_each_other_in_a_circle_wait_only_gap_wait() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     for (lane, before) in [(1, 2), (2, 3), (3, 1)] {
         w.put(&round(after(before, 0, fields("alice", lane, 0)), &[&lane.to_string()]));
     }
@@ -178,7 +177,7 @@ fn parts_that_disagree_or_are_too_many_are_rejected() {
         (vec![part(0, 3), part(1, 2)], "its parts do not belong together"),
         (vec![part(0, u16::MAX)], "it is larger than the receiver's max_message"),
     ] {
-        let mut w = World::new(3);
+        let mut w = ManualWorld::new(3);
         let bob = w.inbox("bob");
         parts.iter().for_each(|part| w.put(part));
         assert!(w.texts(bob).is_empty());
@@ -189,7 +188,7 @@ fn parts_that_disagree_or_are_too_many_are_rejected() {
 
 #[test]
 fn a_round_with_no_carrier_holds_up_no_other_sender() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let bob = w.inbox("bob");
     let large = "x".repeat(900_000);
     let hollow = round(fields("carol", 1, 0), &[&large]).witnessed();
@@ -206,7 +205,7 @@ fn a_round_with_no_carrier_holds_up_no_other_sender() {
 
 #[test]
 fn large_messages_with_no_carrier_cost_another_sender_one_turn_at_the_assembly_slot() {
-    let mut w = World::new(1);
+    let mut w = ManualWorld::new(1);
     for (lane, part) in (1..=10).flat_map(|lane| (0..20).map(move |part| (lane, part))) {
         w.put(
             &round(HeaderFields { part, parts: 20, ..fields("carol", lane, 0) }, &["m"])

@@ -16,9 +16,8 @@ use mirrornet_sender::{LaneOptions, anchors};
 use mirrornet_store::Table;
 use mirrornet_topology::{Topology, keyfile};
 use mirrornet_transport::{LinkHandler, LinkWaker, Links, now};
+use mirrornet_world::{ManualWorld, SECOND, fields, round};
 use tempfile::TempDir;
-
-use crate::world::{SECOND, fields, round};
 
 /// The lane on which alice sent three messages to bob/jobs, and when the last expires.
 const LANE: LaneId = LaneId(0x2143_d978_66df_cc2e_a409_377c_e555_9e79);
@@ -143,7 +142,7 @@ fn a_ledgers_forgotten_expiry_still_guards_against_a_clock_that_steps_back() {
     };
     store.scan(Table::Records, keep).unwrap();
 
-    let mut w = crate::world::World::new(1);
+    let mut w = ManualWorld::new(1);
     w.now.wall = Timestamp(0);
     let bob = w.inbox_with("bob", disk, None);
     for (lane, expires_at, text) in [(4, FORGOTTEN, "old"), (5, FORGOTTEN + SECOND, "new")] {

@@ -1,19 +1,15 @@
 //! The receiver's and the relay's caps under a flood.
 
-use mirrornet_common::{
-    Frame, HeaderFields, Limits, Network, Now, Receipt, Verdict, Vote, frame::Code,
-};
-use mirrornet_relay::{Relay, RelayMachine};
+use mirrornet_common::{Frame, HeaderFields, Limits, Verdict, Vote, frame::Code};
 use mirrornet_transport::Flow;
-
-use crate::world::*;
+use mirrornet_world::*;
 
 const MIB: usize = 1 << 20;
 
 #[test]
 fn a_flood_of_votes_fills_only_its_relays_cap_and_is_logged_sparingly() {
     let limits = Limits { mailbox_rounds: 50, relay_rounds: 120, ..Limits::default() };
-    let mut w = World::with_limits(3, limits);
+    let mut w = ManualWorld::with_limits(3, limits);
     let bob = w.inbox("bob");
     for (sender, held) in [("alice", 50), ("carol", 100), ("dave", 120)] {
         (1..=500).for_each(|lane| w.vote(0, bob, &round(fields(sender, lane, 0), &["junk"])));
@@ -30,7 +26,7 @@ fn a_flood_of_votes_fills_only_its_relays_cap_and_is_logged_sparingly() {
 
 #[test]
 fn a_flood_of_bodies_fills_only_its_relays_budget_and_is_let_go() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let bob = w.inbox("bob");
     let junk = round(fields("alice", 1, 0), &[&"x".repeat(MIB / 2)]);
     for first in 0..40 {
@@ -49,7 +45,7 @@ fn a_flood_of_bodies_fills_only_its_relays_budget_and_is_let_go() {
 
 #[test]
 fn full_mailboxes_in_opposite_orders_do_not_deadlock() {
-    let mut w = World::with_limits(3, Limits { mailbox_rounds: 40, ..Limits::default() });
+    let mut w = ManualWorld::with_limits(3, Limits { mailbox_rounds: 40, ..Limits::default() });
     let large = "x".repeat(MIB / 2);
     let rounds: Vec<_> = (1..=40).map(|lane| round(fields("alice", lane, 0), &[&large])).collect();
     w.kill(2);
@@ -62,7 +58,7 @@ fn full_mailboxes_in_opposite_orders_do_not_deadlock() {
 
 #[test]
 fn an_application_that_takes_nothing_leaves_the_backlog_with_the_relays() {
-    let mut w = World::new(1);
+    let mut w = ManualWorld::new(1);
     let alice = w.lane("alice", "bob");
     let bob = w.inbox("bob");
     for _ in 0..200 {
@@ -77,7 +73,7 @@ fn an_application_that_takes_nothing_leaves_the_backlog_with_the_relays() {
 
 #[test]
 fn even_a_hostile_majority_cannot_pile_up_decided_rounds_or_notices() {
-    let mut w = World::with_limits(3, Limits { mailbox_rounds: 10, ..Limits::default() });
+    let mut w = ManualWorld::with_limits(3, Limits { mailbox_rounds: 10, ..Limits::default() });
     let bob = w.inbox("bob");
     let mut flood = |fields: &dyn Fn(u128) -> HeaderFields| {
         for lane in 1..=2000 {
@@ -94,37 +90,33 @@ fn even_a_hostile_majority_cannot_pile_up_decided_rounds_or_notices() {
 
 #[test]
 fn a_relay_ends_a_connection_that_never_reads_its_answers() {
-    let mut w = World::new(1);
-    let relay = &mut w.relays[0].relay;
-    let now = w.now;
-    let refused = round(fields("alice", 1, 0), &["m"]);
-    relay.handle_open(now, 1, "carol".parse().unwrap());
+    let mut w = ManualWorld::new(1);
+    let carol = w.dial("carol", 0);
+    let refused = Frame::Put(round(fields("alice", 1, 0), &["m"]));
     for _ in 0..=16_384 {
-        assert_eq!(relay.flow(1), Flow::Open);
-        relay.handle_frame(now, 1, Frame::Put(refused.clone()));
+        assert_eq!(w.relays[0].machine().flow(carol), Flow::Open);
+        w.write_raw(carol, &refused);
     }
-    assert!(matches!(relay.flow(1), Flow::Close(why) if why.code == Code::BACKLOG));
+    assert!(
+        matches!(w.relays[0].machine().flow(carol), Flow::Close(why) if why.code == Code::BACKLOG)
+    );
 }
 
 #[test]
 fn no_agent_can_end_anothers_connection_by_repeating_itself() {
-    let network = Network::numbered("stories", 1, &["alice", "bob"]);
-    let now = Now { wall: START, ..Now::default() };
-    let mut relay = Relay::new(network.unwrap().into());
-    let alice = 1;
-    let bob = 2;
-    relay.handle_open(now, alice, "alice".parse().unwrap());
-    relay.handle_open(now, bob, "bob".parse().unwrap());
-    relay.handle_frame(now, bob, Frame::Subscribe { inbox: None, consumer: 0 });
+    let mut w = ManualWorld::new(1);
+    w.relays[0].disk_hangs = true;
+    let alice = w.dial("alice", 0);
+    let bob = w.dial("bob", 0);
+    w.write_raw(bob, &Frame::Subscribe { inbox: None, consumer: 0 });
     let vote = round(fields("alice", 1, 0), &["settled", "not settled"]);
-    let half =
-        Receipt::covering(&vote.header.lane, &vote.header.to, 0..1, &Verdict::Accepted).next();
-    relay.handle_frame(now, alice, Frame::Put(vote.clone()));
-    let drain = |relay: &mut Relay, conn| std::iter::from_fn(|| relay.poll_frame(conn)).count();
+    let half = Frame::Receipt(receipt(&vote, 0..1, Verdict::Accepted));
+    let put = Frame::Put(vote);
+    w.write_raw(alice, &put);
 
-    (0..20_000).for_each(|_| relay.handle_frame(now, bob, Frame::Receipt(half.clone().unwrap())));
-    assert_eq!((relay.flow(alice), drain(&mut relay, alice)), (Flow::Open, 8192));
-    (0..20_000).for_each(|_| relay.handle_frame(now, alice, Frame::Put(vote.clone())));
-    // Its standing, the vote, and that vote once more.
-    assert_eq!((relay.flow(bob), drain(&mut relay, bob)), (Flow::Open, 3));
+    (0..20_000).for_each(|_| w.write_raw(bob, &half));
+    assert_eq!((w.relays[0].machine().flow(alice), w.listen(alice).len()), (Flow::Open, 8192));
+    (0..20_000).for_each(|_| w.write_raw(alice, &put));
+    // Bob is told that he is subscribed, and is sent the vote and that vote once more.
+    assert_eq!((w.relays[0].machine().flow(bob), w.listen(bob).len()), (Flow::Open, 3));
 }

@@ -7,8 +7,7 @@ use mirrornet_common::{Address, AddressExt, Frame, HeaderFields, Timestamp, Verd
 use mirrornet_receiver::{Driver, Inbox, ReceiveOptions, record::lane_key};
 use mirrornet_store::{Batch, Store, StoreKind, Table};
 use mirrornet_transport::{LinkHandler, Links, now};
-
-use crate::world::{self, GAP_WAIT, SECOND, START, World, after, fields, round};
+use mirrornet_world::{GAP_WAIT, ManualWorld, SECOND, START, after, fields, key, network, round};
 
 /// With 4,000 runs each, these fill a sender's room in memory as 256,000 one-shot sends would.
 const LANES: u128 = 64;
@@ -16,7 +15,7 @@ const HOUR: Duration = Duration::from_secs(3600);
 
 #[test]
 fn a_straggler_is_delivered_however_uneven_its_lane_has_become() {
-    let mut w = World::new(1);
+    let mut w = ManualWorld::new(1);
     let bob = w.inbox("bob");
     w.put(&round(after(1, 0, fields("alice", 1, 1)), &["m"; 4000]));
     w.put(&round(after(1, 4000, fields("alice", 1, 4001)), &["m"; 1000]));
@@ -30,7 +29,10 @@ fn a_straggler_is_delivered_however_uneven_its_lane_has_become() {
     w.pass(SECOND);
     w.put(&round(after(1, 5000, fields("alice", 1, 5001)), &["last"]));
     assert_eq!(w.texts(bob), ["last"]);
-    assert!(w[bob].disk.values().all(|record| record.len() < 4096 * 18), "it has been folded");
+    assert!(
+        w[bob].disk.rows().values().all(|record| record.len() < 4096 * 18),
+        "it has been folded"
+    );
 
     let bob = w.restart(bob);
     w.put(&round(fields("alice", 1, 0), &["straggler"]));
@@ -40,7 +42,7 @@ fn a_straggler_is_delivered_however_uneven_its_lane_has_become() {
 #[tokio::test]
 async fn a_sender_with_more_runs_than_fit_in_memory_loses_nothing_and_repeats_nothing() {
     let dir = tempfile::tempdir().unwrap();
-    let owner = format!("inbox bob of network {}", world::network(1).id);
+    let owner = format!("inbox bob of network {}", network(1).id);
     let ledger = dir.path().join("bob".parse::<Address>().unwrap().file_name());
     let mut batch = Batch::default();
     for (key, value) in uneven_lanes(now().wall + HOUR) {
@@ -65,7 +67,7 @@ async fn a_sender_with_more_runs_than_fit_in_memory_loses_nothing_and_repeats_no
 
 #[test]
 fn a_receiver_with_no_disk_takes_any_number_of_replies() {
-    let mut w = World::new(1);
+    let mut w = ManualWorld::new(1);
     let bob = w.inbox_with("bob", uneven_lanes(START + HOUR).collect(), None);
     for lane in LANES..LANES + 3 {
         w.put(&round(
@@ -89,10 +91,10 @@ fn uneven_lanes(expires_at: Timestamp) -> impl Iterator<Item = (Vec<u8>, Bytes)>
 }
 
 async fn open(dir: &Path) -> (Arc<Driver>, Inbox) {
-    let mut network = world::network(1);
+    let mut network = network(1);
     network.limits.gap_wait = SECOND / 10;
     let network = Arc::new(network);
-    let links = Links::new(Vec::new(), &world::key("bob", 0), network.clone());
+    let links = Links::new(Vec::new(), &key("bob", 0), network.clone());
     let bob = Driver::new(network, "bob".parse().unwrap(), dir.into(), links.waker());
     let inbox = bob.open(ReceiveOptions::default()).await.unwrap();
     bob.handle_up(0);

@@ -1,13 +1,12 @@
 //! What a minority of compromised relays cannot do.
 
 use mirrornet_common::{
-    Body, Frame, HeaderFields, NetworkId, Receipt, Verdict, Vote,
+    Body, Frame, HeaderFields, NetworkId, Verdict, Vote,
     frame::{Code, Reason},
 };
 use mirrornet_sender::{LaneOptions, SendError, Wait};
 use mirrornet_transport::Outage;
-
-use crate::world::*;
+use mirrornet_world::*;
 
 fn tamper(frame: Frame) -> Option<Frame> {
     Some(match frame {
@@ -30,8 +29,9 @@ fn withhold_bodies(frame: Frame) -> Option<Frame> {
 
 #[test]
 fn two_tampering_relays_of_five_change_nothing_and_are_named() {
-    let mut w = World::new(5);
-    (w.relays[1].tamper, w.relays[3].tamper) = (tamper, tamper);
+    let mut w = ManualWorld::new(5);
+    w.relays[1].tamper = tamper;
+    w.relays[3].tamper = tamper;
     let alice = w.lane("alice", "bob");
     let bob = w.inbox("bob");
     let texts = ["a", "b", "c", "d", "e"];
@@ -45,7 +45,7 @@ fn two_tampering_relays_of_five_change_nothing_and_are_named() {
 
 #[test]
 fn a_repeated_frame_or_a_new_connection_is_no_second_vote() {
-    let mut w = World::new(5);
+    let mut w = ManualWorld::new(5);
     let bob = w.inbox("bob");
     let lie = round(fields("alice", 1, 0), &["invented"]);
     for _ in 0..3 {
@@ -64,16 +64,14 @@ fn a_repeated_frame_or_a_new_connection_is_no_second_vote() {
 
 #[test]
 fn a_repeated_answer_is_no_second_answer() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let alice = w.lane("alice", "bob");
     w.relays.iter_mut().for_each(|host| host.tamper = |_| None);
     w.send(alice, "m");
-    let header = w.relays[0].puts[0].0.header.clone();
-    let now = w.now;
-    let receipt = Receipt::covering(&header.lane, &header.to, 0..1, &Verdict::Accepted).next();
+    let put = w.relays[0].puts[0].0.clone();
     for _ in 0..3 {
-        w[alice].sender.handle_frame(now, 0, Frame::Stored(header.round()));
-        w[alice].sender.handle_frame(now, 0, Frame::Receipt(receipt.clone().unwrap()));
+        w.answer(0, alice, Frame::Stored(put.header.round()));
+        w.answer(0, alice, Frame::Receipt(receipt(&put, 0..1, Verdict::Accepted)));
         w.kill(0);
         w.revive(0);
     }
@@ -83,7 +81,7 @@ fn a_repeated_answer_is_no_second_answer() {
 
 #[test]
 fn a_body_counts_for_what_it_hashes_to_and_a_bad_first_one_spoils_nothing() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let bob = w.inbox("bob");
     let truth = round(fields("alice", 1, 0), &["pay 10"]);
     w.vote(0, bob, &forged(truth.clone()));
@@ -98,7 +96,7 @@ fn a_body_counts_for_what_it_hashes_to_and_a_bad_first_one_spoils_nothing() {
 fn the_body_is_fetched_from_whichever_carrier_is_honest() {
     for honest in 0..3 {
         for (lie, is_named) in [(swap_bodies as fn(_) -> _, true), (withhold_bodies, false)] {
-            let mut w = World::new(5);
+            let mut w = ManualWorld::new(5);
             w.put(&round(fields("alice", 1, 0), &["pay 10"]));
             let liars: Vec<_> = (0..3).filter(|&relay| relay != honest).collect();
             liars.iter().for_each(|&relay| w.relays[relay].tamper = lie);
@@ -112,11 +110,13 @@ fn the_body_is_fetched_from_whichever_carrier_is_honest() {
 
 #[test]
 fn a_round_decided_before_its_honest_carrier_is_heard_waits_for_it() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     w.put(&round(fields("alice", 1, 0), &["pay 10"]));
-    (w.relays[0].tamper, w.relays[1].stalled) = (swap_bodies, true);
+    w.relays[0].tamper = swap_bodies;
+    w.relays[1].stalled = true;
     let bob = w.inbox("bob");
     w.pass(GAP_WAIT / 2);
+    assert_eq!(w[bob].receiver.usage().decided_rounds, 1);
     assert!(w.texts(bob).is_empty());
     w.relays[1].stalled = false;
     assert_eq!(w.texts(bob), ["pay 10"]);
@@ -125,14 +125,12 @@ fn a_round_decided_before_its_honest_carrier_is_heard_waits_for_it() {
 #[test]
 fn a_minoritys_receipt_settles_nothing() {
     for verdict in [Verdict::Accepted, Verdict::Expired, Verdict::rejected("no")] {
-        let mut w = World::new(5);
+        let mut w = ManualWorld::new(5);
         let alice = w.lane_with("alice", "bob", LaneOptions::default().wait(Wait::Delivered), None);
         w.send(alice, "m");
-        let header = w.relays[0].puts[0].0.header.clone();
-        let now = w.now;
-        let receipt = Receipt::covering(&header.lane, &header.to, 0..1, &verdict).next().unwrap();
+        let receipt = receipt(&w.relays[0].puts[0].0, 0..1, verdict);
         for liar in [0, 1] {
-            w[alice].sender.handle_frame(now, liar, Frame::Receipt(receipt.clone()));
+            w.answer(liar, alice, Frame::Receipt(receipt.clone()));
         }
         w.pass(5 * SECOND);
         assert!(w[alice].outcome(0).is_none());
@@ -144,7 +142,7 @@ fn a_minoritys_receipt_settles_nothing() {
 
 #[test]
 fn a_minoritys_stored_is_not_sent_and_a_bare_majoritys_waits_for_the_rest() {
-    let mut w = World::new(5);
+    let mut w = ManualWorld::new(5);
     let alice = w.lane("alice", "bob");
     w.relays[2..].iter_mut().for_each(|host| host.disk_hangs = true);
     w.send(alice, "m");
@@ -161,16 +159,17 @@ fn a_minoritys_stored_is_not_sent_and_a_bare_majoritys_waits_for_the_rest() {
 #[test]
 fn a_minoritys_refusal_fails_no_send() {
     for code in [Code::MAILBOX_FULL, Code::RELAY_FULL, Code::UNKNOWN_AGENT, Code::EXPIRY] {
-        let mut w = World::new(5);
+        let mut w = ManualWorld::new(5);
         let alice = w.lane("alice", "bob");
         w.relays[..2].iter_mut().for_each(|host| host.tamper = |_| None);
         w.relays[2..].iter_mut().for_each(|host| host.disk_hangs = true);
         w.send(alice, "m");
         let id = w.relays[0].puts[0].0.header.round();
         let now = w.now;
-        w[alice].sender.handle_frame(now, 0, Frame::Refused(id, Reason::new(code, "no")));
+        w.answer(0, alice, Frame::Refused(id, Reason::new(code, "no")));
         let outage = Outage::refused(Code::UNLISTED_KEY, "refused");
-        w[alice].sender.handle_down(now, 1, &outage);
+        let key = w.relays[1].key;
+        w[alice].handle_down(now, key, &outage);
         w.pass(5 * SECOND);
         assert!(w[alice].outcome(0).is_none());
         w.relays[2..].iter_mut().for_each(|host| host.disk_hangs = false);
@@ -183,7 +182,7 @@ fn a_minoritys_refusal_fails_no_send() {
 fn a_liars_early_vote_starts_no_timer_that_shuts_out_the_truth() {
     // The lie has a life that is already over, one that ends while it waits, and the true one.
     for life in [0, 15, 3600] {
-        let mut w = World::new(3);
+        let mut w = ManualWorld::new(3);
         let bob = w.inbox("bob");
         let lie = HeaderFields { expires_at: START + life * SECOND, ..fields("alice", 1, 0) };
         w.vote(0, bob, &round(lie, &["lie"]));
@@ -198,7 +197,7 @@ fn a_liars_early_vote_starts_no_timer_that_shuts_out_the_truth() {
 
 #[test]
 fn a_liars_vote_for_a_later_message_opens_no_gap() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let bob = w.inbox("bob");
     let second = round(after(1, 0, fields("alice", 1, 1)), &["second"]);
     w.vote(0, bob, &second);
@@ -212,7 +211,7 @@ fn a_liars_vote_for_a_later_message_opens_no_gap() {
 
 #[test]
 fn a_late_vote_is_recorded_as_dissent_at_every_stage() {
-    let mut w = World::new(7);
+    let mut w = ManualWorld::new(7);
     let bob = w.inbox("bob");
     let truth = round(fields("alice", 1, 0), &["m"]);
     (0..4).for_each(|relay| w.vote(relay, bob, &truth));
@@ -230,7 +229,7 @@ fn a_late_vote_is_recorded_as_dissent_at_every_stage() {
 
 #[test]
 fn a_long_silent_relay_is_never_named_and_still_counts() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let alice = w.lane("alice", "bob");
     let bob = w.inbox("bob");
     w.relays[2].stalled = true;
@@ -248,21 +247,25 @@ fn a_long_silent_relay_is_never_named_and_still_counts() {
 
 #[test]
 fn the_threshold_never_shrinks_to_the_relays_that_answer() {
-    let mut w = World::new(5);
+    let mut w = ManualWorld::new(5);
     let bob = w.inbox("bob");
     let lie = round(fields("alice", 1, 0), &["invented"]);
     (2..5).for_each(|relay| w.kill(relay));
     w.pass(60 * GAP_WAIT);
     (0..2).for_each(|relay| w.vote(relay, bob, &lie));
+    assert_eq!(w[bob].receiver.usage().undecided_votes, 2);
     w.pass(60 * GAP_WAIT);
     assert!(w.texts(bob).is_empty());
+    w.revive(2);
+    (0..3).for_each(|relay| w.vote(relay, bob, &lie));
+    assert_eq!(w.texts(bob), ["invented"]);
 }
 
 #[test]
 fn dissent_on_one_senders_rounds_is_not_corroborated() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let bob = w.inbox("bob");
-    let frame_r1 = |w: &mut World, fields: HeaderFields| {
+    let frame_r1 = |w: &mut ManualWorld, fields: HeaderFields| {
         w.put_at(0, &round(fields.clone(), &["one story"]));
         w.put(&round(fields, &["another"]));
     };
@@ -278,7 +281,7 @@ fn dissent_on_one_senders_rounds_is_not_corroborated() {
 
 #[test]
 fn even_a_majority_cannot_bring_in_another_network_inbox_or_sender() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let bob = w.inbox("bob");
     for strange in [
         HeaderFields { network: NetworkId::of("another"), ..fields("alice", 1, 0) },
@@ -289,17 +292,27 @@ fn even_a_majority_cannot_bring_in_another_network_inbox_or_sender() {
     }
     assert!(w.texts(bob).is_empty());
     assert_eq!(w[bob].receiver.usage(), Default::default());
+    (0..3).for_each(|relay| w.vote(relay, bob, &nth(0)));
+    assert_eq!(w.texts(bob), ["0"]);
 }
 
 #[test]
 fn a_witness_that_claims_the_body_holds_nothing_up() {
-    let mut w = World::new(3);
-    w.put(&round(fields("alice", 1, 0), &["m"]));
-    w.relays[2].tamper = |frame| match frame {
-        Frame::Vote(vote) => Some(Frame::Vote(Vote { body: Body::Stored, ..vote })),
-        other => Some(other),
-    };
-    w.kill(0);
-    let bob = w.inbox("bob");
-    assert_eq!(w.texts(bob), ["m"]);
+    let mut was_asked = false;
+    for (carrier, witness) in [(0, 1), (1, 0)] {
+        let mut w = ManualWorld::new(3);
+        w.put_at(carrier, &nth(0));
+        w.put_at(witness, &nth(0).witnessed());
+        w.relays[witness].tamper = |frame| match frame {
+            Frame::Vote(vote) => Some(Frame::Vote(Vote { body: Body::Stored, ..vote })),
+            other => Some(other),
+        };
+        w.relays[witness].tap = Some(Vec::new());
+        let bob = w.inbox("bob");
+        assert_eq!(w.texts(bob), ["0"]);
+        let fetch = Frame::Fetch(nth(0).header.round()).encode().to_vec();
+        was_asked |=
+            w.relays[witness].tap.take().unwrap().windows(fetch.len()).any(|it| it == fetch);
+    }
+    assert!(was_asked);
 }

@@ -2,8 +2,7 @@
 
 use bytes::Bytes;
 use mirrornet_common::Name;
-
-use crate::world::*;
+use mirrornet_world::*;
 
 fn alice() -> Name {
     "alice".parse().unwrap()
@@ -11,7 +10,7 @@ fn alice() -> Name {
 
 #[test]
 fn a_paused_sender_waits_in_order_and_unreported_while_others_go_on() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let bob = w.inbox("bob");
     let from_alice = w.lane("alice", "bob");
     let from_carol = w.lane("carol", "bob");
@@ -34,7 +33,7 @@ fn a_paused_sender_waits_in_order_and_unreported_while_others_go_on() {
 #[test]
 fn a_paused_sender_gives_up_the_assembly_slot() {
     let large = |byte| Bytes::from(vec![byte; 17 * 257 * 1024]);
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let bob = w.inbox("bob");
     let from_alice = w.lane("alice", "bob");
     let from_carol = w.lane("carol", "bob");

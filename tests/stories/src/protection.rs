@@ -2,7 +2,7 @@
 
 use std::{iter, sync::Arc};
 
-use mirrornet_adversary::Guise;
+use mirrornet_adversary::FakeSignature;
 use mirrornet_common::{
     AgentKeys, Body, Content, Flags, Frame, HeaderFields, Keyring, Network, NetworkId, Payload,
     Protection::{self, *},
@@ -11,8 +11,7 @@ use mirrornet_common::{
 };
 use mirrornet_receiver::Usage;
 use mirrornet_sender::{LaneOptions, SendError, Wait};
-
-use crate::world::*;
+use mirrornet_world::*;
 
 const MODES: [Protection; 2] = [Signed, Sealed];
 
@@ -20,7 +19,7 @@ const MODES: [Protection; 2] = [Signed, Sealed];
 fn mail_opens_for_a_receiver_that_was_away_and_restarts_halfway() {
     let large = "0123456789".repeat(60_000);
     for mode in MODES {
-        let mut w = World::of(protected(3, mode));
+        let mut w = ManualWorld::of(protected(3, mode));
         let lane = w.lane_with("alice", "bob", delivered(), None);
         for text in ["one", &large, ""] {
             w.send(lane, text);
@@ -38,7 +37,7 @@ fn mail_opens_for_a_receiver_that_was_away_and_restarts_halfway() {
 
 #[test]
 fn a_lane_is_sealed_once_and_its_rounds_open_in_any_order_or_alone() {
-    let mut w = World::of(protected(1, Sealed));
+    let mut w = ManualWorld::of(protected(1, Sealed));
     let rounds = intercept(&mut w, &["same", "same", "last"]);
     let encapsulated = |vote: &Vote| vote.header.extensions[0].value.slice(..40);
     assert!(rounds.iter().all(|round| encapsulated(round) == encapsulated(&rounds[0])));
@@ -57,14 +56,14 @@ fn a_lane_is_sealed_once_and_its_rounds_open_in_any_order_or_alone() {
 fn a_marker_is_in_no_frame_under_sealed_and_is_found_otherwise() {
     let markers = ["in-a-payload", "in-a-last-part", "in-a-message-header", "in-a-reason"];
     for (mode, readable) in [(Quorum, true), (Signed, true), (Sealed, false)] {
-        let mut w = World::of(protected(3, mode));
+        let mut w = ManualWorld::of(protected(3, mode));
         w.relays.iter_mut().for_each(|host| host.tap = Some(Vec::new()));
         let lane = w.lane_with("alice", "bob", delivered(), None);
         let bob = w.inbox("bob");
         let mut request = Content::from(Payload::from(markers[0]));
         request.reply_to = Some(format!("alice/{}", markers[2]).parse().unwrap());
         let now = w.now;
-        w[lane].sender.submit(now, lane.1, &request).unwrap();
+        w[lane].sender.submit(now, lane.id, &request).unwrap();
         w.send(lane, " ".repeat(300_000) + markers[1]);
         let message = w.next(bob).unwrap();
         w.settle(bob, &message, Verdict::rejected(markers[3]));
@@ -80,18 +79,18 @@ fn a_marker_is_in_no_frame_under_sealed_and_is_found_otherwise() {
 #[test]
 fn a_forgery_by_every_relay_leaves_only_a_notice_and_the_true_round_still_comes() {
     for mode in MODES {
-        let mut w = World::of(protected(3, mode));
+        let mut w = ManualWorld::of(protected(3, mode));
         let real = intercept(&mut w, &["ship it"]).remove(0);
         let mut bob = w.inbox("bob");
         for forgery in forgeries(&w.network.clone(), &real) {
             bob = w.restart(bob);
-            let disk = w[bob].disk.clone();
+            let disk = w[bob].disk.rows();
             (0..3).for_each(|relay| w.vote(relay, bob, &forgery));
             assert!(w.texts(bob).is_empty(), "{forgery:?}");
             let n = forgery.header.first;
             let named = [format!("{n} forged by r1 r2"), format!("{n} forged by r1 r2 r3")];
             assert_eq!(w[bob].notices(), named, "{forgery:?}");
-            assert_eq!((w[bob].receiver.usage(), &w[bob].disk), (Usage::default(), &disk));
+            assert_eq!((w[bob].receiver.usage(), w[bob].disk.rows()), (Usage::default(), disk));
             assert!(w.relays[0].receipts.is_empty());
 
             (0..2).for_each(|relay| w.vote(relay, bob, &real));
@@ -103,7 +102,7 @@ fn a_forgery_by_every_relay_leaves_only_a_notice_and_the_true_round_still_comes(
 
 #[test]
 fn an_honest_vote_outlives_the_forgery_that_beat_it() {
-    let mut w = World::of(protected(3, Signed));
+    let mut w = ManualWorld::of(protected(3, Signed));
     let real = intercept(&mut w, &["ship it"]).remove(0);
     let bob = w.inbox("bob");
     w.vote(2, bob, &real);
@@ -115,17 +114,19 @@ fn an_honest_vote_outlives_the_forgery_that_beat_it() {
 
 #[test]
 fn a_true_signature_is_no_substitute_for_a_majority() {
-    let mut w = World::of(protected(3, Sealed));
+    let mut w = ManualWorld::of(protected(3, Sealed));
     let real = intercept(&mut w, &["ship it"]).remove(0);
     let bob = w.inbox("bob");
     w.vote(0, bob, &real);
     w.pass(2 * GAP_WAIT);
     assert!(w.texts(bob).is_empty());
+    (0..2).for_each(|relay| w.vote(relay, bob, &real));
+    assert_eq!(w.texts(bob), ["ship it"]);
 }
 
 #[test]
 fn forgeries_without_end_take_no_memory_and_few_notices() {
-    let mut w = World::of(protected(3, Sealed));
+    let mut w = ManualWorld::of(protected(3, Sealed));
     let bob = w.inbox("bob");
     for lane in 1..=3000 {
         let forgery = round(fields("alice", lane, 0), &["pay mallory"]);
@@ -136,7 +137,7 @@ fn forgeries_without_end_take_no_memory_and_few_notices() {
 
 #[test]
 fn an_agent_cannot_pass_off_anothers_ciphertext_as_its_own() {
-    let mut w = World::of(protected(1, Sealed));
+    let mut w = ManualWorld::of(protected(1, Sealed));
     let real = intercept(&mut w, &["alice's secret"]).remove(0);
     let bob = w.inbox("bob");
     let mut fields = real.header.fields().clone();
@@ -152,7 +153,7 @@ fn an_agent_cannot_pass_off_anothers_ciphertext_as_its_own() {
 fn no_receipt_from_every_relay_is_believed_unless_the_receiver_signed_just_that() {
     for mode in MODES {
         for nth in 0.. {
-            let mut w = World::of(protected(3, mode));
+            let mut w = ManualWorld::of(protected(3, mode));
             let lane = w.lane_with("alice", "bob", delivered(), None);
             let bob = w.inbox("bob");
             w.send(lane, "taken");
@@ -160,8 +161,7 @@ fn no_receipt_from_every_relay_is_believed_unless_the_receiver_signed_just_that(
             w.send(lane, "left waiting");
             let real = w.relays[0].receipts[0].1.clone();
             let Some(lie) = false_receipts(&w.network, &real).into_iter().nth(nth) else { break };
-            let now = w.now;
-            (0..3).for_each(|r| w[lane].sender.handle_frame(now, r, Frame::Receipt(lie.clone())));
+            (0..3).for_each(|r| w.answer(r, lane, Frame::Receipt(lie.clone())));
             w.pass(40 * SECOND);
             let error = w[lane].error(1);
             assert!(matches!(error, SendError::NotDelivered(_)), "{lie:?}: {error}");
@@ -174,7 +174,7 @@ fn no_receipt_from_every_relay_is_believed_unless_the_receiver_signed_just_that(
 
 #[test]
 fn a_receipt_is_signed_once_and_a_restarted_receiver_signs_its_repeats() {
-    let mut w = World::of(protected(3, Sealed));
+    let mut w = ManualWorld::of(protected(3, Sealed));
     let lane = w.lane_with("alice", "bob", delivered(), None);
     let bob = w.inbox("bob");
     w.relays[2].stalled = true;
@@ -200,7 +200,7 @@ fn a_receipt_is_signed_once_and_a_restarted_receiver_signs_its_repeats() {
 #[test]
 fn expiry_is_signed_too() {
     for mode in MODES {
-        let mut w = World::of(protected(3, mode));
+        let mut w = ManualWorld::of(protected(3, mode));
         let lane = w.lane_with("alice", "bob", delivered(), None);
         w.send(lane, "stale");
         w.pass(2 * SECOND);
@@ -211,7 +211,7 @@ fn expiry_is_signed_too() {
 
 #[test]
 fn one_relay_cannot_have_the_receiver_sign_without_end() {
-    let mut w = World::of(protected(1, Signed));
+    let mut w = ManualWorld::of(protected(1, Signed));
     let lane = w.lane("alice", "bob");
     let bob = w.inbox("bob");
     (0..12_000).for_each(|_| _ = w.submit(lane, "m"));
@@ -235,7 +235,7 @@ fn a_receiver_takes_no_other_mode_than_its_own_and_says_why() {
         (Sealed, Signed, r#"sent under `protection = "sealed"`, and this topology says "signed""#),
         (Sealed, Quorum, r#"sent under `protection = "sealed"`, and this topology says "quorum""#),
     ] {
-        let mut w = World::of(protected(1, sent));
+        let mut w = ManualWorld::of(protected(1, sent));
         let lane = w.lane("alice", "bob");
         w.send(lane, "kept");
         w.network = Arc::new(protected(1, own));
@@ -252,7 +252,7 @@ fn a_receiver_takes_no_other_mode_than_its_own_and_says_why() {
 
 #[test]
 fn relays_tell_a_sender_that_its_mode_is_too_weak() {
-    let mut w = World::of(protected(3, Sealed));
+    let mut w = ManualWorld::of(protected(3, Sealed));
     w.network = Arc::new(protected(3, Quorum));
     let lane = w.lane("alice", "bob");
     w.send(lane, "in the clear");
@@ -266,7 +266,7 @@ fn relays_tell_a_sender_that_its_mode_is_too_weak() {
 
 #[test]
 fn mail_sealed_to_an_earlier_key_waits_until_that_key_is_given() {
-    let mut w = World::of(protected(1, Sealed));
+    let mut w = ManualWorld::of(protected(1, Sealed));
     let lane = w.lane_with("alice", "bob", delivered(), None);
     let bob = w.inbox("bob");
     w[bob].receiver.set_keys(&key("bob", 1).into(), [1; 32]);
@@ -283,7 +283,7 @@ fn mail_sealed_to_an_earlier_key_waits_until_that_key_is_given() {
 #[test]
 fn a_previous_key_signs_only_while_it_is_listed() {
     for (previous, delivered) in [(vec![key("alice", 0).public()], 1), (vec![], 0)] {
-        let mut w = World::of(protected(1, Signed));
+        let mut w = ManualWorld::of(protected(1, Signed));
         let lane = w.lane("alice", "bob");
         w.send(lane, "by the old key");
         let keys = AgentKeys { current: key("alice", 1).public(), previous };
@@ -296,37 +296,39 @@ fn a_previous_key_signs_only_while_it_is_listed() {
 
 #[test]
 fn queued_mail_is_not_delivered_once_its_key_is_withdrawn() {
-    let mut w = World::of(protected(1, Sealed));
+    let mut w = ManualWorld::of(protected(1, Sealed));
     let lane = w.lane("alice", "bob");
     let bob = w.inbox("bob");
     w.send(lane, "by a stolen key");
+    assert!(w[bob].receiver.has_message());
     let now = w.now;
     let before = w.network.clone();
     let mut after = Network::clone(&before);
     Arc::make_mut(&mut after.keys)
         .insert("alice".parse().unwrap(), key("alice", 1).public().into());
-    w[bob].receiver.handle_network(now, after.into());
+    w[bob].change_network(now, &after);
     assert!(w.texts(bob).is_empty());
     assert_eq!(w[bob].notices(), ["0 forged by r1"]);
 
-    w[bob].receiver.handle_network(now, before);
+    w[bob].change_network(now, &before);
     assert_eq!(w.texts(bob), ["by a stolen key"]);
 }
 
 #[test]
 fn queued_mail_is_not_delivered_unsigned_once_signatures_are_required() {
-    let mut w = World::new(1);
+    let mut w = ManualWorld::new(1);
     let lane = w.lane("alice", "bob");
     let bob = w.inbox("bob");
     w.send(lane, "anyone's word");
+    assert!(w[bob].receiver.has_message());
     let now = w.now;
-    w[bob].receiver.handle_network(now, protected(1, Signed).into());
+    w[bob].change_network(now, &protected(1, Signed));
     assert!(w.texts(bob).is_empty());
 }
 
 #[test]
 fn a_key_changes_under_an_open_lane_whose_sender_hears_of_it_late() {
-    let mut w = World::of(protected(3, Sealed));
+    let mut w = ManualWorld::of(protected(3, Sealed));
     let lane = w.lane_with("alice", "bob", delivered(), None);
     let bob = w.inbox("bob");
     let keys =
@@ -334,7 +336,7 @@ fn a_key_changes_under_an_open_lane_whose_sender_hears_of_it_late() {
     Arc::make_mut(&mut Arc::make_mut(&mut w.network).keys).insert("bob".parse().unwrap(), keys);
     let now = w.now;
     let network = w.network.clone();
-    w[bob].receiver.handle_network(now, network.clone());
+    w[bob].change_network(now, &network);
     w[bob]
         .receiver
         .set_keys(&Keyring { current: key("bob", 1), earlier: vec![key("bob", 0)] }, [1; 32]);
@@ -342,7 +344,7 @@ fn a_key_changes_under_an_open_lane_whose_sender_hears_of_it_late() {
     assert_eq!(w.texts(bob), ["to the old key"]);
     assert!(w[lane].outcome(0).is_none());
 
-    w[lane].sender.handle_network(now, network);
+    w[lane].change_network(now, &network);
     w[bob].receiver.set_keys(&key("bob", 1).into(), [2; 32]);
     w.send(lane, "to the new key");
     assert_eq!(w.texts(bob), ["to the new key"]);
@@ -353,7 +355,7 @@ fn a_key_changes_under_an_open_lane_whose_sender_hears_of_it_late() {
 fn nothing_is_sent_to_an_agent_that_cannot_be_sealed_to() {
     let mut network = protected(1, Sealed);
     Arc::make_mut(&mut network.keys).remove(&"bob".parse().unwrap());
-    let mut w = World::of(network);
+    let mut w = ManualWorld::of(network);
     let lane = w.lane("alice", "bob");
     w.send(lane, "secret");
     assert!(matches!(w[lane].error(0), SendError::UnknownAgent(_)) && w.relays[0].puts.is_empty());
@@ -364,7 +366,7 @@ fn delivered() -> LaneOptions {
 }
 
 /// The rounds that alice cuts for these messages, from relays that then vote for none of them.
-fn intercept(w: &mut World, texts: &[&str]) -> Vec<Vote> {
+fn intercept(w: &mut ManualWorld, texts: &[&str]) -> Vec<Vote> {
     for host in &mut w.relays {
         host.tamper = |frame| Some(frame).filter(|frame| !matches!(frame, Frame::Vote(_)));
     }
@@ -374,12 +376,12 @@ fn intercept(w: &mut World, texts: &[&str]) -> Vec<Vote> {
     puts.filter(|vote| vote.body != Body::Absent).take(texts.len()).collect()
 }
 
-/// Every way to make another round of a true one: in each guise, and with each field changed.
+/// Every way to make another round of a true one: with each fake signature, and with each field changed.
 fn forgeries(network: &Network, real: &Vote) -> Vec<Vote> {
     let fields = || real.header.fields().clone();
     let plain = round(fields(), &["pay mallory"]);
-    let dressed =
-        Guise::ALL.map(|guise| guise.round(network, plain.clone(), Some(&real.header), 0));
+    let faked = FakeSignature::ALL
+        .map(|signature| signature.round(network, plain.clone(), Some(&real.header), 0));
     let mut seal = fields();
     seal.extensions[0].value = seal.extensions[0].value.iter().map(|byte| byte ^ 1).collect();
     let altered = [
@@ -396,7 +398,7 @@ fn forgeries(network: &Network, real: &Vote) -> Vec<Vote> {
         seal,
     ];
     let altered = altered.map(|fields| Vote { header: fields.encode(), ..real.clone() });
-    dressed.into_iter().chain(altered).chain([forged(real.clone())]).collect()
+    faked.into_iter().chain(altered).chain([forged(real.clone())]).collect()
 }
 
 /// Receipts for message 1, given the true one for message 0.
@@ -423,9 +425,10 @@ fn false_receipts(network: &Network, real: &Receipt) -> Vec<Receipt> {
     let rejection = signed_by("bob", network, plain(Verdict::rejected("true")));
     let reworded = Receipt { verdict: Verdict::rejected("false"), ..rejection };
     let verdicts = [Verdict::Accepted, Verdict::Expired, Verdict::rejected("false")];
-    let dressed = iter::zip(Guise::ALL.repeat(3), verdicts.iter().cycle())
-        .map(|(guise, verdict)| guise.receipt(network, plain(verdict.clone()), Some(real), 0));
-    dressed.chain(misplaced).chain([reworded, Receipt { numbers: 0..2, ..real.clone() }]).collect()
+    let faked = iter::zip(FakeSignature::ALL.repeat(3), verdicts.iter().cycle()).map(
+        |(signature, verdict)| signature.receipt(network, plain(verdict.clone()), Some(real), 0),
+    );
+    faked.chain(misplaced).chain([reworded, Receipt { numbers: 0..2, ..real.clone() }]).collect()
 }
 
 /// A round signed by `agent` exactly as it stands.

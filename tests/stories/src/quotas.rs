@@ -4,12 +4,11 @@ use mirrornet_common::{
     Flags, Frame, HeaderFields, Limits, Vote, frame::Code, header::dead_letter_extension,
 };
 use mirrornet_sender::{Answer, SendError};
-
-use crate::world::*;
+use mirrornet_world::*;
 
 /// Puts rounds at the one relay until it refuses with `code`, naming `key`. Returns how many it took.
 #[track_caller]
-fn fill(w: &mut World, make: impl Fn(u64) -> Vote, code: Code, key: &str) -> u64 {
+fn fill(w: &mut ManualWorld, make: impl Fn(u64) -> Vote, code: Code, key: &str) -> u64 {
     for taken in 0..100 {
         match &w.put_at(0, &make(taken))[..] {
             [Frame::Stored(_)] => {}
@@ -35,7 +34,7 @@ fn durable(from: &str, to: &str, lane: u128) -> impl Fn(u64) -> Vote + use<> {
 
 #[test]
 fn a_mailbox_is_one_senders_to_one_address() {
-    let mut w = World::with_limits(1, Limits { mailbox_rounds: 3, ..Limits::default() });
+    let mut w = ManualWorld::with_limits(1, Limits { mailbox_rounds: 3, ..Limits::default() });
     let mut fill = |rounds| fill(&mut w, rounds, Code::MAILBOX_FULL, "mailbox_rounds = 3");
     assert_eq!(fill(durable("alice", "bob", 1)), 3);
     assert_eq!(fill(durable("alice", "bob/jobs", 2)), 3);
@@ -44,8 +43,11 @@ fn a_mailbox_is_one_senders_to_one_address() {
 }
 
 /// A mailbox holds 10 rounds, and those to one agent have 20 to spare.
-fn small_mailboxes(k: usize) -> World {
-    World::with_limits(k, Limits { mailbox_rounds: 10, relay_rounds: 320, ..Limits::default() })
+fn small_mailboxes(k: usize) -> ManualWorld {
+    ManualWorld::with_limits(
+        k,
+        Limits { mailbox_rounds: 10, relay_rounds: 320, ..Limits::default() },
+    )
 }
 
 /// Rounds from bob to `to` that say they are dead letters of `first_sender`'s.
@@ -101,7 +103,7 @@ fn dead_letters_and_other_mail_each_have_a_share_of_the_relay() {
     let letters = dead("alice", "bob/dead-letters", 2);
     let orders: [[&dyn Fn(u64) -> Vote; 2]; 2] = [[&mail, &letters], [&letters, &mail]];
     for order in orders {
-        let mut w = World::with_limits(1, limits());
+        let mut w = ManualWorld::with_limits(1, limits());
         assert_eq!(order.map(|it| fill(&mut w, it, Code::RELAY_FULL, "relay_rounds")), [8, 4]);
     }
 }
@@ -124,7 +126,8 @@ fn a_receiver_takes_all_the_dead_letters_that_its_relays_hold_in_whatever_order(
 #[test]
 fn a_witness_fills_at_the_same_point_as_a_carrier() {
     for carries in [true, false] {
-        let mut w = World::with_limits(1, Limits { mailbox_bytes: 4000, ..Limits::default() });
+        let mut w =
+            ManualWorld::with_limits(1, Limits { mailbox_bytes: 4000, ..Limits::default() });
         let make = durable("alice", "bob", 1);
         let make = |n| if carries { make(n) } else { make(n).witnessed() };
         assert_eq!(fill(&mut w, make, Code::MAILBOX_FULL, "mailbox_bytes = 4000"), 4);
@@ -133,7 +136,7 @@ fn a_witness_fills_at_the_same_point_as_a_carrier() {
 
 #[test]
 fn a_full_mailbox_fails_the_send_at_once_evicts_nothing_and_opens_again_when_read() {
-    let mut w = World::with_limits(3, Limits { mailbox_rounds: 2, ..Limits::default() });
+    let mut w = ManualWorld::with_limits(3, Limits { mailbox_rounds: 2, ..Limits::default() });
     let alice = w.lane("alice", "bob");
     for text in ["a", "b", "refused"] {
         w.send(alice, text);
@@ -162,7 +165,7 @@ fn each_greedy_sender_leaves_half_of_what_it_found_free() {
         ("relay_bytes", Limits { relay_bytes: 16 * on_disk, ..default() }, Flags::default()),
         ("volatile_bytes", Limits { volatile_bytes: 16 * in_memory, ..default() }, Flags::VOLATILE),
     ] {
-        let mut w = World::with_limits(1, limits);
+        let mut w = ManualWorld::with_limits(1, limits);
         let mut fill = |from| fill(&mut w, rounds(from, "bob", 1, flags), Code::RELAY_FULL, key);
         assert_eq!([fill("alice"), fill("carol"), fill("dave")], [8, 4, 2], "{key}");
     }
@@ -170,7 +173,7 @@ fn each_greedy_sender_leaves_half_of_what_it_found_free() {
 
 #[test]
 fn a_sender_over_its_rate_is_refused_alone_and_only_for_a_while() {
-    let mut w = World::with_limits(1, Limits { rate: 10, ..Limits::default() });
+    let mut w = ManualWorld::with_limits(1, Limits { rate: 10, ..Limits::default() });
     assert_eq!(fill(&mut w, durable("alice", "bob", 1), Code::RATE, "rate = 10"), 10);
     assert_eq!(fill(&mut w, durable("carol", "bob", 1), Code::RATE, "rate = 10"), 10);
     w.pass(SECOND / 2);
@@ -183,7 +186,7 @@ fn a_sender_over_its_rate_is_refused_alone_and_only_for_a_while() {
 
 #[test]
 fn quotas_are_counted_again_after_a_restart_and_a_resent_round_costs_nothing() {
-    let mut w = World::with_limits(1, Limits { mailbox_rounds: 3, ..Limits::default() });
+    let mut w = ManualWorld::with_limits(1, Limits { mailbox_rounds: 3, ..Limits::default() });
     assert_eq!(fill(&mut w, durable("alice", "bob", 1), Code::MAILBOX_FULL, "mailbox_rounds"), 3);
     w.kill(0);
     w.revive(0);

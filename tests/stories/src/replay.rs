@@ -2,12 +2,11 @@
 
 use mirrornet_common::{HeaderFields, Limits, Verdict};
 use mirrornet_sender::{LaneOptions, Wait};
-
-use crate::world::*;
+use mirrornet_world::*;
 
 #[test]
 fn taking_one_message_of_a_round_leaves_the_rest() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let bob = w.inbox("bob");
     let alice = w.lane_with("alice", "bob", LaneOptions::default().wait(Wait::Delivered), None);
     for text in ["a", "b", "c"] {
@@ -33,7 +32,7 @@ fn taking_one_message_of_a_round_leaves_the_rest() {
 
 #[test]
 fn acknowledging_a_later_message_says_nothing_of_an_earlier_one() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let alice = w.lane("alice", "bob");
     let bob = w.inbox("bob");
     w.send(alice, "unacknowledged");
@@ -46,7 +45,7 @@ fn acknowledging_a_later_message_says_nothing_of_an_earlier_one() {
 
 #[test]
 fn no_relay_hears_of_an_acknowledgement_before_it_is_on_disk() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let bob = w.inbox("bob");
     let vote = round(fields("alice", 1, 0), &["m"]);
     w.put(&vote);
@@ -61,7 +60,7 @@ fn no_relay_hears_of_an_acknowledgement_before_it_is_on_disk() {
 
 #[test]
 fn a_replay_by_every_relay_after_a_restart_gets_only_the_receipt() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     w.put(&round(fields("alice", 1, 0), &["pay 10"]));
     let bob = w.inbox("bob");
     assert_eq!(w.texts(bob), ["pay 10"]);
@@ -77,14 +76,15 @@ fn a_replay_by_every_relay_after_a_restart_gets_only_the_receipt() {
 #[test]
 fn a_clock_that_steps_back_reopens_nothing() {
     for restarts in [false, true] {
-        let mut w = World::with_limits(3, Limits { max_skew: SECOND, ..Limits::default() });
+        let mut w = ManualWorld::with_limits(3, Limits { max_skew: SECOND, ..Limits::default() });
         let mut bob = w.inbox("bob");
         let vote =
             round(HeaderFields { expires_at: START + 5 * SECOND, ..fields("alice", 1, 0) }, &["m"]);
         w.put(&vote);
         assert_eq!(w.texts(bob), ["m"]);
+        assert_eq!(w[bob].disk.lane_count(), 1);
         w.pass(10 * SECOND);
-        assert!(w[bob].disk.keys().all(|key| key[0] != 2), "the lane's record is forgotten");
+        assert_eq!(w[bob].disk.lane_count(), 0, "the lane's record is forgotten");
 
         w.now.wall = START;
         if restarts {
@@ -99,7 +99,7 @@ fn a_clock_that_steps_back_reopens_nothing() {
 
 #[test]
 fn a_step_of_the_wall_clock_ends_no_wait() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let bob = w.inbox("bob");
     w.put(&round(after(1, 0, fields("alice", 1, 1)), &["second"]));
     w.now.wall = w.now.wall + 10 * GAP_WAIT;
@@ -110,7 +110,7 @@ fn a_step_of_the_wall_clock_ends_no_wait() {
 
 #[test]
 fn a_sender_restored_from_a_backup_is_not_taken_for_a_replay() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let first = w.lane("alice", "bob");
     w.send(first, "same");
     let backup = w[first].anchor();

@@ -1,23 +1,19 @@
 //! Senders and receivers whose route sets change under them. Each story speaks for the relays.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use mirrornet_common::{
-    Arrival, Body, Frame, HeaderFields, LaneId, Network, Now, Payload, Receipt, RelayIndex,
-    Timestamp, Verdict, Vote,
+    Arrival, Body, Frame, HeaderFields, Network, Payload, Timestamp, Verdict, Vote,
     frame::{Code, Reason, SubscriptionState, backlog::Backlog},
 };
-use mirrornet_receiver::Receiver;
-use mirrornet_sender::{LaneOptions, Report, SendError, Sender, Wait};
-
-use crate::world::{GAP_WAIT, GRACE, SECOND, START, after, fields, network, round};
+use mirrornet_sender::{LaneOptions, Report, SendError, Wait};
+use mirrornet_world::*;
 
 const DEADLINE: Timestamp = Timestamp(START.0 + 60_000);
-const LANE: LaneId = LaneId(1);
 
 #[test]
 fn two_liars_from_each_set_are_no_majority() {
-    let mut bob = Node::receiver(sets(&[3, 4, 5, 6, 7], &[1, 2, 3, 4, 5]));
+    let mut bob = Bob::on(sets(&[3, 4, 5, 6, 7], &[1, 2, 3, 4, 5]));
     bob.votes(&[1, 2, 6, 7], &message("alice", 0, "forged"));
     assert!(bob.next().is_none());
     bob.votes(&[3, 4, 5], &message("alice", 0, "true"));
@@ -26,27 +22,27 @@ fn two_liars_from_each_set_are_no_majority() {
 
 #[test]
 fn the_previous_set_delivers_until_its_deadline_and_never_after() {
-    let mut bob = Node::receiver(sets(&[2, 3, 4], &[1, 2, 3]));
+    let mut bob = Bob::on(sets(&[2, 3, 4], &[1, 2, 3]));
     bob.votes(&[1, 2], &message("alice", 0, "in time"));
     assert!(bob.next().is_some());
 
     bob.votes(&[1], &message("alice", 1, "half in time"));
-    bob.now.wall = DEADLINE;
+    bob.w.now.wall = DEADLINE;
     bob.votes(&[2], &message("alice", 1, "half in time"));
-    bob.now.wall = START;
+    bob.w.now.wall = START;
     bob.votes(&[1, 2], &message("alice", 2, "after the clock stepped back"));
     assert!(bob.next().is_none());
 }
 
 #[test]
 fn the_previous_set_counts_again_if_only_a_wrong_clock_had_reached_its_deadline() {
-    let mut bob = Node::receiver(sets(&[2, 3, 4], &[1, 2, 3]));
-    for relay in [3, 4].map(|relay| bob.seat(relay)) {
-        let answer = Backlog { clock: Some(START), ..Backlog::default() };
-        bob.machine.handle_frame(bob.now, relay, Frame::Backlog(answer.into()));
-    }
+    let mut bob = Bob::on(sets(&[2, 3, 4], &[1, 2, 3]));
+    bob.hears(
+        &[3, 4],
+        &Frame::Backlog(Backlog { clock: Some(START), ..Backlog::default() }.into()),
+    );
     for (wall, is_delivered) in [(DEADLINE, false), (START, true)] {
-        bob.now.wall = wall;
+        bob.w.now.wall = wall;
         bob.votes(&[1, 2], &message("alice", 0, "m"));
         assert_eq!(bob.next().is_some(), is_delivered);
     }
@@ -55,41 +51,38 @@ fn the_previous_set_counts_again_if_only_a_wrong_clock_had_reached_its_deadline(
 #[test]
 fn the_previous_set_raises_no_alarm_after_its_deadline() {
     for (wall, alarms) in [(START, 1), (DEADLINE, 0)] {
-        let mut bob = Node::receiver(sets(&[2, 3, 4], &[1, 2, 3]));
-        bob.now.wall = wall;
-        for relay in [1, 2].map(|relay| bob.seat(relay)) {
-            let shared = Frame::Subscription { inbox: None, state: SubscriptionState::Shared };
-            bob.machine.handle_frame(bob.now, relay, shared);
-        }
-        assert_eq!(bob.machine.poll_notices().len(), alarms);
+        let mut bob = Bob::on(sets(&[2, 3, 4], &[1, 2, 3]));
+        bob.w.now.wall = wall;
+        bob.hears(&[1, 2], &Frame::Subscription { inbox: None, state: SubscriptionState::Shared });
+        assert_eq!(bob.process().receiver.poll_notices().len(), alarms);
     }
 }
 
 #[test]
 fn a_relay_inherits_no_vote_with_its_index() {
-    let mut bob = Node::receiver(sets(&[1, 2, 3], &[]));
-    let seat = bob.seat(1);
+    let mut bob = Bob::on(sets(&[1, 2, 3], &[]));
     bob.votes(&[1], &message("alice", 0, "forged"));
-    assert_eq!(bob.reseat(sets(&[2, 3, 4], &[])), [seat]);
-    bob.machine.handle_network(bob.now, bob.network.clone());
+    // The newcomer does not connect at first, since that would withdraw its index's votes anyway.
+    bob.w.kill(3);
+    assert_eq!(bob.change(sets(&[2, 3, 4], &[])), 1);
     bob.votes(&[2], &message("alice", 0, "forged"));
     assert!(bob.next().is_none());
 
-    bob.machine.handle_up(bob.now, seat);
+    bob.w.revive(3);
     bob.votes(&[3, 4], &message("alice", 0, "true"));
     assert_eq!(bob.next().unwrap().envelope().dissented, ["r2"]);
 }
 
 #[test]
 fn a_relay_inherits_no_blame_with_its_index_and_those_that_left_are_still_named() {
-    let mut bob = Node::receiver(sets(&[1, 2, 3], &[]));
+    let mut bob = Bob::on(sets(&[1, 2, 3], &[]));
     bob.votes(&[1], &message("alice", 0, "forged"));
     bob.votes(&[2, 3], &message("alice", 0, "true"));
-    bob.change(sets(&[3, 4, 5], &[]));
+    assert_eq!(bob.change(sets(&[3, 4, 5], &[])), 2);
     let delivered = bob.next().unwrap();
     assert_eq!(delivered.envelope().agreed, ["r3", "r2"]);
     assert_eq!(delivered.envelope().dissented, ["r1"]);
-    assert_eq!(bob.machine.dissent(), []);
+    assert_eq!(bob.process().receiver.dissent(), []);
 }
 
 #[test]
@@ -99,26 +92,31 @@ fn a_sender_that_leaves_has_nothing_more_delivered_until_it_returns() {
     Arc::make_mut(&mut unlisted.agents).retain(|agent| *agent != "alice");
     let mail = [round(fields("alice", 1, 0), &["a", "b"]), message("alice", 2, "c")];
 
-    let mut bob = Node::receiver(listed.clone());
+    let mut bob = Bob::on(listed.clone());
     mail.iter().for_each(|vote| bob.votes(&[1, 2], vote));
     assert_eq!(bob.text().unwrap(), "a");
     bob.change(unlisted);
     mail.iter().for_each(|vote| bob.votes(&[1, 2], vote));
     assert_eq!(bob.text(), None);
 
+    let subscribes = |bob: &mut Bob| {
+        let frames = std::iter::from_fn(|| bob.process().receiver.poll_frame(0));
+        frames.filter(|frame| matches!(frame, Frame::Subscribe { .. })).count()
+    };
+    // What was queued before the change would otherwise pass for a new subscription.
+    subscribes(&mut bob);
     bob.change(listed);
-    let mut frames = std::iter::from_fn(|| bob.machine.poll_frame(0));
-    assert!(frames.any(|frame| matches!(frame, Frame::Subscribe { .. })));
+    assert_eq!(subscribes(&mut bob), 1);
     mail.iter().for_each(|vote| bob.votes(&[1, 2], vote));
     assert_eq!(std::iter::from_fn(|| bob.text()).collect::<Vec<_>>(), ["b", "c"]);
 }
 
 #[test]
 fn new_mail_waits_for_as_long_as_the_previous_set_is_handing_over_its_backlog() {
-    let mut bob = Node::receiver(sets(&[4, 5, 6], &[1, 2, 3]));
+    let mut bob = Bob::on(sets(&[4, 5, 6], &[1, 2, 3]));
     bob.votes(&[4, 5], &round(after(1, 0, fields("alice", 1, 1)), &["second"]));
     for number in 0..8 {
-        bob.pass(GAP_WAIT / 2);
+        bob.w.pass(GAP_WAIT / 2);
         bob.votes(&[1, 2], &message("carol", number, "ahead in the backlog"));
         assert_eq!(bob.text().unwrap(), "ahead in the backlog");
         assert_eq!(bob.text(), None);
@@ -137,14 +135,14 @@ fn a_gap_is_not_held_open_by_live_traffic_a_minority_or_a_set_that_is_past_it() 
         (&[4, 5, 1, 2], &[1, 2], false),
     ];
     for (voters, others, fresh) in cases {
-        let mut bob = Node::receiver(sets(&[4, 5, 6], &[1, 2, 3]));
-        bob.pass(GAP_WAIT);
+        let mut bob = Bob::on(sets(&[4, 5, 6], &[1, 2, 3]));
+        bob.w.pass(GAP_WAIT);
         bob.votes(voters, &round(after(1, 0, fields("alice", 1, 1)), &["second"]));
-        bob.pass(GAP_WAIT / 2);
-        let sent_at = if fresh { bob.now.wall } else { START };
+        bob.w.pass(GAP_WAIT / 2);
+        let sent_at = if fresh { bob.w.now.wall } else { START };
         bob.votes(others, &round(HeaderFields { sent_at, ..fields("carol", 1, 0) }, &["other"]));
         assert_ne!(bob.text().as_deref(), Some("second"));
-        bob.pass(GAP_WAIT / 2);
+        bob.w.pass(GAP_WAIT / 2);
         assert_eq!(bob.text().as_deref(), Some("second"), "{voters:?} {others:?}");
     }
 }
@@ -152,7 +150,7 @@ fn a_gap_is_not_held_open_by_live_traffic_a_minority_or_a_set_that_is_past_it() 
 #[test]
 fn a_full_new_home_fails_no_send_that_the_old_one_may_still_deliver() {
     for old_is_full in [false, true] {
-        let mut alice = Node::sender(sets(&[4, 5, 6], &[1, 2, 3]), Wait::Stored);
+        let mut alice = Alice::on(sets(&[4, 5, 6], &[1, 2, 3]), Wait::Stored);
         alice.submit().unwrap();
         alice.refuses(&[4, 5, 6], Code::MAILBOX_FULL);
         assert!(alice.outcome().is_none());
@@ -160,11 +158,11 @@ fn a_full_new_home_fails_no_send_that_the_old_one_may_still_deliver() {
             alice.refuses(&[1, 2], Code::MAILBOX_FULL);
             assert!(matches!(alice.outcome(), Some(Err(SendError::Refused(_)))));
         } else {
-            alice.receipts(&[1, 2]);
+            alice.answers(&[1, 2], accepted);
             assert!(alice.outcome().unwrap().unwrap().delivered());
         }
     }
-    let mut alice = Node::sender(sets(&[4, 5, 6], &[1, 2, 3]), Wait::Stored);
+    let mut alice = Alice::on(sets(&[4, 5, 6], &[1, 2, 3]), Wait::Stored);
     alice.submit().unwrap();
     alice.refuses(&[4, 5], Code::NOT_ALLOWED);
     assert!(matches!(alice.outcome(), Some(Err(SendError::Refused(_)))));
@@ -174,7 +172,7 @@ fn a_full_new_home_fails_no_send_that_the_old_one_may_still_deliver() {
 fn each_set_gets_carriers_of_its_own() {
     let current = [3, 4, 5, 6, 7];
     let previous = [1, 2, 3];
-    let mut alice = Node::sender(sets(&current, &previous), Wait::Stored);
+    let mut alice = Alice::on(sets(&current, &previous), Wait::Stored);
     for _ in 0..20 {
         alice.submit().unwrap();
         let carriers: Vec<_> = (1..=7).filter(|&r| alice.put(r).body != Body::Absent).collect();
@@ -184,27 +182,39 @@ fn each_set_gets_carriers_of_its_own() {
 }
 
 #[test]
-fn receipts_and_stored_are_not_pooled_across_sets() {
+fn receipts_are_not_pooled_across_sets() {
     for wait in [Wait::Stored, Wait::Delivered] {
-        let mut alice = Node::sender(sets(&[2, 3, 4], &[1, 2, 3]), wait);
+        let mut alice = Alice::on(sets(&[2, 3, 4], &[1, 2, 3]), wait);
         alice.submit().unwrap();
-        alice.receipts(&[1, 4]);
-        alice.pass_grace();
+        alice.answers(&[1, 4], accepted);
+        alice.w.pass(GRACE);
         assert!(alice.outcome().is_none());
-        alice.receipts(&[2]);
+        alice.answers(&[2], accepted);
         assert!(alice.outcome().unwrap().unwrap().delivered());
     }
+}
+
+#[test]
+fn stored_is_not_pooled_across_sets() {
+    let mut alice = Alice::on(sets(&[2, 3, 4], &[1, 2, 3]), Wait::Stored);
+    alice.submit().unwrap();
+    alice.answers(&[1, 4], stored);
+    alice.w.pass(2 * GRACE);
+    assert!(alice.outcome().is_none());
+    alice.answers(&[3], stored);
+    alice.w.pass(GRACE);
+    assert_eq!(alice.outcome().unwrap().unwrap().stored(), 2);
 }
 
 #[test]
 fn a_receipt_through_the_previous_set_counts_only_until_its_deadline() {
     for (wall, counts) in [(START, true), (DEADLINE, false)] {
         let network = sets(&[3, 4, 5], &[1, 2, 3]);
-        let mut alice = Node::sender(network, Wait::Delivered);
+        let mut alice = Alice::on(network, Wait::Delivered);
         alice.submit().unwrap();
         let put = alice.put(1);
-        alice.now.wall = wall;
-        [1, 2].into_iter().for_each(|relay| alice.says(relay, receipt(&put)));
+        alice.w.now.wall = wall;
+        [1, 2].into_iter().for_each(|relay| alice.says(relay, accepted(&put)));
         assert_eq!(alice.outcome().is_some(), counts);
     }
 }
@@ -212,11 +222,11 @@ fn a_receipt_through_the_previous_set_counts_only_until_its_deadline() {
 #[test]
 fn a_retired_relay_that_is_silent_gets_grace_and_fails_no_send() {
     for wait in [Wait::Stored, Wait::All] {
-        let mut alice = Node::sender(sets(&[2, 3, 4], &[1, 2, 3]), wait);
+        let mut alice = Alice::on(sets(&[2, 3, 4], &[1, 2, 3]), wait);
         alice.submit().unwrap();
-        alice.stores(&[2, 3, 4]);
+        alice.answers(&[2, 3, 4], stored);
         assert!(alice.outcome().is_none());
-        alice.pass_grace();
+        alice.w.pass(GRACE);
         let report = alice.outcome().unwrap().unwrap();
         assert_eq!((report.stored(), report.routes().len()), (3, 3));
     }
@@ -224,23 +234,23 @@ fn a_retired_relay_that_is_silent_gets_grace_and_fails_no_send() {
 
 #[test]
 fn a_round_in_flight_is_carried_by_the_newcomer_which_inherits_no_answer() {
-    let mut alice = Node::sender(sets(&[1, 2, 3], &[]), Wait::Stored);
+    let mut alice = Alice::on(sets(&[1, 2, 3], &[]), Wait::Stored);
     alice.submit().unwrap();
-    alice.stores(&[1, 2]);
+    alice.answers(&[1, 2], stored);
     alice.change(sets(&[2, 3, 4], &[]));
-    alice.pass_grace();
+    alice.w.pass(GRACE);
     assert!(alice.outcome().is_none());
 
     let put = alice.put(4);
     assert_ne!(put.body, Body::Absent);
-    alice.says(4, Frame::Stored(put.header.round()));
-    alice.pass_grace();
+    alice.says(4, stored(&put));
+    alice.w.pass(GRACE);
     assert_eq!(alice.outcome().unwrap().unwrap().stored(), 2);
 }
 
 #[test]
 fn a_send_fails_if_a_smaller_set_has_too_few_of_its_carriers() {
-    let mut alice = Node::sender(sets(&[1, 2, 3, 4, 5], &[]), Wait::Stored);
+    let mut alice = Alice::on(sets(&[1, 2, 3, 4, 5], &[]), Wait::Stored);
     alice.submit().unwrap();
     let (mut kept, carriers): (Vec<_>, Vec<_>) =
         (1..=5).partition(|&relay| alice.put(relay).body == Body::Absent);
@@ -251,20 +261,20 @@ fn a_send_fails_if_a_smaller_set_has_too_few_of_its_carriers() {
 
 #[test]
 fn a_newcomer_inherits_no_receipt() {
-    let mut alice = Node::sender(sets(&[1, 2, 3], &[]), Wait::Delivered);
+    let mut alice = Alice::on(sets(&[1, 2, 3], &[]), Wait::Delivered);
     alice.submit().unwrap();
-    alice.receipts(&[1]);
+    alice.answers(&[1], accepted);
     alice.change(sets(&[2, 3, 4], &[]));
-    alice.receipts(&[2]);
+    alice.answers(&[2], accepted);
     assert!(alice.outcome().is_none());
-    alice.receipts(&[4]);
+    alice.answers(&[4], accepted);
     assert!(alice.outcome().unwrap().unwrap().delivered());
 }
 
 #[test]
 fn an_open_lane_takes_no_more_for_a_recipient_that_has_left() {
     let mut network = sets(&[1, 2, 3], &[]);
-    let mut alice = Node::sender(network.clone(), Wait::Stored);
+    let mut alice = Alice::on(network.clone(), Wait::Stored);
     Arc::make_mut(&mut network.agents).retain(|agent| *agent != "bob");
     alice.change(network);
     assert!(matches!(alice.submit(), Err(SendError::UnknownAgent(_))));
@@ -279,66 +289,48 @@ fn message(sender: &str, number: u64, text: &str) -> Vote {
     round(fields(sender, 1, number), &[text])
 }
 
-fn receipt(put: &Vote) -> Frame {
-    let lane = &put.header.lane;
-    let to = &put.header.to;
-    let numbers = put.header.numbers();
-    Frame::Receipt(Receipt::covering(lane, to, numbers, &Verdict::Accepted).next().unwrap())
+/// A world of relays `r1` to `r7` that do nothing by themselves. Its agents start on `network`.
+fn silent_relays(network: Network) -> ManualWorld {
+    let mut w = ManualWorld::new(7).stalled();
+    w.network = Arc::new(network);
+    w
 }
 
-/// A machine that is connected to every relay of its network.
-struct Node<M> {
-    machine: M,
-    network: Arc<Network>,
-    now: Now,
+/// A receiver. Its methods name each relay by the number in its name.
+struct Bob {
+    w: ManualWorld,
+    inbox: Inbox,
 }
 
-impl<M> Node<M> {
-    fn new(network: Network, machine: impl FnOnce(Arc<Network>) -> M) -> Self {
-        let network = Arc::new(network);
-        Self { machine: machine(network.clone()), network, now: Now { wall: START, tick: SECOND } }
+impl Bob {
+    fn on(network: Network) -> Self {
+        let mut w = silent_relays(network);
+        let inbox = w.inbox("bob");
+        Self { w, inbox }
     }
 
-    fn seat(&self, number: usize) -> RelayIndex {
-        let mut members = self.network.sets().members().iter();
-        members.find(|&seat| self.network.relays[seat] == *format!("r{number}")).unwrap()
+    fn process(&mut self) -> &mut ReceiverProcess {
+        &mut self.w[self.inbox]
     }
 
-    /// Takes the next network, and returns the indices of the relays that have joined.
-    fn reseat(&mut self, next: Network) -> Vec<RelayIndex> {
-        let next = next.seated_after(&self.network);
-        let joined = next.sets().members() - next.shared_with(&self.network);
-        self.network = Arc::new(next);
-        joined.iter().collect()
-    }
-}
-
-impl Node<Receiver> {
-    fn receiver(network: Network) -> Self {
-        let mut node = Self::new(network, |n| Receiver::new(n, "bob".parse().unwrap(), 1, None));
-        node.network.sets().members().iter().for_each(|r| node.machine.handle_up(node.now, r));
-        node
+    /// Takes the next network, and returns how many indices pass from one relay to another.
+    fn change(&mut self, next: Network) -> usize {
+        let now = self.w.now;
+        let reused = self.process().change_network(now, &next);
+        self.w.run();
+        reused.len()
     }
 
-    fn change(&mut self, next: Network) {
-        let joined = self.reseat(next);
-        self.machine.handle_network(self.now, self.network.clone());
-        joined.into_iter().for_each(|relay| self.machine.handle_up(self.now, relay));
+    fn hears(&mut self, relays: &[usize], frame: &Frame) {
+        relays.iter().for_each(|relay| self.w.tell(relay - 1, self.inbox, frame.clone()));
     }
 
     fn votes(&mut self, relays: &[usize], vote: &Vote) {
-        for &relay in relays {
-            self.machine.handle_frame(self.now, self.seat(relay), Frame::Vote(vote.clone()));
-        }
-    }
-
-    fn pass(&mut self, span: Duration) {
-        self.now = Now { wall: self.now.wall + span, tick: self.now.tick + span };
-        self.machine.handle_timeout(self.now);
+        self.hears(relays, &Frame::Vote(vote.clone()));
     }
 
     fn next(&mut self) -> Option<Arrival> {
-        self.machine.poll_message(self.now)
+        self.w.next(self.inbox)
     }
 
     fn text(&mut self) -> Option<String> {
@@ -346,64 +338,66 @@ impl Node<Receiver> {
     }
 }
 
-impl Node<Sender> {
-    fn sender(network: Network, wait: Wait) -> Self {
-        let mut node = Self::new(network, |network| Sender::new(network, "alice".parse().unwrap()));
-        let options = LaneOptions::default().wait(wait);
-        node.machine.open_lane(LANE, "bob".parse().unwrap(), options, None).unwrap();
-        node.network.sets().members().iter().for_each(|relay| node.machine.handle_up(relay));
-        node
+/// A sender with a lane to bob. Its methods name each relay by the number in its name.
+struct Alice {
+    w: ManualWorld,
+    lane: Lane,
+}
+
+impl Alice {
+    fn on(network: Network, wait: Wait) -> Self {
+        let mut w = silent_relays(network);
+        let lane = w.lane_with("alice", "bob", LaneOptions::default().wait(wait), None);
+        Self { w, lane }
     }
 
     fn change(&mut self, next: Network) {
-        let joined = self.reseat(next);
-        self.machine.handle_network(self.now, self.network.clone());
-        joined.into_iter().for_each(|relay| self.machine.handle_up(relay));
+        let now = self.w.now;
+        self.w[self.lane].change_network(now, &next);
+        self.w.run();
     }
 
     fn submit(&mut self) -> Result<u64, SendError> {
-        self.machine.submit(self.now, LANE, &Payload::from("hello").into())
+        let now = self.w.now;
+        self.w[self.lane].sender.submit(now, self.lane.id, &Payload::from("hello").into())
     }
 
     /// The next round that a relay is given.
     fn put(&mut self, relay: usize) -> Vote {
-        match self.machine.poll_frame(self.now, self.seat(relay)) {
+        let now = self.w.now;
+        let key = self.w.relays[relay - 1].key;
+        match self.w[self.lane].poll_frame(now, key) {
             Some(Frame::Put(vote)) => vote,
             other => panic!("r{relay} was given {other:?}"),
         }
     }
 
     fn says(&mut self, relay: usize, frame: Frame) {
-        self.machine.handle_frame(self.now, self.seat(relay), frame);
+        self.w.answer(relay - 1, self.lane, frame);
     }
 
-    fn stores(&mut self, relays: &[usize]) {
+    /// Each relay is given its next round, and answers it.
+    fn answers(&mut self, relays: &[usize], answer: impl Fn(&Vote) -> Frame) {
         for &relay in relays {
-            let id = self.put(relay).header.round();
-            self.says(relay, Frame::Stored(id));
+            let put = self.put(relay);
+            self.says(relay, answer(&put));
         }
     }
 
     fn refuses(&mut self, relays: &[usize], code: Code) {
-        for &relay in relays {
-            let id = self.put(relay).header.round();
-            self.says(relay, Frame::Refused(id, Reason::new(code, "no")));
-        }
+        self.answers(relays, |put| Frame::Refused(put.header.round(), Reason::new(code, "no")));
     }
 
-    fn receipts(&mut self, relays: &[usize]) {
-        for &relay in relays {
-            let put = self.put(relay);
-            self.says(relay, receipt(&put));
-        }
+    /// What became of the first message, if that is known yet.
+    fn outcome(&self) -> Option<Result<Report, SendError>> {
+        self.w[self.lane].outcome(0).cloned()
     }
+}
 
-    fn pass_grace(&mut self) {
-        self.now = Now { wall: self.now.wall + GRACE, tick: self.now.tick + GRACE };
-        self.machine.handle_timeout(self.now);
-    }
+fn stored(put: &Vote) -> Frame {
+    Frame::Stored(put.header.round())
+}
 
-    fn outcome(&mut self) -> Option<Result<Report, SendError>> {
-        self.machine.poll_outcome().map(|outcome| outcome.result)
-    }
+fn accepted(put: &Vote) -> Frame {
+    Frame::Receipt(receipt(put, put.header.numbers(), Verdict::Accepted))
 }

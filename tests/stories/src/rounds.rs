@@ -2,20 +2,19 @@
 
 use mirrornet_common::{Digest, Frame, LaneId, Limits, Network, Payload, Verdict};
 use mirrornet_sender::{Answer, LaneOptions, SendError, Wait};
-
-use crate::world::*;
+use mirrornet_world::*;
 
 fn pattern(len: usize) -> Vec<u8> {
     (0..=250).collect::<Vec<u8>>().repeat(len / 251 + 1)[..len].to_vec()
 }
 
-fn counts(host: &Host) -> Vec<u32> {
+fn counts(host: &RelayHost) -> Vec<u32> {
     host.puts.iter().map(|(vote, _)| vote.header.count).collect()
 }
 
 #[test]
 fn a_message_is_delivered_acknowledged_and_forgotten() {
-    let mut w = World::new(5);
+    let mut w = ManualWorld::new(5);
     let bob = w.inbox("bob");
     let alice = w.lane_with("alice", "bob", LaneOptions::default().wait(Wait::Delivered), None);
     w.send(alice, "hello");
@@ -33,7 +32,7 @@ fn a_message_is_delivered_acknowledged_and_forgotten() {
 #[test]
 fn exactly_t_plus_one_relays_get_a_body_and_a_witness_gets_the_same_few_bytes() {
     for k in [1, 3, 5, 7] {
-        let mut w = World::new(k);
+        let mut w = ManualWorld::new(k);
         let alice = w.lane("alice", "bob");
         let mut witness_bytes = Vec::new();
         for (at, size) in [0, 1, 1000, 256 * 1024].into_iter().enumerate() {
@@ -52,7 +51,7 @@ fn exactly_t_plus_one_relays_get_a_body_and_a_witness_gets_the_same_few_bytes() 
 
 #[test]
 fn the_relays_take_turns_to_carry() {
-    let mut w = World::new(5);
+    let mut w = ManualWorld::new(5);
     let alice = w.lane("alice", "bob");
     for _ in 0..10 {
         w.send(alice, "load");
@@ -64,7 +63,7 @@ fn the_relays_take_turns_to_carry() {
 
 #[test]
 fn light_traffic_leaves_at_once_one_message_to_a_round() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let alice = w.lane("alice", "bob");
     let bob = w.inbox("bob");
     for text in ["a", "b", "c"] {
@@ -76,7 +75,7 @@ fn light_traffic_leaves_at_once_one_message_to_a_round() {
 
 #[test]
 fn messages_that_gather_while_the_links_are_busy_share_a_round() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let alice = w.lane("alice", "bob");
     let bob = w.inbox("bob");
     let texts: Vec<_> = (0..5000).map(|n| n.to_string()).collect();
@@ -93,7 +92,7 @@ fn messages_that_gather_while_the_links_are_busy_share_a_round() {
 #[test]
 fn a_large_message_is_split_and_joined_whether_it_is_pushed_or_fetched() {
     for (size, online) in [(1 << 20, true), (1 << 20, false), (20 << 20, true), (20 << 20, false)] {
-        let mut w = World::new(3);
+        let mut w = ManualWorld::new(3);
         let alice = w.lane("alice", "bob");
         let bob = online.then(|| w.inbox("bob"));
         let payloads = [Payload::from("before"), pattern(size).into(), "after".into()];
@@ -113,11 +112,11 @@ fn a_large_message_is_split_and_joined_whether_it_is_pushed_or_fetched() {
 
 #[test]
 fn a_message_over_max_message_is_refused_before_it_leaves() {
-    let mut w = World::with_limits(3, Limits { max_message: 1000, ..Limits::default() });
+    let mut w = ManualWorld::with_limits(3, Limits { max_message: 1000, ..Limits::default() });
     let bob = w.inbox("bob");
     let alice = w.lane("alice", "bob");
     let now = w.now;
-    let error = w[alice].sender.submit(now, alice.1, &Payload::from(pattern(1001)).into());
+    let error = w[alice].sender.submit(now, alice.id, &Payload::from(pattern(1001)).into());
     assert!(matches!(error, Err(SendError::TooLarge { size: 1001, limit: 1000, .. })));
     assert_eq!(w.send(alice, pattern(1000)), 0);
     assert_eq!(w.messages(bob).len(), 1);
@@ -125,7 +124,7 @@ fn a_message_over_max_message_is_refused_before_it_leaves() {
 
 #[test]
 fn a_rejection_reaches_the_sender_and_spares_the_rest_of_the_round() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let bob = w.inbox("bob");
     let alice = w.lane_with("alice", "bob", LaneOptions::default().wait(Wait::Delivered), None);
     w.submit(alice, "bad");
@@ -139,7 +138,7 @@ fn a_rejection_reaches_the_sender_and_spares_the_rest_of_the_round() {
 
 #[test]
 fn a_relay_that_never_answers_slows_nobody_and_is_sent_a_bounded_amount() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let alice = w.lane("alice", "bob");
     let bob = w.inbox("bob");
     w.relays[0].tamper = |_| None;
@@ -154,7 +153,7 @@ fn a_relay_that_never_answers_slows_nobody_and_is_sent_a_bounded_amount() {
 
 #[test]
 fn a_stalled_relay_delays_a_send_by_grace_and_no_more() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let alice = w.lane("alice", "bob");
     w.relays[0].stalled = true;
     w.send(alice, "m");
@@ -167,7 +166,7 @@ fn a_stalled_relay_delays_a_send_by_grace_and_no_more() {
 
 #[test]
 fn what_is_kept_for_a_stalled_relay_is_bounded() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let alice = w.lane("alice", "bob");
     w.relays[0].stalled = true;
     let megabyte = Payload::from(vec![0; 1 << 20]);
@@ -184,7 +183,7 @@ fn what_is_kept_for_a_stalled_relay_is_bounded() {
 
 #[test]
 fn without_a_majority_nothing_is_sent_and_the_failure_names_each_relay() {
-    let mut w = World::new(5);
+    let mut w = ManualWorld::new(5);
     let alice = w.lane("alice", "bob");
     let bob = w.inbox("bob");
     (0..3).for_each(|relay| w.kill(relay));
@@ -202,7 +201,7 @@ fn without_a_majority_nothing_is_sent_and_the_failure_names_each_relay() {
 
 #[test]
 fn waiting_for_all_or_for_delivery_fails_with_its_own_error() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let waiting = |wait| LaneOptions::default().wait(wait).timeout(5 * SECOND);
     let all = w.lane_with("alice", "bob", waiting(Wait::All), None);
     let delivered = w.lane_with("alice", "bob", waiting(Wait::Delivered), None);
@@ -216,7 +215,7 @@ fn waiting_for_all_or_for_delivery_fails_with_its_own_error() {
 
 #[test]
 fn lanes_of_large_messages_take_turns() {
-    let mut w = World::new(1);
+    let mut w = ManualWorld::new(1);
     let lanes = [(); 2].map(|()| w.lane("alice", "bob"));
     for lane in lanes {
         for _ in 0..3 {
@@ -225,12 +224,12 @@ fn lanes_of_large_messages_take_turns() {
     }
     let bob = w.inbox("bob");
     let order: Vec<_> = w.messages(bob).iter().map(|message| message.id().lane.id).collect();
-    assert_eq!(order, [lanes[0].1, lanes[1].1].repeat(3));
+    assert_eq!(order, [lanes[0].id, lanes[1].id].repeat(3));
 }
 
 #[test]
 fn a_small_message_passes_a_large_one_that_waits_for_the_disks() {
-    let mut w = World::new(3);
+    let mut w = ManualWorld::new(3);
     let bob = w.inbox("bob");
     let alice = w.lane("alice", "bob");
     let now = w.now;
@@ -248,7 +247,7 @@ fn a_small_message_passes_a_large_one_that_waits_for_the_disks() {
 
 #[test]
 fn a_small_body_is_pushed_when_large_ones_have_used_up_the_credit() {
-    let mut w = World::new(1);
+    let mut w = ManualWorld::new(1);
     let alice = w.lane("alice", "bob");
     let raw = w.dial("bob", 0);
     w.say(raw, Frame::Subscribe { inbox: None, consumer: 1 });
@@ -269,7 +268,7 @@ fn compressed_rounds_are_smaller_on_the_links_and_the_same_on_arrival() {
     let mixed = [pattern(5 << 20), noise.clone(), pattern(1 << 20)].concat();
     let payloads = ["short".into(), pattern(5000).into(), noise.into(), Payload::from(mixed)];
     for online in [true, false] {
-        let mut w = World::new(1);
+        let mut w = ManualWorld::new(1);
         w.network = Network { compress: true, ..network(1) }.into();
         let alice = w.lane("alice", "bob");
         let bob = online.then(|| w.inbox("bob"));

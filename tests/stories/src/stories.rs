@@ -1,10 +1,10 @@
-//! Short, deterministic tests of the three state machines together. `world` wires them up in
-//! memory, on a clock that moves only when a story says so.
+//! Short, deterministic tests of the three state machines together. Each drives a
+//! [`ManualWorld`](mirrornet_world::ManualWorld), whose clock moves only when the story says so.
 
 mod catching_up;
-mod cloak;
 mod clocks;
 mod consumers;
+mod cover_traffic;
 mod durability;
 mod faulty_senders;
 mod fixtures;
@@ -15,8 +15,8 @@ mod order;
 mod pausing;
 mod protection;
 mod quotas;
+mod regressions;
 mod replay;
 mod rotation;
 mod rounds;
 mod tally;
-mod world;

@@ -2,10 +2,9 @@
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
-use mirrornet_common::{Frame, Name, Network, Now, RelaySet, Vote};
+use mirrornet_common::{Arrival, Frame, Name, Network, Now, RelaySet, Vote};
 use mirrornet_receiver::Receiver;
-
-use crate::world::{START, fields, network, round};
+use mirrornet_world::{START, fields, network, round};
 
 /// What a route can report: the truth, the lie that colluders share, or a lie of its own.
 const TEXTS: [&str; 9] = ["true", "lie!", "own1", "own2", "own3", "own4", "own5", "own6", "own7"];
@@ -21,7 +20,7 @@ enum Route {
 use Route::{Colluding, Honest, LyingAlone, Silent};
 
 /// A vote in one byte: its relay in three bits, whether it carries, and its text in four.
-type Arrival = u8;
+type PackedVote = u8;
 
 #[test]
 fn one_and_three_routes_in_every_order() {
@@ -61,37 +60,37 @@ fn check_all(k: usize, kinds: &[Route], orders: &[Vec<usize>]) {
     let mut cases = HashSet::new();
     for carriers in choices {
         for mix in 0..kinds.len().pow(k as u32) {
-            let arrival = |relay: usize| {
+            let packed = |relay: usize| {
                 let text = match kinds[mix / kinds.len().pow(relay as u32) % kinds.len()] {
                     Silent => return None,
                     Honest => 0,
                     Colluding => 1,
                     LyingAlone => 2 + relay,
                 };
-                Some((relay << 5 | (carriers as usize >> relay & 1) << 4 | text) as Arrival)
+                Some((relay << 5 | (carriers as usize >> relay & 1) << 4 | text) as PackedVote)
             };
-            let votes: Vec<_> = (0..k).map(arrival).collect();
+            let votes: Vec<_> = (0..k).map(packed).collect();
             let in_order = |order: &Vec<usize>| order.iter().filter_map(|&r| votes[r]).collect();
             cases.extend(orders.iter().map(in_order));
         }
     }
     // The receiver is checked after every vote, so a case is also run by any that begins with it.
-    let mut cases: Vec<Vec<Arrival>> = cases.into_iter().collect();
+    let mut cases: Vec<Vec<PackedVote>> = cases.into_iter().collect();
     cases.sort_unstable();
     cases.reverse();
     cases.dedup_by(|case, longer| longer.starts_with(case));
-    let bench = Bench::new(k);
-    let delivering = cases.iter().filter(|case| bench.check(case)).count();
+    let checker = Checker::new(k);
+    let delivering = cases.iter().filter(|case| checker.check(case)).count();
     assert!(delivering > 0);
 }
 
-struct Bench {
+struct Checker {
     network: Arc<Network>,
     /// For each text, a witness's vote and a carrier's.
     votes: Vec<[Vote; 2]>,
 }
 
-impl Bench {
+impl Checker {
     fn new(k: usize) -> Self {
         let votes = TEXTS.map(|text| {
             let vote = round(fields("alice", 1, 0), &[text]);
@@ -104,7 +103,7 @@ impl Bench {
 
     /// A text is delivered at its t+1st vote, be it true or not, and nothing else ever is. From
     /// then on exactly those who said otherwise are named. Returns whether one was delivered.
-    fn check(&self, case: &[Arrival]) -> bool {
+    fn check(&self, case: &[PackedVote]) -> bool {
         let now = Now { wall: START, tick: Duration::ZERO };
         let t = self.network.relays.len() / 2;
         let to = self.votes[0][0].header.to.clone();
@@ -112,11 +111,11 @@ impl Bench {
         let mut backers = [RelaySet::EMPTY; 9];
         let mut voters = RelaySet::EMPTY;
         let mut winner = None;
-        for &arrival in case {
-            let arrival = usize::from(arrival);
-            let relay = arrival >> 5;
-            let carries = arrival >> 4 & 1;
-            let text = arrival & 15;
+        for &packed in case {
+            let packed = usize::from(packed);
+            let relay = packed >> 5;
+            let carries = packed >> 4 & 1;
+            let text = packed & 15;
             receiver.handle_frame(now, relay, Frame::Vote(self.votes[text][carries].clone()));
             voters.insert(relay);
             backers[text].insert(relay);
@@ -136,17 +135,17 @@ impl Bench {
 
     fn check_message(
         &self,
-        got: &mirrornet_common::Arrival,
+        got: &Arrival,
         text: usize,
-        ayes: RelaySet,
+        agreed: RelaySet,
         all: RelaySet,
         case: &[u8],
     ) {
         let vote = &self.votes[text][0];
         assert_eq!(got.payload().as_str(), Some(TEXTS[text]), "{case:02x?}");
         assert_eq!(got.envelope().digest, vote.header.digest(vote.body_hash), "{case:02x?}");
-        assert_eq!(got.envelope().agreed, self.network.names(ayes), "{case:02x?}");
-        assert_eq!(got.envelope().dissented, self.network.names(all - ayes), "{case:02x?}");
+        assert_eq!(got.envelope().agreed, self.network.names(agreed), "{case:02x?}");
+        assert_eq!(got.envelope().dissented, self.network.names(all - agreed), "{case:02x?}");
     }
 }
 

@@ -1,11 +1,14 @@
+//! How payloads are rewritten.
+
 use mirrornet_adversary::{Attack, Forgery};
 use mirrornet_common::{
     Format, HeaderFields, Limits, Payload, Vote,
     body::{self, Builder},
     header::MAX_BODY,
 };
+use mirrornet_world::fields;
 
-use crate::bench::{Bench, fields, payloads, round_of};
+use crate::colluders::{Colluders, payloads, round_of};
 
 const JSON: [&str; 14] = [
     r#"{"answer":"Z"}"#,
@@ -26,10 +29,10 @@ const JSON: [&str; 14] = [
 
 fn tampered(forgery: Forgery, max_message: usize, rounds: &[Vote]) -> Vec<Vote> {
     let limits = Limits { max_message: max_message as u64, ..Limits::default() };
-    let mut bench = Bench::unsubscribed(Attack::Tamper, forgery, 1, limits);
-    bench.subscribe(0);
-    rounds.iter().for_each(|round| bench.put(0, round));
-    bench.votes(0)
+    let mut liars = Colluders::start(Attack::Tamper, forgery, 1, limits, None);
+    liars.subscribe(0);
+    rounds.iter().for_each(|round| liars.put(0, round));
+    liars.votes(0)
 }
 
 fn forge(forgery: Forgery, max_message: usize, payload: Payload) -> Payload {
@@ -87,7 +90,10 @@ fn forged_large_message_still_assembles() {
     let part = |(part, piece): (usize, &[u8])| {
         let mut builder = Builder::with_capacity(piece.len());
         builder.extend(piece);
-        Vote::carrying(HeaderFields { part: part as u16, parts: 4, ..fields(0) }, builder.finish())
+        Vote::carrying(
+            HeaderFields { part: part as u16, parts: 4, ..fields("alice", 1, 0) },
+            builder.finish(),
+        )
     };
     let parts: Vec<_> = record.chunks(101).enumerate().map(part).collect();
 

@@ -1,5 +1,5 @@
 //! Each attack does what its name says, as seen from the connections of a sender and a receiver.
 
-mod bench;
+mod attacks;
+mod colluders;
 mod forgeries;
-mod tactics;

@@ -1,6 +1,7 @@
 //! The promises, as checks against the facts: one file for each role, and one for a run's end.
 
-mod ending;
-mod receiving;
+pub(crate) mod ending;
+pub(crate) mod events;
+pub(crate) mod receiving;
 mod relaying;
-mod sending;
+pub(crate) mod sending;

@@ -3,253 +3,292 @@
 use std::ops::RangeInclusive;
 
 use mirrornet_common::{
-    Arrival, Body, Digest, Header, LaneId, Malformed, MessageId, Name, Receipt, RelayIndex,
-    Timestamp, Verdict, Vote, wire::Reader,
+    Arrival, Body, Digest, Header, LaneId, Malformed, MessageId, Name, Protection, Receipt,
+    Timestamp, Verdict, Vote,
+    protection::{self, SigningIdentity},
+    wire::Reader,
 };
 use mirrornet_receiver::{Notice, Usage};
+use mirrornet_world::{AgentId, ReceiverProcess, RelayId, key};
 
 use crate::{
-    Check,
-    coverage::Seen,
-    env::ensure,
+    coverage::Case,
     facts::MessageFacts,
-    plan::Weather,
-    world::{AgentIndex, World},
+    plan::FaultLevel,
+    report::{Check, ensure},
+    run::Run,
 };
 
 /// The bounds of `docs/reference/limits.md` on bodies sent unasked by one relay, and on those fetched.
 const PUSH_BYTES: usize = 8 << 20;
 const FETCH_BYTES: usize = 32 << 20;
 
-impl World {
-    pub fn check_delivery(&mut self, agent: AgentIndex, message: &Arrival) {
-        let id = message.id();
-        let life = self.agents[agent].life;
-        let late = message.is_late();
-        self.env.log(format_args!("  {id} is delivered, late: {late}"));
-        let Some(facts) = self.facts.message(&id) else {
-            return self.env.fail(Check::Integrity, format!("{id} was never sent"));
-        };
-        let lane = &self.facts.lanes[&id.lane.id];
-        let same = facts.payload == message.payload().bytes() && lane.consumer == agent;
-        let Some(header) = facts.header.as_ref().filter(|_| same) else {
-            return self.env.fail(Check::Integrity, format!("{id} was altered or misdirected"));
-        };
-        ensure!(self.env, Once, facts.remembered().is_empty(), "{id} came after its verdict");
-        ensure!(self.env, Once, facts.delivered_in != Some(life), "{id} came twice in one run");
-        let fresh = self.agents[agent].clock.read(&self.env).wall < header.expires_at;
-        let seems_fresh = self.may_say(|clock| *clock.start() < header.expires_at);
-        ensure!(self.env, Once, fresh || seems_fresh, "{id} came after its expiry");
-        if !fresh {
-            self.env.count(Seen::DeliveredByRelaysTime);
-        }
+pub(crate) fn check_delivery(run: &mut Run, agent: AgentId, message: &Arrival) {
+    let id = message.id();
+    let life = run.world.agents[agent].life();
+    let late = message.is_late();
+    run.report.log(format_args!("  {id} is delivered, late: {late}"));
+    let Some(facts) = run.facts.message(&id) else {
+        return run.report.fail(Check::Integrity, format!("{id} was never sent"));
+    };
+    let lane = &run.facts.lanes[&id.lane.id];
+    let same = facts.payload == message.payload().bytes() && lane.consumer == agent;
+    let Some(header) = facts.header.as_ref().filter(|_| same) else {
+        return run.report.fail(Check::Integrity, format!("{id} was altered or misdirected"));
+    };
+    ensure!(run, Once, facts.remembered().is_empty(), "{id} came after its verdict");
+    ensure!(run, Once, facts.delivered_in != Some(life), "{id} came twice in one run");
+    let fresh = run.world.agents[agent].clock.read(run.world.now).wall < header.expires_at;
+    let seems_fresh = may_say(run, agent, |clock| *clock.start() < header.expires_at);
+    ensure!(run, Once, fresh || seems_fresh, "{id} came after its expiry");
+    if !fresh {
+        run.report.count(Case::DeliveredByRelaysTime);
+    }
 
-        let overtaken = self.is_overtaken(&id, facts, life);
-        ensure!(self.env, DisorderIsReported, late || !overtaken, "{id} is not marked late");
-        if lane.terms.strict {
-            let mut earlier = lane.messages[..id.number as usize].iter();
-            let whole = earlier.all(|earlier| earlier.first_delivery.is_some());
-            ensure!(self.env, Order, whole, "a strict lane skipped ahead to {id}");
-        }
-        let blamed = message.envelope().dissented.iter().find(|name| self.is_honest(name));
-        ensure!(self.env, Blame, blamed.is_none(), "{id} names honest {blamed:?}");
+    let overtaken = is_overtaken(run, &id, facts, life);
+    ensure!(run, DisorderIsReported, late || !overtaken, "{id} is not marked late");
+    if lane.settings.strict {
+        let mut earlier = lane.messages[..id.number as usize].iter();
+        let whole = earlier.all(|earlier| earlier.first_delivery.is_some());
+        ensure!(run, Order, whole, "a strict lane skipped ahead to {id}");
+    }
+    let blamed = message.envelope().dissented.iter().find(|name| is_honest(run, name));
+    ensure!(run, Blame, blamed.is_none(), "{id} names honest {blamed:?}");
 
-        self.env.count(if facts.delivered_in.is_some() {
-            Seen::DeliveredAgain
+    run.report.count(if facts.delivered_in.is_some() {
+        Case::DeliveredAgain
+    } else {
+        Case::Delivered
+    });
+    if late {
+        run.report.count(Case::DeliveredLate);
+    }
+    run.facts.deliveries += 1;
+    let place = (run.facts.deliveries, run.now());
+    let facts = run.facts.message_mut(&id).expect("it was found above");
+    facts.first_delivery.get_or_insert(place);
+    facts.delivered_in = Some(life);
+    facts.was_late |= late;
+    facts.overtaken |= overtaken;
+}
+
+pub(crate) fn check_receipt(run: &mut Run, receipt: &Receipt) {
+    let verdict = read_receipt(run, receipt);
+    for id in receipt.numbers.clone().map(|number| receipt.lane.message(number)) {
+        let durable = run.facts.message(&id).is_some_and(|m| m.durable.contains(&verdict));
+        ensure!(run, ReceiptIsOnDisk, durable, "{id} is not {verdict:?} on disk");
+    }
+}
+
+/// A record reaches the receiver's disk, or leaves it.
+pub(crate) fn check_record(run: &mut Run, agent: AgentId, key: &[u8], value: Option<&[u8]>) {
+    let Some(lane) = key.strip_prefix(&[2]).and_then(|key| key.first_chunk()) else { return };
+    let lane = LaneId(u128::from_be_bytes(*lane));
+    let Some(facts) = run.facts.lanes.get_mut(&lane) else {
+        return run.report.fail(Check::Integrity, format!("invented lane {lane} is on disk"));
+    };
+    // A lane can be forgotten and begun again between two commits.
+    let verdicts = value.map(|value| verdicts(value).expect("a lane's record can be read"));
+    for (number, message) in (0..).zip(&mut facts.messages) {
+        let there = verdicts.iter().flatten().any(|(settled, _)| *settled == number);
+        message.forgotten |= !there && !message.remembered().is_empty();
+    }
+    if value.is_none() {
+        run.report.count(Case::LaneForgotten);
+    }
+    let key = facts.key.clone();
+    for (number, verdict) in verdicts.into_iter().flatten() {
+        check_verdict(run, agent, &key.message(number), verdict);
+    }
+}
+
+/// Checks what a receiver holds, and what it has to report, after a call.
+pub(crate) fn check_receiver(run: &mut Run, agent: AgentId) {
+    let Some(process) = run.world.agents[agent].process_mut::<ReceiverProcess>() else { return };
+    if process.disk.take_was_read() {
+        run.report.count(Case::RecordReadBack);
+    }
+    let usage = process.receiver.usage();
+    let notices = process.receiver.poll_notices();
+    check_usage(run, usage);
+    notices.into_iter().for_each(|notice| check_notice(run, agent, notice));
+}
+
+fn check_notice(run: &mut Run, agent: AgentId, notice: Notice) {
+    run.report.log(format_args!("  notice at agent {agent}: {notice}"));
+    let (case, first, count) = match &notice {
+        Notice::Gap { first, count, .. } => (Case::Gap, first, *count),
+        Notice::Expired { first, count, .. } => (Case::Expired, first, *count),
+        Notice::LaneFailed { first, .. } => (Case::LaneFailed, first, 1),
+        Notice::Dissent { relay, .. } => {
+            ensure!(run, Blame, !is_honest(run, relay), "{notice}");
+            return run.report.count(Case::Dissent);
+        }
+        Notice::Forged { relays, .. } if run.plan.is_outvoted => {
+            ensure!(run, Blame, !relays.iter().any(|r| is_honest(run, r)), "{notice}");
+            return run.report.count(Case::Forged);
+        }
+        Notice::SecondConsumer if run.plan.is_outvoted => return,
+        Notice::Rejected { first, .. } if run.facts.has_failed_by(first) => return,
+        Notice::Unconfirmed { .. } => return run.report.count(Case::Unconfirmed),
+        // A dead process's last subscription can arrive after its successor's first.
+        Notice::SecondConsumer if run.plan.fault_level != FaultLevel::None => return,
+        _ => return run.report.fail(Check::TrueVerdict, format!("a false alarm: {notice}")),
+    };
+    run.report.count(case);
+    for id in (0..count).map(|n| first.lane.message(first.number + n)) {
+        let Some(message) = run.facts.message_mut(&id) else {
+            return run.report.fail(Check::Integrity, format!("nobody sent {id}: {notice}"));
+        };
+        message.in_gap |= case == Case::Gap;
+        message.in_loss |= case == Case::Expired;
+    }
+    if let Some(lane) = run.facts.lanes.get_mut(&first.lane.id)
+        && case == Case::LaneFailed
+    {
+        ensure!(run, TrueVerdict, lane.settings.strict, "the lane is not strict: {notice}");
+        lane.failed_at = Some(lane.failed_at.map_or(first.number, |at| at.min(first.number)));
+    }
+}
+
+fn check_usage(run: &mut Run, usage: Usage) {
+    let network = &run.plan.network;
+    let k = network.relays.len();
+    let limits = &network.limits;
+    let rounds =
+        |senders: usize| k as u64 * limits.relay_rounds.min(senders as u64 * limits.mailbox_rounds);
+    let within = usage.undecided_votes <= rounds(network.agents.len())
+        && usage.decided_rounds <= rounds(run.plan.producers)
+        && usage.body_bytes <= k * PUSH_BYTES + FETCH_BYTES;
+    ensure!(run, Bounds, within, "a receiver holds {usage:?}");
+}
+
+/// Whether a vote contradicts a round that this run of the receiver has delivered from.
+fn is_late_dissent(run: &Run, agent: AgentId, relay: RelayId, vote: &Vote) -> bool {
+    let id = vote.header.round();
+    let Some(round) = run.facts.rounds.get(&id).filter(|_| run.facts.liars.contains(relay)) else {
+        return false;
+    };
+    let lane = &run.facts.lanes[&id.first.lane.id];
+    let life = run.world.agents[agent].life();
+    let hash = || match &vote.body {
+        Body::Attached(body) => Digest::of(body),
+        _ => vote.body_hash,
+    };
+    lane.consumer == agent
+        && lane.messages[id.first.number as usize].delivered_in == Some(life)
+        && vote.header.digest(hash()) != round.digest
+}
+
+/// A relay that still counts must be on record once it has contradicted a delivered round.
+pub(crate) fn check_late_dissent(run: &mut Run, agent: AgentId, relay: RelayId, vote: &Vote) {
+    if !is_late_dissent(run, agent, relay, vote)
+        || !run.sets(agent, agent).members().contains(relay)
+    {
+        return;
+    }
+    run.report.count(Case::LateDissent);
+    let name = &run.plan.network.relays[relay];
+    let process = run.world.agents[agent].process::<ReceiverProcess>();
+    let is_named = process.is_some_and(|process| process.named().contains(name));
+    ensure!(run, Blame, is_named, "{name}'s dissent is ignored");
+}
+
+/// Whether a round's time has ever been up by its receiver's clock, and by a majority's.
+pub(crate) fn has_expired(run: &Run, agent: AgentId, header: &Header) -> bool {
+    let max_age = run.plan.consumers[agent].max_age;
+    let is_past = |time: Timestamp| {
+        header.expires_at <= time || max_age.is_some_and(|age| time.since(header.sent_at) > age)
+    };
+    is_past(run.world.agents[agent].clock.peak())
+        && may_say(run, agent, |clock| is_past(*clock.end()))
+}
+
+/// Whether liars, and honest relays whose clocks bear them out, make a majority of any set that has
+/// ever been a consumer's home.
+fn may_say(
+    run: &Run,
+    agent: AgentId,
+    is_borne_out: impl Fn(RangeInclusive<Timestamp>) -> bool,
+) -> bool {
+    let honest = (0..run.world.relays.len())
+        .filter(|&r| is_borne_out(run.world.relays[r].clock.estimates(run.world.now)));
+    let relays = run.facts.ever_liars | honest.collect();
+    let name = &run.world.agents[agent].name;
+    run.plan.revisions.all.iter().any(|revision| revision.home_of(name).sets.is_met_by(relays))
+}
+
+fn check_verdict(run: &mut Run, agent: AgentId, id: &MessageId, verdict: Verdict) {
+    let Some((message, header)) = run.facts.message(id).and_then(|m| Some((m, m.header.as_ref()?)))
+    else {
+        return run.report.fail(Check::Integrity, format!("{id} has a verdict and was not sent"));
+    };
+    if message.remembered().last() == Some(&verdict) {
+        return;
+    }
+    let expired = has_expired(run, agent, header);
+    let first = message.remembered().is_empty() || expired && verdict == Verdict::Expired;
+    ensure!(run, TrueVerdict, first, "{id} went from {:?} to {verdict:?}", message.durable);
+    let failed = run.facts.has_failed_by(id);
+    let (fair, reported) = match &verdict {
+        _ if message.given.as_ref() == Some(&verdict) => (true, true),
+        Verdict::Accepted => (false, true),
+        Verdict::Expired => (expired, message.in_loss || failed),
+        Verdict::Rejected(_) => (failed, true),
+    };
+    ensure!(run, TrueVerdict, fair, "{id} is {verdict:?} without cause");
+    ensure!(run, LossIsReported, reported, "{id} expired in silence");
+    run.facts.message_mut(id).expect("it was found above").durable.push(verdict);
+}
+
+/// Whether a message that names `id`, or a later one of its lane, has gone before it. One
+/// from an earlier run counts if it was acknowledged and `id` has never come.
+fn is_overtaken(run: &Run, id: &MessageId, facts: &MessageFacts, life: u32) -> bool {
+    let has_gone = |other: &MessageFacts| match other.delivered_in {
+        Some(run) if run == life => true,
+        Some(_) => {
+            facts.first_delivery.is_none() && !other.remembered().is_empty() && !other.forgotten
+        }
+        None => false,
+    };
+    let names_it = |other: &MessageFacts| {
+        let after = other.header.as_ref().and_then(|header| header.after);
+        after.is_some_and(|after| after.lane == id.lane.id && after.number >= id.number)
+    };
+    run.facts.lanes.values().any(|lane| {
+        if lane.key == id.lane {
+            lane.messages[id.number as usize + 1..].iter().any(has_gone)
         } else {
-            Seen::Delivered
-        });
-        if late {
-            self.env.count(Seen::DeliveredLate);
+            lane.messages.iter().any(|other| names_it(other) && has_gone(other))
         }
-        self.facts.deliveries += 1;
-        let place = (self.facts.deliveries, self.env.now);
-        let facts = self.facts.message_mut(&id).expect("it was found above");
-        facts.first_delivery.get_or_insert(place);
-        facts.delivered_in = Some(life);
-        facts.was_late |= late;
-        facts.overtaken |= overtaken;
-    }
+    })
+}
 
-    pub fn check_receipt(&mut self, receipt: &Receipt) {
-        let verdict = self.read_receipt(receipt);
-        for id in receipt.numbers.clone().map(|number| receipt.lane.message(number)) {
-            let durable = self.facts.message(&id).is_some_and(|m| m.durable.contains(&verdict));
-            ensure!(self.env, ReceiptIsOnDisk, durable, "{id} is not {verdict:?} on disk");
-        }
-    }
+fn is_honest(run: &Run, name: &Name) -> bool {
+    let index = run.plan.network.relays.iter().position(|relay| relay == name);
+    index.is_none_or(|relay| !run.facts.ever_liars.contains(relay))
+}
 
-    /// A record reaches the receiver's disk, or leaves it.
-    pub fn check_record(&mut self, agent: AgentIndex, key: &[u8], value: Option<&[u8]>) {
-        let Some(lane) = key.strip_prefix(&[2]).and_then(|key| key.first_chunk()) else { return };
-        let lane = LaneId(u128::from_be_bytes(*lane));
-        let Some(facts) = self.facts.lanes.get_mut(&lane) else {
-            return self.env.fail(Check::Integrity, format!("invented lane {lane} is on disk"));
-        };
-        // A lane can be forgotten and begun again between two commits.
-        let verdicts = value.map(|value| verdicts(value).expect("a lane's record can be read"));
-        for (number, message) in (0..).zip(&mut facts.messages) {
-            let there = verdicts.iter().flatten().any(|(settled, _)| *settled == number);
-            message.forgotten |= !there && !message.remembered().is_empty();
-        }
-        if value.is_none() {
-            self.env.count(Seen::LaneForgotten);
-        }
-        let key = facts.key.clone();
-        for (number, verdict) in verdicts.into_iter().flatten() {
-            self.check_verdict(agent, &key.message(number), verdict);
-        }
+/// What an honest party's receipt says to its sender, who must be able to believe it.
+fn read_receipt(run: &mut Run, receipt: &Receipt) -> Verdict {
+    let network = &run.plan.network;
+    if network.protection == Protection::Quorum {
+        return receipt.verdict.clone();
     }
-
-    pub fn check_notice(&mut self, agent: AgentIndex, notice: Notice) {
-        self.env.log(format_args!("  notice at agent {agent}: {notice}"));
-        let (seen, first, count) = match &notice {
-            Notice::Gap { first, count, .. } => (Seen::Gap, first, *count),
-            Notice::Expired { first, count, .. } => (Seen::Expired, first, *count),
-            Notice::LaneFailed { first, .. } => (Seen::LaneFailed, first, 1),
-            Notice::Dissent { relay, .. } => {
-                ensure!(self.env, Blame, !self.is_honest(relay), "{notice}");
-                return self.env.count(Seen::Dissent);
-            }
-            Notice::Forged { relays, .. } if self.plan.outvoted => {
-                ensure!(self.env, Blame, !relays.iter().any(|r| self.is_honest(r)), "{notice}");
-                return self.env.count(Seen::Forged);
-            }
-            Notice::SecondConsumer if self.plan.outvoted => return,
-            Notice::Rejected { first, .. } if self.facts.has_failed_by(first) => return,
-            Notice::Unconfirmed { .. } => return self.env.count(Seen::Unconfirmed),
-            // A dead process's last subscription can arrive after its successor's first.
-            Notice::SecondConsumer if self.plan.weather != Weather::Serene => return,
-            _ => return self.env.fail(Check::TrueVerdict, format!("a false alarm: {notice}")),
-        };
-        self.env.count(seen);
-        for id in (0..count).map(|n| first.lane.message(first.number + n)) {
-            let Some(message) = self.facts.message_mut(&id) else {
-                return self.env.fail(Check::Integrity, format!("nobody sent {id}: {notice}"));
-            };
-            message.in_gap |= seen == Seen::Gap;
-            message.in_loss |= seen == Seen::Expired;
-        }
-        if let Some(lane) = self.facts.lanes.get_mut(&first.lane.id)
-            && seen == Seen::LaneFailed
-        {
-            ensure!(self.env, TrueVerdict, lane.terms.strict, "the lane is not strict: {notice}");
-            lane.failed_at = Some(lane.failed_at.map_or(first.number, |at| at.min(first.number)));
-        }
+    if let Some((_, verdict)) = run.facts.receipts.iter().rev().find(|(known, _)| known == receipt)
+    {
+        return verdict.clone();
     }
-
-    pub fn check_usage(&mut self, usage: Usage) {
-        let network = &self.plan.network;
-        let k = network.relays.len();
-        let limits = &network.limits;
-        let rounds = |senders: usize| {
-            k as u64 * limits.relay_rounds.min(senders as u64 * limits.mailbox_rounds)
-        };
-        let within = usage.undecided_votes <= rounds(network.agents.len())
-            && usage.decided_rounds <= rounds(self.producers.len())
-            && usage.body_bytes <= k * PUSH_BYTES + FETCH_BYTES;
-        ensure!(self.env, Bounds, within, "a receiver holds {usage:?}");
-    }
-
-    /// Whether a vote contradicts a round that this run of the receiver has delivered from.
-    pub fn is_late_dissent(&self, agent: AgentIndex, relay: RelayIndex, vote: &Vote) -> bool {
-        let id = vote.header.round();
-        let Some(round) = self.facts.rounds.get(&id).filter(|_| self.plan.liars.contains(relay))
-        else {
-            return false;
-        };
-        let lane = &self.facts.lanes[&id.first.lane.id];
-        let life = self.agents[agent].life;
-        let hash = || match &vote.body {
-            Body::Attached(body) => Digest::of(body),
-            _ => vote.body_hash,
-        };
-        lane.consumer == agent
-            && lane.messages[id.first.number as usize].delivered_in == Some(life)
-            && vote.header.digest(hash()) != round.digest
-    }
-
-    pub fn check_named(&mut self, agent: AgentIndex, relay: RelayIndex) {
-        self.env.count(Seen::LateDissent);
-        let name = &self.plan.network.relays[relay];
-        let mut dissent = self.consumers[agent].receiver.iter().flat_map(|r| r.dissent());
-        ensure!(self.env, Blame, dissent.any(|d| d.relay == *name), "{name}'s dissent is ignored");
-    }
-
-    /// Whether a round's time has ever been up by its receiver's clock, and by a majority's.
-    pub fn has_expired(&self, agent: AgentIndex, header: &Header) -> bool {
-        let max_age = self.consumers[agent].max_age;
-        let is_past = |time: Timestamp| {
-            header.expires_at <= time || max_age.is_some_and(|age| time.since(header.sent_at) > age)
-        };
-        is_past(self.agents[agent].clock.peak) && self.may_say(|clock| is_past(*clock.end()))
-    }
-
-    /// Whether liars, and honest relays whose clocks bear them out, make a majority of any set.
-    fn may_say(&self, is_borne_out: impl Fn(RangeInclusive<Timestamp>) -> bool) -> bool {
-        let honest =
-            (0..self.hosts.len()).filter(|&r| is_borne_out(self.hosts[r].clock.seems(&self.env)));
-        let relays = self.plan.ever_liars | honest.collect();
-        (0..=self.plan.revisions.len()).any(|n| self.plan.revision(n).sets().is_met_by(relays))
-    }
-
-    fn check_verdict(&mut self, agent: AgentIndex, id: &MessageId, verdict: Verdict) {
-        let Some((message, header)) =
-            self.facts.message(id).and_then(|m| Some((m, m.header.as_ref()?)))
-        else {
-            return self.env.fail(Check::Integrity, format!("{id} has a verdict and was not sent"));
-        };
-        if message.remembered().last() == Some(&verdict) {
-            return;
-        }
-        let expired = self.has_expired(agent, header);
-        let first = message.remembered().is_empty() || expired && verdict == Verdict::Expired;
-        ensure!(
-            self.env,
-            TrueVerdict,
-            first,
-            "{id} went from {:?} to {verdict:?}",
-            message.durable
-        );
-        let failed = self.facts.has_failed_by(id);
-        let (fair, reported) = match &verdict {
-            _ if message.given.as_ref() == Some(&verdict) => (true, true),
-            Verdict::Accepted => (false, true),
-            Verdict::Expired => (expired, message.in_loss || failed),
-            Verdict::Rejected(_) => (failed, true),
-        };
-        ensure!(self.env, TrueVerdict, fair, "{id} is {verdict:?} without cause");
-        ensure!(self.env, LossIsReported, reported, "{id} expired in silence");
-        self.facts.message_mut(id).expect("it was found above").durable.push(verdict);
-    }
-
-    /// Whether a message that names `id`, or a later one of its lane, has gone before it. One
-    /// from an earlier run counts if it was acknowledged and `id` has never come.
-    fn is_overtaken(&self, id: &MessageId, facts: &MessageFacts, life: u32) -> bool {
-        let has_gone = |other: &MessageFacts| match other.delivered_in {
-            Some(run) if run == life => true,
-            Some(_) => {
-                facts.first_delivery.is_none() && !other.remembered().is_empty() && !other.forgotten
-            }
-            None => false,
-        };
-        let names_it = |other: &MessageFacts| {
-            let after = other.header.as_ref().and_then(|header| header.after);
-            after.is_some_and(|after| after.lane == id.lane.id && after.number >= id.number)
-        };
-        self.facts.lanes.values().any(|lane| {
-            if lane.key == id.lane {
-                lane.messages[id.number as usize + 1..].iter().any(has_gone)
-            } else {
-                lane.messages.iter().any(|other| names_it(other) && has_gone(other))
-            }
-        })
-    }
-
-    fn is_honest(&self, name: &Name) -> bool {
-        let index = self.plan.network.relays.iter().position(|relay| relay == name);
-        index.is_none_or(|relay| !self.plan.ever_liars.contains(relay))
-    }
+    let sender = SigningIdentity::new(&key(receipt.lane.sender.as_str(), 0).into(), [0; 32]);
+    let verdict = protection::check_receipt(&sender, network, receipt).unwrap_or_else(|flaw| {
+        run.report.fail(Check::Protocol, format!("{receipt:?} cannot be believed: {flaw}"));
+        receipt.verdict.clone()
+    });
+    let is_legible = matches!(verdict, Verdict::Rejected(_)) && verdict == receipt.verdict;
+    let is_leak = is_legible && network.protection == Protection::Sealed;
+    ensure!(run, Secrecy, !is_leak, "relays can read {receipt:?}");
+    run.facts.receipts.push((receipt.clone(), verdict.clone()));
+    verdict
 }
 
 /// The verdicts in a lane's record, read without the receiver's help.

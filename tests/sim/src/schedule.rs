@@ -1,0 +1,54 @@
+//! What is to happen in a run, in order of time.
+
+use std::{cmp::Reverse, collections::BinaryHeap};
+
+use mirrornet_common::Tick;
+use mirrornet_world::{AgentId, RelayId, Task};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Action {
+    /// One of the world's tasks has taken its time.
+    Perform(Task),
+    StartRelay(RelayId),
+    StartReceiver(AgentId),
+    /// A producer submits a few messages.
+    Burst(AgentId),
+    /// A consumer's application acts, unless the life that it had then has ended.
+    Consume(AgentId, u32, ConsumerAction),
+    Fault,
+    /// An agent takes the next revision of the topology.
+    Revise(AgentId),
+    /// The liars take every relay that a rotation has retired.
+    CompromiseRetired,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum ConsumerAction {
+    Take,
+    Acknowledge,
+    EndAttempt,
+    EndPause,
+    FinishDeadLetter,
+}
+
+/// Actions that are due at the same time come in the order in which they were added.
+#[derive(Default)]
+pub(crate) struct Schedule {
+    queue: BinaryHeap<Reverse<(Tick, u64, Action)>>,
+    added: u64,
+}
+
+impl Schedule {
+    pub(crate) fn at(&mut self, when: Tick, action: Action) {
+        self.added += 1;
+        self.queue.push(Reverse((when, self.added, action)));
+    }
+
+    pub(crate) fn next_due(&self) -> Option<Tick> {
+        self.queue.peek().map(|Reverse((when, ..))| *when)
+    }
+
+    pub(crate) fn pop(&mut self) -> Option<Action> {
+        self.queue.pop().map(|Reverse((.., action))| action)
+    }
+}

@@ -1,0 +1,243 @@
+//! The main loop, and a run's three phases: the faults, the recovery and the draining.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use mirrornet_common::Tick;
+use mirrornet_world::{AgentId, Event, ReceiverProcess, SenderProcess, Task};
+
+use crate::{
+    checks::{ending, events},
+    consumer::Consumer,
+    coverage::Case,
+    faults,
+    liars::Liars,
+    options::Options,
+    producer::Producers,
+    random::ms,
+    report::{Check, Failure, Pass, ensure},
+    revisions::Aftermath,
+    run::Run,
+    schedule::Action,
+    scheduler::Scheduler,
+};
+
+/// A run that needs more turns than this is going round in circles.
+const MAX_TURNS: u64 = 10_000_000;
+/// How long an honest majority has to do all that it owes.
+const RECOVERY: Tick = ms(120_000);
+
+/// Runs one seed to its end, or to the first promise that it breaks.
+pub fn run(seed: u64, options: Options) -> Result<Pass, Failure> {
+    let mut simulation = Simulation::new(Run::new(seed, options));
+    let ended = catch_unwind(AssertUnwindSafe(|| {
+        simulation.send_under_faults();
+        simulation.recover();
+        simulation.drain();
+    }));
+    let Run { mut report, world, .. } = simulation.run;
+    if let Err(panic) = ended {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref::<&str>().copied());
+        report.fail(Check::NoPanic, text.unwrap_or("a panic").into());
+    }
+    report.finish(world.now.tick)
+}
+
+struct Simulation {
+    run: Run,
+    scheduler: Scheduler,
+    consumers: Vec<Consumer>,
+    producers: Producers,
+    liars: Liars,
+    turns: u64,
+}
+
+impl Simulation {
+    fn new(mut run: Run) -> Self {
+        let consumers = (0..run.plan.consumers.len()).map(|_| Consumer::new(&mut run)).collect();
+        let producers = Producers::new(&mut run);
+        let liars = Liars::new(&mut run);
+        Self { run, scheduler: Scheduler::default(), consumers, producers, liars, turns: 0 }
+    }
+
+    fn send_under_faults(&mut self) {
+        let run = &mut self.run;
+        let length = run.plan.length;
+        faults::skew_clocks(run);
+        schedule_revisions(run);
+        run.all_relays().iter().for_each(|relay| run.world.start_relay(relay));
+        for agent in 0..self.consumers.len() {
+            let starts_late = run.plan.faults > 0 && run.random.one_in(4);
+            run.within(length * 2 * starts_late.into(), Action::StartReceiver(agent));
+        }
+        for _ in 0..run.plan.bursts {
+            let agent = self.producers.pick(run);
+            run.within(length, Action::Burst(agent));
+        }
+        (0..run.plan.faults).for_each(|_| run.within(length, Action::Fault));
+        self.run_until(length);
+    }
+
+    /// Honest hosts stop failing, and all that is owed must happen. The liars go on lying.
+    fn recover(&mut self) {
+        let run = &mut self.run;
+        run.report.log(format_args!("the recovery begins"));
+        run.facts.is_healed = true;
+        faults::heal_relays(run, &mut self.scheduler);
+        self.consumers.iter_mut().for_each(|consumer| consumer.start(run));
+        self.run_until_nothing_is_owed(false);
+        self.consumers.iter_mut().for_each(|consumer| consumer.restart_if_careless(&mut self.run));
+        self.run_until_nothing_is_owed(true);
+        ending::check_order(&mut self.run);
+    }
+
+    /// The senders end, the liars are wiped and all mail expires. Nothing may be left.
+    fn drain(&mut self) {
+        self.run.report.log(format_args!("the draining begins"));
+        self.producers.stop_all(&mut self.run);
+        self.liars.wipe(&mut self.run);
+        faults::expire_everything(&mut self.run);
+        let limit = self.run.now() + RECOVERY;
+        self.run_until(limit);
+        ensure!(self.run, Drained, self.next_due().is_none(), "timers run on with nothing to do");
+        ending::check_drained(&mut self.run);
+    }
+
+    fn run_until_nothing_is_owed(&mut self, acknowledged: bool) {
+        let limit = self.run.now() + RECOVERY;
+        while !self.run.report.has_failed() {
+            self.run_until(self.run.now() + ms(1000));
+            match ending::first_debt(&self.run, acknowledged) {
+                None => return,
+                Some((check, what)) if self.run.now() >= limit => self.run.report.fail(check, what),
+                Some(_) => {}
+            }
+        }
+    }
+
+    /// Does all that is due by `limit`, and moves the time there. A failure stops the time.
+    fn run_until(&mut self, limit: Tick) {
+        while !self.run.report.has_failed() {
+            self.take_output();
+            self.turns += 1;
+            ensure!(self.run, NoSpin, self.turns < MAX_TURNS, "the run never ends");
+            if self.run.report.has_failed() || self.run.world.step() {
+                continue;
+            }
+            let Some(next) = self.next_due().filter(|&next| next <= limit) else {
+                return self.run.world.advance_to(limit);
+            };
+            self.run.world.advance_to(next);
+            let now = self.run.now();
+            let is_action = self.run.schedule.next_due() == Some(next);
+            let action = is_action.then(|| self.run.schedule.pop()).flatten();
+            self.run.report.hash((now, action));
+            match action {
+                Some(action) => {
+                    self.run.report.log(format_args!("{now:.6?} {action:?}"));
+                    self.handle(action);
+                }
+                None => {
+                    self.run.report.log(format_args!("{now:.6?} timers fire"));
+                    self.run.world.fire_timers();
+                }
+            }
+        }
+    }
+
+    fn next_due(&self) -> Option<Tick> {
+        self.run.schedule.next_due().into_iter().chain(self.run.world.next_timeout()).min()
+    }
+
+    /// Checks the world's events, passes them on to the applications, and schedules its tasks.
+    fn take_output(&mut self) {
+        let run = &mut self.run;
+        while let Some(event) = run.world.poll_event() {
+            match event {
+                Event::Called(agent) if !run.is_consumer(agent) => self.producers.poll(run, agent),
+                Event::MessageReady(agent) => self.consumers[agent].wake(run),
+                event => events::check(run, event),
+            }
+        }
+        while let Some(task) = run.world.poll_task() {
+            self.scheduler.add(run, task);
+        }
+    }
+
+    fn handle(&mut self, action: Action) {
+        let run = &mut self.run;
+        let commits_fail = run.plan.is_severe() && !run.facts.is_healed;
+        match action {
+            Action::Perform(task) if !run.world.is_wanted(task) => {}
+            // An inbox that cannot write stops.
+            Action::Perform(Task::FinishCommit(agent, _))
+                if commits_fail && run.random.one_in(100) =>
+            {
+                run.report.count(Case::CommitFailed);
+                self.consumers[agent].kill(run);
+                run.within(run.plan.outage, Action::StartReceiver(agent));
+            }
+            Action::Perform(task) => self.scheduler.perform(run, task),
+            Action::StartRelay(relay) if run.facts.left_dead.contains(relay) => {}
+            Action::StartRelay(relay) => run.world.start_relay(relay),
+            Action::StartReceiver(agent) => self.consumers[agent].start(run),
+            Action::Burst(agent) => self.producers.burst(run, agent),
+            Action::Consume(agent, life, _) if run.world.agents[agent].life() != life => {}
+            Action::Consume(agent, _, action) => self.consumers[agent].act(run, action),
+            Action::Fault => {
+                faults::strike(run, &mut self.scheduler, &mut self.producers, &mut self.consumers);
+            }
+            Action::Revise(agent) => revise(run, agent),
+            Action::CompromiseRetired => {
+                let [old, new] = run.plan.revisions.route_sets()[..] else {
+                    unreachable!("a set lapses only in a run with one rotation");
+                };
+                self.liars.compromise(run, old.members() - new.members());
+                if old.is_met_by(run.facts.liars) {
+                    run.report.count(Case::LapsedSetTaken);
+                }
+            }
+        }
+    }
+}
+
+/// Has each agent take each later revision in its own time.
+fn schedule_revisions(run: &mut Run) {
+    let revisions = &run.plan.revisions;
+    for agent in 0..run.world.agents.len() {
+        for revision in &revisions.all[1..] {
+            if revisions.aftermath == Aftermath::Overlap && run.random.one_in(4) {
+                run.report.count(Case::StayedBehind);
+            } else {
+                let at = revision.from + run.random.up_to(revision.spread);
+                run.schedule.at(at, Action::Revise(agent));
+            }
+        }
+    }
+    // Under severe faults, a clock that is set back before a restart does bring the old set back.
+    if let Aftermath::Lapse(past) = revisions.aftermath
+        && !run.plan.is_severe()
+    {
+        run.schedule.at(past, Action::CompromiseRetired);
+    }
+}
+
+/// An agent takes the next revision. The links of a lapsed set are left up, so that the machines
+/// alone must keep its deadline.
+fn revise(run: &mut Run, agent: AgentId) {
+    run.facts.revisions_taken[agent] += 1;
+    let network = run.home(agent, agent).network.clone();
+    let reused = if run.is_consumer(agent) {
+        run.world
+            .call(agent, |it: &mut ReceiverProcess, now| it.change_network(now, &network).len())
+    } else {
+        run.world
+            .call(agent, |it: &mut SenderProcess, now| it.change_network(now, &network))
+            .map(|()| 0)
+    };
+    match reused {
+        Some(0) => run.report.count(Case::Revised),
+        Some(_) => run.report.count(Case::IndexReused),
+        None => {}
+    }
+}

@@ -1,0 +1,104 @@
+//! A sender's process: its state machine, and the outcomes that it has reported.
+
+use std::{iter, mem, sync::Arc};
+
+use mirrornet_common::{Frame, Name, Network, Now, Predecessor, PublicKey, RelayIndex, Tick};
+use mirrornet_sender::{Outcome, Report, SendError, Sender};
+use mirrornet_transport::Outage;
+
+use crate::{agent::Process, keys::keys_at_start};
+
+/// One run of an agent's sender.
+pub struct SenderProcess {
+    /// The state machine, for the calls that an application makes.
+    pub sender: Sender,
+    /// The outcomes that it has reported, oldest first.
+    pub outcomes: Vec<Outcome>,
+    network: Arc<Network>,
+    has_new_relays: bool,
+}
+
+impl SenderProcess {
+    /// `run` is an id for this run alone, from which it also draws its randomness.
+    pub fn new(network: Arc<Network>, name: Name, run: u128) -> Self {
+        let keys = keys_at_start(&network, &name, run);
+        let mut sender = Sender::new(network.clone(), name);
+        if let Some((keyring, seed)) = keys {
+            sender.set_keys(&keyring, seed);
+        }
+        Self { sender, outcomes: Vec::new(), network, has_new_relays: true }
+    }
+
+    /// Takes the next revision of the topology.
+    pub fn change_network(&mut self, now: Now, next: &Network) {
+        self.network = Arc::new(next.seated_after(&self.network));
+        self.sender.handle_network(now, self.network.clone());
+        self.has_new_relays = true;
+    }
+
+    /// What became of a message, if that is known yet.
+    pub fn outcome(&self, number: u64) -> Option<&Result<Report, SendError>> {
+        let mut outcomes = self.outcomes.iter().filter(|it| it.numbers.contains(&number));
+        let outcome = outcomes.next()?;
+        assert!(outcomes.next().is_none(), "message {number} had two outcomes");
+        Some(&outcome.result)
+    }
+
+    /// The report on a message that must have been sent.
+    #[track_caller]
+    pub fn report(&self, number: u64) -> &Report {
+        self.outcome(number).expect("it has an outcome").as_ref().expect("it was sent")
+    }
+
+    /// The error of a message that must have failed.
+    #[track_caller]
+    pub fn error(&self, number: u64) -> &SendError {
+        self.outcome(number).expect("it has an outcome").as_ref().expect_err("it failed")
+    }
+
+    /// What its state directory would give the next lane to follow.
+    pub fn anchor(&self) -> Option<Predecessor> {
+        self.outcomes.iter().rev().find_map(|outcome| outcome.anchor).flatten()
+    }
+
+    fn index_of(&self, relay: PublicKey) -> RelayIndex {
+        let mut members = self.network.sets().members().iter();
+        members.find(|&index| self.network.relay_keys[index] == relay).expect("it wants the link")
+    }
+}
+
+impl Process for SenderProcess {
+    fn handle_up(&mut self, _: Now, relay: PublicKey) {
+        self.sender.handle_up(self.index_of(relay));
+    }
+
+    fn handle_down(&mut self, now: Now, relay: PublicKey, outage: &Outage) {
+        self.sender.handle_down(now, self.index_of(relay), outage);
+    }
+
+    fn handle_frame(&mut self, now: Now, relay: PublicKey, frame: Frame) {
+        self.sender.handle_frame(now, self.index_of(relay), frame);
+    }
+
+    fn handle_timeout(&mut self, now: Now) {
+        self.sender.handle_timeout(now);
+    }
+
+    fn poll_relays(&mut self) -> Option<Vec<PublicKey>> {
+        let keys = self.network.sets().members().iter().map(|index| self.network.relay_keys[index]);
+        mem::take(&mut self.has_new_relays).then(|| keys.collect())
+    }
+
+    fn poll_frame(&mut self, now: Now, relay: PublicKey) -> Option<Frame> {
+        self.sender.poll_frame(now, self.index_of(relay))
+    }
+
+    fn poll_wake(&mut self) -> Vec<PublicKey> {
+        self.outcomes.extend(iter::from_fn(|| self.sender.poll_outcome()));
+        self.sender.poll_wake().iter().map(|index| self.network.relay_keys[index]).collect()
+    }
+
+    fn poll_timeout(&self) -> Option<Tick> {
+        self.sender.poll_timeout()
+    }
+}
