@@ -39,7 +39,8 @@ pub struct Guard {
 }
 
 impl Guard {
-    /// Makes a guard, which touches no file until it is used. `schemas` is the topology's directory.
+    /// Makes a guard, which touches no file until it is used. `schemas` is the topology's
+    /// directory.
     pub fn new(agent: Name, schemas: &Path, state: &Path, checks: Vec<Check>) -> Arc<Self> {
         Arc::new(Self {
             agent,

@@ -173,8 +173,8 @@ impl Attempts {
         self.edit(&sender, |queue| queue.put_first(from, message));
     }
 
-    /// Begins an attempt, unless the message has had all of its own in earlier runs, or is a retried
-    /// dead letter that the guard has refused.
+    /// Begins an attempt, unless the message has had all of its own in earlier runs, or is a
+    /// retried dead letter that the guard has refused.
     pub fn start(&mut self, mut message: Message, handling: Handling) -> Option<Message> {
         if handling == Handling::Manual && self.counts.is_empty() && message.refusal.is_none() {
             return Some(message);

@@ -46,7 +46,8 @@ impl DeadLetters {
     }
 
     /// Sends letters back to their inboxes, in the order given, and discards each once that is
-    /// stored. There it has its first sender and id, meets the guard again, and starts at attempt 1.
+    /// stored. There it has its first sender and id, meets the guard again, and starts at attempt
+    /// 1.
     pub async fn retry(&self, letters: &[DeadLetter]) -> Vec<Result<(), SendError>> {
         let ttl = self.switch.network().limits.max_ttl;
         let mut lanes = HashMap::new();
@@ -93,7 +94,8 @@ pub struct DeadLetter {
 }
 
 impl DeadLetter {
-    /// The message, with its first id, sender, payload and labels. Its `expires_at` is the letter's.
+    /// The message, with its first id, sender, payload and labels. Its `expires_at` is the
+    /// letter's.
     pub fn message(&self) -> &Message {
         &self.message
     }

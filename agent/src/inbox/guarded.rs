@@ -103,8 +103,8 @@ impl GuardedInbox {
         Ok(decision)
     }
 
-    /// Whether a message has expired by this machine's clock, and the relays have yet to say if that
-    /// is so. It can then be neither handled nor given up.
+    /// Whether a message has expired by this machine's clock, and the relays have yet to say if
+    /// that is so. It can then be neither handled nor given up.
     pub(super) fn is_in_doubt(&self, message: &Message) -> bool {
         can_expire(message) && self.inbox.has_passed(message.expires_at()).is_none()
     }

@@ -52,8 +52,9 @@ impl Inbox {
     /// Says that this attempt at a message has failed, for `reason`. It comes again `after` that
     /// long, or else after a pause that grows, and its sender's later messages wait for it.
     ///
-    /// After its [last attempt](crate::InboxOptions::attempts) it becomes a dead letter instead. A request
-    /// is not tried again: its caller gets `reason` as an error. A settled message stays settled.
+    /// After its [last attempt](crate::InboxOptions::attempts) it becomes a dead letter instead. A
+    /// request is not tried again: its caller gets `reason` as an error. A settled message stays
+    /// settled.
     pub fn retry(&self, message: &Message, reason: &str, after: Option<Duration>) {
         self.0.retry(message, End::Failed { reason: reason.into(), after });
     }

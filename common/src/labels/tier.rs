@@ -10,7 +10,8 @@ pub enum Tier {
     Untrusted,
     /// An agent that reads such words, and can do nothing else.
     Sandboxed,
-    /// An agent that reads only what the network gives it. It is the tier of one that declares none.
+    /// An agent that reads only what the network gives it. It is the tier of one that declares
+    /// none.
     #[default]
     Internal,
     /// An agent that acts on the world.

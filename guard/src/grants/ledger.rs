@@ -84,7 +84,8 @@ impl Ledger {
         })
     }
 
-    /// Revokes a grant for good, on this agent's own word. Returns whether it has taken a step here.
+    /// Revokes a grant for good, on this agent's own word. Returns whether it has taken a step
+    /// here.
     pub(super) fn revoke(&self, id: &Id) -> Result<bool, GrantError> {
         self.change(|db| {
             db.execute("INSERT OR REPLACE INTO revoked VALUES (?, NULL, NULL)", [id])?;

@@ -92,7 +92,8 @@ pub(super) fn read(network: &Network, token: &[u8]) -> Result<Vec<SignedDelegati
     Ok(chain)
 }
 
-/// The token in a grant's written form, which may have been wrapped or saved with a byte-order mark.
+/// The token in a grant's written form, which may have been wrapped or saved with a byte-order
+/// mark.
 pub(super) fn from_text(text: &str) -> Result<Bytes, GrantError> {
     let letters = text.trim_start_matches('\u{feff}').bytes().filter(|c| !c.is_ascii_whitespace());
     let letters: Vec<u8> = letters.take(2 * MAX_GRANT_TOKEN).collect();

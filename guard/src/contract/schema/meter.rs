@@ -152,7 +152,8 @@ impl<'a> Node<'a, MeteredJson> for Metered<&'a Value> {
         cmp::equal(self.0, expected)
     }
 
-    /// The validator asks for this to describe a fault, and writes out each reference that led there.
+    /// The validator asks for this to describe a fault, and writes out each reference that led
+    /// there.
     fn to_value(&self) -> Cow<'a, Value> {
         spend(steps_in(self.0) + stack_used() / STACK_PER_STEP);
         Cow::Borrowed(self.0)
