@@ -3,9 +3,10 @@
 //! A decided round joins an [`Assembly`]. That waits in the [`Order`] for its predecessor, then in
 //! the [`Queues`] for its bodies and for the application, and is then opened into messages.
 
-mod assemblies;
+pub(crate) mod assemblies;
 mod assembly;
 pub(crate) mod context;
+mod finished;
 mod order;
 mod queues;
 mod rules;
@@ -15,12 +16,10 @@ use std::{
     mem,
     ops::Range,
     sync::Arc,
-    time::Duration,
 };
 
 use mirrornet_common::{
-    Arrival, Flags, Header, LaneKey, MessageId, Name, Network, RelayIndex, RelaySet, RoundId, Tick,
-    Verdict,
+    Arrival, Flags, Header, LaneKey, MessageId, Name, RelayIndex, RelaySet, RoundId, Tick, Verdict,
 };
 
 use self::{
@@ -29,23 +28,17 @@ use self::{
     context::DeliveryContext,
     order::{Order, WaitEnd, missing_predecessor},
     queues::Queues,
-    rules::DeliveryRules,
 };
 use crate::{
     budget::ReceivedBody,
     home::Home,
     ledger::record::Times,
     notice::Notice,
-    voting::{
-        DecidedRound,
-        vote::{LateVote, ReceivedVote},
-    },
+    voting::{DecidedRound, vote::ReceivedVote},
 };
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Delivery {
-    rules: DeliveryRules,
-    assemblies: Assemblies,
     order: Order,
     queues: Queues,
     /// The rest of the assembly that the application is taking.
@@ -58,32 +51,19 @@ pub(crate) struct Delivery {
 }
 
 impl Delivery {
-    pub(crate) fn new(max_age: Option<Duration>) -> Self {
-        Self {
-            rules: DeliveryRules::new(max_age),
-            assemblies: Assemblies::default(),
-            order: Order::default(),
-            queues: Queues::default(),
-            opened: VecDeque::new(),
-            opened_awaits_time: false,
-            was_full: false,
-            is_caught_up: false,
-        }
-    }
-
     // Rounds and votes come in.
 
     pub(crate) fn add_round(
         &mut self,
         header: &Header,
         round: DecidedRound,
-        cx: &mut DeliveryContext<'_>,
+        cx: &mut DeliveryContext,
     ) {
         let DecidedRound { decision, votes, opener } = round;
         let round = header.round();
         let id = &round.first;
         self.order.note_decision(header, decision.agreed(), cx);
-        if !(self.assemblies.has_room(header, cx.home) && cx.ledger.make_room(id)) {
+        if !(cx.assemblies.has_room(header, cx.home) && cx.ledger.make_room(id)) {
             self.was_full = true;
             return cx.home.subscriptions_mut().mark_all_stale();
         }
@@ -94,33 +74,27 @@ impl Delivery {
             let network = cx.home.network();
             cx.observations.note_dissent(cx.now, network, vote.relay, id, voted, decision.digest());
         }
-        let assembly =
-            self.assemblies.add(header, Part::new(header, decision, dissented, opener), cx);
-        if let Some(verdict) = self.rules.refusal(header, assembly, cx) {
+        let part = Part::new(header, decision, dissented, opener);
+        cx.assemblies.add(cx.now.tick, header, part, !cx.home.has_sent_backlog());
+        if let Some(verdict) = rules::refusal(id, header, cx) {
             return self.refuse_assembly(id, &verdict, cx);
         }
-        let is_decided = assembly.is_decided();
         for vote in votes {
             if vote.with.holds_body && decision.agreed().contains(vote.relay) {
                 self.add_holder(&round, vote.relay, vote.with.body, cx);
             }
         }
-        if is_decided {
+        if cx.assemblies.get(id).is_some_and(Assembly::is_decided) {
             self.order.insert(id);
             self.advance(&id.lane, cx);
             self.order.start_timeout(cx.now.tick, id);
         }
     }
 
-    /// Compares a vote with the decision on its round, if that round is here.
-    pub(crate) fn compare_late_vote(&mut self, vote: &ReceivedVote) -> Option<LateVote> {
-        self.assemblies.get_mut(&vote.round.first)?.compare_late_vote(vote)
-    }
-
     /// Takes a late vote that agrees with the decision, and any body with it, if its round is here.
-    pub(crate) fn add_agreement(&mut self, vote: ReceivedVote, cx: &mut DeliveryContext<'_>) {
+    pub(crate) fn add_agreement(&mut self, vote: ReceivedVote, cx: &mut DeliveryContext) {
         let ReceivedVote { relay, round, holds_body, body, .. } = vote;
-        let Some(assembly) = self.assemblies.get_mut(&round.first) else { return };
+        let Some(assembly) = cx.assemblies.get_mut(&round.first) else { return };
         let Some(is_new) = assembly.add_agreement(round.part, relay) else { return };
         if holds_body {
             self.add_holder(&round, relay, body, cx);
@@ -135,10 +109,10 @@ impl Delivery {
         round: &RoundId,
         relay: RelayIndex,
         body: Option<ReceivedBody>,
-        cx: &mut DeliveryContext<'_>,
+        cx: &mut DeliveryContext,
     ) {
         let id = &round.first;
-        let Some(assembly) = self.assemblies.get_mut(id) else { return };
+        let Some(assembly) = cx.assemblies.get_mut(id) else { return };
         let is_new = assembly.add_holder(round.part, relay);
         match body {
             Some(body) => self.queues.add_body(cx.now.tick, id, assembly, round.part, body),
@@ -148,17 +122,17 @@ impl Delivery {
             None => {}
         }
         let connected = cx.home.subscriptions().connected();
-        if assembly.stage() == Stage::SetAside
+        if assembly.stage == Stage::SetAside
             && (assembly.has_bodies() || is_new && assembly.can_fetch_from(connected))
         {
-            self.queues.retry(id, &mut self.assemblies, cx);
+            self.queues.retry(id, cx);
         }
     }
 
     // Assemblies pass from the order to the queues.
 
     /// Looks again at every waiting lane, since what one waits for may have expired.
-    pub(crate) fn advance_all(&mut self, cx: &mut DeliveryContext<'_>) {
+    pub(crate) fn advance_all(&mut self, cx: &mut DeliveryContext) {
         for lane in self.order.waiting_lanes() {
             self.advance(&lane, cx);
         }
@@ -166,12 +140,10 @@ impl Delivery {
     }
 
     /// Ends the waits that have lasted `gap_wait`.
-    pub(crate) fn end_overdue_waits(&mut self, cx: &mut DeliveryContext<'_>) {
-        while let Some(id) = self.order.next_overdue(&self.assemblies, cx)
-            && let Some(assembly) = self.assemblies.get_mut(&id)
-        {
-            let before = missing_predecessor(assembly.header(), cx);
-            let end = self.order.give_up(id.clone(), assembly, cx);
+    pub(crate) fn end_overdue_waits(&mut self, cx: &mut DeliveryContext) {
+        while let Some(id) = self.order.next_overdue(cx) {
+            let before = cx.assemblies.get(&id).and_then(|it| missing_predecessor(it.header(), cx));
+            let Some(end) = self.order.give_up(id.clone(), cx) else { return };
             self.handle_wait_end(end, cx);
             self.advance(&id.lane, cx);
             if let Some(before) = before {
@@ -181,19 +153,19 @@ impl Delivery {
     }
 
     /// Queues every assembly whose turn has come in a lane, and in the lanes that wait for it.
-    fn advance(&mut self, lane: &LaneKey, cx: &mut DeliveryContext<'_>) {
+    fn advance(&mut self, lane: &LaneKey, cx: &mut DeliveryContext) {
         let mut lanes = vec![lane.clone()];
         while let Some(lane) = lanes.pop() {
-            while let Some(end) = self.order.end_wait(&lane, &mut lanes, &mut self.assemblies, cx) {
+            while let Some(end) = self.order.end_wait(&lane, &mut lanes, cx) {
                 self.handle_wait_end(end, cx);
             }
-            self.order.take_followers(&lane, &mut lanes, &self.assemblies, cx);
+            self.order.take_followers(&lane, &mut lanes, cx);
         }
     }
 
-    fn handle_wait_end(&mut self, end: WaitEnd, cx: &mut DeliveryContext<'_>) {
+    fn handle_wait_end(&mut self, end: WaitEnd, cx: &mut DeliveryContext) {
         match end {
-            WaitEnd::Released(id) => self.queues.push(&id, &mut self.assemblies, cx),
+            WaitEnd::Released(id) => self.queues.push(&id, cx),
             WaitEnd::LaneFailed(first, times) => self.fail_lane(&first, times, cx),
         }
     }
@@ -204,12 +176,12 @@ impl Delivery {
         if self.opened.is_empty() { self.queues.has_ready() } else { !self.opened_awaits_time }
     }
 
-    pub(crate) fn poll_message(&mut self, cx: &mut DeliveryContext<'_>) -> Option<Arrival> {
+    pub(crate) fn poll_message(&mut self, cx: &mut DeliveryContext) -> Option<Arrival> {
         loop {
             let Some(message) = self.opened.pop_front() else {
                 let id = self.queues.next_ready()?;
-                let assembly = self.assemblies.get(&id)?;
-                if self.rules.has_expired(assembly.header(), cx).is_some() {
+                let assembly = cx.assemblies.get(&id)?;
+                if rules::has_expired(assembly.header(), cx).is_some() {
                     self.open(&id, cx);
                 } else {
                     self.queues.await_time(assembly);
@@ -218,7 +190,7 @@ impl Delivery {
                 continue;
             };
             let header = message.header();
-            let has_expired = self.rules.has_expired(header, cx);
+            let has_expired = rules::has_expired(header, cx);
             self.opened_awaits_time = has_expired.is_none();
             match has_expired {
                 Some(false) => {
@@ -226,11 +198,8 @@ impl Delivery {
                     return Some(message);
                 }
                 Some(true) => {
-                    let last = self
-                        .opened
-                        .drain(..)
-                        .next_back()
-                        .map_or(message.number(), |it| it.number());
+                    let last = self.opened.back().unwrap_or(&message).number();
+                    self.opened.clear();
                     self.refuse_messages(header, message.number()..last + 1, &Verdict::Expired, cx);
                 }
                 None => {
@@ -243,33 +212,33 @@ impl Delivery {
     }
 
     /// Lets `poll_message` look again at what it kept back for want of the time.
-    pub(crate) fn handle_time(&mut self, cx: &mut DeliveryContext<'_>) {
+    pub(crate) fn handle_time(&mut self, cx: &mut DeliveryContext) {
         self.opened_awaits_time = false;
-        self.queues.handle_time(&mut self.assemblies, cx);
+        self.queues.handle_time(cx);
     }
 
-    pub(crate) fn pause(&mut self, sender: &Name, cx: &mut DeliveryContext<'_>) {
-        self.queues.pause(sender, &mut self.assemblies, cx);
+    pub(crate) fn pause(&mut self, sender: &Name, cx: &mut DeliveryContext) {
+        self.queues.pause(sender, cx);
     }
 
-    pub(crate) fn resume(&mut self, sender: &Name, cx: &mut DeliveryContext<'_>) {
-        self.queues.resume(sender, &mut self.assemblies, cx);
+    pub(crate) fn resume(&mut self, sender: &Name, cx: &mut DeliveryContext) {
+        self.queues.resume(sender, cx);
     }
 
-    pub(crate) fn poll_caught_up(&mut self, home: &Home) -> bool {
+    pub(crate) fn poll_caught_up(&mut self, home: &Home, assemblies: &Assemblies) -> bool {
         if !self.is_caught_up && home.has_sent_backlog() && self.opened.is_empty() {
-            self.is_caught_up = !self.assemblies.iter_mut().any(|(_, it)| {
-                it.is_in_backlog() && it.is_decided() && it.stage() != Stage::SetAside
-            });
+            self.is_caught_up = !assemblies
+                .values()
+                .any(|it| it.is_in_backlog() && it.is_decided() && it.stage != Stage::SetAside);
         }
         self.is_caught_up
     }
 
     /// Turns an assembly that has its bodies into messages.
-    fn open(&mut self, id: &MessageId, cx: &mut DeliveryContext<'_>) {
+    fn open(&mut self, id: &MessageId, cx: &mut DeliveryContext) {
         let Some(mut assembly) = self.remove(id, cx) else { return };
-        let due = assembly.take_due();
-        let contents = if self.rules.is_expired(assembly.header(), cx) {
+        let due = mem::take(&mut assembly.due);
+        let contents = if rules::is_expired(assembly.header(), cx) {
             Err(Verdict::Expired)
         } else {
             assembly.take_contents().map_err(rules::malformed)
@@ -282,9 +251,8 @@ impl Delivery {
         let contents = match contents {
             Ok(contents) => contents,
             Err(verdict) => {
-                return due
-                    .into_iter()
-                    .for_each(|it| self.refuse_messages(header, it, &verdict, cx));
+                due.into_iter().for_each(|it| self.refuse_messages(header, it, &verdict, cx));
+                return;
             }
         };
         if contents.is_empty() {
@@ -320,9 +288,9 @@ impl Delivery {
         &mut self,
         header: &Header,
         number: u64,
-        cx: &mut DeliveryContext<'_>,
+        cx: &mut DeliveryContext,
     ) -> bool {
-        let verdict = if self.rules.is_expired(header, cx) {
+        let verdict = if rules::is_expired(header, cx) {
             Verdict::Expired
         } else if cx.ledger.failed_at(&header.lane).is_some_and(|at| at <= number) {
             rules::lane_failed()
@@ -338,7 +306,7 @@ impl Delivery {
         &mut self,
         first: &MessageId,
         header: &Header,
-        cx: &mut DeliveryContext<'_>,
+        cx: &mut DeliveryContext,
     ) {
         // What is left of an opened assembly is all of one lane.
         if self.opened.front().is_some_and(|next| next.header().lane == header.lane) {
@@ -350,18 +318,18 @@ impl Delivery {
     }
 
     /// Fails a strict lane from `first` on, and rejects its assemblies from there.
-    fn fail_lane(&mut self, first: &MessageId, times: Times, cx: &mut DeliveryContext<'_>) {
+    fn fail_lane(&mut self, first: &MessageId, times: Times, cx: &mut DeliveryContext) {
         if cx.ledger.failed_at(&first.lane).is_none_or(|at| first.number < at) {
             cx.ledger.fail(&first.lane, first.number, times);
             cx.observations.notify(Notice::LaneFailed { first: first.clone() });
         }
-        for id in self.assemblies.starting_from(first).iter().rev() {
+        for id in cx.assemblies.starting_from(first).iter().rev() {
             self.settle_assembly(id, &rules::lane_failed(), cx);
         }
     }
 
     /// Drops an assembly that will never be delivered, and reports that.
-    fn refuse_assembly(&mut self, id: &MessageId, verdict: &Verdict, cx: &mut DeliveryContext<'_>) {
+    fn refuse_assembly(&mut self, id: &MessageId, verdict: &Verdict, cx: &mut DeliveryContext) {
         let Some((assembly, settled)) = self.settle_assembly(id, verdict, cx) else { return };
         for numbers in settled {
             self.report_refusal(assembly.header(), numbers, verdict, cx);
@@ -375,7 +343,7 @@ impl Delivery {
         header: &Header,
         numbers: Range<u64>,
         verdict: &Verdict,
-        cx: &mut DeliveryContext<'_>,
+        cx: &mut DeliveryContext,
     ) {
         for numbers in cx.settle(header, numbers, verdict) {
             self.report_refusal(header, numbers, verdict, cx);
@@ -387,7 +355,7 @@ impl Delivery {
         header: &Header,
         numbers: Range<u64>,
         verdict: &Verdict,
-        cx: &mut DeliveryContext<'_>,
+        cx: &mut DeliveryContext,
     ) {
         let first = header.lane.message(numbers.start);
         let count = numbers.end - numbers.start;
@@ -407,12 +375,12 @@ impl Delivery {
         &mut self,
         id: &MessageId,
         verdict: &Verdict,
-        cx: &mut DeliveryContext<'_>,
+        cx: &mut DeliveryContext,
     ) -> Option<(Box<Assembly>, Vec<Range<u64>>)> {
-        let was_released = self.assemblies.get(id)?.stage() != Stage::Waiting;
+        let was_released = cx.assemblies.get(id)?.stage != Stage::Waiting;
         let mut assembly = self.remove(id, cx)?;
         let due = if was_released {
-            assembly.take_due()
+            mem::take(&mut assembly.due)
         } else {
             cx.ledger.marks(&id.lane).due(assembly.header().numbers())
         };
@@ -424,13 +392,10 @@ impl Delivery {
     }
 
     /// Takes an assembly out of every stage, keeping only what late votes are compared with.
-    fn remove(&mut self, id: &MessageId, cx: &mut DeliveryContext<'_>) -> Option<Box<Assembly>> {
-        self.queues.withdraw(id, &mut self.assemblies, cx);
+    fn remove(&mut self, id: &MessageId, cx: &mut DeliveryContext) -> Option<Box<Assembly>> {
+        self.queues.withdraw(id, cx);
         self.order.remove(id);
-        let assembly = self.assemblies.remove(id)?;
-        for (part, digest, dissented) in assembly.decisions() {
-            cx.voting.note_finished(RoundId { first: id.clone(), part }, digest, dissented);
-        }
+        let assembly = cx.assemblies.finish(id)?;
         if !assembly.is_decided() {
             cx.voting.forget_undecided(id);
         }
@@ -444,37 +409,35 @@ impl Delivery {
     }
 
     /// Deals with the assemblies that have expired, or have made no progress for `gap_wait`.
-    pub(crate) fn sweep(&mut self, cx: &mut DeliveryContext<'_>) {
+    pub(crate) fn sweep(&mut self, cx: &mut DeliveryContext) {
         self.handle_time(cx);
         let connected = cx.home.subscriptions().connected();
-        let mut expired = Vec::new();
+        let timeout = cx.home.limits().gap_wait;
+        let expired = cx.assemblies.ids_where(|it| rules::is_expired(it.header(), cx));
         let mut stuck = Vec::new();
         let mut retries = Vec::new();
-        for (id, assembly) in self.assemblies.iter_mut() {
-            if self.rules.is_expired(assembly.header(), cx) {
-                expired.push(id.clone());
-            } else if cx.has_timed_out(assembly.active_at()) {
-                match assembly.stage() {
-                    Stage::Waiting if !assembly.is_decided() => {
-                        self.queues.drop_bodies(id, assembly);
-                        stuck.push(id.clone());
-                    }
-                    Stage::SetAside if self.was_full => stuck.push(id.clone()),
-                    Stage::SetAside if assembly.can_fetch_from(connected) => {
-                        retries.push(id.clone())
-                    }
-                    _ => {}
+        for (id, assembly) in cx.assemblies.iter_mut() {
+            if cx.now.tick < assembly.active_at + timeout || expired.binary_search(id).is_ok() {
+                continue;
+            }
+            match assembly.stage {
+                Stage::Waiting if !assembly.is_decided() => {
+                    self.queues.drop_bodies(id, assembly);
+                    stuck.push(id.clone());
                 }
+                Stage::SetAside if self.was_full => stuck.push(id.clone()),
+                Stage::SetAside if assembly.can_fetch_from(connected) => retries.push(id.clone()),
+                _ => {}
             }
         }
         if mem::take(&mut self.was_full) {
             self.evict(&stuck, cx);
         }
-        retries.iter().for_each(|id| self.queues.retry(id, &mut self.assemblies, cx));
+        retries.iter().for_each(|id| self.queues.retry(id, cx));
         expired.iter().for_each(|id| self.refuse_assembly(id, &Verdict::Expired, cx));
         self.advance_all(cx);
         if cx.home.majority_since().is_some_and(|since| cx.has_timed_out(since)) {
-            for id in self.queues.stalled(&mut self.assemblies, cx) {
+            for id in self.queues.stalled(cx) {
                 self.set_aside(&id, cx);
             }
         }
@@ -482,56 +445,43 @@ impl Delivery {
 
     /// Makes room by forgetting assemblies that the relays may well have lost. Those that they
     /// still hold come back when the subscriptions start over.
-    fn evict(&mut self, stuck: &[MessageId], cx: &mut DeliveryContext<'_>) {
+    fn evict(&mut self, stuck: &[MessageId], cx: &mut DeliveryContext) {
         for id in stuck {
-            let Some(mut assembly) = self.assemblies.remove(id) else { continue };
-            assembly
-                .take_due()
-                .into_iter()
-                .for_each(|numbers| cx.ledger.abandon(&id.lane, numbers));
+            let Some(assembly) = cx.assemblies.remove(id) else { continue };
+            assembly.due.into_iter().for_each(|numbers| cx.ledger.abandon(&id.lane, numbers));
         }
         cx.home.subscriptions_mut().mark_all_stale();
     }
 
     /// Lets a lane go on past an assembly whose body no relay gives.
-    fn set_aside(&mut self, id: &MessageId, cx: &mut DeliveryContext<'_>) {
-        let Some(assembly) = self.assemblies.get_mut(id) else { return };
+    fn set_aside(&mut self, id: &MessageId, cx: &mut DeliveryContext) {
+        let Some(assembly) = cx.assemblies.get_mut(id) else { return };
         let header = assembly.header();
         if assembly.is_strict() {
             let times = Times::from(header);
             return self.fail_lane(id, times, cx);
         }
-        if !assembly.is_late() {
+        if !assembly.is_late {
             cx.ledger.overtake(&id.lane, header.numbers());
             cx.observations.note_gap(id.clone(), header.count.into());
-            assembly.mark_late();
+            assembly.is_late = true;
         }
         assembly.drop_bodies();
-        assembly.restart_timeout(cx.now.tick);
-        self.queues.withdraw(id, &mut self.assemblies, cx);
+        assembly.active_at = cx.now.tick;
+        self.queues.withdraw(id, cx);
     }
 
-    // The relays or the network change.
-
-    /// Forgets which bodies a relay holds, since it is about to vote again on all that it does.
-    pub(crate) fn forget_holder(&mut self, relay: RelayIndex) {
-        self.assemblies.iter_mut().for_each(|(_, assembly)| assembly.forget_holder(relay));
-    }
-
-    /// Leaves nothing for the next relays with these indices of `network` to inherit.
-    pub(crate) fn forget_relays(&mut self, gone: RelaySet, network: &Network) {
-        self.assemblies.iter_mut().for_each(|(_, assembly)| assembly.forget_relays(gone, network));
-    }
+    // The network changes.
 
     /// Drops what is undelivered and [no longer listed](rules::is_listed). It gets no verdict, so
     /// the relays keep it, and it comes again if the network changes back.
-    pub(crate) fn drop_unlisted(&mut self, cx: &mut DeliveryContext<'_>) {
-        let unlisted = self.assemblies.iter_mut();
-        let unlisted = unlisted.filter(|(_, it)| !rules::is_listed(it.header(), cx.home.network()));
-        let mut dropped: BTreeSet<_> = unlisted.map(|(id, _)| id.clone()).collect();
+    pub(crate) fn drop_unlisted(&mut self, cx: &mut DeliveryContext) {
+        let unlisted =
+            cx.assemblies.ids_where(|it| !rules::is_listed(it.header(), cx.home.network()));
+        let mut dropped = BTreeSet::from_iter(unlisted);
         for id in dropped.iter().rev() {
-            let Some(mut assembly) = self.remove(id, cx) else { continue };
-            assembly.take_due().into_iter().for_each(|numbers| cx.ledger.recall(&id.lane, numbers));
+            let Some(assembly) = self.remove(id, cx) else { continue };
+            assembly.due.into_iter().for_each(|numbers| cx.ledger.recall(&id.lane, numbers));
         }
         let network = cx.home.network();
         for message in mem::take(&mut self.opened) {
@@ -543,15 +493,9 @@ impl Delivery {
                 cx.ledger.recall(&header.lane, message.number()..message.number() + 1);
             }
         }
-        cx.voting.forget_finished(|id| {
+        cx.assemblies.forget_finished(|id| {
             dropped.contains(id) || !network.agents.contains(&id.lane.sender)
         });
-    }
-
-    // What it holds.
-
-    pub(crate) fn rounds(&self) -> u64 {
-        self.assemblies.rounds()
     }
 
     pub(crate) fn reserved_bytes(&self) -> usize {

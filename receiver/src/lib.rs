@@ -2,13 +2,13 @@
 //! it, delivers each lane in order and remembers what was acknowledged.
 //!
 //! [`Receiver`] is the state machine for one address, and [`Driver`] runs them on an agent's links.
-//! The machine has six parts, which a message meets in this order:
+//! A message meets the machine's parts in this order:
 //!
 //! | Module | Its job |
 //! |---|---|
 //! | `home` | The route sets in force, a subscription at each relay, and the relays' clocks |
 //! | `voting` | Counts votes, and checks the protection of each round that wins a majority |
-//! | `delivery` | Orders decided rounds, fetches their bodies, and opens them into messages |
+//! | `delivery` | Assembles decided rounds, orders them, fetches their bodies and opens them |
 //! | `ledger` | Remembers what has become of each message, in records for the disk |
 //! | `receipts` | Tells the relays of the verdicts that are on disk |
 //! | `observations` | Gathers notices, counts and the record of dissent |

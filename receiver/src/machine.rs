@@ -9,7 +9,7 @@ use mirrornet_common::{
 
 use crate::{
     counts::Counts,
-    delivery::{Delivery, context::DeliveryContext},
+    delivery::{Delivery, assemblies::Assemblies, context::DeliveryContext},
     dissent::{Dissent, DissentRecord},
     home::Home,
     ledger::{Commit, Ledger, archive::Archive, marks::Mark, record::Record},
@@ -31,10 +31,12 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Receiver {
     home: Home,
     voting: Voting,
+    assemblies: Assemblies,
     delivery: Delivery,
     ledger: Ledger,
     receipts: Receipts,
     observations: Observations,
+    max_age: Option<Duration>,
     sweep_at: Tick,
     /// When unconfirmed rounds may next be reported, and stale subscriptions renewed.
     renew_at: Tick,
@@ -64,9 +66,11 @@ impl Receiver {
             observations: Observations::new(&network),
             home: Home::new(network, address, run),
             voting: Voting::default(),
-            delivery: Delivery::new(max_age),
+            assemblies: Assemblies::default(),
+            delivery: Delivery::default(),
             ledger: Ledger::default(),
             receipts: Receipts::default(),
+            max_age,
             sweep_at: Tick::ZERO,
             renew_at: Tick::ZERO,
         }
@@ -137,9 +141,9 @@ impl Receiver {
     pub fn handle_network(&mut self, now: Now, network: Arc<Network>) {
         let old = self.home.network();
         let gone = old.sets().members() - old.shared_with(&network);
-        self.voting.forget_relays(gone);
+        gone.iter().for_each(|relay| self.voting.withdraw(relay));
         self.voting.forget_checks();
-        self.delivery.forget_relays(gone, old);
+        self.assemblies.forget_relays(gone, old);
         self.observations.forget_relays(gone, old, &network);
         self.receipts.handle_network(gone);
         self.home.handle_network(now, network, gone);
@@ -192,7 +196,7 @@ impl Receiver {
     /// When to call `handle_timeout`. An idle receiver needs no call.
     pub fn poll_timeout(&self) -> Option<Tick> {
         let needs_sweep = self.voting.has_undecided()
-            || self.delivery.rounds() > 0
+            || self.assemblies.rounds() > 0
             || self.needs_renewal()
             || !self.ledger.is_empty();
         let timeouts = [
@@ -220,7 +224,7 @@ impl Receiver {
     /// Whether every message that was waiting at the start has been handed out, settled or
     /// reported missing. Once it is so, it stays so.
     pub fn poll_caught_up(&mut self) -> bool {
-        self.delivery.poll_caught_up(&self.home)
+        self.delivery.poll_caught_up(&self.home, &self.assemblies)
     }
 
     /// Opens no more of a sender's rounds until [`resume`](Self::resume). The rest of one that is
@@ -314,7 +318,7 @@ impl Receiver {
     pub fn usage(&self) -> Usage {
         Usage {
             undecided_votes: self.voting.undecided_votes(),
-            decided_rounds: self.delivery.rounds(),
+            decided_rounds: self.assemblies.rounds(),
             body_bytes: self.home.subscriptions().pushed_bytes() + self.delivery.reserved_bytes(),
         }
     }
@@ -350,8 +354,7 @@ impl Receiver {
             return;
         }
         let vote = ReceivedVote::new(relay, vote, self.home.subscriptions_mut());
-        let late = self.delivery.compare_late_vote(&vote);
-        match late.or_else(|| self.voting.compare_late_vote(&vote)) {
+        match self.assemblies.compare_late_vote(&vote) {
             None => self.handle_undecided_vote(now, vote),
             Some(LateVote::Agrees) => {
                 self.receipts.answer_vote(
@@ -433,13 +436,24 @@ impl Receiver {
     fn subscribe(&mut self, relays: RelaySet) {
         for relay in relays.iter() {
             self.voting.withdraw(relay);
-            self.delivery.forget_holder(relay);
+            self.assemblies.forget_holder(relay);
             self.home.subscriptions_mut().subscribe(relay);
         }
     }
 
     fn delivery(&mut self, now: Now) -> (&mut Delivery, DeliveryContext<'_>) {
-        let Self { home, voting, delivery, ledger, receipts, observations, .. } = self;
-        (delivery, DeliveryContext { now, home, voting, ledger, receipts, observations })
+        let Self { home, voting, assemblies, delivery, ledger, receipts, observations, .. } = self;
+        let max_age = self.max_age;
+        let cx = DeliveryContext {
+            now,
+            max_age,
+            home,
+            voting,
+            assemblies,
+            ledger,
+            receipts,
+            observations,
+        };
+        (delivery, cx)
     }
 }

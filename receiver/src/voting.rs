@@ -1,7 +1,6 @@
 //! Turns votes into decided rounds. A round is decided when a majority of one route set has voted
 //! for one digest, and the round has the protection that the topology asks for.
 
-mod finished;
 mod protection;
 pub(crate) mod tally;
 mod undecided;
@@ -10,16 +9,15 @@ pub(crate) mod vote;
 use std::ops::Range;
 
 use mirrornet_common::{
-    Digest, LaneKey, MessageId, Now, RelayIndex, RelaySet, RoundId,
+    LaneKey, MessageId, Now, RelayIndex, RelaySet,
     protection::{Opener, SigningIdentity},
 };
 
 use self::{
-    finished::FinishedRounds,
     protection::ProtectionCheck,
     tally::{CastVote, Decision},
     undecided::{TooManyVotes, UndecidedRounds},
-    vote::{LateVote, ReceivedVote, VoteDetails},
+    vote::{ReceivedVote, VoteDetails},
 };
 use crate::{home::Home, observations::Observations};
 
@@ -27,7 +25,6 @@ use crate::{home::Home, observations::Observations};
 pub(crate) struct Voting {
     undecided: UndecidedRounds,
     protection: ProtectionCheck,
-    finished: FinishedRounds,
 }
 
 /// A round that has a majority and has passed its check, so its header is the sender's own.
@@ -73,20 +70,6 @@ impl Voting {
         }
     }
 
-    /// Compares a vote with the decision on its round, if that round has finished lately.
-    pub(crate) fn compare_late_vote(&mut self, vote: &ReceivedVote) -> Option<LateVote> {
-        self.finished.compare(vote)
-    }
-
-    /// Keeps the decision on a round that has been delivered or dropped, for votes that come late.
-    pub(crate) fn note_finished(&mut self, round: RoundId, digest: Digest, dissented: RelaySet) {
-        self.finished.insert(round, digest, dissented);
-    }
-
-    pub(crate) fn forget_finished(&mut self, unwanted: impl Fn(&MessageId) -> bool) {
-        self.finished.forget_rounds(unwanted);
-    }
-
     /// Forgets the undecided votes on any part of a message.
     pub(crate) fn forget_undecided(&mut self, first: &MessageId) {
         self.undecided.forget(first);
@@ -95,12 +78,6 @@ impl Voting {
     /// Forgets a relay's undecided votes.
     pub(crate) fn withdraw(&mut self, relay: RelayIndex) {
         self.undecided.withdraw(relay);
-    }
-
-    /// Leaves nothing for the next relays with these indices to inherit.
-    pub(crate) fn forget_relays(&mut self, gone: RelaySet) {
-        gone.iter().for_each(|relay| self.undecided.withdraw(relay));
-        self.finished.forget_relays(gone);
     }
 
     /// Forgets what was checked under keys that have changed, and says whether any round had failed.

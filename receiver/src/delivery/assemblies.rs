@@ -1,23 +1,28 @@
-//! Every assembly by its first message, with the limits on how many rounds they may hold.
+//! The decided rounds: those in assemblies that are still to be delivered, within their limits, and
+//! the latest that have finished.
 
 use std::{
     collections::BTreeMap,
     ops::{Range, RangeInclusive},
 };
 
-use mirrornet_common::{Header, LaneKey, MessageId, Name};
+use mirrornet_common::{Header, LaneKey, MessageId, Name, Network, RelayIndex, RelaySet, Tick};
 
 use super::{
     assembly::{Assembly, Part},
-    context::DeliveryContext,
+    finished::FinishedRounds,
 };
-use crate::home::Home;
+use crate::{
+    home::Home,
+    voting::vote::{LateVote, ReceivedVote},
+};
 
 #[derive(Debug, Default)]
-pub(super) struct Assemblies {
+pub(crate) struct Assemblies {
     by_id: BTreeMap<MessageId, Box<Assembly>>,
     rounds_by_sender: BTreeMap<Name, u64>,
     rounds: u64,
+    finished: FinishedRounds,
 }
 
 impl Assemblies {
@@ -27,6 +32,14 @@ impl Assemblies {
 
     pub(super) fn get_mut(&mut self, id: &MessageId) -> Option<&mut Assembly> {
         self.by_id.get_mut(id).map(Box::as_mut)
+    }
+
+    pub(super) fn values(&self) -> impl Iterator<Item = &Assembly> {
+        self.by_id.values().map(Box::as_ref)
+    }
+
+    pub(super) fn ids_where(&self, picks: impl Fn(&Assembly) -> bool) -> Vec<MessageId> {
+        self.by_id.iter().filter(|(_, it)| picks(it)).map(|(id, _)| id.clone()).collect()
     }
 
     pub(super) fn iter_mut(&mut self) -> impl Iterator<Item = (&MessageId, &mut Assembly)> {
@@ -43,7 +56,7 @@ impl Assemblies {
         self.by_id.range(lane.message(firsts.start)..lane.message(firsts.end)).next().is_some()
     }
 
-    pub(super) fn rounds(&self) -> u64 {
+    pub(crate) fn rounds(&self) -> u64 {
         self.rounds
     }
 
@@ -56,18 +69,38 @@ impl Assemblies {
     }
 
     /// Adds a decided round to its assembly, which this begins if need be.
-    pub(super) fn add(
-        &mut self,
-        header: &Header,
-        part: Part,
-        cx: &DeliveryContext<'_>,
-    ) -> &Assembly {
+    pub(super) fn add(&mut self, now: Tick, header: &Header, part: Part, is_in_backlog: bool) {
         self.rounds += 1;
         *self.rounds_by_sender.entry(header.lane.sender.clone()).or_default() += 1;
         let assembly = self.by_id.entry(header.round().first);
         let assembly = assembly.or_insert_with(|| Box::new(Assembly::new(header)));
-        assembly.add_part(cx.now.tick, part, !cx.home.has_sent_backlog());
-        assembly
+        assembly.add_part(now, part, is_in_backlog);
+    }
+
+    /// Compares a vote with the decision on its round, if there is one that is still known.
+    pub(crate) fn compare_late_vote(&mut self, vote: &ReceivedVote) -> Option<LateVote> {
+        let pending = self.get_mut(&vote.round.first).and_then(|it| it.compare_late_vote(vote));
+        pending.or_else(|| self.finished.compare(vote))
+    }
+
+    /// Forgets which bodies a relay holds, since it is about to vote again on all that it does.
+    pub(crate) fn forget_holder(&mut self, relay: RelayIndex) {
+        self.by_id.values_mut().for_each(|assembly| assembly.forget_holder(relay));
+    }
+
+    /// Leaves nothing for the next relays with these indices of `network` to inherit.
+    pub(crate) fn forget_relays(&mut self, gone: RelaySet, network: &Network) {
+        self.by_id.values_mut().for_each(|assembly| assembly.forget_relays(gone, network));
+        self.finished.forget_relays(gone);
+    }
+
+    pub(super) fn forget_finished(&mut self, unwanted: impl Fn(&MessageId) -> bool) {
+        self.finished.forget_rounds(unwanted);
+    }
+
+    /// Removes an assembly, and keeps its decisions for the votes that come late.
+    pub(super) fn finish(&mut self, id: &MessageId) -> Option<Box<Assembly>> {
+        self.remove(id).inspect(|assembly| assembly.remember_decisions(&mut self.finished))
     }
 
     pub(super) fn remove(&mut self, id: &MessageId) -> Option<Box<Assembly>> {

@@ -5,13 +5,14 @@ use std::{mem, ops::Range};
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Content, Digest, Envelope, Flags, Frame, Header, Malformed, Name, Network, RelayIndex,
-    RelaySet, RoundId, Tick, body,
+    Content, Envelope, Flags, Frame, Header, Malformed, Name, Network, RelayIndex, RelaySet,
+    RoundId, Tick, body,
     compress::{MAX_EXPANDED, expand},
     digest_of_parts,
     protection::Opener,
 };
 
+use super::finished::FinishedRounds;
 use crate::{
     budget::{Charge, ReceivedBody},
     home::subscriptions::Subscriptions,
@@ -34,16 +35,17 @@ pub(super) struct Assembly {
     body_len: u64,
     missing_bodies: usize,
     joined: JoinedParts,
-    stage: Stage,
     reservation: Option<Reservation>,
+    pub stage: Stage,
     /// The messages in it that are to be delivered, once it is in order.
-    due: Vec<Range<u64>>,
-    is_late: bool,
+    pub due: Vec<Range<u64>>,
+    /// Whether later messages of its lane have gone before it.
+    pub is_late: bool,
     is_in_backlog: bool,
     /// Its voters that have left the network since, and whether each agreed.
     departed: Vec<(Name, bool)>,
     /// When it last gained a part, a body or a reservation.
-    active_at: Tick,
+    pub active_at: Tick,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,19 +131,6 @@ impl Assembly {
         self.is_in_backlog
     }
 
-    /// Whether later messages of its lane have gone before it.
-    pub(super) fn is_late(&self) -> bool {
-        self.is_late
-    }
-
-    pub(super) fn stage(&self) -> Stage {
-        self.stage
-    }
-
-    pub(super) fn active_at(&self) -> Tick {
-        self.active_at
-    }
-
     pub(super) fn rounds(&self) -> u64 {
         self.parts.len() as u64
     }
@@ -174,9 +163,11 @@ impl Assembly {
         self.parts.iter().fold(RelaySet::EMPTY, |all, part| all | part.agreed) - self.dissented()
     }
 
-    /// Each part's index, its accepted digest, and the relays that have dissented on it.
-    pub(super) fn decisions(&self) -> impl Iterator<Item = (u16, Digest, RelaySet)> {
-        self.parts.iter().map(|part| (part.index, part.decision.digest(), part.dissented))
+    pub(super) fn remember_decisions(&self, finished: &mut FinishedRounds) {
+        for part in &self.parts {
+            let id = RoundId { first: self.header.round().first, part: part.index };
+            finished.insert(id, part.decision.digest(), part.dissented);
+        }
     }
 
     /// Keeps only the names of the relays of `network` that have `gone`, and how they voted.
@@ -285,27 +276,6 @@ impl Assembly {
     /// Says whether it had a reservation.
     pub(super) fn cancel_reservation(&mut self) -> bool {
         self.reservation.take().is_some()
-    }
-
-    /// Returns the stage that it was at.
-    pub(super) fn move_to(&mut self, stage: Stage) -> Stage {
-        mem::replace(&mut self.stage, stage)
-    }
-
-    pub(super) fn restart_timeout(&mut self, now: Tick) {
-        self.active_at = now;
-    }
-
-    pub(super) fn mark_late(&mut self) {
-        self.is_late = true;
-    }
-
-    pub(super) fn set_due(&mut self, due: Vec<Range<u64>>) {
-        self.due = due;
-    }
-
-    pub(super) fn take_due(&mut self) -> Vec<Range<u64>> {
-        mem::take(&mut self.due)
     }
 
     /// Turns its bodies into the content of each message. Cover traffic has none.

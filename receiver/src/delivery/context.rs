@@ -1,17 +1,21 @@
 //! The receiver's other parts, as delivery borrows them for one call.
 
-use std::ops::Range;
+use std::{ops::Range, time::Duration};
 
 use mirrornet_common::{Header, Now, Tick, Timestamp, Verdict};
 
+use super::assemblies::Assemblies;
 use crate::{
     home::Home, ledger::Ledger, observations::Observations, receipts::Receipts, voting::Voting,
 };
 
 pub(crate) struct DeliveryContext<'a> {
     pub now: Now,
+    /// The age at which the inbox treats a message as expired.
+    pub max_age: Option<Duration>,
     pub home: &'a mut Home,
     pub voting: &'a mut Voting,
+    pub assemblies: &'a mut Assemblies,
     pub ledger: &'a mut Ledger,
     pub receipts: &'a mut Receipts,
     pub observations: &'a mut Observations,

@@ -6,11 +6,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use mirrornet_common::{Flags, Header, LaneId, LaneKey, MessageId, RelaySet, Tick, Timestamp};
 
-use super::{
-    assemblies::{Assemblies, rest_of},
-    assembly::Assembly,
-    context::DeliveryContext,
-};
+use super::{assemblies::rest_of, assembly::Assembly, context::DeliveryContext};
 use crate::{
     home::Home,
     ledger::{
@@ -76,7 +72,7 @@ impl Order {
         &mut self,
         header: &Header,
         agreed: RelaySet,
-        cx: &DeliveryContext<'_>,
+        cx: &DeliveryContext,
     ) {
         if cx.home.sets().previous().is_some_and(|set| set.is_met_by(agreed))
             && header.sent_at + cx.home.limits().gap_wait / 2 <= cx.now.wall
@@ -91,17 +87,16 @@ impl Order {
         &mut self,
         lane: &LaneKey,
         unblocked: &mut Vec<LaneKey>,
-        assemblies: &mut Assemblies,
-        cx: &mut DeliveryContext<'_>,
+        cx: &mut DeliveryContext,
     ) -> Option<WaitEnd> {
         let id = self.first_in(lane)?.clone();
-        let assembly = assemblies.get(&id)?;
+        let assembly = cx.assemblies.get(&id)?;
         if let Some(before) = missing_predecessor(assembly.header(), cx) {
             if cx.has_come(before.expires_at) {
-                return Some(self.give_up(id.clone(), assemblies.get_mut(&id)?, cx));
+                return self.give_up(id, cx);
             }
             let is_other_lane = before.id.lane != *lane;
-            if !was_settled_elsewhere(&before.id, assembly, assemblies, cx) {
+            if !was_settled_elsewhere(&before.id, assembly, cx) {
                 self.followers.extend(is_other_lane.then_some((before.id.lane, lane.id)));
                 return None;
             }
@@ -110,8 +105,7 @@ impl Order {
             cx.ledger.note_inherited(&before.id.lane);
             unblocked.extend(is_other_lane.then_some(before.id.lane));
         }
-        let assembly = assemblies.get_mut(&id)?;
-        Some(self.release(id, assembly, cx))
+        self.release(id, cx)
     }
 
     /// Adds to `unblocked` the lanes that were waiting for `lane`, and no longer are.
@@ -119,17 +113,15 @@ impl Order {
         &mut self,
         lane: &LaneKey,
         unblocked: &mut Vec<LaneKey>,
-        assemblies: &Assemblies,
-        cx: &DeliveryContext<'_>,
+        cx: &DeliveryContext,
     ) {
         let all = (lane.clone(), LaneId(0))..=(lane.clone(), LaneId(u128::MAX));
         for entry in self.followers.range(all).cloned().collect::<Vec<_>>() {
             let follower = LaneKey { id: entry.1, sender: lane.sender.clone() };
-            let first = self.first_in(&follower).and_then(|id| assemblies.get(id));
+            let first = self.first_in(&follower).and_then(|id| cx.assemblies.get(id));
             let still_waits = first.is_some_and(|assembly| {
                 missing_predecessor(assembly.header(), cx).is_some_and(|before| {
-                    before.id.lane == *lane
-                        && !was_settled_elsewhere(&before.id, assembly, assemblies, cx)
+                    before.id.lane == *lane && !was_settled_elsewhere(&before.id, assembly, cx)
                 })
             });
             if !still_waits {
@@ -140,19 +132,15 @@ impl Order {
     }
 
     /// The assembly that must give up its predecessor, because a wait has lasted `gap_wait`.
-    pub(super) fn next_overdue(
-        &mut self,
-        assemblies: &Assemblies,
-        cx: &DeliveryContext<'_>,
-    ) -> Option<MessageId> {
+    pub(super) fn next_overdue(&mut self, cx: &DeliveryContext) -> Option<MessageId> {
         loop {
             let (_, id) = self.since.front()?.clone();
             if self.is_waiting(&id) {
                 if cx.now.tick < self.next_timeout(cx.home)? {
                     return None;
                 }
-                let blocker = self.blocker_of(&id.lane, assemblies, cx)?;
-                if !self.is_ahead_of_previous_set(assemblies.get(&blocker)?, cx) {
+                let blocker = self.blocker_of(&id.lane, cx)?;
+                if !self.is_ahead_of_previous_set(cx.assemblies.get(&blocker)?, cx) {
                     return Some(blocker);
                 }
                 self.since.push_back((cx.now.tick, id));
@@ -162,14 +150,10 @@ impl Order {
     }
 
     /// Stops waiting for an assembly's predecessor, and reports that. A strict lane fails instead.
-    pub(super) fn give_up(
-        &mut self,
-        id: MessageId,
-        assembly: &mut Assembly,
-        cx: &mut DeliveryContext<'_>,
-    ) -> WaitEnd {
+    pub(super) fn give_up(&mut self, id: MessageId, cx: &mut DeliveryContext) -> Option<WaitEnd> {
+        let assembly = cx.assemblies.get(&id)?;
         let Some(before) = missing_predecessor(assembly.header(), cx) else {
-            return self.release(id, assembly, cx);
+            return self.release(id, cx);
         };
         let own_times = Times::from(assembly.header());
         if assembly.is_strict() {
@@ -178,7 +162,7 @@ impl Order {
             let lost =
                 unknown.or(marks.pieces(0..id.number).last().filter(|(_, mark)| is_due(*mark)));
             let lost = lost.map_or(id.number, |(numbers, _)| numbers.start);
-            return WaitEnd::LaneFailed(id.lane.message(lost), own_times);
+            return Some(WaitEnd::LaneFailed(id.lane.message(lost), own_times));
         }
         // What expires no later than a forgotten lane may well have been delivered.
         if before.expires_at > cx.ledger.forgotten(&id.lane.sender).expiry() {
@@ -194,7 +178,7 @@ impl Order {
                 }
             }
         }
-        self.release(id, assembly, cx)
+        self.release(id, cx)
     }
 
     pub(super) fn waiting_lanes(&self) -> Vec<LaneKey> {
@@ -212,30 +196,21 @@ impl Order {
         });
     }
 
-    fn release(
-        &mut self,
-        id: MessageId,
-        assembly: &mut Assembly,
-        cx: &mut DeliveryContext<'_>,
-    ) -> WaitEnd {
+    fn release(&mut self, id: MessageId, cx: &mut DeliveryContext) -> Option<WaitEnd> {
         self.waiting.remove(&id);
+        let assembly = cx.assemblies.get_mut(&id)?;
         let numbers = assembly.header().numbers();
         let times = Times::from(assembly.header());
-        if cx
-            .ledger
-            .marks(&id.lane)
-            .pieces(numbers.clone())
-            .any(|(_, mark)| mark == Some(&Mark::Skipped))
-        {
-            assembly.mark_late();
-        }
+        let marks = cx.ledger.marks(&id.lane);
+        assembly.is_late =
+            marks.pieces(numbers.clone()).any(|(_, mark)| mark == Some(&Mark::Skipped));
         // Whatever is still missing before it, its sender has given up or knows to be settled.
         cx.ledger.skip(&id.lane, 0..id.number, times);
-        assembly.set_due(cx.ledger.release(&id.lane, numbers, times));
+        assembly.due = cx.ledger.release(&id.lane, numbers, times);
         if assembly.is_in_backlog() && cx.ledger.began_empty() {
             cx.ledger.note_inherited(&id.lane);
         }
-        WaitEnd::Released(id)
+        Some(WaitEnd::Released(id))
     }
 
     fn first_in(&self, lane: &LaneKey) -> Option<&MessageId> {
@@ -243,16 +218,11 @@ impl Order {
     }
 
     /// The waiting assembly that holds up a lane: the one whose own predecessor is missing.
-    fn blocker_of(
-        &self,
-        lane: &LaneKey,
-        assemblies: &Assemblies,
-        cx: &DeliveryContext<'_>,
-    ) -> Option<MessageId> {
+    fn blocker_of(&self, lane: &LaneKey, cx: &DeliveryContext) -> Option<MessageId> {
         let mut id = self.first_in(lane)?;
         // A faulty sender can make lanes wait for each other in a circle.
         let mut seen = BTreeSet::from([lane.id]);
-        while let Some(before) = missing_predecessor(assemblies.get(id)?.header(), cx)
+        while let Some(before) = missing_predecessor(cx.assemblies.get(id)?.header(), cx)
             && let Some(earlier) = self.first_in(&before.id.lane)
             && earlier.number <= before.id.number
             && seen.insert(before.id.lane.id)
@@ -264,17 +234,14 @@ impl Order {
 
     /// Whether the previous set is working through older mail, and has yet to reach an assembly. One
     /// set gives a lane in order, but a new one has only the end of it, and gives that at once.
-    fn is_ahead_of_previous_set(&self, assembly: &Assembly, cx: &DeliveryContext<'_>) -> bool {
+    fn is_ahead_of_previous_set(&self, assembly: &Assembly, cx: &DeliveryContext) -> bool {
         self.previous_backlog_at.is_some_and(|at| !cx.has_timed_out(at))
             && cx.home.sets().previous().is_some_and(|set| !set.is_met_by(assembly.agreed()))
     }
 }
 
 /// The message that a round still has to wait for.
-pub(super) fn missing_predecessor(
-    header: &Header,
-    cx: &DeliveryContext<'_>,
-) -> Option<Predecessor> {
+pub(super) fn missing_predecessor(header: &Header, cx: &DeliveryContext) -> Option<Predecessor> {
     let after = header.after?;
     let lane = LaneKey { id: after.lane, sender: header.lane.sender.clone() };
     let marks = cx.ledger.marks(&lane);
@@ -290,12 +257,7 @@ pub(super) fn missing_predecessor(
 /// An honest relay holds a message that was reported as sent until it is settled, and each majority
 /// has such a relay. A predecessor in the assembly's own lane may still be on its way, so this holds
 /// for it only if the assembly was in the backlog.
-fn was_settled_elsewhere(
-    before: &MessageId,
-    assembly: &Assembly,
-    assemblies: &Assemblies,
-    cx: &DeliveryContext<'_>,
-) -> bool {
+fn was_settled_elsewhere(before: &MessageId, assembly: &Assembly, cx: &DeliveryContext) -> bool {
     let was_sent = assembly.is_in_backlog() || before.lane != assembly.header().lane;
     if !(was_sent && cx.home.has_sent_backlog())
         || assembly.is_strict()
@@ -306,7 +268,7 @@ fn was_settled_elsewhere(
     let mut lacking = cx.home.subscriptions().finished();
     let marks = cx.ledger.marks(&before.lane);
     for (numbers, _) in marks.pieces(0..before.number + 1).filter(|(_, mark)| mark.is_none()) {
-        if assemblies.has_any(&before.lane, numbers.clone()) {
+        if cx.assemblies.has_any(&before.lane, numbers.clone()) {
             return false;
         }
         lacking = lacking - cx.voting.voters_on(&before.lane, numbers);

@@ -75,13 +75,8 @@ struct FetchMemory {
 
 impl Queues {
     /// Queues an assembly behind its lane's earlier ones, or else behind its predecessor's lane.
-    pub(super) fn push(
-        &mut self,
-        id: &MessageId,
-        assemblies: &mut Assemblies,
-        cx: &mut DeliveryContext<'_>,
-    ) {
-        let Some(assembly) = assemblies.get(id) else { return };
+    pub(super) fn push(&mut self, id: &MessageId, cx: &mut DeliveryContext) {
+        let Some(assembly) = cx.assemblies.get(id) else { return };
         let queue_of = |lane: &LaneKey| self.lanes.get(lane).map(|&(key, _)| key);
         let own = queue_of(&id.lane);
         let after = assembly.header().after;
@@ -90,36 +85,26 @@ impl Queues {
         // A late assembly's lane has gone on without it, but what it names must still go first.
         if let (Some(own), Some(named)) = (own, named)
             && own != named
-            && assembly.is_late()
+            && assembly.is_late
         {
-            return self.append(named, id, assemblies, cx);
+            return self.append(named, id, cx);
         }
         let key = own.or(named).unwrap_or(self.next_queue);
         self.lanes.insert(id.lane.clone(), (key, id.number));
-        self.append(key, id, assemblies, cx);
+        self.append(key, id, cx);
     }
 
     /// Gives an assembly that was set aside another try, in a queue of its own.
-    pub(super) fn retry(
-        &mut self,
-        id: &MessageId,
-        assemblies: &mut Assemblies,
-        cx: &mut DeliveryContext<'_>,
-    ) {
-        self.append(self.next_queue, id, assemblies, cx);
+    pub(super) fn retry(&mut self, id: &MessageId, cx: &mut DeliveryContext) {
+        self.append(self.next_queue, id, cx);
     }
 
     /// Sets an assembly aside, out of its queue, and frees its memory for others.
-    pub(super) fn withdraw(
-        &mut self,
-        id: &MessageId,
-        assemblies: &mut Assemblies,
-        cx: &mut DeliveryContext<'_>,
-    ) {
-        let Some(assembly) = assemblies.get_mut(id) else { return };
+    pub(super) fn withdraw(&mut self, id: &MessageId, cx: &mut DeliveryContext) {
+        let Some(assembly) = cx.assemblies.get_mut(id) else { return };
         let has_freed = assembly.cancel_reservation();
         self.slot.take_if(|holder| holder == id);
-        let Stage::Queued(key) = assembly.move_to(Stage::SetAside) else { return };
+        let Stage::Queued(key) = mem::replace(&mut assembly.stage, Stage::SetAside) else { return };
         let Some(queue) = self.queues.get_mut(&key) else { return };
         let Some(at) = queue.ids.iter().position(|queued| queued == id) else { return };
         queue.ids.remove(at);
@@ -142,34 +127,24 @@ impl Queues {
         // The queues that were waiting for memory go before this one.
         if has_freed {
             if assembly.is_large() {
-                self.offer_slot(assemblies, cx);
+                self.offer_slot(cx);
             }
-            self.offer_memory(assemblies, cx);
+            self.offer_memory(cx);
         }
-        self.serve(key, assemblies, cx);
+        self.serve(key, cx);
     }
 
-    pub(super) fn pause(
-        &mut self,
-        sender: &Name,
-        assemblies: &mut Assemblies,
-        cx: &mut DeliveryContext<'_>,
-    ) {
+    pub(super) fn pause(&mut self, sender: &Name, cx: &mut DeliveryContext) {
         self.paused.entry(sender.clone()).or_default();
         if self.slot.as_ref().is_some_and(|holder| holder.lane.sender == *sender) {
-            self.offer_slot(assemblies, cx);
+            self.offer_slot(cx);
         }
     }
 
-    pub(super) fn resume(
-        &mut self,
-        sender: &Name,
-        assemblies: &mut Assemblies,
-        cx: &mut DeliveryContext<'_>,
-    ) {
+    pub(super) fn resume(&mut self, sender: &Name, cx: &mut DeliveryContext) {
         let Some(keys) = self.paused.remove(sender) else { return };
-        keys.into_iter().for_each(|key| self.serve(key, assemblies, cx));
-        self.offer_slot(assemblies, cx);
+        keys.into_iter().for_each(|key| self.serve(key, cx));
+        self.offer_slot(cx);
     }
 
     pub(super) fn has_ready(&self) -> bool {
@@ -190,18 +165,14 @@ impl Queues {
 
     /// Stops the queue whose front `next_ready` has just given, until `handle_time`.
     pub(super) fn await_time(&mut self, assembly: &Assembly) {
-        if let Stage::Queued(key) = assembly.stage() {
+        if let Stage::Queued(key) = assembly.stage {
             self.awaiting_time.insert(key);
         }
     }
 
-    pub(super) fn handle_time(
-        &mut self,
-        assemblies: &mut Assemblies,
-        cx: &mut DeliveryContext<'_>,
-    ) {
+    pub(super) fn handle_time(&mut self, cx: &mut DeliveryContext) {
         for key in mem::take(&mut self.awaiting_time) {
-            self.serve(key, assemblies, cx);
+            self.serve(key, cx);
         }
     }
 
@@ -218,7 +189,7 @@ impl Queues {
         part: u16,
         body: ReceivedBody,
     ) {
-        if assembly.is_large() && self.slot.is_none() && assembly.stage() != Stage::SetAside {
+        if assembly.is_large() && self.slot.is_none() && assembly.stage != Stage::SetAside {
             // Taking the slot early lets a large message stream in, rather than be fetched.
             self.slot = Some(id.clone());
             assembly.refund_bodies();
@@ -228,7 +199,7 @@ impl Queues {
             return;
         }
         self.progressing_ticket = self.progressing_ticket.into_iter().chain(ticket).min();
-        if let Stage::Queued(key) = assembly.stage()
+        if let Stage::Queued(key) = assembly.stage
             && assembly.has_bodies()
             && self.reserved_front(key) == Some(id)
         {
@@ -245,22 +216,18 @@ impl Queues {
     /// The assemblies at the front of a queue whose bodies have been asked for in vain for
     /// `gap_wait`. Waiting behind earlier fetches that are being answered does not count, nor does
     /// a pause.
-    pub(super) fn stalled(
-        &mut self,
-        assemblies: &mut Assemblies,
-        cx: &DeliveryContext<'_>,
-    ) -> Vec<MessageId> {
+    pub(super) fn stalled(&mut self, cx: &mut DeliveryContext) -> Vec<MessageId> {
         let progressing = self.progressing_ticket.take();
         let mut stalled = Vec::new();
         for id in self.queues.values().filter_map(|queue| queue.ids.front()) {
-            let Some(assembly) = assemblies.get_mut(id).filter(|it| !it.has_bodies()) else {
+            let Some(assembly) = cx.assemblies.get_mut(id).filter(|it| !it.has_bodies()) else {
                 continue;
             };
             let Some(ticket) = assembly.ticket() else { continue };
             if progressing.is_some_and(|earliest| earliest <= ticket) || self.is_paused(id) {
-                assembly.restart_timeout(cx.now.tick);
+                assembly.active_at = cx.now.tick;
             }
-            if cx.has_timed_out(assembly.active_at()) {
+            if assembly.active_at + cx.home.limits().gap_wait <= cx.now.tick {
                 stalled.push(id.clone());
             }
         }
@@ -276,50 +243,44 @@ impl Queues {
         self.queues.get(&key).filter(|queue| queue.reserved > 0)?.ids.front()
     }
 
-    fn append(
-        &mut self,
-        key: u64,
-        id: &MessageId,
-        assemblies: &mut Assemblies,
-        cx: &mut DeliveryContext<'_>,
-    ) {
-        let Some(assembly) = assemblies.get_mut(id) else { return };
-        assembly.move_to(Stage::Queued(key));
+    fn append(&mut self, key: u64, id: &MessageId, cx: &mut DeliveryContext) {
+        let Some(assembly) = cx.assemblies.get_mut(id) else { return };
+        assembly.stage = Stage::Queued(key);
         self.next_queue = self.next_queue.max(key + 1);
         self.queues.entry(key).or_default().ids.push_back(id.clone());
-        self.serve(key, assemblies, cx);
+        self.serve(key, cx);
     }
 
     /// Offers the slot to the sender that has gone longest without it, so that opening more lanes
     /// earns no more turns. Its queues take turns in the same way.
-    fn offer_slot(&mut self, assemblies: &mut Assemblies, cx: &mut DeliveryContext<'_>) {
+    fn offer_slot(&mut self, cx: &mut DeliveryContext) {
         let candidates = self.short_of_memory.keys.iter().filter_map(|&key| {
             let queue = self.queues.get(&key).filter(|queue| queue.reserved == 0)?;
             let id = queue.ids.front().filter(|id| !self.is_paused(id))?;
             let rank = (self.slot_tickets.get(&id.lane.sender), queue.served_at, key);
-            assemblies.get(id)?.is_large().then_some(rank)
+            cx.assemblies.get(id)?.is_large().then_some(rank)
         });
         if let Some((.., key)) = candidates.min() {
-            self.serve(key, assemblies, cx);
+            self.serve(key, cx);
         }
     }
 
-    fn offer_memory(&mut self, assemblies: &mut Assemblies, cx: &mut DeliveryContext<'_>) {
+    fn offer_memory(&mut self, cx: &mut DeliveryContext) {
         for _ in 0..self.short_of_memory.keys.len() {
             if let Some(key) = self.short_of_memory.take() {
-                self.serve(key, assemblies, cx);
+                self.serve(key, cx);
             }
         }
     }
 
     /// Reserves memory along a queue for as far as there is any, and sees whether it is ready.
-    fn serve(&mut self, key: u64, assemblies: &mut Assemblies, cx: &mut DeliveryContext<'_>) {
+    fn serve(&mut self, key: u64, cx: &mut DeliveryContext) {
         while let Some(queue) = self.queues.get(&key) {
             let Some(id) = queue.ids.get(queue.reserved).cloned() else {
                 self.short_of_memory.keys.remove(&key);
                 break;
             };
-            if !self.reserve(&id, queue.reserved == 0, assemblies, cx) {
+            if !self.reserve(&id, queue.reserved == 0, cx) {
                 self.short_of_memory.keys.insert(key);
                 break;
             }
@@ -330,7 +291,7 @@ impl Queues {
         }
         if self
             .reserved_front(key)
-            .and_then(|id| assemblies.get(id))
+            .and_then(|id| cx.assemblies.get(id))
             .is_some_and(Assembly::has_bodies)
         {
             self.ready.keys.insert(key);
@@ -338,16 +299,10 @@ impl Queues {
     }
 
     /// Finds memory for the bodies that an assembly lacks and fetches them, or says that it cannot.
-    fn reserve(
-        &mut self,
-        id: &MessageId,
-        is_front: bool,
-        assemblies: &mut Assemblies,
-        cx: &mut DeliveryContext<'_>,
-    ) -> bool {
-        let Some(assembly) = assemblies.get(id) else { return false };
+    fn reserve(&mut self, id: &MessageId, is_front: bool, cx: &mut DeliveryContext) -> bool {
+        let Some(assembly) = cx.assemblies.get(id) else { return false };
         let charges = if assembly.is_large() {
-            if !(is_front && self.take_slot(id, assemblies)) {
+            if !(is_front && self.take_slot(id, cx.assemblies)) {
                 return false;
             }
             None
@@ -358,7 +313,7 @@ impl Queues {
             let Some(charges) = self.memory.charge(&id.lane.sender, bytes) else { return false };
             Some(charges)
         };
-        let Some(assembly) = assemblies.get_mut(id) else { return false };
+        let Some(assembly) = cx.assemblies.get_mut(id) else { return false };
         assembly.reserve(cx.now.tick, self.next_ticket, charges);
         self.next_ticket += 1;
         assembly.fetch(cx.home.subscriptions_mut());
@@ -377,7 +332,7 @@ impl Queues {
             }
             holder.drop_bodies();
             if holder.cancel_reservation()
-                && let Stage::Queued(key) = holder.stage()
+                && let Stage::Queued(key) = holder.stage
             {
                 self.queues.entry(key).and_modify(|queue| queue.reserved = 0);
                 self.ready.keys.remove(&key);

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use mirrornet_common::{
-    Cloak, Header, Malformed, Network, Protection, Verdict,
+    Cloak, Header, Malformed, MessageId, Network, Protection, Verdict,
     body::{MAX_MESSAGE_HEADERS, PREFIX_LEN, RECORD_PREFIX_LEN},
     protection::key_id,
 };
@@ -17,64 +17,49 @@ use crate::ledger::record::Forgotten;
 /// A large message may have one part for each this many bytes of `max_message`, and two more.
 const BYTES_PER_PART: u64 = 128 * 1024;
 
-#[derive(Debug)]
-pub(super) struct DeliveryRules {
-    max_age: Option<Duration>,
+/// Why a round that has just joined its assembly cannot be delivered, if it cannot.
+pub(super) fn refusal(id: &MessageId, header: &Header, cx: &DeliveryContext) -> Option<Verdict> {
+    let network = cx.home.network();
+    let assembly = cx.assemblies.get(id)?;
+    if is_expired(header, cx) {
+        Some(Verdict::Expired)
+    } else if !header.is_understood() {
+        Some(Verdict::rejected("it uses a feature that the receiver's release does not have"))
+    } else if header.parts != assembly.header().parts {
+        Some(Verdict::rejected("its parts do not belong together"))
+    } else if header.parts > 1 && exceeds_max_message(assembly, network) {
+        Some(too_large(network))
+    } else if cx.ledger.failed_at(&header.lane).is_some_and(|at| header.numbers().end > at) {
+        Some(lane_failed())
+    } else {
+        None
+    }
 }
 
-impl DeliveryRules {
-    pub(super) fn new(max_age: Option<Duration>) -> Self {
-        Self { max_age }
-    }
+pub(super) fn is_expired(header: &Header, cx: &DeliveryContext) -> bool {
+    has_expired(header, cx) == Some(true)
+}
 
-    /// Why a round that has just been added to `assembly` cannot be delivered, if it cannot.
-    pub(super) fn refusal(
-        &self,
-        header: &Header,
-        assembly: &Assembly,
-        cx: &DeliveryContext<'_>,
-    ) -> Option<Verdict> {
-        let network = cx.home.network();
-        if self.is_expired(header, cx) {
-            Some(Verdict::Expired)
-        } else if !header.is_understood() {
-            Some(Verdict::rejected("it uses a feature that the receiver's release does not have"))
-        } else if header.parts != assembly.header().parts {
-            Some(Verdict::rejected("its parts do not belong together"))
-        } else if header.parts > 1 && exceeds_max_message(assembly, network) {
-            Some(too_large(network))
-        } else if cx.ledger.failed_at(&header.lane).is_some_and(|at| header.numbers().end > at) {
-            Some(lane_failed())
-        } else {
-            None
-        }
-    }
-
-    pub(super) fn is_expired(&self, header: &Header, cx: &DeliveryContext<'_>) -> bool {
-        self.has_expired(header, cx) == Some(true)
-    }
-
-    /// Whether a round has expired. `None` means that the relays have yet to say.
-    pub(super) fn has_expired(&self, header: &Header, cx: &DeliveryContext<'_>) -> Option<bool> {
-        let limits = cx.home.limits();
-        let too_old = self.max_age.map(|age| header.sent_at + age + Duration::from_millis(1));
-        let deadline = too_old.map_or(header.expires_at, |at| at.min(header.expires_at));
-        let may_be_forgotten = match cx.ledger.forgotten(&header.lane.sender) {
-            Forgotten::Confirmed(latest) if latest.covers(header) => return Some(true),
-            Forgotten::Unconfirmed(expiry) if header.expires_at <= expiry => {
-                // Nothing lives so long, so it is the clock that has gone back.
-                if header.expires_at > cx.now.wall + limits.max_ttl + 2 * limits.max_skew {
-                    return Some(true);
-                }
-                true
+/// Whether a round has expired. `None` means that the relays have yet to say.
+pub(super) fn has_expired(header: &Header, cx: &DeliveryContext) -> Option<bool> {
+    let limits = cx.home.limits();
+    let too_old = cx.max_age.map(|age| header.sent_at + age + Duration::from_millis(1));
+    let deadline = too_old.map_or(header.expires_at, |at| at.min(header.expires_at));
+    let may_be_forgotten = match cx.ledger.forgotten(&header.lane.sender) {
+        Forgotten::Confirmed(latest) if latest.covers(header) => return Some(true),
+        Forgotten::Unconfirmed(expiry) if header.expires_at <= expiry => {
+            // Nothing lives so long, so it is the clock that has gone back.
+            if header.expires_at > cx.now.wall + limits.max_ttl + 2 * limits.max_skew {
+                return Some(true);
             }
-            _ => false,
-        };
-        if cx.now.wall < deadline && !may_be_forgotten {
-            return Some(false);
+            true
         }
-        cx.home.majority_on(cx.now, deadline)
+        _ => false,
+    };
+    if cx.now.wall < deadline && !may_be_forgotten {
+        return Some(false);
     }
+    cx.home.majority_on(cx.now, deadline)
 }
 
 /// Whether a network lists a round's sender and signing key, and asks for no more protection than

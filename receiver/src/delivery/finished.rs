@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use mirrornet_common::{Digest, MessageId, RelaySet, RoundId};
 
-use super::vote::{LateVote, ReceivedVote};
+use crate::voting::vote::{LateVote, ReceivedVote};
 
 /// How many rounds are remembered, at about 300 bytes each.
 const MAX_FINISHED: usize = 32_768;
