@@ -38,7 +38,7 @@ impl EagerStore {
 }
 
 fn signed(number: u64) -> Revision {
-    let text = vec![b'#'; 10_000].into();
+    let text = vec![number as u8; 10_000].into();
     let mut revision = Revision::unsigned(NetworkId::of("n"), number, Timestamp(1), text).unwrap();
     revision.manifest.sign(&SecretKey::from_seed([9; 32]));
     revision
