@@ -5,15 +5,16 @@ from __future__ import annotations
 import asyncio
 import json
 import os
-import random
+import re
 import socket
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from ipaddress import IPv4Address
 from pathlib import Path
 from typing import Literal
 
@@ -23,9 +24,6 @@ __all__ = ["Network", "command", "network"]
 
 # Seconds to wait for something that takes a fraction of one on an idle machine.
 _TIMEOUT = 60
-# Below the ports that the system gives to clients, one of which could take a stopped relay's.
-_PORTS = range(10_000, 14_900)
-_LOCK_OFFSET = 5000
 
 
 def network(
@@ -177,11 +175,11 @@ class Network:
             made,
             f"--relays={len(self.relays)}",
             f"--agents={','.join(self.agents)}",
-            f"--base-port={self._reserve_ports()}",
             f"--protection={self._protection}",
         )
         limits = "".join(f"{key} = {json.dumps(value)}\n" for key, value in self._limits.items())
         text = self.topology.read_text(encoding="utf-8")
+        text = re.sub("(?m)^address = .*", lambda _: f'address = "{self._reserve_address()}"', text)
         for agent, rules in self._rules.items():
             if agent not in self.agents:
                 raise ConfigError(f"there are rules for {agent!r}, which is not among the agents")
@@ -191,19 +189,23 @@ class Network:
         text += f"\n[limits]\n{limits}" if limits else ""
         self.topology.write_text(text, encoding="utf-8")
 
-    def _reserve_ports(self) -> int:
-        """Finds a run of free ports, and reserves it by binding those `_LOCK_OFFSET` above."""
-        for base in random.SystemRandom().sample(_PORTS, 100):
-            with ExitStack() as held:
-                try:
-                    for port in range(base, base + len(self.relays)):
-                        held.enter_context(socket.socket()).bind(("127.0.0.1", port + _LOCK_OFFSET))
-                        with socket.socket(type=socket.SOCK_DGRAM) as probe:
-                            probe.bind(("127.0.0.1", port))
-                except OSError:
-                    continue
-                self._cleanup.push(held.pop_all())
-                return base
+    def _reserve_address(self) -> str:
+        """An address that no other program is given, even while its relay is stopped.
+
+        The system picks a port, which then stays bound on 127.0.0.1. The relay listens on the same
+        port of another loopback address, which is made from this process's id.
+        """
+        for _ in range(1000):
+            with ExitStack() as bound, suppress(OSError):
+                udp = bound.enter_context(socket.socket(type=socket.SOCK_DGRAM))
+                udp.bind(("127.0.0.1", 0))
+                port = udp.getsockname()[1]
+                bound.enter_context(socket.socket()).bind(("127.0.0.1", port))
+                if sys.platform != "linux":
+                    # There is no other loopback address, so the relay needs this one back.
+                    return f"127.0.0.1:{port}"
+                self._cleanup.push(bound.pop_all())
+                return f"{IPv4Address('127.64.0.0') + os.getpid()}:{port}"
         raise MirrorError("found no free ports on 127.0.0.1")
 
     def _mirror(self, *args: str) -> None:

@@ -6,7 +6,7 @@ import itertools
 import subprocess
 
 import pytest
-from programs import dead_letters, outcome, python
+from support import dead_letters, outcome, python
 
 import mirrornet
 

@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from subprocess import PIPE
 
 import pytest
-from programs import outcome, running
+from support import outcome, running, until
 
 import mirrornet
 
@@ -147,8 +147,7 @@ async def test_closing_raises_once_for_the_failures_that_nobody_read(own_net):
     for one in (pending[0], pending[0], pending[4]):
         with pytest.raises(mirrornet.Refused):
             await one
-    while not all(one.done() for one in pending):
-        await asyncio.sleep(0.01)
+    await until(lambda: all(one.done() for one in pending))
     with pytest.raises(mirrornet.Refused, match="^3 of the submitted messages failed"):
         await alice.close()
     await alice.close()
@@ -161,12 +160,7 @@ async def test_failures_that_were_read_are_neither_raised_again_nor_logged(own_n
         with pytest.raises(mirrornet.Refused):
             await alice.send("carol", "read too")
         await alice.send_each(["bob", "carol/news"], "the result is ignored")
-
-    async def logged():
-        while "a send to carol/news failed" not in caplog.text:
-            await asyncio.sleep(0.01)
-
-    await asyncio.wait_for(logged(), 30)
+    await until(lambda: "a send to carol/news failed" in caplog.text)
     assert "nobody awaited" not in caplog.text
 
 

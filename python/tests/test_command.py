@@ -5,7 +5,7 @@ import signal
 from subprocess import PIPE
 
 import pytest
-from programs import outcome, running
+from support import outcome, running
 
 import mirrornet
 

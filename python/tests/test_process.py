@@ -5,7 +5,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from programs import outcome, python
+from support import outcome, python
 
 import mirrornet
 

@@ -1,7 +1,7 @@
 """Signed topologies: pins, cards and reloading."""
 
 import pytest
-from programs import outcome, running
+from support import outcome, running
 
 import mirrornet
 

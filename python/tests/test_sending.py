@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
 
 import pytest
+from support import until
 
 import mirrornet
 
@@ -99,8 +100,7 @@ async def test_closing_sees_forgotten_submissions_through(net, bob, box):
 async def test_a_forgotten_submission_that_fails_is_logged(net, box, caplog):
     async with mirrornet.connect(net.topology, name="carol") as carol:
         await carol.submit(f"bob/{box}", "anyone?", wait="delivered", timeout=0.1)
-    while "whose outcome nobody awaited" not in caplog.text:
-        await asyncio.sleep(0.01)
+    await until(lambda: "whose outcome nobody awaited" in caplog.text)
     assert ("mirrornet", logging.ERROR) in [record[:2] for record in caplog.record_tuples]
 
 

@@ -6,7 +6,7 @@ import signal
 import threading
 
 import pytest
-from programs import dead_letters, outcome, python
+from support import dead_letters, outcome, python, until
 
 import mirrornet
 
@@ -86,8 +86,7 @@ async def test_one_senders_plain_messages_run_in_order_and_hold_up_nobody_else(
 
     pending = [await alice.submit(f"bob/{box}", n, wait="delivered") for n in range(100)]
     async with serving(bob, box, handler), mirrornet.connect(net.topology, name="carol") as carol:
-        while not log:
-            await asyncio.sleep(0.01)
+        await until(lambda: log)
         await carol.send(f"bob/{box}", "go")
         await asyncio.gather(*pending)
     assert log == [n for n in range(100) for _ in ("in", "out")]

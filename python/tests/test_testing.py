@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from programs import python
+from support import python, until
 
 import mirrornet
 from mirrornet.testing import network
@@ -22,11 +22,6 @@ async def both(net):
         mirrornet.connect(net.topology, name="bob") as bob,
     ):
         yield alice, bob
-
-
-async def until(condition):
-    while not condition():
-        await asyncio.sleep(0.01)
 
 
 def processes_in(directory):

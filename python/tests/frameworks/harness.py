@@ -12,7 +12,7 @@ from pathlib import Path
 import mirrornet.testing
 
 # Seconds to wait for what takes a moment on an idle machine.
-PATIENCE = 90
+TIMEOUT = 90
 
 
 class Program:
@@ -25,7 +25,7 @@ class Program:
 
     def expect(self, pattern):
         """Waits for output that matches."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while True:
             has_ended = self.process.poll() is not None
             if match := re.search(pattern, self.output()):
@@ -103,6 +103,6 @@ class Lockstep:
         (self.directory / str(step)).touch()
 
     async def until_seen(self, step):
-        async with asyncio.timeout(PATIENCE):
+        async with asyncio.timeout(TIMEOUT):
             while not (self.directory / str(step)).exists():
                 await asyncio.sleep(0.002)

@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 from autogen_core import AgentId, TopicId
-from harness import PATIENCE, assert_both_lied, program, tunnel
+from harness import TIMEOUT, assert_both_lied, program, tunnel
 from servers.core_agents import Answer, Note, Question
 from servers.grpc_host import worker
 
@@ -29,7 +29,7 @@ async def tunnelled_worker(net, host):
 async def converse(runtime):
     for n in range(CALLS):
         call = runtime.send_message(Question(f"call {n}"), AgentId("clerk", "desk"))
-        assert await asyncio.wait_for(call, PATIENCE) == Answer(text=f"CALL {n}", key="desk")
+        assert await asyncio.wait_for(call, TIMEOUT) == Answer(text=f"CALL {n}", key="desk")
 
 
 async def test_calls_and_events_arrive_while_two_relays_tamper(net, host):

@@ -8,7 +8,7 @@ import sys
 import threading
 
 import pytest
-from harness import PATIENCE, program
+from harness import TIMEOUT, program
 
 import mirrornet
 import mirrornet.blocking
@@ -236,7 +236,7 @@ def test_ctrl_c_cancels_a_blocking_call():
     async def call():
         try:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            await asyncio.sleep(PATIENCE)
+            await asyncio.sleep(TIMEOUT)
         except asyncio.CancelledError:
             cancelled.set()
 
@@ -247,7 +247,7 @@ def test_ctrl_c_cancels_a_blocking_call():
             blocking(call())
     finally:
         signal.signal(signal.SIGINT, previous)
-    assert cancelled.wait(PATIENCE)
+    assert cancelled.wait(TIMEOUT)
 
 
 @pytest.mark.parametrize(

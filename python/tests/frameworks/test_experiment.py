@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, running
+from harness import TIMEOUT, running
 
 import mirrornet.testing
 
@@ -32,7 +32,7 @@ def experiment(tmp_path):
         mirror.chmod(0o755)
         script = [sys.executable, SCRIPTS / "frameworks", "--quick", "--mirror", mirror]
         with running(*script, "--out", tmp_path, *args) as program:
-            return program.process.wait(4 * PATIENCE), program.output()
+            return program.process.wait(4 * TIMEOUT), program.output()
 
     run.rows = lambda: json.loads((tmp_path / "frameworks.json").read_bytes())["rows"]
     return run

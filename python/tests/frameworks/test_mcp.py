@@ -4,7 +4,7 @@ import asyncio
 
 import httpx2
 import pytest
-from harness import PATIENCE, Lockstep, assert_both_lied, program, tunnel
+from harness import TIMEOUT, Lockstep, assert_both_lied, program, tunnel
 from mcp import Client
 from servers.mcp_server import STEPS
 
@@ -82,7 +82,7 @@ async def test_server_that_dies_in_a_call_ends_the_callers_connection(net):
         await server.says("the call began")
         server.kill()
         with pytest.RaisesGroup(httpx2.TransportError, flatten_subgroups=True):
-            await asyncio.wait_for(call, PATIENCE)
+            await asyncio.wait_for(call, TIMEOUT)
 
 
 async def test_host_and_origin_reach_the_servers_checks_unchanged(net, server):
@@ -90,7 +90,7 @@ async def test_host_and_origin_reach_the_servers_checks_unchanged(net, server):
     params = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
     hello = {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": params}
     with tunnel(net, port(server)) as listener:
-        async with httpx2.AsyncClient(timeout=PATIENCE) as http:
+        async with httpx2.AsyncClient(timeout=TIMEOUT) as http:
 
             async def status(**headers):
                 headers["Accept"] = "application/json, text/event-stream"
@@ -105,7 +105,7 @@ async def test_host_and_origin_reach_the_servers_checks_unchanged(net, server):
 
 async def test_redirect_leads_back_into_the_tunnel(net, server):
     with tunnel(net, port(server)) as listener:
-        async with httpx2.AsyncClient(timeout=PATIENCE) as http:
+        async with httpx2.AsyncClient(timeout=TIMEOUT) as http:
             moved = await http.post(f"{listener.url}/mcp/")
         assert (moved.status_code, moved.headers["Location"]) == (307, f"{listener.url}/mcp")
         async with Client(f"{listener.url}/mcp/") as client:

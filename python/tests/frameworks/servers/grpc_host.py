@@ -17,8 +17,11 @@ async def worker(address):
 
 
 async def main():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    # gRPC can listen beside a socket that is only bound, which keeps the port from others.
+    reserved = socket.socket()
+    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reserved.bind(("127.0.0.1", 0))
+    port = reserved.getsockname()[1]
     host = GrpcWorkerAgentRuntimeHost(f"127.0.0.1:{port}")
     host.start()
     runtime = await worker(f"127.0.0.1:{port}")

@@ -1,5 +1,6 @@
-"""Python programs in processes of their own."""
+"""What the tests share: programs in processes of their own, and a way to wait."""
 
+import asyncio
 import json
 import subprocess
 import sys
@@ -9,7 +10,14 @@ from subprocess import PIPE
 
 import mirrornet
 
-PATIENCE = 60
+# Seconds to wait for what takes a moment on an idle machine.
+TIMEOUT = 60
+
+
+async def until(condition):
+    """Waits until `condition()` holds. pytest-timeout fails the test if it never does."""
+    while not condition():
+        await asyncio.sleep(0.01)
 
 
 @contextmanager
@@ -29,13 +37,13 @@ def python(source, *args):
 
 def outcome(process):
     """The exit code, the output and the errors."""
-    output, errors = process.communicate(timeout=PATIENCE)
+    output, errors = process.communicate(timeout=TIMEOUT)
     return process.returncode, output, errors
 
 
 def dead_letters(net, box):
     """The id, sender, attempts and reason of each that was sent to one of bob's inboxes."""
     words = ["dead", "list", "--as", "bob", "--inbox", box, "--json", "--topology", net.topology]
-    listed = subprocess.check_output([*mirrornet.testing.command(), *words], timeout=PATIENCE)
+    listed = subprocess.check_output([*mirrornet.testing.command(), *words], timeout=TIMEOUT)
     letters = map(json.loads, listed.splitlines())
     return [(it["id"], it["from"], it["attempts"], it["reason"]) for it in letters]
