@@ -109,11 +109,22 @@ async fn takes_effect(cluster: &Cluster, address: &str, reload_pid: Option<Pid>)
     // Version 2.9 activates a new account only at the second reload.
     for _ in 0..2 {
         kill_process(id, Signal::HUP).ok();
-        if cluster.running_at(address).await != Running::Current {
+        if timeout(START_TIMEOUT, runs_current(cluster, address)).await != Ok(true) {
             return false;
         }
     }
     true
+}
+
+/// Asks until the server says which configuration it runs. A reload can refuse a login that it
+/// meets, so a question that fails is no sign that the reload has.
+async fn runs_current(cluster: &Cluster, address: &str) -> bool {
+    loop {
+        match cluster.running_at(address).await {
+            Running::Unknown(_) => sleep(POLL_INTERVAL).await,
+            running => return running == Running::Current,
+        }
+    }
 }
 
 /// Makes the streams, for as long as that takes the other nodes.
