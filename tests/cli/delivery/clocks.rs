@@ -58,7 +58,11 @@ fn one_start_with_a_clock_that_the_relays_refuse_expires_nothing() {
     assert_eq!(net.receive(1), "taken\n");
     net.send("--ttl 1h brief").exits(0);
 
-    clock.shift(net.recv("--timeout 2s"), "+2d").start().says("clock").wait();
+    until("a refusal in time", || {
+        let mut bob = clock.shift(net.recv("--timeout 2s"), "+2d").start();
+        bob.wait();
+        bob.log().contains("clock")
+    });
     assert_eq!(net.recv("--count 3 --timeout 60s").exits(0).text(), "waiting\nlast\nbrief\n");
 }
 

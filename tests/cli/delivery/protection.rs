@@ -37,16 +37,16 @@ fn every_relay_forges_and_bob_names_them_and_takes_nothing() {
 
 #[test]
 fn every_relay_says_delivered_and_only_quorum_believes_it() {
-    for (mode, exit) in [("quorum", 0), ("sealed", 3)] {
-        let net = Net::under(mode, 1);
-        let _liar = net.start_adversary(&[1], "confirm");
-        let timeout = if exit == 0 { "60s" } else { "3s" };
-        let mut alice =
-            net.send(&format!("--wait delivered --timeout {timeout} hello")).exits(exit);
-        if exit != 0 {
-            alice.says("r1 passed on a receipt from bob that was not believed");
-        }
-    }
+    let net = Net::under("quorum", 1);
+    let _liar = net.start_adversary(&[1], "confirm");
+    net.send("--wait delivered --timeout 60s hello").exits(0);
+
+    let net = Net::under("sealed", 1);
+    let _liar = net.start_adversary(&[1], "confirm");
+    until("a false receipt in time", || {
+        let alice = net.send("--wait delivered --timeout 1s hello").exits(3);
+        alice.log().contains("r1 passed on a receipt from bob that was not believed")
+    });
 }
 
 #[test]

@@ -122,10 +122,12 @@ fn full_mailbox_refuses_one_sender_and_keeps_what_it_has() {
     cluster.nodes[0] = None;
     cluster.start_node(0);
     cluster.net.kill([2]);
-    let mut mail: Vec<_> = cluster.net.receive(3).lines().map(str::to_owned).collect();
+    // With `--count`, bob would wait all of `grace` for r2 before he exits.
+    let bob = cluster.net.recv("").start();
+    until("settled rounds to go", || cluster.stores("mail_bob", 0));
+    let mut mail: Vec<_> = bob.text().lines().map(str::to_owned).collect();
     mail.sort();
     assert_eq!(mail, ["one", "other", "two"]);
-    assert!(cluster.stores("mail_bob", 0));
 }
 
 #[test]

@@ -90,11 +90,10 @@ impl RawClient {
         self.runtime.block_on(async { timeout(TIMEOUT, next).await }).expect("no answer")
     }
 
+    /// The server may have closed the connection, which [`next`](Self::next) then reports.
     fn write(&mut self, bytes: &[u8]) {
         let stream = &mut self.login.stream;
-        self.runtime
-            .block_on(async { stream.write_all(bytes).await.and(stream.flush().await) })
-            .unwrap();
+        self.runtime.block_on(async { stream.write_all(bytes).await.and(stream.flush().await) }).ok();
     }
 }
 
