@@ -27,7 +27,7 @@ const COUNTS_INTERVAL: Duration = Duration::from_secs(10);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DissentRecord {
     network: NetworkId,
-    relays: BTreeMap<PublicKey, BTreeMap<Name, SenderDissent>>,
+    relays: BTreeMap<PublicKey, RelayDissent>,
     unwritten: Unwritten,
     written_at: Tick,
 }
@@ -53,11 +53,12 @@ pub struct Dissent {
     pub senders: Vec<Name>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-struct SenderDissent {
-    /// `None` if the sender has no place on disk.
-    stored: Option<DissentCount>,
-    rounds_since_opened: u64,
+/// One relay's dissent, by sender.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+struct RelayDissent {
+    /// What goes to disk, for at most [`MAX_SENDERS`].
+    stored: BTreeMap<Name, DissentCount>,
+    rounds_since_opened: BTreeMap<Name, u64>,
 }
 
 /// What a record has gained since it was written.
@@ -90,18 +91,19 @@ impl DissentRecord {
         &self,
         relay: &PublicKey,
     ) -> impl Iterator<Item = (&Name, DissentCount)> + use<'_> {
-        let senders = self.relays.get(relay).into_iter().flatten();
-        senders.filter_map(|(sender, dissent)| Some((sender, dissent.stored?)))
+        let stored = self.relays.get(relay).into_iter().flat_map(|dissent| &dissent.stored);
+        stored.map(|(sender, &count)| (sender, count))
     }
 
     /// The relays of `network` that have dissented since the inbox was opened.
     pub(crate) fn since_opened(&self, network: &Network) -> Vec<Dissent> {
         let of_relay = |relay: RelayIndex| {
-            let all = self.relays.get(&network.relay_keys[relay])?;
-            let recent = all.iter().filter(|(_, dissent)| dissent.rounds_since_opened > 0);
-            let senders = recent.map(|(sender, _)| sender.clone()).collect();
-            let rounds = all.values().map(|dissent| dissent.rounds_since_opened).sum();
-            (rounds > 0).then(|| Dissent { relay: network.relays[relay].clone(), rounds, senders })
+            let rounds = &self.relays.get(&network.relay_keys[relay])?.rounds_since_opened;
+            (!rounds.is_empty()).then(|| Dissent {
+                relay: network.relays[relay].clone(),
+                rounds: rounds.values().sum(),
+                senders: rounds.keys().cloned().collect(),
+            })
         };
         network.sets().members().iter().filter_map(of_relay).collect()
     }
@@ -119,24 +121,16 @@ impl DissentRecord {
         if self.relays.len() >= MAX_RELAYS && !self.relays.contains_key(&key) {
             self.drop_a_former_relay(network);
         }
-        let was_stored = self.against(&key).any(|(stored, _)| stored == sender);
-        let has_place = was_stored || self.make_room(&key, network);
-        let dissent = self.relays.entry(key).or_default().entry(sender.clone()).or_default();
-        if has_place {
-            let rounds = dissent.stored.map_or(0, |count| count.rounds).saturating_add(1);
-            dissent.stored = Some(DissentCount { rounds, last: now });
-            let gained = if was_stored { Unwritten::Counts } else { Unwritten::Sender };
-            self.unwritten = self.unwritten.max(gained);
-        }
-        dissent.rounds_since_opened += 1;
-        dissent.rounds_since_opened
+        let dissent = self.relays.entry(key).or_default();
+        self.unwritten = self.unwritten.max(dissent.store(network, now, sender));
+        let rounds = dissent.rounds_since_opened.entry(sender.clone()).or_default();
+        *rounds += 1;
+        *rounds
     }
 
     /// Keeps only what is stored against a relay that has left the route sets.
     pub(crate) fn note_departure(&mut self, relay: &PublicKey) {
-        let Some(senders) = self.relays.get_mut(relay) else { return };
-        senders.values_mut().for_each(|dissent| dissent.rounds_since_opened = 0);
-        senders.retain(|_, dissent| dissent.stored.is_some());
+        self.relays.entry(*relay).and_modify(|dissent| dissent.rounds_since_opened.clear());
     }
 
     /// Whether it should be written at once.
@@ -159,10 +153,10 @@ impl DissentRecord {
     pub fn encode(&self) -> Vec<u8> {
         let mut out = vec![VERSION];
         out.put_slice(&self.network.0);
-        for key in self.relays.keys() {
+        for (key, RelayDissent { stored, .. }) in &self.relays {
             out.put_slice(&key.0);
-            out.put_u8(self.against(key).count() as u8);
-            for (sender, count) in self.against(key) {
+            out.put_u8(stored.len() as u8);
+            for (sender, count) in stored {
                 put_text(&mut out, sender.as_str());
                 out.put_u64(count.rounds);
                 out.put_u64(count.last.0);
@@ -185,30 +179,17 @@ impl DissentRecord {
         }
         let mut record = Self::new(NetworkId(reader.array()?));
         while !reader.0.is_empty() {
-            let senders = record.relays.entry(PublicKey(reader.array()?)).or_default();
+            let senders = &mut record.relays.entry(PublicKey(reader.array()?)).or_default().stored;
             for _ in 0..reader.u8()? {
                 let sender = reader.name()?;
                 let count = DissentCount { rounds: reader.u64()?, last: Timestamp(reader.u64()?) };
-                senders
-                    .insert(sender, SenderDissent { stored: Some(count), rounds_since_opened: 0 });
+                senders.insert(sender, count);
             }
             if senders.len() > MAX_SENDERS || record.relays.len() > MAX_RELAYS {
                 return Err(DAMAGED);
             }
         }
         Ok(record)
-    }
-
-    /// Says whether a relay has a place on disk for another sender. If it has none, the senders that
-    /// have left the network lose theirs.
-    fn make_room(&mut self, relay: &PublicKey, network: &Network) -> bool {
-        if self.against(relay).count() >= MAX_SENDERS {
-            self.relays.entry(*relay).or_default().retain(|sender, dissent| {
-                dissent.stored.take_if(|_| !network.agents.contains(sender));
-                *dissent != SenderDissent::default()
-            });
-        }
-        self.against(relay).count() < MAX_SENDERS
     }
 
     /// Forgets the key that was seen longest ago, of those that are in neither route set.
@@ -220,6 +201,23 @@ impl DissentRecord {
         if let Some(&key) = oldest {
             self.relays.remove(&key);
         }
+    }
+}
+
+impl RelayDissent {
+    /// Counts a round for the disk, if its sender has a place there or can be given one. Only the
+    /// senders that have left the network make room.
+    fn store(&mut self, network: &Network, now: Timestamp, sender: &Name) -> Unwritten {
+        let is_known = self.stored.contains_key(sender);
+        if !is_known && self.stored.len() >= MAX_SENDERS {
+            self.stored.retain(|sender, _| network.agents.contains(sender));
+            if self.stored.len() >= MAX_SENDERS {
+                return Unwritten::Nothing;
+            }
+        }
+        let count = self.stored.entry(sender.clone()).or_default();
+        *count = DissentCount { rounds: count.rounds.saturating_add(1), last: now };
+        if is_known { Unwritten::Counts } else { Unwritten::Sender }
     }
 }
 
