@@ -146,16 +146,22 @@ fn lasting_two_checks(times: TimeSet, step: u64) -> TimeSet {
 
 /// What one watcher saw of each relay.
 fn availability<'a>(periods: &[&'a Period]) -> BTreeMap<&'a str, Availability> {
-    let mut relays = BTreeMap::<&str, Availability>::new();
+    let mut relays = BTreeMap::<&str, (Vec<_>, Vec<_>)>::new();
     for &period in periods {
         for (relay, state) in &period.relays {
             let Some(is_out) = is_out(state) else { continue };
-            let seen = relays.entry(relay).or_default();
-            let times = if is_out { &mut seen.out } else { &mut seen.up };
-            times.insert(period.from..period.to);
+            let (up, out) = relays.entry(relay).or_default();
+            let times: &mut Vec<Range<u64>> = if is_out { out } else { up };
+            // Most periods continue the last, and joining them here is much cheaper than in a set.
+            match times.last_mut().filter(|last| last.end == period.from) {
+                Some(last) => last.end = period.to,
+                None => times.push(period.from..period.to),
+            }
         }
     }
-    relays
+    let sets =
+        |(up, out)| Availability { up: TimeSet::from_iter(up), out: TimeSet::from_iter(out) };
+    relays.into_iter().map(|(relay, times)| (relay, sets(times))).collect()
 }
 
 /// When one watcher could not tell the relays' outages from its own: it heard from none of them, or
