@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use mirrornet_common::{
-    Arrival, Body, Frame, HeaderFields, Network, Payload, Timestamp, Verdict, Vote,
+    Arrival, Body, Content, Frame, HeaderFields, Network, OriginalMessage, Payload, Timestamp,
+    Verdict, Vote, body,
     frame::{Code, Reason, SubscriptionState, backlog::Backlog},
 };
 use mirrornet_sender::{LaneOptions, Report, SendError, Wait};
@@ -109,6 +110,34 @@ fn a_sender_that_leaves_has_nothing_more_delivered_until_it_returns() {
     assert_eq!(subscribes(&mut bob), 1);
     mail.iter().for_each(|vote| bob.votes(&[1, 2], vote));
     assert_eq!(std::iter::from_fn(|| bob.text()).collect::<Vec<_>>(), ["b", "c"]);
+}
+
+#[test]
+fn a_dead_letter_that_a_change_has_dropped_comes_again_under_the_id_of_its_copy() {
+    let listed = sets(&[1, 2, 3], &[]);
+    let mut unlisted = listed.clone();
+    Arc::make_mut(&mut unlisted.agents).retain(|agent| *agent != "bob");
+    let first = message("alice", 0, "b");
+    let original = OriginalMessage {
+        id: first.header.round().first,
+        inbox: None,
+        sent_at: START,
+        digest: first.body_hash,
+        attempts: 5,
+        reason: String::new(),
+    };
+    let mut body = body::Builder::with_capacity(0);
+    body.push(&Payload::from("a").into());
+    body.push(&Content { original: Some(original.into()), ..Payload::from("b").into() });
+    let copies = Vote::carrying(HeaderFields { count: 2, ..fields("bob", 2, 0) }, body.finish());
+
+    let mut bob = Bob::on(listed.clone());
+    bob.votes(&[1, 2], &copies);
+    assert_eq!(bob.text().unwrap(), "a");
+    bob.change(unlisted);
+    bob.change(listed);
+    bob.votes(&[1, 2], &copies);
+    assert_eq!(bob.text().unwrap(), "b");
 }
 
 #[test]
