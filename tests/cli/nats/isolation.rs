@@ -147,7 +147,9 @@ fn reload_admits_new_agents_and_keys_and_ends_revoked_ones() {
     }
     cluster.net.start([1, 2]);
     let dave = "send --as Dave.eu-1 --to bob --wait all --timeout 2s early";
-    until("a refusal in time", || cluster.net.mirror(dave).exits(3).log().contains("refused this key"));
+    until("a refusal in time", || {
+        cluster.net.mirror(dave).exits(3).log().contains("refused this key")
+    });
     // Her previous key serves until the cluster has the new one.
     cluster.net.send("--wait all old-key").exits(0);
 

@@ -93,7 +93,9 @@ impl RawClient {
     /// The server may have closed the connection, which [`next`](Self::next) then reports.
     fn write(&mut self, bytes: &[u8]) {
         let stream = &mut self.login.stream;
-        self.runtime.block_on(async { stream.write_all(bytes).await.and(stream.flush().await) }).ok();
+        self.runtime
+            .block_on(async { stream.write_all(bytes).await.and(stream.flush().await) })
+            .ok();
     }
 }
 

@@ -1,9 +1,12 @@
 //! Whether a node does what the topology says, and syncs.
 
-use rustix::process::Signal;
 use mirrornet_harness::{Command, Net, Process, find_tool, until};
+use rustix::process::Signal;
 
-use super::{cluster::{Cluster, with_cluster}, raw_client::RawClient};
+use super::{
+    cluster::{Cluster, with_cluster},
+    raw_client::RawClient,
+};
 
 const IN_LINE: &str = "is in line with the topology";
 

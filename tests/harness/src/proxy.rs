@@ -6,7 +6,7 @@ use std::{
     net::{self, Ipv4Addr, SocketAddr},
     pin::pin,
     sync::{
-        Arc, LazyLock,
+        Arc, LazyLock, Mutex,
         atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
@@ -68,7 +68,7 @@ impl Proxy {
             options,
             allowance: i64::MAX.into(),
             must_change_port: false.into(),
-            port_changes: 0.into(),
+            uses: Mutex::default(),
         });
         let tcp = Arc::new(TcpPath::default());
         let mut tasks = JoinSet::new();
@@ -129,9 +129,9 @@ impl Proxy {
         self.udp.must_change_port.store(true, Relaxed);
     }
 
-    /// How often a client has got a new port, through silence or [`change_port`](Self::change_port).
-    pub fn port_changes(&self) -> usize {
-        self.udp.port_changes.load(Relaxed)
+    /// How many ports clients have lost, to silence or to [`change_port`](Self::change_port).
+    pub fn lost_ports(&self) -> usize {
+        self.udp.uses.lock().unwrap().iter().filter(|used| self.udp.has_ended(used)).count()
     }
 
     /// How many TCP connections clients have made.
@@ -161,7 +161,8 @@ struct UdpPath {
     /// How many more bytes get through.
     allowance: AtomicI64,
     must_change_port: AtomicBool,
-    port_changes: AtomicUsize,
+    /// When each mapping that there has been was last used.
+    uses: Mutex<Vec<watch::Receiver<Instant>>>,
 }
 
 /// One client's own port towards the server.
@@ -186,9 +187,8 @@ impl UdpPath {
                 let to_client = DelayQueue::start(&mut tasks, front.clone(), client);
                 let last_used = watch::Sender::new(Instant::now());
                 tasks.spawn(self.clone().pass_answers(back, to_client, last_used.subscribe()));
-                if mappings.insert(client, Mapping { to_server, last_used }).is_some() {
-                    self.port_changes.fetch_add(1, Relaxed);
-                }
+                self.uses.lock().unwrap().push(last_used.subscribe());
+                mappings.insert(client, Mapping { to_server, last_used });
             }
             let mapping = &mappings[&client];
             mapping.last_used.send_replace(Instant::now());
@@ -206,11 +206,14 @@ impl UdpPath {
         let mut packet = [0; MAX_PACKET];
         loop {
             let len = back.recv(&mut packet).await?;
-            let has_ended = last_used.has_changed().is_err();
-            if !has_ended && !self.has_lapsed(*last_used.borrow()) {
+            if !self.has_ended(&last_used) {
                 self.pass(&packet[..len], &to_client);
             }
         }
+    }
+
+    fn has_ended(&self, last_used: &watch::Receiver<Instant>) -> bool {
+        last_used.has_changed().is_err() || self.has_lapsed(*last_used.borrow())
     }
 
     fn has_lapsed(&self, last_used: Instant) -> bool {

@@ -1,5 +1,6 @@
 use std::{net::UdpSocket, time::Duration};
 
+use mirrornet_harness::ReservedAddress;
 use tokio::time::Instant;
 
 use super::support::*;
@@ -99,7 +100,8 @@ async fn dropping_the_links_lets_go_of_the_handler() {
 
 #[tokio::test]
 async fn a_relay_that_stops_says_so_and_frees_its_port() {
-    let relay = Relay::start();
+    let reserved = ReservedAddress::reserve();
+    let relay = Relay::at(reserved.get());
     let agent = Agent::dial(&[relay.address]);
     let address = relay.address;
     agent.up(0).await;

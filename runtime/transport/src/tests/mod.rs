@@ -4,7 +4,6 @@ mod closing;
 mod connection_info;
 mod moving;
 mod network;
-mod proxy;
 mod pumping;
 mod refusals;
 mod rerouting;

@@ -1,14 +1,11 @@
 //! How a link chooses between QUIC and TCP, and changes its mind.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::net::UdpSocket;
 
+use mirrornet_harness::{Proxy, ProxyOptions, ReservedAddress};
 use tokio::net::TcpListener;
 
-use super::{
-    proxy::{Proxy, both_ports},
-    refusals::server,
-    support::*,
-};
+use super::{refusals::server, support::*};
 use crate::{
     Cause, Flow, Via,
     dial::{Plan, dial},
@@ -28,25 +25,25 @@ fn causes(agent: &Agent) -> Vec<Cause> {
 #[tokio::test]
 async fn a_relay_that_answers_over_quic_is_not_dialled_over_tcp() {
     let relay = Relay::start();
-    let path = Proxy::with_tcp(relay.address).await;
+    let path = Proxy::udp_and_tcp(relay.address);
     let settings = Settings { head_start: LONG, quic_silence: ms(2000), ..racing() };
-    let agent = Agent::with(&[path.address], &alice(), settings.clone());
+    let agent = Agent::with(&[path.address()], &alice(), settings.clone());
     agent.uses(0, Via::Quic).await;
-    let blocked = Proxy::with_tcp(relay.address).await;
-    let control = Agent::with(&[blocked.address], &bob(), settings);
+    let blocked = Proxy::udp_and_tcp(relay.address);
+    let control = Agent::with(&[blocked.address()], &bob(), settings);
     control.uses(0, Via::Quic).await;
-    blocked.path.allowance.store(0, Relaxed);
+    blocked.block_udp();
     control.uses(0, Via::Tcp).await;
-    assert_eq!(path.path.dialled.load(Relaxed), 0);
+    assert_eq!(path.tcp_connections(), 0);
     assert_eq!(agent.links.contact(0).unwrap().udp, None);
 }
 
 #[tokio::test]
 async fn a_link_returns_to_quic_with_no_frame_lost_and_without_being_down() {
     let relay = Relay::with(ANY_PORT, network(1), Settings { goodbye: LONG, ..quick() });
-    let path = Proxy::without_udp(relay.address).await;
+    let path = Proxy::with_udp_blocked(relay.address);
     let agent =
-        Agent::with(&[path.address], &alice(), Settings { goodbye: LONG, ..retrying_quic() });
+        Agent::with(&[path.address()], &alice(), Settings { goodbye: LONG, ..retrying_quic() });
     agent.uses(0, Via::Tcp).await;
     let states = agent.links.watch();
 
@@ -54,7 +51,7 @@ async fn a_link_returns_to_quic_with_no_frame_lost_and_without_being_down() {
     relay.tell(|conn| conn.flow = Flow::Paused);
     let frames: Vec<_> = (0..200).map(|number| put(number, 50_000)).collect();
     agent.send(0, frames.clone());
-    path.path.allowance.store(usize::MAX, Relaxed);
+    path.unblock_udp();
     agent.first_outage().await;
     relay.tell(|conn| conn.flow = Flow::Open);
     agent.uses(0, Via::Quic).await;
@@ -68,14 +65,14 @@ async fn a_link_returns_to_quic_with_no_frame_lost_and_without_being_down() {
 #[tokio::test]
 async fn closing_in_the_middle_of_a_move_loses_no_frame() {
     let relay = Relay::with(ANY_PORT, network(1), Settings { goodbye: LONG, ..quick() });
-    let path = Proxy::without_udp(relay.address).await;
+    let path = Proxy::with_udp_blocked(relay.address);
     let agent =
-        Agent::with(&[path.address], &alice(), Settings { goodbye: LONG, ..retrying_quic() });
+        Agent::with(&[path.address()], &alice(), Settings { goodbye: LONG, ..retrying_quic() });
     agent.uses(0, Via::Tcp).await;
-    path.freeze_tcp(true);
+    path.freeze_tcp();
     let frames: Vec<_> = (0..20).map(|number| put(number, 50_000)).collect();
     agent.send(0, frames.clone());
-    path.path.allowance.store(usize::MAX, Relaxed);
+    path.unblock_udp();
     agent.first_outage().await;
     let close = async {
         agent.links.close(LONG, ms(0)).await;
@@ -85,7 +82,7 @@ async fn closing_in_the_middle_of_a_move_loses_no_frame() {
         // This takes more round trips than the link would need to close on QUIC alone.
         drop(greeted(relay.address).await);
         drop(greeted(relay.address).await);
-        path.freeze_tcp(false);
+        path.thaw_tcp();
     };
     let (arrived, ()) = tokio::join!(close, thaw);
     assert!(arrived == frames, "{} frames arrived", arrived.len());
@@ -93,9 +90,9 @@ async fn closing_in_the_middle_of_a_move_loses_no_frame() {
 
 #[tokio::test]
 async fn a_closed_tcp_port_is_tried_again_while_quic_goes_unanswered() {
-    let (udp, tcp) = both_ports().await;
-    let address = udp.local_addr().unwrap();
-    drop(tcp);
+    let reserved = ReservedAddress::reserve();
+    let address = reserved.get();
+    let _silent = UdpSocket::bind(address).unwrap();
     let agent = Agent::with(&[address], &alice(), racing());
     let tls = tls::client(tls::identity(&bob()), relay_key().public());
     let settings = Settings { handshake: ms(200), ..racing() };
@@ -108,17 +105,14 @@ async fn a_closed_tcp_port_is_tried_again_while_quic_goes_unanswered() {
 #[tokio::test]
 async fn links_return_to_quic_one_at_a_time() {
     let relay = Relay::start();
-    let mut paths = Vec::new();
-    for _ in 0..3 {
-        paths.push(Proxy::without_udp(relay.address).await);
-    }
-    let addresses: Vec<_> = paths.iter().map(|path| path.address).collect();
+    let paths: Vec<_> = (0..3).map(|_| Proxy::with_udp_blocked(relay.address)).collect();
+    let addresses: Vec<_> = paths.iter().map(Proxy::address).collect();
     let agent = Agent::with(&addresses, &alice(), Settings { goodbye: LONG, ..retrying_quic() });
     until(|| agent.state.lock().ups == 3).await;
 
     // No goodbye is read, so the first link to move does not finish.
     relay.tell(|conn| conn.flow = Flow::Paused);
-    paths.iter().for_each(|path| path.path.allowance.store(usize::MAX, Relaxed));
+    paths.iter().for_each(Proxy::unblock_udp);
     until(|| relay.state.lock().open.len() == 6).await;
     agent.first_outage().await;
     // The relay greets this one after the other two links, which are then ready to move.
@@ -133,24 +127,24 @@ async fn links_return_to_quic_one_at_a_time() {
 #[tokio::test]
 async fn a_link_whose_udp_goes_black_moves_to_tcp_without_being_down() {
     let relay = Relay::start();
-    let path = Proxy::with_tcp(relay.address).await;
+    let path = Proxy::udp_and_tcp(relay.address);
     let settings = Settings { head_start: LONG, quic_silence: ms(400), ..racing() };
-    let agent = Agent::with(&[path.address], &alice(), settings);
+    let agent = Agent::with(&[path.address()], &alice(), settings);
     agent.uses(0, Via::Quic).await;
     let states = agent.links.watch();
-    path.path.allowance.store(0, Relaxed);
+    path.block_udp();
     agent.uses(0, Via::Tcp).await;
     agent.send(0, [put(0, 10)]);
     relay.received(1).await;
     assert!(!states.has_changed().unwrap());
     let udp = agent.links.contact(0).unwrap().udp.unwrap();
-    assert_eq!(udp.text, format!("stopped answering at {}", path.address));
+    assert_eq!(udp.text, format!("stopped answering at {}", path.address()));
 }
 
 #[tokio::test]
 async fn a_path_that_passes_only_the_start_of_each_quic_connection_is_avoided() {
     let relay = Relay::start();
-    let path = Proxy::with_tcp(relay.address).await;
+    let path = Proxy::udp_and_tcp(relay.address);
     let quic_avoidance = (2 * LONG, 2 * LONG);
     let settings = Settings {
         idle: ms(1500),
@@ -159,17 +153,17 @@ async fn a_path_that_passes_only_the_start_of_each_quic_connection_is_avoided() 
         quic_avoidance,
         ..retrying_quic()
     };
-    let agent = Agent::with(&[path.address], &alice(), settings);
+    let agent = Agent::with(&[path.address()], &alice(), settings);
     agent.uses(0, Via::Quic).await;
-    path.path.allowance.store(0, Relaxed);
-    until(|| path.path.dialled.load(Relaxed) == 1).await;
+    path.block_udp();
+    until(|| path.tcp_connections() == 1).await;
     // A handshake would now succeed, as it does on such a path.
-    path.path.allowance.store(usize::MAX, Relaxed);
+    path.unblock_udp();
     agent.uses(0, Via::Tcp).await;
-    let blocked = Proxy::without_udp(relay.address).await;
-    let control = Agent::with(&[blocked.address], &bob(), retrying_quic());
+    let blocked = Proxy::with_udp_blocked(relay.address);
+    let control = Agent::with(&[blocked.address()], &bob(), retrying_quic());
     control.uses(0, Via::Tcp).await;
-    blocked.path.allowance.store(usize::MAX, Relaxed);
+    blocked.unblock_udp();
     control.uses(0, Via::Quic).await;
     assert_eq!(causes(&agent), [Cause::Lost]);
     assert_eq!(agent.links.contact(0).unwrap().udp.unwrap().cause, Cause::Lost);
@@ -179,27 +173,28 @@ async fn a_path_that_passes_only_the_start_of_each_quic_connection_is_avoided() 
 async fn a_quic_handshake_that_no_hello_follows_is_not_tried_over_and_over() {
     let mute = server(tls::server(tls::identity(&relay_key())), introduction(0));
     let relay = Relay::start();
-    let path = Proxy::forked(mute, relay.address).await;
+    let options = ProxyOptions { tcp_to: Some(relay.address), ..ProxyOptions::default() };
+    let path = Proxy::start(mute, options);
     let agent = Agent::with(
-        &[path.address],
+        &[path.address()],
         &alice(),
         Settings { hello: ms(1000), head_start: LONG, ..racing() },
     );
     agent.uses(0, Via::Tcp).await;
     let udp = agent.links.contact(0).unwrap().udp.unwrap();
-    assert_eq!(udp.text, format!("sent no hello at {}", path.address));
+    assert_eq!(udp.text, format!("sent no hello at {}", path.address()));
 }
 
 #[tokio::test]
 async fn a_relay_that_is_busy_with_handshakes_is_not_given_a_second_one() {
     let tls = tls::server(tls::identity(&relay_key())).into();
     let busy = quic::listen(ANY_PORT, &relay_key(), tls, &quick()).unwrap();
-    let path = Proxy::with_tcp(busy.local_addr()).await;
+    let path = Proxy::udp_and_tcp(busy.local_addr());
     let settings = Settings { head_start: ms(1500), ..racing() };
-    let _agent = Agent::with(&[path.address], &alice(), settings.clone());
+    let _agent = Agent::with(&[path.address()], &alice(), settings.clone());
     soon(busy.accept()).await.unwrap().retry();
     let relay = Relay::start();
-    let blocked = Proxy::without_udp(relay.address).await;
-    Agent::with(&[blocked.address], &bob(), settings).uses(0, Via::Tcp).await;
-    assert_eq!(path.path.dialled.load(Relaxed), 0);
+    let blocked = Proxy::with_udp_blocked(relay.address);
+    Agent::with(&[blocked.address()], &bob(), settings).uses(0, Via::Tcp).await;
+    assert_eq!(path.tcp_connections(), 0);
 }

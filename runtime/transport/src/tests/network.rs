@@ -1,12 +1,13 @@
 use std::{
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
-    sync::{Arc, atomic::Ordering::Relaxed, mpsc},
+    sync::{Arc, mpsc},
 };
 
+use mirrornet_harness::{Proxy, ProxyOptions, ReservedAddress};
 use parking_lot::Mutex;
 
-use super::{proxy::Proxy, support::*};
+use super::support::*;
 use crate::{Cause, LinkState, Outage, settings::Settings};
 
 const NAME: &str = "relay.test:4433";
@@ -25,13 +26,15 @@ fn silent() -> [UdpSocket; 2] {
 #[tokio::test]
 async fn an_idle_link_keeps_its_nat_mapping() {
     let relay = Relay::start();
-    let nat = Proxy::to(relay.address, ms(1000)).await;
-    let agent = Agent::dial(&[nat.address]);
+    let forgetful = ProxyOptions { nat_timeout: Some(ms(1000)), ..ProxyOptions::default() };
+    let nat = Proxy::start(relay.address, forgetful);
+    let agent = Agent::dial(&[nat.address()]);
     agent.up(0).await;
-    let control = Proxy::to(relay.address, ms(1000)).await;
-    let silent = Agent::with(&[control.address], &bob(), Settings { keep_alive: LONG, ..quick() });
+    let control = Proxy::start(relay.address, forgetful);
+    let silent =
+        Agent::with(&[control.address()], &bob(), Settings { keep_alive: LONG, ..quick() });
     silent.up(0).await;
-    until(|| control.path.forgotten.load(Relaxed) >= 1).await;
+    until(|| control.lost_ports() >= 1).await;
     relay.tell(|conn| conn.outbox.push_back(put(0, 10).encode()));
     until(|| agent.state.lock().frames.len() == 1).await;
     assert_eq!(agent.state.lock().ups, 1);
@@ -40,11 +43,11 @@ async fn an_idle_link_keeps_its_nat_mapping() {
 #[tokio::test]
 async fn a_link_outlives_a_nat_that_changes_its_port() {
     let relay = Relay::start();
-    let nat = Proxy::to(relay.address, LONG).await;
-    let agent = Agent::dial(&[nat.address]);
+    let nat = Proxy::udp(relay.address);
+    let agent = Agent::dial(&[nat.address()]);
     agent.up(0).await;
-    nat.path.rebind.store(true, Relaxed);
-    until(|| nat.path.forgotten.load(Relaxed) == 1).await;
+    nat.change_port();
+    until(|| nat.lost_ports() == 1).await;
     relay.tell(|conn| conn.outbox.push_back(put(0, 10).encode()));
     until(|| agent.state.lock().frames.len() == 1).await;
     assert_eq!(agent.state.lock().ups, 1);
@@ -127,10 +130,10 @@ fn a_lookup_that_never_returns_is_given_up_and_does_not_block_the_exit() {
 #[tokio::test]
 async fn a_path_that_goes_black_in_a_write_holds_up_no_other() {
     let relays = [Relay::start(), Relay::start(), Relay::start()];
-    let proxy = Proxy::to(relays[0].address, LONG).await;
-    let agent = Agent::dial(&[proxy.address, relays[1].address, relays[2].address]);
+    let proxy = Proxy::udp(relays[0].address);
+    let agent = Agent::dial(&[proxy.address(), relays[1].address, relays[2].address]);
     agent.up(0).await;
-    proxy.path.allowance.store(200_000, Relaxed);
+    proxy.block_udp_after(200_000);
     (0..3).for_each(|relay| agent.send(relay, vec![put(0, 500_000); 40]));
     relays[1].received(40).await;
     relays[2].received(40).await;
@@ -141,19 +144,23 @@ async fn a_path_that_goes_black_in_a_write_holds_up_no_other() {
 #[tokio::test]
 async fn a_black_path_is_noticed_and_used_again_when_it_returns() {
     let relay = Relay::start();
-    let proxy = Proxy::to(relay.address, LONG).await;
-    let agent = Agent::with(&[proxy.address], &alice(), Settings { idle: ms(1500), ..quick() });
+    let proxy = Proxy::udp(relay.address);
+    let agent = Agent::with(&[proxy.address()], &alice(), Settings { idle: ms(1500), ..quick() });
     agent.up(0).await;
-    proxy.path.allowance.store(0, Relaxed);
-    assert_eq!(agent.first_outage().await.text, format!("stopped answering at {}", proxy.address));
+    proxy.block_udp();
+    assert_eq!(
+        agent.first_outage().await.text,
+        format!("stopped answering at {}", proxy.address())
+    );
     until(|| !relay.state.lock().open.contains_key(&1)).await;
-    proxy.path.allowance.store(usize::MAX, Relaxed);
+    proxy.unblock_udp();
     agent.up(0).await;
 }
 
 #[tokio::test]
 async fn agents_notice_a_killed_relays_return_without_an_idle_timeout() {
-    let relay = Relay::start();
+    let reserved = ReservedAddress::reserve();
+    let relay = Relay::at(reserved.get());
     let address = relay.address;
     let agents: Vec<_> = (0..10).map(|_| Agent::dial(&[address])).collect();
     for agent in &agents {

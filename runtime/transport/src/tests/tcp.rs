@@ -9,18 +9,14 @@ use mirrornet_common::{
     Frame,
     frame::{Code, Reason},
 };
+use mirrornet_harness::{Proxy, ReservedAddress};
 use tokio::{
     io::AsyncReadExt,
     net::{TcpListener, TcpStream},
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::{
-    proxy::{Proxy, both_ports},
-    pumping::mixed,
-    refusals::without_the_secret,
-    support::*,
-};
+use super::{pumping::mixed, refusals::without_the_secret, support::*};
 use crate::{
     Cause, Flow, Outage, Via,
     channel::{Channel, Disconnect},
@@ -43,16 +39,18 @@ async fn outlast_idle_timeout(relay: &Relay) {
 }
 
 async fn over_tcp(relay: &Relay, settings: Settings) -> (Proxy, Agent) {
-    let path = Proxy::without_udp(relay.address).await;
-    let agent = Agent::with(&[path.address], &alice(), settings);
+    let path = Proxy::with_udp_blocked(relay.address);
+    let agent = Agent::with(&[path.address()], &alice(), settings);
     agent.up(0).await;
     (path, agent)
 }
 
 /// What an agent makes of a port where UDP is silent and TCP is served with `tls`.
 async fn outage_at(tls: rustls::ServerConfig) -> (Outage, SocketAddr) {
-    let (_silent, port) = both_ports().await;
-    let address = port.local_addr().unwrap();
+    let reserved = ReservedAddress::reserve();
+    let address = reserved.get();
+    let _silent = UdpSocket::bind(address).unwrap();
+    let port = TcpListener::bind(address).await.unwrap();
     let acceptor = TlsAcceptor::from(Arc::new(tls));
     tokio::spawn(async move {
         let mut held = Vec::new();
@@ -77,7 +75,7 @@ async fn with_udp_blocked_frames_of_every_size_go_there_and_back_in_order() {
 
     let contact = agent.links.contact(0).unwrap();
     assert_eq!(contact.via, Via::Tcp);
-    assert_eq!(contact.udp.unwrap().text, format!("did not answer at {}", path.address));
+    assert_eq!(contact.udp.unwrap().text, format!("did not answer at {}", path.address()));
     assert!(agent.state.lock().outages.is_empty());
 }
 
@@ -117,18 +115,18 @@ async fn an_agent_must_prove_a_listed_key() {
     channel.send(Frame::Hello(our_hello())).await.ok();
     assert!(matches!(soon(read_hello(&mut channel)).await, Err(Disconnect::Lost(_))));
 
-    let path = Proxy::without_udp(relay.address).await;
-    let outage = Agent::with(&[path.address], &stranger(), racing()).first_outage().await;
+    let path = Proxy::with_udp_blocked(relay.address);
+    let outage = Agent::with(&[path.address()], &stranger(), racing()).first_outage().await;
     assert_eq!((outage.cause, outage.refusal), (Cause::Unlisted, Some(Code::UNLISTED_KEY)));
     assert_eq!(relay.state.lock().opened, 0);
 }
 
 #[tokio::test]
 async fn a_closed_port_is_told_from_a_silent_one() {
-    let (_udp, tcp) = both_ports().await;
-    let (_other_udp, other_tcp) = both_ports().await;
-    let [silent, closed] = [&tcp, &other_tcp].map(|port| port.local_addr().unwrap());
-    drop(other_tcp);
+    let reserved = [ReservedAddress::reserve(), ReservedAddress::reserve()];
+    let [silent, closed] = reserved.each_ref().map(ReservedAddress::get);
+    let _udp = [UdpSocket::bind(silent).unwrap(), UdpSocket::bind(closed).unwrap()];
+    let _tcp = TcpListener::bind(silent).await.unwrap();
     let settings = Settings { handshake: ms(1000), ..racing() };
     let agents = [silent, closed].map(|at| Agent::with(&[at], &alice(), settings.clone()));
     let text = format!("did not answer at {silent} over UDP or TCP");
@@ -145,10 +143,10 @@ async fn an_idle_link_lasts_and_both_ends_notice_a_frozen_path() {
     assert_eq!(agent.state.lock().outages, []);
     assert!(agent.state.lock().frames.is_empty() && relay.frames().is_empty());
 
-    path.freeze_tcp(true);
-    assert_eq!(agent.first_outage().await.text, format!("stopped answering at {}", path.address));
+    path.freeze_tcp();
+    assert_eq!(agent.first_outage().await.text, format!("stopped answering at {}", path.address()));
     until(|| relay.state.lock().open.is_empty()).await;
-    path.freeze_tcp(false);
+    path.thaw_tcp();
     agent.up(0).await;
 }
 
@@ -212,24 +210,24 @@ async fn the_last_frames_arrive_at_every_relay_though_the_process_exits_at_once(
     let relays = [Relay::start(), Relay::start(), Relay::start()];
     let mut paths = Vec::new();
     for relay in &relays {
-        paths.push(Proxy::without_udp(relay.address).await);
+        paths.push(Proxy::with_udp_blocked(relay.address));
     }
     // The last is still connecting when the others are up and the agent closes.
-    paths[2].freeze_tcp(true);
+    paths[2].freeze_tcp();
     let frames: Vec<_> = (0..100).map(|number| put(number, 50_000)).collect();
     let sent = frames.clone();
     let first = relays[0].state.clone();
     let process = move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(async {
-            let addresses: Vec<_> = paths.iter().map(|path| path.address).collect();
+            let addresses: Vec<_> = paths.iter().map(Proxy::address).collect();
             let settings = Settings { head_start: ms(1000), ..racing() };
             let agent = Agent::with(&addresses, &alice(), settings);
             tokio::join!(agent.up(0), agent.up(1));
             (0..3).for_each(|relay| agent.send(relay, sent.clone()));
             let thaw = async {
                 until(|| !first.lock().frames.is_empty()).await;
-                paths[2].freeze_tcp(false);
+                paths[2].thaw_tcp();
             };
             tokio::join!(agent.links.close(LONG, ms(0)), thaw);
         });
@@ -240,7 +238,8 @@ async fn the_last_frames_arrive_at_every_relay_though_the_process_exits_at_once(
 
 #[tokio::test]
 async fn a_relay_that_stops_says_so_and_has_its_port_again_at_once() {
-    let relay = Relay::start();
+    let reserved = ReservedAddress::reserve();
+    let relay = Relay::at(reserved.get());
     let settings = Settings { handshake: ms(2000), ..racing() };
     let (_path, agent) = over_tcp(&relay, settings).await;
     let address = relay.address;
@@ -256,9 +255,9 @@ async fn a_relay_that_stops_says_so_and_has_its_port_again_at_once() {
 
 #[tokio::test]
 async fn a_relay_whose_tcp_port_is_taken_serves_quic_and_takes_the_port_when_it_can() {
-    let (udp, other) = both_ports().await;
-    let address = udp.local_addr().unwrap();
-    drop(udp);
+    let reserved = ReservedAddress::reserve();
+    let address = reserved.get();
+    let other = TcpListener::bind(address).await.unwrap();
     let relay = Relay::at(address);
     drop(greeted(address).await);
     drop(other);
