@@ -13,7 +13,7 @@ fn a_marker_is_on_no_relays_disk_or_log_under_sealed_and_is_found_under_quorum()
         let large = [random_bytes(600_000), MARKER.into()].concat();
         net.send("--wait all").arg(MARKER).exits(0);
         net.send("--wait all").input(&large).exits(0);
-        let on_disk = (1..=3).any(|r| holds_marker(&net.path(&format!("state/r{r}"))));
+        let on_disk = (1..=3).any(|r| has_marker(&net.path(&format!("state/r{r}"))));
 
         let bob = net.recv("--count 2 --output raw").exits(0);
         assert!(bob.bytes() == [MARKER.as_bytes(), &large].concat());
@@ -87,9 +87,9 @@ fn lines_pass_under_cover_traffic_and_nothing_else_comes_out() {
     assert_eq!(bob.prints("last\n").text(), numbered(0..20) + "last\n");
 }
 
-fn holds_marker(path: &Path) -> bool {
+fn has_marker(path: &Path) -> bool {
     if path.is_dir() {
-        return fs::read_dir(path).unwrap().any(|entry| holds_marker(&entry.unwrap().path()));
+        return fs::read_dir(path).unwrap().any(|entry| has_marker(&entry.unwrap().path()));
     }
     String::from_utf8_lossy(&fs::read(path).unwrap()).contains(MARKER)
 }

@@ -1,7 +1,5 @@
 //! How a revision reaches each node, and what a node does with a bad or expired one.
 
-use std::fs;
-
 use mirrornet::Agent;
 use mirrornet_harness::{Net, until};
 use rustix::process::Signal;
@@ -61,17 +59,16 @@ fn an_unsigned_topology_is_reloaded_and_a_bad_one_is_not() {
     let mut alice = net.send("--lines").open_input().start();
     alice.write("first\n");
     bob.prints("first");
-    let path = net.topology();
     let mut nodes = [&mut up, &mut bob, &mut alice];
-    let good = fs::read_to_string(&path).unwrap();
+    let good = net.read("topology.toml");
 
-    fs::write(&path, format!("{good}\n[[group]]\nname = 'x'\nrelays = ['r1', 'r2']")).unwrap();
+    net.write("topology.toml", format!("{good}\n[[group]]\nname = 'x'\nrelays = ['r1', 'r2']"));
     for node in &mut nodes {
         node.signal(Signal::HUP);
         node.says("keeping the topology in force").says("unsafe");
     }
     nodes[0].says_times("keeping the topology", 3);
-    fs::write(&path, format!("{good}\n[limits]\nmax_ttl = '2d'")).unwrap();
+    net.write("topology.toml", format!("{good}\n[limits]\nmax_ttl = '2d'"));
     net.mirror("topology add-agent dave").exits(0);
     for node in &mut nodes {
         node.signal(Signal::HUP);
@@ -82,7 +79,7 @@ fn an_unsigned_topology_is_reloaded_and_a_bad_one_is_not() {
     alice.write("third\n");
     bob.prints("second").prints("third");
 
-    fs::write(&path, good).unwrap();
+    net.write("topology.toml", good);
     net.mirror("send --as carol --to bob --ttl 3d long").exits(5).says("max_ttl");
 }
 

@@ -99,8 +99,8 @@ fn a_sender_waits_for_a_new_home_that_has_yet_to_hear_of_the_move() {
         let sent = net.mirror("send --as alice --to bob/other --timeout 500ms early").exits(3);
         sent.log().matches("bob's home is s2").count() == 3
     });
-    let alice = net.send("--timeout 10m patient").start();
-    assert_eq!(net.recv("--count 1").exits(0).text(), "patient\n");
+    let alice = net.send("--timeout 10m waiting").start();
+    assert_eq!(net.recv("--count 1").exits(0).text(), "waiting\n");
     net.reload(1..=3);
     alice.exits(0);
 }

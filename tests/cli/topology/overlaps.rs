@@ -7,14 +7,14 @@ use mirrornet_harness::{FakeClock, Net};
 fn outlasts(mut net: Net, first: &[u16], changes: &[&str], relays: &[u16]) {
     let Some(clock) = FakeClock::find() else { return };
     net.start(first.iter().copied());
-    net.send("--ttl 30d patient").exits(0);
+    net.send("--ttl 30d waiting").exits(0);
     net.kill(first.iter().copied());
     for change in changes {
         net.mirror(&format!("topology {change}")).exits(0);
     }
     net.start_with(relays.iter().copied(), |net, r| clock.shift(net.relay(r), "+29d"));
     let bob = clock.shift(net.recv("--count 1 --timeout 60s"), "+29d");
-    assert_eq!(bob.exits(0).text(), "patient\n");
+    assert_eq!(bob.exits(0).text(), "waiting\n");
 }
 
 #[test]

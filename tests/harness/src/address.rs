@@ -38,7 +38,7 @@ impl ReservedAddress {
 }
 
 /// Binds one port of 127.0.0.1 for both protocols. TCP refuses connections until it listens.
-pub fn bind_udp_and_tcp() -> (UdpSocket, Socket) {
+pub(crate) fn bind_udp_and_tcp() -> (UdpSocket, Socket) {
     let attempt = |_| {
         let udp = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
         let tcp = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();

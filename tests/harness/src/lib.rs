@@ -13,7 +13,7 @@ mod proxy;
 mod tools;
 mod wait;
 
-pub use address::{ReservedAddress, bind_udp_and_tcp};
+pub use address::ReservedAddress;
 pub use clock::FakeClock;
 pub use command::{Command, is_rerun, mirror};
 pub use data::{copy_dir, copy_fixture, fixture, numbered, random_bytes};

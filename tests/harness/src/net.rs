@@ -225,11 +225,6 @@ impl Net {
         relays.into_iter().for_each(|r| self.running[&r].signal(Signal::HUP));
     }
 
-    /// The process of a running relay.
-    pub fn process(&mut self, relay: u16) -> &mut Process {
-        self.running.get_mut(&relay).unwrap()
-    }
-
     /// The processes of all running relays, in the order of their numbers.
     pub fn processes(&self) -> impl Iterator<Item = &Process> {
         self.running.values()
