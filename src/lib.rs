@@ -25,6 +25,9 @@ pub use mirrornet_common::{
     json::JsonError,
     labels::{Context, Kind, KindError, Source, Tier, TierError},
 };
+// Linking the crate is what registers its dialer.
+#[cfg(feature = "nats")]
+use mirrornet_nats as _;
 pub use mirrornet_receiver::{Dissent, Notice};
 pub use mirrornet_sender::{
     Answer, Lane, LaneOptions, Pending, Report, RouteReport, SendError, Sent, Unsent, Wait,

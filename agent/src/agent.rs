@@ -1,30 +1,32 @@
 //! The handle that applications send and receive with.
 
-use std::{fmt, path::PathBuf, sync::Arc};
+use std::{fmt, net::SocketAddr, sync::Arc};
 
-use mirrornet_common::{Content, Name, Payload, SoftwareClaim};
+use mirrornet_common::{Card, Content, Name, Payload};
 #[cfg(feature = "grants")]
 use mirrornet_guard::grants::{Authority, Grant, GrantError, GrantOptions};
 use mirrornet_guard::{Guard, Quarantine, QuarantineError};
-use mirrornet_metrics::Exporter;
-use mirrornet_registry::{Keys, Registry};
-use mirrornet_sender::{SendError, Sent};
-use tokio::runtime::Handle;
+use mirrornet_metrics::{Exporter, Port, Source};
+use mirrornet_registry::Registry;
+use mirrornet_sender::{
+    BRIEF_DRAIN_TIMEOUT, DRAIN_TIMEOUT, Lane, LaneOptions, Pending, SendError, Sent,
+};
+use mirrornet_topology::TopologyError;
+use tokio::{runtime::Handle, task::spawn_blocking};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    AgentBuilder, ConnectError, RelayStatus, courier,
-    far::Credentials,
+    closing::{self, CloseError},
+    connect_error::ConnectError,
+    features::ensure_supported,
     inbox::{DeadLetters, HandlerError, Inbox, InboxError, InboxOptions, Inboxes, ServeOptions},
+    keys::KeyFiles,
     lanes::KeptLanes,
-    logbook::Logbook,
+    links::{Links, RelayStatus, revisions},
     message::Message,
-    reach::Reach,
-    reload::Follower,
+    metrics::AgentMetrics,
     reply,
     requests::{RequestError, RequestOptions, Requests},
-    swap::{Wiring, routes_of},
-    switch::Switch,
     verify::{self, Verified, VerifyError, VerifyOptions},
 };
 
@@ -37,37 +39,89 @@ use crate::{
 /// runtime runs, and logs whatever it could not send.
 pub struct Agent {
     name: Name,
-    pub(crate) registry: Arc<Registry>,
-    pub(crate) follower: Arc<Follower>,
-    pub(crate) wiring: Arc<Wiring>,
-    pub(crate) switch: Arc<Switch>,
+    registry: Arc<Registry>,
+    links: Arc<Links>,
+    lanes: KeptLanes,
     requests: Requests,
-    pub(crate) inboxes: Inboxes,
+    inboxes: Inboxes,
+    guard: Arc<Guard>,
     #[cfg(feature = "grants")]
     grants: crate::grants::Grants,
-    pub(crate) guard: Arc<Guard>,
-    pub(crate) lanes: KeptLanes,
-    pub(crate) closed: CancellationToken,
-    pub(crate) exporter: Option<Box<Exporter>>,
-    pub(crate) runtime: Handle,
+    exporter: Option<Box<Exporter>>,
+    closed: CancellationToken,
+    runtime: Handle,
     /// Taken when the agent is dropped, by the task that sees its last messages through.
-    pub(crate) timers: Option<AbortOnDropHandle<()>>,
+    tasks: Option<AbortOnDropHandle<()>>,
 }
 
 impl Agent {
-    /// Joins the network in a topology file as `name`, with the key and state that lie beside the
-    /// file. It returns once a majority of the relays is connected.
-    pub async fn connect(topology: impl Into<PathBuf>, name: &str) -> Result<Self, ConnectError> {
-        Self::builder(topology, name).connect().await
-    }
-
-    /// Like [`connect`](Self::connect), with options.
-    pub fn builder(topology: impl Into<PathBuf>, name: &str) -> AgentBuilder {
-        AgentBuilder::new(topology.into(), name.into())
-    }
-
+    /// The agent's name in the topology.
     pub fn name(&self) -> &Name {
         &self.name
+    }
+
+    /// Sends a message to `agent` or `agent/inbox`, and waits until the relays have stored it.
+    /// Messages that are sent or submitted to one address keep their order.
+    pub async fn send(&self, to: &str, payload: impl Into<Payload>) -> Result<Sent, SendError> {
+        self.send_with(to, payload, LaneOptions::default()).await
+    }
+
+    /// Like [`send`](Self::send), with options.
+    pub async fn send_with(
+        &self,
+        to: &str,
+        payload: impl Into<Payload>,
+        options: LaneOptions,
+    ) -> Result<Sent, SendError> {
+        self.lanes.get(to.parse()?, options)?.send(payload).await
+    }
+
+    /// Like [`send`](Self::send), but returns once the message is queued, with its outcome as a
+    /// future. Messages that are queued together share rounds, which is the fast way to send many.
+    /// [`close`](Self::close) waits for them, and fails if any failed that was not awaited.
+    pub async fn submit(
+        &self,
+        to: &str,
+        payload: impl Into<Payload>,
+    ) -> Result<Pending, SendError> {
+        self.submit_with(to, payload, LaneOptions::default()).await
+    }
+
+    /// Like [`submit`](Self::submit), with options.
+    pub async fn submit_with(
+        &self,
+        to: &str,
+        payload: impl Into<Payload>,
+        options: LaneOptions,
+    ) -> Result<Pending, SendError> {
+        self.lanes.get(to.parse()?, options)?.submit(payload).await
+    }
+
+    /// Sends one payload to several addresses at once, as [`send`](Self::send) would to each, and
+    /// returns their outcomes in the same order. A failure is also logged, and stops no other.
+    pub async fn send_each(
+        &self,
+        to: &[impl AsRef<str>],
+        payload: impl Into<Payload>,
+    ) -> Vec<Result<Sent, SendError>> {
+        self.send_each_with(to, payload, LaneOptions::default()).await
+    }
+
+    /// Like [`send_each`](Self::send_each), with options.
+    pub async fn send_each_with(
+        &self,
+        to: &[impl AsRef<str>],
+        payload: impl Into<Payload>,
+        options: LaneOptions,
+    ) -> Vec<Result<Sent, SendError>> {
+        self.lanes.send_each(to, payload.into(), options).await
+    }
+
+    /// Opens a lane of its own to `agent` or `agent/inbox`. Unless it is strict, it follows the
+    /// durable messages that were sent or submitted there before. After that it has no order with
+    /// other lanes.
+    pub fn lane(&self, to: &str, options: LaneOptions) -> Result<Lane, SendError> {
+        self.links.roles.open_lane(to.parse()?, options)
     }
 
     /// Starts receiving at the agent's own address.
@@ -94,7 +148,7 @@ impl Agent {
     /// Starts reading the dead letters of all the agent's inboxes. That needs no state directory,
     /// and works while the agent's consumers run.
     pub async fn dead_letters(&self) -> Result<DeadLetters, InboxError> {
-        DeadLetters::open(self.switch.clone()).await
+        DeadLetters::open(self.links.roles.clone()).await
     }
 
     /// Answers a message that has a [`reply_to`](Message::reply_to), waits until the answer is
@@ -154,7 +208,7 @@ impl Agent {
         agree: usize,
         options: VerifyOptions,
     ) -> Result<Verified, VerifyError> {
-        let network = self.switch.network();
+        let network = self.links.roles.network();
         verify::verify(&self.requests, &self.guard, &network, to, payload.into(), agree, &options)
             .await
     }
@@ -172,13 +226,13 @@ impl Agent {
         check: &str,
         reason: &str,
     ) -> Result<(), QuarantineError> {
-        self.guard.hold(&self.switch.network(), message.incoming.clone(), check, reason).await
+        self.guard.hold(&self.links.roles.network(), message.incoming.clone(), check, reason).await
     }
 
     /// How the link to each of the k relays of its home's current route set stands. They are in the
     /// topology's order, except that one which joined while the agent ran may stand anywhere.
     pub fn relays(&self) -> Vec<RelayStatus> {
-        self.reach().relays()
+        self.links.relays()
     }
 
     /// Waits until a majority of the relays is connected, or fails if a majority refuses.
@@ -186,92 +240,108 @@ impl Agent {
         tokio::select! {
             biased;
             () = self.closed.cancelled() => Err(ConnectError::Closed),
-            is_up = self.reach().settled() => is_up.then_some(()).ok_or_else(|| ConnectError::Refused(self.relays())),
+            is_up = self.links.settled() => is_up.then_some(()).ok_or_else(|| ConnectError::Refused(self.relays())),
         }
     }
 
-    /// How many bytes a majority has stored of all that this agent sent, framing included.
-    #[doc(hidden)]
-    pub fn stored_bytes(&self) -> u64 {
-        self.switch.sender.stored_bytes()
+    /// Reads the topology file and the agent's key files again, and puts them in force without
+    /// closing any lane or inbox. After an error the agent runs on as it was.
+    ///
+    /// The library installs no signal handler: call this from your own.
+    pub async fn reload(&self) -> Result<(), TopologyError> {
+        let registry = self.registry.clone();
+        let name = self.name().clone();
+        let reload = move || registry.reload_if(|topology| ensure_supported(topology, &name));
+        spawn_blocking(reload).await.expect("reloading does not panic")
+    }
+
+    /// The revision of the topology in force, if that has ever been signed.
+    pub fn revision(&self) -> Option<u64> {
+        self.registry.current().topology.revision()
+    }
+
+    /// The card that the topology in force has for an agent, even if it has expired.
+    pub fn card(&self, agent: &str) -> Option<Card> {
+        self.registry.current().topology.agent(&agent.parse().ok()?)?.card.clone()
+    }
+
+    /// Where the agent serves [metrics](crate::AgentBuilder::metrics), if it was asked to.
+    pub fn metrics_address(&self) -> Option<SocketAddr> {
+        self.exporter.as_deref().map(Exporter::address)
+    }
+
+    /// Finishes sending, writes out acknowledgements, and disconnects. Any later use fails.
+    ///
+    /// It waits for the outcome of every submitted message, on any lane. Other sends that are still
+    /// waiting or were cancelled are seen to the relays, and then fail. A relay that does not answer
+    /// delays the end by `grace`.
+    pub async fn close(&self) -> Result<(), CloseError> {
+        tokio::join!(self.inboxes.finish(), self.links.roles.sender.finish());
+        self.stop_metrics().await;
+        closing::close(&self.links, &self.closed).await
     }
 
     pub(crate) fn start(
+        name: Name,
         registry: Arc<Registry>,
-        follower: Follower,
-        keys: Keys,
-        claim: SoftwareClaim,
+        key_files: KeyFiles,
+        links: Links,
         guard: Arc<Guard>,
+        metrics_port: Option<Port>,
     ) -> Self {
-        let name = follower.name.clone();
-        let state = registry.state_dir();
-        let deployment = &registry.current().deployment;
-        let home = deployment.home_of(&name);
-        let credentials = Credentials { keys, claim, registry: registry.clone() };
-        let network = home.network().clone();
-        let links = credentials.links(routes_of(home), network.clone());
-        let sent = state.join("sent");
-        let inboxes = state.join("inboxes");
-        let switch = Arc::new(Switch {
-            sender: mirrornet_sender::Driver::new(
-                network.clone(),
-                name.clone(),
-                sent,
-                links.waker(),
-            ),
-            receivers: mirrornet_receiver::Driver::new(
-                network.clone(),
-                name.clone(),
-                inboxes,
-                links.waker(),
-            ),
-            logbook: Logbook::new(network),
-        });
-        switch.sender.set_keys(&credentials.keys.ring);
-        switch.receivers.set_keys(&credentials.keys.ring);
-        let wiring = Wiring::new(links, switch.clone(), credentials, (deployment, &name));
-        let follower = Arc::new(follower);
-        let following = follower.clone();
-        let followed = Arc::downgrade(&wiring);
-        registry.follow(move |current| following.apply(&followed, current));
-        let expiries = registry.clone().run();
-        let sender = switch.sender.clone().run();
-        let links = wiring.clone().run();
+        let links = Arc::new(links);
+        let key_files = Arc::new(key_files);
+        follow_topology(&registry, name.clone(), &links, key_files.clone());
         let closed = CancellationToken::new();
-        let courier = closed
-            .clone()
-            .run_until_cancelled_owned(courier::run(wiring.clone(), registry.clone()));
-        let timers = AbortOnDropHandle::new(tokio::spawn(async {
-            tokio::join!(sender, links, expiries, courier);
-        }));
+        let sender = links.roles.sender.clone().run();
+        let homes = links.clone().run();
+        let expiries = registry.clone().run();
+        let spreading = revisions::run(links.clone(), registry.clone());
+        let spreading = closed.clone().run_until_cancelled_owned(spreading);
+        let tasks = tokio::spawn(async {
+            tokio::join!(sender, homes, expiries, spreading);
+        });
+        let exporter = metrics_port.map(|port| {
+            let own = AgentMetrics {
+                links: links.clone(),
+                guard: guard.clone(),
+                registry: registry.clone(),
+            };
+            let sources: [Arc<dyn Source>; 2] = [Arc::new(own), registry.clone()];
+            Exporter::start(port, sources.map(|source| (name.clone(), source)).into()).into()
+        });
         Self {
-            requests: Requests::new(wiring.clone(), guard.clone(), closed.clone()),
-            inboxes: Inboxes::new(switch.clone(), guard.clone()),
+            lanes: KeptLanes::new(links.roles.clone()),
+            requests: Requests::new(links.clone(), guard.clone(), closed.clone()),
+            inboxes: Inboxes::new(links.roles.clone(), guard.clone()),
             #[cfg(feature = "grants")]
-            grants: crate::grants::Grants::new(Authority::new(name.clone(), state), switch.clone()),
+            grants: crate::grants::Grants::new(
+                Authority::new(name.clone(), registry.state_dir()),
+                links.roles.clone(),
+                key_files,
+            ),
             name,
             registry,
-            follower,
-            wiring,
-            switch,
+            links,
             guard,
-            lanes: KeptLanes::default(),
+            exporter,
             closed,
-            exporter: None,
             runtime: Handle::current(),
-            timers: Some(timers),
+            tasks: Some(AbortOnDropHandle::new(tasks)),
+        }
+    }
+
+    /// Frees the port, so that another agent can have it at once.
+    pub(crate) async fn stop_metrics(&self) {
+        if let Some(exporter) = &self.exporter {
+            exporter.close().await;
         }
     }
 
     async fn answer(&self, request: &Message, reply: Content) -> Result<Sent, SendError> {
-        let sent = reply::send(&self.switch, request, reply).await?;
+        let sent = reply::send(&self.links.roles, request, reply).await?;
         self.inboxes.acknowledge(request);
         Ok(sent)
-    }
-
-    /// The links to the agent's own home.
-    pub(crate) fn reach(&self) -> Reach<'_> {
-        Reach { links: &self.wiring.links, logbook: &self.switch.logbook }
     }
 }
 
@@ -285,8 +355,7 @@ impl Agent {
         scopes: &[impl AsRef<str>],
         options: GrantOptions,
     ) -> Result<Grant, GrantError> {
-        let keys = self.follower.held.lock().clone();
-        self.grants.grant(&keys, to, scopes, &options)
+        self.grants.grant(to, scopes, &options)
     }
 
     /// The grant that came with a message, to use or to pass on. That allows the message's sender
@@ -327,8 +396,75 @@ impl Agent {
     }
 }
 
+impl Drop for Agent {
+    fn drop(&mut self) {
+        self.inboxes.stop();
+        closing::close_in_background(self.links.clone(), &self.runtime, self.tasks.take());
+    }
+}
+
 impl fmt::Debug for Agent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Agent").field("name", &self.name).finish_non_exhaustive()
     }
+}
+
+/// What the command, the bindings and the extensions need of an agent, and applications do not.
+pub trait AgentExt {
+    /// What decides the topology in force.
+    fn registry(&self) -> &Arc<Registry>;
+
+    /// How many bytes a majority has stored of all that this agent sent, framing included.
+    fn stored_bytes(&self) -> u64;
+
+    /// Serves the metrics of something that runs on this agent along with its own.
+    fn add_metrics(&self, source: Arc<dyn Source>);
+
+    /// For a program that is ending badly: takes no more messages, and waits only until those that
+    /// it has are stored. [`Agent::close`] then waits for no outcome, even if it has begun.
+    fn stop_sending(&self, ending: Ending) -> impl Future<Output = ()> + Send;
+}
+
+/// Why a program stops sending, which decides how long relays that store nothing can hold it up.
+#[derive(Clone, Copy, Debug)]
+pub enum Ending {
+    /// It has failed, and waits for 30 seconds.
+    Failed,
+    /// It was interrupted, and waits for three.
+    Interrupted,
+}
+
+impl AgentExt for Agent {
+    fn registry(&self) -> &Arc<Registry> {
+        &self.registry
+    }
+
+    fn stored_bytes(&self) -> u64 {
+        self.links.roles.sender.stored_bytes()
+    }
+
+    fn add_metrics(&self, source: Arc<dyn Source>) {
+        self.exporter.as_ref().inspect(|exporter| exporter.add(self.name.clone(), source));
+    }
+
+    async fn stop_sending(&self, ending: Ending) {
+        let timeout = match ending {
+            Ending::Failed => DRAIN_TIMEOUT,
+            Ending::Interrupted => BRIEF_DRAIN_TIMEOUT,
+        };
+        self.links.roles.sender.drain(timeout).await;
+    }
+}
+
+/// Puts each topology that the registry accepts in force, with the keys that go with it.
+fn follow_topology(registry: &Registry, name: Name, links: &Arc<Links>, key_files: Arc<KeyFiles>) {
+    // The links hold the registry, which holds this.
+    let links = Arc::downgrade(links);
+    registry.follow(move |current| {
+        let Some(links) = links.upgrade() else { return };
+        links.deploy(&current.deployment, &name);
+        if let Some(keys) = key_files.choose(current, &name) {
+            links.set_keys(&keys);
+        }
+    });
 }

@@ -1,17 +1,33 @@
 //! From a topology and a name to a running agent.
 
-use std::{fmt::Display, path::PathBuf, sync::Arc, time::Duration};
+use std::{fmt::Display, path::PathBuf, time::Duration};
 
 use mirrornet_common::{KeyError, Name, NameError, PublicKey, SoftwareClaim, secret};
 use mirrornet_guard::{Check, Guard};
 use mirrornet_metrics::{Port, PortError};
 use mirrornet_registry::{Keys, Options, Registry};
 use mirrornet_topology::{
-    KeyFileError, Topology, TopologyError, keyfile,
+    Topology, keyfile,
     path::{self, PathError},
 };
 
-use crate::{Agent, RelayStatus, deadline, features::ensure_supported, reload::Follower};
+use crate::{
+    agent::Agent, connect_error::ConnectError, deadline, features::ensure_supported,
+    keys::KeyFiles, links::Links,
+};
+
+impl Agent {
+    /// Joins the network in a topology file as `name`, with the key and state that lie beside the
+    /// file. It returns once a majority of the relays is connected.
+    pub async fn connect(topology: impl Into<PathBuf>, name: &str) -> Result<Self, ConnectError> {
+        Self::builder(topology, name).connect().await
+    }
+
+    /// Like [`connect`](Self::connect), with options.
+    pub fn builder(topology: impl Into<PathBuf>, name: &str) -> AgentBuilder {
+        AgentBuilder::new(topology.into(), name.into())
+    }
+}
 
 /// Sets an agent up. See [`Agent::builder`].
 ///
@@ -21,8 +37,6 @@ use crate::{Agent, RelayStatus, deadline, features::ensure_supported, reload::Fo
 #[must_use]
 pub struct AgentBuilder {
     topology: Result<PathBuf, PathError>,
-    /// What the file holds, if the caller has read it already.
-    loaded: Option<Arc<Topology>>,
     name: Result<Name, NameError>,
     key: Option<Result<PathBuf, PathError>>,
     state: Option<Result<PathBuf, PathError>>,
@@ -35,11 +49,10 @@ pub struct AgentBuilder {
 }
 
 impl AgentBuilder {
-    pub(crate) fn new(topology: PathBuf, name: String) -> Self {
+    fn new(topology: PathBuf, name: String) -> Self {
         let timeout = Duration::from_secs(10);
         Self {
             topology: path::resolve(&topology),
-            loaded: None,
             name: name.parse(),
             key: None,
             state: None,
@@ -50,12 +63,6 @@ impl AgentBuilder {
             checks: Vec::new(),
             metrics: None,
         }
-    }
-
-    /// What the caller has read from the topology's file, which may be a pipe.
-    #[doc(hidden)]
-    pub fn loaded(self, file: Arc<Topology>) -> Self {
-        Self { loaded: Some(file), ..self }
     }
 
     /// The agent's key file. The default is `keys/NAME.key` beside the topology.
@@ -153,10 +160,7 @@ impl AgentBuilder {
             PortError::Address(..) => ConnectError::BadOption(error.to_string()),
             PortError::Bind(..) => ConnectError::Metrics(error.to_string()),
         })?;
-        let topology = match self.loaded {
-            Some(loaded) => Arc::unwrap_or_clone(loaded),
-            None => Topology::load(&file)?,
-        };
+        let topology = Topology::load(&file)?;
         let schemas = topology.dir().to_owned();
         let options = Options {
             file,
@@ -165,22 +169,22 @@ impl AgentBuilder {
             pins,
             allow_unsafe: self.allow_unsafe_topology,
         };
-        let (registry, (follower, keys)) = Registry::open_with(topology, options, |current| {
+        let (registry, (key_files, keys)) = Registry::open_with(topology, options, |current| {
             if current.topology.agent(&name).is_none() {
-                return Err(ConnectError::NotListed(name));
+                return Err(ConnectError::NotListed(name.clone()));
             }
             ensure_supported(&current.topology, &name)?;
             let path = key.unwrap_or_else(|| current.topology.key_path(&name));
-            let held = keyfile::read_all(&path)?;
-            let Some(keys) = Keys::choose(current, &name, &held) else {
-                return Err(ConnectError::WrongKey { name, path, found: held[0].public() });
+            let secrets = keyfile::read_all(&path)?;
+            let Some(keys) = Keys::choose(current, &name, &secrets) else {
+                let found = secrets[0].public().to_string();
+                return Err(ConnectError::WrongKey { name: name.clone(), path, found });
             };
-            Ok((Follower { name, key_file: path, held: held.into() }, keys))
+            Ok((KeyFiles::new(path, secrets), keys))
         })?;
-        let guard = Guard::new(follower.name.clone(), &schemas, registry.state_dir(), self.checks);
-        let mut agent = Agent::start(registry, follower, keys, claim, guard);
-        port.into_iter().for_each(|port| agent.serve_metrics(port));
-        Ok(agent)
+        let guard = Guard::new(name.clone(), &schemas, registry.state_dir(), self.checks);
+        let links = Links::start(&registry, &name, &keys, claim);
+        Ok(Agent::start(name, registry, key_files, links, guard, port))
     }
 
     /// What an agent presents goes to the relays, and an address may go to a name server.
@@ -197,47 +201,4 @@ impl AgentBuilder {
 
 fn bad_path(what: &str) -> impl Fn(PathError) -> ConnectError {
     move |error| ConnectError::BadOption(format!("{what}: {error}"))
-}
-
-/// Why an agent could not start.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum ConnectError {
-    #[error(transparent)]
-    Name(#[from] NameError),
-    /// The topology cannot be read, is not valid, is unsafe, or is not one that the pins allow.
-    #[error(transparent)]
-    Topology(#[from] TopologyError),
-    #[error("the topology has no agent named {0}")]
-    NotListed(Name),
-    #[error(transparent)]
-    KeyFile(#[from] KeyFileError),
-    #[error(
-        "{path:?} holds the key {found}, which is not the one that the topology lists for {name}"
-    )]
-    #[non_exhaustive]
-    WrongKey {
-        name: Name,
-        path: PathBuf,
-        #[doc(hidden)]
-        found: PublicKey,
-    },
-    /// Too few relays answered in time.
-    #[error("no majority of the relays is connected:{}", lines(.0))]
-    NoQuorum(Vec<RelayStatus>),
-    /// A majority of the relays turned the agent away.
-    #[error("a majority of the relays refused the connection:{}", lines(.0))]
-    Refused(Vec<RelayStatus>),
-    #[error("the agent is closed")]
-    Closed,
-    /// A path, pin, version, artifact, capability or address for metrics is not well formed.
-    #[error("{0}")]
-    BadOption(String),
-    /// The address for metrics is taken, or is not this machine's.
-    #[error("{0}")]
-    Metrics(String),
-}
-
-pub(crate) fn lines(relays: &[RelayStatus]) -> String {
-    relays.iter().map(|relay| format!("\n  {relay}")).collect()
 }

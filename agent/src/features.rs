@@ -2,9 +2,16 @@
 
 use mirrornet_common::Name;
 use mirrornet_topology::{Topology, TopologyError};
+use mirrornet_transport::can_dial;
 
 /// Fails with an error that names the missing Cargo feature. It is asked at start and at a reload.
 pub(crate) fn ensure_supported(topology: &Topology, agent: &Name) -> Result<(), TopologyError> {
+    if let Some(relay) = topology.relays().iter().find(|it| !it.standby && !can_dial(it.kind)) {
+        return Err(topology.error(format!(
+            "relay {} is a NATS cluster, and this program was built without mirrornet's `nats` feature",
+            relay.name
+        )));
+    }
     mirrornet_guard::ensure_supported(agent, topology.policy().rules(agent))
         .map_err(|problem| topology.error(problem))
 }

@@ -1,40 +1,37 @@
-//! An agent: a sender and any number of inboxes, on one link to each relay of its home.
+//! An agent: a sender and any number of inboxes, on one pool of links.
 
 mod agent;
 pub mod attempts;
 mod builder;
 mod closing;
-mod courier;
+mod connect_error;
 mod deadline;
-mod far;
 mod features;
 #[cfg(feature = "grants")]
 mod grants;
 mod inbox;
+mod keys;
 mod lanes;
-mod logbook;
+mod links;
 mod message;
 mod metrics;
-mod reach;
-mod reload;
 mod reply;
 mod requests;
 mod single_use;
-mod swap;
-mod switch;
 mod verify;
 
-pub use agent::Agent;
+pub use agent::{Agent, AgentExt, Ending};
 pub use attempts::End;
-pub use builder::{AgentBuilder, ConnectError};
-pub use closing::{CloseError, Ending};
+pub use builder::AgentBuilder;
+pub use closing::CloseError;
+pub use connect_error::ConnectError;
 pub use inbox::{
     Ack, Attempt, DeadLetter, DeadLetters, Dispatcher, HandlerError, Inbox, InboxError,
     InboxOptions, ServeOptions,
 };
+pub use links::RelayStatus;
 pub use message::{Message, MessageExt};
 pub use mirrornet_guard as guard;
 pub use mirrornet_sender::{Lane, LaneOptions, SendError, Wait};
-pub use reach::RelayStatus;
 pub use requests::{RequestError, RequestOptions};
 pub use verify::{Verified, VerifyError, VerifyOptions};

@@ -1,57 +1,25 @@
 //! What an agent tells Prometheus and health checks.
 
-use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
-use mirrornet_common::{Name, Network};
+use mirrornet_common::{Name, Network, PublicKey, RelayKind};
 use mirrornet_guard::Guard;
-use mirrornet_metrics::{Exporter, Page, Port, Source, catalog};
+use mirrornet_metrics::{Page, Source, catalog};
 use mirrornet_registry::Registry;
-use mirrornet_topology::RelayKind;
-use mirrornet_transport::{LinkState, Links, Via};
+use mirrornet_transport::Via;
 
-use crate::{Agent, swap::Wiring};
+use crate::links::Links;
 
-impl Agent {
-    /// Where the agent serves [metrics](crate::AgentBuilder::metrics), if it was asked to.
-    pub fn metrics_address(&self) -> Option<SocketAddr> {
-        self.exporter.as_deref().map(Exporter::address)
-    }
-
-    /// Serves the metrics of something that runs on this agent along with its own.
-    #[doc(hidden)]
-    pub fn add_metrics(&self, source: Arc<dyn Source>) {
-        self.exporter.as_ref().inspect(|exporter| exporter.add(self.name().clone(), source));
-    }
-
-    pub(crate) fn serve_metrics(&mut self, port: Port) {
-        let meter = Meter {
-            wiring: self.wiring.clone(),
-            guard: self.guard.clone(),
-            registry: self.registry.clone(),
-        };
-        let sources: [Arc<dyn Source>; 2] = [Arc::new(meter), self.registry.clone()];
-        let sources = sources.map(|source| (self.name().clone(), source));
-        self.exporter = Some(Exporter::start(port, sources.into()).into());
-    }
-
-    /// Frees the port, so that another agent can have it at once.
-    pub(crate) async fn stop_metrics(&self) {
-        if let Some(exporter) = &self.exporter {
-            exporter.close().await;
-        }
-    }
+pub(crate) struct AgentMetrics {
+    pub links: Arc<Links>,
+    pub guard: Arc<Guard>,
+    pub registry: Arc<Registry>,
 }
 
-struct Meter {
-    wiring: Arc<Wiring>,
-    guard: Arc<Guard>,
-    registry: Arc<Registry>,
-}
-
-impl Source for Meter {
+impl Source for AgentMetrics {
     fn collect(&self, page: &mut Page) {
         self.report_links(page);
-        for (outcome, messages) in self.wiring.switch.sender.counts().by_ending() {
+        for (outcome, messages) in self.links.roles.sender.counts().by_ending() {
             page.add(catalog::SENT, [outcome], messages);
         }
         self.report_inboxes(page);
@@ -65,30 +33,25 @@ impl Source for Meter {
     }
 
     fn problem(&self) -> Option<String> {
-        let network = self.wiring.switch.network();
-        let up = connected(&network, &self.wiring.links);
+        let network = self.links.roles.network();
+        let up = self.connected(&network);
         let k = network.quorum.k();
         let needed = network.quorum.majority();
         (up < needed).then(|| format!("is connected to {up} of {k} relays, and needs {needed}"))
     }
 }
 
-impl Meter {
-    /// While agents move between sets, a relay or a set can be linked to twice. The worse counts.
+impl AgentMetrics {
+    /// While agents move between sets, a set can be in several homes. The worst counts.
     fn report_links(&self, page: &mut Page) {
-        let far = self.wiring.all_far();
-        let far = far.iter().map(|far| (far.logbook().network(), &far.links));
         let mut relays = BTreeMap::new();
         let mut sets = BTreeMap::new();
-        for (network, links) in far.chain([(self.wiring.switch.network(), &self.wiring.links)]) {
-            for relay in network.sets().members().iter() {
-                let via = links.contact(relay).map(|contact| contact.via);
-                let known = relays.entry(network.relays[relay].clone()).or_insert(via);
-                *known = known.and(via);
+        for network in self.links.linked_networks() {
+            for (name, key) in network.sets().members().iter().map(|relay| network.relay(relay)) {
+                relays.insert(name.clone(), self.links.pool().connection(key).map(|it| it.via));
             }
-            let spare = connected(&network, links) as i64 - network.quorum.majority() as i64;
-            let set = network.homes.as_ref().map(|homes| homes.here.set.clone());
-            let known = sets.entry(set).or_insert(spare);
+            let spare = self.connected(&network) as i64 - network.quorum.majority() as i64;
+            let known = sets.entry(network.home().map(|home| home.set.clone())).or_insert(spare);
             *known = spare.min(*known);
         }
         let topology = &self.registry.current().topology;
@@ -107,8 +70,8 @@ impl Meter {
     }
 
     fn report_inboxes(&self, page: &mut Page) {
-        let network = self.wiring.switch.network();
-        let counts = self.wiring.switch.receivers.counts();
+        let network = self.links.roles.network();
+        let counts = self.links.roles.receivers.counts();
         for (metric, count) in [
             (catalog::DELIVERED, counts.delivered),
             (catalog::ACKNOWLEDGED, counts.acknowledged),
@@ -127,10 +90,10 @@ impl Meter {
             page.add(catalog::DISSENT, [relay.as_str()], rounds);
         }
     }
-}
 
-/// How many relays of the current route set are connected.
-fn connected(network: &Network, links: &Links) -> usize {
-    let states = links.states();
-    network.quorum.members().iter().filter(|&r| states.get(r) == Some(&LinkState::Up)).count()
+    /// How many relays of a network's current route set are connected.
+    fn connected(&self, network: &Network) -> usize {
+        let is_up = |&relay: &PublicKey| self.links.pool().connection(relay).is_some();
+        network.keys_of(network.quorum.members()).filter(is_up).count()
+    }
 }

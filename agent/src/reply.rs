@@ -3,12 +3,12 @@
 use std::time::{Duration, SystemTime};
 
 use mirrornet_common::{Content, Payload, wire::clip_to};
-use mirrornet_sender::{Lane, LaneOptions, SendError, Sent};
+use mirrornet_sender::{Lane, LaneExt, LaneOptions, LaneOptionsExt, SendError, Sent};
 
 use crate::{
+    links::Roles,
     message::{Message, MessageExt},
     single_use::{self, AbandonOnDrop},
-    switch::Switch,
 };
 
 /// The least time that a reply lives, since the caller's clock may be behind the replier's.
@@ -18,21 +18,21 @@ const MAX_FAILURE: usize = 2000;
 
 /// Sends a reply that the application gave by itself. It goes on even if the future is dropped.
 pub(crate) async fn send(
-    switch: &Switch,
+    roles: &Roles,
     request: &Message,
     reply: Content,
 ) -> Result<Sent, SendError> {
-    lane(switch, request, LaneOptions::default())?.send_content(addressed(request, reply)).await
+    lane(roles, request, LaneOptions::default())?.send_content(addressed(request, reply)).await
 }
 
 /// Sends the reply of a handler that has returned. Dropping the future gives it up, which loses
 /// nothing, since its request is not acknowledged yet.
 pub(crate) async fn send_for_handler(
-    switch: &Switch,
+    roles: &Roles,
     request: &Message,
     reply: Content,
 ) -> Result<Sent, SendError> {
-    let lane = AbandonOnDrop(lane(switch, request, LaneOptions::default().supervised())?);
+    let lane = AbandonOnDrop(lane(roles, request, LaneOptions::default().supervised())?);
     lane.0.send_content(addressed(request, reply)).await
 }
 
@@ -47,12 +47,12 @@ pub(crate) fn error(reason: &str) -> Content {
 }
 
 /// A reply has a lane to itself, and keeps trying for as long as its caller waits.
-fn lane(switch: &Switch, request: &Message, options: LaneOptions) -> Result<Lane, SendError> {
+fn lane(roles: &Roles, request: &Message, options: LaneOptions) -> Result<Lane, SendError> {
     let to = request.reply_to().ok_or(SendError::NotARequest)?;
     let left = request.expires_at().duration_since(SystemTime::now()).unwrap_or_default();
     let ttl = left.max(MIN_TTL);
     let options = options.timeout(ttl).permit(request.arrival().permit());
-    single_use::lane(switch, to.clone(), options, ttl)
+    single_use::lane(roles, to.clone(), options, ttl)
 }
 
 fn addressed(request: &Message, reply: Content) -> Content {

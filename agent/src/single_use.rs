@@ -4,19 +4,19 @@
 use std::time::Duration;
 
 use mirrornet_common::Address;
-use mirrornet_sender::{Lane, LaneOptions, SendError};
+use mirrornet_sender::{Lane, LaneExt, LaneOptions, LaneOptionsExt, SendError};
 
-use crate::switch::Switch;
+use crate::links::Roles;
 
 /// Opens a lane that no later one follows. `ttl` is cut down to what the topology allows.
 pub(crate) fn lane(
-    switch: &Switch,
+    roles: &Roles,
     to: Address,
     options: LaneOptions,
     ttl: Duration,
 ) -> Result<Lane, SendError> {
-    let ttl = ttl.min(switch.network().limits.max_ttl);
-    switch.sender.lane(to, options.ttl(ttl).unfollowed())
+    let ttl = ttl.min(roles.network().limits.max_ttl);
+    roles.open_lane(to, options.ttl(ttl).unfollowed())
 }
 
 /// Once nobody waits for it, its message is worth neither sending nor the memory to send it again.

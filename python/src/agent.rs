@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use mirrornet::{AgentBuilder, ConnectError, Context, GrantOptions, RequestOptions};
+use mirrornet_sender::Finished;
 use pyo3::{prelude::*, pybacked::PyBackedBytes};
 
 use crate::{
@@ -112,7 +113,7 @@ impl Agent {
         let agent = self.0.clone();
         Ok(Call::new(async move {
             let pending = agent.open()?.submit_with(&to, payload, options.0).await?;
-            Ok(agent.call(|_| async { Ok(Submitted(pending.finished().await.into())) }))
+            Ok(agent.call(|_| async { Ok(Submitted(Finished::wait(pending).await.into())) }))
         }))
     }
 

@@ -9,7 +9,7 @@ use std::{
 };
 
 use mirrornet::CloseError;
-use mirrornet_agent::Ending;
+use mirrornet_agent::{AgentExt, Ending};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use tokio::{sync::SetOnce, time::timeout};

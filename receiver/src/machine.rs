@@ -135,7 +135,7 @@ impl Receiver {
         }
     }
 
-    /// Takes a network that is [numbered after](Network::seated_after) the running one. What is
+    /// Takes a network that is [numbered after](Network::numbered_after) the running one. What is
     /// decided stays decided, unless its sender or key has left. Every other vote is asked for again
     /// and judged afresh, so it makes no difference which came first, the vote or the change.
     pub fn handle_network(&mut self, now: Now, network: Arc<Network>) {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use mirrornet_common::{Frame, Name};
-use mirrornet_transport::Links;
+use mirrornet_transport::FIRST_PING;
 
 type InboxName = Option<Name>;
 
@@ -26,7 +26,7 @@ impl PendingQueries {
             self.backlog.insert(inbox.clone());
         }
         let Frame::Ping(own) = frame else { return frame };
-        let token = Links::FIRST_PING + self.pings_sent;
+        let token = FIRST_PING + self.pings_sent;
         self.pings_sent += 1;
         self.pings.insert(inbox.clone(), (token, own));
         Frame::Ping(token)

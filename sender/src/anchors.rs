@@ -30,11 +30,11 @@ pub(crate) struct Anchors {
 }
 
 impl Anchors {
-    pub fn new(dir: PathBuf) -> Self {
+    pub(crate) fn new(dir: PathBuf) -> Self {
         Self { dir, unsaved: Mutex::default(), saving: Mutex::default() }
     }
 
-    pub fn get(&self, to: &Address) -> Option<Predecessor> {
+    pub(crate) fn get(&self, to: &Address) -> Option<Predecessor> {
         if let Some(anchor) = self.unsaved(to) {
             return anchor;
         }
@@ -53,12 +53,12 @@ impl Anchors {
     }
 
     /// The anchor that was last set, if its file does not have it yet.
-    pub fn unsaved(&self, to: &Address) -> Option<Option<Predecessor>> {
+    pub(crate) fn unsaved(&self, to: &Address) -> Option<Option<Predecessor>> {
         self.unsaved.lock().get(to).copied()
     }
 
     /// Notes a new anchor, and says whether it is the first that waits to be saved.
-    pub fn set(&self, to: &Address, anchor: Option<Predecessor>) -> bool {
+    pub(crate) fn set(&self, to: &Address, anchor: Option<Predecessor>) -> bool {
         let mut unsaved = self.unsaved.lock();
         let first = unsaved.is_empty();
         unsaved.insert(to.clone(), anchor);
@@ -66,7 +66,7 @@ impl Anchors {
     }
 
     /// Writes out what is new, and says whether more came meanwhile. It blocks.
-    pub fn save(&self) -> bool {
+    pub(crate) fn save(&self) -> bool {
         let _saving = self.saving.lock();
         let unsaved = self.unsaved.lock().clone();
         for (to, anchor) in &unsaved {
@@ -107,6 +107,7 @@ pub fn encode(anchor: Predecessor) -> Vec<u8> {
     out
 }
 
+/// Reads what [`encode`] wrote.
 pub fn decode(record: &[u8]) -> Result<Predecessor, Malformed> {
     let mut r = Reader(record);
     if r.u8()? != VERSION {

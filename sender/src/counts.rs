@@ -1,6 +1,6 @@
 //! How many sends have ended in each way.
 
-use crate::{Outcome, SendError};
+use crate::outcome::{Outcome, SendError};
 
 /// The ways, as metrics name them.
 const ENDINGS: [&str; 9] = [
@@ -15,6 +15,7 @@ const ENDINGS: [&str; 9] = [
     "failed",
 ];
 
+/// The number of messages for each way that a send can end.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Counts([u64; ENDINGS.len()]);
 

@@ -3,91 +3,102 @@
 mod awake;
 mod busy;
 mod callers;
-mod closing;
-mod far;
+mod pending;
 mod unread;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use mirrornet_common::{
-    Address, Content, Frame, Keyring, LaneId, LaneKey, MessageId, Name, Network, Now, Payload,
-    RelayIndex, Tick, Timestamp,
+    Address, Content, Frame, Home, Keyring, LaneId, LaneKey, Name, Network, Now, PublicKey, Tick,
+    Timestamp,
 };
 use mirrornet_transport::{Alarm, LinkHandler, LinkWaker, Outage, now};
 use parking_lot::Mutex;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::sleep};
 
-use self::{
-    awake::AwakeClock,
-    callers::{Callers, Method},
-    closing::Phase,
-};
-pub use self::{
-    callers::{Finished, Pending},
-    closing::{BRIEF_PATIENCE, PATIENCE},
-    far::FarSender,
-};
+pub use self::pending::{Finished, Pending};
+pub(crate) use self::unread::Method;
+use self::{awake::AwakeClock, callers::Callers};
 use crate::{
-    Counts, LaneOptions, SendError, Sender, Sent,
     anchors::Anchors,
-    outlets::{At, FarNetworks, Outlet, Outlets},
+    counts::Counts,
+    machine::Sender,
+    options::LaneOptions,
+    outcome::{SendError, Unsent},
 };
 
+/// How long the relays may store nothing before a program that is ending gives its messages up.
+pub const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
+/// The same for a program that was interrupted, or that cannot be kept waiting.
+pub const BRIEF_DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
+/// How often a closing sender looks at what it has left.
+const DRAIN_POLL: Duration = Duration::from_millis(5);
 /// The least time between two saves of the anchors. Closing saves them at once.
 const SAVE_INTERVAL: Duration = Duration::from_millis(100);
-
 /// How long a caller that submits without pause keeps its thread before the links get a turn. On a
 /// runtime with one thread, a turn after every few messages would make every round a small one.
-const TURN: Duration = Duration::from_micros(500);
+const TIME_SLICE: Duration = Duration::from_micros(500);
 
 /// A running sender.
 #[derive(Debug)]
 pub struct Driver {
-    state: Mutex<State>,
-    /// Notified when there is mail for a home that has no links.
-    demand: Notify,
-    alarm: Alarm,
-    room: Notify,
+    state: Mutex<DriverState>,
+    links: LinkWaker,
     anchors: Anchors,
+    alarm: Alarm,
+    /// Notified when the sender wants links to another home.
+    demand: Notify,
+    /// Notified when a lane that was full may have room.
+    room: Notify,
+    /// Notified when there are anchors to save.
     unsaved: Notify,
 }
 
 #[derive(Debug)]
-struct State {
-    outlets: Outlets,
-    desk: Desk,
-}
-
-/// What the outlets share.
-#[derive(Debug, Default)]
-struct Desk {
+struct DriverState {
+    sender: Sender,
     callers: Callers,
     phase: Phase,
     clock: AwakeClock,
     counts: Counts,
     /// When a caller began to submit, if the links have had no turn since.
-    turn_began: Option<Tick>,
+    slice_began: Option<Tick>,
 }
 
-/// What a caller must wait for before it submits.
-enum Hold {
-    Room,
-    Turn,
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    Open,
+    /// Only supervised lanes take new messages.
+    Draining,
+    /// Nothing more is waited for.
+    Drained,
+    Closed,
+}
+
+/// What came of trying to submit a message.
+enum Submission {
+    Queued(Pending),
+    WaitForRoom,
+    YieldToLinks,
 }
 
 impl Driver {
     /// A sender that keeps its anchors in `dir`. It needs [`Driver::run`] to be running.
     pub fn new(network: Arc<Network>, name: Name, dir: PathBuf, links: LinkWaker) -> Arc<Self> {
-        let sender = Sender::new(network, name);
         Arc::new(Self {
-            state: Mutex::new(State {
-                outlets: Outlets::new(sender, links),
-                desk: Desk::default(),
+            state: Mutex::new(DriverState {
+                sender: Sender::new(network, name),
+                callers: Callers::default(),
+                phase: Phase::Open,
+                clock: AwakeClock::default(),
+                counts: Counts::default(),
+                slice_began: None,
             }),
-            demand: Notify::new(),
-            alarm: Alarm::default(),
-            room: Notify::new(),
+            links,
             anchors: Anchors::new(dir),
+            alarm: Alarm::default(),
+            demand: Notify::new(),
+            room: Notify::new(),
             unsaved: Notify::new(),
         })
     }
@@ -97,9 +108,7 @@ impl Driver {
         let timers = async {
             loop {
                 self.alarm.rung().await;
-                self.drive_all(|outlets, now| {
-                    outlets.iter_mut().for_each(|outlet| outlet.sender.handle_timeout(now));
-                });
+                self.drive(|state, now| state.sender.handle_timeout(now));
             }
         };
         let saves = async {
@@ -109,226 +118,235 @@ impl Driver {
                 if tokio::task::spawn_blocking(move || this.anchors.save()).await.unwrap_or(false) {
                     self.unsaved.notify_one();
                 }
-                tokio::time::sleep(SAVE_INTERVAL).await;
+                sleep(SAVE_INTERVAL).await;
             }
         };
         tokio::join!(timers, saves);
     }
 
-    /// Opens a lane. It follows the messages to its address that are under way, or else the last
-    /// that was reported as sent there.
-    pub fn lane(self: &Arc<Self>, to: Address, options: LaneOptions) -> Result<Lane, SendError> {
-        let id = LaneId(rand::random());
-        let saved = self.anchors.get(&to);
-        let State { outlets, desk } = &mut *self.state.lock();
-        let outlet = outlets.get(At::HomeOf(&to.agent)).filter(|_| desk.phase < Phase::Closed);
-        let sender = &mut outlet.ok_or(SendError::Closed)?.sender;
-        // The last message under way may have been reported while the file was being read.
-        let after = self.anchors.unsaved(&to).unwrap_or(saved);
-        sender.open_lane(id, to.clone(), options.clone(), after)?;
-        if let Some(earlier) = desk.callers.open(id, to.clone(), &options) {
-            sender.follow(desk.clock.read(now()).tick, id, earlier);
-        }
-        let key = LaneKey { id, sender: sender.name.clone() };
-        Ok(Lane { driver: self.clone(), key, to: to.agent, supervised: options.supervised })
-    }
-
     /// See [`Sender::set_keys`].
     pub fn set_keys(&self, keys: &Keyring) {
-        self.drive_all(|outlets, _| outlets.set_keys(keys));
+        self.drive(|state, _| state.sender.set_keys(keys, rand::random()));
     }
 
-    /// Takes the network of the agent's own home, and those of all the others. Open lanes follow
-    /// their recipients. See [`Sender::handle_network`].
-    pub fn handle_networks(&self, own: Arc<Network>, far: FarNetworks) {
-        self.drive_all(|outlets, now| outlets.handle_networks(now, own, far));
+    /// See [`Sender::handle_networks`].
+    pub fn handle_networks(&self, networks: &[Arc<Network>]) {
+        self.drive(|state, now| state.sender.handle_networks(now, networks));
+    }
+
+    /// Waits until the sender may [want links](Self::wants_links) to another home. Only one task may wait.
+    pub async fn demand(&self) {
+        self.demand.notified().await;
+    }
+
+    /// See [`Sender::wants_links`].
+    pub fn wants_links(&self, home: &Home) -> bool {
+        self.state.lock().sender.wants_links(home)
+    }
+
+    /// See [`Sender::drop_idle_homes`].
+    pub fn drop_idle_homes(&self) {
+        self.drive(|state, _| state.sender.drop_idle_homes());
     }
 
     /// See [`Sender::stored_bytes`].
     pub fn stored_bytes(&self) -> u64 {
-        self.state.lock().outlets.iter_mut().map(|outlet| outlet.sender.stored_bytes()).sum()
+        self.state.lock().sender.stored_bytes()
     }
 
+    /// How the sends have ended so far.
     pub fn counts(&self) -> Counts {
-        self.state.lock().desk.counts
+        self.state.lock().counts
     }
 
-    /// Calls one machine, then carries out whatever that made due.
-    fn drive<T>(
-        &self,
-        at: At<'_>,
-        call: impl FnOnce(&mut Outlet, &mut Desk, Now) -> T,
-    ) -> Option<T> {
-        let State { outlets, desk } = &mut *self.state.lock();
-        let outlet = outlets.get(at)?;
-        let pinned = outlet.sender.pinned;
-        let now = desk.clock.read(now());
-        let result = call(outlet, desk, now);
-        if outlet.sender.pinned < pinned {
-            self.room.notify_waiters();
+    /// Takes no more messages, waits for the outcome of each that was submitted, and then does as
+    /// [`drain`](Self::drain) does for the sends that are left.
+    pub async fn finish(&self) {
+        self.enter(Phase::Draining);
+        while self.state.lock().waits_for_submitted() {
+            sleep(DRAIN_POLL).await;
         }
-        self.carry_out(outlet, desk);
-        Some(result)
+        self.drain(DRAIN_TIMEOUT).await;
     }
 
-    /// The same for a call that may touch every machine.
-    fn drive_all(&self, call: impl FnOnce(&mut Outlets, Now)) {
-        let State { outlets, desk } = &mut *self.state.lock();
-        call(outlets, desk.clock.read(now()));
+    /// Takes no more messages, and waits until those that it has are stored, or until none has
+    /// been for `timeout`. After that nothing waits in [`finish`](Self::finish) either.
+    pub async fn drain(&self, timeout: Duration) {
+        self.enter(Phase::Draining);
+        self.flush(timeout, |_, options| !options.supervised).await;
+        self.enter(Phase::Drained);
+    }
+
+    /// Whether [`drain`](Self::drain) would have anything to wait for.
+    pub fn has_unstored(&self) -> bool {
+        self.state.lock().unstored_progress(|_, options| !options.supervised).is_some()
+    }
+
+    /// Fails every send that is still waiting, and saves the anchors. It blocks briefly. The error
+    /// is for the submitted messages that failed unread, and is given once.
+    pub fn close(&self) -> Result<(), Unsent> {
+        self.enter(Phase::Closed);
+        let unsent = {
+            let DriverState { sender, callers, .. } = &mut *self.state.lock();
+            callers.close_all(|id| !sender.has_unstored(id))
+        };
+        self.anchors.save();
+        unsent.map_or(Ok(()), Err)
+    }
+
+    pub(crate) fn open_lane(
+        &self,
+        to: Address,
+        options: LaneOptions,
+    ) -> Result<LaneKey, SendError> {
+        let id = LaneId(rand::random());
+        let saved = self.anchors.get(&to);
+        self.drive(|state, now| {
+            if state.phase == Phase::Closed {
+                return Err(SendError::Closed);
+            }
+            // The last message under way may have been reported while the file was being read.
+            let after = self.anchors.unsaved(&to).unwrap_or(saved);
+            let key = state.sender.open_lane(id, to.clone(), options.clone(), after)?;
+            if let Some(earlier) = state.callers.open(id, to, &options) {
+                state.sender.follow(now.tick, id, earlier);
+            }
+            Ok(key)
+        })
+    }
+
+    pub(crate) async fn submit(
+        &self,
+        lane: &LaneKey,
+        supervised: bool,
+        content: Content,
+        method: Method,
+    ) -> Result<Pending, SendError> {
+        loop {
+            let room = self.room.notified();
+            match self.drive(|state, now| state.submit(now, lane, supervised, &content, method))? {
+                Submission::Queued(pending) => return Ok(pending),
+                Submission::WaitForRoom => room.await,
+                Submission::YieldToLinks => tokio::task::yield_now().await,
+            }
+        }
+    }
+
+    /// Waits until some lanes have all their messages stored, or have had none stored for `timeout`.
+    pub(crate) async fn flush(
+        &self,
+        timeout: Duration,
+        pick: impl Fn(LaneId, &LaneOptions) -> bool,
+    ) {
+        let began = self.state.lock().clock.read(now()).tick;
+        let is_worth_waiting = || {
+            let mut state = self.state.lock();
+            let now = state.clock.read(now()).tick;
+            state
+                .unstored_progress(&pick)
+                .is_some_and(|at| now.saturating_sub(at.max(began)) < timeout)
+        };
+        while is_worth_waiting() {
+            sleep(DRAIN_POLL).await;
+        }
+    }
+
+    pub(crate) fn abandon_lane(&self, id: LaneId) {
+        self.drive(|state, now| state.sender.abandon_lane(now.tick, id));
+    }
+
+    pub(crate) fn close_lane(&self, id: LaneId) {
+        let mut state = self.state.lock();
+        state.sender.close_lane(id);
+        state.callers.close(id);
+    }
+
+    fn enter(&self, phase: Phase) {
+        let mut state = self.state.lock();
+        state.phase = state.phase.max(phase);
         self.room.notify_waiters();
-        outlets.iter_mut().for_each(|outlet| self.carry_out(outlet, desk));
     }
 
-    fn poll_frame_at(&self, at: At<'_>, relay: RelayIndex) -> Option<Frame> {
-        self.drive(at, |outlet, desk, now| {
-            desk.turn_began = None;
-            outlet.sender.poll_frame(now, relay)
-        })?
-    }
-
-    fn carry_out(&self, outlet: &mut Outlet, desk: &mut Desk) {
-        while let Some(outcome) = outlet.sender.poll_outcome() {
-            desk.counts.note(&outcome);
+    /// Calls the machine, then carries out whatever that made due.
+    fn drive<T>(&self, call: impl FnOnce(&mut DriverState, Now) -> T) -> T {
+        let state = &mut *self.state.lock();
+        let now = state.clock.read(now());
+        let result = call(state, now);
+        while let Some(outcome) = state.sender.poll_outcome() {
+            state.counts.note(&outcome);
             if let Some(anchor) = outcome.anchor
-                && let Some(to) = desk.callers.claim_anchor(outcome.lane)
+                && let Some(to) = state.callers.claim_anchor(outcome.lane)
                 && self.anchors.set(&to, anchor)
             {
                 self.unsaved.notify_one();
             }
-            desk.callers.hand_out(&outcome);
+            state.callers.hand_out(&outcome);
         }
-        match &outlet.links {
-            Some(links) => links.wake(outlet.sender.poll_wake()),
-            None if outlet.wants_links() => self.demand.notify_one(),
-            None => {}
+        self.links.wake(std::iter::from_fn(|| state.sender.poll_wake()));
+        if state.sender.poll_room() {
+            self.room.notify_waiters();
         }
-        self.alarm.ring_by(outlet.sender.poll_timeout().map(|at| desk.clock.wake_at(at)));
-    }
-}
-
-impl Desk {
-    /// Submits a message, unless its caller must wait first.
-    fn submit(
-        &mut self,
-        sender: &mut Sender,
-        now: Now,
-        lane: &Lane,
-        content: &Content,
-        method: Method,
-    ) -> Result<Result<Pending, Hold>, SendError> {
-        if self.phase >= if lane.supervised { Phase::Closed } else { Phase::Draining } {
-            return Err(SendError::Closed);
+        if state.sender.poll_demand() {
+            self.demand.notify_one();
         }
-        if !sender.has_room(lane.key.id) {
-            return Ok(Err(Hold::Room));
-        }
-        if self.turn_began.take_if(|began| *began + TURN <= now.tick).is_some() {
-            return Ok(Err(Hold::Turn));
-        }
-        self.turn_began.get_or_insert(now.tick);
-        let id = lane.key.message(sender.submit(now, lane.key.id, content)?);
-        self.callers.add(id, method).map(Ok).ok_or(SendError::Closed)
+        self.alarm.ring_by(state.sender.poll_timeout().map(|at| state.clock.wake_at(at)));
+        result
     }
 }
 
 impl LinkHandler for Driver {
-    fn handle_up(&self, relay: RelayIndex) {
-        self.drive(At::Own, |outlet, _, _| outlet.sender.handle_up(relay));
+    fn handle_up(&self, relay: PublicKey) {
+        self.drive(|state, _| state.sender.handle_up(relay));
     }
 
-    fn handle_clock(&self, relay: RelayIndex, clock: Timestamp) {
-        self.drive(At::Own, |outlet, _, now| outlet.sender.handle_clock(now, relay, clock));
+    fn handle_clock(&self, relay: PublicKey, clock: Timestamp) {
+        self.drive(|state, now| state.sender.handle_clock(now, relay, clock));
     }
 
-    fn handle_down(&self, relay: RelayIndex, outage: &Outage) {
-        self.drive(At::Own, |outlet, _, now| outlet.sender.handle_down(now, relay, outage));
+    fn handle_down(&self, relay: PublicKey, outage: &Outage) {
+        self.drive(|state, now| state.sender.handle_down(now, relay, outage));
     }
 
-    fn handle_frame(&self, relay: RelayIndex, frame: Frame) {
-        self.drive(At::Own, |outlet, _, now| outlet.sender.handle_frame(now, relay, frame));
+    fn handle_frame(&self, relay: PublicKey, frame: Frame) {
+        self.drive(|state, now| state.sender.handle_frame(now, relay, frame));
     }
 
-    fn poll_frame(&self, relay: RelayIndex) -> Option<Frame> {
-        self.poll_frame_at(At::Own, relay)
+    fn poll_frame(&self, relay: PublicKey) -> Option<Frame> {
+        self.drive(|state, now| {
+            state.slice_began = None;
+            state.sender.poll_frame(now, relay)
+        })
     }
 }
 
-/// An ordered stream of messages to one address. Dropping it abandons nothing already submitted.
-#[derive(Debug)]
-pub struct Lane {
-    driver: Arc<Driver>,
-    key: LaneKey,
-    to: Name,
-    supervised: bool,
-}
-
-impl Lane {
-    /// Sends a message, and waits until it has got as far as the lane's options ask.
-    pub async fn send(&self, payload: impl Into<Payload>) -> Result<Sent, SendError> {
-        self.send_content(payload.into().into()).await
-    }
-
-    /// Queues a message behind those submitted before it, and returns its outcome as a future.
-    /// It waits only while 32 MiB of the lane's messages have no outcome yet. Messages that are
-    /// queued together share rounds, which is what makes a busy lane fast.
-    pub async fn submit(&self, payload: impl Into<Payload>) -> Result<Pending, SendError> {
-        self.submit_content(payload.into().into()).await
-    }
-
-    /// Like [`send`](Self::send), with message headers.
-    #[doc(hidden)]
-    pub async fn send_content(&self, content: Content) -> Result<Sent, SendError> {
-        self.queue(content, Method::Send).await?.await
-    }
-
-    /// Like [`submit`](Self::submit), with message headers.
-    #[doc(hidden)]
-    pub async fn submit_content(&self, content: Content) -> Result<Pending, SendError> {
-        self.queue(content, Method::Submit).await
-    }
-
-    /// Waits until the lane's messages are stored, or none has been for a few seconds.
-    #[doc(hidden)]
-    pub async fn flush(&self) {
-        self.driver.flush(BRIEF_PATIENCE, |lane| lane.key.id == self.key.id).await;
-    }
-
-    /// The id that the lane's first message has, or will have.
-    #[doc(hidden)]
-    pub fn first_id(&self) -> MessageId {
-        self.key.message(0)
-    }
-
-    /// Fails the lane and lets go of its messages. Whatever has left may still arrive.
-    #[doc(hidden)]
-    pub fn abandon(&self) {
-        self.driver.drive(At::HomeOf(&self.to), |outlet, _, now| {
-            outlet.sender.fail_from(now.tick, (self.key.id, 0))
-        });
-    }
-
-    async fn queue(&self, content: Content, method: Method) -> Result<Pending, SendError> {
-        loop {
-            let room = self.driver.room.notified();
-            let submitted = self.driver.drive(At::HomeOf(&self.to), |outlet, desk, now| {
-                desk.submit(&mut outlet.sender, now, self, &content, method)
-            });
-            match submitted.ok_or(SendError::Closed)?? {
-                Ok(pending) => return Ok(pending),
-                Err(Hold::Room) => room.await,
-                Err(Hold::Turn) => tokio::task::yield_now().await,
-            }
+impl DriverState {
+    fn submit(
+        &mut self,
+        now: Now,
+        lane: &LaneKey,
+        supervised: bool,
+        content: &Content,
+        method: Method,
+    ) -> Result<Submission, SendError> {
+        if self.phase >= if supervised { Phase::Closed } else { Phase::Draining } {
+            return Err(SendError::Closed);
         }
+        if !self.sender.has_room(lane.id) {
+            return Ok(Submission::WaitForRoom);
+        }
+        if self.slice_began.take_if(|began| *began + TIME_SLICE <= now.tick).is_some() {
+            return Ok(Submission::YieldToLinks);
+        }
+        self.slice_began.get_or_insert(now.tick);
+        let id = lane.message(self.sender.submit(now, lane.id, content)?);
+        self.callers.add(id, method).map(Submission::Queued).ok_or(SendError::Closed)
     }
-}
 
-impl Drop for Lane {
-    fn drop(&mut self) {
-        let State { outlets, desk } = &mut *self.driver.state.lock();
-        outlets
-            .get(At::HomeOf(&self.to))
-            .into_iter()
-            .for_each(|it| it.sender.close_lane(self.key.id));
-        desk.callers.close(self.key.id);
+    fn waits_for_submitted(&self) -> bool {
+        self.phase < Phase::Drained && self.callers.has_submitted()
+    }
+
+    fn unstored_progress(&self, pick: impl Fn(LaneId, &LaneOptions) -> bool) -> Option<Tick> {
+        self.sender.unstored_progress(pick).filter(|_| self.phase < Phase::Drained)
     }
 }

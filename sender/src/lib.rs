@@ -1,31 +1,39 @@
 //! A sender batches messages into rounds, gives each round to t+1 carriers and t witnesses, and
 //! believes what becomes of it only from a majority.
 //!
-//! [`Sender`] is the state machine, and [`Driver`] runs one on an agent's links.
+//! [`Sender`] is the state machine. It has an `outbox` for each home, and one record of `links`
+//! for all of them. In an outbox, a message joins a `batch` on its `lane`. When the lane's turn has
+//! come (`turns`), the batch is cut into a `round`, which waits in the `queue` for each link. After
+//! each answer, `progress` decides whether the message has been sent or has failed.
+//!
+//! [`Driver`] runs the machine on an agent's links, and [`Lane`] is what a caller holds.
 
 pub mod anchors;
 mod batch;
-mod change;
+mod budget;
 mod counts;
+mod demand;
 mod driver;
-mod follow;
-mod handover;
-mod lag;
+mod handle;
 mod lane;
+mod lanes;
 mod links;
 mod machine;
 mod options;
+mod outbox;
 mod outcome;
-mod outlets;
-mod pace;
-mod permit;
+mod progress;
 mod proofs;
+mod queue;
 mod receipts;
-mod settle;
+mod renumbering;
+mod round;
+mod timers;
+mod turns;
 
 pub use counts::Counts;
-pub use driver::{BRIEF_PATIENCE, Driver, FarSender, Finished, Lane, PATIENCE, Pending};
+pub use driver::{BRIEF_DRAIN_TIMEOUT, DRAIN_TIMEOUT, Driver, Finished, Pending};
+pub use handle::{Lane, LaneExt};
 pub use machine::Sender;
-pub use options::{LaneOptions, Wait};
+pub use options::{LaneOptions, LaneOptionsExt, Wait};
 pub use outcome::{Answer, Outcome, Report, RouteReport, SendError, Sent, Unsent};
-pub use outlets::FarNetworks;

@@ -1,121 +1,186 @@
-//! The sender's view of its links: which can take more, and which become carriers.
+//! What the sender knows of its link to each relay, whichever homes that relay serves.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use mirrornet_common::{
-    RelayIndex, RelaySet, RouteSets, Tick, Timestamp,
-    frame::{Code, Reason},
+    Network, Now, PublicKey, RelayIndex, RelaySet, Tick, Timestamp, frame::Reason,
 };
-use mirrornet_transport::Outage;
-
-use crate::{Answer, batch::Round};
+use mirrornet_transport::{Cause, Outage};
 
 /// The most rounds, and bytes of their bodies, that a relay may leave unanswered before it is
 /// sent no more. They fill a 100 ms path at 160 MB/s, and hold no memory of their own.
 const WINDOW_ROUNDS: usize = 1024;
 const WINDOW_BYTES: usize = 16 << 20;
 /// Further room that only small rounds may use, so that they wait for no large one to be stored.
-const LIGHT_BYTES: usize = 1 << 20;
-/// The first and the longest wait before refused rounds are offered again.
-const RETRY_DELAYS: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(30));
+const SMALL_ROUND_BYTES: usize = 1 << 20;
+/// The wait before refused rounds are offered again starts at the first and doubles to the second.
+const FIRST_RETRY_DELAY: Duration = Duration::from_millis(500);
+const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(30);
+/// A smaller difference between two clocks cannot be told from the delay of a greeting.
+const LEAST_LAG: Duration = Duration::from_secs(1);
 
+/// A link for every relay of the sender's networks, by the relay's key.
+#[derive(Debug, Default)]
+pub(crate) struct Links {
+    links: BTreeMap<PublicKey, Link>,
+    /// When each relay that has refused rounds for now is offered them again.
+    retries: BTreeSet<(Tick, PublicKey)>,
+}
+
+impl Links {
+    /// Adds the relays of `networks` that are new, with their links down.
+    pub(crate) fn add(&mut self, networks: &[Arc<Network>]) {
+        for key in keys_in(networks) {
+            self.links.entry(key).or_default();
+        }
+    }
+
+    /// Forgets the relays that are in none of `networks`.
+    pub(crate) fn retain(&mut self, networks: &[Arc<Network>]) {
+        let keys = keys_in(networks);
+        self.links.retain(|key, _| keys.contains(key));
+        self.retries.retain(|(_, key)| keys.contains(key));
+    }
+
+    pub(crate) fn by_key(&mut self, key: PublicKey) -> Option<&mut Link> {
+        self.links.get_mut(&key)
+    }
+
+    pub(crate) fn get(&self, network: &Network, relay: RelayIndex) -> &Link {
+        &self.links[&network.relay_keys[relay]]
+    }
+
+    pub(crate) fn get_mut(&mut self, network: &Network, relay: RelayIndex) -> &mut Link {
+        self.by_key(network.relay_keys[relay]).expect("every relay of a network has a link")
+    }
+
+    /// The relays of `network` whose links pass a test.
+    pub(crate) fn matching(&self, network: &Network, test: impl Fn(&Link) -> bool) -> RelaySet {
+        network.sets().members().iter().filter(|&relay| test(self.get(network, relay))).collect()
+    }
+
+    /// Records a relay's refusal of a round, and plans a retry if the reason may pass.
+    pub(crate) fn note_refusal(&mut self, now: Tick, key: PublicKey, reason: Reason) {
+        let Some(link) = self.links.get_mut(&key) else { return };
+        if reason.code.is_temporary() && !link.has_retry {
+            link.has_retry = true;
+            link.retry_delay = (2 * link.retry_delay).clamp(FIRST_RETRY_DELAY, LONGEST_RETRY_DELAY);
+            self.retries.insert((now + link.retry_delay, key));
+        }
+        link.refusal = Some(reason);
+    }
+
+    pub(crate) fn next_retry(&self) -> Option<Tick> {
+        self.retries.first().map(|&(at, _)| at)
+    }
+
+    /// Takes out a relay whose retry is due.
+    pub(crate) fn pop_retry(&mut self, now: Tick) -> Option<PublicKey> {
+        self.next_retry().filter(|&at| at <= now)?;
+        let (_, key) = self.retries.pop_first()?;
+        self.by_key(key)?.has_retry = false;
+        Some(key)
+    }
+
+    /// How far a majority's clocks are ahead of the sender's, up to `max_skew`. A ttl is lengthened
+    /// by that much, or a short one would have run out before its message left.
+    pub(crate) fn lag(&self, network: &Network, now: Now) -> Duration {
+        let is_shared = |least: &Duration| {
+            network.quorum.is_met_by(self.matching(network, |link| link.lead(now) >= Some(*least)))
+        };
+        let members = network.quorum.members().iter();
+        let leads = members.filter_map(|relay| self.get(network, relay).lead(now));
+        let lag = leads.filter(|&lead| lead >= LEAST_LAG).filter(is_shared).max();
+        lag.unwrap_or_default().min(network.limits.max_skew)
+    }
+}
+
+fn keys_in(networks: &[Arc<Network>]) -> BTreeSet<PublicKey> {
+    networks.iter().flat_map(|network| network.keys_of(network.sets().members())).collect()
+}
+
+/// The sender's side of one link.
 #[derive(Debug, Default)]
 pub(crate) struct Link {
-    pub up: bool,
-    pub outage: Option<Outage>,
+    is_up: bool,
+    outage: Option<Outage>,
     /// What the relay's clock showed when it was last greeted, and when that was.
-    pub clock: Option<(Timestamp, Tick)>,
-    /// Rounds from this place in the order on have not been considered for this connection.
-    pub cursor: u64,
-    rounds: usize,
-    bytes: usize,
+    clock: Option<(Timestamp, Tick)>,
+    unanswered_rounds: usize,
+    unanswered_bytes: usize,
     refusal: Option<Reason>,
-    pub retry_at: Option<Tick>,
+    has_retry: bool,
     retry_delay: Duration,
 }
 
 impl Link {
-    pub fn has_room(&self) -> bool {
-        self.up && self.rounds < WINDOW_ROUNDS && self.bytes < WINDOW_BYTES + LIGHT_BYTES
+    pub(crate) fn note_up(&mut self) {
+        self.is_up = true;
+        self.outage = None;
     }
 
-    pub fn has_room_for_bulk(&self) -> bool {
-        self.has_room() && self.bytes < WINDOW_BYTES
+    pub(crate) fn note_down(&mut self, outage: &Outage) {
+        self.is_up = false;
+        self.outage = (outage.cause != Cause::Removed).then(|| outage.clone());
     }
 
-    pub fn occupy(&mut self, relay: RelayIndex, round: &mut Round) {
-        round.sent.insert(relay);
-        round.awaiting.insert(relay);
-        self.rounds += 1;
-        self.bytes += round.weight(relay);
+    pub(crate) fn note_clock(&mut self, now: Tick, clock: Timestamp) {
+        self.clock = Some((clock, now));
     }
 
-    /// Stops waiting for this relay's answer about `round`.
-    pub fn vacate(&mut self, relay: RelayIndex, round: &mut Round) {
-        if round.awaiting.remove(relay) {
-            self.rounds -= 1;
-            self.bytes -= round.weight(relay);
-        }
+    /// The relay has been sent a round with `bytes` of body.
+    pub(crate) fn occupy(&mut self, bytes: usize) {
+        self.unanswered_rounds += 1;
+        self.unanswered_bytes += bytes;
     }
 
-    pub fn note_refusal(&mut self, now: Tick, reason: Reason) {
-        if reason.code.is_temporary() && self.retry_at.is_none() {
-            self.retry_delay = (2 * self.retry_delay).clamp(RETRY_DELAYS.0, RETRY_DELAYS.1);
-            self.retry_at = Some(now + self.retry_delay);
-        }
-        self.refusal = Some(reason);
+    /// That round's answer has come, or is no longer waited for.
+    pub(crate) fn vacate(&mut self, bytes: usize) {
+        self.unanswered_rounds -= 1;
+        self.unanswered_bytes -= bytes;
     }
 
     /// The relay has taken a round that it refused before.
-    pub fn note_recovery(&mut self) {
+    pub(crate) fn note_recovery(&mut self) {
         self.retry_delay = Duration::ZERO;
     }
 
-    /// Whether its last refusal was of mail for an agent that it does not serve.
-    pub fn denies_home(&self) -> bool {
-        self.refusal.as_ref().is_some_and(|reason| reason.code == Code::NOT_HOME)
+    pub(crate) fn is_up(&self) -> bool {
+        self.is_up
     }
 
-    /// Whether its last refusal was one that may pass, such as for want of room.
-    pub fn refuses_for_now(&self) -> bool {
-        self.refusal.as_ref().is_some_and(|reason| reason.code.is_temporary())
+    /// Whether it can take a small round now.
+    pub(crate) fn has_room(&self) -> bool {
+        self.is_up
+            && self.unanswered_rounds < WINDOW_ROUNDS
+            && self.unanswered_bytes < WINDOW_BYTES + SMALL_ROUND_BYTES
     }
 
-    pub fn refuses_connection(&self) -> bool {
+    pub(crate) fn has_room_for_large(&self) -> bool {
+        self.has_room() && self.unanswered_bytes < WINDOW_BYTES
+    }
+
+    /// Why it is down, unless its first attempt is still under way.
+    pub(crate) fn outage(&self) -> Option<&Outage> {
+        self.outage.as_ref()
+    }
+
+    /// Why the relay last refused a round.
+    pub(crate) fn refusal(&self) -> Option<&Reason> {
+        self.refusal.as_ref()
+    }
+
+    pub(crate) fn refuses_connection(&self) -> bool {
         self.outage.as_ref().is_some_and(|outage| outage.refusal.is_some())
     }
 
-    /// What this relay has done about a round, or about a message that has no round yet.
-    pub fn answer(&self, relay: RelayIndex, round: Option<&Round>) -> Answer {
-        match (round, &self.refusal, &self.outage) {
-            (Some(round), ..) if round.stored.contains(relay) => Answer::Stored,
-            (Some(round), Some(reason), _) if round.refused.contains(relay) => {
-                Answer::Refused(format!("refused it: {reason}"))
-            }
-            (.., Some(outage)) if outage.refusal.is_some() => Answer::Refused(outage.text.clone()),
-            (.., Some(outage)) => Answer::Unreachable(outage.text.clone()),
-            _ if !self.up => Answer::Unreachable("has not answered a connection attempt".into()),
-            (Some(_), ..) => Answer::Silent,
-            (None, ..) => Answer::NotSent,
-        }
+    /// How far the relay's clock is ahead of the sender's.
+    fn lead(&self, now: Now) -> Option<Duration> {
+        let (clock, read_at) = self.clock?;
+        Some((clock + now.tick.saturating_sub(read_at)).since(now.wall))
     }
-}
-
-/// Picks t+1 of the `ready` relays, or nothing if there are too few. Any t+1 include an honest,
-/// working one, so the choice only spreads the load: it moves on by one relay each `turn`.
-///
-/// A previous set gets t+1 carriers of its own, for receivers that know no other set. It is never
-/// waited for: if too few of it are ready, some that are not make up the number.
-pub(crate) fn pick_carriers(sets: RouteSets, ready: RelaySet, turn: u64) -> Option<RelaySet> {
-    sets.iter().next().filter(|current| current.is_met_by(ready))?;
-    let mut carriers = RelaySet::EMPTY;
-    for set in sets.iter() {
-        let able = (set.members() & ready) - carriers;
-        let rest = set.members() - ready - carriers;
-        let start = turn.checked_rem(able.len() as u64).unwrap_or(0) as usize;
-        let line = able.iter().cycle().skip(start).take(able.len()).chain(rest.iter());
-        let lacking = set.majority().saturating_sub((carriers & set.members()).len());
-        carriers = carriers | line.take(lacking).collect();
-    }
-    Some(carriers)
 }

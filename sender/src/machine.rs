@@ -1,86 +1,68 @@
-//! The sender's state machine: taking messages in, and sending rounds out.
-//! What it makes of the relays' answers is in `settle`.
+//! The sender's state machine. It hands each input to the outbox that it concerns.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    mem,
-    sync::Arc,
-    time::Duration,
-};
+use std::{mem, sync::Arc};
 
 use mirrornet_common::{
-    Address, Content, Frame, LaneId, LaneKey, Name, Network, Now, Predecessor, RelayIndex,
-    RelaySet, RouteSets, Tick, protection::SigningIdentity,
+    Address, Content, Frame, Home, Keyring, LaneId, LaneKey, Name, Network, Now, Predecessor,
+    PublicKey, Tick, Timestamp, protection::SigningIdentity,
 };
 use mirrornet_transport::Outage;
 
 use crate::{
-    LaneOptions, Outcome, SendError,
-    batch::{Batch, BatchId, Round},
-    lane::Lane,
-    links::{Link, pick_carriers},
-    proofs::Checked,
+    demand::Demand,
+    lane::LaneState,
+    options::LaneOptions,
+    outbox::{Context, Outbox},
+    outcome::{Outcome, SendError},
 };
 
-/// A lane takes no new message while callers wait on this much of it, nor does any while they
-/// wait on the larger figure in all. Either can be passed by one message.
-const LANE_BYTES: usize = 32 << 20;
-const PINNED_BYTES: usize = 256 << 20;
-
-/// The sending half of an agent. It has no sockets, clock or disk. After every call, its driver
-/// drains `poll_outcome` and reads `poll_wake` and `poll_timeout`.
+/// The sending half of an agent. It has no sockets, clock or disk, and knows each relay by its key.
+/// After every input, its driver drains each of the `poll_` methods.
 #[derive(Debug)]
 pub struct Sender {
-    pub(crate) network: Arc<Network>,
-    /// The network's route sets, less a previous one that has been seen to lapse.
-    pub(crate) sets: RouteSets,
-    pub(crate) name: Name,
-    pub(crate) lanes: BTreeMap<LaneId, Lane>,
-    pub(crate) links: Vec<Link>,
-    /// Lanes with something to cut. They take turns, a round each.
-    pub(crate) uncut: VecDeque<LaneId>,
-    /// Lanes that jitter or cover traffic is holding back, and until when.
-    pub(crate) resting: BTreeSet<(Tick, LaneId)>,
-    /// Every round still in memory, in the order it was cut.
-    pub(crate) rounds: BTreeMap<u64, (BatchId, usize)>,
-    pub(crate) next_order: u64,
-    pub(crate) pinned: usize,
-    /// Batches that nobody waits on, by the order of their first round, and their memory.
-    pub(crate) backfill: BTreeMap<u64, BatchId>,
-    pub(crate) backfill_bytes: usize,
-    pub(crate) timers: BTreeSet<(Tick, BatchId)>,
-    pub(crate) outcomes: VecDeque<Outcome>,
-    pub(crate) woken: RelaySet,
-    pub(crate) stored_bytes: u64,
-    /// When a majority last stored a round of any lane.
-    pub(crate) progress_at: Tick,
-    pub(crate) identity: Option<SigningIdentity>,
-    pub(crate) checked: Checked,
+    name: Name,
+    /// One for each home, the agent's own first. A lane is in that of its recipient's home.
+    outboxes: Vec<Outbox>,
+    context: Context,
+    demand: Demand,
+    /// The outbox to ask first for a frame, so that those which share a link take turns.
+    next_outbox: usize,
 }
 
 impl Sender {
+    /// A sender for the agent `name`, which knows only its own home until it is told of others.
     pub fn new(network: Arc<Network>, name: Name) -> Self {
-        Self {
-            links: network.relays.iter().map(|_| Link::default()).collect(),
-            sets: network.sets(),
-            network,
-            name,
-            lanes: BTreeMap::new(),
-            uncut: VecDeque::new(),
-            resting: BTreeSet::new(),
-            rounds: BTreeMap::new(),
-            next_order: 0,
-            pinned: 0,
-            backfill: BTreeMap::new(),
-            backfill_bytes: 0,
-            timers: BTreeSet::new(),
-            outcomes: VecDeque::new(),
-            woken: RelaySet::EMPTY,
-            stored_bytes: 0,
-            progress_at: Tick::ZERO,
-            identity: None,
-            checked: Checked::default(),
+        let mut context = Context::default();
+        context.links.add(std::slice::from_ref(&network));
+        let outboxes = vec![Outbox::new(network)];
+        Self { name, outboxes, context, demand: Demand::default(), next_outbox: 0 }
+    }
+
+    /// Gives the sender its own keys, which `signed` and `sealed` need, and a secret random `seed`.
+    /// Call it again whenever they have changed.
+    pub fn set_keys(&mut self, keys: &Keyring, seed: [u8; 32]) {
+        self.context.identity = Some(SigningIdentity::new(keys, seed));
+        self.outboxes.iter_mut().for_each(Outbox::recheck_receipts);
+    }
+
+    /// Puts the network of every home in force, the agent's own first. This is the one input for a
+    /// rotation, for a recipient's move and for any other change: each lane stays open, and passes
+    /// with its unsettled messages to the network that now serves its recipient.
+    pub fn handle_networks(&mut self, now: Now, networks: &[Arc<Network>]) {
+        let outboxes = networks.iter().cloned().map(Outbox::new).collect();
+        let lanes =
+            mem::replace(&mut self.outboxes, outboxes).into_iter().flat_map(Outbox::into_lanes);
+        let mut arrivals: Vec<_> = networks.iter().map(|_| Vec::new()).collect();
+        for moving in lanes {
+            arrivals[self.outbox_for(&moving.entry.lane.to().agent)].push(moving);
         }
+        self.context.links.add(networks);
+        for (outbox, lanes) in self.outboxes.iter_mut().zip(arrivals) {
+            outbox.adopt(&mut self.context, now, lanes);
+        }
+        self.context.links.retain(networks);
+        self.context.has_new_room = true;
+        self.note_mail();
     }
 
     /// Opens a lane whose first message is to follow `after`. `id` must be fresh and random.
@@ -90,217 +72,199 @@ impl Sender {
         to: Address,
         options: LaneOptions,
         after: Option<Predecessor>,
-    ) -> Result<(), SendError> {
-        let limits = &self.network.limits;
-        let ttl = options.ttl.unwrap_or(limits.ttl);
-        if !self.network.agents.contains(&to.agent) {
-            return Err(SendError::UnknownAgent(to.agent));
-        }
-        if !(Duration::from_millis(1)..=limits.max_ttl).contains(&ttl) {
-            return Err(SendError::BadTtl { limit: limits.max_ttl });
-        }
-        let mut lane = Lane::new(LaneKey { id, sender: self.name.clone() }, to, options, ttl);
-        // A strict lane answers for its own messages only.
-        lane.tail = after.filter(|_| !lane.options.strict);
-        self.lanes.insert(id, lane);
-        Ok(())
+    ) -> Result<LaneKey, SendError> {
+        let key = LaneKey { id, sender: self.name.clone() };
+        let at = self.outbox_for(&to.agent);
+        let outbox = &mut self.outboxes[at];
+        outbox.open_lane(LaneState::open(outbox.network(), key.clone(), to, options, after)?);
+        Ok(key)
     }
 
-    /// No more will be submitted on a lane. What was goes on.
+    /// Makes a lane that has no messages yet follow all that `earlier` has been given so far.
+    pub fn follow(&mut self, now: Tick, id: LaneId, earlier: LaneId) {
+        if let Some(outbox) = outbox_of(&mut self.outboxes, id) {
+            outbox.follow(&mut self.context, now, id, earlier);
+        }
+    }
+
+    /// No more will be submitted on a lane. What was submitted goes on.
     pub fn close_lane(&mut self, id: LaneId) {
-        self.lanes.entry(id).and_modify(|lane| lane.closed = true);
-        self.forget_if_done(id);
+        if let Some(outbox) = outbox_of(&mut self.outboxes, id) {
+            outbox.close_lane(id);
+        }
     }
 
-    /// Whether a lane should be given another message now.
-    pub fn has_room(&self, id: LaneId) -> bool {
-        self.pinned < PINNED_BYTES && self.lanes.get(&id).is_none_or(|l| l.pinned < LANE_BYTES)
+    /// Fails a lane and lets go of its messages. Whatever has left may still arrive.
+    pub fn abandon_lane(&mut self, now: Tick, id: LaneId) {
+        if let Some(outbox) = outbox_of(&mut self.outboxes, id) {
+            outbox.fail_from(&mut self.context, now, (id, 0));
+        }
     }
 
     /// Queues a message and returns its number, which gets exactly one [`Outcome`].
     pub fn submit(&mut self, now: Now, id: LaneId, content: &Content) -> Result<u64, SendError> {
-        let permitted = self.with_permit(now, id, content);
-        let content = permitted.as_ref().unwrap_or(content);
-        self.check_fits_slot(content)?;
-        let lane = self.lanes.get_mut(&id).ok_or(SendError::Closed)?;
-        let size = content.payload.bytes().len() as u64;
-        let limit = self.network.limits.max_message;
-        if size > limit {
-            return Err(SendError::TooLarge { size, limit });
+        let at = self.outboxes.iter().position(|outbox| outbox.lanes().get(id).is_some());
+        let outbox = &mut self.outboxes[at.ok_or(SendError::Closed)?];
+        let number = outbox.submit(&mut self.context, now, id, content)?;
+        if let Some(home) = outbox.network().home().filter(|_| at != Some(0)) {
+            self.demand.note_mail(home);
         }
-        if lane.failed {
-            return Err(SendError::LaneFailed);
-        }
-        if lane.unlisted {
-            return Err(SendError::UnknownAgent(lane.to.agent.clone()));
-        }
-        let number = lane.next_number;
-        lane.next_number += 1;
-        let open = lane.batches.last_entry().map(|last| (*last.key(), last.into_mut()));
-        let open = open.filter(|(first, batch)| first + u64::from(batch.count) == number);
-        // A batch times out with its newest message, so it takes none that would keep its oldest
-        // waiting much too long.
-        let slack = lane.options.timeout / 16;
-        let open = open.filter(|(_, batch)| now.tick.saturating_sub(batch.opened_at) <= slack);
-        let open = open.filter(|_| self.network.cloak.cover.is_none());
-        if let Some(cost) = open.and_then(|(_, batch)| batch.push(now.tick, content)) {
-            lane.pinned += cost;
-            self.pinned += cost;
-            return Ok(number);
-        }
-        let batch = Batch::new(now.tick, content).padded(self.network.cloak);
-        lane.pinned += batch.cost;
-        self.pinned += batch.cost;
-        lane.batches.insert(number, batch);
-        if lane.behind.is_none() && !mem::replace(&mut lane.queued, true) {
-            self.line_up(now.tick, id);
-        }
-        self.review(now, (id, number));
         Ok(number)
     }
 
     /// A relay has a new connection, and is sent every unsettled round again.
-    pub fn handle_up(&mut self, relay: RelayIndex) {
-        self.resend(relay, |_| true);
-        (self.links[relay].up, self.links[relay].outage) = (true, None);
-    }
-
-    pub fn handle_down(&mut self, now: Now, relay: RelayIndex, outage: &Outage) {
-        (self.links[relay].up, self.links[relay].outage) = (false, Some(outage.clone()));
-        if outage.refusal.is_some() {
-            self.review_all(now);
+    pub fn handle_up(&mut self, relay: PublicKey) {
+        let Some(link) = self.context.links.by_key(relay) else { return };
+        link.note_up();
+        for outbox in &mut self.outboxes {
+            outbox.resend(&mut self.context, relay, |_, _| true);
         }
     }
 
-    pub(crate) fn review_all(&mut self, now: Now) {
-        let waited_on: Vec<_> = self.timers.iter().map(|&(_, batch)| batch).collect();
-        waited_on.into_iter().for_each(|batch| self.review(now, batch));
+    /// A connection has ended, or an attempt at one has failed.
+    pub fn handle_down(&mut self, now: Now, relay: PublicKey, outage: &Outage) {
+        let Some(link) = self.context.links.by_key(relay) else { return };
+        link.note_down(outage);
+        for outbox in self.outboxes.iter_mut().filter(|_| outage.refusal.is_some()) {
+            outbox.review_due(&mut self.context, now, Tick::MAX);
+        }
     }
 
+    /// A relay says in its greeting that the time is `clock`.
+    pub fn handle_clock(&mut self, now: Now, relay: PublicKey, clock: Timestamp) {
+        if let Some(link) = self.context.links.by_key(relay) {
+            link.note_clock(now.tick, clock);
+        }
+    }
+
+    /// Takes a relay's answer or receipt. It counts only for a lane whose home has that relay.
+    pub fn handle_frame(&mut self, now: Now, relay: PublicKey, frame: Frame) {
+        let cx = &mut self.context;
+        let (round, refusal) = match frame {
+            Frame::Stored(round) => (round, None),
+            Frame::Refused(round, reason) => (round, Some(reason)),
+            Frame::Receipt(receipt) => {
+                if let Some(outbox) = outbox_of(&mut self.outboxes, receipt.lane.id) {
+                    outbox.handle_receipt(cx, now, relay, &receipt);
+                }
+                return;
+            }
+            _ => return,
+        };
+        if let Some(outbox) = outbox_of(&mut self.outboxes, round.first.lane.id) {
+            outbox.handle_answer(cx, now, relay, &round, refusal);
+        }
+    }
+
+    /// The time that [`poll_timeout`](Self::poll_timeout) asked for has come.
     pub fn handle_timeout(&mut self, now: Now) {
-        self.end_rests(now.tick);
-        let due = self.timers.iter().take_while(|(at, _)| *at <= now.tick);
-        for batch in due.map(|&(_, batch)| batch).collect::<Vec<_>>() {
-            self.review(now, batch);
+        for outbox in &mut self.outboxes {
+            outbox.handle_timeout(&mut self.context, now);
         }
-        for relay in 0..self.links.len() {
-            if self.links[relay].retry_at.take_if(|at| *at <= now.tick).is_some() {
-                self.resend(relay, |round| (round.refused - round.awaiting).contains(relay));
+        while let Some(relay) = self.context.links.pop_retry(now.tick) {
+            for outbox in &mut self.outboxes {
+                outbox.resend(&mut self.context, relay, |round, index| {
+                    (round.refused() - round.awaited()).contains(index)
+                });
             }
         }
     }
 
-    /// The next frame for a link that can take more. A round is cut only here, at the last moment,
-    /// so it holds whatever has gathered while the links were busy.
-    pub fn poll_frame(&mut self, now: Now, relay: RelayIndex) -> Option<Frame> {
-        self.sets = self.sets.at(now.wall);
-        while self.sets.members().contains(relay) && self.links[relay].has_room() {
-            let link = &mut self.links[relay];
-            let Some((&order, &((lane, first), part))) = self.rounds.range(link.cursor..).next()
-            else {
-                self.cut(now)?;
-                continue;
-            };
-            link.cursor = order + 1;
-            let batch = self.lanes.get_mut(&lane)?.batches.get_mut(&first)?;
-            let round = &mut batch.rounds[part];
-            let expired = round.vote.header.expires_at <= now.wall;
-            if !(expired || round.sent.contains(relay) || batch.receipts.is_complete_at(relay)) {
-                link.occupy(relay, round);
-                let carries = round.carriers.contains(relay);
-                let vote = if carries { round.vote.clone() } else { round.vote.witnessed() };
-                return Some(Frame::Put(vote));
+    /// Stops wanting links to each home that has had no mail since this was last called.
+    pub fn drop_idle_homes(&mut self) {
+        self.note_mail();
+        self.demand.sweep();
+    }
+
+    /// The next frame for a link that can take more.
+    pub fn poll_frame(&mut self, now: Now, relay: PublicKey) -> Option<Frame> {
+        let count = self.outboxes.len();
+        for at in (self.next_outbox..).take(count).map(|at| at % count) {
+            let outbox = &mut self.outboxes[at];
+            if outbox.has_mail()
+                && let Some(frame) = outbox.poll_frame(&mut self.context, now, relay)
+            {
+                self.next_outbox = at + 1;
+                return Some(frame);
             }
         }
         None
     }
 
+    /// The result that some of a lane's messages have had.
     pub fn poll_outcome(&mut self) -> Option<Outcome> {
-        self.outcomes.pop_front()
+        self.context.outcomes.pop_front()
     }
 
-    /// The links that may have something new to send.
-    pub fn poll_wake(&mut self) -> RelaySet {
-        mem::take(&mut self.woken)
+    /// A relay whose link may have something new to send.
+    pub fn poll_wake(&mut self) -> Option<PublicKey> {
+        self.outboxes.iter_mut().find_map(Outbox::poll_wake)
     }
 
+    /// When [`handle_timeout`](Self::handle_timeout) is next due.
     pub fn poll_timeout(&self) -> Option<Tick> {
-        let retries = self.links.iter().filter_map(|link| link.retry_at);
-        let rest = self.resting.first().map(|&(at, _)| at);
-        retries.chain(rest).chain(self.timers.first().map(|&(at, _)| at)).min()
+        let outboxes = self.outboxes.iter().filter_map(Outbox::poll_timeout);
+        outboxes.chain(self.context.links.next_retry()).min()
+    }
+
+    /// Whether a lane that was full may have room again.
+    pub fn poll_room(&mut self) -> bool {
+        mem::take(&mut self.context.has_new_room)
+    }
+
+    /// Whether the sender has come to [want links](Self::wants_links) to another home.
+    pub fn poll_demand(&mut self) -> bool {
+        self.demand.take_growth()
+    }
+
+    /// Whether there is mail for a home other than the agent's own, or there has been lately.
+    pub fn wants_links(&self, home: &Home) -> bool {
+        self.demand.contains(home)
+    }
+
+    /// Whether a lane should be given another message now.
+    pub fn has_room(&self, id: LaneId) -> bool {
+        let mut outboxes = self.outboxes.iter();
+        outboxes.find(|outbox| outbox.lanes().get(id).is_some()).is_none_or(|it| it.has_room(id))
+    }
+
+    /// Whether one of a lane's messages has yet to be stored.
+    pub fn has_unstored(&self, id: LaneId) -> bool {
+        self.outboxes
+            .iter()
+            .filter_map(|outbox| outbox.lanes().get(id))
+            .any(LaneState::has_unstored)
+    }
+
+    /// When a lane that `pick` chooses last had a round stored, unless none has more to store.
+    pub fn unstored_progress(&self, pick: impl Fn(LaneId, &LaneOptions) -> bool) -> Option<Tick> {
+        let progress = self.outboxes.iter().map(Outbox::lanes).flat_map(|lanes| {
+            let picked = lanes.iter().filter(|lane| pick(lane.id(), lane.options()));
+            picked.filter(|lane| lane.has_unstored()).map(|lane| lanes.progress_of(lane))
+        });
+        progress.max()
     }
 
     /// How many bytes of bodies a majority has stored so far, for showing progress.
     pub fn stored_bytes(&self) -> u64 {
-        self.stored_bytes
+        self.context.stored_bytes
     }
 
-    /// Cuts one round, if a lane has messages waiting and a majority of links has caught up.
-    fn cut(&mut self, now: Now) -> Option<()> {
-        let (id, carriers) = self.next_turn()?;
-        self.fill_slot(now, id);
-        let lag = self.lag(now);
-        let Some(lane) = self.lanes.get_mut(&id) else { return Some(()) };
-        match lane.cut(&self.network, self.identity.as_mut(), now, lag) {
-            Some((first, Some(vote), batch)) => {
-                self.rounds.insert(self.next_order, ((id, first), batch.rounds.len()));
-                batch.rounds.push(Round::new(self.next_order, vote, carriers));
-                self.next_order += 1;
-                self.woken = self.sets.members();
-                self.review(now, (id, first));
-            }
-            Some((first, None, _)) => {
-                let gone = SendError::UnknownAgent(lane.to.agent.clone());
-                self.fail_batch(now.tick, (id, first), gone);
-            }
-            None => {}
-        }
-        self.line_up_again(now.tick, id);
-        self.release_followers(now.tick, id);
-        Some(())
+    /// The outbox of an agent's home. An agent that no network lists counts as one of the sender's own.
+    fn outbox_for(&self, agent: &Name) -> usize {
+        self.outboxes
+            .iter()
+            .position(|outbox| outbox.network().elsewhere(agent).is_none())
+            .unwrap_or(0)
     }
 
-    /// The first lane in line whose next round the links have room for, and that round's carriers.
-    fn next_turn(&mut self) -> Option<(LaneId, RelaySet)> {
-        self.uncut.front()?;
-        let newest = self.rounds.last_key_value().map(|(&order, _)| order);
-        let carriers = |has_room: fn(&Link) -> bool| {
-            let caught_up = |link: &Link| has_room(link) && newest < Some(link.cursor);
-            let ready = (0..self.links.len()).filter(|&relay| caught_up(&self.links[relay]));
-            pick_carriers(self.sets, ready.collect(), self.next_order)
-        };
-        let (at, carriers) = carriers(Link::has_room_for_bulk).map(|c| (0, c)).or_else(|| {
-            let carriers = carriers(Link::has_room)?;
-            let is_light = |id| self.lanes.get(id).is_none_or(Lane::is_light);
-            Some((self.uncut.iter().position(is_light)?, carriers))
-        })?;
-        Some((self.uncut.remove(at)?, carriers))
+    fn note_mail(&mut self) {
+        let busy = self.outboxes[1..].iter().filter(|outbox| outbox.has_mail());
+        busy.filter_map(|outbox| outbox.network().home())
+            .for_each(|home| self.demand.note_mail(home));
     }
+}
 
-    /// Makes the rounds that `again` picks due for a relay once more.
-    fn resend(&mut self, relay: RelayIndex, again: impl Fn(&Round) -> bool) {
-        let link = &mut self.links[relay];
-        let batches = self.lanes.values_mut().flat_map(|lane| lane.batches.values_mut());
-        for round in batches.flat_map(|batch| &mut batch.rounds).filter(|round| again(round)) {
-            link.vacate(relay, round);
-            round.sent.remove(relay);
-        }
-        link.cursor = 0;
-        self.woken.insert(relay);
-    }
-
-    /// Room has come free in the links' windows.
-    pub(crate) fn wake_if_waiting(&mut self) {
-        let newest = self.rounds.last_key_value().map(|(&order, _)| order);
-        for (relay, link) in self.links.iter().enumerate() {
-            if link.has_room() && (!self.uncut.is_empty() || newest >= Some(link.cursor)) {
-                self.woken.insert(relay);
-            }
-        }
-    }
-
-    /// When a lane last made progress. One that waits for another shares in any lane's.
-    pub(crate) fn progress_of(&self, lane: &Lane) -> Tick {
-        lane.behind.map_or(lane.progress_at, |_| lane.progress_at.max(self.progress_at))
-    }
+fn outbox_of(outboxes: &mut [Outbox], lane: LaneId) -> Option<&mut Outbox> {
+    outboxes.iter_mut().find(|outbox| outbox.lanes().get(lane).is_some())
 }

@@ -17,7 +17,7 @@ pub enum Wait {
     Delivered,
 }
 
-/// The terms on which a lane's messages are sent.
+/// How a lane's messages are sent.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LaneOptions {
     pub(crate) wait: Wait,
@@ -25,7 +25,7 @@ pub struct LaneOptions {
     pub(crate) ttl: Option<Duration>,
     pub(crate) volatile: bool,
     pub(crate) strict: bool,
-    pub(crate) followed: bool,
+    followed: bool,
     pub(crate) supervised: bool,
     pub(crate) ttl_from_submit: bool,
     permit: Option<Box<Permit>>,
@@ -79,17 +79,15 @@ impl LaneOptions {
         Self { strict, ..self }
     }
 
-    /// The lane carries one reply, and shows the relays its request's permit.
-    #[doc(hidden)]
-    pub fn permit(self, permit: Option<&Permit>) -> Self {
-        Self { permit: permit.cloned().map(Box::new), ..self }
+    /// Makes the lane's owner answer for its messages, so that closing the agent neither waits for
+    /// them nor reports their failure.
+    pub fn supervised(self) -> Self {
+        Self { supervised: true, ..self }
     }
 
-    /// The lane carries dead letters that `first_sender` sent first, to the agent's own inbox for
-    /// them. Relays count them apart from its other mail.
-    #[doc(hidden)]
-    pub fn dead_letter_of(self, first_sender: Name) -> Self {
-        Self { dead_letter_of: Some(first_sender), ..self }
+    /// Whether a later lane to the same address follows this one's messages.
+    pub(crate) fn is_followed(&self) -> bool {
+        self.followed && !self.volatile
     }
 
     /// What the header of each of the lane's rounds shows the relays, in order of kind.
@@ -97,23 +95,38 @@ impl LaneOptions {
         let permit = self.permit.iter().map(|permit| permit.round_extension());
         permit.chain(self.dead_letter_of.iter().map(dead_letter_extension)).collect()
     }
+}
+
+/// The options that an agent gives its own lanes, for requests, replies and dead letters.
+pub trait LaneOptionsExt {
+    /// The lane carries one reply, and shows the relays its request's permit.
+    fn permit(self, permit: Option<&Permit>) -> Self;
+
+    /// The lane carries dead letters that `first_sender` sent first, to the agent's own inbox for
+    /// them. Relays count them apart from its other mail.
+    fn dead_letter_of(self, first_sender: Name) -> Self;
 
     /// No later lane follows this one, so it leaves nothing in the state directory.
-    #[doc(hidden)]
-    pub fn unfollowed(self) -> Self {
+    fn unfollowed(self) -> Self;
+
+    /// The time that a message waits to leave is taken off its time to live.
+    fn ttl_from_submit(self) -> Self;
+}
+
+impl LaneOptionsExt for LaneOptions {
+    fn permit(self, permit: Option<&Permit>) -> Self {
+        Self { permit: permit.cloned().map(Box::new), ..self }
+    }
+
+    fn dead_letter_of(self, first_sender: Name) -> Self {
+        Self { dead_letter_of: Some(first_sender), ..self }
+    }
+
+    fn unfollowed(self) -> Self {
         Self { followed: false, ..self }
     }
 
-    /// The lane's owner answers for its messages, so closing the agent neither waits for them nor
-    /// reports their failure.
-    #[doc(hidden)]
-    pub fn supervised(self) -> Self {
-        Self { supervised: true, ..self }
-    }
-
-    /// The time that a message waits to leave is taken off its time to live.
-    #[doc(hidden)]
-    pub fn ttl_from_submit(self) -> Self {
+    fn ttl_from_submit(self) -> Self {
         Self { ttl_from_submit: true, ..self }
     }
 }

@@ -7,8 +7,11 @@ use mirrornet_common::{Address, LaneId, MessageId, Name, NameError, Predecessor,
 /// The one result that some of a lane's messages get.
 #[derive(Clone, Debug)]
 pub struct Outcome {
+    /// The lane that they were submitted on.
     pub lane: LaneId,
+    /// Their numbers on it. Cover traffic has none.
     pub numbers: Range<u64>,
+    /// What the relays did with them, or why they failed.
     pub result: Result<Report, SendError>,
     /// Set when these are the lane's newest messages to be sent: what a later lane to the same
     /// address must follow, which is nothing if the receiver has them.
@@ -35,8 +38,7 @@ pub struct Report {
 }
 
 impl Report {
-    /// One entry for each of the k relays of the current route set. They are in the topology's
-    /// order, except that one which joined while the agent ran may stand anywhere.
+    /// One entry for each of the k relays of the current route set, in the topology's order.
     pub fn routes(&self) -> &[RouteReport] {
         &self.routes
     }
@@ -140,23 +142,40 @@ pub enum SendError {
     /// An earlier message on this strict lane failed.
     #[error("an earlier message on this strict lane failed; open a new lane")]
     LaneFailed,
+    /// The message is larger than the topology allows.
     #[error("the message has {size} bytes, and the topology's max_message is {limit}")]
     #[non_exhaustive]
-    TooLarge { size: u64, limit: u64 },
+    TooLarge {
+        /// The bytes of its payload.
+        size: u64,
+        /// The most that are allowed.
+        limit: u64,
+    },
     /// Under cover traffic every round has one size, and the message does not fit it.
     #[error(
         "the message has {size} bytes, and under cover traffic the topology's padding leaves \
          room for {limit}"
     )]
     #[non_exhaustive]
-    TooLargeForCover { size: u64, limit: u64 },
+    TooLargeForCover {
+        /// The bytes of its payload.
+        size: u64,
+        /// The most that fit.
+        limit: u64,
+    },
+    /// The address is not of the form `agent` or `agent/inbox`.
     #[error(transparent)]
     BadAddress(#[from] NameError),
+    /// The topology does not list the recipient.
     #[error("the topology has no agent named {0}")]
     UnknownAgent(Name),
+    /// The time to live is out of range.
     #[error("a ttl must be from 1 ms to the topology's max_ttl of {} s", .limit.as_secs())]
     #[non_exhaustive]
-    BadTtl { limit: Duration },
+    BadTtl {
+        /// The longest that is allowed.
+        limit: Duration,
+    },
     /// The message that was replied to has no `reply_to`.
     #[error("the message is not a request, so nobody waits for a reply to it")]
     NotARequest,
@@ -177,6 +196,7 @@ impl SendError {
 #[error("{count} of the submitted messages failed. The first was to {to}: {error}")]
 #[non_exhaustive]
 pub struct Unsent {
+    /// How many failed.
     pub count: u64,
     /// The address of the first of them.
     pub to: Address,

@@ -7,9 +7,11 @@ use std::{collections::BTreeMap, ops::Range};
 
 use mirrornet_common::{RelayIndex, RelaySet, RouteSets, Verdict, protection::ProtectionError};
 
+use crate::renumbering::Renumbering;
+
 #[derive(Debug, Default)]
 pub(crate) struct Receipts {
-    messages: Vec<Count>,
+    messages: Vec<Backers>,
     /// Who has said what, other than "accepted", of which message.
     others: BTreeMap<(usize, Verdict), RelaySet>,
     /// For each relay, how many messages it has spoken of.
@@ -17,11 +19,11 @@ pub(crate) struct Receipts {
     settled: usize,
     accepted: usize,
     /// The relays that passed on a receipt that failed its check, and why the first one did.
-    pub doubt: Option<(RelaySet, ProtectionError)>,
+    doubt: Option<(RelaySet, ProtectionError)>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Count {
+struct Backers {
     heard: RelaySet,
     accepted: RelaySet,
     /// Two route sets could each bring a verdict. The first stands.
@@ -32,7 +34,7 @@ impl Receipts {
     /// Counts a receipt for `range` of a batch of `len` messages, and returns the runs of messages
     /// that it has brought to a majority. One that is not believed has no `verdict`, and counts
     /// only as its relay's word that it no longer needs those messages.
-    pub fn count(
+    pub(crate) fn count(
         &mut self,
         sets: RouteSets,
         relay: RelayIndex,
@@ -40,7 +42,7 @@ impl Receipts {
         range: Range<usize>,
         verdict: Option<&Verdict>,
     ) -> Vec<Range<usize>> {
-        self.messages.resize(len, Count::default());
+        self.messages.resize(len, Backers::default());
         self.heard.resize(self.heard.len().max(relay + 1), 0);
         let mut runs: Vec<Range<usize>> = Vec::new();
         for at in range {
@@ -69,31 +71,42 @@ impl Receipts {
         runs
     }
 
-    /// Forgets what these relays have said. Verdicts that stand go on standing.
-    pub fn forget(&mut self, relays: RelaySet) {
-        let counts = self.messages.iter_mut().flat_map(|m| [&mut m.heard, &mut m.accepted]);
-        counts.chain(self.others.values_mut()).for_each(|set| *set = *set - relays);
-        self.doubt = self.doubt.map(|(set, flaw)| (set - relays, flaw)).filter(|d| !d.0.is_empty());
-        let heard = self.heard.iter_mut().enumerate();
-        heard.filter(|(relay, _)| relays.contains(*relay)).for_each(|(_, heard)| *heard = 0);
+    /// Passes to another network. What the relays that left have said is forgotten, but verdicts
+    /// that stand go on standing.
+    pub(crate) fn renumber(&mut self, renumbering: &Renumbering) {
+        let counts = self.messages.iter_mut().flat_map(|it| [&mut it.heard, &mut it.accepted]);
+        let doubted = self.doubt.iter_mut().map(|(relays, _)| relays);
+        for relays in counts.chain(self.others.values_mut()).chain(doubted) {
+            *relays = renumbering.apply(*relays);
+        }
+        self.doubt.take_if(|(relays, _)| relays.is_empty());
+        let before = std::mem::take(&mut self.heard);
+        for (old, new) in renumbering.staying().filter(|&(old, _)| old < before.len()) {
+            self.heard.resize(self.heard.len().max(new + 1), 0);
+            self.heard[new] = before[old];
+        }
     }
 
     /// Whether `relay` has passed on a receipt for every message.
-    pub fn is_complete_at(&self, relay: RelayIndex) -> bool {
+    pub(crate) fn is_complete_at(&self, relay: RelayIndex) -> bool {
         self.heard.get(relay).is_some_and(|&heard| heard == self.messages.len())
     }
 
     /// Whether a receipt from `relay` is worth checking.
-    pub fn listens_to(&self, relay: RelayIndex) -> bool {
+    pub(crate) fn listens_to(&self, relay: RelayIndex) -> bool {
         !self.is_complete_at(relay) && self.doubt.is_none_or(|(relays, _)| !relays.contains(relay))
     }
 
-    pub fn doubt(&mut self, relay: RelayIndex, flaw: ProtectionError) {
-        self.doubt.get_or_insert((RelaySet::EMPTY, flaw)).0.insert(relay);
+    pub(crate) fn doubt(&mut self, relay: RelayIndex, error: ProtectionError) {
+        self.doubt.get_or_insert((RelaySet::EMPTY, error)).0.insert(relay);
+    }
+
+    pub(crate) fn doubted(&self) -> Option<(RelaySet, ProtectionError)> {
+        self.doubt
     }
 
     /// Lets the relays in doubt speak again, and returns them. What has stood stands.
-    pub fn lift_doubt(&mut self) -> RelaySet {
+    pub(crate) fn lift_doubt(&mut self) -> RelaySet {
         let relays = self.doubt.take().map_or(RelaySet::EMPTY, |(relays, _)| relays);
         for message in self.messages.iter_mut().filter(|_| !relays.is_empty()) {
             message.heard = message.heard - relays;
@@ -102,11 +115,11 @@ impl Receipts {
         relays
     }
 
-    pub fn all_settled(&self) -> bool {
+    pub(crate) fn all_settled(&self) -> bool {
         self.settled > 0 && self.settled == self.messages.len()
     }
 
-    pub fn all_accepted(&self) -> bool {
+    pub(crate) fn all_accepted(&self) -> bool {
         self.accepted > 0 && self.accepted == self.messages.len()
     }
 }

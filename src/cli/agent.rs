@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use mirrornet_agent::AgentExt;
 use mirrornet_topology::Topology;
 use tokio::time::{sleep, timeout};
 

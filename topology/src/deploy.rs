@@ -7,12 +7,12 @@ use std::{
 
 use mirrornet_common::{
     AgentKeys, Home, Homes, Name, Network, NetworkId, PreviousSet, Protection, PublicKey, Quorum,
-    Timestamp, protection::is_usable,
+    RelayKind, Route, Timestamp, protection::is_usable,
 };
 
 use crate::{
     check::require_safe,
-    entries::{AgentEntry, Contents, RelayEntry, RelayKind, SetEntry},
+    entries::{AgentEntry, Contents, RelayEntry, SetEntry},
     error::TopologyError,
 };
 
@@ -166,20 +166,6 @@ impl RouteSet {
     pub fn routes(&self) -> &[Route] {
         &self.routes
     }
-}
-
-/// A voting relay, and how to reach and recognise it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Route {
-    /// The relay's name in the topology.
-    pub name: Name,
-    /// Which protocol it is dialled with.
-    pub kind: RelayKind,
-    /// `host:port`, not resolved, or several joined by commas.
-    pub address: String,
-    /// The key that it must prove.
-    pub key: PublicKey,
 }
 
 /// The routes of a route set and of its previous one, before they have a network.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use mirrornet_common::{
-    Card, Cloak, Limits, Name, PreviousSet, Protection, PublicKey, Quorum, RelaySet, Timestamp,
-    policy::Policy,
+    Card, Cloak, Limits, Name, PreviousSet, Protection, PublicKey, Quorum, RelayKind, RelaySet,
+    Timestamp, policy::Policy,
 };
 
 use crate::{endpoint::is_loopback, signature::Signing};
@@ -108,16 +108,6 @@ impl RelayEntry {
     pub fn votes(&self) -> bool {
         !self.standby && !self.retired
     }
-}
-
-/// What serves a route.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum RelayKind {
-    /// `mirror relay`.
-    Mirror,
-    /// A NATS JetStream cluster, which has one vote however many nodes it has.
-    Nats,
 }
 
 /// A `[[group]]` entry: relays that one event can take together.

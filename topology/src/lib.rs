@@ -38,15 +38,16 @@ mod topology;
 mod wording;
 
 pub use check::{CheckReport, DEVELOPMENT_WARNING, PreviousSetReport, ReportedGroup};
-pub use deploy::{Deployment, Route, RouteSet};
+pub use deploy::{Deployment, RouteSet};
 #[cfg(feature = "edit")]
 pub use draft::Draft;
 pub use entries::{
-    AgentEntry, FailureGroup, PreviousHome, PreviousKey, RelayEntry, RelayKind, SetEntry, Tolerate,
+    AgentEntry, FailureGroup, PreviousHome, PreviousKey, RelayEntry, SetEntry, Tolerate,
 };
 pub use error::{TopologyError, file_error};
 pub use exposure::{ExposedPath, Exposure};
 pub use keyfile::KeyFileError;
+pub use mirrornet_common::RelayKind;
 pub use plan::Plan;
 pub use rotation::Rotation;
 pub use scaffold::{scaffold, scaffold_sets};

@@ -19,9 +19,9 @@ use super::{
 };
 use crate::{
     attempts::{self, Action, Attempts, End, Handling},
+    links::Roles,
     message::{Message, MessageExt},
     reply,
-    switch::Switch,
 };
 
 /// How long the replies and dead letters that are on their way get when the inbox closes.
@@ -34,7 +34,7 @@ const PAST_EXPIRY: Duration = Duration::from_millis(250);
 pub(super) struct Consumer {
     guarded: Arc<GuardedInbox>,
     source: MessageSource,
-    switch: Arc<Switch>,
+    roles: Arc<Roles>,
     state: Mutex<ConsumerState>,
     runtime: Handle,
     /// The replies and dead letters that are on their way.
@@ -55,7 +55,7 @@ impl Consumer {
     /// Starts a consumer that gives each message `limit` attempts.
     pub(super) fn new(
         guarded: Arc<GuardedInbox>,
-        switch: Arc<Switch>,
+        roles: Arc<Roles>,
         limit: u32,
     ) -> Result<Arc<Self>, InboxError> {
         let opened = guarded.inbox().dir().map(Journal::open).transpose();
@@ -65,7 +65,7 @@ impl Consumer {
         Ok(Arc::new(Self {
             source: MessageSource::new(guarded.clone()),
             guarded,
-            switch,
+            roles,
             state: Mutex::new(ConsumerState { attempts, journal }),
             runtime: Handle::current(),
             sends: TaskTracker::new(),
@@ -79,7 +79,7 @@ impl Consumer {
     }
 
     pub(super) fn network(&self) -> Arc<Network> {
-        self.switch.network()
+        self.roles.network()
     }
 
     /// Waits for the next message. Cancelling the wait loses none.
@@ -185,7 +185,7 @@ impl Consumer {
         let this = self.clone();
         self.spawn(async move {
             let _keep = keep;
-            match reply::send_for_handler(&this.switch, &request, reply).await {
+            match reply::send_for_handler(&this.roles, &request, reply).await {
                 Ok(_) => drop(this.settle(&request, None)),
                 Err(SendError::Closed) => {}
                 Err(error) => {
@@ -285,8 +285,7 @@ impl Consumer {
         let inbox = self.inbox().address();
         let id = message.id();
         let mut refusals = 0;
-        while let Err(error) = dead_letters::store(&self.switch, &message, attempts, &reason).await
-        {
+        while let Err(error) = dead_letters::store(&self.roles, &message, attempts, &reason).await {
             if refusals == 0 && !matches!(error, SendError::Closed) {
                 tracing::error!(
                     event = "dead_letter_refused", %inbox, %id,

@@ -10,20 +10,20 @@ use std::{
 
 use mirrornet_common::{Address, AddressExt, Content, DEAD_LETTERS, OriginalMessage};
 use mirrornet_receiver::{Inbox, ReceiveOptions};
-use mirrornet_sender::{LaneOptions, SendError};
+use mirrornet_sender::{LaneExt, LaneOptions, LaneOptionsExt, SendError};
 
 use super::error::InboxError;
 use crate::{
+    links::Roles,
     message::{Message, MessageExt},
     single_use::{self, AbandonOnDrop},
-    switch::Switch,
 };
 
 /// One pass over an agent's dead letters. Close the agent before dropping this, so that the relays
 /// learn of those that were retried or discarded.
 pub struct DeadLetters {
     inbox: Inbox,
-    switch: Arc<Switch>,
+    roles: Arc<Roles>,
 }
 
 impl DeadLetters {
@@ -40,7 +40,7 @@ impl DeadLetters {
             let Some(original) = arrival.original().cloned() else { continue };
             let to = Address { agent: arrival.to().agent.clone(), inbox: original.inbox.clone() };
             let mut message = Message::from_arrival(arrival);
-            message.incoming.rate(&self.switch.network());
+            message.incoming.rate(&self.roles.network());
             return Ok(Some(DeadLetter { message, original, to }));
         }
     }
@@ -49,7 +49,7 @@ impl DeadLetters {
     /// stored. There it has its first sender and id, meets the guard again, and starts at attempt
     /// 1.
     pub async fn retry(&self, letters: &[DeadLetter]) -> Vec<Result<(), SendError>> {
-        let ttl = self.switch.network().limits.max_ttl;
+        let ttl = self.roles.network().limits.max_ttl;
         let mut lanes = HashMap::new();
         let mut submitted = Vec::new();
         for letter in letters {
@@ -58,7 +58,7 @@ impl DeadLetters {
                     Entry::Occupied(open) => open.into_mut(),
                     Entry::Vacant(new) => {
                         let options = LaneOptions::default().ttl(ttl).unfollowed().supervised();
-                        new.insert(self.switch.sender.lane(letter.to.clone(), options)?)
+                        new.insert(self.roles.open_lane(letter.to.clone(), options)?)
                     }
                 };
                 lane.submit_content(letter.message.arrival().content()).await
@@ -78,10 +78,10 @@ impl DeadLetters {
         self.inbox.ack(letter.message.arrival());
     }
 
-    pub(crate) async fn open(switch: Arc<Switch>) -> Result<Self, InboxError> {
+    pub(crate) async fn open(roles: Arc<Roles>) -> Result<Self, InboxError> {
         let name = Some(DEAD_LETTERS.parse()?);
         let options = ReceiveOptions { name, max_age: None, in_memory: true };
-        Ok(Self { inbox: switch.receivers.open(options).await?, switch })
+        Ok(Self { inbox: roles.receivers.open(options).await?, roles })
     }
 }
 
@@ -130,17 +130,17 @@ impl fmt::Debug for DeadLetters {
 /// Sends a dead letter, and waits until it is stored. Each has a lane to itself, so that none waits
 /// for another that has been discarded.
 pub(super) async fn store(
-    switch: &Switch,
+    roles: &Roles,
     message: &Message,
     attempts: u32,
     reason: &str,
 ) -> Result<(), SendError> {
-    let ttl = switch.network().limits.max_ttl;
+    let ttl = roles.network().limits.max_ttl;
     // A send that timed out could still arrive, and sending again would make a second letter.
     let options = LaneOptions::default().timeout(ttl).supervised();
     let options = options.dead_letter_of(message.sender().clone());
     let to = Address::dead_letters(message.to().agent.clone());
-    let lane = AbandonOnDrop(single_use::lane(switch, to, options, ttl)?);
+    let lane = AbandonOnDrop(single_use::lane(roles, to, options, ttl)?);
     let arrival = message.arrival();
     let original = OriginalMessage {
         id: arrival.id(),

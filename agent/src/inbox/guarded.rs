@@ -8,8 +8,8 @@ use mirrornet_receiver::{Inbox, PendingCommit, ReceiveError};
 
 use super::{error::InboxError, options::InboxOptions};
 use crate::{
+    links::Roles,
     message::{Message, MessageExt},
-    switch::Switch,
 };
 
 /// One address's messages. They come from the receiver's inbox, or as releases from the quarantine,
@@ -19,22 +19,22 @@ pub(crate) struct GuardedInbox {
     releases: Releases,
     guard: Arc<Guard>,
     requirements: Requirements,
-    switch: Arc<Switch>,
+    roles: Arc<Roles>,
 }
 
 impl GuardedInbox {
     pub(crate) async fn open(
-        switch: &Arc<Switch>,
+        roles: &Arc<Roles>,
         guard: &Arc<Guard>,
         options: InboxOptions,
     ) -> Result<Arc<Self>, InboxError> {
-        let inbox = switch.receivers.open(options.receive).await?;
+        let inbox = roles.receivers.open(options.receive).await?;
         Ok(Arc::new(Self {
             releases: guard.releases(inbox.address().clone()),
             inbox,
             guard: guard.clone(),
             requirements: options.requirements,
-            switch: switch.clone(),
+            roles: roles.clone(),
         }))
     }
 
@@ -51,7 +51,7 @@ impl GuardedInbox {
     }
 
     pub(super) fn network(&self) -> Arc<Network> {
-        self.switch.network()
+        self.roles.network()
     }
 
     /// Whether a message may go on to the consumer now. If not, it has been dealt with.

@@ -14,24 +14,24 @@ use super::{
     consumer::Consumer, error::InboxError, guarded::GuardedInbox, handle::Inbox,
     options::InboxOptions,
 };
-use crate::{message::Message, switch::Switch};
+use crate::{links::Roles, message::Message};
 
 pub(crate) struct Inboxes {
-    switch: Arc<Switch>,
+    roles: Arc<Roles>,
     guard: Arc<Guard>,
     open: Mutex<HashMap<Address, Weak<Consumer>>>,
 }
 
 impl Inboxes {
-    pub(crate) fn new(switch: Arc<Switch>, guard: Arc<Guard>) -> Self {
-        Self { switch, guard, open: Mutex::default() }
+    pub(crate) fn new(roles: Arc<Roles>, guard: Arc<Guard>) -> Self {
+        Self { roles, guard, open: Mutex::default() }
     }
 
     pub(crate) async fn open(&self, options: InboxOptions) -> Result<Inbox, InboxError> {
-        self.guard.prepare(self.switch.network()).await.map_err(InboxError::Guard)?;
+        self.guard.prepare(self.roles.network()).await.map_err(InboxError::Guard)?;
         let attempts = options.attempts;
-        let guarded = GuardedInbox::open(&self.switch, &self.guard, options).await?;
-        let consumer = Consumer::new(guarded, self.switch.clone(), attempts)?;
+        let guarded = GuardedInbox::open(&self.roles, &self.guard, options).await?;
+        let consumer = Consumer::new(guarded, self.roles.clone(), attempts)?;
         let mut open = self.open.lock();
         open.retain(|_, consumer| consumer.strong_count() > 0);
         open.insert(consumer.inbox().address().clone(), Arc::downgrade(&consumer));

@@ -5,7 +5,10 @@ use std::time::Duration;
 use mirrornet_common::{MessageId, Printable};
 use mirrornet_sender::SendError;
 
-use crate::{builder::lines, inbox::InboxError, reach::RelayStatus};
+use crate::{
+    inbox::InboxError,
+    links::{RelayStatus, lines},
+};
 
 /// The most requests that one agent has under way, at about 4 KB each besides their payloads.
 pub(super) const MAX_REQUESTS: usize = 16_384;

@@ -10,7 +10,7 @@ use std::{
 
 use mirrornet_common::{Address, Content, Name, Payload};
 use mirrornet_guard::Guard;
-use mirrornet_sender::{LaneOptions, SendError, Wait};
+use mirrornet_sender::{LaneExt, LaneOptions, LaneOptionsExt, SendError, Wait};
 use tokio::sync::{OnceCell, Semaphore};
 use tokio_util::sync::CancellationToken;
 
@@ -18,10 +18,9 @@ pub use self::error::RequestError;
 use self::{error::MAX_REQUESTS, replies::Replies};
 use crate::{
     deadline,
+    links::Links,
     message::Message,
-    reach::Reach,
     single_use::{self, AbandonOnDrop},
-    swap::Wiring,
 };
 
 /// How long a request outlives its caller's timeout, so that the caller reports that timeout and
@@ -30,7 +29,7 @@ const REQUEST_MARGIN: Duration = Duration::from_millis(50);
 
 /// The part of an agent that makes requests.
 pub(crate) struct Requests {
-    wiring: Arc<Wiring>,
+    links: Arc<Links>,
     guard: Arc<Guard>,
     closed: CancellationToken,
     /// The first request opens the inbox for replies.
@@ -40,8 +39,8 @@ pub(crate) struct Requests {
 
 impl Requests {
     /// Every request fails once `closed` is cancelled.
-    pub(crate) fn new(wiring: Arc<Wiring>, guard: Arc<Guard>, closed: CancellationToken) -> Self {
-        Self { wiring, guard, closed, replies: OnceCell::new(), room: Semaphore::new(MAX_REQUESTS) }
+    pub(crate) fn new(links: Arc<Links>, guard: Arc<Guard>, closed: CancellationToken) -> Self {
+        Self { links, guard, closed, replies: OnceCell::new(), room: Semaphore::new(MAX_REQUESTS) }
     }
 
     pub(crate) async fn request(
@@ -77,18 +76,18 @@ impl Requests {
         stage: &mut Stage,
     ) -> Result<Message, RequestError> {
         let began = Instant::now();
-        let switch = &self.wiring.switch;
-        let replies = self.replies.get_or_try_init(|| Replies::open(switch, &self.guard));
+        let roles = &self.links.roles;
+        let replies = self.replies.get_or_try_init(|| Replies::open(roles, &self.guard));
         let replies = replies.await.map_err(RequestError::Inbox)?;
         let reply_to = Some(replies.address().clone());
         let context = payload.context();
         // If relays refuse, the lane says so.
-        self.reach().settled().await;
+        self.links.settled().await;
         *stage = Stage::Sent;
         let ttl = timeout.saturating_sub(began.elapsed()).saturating_add(REQUEST_MARGIN);
         let options = LaneOptions::default().wait(Wait::Delivered).timeout(Duration::MAX);
         let options = options.supervised().ttl_from_submit();
-        let lane = AbandonOnDrop(single_use::lane(switch, to.clone(), options, ttl)?);
+        let lane = AbandonOnDrop(single_use::lane(roles, to.clone(), options, ttl)?);
         let mut expected = replies.expect(lane.0.first_id(), to.agent.clone());
         let pending = lane.0.submit_content(Content { reply_to, ..payload.into() }).await?;
         // The reply does not wait for the request's receipt, which waits for a disk.
@@ -111,21 +110,14 @@ impl Requests {
 
     /// Blames the links if too few are up, of this agent's home or of the one that has the request.
     fn explain_timeout(&self, asked: &Name, timeout: Duration, stage: Stage) -> RequestError {
-        let far_outage = || {
-            let far = self.wiring.far(asked).filter(|_| stage == Stage::Sent)?;
-            Reach { links: &far.links, logbook: far.logbook() }.outage()
-        };
-        match (stage, self.reach().outage().or_else(far_outage)) {
+        let their_outage = || self.links.outage(Some(asked)).filter(|_| stage == Stage::Sent);
+        match (stage, self.links.outage(None).or_else(their_outage)) {
             (Stage::Answered, _) => {
                 RequestError::Blocked("the time ran out during its checks".into())
             }
             (_, Some(relays)) => RequestError::NoQuorum(relays),
             _ => RequestError::TimedOut { timeout, acknowledged: stage == Stage::Acknowledged },
         }
-    }
-
-    fn reach(&self) -> Reach<'_> {
-        Reach { links: &self.wiring.links, logbook: &self.wiring.switch.logbook }
     }
 }
 

@@ -14,8 +14,8 @@ use tokio_util::task::AbortOnDropHandle;
 use super::error::RequestError;
 use crate::{
     inbox::{GuardedInbox, InboxError, InboxOptions},
+    links::Roles,
     message::Message,
-    switch::Switch,
 };
 
 pub(super) struct Replies {
@@ -28,10 +28,10 @@ pub(super) struct Replies {
 type Callers = Mutex<HashMap<MessageId, (Name, oneshot::Sender<Arrival>)>>;
 
 impl Replies {
-    pub(super) async fn open(switch: &Arc<Switch>, guard: &Arc<Guard>) -> Result<Self, InboxError> {
+    pub(super) async fn open(roles: &Arc<Roles>, guard: &Arc<Guard>) -> Result<Self, InboxError> {
         let name = format!("replies.{:032x}", rand::random::<u128>()).parse()?;
         let options = InboxOptions::default().name(name).in_memory();
-        let guarded = GuardedInbox::open(switch, guard, options).await?;
+        let guarded = GuardedInbox::open(roles, guard, options).await?;
         let callers = Arc::<Callers>::default();
         let task = tokio::spawn(hand_out(guarded.clone(), callers.clone()));
         Ok(Self { guarded, callers, _task: AbortOnDropHandle::new(task) })

@@ -78,43 +78,43 @@ struct Group {
 
 impl Answer {
     /// What is not an answer reads as one with nothing in it.
-    pub fn parse(payload: &[u8]) -> Self {
+    pub(crate) fn parse(payload: &[u8]) -> Self {
         serde_json::from_slice(payload).unwrap_or_default()
     }
 
     /// The node's clock, which version 2.9 does not give.
-    pub fn time(&self) -> Option<Timestamp> {
+    pub(crate) fn time(&self) -> Option<Timestamp> {
         self.ts.0
     }
 
-    pub fn last_stored_at(&self) -> Option<Timestamp> {
+    pub(crate) fn last_stored_at(&self) -> Option<Timestamp> {
         self.state?.last_ts.0
     }
 
     /// The state of a stream that can take messages now.
-    pub fn working_state(&self) -> Option<State> {
+    pub(crate) fn working_state(&self) -> Option<State> {
         let has_leader = self.cluster.as_ref().is_none_or(|group| !group.leader.is_empty());
         self.state.filter(|_| self.error.is_none() && has_leader)
     }
 }
 
 impl Problem {
-    pub const NO_STREAM: u32 = 10059;
+    pub(crate) const NO_STREAM: u32 = 10059;
     /// The cluster has no leader yet, or too few of its nodes have met.
-    pub const NOT_READY: [u32; 2] = [10005, 10008];
+    pub(crate) const NOT_READY: [u32; 2] = [10005, 10008];
     const NO_ROOM: [u32; 2] = [10002, 10023];
     const NOT_STORED: u32 = 10077;
 
-    pub fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         Printable(clip(&self.description)).to_string()
     }
 
-    pub fn is_too_many_requests(&self) -> bool {
+    pub(crate) fn is_too_many_requests(&self) -> bool {
         self.code == TOO_MANY_REQUESTS
     }
 
     /// How a relay would have put it. Each is a refusal that passes, so the sender tries again.
-    pub fn refusal(&self) -> Reason {
+    pub(crate) fn refusal(&self) -> Reason {
         let code = match self.err_code {
             _ if self.is_too_many_requests() => Code::RATE,
             Self::NOT_STORED if self.description.contains("per subject") => Code::MAILBOX_FULL,

@@ -28,9 +28,9 @@ pub(crate) enum Bin {
 }
 
 impl Bin {
-    pub const ALL: [Self; 3] = [Self::Mail, Self::Volatile, Self::Receipts];
+    pub(crate) const ALL: [Self; 3] = [Self::Mail, Self::Volatile, Self::Receipts];
 
-    pub fn word(self) -> &'static str {
+    pub(crate) fn word(self) -> &'static str {
         match self {
             Self::Mail => "mail",
             Self::Volatile => "volatile",
@@ -38,12 +38,12 @@ impl Bin {
         }
     }
 
-    pub fn stream(self, owner: &Name) -> String {
+    pub(crate) fn stream(self, owner: &Name) -> String {
         format!("mirror1_{}_{}", self.word(), token(owner))
     }
 
     /// Where `from` publishes for `to`. Either may be `*`, so both are tokens.
-    pub fn subject(self, to: &str, from: &str) -> String {
+    pub(crate) fn subject(self, to: &str, from: &str) -> String {
         format!("{PUT}.{}.{to}.{from}", self.word())
     }
 }
@@ -57,10 +57,10 @@ pub(crate) enum Verb {
 }
 
 impl Verb {
-    pub const ALL: [Self; 3] = [Self::Get, Self::Delete, Self::Info];
+    pub(crate) const ALL: [Self; 3] = [Self::Get, Self::Delete, Self::Info];
 
     /// The subject in the agent's account.
-    pub fn subject(self, bin: Bin) -> String {
+    pub(crate) fn subject(self, bin: Bin) -> String {
         let verb = match self {
             Self::Get => "get",
             Self::Delete => "delete",
@@ -70,7 +70,7 @@ impl Verb {
     }
 
     /// The subject that the server maps that to.
-    pub fn api(self, stream: &str) -> String {
+    pub(crate) fn api(self, stream: &str) -> String {
         let verb = match self {
             Self::Get => "DIRECT.GET",
             Self::Delete => "STREAM.MSG.DELETE",

@@ -3,10 +3,10 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
-use mirrornet_common::{Name, PublicKey, SecretKey, SoftwareClaim, Timestamp};
+use mirrornet_common::{Name, PublicKey, Route, SecretKey, SoftwareClaim, Timestamp};
 use mirrornet_registry::{CurrentTopology, Keys, Options, Registry};
 use mirrornet_topology::{KeyFileError, Topology, TopologyError, keyfile};
-use mirrornet_transport::{Route, now};
+use mirrornet_transport::now;
 use tokio::{task::spawn_blocking, time::sleep};
 
 use crate::{
@@ -96,7 +96,7 @@ impl Monitor {
                     }),
                 }
             })?;
-        let agent = CheckingAgent { name, keys, claim, shelf: registry.clone() };
+        let agent = CheckingAgent { name, keys, claim, topology: registry.clone() };
         let probes = Probes::new(registry.current(), &agent);
         Ok(Self {
             registry,

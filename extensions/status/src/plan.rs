@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use mirrornet_common::{Name, Quorum, Timestamp};
+use mirrornet_common::{Name, Quorum, Route, Timestamp};
 use mirrornet_topology::{CheckReport, Deployment, FailureGroup, Topology};
-use mirrornet_transport::Route;
 
 use crate::report::RelayRole;
 
@@ -89,10 +88,9 @@ impl CheckPlan {
             };
             let name = relay.name.clone();
             let address = relay.address.clone();
-            let driver = mirrornet_nats::driver(relay.kind);
             let is_home = deployment.set_of(&name).is_some_and(|set| set.name() == home);
             Some(PlannedRelay {
-                route: Route { name, address, key: relay.key?, driver },
+                route: Route { name, address, key: relay.key?, kind: relay.kind },
                 role,
                 is_home,
             })

@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc};
 
-use mirrornet_agent::Agent;
+use mirrornet_agent::{Agent, AgentExt};
 use mirrornet_metrics::{Page, Source, catalog};
 use parking_lot::Mutex;
 

@@ -14,7 +14,9 @@ mod turns;
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
-use mirrornet_common::{Address, AddressExt, Frame, Keyring, Name, Network, RelayIndex, RelaySet};
+use mirrornet_common::{
+    Address, AddressExt, Frame, Keyring, Name, Network, PublicKey, RelayIndex, RelaySet,
+};
 use mirrornet_transport::{LinkHandler, LinkWaker, Outage};
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
@@ -29,11 +31,10 @@ use crate::{counts::Counts, machine::Receiver, pending_queries::PendingQueries};
 /// An agent's running receivers.
 #[derive(Debug)]
 pub struct Driver {
-    /// It is replaced only while `state` is locked.
-    network: Mutex<Arc<Network>>,
     name: Name,
     dir: PathBuf,
     state: Mutex<DriverState>,
+    /// It has the network in force, which is replaced only while `state` is locked.
     turns: Arc<SendTurns>,
     /// What each relay has been asked. No lock is taken while this one is held.
     queries: Mutex<BTreeMap<RelayIndex, PendingQueries>>,
@@ -66,11 +67,10 @@ impl Driver {
     /// Receivers for the agent `name`, each with its state in a folder of its own under `dir`.
     pub fn new(network: Arc<Network>, name: Name, dir: PathBuf, links: LinkWaker) -> Arc<Self> {
         Arc::new(Self {
-            network: Mutex::new(network),
             name,
             dir,
             state: Mutex::default(),
-            turns: Arc::new(SendTurns::new(links)),
+            turns: Arc::new(SendTurns::new(network, links)),
             queries: Mutex::default(),
             counts: Mutex::default(),
         })
@@ -130,7 +130,7 @@ impl Driver {
     /// must have been reported down. See [`Receiver::handle_network`](crate::Receiver).
     pub fn handle_network(&self, network: Arc<Network>) {
         let state = self.state.lock();
-        *self.network.lock() = network.clone();
+        self.turns.set_network(network.clone());
         for inbox in state.inboxes.values() {
             inbox.drive(|receiver, now| receiver.handle_network(now, network.clone()));
         }
@@ -143,7 +143,7 @@ impl Driver {
     }
 
     fn network(&self) -> Arc<Network> {
-        self.network.lock().clone()
+        self.turns.network()
     }
 
     /// Makes an inbox's receiver from what its state directory holds. It blocks.
@@ -238,8 +238,10 @@ impl Driver {
     }
 }
 
+/// Only the relays of the agent's own home are listened to.
 impl LinkHandler for Driver {
-    fn handle_up(&self, relay: RelayIndex) {
+    fn handle_up(&self, relay: PublicKey) {
+        let Some(relay) = self.network().index_of(relay) else { return };
         let mut state = self.state.lock();
         state.up.insert(relay);
         for inbox in state.inboxes.values().filter(|inbox| !inbox.is_stopping()) {
@@ -247,7 +249,8 @@ impl LinkHandler for Driver {
         }
     }
 
-    fn handle_down(&self, relay: RelayIndex, _: &Outage) {
+    fn handle_down(&self, relay: PublicKey, _: &Outage) {
+        let Some(relay) = self.network().index_of(relay) else { return };
         self.state.lock().up.remove(relay);
         self.queries.lock().remove(&relay);
         for inbox in self.inboxes() {
@@ -256,7 +259,8 @@ impl LinkHandler for Driver {
         }
     }
 
-    fn handle_frame(&self, relay: RelayIndex, frame: Frame) {
+    fn handle_frame(&self, relay: PublicKey, frame: Frame) {
+        let Some(relay) = self.network().index_of(relay) else { return };
         let name = match &frame {
             Frame::Vote(vote) => &vote.header.to.inbox,
             Frame::Subscription { inbox, .. } => inbox,
@@ -267,7 +271,8 @@ impl LinkHandler for Driver {
         }
     }
 
-    fn poll_frame(&self, relay: RelayIndex) -> Option<Frame> {
+    fn poll_frame(&self, relay: PublicKey) -> Option<Frame> {
+        let relay = self.network().index_of(relay)?;
         loop {
             let name = self.turns.pop(relay)?;
             let Some(inbox) = self.inbox(&name) else { continue };

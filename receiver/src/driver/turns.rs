@@ -1,8 +1,8 @@
 //! The order in which an agent's inboxes get to send on each link.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::Arc};
 
-use mirrornet_common::{Name, RelayIndex, RelaySet};
+use mirrornet_common::{Name, Network, RelayIndex, RelaySet};
 use mirrornet_transport::LinkWaker;
 use parking_lot::Mutex;
 
@@ -10,12 +10,26 @@ use parking_lot::Mutex;
 #[derive(Debug)]
 pub(super) struct SendTurns {
     waiting: Mutex<Vec<VecDeque<Option<Name>>>>,
+    network: Mutex<Arc<Network>>,
     links: LinkWaker,
 }
 
 impl SendTurns {
-    pub(super) fn new(links: LinkWaker) -> Self {
-        Self { waiting: Mutex::new(vec![VecDeque::new(); RelaySet::CAPACITY]), links }
+    pub(super) fn new(network: Arc<Network>, links: LinkWaker) -> Self {
+        Self {
+            waiting: Mutex::new(vec![VecDeque::new(); RelaySet::CAPACITY]),
+            network: Mutex::new(network),
+            links,
+        }
+    }
+
+    /// The network by whose indices the inboxes name relays.
+    pub(super) fn network(&self) -> Arc<Network> {
+        self.network.lock().clone()
+    }
+
+    pub(super) fn set_network(&self, network: Arc<Network>) {
+        *self.network.lock() = network;
     }
 
     /// Gives an inbox a turn at each of `relays` where it has none yet, and wakes their links.
@@ -26,7 +40,8 @@ impl SendTurns {
                 waiting[relay].push_back(inbox.clone());
             }
         }
-        self.links.wake(relays);
+        let network = self.network.lock();
+        self.links.wake(network.keys_of(relays & network.sets().members()));
     }
 
     /// Takes the inbox whose turn it is.

@@ -40,6 +40,11 @@ impl Keys {
         Some(Self::with(best, secrets, fallbacks))
     }
 
+    /// The keys to connect with, in the order in which to try them.
+    pub fn connecting(&self) -> Vec<SecretKey> {
+        [&self.ring.current].into_iter().chain(&self.fallbacks).cloned().collect()
+    }
+
     fn with(best: &SecretKey, secrets: &[SecretKey], fallbacks: Vec<SecretKey>) -> Self {
         let earlier = secrets.iter().filter(|key| key.public() != best.public()).cloned().collect();
         Self { ring: Keyring { current: best.clone(), earlier }, fallbacks }

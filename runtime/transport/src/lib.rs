@@ -1,7 +1,8 @@
 //! Connections between agents and relays, over QUIC or TCP with mutual TLS and pinned keys.
 //!
-//! An agent has [`Links`], which reconnect by themselves, and a relay has a [`Listener`]. Both
-//! move frames with the loop in `channel.rs`. The real clocks that drivers run on are here too.
+//! An agent has a [`LinkPool`], whose links reconnect by themselves, and a relay has a
+//! [`Listener`]. Another kind of route plugs in as a [`Dialer`]. Agents and relays both move
+//! frames with the loop in `channel.rs`. The real clocks that drivers run on are here too.
 
 mod channel;
 mod clock;
@@ -12,12 +13,11 @@ mod failure;
 mod framing;
 mod greeting;
 mod link;
-mod links;
 mod outage;
 mod quic;
+mod relay_dialer;
 mod revisions;
 mod server;
-mod session;
 mod settings;
 mod skew;
 mod stream;
@@ -30,8 +30,12 @@ pub use channel::Flow;
 pub use clock::{Alarm, now};
 pub use connection_info::{ConnectionInfo, Via};
 pub use dial::addresses_of;
-pub use link::{Berth, Dialler, Driver};
-pub use links::{LinkState, LinkWaker, Links, Route};
+pub use link::{
+    dialer::{Dialer, DialerRegistration, can_dial},
+    handle::{Link, LinkState, cannot_renew},
+    handler::{FIRST_PING, LinkHandler, LinkWaker},
+    pool::{Credentials, LinkPool},
+};
 pub use outage::{Cause, Outage};
 pub use revisions::{RevisionExchange, TopologySource, Wake};
 pub use server::{
@@ -40,5 +44,4 @@ pub use server::{
     rules::AdmissionRules,
     stats::{ConnectionCounts, ConnectionStats},
 };
-pub use session::LinkHandler;
 pub use tls::{certified, key_info, pkcs8};

@@ -81,6 +81,8 @@ pub enum Cause {
     Lost,
     /// No failure: the link is moving between QUIC and TCP, and is up again at once.
     Moved,
+    /// No failure: the agent has no more use for the link, or replaces it.
+    Removed,
     /// Only the text says what happened.
     Other,
 }
@@ -104,6 +106,7 @@ impl Cause {
             Self::Shutdown => "shutdown",
             Self::Lost => "lost",
             Self::Moved => "moved",
+            Self::Removed => "removed",
             Self::Other => "other",
         }
     }

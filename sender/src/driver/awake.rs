@@ -21,7 +21,7 @@ pub(super) struct AwakeClock {
 
 impl AwakeClock {
     /// Takes the pauses out of a reading of the real clocks.
-    pub fn read(&mut self, real: Now) -> Now {
+    pub(crate) fn read(&mut self, real: Now) -> Now {
         let gap = real.tick.saturating_sub(self.read_at);
         if gap > PAUSE {
             self.paused += gap - HEARTBEAT;
@@ -31,7 +31,7 @@ impl AwakeClock {
     }
 
     /// The real tick at which to read it again, for a timer that is due `at`.
-    pub fn wake_at(&self, at: Tick) -> Tick {
+    pub(crate) fn wake_at(&self, at: Tick) -> Tick {
         at.saturating_add(self.paused).min(self.read_at + HEARTBEAT)
     }
 }

@@ -17,7 +17,12 @@ pub(super) struct Place(u64);
 
 impl BusyLanes {
     /// Moves a lane that has been given a message from its place, if it has one, to the end.
-    pub fn move_to_end(&mut self, to: &Address, lane: LaneId, place: Option<Place>) -> Place {
+    pub(crate) fn move_to_end(
+        &mut self,
+        to: &Address,
+        lane: LaneId,
+        place: Option<Place>,
+    ) -> Place {
         if place != Some(self.last) {
             self.remove(to, place);
             self.last.0 += 1;
@@ -26,19 +31,19 @@ impl BusyLanes {
         self.last
     }
 
-    pub fn remove(&mut self, to: &Address, place: Option<Place>) {
+    pub(crate) fn remove(&mut self, to: &Address, place: Option<Place>) {
         if let Some(place) = place {
             self.lanes.remove(&(to.clone(), place));
         }
     }
 
     /// Takes out one of the lanes to an address that come before `place`.
-    pub fn pop_before(&mut self, to: &Address, place: Place) -> Option<LaneId> {
+    pub(crate) fn pop_before(&mut self, to: &Address, place: Place) -> Option<LaneId> {
         let (key, _) = self.lanes.range((to.clone(), Place(0))..(to.clone(), place)).next()?;
         self.lanes.remove(&key.clone())
     }
 
-    pub fn latest(&self, to: &Address) -> Option<LaneId> {
+    pub(crate) fn latest(&self, to: &Address) -> Option<LaneId> {
         let mut lanes = self.lanes.range((to.clone(), Place(0))..=(to.clone(), self.last));
         lanes.next_back().map(|(_, &lane)| lane)
     }

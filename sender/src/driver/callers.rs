@@ -3,22 +3,22 @@
 use std::{
     collections::{HashMap, VecDeque},
     ops::Range,
-    pin::{Pin, pin},
-    sync::Arc,
-    task::{Context, Poll, ready},
 };
 
 use mirrornet_common::{Address, LaneId, MessageId};
-use parking_lot::Mutex;
-use tokio::{sync::oneshot, task::coop::unconstrained};
+use tokio::sync::oneshot;
 
 use super::{
     busy::{BusyLanes, Place},
-    unread::{Failure, Unread},
+    pending::{Ending, Pending},
+    unread::{Method, Unread},
 };
-use crate::{LaneOptions, Outcome, Report, SendError, Sent, Unsent};
+use crate::{
+    options::LaneOptions,
+    outcome::{Outcome, Report, SendError, Unsent},
+};
 
-/// The callers of every lane, whichever outlet it is with.
+/// The callers of every lane.
 #[derive(Debug, Default)]
 pub(super) struct Callers {
     lanes: HashMap<LaneId, LaneCallers>,
@@ -40,27 +40,21 @@ struct LaneCallers {
     superseded: bool,
 }
 
-/// How a message was handed over.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Method {
-    /// Its caller waits for the outcome, unless it has given up.
-    Send,
-    /// Its caller has gone on, and may never look.
-    Submit,
-}
-
-type Ending = (Result<Report, SendError>, Option<Arc<Failure>>);
-
 impl Callers {
     /// Takes in a new lane, and returns the one that it must follow, if any is busy.
-    pub fn open(&mut self, id: LaneId, to: Address, options: &LaneOptions) -> Option<LaneId> {
+    pub(crate) fn open(
+        &mut self,
+        id: LaneId,
+        to: Address,
+        options: &LaneOptions,
+    ) -> Option<LaneId> {
         let earlier = self.busy.latest(&to);
         let lane = LaneCallers {
             to,
             first: 0,
             waiting: VecDeque::new(),
             open: true,
-            followed: options.followed && !options.volatile,
+            followed: options.is_followed(),
             supervised: options.supervised,
             place: None,
             superseded: false,
@@ -69,30 +63,30 @@ impl Callers {
         earlier
     }
 
-    pub fn close(&mut self, id: LaneId) {
+    pub(crate) fn close(&mut self, id: LaneId) {
         self.lanes.entry(id).and_modify(|lane| lane.open = false);
         self.forget_if_done(id);
     }
 
     /// Takes in a message that an open lane has just been given.
-    pub fn add(&mut self, id: MessageId, method: Method) -> Option<Pending> {
+    pub(crate) fn add(&mut self, id: MessageId, method: Method) -> Option<Pending> {
         let lane = self.lanes.get_mut(&id.lane.id)?;
-        let (caller, ending) = oneshot::channel();
         // Cover traffic may have taken numbers since the last message.
         if lane.waiting.is_empty() {
             lane.first = id.number;
         }
         lane.waiting.resize_with((id.number - lane.first) as usize, || None);
-        lane.waiting.push_back(Some((method, caller)));
         if lane.followed {
             lane.place = Some(self.busy.move_to_end(&lane.to, id.lane.id, lane.place));
             lane.superseded = false;
         }
-        Some(Pending { id, ending })
+        let (pending, caller) = Pending::new(id);
+        lane.waiting.push_back(Some((method, caller)));
+        Some(pending)
     }
 
     /// A lane has a newly sent message. Returns its address, if later lanes are to follow that one.
-    pub fn claim_anchor(&mut self, id: LaneId) -> Option<Address> {
+    pub(crate) fn claim_anchor(&mut self, id: LaneId) -> Option<Address> {
         let lane = self.lanes.get(&id).filter(|lane| !lane.superseded)?;
         let to = lane.to.clone();
         let place = lane.place;
@@ -105,19 +99,22 @@ impl Callers {
         Some(to)
     }
 
-    pub fn hand_out(&mut self, outcome: &Outcome) {
+    pub(crate) fn hand_out(&mut self, outcome: &Outcome) {
         let is_stored = outcome.result.as_ref().is_err_and(SendError::is_stored);
         self.end(outcome.lane, outcome.numbers.clone(), &outcome.result, is_stored);
     }
 
     /// Whether a submitted message that the agent answers for has no outcome yet.
-    pub fn has_submitted(&self) -> bool {
+    pub(crate) fn has_submitted(&self) -> bool {
         let lanes = self.lanes.values().filter(|lane| !lane.supervised);
         lanes.flat_map(|lane| &lane.waiting).flatten().any(|(method, _)| *method == Method::Submit)
     }
 
     /// Fails every message that has no outcome, and sums up the failures that nobody has read.
-    pub fn close_all(&mut self, mut is_stored: impl FnMut(LaneId) -> bool) -> Option<Unsent> {
+    pub(crate) fn close_all(
+        &mut self,
+        mut is_stored: impl FnMut(LaneId) -> bool,
+    ) -> Option<Unsent> {
         let numbers = |lane: &LaneCallers| lane.first..lane.first + lane.waiting.len() as u64;
         let lanes: Vec<_> = self.lanes.iter().map(|(&id, lane)| (id, numbers(lane))).collect();
         for (id, numbers) in lanes {
@@ -164,60 +161,5 @@ impl Callers {
         if self.lanes.get(&id).is_some_and(|lane| !lane.open && lane.waiting.is_empty()) {
             self.lanes.remove(&id);
         }
-    }
-}
-
-/// The outcome of a submitted message. Dropping it does not call the message back. Closing the
-/// agent waits for it either way, and a failure that nobody has awaited is logged.
-#[derive(Debug)]
-#[must_use = "only the outcome says whether the message was sent"]
-pub struct Pending {
-    id: MessageId,
-    ending: oneshot::Receiver<Ending>,
-}
-
-impl Pending {
-    /// The id that the receiver sees.
-    pub fn id(&self) -> &MessageId {
-        &self.id
-    }
-
-    /// Waits for the outcome without reading it, for a binding whose user has yet to ask.
-    #[doc(hidden)]
-    pub async fn finished(mut self) -> Finished {
-        let (result, failure) = std::future::poll_fn(|cx| self.poll_ending(cx)).await;
-        let result = result.map(|report| Sent { id: self.id, report });
-        Finished { result, failure: Mutex::new(failure) }
-    }
-
-    fn poll_ending(&mut self, cx: &mut Context<'_>) -> Poll<Ending> {
-        // Collecting a round's outcomes is no reason to cut the next round short.
-        let ending = ready!(pin!(unconstrained(&mut self.ending)).poll(cx));
-        Poll::Ready(ending.unwrap_or((Err(SendError::Closed), None)))
-    }
-}
-
-impl Future for Pending {
-    type Output = Result<Sent, SendError>;
-
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let (result, failure) = ready!(self.poll_ending(cx));
-        failure.inspect(|failure| failure.mark_read());
-        Poll::Ready(result.map(|report| Sent { id: self.id.clone(), report }))
-    }
-}
-
-/// An outcome that has come. A failure counts as unread until [`read`](Self::read) is called.
-#[doc(hidden)]
-#[derive(Debug)]
-pub struct Finished {
-    result: Result<Sent, SendError>,
-    failure: Mutex<Option<Arc<Failure>>>,
-}
-
-impl Finished {
-    pub fn read(&self) -> Result<Sent, SendError> {
-        self.failure.lock().take().inspect(|failure| failure.mark_read());
-        self.result.clone()
     }
 }

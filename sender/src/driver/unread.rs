@@ -12,8 +12,16 @@ use std::{
 use mirrornet_common::Address;
 use parking_lot::Mutex;
 
-use super::callers::Method;
-use crate::{SendError, Unsent};
+use crate::outcome::{SendError, Unsent};
+
+/// How a message was handed over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Method {
+    /// Its caller waits for the outcome, unless it has given up.
+    Send,
+    /// Its caller has gone on, and may never look.
+    Submit,
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Unread {
@@ -34,7 +42,7 @@ pub(super) struct Failure {
 
 impl Unread {
     /// Notes that `count` messages have failed.
-    pub fn add(
+    pub(crate) fn add(
         &mut self,
         to: &Address,
         error: &SendError,
@@ -57,7 +65,7 @@ impl Unread {
     }
 
     /// Logs what is still unread, and sums up the submitted messages that failed unread so far.
-    pub fn take(&mut self) -> Option<Unsent> {
+    pub(crate) fn take(&mut self) -> Option<Unsent> {
         for failure in self.failures.drain(..).filter_map(|failure| failure.upgrade()) {
             failure.report(failure.method == Method::Submit);
         }
@@ -67,7 +75,7 @@ impl Unread {
 
 impl Failure {
     /// One of its outcomes has been read.
-    pub fn mark_read(&self) {
+    pub(crate) fn mark_read(&self) {
         self.unread.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).ok();
     }
 

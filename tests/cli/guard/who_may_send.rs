@@ -6,6 +6,7 @@ use mirrornet::{Agent, InboxOptions, LaneOptions, Payload, RequestOptions, SendE
 use mirrornet_agent::MessageExt;
 use mirrornet_common::Content;
 use mirrornet_harness::{Net, TIMEOUT, until};
+use mirrornet_sender::{LaneExt, LaneOptionsExt};
 
 use super::guarded;
 use crate::support::agents::{connect, next, text};

@@ -6,8 +6,7 @@ use mirrornet::{CloseError, ConnectError, InboxError};
 use mirrornet_common::Network;
 use mirrornet_harness::{Command, Net, is_rerun, until_async};
 use mirrornet_receiver::{ReceiveError, ReceiveOptions};
-use mirrornet_topology::keyfile;
-use mirrornet_transport::{LinkHandler, Links};
+use mirrornet_transport::{LinkHandler, LinkWaker};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -57,12 +56,12 @@ async fn closed_agent_is_not_waited_on_to_connect() {
 #[tokio::test]
 async fn inboxes_closed_behind_a_stalled_link_make_room_for_new_ones() {
     let network = Arc::new(Network::numbered("stalled", 1, &["bob"]).unwrap());
-    let links = Links::new(Vec::new(), &keyfile::generate(), network.clone());
+    let relay = network.relay_keys[0];
     let bob = "bob".parse().unwrap();
     let unused = "unused".into();
-    let receivers = mirrornet_receiver::Driver::new(network, bob, unused, links.waker());
+    let receivers = mirrornet_receiver::Driver::new(network, bob, unused, LinkWaker::default());
     // The link is up, and never asks for a frame.
-    receivers.handle_up(0);
+    receivers.handle_up(relay);
     let open = |n: usize| {
         let name = Some(n.to_string().parse().unwrap());
         receivers.open(ReceiveOptions { name, max_age: None, in_memory: true })

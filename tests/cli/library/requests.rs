@@ -9,6 +9,7 @@ use futures_util::future::join_all;
 use mirrornet::{Agent, LaneOptions, Message, Payload, RequestError, RequestOptions, SendError};
 use mirrornet_common::Content;
 use mirrornet_harness::{Net, TIMEOUT};
+use mirrornet_sender::LaneExt;
 
 use crate::support::agents::{connect, next, pair, text, until_links_are_down};
 

@@ -5,6 +5,7 @@ use std::{fs, sync::Mutex, time::Duration};
 use mirrornet::{Agent, HandlerError, InboxOptions, Payload, RequestError, ServeOptions};
 use mirrornet_common::{Content, Digest, OriginalMessage, Timestamp};
 use mirrornet_harness::{Command, Net, numbered, until, until_ended};
+use mirrornet_sender::LaneExt;
 use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 

@@ -1,6 +1,7 @@
 //! From one set to two, and agents that move between them while they run.
 
 use mirrornet::{LaneOptions, RequestOptions, SendError, Wait};
+use mirrornet_agent::AgentExt;
 use mirrornet_harness::{Net, Process, TIMEOUT, numbered, until, until_async};
 use rustix::process::Signal;
 

@@ -2,6 +2,7 @@
 
 use futures_util::future::join_all;
 use mirrornet::{Agent, LaneOptions, RequestError, RequestOptions, SendError, VerifyOptions, Wait};
+use mirrornet_agent::AgentExt;
 use mirrornet_harness::{TIMEOUT, numbered, random_bytes, until, until_async};
 
 use super::{rounds_stored, two_sets};

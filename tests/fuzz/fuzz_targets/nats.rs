@@ -14,7 +14,7 @@ use futures_util::FutureExt;
 use mirrornet_common::{
     Frame, Network, Now, Receipt, Tick, Timestamp, Verdict, Vote, frame::LENGTH_LEN,
 };
-use mirrornet_nats::reading::{Incoming, Op, Session, read_op};
+use mirrornet_nats::{Incoming, Op, Session, read_op};
 use serde_json::Value;
 
 const START: Now = Now { wall: Timestamp(1_800_000_000_000), tick: Tick::ZERO };

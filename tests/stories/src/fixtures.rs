@@ -12,10 +12,10 @@ use mirrornet_receiver::{
     record::{Forgotten, Record},
 };
 use mirrornet_relay::{DiskJob, RelayMachine};
-use mirrornet_sender::{LaneOptions, anchors};
+use mirrornet_sender::{Lane, LaneExt, LaneOptions, anchors};
 use mirrornet_store::Table;
 use mirrornet_topology::{Topology, keyfile};
-use mirrornet_transport::{LinkHandler, LinkWaker, Links, now};
+use mirrornet_transport::{LinkHandler, LinkWaker, now};
 use mirrornet_world::{ManualWorld, SECOND, fields, round};
 use tempfile::TempDir;
 
@@ -75,11 +75,13 @@ async fn a_senders_anchor_opens() {
     let fixture = Fixture::copy();
     let name = "alice".parse().unwrap();
     let dir = fixture.dir.path().join("state/alice/sent");
-    let sender = mirrornet_sender::Driver::new(fixture.network.clone(), name, dir, fixture.waker());
-    let lane = sender.lane("bob/jobs".parse().unwrap(), LaneOptions::default()).unwrap();
+    let sender =
+        mirrornet_sender::Driver::new(fixture.network.clone(), name, dir, LinkWaker::default());
+    let lane = Lane::open(&sender, "bob/jobs".parse().unwrap(), LaneOptions::default()).unwrap();
     drop(lane.submit("next").await.unwrap());
-    sender.handle_up(0);
-    let Some(Frame::Put(vote)) = sender.poll_frame(0) else { panic!("nothing was sent") };
+    let relay = fixture.network.relay_keys[0];
+    sender.handle_up(relay);
+    let Some(Frame::Put(vote)) = sender.poll_frame(relay) else { panic!("nothing was sent") };
     assert_eq!(vote.header.after, Some(Predecessor { lane: LANE, number: 2, expires_at: EXPIRY }));
 }
 
@@ -88,15 +90,17 @@ async fn an_inboxs_ledger_opens_with_every_kind_of_record_and_mark() {
     let fixture = Fixture::copy();
     let name = "bob".parse().unwrap();
     let dir = fixture.dir.path().join("state/bob/inboxes");
-    let bob = mirrornet_receiver::Driver::new(fixture.network.clone(), name, dir, fixture.waker());
+    let bob =
+        mirrornet_receiver::Driver::new(fixture.network.clone(), name, dir, LinkWaker::default());
     let inbox = bob.open(ReceiveOptions::default()).await.unwrap();
-    bob.handle_up(0);
-    assert_eq!(bob.poll_frame(0), Some(Frame::BacklogQuery { histogram_end: None }));
+    let relay = fixture.network.relay_keys[0];
+    bob.handle_up(relay);
+    assert_eq!(bob.poll_frame(relay), Some(Frame::BacklogQuery { histogram_end: None }));
     bob.handle_frame(
-        0,
+        relay,
         Frame::Backlog(Backlog { clock: Some(now().wall), ..Backlog::default() }.into()),
     );
-    assert_eq!(bob.poll_frame(0), Some(Frame::Subscribe { inbox: None, consumer: CONSUMER }));
+    assert_eq!(bob.poll_frame(relay), Some(Frame::Subscribe { inbox: None, consumer: CONSUMER }));
 
     let alice = |lane, first| HeaderFields { expires_at: FAR, ..fields("alice", lane, first) };
     let strict = |first| HeaderFields { flags: Flags::STRICT, ..alice(2, first) };
@@ -122,7 +126,7 @@ async fn an_inboxs_ledger_opens_with_every_kind_of_record_and_mark() {
         (carol, "Expired"),
     ] {
         let id = fields.round().first;
-        assert_eq!(replay(&bob, &inbox, fields).await, expected, "{id}");
+        assert_eq!(replay(&bob, relay, &inbox, fields).await, expected, "{id}");
     }
     bob.close().await;
 }
@@ -179,15 +183,16 @@ fn the_documented_records_are_what_the_code_reads_and_writes() {
 /// Votes for one message, and says what became of it.
 async fn replay(
     driver: &mirrornet_receiver::Driver,
+    relay: mirrornet_common::PublicKey,
     inbox: &Inbox,
     fields: HeaderFields,
 ) -> String {
-    driver.handle_frame(0, Frame::Vote(round(fields, &["m"])));
+    driver.handle_frame(relay, Frame::Vote(round(fields, &["m"])));
     if let Some(message) = inbox.try_recv().unwrap() {
         return if message.is_late() { "delivered late" } else { "delivered" }.into();
     }
     driver.flush().await.unwrap();
-    let verdicts: Vec<Verdict> = std::iter::from_fn(|| driver.poll_frame(0))
+    let verdicts: Vec<Verdict> = std::iter::from_fn(|| driver.poll_frame(relay))
         .filter_map(|frame| if let Frame::Receipt(r) = frame { Some(r.verdict) } else { None })
         .collect();
     verdicts.first().map_or("ignored".into(), |verdict| format!("{verdict:?}"))
@@ -226,11 +231,6 @@ impl Fixture {
         let topology = Topology::load(file).unwrap();
         let network = topology.deploy(false).unwrap().network().clone();
         Self { dir, topology, network }
-    }
-
-    /// A waker for links that have no routes, so that nothing is dialled.
-    fn waker(&self) -> LinkWaker {
-        Links::new(Vec::new(), &keyfile::generate(), self.network.clone()).waker()
     }
 }
 

@@ -6,8 +6,8 @@ use bytes::Bytes;
 use mirrornet_common::{Address, AddressExt, Frame, HeaderFields, Timestamp, Verdict};
 use mirrornet_receiver::{Driver, Inbox, ReceiveOptions, record::lane_key};
 use mirrornet_store::{Batch, Store, StoreKind, Table};
-use mirrornet_transport::{LinkHandler, Links, now};
-use mirrornet_world::{GAP_WAIT, ManualWorld, SECOND, START, after, fields, key, network, round};
+use mirrornet_transport::{LinkHandler, LinkWaker, now};
+use mirrornet_world::{GAP_WAIT, ManualWorld, SECOND, START, after, fields, network, round};
 
 /// With 4,000 runs each, these fill a sender's room in memory as 256,000 one-shot sends would.
 const LANES: u128 = 64;
@@ -54,7 +54,7 @@ async fn a_sender_with_more_runs_than_fit_in_memory_loses_nothing_and_repeats_no
     assert!(comes(&bob, &inbox, LANES, HOUR / 4));
     bob.flush().await.unwrap();
     // A vote in a stranger's name is reported by the next sweep, which also makes room.
-    bob.handle_frame(0, Frame::Vote(round(fields("mallory", 0, 0), &["m"])));
+    bob.handle_frame(relay(), Frame::Vote(round(fields("mallory", 0, 0), &["m"])));
     while inbox.take_notices().is_empty() {
         tokio::time::sleep(SECOND / 100).await;
     }
@@ -90,14 +90,17 @@ fn uneven_lanes(expires_at: Timestamp) -> impl Iterator<Item = (Vec<u8>, Bytes)>
     (0..LANES).map(move |lane| (lane_key(&fields("alice", lane, 0).lane), record.clone()))
 }
 
+fn relay() -> mirrornet_common::PublicKey {
+    network(1).relay_keys[0]
+}
+
 async fn open(dir: &Path) -> (Arc<Driver>, Inbox) {
     let mut network = network(1);
     network.limits.gap_wait = SECOND / 10;
     let network = Arc::new(network);
-    let links = Links::new(Vec::new(), &key("bob", 0), network.clone());
-    let bob = Driver::new(network, "bob".parse().unwrap(), dir.into(), links.waker());
+    let bob = Driver::new(network, "bob".parse().unwrap(), dir.into(), LinkWaker::default());
     let inbox = bob.open(ReceiveOptions::default()).await.unwrap();
-    bob.handle_up(0);
+    bob.handle_up(relay());
     (bob, inbox)
 }
 
@@ -105,6 +108,6 @@ async fn open(dir: &Path) -> (Arc<Driver>, Inbox) {
 fn comes(bob: &Driver, inbox: &Inbox, lane: u128, ttl: Duration) -> bool {
     let sent_at = now().wall;
     let fields = HeaderFields { sent_at, expires_at: sent_at + ttl, ..fields("alice", lane, 0) };
-    bob.handle_frame(0, Frame::Vote(round(fields, &["m"])));
+    bob.handle_frame(relay(), Frame::Vote(round(fields, &["m"])));
     inbox.try_recv().unwrap().inspect(|message| drop(inbox.ack(message))).is_some()
 }

@@ -69,7 +69,7 @@ impl ReceiverProcess {
     /// Takes its home's network from the next revision of the topology. Returns the indices that
     /// pass from one relay to another.
     pub fn change_network(&mut self, now: Now, next: &Network) -> RelaySet {
-        let next = Arc::new(next.seated_after(&self.network));
+        let next = Arc::new(next.numbered_after(&self.network));
         let gone = self.network.sets().members() - self.network.shared_with(&next);
         gone.iter().for_each(|index| self.receiver.handle_down(index));
         self.receiver.handle_network(now, next.clone());

@@ -1,8 +1,8 @@
 //! A sender's process: its state machine, and the outcomes that it has reported.
 
-use std::{iter, mem, sync::Arc};
+use std::{collections::BTreeSet, iter, mem, sync::Arc};
 
-use mirrornet_common::{Frame, Name, Network, Now, Predecessor, PublicKey, RelayIndex, Tick};
+use mirrornet_common::{Frame, Name, Network, Now, Predecessor, PublicKey, Tick};
 use mirrornet_sender::{Outcome, Report, SendError, Sender};
 use mirrornet_transport::Outage;
 
@@ -14,7 +14,7 @@ pub struct SenderProcess {
     pub sender: Sender,
     /// The outcomes that it has reported, oldest first.
     pub outcomes: Vec<Outcome>,
-    network: Arc<Network>,
+    networks: Vec<Arc<Network>>,
     has_new_relays: bool,
 }
 
@@ -26,13 +26,18 @@ impl SenderProcess {
         if let Some((keyring, seed)) = keys {
             sender.set_keys(&keyring, seed);
         }
-        Self { sender, outcomes: Vec::new(), network, has_new_relays: true }
+        Self { sender, outcomes: Vec::new(), networks: vec![network], has_new_relays: true }
     }
 
-    /// Takes the next revision of the topology.
+    /// Takes the next revision of a topology that has one home.
     pub fn change_network(&mut self, now: Now, next: &Network) {
-        self.network = Arc::new(next.seated_after(&self.network));
-        self.sender.handle_network(now, self.network.clone());
+        self.change_networks(now, vec![Arc::new(next.clone())]);
+    }
+
+    /// Takes the network of every home, its own first.
+    pub fn change_networks(&mut self, now: Now, networks: Vec<Arc<Network>>) {
+        self.sender.handle_networks(now, &networks);
+        self.networks = networks;
         self.has_new_relays = true;
     }
 
@@ -60,24 +65,19 @@ impl SenderProcess {
     pub fn anchor(&self) -> Option<Predecessor> {
         self.outcomes.iter().rev().find_map(|outcome| outcome.anchor).flatten()
     }
-
-    fn index_of(&self, relay: PublicKey) -> RelayIndex {
-        let mut members = self.network.sets().members().iter();
-        members.find(|&index| self.network.relay_keys[index] == relay).expect("it wants the link")
-    }
 }
 
 impl Process for SenderProcess {
     fn handle_up(&mut self, _: Now, relay: PublicKey) {
-        self.sender.handle_up(self.index_of(relay));
+        self.sender.handle_up(relay);
     }
 
     fn handle_down(&mut self, now: Now, relay: PublicKey, outage: &Outage) {
-        self.sender.handle_down(now, self.index_of(relay), outage);
+        self.sender.handle_down(now, relay, outage);
     }
 
     fn handle_frame(&mut self, now: Now, relay: PublicKey, frame: Frame) {
-        self.sender.handle_frame(now, self.index_of(relay), frame);
+        self.sender.handle_frame(now, relay, frame);
     }
 
     fn handle_timeout(&mut self, now: Now) {
@@ -85,17 +85,22 @@ impl Process for SenderProcess {
     }
 
     fn poll_relays(&mut self) -> Option<Vec<PublicKey>> {
-        let keys = self.network.sets().members().iter().map(|index| self.network.relay_keys[index]);
-        mem::take(&mut self.has_new_relays).then(|| keys.collect())
+        (self.sender.poll_demand() | mem::take(&mut self.has_new_relays)).then_some(())?;
+        let (own, others) = self.networks.split_first()?;
+        let others =
+            others.iter().filter(|it| it.home().is_some_and(|it| self.sender.wants_links(it)));
+        let keys =
+            others.chain([own]).flat_map(|network| network.keys_of(network.sets().members()));
+        Some(keys.collect::<BTreeSet<_>>().into_iter().collect())
     }
 
     fn poll_frame(&mut self, now: Now, relay: PublicKey) -> Option<Frame> {
-        self.sender.poll_frame(now, self.index_of(relay))
+        self.sender.poll_frame(now, relay)
     }
 
     fn poll_wake(&mut self) -> Vec<PublicKey> {
         self.outcomes.extend(iter::from_fn(|| self.sender.poll_outcome()));
-        self.sender.poll_wake().iter().map(|index| self.network.relay_keys[index]).collect()
+        iter::from_fn(|| self.sender.poll_wake()).collect()
     }
 
     fn poll_timeout(&self) -> Option<Tick> {

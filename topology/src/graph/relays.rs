@@ -6,9 +6,11 @@ use super::svg::{
     BOLD, CELL, CHARACTER, FAINT, INK, LINE, MARGIN, MARK, MARK_BAND, RULE, SAFE, UNSAFE, escaped,
     opening, text, width,
 };
+use mirrornet_common::RelayKind;
+
 use crate::{
     check::CheckReport,
-    entries::{RelayKind, SetEntry},
+    entries::SetEntry,
     topology::Topology,
     wording::{clip, count},
 };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use mirrornet_common::{Name, RelayIndex};
+use mirrornet_common::{Name, RelayIndex, RelayKind};
 
 use super::{
     table::{Table, Value},
@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     endpoint::{Endpoint, Host},
-    entries::{RelayEntry, RelayKind},
+    entries::RelayEntry,
     error::TopologyError,
     wording::{nearest, quoted},
 };

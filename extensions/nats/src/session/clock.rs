@@ -29,26 +29,26 @@ enum Progress {
 
 impl Clock {
     /// Whether there is no more to find out.
-    pub fn is_settled(&self) -> bool {
+    pub(crate) fn is_settled(&self) -> bool {
         matches!(self.progress, Progress::Known | Progress::Unknown)
     }
 
     /// A time that has surely come at the cluster.
-    pub fn at_least(&self, now: Tick) -> Timestamp {
+    pub(crate) fn at_least(&self, now: Tick) -> Timestamp {
         self.reading.map_or(Timestamp(0), |(time, at)| time + now.saturating_sub(at))
     }
 
-    pub fn time(&self, now: Tick) -> Option<Timestamp> {
+    pub(crate) fn time(&self, now: Tick) -> Option<Timestamp> {
         (self.progress == Progress::Known).then(|| self.at_least(now))
     }
 
     /// Whether the stream of receipts has to be asked after, for the time of the stamp.
-    pub fn is_stamped(&self) -> bool {
+    pub(crate) fn is_stamped(&self) -> bool {
         matches!(self.progress, Progress::Stamped(_))
     }
 
     /// Says, once, that a stamp is to be stored.
-    pub fn poll_stamp(&mut self) -> bool {
+    pub(crate) fn poll_stamp(&mut self) -> bool {
         let is_due = self.progress == Progress::Unasked;
         if is_due {
             self.progress = Progress::Stamping;
@@ -57,14 +57,14 @@ impl Clock {
     }
 
     /// Takes the stamp's number, or `None` if it was not stored.
-    pub fn handle_stamp(&mut self, seq: Option<u64>) {
+    pub(crate) fn handle_stamp(&mut self, seq: Option<u64>) {
         if self.progress == Progress::Stamping {
             self.progress = seq.map_or(Progress::Unknown, Progress::Stamped);
         }
     }
 
     /// Takes what any answer about a stream shows of the time.
-    pub fn handle_answer(&mut self, now: Tick, answer: &Answer) {
+    pub(crate) fn handle_answer(&mut self, now: Tick, answer: &Answer) {
         if let Some(time) = answer.time() {
             self.reading = Some((time, now));
             self.progress = Progress::Known;
@@ -75,7 +75,7 @@ impl Clock {
 
     /// Takes the last number of the stream of receipts, from such an answer. Returns the stamp's
     /// once that has served.
-    pub fn handle_receipts(&mut self, last_seq: u64) -> Option<u64> {
+    pub(crate) fn handle_receipts(&mut self, last_seq: u64) -> Option<u64> {
         let Progress::Stamped(seq) = self.progress else { return None };
         (seq <= last_seq).then(|| {
             self.progress =

@@ -27,36 +27,36 @@ pub(super) struct Cursor {
 }
 
 impl Cursor {
-    pub fn next(&self) -> u64 {
+    pub(crate) fn next(&self) -> u64 {
         self.rewind.unwrap_or(self.next)
     }
 
-    pub fn is_following(&self) -> bool {
+    pub(crate) fn is_following(&self) -> bool {
         self.next > 0 || self.rewind.is_some()
     }
 
-    pub fn is_scanning(&self) -> bool {
+    pub(crate) fn is_scanning(&self) -> bool {
         self.is_due || !self.asked.is_empty()
     }
 
-    pub fn read_from(&mut self, seq: u64) {
+    pub(crate) fn read_from(&mut self, seq: u64) {
         (self.rewind, self.ahead, self.is_due) = (Some(seq.max(1)), 0..0, true);
         self.is_repeating = false;
     }
 
     /// Reads the stream once more. A scan that is under way ends first, so that repeated calls
     /// cannot keep it from the later messages.
-    pub fn read_again(&mut self) {
+    pub(crate) fn read_again(&mut self) {
         self.is_repeating = self.is_following();
         self.look_again();
     }
 
     /// Asks whether there is more, in case the last announcement was lost.
-    pub fn look_again(&mut self) {
+    pub(crate) fn look_again(&mut self) {
         self.is_due |= self.is_following() && self.asked.is_empty();
     }
 
-    pub fn handle_announced(&mut self, seq: u64) {
+    pub(crate) fn handle_announced(&mut self, seq: u64) {
         if seq != self.ahead.end {
             self.ahead.start = seq;
         }
@@ -66,7 +66,7 @@ impl Cursor {
     }
 
     /// The numbers to ask from, if it is time for a wave.
-    pub fn poll_wave(&mut self) -> Range<u64> {
+    pub(crate) fn poll_wave(&mut self) -> Range<u64> {
         if !self.is_due || !self.asked.is_empty() {
             return 0..0;
         }
@@ -78,7 +78,7 @@ impl Cursor {
     }
 
     /// Takes the answer for `from`: a message's number and length, or that there is none.
-    pub fn handle_found(&mut self, from: u64, found: Option<(u64, usize)>) {
+    pub(crate) fn handle_found(&mut self, from: u64, found: Option<(u64, usize)>) {
         let found = found.filter(|&(seq, _)| seq >= from);
         self.largest = self.largest.max(found.map_or(0, |(_, len)| len as u64));
         self.found.insert(from, found.map(|(seq, _)| seq));

@@ -46,24 +46,24 @@ struct Held {
 }
 
 impl Holdings {
-    pub fn len(&self) -> u64 {
+    pub(crate) fn len(&self) -> u64 {
         self.held.len() as u64
     }
 
-    pub fn len_of(&self, mailbox: &Mailbox) -> u64 {
+    pub(crate) fn len_of(&self, mailbox: &Mailbox) -> u64 {
         self.by_mailbox.get(mailbox).copied().unwrap_or(0)
     }
 
-    pub fn has_receipts(&self) -> bool {
+    pub(crate) fn has_receipts(&self) -> bool {
         !self.recent.is_empty()
     }
 
-    pub fn find(&self, id: &RoundId) -> Option<Stored> {
+    pub(crate) fn find(&self, id: &RoundId) -> Option<Stored> {
         self.held.get(id).map(|held| held.stored)
     }
 
     /// The messages of a round that no recent receipt covers.
-    pub fn unsettled(&self, header: &Header) -> Unsettled {
+    pub(crate) fn unsettled(&self, header: &Header) -> Unsettled {
         let mut unsettled = Unsettled::all(header.numbers());
         let receipts = self.recent.iter().filter(|it| it.lane == header.lane && it.to == header.to);
         receipts.for_each(|receipt| unsettled.settle(&receipt.numbers));
@@ -71,7 +71,13 @@ impl Holdings {
     }
 
     /// Takes a round whose id is not held.
-    pub fn insert(&mut self, now: Timestamp, header: &Header, stored: Stored, left: Unsettled) {
+    pub(crate) fn insert(
+        &mut self,
+        now: Timestamp,
+        header: &Header,
+        stored: Stored,
+        left: Unsettled,
+    ) {
         let inbox = header.to.inbox.clone();
         let expires_at = header.expires_at;
         let held = Held { stored, inbox, unsettled: left, expires_at, seen_at: now };
@@ -83,7 +89,7 @@ impl Holdings {
     ///
     /// The choice does not depend on which was seen first, or two readers could each delete the
     /// copy that the other keeps.
-    pub fn choose(&mut self, id: &RoundId, mut other: Stored) -> Option<Place> {
+    pub(crate) fn choose(&mut self, id: &RoundId, mut other: Stored) -> Option<Place> {
         let kept = &mut self.held.get_mut(id)?.stored;
         let rank = |copy: &Stored| (copy.body.is_none(), copy.place);
         if rank(&other) < rank(kept) {
@@ -95,7 +101,7 @@ impl Holdings {
     /// Applies a receipt, and takes the rounds that it leaves with no message to wait for.
     ///
     /// Its work is bounded by what it removes. Rounds that overlap may be left to expire.
-    pub fn settle(&mut self, receipt: Receipt) -> Vec<Place> {
+    pub(crate) fn settle(&mut self, receipt: Receipt) -> Vec<Place> {
         let at = |number| RoundId { first: receipt.lane.message(number), part: 0 };
         let mut settled = Vec::new();
         let mut survivors = 0;
@@ -116,17 +122,17 @@ impl Holdings {
     }
 
     /// Takes the rounds that expired before one moment, and were first seen before another.
-    pub fn take_expired(&mut self, expired: Timestamp, seen: Timestamp) -> Vec<Place> {
+    pub(crate) fn take_expired(&mut self, expired: Timestamp, seen: Timestamp) -> Vec<Place> {
         let taken = self.take(|held| held.expires_at < expired && held.seen_at < seen);
         taken.into_iter().map(|(place, _)| place).collect()
     }
 
     /// Takes an inbox's rounds, each with its expiry.
-    pub fn take_inbox(&mut self, inbox: &Option<Name>) -> Vec<(Place, Timestamp)> {
+    pub(crate) fn take_inbox(&mut self, inbox: &Option<Name>) -> Vec<(Place, Timestamp)> {
         self.take(|held| held.inbox == *inbox)
     }
 
-    pub fn remove(&mut self, id: &RoundId) -> Option<(Place, Timestamp)> {
+    pub(crate) fn remove(&mut self, id: &RoundId) -> Option<(Place, Timestamp)> {
         let held = self.held.remove(id)?;
         let mailbox = (id.first.lane.sender.clone(), held.inbox);
         let count = self.by_mailbox.get_mut(&mailbox)?;

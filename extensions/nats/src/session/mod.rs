@@ -28,16 +28,14 @@ use mirrornet_common::{
 };
 use mirrornet_transport::{Cause, Outage};
 
+pub(crate) use self::memory::{Memory, OUTAGE};
+pub use self::requests::Request;
 use self::{
     clock::Clock,
     cursor::Cursor,
     holdings::{Holdings, Mailbox, Place, Stored},
     requests::{Purpose, Requests},
     strays::Strays,
-};
-pub(crate) use self::{
-    memory::{Memory, OUTAGE},
-    requests::Request,
 };
 use crate::layout::{self, Bin, Verb, token};
 

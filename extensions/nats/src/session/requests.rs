@@ -96,7 +96,7 @@ pub(super) struct Requests {
 
 impl Requests {
     /// `weight` is the length of the body that goes with the request, or comes with its answer.
-    pub fn push(&mut self, request: Request, purpose: Purpose, weight: usize) {
+    pub(crate) fn push(&mut self, request: Request, purpose: Purpose, weight: usize) {
         let queue = match purpose {
             Purpose::Scan(..) | Purpose::Info(_) | Purpose::Stamp => &mut self.urgent,
             Purpose::Put(..) => &mut self.puts,
@@ -108,7 +108,7 @@ impl Requests {
     }
 
     /// Takes a put or a receipt, or returns its purpose if it is given up at once.
-    pub fn publish(&mut self, request: Request, purpose: Purpose) -> Option<Purpose> {
+    pub(crate) fn publish(&mut self, request: Request, purpose: Purpose) -> Option<Purpose> {
         let weight = request.payload.len();
         if self.silences.has(&request.subject) {
             return self.send_aside(Pending::new(request, purpose, weight));
@@ -117,16 +117,16 @@ impl Requests {
         None
     }
 
-    pub fn has_room(&self) -> bool {
+    pub(crate) fn has_room(&self) -> bool {
         self.puts.len() + self.others.len() < QUEUE.0 && self.waiting_bytes < QUEUE.1
     }
 
-    pub fn has_room_for_deletion(&self) -> bool {
+    pub(crate) fn has_room_for_deletion(&self) -> bool {
         self.chores.len() < MAX_CHORES
     }
 
     /// The next request to publish, and the number that its answer will have.
-    pub fn poll(&mut self) -> Option<(u64, Request)> {
+    pub(crate) fn poll(&mut self) -> Option<(u64, Request)> {
         while let Some(id) = self.again.pop_front() {
             if let Some(pending) = self.flying.get(&id) {
                 return Some((id, pending.request.clone()));
@@ -152,12 +152,12 @@ impl Requests {
         Some((self.next_id, request))
     }
 
-    pub fn purpose(&self, id: u64) -> Option<&Purpose> {
+    pub(crate) fn purpose(&self, id: u64) -> Option<&Purpose> {
         self.flying.get(&id).map(|pending| &pending.purpose)
     }
 
     /// Ends a request that has been answered.
-    pub fn finish(&mut self, id: u64) {
+    pub(crate) fn finish(&mut self, id: u64) {
         if let Some(pending) = self.remove(id) {
             self.silences.note_answer(&pending.request.subject);
         }
@@ -165,7 +165,7 @@ impl Requests {
 
     /// Sends a request again at once, unless it has only one try left. That one waits its time,
     /// and holds no room in the window meanwhile.
-    pub fn hurry(&mut self, id: u64) {
+    pub(crate) fn hurry(&mut self, id: u64) {
         let Some(pending) = self.flying.get_mut(&id) else { return };
         if pending.tries + 1 < TRIES {
             pending.tries += 1;
@@ -176,7 +176,7 @@ impl Requests {
     }
 
     /// Has a request sent again at the next echo, with all of its tries: the cluster is only busy.
-    pub fn postpone(&mut self, id: u64) {
+    pub(crate) fn postpone(&mut self, id: u64) {
         if let Some(pending) = self.flying.get_mut(&id) {
             pending.tries = 1;
             pending.is_postponed = true;
@@ -184,7 +184,7 @@ impl Requests {
     }
 
     /// Sends again what has been lost, and returns what has been lost too often.
-    pub fn handle_echo(&mut self) -> Vec<Purpose> {
+    pub(crate) fn handle_echo(&mut self) -> Vec<Purpose> {
         self.echoes += 1;
         self.again.retain(|id| self.flying.contains_key(id));
         for (&id, pending) in &mut self.flying {
@@ -200,12 +200,12 @@ impl Requests {
         hopeless
     }
 
-    pub fn is_asking(&self, purpose: &Purpose) -> bool {
+    pub(crate) fn is_asking(&self, purpose: &Purpose) -> bool {
         self.urgent.iter().chain(self.flying.values()).any(|pending| pending.purpose == *purpose)
     }
 
     /// Whether every change to the cluster has been answered.
-    pub fn is_flushed(&self) -> bool {
+    pub(crate) fn is_flushed(&self) -> bool {
         let changes = |it: &Pending| it.is_publication() || it.purpose == Purpose::Delete;
         let queues = [&self.puts, &self.others, &self.chores];
         !queues.into_iter().flatten().chain(self.flying.values()).any(changes)

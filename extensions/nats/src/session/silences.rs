@@ -36,21 +36,21 @@ enum State {
 
 impl Silences {
     /// How many requests are set aside.
-    pub fn waiting(&self) -> usize {
+    pub(crate) fn waiting(&self) -> usize {
         self.waiting
     }
 
-    pub fn has(&self, subject: &str) -> bool {
+    pub(crate) fn has(&self, subject: &str) -> bool {
         self.by_subject.get(subject).is_some_and(|silence| silence.state != State::Over)
     }
 
     /// A request was lost, and perhaps for the last time.
-    pub fn note_loss(&mut self, subject: &str, is_last: bool) {
+    pub(crate) fn note_loss(&mut self, subject: &str, is_last: bool) {
         let state = &mut self.by_subject.entry(subject.to_owned()).or_default().state;
         *state = (*state).max(if is_last { State::Lasting } else { State::Brief });
     }
 
-    pub fn note_answer(&mut self, subject: &str) {
+    pub(crate) fn note_answer(&mut self, subject: &str) {
         let Some(silence) = self.by_subject.get_mut(subject) else { return };
         silence.state = State::Over;
         if silence.requests == 0 {
@@ -59,7 +59,7 @@ impl Silences {
     }
 
     /// Sets a request for a silent subject aside, if there is room.
-    pub fn admit(&mut self, subject: &str, weight: usize) -> bool {
+    pub(crate) fn admit(&mut self, subject: &str, weight: usize) -> bool {
         let Some(silence) = self.by_subject.get_mut(subject) else { return false };
         let (requests, bytes) = if silence.state == State::Lasting { PROBING } else { PATIENT };
         let fits = self.waiting < MAX_WAITING
@@ -73,7 +73,7 @@ impl Silences {
         fits
     }
 
-    pub fn release(&mut self, subject: &str, weight: usize) {
+    pub(crate) fn release(&mut self, subject: &str, weight: usize) {
         let Some(silence) = self.by_subject.get_mut(subject) else { return };
         silence.requests -= 1;
         silence.bytes -= weight;

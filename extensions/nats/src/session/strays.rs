@@ -18,7 +18,7 @@ pub(super) struct Strays {
 }
 
 impl Strays {
-    pub fn insert(&mut self, place: Place, expires_at: Timestamp) {
+    pub(crate) fn insert(&mut self, place: Place, expires_at: Timestamp) {
         self.by_expiry.insert((expires_at, place));
         if self.by_expiry.len() > MAX_STRAYS
             && let Some((latest, _)) = self.by_expiry.pop_last()
@@ -27,17 +27,17 @@ impl Strays {
         }
     }
 
-    pub fn remove(&mut self, place: Place, expires_at: Timestamp) {
+    pub(crate) fn remove(&mut self, place: Place, expires_at: Timestamp) {
         self.by_expiry.remove(&(expires_at, place));
     }
 
     /// A message that should go at `due` is in a stream, and only a scan will find it again.
-    pub fn note_untracked(&mut self, due: Timestamp) {
+    pub(crate) fn note_untracked(&mut self, due: Timestamp) {
         self.search_at = self.search_at.into_iter().chain([due + SEARCH]).min();
     }
 
     /// Takes those that expired before `moment`.
-    pub fn take_expired(&mut self, moment: Timestamp) -> Vec<Place> {
+    pub(crate) fn take_expired(&mut self, moment: Timestamp) -> Vec<Place> {
         let mut expired = Vec::new();
         while self.by_expiry.first().is_some_and(|&(at, _)| at < moment) {
             expired.extend(self.by_expiry.pop_first().map(|(_, place)| place));
@@ -46,7 +46,7 @@ impl Strays {
     }
 
     /// Says, once, that it is time to scan for the untracked ones.
-    pub fn poll_search(&mut self, moment: Timestamp) -> bool {
+    pub(crate) fn poll_search(&mut self, moment: Timestamp) -> bool {
         self.search_at.take_if(|at| *at < moment).is_some()
     }
 }

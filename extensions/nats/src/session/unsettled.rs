@@ -11,20 +11,20 @@ pub(super) struct Unsettled {
 }
 
 impl Unsettled {
-    pub fn all(numbers: Range<u64>) -> Self {
+    pub(crate) fn all(numbers: Range<u64>) -> Self {
         Self { left: (numbers.end - numbers.start) as u32, numbers, settled: Vec::new() }
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.left == 0
     }
 
     /// The number after the round's last.
-    pub fn end(&self) -> u64 {
+    pub(crate) fn end(&self) -> u64 {
         self.numbers.end
     }
 
-    pub fn settle(&mut self, numbers: &Range<u64>) {
+    pub(crate) fn settle(&mut self, numbers: &Range<u64>) {
         let Range { start: first, end: last } = self.numbers;
         let [start, end] = [numbers.start, numbers.end].map(|it| it.clamp(first, last) - first);
         if start >= end || self.is_empty() {

@@ -41,13 +41,13 @@ pub(crate) struct Pipe {
 pub(crate) struct Budget(Arc<Semaphore>);
 
 impl Budget {
-    pub fn refund(&self, message: &Message) {
+    pub(crate) fn refund(&self, message: &Message) {
         self.0.add_permits(message.payload.len() + OVERHEAD);
     }
 }
 
 impl Pipe {
-    pub async fn open(login: Login) -> io::Result<Self> {
+    pub(crate) async fn open(login: Login) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let address = listener.local_addr()?.to_string();
         // Whoever gets through is logged in, so the client shows a secret. It shows it once: a

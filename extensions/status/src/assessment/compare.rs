@@ -124,7 +124,7 @@ fn revisions(
     };
     let fetch = "Fetch the topology from its operator, or pin the operator's key with --pin.";
     for (relay, observed) in relays.iter_mut().zip(observed) {
-        let theirs = observed.contact.as_ref().and_then(|contact| contact.revision);
+        let theirs = observed.connection.as_ref().and_then(|connection| connection.revision);
         let Some(theirs) = theirs.filter(|&theirs| theirs != ours) else { continue };
         let text = format!("has {}, and this agent has {}", named(theirs), named(ours));
         ahead += usize::from(theirs > ours);
@@ -143,7 +143,7 @@ fn revisions(
 /// Marks each relay whose release is not the commonest. Brokers have releases of their own.
 fn releases(relays: &mut [RelayReport], observed: &[Observation]) {
     let software = |observed: &Observation| {
-        observed.contact.clone().filter(|it| it.via != Via::Broker).map(|it| it.software)
+        observed.connection.clone().filter(|it| it.via != Via::Broker).map(|it| it.software)
     };
     let mut counts = BTreeMap::<_, usize>::new();
     observed.iter().filter_map(software).for_each(|it| *counts.entry(it).or_default() += 1);

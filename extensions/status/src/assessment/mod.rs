@@ -81,7 +81,7 @@ fn report_relay(
     options: CheckOptions,
     limits: &Limits,
 ) -> RelayReport {
-    let contact = observed.contact.as_ref();
+    let connection = observed.connection.as_ref();
     let (state, findings) = diagnose(relay, observed, options, limits);
     RelayReport {
         name: relay.route.name.clone(),
@@ -89,11 +89,11 @@ fn report_relay(
         role: relay.role,
         state,
         observed_state: state,
-        via: contact.map(|contact| contact.via.label()),
+        via: connection.map(|connection| connection.via.label()),
         round_trip_ms: observed.result.round_trip.map(|took| took.as_micros() as f64 / 1e3),
-        software: contact.map(|contact| contact.software.clone()),
+        software: connection.map(|connection| connection.software.clone()),
         clock_offset_ms: observed.clock().map(|clock| clock.millis),
-        revision: contact.and_then(|contact| contact.revision).filter(|&it| it > 0),
+        revision: connection.and_then(|connection| connection.revision).filter(|&it| it > 0),
         backlog: observed.result.backlog.as_ref().map(|it| BacklogReport {
             to_rounds: it.to.map(|stored| stored.rounds),
             to_bytes: it.to.map(|stored| stored.bytes),

@@ -24,7 +24,7 @@ fn plan(count: u8, marks: &[(u8, &str)], more: &str) -> CheckPlan {
 }
 
 fn well() -> Observation {
-    let contact = ConnectionInfo {
+    let connection = ConnectionInfo {
         via: Via::Quic,
         address: String::new(),
         software: "mirror 1".into(),
@@ -36,12 +36,12 @@ fn well() -> Observation {
     };
     let result =
         ProbeResult { round_trip: Some(Duration::from_millis(1)), ..ProbeResult::default() };
-    Observation { link: LinkState::Up, contact: Some(contact), result }
+    Observation { link: LinkState::Up, connection: Some(connection), result }
 }
 
 fn with(change: impl FnOnce(&mut ConnectionInfo)) -> Observation {
     let mut observed = well();
-    change(observed.contact.as_mut().unwrap());
+    change(observed.connection.as_mut().unwrap());
     observed
 }
 
@@ -51,7 +51,7 @@ fn seeing(result: ProbeResult) -> Observation {
 
 fn down(cause: transport::Cause) -> Observation {
     let link = LinkState::Down(Outage::new(cause, "is away"));
-    Observation { link, contact: None, result: ProbeResult::default() }
+    Observation { link, connection: None, result: ProbeResult::default() }
 }
 
 fn gone() -> Observation {
@@ -228,13 +228,13 @@ fn a_known_liar_that_is_out_of_reach_is_out_in_the_history() {
 fn a_broker_that_stores_and_does_not_deliver_is_not_called_a_liar() {
     let result =
         ProbeResult { withheld: Some(Cause::NotForwarded), stored: true, ..ProbeResult::default() };
-    let broker = Observation { result, ..with(|contact| contact.via = Via::Broker) };
+    let broker = Observation { result, ..with(|connection| connection.via = Via::Broker) };
     assert_eq!(states(&report(&[broker, well(), well()]))[0], RelayState::Silent);
 }
 
 #[test]
 fn a_clock_is_wrong_if_it_differs_from_most() {
-    let off = |millis| with(|contact| contact.clock_offset_ms = Some(millis));
+    let off = |millis| with(|connection| connection.clock_offset_ms = Some(millis));
     let theirs = report(&[off(60_000), off(5), off(-5)]);
     assert_eq!((blamed(&theirs, Cause::Clock), causes(&theirs.findings)), (vec!["r1"], vec![]));
 
@@ -251,7 +251,7 @@ fn a_clock_is_wrong_if_it_differs_from_most() {
 
 #[test]
 fn udp_is_blocked_here_only_if_it_reaches_no_relay() {
-    let tcp = || with(|contact| contact.via = Via::Tcp);
+    let tcp = || with(|connection| connection.via = Via::Tcp);
     let one = report(&[tcp(), well(), well()]);
     assert_eq!((blamed(&one, Cause::UdpBlocked), causes(&one.findings)), (vec!["r1"], vec![]));
     let all = report(&[tcp(), tcp(), gone()]);
@@ -261,13 +261,16 @@ fn udp_is_blocked_here_only_if_it_reaches_no_relay() {
 #[test]
 fn revisions_and_releases_that_differ_are_named_and_stay_text() {
     let plan = CheckPlan { revision: Some(2), ..plan(3, &[], "") };
-    let has = |revision| with(|contact| contact.revision = Some(revision));
+    let has = |revision| with(|connection| connection.revision = Some(revision));
     let report = assessed(&mut KnownLiars::default(), &plan, &[has(1), has(2), has(3)], &[]);
     assert_eq!(blamed(&report, Cause::RevisionBehind), ["r1"]);
     assert_eq!(blamed(&report, Cause::RevisionAhead), ["r3"]);
 
-    let odd =
-        self::report(&[well(), with(|contact| contact.software = "\x1b[2J\n".into()), well()]);
+    let odd = self::report(&[
+        well(),
+        with(|connection| connection.software = "\x1b[2J\n".into()),
+        well(),
+    ]);
     assert_eq!(blamed(&odd, Cause::Version), ["r2"]);
     assert!(!odd.relays[1].findings[0].text.contains(char::is_control));
 }

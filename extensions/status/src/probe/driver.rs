@@ -10,12 +10,13 @@ use std::{
 };
 
 use mirrornet_common::{
-    Frame, Name, Network, Quorum, RelayIndex, RelaySet, SoftwareClaim, Tick, Timestamp,
+    Frame, Name, Network, PublicKey, Quorum, Route, SoftwareClaim, Tick, Timestamp,
     frame::backlog::REPORTS_BACKLOG,
 };
 use mirrornet_registry::Keys;
 use mirrornet_transport::{
-    Cause, LinkHandler, LinkState, LinkWaker, Links, Outage, Route, TopologySource, Via, now,
+    Cause, Credentials, LinkHandler, LinkPool, LinkState, LinkWaker, Outage, TopologySource, Via,
+    now,
 };
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::sleep};
@@ -30,11 +31,11 @@ pub(crate) struct CheckingAgent {
     pub name: Name,
     pub keys: Keys,
     pub claim: SoftwareClaim,
-    pub shelf: Arc<dyn TopologySource>,
+    pub topology: Arc<dyn TopologySource>,
 }
 
 pub(crate) struct ProbeLink {
-    links: Links,
+    links: LinkPool,
     driver: Arc<ProbeDriver>,
     keys: Keys,
     opened_at: Tick,
@@ -43,6 +44,7 @@ pub(crate) struct ProbeLink {
 
 struct ProbeDriver {
     probe: Mutex<Probe>,
+    relay: PublicKey,
     waker: LinkWaker,
     progress: Notify,
 }
@@ -58,12 +60,21 @@ impl ProbeLink {
         });
         let keys = agent.keys.clone();
         let canaries = CanaryFactory::new(&network, &agent.name, &keys.ring, rand::random());
-        let links = Links::new(vec![route.clone()], &keys.ring.current, network);
-        links.set_keys(&keys.ring.current, &keys.fallbacks);
-        links.present(agent.claim.clone(), agent.shelf.clone());
         let probe = Mutex::new(Probe::new(canaries));
-        let driver = Arc::new(ProbeDriver { probe, waker: links.waker(), progress: Notify::new() });
-        links.start(driver.clone());
+        let waker = LinkWaker::default();
+        let driver = Arc::new(ProbeDriver {
+            probe,
+            relay: route.key,
+            waker: waker.clone(),
+            progress: Notify::new(),
+        });
+        let credentials = Credentials {
+            keys: keys.connecting(),
+            claim: agent.claim.clone(),
+            topology: agent.topology.clone(),
+        };
+        let links = LinkPool::new(credentials, driver.clone(), waker);
+        links.insert(route, network);
         Self { links, driver, keys, opened_at: now().tick, was_checked: false.into() }
     }
 
@@ -71,15 +82,15 @@ impl ProbeLink {
     /// wait, unless nothing answered and this is the first check: then the relay gets all of its time.
     pub(crate) async fn check(&self, deadline: Tick, histogram_end: Timestamp) -> Observation {
         let driver = &self.driver;
-        let mut states = self.links.watch();
+        let mut changes = self.links.changes();
         let is_first = !self.was_checked.swap(true, Ordering::Relaxed);
         driver.drive(|probe| probe.begin(now(), deadline, histogram_end));
         let link = loop {
-            let link = states.borrow_and_update()[0].clone();
-            let contact = self.links.contact(0);
+            let link = self.links.state(driver.relay).unwrap_or_default();
+            let connection = self.links.connection(driver.relay);
             let reports_backlog =
-                contact.as_ref().is_some_and(|it| it.capabilities & REPORTS_BACKLOG != 0);
-            let on_tcp = contact.filter(|contact| contact.via == Via::Tcp);
+                connection.as_ref().is_some_and(|it| it.capabilities & REPORTS_BACKLOG != 0);
+            let on_tcp = connection.filter(|connection| connection.via == Via::Tcp);
             let quic_due = on_tcp.map(|it| self.opened_at + SECOND_QUIC_TRY + 4 * it.round_trip);
             let quic_due = quic_due.filter(|&until| now().tick < until);
             let (is_done, due) = driver.drive(|probe| {
@@ -94,48 +105,52 @@ impl ProbeLink {
             let wake_at = due.into_iter().chain(quic_due).fold(deadline, Tick::min);
             tokio::select! {
                 () = driver.progress.notified() => {}
-                _ = states.changed() => {}
+                _ = changes.changed() => {}
                 () = sleep(wake_at.saturating_sub(now().tick)) => {}
             }
         };
         // A link that was refused would wait up to half a minute, and the next check be stale.
         if matches!(&link, LinkState::Down(outage) if outage.refusal.is_some()) {
-            self.links.set_keys(&self.keys.ring.current, &self.keys.fallbacks);
+            self.links.set_keys(self.keys.connecting());
         }
-        Observation { link, contact: self.links.contact(0), result: driver.drive(Probe::finish) }
+        Observation {
+            link,
+            connection: self.links.connection(driver.relay),
+            result: driver.drive(Probe::finish),
+        }
     }
 
     /// Gives the last receipts at most `timeout` to reach the relay.
     pub(crate) async fn close(&self, timeout: Duration) {
         self.driver.drive(Probe::unsubscribe);
-        tokio::time::timeout(timeout, self.links.close(timeout, Duration::ZERO)).await.ok();
+        tokio::time::timeout(timeout, self.links.close(timeout, |_| Duration::ZERO)).await.ok();
     }
 }
 
 impl ProbeDriver {
     fn drive<T>(&self, call: impl FnOnce(&mut Probe) -> T) -> T {
         let result = call(&mut self.probe.lock());
-        self.waker.wake(RelaySet::only(0));
+        self.waker.wake([self.relay]);
         result
     }
 }
 
 impl LinkHandler for ProbeDriver {
-    fn handle_up(&self, _: RelayIndex) {
+    fn handle_up(&self, _: PublicKey) {
         self.drive(|probe| probe.handle_up(now()));
         self.progress.notify_one();
     }
 
-    fn handle_down(&self, _: RelayIndex, _: &Outage) {
+    fn handle_down(&self, _: PublicKey, _: &Outage) {
         self.probe.lock().handle_down();
     }
 
-    fn handle_frame(&self, _: RelayIndex, frame: Frame) {
+    fn handle_frame(&self, _: PublicKey, frame: Frame) {
         self.drive(|probe| probe.handle_frame(now(), frame));
         self.progress.notify_one();
     }
 
-    fn poll_frame(&self, _: RelayIndex) -> Option<Frame> {
+    fn poll_frame(&self, _: PublicKey) -> Option<Frame> {
         self.probe.lock().poll_frame()
     }
 }

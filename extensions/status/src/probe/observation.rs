@@ -10,13 +10,13 @@ use super::machine::{ClockOffset, ProbeResult};
 #[derive(Clone, Debug)]
 pub(crate) struct Observation {
     pub link: LinkState,
-    pub contact: Option<ConnectionInfo>,
+    pub connection: Option<ConnectionInfo>,
     pub result: ProbeResult,
 }
 
 impl Observation {
     pub(crate) fn is_via(&self, via: Via) -> bool {
-        self.contact.as_ref().is_some_and(|contact| contact.via == via)
+        self.connection.as_ref().is_some_and(|connection| connection.via == via)
     }
 
     /// What the relay says of when the mail on its disk was sent.
@@ -26,8 +26,11 @@ impl Observation {
 
     /// The latest reading of the relay's clock.
     pub(crate) fn clock(&self) -> Option<ClockOffset> {
-        let greeted = self.contact.as_ref().and_then(|contact| {
-            Some(ClockOffset { millis: contact.clock_offset_ms?, error: contact.round_trip / 2 })
+        let greeted = self.connection.as_ref().and_then(|connection| {
+            Some(ClockOffset {
+                millis: connection.clock_offset_ms?,
+                error: connection.round_trip / 2,
+            })
         });
         let refused = match &self.link {
             LinkState::Down(Outage { cause: transport::Cause::Clock { offset_ms }, .. }) => {

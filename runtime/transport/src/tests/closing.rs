@@ -17,7 +17,7 @@ async fn the_last_frames_arrive_though_the_process_exits_at_once() {
         runtime.block_on(async {
             let agent = Agent::dial(&[address]);
             agent.send(0, sent);
-            agent.links.close(LONG, LONG).await;
+            agent.close(LONG, LONG).await;
         });
     };
     soon(tokio::task::spawn_blocking(process)).await.unwrap();
@@ -33,7 +33,7 @@ async fn answers_to_the_relays_last_frames_arrive_too_but_not_for_ever() {
     let agent = Agent::dial(&[relay.address]);
     agent.state.lock().echoes = true;
     agent.send(0, [put(0, 10)]);
-    soon(agent.links.close(2 * LONG, LONG)).await;
+    soon(agent.close(2 * LONG, LONG)).await;
     assert!(relay.frames().len() >= 2);
     assert_eq!(relay.state.lock().pings, 2);
     assert!(agent.state.lock().outages.is_empty());
@@ -49,7 +49,7 @@ async fn a_link_that_is_down_is_not_waited_for() {
     relay.stop().await;
     let _silent = UdpSocket::bind(address).unwrap();
     agent.first_outage().await;
-    soon(agent.links.close(2 * LONG, 2 * LONG)).await;
+    soon(agent.close(2 * LONG, 2 * LONG)).await;
 }
 
 #[tokio::test]
@@ -58,20 +58,20 @@ async fn a_first_attempt_is_waited_for_only_until_first_contact() {
     let start = Instant::now();
     let settings = Settings { handshake: 2 * LONG, ..quick() };
     let agent = Agent::with(&[silent.local_addr().unwrap()], &alice(), settings);
-    soon(agent.links.close(2 * LONG, ms(200))).await;
+    soon(agent.close(2 * LONG, ms(200))).await;
     assert!(start.elapsed() >= ms(200));
 }
 
 #[tokio::test]
 async fn a_stalled_minority_gets_no_more_than_the_timeout() {
-    let relays = [Relay::start(), Relay::start(), Relay::start()];
+    let relays = [0, 1, 2].map(Relay::numbered);
     let addresses = relays.each_ref().map(|relay| relay.address);
     let agent =
         Agent::with(&addresses, &alice(), Settings { closing_extension: 2 * LONG, ..quick() });
     until(|| agent.state.lock().ups == 3).await;
     relays[2].tell(|conn| conn.flow = Flow::Paused);
     (0..3).for_each(|relay| agent.send(relay, [put(0, 500_000)]));
-    soon(agent.links.close(Duration::ZERO, Duration::ZERO)).await;
+    soon(agent.close(Duration::ZERO, Duration::ZERO)).await;
     assert_eq!(relays.each_ref().map(|relay| relay.frames().len()), [1, 1, 0]);
 }
 
@@ -83,7 +83,7 @@ async fn a_stalled_majority_gets_a_bounded_extension() {
     agent.up(0).await;
     relay.tell(|conn| conn.flow = Flow::Paused);
     let start = Instant::now();
-    soon(agent.links.close(ms(50), Duration::ZERO)).await;
+    soon(agent.close(ms(50), Duration::ZERO)).await;
     assert!(start.elapsed() >= ms(250));
 }
 

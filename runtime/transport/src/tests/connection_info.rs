@@ -13,10 +13,10 @@ async fn the_info_has_the_relays_software_and_clock() {
         let address = server(tls::server(tls::identity(&relay_key())), Frame::Hello(hello));
         let agent = Agent::dial(&[address]);
         agent.up(0).await;
-        let contact = agent.links.contact(0).unwrap();
-        assert_eq!((contact.via, contact.address), (Via::Quic, address.to_string()));
-        assert_eq!((contact.software.as_str(), contact.revision), ("other 2", None));
-        assert!((offset - 60_000..=offset + 3000).contains(&contact.clock_offset_ms.unwrap()));
+        let info = agent.connection(0).unwrap();
+        assert_eq!((info.via, info.address), (Via::Quic, address.to_string()));
+        assert_eq!((info.software.as_str(), info.revision), ("other 2", None));
+        assert!((offset - 60_000..=offset + 3000).contains(&info.clock_offset_ms.unwrap()));
     }
 }
 
@@ -25,9 +25,9 @@ async fn the_info_follows_the_relays_revision_and_ends_with_the_connection() {
     let relay = Relay::start();
     let agent = Agent::dial(&[relay.address]);
     agent.up(0).await;
-    assert_eq!(agent.links.contact(0).unwrap().revision, Some(0));
+    assert_eq!(agent.connection(0).unwrap().revision, Some(0));
     relay.tell(|conn| conn.outbox.push_back(introduction(7).encode()));
-    until(|| agent.links.contact(0).unwrap().revision == Some(7)).await;
+    until(|| agent.connection(0).unwrap().revision == Some(7)).await;
     relay.stop().await;
-    until(|| agent.links.contact(0).is_none()).await;
+    until(|| agent.connection(0).is_none()).await;
 }

@@ -35,7 +35,7 @@ async fn a_relay_that_answers_over_quic_is_not_dialled_over_tcp() {
     blocked.block_udp();
     control.uses(0, Via::Tcp).await;
     assert_eq!(path.tcp_connections(), 0);
-    assert_eq!(agent.links.contact(0).unwrap().udp, None);
+    assert_eq!(agent.connection(0).unwrap().udp, None);
 }
 
 #[tokio::test]
@@ -45,7 +45,7 @@ async fn a_link_returns_to_quic_with_no_frame_lost_and_without_being_down() {
     let agent =
         Agent::with(&[path.address()], &alice(), Settings { goodbye: LONG, ..retrying_quic() });
     agent.uses(0, Via::Tcp).await;
-    let states = agent.links.watch();
+    let states = agent.links.changes();
 
     // Frames are still waiting in the old connection when the new one is ready.
     relay.tell(|conn| conn.flow = Flow::Paused);
@@ -75,7 +75,7 @@ async fn closing_in_the_middle_of_a_move_loses_no_frame() {
     path.unblock_udp();
     agent.first_outage().await;
     let close = async {
-        agent.links.close(LONG, ms(0)).await;
+        agent.close(LONG, ms(0)).await;
         relay.frames()
     };
     let thaw = async {
@@ -104,21 +104,21 @@ async fn a_closed_tcp_port_is_tried_again_while_quic_goes_unanswered() {
 
 #[tokio::test]
 async fn links_return_to_quic_one_at_a_time() {
-    let relay = Relay::start();
-    let paths: Vec<_> = (0..3).map(|_| Proxy::with_udp_blocked(relay.address)).collect();
+    let relays = [0, 1, 2].map(Relay::numbered);
+    let paths = relays.each_ref().map(|relay| Proxy::with_udp_blocked(relay.address));
     let addresses: Vec<_> = paths.iter().map(Proxy::address).collect();
     let agent = Agent::with(&addresses, &alice(), Settings { goodbye: LONG, ..retrying_quic() });
     until(|| agent.state.lock().ups == 3).await;
 
     // No goodbye is read, so the first link to move does not finish.
-    relay.tell(|conn| conn.flow = Flow::Paused);
+    relays.iter().for_each(|relay| relay.tell(|conn| conn.flow = Flow::Paused));
     paths.iter().for_each(Proxy::unblock_udp);
-    until(|| relay.state.lock().open.len() == 6).await;
+    until(|| relays.iter().all(|relay| relay.state.lock().open.len() == 2)).await;
     agent.first_outage().await;
-    // The relay greets this one after the other two links, which are then ready to move.
-    drop(greeted(relay.address).await);
+    // This greeting comes after those of the other two links, which are then ready to move.
+    drop(greeted(relays[0].address).await);
     assert_eq!(causes(&agent), [Cause::Moved]);
-    relay.tell(|conn| conn.flow = Flow::Open);
+    relays.iter().for_each(|relay| relay.tell(|conn| conn.flow = Flow::Open));
     for index in 0..3 {
         agent.uses(index, Via::Quic).await;
     }
@@ -131,13 +131,13 @@ async fn a_link_whose_udp_goes_black_moves_to_tcp_without_being_down() {
     let settings = Settings { head_start: LONG, quic_silence: ms(400), ..racing() };
     let agent = Agent::with(&[path.address()], &alice(), settings);
     agent.uses(0, Via::Quic).await;
-    let states = agent.links.watch();
+    let states = agent.links.changes();
     path.block_udp();
     agent.uses(0, Via::Tcp).await;
     agent.send(0, [put(0, 10)]);
     relay.received(1).await;
     assert!(!states.has_changed().unwrap());
-    let udp = agent.links.contact(0).unwrap().udp.unwrap();
+    let udp = agent.connection(0).unwrap().udp.unwrap();
     assert_eq!(udp.text, format!("stopped answering at {}", path.address()));
 }
 
@@ -166,7 +166,7 @@ async fn a_path_that_passes_only_the_start_of_each_quic_connection_is_avoided() 
     blocked.unblock_udp();
     control.uses(0, Via::Quic).await;
     assert_eq!(causes(&agent), [Cause::Lost]);
-    assert_eq!(agent.links.contact(0).unwrap().udp.unwrap().cause, Cause::Lost);
+    assert_eq!(agent.connection(0).unwrap().udp.unwrap().cause, Cause::Lost);
 }
 
 #[tokio::test]
@@ -181,7 +181,7 @@ async fn a_quic_handshake_that_no_hello_follows_is_not_tried_over_and_over() {
         Settings { hello: ms(1000), head_start: LONG, ..racing() },
     );
     agent.uses(0, Via::Tcp).await;
-    let udp = agent.links.contact(0).unwrap().udp.unwrap();
+    let udp = agent.connection(0).unwrap().udp.unwrap();
     assert_eq!(udp.text, format!("sent no hello at {}", path.address()));
 }
 

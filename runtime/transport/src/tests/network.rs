@@ -95,7 +95,7 @@ async fn a_name_is_looked_up_again_on_reconnecting() {
 
 #[tokio::test]
 async fn a_lookup_that_hangs_and_then_fails_delays_no_other_link() {
-    let relay = Relay::start();
+    let relay = Relay::numbered(1);
     let (answers, asked) = mpsc::channel();
     let asked = Mutex::new(asked);
     let settings = resolving(move || asked.lock().recv().map_err(io::Error::other)?);
@@ -103,7 +103,7 @@ async fn a_lookup_that_hangs_and_then_fails_delays_no_other_link() {
     let agent = Agent::with(&addresses, &alice(), Settings { lookup: 2 * LONG, ..settings });
     agent.send(1, [put(0, 10)]);
     relay.received(1).await;
-    assert_eq!(agent.links.states()[0], LinkState::Connecting);
+    assert_eq!(agent.link_state(0), LinkState::Connecting);
 
     answers.send(Err(io::Error::other("no such name"))).unwrap();
     let text = format!("could not be looked up as {NAME}: no such name");
@@ -129,7 +129,7 @@ fn a_lookup_that_never_returns_is_given_up_and_does_not_block_the_exit() {
 
 #[tokio::test]
 async fn a_path_that_goes_black_in_a_write_holds_up_no_other() {
-    let relays = [Relay::start(), Relay::start(), Relay::start()];
+    let relays = [0, 1, 2].map(Relay::numbered);
     let proxy = Proxy::udp(relays[0].address);
     let agent = Agent::dial(&[proxy.address(), relays[1].address, relays[2].address]);
     agent.up(0).await;
@@ -138,7 +138,10 @@ async fn a_path_that_goes_black_in_a_write_holds_up_no_other() {
     relays[1].received(40).await;
     relays[2].received(40).await;
     assert!(relays[0].frames().is_empty());
-    assert!(agent.state.lock().outboxes[&0].len() >= 37, "frames piled up behind a dead path");
+    assert!(
+        agent.state.lock().outboxes[&key_at(0)].len() >= 37,
+        "frames piled up behind a dead path"
+    );
 }
 
 #[tokio::test]

@@ -57,7 +57,7 @@ async fn a_relay_that_stops_reading_is_sent_a_bounded_amount_and_is_still_heard(
     agent.up(0).await;
     relay.tell(|conn| conn.flow = Flow::Paused);
     agent.send(0, vec![put(0, 512 << 10); 100]);
-    let taken = || 100 - agent.state.lock().outboxes[&0].len();
+    let taken = || 100 - agent.state.lock().outboxes[&key_at(0)].len();
     until(|| taken() >= 16).await;
 
     for heard in 1..=50 {

@@ -153,7 +153,7 @@ async fn a_relay_with_another_key_is_not_spoken_to() {
 async fn a_relay_must_hold_the_secret_of_the_key_it_presents() {
     let address = server(tls::server(without_the_secret(&relay_key())), Frame::Hello(our_hello()));
     let agent = Agent::dial(&[address]);
-    until(|| agent.links.states() != [crate::LinkState::Connecting]).await;
+    until(|| agent.link_state(0) != crate::LinkState::Connecting).await;
     assert_eq!(agent.state.lock().ups, 0);
     assert!(agent.first_outage().await.text.starts_with("failed the handshake"));
 }

@@ -12,8 +12,8 @@ use std::{
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Body, Digest, Flags, Frame, HeaderFields, LaneId, LaneKey, Name, Network, RelayIndex, RelaySet,
-    SecretKey, SoftwareClaim, Timestamp, Vote,
+    Body, Digest, Flags, Frame, HeaderFields, LaneId, LaneKey, Name, Network, PublicKey,
+    RelayIndex, RelayKind, Route, SecretKey, SoftwareClaim, Timestamp, Vote,
     frame::{
         Encoded, Hello, Reason,
         revision::{Introduction, RevisionFrame},
@@ -24,12 +24,13 @@ use tokio::{sync::Notify, task::JoinHandle, time::timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    AdmissionRules, ConnId, ConnectionHandler, Flow, LinkHandler, LinkState, Links, Listener,
-    Outage, Route, Via,
+    AdmissionRules, ConnId, ConnectionHandler, ConnectionInfo, Credentials, Flow, LinkHandler,
+    LinkPool, LinkState, LinkWaker, Listener, Outage, Via,
     channel::{Channel, Disconnect},
     connection::Connection,
     dial::{Plan, dial},
     greeting::{hello, read_hello},
+    revisions::FixedTopology,
     settings::Settings,
     tls,
 };
@@ -44,7 +45,21 @@ pub(crate) fn ms(millis: u64) -> Duration {
 }
 
 pub(crate) fn relay_key() -> SecretKey {
-    SecretKey::from_seed([1; 32])
+    relay_key_at(0)
+}
+
+/// The key of the relay at `index` of an agent's list. The first has [`relay_key`].
+pub(crate) fn relay_key_at(index: RelayIndex) -> SecretKey {
+    SecretKey::from_seed([1 + 10 * index as u8; 32])
+}
+
+pub(crate) fn key_at(index: RelayIndex) -> PublicKey {
+    relay_key_at(index).public()
+}
+
+pub(crate) fn route(index: RelayIndex, address: impl ToString) -> Route {
+    let name = format!("r{}", index + 1).parse().unwrap();
+    Route { name, kind: RelayKind::Mirror, address: address.to_string(), key: key_at(index) }
 }
 
 pub(crate) fn alice() -> SecretKey {
@@ -60,7 +75,8 @@ pub(crate) fn stranger() -> SecretKey {
 }
 
 pub(crate) fn network(k: usize) -> Network {
-    Network::numbered("test", k, &["alice", "bob"]).unwrap()
+    let network = Network::numbered("test", k, &["alice", "bob"]).unwrap();
+    Network { relay_keys: (0..k).map(key_at).collect(), ..network }
 }
 
 /// The idle timeout and TCP are out of reach, so that no test passes or fails by them unasked.
@@ -210,11 +226,25 @@ impl Relay {
         Self::with(address, network(1), quick())
     }
 
+    /// The relay at `index` of an agent's list.
+    pub(crate) fn numbered(index: RelayIndex) -> Self {
+        Self::with_key(&relay_key_at(index), ANY_PORT, network(1), quick())
+    }
+
     pub(crate) fn with(address: SocketAddr, network: Network, settings: Settings) -> Self {
+        Self::with_key(&relay_key(), address, network, settings)
+    }
+
+    fn with_key(
+        key: &SecretKey,
+        address: SocketAddr,
+        network: Network,
+        settings: Settings,
+    ) -> Self {
         let keys = [(alice(), "alice"), (bob(), "bob")];
         let keys = keys.map(|(key, name)| (key.public(), name.parse().unwrap()));
         let rules = AdmissionRules::new(network.into(), keys.into());
-        let listener = Listener::bind_with(address, &relay_key(), rules, settings).unwrap();
+        let listener = Listener::bind_with(address, key, rules, settings).unwrap();
         let host = Recorder::default();
         let stop = CancellationToken::new();
         Self {
@@ -259,21 +289,21 @@ pub struct AgentState {
     pub ups: usize,
     pub outages: Vec<Outage>,
     pub frames: Vec<Frame>,
-    pub outboxes: BTreeMap<RelayIndex, VecDeque<Frame>>,
+    pub outboxes: BTreeMap<PublicKey, VecDeque<Frame>>,
     /// Whether each frame is sent back.
     pub echoes: bool,
 }
 
 impl LinkHandler for Mutex<AgentState> {
-    fn handle_up(&self, _: RelayIndex) {
+    fn handle_up(&self, _: PublicKey) {
         self.lock().ups += 1;
     }
 
-    fn handle_down(&self, _: RelayIndex, outage: &Outage) {
+    fn handle_down(&self, _: PublicKey, outage: &Outage) {
         self.lock().outages.push(outage.clone());
     }
 
-    fn handle_frame(&self, relay: RelayIndex, frame: Frame) {
+    fn handle_frame(&self, relay: PublicKey, frame: Frame) {
         let mut state = self.lock();
         if state.echoes {
             state.outboxes.entry(relay).or_default().push_back(frame.clone());
@@ -281,13 +311,14 @@ impl LinkHandler for Mutex<AgentState> {
         state.frames.push(frame);
     }
 
-    fn poll_frame(&self, relay: RelayIndex) -> Option<Frame> {
+    fn poll_frame(&self, relay: PublicKey) -> Option<Frame> {
         self.lock().outboxes.get_mut(&relay)?.pop_front()
     }
 }
 
 pub(crate) struct Agent {
-    pub links: Links,
+    pub links: LinkPool,
+    waker: LinkWaker,
     pub state: Arc<Mutex<AgentState>>,
 }
 
@@ -297,30 +328,44 @@ impl Agent {
     }
 
     pub(crate) fn with(addresses: &[impl ToString], key: &SecretKey, settings: Settings) -> Self {
-        let network = network(addresses.len());
-        let routes = addresses.iter().zip(&network.relays).map(|(address, name)| Route {
-            name: name.clone(),
-            address: address.to_string(),
-            key: relay_key().public(),
-            driver: None,
-        });
-        let links = Links::with_settings(routes.collect(), key, network.into(), settings);
+        let credentials = Credentials {
+            keys: vec![key.clone()],
+            claim: SoftwareClaim::default(),
+            topology: Arc::new(FixedTopology),
+        };
         let state = Arc::<Mutex<AgentState>>::default();
-        links.start(state.clone());
-        Self { links, state }
+        let waker = LinkWaker::default();
+        let links = LinkPool::with_settings(credentials, state.clone(), waker.clone(), settings);
+        let network = Arc::new(network(addresses.len()));
+        for (index, address) in addresses.iter().enumerate() {
+            links.insert(&route(index, address.to_string()), network.clone());
+        }
+        Self { links, waker, state }
     }
 
     pub(crate) fn send(&self, relay: RelayIndex, frames: impl IntoIterator<Item = Frame>) {
-        self.state.lock().outboxes.entry(relay).or_default().extend(frames);
-        self.links.waker().wake(RelaySet::only(relay));
+        self.state.lock().outboxes.entry(key_at(relay)).or_default().extend(frames);
+        self.waker.wake([key_at(relay)]);
     }
 
     pub(crate) async fn up(&self, relay: RelayIndex) {
-        soon(self.links.watch().wait_for(|states| states[relay] == LinkState::Up)).await.unwrap();
+        soon(self.links.wait_until(|| self.link_state(relay) == LinkState::Up)).await;
+    }
+
+    pub(crate) fn link_state(&self, relay: RelayIndex) -> LinkState {
+        self.links.state(key_at(relay)).unwrap()
+    }
+
+    pub(crate) fn connection(&self, relay: RelayIndex) -> Option<ConnectionInfo> {
+        self.links.connection(key_at(relay))
     }
 
     pub(crate) async fn uses(&self, relay: RelayIndex, via: Via) {
-        until(|| self.links.contact(relay).is_some_and(|contact| contact.via == via)).await;
+        until(|| self.connection(relay).is_some_and(|info| info.via == via)).await;
+    }
+
+    pub(crate) async fn close(&self, timeout: Duration, first_contact: Duration) {
+        self.links.close(timeout, |_| first_contact).await;
     }
 
     pub(crate) async fn first_outage(&self) -> Outage {

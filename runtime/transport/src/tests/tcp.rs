@@ -73,9 +73,9 @@ async fn with_udp_blocked_frames_of_every_size_go_there_and_back_in_order() {
     assert!(agent.state.lock().frames == frames);
     assert_eq!(relay.state.lock().open.values().next().unwrap().agent, "alice");
 
-    let contact = agent.links.contact(0).unwrap();
-    assert_eq!(contact.via, Via::Tcp);
-    assert_eq!(contact.udp.unwrap().text, format!("did not answer at {}", path.address()));
+    let info = agent.connection(0).unwrap();
+    assert_eq!(info.via, Via::Tcp);
+    assert_eq!(info.udp.unwrap().text, format!("did not answer at {}", path.address()));
     assert!(agent.state.lock().outages.is_empty());
 }
 
@@ -159,7 +159,10 @@ async fn a_relay_that_stops_reading_for_long_is_sent_a_bounded_amount_and_stays_
     outlast_idle_timeout(&relay).await;
     relay.tell(|conn| conn.outbox.push_back(put(1, 100_000).encode()));
     until(|| agent.state.lock().frames.len() == 1).await;
-    assert!(agent.state.lock().outboxes[&0].len() > 20, "frames piled up behind a stalled relay");
+    assert!(
+        agent.state.lock().outboxes[&key_at(0)].len() > 20,
+        "frames piled up behind a stalled relay"
+    );
 
     relay.tell(|conn| conn.flow = Flow::Open);
     relay.received(100).await;
@@ -207,7 +210,7 @@ async fn a_goodbye_reaches_an_agent_that_is_still_writing() {
 
 #[tokio::test]
 async fn the_last_frames_arrive_at_every_relay_though_the_process_exits_at_once() {
-    let relays = [Relay::start(), Relay::start(), Relay::start()];
+    let relays = [0, 1, 2].map(Relay::numbered);
     let mut paths = Vec::new();
     for relay in &relays {
         paths.push(Proxy::with_udp_blocked(relay.address));
@@ -229,7 +232,7 @@ async fn the_last_frames_arrive_at_every_relay_though_the_process_exits_at_once(
                 until(|| !first.lock().frames.is_empty()).await;
                 paths[2].thaw_tcp();
             };
-            tokio::join!(agent.links.close(LONG, ms(0)), thaw);
+            tokio::join!(agent.close(LONG, ms(0)), thaw);
         });
     };
     soon(tokio::task::spawn_blocking(process)).await.unwrap();
@@ -262,7 +265,7 @@ async fn a_relay_whose_tcp_port_is_taken_serves_quic_and_takes_the_port_when_it_
     drop(greeted(address).await);
     drop(other);
     let (_path, agent) = over_tcp(&relay, Settings { handshake: ms(500), ..racing() }).await;
-    assert_eq!(agent.links.contact(0).unwrap().via, Via::Tcp);
+    assert_eq!(agent.connection(0).unwrap().via, Via::Tcp);
 }
 
 #[tokio::test]

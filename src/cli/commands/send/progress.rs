@@ -4,6 +4,7 @@ use std::{cell::Cell, io, time::Duration};
 
 use console::Term;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
+use mirrornet_agent::AgentExt;
 use tokio::time::sleep;
 
 use crate::Agent;

@@ -1,0 +1,97 @@
+//! Carries each new revision of the topology to the sets that are not the agent's home.
+//!
+//! Relays never talk to each other, and two sets may have no traffic between them.
+
+use std::{sync::Arc, time::Duration};
+
+use mirrornet_common::{Frame, PublicKey, RelayKind};
+use mirrornet_registry::{Registry, RevisionStore};
+use mirrornet_topology::RouteSet;
+use mirrornet_transport::{LinkHandler, LinkPool, LinkState, LinkWaker, Outage};
+use rand::seq::SliceRandom;
+use tokio::time::sleep;
+
+use super::homes::Links;
+
+/// How long a set gets to answer a call and take the revision.
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
+/// The first and the longest wait before the sets that did not are called again.
+const RETRY_DELAYS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(300));
+
+/// Spreads each revision that comes after this call. The future never ends.
+pub(crate) fn run(links: Arc<Links>, registry: Arc<Registry>) -> impl Future<Output = ()> {
+    let mut status = registry.status();
+    let mut held = status.borrow().revision();
+    async move {
+        let mut is_new = false;
+        loop {
+            let spread = async {
+                if is_new {
+                    spread(&links).await;
+                }
+                std::future::pending().await
+            };
+            let later = async {
+                let later = status.wait_for(|now| now.revision() > held && !now.is_changing).await;
+                later.expect("the registry is held here").revision()
+            };
+            held = tokio::select! {
+                revision = later => revision,
+                revision = spread => revision,
+            };
+            is_new = true;
+        }
+    }
+}
+
+/// Calls on one set at a time, in an order of its own, so that agents do not crowd any.
+async fn spread(links: &Links) {
+    let mut sets = links.other_sets();
+    let mut pause = RETRY_DELAYS.0;
+    sets.shuffle(&mut rand::rng());
+    loop {
+        let mut missed = Vec::new();
+        for set in sets {
+            if !call_on(links, &set).await {
+                missed.push(set);
+            }
+        }
+        if missed.is_empty() {
+            return;
+        }
+        for name in missed.iter().filter_map(RouteSet::name).filter(|_| pause == RETRY_DELAYS.0) {
+            tracing::warn!("set {name} may lack the new revision: too few of it answer");
+        }
+        sleep(pause).await;
+        (sets, pause) = (missed, (2 * pause).min(RETRY_DELAYS.1));
+    }
+}
+
+/// Connects and closes, which hands the revision over. Says whether enough relays were reached to
+/// include an honest one. A NATS route keeps no revision, so it is not called on.
+async fn call_on(links: &Links, set: &RouteSet) -> bool {
+    let network = set.network();
+    let pool = LinkPool::new(links.pool().credentials(), Arc::new(Silent), LinkWaker::default());
+    for route in set.routes().iter().filter(|route| route.kind == RelayKind::Mirror) {
+        pool.insert(route, network.clone());
+    }
+    pool.close(CALL_TIMEOUT, |_| CALL_TIMEOUT).await;
+    let mut called =
+        network.keys_of(network.quorum.members()).filter_map(|relay| pool.state(relay));
+    network.has_majority(|relay| pool.state(relay) == Some(LinkState::Up))
+        || called.all(|state| state == LinkState::Up)
+}
+
+struct Silent;
+
+impl LinkHandler for Silent {
+    fn handle_up(&self, _: PublicKey) {}
+
+    fn handle_down(&self, _: PublicKey, _: &Outage) {}
+
+    fn handle_frame(&self, _: PublicKey, _: Frame) {}
+
+    fn poll_frame(&self, _: PublicKey) -> Option<Frame> {
+        None
+    }
+}

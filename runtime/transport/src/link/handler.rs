@@ -1,0 +1,47 @@
+//! What a link asks of the code above it. Every method returns at once.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use mirrornet_common::{Frame, PublicKey, Timestamp};
+use parking_lot::RwLock;
+use tokio::sync::Notify;
+
+use crate::outage::Outage;
+
+/// An agent's side of its links, which it knows by their relays' keys. Greetings and goodbyes never reach it.
+pub trait LinkHandler: Send + Sync + 'static {
+    /// A new connection is ready. Nothing sent on an earlier one can be assumed to have arrived.
+    fn handle_up(&self, relay: PublicKey);
+    /// What a relay's clock shows now, by its greeting. This comes just before `handle_up`.
+    fn handle_clock(&self, _relay: PublicKey, _clock: Timestamp) {}
+    /// A connection ended, or an attempt at one failed.
+    fn handle_down(&self, relay: PublicKey, outage: &Outage);
+    /// A frame has arrived from `relay`.
+    fn handle_frame(&self, relay: PublicKey, frame: Frame);
+    /// The next frame to send. It is asked for only while the link can take more.
+    fn poll_frame(&self, relay: PublicKey) -> Option<Frame>;
+}
+
+/// The least token for a handler's own pings. A link that is closing uses those below.
+pub const FIRST_PING: u64 = 3;
+
+/// Tells links that their handler has frames for them.
+#[derive(Clone, Debug, Default)]
+pub struct LinkWaker(Arc<RwLock<BTreeMap<PublicKey, Arc<Notify>>>>);
+
+impl LinkWaker {
+    /// Makes the link to each of these relays call `poll_frame` again, as soon as it can take more.
+    pub fn wake(&self, relays: impl IntoIterator<Item = PublicKey>) {
+        for relay in relays {
+            self.0.read().get(&relay).inspect(|wake| wake.notify_one());
+        }
+    }
+
+    pub(super) fn register(&self, relay: PublicKey) -> Arc<Notify> {
+        self.0.write().entry(relay).or_default().clone()
+    }
+
+    pub(super) fn unregister(&self, relay: PublicKey) {
+        self.0.write().remove(&relay);
+    }
+}

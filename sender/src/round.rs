@@ -1,0 +1,153 @@
+//! One round at the sender, and what each relay has done with it.
+
+use mirrornet_common::{RelayIndex, RelaySet, Timestamp, Vote, frame::Code};
+
+use crate::{links::Link, renumbering::Renumbering};
+
+/// A round takes up room on a relay's link for exactly as long as that relay is in `awaited`.
+#[derive(Debug)]
+pub(crate) struct Round {
+    /// Its place among all the rounds that this sender has cut.
+    order: u64,
+    vote: Vote,
+    carriers: RelaySet,
+    /// The relays that have been sent it on their current connections.
+    sent: RelaySet,
+    /// Those of them that have not answered.
+    awaited: RelaySet,
+    stored: RelaySet,
+    refused: RelaySet,
+    /// Those that refused for a reason that may pass, such as a full mailbox.
+    refused_for_now: RelaySet,
+    /// Those that refused because they do not serve the recipient.
+    denied_home: RelaySet,
+}
+
+impl Round {
+    pub(crate) fn new(order: u64, vote: Vote, carriers: RelaySet) -> Self {
+        Self {
+            order,
+            vote,
+            carriers,
+            sent: RelaySet::EMPTY,
+            awaited: RelaySet::EMPTY,
+            stored: RelaySet::EMPTY,
+            refused: RelaySet::EMPTY,
+            refused_for_now: RelaySet::EMPTY,
+            denied_home: RelaySet::EMPTY,
+        }
+    }
+
+    /// The copy to send to `relay`, unless that has been sent one or the round has expired.
+    pub(crate) fn send(
+        &mut self,
+        now: Timestamp,
+        relay: RelayIndex,
+        link: &mut Link,
+    ) -> Option<Vote> {
+        if self.vote.header.expires_at <= now || !self.sent.insert(relay) {
+            return None;
+        }
+        self.awaited.insert(relay);
+        link.occupy(self.bytes_for(relay));
+        Some(if self.carriers.contains(relay) { self.vote.clone() } else { self.vote.witnessed() })
+    }
+
+    /// Makes the round due for `relay` once more.
+    pub(crate) fn resend(&mut self, relay: RelayIndex, link: &mut Link) {
+        self.stop_awaiting(relay, link);
+        self.sent.remove(relay);
+    }
+
+    /// Makes the round due once more for those of `relays` that have answered.
+    pub(crate) fn resend_if_answered(&mut self, relays: RelaySet) {
+        self.sent = self.sent - (relays - self.awaited);
+    }
+
+    pub(crate) fn note_stored(&mut self, relay: RelayIndex, link: &mut Link) {
+        self.stop_awaiting(relay, link);
+        if self.forget_refusal(relay) {
+            link.note_recovery();
+        }
+        self.stored.insert(relay);
+    }
+
+    pub(crate) fn note_refused(&mut self, relay: RelayIndex, link: &mut Link, code: Code) {
+        self.stop_awaiting(relay, link);
+        self.forget_refusal(relay);
+        self.refused.insert(relay);
+        if code.is_temporary() {
+            self.refused_for_now.insert(relay);
+        }
+        if code == Code::NOT_HOME {
+            self.denied_home.insert(relay);
+        }
+    }
+
+    pub(crate) fn stop_awaiting(&mut self, relay: RelayIndex, link: &mut Link) {
+        if self.awaited.remove(relay) {
+            link.vacate(self.bytes_for(relay));
+        }
+    }
+
+    /// Passes to another network. No relay that has left may still be awaited.
+    pub(crate) fn renumber(&mut self, renumbering: &Renumbering) {
+        // A relay that joins may take a carrier's place. One that stays keeps its role, since a
+        // relay refuses a round that it has stored in the other.
+        self.carriers = renumbering.apply(self.carriers) | renumbering.joined();
+        for relays in [
+            &mut self.sent,
+            &mut self.awaited,
+            &mut self.stored,
+            &mut self.refused,
+            &mut self.refused_for_now,
+            &mut self.denied_home,
+        ] {
+            *relays = renumbering.apply(*relays);
+        }
+    }
+
+    pub(crate) fn order(&self) -> u64 {
+        self.order
+    }
+
+    pub(crate) fn body_len(&self) -> u64 {
+        self.vote.header.body_len.into()
+    }
+
+    pub(crate) fn carriers(&self) -> RelaySet {
+        self.carriers
+    }
+
+    pub(crate) fn awaited(&self) -> RelaySet {
+        self.awaited
+    }
+
+    pub(crate) fn stored(&self) -> RelaySet {
+        self.stored
+    }
+
+    pub(crate) fn refused(&self) -> RelaySet {
+        self.refused
+    }
+
+    pub(crate) fn refused_for_now(&self) -> RelaySet {
+        self.refused_for_now
+    }
+
+    pub(crate) fn denied_home(&self) -> RelaySet {
+        self.denied_home
+    }
+
+    /// Says whether the relay had refused.
+    fn forget_refusal(&mut self, relay: RelayIndex) -> bool {
+        self.refused_for_now.remove(relay);
+        self.denied_home.remove(relay);
+        self.refused.remove(relay)
+    }
+
+    /// The bytes of body that `relay` is given.
+    fn bytes_for(&self, relay: RelayIndex) -> usize {
+        if self.carriers.contains(relay) { self.vote.header.body_len as usize } else { 0 }
+    }
+}
