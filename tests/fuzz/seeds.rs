@@ -2,14 +2,14 @@
 
 #[path = "fuzz_targets"]
 mod targets {
-    pub mod grants;
-    pub mod histories;
-    pub mod json;
-    pub mod nats;
-    pub mod records;
-    pub mod topology;
-    pub mod tunnel;
-    pub mod wire;
+    pub(crate) mod grants;
+    pub(crate) mod histories;
+    pub(crate) mod json;
+    pub(crate) mod nats;
+    pub(crate) mod records;
+    pub(crate) mod topology;
+    pub(crate) mod tunnel;
+    pub(crate) mod wire;
 }
 
 use std::{fs, path::Path};

@@ -2,9 +2,9 @@
 //! answers only the agents that dial it.
 //!
 //! A [`Coalition`] turns honest [`Relay`](mirrornet_relay::Relay)s into colluding ones, which tell
-//! [`Lie`]s. An [`Attack`] of `mirror adversary` tells one or two at every chance, and the simulator
-//! mixes many at random. The relays have no sockets, clock or disk, so the same inputs and seed
-//! give the same attack.
+//! [`Lie`]s. An [`Attack`] of `mirror adversary` tells one or two at every chance, and the
+//! simulator mixes many at random. The relays have no sockets, clock or disk, so the same inputs
+//! and seed give the same attack.
 
 mod attack;
 mod coalition;

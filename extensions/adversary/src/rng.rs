@@ -1,4 +1,5 @@
-//! A random number generator that gives the same numbers to everyone who starts from the same facts.
+//! A random number generator that gives the same numbers to everyone who starts from the same
+//! facts.
 
 use mirrornet_common::Digest;
 

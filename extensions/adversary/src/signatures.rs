@@ -117,7 +117,7 @@ pub(crate) fn flip_bit(real: &Vote) -> Vote {
     Vote::carrying(real.header.fields().clone(), body.into())
 }
 
-/// The honest relay inside refuses a downgraded round, so it holds one under the network's suite.
+/// The honest relay inside refuses a downgraded round, so it stores one under the network's suite.
 pub(crate) fn mask(network: &Network, vote: Vote) -> Vote {
     with_suite(vote, |fields| fields.suite.max(network.protection.suite()))
 }

@@ -34,14 +34,14 @@ static SIGNED: LazyLock<Grant> =
 #[cfg(not(test))]
 libfuzzer_sys::fuzz_target!(|data: &[u8]| check(data));
 
-pub fn check(data: &[u8]) {
+pub(crate) fn check(data: &[u8]) {
     unchanged_or_refused(read(data));
     let Ok(text) = str::from_utf8(data) else { return };
     unchanged_or_refused(verify_text(&NETWORK, NOW, text));
-    // Mutation alone gets past no signature, so text is also taken as links to sign.
-    let links: Vec<_> = text.lines().take(9).map_while(Link::parse).collect();
-    if let Some(Ok(grant)) = sign(&links).map(|token| read(&token)) {
-        within_each_link(&grant, &links);
+    // Mutation alone gets past no signature, so text is also taken as delegations to sign.
+    let chain: Vec<_> = text.lines().take(9).map_while(Delegation::parse).collect();
+    if let Some(Ok(grant)) = sign(&chain).map(|token| read(&token)) {
+        within_each_delegation(&grant, &chain);
     }
 }
 
@@ -51,25 +51,25 @@ fn read(token: &[u8]) -> Result<Grant, GrantError> {
 
 fn unchanged_or_refused(result: Result<Grant, GrantError>) {
     match result {
-        // It shows the id and all of the terms.
+        // It shows the id and all that the grant allows.
         Ok(grant) => assert_eq!(format!("{grant:?}"), format!("{:?}", *SIGNED)),
         Err(error) => assert!(!error.to_string().contains(char::is_control), "{error:?}"),
     }
 }
 
-fn within_each_link(grant: &Grant, links: &[Link]) {
+fn within_each_delegation(grant: &Grant, chain: &[Delegation]) {
     let allowed: BTreeSet<Scope> = grant.scopes().iter().map(|it| it.parse().unwrap()).collect();
     let granted = |agent: &str| NETWORK.policy.scopes(&agent.parse().unwrap());
-    assert!(allowed.is_subset(&granted(links[0].issuer).holds));
-    assert!(links.windows(2).all(|pair| pair[0].grantee == pair[1].issuer));
-    assert_eq!(grant.grantee().as_str(), links[links.len() - 1].grantee);
-    for (passed_on, link) in (0..).zip(links.iter().rev()) {
-        assert_eq!(link.signer, link.issuer);
-        assert!(allowed.is_subset(&scopes(link.scopes)));
-        assert!(allowed.iter().all(|scope| granted(link.grantee).can_be_granted(scope)));
-        assert!(Timestamp::from(grant.expires_at()).0.cast_signed() <= link.until);
-        assert!(i64::from(grant.steps()) <= link.steps.min(10_000));
-        assert!(i64::from(grant.depth()) + passed_on <= link.depth.min(7));
+    assert!(allowed.is_subset(&granted(chain[0].issuer).holds));
+    assert!(chain.windows(2).all(|pair| pair[0].grantee == pair[1].issuer));
+    assert_eq!(grant.grantee().as_str(), chain[chain.len() - 1].grantee);
+    for (passed_on, delegation) in (0..).zip(chain.iter().rev()) {
+        assert_eq!(delegation.signer, delegation.issuer);
+        assert!(allowed.is_subset(&scopes(delegation.scopes)));
+        assert!(allowed.iter().all(|scope| granted(delegation.grantee).can_be_granted(scope)));
+        assert!(Timestamp::from(grant.expires_at()).0.cast_signed() <= delegation.until);
+        assert!(i64::from(grant.steps()) <= delegation.steps.min(10_000));
+        assert!(i64::from(grant.depth()) + passed_on <= delegation.depth.min(7));
     }
     let longest = Duration::from_secs(30 * 86_400 + 3600);
     let until = Timestamp::from(grant.expires_at());
@@ -78,7 +78,7 @@ fn within_each_link(grant: &Grant, links: &[Link]) {
 }
 
 /// A line of the form `SIGNER ISSUER GRANTEE SCOPE,... MILLISECONDS STEPS DEPTH`.
-struct Link<'a> {
+struct Delegation<'a> {
     signer: &'a str,
     issuer: &'a str,
     grantee: &'a str,
@@ -88,7 +88,7 @@ struct Link<'a> {
     depth: i64,
 }
 
-impl<'a> Link<'a> {
+impl<'a> Delegation<'a> {
     fn parse(line: &'a str) -> Option<Self> {
         let mut words = line.split(' ');
         Some(Self {
@@ -123,13 +123,14 @@ impl<'a> Link<'a> {
     }
 }
 
-fn sign(links: &[Link]) -> Option<Vec<u8>> {
-    let (first, rest) = links.split_first()?;
+fn sign(chain: &[Delegation]) -> Option<Vec<u8>> {
+    let (first, rest) = chain.split_first()?;
     let root = Biscuit::builder().fact(first.fact()).ok()?.build(&KeyPair::from(&first.key()));
     let mut token = UnverifiedBiscuit::from(root.ok()?.to_vec().ok()?).ok()?;
-    for link in rest {
-        let block = BlockBuilder::new().fact(link.fact()).ok()?;
-        let block = token.third_party_request().ok()?.create_block(&link.key(), block).ok()?;
+    for delegation in rest {
+        let block = BlockBuilder::new().fact(delegation.fact()).ok()?;
+        let block =
+            token.third_party_request().ok()?.create_block(&delegation.key(), block).ok()?;
         token = token.append_third_party(&block.serialize().ok()?).ok()?;
     }
     token.to_vec().ok()

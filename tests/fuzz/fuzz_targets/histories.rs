@@ -18,7 +18,7 @@ static TOPOLOGY: LazyLock<Topology> = LazyLock::new(|| {
 #[cfg(not(test))]
 libfuzzer_sys::fuzz_target!(|data: &[u8]| check(data));
 
-pub fn check(data: &[u8]) {
+pub(crate) fn check(data: &[u8]) {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join(history::FILE);
     fs::write(&path, data).unwrap();

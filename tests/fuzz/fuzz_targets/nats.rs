@@ -26,7 +26,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| check(data));
 
 /// The input is all that a node sends to bob. A message on the subject `7` answers his request 7,
 /// `PING` is a second that passes, and `PONG` a minute.
-pub fn check(mut data: &[u8]) {
+pub(crate) fn check(mut data: &[u8]) {
     let mut link = Link::new();
     while let Some(op) = next(&mut data) {
         match op {

@@ -8,7 +8,7 @@ use mirrornet_sender::anchors;
 #[cfg(not(test))]
 libfuzzer_sys::fuzz_target!(|data: &[u8]| check(data));
 
-pub fn check(data: &[u8]) {
+pub(crate) fn check(data: &[u8]) {
     if let Ok(vote) = mirrornet_relay::record::decode(data) {
         assert_eq!(mirrornet_relay::record::encode(&vote), data);
     }

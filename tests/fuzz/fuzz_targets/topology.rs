@@ -8,7 +8,7 @@ use mirrornet_topology::Topology;
 #[cfg(not(test))]
 libfuzzer_sys::fuzz_target!(|data: &[u8]| check(data));
 
-pub fn check(data: &[u8]) {
+pub(crate) fn check(data: &[u8]) {
     let Ok(text) = str::from_utf8(data) else { return };
     if let Ok(name) = text.parse::<Name>() {
         assert_eq!(name, text);

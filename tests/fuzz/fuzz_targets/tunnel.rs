@@ -12,7 +12,7 @@ use mirrornet_tunnel::{HostPort, Mapping, head, wire::Packet};
 #[cfg(not(test))]
 libfuzzer_sys::fuzz_target!(|data: &[u8]| check(data));
 
-pub fn check(data: &[u8]) {
+pub(crate) fn check(data: &[u8]) {
     if let Ok(packet) = Packet::decode(data) {
         let again = packet.encode();
         assert!(data.starts_with(&again));

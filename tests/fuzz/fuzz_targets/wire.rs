@@ -11,7 +11,7 @@ use mirrornet_common::{
 #[cfg(not(test))]
 libfuzzer_sys::fuzz_target!(|data: &[u8]| check(data));
 
-pub fn check(data: &[u8]) {
+pub(crate) fn check(data: &[u8]) {
     let input = Bytes::copy_from_slice(data);
     if let Some(Ok(len)) = data.first_chunk().copied().map(frame_len) {
         assert!((1..=MAX_FRAME).contains(&len));

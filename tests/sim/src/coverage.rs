@@ -13,7 +13,8 @@ macro_rules! cases {
 
 cases! {
     OneRelay ThreeRelays FiveRelays SevenRelays NoFaults BriefFaults SevereFaults SmallQuotas Padded
-    Frames Backpressure PacketLoss ConnectionCut FramesLost Partition ClockStep ClockJump ClockRefusal
+    Frames Backpressure PacketLoss ConnectionCut FramesLost Partition
+    ClockStep ClockJump ClockRefusal
     RelayCrash RelayWiped RelayLeftDead RelayWriteLost RelayWriteFailed RelayReadFailed
     SenderCrash AnchorFollowed AnchorDeleted AnchorRestored
     ReceiverCrash StateLost RecordReadBack CommitLost CommitFailed AckLate AckNever
@@ -22,9 +23,11 @@ cases! {
     MailboxFull RelayFull RateRefusal DiskRefusal
     SentStored SentAfterGrace SentAll SentDelivered NoQuorum NotAll NotDelivered SendRefused
     SendRejected SendExpired SendLaneFailed
-    Delivered DeliveredAgain DeliveredLate Gap Expired LaneFailed Dissent LateDissent Unconfirmed Forged
-    DeliveredByRelaysTime LaneForgotten DeliveryOwed OrderOwed OrderOwedAcrossLanes BeyondTheBudget
+    Delivered DeliveredAgain DeliveredLate Gap Expired LaneFailed Dissent LateDissent Unconfirmed
+    Forged DeliveredByRelaysTime LaneForgotten DeliveryOwed OrderOwed OrderOwedAcrossLanes BeyondTheBudget
     Revised IndexReused StayedBehind LiarsOutnumberOneSet LapsedSetTaken
+    MovedWithMailInFlight NotHomeRefusal IdleHomeDropped
+    DeliveredAcrossHomes DeliveredByOldHome DeliveredByNewHome
 }
 
 /// How often each fault, lie and outcome occurred.

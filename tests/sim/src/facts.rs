@@ -84,7 +84,8 @@ pub(crate) struct MessageFacts {
     /// How many of those were in state directories that have been lost.
     pub lost_verdicts: usize,
     pub forgotten: bool,
-    /// Whether an honest relay has voted for a message that follows it, without a vote for it first.
+    /// Whether an honest relay has voted for a message that follows it, without a vote for it
+    /// first.
     pub seemed_settled: bool,
     pub attempts: AttemptFacts,
 }
@@ -94,7 +95,8 @@ pub(crate) struct MessageFacts {
 pub(crate) struct AttemptFacts {
     /// The attempts that have begun and were not stopped.
     pub begun: u32,
-    /// Those that failed or were killed, for as long as the state directory should have their count.
+    /// Those that failed or were killed, for as long as the state directory should have their
+    /// count.
     pub failures: u32,
     pub is_handled: bool,
     pub is_given_up: bool,
@@ -202,6 +204,11 @@ impl MessageFacts {
 }
 
 impl RoundFacts {
+    pub(crate) fn new(header: Header, digest: Digest, cut_at: Tick) -> Self {
+        let none = RelaySet::EMPTY;
+        Self { header, digest, cut_at, carriers: none, stored: none, kept: none, refused: none }
+    }
+
     pub(crate) fn is_volatile(&self) -> bool {
         self.header.flags.has(Flags::VOLATILE)
     }

@@ -63,7 +63,8 @@ impl Liars {
         if run.random.one_in(4) {
             odds.insert(Lie::Repeat, 2);
         }
-        // A coalition this large has its witnesses look for a carrier every millisecond for seconds.
+        // A coalition this large has its witnesses look for a carrier every millisecond for
+        // seconds.
         if run.plan.liars.len() > run.plan.network.quorum.t() {
             odds.retain(|lie, _| !matches!(lie, Lie::Rewrite | Lie::Adapt));
         }

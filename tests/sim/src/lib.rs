@@ -2,8 +2,8 @@
 //! and checks the promises as it goes. `docs/internals/simulator.md` is the manual.
 //!
 //! `simulation` is the main loop. It draws a `plan`, has the `scheduler` delay the world's tasks,
-//! plays each `producer` and `consumer`, and strikes with `faults` and `liars`. The `checks` compare
-//! what the machines do with the `facts`.
+//! plays each `producer` and `consumer`, and strikes with `faults` and `liars`. The `checks`
+//! compare what the machines do with the `facts`.
 
 mod checks;
 mod consumer;
@@ -19,6 +19,7 @@ mod producer;
 mod random;
 mod report;
 mod revisions;
+mod rollout;
 mod run;
 mod schedule;
 mod scheduler;

@@ -30,11 +30,14 @@ struct Arguments {
     #[arg(long, default_value = "quorum", value_parser = protection)]
     protection: Protection,
     /// Compromise a majority of the relays.
-    #[arg(long, conflicts_with = "rotation")]
+    #[arg(long, conflicts_with_all = ["rotation", "sharding"])]
     hostile_majority: bool,
     /// Change the route set during each run.
     #[arg(long)]
     rotation: bool,
+    /// Give the agents two homes, and move a receiver between them during each run.
+    #[arg(long, conflicts_with = "rotation")]
+    sharding: bool,
     /// Stop once this many seeds have failed.
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
     failures: u64,
@@ -45,8 +48,8 @@ struct Arguments {
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let Arguments { trace, protection, hostile_majority, rotation, .. } = arguments;
-    let options = Options { trace, protection, hostile_majority, rotation };
+    let Arguments { trace, protection, hostile_majority, rotation, sharding, .. } = arguments;
+    let options = Options { trace, protection, hostile_majority, rotation, sharding };
     let threads = arguments.threads.or(thread::available_parallelism().ok());
     let next = AtomicU64::new(0);
     let passed = AtomicU64::new(0);

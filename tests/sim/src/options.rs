@@ -13,6 +13,8 @@ pub struct Options {
     pub hostile_majority: bool,
     /// Change the route set during the run.
     pub rotation: bool,
+    /// Give the agents two homes, and move a receiver between them during the run.
+    pub sharding: bool,
 }
 
 impl Default for Options {
@@ -22,6 +24,7 @@ impl Default for Options {
             protection: Protection::Quorum,
             hostile_majority: false,
             rotation: false,
+            sharding: false,
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mirrornet_common::{Address, Cloak, Limits, Network, Protection, Quorum, RelaySet};
+use mirrornet_common::{Address, Cloak, Limits, Name, Network, Protection, Quorum, RelaySet};
 use mirrornet_world::with_keys;
 
 use crate::{
@@ -14,7 +14,9 @@ use crate::{
 };
 
 pub(crate) const SENDERS: [&str; 3] = ["alice", "bob", "carol"];
-const RECEIVERS: [&str; 2] = ["rita", "sam/jobs"];
+/// The receiver that is in every run, and that moves in a sharded one.
+const MOVER: &str = "rita";
+const RECEIVERS: [&str; 2] = [MOVER, "sam/jobs"];
 const AGENTS: [&str; 5] = ["alice", "bob", "carol", "rita", "sam"];
 /// The size of one part of a large message.
 pub(crate) const PART: usize = 257 * 1024;
@@ -32,13 +34,15 @@ pub(crate) enum FaultLevel {
 
 #[derive(Debug)]
 pub(crate) struct Plan {
-    /// The limits and keys of every revision, with all the run's relays by their place in the world.
+    /// The limits and keys of every revision, with all the run's relays by their place in the
+    /// world.
     pub network: Arc<Network>,
     pub revisions: Revisions,
     pub fault_level: FaultLevel,
     /// The relays that are compromised from the start.
     pub liars: RelaySet,
-    /// Whether the liars are a majority that only signatures hold back, so that nothing need arrive.
+    /// Whether the liars are a majority that only signatures hold back, so that nothing need
+    /// arrive.
     pub is_outvoted: bool,
     /// The consumers are the world's first agents, and the producers come after them.
     pub consumers: Vec<ConsumerPlan>,
@@ -93,6 +97,8 @@ impl Plan {
         let length = ms(random.pick(&[300, 3000, 12_000]));
         let revisions = if options.rotation {
             Revisions::rotating(random, &base, length)
+        } else if options.sharding {
+            Revisions::moving(random, &base, length, &MOVER.parse().expect("it is a valid name"))
         } else {
             Revisions::unchanging(&base)
         };
@@ -123,6 +129,12 @@ impl Plan {
             window: random.pick(if is_severe { &[1, 3, 64] } else { &[4, 64] }),
             large: draw_large_messages(random),
         }
+    }
+
+    /// The relays with these names, by their place in the world.
+    pub(crate) fn relays_named<'a>(&self, names: impl IntoIterator<Item = &'a Name>) -> RelaySet {
+        let place = |name| self.network.relays.iter().position(|relay| relay == name);
+        names.into_iter().filter_map(place).collect()
     }
 
     pub(crate) fn is_severe(&self) -> bool {

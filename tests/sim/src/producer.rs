@@ -139,9 +139,11 @@ impl Producer {
     }
 
     fn start(&self, run: &mut Run) {
-        let network = run.home(self.agent, self.agent).network.clone();
         let name = run.world.agents[self.agent].name.clone();
-        run.world.start_agent(self.agent, SenderProcess::new(network, name, run.random.id()));
+        let networks = run.revision(self.agent).networks_for(&name);
+        let process = SenderProcess::new(networks[0].clone(), name, run.random.id());
+        run.world.start_agent(self.agent, process);
+        run.world.call(self.agent, |it: &mut SenderProcess, now| it.change_networks(now, networks));
     }
 
     fn note_exit(&mut self, run: &mut Run) {

@@ -92,7 +92,8 @@ impl fmt::Display for Failure {
             write!(f, " --protection {}", options.protection)?;
         }
         f.write_str(if options.hostile_majority { " --hostile-majority" } else { "" })?;
-        f.write_str(if options.rotation { " --rotation" } else { "" })
+        f.write_str(if options.rotation { " --rotation" } else { "" })?;
+        f.write_str(if options.sharding { " --sharding" } else { "" })
     }
 }
 

@@ -1,9 +1,12 @@
-//! The revisions of a run's topology: the first, and those that change a route set.
+//! The revisions of a run's topology: the first, and those that rotate a route set or move an
+//! agent.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use mirrornet_common::{Name, Network, PreviousSet, Quorum, RelaySet, RouteSets, Tick};
-use mirrornet_world::START;
+use mirrornet_common::{
+    Home, Homes, Name, Network, PreviousSet, Quorum, RelaySet, RouteSets, Tick,
+};
+use mirrornet_world::{RelayId, START};
 
 use crate::random::{Random, ms};
 
@@ -74,6 +77,58 @@ impl Revisions {
         Self { all, aftermath: timing.aftermath, end: timing.end() }
     }
 
+    /// Two route sets, each the home of some agents, and a move of `mover` within `length`. It may
+    /// then move back, or have its old home dropped from the topology once that has lapsed.
+    pub(crate) fn moving(
+        random: &mut Random,
+        base: &Network,
+        length: Duration,
+        mover: &Name,
+    ) -> Self {
+        let timing = Timing::draw(random, base, length);
+        let k = base.quorum.k();
+        let other = Quorum::new((k..k + random.pick(&[k, k, 3])).collect()).expect("k is odd");
+        let name = |set: usize| ["east", "west"][set].parse::<Name>().expect("it is a valid name");
+        let home =
+            |set, previous: Option<usize>| Home { set: name(set), previous: previous.map(name) };
+        let sets = [base.quorum, other];
+        let agents = base.agents.iter().map(|agent| (agent.clone(), home(random.below(2), None)));
+        let agents: BTreeMap<_, _> = agents.collect();
+        // As in a deployment, each set has a network, and so has the pair that an agent moves
+        // between.
+        let homes_with_mover_in = |set, previous: Option<usize>| {
+            let mut of = agents.clone();
+            of.insert(mover.clone(), home(set, previous));
+            let of = Arc::new(of);
+            let places =
+                [(0, None), (1, None)].into_iter().chain(previous.map(|_| (set, previous)));
+            let networks = places.map(|(set, previous)| {
+                let homes = Some(Homes { here: home(set, previous), of: of.clone() });
+                let previous = previous.map(|left| timing.previous(sets[left]));
+                HomeNetwork::new(&Network { homes, ..base.clone() }, sets[set], previous)
+            });
+            networks.collect()
+        };
+
+        let mut set = random.below(2);
+        let mut all = vec![Revision::first(homes_with_mover_in(set, None))];
+        for from in timing.starts() {
+            let homes = homes_with_mover_in(1 - set, Some(set));
+            all.push(Revision { homes, from, spread: timing.spread });
+            set = 1 - set;
+        }
+        let mut end = timing.end();
+        if let Aftermath::Lapse(_) = timing.aftermath {
+            all.push(Revision {
+                homes: homes_with_mover_in(set, None),
+                from: end,
+                spread: ms(500),
+            });
+            end += ms(1000);
+        }
+        Self { all, aftermath: timing.aftermath, end }
+    }
+
     /// Every route set that is ever in force.
     pub(crate) fn route_sets(&self) -> Vec<Quorum> {
         let homes = self.all.iter().flat_map(|revision| &revision.homes);
@@ -99,12 +154,30 @@ impl Revision {
         homes.find(|home| home.network.elsewhere(agent).is_none()).expect("each agent has a home")
     }
 
+    /// What an agent's sender is given: the network of each home, its own first.
+    pub(crate) fn networks_for(&self, agent: &Name) -> Vec<Arc<Network>> {
+        let mut networks: Vec<_> = self.homes.iter().map(|home| home.network.clone()).collect();
+        networks.sort_by_key(|network| network.elsewhere(agent).is_some());
+        networks
+    }
+
+    /// What a relay runs on: the network of its set, or the first if it is in none.
+    pub(crate) fn network_of_relay(&self, relay: RelayId) -> Arc<Network> {
+        let home = self.homes.iter().find(|home| home.current.members().contains(relay));
+        home.unwrap_or(&self.homes[0]).network.clone()
+    }
+
     fn first(homes: Vec<HomeNetwork>) -> Self {
         Self { homes, from: Tick::ZERO, spread: Duration::ZERO }
     }
 }
 
 impl HomeNetwork {
+    /// Whether it is the pair of sets that an agent is moving between.
+    pub(crate) fn is_move(&self) -> bool {
+        self.network.homes.as_ref().is_some_and(|homes| homes.here.previous.is_some())
+    }
+
     fn new(base: &Network, current: Quorum, previous: Option<PreviousSet>) -> Self {
         let numbers = |set: Quorum| set.members().iter().map(|relay| relay + 1).collect::<Vec<_>>();
         let left = previous.map(|set| (numbers(set.quorum), set.until));

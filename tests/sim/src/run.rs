@@ -33,8 +33,8 @@ impl Run {
         let plan = Plan::draw(&mut random, &mut report, options);
         report.log(format_args!("{plan:?}"));
         let mut world = World::new(plan.window);
-        for &key in &plan.network.relay_keys {
-            world.add_relay(key, plan.network.clone());
+        for (relay, &key) in plan.network.relay_keys.iter().enumerate() {
+            world.add_relay(key, plan.revisions.all[0].network_of_relay(relay));
         }
         Self { plan, world, facts: Facts::default(), random, schedule: Schedule::default(), report }
     }
@@ -65,6 +65,12 @@ impl Run {
     /// The revision of the topology that an agent runs on.
     pub(crate) fn revision(&self, agent: AgentId) -> &Revision {
         &self.plan.revisions.all[self.facts.revisions_taken[agent]]
+    }
+
+    /// Each home that an agent has in turn, one for each revision.
+    pub(crate) fn homes_of(&self, agent: AgentId) -> impl Iterator<Item = &HomeNetwork> {
+        let name = &self.world.agents[agent].name;
+        self.plan.revisions.all.iter().map(|revision| revision.home_of(name))
     }
 
     /// The home of `owner`, by the revision that `agent` runs on.

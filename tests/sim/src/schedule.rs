@@ -13,12 +13,16 @@ pub(crate) enum Action {
     StartReceiver(AgentId),
     /// A producer submits a few messages.
     Burst(AgentId),
+    /// A producer lets go of its links to the homes that it has had no mail for lately.
+    DropIdleHomes(AgentId),
     /// A consumer's application acts, unless the life that it had then has ended.
     Consume(AgentId, u32, ConsumerAction),
     Fault,
     /// An agent takes the next revision of the topology.
-    Revise(AgentId),
-    /// The liars take every relay that a rotation has retired.
+    ReviseAgent(AgentId),
+    /// A relay takes the revision with this number.
+    ReviseRelay(RelayId, usize),
+    /// The liars take every relay that no consumer counts on any more.
     CompromiseRetired,
 }
 

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use mirrornet_common::Tick;
-use mirrornet_world::{AgentId, Event, ReceiverProcess, SenderProcess, Task};
+use mirrornet_world::{Event, SenderProcess, Task};
 
 use crate::{
     checks::{ending, events},
@@ -15,7 +15,7 @@ use crate::{
     producer::Producers,
     random::ms,
     report::{Check, Failure, Pass, ensure},
-    revisions::Aftermath,
+    rollout,
     run::Run,
     schedule::Action,
     scheduler::Scheduler,
@@ -64,7 +64,7 @@ impl Simulation {
         let run = &mut self.run;
         let length = run.plan.length;
         faults::skew_clocks(run);
-        schedule_revisions(run);
+        rollout::schedule(run);
         run.all_relays().iter().for_each(|relay| run.world.start_relay(relay));
         for agent in 0..self.consumers.len() {
             let starts_late = run.plan.faults > 0 && run.random.one_in(4);
@@ -73,6 +73,7 @@ impl Simulation {
         for _ in 0..run.plan.bursts {
             let agent = self.producers.pick(run);
             run.within(length, Action::Burst(agent));
+            run.within(length, Action::DropIdleHomes(agent));
         }
         (0..run.plan.faults).for_each(|_| run.within(length, Action::Fault));
         self.run_until(length);
@@ -182,62 +183,21 @@ impl Simulation {
             Action::StartRelay(relay) => run.world.start_relay(relay),
             Action::StartReceiver(agent) => self.consumers[agent].start(run),
             Action::Burst(agent) => self.producers.burst(run, agent),
+            Action::DropIdleHomes(agent) => {
+                if run.world.call(agent, |it: &mut SenderProcess, _| it.drop_idle_homes())
+                    == Some(true)
+                {
+                    run.report.count(Case::IdleHomeDropped);
+                }
+            }
             Action::Consume(agent, life, _) if run.world.agents[agent].life() != life => {}
             Action::Consume(agent, _, action) => self.consumers[agent].act(run, action),
             Action::Fault => {
                 faults::strike(run, &mut self.scheduler, &mut self.producers, &mut self.consumers);
             }
-            Action::Revise(agent) => revise(run, agent),
-            Action::CompromiseRetired => {
-                let [old, new] = run.plan.revisions.route_sets()[..] else {
-                    unreachable!("a set lapses only in a run with one rotation");
-                };
-                self.liars.compromise(run, old.members() - new.members());
-                if old.is_met_by(run.facts.liars) {
-                    run.report.count(Case::LapsedSetTaken);
-                }
-            }
+            Action::ReviseAgent(agent) => rollout::revise_agent(run, agent),
+            Action::ReviseRelay(relay, revision) => rollout::revise_relay(run, relay, revision),
+            Action::CompromiseRetired => rollout::compromise_retired(run, &self.liars),
         }
-    }
-}
-
-/// Has each agent take each later revision in its own time.
-fn schedule_revisions(run: &mut Run) {
-    let revisions = &run.plan.revisions;
-    for agent in 0..run.world.agents.len() {
-        for revision in &revisions.all[1..] {
-            if revisions.aftermath == Aftermath::Overlap && run.random.one_in(4) {
-                run.report.count(Case::StayedBehind);
-            } else {
-                let at = revision.from + run.random.up_to(revision.spread);
-                run.schedule.at(at, Action::Revise(agent));
-            }
-        }
-    }
-    // Under severe faults, a clock that is set back before a restart does bring the old set back.
-    if let Aftermath::Lapse(past) = revisions.aftermath
-        && !run.plan.is_severe()
-    {
-        run.schedule.at(past, Action::CompromiseRetired);
-    }
-}
-
-/// An agent takes the next revision. The links of a lapsed set are left up, so that the machines
-/// alone must keep its deadline.
-fn revise(run: &mut Run, agent: AgentId) {
-    run.facts.revisions_taken[agent] += 1;
-    let network = run.home(agent, agent).network.clone();
-    let reused = if run.is_consumer(agent) {
-        run.world
-            .call(agent, |it: &mut ReceiverProcess, now| it.change_network(now, &network).len())
-    } else {
-        run.world
-            .call(agent, |it: &mut SenderProcess, now| it.change_network(now, &network))
-            .map(|()| 0)
-    };
-    match reused {
-        Some(0) => run.report.count(Case::Revised),
-        Some(_) => run.report.count(Case::IndexReused),
-        None => {}
     }
 }

@@ -1,24 +1,29 @@
 //! A quick share of the seeds, and checks on the simulator itself.
 
+use std::thread;
+
 use mirrornet_sim::{Check, Coverage, Options, Protection, run};
 
 #[test]
 fn the_first_seeds_keep_every_promise_and_meet_every_fault() {
+    let plain = Options::default();
+    let protected = |seed| Options {
+        protection: [Protection::Signed, Protection::Sealed][seed as usize % 2],
+        hostile_majority: seed % 7 < 4,
+        rotation: seed % 7 == 4,
+        sharding: seed % 7 == 5,
+        ..plain
+    };
     let mut coverage = Coverage::default();
-    let rotating = Options { rotation: true, ..Options::default() };
-    let runs = (0..400).map(|seed| (seed, Options::default()));
-    let protected = (0..150).map(|seed| {
-        let protection = [Protection::Signed, Protection::Sealed][seed as usize % 2];
-        let hostile_majority = seed % 5 < 3;
-        let rotation = seed % 5 == 3;
-        (seed, Options { protection, hostile_majority, rotation, trace: false })
+    thread::scope(|scope| {
+        let kinds = [
+            scope.spawn(|| run_all(300, |_| plain)),
+            scope.spawn(|| run_all(120, |_| Options { rotation: true, ..plain })),
+            scope.spawn(|| run_all(80, |_| Options { sharding: true, ..plain })),
+            scope.spawn(|| run_all(140, protected)),
+        ];
+        kinds.into_iter().for_each(|kind| coverage.add(&kind.join().unwrap()));
     });
-    for (seed, options) in runs.chain((0..150).map(|seed| (seed, rotating))).chain(protected) {
-        match run(seed, options) {
-            Ok(pass) => coverage.add(&pass.coverage),
-            Err(failure) => panic!("{failure}"),
-        }
-    }
     assert_eq!(coverage.missing(), Vec::<String>::new());
 }
 
@@ -40,4 +45,14 @@ fn a_hostile_majority_breaks_integrity_and_the_failure_names_its_seed() {
     let failure = failures.find(|failure| failure.check == Check::Integrity).unwrap();
     assert!(failure.to_string().contains(&format!("--seed {} ", failure.seed)));
     assert_eq!(run(failure.seed, options), Err(failure));
+}
+
+/// Runs so many seeds from zero, which must all pass.
+fn run_all(seeds: u64, options: impl Fn(u64) -> Options) -> Coverage {
+    let mut coverage = Coverage::default();
+    for seed in 0..seeds {
+        let pass = run(seed, options(seed)).unwrap_or_else(|failure| panic!("{failure}"));
+        coverage.add(&pass.coverage);
+    }
+    coverage
 }

@@ -11,9 +11,9 @@ fn a_flood_of_votes_fills_only_its_relays_cap_and_is_logged_sparingly() {
     let limits = Limits { mailbox_rounds: 50, relay_rounds: 120, ..Limits::default() };
     let mut w = ManualWorld::with_limits(3, limits);
     let bob = w.inbox("bob");
-    for (sender, held) in [("alice", 50), ("carol", 100), ("dave", 120)] {
+    for (sender, votes) in [("alice", 50), ("carol", 100), ("dave", 120)] {
         (1..=500).for_each(|lane| w.vote(0, bob, &round(fields(sender, lane, 0), &["junk"])));
-        assert_eq!(w[bob].receiver.usage().undecided_votes, held);
+        assert_eq!(w[bob].receiver.usage().undecided_votes, votes);
     }
     let alice = w.lane("alice", "bob");
     w.send(alice, "m");

@@ -376,7 +376,8 @@ fn intercept(w: &mut ManualWorld, texts: &[&str]) -> Vec<Vote> {
     puts.filter(|vote| vote.body != Body::Absent).take(texts.len()).collect()
 }
 
-/// Every way to make another round of a true one: with each fake signature, and with each field changed.
+/// Every way to make another round of a true one: with each fake signature, and with each field
+/// changed.
 fn forgeries(network: &Network, real: &Vote) -> Vec<Vote> {
     let fields = || real.header.fields().clone();
     let plain = round(fields(), &["pay mallory"]);

@@ -6,7 +6,8 @@ use mirrornet_common::{
 use mirrornet_sender::{Answer, SendError};
 use mirrornet_world::*;
 
-/// Puts rounds at the one relay until it refuses with `code`, naming `key`. Returns how many it took.
+/// Puts rounds at the one relay until it refuses with `code`, naming `key`. Returns how many it
+/// took.
 #[track_caller]
 fn fill(w: &mut ManualWorld, make: impl Fn(u64) -> Vote, code: Code, key: &str) -> u64 {
     for taken in 0..100 {

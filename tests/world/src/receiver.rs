@@ -78,12 +78,6 @@ impl ReceiverProcess {
         gone & self.network.sets().members()
     }
 
-    /// The index by which its machine knows a relay that it has a link to.
-    pub fn index_of(&self, relay: PublicKey) -> RelayIndex {
-        let mut members = self.network.sets().members().iter();
-        members.find(|&index| self.network.relay_keys[index] == relay).expect("it wants the link")
-    }
-
     /// Whether a commit has begun and not ended.
     pub fn is_writing(&self) -> bool {
         self.writing.is_some()
@@ -118,6 +112,15 @@ impl ReceiverProcess {
         let had_message = mem::replace(&mut self.had_message, self.receiver.has_message());
         self.had_message && !had_message
     }
+
+    /// The index by which its machine knows a relay of its home.
+    fn find(&self, relay: PublicKey) -> Option<RelayIndex> {
+        self.network.sets().members().iter().find(|&index| self.network.relay_keys[index] == relay)
+    }
+
+    fn index_of(&self, relay: PublicKey) -> RelayIndex {
+        self.find(relay).expect("it has links only to its home")
+    }
 }
 
 impl Process for ReceiverProcess {
@@ -126,7 +129,10 @@ impl Process for ReceiverProcess {
     }
 
     fn handle_down(&mut self, _: Now, relay: PublicKey, _: &Outage) {
-        self.receiver.handle_down(self.index_of(relay));
+        // A relay that has left the home was taken down when it left.
+        if let Some(index) = self.find(relay) {
+            self.receiver.handle_down(index);
+        }
     }
 
     fn handle_frame(&mut self, now: Now, relay: PublicKey, frame: Frame) {

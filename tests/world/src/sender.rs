@@ -1,6 +1,6 @@
 //! A sender's process: its state machine, and the outcomes that it has reported.
 
-use std::{collections::BTreeSet, iter, mem, sync::Arc};
+use std::{iter, mem, sync::Arc};
 
 use mirrornet_common::{Frame, Name, Network, Now, Predecessor, PublicKey, Tick};
 use mirrornet_sender::{Outcome, Report, SendError, Sender};
@@ -41,6 +41,15 @@ impl SenderProcess {
         self.has_new_relays = true;
     }
 
+    /// Lets go of the homes that have had no mail since the last call, and says whether that
+    /// ends a link.
+    pub fn drop_idle_homes(&mut self) -> bool {
+        let before = self.wanted_relays();
+        self.sender.drop_idle_homes();
+        self.has_new_relays = true;
+        self.wanted_relays() != before
+    }
+
     /// What became of a message, if that is known yet.
     pub fn outcome(&self, number: u64) -> Option<&Result<Report, SendError>> {
         let mut outcomes = self.outcomes.iter().filter(|it| it.numbers.contains(&number));
@@ -65,6 +74,14 @@ impl SenderProcess {
     pub fn anchor(&self) -> Option<Predecessor> {
         self.outcomes.iter().rev().find_map(|outcome| outcome.anchor).flatten()
     }
+
+    /// The relays of its own home, and of each home that it has mail for.
+    fn wanted_relays(&self) -> Vec<PublicKey> {
+        let (own, others) = self.networks.split_first().expect("it has its own network");
+        let others =
+            others.iter().filter(|it| it.home().is_some_and(|it| self.sender.wants_links(it)));
+        others.chain([own]).flat_map(|network| network.keys_of(network.sets().members())).collect()
+    }
 }
 
 impl Process for SenderProcess {
@@ -85,13 +102,8 @@ impl Process for SenderProcess {
     }
 
     fn poll_relays(&mut self) -> Option<Vec<PublicKey>> {
-        (self.sender.poll_demand() | mem::take(&mut self.has_new_relays)).then_some(())?;
-        let (own, others) = self.networks.split_first()?;
-        let others =
-            others.iter().filter(|it| it.home().is_some_and(|it| self.sender.wants_links(it)));
-        let keys =
-            others.chain([own]).flat_map(|network| network.keys_of(network.sets().members()));
-        Some(keys.collect::<BTreeSet<_>>().into_iter().collect())
+        let has_changed = self.sender.poll_demand() | mem::take(&mut self.has_new_relays);
+        has_changed.then(|| self.wanted_relays())
     }
 
     fn poll_frame(&mut self, now: Now, relay: PublicKey) -> Option<Frame> {

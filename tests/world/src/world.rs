@@ -310,13 +310,13 @@ impl World {
     /// Carries out what an agent's process asks for.
     fn poll_agent(&mut self, agent: AgentId) {
         let Some(process) = self.agents[agent].running() else { return };
-        let wanted = process.poll_relays();
+        if let Some(wanted) = process.poll_relays() {
+            self.set_links(agent, &wanted);
+        }
+        let Some(process) = self.agents[agent].running() else { return };
         let woken = process.poll_wake();
         self.agents[agent].timeout = process.poll_timeout();
         self.output.events.push_back(Event::Called(agent));
-        if let Some(wanted) = wanted {
-            self.set_links(agent, &wanted);
-        }
         let host = &mut self.agents[agent];
         for (&relay, &conn) in &host.links {
             if let Some(conn) = conn.filter(|_| woken.contains(&self.relays[relay].key)) {
@@ -339,6 +339,10 @@ impl World {
             let host = &mut self.agents[agent];
             if !wanted.contains(&self.relays[relay].key) {
                 if let Some(conn) = host.links.remove(&relay).flatten() {
+                    let now = host.clock.read(self.now);
+                    let outage = Outage::new(Cause::Other, "is no longer needed");
+                    let process = host.running().expect("only a running process has links");
+                    process.handle_down(now, self.relays[relay].key, &outage);
                     self.connections.close(conn, Side::Agent);
                     self.break_connection(conn);
                 }

@@ -19,7 +19,8 @@ use crate::{
     run::Run,
 };
 
-/// The bounds of `docs/reference/limits.md` on bodies sent unasked by one relay, and on those fetched.
+/// The bounds of `docs/reference/limits.md` on bodies sent unasked by one relay, and on those
+/// fetched.
 const PUSH_BYTES: usize = 8 << 20;
 const FETCH_BYTES: usize = 32 << 20;
 
@@ -63,6 +64,7 @@ pub(crate) fn check_delivery(run: &mut Run, agent: AgentId, message: &Arrival) {
     if late {
         run.report.count(Case::DeliveredLate);
     }
+    count_homes(run, agent, message);
     run.facts.deliveries += 1;
     let place = (run.facts.deliveries, run.now());
     let facts = run.facts.message_mut(&id).expect("it was found above");
@@ -214,8 +216,7 @@ fn may_say(
     let honest = (0..run.world.relays.len())
         .filter(|&r| is_borne_out(run.world.relays[r].clock.estimates(run.world.now)));
     let relays = run.facts.ever_liars | honest.collect();
-    let name = &run.world.agents[agent].name;
-    run.plan.revisions.all.iter().any(|revision| revision.home_of(name).sets.is_met_by(relays))
+    run.homes_of(agent).any(|home| home.sets.is_met_by(relays))
 }
 
 fn check_verdict(run: &mut Run, agent: AgentId, id: &MessageId, verdict: Verdict) {
@@ -264,9 +265,21 @@ fn is_overtaken(run: &Run, id: &MessageId, facts: &MessageFacts, life: u32) -> b
     })
 }
 
+/// Counts a delivery that crossed from one home to another, or came during a move.
+fn count_homes(run: &mut Run, agent: AgentId, message: &Arrival) {
+    let producer = run.facts.lanes[&message.id().lane.id].producer;
+    if run.home(producer, producer).current != run.home(producer, agent).current {
+        run.report.count(Case::DeliveredAcrossHomes);
+    }
+    let home = run.home(agent, agent);
+    if home.is_move() {
+        let is_new = home.current.is_met_by(run.plan.relays_named(&message.envelope().agreed));
+        run.report.count(if is_new { Case::DeliveredByNewHome } else { Case::DeliveredByOldHome });
+    }
+}
+
 fn is_honest(run: &Run, name: &Name) -> bool {
-    let index = run.plan.network.relays.iter().position(|relay| relay == name);
-    index.is_none_or(|relay| !run.facts.ever_liars.contains(relay))
+    (run.plan.relays_named([name]) & run.facts.ever_liars).is_empty()
 }
 
 /// What an honest party's receipt says to its sender, who must be able to believe it.

@@ -26,6 +26,7 @@ pub(crate) fn check_refusal(run: &mut Run, relay: RelayId, id: &RoundId, reason:
         Code::RELAY_FULL => run.report.count(Case::RelayFull),
         Code::RATE => run.report.count(Case::RateRefusal),
         Code::DISK => run.report.count(Case::DiskRefusal),
+        Code::NOT_HOME if run.plan.is_severe() => run.report.count(Case::NotHomeRefusal),
         code => {
             let is_timing = code == Code::CLOCK || code == Code::EXPIRY;
             ensure!(run, Protocol, is_timing, "{id:?} is refused: {reason}");

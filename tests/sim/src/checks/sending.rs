@@ -1,6 +1,6 @@
 //! What a sender may put on the wire, and tell its caller.
 
-use mirrornet_common::{Body, Protection, RelaySet, Verdict, Vote};
+use mirrornet_common::{Body, Digest, Header, Protection, RelaySet, Verdict, Vote};
 use mirrornet_sender::{Answer, Outcome, Report, SendError, Wait};
 use mirrornet_world::RelayId;
 
@@ -12,51 +12,55 @@ use crate::{
     run::Run,
 };
 
-/// A round is the same bytes every time, and at most t+1 relays get its body.
+/// A round is the same bytes every time, it goes only to its recipient's home, and at most t+1
+/// relays get its body.
 pub(crate) fn check_put(run: &mut Run, relay: RelayId, vote: &Vote) {
     let header = &vote.header;
-    let id = vote.header.round();
+    let id = header.round();
     let digest = header.digest(vote.body_hash);
-    let none = RelaySet::EMPTY;
-    let round = run.facts.rounds.entry(id.clone()).or_insert_with(|| {
-        let kinds = [(header.count > 1, Case::Batched)];
-        let lane = run.facts.lanes.get_mut(&header.lane.id).expect("the lane is known");
-        let settings =
-            [(lane.settings.volatile, Case::Volatile), (lane.settings.strict, Case::Strict)];
-        for (_, case) in kinds.into_iter().chain(settings).filter(|(is, _)| *is) {
-            run.report.count(case);
-        }
-        for number in header.numbers() {
-            lane.messages[number as usize].header.get_or_insert_with(|| header.clone());
-        }
-        let header = header.clone();
-        let cut_at = run.world.now.tick;
-        RoundFacts {
-            header,
-            digest,
-            cut_at,
-            carriers: none,
-            stored: none,
-            kept: none,
-            refused: none,
-        }
-    });
+    if !run.facts.rounds.contains_key(&id) {
+        note_new_round(run, header, digest);
+    }
+    let round = run.facts.rounds.get_mut(&id).expect("it was noted above");
     ensure!(run, Protocol, round.digest == digest, "{id:?} was sent as two rounds");
+    if vote.body != Body::Absent {
+        round.carriers.insert(relay);
+    }
+    let carriers = round.carriers.len();
+
+    let lane = &run.facts.lanes[&header.lane.id];
+    let is_home = run.sets(lane.producer, lane.consumer).members().contains(relay)
+        || run.plan.is_severe()
+            && run.home(lane.producer, lane.consumer).sets.members().contains(relay);
+    ensure!(run, Protocol, is_home, "{id:?} went to relay {relay}, which is not of its home");
+    // Each relay that joins may add a carrier, and so may each that it replaces.
+    let sets: Vec<_> = run.homes_of(lane.consumer).map(|home| home.current).collect();
+    let relays = sets.iter().fold(RelaySet::EMPTY, |all, set| all | set.members());
+    let most = sets[0].majority() + 2 * (relays.len() - sets[0].k());
+    ensure!(run, Protocol, carriers <= most, "{id:?} has more than t+1 carriers");
+
     if let (Body::Attached(body), Protection::Sealed) = (&vote.body, run.plan.network.protection) {
-        let payload = &run.facts.lanes[&header.lane.id].messages[header.first as usize].payload;
+        let payload = &lane.messages[header.first as usize].payload;
         let start = &body[..body.len().min(64)];
         let shows =
             payload.first_chunk::<16>().is_some_and(|mark| start.windows(16).any(|w| w == mark));
         ensure!(run, Secrecy, !shows, "relays can read {id:?}");
     }
-    if vote.body != Body::Absent {
-        round.carriers.insert(relay);
+}
+
+fn note_new_round(run: &mut Run, header: &Header, digest: Digest) {
+    let lane = run.facts.lanes.get_mut(&header.lane.id).expect("the lane is known");
+    for number in header.numbers() {
+        lane.messages[number as usize].header.get_or_insert_with(|| header.clone());
     }
-    // Each relay that joins may add a carrier, and so may each that it replaces.
-    let first = run.plan.network.quorum;
-    let relays = run.world.relays.len();
-    let few = round.carriers.len() <= first.majority() + 2 * (relays - first.k());
-    ensure!(run, Protocol, few, "{id:?} has more than t+1 carriers");
+    let cases = [
+        (header.count > 1, Case::Batched),
+        (lane.settings.volatile, Case::Volatile),
+        (lane.settings.strict, Case::Strict),
+    ];
+    cases.into_iter().filter(|(is, _)| *is).for_each(|(_, case)| run.report.count(case));
+    let round = RoundFacts::new(header.clone(), digest, run.now());
+    run.facts.rounds.insert(header.round(), round);
 }
 
 pub(crate) fn check_outcome(run: &mut Run, outcome: &Outcome, number: u64) {
@@ -98,8 +102,7 @@ fn judge_success(
         return (Case::SentStored, lane.settings.wait != Wait::Delivered);
     }
     let claimed = report.routes().iter().filter(|route| route.answer == Answer::Stored);
-    let place = |name| run.plan.network.relays.iter().position(|relay| relay == name);
-    let claimed: RelaySet = claimed.filter_map(|route| place(&route.relay)).collect();
+    let claimed = run.plan.relays_named(claimed.map(|route| &route.relay));
     // A report tells of the weakest part, so each of the others is at as many relays.
     let rounds: Vec<_> = run.facts.rounds_of(message).collect();
     let backed = |round: &&RoundFacts| (round.stored | run.facts.liars).len() >= claimed.len();
