@@ -1,4 +1,10 @@
-"""Failing commands under `mirror serve`, while it and the relays get SIGTERM and SIGKILL."""
+"""Failing commands under `mirror serve`, while it and the relays get SIGTERM and SIGKILL.
+
+Half of the signals to `serve` go to its commands too, and half are followed by the loss of its
+state directory. A command must get the whole payload of the message whose id it is given. Attempts
+that did not fail may be used up only as far as the SIGKILLs explain it. At the end the command is
+mended, and after `mirror dead retry --all` every message must have been handled.
+"""
 
 import json
 import os

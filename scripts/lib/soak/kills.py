@@ -1,4 +1,7 @@
-"""One long lane of messages, while relays and the receiver are killed with SIGKILL."""
+"""One long lane of messages, while relays and the receiver are killed with SIGKILL.
+
+At most two relays are away at once. The seed repeats the order of the kills, but not their timing.
+"""
 
 import random
 import time

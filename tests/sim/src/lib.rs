@@ -1,5 +1,5 @@
 //! Runs a [world](mirrornet_world) with delays, faults and liars that are all drawn from one seed,
-//! and checks the promises as it goes. `docs/internals/simulator.md` is the manual.
+//! and checks the promises as it goes. `docs/internals/testing.md` is the manual.
 //!
 //! `simulation` is the main loop. It draws a `plan`, has the `scheduler` delay the world's tasks,
 //! plays each `producer` and `consumer`, and strikes with `faults` and `liars`. The `checks`
