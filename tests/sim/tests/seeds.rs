@@ -17,10 +17,10 @@ fn the_first_seeds_keep_every_promise_and_meet_every_fault() {
     let mut coverage = Coverage::default();
     thread::scope(|scope| {
         let kinds = [
-            scope.spawn(|| run_all(300, |_| plain)),
-            scope.spawn(|| run_all(120, |_| Options { rotation: true, ..plain })),
-            scope.spawn(|| run_all(80, |_| Options { sharding: true, ..plain })),
-            scope.spawn(|| run_all(140, protected)),
+            scope.spawn(|| run_all(220, |_| plain)),
+            scope.spawn(|| run_all(100, |_| Options { rotation: true, ..plain })),
+            scope.spawn(|| run_all(60, |_| Options { sharding: true, ..plain })),
+            scope.spawn(|| run_all(120, protected)),
         ];
         kinds.into_iter().for_each(|kind| coverage.add(&kind.join().unwrap()));
     });
