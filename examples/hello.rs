@@ -1,5 +1,7 @@
+//! Alice sends Bob a message, and Bob prints it with the relays that voted for it.
+
 #[tokio::main]
-async fn main() -> Result<(), Box<dyn std::error::Error>> {
+pub(crate) async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let alice = mirrornet::Agent::connect("topology.toml", "alice").await?;
     let bob = mirrornet::Agent::connect("topology.toml", "bob").await?;
     alice.send("bob", "Review the parser, then merge.").await?;

@@ -9,19 +9,14 @@ use mirrornet_harness::{Command, Net, is_rerun};
 
 use crate::support::agents::{connect, next, pair, text};
 
-mod hello {
-    include!("../../../examples/hello.rs");
-
-    pub(super) fn run() {
-        main().unwrap();
-    }
-}
+#[path = "../../../examples/hello.rs"]
+mod hello;
 
 #[test]
 fn the_example_runs() {
     // The example reads the working directory, so it needs a process of its own.
     if is_rerun() {
-        return hello::run();
+        return hello::main().unwrap();
     }
     let net = Net::up();
     Command::rerun_this_test(net.dir()).exits(0).prints("Review the parser, then merge.");
