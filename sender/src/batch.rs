@@ -9,7 +9,7 @@ use mirrornet_common::{
     header::MAX_COUNT,
 };
 
-use crate::{links::Link, receipts::Receipts, renumbering::Renumbering, round::Round};
+use crate::{receipts::Receipts, renumbering::Renumbering, round::Round, window::Window};
 
 /// The most content in a round cut here. It is far under what the protocol allows, so that a
 /// large message holds a link only briefly, and just over 256 KiB, so that a payload of a round
@@ -151,13 +151,13 @@ impl Batch {
         now: Tick,
         quorum: Quorum,
         relay: RelayIndex,
-        link: &mut Link,
+        window: &mut Window,
         parts: Range<usize>,
     ) -> Option<u64> {
         let mut bytes = None;
         for round in &mut self.rounds[parts] {
             let had_majority = quorum.is_met_by(round.stored());
-            round.note_stored(relay, link);
+            round.note_stored(relay, window);
             if !had_majority && quorum.is_met_by(round.stored()) {
                 self.stored_rounds += 1;
                 *bytes.get_or_insert(0) += round.body_len();
@@ -170,9 +170,9 @@ impl Batch {
     }
 
     /// Passes to another network, whose current route set is `quorum`.
-    pub(crate) fn renumber(&mut self, now: Tick, renumbering: &Renumbering, quorum: Quorum) {
+    pub(crate) fn renumber(&mut self, now: Tick, renumbering: &Renumbering, quorum: Quorum, windows: &mut [Window]) {
         self.receipts.renumber(renumbering);
-        self.rounds.iter_mut().for_each(|round| round.renumber(renumbering));
+        self.rounds.iter_mut().for_each(|round| round.renumber(renumbering, windows));
         self.stored_rounds = self.rounds_stored_by(quorum).count() as u16;
         if renumbering.replaces_current_set() && self.is_pending {
             // The new relays get the whole of `grace`.

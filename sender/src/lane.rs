@@ -15,7 +15,7 @@ use mirrornet_common::{
 
 use crate::{
     batch::Batch,
-    links::Links,
+    window::Window,
     options::{LaneOptions, Wait},
     outcome::{Outcome, Report, SendError},
     renumbering::Renumbering,
@@ -233,23 +233,17 @@ impl LaneState {
         Some(batch)
     }
 
-    /// Passes from one network to another, with all its batches.
+    /// Passes to another network, with all its batches.
     pub(crate) fn renumber(
         &mut self,
         now: Tick,
-        from: &Network,
         to: &Network,
         renumbering: &Renumbering,
-        links: &mut Links,
+        windows: &mut [Window],
     ) {
         self.is_unlisted = !to.agents.contains(&self.to.agent);
         for batch in self.batches.values_mut() {
-            for round in batch.rounds_mut() {
-                for relay in (round.awaited() & renumbering.left()).iter() {
-                    round.stop_awaiting(relay, links.get_mut(from, relay));
-                }
-            }
-            batch.renumber(now, renumbering, to.quorum);
+            batch.renumber(now, renumbering, to.quorum, windows);
             if renumbering.replaces_current_set() && batch.is_pending() {
                 // The new relays get the whole of the timeout.
                 self.progress_at = now;

@@ -30,6 +30,7 @@ mod renumbering;
 mod round;
 mod timers;
 mod turns;
+mod window;
 
 pub use counts::Counts;
 pub use driver::{BRIEF_DRAIN_TIMEOUT, DRAIN_TIMEOUT, Driver, Finished, Pending};

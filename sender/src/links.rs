@@ -11,12 +11,6 @@ use mirrornet_common::{
 };
 use mirrornet_transport::{Cause, Outage};
 
-/// The most rounds, and bytes of their bodies, that a relay may leave unanswered before it is
-/// sent no more. They fill a 100 ms path at 160 MB/s, and hold no memory of their own.
-const WINDOW_ROUNDS: usize = 1024;
-const WINDOW_BYTES: usize = 16 << 20;
-/// Further room that only small rounds may use, so that they wait for no large one to be stored.
-const SMALL_ROUND_BYTES: usize = 1 << 20;
 /// The wait before refused rounds are offered again starts at the first and doubles to the second.
 const FIRST_RETRY_DELAY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY_DELAY: Duration = Duration::from_secs(30);
@@ -32,18 +26,15 @@ pub(crate) struct Links {
 }
 
 impl Links {
-    /// Adds the relays of `networks` that are new, with their links down.
-    pub(crate) fn add(&mut self, networks: &[Arc<Network>]) {
-        for key in keys_in(networks) {
-            self.links.entry(key).or_default();
-        }
-    }
-
-    /// Forgets the relays that are in none of `networks`.
-    pub(crate) fn retain(&mut self, networks: &[Arc<Network>]) {
-        let keys = keys_in(networks);
+    /// Adds the relays of `networks` that are new, with their links down, and forgets all others.
+    pub(crate) fn set_networks(&mut self, networks: &[Arc<Network>]) {
+        let keys = networks.iter().flat_map(|network| network.keys_of(network.sets().members()));
+        let keys: BTreeSet<_> = keys.collect();
         self.links.retain(|key, _| keys.contains(key));
         self.retries.retain(|(_, key)| keys.contains(key));
+        for key in keys {
+            self.links.entry(key).or_default();
+        }
     }
 
     pub(crate) fn by_key(&mut self, key: PublicKey) -> Option<&mut Link> {
@@ -52,10 +43,6 @@ impl Links {
 
     pub(crate) fn get(&self, network: &Network, relay: RelayIndex) -> &Link {
         &self.links[&network.relay_keys[relay]]
-    }
-
-    pub(crate) fn get_mut(&mut self, network: &Network, relay: RelayIndex) -> &mut Link {
-        self.by_key(network.relay_keys[relay]).expect("every relay of a network has a link")
     }
 
     /// The relays of `network` whose links pass a test.
@@ -72,6 +59,11 @@ impl Links {
             self.retries.insert((now + link.retry_delay, key));
         }
         link.refusal = Some(reason);
+    }
+
+    /// A relay has taken a round that it refused before.
+    pub(crate) fn note_recovery(&mut self, key: PublicKey) {
+        self.links.entry(key).and_modify(|link| link.retry_delay = Duration::ZERO);
     }
 
     pub(crate) fn next_retry(&self) -> Option<Tick> {
@@ -99,10 +91,6 @@ impl Links {
     }
 }
 
-fn keys_in(networks: &[Arc<Network>]) -> BTreeSet<PublicKey> {
-    networks.iter().flat_map(|network| network.keys_of(network.sets().members())).collect()
-}
-
 /// The sender's side of one link.
 #[derive(Debug, Default)]
 pub(crate) struct Link {
@@ -110,8 +98,6 @@ pub(crate) struct Link {
     outage: Option<Outage>,
     /// What the relay's clock showed when it was last greeted, and when that was.
     clock: Option<(Timestamp, Tick)>,
-    unanswered_rounds: usize,
-    unanswered_bytes: usize,
     refusal: Option<Reason>,
     has_retry: bool,
     retry_delay: Duration,
@@ -132,36 +118,8 @@ impl Link {
         self.clock = Some((clock, now));
     }
 
-    /// The relay has been sent a round with `bytes` of body.
-    pub(crate) fn occupy(&mut self, bytes: usize) {
-        self.unanswered_rounds += 1;
-        self.unanswered_bytes += bytes;
-    }
-
-    /// That round's answer has come, or is no longer waited for.
-    pub(crate) fn vacate(&mut self, bytes: usize) {
-        self.unanswered_rounds -= 1;
-        self.unanswered_bytes -= bytes;
-    }
-
-    /// The relay has taken a round that it refused before.
-    pub(crate) fn note_recovery(&mut self) {
-        self.retry_delay = Duration::ZERO;
-    }
-
     pub(crate) fn is_up(&self) -> bool {
         self.is_up
-    }
-
-    /// Whether it can take a small round now.
-    pub(crate) fn has_room(&self) -> bool {
-        self.is_up
-            && self.unanswered_rounds < WINDOW_ROUNDS
-            && self.unanswered_bytes < WINDOW_BYTES + SMALL_ROUND_BYTES
-    }
-
-    pub(crate) fn has_room_for_large(&self) -> bool {
-        self.has_room() && self.unanswered_bytes < WINDOW_BYTES
     }
 
     /// Why it is down, unless its first attempt is still under way.

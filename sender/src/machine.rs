@@ -1,6 +1,6 @@
 //! The sender's state machine. It hands each input to the outbox that it concerns.
 
-use std::{mem, sync::Arc};
+use std::{collections::BTreeMap, mem, sync::Arc};
 
 use mirrornet_common::{
     Address, Content, Frame, Home, Keyring, LaneId, LaneKey, Name, Network, Now, Predecessor,
@@ -21,7 +21,9 @@ use crate::{
 #[derive(Debug)]
 pub struct Sender {
     name: Name,
-    /// One for each home, the agent's own first. A lane is in that of its recipient's home.
+    /// The network of every home, the agent's own first.
+    networks: Vec<Arc<Network>>,
+    /// One for each home that is in use. A lane is in that of its recipient's home.
     outboxes: Vec<Outbox>,
     context: Context,
     demand: Demand,
@@ -32,10 +34,10 @@ pub struct Sender {
 impl Sender {
     /// A sender for the agent `name`, which knows only its own home until it is told of others.
     pub fn new(network: Arc<Network>, name: Name) -> Self {
+        let networks = vec![network];
         let mut context = Context::default();
-        context.links.add(std::slice::from_ref(&network));
-        let outboxes = vec![Outbox::new(network)];
-        Self { name, outboxes, context, demand: Demand::default(), next_outbox: 0 }
+        context.links.set_networks(&networks);
+        Self { name, networks, outboxes: Vec::new(), context, demand: Demand::default(), next_outbox: 0 }
     }
 
     /// Gives the sender its own keys, which `signed` and `sealed` need, and a secret random `seed`.
@@ -49,18 +51,16 @@ impl Sender {
     /// rotation, for a recipient's move and for any other change: each lane stays open, and passes
     /// with its unsettled messages to the network that now serves its recipient.
     pub fn handle_networks(&mut self, now: Now, networks: &[Arc<Network>]) {
-        let outboxes = networks.iter().cloned().map(Outbox::new).collect();
-        let lanes =
-            mem::replace(&mut self.outboxes, outboxes).into_iter().flat_map(Outbox::into_lanes);
-        let mut arrivals: Vec<_> = networks.iter().map(|_| Vec::new()).collect();
-        for moving in lanes {
-            arrivals[self.outbox_for(&moving.entry.lane.to().agent)].push(moving);
+        self.networks = networks.to_vec();
+        self.context.links.set_networks(networks);
+        let mut arrivals: BTreeMap<usize, Vec<_>> = BTreeMap::new();
+        for moving in mem::take(&mut self.outboxes).into_iter().flat_map(Outbox::into_lanes) {
+            let outbox = self.outbox_for(&moving.entry.lane.to().agent);
+            arrivals.entry(outbox).or_default().push(moving);
         }
-        self.context.links.add(networks);
-        for (outbox, lanes) in self.outboxes.iter_mut().zip(arrivals) {
-            outbox.adopt(&mut self.context, now, lanes);
+        for (outbox, lanes) in arrivals {
+            self.outboxes[outbox].adopt(&mut self.context, now, lanes);
         }
-        self.context.links.retain(networks);
         self.context.has_new_room = true;
         self.note_mail();
     }
@@ -103,10 +103,9 @@ impl Sender {
 
     /// Queues a message and returns its number, which gets exactly one [`Outcome`].
     pub fn submit(&mut self, now: Now, id: LaneId, content: &Content) -> Result<u64, SendError> {
-        let at = self.outboxes.iter().position(|outbox| outbox.lanes().get(id).is_some());
-        let outbox = &mut self.outboxes[at.ok_or(SendError::Closed)?];
+        let outbox = outbox_of(&mut self.outboxes, id).ok_or(SendError::Closed)?;
         let number = outbox.submit(&mut self.context, now, id, content)?;
-        if let Some(home) = outbox.network().home().filter(|_| at != Some(0)) {
+        if let Some(home) = other_home(outbox, &self.networks) {
             self.demand.note_mail(home);
         }
         Ok(number)
@@ -117,7 +116,7 @@ impl Sender {
         let Some(link) = self.context.links.by_key(relay) else { return };
         link.note_up();
         for outbox in &mut self.outboxes {
-            outbox.resend(&mut self.context, relay, |_, _| true);
+            outbox.resend(relay, |_, _| true);
         }
     }
 
@@ -163,7 +162,7 @@ impl Sender {
         }
         while let Some(relay) = self.context.links.pop_retry(now.tick) {
             for outbox in &mut self.outboxes {
-                outbox.resend(&mut self.context, relay, |round, index| {
+                outbox.resend(relay, |round, index| {
                     (round.refused() - round.awaited()).contains(index)
                 });
             }
@@ -174,6 +173,7 @@ impl Sender {
     pub fn drop_idle_homes(&mut self) {
         self.note_mail();
         self.demand.sweep();
+        self.outboxes.retain(|outbox| outbox.lanes().iter().next().is_some());
     }
 
     /// The next frame for a link that can take more.
@@ -250,19 +250,28 @@ impl Sender {
         self.context.stored_bytes
     }
 
-    /// The outbox of an agent's home. An agent that no network lists counts as one of the sender's own.
-    fn outbox_for(&self, agent: &Name) -> usize {
-        self.outboxes
-            .iter()
-            .position(|outbox| outbox.network().elsewhere(agent).is_none())
-            .unwrap_or(0)
+    /// Where the outbox of an agent's home is, which is made if need be. An agent that no network
+    /// lists counts as one of the sender's own home.
+    fn outbox_for(&mut self, agent: &Name) -> usize {
+        let network = self.networks.iter().find(|network| network.elsewhere(agent).is_none());
+        let network = network.unwrap_or(&self.networks[0]);
+        let at = self.outboxes.iter().position(|outbox| Arc::ptr_eq(outbox.network(), network));
+        at.unwrap_or_else(|| {
+            self.outboxes.push(Outbox::new(network.clone()));
+            self.outboxes.len() - 1
+        })
     }
 
     fn note_mail(&mut self) {
-        let busy = self.outboxes[1..].iter().filter(|outbox| outbox.has_mail());
-        busy.filter_map(|outbox| outbox.network().home())
-            .for_each(|home| self.demand.note_mail(home));
+        for outbox in self.outboxes.iter().filter(|outbox| outbox.has_mail()) {
+            other_home(outbox, &self.networks).inspect(|home| self.demand.note_mail(home));
+        }
     }
+}
+
+/// An outbox's home, unless that is the agent's own, to which it is always linked.
+fn other_home<'a>(outbox: &'a Outbox, networks: &[Arc<Network>]) -> Option<&'a Home> {
+    outbox.network().home().filter(|_| !Arc::ptr_eq(outbox.network(), &networks[0]))
 }
 
 fn outbox_of(outboxes: &mut [Outbox], lane: LaneId) -> Option<&mut Outbox> {

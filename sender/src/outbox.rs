@@ -23,6 +23,7 @@ use crate::{
     round::Round,
     timers::Timers,
     turns::{Turn, Turns},
+ window::Window,
 };
 
 /// What the outboxes of one sender have in common.
@@ -46,6 +47,8 @@ pub(crate) struct Outbox {
     lanes: Lanes,
     turns: Turns,
     queue: Queue,
+    /// One for each relay, by its index.
+    windows: Vec<Window>,
     timers: Timers,
     budget: Budget,
     checked: CheckedReceipts,
@@ -64,6 +67,7 @@ impl Outbox {
         Self {
             sets: network.sets(),
             queue: Queue::new(network.relays.len()),
+windows: vec![Window::default(); network.relays.len()],
             network,
             lanes: Lanes::default(),
             turns: Turns::default(),
@@ -131,19 +135,20 @@ impl Outbox {
     ) -> Option<Frame> {
         self.sets = self.sets.at(now.wall);
         let relay = self.network.index_of(key).filter(|&it| self.sets.members().contains(it))?;
-        loop {
-            let link = cx.links.by_key(key).filter(|link| link.has_room())?;
+        cx.links.by_key(key).filter(|link| link.is_up())?;
+        while self.windows[relay].has_room_for_small() {
             let Some((id, part)) = self.queue.advance(relay) else {
                 self.cut(cx, now)?;
                 continue;
             };
             let batch = self.lanes.batch_mut(id)?;
             if !batch.receipts.is_complete_at(relay)
-                && let Some(vote) = batch.rounds_mut()[part].send(now.wall, relay, link)
+                && let Some(vote) = batch.rounds_mut()[part].send(now.wall, relay, &mut self.windows[relay])
             {
                 return Some(Frame::Put(vote));
             }
         }
+        None
     }
 
     pub(crate) fn poll_wake(&mut self) -> Option<PublicKey> {
@@ -177,7 +182,7 @@ impl Outbox {
         // An answer counts only for a round that the relay has been sent, and only once.
         round.awaited().contains(relay).then_some(())?;
         if let Some(reason) = refusal {
-            round.note_refused(relay, cx.links.by_key(key)?, reason.code);
+            round.note_refused(relay, &mut self.windows[relay], reason.code);
             cx.links.note_refusal(now.tick, key, reason);
         } else {
             self.note_stored(cx, now.tick, relay, id, part..part + 1);
@@ -233,14 +238,13 @@ impl Outbox {
     /// Makes the rounds that `again` picks due for a relay once more.
     pub(crate) fn resend(
         &mut self,
-        cx: &mut Context,
         key: PublicKey,
         again: impl Fn(&Round, RelayIndex) -> bool,
     ) {
         let Some(relay) = self.network.index_of(key) else { return };
-        let link = cx.links.get_mut(&self.network, relay);
+        let window = &mut self.windows[relay];
         let rounds = self.lanes.batches_mut().flat_map(|batch| batch.rounds_mut());
-        rounds.filter(|round| again(round, relay)).for_each(|round| round.resend(relay, link));
+        rounds.filter(|round| again(round, relay)).for_each(|round| round.resend(relay, window));
         self.queue.rewind(RelaySet::only(relay));
     }
 
@@ -288,7 +292,7 @@ impl Outbox {
             let lane = &mut entry.lane;
             let renumbering = Renumbering::new(&network, &self.network);
             cx.stored_bytes -= lane.bytes_stored_by(network.quorum);
-            lane.renumber(now.tick, &network, &self.network, &renumbering, &mut cx.links);
+            lane.renumber(now.tick, &self.network, &renumbering, &mut self.windows);
             cx.stored_bytes += lane.bytes_stored_by(self.network.quorum);
             // A relay that joins was never meant to see the mail of an agent that has left.
             let is_orphaned = lane.is_unlisted() && !renumbering.joined().is_empty();
@@ -355,15 +359,21 @@ impl Outbox {
     /// The first ready lane whose next round the links have room for, and that round's carriers.
     fn take_turn(&mut self, links: &Links) -> Option<(LaneId, RelaySet)> {
         self.turns.has_ready().then_some(())?;
-        let carriers = |has_room: fn(&Link) -> bool| {
-            self.queue.pick_carriers(self.sets, links.matching(&self.network, has_room))
+        let carriers = |has_room: fn(Window) -> bool| {
+            self.queue.pick_carriers(self.sets, self.with_room(links, has_room))
         };
-        if let Some(carriers) = carriers(Link::has_room_for_large) {
+        if let Some(carriers) = carriers(Window::has_room_for_large) {
             return Some((self.turns.take(|_| true)?, carriers));
         }
-        let carriers = carriers(Link::has_room)?;
+        let carriers = carriers(Window::has_room_for_small)?;
         let is_small = |id| self.lanes.get(id).is_none_or(LaneState::is_next_small);
         Some((self.turns.take(is_small)?, carriers))
+    }
+
+    /// The relays that are connected, and whose windows pass a test.
+    fn with_room(&self, links: &Links, has_room: fn(Window) -> bool) -> RelaySet {
+        let connected = links.matching(&self.network, Link::is_up);
+        connected.iter().filter(|&relay| has_room(self.windows[relay])).collect()
     }
 
     /// Sees that a lane has a turn, if it has something to cut and waits for no other.
@@ -413,10 +423,12 @@ impl Outbox {
         id: BatchId,
         parts: Range<usize>,
     ) {
-        let link = cx.links.get_mut(&self.network, relay);
-        if let Some(batch) = self.lanes.batch_mut(id)
-            && let Some(bytes) = batch.note_stored(now, self.network.quorum, relay, link, parts)
-        {
+        let Some(batch) = self.lanes.batch_mut(id) else { return };
+        if batch.rounds()[parts.clone()].iter().any(|round| round.refused().contains(relay)) {
+            cx.links.note_recovery(self.network.relay_keys[relay]);
+        }
+        let window = &mut self.windows[relay];
+        if let Some(bytes) = batch.note_stored(now, self.network.quorum, relay, window, parts) {
             cx.stored_bytes += bytes;
             self.lanes.note_progress(now, id.0);
         }
@@ -493,16 +505,11 @@ impl Outbox {
         for round in batch.rounds_mut() {
             self.queue.remove(round.order());
             for relay in round.awaited().iter() {
-                let link = cx.links.get_mut(&self.network, relay);
-                // Another outbox may be waiting for room on this link.
-                if !link.has_room_for_large() {
-                    self.queue.wake(RelaySet::only(relay));
-                }
-                round.stop_awaiting(relay, link);
+round.stop_awaiting(relay, &mut self.windows[relay]);
             }
         }
         self.release_followers(cx, now, id);
-        let mut waiting = cx.links.matching(&self.network, Link::has_room);
+        let mut waiting = self.with_room(&cx.links, Window::has_room_for_small);
         if !self.turns.has_ready() {
             waiting = waiting - self.queue.caught_up(waiting);
         }

@@ -9,15 +9,13 @@ use mirrornet_common::{Network, RelayIndex, RelaySet};
 pub(crate) struct Renumbering {
     /// The old and the new index of each relay that stays.
     staying: Vec<(RelayIndex, RelayIndex)>,
-    left: RelaySet,
     joined: RelaySet,
     replaces_current_set: bool,
 }
 
 impl Renumbering {
     pub(crate) fn new(from: &Network, to: &Network) -> Self {
-        let before = from.sets().members();
-        let staying: Vec<_> = before
+        let staying: Vec<_> = from.sets().members()
             .iter()
             .filter_map(|old| Some((old, to.index_of(from.relay_keys[old])?)))
             .collect();
@@ -26,7 +24,6 @@ impl Renumbering {
         };
         let still_current = staying.iter().filter(is_current).count();
         Self {
-            left: before - staying.iter().map(|&(old, _)| old).collect(),
             joined: to.sets().members() - staying.iter().map(|&(_, new)| new).collect(),
             replaces_current_set: still_current < from.quorum.k().max(to.quorum.k()),
             staying,
@@ -41,11 +38,6 @@ impl Renumbering {
     /// Those of `relays` that stay, by their new indices.
     pub(crate) fn apply(&self, relays: RelaySet) -> RelaySet {
         self.staying().filter(|&(old, _)| relays.contains(old)).map(|(_, new)| new).collect()
-    }
-
-    /// The relays that have left, by their old indices.
-    pub(crate) fn left(&self) -> RelaySet {
-        self.left
     }
 
     /// The relays that have joined, by their new indices.

@@ -2,9 +2,9 @@
 
 use mirrornet_common::{RelayIndex, RelaySet, Timestamp, Vote, frame::Code};
 
-use crate::{links::Link, renumbering::Renumbering};
+use crate::{renumbering::Renumbering, window::Window};
 
-/// A round takes up room on a relay's link for exactly as long as that relay is in `awaited`.
+/// A round takes up room in a relay's window for exactly as long as that relay is in `awaited`.
 #[derive(Debug)]
 pub(crate) struct Round {
     /// Its place among all the rounds that this sender has cut.
@@ -43,19 +43,19 @@ impl Round {
         &mut self,
         now: Timestamp,
         relay: RelayIndex,
-        link: &mut Link,
+        window: &mut Window,
     ) -> Option<Vote> {
         if self.vote.header.expires_at <= now || !self.sent.insert(relay) {
             return None;
         }
         self.awaited.insert(relay);
-        link.occupy(self.bytes_for(relay));
+        window.occupy(self.bytes_for(relay));
         Some(if self.carriers.contains(relay) { self.vote.clone() } else { self.vote.witnessed() })
     }
 
     /// Makes the round due for `relay` once more.
-    pub(crate) fn resend(&mut self, relay: RelayIndex, link: &mut Link) {
-        self.stop_awaiting(relay, link);
+    pub(crate) fn resend(&mut self, relay: RelayIndex, window: &mut Window) {
+        self.stop_awaiting(relay, window);
         self.sent.remove(relay);
     }
 
@@ -64,16 +64,14 @@ impl Round {
         self.sent = self.sent - (relays - self.awaited);
     }
 
-    pub(crate) fn note_stored(&mut self, relay: RelayIndex, link: &mut Link) {
-        self.stop_awaiting(relay, link);
-        if self.forget_refusal(relay) {
-            link.note_recovery();
-        }
+    pub(crate) fn note_stored(&mut self, relay: RelayIndex, window: &mut Window) {
+        self.stop_awaiting(relay, window);
+        self.forget_refusal(relay);
         self.stored.insert(relay);
     }
 
-    pub(crate) fn note_refused(&mut self, relay: RelayIndex, link: &mut Link, code: Code) {
-        self.stop_awaiting(relay, link);
+    pub(crate) fn note_refused(&mut self, relay: RelayIndex, window: &mut Window, code: Code) {
+        self.stop_awaiting(relay, window);
         self.forget_refusal(relay);
         self.refused.insert(relay);
         if code.is_temporary() {
@@ -84,27 +82,26 @@ impl Round {
         }
     }
 
-    pub(crate) fn stop_awaiting(&mut self, relay: RelayIndex, link: &mut Link) {
+    pub(crate) fn stop_awaiting(&mut self, relay: RelayIndex, window: &mut Window) {
         if self.awaited.remove(relay) {
-            link.vacate(self.bytes_for(relay));
+            window.vacate(self.bytes_for(relay));
         }
     }
 
-    /// Passes to another network. No relay that has left may still be awaited.
-    pub(crate) fn renumber(&mut self, renumbering: &Renumbering) {
+    /// Passes to another network, and takes up room in that one's `windows`.
+    pub(crate) fn renumber(&mut self, renumbering: &Renumbering, windows: &mut [Window]) {
+        // A relay that refused for now is asked again, since the change may be what it waited for.
+        self.resend_if_answered(self.refused_for_now);
+        self.refused = renumbering.apply(self.refused - self.refused_for_now);
+        self.refused_for_now = RelaySet::EMPTY;
+        self.denied_home = renumbering.apply(self.denied_home) & self.refused;
         // A relay that joins may take a carrier's place. One that stays keeps its role, since a
         // relay refuses a round that it has stored in the other.
         self.carriers = renumbering.apply(self.carriers) | renumbering.joined();
-        for relays in [
-            &mut self.sent,
-            &mut self.awaited,
-            &mut self.stored,
-            &mut self.refused,
-            &mut self.refused_for_now,
-            &mut self.denied_home,
-        ] {
-            *relays = renumbering.apply(*relays);
-        }
+        self.sent = renumbering.apply(self.sent);
+        self.stored = renumbering.apply(self.stored);
+        self.awaited = renumbering.apply(self.awaited);
+        self.awaited.iter().for_each(|relay| windows[relay].occupy(self.bytes_for(relay)));
     }
 
     pub(crate) fn order(&self) -> u64 {
@@ -139,11 +136,10 @@ impl Round {
         self.denied_home
     }
 
-    /// Says whether the relay had refused.
-    fn forget_refusal(&mut self, relay: RelayIndex) -> bool {
+    fn forget_refusal(&mut self, relay: RelayIndex) {
         self.refused_for_now.remove(relay);
         self.denied_home.remove(relay);
-        self.refused.remove(relay)
+        self.refused.remove(relay);
     }
 
     /// The bytes of body that `relay` is given.

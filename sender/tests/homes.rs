@@ -183,3 +183,22 @@ fn a_home_wants_links_from_its_first_mail_until_a_whole_pause_after_its_last() {
     (0..9).for_each(|turn| alice.answer(2, turn, receipt));
     assert!(alice.still_wants(2) && !alice.still_wants(2));
 }
+
+#[test]
+fn a_backlog_for_an_agent_that_is_leaving_takes_no_room_from_one_that_stays() {
+    let mut alice = Alice::new();
+    // Bob moves from s1 to s2, and Carol from s2 to s1, where she stays.
+    alice.move_agent(2, 2);
+    alice.move_agent(2, 0);
+    alice.move_agent(1, 1);
+    for _ in 0..1100 {
+        alice.submit(1);
+        (0..3).for_each(|turn| alice.answer(1, turn, stored));
+    }
+    // The relays of s1 take all of Bob's rounds that they have room for, and answer none.
+    (3..8).for_each(|turn| alice.answer(1, turn, |_| None));
+
+    alice.submit(2);
+    (0..5).for_each(|turn| alice.answer(2, turn, stored));
+    assert!(alice.outcomes.contains(&(LaneId(2), 0)));
+}

@@ -64,12 +64,13 @@ pub fn can_dial(kind: RelayKind) -> bool {
 /// The task that runs a link until it has closed.
 pub(super) async fn run(link: Arc<Link>) {
     match DialerRegistration::find(link.route().kind) {
-        Some(registration) => (registration.task)(link).await,
+        Some(registration) => (registration.task)(link.clone()).await,
         None => {
             let text = "is a kind of route that this build cannot dial";
             link.report_down(Outage::new(Cause::Other, text));
         }
     }
+    link.note_ended();
 }
 
 async fn keep_connected<D: Dialer>(link: Arc<Link>) {

@@ -81,6 +81,7 @@ struct LinkStatus {
     /// What the relay's clock showed in its last greeting, and when that was.
     clock: Option<(Timestamp, Tick)>,
     is_flushed: bool,
+    has_ended: bool,
 }
 
 impl Link {
@@ -245,6 +246,15 @@ impl Link {
 
     pub(super) fn is_flushed(&self) -> bool {
         self.status.lock().is_flushed
+    }
+
+    pub(super) fn note_ended(&self) {
+        self.status.lock().has_ended = true;
+        self.pool.changes.send_replace(());
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        self.status.lock().has_ended
     }
 
     fn set_state(&self, state: LinkState) {

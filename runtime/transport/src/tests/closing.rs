@@ -3,6 +3,8 @@ use std::{net::UdpSocket, time::Duration};
 use mirrornet_harness::ReservedAddress;
 use tokio::time::Instant;
 
+use mirrornet_common::Network;
+
 use super::support::*;
 use crate::{Flow, settings::Settings};
 
@@ -68,6 +70,22 @@ async fn a_stalled_minority_gets_no_more_than_the_timeout() {
     let addresses = relays.each_ref().map(|relay| relay.address);
     let agent =
         Agent::with(&addresses, &alice(), Settings { closing_extension: 2 * LONG, ..quick() });
+    until(|| agent.state.lock().ups == 3).await;
+    relays[2].tell(|conn| conn.flow = Flow::Paused);
+    (0..3).for_each(|relay| agent.send(relay, [put(0, 500_000)]));
+    soon(agent.close(Duration::ZERO, Duration::ZERO)).await;
+    assert_eq!(relays.each_ref().map(|relay| relay.frames().len()), [1, 1, 0]);
+}
+
+#[tokio::test]
+async fn a_route_set_whose_links_have_all_ended_gets_no_extension() {
+    let relays = [0, 1, 2].map(Relay::numbered);
+    let addresses = relays.each_ref().map(|relay| relay.address);
+    let agent =
+        Agent::with(&addresses, &alice(), Settings { closing_extension: 2 * LONG, ..quick() });
+    let silent = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let other_set = Network { relay_keys: vec![key_at(3)], ..network(1) };
+    agent.links.insert(&route(3, silent.local_addr().unwrap()), other_set.into());
     until(|| agent.state.lock().ups == 3).await;
     relays[2].tell(|conn| conn.flow = Flow::Paused);
     (0..3).for_each(|relay| agent.send(relay, [put(0, 500_000)]));
