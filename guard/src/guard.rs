@@ -75,7 +75,10 @@ impl Guard {
         }
         let is_first = message.stage != Stage::Delivered;
         let has_no_rules = network.policy.is_empty() && requirements.is_empty();
-        if !(is_first && has_no_rules)
+        // The sender of a message that has waited may have left the topology meanwhile.
+        let may_have_waited =
+            !is_first || self.screens(network) || self.has_held() || message.is_awaited_reply();
+        if (may_have_waited || !has_no_rules)
             && let Err(refusal) = admission::admit(network, requirements, message)
         {
             return Ok(self.refuse(message, refusal));

@@ -170,7 +170,13 @@ impl Batch {
     }
 
     /// Passes to another network, whose current route set is `quorum`.
-    pub(crate) fn renumber(&mut self, now: Tick, renumbering: &Renumbering, quorum: Quorum, windows: &mut [Window]) {
+    pub(crate) fn renumber(
+        &mut self,
+        now: Tick,
+        renumbering: &Renumbering,
+        quorum: Quorum,
+        windows: &mut [Window],
+    ) {
         self.receipts.renumber(renumbering);
         self.rounds.iter_mut().for_each(|round| round.renumber(renumbering, windows));
         self.stored_rounds = self.rounds_stored_by(quorum).count() as u16;

@@ -15,10 +15,10 @@ use mirrornet_common::{
 
 use crate::{
     batch::Batch,
-    window::Window,
     options::{LaneOptions, Wait},
     outcome::{Outcome, Report, SendError},
     renumbering::Renumbering,
+    window::Window,
 };
 
 /// A lane takes no new message while callers wait on this much of it. One message can pass it.

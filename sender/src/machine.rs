@@ -37,7 +37,14 @@ impl Sender {
         let networks = vec![network];
         let mut context = Context::default();
         context.links.set_networks(&networks);
-        Self { name, networks, outboxes: Vec::new(), context, demand: Demand::default(), next_outbox: 0 }
+        Self {
+            name,
+            networks,
+            outboxes: Vec::new(),
+            context,
+            demand: Demand::default(),
+            next_outbox: 0,
+        }
     }
 
     /// Gives the sender its own keys, which `signed` and `sealed` need, and a secret random `seed`.

@@ -23,7 +23,7 @@ use crate::{
     round::Round,
     timers::Timers,
     turns::{Turn, Turns},
- window::Window,
+    window::Window,
 };
 
 /// What the outboxes of one sender have in common.
@@ -67,7 +67,7 @@ impl Outbox {
         Self {
             sets: network.sets(),
             queue: Queue::new(network.relays.len()),
-windows: vec![Window::default(); network.relays.len()],
+            windows: vec![Window::default(); network.relays.len()],
             network,
             lanes: Lanes::default(),
             turns: Turns::default(),
@@ -143,7 +143,8 @@ windows: vec![Window::default(); network.relays.len()],
             };
             let batch = self.lanes.batch_mut(id)?;
             if !batch.receipts.is_complete_at(relay)
-                && let Some(vote) = batch.rounds_mut()[part].send(now.wall, relay, &mut self.windows[relay])
+                && let Some(vote) =
+                    batch.rounds_mut()[part].send(now.wall, relay, &mut self.windows[relay])
             {
                 return Some(Frame::Put(vote));
             }
@@ -236,11 +237,7 @@ windows: vec![Window::default(); network.relays.len()],
     }
 
     /// Makes the rounds that `again` picks due for a relay once more.
-    pub(crate) fn resend(
-        &mut self,
-        key: PublicKey,
-        again: impl Fn(&Round, RelayIndex) -> bool,
-    ) {
+    pub(crate) fn resend(&mut self, key: PublicKey, again: impl Fn(&Round, RelayIndex) -> bool) {
         let Some(relay) = self.network.index_of(key) else { return };
         let window = &mut self.windows[relay];
         let rounds = self.lanes.batches_mut().flat_map(|batch| batch.rounds_mut());
@@ -505,7 +502,7 @@ windows: vec![Window::default(); network.relays.len()],
         for round in batch.rounds_mut() {
             self.queue.remove(round.order());
             for relay in round.awaited().iter() {
-round.stop_awaiting(relay, &mut self.windows[relay]);
+                round.stop_awaiting(relay, &mut self.windows[relay]);
             }
         }
         self.release_followers(cx, now, id);

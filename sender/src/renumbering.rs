@@ -15,7 +15,9 @@ pub(crate) struct Renumbering {
 
 impl Renumbering {
     pub(crate) fn new(from: &Network, to: &Network) -> Self {
-        let staying: Vec<_> = from.sets().members()
+        let staying: Vec<_> = from
+            .sets()
+            .members()
             .iter()
             .filter_map(|old| Some((old, to.index_of(from.relay_keys[old])?)))
             .collect();

@@ -294,8 +294,10 @@ impl Consumer {
                 );
             }
             refusals += 1;
-            // Relays that have no room for it may have some later.
-            let may_pass = matches!(error, SendError::Refused(_) | SendError::NoQuorum(_));
+            // Relays that have no room for it may have some later. A retried letter that the guard
+            // refused does not wait for that, since it would hold up every other sender's letters.
+            let may_pass = matches!(error, SendError::Refused(_) | SendError::NoQuorum(_))
+                && message.refusal.is_none();
             if !(may_pass && self.is_still_due_after(attempts::pause(refusals), &message).await) {
                 return self.drive(|attempts| attempts.handle_dead_letter(message, false));
             }

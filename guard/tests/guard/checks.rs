@@ -1,11 +1,11 @@
 use std::{future::pending, time::Duration};
 
 use mirrornet_common::{
-    Payload,
+    Network, Payload,
     labels::Tier,
     policy::{QuarantineRules, Rules},
 };
-use mirrornet_guard::{Check, Decision, Finding, Verdict};
+use mirrornet_guard::{Check, Decision, Finding, Incoming, Requirements, Verdict};
 use tempfile::TempDir;
 
 use crate::{arrival, findings, guard, name, network, shown};
@@ -129,4 +129,18 @@ fn says(verdicts: impl IntoIterator<Item = Verdict>) -> Vec<Check> {
 
 fn shell(script: &str) -> Check {
     Check::command("c", "sh", ["-c", script]).timeout(LONG)
+}
+
+#[tokio::test]
+async fn a_checked_message_is_not_handed_over_once_its_sender_has_left() {
+    let dir = TempDir::new().unwrap();
+    let guard = guard(dir.path(), says([Verdict::Pass]));
+    let without_rules = |agents| Network::numbered("example", 3, agents).unwrap();
+    let before = without_rules(&["bob", "carol"]).into();
+    let anything = Requirements::default();
+    let mut message = Incoming::new(arrival("carol", 0, "text"));
+    assert_eq!(guard.screen(&before, &anything, &mut message).await, Decision::Deliver);
+    let decision = guard.decide(&without_rules(&["bob"]), &anything, &mut message).unwrap();
+    let Decision::Reject(refusal) = decision else { panic!("{decision:?}") };
+    assert_eq!(&*refusal.reason, "carol is not in the receiver's topology");
 }

@@ -156,8 +156,9 @@ impl LinkPool {
         self.context.closing.cancel();
         let out_of_time = async {
             time::sleep(timeout).await;
-            let needs_no_time = |link: &Arc<Link>| link.has_ended() || self.is_flushed(&link.network());
-let flushed = self.wait_until(|| links.iter().all(needs_no_time));
+            let needs_no_time =
+                |link: &Arc<Link>| link.has_ended() || self.is_flushed(&link.network());
+            let flushed = self.wait_until(|| links.iter().all(needs_no_time));
             time::timeout(self.context.settings.closing_extension, flushed).await.ok();
         };
         tokio::select! {
