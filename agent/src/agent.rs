@@ -462,7 +462,7 @@ fn follow_topology(registry: &Registry, name: Name, links: &Arc<Links>, key_file
     let links = Arc::downgrade(links);
     registry.follow(move |current| {
         let Some(links) = links.upgrade() else { return };
-        links.deploy(&current.deployment, &name);
+        links.reconfigure(&current.deployment, &name);
         if let Some(keys) = key_files.choose(current, &name) {
             links.set_keys(&keys);
         }

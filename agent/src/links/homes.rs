@@ -1,5 +1,5 @@
 //! Keeps the pool linked to the agent's own home, and to each other home while it has mail for it.
-//! A rotation, a move and any other change of topology all come through [`Links::deploy`].
+//! A rotation, a move and any other change of topology all come through [`Links::reconfigure`].
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -32,7 +32,7 @@ pub(crate) struct Links {
     pool: LinkPool,
     /// Every home, the agent's own first. It is locked throughout any change to the pool.
     homes: Mutex<Vec<HomeInForce>>,
-    deployed: Notify,
+    reconfigured: Notify,
 }
 
 struct HomeInForce {
@@ -58,22 +58,22 @@ impl Links {
         let credentials =
             Credentials { keys: keys.connecting(), claim, topology: registry.clone() };
         let pool = LinkPool::new(credentials, roles.clone(), waker);
-        let links = Self { roles, pool, homes: Mutex::default(), deployed: Notify::new() };
-        links.deploy(deployment, name);
+        let links = Self { roles, pool, homes: Mutex::default(), reconfigured: Notify::new() };
+        links.reconfigure(deployment, name);
         links
     }
 
     /// Puts a deployment of the same network in force. Links to relays whose name, key and address
     /// are unchanged stay up, and so do lanes and inboxes. It waits for no relay. It must not be
     /// called from a link's handler.
-    pub(crate) fn deploy(&self, deployment: &Deployment, name: &Name) {
+    pub(crate) fn reconfigure(&self, deployment: &Deployment, name: &Name) {
         let own = deployment.home_of(name);
         let others = deployment.homes().filter(|set| set.home() != own.home());
         self.put_in_force(
             &mut self.homes.lock(),
             [own].into_iter().chain(others).cloned().collect(),
         );
-        self.deployed.notify_one();
+        self.reconfigured.notify_one();
     }
 
     pub(crate) fn set_keys(&self, keys: &Keys) {
@@ -100,7 +100,7 @@ impl Links {
         let deadlines = async {
             loop {
                 let wait = self.follow_deadlines().unwrap_or(Duration::MAX);
-                timeout(wait, self.deployed.notified()).await.ok();
+                timeout(wait, self.reconfigured.notified()).await.ok();
             }
         };
         tokio::join!(demand, idleness, deadlines);

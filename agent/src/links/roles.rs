@@ -90,7 +90,23 @@ impl LinkHandler for Roles {
             Frame::Vote(_) | Frame::Subscription { .. } | Frame::Pong(_) | Frame::Backlog(_) => {
                 self.receivers.handle_frame(relay, frame);
             }
-            _ => self.sender.handle_frame(relay, frame),
+            Frame::Stored(_) | Frame::Refused(..) | Frame::Receipt(_) => {
+                self.sender.handle_frame(relay, frame);
+            }
+            // These are for the link itself, or come from a later release.
+            Frame::Hello(_)
+            | Frame::Goodbye(_)
+            | Frame::KeepAlive
+            | Frame::Ping(_)
+            | Frame::Revision(_)
+            | Frame::Ignorable { .. } => {}
+            // No honest relay sends these.
+            Frame::Put(_)
+            | Frame::Subscribe { .. }
+            | Frame::Unsubscribe { .. }
+            | Frame::Credit { .. }
+            | Frame::Fetch(_)
+            | Frame::BacklogQuery { .. } => {}
         }
     }
 

@@ -1,7 +1,6 @@
 //! What an agent and a relay say to each other, over one ordered stream of bytes.
 //!
-//! A new frame is a variant of [`Frame`], a kind with its fields in `codec.rs`, and a vector in
-//! `tests/vectors/wire.md`.
+//! `docs/internals/architecture.md` lists what a new frame needs.
 
 pub mod backlog;
 mod codec;
