@@ -55,13 +55,14 @@ impl AgentMetrics {
             *known = spare.min(*known);
         }
         let topology = &self.registry.current().topology;
-        let brokers = topology.relays().iter().filter(|relay| relay.kind != RelayKind::Mirror);
-        let brokers: Vec<_> = brokers.map(|relay| &relay.name).collect();
-        for (relay, used) in relays {
-            let ways: &[Via] =
-                if brokers.contains(&&relay) { &[Via::Broker] } else { &[Via::Quic, Via::Tcp] };
+        for relay in topology.relays() {
+            let Some(&used) = relays.get(&relay.name) else { continue };
+            let ways: &[Via] = match relay.kind {
+                RelayKind::Mirror => &[Via::Quic, Via::Tcp],
+                RelayKind::Nats => &[Via::Nats],
+            };
             for &via in ways {
-                page.add(catalog::LINK_UP, [relay.as_str(), via.label()], used == Some(via));
+                page.add(catalog::LINK_UP, [relay.name.as_str(), via.label()], used == Some(via));
             }
         }
         for (set, spare) in sets {

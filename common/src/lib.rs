@@ -45,7 +45,7 @@ pub use homes::{Home, Homes};
 pub use id::{LaneId, LaneKey, MessageId, NetworkId, RoundId};
 pub use key::{KeyError, PublicKey, SecretKey};
 pub use keyring::{AgentKeys, Keyring};
-pub use limits::Limits;
+pub use limits::{Limits, MAX_INBOXES};
 pub use name::{Address, AddressExt, DEAD_LETTERS, Name, NameError};
 pub use network::Network;
 pub use payload::{Content, Format, Payload, PayloadError, labels_mut, unshare_payload};

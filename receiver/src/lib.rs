@@ -29,7 +29,7 @@ mod voting;
 
 pub use counts::Counts;
 pub use dissent::Dissent;
-pub use driver::{Driver, Inbox, MAX_INBOXES, PendingCommit, ReceiveError, ReceiveOptions};
+pub use driver::{Driver, Inbox, PendingCommit, ReceiveError, ReceiveOptions};
 pub use ledger::{Commit, archive::Archive, record};
 pub use machine::{Receiver, Usage};
 pub use notice::Notice;

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Address, Body, Frame, Name, Receipt, Vote,
+    Address, Body, Frame, MAX_INBOXES, Name, Receipt, Vote,
     frame::{Code, Reason},
 };
 use mirrornet_transport::ConnId;
@@ -20,8 +20,6 @@ use crate::{
 /// The most unread answers, at about 350 bytes each, or 1 KB for one about the backlog. Past it the
 /// connection is ended, which loses nothing: both sides start over on the next one.
 const MAX_ANSWERS: usize = 16_384;
-/// The most inboxes that one connection subscribes to.
-const MAX_INBOXES: usize = 1024;
 
 #[derive(Debug)]
 pub(crate) struct Connection {
@@ -74,7 +72,7 @@ impl Connection {
 
     /// Adds an inbox, unless there are too many.
     pub(crate) fn add_inbox(&mut self, address: &Address) -> bool {
-        if self.inboxes.len() == MAX_INBOXES && !self.inboxes.contains(address) {
+        if self.inboxes.len() >= MAX_INBOXES && !self.inboxes.contains(address) {
             return false;
         }
         self.inboxes.insert(address.clone());

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use mirrornet_common::{Address, Name, NameError};
-use mirrornet_receiver::{MAX_INBOXES, ReceiveError};
+use mirrornet_common::{Address, MAX_INBOXES, Name, NameError};
+use mirrornet_receiver::ReceiveError;
 
 /// Why an inbox cannot be opened or used.
 #[derive(Clone, Debug, thiserror::Error)]

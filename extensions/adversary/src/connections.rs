@@ -17,7 +17,7 @@ use crate::outbox::Outbox;
 /// The time between the bursts of a flood.
 const FLOOD_PERIOD: Duration = Duration::from_millis(10);
 /// The most subscriptions on one connection that are attacked, at about 100 bytes each.
-const MAX_INBOXES: usize = 64;
+const MAX_ATTACKED_INBOXES: usize = 64;
 
 #[derive(Debug, Default)]
 pub(crate) struct Connections {
@@ -139,7 +139,7 @@ impl Connections {
 impl Connection {
     /// Notes a subscription that is to be attacked, and returns its address if there is room.
     pub(crate) fn subscribe(&mut self, inbox: Option<Name>) -> Option<Address> {
-        (self.inboxes.len() < MAX_INBOXES).then(|| {
+        (self.inboxes.len() < MAX_ATTACKED_INBOXES).then(|| {
             let to = Address { agent: self.agent.clone(), inbox };
             self.inboxes.insert(to.clone());
             to

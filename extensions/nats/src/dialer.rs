@@ -79,7 +79,7 @@ impl NatsDialer {
         };
         let login = self.log_in(link, &keys).await?;
         let mut info = ConnectionInfo {
-            via: Via::Broker,
+            via: Via::Nats,
             address: login.address.to_string(),
             software: clip(&format!("nats-server {}", login.version)).into(),
             capabilities: REPORTS_BACKLOG,

@@ -4,9 +4,6 @@ use std::path::PathBuf;
 
 use mirrornet_common::Address;
 
-/// The most inboxes that one agent has open, which is as many as a relay serves on a connection.
-pub const MAX_INBOXES: usize = 1024;
-
 /// Why the driver cannot open or use an inbox. The agent puts it into words.
 #[derive(Clone, Debug)]
 pub enum ReceiveError {
@@ -19,7 +16,7 @@ pub enum ReceiveError {
     },
     /// The inbox's state cannot be read or written, for this reason.
     State(String),
-    /// The agent has [`MAX_INBOXES`] open already.
+    /// The agent has [`MAX_INBOXES`](mirrornet_common::MAX_INBOXES) open already.
     TooMany,
     /// The message came from another inbox.
     WrongInbox,

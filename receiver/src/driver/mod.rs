@@ -15,7 +15,8 @@ mod turns;
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use mirrornet_common::{
-    Address, AddressExt, Frame, Keyring, Name, Network, PublicKey, RelayIndex, RelaySet,
+    Address, AddressExt, Frame, Keyring, MAX_INBOXES, Name, Network, PublicKey, RelayIndex,
+    RelaySet,
 };
 use mirrornet_transport::{LinkHandler, LinkWaker, Outage};
 use parking_lot::Mutex;
@@ -23,7 +24,7 @@ use tokio::task::spawn_blocking;
 
 use self::{disk::Disk, running::RunningInbox, turns::SendTurns};
 pub use self::{
-    error::{MAX_INBOXES, ReceiveError},
+    error::ReceiveError,
     inbox::{Inbox, PendingCommit},
 };
 use crate::{counts::Counts, machine::Receiver, pending_queries::PendingQueries};

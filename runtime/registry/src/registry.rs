@@ -51,7 +51,7 @@ pub struct Options {
 pub struct Registry {
     options: Options,
     state: PathBuf,
-    /// What the file ours, if it is a pipe and so cannot be read again.
+    /// What the file held, if it is a pipe and so cannot be read again.
     piped: Option<Topology>,
     /// Held throughout a change, so that the follower hears of changes in their order.
     changing: Mutex<()>,

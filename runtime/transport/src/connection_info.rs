@@ -34,7 +34,7 @@ pub enum Via {
     /// TLS over TCP to a relay, where UDP does not pass.
     Tcp,
     /// A NATS cluster's own protocol.
-    Broker,
+    Nats,
 }
 
 impl Via {
@@ -43,7 +43,7 @@ impl Via {
         match self {
             Self::Quic => "quic",
             Self::Tcp => "tcp",
-            Self::Broker => "broker",
+            Self::Nats => "broker",
         }
     }
 }

@@ -140,10 +140,10 @@ fn revisions(
     (ahead > relays.len() / 2).then(|| Finding::new(Cause::RevisionAhead, text, fetch))
 }
 
-/// Marks each relay whose release is not the commonest. Brokers have releases of their own.
+/// Marks each relay whose release is not the commonest. NATS servers have releases of their own.
 fn releases(relays: &mut [RelayReport], observed: &[Observation]) {
     let software = |observed: &Observation| {
-        observed.connection.clone().filter(|it| it.via != Via::Broker).map(|it| it.software)
+        observed.connection.clone().filter(|it| it.via != Via::Nats).map(|it| it.software)
     };
     let mut counts = BTreeMap::<_, usize>::new();
     observed.iter().filter_map(software).for_each(|it| *counts.entry(it).or_default() += 1);

@@ -23,7 +23,8 @@ const NO_ANSWER: &str = "Check that it runs, that its address in the topology is
                          firewalls pass its port.";
 const CLOCK: &str = "Compare its clock with this machine's, and run NTP on both.";
 const DISK: &str = "Free space on its disk, or look at its log.";
-const BROKER: &str = "Look at its nodes' logs, and run `mirror nats setup` after adding agents.";
+const NATS_ADVICE: &str =
+    "Look at its nodes' logs, and run `mirror nats setup` after adding agents.";
 const FULL: &str = "Run the receivers that its mail waits for, or raise the topology's limits.";
 const OTHER_TOPOLOGY: &str = "It runs on another topology than this agent: give both the same one.";
 const NOT_HOME: &str = "One of the two topologies is from before a `move-agent`. Give the later \
@@ -57,7 +58,7 @@ fn lie(relay: &Name, observed: &Observation, timeout: &str) -> Option<(RelayStat
     let result = &observed.result;
     let suspicion = result.withheld.or(result.claims_second_consumer.then_some(Cause::Invented));
     // A broker stores and delivers by separate paths, and one can stall without the other.
-    let cause = result.lie.or(suspicion.filter(|_| !observed.is_via(Via::Broker)))?;
+    let cause = result.lie.or(suspicion.filter(|_| !observed.is_via(Via::Nats)))?;
     let text = match cause {
         Cause::Altered => "gave back something other than the canary it was sent".into(),
         Cause::FalseReceipt => "passed on a receipt that this agent had not given".into(),
@@ -94,8 +95,8 @@ fn link_failure(link: &LinkState, timeout: &str) -> Option<(RelayState, Finding)
 /// Why a connected relay takes no mail, if it refused the canary or says so itself.
 fn refusal(relay: &PlannedRelay, observed: &Observation) -> Option<Finding> {
     if let Some(reason) = &observed.result.refusal {
-        let (cause, advice) = if observed.is_via(Via::Broker) && reason.code == Code::DISK {
-            (Cause::Refused, BROKER)
+        let (cause, advice) = if observed.is_via(Via::Nats) && reason.code == Code::DISK {
+            (Cause::Refused, NATS_ADVICE)
         } else {
             explain_refusal(reason)
         };

@@ -228,7 +228,7 @@ fn a_known_liar_that_is_out_of_reach_is_out_in_the_history() {
 fn a_broker_that_stores_and_does_not_deliver_is_not_called_a_liar() {
     let result =
         ProbeResult { withheld: Some(Cause::NotForwarded), stored: true, ..ProbeResult::default() };
-    let broker = Observation { result, ..with(|connection| connection.via = Via::Broker) };
+    let broker = Observation { result, ..with(|connection| connection.via = Via::Nats) };
     assert_eq!(states(&report(&[broker, well(), well()]))[0], RelayState::Silent);
 }
 

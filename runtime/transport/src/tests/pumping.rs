@@ -41,7 +41,7 @@ async fn frames_of_every_size_go_there_and_back_in_order() {
 async fn frames_of_an_unknown_kind_that_may_be_skipped_end_nothing() {
     let relay = Relay::start();
     let agent = Agent::dial(&[relay.address]);
-    let frames = [Frame::Ignorable { kind: 7, payload: "later".into() }, put(0, 1)];
+    let frames = [Frame::Ignorable { kind: 0x7f, payload: "later".into() }, put(0, 1)];
     agent.send(0, frames.clone());
     relay.received(2).await;
     relay.tell(|conn| conn.outbox.extend(frames.iter().map(Frame::encode)));
