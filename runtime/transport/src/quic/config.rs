@@ -1,11 +1,6 @@
-//! The terms that QUIC connections run on.
+//! The windows, limits and keys that QUIC connections run with.
 
-use std::{
-    io,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
-    sync::Arc,
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use mirrornet_common::SecretKey;
 use quinn_proto::{
@@ -16,7 +11,6 @@ use quinn_proto::{
 };
 use ring::hmac;
 
-use super::{Endpoint, QuicHandle};
 use crate::settings::Settings;
 
 /// The most that one connection buffers in each direction. It fills 640 Mbit/s over 100 ms.
@@ -32,12 +26,7 @@ const SHORT_PATH_WINDOW: u64 = 1 << 20;
 /// QuicHandle attempts that a relay keeps waiting for a handshake, at a few KiB each.
 pub(crate) const MAX_WAITING: usize = 4096;
 
-pub(crate) fn listen(
-    address: SocketAddr,
-    key: &SecretKey,
-    tls: Arc<rustls::ServerConfig>,
-    settings: &Settings,
-) -> io::Result<Endpoint> {
+pub(super) fn server_config(tls: Arc<rustls::ServerConfig>, settings: &Settings) -> ServerConfig {
     let mut transport = transport(settings);
     transport.max_concurrent_bidi_streams(1u8.into()).receive_window(UNGREETED_WINDOW.into());
     let tls = QuicServerConfig::try_from(tls).expect("the provider has QUIC's initial suite");
@@ -47,11 +36,11 @@ pub(crate) fn listen(
         .max_incoming(MAX_WAITING)
         .incoming_buffer_size(8 << 10)
         .incoming_buffer_size_total(4 << 20);
-    Endpoint::listen(address, resetting(key), server)
+    server
 }
 
 /// With these keys a restarted relay knows its old connections' packets and can reset them.
-fn resetting(key: &SecretKey) -> EndpointConfig {
+pub(super) fn relay_endpoint_config(key: &SecretKey) -> EndpointConfig {
     let reset = blake3::derive_key("mirror/1 stateless reset key", key.seed());
     let ids = blake3::derive_key("mirror/1 connection id key", key.seed());
     let ids = u64::from_be_bytes(std::array::from_fn(|at| ids[at]));
@@ -69,17 +58,6 @@ pub(crate) fn client_config(tls: Arc<rustls::ClientConfig>, settings: &Settings)
     let mut config = ClientConfig::new(Arc::new(tls));
     config.transport_config(Arc::new(transport));
     config
-}
-
-/// Dials `peer`, from a socket that the network cannot reach if `peer` is on loopback.
-pub(crate) fn connect(peer: SocketAddr, config: ClientConfig) -> io::Result<QuicHandle> {
-    let local: IpAddr = match (peer.is_ipv4(), peer.ip().is_loopback()) {
-        (true, true) => Ipv4Addr::LOCALHOST.into(),
-        (true, false) => Ipv4Addr::UNSPECIFIED.into(),
-        (false, true) => Ipv6Addr::LOCALHOST.into(),
-        (false, false) => Ipv6Addr::UNSPECIFIED.into(),
-    };
-    Endpoint::connect((local, 0).into(), peer, config)
 }
 
 /// The most unacknowledged bytes on a path. Two round trips' worth fills it, and more would only

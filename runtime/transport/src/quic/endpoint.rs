@@ -1,12 +1,53 @@
 //! A bound socket, the task that runs it, and the connection attempts that reach it.
 
-use std::{future::poll_fn, io, net::SocketAddr, pin::pin, sync::Arc, task::Poll, time::Instant};
+use std::{
+    future::poll_fn,
+    io,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    pin::pin,
+    sync::Arc,
+    task::{Poll, ready},
+    time::Instant,
+};
 
+use mirrornet_common::SecretKey;
 use parking_lot::Mutex;
-use quinn_proto::{ClientConfig, ConnectionError, EndpointConfig, ServerConfig};
+use quinn_proto::{ClientConfig, ConnectionError, EndpointConfig};
 use tokio::time::sleep_until;
 
-use super::{QuicHandle, engine::Engine, socket::Socket};
+use super::{
+    config::{relay_endpoint_config, server_config},
+    engine::Engine,
+    socket::Socket,
+    stream::QuicHandle,
+};
+use crate::settings::Settings;
+
+/// Binds a relay's port.
+pub(crate) fn listen(address: SocketAddr, key: &SecretKey, tls: Arc<rustls::ServerConfig>, settings: &Settings) -> io::Result<Endpoint> {
+    let socket = Socket::bind(address)?;
+    let address = socket.local_addr()?;
+    let engine = Engine::new(socket, relay_endpoint_config(key), Some(server_config(tls, settings)));
+    let engine = Arc::new(Mutex::new(engine));
+    tokio::spawn(drive(StopOnDrop(engine.clone()), |_| false));
+    Ok(Endpoint { engine, address })
+}
+
+/// Dials `peer` from a socket of its own, which lasts as long as the connection. If `peer` is on
+/// loopback, the network cannot reach that socket.
+pub(crate) fn connect(peer: SocketAddr, config: ClientConfig) -> io::Result<QuicHandle> {
+    let local: IpAddr = match (peer.is_ipv4(), peer.ip().is_loopback()) {
+        (true, true) => Ipv4Addr::LOCALHOST.into(),
+        (true, false) => Ipv4Addr::UNSPECIFIED.into(),
+        (false, true) => Ipv6Addr::LOCALHOST.into(),
+        (false, false) => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    let mut engine = Engine::new(Socket::bind((local, 0).into())?, EndpointConfig::default(), None);
+    let id = engine.connect(peer, config).map_err(io::Error::other)?;
+    let engine = Arc::new(Mutex::new(engine));
+    tokio::spawn(drive(StopOnDrop(engine.clone()), Engine::is_idle));
+    Ok(QuicHandle::new(engine, id))
+}
 
 /// A relay's port. Dropping it closes the socket, with no word to any peer.
 pub(crate) struct Endpoint {
@@ -15,32 +56,6 @@ pub(crate) struct Endpoint {
 }
 
 impl Endpoint {
-    pub(super) fn listen(
-        address: SocketAddr,
-        config: EndpointConfig,
-        server: ServerConfig,
-    ) -> io::Result<Self> {
-        let socket = Socket::bind(address)?;
-        let address = socket.local_addr()?;
-        let engine = engine(socket, config, Some(server));
-        tokio::spawn(drive(Stop(engine.clone()), |_| false));
-        Ok(Self { engine, address })
-    }
-
-    /// Dials `peer` from a socket of its own, which lasts as long as the connection.
-    pub(super) fn connect(
-        local: SocketAddr,
-        peer: SocketAddr,
-        config: ClientConfig,
-    ) -> io::Result<QuicHandle> {
-        let engine = engine(Socket::bind(local)?, EndpointConfig::default(), None);
-        // The name is neither sent nor checked: the key is the identity.
-        let dialled = engine.lock().quic.connect(Instant::now(), config, peer, "relay");
-        let connection = QuicHandle::new(engine.clone(), dialled.map_err(io::Error::other)?);
-        tokio::spawn(drive(Stop(engine), Engine::is_idle));
-        Ok(connection)
-    }
-
     pub(crate) fn local_addr(&self) -> SocketAddr {
         self.address
     }
@@ -49,16 +64,11 @@ impl Endpoint {
     pub(crate) async fn accept(&self) -> Option<Incoming> {
         tokio::task::coop::consume_budget().await;
         poll_fn(|cx| {
-            let mut engine = self.engine.lock();
-            let attempt = engine.incoming.pop_front().map(Box::new);
-            if attempt.is_none() && !engine.is_stopped() {
-                engine.acceptor = Some(cx.waker().clone());
-                return Poll::Pending;
-            }
+            let attempt = ready!(self.engine.lock().poll_incoming(cx));
             Poll::Ready(attempt.map(|attempt| Incoming {
                 address: attempt.remote_address(),
-                is_proven: attempt.remote_address_validated(),
-                attempt: Some(attempt),
+                is_validated: attempt.remote_address_validated(),
+                attempt: Some(Box::new(attempt)),
                 engine: self.engine.clone(),
             }))
         })
@@ -66,7 +76,7 @@ impl Endpoint {
     }
 
     pub(crate) fn stop_accepting(&self) {
-        self.engine.lock().quic.set_server_config(None);
+        self.engine.lock().stop_accepting();
     }
 
     /// A way to close the socket as a crash would.
@@ -87,7 +97,7 @@ impl Drop for Endpoint {
 pub(crate) struct Incoming {
     pub address: SocketAddr,
     /// Whether its sender has shown that it receives at that address.
-    pub is_proven: bool,
+    pub is_validated: bool,
     attempt: Option<Box<quinn_proto::Incoming>>,
     engine: Arc<Mutex<Engine>>,
 }
@@ -95,58 +105,36 @@ pub(crate) struct Incoming {
 impl Incoming {
     pub(crate) fn accept(mut self) -> Result<QuicHandle, ConnectionError> {
         let attempt = *self.attempt.take().expect("only its last method takes it");
-        let mut response = Vec::new();
-        let accepted = self.engine.lock().quic.accept(attempt, Instant::now(), &mut response, None);
-        accepted.map(|accepted| QuicHandle::new(self.engine.clone(), accepted)).map_err(|error| {
-            error.response.inspect(|transmit| self.engine.lock().respond(transmit, &response));
-            error.cause
-        })
+        let id = self.engine.lock().accept(attempt)?;
+        Ok(QuicHandle::new(self.engine.clone(), id))
     }
 
     /// Asks its sender to prove its address.
     pub(crate) fn retry(mut self) {
         let attempt = *self.attempt.take().expect("only its last method takes it");
-        let mut engine = self.engine.lock();
-        let mut response = Vec::new();
-        match engine.quic.retry(attempt, &mut response) {
-            Ok(transmit) => engine.respond(&transmit, &response),
-            Err(retried_before) => engine.quic.ignore(retried_before.into_incoming()),
-        }
+        self.engine.lock().retry(attempt);
     }
 }
 
 impl Drop for Incoming {
     fn drop(&mut self) {
         if let Some(attempt) = self.attempt.take() {
-            let mut engine = self.engine.lock();
-            let mut response = Vec::new();
-            let transmit = engine.quic.refuse(*attempt, &mut response);
-            engine.respond(&transmit, &response);
+            self.engine.lock().refuse(*attempt);
         }
     }
 }
 
-fn engine(
-    socket: Socket,
-    config: EndpointConfig,
-    server: Option<ServerConfig>,
-) -> Arc<Mutex<Engine>> {
-    let probe_mtu = !socket.may_fragment();
-    let quic = quinn_proto::Endpoint::new(Arc::new(config), server.map(Arc::new), probe_mtu, None);
-    Arc::new(Mutex::new(Engine::new(socket, quic)))
-}
-
 /// Stops an engine however its task ends, so that nobody waits on one that nothing runs.
-struct Stop(Arc<Mutex<Engine>>);
+struct StopOnDrop(Arc<Mutex<Engine>>);
 
-impl Drop for Stop {
+impl Drop for StopOnDrop {
     fn drop(&mut self) {
         self.0.lock().stop();
     }
 }
 
 /// Runs an engine until it stops or `is_done`.
-async fn drive(engine: Stop, is_done: fn(&Engine) -> bool) {
+async fn drive(engine: StopOnDrop, is_done: fn(&Engine) -> bool) {
     let mut timer = pin!(sleep_until(Instant::now().into()));
     let driven = poll_fn(|cx| {
         let mut engine = engine.0.lock();

@@ -21,8 +21,8 @@ const SLOTS: usize = if BATCH_SIZE < 8 { BATCH_SIZE } else { 8 };
 const SEGMENTS: usize = 44;
 
 thread_local! {
-    /// Shared by a thread's sockets, so that an idle one has no buffer.
-    static ARRIVALS: RefCell<Box<[u8]>> = RefCell::new(vec![0; SLOT * SLOTS].into());
+    /// A thread's sockets share it, so that an idle one has no buffer.
+    static RECEIVE_BUFFER: RefCell<Box<[u8]>> = RefCell::new(vec![0; SLOT * SLOTS].into());
 }
 
 pub(super) struct Socket {
@@ -31,7 +31,7 @@ pub(super) struct Socket {
 }
 
 impl Socket {
-    pub(crate) fn bind(address: SocketAddr) -> io::Result<Self> {
+    pub(super) fn bind(address: SocketAddr) -> io::Result<Self> {
         let socket =
             socket2::Socket::new(Domain::for_address(address), Type::DGRAM, Some(Protocol::UDP))?;
         if address.is_ipv6() {
@@ -50,21 +50,21 @@ impl Socket {
         Ok(Self { io, udp })
     }
 
-    pub(crate) fn local_addr(&self) -> io::Result<SocketAddr> {
+    pub(super) fn local_addr(&self) -> io::Result<SocketAddr> {
         self.io.get_ref().local_addr()
     }
 
-    pub(crate) fn may_fragment(&self) -> bool {
+    pub(super) fn may_fragment(&self) -> bool {
         self.udp.may_fragment()
     }
 
     /// How many packets one send can hold.
-    pub(crate) fn segments(&self) -> usize {
+    pub(super) fn segments(&self) -> usize {
         self.udp.max_gso_segments().min(SEGMENTS)
     }
 
     /// Sends, unless the kernel's buffer is full. Any other failure is a lost packet.
-    pub(crate) fn try_send(&self, transmit: &Transmit, packets: &[u8]) -> bool {
+    pub(super) fn try_send(&self, transmit: &Transmit, packets: &[u8]) -> bool {
         let transmit = udp::Transmit {
             destination: transmit.destination,
             ecn: transmit.ecn.and_then(|ecn| udp::EcnCodepoint::from_bits(ecn as u8)),
@@ -76,13 +76,13 @@ impl Socket {
     }
 
     /// Hands `each` the packets of one read.
-    pub(crate) fn poll_receive(
+    pub(super) fn poll_receive(
         &self,
         cx: &mut Context<'_>,
         mut each: impl FnMut(&RecvMeta, BytesMut),
     ) -> Poll<io::Result<()>> {
         let mut readiness = ready!(self.io.poll_read_ready(cx))?;
-        ARRIVALS.with_borrow_mut(|buffer| {
+        RECEIVE_BUFFER.with_borrow_mut(|buffer| {
             let mut slots = buffer.chunks_mut(SLOT).map(IoSliceMut::new);
             let mut slots: [_; SLOTS] = std::array::from_fn(|_| slots.next().expect("a slot"));
             let mut metas = [RecvMeta::default(); SLOTS];

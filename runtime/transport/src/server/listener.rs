@@ -152,7 +152,7 @@ impl<'a> Acceptor<'a> {
     async fn serve_quic(mut self, endpoint: &Endpoint) {
         while let Some(incoming) = self.unless_stopped(endpoint.accept()).await {
             match incoming {
-                Some(incoming) if self.handshakes.is_under_pressure() && !incoming.is_proven => {
+                Some(incoming) if self.handshakes.is_under_pressure() && !incoming.is_validated => {
                     incoming.retry()
                 }
                 Some(incoming) => self.spawn(Incoming::Quic(incoming)),

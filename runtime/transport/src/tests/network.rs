@@ -95,20 +95,20 @@ async fn a_name_is_looked_up_again_on_reconnecting() {
 
 #[tokio::test]
 async fn a_lookup_that_hangs_and_then_fails_delays_no_other_link() {
-    let relay = Relay::numbered(1);
+    let relays = [0, 1, 2].map(Relay::numbered);
     let (answers, asked) = mpsc::channel();
     let asked = Mutex::new(asked);
     let settings = resolving(move || asked.lock().recv().map_err(io::Error::other)?);
-    let addresses = [NAME.into(), relay.address.to_string(), relay.address.to_string()];
+    let addresses = [NAME.into(), relays[1].address.to_string(), relays[2].address.to_string()];
     let agent = Agent::with(&addresses, &alice(), Settings { lookup: 2 * LONG, ..settings });
     agent.send(1, [put(0, 10)]);
-    relay.received(1).await;
+    relays[1].received(1).await;
     assert_eq!(agent.link_state(0), LinkState::Connecting);
 
     answers.send(Err(io::Error::other("no such name"))).unwrap();
     let text = format!("could not be looked up as {NAME}: no such name");
     assert_eq!(agent.first_outage().await, Outage::new(Cause::Lookup, text));
-    answers.send(Ok(vec![relay.address])).unwrap();
+    answers.send(Ok(vec![relays[0].address])).unwrap();
     agent.up(0).await;
 }
 
