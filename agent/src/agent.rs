@@ -2,10 +2,14 @@
 
 use std::{fmt, net::SocketAddr, sync::Arc};
 
-use mirrornet_common::{Card, Content, Name, Payload};
-#[cfg(feature = "grants")]
-use mirrornet_guard::grants::{Authority, Grant, GrantError, GrantOptions};
+use futures_util::{TryFutureExt, future::join_all};
+use mirrornet_common::{Card, Content, Name, Network, Payload, Printable};
 use mirrornet_guard::{Guard, Quarantine, QuarantineError};
+#[cfg(feature = "grants")]
+use mirrornet_guard::{
+    grants::{self, Authority, Grant, GrantError, GrantOptions},
+    run_blocking,
+};
 use mirrornet_metrics::{Exporter, Port, Source};
 use mirrornet_registry::Registry;
 use mirrornet_sender::{
@@ -18,15 +22,14 @@ use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use crate::{
     closing::{self, CloseError},
     connect_error::ConnectError,
-    features::ensure_supported,
     inbox::{DeadLetters, HandlerError, Inbox, InboxError, InboxOptions, Inboxes, ServeOptions},
-    keys::KeyFiles,
     lanes::KeptLanes,
     links::{Links, RelayStatus, revisions},
     message::Message,
     metrics::AgentMetrics,
     reply,
     requests::{RequestError, RequestOptions, Requests},
+    topology::{KeyFiles, ensure_supported, follow_topology},
     verify::{self, Verified, VerifyError, VerifyOptions},
 };
 
@@ -46,7 +49,9 @@ pub struct Agent {
     inboxes: Inboxes,
     guard: Arc<Guard>,
     #[cfg(feature = "grants")]
-    grants: crate::grants::Grants,
+    authority: Authority,
+    #[cfg(feature = "grants")]
+    key_files: Arc<KeyFiles>,
     exporter: Option<Box<Exporter>>,
     closed: CancellationToken,
     runtime: Handle,
@@ -114,7 +119,16 @@ impl Agent {
         payload: impl Into<Payload>,
         options: LaneOptions,
     ) -> Vec<Result<Sent, SendError>> {
-        self.lanes.send_each(to, payload.into(), options).await
+        let payload: Payload = payload.into();
+        let mut sends = Vec::new();
+        for to in to {
+            let to = to.as_ref();
+            let log = move |error: &SendError| {
+                tracing::error!("a send to {} failed: {error}", Printable(to))
+            };
+            sends.push(self.send_with(to, payload.clone(), options.clone()).inspect_err(log));
+        }
+        join_all(sends).await
     }
 
     /// Opens a lane of its own to `agent` or `agent/inbox`. Unless it is strict, it follows the
@@ -208,7 +222,7 @@ impl Agent {
         agree: usize,
         options: VerifyOptions,
     ) -> Result<Verified, VerifyError> {
-        let network = self.links.roles.network();
+        let network = self.network();
         verify::verify(&self.requests, &self.guard, &network, to, payload.into(), agree, &options)
             .await
     }
@@ -226,7 +240,7 @@ impl Agent {
         check: &str,
         reason: &str,
     ) -> Result<(), QuarantineError> {
-        self.guard.hold(&self.links.roles.network(), message.incoming.clone(), check, reason).await
+        self.guard.hold(&self.network(), message.incoming.clone(), check, reason).await
     }
 
     /// How the link to each of the k relays of its home's current route set stands. They are in the
@@ -315,11 +329,9 @@ impl Agent {
             requests: Requests::new(links.clone(), guard.clone(), closed.clone()),
             inboxes: Inboxes::new(links.roles.clone(), guard.clone()),
             #[cfg(feature = "grants")]
-            grants: crate::grants::Grants::new(
-                Authority::new(name.clone(), registry.state_dir()),
-                links.roles.clone(),
-                key_files,
-            ),
+            authority: Authority::new(name.clone(), registry.state_dir()),
+            #[cfg(feature = "grants")]
+            key_files,
             name,
             registry,
             links,
@@ -336,6 +348,10 @@ impl Agent {
         if let Some(exporter) = &self.exporter {
             exporter.close().await;
         }
+    }
+
+    fn network(&self) -> Arc<Network> {
+        self.links.roles.network()
     }
 
     async fn answer(&self, request: &Message, reply: Content) -> Result<Sent, SendError> {
@@ -355,18 +371,20 @@ impl Agent {
         scopes: &[impl AsRef<str>],
         options: GrantOptions,
     ) -> Result<Grant, GrantError> {
-        self.grants.grant(to, scopes, &options)
+        let secrets = self.key_files.secrets();
+        self.authority.issue(&self.network(), now(), &secrets, to, scopes, &options)
     }
 
     /// The grant that came with a message, to use or to pass on. That allows the message's sender
     /// nothing: see [`authorize`](Self::authorize).
     pub fn grant_in(&self, message: &Message) -> Result<Grant, GrantError> {
-        self.grants.grant_in(message)
+        let token = message.incoming.arrival().grant_token().ok_or(GrantError::Missing)?;
+        grants::verify(&self.network(), now(), token.clone())
     }
 
     /// The grant that a token stands for, as `Display` wrote it.
     pub fn read_grant(&self, token: &str) -> Result<Grant, GrantError> {
-        self.grants.read_grant(token)
+        grants::verify_text(&self.network(), now(), token)
     }
 
     /// Succeeds if the sender of `message` may use `scope`. Call it before acting for that sender.
@@ -375,7 +393,11 @@ impl Agent {
     /// The same message and scope are one step however often they come. A message with no grant is
     /// allowed only what its sender holds in the topology.
     pub async fn authorize(&self, message: &Message, scope: &str) -> Result<(), GrantError> {
-        self.grants.authorize(message, scope).await
+        let authority = self.authority.clone();
+        let network = self.network();
+        let message = message.incoming.clone();
+        let scope = scope.to_owned();
+        run_blocking(move || authority.authorize(&network, now(), &message, &scope)).await
     }
 
     /// Makes [`authorize`](Self::authorize) refuse a grant for good, and all that were made under
@@ -386,13 +408,19 @@ impl Agent {
     /// that may be the grant's issuer or grantee, and has never honoured it, gets
     /// [`GrantError::NotHonouredHere`].
     pub async fn revoke(&self, grant: &str) -> Result<(), GrantError> {
-        self.grants.revoke(grant).await
+        let authority = self.authority.clone();
+        let network = self.network();
+        let grant = grant.to_owned();
+        run_blocking(move || authority.revoke(&network, &grant)).await
     }
 
     /// Revokes the grant that came with `message`, if its sender issued that grant or one that it
     /// was made under.
     pub async fn accept_revocation(&self, message: &Message) -> Result<(), GrantError> {
-        self.grants.accept_revocation(message).await
+        let authority = self.authority.clone();
+        let network = self.network();
+        let message = message.incoming.arrival().clone();
+        run_blocking(move || authority.accept_revocation(&network, now(), &message)).await
     }
 }
 
@@ -456,15 +484,7 @@ impl AgentExt for Agent {
     }
 }
 
-/// Puts each topology that the registry accepts in force, with the keys that go with it.
-fn follow_topology(registry: &Registry, name: Name, links: &Arc<Links>, key_files: Arc<KeyFiles>) {
-    // The links hold the registry, which holds this.
-    let links = Arc::downgrade(links);
-    registry.follow(move |current| {
-        let Some(links) = links.upgrade() else { return };
-        links.reconfigure(&current.deployment, &name);
-        if let Some(keys) = key_files.choose(current, &name) {
-            links.set_keys(&keys);
-        }
-    });
+#[cfg(feature = "grants")]
+fn now() -> mirrornet_common::Timestamp {
+    std::time::SystemTime::now().into()
 }

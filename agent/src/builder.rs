@@ -12,8 +12,11 @@ use mirrornet_topology::{
 };
 
 use crate::{
-    agent::Agent, connect_error::ConnectError, deadline, features::ensure_supported,
-    keys::KeyFiles, links::Links,
+    agent::Agent,
+    connect_error::ConnectError,
+    deadline,
+    links::Links,
+    topology::{KeyFiles, ensure_supported},
 };
 
 impl Agent {
@@ -25,7 +28,18 @@ impl Agent {
 
     /// Like [`connect`](Self::connect), with options.
     pub fn builder(topology: impl Into<PathBuf>, name: &str) -> AgentBuilder {
-        AgentBuilder::new(topology.into(), name.into())
+        AgentBuilder {
+            topology: path::resolve(&topology.into()),
+            name: name.parse(),
+            key: None,
+            state: None,
+            allow_unsafe_topology: false,
+            timeout: Duration::from_secs(10),
+            pins: Vec::new(),
+            claim: SoftwareClaim::default(),
+            checks: Vec::new(),
+            metrics: None,
+        }
     }
 }
 
@@ -49,22 +63,6 @@ pub struct AgentBuilder {
 }
 
 impl AgentBuilder {
-    fn new(topology: PathBuf, name: String) -> Self {
-        let timeout = Duration::from_secs(10);
-        Self {
-            topology: path::resolve(&topology),
-            name: name.parse(),
-            key: None,
-            state: None,
-            allow_unsafe_topology: false,
-            timeout,
-            pins: Vec::new(),
-            claim: SoftwareClaim::default(),
-            checks: Vec::new(),
-            metrics: None,
-        }
-    }
-
     /// The agent's key file. The default is `keys/NAME.key` beside the topology.
     pub fn key(self, path: impl Into<PathBuf>) -> Self {
         Self { key: Some(path::resolve(&path.into())), ..self }

@@ -33,7 +33,7 @@ pub(crate) async fn close(links: &Links, closed: &CancellationToken) -> Result<(
     let sent = roles.sender.close();
     roles.receivers.close().await;
     sent?;
-    received.map_err(InboxError::from)?;
+    received?;
     Ok(())
 }
 

@@ -1,10 +1,9 @@
-//! The lanes that an agent keeps, one to each address that it sends to.
+//! An agent's lanes: one that it keeps to each address, and those that carry a single message.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
-use mirrornet_common::{Address, Payload, Printable};
-use mirrornet_sender::{Lane, LaneOptions, SendError, Sent};
+use mirrornet_common::Address;
+use mirrornet_sender::{Lane, LaneExt, LaneOptions, LaneOptionsExt, SendError};
 use parking_lot::Mutex;
 
 use crate::links::Roles;
@@ -25,29 +24,6 @@ impl KeptLanes {
         Self { roles, lanes: Mutex::default() }
     }
 
-    pub(crate) async fn send_each(
-        &self,
-        to: &[impl AsRef<str>],
-        payload: Payload,
-        options: LaneOptions,
-    ) -> Vec<Result<Sent, SendError>> {
-        let mut sends = Vec::new();
-        for to in to {
-            sends.push(self.send_or_log(to.as_ref(), payload.clone(), options.clone()));
-        }
-        join_all(sends).await
-    }
-
-    async fn send_or_log(
-        &self,
-        to: &str,
-        payload: Payload,
-        options: LaneOptions,
-    ) -> Result<Sent, SendError> {
-        let result = async { self.get(to.parse()?, options)?.send(payload).await }.await;
-        result.inspect_err(|error| tracing::error!("a send to {} failed: {error}", Printable(to)))
-    }
-
     pub(crate) fn get(&self, to: Address, options: LaneOptions) -> Result<Arc<Lane>, SendError> {
         let mut lanes = self.lanes.lock();
         if let Some((_, lane)) = lanes.get(&to).filter(|(kept, _)| *kept == options) {
@@ -59,5 +35,26 @@ impl KeptLanes {
         let lane = Arc::new(self.roles.open_lane(to.clone(), options.clone())?);
         lanes.insert(to, (options, lane.clone()));
         Ok(lane)
+    }
+}
+
+/// Opens a lane for one message: a request, a reply or a dead letter. No later lane follows it, so
+/// it holds up no other. `ttl` is cut down to what the topology allows.
+pub(crate) fn single_use(
+    roles: &Roles,
+    to: Address,
+    options: LaneOptions,
+    ttl: Duration,
+) -> Result<Lane, SendError> {
+    let ttl = ttl.min(roles.network().limits.max_ttl);
+    roles.open_lane(to, options.ttl(ttl).unfollowed())
+}
+
+/// Once nobody waits for it, its message is worth neither sending nor the memory to send it again.
+pub(crate) struct AbandonOnDrop(pub(crate) Lane);
+
+impl Drop for AbandonOnDrop {
+    fn drop(&mut self) {
+        self.0.abandon();
     }
 }

@@ -6,18 +6,14 @@ mod builder;
 mod closing;
 mod connect_error;
 mod deadline;
-mod features;
-#[cfg(feature = "grants")]
-mod grants;
 mod inbox;
-mod keys;
 mod lanes;
 mod links;
 mod message;
 mod metrics;
 mod reply;
 mod requests;
-mod single_use;
+mod topology;
 mod verify;
 
 pub use agent::{Agent, AgentExt, Ending};

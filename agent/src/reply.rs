@@ -6,9 +6,9 @@ use mirrornet_common::{Content, Payload, wire::clip_to};
 use mirrornet_sender::{Lane, LaneExt, LaneOptions, LaneOptionsExt, SendError, Sent};
 
 use crate::{
+    lanes::{self, AbandonOnDrop},
     links::Roles,
     message::{Message, MessageExt},
-    single_use::{self, AbandonOnDrop},
 };
 
 /// The least time that a reply lives, since the caller's clock may be behind the replier's.
@@ -52,7 +52,7 @@ fn lane(roles: &Roles, request: &Message, options: LaneOptions) -> Result<Lane, 
     let left = request.expires_at().duration_since(SystemTime::now()).unwrap_or_default();
     let ttl = left.max(MIN_TTL);
     let options = options.timeout(ttl).permit(request.arrival().permit());
-    single_use::lane(roles, to.clone(), options, ttl)
+    lanes::single_use(roles, to.clone(), options, ttl)
 }
 
 fn addressed(request: &Message, reply: Content) -> Content {

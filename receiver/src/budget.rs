@@ -34,15 +34,11 @@ impl Drop for Charge {
 /// A body that came with a vote, and hashes to that vote's digest.
 #[derive(Debug)]
 pub(crate) struct ReceivedBody {
-    bytes: Bytes,
-    charge: Option<Charge>,
+    pub bytes: Bytes,
+    pub charge: Option<Charge>,
 }
 
 impl ReceivedBody {
-    pub(crate) fn new(bytes: Bytes, charge: Option<Charge>) -> Self {
-        Self { bytes, charge }
-    }
-
     /// Whether it counts against its relay's budget. If not, it may be kept only in reserved memory.
     pub(crate) fn is_charged(&self) -> bool {
         self.charge.is_some()
@@ -51,9 +47,5 @@ impl ReceivedBody {
     /// Gives its relay the credit back, since the body now lies in reserved memory.
     pub(crate) fn refund(&mut self) {
         self.charge = None;
-    }
-
-    pub(crate) fn take_bytes(&mut self) -> Bytes {
-        std::mem::take(&mut self.bytes)
     }
 }

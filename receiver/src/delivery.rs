@@ -6,7 +6,6 @@
 pub(crate) mod assemblies;
 mod assembly;
 pub(crate) mod context;
-mod finished;
 mod order;
 mod queues;
 mod rules;
@@ -19,7 +18,7 @@ use std::{
 };
 
 use mirrornet_common::{
-    Arrival, Flags, Header, LaneKey, MessageId, Name, RelayIndex, RelaySet, RoundId, Tick, Verdict,
+    Arrival, Flags, Header, LaneKey, MessageId, RelayIndex, RelaySet, RoundId, Verdict,
 };
 
 use self::{
@@ -39,8 +38,8 @@ use crate::{
 
 #[derive(Debug, Default)]
 pub(crate) struct Delivery {
-    order: Order,
-    queues: Queues,
+    pub order: Order,
+    pub queues: Queues,
     /// The rest of the assembly that the application is taking.
     opened: VecDeque<Arrival>,
     /// Whether that waits for the relays to say if it has expired.
@@ -65,7 +64,7 @@ impl Delivery {
         self.order.note_decision(header, decision.agreed(), cx);
         if !(cx.assemblies.has_room(header, cx.home) && cx.ledger.make_room(id)) {
             self.was_full = true;
-            return cx.home.subscriptions_mut().mark_all_stale();
+            return cx.home.subscriptions.mark_all_stale();
         }
         let mut dissented = RelaySet::EMPTY;
         for vote in &votes {
@@ -85,7 +84,7 @@ impl Delivery {
             }
         }
         if cx.assemblies.get(id).is_some_and(Assembly::is_decided) {
-            self.order.insert(id);
+            self.order.waiting.insert(id.clone());
             self.advance(&id.lane, cx);
             self.order.start_timeout(cx.now.tick, id);
         }
@@ -99,7 +98,7 @@ impl Delivery {
         if holds_body {
             self.add_holder(&round, relay, body, cx);
         }
-        if is_new && self.order.is_waiting(&round.first) {
+        if is_new && self.order.waiting.contains(&round.first) {
             self.advance(&round.first.lane, cx);
         }
     }
@@ -117,11 +116,11 @@ impl Delivery {
         match body {
             Some(body) => self.queues.add_body(cx.now.tick, id, assembly, round.part, body),
             None if is_new && assembly.ticket().is_some() => {
-                assembly.fetch(cx.home.subscriptions_mut())
+                assembly.fetch(&mut cx.home.subscriptions)
             }
             None => {}
         }
-        let connected = cx.home.subscriptions().connected();
+        let connected = cx.home.subscriptions.connected();
         if assembly.stage == Stage::SetAside
             && (assembly.has_bodies() || is_new && assembly.can_fetch_from(connected))
         {
@@ -215,14 +214,6 @@ impl Delivery {
     pub(crate) fn handle_time(&mut self, cx: &mut DeliveryContext) {
         self.opened_awaits_time = false;
         self.queues.handle_time(cx);
-    }
-
-    pub(crate) fn pause(&mut self, sender: &Name, cx: &mut DeliveryContext) {
-        self.queues.pause(sender, cx);
-    }
-
-    pub(crate) fn resume(&mut self, sender: &Name, cx: &mut DeliveryContext) {
-        self.queues.resume(sender, cx);
     }
 
     pub(crate) fn poll_caught_up(&mut self, home: &Home, assemblies: &Assemblies) -> bool {
@@ -394,24 +385,20 @@ impl Delivery {
     /// Takes an assembly out of every stage, keeping only what late votes are compared with.
     fn remove(&mut self, id: &MessageId, cx: &mut DeliveryContext) -> Option<Box<Assembly>> {
         self.queues.withdraw(id, cx);
-        self.order.remove(id);
+        self.order.waiting.remove(id);
         let assembly = cx.assemblies.finish(id)?;
         if !assembly.is_decided() {
-            cx.voting.forget_undecided(id);
+            cx.voting.undecided.forget(id);
         }
         Some(assembly)
     }
 
     // Time passes.
 
-    pub(crate) fn next_timeout(&self, home: &Home) -> Option<Tick> {
-        self.order.next_timeout(home)
-    }
-
     /// Deals with the assemblies that have expired, or have made no progress for `gap_wait`.
     pub(crate) fn sweep(&mut self, cx: &mut DeliveryContext) {
         self.handle_time(cx);
-        let connected = cx.home.subscriptions().connected();
+        let connected = cx.home.subscriptions.connected();
         let timeout = cx.home.limits().gap_wait;
         let expired = cx.assemblies.ids_where(|it| rules::is_expired(it.header(), cx));
         let mut stuck = Vec::new();
@@ -450,7 +437,7 @@ impl Delivery {
             let Some(assembly) = cx.assemblies.remove(id) else { continue };
             assembly.due.into_iter().for_each(|numbers| cx.ledger.abandon(&id.lane, numbers));
         }
-        cx.home.subscriptions_mut().mark_all_stale();
+        cx.home.subscriptions.mark_all_stale();
     }
 
     /// Lets a lane go on past an assembly whose body no relay gives.
@@ -496,9 +483,5 @@ impl Delivery {
         cx.assemblies.forget_finished(|id| {
             dropped.contains(id) || !network.agents.contains(&id.lane.sender)
         });
-    }
-
-    pub(crate) fn reserved_bytes(&self) -> usize {
-        self.queues.reserved_bytes()
     }
 }

@@ -1,7 +1,6 @@
 //! The relays that an inbox receives over: which of them vote, which are connected, and what they
 //! say the time is.
 
-mod catch_up;
 mod clocks;
 pub(crate) mod subscriptions;
 
@@ -11,7 +10,7 @@ use mirrornet_common::{
     Address, Header, Limits, Network, Now, RelayIndex, RelaySet, RouteSets, Tick, Timestamp,
 };
 
-use self::{catch_up::CatchUp, clocks::RelayClocks, subscriptions::Subscriptions};
+use self::{clocks::RelayClocks, subscriptions::Subscriptions};
 
 #[derive(Debug)]
 pub(crate) struct Home {
@@ -19,10 +18,20 @@ pub(crate) struct Home {
     network: Arc<Network>,
     /// The network's route sets, without a previous one whose deadline has come.
     sets: RouteSets,
-    subscriptions: Subscriptions,
-    clocks: RelayClocks,
+    pub subscriptions: Subscriptions,
+    pub clocks: RelayClocks,
     catch_up: CatchUp,
     majority_since: Option<Tick>,
+}
+
+/// Whether the relays have voted on all that they held when the receiver started. Each subscription
+/// is followed by a ping, which a relay answers once it has sent every vote.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum CatchUp {
+    AwaitingMajority,
+    /// A majority has had nothing more to send since then, and the rest have `grace`.
+    AwaitingRest(Tick),
+    Complete,
 }
 
 impl Home {
@@ -33,7 +42,7 @@ impl Home {
             address,
             network,
             clocks: RelayClocks::default(),
-            catch_up: CatchUp::default(),
+            catch_up: CatchUp::AwaitingMajority,
             majority_since: None,
         }
     }
@@ -52,14 +61,6 @@ impl Home {
 
     pub(crate) fn sets(&self) -> RouteSets {
         self.sets
-    }
-
-    pub(crate) fn subscriptions(&self) -> &Subscriptions {
-        &self.subscriptions
-    }
-
-    pub(crate) fn subscriptions_mut(&mut self) -> &mut Subscriptions {
-        &mut self.subscriptions
     }
 
     /// Whether a round is for this address, from an agent of this network.
@@ -124,16 +125,6 @@ impl Home {
         }
     }
 
-    /// Takes a reading of a relay's clock, and says whether it was asked for.
-    pub(crate) fn note_clock(
-        &mut self,
-        now: Now,
-        relay: RelayIndex,
-        clock: Option<Timestamp>,
-    ) -> bool {
-        self.clocks.note_answer(now, relay, clock)
-    }
-
     /// Whether a majority says that `moment` has come. `None` means that no majority has said.
     pub(crate) fn majority_on(&self, now: Now, moment: Timestamp) -> Option<bool> {
         self.clocks.majority_on(now, self.sets, moment, self.limits().max_skew)
@@ -159,15 +150,36 @@ impl Home {
         if self.has_sent_backlog() {
             return false;
         }
-        let grace = self.limits().grace;
-        self.catch_up =
-            self.catch_up.next(now, grace, self.sets, &self.subscriptions, has_undecided_votes);
+        self.catch_up = self.next_catch_up(now, has_undecided_votes);
         self.has_sent_backlog()
     }
 
     /// When the slowest relays will have had their time to send their backlog.
     pub(crate) fn catch_up_deadline(&self) -> Option<Tick> {
-        self.catch_up.deadline(self.limits().grace)
+        let CatchUp::AwaitingRest(since) = self.catch_up else { return None };
+        Some(since + self.limits().grace)
+    }
+
+    /// It is complete once enough relays have sent all their votes, or the rest have had their time.
+    fn next_catch_up(&self, now: Tick, has_undecided_votes: bool) -> CatchUp {
+        let sets = self.sets;
+        let connected = self.subscriptions.connected() & sets.members();
+        let finished = self.subscriptions.finished();
+        let is_sending =
+            sets.iter().any(|set| set.is_met_by(connected) && !set.is_met_by(finished));
+        if is_sending || !sets.is_met_by(finished) {
+            return CatchUp::AwaitingMajority;
+        }
+        let since = if let CatchUp::AwaitingRest(since) = self.catch_up { since } else { now };
+        // Each majority has an honest holder of whatever was sent. So a relay that has yet to
+        // connect matters only if a vote is undecided.
+        let needs_no_more = !has_undecided_votes && sets.iter().all(|set| set.is_met_by(finished));
+        let awaited = if needs_no_more { connected } else { sets.members() };
+        if (awaited - finished).is_empty() || since + self.limits().grace <= now {
+            CatchUp::Complete
+        } else {
+            CatchUp::AwaitingRest(since)
+        }
     }
 
     fn has_majority(&self) -> bool {

@@ -4,8 +4,7 @@
 //! are kept for each sender, and whatever is no later is treated as expired, so a clock that steps
 //! back reopens nothing.
 
-pub(crate) mod archive;
-mod lanes;
+pub(crate) mod lanes;
 pub(crate) mod marks;
 pub mod record;
 
@@ -20,8 +19,7 @@ use bytes::Bytes;
 use mirrornet_common::{LaneKey, MessageId, Name, Timestamp, Verdict};
 
 use self::{
-    archive::Archive,
-    lanes::Lanes,
+    lanes::{Archive, Lanes},
     marks::{Durability, Mark, Marks},
     record::{Forgotten, LaneRecord, Record, Times},
 };

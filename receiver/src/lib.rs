@@ -14,7 +14,6 @@
 //! | `observations` | Gathers notices, counts and the record of dissent |
 
 mod budget;
-mod counts;
 mod delivery;
 pub mod dissent;
 mod driver;
@@ -27,9 +26,9 @@ mod pending_queries;
 mod receipts;
 mod voting;
 
-pub use counts::Counts;
 pub use dissent::Dissent;
-pub use driver::{Driver, Inbox, PendingCommit, ReceiveError, ReceiveOptions};
-pub use ledger::{Commit, archive::Archive, record};
+pub use driver::{Driver, Inbox, InboxError, PendingCommit, ReceiveOptions};
+pub use ledger::{Commit, lanes::Archive, record};
 pub use machine::{Receiver, Usage};
 pub use notice::Notice;
+pub use observations::Counts;

@@ -8,11 +8,10 @@ use mirrornet_common::{
 };
 
 use crate::{
-    counts::Counts,
     delivery::{Delivery, assemblies::Assemblies, context::DeliveryContext},
-    dissent::{Dissent, DissentRecord},
+    dissent::Dissent,
     home::Home,
-    ledger::{Commit, Ledger, archive::Archive, marks::Mark, record::Record},
+    ledger::{Commit, Ledger, lanes::Archive, marks::Mark, record::Record},
     notice::Notice,
     observations::Observations,
     receipts::Receipts,
@@ -35,7 +34,8 @@ pub struct Receiver {
     delivery: Delivery,
     ledger: Ledger,
     receipts: Receipts,
-    observations: Observations,
+    /// The driver adds notices, takes the counts, and restores and writes the record of dissent.
+    pub(crate) observations: Observations,
     max_age: Option<Duration>,
     sweep_at: Tick,
     /// When unconfirmed rounds may next be reported, and stale subscriptions renewed.
@@ -85,7 +85,7 @@ impl Receiver {
     /// Takes back a record that was read from disk at start.
     pub fn restore(&mut self, record: Record) {
         match record {
-            Record::Consumer(id) => self.home.subscriptions_mut().set_consumer(id),
+            Record::Consumer(id) => self.home.subscriptions.consumer = id,
             Record::Forgotten(sender, mark) => self.ledger.restore_forgotten(sender, mark),
             Record::Lane(lane, record) => self.ledger.restore_lane(&lane, record),
         }
@@ -121,13 +121,13 @@ impl Receiver {
             Frame::Vote(vote) => self.handle_vote(now, relay, vote),
             Frame::Subscription { state, .. } => {
                 let sets = self.home.sets();
-                let has_second = self.home.subscriptions_mut().note_state(sets, relay, state);
+                let has_second = self.home.subscriptions.note_state(sets, relay, state);
                 if has_second {
                     self.observations.notify(Notice::SecondConsumer);
                 }
             }
             Frame::Pong(token) => {
-                self.home.subscriptions_mut().note_pong(relay, token);
+                self.home.subscriptions.note_pong(relay, token);
                 self.advance_catch_up(now);
             }
             Frame::Backlog(answer) => self.handle_clock(now, relay, answer.clock),
@@ -141,7 +141,7 @@ impl Receiver {
     pub fn handle_network(&mut self, now: Now, network: Arc<Network>) {
         let old = self.home.network();
         let gone = old.sets().members() - old.shared_with(&network);
-        gone.iter().for_each(|relay| self.voting.withdraw(relay));
+        gone.iter().for_each(|relay| self.voting.undecided.withdraw(relay));
         self.voting.forget_checks();
         self.assemblies.forget_relays(gone, old);
         self.observations.forget_relays(gone, old, &network);
@@ -175,12 +175,12 @@ impl Receiver {
 
     /// The links that have something to send.
     pub fn poll_wake(&self) -> RelaySet {
-        self.home.subscriptions().with_frames()
+        self.home.subscriptions.with_frames()
     }
 
     /// The next frame for a relay, once its link can take one.
     pub fn poll_frame(&mut self, relay: RelayIndex) -> Option<Frame> {
-        self.home.subscriptions_mut().poll_frame(relay)
+        self.home.subscriptions.poll_frame(relay)
     }
 
     /// Whether `poll_commit` has something to give.
@@ -195,12 +195,12 @@ impl Receiver {
 
     /// When to call `handle_timeout`. An idle receiver needs no call.
     pub fn poll_timeout(&self) -> Option<Tick> {
-        let needs_sweep = self.voting.has_undecided()
+        let needs_sweep = !self.voting.undecided.is_empty()
             || self.assemblies.rounds() > 0
             || self.needs_renewal()
             || !self.ledger.is_empty();
         let timeouts = [
-            self.delivery.next_timeout(&self.home),
+            self.delivery.order.next_timeout(&self.home),
             self.receipts.next_delay_end(),
             self.home.catch_up_deadline(),
             needs_sweep.then_some(self.sweep_at),
@@ -231,13 +231,13 @@ impl Receiver {
     /// open still comes, and its messages still expire.
     pub fn pause(&mut self, now: Now, sender: &Name) {
         let (delivery, cx) = &mut self.delivery(now);
-        delivery.pause(sender, cx);
+        delivery.queues.pause(sender, cx);
     }
 
     /// Ends a [`pause`](Self::pause).
     pub fn resume(&mut self, now: Now, sender: &Name) {
         let (delivery, cx) = &mut self.delivery(now);
-        delivery.resume(sender, cx);
+        delivery.queues.resume(sender, cx);
     }
 
     /// Gives a delivered message its verdict, unless it has one. The verdict is on disk once
@@ -260,7 +260,8 @@ impl Receiver {
     pub(crate) fn note_rejected(&mut self, now: Now, message: &Arrival, reason: &str) {
         let header = message.header();
         let first = message.id();
-        self.notify(Notice::Rejected { first: first.clone(), count: 1, reason: reason.into() });
+        let notice = Notice::Rejected { first: first.clone(), count: 1, reason: reason.into() };
+        self.observations.notify(notice);
         if header.flags.has(Flags::STRICT) {
             let (delivery, cx) = &mut self.delivery(now);
             delivery.fail_lane_at(&first, header, cx);
@@ -306,45 +307,26 @@ impl Receiver {
 
     /// What has gone wrong since the last call.
     pub fn poll_notices(&mut self) -> Vec<Notice> {
-        self.observations.take_notices()
+        self.observations.notices.take()
     }
 
     /// Each relay in a route set that has contradicted a majority since this receiver started.
     pub fn dissent(&self) -> Vec<Dissent> {
-        self.observations.dissent().since_opened(self.home.network())
+        self.observations.dissent.since_opened(self.home.network())
     }
 
     /// How much it holds, for checking its limits.
     pub fn usage(&self) -> Usage {
         Usage {
-            undecided_votes: self.voting.undecided_votes(),
+            undecided_votes: self.voting.undecided.votes(),
             decided_rounds: self.assemblies.rounds(),
-            body_bytes: self.home.subscriptions().pushed_bytes() + self.delivery.reserved_bytes(),
+            body_bytes: self.home.subscriptions.pushed_bytes()
+                + self.delivery.queues.reserved_bytes(),
         }
     }
 
     pub(crate) fn connected(&self) -> RelaySet {
-        self.home.subscriptions().connected()
-    }
-
-    /// What it has counted since the last call.
-    pub(crate) fn take_counts(&mut self) -> Counts {
-        self.observations.take_counts()
-    }
-
-    /// The driver restores this at start, and writes it when it is due.
-    pub(crate) fn dissent_record(&mut self) -> &mut DissentRecord {
-        self.observations.dissent_mut()
-    }
-
-    /// Adds a notice about a message that has been taken.
-    pub(crate) fn notify(&mut self, notice: Notice) {
-        self.observations.notify(notice);
-    }
-
-    /// Reports the expiry of a message that has its verdict here already.
-    pub(crate) fn note_expired(&mut self, message: &Arrival) {
-        self.observations.note_expired(message.id(), 1);
+        self.home.subscriptions.connected()
     }
 
     // The steps that these are made of.
@@ -353,17 +335,12 @@ impl Receiver {
         if !self.home.sets().members().contains(relay) {
             return;
         }
-        let vote = ReceivedVote::new(relay, vote, self.home.subscriptions_mut());
+        let vote = ReceivedVote::new(relay, vote, &mut self.home.subscriptions);
         match self.assemblies.compare_late_vote(&vote) {
             None => self.handle_undecided_vote(now, vote),
             Some(LateVote::Agrees) => {
-                self.receipts.answer_vote(
-                    now.tick,
-                    relay,
-                    &vote.header,
-                    &self.ledger,
-                    &mut self.home,
-                );
+                let Self { home, ledger, receipts, .. } = self;
+                receipts.answer_vote(now.tick, relay, &vote.header, ledger, home);
                 let (delivery, cx) = &mut self.delivery(now);
                 delivery.add_agreement(vote, cx);
             }
@@ -392,7 +369,7 @@ impl Receiver {
     }
 
     fn handle_clock(&mut self, now: Now, relay: RelayIndex, clock: Option<Timestamp>) {
-        if self.home.note_clock(now, relay, clock) {
+        if self.home.clocks.note_answer(now, relay, clock) {
             self.follow_deadline(now);
             let (delivery, cx) = &mut self.delivery(now);
             delivery.handle_time(cx);
@@ -402,7 +379,7 @@ impl Receiver {
     fn sweep(&mut self, now: Now) {
         self.follow_deadline(now);
         self.home.ask_the_time(now);
-        self.voting.sweep(now, &self.home, &mut self.observations);
+        self.voting.undecided.sweep(now, &self.home, &mut self.observations);
         let (delivery, cx) = &mut self.delivery(now);
         delivery.sweep(cx);
         // Relays keep a round for `max_skew` past its expiry, by clocks that may be that far off.
@@ -410,17 +387,17 @@ impl Receiver {
         self.ledger.forget(Timestamp(self.confirmed_time(now).0.saturating_sub(margin.0)));
         if self.renew_at <= now.tick && self.needs_renewal() {
             self.renew_at = now.tick + self.home.limits().gap_wait;
-            self.subscribe(self.home.subscriptions().stale());
+            self.subscribe(self.home.subscriptions.stale());
             self.observations.report_unconfirmed(self.home.network());
         }
     }
 
     fn needs_renewal(&self) -> bool {
-        self.observations.has_unconfirmed() || !self.home.subscriptions().stale().is_empty()
+        self.observations.has_unconfirmed() || !self.home.subscriptions.stale().is_empty()
     }
 
     fn advance_catch_up(&mut self, now: Now) {
-        if self.home.advance_catch_up(now.tick, self.voting.has_undecided()) {
+        if self.home.advance_catch_up(now.tick, !self.voting.undecided.is_empty()) {
             let (delivery, cx) = &mut self.delivery(now);
             delivery.advance_all(cx);
         }
@@ -435,9 +412,9 @@ impl Receiver {
     /// on rounds that they no longer hold would count against their limit until they expire.
     fn subscribe(&mut self, relays: RelaySet) {
         for relay in relays.iter() {
-            self.voting.withdraw(relay);
+            self.voting.undecided.withdraw(relay);
             self.assemblies.forget_holder(relay);
-            self.home.subscriptions_mut().subscribe(relay);
+            self.home.subscriptions.subscribe(relay);
         }
     }
 

@@ -1,11 +1,14 @@
 //! What a receiver has seen go wrong.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
-use mirrornet_common::{Address, Digest, MessageId, Name, Printable};
+use mirrornet_common::{Address, Digest, MessageId, Name, Printable, Tick};
 
 /// The most notices that wait to be taken, at about 400 bytes each.
 const MAX_NOTICES: usize = 1024;
+/// At most this many notices are logged in each `LOG_PERIOD`. The application can take the rest.
+const MAX_LOGGED: u64 = 50;
+const LOG_PERIOD: Duration = Duration::from_secs(10);
 
 /// Something that the owner of an inbox should know. `Display` gives a line that is safe to print.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -122,7 +125,7 @@ pub enum Notice {
 
 impl Notice {
     /// Logs it, with fields for a program to select by.
-    pub(crate) fn log(&self, inbox: &Address) {
+    fn log(&self, inbox: &Address) {
         let (event, id) = match self {
             Self::Dissent { first, .. } => ("dissent", Some(first)),
             Self::Forged { first, .. } => ("forged", Some(first)),
@@ -242,5 +245,36 @@ impl Notices {
         let Self { mut queue, dropped: count } = std::mem::take(self);
         queue.extend((count > 0).then_some(Notice::Dropped { count }));
         queue
+    }
+}
+
+/// Logs an inbox's notices at a bounded rate, and keeps them for the application.
+#[derive(Debug, Default)]
+pub(crate) struct NoticeLog {
+    pub kept: Notices,
+    period_start: Tick,
+    /// Forgeries are counted apart, so that no flood of lesser notices can hide one.
+    forgeries: u64,
+    others: u64,
+}
+
+impl NoticeLog {
+    pub(crate) fn push(&mut self, now: Tick, inbox: &Address, notice: Notice) {
+        if self.period_start + LOG_PERIOD <= now {
+            self.period_start = now;
+            self.forgeries = 0;
+            self.others = 0;
+        }
+        let count = match notice {
+            Notice::Forged { .. } => &mut self.forgeries,
+            _ => &mut self.others,
+        };
+        *count += 1;
+        if *count <= MAX_LOGGED {
+            notice.log(inbox);
+        } else if *count == MAX_LOGGED + 1 {
+            tracing::warn!("{inbox}: more notices follow, too fast to log");
+        }
+        self.kept.push(notice);
     }
 }

@@ -139,7 +139,7 @@ impl Receipts {
         home: &mut Home,
     ) {
         let relays = match audience {
-            Audience::AllRelays => home.subscriptions().connected(),
+            Audience::AllRelays => home.subscriptions.connected(),
             Audience::Voter { relay, .. } => RelaySet::only(relay),
         };
         while !numbers.is_empty() {
@@ -152,7 +152,7 @@ impl Receipts {
             };
             let Some(receipt) = self.protect(audience, &id, plain, home) else { return };
             numbers.start = receipt.numbers.end;
-            home.subscriptions_mut().send(relays, &Frame::Receipt(receipt));
+            home.subscriptions.send(relays, &Frame::Receipt(receipt));
         }
     }
 
@@ -174,7 +174,7 @@ impl Receipts {
         if let Audience::Voter { relay, at } = audience
             && !self.count_signature(at, relay)
         {
-            home.subscriptions_mut().mark_stale(relay);
+            home.subscriptions.mark_stale(relay);
             return None;
         }
         let verdict = plain.verdict.clone();

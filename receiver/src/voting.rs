@@ -6,10 +6,8 @@ pub(crate) mod tally;
 mod undecided;
 pub(crate) mod vote;
 
-use std::ops::Range;
-
 use mirrornet_common::{
-    LaneKey, MessageId, Now, RelayIndex, RelaySet,
+    Now, RelaySet,
     protection::{Opener, SigningIdentity},
 };
 
@@ -23,7 +21,8 @@ use crate::{home::Home, observations::Observations};
 
 #[derive(Debug, Default)]
 pub(crate) struct Voting {
-    undecided: UndecidedRounds,
+    /// Votes are cast there only by [`Self::cast`], so no round is decided without its check.
+    pub undecided: UndecidedRounds,
     protection: ProtectionCheck,
 }
 
@@ -52,7 +51,7 @@ impl Voting {
         let (decision, mut votes) = match self.undecided.cast(now.tick, vote, home) {
             Ok(majority) => majority?,
             Err(TooManyVotes) => {
-                home.subscriptions_mut().mark_stale(vote.relay);
+                home.subscriptions.mark_stale(vote.relay);
                 observations.note_unconfirmed(1, RelaySet::only(vote.relay));
                 return None;
             }
@@ -70,38 +69,8 @@ impl Voting {
         }
     }
 
-    /// Forgets the undecided votes on any part of a message.
-    pub(crate) fn forget_undecided(&mut self, first: &MessageId) {
-        self.undecided.forget(first);
-    }
-
-    /// Forgets a relay's undecided votes.
-    pub(crate) fn withdraw(&mut self, relay: RelayIndex) {
-        self.undecided.withdraw(relay);
-    }
-
     /// Forgets what was checked under keys that have changed, and says whether any round had failed.
     pub(crate) fn forget_checks(&mut self) -> bool {
         std::mem::take(&mut self.protection).has_failures()
-    }
-
-    /// Reports the rounds that have waited `gap_wait` for a majority, and drops expired votes.
-    pub(crate) fn sweep(&mut self, now: Now, home: &Home, observations: &mut Observations) {
-        let (rounds, voters) =
-            self.undecided.sweep(now.tick, home.limits().gap_wait, home.confirmed_time(now));
-        observations.note_unconfirmed(rounds, voters);
-    }
-
-    pub(crate) fn has_undecided(&self) -> bool {
-        !self.undecided.is_empty()
-    }
-
-    pub(crate) fn undecided_votes(&self) -> u64 {
-        self.undecided.votes()
-    }
-
-    /// The relays with an undecided vote on a round that starts within `firsts`.
-    pub(crate) fn voters_on(&self, lane: &LaneKey, firsts: Range<u64>) -> RelaySet {
-        self.undecided.voters_on(lane, firsts)
     }
 }

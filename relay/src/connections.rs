@@ -1,12 +1,26 @@
-//! A relay's open connections, and which of them have something new to send.
+//! A relay's connections: what it has to send on each, and the order in which that is sent.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use mirrornet_common::{Frame, Name};
+use mirrornet_common::{
+    Address, Body, Frame, MAX_INBOXES, Name, Vote,
+    frame::{Code, Reason},
+};
 use mirrornet_transport::ConnId;
 
-use crate::connection::Connection;
+use crate::{
+    fetches::{Fetches, TooMany},
+    interface::{DiskJob, Seq},
+    mailboxes::Mailboxes,
+    receipts::ReceiptQueue,
+    subscriptions::Subscriptions,
+};
 
+/// The most unread answers, at about 350 bytes each, or 1 KB for one about the backlog. Past it the
+/// connection is ended, which loses nothing: both sides start over on the next one.
+const MAX_ANSWERS: usize = 16_384;
+
+/// The open connections, and which of them have something new to send.
 #[derive(Debug, Default)]
 pub(crate) struct Connections {
     open: BTreeMap<ConnId, Connection>,
@@ -40,7 +54,10 @@ impl Connections {
     }
 
     pub(crate) fn answer(&mut self, conn: ConnId, frame: Frame) {
-        self.update(conn, |connection| connection.queue_answer(frame));
+        self.update(conn, |connection| match connection.answers.len() {
+            MAX_ANSWERS => connection.close(Code::BACKLOG, "too many answers went unread"),
+            _ => connection.answers.push_back(frame),
+        });
     }
 
     pub(crate) fn wake_all(&mut self) {
@@ -49,5 +66,162 @@ impl Connections {
 
     pub(crate) fn poll_wake(&mut self) -> Option<ConnId> {
         self.woken.pop_first()
+    }
+}
+
+/// What there is to send on one connection.
+#[derive(Debug)]
+pub(crate) struct Connection {
+    id: ConnId,
+    pub agent: Name,
+    pub inboxes: BTreeSet<Address>,
+    pub close_reason: Option<Reason>,
+    /// What this connection's own frames have called for.
+    answers: VecDeque<Frame>,
+    /// The addresses that may have votes to send, which take turns.
+    with_new_votes: VecDeque<Address>,
+    pub fetches: Fetches,
+    pub receipts: ReceiptQueue,
+    /// The rounds to vote on once more.
+    revotes: BTreeSet<Seq>,
+    /// Which of the four queues above was served last.
+    turn: u8,
+    /// Only the latest ping is answered.
+    pub last_ping: Option<u64>,
+}
+
+impl Connection {
+    fn new(id: ConnId, agent: Name) -> Self {
+        Self {
+            id,
+            agent,
+            inboxes: BTreeSet::new(),
+            close_reason: None,
+            answers: VecDeque::new(),
+            with_new_votes: VecDeque::new(),
+            fetches: Fetches::default(),
+            receipts: ReceiptQueue::default(),
+            revotes: BTreeSet::new(),
+            turn: 0,
+            last_ping: None,
+        }
+    }
+
+    /// Asks the driver to end the connection. The first reason stands.
+    pub(crate) fn close(&mut self, code: Code, text: &str) {
+        self.close_reason.get_or_insert_with(|| Reason::new(code, text));
+    }
+
+    /// Adds an inbox, unless there are too many.
+    pub(crate) fn add_inbox(&mut self, address: &Address) -> bool {
+        if self.inboxes.len() >= MAX_INBOXES && !self.inboxes.contains(address) {
+            return false;
+        }
+        self.inboxes.insert(address.clone());
+        self.note_new_vote(address);
+        true
+    }
+
+    pub(crate) fn remove_inbox(&mut self, address: &Address) {
+        self.inboxes.remove(address);
+        self.with_new_votes.retain(|other| other != address);
+    }
+
+    pub(crate) fn note_new_vote(&mut self, address: &Address) {
+        if !self.with_new_votes.contains(address) {
+            self.with_new_votes.push_back(address.clone());
+        }
+    }
+
+    pub(crate) fn queue_revote(&mut self, seq: Seq) {
+        self.revotes.insert(seq);
+    }
+
+    pub(crate) fn queue_fetch(&mut self, seq: Seq, mailboxes: &Mailboxes) {
+        if let Err(TooMany) = self.fetches.request(seq, mailboxes) {
+            self.close(Code::BACKLOG, "too many bodies were asked for at once");
+        }
+    }
+
+    /// The next frame to send. Any read of the disk that fetches need next is added to `reads`.
+    pub(crate) fn poll_frame(
+        &mut self,
+        subscriptions: &mut Subscriptions,
+        mailboxes: &Mailboxes,
+        reads: &mut VecDeque<DiskJob>,
+    ) -> Option<Frame> {
+        loop {
+            if let Some(seqs) = self.fetches.start_read(mailboxes) {
+                reads.push_back(DiskJob::Read { conn: self.id, seqs });
+            }
+            let frame = self.next_frame(subscriptions, mailboxes);
+            if frame.is_some() || !self.fetches.can_advance() {
+                return frame;
+            }
+        }
+    }
+
+    /// Answers go first. What other agents cause takes turns, so that none of it starves the rest,
+    /// and a pong comes after it all.
+    fn next_frame(
+        &mut self,
+        subscriptions: &mut Subscriptions,
+        mailboxes: &Mailboxes,
+    ) -> Option<Frame> {
+        if let Some(answer) = self.answers.pop_front() {
+            return Some(answer);
+        }
+        for _ in 0..4 {
+            self.turn = (self.turn + 1) % 4;
+            let frame = match self.turn {
+                0 => self.next_vote(subscriptions, mailboxes).map(Frame::Vote),
+                1 => self.next_fetched(subscriptions, mailboxes).map(Frame::Vote),
+                2 => self.receipts.pop().map(Frame::Receipt),
+                _ => self.next_revote(mailboxes).map(Frame::Vote),
+            };
+            if frame.is_some() {
+                return frame;
+            }
+        }
+        self.last_ping.take().map(Frame::Pong)
+    }
+
+    fn next_vote(
+        &mut self,
+        subscriptions: &mut Subscriptions,
+        mailboxes: &Mailboxes,
+    ) -> Option<Vote> {
+        loop {
+            let address = self.with_new_votes.pop_front()?;
+            let subscription = subscriptions.get_mut(&address, self.id);
+            if let Some(vote) = subscription.and_then(|it| it.next_vote(&address, mailboxes)) {
+                self.with_new_votes.push_back(address);
+                return Some(vote);
+            }
+        }
+    }
+
+    fn next_fetched(
+        &mut self,
+        subscriptions: &mut Subscriptions,
+        mailboxes: &Mailboxes,
+    ) -> Option<Vote> {
+        loop {
+            let (seq, body) = self.fetches.pop_ready()?;
+            let Some(round) = mailboxes.get(seq) else { continue };
+            let vote = round.vote();
+            let Some(subscription) = subscriptions.get_mut(&vote.header.to, self.id) else {
+                continue;
+            };
+            subscription.charge(body.len());
+            return Some(Vote { body: Body::Attached(body), ..vote.witnessed() });
+        }
+    }
+
+    fn next_revote(&mut self, mailboxes: &Mailboxes) -> Option<Vote> {
+        let mut seqs = std::iter::from_fn(|| self.revotes.pop_first());
+        let vote = seqs.find_map(|seq| mailboxes.get(seq))?.vote();
+        let body = if vote.body == Body::Absent { Body::Absent } else { Body::Stored };
+        Some(Vote { body, ..vote.witnessed() })
     }
 }

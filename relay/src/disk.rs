@@ -30,16 +30,12 @@ pub(crate) struct DiskWorker<'a> {
     store: &'a Store,
     meter: &'a DiskMeter,
     /// Whether a commit has failed and no round has been written since, so that it is logged once.
-    is_failing: bool,
+    pub is_failing: bool,
 }
 
 impl<'a> DiskWorker<'a> {
     pub(crate) fn new(store: &'a Store, meter: &'a DiskMeter) -> Self {
         Self { store, meter, is_failing: false }
-    }
-
-    pub(crate) fn is_failing(&self) -> bool {
-        self.is_failing
     }
 
     pub(crate) fn run(&mut self, job: DiskJob) -> DiskDone {

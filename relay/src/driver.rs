@@ -176,7 +176,7 @@ impl<M: RelayMachine> Driver<M> {
         let machine = &mut self.state.lock().machine;
         let mut worker = DiskWorker::new(store, &self.meter);
         machine.handle_stop();
-        while !worker.is_failing()
+        while !worker.is_failing
             && let Some(job) = machine.poll_disk(now())
         {
             machine.handle_disk(now(), worker.run(job));

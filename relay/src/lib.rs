@@ -6,7 +6,6 @@
 
 mod backlog;
 mod clock;
-mod connection;
 mod connections;
 mod disk;
 mod driver;

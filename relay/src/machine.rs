@@ -169,7 +169,7 @@ impl Relay {
             }
         }
         for conn in origins {
-            self.connections.update(conn, |it| it.queue_receipt(receipt.clone()));
+            self.connections.update(conn, |it| it.receipts.push(receipt.clone()));
         }
         if self.network.agents.contains(&receipt.lane.sender) {
             self.recent_receipts.add(now.tick, receipt);
@@ -269,7 +269,7 @@ impl RelayMachine for Relay {
 
     fn handle_frame(&mut self, now: Now, conn: ConnId, frame: Frame) {
         let Some(connection) = self.connections.get_mut(conn) else { return };
-        let agent = connection.agent().clone();
+        let agent = connection.agent.clone();
         let own = |inbox| Address { agent: agent.clone(), inbox };
         match frame {
             Frame::Put(vote) => {
@@ -298,7 +298,7 @@ impl RelayMachine for Relay {
                     self.connections.update(conn, |it| it.queue_fetch(seq, &self.mailboxes));
                 }
             }
-            Frame::Ping(token) => self.connections.update(conn, |it| it.queue_pong(token)),
+            Frame::Ping(token) => self.connections.update(conn, |it| it.last_ping = Some(token)),
             Frame::BacklogQuery { histogram_end } => {
                 self.report_backlog(now, conn, &agent, histogram_end)
             }
@@ -312,7 +312,7 @@ impl RelayMachine for Relay {
 
     fn handle_close(&mut self, _: Now, conn: ConnId) {
         let Some(connection) = self.connections.close(conn) else { return };
-        connection.into_inboxes().iter().for_each(|address| self.unsubscribe(conn, address));
+        connection.inboxes.iter().for_each(|address| self.unsubscribe(conn, address));
     }
 
     fn handle_disk(&mut self, now: Now, done: DiskDone) {
@@ -327,7 +327,7 @@ impl RelayMachine for Relay {
                 self.resume_if_disk_caught_up();
             }
             DiskDone::Read { conn, bodies } => {
-                self.connections.update(conn, |it| it.finish_read(bodies))
+                self.connections.update(conn, |it| it.fetches.finish_read(bodies))
             }
         }
     }
@@ -375,9 +375,9 @@ impl RelayMachine for Relay {
 
     fn flow(&self, conn: ConnId) -> Flow {
         let Some(connection) = self.connections.get(conn) else { return Flow::Open };
-        match connection.close_reason() {
+        match &connection.close_reason {
             Some(reason) => Flow::Close(reason.clone()),
-            None if self.writes.pauses(connection.agent()) => Flow::Paused,
+            None if self.writes.pauses(&connection.agent) => Flow::Paused,
             None => Flow::Open,
         }
     }

@@ -150,7 +150,7 @@ impl Attempts {
             return Some(message);
         }
         let sender = message.arrival().copy_sender().clone();
-        self.edit(&sender, |queue| queue.push(message));
+        self.edit(&sender, |queue| queue.new.push_back(message));
         None
     }
 
@@ -170,7 +170,7 @@ impl Attempts {
     /// Gives back what `poll_waiting` returned, which keeps its place and comes again at `from`.
     pub fn postpone(&mut self, from: Tick, message: Message) {
         let sender = message.arrival().copy_sender().clone();
-        self.edit(&sender, |queue| queue.put_first(from, message));
+        self.edit(&sender, |queue| queue.again.push_front((from, message)));
     }
 
     /// Begins an attempt, unless the message has had all of its own in earlier runs, or is a
@@ -251,7 +251,7 @@ impl Attempts {
 
     /// A dead letter is stored, or else it never can be, and its original stays with the relays.
     pub fn handle_dead_letter(&mut self, message: Message, is_stored: bool) {
-        self.edit(message.arrival().copy_sender(), SenderQueue::end_storing);
+        self.edit(message.arrival().copy_sender(), |queue| queue.storing -= 1);
         if is_stored {
             self.forget(message.arrival().copy_id());
             self.actions.push_back(Action::Acknowledge(message));
@@ -361,21 +361,20 @@ impl Attempts {
         if message.reply_to().is_some() {
             return self.actions.push_back(Action::ReplyWithError(message, reason));
         }
-        self.edit(message.arrival().copy_sender(), SenderQueue::begin_storing);
+        self.edit(message.arrival().copy_sender(), |queue| queue.storing += 1);
         self.actions.push_back(Action::StoreDeadLetter { message, attempts, reason });
     }
 
     fn put_back(&mut self, from: Tick, message: Message) {
         let sender = message.arrival().copy_sender().clone();
-        self.edit(&sender, |queue| queue.put_back(from, message));
+        self.edit(&sender, |queue| queue.again.push_back((from, message)));
     }
 
     /// Takes a message out of those that wait to come again.
     fn withdraw(&mut self, message: &Message) {
-        if self.queues.contains_key(message.arrival().copy_sender()) {
-            self.edit(message.arrival().copy_sender(), |queue| {
-                queue.withdraw(&message.arrival().copy_id())
-            });
+        let sender = message.arrival().copy_sender();
+        if self.queues.contains_key(sender) {
+            self.edit(sender, |queue| queue.withdraw(&message.arrival().copy_id()));
         }
     }
 

@@ -23,13 +23,13 @@ pub enum Handling {
 #[derive(Debug, Default)]
 pub(super) struct SenderQueue {
     /// Those that come again, each with the time from which it may. They go first.
-    again: VecDeque<(Tick, Message)>,
-    new: VecDeque<Message>,
+    pub again: VecDeque<(Tick, Message)>,
+    pub new: VecDeque<Message>,
     running: usize,
     running_plain: usize,
     running_bytes: usize,
     /// How many dead letters are being stored.
-    storing: usize,
+    pub storing: usize,
 }
 
 impl SenderQueue {
@@ -56,18 +56,6 @@ impl SenderQueue {
         self.has_room_for(next, handling).then_some(from)
     }
 
-    pub(super) fn push(&mut self, message: Message) {
-        self.new.push_back(message);
-    }
-
-    pub(super) fn put_back(&mut self, from: Tick, message: Message) {
-        self.again.push_back((from, message));
-    }
-
-    pub(super) fn put_first(&mut self, from: Tick, message: Message) {
-        self.again.push_front((from, message));
-    }
-
     pub(super) fn pop(&mut self) -> Option<Message> {
         self.again.pop_front().map(|(_, message)| message).or_else(|| self.new.pop_front())
     }
@@ -87,13 +75,5 @@ impl SenderQueue {
         self.running -= 1;
         self.running_plain -= usize::from(message.reply_to().is_none());
         self.running_bytes -= message.size();
-    }
-
-    pub(super) fn begin_storing(&mut self) {
-        self.storing += 1;
-    }
-
-    pub(super) fn end_storing(&mut self) {
-        self.storing -= 1;
     }
 }

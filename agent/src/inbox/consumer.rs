@@ -6,20 +6,17 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use mirrornet_common::{Content, Network, Printable};
-use mirrornet_receiver::PendingCommit;
+use mirrornet_common::{Content, Printable};
+use mirrornet_receiver::{InboxError, PendingCommit};
 use mirrornet_sender::SendError;
 use mirrornet_transport::now;
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, time::timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{
-    dead_letters, error::InboxError, guarded::GuardedInbox, journal::Journal, source::MessageSource,
-};
+use super::{dead_letters, guarded::GuardedInbox, journal::Journal, source::MessageSource};
 use crate::{
     attempts::{self, Action, Attempts, End, Handling},
-    links::Roles,
     message::{Message, MessageExt},
     reply,
 };
@@ -32,15 +29,14 @@ const DOUBT_POLL: Duration = Duration::from_millis(50);
 const PAST_EXPIRY: Duration = Duration::from_millis(250);
 
 pub(super) struct Consumer {
-    guarded: Arc<GuardedInbox>,
+    pub guarded: Arc<GuardedInbox>,
     source: MessageSource,
-    roles: Arc<Roles>,
     state: Mutex<ConsumerState>,
     runtime: Handle,
     /// The replies and dead letters that are on their way.
     sends: TaskTracker,
     /// It is cancelled once no more messages are given out.
-    closing: CancellationToken,
+    pub closing: CancellationToken,
     /// It is cancelled once the sends are given up too.
     closed: CancellationToken,
 }
@@ -53,19 +49,14 @@ struct ConsumerState {
 
 impl Consumer {
     /// Starts a consumer that gives each message `limit` attempts.
-    pub(super) fn new(
-        guarded: Arc<GuardedInbox>,
-        roles: Arc<Roles>,
-        limit: u32,
-    ) -> Result<Arc<Self>, InboxError> {
-        let opened = guarded.inbox().dir().map(Journal::open).transpose();
+    pub(super) fn new(guarded: Arc<GuardedInbox>, limit: u32) -> Result<Arc<Self>, InboxError> {
+        let opened = guarded.inbox.dir().map(Journal::open).transpose();
         let opened = opened.map_err(|error| InboxError::State(error.to_string()))?;
         let (journal, saved) = opened.unzip();
         let attempts = Attempts::new(limit, saved.unwrap_or_default());
         Ok(Arc::new(Self {
             source: MessageSource::new(guarded.clone()),
             guarded,
-            roles,
             state: Mutex::new(ConsumerState { attempts, journal }),
             runtime: Handle::current(),
             sends: TaskTracker::new(),
@@ -75,11 +66,7 @@ impl Consumer {
     }
 
     pub(super) fn inbox(&self) -> &mirrornet_receiver::Inbox {
-        self.guarded.inbox()
-    }
-
-    pub(super) fn network(&self) -> Arc<Network> {
-        self.roles.network()
+        &self.guarded.inbox
     }
 
     /// Waits for the next message. Cancelling the wait loses none.
@@ -113,7 +100,7 @@ impl Consumer {
                 if self.guarded.is_in_doubt(&waited) {
                     state.attempts.postpone(now().tick + DOUBT_POLL, waited);
                     None
-                } else if self.guarded.readmit(&self.network(), &mut waited)? {
+                } else if self.guarded.readmit(&self.guarded.network(), &mut waited)? {
                     Some(waited)
                 } else {
                     state.attempts.handle_settled(&waited);
@@ -164,11 +151,6 @@ impl Consumer {
         self.drive(|attempts| attempts.handle_end(now().tick, &message.arrival().copy_id(), end));
     }
 
-    /// Waits until the inbox gives out no more messages.
-    pub(super) async fn closing(&self) {
-        self.closing.cancelled().await;
-    }
-
     /// See [`Attempts::is_running`].
     pub(super) fn is_running(&self, message: &Message) -> bool {
         self.state.lock().attempts.is_running(message)
@@ -185,7 +167,7 @@ impl Consumer {
         let this = self.clone();
         self.spawn(async move {
             let _keep = keep;
-            match reply::send_for_handler(&this.roles, &request, reply).await {
+            match reply::send_for_handler(&this.guarded.roles, &request, reply).await {
                 Ok(_) => drop(this.settle(&request, None)),
                 Err(SendError::Closed) => {}
                 Err(error) => {
@@ -210,7 +192,7 @@ impl Consumer {
     pub(super) async fn close(self: &Arc<Self>) -> Result<(), InboxError> {
         self.finish().await;
         self.stop();
-        Ok(self.inbox().close().await?)
+        self.inbox().close().await
     }
 
     /// Like `close`, without waiting for it.
@@ -284,8 +266,9 @@ impl Consumer {
     async fn store_dead_letter(self: Arc<Self>, message: Message, attempts: u32, reason: String) {
         let inbox = self.inbox().address();
         let id = message.id();
+        let roles = &self.guarded.roles;
         let mut refusals = 0;
-        while let Err(error) = dead_letters::store(&self.roles, &message, attempts, &reason).await {
+        while let Err(error) = dead_letters::store(roles, &message, attempts, &reason).await {
             if refusals == 0 && !matches!(error, SendError::Closed) {
                 tracing::error!(
                     event = "dead_letter_refused", %inbox, %id,
@@ -317,7 +300,7 @@ impl Consumer {
     async fn is_still_due_after(&self, pause: Duration, message: &Message) -> bool {
         self.closing.run_until_cancelled(tokio::time::sleep(pause)).await.is_some()
             && self.guarded.is_unsettled(message)
-            && self.guarded.readmit(&self.network(), &mut message.clone()).unwrap_or(false)
+            && self.guarded.readmit(&self.guarded.network(), &mut message.clone()).unwrap_or(false)
     }
 
     fn log_failure(&self, message: &Message, reason: &str, next: &str) {

@@ -9,14 +9,13 @@ use std::{
 };
 
 use mirrornet_common::{Address, AddressExt, Content, DEAD_LETTERS, OriginalMessage};
-use mirrornet_receiver::{Inbox, ReceiveOptions};
+use mirrornet_receiver::{Inbox, InboxError, ReceiveOptions};
 use mirrornet_sender::{LaneExt, LaneOptions, LaneOptionsExt, SendError};
 
-use super::error::InboxError;
 use crate::{
+    lanes::{self, AbandonOnDrop},
     links::Roles,
     message::{Message, MessageExt},
-    single_use::{self, AbandonOnDrop},
 };
 
 /// One pass over an agent's dead letters. Close the agent before dropping this, so that the relays
@@ -34,7 +33,7 @@ impl DeadLetters {
             let arrival = tokio::select! {
                 biased;
                 arrival = self.inbox.recv() => arrival?,
-                caught_up = self.inbox.caught_up() => return Ok(caught_up.map(|()| None)?),
+                caught_up = self.inbox.caught_up() => return caught_up.map(|()| None),
             };
             // Any agent can write to this inbox, but only the agent itself can make a dead letter.
             let Some(original) = arrival.original().cloned() else { continue };
@@ -140,7 +139,7 @@ pub(super) async fn store(
     let options = LaneOptions::default().timeout(ttl).supervised();
     let options = options.dead_letter_of(message.sender().clone());
     let to = Address::dead_letters(message.to().agent.clone());
-    let lane = AbandonOnDrop(single_use::lane(roles, to, options, ttl)?);
+    let lane = AbandonOnDrop(lanes::single_use(roles, to, options, ttl)?);
     let arrival = message.arrival();
     let original = OriginalMessage {
         id: arrival.id(),

@@ -4,9 +4,10 @@ use std::{fmt, sync::Arc};
 
 use mirrornet_common::Payload;
 use mirrornet_guard::AllowList;
+use mirrornet_receiver::InboxError;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{consumer::Consumer, error::InboxError, options::ServeOptions};
+use super::{consumer::Consumer, options::ServeOptions};
 use crate::{
     attempts::{End, Handling},
     message::Message,
@@ -23,7 +24,7 @@ pub struct Dispatcher {
 
 impl Dispatcher {
     pub(super) fn new(consumer: Arc<Consumer>, options: ServeOptions) -> Result<Self, InboxError> {
-        let allow = options.allow.map(|agents| AllowList::new(agents, &consumer.network()));
+        let allow = options.allow.map(|agents| AllowList::new(agents, &consumer.guarded.network()));
         Ok(Self {
             allow: allow.transpose().map_err(InboxError::UnknownAgent)?,
             consumer,
@@ -38,7 +39,7 @@ impl Dispatcher {
             let room = tokio::select! {
                 biased;
                 room = self.room.clone().acquire_owned() => room.map_err(|_| InboxError::Closed)?,
-                () = self.consumer.closing() => return Err(InboxError::Closed),
+                () = self.consumer.closing.cancelled() => return Err(InboxError::Closed),
             };
             let message = self.consumer.next(self.handling).await?;
             let attempt =

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use mirrornet_common::{Network, labels::Context};
 use mirrornet_guard::{Decision, Guard, QuarantineError, Releases, Requirements};
-use mirrornet_receiver::{Inbox, PendingCommit, ReceiveError};
+use mirrornet_receiver::{Inbox, InboxError, PendingCommit};
 
-use super::{error::InboxError, options::InboxOptions};
+use super::options::InboxOptions;
 use crate::{
     links::Roles,
     message::{Message, MessageExt},
@@ -15,11 +15,11 @@ use crate::{
 /// One address's messages. They come from the receiver's inbox, or as releases from the quarantine,
 /// and each is settled where it came from.
 pub(crate) struct GuardedInbox {
-    inbox: Inbox,
-    releases: Releases,
-    guard: Arc<Guard>,
+    pub inbox: Inbox,
+    pub releases: Releases,
+    pub guard: Arc<Guard>,
+    pub roles: Arc<Roles>,
     requirements: Requirements,
-    roles: Arc<Roles>,
 }
 
 impl GuardedInbox {
@@ -36,18 +36,6 @@ impl GuardedInbox {
             requirements: options.requirements,
             roles: roles.clone(),
         }))
-    }
-
-    pub(crate) fn inbox(&self) -> &Inbox {
-        &self.inbox
-    }
-
-    pub(super) fn releases(&self) -> &Releases {
-        &self.releases
-    }
-
-    pub(super) fn guard(&self) -> &Guard {
-        &self.guard
     }
 
     pub(super) fn network(&self) -> Arc<Network> {
@@ -132,7 +120,7 @@ impl GuardedInbox {
         network: &Network,
         requirements: &Requirements,
         message: &mut Message,
-    ) -> Result<Decision, ReceiveError> {
+    ) -> Result<Decision, InboxError> {
         let decision = self.guard.decide(network, requirements, &mut message.incoming);
         let decision = decision.map_err(unusable)?;
         self.carry_out(message, &decision);
@@ -172,7 +160,7 @@ impl GuardedInbox {
     }
 
     /// Settles a message if it has expired, or its strict lane has failed, since it was taken.
-    fn has_lapsed(&self, message: &Message) -> Result<bool, ReceiveError> {
+    fn has_lapsed(&self, message: &Message) -> Result<bool, InboxError> {
         if !message.was_held() {
             return Ok(self.inbox.has_lapsed(message.arrival()));
         }
@@ -184,9 +172,9 @@ impl GuardedInbox {
         Ok(has_expired)
     }
 
-    fn settle_released(&self, message: &Message) -> Result<(), ReceiveError> {
+    fn settle_released(&self, message: &Message) -> Result<(), InboxError> {
         if !self.releases.is_for_this_inbox(&message.incoming) {
-            return Err(ReceiveError::WrongInbox);
+            return Err(InboxError::WrongInbox);
         }
         self.inbox.ensure_open()?;
         self.releases.settle(&message.id()).map(drop).map_err(unusable)
@@ -204,6 +192,6 @@ fn can_expire(message: &Message) -> bool {
     !message.was_held() || message.reply_to().is_some()
 }
 
-fn unusable(error: QuarantineError) -> ReceiveError {
-    ReceiveError::State(error.to_string())
+fn unusable(error: QuarantineError) -> InboxError {
+    InboxError::State(error.to_string())
 }

@@ -3,12 +3,11 @@
 use std::{fmt, pin::Pin, sync::Arc, time::Duration};
 
 use mirrornet_common::{Address, Payload};
-use mirrornet_receiver::{Dissent, Notice, PendingCommit};
+use mirrornet_receiver::{Dissent, InboxError, Notice, PendingCommit};
 
 use super::{
     consumer::Consumer,
     dispatcher::Dispatcher,
-    error::InboxError,
     handler::{self, HandlerError},
     options::ServeOptions,
 };
@@ -18,7 +17,7 @@ use crate::{
 };
 
 /// The messages for one address. Dropping it leaves the unacknowledged ones with the relays.
-pub struct Inbox(Arc<Consumer>);
+pub struct Inbox(pub(super) Arc<Consumer>);
 
 impl Inbox {
     /// The address that it receives at.
@@ -103,10 +102,6 @@ impl Inbox {
     pub async fn close(&self) -> Result<(), InboxError> {
         self.0.close().await
     }
-
-    pub(super) fn new(consumer: Arc<Consumer>) -> Self {
-        Self(consumer)
-    }
 }
 
 impl Drop for Inbox {
@@ -130,6 +125,6 @@ impl IntoFuture for Ack {
     type IntoFuture = Pin<Box<dyn Future<Output = Self::Output> + Send>>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move { Ok(self.0.durable().await?) })
+        Box::pin(self.0.durable())
     }
 }

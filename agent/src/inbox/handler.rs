@@ -4,12 +4,10 @@ use std::{error::Error, panic::AssertUnwindSafe, time::Duration};
 
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use mirrornet_common::Payload;
+use mirrornet_receiver::InboxError;
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    dispatcher::{Attempt, Dispatcher},
-    error::InboxError,
-};
+use super::dispatcher::{Attempt, Dispatcher};
 use crate::{attempts::End, message::Message};
 
 /// Runs handlers until the inbox is closed, or until `stop` is cancelled and they have all ended.

@@ -8,12 +8,10 @@ use std::{
 use futures_util::future::join_all;
 use mirrornet_common::Address;
 use mirrornet_guard::Guard;
+use mirrornet_receiver::InboxError;
 use parking_lot::Mutex;
 
-use super::{
-    consumer::Consumer, error::InboxError, guarded::GuardedInbox, handle::Inbox,
-    options::InboxOptions,
-};
+use super::{consumer::Consumer, guarded::GuardedInbox, handle::Inbox, options::InboxOptions};
 use crate::{links::Roles, message::Message};
 
 pub(crate) struct Inboxes {
@@ -31,11 +29,11 @@ impl Inboxes {
         self.guard.prepare(self.roles.network()).await.map_err(InboxError::Guard)?;
         let attempts = options.attempts;
         let guarded = GuardedInbox::open(&self.roles, &self.guard, options).await?;
-        let consumer = Consumer::new(guarded, self.roles.clone(), attempts)?;
+        let consumer = Consumer::new(guarded, attempts)?;
         let mut open = self.open.lock();
         open.retain(|_, consumer| consumer.strong_count() > 0);
         open.insert(consumer.inbox().address().clone(), Arc::downgrade(&consumer));
-        Ok(Inbox::new(consumer))
+        Ok(Inbox(consumer))
     }
 
     /// Acknowledges a request, if its inbox is still open.

@@ -1,29 +1,27 @@
 //! An agent's inboxes. A message passes through these on its way to the application:
 //!
 //! 1. `guarded` takes it from the receiver, asks the guard, and carries out the decision.
-//! 2. `source` does that at once, or in the `screening` task if contracts or checks apply.
+//! 2. `source` does that at once, or in a screening task if contracts or checks apply.
 //! 3. `consumer` counts the attempts at it, and stores it among the `dead_letters` if all fail.
 //! 4. The application has it from the `handle`, from a `dispatcher`, or in a `handler`.
 
 mod consumer;
 mod dead_letters;
-mod deferred;
 mod dispatcher;
-mod error;
 mod guarded;
 mod handle;
 mod handler;
 mod inboxes;
 mod journal;
 mod options;
-mod ready;
-mod screening;
+mod queues;
 mod source;
+
+pub use mirrornet_receiver::InboxError;
 
 pub use self::{
     dead_letters::{DeadLetter, DeadLetters},
     dispatcher::{Attempt, Dispatcher},
-    error::InboxError,
     handle::{Ack, Inbox},
     handler::HandlerError,
     options::{InboxOptions, ServeOptions},

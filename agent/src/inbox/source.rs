@@ -4,16 +4,35 @@
 //! in a task that fills a short queue. That keeps `recv` safe to cancel.
 
 use std::{
+    collections::VecDeque,
     sync::{Arc, OnceLock},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-use tokio::runtime::Handle;
+use mirrornet_common::Network;
+use mirrornet_guard::Decision;
+use mirrornet_receiver::InboxError;
+use parking_lot::Mutex;
+use tokio::{
+    runtime::Handle,
+    sync::Notify,
+    time::{sleep, timeout},
+};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{error::InboxError, guarded::GuardedInbox, screening::Screening};
+use super::{
+    guarded::{GuardedInbox, goes_on},
+    queues::{Deferred, MessageQueue},
+};
 use crate::message::{Message, MessageExt};
 
+/// How often the quarantine is looked at for releases.
+const RELEASE_POLL: Duration = Duration::from_millis(100);
+/// How often a deferred message is tried again.
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
+/// Screening pauses when this many messages, or bytes, are ready.
+const MAX_READY_MESSAGES: usize = 64;
+const MAX_READY_BYTES: usize = 4 << 20;
 /// How often an inbox looks whether a quarantine has come into being.
 const QUARANTINE_POLL: Duration = Duration::from_secs(1);
 
@@ -38,11 +57,11 @@ impl MessageSource {
 
     pub(super) fn try_next(&self) -> Result<Option<Message>, InboxError> {
         let network = self.guarded.network();
-        let guard = self.guarded.guard();
+        let guard = &self.guarded.guard;
         if self.screening.get().is_some() || guard.screens(&network) || guard.has_held() {
             return self.screening().try_next(&network);
         }
-        while let Some(arrival) = self.guarded.inbox().try_recv()? {
+        while let Some(arrival) = self.guarded.inbox.try_recv()? {
             let mut message = Message::from_arrival(arrival);
             if self.guarded.admit(&network, &mut message)? {
                 return Ok(Some(message));
@@ -55,7 +74,7 @@ impl MessageSource {
         if let Some((_, task)) = self.screening.get() {
             task.abort();
         }
-        self.guarded.inbox().stop();
+        self.guarded.inbox.stop();
     }
 
     fn screening(&self) -> &Screening {
@@ -71,8 +90,180 @@ impl MessageSource {
 /// Wakes a waiting `recv` once anything has been held, so that it starts to follow releases. An
 /// agent with no rules can hold a message too, by `Agent::verify` or from another process.
 async fn watch_for_quarantine(guarded: Arc<GuardedInbox>) {
-    while guarded.inbox().ensure_open().is_ok() && !guarded.guard().look_for_held() {
-        tokio::time::sleep(QUARANTINE_POLL).await;
+    while guarded.inbox.ensure_open().is_ok() && !guarded.guard.look_for_held() {
+        sleep(QUARANTINE_POLL).await;
     }
-    guarded.inbox().wake();
+    guarded.inbox.wake();
+}
+
+/// The task that takes messages through contracts and checks one at a time, and picks up those that
+/// are released from quarantine.
+struct Screening {
+    guarded: Arc<GuardedInbox>,
+    /// The screened and released messages that wait for the application.
+    ready: Mutex<MessageQueue>,
+    taken: Notify,
+    /// The topology whose contracts and checks the ready messages have met.
+    screened_under: Mutex<Arc<Network>>,
+    outdated: Notify,
+}
+
+impl Screening {
+    fn new(guarded: Arc<GuardedInbox>) -> Self {
+        Self {
+            screened_under: Mutex::new(guarded.network()),
+            guarded,
+            ready: Mutex::default(),
+            taken: Notify::new(),
+            outdated: Notify::new(),
+        }
+    }
+
+    /// The next ready message that `network` still admits.
+    fn try_next(&self, network: &Network) -> Result<Option<Message>, InboxError> {
+        self.guarded.inbox.ensure_open()?;
+        if self.is_outdated(network) {
+            self.outdated.notify_one();
+            return Ok(None);
+        }
+        while let Some(mut message) = self.pop() {
+            if self.guarded.is_in_doubt(&message) {
+                self.ready.lock().push_front(message);
+                break;
+            }
+            if self.guarded.readmit(network, &mut message)? {
+                return Ok(Some(message));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Runs until the inbox stops.
+    async fn run(self: Arc<Self>) {
+        tokio::select! {
+            _ = self.screen_arrivals() => {}
+            () = self.follow_releases() => {}
+        }
+    }
+
+    async fn screen_arrivals(&self) -> Result<(), InboxError> {
+        let inbox = &self.guarded.inbox;
+        let mut deferred = Deferred::default();
+        let mut retried_at = Instant::now();
+        loop {
+            for message in self.take_outdated() {
+                self.screen(message, &mut deferred).await;
+            }
+            let is_retrying = !deferred.is_empty();
+            let next = async {
+                self.room().await;
+                match is_retrying {
+                    false => Some(inbox.recv().await),
+                    true => timeout(RETRY_INTERVAL, inbox.recv()).await.ok(),
+                }
+            };
+            let arrival = tokio::select! {
+                biased;
+                () = self.outdated.notified() => None,
+                arrival = next => arrival,
+            };
+            if let Some(arrival) = arrival.transpose()? {
+                self.screen(Message::from_arrival(arrival), &mut deferred).await;
+            }
+            if !deferred.is_empty() && retried_at.elapsed() >= RETRY_INTERVAL {
+                self.retry(&mut deferred).await;
+                retried_at = Instant::now();
+            }
+        }
+    }
+
+    async fn screen(&self, mut message: Message, deferred: &mut Deferred) {
+        match self.guarded.screen(&mut message).await {
+            Decision::Defer(mut why) => {
+                let id = message.id();
+                if !deferred.push(message) {
+                    why += "; it comes again when the inbox is next opened";
+                }
+                self.guarded.inbox.report_deferred(id, why);
+            }
+            decision if goes_on(&decision) => self.push(message),
+            _ => {}
+        }
+    }
+
+    /// Takes each sender's deferred messages in order, up to the first that must still wait.
+    async fn retry(&self, deferred: &mut Deferred) {
+        for sender in deferred.senders() {
+            while let Some(message) = deferred.front(&sender) {
+                let is_ready = !self.guarded.inbox.has_lapsed(message.arrival())
+                    && match self.guarded.screen(message).await {
+                        Decision::Defer(_) => break,
+                        decision => goes_on(&decision),
+                    };
+                if let Some(message) = deferred.pop(&sender).filter(|_| is_ready) {
+                    self.push(message);
+                }
+            }
+        }
+    }
+
+    /// Whether `network` has other contracts or checks than the ready messages have met.
+    fn is_outdated(&self, network: &Network) -> bool {
+        !self.guarded.guard.screens_alike(&self.screened_under.lock(), network)
+    }
+
+    /// Takes out the ready messages that must be screened again. A release or a refusal stands.
+    fn take_outdated(&self) -> VecDeque<Message> {
+        let network = self.guarded.network();
+        if !self.is_outdated(&network) {
+            return VecDeque::new();
+        }
+        let outdated = self.ready.lock().extract(|it| !it.was_held() && it.refusal.is_none());
+        self.taken.notify_waiters();
+        *self.screened_under.lock() = network;
+        self.guarded.inbox.wake();
+        outdated
+    }
+
+    async fn follow_releases(&self) {
+        let releases = &self.guarded.releases;
+        let address = self.guarded.inbox.address();
+        let mut was_failing = false;
+        while self.guarded.inbox.ensure_open().is_ok() {
+            let listed = releases.list().await;
+            if let (Err(error), false) = (&listed, was_failing) {
+                tracing::error!("{address}: {error}");
+            }
+            was_failing = listed.is_err();
+            for file in listed.unwrap_or_default() {
+                self.room().await;
+                match releases.take(file).await {
+                    Ok(Some(released)) => self.push(Message::new(released)),
+                    Ok(None) => {}
+                    Err(error) => tracing::error!("{address}: {error}"),
+                }
+            }
+            sleep(RELEASE_POLL).await;
+        }
+    }
+
+    /// Waits until the ready messages are under their limits.
+    async fn room(&self) {
+        loop {
+            let taken = self.taken.notified();
+            if !self.ready.lock().is_full(MAX_READY_MESSAGES, MAX_READY_BYTES) {
+                return;
+            }
+            taken.await;
+        }
+    }
+
+    fn pop(&self) -> Option<Message> {
+        self.ready.lock().pop().inspect(|_| self.taken.notify_waiters())
+    }
+
+    fn push(&self, message: Message) {
+        self.ready.lock().push_back(message);
+        self.guarded.inbox.wake();
+    }
 }

@@ -18,9 +18,9 @@ pub use self::error::RequestError;
 use self::{error::MAX_REQUESTS, replies::Replies};
 use crate::{
     deadline,
+    lanes::{self, AbandonOnDrop},
     links::Links,
     message::Message,
-    single_use::{self, AbandonOnDrop},
 };
 
 /// How long a request outlives its caller's timeout, so that the caller reports that timeout and
@@ -87,7 +87,7 @@ impl Requests {
         let ttl = timeout.saturating_sub(began.elapsed()).saturating_add(REQUEST_MARGIN);
         let options = LaneOptions::default().wait(Wait::Delivered).timeout(Duration::MAX);
         let options = options.supervised().ttl_from_submit();
-        let lane = AbandonOnDrop(single_use::lane(roles, to.clone(), options, ttl)?);
+        let lane = AbandonOnDrop(lanes::single_use(roles, to.clone(), options, ttl)?);
         let mut expected = replies.expect(lane.0.first_id(), to.agent.clone());
         let pending = lane.0.submit_content(Content { reply_to, ..payload.into() }).await?;
         // The reply does not wait for the request's receipt, which waits for a disk.

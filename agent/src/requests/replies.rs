@@ -39,7 +39,7 @@ impl Replies {
 
     /// Where replies are to be sent.
     pub(super) fn address(&self) -> &Address {
-        self.guarded.inbox().address()
+        self.guarded.inbox.address()
     }
 
     /// Starts waiting for the reply that the agent `asked` gives to `request`.
@@ -92,7 +92,7 @@ impl Drop for Expected<'_> {
 
 /// Settles everything that no caller waits for, so that none of it stays with the relays.
 async fn hand_out(guarded: Arc<GuardedInbox>, callers: Arc<Callers>) {
-    let inbox = guarded.inbox();
+    let inbox = &guarded.inbox;
     while let Ok(message) = inbox.recv().await {
         let Some(request) = message.in_reply_to() else {
             inbox.reject(&message, "this inbox takes only replies");

@@ -2,27 +2,32 @@
 //! the latest that have finished.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, VecDeque},
     ops::{Range, RangeInclusive},
 };
 
-use mirrornet_common::{Header, LaneKey, MessageId, Name, Network, RelayIndex, RelaySet, Tick};
-
-use super::{
-    assembly::{Assembly, Part},
-    finished::FinishedRounds,
+use mirrornet_common::{
+    Digest, Header, LaneKey, MessageId, Name, Network, RelayIndex, RelaySet, RoundId, Tick,
 };
+
+use super::assembly::{Assembly, Part};
 use crate::{
     home::Home,
     voting::vote::{LateVote, ReceivedVote},
 };
+
+/// How many finished rounds are remembered, at about 300 bytes each.
+const MAX_FINISHED: usize = 32_768;
 
 #[derive(Debug, Default)]
 pub(crate) struct Assemblies {
     by_id: BTreeMap<MessageId, Box<Assembly>>,
     rounds_by_sender: BTreeMap<Name, u64>,
     rounds: u64,
-    finished: FinishedRounds,
+    /// The accepted digests of the latest rounds to be delivered or dropped, which late votes are
+    /// held to, each with the relays that have dissented from it.
+    finished: BTreeMap<RoundId, (Digest, RelaySet)>,
+    finished_oldest_first: VecDeque<RoundId>,
 }
 
 impl Assemblies {
@@ -80,7 +85,10 @@ impl Assemblies {
     /// Compares a vote with the decision on its round, if there is one that is still known.
     pub(crate) fn compare_late_vote(&mut self, vote: &ReceivedVote) -> Option<LateVote> {
         let pending = self.get_mut(&vote.round.first).and_then(|it| it.compare_late_vote(vote));
-        pending.or_else(|| self.finished.compare(vote))
+        pending.or_else(|| {
+            let (accepted, dissented) = self.finished.get_mut(&vote.round)?;
+            Some(vote.compare(*accepted, dissented))
+        })
     }
 
     /// Forgets which bodies a relay holds, since it is about to vote again on all that it does.
@@ -91,16 +99,26 @@ impl Assemblies {
     /// Leaves nothing for the next relays with these indices of `network` to inherit.
     pub(crate) fn forget_relays(&mut self, gone: RelaySet, network: &Network) {
         self.by_id.values_mut().for_each(|assembly| assembly.forget_relays(gone, network));
-        self.finished.forget_relays(gone);
+        self.finished.values_mut().for_each(|(_, dissented)| *dissented = *dissented - gone);
     }
 
     pub(super) fn forget_finished(&mut self, unwanted: impl Fn(&MessageId) -> bool) {
-        self.finished.forget_rounds(unwanted);
+        self.finished.retain(|id, _| !unwanted(&id.first));
+        self.finished_oldest_first.retain(|id| !unwanted(&id.first));
     }
 
     /// Removes an assembly, and keeps its decisions for the votes that come late.
     pub(super) fn finish(&mut self, id: &MessageId) -> Option<Box<Assembly>> {
-        self.remove(id).inspect(|assembly| assembly.remember_decisions(&mut self.finished))
+        let assembly = self.remove(id)?;
+        for (round, digest, dissented) in assembly.decisions() {
+            if self.finished.insert(round.clone(), (digest, dissented)).is_none() {
+                self.finished_oldest_first.push_back(round);
+            }
+            if self.finished_oldest_first.len() > MAX_FINISHED {
+                self.finished_oldest_first.pop_front().map(|oldest| self.finished.remove(&oldest));
+            }
+        }
+        Some(assembly)
     }
 
     pub(super) fn remove(&mut self, id: &MessageId) -> Option<Box<Assembly>> {

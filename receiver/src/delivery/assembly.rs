@@ -5,14 +5,13 @@ use std::{mem, ops::Range};
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Content, Envelope, Flags, Frame, Header, Malformed, Name, Network, RelayIndex, RelaySet,
-    RoundId, Tick, body,
+    Content, Digest, Envelope, Flags, Frame, Header, Malformed, Name, Network, RelayIndex,
+    RelaySet, RoundId, Tick, body,
     compress::{MAX_EXPANDED, expand},
     digest_of_parts,
     protection::Opener,
 };
 
-use super::finished::FinishedRounds;
 use crate::{
     budget::{Charge, ReceivedBody},
     home::subscriptions::Subscriptions,
@@ -163,11 +162,12 @@ impl Assembly {
         self.parts.iter().fold(RelaySet::EMPTY, |all, part| all | part.agreed) - self.dissented()
     }
 
-    pub(super) fn remember_decisions(&self, finished: &mut FinishedRounds) {
-        for part in &self.parts {
+    /// Each decided round, with its digest and the relays that have dissented on it.
+    pub(super) fn decisions(&self) -> impl Iterator<Item = (RoundId, Digest, RelaySet)> {
+        self.parts.iter().map(|part| {
             let id = RoundId { first: self.header.round().first, part: part.index };
-            finished.insert(id, part.decision.digest(), part.dissented);
-        }
+            (id, part.decision.digest(), part.dissented)
+        })
     }
 
     /// Keeps only the names of the relays of `network` that have `gone`, and how they voted.
@@ -362,7 +362,7 @@ impl Part {
     }
 
     fn take_content(&mut self) -> Result<Bytes, Malformed> {
-        let body = self.body.as_mut().map(ReceivedBody::take_bytes).unwrap_or_default();
+        let body = self.body.as_mut().map(|body| mem::take(&mut body.bytes)).unwrap_or_default();
         let content = body::content(&match &self.opener {
             Some(opener) => opener.open(body)?,
             None => body,

@@ -16,9 +16,9 @@ use crate::{
 };
 
 #[derive(Debug, Default)]
-pub(super) struct Order {
+pub(crate) struct Order {
     /// Wholly decided assemblies whose turn has not come.
-    waiting: BTreeSet<MessageId>,
+    pub(super) waiting: BTreeSet<MessageId>,
     /// When each began to wait, oldest first. Those that have gone since are skipped.
     since: VecDeque<(Tick, MessageId)>,
     /// Lanes, each with another lane of the same sender that waits for it.
@@ -42,27 +42,15 @@ pub(super) struct Predecessor {
 }
 
 impl Order {
-    pub(super) fn insert(&mut self, id: &MessageId) {
-        self.waiting.insert(id.clone());
-    }
-
-    pub(super) fn remove(&mut self, id: &MessageId) {
-        self.waiting.remove(id);
-    }
-
-    pub(super) fn is_waiting(&self, id: &MessageId) -> bool {
-        self.waiting.contains(id)
-    }
-
     /// Starts an assembly's timeout, if it is still waiting.
     pub(super) fn start_timeout(&mut self, now: Tick, id: &MessageId) {
-        if self.is_waiting(id) {
+        if self.waiting.contains(id) {
             self.since.push_back((now, id.clone()));
         }
     }
 
     /// When the longest wait will have lasted `gap_wait`.
-    pub(super) fn next_timeout(&self, home: &Home) -> Option<Tick> {
+    pub(crate) fn next_timeout(&self, home: &Home) -> Option<Tick> {
         let (since, _) = self.since.front()?;
         Some(home.majority_since()?.max(*since) + home.limits().gap_wait)
     }
@@ -135,7 +123,7 @@ impl Order {
     pub(super) fn next_overdue(&mut self, cx: &DeliveryContext) -> Option<MessageId> {
         loop {
             let (_, id) = self.since.front()?.clone();
-            if self.is_waiting(&id) {
+            if self.waiting.contains(&id) {
                 if cx.now.tick < self.next_timeout(cx.home)? {
                     return None;
                 }
@@ -265,13 +253,13 @@ fn was_settled_elsewhere(before: &MessageId, assembly: &Assembly, cx: &DeliveryC
     {
         return false;
     }
-    let mut lacking = cx.home.subscriptions().finished();
+    let mut lacking = cx.home.subscriptions.finished();
     let marks = cx.ledger.marks(&before.lane);
     for (numbers, _) in marks.pieces(0..before.number + 1).filter(|(_, mark)| mark.is_none()) {
         if cx.assemblies.has_any(&before.lane, numbers.clone()) {
             return false;
         }
-        lacking = lacking - cx.voting.voters_on(&before.lane, numbers);
+        lacking = lacking - cx.voting.undecided.voters_on(&before.lane, numbers);
     }
     // During a rotation, older mail may be with the previous set alone.
     let sets = cx.home.sets();

@@ -26,7 +26,7 @@ const FETCH_BYTES: usize = 32 << 20;
 const FETCH_MIN: usize = 4096;
 
 #[derive(Debug, Default)]
-pub(super) struct Queues {
+pub(crate) struct Queues {
     queues: BTreeMap<u64, Queue>,
     next_queue: u64,
     /// Each lane's queue, and the number of its last assembly in that.
@@ -134,14 +134,14 @@ impl Queues {
         self.serve(key, cx);
     }
 
-    pub(super) fn pause(&mut self, sender: &Name, cx: &mut DeliveryContext) {
+    pub(crate) fn pause(&mut self, sender: &Name, cx: &mut DeliveryContext) {
         self.paused.entry(sender.clone()).or_default();
         if self.slot.as_ref().is_some_and(|holder| holder.lane.sender == *sender) {
             self.offer_slot(cx);
         }
     }
 
-    pub(super) fn resume(&mut self, sender: &Name, cx: &mut DeliveryContext) {
+    pub(crate) fn resume(&mut self, sender: &Name, cx: &mut DeliveryContext) {
         let Some(keys) = self.paused.remove(sender) else { return };
         keys.into_iter().for_each(|key| self.serve(key, cx));
         self.offer_slot(cx);
@@ -176,7 +176,7 @@ impl Queues {
         }
     }
 
-    pub(super) fn reserved_bytes(&self) -> usize {
+    pub(crate) fn reserved_bytes(&self) -> usize {
         self.memory.total.used()
     }
 
@@ -316,7 +316,7 @@ impl Queues {
         let Some(assembly) = cx.assemblies.get_mut(id) else { return false };
         assembly.reserve(cx.now.tick, self.next_ticket, charges);
         self.next_ticket += 1;
-        assembly.fetch(cx.home.subscriptions_mut());
+        assembly.fetch(&mut cx.home.subscriptions);
         true
     }
 

@@ -10,7 +10,7 @@ use std::{
 
 use mirrornet_common::NetworkId;
 
-use super::record::{DissentRecord, MAX_ENCODED_LEN};
+use super::{DissentRecord, MAX_ENCODED_LEN};
 
 /// Where the file is, in an inbox's directory.
 pub fn path(dir: &Path) -> PathBuf {

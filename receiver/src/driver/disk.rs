@@ -1,19 +1,19 @@
 //! An inbox's state directory: its ledger in a store, and its record of dissent.
 
 use std::{
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::{Arc, OnceLock, Weak},
 };
 
 use mirrornet_common::{Address, LaneKey, NetworkId};
 use mirrornet_store::{Batch, Store, StoreError, StoreFault, StoreKind, Table};
 
-use super::error::ReceiveError;
+use super::error::InboxError;
 use crate::{
     dissent,
     ledger::{
         Commit,
-        archive::{Archive, RUNS_IN_MEMORY},
+        lanes::{Archive, RUNS_IN_MEMORY},
         record::{LaneRecord, Record, lane_key},
     },
     machine::Receiver,
@@ -28,9 +28,9 @@ pub(super) type ReadFailure = Arc<OnceLock<String>>;
 /// An open state directory, which stays locked until this is dropped. Every call blocks.
 #[derive(Debug)]
 pub(super) struct Disk {
-    dir: PathBuf,
+    pub dir: PathBuf,
     store: Arc<Store>,
-    read_failure: ReadFailure,
+    pub read_failure: ReadFailure,
 }
 
 impl Disk {
@@ -40,35 +40,27 @@ impl Disk {
         address: &Address,
         network: NetworkId,
         receiver: &mut Receiver,
-    ) -> Result<Self, ReceiveError> {
+    ) -> Result<Self, InboxError> {
         let unusable = |error| match error {
             StoreError { fault: StoreFault::Locked, .. } => {
-                ReceiveError::Locked { address: address.clone(), dir: dir.clone() }
+                InboxError::InUse { address: address.clone(), dir: dir.clone() }
             }
-            error => ReceiveError::State(error.to_string()),
+            error => InboxError::State(error.to_string()),
         };
         let owner = format!("inbox {address} of network {network}");
         let store = Store::open(&dir, StoreKind::Ledger, &owner).map_err(unusable)?;
         let disk = Self { dir: dir.clone(), store: Arc::new(store), read_failure: Arc::default() };
-        *receiver.dissent_record() = dissent::file::open(&dir, network);
+        receiver.observations.dissent = dissent::file::open(&dir, network);
         disk.restore(receiver).map_err(unusable)?;
         Ok(disk)
     }
 
-    pub(super) fn dir(&self) -> &Path {
-        &self.dir
-    }
-
-    pub(super) fn read_failure(&self) -> ReadFailure {
-        self.read_failure.clone()
-    }
-
-    pub(super) fn write(&self, commit: Commit) -> Result<(), ReceiveError> {
+    pub(super) fn write(&self, commit: Commit) -> Result<(), InboxError> {
         // After a read has failed, a record may have been begun afresh over the one on disk.
         if let Some(why) = self.read_failure.get() {
-            return Err(ReceiveError::State(why.clone()));
+            return Err(InboxError::State(why.clone()));
         }
-        write(&self.store, commit).map_err(|error| ReceiveError::State(error.to_string()))
+        write(&self.store, commit).map_err(|error| InboxError::State(error.to_string()))
     }
 
     /// No message depends on this record, so a failure is only logged.
@@ -84,7 +76,7 @@ impl Disk {
             write(&self.store, Commit(vec![(key, Some(fresh))]))?;
         }
         let store = Arc::downgrade(&self.store);
-        let archive = StoreArchive { store, failure: self.read_failure() };
+        let archive = StoreArchive { store, failure: self.read_failure.clone() };
         receiver.set_archive(Box::new(archive), RUNS_IN_MEMORY);
         self.store.scan(Table::Records, |key, value| {
             receiver.restore(Record::decode(key, value).map_err(|malformed| malformed.0)?);

@@ -1,25 +1,41 @@
-//! Why the driver cannot open or use an inbox.
+//! Why an inbox cannot be opened or used.
 
 use std::path::PathBuf;
 
-use mirrornet_common::Address;
+use mirrornet_common::{Address, MAX_INBOXES, Name, NameError};
 
-/// Why the driver cannot open or use an inbox. The agent puts it into words.
-#[derive(Clone, Debug)]
-pub enum ReceiveError {
-    /// Another consumer holds the lock on the inbox's state.
-    Locked {
+/// Why an inbox cannot be opened or used.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum InboxError {
+    /// The inbox is open already, in this process or in another with the same state directory.
+    #[error("another consumer is already receiving at {address}: it holds the lock on {dir:?}")]
+    #[non_exhaustive]
+    InUse {
         /// The inbox.
         address: Address,
         /// The directory of its state.
         dir: PathBuf,
     },
-    /// The inbox's state cannot be read or written, for this reason.
+    /// The state directory is damaged, full, unreadable, or another inbox's.
+    #[error("the inbox's state cannot be used: {0}")]
     State(String),
-    /// The agent has [`MAX_INBOXES`](mirrornet_common::MAX_INBOXES) open already.
+    /// The agent has as many inboxes open as a relay serves.
+    #[error("an agent can have at most {MAX_INBOXES} inboxes open")]
     TooMany,
-    /// The message came from another inbox.
+    /// A message can be settled only with the inbox that delivered it.
+    #[error("that message came from another inbox")]
     WrongInbox,
-    /// The inbox or its driver has been closed.
+    /// A schema or a check that the topology names for this agent is missing or unusable.
+    #[error("{0}")]
+    Guard(String),
+    /// The list of allowed agents has a name that the topology does not.
+    #[error("cannot allow {0}: the topology has no agent named {0}")]
+    UnknownAgent(Name),
+    /// The inbox's name is not a valid one.
+    #[error(transparent)]
+    Name(#[from] NameError),
+    /// The inbox or its agent has been closed.
+    #[error("the inbox is closed")]
     Closed,
 }

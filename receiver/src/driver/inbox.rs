@@ -5,31 +5,27 @@ use std::{path::Path, sync::Arc, time::SystemTime};
 use mirrornet_common::{Address, Arrival, MessageId, Name, Timestamp, Verdict};
 use tokio::sync::futures::Notified;
 
-use super::{error::ReceiveError, running::RunningInbox};
+use super::{error::InboxError, running::RunningInbox};
 use crate::{dissent::Dissent, notice::Notice};
 
 /// The messages that were accepted for one address. Dropping it leaves the unacknowledged ones with
 /// the relays.
 #[derive(Debug)]
-pub struct Inbox(Arc<RunningInbox>);
+pub struct Inbox(pub(super) Arc<RunningInbox>);
 
 impl Inbox {
-    pub(super) fn new(running: Arc<RunningInbox>) -> Self {
-        Self(running)
-    }
-
     /// The address that it receives at.
     pub fn address(&self) -> &Address {
-        self.0.address()
+        &self.0.address
     }
 
     /// Where its state is, unless that is kept in memory.
     pub fn dir(&self) -> Option<&Path> {
-        self.0.dir()
+        self.0.dir.as_deref()
     }
 
     /// Waits for the next message. Cancelling the wait loses none.
-    pub async fn recv(&self) -> Result<Arrival, ReceiveError> {
+    pub async fn recv(&self) -> Result<Arrival, InboxError> {
         tokio::task::coop::consume_budget().await;
         loop {
             let changed = self.changed();
@@ -41,19 +37,19 @@ impl Inbox {
     }
 
     /// The next message, if there is one now.
-    pub fn try_recv(&self) -> Result<Option<Arrival>, ReceiveError> {
+    pub fn try_recv(&self) -> Result<Option<Arrival>, InboxError> {
         self.0.drive_if_open(|receiver, now| receiver.poll_message(now))
     }
 
     /// Ends when there may be a new message, a relay has told the time, the inbox has stopped, or
     /// [`wake`](Self::wake) is called. It watches from this call on, before it is first polled.
     pub fn changed(&self) -> Notified<'_> {
-        self.0.changed()
+        self.0.changed.notified()
     }
 
     /// Wakes all who wait in [`changed`](Self::changed), for a layer above that queues messages.
     pub fn wake(&self) {
-        self.0.wake();
+        self.0.changed.notify_waiters();
     }
 
     /// Acknowledges a message, whether or not the result is awaited.
@@ -74,7 +70,7 @@ impl Inbox {
     }
 
     /// The commit that holds every verdict given so far, or else `result`'s error.
-    pub fn pending_commit(&self, result: Result<(), ReceiveError>) -> PendingCommit {
+    pub fn pending_commit(&self, result: Result<(), InboxError>) -> PendingCommit {
         let epoch = result.map(|()| self.0.inspect(|receiver| receiver.epoch()));
         PendingCommit { inbox: self.0.clone(), epoch }
     }
@@ -102,7 +98,7 @@ impl Inbox {
 
     /// Waits until every message that the relays stored when the inbox was opened has been
     /// received, settled or reported missing. The caller must go on receiving meanwhile.
-    pub async fn caught_up(&self) -> Result<(), ReceiveError> {
+    pub async fn caught_up(&self) -> Result<(), InboxError> {
         self.0.caught_up().await
     }
 
@@ -119,17 +115,17 @@ impl Inbox {
 
     /// Reports and counts the expiry of a message that was acknowledged here, and kept elsewhere.
     pub fn report_expired(&self, message: &Arrival) {
-        self.0.drive(|receiver, _| receiver.note_expired(message));
+        self.0.drive(|receiver, _| receiver.observations.note_expired(message.id(), 1));
     }
 
     /// Adds a [`Notice::Held`] to the inbox's notices.
     pub fn report_held(&self, id: MessageId, checks: Vec<String>) {
-        self.0.drive(|receiver, _| receiver.notify(Notice::Held { id, checks }));
+        self.0.drive(|receiver, _| receiver.observations.notify(Notice::Held { id, checks }));
     }
 
     /// Adds a [`Notice::Deferred`] to the inbox's notices.
     pub fn report_deferred(&self, id: MessageId, reason: String) {
-        self.0.drive(|receiver, _| receiver.notify(Notice::Deferred { id, reason }));
+        self.0.drive(|receiver, _| receiver.observations.notify(Notice::Deferred { id, reason }));
     }
 
     /// What has gone wrong since the last call. Notices are also logged, through `tracing`.
@@ -143,7 +139,7 @@ impl Inbox {
     }
 
     /// Fails with the reason if the inbox has stopped.
-    pub fn ensure_open(&self) -> Result<(), ReceiveError> {
+    pub fn ensure_open(&self) -> Result<(), InboxError> {
         self.0.ensure_open()
     }
 
@@ -153,11 +149,11 @@ impl Inbox {
     }
 
     /// Stops receiving, and waits until the verdicts are on disk and the state is unlocked.
-    pub async fn close(&self) -> Result<(), ReceiveError> {
+    pub async fn close(&self) -> Result<(), InboxError> {
         self.0.stop();
         self.0.closed().await;
         match self.0.ensure_open() {
-            Err(ReceiveError::Closed) => Ok(()),
+            Err(InboxError::Closed) => Ok(()),
             result => result,
         }
     }
@@ -165,7 +161,7 @@ impl Inbox {
     fn settle(&self, message: &Arrival, verdict: Verdict) -> PendingCommit {
         let epoch = match message.to() == self.address() {
             true => self.0.settle(message, verdict),
-            false => Err(ReceiveError::WrongInbox),
+            false => Err(InboxError::WrongInbox),
         };
         PendingCommit { inbox: self.0.clone(), epoch }
     }
@@ -181,7 +177,7 @@ impl Drop for Inbox {
 #[derive(Debug)]
 pub struct PendingCommit {
     inbox: Arc<RunningInbox>,
-    epoch: Result<u64, ReceiveError>,
+    epoch: Result<u64, InboxError>,
 }
 
 impl PendingCommit {
@@ -191,7 +187,7 @@ impl PendingCommit {
     }
 
     /// Waits until this verdict and every earlier one is on disk.
-    pub async fn durable(self) -> Result<(), ReceiveError> {
+    pub async fn durable(self) -> Result<(), InboxError> {
         self.inbox.durable(self.epoch?).await
     }
 }

@@ -1,18 +1,16 @@
 //! Runs an agent's receivers on its links, the real clock and a real disk.
 //!
 //! The [`Driver`] keeps the table of inboxes and passes each frame to the right one. Each of them
-//! is a receiver that is `running` behind a lock, with a task for its timers and its `commits`. The
+//! is a receiver that is `running` behind a lock, with a task for its timers and its commits. The
 //! agent reaches it through an [`Inbox`].
 
-mod commits;
 mod disk;
 mod error;
 mod inbox;
-mod notice_log;
 mod running;
 mod turns;
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, mem, path::PathBuf, sync::Arc, time::Duration};
 
 use mirrornet_common::{
     Address, AddressExt, Frame, Keyring, MAX_INBOXES, Name, Network, PublicKey, RelayIndex,
@@ -24,10 +22,10 @@ use tokio::task::spawn_blocking;
 
 use self::{disk::Disk, running::RunningInbox, turns::SendTurns};
 pub use self::{
-    error::ReceiveError,
+    error::InboxError,
     inbox::{Inbox, PendingCommit},
 };
-use crate::{counts::Counts, machine::Receiver, pending_queries::PendingQueries};
+use crate::{machine::Receiver, observations::Counts, pending_queries::PendingQueries};
 
 /// An agent's running receivers.
 #[derive(Debug)]
@@ -50,7 +48,7 @@ struct DriverState {
     keys: Option<Keyring>,
     closed: bool,
     /// The first failure to write an inbox's state, which outlasts that inbox.
-    failure: Option<ReceiveError>,
+    failure: Option<InboxError>,
 }
 
 /// Which inbox to open, and how.
@@ -78,17 +76,17 @@ impl Driver {
     }
 
     /// Opens an inbox's state and starts receiving there.
-    pub async fn open(self: &Arc<Self>, options: ReceiveOptions) -> Result<Inbox, ReceiveError> {
+    pub async fn open(self: &Arc<Self>, options: ReceiveOptions) -> Result<Inbox, InboxError> {
         // An inbox that was just dropped may still be writing its last acknowledgements.
         if let Some(closing) = self.inbox(&options.name).filter(|inbox| inbox.is_stopping()) {
             closing.closed().await;
         }
         let this = self.clone();
         let loaded = spawn_blocking(move || this.load(options)).await;
-        let (inbox, disk) = loaded.unwrap_or(Err(ReceiveError::Closed))?;
+        let (inbox, disk) = loaded.unwrap_or(Err(InboxError::Closed))?;
         self.insert(&inbox)?;
         tokio::spawn(self.clone().run(inbox.clone(), disk));
-        Ok(Inbox::new(inbox))
+        Ok(Inbox(inbox))
     }
 
     /// Gives every inbox, open or still to be, the agent's keys. See [`Receiver::set_keys`].
@@ -104,12 +102,12 @@ impl Driver {
 
     /// Waits until every acknowledgement so far is on disk, and says whether any inbox that is
     /// kept there is open.
-    pub async fn flush(&self) -> Result<bool, ReceiveError> {
+    pub async fn flush(&self) -> Result<bool, InboxError> {
         let inboxes = self.inboxes();
         for inbox in &inboxes {
             inbox.flush().await?;
         }
-        let durable = inboxes.iter().any(|inbox| inbox.dir().is_some());
+        let durable = inboxes.iter().any(|inbox| inbox.dir.is_some());
         self.state.lock().failure.clone().map_or(Ok(durable), Err)
     }
 
@@ -117,7 +115,7 @@ impl Driver {
     pub fn close(&self) -> impl Future<Output = ()> + use<> {
         let mut state = self.state.lock();
         state.closed = true;
-        let inboxes = std::mem::take(&mut state.inboxes).into_values().collect::<Vec<_>>();
+        let inboxes = mem::take(&mut state.inboxes).into_values().collect::<Vec<_>>();
         drop(state);
         inboxes.iter().for_each(|inbox| inbox.stop());
         async move {
@@ -151,7 +149,7 @@ impl Driver {
     fn load(
         &self,
         options: ReceiveOptions,
-    ) -> Result<(Arc<RunningInbox>, Option<Disk>), ReceiveError> {
+    ) -> Result<(Arc<RunningInbox>, Option<Disk>), InboxError> {
         let address = Address { agent: self.name.clone(), inbox: options.name };
         let network = self.network();
         let network_id = network.id;
@@ -164,19 +162,19 @@ impl Driver {
     }
 
     /// Puts an inbox in the table, and tells it what the other inboxes know.
-    fn insert(&self, inbox: &Arc<RunningInbox>) -> Result<(), ReceiveError> {
+    fn insert(&self, inbox: &Arc<RunningInbox>) -> Result<(), InboxError> {
         let mut state = self.state.lock();
         if state.closed {
-            return Err(ReceiveError::Closed);
+            return Err(InboxError::Closed);
         }
         if state.inboxes.len() >= MAX_INBOXES {
             // A stalled link never takes a closed inbox's last frames.
             state.inboxes.retain(|_, inbox| !inbox.is_closed());
         }
         if state.inboxes.len() >= MAX_INBOXES {
-            return Err(ReceiveError::TooMany);
+            return Err(InboxError::TooMany);
         }
-        state.inboxes.insert(inbox.address().inbox.clone(), inbox.clone());
+        state.inboxes.insert(inbox.address.inbox.clone(), inbox.clone());
         if let Some(keys) = &state.keys {
             inbox.drive(|receiver, _| receiver.set_keys(keys, rand::random()));
         }
@@ -192,7 +190,7 @@ impl Driver {
     async fn run(self: Arc<Self>, inbox: Arc<RunningInbox>, disk: Option<Disk>) {
         let committed = tokio::select! {
             () = inbox.run_timers() => Ok(()),
-            committed = commits::run(&inbox, disk) => committed,
+            committed = inbox.run_commits(disk) => committed,
         };
         if let Err(error) = committed {
             self.state.lock().failure.get_or_insert(error);
@@ -205,7 +203,7 @@ impl Driver {
     fn retire(&self, inbox: &Arc<RunningInbox>) {
         self.take_counts(inbox);
         let mut state = self.state.lock();
-        let name = &inbox.address().inbox;
+        let name = &inbox.address.inbox;
         let current = state.inboxes.get(name).is_some_and(|open| Arc::ptr_eq(open, inbox));
         if current && inbox.is_finished() {
             state.inboxes.remove(name);
@@ -214,7 +212,7 @@ impl Driver {
     }
 
     fn take_counts(&self, inbox: &RunningInbox) {
-        let counts = inbox.drive(|receiver, _| receiver.take_counts());
+        let counts = inbox.drive(|receiver, _| mem::take(&mut receiver.observations.counts));
         let network = self.network();
         self.counts.lock().absorb(counts, &network);
     }
@@ -225,7 +223,7 @@ impl Driver {
             if let Some(inbox) = self.inbox(&name) {
                 inbox.drive(|receiver, now| receiver.handle_frame(now, relay, answer));
                 // A caller of `has_passed` may be waiting for the time in it.
-                inbox.wake();
+                inbox.changed.notify_waiters();
             }
         }
     }

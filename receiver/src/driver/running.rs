@@ -1,23 +1,24 @@
 //! One inbox's receiver behind a lock, on the real clock, and the tasks that each call wakes.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::Duration,
-};
+use std::{ops::ControlFlow, path::PathBuf, sync::Arc, time::Duration};
 
 use mirrornet_common::{Address, Arrival, Frame, Now, RelayIndex, RelaySet, Verdict};
 use mirrornet_transport::{Alarm, now};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, futures::Notified, watch};
+use tokio::{
+    sync::{Notify, watch},
+    task::spawn_blocking,
+};
 
 use super::{
     disk::{Disk, ReadFailure},
-    error::ReceiveError,
-    notice_log::NoticeLog,
+    error::InboxError,
     turns::SendTurns,
 };
-use crate::{machine::Receiver, notice::Notice};
+use crate::{
+    machine::Receiver,
+    notice::{Notice, NoticeLog},
+};
 
 /// How long a verdict waits for others to share its sync and its receipt, if nobody is in a hurry.
 const COMMIT_DELAY: Duration = Duration::from_millis(5);
@@ -28,12 +29,13 @@ const COMMIT_DELAY: Duration = Duration::from_millis(5);
 /// is written and unlocked, and *finished* once it has unsubscribed from every connected relay.
 #[derive(Debug)]
 pub(super) struct RunningInbox {
-    address: Address,
-    dir: Option<PathBuf>,
+    pub address: Address,
+    pub dir: Option<PathBuf>,
     state: Mutex<InboxState>,
     turns: Arc<SendTurns>,
     alarm: Alarm,
-    changed: Notify,
+    /// It wakes those who wait for a message, or for the time.
+    pub changed: Notify,
     caught_up: Notify,
     commit_wanted: Notify,
     /// It cuts `COMMIT_DELAY` short.
@@ -47,7 +49,7 @@ struct InboxState {
     receiver: Receiver,
     notices: NoticeLog,
     /// Why the application can no longer use the inbox.
-    stopped: Option<ReceiveError>,
+    stopped: Option<InboxError>,
     unsubscribed: RelaySet,
     /// Whether anyone waits in `caught_up`.
     awaits_catch_up: bool,
@@ -76,7 +78,7 @@ impl RunningInbox {
         };
         Self {
             address,
-            dir: disk.map(|disk| disk.dir().to_owned()),
+            dir: disk.map(|disk| disk.dir.clone()),
             state: Mutex::new(state),
             turns,
             alarm: Alarm::default(),
@@ -85,16 +87,8 @@ impl RunningInbox {
             commit_wanted: Notify::new(),
             hurry: Notify::new(),
             written: watch::Sender::default(),
-            read_failure: disk.map(Disk::read_failure).unwrap_or_default(),
+            read_failure: disk.map(|disk| disk.read_failure.clone()).unwrap_or_default(),
         }
-    }
-
-    pub(super) fn address(&self) -> &Address {
-        &self.address
-    }
-
-    pub(super) fn dir(&self) -> Option<&Path> {
-        self.dir.as_deref()
     }
 
     /// Calls the receiver, and then wakes whichever tasks that has made work for.
@@ -106,7 +100,7 @@ impl RunningInbox {
     pub(super) fn drive_if_open<T>(
         &self,
         call: impl FnOnce(&mut Receiver, Now) -> T,
-    ) -> Result<T, ReceiveError> {
+    ) -> Result<T, InboxError> {
         self.drive_state(|state, now| match &state.stopped {
             Some(error) => Err(error.clone()),
             None => Ok(call(&mut state.receiver, now)),
@@ -118,15 +112,7 @@ impl RunningInbox {
         call(&mut self.state.lock().receiver)
     }
 
-    pub(super) fn changed(&self) -> Notified<'_> {
-        self.changed.notified()
-    }
-
-    pub(super) fn wake(&self) {
-        self.changed.notify_waiters();
-    }
-
-    pub(super) async fn caught_up(&self) -> Result<(), ReceiveError> {
+    pub(super) async fn caught_up(&self) -> Result<(), InboxError> {
         loop {
             let progress = self.caught_up.notified();
             self.state.lock().awaits_catch_up = true;
@@ -138,7 +124,7 @@ impl RunningInbox {
     }
 
     pub(super) fn take_notices(&self) -> Vec<Notice> {
-        self.state.lock().notices.take()
+        self.state.lock().notices.kept.take()
     }
 
     /// The next frame for a relay. The last one of a closed inbox ends its subscription.
@@ -164,7 +150,7 @@ impl RunningInbox {
     }
 
     /// Gives a message its verdict, and returns the epoch that will make that durable.
-    pub(super) fn settle(&self, message: &Arrival, verdict: Verdict) -> Result<u64, ReceiveError> {
+    pub(super) fn settle(&self, message: &Arrival, verdict: Verdict) -> Result<u64, InboxError> {
         self.drive_if_open(|receiver, _| {
             // A prompt receipt spares the relays a write, and a waiting sender that write's delay.
             if !receiver.has_message() && !message.is_volatile() {
@@ -174,58 +160,87 @@ impl RunningInbox {
         })
     }
 
-    /// Waits until there is something to write, or the inbox has stopped.
-    pub(super) async fn commit_due(&self) {
-        self.commit_wanted.notified().await;
-        tokio::time::timeout(COMMIT_DELAY, self.hurry.notified()).await.ok();
+    /// Commits off the async threads until the inbox stops or a write fails, and then closes `disk`,
+    /// which releases its lock. An inbox that is kept in memory has none, and its commits succeed
+    /// at once.
+    pub(super) async fn run_commits(
+        self: &Arc<Self>,
+        mut disk: Option<Disk>,
+    ) -> Result<(), InboxError> {
+        loop {
+            self.commit_wanted.notified().await;
+            tokio::time::timeout(COMMIT_DELAY, self.hurry.notified()).await.ok();
+            let this = self.clone();
+            let step = spawn_blocking(move || {
+                // This is read first, so that the last commit has every verdict.
+                let is_last = this.is_stopping();
+                match this.commit(disk.as_ref(), is_last) {
+                    Ok(()) if !is_last => ControlFlow::Continue(disk),
+                    result => ControlFlow::Break(result.inspect_err(|why| this.fail(why.clone()))),
+                }
+            });
+            match step.await.unwrap_or(ControlFlow::Break(Ok(()))) {
+                ControlFlow::Continue(open) => disk = open,
+                ControlFlow::Break(result) => return result,
+            }
+        }
     }
 
-    /// The commit that the receiver last gave out is on disk.
-    pub(super) fn handle_commit(&self) {
+    fn commit(&self, disk: Option<&Disk>, is_last: bool) -> Result<(), InboxError> {
+        let dissent =
+            self.inspect(|receiver| receiver.observations.dissent.poll_write(now().tick, is_last));
+        if let (Some(disk), Some(dissent)) = (disk, dissent) {
+            disk.write_dissent(&dissent);
+        }
+        let Some(commit) = self.drive(|receiver, _| receiver.poll_commit()) else { return Ok(()) };
+        if let Some(disk) = disk {
+            disk.write(commit)?;
+        }
         let epoch = self.drive(|receiver, _| {
             receiver.handle_commit();
             receiver.durable_epoch()
         });
         self.written.send_modify(|written| written.epoch = epoch);
+        Ok(())
     }
 
     /// Waits until `epoch` is on disk, and fails if the inbox closes without it.
-    pub(super) async fn durable(&self, epoch: u64) -> Result<(), ReceiveError> {
+    pub(super) async fn durable(&self, epoch: u64) -> Result<(), InboxError> {
         let mut written = self.written.subscribe();
         self.hurry.notify_one();
         let ended = written.wait_for(|written| written.epoch >= epoch || written.is_closed);
         if ended.await.is_ok_and(|written| written.epoch >= epoch) {
             return Ok(());
         }
-        self.ensure_open().and(Err(ReceiveError::Closed))
+        self.ensure_open().and(Err(InboxError::Closed))
     }
 
     /// Waits until every verdict so far is on disk.
-    pub(super) async fn flush(&self) -> Result<(), ReceiveError> {
+    pub(super) async fn flush(&self) -> Result<(), InboxError> {
         let epoch = self.inspect(|receiver| receiver.epoch());
         self.drive(|receiver, _| receiver.release_receipts());
         match self.durable(epoch).await {
-            Err(ReceiveError::Closed) => Ok(()),
+            Err(InboxError::Closed) => Ok(()),
             result => result,
         }
     }
 
     pub(super) fn stop(&self) {
         self.drive(|receiver, _| receiver.release_receipts());
-        self.fail(ReceiveError::Closed);
+        self.fail(InboxError::Closed);
     }
 
     /// Stops the inbox. The first real failure stays its reason.
-    pub(super) fn fail(&self, error: ReceiveError) {
+    fn fail(&self, error: InboxError) {
         let stopped = &mut self.state.lock().stopped;
-        if matches!(stopped, None | Some(ReceiveError::Closed)) {
+        if matches!(stopped, None | Some(InboxError::Closed)) {
             *stopped = Some(error);
         }
         self.announce_stop();
         self.hurry.notify_one();
     }
 
-    pub(super) fn ensure_open(&self) -> Result<(), ReceiveError> {
+    pub(super) fn ensure_open(&self) -> Result<(), InboxError> {
         self.state.lock().stopped.clone().map_or(Ok(()), Err)
     }
 
@@ -267,7 +282,7 @@ impl RunningInbox {
         let had_frames = state.receiver.poll_wake();
         let result = call(&mut state, now);
         if let Some(why) = self.read_failure.get() {
-            state.stopped = Some(ReceiveError::State(why.clone()));
+            state.stopped = Some(InboxError::State(why.clone()));
             self.announce_stop();
         }
         if !had_message && state.receiver.has_message() {
@@ -278,7 +293,7 @@ impl RunningInbox {
             self.caught_up.notify_waiters();
         }
         if !wanted_commit && state.receiver.wants_commit()
-            || state.receiver.dissent_record().is_urgent()
+            || state.receiver.observations.dissent.is_urgent()
         {
             self.commit_wanted.notify_one();
         }

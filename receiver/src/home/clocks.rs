@@ -13,7 +13,7 @@ const LIFETIME: Duration = Duration::from_secs(60);
 const STEP: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
-pub(super) struct RelayClocks {
+pub(crate) struct RelayClocks {
     readings: BTreeMap<RelayIndex, Reading>,
     /// When each relay that has yet to answer was asked.
     asked: BTreeMap<RelayIndex, Now>,
@@ -47,7 +47,7 @@ impl RelayClocks {
     }
 
     /// Takes an answer, and says whether it was asked for.
-    pub(super) fn note_answer(
+    pub(crate) fn note_answer(
         &mut self,
         now: Now,
         relay: RelayIndex,

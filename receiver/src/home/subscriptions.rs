@@ -19,7 +19,7 @@ const MAX_OUTBOX: usize = 32_768;
 pub(crate) struct Subscriptions {
     inbox: Option<Name>,
     /// This state directory's id, and one for this run alone.
-    consumer: u128,
+    pub consumer: u128,
     run: u128,
     by_relay: Vec<Subscription>,
     connected: RelaySet,
@@ -52,10 +52,6 @@ impl Subscriptions {
     pub(super) fn new(inbox: Option<Name>, run: u128, relays: usize) -> Self {
         let by_relay = (0..relays).map(|_| Subscription::default()).collect();
         Self { inbox, consumer: run, run, by_relay, ..Self::default() }
-    }
-
-    pub(crate) fn set_consumer(&mut self, id: u128) {
-        self.consumer = id;
     }
 
     pub(crate) fn connected(&self) -> RelaySet {
@@ -144,7 +140,7 @@ impl Subscriptions {
         subscription.credit -= bytes.len() as i64;
         let fits = subscription.pushed.used() + bytes.len() <= PUSH_BYTES;
         let charge = fits.then(|| subscription.pushed.charge(bytes.len()));
-        ReceivedBody::new(bytes, charge)
+        ReceivedBody { bytes, charge }
     }
 
     pub(crate) fn pushed_bytes(&self) -> usize {

@@ -3,6 +3,7 @@
 use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet},
+    fmt::Debug,
     mem,
 };
 
@@ -10,7 +11,6 @@ use bytes::Bytes;
 use mirrornet_common::{LaneId, LaneKey, Name, Timestamp};
 
 use super::{
-    archive::{Archive, RUNS_IN_MEMORY},
     marks::Durability,
     record::{LaneRecord, Times, lane_key},
 };
@@ -18,13 +18,27 @@ use super::{
 /// The most lanes on disk alone for one sender, at about 100 bytes each. Past it, the rounds of
 /// its new lanes wait with the relays.
 const MAX_ARCHIVED: u64 = 20_000_000;
+/// The most runs kept in memory for one sender, at about 300 bytes each. A one-shot send, a
+/// request and a reply each leave one.
+pub(crate) const RUNS_IN_MEMORY: usize = 250_000;
 
-#[derive(Debug)]
+/// Reads back what the receiver's commits have written. If a read fails, its driver must take no
+/// further message or commit from the receiver.
+pub trait Archive: Debug + Send {
+    /// The record of one lane, if there is one.
+    fn lane(&self, lane: &LaneKey) -> Option<LaneRecord>;
+    /// The next few records in any fixed order, from the start or `after` a lane. The end is an
+    /// empty list.
+    fn lanes(&self, after: Option<&LaneKey>) -> Vec<(LaneKey, LaneRecord)>;
+}
+
+#[derive(Debug, Default)]
 pub(super) struct Lanes {
     senders: BTreeMap<Name, SenderLanes>,
     dirty: BTreeSet<LaneKey>,
     writing: Option<BTreeSet<LaneKey>>,
-    runs_in_memory: usize,
+    /// Another limit than [`RUNS_IN_MEMORY`].
+    runs_in_memory: Option<usize>,
     archive: Option<Box<dyn Archive>>,
     /// How far the search of the archive for expired lanes has got, while one is under way.
     searched_to: Option<LaneKey>,
@@ -43,29 +57,15 @@ struct SenderLanes {
     archived: u64,
 }
 
-impl Default for Lanes {
-    fn default() -> Self {
-        Self {
-            senders: BTreeMap::new(),
-            dirty: BTreeSet::new(),
-            writing: None,
-            runs_in_memory: RUNS_IN_MEMORY,
-            archive: None,
-            searched_to: None,
-            search_at: None,
-        }
-    }
-}
-
 impl Lanes {
     pub(super) fn set_archive(&mut self, archive: Box<dyn Archive>, runs_in_memory: usize) {
         self.archive = Some(archive);
-        self.runs_in_memory = runs_in_memory;
+        self.runs_in_memory = Some(runs_in_memory);
     }
 
     pub(super) fn restore(&mut self, lane: &LaneKey, record: LaneRecord) {
         let own = self.senders.entry(lane.sender.clone()).or_default();
-        if own.runs < self.runs_in_memory {
+        if own.runs < self.runs_in_memory.unwrap_or(RUNS_IN_MEMORY) {
             own.insert(lane.id, record);
         } else if self.archive.is_some() {
             own.archived += 1;
@@ -159,7 +159,7 @@ impl Lanes {
     pub(super) fn trim(&mut self) {
         let mut surplus = Vec::new();
         for (sender, own) in &self.senders {
-            let mut excess = own.runs.saturating_sub(self.runs_in_memory);
+            let mut excess = own.runs.saturating_sub(self.runs_in_memory.unwrap_or(RUNS_IN_MEMORY));
             let mut soonest = own.by_expiry.iter();
             while excess > 0
                 && let Some(&(_, id)) = soonest.next()

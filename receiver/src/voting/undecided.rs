@@ -1,19 +1,19 @@
 //! The votes on rounds that have no majority yet, with a limit for each relay and sender.
 
-use std::{collections::BTreeMap, mem, ops::Range, time::Duration};
+use std::{collections::BTreeMap, mem, ops::Range};
 
-use mirrornet_common::{LaneKey, MessageId, Name, RelayIndex, RelaySet, RoundId, Tick, Timestamp};
+use mirrornet_common::{LaneKey, MessageId, Name, Now, RelayIndex, RelaySet, RoundId, Tick};
 
 use super::{
     tally::{CastVote, Decision, Tally},
     vote::{ReceivedVote, VoteDetails},
 };
-use crate::home::Home;
+use crate::{home::Home, observations::Observations};
 
 type Votes = Vec<CastVote<VoteDetails>>;
 
 #[derive(Debug, Default)]
-pub(super) struct UndecidedRounds {
+pub(crate) struct UndecidedRounds {
     rounds: BTreeMap<RoundId, UndecidedRound>,
     counts: VoteCounts,
 }
@@ -35,15 +35,16 @@ struct VoteCounts {
 }
 
 impl UndecidedRounds {
-    pub(super) fn votes(&self) -> u64 {
+    pub(crate) fn votes(&self) -> u64 {
         self.counts.by_relay.values().sum()
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.rounds.is_empty()
     }
 
-    pub(super) fn voters_on(&self, lane: &LaneKey, firsts: Range<u64>) -> RelaySet {
+    /// The relays with a vote on a round that starts within `firsts`.
+    pub(crate) fn voters_on(&self, lane: &LaneKey, firsts: Range<u64>) -> RelaySet {
         let id = |number| RoundId { first: lane.message(number), part: 0 };
         let rounds = self.rounds.range(id(firsts.start)..id(firsts.end));
         rounds.fold(RelaySet::EMPTY, |voters, (_, round)| voters | round.tally.voters())
@@ -86,7 +87,8 @@ impl UndecidedRounds {
         }
     }
 
-    pub(super) fn forget(&mut self, first: &MessageId) {
+    /// Forgets the votes on any part of a message.
+    pub(crate) fn forget(&mut self, first: &MessageId) {
         let part = |part| RoundId { first: first.clone(), part };
         let ids = self.rounds.range(part(0)..=part(u16::MAX)).map(|(id, _)| id.clone());
         for id in ids.collect::<Vec<_>>() {
@@ -94,25 +96,21 @@ impl UndecidedRounds {
         }
     }
 
-    pub(super) fn withdraw(&mut self, relay: RelayIndex) {
+    /// Forgets a relay's votes.
+    pub(crate) fn withdraw(&mut self, relay: RelayIndex) {
         if self.counts.by_relay.get(&relay).is_some_and(|&votes| votes > 0) {
             self.retain(|vote, _| vote.relay != relay);
         }
     }
 
-    /// Drops the bodies of votes that are older than `wait`, and the votes too once they have
-    /// expired by the `confirmed` time. Returns how many rounds have newly waited that long, and
-    /// who voted for them.
-    pub(super) fn sweep(
-        &mut self,
-        now: Tick,
-        wait: Duration,
-        confirmed: Timestamp,
-    ) -> (u64, RelaySet) {
+    /// Reports the rounds that have newly waited `gap_wait` for a majority. It drops the bodies of
+    /// votes that old, and the votes too once they have expired by a confirmed time.
+    pub(crate) fn sweep(&mut self, now: Now, home: &Home, observations: &mut Observations) {
+        let confirmed = home.confirmed_time(now);
         let mut rounds = 0;
         let mut voters = RelaySet::EMPTY;
         self.retain(|vote, was_reported| {
-            if now < vote.with.came_at + wait {
+            if now.tick < vote.with.came_at + home.limits().gap_wait {
                 return true;
             }
             vote.with.body = None;
@@ -120,7 +118,7 @@ impl UndecidedRounds {
             voters.insert(vote.relay);
             confirmed < vote.with.expires_at
         });
-        (rounds, voters)
+        observations.note_unconfirmed(rounds, voters);
     }
 
     fn take(&mut self, id: &RoundId) -> Votes {

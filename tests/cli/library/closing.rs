@@ -5,7 +5,7 @@ use std::sync::Arc;
 use mirrornet::{CloseError, ConnectError, InboxError};
 use mirrornet_common::Network;
 use mirrornet_harness::{Command, Net, is_rerun, until_async};
-use mirrornet_receiver::{ReceiveError, ReceiveOptions};
+use mirrornet_receiver::ReceiveOptions;
 use mirrornet_transport::{LinkHandler, LinkWaker};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
@@ -70,7 +70,7 @@ async fn inboxes_closed_behind_a_stalled_link_make_room_for_new_ones() {
     for n in 0..1024 {
         inboxes.push(open(n).await.unwrap());
     }
-    assert!(matches!(open(1024).await, Err(ReceiveError::TooMany)));
+    assert!(matches!(open(1024).await, Err(InboxError::TooMany)));
 
     drop(inboxes);
     until_async("an inbox to be let go", async || open(1024).await.is_ok()).await;
