@@ -2,24 +2,23 @@
 
 use std::path::PathBuf;
 
-use mirrornet::{AgentBuilder, ConnectError, Context, GrantOptions, RequestOptions};
+use mirrornet::{
+    AgentBuilder, ConnectError, Context, GrantOptions, RequestOptions, VerifyError, VerifyOptions,
+};
 use mirrornet_sender::Finished;
 use pyo3::{prelude::*, pybacked::PyBackedBytes};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     call::Call,
-    checks::CheckQueue,
     convert::{seconds, tier, time_limit, timestamp, value_error},
     error::Error,
-    grant::Grant,
-    handle::AgentHandle,
+    guard::{CheckQueue, Grant, Quarantine},
+    handle::{AgentHandle, InboxArgs},
     inbox::Inbox,
     message::Message,
     payload,
-    quarantine::Quarantine,
     sending::{SendOptions, SendOutcome, Sent, Submitted},
-    shared_inbox::InboxArgs,
-    verify::verify,
 };
 
 /// The fields of `mirrornet._connect.ConnectOptions`.
@@ -97,8 +96,10 @@ impl Agent {
 
     fn send(&self, to: String, payload: &Bound<'_, PyAny>, options: SendOptions) -> PyResult<Call> {
         let payload = payload::from_python(payload)?;
-        Ok(self.0.call(|agent| async move {
-            Ok(Sent(agent.open()?.send_with(&to, payload, options.0).await?))
+        let agent = self.0.clone();
+        Ok(Call::new(async move {
+            let sent = agent.open()?.send_with(&to, payload, options.0).await?;
+            Ok(Sent(sent))
         }))
     }
 
@@ -113,7 +114,10 @@ impl Agent {
         let agent = self.0.clone();
         Ok(Call::new(async move {
             let pending = agent.open()?.submit_with(&to, payload, options.0).await?;
-            Ok(agent.call(|_| async { Ok(Submitted(Finished::wait(pending).await.into())) }))
+            Ok(Call::new(async move {
+                let _keeps_open = agent;
+                Ok(Submitted(Finished::wait(pending).await.into()))
+            }))
         }))
     }
 
@@ -124,7 +128,8 @@ impl Agent {
         options: SendOptions,
     ) -> PyResult<Call> {
         let payload = payload::from_python(payload)?;
-        Ok(self.0.call(|agent| async move {
+        let agent = self.0.clone();
+        Ok(Call::new(async move {
             let results = agent.open()?.send_each_with(&to, payload, options.0).await;
             Ok(results.into_iter().map(SendOutcome::from).collect::<Vec<_>>())
         }))
@@ -138,7 +143,8 @@ impl Agent {
     ) -> PyResult<Call> {
         let options = RequestOptions::default().timeout(time_limit("timeout", timeout)?);
         let payload = payload::from_python(payload)?;
-        Ok(self.0.call(|agent| async move {
+        let agent = self.0.clone();
+        Ok(Call::new(async move {
             let reply = agent.open()?.request_with(&to, payload, options).await?;
             Ok(Message::new(reply, None))
         }))
@@ -147,16 +153,14 @@ impl Agent {
     fn reply(&self, request: &Message, payload: &Bound<'_, PyAny>) -> PyResult<Call> {
         let request = request.inner().clone();
         let payload = payload::from_python(payload)?;
-        Ok(self
-            .0
-            .call(|agent| async move { Ok(Sent(agent.open()?.reply(&request, payload).await?)) }))
+        let agent = self.0.clone();
+        Ok(Call::new(async move { Ok(Sent(agent.open()?.reply(&request, payload).await?)) }))
     }
 
     fn reply_error(&self, request: &Message, reason: String) -> Call {
         let request = request.inner().clone();
-        self.0.call(
-            |agent| async move { Ok(Sent(agent.open()?.reply_error(&request, &reason).await?)) },
-        )
+        let agent = self.0.clone();
+        Call::new(async move { Ok(Sent(agent.open()?.reply_error(&request, &reason).await?)) })
     }
 
     fn quarantine(&self) -> PyResult<Quarantine> {
@@ -222,6 +226,7 @@ impl Agent {
         Call::unit(async move { Ok(agent.open()?.accept_revocation(&message).await?) })
     }
 
+    /// `compare` runs on the Python thread that polls the call. If it raises, the call fails.
     fn verify(
         &self,
         to: Vec<String>,
@@ -230,7 +235,27 @@ impl Agent {
         timeout: Option<f64>,
         compare: Option<Py<PyAny>>,
     ) -> PyResult<Call> {
-        verify(&self.0, to, payload, agree, timeout, compare)
+        let agent = self.0.clone();
+        let payload = payload::from_python(payload)?;
+        let mut options = VerifyOptions::default().timeout(time_limit("timeout", timeout)?);
+        let raised = CancellationToken::new();
+        if let Some(compare) = compare {
+            let raised = raised.clone();
+            options = options.compare(move |one, other| {
+                let pair = (as_reply(one), as_reply(other));
+                let same = Python::attach(|py| compare.call1(py, pair)?.is_truthy(py));
+                same.inspect_err(|_| raised.cancel()).unwrap_or(false)
+            });
+        }
+        Ok(Call::new(async move {
+            let verifying = agent.open()?.verify(&to, payload, agree, options);
+            let outcome = raised.run_until_cancelled(verifying).await;
+            let replies = |all: &[mirrornet::Message]| all.iter().map(as_reply).collect::<Vec<_>>();
+            match outcome.ok_or_else(|| Error::new("MirrorError", "the comparison raised"))? {
+                Ok(verified) => Ok((replies(verified.agreed()), replies(verified.others()), None)),
+                Err(error) => Ok((Vec::new(), Vec::new(), Some(disagreement(error)?))),
+            }
+        }))
     }
 
     fn close(&self) -> Call {
@@ -247,4 +272,23 @@ fn attempt_count(given: i64) -> PyResult<u32> {
         return Err(value_error(format!("attempts must be 1 or more, not {given}")));
     }
     Ok(given.try_into().unwrap_or(u32::MAX))
+}
+
+/// Why there is no agreement, the ids of the held answers, and the agents that gave none.
+type Disagreement = (String, Vec<String>, Vec<(String, Error)>);
+
+fn as_reply(message: &mirrornet::Message) -> Message {
+    Message::new(message.clone(), None)
+}
+
+fn disagreement(error: VerifyError) -> Result<Disagreement, Error> {
+    let text = error.to_string();
+    match error {
+        VerifyError::NoAgreement { held, failed, .. } => {
+            let failed = failed.into_iter().map(|(agent, why)| (agent.to_string(), why.into()));
+            Ok((text, held.iter().map(ToString::to_string).collect(), failed.collect()))
+        }
+        VerifyError::BadArgument(_) => Err(Error::new("ConfigError", text)),
+        _ => Err(Error::new("StateError", text)),
+    }
 }

@@ -1,6 +1,9 @@
-//! Futures that Python polls on its own threads.
+//! Futures that Python polls on its own threads, and the descriptor that tells it when to.
 
 use std::{
+    io::{self, Read, Write},
+    mem,
+    os::{fd::AsRawFd, unix::net::UnixStream},
     pin::Pin,
     sync::Arc,
     task::{Context, Poll, Wake, Waker},
@@ -9,7 +12,7 @@ use std::{
 use parking_lot::Mutex;
 use pyo3::{IntoPyObjectExt, exceptions::PyRuntimeError, prelude::*};
 
-use crate::{error::Error, process::ProcessLocal, wakeup::Wakeup};
+use crate::{error::Error, process::ProcessLocal};
 
 /// Makes a call's result into a Python object, or raises it.
 type Outcome = Arc<dyn Fn(Python<'_>) -> PyResult<Py<PyAny>> + Send + Sync>;
@@ -121,5 +124,52 @@ impl Wake for TaskWaker {
         let mut watchers = self.0.lock();
         watchers.woken = true;
         watchers.wakeups.drain(..).for_each(|(wakeup, token)| wakeup.wake(token));
+    }
+}
+
+/// A descriptor that is readable while some calls are worth polling. However many there are, it
+/// wakes its thread or event loop once.
+#[pyclass(frozen, module = "mirrornet._native")]
+#[derive(Clone)]
+pub(crate) struct Wakeup(Arc<TokenQueue>);
+
+struct TokenQueue {
+    tokens: Mutex<Vec<u64>>,
+    reader: UnixStream,
+    writer: UnixStream,
+}
+
+#[pymethods]
+impl Wakeup {
+    #[new]
+    fn new() -> io::Result<Self> {
+        let (reader, writer) = UnixStream::pair()?;
+        reader.set_nonblocking(true)?;
+        writer.set_nonblocking(true)?;
+        Ok(Self(Arc::new(TokenQueue { tokens: Mutex::default(), reader, writer })))
+    }
+
+    fn fileno(&self) -> i32 {
+        self.0.reader.as_raw_fd()
+    }
+
+    /// The tokens that it has been woken with since the last call.
+    fn take(&self) -> Vec<u64> {
+        // Reading first means that a token which this call misses leaves a byte behind it.
+        (&self.0.reader).read_exact(&mut [0]).ok();
+        mem::take(&mut self.0.tokens.lock())
+    }
+}
+
+impl Wakeup {
+    fn wake(&self, token: u64) {
+        let mut tokens = self.0.tokens.lock();
+        tokens.push(token);
+        let is_first = tokens.len() == 1;
+        drop(tokens);
+        if is_first {
+            // It fails only when the socket is full, and so readable already.
+            (&self.0.writer).write_all(&[0]).ok();
+        }
     }
 }

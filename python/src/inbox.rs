@@ -1,7 +1,14 @@
-//! The native half of `mirrornet.Inbox`.
+//! The native half of `mirrornet.Inbox`, with the attempts at messages that `serve` gives its
+//! handlers and that a `for` loop makes.
 
-use mirrornet::{Name, Notice, ServeOptions};
-use pyo3::prelude::*;
+use std::sync::{Arc, OnceLock};
+
+use mirrornet::{Dispatcher, End, InboxError, Name, Notice, ServeOptions};
+use parking_lot::Mutex;
+use pyo3::{
+    exceptions::{PyException, PyGeneratorExit},
+    prelude::*,
+};
 
 use crate::{
     call::Call,
@@ -9,7 +16,8 @@ use crate::{
     error::Error,
     handle::InboxHandle,
     message::Message,
-    serve::{Loop, Server},
+    payload,
+    process::ProcessLocal,
 };
 
 #[pyclass(frozen, module = "mirrornet._native")]
@@ -34,7 +42,8 @@ impl Inbox {
     }
 
     fn iterate(&self) -> Loop {
-        Loop::new(self.0.clone())
+        let options = ServeOptions::default().concurrency(usize::MAX);
+        Loop { server: Server::new(self.0.clone(), options), current: Arc::default() }
     }
 
     fn serve(&self, concurrency: Option<usize>, allow: Option<Vec<String>>) -> PyResult<Server> {
@@ -53,12 +62,8 @@ impl Inbox {
     }
 
     fn notices(&self) -> PyResult<Vec<(&'static str, String)>> {
-        let notices = self.0.get()?.inbox().map(mirrornet::Inbox::take_notices);
-        Ok(notices
-            .iter()
-            .flatten()
-            .map(|notice| (notice_kind(notice), notice.to_string()))
-            .collect())
+        let all = self.0.get()?.inbox().map(mirrornet::Inbox::take_notices).into_iter().flatten();
+        Ok(all.map(|notice| (notice_kind(&notice), notice.to_string())).collect())
     }
 
     fn dissent(&self) -> PyResult<Vec<(String, u64, Vec<String>)>> {
@@ -92,4 +97,157 @@ fn notice_kind(notice: &Notice) -> &'static str {
         Notice::Dropped { .. } => "dropped",
         _ => "other",
     }
+}
+
+/// Gives out an inbox's messages as there is room to handle them.
+#[pyclass(frozen, module = "mirrornet._native")]
+#[derive(Clone)]
+pub(crate) struct Server(Arc<ProcessLocal<LazyDispatcher>>);
+
+/// The dispatcher is made once the inbox has opened.
+struct LazyDispatcher {
+    inbox: InboxHandle,
+    options: ServeOptions,
+    dispatcher: OnceLock<Result<Dispatcher, InboxError>>,
+}
+
+#[pymethods]
+impl Server {
+    fn next(&self) -> Call {
+        let this = self.clone();
+        Call::new(async move { this.next_attempt().await })
+    }
+}
+
+impl Server {
+    fn new(inbox: InboxHandle, options: ServeOptions) -> Self {
+        let lazy = LazyDispatcher { inbox, options, dispatcher: OnceLock::new() };
+        Self(Arc::new(ProcessLocal::new(lazy)))
+    }
+
+    async fn next_attempt(&self) -> Result<Attempt, Error> {
+        let LazyDispatcher { inbox, options, dispatcher } = self.0.get()?;
+        let open = inbox.get()?.ready().await?;
+        let dispatcher = dispatcher.get_or_init(|| open.dispatcher(options.clone()));
+        let dispatcher = dispatcher.as_ref().map_err(InboxError::clone)?;
+        let attempt = dispatcher.next().await?;
+        let message = Message::new(attempt.message().clone(), Some(inbox.clone()));
+        Ok(Attempt { message, running: Arc::new(ProcessLocal::new(Mutex::new(Some(attempt)))) })
+    }
+}
+
+/// One attempt at a message. Only its first end counts, and dropping it is a stop.
+#[pyclass(frozen, module = "mirrornet._native")]
+#[derive(Clone)]
+pub(crate) struct Attempt {
+    running: Arc<ProcessLocal<Mutex<Option<mirrornet::Attempt>>>>,
+    message: Message,
+}
+
+#[pymethods]
+impl Attempt {
+    fn message(&self) -> Message {
+        self.message.clone()
+    }
+
+    /// What a handler returns must be a payload only if it is going to be sent.
+    fn finish(&self, result: &Bound<'_, PyAny>) -> PyResult<()> {
+        let wants_reply = self.running.get()?.lock().as_ref().is_some_and(|it| it.wants_reply());
+        let reply = if wants_reply { payload::from_python(result)? } else { ().into() };
+        if let Some(attempt) = self.take() {
+            attempt.finish(reply);
+        }
+        Ok(())
+    }
+
+    fn fail(&self, error: &Bound<'_, PyAny>) {
+        self.end(failed(error));
+    }
+
+    fn stop(&self) {
+        self.end(End::Stopped);
+    }
+}
+
+impl Attempt {
+    fn end(&self, end: End) {
+        if let Some(attempt) = self.take() {
+            attempt.end(end);
+        }
+    }
+
+    /// In a forked child there is none, since the message is the parent's to settle.
+    fn take(&self) -> Option<mirrornet::Attempt> {
+        self.running.get().ok()?.lock().take()
+    }
+}
+
+/// One `for` loop. Its attempt at a message succeeds when the loop asks for the next.
+///
+/// An iterator is not told how its loop ended. But CPython drops it as the loop is left, and during
+/// an exception it does so with the error indicator set, which only native code can see.
+#[pyclass(frozen, module = "mirrornet._native")]
+pub(crate) struct Loop {
+    server: Server,
+    current: Arc<Mutex<Option<Attempt>>>,
+}
+
+#[pymethods]
+impl Loop {
+    fn next(&self) -> Call {
+        self.end(|_| End::Done);
+        let server = self.server.clone();
+        let current = self.current.clone();
+        Call::new(async move {
+            let attempt = server.next_attempt().await?;
+            let message = attempt.message.clone();
+            *current.lock() = Some(attempt);
+            Ok(message)
+        })
+    }
+
+    /// Says that the loop was left, and not why. A wrapper may have dropped the message unread.
+    fn leave(&self) {
+        self.end(|message| if message.was_read() { End::Abandoned } else { End::Stopped });
+    }
+}
+
+impl Loop {
+    fn end(&self, how: impl FnOnce(&Message) -> End) {
+        let current = self.current.lock().take();
+        if let Some(attempt) = current {
+            attempt.end(how(&attempt.message));
+        }
+    }
+}
+
+impl Drop for Loop {
+    fn drop(&mut self) {
+        if self.current.lock().is_none() {
+            return;
+        }
+        let raised = Python::try_attach(|py| {
+            let error = PyErr::take(py)?;
+            // Cancellation, Ctrl-C and an exit are no failures, and a generator's end says nothing.
+            let end = if error.is_instance_of::<PyException>(py) {
+                Some(failed(error.value(py)))
+            } else {
+                (!error.is_instance_of::<PyGeneratorExit>(py)).then_some(End::Stopped)
+            };
+            error.restore(py);
+            end
+        });
+        match raised.flatten() {
+            Some(end) => self.end(|_| end),
+            None => self.leave(),
+        }
+    }
+}
+
+/// A failed attempt's reason is the exception's class and text, as a traceback ends with them.
+fn failed(error: &Bound<'_, PyAny>) -> End {
+    let class = error.get_type().name().map(|name| name.to_string()).unwrap_or_default();
+    let text = error.str().map(|text| text.to_string_lossy().into_owned()).unwrap_or_default();
+    let reason = if text.is_empty() { class } else { format!("{class}: {text}") };
+    End::Failed { reason, after: None }
 }

@@ -112,10 +112,8 @@ fn write_object(
     json.push(b'{');
     for (index, (key, value)) in dict.iter().enumerate() {
         let key = key.cast::<PyString>().map_err(|_| {
-            EncodeError::new(format!(
-                "has a key of type {}, and JSON keys are str",
-                type_name(&key)
-            ))
+            let class = type_name(&key);
+            EncodeError::new(format!("has a key of type {class}, and JSON keys are str"))
         })?;
         json.extend((index > 0).then_some(b','));
         write_string(json, key)?;

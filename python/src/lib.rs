@@ -6,10 +6,9 @@
 
 mod agent;
 mod call;
-mod checks;
 mod convert;
 mod error;
-mod grant;
+mod guard;
 mod handle;
 mod inbox;
 mod json;
@@ -18,13 +17,8 @@ mod logging;
 mod message;
 mod payload;
 mod process;
-mod quarantine;
 mod running_agent;
 mod sending;
-mod serve;
-mod shared_inbox;
-mod verify;
-mod wakeup;
 
 use std::{
     ffi::OsString,
@@ -41,21 +35,17 @@ mod _native {
     #[pymodule_export]
     use crate::{
         agent::{Agent, connect},
-        call::Call,
-        checks::{CheckQueue, CheckRequest},
+        call::{Call, Wakeup},
         frame,
-        grant::Grant,
-        inbox::Inbox,
+        guard::{CheckQueue, CheckRequest, Grant, Quarantine},
+        inbox::{Attempt, Inbox, Loop, Server},
         logging::{end_logs, next_logs, start_logs},
         message::Message,
         payload::Labelled,
         process::after_fork,
-        quarantine::Quarantine,
         run_command_line,
         running_agent::close_all,
         sending::Sent,
-        serve::{Attempt, Loop, Server},
-        wakeup::Wakeup,
     };
 
     #[pymodule_init]

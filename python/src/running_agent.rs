@@ -21,7 +21,7 @@ use crate::{call::Call, error::Error, process::Process};
 const ABORT_TIMEOUT: Duration = Duration::from_millis(250);
 
 pub(crate) struct RunningAgent {
-    agent: mirrornet::Agent,
+    pub agent: mirrornet::Agent,
     closing: CancellationToken,
     /// Whether the program itself closed it, and so gets an exception if that went wrong.
     closed_by_program: AtomicBool,
@@ -45,10 +45,6 @@ impl RunningAgent {
         });
         process.agents.spawn(running.clone().close_when_asked(process));
         (running, guard)
-    }
-
-    pub(crate) fn agent(&self) -> &mirrornet::Agent {
-        &self.agent
     }
 
     pub(crate) fn is_closing(&self) -> bool {

@@ -6,7 +6,7 @@ use mirrornet_agent::AgentExt;
 use mirrornet_topology::Topology;
 use tokio::time::{sleep, timeout};
 
-use crate::cli::{failure::Result, reload, words};
+use crate::cli::{failure::Result, signals, words};
 use crate::{Address, Agent, AgentBuilder, Dissent, Inbox};
 
 /// How long the relays get to hand over a revision that lists an unknown recipient.
@@ -16,7 +16,7 @@ const REVISION_POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// Starts the agent without waiting for any relay. It reloads its topology on SIGHUP.
 pub(crate) fn start(builder: AgentBuilder) -> Result<Agent> {
     let agent = builder.start()?;
-    tokio::spawn(reload::on_request(agent.registry()));
+    tokio::spawn(signals::reload_on_hangup(agent.registry()));
     Ok(agent)
 }
 

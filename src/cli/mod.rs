@@ -18,7 +18,6 @@ mod parse;
 mod process_group;
 #[cfg(test)]
 mod reference_page;
-mod reload;
 mod signals;
 mod stdio;
 mod words;

@@ -5,7 +5,7 @@ use std::{
     fs::File,
     io::{self, ErrorKind, Read, Write},
     mem,
-    os::fd::{AsFd, AsRawFd, BorrowedFd},
+    os::fd::{AsFd, AsRawFd},
     sync::atomic::{AtomicBool, AtomicU64, Ordering},
     time::Duration,
 };
@@ -44,17 +44,13 @@ pub(crate) fn was_closed(stream: impl AsRawFd) -> bool {
 /// An unbuffered stream that waits when it is not ready, even if it is non-blocking. That mode is
 /// shared with other processes, so it is not ours to change.
 pub(crate) struct Stream {
-    file: File,
+    pub file: File,
     written: AtomicU64,
 }
 
 impl Stream {
     pub(crate) fn of(standard: impl AsFd) -> io::Result<Self> {
         Ok(Self { file: standard.as_fd().try_clone_to_owned()?.into(), written: 0.into() })
-    }
-
-    pub(crate) fn file(&self) -> &File {
-        &self.file
     }
 
     /// How many bytes have been written so far.
@@ -113,12 +109,6 @@ impl Write for &Stream {
 impl Read for Stream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.when_ready(PollFlags::IN, |mut file| file.read(buffer))
-    }
-}
-
-impl AsFd for Stream {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
     }
 }
 

@@ -14,7 +14,7 @@ const RECENT: Duration = Duration::from_secs(60 * 60);
 pub(crate) struct AgentDissent {
     records: Vec<DissentRecord>,
     /// The first thing that could not be read.
-    problem: Option<Finding>,
+    pub problem: Option<Finding>,
 }
 
 impl AgentDissent {
@@ -58,10 +58,6 @@ impl AgentDissent {
             recent_senders: senders.values().filter(|count| now.since(count.last) < RECENT).count(),
             senders: senders.keys().map(|sender| sender.to_string()).collect(),
         })
-    }
-
-    pub(crate) fn into_problem(self) -> Option<Finding> {
-        self.problem
     }
 }
 

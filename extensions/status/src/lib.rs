@@ -8,17 +8,15 @@
 mod assessment;
 pub mod audit;
 mod dissent;
-mod duration;
 pub mod history;
 mod monitor;
 mod plan;
 mod probe;
 mod report;
 
-pub use duration::format_duration;
 pub use monitor::{Monitor, OpenError};
 pub use plan::CheckOptions;
 pub use report::{
     BacklogReport, Cause, DissentReport, Finding, RelayReport, RelayRole, RelayState, SetReport,
-    StatusReport,
+    StatusReport, format_duration,
 };

@@ -13,10 +13,7 @@ use crate::{
     assessment::{CheckResults, assess, liars::KnownLiars, missing::lacking},
     dissent::AgentDissent,
     plan::{CheckOptions, CheckPlan},
-    probe::{
-        driver::{CheckingAgent, ProbeLink},
-        observation::Observation,
-    },
+    probe::{CheckingAgent, Observation, ProbeLink},
     report::StatusReport,
 };
 
@@ -58,7 +55,6 @@ pub struct Monitor {
     /// The keys that were last read from it.
     file_keys: Vec<SecretKey>,
     agent: CheckingAgent,
-    check_options: CheckOptions,
     liars: KnownLiars,
     probes: Probes,
 }
@@ -80,33 +76,23 @@ impl Monitor {
         check_options: CheckOptions,
     ) -> Result<Self, OpenError> {
         let name = options.name.clone();
+        let read_keys = |current: &CurrentTopology| {
+            if current.topology.agent(&name).is_none() {
+                return Err(OpenError::NotListed(name.clone()));
+            }
+            let path = key_file.unwrap_or_else(|| current.topology.key_path(&name));
+            let file_keys: Vec<SecretKey> = keyfile::read_all(&path)?;
+            let Some(keys) = Keys::choose(current, &name, &file_keys) else {
+                let found = file_keys[0].public();
+                return Err(OpenError::WrongKey { name: name.clone(), path, found });
+            };
+            Ok((path, file_keys, keys))
+        };
         let (registry, (key_file, file_keys, keys)) =
-            Registry::open_with(file, options, |current| {
-                if current.topology.agent(&name).is_none() {
-                    return Err(OpenError::NotListed(name.clone()));
-                }
-                let path = key_file.unwrap_or_else(|| current.topology.key_path(&name));
-                let file_keys: Vec<SecretKey> = keyfile::read_all(&path)?;
-                match Keys::choose(current, &name, &file_keys) {
-                    Some(keys) => Ok((path, file_keys, keys)),
-                    None => Err(OpenError::WrongKey {
-                        name: name.clone(),
-                        path,
-                        found: file_keys[0].public(),
-                    }),
-                }
-            })?;
+            Registry::open_with(file, options, read_keys)?;
         let agent = CheckingAgent { name, keys, claim, topology: registry.clone() };
-        let probes = Probes::new(registry.current(), &agent);
-        Ok(Self {
-            registry,
-            key_file,
-            file_keys,
-            agent,
-            check_options,
-            liars: KnownLiars::default(),
-            probes,
-        })
+        let probes = Probes::new(registry.current(), &agent, check_options);
+        Ok(Self { registry, key_file, file_keys, agent, liars: KnownLiars::default(), probes })
     }
 
     /// Reloading this, or running it, makes the next check follow its topology.
@@ -135,7 +121,7 @@ impl Monitor {
     async fn check_once(&mut self) -> StatusReport {
         let Probes { current, plan, .. } = &self.probes;
         let at = now().wall;
-        let (observed, lacks_mail) = self.probes.observe(at, self.check_options.timeout).await;
+        let (observed, lacks_mail) = self.probes.observe(at).await;
         let network = current.deployment.network();
         let state = self.registry.state_dir().clone();
         let id = network.id;
@@ -143,9 +129,8 @@ impl Monitor {
             spawn_blocking(move || AgentDissent::read(&state, id)).await.unwrap_or_default();
         let dissent = plan.relays.iter().map(|it| records.against(&it.route.key, network, at));
         let results = CheckResults { at, observed, lacks_mail, dissent: dissent.collect() };
-        let mut report =
-            assess(plan, results, self.check_options, &network.limits, &mut self.liars);
-        report.findings.extend(records.into_problem());
+        let mut report = assess(plan, results, &mut self.liars);
+        report.findings.extend(records.problem);
         report
     }
 
@@ -157,43 +142,42 @@ impl Monitor {
         if Arc::ptr_eq(&current, &self.probes.current) && !has_lapsed {
             return false;
         }
-        let reread = keyfile::reread(&self.key_file, &mut self.file_keys);
+        let path = &self.key_file;
+        let reread = keyfile::reread(path, &mut self.file_keys);
         match reread.map(|()| Keys::choose(&current, name, &self.file_keys)) {
             Ok(Some(keys)) => self.agent.keys = keys,
             Ok(None) => {
-                tracing::warn!(
-                    "the topology lists none of the keys at {:?} for {name}",
-                    self.key_file
-                );
+                tracing::warn!("the topology lists none of the keys at {path:?} for {name}")
             }
             Err(error) => tracing::warn!("{name} keeps the keys that it had: {error}"),
         }
-        let last = std::mem::replace(&mut self.probes, Probes::new(current, &self.agent));
+        let next = Probes::new(current, &self.agent, self.probes.plan.options);
+        let last = std::mem::replace(&mut self.probes, next);
         tokio::spawn(last.close());
         true
     }
 }
 
 impl Probes {
-    fn new(current: Arc<CurrentTopology>, agent: &CheckingAgent) -> Self {
-        let plan = CheckPlan::of(&current.topology, &current.deployment, &agent.name, now().wall);
-        let open = |route: &Route| {
-            ProbeLink::open(route, &current.deployment.network_for(&route.name), agent)
-        };
+    fn new(current: Arc<CurrentTopology>, agent: &CheckingAgent, options: CheckOptions) -> Self {
+        let CurrentTopology { topology, deployment, .. } = &*current;
+        let plan = CheckPlan::of(topology, deployment, &agent.name, options, now().wall);
+        let open =
+            |route: &Route| ProbeLink::open(route, &deployment.network_for(&route.name), agent);
         let links = plan.relays.iter().map(|relay| open(&relay.route)).collect();
         Self { current, plan, links }
     }
 
     /// What each relay does, and whether it lacks mail that was sent before `end`.
-    async fn observe(&self, end: Timestamp, timeout: Duration) -> (Vec<Observation>, Vec<bool>) {
-        let deadline = now().tick + timeout;
+    async fn observe(&self, end: Timestamp) -> (Vec<Observation>, Vec<bool>) {
+        let deadline = now().tick + self.plan.options.timeout;
         let first = join_all(self.links.iter().map(|link| link.check(deadline, end))).await;
         let suspects = lacking(&self.plan, &first, &first);
         if !suspects.contains(&true) {
             return (first, suspects);
         }
         sleep(RECHECK_DELAY).await;
-        let deadline = now().tick + timeout;
+        let deadline = now().tick + self.plan.options.timeout;
         let again = self.links.iter().zip(&first).map(|(link, observed)| async move {
             // A relay that has failed already is not waited for again, and no lie is forgotten.
             match observed.histogram().is_some() && observed.result.is_faultless() {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mirrornet_common::{Name, Quorum, Route, Timestamp};
+use mirrornet_common::{Limits, Name, Quorum, Route, Timestamp};
 use mirrornet_topology::{CheckReport, Deployment, FailureGroup, Topology};
 
 use crate::report::RelayRole;
@@ -20,6 +20,8 @@ pub(crate) struct CheckPlan {
     pub network: String,
     pub agent: Name,
     pub revision: Option<u64>,
+    pub options: CheckOptions,
+    pub limits: Limits,
     /// In the file's order.
     pub relays: Vec<PlannedRelay>,
     pub sets: Vec<PlannedSet>,
@@ -49,6 +51,7 @@ impl CheckPlan {
         topology: &Topology,
         deployment: &Deployment,
         agent: &Name,
+        options: CheckOptions,
         now: Timestamp,
     ) -> Self {
         let mut sets = Vec::new();
@@ -89,16 +92,15 @@ impl CheckPlan {
             let name = relay.name.clone();
             let address = relay.address.clone();
             let is_home = deployment.set_of(&name).is_some_and(|set| set.name() == home);
-            Some(PlannedRelay {
-                route: Route { name, address, key: relay.key?, kind: relay.kind },
-                role,
-                is_home,
-            })
+            let route = Route { name, address, key: relay.key?, kind: relay.kind };
+            Some(PlannedRelay { route, role, is_home })
         });
         Self {
             network: topology.network().unwrap_or_default().into(),
             agent: agent.clone(),
             revision: topology.revision(),
+            options,
+            limits: deployment.network().limits.clone(),
             relays: relays.collect(),
             groups: topology.groups().to_vec(),
             sets,

@@ -1,6 +1,6 @@
 //! What one check of a network found. It serializes as the object that `--json` prints.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use mirrornet_common::{Name, Timestamp};
 use serde::{Deserialize, Serialize, Serializer};
@@ -268,4 +268,16 @@ pub enum Cause {
 
 fn as_text<S: Serializer>(value: &impl fmt::Display, out: S) -> Result<S::Ok, S::Error> {
     out.collect_str(value)
+}
+
+/// A duration for a person: `0.4 ms`, `212 ms`, `5.0 s`, `12 min` or `3 h`.
+pub fn format_duration(time: Duration) -> String {
+    match time.as_secs_f64() {
+        secs if secs < 0.01 => format!("{:.1} ms", secs * 1e3),
+        secs if secs < 1.0 => format!("{:.0} ms", secs * 1e3),
+        secs if secs < 120.0 => format!("{secs:.1} s"),
+        secs if secs < 7200.0 => format!("{:.0} min", secs / 60.0),
+        secs if secs < 172_800.0 => format!("{:.0} h", secs / 3600.0),
+        secs => format!("{:.0} days", secs / 86_400.0),
+    }
 }

@@ -21,7 +21,7 @@ pub(crate) async fn join(socket: Socket, stream: &Stream) -> io::Result<()> {
         if deliver(stream, &socket).await.is_ok() {
             written.notify_one();
         }
-        stream.was_reset().await
+        stream.flow.was_reset().await
     };
     let outward = async {
         let finish = async {
@@ -35,7 +35,7 @@ pub(crate) async fn join(socket: Socket, stream: &Stream) -> io::Result<()> {
         };
         tokio::select! {
             biased;
-            error = stream.was_reset() => {
+            error = stream.flow.was_reset() => {
                 sleep(RESET_GRACE).await;
                 Err(error)
             }

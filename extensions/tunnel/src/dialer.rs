@@ -24,6 +24,7 @@ const RETRY_REFUSED: Duration = Duration::from_secs(2);
 
 /// A listener's tie to one server.
 pub(crate) struct Dialer {
+    agent: Arc<Agent>,
     to: Address,
     options: TunnelOptions,
     quota: Arc<PeerQuota>,
@@ -50,9 +51,14 @@ pub(crate) enum Unavailable {
 
 impl Dialer {
     /// One of a listener's `count` dialers.
-    pub(crate) fn new(to: Address, options: TunnelOptions, count: usize) -> Self {
+    pub(crate) fn new(
+        agent: Arc<Agent>,
+        to: Address,
+        options: TunnelOptions,
+        count: usize,
+    ) -> Self {
         let status = watch::Sender::new(SessionStatus::Waiting);
-        Self { to, quota: options.quota(count), options, status }
+        Self { agent, to, quota: options.quota(count), options, status }
     }
 
     /// Opens a stream: at once if there is a session, or else as soon as there is one.
@@ -76,22 +82,15 @@ impl Dialer {
     }
 
     /// Keeps a session open until `stop`.
-    pub(crate) async fn run(
-        &self,
-        agent: &Agent,
-        stop: &CancellationToken,
-    ) -> Result<(), TunnelError> {
-        let (name, inbox) = private_inbox(agent).await?;
+    pub(crate) async fn run(&self, stop: &CancellationToken) -> Result<(), TunnelError> {
+        let (name, inbox) = private_inbox(&self.agent).await?;
         while !stop.is_cancelled() {
             let began = Instant::now();
-            let Some(answer) =
-                stop.run_until_cancelled(self.send_hello(agent, &inbox, &name)).await
-            else {
-                break;
-            };
+            let hello = self.send_hello(&inbox, &name);
+            let Some(answer) = stop.run_until_cancelled(hello).await else { break };
             let next = match answer? {
                 HelloOutcome::Accepted(offer) => {
-                    self.run_session(agent, &inbox, offer, stop).await?;
+                    self.run_session(&inbox, offer, stop).await?;
                     began + RETRY
                 }
                 HelloOutcome::Unanswered => began + RETRY,
@@ -110,15 +109,10 @@ impl Dialer {
     }
 
     /// Sends a hello, which the relays hold for a server that has not started yet.
-    async fn send_hello(
-        &self,
-        agent: &Agent,
-        inbox: &Inbox,
-        name: &Name,
-    ) -> Result<HelloOutcome, TunnelError> {
+    async fn send_hello(&self, inbox: &Inbox, name: &Name) -> Result<HelloOutcome, TunnelError> {
         let to = &self.to;
         let nonce = Nonce::fresh();
-        let lane = agent.lane(&to.to_string(), self.options.lane())?;
+        let lane = self.agent.lane(&to.to_string(), self.options.lane())?;
         let hello = Packet { session: nonce, number: 0, body: Body::Hello(name.clone()) };
         let not_accepted = async {
             match lane.send(hello.encode()).await {
@@ -139,11 +133,8 @@ impl Dialer {
                     && hello == nonce
                 {
                     inbox.ack(&message);
-                    return Ok(HelloOutcome::Accepted(SessionOffer {
-                        id: session,
-                        server,
-                        features,
-                    }));
+                    let offer = SessionOffer { id: session, server, features };
+                    return Ok(HelloOutcome::Accepted(offer));
                 }
                 inbox.reject(&message, NO_SESSION);
             }
@@ -165,21 +156,17 @@ impl Dialer {
     /// Runs a session to its end.
     async fn run_session(
         &self,
-        agent: &Agent,
         inbox: &Inbox,
         SessionOffer { id, server, features }: SessionOffer,
         stop: &CancellationToken,
     ) -> Result<(), TunnelError> {
         let to = &self.to;
-        let lane = agent.lane(&format!("{}/{server}", to.agent), self.options.lane())?;
+        let lane = self.agent.lane(&format!("{}/{server}", to.agent), self.options.lane())?;
         let quota = self.quota.clone();
         let options = self.options.clone();
         let (session, run) = Session::start(id, to.clone(), lane, quota, options);
-        session.handle(Packet {
-            session: id,
-            number: 0,
-            body: Body::Welcome(id, server, features),
-        });
+        let welcome = Body::Welcome(id, server, features);
+        session.handle(Packet { session: id, number: 0, body: welcome });
         self.status.send_replace(SessionStatus::Up(session.clone()));
         tracing::info!("connected to {to}");
         let receive = async {
@@ -200,7 +187,7 @@ impl Dialer {
             loop {
                 sleep(self.options.ping).await;
                 session.quiet_for(self.options.overdue).await;
-                let lane = agent.lane(&to.to_string(), self.options.lane());
+                let lane = self.agent.lane(&to.to_string(), self.options.lane());
                 if let Err(error) = async { lane?.send(session.encode(Body::Check)).await }.await {
                     session.end(error.into());
                 }

@@ -14,9 +14,9 @@ use crate::{
 };
 
 /// What both ends have done on one stream. The session calls the `handle_*` methods as packets
-/// arrive, and the stream calls the others.
+/// arrive, and the stream and its users call the others.
 pub(crate) struct Flow {
-    id: StreamId,
+    pub id: StreamId,
     state: watch::Sender<FlowState>,
 }
 
@@ -47,10 +47,6 @@ impl Flow {
             ..FlowState::default()
         };
         Self { id, state: watch::Sender::new(state) }
-    }
-
-    pub(crate) fn id(&self) -> StreamId {
-        self.id
     }
 
     pub(crate) fn handle_data(&self, data: &[u8]) -> Result<(), Malformed> {
@@ -114,7 +110,7 @@ impl Flow {
         self.state.send_if_modified(|state| !mem::replace(&mut state.finished, true))
     }
 
-    /// Waits until the server has reached its upstream, or the stream is reset before that.
+    /// Waits until the server has reached its upstream. False if the stream is reset before that.
     pub(crate) async fn connected(&self) -> bool {
         self.until(|state| state.connected).await.ok();
         self.state.borrow().connected
@@ -125,6 +121,7 @@ impl Flow {
         self.until(|_| false).await.expect_err("only a reset ends the wait")
     }
 
+    /// Why it was reset, in words for a client.
     pub(crate) fn why_reset(&self) -> Option<String> {
         self.state.borrow().reset.clone()
     }

@@ -21,8 +21,8 @@ mod stream;
 pub mod wire;
 
 pub use error::TunnelError;
-pub use host::{BadHost, HostPort};
+pub use host::{BadHost, HostPort, Hosts, Mapping};
 pub use listen::{Destination, Listener};
 pub use options::{MAX_STREAMS, MIN_TIMEOUT, TunnelOptions};
-pub use proxy::{Hosts, Mapping, head};
+pub use proxy::head;
 pub use serve::Server;

@@ -15,9 +15,10 @@ use crate::{
     bridge,
     dialer::Dialer,
     error::TunnelError,
+    host::Hosts,
     metrics::ConnectionMetrics,
     options::{MAX_STREAMS, TunnelOptions},
-    proxy::{self, Hosts},
+    proxy,
     socket::Socket,
 };
 
@@ -61,13 +62,14 @@ impl Listener {
         let mut by_address = BTreeMap::new();
         let mut dialling = JoinSet::new();
         for &address in &addresses {
-            let dialer = Arc::new(Dialer::new(address.clone(), options.clone(), addresses.len()));
+            let dialer =
+                Dialer::new(agent.clone(), address.clone(), options.clone(), addresses.len());
+            let dialer = Arc::new(dialer);
             by_address.insert(address.clone(), dialer.clone());
-            let agent = agent.clone();
             let stop = stop.clone();
             dialling.spawn(async move {
                 let _stops_the_rest = stop.drop_guard_ref();
-                dialer.run(&agent, &stop).await
+                dialer.run(&stop).await
             });
         }
         let dialers = Arc::new(Dialers { destination, by_address, timeout: options.timeout });

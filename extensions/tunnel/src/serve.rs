@@ -51,7 +51,21 @@ impl Server {
         let (name, private) = private_inbox(agent).await?;
         let allowed = self.allow.iter().map(Name::as_str).collect::<Vec<_>>().join(", ");
         tracing::info!("serving {} for {allowed}, from {}", public.address(), self.upstream);
-        let mut sessions = Sessions::new(self, agent, name);
+        let peer = || Peer {
+            sessions: HashMap::new(),
+            quota: self.options.quota(self.allow.len()),
+            streams: Arc::new(Semaphore::new(MAX_STREAMS)),
+        };
+        let mut sessions = Sessions {
+            agent,
+            private: name,
+            peers: self.allow.iter().map(|name| (name.clone(), peer())).collect(),
+            upstream: Arc::new(self.upstream),
+            options: self.options,
+            running: JoinSet::new(),
+            logged_at: None,
+            metrics: ConnectionMetrics::of(agent),
+        };
         let result = loop {
             let (inbox, message) = tokio::select! {
                 () = stop.cancelled() => break Ok(()),
@@ -65,10 +79,8 @@ impl Server {
             };
             // A tunnel's packets are volatile. This was meant for some other reader of the inbox.
             if !message.is_volatile() {
-                inbox.give_up(
-                    &message,
-                    "`mirror tunnel serve` has the inbox, and this is not a tunnel's message",
-                );
+                let why = "`mirror tunnel serve` has the inbox, and this is not a tunnel's message";
+                inbox.give_up(&message, why);
                 continue;
             }
             match sessions.handle(&message) {
@@ -101,31 +113,7 @@ struct Peer {
     streams: Arc<Semaphore>,
 }
 
-impl<'a> Sessions<'a> {
-    fn new(
-        Server { allow, upstream, options, .. }: Server,
-        agent: &'a Agent,
-        private: Name,
-    ) -> Self {
-        let peer = || Peer {
-            sessions: HashMap::new(),
-            quota: options.quota(allow.len()),
-            streams: Arc::new(Semaphore::new(MAX_STREAMS)),
-        };
-        let peers = allow.iter().map(|name| (name.clone(), peer())).collect();
-        let upstream = Arc::new(upstream);
-        Self {
-            agent,
-            private,
-            upstream,
-            options,
-            peers,
-            running: JoinSet::new(),
-            logged_at: None,
-            metrics: ConnectionMetrics::of(agent),
-        }
-    }
-
+impl Sessions<'_> {
     /// Waits until a session ends, and forgets it. `None` if none is running.
     async fn remove_ended(&mut self) -> Option<()> {
         if let Ok((peer, id)) = self.running.join_next().await? {
@@ -219,7 +207,7 @@ async fn connect(stream: Stream, upstream: Arc<HostPort>, limit: Duration) -> io
     };
     let socket = tokio::select! {
         biased;
-        error = stream.was_reset() => return Err(error),
+        error = stream.flow.was_reset() => return Err(error),
         socket = dial => socket,
     };
     match socket {

@@ -46,7 +46,7 @@ pub(crate) struct Session {
     id: Nonce,
     /// The address that the peer is known by in the log.
     peer: Address,
-    quota: Arc<PeerQuota>,
+    pub quota: Arc<PeerQuota>,
     /// The bytes that it may still have unacknowledged, within its peer's quota.
     in_flight: Arc<Semaphore>,
     outgoing: mpsc::Sender<Outgoing>,
@@ -149,10 +149,6 @@ impl Session {
             ended: CancellationToken::new(),
         });
         (session.clone(), session.run(lane, queue, options))
-    }
-
-    pub(crate) fn quota(&self) -> &PeerQuota {
-        &self.quota
     }
 
     /// Opens a stream, unless the session has ended. Data can follow at once.

@@ -13,7 +13,7 @@ use crate::{
 /// This end of a stream. Dropping it before both directions have finished resets it.
 pub(crate) struct Stream {
     session: Arc<Session>,
-    flow: Arc<Flow>,
+    pub flow: Arc<Flow>,
     cause: ResetCause,
 }
 
@@ -32,22 +32,22 @@ impl Stream {
     /// The next bytes, or `None` once the peer has finished. Bytes that came before a reset come
     /// before its error. Cancelling the wait loses none.
     pub(crate) async fn recv(&self) -> io::Result<Option<Vec<u8>>> {
-        let taken = self.flow.take(&self.session.quota().growth).await?;
+        let taken = self.flow.take(&self.session.quota.growth).await?;
         let Some((block, credit)) = taken else { return Ok(None) };
         if credit > 0 {
-            self.session.post(Body::Credit(self.flow.id(), credit as u32));
+            self.session.post(Body::Credit(self.flow.id, credit as u32));
         }
         Ok(Some(block))
     }
 
     /// Waits until a packet can be sent. A stream has one writer, which reserves one at a time.
     pub(crate) async fn reserve(&self) -> io::Result<Room> {
-        let quota = self.session.quota();
+        let quota = &self.session.quota;
         let len = self.flow.credit().await?.min(quota.chunk);
         tokio::select! {
             biased;
             in_flight = self.session.reserve(quota.cost(len)) => Ok(Room { len, in_flight }),
-            error = self.was_reset() => Err(error),
+            error = self.flow.was_reset() => Err(error),
         }
     }
 
@@ -57,12 +57,12 @@ impl Stream {
         mut room: Room,
         fill: impl FnOnce(&mut Limit<&mut Vec<u8>>) -> io::Result<()>,
     ) -> io::Result<usize> {
-        let mut packet = self.session.encode(Body::Data(self.flow.id(), &[]));
+        let mut packet = self.session.encode(Body::Data(self.flow.id, &[]));
         packet.reserve_exact(room.len);
         fill(&mut (&mut packet).limit(room.len))?;
         let len = packet.len() - DATA_HEAD;
         if len > 0 {
-            let quota = self.session.quota();
+            let quota = &self.session.quota;
             packet.shrink_to_fit();
             room.in_flight.give_back(quota.cost(room.len) - quota.cost(len));
             self.flow.spend_credit(len);
@@ -95,41 +95,26 @@ impl Stream {
 
     /// Tells the listener that the upstream has been reached.
     pub(crate) fn confirm(&self) {
-        self.session.post(Body::Connected(self.flow.id()));
-    }
-
-    /// Waits until the server has reached its upstream. False if the stream is reset before that.
-    pub(crate) async fn connected(&self) -> bool {
-        self.flow.connected().await
+        self.session.post(Body::Connected(self.flow.id));
     }
 
     /// Tells the peer that nothing more follows.
     pub(crate) fn finish(&self) {
         if self.flow.finish() {
-            self.session.post(Body::Finish(self.flow.id()));
+            self.session.post(Body::Finish(self.flow.id));
         }
     }
 
     pub(crate) fn reset(mut self, cause: ResetCause) {
         self.cause = cause;
     }
-
-    /// Waits until the peer resets the stream, or the session ends.
-    pub(crate) async fn was_reset(&self) -> io::Error {
-        self.flow.was_reset().await
-    }
-
-    /// Why it was reset, in words for a client.
-    pub(crate) fn why_reset(&self) -> Option<String> {
-        self.flow.why_reset()
-    }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        self.session.forget(self.flow.id());
+        self.session.forget(self.flow.id);
         if !self.flow.is_over() {
-            self.session.post(Body::Reset(self.flow.id(), self.cause));
+            self.session.post(Body::Reset(self.flow.id, self.cause));
         }
     }
 }

@@ -58,18 +58,18 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
         return Err(Failure::usage(format!("--as names {} twice", members[at])));
     }
     let mut relays = LocalRelays::new(global, stop)?.with_warnings();
-    let entries = relays.topology().relays().to_vec();
+    let entries = relays.topology.relays().to_vec();
     let set_of = |name: &Name| entries.iter().find(|it| it.name == *name)?.set.as_ref();
     let mut coalitions = BTreeMap::new();
     for name in &members {
         coalitions.entry(set_of(name)).or_insert_with(|| {
             let colluders: Vec<_> =
                 members.iter().filter(|it| set_of(it) == set_of(name)).cloned().collect();
-            Coalition::new(relays.deployment().network_for(name), &colluders, attack, forgery, seed)
+            Coalition::new(relays.deployment.network_for(name), &colluders, attack, forgery, seed)
         });
     }
     if let Some(victim) = victim {
-        if !relays.deployment().network().agents.contains(&victim) {
+        if !relays.deployment.network().agents.contains(&victim) {
             return Err(Failure::usage(format!(
                 "--victim {victim} is not an agent of the topology"
             )));
@@ -79,9 +79,8 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
     let start = async {
         for name in &members {
             let identity = Identity { name: name.clone(), key: key.clone(), state: state.clone() };
-            relays
-                .start(&identity, None, |relay| coalitions[&set_of(name)].corrupt(name, relay))
-                .await?;
+            let coalition = &coalitions[&set_of(name)];
+            relays.start(&identity, None, |relay| coalition.corrupt(name, relay)).await?;
         }
         Ok(())
     };

@@ -183,7 +183,7 @@ struct HeldJson<'a> {
 }
 
 fn print_json(held: &Held, payload: Option<&Payload>) -> Result {
-    let record = HeldJson {
+    output::print_json(&HeldJson {
         id: held.id.to_string(),
         from: held.id.lane.sender.as_str(),
         to: held.to.to_string(),
@@ -192,6 +192,5 @@ fn print_json(held: &Held, payload: Option<&Payload>) -> Result {
         size: held.size,
         guard: GuardFields::new(Some(held.tier), payload, &held.findings),
         content: payload.map(ContentFields::of),
-    };
-    output::print_json(&record)
+    })
 }

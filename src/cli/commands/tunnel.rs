@@ -106,15 +106,14 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
 
 async fn serve(args: ServeArgs, global: &GlobalOptions, stop: CancellationToken) -> Result {
     let ServeArgs { end, inbox, allow, upstream } = args;
-    if upstream.port() == 0 {
+    if upstream.port == 0 {
         return Err(Failure::usage("--upstream cannot have port 0"));
     }
     let agent = end.start_agent(global)?;
     let topology = agent::topology(&agent);
-    allow
-        .iter()
-        .try_for_each(|peer| require_listed(&topology, peer))
-        .map_err(|it| it.at("--allow"))?;
+    for peer in &allow {
+        require_listed(&topology, peer).map_err(|failure| failure.at("--allow"))?;
+    }
     allow.iter().try_for_each(|peer| require_permitted(&topology, agent.name(), peer))?;
     let server = Server { inbox, allow, upstream, options: end.options(global, &topology)? };
     supervise(&agent, &stop, server.run(&agent, stop.clone())).await

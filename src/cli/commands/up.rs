@@ -35,8 +35,8 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
 
 async fn start(relays: &mut LocalRelays) -> Result {
     let mut local = Vec::new();
-    for relay in relays.topology().relays() {
-        match reason_to_skip(relays.topology(), relay).await {
+    for relay in relays.topology.relays() {
+        match reason_to_skip(&relays.topology, relay).await {
             Some(reason) => tracing::info!("skipping {}: {reason}", relay.name),
             None => local.push(Identity::named(relay.name.clone())),
         }

@@ -1,28 +1,37 @@
 //! The relays that this process runs, for `relay`, `up`, `adversary` and `demo`.
 
 pub(crate) mod address;
-mod relay_thread;
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{io, net::SocketAddr, sync::Arc, thread};
 
-use mirrornet_metrics::{Exporter, Port};
-use mirrornet_relay::{Relay, RelayMachine};
-use mirrornet_topology::{DEVELOPMENT_WARNING, Deployment, Topology};
+use mirrornet_common::SecretKey;
+use mirrornet_metrics::{Exporter, Port, Source};
+use mirrornet_registry::Registry;
+use mirrornet_relay::{Relay, RelayMachine, Server};
+use mirrornet_topology::{
+    DEVELOPMENT_WARNING, Deployment, RelayEntry, RelayKind, Topology, keyfile,
+};
+use mirrornet_transport::Listener;
+use tokio::{
+    runtime::{Builder, Runtime},
+    sync::{oneshot, watch},
+};
 use tokio_util::sync::CancellationToken;
 
-use self::relay_thread::{RelayConfig, RelayThread};
+use crate::Name;
 use crate::cli::{
     failure::{Failure, Result},
-    open_files,
+    log, open_files,
     options::{GlobalOptions, Identity},
+    signals, words,
 };
 
 /// Relays that stop together: on a signal, on [`close`](Self::close), or when any of them ends.
 pub(crate) struct LocalRelays {
     global: GlobalOptions,
     /// The file as it was at the start. Each relay has a registry, which may have a later one.
-    topology: Topology,
-    deployment: Deployment,
+    pub topology: Topology,
+    pub deployment: Deployment,
     signalled: CancellationToken,
     stop: CancellationToken,
     running: Vec<RelayThread>,
@@ -55,14 +64,6 @@ impl LocalRelays {
         self
     }
 
-    pub(crate) fn topology(&self) -> &Topology {
-        &self.topology
-    }
-
-    pub(crate) fn deployment(&self) -> &Deployment {
-        &self.deployment
-    }
-
     /// Where each relay is listening, in the order that they were started.
     pub(crate) fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
         self.running.iter().map(|relay| relay.address)
@@ -76,7 +77,12 @@ impl LocalRelays {
         listen: Option<SocketAddr>,
         wrap: impl FnOnce(Relay) -> N,
     ) -> Result {
-        let config = RelayConfig::load(self.topology.clone(), identity, &self.global)?;
+        let options = identity.registry_options(&self.global);
+        let (registry, (entry, key)) =
+            Registry::open_with(self.topology.clone(), options, |current| {
+                entry_and_key(&current.topology, identity)
+            })?;
+        let config = RelayConfig { registry, entry, key };
         if let Some(listen) = self.stop.run_until_cancelled(config.listen_address(listen)).await {
             self.running.push(RelayThread::spawn(config, listen?, wrap, self.stop.clone())?);
         }
@@ -113,5 +119,151 @@ impl LocalRelays {
             result = relay.join().await.and(result);
         }
         result
+    }
+}
+
+/// A relay that the topology in force lists, with the key that it lists for it.
+struct RelayConfig {
+    registry: Arc<Registry>,
+    entry: RelayEntry,
+    key: SecretKey,
+}
+
+impl RelayConfig {
+    /// The address that was `given`, or else the one that follows from the topology.
+    async fn listen_address(&self, given: Option<SocketAddr>) -> Result<SocketAddr> {
+        if let Some(given) = given {
+            return Ok(given);
+        }
+        let RelayEntry { name, address, .. } = &self.entry;
+        let missing = format!("{name} has no address in the topology; add one, or pass --listen");
+        Ok(address::resolve(address).await.ok_or_else(|| Failure::usage(missing))?.listen)
+    }
+
+    /// Binds the socket and opens the store. The relay's tasks run on `runtime`.
+    fn open<N: RelayMachine>(
+        &self,
+        listen: SocketAddr,
+        wrap: impl FnOnce(Relay) -> N,
+        runtime: &Runtime,
+    ) -> Result<(Server<N>, SocketAddr)> {
+        let Self { registry, entry: RelayEntry { name, .. }, key } = self;
+        let deployment = &registry.current().deployment;
+        let bound = {
+            let _entered = runtime.enter();
+            let agents = deployment.agent_keys().clone();
+            Listener::bind(listen, key, deployment.network_for(name), agents)
+        };
+        let mut listener = bound.map_err(|error| cannot_listen(name, listen, &error))?;
+        let dir = registry.state_dir().join("mailboxes");
+        let (relay, store) = mirrornet_relay::open(&dir, name, deployment.network_for(name))?;
+        follow_topology(&mut listener, registry, self.entry.clone());
+        runtime.spawn(signals::reload_on_hangup(registry));
+        runtime.spawn(registry.clone().run());
+        let address = listener.local_addr();
+        Ok((Server::new(wrap(relay), store, listener), address))
+    }
+}
+
+/// One relay, with its socket and its store, on a thread of its own.
+struct RelayThread {
+    name: Name,
+    address: SocketAddr,
+    metrics: [Arc<dyn Source>; 2],
+    ended: oneshot::Receiver<()>,
+}
+
+impl RelayThread {
+    /// The relay serves until `stop` is cancelled, and cancels it if it ends before that.
+    fn spawn<N: RelayMachine>(
+        config: RelayConfig,
+        listen: SocketAddr,
+        wrap: impl FnOnce(Relay) -> N,
+        stop: CancellationToken,
+    ) -> Result<Self> {
+        let name = config.entry.name.clone();
+        let cannot_start = |error| Failure::other(format!("cannot start {name}: {error}"));
+        let label_log = {
+            let name = name.clone();
+            move || log::node::set_for_thread(&name)
+        };
+        let runtime = Builder::new_current_thread()
+            .enable_all()
+            .on_thread_start(label_log.clone())
+            .build()
+            .map_err(cannot_start)?;
+        let (server, address) = match config.open(listen, wrap, &runtime) {
+            Ok(opened) => opened,
+            Err(failure) => {
+                // Dropping a runtime inside another one panics.
+                runtime.shutdown_background();
+                return Err(failure);
+            }
+        };
+        let metrics = [server.metrics(), config.registry];
+        let (end, ended) = oneshot::channel();
+        let serve = move || {
+            let _stops_the_others = stop.clone().drop_guard();
+            label_log();
+            runtime.block_on(server.run(stop));
+            end.send(()).ok();
+        };
+        thread::Builder::new().spawn(serve).map_err(cannot_start)?;
+        Ok(Self { name, address, metrics, ended })
+    }
+
+    async fn join(self) -> Result {
+        self.ended.await.map_err(|_| Failure::other(format!("{} crashed", self.name)))
+    }
+}
+
+fn entry_and_key(topology: &Topology, identity: &Identity) -> Result<(RelayEntry, SecretKey)> {
+    let name = &identity.name;
+    let relays = topology.relays();
+    let entry = relays.iter().find(|relay| relay.name == *name).ok_or_else(|| {
+        let names = words::list(relays.iter().map(|relay| &relay.name));
+        Failure::usage(format!("the topology has no relay named {name}; it has {names}"))
+    })?;
+    if entry.kind == RelayKind::Nats {
+        return Err(Failure::usage(format!(
+            "{name} is a NATS cluster; run its nodes with `mirror nats run`"
+        )));
+    }
+    let path = identity.key_path(topology);
+    let key = keyfile::read(&path)?;
+    if entry.key.is_some_and(|listed| listed != key.public()) {
+        return Err(Failure::usage(format!(
+            "{path:?} holds the key {}, which is not the one that the topology lists for {name}",
+            key.public()
+        )));
+    }
+    Ok((entry.clone(), key))
+}
+
+/// Makes a relay that was started as `entry` go by each topology that its registry accepts.
+fn follow_topology(listener: &mut Listener, registry: &Arc<Registry>, entry: RelayEntry) {
+    let (next_rules, rules) =
+        watch::channel(Arc::new(registry.current().admission_rules(&entry.name)));
+    listener.follow(rules, registry.clone());
+    registry.follow(move |current| {
+        next_rules.send_replace(Arc::new(current.admission_rules(&entry.name)));
+        let name = &entry.name;
+        match current.topology.relays().iter().find(|relay| relay.name == *name) {
+            None => tracing::warn!("the topology no longer lists {name}, so you can stop it"),
+            Some(listed) if (&listed.address, listed.key) != (&entry.address, entry.key) => {
+                tracing::warn!("{name} has a new address or key; restart it to use that");
+            }
+            Some(_) => {}
+        }
+    });
+}
+
+fn cannot_listen(name: &Name, address: SocketAddr, error: &io::Error) -> Failure {
+    let message = format!("{name} cannot listen on UDP {address}: {error}");
+    match error.kind() {
+        io::ErrorKind::AddrInUse => Failure::other(message)
+            .note("Is it running already? If not, give it another port in the topology."),
+        io::ErrorKind::AddrNotAvailable => Failure::usage(message),
+        _ => Failure::other(message),
     }
 }

@@ -4,11 +4,12 @@
 use std::{
     io::{self, BufRead, BufReader, PipeReader, Read},
     process::Stdio,
-    sync::atomic::{AtomicUsize, Ordering},
+    sync::LazyLock,
     thread,
     time::{Duration, Instant},
 };
 
+use tokio_util::task::TaskTracker;
 use tracing::Level;
 
 use super::{
@@ -22,41 +23,25 @@ const PIPE_SIZE: usize = 64 << 10;
 /// How long an exit waits for the children's last lines. What a child left running may never end.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// How many children's lines are being copied.
-static COPIERS: AtomicUsize = AtomicUsize::new(0);
+/// It has a token for each child whose lines are being copied.
+static COPIERS: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
 
 /// The standard error for one child.
 pub(crate) fn stderr() -> io::Result<Stdio> {
     let (reader, writer) = io::pipe()?;
-    let copier = Copier::begin();
-    thread::Builder::new().spawn(move || copier.copy(reader))?;
+    let copying = COPIERS.token();
+    thread::Builder::new().spawn(move || {
+        let _copying = copying;
+        if json::is_enabled() { copy_as_json(reader) } else { copy_unchanged(reader) }
+    })?;
     Ok(writer.into())
 }
 
 /// Waits for the lines of children that have ended.
 pub(crate) fn wait_for_last_lines() {
     let deadline = Instant::now() + EXIT_TIMEOUT;
-    while COPIERS.load(Ordering::Acquire) > 0 && Instant::now() < deadline {
+    while !COPIERS.is_empty() && Instant::now() < deadline {
         thread::sleep(Duration::from_millis(2));
-    }
-}
-
-struct Copier(());
-
-impl Copier {
-    fn begin() -> Self {
-        COPIERS.fetch_add(1, Ordering::Relaxed);
-        Self(())
-    }
-
-    fn copy(self, pipe: PipeReader) {
-        if json::is_enabled() { copy_as_json(pipe) } else { copy_unchanged(pipe) }
-    }
-}
-
-impl Drop for Copier {
-    fn drop(&mut self) {
-        COPIERS.fetch_sub(1, Ordering::Release);
     }
 }
 

@@ -5,16 +5,19 @@
 pub(crate) mod children;
 mod json;
 pub(crate) mod node;
-mod options;
 mod queue;
-mod usage;
 
 use std::{
     backtrace::{Backtrace, BacktraceStatus},
+    env,
+    ffi::OsString,
     fmt,
+    io::{self, IsTerminal},
     panic::{self, PanicHookInfo},
 };
 
+use clap::Error;
+use mirrornet_common::secret;
 use tracing::{
     Event, Level, Subscriber,
     field::{Field, Visit},
@@ -30,13 +33,34 @@ use tracing_subscriber::{
     registry::LookupSpan,
 };
 
-use self::{json::JsonLine, options::LogFormat};
-pub(crate) use self::{
-    options::LogOptions,
-    queue::{Stderr, flush},
-    usage::report_usage_error,
-};
+use self::json::JsonLine;
+pub(crate) use self::queue::{Stderr, flush};
 use crate::Name;
+use crate::cli::failure::Exit;
+
+/// The environment variable that stands in for `--log-format`.
+const FORMAT_VARIABLE: &str = "MIRROR_LOG_FORMAT";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Global options")]
+pub(crate) struct LogOptions {
+    /// Log in more detail
+    #[arg(short, long, global = true, conflicts_with = "quiet")]
+    verbose: bool,
+    /// Log only errors
+    #[arg(short, long, global = true)]
+    quiet: bool,
+    /// How to write the log on standard error. With json, every line is one object
+    #[arg(long, global = true, value_enum, value_name = "FORMAT", default_value = "text")]
+    #[arg(env = FORMAT_VARIABLE)]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
 
 /// Starts logging. `libraries` is the level of the `mirrornet_*` crates without `-v` or `-q`.
 pub(crate) fn start(options: &LogOptions, acting_as: Option<Name>, libraries: Level) {
@@ -113,5 +137,39 @@ where
         });
         words.finish()?;
         writeln!(line)
+    }
+}
+
+/// Prints help, or what is wrong with `args` in the format that they ask for. This happens before
+/// the log has started. Returns the exit code.
+pub(crate) fn report_usage_error(error: &Error, args: &[OsString]) -> u8 {
+    let rendered = error.render().to_string();
+    let text = secret::redact(&rendered);
+    let is_json = asks_for_json(args);
+    // Help goes to standard output, and a terminal gets clap's colours.
+    if text == rendered && (!error.use_stderr() || (!is_json && io::stderr().is_terminal())) {
+        error.exit();
+    }
+    if is_json {
+        let line =
+            JsonLine::new(Level::ERROR, text.strip_prefix("error: ").unwrap_or(&text).trim_end());
+        let line = line.with("event", "exit").with("code", Exit::Usage as u8);
+        queue::write(format!("{line}\n").as_bytes());
+    } else {
+        queue::write(text.as_bytes());
+    }
+    Exit::Usage as u8
+}
+
+fn asks_for_json(args: &[OsString]) -> bool {
+    let words: Vec<_> = args.iter().map(|word| word.to_string_lossy()).collect();
+    let options = words.iter().take_while(|word| *word != "--").enumerate();
+    let given = options.filter_map(|(at, word)| match word.strip_prefix("--log-format")? {
+        "" => words.get(at + 1).map(|value| &**value),
+        rest => rest.strip_prefix('='),
+    });
+    match given.last() {
+        Some(format) => format == "json",
+        None => env::var_os(FORMAT_VARIABLE).is_some_and(|format| format == "json"),
     }
 }

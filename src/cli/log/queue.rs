@@ -119,13 +119,10 @@ fn write_out() {
 fn drop_notice(lines: u64) -> String {
     let count = words::count(lines, "line");
     let text = format!("dropped {count} of the log, since standard error was not read in time");
-    match json::is_enabled() {
-        true => JsonLine::new(Level::WARN, text)
-            .with("event", "log_dropped")
-            .with("lines", lines)
-            .to_string(),
-        false => format!("warning: {text}"),
+    if !json::is_enabled() {
+        return format!("warning: {text}");
     }
+    JsonLine::new(Level::WARN, text).with("event", "log_dropped").with("lines", lines).to_string()
 }
 
 fn wait_until_empty(queue: MutexGuard<'static, LogQueue>) -> MutexGuard<'static, LogQueue> {

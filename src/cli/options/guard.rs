@@ -4,7 +4,7 @@
 
 use std::{env, time::Duration};
 
-use super::values::duration;
+use super::duration;
 use crate::cli::{
     failure::{Failure, Result},
     log,
@@ -58,10 +58,8 @@ impl OutgoingOptions {
     pub(crate) fn labeller(&self, agent: &Agent) -> Result<Labeller> {
         let mut labels = self.labels.clone();
         if let Some(text) = env::var_os(DERIVED_FROM_VARIABLE).filter(|text| !text.is_empty()) {
-            let source = source(&text.to_string_lossy());
-            labels
-                .sources
-                .push(source.map_err(|why| Failure::usage(why).at(DERIVED_FROM_VARIABLE))?);
+            let source = source(&text.to_string_lossy()).map_err(Failure::usage);
+            labels.sources.push(source.map_err(|failure| failure.at(DERIVED_FROM_VARIABLE))?);
         }
         let grant = self.grant.as_ref().map(|token| agent.read_grant(token)).transpose();
         let grant = grant.map_err(|error| Failure::from(error).at("--grant"))?;

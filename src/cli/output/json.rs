@@ -99,15 +99,13 @@ impl<'a> GuardFields<'a> {
                 tier: source.tier().as_str(),
                 agent: source.is_agent(),
             });
+        let flags = flags.iter().map(|flag| FlagJson { check: &flag.check, reason: &flag.reason });
         Self {
             tier: tier.map(Tier::as_str),
             kind: payload.and_then(Payload::kind).map(AsString),
             context: payload.and_then(Payload::context).map(AsString),
             sources: sources.collect(),
-            flags: flags
-                .iter()
-                .map(|flag| FlagJson { check: &flag.check, reason: &flag.reason })
-                .collect(),
+            flags: flags.collect(),
         }
     }
 }

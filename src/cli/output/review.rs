@@ -28,13 +28,8 @@ impl ReviewPage {
         for line in payload.bytes().split_inclusive(|&byte| byte == b'\n') {
             page += "| ";
             for chunk in line.strip_suffix(b"\n").unwrap_or(line).utf8_chunks() {
-                write!(
-                    page,
-                    "{}{}",
-                    escape::invisible(chunk.valid()),
-                    chunk.invalid().escape_ascii()
-                )
-                .ok();
+                page += &escape::invisible(chunk.valid());
+                page += &chunk.invalid().escape_ascii().to_string();
             }
             page.push('\n');
         }

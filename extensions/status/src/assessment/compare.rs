@@ -7,9 +7,8 @@ use mirrornet_common::Printable;
 use mirrornet_transport::Via;
 
 use crate::{
-    duration::format_duration,
-    probe::{machine::ClockOffset, observation::Observation},
-    report::{Cause, Finding, RelayReport, RelayRole, RelayState},
+    probe::{Observation, machine::ClockOffset},
+    report::{Cause, Finding, RelayReport, RelayRole, RelayState, format_duration},
 };
 
 /// Clocks further apart than this shorten or stretch a request's timeout enough to notice.
@@ -26,10 +25,8 @@ pub(super) fn compare(
     let keys = keys(relays);
     let clocks = clocks(relays, observed);
     let udp = udp(relays, observed);
-    [cut_off, keys, clocks, udp, revisions(relays, observed, revision)]
-        .into_iter()
-        .flatten()
-        .collect()
+    let revisions = revisions(relays, observed, revision);
+    [cut_off, keys, clocks, udp, revisions].into_iter().flatten().collect()
 }
 
 /// The right time is the one that most voting relays keep, and otherwise the agent's.
@@ -73,10 +70,8 @@ fn clocks(relays: &mut [RelayReport], observed: &[Observation]) -> Option<Findin
             _ => {}
         }
     }
-    let text = format!(
-        "this machine's clock is {} most relays'",
-        describe_offset(theirs?.saturating_neg())
-    );
+    let offset = describe_offset(theirs?.saturating_neg());
+    let text = format!("this machine's clock is {offset} most relays'");
     Some(Finding::new(Cause::OwnClock, text, SET_OWN_CLOCK))
 }
 
@@ -101,11 +96,8 @@ fn udp(relays: &mut [RelayReport], observed: &[Observation]) -> Option<Finding> 
     };
     for (relay, observed) in relays.iter_mut().zip(observed) {
         if observed.is_via(Via::Tcp) {
-            relay.findings.push(Finding::new(
-                Cause::UdpBlocked,
-                "is reached over TCP only",
-                advice,
-            ));
+            let text = "is reached over TCP only";
+            relay.findings.push(Finding::new(Cause::UdpBlocked, text, advice));
         }
     }
     is_ours.then(|| Finding::new(Cause::UdpBlocked, "no relay is reached over UDP", advice))

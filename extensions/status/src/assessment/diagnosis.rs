@@ -1,5 +1,7 @@
 //! Works out one relay's state from what was seen of it, with the likely cause and what to do.
 
+use std::time::Duration;
+
 use mirrornet_common::{
     AddressExt, Limits, Name,
     frame::{
@@ -10,10 +12,9 @@ use mirrornet_common::{
 use mirrornet_transport::{self as transport, LinkState, Outage, Via};
 
 use crate::{
-    duration::format_duration,
-    plan::{CheckOptions, PlannedRelay},
-    probe::observation::Observation,
-    report::{Cause, Finding, RelayState},
+    plan::{CheckPlan, PlannedRelay},
+    probe::Observation,
+    report::{Cause, Finding, RelayState, format_duration},
 };
 
 /// A relay refuses an agent once its fullness and the agent's own part of that make 100%.
@@ -34,18 +35,17 @@ const NOT_HOME: &str = "One of the two topologies is from before a `move-agent`.
 pub(super) fn diagnose(
     relay: &PlannedRelay,
     observed: &Observation,
-    options: CheckOptions,
-    limits: &Limits,
+    plan: &CheckPlan,
 ) -> (RelayState, Vec<Finding>) {
-    let timeout = format_duration(options.timeout);
+    let timeout = format_duration(plan.options.timeout);
     let trouble = lie(&relay.route.name, observed, &timeout)
         .or_else(|| link_failure(&observed.link, &timeout))
         .or_else(|| refusal(relay, observed).map(|finding| (RelayState::Refusing, finding)))
-        .or_else(|| delay(observed, options, &timeout));
+        .or_else(|| delay(observed, plan.options.slow, &timeout));
     let (state, finding) = trouble.unzip();
     let state = state.unwrap_or(RelayState::Healthy);
     let backlog = observed.result.backlog.as_ref().filter(|_| state.is_working());
-    let filling = backlog.and_then(|backlog| nearly_full(backlog, limits));
+    let filling = backlog.and_then(|backlog| nearly_full(backlog, &plan.limits));
     let full = backlog.and_then(|backlog| backlog.full_mailbox.as_ref()).map(full_mailbox);
     (state, finding.into_iter().chain(filling).chain(full).collect())
 }
@@ -122,16 +122,11 @@ fn refusal(relay: &PlannedRelay, observed: &Observation) -> Option<Finding> {
 }
 
 /// Whether the canary came back late, or not at all.
-fn delay(
-    observed: &Observation,
-    options: CheckOptions,
-    timeout: &str,
-) -> Option<(RelayState, Finding)> {
+fn delay(observed: &Observation, slow: Duration, timeout: &str) -> Option<(RelayState, Finding)> {
     if let Some(took) = observed.result.round_trip {
         let text = format!("took {} to give the canary back", format_duration(took));
         let advice = "It still votes. Look at its load and the path to it, or raise --slow.";
-        return (took > options.slow)
-            .then(|| (RelayState::Slow, Finding::new(Cause::Slow, text, advice)));
+        return (took > slow).then(|| (RelayState::Slow, Finding::new(Cause::Slow, text, advice)));
     }
     let text = if observed.result.stored {
         format!("took the canary, and had not given it back after {timeout}")

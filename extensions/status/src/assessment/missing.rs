@@ -11,7 +11,7 @@
 
 use mirrornet_common::frame::backlog::Histogram;
 
-use crate::{plan::CheckPlan, probe::observation::Observation};
+use crate::{plan::CheckPlan, probe::Observation};
 
 /// Whether each of the plan's relays lacks mail, by two observations of each.
 pub(crate) fn lacking(

@@ -5,12 +5,12 @@ mod diagnosis;
 pub(crate) mod liars;
 pub(crate) mod missing;
 
-use mirrornet_common::{Limits, Name, Timestamp};
+use mirrornet_common::{Name, Timestamp};
 
 use self::{compare::compare, diagnosis::diagnose, liars::KnownLiars};
 use crate::{
-    plan::{CheckOptions, CheckPlan, PlannedRelay, PlannedSet},
-    probe::observation::Observation,
+    plan::{CheckPlan, PlannedRelay, PlannedSet},
+    probe::Observation,
     report::{
         BacklogReport, Cause, DissentReport, Finding, RelayReport, RelayState, SetReport,
         StatusReport,
@@ -32,14 +32,12 @@ pub(crate) struct CheckResults {
 pub(crate) fn assess(
     plan: &CheckPlan,
     results: CheckResults,
-    options: CheckOptions,
-    limits: &Limits,
     liars: &mut KnownLiars,
 ) -> StatusReport {
     let CheckResults { at, observed, lacks_mail, dissent } = results;
     let mut relays = Vec::new();
     for ((relay, observed), dissent) in plan.relays.iter().zip(&observed).zip(dissent) {
-        let mut report = report_relay(relay, observed, dissent, options, limits);
+        let mut report = RelayReport { dissent, ..report_relay(relay, observed, plan) };
         liars.weigh_canary(at, relay.route.key, &mut report);
         relays.push(report);
     }
@@ -74,15 +72,9 @@ pub(crate) fn assess(
     }
 }
 
-fn report_relay(
-    relay: &PlannedRelay,
-    observed: &Observation,
-    dissent: Option<DissentReport>,
-    options: CheckOptions,
-    limits: &Limits,
-) -> RelayReport {
+fn report_relay(relay: &PlannedRelay, observed: &Observation, plan: &CheckPlan) -> RelayReport {
     let connection = observed.connection.as_ref();
-    let (state, findings) = diagnose(relay, observed, options, limits);
+    let (state, findings) = diagnose(relay, observed, plan);
     RelayReport {
         name: relay.route.name.clone(),
         address: relay.route.address.clone(),
@@ -101,7 +93,7 @@ fn report_relay(
             from_bytes: it.from.map(|stored| stored.bytes),
             full_percent: it.full_percent,
         }),
-        dissent,
+        dissent: None,
         findings,
     }
 }

@@ -1,14 +1,16 @@
 use std::time::Duration;
 
 use mirrornet_common::{
-    Limits, SecretKey,
+    SecretKey,
     frame::{Code, backlog},
 };
 use mirrornet_topology::Topology;
 use mirrornet_transport::{self as transport, ConnectionInfo, LinkState, Outage, Via};
 
 use super::{missing::lacking, *};
-use crate::{history::Recorder, probe::machine::ProbeResult, report::RelayRole};
+use crate::{
+    history::Recorder, plan::CheckOptions, probe::machine::ProbeResult, report::RelayRole,
+};
 
 /// Relays r1 to r`count`. Each of `marks` is a relay's number and a line for its entry.
 fn plan(count: u8, marks: &[(u8, &str)], more: &str) -> CheckPlan {
@@ -20,7 +22,9 @@ fn plan(count: u8, marks: &[(u8, &str)], more: &str) -> CheckPlan {
     let text = format!("network = 'n'\n{}{more}", (1..=count).map(relay).collect::<String>());
     let topology = Topology::parse(&text, "test").unwrap();
     let deployment = topology.deploy_at(true, Timestamp(0)).unwrap();
-    CheckPlan::of(&topology, &deployment, &"alice".parse().unwrap(), Timestamp(0))
+    let options =
+        CheckOptions { slow: Duration::from_millis(500), timeout: Duration::from_secs(5) };
+    CheckPlan::of(&topology, &deployment, &"alice".parse().unwrap(), options, Timestamp(0))
 }
 
 fn well() -> Observation {
@@ -81,9 +85,7 @@ fn assessed(
         lacks_mail,
         dissent: dissent.collect(),
     };
-    let slow = Duration::from_millis(500);
-    let timeout = Duration::from_secs(5);
-    assess(plan, results, CheckOptions { slow, timeout }, &Limits::default(), liars)
+    assess(plan, results, liars)
 }
 
 fn report(observed: &[Observation]) -> StatusReport {

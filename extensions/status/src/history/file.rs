@@ -1,4 +1,5 @@
-//! A history on disk: JSON lines that are only ever appended, in two files of bounded size.
+//! A history on disk: JSON lines that are only ever appended, in two files of bounded size. They
+//! can still be read after a crash, an editor or `cat` has been at them.
 
 use std::{
     fs::{self, DirBuilder, File},
@@ -7,10 +8,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{
-    parse::{ParsedLine, begins_a_history, parse_line},
-    period::Period,
-};
+use mirrornet_common::Timestamp;
+
+use super::period::{Period, VERSION};
 
 /// The file's name in an agent's state directory.
 pub const FILE: &str = "status-history.jsonl";
@@ -23,6 +23,10 @@ const MAX_LINE: u64 = 256 << 10;
 const MAX_READ: u64 = 1 << 30;
 /// The most periods that are read, at some 700 bytes each with five relays.
 const MAX_PERIODS: usize = 2_000_000;
+
+/// How a watcher begins each line, up to the number.
+const OPENING: &[u8] = br#"{"version":"#;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Adds a line. Any number of processes may do so at once. It blocks.
 pub fn append(path: &Path, period: &Period) -> io::Result<()> {
@@ -58,9 +62,8 @@ fn open(path: &Path, limit: u64) -> io::Result<File> {
         file.lock()?;
         let opened = file.metadata()?;
         // Another watcher may have moved the file aside while this one waited for the lock.
-        if !fs::metadata(path)
-            .is_ok_and(|now| (now.dev(), now.ino()) == (opened.dev(), opened.ino()))
-        {
+        let is_same = |now: fs::Metadata| now.dev() == opened.dev() && now.ino() == opened.ino();
+        if !fs::metadata(path).is_ok_and(is_same) {
             continue;
         }
         let mut head = vec![0; opened.len().min(MAX_LINE) as usize];
@@ -123,4 +126,64 @@ fn earlier(path: &Path) -> PathBuf {
     let mut name = path.as_os_str().to_owned();
     name.push(".1");
     name.into()
+}
+
+enum ParsedLine {
+    Valid(Period),
+    /// A later release wrote it.
+    Newer,
+    Damaged,
+}
+
+/// What one line holds. That is several entries where a file with no last newline was joined to
+/// another.
+fn parse_line(line: &[u8]) -> Vec<ParsedLine> {
+    match parse_one(line) {
+        Some(ParsedLine::Damaged) => {
+            // A relay may be called "version", but its state is no number.
+            let opens = |&at: &usize| {
+                let rest = line[at..].strip_prefix(OPENING);
+                rest.and_then(<[u8]>::first).is_some_and(u8::is_ascii_digit)
+            };
+            let cuts = [0].into_iter().chain((1..line.len()).filter(opens)).chain([line.len()]);
+            let cuts: Vec<_> = cuts.collect();
+            cuts.windows(2).filter_map(|cut| parse_one(&line[cut[0]..cut[1]])).collect()
+        }
+        whole => whole.into_iter().collect(),
+    }
+}
+
+/// Whether a file that begins so is a history, or holds nothing.
+fn begins_a_history(head: &[u8]) -> bool {
+    let lines = || head.split(|&byte| byte == b'\n');
+    // A power cut can leave zeros where a line was.
+    let mut pieces = lines().flat_map(|line| line.split(|&byte| byte == 0)).map(trim);
+    pieces.all(|piece| piece.starts_with(OPENING) || OPENING.starts_with(piece))
+        || lines().flat_map(parse_line).any(|entry| matches!(entry, ParsedLine::Valid(_)))
+}
+
+/// `None` if the text is blank.
+fn parse_one(text: &[u8]) -> Option<ParsedLine> {
+    #[derive(serde::Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+
+    let text = Some(trim(text)).filter(|text| !text.is_empty())?;
+    let is_valid = |it: &Period| {
+        let times = it.from <= it.to && it.to <= Timestamp::LATEST.0;
+        it.version == VERSION && times && (1..=Timestamp::LATEST.0).contains(&it.step)
+    };
+    Some(match serde_json::from_slice(text).ok().filter(is_valid) {
+        Some(period) => ParsedLine::Valid(period),
+        None => match serde_json::from_slice(text) {
+            Ok(Versioned { version }) if version > VERSION => ParsedLine::Newer,
+            _ => ParsedLine::Damaged,
+        },
+    })
+}
+
+fn trim(text: &[u8]) -> &[u8] {
+    let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
+    text.strip_suffix(BYTE_ORDER_MARK).unwrap_or(text).trim_ascii()
 }

@@ -261,10 +261,8 @@ impl Probe {
         backlog.histogram.take_if(|histogram| histogram.end != self.histogram_end);
         self.result.clock = backlog.clock.map(|theirs| {
             let millis = i128::from(theirs.0) - i128::from((asked_at.wall + error).0);
-            ClockOffset {
-                millis: millis.clamp(-i128::from(i64::MAX), i64::MAX.into()) as i64,
-                error,
-            }
+            let millis = millis.clamp(-i128::from(i64::MAX), i64::MAX.into()) as i64;
+            ClockOffset { millis, error }
         });
         self.result.backlog = Some(backlog);
     }

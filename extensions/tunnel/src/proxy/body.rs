@@ -21,26 +21,18 @@ pub(super) struct ForwardedBody {
     delay: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
     /// A failure that has not been reported yet.
     failure: Option<io::Error>,
-    taken: CancellationToken,
+    /// Cancelled when hyper has no more use for the body.
+    pub taken: CancellationToken,
 }
 
 impl ForwardedBody {
     pub(super) fn new(incoming: Incoming) -> Self {
-        Self {
-            incoming: Some(incoming),
-            delay: None,
-            failure: None,
-            taken: CancellationToken::new(),
-        }
+        let taken = CancellationToken::new();
+        Self { incoming: Some(incoming), delay: None, failure: None, taken }
     }
 
     pub(super) fn delay(&mut self, until: impl Future<Output = ()> + Send + 'static) {
         self.delay = Some(Box::pin(until));
-    }
-
-    /// A token that is cancelled when hyper has no more use for the body.
-    pub(super) fn taken(&self) -> CancellationToken {
-        self.taken.clone()
     }
 }
 

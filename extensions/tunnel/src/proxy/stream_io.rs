@@ -15,7 +15,8 @@ use crate::stream::{Room, Stream};
 
 pub(super) struct StreamIo {
     stream: Arc<Stream>,
-    unread: Bytes,
+    /// The bytes that have been taken from the stream, and have not been read yet.
+    pub unread: Bytes,
     next_block: ReusableBoxFuture<'static, io::Result<Option<Vec<u8>>>>,
     next_room: ReusableBoxFuture<'static, io::Result<Room>>,
     finish: Pin<Box<WaitForCancellationFutureOwned>>,
@@ -31,11 +32,6 @@ impl StreamIo {
             finish: Box::pin(finish.cancelled_owned()),
             stream,
         }
-    }
-
-    /// The bytes that have been taken from the stream, and have not been read yet.
-    pub(super) fn unread(&self) -> &[u8] {
-        &self.unread
     }
 }
 

@@ -24,7 +24,7 @@ const CONTINUE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Dropping it resets the stream.
 pub(super) struct Upstream {
-    host: HostPort,
+    pub host: HostPort,
     stream: Arc<Stream>,
     sender: SendRequest<ForwardedBody>,
     /// hyper's side of the connection. It ends with the bytes that it has read and not used.
@@ -62,13 +62,9 @@ impl Upstream {
         let (sender, connection) = handshake.await.expect("HTTP/1 has no handshake to fail");
         let task = AbortOnDropHandle::new(tokio::spawn(async {
             let parts = connection.without_shutdown().await?;
-            Ok([&parts.read_buf, parts.io.inner().unread()].concat())
+            Ok([&parts.read_buf[..], &parts.io.inner().unread[..]].concat())
         }));
         Self { host, stream, sender, task, request_taken: CancellationToken::new(), client_closed }
-    }
-
-    pub(super) fn host(&self) -> &HostPort {
-        &self.host
     }
 
     /// Sends a request, and waits for the head of its response. Both bodies go on meanwhile.
@@ -79,7 +75,7 @@ impl Upstream {
     ) -> Result<Response<ForwardedBody>, Failure> {
         let upgrades = request.headers().contains_key(UPGRADE);
         wait_for_continue(&mut request);
-        self.request_taken = request.body().taken();
+        self.request_taken = request.body().taken.clone();
         self.sender.ready().await.map_err(|_| Failure::no_response(&self.stream))?;
         let response = self.sender.send_request(request);
         let response = tokio::select! {
@@ -115,7 +111,7 @@ impl Upstream {
         };
         tokio::select! {
             error = after_grace(pass_on_close) => error,
-            error = after_grace(self.stream.was_reset()) => error,
+            error = after_grace(self.stream.flow.was_reset()) => error,
         }
     }
 
@@ -167,7 +163,7 @@ fn wait_for_continue(request: &mut Request<ForwardedBody>) {
 impl Failure {
     pub(super) fn no_response(stream: &Stream) -> Self {
         let closed = || "the upstream closed without a whole response".to_owned();
-        Self::NoResponse(stream.why_reset().unwrap_or_else(closed))
+        Self::NoResponse(stream.flow.why_reset().unwrap_or_else(closed))
     }
 }
 

@@ -82,8 +82,8 @@ impl Trial {
 
     /// Starts each relay on a port that the system picks, and puts that port in the topology.
     async fn start_relays(&self, relays: &mut LocalRelays, file: &Path) -> Result {
-        let network = relays.deployment().network().clone();
-        let entries = relays.topology().relays().to_vec();
+        let network = relays.deployment.network().clone();
+        let entries = relays.topology.relays().to_vec();
         let liars: Vec<Name> = self.liars.iter().copied().map(name).collect();
         let coalition = Coalition::new(network, &liars, Attack::Tamper, Forgery::default(), 0);
         let any_port = Some((Ipv4Addr::LOCALHOST, 0).into());

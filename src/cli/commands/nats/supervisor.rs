@@ -22,7 +22,7 @@ use super::route::{NatsRoute, cannot_write, write_files};
 use crate::cli::{
     failure::{Failure, Result},
     process_group::ProcessGroup,
-    reload,
+    signals,
 };
 
 /// How long a server gets to answer, after reading its streams, before it is started again.
@@ -39,7 +39,7 @@ pub(crate) async fn run(
 ) -> Result {
     let (changed, mut changes) = watch::channel(());
     route.registry.follow(move |_| changed.send_replace(()));
-    tokio::spawn(reload::on_request(&route.registry));
+    tokio::spawn(signals::reload_on_hangup(&route.registry));
     tokio::spawn(route.registry.clone().run());
 
     let mut server = start(program, &configure(&route.cluster()?, &node)?)?;

@@ -2,7 +2,6 @@
 
 mod copy;
 mod sink;
-mod writer;
 
 use std::{sync::Arc, time::Duration};
 
@@ -11,9 +10,8 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    copy::{StopReason, copy},
+    copy::{StopReason, Writer, copy},
     sink::Sink,
-    writer::Writer,
 };
 use crate::cli::{
     agent, connectivity,
@@ -92,7 +90,7 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
     let reason = copy(&writer, args.count.unwrap_or(u64::MAX), interruption, &stop).await;
     let result = reason.and_then(|reason| outcome(reason, writer.count(), args.count, &agent));
     let result = agent::close(&agent, result).await;
-    agent::log_dissent(writer.inbox());
+    agent::log_dissent(&writer.inbox);
     result
 }
 

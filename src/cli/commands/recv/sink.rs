@@ -24,7 +24,7 @@ use crate::cli::{
 const LONGEST_PAUSE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Sink {
-    stream: Stream,
+    pub stream: Stream,
     kind: SinkKind,
     #[cfg(target_os = "linux")]
     _shrunk: Option<ShrunkPipe>,
@@ -59,17 +59,13 @@ impl Sink {
                 .note("To discard them, redirect it to /dev/null."));
         }
         let stream = Stream::of(io::stdout()).map_err(cannot_write)?;
-        let kind = SinkKind::of(stream.file()).map_err(cannot_write)?;
+        let kind = SinkKind::of(&stream.file).map_err(cannot_write)?;
         Ok(Self {
             stream,
             kind,
             #[cfg(target_os = "linux")]
             _shrunk: ShrunkPipe::of_stdout(),
         })
-    }
-
-    pub(crate) fn stream(&self) -> &Stream {
-        &self.stream
     }
 
     pub(crate) fn is_terminal(&self) -> bool {
@@ -93,7 +89,7 @@ impl Sink {
     /// Waits until all that was written is on disk or has been read, or until `give_up`.
     pub(crate) fn confirm(&self, give_up: &CancellationToken) -> io::Result<Delivery> {
         match self.kind {
-            SinkKind::File => self.stream.file().sync_data().map(|()| Delivery::Taken),
+            SinkKind::File => self.stream.file.sync_data().map(|()| Delivery::Taken),
             SinkKind::Pipe | SinkKind::LocalSocket | SinkKind::NetworkSocket => {
                 self.await_reader(give_up)
             }
@@ -125,8 +121,8 @@ impl Sink {
 
     fn has_unread(&self) -> io::Result<bool> {
         match self.kind {
-            SinkKind::Pipe => Ok(ioctl_fionread(&self.stream)? > 0),
-            _ => Ok(send_queue(&self.stream) > 0),
+            SinkKind::Pipe => Ok(ioctl_fionread(&self.stream.file)? > 0),
+            _ => Ok(send_queue(&self.stream.file) > 0),
         }
     }
 }
@@ -173,9 +169,9 @@ impl Drop for ShrunkPipe {
 /// How much of what was written to a socket its peer has yet to take, or 0 where the system does not
 /// say. Neither the standard library nor rustix has a safe form of this call.
 #[allow(unsafe_code)]
-fn send_queue(socket: &Stream) -> libc::c_int {
+fn send_queue(socket: &File) -> libc::c_int {
     let mut queued: libc::c_int = 0;
     // SAFETY: the descriptor is open, and this request writes one `int` through the pointer.
-    unsafe { libc::ioctl(socket.as_fd().as_raw_fd(), libc::TIOCOUTQ, &raw mut queued) };
+    unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut queued) };
     queued
 }

@@ -14,29 +14,20 @@ use crate::{Address, Answer, MessageId, Name, Sent};
 /// How many bytes are gathered for one write, unless a wait comes first.
 const BATCH_BYTES: usize = 256 << 10;
 
-/// Standard output, which the transfers take in turns. A reader that goes away does not stop the
-/// sending.
-pub(crate) struct JsonOutput(Option<Mutex<AsyncStdout>>);
-
-/// One transfer's lines, on their way there.
+/// One transfer's lines, on their way to standard output, which the transfers take in turns. A
+/// reader that goes away does not stop the sending.
 pub(crate) struct JsonLines<'a> {
     stdout: Option<&'a Mutex<AsyncStdout>>,
     to: Option<&'a Address>,
     unwritten: Vec<u8>,
 }
 
-impl JsonOutput {
-    pub(crate) fn new(wanted: bool) -> Result<Self> {
-        Ok(Self(wanted.then(AsyncStdout::new).transpose()?.map(Mutex::new)))
+impl<'a> JsonLines<'a> {
+    /// Each line names the address `to`, if one is given. With no `stdout`, nothing is written.
+    pub(crate) fn new(stdout: Option<&'a Mutex<AsyncStdout>>, to: Option<&'a Address>) -> Self {
+        Self { stdout, to, unwritten: Vec::new() }
     }
 
-    /// Each line names the address `to`, if one is given.
-    pub(crate) fn lines<'a>(&'a self, to: Option<&'a Address>) -> JsonLines<'a> {
-        JsonLines { stdout: self.0.as_ref(), to, unwritten: Vec::new() }
-    }
-}
-
-impl JsonLines<'_> {
     pub(crate) fn push(&mut self, sent: &Sent) {
         if self.stdout.is_some() {
             self.push_record(&SentJson::of(self.to, sent));
@@ -44,11 +35,8 @@ impl JsonLines<'_> {
     }
 
     pub(crate) fn push_failure(&mut self, Failure { exit, message }: &Failure) {
-        self.push_record(&FailureJson {
-            to: self.to.map(AsString),
-            error: message,
-            exit: *exit as u8,
-        });
+        let to = self.to.map(AsString);
+        self.push_record(&FailureJson { to, error: message, exit: *exit as u8 });
     }
 
     pub(crate) fn is_full(&self) -> bool {
@@ -110,15 +98,12 @@ impl<'a> SentJson<'a> {
             let role = if route.carrier { "carrier" } else { "witness" };
             RouteJson { relay: AsString(&route.relay), role, answer, reason }
         });
-        let stored = report.stored();
-        let k = report.routes().len();
-        let delivered = report.delivered();
         Self {
             to: to.map(AsString),
             id: AsString(id),
-            stored,
-            k,
-            delivered,
+            stored: report.stored(),
+            k: report.routes().len(),
+            delivered: report.delivered(),
             routes: routes.collect(),
         }
     }

@@ -2,7 +2,6 @@
 
 mod json;
 mod progress;
-mod several;
 mod transfer;
 
 use std::{
@@ -11,12 +10,12 @@ use std::{
     time::Duration,
 };
 
+use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    json::JsonOutput,
     progress::Progress,
-    transfer::{SendJob, Transfer},
+    transfer::{SendJob, Transfer, send_to_several},
 };
 use crate::cli::{
     agent,
@@ -24,6 +23,7 @@ use crate::cli::{
     input::{self, Framing, InputOptions},
     log,
     options::{AgentOptions, GlobalOptions, MetricsOptions, duration, guard::OutgoingOptions},
+    output::AsyncStdout,
 };
 use crate::{Address, LaneOptions, Wait};
 
@@ -97,7 +97,7 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
         options: args.lane_options(),
         labeller: args.outgoing.labeller(&agent)?,
         lines: args.lines,
-        json: JsonOutput::new(args.json)?,
+        json: args.json.then(AsyncStdout::new).transpose()?.map(Mutex::new),
         progress: Progress::new(args.lines),
         submitted_bytes: Cell::new(0),
         stop,
@@ -108,7 +108,7 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
     let send = async {
         match &args.to[..] {
             [to] => Transfer::open(&job, to, false)?.run(read()).await,
-            several => several::send(&job, several, read()).await,
+            several => send_to_several(&job, several, read()).await,
         }
     };
     let prints_on_terminal = args.json && io::stdout().is_terminal();

@@ -1,22 +1,29 @@
-//! The messages for one address: submits them as they are read, while it collects their outcomes
-//! in the same order.
+//! Sends the input. A transfer submits the messages for one address as they are read, while it
+//! collects their outcomes in the same order.
 
 use std::{
     cell::Cell,
+    collections::BTreeSet,
+    convert::Infallible,
     pin::Pin,
     task::{Context, Poll, Waker},
     time::Duration,
 };
 
-use tokio::{sync::mpsc, task::coop::unconstrained};
+use futures_util::future::join_all;
+use tokio::{
+    sync::{Mutex, mpsc},
+    task::coop::unconstrained,
+};
 use tokio_util::sync::CancellationToken;
 
-use super::{json::JsonOutput, progress::Progress};
+use super::{json::JsonLines, progress::Progress};
 use crate::cli::{
     connectivity,
     failure::{Failure, Result},
-    input::Input,
+    input::{Input, InputMessage},
     options::guard::Labeller,
+    output::AsyncStdout,
     words,
 };
 use crate::{Address, Agent, Answer, Lane, LaneOptions, Pending, SendError};
@@ -32,7 +39,8 @@ pub(crate) struct SendJob<'a> {
     pub options: LaneOptions,
     pub labeller: Labeller,
     pub lines: bool,
-    pub json: JsonOutput,
+    /// Standard output, with `--json`.
+    pub json: Option<Mutex<AsyncStdout>>,
     pub progress: Progress,
     pub submitted_bytes: Cell<u64>,
     pub stop: CancellationToken,
@@ -101,7 +109,7 @@ impl<'a> Transfer<'a> {
     }
 
     async fn collect(&self, mut queue: mpsc::Receiver<(u64, Pending)>) -> Result {
-        let mut json = self.job.json.lines(self.label);
+        let mut json = JsonLines::new(self.job.json.as_ref(), self.label);
         let mut warned = false;
         while let Some((line, mut pending)) = queue.recv().await {
             let outcome = match Pin::new(&mut pending).poll(&mut Context::from_waker(Waker::noop()))
@@ -155,4 +163,60 @@ impl<'a> Transfer<'a> {
             _ => failure.note(format_args!("{sent}, and {unsure} more may or may not arrive.")),
         }
     }
+}
+
+/// Sends one input to several addresses at once. Each succeeds or fails by itself, and a failure has
+/// the exit code of the first address that failed, in the order given.
+pub(crate) async fn send_to_several(
+    job: &SendJob<'_>,
+    addresses: &[Address],
+    input: Input,
+) -> Result {
+    let mut seen = BTreeSet::new();
+    let addresses: Vec<_> = addresses.iter().filter(|to| seen.insert(*to)).collect();
+    let (senders, copies): (Vec<_>, Vec<_>) = addresses.iter().map(|_| mpsc::channel(1)).unzip();
+    let transfers = addresses.iter().zip(copies).map(|(to, copy)| send_one(job, to, copy));
+    let results = tokio::select! {
+        never = broadcast(input, senders) => match never {},
+        results = join_all(transfers) => results,
+    };
+    let Some(exit) = results.iter().find_map(|result| Some(result.as_ref().err()?.exit)) else {
+        return Ok(());
+    };
+    let those = |failed| {
+        let outcomes = addresses.iter().zip(&results);
+        words::list(outcomes.filter(|(_, result)| result.is_err() == failed).map(|(to, _)| to))
+    };
+    let failed = those(true);
+    let sent = those(false);
+    if sent.is_empty() {
+        return Err(Failure::new(exit, format!("sending failed for {failed}")));
+    }
+    Err(Failure::new(exit, format!("sent to {sent}, but failed for {failed}")))
+}
+
+/// Reports a failure at once, since the other addresses may go on for long.
+async fn send_one(job: &SendJob<'_>, to: &Address, input: Input) -> Result {
+    let result = async { Transfer::open(job, to, true)?.run(input).await }.await;
+    if let Err(failure) = &result {
+        job.progress.suspend(|| tracing::error!("{to}: {}", failure.message));
+        let mut json = JsonLines::new(job.json.as_ref(), Some(to));
+        json.push_failure(failure);
+        job.stop.run_until_cancelled(json.flush()).await.transpose()?;
+    }
+    result
+}
+
+/// Gives each transfer that is still running all of the input, at the pace of the slowest.
+async fn broadcast(
+    mut input: Input,
+    senders: Vec<mpsc::Sender<Result<Vec<InputMessage>>>>,
+) -> Infallible {
+    while let Some(messages) = input.recv().await {
+        for sender in &senders {
+            sender.send(messages.clone()).await.ok();
+        }
+    }
+    drop(senders);
+    std::future::pending().await
 }

@@ -12,13 +12,13 @@ use std::{
 
 use rustix::process::Signal;
 use tokio::{
-    io::AsyncReadExt,
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::unix::pipe,
     process::{Child, Command},
     time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
-use super::stdin::ChildInput;
 use crate::cli::{
     failure::{Failure, Result},
     log,
@@ -181,9 +181,8 @@ fn succeeded(status: ExitStatus) -> Result<(), String> {
 /// Whether a command was told to end. A shell reports that of its child as 128 and the signal.
 fn is_termination(status: ExitStatus) -> bool {
     let signal = status.signal().or(status.code().map(|code| code - 128));
-    [Signal::HUP, Signal::INT, Signal::KILL, Signal::TERM]
-        .iter()
-        .any(|it| signal == Some(it.as_raw()))
+    let terminating = [Signal::HUP, Signal::INT, Signal::KILL, Signal::TERM];
+    terminating.iter().any(|it| signal == Some(it.as_raw()))
 }
 
 fn is_runnable(program: &OsStr) -> bool {
@@ -194,4 +193,33 @@ fn is_runnable(program: &OsStr) -> bool {
         return runs(program.as_ref());
     }
     env::var_os("PATH").is_none_or(|path| env::split_paths(&path).any(|d| runs(&d.join(program))))
+}
+
+/// A served command's standard input.
+///
+/// A command takes the end of its input for the end of the payload, so the pipe must not close
+/// early. What fits is put in before the command starts, where even a SIGKILL of `serve` leaves it
+/// whole. For a larger payload, the caller keeps the pipe until the command has ended.
+struct ChildInput<'a> {
+    pipe: Option<pipe::Sender>,
+    unwritten: &'a [u8],
+}
+
+impl<'a> ChildInput<'a> {
+    /// Also returns the command's end.
+    fn new(payload: &'a [u8]) -> io::Result<(Self, Stdio)> {
+        let (ours, theirs) = pipe::pipe()?;
+        let written = rustix::io::write(&ours, payload)?;
+        let input = Self { pipe: Some(ours), unwritten: &payload[written..] };
+        Ok((input, theirs.into_blocking_fd()?.into()))
+    }
+
+    /// Writes the rest, and then closes the pipe.
+    async fn feed(&mut self) {
+        if let Some(pipe) = &mut self.pipe {
+            // A command need not read its input.
+            pipe.write_all(self.unwritten).await.ok();
+        }
+        self.pipe = None;
+    }
 }

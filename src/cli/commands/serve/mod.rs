@@ -1,7 +1,6 @@
 //! `mirror serve`
 
 mod handler;
-mod stdin;
 
 use std::{ffi::OsString, io, sync::OnceLock, time::Duration};
 

@@ -43,9 +43,9 @@ pub(crate) fn whole(report: &StatusReport, is_terminal: bool) -> String {
             None => advised.push((advice, vec![line])),
         }
     }
-    text.extend(
-        advised.iter().map(|(advice, lines)| format!("\n{}\n  {advice}\n", lines.join("\n"))),
-    );
+    for (advice, lines) in advised {
+        text += &format!("\n{}\n  {advice}\n", lines.join("\n"));
+    }
     text
 }
 
@@ -55,10 +55,9 @@ pub(crate) fn changes(before: Option<&StatusReport>, report: &StatusReport) -> S
     let gist = |relay: &RelayReport| {
         (relay.name.clone(), relay.role, relay.state, relay.revision, causes(&relay.findings))
     };
-    let (relays, sets, findings) = match before {
-        Some(before) => (&before.relays[..], &before.sets[..], causes(&before.findings)),
-        None => (&[][..], &[][..], Vec::new()),
-    };
+    let relays = before.map_or(&[][..], |before| &before.relays);
+    let sets = before.map_or(&[][..], |before| &before.sets);
+    let findings = before.map_or(Vec::new(), |before| causes(&before.findings));
     let known: Vec<_> = relays.iter().map(gist).collect();
     let margins: Vec<_> = sets.iter().map(margin).collect();
     let mut lines = Vec::new();
@@ -96,11 +95,8 @@ fn cells(relay: &RelayReport, is_terminal: bool) -> [String; HEADINGS.len()] {
     let clock = relay.clock_offset_ms.map(|millis| match millis.unsigned_abs() {
         0..1000 => format!("{millis:+} ms"),
         far => {
-            format!(
-                "{}{}",
-                if millis < 0 { '-' } else { '+' },
-                format_duration(Duration::from_millis(far))
-            )
+            let sign = if millis < 0 { '-' } else { '+' };
+            format!("{sign}{}", format_duration(Duration::from_millis(far)))
         }
     });
     // A relay that answers and does not say is not the same as one that is out of reach.

@@ -7,21 +7,15 @@ use mirrornet_common::{PublicKey, SoftwareClaim, Timestamp};
 use mirrornet_topology::{Draft, Topology, keyfile};
 use mirrornet_transport::now;
 
-use super::{node_key::NodeKey, overlap::from_now, save::SaveOptions};
+use super::{
+    overlap::from_now,
+    save::{NodeKey, SaveOptions},
+};
 use crate::Name;
 use crate::cli::{
     failure::{Failure, Result},
     options::{GlobalOptions, PublicKeyParser, duration},
 };
-
-#[derive(clap::Subcommand)]
-pub(crate) enum Command {
-    AddAgent(AddArgs),
-    #[command(visible_alias = "revoke")]
-    RemoveAgent(RemoveArgs),
-    RotateKey(RotateKeyArgs),
-    Card(CardArgs),
-}
 
 /// Add an agent
 #[derive(clap::Args)]
@@ -102,20 +96,7 @@ pub(crate) struct CardArgs {
     saving: SaveOptions,
 }
 
-pub(crate) fn run(command: Command, global: &GlobalOptions) -> Result {
-    let mut draft = Draft::open(&global.topology)?;
-    match command {
-        Command::AddAgent(args) => add(args, draft, global),
-        Command::RemoveAgent(RemoveArgs { names, saving }) => {
-            names.iter().try_for_each(|name| draft.remove_agent(name))?;
-            saving.save(draft, global)
-        }
-        Command::RotateKey(args) => rotate_key(args, draft, global),
-        Command::Card(args) => set_card(args, draft, global),
-    }
-}
-
-fn add(args: AddArgs, mut draft: Draft, global: &GlobalOptions) -> Result {
+pub(crate) fn add(args: AddArgs, mut draft: Draft, global: &GlobalOptions) -> Result {
     let AddArgs { name, key, home, saving } = args;
     let key = NodeKey::choose(key, &name, draft.topology())?;
     let home = home.or_else(|| emptiest_set(draft.topology()));
@@ -138,7 +119,12 @@ fn emptiest_set(topology: &Topology) -> Option<Name> {
     topology.sets().iter().filter_map(|set| set.name()).min_by_key(agents).cloned()
 }
 
-fn rotate_key(args: RotateKeyArgs, mut draft: Draft, global: &GlobalOptions) -> Result {
+pub(crate) fn remove(args: RemoveArgs, mut draft: Draft, global: &GlobalOptions) -> Result {
+    args.names.iter().try_for_each(|name| draft.remove_agent(name))?;
+    args.saving.save(draft, global)
+}
+
+pub(crate) fn rotate_key(args: RotateKeyArgs, mut draft: Draft, global: &GlobalOptions) -> Result {
     let RotateKeyArgs { name, key: given, overlap, changeover, saving } = args;
     let path = draft.topology().key_path(&name);
     let limits = draft.topology().limits().clone();
@@ -175,7 +161,7 @@ fn rotate_key(args: RotateKeyArgs, mut draft: Draft, global: &GlobalOptions) -> 
     Ok(())
 }
 
-fn set_card(args: CardArgs, mut draft: Draft, global: &GlobalOptions) -> Result {
+pub(crate) fn set_card(args: CardArgs, mut draft: Draft, global: &GlobalOptions) -> Result {
     let CardArgs { name, version, artifact, capability, expires_in, remove, saving } = args;
     if remove {
         draft.set_card(&name, None)?;

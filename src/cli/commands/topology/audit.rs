@@ -219,13 +219,11 @@ fn pair_lines(mut pairs: Vec<&PairAudit>, odds: impl Fn(&PairAudit) -> String) -
         let PairAudit { relays: [a, b], outages: [of_a, of_b], together, .. } = pair;
         format!("  {a} and {b}: {of_a} and {of_b} outages, {together} together{}\n", odds(pair))
     };
-    let more = pairs.len().checked_sub(MAX_NAMED).filter(|&more| more > 0);
-    pairs
-        .iter()
-        .take(MAX_NAMED)
-        .map(line)
-        .chain(more.map(|more| format!("  and {more} more\n")))
-        .collect()
+    let mut lines: String = pairs.iter().take(MAX_NAMED).map(line).collect();
+    if pairs.len() > MAX_NAMED {
+        lines += &format!("  and {} more\n", pairs.len() - MAX_NAMED);
+    }
+    lines
 }
 
 fn safety(is_safe: bool) -> &'static str {

@@ -1,16 +1,19 @@
-//! `mirror topology check` and `mirror topology plan`
+//! `mirror topology check`, `plan` and `show`
 
-use std::fmt::{self, Display};
+use std::{
+    fmt::{self, Display},
+    path::PathBuf,
+};
 
 use mirrornet_agent::guard::Contracts;
-use mirrornet_registry::{check_signature, expiry_warning};
+use mirrornet_registry::{TrustRecord, check_signature, expiry_warning};
 use mirrornet_topology::{CheckReport, Exposure, Plan, SignatureStatus, Topology};
 use mirrornet_transport::now;
 use serde::Serialize;
 
 use crate::Name;
 use crate::cli::{
-    failure::{Exit, Result},
+    failure::{Exit, Failure, Result},
     options::GlobalOptions,
     output,
 };
@@ -125,4 +128,29 @@ fn signature_and_expiry_warnings(topology: &Topology) -> Vec<String> {
         expiry_warning(&format!("{}'s card", agent.name), expires, now)
     }));
     warnings
+}
+
+/// Print the latest revision that an agent or relay has accepted, and the operators that it pins
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  mirror topology show --as bob > latest.toml")]
+pub(crate) struct ShowArgs {
+    /// The agent or relay
+    #[arg(long = "as", value_name = "NAME")]
+    name: Name,
+    /// Its state directory [default: state/NAME beside the topology]
+    #[arg(long, value_name = "DIR")]
+    state: Option<PathBuf>,
+}
+
+pub(crate) fn show(ShowArgs { name, state }: ShowArgs, global: &GlobalOptions) -> Result {
+    // The file is not read, since a bad one is a reason to be here.
+    let state = state.unwrap_or_else(|| global.dir().join("state").join(name.as_str()));
+    let record = TrustRecord::read(&state)?.ok_or_else(|| {
+        Failure::usage(format!(
+            "{name} has pinned no operator in {state:?}, so it uses the topology file as it is"
+        ))
+    })?;
+    let pins: String = record.pins.iter().map(|pin| format!("# {name} pins {pin}\n")).collect();
+    let text = record.topology.signed_text().unwrap_or_default();
+    output::print(format_args!("{pins}{}", text.trim_end()))
 }

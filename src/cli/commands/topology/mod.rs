@@ -3,14 +3,11 @@
 mod agents;
 mod audit;
 mod check;
-mod evidence;
-mod node_key;
 mod overlap;
 mod relays;
 mod rotate;
 mod save;
 mod sets;
-mod show;
 
 use std::path::PathBuf;
 
@@ -64,18 +61,22 @@ enum Command {
     #[command(after_help = "Example:\n  mirror keygen operator && mirror topology sign")]
     #[command(mut_arg("operator_key", |key| key.alias("key")))]
     Sign(OperatorOptions),
-    Show(show::Args),
+    Show(check::ShowArgs),
     Rotate(rotate::Args),
     Audit(audit::Args),
-    #[command(flatten)]
-    Agents(agents::Command),
-    #[command(flatten)]
-    Relays(relays::Command),
+    AddAgent(agents::AddArgs),
+    #[command(visible_alias = "revoke")]
+    RemoveAgent(agents::RemoveArgs),
+    RotateKey(agents::RotateKeyArgs),
+    Card(agents::CardArgs),
+    AddRelay(relays::AddArgs),
+    RemoveRelay(relays::RemoveArgs),
     #[command(flatten)]
     Sets(sets::Command),
 }
 
 pub(crate) fn run(args: Args, global: &GlobalOptions) -> Result {
+    let draft = || Draft::open(&global.topology);
     match args.command {
         Command::Check(args) => check::check(&args, global),
         Command::Plan(args) => check::plan(&args, global),
@@ -91,14 +92,16 @@ pub(crate) fn run(args: Args, global: &GlobalOptions) -> Result {
             let digest = schema_digest(&schema).map_err(Failure::usage)?;
             output::print(format_args!("digest = \"blake3:{digest}\""))
         }
-        Command::Sign(operator) => {
-            SaveOptions::signed_by(operator).save(Draft::open(&global.topology)?, global)
-        }
-        Command::Show(args) => show::run(args, global),
+        Command::Sign(operator) => SaveOptions::signed_by(operator).save(draft()?, global),
+        Command::Show(args) => check::show(args, global),
         Command::Rotate(args) => rotate::run(&args, global),
         Command::Audit(args) => audit::run(&args, global),
-        Command::Agents(command) => agents::run(command, global),
-        Command::Relays(command) => relays::run(command, global),
+        Command::AddAgent(args) => agents::add(args, draft()?, global),
+        Command::RemoveAgent(args) => agents::remove(args, draft()?, global),
+        Command::RotateKey(args) => agents::rotate_key(args, draft()?, global),
+        Command::Card(args) => agents::set_card(args, draft()?, global),
+        Command::AddRelay(args) => relays::add(args, draft()?, global),
+        Command::RemoveRelay(args) => relays::remove(args, draft()?, global),
         Command::Sets(command) => sets::run(command, global),
     }
 }

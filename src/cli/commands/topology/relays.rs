@@ -6,9 +6,8 @@ use mirrornet_common::PublicKey;
 use mirrornet_topology::{Draft, RelayEntry, Rotation};
 
 use super::{
-    node_key::NodeKey,
     overlap::{default_overlap, from_now, write_rotation},
-    save::SaveOptions,
+    save::{NodeKey, SaveOptions},
 };
 use crate::Name;
 use crate::cli::{
@@ -16,12 +15,6 @@ use crate::cli::{
     options::{GlobalOptions, PublicKeyParser, duration},
     words,
 };
-
-#[derive(clap::Subcommand)]
-pub(crate) enum Command {
-    AddRelay(AddArgs),
-    RemoveRelay(RemoveArgs),
-}
 
 /// Add a relay as a standby, which does not vote until it is promoted
 #[derive(clap::Args)]
@@ -65,15 +58,7 @@ pub(crate) struct RemoveArgs {
     saving: SaveOptions,
 }
 
-pub(crate) fn run(command: Command, global: &GlobalOptions) -> Result {
-    let draft = Draft::open(&global.topology)?;
-    match command {
-        Command::AddRelay(args) => add(args, draft, global),
-        Command::RemoveRelay(args) => remove(args, draft, global),
-    }
-}
-
-fn add(args: AddArgs, mut draft: Draft, global: &GlobalOptions) -> Result {
+pub(crate) fn add(args: AddArgs, mut draft: Draft, global: &GlobalOptions) -> Result {
     let AddArgs { name, address, key, kind, group, set, saving } = args;
     let key = NodeKey::choose(key, &name, draft.topology())?;
     draft.add_relay(&name, &address, key.public(), &group);
@@ -91,7 +76,7 @@ fn add(args: AddArgs, mut draft: Draft, global: &GlobalOptions) -> Result {
     Ok(())
 }
 
-fn remove(args: RemoveArgs, mut draft: Draft, global: &GlobalOptions) -> Result {
+pub(crate) fn remove(args: RemoveArgs, mut draft: Draft, global: &GlobalOptions) -> Result {
     let RemoveArgs { names, overlap, saving } = args;
     let topology = draft.topology().clone();
     let overlap = overlap.unwrap_or(default_overlap(&topology));
