@@ -10,7 +10,7 @@ use crate::{
     header::{Flags, Header},
     id::MessageId,
     name::{Address, Name},
-    payload::{Content, Payload, labels_mut, take_grant_token},
+    payload::{Content, Payload, labels_mut},
     protection::Permit,
     time::Timestamp,
 };
@@ -60,7 +60,8 @@ impl Arrival {
         let Content { mut payload, reply_to, in_reply_to, error, permit, original } = content;
         let sender = &envelope.header.lane.sender;
         // Otherwise a forward of the payload would carry the grant further.
-        let grant = take_grant_token(&mut payload);
+        let labels = payload.labels.as_mut().filter(|labels| labels.grant.is_some());
+        let grant = labels.and_then(|labels| Arc::make_mut(labels).grant.take());
         // Otherwise a sender could have the receiver write to a third agent, in its own name.
         let reply_to = reply_to.filter(|address| address.agent == *sender);
         // Otherwise a sender could speak as any other.

@@ -68,14 +68,10 @@ impl Builder {
 pub fn put_record_head(out: &mut Vec<u8>, content: &Content) {
     let mut headers = Vec::new();
     if let Some(address) = &content.reply_to {
-        let mut value = Vec::new();
-        put_address(&mut value, address);
-        Extension { kind: REPLY_TO, value: value.into() }.put(&mut headers);
+        Extension::new(REPLY_TO, |value| put_address(value, address)).put(&mut headers);
     }
     if let Some(id) = &content.in_reply_to {
-        let mut value = Vec::new();
-        put_message_id(&mut value, id);
-        Extension { kind: IN_REPLY_TO, value: value.into() }.put(&mut headers);
+        Extension::new(IN_REPLY_TO, |value| put_message_id(value, id)).put(&mut headers);
     }
     if let Some(labels) = &content.payload.labels {
         labels.put(&mut headers);
@@ -87,13 +83,9 @@ pub fn put_record_head(out: &mut Vec<u8>, content: &Content) {
         Extension { kind: ERROR, value: Bytes::new() }.put(&mut headers);
     }
     if let Some(original) = &content.original {
-        Extension { kind: ORIGINAL, value: original.encode().into() }.put(&mut headers);
+        Extension::new(ORIGINAL, |value| original.put(value)).put(&mut headers);
     }
-    out.put_u8(match content.payload.format {
-        Format::Bytes => 0,
-        Format::Text => 1,
-        Format::Json => 2,
-    });
+    out.put_u8(content.payload.format as u8);
     out.put_u16(headers.len() as u16);
     out.put_u32(content.payload.bytes.len() as u32);
     out.put_slice(&headers);

@@ -29,15 +29,13 @@ pub struct OriginalMessage {
 }
 
 impl OriginalMessage {
-    pub(crate) fn encode(&self) -> Vec<u8> {
-        let mut out = Vec::new();
-        put_message_id(&mut out, &self.id);
-        put_text(&mut out, inbox_text(&self.inbox));
+    pub(crate) fn put(&self, out: &mut Vec<u8>) {
+        put_message_id(out, &self.id);
+        put_text(out, inbox_text(&self.inbox));
         out.put_u64(self.sent_at.0);
         out.put_slice(self.digest.as_bytes());
         out.put_u32(self.attempts);
-        put_text(&mut out, &self.reason);
-        out
+        put_text(out, &self.reason);
     }
 
     pub(crate) fn read(value: &mut Reader<'_>) -> Result<Self, Malformed> {

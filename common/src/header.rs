@@ -261,7 +261,5 @@ impl Deref for Header {
 
 /// The extension that [`HeaderFields::dead_letter_of`] reads.
 pub fn dead_letter_extension(first_sender: &Name) -> Extension {
-    let mut value = Vec::new();
-    put_text(&mut value, first_sender.as_str());
-    Extension { kind: DEAD_LETTER, value: value.into() }
+    Extension::new(DEAD_LETTER, |value| put_text(value, first_sender.as_str()))
 }

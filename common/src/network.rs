@@ -6,17 +6,14 @@ use std::{
 };
 
 use crate::{
-    cloak::Cloak,
-    homes::{Home, Homes},
     id::NetworkId,
-    key::PublicKey,
-    keyring::AgentKeys,
+    key::{AgentKeys, PublicKey},
     labels::Tier,
-    limits::Limits,
+    limits::{Cloak, Limits},
     name::Name,
     policy::Policy,
     quorum::{Quorum, RelayIndex, RelaySet},
-    sets::{PreviousSet, RouteSets},
+    sets::{Home, Homes, PreviousSet, RouteSets},
     suite::Protection,
     time::Timestamp,
 };
@@ -103,7 +100,7 @@ impl Network {
 
     /// The current route set and any previous one, whether or not its deadline has come.
     pub fn sets(&self) -> RouteSets {
-        RouteSets::new(self.quorum, self.previous)
+        RouteSets { current: self.quorum, previous: self.previous }
     }
 
     /// The names of some of its relays.

@@ -18,11 +18,11 @@ use crate::{
 #[non_exhaustive]
 pub enum Format {
     /// Any bytes, unchanged.
-    Bytes,
+    Bytes = 0,
     /// UTF-8, unchanged.
-    Text,
+    Text = 1,
     /// JSON in the canonical form of RFC 8785.
-    Json,
+    Json = 2,
 }
 
 impl fmt::Display for Format {
@@ -140,12 +140,6 @@ impl Payload {
 /// A payload's labels, which it stops sharing with its clones so that they can be changed.
 pub fn labels_mut(payload: &mut Payload) -> &mut Labels {
     Arc::make_mut(payload.labels.get_or_insert_default())
-}
-
-/// Takes a grant's token off a payload, and allocates nothing if it has none.
-pub(crate) fn take_grant_token(payload: &mut Payload) -> Option<Bytes> {
-    let labels = payload.labels.as_mut().filter(|labels| labels.grant.is_some())?;
-    Arc::make_mut(labels).grant.take()
 }
 
 impl AsRef<Self> for Payload {

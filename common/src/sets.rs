@@ -1,9 +1,12 @@
-//! The route sets in force.
+//! The route sets in force, and which of them carries whose mail.
 //!
 //! Each set has at most t liars, but the two together may have more: a majority is therefore
 //! always a majority of one set, and nothing here ever counts their union.
 
+use std::{collections::BTreeMap, sync::Arc};
+
 use crate::{
+    name::Name,
     quorum::{Quorum, RelaySet},
     time::Timestamp,
 };
@@ -20,15 +23,11 @@ pub struct PreviousSet {
 /// The current route set, and the previous one while that lasts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RouteSets {
-    current: Quorum,
-    previous: Option<PreviousSet>,
+    pub(crate) current: Quorum,
+    pub(crate) previous: Option<PreviousSet>,
 }
 
 impl RouteSets {
-    pub(crate) fn new(current: Quorum, previous: Option<PreviousSet>) -> Self {
-        Self { current, previous }
-    }
-
     /// These sets without a previous one whose deadline has come. Whoever keeps the result is
     /// safe from a clock that steps back.
     #[must_use]
@@ -61,4 +60,22 @@ impl From<Quorum> for RouteSets {
     fn from(current: Quorum) -> Self {
         Self { current, previous: None }
     }
+}
+
+/// The route set that an agent receives over.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Home {
+    /// The name of its `[[set]]`.
+    pub set: Name,
+    /// The set that it is moving from, while that still counts.
+    pub previous: Option<Name>,
+}
+
+/// Where one network stands among those of a topology with several route sets.
+#[derive(Clone, Debug)]
+pub struct Homes {
+    /// The home whose relays this network has.
+    pub here: Home,
+    /// The home of each agent.
+    pub of: Arc<BTreeMap<Name, Home>>,
 }

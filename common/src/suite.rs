@@ -6,22 +6,18 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Protection {
     /// Nothing: integrity rests on an honest majority of relays.
-    Quorum,
+    Quorum = 0,
     /// The sender's signature.
-    Signed,
+    Signed = 1,
     /// A signature, and encryption to the receiver.
     #[default]
-    Sealed,
+    Sealed = 2,
 }
 
 impl Protection {
     /// The number that stands for it in a header.
     pub fn suite(self) -> u8 {
-        match self {
-            Self::Quorum => 0,
-            Self::Signed => 1,
-            Self::Sealed => 2,
-        }
+        self as u8
     }
 
     /// The protection with this number. `None` if it is from a later release.

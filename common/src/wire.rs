@@ -148,6 +148,13 @@ pub struct Extension {
 }
 
 impl Extension {
+    /// Makes one whose value is what `write` writes.
+    pub(crate) fn new(kind: u16, write: impl FnOnce(&mut Vec<u8>)) -> Self {
+        let mut value = Vec::new();
+        write(&mut value);
+        Self { kind, value: value.into() }
+    }
+
     /// Whether a receiver that does not know this kind must reject what carries it.
     pub(crate) fn must_understand(&self) -> bool {
         self.kind & 0x8000 != 0

@@ -5,14 +5,18 @@ use std::fmt;
 use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
 use rand::{SeedableRng, rngs::StdRng};
 
-use crate::{key::PublicKey, keyring::Keyring, name::Name, network::Network};
+use crate::{
+    key::{Keyring, PublicKey},
+    name::Name,
+    network::Network,
+};
 
 pub(super) const SIGNATURE_LEN: usize = 64;
 
 /// What an agent signs, seals and opens with.
 pub struct SigningIdentity {
-    /// The current key first.
-    keys: Vec<SigningKey>,
+    /// The current key first. Mail may have been sealed to any of them.
+    pub(super) keys: Vec<SigningKey>,
     rng: StdRng,
 }
 
@@ -26,11 +30,6 @@ impl SigningIdentity {
     /// A source of numbers that no relay can predict.
     pub fn rng(&mut self) -> &mut StdRng {
         &mut self.rng
-    }
-
-    /// Every key, since mail may have been sealed to any of them.
-    pub(super) fn keys(&self) -> &[SigningKey] {
-        &self.keys
     }
 
     /// The newest key that the topology lists for `name`, since others can check no other.

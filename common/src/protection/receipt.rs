@@ -99,7 +99,7 @@ fn open_verdict(
     let enc = sealed.array().ok()?;
     let tag = sealed.array().ok()?;
     // There is no room for the key's id, and an agent has few keys.
-    let text = identity.keys().iter().find_map(|key| {
+    let text = identity.keys.iter().find_map(|key| {
         let opener = Opening::new(key, &info, &enc)?.opener(&[], tag);
         opener.open(Bytes::copy_from_slice(sealed.0)).ok()
     })?;

@@ -99,7 +99,7 @@ impl RoundChecker {
         let (id, enc, tag) = seal_of(header).map_err(|_| ProtectionError::BadSeal)?;
         let lane = (header.lane.clone(), id, enc);
         if !self.0.contains_key(&lane) {
-            let mut keys = identity.into_iter().flat_map(SigningIdentity::keys);
+            let mut keys = identity.into_iter().flat_map(|identity| &identity.keys);
             let key =
                 keys.find(|key| key_id(&public(key)) == id).ok_or(ProtectionError::MissingKey)?;
             let opening = Opening::new(key, &info(header), &enc).ok_or(ProtectionError::BadSeal)?;
@@ -128,9 +128,8 @@ fn check_signature(
     };
     let key =
         listed(network, &header.lane.sender, header.key_id).ok_or(ProtectionError::UnlistedKey)?;
-    verify(key, &signed_text(header, body_hash), signature)
-        .then_some(())
-        .ok_or(ProtectionError::BadSignature)
+    let is_true = verify(key, &signed_text(header, body_hash), signature);
+    is_true.then_some(()).ok_or(ProtectionError::BadSignature)
 }
 
 /// What a round's signature is of: all of its header but the signature, and its body's hash.
