@@ -37,7 +37,7 @@ pub(crate) fn admit(
     if !network.agents.contains(from) {
         return Err(Refusal::new("sender", format!("{from} is not in the receiver's topology")));
     }
-    if let Some(why) = network.policy.objection(from, to).filter(|_| !message.is_awaited_reply()) {
+    if let Some(why) = network.policy.objection(from, to).filter(|_| !message.is_awaited_reply) {
         return Err(Refusal::new("sender", why));
     }
     let rules = network.policy.rules(to);

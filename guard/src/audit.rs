@@ -14,7 +14,7 @@ use std::{
 
 use serde::Serialize;
 
-use crate::{finding::Finding, incoming::Incoming};
+use crate::{decision::Finding, incoming::Incoming};
 
 const VERSION: u8 = 1;
 /// A file is set aside when the next record would take it past this, and one such file is kept.

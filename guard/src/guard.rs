@@ -16,9 +16,8 @@ use crate::{
     audit::Record,
     blocking::run_blocking,
     check::{Check, CheckSet, Gravest},
-    contract::{Breach, Contracts},
-    decision::{Decision, Refusal},
-    finding::Finding,
+    contract::Contracts,
+    decision::{Decision, Finding, Refusal},
     incoming::{Incoming, Stage},
     quarantine::{Quarantine, QuarantineError, Releases},
 };
@@ -29,7 +28,6 @@ use crate::{
 /// so that the topology then in force has the last word. It answers at once. Contracts and checks
 /// take time, so where the guard [`screens`](Self::screens), a message must have passed
 /// [`screen`](Self::screen) before that.
-#[derive(Debug)]
 pub struct Guard {
     agent: Name,
     contracts: Arc<Contracts>,
@@ -77,19 +75,17 @@ impl Guard {
         let has_no_rules = network.policy.is_empty() && requirements.is_empty();
         // The sender of a message that has waited may have left the topology meanwhile.
         let may_have_waited =
-            !is_first || self.screens(network) || self.has_held() || message.is_awaited_reply();
+            !is_first || self.screens(network) || self.has_held() || message.is_awaited_reply;
         if (may_have_waited || !has_no_rules)
             && let Err(refusal) = admission::admit(network, requirements, message)
         {
             return Ok(self.refuse(message, refusal));
         }
         // A pass is not worth recording if all that the message needed was an allowed sender.
-        let rules = self.rules(network);
-        if is_first
-            && (self.screens(network) || !admission::is_trivial(rules, requirements, message))
-        {
+        let is_trivial = || admission::is_trivial(self.rules(network), requirements, message);
+        if is_first && (self.screens(network) || !is_trivial()) {
             let verdict = if message.findings.is_empty() { "pass" } else { "flag" };
-            self.quarantine.audit().write(Record::of(verdict, message).found(&message.findings));
+            self.quarantine.audit.write(Record::of(verdict, message).found(&message.findings));
         }
         message.stage = Stage::Delivered;
         Ok(Decision::Deliver)
@@ -121,7 +117,7 @@ impl Guard {
 
     /// Whether messages must go through [`screen`](Self::screen).
     pub fn screens(&self, network: &Network) -> bool {
-        self.rules(network).screens() || self.checks.has_supplied()
+        self.rules(network).screens() || !self.checks.supplied.is_empty()
     }
 
     /// Whether a message that passed `screen` under one topology need not do so under another.
@@ -151,7 +147,7 @@ impl Guard {
 
     /// Starts following the messages that a person releases to one inbox.
     pub fn releases(&self, inbox: Address) -> Releases {
-        Releases::new(self.quarantine.directory().clone(), inbox)
+        Releases::new(self.quarantine.directory.clone(), inbox)
     }
 
     /// Whether there may be something in quarantine. If so, messages must be screened, because one
@@ -162,18 +158,18 @@ impl Guard {
 
     /// Looks on the disk whether anything was ever held, since another process may have held it.
     pub fn look_for_held(&self) -> bool {
-        self.has_held.fetch_or(self.quarantine.directory().exists(), Ordering::Relaxed);
+        self.has_held.fetch_or(self.quarantine.directory.exists(), Ordering::Relaxed);
         self.has_held()
     }
 
     /// How many messages wait for a person's decision. It opens none of them.
     pub fn count_held(&self) -> Result<usize, QuarantineError> {
-        self.quarantine.directory().count_held()
+        self.quarantine.directory.files_under("held").map(|files| files.len())
     }
 
     /// How many of each verdict this process has recorded.
     pub fn verdicts(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        self.quarantine.audit().counts()
+        self.quarantine.audit.counts()
     }
 
     /// A person's release stands against contracts and checks, but not against admission.
@@ -183,7 +179,7 @@ impl Guard {
         requirements: &Requirements,
         message: &mut Incoming,
     ) -> Result<Decision, QuarantineError> {
-        let directory = self.quarantine.directory();
+        let directory = &self.quarantine.directory;
         let id = message.arrival().id();
         let file = directory.released_path(&id, &message.release_address());
         if !file.exists() {
@@ -204,10 +200,8 @@ impl Guard {
             if self.was_held_before(message).await {
                 return Decision::AlreadyHeld;
             }
-            match self.enforce_contract(network, message).await {
-                Ok(()) => {}
-                Err(Breach::Broken(why)) => return Decision::Reject(Refusal::new("contract", why)),
-                Err(Breach::NoSchema(error)) => return Decision::Defer(error.to_string()),
+            if let Err(decision) = self.enforce_contract(network, message).await {
+                return decision;
             }
             match self.checks.run(self.rules(network), message).await {
                 Gravest::Pass => return Decision::Deliver,
@@ -232,7 +226,7 @@ impl Guard {
         if !self.has_held() || arrival.original().is_some() {
             return false;
         }
-        let directory = self.quarantine.directory().clone();
+        let directory = self.quarantine.directory.clone();
         let id = arrival.id();
         let inbox = arrival.to().clone();
         run_blocking(move || directory.knows(&id, &inbox)).await
@@ -242,7 +236,7 @@ impl Guard {
         &self,
         network: &Arc<Network>,
         message: &Incoming,
-    ) -> Result<(), Breach> {
+    ) -> Result<(), Decision> {
         if self.rules(network).contracts.is_empty() || is_short_error_reply(message) {
             return Ok(());
         }
@@ -261,7 +255,7 @@ impl Guard {
         let limits = self.rules(network).quarantine.clone().unwrap_or_default();
         self.has_held.store(true, Ordering::Relaxed);
         let quarantine = self.quarantine.clone();
-        run_blocking(move || quarantine.hold(&message, &limits)).await
+        run_blocking(move || quarantine.hold(message, &limits)).await
     }
 
     fn refuse(&self, message: &Incoming, refusal: Refusal) -> Decision {
@@ -277,7 +271,7 @@ impl Guard {
             self.record("defer", message, "receiver", &why);
         }
         // A reply cannot come again, and a strict lane cannot go on without its message.
-        if message.is_awaited_reply() || message.arrival().is_strict() {
+        if message.is_awaited_reply || message.arrival().is_strict() {
             let refusal = Refusal::new("receiver", "the receiver can neither check nor hold it");
             return self.refuse(message, Refusal { own_fault: Some(why), ..refusal });
         }
@@ -286,7 +280,7 @@ impl Guard {
     }
 
     fn record(&self, verdict: &'static str, message: &Incoming, rule: &str, reason: &str) {
-        self.quarantine.audit().write(Record::of(verdict, message).because(rule, reason));
+        self.quarantine.audit.write(Record::of(verdict, message).because(rule, reason));
     }
 
     fn rules<'a>(&self, network: &'a Network) -> &'a Rules {
@@ -298,7 +292,7 @@ impl Guard {
 /// rejection's reason could be.
 fn is_short_error_reply(message: &Incoming) -> bool {
     let payload = message.arrival().payload();
-    message.is_awaited_reply()
+    message.is_awaited_reply
         && message.arrival().is_error()
         && payload.kind().is_none()
         && payload.format() == Format::Text

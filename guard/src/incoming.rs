@@ -1,15 +1,17 @@
 //! A received message, together with what the guard has established about it.
 
-use mirrornet_common::{Address, Arrival, Name, Network, labels::Tier, unshare_payload};
+use mirrornet_common::{
+    Address, Arrival, Name, Network, Payload, labels::Tier, labels_mut, unshare_payload,
+};
 
-use crate::{finding::Finding, rating};
+use crate::decision::Finding;
 
 /// A message on its way to the application. A sender can set nothing here but the [`Arrival`].
 #[derive(Clone, Debug)]
 pub struct Incoming {
-    arrival: Arrival,
-    tier: Tier,
-    is_awaited_reply: bool,
+    pub(crate) arrival: Arrival,
+    pub(crate) tier: Tier,
+    pub(crate) is_awaited_reply: bool,
     pub(crate) findings: Vec<Finding>,
     pub(crate) stage: Stage,
 }
@@ -30,7 +32,7 @@ pub(crate) enum Stage {
 impl Incoming {
     /// A message that nobody asked for. Until it is rated, its sender has the default tier.
     pub fn new(arrival: Arrival) -> Self {
-        let tier = rating::lowest_tier(arrival.payload(), Tier::default());
+        let tier = lowest_tier(arrival.payload(), Tier::default());
         Self { arrival, tier, is_awaited_reply: false, findings: Vec::new(), stage: Stage::New }
     }
 
@@ -38,16 +40,6 @@ impl Incoming {
     /// not write unasked. Only the agent's own record of its requests can tell, and no header can.
     pub fn awaited_reply(arrival: Arrival) -> Self {
         Self { is_awaited_reply: true, ..Self::new(arrival) }
-    }
-
-    /// A message as it was stored in the quarantine.
-    pub(crate) fn stored(
-        arrival: Arrival,
-        tier: Tier,
-        is_awaited_reply: bool,
-        findings: Vec<Finding>,
-    ) -> Self {
-        Self { arrival, tier, is_awaited_reply, findings, stage: Stage::Released }
     }
 
     /// The message as the receiver accepted it.
@@ -79,16 +71,12 @@ impl Incoming {
     /// Works out its effective tier under `network`.
     pub fn rate(&mut self, network: &Network) {
         let sender = self.arrival.sender().clone();
-        self.tier = rating::rate(self.arrival.payload_mut(), &sender, network);
+        self.tier = rate(self.arrival.payload_mut(), &sender, network);
     }
 
     /// Gives its payload memory of its own, so that keeping it does not keep its whole round.
     pub fn unshare(&mut self) {
         unshare_payload(self.arrival.payload_mut());
-    }
-
-    pub(crate) fn is_awaited_reply(&self) -> bool {
-        self.is_awaited_reply
     }
 
     /// The name of the inbox that is handing it over.
@@ -102,4 +90,26 @@ impl Incoming {
         let to = self.arrival.to();
         if self.is_awaited_reply { to.agent.clone().into() } else { to.clone() }
     }
+}
+
+/// Returns the effective tier of a payload that has come from `sender`, by the receiver's own
+/// topology. Nothing that a sender claims can raise it.
+///
+/// Where that declares tiers, the sender joins the payload's sources, and each agent among them
+/// counts for the lower of what is claimed and what the topology says.
+pub fn rate(payload: &mut Payload, sender: &Name, network: &Network) -> Tier {
+    if network.policy.has_tiers() {
+        let provenance = &mut labels_mut(payload).provenance;
+        let named: Vec<Name> = provenance.agents().chain([sender]).cloned().collect();
+        for agent in named {
+            let tier = network.tier_of(&agent);
+            provenance.add_agent(agent, tier);
+        }
+    }
+    lowest_tier(payload, network.tier_of(sender))
+}
+
+/// The lower of a sender's tier and that of the payload's least trusted source.
+fn lowest_tier(payload: &Payload, sender: Tier) -> Tier {
+    payload.sources().first().map_or(sender, |lowest| lowest.tier().min(sender))
 }

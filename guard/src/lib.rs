@@ -3,7 +3,7 @@
 //! An agent wraps each message that its receiver accepts in an [`Incoming`], shows that to its
 //! [`Guard`], and carries out the [`Decision`]. The guard applies these in turn:
 //!
-//! 1. `admission`: who sent the message, its tier (from `rating`), its size and its context.
+//! 1. `admission`: who sent the message, its tier, its size and its context.
 //! 2. `contract`: the JSON Schema for its kind. This needs the `contracts` feature.
 //! 3. `check`: the built-in checks and the application's own.
 //! 4. `quarantine`: where it waits for a person, if a check or its tier asks for that.
@@ -17,23 +17,19 @@ mod blocking;
 mod check;
 mod contract;
 mod decision;
-mod finding;
 mod frame;
 #[cfg(feature = "grants")]
 pub mod grants;
 mod guard;
 mod incoming;
 mod quarantine;
-mod rating;
 
 pub use admission::{AllowList, Requirements};
 pub use blocking::run_blocking;
 pub use check::{BUILTIN_CHECKS, Candidate, Check, Verdict};
 pub use contract::{Contracts, SchemaError, ensure_supported, schema_digest};
-pub use decision::{Decision, Refusal};
-pub use finding::Finding;
+pub use decision::{Decision, Finding, Refusal};
 pub use frame::frame;
 pub use guard::Guard;
-pub use incoming::Incoming;
+pub use incoming::{Incoming, rate};
 pub use quarantine::{Held, Quarantine, QuarantineError, Releases};
-pub use rating::rate;

@@ -15,7 +15,7 @@ use super::verdict::{Candidate, Verdict};
 const MAX_OUTPUT: usize = 4096;
 
 /// Gives a run its standard error.
-pub(super) type Stderr = fn() -> io::Result<Stdio>;
+type Stderr = fn() -> io::Result<Stdio>;
 
 /// `line` is the program and its arguments.
 pub(super) async fn run(line: Arc<[OsString]>, stderr: Stderr, candidate: Candidate) -> Verdict {
@@ -42,28 +42,21 @@ async fn ask(line: &[OsString], stderr: Stderr, candidate: &Candidate) -> io::Re
             .process_group(0)
             .spawn()?,
     );
-    let stdin = group.0.stdin.take();
-    let stdout = group.0.stdout.take();
-    let feed = async {
-        if let Some(mut stdin) = stdin {
-            // A program need not read its input.
-            stdin.write_all(payload.bytes()).await.ok();
-        }
-        pending::<()>().await;
-    };
-    let mut stdout = stdout.ok_or(io::ErrorKind::BrokenPipe)?;
+    let mut stdin = group.0.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
+    let mut stdout = group.0.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
+    // This closes the input once it is written. A program need not read it.
+    let feed = async move { stdin.write_all(payload.bytes()).await.ok() };
     let mut output = Vec::new();
     let collect = async {
         let mut chunk = [0; MAX_OUTPUT];
         while let Ok(len @ 1..) = stdout.read(&mut chunk).await {
             keep(&mut output, &chunk[..len]);
         }
-        pending::<()>().await;
     };
     // The pipes do not say when the program ends, since what it leaves running may hold them.
     let status = tokio::select! {
         status = group.0.wait() => status?,
-        _ = async { tokio::join!(feed, collect) } => unreachable!("neither ends"),
+        _ = async { tokio::join!(feed, collect, pending::<()>()) } => unreachable!("it never ends"),
     };
     // All that the program wrote is in the pipe by now, which does not block.
     let mut chunk = [0; MAX_OUTPUT];

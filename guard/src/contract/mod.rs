@@ -19,6 +19,7 @@ use parking_lot::Mutex;
 
 use self::schema::Schema;
 pub use self::{error::SchemaError, schema::schema_digest};
+use crate::decision::{Decision, Refusal};
 
 /// Fails if `rules` give `agent` a contract, and this build cannot enforce one.
 pub fn ensure_supported(agent: &Name, rules: &Rules) -> Result<(), String> {
@@ -32,19 +33,10 @@ pub fn ensure_supported(agent: &Name, rules: &Rules) -> Result<(), String> {
 }
 
 /// The schemas that have been read, by digest.
-#[derive(Debug)]
 pub struct Contracts {
     /// The topology's directory.
     dir: PathBuf,
     schemas: Mutex<HashMap<Digest, Arc<Schema>>>,
-}
-
-/// Why a payload was not found to keep its contract.
-pub(crate) enum Breach {
-    /// The sender's fault, in words that hold nothing of the payload.
-    Broken(String),
-    /// The receiver's fault.
-    NoSchema(SchemaError),
 }
 
 impl Contracts {
@@ -59,18 +51,20 @@ impl Contracts {
     }
 
     /// Holds a payload to the contract for its kind. It blocks.
-    pub(crate) fn enforce(&self, rules: &Rules, payload: &Payload) -> Result<(), Breach> {
-        let (kind, contract) = contract_for(rules, payload.kind()).map_err(Breach::Broken)?;
-        let Some(text) = payload.as_str().filter(|_| payload.format() == Format::Json) else {
-            let format = payload.format();
-            return Err(Breach::Broken(format!(
-                "{kind} must be sent as json, and this is {format}"
-            )));
+    ///
+    /// The sender's fault is a rejection, in words that hold nothing of the payload. A schema that
+    /// cannot be used is the receiver's fault, and defers the message.
+    pub(crate) fn enforce(&self, rules: &Rules, payload: &Payload) -> Result<(), Decision> {
+        let reject = |why: String| Decision::Reject(Refusal::new("contract", why));
+        let (kind, contract) = contract_for(rules, payload.kind()).map_err(reject)?;
+        let format = payload.format();
+        let Some(text) = payload.as_str().filter(|_| format == Format::Json) else {
+            return Err(reject(format!("{kind} must be sent as json, and this is {format}")));
         };
-        let schema = self.schema(contract, rules).map_err(Breach::NoSchema)?;
-        match schema.objection(text).map_err(Breach::NoSchema)? {
-            Some(why) => Err(Breach::Broken(format!("it is no valid {kind}: {why}"))),
-            None => Ok(()),
+        match self.schema(contract, rules).and_then(|schema| schema.objection(text)) {
+            Ok(None) => Ok(()),
+            Ok(Some(why)) => Err(reject(format!("it is no valid {kind}: {why}"))),
+            Err(error) => Err(Decision::Defer(error.to_string())),
         }
     }
 

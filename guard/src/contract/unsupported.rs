@@ -7,7 +7,6 @@ use mirrornet_common::Digest;
 
 use super::error::SchemaError;
 
-#[derive(Debug)]
 pub(super) enum Schema {}
 
 /// Always fails, because this build cannot tell whether a schema is usable.

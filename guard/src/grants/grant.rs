@@ -1,15 +1,42 @@
-//! A verified grant, and the options for making one.
+//! A verified grant, the delegations that it is a chain of, and the options for making one.
 
 use std::{
+    collections::BTreeSet,
     fmt,
     time::{Duration, SystemTime},
 };
 
 use base64::{Engine, prelude::BASE64_URL_SAFE};
 use bytes::Bytes;
-use mirrornet_common::{Name, Payload, labels_mut, policy::Scope};
+use mirrornet_common::{Name, Payload, Timestamp, labels_mut, policy::Scope};
 
-use super::delegation::{Delegation, Id, SignedDelegation};
+/// The most times that a grant can be passed on. Each costs a verifier two signatures.
+pub(super) const MAX_DEPTH: u32 = 7;
+pub(super) const MAX_STEPS: u32 = 10_000;
+pub(super) const MAX_TTL: Duration = Duration::from_secs(30 * 86_400);
+/// How far an issuer's clock may be ahead, and a verifier's may step back.
+pub(super) const MAX_SKEW: Duration = Duration::from_secs(3600);
+
+/// The first half of a hash, which names a delegation or a step.
+pub(super) type Id = [u8; 16];
+
+/// What one issuer gives one grantee.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Delegation {
+    pub(super) issuer: Name,
+    pub(super) grantee: Name,
+    pub(super) scopes: BTreeSet<Scope>,
+    pub(super) until: Timestamp,
+    pub(super) steps: u32,
+    pub(super) depth: u32,
+}
+
+/// A delegation that was read from a token, where its issuer had signed it.
+#[derive(Clone, Debug)]
+pub(super) struct SignedDelegation {
+    pub(super) id: Id,
+    pub(super) delegation: Delegation,
+}
 
 /// A grant whose signatures have been verified, with what it allowed at that moment.
 ///

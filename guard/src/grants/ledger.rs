@@ -12,9 +12,8 @@ use mirrornet_common::{Name, Timestamp};
 use rusqlite::{Connection, Transaction, TransactionBehavior, params};
 
 use super::{
-    delegation::{Id, MAX_SKEW},
     error::GrantError,
-    grant::Grant,
+    grant::{Grant, Id, MAX_SKEW, SignedDelegation},
 };
 
 const VERSION: u32 = 1;
@@ -65,18 +64,11 @@ impl Ledger {
                     return Err(Rollback::Refused(GrantError::Revoked));
                 }
             }
-            for signed in &grant.chain {
-                let row = params![
-                    signed.id,
-                    step,
-                    root.as_str(),
-                    signed.delegation.until.0.cast_signed()
-                ];
+            for SignedDelegation { id, delegation } in &grant.chain {
+                let row = params![id, step, root.as_str(), delegation.until.0.cast_signed()];
                 db.execute("INSERT OR IGNORE INTO steps VALUES (?, ?, ?, ?)", row)?;
                 let count = "SELECT count(*) FROM steps WHERE id = ?";
-                if db.query_row(count, [signed.id], |row| row.get::<_, u32>(0))?
-                    > signed.delegation.steps
-                {
+                if db.query_row(count, [id], |row| row.get::<_, u32>(0))? > delegation.steps {
                     return Err(Rollback::Refused(GrantError::Spent));
                 }
             }

@@ -27,8 +27,8 @@ use mirrornet_common::{
 use prost::Message;
 
 use super::{
-    delegation::{Delegation, Id, MAX_DEPTH, SignedDelegation},
     error::GrantError,
+    grant::{Delegation, Id, MAX_DEPTH, SignedDelegation},
 };
 
 const FACT: &str = "mirror_grant";

@@ -17,12 +17,27 @@ use std::{
 
 use mirrornet_common::{Address, AddressExt, MessageId, Name, policy::QuarantineRules};
 
-use super::{error::QuarantineError, file::HeldFile};
+use super::file::HeldFile;
 
 /// How long after a message's expiry its id is remembered: the most that `max_skew` can be.
 const REMEMBER_FOR: Duration = Duration::from_secs(24 * 60 * 60);
 /// The markers of settled messages are swept at a process's first hold, and after each this many.
 const SWEEP_EVERY: u64 = 1000;
+
+/// Why a quarantine could not do what was asked.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum QuarantineError {
+    /// The id is unknown, or its message has been discarded or dealt with.
+    #[error("no message with the id {0:?} is in quarantine")]
+    NotHeld(String),
+    /// The sender has as much held as `max_messages` or `max_bytes` allows.
+    #[error("its sender's share of the quarantine is full; release or discard something of it")]
+    Full,
+    /// The directory is damaged, full or unreadable.
+    #[error("{0}")]
+    State(String),
+}
 
 /// The directory `quarantine` in an agent's state. Every call blocks.
 #[derive(Clone, Debug)]
@@ -49,10 +64,6 @@ impl Directory {
         places.iter().any(|path| path.exists())
     }
 
-    pub(crate) fn count_held(&self) -> Result<usize, QuarantineError> {
-        self.files_under("held").map(|files| files.len())
-    }
-
     pub(crate) fn held_path(&self, id: &MessageId) -> PathBuf {
         self.held_from(&id.lane.sender).join(file_name(id))
     }
@@ -76,11 +87,6 @@ impl Directory {
     ) -> Result<(), QuarantineError> {
         let is_held = self.try_hold(file, limits).map_err(|error| self.failure(error))?;
         is_held.then_some(()).ok_or(QuarantineError::Full)
-    }
-
-    /// The files that are held or released.
-    pub(super) fn unsettled(&self) -> Result<Vec<PathBuf>, QuarantineError> {
-        Ok([self.files_under("held")?, self.files_under("released")?].concat())
     }
 
     /// The released messages of one inbox, in the order in which they were held.
@@ -170,7 +176,7 @@ impl Directory {
     }
 
     /// The files in each folder under `held` or `released`.
-    fn files_under(&self, stage: &str) -> Result<Vec<PathBuf>, QuarantineError> {
+    pub(crate) fn files_under(&self, stage: &str) -> Result<Vec<PathBuf>, QuarantineError> {
         let list = |dir: &Path| files(dir).map_err(|error| self.failure(error));
         let mut all = Vec::new();
         for dir in list(&self.root.join(stage))?.iter().filter(|dir| dir.is_dir()) {

@@ -1,7 +1,5 @@
 //! The file that keeps one held message. `docs/internals/storage.md` gives its layout.
 
-use std::sync::Arc;
-
 use bytes::{BufMut, Bytes};
 use mirrornet_common::{
     Arrival, Digest, Envelope, Header, Malformed, Name, Timestamp, body,
@@ -9,12 +7,14 @@ use mirrornet_common::{
     wire::{Reader, put_text},
 };
 
-use crate::{finding::Finding, incoming::Incoming};
+use crate::{
+    decision::Finding,
+    incoming::{Incoming, Stage},
+};
 
 const MAGIC: &[u8] = b"mirror-held\0";
 const VERSION: u8 = 1;
 
-#[derive(Debug)]
 pub(super) struct HeldFile {
     pub(super) message: Incoming,
     pub(super) held_at: Timestamp,
@@ -22,20 +22,20 @@ pub(super) struct HeldFile {
 
 impl HeldFile {
     pub(super) fn encode(&self) -> Vec<u8> {
-        let message = &self.message;
-        let Envelope { header, digest, agreed, dissented, late } = message.arrival().envelope();
-        let content = message.arrival().content();
+        let Incoming { arrival, tier, is_awaited_reply, findings, .. } = &self.message;
+        let Envelope { header, digest, agreed, dissented, late } = arrival.envelope();
+        let content = arrival.content();
         let mut out = [MAGIC, &[VERSION]].concat();
         out.put_u64(self.held_at.0);
-        out.put_u8(message.tier() as u8);
-        out.put_u8(u8::from(*late) | u8::from(message.is_awaited_reply()) << 1);
-        out.put_u64(message.arrival().number());
+        out.put_u8(*tier as u8);
+        out.put_u8(u8::from(*late) | u8::from(*is_awaited_reply) << 1);
+        out.put_u64(arrival.number());
         out.put_slice(digest.as_bytes());
         for relays in [agreed, dissented] {
             out.put_u8(relays.len() as u8);
             relays.iter().for_each(|relay| put_text(&mut out, relay.as_str()));
         }
-        let findings = &message.findings[..message.findings.len().min(u8::MAX.into())];
+        let findings = &findings[..findings.len().min(u8::MAX.into())];
         out.put_u8(findings.len() as u8);
         for finding in findings {
             put_text(&mut out, &finding.check);
@@ -76,10 +76,11 @@ impl HeldFile {
         let len = reader.u16()?;
         let header = Header::parse(reader.take(len.into())?.to_vec().into())?;
         let content = body::records(&file.slice_ref(reader.0), 1)?.remove(0)?;
-        let late = flags & 1 != 0;
-        let envelope = Arc::new(Envelope { header, digest, agreed, dissented, late });
-        let arrival = Arrival::new(number, content, envelope);
+        let envelope = Envelope { header, digest, agreed, dissented, late: flags & 1 != 0 };
+        let arrival = Arrival::new(number, content, envelope.into());
         let is_awaited_reply = flags & 2 != 0;
-        Ok(Self { message: Incoming::stored(arrival, tier, is_awaited_reply, findings), held_at })
+        let message =
+            Incoming { arrival, tier, is_awaited_reply, findings, stage: Stage::Released };
+        Ok(Self { message, held_at })
     }
 }

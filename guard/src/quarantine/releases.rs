@@ -9,7 +9,7 @@ use std::{
 use mirrornet_common::{Address, MessageId};
 use parking_lot::Mutex;
 
-use super::{directory::Directory, error::QuarantineError};
+use super::directory::{Directory, QuarantineError};
 use crate::{blocking::run_blocking, incoming::Incoming};
 
 /// Gives one consumer each released message once. A file stays on disk until it is settled.

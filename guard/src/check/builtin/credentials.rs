@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{patterns::Patterns, text::Text};
+use super::text::{Patterns, Text};
 use crate::check::verdict::Verdict;
 
 /// Shapes that little else has.

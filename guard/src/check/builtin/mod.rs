@@ -5,7 +5,6 @@
 
 mod credentials;
 mod escapes;
-mod patterns;
 mod phrasing;
 mod readings;
 mod text;

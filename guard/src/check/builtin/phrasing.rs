@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{patterns::Patterns, text::Text};
+use super::text::{Patterns, Text};
 use crate::check::verdict::Verdict;
 
 /// They are matched against lower case, with one space between words.

@@ -1,6 +1,8 @@
-//! One reading of a payload.
+//! One reading of a payload, and the search for patterns in it.
 
 use std::borrow::Cow;
+
+use regex::bytes::{RegexSet, RegexSetBuilder};
 
 /// Past this many invalid bytes, short sequences turn up by chance.
 const BINARY_FROM: usize = 1024;
@@ -73,4 +75,26 @@ pub(super) fn is_invisible(c: char) -> bool {
             | 0xfeff | 0xffa0 | 0xfff0..=0xfff8 | 0x1bca0..=0x1bca3 | 0x1d173..=0x1d17a
             | 0xe0000..=0xe0fff
     )
+}
+
+/// Named patterns, searched for in one pass.
+pub(super) struct Patterns {
+    set: RegexSet,
+    rules: &'static [(&'static str, &'static str)],
+}
+
+impl Patterns {
+    /// Classes and word boundaries are ASCII, which keeps any text on the fast engine.
+    pub(super) fn new(rules: &'static [(&'static str, &'static str)]) -> Self {
+        let set = RegexSetBuilder::new(rules.iter().map(|rule| rule.1)).unicode(false).build();
+        Self { set: set.expect("the built-in patterns are valid"), rules }
+    }
+
+    /// The names of those that match, as a list in words.
+    pub(super) fn found_in(&self, text: &str) -> Option<String> {
+        let matches = self.set.matches(text.as_bytes());
+        let mut names: Vec<&str> = matches.iter().map(|at| self.rules[at].0).collect();
+        names.dedup();
+        (!names.is_empty()).then(|| names.join(", "))
+    }
 }

@@ -4,7 +4,6 @@ mod bounds;
 mod meter;
 
 use std::{
-    fmt,
     fs::File,
     io::Read,
     path::{Path, PathBuf},
@@ -110,12 +109,6 @@ impl Schema {
         let validator =
             meter::on_large_stack(build).map_err(|error| format!("cannot be read: {error}"))??;
         Ok(Self { path: path.into(), validator, is_rounded: parse_exactly(text).is_none() })
-    }
-}
-
-impl fmt::Debug for Schema {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Schema").finish_non_exhaustive()
     }
 }
 

@@ -15,8 +15,7 @@ use mirrornet_common::{
 use tempfile::TempDir;
 
 use super::{
-    Authority, Grant, GrantError, GrantOptions, chain, delegation::Delegation, ledger::Ledger,
-    token,
+    Authority, Grant, GrantError, GrantOptions, chain, grant::Delegation, ledger::Ledger, token,
 };
 use crate::incoming::Incoming;
 
