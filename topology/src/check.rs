@@ -174,15 +174,10 @@ impl CheckReport {
 
 impl fmt::Display for CheckReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.sets[..] {
-            [] => self.write_one_set(f)?,
-            [first, rest @ ..] => {
-                first.write_one_set(f)?;
-                for set in rest {
-                    writeln!(f)?;
-                    set.write_one_set(f)?;
-                }
-            }
+        self.sets.first().unwrap_or(self).write_one_set(f)?;
+        for set in self.sets.iter().skip(1) {
+            writeln!(f)?;
+            set.write_one_set(f)?;
         }
         if self.development || self.sets.iter().any(|set| set.development) {
             write!(f, "\n{DEVELOPMENT_WARNING}")?;

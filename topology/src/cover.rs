@@ -70,11 +70,8 @@ impl Cover {
         }
         self.steps += self.groups.len() as u64;
         if picks == 1 {
-            return self
-                .groups
-                .iter()
-                .find(|&&group| (group & open).len() >= need)
-                .map(|&g| vec![g]);
+            let enough = self.groups.iter().find(|&&group| (group & open).len() >= need);
+            return enough.map(|&group| vec![group]);
         }
         if self.largest_gains(open, picks) < need {
             return None;

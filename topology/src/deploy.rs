@@ -98,11 +98,6 @@ impl Deployment {
         &self.sets[0].network
     }
 
-    /// The first set's [routes](RouteSet::routes).
-    pub fn routes(&self) -> &[Route] {
-        &self.sets[0].routes
-    }
-
     /// Each `[[set]]` in the file's order, or the one set of a file that has none.
     pub fn sets(&self) -> &[RouteSet] {
         &self.sets
@@ -153,7 +148,7 @@ impl RouteSet {
 
     /// The home that it is, which names two sets during a move. `None` in a file with no `[[set]]`.
     pub fn home(&self) -> Option<&Home> {
-        self.network.homes.as_ref().map(|homes| &homes.here)
+        self.network.home()
     }
 
     /// What the state machines that use this set run on.
@@ -272,6 +267,7 @@ fn home_at(agent: &AgentEntry, now: Timestamp) -> Option<Home> {
 }
 
 fn keys_at(agent: &AgentEntry, now: Timestamp) -> Option<(Name, AgentKeys)> {
-    let keys = AgentKeys { current: agent.key?, previous: agent.previous_keys_at(now).collect() };
+    let previous = agent.previous_keys.iter().filter(|old| now < old.until).map(|old| old.key);
+    let keys = AgentKeys { current: agent.key?, previous: previous.collect() };
     Some((agent.name.clone(), keys))
 }

@@ -1,4 +1,4 @@
-//! RelayEntry addresses, reduced so that two spellings of one compare equal. Nothing is resolved.
+//! Relays' addresses, reduced so that two spellings of one compare equal. Nothing is resolved.
 
 use std::{
     fmt,
@@ -7,11 +7,6 @@ use std::{
 };
 
 use crate::wording::quoted;
-
-/// Whether an address, or any of a cluster's, says that it is for one machine only.
-pub(crate) fn is_loopback(address: &str) -> bool {
-    address.split(',').any(|one| one.parse().is_ok_and(|at: Endpoint| at.host.is_loopback()))
-}
 
 /// A host and a port.
 #[derive(Clone, Debug)]
@@ -75,10 +70,8 @@ fn named(text: &str) -> Option<Endpoint> {
     if host.len() > 253 || is_number || !host.split('.').all(is_label) {
         return None;
     }
-    Some(Endpoint {
-        host: if last == "localhost" { Host::Localhost } else { Host::Named(host) },
-        port,
-    })
+    let host = if last == "localhost" { Host::Localhost } else { Host::Named(host) };
+    Some(Endpoint { host, port })
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -7,7 +7,7 @@ use mirrornet_common::{
     Timestamp, policy::Policy,
 };
 
-use crate::{endpoint::is_loopback, signature::Signing};
+use crate::{endpoint::Endpoint, signature::Signing};
 
 /// All that a file says, apart from where the file is.
 #[derive(Clone, Debug)]
@@ -15,7 +15,6 @@ pub(crate) struct Contents {
     pub(crate) network: Option<String>,
     /// `None` if the file has no such line.
     pub(crate) protection: Option<Protection>,
-    pub(crate) tolerate: Tolerate,
     pub(crate) limits: Limits,
     pub(crate) cloak: Cloak,
     pub(crate) compress: bool,
@@ -37,28 +36,19 @@ pub(crate) struct Contents {
 pub struct SetEntry {
     pub(crate) name: Option<Name>,
     pub(crate) tolerate: Tolerate,
-    pub(crate) relays: Vec<RelayEntry>,
+    /// Its own relays and the spares, which are in no set, in the file's order.
+    pub relays: Vec<RelayEntry>,
     /// The voting relays, by their place in `relays`.
     pub(crate) quorum: Quorum,
     pub(crate) previous: Option<PreviousSet>,
     /// The failure groups, with only those members that are among `relays`.
-    pub(crate) groups: Vec<FailureGroup>,
+    pub groups: Vec<FailureGroup>,
 }
 
 impl SetEntry {
     /// `None` in a file with no `[[set]]`.
     pub fn name(&self) -> Option<&Name> {
         self.name.as_ref()
-    }
-
-    /// Its own relays and the spares, which are in no set, in the file's order.
-    pub fn relays(&self) -> &[RelayEntry] {
-        &self.relays
-    }
-
-    /// The failure groups, with only those members that are among its relays.
-    pub fn groups(&self) -> &[FailureGroup] {
-        &self.groups
     }
 
     /// When the route set that its last rotation replaced stops counting, if the file has one.
@@ -99,9 +89,10 @@ pub struct RelayEntry {
 }
 
 impl RelayEntry {
-    /// Whether its address says that only its own machine can reach it.
+    /// Whether its address, or any of a cluster's, says that only its own machine can reach it.
     pub fn is_on_loopback(&self) -> bool {
-        is_loopback(&self.address)
+        let is_loopback = |one: &str| one.parse().is_ok_and(|at: Endpoint| at.host.is_loopback());
+        self.address.split(',').any(is_loopback)
     }
 
     /// Whether it is in a current route set.
@@ -147,11 +138,6 @@ impl AgentEntry {
     pub fn connecting_keys_at(&self, now: Timestamp) -> impl Iterator<Item = PublicKey> {
         let previous = self.previous_keys.iter().filter(move |old| now < old.connects_until);
         self.key.into_iter().chain(previous.map(|old| old.key))
-    }
-
-    /// The replaced keys whose signatures still count at `now`.
-    pub(crate) fn previous_keys_at(&self, now: Timestamp) -> impl Iterator<Item = PublicKey> {
-        self.previous_keys.iter().filter(move |old| now < old.until).map(|old| old.key)
     }
 }
 

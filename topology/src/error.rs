@@ -31,12 +31,8 @@ impl TopologyError {
     }
 
     pub(crate) fn new(origin: &str, problem: impl AsRef<str>) -> Self {
-        Self {
-            origin: shown(origin),
-            line: None,
-            message: shown(problem.as_ref()),
-            is_unsafe: false,
-        }
+        let message = shown(problem.as_ref());
+        Self { origin: shown(origin), line: None, message, is_unsafe: false }
     }
 
     pub(crate) fn failed_check(origin: &str, report: impl fmt::Display) -> Self {
@@ -44,10 +40,8 @@ impl TopologyError {
     }
 
     pub(crate) fn cannot_open(path: &Path, error: &io::Error) -> Self {
-        file_error(
-            path,
-            format!("cannot open the topology: {error}; `mirror init` writes a new one"),
-        )
+        let problem = format!("cannot open the topology: {error}; `mirror init` writes a new one");
+        file_error(path, problem)
     }
 
     /// Adds a line of advice.

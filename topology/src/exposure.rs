@@ -169,10 +169,8 @@ impl fmt::Display for Exposure {
             return Ok(());
         }
         if paths.is_empty() && complete {
-            return writeln!(
-                f,
-                "Every path from a lower tier to a higher one passes a quarantine."
-            );
+            return f
+                .write_str("Every path from a lower tier to a higher one passes a quarantine.\n");
         }
         let found = count(paths.len(), "path");
         writeln!(f, "Exposed: {found} from a lower tier to a higher one with no quarantine.")?;

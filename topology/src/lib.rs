@@ -50,6 +50,6 @@ pub use keyfile::KeyFileError;
 pub use mirrornet_common::RelayKind;
 pub use plan::Plan;
 pub use rotation::Rotation;
-pub use scaffold::{scaffold, scaffold_sets};
+pub use scaffold::scaffold;
 pub use signature::SignatureStatus;
 pub use topology::Topology;

@@ -114,21 +114,20 @@ fn voting_relays<'a>(
 fn set_of<'a>(topology: &'a Topology, retire: &[Name]) -> Result<&'a SetEntry, TopologyError> {
     let mut sets = Vec::new();
     for name in retire {
-        let relay =
-            topology.relays().iter().find(|relay| relay.name == *name).ok_or_else(|| {
-                let names = topology.relays().iter().map(|relay| relay.name.as_str());
-                let meant = nearest(name.as_str(), names).unwrap_or_default();
-                topology
-                    .error(format!("there is no relay named {name}; the nearest name is {meant}"))
-            })?;
+        let Some(relay) = topology.relays().iter().find(|relay| relay.name == *name) else {
+            let names = topology.relays().iter().map(|relay| relay.name.as_str());
+            let meant = nearest(name.as_str(), names).unwrap_or_default();
+            let problem = format!("there is no relay named {name}; the nearest name is {meant}");
+            return Err(topology.error(problem));
+        };
         sets.extend(relay.set.as_ref().filter(|set| !sets.contains(set)));
     }
     match sets[..] {
         [] => Ok(&topology.sets()[0]),
         [set] => topology.set(Some(set)),
         _ => {
-            Err(topology
-                .error(format!("those relays are in {}: rotate one set at a time", list(sets))))
+            let problem = format!("those relays are in {}: rotate one set at a time", list(sets));
+            Err(topology.error(problem))
         }
     }
 }

@@ -19,19 +19,10 @@ use crate::{
 /// `relays` are names with their addresses. `extra` is TOML that goes before the first table, so
 /// it can hold both top-level keys and tables. Nothing is overwritten, and a failure leaves nothing
 /// behind.
+///
+/// With more than one of `sets`, the relays are divided equally among `s1`, `s2` and so on, in
+/// which the agents take turns to have their homes.
 pub fn scaffold(
-    dir: impl AsRef<Path>,
-    network: &str,
-    relays: &[(Name, String)],
-    agents: &[Name],
-    extra: &str,
-) -> Result<Topology, TopologyError> {
-    scaffold_sets(dir, network, relays, 1, agents, extra)
-}
-
-/// Like [`scaffold`]. With more than one of `sets`, the relays are divided equally among `s1`, `s2`
-/// and so on, in which the agents take turns to have their homes.
-pub fn scaffold_sets(
     dir: impl AsRef<Path>,
     network: &str,
     relays: &[(Name, String)],

@@ -25,19 +25,6 @@ pub(crate) struct Signing {
     pub(crate) status: SignatureStatus,
 }
 
-impl Signing {
-    /// Takes the file's signature, and checks it.
-    pub(crate) fn attach(&mut self, operator: PublicKey, signature: [u8; 64]) {
-        self.status = SignatureStatus::Broken(operator);
-        let Some(Revision { manifest, .. }) = &mut self.revision else { return };
-        manifest.operator = operator;
-        manifest.signature = signature;
-        if manifest.is_signed() {
-            self.status = SignatureStatus::Intact(operator);
-        }
-    }
-}
-
 /// A topology file that has a revision's text and its signature.
 pub(crate) fn file_text(revision: &Revision) -> String {
     let text = String::from_utf8_lossy(&revision.text);

@@ -6,13 +6,13 @@ use std::{
     time::SystemTime,
 };
 
-use mirrornet_common::{Limits, Name, Protection, Revision, Timestamp, policy::Policy};
+use mirrornet_common::{Limits, Name, Revision, Timestamp, policy::Policy};
 
 use crate::{
     check::CheckReport,
     deploy::Deployment,
     disk,
-    entries::{AgentEntry, Contents, FailureGroup, RelayEntry, SetEntry, Tolerate},
+    entries::{AgentEntry, Contents, FailureGroup, RelayEntry, SetEntry},
     error::TopologyError,
     parse::{self, MAX_FILE},
     path::dir_of,
@@ -27,7 +27,7 @@ pub struct Topology {
     /// What errors call it.
     origin: String,
     dir: PathBuf,
-    contents: Contents,
+    pub(crate) contents: Contents,
 }
 
 impl Topology {
@@ -103,11 +103,6 @@ impl Topology {
         Deployment::new(&self.contents, &self.origin, allow_unsafe, now)
     }
 
-    #[cfg(feature = "edit")]
-    pub(crate) fn contents(&self) -> &Contents {
-        &self.contents
-    }
-
     /// The network's name, if the file gives one.
     pub fn network(&self) -> Option<&str> {
         self.contents.network.as_deref()
@@ -169,16 +164,6 @@ impl Topology {
     /// The `[limits]` table, with a default for each key that the file leaves out.
     pub fn limits(&self) -> &Limits {
         &self.contents.limits
-    }
-
-    /// What the `protection` line says. A file that has none is sealed.
-    pub fn protection(&self) -> Protection {
-        self.contents.protection.unwrap_or_default()
-    }
-
-    /// What the check requires each route set to survive.
-    pub fn tolerate(&self) -> Tolerate {
-        self.contents.tolerate
     }
 
     /// What looks like an oversight but is allowed, one printable line each.

@@ -13,7 +13,7 @@ fn name(text: &str) -> Name {
 fn init(dir: &Path, k: usize, extra: &str) -> Result<Topology, TopologyError> {
     let relay = |n| (name(&format!("r{n}")), format!("127.0.0.1:{n}"));
     let relays: Vec<_> = (1..=k).map(relay).collect();
-    scaffold(dir, "it's a \"test\"", &relays, &[name("alice"), name("bob")], extra)
+    scaffold(dir, "it's a \"test\"", &relays, 1, &[name("alice"), name("bob")], extra)
 }
 
 fn mode(path: &Path) -> u32 {
@@ -27,11 +27,14 @@ fn a_new_topology_deploys_without_warnings_and_its_keys_match() {
         init(&dir.path().join("a/b"), k, "protection = 'quorum'\n[limits]\nrate = 7").unwrap();
         let topology = Topology::load(dir.path().join("a/b/topology.toml")).unwrap();
         assert!(topology.warnings().is_empty());
-        assert_eq!((topology.limits().rate, topology.tolerate().groups), (7, usize::from(k > 1)));
+        assert_eq!(
+            (topology.limits().rate, topology.check().tolerate.groups),
+            (7, usize::from(k > 1))
+        );
         assert_eq!(topology.state_dir(&name("bob")), dir.path().join("a/b/state/bob"));
 
         let deployment = topology.deploy(false).unwrap();
-        let relays = deployment.routes().iter().map(|route| (&route.key, &route.name));
+        let relays = deployment.sets()[0].routes().iter().map(|route| (&route.key, &route.name));
         for (key, name) in relays.chain(deployment.agent_keys()) {
             let path = topology.key_path(name);
             assert_eq!(keyfile::read(&path).unwrap().public(), *key);

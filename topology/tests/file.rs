@@ -202,7 +202,7 @@ fn a_deployment_has_the_voters_and_every_agent() {
     let deployment = parse(&format!("{standby}{}{agents}", three())).deploy(false).unwrap();
     let network = deployment.network();
     assert_eq!(network.names(network.quorum.members()), ["r1", "r2", "r3"]);
-    assert_eq!(deployment.routes()[1].address, "[::1]:1");
+    assert_eq!(deployment.sets()[0].routes()[1].address, "[::1]:1");
     assert_eq!(network.agents.len(), 2);
     assert_eq!(deployment.agent_keys().values().cloned().collect::<Vec<_>>(), ["alice"]);
 }
@@ -216,7 +216,7 @@ fn allowing_an_unsafe_topology_excuses_nothing_else() {
     topology.deploy(true).unwrap();
 
     let sealed = format!("network = 'n'\nprotection = 'sealed'\n{}", three());
-    assert_eq!(parse(&sealed).protection(), Protection::Sealed);
+    assert_eq!(parse(&sealed).deploy(true).unwrap().network().protection, Protection::Sealed);
     for (text, says) in [
         (format!("{sealed}[[agent]]\nname = 'alice'"), "agent alice needs a `key`"),
         (format!("{sealed}[[agent]]\nname = 'alice'\n{}", key(0x80)), "too weak"),

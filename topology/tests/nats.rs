@@ -17,7 +17,7 @@ fn cluster_is_one_vote_however_many_nodes_it_has() {
     let topology = with_route("kind = 'nats', nodes = ['c.test:1', 'd.test:1', '[::1]:2']");
     let deployment = topology.unwrap().deploy(false).unwrap();
     assert_eq!(deployment.network().quorum.members().len(), 3);
-    let route = &deployment.routes()[2];
+    let route = &deployment.sets()[0].routes()[2];
     assert_eq!((route.kind, &*route.address), (RelayKind::Nats, "c.test:1,d.test:1,[::1]:2"));
 }
 

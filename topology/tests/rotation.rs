@@ -15,8 +15,8 @@ fn a_deployment_has_both_sets_until_the_deadline() {
     let network = deployment.network();
     let sets: Vec<_> = network.sets().iter().map(|set| network.names(set.members())).collect();
     assert_eq!(sets, [["r2", "r3", "r4"], ["r2", "r3", "r1"]]);
-    assert_eq!(deployment.routes()[3].address, "127.0.0.1:1");
-    assert_eq!(topology.deploy_at(false, UNTIL).unwrap().routes().len(), 3);
+    assert_eq!(deployment.sets()[0].routes()[3].address, "127.0.0.1:1");
+    assert_eq!(topology.deploy_at(false, UNTIL).unwrap().sets()[0].routes().len(), 3);
 }
 
 #[test]

@@ -19,7 +19,7 @@ type Sources = [(Name, Arc<dyn Source>)];
 
 #[derive(Default)]
 pub(crate) struct Endpoints {
-    sources: Mutex<Vec<(Name, Arc<dyn Source>)>>,
+    pub(crate) sources: Mutex<Vec<(Name, Arc<dyn Source>)>>,
     /// Scrapes take turns and so do checks, so each costs a node one thread at most. A scrape that
     /// waits for a disk holds up no check.
     scrapes: Arc<AsyncMutex<()>>,
@@ -27,10 +27,6 @@ pub(crate) struct Endpoints {
 }
 
 impl Endpoints {
-    pub(crate) fn add(&self, node: Name, source: Arc<dyn Source>) {
-        self.sources.lock().push((node, source));
-    }
-
     pub(crate) async fn answer(&self, method: &Method, path: &str) -> Response<String> {
         if !matches!(*method, Method::GET | Method::HEAD) {
             let mut refusal =

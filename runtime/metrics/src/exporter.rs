@@ -38,10 +38,8 @@ impl Exporter {
     /// Serves, on the current Tokio runtime, what each source says of the node named with it.
     pub fn start(Port { socket, address }: Port, sources: Vec<(Name, Arc<dyn Source>)>) -> Self {
         let endpoints = Arc::new(Endpoints::default());
+        endpoints.sources.lock().extend(sources);
         let stop = CancellationToken::new();
-        for (node, source) in sources {
-            endpoints.add(node, source);
-        }
         let task = TaskTracker::new();
         task.spawn(stop.clone().run_until_cancelled_owned(accept(socket, endpoints.clone())));
         task.close();
@@ -51,7 +49,7 @@ impl Exporter {
 
     /// Serves one more source from now on, under the name of its node.
     pub fn add(&self, node: Name, source: Arc<dyn Source>) {
-        self.endpoints.add(node, source);
+        self.endpoints.sources.lock().push((node, source));
     }
 
     /// The address that was bound, with the port that the system chose if it was 0.

@@ -1,10 +1,13 @@
-//! The topology in force, as of one time.
+//! The topology in force, as of one time, and what in it has expired or soon will.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use mirrornet_common::{Name, Timestamp};
 use mirrornet_topology::{Deployment, Topology, TopologyError};
 use mirrornet_transport::AdmissionRules;
+
+/// How long before a topology or a card expires the warnings start.
+const WARNING_PERIOD: Duration = Duration::from_secs(14 * 24 * 60 * 60);
 
 /// A topology that a node has accepted. Another takes its place when a key, a card, a previous
 /// home or the topology itself expires.
@@ -46,6 +49,23 @@ impl CurrentTopology {
         }
     }
 
+    /// Logs the warnings of expiry that concern the node `name`.
+    pub(crate) fn log_warnings(&self, name: &Name, now: Timestamp) {
+        if let Some(expiry) = self.expires().and_then(|at| expiry_warning("the topology", at, now))
+        {
+            if self.expired().is_some() {
+                tracing::error!("{expiry}, and {name} carries nothing until it has the next one");
+            } else {
+                tracing::warn!("{expiry}: `mirror topology sign` makes the next revision");
+            }
+        }
+        let card = self.topology.agent(name).and_then(|agent| agent.card.as_ref()?.expires);
+        let what = format!("{name}'s card");
+        if let Some(expiry) = card.and_then(|at| expiry_warning(&what, at.into(), now)) {
+            tracing::warn!("{expiry}: `mirror topology card {name} --expires-in` renews it");
+        }
+    }
+
     /// When this stops describing the topology.
     pub(crate) fn next_deadline(&self) -> Option<Timestamp> {
         self.deadlines().filter(|&deadline| deadline > self.at).min()
@@ -76,5 +96,18 @@ impl CurrentTopology {
 
     pub(crate) fn expired(&self) -> Option<Timestamp> {
         self.expires().filter(|&expires| expires <= self.at)
+    }
+}
+
+/// A warning that `what` has expired or soon will.
+pub fn expiry_warning(what: &str, expires: Timestamp, now: Timestamp) -> Option<String> {
+    let left = expires.since(now).as_secs();
+    let units = [(86_400, "days"), (3600, "hours"), (60, "minutes")];
+    let (unit, noun) = units.into_iter().find(|(unit, _)| left >= 2 * unit).unwrap_or((1, "s"));
+    let about = format!("{} {noun}", (left + unit / 2) / unit);
+    match expires <= now {
+        true => Some(format!("{what} expired at {expires}")),
+        false => (left < WARNING_PERIOD.as_secs())
+            .then(|| format!("{what} expires in {about}, at {expires}")),
     }
 }

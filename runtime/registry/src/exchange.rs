@@ -136,8 +136,9 @@ impl RevisionExchange for Exchange {
     fn is_behind(&self) -> bool {
         let Some(theirs) = &self.theirs else { return true };
         let is_newer = theirs.revision > self.ours.revision();
-        (self.ours.accepts_newer && is_newer && self.download.would_consider(theirs.revision))
-            || self.download.is_under_way()
+        (self.ours.accepts_newer && is_newer && theirs.revision > self.download.last_offer)
+            || self.download.partial.is_some()
+            || self.download.is_installing()
             // Another connection brought the revision, and it is not yet in force.
             || self.changes.borrow().is_changing
     }
@@ -211,16 +212,8 @@ impl Download {
         Self { store, budget, wake, last_offer: 0, partial: None, is_installing: Arc::default() }
     }
 
-    fn would_consider(&self, revision: u64) -> bool {
-        revision > self.last_offer
-    }
-
     fn is_installing(&self) -> bool {
         self.is_installing.load(Ordering::Acquire)
-    }
-
-    fn is_under_way(&self) -> bool {
-        self.partial.is_some() || self.is_installing()
     }
 
     /// The node now has `revision`. The peer stops sending that one, or an earlier one, once it
@@ -231,7 +224,7 @@ impl Download {
 
     fn handle_offer(&mut self, manifest: Manifest) {
         self.partial = None;
-        if !self.would_consider(manifest.revision) {
+        if manifest.revision <= self.last_offer {
             return;
         }
         self.last_offer = manifest.revision;

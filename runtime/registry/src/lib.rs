@@ -5,16 +5,14 @@
 
 mod current;
 mod exchange;
-mod expiry;
 mod keys;
 mod permissions;
 mod registry;
 mod trust;
 mod trust_record;
 
-pub use current::CurrentTopology;
+pub use current::{CurrentTopology, expiry_warning};
 pub use exchange::{RevisionStatus, RevisionStore};
-pub use expiry::expiry_warning;
 pub use keys::Keys;
 pub use registry::{Options, Registry};
 pub use trust::check_signature;

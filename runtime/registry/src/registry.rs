@@ -24,7 +24,7 @@ use tokio::{
 use crate::{
     current::CurrentTopology,
     exchange::{Exchange, RevisionStatus, RevisionStore},
-    expiry, permissions, trust,
+    permissions, trust,
     trust_record::TrustRecord,
 };
 
@@ -103,14 +103,11 @@ impl Registry {
             record.write(&state)?;
         }
         permissions::make_private(&state, &default_state);
+        let current = Arc::new(current);
         let registry = Self {
             status: watch::Sender::new(status_of(&current, false)),
             expiry: watch::Sender::new(current.expired()),
-            accepted: Mutex::new(Accepted {
-                current: current.into(),
-                record,
-                refused: BTreeSet::new(),
-            }),
+            accepted: Mutex::new(Accepted { current, record, refused: BTreeSet::new() }),
             changing: Mutex::default(),
             follower: OnceLock::new(),
             failures: AtomicU64::new(0),
@@ -152,11 +149,9 @@ impl Registry {
         &self,
         fits: impl FnOnce(&Topology) -> Result<(), TopologyError>,
     ) -> Result<(), TopologyError> {
-        self.try_reload(fits).inspect_err(|_| self.note_failure())
-    }
-
-    fn note_failure(&self) {
-        self.failures.fetch_add(1, Ordering::Relaxed);
+        self.try_reload(fits).inspect_err(|_| {
+            self.failures.fetch_add(1, Ordering::Relaxed);
+        })
     }
 
     fn try_reload(
@@ -280,7 +275,7 @@ impl Registry {
     }
 
     fn warn_of_expiry(&self) {
-        expiry::log_warnings(&self.current(), &self.options.name, now().wall);
+        self.current().log_warnings(&self.options.name, now().wall);
     }
 }
 
@@ -305,7 +300,7 @@ impl RevisionStore for Registry {
         }
         if let Err(error) = self.accept(&signed) {
             self.accepted.lock().refused.insert(signed.manifest.digest);
-            self.note_failure();
+            self.failures.fetch_add(1, Ordering::Relaxed);
             tracing::error!(event = "reload_failed", "keeping the topology in force: {error}");
         }
     }

@@ -48,11 +48,9 @@ pub(crate) fn record_after_reading(
         return Ok(TrustRecord { pins, ..record.clone() });
     }
     let Manifest { network, revision, digest, .. } = pinned_manifest(&file, &pins)?;
-    let file_revision = revision;
-    let file_digest = digest;
-    let Some(record) = before else {
-        return Ok(TrustRecord { pins, file_revision, file_digest, topology: file.into() });
-    };
+    let with =
+        |topology| TrustRecord { pins, file_revision: revision, file_digest: digest, topology };
+    let Some(record) = before else { return Ok(with(file.into())) };
     let latest = record.manifest();
     if network != latest.network {
         return Err(file.error("the node's state is that of another network: give it another"));
@@ -77,7 +75,7 @@ pub(crate) fn record_after_reading(
             )));
         }
     };
-    Ok(TrustRecord { pins, file_revision, file_digest, topology })
+    Ok(with(topology))
 }
 
 /// Whether a node that has `ours` would take `offer` from another node.

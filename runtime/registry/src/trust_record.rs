@@ -123,8 +123,7 @@ fn path(state: &Path) -> PathBuf {
 }
 
 fn read_error(state: &Path, error: &io::Error) -> TopologyError {
-    let problem = format!("cannot read the node's pins: {error}");
-    file_error(&path(state), problem)
+    file_error(&path(state), format!("cannot read the node's pins: {error}"))
 }
 
 fn write_error(state: &Path, error: &io::Error) -> TopologyError {

@@ -34,7 +34,7 @@ impl Node {
     fn new() -> Self {
         let dir = TempDir::new().unwrap();
         let relay = |n| (format!("r{n}").parse().unwrap(), format!("127.0.0.1:{n}"));
-        scaffold(&dir, "lab", &[1, 2, 3].map(relay), &["alice".parse().unwrap()], "").unwrap();
+        scaffold(&dir, "lab", &[1, 2, 3].map(relay), 1, &["alice".parse().unwrap()], "").unwrap();
         let unsigned = fs::read_to_string(dir.path().join("topology.toml")).unwrap();
         Self { dir, unsigned }
     }

@@ -73,12 +73,11 @@ impl Directory {
 
     /// Fails if the database file is shorter than `bytes`.
     pub(crate) fn check_length(&self, bytes: u64) -> Result<(), StoreFault> {
-        match self.database.metadata()?.len() {
-            len if len < bytes => {
-                Err(StoreFault::damaged(format!("{DATABASE} is cut to {len} bytes")))
-            }
-            _ => Ok(()),
+        let len = self.database.metadata()?.len();
+        if len < bytes {
+            return Err(StoreFault::damaged(format!("{DATABASE} is cut to {len} bytes")));
         }
+        Ok(())
     }
 
     /// Durably extends the database file to `bytes`, ahead of the commit that needs them.

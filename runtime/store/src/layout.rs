@@ -1,4 +1,6 @@
-//! The kinds of store, and the tables that each has.
+//! The kinds of store, the tables that each has, and the changes that are made to them.
+
+use bytes::Bytes;
 
 /// What a store is for, which fixes its keys and its tuning.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -33,4 +35,34 @@ impl StoreKind {
             StoreKind::Ledger => "ledger",
         }
     }
+}
+
+/// Changes that are committed together, in the order they were added.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    pub(crate) changes: Vec<Change>,
+}
+
+impl Batch {
+    /// Sets `key` to `value`, replacing any earlier value.
+    pub fn put(&mut self, table: Table, key: &[u8], value: Bytes) {
+        self.changes.push(Change { table, key: key.to_vec(), value: Some(value) });
+    }
+
+    /// Removes `key`, which need not exist.
+    pub fn delete(&mut self, table: Table, key: &[u8]) {
+        self.changes.push(Change { table, key: key.to_vec(), value: None });
+    }
+
+    pub(crate) fn only_deletes(&self) -> bool {
+        self.changes.iter().all(|change| change.value.is_none())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Change {
+    pub table: Table,
+    pub key: Vec<u8>,
+    /// `None` deletes.
+    pub value: Option<Bytes>,
 }

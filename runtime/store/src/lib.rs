@@ -3,7 +3,6 @@
 //! Every call blocks. The caller gathers changes into a [`Batch`], and one sync makes them all
 //! durable. `docs/internals/storage.md` describes the files.
 
-mod batch;
 mod directory;
 mod error;
 mod layout;
@@ -17,12 +16,11 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use rusqlite::Connection;
 
-pub use batch::Batch;
 pub use error::{StoreError, StoreFault};
-pub use layout::{StoreKind, Table};
+pub use layout::{Batch, StoreKind, Table};
 
 use directory::Directory;
-use row::Totals;
+use row::{Key, Totals};
 use writer::Writer;
 
 /// Read connections kept for reuse. Each holds a file descriptor and at most 512 KiB of pages.
@@ -56,7 +54,7 @@ impl Store {
     /// The store stays usable after an error. A batch whose sync failed is not visible, but may
     /// be found whole after a crash.
     pub fn commit(&self, batch: &Batch) -> Result<(), StoreError> {
-        if batch.is_empty() {
+        if batch.changes.is_empty() {
             return Ok(());
         }
         self.writer.lock().commit(batch).map_err(|fault| fault.at(&self.dir))
@@ -64,7 +62,7 @@ impl Store {
 
     /// The committed value under `key`. Does not wait for a running commit.
     pub fn get(&self, table: Table, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
-        self.read(|db| row::get(db, self.kind, table, key))
+        self.read(|db| row::select(db, table, Key::parse(self.kind, table, key)?))
     }
 
     /// Visits one snapshot of `table` in key order. An error from `visit` ends the scan and is
@@ -79,9 +77,8 @@ impl Store {
             let expected = Totals::read(&snapshot)?.rows[table as usize];
             let found = row::scan(&snapshot, table, visit)?;
             if found != expected {
-                return Err(StoreFault::damaged(format!(
-                    "{found} of {expected} records were found"
-                )));
+                let detail = format!("{found} of {expected} records were found");
+                return Err(StoreFault::Damaged(detail));
             }
             Ok(())
         })

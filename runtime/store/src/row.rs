@@ -28,15 +28,6 @@ macro_rules! sql {
     };
 }
 
-pub(crate) fn get(
-    db: &Connection,
-    kind: StoreKind,
-    table: Table,
-    key: &[u8],
-) -> Result<Option<Bytes>, StoreFault> {
-    select(db, table, Key::parse(kind, table, key)?)
-}
-
 /// Adds a row, whose key must be absent.
 pub(crate) fn insert(
     db: &Connection,
@@ -45,12 +36,8 @@ pub(crate) fn insert(
     value: &[u8],
 ) -> Result<(), StoreFault> {
     let checksum = checksum(VERSION, table, key.bytes, value);
-    db.prepare_cached(sql!("INSERT INTO", table, "VALUES (?, ?, ?, ?)"))?.execute((
-        key.column(),
-        VERSION,
-        checksum,
-        value,
-    ))?;
+    let mut statement = db.prepare_cached(sql!("INSERT INTO", table, "VALUES (?, ?, ?, ?)"))?;
+    statement.execute((key.column(), VERSION, checksum, value))?;
     Ok(())
 }
 
@@ -183,7 +170,7 @@ pub(crate) fn read_pragma(db: &Connection, pragma: &str) -> Result<u64, StoreFau
     Ok(db.prepare_cached(pragma)?.query_row([], |row| row.get::<_, u32>(0))?.into())
 }
 
-fn select(db: &Connection, table: Table, key: Key) -> Result<Option<Bytes>, StoreFault> {
+pub(crate) fn select(db: &Connection, table: Table, key: Key) -> Result<Option<Bytes>, StoreFault> {
     let mut statement =
         db.prepare_cached(sql!("SELECT version, checksum, value FROM", table, "WHERE key = ?"))?;
     let mut rows = statement.query([key.column()])?;

@@ -40,7 +40,8 @@ pub(crate) fn create(path: &Path, kind: StoreKind, owner: &str) -> Result<(), St
     db.close().map_err(|(_, error)| error.into())
 }
 
-/// The connection that writes, with a 6 MiB page cache. Until [`checkpoint_on_close`], closing it changes no file.
+/// The connection that writes, with a 6 MiB page cache. Closing it changes no file, until the
+/// writer has checked the database and turned checkpoints on close back on.
 pub(crate) fn connect_writer(path: &Path) -> Result<Connection, StoreFault> {
     let db = connect(path)?;
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
@@ -53,12 +54,6 @@ pub(crate) fn connect_writer(path: &Path) -> Result<Connection, StoreFault> {
          PRAGMA journal_size_limit = 16777216;",
     )?;
     Ok(db)
-}
-
-/// Lets the writer fold the log into the database when it closes.
-pub(crate) fn checkpoint_on_close(db: &Connection) -> Result<(), StoreFault> {
-    db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
-    Ok(())
 }
 
 pub(crate) fn connect_reader(path: &Path) -> Result<Connection, StoreFault> {

@@ -1,11 +1,10 @@
 //! The one writer: commits, checkpoints, and giving space back.
 
-use rusqlite::{Connection, Transaction, TransactionBehavior};
+use rusqlite::{Connection, Transaction, TransactionBehavior, config::DbConfig};
 
-use crate::batch::Batch;
 use crate::directory::Directory;
 use crate::error::StoreFault;
-use crate::layout::StoreKind;
+use crate::layout::{Batch, StoreKind};
 use crate::row::{self, Key, Totals};
 use crate::schema;
 
@@ -45,12 +44,11 @@ impl Writer {
         // SQLite takes a damaged log for an unfinished commit, and silently drops the rest of it.
         let count = directory.commit_count()?;
         if totals.commits < count {
-            return Err(StoreFault::damaged(format!(
-                "it holds {} of {count} commits",
-                totals.commits
-            )));
+            let detail = format!("it holds {} of {count} commits", totals.commits);
+            return Err(StoreFault::Damaged(detail));
         }
-        schema::checkpoint_on_close(&db)?;
+        // From here on, closing folds the log into the database.
+        db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
         Ok(Writer { db, directory, kind, totals })
     }
 

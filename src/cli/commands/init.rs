@@ -6,7 +6,7 @@ use std::{
 };
 
 use mirrornet_common::{MAX_RELAYS, Printable, Protection, Quorum};
-use mirrornet_topology::{DEVELOPMENT_WARNING, scaffold_sets};
+use mirrornet_topology::{DEVELOPMENT_WARNING, scaffold};
 
 use crate::Name;
 use crate::cli::{
@@ -85,7 +85,7 @@ pub(crate) fn run(args: Args) -> Result {
         )));
     }
     let extra = format!("protection = \"{protection}\"");
-    scaffold_sets(&dir, &network, &relays, sets.into(), &agents, &extra)?;
+    scaffold(&dir, &network, &relays, sets.into(), &agents, &extra)?;
 
     let from = &agents[0];
     let to = agents.get(1).unwrap_or(&agents[0]);

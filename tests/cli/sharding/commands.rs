@@ -83,7 +83,7 @@ fn the_first_new_set_leaves_a_rotation_and_the_comments_as_they_were() {
     net.mirror("topology add-set us r5 r6 r7 --existing eu").exits(0);
     let after = load(&net).deploy(false).unwrap();
     let home = after.home_of(&"bob".parse().unwrap());
-    assert_eq!((home.name().unwrap().as_str(), home.routes()), ("eu", before.routes()));
+    assert_eq!((home.name().unwrap().as_str(), home.routes()), ("eu", before.sets()[0].routes()));
     assert_eq!(home.network().previous, before.network().previous);
     assert!(net.read("topology.toml").contains("# the end"));
 }

@@ -22,7 +22,7 @@ const BYTE_ORDER_MARK: char = '\u{feff}';
 pub(super) struct Document {
     /// What errors call it.
     origin: String,
-    toml: DocumentMut,
+    pub(super) toml: DocumentMut,
     has_byte_order_mark: bool,
     has_crlf: bool,
 }
@@ -35,11 +35,6 @@ impl Document {
             })?;
         let has_byte_order_mark = text.starts_with(BYTE_ORDER_MARK);
         Ok(Self { origin, toml, has_byte_order_mark, has_crlf: text.contains("\r\n") })
-    }
-
-    /// The keys and tables at the top of the file.
-    pub(super) fn top(&mut self) -> &mut Table {
-        self.toml.as_table_mut()
     }
 
     /// The `[[kind]]` entry with this name.
@@ -94,10 +89,8 @@ impl Document {
             let hint =
                 nearest(name, names()).map(|near| format!("; the nearest is {}", quoted(near)));
             let hint = hint.unwrap_or_default();
-            TopologyError::new(
-                &self.origin,
-                format!("there is no {kind} named {}{hint}", quoted(name)),
-            )
+            let problem = format!("there is no {kind} named {}{hint}", quoted(name));
+            TopologyError::new(&self.origin, problem)
         })
     }
 }

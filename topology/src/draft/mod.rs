@@ -63,13 +63,13 @@ impl Draft {
         last.deploy(true)?;
         let number = i64::try_from(last.revision().unwrap_or(0) + 1)
             .map_err(|_| last.error("`revision` is as high as it can be"))?;
-        set(self.document.top(), "revision", number);
-        set(self.document.top(), "expires", moment(expires));
+        set(self.document.toml.as_table_mut(), "revision", number);
+        set(self.document.toml.as_table_mut(), "expires", moment(expires));
         let next = self.parsed()?;
-        let revision = next.contents().signing.revision.as_ref();
+        let revision = next.contents.signing.revision.as_ref();
         let mut manifest = revision.expect("it has a network, revision and expiry").manifest;
         manifest.sign(key);
-        set(self.document.top(), "signature", signature::written(&manifest));
+        set(self.document.toml.as_table_mut(), "signature", signature::written(&manifest));
         Ok(())
     }
 
@@ -80,7 +80,7 @@ impl Draft {
         if self.opened.deploy(true).is_ok() {
             changed.deploy(allow_unsafe)?;
         } else if !allow_unsafe {
-            require_safe(changed.contents(), &self.origin())?;
+            require_safe(&changed.contents, &self.origin())?;
         }
         Ok(changed)
     }
@@ -154,11 +154,7 @@ impl Draft {
         let capabilities: Array = card.capabilities.iter().collect();
         set_or_remove(table, "version", card.version.as_ref());
         set_or_remove(table, "artifact", card.artifact.as_ref());
-        set_or_remove(
-            table,
-            "capabilities",
-            Some(capabilities).filter(|listed| !listed.is_empty()),
-        );
+        set_or_remove(table, "capabilities", Some(capabilities).filter(|all| !all.is_empty()));
         set_or_remove(table, "expires", card.expires.map(|at| moment(at.into())));
         entry.get_mut("card").and_then(Item::as_inline_table_mut).map(InlineTable::fmt);
         Ok(())
@@ -178,8 +174,7 @@ impl Draft {
                 Ok(entry) => members(entry).push(name.as_str()),
                 Err(_) => {
                     let relays = Array::from_iter([name.as_str()]);
-                    let fields = [("name", value(group)), ("relays", value(relays))];
-                    self.document.push("group", Table::from_iter(fields));
+                    self.document.push("group", relay_list(group, relays));
                 }
             }
         }
@@ -221,10 +216,9 @@ impl Draft {
         let own =
             relays.filter(|(at, it)| !it.standby || previous.is_some_and(|p| p.contains(*at)));
         let relays: Array = own.map(|(_, relay)| relay.name.as_str()).collect();
-        let mut entry =
-            Table::from_iter([("name", value(name.as_str())), ("relays", value(relays))]);
+        let mut entry = relay_list(name.as_str(), relays);
         if let Some(previous) =
-            self.document.top().remove("previous").and_then(|it| it.into_value().ok())
+            self.document.toml.remove("previous").and_then(|it| it.into_value().ok())
         {
             entry.insert("previous", value(previous.decorated(" ", "")));
         }
@@ -247,10 +241,7 @@ impl Draft {
             }
         }
         let relays: Array = relays.iter().map(Name::as_str).collect();
-        self.document.push(
-            "set",
-            Table::from_iter([("name", value(name.as_str())), ("relays", value(relays))]),
-        );
+        self.document.push("set", relay_list(name.as_str(), relays));
         Ok(())
     }
 
@@ -292,10 +283,8 @@ impl Draft {
 
     /// Drops the previous home of each agent whose move `is_over`.
     pub fn end_moves(&mut self, is_over: impl Fn(&AgentEntry) -> bool) {
-        for at in 0..self.opened.agents().len() {
-            if is_over(&self.opened.agents()[at]) {
-                self.document.entry_at("agent", at).remove("previous_home");
-            }
+        for (at, _) in self.opened.agents().iter().enumerate().filter(|(_, agent)| is_over(agent)) {
+            self.document.entry_at("agent", at).remove("previous_home");
         }
     }
 
@@ -322,12 +311,11 @@ impl Draft {
         }
         let Some(until) = until else { return self.remove_previous_set(rotation.set.as_ref()) };
         let previous = match &rotation.set {
-            Some(set) => self
-                .document
-                .entry("set", set)?
-                .entry("previous")
-                .or_insert(value(InlineTable::new())),
-            None => self.document.top().entry("previous").or_insert(Item::Table(Table::new())),
+            Some(set) => {
+                let entry = self.document.entry("set", set)?;
+                entry.entry("previous").or_insert(value(InlineTable::new()))
+            }
+            None => self.document.toml.entry("previous").or_insert(Item::Table(Table::new())),
         };
         let previous = previous.as_table_like_mut().expect("[previous] is a table");
         set(previous, "relays", rotation.previous.iter().map(Name::as_str).collect::<Array>());
@@ -339,7 +327,7 @@ impl Draft {
     pub fn remove_previous_set(&mut self, set: Option<&Name>) -> Result<(), TopologyError> {
         match set {
             Some(set) => self.document.entry("set", set)?.remove("previous"),
-            None => self.document.top().remove("previous"),
+            None => self.document.toml.remove("previous"),
         };
         Ok(())
     }
@@ -352,6 +340,11 @@ impl Draft {
     fn origin(&self) -> String {
         format!("{} with this change (not saved)", self.path.display())
     }
+}
+
+/// The entry of a set or a group.
+fn relay_list(name: &str, relays: Array) -> Table {
+    Table::from_iter([("name", value(name)), ("relays", value(relays))])
 }
 
 fn previous_key_entry(old: PreviousKey) -> InlineTable {

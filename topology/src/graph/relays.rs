@@ -1,13 +1,11 @@
 //! Draws relays against groups as an SVG: a column for each relay, and a row for each group.
 
-use mirrornet_common::RelaySet;
+use mirrornet_common::{RelayKind, RelaySet};
 
 use super::svg::{
     BOLD, CELL, CHARACTER, FAINT, INK, LINE, MARGIN, MARK, MARK_BAND, RULE, SAFE, UNSAFE, escaped,
     opening, text, width,
 };
-use mirrornet_common::RelayKind;
-
 use crate::{
     check::CheckReport,
     entries::SetEntry,
@@ -45,10 +43,8 @@ pub fn set(set: &SetEntry) -> String {
 fn draw(set: &SetEntry) -> (String, usize, usize) {
     let report = CheckReport::of_set(set);
     let rows = rows(set, &report);
-    let taken = rows
-        .iter()
-        .filter(|row| row.marked)
-        .fold(RelaySet::EMPTY, |all, row| all | (row.members & set.quorum.members()));
+    let marked = rows.iter().filter(|row| row.marked);
+    let taken = marked.fold(RelaySet::EMPTY, |all, row| all | row.members) & set.quorum.members();
     let headline = report.to_string().lines().next().unwrap_or_default().to_owned();
     let legend = legend(set, &report, taken);
 

@@ -43,7 +43,7 @@ fn declared(
     names.add(entry.require("name")?)?;
     let mut members = Vec::new();
     for member in entry.require("relays")?.list()? {
-        let relay = &relays.entries()[relays.find(member)?].name;
+        let relay = &relays.entries[relays.find(member)?].name;
         if members.contains(relay) {
             return Err(member.error(format!("group {} lists {relay} twice", quoted(&name))));
         }

@@ -1,23 +1,23 @@
 //! Reads the text of a topology file, and refuses whatever could mislead the check.
 //!
 //! `shape.rs` lists the keys of every table, and `table.rs` reads values with their lines. Each
-//! kind of table or entry has a file of its own.
+//! kind of entry has a file of its own.
 
 mod agents;
 mod budget;
 mod canonical;
-mod cloak;
 mod groups;
 mod limits;
 mod policy;
 mod relays;
 mod sets;
 mod shape;
-mod signing;
 mod table;
 mod unique;
 
-use mirrornet_common::{Cloak, Limits, MAX_RELAYS, Protection, SecretKey};
+use mirrornet_common::{
+    Cloak, Limits, MAX_RELAYS, Manifest, NetworkId, Protection, Revision, SecretKey,
+};
 
 pub(crate) use self::budget::MAX_FILE;
 use self::{
@@ -32,6 +32,7 @@ use crate::{
     disk::too_large,
     entries::{Contents, Tolerate},
     error::TopologyError,
+    signature::{self, SignatureStatus, Signing},
 };
 
 pub(crate) fn contents(text: &str, origin: &str) -> Result<Contents, TopologyError> {
@@ -58,9 +59,10 @@ pub(crate) fn contents(text: &str, origin: &str) -> Result<Contents, TopologyErr
         Some(value) => limits::parse(value.table(LIMITS)?)?,
         None => Limits::default(),
     };
-    let cloak =
-        top.get("cloak").map(|value| cloak::parse(value, protection.unwrap_or_default(), &limits));
-    let cloak = cloak.transpose()?.unwrap_or_default();
+    let cloak = match top.get("cloak") {
+        Some(value) => limits::parse_cloak(value, protection.unwrap_or_default(), &limits)?,
+        None => Cloak::default(),
+    };
 
     let set_tables = top.entries("set", SET, MAX_SETS)?;
     let max_relays = if set_tables.is_empty() { MAX_POOL } else { MAX_RELAYS_IN_SETS };
@@ -77,22 +79,20 @@ pub(crate) fn contents(text: &str, origin: &str) -> Result<Contents, TopologyErr
     let policy = policy::parse(&agent_tables, &agents)?;
     let sets = sets::parse(top, &set_tables, &mut relays, &groups, tolerate)?;
     sets::parse_homes(&agent_tables, &mut agents, &sets)?;
-    let signing = signing::parse(top, network.as_deref())?;
+    let signing = signing(top, network.as_deref())?;
     let compress = top.get("compression").map_or(Ok(false), |value| compression(value, &cloak))?;
 
-    let (relays, relay_lines) = relays.finish();
-    let mut warnings = groups::warnings(&groups, &relays);
+    let mut warnings = groups::warnings(&groups, &relays.entries);
     warnings.extend(limits::warnings(&limits));
-    warnings.extend(cloak::warning(&cloak, &limits));
+    warnings.extend(limits::cloak_warning(&cloak, &limits));
     Ok(Contents {
         network,
         protection,
-        tolerate,
         limits,
         cloak,
         compress,
-        relays,
-        relay_lines,
+        relays: relays.entries,
+        relay_lines: relays.lines,
         sets,
         groups,
         agents,
@@ -133,4 +133,30 @@ fn tolerate(value: Value<'_>) -> Result<Tolerate, TopologyError> {
         groups: number("groups", default.groups)?,
         crashes: number("crashes", default.crashes)?,
     })
+}
+
+/// Reads the `revision`, `expires` and `signature` lines, and checks the signature.
+fn signing(top: Table<'_>, network: Option<&str>) -> Result<Signing, TopologyError> {
+    let number = top.get("revision").map(|it| it.number(0..=i64::MAX as u64)).transpose()?;
+    let expires = top.get("expires").map(Value::moment).transpose()?;
+    let mut signing = Signing { number, expires, revision: None, status: SignatureStatus::Absent };
+    if let (Some(network), Some(number @ 1..), Some(expires)) = (network, number, expires) {
+        let text = top.canonical().into();
+        let revision = Revision::unsigned(NetworkId::of(network), number, expires, text);
+        let too_large = || top.error(format!("in its signed form, {}", too_large(MAX_FILE)));
+        signing.revision = Some(revision.ok_or_else(too_large)?);
+    }
+    if let Some(value) = top.get("signature") {
+        let (operator, signature) = signature::parse(value.text()?).ok_or_else(|| {
+            value.must_be("as `mirror topology sign` writes it: remove the line, and sign again")
+        })?;
+        signing.status = SignatureStatus::Broken(operator);
+        if let Some(Revision { manifest, .. }) = &mut signing.revision {
+            *manifest = Manifest { operator, signature, ..*manifest };
+            if manifest.is_signed() {
+                signing.status = SignatureStatus::Intact(operator);
+            }
+        }
+    }
+    Ok(signing)
 }

@@ -24,8 +24,9 @@ const MAX_CLUSTER_AGENTS: usize = 256;
 /// The relays that have been read, no two of which share an address.
 #[derive(Default)]
 pub(super) struct Relays {
-    entries: Vec<RelayEntry>,
-    lines: Vec<usize>,
+    pub(super) entries: Vec<RelayEntry>,
+    /// The line of each entry.
+    pub(super) lines: Vec<usize>,
     endpoints: Vec<(Endpoint, Name)>,
 }
 
@@ -48,19 +49,6 @@ impl Relays {
         Ok(())
     }
 
-    pub(super) fn entries(&self) -> &[RelayEntry] {
-        &self.entries
-    }
-
-    pub(super) fn line(&self, relay: RelayIndex) -> usize {
-        self.lines[relay]
-    }
-
-    /// The entries, and the line of each.
-    pub(super) fn finish(self) -> (Vec<RelayEntry>, Vec<usize>) {
-        (self.entries, self.lines)
-    }
-
     /// The relay that an item in a list of names stands for.
     pub(super) fn find(&self, item: Value<'_>) -> Result<RelayIndex, TopologyError> {
         let text = item.as_text().ok_or_else(|| item.must_be("a list of names in quotes"))?;
@@ -72,11 +60,6 @@ impl Relays {
             };
             item.error(format!("unknown relay {}; {hint}", quoted(text)))
         })
-    }
-
-    /// Puts a relay in a set, and returns the set that it was in already.
-    pub(super) fn assign(&mut self, relay: RelayIndex, set: &Name) -> Option<Name> {
-        self.entries[relay].set.replace(set.clone())
     }
 
     /// The relays on each host. Loopback is left out, so that a development network runs.

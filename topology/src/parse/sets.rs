@@ -43,12 +43,12 @@ pub(super) fn parse(
     let mut names = Names::default();
     let assigned = entries.iter().map(|&entry| assign_relays(entry, relays, &mut names));
     let names = assigned.collect::<Result<Vec<_>, _>>()?;
-    if let Some(at) = relays.entries().iter().position(|it| it.votes() && it.set.is_none()) {
+    if let Some(at) = relays.entries.iter().position(|it| it.votes() && it.set.is_none()) {
         let problem = format!(
             "relay {} is in no set: list it in one, or make it a spare with `standby = true`",
-            relays.entries()[at].name
+            relays.entries[at].name
         );
-        return Err(top.error(problem).on_line(relays.line(at)));
+        return Err(top.error(problem).on_line(relays.lines[at]));
     }
     let named = entries.iter().zip(names);
     named.map(|(&entry, name)| set_entry(entry, Some(name), relays, groups, tolerate)).collect()
@@ -108,8 +108,8 @@ fn assign_relays(
     names.add(entry.require("name")?)?;
     for member in entry.require("relays")?.list()? {
         let at = relays.find(member)?;
-        let Some(first) = relays.assign(at, &name) else { continue };
-        let relay = &relays.entries()[at].name;
+        let Some(first) = relays.entries[at].set.replace(name.clone()) else { continue };
+        let relay = &relays.entries[at].name;
         return Err(member.error(if first == name {
             format!("set {name} lists {relay} twice")
         } else {
@@ -129,7 +129,7 @@ fn set_entry(
     groups: &[FailureGroup],
     tolerate: Tolerate,
 ) -> Result<SetEntry, TopologyError> {
-    let pool = relays.entries().iter().filter(|relay| relay.set.is_none() || relay.set == name);
+    let pool = relays.entries.iter().filter(|relay| relay.set.is_none() || relay.set == name);
     let pool: Vec<_> = pool.cloned().collect();
     let refuse = |problem: String| match &name {
         Some(name) => table.error(format!("in set {name}, {problem}")),
@@ -171,7 +171,7 @@ fn previous(
                 "A relay in [previous] keeps its entry until `mirror topology rotate --finish`.",
             )
         })?;
-        let name = &relays.entries()[relay].name;
+        let name = &relays.entries[relay].name;
         let at = pool.iter().position(|it| it.name == *name && it.set.as_ref() == set);
         let at = at.ok_or_else(|| {
             member.error(format!("{name} is in this set's `previous`, but not in its `relays`"))

@@ -61,7 +61,14 @@ impl Trial {
     ) -> Result<Outcome> {
         let agents = ["alice", "bob"].map(name);
         // The demonstration is of the vote alone, which a signature would leave nothing to do.
-        scaffold(dir, "demo", &on_loopback(1..=self.relays), &agents, "protection = \"quorum\"")?;
+        scaffold(
+            dir,
+            "demo",
+            &on_loopback(1..=self.relays),
+            1,
+            &agents,
+            "protection = \"quorum\"",
+        )?;
         let file = dir.join("topology.toml");
         let mut relays =
             LocalRelays::new(&GlobalOptions::for_topology(file.clone()), CancellationToken::new())?;

@@ -161,7 +161,7 @@ fn finish(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSte
              agents that have not taken it, now count the changed relays as failed"
         );
     }
-    let retired = set.relays().iter().filter(|relay| relay.retired);
+    let retired = set.relays.iter().filter(|relay| relay.retired);
     let step = |relay: &RelayEntry| {
         let name = &relay.name;
         format!("{name} can be stopped, and removed with `mirror topology remove-relay {name}`.")
@@ -215,7 +215,7 @@ fn liars_of_one_set(
 
 /// The voting relays that the evidence shows to lie, unless they are too many for it to be true.
 fn liars(set: &SetEntry, is_liar: impl Fn(&RelayEntry) -> bool) -> Result<Vec<Name>> {
-    let voting = || set.relays().iter().filter(|relay| relay.votes());
+    let voting = || set.relays.iter().filter(|relay| relay.votes());
     let liars: Vec<_> = voting().filter(|relay| is_liar(relay)).map(|r| r.name.clone()).collect();
     if liars.len() <= voting().count() / 2 {
         return Ok(liars);
