@@ -1,11 +1,14 @@
-//! The parts of JetStream's answers that are read.
+//! The parts of a node's messages, and of JetStream's answers in them, that are read.
 
+use bytes::Bytes;
 use mirrornet_common::{
-    Printable, Timestamp,
+    Name, Printable, Timestamp,
     frame::{Code, Reason},
     wire::clip,
 };
 use serde::Deserialize;
+
+use crate::layout;
 
 /// The statuses that a node can give in place of an answer, and that mean something to a link.
 pub(crate) const NOT_FOUND: u16 = 404;
@@ -20,22 +23,45 @@ pub(crate) fn status_text(status: u16) -> String {
     }
 }
 
+/// A message from the cluster, with the headers that the sanitizer lets through.
+#[derive(Clone, Debug, Default)]
+pub struct NodeMessage {
+    /// The status that the node gave in place of an answer.
+    pub status: Option<u16>,
+    /// The subject that a stored message was published on.
+    pub subject: Option<String>,
+    /// A stored message's number in its stream.
+    pub seq: Option<u64>,
+    /// A vote or a receipt, in base 64.
+    pub frame: Option<String>,
+    /// A round's body, an answer in JSON, or nothing.
+    pub payload: Bytes,
+}
+
+impl NodeMessage {
+    /// The agent that the server let publish this stored message, if it is addressed to `owner`.
+    pub(crate) fn publisher(&self, owner: &Name) -> Option<Name> {
+        Some(layout::origin(self.subject.as_ref()?, layout::PUT, owner)?.1)
+    }
+}
+
 /// The answer to a publish, a delete, or a request about a stream.
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Answer {
-    pub error: Option<Problem>,
+pub(crate) struct ApiAnswer {
+    pub error: Option<ApiError>,
     /// Where a message was stored.
     pub seq: u64,
-    pub state: Option<State>,
-    ts: Time,
-    pub config: Option<Quotas>,
-    cluster: Option<Group>,
+    pub state: Option<StreamState>,
+    /// The node's clock, which version 2.9 does not give.
+    pub ts: Rfc3339,
+    pub config: Option<StreamLimits>,
+    cluster: Option<RaftGroup>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Problem {
+pub(crate) struct ApiError {
     /// As a status.
     code: u16,
     pub err_code: u32,
@@ -44,19 +70,19 @@ pub(crate) struct Problem {
 
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct State {
+pub(crate) struct StreamState {
     pub messages: u64,
     pub bytes: u64,
     pub last_seq: u64,
-    last_ts: Time,
+    last_ts: Rfc3339,
 }
 
 /// A time in RFC 3339, if it is one. A stream that has had no message gives the year 1.
 #[derive(Clone, Copy, Debug, Default, Deserialize)]
 #[serde(from = "String")]
-struct Time(Option<Timestamp>);
+pub(crate) struct Rfc3339(pub Option<Timestamp>);
 
-impl From<String> for Time {
+impl From<String> for Rfc3339 {
     fn from(text: String) -> Self {
         Self(humantime::parse_rfc3339(&text).ok().map(Timestamp::from))
     }
@@ -64,7 +90,7 @@ impl From<String> for Time {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Quotas {
+pub(crate) struct StreamLimits {
     pub max_msgs: i64,
     pub max_msgs_per_subject: i64,
     pub max_age: i64,
@@ -72,19 +98,14 @@ pub(crate) struct Quotas {
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-struct Group {
+struct RaftGroup {
     leader: String,
 }
 
-impl Answer {
+impl ApiAnswer {
     /// What is not an answer reads as one with nothing in it.
     pub(crate) fn parse(payload: &[u8]) -> Self {
         serde_json::from_slice(payload).unwrap_or_default()
-    }
-
-    /// The node's clock, which version 2.9 does not give.
-    pub(crate) fn time(&self) -> Option<Timestamp> {
-        self.ts.0
     }
 
     pub(crate) fn last_stored_at(&self) -> Option<Timestamp> {
@@ -92,13 +113,13 @@ impl Answer {
     }
 
     /// The state of a stream that can take messages now.
-    pub(crate) fn working_state(&self) -> Option<State> {
+    pub(crate) fn working_state(&self) -> Option<StreamState> {
         let has_leader = self.cluster.as_ref().is_none_or(|group| !group.leader.is_empty());
         self.state.filter(|_| self.error.is_none() && has_leader)
     }
 }
 
-impl Problem {
+impl ApiError {
     pub(crate) const NO_STREAM: u32 = 10059;
     /// The cluster has no leader yet, or too few of its nodes have met.
     pub(crate) const NOT_READY: [u32; 2] = [10005, 10008];

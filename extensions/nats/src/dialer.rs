@@ -19,15 +19,16 @@ use tokio::{
 };
 
 use crate::{
-    layout,
-    session::{Incoming, Memory, Request, Session},
-    wire::{Login, Pipe, first_of},
+    api::NodeMessage,
+    layout::{self, Request},
+    session::{ResumeState, Session},
+    wire::{Login, NodeClient, log_in_to_any},
 };
 
 const TICK: Duration = Duration::from_millis(250);
-const ECHO: Duration = Duration::from_secs(1);
+const ECHO_INTERVAL: Duration = Duration::from_secs(1);
 /// How long the node may leave what it is sent unread.
-const STALL: Duration = Duration::from_secs(30);
+const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
 inventory::submit!(DialerRegistration::new::<NatsDialer>(RelayKind::Nats));
 
@@ -35,19 +36,19 @@ inventory::submit!(DialerRegistration::new::<NatsDialer>(RelayKind::Nats));
 struct NatsDialer {
     /// Which node is dialled first. It moves on, since a node may answer and yet be cut off.
     turn: usize,
-    memory: Memory,
+    resume_state: ResumeState,
 }
 
 impl Default for NatsDialer {
     fn default() -> Self {
-        Self { turn: rand::random::<u16>().into(), memory: Memory::default() }
+        Self { turn: rand::random::<u16>().into(), resume_state: ResumeState::default() }
     }
 }
 
 impl Dialer for NatsDialer {
-    type Connection = Connection;
+    type Connection = NatsConnection;
 
-    async fn connect(&mut self, link: &Link) -> Result<(Connection, ConnectionInfo), Outage> {
+    async fn connect(&mut self, link: &Link) -> Result<(NatsConnection, ConnectionInfo), Outage> {
         tokio::select! {
             biased;
             // A cluster has no newer topology to give.
@@ -56,20 +57,20 @@ impl Dialer for NatsDialer {
         }
     }
 
-    async fn carry(&mut self, link: &Link, mut connection: Connection) -> Result<(), Outage> {
-        connection.session.get_mut().resume(now(), std::mem::take(&mut self.memory));
+    async fn carry(&mut self, link: &Link, mut connection: NatsConnection) -> Result<(), Outage> {
+        connection.session.get_mut().resume(now(), std::mem::take(&mut self.resume_state));
         let ended = tokio::select! {
             () = link.abandoned() => Ok(()),
             at = link.topology_expired() => Err(cannot_renew(at)),
             ended = connection.run(link, true) => ended.map(|()| link.note_flushed()),
         };
-        self.memory = connection.session.into_inner().into_memory();
+        self.resume_state = connection.session.into_inner().into_resume_state();
         ended
     }
 }
 
 impl NatsDialer {
-    async fn open(&mut self, link: &Link) -> Result<(Connection, ConnectionInfo), Outage> {
+    async fn open(&mut self, link: &Link) -> Result<(NatsConnection, ConnectionInfo), Outage> {
         let network = link.network();
         let keys = link.keys();
         let is_mine = |listed: &AgentKeys| keys.iter().any(|key| listed.contains(&key.public()));
@@ -89,7 +90,7 @@ impl NatsDialer {
             udp: None,
         };
         let session = Session::new(now(), me.clone(), network.clone());
-        let mut connection = Connection::new(login, me, session).await?;
+        let mut connection = NatsConnection::new(login, me, session).await?;
         connection.run(link, false).await?;
         info.clock_offset_ms = connection.session.get_mut().check_clock(now())?;
         Ok((connection, info))
@@ -103,7 +104,7 @@ impl NatsDialer {
         nodes.rotate_left(self.turn);
         let mut refusal = Outage::new(Cause::Other, "has no key to log in with");
         for key in keys {
-            match first_of(&nodes, route.key, key).await {
+            match log_in_to_any(&nodes, route.key, key).await {
                 Err(outage) if outage.cause == Cause::Unlisted => refusal = outage,
                 login => return login,
             }
@@ -112,8 +113,8 @@ impl NatsDialer {
     }
 }
 
-struct Connection {
-    pipe: Pipe,
+struct NatsConnection {
+    node: NodeClient,
     messages: Select<Subscriber, Subscriber>,
     /// The start of the subjects that answers come on. Each ends in its request's number, or in 0
     /// for an echo.
@@ -121,19 +122,19 @@ struct Connection {
     session: Mutex<Session>,
 }
 
-impl Connection {
+impl NatsConnection {
     async fn new(login: Login, me: &Name, session: Session) -> Result<Self, Outage> {
-        let pipe = Pipe::open(login).await.map_err(lost)?;
+        let node = NodeClient::open(login).await.map_err(lost)?;
         let answers = format!("{}.{:032x}.", layout::ANSWERS, rand::random::<u128>());
-        let announced = pipe.client.subscribe(layout::announcements(me)).await.map_err(lost)?;
-        let answered = pipe.client.subscribe(format!("{answers}*")).await.map_err(lost)?;
+        let announced = node.client.subscribe(layout::announcements(me)).await.map_err(lost)?;
+        let answered = node.client.subscribe(format!("{answers}*")).await.map_err(lost)?;
         let messages = futures_util::stream::select(announced, answered);
-        Ok(Self { pipe, messages, answers, session: Mutex::new(session) })
+        Ok(Self { node, messages, answers, session: Mutex::new(session) })
     }
 
     /// Runs until the session is open, or once the link `is_up`, until it is closing and flushed.
     async fn run(&mut self, link: &Link, is_up: bool) -> Result<(), Outage> {
-        let Self { pipe: Pipe { client, budget, task }, messages, answers, session } = self;
+        let Self { node: NodeClient { client, budget, task }, messages, answers, session } = self;
         let answers = &*answers;
         let session = &*session;
         let has_requests = &Notify::new();
@@ -193,7 +194,7 @@ fn exchange(link: &Link, session: &mut Session) -> bool {
 
 fn dispatch(session: &mut Session, answers: &str, message: Message) {
     let header = |name: &str| Some(message.headers.as_ref()?.get(name)?.as_str().to_owned());
-    let incoming = Incoming {
+    let incoming = NodeMessage {
         status: message.status.map(|status| status.as_u16()),
         subject: header(layout::SUBJECT),
         seq: header(layout::SEQUENCE).and_then(|seq| seq.parse().ok()),
@@ -215,13 +216,13 @@ async fn write(
     is_up: bool,
 ) -> Result<Infallible, Outage> {
     // A question that an election has swallowed is asked again sooner while the link is not up.
-    let pause = if is_up { ECHO } else { TICK };
+    let pause = if is_up { ECHO_INTERVAL } else { TICK };
     let mut echo_at = Instant::now() + pause;
     let stalled = |_| Outage::new(Cause::Lost, "stopped reading");
     loop {
         if echo_at <= Instant::now() {
             let echo = client.publish(format!("{answers}0"), Default::default());
-            timeout(STALL, echo).await.map_err(stalled)?.map_err(lost)?;
+            timeout(WRITE_TIMEOUT, echo).await.map_err(stalled)?.map_err(lost)?;
             echo_at = Instant::now() + pause;
         }
         let next = session.lock().poll_request();
@@ -233,7 +234,7 @@ async fn write(
         frame.into_iter().for_each(|frame| map.insert(layout::FRAME, frame));
         let reply = format!("{answers}{id}");
         let publish = client.publish_with_reply_and_headers(subject, reply, map, payload);
-        timeout(STALL, publish).await.map_err(stalled)?.map_err(lost)?;
+        timeout(WRITE_TIMEOUT, publish).await.map_err(stalled)?.map_err(lost)?;
     }
 }
 

@@ -21,13 +21,13 @@ pub(crate) const ANSWERS: &str = "mirror1.answer";
 
 /// One of the three streams that each agent has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Bin {
+pub(crate) enum StreamKind {
     Mail,
     Volatile,
     Receipts,
 }
 
-impl Bin {
+impl StreamKind {
     pub(crate) const ALL: [Self; 3] = [Self::Mail, Self::Volatile, Self::Receipts];
 
     pub(crate) fn word(self) -> &'static str {
@@ -48,6 +48,20 @@ impl Bin {
     }
 }
 
+/// A stored message: its stream and its number there.
+pub(crate) type Place = (StreamKind, u64);
+
+/// A NATS message to publish, which expects an answer.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Request {
+    /// It names the stream, and what is wanted of it.
+    pub subject: String,
+    /// The value of its one header.
+    pub frame: Option<String>,
+    /// A round's body, a query in JSON, or nothing.
+    pub payload: Bytes,
+}
+
 /// All that an agent can ask of JetStream, and only of its own streams.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Verb {
@@ -60,23 +74,26 @@ impl Verb {
     pub(crate) const ALL: [Self; 3] = [Self::Get, Self::Delete, Self::Info];
 
     /// The subject in the agent's account.
-    pub(crate) fn subject(self, bin: Bin) -> String {
+    pub(crate) fn subject(self, kind: StreamKind) -> String {
         let verb = match self {
             Self::Get => "get",
             Self::Delete => "delete",
             Self::Info => "info",
         };
-        format!("mirror1.{verb}.{}", bin.word())
+        format!("mirror1.{verb}.{}", kind.word())
     }
 
-    /// The subject that the server maps that to.
+    pub(crate) fn request(self, kind: StreamKind, query: impl Into<Bytes>) -> Request {
+        Request { subject: self.subject(kind), frame: None, payload: query.into() }
+    }
+
+    /// The subject that the server maps `subject` to.
     pub(crate) fn api(self, stream: &str) -> String {
-        let verb = match self {
-            Self::Get => "DIRECT.GET",
-            Self::Delete => "STREAM.MSG.DELETE",
-            Self::Info => "STREAM.INFO",
-        };
-        format!("$JS.API.{verb}.{stream}")
+        match self {
+            Self::Get => format!("$JS.API.DIRECT.GET.{stream}"),
+            Self::Delete => format!("$JS.API.STREAM.MSG.DELETE.{stream}"),
+            Self::Info => format!("$JS.API.STREAM.INFO.{stream}"),
+        }
     }
 }
 
@@ -91,14 +108,14 @@ pub(crate) fn announcements(owner: &Name) -> String {
 }
 
 /// The stream and the publisher that a subject under `root` names, if it is addressed to `owner`.
-pub(crate) fn origin(subject: &str, root: &str, owner: &Name) -> Option<(Bin, Name)> {
+pub(crate) fn origin(subject: &str, root: &str, owner: &Name) -> Option<(StreamKind, Name)> {
     let mut tokens = subject.strip_prefix(root)?.strip_prefix('.')?.split('.');
     let word = tokens.next()?;
     let to = tokens.next()?;
     let from = tokens.next()?;
     (to == token(owner) && tokens.next().is_none()).then_some(())?;
-    let bin = Bin::ALL.into_iter().find(|bin| bin.word() == word)?;
-    Some((bin, from.replace('~', ".").parse().ok()?))
+    let kind = StreamKind::ALL.into_iter().find(|kind| kind.word() == word)?;
+    Some((kind, from.replace('~', ".").parse().ok()?))
 }
 
 /// A round's header value and payload. The body stays out of the header, so that an announcement,

@@ -9,6 +9,10 @@ mod layout;
 mod session;
 mod wire;
 
-pub use admin::{Cluster, ClusterError, Node, Running};
-pub use session::{Incoming, Request, Session};
+pub use admin::{
+    Cluster, ClusterError, Node, RunningConfig, answers_at, running_at, set_up_streams,
+};
+pub use api::NodeMessage;
+pub use layout::Request;
+pub use session::Session;
 pub use wire::{Login, Op, log_in, read_op};

@@ -44,4 +44,4 @@ pub use server::{
     rules::AdmissionRules,
     stats::{ConnectionCounts, ConnectionStats},
 };
-pub use tls::{certified, key_info, pkcs8};
+pub use tls::{key_info, pkcs8, x509_client};

@@ -7,7 +7,7 @@ use rustls::{
     CertificateError, ClientConfig, DigitallySignedStruct, DistinguishedName, Error,
     PeerIncompatible, ServerConfig, SignatureScheme,
     client::{
-        AlwaysResolvesClientRawPublicKeys, Resumption,
+        AlwaysResolvesClientRawPublicKeys, ResolvesClientCert, Resumption,
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
     crypto::{
@@ -20,7 +20,7 @@ use rustls::{
         AlwaysResolvesServerRawPublicKeys, NoServerSessionStorage,
         danger::{ClientCertVerified, ClientCertVerifier},
     },
-    sign::CertifiedKey,
+    sign::{CertifiedKey, SingleCertAndKey},
     version::TLS13,
 };
 use zeroize::Zeroizing;
@@ -50,7 +50,7 @@ pub(crate) fn identity(key: &SecretKey) -> Arc<CertifiedKey> {
 }
 
 /// A key that TLS signs with, and presents as `certificate`.
-pub fn certified(key: &SecretKey, certificate: Vec<u8>) -> CertifiedKey {
+fn certified(key: &SecretKey, certificate: Vec<u8>) -> CertifiedKey {
     let signer = any_eddsa_type(&pkcs8(key)[..].into()).expect("any seed is an Ed25519 key");
     CertifiedKey::new(vec![certificate.into()], signer)
 }
@@ -67,13 +67,28 @@ pub fn pkcs8(key: &SecretKey) -> Zeroizing<Vec<u8>> {
 
 /// An agent's configuration, which accepts only the holder of the key `relay`.
 pub(crate) fn client(identity: Arc<CertifiedKey>, relay: PublicKey) -> ClientConfig {
+    let identity = AlwaysResolvesClientRawPublicKeys::new(identity);
+    let mut config = pinned_client(identity, PinnedKeyVerifier { key: relay, is_raw: true });
+    config.alpn_protocols = vec![ALPN.into()];
+    config
+}
+
+/// The same for a route that knows only X.509. The agent presents `certificate` for its `key`.
+pub fn x509_client(key: &SecretKey, certificate: Vec<u8>, route: PublicKey) -> ClientConfig {
+    let identity = SingleCertAndKey::from(certified(key, certificate));
+    pinned_client(identity, PinnedKeyVerifier { key: route, is_raw: false })
+}
+
+fn pinned_client(
+    identity: impl ResolvesClientCert + 'static,
+    verifier: PinnedKeyVerifier,
+) -> ClientConfig {
     let mut config = ClientConfig::builder_with_provider(PROVIDER.clone())
         .with_protocol_versions(&[&TLS13])
         .expect("the provider has TLS 1.3 suites")
         .dangerous()
-        .with_custom_certificate_verifier(Arc::new(PinnedKeyVerifier(relay)))
-        .with_client_cert_resolver(Arc::new(AlwaysResolvesClientRawPublicKeys::new(identity)));
-    config.alpn_protocols = vec![ALPN.into()];
+        .with_custom_certificate_verifier(Arc::new(verifier))
+        .with_client_cert_resolver(Arc::new(identity));
     config.enable_sni = false;
     config.resumption = Resumption::disabled();
     config
@@ -107,8 +122,13 @@ fn verify_signature(
     verify_tls13_signature_with_raw_key(message, &presented[..].into(), signature, algorithms)
 }
 
+/// Checks the handshake's signature with the pinned key, whatever the server presents.
 #[derive(Debug)]
-struct PinnedKeyVerifier(PublicKey);
+struct PinnedKeyVerifier {
+    key: PublicKey,
+    /// Whether the server must present that very key. Otherwise its certificate is ignored.
+    is_raw: bool,
+}
 
 impl ServerCertVerifier for PinnedKeyVerifier {
     fn verify_server_cert(
@@ -119,7 +139,7 @@ impl ServerCertVerifier for PinnedKeyVerifier {
         _: &[u8],
         _: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if public_key(presented) != Some(self.0) {
+        if self.is_raw && public_key(presented) != Some(self.key) {
             return Err(CertificateError::ApplicationVerificationFailure.into());
         }
         Ok(ServerCertVerified::assertion())
@@ -137,10 +157,10 @@ impl ServerCertVerifier for PinnedKeyVerifier {
     fn verify_tls13_signature(
         &self,
         message: &[u8],
-        presented: &CertificateDer<'_>,
+        _: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_signature(message, presented, signature)
+        verify_signature(message, &key_info(self.key).into(), signature)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -148,7 +168,7 @@ impl ServerCertVerifier for PinnedKeyVerifier {
     }
 
     fn requires_raw_public_keys(&self) -> bool {
-        true
+        self.is_raw
     }
 }
 

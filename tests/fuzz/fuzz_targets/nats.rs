@@ -1,4 +1,4 @@
-//! What a NATS node sends: the screen makes it harmless, and a link believes only what it shows.
+//! What a NATS node sends: the sanitizer makes it harmless, and a link believes only what it shows.
 
 #![cfg_attr(not(test), no_main)]
 
@@ -14,7 +14,7 @@ use futures_util::FutureExt;
 use mirrornet_common::{
     Frame, Network, Now, Receipt, Tick, Timestamp, Verdict, Vote, frame::LENGTH_LEN,
 };
-use mirrornet_nats::{Incoming, Op, Session, read_op};
+use mirrornet_nats::{NodeMessage, Op, Session, read_op};
 use serde_json::Value;
 
 const START: Now = Now { wall: Timestamp(1_800_000_000_000), tick: Tick::ZERO };
@@ -46,8 +46,8 @@ fn next(bytes: &mut &[u8]) -> Option<Op> {
     read_op(bytes).now_or_never().unwrap().ok()
 }
 
-/// Reads the one form that the screen writes, and panics at any other.
-fn split(bytes: &[u8], len: usize) -> (String, Incoming) {
+/// Reads the one form that the sanitizer writes, and panics at any other.
+fn split(bytes: &[u8], len: usize) -> (String, NodeMessage) {
     let (head, payload) = bytes.split_at(bytes.len() - len - 2);
     let head = str::from_utf8(head).unwrap().strip_suffix("\r\n\r\n").unwrap();
     let (line, block) = head.split_once("\r\n").unwrap();
@@ -64,7 +64,7 @@ fn split(bytes: &[u8], len: usize) -> (String, Incoming) {
         assert!(value.bytes().all(|byte| byte.is_ascii_graphic()));
         assert!(headers.insert(name, value.to_owned()).is_none());
     }
-    let message = Incoming {
+    let message = NodeMessage {
         status,
         subject: headers.remove("Nats-Subject"),
         seq: headers.remove("Nats-Sequence").and_then(|seq| seq.parse().ok()),
@@ -94,7 +94,7 @@ impl Link {
         link
     }
 
-    fn handle(&mut self, subject: &str, message: Incoming) {
+    fn handle(&mut self, subject: &str, message: NodeMessage) {
         let publisher = match subject.parse() {
             Ok(id) => {
                 self.session.handle_answer(self.now, id, message.clone());

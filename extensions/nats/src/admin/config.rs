@@ -8,7 +8,11 @@ use std::{
 use mirrornet_transport::pkcs8;
 use zeroize::Zeroizing;
 
-use super::{Cluster, ClusterError};
+use super::{
+    accounts::accounts,
+    cluster::{Cluster, ClusterError},
+    reloads::mapping,
+};
 use crate::{
     certificate::{self, pem},
     layout::token,
@@ -37,24 +41,24 @@ pub struct Node {
     pub peers: Vec<String>,
 }
 
-impl Cluster {
+impl Node {
     /// The text for `nats-server --config`.
-    pub fn config(&self, node: &Node) -> Result<String, ClusterError> {
-        let name = &self.name;
-        let number = node.number;
-        let count = self.nodes.len();
-        let listen = self.listen(node)?;
-        let path = |file: &str| quoted(&node.dir.join(file));
+    pub fn config(&self, cluster: &Cluster) -> Result<String, ClusterError> {
+        let name = &cluster.name;
+        let number = self.number;
+        let count = cluster.nodes.len();
+        let listen = self.listen(cluster)?;
+        let path = |file: &str| quoted(&self.dir.join(file));
         let cert = path("route.pem")?;
         let key = path("route.key")?;
         let logins = path("logins.pem")?;
-        let cluster = token(name);
+        let route = token(name);
         let store = path(&format!("node{number}"))?;
         let identity = format!("cert_file: {cert}, key_file: {key}, timeout: 5");
-        let connections = self.network.limits.connections.min(i32::MAX as u64);
+        let connections = cluster.network.limits.connections.min(i32::MAX as u64);
         let mut text = format!(
             "# Node {number} of the MIRROR route {name}, from `mirror nats config`.\n\
-             server_name: \"{cluster}-{number}\"\n\
+             server_name: \"{route}-{number}\"\n\
              listen: \"{listen}\"\n\
              max_payload: 1048576\n\
              max_connections: {connections}\n\
@@ -65,71 +69,69 @@ impl Cluster {
         text += &format!("jetstream {{\n{SYNC}  store_dir: {store}\n");
         if count == 1 {
             // A lone server refuses an account that may outgrow it.
-            let [disk, memory] = self.room();
+            let [disk, memory] = cluster.room();
             text += &format!("  max_file: {disk}\n  max_mem: {memory}\n}}\n");
         } else {
-            let peers = self.peers(node)?;
+            let peers = self.peers(cluster)?;
             let routes: Vec<_> = peers.iter().map(|peer| format!("\"nats://{peer}\"")).collect();
             text += &format!(
                 "}}\n\
-                 cluster {{\n  name: \"{cluster}\"\n  listen: \"{}\"\n  advertise: \"{}\"\n  \
+                 cluster {{\n  name: \"{route}\"\n  listen: \"{}\"\n  advertise: \"{}\"\n  \
                  routes: [{}]\n  tls {{ {identity}, ca_file: {cert} }}\n}}\n",
                 binding(&peers[number - 1])?,
                 peers[number - 1],
                 routes.join(", ")
             );
         }
-        Ok(text + &self.accounts(&self.mapping()))
+        Ok(text + &accounts(cluster, &mapping(cluster)))
     }
 
-    /// What a node binds for agents.
-    pub fn listen(&self, node: &Node) -> Result<SocketAddr, ClusterError> {
-        let Some(address) = node.number.checked_sub(1).and_then(|at| self.nodes.get(at)) else {
-            let count = self.nodes.len();
-            let problem = format!("has nodes 1 to {count}, and no node {}", node.number);
-            return Err(unfit(format!("{} {problem}", self.name)));
+    /// What it binds for agents.
+    pub fn listen(&self, cluster: &Cluster) -> Result<SocketAddr, ClusterError> {
+        let Some(address) = self.number.checked_sub(1).and_then(|at| cluster.nodes.get(at)) else {
+            let count = cluster.nodes.len();
+            let problem = format!("has nodes 1 to {count}, and no node {}", self.number);
+            return Err(invalid(format!("{} {problem}", cluster.name)));
         };
-        node.listen.map_or_else(|| binding(address), Ok)
+        self.listen.map_or_else(|| binding(address), Ok)
     }
 
     /// The files that belong in the node's directory, by name. One is the route's secret key.
-    pub fn files(&self, node: &Node) -> Result<[(&str, Zeroizing<String>); 3], ClusterError> {
-        let peers = if self.nodes.len() > 1 { self.peers(node)? } else { Vec::new() };
-        let hosts = self.nodes.iter().chain(&peers).map(|address| Ok(split(address)?.0.to_owned()));
+    pub fn files(&self, cluster: &Cluster) -> Result<[(&str, Zeroizing<String>); 3], ClusterError> {
+        let peers = if cluster.nodes.len() > 1 { self.peers(cluster)? } else { Vec::new() };
+        let hosts =
+            cluster.nodes.iter().chain(&peers).map(|address| Ok(split(address)?.0.to_owned()));
         let mut hosts = hosts.collect::<Result<Vec<_>, _>>()?;
         hosts.sort();
         hosts.dedup();
-        let route = certificate::server(&self.key, hosts)
-            .map_err(|error| unfit(format!("cannot make the route's certificate: {error}")))?;
-        let keys = self.agents.values().flatten().copied().chain([self.key.public()]);
+        let route = certificate::server(&cluster.key, hosts)
+            .map_err(|error| invalid(format!("cannot make the route's certificate: {error}")))?;
+        let keys = cluster.agents.values().flatten().copied().chain([cluster.key.public()]);
         let logins: String = keys.map(|key| pem("CERTIFICATE", &certificate::login(key))).collect();
         Ok([
-            ("route.key", pem("PRIVATE KEY", &pkcs8(&self.key)).into()),
+            ("route.key", pem("PRIVATE KEY", &pkcs8(&cluster.key)).into()),
             ("route.pem", pem("CERTIFICATE", &route).into()),
             ("logins.pem", logins.into()),
         ])
     }
 
-    fn peers(&self, node: &Node) -> Result<Vec<String>, ClusterError> {
-        if node.peers.len() == self.nodes.len() {
-            return node.peers.iter().map(|peer| split(peer).map(|_| peer.clone())).collect();
+    fn peers(&self, cluster: &Cluster) -> Result<Vec<String>, ClusterError> {
+        if self.peers.len() == cluster.nodes.len() {
+            return self.peers.iter().map(|peer| split(peer).map(|_| peer.clone())).collect();
         }
-        if !node.peers.is_empty() {
-            let name = &self.name;
-            let count = self.nodes.len();
-            return Err(unfit(format!(
-                "--peers needs an address for each of {name}'s {count} nodes"
-            )));
+        if !self.peers.is_empty() {
+            let nodes = format!("{}'s {} nodes", cluster.name, cluster.nodes.len());
+            return Err(invalid(format!("--peers needs an address for each of {nodes}")));
         }
         let above = |address: &String| {
             let port = split(address)?.1.checked_add(PEER_OFFSET).ok_or_else(|| {
-                unfit(format!(
+                invalid(format!(
                     "there is no port {PEER_OFFSET} above that of {address}: pass --peers"
                 ))
             })?;
             Ok(format!("{}:{port}", address.rsplit_once(':').unwrap_or_default().0))
         };
-        self.nodes.iter().map(above).collect()
+        cluster.nodes.iter().map(above).collect()
     }
 }
 
@@ -149,7 +151,7 @@ fn split(address: &str) -> Result<(&str, u16), ClusterError> {
     let is_plain = address.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.:[]".contains(&b));
     let parts = address.rsplit_once(':').filter(|(host, _)| is_plain && !host.is_empty());
     let parts = parts.and_then(|(host, port)| Some((host, port.parse().ok()?)));
-    let (host, port) = parts.ok_or_else(|| unfit(format!("{address:?} is not HOST:PORT")))?;
+    let (host, port) = parts.ok_or_else(|| invalid(format!("{address:?} is not HOST:PORT")))?;
     Ok((host.trim_matches(['[', ']']), port))
 }
 
@@ -157,10 +159,10 @@ fn split(address: &str) -> Result<(&str, u16), ClusterError> {
 fn quoted(path: &Path) -> Result<String, ClusterError> {
     let text = path.to_str().filter(|text| !text.chars().any(char::is_control));
     let text =
-        text.ok_or_else(|| unfit(format!("{path:?} cannot be written in a configuration")))?;
+        text.ok_or_else(|| invalid(format!("{path:?} cannot be written in a configuration")))?;
     Ok(format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")))
 }
 
-fn unfit(problem: String) -> ClusterError {
-    ClusterError::Unfit(problem)
+fn invalid(problem: String) -> ClusterError {
+    ClusterError::Invalid(problem)
 }

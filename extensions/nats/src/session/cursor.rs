@@ -5,9 +5,33 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
+use crate::layout::StreamKind;
+
 /// The most requests in a wave, and the bytes that it aims to stay under.
 const MAX_WIDTH: u64 = 32;
 const WAVE_BYTES: u64 = 4 << 20;
+
+/// A cursor for each of the agent's streams.
+#[derive(Debug, Default)]
+pub(super) struct Cursors {
+    /// The two streams that store rounds.
+    pub mail: [Cursor; 2],
+    pub receipts: Cursor,
+}
+
+impl Cursors {
+    pub(crate) fn of(&mut self, kind: StreamKind) -> &mut Cursor {
+        match kind {
+            StreamKind::Mail => &mut self.mail[0],
+            StreamKind::Volatile => &mut self.mail[1],
+            StreamKind::Receipts => &mut self.receipts,
+        }
+    }
+
+    pub(crate) fn is_scanning_mail(&self) -> bool {
+        self.mail.iter().any(|it| it.is_due || !it.asked.is_empty())
+    }
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Cursor {
@@ -35,12 +59,10 @@ impl Cursor {
         self.next > 0 || self.rewind.is_some()
     }
 
-    pub(crate) fn is_scanning(&self) -> bool {
-        self.is_due || !self.asked.is_empty()
-    }
-
     pub(crate) fn read_from(&mut self, seq: u64) {
-        (self.rewind, self.ahead, self.is_due) = (Some(seq.max(1)), 0..0, true);
+        self.rewind = Some(seq.max(1));
+        self.ahead = 0..0;
+        self.is_due = true;
         self.is_repeating = false;
     }
 
@@ -90,13 +112,15 @@ impl Cursor {
         let mut reached = self.asked.start;
         let mut count = 0;
         while let Some(&Some(seq)) = self.found.get(&reached).filter(|_| reached < u64::MAX) {
-            (reached, count) = (seq.saturating_add(1), count + 1);
+            reached = seq.saturating_add(1);
+            count += 1;
         }
         let has_more = !self.asked.contains(&reached);
         let affordable = WAVE_BYTES / std::mem::take(&mut self.largest).max(1);
         // Requests that fall in one gap all get the same message, so a sparse stream gets few.
         self.width = if has_more { (2 * count).min(affordable).min(MAX_WIDTH) } else { 1 };
-        (self.next, self.asked) = (self.next.max(reached), 0..0);
+        self.next = self.next.max(reached);
+        self.asked = 0..0;
         self.found.clear();
         self.is_due |= has_more;
         if self.is_repeating && !has_more {
@@ -123,20 +147,20 @@ mod tests {
     #[test]
     fn nothing_is_skipped_whatever_the_gaps_the_lag_and_the_lost_announcements() {
         for seed in 0..30 {
-            let mut dice = StdRng::seed_from_u64(seed);
-            let density = dice.random_range(0.05..1.0);
-            let stream: BTreeSet<u64> = (1..300).filter(|_| dice.random_bool(density)).collect();
+            let mut rng = StdRng::seed_from_u64(seed);
+            let density = rng.random_range(0.05..1.0);
+            let stream: BTreeSet<u64> = (1..300).filter(|_| rng.random_bool(density)).collect();
             let mut cursor = Cursor::default();
             let mut seen = BTreeSet::new();
             cursor.read_from(1);
             for last in 100..700 {
-                if stream.contains(&last) && dice.random_bool(0.8) {
+                if stream.contains(&last) && rng.random_bool(0.8) {
                     seen.insert(last);
                     cursor.handle_announced(last);
                 }
                 cursor.look_again();
                 for from in cursor.poll_wave().rev() {
-                    let end = if dice.random_bool(0.1) { last - 90 } else { last };
+                    let end = if rng.random_bool(0.1) { last - 90 } else { last };
                     let found = stream.range(from..).next().copied().filter(|&seq| seq <= end);
                     seen.extend(found);
                     cursor.handle_found(from, found.map(|seq| (seq, 100)));

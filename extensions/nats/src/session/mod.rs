@@ -1,244 +1,215 @@
 //! One connection's state machine: a relay's frames on one side, and NATS messages on the other.
 //! It has no sockets and no clock.
 
-mod answers;
 mod clock;
 mod cursor;
-mod holdings;
-mod memory;
-mod reading;
+mod health;
+mod mail;
+mod refusals;
 mod requests;
-mod silences;
-mod strays;
+mod resume;
+mod silent;
 #[cfg(test)]
 mod tests;
-mod unsettled;
+mod unclaimed;
+mod voted;
 
-use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::VecDeque, sync::Arc};
 
-use bytes::Bytes;
 use mirrornet_common::{
-    Flags, Frame, Name, Network, Now, Receipt, RoundId, Tick, Vote,
-    frame::{Code, Reason},
-    protection::Permit,
+    Flags, Frame, Name, Network, Now, Receipt, Vote,
+    frame::backlog::{Backlog, BacklogSize},
 };
-use mirrornet_transport::{Cause, Outage};
+use mirrornet_transport::Outage;
 
-pub(crate) use self::memory::{Memory, OUTAGE};
-pub use self::requests::Request;
+pub(crate) use self::resume::{MAX_OUTAGE, ResumeState};
 use self::{
     clock::Clock,
-    cursor::Cursor,
-    holdings::{Holdings, Mailbox, Place, Stored},
-    requests::{Purpose, Requests},
-    strays::Strays,
+    cursor::{Cursor, Cursors},
+    health::Health,
+    mail::{Mail, MailContext},
+    requests::{Purpose, RequestWindow},
 };
-use crate::layout::{self, Bin, Verb, token};
+use crate::{
+    api::{ApiAnswer, ApiError, NOT_FOUND, NodeMessage, StreamState, TOO_MANY_REQUESTS},
+    layout::{self, Request, StreamKind, Verb, token},
+};
 
-/// How often the agent asks whether its mailbox has a leader, and clears out what has expired.
-const CHECK: Duration = Duration::from_secs(5);
-/// How long the mailbox may go without a leader before another node is tried. An election takes
-/// up to 9 s.
-const LEADERLESS: Duration = Duration::from_secs(20);
-/// The same for a new connection, which needs one for its receipts too.
-const OPENING: Duration = Duration::from_secs(4);
-/// How long a connection lasts with nothing heard.
-const SILENCE: Duration = Duration::from_secs(10);
-
-/// A message from the cluster, with the headers that the screen lets through.
-#[derive(Clone, Debug, Default)]
-pub struct Incoming {
-    pub status: Option<u16>,
-    pub subject: Option<String>,
-    pub seq: Option<u64>,
-    pub frame: Option<String>,
-    pub payload: Bytes,
-}
-
+/// Makes one connection to a NATS node behave as a connection to a relay does.
 pub struct Session {
     me: Name,
     network: Arc<Network>,
-    requests: Requests,
-    cursors: [Cursor; 3],
-    holdings: Holdings,
-    strays: Strays,
-    /// The inboxes that are subscribed to, each with its credit.
-    inboxes: BTreeMap<Option<Name>, i64>,
-    /// The mailboxes that have a round waiting for room among the holdings.
-    passed_over: BTreeSet<Mailbox>,
-    memory: Memory,
+    requests: RequestWindow,
+    cursors: Cursors,
+    mail: Mail,
+    resume_state: ResumeState,
     clock: Clock,
+    health: Health,
+    /// The frames for the agent.
     frames: VecDeque<Frame>,
     /// The last ping, which is answered once the mail has been read to its end.
     ping: Option<u64>,
     has_mailbox: bool,
-    /// Why the agent's streams last failed to answer, and whether waiting is of no use.
-    problem: Option<(String, bool)>,
-    heard_at: Tick,
-    /// When `handle_timeout` was last called, which it is several times a second.
-    ran_at: Tick,
-    working_until: Tick,
-    check_at: Tick,
 }
 
 impl Session {
+    /// Starts by asking whether the streams of `me` have leaders.
     pub fn new(now: Now, me: Name, network: Arc<Network>) -> Self {
         let mut session = Self {
             me,
             network,
-            requests: Requests::default(),
-            cursors: Default::default(),
-            holdings: Holdings::default(),
-            inboxes: BTreeMap::new(),
-            strays: Strays::default(),
-            passed_over: BTreeSet::new(),
-            memory: Memory::default(),
+            requests: RequestWindow::default(),
+            cursors: Cursors::default(),
+            mail: Mail::default(),
+            resume_state: ResumeState::default(),
             clock: Clock::default(),
+            health: Health::new(now.tick),
             frames: VecDeque::new(),
             ping: None,
             has_mailbox: false,
-            problem: None,
-            heard_at: now.tick,
-            ran_at: now.tick,
-            working_until: now.tick + OPENING,
-            check_at: now.tick + CHECK,
         };
-        session.ask_after_silent_streams();
+        session.ask_for_missing_info();
         session
     }
 
     /// Whether the agent's streams have answered, so that the link can be called up.
-    pub fn is_open(&self) -> bool {
-        self.has_mailbox
-            && self.cursors[Bin::Receipts as usize].is_following()
-            && self.clock.is_settled()
+    pub(crate) fn is_open(&self) -> bool {
+        self.has_mailbox && self.cursors.receipts.is_following() && self.clock.is_settled()
     }
 
     /// The cluster's clock minus this one in milliseconds, if that is known. Like a relay, the link
     /// refuses an agent whose clock is too far off.
     pub fn check_clock(&self, now: Now) -> Result<Option<i64>, Outage> {
-        let Some(theirs) = self.clock.time(now.tick) else { return Ok(None) };
-        let offset_ms = Some(theirs.0.cast_signed().saturating_sub(now.wall.0.cast_signed()));
-        let apart = theirs.since(now.wall).max(now.wall.since(theirs));
-        let max_skew = self.network.limits.max_skew;
-        if apart <= max_skew {
-            return Ok(offset_ms);
-        }
-        let [apart, max_skew] =
-            [Duration::from_secs(apart.as_secs()), max_skew].map(humantime::format_duration);
-        let text = format!(
-            "has a clock that is {apart} from {}'s, and limits.max_skew is {max_skew}; \
-             set whichever clock is wrong",
-            self.me
-        );
-        Err(Outage { cause: Cause::Clock { offset_ms }, ..Outage::refused(Code::CLOCK, text) })
+        self.clock.check(now, &self.me, self.network.limits.max_skew)
     }
 
     /// Whether it can take another frame from the agent.
-    pub fn has_room(&self) -> bool {
+    pub(crate) fn has_room(&self) -> bool {
         self.requests.has_room()
     }
 
-    /// Whether the cluster has answered all that was sent, and holds no round that has a receipt.
-    pub fn is_flushed(&self) -> bool {
-        self.requests.is_flushed() && !(self.is_scanning_mail() && self.holdings.has_receipts())
-    }
-
-    fn is_scanning_mail(&self) -> bool {
-        self.cursors[..2].iter().any(Cursor::is_scanning)
+    /// Whether the cluster has answered all that was sent, and stores no round that has a receipt.
+    pub(crate) fn is_flushed(&self) -> bool {
+        self.requests.is_flushed()
+            && !(self.cursors.is_scanning_mail() && self.mail.voted.has_receipts())
     }
 
     /// Goes on from where an earlier connection ended. It is called once the session is open.
-    pub fn resume(&mut self, now: Now, mut memory: Memory) {
-        let receipts = &mut self.cursors[Bin::Receipts as usize];
-        if let Some((next, end)) = memory.next_receipt.zip(self.memory.next_receipt) {
+    pub(crate) fn resume(&mut self, now: Now, mut earlier: ResumeState) {
+        if let Some((next, end)) = earlier.next_receipt.zip(self.resume_state.next_receipt) {
             // A stream that ends before what has been read is a new one.
-            receipts.read_from(if next > end { 1 } else { next });
+            self.cursors.receipts.read_from(if next > end { 1 } else { next });
         }
-        memory.resume(now.tick);
-        self.memory = memory;
+        earlier.resume(now.tick);
+        self.resume_state = earlier;
     }
 
-    pub fn into_memory(self) -> Memory {
-        let next_receipt = Some(self.cursors[Bin::Receipts as usize].next());
-        let mut memory = self.memory;
-        (memory.next_receipt, memory.heard_at) = (next_receipt, self.heard_at);
-        memory
+    pub(crate) fn into_resume_state(mut self) -> ResumeState {
+        self.resume_state.next_receipt = Some(self.cursors.receipts.next());
+        self.resume_state.heard_at = self.health.heard_at;
+        self.resume_state
     }
 
+    /// The next frame that a relay would have sent to the agent.
     pub fn poll_frame(&mut self) -> Option<Frame> {
         self.frames.pop_front().or_else(|| {
-            let has_voted = !self.is_scanning_mail() && self.passed_over.is_empty();
+            let has_voted = !self.cursors.is_scanning_mail() && !self.mail.has_passed_over();
             self.ping.take_if(|_| has_voted).map(Frame::Pong)
         })
     }
 
+    /// The next request to publish, and the number that its answer must come with.
     pub fn poll_request(&mut self) -> Option<(u64, Request)> {
-        for bin in Bin::ALL {
-            for from in self.cursors[bin as usize].poll_wave() {
+        for kind in StreamKind::ALL {
+            for from in self.cursors.of(kind).poll_wave() {
                 let query = format!(r#"{{"seq":{from},"next_by_subj":">"}}"#);
-                self.ask(Verb::Get, bin, query, Purpose::Scan(bin, from), 0);
+                self.requests.push(Verb::Get.request(kind, query), Purpose::Scan(kind, from), 0);
             }
         }
         self.requests.poll()
     }
 
+    /// Takes a frame that the agent would have sent to a relay.
     pub fn handle_frame(&mut self, now: Now, frame: Frame) {
         match frame {
             Frame::Put(vote) => self.put(now, &vote),
-            Frame::Receipt(receipt) => self.pass_on(now, receipt),
-            Frame::Fetch(id) => self.fetch(&id),
+            Frame::Receipt(receipt) => {
+                let frame = Some(layout::pack(&Frame::Receipt(receipt.clone())));
+                let subject = self.subject(StreamKind::Receipts, &receipt.lane.sender);
+                let request = Request { subject, frame, ..Request::default() };
+                self.publish(now, request, Purpose::Receipt(receipt));
+            }
+            Frame::Fetch(id) => self.mail.fetch(&id, &mut self.requests),
             Frame::Ping(token) => self.ping = Some(token),
             Frame::Subscribe { inbox, .. } => {
-                self.forget_inbox(&inbox);
-                self.inboxes.insert(inbox, 0);
-                self.read_from_the_start();
+                self.mail.subscribe(inbox);
+                self.cursors.mail.iter_mut().for_each(|cursor| cursor.read_from(1));
             }
-            Frame::Unsubscribe { inbox } => {
-                self.forget_inbox(&inbox);
-                self.inboxes.remove(&inbox);
-            }
-            Frame::Credit { inbox, bytes } => {
-                let credit = self.inboxes.entry(inbox);
-                credit.and_modify(|credit| *credit = credit.saturating_add(bytes.into()));
-            }
+            Frame::Unsubscribe { inbox } => self.mail.unsubscribe(&inbox),
+            Frame::Credit { inbox, bytes } => self.mail.add_credit(&inbox, bytes.into()),
             Frame::BacklogQuery { .. } => {
-                self.ask(Verb::Info, Bin::Mail, String::new(), Purpose::Backlog, 0);
+                self.requests.push(Verb::Info.request(StreamKind::Mail, ""), Purpose::Backlog, 0);
             }
             _ => {}
         }
     }
 
+    /// The server has stored a message, and says so on `subject` with its headers.
+    pub fn handle_announced(&mut self, now: Now, subject: &str, message: NodeMessage) {
+        self.health.heard_at = now.tick;
+        let origin = layout::origin(subject, layout::NEW, &self.me);
+        let (Some((kind, from)), Some(seq)) = (origin, message.seq) else { return };
+        if self.cursors.of(kind).is_following() {
+            self.cursors.of(kind).handle_announced(seq);
+            let (mail, mut cx) = self.mail(now);
+            mail.handle_found(&mut cx, (kind, seq), Some(from), message.frame, None);
+        }
+    }
+
+    /// Takes the answer to the request numbered `id`.
+    pub fn handle_answer(&mut self, now: Now, id: u64, message: NodeMessage) {
+        self.health.heard_at = now.tick;
+        let Some(purpose) = self.requests.purpose(id).cloned() else { return };
+        let is_done = match (purpose, message.status) {
+            (purpose, Some(status)) => self.handle_status(id, purpose, status),
+            (Purpose::Scan(kind, start), None) => {
+                let Some(seq) = message.seq else { return };
+                self.cursors.of(kind).handle_found(start, Some((seq, message.payload.len())));
+                let from = message.publisher(&self.me);
+                let (mail, mut cx) = self.mail(now);
+                mail.handle_found(&mut cx, (kind, seq), from, message.frame, Some(message.payload));
+                true
+            }
+            (Purpose::Fetch(round, _), None) => {
+                let (mail, mut cx) = self.mail(now);
+                mail.handle_body(&mut cx, &round, message);
+                true
+            }
+            (purpose, None) => {
+                self.handle_json(now, id, purpose, ApiAnswer::parse(&message.payload))
+            }
+        };
+        if is_done {
+            self.requests.finish(id);
+        }
+    }
+
     /// A message that the agent sent to itself, about once a second, has come back.
     pub fn handle_echo(&mut self, now: Now) {
-        self.heard_at = now.tick;
+        self.health.heard_at = now.tick;
         for purpose in self.requests.handle_echo() {
             self.give_up(now, purpose);
         }
-        self.cursors.iter_mut().for_each(Cursor::look_again);
+        StreamKind::ALL.into_iter().for_each(|kind| self.cursors.of(kind).look_again());
     }
 
     /// Does what is due, and says whether the connection is worth keeping.
     pub fn handle_timeout(&mut self, now: Now, network: Arc<Network>) -> Result<(), Outage> {
         self.network = network;
-        if std::mem::replace(&mut self.ran_at, now.tick) + SILENCE < now.tick {
-            return Err(Outage::new(Cause::Lost, "was left while this process was paused"));
-        }
-        if self.heard_at + SILENCE < now.tick {
-            return Err(Outage::new(Cause::Lost, "stopped answering"));
-        }
-        let (why, is_lasting) = self.problem.clone().unwrap_or(("it has no leader".into(), false));
-        if self.working_until < now.tick || is_lasting && !self.is_open() {
-            return Err(Outage::new(Cause::Other, format!("cannot serve {}: {why}", self.me)));
-        }
-        self.ask_after_silent_streams();
-        if self.check_at <= now.tick {
-            self.check_at = now.tick + CHECK;
-            self.ask_after(Bin::Mail);
+        self.health.check(now.tick, &self.me, self.is_open())?;
+        self.ask_for_missing_info();
+        if self.health.poll_periodic_check(now.tick) {
+            self.requests.ask_for_info(StreamKind::Mail);
             self.sweep(now);
         }
         Ok(())
@@ -246,30 +217,18 @@ impl Session {
 
     fn put(&mut self, now: Now, vote: &Vote) {
         let header = &vote.header;
-        let network = &self.network;
-        // The server must let a reply through, and cannot tell one from other mail.
-        if let Some(why) = network.policy.objection(&self.me, &header.to.agent)
-            && header.to.agent != self.me
-            && !Permit::covers(network, header, now.wall)
-        {
-            let refusal = Reason::new(Code::NOT_ALLOWED, why);
+        if let Some(refusal) = refusals::by_policy(&self.network, &self.me, header, now.wall) {
             return self.frames.push_back(Frame::Refused(header.round(), refusal));
         }
-        if self.memory.is_stored(&header.round()) {
+        if self.resume_state.is_stored(&header.round()) {
             return self.frames.push_back(Frame::Stored(header.round()));
         }
-        let bin = if header.flags.has(Flags::VOLATILE) { Bin::Volatile } else { Bin::Mail };
+        let kind =
+            if header.flags.has(Flags::VOLATILE) { StreamKind::Volatile } else { StreamKind::Mail };
         let (frame, payload) = layout::pack_round(vote);
-        let subject = self.subject(bin, &header.to.agent);
+        let subject = self.subject(kind, &header.to.agent);
         let request = Request { subject, frame: Some(frame), payload };
         self.publish(now, request, Purpose::Put(header.round(), header.to.agent.clone()));
-    }
-
-    fn pass_on(&mut self, now: Now, receipt: Receipt) {
-        let subject = self.subject(Bin::Receipts, &receipt.lane.sender);
-        let frame = Some(layout::pack(&Frame::Receipt(receipt.clone())));
-        let request = Request { subject, frame, payload: Bytes::new() };
-        self.publish(now, request, Purpose::Receipt(receipt));
     }
 
     fn publish(&mut self, now: Now, request: Request, purpose: Purpose) {
@@ -278,45 +237,152 @@ impl Session {
         }
     }
 
-    fn fetch(&mut self, id: &RoundId) {
-        if let Some(Stored { place: place @ (bin, seq), body: Some(len) }) = self.holdings.find(id)
-        {
-            let query = format!(r#"{{"seq":{seq}}}"#);
-            self.ask(Verb::Get, bin, query, Purpose::Fetch(id.clone(), place), len as usize);
+    /// Takes a status that came in place of an answer, and says whether that ends the request.
+    fn handle_status(&mut self, id: u64, purpose: Purpose, status: u16) -> bool {
+        match (purpose, status) {
+            (Purpose::Scan(kind, from), NOT_FOUND) => {
+                self.cursors.of(kind).handle_found(from, None)
+            }
+            (Purpose::Put(round, to), _) => {
+                let refusal = refusals::by_status(&self.network, &to, status);
+                self.frames.push_back(Frame::Refused(round, refusal));
+            }
+            (Purpose::Info(_), _) => {
+                self.health.handle_status(status);
+                return false;
+            }
+            (Purpose::Stamp, _) => self.clock.handle_stamp(None),
+            (_, TOO_MANY_REQUESTS) => {
+                self.requests.postpone(id);
+                return false;
+            }
+            // The replica that answered lags, unless that copy has been deleted meanwhile.
+            (Purpose::Fetch(round, place), NOT_FOUND) if self.mail.voted.keeps(&round, place) => {
+                self.requests.hurry(id);
+                return false;
+            }
+            (Purpose::Fetch(round, _), NOT_FOUND) => self.mail.fetch(&round, &mut self.requests),
+            // The stream has no leader.
+            _ => return false,
+        }
+        true
+    }
+
+    /// Takes an answer in JSON, and says whether that ends the request.
+    fn handle_json(&mut self, now: Now, id: u64, purpose: Purpose, answer: ApiAnswer) -> bool {
+        self.clock.handle_answer(now.tick, &answer);
+        match (purpose, answer.working_state(), answer.error) {
+            (Purpose::Put(round, _), _, Some(problem)) => {
+                self.frames.push_back(Frame::Refused(round, problem.refusal()));
+            }
+            (Purpose::Put(round, _), ..) if answer.seq > 0 => {
+                self.resume_state.note_stored(&round);
+                self.frames.push_back(Frame::Stored(round));
+            }
+            (Purpose::Receipt(receipt), _, None) if answer.seq > 0 => self.settle(now, receipt),
+            (Purpose::Receipt(_) | Purpose::Delete, _, Some(it)) if it.is_too_many_requests() => {
+                self.requests.postpone(id);
+                return false;
+            }
+            (Purpose::Stamp, _, problem) => {
+                self.clock.handle_stamp(Some(answer.seq).filter(|&it| it > 0 && problem.is_none()));
+                self.ask_for_missing_info();
+            }
+            (Purpose::Delete, _, problem) => {
+                return problem.is_none_or(|it| !ApiError::NOT_READY.contains(&it.err_code));
+            }
+            (Purpose::Backlog, state, _) => {
+                let to =
+                    state.map(|state| BacklogSize { rounds: state.messages, bytes: state.bytes });
+                let clock = self.clock.time(now.tick);
+                self.frames
+                    .push_back(Frame::Backlog(Backlog { to, clock, ..Backlog::default() }.into()));
+            }
+            (Purpose::Info(kind), Some(state), _) => self.handle_stream_state(now, kind, state),
+            (Purpose::Info(_), _, problem) => {
+                self.health.handle_error(problem);
+                return false;
+            }
+            _ => return false,
+        }
+        true
+    }
+
+    /// Takes the state of a stream that has a leader.
+    fn handle_stream_state(&mut self, now: Now, kind: StreamKind, state: StreamState) {
+        if kind == StreamKind::Receipts {
+            if !self.cursors.receipts.is_following() {
+                let end = state.last_seq.saturating_add(1);
+                self.resume_state.next_receipt = Some(end);
+                self.cursors.receipts.read_from(end);
+            }
+            self.read_clock(now, state.last_seq);
+        } else {
+            self.has_mailbox = true;
+        }
+        if self.is_open() {
+            self.health.handle_leader(now.tick);
         }
     }
 
-    fn delete(&mut self, now: Now, (bin, seq): Place) {
-        if !self.requests.has_room_for_deletion() {
-            return self.strays.note_untracked(now.wall);
+    fn read_clock(&mut self, now: Now, last_receipt: u64) {
+        if let Some(stamp) = self.clock.handle_receipts(last_receipt) {
+            let (mail, mut cx) = self.mail(now);
+            mail.delete(&mut cx, &[(StreamKind::Receipts, stamp)]);
         }
-        let query = format!(r#"{{"seq":{seq},"no_erase":true}}"#);
-        self.ask(Verb::Delete, bin, query, Purpose::Delete, 0);
+        if self.clock.poll_stamp() {
+            let subject = self.subject(StreamKind::Receipts, &self.me);
+            self.requests.push(Request { subject, ..Request::default() }, Purpose::Stamp, 0);
+        }
     }
 
-    /// Asks after the streams that keep the session from being open.
-    fn ask_after_silent_streams(&mut self) {
+    fn give_up(&mut self, now: Now, purpose: Purpose) {
+        match purpose {
+            Purpose::Put(round, _) => {
+                self.frames.push_back(Frame::Refused(round, refusals::unanswered()))
+            }
+            Purpose::Receipt(receipt) => self.settle(now, receipt),
+            Purpose::Scan(kind, from) => self.cursors.of(kind).handle_found(from, None),
+            Purpose::Delete => self.mail.unclaimed.note_untracked(now.wall),
+            Purpose::Backlog => self.frames.push_back(Frame::Backlog(Backlog::default().into())),
+            Purpose::Stamp => self.clock.handle_stamp(None),
+            // The receiver asks again for a body, and `handle_timeout` for a stream's state.
+            Purpose::Fetch(..) | Purpose::Info(_) => {}
+        }
+    }
+
+    /// Deletes the rounds that a receipt completes. Until the cluster has the receipt they stay, so
+    /// that if the connection ends, the next one's votes bring it back.
+    fn settle(&mut self, now: Now, receipt: Receipt) {
+        let settled = self.mail.voted.settle(receipt);
+        let (mail, mut cx) = self.mail(now);
+        mail.delete(&mut cx, &settled);
+    }
+
+    /// Deletes what has expired, and scans again if that would find something to do.
+    fn sweep(&mut self, now: Now) {
+        let (mail, mut cx) = self.mail(now);
+        if mail.sweep(&mut cx) {
+            self.cursors.mail.iter_mut().for_each(Cursor::read_again);
+        }
+    }
+
+    /// Asks for the state of the streams that keep the session from being open.
+    fn ask_for_missing_info(&mut self) {
         if !self.has_mailbox {
-            self.ask_after(Bin::Mail);
+            self.requests.ask_for_info(StreamKind::Mail);
         }
-        if !self.cursors[Bin::Receipts as usize].is_following() || self.clock.is_stamped() {
-            self.ask_after(Bin::Receipts);
-        }
-    }
-
-    fn ask_after(&mut self, bin: Bin) {
-        if !self.requests.is_asking(&Purpose::Info(bin)) {
-            self.ask(Verb::Info, bin, String::new(), Purpose::Info(bin), 0);
+        if !self.cursors.receipts.is_following() || self.clock.is_stamped() {
+            self.requests.ask_for_info(StreamKind::Receipts);
         }
     }
 
-    fn ask(&mut self, verb: Verb, bin: Bin, query: String, purpose: Purpose, weight: usize) {
-        let subject = verb.subject(bin);
-        let payload = query.into();
-        self.requests.push(Request { subject, frame: None, payload }, purpose, weight);
+    fn mail(&mut self, now: Now) -> (&mut Mail, MailContext<'_>) {
+        let Self { me, network, clock, requests, frames, mail, .. } = self;
+        (mail, MailContext { now, me, limits: &network.limits, clock, requests, frames })
     }
 
-    fn subject(&self, bin: Bin, to: &Name) -> String {
-        bin.subject(&token(to), &token(&self.me))
+    fn subject(&self, kind: StreamKind, to: &Name) -> String {
+        kind.subject(&token(to), &token(&self.me))
     }
 }

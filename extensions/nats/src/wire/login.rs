@@ -9,7 +9,7 @@ use std::{
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use mirrornet_common::{Printable, PublicKey, SecretKey, frame::Code, wire::clip};
-use mirrornet_transport::{Cause, Outage, addresses_of};
+use mirrornet_transport::{Cause, Outage, addresses_of, x509_client};
 use rustls::{AlertDescription, Error};
 use serde::Deserialize;
 use tokio::{
@@ -20,11 +20,11 @@ use tokio::{
 };
 use tokio_rustls::{TlsConnector, client::TlsStream};
 
-use super::{screen::read_line, tls};
+use super::sanitizer::read_line;
 use crate::certificate;
 
 /// How long one address gets to connect, shake hands and accept the login.
-const PATIENCE: Duration = Duration::from_secs(5);
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a node gets before the next is dialled beside it.
 const HEAD_START: Duration = Duration::from_millis(150);
 const CONNECT: &[u8] =
@@ -33,16 +33,19 @@ const CONNECT: &[u8] =
 
 /// A connection that the node has accepted.
 pub struct Login {
+    /// It is ready for the next operation of the NATS protocol.
     pub stream: BufReader<TlsStream<TcpStream>>,
+    /// The address that accepted.
     pub address: SocketAddr,
     /// The release that the node named, before it had proved its key.
     pub version: String,
+    /// How long the node took to accept the login.
     pub round_trip: Duration,
 }
 
 /// Logs in to whichever of `nodes` accepts first, in about their order. No other is ever dialled,
 /// whatever the cluster advertises.
-pub(crate) async fn first_of(
+pub(crate) async fn log_in_to_any(
     nodes: &[&str],
     route: PublicKey,
     key: &SecretKey,
@@ -97,12 +100,12 @@ pub async fn log_in(
     certificate: Option<Vec<u8>>,
 ) -> Result<Login, Outage> {
     let certificate = certificate.unwrap_or_else(|| certificate::login(key.public()));
-    let connector = TlsConnector::from(Arc::new(tls::client(key, certificate, route)));
-    let attempt = timeout(PATIENCE, greet(address, connector)).await;
+    let connector = TlsConnector::from(Arc::new(x509_client(key, certificate, route)));
+    let attempt = timeout(LOGIN_TIMEOUT, handshake(address, connector)).await;
     attempt.unwrap_or(Err(ErrorKind::TimedOut.into())).map_err(|error| describe(address, &error))
 }
 
-async fn greet(address: SocketAddr, connector: TlsConnector) -> io::Result<Login> {
+async fn handshake(address: SocketAddr, connector: TlsConnector) -> io::Result<Login> {
     #[derive(Deserialize)]
     struct Info {
         version: String,

@@ -1,11 +1,10 @@
 //! A connection to one node, from the socket up to the client library.
 
+mod client;
 mod login;
-mod pipe;
-mod screen;
-mod tls;
+mod sanitizer;
 
-pub(crate) use login::first_of;
+pub(crate) use client::NodeClient;
+pub(crate) use login::log_in_to_any;
 pub use login::{Login, log_in};
-pub(crate) use pipe::Pipe;
-pub use screen::{Op, read_op};
+pub use sanitizer::{Op, read_op};

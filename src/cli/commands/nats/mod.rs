@@ -6,7 +6,7 @@ mod supervisor;
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use futures_util::future::join_all;
-use mirrornet_nats::{Node, Running};
+use mirrornet_nats::{Node, RunningConfig, running_at, set_up_streams};
 use tokio_util::sync::CancellationToken;
 
 use self::route::{NatsRoute, write_files};
@@ -102,14 +102,14 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
 async fn set_up(route: &NatsRoute, timeout: Duration) -> Result {
     let name = &route.name;
     let cluster = route.cluster()?;
-    let streams = cluster.set_up(timeout).await?;
-    let found = join_all(cluster.nodes().iter().map(|node| cluster.running_at(node))).await;
+    let streams = set_up_streams(&cluster, timeout).await?;
+    let found = join_all(cluster.nodes.iter().map(|node| running_at(&cluster, node))).await;
     let mut stale = Vec::new();
     for (number, running) in (1..).zip(found) {
         match running {
-            Running::Current => {}
-            Running::Stale => stale.push(format!("node {number}")),
-            Running::Unknown(why) => {
+            RunningConfig::Current => {}
+            RunningConfig::Stale => stale.push(format!("node {number}")),
+            RunningConfig::Unknown(why) => {
                 tracing::warn!("cannot tell which keys node {number} admits: it {why}");
             }
         }

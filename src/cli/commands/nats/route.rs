@@ -34,7 +34,7 @@ impl NatsRoute {
                 tracing::warn!("{} has no key in the topology, so it cannot log in", agent.name);
             }
             let key = || Ok(keyfile::read(identity.key_path(&current.topology))?);
-            cluster(current, &identity.name, key).map(Cluster::into_key)
+            cluster(current, &identity.name, key).map(|cluster| cluster.key)
         })?;
         Ok(Self { name: identity.name, registry, key })
     }
@@ -53,8 +53,8 @@ impl NatsRoute {
 
 /// Writes the files that a node's configuration names, and returns the configuration.
 pub(crate) fn write_files(cluster: &Cluster, node: &Node) -> Result<String> {
-    let config = cluster.config(node)?;
-    let files = cluster.files(node)?;
+    let config = node.config(cluster)?;
+    let files = node.files(cluster)?;
     let failed = |error| cannot_write(&node.dir, error);
     DirBuilder::new().recursive(true).mode(0o700).create(&node.dir).map_err(failed)?;
     for (file, text) in files {
@@ -78,7 +78,7 @@ fn cluster(
 impl From<ClusterError> for Failure {
     fn from(error: ClusterError) -> Self {
         match error {
-            ClusterError::Unfit(_) => Self::usage(error),
+            ClusterError::Invalid(_) => Self::usage(error),
             ClusterError::Failed(_) => Self::new(Exit::NoQuorum, error),
         }
     }

@@ -8,7 +8,9 @@ use std::{
     time::Duration,
 };
 
-use mirrornet_nats::{Cluster, ClusterError, Node, Running};
+use mirrornet_nats::{
+    Cluster, ClusterError, Node, RunningConfig, answers_at, running_at, set_up_streams,
+};
 use mirrornet_topology::disk;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
@@ -47,7 +49,7 @@ pub(crate) async fn run(
     loop {
         let cluster = route.cluster()?;
         let file = configure(&cluster, &node)?;
-        let address = dialable(cluster.listen(&node)?);
+        let address = dialable(node.listen(&cluster)?);
         let id = server.leader.id().and_then(|id| Pid::from_raw(id.cast_signed()));
         let serve = async {
             let reload_pid = id.filter(|_| needs_reload);
@@ -98,7 +100,7 @@ fn start(program: &Path, config: &Path) -> Result<ProcessGroup> {
 async fn takes_effect(cluster: &Cluster, address: &str, reload_pid: Option<Pid>) -> bool {
     // SIGHUP ends a server that is still starting.
     let answers = async {
-        while !cluster.answers_at(address).await {
+        while !answers_at(cluster, address).await {
             sleep(POLL_INTERVAL).await;
         }
     };
@@ -120,9 +122,9 @@ async fn takes_effect(cluster: &Cluster, address: &str, reload_pid: Option<Pid>)
 /// meets, so a question that fails is no sign that the reload has.
 async fn runs_current(cluster: &Cluster, address: &str) -> bool {
     loop {
-        match cluster.running_at(address).await {
-            Running::Unknown(_) => sleep(POLL_INTERVAL).await,
-            running => return running == Running::Current,
+        match running_at(cluster, address).await {
+            RunningConfig::Unknown(_) => sleep(POLL_INTERVAL).await,
+            running => return running == RunningConfig::Current,
         }
     }
 }
@@ -130,10 +132,10 @@ async fn runs_current(cluster: &Cluster, address: &str) -> bool {
 /// Makes the streams, for as long as that takes the other nodes.
 async fn set_up(cluster: &Cluster, node: &Node) {
     loop {
-        match cluster.set_up(SETUP_TIMEOUT).await {
+        match set_up_streams(cluster, SETUP_TIMEOUT).await {
             Ok(_) => return tracing::info!("node {} is in line with the topology", node.number),
             Err(ClusterError::Failed(why)) => tracing::warn!("cannot make the streams yet: {why}"),
-            Err(ClusterError::Unfit(why)) => {
+            Err(ClusterError::Invalid(why)) => {
                 tracing::warn!("{why}");
                 sleep(SETUP_TIMEOUT).await;
             }

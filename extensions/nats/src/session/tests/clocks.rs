@@ -13,7 +13,7 @@ fn nothing_is_deleted_when_only_this_machines_clock_has_moved_on() {
     announce(&mut bob, 1, "alice", &round(0, 1));
     bob.sweep(wrong);
     let frame = Some(layout::pack_round(&round(1, 1)).0);
-    let message = Incoming { seq: Some(2), frame, ..Incoming::default() };
+    let message = NodeMessage { seq: Some(2), frame, ..NodeMessage::default() };
     bob.handle_announced(wrong, "mirror1.new.mail.bob.alice", message);
     assert!(deleted(&mut bob).is_empty());
     assert_eq!(frames(&mut bob).len(), 2);
@@ -46,7 +46,7 @@ fn route_that_is_too_full_for_a_stamp_can_still_be_read_and_claims_no_time() {
     answer(&mut bob, stamp, r#"{"error":{"err_code":10002}}"#);
     assert!(bob.is_open());
     assert_eq!(bob.check_clock(NOW), Ok(None));
-    bob.ask(Verb::Info, Bin::Mail, String::new(), Purpose::Backlog, 0);
+    bob.handle_frame(NOW, Frame::BacklogQuery { histogram_end: None });
     let (id, _) = asked(&mut bob, "info").remove(0);
     answer(&mut bob, id, UNTIMED);
     assert!(matches!(bob.poll_frame(), Some(Frame::Backlog(answer)) if answer.clock.is_none()));
@@ -54,8 +54,7 @@ fn route_that_is_too_full_for_a_stamp_can_still_be_read_and_claims_no_time() {
 
 /// A new session with an older server, and the number of its request to store a stamp.
 fn stamping() -> (Session, u64) {
-    let network = Arc::new(Network::numbered("example", 3, &["bob"]).unwrap());
-    let mut bob = Session::new(NOW, "bob".parse().unwrap(), network);
+    let mut bob = new_session("bob");
     asked(&mut bob, "info").into_iter().for_each(|(id, _)| answer(&mut bob, id, UNTIMED));
     assert!(!bob.is_open());
     let (id, _) = asked(&mut bob, "put.receipts.bob.bob").remove(0);

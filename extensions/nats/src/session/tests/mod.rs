@@ -1,15 +1,21 @@
 //! One session, against a cluster that is played by hand, and the golden vectors.
 
-mod asking;
 mod clocks;
-mod holding;
+mod mail;
+mod requests;
 
+use std::time::Duration;
+
+use bytes::Bytes;
 use mirrornet_common::{
-    Body, Header, HeaderFields, LaneId, LaneKey, NetworkId, PublicKey, Timestamp, Verdict,
+    Body, Header, HeaderFields, LaneId, LaneKey, NetworkId, PublicKey, Tick, Timestamp, Verdict,
+    frame::Code,
 };
+use mirrornet_transport::Cause;
+use rand::{RngExt, SeedableRng, rngs::StdRng};
 
 use super::*;
-use crate::{api::Answer, certificate};
+use crate::certificate;
 
 const NOW: Now = Now { wall: Timestamp(1_800_000_000_000), tick: Tick::ZERO };
 /// A stream that has had 50 messages, at a node whose clock is [`NOW`].
@@ -25,6 +31,24 @@ fn round_is_deleted_only_when_each_of_its_messages_has_a_receipt() {
     for (numbers, deletions) in [(0..1, 0), (2..3, 0), (1..2, 1)] {
         settle(&mut bob, &vote.header, numbers);
         assert_eq!(asked(&mut bob, "delete").len(), deletions);
+    }
+}
+
+#[test]
+fn round_is_deleted_when_its_last_message_is_covered_whatever_the_receipts() {
+    for seed in 0..50 {
+        let mut rng = StdRng::seed_from_u64(seed);
+        let mut bob = subscribed();
+        let vote = round(100, rng.random_range(1..300));
+        announce(&mut bob, 1, "alice", &vote);
+        let mut left = Vec::from_iter(vote.header.numbers());
+        while !left.is_empty() {
+            let start = rng.random_range(0..450);
+            let numbers = start..start + rng.random_range(1..140);
+            left.retain(|number| !numbers.contains(number));
+            settle(&mut bob, &vote.header, numbers);
+            assert_eq!(deleted(&mut bob).is_empty(), !left.is_empty(), "seed {seed}");
+        }
     }
 }
 
@@ -48,12 +72,9 @@ fn body_is_asked_for_again_when_a_replica_lags() {
     asked(&mut bob, "get");
     bob.handle_frame(NOW, Frame::Fetch(vote.header.round()));
     let id = asked(&mut bob, "get")[0].0;
-    bob.handle_answer(NOW, id, Incoming { status: Some(404), ..Incoming::default() });
+    status(&mut bob, id, 404);
     assert_eq!(asked(&mut bob, "get")[0].0, id);
-    let (frame, payload) = layout::pack_round(&vote);
-    let subject = Some("mirror1.put.mail.bob.alice".into());
-    let found = Incoming { subject, frame: Some(frame), payload, ..Incoming::default() };
-    bob.handle_answer(NOW, id, found);
+    bob.handle_answer(NOW, id, stored(1, &vote));
     assert_eq!(bob.poll_frame(), Some(Frame::Vote(vote)));
 }
 
@@ -70,7 +91,7 @@ fn receipt_counts_only_from_the_agent_that_the_round_was_for() {
     let receipt = Frame::Receipt(receipt(&round(0, 1).header, 0..1));
     for (from, heard) in [("carol", None), ("bob", Some(receipt.clone()))] {
         let frame = Some(layout::pack(&receipt));
-        let message = Incoming { seq: Some(51), frame, ..Incoming::default() };
+        let message = NodeMessage { seq: Some(51), frame, ..NodeMessage::default() };
         alice.handle_announced(NOW, &format!("mirror1.new.receipts.alice.{from}"), message);
         assert_eq!(alice.poll_frame(), heard);
     }
@@ -80,9 +101,9 @@ fn receipt_counts_only_from_the_agent_that_the_round_was_for() {
 fn new_connection_reads_the_receipts_that_the_last_one_missed() {
     for (resume, from) in [(None, 51), (Some(40), 40), (Some(90), 1)] {
         let mut alice = open("alice");
-        let mut memory = Memory::default();
-        memory.next_receipt = resume;
-        alice.resume(NOW, memory);
+        let mut resume_state = ResumeState::default();
+        resume_state.next_receipt = resume;
+        alice.resume(NOW, resume_state);
         let scans = asked(&mut alice, "get.receipts");
         assert_eq!(scans[0].1.payload, format!(r#"{{"seq":{from},"next_by_subj":">"}}"#));
     }
@@ -111,9 +132,8 @@ fn stored_round_is_put_again_only_after_a_long_outage() {
         let put = Frame::Put(round(0, 1));
         first.handle_frame(NOW, put.clone());
         let id = asked(&mut first, "put")[0].0;
-        let payload = r#"{"seq":7}"#.into();
-        first.handle_answer(NOW, id, Incoming { payload, ..Incoming::default() });
-        second.resume(Now { tick: Duration::from_secs(seconds), ..NOW }, first.into_memory());
+        answer(&mut first, id, r#"{"seq":7}"#);
+        second.resume(at(seconds), first.into_resume_state());
         second.handle_frame(NOW, put);
         assert_eq!(asked(&mut second, "put").len(), puts);
         assert_eq!(matches!(second.poll_frame(), Some(Frame::Stored(_))), puts == 0);
@@ -126,33 +146,36 @@ fn only_an_answer_with_a_place_in_the_stream_means_stored() {
     let vote = round(0, 1);
     alice.handle_frame(NOW, Frame::Put(vote.clone()));
     let id = asked(&mut alice, "put")[0].0;
-    for (answer, frame) in [
+    for (json, frame) in [
         ("nonsense", None),
         (r#"{"seq":0,"duplicate":true}"#, None),
         (r#"{"seq":7}"#, Some(Frame::Stored(vote.header.round()))),
         (r#"{"seq":7}"#, None),
     ] {
-        alice.handle_answer(NOW, id, Incoming { payload: answer.into(), ..Incoming::default() });
+        answer(&mut alice, id, json);
         assert_eq!(alice.poll_frame(), frame);
     }
 }
 
 #[test]
 fn node_that_is_silent_or_has_no_leader_is_left() {
-    let at = |seconds| Now { tick: Duration::from_secs(seconds), ..NOW };
     let mut bob = open("bob");
-    let network = bob.network.clone();
-    assert!(bob.handle_timeout(at(9), network.clone()).is_ok());
-    assert_eq!(bob.handle_timeout(at(11), network.clone()).unwrap_err().text, "stopped answering");
+    assert!(bob.handle_timeout(at(9), bob.network.clone()).is_ok());
+    assert_eq!(
+        bob.handle_timeout(at(11), bob.network.clone()).unwrap_err().text,
+        "stopped answering"
+    );
     bob.handle_echo(at(19));
-    assert!(bob.handle_timeout(at(19), network.clone()).is_ok());
-    assert!(bob.handle_timeout(at(21), network).unwrap_err().text.contains("no leader"));
+    assert!(bob.handle_timeout(at(19), bob.network.clone()).is_ok());
+    assert!(
+        bob.handle_timeout(at(21), bob.network.clone()).unwrap_err().text.contains("no leader")
+    );
 }
 
 #[test]
 fn pause_of_this_process_is_not_put_down_to_the_node() {
     let mut bob = open("bob");
-    let later = Now { tick: Duration::from_secs(25), ..NOW };
+    let later = at(25);
     bob.handle_echo(later);
     let outage = bob.handle_timeout(later, bob.network.clone()).unwrap_err();
     assert!(outage.cause == Cause::Lost && outage.text.contains("paused"), "{outage}");
@@ -185,16 +208,22 @@ fn messages_and_certificates_are_the_manuals() {
         assert_eq!((&*put.subject, &put.payload[..]), (subject, payload));
         assert_eq!(put.frame, Some(block(name)));
     }
-    assert_eq!(Bin::Mail.stream(&"Eu.bob".parse().unwrap()), "mirror1_mail_Eu~bob");
+    assert_eq!(StreamKind::Mail.stream(&"Eu.bob".parse().unwrap()), "mirror1_mail_Eu~bob");
+}
+
+fn at(seconds: u64) -> Now {
+    Now { tick: Duration::from_secs(seconds), ..NOW }
+}
+
+fn new_session(name: &str) -> Session {
+    let network = Network::numbered("example", 3, &["alice", "bob", "carol"]).unwrap();
+    Session::new(NOW, name.parse().unwrap(), network.into())
 }
 
 /// A session whose streams have each had 50 messages.
 fn open(name: &str) -> Session {
-    let network = Arc::new(Network::numbered("example", 3, &["alice", "bob", "carol"]).unwrap());
-    let mut session = Session::new(NOW, name.parse().unwrap(), network);
-    for (id, _) in asked(&mut session, "info") {
-        answer(&mut session, id, WORKING);
-    }
+    let mut session = new_session(name);
+    asked(&mut session, "info").into_iter().for_each(|(id, _)| answer(&mut session, id, WORKING));
     assert!(session.is_open());
     session
 }
@@ -213,7 +242,7 @@ fn asked(session: &mut Session, verb: &str) -> Vec<(u64, Request)> {
 
 /// The numbers of the messages that the session asks to have deleted.
 fn deleted(session: &mut Session) -> Vec<u64> {
-    asked(session, "delete").iter().map(|(_, it)| Answer::parse(&it.payload).seq).collect()
+    asked(session, "delete").iter().map(|(_, it)| ApiAnswer::parse(&it.payload).seq).collect()
 }
 
 fn frames(session: &mut Session) -> Vec<Frame> {
@@ -221,11 +250,11 @@ fn frames(session: &mut Session) -> Vec<Frame> {
 }
 
 fn answer(session: &mut Session, id: u64, json: &'static str) {
-    session.handle_answer(NOW, id, Incoming { payload: json.into(), ..Incoming::default() });
+    session.handle_answer(NOW, id, NodeMessage { payload: json.into(), ..NodeMessage::default() });
 }
 
 fn status(session: &mut Session, id: u64, status: u16) {
-    session.handle_answer(NOW, id, Incoming { status: Some(status), ..Incoming::default() });
+    session.handle_answer(NOW, id, NodeMessage { status: Some(status), ..NodeMessage::default() });
 }
 
 /// Gives a receipt, which the cluster stores.
@@ -243,10 +272,17 @@ fn altered(vote: &Vote, change: impl FnOnce(&mut HeaderFields)) -> Vote {
 }
 
 fn announce(bob: &mut Session, seq: u64, from: &str, vote: &Vote) {
-    let bin = if vote.header.flags.has(Flags::VOLATILE) { "volatile" } else { "mail" };
+    let kind = if vote.header.flags.has(Flags::VOLATILE) { "volatile" } else { "mail" };
     let frame = Some(layout::pack_round(vote).0);
-    let message = Incoming { seq: Some(seq), frame, ..Incoming::default() };
-    bob.handle_announced(NOW, &format!("mirror1.new.{bin}.bob.{from}"), message);
+    let message = NodeMessage { seq: Some(seq), frame, ..NodeMessage::default() };
+    bob.handle_announced(NOW, &format!("mirror1.new.{kind}.bob.{from}"), message);
+}
+
+/// A round from alice, as a node returns it from bob's stream.
+fn stored(seq: u64, vote: &Vote) -> NodeMessage {
+    let (frame, payload) = layout::pack_round(vote);
+    let subject = Some("mirror1.put.mail.bob.alice".into());
+    NodeMessage { subject, seq: Some(seq), frame: Some(frame), payload, status: None }
 }
 
 /// From alice to bob, with a minute to live.

@@ -8,7 +8,7 @@ fn surplus_copies_get_no_vote_and_are_deleted_on_sight() {
     let vote = round(0, 4096);
     (1..=100).for_each(|seq| announce(&mut bob, seq, "alice", &vote));
     announce(&mut bob, 101, "alice", &Vote::carrying(vote.header.fields().clone(), "other".into()));
-    assert_eq!((frames(&mut bob).len(), bob.holdings.len()), (1, 1));
+    assert_eq!((frames(&mut bob).len(), bob.mail.voted.len()), (1, 1));
     assert_eq!(deleted(&mut bob), Vec::from_iter(2..=101));
 }
 
@@ -18,12 +18,8 @@ fn readers_that_see_copies_in_different_orders_keep_the_same_one() {
     for order in [[1, 2, 3], [3, 2, 1], [2, 3, 1]] {
         let mut bob = subscribed();
         for seq in order {
-            announce(
-                &mut bob,
-                seq,
-                "alice",
-                &if seq == 1 { vote.witnessed() } else { vote.clone() },
-            );
+            let copy = if seq == 1 { vote.witnessed() } else { vote.clone() };
+            announce(&mut bob, seq, "alice", &copy);
         }
         let mut gone = deleted(&mut bob);
         gone.sort();
@@ -60,7 +56,7 @@ fn receipt_does_not_visit_all_of_a_lanes_overlapping_rounds() {
     let mut bob = subscribed();
     (0..100).for_each(|first| announce(&mut bob, first + 1, "alice", &round(first, 4096)));
     settle(&mut bob, &round(0, 1).header, 0..4096);
-    assert_eq!(bob.holdings.len(), 100);
+    assert_eq!(bob.mail.voted.len(), 100);
 }
 
 #[test]
@@ -77,7 +73,7 @@ fn full_inbox_holds_up_no_vote_for_another() {
     let mut bob = over_alices_quota();
     frames(&mut bob);
     bob.handle_frame(NOW, Frame::Subscribe { inbox: "replies.1".parse().ok(), consumer: 1 });
-    announce(&mut bob, 5, "alice", &altered(&stray(), |it| it.lane.id = LaneId(2)));
+    announce(&mut bob, 5, "alice", &altered(&unclaimed(), |it| it.lane.id = LaneId(2)));
     assert_eq!(frames(&mut bob).len(), 1);
 }
 
@@ -87,10 +83,7 @@ fn rounds_past_the_quota_are_read_again_once_there_is_room_and_the_scan_has_ende
     let scan = asked(&mut bob, "get.mail").remove(0).0;
     settle(&mut bob, &round(0, 1).header, 0..4);
     bob.sweep(NOW);
-    let (frame, payload) = layout::pack_round(&round(50, 1));
-    let subject = Some("mirror1.put.mail.bob.alice".into());
-    let frame = Some(frame);
-    bob.handle_answer(NOW, scan, Incoming { subject, seq: Some(20), frame, payload, status: None });
+    bob.handle_answer(NOW, scan, stored(20, &round(50, 1)));
     assert_eq!(end_scan(&mut bob), Some(21));
     assert_eq!(end_scan(&mut bob), Some(1));
     bob.sweep(NOW);
@@ -112,7 +105,7 @@ fn round_that_comes_expired_counts_for_as_long_as_the_receiver_keeps_its_vote() 
 #[test]
 fn another_inboxs_round_is_deleted_however_long_it_had_to_live() {
     let mut bob = subscribed();
-    announce(&mut bob, 1, "alice", &stray());
+    announce(&mut bob, 1, "alice", &unclaimed());
     for (seconds, gone) in [(DAY, vec![]), (DAY + 301, vec![1])] {
         bob.sweep(after(seconds));
         assert_eq!(deleted(&mut bob), gone);
@@ -120,11 +113,11 @@ fn another_inboxs_round_is_deleted_however_long_it_had_to_live() {
 }
 
 #[test]
-fn strays_that_are_too_many_to_track_are_looked_for_after_they_expire() {
+fn unclaimed_rounds_that_are_too_many_to_track_are_looked_for_after_they_expire() {
     let mut bob = subscribed();
-    let stray = stray();
+    let unclaimed = unclaimed();
     end_scan(&mut bob);
-    (1..=65_537).for_each(|seq| announce(&mut bob, seq, "alice", &stray));
+    (1..=65_537).for_each(|seq| announce(&mut bob, seq, "alice", &unclaimed));
     for (seconds, restart) in [(DAY, None), (DAY + 4000, Some(1))] {
         bob.sweep(after(seconds));
         assert_eq!([end_scan(&mut bob), end_scan(&mut bob)][1], restart);
@@ -134,10 +127,9 @@ fn strays_that_are_too_many_to_track_are_looked_for_after_they_expire() {
 #[test]
 fn expired_rounds_are_deleted_whichever_inbox_they_are_for() {
     let mut bob = subscribed();
-    let mut stray = round(1, 1).header.fields().clone();
-    stray.to = "bob/replies.1".parse().unwrap();
+    let unclaimed = altered(&round(1, 1), |it| it.to = "bob/replies.1".parse().unwrap());
     announce(&mut bob, 1, "alice", &round(0, 1));
-    announce(&mut bob, 2, "alice", &Vote::carrying(stray, BODY.into()));
+    announce(&mut bob, 2, "alice", &unclaimed);
     for (minutes, deletions) in [(5, 0), (7, 2)] {
         bob.sweep(after(60 * minutes));
         assert_eq!(asked(&mut bob, "delete").len(), deletions);
@@ -149,7 +141,7 @@ fn endless_votes_are_kept_only_up_to_the_quota() {
     let mut bob = subscribed();
     Arc::make_mut(&mut bob.network).limits.relay_rounds = 10;
     (1..1000).for_each(|seq| announce(&mut bob, seq, "alice", &round(seq, 1)));
-    assert_eq!((bob.holdings.len(), bob.frames.len()), (10, 10));
+    assert_eq!((bob.mail.voted.len(), bob.frames.len()), (10, 10));
 }
 
 const DAY: u64 = 24 * 60 * 60;
@@ -159,9 +151,10 @@ fn after(seconds: u64) -> Now {
 }
 
 /// A round with a day to live, for an inbox that is not subscribed to.
-fn stray() -> Vote {
+fn unclaimed() -> Vote {
     altered(&round(0, 1), |it| {
-        (it.to, it.expires_at) = ("bob/replies.1".parse().unwrap(), after(DAY).wall);
+        it.to = "bob/replies.1".parse().unwrap();
+        it.expires_at = after(DAY).wall;
     })
 }
 
@@ -169,12 +162,10 @@ fn stray() -> Vote {
 fn over_alices_quota() -> Session {
     let mut bob = subscribed();
     Arc::make_mut(&mut bob.network).limits.mailbox_rounds = 4;
+    (1..=4).for_each(|seq| announce(&mut bob, seq, "alice", &round(seq - 1, 1)));
     for seq in 1..=4 {
-        announce(&mut bob, seq, "alice", &round(seq - 1, 1));
-    }
-    for seq in 1..=4 {
-        let fleeting = altered(&round(seq + 3, 1), |it| it.flags = Flags::VOLATILE);
-        announce(&mut bob, seq, "alice", &fleeting);
+        let volatile = altered(&round(seq + 3, 1), |it| it.flags = Flags::VOLATILE);
+        announce(&mut bob, seq, "alice", &volatile);
     }
     bob
 }
@@ -183,5 +174,5 @@ fn over_alices_quota() -> Session {
 fn end_scan(bob: &mut Session) -> Option<u64> {
     let wave = asked(bob, "get.mail");
     wave.iter().for_each(|(id, _)| status(bob, *id, 404));
-    wave.first().map(|(_, it)| Answer::parse(&it.payload).seq)
+    wave.first().map(|(_, it)| ApiAnswer::parse(&it.payload).seq)
 }

@@ -14,16 +14,20 @@ const MAX_MESSAGE: usize = (1 << 20) + 4096;
 /// The longest value of a header that is kept. The largest frame takes 1,428 bytes.
 const MAX_VALUE: usize = 2048;
 
+/// One operation of the NATS protocol that a node may send.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Op {
     /// The bytes to pass on, and how many of them are the payload.
     Message(Vec<u8>, usize),
+    /// The node asks whether the client is still there.
     Ping,
+    /// The answer to the client's ping.
     Pong,
     /// News of the cluster, which is not acted on.
     Info,
 }
 
+/// Reads one operation, and fails at one that is malformed or too long.
 pub async fn read_op(node: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Op> {
     let line = read_line(node).await?;
     let words: Vec<_> = line.split_ascii_whitespace().take(7).collect();
@@ -49,7 +53,7 @@ pub async fn read_op(node: &mut (impl AsyncBufRead + Unpin)) -> io::Result<Op> {
     }
     let mut bytes = vec![0; total + 2];
     node.read_exact(&mut bytes).await?;
-    let headers = tidy(&bytes[..head]);
+    let headers = sanitize_headers(&bytes[..head]);
     let payload = &bytes[head..total];
     let head = headers.len();
     let len = payload.len();
@@ -72,28 +76,29 @@ pub(super) async fn read_line(from: &mut (impl AsyncBufRead + Unpin)) -> io::Res
 /// The server adds its own after those, so the last of a name is the server's. A message that has
 /// one of them twice was made to deceive, and loses its frame. One that was stored has no status,
 /// whatever its first line says.
-fn tidy(block: &[u8]) -> String {
+fn sanitize_headers(block: &[u8]) -> String {
     let lines = || block.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii_end);
     let values = |name: &'static str| {
         lines().filter_map(move |line| line.strip_prefix(name.as_bytes())?.strip_prefix(b": "))
     };
-    let is_deceitful = [SUBJECT, SEQUENCE].into_iter().any(|name| values(name).count() > 1);
-    let mut tidied = String::from("NATS/1.0");
+    let is_forged = [SUBJECT, SEQUENCE].into_iter().any(|name| values(name).count() > 1);
+    let mut sanitized = String::from("NATS/1.0");
     if values(SEQUENCE).next().is_none() {
         let status = lines().next().and_then(|line| line.strip_prefix(b"NATS/1.0 ")?.get(..3));
         // The client library drops its connection at a status outside this range.
         let status = status.map(|digits| str::from_utf8(digits).ok()?.parse::<u16>().ok());
         if let Some(status) = status {
-            tidied += &format!(" {}", status.filter(|it| (100..1000).contains(it)).unwrap_or(500));
+            sanitized +=
+                &format!(" {}", status.filter(|it| (100..1000).contains(it)).unwrap_or(500));
         }
     }
     for name in [SUBJECT, SEQUENCE, FRAME] {
         let value = values(name).next_back().filter(|value| is_word(value, MAX_VALUE));
-        if let Some(value) = value.filter(|_| name != FRAME || !is_deceitful) {
-            tidied += &format!("\r\n{name}: {}", String::from_utf8_lossy(value));
+        if let Some(value) = value.filter(|_| name != FRAME || !is_forged) {
+            sanitized += &format!("\r\n{name}: {}", String::from_utf8_lossy(value));
         }
     }
-    tidied + "\r\n\r\n"
+    sanitized + "\r\n\r\n"
 }
 
 fn is_word(bytes: &[u8], longest: usize) -> bool {
@@ -126,23 +131,26 @@ mod tests {
     fn publisher_cannot_write_the_servers_headers_or_a_status() {
         let server = "Nats-Subject: real\r\nNats-Sequence: 7\r\n";
         let honest = format!("NATS/1.0\r\n{server}Mirror-Frame: AA==\r\n\r\n");
-        let stored = |own: &[u8]| tidy(&[own, server.as_bytes(), b"\r\n"].concat());
+        let stored = |own: &[u8]| sanitize_headers(&[own, server.as_bytes(), b"\r\n"].concat());
         assert_eq!(stored(b"NATS/1.0\r\nMirror-Frame: AA==\r\n"), honest);
         assert_eq!(stored(b"NATS/1.0 404\r\n\xff\r\n: \r\nMirror-Frame: AA==\r\n"), honest);
         for forged in ["Nats-Subject: other", "Nats-Sequence: 1"] {
             let own = format!("NATS/1.0\r\nMirror-Frame: AA==\r\n{forged}\r\n");
             assert_eq!(stored(own.as_bytes()), format!("NATS/1.0\r\n{server}\r\n"));
         }
-        assert_eq!(tidy(b"NATS/1.0 404 Message Not Found\r\n\r\n"), "NATS/1.0 404\r\n\r\n");
+        assert_eq!(
+            sanitize_headers(b"NATS/1.0 404 Message Not Found\r\n\r\n"),
+            "NATS/1.0 404\r\n\r\n"
+        );
     }
 
     #[test]
     fn status_is_passed_on_as_it_was_given() {
         for (given, passed) in
-            [("429 Too Many Requests", 429), ("503", 503), ("0x1", 500), ("007", 500)]
+            [("429 Too Many RequestWindow", 429), ("503", 503), ("0x1", 500), ("007", 500)]
         {
-            let tidied = tidy(format!("NATS/1.0 {given}\r\n\r\n").as_bytes());
-            assert_eq!(tidied, format!("NATS/1.0 {passed}\r\n\r\n"));
+            let sanitized = sanitize_headers(format!("NATS/1.0 {given}\r\n\r\n").as_bytes());
+            assert_eq!(sanitized, format!("NATS/1.0 {passed}\r\n\r\n"));
         }
     }
 
@@ -150,11 +158,11 @@ mod tests {
     async fn damaged_input_fails_or_comes_out_in_a_form_that_passes_unchanged() {
         let good =
             b"HMSG a.b 1 r 48 50\r\nNATS/1.0\r\nNats-Sequence: 1\r\nMirror-Frame: AA\r\n\r\nhi\r\n";
-        let mut dice = StdRng::seed_from_u64(1);
+        let mut rng = StdRng::seed_from_u64(1);
         let mut passed = 0;
         for _ in 0..5000 {
             let mut bytes = good.to_vec();
-            (0..2).for_each(|_| bytes[dice.random_range(0..good.len())] = dice.random());
+            (0..2).for_each(|_| bytes[rng.random_range(0..good.len())] = rng.random());
             if let Ok(Op::Message(out, len)) = read_op(&mut &bytes[..]).await {
                 assert!(out[..out.len() - len - 2].is_ascii());
                 assert_eq!(read_op(&mut &out[..]).await.unwrap(), Op::Message(out, len));

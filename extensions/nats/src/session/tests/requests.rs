@@ -10,7 +10,7 @@ const NO_LEADER: &str = r#"{"error":{"err_code":10008}}"#;
 fn new_connection_asks_after_each_stream_until_it_answers() {
     for (working, leaderless) in [("mail", "info.receipts"), ("receipts", "info.mail")] {
         let mut bob = opening(working);
-        (0..15).for_each(|_| bob.handle_echo(NOW));
+        echo(&mut bob, 15);
         asked(&mut bob, "info");
         bob.handle_timeout(at(3), bob.network.clone()).unwrap();
         let (id, _) = asked(&mut bob, leaderless).remove(0);
@@ -136,11 +136,8 @@ fn put_is_refused_for_what_the_cluster_said() {
         let mut alice = open("alice");
         alice.handle_frame(NOW, Frame::Put(round(0, 1)));
         let (id, _) = asked(&mut alice, "put").remove(0);
-        alice.handle_answer(
-            NOW,
-            id,
-            Incoming { status, payload: payload.into(), ..Incoming::default() },
-        );
+        let message = NodeMessage { status, payload: payload.into(), ..NodeMessage::default() };
+        alice.handle_answer(NOW, id, message);
         let Some(Frame::Refused(_, why)) = alice.poll_frame() else { panic!("it was not refused") };
         assert!(why.code == code && code.is_temporary() && why.text.contains(words), "{why}");
     }
@@ -176,18 +173,13 @@ fn node_with_too_many_requests_is_not_said_to_need_a_reload() {
     assert!(outage.text.ends_with("too many requests"), "{outage}");
 }
 
-fn at(seconds: u64) -> Now {
-    Now { tick: Duration::from_secs(seconds), ..NOW }
-}
-
 fn echo(session: &mut Session, times: usize) {
     (0..times).for_each(|_| session.handle_echo(NOW));
 }
 
 /// A new session of bob's, of whose streams only one has answered.
 fn opening(working: &str) -> Session {
-    let network = Arc::new(Network::numbered("example", 3, &["bob"]).unwrap());
-    let mut bob = Session::new(NOW, "bob".parse().unwrap(), network);
+    let mut bob = new_session("bob");
     let (id, _) = asked(&mut bob, &format!("info.{working}")).remove(0);
     answer(&mut bob, id, WORKING);
     bob
@@ -197,7 +189,8 @@ fn opening(working: &str) -> Session {
 fn put_is_stored_at_once(session: &mut Session, first: u64) {
     let me = session.me.clone();
     let vote = altered(&round(first, 1), |it| {
-        (it.lane.sender, it.to) = (me, "carol".parse().unwrap());
+        it.lane.sender = me;
+        it.to = "carol".parse().unwrap();
     });
     session.handle_frame(NOW, Frame::Put(vote.clone()));
     let (id, _) = asked(session, "put.mail.carol").pop().expect("no room in the window");

@@ -9,14 +9,14 @@ use mirrornet_common::{RoundId, Tick};
 
 /// The stored rounds that are remembered, at about 200 bytes each.
 const MAX_STORED: usize = 16_384;
-/// For how long an outage they are. The cluster keeps receipts at least this long.
-pub(crate) const OUTAGE: Duration = Duration::from_secs(120);
+/// The longest outage that they are remembered through. The cluster keeps receipts at least this long.
+pub(crate) const MAX_OUTAGE: Duration = Duration::from_secs(120);
 
 /// A sender puts each unsettled round again on a new connection, and a second copy would use up
 /// its mailbox. `Nats-Msg-Id` is no cure: after a stream has dropped a duplicate, a replica of
 /// nats-server 2.9.10 that restarts can number the messages differently from the others.
 #[derive(Debug, Default)]
-pub struct Memory {
+pub(crate) struct ResumeState {
     /// The first receipt that has not been seen.
     pub(super) next_receipt: Option<u64>,
     pub(super) heard_at: Tick,
@@ -24,7 +24,7 @@ pub struct Memory {
     oldest_first: VecDeque<RoundId>,
 }
 
-impl Memory {
+impl ResumeState {
     pub(super) fn note_stored(&mut self, id: &RoundId) {
         if self.stored.insert(id.clone()) {
             self.oldest_first.push_back(id.clone());
@@ -40,7 +40,7 @@ impl Memory {
 
     /// After a long outage the rounds are put again, which also brings their receipts back.
     pub(super) fn resume(&mut self, now: Tick) {
-        if self.heard_at + OUTAGE < now {
+        if self.heard_at + MAX_OUTAGE < now {
             self.stored.clear();
             self.oldest_first.clear();
         }

@@ -1,4 +1,4 @@
-//! Puts the client library behind the screen.
+//! Puts the client library behind the sanitizer.
 //!
 //! async-nats buffers whatever length a server announces, and drops its connection at a header
 //! that any agent can put in another's mailbox. It opens its own socket, so the way to stand
@@ -18,7 +18,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     Login,
-    screen::{Op, read_line, read_op},
+    sanitizer::{Op, read_line, read_op},
 };
 
 /// The bytes of messages that have been read from the node and not yet handled.
@@ -27,26 +27,26 @@ const BUDGET: usize = 4 << 20;
 const OVERHEAD: usize = 8 << 10;
 /// The least time between two pings that are answered, since the answers queue if nobody reads.
 const PING_GAP: Duration = Duration::from_millis(100);
-const PATIENCE: Duration = Duration::from_secs(10);
+const LOOPBACK_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(crate) struct Pipe {
+pub(crate) struct NodeClient {
     pub client: Client,
-    pub budget: Budget,
+    pub budget: ReadBudget,
     /// It ends with the connection, and says why.
     pub task: AbortOnDropHandle<io::Error>,
 }
 
 /// Reading from the node pauses until messages are handed back to this.
 #[derive(Clone)]
-pub(crate) struct Budget(Arc<Semaphore>);
+pub(crate) struct ReadBudget(Arc<Semaphore>);
 
-impl Budget {
+impl ReadBudget {
     pub(crate) fn refund(&self, message: &Message) {
         self.0.add_permits(message.payload.len() + OVERHEAD);
     }
 }
 
-impl Pipe {
+impl NodeClient {
     pub(crate) async fn open(login: Login) -> io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
         let address = listener.local_addr()?.to_string();
@@ -59,14 +59,14 @@ impl Pipe {
             auth.token = unshown.lock().take();
             async { auth.token.is_some().then_some(auth).ok_or(AuthError::new("it has ended")) }
         };
-        let budget = Budget(Arc::new(Semaphore::new(BUDGET)));
-        let carrying = carry(listener, secret, login, budget.clone());
+        let budget = ReadBudget(Arc::new(Semaphore::new(BUDGET)));
+        let forwarding = forward(listener, secret, login, budget.clone());
         let task = AbortOnDropHandle::new(tokio::spawn(async {
-            carrying.await.err().unwrap_or(io::ErrorKind::UnexpectedEof.into())
+            forwarding.await.err().unwrap_or(io::ErrorKind::UnexpectedEof.into())
         }));
         let options = ConnectOptions::with_auth_callback(show)
             .custom_inbox_prefix(crate::layout::ANSWERS)
-            .connection_timeout(PATIENCE)
+            .connection_timeout(LOOPBACK_TIMEOUT)
             .max_reconnects(1)
             .client_capacity(32)
             .subscription_capacity(BUDGET / OVERHEAD);
@@ -75,23 +75,23 @@ impl Pipe {
     }
 }
 
-async fn carry(
+async fn forward(
     listener: TcpListener,
     secret: String,
     login: Login,
-    budget: Budget,
+    budget: ReadBudget,
 ) -> io::Result<()> {
-    let local = timeout(PATIENCE, admit(&listener, &secret)).await??;
+    let local = timeout(LOOPBACK_TIMEOUT, accept_client(&listener, &secret)).await??;
     let (from_node, mut to_node) = split(login.stream);
     let (from_client, to_client) = split(local);
     let mut from_client = BufReader::with_capacity(64 << 10, from_client);
     tokio::select! {
         ended = copy_buf(&mut from_client, &mut to_node) => ended.map(drop),
-        ended = screen(BufReader::with_capacity(64 << 10, from_node), to_client, budget) => ended,
+        ended = sanitize(BufReader::with_capacity(64 << 10, from_node), to_client, budget) => ended,
     }
 }
 
-async fn admit(listener: &TcpListener, secret: &str) -> io::Result<BufReader<TcpStream>> {
+async fn accept_client(listener: &TcpListener, secret: &str) -> io::Result<BufReader<TcpStream>> {
     let (socket, _) = listener.accept().await?;
     socket.set_nodelay(true)?;
     let mut local = BufReader::new(socket);
@@ -103,10 +103,10 @@ async fn admit(listener: &TcpListener, secret: &str) -> io::Result<BufReader<Tcp
     Ok(local)
 }
 
-async fn screen(
+async fn sanitize(
     mut node: BufReader<impl AsyncRead + Unpin>,
     client: impl AsyncWrite + Unpin,
-    budget: Budget,
+    budget: ReadBudget,
 ) -> io::Result<()> {
     let mut client = BufWriter::with_capacity(64 << 10, client);
     let mut next_ping = Instant::now();
@@ -146,7 +146,7 @@ mod tests {
             let mut local = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
             let greeting = format!("CONNECT {{\"auth_token\":\"{shown}\"}}\r\nPING\r\n");
             local.write_all(greeting.as_bytes()).await.unwrap();
-            assert_eq!(admit(&listener, "secret").await.is_ok(), is_admitted);
+            assert_eq!(accept_client(&listener, "secret").await.is_ok(), is_admitted);
         }
     }
 
@@ -155,8 +155,8 @@ mod tests {
         let flood = "PING\r\nMSG a 1 0\r\n\r\n".repeat(100);
         let (near, mut far) = duplex(1 << 20);
         let budget = Arc::new(Semaphore::new(3 * OVERHEAD));
-        let screening = screen(BufReader::new(flood.as_bytes()), near, Budget(budget));
-        assert!(timeout(Duration::from_millis(20), screening).await.is_err());
+        let sanitizing = sanitize(BufReader::new(flood.as_bytes()), near, ReadBudget(budget));
+        assert!(timeout(Duration::from_millis(20), sanitizing).await.is_err());
         let mut passed = String::new();
         far.read_to_string(&mut passed).await.unwrap();
         assert_eq!(passed.matches("HMSG").count(), 3);

@@ -4,23 +4,23 @@ use std::{collections::BTreeSet, time::Duration};
 
 use mirrornet_common::Timestamp;
 
-use super::holdings::Place;
+use crate::layout::{Place, StreamKind};
 
 /// The most that are kept track of, at about 50 bytes each.
-const MAX_STRAYS: usize = 65_536;
+const MAX_TRACKED: usize = 65_536;
 /// How long after they are due the rest are looked for, so that one scan finds many.
-const SEARCH: Duration = Duration::from_secs(60 * 60);
+const SEARCH_DELAY: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Debug, Default)]
-pub(super) struct Strays {
+pub(super) struct UnclaimedRounds {
     by_expiry: BTreeSet<(Timestamp, Place)>,
     search_at: Option<Timestamp>,
 }
 
-impl Strays {
+impl UnclaimedRounds {
     pub(crate) fn insert(&mut self, place: Place, expires_at: Timestamp) {
         self.by_expiry.insert((expires_at, place));
-        if self.by_expiry.len() > MAX_STRAYS
+        if self.by_expiry.len() > MAX_TRACKED
             && let Some((latest, _)) = self.by_expiry.pop_last()
         {
             self.note_untracked(latest);
@@ -33,16 +33,13 @@ impl Strays {
 
     /// A message that should go at `due` is in a stream, and only a scan will find it again.
     pub(crate) fn note_untracked(&mut self, due: Timestamp) {
-        self.search_at = self.search_at.into_iter().chain([due + SEARCH]).min();
+        self.search_at = self.search_at.into_iter().chain([due + SEARCH_DELAY]).min();
     }
 
     /// Takes those that expired before `moment`.
     pub(crate) fn take_expired(&mut self, moment: Timestamp) -> Vec<Place> {
-        let mut expired = Vec::new();
-        while self.by_expiry.first().is_some_and(|&(at, _)| at < moment) {
-            expired.extend(self.by_expiry.pop_first().map(|(_, place)| place));
-        }
-        expired
+        let rest = self.by_expiry.split_off(&(moment, (StreamKind::Mail, 0)));
+        std::mem::replace(&mut self.by_expiry, rest).into_iter().map(|(_, place)| place).collect()
     }
 
     /// Says, once, that it is time to scan for the untracked ones.
