@@ -62,7 +62,7 @@ struct Rewriter<'a> {
     unsorted: String,
 }
 
-struct Member {
+struct ObjectMember {
     /// Where `"key":value` is in the output.
     written: Range<usize>,
     /// Where the key is in the input.
@@ -118,7 +118,7 @@ impl Rewriter<'_> {
     }
 
     fn object(&mut self, depth: usize) -> Result<(), JsonError> {
-        let mut members: Vec<Member> = Vec::new();
+        let mut members: Vec<ObjectMember> = Vec::new();
         let mut in_order = true;
         let start = self.out.len() + 1;
         self.sequence(b'}', "',' or '}'", |this| {
@@ -134,7 +134,7 @@ impl Rewriter<'_> {
         if in_order { Ok(()) } else { self.reorder(start, members) }
     }
 
-    fn member(&mut self, depth: usize) -> Result<Member, JsonError> {
+    fn member(&mut self, depth: usize) -> Result<ObjectMember, JsonError> {
         if self.peek_token() != Some(b'"') {
             return Err(self.expected("a key in double quotes"));
         }
@@ -147,11 +147,11 @@ impl Rewriter<'_> {
         self.value(depth)?;
         let mut lead = [0; 8];
         lead.iter_mut().zip(self.key(start)).for_each(|(slot, byte)| *slot = rank(byte));
-        Ok(Member { written: start..self.out.len(), at, lead: u64::from_be_bytes(lead) })
+        Ok(ObjectMember { written: start..self.out.len(), at, lead: u64::from_be_bytes(lead) })
     }
 
     /// Sorts the object that was just written, whose first member is at `start`.
-    fn reorder(&mut self, start: usize, mut members: Vec<Member>) -> Result<(), JsonError> {
+    fn reorder(&mut self, start: usize, mut members: Vec<ObjectMember>) -> Result<(), JsonError> {
         members.sort_unstable_by(|a, b| self.compare(a, b).then(a.at.cmp(&b.at)));
         let repeats = members.windows(2).filter(|pair| self.compare(&pair[0], &pair[1]).is_eq());
         if let Some(first) = repeats.map(|pair| &pair[1]).min_by_key(|member| member.at) {
@@ -160,7 +160,7 @@ impl Rewriter<'_> {
         self.unsorted.clear();
         self.unsorted.push_str(&self.out[start..]);
         self.out.truncate(start);
-        for Member { written, .. } in members {
+        for ObjectMember { written, .. } in members {
             self.out.push_str(&self.unsorted[written.start - start..written.end - start]);
             self.out.push(',');
         }
@@ -169,8 +169,8 @@ impl Rewriter<'_> {
         Ok(())
     }
 
-    fn compare(&self, a: &Member, b: &Member) -> Ordering {
-        let ranks = |member: &Member| self.key(member.written.start).map(rank);
+    fn compare(&self, a: &ObjectMember, b: &ObjectMember) -> Ordering {
+        let ranks = |member: &ObjectMember| self.key(member.written.start).map(rank);
         a.lead.cmp(&b.lead).then_with(|| ranks(a).cmp(ranks(b)))
     }
 
@@ -293,7 +293,7 @@ impl Rewriter<'_> {
         self.at += len;
     }
 
-    fn repeated(&self, member: &Member) -> JsonError {
+    fn repeated(&self, member: &ObjectMember) -> JsonError {
         let start: Vec<u8> = self.key(member.written.start).take(64).collect();
         self.error_at(member.at, Problem::RepeatedKey(String::from_utf8_lossy(&start).into()))
     }

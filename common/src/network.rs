@@ -271,7 +271,8 @@ mod tests {
             let mut names = next.names(next.quorum.members());
             names.sort_by_key(|name| name.as_str()[1..].parse::<usize>().unwrap());
             assert_eq!(names, network(&set(from + step), &[]).relays);
-            (running, from) = (next, from + step);
+            running = next;
+            from += step;
         }
     }
 }

@@ -32,7 +32,7 @@ pub(crate) struct AuditLog {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Record {
+pub(crate) struct AuditRecord {
     version: u8,
     time: String,
     verdict: &'static str,
@@ -54,7 +54,7 @@ struct Subject {
     kind: Option<String>,
 }
 
-impl Record {
+impl AuditRecord {
     pub(crate) fn of(verdict: &'static str, message: &Incoming) -> Self {
         let arrival = message.arrival();
         let subject = Subject {
@@ -100,7 +100,7 @@ impl AuditLog {
 
     /// A verdict stands even if it cannot be recorded. Only the first of a run of
     /// failures is logged.
-    pub(crate) fn write(&self, record: Record) {
+    pub(crate) fn write(&self, record: AuditRecord) {
         if let Some(at) = COUNTED.iter().position(|verdict| *verdict == record.verdict) {
             self.counts[at].fetch_add(1, Ordering::Relaxed);
         }
@@ -111,7 +111,7 @@ impl AuditLog {
         }
     }
 
-    fn append(&self, record: &Record) -> io::Result<()> {
+    fn append(&self, record: &AuditRecord) -> io::Result<()> {
         let mut line = serde_json::to_vec(record)?;
         line.push(b'\n');
         let path = self.dir.join("audit.jsonl");
@@ -150,9 +150,9 @@ mod tests {
     fn writers_that_share_a_log_keep_it_whole_and_within_two_files() {
         let dir = tempfile::tempdir().unwrap();
         let audit = AuditLog { max_file: 4000, ..AuditLog::new(&dir.path().join("state")) };
-        let write = || (0..200).for_each(|n| audit.write(Record::bare("pass", n.to_string())));
+        let write = || (0..200).for_each(|n| audit.write(AuditRecord::bare("pass", n.to_string())));
         std::thread::scope(|scope| drop([scope.spawn(write), scope.spawn(write)]));
-        audit.write(Record::bare("discard", "last".into()));
+        audit.write(AuditRecord::bare("discard", "last".into()));
         let read = |name| fs::read_to_string(audit.dir.join(name)).unwrap();
         let older = read("audit.1.jsonl");
         let newer = read("audit.jsonl");

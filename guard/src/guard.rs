@@ -13,7 +13,7 @@ use mirrornet_common::{Address, Format, Name, Network, policy::Rules, wire::clip
 
 use crate::{
     admission::{self, Requirements},
-    audit::Record,
+    audit::AuditRecord,
     blocking::run_blocking,
     check::{Check, CheckSet, Gravest},
     contract::Contracts,
@@ -85,7 +85,7 @@ impl Guard {
         let is_trivial = || admission::is_trivial(self.rules(network), requirements, message);
         if is_first && (self.screens(network) || !is_trivial()) {
             let verdict = if message.findings.is_empty() { "pass" } else { "flag" };
-            self.quarantine.audit.write(Record::of(verdict, message).found(&message.findings));
+            self.quarantine.audit.write(AuditRecord::of(verdict, message).found(&message.findings));
         }
         message.stage = Stage::Delivered;
         Ok(Decision::Deliver)
@@ -280,7 +280,7 @@ impl Guard {
     }
 
     fn record(&self, verdict: &'static str, message: &Incoming, rule: &str, reason: &str) {
-        self.quarantine.audit.write(Record::of(verdict, message).because(rule, reason));
+        self.quarantine.audit.write(AuditRecord::of(verdict, message).because(rule, reason));
     }
 
     fn rules<'a>(&self, network: &'a Network) -> &'a Rules {

@@ -15,7 +15,7 @@ use pyo3::{IntoPyObjectExt, exceptions::PyRuntimeError, prelude::*};
 use crate::{error::Error, process::ProcessLocal};
 
 /// Makes a call's result into a Python object, or raises it.
-type Outcome = Arc<dyn Fn(Python<'_>) -> PyResult<Py<PyAny>> + Send + Sync>;
+type ToPython = Arc<dyn Fn(Python<'_>) -> PyResult<Py<PyAny>> + Send + Sync>;
 
 /// An operation in progress. It advances only while it is polled, so one that is abandoned takes
 /// nothing with it. Any number of threads and event loops can wait for it.
@@ -24,13 +24,13 @@ type Outcome = Arc<dyn Fn(Python<'_>) -> PyResult<Py<PyAny>> + Send + Sync>;
 pub(crate) struct Call(Arc<ProcessLocal<Task>>);
 
 struct Task {
-    progress: Mutex<Progress>,
+    progress: Mutex<CallState>,
     task_waker: Arc<TaskWaker>,
 }
 
-enum Progress {
-    Running(Pin<Box<dyn Future<Output = Outcome> + Send>>),
-    Done(Outcome),
+enum CallState {
+    Running(Pin<Box<dyn Future<Output = ToPython> + Send>>),
+    Done(ToPython),
     Cancelled,
 }
 
@@ -44,9 +44,9 @@ impl Call {
             Arc::new(move |py: Python<'_>| match &result {
                 Ok(value) => value.clone().into_py_any(py),
                 Err(error) => Err(error.clone().into()),
-            }) as Outcome
+            }) as ToPython
         };
-        let progress = Mutex::new(Progress::Running(Box::pin(future)));
+        let progress = Mutex::new(CallState::Running(Box::pin(future)));
         Self(Arc::new(ProcessLocal::new(Task { progress, task_waker: Arc::default() })))
     }
 
@@ -63,13 +63,13 @@ impl Call {
         let Task { progress, task_waker } = self.0.get()?;
         let _entered = self.0.enter();
         let mut progress = progress.lock();
-        let Progress::Running(future) = &mut *progress else { return Ok(true) };
+        let CallState::Running(future) = &mut *progress else { return Ok(true) };
         let waker = Waker::from(task_waker.clone());
         // A future that only yields is polled again here, so that it keeps its place among others.
         for _ in 0..2 {
             task_waker.0.lock().woken = false;
             if let Poll::Ready(outcome) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
-                *progress = Progress::Done(outcome);
+                *progress = CallState::Done(outcome);
                 waker.wake();
                 return Ok(true);
             }
@@ -94,7 +94,7 @@ impl Call {
     fn result(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
         // Making the object can run Python code and so switch threads: the lock is free by then.
         let outcome = match &*self.0.get()?.progress.lock() {
-            Progress::Done(outcome) => outcome.clone(),
+            CallState::Done(outcome) => outcome.clone(),
             _ => return Err(PyRuntimeError::new_err("the call has no result")),
         };
         outcome(py)
@@ -104,7 +104,7 @@ impl Call {
     fn cancel(&self) {
         if let Ok(task) = self.0.get() {
             let _entered = self.0.enter();
-            *task.progress.lock() = Progress::Cancelled;
+            *task.progress.lock() = CallState::Cancelled;
         }
     }
 }

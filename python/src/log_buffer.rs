@@ -14,12 +14,12 @@ type Line = (u8, String);
 
 #[derive(Default)]
 pub(crate) struct LogBuffer {
-    contents: Mutex<Contents>,
+    contents: Mutex<BufferedLines>,
     changed: Notify,
 }
 
 #[derive(Default)]
-struct Contents {
+struct BufferedLines {
     lines: Vec<Line>,
     dropped: u64,
     ended: bool,
@@ -53,7 +53,7 @@ impl LogBuffer {
     }
 }
 
-impl Contents {
+impl BufferedLines {
     fn take(&mut self) -> Option<Vec<Line>> {
         if let dropped @ 1.. = mem::take(&mut self.dropped) {
             self.lines

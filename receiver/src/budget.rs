@@ -8,13 +8,13 @@ use std::sync::{
 use bytes::Bytes;
 
 #[derive(Debug, Default)]
-pub(crate) struct Budget(Arc<AtomicUsize>);
+pub(crate) struct BodyBudget(Arc<AtomicUsize>);
 
 /// Bytes that count against a budget for as long as this lives.
 #[derive(Debug)]
 pub(crate) struct Charge(Arc<AtomicUsize>, usize);
 
-impl Budget {
+impl BodyBudget {
     pub(crate) fn used(&self) -> usize {
         self.0.load(Relaxed)
     }

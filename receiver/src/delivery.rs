@@ -23,7 +23,7 @@ use mirrornet_common::{
 
 use self::{
     assemblies::Assemblies,
-    assembly::{Assembly, Part, Stage},
+    assembly::{Assembly, AssemblyStage, Part},
     context::DeliveryContext,
     order::{Order, WaitEnd, missing_predecessor},
     queues::Queues,
@@ -121,7 +121,7 @@ impl Delivery {
             None => {}
         }
         let connected = cx.home.subscriptions.connected();
-        if assembly.stage == Stage::SetAside
+        if assembly.stage == AssemblyStage::SetAside
             && (assembly.has_bodies() || is_new && assembly.can_fetch_from(connected))
         {
             self.queues.retry(id, cx);
@@ -218,9 +218,9 @@ impl Delivery {
 
     pub(crate) fn poll_caught_up(&mut self, home: &Home, assemblies: &Assemblies) -> bool {
         if !self.is_caught_up && home.has_sent_backlog() && self.opened.is_empty() {
-            self.is_caught_up = !assemblies
-                .values()
-                .any(|it| it.is_in_backlog() && it.is_decided() && it.stage != Stage::SetAside);
+            self.is_caught_up = !assemblies.values().any(|it| {
+                it.is_in_backlog() && it.is_decided() && it.stage != AssemblyStage::SetAside
+            });
         }
         self.is_caught_up
     }
@@ -368,7 +368,7 @@ impl Delivery {
         verdict: &Verdict,
         cx: &mut DeliveryContext,
     ) -> Option<(Box<Assembly>, Vec<Range<u64>>)> {
-        let was_released = cx.assemblies.get(id)?.stage != Stage::Waiting;
+        let was_released = cx.assemblies.get(id)?.stage != AssemblyStage::Waiting;
         let mut assembly = self.remove(id, cx)?;
         let due = if was_released {
             mem::take(&mut assembly.due)
@@ -408,12 +408,14 @@ impl Delivery {
                 continue;
             }
             match assembly.stage {
-                Stage::Waiting if !assembly.is_decided() => {
+                AssemblyStage::Waiting if !assembly.is_decided() => {
                     self.queues.drop_bodies(id, assembly);
                     stuck.push(id.clone());
                 }
-                Stage::SetAside if self.was_full => stuck.push(id.clone()),
-                Stage::SetAside if assembly.can_fetch_from(connected) => retries.push(id.clone()),
+                AssemblyStage::SetAside if self.was_full => stuck.push(id.clone()),
+                AssemblyStage::SetAside if assembly.can_fetch_from(connected) => {
+                    retries.push(id.clone())
+                }
                 _ => {}
             }
         }

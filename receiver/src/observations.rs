@@ -19,7 +19,7 @@ pub(crate) struct Observations {
     pub dissent: DissentRecord,
     /// The unconfirmed rounds that no notice has told of yet, and who voted for them.
     unconfirmed_rounds: u64,
-    unconfirmed_voters: RelaySet,
+    unconfirmed_by: RelaySet,
 }
 
 impl Observations {
@@ -29,7 +29,7 @@ impl Observations {
             counts: Counts::default(),
             dissent: DissentRecord::new(network.id),
             unconfirmed_rounds: 0,
-            unconfirmed_voters: RelaySet::EMPTY,
+            unconfirmed_by: RelaySet::EMPTY,
         }
     }
 
@@ -89,11 +89,11 @@ impl Observations {
         }
     }
 
-    pub(crate) fn note_unconfirmed(&mut self, rounds: u64, voters: RelaySet) {
+    pub(crate) fn note_unconfirmed(&mut self, rounds: u64, voted_by: RelaySet) {
         if rounds > 0 {
             self.counts.unconfirmed += rounds;
             self.unconfirmed_rounds += rounds;
-            self.unconfirmed_voters = self.unconfirmed_voters | voters;
+            self.unconfirmed_by = self.unconfirmed_by | voted_by;
         }
     }
 
@@ -105,7 +105,7 @@ impl Observations {
     pub(crate) fn report_unconfirmed(&mut self, network: &Network) {
         if self.has_unconfirmed() {
             let rounds = mem::take(&mut self.unconfirmed_rounds);
-            let relays = network.names(mem::take(&mut self.unconfirmed_voters));
+            let relays = network.names(mem::take(&mut self.unconfirmed_by));
             self.notify(Notice::Unconfirmed { rounds, relays });
         }
     }
@@ -114,8 +114,8 @@ impl Observations {
     pub(crate) fn forget_relays(&mut self, gone: RelaySet, old: &Network, new: &Network) {
         gone.iter().for_each(|relay| self.dissent.note_departure(&old.relay_keys[relay]));
         self.counts.forget_departed(new);
-        self.unconfirmed_voters = self.unconfirmed_voters - gone;
-        if self.unconfirmed_voters.is_empty() {
+        self.unconfirmed_by = self.unconfirmed_by - gone;
+        if self.unconfirmed_by.is_empty() {
             self.unconfirmed_rounds = 0;
         }
     }

@@ -43,7 +43,7 @@ pub(crate) struct Receipts {
 enum Audience {
     AllRelays,
     /// A relay that has just voted on a settled round.
-    Voter {
+    OneRelay {
         relay: RelayIndex,
         at: Tick,
     },
@@ -99,7 +99,13 @@ impl Receipts {
         for (numbers, mark) in ledger.marks(&header.lane).pieces(header.numbers()) {
             has_due |= is_due(mark);
             if let Some(Mark::Settled(verdict, Durability::Durable)) = mark {
-                self.send(Audience::Voter { relay, at: now }, &header.lane, numbers, verdict, home);
+                self.send(
+                    Audience::OneRelay { relay, at: now },
+                    &header.lane,
+                    numbers,
+                    verdict,
+                    home,
+                );
             }
         }
         has_due
@@ -140,7 +146,7 @@ impl Receipts {
     ) {
         let relays = match audience {
             Audience::AllRelays => home.subscriptions.connected(),
-            Audience::Voter { relay, .. } => RelaySet::only(relay),
+            Audience::OneRelay { relay, .. } => RelaySet::only(relay),
         };
         while !numbers.is_empty() {
             let id = lane.message(numbers.start);
@@ -171,7 +177,7 @@ impl Receipts {
         if let Some(receipt) = self.signed.find(id, &plain.verdict) {
             return Some(receipt.clone());
         }
-        if let Audience::Voter { relay, at } = audience
+        if let Audience::OneRelay { relay, at } = audience
             && !self.count_signature(at, relay)
         {
             home.subscriptions.mark_stale(relay);

@@ -47,7 +47,7 @@ pub(crate) struct WriteQueue {
     deletes: Vec<Seq>,
     deletes_due: Tick,
     delete_halvings: u32,
-    writing: Option<Commit>,
+    writing: Option<RunningCommit>,
     /// Until when the disk is left alone after a failed commit, and why that failed.
     failure: Option<(Tick, String)>,
     failed_at: Option<Tick>,
@@ -57,7 +57,7 @@ pub(crate) struct WriteQueue {
 
 /// What the running commit writes and deletes.
 #[derive(Debug, Default)]
-struct Commit {
+struct RunningCommit {
     puts: Vec<Seq>,
     deletes: Vec<Seq>,
 }
@@ -163,7 +163,7 @@ impl WriteQueue {
         }
         let most = self.deletes.len().min(COMMIT_DELETES >> self.delete_halvings);
         let deletes: Vec<_> = self.deletes.drain(..most).collect();
-        self.writing = Some(Commit {
+        self.writing = Some(RunningCommit {
             puts: puts.iter().map(|(seq, _)| *seq).collect(),
             deletes: deletes.clone(),
         });
@@ -173,7 +173,7 @@ impl WriteQueue {
     /// Ends the running commit, and returns the rounds that were in it. Those that were waiting
     /// behind a failed one share its fate, so that a broken disk is not tried again without pause.
     pub(crate) fn finish(&mut self, now: Tick, result: &Result<(), String>) -> Vec<Seq> {
-        let Commit { mut puts, deletes } = self.writing.take().unwrap_or_default();
+        let RunningCommit { mut puts, deletes } = self.writing.take().unwrap_or_default();
         self.failure = result.clone().err().map(|why| (now + RETRY_DELAY, why));
         self.failed_at = result.is_err().then_some(now).or(self.failed_at);
         if result.is_ok() {

@@ -90,7 +90,7 @@ pub struct RouteReport {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Answer {
-    /// It holds the message, or has passed on its receipt.
+    /// It stores the message, or has passed on its receipt.
     Stored,
     /// It refused the message or the connection.
     Refused(String),

@@ -3,10 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use mirrornet_agent::AgentExt;
-use mirrornet_topology::Topology;
+use mirrornet_topology::{Topology, wording};
 use tokio::time::{sleep, timeout};
 
-use crate::cli::{failure::Result, signals, words};
+use crate::cli::{failure::Result, signals};
 use crate::{Address, Agent, AgentBuilder, Dissent, Inbox};
 
 /// How long the relays get to hand over a revision that lists an unknown recipient.
@@ -53,8 +53,8 @@ pub(crate) async fn close(agent: &Agent, result: Result) -> Result {
 pub(crate) fn log_dissent(inbox: &Inbox) {
     let dissent = inbox.dissent();
     for Dissent { relay, rounds, senders, .. } in &dissent {
-        let rounds = words::count(*rounds, "round");
-        tracing::info!("{relay} dissented on {rounds} from {}", words::list(senders));
+        let rounds = wording::count(*rounds, "round");
+        tracing::info!("{relay} dissented on {rounds} from {}", wording::list(senders));
     }
     if dissent.iter().any(Dissent::is_corroborated) {
         tracing::info!(

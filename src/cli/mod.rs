@@ -20,7 +20,6 @@ mod process_group;
 mod reference_page;
 mod signals;
 mod stdio;
-mod words;
 
 use std::ffi::OsString;
 

@@ -35,7 +35,7 @@ mod rotation;
 mod scaffold;
 mod signature;
 mod topology;
-mod wording;
+pub mod wording;
 
 pub use check::{CheckReport, DEVELOPMENT_WARNING, PreviousSetReport, ReportedGroup};
 pub use deploy::{Deployment, RouteSet};

@@ -80,7 +80,7 @@ fn an_unknown_tier_or_recipient_is_refused() {
 }
 
 #[test]
-fn the_voters_are_an_odd_number_up_to_31() {
+fn the_voting_relays_are_an_odd_number_up_to_31() {
     let many = |n| (0..n).map(|n| format!("[[relay]]\nname = 'r{n}'\n")).collect::<String>();
     refused("", None, "no relay votes");
     refused(&many(4), None, "mark one `standby = true`");
@@ -195,7 +195,7 @@ fn limits_that_cannot_work_are_refused() {
 }
 
 #[test]
-fn a_deployment_has_the_voters_and_every_agent() {
+fn a_deployment_has_the_route_set_and_every_agent() {
     let standby =
         "network = 'n'\nprotection = 'quorum'\n[[relay]]\nname = 'spare'\nstandby = true\n";
     let agents = format!("[[agent]]\nname = 'bob'\n[[agent]]\nname = 'alice'\n{}", key(9));

@@ -9,7 +9,7 @@ use rand::{RngExt, SeedableRng, rngs::StdRng, seq::index::sample};
 #[derive(Clone)]
 struct Shape {
     pool: usize,
-    voters: u64,
+    voting: u64,
     groups: Vec<u64>,
     tolerated: usize,
     crashes: usize,
@@ -27,7 +27,7 @@ impl Shape {
         Self {
             groups: groups.collect(),
             pool,
-            voters: some_of(rng, pool, k),
+            voting: some_of(rng, pool, k),
             tolerated: rng.random_range(0..=4),
             crashes: rng.random_range(0..=2),
         }
@@ -35,7 +35,7 @@ impl Shape {
 
     fn largest(groups: impl IntoIterator<Item = u64>) -> Self {
         let groups = groups.into_iter().collect();
-        Self { pool: 31, voters: (1 << 31) - 1, groups, tolerated: 3, crashes: 0 }
+        Self { pool: 31, voting: (1 << 31) - 1, groups, tolerated: 3, crashes: 0 }
     }
 
     fn topology(&self) -> Topology {
@@ -44,7 +44,7 @@ impl Shape {
             self.tolerated, self.crashes
         );
         for n in 0..self.pool {
-            let standby = self.voters >> n & 1 == 0;
+            let standby = self.voting >> n & 1 == 0;
             text += &format!("[[relay]]\nname = 'r{n}'\naddress = 'r{n}.example.com:1'\n");
             text += &format!("key = 'ed25519:{n:064x}'\nstandby = {standby}\n");
         }
@@ -56,10 +56,10 @@ impl Shape {
     }
 
     /// Safety, groups to break and worst case, from every union of groups.
-    fn brute_force(&self, voters: u64) -> (bool, usize, Reverse<usize>) {
-        let k = voters.count_ones() as usize;
-        let singles = bits(voters).map(|n| 1 << n);
-        let groups: Vec<u64> = self.groups.iter().map(|g| g & voters).chain(singles).collect();
+    fn brute_force(&self, voting: u64) -> (bool, usize, Reverse<usize>) {
+        let k = voting.count_ones() as usize;
+        let singles = bits(voting).map(|n| 1 << n);
+        let groups: Vec<u64> = self.groups.iter().map(|g| g & voting).chain(singles).collect();
         let mut seen = vec![false; 1 << self.pool];
         let mut unions = vec![0u64];
         let mut most = vec![0];
@@ -74,13 +74,13 @@ impl Shape {
         (worst + self.crashes <= k / 2, to_break, Reverse(worst))
     }
 
-    /// How many voters the named groups really hold.
+    /// How many voting relays the named groups really hold.
     fn held_by(&self, culprits: &[ReportedGroup]) -> usize {
         let members = |culprit: &ReportedGroup| {
             let n: usize = culprit.name[1..].parse().unwrap();
             if culprit.declared { self.groups[n] } else { 1 << n }
         };
-        (culprits.iter().map(members).fold(0, |a, b| a | b) & self.voters).count_ones() as usize
+        (culprits.iter().map(members).fold(0, |a, b| a | b) & self.voting).count_ones() as usize
     }
 
     fn check(&self) -> CheckReport {
@@ -111,7 +111,7 @@ fn check_and_deploy_agree_with_brute_force() {
     for seed in 0..1000 {
         let shape = Shape::random(&mut StdRng::seed_from_u64(seed), 17);
         let report = shape.check();
-        assert_eq!(score(&report), shape.brute_force(shape.voters), "seed {seed}");
+        assert_eq!(score(&report), shape.brute_force(shape.voting), "seed {seed}");
         let refusal = shape.topology().deploy(false).err();
         assert_eq!(refusal.map(|error| error.is_unsafe()), (!report.safe).then_some(true));
         assert_eq!(report.mends.is_empty(), report.safe);
@@ -130,7 +130,7 @@ fn following_a_mend_makes_the_topology_safe() {
             let mended = match (&mend[..3], &numbers.collect::<Vec<_>>()[..]) {
                 ("add", &[added, _]) => Shape {
                     pool: shape.pool + added,
-                    voters: shape.voters | ((1 << added) - 1) << shape.pool,
+                    voting: shape.voting | ((1 << added) - 1) << shape.pool,
                     ..shape.clone()
                 },
                 ("acc", &[tolerated, crashes]) => Shape { tolerated, crashes, ..shape.clone() },
@@ -156,8 +156,8 @@ fn plan_agrees_with_trying_every_choice() {
         let chosen = plan.voting.iter().map(|name| 1u64 << name[1..].parse::<u32>().unwrap()).sum();
         assert!(plan.exact && plan.voting.len() == k);
         assert_eq!((shape.brute_force(chosen), score(&plan.report)), (best, best), "seed {seed}");
-        if shape.voters.count_ones() as usize == k && shape.brute_force(shape.voters) == best {
-            assert_eq!(chosen, shape.voters, "seed {seed} changed a choice that was as good");
+        if shape.voting.count_ones() as usize == k && shape.brute_force(shape.voting) == best {
+            assert_eq!(chosen, shape.voting, "seed {seed} changed a choice that was as good");
         }
     }
 }

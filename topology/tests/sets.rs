@@ -37,7 +37,7 @@ fn name(text: &str) -> Name {
 }
 
 /// The current route set, then any previous one.
-fn voters(set: &RouteSet) -> Vec<String> {
+fn voting(set: &RouteSet) -> Vec<String> {
     let network = set.network();
     let names = |relays| network.names(relays).iter().map(Name::to_string).collect::<Vec<_>>();
     network.sets().iter().map(|set| names(set.members()).join(" ")).collect()
@@ -171,22 +171,22 @@ fn each_move_ends_at_its_own_deadline() {
     let day = 86_400_000;
     let at = |ms| topology.deploy_at(false, Timestamp(ms)).unwrap();
     let serves = |ms, relay, agent| at(ms).network_for(&name(relay)).misrouted(agent).is_none();
-    assert_eq!(voters(at(day - 1).home_of(&x)), ["r3 r4 r5", "r0 r1 r2"]);
-    assert_eq!(voters(at(day).home_of(&x)), ["r3 r4 r5"]);
-    assert_eq!(voters(at(day).home_of(&y)), ["r3 r4 r5", "r0 r1 r2"]);
+    assert_eq!(voting(at(day - 1).home_of(&x)), ["r3 r4 r5", "r0 r1 r2"]);
+    assert_eq!(voting(at(day).home_of(&x)), ["r3 r4 r5"]);
+    assert_eq!(voting(at(day).home_of(&y)), ["r3 r4 r5", "r0 r1 r2"]);
     assert!(serves(day - 1, "r0", &x) && !serves(day, "r0", &x) && serves(day, "r0", &y));
     assert!(serves(0, "r3", &x) && serves(day, "r3", &x) && serves(day, "r6", &x));
 }
 
 #[test]
-fn the_first_sharded_file_still_means_the_same_and_its_signature_holds() {
+fn the_first_file_with_route_sets_still_means_the_same_and_its_signature_holds() {
     let path = "../tests/fixtures/sharding-v1/topology.toml";
     let file = Topology::load(Path::new(env!("CARGO_MANIFEST_DIR")).join(path)).unwrap();
     assert!(matches!(file.signature(), SignatureStatus::Intact(_)));
     let handed = Topology::from_revision(file.signed_revision().unwrap(), "handed").unwrap();
     for topology in [file, handed] {
         let deployment = topology.deploy_at(false, Timestamp(0)).unwrap();
-        let home = |agent| voters(deployment.home_of(&name(agent)));
+        let home = |agent| voting(deployment.home_of(&name(agent)));
         assert_eq!(home("alice"), ["r1 r2 r3"]);
         assert_eq!(home("bob"), ["r1 r2 r3", "r4 r5 r6"]);
         assert_eq!(home("carol"), ["r8 r9 r10", "r8 r9 r7"]);

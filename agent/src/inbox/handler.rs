@@ -42,19 +42,19 @@ async fn run<R: Into<Payload>>(
     let handled = handled.catch_unwind().await;
     match handled.unwrap_or_else(|_| Err(HandlerError::failed("the handler panicked"))) {
         Ok(reply) => attempt.finish(reply.into()),
-        Err(HandlerError(Outcome::Ended(End::Stopped))) => stop.cancel(),
-        Err(HandlerError(Outcome::Ended(end))) => attempt.end(end),
-        Err(HandlerError(Outcome::Rejected(reason))) => attempt.reject(&reason),
-        Err(HandlerError(Outcome::Refused(reason))) => attempt.refuse(reason),
+        Err(HandlerError(HandlerOutcome::Ended(End::Stopped))) => stop.cancel(),
+        Err(HandlerError(HandlerOutcome::Ended(end))) => attempt.end(end),
+        Err(HandlerError(HandlerOutcome::Rejected(reason))) => attempt.reject(&reason),
+        Err(HandlerError(HandlerOutcome::Refused(reason))) => attempt.refuse(reason),
     }
 }
 
 /// Why a handler did not finish its work. `?` makes any error into a [failure](Self::failed).
 #[derive(Clone, Debug)]
-pub struct HandlerError(Outcome);
+pub struct HandlerError(HandlerOutcome);
 
 #[derive(Clone, Debug)]
-enum Outcome {
+enum HandlerOutcome {
     Ended(End),
     Rejected(String),
     Refused(String),
@@ -63,35 +63,35 @@ enum Outcome {
 impl HandlerError {
     /// The attempt failed. A request's caller gets `reason`, and a plain message is tried again.
     pub fn failed(reason: impl ToString) -> Self {
-        Self(Outcome::Ended(End::Failed { reason: reason.to_string(), after: None }))
+        Self(HandlerOutcome::Ended(End::Failed { reason: reason.to_string(), after: None }))
     }
 
     /// The same, with a pause of the handler's choosing before the next attempt.
     pub fn retry_after(pause: Duration, reason: impl ToString) -> Self {
-        Self(Outcome::Ended(End::Failed { reason: reason.to_string(), after: Some(pause) }))
+        Self(HandlerOutcome::Ended(End::Failed { reason: reason.to_string(), after: Some(pause) }))
     }
 
     /// The message is [rejected](crate::Inbox::reject) on purpose, and does not come again.
     pub fn rejected(reason: impl ToString) -> Self {
-        Self(Outcome::Rejected(reason.to_string()))
+        Self(HandlerOutcome::Rejected(reason.to_string()))
     }
 
     /// The sender is not entitled to have the message handled. It is rejected, unless it is a dead
     /// letter that is being retried: nobody would hear of that, so it becomes a dead letter again.
     pub fn refused(reason: impl ToString) -> Self {
-        Self(Outcome::Refused(reason.to_string()))
+        Self(HandlerOutcome::Refused(reason.to_string()))
     }
 
     /// No attempt could succeed, so a plain message becomes a dead letter at once, as it does with
     /// [`Inbox::give_up`](crate::Inbox::give_up).
     pub fn given_up(reason: impl ToString) -> Self {
-        Self(Outcome::Ended(End::GivenUp(reason.to_string())))
+        Self(HandlerOutcome::Ended(End::GivenUp(reason.to_string())))
     }
 
     /// The program cannot go on, through no fault of the message, so the attempt does not count.
     /// Serving ends once the other running handlers have.
     pub fn stopped() -> Self {
-        Self(Outcome::Ended(End::Stopped))
+        Self(HandlerOutcome::Ended(End::Stopped))
     }
 }
 

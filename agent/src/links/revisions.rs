@@ -63,7 +63,8 @@ async fn spread(links: &Links) {
             tracing::warn!("set {name} may lack the new revision: too few of it answer");
         }
         sleep(pause).await;
-        (sets, pause) = (missed, (2 * pause).min(RETRY_DELAYS.1));
+        sets = missed;
+        pause = (2 * pause).min(RETRY_DELAYS.1);
     }
 }
 

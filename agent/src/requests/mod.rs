@@ -52,7 +52,7 @@ impl Requests {
         let to: Address = to.parse().map_err(SendError::from)?;
         let _room = self.room.try_acquire().map_err(|_| RequestError::TooMany)?;
         let timeout = options.timeout;
-        let mut stage = Stage::Connecting;
+        let mut stage = RequestStage::Connecting;
         let exchange = deadline::within(timeout, self.exchange(&to, payload, timeout, &mut stage));
         let reply = tokio::select! {
             biased;
@@ -73,7 +73,7 @@ impl Requests {
         to: &Address,
         payload: Payload,
         timeout: Duration,
-        stage: &mut Stage,
+        stage: &mut RequestStage,
     ) -> Result<Message, RequestError> {
         let began = Instant::now();
         let roles = &self.links.roles;
@@ -83,7 +83,7 @@ impl Requests {
         let context = payload.context();
         // If relays refuse, the lane says so.
         self.links.settled().await;
-        *stage = Stage::Sent;
+        *stage = RequestStage::Sent;
         let ttl = timeout.saturating_sub(began.elapsed()).saturating_add(REQUEST_MARGIN);
         let options = LaneOptions::default().wait(Wait::Delivered).timeout(Duration::MAX);
         let options = options.supervised().ttl_from_submit();
@@ -96,7 +96,7 @@ impl Requests {
             reply = expected.reply() => reply,
             delivered = pending => {
                 match delivered {
-                    Ok(_) => *stage = Stage::Acknowledged,
+                    Ok(_) => *stage = RequestStage::Acknowledged,
                     // After a pause that outlasted the timeout, a reply may still be waiting.
                     Err(SendError::Expired) if began.elapsed() >= timeout => {}
                     Err(error) => return Err(error.into()),
@@ -104,19 +104,28 @@ impl Requests {
                 expected.reply().await
             }
         };
-        *stage = Stage::Answered;
+        *stage = RequestStage::Answered;
         replies.take(reply.ok_or(SendError::Closed)?, context).await
     }
 
     /// Blames the links if too few are up, of this agent's home or of the one that has the request.
-    fn explain_timeout(&self, asked: &Name, timeout: Duration, stage: Stage) -> RequestError {
-        let their_outage = || self.links.outage(Some(asked)).filter(|_| stage == Stage::Sent);
+    fn explain_timeout(
+        &self,
+        asked: &Name,
+        timeout: Duration,
+        stage: RequestStage,
+    ) -> RequestError {
+        let their_outage =
+            || self.links.outage(Some(asked)).filter(|_| stage == RequestStage::Sent);
         match (stage, self.links.outage(None).or_else(their_outage)) {
-            (Stage::Answered, _) => {
+            (RequestStage::Answered, _) => {
                 RequestError::Blocked("the time ran out during its checks".into())
             }
             (_, Some(relays)) => RequestError::NoQuorum(relays),
-            _ => RequestError::TimedOut { timeout, acknowledged: stage == Stage::Acknowledged },
+            _ => RequestError::TimedOut {
+                timeout,
+                acknowledged: stage == RequestStage::Acknowledged,
+            },
         }
     }
 }
@@ -144,7 +153,7 @@ impl RequestOptions {
 
 /// How far a request had got when its time ran out.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stage {
+enum RequestStage {
     Connecting,
     Sent,
     Acknowledged,

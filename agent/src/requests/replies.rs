@@ -20,19 +20,19 @@ use crate::{
 
 pub(super) struct Replies {
     guarded: Arc<GuardedInbox>,
-    callers: Arc<Callers>,
+    callers: Arc<WaitingRequests>,
     _task: AbortOnDropHandle<()>,
 }
 
 /// For each request, the agent that was asked and the caller that waits.
-type Callers = Mutex<HashMap<MessageId, (Name, oneshot::Sender<Arrival>)>>;
+type WaitingRequests = Mutex<HashMap<MessageId, (Name, oneshot::Sender<Arrival>)>>;
 
 impl Replies {
     pub(super) async fn open(roles: &Arc<Roles>, guard: &Arc<Guard>) -> Result<Self, InboxError> {
         let name = format!("replies.{:032x}", rand::random::<u128>()).parse()?;
         let options = InboxOptions::default().name(name).in_memory();
         let guarded = GuardedInbox::open(roles, guard, options).await?;
-        let callers = Arc::<Callers>::default();
+        let callers = Arc::<WaitingRequests>::default();
         let task = tokio::spawn(hand_out(guarded.clone(), callers.clone()));
         Ok(Self { guarded, callers, _task: AbortOnDropHandle::new(task) })
     }
@@ -72,7 +72,7 @@ impl Replies {
 
 /// One caller's wait for a reply. Dropping it gives the wait up.
 pub(super) struct Expected<'a> {
-    callers: &'a Callers,
+    callers: &'a WaitingRequests,
     request: MessageId,
     reply: oneshot::Receiver<Arrival>,
 }
@@ -91,7 +91,7 @@ impl Drop for Expected<'_> {
 }
 
 /// Settles everything that no caller waits for, so that none of it stays with the relays.
-async fn hand_out(guarded: Arc<GuardedInbox>, callers: Arc<Callers>) {
+async fn hand_out(guarded: Arc<GuardedInbox>, callers: Arc<WaitingRequests>) {
     let inbox = &guarded.inbox;
     while let Ok(message) = inbox.recv().await {
         let Some(request) = message.in_reply_to() else {

@@ -61,7 +61,9 @@ pub(crate) fn messages(fields: HeaderFields) -> Vote {
 /// A real round, with its true body and signature, as the first of another lane.
 pub(crate) fn transplant(real: &Vote, rng: &mut HashRng) -> Vote {
     let mut fields = real.header.fields().clone();
-    (fields.lane.id, fields.first, fields.after) = (LaneId(rng.next_u128()), 0, None);
+    fields.lane.id = LaneId(rng.next_u128());
+    fields.first = 0;
+    fields.after = None;
     Vote { header: fields.encode(), ..real.clone() }
 }
 

@@ -23,7 +23,7 @@ const RETRY: Duration = Duration::from_millis(500);
 const RETRY_REFUSED: Duration = Duration::from_secs(2);
 
 /// A listener's tie to one server.
-pub(crate) struct Dialer {
+pub(crate) struct SessionOpener {
     agent: Arc<Agent>,
     to: Address,
     options: TunnelOptions,
@@ -49,7 +49,7 @@ pub(crate) enum Unavailable {
     Refused(String),
 }
 
-impl Dialer {
+impl SessionOpener {
     /// One of a listener's `count` dialers.
     pub(crate) fn new(
         agent: Arc<Agent>,

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     bridge,
-    dialer::Dialer,
+    dialer::SessionOpener,
     error::TunnelError,
     host::Hosts,
     metrics::ConnectionMetrics,
@@ -62,8 +62,12 @@ impl Listener {
         let mut by_address = BTreeMap::new();
         let mut dialling = JoinSet::new();
         for &address in &addresses {
-            let dialer =
-                Dialer::new(agent.clone(), address.clone(), options.clone(), addresses.len());
+            let dialer = SessionOpener::new(
+                agent.clone(),
+                address.clone(),
+                options.clone(),
+                addresses.len(),
+            );
             let dialer = Arc::new(dialer);
             by_address.insert(address.clone(), dialer.clone());
             let stop = stop.clone();
@@ -81,7 +85,7 @@ impl Listener {
 /// The dialer for each of a destination's servers.
 struct Dialers {
     destination: Destination,
-    by_address: BTreeMap<Address, Arc<Dialer>>,
+    by_address: BTreeMap<Address, Arc<SessionOpener>>,
     timeout: Duration,
 }
 

@@ -32,7 +32,7 @@ const SCHEMA: &str = "
     CREATE INDEX revoked_by_time ON revoked (until);";
 
 #[derive(Clone, Debug)]
-pub(super) struct Ledger {
+pub(super) struct UseLedger {
     dir: PathBuf,
     pub(super) max_rows: u32,
 }
@@ -49,7 +49,7 @@ impl<E: std::error::Error> From<E> for Rollback {
     }
 }
 
-impl Ledger {
+impl UseLedger {
     pub(super) fn new(state: &Path) -> Self {
         Self { dir: state.into(), max_rows: MAX_ROWS }
     }

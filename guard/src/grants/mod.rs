@@ -24,7 +24,7 @@ use mirrornet_common::{
 use self::{
     chain::narrow,
     grant::{Delegation, Id, MAX_DEPTH, MAX_STEPS, MAX_TTL},
-    ledger::Ledger,
+    ledger::UseLedger,
 };
 pub use self::{
     chain::{verify, verify_text},
@@ -32,7 +32,7 @@ pub use self::{
     grant::{Grant, GrantOptions},
 };
 use crate::{
-    audit::{AuditLog, Record},
+    audit::{AuditLog, AuditRecord},
     incoming::Incoming,
 };
 
@@ -40,14 +40,14 @@ use crate::{
 #[derive(Clone, Debug)]
 pub struct Authority {
     name: Name,
-    ledger: Ledger,
+    ledger: UseLedger,
     audit: AuditLog,
 }
 
 impl Authority {
     /// Acts as the agent `name`. It touches no file in `state` until it is used.
     pub fn new(name: Name, state: &Path) -> Self {
-        Self { name, ledger: Ledger::new(state), audit: AuditLog::new(state) }
+        Self { name, ledger: UseLedger::new(state), audit: AuditLog::new(state) }
     }
 
     /// Grants `to` those of `scopes` that this agent has to give and that `to` may hold. It signs
@@ -135,7 +135,7 @@ impl Authority {
             Ok(()) => ("allow", about),
             Err(error) => ("deny", format!("{about}: {error}")),
         };
-        self.audit.write(Record::of(verdict, message).because("grant", &reason));
+        self.audit.write(AuditRecord::of(verdict, message).because("grant", &reason));
         decided
     }
 
@@ -194,7 +194,7 @@ impl Authority {
     }
 
     fn note_revocation(&self, id: String, by: &Name) {
-        self.audit.write(Record::bare("revoke", id).because("grant", &format!("by {by}")));
+        self.audit.write(AuditRecord::bare("revoke", id).because("grant", &format!("by {by}")));
     }
 }
 

@@ -41,13 +41,13 @@ pub enum QuarantineError {
 
 /// The directory `quarantine` in an agent's state. Every call blocks.
 #[derive(Clone, Debug)]
-pub(crate) struct Directory {
+pub(crate) struct QuarantineDir {
     root: PathBuf,
     /// How many messages this process has held.
     holds: Arc<AtomicU64>,
 }
 
-impl Directory {
+impl QuarantineDir {
     pub(super) fn new(state: &Path) -> Self {
         Self { root: state.join("quarantine"), holds: Arc::default() }
     }

@@ -16,10 +16,10 @@ use mirrornet_common::{
     Address, LaneId, LaneKey, MessageId, Payload, labels::Tier, policy::QuarantineRules, secret,
 };
 
-use self::{directory::Directory, file::HeldFile};
+use self::{directory::QuarantineDir, file::HeldFile};
 pub use self::{directory::QuarantineError, releases::Releases};
 use crate::{
-    audit::{AuditLog, Record},
+    audit::{AuditLog, AuditRecord},
     decision::Finding,
     incoming::Incoming,
 };
@@ -28,7 +28,7 @@ use crate::{
 /// Every call blocks on the disk. An `id` is a [`MessageId`] or its text.
 #[derive(Clone, Debug)]
 pub struct Quarantine {
-    pub(crate) directory: Directory,
+    pub(crate) directory: QuarantineDir,
     pub(crate) audit: AuditLog,
 }
 
@@ -39,7 +39,7 @@ impl Quarantine {
         // No agent starts on a path that does not resolve, so nothing is held there.
         let state = &mirrornet_topology::path::resolve(given)
             .unwrap_or_else(|_| secret::redact(&given.to_string_lossy()).into());
-        Self { directory: Directory::new(state), audit: AuditLog::new(state) }
+        Self { directory: QuarantineDir::new(state), audit: AuditLog::new(state) }
     }
 
     /// What is held, or released and not yet acknowledged, the oldest first. A damaged file is
@@ -91,7 +91,7 @@ impl Quarantine {
         }
         match &message {
             Some(message) => self.record("discard", message),
-            None => self.audit.write(Record::bare("discard", id.to_string())),
+            None => self.audit.write(AuditRecord::bare("discard", id.to_string())),
         }
         Ok(())
     }
@@ -110,7 +110,7 @@ impl Quarantine {
     }
 
     fn record(&self, verdict: &'static str, message: &Incoming) {
-        self.audit.write(Record::of(verdict, message).found(message.findings()));
+        self.audit.write(AuditRecord::of(verdict, message).found(message.findings()));
     }
 
     fn find(&self, id: impl Display) -> Result<(MessageId, PathBuf), QuarantineError> {

@@ -9,13 +9,13 @@ use std::{
 use mirrornet_common::{Address, MessageId};
 use parking_lot::Mutex;
 
-use super::directory::{Directory, QuarantineError};
+use super::directory::{QuarantineDir, QuarantineError};
 use crate::{blocking::run_blocking, incoming::Incoming};
 
 /// Gives one consumer each released message once. A file stays on disk until it is settled.
 #[derive(Debug)]
 pub struct Releases {
-    directory: Directory,
+    directory: QuarantineDir,
     inbox: Address,
     taken: Mutex<Taken>,
 }
@@ -29,7 +29,7 @@ struct Taken {
 }
 
 impl Releases {
-    pub(crate) fn new(directory: Directory, inbox: Address) -> Self {
+    pub(crate) fn new(directory: QuarantineDir, inbox: Address) -> Self {
         Self { directory, inbox, taken: Mutex::default() }
     }
 

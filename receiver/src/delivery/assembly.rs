@@ -35,20 +35,20 @@ pub(super) struct Assembly {
     missing_bodies: usize,
     joined: JoinedParts,
     reservation: Option<Reservation>,
-    pub stage: Stage,
+    pub stage: AssemblyStage,
     /// The messages in it that are to be delivered, once it is in order.
     pub due: Vec<Range<u64>>,
     /// Whether later messages of its lane have gone before it.
     pub is_late: bool,
     is_in_backlog: bool,
-    /// Its voters that have left the network since, and whether each agreed.
+    /// The relays that voted on it and have left the network since, and whether each agreed.
     departed: Vec<(Name, bool)>,
     /// When it last gained a part, a body or a reservation.
     pub active_at: Tick,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stage {
+pub(super) enum AssemblyStage {
     /// Some parts are undecided, or it waits for its predecessor.
     Waiting,
     /// It is in the queue with this number.
@@ -98,7 +98,7 @@ impl Assembly {
             body_len: 0,
             missing_bodies: 0,
             joined: JoinedParts::default(),
-            stage: Stage::Waiting,
+            stage: AssemblyStage::Waiting,
             reservation: None,
             due: Vec::new(),
             is_late: false,

@@ -36,7 +36,7 @@ pub(super) enum WaitEnd {
 }
 
 /// The message that an assembly waits for.
-pub(super) struct Predecessor {
+pub(super) struct AwaitedMessage {
     pub id: MessageId,
     expires_at: Timestamp,
 }
@@ -229,7 +229,7 @@ impl Order {
 }
 
 /// The message that a round still has to wait for.
-pub(super) fn missing_predecessor(header: &Header, cx: &DeliveryContext) -> Option<Predecessor> {
+pub(super) fn missing_predecessor(header: &Header, cx: &DeliveryContext) -> Option<AwaitedMessage> {
     let after = header.after?;
     let lane = LaneKey { id: after.lane, sender: header.lane.sender.clone() };
     let marks = cx.ledger.marks(&lane);
@@ -237,7 +237,7 @@ pub(super) fn missing_predecessor(header: &Header, cx: &DeliveryContext) -> Opti
     let has_passed = marks.covers_up_to(after.number)
         && !(header.flags.has(Flags::STRICT) && is_due(marks.get(after.number)));
     let expires_at = after.expires_at.min(header.sent_at + cx.home.limits().max_ttl);
-    (!has_passed).then(|| Predecessor { id: lane.message(after.number), expires_at })
+    (!has_passed).then(|| AwaitedMessage { id: lane.message(after.number), expires_at })
 }
 
 /// Whether `before`, which `assembly` waits for, must have been settled by another consumer.
@@ -259,7 +259,7 @@ fn was_settled_elsewhere(before: &MessageId, assembly: &Assembly, cx: &DeliveryC
         if cx.assemblies.has_any(&before.lane, numbers.clone()) {
             return false;
         }
-        lacking = lacking - cx.voting.undecided.voters_on(&before.lane, numbers);
+        lacking = lacking - cx.voting.undecided.voted_on(&before.lane, numbers);
     }
     // During a rotation, older mail may be with the previous set alone.
     let sets = cx.home.sets();

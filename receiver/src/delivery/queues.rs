@@ -14,10 +14,10 @@ use mirrornet_common::{LaneKey, MessageId, Name, Tick};
 
 use super::{
     assemblies::Assemblies,
-    assembly::{Assembly, Stage},
+    assembly::{Assembly, AssemblyStage},
     context::DeliveryContext,
 };
-use crate::budget::{Budget, Charge, ReceivedBody};
+use crate::budget::{BodyBudget, Charge, ReceivedBody};
 
 /// The memory for fetched bodies, apart from the slot for a large message. A sender may hold no
 /// more of it than is still free.
@@ -69,8 +69,8 @@ struct RoundRobin {
 
 #[derive(Debug, Default)]
 struct FetchMemory {
-    total: Budget,
-    by_sender: BTreeMap<Name, Budget>,
+    total: BodyBudget,
+    by_sender: BTreeMap<Name, BodyBudget>,
 }
 
 impl Queues {
@@ -104,7 +104,10 @@ impl Queues {
         let Some(assembly) = cx.assemblies.get_mut(id) else { return };
         let has_freed = assembly.cancel_reservation();
         self.slot.take_if(|holder| holder == id);
-        let Stage::Queued(key) = mem::replace(&mut assembly.stage, Stage::SetAside) else { return };
+        let AssemblyStage::Queued(key) = mem::replace(&mut assembly.stage, AssemblyStage::SetAside)
+        else {
+            return;
+        };
         let Some(queue) = self.queues.get_mut(&key) else { return };
         let Some(at) = queue.ids.iter().position(|queued| queued == id) else { return };
         queue.ids.remove(at);
@@ -165,7 +168,7 @@ impl Queues {
 
     /// Stops the queue whose front `next_ready` has just given, until `handle_time`.
     pub(super) fn await_time(&mut self, assembly: &Assembly) {
-        if let Stage::Queued(key) = assembly.stage {
+        if let AssemblyStage::Queued(key) = assembly.stage {
             self.awaiting_time.insert(key);
         }
     }
@@ -189,7 +192,7 @@ impl Queues {
         part: u16,
         body: ReceivedBody,
     ) {
-        if assembly.is_large() && self.slot.is_none() && assembly.stage != Stage::SetAside {
+        if assembly.is_large() && self.slot.is_none() && assembly.stage != AssemblyStage::SetAside {
             // Taking the slot early lets a large message stream in, rather than be fetched.
             self.slot = Some(id.clone());
             assembly.refund_bodies();
@@ -199,7 +202,7 @@ impl Queues {
             return;
         }
         self.progressing_ticket = self.progressing_ticket.into_iter().chain(ticket).min();
-        if let Stage::Queued(key) = assembly.stage
+        if let AssemblyStage::Queued(key) = assembly.stage
             && assembly.has_bodies()
             && self.reserved_front(key) == Some(id)
         {
@@ -245,7 +248,7 @@ impl Queues {
 
     fn append(&mut self, key: u64, id: &MessageId, cx: &mut DeliveryContext) {
         let Some(assembly) = cx.assemblies.get_mut(id) else { return };
-        assembly.stage = Stage::Queued(key);
+        assembly.stage = AssemblyStage::Queued(key);
         self.next_queue = self.next_queue.max(key + 1);
         self.queues.entry(key).or_default().ids.push_back(id.clone());
         self.serve(key, cx);
@@ -332,7 +335,7 @@ impl Queues {
             }
             holder.drop_bodies();
             if holder.cancel_reservation()
-                && let Stage::Queued(key) = holder.stage
+                && let AssemblyStage::Queued(key) = holder.stage
             {
                 self.queues.entry(key).and_modify(|queue| queue.reserved = 0);
                 self.ready.keys.remove(&key);

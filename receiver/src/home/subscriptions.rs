@@ -5,7 +5,7 @@ use std::{collections::VecDeque, mem};
 use bytes::Bytes;
 use mirrornet_common::{Frame, Name, RelayIndex, RelaySet, RouteSets, frame::SubscriptionState};
 
-use crate::budget::{Budget, ReceivedBody};
+use crate::budget::{BodyBudget, ReceivedBody};
 
 /// The memory for bodies that one relay sent unasked. Past it, a body is dropped and its vote kept.
 const PUSH_BYTES: usize = 8 << 20;
@@ -43,7 +43,7 @@ struct Subscription {
     generation: u64,
     outbox: VecDeque<Frame>,
     /// The bodies that it has sent unasked, and that are still kept.
-    pushed: Budget,
+    pushed: BodyBudget,
     /// Credit given, less the bodies that have come since.
     credit: i64,
 }

@@ -43,13 +43,13 @@ impl ProtectionCheck {
         !self.failed.is_empty()
     }
 
-    /// Checks the round that `vote` has given a majority of `voters`, and returns what decrypts it
+    /// Checks the round that `vote` has given a majority, `voted_by`, and returns what decrypts it
     /// if it is sealed. A failure is reported here.
     pub(super) fn check(
         &mut self,
         now: Tick,
         vote: &ReceivedVote,
-        voters: RelaySet,
+        voted_by: RelaySet,
         network: &Network,
         identity: Option<&SigningIdentity>,
         observations: &mut Observations,
@@ -61,15 +61,15 @@ impl ProtectionCheck {
         if self.failed.len() == MAX_FAILED {
             self.failed.clear();
         }
-        self.failed.insert(vote.digest, (flaw, voters));
+        self.failed.insert(vote.digest, (flaw, voted_by));
         observations.count_flaw(flaw);
         let rounds = self.by_sender.entry((vote.header.lane.sender.clone(), flaw)).or_default();
         rounds.count += 1;
         if is_power_of_ten(rounds.count)
             || rounds.reported_at + network.limits.gap_wait <= now
-            || rounds.has_unnamed_forger(flaw, voters)
+            || rounds.has_unnamed_forger(flaw, voted_by)
         {
-            observations.notify(rounds.report(now, &vote.round.first, flaw, voters, network));
+            observations.notify(rounds.report(now, &vote.round.first, flaw, voted_by, network));
         }
         Err(flaw)
     }
@@ -82,19 +82,19 @@ impl ProtectionCheck {
         network: &Network,
         observations: &mut Observations,
     ) -> bool {
-        let Some((flaw, voters)) = self.failed.get_mut(&vote.digest) else { return false };
-        voters.insert(vote.relay);
+        let Some((flaw, voted_by)) = self.failed.get_mut(&vote.digest) else { return false };
+        voted_by.insert(vote.relay);
         let rounds = self.by_sender.entry((vote.header.lane.sender.clone(), *flaw)).or_default();
-        if rounds.has_unnamed_forger(*flaw, *voters) {
-            observations.notify(rounds.report(now, &vote.round.first, *flaw, *voters, network));
+        if rounds.has_unnamed_forger(*flaw, *voted_by) {
+            observations.notify(rounds.report(now, &vote.round.first, *flaw, *voted_by, network));
         }
         true
     }
 }
 
 impl FlawedRounds {
-    fn has_unnamed_forger(&self, flaw: ProtectionError, voters: RelaySet) -> bool {
-        flaw.is_forgery() && !(voters - self.named).is_empty()
+    fn has_unnamed_forger(&self, flaw: ProtectionError, voted_by: RelaySet) -> bool {
+        flaw.is_forgery() && !(voted_by - self.named).is_empty()
     }
 
     fn report(
@@ -102,15 +102,15 @@ impl FlawedRounds {
         now: Tick,
         first: &MessageId,
         flaw: ProtectionError,
-        voters: RelaySet,
+        voted_by: RelaySet,
         network: &Network,
     ) -> Notice {
-        self.named = self.named | voters;
+        self.named = self.named | voted_by;
         self.reported_at = now;
         let first = first.clone();
         let reason = flaw.to_string();
         if flaw.is_forgery() {
-            Notice::Forged { first, relays: network.names(voters), reason, rounds: self.count }
+            Notice::Forged { first, relays: network.names(voted_by), reason, rounds: self.count }
         } else {
             Notice::Unreadable { first, reason, rounds: self.count }
         }

@@ -62,7 +62,7 @@ impl<T> Tally<T> {
         sets.is_met_by(agreed).then_some(Decision { digest, agreed })
     }
 
-    pub(super) fn voters(&self) -> RelaySet {
+    pub(super) fn voted_by(&self) -> RelaySet {
         self.votes.iter().map(|vote| vote.relay).collect()
     }
 

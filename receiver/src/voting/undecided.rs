@@ -44,10 +44,10 @@ impl UndecidedRounds {
     }
 
     /// The relays with a vote on a round that starts within `firsts`.
-    pub(crate) fn voters_on(&self, lane: &LaneKey, firsts: Range<u64>) -> RelaySet {
+    pub(crate) fn voted_on(&self, lane: &LaneKey, firsts: Range<u64>) -> RelaySet {
         let id = |number| RoundId { first: lane.message(number), part: 0 };
         let rounds = self.rounds.range(id(firsts.start)..id(firsts.end));
-        rounds.fold(RelaySet::EMPTY, |voters, (_, round)| voters | round.tally.voters())
+        rounds.fold(RelaySet::EMPTY, |voted_by, (_, round)| voted_by | round.tally.voted_by())
     }
 
     /// Counts a vote. If that makes a majority, the round is taken out with all its votes.
@@ -59,7 +59,8 @@ impl UndecidedRounds {
     ) -> Result<Option<(Decision, Votes)>, TooManyVotes> {
         let relay = vote.relay;
         let limits = home.limits();
-        if !self.rounds.get(&vote.round).is_some_and(|round| round.tally.voters().contains(relay)) {
+        if !self.rounds.get(&vote.round).is_some_and(|round| round.tally.voted_by().contains(relay))
+        {
             let (in_all, of_sender) = self.counts.of(relay, &vote.header.lane.sender);
             if *in_all >= limits.relay_rounds || *of_sender >= limits.most_rounds_like(&vote.header)
             {
@@ -108,17 +109,17 @@ impl UndecidedRounds {
     pub(crate) fn sweep(&mut self, now: Now, home: &Home, observations: &mut Observations) {
         let confirmed = home.confirmed_time(now);
         let mut rounds = 0;
-        let mut voters = RelaySet::EMPTY;
+        let mut voted_by = RelaySet::EMPTY;
         self.retain(|vote, was_reported| {
             if now.tick < vote.with.came_at + home.limits().gap_wait {
                 return true;
             }
             vote.with.body = None;
             rounds += u64::from(!mem::replace(was_reported, true));
-            voters.insert(vote.relay);
+            voted_by.insert(vote.relay);
             confirmed < vote.with.expires_at
         });
-        observations.note_unconfirmed(rounds, voters);
+        observations.note_unconfirmed(rounds, voted_by);
     }
 
     fn take(&mut self, id: &RoundId) -> Votes {
@@ -136,7 +137,7 @@ impl UndecidedRounds {
                 }
                 kept
             });
-            !round.tally.voters().is_empty()
+            !round.tally.voted_by().is_empty()
         });
     }
 }

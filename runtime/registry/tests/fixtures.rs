@@ -21,7 +21,8 @@ fn a_signature_still_verifies() {
 
 #[test]
 fn a_node_still_has_its_pins_its_revision_and_its_keys() {
-    let (dir, alice): (_, Name) = (tempfile::tempdir().unwrap(), "alice".parse().unwrap());
+    let dir = tempfile::tempdir().unwrap();
+    let alice: Name = "alice".parse().unwrap();
     fs::copy(fixture("state/alice/registry.toml"), dir.path().join("registry.toml")).unwrap();
     // A checkout does not keep a key file's mode.
     for file in ["alice.key", "alice.key.earlier-1"] {

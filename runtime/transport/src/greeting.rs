@@ -107,12 +107,12 @@ pub(crate) async fn catch_up(
     if !theirs.introduces() {
         return Ok(());
     }
-    channel.pump(&mut CatchUp(exchange), wake).await
+    channel.pump(&mut RevisionCatchUp(exchange), wake).await
 }
 
-struct CatchUp<'a>(&'a mut dyn RevisionExchange);
+struct RevisionCatchUp<'a>(&'a mut dyn RevisionExchange);
 
-impl FrameHandler for CatchUp<'_> {
+impl FrameHandler for RevisionCatchUp<'_> {
     fn flow(&mut self) -> Flow {
         if self.0.is_paused() || self.is_done() { Flow::Paused } else { Flow::Open }
     }

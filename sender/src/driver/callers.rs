@@ -9,8 +9,8 @@ use mirrornet_common::{Address, LaneId, MessageId};
 use tokio::sync::oneshot;
 
 use super::{
-    busy::{BusyLanes, Place},
-    pending::{Ending, Pending},
+    busy::{BusyLanes, Recency},
+    pending::{Pending, Resolution},
     unread::{Method, Unread},
 };
 use crate::{
@@ -31,11 +31,11 @@ pub(super) struct Callers {
 struct LaneCallers {
     to: Address,
     first: u64,
-    waiting: VecDeque<Option<(Method, oneshot::Sender<Ending>)>>,
+    waiting: VecDeque<Option<(Method, oneshot::Sender<Resolution>)>>,
     open: bool,
     followed: bool,
     supervised: bool,
-    place: Option<Place>,
+    place: Option<Recency>,
     /// Whether a later message of another lane has been sent, and so is the one to follow.
     superseded: bool,
 }

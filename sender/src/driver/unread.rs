@@ -26,13 +26,13 @@ pub(crate) enum Method {
 #[derive(Debug, Default)]
 pub(super) struct Unread {
     /// Some have been read or dropped since. They are swept out whenever the list is full.
-    failures: Vec<Weak<Failure>>,
+    failures: Vec<Weak<UnreadFailure>>,
     unsent: Arc<Mutex<Option<Unsent>>>,
 }
 
 /// Messages that failed together. Each of their outcomes holds it.
 #[derive(Debug)]
-pub(super) struct Failure {
+pub(super) struct UnreadFailure {
     to: Address,
     error: SendError,
     method: Method,
@@ -48,12 +48,12 @@ impl Unread {
         error: &SendError,
         method: Method,
         count: u64,
-    ) -> Arc<Failure> {
+    ) -> Arc<UnreadFailure> {
         if self.failures.len() == self.failures.capacity() {
             self.failures.retain(|failure| failure.strong_count() > 0);
             self.failures.reserve(self.failures.len());
         }
-        let failure = Arc::new(Failure {
+        let failure = Arc::new(UnreadFailure {
             to: to.clone(),
             error: error.clone(),
             method,
@@ -73,7 +73,7 @@ impl Unread {
     }
 }
 
-impl Failure {
+impl UnreadFailure {
     /// One of its outcomes has been read.
     pub(crate) fn mark_read(&self) {
         self.unread.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)).ok();
@@ -101,7 +101,7 @@ impl Failure {
     }
 }
 
-impl Drop for Failure {
+impl Drop for UnreadFailure {
     fn drop(&mut self) {
         // Whoever lets go of an outcome wants no more than that the relays have the message.
         self.report(self.method == Method::Submit && !self.error.is_stored());

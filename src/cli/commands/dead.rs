@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use humantime::{Rfc3339Timestamp, format_rfc3339_seconds};
+use mirrornet_topology::wording;
 use serde::Serialize;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -16,7 +17,6 @@ use crate::cli::{
         json::{self, AsString, ContentFields, GuardFields},
         review::ReviewPage,
     },
-    words,
 };
 use crate::{Address, Agent, DeadLetter, DeadLetters, MessageId, Name};
 
@@ -136,7 +136,7 @@ impl Review<'_> {
                 break;
             }
         }
-        let letters = words::count(count, "dead letter");
+        let letters = wording::count(count, "dead letter");
         match self.command {
             Command::Retry(_) => tracing::info!("sent {letters} back"),
             Command::Discard(_) => tracing::info!("discarded {letters}"),
@@ -217,7 +217,7 @@ fn summary(letter: &DeadLetter) -> String {
         letter.message().id(),
         format_rfc3339_seconds(letter.failed_at()),
         letter.to(),
-        words::count(letter.attempts().into(), "attempt"),
+        wording::count(letter.attempts(), "attempt"),
         escape::invisible(letter.reason())
     )
 }

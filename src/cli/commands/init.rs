@@ -6,12 +6,12 @@ use std::{
 };
 
 use mirrornet_common::{MAX_RELAYS, Printable, Protection, Quorum};
-use mirrornet_topology::{DEVELOPMENT_WARNING, scaffold};
+use mirrornet_topology::{DEVELOPMENT_WARNING, scaffold, wording};
 
 use crate::Name;
 use crate::cli::{
     failure::{Failure, Result},
-    output, words,
+    output,
 };
 
 const EXAMPLES: &str = "\
@@ -101,8 +101,8 @@ pub(crate) fn run(args: Args) -> Result {
          Then, in another terminal:\n{enter}  \
          mirror send --as {from} --to {to} 'hello'\n  mirror recv --as {to} --count 1",
         shell_quoted(file.strip_prefix(".").unwrap_or(&file)),
-        words::count(k as u64, "relay"),
-        words::list(&agents),
+        wording::count(k, "relay"),
+        wording::list(&agents),
     ))
 }
 

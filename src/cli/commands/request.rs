@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use mirrornet_topology::wording;
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::{
@@ -18,7 +19,6 @@ use crate::cli::{
         guard::{CheckOptions, OutgoingOptions},
     },
     output::{AsyncStdout, message::OutputFormat},
-    words,
 };
 use crate::{Address, Agent, Message, RequestError, RequestOptions, SendError};
 
@@ -62,7 +62,7 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
     let call = async {
         let reply = ask(&agent, &args).await?;
         if !reply.dissented().is_empty() {
-            tracing::warn!("{} dissented on the reply", words::list(reply.dissented()));
+            tracing::warn!("{} dissented on the reply", wording::list(reply.dissented()));
         }
         print(reply, args.json).await
     };

@@ -9,7 +9,7 @@ use mirrornet_metrics::{Exporter, Port, Source};
 use mirrornet_registry::Registry;
 use mirrornet_relay::{Relay, RelayMachine, Server};
 use mirrornet_topology::{
-    DEVELOPMENT_WARNING, Deployment, RelayEntry, RelayKind, Topology, keyfile,
+    DEVELOPMENT_WARNING, Deployment, RelayEntry, RelayKind, Topology, keyfile, wording,
 };
 use mirrornet_transport::Listener;
 use tokio::{
@@ -23,7 +23,7 @@ use crate::cli::{
     failure::{Failure, Result},
     log, open_files,
     options::{GlobalOptions, Identity},
-    signals, words,
+    signals,
 };
 
 /// Relays that stop together: on a signal, on [`close`](Self::close), or when any of them ends.
@@ -221,7 +221,7 @@ fn entry_and_key(topology: &Topology, identity: &Identity) -> Result<(RelayEntry
     let name = &identity.name;
     let relays = topology.relays();
     let entry = relays.iter().find(|relay| relay.name == *name).ok_or_else(|| {
-        let names = words::list(relays.iter().map(|relay| &relay.name));
+        let names = wording::list(relays.iter().map(|relay| &relay.name));
         Failure::usage(format!("the topology has no relay named {name}; it has {names}"))
     })?;
     if entry.kind == RelayKind::Nats {

@@ -11,10 +11,11 @@ use std::{
     time::Duration,
 };
 
+use mirrornet_topology::wording;
 use tracing::Level;
 
 use super::json::{self, JsonLine};
-use crate::cli::{stdio::Stream, words};
+use crate::cli::stdio::Stream;
 
 /// With this many bytes waiting, further lines are dropped. Child processes may use half of it.
 const CAPACITY: usize = 1 << 20;
@@ -117,7 +118,7 @@ fn write_out() {
 }
 
 fn drop_notice(lines: u64) -> String {
-    let count = words::count(lines, "line");
+    let count = wording::count(lines, "line");
     let text = format!("dropped {count} of the log, since standard error was not read in time");
     if !json::is_enabled() {
         return format!("warning: {text}");

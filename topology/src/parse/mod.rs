@@ -25,7 +25,7 @@ use self::{
     relays::Relays,
     sets::{MAX_POOL, MAX_RELAYS_IN_SETS, MAX_SETS},
     shape::{AGENT, LIMITS, RELAY, SET, TOLERATE, TOP},
-    table::{Source, Table, Value},
+    table::{Table, TopologyText, Value},
     unique::Identities,
 };
 use crate::{
@@ -44,7 +44,7 @@ pub(crate) fn contents(text: &str, origin: &str) -> Result<Contents, TopologyErr
         return Err(TopologyError::new(origin, "this holds a secret key, and not a topology"));
     }
     budget::check(text).map_err(|problem| TopologyError::new(origin, problem))?;
-    let source = Source::new(text, origin);
+    let source = TopologyText::new(text, origin);
     let document = source.parse()?;
     let top = Table::top(&source, &document);
     // The version comes first, since another version's keys are not misspellings.

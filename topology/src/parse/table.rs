@@ -18,13 +18,13 @@ use crate::{error::TopologyError, wording::quoted};
 const MAX_LABEL: usize = 128;
 
 /// The text of a topology file.
-pub(super) struct Source<'a> {
+pub(super) struct TopologyText<'a> {
     text: &'a str,
     origin: &'a str,
     line_starts: Vec<usize>,
 }
 
-impl<'a> Source<'a> {
+impl<'a> TopologyText<'a> {
     pub(super) fn new(text: &'a str, origin: &'a str) -> Self {
         let later_lines = text.match_indices('\n').map(|(at, _)| at + 1);
         Self { text, origin, line_starts: [0].into_iter().chain(later_lines).collect() }
@@ -52,14 +52,14 @@ impl<'a> Source<'a> {
 /// A table of the file, which can make errors that point at it.
 #[derive(Clone, Copy)]
 pub(super) struct Table<'a> {
-    source: &'a Source<'a>,
+    source: &'a TopologyText<'a>,
     entries: &'a DeTable<'a>,
     /// Where it starts. The top level has no line of its own.
     at: Option<usize>,
 }
 
 impl<'a> Table<'a> {
-    pub(super) fn top(source: &'a Source<'a>, entries: &'a DeTable<'a>) -> Self {
+    pub(super) fn top(source: &'a TopologyText<'a>, entries: &'a DeTable<'a>) -> Self {
         Self { source, entries, at: None }
     }
 
@@ -111,7 +111,7 @@ impl<'a> Table<'a> {
 /// A value of the file, which can make errors that point at it.
 #[derive(Clone, Copy)]
 pub(super) struct Value<'a> {
-    source: &'a Source<'a>,
+    source: &'a TopologyText<'a>,
     pub(super) key: &'static str,
     value: &'a Spanned<DeValue<'a>>,
 }

@@ -34,12 +34,12 @@ fn clocks(relays: &mut [RelayReport], observed: &[Observation]) -> Option<Findin
     let is_near = |clock: ClockOffset, millis: i64| {
         Duration::from_millis(clock.millis.abs_diff(millis)) <= CLOCK_TOLERANCE + clock.error
     };
-    let voters = relays.iter().zip(observed).filter(|(relay, _)| relay.role == RelayRole::Voting);
-    let mut voters: Vec<_> = voters.filter_map(|(_, observed)| observed.clock()).collect();
-    voters.sort_by_key(|clock| clock.millis);
-    let agreeing = |with: i64| voters.iter().filter(|&&clock| is_near(clock, with)).count();
-    let is_shared = |with: i64| agreeing(with) > 1 && agreeing(with) > voters.len() / 2;
-    let median = voters.get(voters.len() / 2).map(|clock| clock.millis);
+    let clocks = relays.iter().zip(observed).filter(|(relay, _)| relay.role == RelayRole::Voting);
+    let mut clocks: Vec<_> = clocks.filter_map(|(_, observed)| observed.clock()).collect();
+    clocks.sort_by_key(|clock| clock.millis);
+    let agreeing = |with: i64| clocks.iter().filter(|&&clock| is_near(clock, with)).count();
+    let is_shared = |with: i64| agreeing(with) > 1 && agreeing(with) > clocks.len() / 2;
+    let median = clocks.get(clocks.len() / 2).map(|clock| clock.millis);
     let theirs = median.filter(|&median| is_shared(median) && !is_shared(0));
     let is_known = theirs.is_some() || is_shared(0);
 

@@ -57,7 +57,7 @@ pub(super) fn advice_to_retire(relay: &Name) -> String {
 fn lie(relay: &Name, observed: &Observation, timeout: &str) -> Option<(RelayState, Finding)> {
     let result = &observed.result;
     let suspicion = result.withheld.or(result.claims_second_consumer.then_some(Cause::Invented));
-    // A broker stores and delivers by separate paths, and one can stall without the other.
+    // A NATS cluster stores and delivers by separate paths, and one can stall without the other.
     let cause = result.lie.or(suspicion.filter(|_| !observed.is_via(Via::Nats)))?;
     let text = match cause {
         Cause::Altered => "gave back something other than the canary it was sent".into(),

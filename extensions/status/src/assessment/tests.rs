@@ -227,11 +227,11 @@ fn a_known_liar_that_is_out_of_reach_is_out_in_the_history() {
 }
 
 #[test]
-fn a_broker_that_stores_and_does_not_deliver_is_not_called_a_liar() {
+fn a_nats_route_that_stores_and_does_not_deliver_is_not_called_a_liar() {
     let result =
         ProbeResult { withheld: Some(Cause::NotForwarded), stored: true, ..ProbeResult::default() };
-    let broker = Observation { result, ..with(|connection| connection.via = Via::Nats) };
-    assert_eq!(states(&report(&[broker, well(), well()]))[0], RelayState::Silent);
+    let nats = Observation { result, ..with(|connection| connection.via = Via::Nats) };
+    assert_eq!(states(&report(&[nats, well(), well()]))[0], RelayState::Silent);
 }
 
 #[test]
@@ -299,7 +299,7 @@ fn a_relay_that_is_filling_is_noted_while_it_still_works() {
 }
 
 /// A relay that has `old` rounds from one period, and `new` from another.
-fn holding(old: u32, new: u32) -> Observation {
+fn storing(old: u32, new: u32) -> Observation {
     let mut counts = Box::new([0; backlog::Histogram::LEN]);
     counts[0] = new;
     counts[40] = old;
@@ -312,33 +312,33 @@ fn holding(old: u32, new: u32) -> Observation {
 
 #[test]
 fn a_relay_that_lacks_waiting_mail_has_failed_however_much_else_it_holds() {
-    let whole = || holding(0, 20);
-    let report = report(&[holding(0, 0), holding(500, 19), whole(), whole(), holding(7, 21)]);
+    let whole = || storing(0, 20);
+    let report = report(&[storing(0, 0), storing(500, 19), whole(), whole(), storing(7, 21)]);
     assert_eq!(blamed(&report, Cause::MissingMail), ["r1", "r2"]);
     assert_eq!((report.relays[0].state, report.faults_left), (RelayState::Incomplete, Some(0)));
 }
 
 #[test]
 fn liars_can_neither_invent_waiting_mail_nor_hide_it() {
-    let none = || holding(0, 0);
-    let invented = report(&[holding(9, 9), holding(u32::MAX, 9), none(), none(), none()]);
+    let none = || storing(0, 0);
+    let invented = report(&[storing(9, 9), storing(u32::MAX, 9), none(), none(), none()]);
     assert_eq!(invented.faults_left, Some(2));
-    for liar in [none(), holding(u32::MAX, 0), well(), gone()] {
-        let report = report(&[none(), liar, holding(0, 20), holding(0, 20), holding(0, 20)]);
+    for liar in [none(), storing(u32::MAX, 0), well(), gone()] {
+        let report = report(&[none(), liar, storing(0, 20), storing(0, 20), storing(0, 20)]);
         assert_eq!(report.relays[0].state, RelayState::Incomplete);
     }
 }
 
 #[test]
 fn mail_whose_last_majority_needs_a_relay_that_is_down_still_counts_as_waiting() {
-    let report = report(&[holding(0, 0), holding(0, 0), gone(), holding(0, 20), holding(0, 20)]);
+    let report = report(&[storing(0, 0), storing(0, 0), gone(), storing(0, 20), storing(0, 20)]);
     assert_eq!((report.sets[0].working, report.healthy), (2, false));
 }
 
 #[test]
 fn a_relay_that_is_only_ahead_with_its_receipts_or_behind_with_its_writes_lacks_nothing() {
     let plan = plan(3, &[], "");
-    let seen = |counts: [u32; 3]| counts.map(|count| holding(0, count));
+    let seen = |counts: [u32; 3]| counts.map(|count| storing(0, count));
     assert_eq!(lacking(&plan, &seen([90, 99, 99]), &seen([40, 49, 49])), [false; 3]);
     assert_eq!(lacking(&plan, &seen([90, 99, 99]), &seen([99, 99, 99])), [false; 3]);
     assert_eq!(lacking(&plan, &seen([0, 99, 99]), &seen([0, 49, 49])), [true, false, false]);

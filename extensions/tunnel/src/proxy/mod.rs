@@ -29,11 +29,11 @@ use tokio::{
 use self::{
     body::ForwardedBody,
     head::{MAX_FIELDS, MAX_HEAD, Refusal},
-    upstream::{Failure, Upstream},
+    upstream::{Upstream, UpstreamError},
 };
 use crate::{
     bridge::{self, after_grace},
-    dialer::{Dialer, Unavailable},
+    dialer::{SessionOpener, Unavailable},
     host::{HostPort, Hosts},
     socket::Socket,
     stream::Stream,
@@ -43,7 +43,7 @@ use crate::{
 pub(crate) async fn serve(
     socket: Socket,
     hosts: &Hosts,
-    dialers: &BTreeMap<Address, Arc<Dialer>>,
+    dialers: &BTreeMap<Address, Arc<SessionOpener>>,
     timeout: Duration,
 ) -> io::Result<()> {
     // hyper reads a request only once the last has been answered, so there is always room.
@@ -99,7 +99,7 @@ type Reply = oneshot::Sender<ProxyResponse>;
 struct Forwarder<'a> {
     client: &'a Socket,
     hosts: &'a Hosts,
-    dialers: &'a BTreeMap<Address, Arc<Dialer>>,
+    dialers: &'a BTreeMap<Address, Arc<SessionOpener>>,
     timeout: Duration,
     /// The connection that has the request in progress, or that is kept from the last one.
     upstream: Option<Upstream>,
@@ -184,7 +184,7 @@ impl Forwarder<'_> {
         self.close_upstream();
         let stream = self.open(&head::connect_target(request.uri())?).await?;
         if !stream.flow.connected().await {
-            return Err(Failure::no_response(&stream).into());
+            return Err(UpstreamError::no_response(&stream).into());
         }
         self.switched = Some(Switched::Connected(stream));
         let mut response = Response::new(Either::Right(String::new()));
@@ -216,7 +216,7 @@ impl Forwarder<'_> {
                     }
                     return Ok(response.map(Either::Left));
                 }
-                (Err(Failure::NoResponse(_)), Some(head)) => {
+                (Err(UpstreamError::NoResponse(_)), Some(head)) => {
                     request = Request::from_parts(head, ForwardedBody::default());
                 }
                 (Err(failure), _) => return Err(failure.into()),

@@ -37,7 +37,7 @@ pub(super) struct Upstream {
 
 /// Why a request has no response from its upstream.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Failure {
+pub(super) enum UpstreamError {
     #[error("the request's body is cut short, or its chunks or trailers are not valid")]
     BadBody,
     #[error("the upstream's response is not HTTP/1, or its length is not clear")]
@@ -72,26 +72,26 @@ impl Upstream {
         &mut self,
         mut request: Request<ForwardedBody>,
         client: &Socket,
-    ) -> Result<Response<ForwardedBody>, Failure> {
+    ) -> Result<Response<ForwardedBody>, UpstreamError> {
         let upgrades = request.headers().contains_key(UPGRADE);
         wait_for_continue(&mut request);
         self.request_taken = request.body().taken.clone();
-        self.sender.ready().await.map_err(|_| Failure::no_response(&self.stream))?;
+        self.sender.ready().await.map_err(|_| UpstreamError::no_response(&self.stream))?;
         let response = self.sender.send_request(request);
         let response = tokio::select! {
             biased;
             response = response => response,
             // A client that upgrades may have sent more before its close, which must go first.
-            _ = self.watch(client), if !upgrades => return Err(Failure::no_response(&self.stream)),
+            _ = self.watch(client), if !upgrades => return Err(UpstreamError::no_response(&self.stream)),
         };
         let (mut head, body) = match response {
             Ok(response) => response.into_parts(),
-            Err(error) if error.is_user() => return Err(Failure::BadBody),
-            Err(error) if error.is_parse() => return Err(Failure::BadResponse),
-            Err(_) => return Err(Failure::no_response(&self.stream)),
+            Err(error) if error.is_user() => return Err(UpstreamError::BadBody),
+            Err(error) if error.is_parse() => return Err(UpstreamError::BadResponse),
+            Err(_) => return Err(UpstreamError::no_response(&self.stream)),
         };
         if head.status == StatusCode::SWITCHING_PROTOCOLS && !upgrades {
-            return Err(Failure::BadResponse);
+            return Err(UpstreamError::BadResponse);
         }
         head::rewrite_response(&mut head);
         Ok(Response::from_parts(head, ForwardedBody::new(body)))
@@ -160,17 +160,17 @@ fn wait_for_continue(request: &mut Request<ForwardedBody>) {
     }
 }
 
-impl Failure {
+impl UpstreamError {
     pub(super) fn no_response(stream: &Stream) -> Self {
         let closed = || "the upstream closed without a whole response".to_owned();
         Self::NoResponse(stream.flow.why_reset().unwrap_or_else(closed))
     }
 }
 
-impl From<Failure> for Refusal {
-    fn from(failure: Failure) -> Self {
+impl From<UpstreamError> for Refusal {
+    fn from(failure: UpstreamError) -> Self {
         match failure {
-            Failure::BadBody => Self::new(StatusCode::BAD_REQUEST, failure),
+            UpstreamError::BadBody => Self::new(StatusCode::BAD_REQUEST, failure),
             _ => Self::new(StatusCode::BAD_GATEWAY, failure),
         }
     }

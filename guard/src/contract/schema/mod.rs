@@ -1,4 +1,4 @@
-//! One JSON Schema: its file, its digest, and holding a payload to it.
+//! One JSON Schema: its file, its digest, and the validation of a payload against it.
 
 mod bounds;
 mod meter;

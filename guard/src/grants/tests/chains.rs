@@ -89,7 +89,8 @@ proptest! {
             }
             holder = wish.grantee;
             allowed &= wish.scopes & (rights[holder].0 | rights[holder].1);
-            (minutes, steps) = (minutes.min(wish.minutes), steps.min(wish.steps));
+            minutes = minutes.min(wish.minutes);
+steps = steps.min(wish.steps);
             delegations_left = (delegations_left - 1).min(wish.depth);
             let until = NOW + minutes * MINUTE;
             let expected = Delegation { scopes: set(allowed), until, steps, depth: delegations_left, ..wished };

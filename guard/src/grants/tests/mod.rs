@@ -15,7 +15,7 @@ use mirrornet_common::{
 use tempfile::TempDir;
 
 use super::{
-    Authority, Grant, GrantError, GrantOptions, chain, grant::Delegation, ledger::Ledger, token,
+    Authority, Grant, GrantError, GrantOptions, chain, grant::Delegation, ledger::UseLedger, token,
 };
 use crate::incoming::Incoming;
 

@@ -197,7 +197,7 @@ fn a_damaged_record_allows_nothing() {
 #[test]
 fn an_issuer_that_fills_its_share_of_the_record_waits_for_its_grants_to_expire() {
     let mut world = World::new();
-    let mut ledger = Ledger::new(world.state.path());
+    let mut ledger = UseLedger::new(world.state.path());
     ledger.max_rows = 1;
     let spend = |world: &World| {
         let grant = world.grant(("boss", "aide"), &["read"], options()).unwrap();

@@ -28,7 +28,7 @@ fn a_record_of_format_1_keeps_its_steps_and_revocations() {
     let step = [0; 16];
     let stored = include_bytes!("../../../../tests/fixtures/grants-v1/grants.db");
     std::fs::write(world.state.path().join("grants.db"), stored).unwrap();
-    let ledger = Ledger::new(world.state.path());
+    let ledger = UseLedger::new(world.state.path());
     let mut grant = world.parse(WRITTEN).unwrap();
     assert_eq!(ledger.spend(&grant, &step, NOW), Err(GrantError::Revoked));
     grant.chain.pop();

@@ -23,7 +23,7 @@ pub(super) const SMALLEST_SEND_WINDOW: u64 = 256 << 10;
 /// the smaller figure however short the path is.
 const FASTEST_PATH: f64 = 1.25e9;
 const SHORT_PATH_WINDOW: u64 = 1 << 20;
-/// QuicHandle attempts that a relay keeps waiting for a handshake, at a few KiB each.
+/// Connection attempts that a relay keeps waiting for a handshake, at a few KiB each.
 pub(crate) const MAX_WAITING: usize = 4096;
 
 pub(super) fn server_config(tls: Arc<rustls::ServerConfig>, settings: &Settings) -> ServerConfig {

@@ -24,10 +24,16 @@ use super::{
 use crate::settings::Settings;
 
 /// Binds a relay's port.
-pub(crate) fn listen(address: SocketAddr, key: &SecretKey, tls: Arc<rustls::ServerConfig>, settings: &Settings) -> io::Result<Endpoint> {
+pub(crate) fn listen(
+    address: SocketAddr,
+    key: &SecretKey,
+    tls: Arc<rustls::ServerConfig>,
+    settings: &Settings,
+) -> io::Result<Endpoint> {
     let socket = Socket::bind(address)?;
     let address = socket.local_addr()?;
-    let engine = Engine::new(socket, relay_endpoint_config(key), Some(server_config(tls, settings)));
+    let engine =
+        Engine::new(socket, relay_endpoint_config(key), Some(server_config(tls, settings)));
     let engine = Arc::new(Mutex::new(engine));
     tokio::spawn(drive(StopOnDrop(engine.clone()), |_| false));
     Ok(Endpoint { engine, address })

@@ -51,9 +51,14 @@ struct Scheduled {
 }
 
 impl Engine {
-    pub(super) fn new(socket: Socket, config: EndpointConfig, server: Option<ServerConfig>) -> Self {
+    pub(super) fn new(
+        socket: Socket,
+        config: EndpointConfig,
+        server: Option<ServerConfig>,
+    ) -> Self {
         let probe_mtu = !socket.may_fragment();
-        let quic = quinn_proto::Endpoint::new(Arc::new(config), server.map(Arc::new), probe_mtu, None);
+        let quic =
+            quinn_proto::Endpoint::new(Arc::new(config), server.map(Arc::new), probe_mtu, None);
         Self {
             socket: Some(socket),
             quic,
@@ -78,7 +83,11 @@ impl Engine {
     }
 
     /// Starts a connection, and returns its id.
-    pub(super) fn connect(&mut self, peer: SocketAddr, config: ClientConfig) -> Result<usize, ConnectError> {
+    pub(super) fn connect(
+        &mut self,
+        peer: SocketAddr,
+        config: ClientConfig,
+    ) -> Result<usize, ConnectError> {
         // The name is neither sent nor checked: the key is the identity.
         let (handle, quic) = self.quic.connect(Instant::now(), config, peer, "relay")?;
         Ok(self.add(handle, quic))
@@ -124,12 +133,17 @@ impl Engine {
     }
 
     /// Adds a connection, and sends its first packets.
-    fn add(&mut self, ConnectionHandle(id): ConnectionHandle, quic: quinn_proto::Connection) -> usize {
+    fn add(
+        &mut self,
+        ConnectionHandle(id): ConnectionHandle,
+        quic: quinn_proto::Connection,
+    ) -> usize {
         let mut state = ConnectionState::new(quic);
         if self.is_stopped() {
             state.fail(ConnectionError::LocallyClosed);
         }
-        let scheduled = Scheduled { state, is_owned: true, drained: None, is_due: false, timer: None };
+        let scheduled =
+            Scheduled { state, is_owned: true, drained: None, is_due: false, timer: None };
         self.connections.resize_with(self.connections.len().max(id + 1), || None);
         self.connections[id] = Some(Box::new(scheduled));
         self.flush(id);
@@ -215,7 +229,8 @@ impl Engine {
 
     /// Reads a turn's packets, and says whether there may be more.
     fn receive(&mut self, now: Instant, cx: &mut Context<'_>) -> io::Result<bool> {
-        let Self { socket: Some(socket), quic, connections, incoming, due, acceptor, .. } = self else {
+        let Self { socket: Some(socket), quic, connections, incoming, due, acceptor, .. } = self
+        else {
             return Ok(false);
         };
         let mut each = |meta: &quinn::udp::RecvMeta, packet| {
@@ -224,7 +239,11 @@ impl Engine {
             match quic.handle(now, meta.addr, meta.dst_ip, ecn, packet, &mut response) {
                 Some(DatagramEvent::ConnectionEvent(ConnectionHandle(id), event)) => {
                     let connection = connections.get_mut(id).and_then(Option::as_mut);
-                    let Some(connection) = connection.filter(|connection| connection.drained.is_none()) else { return };
+                    let Some(connection) =
+                        connection.filter(|connection| connection.drained.is_none())
+                    else {
+                        return;
+                    };
                     connection.state.quic.handle_event(event);
                     due.extend((!mem::replace(&mut connection.is_due, true)).then_some(id));
                 }

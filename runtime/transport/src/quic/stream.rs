@@ -17,7 +17,8 @@ use rustls::pki_types::CertificateDer;
 
 use super::{
     config::{SMALLEST_SEND_WINDOW, WINDOW, send_window},
-    engine::Engine, state::ConnectionState,
+    engine::Engine,
+    state::ConnectionState,
 };
 use crate::{stream::Stream, tls};
 
@@ -57,7 +58,10 @@ impl QuicHandle {
     }
 
     /// Waits until `ready` has something, or the connection ends.
-    async fn until<T>(&self, ready: impl Fn(&mut ConnectionState) -> Option<T>) -> Result<T, ConnectionError> {
+    async fn until<T>(
+        &self,
+        ready: impl Fn(&mut ConnectionState) -> Option<T>,
+    ) -> Result<T, ConnectionError> {
         poll_fn(|cx| {
             self.with(|state| ready(state).map_or_else(|| state.wait(cx), |it| Poll::Ready(Ok(it))))
         })

@@ -36,22 +36,22 @@ pub(super) struct Greeted {
 }
 
 /// How a connection, or an attempt at one, came to nothing.
-pub(super) struct Failure {
+pub(super) struct DialFailure {
     pub outage: Outage,
     /// Whether QUIC completed its handshake and then fell silent.
     pub is_quic_silence: bool,
 }
 
-impl From<Outage> for Failure {
+impl From<Outage> for DialFailure {
     fn from(outage: Outage) -> Self {
         Self { outage, is_quic_silence: false }
     }
 }
 
 /// Tries the agent's keys in turn, for as long as the relay does not list them.
-pub(super) async fn connect(link: &Link, plan: Plan) -> Result<Greeted, Failure> {
+pub(super) async fn connect(link: &Link, plan: Plan) -> Result<Greeted, DialFailure> {
     let keys = link.keys();
-    let is_unlisted = |attempt: &Result<Greeted, Failure>| {
+    let is_unlisted = |attempt: &Result<Greeted, DialFailure>| {
         attempt.as_ref().is_err_and(|failure| failure.outage.cause == Cause::Unlisted)
     };
     let best = connect_as(link, &keys[0], keys[0].public(), plan).await;
@@ -72,7 +72,7 @@ async fn connect_as(
     key: &SecretKey,
     best: PublicKey,
     plan: Plan,
-) -> Result<Greeted, Failure> {
+) -> Result<Greeted, DialFailure> {
     let settings = &link.pool.settings;
     let network = &*link.network();
     let tls = tls::client(tls::identity(key), link.route().key);
@@ -98,7 +98,7 @@ async fn connect_as(
     };
     let Ok(greeted) = timeout(settings.hello, greeted).await else {
         let outage = Outage::new(Cause::Other, format!("sent no hello at {address}"));
-        return Err(Failure { outage, is_quic_silence: via == Via::Quic });
+        return Err(DialFailure { outage, is_quic_silence: via == Via::Quic });
     };
     let round_trip = asked.elapsed();
     let heard = now().wall;
@@ -139,7 +139,7 @@ pub(super) async fn disconnect(
     link: &Link,
     mut channel: Channel<Connection>,
     end: Disconnect,
-) -> Failure {
+) -> DialFailure {
     let outage = describe(&end, channel.stream.address());
     let is_quic_silence = channel.stream.via() == Via::Quic && is_silence(&end);
     if let Disconnect::ByUs(reason) = end {
@@ -147,7 +147,7 @@ pub(super) async fn disconnect(
         link.pool.closing.run_until_cancelled(goodbye).await;
     }
     channel.stream.close().await;
-    Failure { outage, is_quic_silence }
+    DialFailure { outage, is_quic_silence }
 }
 
 pub(super) fn expired(at: Timestamp) -> Disconnect {

@@ -14,7 +14,7 @@ use mirrornet_common::{
 use tokio::time::{Instant, sleep};
 
 use self::{
-    attempt::{Failure, Greeted},
+    attempt::{DialFailure, Greeted},
     fallback::Fallback,
     session::Session,
 };
@@ -47,7 +47,7 @@ struct RelayDialer {
 /// How the use of one connection ended.
 enum ConnectionEnd {
     Moved(Box<Greeted>),
-    Failed(Failure),
+    Failed(DialFailure),
     Closed,
 }
 
@@ -57,11 +57,11 @@ impl Dialer for RelayDialer {
     async fn connect(&mut self, link: &Link) -> Result<(Greeted, ConnectionInfo), Outage> {
         let mut greeted = match attempt::connect(link, self.fallback.plan(Instant::now())).await {
             Ok(greeted) => greeted,
-            Err(Failure { outage, is_quic_silence: true }) => {
+            Err(DialFailure { outage, is_quic_silence: true }) => {
                 self.note_silence(link, Duration::ZERO, outage.clone());
                 return Err(outage);
             }
-            Err(Failure { outage, .. }) => {
+            Err(DialFailure { outage, .. }) => {
                 self.fallback.note_relay_down();
                 return Err(outage);
             }
@@ -88,7 +88,7 @@ impl Dialer for RelayDialer {
                     link.report_up(next.info.clone());
                     greeted = *next;
                 }
-                ConnectionEnd::Failed(Failure { outage, is_quic_silence }) => {
+                ConnectionEnd::Failed(DialFailure { outage, is_quic_silence }) => {
                     if is_quic_silence {
                         self.note_silence(link, since.elapsed(), outage.clone());
                     }

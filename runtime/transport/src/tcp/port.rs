@@ -54,7 +54,7 @@ impl Port {
             };
             match socket.accept().await {
                 Ok((socket, address)) => {
-                    let descriptor = Descriptor::take().ok_or(address)?;
+                    let descriptor = FilePermit::take().ok_or(address)?;
                     return Ok(Incoming { address, socket, descriptor });
                 }
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
@@ -83,13 +83,13 @@ fn listen(address: SocketAddr) -> io::Result<TcpListener> {
 pub(crate) struct Incoming {
     pub address: SocketAddr,
     pub(super) socket: TcpStream,
-    pub(super) descriptor: Descriptor,
+    pub(super) descriptor: FilePermit,
 }
 
 /// One connection's share of the limit on open files.
-pub(super) struct Descriptor(());
+pub(super) struct FilePermit(());
 
-impl Descriptor {
+impl FilePermit {
     fn take() -> Option<Self> {
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let before = ACCEPTED.fetch_add(1, Relaxed);
@@ -98,7 +98,7 @@ impl Descriptor {
     }
 }
 
-impl Drop for Descriptor {
+impl Drop for FilePermit {
     fn drop(&mut self) {
         ACCEPTED.fetch_sub(1, Relaxed);
     }

@@ -23,7 +23,7 @@ use tokio::{
 };
 use tokio_rustls::{TlsAcceptor, TlsConnector, TlsStream};
 
-use super::port::{Descriptor, Incoming};
+use super::port::{FilePermit, Incoming};
 use crate::{settings::Settings, stream::Stream, tls};
 
 /// The most that one system call reads. Without this buffer rustls would ask for 4 KiB at a time.
@@ -39,7 +39,7 @@ pub(crate) struct TcpStream {
     read_idle: IdleTimer,
     write_idle: IdleTimer,
     is_greeted: bool,
-    _descriptor: Option<Descriptor>,
+    _descriptor: Option<FilePermit>,
 }
 
 impl TcpStream {
@@ -71,7 +71,7 @@ impl TcpStream {
     fn new(
         address: SocketAddr,
         tls: TlsStream<Socket>,
-        descriptor: Option<Descriptor>,
+        descriptor: Option<FilePermit>,
         settings: &Settings,
     ) -> io::Result<Self> {
         let (socket, session) = tls.get_ref();

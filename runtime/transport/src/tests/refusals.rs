@@ -124,7 +124,8 @@ async fn a_wrong_clock_is_given_its_offset_and_direction() {
 #[tokio::test]
 async fn connections_are_limited_for_each_agent_and_in_all() {
     let mut network = network(1);
-    (network.limits.connections, network.limits.agent_connections) = (3, 2);
+    network.limits.connections = 3;
+    network.limits.agent_connections = 2;
     let relay = Relay::of(network);
     let first = greeted(relay.address).await;
     let _second = greeted(relay.address).await;

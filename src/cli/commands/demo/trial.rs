@@ -25,28 +25,28 @@ pub(crate) struct Trial {
 }
 
 /// What alice and bob saw.
-pub(crate) struct Outcome {
-    pub routes: Vec<Route>,
+pub(crate) struct TrialResult {
+    pub routes: Vec<TrialRoute>,
     pub received: Bytes,
 }
 
-pub(crate) struct Route {
+pub(crate) struct TrialRoute {
     pub relay: Name,
     /// The role that alice gave it.
     pub carrier: bool,
-    pub vote: Vote,
+    pub vote: HeardVote,
 }
 
 /// What bob heard from a relay.
-pub(crate) enum Vote {
+pub(crate) enum HeardVote {
     Agreed(Digest),
     Dissented(Digest),
     Unheard,
 }
 
-impl Outcome {
+impl TrialResult {
     pub(crate) fn dissenters(&self) -> impl Iterator<Item = &Name> {
-        let dissented = |route: &&Route| matches!(route.vote, Vote::Dissented(_));
+        let dissented = |route: &&TrialRoute| matches!(route.vote, HeardVote::Dissented(_));
         self.routes.iter().filter(dissented).map(|route| &route.relay)
     }
 }
@@ -58,7 +58,7 @@ impl Trial {
         dir: &Path,
         payload: &Payload,
         stop: &CancellationToken,
-    ) -> Result<Outcome> {
+    ) -> Result<TrialResult> {
         let agents = ["alice", "bob"].map(name);
         // The demonstration is of the vote alone, which a signature would leave nothing to do.
         scaffold(
@@ -114,7 +114,12 @@ pub(crate) fn interrupted() -> Failure {
     Failure::other("the demo was interrupted")
 }
 
-async fn exchange(alice: &Agent, bob: &Agent, inbox: &Inbox, payload: &Payload) -> Result<Outcome> {
+async fn exchange(
+    alice: &Agent,
+    bob: &Agent,
+    inbox: &Inbox,
+    payload: &Payload,
+) -> Result<TrialResult> {
     let connected = |agent: &Agent| agent.relays().iter().all(|relay| relay.problem.is_none());
     if !eventually(|| connected(alice) && connected(bob)).await {
         return Err(Failure::new(Exit::NoQuorum, "the relays cannot be reached on loopback"));
@@ -140,14 +145,14 @@ async fn exchange(alice: &Agent, bob: &Agent, inbox: &Inbox, payload: &Payload) 
             _ => None,
         });
         let vote = match dissent {
-            Some(digest) => Vote::Dissented(digest),
-            None if message.agreed().contains(relay) => Vote::Agreed(message.digest()),
-            None => Vote::Unheard,
+            Some(digest) => HeardVote::Dissented(digest),
+            None if message.agreed().contains(relay) => HeardVote::Agreed(message.digest()),
+            None => HeardVote::Unheard,
         };
-        Route { relay: relay.clone(), carrier: *carrier, vote }
+        TrialRoute { relay: relay.clone(), carrier: *carrier, vote }
     };
     let received = message.payload().bytes().clone();
-    Ok(Outcome { routes: routes.iter().map(route).collect(), received })
+    Ok(TrialResult { routes: routes.iter().map(route).collect(), received })
 }
 
 /// Whether `condition` comes true in time.

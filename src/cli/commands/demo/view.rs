@@ -1,12 +1,12 @@
 //! What the demo prints. It is coloured only on a terminal.
 
 use console::style;
+use mirrornet_topology::wording;
 
 use super::{
     excerpt::Excerpt,
-    trial::{Outcome, Route, Vote},
+    trial::{HeardVote, TrialResult, TrialRoute},
 };
-use crate::cli::words;
 
 /// About how much of a message one round carries.
 const ROUND_BYTES: usize = 256 << 10;
@@ -15,7 +15,7 @@ pub(crate) fn opening(sent: &[u8]) -> String {
     format!(
         "{} alice sends bob {} through relays on this machine, over QUIC.\n\n    {}",
         style("MIRROR demo:").bold(),
-        words::count(sent.len() as u64, "byte"),
+        wording::count(sent.len(), "byte"),
         Excerpt::start(sent),
     )
 }
@@ -24,7 +24,7 @@ pub(crate) fn heading(number: usize, text: &str) -> String {
     format!("\n{}", style(format!("{number}. {text}")).bold())
 }
 
-pub(crate) fn outcome(outcome: &Outcome, sent: &[u8]) -> String {
+pub(crate) fn outcome(outcome: &TrialResult, sent: &[u8]) -> String {
     let titles = format!("{:7}{:9}{:17}{}", "relay", "role", "alice gave it", "its vote to bob");
     let mut lines = vec![String::new(), format!("    {}", style(titles).dim())];
     lines.extend(outcome.routes.iter().map(row));
@@ -45,21 +45,21 @@ pub(crate) fn closing() -> String {
     )
 }
 
-fn row(Route { relay, carrier, vote }: &Route) -> String {
+fn row(TrialRoute { relay, carrier, vote }: &TrialRoute) -> String {
     let (role, given) =
         if *carrier { ("carrier", "the message") } else { ("witness", "its digest") };
     let vote = match vote {
-        Vote::Agreed(digest) => format!("{digest:.12}  accepted"),
-        Vote::Dissented(digest) => style(format!("{digest:.12}  outvoted")).red().to_string(),
-        Vote::Unheard => "none".into(),
+        HeardVote::Agreed(digest) => format!("{digest:.12}  accepted"),
+        HeardVote::Dissented(digest) => style(format!("{digest:.12}  outvoted")).red().to_string(),
+        HeardVote::Unheard => "none".into(),
     };
     format!("    {:7}{role:9}{given:17}{vote}", relay.as_str())
 }
 
-fn verdict(outcome: &Outcome, sent: &[u8]) -> Vec<String> {
-    let agreed = outcome.routes.iter().filter(|route| matches!(route.vote, Vote::Agreed(_)));
+fn verdict(outcome: &TrialResult, sent: &[u8]) -> Vec<String> {
+    let agreed = outcome.routes.iter().filter(|route| matches!(route.vote, HeardVote::Agreed(_)));
     let votes = format!("{} of {}", agreed.count(), outcome.routes.len());
-    let dissent = match words::list(outcome.dissenters()) {
+    let dissent = match wording::list(outcome.dissenters()) {
         nobody if nobody.is_empty() => "No relay dissented, so he cannot tell.".into(),
         names => format!("He names {names} as dissenters."),
     };

@@ -13,7 +13,7 @@ use std::{
 use tokio::{task::spawn_blocking, time::sleep};
 use tokio_util::sync::CancellationToken;
 
-use super::sink::{Delivery, Sink};
+use super::sink::{Sink, WriteOutcome};
 use crate::cli::{
     failure::{Failure, Result},
     output::{cannot_write, message::OutputFormat},
@@ -43,7 +43,7 @@ pub(crate) enum StopReason {
 /// Writes batches out. A batch's acknowledgements go to disk while the next batch is written, so a
 /// crash repeats at most two.
 pub(crate) async fn copy(
-    writer: &Arc<Writer>,
+    writer: &Arc<MessageWriter>,
     count: u64,
     interruption: impl Future<Output = Result<StopReason>>,
     stop: &CancellationToken,
@@ -79,14 +79,14 @@ pub(crate) async fn copy(
         let delivery = tokio::select! {
             biased;
             delivery = batch => delivery.map_err(Failure::other)?,
-            () = out_of_time => Ok(Delivery::Unconfirmed),
+            () = out_of_time => Ok(WriteOutcome::Unconfirmed),
             never = acknowledging => never,
         };
         newest_ack = writer.acknowledge().or(newest_ack);
         match delivery? {
-            Delivery::Taken => {}
-            Delivery::ReaderGone => return Ok(StopReason::ReaderGone),
-            Delivery::Unconfirmed => {
+            WriteOutcome::Taken => {}
+            WriteOutcome::ReaderGone => return Ok(StopReason::ReaderGone),
+            WriteOutcome::Unconfirmed => {
                 writer.abandoned.cancel();
                 tracing::warn!(
                     "standard output is blocked, so what it has not taken will come again"
@@ -131,7 +131,7 @@ async fn write_timed_out(sink: &Sink, stop: &CancellationToken) {
     }
 }
 
-pub(crate) struct Writer {
+pub(crate) struct MessageWriter {
     pub inbox: Inbox,
     sink: Sink,
     format: OutputFormat,
@@ -149,7 +149,7 @@ struct Delivered {
     unacknowledged: Vec<Message>,
 }
 
-impl Writer {
+impl MessageWriter {
     pub(crate) fn new(inbox: Inbox, sink: Sink, format: OutputFormat) -> Self {
         let abandoned = CancellationToken::new();
         let finishing = abandoned.child_token();
@@ -168,7 +168,7 @@ impl Writer {
     }
 
     /// Writes `first` and the messages that are ready behind it, `wanted` at most. It blocks.
-    fn write_batch(&self, first: Message, wanted: u64) -> Result<Delivery> {
+    fn write_batch(&self, first: Message, wanted: u64) -> Result<WriteOutcome> {
         let mut budget = BatchBudget { messages: wanted.min(BATCH_MESSAGES), bytes: BATCH_BYTES };
         let mut next = Some(budget.take(first));
         while let Some(message) = next {
@@ -179,17 +179,17 @@ impl Writer {
                 messages.push(message);
             }
             match self.write_and_confirm(&messages) {
-                Ok(Delivery::Taken) => {
+                Ok(WriteOutcome::Taken) => {
                     let mut delivered = self.delivered();
                     delivered.count += messages.len() as u64;
                     delivered.unacknowledged.extend(messages);
                 }
-                Err(error) if is_reader_gone(&error) => return Ok(Delivery::ReaderGone),
+                Err(error) if is_reader_gone(&error) => return Ok(WriteOutcome::ReaderGone),
                 result => return result.map_err(cannot_write),
             }
             next = self.next_message(&mut budget)?;
         }
-        Ok(Delivery::Taken)
+        Ok(WriteOutcome::Taken)
     }
 
     fn delivered(&self) -> MutexGuard<'_, Delivered> {
@@ -203,7 +203,7 @@ impl Writer {
         Ok(self.inbox.try_recv()?.map(|message| budget.take(message)))
     }
 
-    fn write_and_confirm(&self, messages: &[Message]) -> io::Result<Delivery> {
+    fn write_and_confirm(&self, messages: &[Message]) -> io::Result<WriteOutcome> {
         let mut out = BufWriter::with_capacity(64 << 10, &self.sink.stream);
         for message in messages {
             self.format.write(&mut out, message, self.sink.is_terminal())?;

@@ -6,11 +6,12 @@ mod sink;
 use std::{sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
+use mirrornet_topology::wording;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    copy::{StopReason, Writer, copy},
+    copy::{MessageWriter, StopReason, copy},
     sink::Sink,
 };
 use crate::cli::{
@@ -21,7 +22,6 @@ use crate::cli::{
         guard::{CheckOptions, IncomingOptions},
     },
     output::message::OutputFormat,
-    words,
 };
 use crate::{Agent, InboxOptions, Name};
 
@@ -79,7 +79,7 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
     if args.count.is_none() && sink.is_terminal() {
         tracing::info!("receiving at {}; Ctrl-C stops", inbox.address());
     }
-    let writer = Arc::new(Writer::new(inbox, sink, args.output));
+    let writer = Arc::new(MessageWriter::new(inbox, sink, args.output));
     let interruption = async {
         tokio::select! {
             () = stop.cancelled() => Ok(StopReason::Interrupted),
@@ -109,7 +109,7 @@ fn outcome(reason: StopReason, written: u64, count: Option<u64>, agent: &Agent) 
             _ => Ok(()),
         };
     };
-    let progress = format!("after {written} of {}", words::count(count, "message"));
+    let progress = format!("after {written} of {}", wording::count(count, "message"));
     match reason {
         StopReason::CountReached => Ok(()),
         StopReason::TimedOut => timed_out(&progress),

@@ -45,7 +45,7 @@ enum SinkKind {
 
 /// What became of the bytes that were written.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Delivery {
+pub(crate) enum WriteOutcome {
     Taken,
     ReaderGone,
     /// The wait for the reader was given up.
@@ -87,25 +87,25 @@ impl Sink {
     }
 
     /// Waits until all that was written is on disk or has been read, or until `give_up`.
-    pub(crate) fn confirm(&self, give_up: &CancellationToken) -> io::Result<Delivery> {
+    pub(crate) fn confirm(&self, give_up: &CancellationToken) -> io::Result<WriteOutcome> {
         match self.kind {
-            SinkKind::File => self.stream.file.sync_data().map(|()| Delivery::Taken),
+            SinkKind::File => self.stream.file.sync_data().map(|()| WriteOutcome::Taken),
             SinkKind::Pipe | SinkKind::LocalSocket | SinkKind::NetworkSocket => {
                 self.await_reader(give_up)
             }
-            SinkKind::Terminal | SinkKind::Device => Ok(Delivery::Taken),
+            SinkKind::Terminal | SinkKind::Device => Ok(WriteOutcome::Taken),
         }
     }
 
-    fn await_reader(&self, give_up: &CancellationToken) -> io::Result<Delivery> {
+    fn await_reader(&self, give_up: &CancellationToken) -> io::Result<WriteOutcome> {
         let began = Instant::now();
         let mut has_hung_up = false;
         while self.has_unread()? {
             if has_hung_up {
-                return Ok(Delivery::ReaderGone);
+                return Ok(WriteOutcome::ReaderGone);
             }
             if give_up.is_cancelled() {
-                return Ok(Delivery::Unconfirmed);
+                return Ok(WriteOutcome::Unconfirmed);
             }
             let events = self.stream.poll(PollFlags::OUT, Some(LONGEST_PAUSE))?;
             has_hung_up = !(events - PollFlags::OUT).is_empty();
@@ -116,7 +116,7 @@ impl Sink {
         // A socket's queue also empties when its reader closes it, but that leaves an error behind.
         let was_discarded =
             self.kind != SinkKind::Pipe && self.stream.faults()?.contains(PollFlags::ERR);
-        Ok(if was_discarded { Delivery::ReaderGone } else { Delivery::Taken })
+        Ok(if was_discarded { WriteOutcome::ReaderGone } else { WriteOutcome::Taken })
     }
 
     fn has_unread(&self) -> io::Result<bool> {

@@ -14,7 +14,7 @@ use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    progress::Progress,
+    progress::TransferBar,
     transfer::{SendJob, Transfer, send_to_several},
 };
 use crate::cli::{
@@ -98,7 +98,7 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
         labeller: args.outgoing.labeller(&agent)?,
         lines: args.lines,
         json: args.json.then(AsyncStdout::new).transpose()?.map(Mutex::new),
-        progress: Progress::new(args.lines),
+        progress: TransferBar::new(args.lines),
         submitted_bytes: Cell::new(0),
         stop,
     };

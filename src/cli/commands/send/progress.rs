@@ -18,9 +18,9 @@ const MAX_DRAWS_PER_SECOND: u8 = 20;
 
 /// Draws nothing until the transfer is long, or ever if standard error is no terminal. Dropping it
 /// clears the line.
-pub(crate) struct Progress(ProgressBar);
+pub(crate) struct TransferBar(ProgressBar);
 
-impl Progress {
+impl TransferBar {
     /// `streaming` means that the total is not known.
     pub(crate) fn new(streaming: bool) -> Self {
         let template = match streaming {

@@ -11,20 +11,20 @@ use std::{
 };
 
 use futures_util::future::join_all;
+use mirrornet_topology::wording;
 use tokio::{
     sync::{Mutex, mpsc},
     task::coop::unconstrained,
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{json::JsonLines, progress::Progress};
+use super::{json::JsonLines, progress::TransferBar};
 use crate::cli::{
     connectivity,
     failure::{Failure, Result},
     input::{Input, InputMessage},
     options::guard::Labeller,
     output::AsyncStdout,
-    words,
 };
 use crate::{Address, Agent, Answer, Lane, LaneOptions, Pending, SendError};
 
@@ -41,7 +41,7 @@ pub(crate) struct SendJob<'a> {
     pub lines: bool,
     /// Standard output, with `--json`.
     pub json: Option<Mutex<AsyncStdout>>,
-    pub progress: Progress,
+    pub progress: TransferBar,
     pub submitted_bytes: Cell<u64>,
     pub stop: CancellationToken,
 }
@@ -156,7 +156,7 @@ impl<'a> Transfer<'a> {
         let sent = self.sent.get();
         let unsure = self.submitted.get() - self.sent.get();
         let were = if sent == 1 { "was" } else { "were" };
-        let sent = format!("{} {were} sent", words::count(sent, "message"));
+        let sent = format!("{} {were} sent", wording::count(sent, "message"));
         match unsure {
             _ if !self.job.lines && !interrupted => failure,
             0 => failure.note(format_args!("{sent}.")),
@@ -185,7 +185,7 @@ pub(crate) async fn send_to_several(
     };
     let those = |failed| {
         let outcomes = addresses.iter().zip(&results);
-        words::list(outcomes.filter(|(_, result)| result.is_err() == failed).map(|(to, _)| to))
+        wording::list(outcomes.filter(|(_, result)| result.is_err() == failed).map(|(to, _)| to))
     };
     let failed = those(true);
     let sent = those(false);

@@ -42,7 +42,7 @@ pub(crate) struct Handler {
     pub max_output: u64,
 }
 
-pub(crate) enum Outcome {
+pub(crate) enum HandlerExit {
     /// It succeeded. The payload is its output if the message is a request, and otherwise empty.
     Done(Payload),
     /// It failed. The reason is for the sender, and includes nothing that the command wrote.
@@ -56,9 +56,9 @@ impl Handler {
         &self,
         message: &Message,
         stop: &CancellationToken,
-    ) -> io::Result<Outcome> {
+    ) -> io::Result<HandlerExit> {
         if stop.is_cancelled() {
-            return Ok(Outcome::Interrupted);
+            return Ok(HandlerExit::Interrupted);
         }
         let (mut input, stdin) = ChildInput::new(message.payload().bytes())?;
         let stderr = log::children::stderr()?;
@@ -66,13 +66,13 @@ impl Handler {
         let began = Instant::now();
         let outcome = tokio::select! {
             biased;
-            () = stop.cancelled() => Outcome::Interrupted,
+            () = stop.cancelled() => HandlerExit::Interrupted,
             result = self.feed_and_collect(&mut group.leader, &mut input) => {
-                result.map_or_else(Outcome::Failed, Outcome::Done)
+                result.map_or_else(HandlerExit::Failed, HandlerExit::Done)
             }
             () = sleep(self.timeout) => {
                 let limit = humantime::format_duration(self.timeout);
-                Outcome::Failed(format!("the command did not finish within {limit}"))
+                HandlerExit::Failed(format!("the command did not finish within {limit}"))
             }
         };
         let was_signalled = group.leader.try_wait().ok().flatten().is_some_and(is_termination);
@@ -81,12 +81,12 @@ impl Handler {
         // A signal to every process at once must not pass for the command's own failure, nor for its
         // success if it exits 0 on that signal. A quick command is not slowed much for that.
         let wait = match outcome {
-            Outcome::Failed(_) if was_signalled => STOP_AFTER_SIGNAL,
-            Outcome::Done(_) => STOP_AFTER_EXIT.min(began.elapsed() / 8),
+            HandlerExit::Failed(_) if was_signalled => STOP_AFTER_SIGNAL,
+            HandlerExit::Done(_) => STOP_AFTER_EXIT.min(began.elapsed() / 8),
             _ => STOP_AFTER_EXIT,
         };
         if wait.as_millis() > 0 && timeout(wait, stop.cancelled()).await.is_ok() {
-            return Ok(Outcome::Interrupted);
+            return Ok(HandlerExit::Interrupted);
         }
         Ok(outcome)
     }

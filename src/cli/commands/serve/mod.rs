@@ -7,7 +7,7 @@ use std::{ffi::OsString, io, sync::OnceLock, time::Duration};
 use mirrornet_common::policy::Scope;
 use tokio_util::sync::CancellationToken;
 
-use self::handler::{Handler, Outcome};
+use self::handler::{Handler, HandlerExit};
 use crate::cli::{
     agent, connectivity,
     failure::{Failure, Result},
@@ -152,15 +152,17 @@ impl Server {
             }
         }
         match self.handler.run(message, &self.stop).await {
-            Ok(Outcome::Done(output)) => Ok(self.labels.apply(output)),
+            Ok(HandlerExit::Done(output)) => Ok(self.labels.apply(output)),
             // Every command would fail in the same way, and make the whole mailbox dead letters.
-            Ok(Outcome::Failed(_)) if message.reply_to().is_none() && output_has_no_reader() => {
+            Ok(HandlerExit::Failed(_))
+                if message.reply_to().is_none() && output_has_no_reader() =>
+            {
                 Err(self.stop_for(Failure::other(
                     "stopping, because nothing reads standard output any more",
                 )))
             }
-            Ok(Outcome::Failed(why)) => Err(HandlerError::failed(why)),
-            Ok(Outcome::Interrupted) => {
+            Ok(HandlerExit::Failed(why)) => Err(HandlerError::failed(why)),
+            Ok(HandlerExit::Interrupted) => {
                 tracing::info!("{} was interrupted, and is kept", message.id());
                 Err(HandlerError::stopped())
             }

@@ -7,8 +7,7 @@ use mirrornet_common::Printable;
 use mirrornet_status::{
     Finding, RelayReport, RelayRole, RelayState, SetReport, StatusReport, format_duration,
 };
-
-use crate::cli::words;
+use mirrornet_topology::wording;
 
 const HEADINGS: [&str; 11] =
     ["RELAY", "STATE", "VIA", "TRIP", "VERSION", "CLOCK", "REV", "IN", "OUT", "FULL", "DISSENT"];
@@ -142,15 +141,15 @@ fn margin(set: &SetReport) -> String {
     let outlook = match set.faults_left {
         None => format!("has no majority, which takes {majority}"),
         Some(0) => "can take no more faults".into(),
-        Some(left) => format!("can take {}", words::count(left as u64, "more fault")),
+        Some(left) => format!("can take {}", wording::count(left, "more fault")),
     };
     let groups = set.breaking_groups.iter().map(|name| format!("\"{}\"", Printable(name)));
     let groups = match set.breaking_groups.len() {
         // With no fault left, that goes for any relay.
         _ if set.faults_left == Some(0) => String::new(),
         0 => String::new(),
-        1 => format!(" Losing {} would take its majority.", words::list(groups)),
-        _ => format!(" Losing any of {} would take its majority.", words::list(groups)),
+        1 => format!(" Losing {} would take its majority.", wording::list(groups)),
+        _ => format!(" Losing any of {} would take its majority.", wording::list(groups)),
     };
     format!("{working} of {k} relays{members} are working: {subject} {outlook}.{groups}")
 }

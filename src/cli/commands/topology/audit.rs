@@ -10,13 +10,13 @@ use mirrornet_status::{
     format_duration,
     history::{self, History, Period},
 };
-use mirrornet_topology::Topology;
+use mirrornet_topology::{Topology, wording};
 use mirrornet_transport::now;
 
 use crate::cli::{
     failure::{Exit, Failure, Result},
     options::{GlobalOptions, duration},
-    output, words,
+    output,
 };
 
 const EXAMPLES: &str = "\
@@ -50,7 +50,7 @@ pub(crate) fn run(args: &Args, global: &GlobalOptions) -> Result {
     let topology = global.load_topology()?;
     let audit = audit(&topology, &read_histories(args, &topology)?);
     if audit.coarse_lines > 0 {
-        let lines = words::count(audit.coarse_lines, "line");
+        let lines = wording::count(audit.coarse_lines, "line");
         tracing::warn!("left out {lines} whose checks are further apart than most");
     }
     if args.json { output::print_json(&audit) } else { output::print(describe(&audit)) }?;
@@ -135,7 +135,7 @@ fn describe(audit: &Audit) -> String {
     let mut text = format!(
         "Watched for {} in {}, of which {} is discounted as the watchers' own outages.\n\n",
         time(audit.watched_seconds),
-        words::count(audit.watchers as u64, "run"),
+        wording::count(audit.watchers, "run"),
         time(audit.cut_off_seconds),
     );
     let width = audit.relays.iter().map(|relay| relay.name.len()).max().unwrap_or(0).max(5);
@@ -154,7 +154,7 @@ fn describe(audit: &Audit) -> String {
     let clear = judged(AuditVerdict::NothingFound);
     let unknown = judged(AuditVerdict::TooLittleData);
     let of_all = |pairs: &[_]| {
-        let all = words::count(audit.pairs.len() as u64, "pair");
+        let all = wording::count(audit.pairs.len(), "pair");
         format!("{} of the {all} with no declared group in common", pairs.len())
     };
     if audit.pairs.is_empty() {
@@ -199,12 +199,12 @@ fn describe_group(group: &HiddenGroup, pairs: &[PairAudit]) -> String {
     let quoted: Vec<_> = group.relays.iter().map(|relay| format!("\"{relay}\"")).collect();
     let latest = match group.latest.is_empty() {
         true => String::new(),
-        false => format!("  The latest began at {}.\n", words::list(&group.latest)),
+        false => format!("  The latest began at {}.\n", wording::list(&group.latest)),
     };
     format!(
         "\n{} fail together:\n{}{latest}Find what they share, and declare it:\n\n\
          [[group]]\nname = \"{}\"\nrelays = [{}]\n\nWith that group the topology is {}\n",
-        words::list(&group.relays),
+        wording::list(&group.relays),
         pair_lines(within.collect(), odds),
         group.name,
         quoted.join(", "),

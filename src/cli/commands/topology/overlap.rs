@@ -3,14 +3,11 @@
 use std::time::Duration;
 
 use mirrornet_common::Timestamp;
-use mirrornet_topology::{AgentEntry, Draft, Rotation, Topology};
+use mirrornet_topology::{AgentEntry, Draft, Rotation, Topology, wording};
 use mirrornet_transport::now;
 
 use crate::Name;
-use crate::cli::{
-    failure::{Failure, Result},
-    words,
-};
+use crate::cli::failure::{Failure, Result};
 
 /// An overlap that outlasts all mail, whatever its ttl, from senders that take a change within an
 /// hour.
@@ -47,7 +44,7 @@ pub(crate) fn write_rotation(
 ) -> Result {
     let earlier = draft.topology().set(rotation.set.as_ref())?.previous_until();
     if let Some(earlier) = earlier.filter(|&earlier| !is_over(earlier)) {
-        let retired = words::list(&rotation.retired);
+        let retired = wording::list(&rotation.retired);
         return Err(Failure::usage(format!(
             "cannot retire {retired} yet: the route set before the last rotation counts until \
              {earlier}, and there can be only one previous set"

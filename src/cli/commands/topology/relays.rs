@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use mirrornet_common::PublicKey;
-use mirrornet_topology::{Draft, RelayEntry, Rotation};
+use mirrornet_topology::{Draft, RelayEntry, Rotation, wording};
 
 use super::{
     overlap::{default_overlap, from_now, write_rotation},
@@ -13,7 +13,6 @@ use crate::Name;
 use crate::cli::{
     failure::{Failure, Result},
     options::{GlobalOptions, PublicKeyParser, duration},
-    words,
 };
 
 /// Add a relay as a standby, which does not vote until it is promoted
@@ -98,7 +97,7 @@ pub(crate) fn remove(args: RemoveArgs, mut draft: Draft, global: &GlobalOptions)
             .map_err(|failure| failure.note(advice))?;
     }
     saving.save(draft, global)?;
-    let listed = words::list(&voting);
+    let listed = wording::list(&voting);
     if !retired.is_empty() {
         tracing::info!(
             "Retired {listed}, which may store mail until {until}. After that, run `mirror topology \

@@ -9,7 +9,7 @@ use std::{
 
 use mirrornet_common::NetworkId;
 use mirrornet_receiver::dissent::{self, DissentCount, MAX_SENDERS};
-use mirrornet_topology::{CheckReport, Draft, RelayEntry, Rotation, SetEntry, Topology};
+use mirrornet_topology::{CheckReport, Draft, RelayEntry, Rotation, SetEntry, Topology, wording};
 
 use super::{
     overlap::{default_overlap, from_now, is_over, write_rotation},
@@ -19,7 +19,7 @@ use crate::Name;
 use crate::cli::{
     failure::{Failure, Result},
     options::{GlobalOptions, duration},
-    output, words,
+    output,
 };
 
 const EXAMPLES: &str = "\
@@ -100,7 +100,7 @@ fn replace(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSt
         args.retire.clone()
     };
     if retire.is_empty() {
-        let read = words::count(evidence.sources, "agent");
+        let read = wording::count(evidence.sources, "agent");
         output::print(format_args!(
             "Nothing to rotate: in the state of {read}, no voting relay has dissented on the \
              traffic of {} senders. A relay that is only silent is not retired unless you name it \
@@ -117,8 +117,8 @@ fn replace(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSt
         [] => is_liar(standby).then(|| "has dissented on several senders' traffic".into()),
         named => (!named.contains(&standby.name)).then(|| "is not named by --promote".into()),
     })?;
-    let retired = words::list(&rotation.retired);
-    let promoted = words::list(&rotation.promoted);
+    let retired = wording::list(&rotation.retired);
+    let promoted = wording::list(&rotation.promoted);
 
     let limits = topology.limits();
     let overlap = args.overlap.unwrap_or(default_overlap(topology));
@@ -146,7 +146,7 @@ fn finish(args: &Args, topology: &Topology, draft: &mut Draft) -> Result<NextSte
     let sets = selected_sets(args, topology)?.iter();
     let rotating: Vec<_> = sets.filter_map(|set| Some((set, set.previous_until()?))).collect();
     if rotating.len() > 1 {
-        let sets = words::list(rotating.iter().filter_map(|(set, _)| set.name()));
+        let sets = wording::list(rotating.iter().filter_map(|(set, _)| set.name()));
         return Err(Failure::usage(format!("{sets} have been rotated: choose one with --set")));
     }
     let Some(&(set, until)) = rotating.first() else {
@@ -205,7 +205,7 @@ fn liars_of_one_set(
         found.extend(Some((set, liars(set, &is_liar)?)).filter(|(_, liars)| !liars.is_empty()));
     }
     if found.len() > 1 {
-        let sets = words::list(found.iter().filter_map(|(set, _)| set.name()));
+        let sets = wording::list(found.iter().filter_map(|(set, _)| set.name()));
         return Err(Failure::usage(format!(
             "{sets} each have a relay to retire: choose one with --set"
         )));
@@ -223,7 +223,7 @@ fn liars(set: &SetEntry, is_liar: impl Fn(&RelayEntry) -> bool) -> Result<Vec<Na
     Err(Failure::other(format!(
         "{} have all dissented, and they are a majority: either several senders are at fault, or \
          the votes that they differed from were false",
-        words::list(liars)
+        wording::list(liars)
     ))
     .note("Find out which, and name the relays with --retire."))
 }
@@ -272,8 +272,8 @@ impl Evidence {
             let last = senders.values().map(|entry| entry.last).max().unwrap_or_default();
             let more = senders.len().checked_sub(MAX_NAMED).filter(|&more| more > 0);
             let names = senders.keys().take(MAX_NAMED).map(Name::to_string);
-            let names = words::list(names.chain(more.map(|more| format!("{more} more"))));
-            let rounds = words::count(rounds, "round");
+            let names = wording::list(names.chain(more.map(|more| format!("{more} more"))));
+            let rounds = wording::count(rounds, "round");
             format!("{relay} dissented on {rounds} from {names}, last at {last}.")
         })
     }

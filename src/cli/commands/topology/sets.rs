@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mirrornet_topology::{AgentEntry, Draft, Topology};
+use mirrornet_topology::{AgentEntry, Draft, Topology, wording};
 
 use super::{
     overlap::{default_overlap, end_lapsed_moves, from_now, is_over, previous_home},
@@ -12,7 +12,7 @@ use crate::Name;
 use crate::cli::{
     failure::{Failure, Result},
     options::{GlobalOptions, duration},
-    output, words,
+    output,
 };
 
 #[derive(clap::Subcommand)]
@@ -107,7 +107,7 @@ fn add_set(
     draft.add_set(name, relays)?;
     Ok(format!(
         "{named}Start {}, then give {name} agents with `mirror topology move-agent NAME --to {name}`.",
-        words::list(relays)
+        wording::list(relays)
     ))
 }
 
@@ -157,7 +157,7 @@ fn move_agents(
             .note(format!("Wait, or run `mirror topology move-agent {name} --finish`.")));
         }
     }
-    let names = words::list(names);
+    let names = wording::list(names);
     if overlap < topology.limits().max_ttl {
         tracing::warn!(
             "the overlap is shorter than max_ttl, and mail that only the old home holds when it ends \
@@ -186,6 +186,6 @@ fn finish_moves(topology: &Topology, draft: &mut Draft, names: &[Name]) -> Resul
         );
     }
     draft.end_moves(is_named);
-    let names = words::list(moved.iter().map(|agent| &agent.name));
+    let names = wording::list(moved.iter().map(|agent| &agent.name));
     Ok((!moved.is_empty()).then(|| format!("The old home no longer carries mail for {names}.")))
 }
