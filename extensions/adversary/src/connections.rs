@@ -46,7 +46,7 @@ impl Connections {
             closing: None,
             next_burst_at: None,
         };
-        self.open.entry(conn).insert_entry(connection).into_mut()
+        self.open.entry(conn).or_insert(connection)
     }
 
     pub(crate) fn close(&mut self, conn: ConnId) {

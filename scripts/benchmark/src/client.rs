@@ -29,7 +29,7 @@ pub(crate) enum System {
 }
 
 pub(crate) enum Producer {
-    Mirror(Agent, Lane),
+    Mirror(Box<Agent>, Lane),
     Core(Client),
     JetStream(jetstream::Context),
 }
@@ -57,7 +57,7 @@ impl System {
             Self::Mirror { topology, volatile } => {
                 let agent = Agent::connect(topology, "alice").await?;
                 let lane = agent.lane("bob", LaneOptions::default().volatile(*volatile))?;
-                Producer::Mirror(agent, lane)
+                Producer::Mirror(agent.into(), lane)
             }
             Self::Core(endpoint) => Producer::Core(endpoint.connect().await?),
             Self::JetStream { stream, .. } => {
