@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use mirrornet_common::{Name, Network, PublicKey, RelayKind};
+use mirrornet_common::{Name, Network, PublicKey, RouteKind};
 use mirrornet_guard::Guard;
 use mirrornet_metrics::{Page, Source, catalog};
 use mirrornet_registry::Registry;
@@ -58,8 +58,8 @@ impl AgentMetrics {
         for relay in topology.relays() {
             let Some(&used) = relays.get(&relay.name) else { continue };
             let ways: &[Via] = match relay.kind {
-                RelayKind::Mirror => &[Via::Quic, Via::Tcp],
-                RelayKind::Nats => &[Via::Nats],
+                RouteKind::Mirror => &[Via::Quic, Via::Tcp],
+                RouteKind::Nats => &[Via::Nats],
             };
             for &via in ways {
                 page.add(catalog::LINK_UP, [relay.name.as_str(), via.label()], used == Some(via));

@@ -3,7 +3,7 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use mirrornet_common::{Name, RelayKind, SecretKey};
+use mirrornet_common::{Name, RouteKind, SecretKey};
 use mirrornet_registry::{CurrentTopology, Keys, Registry};
 use mirrornet_topology::{Topology, TopologyError, keyfile};
 use mirrornet_transport::can_dial;
@@ -15,8 +15,8 @@ use crate::links::Links;
 pub(crate) fn ensure_supported(topology: &Topology, agent: &Name) -> Result<(), TopologyError> {
     if let Some(relay) = topology.relays().iter().find(|it| !it.standby && !can_dial(it.kind)) {
         let feature = match relay.kind {
-            RelayKind::Mirror => unreachable!("the transport has the dialer for relays"),
-            RelayKind::Nats => "nats",
+            RouteKind::Mirror => unreachable!("the transport has the dialer for relays"),
+            RouteKind::Nats => "nats",
         };
         return Err(topology.error(format!(
             "the route {} needs mirrornet's Cargo feature `{feature}`, which this program was built without",

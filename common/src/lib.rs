@@ -47,7 +47,7 @@ pub use printable::Printable;
 pub use quorum::{MAX_RELAYS, Quorum, RelayIndex, RelaySet};
 pub use receipt::{Receipt, Verdict};
 pub use revision::{Manifest, Revision};
-pub use route::{RelayKind, Route};
+pub use route::{Route, RouteKind};
 pub use sets::{Home, Homes, PreviousSet, RouteSets};
 pub use suite::Protection;
 pub use time::{Now, Tick, Timestamp};

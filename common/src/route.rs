@@ -8,7 +8,7 @@ pub struct Route {
     /// The relay's name in the topology.
     pub name: Name,
     /// Which protocol it is dialled with.
-    pub kind: RelayKind,
+    pub kind: RouteKind,
     /// `host:port`, not resolved, or several joined by commas.
     pub address: String,
     /// The key that it must prove.
@@ -17,7 +17,7 @@ pub struct Route {
 
 /// What serves a route. Each kind has a dialer, which registers itself with the transport.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RelayKind {
+pub enum RouteKind {
     /// `mirror relay`.
     Mirror,
     /// A NATS JetStream cluster, which has one vote however many nodes it has.

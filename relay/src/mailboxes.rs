@@ -62,9 +62,9 @@ impl Mailboxes {
         let header = &round.vote.header;
         self.by_id.remove(&header.round());
         self.by_expiry.remove(&(header.expires_at, seq));
-        let mailbox = self.by_address.get_mut(&header.to)?;
-        mailbox.remove(&seq);
-        if mailbox.is_empty() {
+        let rounds = self.by_address.get_mut(&header.to)?;
+        rounds.remove(&seq);
+        if rounds.is_empty() {
             self.by_address.remove(&header.to);
         }
         self.quotas.refund(&round.vote);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mirrornet_topology::RelayKind;
+use mirrornet_topology::RouteKind;
 use tokio::time::{sleep, timeout};
 
 use crate::cli::{agent, failure::Failure};
@@ -54,7 +54,7 @@ pub(crate) fn hint_if_down(
 ) -> Option<&'static str> {
     let topology = agent::topology(agent);
     let relays = topology.relays().iter();
-    let local = relays.filter(|relay| relay.kind == RelayKind::Mirror && relay.is_on_loopback());
+    let local = relays.filter(|relay| relay.kind == RouteKind::Mirror && relay.is_on_loopback());
     let tried: Vec<bool> = local.filter_map(|relay| is_down(&relay.name)).collect();
     (!tried.is_empty() && !tried.contains(&false))
         .then_some("No relay on this machine answers. Start them with `mirror up`.")

@@ -7,7 +7,7 @@ use std::{
 
 use mirrornet_common::{
     AgentKeys, Home, Homes, Name, Network, NetworkId, PreviousSet, Protection, PublicKey, Quorum,
-    RelayKind, Route, Timestamp, protection::is_usable,
+    Route, RouteKind, Timestamp, protection::is_usable,
 };
 
 use crate::{
@@ -205,7 +205,7 @@ impl Routes {
 fn route(file: &Contents, origin: &str, relay: &RelayEntry) -> Result<Route, TopologyError> {
     let name = relay.name.clone();
     let missing = match relay.key {
-        _ if relay.address.is_empty() && relay.kind == RelayKind::Nats => "`nodes`".to_owned(),
+        _ if relay.address.is_empty() && relay.kind == RouteKind::Nats => "`nodes`".to_owned(),
         _ if relay.address.is_empty() => "an `address`".to_owned(),
         None => format!("a `key`; `mirror keygen {name}` makes one"),
         Some(key) => {

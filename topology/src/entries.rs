@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mirrornet_common::{
-    Card, Cloak, Limits, Name, PreviousSet, Protection, PublicKey, Quorum, RelayKind, RelaySet,
+    Card, Cloak, Limits, Name, PreviousSet, Protection, PublicKey, Quorum, RelaySet, RouteKind,
     Timestamp, policy::Policy,
 };
 
@@ -74,7 +74,7 @@ pub struct RelayEntry {
     /// What the rest of the file calls it. No agent has the same.
     pub name: Name,
     /// Whether it is a `mirror relay` or a NATS cluster.
-    pub kind: RelayKind,
+    pub kind: RouteKind,
     /// `host:port` as written, or empty if the file gives none. That of a cluster is its nodes',
     /// joined by commas.
     pub address: String,

@@ -47,7 +47,7 @@ pub use entries::{
 pub use error::{TopologyError, file_error};
 pub use exposure::{ExposedPath, Exposure};
 pub use keyfile::KeyFileError;
-pub use mirrornet_common::RelayKind;
+pub use mirrornet_common::RouteKind;
 pub use plan::Plan;
 pub use rotation::Rotation;
 pub use scaffold::scaffold;

@@ -1,6 +1,6 @@
 //! A NATS cluster as one of the relays.
 
-use mirrornet_topology::{RelayKind, Topology, keyfile};
+use mirrornet_topology::{RouteKind, Topology, keyfile};
 
 fn with_route(route: &str) -> Result<Topology, String> {
     let [a, b, c] = [(); 3].map(|()| keyfile::generate().public());
@@ -18,7 +18,7 @@ fn cluster_is_one_vote_however_many_nodes_it_has() {
     let deployment = topology.unwrap().deploy(false).unwrap();
     assert_eq!(deployment.network().quorum.members().len(), 3);
     let route = &deployment.sets()[0].routes()[2];
-    assert_eq!((route.kind, &*route.address), (RelayKind::Nats, "c.test:1,d.test:1,[::1]:2"));
+    assert_eq!((route.kind, &*route.address), (RouteKind::Nats, "c.test:1,d.test:1,[::1]:2"));
 }
 
 #[test]

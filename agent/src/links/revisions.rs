@@ -4,7 +4,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mirrornet_common::{Frame, PublicKey, RelayKind};
+use mirrornet_common::{Frame, PublicKey, RouteKind};
 use mirrornet_registry::{Registry, RevisionStore};
 use mirrornet_topology::RouteSet;
 use mirrornet_transport::{LinkHandler, LinkPool, LinkState, LinkWaker, Outage};
@@ -73,7 +73,7 @@ async fn spread(links: &Links) {
 async fn call_on(links: &Links, set: &RouteSet) -> bool {
     let network = set.network();
     let pool = LinkPool::new(links.pool().credentials(), Arc::new(Silent), LinkWaker::default());
-    for route in set.routes().iter().filter(|route| route.kind == RelayKind::Mirror) {
+    for route in set.routes().iter().filter(|route| route.kind == RouteKind::Mirror) {
         pool.insert(route, network.clone());
     }
     pool.close(CALL_TIMEOUT, |_| CALL_TIMEOUT).await;

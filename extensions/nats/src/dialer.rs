@@ -5,7 +5,7 @@ use std::{convert::Infallible, fmt::Display, io, time::Duration};
 use async_nats::{Client, HeaderMap, Message, Subscriber};
 use futures_util::{StreamExt, stream::Select};
 use mirrornet_common::{
-    AgentKeys, Name, Printable, RelayKind, SecretKey,
+    AgentKeys, Name, Printable, RouteKind, SecretKey,
     frame::{Code, backlog::REPORTS_BACKLOG},
     wire::clip,
 };
@@ -30,7 +30,7 @@ const ECHO_INTERVAL: Duration = Duration::from_secs(1);
 /// How long the node may leave what it is sent unread.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(30);
 
-inventory::submit!(DialerRegistration::new::<NatsDialer>(RelayKind::Nats));
+inventory::submit!(DialerRegistration::new::<NatsDialer>(RouteKind::Nats));
 
 /// What a link keeps from one connection to the next.
 struct NatsDialer {

@@ -263,6 +263,7 @@ impl LinkHandler for Driver {
         let name = match &frame {
             Frame::Vote(vote) => &vote.header.to.inbox,
             Frame::Subscription { inbox, .. } => inbox,
+            // An answer that names no inbox goes to those that asked, if any did.
             _ => return self.handle_answer(relay, &frame),
         };
         if let Some(inbox) = self.inbox(name) {

@@ -2,7 +2,7 @@
 
 use std::convert::identity;
 
-use mirrornet_topology::{RelayEntry, RelayKind, Topology};
+use mirrornet_topology::{RelayEntry, RouteKind, Topology};
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::{
@@ -53,7 +53,7 @@ async fn start(relays: &mut LocalRelays) -> Result {
 
 /// Why a relay is not this machine's to run.
 async fn reason_to_skip(topology: &Topology, relay: &RelayEntry) -> Option<String> {
-    if relay.kind == RelayKind::Nats {
+    if relay.kind == RouteKind::Nats {
         return Some("it is a NATS cluster, which nats-server runs".into());
     }
     let key = topology.key_path(&relay.name);

@@ -9,7 +9,7 @@ use mirrornet_metrics::{Exporter, Port, Source};
 use mirrornet_registry::Registry;
 use mirrornet_relay::{Relay, RelayMachine, Server};
 use mirrornet_topology::{
-    DEVELOPMENT_WARNING, Deployment, RelayEntry, RelayKind, Topology, keyfile, wording,
+    DEVELOPMENT_WARNING, Deployment, RelayEntry, RouteKind, Topology, keyfile, wording,
 };
 use mirrornet_transport::Listener;
 use tokio::{
@@ -224,7 +224,7 @@ fn entry_and_key(topology: &Topology, identity: &Identity) -> Result<(RelayEntry
         let names = wording::list(relays.iter().map(|relay| &relay.name));
         Failure::usage(format!("the topology has no relay named {name}; it has {names}"))
     })?;
-    if entry.kind == RelayKind::Nats {
+    if entry.kind == RouteKind::Nats {
         return Err(Failure::usage(format!(
             "{name} is a NATS cluster; run its nodes with `mirror nats run`"
         )));

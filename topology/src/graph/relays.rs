@@ -1,6 +1,6 @@
 //! Draws relays against groups as an SVG: a column for each relay, and a row for each group.
 
-use mirrornet_common::{RelayKind, RelaySet};
+use mirrornet_common::{RelaySet, RouteKind};
 
 use super::svg::{
     BOLD, CELL, CHARACTER, FAINT, INK, LINE, MARGIN, MARK, MARK_BAND, RULE, SAFE, UNSAFE, escaped,
@@ -123,7 +123,7 @@ fn legend(set: &SetEntry, report: &CheckReport, taken: RelaySet) -> Vec<String> 
     if set.relays.iter().any(|relay| relay.retired) {
         legend.push("Hollow: a retired relay, which is not in the current set.".to_owned());
     }
-    for relay in set.relays.iter().filter(|relay| relay.kind == RelayKind::Nats) {
+    for relay in set.relays.iter().filter(|relay| relay.kind == RouteKind::Nats) {
         legend.push(format!("{} is a NATS cluster, and counts once.", relay.name));
     }
     legend

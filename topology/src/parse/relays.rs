@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use mirrornet_common::{Name, RelayIndex, RelayKind};
+use mirrornet_common::{Name, RelayIndex, RouteKind};
 
 use super::{
     table::{Table, Value},
@@ -76,7 +76,7 @@ impl Relays {
 
     /// Refuses more agents than a cluster serves. It could not be configured, even to revoke a key.
     pub(super) fn check_cluster_limit(&self, agents: &[Table<'_>]) -> Result<(), TopologyError> {
-        let cluster = self.entries.iter().find(|relay| relay.kind == RelayKind::Nats);
+        let cluster = self.entries.iter().find(|relay| relay.kind == RouteKind::Nats);
         let Some((cluster, surplus)) = cluster.zip(agents.get(MAX_CLUSTER_AGENTS)) else {
             return Ok(());
         };
@@ -93,18 +93,18 @@ impl Relays {
         &mut self,
         entry: Table<'_>,
         name: &Name,
-    ) -> Result<(RelayKind, String), TopologyError> {
+    ) -> Result<(RouteKind, String), TopologyError> {
         let kind =
-            entry.get("kind").map_or(Ok(RelayKind::Mirror), |kind| match kind.as_text() {
-                Some("mirror") => Ok(RelayKind::Mirror),
-                Some("nats") => Ok(RelayKind::Nats),
+            entry.get("kind").map_or(Ok(RouteKind::Mirror), |kind| match kind.as_text() {
+                Some("mirror") => Ok(RouteKind::Mirror),
+                Some("nats") => Ok(RouteKind::Nats),
                 _ => Err(kind.must_be(r#""mirror" or "nats""#)),
             })?;
         let address = match (kind, entry.get("address"), entry.get("nodes")) {
-            (RelayKind::Mirror, _, Some(nodes)) => {
+            (RouteKind::Mirror, _, Some(nodes)) => {
                 return Err(nodes.error(r#"only a relay with `kind = "nats"` has `nodes`"#));
             }
-            (RelayKind::Nats, Some(address), _) => {
+            (RouteKind::Nats, Some(address), _) => {
                 let problem = r#"a NATS route has `nodes = ["HOST:PORT", ...]`, and no `address`"#;
                 return Err(address.error(problem));
             }

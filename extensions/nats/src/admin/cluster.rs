@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use mirrornet_common::{Name, Network, PublicKey, SecretKey, Timestamp};
-use mirrornet_topology::{RelayKind, Topology};
+use mirrornet_topology::{RouteKind, Topology};
 
 const REPLICAS: usize = 3;
 
@@ -41,7 +41,7 @@ impl Cluster {
     ) -> Result<Self, E> {
         let invalid = |problem: String| Err(ClusterError::Invalid(problem).into());
         let relay = topology.relays().iter().find(|relay| relay.name == *name);
-        let Some(relay) = relay.filter(|relay| relay.kind == RelayKind::Nats) else {
+        let Some(relay) = relay.filter(|relay| relay.kind == RouteKind::Nats) else {
             return invalid(format!("the topology has no relay {name} with `kind = \"nats\"`"));
         };
         if relay.address.is_empty() {

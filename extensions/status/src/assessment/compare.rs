@@ -135,7 +135,11 @@ fn revisions(
 /// Marks each relay whose release is not the commonest. NATS servers have releases of their own.
 fn releases(relays: &mut [RelayReport], observed: &[Observation]) {
     let software = |observed: &Observation| {
-        observed.connection.clone().filter(|it| it.via != Via::Nats).map(|it| it.software)
+        observed
+            .connection
+            .clone()
+            .filter(|it| matches!(it.via, Via::Quic | Via::Tcp))
+            .map(|it| it.software)
     };
     let mut counts = BTreeMap::<_, usize>::new();
     observed.iter().filter_map(software).for_each(|it| *counts.entry(it).or_default() += 1);

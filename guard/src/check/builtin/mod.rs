@@ -20,7 +20,7 @@ type Judge = fn(&Payload) -> Verdict;
 /// Every built-in check, by the name that a topology has for it.
 ///
 /// A new one is a module and a line here. Its `judge` sees one reading of a message at a time, such
-/// as the text or a run of base64 in it, so what it counts is not summed over them.
+/// as the text, or all its base64 with a line for each decoded run. Counts are not summed over them.
 pub const BUILTIN_CHECKS: &[(&str, Judge)] = &[
     ("credentials", |payload| judge_payload(payload, credentials::judge)),
     ("unicode", |payload| judge_payload(payload, unicode::judge)),

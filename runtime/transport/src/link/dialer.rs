@@ -2,7 +2,7 @@
 
 use std::{pin::Pin, sync::Arc, time::Duration};
 
-use mirrornet_common::RelayKind;
+use mirrornet_common::RouteKind;
 use tokio::time::{Instant, timeout};
 
 use super::handle::Link;
@@ -39,7 +39,7 @@ type LinkTask = Pin<Box<dyn Future<Output = ()> + Send>>;
 /// Says which [`Dialer`] serves a kind of route. A crate hands one to `inventory::submit!`, and
 /// every program that links the crate can then dial that kind, with no import from below.
 pub struct DialerRegistration {
-    kind: RelayKind,
+    kind: RouteKind,
     task: fn(Arc<Link>) -> LinkTask,
 }
 
@@ -47,17 +47,17 @@ inventory::collect!(DialerRegistration);
 
 impl DialerRegistration {
     /// Routes of this kind are dialled by `D`.
-    pub const fn new<D: Dialer>(kind: RelayKind) -> Self {
+    pub const fn new<D: Dialer>(kind: RouteKind) -> Self {
         Self { kind, task: |link| Box::pin(keep_connected::<D>(link)) }
     }
 
-    fn find(kind: RelayKind) -> Option<&'static Self> {
+    fn find(kind: RouteKind) -> Option<&'static Self> {
         inventory::iter::<Self>().find(|registration| registration.kind == kind)
     }
 }
 
 /// Whether this program has a dialer for a kind of route.
-pub fn can_dial(kind: RelayKind) -> bool {
+pub fn can_dial(kind: RouteKind) -> bool {
     DialerRegistration::find(kind).is_some()
 }
 

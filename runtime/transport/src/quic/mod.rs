@@ -5,22 +5,20 @@
 //!
 //! This code is worth keeping only while it beats those tasks by a tenth on rate or latency. It was
 //! measured against quinn 0.11.12's `Endpoint`, with the same settings and socket buffers, by
-//! `scripts/bench --runs 1 --rows small-rate,latency,bulk` on two cores over loopback. The two
-//! release builds took turns, and a run counted only if other programs took under 5% of the
-//! processors. These are the lowest and highest of three runs of this code and two of quinn's:
+//! `scripts/bench --runs 1 --rows small-rate,latency,bulk` over loopback on two idle cores. The two
+//! release builds took turns, nine times each. These are the medians, with the least and greatest:
 //!
-//! | Row | k | This code | quinn's tasks |
-//! |---|---|---|---|
-//! | `small-rate`, messages a second | 3 | 405k to 423k | 279k to 286k |
-//! | `small-rate`, messages a second | 5 | 188k to 301k | 172k to 220k |
-//! | `latency`, µs | 3 | 225 to 233 | 248 to 292 |
-//! | `latency`, µs | 5 | 324 to 345 | 367 to 420 |
-//! | `bulk`, MB/s | 3 | 133 to 202 | 122 to 140 |
-//! | `bulk`, MB/s | 5 | 71 to 112 | 78 to 90 |
+//! | Row | k | This code | quinn's tasks | Ratio |
+//! |---|---|---|---|---|
+//! | `small-rate`, thousands a second | 3 | 252 (200 to 336) | 208 (158 to 286) | 1.21 |
+//! | `small-rate` | 5 | 174 (145 to 286) | 150 (112 to 196) | 1.16 |
+//! | `latency`, µs | 3 | 327 (255 to 377) | 353 (295 to 407) | 0.93 |
+//! | `latency` | 5 | 416 (352 to 477) | 496 (395 to 546) | 0.84 |
+//! | `bulk`, MB/s | 3 | 114 (89 to 154) | 93 (77 to 132) | 1.22 |
+//! | `bulk` | 5 | 67 (47 to 102) | 56 (41 to 78) | 1.19 |
 //!
-//! The case rests on `small-rate` at k = 3: 46% more by the medians, or 22% after dividing by NATS's
-//! rate in the same runs. The gain in latency is no larger than NATS's own drift between the runs.
-//! With both cores taken by other programs, this code showed no gain.
+//! Core NATS's rate in the same runs differed by 2% between the two. With both cores taken by other
+//! programs, this code showed no gain.
 
 mod config;
 mod endpoint;

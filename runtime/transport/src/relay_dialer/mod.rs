@@ -8,7 +8,7 @@ mod session;
 use std::{future::pending, time::Duration};
 
 use mirrornet_common::{
-    PublicKey, RelayKind,
+    PublicKey, RouteKind,
     frame::{Code, Reason},
 };
 use tokio::time::{Instant, sleep};
@@ -33,7 +33,7 @@ const REKEY_STAGGER: Duration = Duration::from_millis(500);
 /// The least time between two logged falls to TCP, since a relay can choose how often it causes one.
 const LOG_INTERVAL: Duration = Duration::from_secs(60);
 
-inventory::submit!(DialerRegistration::new::<RelayDialer>(RelayKind::Mirror));
+inventory::submit!(DialerRegistration::new::<RelayDialer>(RouteKind::Mirror));
 
 /// What a link to a relay keeps from one connection to the next.
 #[derive(Default)]

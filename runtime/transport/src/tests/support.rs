@@ -13,7 +13,7 @@ use std::{
 use bytes::Bytes;
 use mirrornet_common::{
     Body, Digest, Flags, Frame, HeaderFields, LaneId, LaneKey, Name, Network, PublicKey,
-    RelayIndex, RelayKind, Route, SecretKey, SoftwareClaim, Timestamp, Vote,
+    RelayIndex, Route, RouteKind, SecretKey, SoftwareClaim, Timestamp, Vote,
     frame::{
         Encoded, Hello, Reason,
         revision::{Introduction, RevisionFrame},
@@ -59,7 +59,7 @@ pub(crate) fn key_at(index: RelayIndex) -> PublicKey {
 
 pub(crate) fn route(index: RelayIndex, address: impl ToString) -> Route {
     let name = format!("r{}", index + 1).parse().unwrap();
-    Route { name, kind: RelayKind::Mirror, address: address.to_string(), key: key_at(index) }
+    Route { name, kind: RouteKind::Mirror, address: address.to_string(), key: key_at(index) }
 }
 
 pub(crate) fn alice() -> SecretKey {
