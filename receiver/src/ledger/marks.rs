@@ -1,9 +1,8 @@
 //! What is known of each message number in a lane, as runs of equal marks.
 
-use std::{iter, mem, ops::Range};
+use std::{iter, ops::Range};
 
 use mirrornet_common::Verdict;
-use rangemap::RangeMap;
 
 /// Past this many runs in one lane's record, those that are done with are folded together.
 const FOLD_ABOVE: usize = 4096;
@@ -44,18 +43,19 @@ pub(crate) fn is_due(mark: Option<&Mark>) -> bool {
 }
 
 /// The marks of one lane's messages. Neighbours with equal marks make one run.
-#[derive(Clone, Debug, Default, Eq)]
+///
+/// Each acknowledgement moves the boundary between two runs. In a sorted list that is done in place,
+/// where a `RangeMap` removes and inserts both, which cost over a tenth of the `small-rate` benchmark.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Marks {
-    runs: RangeMap<u64, Mark>,
-    /// The only run of an idle lane, while `runs` is empty. Most lanes end with one run, and a map
-    /// takes memory for eleven.
-    only_run: Option<(Range<u64>, Mark)>,
+    /// In order, with none empty or overlapping.
+    runs: Vec<(Range<u64>, Mark)>,
 }
 
 impl Marks {
     /// How many runs there are.
     pub(super) fn len(&self) -> usize {
-        self.runs.len() + usize::from(self.only_run.is_some())
+        self.runs.len()
     }
 
     pub(super) fn is_long(&self) -> bool {
@@ -63,7 +63,7 @@ impl Marks {
     }
 
     pub(super) fn iter(&self) -> impl DoubleEndedIterator<Item = (&Range<u64>, &Mark)> {
-        self.only_run().into_iter().chain(self.runs.iter())
+        self.runs.iter().map(|(run, mark)| (run, mark))
     }
 
     /// The number after the last that has a mark.
@@ -94,8 +94,8 @@ impl Marks {
         &self,
         range: Range<u64>,
     ) -> impl Iterator<Item = (Range<u64>, Option<&Mark>)> {
-        let only_run = self.only_run().filter(|(run, _)| range.start < run.end);
-        let mut runs = only_run.into_iter().chain(self.runs.overlapping(range.clone())).peekable();
+        let first = self.runs.partition_point(|(run, _)| run.end <= range.start);
+        let mut runs = self.runs[first..].iter().peekable();
         let mut at = range.start;
         iter::from_fn(move || {
             if at >= range.end {
@@ -112,8 +112,24 @@ impl Marks {
     }
 
     pub(super) fn set(&mut self, range: Range<u64>, mark: Mark) {
-        self.runs.extend(self.only_run.take());
-        self.runs.insert(range, mark);
+        // The runs that overlap or touch `range` become at most three.
+        let first = self.runs.partition_point(|(run, _)| run.end < range.start);
+        let end = self.runs.partition_point(|(run, _)| run.start <= range.end);
+        let touched = &self.runs[first..end];
+        let mut joined = range.clone();
+        let mut before = None;
+        let mut after = None;
+        match touched.first().filter(|(run, _)| run.start < range.start) {
+            Some((run, old)) if *old == mark => joined.start = run.start,
+            Some((run, old)) => before = Some((run.start..range.start, old.clone())),
+            None => {}
+        }
+        match touched.last().filter(|(run, _)| range.end < run.end) {
+            Some((run, old)) if *old == mark => joined.end = run.end,
+            Some((run, old)) => after = Some((range.end..run.end, old.clone())),
+            None => {}
+        }
+        self.runs.splice(first..end, before.into_iter().chain([(joined, mark)]).chain(after));
     }
 
     /// Gives `mark` to the numbers in `range` whose present mark `picks` accepts, and returns them.
@@ -158,21 +174,9 @@ impl Marks {
         folded.into_iter().for_each(|run| self.set(run, Mark::Folded));
     }
 
-    /// Frees the map, if it has only one run.
+    /// Gives back the memory of runs that have been joined, for a lane that is idle.
     pub(super) fn shrink(&mut self) {
-        if self.runs.len() == 1 {
-            self.only_run = mem::take(&mut self.runs).into_iter().next();
-        }
-    }
-
-    fn only_run(&self) -> Option<(&Range<u64>, &Mark)> {
-        self.only_run.as_ref().map(|(run, mark)| (run, mark))
-    }
-}
-
-impl PartialEq for Marks {
-    fn eq(&self, other: &Self) -> bool {
-        self.iter().eq(other.iter())
+        self.runs.shrink_to_fit();
     }
 }
 
