@@ -64,12 +64,17 @@ async fn a_first_attempt_is_waited_for_only_until_first_contact() {
     assert!(start.elapsed() >= ms(200));
 }
 
-#[tokio::test]
-async fn a_stalled_minority_gets_no_more_than_the_timeout() {
+/// An agent with three relays, whose closing would be extended for longer than any test waits.
+fn three_links() -> ([Relay; 3], Agent) {
     let relays = [0, 1, 2].map(Relay::numbered);
     let addresses = relays.each_ref().map(|relay| relay.address);
     let agent =
         Agent::with(&addresses, &alice(), Settings { closing_extension: 2 * LONG, ..quick() });
+    (relays, agent)
+}
+
+/// Stalls the last relay, and checks that closing ends once the other two have their frames.
+async fn assert_closes_without_the_last(relays: &[Relay; 3], agent: &Agent) {
     until(|| agent.state.lock().ups == 3).await;
     relays[2].tell(|conn| conn.flow = Flow::Paused);
     (0..3).for_each(|relay| agent.send(relay, [put(0, 500_000)]));
@@ -78,19 +83,18 @@ async fn a_stalled_minority_gets_no_more_than_the_timeout() {
 }
 
 #[tokio::test]
+async fn a_stalled_minority_gets_no_more_than_the_timeout() {
+    let (relays, agent) = three_links();
+    assert_closes_without_the_last(&relays, &agent).await;
+}
+
+#[tokio::test]
 async fn a_route_set_whose_links_have_all_ended_gets_no_extension() {
-    let relays = [0, 1, 2].map(Relay::numbered);
-    let addresses = relays.each_ref().map(|relay| relay.address);
-    let agent =
-        Agent::with(&addresses, &alice(), Settings { closing_extension: 2 * LONG, ..quick() });
+    let (relays, agent) = three_links();
     let silent = UdpSocket::bind("127.0.0.1:0").unwrap();
     let other_set = Network { relay_keys: vec![key_at(3)], ..network(1) };
     agent.links.insert(&route(3, silent.local_addr().unwrap()), other_set.into());
-    until(|| agent.state.lock().ups == 3).await;
-    relays[2].tell(|conn| conn.flow = Flow::Paused);
-    (0..3).for_each(|relay| agent.send(relay, [put(0, 500_000)]));
-    soon(agent.close(Duration::ZERO, Duration::ZERO)).await;
-    assert_eq!(relays.each_ref().map(|relay| relay.frames().len()), [1, 1, 0]);
+    assert_closes_without_the_last(&relays, &agent).await;
 }
 
 #[tokio::test]
