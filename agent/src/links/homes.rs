@@ -169,8 +169,8 @@ impl Links {
         for name in running.names(left) {
             tracing::info!("{name} is no longer in a route set");
         }
-        // A relay that joins or leaves the agent's own home gets a new connection if any, so that
-        // its subscriptions and the receivers' record of them start and end together.
+        // A relay that joins or leaves the agent's own home loses any connection that it has, so
+        // that its subscriptions and the receivers' record of them start and end together.
         let joined = own.sets().members() - stay;
         let changed: BTreeSet<_> = running.keys_of(left).chain(own.keys_of(joined)).collect();
         let routes = routes(homes.iter());

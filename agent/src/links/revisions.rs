@@ -13,15 +13,15 @@ use tokio::time::sleep;
 
 use super::homes::Links;
 
-/// How long a set gets to answer a call and take the revision.
-const CALL_TIMEOUT: Duration = Duration::from_secs(10);
-/// The first and the longest wait before the sets that did not are called again.
+/// How long a set gets to answer and take the revision.
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(10);
+/// The first and the longest wait before the sets that did not are dialled again.
 const RETRY_DELAYS: (Duration, Duration) = (Duration::from_secs(1), Duration::from_secs(300));
 
 /// Spreads each revision that comes after this call. The future never ends.
 pub(crate) fn run(links: Arc<Links>, registry: Arc<Registry>) -> impl Future<Output = ()> {
     let mut status = registry.status();
-    let mut held = status.borrow().revision();
+    let mut known = status.borrow().revision();
     async move {
         let mut is_new = false;
         loop {
@@ -32,10 +32,10 @@ pub(crate) fn run(links: Arc<Links>, registry: Arc<Registry>) -> impl Future<Out
                 std::future::pending().await
             };
             let later = async {
-                let later = status.wait_for(|now| now.revision() > held && !now.is_changing).await;
+                let later = status.wait_for(|now| now.revision() > known && !now.is_changing).await;
                 later.expect("the registry is held here").revision()
             };
-            held = tokio::select! {
+            known = tokio::select! {
                 revision = later => revision,
                 revision = spread => revision,
             };
@@ -44,7 +44,7 @@ pub(crate) fn run(links: Arc<Links>, registry: Arc<Registry>) -> impl Future<Out
     }
 }
 
-/// Calls on one set at a time, in an order of its own, so that agents do not crowd any.
+/// Dials one set at a time, in an order of its own, so that agents do not crowd any.
 async fn spread(links: &Links) {
     let mut sets = links.other_sets();
     let mut pause = RETRY_DELAYS.0;
@@ -52,7 +52,7 @@ async fn spread(links: &Links) {
     loop {
         let mut missed = Vec::new();
         for set in sets {
-            if !call_on(links, &set).await {
+            if !hand_over(links, &set).await {
                 missed.push(set);
             }
         }
@@ -69,23 +69,23 @@ async fn spread(links: &Links) {
 }
 
 /// Connects and closes, which hands the revision over. Says whether enough relays were reached to
-/// include an honest one. A NATS route keeps no revision, so it is not called on.
-async fn call_on(links: &Links, set: &RouteSet) -> bool {
+/// include an honest one. A NATS route keeps no revision, so it is not dialled.
+async fn hand_over(links: &Links, set: &RouteSet) -> bool {
     let network = set.network();
-    let pool = LinkPool::new(links.pool().credentials(), Arc::new(Silent), LinkWaker::default());
+    let pool = LinkPool::new(links.pool().credentials(), Arc::new(NoFrames), LinkWaker::default());
     for route in set.routes().iter().filter(|route| route.kind == RouteKind::Mirror) {
         pool.insert(route, network.clone());
     }
-    pool.close(CALL_TIMEOUT, |_| CALL_TIMEOUT).await;
-    let mut called =
+    pool.close(HAND_OVER_TIMEOUT, |_| HAND_OVER_TIMEOUT).await;
+    let mut dialled =
         network.keys_of(network.quorum.members()).filter_map(|relay| pool.state(relay));
     network.has_majority(|relay| pool.state(relay) == Some(LinkState::Up))
-        || called.all(|state| state == LinkState::Up)
+        || dialled.all(|state| state == LinkState::Up)
 }
 
-struct Silent;
+struct NoFrames;
 
-impl LinkHandler for Silent {
+impl LinkHandler for NoFrames {
     fn handle_up(&self, _: PublicKey) {}
 
     fn handle_down(&self, _: PublicKey, _: &Outage) {}
