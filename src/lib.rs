@@ -17,11 +17,11 @@ pub use mirrornet_agent::guard::{
 pub use mirrornet_agent::{
     Ack, Agent, AgentBuilder, Attempt, CloseError, ConnectError, DeadLetter, DeadLetters,
     Dispatcher, End, HandlerError, Inbox, InboxError, InboxOptions, Message, RelayStatus,
-    RequestError, RequestOptions, ServeOptions, Verified, VerifyError, VerifyOptions,
+    ReplyStream, RequestError, RequestOptions, ServeOptions, Verified, VerifyError, VerifyOptions,
 };
 pub use mirrornet_common::{
-    Address, Card, Digest, Format, LaneId, LaneKey, MessageId, Name, NameError, Payload,
-    PayloadError,
+    Address, Card, Digest, Format, HeaderError, Headers, IdempotencyKey, IdempotencyKeyError,
+    LaneId, LaneKey, MessageId, Name, NameError, Payload, PayloadError,
     json::JsonError,
     labels::{Context, Kind, KindError, Source, Tier, TierError},
 };

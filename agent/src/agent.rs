@@ -20,6 +20,7 @@ use tokio::{runtime::Handle, task::spawn_blocking};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
+    calls::lanes::CallLanes,
     closing::{self, CloseError},
     connect_error::ConnectError,
     inbox::{DeadLetters, HandlerError, Inbox, InboxError, InboxOptions, Inboxes, ServeOptions},
@@ -27,8 +28,8 @@ use crate::{
     links::{Links, RelayStatus, revisions},
     message::Message,
     metrics::AgentMetrics,
-    reply,
-    requests::{RequestError, RequestOptions, Requests},
+    replies,
+    requests::{ReplyStream, RequestError, RequestOptions, Requests},
     topology::{KeyFiles, ensure_supported, follow_topology},
     verify::{self, Verified, VerifyError, VerifyOptions},
 };
@@ -45,6 +46,7 @@ pub struct Agent {
     registry: Arc<Registry>,
     links: Arc<Links>,
     lanes: KeptLanes,
+    call_lanes: Arc<CallLanes>,
     requests: Requests,
     inboxes: Inboxes,
     guard: Arc<Guard>,
@@ -181,7 +183,7 @@ impl Agent {
     /// Like [`reply`](Self::reply), but the caller gets [`Failed`](RequestError::Failed)
     /// with `reason`.
     pub async fn reply_error(&self, request: &Message, reason: &str) -> Result<Sent, SendError> {
-        self.answer(request, reply::error(reason)).await
+        self.answer(request, replies::error(reason)).await
     }
 
     /// Sends a request to `agent` or `agent/inbox`, and waits up to 30 seconds for that agent's
@@ -190,8 +192,9 @@ impl Agent {
     /// The request follows the messages that were sent or submitted to its address before it, and
     /// outlasts the loss of any links until its timeout.
     ///
-    /// Dropping the future gives the request up. If it has left, it may still be handled until its
-    /// timeout has passed.
+    /// Dropping the future gives the call up, which stops its handler. So does the timeout, unless
+    /// the payload has an [idempotency key](Payload::with_idempotency_key). Such a call goes on
+    /// when its caller times out, closes or dies, and a request with the same key joins it.
     pub async fn request(
         &self,
         to: &str,
@@ -208,6 +211,29 @@ impl Agent {
         options: RequestOptions,
     ) -> Result<Message, RequestError> {
         self.requests.request(to, payload.into(), &options).await
+    }
+
+    /// Like [`request`](Self::request), for a reply that comes in chunks. It returns once the
+    /// request is queued. The handler waits for a slow reader, and the timeout is for each chunk.
+    ///
+    /// With an idempotency key, a caller that starts again gets the stream from the first chunk
+    /// that it had not finished with.
+    pub async fn stream(
+        &self,
+        to: &str,
+        payload: impl Into<Payload>,
+    ) -> Result<ReplyStream, RequestError> {
+        self.stream_with(to, payload, RequestOptions::default()).await
+    }
+
+    /// Like [`stream`](Self::stream), with options.
+    pub async fn stream_with(
+        &self,
+        to: &str,
+        payload: impl Into<Payload>,
+        options: RequestOptions,
+    ) -> Result<ReplyStream, RequestError> {
+        self.requests.stream(to, payload.into(), &options).await
     }
 
     /// Sends one request to each of several agents, and returns as soon as `agree` of them have
@@ -291,6 +317,7 @@ impl Agent {
     /// delays the end by `grace`.
     pub async fn close(&self) -> Result<(), CloseError> {
         tokio::join!(self.inboxes.finish(), self.links.roles.sender.finish());
+        self.requests.finish().await;
         self.stop_metrics().await;
         closing::close(&self.links, &self.closed).await
     }
@@ -324,10 +351,17 @@ impl Agent {
             let sources: [Arc<dyn Source>; 2] = [Arc::new(own), registry.clone()];
             Exporter::start(port, sources.map(|source| (name.clone(), source)).into()).into()
         });
+        let call_lanes = CallLanes::new(links.roles.clone());
         Self {
             lanes: KeptLanes::new(links.roles.clone()),
-            requests: Requests::new(links.clone(), guard.clone(), closed.clone()),
-            inboxes: Inboxes::new(links.roles.clone(), guard.clone()),
+            requests: Requests::new(
+                links.clone(),
+                call_lanes.clone(),
+                guard.clone(),
+                key_files.clone(),
+            ),
+            inboxes: Inboxes::new(call_lanes.clone(), guard.clone()),
+            call_lanes,
             #[cfg(feature = "grants")]
             authority: Authority::new(name.clone(), registry.state_dir()),
             #[cfg(feature = "grants")]
@@ -355,7 +389,8 @@ impl Agent {
     }
 
     async fn answer(&self, request: &Message, reply: Content) -> Result<Sent, SendError> {
-        let sent = reply::send(&self.links.roles, request, reply).await?;
+        let call = request.call.as_ref().ok_or(SendError::NotARequest)?;
+        let sent = call.reply(&self.call_lanes, reply).await?;
         self.inboxes.acknowledge(request);
         Ok(sent)
     }
@@ -427,6 +462,7 @@ impl Agent {
 impl Drop for Agent {
     fn drop(&mut self) {
         self.inboxes.stop();
+        self.requests.stop();
         closing::close_in_background(self.links.clone(), &self.runtime, self.tasks.take());
     }
 }
@@ -476,6 +512,7 @@ impl AgentExt for Agent {
     }
 
     async fn stop_sending(&self, ending: Ending) {
+        self.requests.interrupt();
         let timeout = match ending {
             Ending::Failed => DRAIN_TIMEOUT,
             Ending::Interrupted => BRIEF_DRAIN_TIMEOUT,

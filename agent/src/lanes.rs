@@ -1,9 +1,9 @@
-//! An agent's lanes: one that it keeps to each address, and those that carry a single message.
+//! The lane that an agent keeps to each address, for its plain messages.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc};
 
 use mirrornet_common::Address;
-use mirrornet_sender::{Lane, LaneExt, LaneOptions, LaneOptionsExt, SendError};
+use mirrornet_sender::{Lane, LaneOptions, SendError};
 use parking_lot::Mutex;
 
 use crate::links::Roles;
@@ -35,26 +35,5 @@ impl KeptLanes {
         let lane = Arc::new(self.roles.open_lane(to.clone(), options.clone())?);
         lanes.insert(to, (options, lane.clone()));
         Ok(lane)
-    }
-}
-
-/// Opens a lane for one message: a request, a reply or a dead letter. No later lane follows it, so
-/// it holds up no other. `ttl` is cut down to what the topology allows.
-pub(crate) fn single_use(
-    roles: &Roles,
-    to: Address,
-    options: LaneOptions,
-    ttl: Duration,
-) -> Result<Lane, SendError> {
-    let ttl = ttl.min(roles.network().limits.max_ttl);
-    roles.open_lane(to, options.ttl(ttl).unfollowed())
-}
-
-/// Once nobody waits for it, its message is worth neither sending nor the memory to send it again.
-pub(crate) struct AbandonOnDrop(pub(crate) Lane);
-
-impl Drop for AbandonOnDrop {
-    fn drop(&mut self) {
-        self.0.abandon();
     }
 }

@@ -1,9 +1,14 @@
 //! A received message, as the application has it.
 
-use std::time::SystemTime;
+use std::{sync::Arc, time::SystemTime};
 
-use mirrornet_common::{Address, Arrival, Digest, MessageId, Name, Payload, labels::Tier};
+use mirrornet_common::{
+    Address, Arrival, Digest, Headers, IdempotencyKey, MessageId, Name, Payload, labels::Tier,
+};
 use mirrornet_guard::{Finding, Incoming};
+use mirrornet_sender::SendError;
+
+use crate::replies::RunningCall;
 
 /// A delivered message. Until it is acknowledged, it comes again whenever its inbox is reopened.
 #[derive(Clone, Debug)]
@@ -13,6 +18,8 @@ pub struct Message {
     /// Why the guard refused it, if it is a retried dead letter that must be stored as one again.
     /// Such a message goes as far as the inbox's attempts, and never reaches the application.
     pub(crate) refusal: Option<Box<str>>,
+    /// Its call, if it is a request that an inbox has taken.
+    pub(crate) call: Option<Arc<RunningCall>>,
 }
 
 impl Message {
@@ -41,6 +48,16 @@ impl Message {
         self.arrival().payload()
     }
 
+    /// The headers that its sender gave it.
+    pub fn headers(&self) -> &Headers {
+        self.arrival().headers()
+    }
+
+    /// The idempotency key that its sender gave it.
+    pub fn idempotency_key(&self) -> Option<&IdempotencyKey> {
+        self.arrival().key()
+    }
+
     /// When it left, by its sender's clock.
     pub fn sent_at(&self) -> SystemTime {
         self.arrival().sent_at().into()
@@ -48,13 +65,45 @@ impl Message {
 
     /// When its time to live runs out. For a request, that is when its caller stops waiting.
     pub fn expires_at(&self) -> SystemTime {
-        self.arrival().header().expires_at.into()
+        self.arrival().expires_at().into()
     }
 
     /// Where its sender waits for a reply, if it is a request. It is always an address of the
     /// sender's own.
     pub fn reply_to(&self) -> Option<&Address> {
         self.arrival().reply_to()
+    }
+
+    /// Whether it is a request whose caller takes [chunks](Self::send_chunk) as they come.
+    pub fn wants_stream(&self) -> bool {
+        self.call.as_ref().is_some_and(|call| call.is_streamed())
+    }
+
+    /// Sends a piece of the reply to this request. It waits while the caller has 1,024 chunks or
+    /// 1 MiB still to read. The handler's result ends the stream, and is its last chunk unless it
+    /// is empty.
+    ///
+    /// A caller that did not ask for a stream gets one reply: text and bytes joined end to end, or
+    /// an array of JSON values. For a plain message, chunks are dropped as a result is.
+    pub async fn send_chunk(&self, chunk: impl Into<Payload>) -> Result<(), SendError> {
+        match &self.call {
+            Some(call) => call.send_chunk(chunk.into()).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Whether it is a request whose caller has given up, or has not been heard from in time.
+    pub fn is_cancelled(&self) -> bool {
+        self.call.as_ref().is_some_and(|call| call.is_cancelled())
+    }
+
+    /// Waits until it [is cancelled](Self::is_cancelled), which a plain message never is.
+    /// [`serve`](crate::Inbox::serve) watches for that by itself, and drops the handler's future.
+    pub async fn cancelled(&self) {
+        match &self.call {
+            Some(call) => call.cancelled().await,
+            None => std::future::pending().await,
+        }
     }
 
     /// The request that it answers, if it is a reply.
@@ -111,7 +160,7 @@ impl Message {
     }
 
     pub(crate) fn new(incoming: Incoming) -> Self {
-        Self { incoming, attempt: 1, refusal: None }
+        Self { incoming, attempt: 1, refusal: None, call: None }
     }
 
     pub(crate) fn size(&self) -> usize {

@@ -56,7 +56,6 @@ impl KeyFiles {
         Self { path, secrets: Mutex::new(secrets) }
     }
 
-    #[cfg(feature = "grants")]
     pub(crate) fn secrets(&self) -> Vec<SecretKey> {
         self.secrets.lock().clone()
     }

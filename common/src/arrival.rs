@@ -1,14 +1,17 @@
 //! A message that a majority of relays voted for, as the receiver hands it on.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
 use bytes::Bytes;
 
 use crate::{
+    call::CallHeader,
     dead_letter::OriginalMessage,
     digest::Digest,
     header::{Flags, Header},
+    headers::{Headers, IdempotencyKey},
     id::MessageId,
+    labels::Attachments,
     name::{Address, Name},
     payload::{Content, Payload, labels_mut},
     protection::Permit,
@@ -25,8 +28,8 @@ pub struct Arrival {
     number: u64,
     payload: Payload,
     envelope: Arc<Envelope>,
-    /// They are boxed, since most messages have none.
-    headers: Option<Box<MessageHeaders>>,
+    /// They are kept apart, since plain messages have none.
+    headers: Option<Arc<MessageHeaders>>,
 }
 
 /// What the messages that were voted on together have in common.
@@ -50,25 +53,27 @@ struct MessageHeaders {
     in_reply_to: Option<MessageId>,
     error: bool,
     permit: Option<Box<Permit>>,
-    grant: Option<Bytes>,
+    attached: Attachments,
     original: Option<Box<OriginalMessage>>,
+    call: Option<CallHeader>,
 }
 
 impl Arrival {
     /// Makes message `number` of a lane, and drops the headers that its sender had no right to set.
     pub fn new(number: u64, content: Content, envelope: Arc<Envelope>) -> Self {
-        let Content { mut payload, reply_to, in_reply_to, error, permit, original } = content;
+        let Content { mut payload, reply_to, in_reply_to, error, permit, original, call } = content;
         let sender = &envelope.header.lane.sender;
-        // Otherwise a forward of the payload would carry the grant further.
-        let labels = payload.labels.as_mut().filter(|labels| labels.grant.is_some());
-        let grant = labels.and_then(|labels| Arc::make_mut(labels).grant.take());
+        // Otherwise a forward of the payload would carry a grant, a header or a key further.
+        let labels = payload.labels.as_mut().filter(|it| it.attached != Attachments::default());
+        let attached = labels.map(|labels| mem::take(&mut Arc::make_mut(labels).attached));
         // Otherwise a sender could have the receiver write to a third agent, in its own name.
         let reply_to = reply_to.filter(|address| address.agent == *sender);
         // Otherwise a sender could speak as any other.
         let original = original.filter(|_| envelope.header.to.agent == *sender);
-        let is_plain = reply_to.is_none() && in_reply_to.is_none() && !error;
-        let headers = (!is_plain || grant.is_some() || original.is_some()).then(|| {
-            Box::new(MessageHeaders { reply_to, in_reply_to, error, permit, grant, original })
+        let is_plain = reply_to.is_none() && in_reply_to.is_none() && !error && call.is_none();
+        let headers = (!is_plain || attached.is_some() || original.is_some()).then(|| {
+            let attached = attached.unwrap_or_default();
+            MessageHeaders { reply_to, in_reply_to, error, permit, attached, original, call }.into()
         });
         Self { number, payload, envelope, headers }
     }
@@ -86,6 +91,14 @@ impl Arrival {
     /// When it was first sent, by its sender's clock.
     pub fn sent_at(&self) -> Timestamp {
         self.original().map_or(self.header().sent_at, |original| original.sent_at)
+    }
+
+    /// When it expires, which for a request is sooner than its round does.
+    pub fn expires_at(&self) -> Timestamp {
+        match self.call() {
+            Some(CallHeader::Request { deadline, .. }) => deadline.min(self.header().expires_at),
+            _ => self.header().expires_at,
+        }
     }
 
     /// The digest that was voted on when it was first sent.
@@ -138,7 +151,7 @@ impl Arrival {
         self.header().flags.has(Flags::VOLATILE)
     }
 
-    /// Its payload, with every label except a grant.
+    /// Its payload, with every label that a forward keeps.
     pub fn payload(&self) -> &Payload {
         &self.payload
     }
@@ -170,7 +183,22 @@ impl Arrival {
 
     /// The token that was attached to it, which has not been verified.
     pub fn grant_token(&self) -> Option<&Bytes> {
-        self.headers.as_ref()?.grant.as_ref()
+        self.headers.as_ref()?.attached.grant.as_ref()
+    }
+
+    /// The headers that its sender's application gave it.
+    pub fn headers(&self) -> &Headers {
+        self.headers.as_ref().map_or(Headers::EMPTY, |headers| &headers.attached.headers)
+    }
+
+    /// Its idempotency key.
+    pub fn key(&self) -> Option<&IdempotencyKey> {
+        self.headers.as_ref()?.attached.key.as_ref()
+    }
+
+    /// Its part in a call.
+    pub fn call(&self) -> Option<CallHeader> {
+        self.headers.as_ref()?.call
     }
 
     /// The message that it is a copy of, if it is or was a dead letter.
@@ -178,14 +206,14 @@ impl Arrival {
         self.headers.as_ref()?.original.as_deref()
     }
 
-    /// Its payload and headers as they would be written into a round, with the grant put back.
+    /// Its payload and headers as they would be written into a round, with all that was attached.
     pub fn content(&self) -> Content {
-        let MessageHeaders { reply_to, in_reply_to, error, permit, grant, original } =
+        let MessageHeaders { reply_to, in_reply_to, error, permit, attached, original, call } =
             self.headers.as_deref().cloned().unwrap_or_default();
         let mut payload = self.payload.clone();
-        if grant.is_some() {
-            labels_mut(&mut payload).grant = grant;
+        if attached != Attachments::default() {
+            labels_mut(&mut payload).attached = attached;
         }
-        Content { payload, reply_to, in_reply_to, error, permit, original }
+        Content { payload, reply_to, in_reply_to, error, permit, original, call }
     }
 }

@@ -4,15 +4,19 @@
 use bytes::{BufMut, Bytes};
 
 use crate::{
+    call::CallHeader,
     dead_letter::OriginalMessage,
+    headers::Headers,
     labels::Labels,
     payload::{Content, Format, Payload, labels_mut},
     protection::Permit,
-    wire::{Extension, Malformed, Reader, put_address, put_message_id},
+    wire::{
+        Malformed, Reader, must_understand, put_address, put_extension, put_message_id, put_text,
+    },
 };
 
 /// The most bytes of message headers in one record.
-pub const MAX_MESSAGE_HEADERS: usize = 16 * 1024;
+pub const MAX_MESSAGE_HEADERS: usize = 32 * 1024;
 /// The bytes of a body before its content.
 pub const PREFIX_LEN: usize = 4;
 /// The bytes of a record before its message headers.
@@ -23,10 +27,15 @@ const REPLY_TO: u16 = 1;
 const IN_REPLY_TO: u16 = 2;
 /// The kinds below this one that are not listed here are a payload's labels.
 const PERMIT: u16 = 8;
+const HEADERS: u16 = 10;
+const IDEMPOTENCY_KEY: u16 = 11;
+const CALL: u16 = 12;
 /// It must be understood, since a receiver that skipped it would take a failure for an answer.
 const ERROR: u16 = 0x8003;
 /// It must be understood too, or another agent's message would pass for the receiver's own.
 const ORIGINAL: u16 = 0x8009;
+/// The same as `CALL`, for a message that would otherwise pass for mail or for a whole reply.
+const CALL_REQUIRED: u16 = 0x800c;
 
 /// A body that is being filled.
 #[derive(Debug)]
@@ -51,6 +60,23 @@ impl Builder {
         self.0.extend_from_slice(piece);
     }
 
+    /// The same whole records, with a [`CallHeader::Withdrawn`] in place of each that is marked.
+    pub fn without(&self, is_withdrawn: &[bool]) -> Result<Self, Malformed> {
+        let mut kept = Self::with_capacity(self.content_len());
+        let mut reader = Reader(&self.0[PREFIX_LEN..]);
+        let mut is_withdrawn = is_withdrawn.iter();
+        while !reader.0.is_empty() {
+            let mut lengths = Reader(&reader.0[1..]);
+            let len = RECORD_PREFIX_LEN + usize::from(lengths.u16()?) + lengths.u32()? as usize;
+            let record = reader.take(len)?;
+            match is_withdrawn.next() {
+                Some(true) => kept.push(&Content::of_call(CallHeader::Withdrawn)),
+                _ => kept.extend(record),
+            }
+        }
+        Ok(kept)
+    }
+
     /// How many bytes of records it has so far.
     pub fn content_len(&self) -> usize {
         self.0.len() - PREFIX_LEN
@@ -66,29 +92,48 @@ impl Builder {
 
 /// Writes the part of a record that comes before the payload.
 pub fn put_record_head(out: &mut Vec<u8>, content: &Content) {
-    let mut headers = Vec::new();
+    out.put_u8(content.payload.format as u8);
+    let len_at = out.len();
+    out.put_u16(0);
+    out.put_u32(content.payload.bytes.len() as u32);
+    let start = out.len();
+    put_message_headers(out, content);
+    let len = (out.len() - start) as u16;
+    out[len_at..len_at + 2].copy_from_slice(&len.to_be_bytes());
+}
+
+fn put_message_headers(out: &mut Vec<u8>, content: &Content) {
+    let labels = content.payload.labels.as_deref();
     if let Some(address) = &content.reply_to {
-        Extension::new(REPLY_TO, |value| put_address(value, address)).put(&mut headers);
+        put_extension(out, REPLY_TO, |value| put_address(value, address));
     }
     if let Some(id) = &content.in_reply_to {
-        Extension::new(IN_REPLY_TO, |value| put_message_id(value, id)).put(&mut headers);
+        put_extension(out, IN_REPLY_TO, |value| put_message_id(value, id));
     }
-    if let Some(labels) = &content.payload.labels {
-        labels.put(&mut headers);
+    if let Some(labels) = labels {
+        labels.put(out);
     }
     if let Some(permit) = &content.permit {
-        permit.extension(PERMIT).put(&mut headers);
+        permit.extension(PERMIT).put(out);
+    }
+    if let Some(labels) = labels.filter(|labels| !labels.attached.headers.is_empty()) {
+        put_extension(out, HEADERS, |value| labels.attached.headers.put(value));
+    }
+    if let Some(key) = content.key() {
+        put_extension(out, IDEMPOTENCY_KEY, |value| put_text(value, key.as_str()));
+    }
+    if let Some(call) = content.call.filter(|call| call.is_optional()) {
+        put_extension(out, CALL, |value| call.put(value));
     }
     if content.error {
-        Extension { kind: ERROR, value: Bytes::new() }.put(&mut headers);
+        put_extension(out, ERROR, |_| {});
     }
     if let Some(original) = &content.original {
-        Extension::new(ORIGINAL, |value| original.put(value)).put(&mut headers);
+        put_extension(out, ORIGINAL, |value| original.put(value));
     }
-    out.put_u8(content.payload.format as u8);
-    out.put_u16(headers.len() as u16);
-    out.put_u32(content.payload.bytes.len() as u32);
-    out.put_slice(&headers);
+    if let Some(call) = content.call.filter(|call| !call.is_optional()) {
+        put_extension(out, CALL_REQUIRED, |value| call.put(value));
+    }
 }
 
 /// A body without its length and padding.
@@ -125,26 +170,36 @@ fn record(format: u8, headers: &[u8], bytes: Bytes) -> Result<Content, Malformed
         return Err(Malformed("its text is not UTF-8"));
     }
     if headers.len() > MAX_MESSAGE_HEADERS {
-        return Err(Malformed("its headers are longer than 16 KiB"));
+        return Err(Malformed("its headers are longer than 32 KiB"));
     }
     let mut content = Content::from(Payload { format, bytes, labels: None });
-    for extension in Reader(headers).extensions()? {
-        let mut value = Reader(&extension.value);
-        match extension.kind {
-            REPLY_TO => content.reply_to = Some(value.address()?),
-            IN_REPLY_TO => content.in_reply_to = Some(value.message_id()?),
-            kind if Labels::KINDS.contains(&kind) => {
-                labels_mut(&mut content.payload).read(kind, &mut value)?;
-            }
-            PERMIT => content.permit = Some(Permit::read(&mut value)?.into()),
-            ERROR => content.error = true,
-            ORIGINAL => content.original = Some(OriginalMessage::read(&mut value)?.into()),
-            _ if extension.must_understand() => {
-                return Err(Malformed("it has a header that this release does not know"));
-            }
-            _ => continue,
-        }
-        value.finish()?;
-    }
+    Reader(headers).each_extension(|kind, value| read_message_header(&mut content, kind, value))?;
     Ok(content)
+}
+
+fn read_message_header(
+    content: &mut Content,
+    kind: u16,
+    mut value: Reader<'_>,
+) -> Result<(), Malformed> {
+    let payload = &mut content.payload;
+    match kind {
+        REPLY_TO => content.reply_to = Some(value.address()?),
+        IN_REPLY_TO => content.in_reply_to = Some(value.message_id()?),
+        kind if Labels::KINDS.contains(&kind) => labels_mut(payload).read(kind, &mut value)?,
+        PERMIT => content.permit = Some(Permit::read(&mut value)?.into()),
+        HEADERS => labels_mut(payload).attached.headers = Headers::read(&mut value)?,
+        IDEMPOTENCY_KEY => {
+            let key = value.text()?.parse().map_err(|_| Malformed("its idempotency key is empty"));
+            labels_mut(payload).attached.key = Some(key?);
+        }
+        CALL | CALL_REQUIRED => content.call = Some(CallHeader::read(&mut value)?),
+        ERROR => content.error = true,
+        ORIGINAL => content.original = Some(OriginalMessage::read(&mut value)?.into()),
+        _ if must_understand(kind) => {
+            return Err(Malformed("it has a header that this release does not know"));
+        }
+        _ => return Ok(()),
+    }
+    value.finish()
 }

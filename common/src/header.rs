@@ -13,7 +13,7 @@ use crate::{
     name::{Address, AddressExt, Name},
     suite::Protection,
     time::Timestamp,
-    wire::{Extension, Malformed, Reader, put_address, put_text},
+    wire::{Extension, Malformed, Reader, must_understand, put_address, put_text},
 };
 
 const VERSION: u8 = 1;
@@ -139,7 +139,7 @@ impl HeaderFields {
             None => return false,
         };
         self.flags.0 & 0xff00 & !Flags::KNOWN == 0
-            && self.extensions.iter().all(|e| !e.must_understand() || known.contains(&e.kind))
+            && self.extensions.iter().all(|e| !must_understand(e.kind) || known.contains(&e.kind))
     }
 
     /// Lays the fields out in bytes. It checks nothing, unlike [`Header::parse`].

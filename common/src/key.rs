@@ -5,6 +5,12 @@ use std::{fmt, iter, str::FromStr};
 use ring::signature::{Ed25519KeyPair, KeyPair};
 use zeroize::Zeroizing;
 
+use crate::{
+    headers::IdempotencyKey,
+    name::{Address, Name},
+    wire::{put_address, put_text},
+};
+
 const PUBLIC_PREFIX: &str = "ed25519:";
 pub(crate) const SECRET_FAMILY: &str = "mirror-secret-key-";
 const SECRET_PREFIX: &str = "mirror-secret-key-v1:ed25519:";
@@ -63,6 +69,17 @@ impl SecretKey {
     /// The half that goes in the topology.
     pub fn public(&self) -> PublicKey {
         self.public
+    }
+
+    /// The inbox for the replies to this agent's call to `to` with an idempotency key. The name is
+    /// a MAC, so it tells the relays nothing of the key.
+    pub fn reply_inbox(&self, to: &Address, key: &IdempotencyKey) -> Name {
+        let secret = Zeroizing::new(blake3::derive_key("mirror/1 reply inbox", self.seed()));
+        let mut subject = Vec::new();
+        put_address(&mut subject, to);
+        put_text(&mut subject, key.as_str());
+        let mac = blake3::keyed_hash(&secret, &subject).to_hex();
+        format!("replies.{}", &mac[..32]).parse().expect("it is a valid name")
     }
 
     /// The contents of a key file, which `parse` reads back.

@@ -5,9 +5,10 @@ use std::{fmt, str::FromStr, sync::Arc};
 use bytes::{BufMut, Bytes};
 
 use crate::{
+    headers::{Headers, IdempotencyKey},
     name::Name,
     printable::Printable,
-    wire::{Extension, Malformed, Reader, clip_to, put_text},
+    wire::{Malformed, Reader, clip_to, put_extension, put_text},
 };
 
 const KIND: u16 = 4;
@@ -273,30 +274,47 @@ pub struct Labels {
     pub provenance: Provenance,
     /// The conversation that the payload is bound to.
     pub context: Option<Context>,
+    /// What does not stay with the payload when that is forwarded.
+    pub attached: Attachments,
+}
+
+/// What a payload carries to its next receiver, and no further.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Attachments {
     /// A grant's token, of at most [`MAX_GRANT_TOKEN`] bytes.
     pub grant: Option<Bytes>,
+    /// The application's own headers.
+    pub headers: Headers,
+    /// What tells a repeat of the message from another message.
+    pub key: Option<IdempotencyKey>,
+}
+
+/// Any of them may be a secret.
+impl fmt::Debug for Attachments {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Attachments").finish_non_exhaustive()
+    }
 }
 
 impl Labels {
     /// The kinds of message header that [`read`](Self::read) takes.
     pub(crate) const KINDS: std::ops::RangeInclusive<u16> = KIND..=GRANT;
 
-    pub(crate) fn put(&self, headers: &mut Vec<u8>) {
+    pub(crate) fn put(&self, out: &mut Vec<u8>) {
         if let Some(kind) = &self.kind {
-            let write = |value: &mut Vec<u8>| {
+            put_extension(out, KIND, |value| {
                 value.put_u32(kind.version);
                 put_text(value, kind.name.as_str());
-            };
-            Extension::new(KIND, write).put(headers);
+            });
         }
         if !self.provenance.0.is_empty() {
-            Extension::new(PROVENANCE, |value| self.provenance.put(value)).put(headers);
+            put_extension(out, PROVENANCE, |value| self.provenance.put(value));
         }
         if let Some(context) = &self.context {
-            Extension::new(CONTEXT, |value| value.extend(context.0)).put(headers);
+            put_extension(out, CONTEXT, |value| value.extend(context.0));
         }
-        if let Some(token) = &self.grant {
-            Extension { kind: GRANT, value: token.clone() }.put(headers);
+        if let Some(token) = &self.attached.grant {
+            put_extension(out, GRANT, |value| value.put_slice(token));
         }
     }
 
@@ -309,7 +327,7 @@ impl Labels {
             _ if value.0.len() > MAX_GRANT_TOKEN => {
                 return Err(Malformed("its grant is longer than 8 KiB"));
             }
-            _ => self.grant = Some(value.take(value.0.len())?.to_vec().into()),
+            _ => self.attached.grant = Some(value.take(value.0.len())?.to_vec().into()),
         }
         Ok(())
     }

@@ -3,12 +3,14 @@
 
 mod arrival;
 pub mod body;
+pub mod call;
 mod card;
 pub mod compress;
 mod dead_letter;
 mod digest;
 pub mod frame;
 pub mod header;
+mod headers;
 mod id;
 pub mod json;
 mod key;
@@ -32,11 +34,13 @@ mod vote;
 pub mod wire;
 
 pub use arrival::{Arrival, Envelope};
+pub use call::{CallHeader, Position};
 pub use card::{Card, SoftwareClaim};
 pub use dead_letter::OriginalMessage;
 pub use digest::{Digest, digest_of_parts};
 pub use frame::Frame;
 pub use header::{Flags, Header, HeaderFields, Predecessor};
+pub use headers::{HeaderError, Headers, IdempotencyKey, IdempotencyKeyError};
 pub use id::{LaneId, LaneKey, MessageId, NetworkId, RoundId};
 pub use key::{AgentKeys, KeyError, Keyring, PublicKey, SecretKey};
 pub use limits::{Cloak, Limits, MAX_INBOXES};

@@ -200,7 +200,8 @@ impl Network {
     pub fn reason_for(&self, sender: &Name, receiver: &Name, reason: &str) -> String {
         let rules = self.policy.rules(sender);
         let tier = self.tier_of(receiver);
-        if sender != receiver && (tier < rules.min_tier || rules.quarantines(tier)) {
+        let is_distrusted = tier < rules.min_tier || rules.quarantines(tier);
+        if sender != receiver && is_distrusted && reason != crate::call::REPEATED {
             return format!("{sender}'s guard withholds the reason that {receiver} gave");
         }
         reason.into()

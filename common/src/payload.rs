@@ -5,7 +5,9 @@ use std::{fmt, sync::Arc};
 use bytes::Bytes;
 
 use crate::{
+    call::CallHeader,
     dead_letter::OriginalMessage,
+    headers::{HeaderError, IdempotencyKey},
     id::MessageId,
     json,
     labels::{Context, Kind, Labels, Source, Tier},
@@ -120,6 +122,21 @@ impl Payload {
         self
     }
 
+    /// Gives the message a header, in place of any of that name. Headers are sealed with the
+    /// payload, and do not stay with it when it is forwarded.
+    pub fn with_header(mut self, name: &str, value: &str) -> Result<Self, HeaderError> {
+        labels_mut(&mut self).attached.headers.insert(name, value)?;
+        Ok(self)
+    }
+
+    /// Makes it safe to send the message again. Of the messages that one agent sends to one address
+    /// with one key, only one is delivered, and a repeated request joins the first one's call.
+    #[must_use]
+    pub fn with_idempotency_key(mut self, key: IdempotencyKey) -> Self {
+        labels_mut(&mut self).attached.key = Some(key);
+        self
+    }
+
     /// The contract that it claims to keep.
     pub fn kind(&self) -> Option<&Kind> {
         self.labels.as_ref()?.kind.as_ref()
@@ -216,10 +233,24 @@ pub struct Content {
     pub in_reply_to: Option<MessageId>,
     /// Whether the payload says why a request failed, rather than answering it.
     pub error: bool,
-    /// What a reply to this request must show a relay.
+    /// What a reply to this message must show a relay. On a reply, it is what its round shows.
     pub permit: Option<Box<Permit>>,
     /// The message that this is a copy of, if it is or was a dead letter.
     pub original: Option<Box<OriginalMessage>>,
+    /// Its part in a call.
+    pub call: Option<CallHeader>,
+}
+
+impl Content {
+    /// A message that has only its part in a call to tell.
+    pub fn of_call(call: CallHeader) -> Self {
+        Self { call: Some(call), ..Payload::from(()).into() }
+    }
+
+    /// The idempotency key that its payload was given.
+    pub fn key(&self) -> Option<&IdempotencyKey> {
+        self.payload.labels.as_ref()?.attached.key.as_ref()
+    }
 }
 
 impl From<Payload> for Content {
@@ -231,6 +262,7 @@ impl From<Payload> for Content {
             error: false,
             permit: None,
             original: None,
+            call: None,
         }
     }
 }

@@ -75,17 +75,30 @@ impl<'a> Reader<'a> {
     }
 
     /// Reads extensions up to the end.
-    pub fn extensions(mut self) -> Result<Vec<Extension>, Malformed> {
-        let mut extensions: Vec<Extension> = Vec::new();
+    pub fn extensions(self) -> Result<Vec<Extension>, Malformed> {
+        let mut extensions = Vec::new();
+        self.each_extension(|kind, value| {
+            extensions.push(Extension { kind, value: Bytes::copy_from_slice(value.0) });
+            Ok(())
+        })?;
+        Ok(extensions)
+    }
+
+    /// Gives `take` the kind and the value of each extension up to the end.
+    pub(crate) fn each_extension(
+        mut self,
+        mut take: impl FnMut(u16, Self) -> Result<(), Malformed>,
+    ) -> Result<(), Malformed> {
+        let mut last = None;
         while !self.0.is_empty() {
             let kind = self.u16()?;
             let len = self.u16()?;
-            if extensions.last().is_some_and(|last| last.kind >= kind) {
+            if last.replace(kind) >= Some(kind) {
                 return Err(Malformed("extensions are repeated or out of order"));
             }
-            extensions.push(Extension { kind, value: self.take(len.into())?.to_vec().into() });
+            take(kind, Self(self.take(len.into())?))?;
         }
-        Ok(extensions)
+        Ok(())
     }
 
     /// Fails if any byte is left over.
@@ -138,6 +151,21 @@ pub fn put_message_id(out: &mut impl BufMut, id: &MessageId) {
     put_text(out, id.lane.sender.as_str());
 }
 
+/// Writes an extension whose value is what `write` writes.
+pub(crate) fn put_extension(out: &mut Vec<u8>, kind: u16, write: impl FnOnce(&mut Vec<u8>)) {
+    out.put_u16(kind);
+    out.put_u16(0);
+    let start = out.len();
+    write(out);
+    let len = (out.len() - start) as u16;
+    out[start - 2..start].copy_from_slice(&len.to_be_bytes());
+}
+
+/// Whether a receiver that does not know this kind of extension must reject what carries it.
+pub(crate) fn must_understand(kind: u16) -> bool {
+    kind & 0x8000 != 0
+}
+
 /// A typed field that a later release can add to a round's header or to a message.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Extension {
@@ -153,11 +181,6 @@ impl Extension {
         let mut value = Vec::new();
         write(&mut value);
         Self { kind, value: value.into() }
-    }
-
-    /// Whether a receiver that does not know this kind must reject what carries it.
-    pub(crate) fn must_understand(&self) -> bool {
-        self.kind & 0x8000 != 0
     }
 
     pub(crate) fn put(&self, out: &mut impl BufMut) {

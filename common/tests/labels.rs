@@ -34,7 +34,7 @@ fn a_record_with_every_label_is_as_documented() {
         .with_context(Context::of("chat"));
     let labels = labels_mut(&mut payload);
     labels.provenance.add_agent("alice".parse().unwrap(), Tier::Privileged);
-    labels.grant = Some(vec![0xca, 0xfe].into());
+    labels.attached.grant = Some(vec![0xca, 0xfe].into());
     let content = Content { permit: Some(permit().1.into()), ..payload.into() };
 
     let read = body::records(&body::content(&golden("labelled-body")).unwrap(), 1).unwrap();
@@ -49,8 +49,7 @@ fn a_record_with_every_label_is_as_documented() {
 fn a_permit_covers_one_sender_address_and_network_until_its_time() {
     let (network, permit) = permit();
     let plain = Header::parse(golden("header")).unwrap().fields().clone();
-    let reply =
-        || HeaderFields { first: 0, extensions: vec![permit.round_extension()], ..plain.clone() };
+    let reply = || HeaderFields { extensions: vec![permit.round_extension()], ..plain.clone() };
     let last = UNTIL + network.limits.max_skew;
     assert_eq!(permit.round_extension().kind, 1);
     assert!(Permit::covers(&network, &reply(), last));
@@ -58,12 +57,10 @@ fn a_permit_covers_one_sender_address_and_network_until_its_time() {
     let other = Network { id: mirrornet_common::NetworkId::of("other"), ..network.clone() };
     assert!(!Permit::covers(&other, &reply(), UNTIL));
 
-    let changes: [fn(&mut HeaderFields); 6] = [
+    let changes: [fn(&mut HeaderFields); 4] = [
         |round| round.extensions.clear(),
         |round| round.lane.sender = "carol".parse().unwrap(),
         |round| round.to.inbox = None,
-        |round| round.first = 1,
-        |round| round.count = 2,
         |round| {
             let value = &mut round.extensions[0].value;
             *value = [&[1], &value[1..]].concat().into();

@@ -129,6 +129,7 @@ fn bodies_are_as_documented() {
         error: false,
         permit: None,
         original: None,
+        call: None,
     };
     let error = Content { payload: "no".into(), reply_to: None, error: true, ..reply.clone() };
     let plain = Payload::from("hello").into();

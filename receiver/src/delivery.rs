@@ -18,7 +18,7 @@ use std::{
 };
 
 use mirrornet_common::{
-    Arrival, Flags, Header, LaneKey, MessageId, RelayIndex, RelaySet, RoundId, Verdict,
+    Arrival, CallHeader, Flags, Header, LaneKey, MessageId, RelayIndex, RelaySet, RoundId, Verdict,
 };
 
 use self::{
@@ -189,7 +189,7 @@ impl Delivery {
                 continue;
             };
             let header = message.header();
-            let has_expired = rules::has_expired(header, cx);
+            let has_expired = rules::has_message_expired(&message, cx);
             self.opened_awaits_time = has_expired.is_none();
             match has_expired {
                 Some(false) => {
@@ -197,8 +197,14 @@ impl Delivery {
                     return Some(message);
                 }
                 Some(true) => {
-                    let last = self.opened.back().unwrap_or(&message).number();
-                    self.opened.clear();
+                    let mut last = message.number();
+                    while let Some(next) = self.opened.front()
+                        && next.number() == last + 1
+                        && rules::has_message_expired(next, cx) == Some(true)
+                    {
+                        self.opened.pop_front();
+                        last += 1;
+                    }
                     self.refuse_messages(header, message.number()..last + 1, &Verdict::Expired, cx);
                 }
                 None => {
@@ -258,6 +264,11 @@ impl Delivery {
                 continue;
             }
             let verdict = match content {
+                Ok(content) if content.call == Some(CallHeader::Withdrawn) => {
+                    let only = number..number + 1;
+                    cx.ledger.settle(&id.lane, only, Verdict::Accepted, header.into());
+                    continue;
+                }
                 Ok(content) if content.payload.bytes().len() as u64 <= max_message => {
                     self.opened.push_back(Arrival::new(number, content, envelope.clone()));
                     continue;
@@ -275,13 +286,10 @@ impl Delivery {
     // Messages get a verdict without being delivered.
 
     /// Refuses a message that has expired, or whose strict lane has failed, since it was taken.
-    pub(crate) fn refuse_if_lapsed(
-        &mut self,
-        header: &Header,
-        number: u64,
-        cx: &mut DeliveryContext,
-    ) -> bool {
-        let verdict = if rules::is_expired(header, cx) {
+    pub(crate) fn refuse_if_lapsed(&mut self, message: &Arrival, cx: &mut DeliveryContext) -> bool {
+        let header = message.header();
+        let number = message.number();
+        let verdict = if rules::has_message_expired(message, cx) == Some(true) {
             Verdict::Expired
         } else if cx.ledger.failed_at(&header.lane).is_some_and(|at| at <= number) {
             rules::lane_failed()

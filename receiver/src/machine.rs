@@ -253,7 +253,7 @@ impl Receiver {
     /// Settles a message that has expired, or whose strict lane has failed, since it was taken.
     pub fn has_lapsed(&mut self, now: Now, message: &Arrival) -> bool {
         let (delivery, cx) = &mut self.delivery(now);
-        delivery.refuse_if_lapsed(message.header(), message.number(), cx)
+        delivery.refuse_if_lapsed(message, cx)
     }
 
     /// Reports that a message was rejected before the application saw it, which fails a strict lane.

@@ -41,6 +41,7 @@ pub(crate) struct Batch {
     stored_at: Option<Tick>,
     /// Which messages have had their outcome. It is empty until one has.
     reported: Vec<bool>,
+    reported_count: usize,
     /// Whether a caller still waits on it. After that it is kept only to be sent again.
     is_pending: bool,
     /// What a later batch must follow if this one fails.
@@ -84,6 +85,7 @@ impl Batch {
             stored_rounds: 0,
             stored_at: None,
             reported: Vec::new(),
+            reported_count: 0,
             is_pending: true,
             fallback: None,
             receipts: Receipts::default(),
@@ -123,6 +125,10 @@ impl Batch {
         let fields = HeaderFields { part: self.rounds.len() as u16, ..self.fields.clone()? };
         let builder = match mem::replace(&mut self.uncut, Uncut::Nothing) {
             Uncut::Nothing => return None,
+            // Only a message that was withdrawn can count as reported before it is cut.
+            Uncut::Small(builder) if self.reported_count > 0 => {
+                builder.without(&self.reported).expect("the batch wrote these records")
+            }
             Uncut::Small(builder) => builder,
             Uncut::Large { head, mut payload } => {
                 let piece = payload.split_to(payload.len().min(ROUND_CONTENT - head.len()));
@@ -203,10 +209,16 @@ impl Batch {
             if !run[0] {
                 runs.push(start..start + run.len());
                 run.fill(true);
+                self.reported_count += run.len();
             }
             start += run.len();
         }
         runs
+    }
+
+    /// Whether each of its messages has had its outcome, or has been withdrawn.
+    pub(crate) fn is_wholly_reported(&self) -> bool {
+        self.reported_count == self.count as usize
     }
 
     /// No caller waits on it any more. Says whether one did.

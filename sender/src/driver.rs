@@ -3,22 +3,33 @@
 mod awake;
 mod busy;
 mod callers;
+mod observer;
 mod pending;
 mod unread;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use mirrornet_common::{
-    Address, Content, Frame, Home, Keyring, LaneId, LaneKey, Name, Network, Now, PublicKey, Tick,
-    Timestamp,
+    Address, CallHeader, Content, Frame, Home, Keyring, LaneId, LaneKey, MessageId, Name, Network,
+    Now, PublicKey, Tick, Timestamp,
 };
 use mirrornet_transport::{Alarm, LinkHandler, LinkWaker, Outage, now};
 use parking_lot::Mutex;
-use tokio::{sync::Notify, time::sleep};
+use tokio::{
+    sync::{Notify, futures::Notified},
+    time::sleep,
+};
 
-pub use self::pending::{Finished, Pending};
 pub(crate) use self::unread::Method;
-use self::{awake::AwakeClock, callers::Callers};
+use self::{
+    awake::AwakeClock,
+    callers::{Callers, Earlier},
+    observer::Untold,
+};
+pub use self::{
+    observer::{Observer, Posted},
+    pending::{Finished, Pending},
+};
 use crate::{
     anchors::Anchors,
     counts::Counts,
@@ -52,6 +63,8 @@ pub struct Driver {
     room: Notify,
     /// Notified when there are anchors to save.
     unsaved: Notify,
+    /// Notified when there are outcomes to tell observers.
+    untold: Notify,
 }
 
 #[derive(Debug)]
@@ -100,10 +113,11 @@ impl Driver {
             demand: Notify::new(),
             room: Notify::new(),
             unsaved: Notify::new(),
+            untold: Notify::new(),
         })
     }
 
-    /// Runs the timers and saves the anchors, until it is dropped.
+    /// Runs the timers, saves the anchors and calls the observers, until it is dropped.
     pub async fn run(self: Arc<Self>) {
         let timers = async {
             loop {
@@ -121,7 +135,27 @@ impl Driver {
                 sleep(SAVE_INTERVAL).await;
             }
         };
-        tokio::join!(timers, saves);
+        let observers = async {
+            loop {
+                self.untold.notified().await;
+                self.tell_observers();
+            }
+        };
+        tokio::join!(timers, saves, observers);
+    }
+
+    /// Ends when a message that [needed room](Posted::NeedsRoom) may have it. It watches from this
+    /// call on, before it is first polled.
+    pub fn room(&self) -> Notified<'_> {
+        self.room.notified()
+    }
+
+    /// Gives up a posted message, whose observer is then never called. See [`Sender::withdraw`].
+    pub fn withdraw(&self, id: &MessageId) -> bool {
+        let (has_left, _observer) = self.drive(|state, now| {
+            (state.sender.withdraw(now.tick, id.lane.id, id.number), state.callers.withdraw(id))
+        });
+        has_left
     }
 
     /// See [`Sender::set_keys`].
@@ -190,6 +224,7 @@ impl Driver {
             let DriverState { sender, callers, .. } = &mut *self.state.lock();
             callers.close_all(|id| !sender.has_unstored(id))
         };
+        self.tell_observers();
         self.anchors.save();
         unsent.map_or(Ok(()), Err)
     }
@@ -232,6 +267,16 @@ impl Driver {
         }
     }
 
+    pub(crate) fn post(
+        &self,
+        lane: &LaneKey,
+        content: &Content,
+        observer: Option<Arc<dyn Observer>>,
+    ) -> Result<Posted, SendError> {
+        // It is only borrowed, so that it is never dropped with the lock held.
+        self.drive(|state, now| state.post(now, lane, content, observer.as_ref()))
+    }
+
     /// Waits until some lanes have all their messages stored, or have had none stored for `timeout`.
     pub(crate) async fn flush(
         &self,
@@ -261,6 +306,11 @@ impl Driver {
         state.callers.close(id);
     }
 
+    fn tell_observers(&self) {
+        let untold = self.state.lock().callers.take_untold();
+        untold.into_iter().for_each(Untold::tell);
+    }
+
     fn enter(&self, phase: Phase) {
         let mut state = self.state.lock();
         state.phase = state.phase.max(phase);
@@ -275,12 +325,15 @@ impl Driver {
         while let Some(outcome) = state.sender.poll_outcome() {
             state.counts.note(&outcome);
             if let Some(anchor) = outcome.anchor
-                && let Some(to) = state.callers.claim_anchor(outcome.lane)
+                && let Some(to) = state.callers.claim_anchor(outcome.lane, anchor)
                 && self.anchors.set(&to, anchor)
             {
                 self.unsaved.notify_one();
             }
             state.callers.hand_out(&outcome);
+            if state.callers.has_untold() {
+                self.untold.notify_one();
+            }
         }
         self.links.wake(std::iter::from_fn(|| state.sender.poll_wake()));
         if state.sender.poll_room() {
@@ -340,6 +393,36 @@ impl DriverState {
         self.slice_began.get_or_insert(now.tick);
         let id = lane.message(self.sender.submit(now, lane.id, content)?);
         self.callers.add(id, method).map(Submission::Queued).ok_or(SendError::Closed)
+    }
+
+    fn post(
+        &mut self,
+        now: Now,
+        lane: &LaneKey,
+        content: &Content,
+        observer: Option<&Arc<dyn Observer>>,
+    ) -> Result<Posted, SendError> {
+        if self.phase == Phase::Closed {
+            return Err(SendError::Closed);
+        }
+        let is_small = matches!(content.call, Some(CallHeader::Progress(_) | CallHeader::Cancel));
+        if !is_small && !self.sender.has_room(lane.id) {
+            let has_budget = self.sender.has_budget(lane.id);
+            return Ok(if has_budget { Posted::NeedsNewLane } else { Posted::NeedsRoom });
+        }
+        let is_request = matches!(content.call, Some(CallHeader::Request { .. }));
+        let is_in_order = match self.callers.earlier_than_next(lane.id) {
+            None => false,
+            Some(Earlier::Lane(earlier)) if is_request => self.sender.catch_up(lane.id, earlier),
+            Some(Earlier::Sent(anchor)) => self.sender.start_after(lane.id, anchor),
+            Some(_) => true,
+        };
+        if !is_in_order {
+            return Ok(Posted::NeedsNewLane);
+        }
+        let id = lane.message(self.sender.submit(now, lane.id, content)?);
+        observer.inspect(|&observer| self.callers.add_observer(&id, observer.clone()));
+        Ok(Posted::Queued(id))
     }
 
     fn waits_for_submitted(&self) -> bool {

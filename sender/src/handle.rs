@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use mirrornet_common::{Address, Content, LaneKey, MessageId, Payload};
+use mirrornet_common::{Address, Content, LaneKey, Payload};
 
 use crate::{
-    driver::{BRIEF_DRAIN_TIMEOUT, Driver, Method, Pending},
+    driver::{BRIEF_DRAIN_TIMEOUT, Driver, Method, Observer, Pending, Posted},
     options::LaneOptions,
     outcome::{SendError, Sent},
 };
@@ -62,8 +62,13 @@ pub trait LaneExt: Sized {
         content: Content,
     ) -> impl Future<Output = Result<Pending, SendError>> + Send;
 
-    /// The id that the lane's first message has, or will have.
-    fn first_id(&self) -> MessageId;
+    /// Queues a message on a supervised, unordered lane without waiting. A caller's progress and
+    /// its cancel are taken whether or not there is room, since they are what frees it.
+    fn post(
+        &self,
+        content: &Content,
+        observer: Option<Arc<dyn Observer>>,
+    ) -> Result<Posted, SendError>;
 
     /// Fails the lane and lets go of its messages. Whatever has left may still arrive.
     fn abandon(&self);
@@ -83,8 +88,12 @@ impl LaneExt for Lane {
         self.driver.submit(&self.key, self.supervised, content, Method::Submit).await
     }
 
-    fn first_id(&self) -> MessageId {
-        self.key.message(0)
+    fn post(
+        &self,
+        content: &Content,
+        observer: Option<Arc<dyn Observer>>,
+    ) -> Result<Posted, SendError> {
+        self.driver.post(&self.key, content, observer)
     }
 
     fn abandon(&self) {

@@ -7,16 +7,17 @@ use std::{
 };
 
 use mirrornet_common::{
-    Address, Content, Flags, HeaderFields, LaneId, LaneKey, Network, Now, Predecessor, Protection,
-    Quorum, Receipt, Tick, Vote, body,
+    Address, CallHeader, Content, Flags, HeaderFields, LaneId, LaneKey, Network, Now, Predecessor,
+    Protection, Quorum, Receipt, Tick, Vote, body,
     compress::compress,
-    protection::{LaneSeal, Permit, SigningIdentity},
+    protection::{LaneSeal, SigningIdentity},
 };
 
 use crate::{
     batch::Batch,
     options::{LaneOptions, Wait},
-    outcome::{Outcome, Report, SendError},
+    outcome::{Outcome, Report, SendError, check_max_message},
+    permits::Permits,
     renumbering::Renumbering,
     window::Window,
 };
@@ -47,6 +48,7 @@ pub(crate) struct LaneState {
     /// When a majority last stored one of its rounds.
     progress_at: Tick,
     seal: LaneSeal,
+    permits: Permits,
     /// Whether its recipient has left the network since it was opened.
     is_unlisted: bool,
     is_failed: bool,
@@ -92,6 +94,7 @@ impl LaneState {
             sent_below: 0,
             progress_at: Tick::ZERO,
             seal: LaneSeal::default(),
+            permits: Permits::default(),
             is_unlisted: false,
             is_failed: false,
             is_closed: false,
@@ -105,9 +108,10 @@ impl LaneState {
         network: &Network,
         identity: Option<&SigningIdentity>,
         content: &Content,
+        lag: Duration,
     ) -> Result<Submitted, SendError> {
-        let permitted = self.with_permit(now, network, identity, content);
-        let content = permitted.as_ref().unwrap_or(content);
+        let completed = self.complete_call(now, network, identity, content, lag);
+        let content = completed.as_ref().unwrap_or(content);
         check_size(network, content)?;
         if self.is_failed {
             return Err(SendError::LaneFailed);
@@ -155,7 +159,9 @@ impl LaneState {
         let batch = self.batches.get_mut(&first)?;
         if let Some(fields) = fields {
             batch.set_fields(fields);
-            self.tail = batch.last();
+            if !self.options.unordered {
+                self.tail = batch.last();
+            }
         }
         let (mut fields, body) = batch.cut()?;
         if batch.is_wholly_cut() {
@@ -202,6 +208,14 @@ impl LaneState {
         }
     }
 
+    /// Gives a message up without an outcome, and returns the first number of its batch.
+    pub(crate) fn withdraw(&mut self, number: u64) -> Option<u64> {
+        let (&first, batch) = self.batches.range_mut(..=number).next_back()?;
+        let at = Some((number - first) as usize).filter(|&at| at < batch.count() as usize)?;
+        batch.mark_reported(at..at + 1);
+        Some(first)
+    }
+
     /// No caller waits on a batch any more. Returns it, if one did until now.
     pub(crate) fn end_pending(&mut self, first: u64) -> Option<&Batch> {
         let batch = self.batches.get_mut(&first)?;
@@ -213,7 +227,9 @@ impl LaneState {
     /// Takes a batch out, and sees that no later one waits for it in vain.
     pub(crate) fn remove(&mut self, first: u64) -> Option<Batch> {
         let batch = self.batches.remove(&first)?;
-        let Some(last) = batch.last() else { return Some(batch) };
+        let Some(last) = batch.last().filter(|_| !self.options.unordered) else {
+            return Some(batch);
+        };
         if batch.stored_at().is_none() {
             let next = self.batches.range_mut(first..).next().map(|(_, next)| &mut next.fallback);
             for follower in next.into_iter().chain([&mut self.tail]) {
@@ -262,9 +278,13 @@ impl LaneState {
         touched
     }
 
-    /// Makes the lane's first message follow `tail`.
+    /// Makes the next round follow `tail`, and on an unordered lane every later one too.
     pub(crate) fn start_after(&mut self, tail: Option<Predecessor>) {
         self.tail = tail;
+    }
+
+    pub(crate) fn handle_new_keys(&mut self) {
+        self.permits.forget_given();
     }
 
     pub(crate) fn note_progress(&mut self, at: Tick) {
@@ -391,19 +411,35 @@ impl LaneState {
         self.options.ttl.unwrap_or(network.limits.ttl).min(network.limits.max_ttl)
     }
 
-    /// Gives a request the permit that lets its reply past the relays. It is `None` unless `content`
-    /// is a request on a network that limits who may talk to whom.
-    fn with_permit(
-        &self,
+    /// Adds what a call's message needs of its sender: a deadline by the relays' clocks, which are
+    /// `lag` ahead, and a permit for the reply. A reply's own permit moves to the round's header.
+    /// It is `None` if the message needs nothing.
+    fn complete_call(
+        &mut self,
         now: Now,
         network: &Network,
         identity: Option<&SigningIdentity>,
         content: &Content,
+        lag: Duration,
     ) -> Option<Content> {
-        let reply_to = content.reply_to.as_ref().filter(|_| network.policy.limits_talk())?;
-        let until = now.wall + self.ttl(network);
-        let permit = Permit::new(identity?, network, &self.to.agent, reply_to, until);
-        Some(Content { permit: Some(permit.into()), ..content.clone() })
+        let Some(reply_to) = &content.reply_to else {
+            self.permits.show(content.permit.clone()?);
+            return Some(Content { permit: None, ..content.clone() });
+        };
+        let identity = identity.filter(|_| network.policy.limits_talk());
+        if identity.is_none() && lag.is_zero() {
+            return None;
+        }
+        let mut content = content.clone();
+        if let Some(CallHeader::Request { deadline, .. }) = &mut content.call {
+            *deadline = *deadline + lag;
+        }
+        // A call that has a key goes on after its caller's timeout.
+        let outlives = content.key().map_or(Duration::ZERO, |_| network.limits.ttl);
+        let span = self.ttl(network).max(outlives);
+        let give = |own| self.permits.give(own, network, &self.to.agent, reply_to, now.wall, span);
+        content.permit = identity.map(give).map(Box::new);
+        Some(content)
     }
 
     /// The header of a batch whose first round is being cut.
@@ -415,11 +451,7 @@ impl LaneState {
         batch: &Batch,
         lag: Duration,
     ) -> HeaderFields {
-        // An expiry must not show how long jitter or cover traffic held the message back.
-        let hidden = network.cloak.jitter + network.cloak.cover.unwrap_or_default();
-        let waited = now.tick.saturating_sub(batch.opened_at() + hidden);
-        let spent = if self.options.ttl_from_submit { waited } else { Duration::ZERO };
-        let ttl = self.ttl(network).saturating_sub(spent).max(Duration::from_millis(1));
+        let extensions = [self.permits.round_extension(), self.options.dead_letter_extension()];
         HeaderFields {
             flags: Flags::default()
                 .with(Flags::VOLATILE, self.options.volatile)
@@ -435,9 +467,9 @@ impl LaneState {
             parts: batch.parts(),
             body_len: 0,
             sent_at: now.wall,
-            expires_at: now.wall + (ttl + lag).min(network.limits.max_ttl),
+            expires_at: now.wall + (self.ttl(network) + lag).min(network.limits.max_ttl),
             after: self.tail,
-            extensions: self.options.extensions(),
+            extensions: extensions.into_iter().flatten().collect(),
         }
     }
 }
@@ -454,9 +486,5 @@ fn check_size(network: &Network, content: &Content) -> Result<(), SendError> {
             return Err(SendError::TooLargeForCover { size, limit });
         }
     }
-    let limit = network.limits.max_message;
-    if size > limit {
-        return Err(SendError::TooLarge { size, limit });
-    }
-    Ok(())
+    check_max_message(size, network.limits.max_message)
 }

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use mirrornet_common::{LaneId, Tick};
+use mirrornet_common::{LaneId, Predecessor, Tick};
 
 use crate::{
     batch::{Batch, BatchId},
@@ -56,6 +56,25 @@ impl Lanes {
         let entry = self.lanes.get_mut(&id).filter(|entry| !entry.lane.options().strict)?;
         entry.behind = Some((earlier, mark));
         self.lanes.get_mut(&earlier)?.followers.insert((mark, id));
+        Some(())
+    }
+
+    /// Makes the next messages of an unordered lane follow all that `earlier` has been given so far.
+    /// It fails if the lane's messages that are queued already would have to wait for that.
+    pub(crate) fn catch_up(&mut self, id: LaneId, earlier: LaneId) -> Option<()> {
+        let LaneEntry { lane, behind, .. } = self.lanes.get(&earlier)?;
+        let mark = lane.next_number();
+        let tail = (behind.is_none() && lane.next_uncut().is_none()).then(|| lane.tail());
+        match self.lanes.get(&id)?.behind {
+            Some(awaited) => (awaited == (earlier, mark)).then_some(()),
+            None => self.start_after(id, tail?),
+        }
+    }
+
+    /// Makes the next messages of an unordered lane follow `tail`, unless the lane waits for another.
+    pub(crate) fn start_after(&mut self, id: LaneId, tail: Option<Predecessor>) -> Option<()> {
+        let entry = self.lanes.get_mut(&id).filter(|entry| entry.behind.is_none())?;
+        entry.lane.start_after(tail);
         Some(())
     }
 
@@ -116,12 +135,16 @@ impl Lanes {
         self.lanes.values().map(|entry| &entry.lane)
     }
 
+    pub(crate) fn iter_mut(&mut self) -> impl Iterator<Item = &mut LaneState> {
+        self.lanes.values_mut().map(|entry| &mut entry.lane)
+    }
+
     pub(crate) fn batch_mut(&mut self, (id, first): BatchId) -> Option<&mut Batch> {
         self.get_mut(id)?.batch_mut(first)
     }
 
     pub(crate) fn batches_mut(&mut self) -> impl Iterator<Item = &mut Batch> {
-        self.lanes.values_mut().flat_map(|entry| entry.lane.batches_mut())
+        self.iter_mut().flat_map(LaneState::batches_mut)
     }
 
     /// Forgets a closed lane that has no messages left, and that no other waits for.

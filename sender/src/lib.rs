@@ -22,6 +22,7 @@ mod machine;
 mod options;
 mod outbox;
 mod outcome;
+mod permits;
 mod progress;
 mod proofs;
 mod queue;
@@ -33,8 +34,10 @@ mod turns;
 mod window;
 
 pub use counts::Counts;
-pub use driver::{BRIEF_DRAIN_TIMEOUT, DRAIN_TIMEOUT, Driver, Finished, Pending};
+pub use driver::{BRIEF_DRAIN_TIMEOUT, DRAIN_TIMEOUT, Driver, Finished, Observer, Pending, Posted};
 pub use handle::{Lane, LaneExt};
 pub use machine::Sender;
 pub use options::{LaneOptions, LaneOptionsExt, Wait};
-pub use outcome::{Answer, Outcome, Report, RouteReport, SendError, Sent, Unsent};
+pub use outcome::{
+    Answer, Outcome, Report, RouteReport, SendError, Sent, Unsent, check_max_message,
+};

@@ -51,7 +51,7 @@ impl Sender {
     /// Call it again whenever they have changed.
     pub fn set_keys(&mut self, keys: &Keyring, seed: [u8; 32]) {
         self.context.identity = Some(SigningIdentity::new(keys, seed));
-        self.outboxes.iter_mut().for_each(Outbox::recheck_receipts);
+        self.outboxes.iter_mut().for_each(Outbox::handle_new_keys);
     }
 
     /// Puts the network of every home in force, the agent's own first. This is the one input for a
@@ -92,6 +92,28 @@ impl Sender {
         if let Some(outbox) = outbox_of(&mut self.outboxes, id) {
             outbox.follow(&mut self.context, now, id, earlier);
         }
+    }
+
+    /// Makes the next messages of an unordered lane follow all that `earlier` has been given so far.
+    /// False means that its queued messages would have to wait too, so the next needs a new lane.
+    pub fn catch_up(&mut self, id: LaneId, earlier: LaneId) -> bool {
+        outbox_of(&mut self.outboxes, id)
+            .and_then(|it| it.lanes_mut().catch_up(id, earlier))
+            .is_some()
+    }
+
+    /// The same for a message that has been sent.
+    pub fn start_after(&mut self, id: LaneId, sent: Option<Predecessor>) -> bool {
+        outbox_of(&mut self.outboxes, id)
+            .and_then(|it| it.lanes_mut().start_after(id, sent))
+            .is_some()
+    }
+
+    /// Gives up a message of an unordered lane, which then gets no outcome. One that is still queued
+    /// never leaves. True means that it may have left.
+    pub fn withdraw(&mut self, now: Tick, id: LaneId, number: u64) -> bool {
+        let outbox = outbox_of(&mut self.outboxes, id);
+        outbox.is_none_or(|outbox| outbox.withdraw(&mut self.context, now, id, number))
     }
 
     /// No more will be submitted on a lane. What was submitted goes on.
@@ -233,6 +255,12 @@ impl Sender {
     pub fn has_room(&self, id: LaneId) -> bool {
         let mut outboxes = self.outboxes.iter();
         outboxes.find(|outbox| outbox.lanes().get(id).is_some()).is_none_or(|it| it.has_room(id))
+    }
+
+    /// Whether a new lane to the same home would have room.
+    pub fn has_budget(&self, id: LaneId) -> bool {
+        let mut outboxes = self.outboxes.iter();
+        outboxes.find(|outbox| outbox.lanes().get(id).is_some()).is_none_or(Outbox::has_budget)
     }
 
     /// Whether one of a lane's messages has yet to be stored.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use mirrornet_common::{Name, header::dead_letter_extension, protection::Permit, wire::Extension};
+use mirrornet_common::{Name, header::dead_letter_extension, wire::Extension};
 
 /// How far a message must get before its send succeeds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,8 +27,7 @@ pub struct LaneOptions {
     pub(crate) strict: bool,
     followed: bool,
     pub(crate) supervised: bool,
-    pub(crate) ttl_from_submit: bool,
-    permit: Option<Box<Permit>>,
+    pub(crate) unordered: bool,
     dead_letter_of: Option<Name>,
 }
 
@@ -43,8 +42,7 @@ impl Default for LaneOptions {
             strict: false,
             followed: true,
             supervised: false,
-            ttl_from_submit: false,
-            permit: None,
+            unordered: false,
             dead_letter_of: None,
         }
     }
@@ -90,18 +88,14 @@ impl LaneOptions {
         self.followed && !self.volatile
     }
 
-    /// What the header of each of the lane's rounds shows the relays, in order of kind.
-    pub(crate) fn extensions(&self) -> Vec<Extension> {
-        let permit = self.permit.iter().map(|permit| permit.round_extension());
-        permit.chain(self.dead_letter_of.iter().map(dead_letter_extension)).collect()
+    /// What tells the relays that the lane's rounds are dead letters.
+    pub(crate) fn dead_letter_extension(&self) -> Option<Extension> {
+        self.dead_letter_of.as_ref().map(dead_letter_extension)
     }
 }
 
 /// The options that an agent gives its own lanes, for requests, replies and dead letters.
 pub trait LaneOptionsExt {
-    /// The lane carries one reply, and shows the relays its request's permit.
-    fn permit(self, permit: Option<&Permit>) -> Self;
-
     /// The lane carries dead letters that `first_sender` sent first, to the agent's own inbox for
     /// them. Relays count them apart from its other mail.
     fn dead_letter_of(self, first_sender: Name) -> Self;
@@ -109,15 +103,12 @@ pub trait LaneOptionsExt {
     /// No later lane follows this one, so it leaves nothing in the state directory.
     fn unfollowed(self) -> Self;
 
-    /// The time that a message waits to leave is taken off its time to live.
-    fn ttl_from_submit(self) -> Self;
+    /// The lane's rounds do not follow one another, so that one which is lost holds up no other.
+    /// They still follow the plain messages that were sent to the address before them.
+    fn unordered(self) -> Self;
 }
 
 impl LaneOptionsExt for LaneOptions {
-    fn permit(self, permit: Option<&Permit>) -> Self {
-        Self { permit: permit.cloned().map(Box::new), ..self }
-    }
-
     fn dead_letter_of(self, first_sender: Name) -> Self {
         Self { dead_letter_of: Some(first_sender), ..self }
     }
@@ -126,7 +117,7 @@ impl LaneOptionsExt for LaneOptions {
         Self { followed: false, ..self }
     }
 
-    fn ttl_from_submit(self) -> Self {
-        Self { ttl_from_submit: true, ..self }
+    fn unordered(self) -> Self {
+        Self { unordered: true, ..self.unfollowed() }
     }
 }

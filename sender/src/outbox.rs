@@ -85,9 +85,17 @@ impl Outbox {
         &self.lanes
     }
 
+    pub(crate) fn lanes_mut(&mut self) -> &mut Lanes {
+        &mut self.lanes
+    }
+
     /// Whether anything may still have to be sent. Cover traffic is mail too.
     pub(crate) fn has_mail(&self) -> bool {
         !self.budget.is_empty() || !self.turns.is_empty()
+    }
+
+    pub(crate) fn has_budget(&self) -> bool {
+        self.budget.has_room()
     }
 
     pub(crate) fn has_room(&self, id: LaneId) -> bool {
@@ -116,13 +124,36 @@ impl Outbox {
         content: &Content,
     ) -> Result<u64, SendError> {
         let lane = self.lanes.get_mut(id).ok_or(SendError::Closed)?;
-        let submitted = lane.submit(now, &self.network, cx.identity.as_ref(), content)?;
+        let lag = content.reply_to.as_ref().map(|_| cx.links.lag(&self.network, now));
+        let identity = cx.identity.as_ref();
+        let submitted =
+            lane.submit(now, &self.network, identity, content, lag.unwrap_or_default())?;
         self.budget.add_pending(submitted.cost);
         if submitted.opens_batch {
             self.give_turn(cx, now.tick, id);
             self.review(cx, now, (id, submitted.number));
         }
         Ok(submitted.number)
+    }
+
+    /// Gives a message up, and lets go of its batch if no other there is waited for. Says whether
+    /// the message may have left.
+    pub(crate) fn withdraw(
+        &mut self,
+        cx: &mut Context,
+        now: Tick,
+        id: LaneId,
+        number: u64,
+    ) -> bool {
+        let first = self.lanes.get_mut(id).and_then(|lane| lane.withdraw(number));
+        let Some(id) = first.map(|first| (id, first)) else { return true };
+        let Some(batch) = self.lanes.batch_mut(id) else { return true };
+        let has_left = !batch.rounds().is_empty();
+        if batch.is_wholly_reported() {
+            self.finish(cx, id, &Err(SendError::Closed));
+            self.release(cx, now, id);
+        }
+        has_left
     }
 
     /// The next frame for a link that can take more. A round is cut only here, at the last moment,
@@ -245,8 +276,13 @@ impl Outbox {
         self.queue.rewind(RelaySet::only(relay));
     }
 
+    pub(crate) fn handle_new_keys(&mut self) {
+        self.lanes.iter_mut().for_each(LaneState::handle_new_keys);
+        self.recheck_receipts();
+    }
+
     /// Asks again for the receipts that failed their check, since they may pass with other keys.
-    pub(crate) fn recheck_receipts(&mut self) {
+    fn recheck_receipts(&mut self) {
         self.checked = CheckedReceipts::default();
         for batch in self.lanes.batches_mut() {
             self.queue.rewind(batch.lift_doubt());

@@ -179,6 +179,12 @@ pub enum SendError {
     /// The message that was replied to has no `reply_to`.
     #[error("the message is not a request, so nobody waits for a reply to it")]
     NotARequest,
+    /// The caller did not ask for a stream, and the chunks do not make one reply.
+    #[error("the chunks cannot be joined into one reply: all must be JSON, or none")]
+    MixedChunks,
+    /// The call is over, so no more of its answer is wanted.
+    #[error("the call has ended, or its caller has given it up")]
+    CallEnded,
     /// The agent was closed first. The message may still arrive.
     #[error("the agent was closed before the send finished")]
     Closed,
@@ -202,4 +208,9 @@ pub struct Unsent {
     pub to: Address,
     /// Why that one failed.
     pub error: SendError,
+}
+
+/// Refuses a payload of `size` bytes if that is over the topology's `limit`.
+pub fn check_max_message(size: u64, limit: u64) -> Result<(), SendError> {
+    if size > limit { Err(SendError::TooLarge { size, limit }) } else { Ok(()) }
 }

@@ -270,6 +270,11 @@ impl Attempts {
         matches!(self.running.get(&message.arrival().copy_id()), Some((_, None)))
     }
 
+    /// The messages whose attempts are under way.
+    pub fn running(&self) -> impl Iterator<Item = &Message> {
+        self.running.values().map(|(message, _)| message)
+    }
+
     /// The next thing that the driver must do.
     pub fn poll_action(&mut self) -> Option<Action> {
         self.actions.pop_front()

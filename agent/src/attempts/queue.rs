@@ -8,6 +8,8 @@ use crate::message::{Message, MessageExt};
 
 /// No more of a sender's messages start while those that are being handled have this many bytes.
 const RUNNING_BYTES: usize = 64 << 20;
+/// Nor while this many are, counting the requests whose replies have yet to be stored.
+const MAX_RUNNING: usize = 65_536;
 
 /// How a consumer takes its messages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,7 +47,8 @@ impl SenderQueue {
     pub(super) fn has_room_for(&self, message: &Message, handling: Handling) -> bool {
         let must_be_alone = handling == Handling::Ordered && message.reply_to().is_none();
         self.storing == 0
-            && (handling == Handling::Manual || self.running_bytes < RUNNING_BYTES)
+            && (handling == Handling::Manual
+                || (self.running_bytes < RUNNING_BYTES && self.running < MAX_RUNNING))
             && !(must_be_alone && self.running_plain > 0)
     }
 

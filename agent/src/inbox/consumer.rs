@@ -1,36 +1,42 @@
 //! Runs an inbox's [`Attempts`] on the real clock, disk and links.
 
 use std::{
-    io,
+    fmt, io,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use mirrornet_common::{Content, Printable};
 use mirrornet_receiver::{InboxError, PendingCommit};
-use mirrornet_sender::SendError;
+use mirrornet_sender::{Observer, SendError};
 use mirrornet_transport::now;
 use parking_lot::Mutex;
 use tokio::{runtime::Handle, time::timeout};
-use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
+};
 
 use super::{dead_letters, guarded::GuardedInbox, journal::Journal, source::MessageSource};
 use crate::{
     attempts::{self, Action, Attempts, End, Handling},
+    calls::lanes::CallLanes,
     message::{Message, MessageExt},
-    reply,
+    replies::{self, Control, STOPPED},
 };
 
 /// How long the replies and dead letters that are on their way get when the inbox closes.
 const LAST_SENDS_TIMEOUT: Duration = Duration::from_secs(5);
-/// How often a message is looked at again while the relays have not said whether it has expired.
-const DOUBT_POLL: Duration = Duration::from_millis(50);
+/// How often a message is looked at again while the relays have not said whether it has expired,
+/// or whether its caller has given it up.
+const DOUBT_POLL: Duration = Duration::from_millis(10);
 /// How long after a message expires the relays can be expected to agree that it has.
 const PAST_EXPIRY: Duration = Duration::from_millis(250);
 
 pub(super) struct Consumer {
     pub guarded: Arc<GuardedInbox>,
     source: MessageSource,
+    control: Arc<Control>,
     state: Mutex<ConsumerState>,
     runtime: Handle,
     /// The replies and dead letters that are on their way.
@@ -49,19 +55,25 @@ struct ConsumerState {
 
 impl Consumer {
     /// Starts a consumer that gives each message `limit` attempts.
-    pub(super) fn new(guarded: Arc<GuardedInbox>, limit: u32) -> Result<Arc<Self>, InboxError> {
+    pub(super) fn new(
+        guarded: Arc<GuardedInbox>,
+        lanes: Arc<CallLanes>,
+        limit: u32,
+    ) -> Result<Arc<Self>, InboxError> {
         let opened = guarded.inbox.dir().map(Journal::open).transpose();
         let opened = opened.map_err(|error| InboxError::State(error.to_string()))?;
         let (journal, saved) = opened.unzip();
         let attempts = Attempts::new(limit, saved.unwrap_or_default());
+        let closed = CancellationToken::new();
         Ok(Arc::new(Self {
+            control: Control::new(guarded.inbox.address(), lanes, closed.clone()),
             source: MessageSource::new(guarded.clone()),
             guarded,
             state: Mutex::new(ConsumerState { attempts, journal }),
             runtime: Handle::current(),
             sends: TaskTracker::new(),
             closing: CancellationToken::new(),
-            closed: CancellationToken::new(),
+            closed,
         }))
     }
 
@@ -106,11 +118,13 @@ impl Consumer {
                     state.attempts.handle_settled(&waited);
                     None
                 }
-            } else if let Some(arrived) = self.source.try_next()? {
+            } else if let Some(mut arrived) = self.source.try_next()? {
+                arrived.call = self.control.begin(arrived.arrival());
                 state.attempts.handle_arrival(arrived, handling)
             } else {
                 return Ok(None);
             };
+            let message = message.and_then(|message| self.unless_given_up(state, message));
             let started = message.and_then(|message| state.attempts.start(message, handling));
             self.carry_out(state);
             if started.is_some() {
@@ -147,7 +161,7 @@ impl Consumer {
 
     /// An attempt that `next` began is over.
     pub(super) fn end(self: &Arc<Self>, message: &Message, end: End) {
-        let end = cap_pause_at_expiry(message, end);
+        let end = self.end_call(message, &end).unwrap_or_else(|| cap_pause_at_expiry(message, end));
         self.drive(|attempts| attempts.handle_end(now().tick, &message.arrival().copy_id(), end));
     }
 
@@ -156,27 +170,31 @@ impl Consumer {
         self.state.lock().attempts.is_running(message)
     }
 
-    /// Sends a reply in the background, and settles its request once that is stored. `keep` is
-    /// dropped after that.
-    pub(super) fn answer(
-        self: &Arc<Self>,
-        request: Message,
-        reply: Content,
-        keep: impl Send + 'static,
-    ) {
-        let this = self.clone();
+    /// Sends a call's end in the background, unless it has had one. Once that is stored, its request
+    /// is settled and any attempt at it ends.
+    pub(super) fn answer(self: &Arc<Self>, request: Message, reply: Content) -> bool {
+        let Some(call) = request.call.clone() else { return false };
+        let Some(end) = call.end(reply) else { return false };
+        let answer = Arc::new(PendingReply {
+            consumer: self.clone(),
+            request,
+            _sending: self.sends.token(),
+        });
+        if matches!(call.post(&end, answer.clone()), Ok(true)) {
+            return true;
+        }
+        let roles = self.guarded.roles.clone();
         self.spawn(async move {
-            let _keep = keep;
-            match reply::send_for_handler(&this.guarded.roles, &request, reply).await {
-                Ok(_) => drop(this.settle(&request, None)),
-                Err(SendError::Closed) => {}
-                Err(error) => {
-                    let error = error.to_string().replace("\n  ", "; ");
-                    let reason = format!("it was handled, but its reply was not sent: {error}");
-                    this.reject(&request, &reason);
+            loop {
+                let room = roles.sender.room();
+                match call.post(&end, answer.clone()) {
+                    Ok(true) => return,
+                    Ok(false) => room.await,
+                    Err(error) => return answer.handle_outcome(Err(&error)),
                 }
             }
         });
+        true
     }
 
     /// Rejects a message, and logs that.
@@ -208,6 +226,12 @@ impl Consumer {
     pub(super) async fn finish(self: &Arc<Self>) {
         self.closing.cancel();
         self.sends.close();
+        let running: Vec<_> = self.state.lock().attempts.running().cloned().collect();
+        for message in
+            running.iter().filter(|it| it.call.as_ref().is_some_and(|it| it.is_in_mid_stream()))
+        {
+            self.end(message, End::Stopped);
+        }
         // That ends the attempts which have asked for a retry, and one may have been the last.
         self.drive(|attempts| attempts.handle_close(now().tick));
         timeout(LAST_SENDS_TIMEOUT, self.sends.wait()).await.ok();
@@ -223,9 +247,45 @@ impl Consumer {
     fn end_attempts(self: &Arc<Self>) {
         self.closing.cancel();
         self.closed.cancel();
+        self.control.close();
         self.drive(|attempts| attempts.handle_close(now().tick));
         let journal = self.state.lock().journal.take();
         journal.into_iter().for_each(|journal| journal.close(self.inbox().confirmed_time()));
+    }
+
+    /// Keeps a request from the application if its caller has given it up, or may have.
+    fn unless_given_up(&self, state: &mut ConsumerState, message: Message) -> Option<Message> {
+        let Some(call) = &message.call else { return Some(message) };
+        if let Some(why) = call.cancellation() {
+            // An acknowledgement would use up its key, though nothing has been done for it.
+            self.guarded.settle(&message, message.idempotency_key().map(|_| why));
+            state.attempts.handle_settled(&message);
+        } else if self.control.is_in_doubt(call) {
+            state.attempts.postpone(now().tick + DOUBT_POLL, message);
+        } else {
+            return Some(message);
+        }
+        None
+    }
+
+    /// What becomes of an attempt at a call that was cancelled or has begun to stream, however its
+    /// handler ended. Neither can be tried again, and a stream's caller must be sent an end.
+    fn end_call(self: &Arc<Self>, request: &Message, end: &End) -> Option<End> {
+        let call = request.call.as_ref()?;
+        let is_awaited = call.is_cancelled() && request.idempotency_key().is_some();
+        if !call.is_in_mid_stream() && !is_awaited {
+            return call.is_cancelled().then_some(End::Done);
+        }
+        let reason = match (call.cancellation(), end) {
+            (Some(why), _) => why,
+            (None, End::Failed { reason, .. } | End::GivenUp(reason)) => {
+                self.log_failure(request, reason, "its caller is told");
+                reason
+            }
+            (None, _) => STOPPED,
+        };
+        self.answer(request.clone(), replies::failure(reason));
+        Some(End::Settled)
     }
 
     /// Calls the machine, carries out what that made due, and wakes whoever waits for a message.
@@ -245,7 +305,7 @@ impl Consumer {
                 }
                 Action::ReplyWithError(request, reason) => {
                     self.log_failure(&request, &reason, "its caller is told");
-                    self.answer(request, reply::failure(&reason), ());
+                    self.answer(request, replies::failure(&reason));
                 }
                 Action::LogFailure(message, reason, pause) => {
                     self.log_failure(&message, &reason, &format!("trying again in {pause:?}"));
@@ -316,6 +376,37 @@ impl Consumer {
 
     fn spawn(&self, send: impl Future<Output = ()> + Send + 'static) {
         self.sends.spawn_on(self.closed.clone().run_until_cancelled_owned(send), &self.runtime);
+    }
+}
+
+/// A call's end on its way to the relays.
+struct PendingReply {
+    consumer: Arc<Consumer>,
+    request: Message,
+    _sending: TaskTrackerToken,
+}
+
+impl Observer for PendingReply {
+    fn handle_outcome(self: Arc<Self>, result: Result<(), &SendError>) {
+        let Self { consumer, request, .. } = &*self;
+        match (result, request.call.as_ref().and_then(|call| call.unsent())) {
+            (Err(SendError::Closed), _) => {}
+            (Ok(()), None) => drop(consumer.settle(request, None)),
+            (Ok(()), Some(reason)) => consumer.reject(request, reason),
+            (Err(error), _) => {
+                let error = error.to_string().replace("\n  ", "; ");
+                let reason = format!("it was handled, but its reply was not sent: {error}");
+                consumer.reject(request, &reason);
+            }
+        }
+        let copy = request.arrival().copy_id();
+        consumer.drive(|attempts| attempts.handle_end(now().tick, &copy, End::Stopped));
+    }
+}
+
+impl fmt::Debug for PendingReply {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("PendingReply").field(&self.request.id()).finish()
     }
 }
 

@@ -10,10 +10,9 @@ use std::{
 
 use mirrornet_common::{Address, AddressExt, Content, DEAD_LETTERS, OriginalMessage};
 use mirrornet_receiver::{Inbox, InboxError, ReceiveOptions};
-use mirrornet_sender::{LaneExt, LaneOptions, LaneOptionsExt, SendError};
+use mirrornet_sender::{Lane, LaneExt, LaneOptions, LaneOptionsExt, SendError};
 
 use crate::{
-    lanes::{self, AbandonOnDrop},
     links::Roles,
     message::{Message, MessageExt},
 };
@@ -136,10 +135,10 @@ pub(super) async fn store(
 ) -> Result<(), SendError> {
     let ttl = roles.network().limits.max_ttl;
     // A send that timed out could still arrive, and sending again would make a second letter.
-    let options = LaneOptions::default().timeout(ttl).supervised();
+    let options = LaneOptions::default().ttl(ttl).timeout(ttl).unfollowed().supervised();
     let options = options.dead_letter_of(message.sender().clone());
     let to = Address::dead_letters(message.to().agent.clone());
-    let lane = AbandonOnDrop(lanes::single_use(roles, to, options, ttl)?);
+    let lane = AbandonOnDrop(roles.open_lane(to, options)?);
     let arrival = message.arrival();
     let original = OriginalMessage {
         id: arrival.id(),
@@ -151,4 +150,13 @@ pub(super) async fn store(
     };
     let letter = Content { original: Some(original.into()), ..arrival.content() };
     lane.0.send_content(letter).await.map(drop)
+}
+
+/// Once nobody waits for it, its message is worth neither sending nor the memory to send it again.
+struct AbandonOnDrop(Lane);
+
+impl Drop for AbandonOnDrop {
+    fn drop(&mut self) {
+        self.0.abandon();
+    }
 }

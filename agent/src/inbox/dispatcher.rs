@@ -42,8 +42,9 @@ impl Dispatcher {
                 () = self.consumer.closing.cancelled() => return Err(InboxError::Closed),
             };
             let message = self.consumer.next(self.handling).await?;
-            let attempt =
-                Attempt { consumer: self.consumer.clone(), message, end: None, _room: room };
+            message.call.iter().for_each(|call| call.restart());
+            let consumer = self.consumer.clone();
+            let attempt = Attempt { consumer, message, end: Some(End::Stopped), _room: room };
             match self.allow.as_ref().and_then(|list| list.objection(&attempt.message.incoming)) {
                 Some(reason) => attempt.refuse(reason),
                 None => return Ok(attempt),
@@ -54,9 +55,13 @@ impl Dispatcher {
 
 /// One attempt at a message. Dropping it is a stop: the message comes again, and the attempt does
 /// not count. If the message is settled or retried meanwhile, that stands however the attempt ends.
+///
+/// Whoever runs it should stop once its message is [cancelled](Message::cancelled), and drop it.
+/// Such a request does not come again. Nor does one that has begun to stream: its caller gets an error.
 pub struct Attempt {
     consumer: Arc<Consumer>,
     message: Message,
+    /// How it ends when it is dropped. One whose reply is on its way ends once that is stored.
     end: Option<End>,
     _room: OwnedSemaphorePermit,
 }
@@ -69,17 +74,20 @@ impl Attempt {
 
     /// Whether [`finish`](Self::finish) would send its reply.
     pub fn wants_reply(&self) -> bool {
-        self.message.reply_to().is_some() && self.consumer.is_running(&self.message)
+        self.message.call.as_ref().is_some_and(|call| {
+            !call.is_cancelled()
+                && (self.consumer.is_running(&self.message) || call.is_in_mid_stream())
+        })
     }
 
     /// The work is finished. A plain message is acknowledged. A request is sent `reply`, and is
     /// acknowledged once that is stored.
-    pub fn finish(self, reply: Payload) {
+    pub fn finish(mut self, reply: Payload) {
         if !self.wants_reply() {
             return self.end(End::Done);
         }
-        let consumer = self.consumer.clone();
-        consumer.answer(self.message.clone(), reply.into(), self);
+        let is_sent = self.consumer.answer(self.message.clone(), reply.into());
+        self.end = (!is_sent).then_some(End::Done);
     }
 
     /// Ends the attempt without a reply of the handler's.
@@ -102,7 +110,9 @@ impl Attempt {
 
 impl Drop for Attempt {
     fn drop(&mut self) {
-        self.consumer.end(&self.message, self.end.take().unwrap_or(End::Stopped));
+        if let Some(end) = self.end.take() {
+            self.consumer.end(&self.message, end);
+        }
     }
 }
 

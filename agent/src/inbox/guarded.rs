@@ -69,9 +69,9 @@ impl GuardedInbox {
         self.screen_under(&self.network(), &self.requirements, message).await
     }
 
-    /// Takes a reply that a caller waits for through all of the guard, and settles it. `context` is
-    /// that of its request.
-    pub(crate) async fn take_reply(
+    /// Takes a reply that a caller waits for through all of the guard, which settles it unless it
+    /// is to be delivered. `context` is that of its request.
+    pub(crate) async fn check_reply(
         &self,
         reply: &mut Message,
         context: Option<Context>,
@@ -80,13 +80,10 @@ impl GuardedInbox {
         let requirements = Requirements { context, min_tier: None };
         let mut decision = Decision::Deliver;
         if self.guard.screens(&network) {
-            decision = self.screen_under(&network, &requirements, reply).await;
+            decision = Box::pin(self.screen_under(&network, &requirements, reply)).await;
         }
         if decision == Decision::Deliver {
             decision = self.decide(&network, &requirements, reply)?;
-        }
-        if decision == Decision::Deliver {
-            self.inbox.ack(reply.arrival());
         }
         Ok(decision)
     }

@@ -70,6 +70,9 @@ impl Inbox {
     /// succeeded, and its reply is stored. If the handler fails or panics, a request's caller gets
     /// the error, and a plain message is [tried again](Self::retry).
     ///
+    /// A handler can stream its reply with [`Message::send_chunk`]. Its future is dropped if its
+    /// caller gives up.
+    ///
     /// The handlers take turns in the task that awaits this, so one that blocks holds up the rest.
     pub async fn serve<R: Into<Payload>>(
         &self,

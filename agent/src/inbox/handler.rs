@@ -39,7 +39,11 @@ async fn run<R: Into<Payload>>(
     stop: &CancellationToken,
 ) {
     let handled = AssertUnwindSafe(async { handler(attempt.message().clone()).await });
-    let handled = handled.catch_unwind().await;
+    let handled = tokio::select! {
+        biased;
+        handled = handled.catch_unwind() => handled,
+        () = attempt.message().cancelled() => return,
+    };
     match handled.unwrap_or_else(|_| Err(HandlerError::failed("the handler panicked"))) {
         Ok(reply) => attempt.finish(reply.into()),
         Err(HandlerError(HandlerOutcome::Ended(End::Stopped))) => stop.cancel(),

@@ -12,24 +12,24 @@ use mirrornet_receiver::InboxError;
 use parking_lot::Mutex;
 
 use super::{consumer::Consumer, guarded::GuardedInbox, handle::Inbox, options::InboxOptions};
-use crate::{links::Roles, message::Message};
+use crate::{calls::lanes::CallLanes, message::Message};
 
 pub(crate) struct Inboxes {
-    roles: Arc<Roles>,
+    lanes: Arc<CallLanes>,
     guard: Arc<Guard>,
     open: Mutex<HashMap<Address, Weak<Consumer>>>,
 }
 
 impl Inboxes {
-    pub(crate) fn new(roles: Arc<Roles>, guard: Arc<Guard>) -> Self {
-        Self { roles, guard, open: Mutex::default() }
+    pub(crate) fn new(lanes: Arc<CallLanes>, guard: Arc<Guard>) -> Self {
+        Self { lanes, guard, open: Mutex::default() }
     }
 
     pub(crate) async fn open(&self, options: InboxOptions) -> Result<Inbox, InboxError> {
-        self.guard.prepare(self.roles.network()).await.map_err(InboxError::Guard)?;
+        self.guard.prepare(self.lanes.roles.network()).await.map_err(InboxError::Guard)?;
         let attempts = options.attempts;
-        let guarded = GuardedInbox::open(&self.roles, &self.guard, options).await?;
-        let consumer = Consumer::new(guarded, attempts)?;
+        let guarded = GuardedInbox::open(&self.lanes.roles, &self.guard, options).await?;
+        let consumer = Consumer::new(guarded, self.lanes.clone(), attempts)?;
         let mut open = self.open.lock();
         open.retain(|_, consumer| consumer.strong_count() > 0);
         open.insert(consumer.inbox().address().clone(), Arc::downgrade(&consumer));

@@ -10,7 +10,8 @@ use crate::{
     links::{RelayStatus, lines},
 };
 
-/// The most requests that one agent has under way, at about 4 KB each besides their payloads.
+/// The most requests that one agent has under way, at about 2 KB each besides their payloads and
+/// the unread chunks of their streams.
 pub(super) const MAX_REQUESTS: usize = 16_384;
 
 /// Why a request got no answer.
@@ -33,6 +34,15 @@ pub enum RequestError {
         /// Whether the receiver is known to have acknowledged the request.
         acknowledged: bool,
     },
+    /// The reply stopped short for this reason. The chunks that came before are good.
+    #[error("the reply broke off: {0}")]
+    Broken(&'static str),
+    /// The call with this idempotency key has ended, and none of its reply is left to take.
+    #[error(
+        "the call with this idempotency key has already ended, and its reply has been taken or was \
+         never sent; use a new key to make a new call"
+    )]
+    AlreadyEnded,
     /// The reply came, and this agent's guard has put it in quarantine. If it is released, it goes
     /// to the agent's default inbox.
     #[error("the reply is held in quarantine, as {0}")]
@@ -46,7 +56,7 @@ pub enum RequestError {
     /// The request could not be sent, the receiver rejected it, or the agent was closed.
     #[error(transparent)]
     Send(#[from] SendError),
-    /// The agent's first request opens an inbox for replies, and that failed.
+    /// The inbox for the replies could not be opened. Each call with an idempotency key has its own.
     #[error("the inbox for replies cannot be opened: {0}")]
     Inbox(InboxError),
     /// The request was not sent, because too many others are waiting for their replies.

@@ -1,46 +1,68 @@
-//! Asking another agent: sends each request, and waits for its reply.
+//! Asking another agent. Each request begins a `call`, which the application reads as a `stream` of
+//! one reply or many. They come to the `inbox` that the agent's calls share, unless the call is
+//! `keyed`.
 
+mod call;
 mod error;
-mod replies;
+mod inbox;
+mod keyed;
+mod options;
+mod stream;
 
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use mirrornet_common::{Address, Content, Name, Payload};
+use mirrornet_common::{Content, Payload};
 use mirrornet_guard::Guard;
-use mirrornet_sender::{LaneExt, LaneOptions, LaneOptionsExt, SendError, Wait};
+use mirrornet_sender::SendError;
 use tokio::sync::{OnceCell, Semaphore};
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub use self::error::RequestError;
-use self::{error::MAX_REQUESTS, replies::Replies};
+use self::{
+    call::{Call, CallSettings},
+    error::MAX_REQUESTS,
+    inbox::ReplyInbox,
+    keyed::KeyedInboxes,
+};
+pub use self::{error::RequestError, options::RequestOptions, stream::ReplyStream};
 use crate::{
-    deadline,
-    lanes::{self, AbandonOnDrop},
-    links::Links,
-    message::Message,
+    calls::lanes::CallLanes, deadline, links::Links, message::Message, topology::KeyFiles,
 };
 
-/// How long a request outlives its caller's timeout, so that the caller reports that timeout and
-/// not an expiry.
-const REQUEST_MARGIN: Duration = Duration::from_millis(50);
+/// How long a closing agent waits for its last cancels and bookmarks to be stored.
+const LAST_WORDS_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The part of an agent that makes requests.
 pub(crate) struct Requests {
     links: Arc<Links>,
+    lanes: Arc<CallLanes>,
     guard: Arc<Guard>,
-    closed: CancellationToken,
-    /// The first request opens the inbox for replies.
-    replies: OnceCell<Replies>,
-    room: Semaphore,
+    /// The first request that has no key opens it.
+    shared: OnceCell<Arc<ReplyInbox>>,
+    keyed: Arc<KeyedInboxes>,
+    room: Arc<Semaphore>,
+    /// The cancels that are on their way, and the tasks that follow calls with keys.
+    sending: TaskTracker,
 }
 
 impl Requests {
-    /// Every request fails once `closed` is cancelled.
-    pub(crate) fn new(links: Arc<Links>, guard: Arc<Guard>, closed: CancellationToken) -> Self {
-        Self { links, guard, closed, replies: OnceCell::new(), room: Semaphore::new(MAX_REQUESTS) }
+    pub(crate) fn new(
+        links: Arc<Links>,
+        lanes: Arc<CallLanes>,
+        guard: Arc<Guard>,
+        key_files: Arc<KeyFiles>,
+    ) -> Self {
+        Self {
+            keyed: KeyedInboxes::new(links.roles.clone(), guard.clone(), key_files),
+            links,
+            lanes,
+            guard,
+            shared: OnceCell::new(),
+            room: Arc::new(Semaphore::new(MAX_REQUESTS)),
+            sending: TaskTracker::new(),
+        }
     }
 
     pub(crate) async fn request(
@@ -49,114 +71,119 @@ impl Requests {
         payload: Payload,
         options: &RequestOptions,
     ) -> Result<Message, RequestError> {
-        let to: Address = to.parse().map_err(SendError::from)?;
-        let _room = self.room.try_acquire().map_err(|_| RequestError::TooMany)?;
-        let timeout = options.timeout;
-        let mut stage = RequestStage::Connecting;
-        let exchange = deadline::within(timeout, self.exchange(&to, payload, timeout, &mut stage));
-        let reply = tokio::select! {
-            biased;
-            () = self.closed.cancelled() => return Err(SendError::Closed.into()),
-            reply = exchange => reply,
-        };
-        let reply = reply.ok_or_else(|| self.explain_timeout(&to.agent, timeout, stage))??;
-        if reply.is_error() {
-            let reason = String::from_utf8_lossy(reply.payload().bytes());
-            return Err(RequestError::Failed(reason.into_owned()));
-        }
-        Ok(reply)
+        self.call(to, payload, options, false).await?.only_reply().await
     }
 
-    /// Sends a request and waits for its reply, noting in `stage` how far it has got.
-    async fn exchange(
+    pub(crate) async fn stream(
         &self,
-        to: &Address,
+        to: &str,
         payload: Payload,
-        timeout: Duration,
-        stage: &mut RequestStage,
-    ) -> Result<Message, RequestError> {
-        let began = Instant::now();
-        let roles = &self.links.roles;
-        let replies = self.replies.get_or_try_init(|| Replies::open(roles, &self.guard));
-        let replies = replies.await.map_err(RequestError::Inbox)?;
-        let reply_to = Some(replies.address().clone());
-        let context = payload.context();
-        // If relays refuse, the lane says so.
-        self.links.settled().await;
-        *stage = RequestStage::Sent;
-        let ttl = timeout.saturating_sub(began.elapsed()).saturating_add(REQUEST_MARGIN);
-        let options = LaneOptions::default().wait(Wait::Delivered).timeout(Duration::MAX);
-        let options = options.supervised().ttl_from_submit();
-        let lane = AbandonOnDrop(lanes::single_use(roles, to.clone(), options, ttl)?);
-        let mut expected = replies.expect(lane.0.first_id(), to.agent.clone());
-        let pending = lane.0.submit_content(Content { reply_to, ..payload.into() }).await?;
-        // The reply does not wait for the request's receipt, which waits for a disk.
-        let reply = tokio::select! {
-            biased;
-            reply = expected.reply() => reply,
-            delivered = pending => {
-                match delivered {
-                    Ok(_) => *stage = RequestStage::Acknowledged,
-                    // After a pause that outlasted the timeout, a reply may still be waiting.
-                    Err(SendError::Expired) if began.elapsed() >= timeout => {}
-                    Err(error) => return Err(error.into()),
-                }
-                expected.reply().await
-            }
-        };
-        *stage = RequestStage::Answered;
-        replies.take(reply.ok_or(SendError::Closed)?, context).await
+        options: &RequestOptions,
+    ) -> Result<ReplyStream, RequestError> {
+        self.call(to, payload, options, true).await
     }
 
-    /// Blames the links if too few are up, of this agent's home or of the one that has the request.
-    fn explain_timeout(
+    /// The program is ending badly, so the calls that it drops are not given up if they have keys.
+    pub(crate) fn interrupt(&self) {
+        self.keyed.interrupted.cancel();
+    }
+
+    /// Fails every call, now and from now on. Those without a key are given up.
+    pub(crate) fn stop(&self) {
+        self.closing().cancel();
+        self.shared.get().inspect(|inbox| inbox.close(&self.sending));
+    }
+
+    /// Like `stop`, and gives the handlers time to be told.
+    pub(crate) async fn finish(&self) {
+        self.stop();
+        self.sending.close();
+        tokio::time::timeout(LAST_WORDS_TIMEOUT, self.sending.wait()).await.ok();
+    }
+
+    /// Sends a request. That waits only for the first connection, for room, and for a key's inbox.
+    async fn call(
         &self,
-        asked: &Name,
-        timeout: Duration,
-        stage: RequestStage,
-    ) -> RequestError {
-        let their_outage =
-            || self.links.outage(Some(asked)).filter(|_| stage == RequestStage::Sent);
-        match (stage, self.links.outage(None).or_else(their_outage)) {
-            (RequestStage::Answered, _) => {
-                RequestError::Blocked("the time ran out during its checks".into())
+        to: &str,
+        payload: Payload,
+        options: &RequestOptions,
+        is_streamed: bool,
+    ) -> Result<ReplyStream, RequestError> {
+        let timeout = options.timeout;
+        let to = to.parse().map_err(SendError::from)?;
+        let key = Content::from(payload.clone()).key().cloned();
+        let settings = CallSettings { to, key, is_streamed, timeout, began: Instant::now() };
+        let begun = tokio::select! {
+            biased;
+            begun = deadline::within(timeout, self.begin(settings, payload)) => begun,
+            () = self.closing().cancelled() => return Err(SendError::Closed.into()),
+        };
+        begun.unwrap_or_else(|| {
+            let outage = self.links.outage(None).map(RequestError::NoQuorum);
+            Err(outage.unwrap_or(RequestError::TimedOut { timeout, acknowledged: false }))
+        })
+    }
+
+    async fn begin(
+        &self,
+        settings: CallSettings,
+        payload: Payload,
+    ) -> Result<ReplyStream, RequestError> {
+        let room = self.room.clone().try_acquire_owned().map_err(|_| RequestError::TooMany)?;
+        self.ensure_open()?;
+        let (call, shared) = match &settings.key {
+            None => {
+                let shared = self.shared.get_or_try_init(|| Box::pin(self.open_shared())).await?;
+                let inbox = shared.guarded.clone();
+                (Arc::new(Call::new(settings, self.lanes.clone(), inbox)), Some(shared))
             }
-            (_, Some(relays)) => RequestError::NoQuorum(relays),
-            _ => RequestError::TimedOut {
-                timeout,
-                acknowledged: stage == RequestStage::Acknowledged,
-            },
+            Some(_) => (Box::pin(self.begin_keyed(settings)).await?, None),
+        };
+        let stream = ReplyStream::new(
+            call.clone(),
+            payload.context(),
+            self.links.clone(),
+            shared.cloned(),
+            self.sending.clone(),
+            room,
+        );
+        let request = call.request(payload);
+        loop {
+            let room = self.links.roles.sender.room();
+            let is_queued = match shared {
+                Some(shared) => shared.post(&call, &request)?,
+                None => call.post(&request)?.is_some(),
+            };
+            if is_queued {
+                // An agent that began to close meanwhile may have missed this call.
+                return self.ensure_open().map(|()| stream);
+            }
+            room.await;
         }
     }
-}
 
-/// How a request is made.
-#[derive(Clone, Debug)]
-pub struct RequestOptions {
-    timeout: Duration,
-}
-
-impl Default for RequestOptions {
-    fn default() -> Self {
-        Self { timeout: Duration::from_secs(30) }
+    async fn open_shared(&self) -> Result<Arc<ReplyInbox>, RequestError> {
+        let inbox = ReplyInbox::open(&self.links.roles, &self.guard).await;
+        let inbox = inbox.map_err(RequestError::Inbox)?;
+        // A deadline needs the relays' clocks. If they refuse the connection, the lane says so.
+        self.links.settled().await;
+        Ok(Arc::new(inbox))
     }
-}
 
-impl RequestOptions {
-    /// How long to wait for the reply, connecting included. The request expires then too, so that
-    /// it is not handled for nobody. The default is 30 seconds. With [`Duration::MAX`] there is no
-    /// limit, and the request waits for its receiver for the topology's `max_ttl`.
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout }
+    async fn begin_keyed(&self, settings: CallSettings) -> Result<Arc<Call>, RequestError> {
+        self.links.settled().await;
+        let key = settings.key.as_ref().expect("the call has a key");
+        let turn = self.keyed.open(&settings.to, key).await.map_err(RequestError::Inbox)?;
+        let call = Arc::new(Call::new(settings, self.lanes.clone(), turn.inbox.clone()));
+        self.keyed.follow(call.clone(), turn, &self.sending);
+        Ok(call)
     }
-}
 
-/// How far a request had got when its time ran out.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum RequestStage {
-    Connecting,
-    Sent,
-    Acknowledged,
-    /// The reply is with the guard.
-    Answered,
+    fn ensure_open(&self) -> Result<(), RequestError> {
+        if self.closing().is_cancelled() { Err(SendError::Closed.into()) } else { Ok(()) }
+    }
+
+    fn closing(&self) -> &CancellationToken {
+        &self.keyed.closing
+    }
 }

@@ -2,6 +2,9 @@
 //!
 //! A request carries its sender's signature that the agent it asks may write to its reply address
 //! until the request expires. The reply shows that permit in its round's header.
+//!
+//! A permit opens one inbox, which hands a caller nothing but the replies that it waits for, from
+//! the agent that it asked. So that agent gains nothing by writing anything else there.
 
 use bytes::BufMut;
 
@@ -46,10 +49,14 @@ impl Permit {
             return false;
         };
         let text = signed_text(network, &round.lane.sender, &round.to, permit.until);
-        round.numbers() == (0..1)
-            && now <= permit.until + network.limits.max_skew
+        now <= permit.until + network.limits.max_skew
             && listed(network, &round.to.agent, permit.key_id)
                 .is_some_and(|key| verify(key, &text, &permit.signature))
+    }
+
+    /// When it runs out.
+    pub fn until(&self) -> Timestamp {
+        self.until
     }
 
     /// The extension in which a reply's round shows it.

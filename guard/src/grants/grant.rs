@@ -89,7 +89,7 @@ impl Grant {
     /// forward or reply carries it further.
     pub fn attach(&self, payload: impl Into<Payload>) -> Payload {
         let mut payload = payload.into();
-        labels_mut(&mut payload).grant = Some(self.token.clone());
+        labels_mut(&mut payload).attached.grant = Some(self.token.clone());
         payload
     }
 

@@ -97,7 +97,7 @@ fn every_label_at_its_longest_still_fits_a_record() {
         .fold(Payload::from(""), |p, n| p.with_source(&format!("{n:é<900}"), Tier::Internal))
         .with_kind(format!("{long}/1").parse().unwrap())
         .with_context(Context::of(""));
-    labels_mut(&mut payload).grant = Some(vec![0; MAX_GRANT_TOKEN].into());
+    labels_mut(&mut payload).attached.grant = Some(vec![0; MAX_GRANT_TOKEN].into());
     let mut head = Vec::new();
     body::put_record_head(&mut head, &payload.into());
     // The rest is for the headers of a request and a reply.

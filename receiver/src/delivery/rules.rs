@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use mirrornet_common::{
-    Cloak, Header, Malformed, MessageId, Network, Protection, Verdict,
+    Arrival, Cloak, Header, Malformed, MessageId, Network, Protection, Timestamp, Verdict,
     body::{MAX_MESSAGE_HEADERS, PREFIX_LEN, RECORD_PREFIX_LEN},
     protection::key_id,
 };
@@ -42,9 +42,18 @@ pub(super) fn is_expired(header: &Header, cx: &DeliveryContext) -> bool {
 
 /// Whether a round has expired. `None` means that the relays have yet to say.
 pub(super) fn has_expired(header: &Header, cx: &DeliveryContext) -> Option<bool> {
+    has_expired_by(header.expires_at, header, cx)
+}
+
+/// The same for one message, which may expire before the rest of its round.
+pub(super) fn has_message_expired(message: &Arrival, cx: &DeliveryContext) -> Option<bool> {
+    has_expired_by(message.expires_at(), message.header(), cx)
+}
+
+fn has_expired_by(expiry: Timestamp, header: &Header, cx: &DeliveryContext) -> Option<bool> {
     let limits = cx.home.limits();
     let too_old = cx.max_age.map(|age| header.sent_at + age + Duration::from_millis(1));
-    let deadline = too_old.map_or(header.expires_at, |at| at.min(header.expires_at));
+    let deadline = too_old.map_or(expiry, |at| at.min(expiry));
     let may_be_forgotten = match cx.ledger.forgotten(&header.lane.sender) {
         Forgotten::Confirmed(latest) if latest.covers(header) => return Some(true),
         Forgotten::Unconfirmed(expiry) if header.expires_at <= expiry => {

@@ -2,7 +2,7 @@
 
 use std::{ops::ControlFlow, path::PathBuf, sync::Arc, time::Duration};
 
-use mirrornet_common::{Address, Arrival, Frame, Now, RelayIndex, RelaySet, Verdict};
+use mirrornet_common::{Address, Arrival, Frame, Now, RelayIndex, RelaySet, Tick, Verdict};
 use mirrornet_transport::{Alarm, now};
 use parking_lot::Mutex;
 use tokio::{
@@ -22,6 +22,8 @@ use crate::{
 
 /// How long a verdict waits for others to share its sync and its receipt, if nobody is in a hurry.
 const COMMIT_DELAY: Duration = Duration::from_millis(5);
+/// For this long after a receipt, relays wait for the next before they write a round of its lane.
+const FLOWING: Duration = Duration::from_millis(15);
 
 /// What the application's handle, the links and the inbox's own task share.
 ///
@@ -53,6 +55,7 @@ struct InboxState {
     unsubscribed: RelaySet,
     /// Whether anyone waits in `caught_up`.
     awaits_catch_up: bool,
+    committed_at: Tick,
 }
 
 /// How far the commits have got.
@@ -75,6 +78,7 @@ impl RunningInbox {
             stopped: None,
             unsubscribed: RelaySet::EMPTY,
             awaits_catch_up: false,
+            committed_at: Tick::ZERO,
         };
         Self {
             address,
@@ -151,12 +155,15 @@ impl RunningInbox {
 
     /// Gives a message its verdict, and returns the epoch that will make that durable.
     pub(super) fn settle(&self, message: &Arrival, verdict: Verdict) -> Result<u64, InboxError> {
-        self.drive_if_open(|receiver, _| {
+        self.drive_state(|state, now| {
+            state.stopped.clone().map_or(Ok(()), Err)?;
             // A prompt receipt spares the relays a write, and a waiting sender that write's delay.
-            if !receiver.has_message() && !message.is_volatile() {
+            // Nobody waits for a call's, and relays put off their writes while receipts flow.
+            let is_flowing = message.call().is_some() && now.tick < state.committed_at + FLOWING;
+            if !state.receiver.has_message() && !message.is_volatile() && !is_flowing {
                 self.hurry.notify_one();
             }
-            receiver.settle(message, verdict)
+            Ok(state.receiver.settle(message, verdict))
         })
     }
 
@@ -196,9 +203,10 @@ impl RunningInbox {
         if let Some(disk) = disk {
             disk.write(commit)?;
         }
-        let epoch = self.drive(|receiver, _| {
-            receiver.handle_commit();
-            receiver.durable_epoch()
+        let epoch = self.drive_state(|state, now| {
+            state.committed_at = now.tick;
+            state.receiver.handle_commit();
+            state.receiver.durable_epoch()
         });
         self.written.send_modify(|written| written.epoch = epoch);
         Ok(())

@@ -2,14 +2,17 @@
 
 use std::{
     collections::{HashMap, VecDeque},
+    mem,
     ops::Range,
+    sync::Arc,
 };
 
-use mirrornet_common::{Address, LaneId, MessageId};
+use mirrornet_common::{Address, LaneId, MessageId, Predecessor};
 use tokio::sync::oneshot;
 
 use super::{
     busy::{BusyLanes, Recency},
+    observer::{Observer, Untold},
     pending::{Pending, Resolution},
     unread::{Method, Unread},
 };
@@ -18,12 +21,34 @@ use crate::{
     outcome::{Outcome, Report, SendError, Unsent},
 };
 
+/// An unordered lane is replaced once this many of its outcomes lie behind one that has yet to come.
+/// That bounds what one slow call keeps in memory, at 24 bytes for each.
+const MAX_OVERTAKERS: usize = 8192;
+
 /// The callers of every lane.
 #[derive(Debug, Default)]
 pub(super) struct Callers {
     lanes: HashMap<LaneId, LaneCallers>,
     busy: BusyLanes,
+    /// The open unordered lanes to each address.
+    unordered: HashMap<Address, Vec<LaneId>>,
     unread: Unread,
+    untold: Vec<Untold>,
+}
+
+#[derive(Debug)]
+enum Caller {
+    Pending(Method, oneshot::Sender<Resolution>),
+    Observer(Arc<dyn Observer>),
+}
+
+/// What the next message of an unordered lane must follow.
+pub(super) enum Earlier {
+    /// What the last one did.
+    Same,
+    /// All that this lane has been given.
+    Lane(LaneId),
+    Sent(Option<Predecessor>),
 }
 
 /// Who waits on each of a lane's messages, from number `first` on.
@@ -31,7 +56,11 @@ pub(super) struct Callers {
 struct LaneCallers {
     to: Address,
     first: u64,
-    waiting: VecDeque<Option<(Method, oneshot::Sender<Resolution>)>>,
+    waiting: VecDeque<Option<Caller>>,
+    /// How many of those places have a caller.
+    count: usize,
+    /// For an unordered lane, the anchor that its address has got since its last message.
+    new_anchor: Option<Option<Predecessor>>,
     open: bool,
     followed: bool,
     supervised: bool,
@@ -49,10 +78,15 @@ impl Callers {
         options: &LaneOptions,
     ) -> Option<LaneId> {
         let earlier = self.busy.latest(&to);
+        if options.unordered {
+            self.unordered.entry(to.clone()).or_default().push(id);
+        }
         let lane = LaneCallers {
             to,
             first: 0,
             waiting: VecDeque::new(),
+            count: 0,
+            new_anchor: None,
             open: true,
             followed: options.is_followed(),
             supervised: options.supervised,
@@ -64,29 +98,72 @@ impl Callers {
     }
 
     pub(crate) fn close(&mut self, id: LaneId) {
-        self.lanes.entry(id).and_modify(|lane| lane.open = false);
+        let Some(lane) = self.lanes.get_mut(&id) else { return };
+        lane.open = false;
+        if let Some(others) = self.unordered.get_mut(&lane.to) {
+            others.retain(|&other| other != id);
+            if others.is_empty() {
+                self.unordered.remove(&lane.to);
+            }
+        }
         self.forget_if_done(id);
     }
 
     /// Takes in a message that an open lane has just been given.
     pub(crate) fn add(&mut self, id: MessageId, method: Method) -> Option<Pending> {
         let lane = self.lanes.get_mut(&id.lane.id)?;
-        // Cover traffic may have taken numbers since the last message.
-        if lane.waiting.is_empty() {
-            lane.first = id.number;
-        }
-        lane.waiting.resize_with((id.number - lane.first) as usize, || None);
         if lane.followed {
             lane.place = Some(self.busy.move_to_end(&lane.to, id.lane.id, lane.place));
             lane.superseded = false;
         }
         let (pending, caller) = Pending::new(id);
-        lane.waiting.push_back(Some((method, caller)));
+        lane.push(pending.id().number, Caller::Pending(method, caller));
         Some(pending)
     }
 
+    /// The same for a message that was posted.
+    pub(crate) fn add_observer(&mut self, id: &MessageId, observer: Arc<dyn Observer>) {
+        if let Some(lane) = self.lanes.get_mut(&id.lane.id) {
+            lane.push(id.number, Caller::Observer(observer));
+        }
+    }
+
+    /// Forgets a posted message. Its observer is returned, to be dropped with no lock held.
+    pub(crate) fn withdraw(&mut self, id: &MessageId) -> Option<Arc<dyn Observer>> {
+        let lane = self.lanes.get_mut(&id.lane.id)?;
+        let caller = lane.waiting.get_mut(id.number.checked_sub(lane.first)? as usize)?.take()?;
+        lane.count -= 1;
+        lane.trim();
+        self.forget_if_done(id.lane.id);
+        match caller {
+            Caller::Observer(observer) => Some(observer),
+            Caller::Pending(..) => None,
+        }
+    }
+
+    /// What an unordered lane's next message must follow. `None` means that it needs a new lane.
+    pub(crate) fn earlier_than_next(&mut self, id: LaneId) -> Option<Earlier> {
+        let lane = self.lanes.get_mut(&id)?;
+        (lane.waiting.len() - lane.count < MAX_OVERTAKERS).then(|| {
+            let busy = self.busy.latest(&lane.to).map(Earlier::Lane);
+            busy.or_else(|| lane.new_anchor.take().map(Earlier::Sent)).unwrap_or(Earlier::Same)
+        })
+    }
+
+    pub(crate) fn has_untold(&self) -> bool {
+        !self.untold.is_empty()
+    }
+
+    pub(crate) fn take_untold(&mut self) -> Vec<Untold> {
+        mem::take(&mut self.untold)
+    }
+
     /// A lane has a newly sent message. Returns its address, if later lanes are to follow that one.
-    pub(crate) fn claim_anchor(&mut self, id: LaneId) -> Option<Address> {
+    pub(crate) fn claim_anchor(
+        &mut self,
+        id: LaneId,
+        anchor: Option<Predecessor>,
+    ) -> Option<Address> {
         let lane = self.lanes.get(&id).filter(|lane| !lane.superseded)?;
         let to = lane.to.clone();
         let place = lane.place;
@@ -95,6 +172,9 @@ impl Callers {
                 lane.place = None;
                 lane.superseded = true;
             });
+        }
+        for &unordered in self.unordered.get(&to).into_iter().flatten() {
+            self.lanes.entry(unordered).and_modify(|lane| lane.new_anchor = Some(anchor));
         }
         Some(to)
     }
@@ -107,7 +187,7 @@ impl Callers {
     /// Whether a submitted message that the agent answers for has no outcome yet.
     pub(crate) fn has_submitted(&self) -> bool {
         let lanes = self.lanes.values().filter(|lane| !lane.supervised);
-        lanes.flat_map(|lane| &lane.waiting).flatten().any(|(method, _)| *method == Method::Submit)
+        lanes.flat_map(|lane| &lane.waiting).flatten().any(|caller| caller.used(Method::Submit))
     }
 
     /// Fails every message that has no outcome, and sums up the failures that nobody has read.
@@ -132,25 +212,35 @@ impl Callers {
         is_stored: bool,
     ) {
         let Some(lane) = self.lanes.get_mut(&id).filter(|_| !numbers.is_empty()) else { return };
-        let range = (numbers.start - lane.first) as usize..(numbers.end - lane.first) as usize;
+        // A posted message may have no observer, and so no place here.
+        let place =
+            |number: u64| (number.saturating_sub(lane.first) as usize).min(lane.waiting.len());
+        let range = place(numbers.start)..place(numbers.end);
         let mut watch = |method| {
             let error = result.as_ref().err().filter(|_| !lane.supervised)?;
             let callers = lane.waiting.range(range.clone()).flatten();
-            let count = callers.filter(|(used, _)| *used == method).count();
+            let count = callers.filter(|caller| caller.used(method)).count();
             Some(self.unread.add(&lane.to, error, method, count as u64))
         };
         let submitted = watch(Method::Submit);
         // A send that was given up has lost nothing if the relays hold its message.
         let sent = if is_stored { None } else { watch(Method::Send) };
-        for (method, caller) in lane.waiting.range_mut(range).filter_map(Option::take) {
-            let failure = if method == Method::Submit { &submitted } else { &sent };
-            // A caller may have stopped waiting.
-            caller.send((result.clone(), failure.clone())).ok();
+        let mut observers = Vec::new();
+        for caller in lane.waiting.range_mut(range).filter_map(Option::take) {
+            lane.count -= 1;
+            match caller {
+                Caller::Observer(observer) => observers.push(observer),
+                Caller::Pending(method, caller) => {
+                    let failure = if method == Method::Submit { &submitted } else { &sent };
+                    // A caller may have stopped waiting.
+                    caller.send((result.clone(), failure.clone())).ok();
+                }
+            }
         }
-        while let Some(None) = lane.waiting.front() {
-            lane.waiting.pop_front();
-            lane.first += 1;
+        if !observers.is_empty() {
+            self.untold.push(Untold { error: result.as_ref().err().cloned(), observers });
         }
+        lane.trim();
         if lane.waiting.is_empty() {
             self.busy.remove(&lane.to, lane.place.take());
         }
@@ -161,5 +251,30 @@ impl Callers {
         if self.lanes.get(&id).is_some_and(|lane| !lane.open && lane.waiting.is_empty()) {
             self.lanes.remove(&id);
         }
+    }
+}
+
+impl LaneCallers {
+    fn push(&mut self, number: u64, caller: Caller) {
+        // Cover traffic and unobserved messages may have taken numbers since the last.
+        if self.waiting.is_empty() {
+            self.first = number;
+        }
+        self.waiting.resize_with((number - self.first) as usize, || None);
+        self.waiting.push_back(Some(caller));
+        self.count += 1;
+    }
+
+    fn trim(&mut self) {
+        while let Some(None) = self.waiting.front() {
+            self.waiting.pop_front();
+            self.first += 1;
+        }
+    }
+}
+
+impl Caller {
+    fn used(&self, method: Method) -> bool {
+        matches!(self, Self::Pending(used, _) if *used == method)
     }
 }

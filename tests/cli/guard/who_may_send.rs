@@ -6,7 +6,7 @@ use mirrornet::{Agent, InboxOptions, LaneOptions, Payload, RequestOptions, SendE
 use mirrornet_agent::MessageExt;
 use mirrornet_common::Content;
 use mirrornet_harness::{Net, TIMEOUT, until};
-use mirrornet_sender::{LaneExt, LaneOptionsExt};
+use mirrornet_sender::LaneExt;
 
 use super::guarded;
 use crate::support::agents::{connect, next, text};
@@ -87,20 +87,20 @@ async fn a_permit_serves_only_the_agent_asked_and_only_at_the_reply_address() {
     let request = next(&bob.inbox().await.unwrap()).await;
     let reply_to = request.reply_to().unwrap().to_string();
     let reply_to = reply_to.as_str();
+    let permit = request.arrival().permit().cloned().map(Box::new);
+    let unasked = Content { permit, ..Payload::from("unasked").into() };
     for (agent, to, passes) in
         [(&bob, "alice", false), (&carol, reply_to, false), (&bob, reply_to, true)]
     {
-        let options = LaneOptions::default().timeout(TIMEOUT).permit(request.arrival().permit());
-        let sent = agent.lane(to, options).unwrap().send("unasked").await;
+        let options = LaneOptions::default().timeout(TIMEOUT);
+        let sent = agent.lane(to, options).unwrap().send_content(unasked.clone()).await;
         assert_eq!(!matches!(sent, Err(SendError::Refused(_))), passes, "{to}: {sent:?}");
     }
     // What the relays let by is still no reply, and reaches nobody.
     let options = LaneOptions::default().wait(Wait::Delivered).timeout(TIMEOUT);
-    let sent = bob
-        .lane(reply_to, options.permit(request.arrival().permit()))
-        .unwrap()
-        .send("unasked")
-        .await;
+    let lane = bob.lane(reply_to, options).unwrap();
+    lane.send_content(unasked.clone()).await.unwrap_err();
+    let sent = lane.send_content(unasked).await;
     assert!(matches!(sent, Err(SendError::Rejected(_))), "{sent:?}");
 }
 

@@ -1,0 +1,129 @@
+//! The lanes that calls share, so that they share rounds, signatures and receipts too.
+//!
+//! A round has one expiry, so calls share a lane only with those whose time to live rounds up to the
+//! same power of two. A request's exact deadline is in its own headers.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use mirrornet_common::{Address, Content, MessageId};
+use mirrornet_sender::{
+    Lane, LaneExt, LaneOptions, LaneOptionsExt, Observer, Posted, SendError, Wait,
+};
+use parking_lot::Mutex;
+
+use crate::links::Roles;
+
+/// The most lanes that are kept for later calls, at about 1 KB each. Past it the idle ones go.
+const KEPT_LANES: usize = 4096;
+/// A payload with more bytes than this gets a lane to itself, so that no other call waits for it.
+const LARGE: usize = 128 << 10;
+
+/// One agent's lanes for calls.
+pub(crate) struct CallLanes {
+    pub roles: Arc<Roles>,
+    kept: Mutex<HashMap<LaneKind, Arc<Lane>>>,
+}
+
+/// What a lane carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Traffic {
+    /// Their outcome is the receiver's verdict.
+    Requests,
+    /// All else that the library sends for a call. Its outcome is that it is stored.
+    Responses,
+    /// Replies whose outcome the application has, and which closing the agent waits for.
+    AwaitedReplies,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct LaneKind {
+    to: Address,
+    traffic: Traffic,
+    ttl: Duration,
+}
+
+/// One call's way to one address. It keeps the lane that it last used.
+#[derive(Debug)]
+pub(crate) struct CallLane {
+    kind: LaneKind,
+    lane: Option<Arc<Lane>>,
+}
+
+impl CallLane {
+    /// Its messages live for at least `ttl`, if the topology allows that.
+    pub(crate) fn new(to: Address, traffic: Traffic, ttl: Duration) -> Self {
+        let seconds = ttl.as_secs().saturating_add((ttl.subsec_nanos() > 0).into());
+        let ttl = Duration::from_secs(seconds.checked_next_power_of_two().unwrap_or(u64::MAX));
+        Self { kind: LaneKind { to, traffic, ttl }, lane: None }
+    }
+}
+
+impl CallLanes {
+    pub(crate) fn new(roles: Arc<Roles>) -> Arc<Self> {
+        Arc::new(Self { roles, kept: Mutex::default() })
+    }
+
+    /// Queues a message. `None` means that it must be posted again once the sender has room.
+    pub(crate) fn post(
+        &self,
+        way: &mut CallLane,
+        content: &Content,
+        observer: Option<Arc<dyn Observer>>,
+    ) -> Result<Option<MessageId>, SendError> {
+        loop {
+            let lane = self.lane_for(way, content)?;
+            match lane.post(content, observer.clone())? {
+                Posted::Queued(id) => return Ok(Some(id)),
+                Posted::NeedsRoom => return Ok(None),
+                Posted::NeedsNewLane => way.lane = None,
+            }
+            let mut kept = self.kept.lock();
+            if kept.get(&way.kind).is_some_and(|kept| Arc::ptr_eq(kept, &lane)) {
+                kept.remove(&way.kind);
+            }
+        }
+    }
+
+    /// The lane that `content` is to go on.
+    pub(crate) fn lane_for(
+        &self,
+        way: &mut CallLane,
+        content: &Content,
+    ) -> Result<Arc<Lane>, SendError> {
+        if content.payload.bytes().len() > LARGE {
+            return self.open(&way.kind);
+        }
+        match &way.lane {
+            Some(lane) => Ok(lane.clone()),
+            None => Ok(way.lane.insert(self.shared(&way.kind)?).clone()),
+        }
+    }
+
+    fn shared(&self, kind: &LaneKind) -> Result<Arc<Lane>, SendError> {
+        // Under cover traffic a lane takes one message in each interval, for as long as it is open.
+        if self.roles.network().cloak.cover.is_some() {
+            return self.open(kind);
+        }
+        let mut kept = self.kept.lock();
+        if let Some(lane) = kept.get(kind) {
+            return Ok(lane.clone());
+        }
+        if kept.len() >= KEPT_LANES {
+            kept.retain(|_, lane| Arc::strong_count(lane) > 1);
+        }
+        let lane = self.open(kind)?;
+        kept.insert(kind.clone(), lane.clone());
+        Ok(lane)
+    }
+
+    fn open(&self, kind: &LaneKind) -> Result<Arc<Lane>, SendError> {
+        let ttl = kind.ttl.min(self.roles.network().limits.max_ttl);
+        let options = LaneOptions::default().ttl(ttl).timeout(ttl).unordered();
+        let options = match kind.traffic {
+            Traffic::Requests => options.supervised().wait(Wait::Delivered).timeout(Duration::MAX),
+            Traffic::Responses => options.supervised(),
+            Traffic::AwaitedReplies => options,
+        };
+        self.roles.open_lane(kind.to.clone(), options).map(Arc::new)
+    }
+}
