@@ -3,4 +3,5 @@
 mod closing;
 mod messages;
 mod requests;
+mod streams;
 mod unfinished_sends;
