@@ -484,6 +484,10 @@ pub trait AgentExt {
     /// Serves the metrics of something that runs on this agent along with its own.
     fn add_metrics(&self, source: Arc<dyn Source>);
 
+    /// For a program that an error or a signal is ending: the calls with idempotency keys that it
+    /// has just dropped, and those that it drops from now on, are left running for it to rejoin.
+    fn keep_keyed_calls(&self);
+
     /// For a program that is ending badly: takes no more messages, and waits only until those that
     /// it has are stored. [`Agent::close`] then waits for no outcome, even if it has begun.
     fn stop_sending(&self, ending: Ending) -> impl Future<Output = ()> + Send;
@@ -511,8 +515,12 @@ impl AgentExt for Agent {
         self.exporter.as_ref().inspect(|exporter| exporter.add(self.name.clone(), source));
     }
 
-    async fn stop_sending(&self, ending: Ending) {
+    fn keep_keyed_calls(&self) {
         self.requests.interrupt();
+    }
+
+    async fn stop_sending(&self, ending: Ending) {
+        self.keep_keyed_calls();
         let timeout = match ending {
             Ending::Failed => DRAIN_TIMEOUT,
             Ending::Interrupted => BRIEF_DRAIN_TIMEOUT,

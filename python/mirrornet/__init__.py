@@ -5,9 +5,10 @@ Start at `connect`. `mirrornet.blocking` has the same names for programs without
 """
 
 from . import _native, blocking, testing
-from ._asyncio import Agent, Connecting, Inbox, connect
+from ._asyncio import Agent, Connecting, Inbox, Stream, connect
 from ._checks import Candidate, Check, Verdict
 from ._errors import (
+    AlreadyEnded,
     BadAddress,
     BadPayload,
     Closed,
@@ -25,6 +26,7 @@ from ._errors import (
     Refused,
     Rejected,
     ReplyBlocked,
+    ReplyBroken,
     ReplyHeld,
     RequestFailed,
     StateError,
@@ -59,6 +61,7 @@ __version__ = _native.VERSION
 
 __all__ = [
     "Agent",
+    "AlreadyEnded",
     "BadAddress",
     "BadPayload",
     "Candidate",
@@ -92,12 +95,14 @@ __all__ = [
     "Rejected",
     "RelayStatus",
     "ReplyBlocked",
+    "ReplyBroken",
     "ReplyHeld",
     "RequestFailed",
     "Route",
     "Sent",
     "Source",
     "StateError",
+    "Stream",
     "TIERS",
     "Tier",
     "Timeout",

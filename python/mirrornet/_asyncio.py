@@ -7,20 +7,18 @@ from collections.abc import AsyncIterator, Generator, Iterable, Mapping
 from typing import Any
 
 from . import _native
-from ._base import AgentBase, InboxBase, LoopBase, distinct_addresses, inbox_address
+from ._base import AgentBase, InboxBase, LoopBase, StreamBase, distinct_addresses, inbox_address
 from ._checks import Check
 from ._connect import ConnectOptions, start_connecting
 from ._errors import Closed, MirrorError
+from ._headers import Headers, attachments
 from ._labels import Outgoing, context_bytes
 from ._message import Message, readable
 from ._native import Sent
 from ._records import Names, StrPath, Tier, Wait
 from ._serving import Handler, check_serving, serve_in_tasks
 from ._verify import Compare, Verification, Verified
-from ._waiting import Pending, run
-
-# A task that never has to wait lets the others run once in this many messages.
-_YIELD_EVERY = 128
+from ._waiting import YIELD_EVERY, Pending, Waiter, run
 
 
 def connect(
@@ -100,14 +98,20 @@ class Agent(AgentBase):
         wait: Wait = "stored",
         timeout: float | None = 30,
         ttl: float | None = None,
+        headers: Headers | None = None,
+        idempotency_key: str | None = None,
     ) -> Sent:
         """Sends a message to `agent` or `agent/inbox`, and waits until it has got as far as `wait`.
 
         It fails after `timeout` seconds without progress, or never if that is `None`. The message
         waits `ttl` seconds for its receiver, or else as long as the topology says. Cancelling does
         not call it back.
+
+        `headers` are sealed with the payload. Of the messages that this agent sends to one address
+        with one `idempotency_key`, only one is delivered, so a send that failed can be repeated.
         """
-        return await run(self._native.send(to, payload, (wait, timeout, ttl)))
+        attached = attachments(headers, idempotency_key)
+        return await run(self._native.send(to, payload, attached, (wait, timeout, ttl)))
 
     async def submit(
         self,
@@ -117,15 +121,20 @@ class Agent(AgentBase):
         wait: Wait = "stored",
         timeout: float | None = 30,
         ttl: float | None = None,
+        headers: Headers | None = None,
+        idempotency_key: str | None = None,
     ) -> Pending[Sent]:
         """Like `send`, but returns once the message is queued, with its outcome to await later.
 
         Messages that are queued together share rounds, which is the fast way to send many. It
         waits only while 32 MiB of messages to that address have no outcome yet.
         """
-        pending = Pending(await run(self._native.submit(to, payload, (wait, timeout, ttl))))
+        attached = attachments(headers, idempotency_key)
+        pending = Pending(
+            await run(self._native.submit(to, payload, attached, (wait, timeout, ttl)))
+        )
         self._submitted += 1
-        if self._submitted % _YIELD_EVERY == 0:
+        if self._submitted % YIELD_EVERY == 0:
             await asyncio.sleep(0)
         return pending
 
@@ -137,19 +146,55 @@ class Agent(AgentBase):
         wait: Wait = "stored",
         timeout: float | None = 30,
         ttl: float | None = None,
+        headers: Headers | None = None,
+        idempotency_key: str | None = None,
     ) -> dict[str, Sent | MirrorError]:
         """Sends to several addresses at once. Each one's failure is logged and returned."""
         to = distinct_addresses(to)
-        outcomes = await run(self._native.send_each(to, payload, (wait, timeout, ttl)))
+        attached = attachments(headers, idempotency_key)
+        outcomes = await run(self._native.send_each(to, payload, attached, (wait, timeout, ttl)))
         return dict(zip(to, outcomes, strict=True))
 
-    async def request(self, to: str, payload: Outgoing, *, timeout: float | None = 30) -> Message:
-        """Sends a message, and returns the reply, which only the agent asked can give."""
-        return Message(await run(self._native.request(to, payload, timeout)))
+    async def request(
+        self,
+        to: str,
+        payload: Outgoing,
+        *,
+        timeout: float | None = 30,
+        headers: Headers | None = None,
+        idempotency_key: str | None = None,
+    ) -> Message:
+        """Sends a message, and returns the reply, which only the agent asked can give.
 
-    async def reply(self, request: Message, payload: Outgoing) -> Sent:
+        Cancelling it cancels the handler. So does the timeout, unless it has an `idempotency_key`.
+        Such a call outlives its caller, and a request with the same key joins it.
+        """
+        attached = attachments(headers, idempotency_key)
+        return Message(await run(self._native.request(to, payload, attached, timeout)))
+
+    def stream(
+        self,
+        to: str,
+        payload: Outgoing,
+        *,
+        timeout: float | None = 30,
+        headers: Headers | None = None,
+        idempotency_key: str | None = None,
+    ) -> Stream:
+        """Like `request`, for a reply that comes in chunks. The loop over it sends the request.
+
+        `timeout` is for each chunk, and the handler waits for a slow reader. With an
+        `idempotency_key`, a program that starts again gets the stream from the first chunk that
+        it had not finished with. Asking for a chunk finishes with the one before.
+        """
+        attached = attachments(headers, idempotency_key)
+        return Stream(self._native.stream(to, payload, attached, timeout))
+
+    async def reply(
+        self, request: Message, payload: Outgoing, *, headers: Headers | None = None
+    ) -> Sent:
         """Answers a request, and acknowledges it once the answer is stored."""
-        return await run(self._native.reply(request._native, payload))
+        return await run(self._native.reply(request._native, payload, attachments(headers, None)))
 
     async def reply_error(self, request: Message, reason: str) -> Sent:
         """Answers a request with an error, which its sender gets as `RequestFailed`."""
@@ -223,8 +268,10 @@ class Agent(AgentBase):
     ) -> None:
         """Runs `handler` for each message to `agent/name`, until it is cancelled or closed.
 
-        What the handler returns is the reply to a request. If it raises, a request's caller gets
-        the error, and a plain message is tried again. One that is not async runs on a thread.
+        What the handler returns is the reply to a request, and what it yields is streamed. If it
+        raises, a request's caller gets the error, and a plain message is tried again. One that is
+        not async runs on a thread. When a caller gives up, an async handler is cancelled, a
+        generator is closed, and any other handler can see `message.cancelled`.
 
         Requests run side by side, and one sender's plain messages one at a time, in order. With
         `concurrency`, that many of any kind run at once. With `allow`, the messages of all other
@@ -254,6 +301,57 @@ class Agent(AgentBase):
 
     async def __aexit__(self, kind: object, raised: BaseException | None, *_: object) -> None:
         await run(self._close_after(raised))
+
+
+class Stream(StreamBase):
+    """The chunks of a reply, from `Agent.stream`, for `async for`. Each is a `Message`.
+
+    Leaving the loop gives the call up, which cancels its handler. So does a wait for a chunk that
+    is cancelled, `close`, the end of `async with`, or dropping the stream.
+    """
+
+    __slots__ = ()
+
+    async def close(self) -> None:
+        """Gives the call up, unless it has ended. A loop that is waiting for a chunk ends."""
+        self._native.close()
+
+    aclose = close
+
+    def __aiter__(self) -> AsyncIterator[Message]:
+        return _StreamLoop(self._for_a_loop())
+
+    async def __anext__(self) -> Message:
+        self._taken += 1
+        try:
+            if self._taken % YIELD_EVERY == 0:
+                await asyncio.sleep(0)
+            while (chunk := self._native.take()) is None and self._native.is_open():
+                await Waiter(self._native)
+        except BaseException:
+            self._native.close()
+            raise
+        if chunk is None:
+            raise StopAsyncIteration
+        return Message(chunk)
+
+    async def __aenter__(self) -> Stream:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._native.close()
+
+
+class _StreamLoop(Stream):
+    """Only its loop refers to it, so it is dropped as that is left, whoever has the stream."""
+
+    __slots__ = ()
+
+    def __aiter__(self) -> _StreamLoop:
+        return self
+
+    def __del__(self) -> None:
+        self._native.close()
 
 
 class Inbox(InboxBase):
@@ -289,7 +387,7 @@ class Inbox(InboxBase):
     async def _take(self, call: _native.Call[_native.Message]) -> _native.Message:
         # The pause comes first: cancelled in one after the call, the task would lose its message.
         self._received += 1
-        if self._received % _YIELD_EVERY == 0:
+        if self._received % YIELD_EVERY == 0:
             await asyncio.sleep(0)
         return await run(call)
 

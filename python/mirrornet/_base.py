@@ -6,6 +6,7 @@ from datetime import datetime, timezone
 from typing import Generic, TypeVar
 
 from . import _native, _process
+from ._errors import Closed
 from ._grants import Grant, wrap_grant
 from ._message import Message
 from ._quarantine import Quarantine
@@ -76,6 +77,8 @@ class AgentBase:
 
     def _close_after(self, raised: BaseException | None) -> _native.Call[None]:
         """Closes the agent at the end of a `with` block, and hides no exception that ended it."""
+        if raised is not None:
+            self._native.keep_keyed_calls()
         if raised is None or (isinstance(raised, SystemExit) and raised.code in (None, 0)):
             return self._native.close()
         return self._native.abort(isinstance(raised, KeyboardInterrupt | asyncio.CancelledError))
@@ -127,6 +130,20 @@ class LoopBase(Generic[AnyInbox]):
         """An iterator that was kept begins another loop, so its last one was left early."""
         if self._native is not None:
             self._native.leave()
+
+
+class StreamBase:
+    __slots__ = ("_native", "_taken")
+
+    def __init__(self, native: _native.Stream) -> None:
+        self._native = native
+        self._taken = 0
+
+    def _for_a_loop(self) -> _native.Stream:
+        """Another loop must not take what is left of a reply that was cut short for all of it."""
+        if self._native.was_given_up():
+            raise Closed("this stream was given up: it was closed, or a loop over it was left")
+        return self._native
 
 
 def distinct_addresses(addresses: Iterable[str]) -> list[str]:

@@ -56,6 +56,14 @@ class RequestFailed(MirrorError):
     reason: str = ""
 
 
+class ReplyBroken(MirrorError):
+    """The reply stopped short, as when its handler was lost. The chunks before that are good."""
+
+
+class AlreadyEnded(MirrorError):
+    """The call with this idempotency key has ended, and none of its reply is left to take."""
+
+
 class ReplyHeld(MirrorError):
     """The reply came, and this agent's guard has put it in quarantine under `id`."""
 
@@ -98,7 +106,7 @@ class UnknownAgent(BadAddress):
 
 
 class BadPayload(MirrorError, ValueError):
-    """The value cannot be sent as it is, or the JSON that arrived is more than Python reads."""
+    """A value, header or key cannot be sent as it is, or Python cannot read the JSON that came."""
 
 
 class TooLarge(BadPayload):

@@ -24,9 +24,12 @@ class Message:
     @property
     def payload(self) -> Any:
         """What was sent: a `str` for text, `bytes` for bytes, and the decoded value for JSON."""
-        self._native.note_read()
-        if self._payload is _UNREAD:
-            self._payload = decode(self.format, self._native.data(), self.sender)
+        if self._payload is not _UNREAD:
+            self._native.note_read()
+        elif (plain := self._native.read()) is not None:
+            self._payload = plain
+        else:
+            self._payload = decode("json", self._native.data(), self.sender)
         return self._payload
 
     @property
@@ -38,6 +41,24 @@ class Message:
     @property
     def format(self) -> Literal["bytes", "text", "json"]:
         return self._native.format()
+
+    @property
+    def headers(self) -> dict[str, str]:
+        """The headers that its sender gave it. A forward does not keep them."""
+        return self._native.headers()
+
+    @property
+    def idempotency_key(self) -> str | None:
+        """The key that its sender gave it. A forward does not keep it."""
+        return self._native.idempotency_key()
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether it is a request whose answer is no longer wanted.
+
+        `serve` cancels an async handler by itself. Other long work should look at this.
+        """
+        return self._native.is_cancelled()
 
     @property
     def id(self) -> str:

@@ -53,7 +53,7 @@ def _on_sigterm(*_: object) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     try:
         freeze_threads(but=[threading.current_thread()])
-        Pending(_native.close_all(True)).result(_SIGTERM_TIMEOUT)
+        Pending(_native.close_all(False, True)).result(_SIGTERM_TIMEOUT)
     finally:
         os.kill(os.getpid(), signal.SIGTERM)
         # The first process of a container is not ended by a signal that it does not handle.
@@ -75,7 +75,7 @@ def _after_fork() -> None:
 
 def _at_exit() -> None:
     uncaught = getattr(sys, "last_value", None)
-    if _close_agents(isinstance(uncaught, KeyboardInterrupt)) and uncaught is None:
+    if _close_agents(uncaught) and uncaught is None:
         sys.stderr = _FailsLastFlush(sys.stderr)
 
 
@@ -84,22 +84,23 @@ def _at_forked_exit() -> None:
     uncaught = sys.exc_info()[1]
     # The child would join its threads next, and they may still be sending.
     threading._shutdown()  # type: ignore[attr-defined]
-    if _close_agents(isinstance(uncaught, KeyboardInterrupt)) and uncaught is None:
+    if _close_agents(uncaught) and uncaught is None:
         for stream in (sys.stdout, sys.stderr):
             with suppress(Exception):
                 stream.flush()
         os._exit(_EXIT_UNSENT)
 
 
-def _close_agents(interrupted: bool) -> bool:
+def _close_agents(uncaught: BaseException | None) -> bool:
     """Closes the agents that are still open, and says whether submitted messages have failed."""
     if _log_thread is None:
         return False
     freeze_threads(but=[threading.current_thread(), _log_thread])
+    interrupted = isinstance(uncaught, KeyboardInterrupt)
     try:
-        return run_blocking(_native.close_all(interrupted))
+        return run_blocking(_native.close_all(uncaught is not None, interrupted))
     except KeyboardInterrupt:
-        return run_blocking(_native.close_all(True))
+        return run_blocking(_native.close_all(True, True))
     finally:
         # A daemon thread that is writing to standard error as Python ends makes it abort.
         _native.end_logs()

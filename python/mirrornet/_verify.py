@@ -10,6 +10,7 @@ from typing import TypeAlias
 
 from . import _native
 from ._errors import NoAgreement
+from ._headers import attachments
 from ._labels import Outgoing
 from ._message import Message
 
@@ -49,7 +50,9 @@ class Verification:
         if isinstance(to, str):
             raise TypeError("verify takes a list of addresses")
         same = None if self._compare is None else self._same
-        return agent.verify(list(to), payload, max(agree, 0), timeout, same)
+        return agent.verify(
+            list(to), payload, attachments(None, None), max(agree, 0), timeout, same
+        )
 
     @staticmethod
     def result(answers: _native._Answers) -> Verified:

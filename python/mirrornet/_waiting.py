@@ -1,21 +1,23 @@
-"""Waiting for a native call, on an event loop or on a thread."""
+"""Waiting for a native call or stream, on an event loop or on a thread."""
 
 import asyncio
-import itertools
 import math
 import os
 import select
 import threading
 import time
-from collections.abc import Collection, Generator
+from collections.abc import Callable, Collection, Generator, Iterator
+from contextvars import Context
 from typing import Any, Generic, TypeVar
 from weakref import WeakValueDictionary
 
 from ._errors import Closed, Timeout
-from ._native import Call, Wakeup
+from ._native import Call, Stream, Wakeup
 
 T = TypeVar("T")
 
+# A task that never has to wait lets the others run once in this many messages or chunks.
+YIELD_EVERY = 128
 # `poll` takes no more than about 24 days.
 _LONGEST_POLL = 3600.0
 
@@ -40,31 +42,112 @@ class Pending(Generic[T]):
 
     def result(self, timeout: float | None = None) -> T:
         """Blocks until the outcome has come, or raises `Timeout` after `timeout` seconds."""
-        if not self._call.poll():
-            _block(self._call, math.inf if timeout is None else timeout)
+        deadline = math.inf if timeout is None else time.monotonic() + timeout
+        while not self._call.poll():
+            if not block(self._call, deadline):
+                raise Timeout(f"there is no outcome after {timeout} s")
         return self._call.result()
 
 
 async def run(call: Call[T]) -> T:
     """Sees a call through on the running event loop, or drops it if the task is cancelled."""
-    if not call.poll():
-        try:
-            await _loop_waker().wait(call)
-        except BaseException:
-            call.cancel()
-            raise
+    try:
+        while not call.poll():
+            await Waiter(call)
+    except BaseException:
+        call.cancel()
+        raise
     return call.result()
 
 
 def run_blocking(call: Call[T]) -> T:
     """Sees a call through on this thread, or drops it if a signal handler raises."""
-    if not call.poll():
-        try:
-            _block(call, math.inf)
-        except BaseException:
-            call.cancel()
-            raise
+    try:
+        while not call.poll():
+            block(call)
+    except BaseException:
+        call.cancel()
+        raise
     return call.result()
+
+
+class Waiter:
+    """Suspends a task until a call or a stream may be worth polling again.
+
+    The task takes it for a future, by the protocol of `asyncio.isfuture`. A real one would resume
+    the task a turn of the event loop later, and this does so as soon as the descriptor is read.
+    """
+
+    __slots__ = ("_asyncio_future_blocking", "_context", "_loop", "_source", "_step", "_waker")
+
+    def __init__(self, source: Call[Any] | Stream) -> None:
+        self._source = source
+        self._waker = _loop_waker()
+        self._loop = self._waker.loop
+
+    def __await__(self) -> Generator[Any, None, None]:
+        token = id(self)
+        self._source.watch(self._waker.wakeup, token)
+        self._waker.waiting[token] = self
+        self._asyncio_future_blocking = True
+        try:
+            yield self
+        finally:
+            del self._waker.waiting[token]
+
+    def add_done_callback(self, step: Callable[["Waiter"], object], *, context: Context) -> None:
+        self._step = step
+        self._context = context
+
+    def result(self) -> None:
+        pass
+
+    def cancel(self, msg: object = None) -> bool:
+        """It declines, so the task raises `CancelledError` by itself as it is resumed."""
+        self._loop.call_soon(self._waker.resume, iter([id(self)]))
+        return False
+
+    def resume(self) -> None:
+        self._context.run(self._step, self)
+
+
+class Watch:
+    """Has the running event loop call a function once a call has its result. It needs no task."""
+
+    __slots__ = ("_call", "_callback", "_waker")
+
+    def __init__(self, call: Call[Any], callback: Callable[[], object]) -> None:
+        self._call = call
+        self._callback = callback
+        self._waker = _loop_waker()
+        self._waker.waiting[id(self)] = self
+        self.resume()
+
+    def resume(self) -> None:
+        if self._call.poll():
+            self.close()
+            self._callback()
+        else:
+            self._call.watch(self._waker.wakeup, id(self))
+
+    def close(self) -> None:
+        self._waker.waiting.pop(id(self), None)
+
+
+def block(source: Call[Any] | Stream, deadline: float = math.inf) -> bool:
+    """Blocks until a call or a stream may be worth polling again. False means the deadline came."""
+    # Taken while in use, since a signal handler or a greenlet may wait on this thread meanwhile.
+    wakeup = _take_wakeup()
+    readable = select.poll()
+    readable.register(wakeup, select.POLLIN)
+    source.watch(wakeup, 0)
+    while not readable.poll(_milliseconds_until(deadline)):
+        if not time.monotonic() < deadline:
+            return False
+    wakeup.take()
+    _stop_if_frozen()
+    _spare.wakeup = wakeup
+    return True
 
 
 def freeze_threads(but: Collection[threading.Thread]) -> None:
@@ -86,8 +169,8 @@ def _stop_if_frozen() -> None:
 
 
 async def _outcome(call: Call[T]) -> T:
-    if not call.poll():
-        await _loop_waker().wait(call)
+    while not call.poll():
+        await Waiter(call)
     return call.result()
 
 
@@ -95,30 +178,25 @@ class _LoopWaker:
     """Wakes the tasks of one event loop. The loop keeps it alive, until it closes."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._loop = loop
-        self._wakeup = Wakeup()
-        self._tokens = itertools.count()
-        self._waiting: dict[int, asyncio.Future[None]] = {}
-        loop.add_reader(self._wakeup.fileno(), self._on_readable)
+        self.loop = loop
+        self.wakeup = Wakeup()
+        # Each is under its `id`. A stale token may resume another, which only polls in vain.
+        self.waiting: dict[int, Waiter | Watch] = {}
+        loop.add_reader(self.wakeup.fileno(), self._on_readable)
 
-    async def wait(self, call: Call[Any]) -> None:
-        while True:
-            token = next(self._tokens)
-            call.watch(self._wakeup, token)
-            woken = self._waiting[token] = self._loop.create_future()
-            try:
-                await woken
-            finally:
-                del self._waiting[token]
-            if call.poll():
-                return
+    def resume(self, tokens: Iterator[int]) -> None:
+        try:
+            for token in tokens:
+                if (waiter := self.waiting.get(token)) is not None:
+                    waiter.resume()
+        except BaseException:
+            # A task's Ctrl-C or exit comes through here, and the loop may be run again after it.
+            self.loop.call_soon(self.resume, tokens)
+            raise
 
     def _on_readable(self) -> None:
         _stop_if_frozen()
-        for token in self._wakeup.take():
-            woken = self._waiting.get(token)
-            if woken is not None and not woken.done():
-                woken.set_result(None)
+        self.resume(iter(self.wakeup.take()))
 
 
 def _loop_waker() -> _LoopWaker:
@@ -129,23 +207,8 @@ def _loop_waker() -> _LoopWaker:
     return waker
 
 
-def _block(call: Call[Any], timeout: float) -> None:
-    deadline = time.monotonic() + timeout
-    # Taken while in use, since a signal handler or a greenlet may wait on this thread meanwhile.
-    wakeup = _take_wakeup()
-    readable = select.poll()
-    readable.register(wakeup, select.POLLIN)
-    while True:
-        call.watch(wakeup, 0)
-        while not wakeup.take():
-            left = deadline - time.monotonic()
-            if not left > 0:
-                raise Timeout(f"there is no outcome after {timeout} s")
-            readable.poll(min(left, _LONGEST_POLL) * 1000)
-        _stop_if_frozen()
-        if call.poll():
-            _spare.wakeup = wakeup
-            return
+def _milliseconds_until(deadline: float) -> float:
+    return max(0.0, min(deadline - time.monotonic(), _LONGEST_POLL)) * 1000
 
 
 def _take_wakeup() -> Wakeup:

@@ -8,19 +8,20 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from ._base import AgentBase, InboxBase, LoopBase, distinct_addresses, inbox_address
+from ._base import AgentBase, InboxBase, LoopBase, StreamBase, distinct_addresses, inbox_address
 from ._checks import Check
 from ._connect import ConnectOptions, start_connecting
 from ._errors import Closed, MirrorError
+from ._headers import Headers, attachments
 from ._labels import Outgoing, context_bytes
 from ._message import Message, readable
 from ._native import Sent
 from ._records import Names, StrPath, Tier, Wait
 from ._serving import Handler, check_serving, serve_in_threads
 from ._verify import Compare, Verification, Verified
-from ._waiting import Pending, run_blocking
+from ._waiting import Pending, block, run_blocking
 
-__all__ = ["Agent", "Inbox", "connect"]
+__all__ = ["Agent", "Inbox", "Stream", "connect"]
 
 
 def connect(
@@ -67,9 +68,12 @@ class Agent(AgentBase):
         wait: Wait = "stored",
         timeout: float | None = 30,
         ttl: float | None = None,
+        headers: Headers | None = None,
+        idempotency_key: str | None = None,
     ) -> Sent:
         """Sends a message, and waits until it has got as far as `wait`."""
-        return run_blocking(self._native.send(to, payload, (wait, timeout, ttl)))
+        attached = attachments(headers, idempotency_key)
+        return run_blocking(self._native.send(to, payload, attached, (wait, timeout, ttl)))
 
     def submit(
         self,
@@ -79,9 +83,14 @@ class Agent(AgentBase):
         wait: Wait = "stored",
         timeout: float | None = 30,
         ttl: float | None = None,
+        headers: Headers | None = None,
+        idempotency_key: str | None = None,
     ) -> Pending[Sent]:
         """Like `send`, but returns once the message is queued. `result()` gives the outcome."""
-        return Pending(run_blocking(self._native.submit(to, payload, (wait, timeout, ttl))))
+        attached = attachments(headers, idempotency_key)
+        return Pending(
+            run_blocking(self._native.submit(to, payload, attached, (wait, timeout, ttl)))
+        )
 
     def send_each(
         self,
@@ -91,19 +100,46 @@ class Agent(AgentBase):
         wait: Wait = "stored",
         timeout: float | None = 30,
         ttl: float | None = None,
+        headers: Headers | None = None,
+        idempotency_key: str | None = None,
     ) -> dict[str, Sent | MirrorError]:
         """Sends to several addresses at once. Each one's failure is logged and returned."""
         to = distinct_addresses(to)
-        outcomes = run_blocking(self._native.send_each(to, payload, (wait, timeout, ttl)))
+        attached = attachments(headers, idempotency_key)
+        outcomes = run_blocking(self._native.send_each(to, payload, attached, (wait, timeout, ttl)))
         return dict(zip(to, outcomes, strict=True))
 
-    def request(self, to: str, payload: Outgoing, *, timeout: float | None = 30) -> Message:
+    def request(
+        self,
+        to: str,
+        payload: Outgoing,
+        *,
+        timeout: float | None = 30,
+        headers: Headers | None = None,
+        idempotency_key: str | None = None,
+    ) -> Message:
         """Sends a message, and returns the reply, which only the agent asked can give."""
-        return Message(run_blocking(self._native.request(to, payload, timeout)))
+        attached = attachments(headers, idempotency_key)
+        return Message(run_blocking(self._native.request(to, payload, attached, timeout)))
 
-    def reply(self, request: Message, payload: Outgoing) -> Sent:
+    def stream(
+        self,
+        to: str,
+        payload: Outgoing,
+        *,
+        timeout: float | None = 30,
+        headers: Headers | None = None,
+        idempotency_key: str | None = None,
+    ) -> Stream:
+        """Like `request`, for a reply that comes in chunks. `timeout` is for each of them."""
+        attached = attachments(headers, idempotency_key)
+        return Stream(self._native.stream(to, payload, attached, timeout))
+
+    def reply(self, request: Message, payload: Outgoing, *, headers: Headers | None = None) -> Sent:
         """Answers a request, and acknowledges it once the answer is stored."""
-        return run_blocking(self._native.reply(request._native, payload))
+        return run_blocking(
+            self._native.reply(request._native, payload, attachments(headers, None))
+        )
 
     def reply_error(self, request: Message, reason: str) -> Sent:
         """Answers a request with an error, which its sender gets as `RequestFailed`."""
@@ -182,6 +218,52 @@ class Agent(AgentBase):
 
     def __exit__(self, kind: object, raised: BaseException | None, *_: object) -> None:
         run_blocking(self._close_after(raised))
+
+
+class Stream(StreamBase):
+    """The chunks of a reply, from `Agent.stream`, for `for`. Each is a `Message`.
+
+    Leaving the loop gives the call up, which cancels its handler. So does `close`, the end of
+    `with`, or dropping the stream.
+    """
+
+    __slots__ = ()
+
+    def close(self) -> None:
+        """Gives the call up, unless it has ended. A loop that is waiting for a chunk ends."""
+        self._native.close()
+
+    def __iter__(self) -> Iterator[Message]:
+        return _StreamLoop(self._for_a_loop())
+
+    def __next__(self) -> Message:
+        try:
+            while (chunk := self._native.take()) is None and self._native.is_open():
+                block(self._native)
+        except BaseException:
+            self._native.close()
+            raise
+        if chunk is None:
+            raise StopIteration
+        return Message(chunk)
+
+    def __enter__(self) -> Stream:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._native.close()
+
+
+class _StreamLoop(Stream):
+    """Only its loop refers to it, so it is dropped as that is left, whoever has the stream."""
+
+    __slots__ = ()
+
+    def __iter__(self) -> _StreamLoop:
+        return self
+
+    def __del__(self) -> None:
+        self._native.close()
 
 
 class Inbox(InboxBase):

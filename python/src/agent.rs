@@ -5,11 +5,13 @@ use std::path::PathBuf;
 use mirrornet::{
     AgentBuilder, ConnectError, Context, GrantOptions, RequestOptions, VerifyError, VerifyOptions,
 };
+use mirrornet_agent::AgentExt;
 use mirrornet_sender::Finished;
 use pyo3::{prelude::*, pybacked::PyBackedBytes};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    attachments::Attachments,
     call::Call,
     convert::{seconds, tier, time_limit, timestamp, value_error},
     error::Error,
@@ -17,8 +19,8 @@ use crate::{
     handle::{AgentHandle, InboxArgs},
     inbox::Inbox,
     message::Message,
-    payload,
     sending::{SendOptions, SendOutcome, Sent, Submitted},
+    stream::Stream,
 };
 
 /// The fields of `mirrornet._connect.ConnectOptions`.
@@ -94,8 +96,14 @@ impl Agent {
         Call::unit(async move { Ok(agent.open()?.reload().await.map_err(ConnectError::Topology)?) })
     }
 
-    fn send(&self, to: String, payload: &Bound<'_, PyAny>, options: SendOptions) -> PyResult<Call> {
-        let payload = payload::from_python(payload)?;
+    fn send(
+        &self,
+        to: String,
+        payload: &Bound<'_, PyAny>,
+        attachments: Attachments<'_>,
+        options: SendOptions,
+    ) -> PyResult<Call> {
+        let payload = attachments.attach_to(payload)?;
         let agent = self.0.clone();
         Ok(Call::new(async move {
             let sent = agent.open()?.send_with(&to, payload, options.0).await?;
@@ -108,9 +116,10 @@ impl Agent {
         &self,
         to: String,
         payload: &Bound<'_, PyAny>,
+        attachments: Attachments<'_>,
         options: SendOptions,
     ) -> PyResult<Call> {
-        let payload = payload::from_python(payload)?;
+        let payload = attachments.attach_to(payload)?;
         let agent = self.0.clone();
         Ok(Call::new(async move {
             let pending = agent.open()?.submit_with(&to, payload, options.0).await?;
@@ -125,9 +134,10 @@ impl Agent {
         &self,
         to: Vec<String>,
         payload: &Bound<'_, PyAny>,
+        attachments: Attachments<'_>,
         options: SendOptions,
     ) -> PyResult<Call> {
-        let payload = payload::from_python(payload)?;
+        let payload = attachments.attach_to(payload)?;
         let agent = self.0.clone();
         Ok(Call::new(async move {
             let results = agent.open()?.send_each_with(&to, payload, options.0).await;
@@ -139,10 +149,11 @@ impl Agent {
         &self,
         to: String,
         payload: &Bound<'_, PyAny>,
+        attachments: Attachments<'_>,
         timeout: Option<f64>,
     ) -> PyResult<Call> {
         let options = RequestOptions::default().timeout(time_limit("timeout", timeout)?);
-        let payload = payload::from_python(payload)?;
+        let payload = attachments.attach_to(payload)?;
         let agent = self.0.clone();
         Ok(Call::new(async move {
             let reply = agent.open()?.request_with(&to, payload, options).await?;
@@ -150,9 +161,25 @@ impl Agent {
         }))
     }
 
-    fn reply(&self, request: &Message, payload: &Bound<'_, PyAny>) -> PyResult<Call> {
+    fn stream(
+        &self,
+        to: String,
+        payload: &Bound<'_, PyAny>,
+        attachments: Attachments<'_>,
+        timeout: Option<f64>,
+    ) -> PyResult<Stream> {
+        let options = RequestOptions::default().timeout(time_limit("timeout", timeout)?);
+        Ok(Stream::new(self.0.clone(), to, attachments.attach_to(payload)?, options))
+    }
+
+    fn reply(
+        &self,
+        request: &Message,
+        payload: &Bound<'_, PyAny>,
+        attachments: Attachments<'_>,
+    ) -> PyResult<Call> {
         let request = request.inner().clone();
-        let payload = payload::from_python(payload)?;
+        let payload = attachments.attach_to(payload)?;
         let agent = self.0.clone();
         Ok(Call::new(async move { Ok(Sent(agent.open()?.reply(&request, payload).await?)) }))
     }
@@ -231,12 +258,13 @@ impl Agent {
         &self,
         to: Vec<String>,
         payload: &Bound<'_, PyAny>,
+        attachments: Attachments<'_>,
         agree: usize,
         timeout: Option<f64>,
         compare: Option<Py<PyAny>>,
     ) -> PyResult<Call> {
         let agent = self.0.clone();
-        let payload = payload::from_python(payload)?;
+        let payload = attachments.attach_to(payload)?;
         let mut options = VerifyOptions::default().timeout(time_limit("timeout", timeout)?);
         let raised = CancellationToken::new();
         if let Some(compare) = compare {
@@ -256,6 +284,10 @@ impl Agent {
                 Err(error) => Ok((Vec::new(), Vec::new(), Some(disagreement(error)?))),
             }
         }))
+    }
+
+    fn keep_keyed_calls(&self) {
+        self.0.get().map(AgentExt::keep_keyed_calls).ok();
     }
 
     fn close(&self) -> Call {

@@ -1,18 +1,15 @@
-//! Futures that Python polls on its own threads, and the descriptor that tells it when to.
+//! Futures that Python polls on its own threads.
 
-use std::{
-    io::{self, Read, Write},
-    mem,
-    os::{fd::AsRawFd, unix::net::UnixStream},
-    pin::Pin,
-    sync::Arc,
-    task::{Context, Poll, Wake, Waker},
-};
+use std::{pin::Pin, sync::Arc, task::Poll};
 
 use parking_lot::Mutex;
 use pyo3::{IntoPyObjectExt, exceptions::PyRuntimeError, prelude::*};
 
-use crate::{error::Error, process::ProcessLocal};
+use crate::{
+    error::Error,
+    process::ProcessLocal,
+    wakeup::{TaskWaker, Wakeup},
+};
 
 /// Makes a call's result into a Python object, or raises it.
 type ToPython = Arc<dyn Fn(Python<'_>) -> PyResult<Py<PyAny>> + Send + Sync>;
@@ -64,30 +61,16 @@ impl Call {
         let _entered = self.0.enter();
         let mut progress = progress.lock();
         let CallState::Running(future) = &mut *progress else { return Ok(true) };
-        let waker = Waker::from(task_waker.clone());
-        // A future that only yields is polled again here, so that it keeps its place among others.
-        for _ in 0..2 {
-            task_waker.0.lock().woken = false;
-            if let Poll::Ready(outcome) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
-                *progress = CallState::Done(outcome);
-                waker.wake();
-                return Ok(true);
-            }
-            if !task_waker.0.lock().woken {
-                break;
-            }
-        }
-        Ok(false)
+        let Poll::Ready(outcome) = task_waker.poll(|context| future.as_mut().poll(context)) else {
+            return Ok(false);
+        };
+        *progress = CallState::Done(outcome);
+        Ok(true)
     }
 
     /// Has `wakeup` woken with `token`, once, when the call is worth polling again.
     fn watch(&self, wakeup: &Wakeup, token: u64) -> PyResult<()> {
-        let mut watchers = self.0.get()?.task_waker.0.lock();
-        if watchers.woken {
-            wakeup.wake(token);
-        } else {
-            watchers.wakeups.push((wakeup.clone(), token));
-        }
+        self.0.get()?.task_waker.watch(wakeup, token);
         Ok(())
     }
 
@@ -105,71 +88,6 @@ impl Call {
         if let Ok(task) = self.0.get() {
             let _entered = self.0.enter();
             *task.progress.lock() = CallState::Cancelled;
-        }
-    }
-}
-
-#[derive(Default)]
-struct TaskWaker(Mutex<Watchers>);
-
-#[derive(Default)]
-struct Watchers {
-    /// Whether the call has been woken since it was last polled.
-    woken: bool,
-    wakeups: Vec<(Wakeup, u64)>,
-}
-
-impl Wake for TaskWaker {
-    fn wake(self: Arc<Self>) {
-        let mut watchers = self.0.lock();
-        watchers.woken = true;
-        watchers.wakeups.drain(..).for_each(|(wakeup, token)| wakeup.wake(token));
-    }
-}
-
-/// A descriptor that is readable while some calls are worth polling. However many there are, it
-/// wakes its thread or event loop once.
-#[pyclass(frozen, module = "mirrornet._native")]
-#[derive(Clone)]
-pub(crate) struct Wakeup(Arc<TokenQueue>);
-
-struct TokenQueue {
-    tokens: Mutex<Vec<u64>>,
-    reader: UnixStream,
-    writer: UnixStream,
-}
-
-#[pymethods]
-impl Wakeup {
-    #[new]
-    fn new() -> io::Result<Self> {
-        let (reader, writer) = UnixStream::pair()?;
-        reader.set_nonblocking(true)?;
-        writer.set_nonblocking(true)?;
-        Ok(Self(Arc::new(TokenQueue { tokens: Mutex::default(), reader, writer })))
-    }
-
-    fn fileno(&self) -> i32 {
-        self.0.reader.as_raw_fd()
-    }
-
-    /// The tokens that it has been woken with since the last call.
-    fn take(&self) -> Vec<u64> {
-        // Reading first means that a token which this call misses leaves a byte behind it.
-        (&self.0.reader).read_exact(&mut [0]).ok();
-        mem::take(&mut self.0.tokens.lock())
-    }
-}
-
-impl Wakeup {
-    fn wake(&self, token: u64) {
-        let mut tokens = self.0.tokens.lock();
-        tokens.push(token);
-        let is_first = tokens.len() == 1;
-        drop(tokens);
-        if is_first {
-            // It fails only when the socket is full, and so readable already.
-            (&self.0.writer).write_all(&[0]).ok();
         }
     }
 }

@@ -19,6 +19,10 @@ pub(crate) fn instance<'py>(
     py.import("mirrornet")?.getattr(class)?.call1(args)
 }
 
+pub(crate) fn type_name(value: &Bound<'_, PyAny>) -> String {
+    value.get_type().name().map(|name| name.to_string()).unwrap_or_default()
+}
+
 pub(crate) fn value_error(error: impl ToString) -> PyErr {
     PyValueError::new_err(error.to_string())
 }

@@ -83,6 +83,7 @@ impl From<SendError> for Error {
             SendError::TooLarge { .. } | SendError::TooLargeForCover { .. } => "TooLarge",
             SendError::BadAddress(_) | SendError::NotARequest => "BadAddress",
             SendError::UnknownAgent(_) => "UnknownAgent",
+            SendError::MixedChunks => "BadPayload",
             SendError::BadTtl { .. } => "ConfigError",
             SendError::Closed => "Closed",
             _ => "MirrorError",
@@ -100,6 +101,8 @@ impl From<RequestError> for Error {
             }
             RequestError::Blocked(ref reason) => Self::with_reason("ReplyBlocked", &error, reason),
             RequestError::TimedOut { .. } => Self::new("NoReply", error),
+            RequestError::Broken(_) => Self::new("ReplyBroken", error),
+            RequestError::AlreadyEnded => Self::new("AlreadyEnded", error),
             RequestError::NoQuorum(_) => Self::new("NoQuorum", error),
             RequestError::Send(error) => error.into(),
             RequestError::Inbox(error) => error.into(),

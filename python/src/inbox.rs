@@ -3,7 +3,8 @@
 
 use std::sync::{Arc, OnceLock};
 
-use mirrornet::{Dispatcher, End, InboxError, Name, Notice, ServeOptions};
+use futures_util::FutureExt;
+use mirrornet::{Dispatcher, End, InboxError, Name, Notice, SendError, ServeOptions};
 use parking_lot::Mutex;
 use pyo3::{
     exceptions::{PyException, PyGeneratorExit},
@@ -12,13 +13,16 @@ use pyo3::{
 
 use crate::{
     call::Call,
-    convert::{names, seconds},
+    convert::{names, seconds, type_name},
     error::Error,
     handle::InboxHandle,
     message::Message,
     payload,
     process::ProcessLocal,
 };
+
+/// The most attempts that a server starts before the rest of its event loop has a turn.
+const MAX_BATCH: usize = 128;
 
 #[pyclass(frozen, module = "mirrornet._native")]
 pub(crate) struct Inbox(pub InboxHandle);
@@ -113,9 +117,18 @@ struct LazyDispatcher {
 
 #[pymethods]
 impl Server {
+    /// Waits for an attempt, and gives it with the others that are ready.
     fn next(&self) -> Call {
         let this = self.clone();
-        Call::new(async move { this.next_attempt().await })
+        Call::new(async move {
+            let mut attempts = vec![this.next_attempt().await?];
+            while attempts.len() < MAX_BATCH
+                && let Some(attempt) = this.next_attempt().now_or_never()
+            {
+                attempts.push(attempt?);
+            }
+            Ok(attempts)
+        })
     }
 }
 
@@ -150,11 +163,36 @@ impl Attempt {
         self.message.clone()
     }
 
+    /// Sends a chunk. If that cannot be done at once, it returns a call that waits for room, whose
+    /// result says whether chunks are still wanted. Those of a plain message are dropped.
+    fn send(&self, chunk: &Bound<'_, PyAny>) -> PyResult<Option<Call>> {
+        if self.running.get()?.lock().is_none() {
+            return Ok(Some(Call::new(async { Ok(false) })));
+        }
+        if self.message.inner().reply_to().is_none() {
+            return Ok(None);
+        }
+        let chunk = payload::from_python(chunk)?;
+        let _entered = self.running.enter();
+        if let Some(Ok(())) = self.message.inner().send_chunk(chunk.clone()).now_or_never() {
+            return Ok(None);
+        }
+        let message = self.message.clone();
+        Ok(Some(Call::new(async move {
+            match message.inner().send_chunk(chunk).await {
+                Ok(()) => Ok(true),
+                Err(SendError::CallEnded) => Ok(false),
+                Err(error) => Err(error.into()),
+            }
+        })))
+    }
+
     /// What a handler returns must be a payload only if it is going to be sent.
     fn finish(&self, result: &Bound<'_, PyAny>) -> PyResult<()> {
         let wants_reply = self.running.get()?.lock().as_ref().is_some_and(|it| it.wants_reply());
         let reply = if wants_reply { payload::from_python(result)? } else { ().into() };
         if let Some(attempt) = self.take() {
+            let _entered = self.running.enter();
             attempt.finish(reply);
         }
         Ok(())
@@ -172,6 +210,7 @@ impl Attempt {
 impl Attempt {
     fn end(&self, end: End) {
         if let Some(attempt) = self.take() {
+            let _entered = self.running.enter();
             attempt.end(end);
         }
     }
@@ -246,7 +285,7 @@ impl Drop for Loop {
 
 /// A failed attempt's reason is the exception's class and text, as a traceback ends with them.
 fn failed(error: &Bound<'_, PyAny>) -> End {
-    let class = error.get_type().name().map(|name| name.to_string()).unwrap_or_default();
+    let class = type_name(error);
     let text = error.str().map(|text| text.to_string_lossy().into_owned()).unwrap_or_default();
     let reason = if text.is_empty() { class } else { format!("{class}: {text}") };
     End::Failed { reason, after: None }

@@ -7,7 +7,7 @@ use pyo3::{
     types::{PyBool, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple},
 };
 
-use crate::error::Error;
+use crate::{convert::type_name, error::Error};
 
 /// As deep as canonical JSON goes. It also stops at a value that contains itself.
 const MAX_DEPTH: usize = 128;
@@ -149,8 +149,4 @@ fn deeper(depth: usize) -> Result<usize, EncodeError> {
 pub(crate) fn utf8<'a>(text: &'a Bound<'_, PyString>) -> Result<&'a str, EncodeError> {
     text.to_str()
         .map_err(|_| EncodeError::new("has a lone surrogate, which UTF-8 lacks: send bytes"))
-}
-
-fn type_name(value: &Bound<'_, PyAny>) -> String {
-    value.get_type().name().map(|name| name.to_string()).unwrap_or_default()
 }

@@ -5,6 +5,7 @@
 //! cancellation and the interpreter's exit therefore work as they do for any socket.
 
 mod agent;
+mod attachments;
 mod call;
 mod convert;
 mod error;
@@ -19,6 +20,8 @@ mod payload;
 mod process;
 mod running_agent;
 mod sending;
+mod stream;
+mod wakeup;
 
 use std::{
     ffi::OsString,
@@ -35,7 +38,7 @@ mod _native {
     #[pymodule_export]
     use crate::{
         agent::{Agent, connect},
-        call::{Call, Wakeup},
+        call::Call,
         frame,
         guard::{CheckQueue, CheckRequest, Grant, Quarantine},
         inbox::{Attempt, Inbox, Loop, Server},
@@ -46,6 +49,8 @@ mod _native {
         run_command_line,
         running_agent::close_all,
         sending::Sent,
+        stream::Stream,
+        wakeup::Wakeup,
     };
 
     #[pymodule_init]

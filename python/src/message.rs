@@ -1,12 +1,18 @@
 //! The native half of `mirrornet.Message`.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
-use mirrornet::Format;
-use pyo3::prelude::*;
+use mirrornet::{Format, IdempotencyKey};
+use pyo3::{
+    prelude::*,
+    types::{PyBytes, PyString},
+};
 
 use crate::{
     call::Call,
@@ -59,6 +65,36 @@ impl Message {
 
     fn data(&self) -> &[u8] {
         self.inner().payload().bytes()
+    }
+
+    /// The payload as a `str` or as `bytes`, unless it is JSON. It has then been read.
+    fn read<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        self.note_read();
+        Ok(match self.inner().payload().format() {
+            Format::Text => Some(PyString::from_bytes(py, self.data())?.into_any()),
+            Format::Json => None,
+            _ => Some(PyBytes::new(py, self.data()).into_any()),
+        })
+    }
+
+    fn headers(&self) -> BTreeMap<&str, &str> {
+        self.inner().headers().iter().collect()
+    }
+
+    fn idempotency_key(&self) -> Option<&str> {
+        self.inner().idempotency_key().map(IdempotencyKey::as_str)
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.inner().is_cancelled()
+    }
+
+    fn cancelled(&self) -> Call {
+        let this = self.clone();
+        Call::unit(async move {
+            this.inner().cancelled().await;
+            Ok(())
+        })
     }
 
     fn sent_at(&self) -> f64 {

@@ -23,6 +23,8 @@ pub(crate) struct Process {
     pub exiting: CancellationToken,
     /// Cancelled when it is Ctrl-C that ends the process.
     pub interrupted: CancellationToken,
+    /// Whether it is an exception that ends the process.
+    pub has_raised: AtomicBool,
     /// Whether submitted messages failed in an agent that the program never closed.
     pub has_unsent: AtomicBool,
     /// Set only in the child's copy.

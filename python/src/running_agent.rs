@@ -81,6 +81,9 @@ impl RunningAgent {
 
     async fn close_when_asked(self: Arc<Self>, process: &Process) {
         self.closing.cancelled().await;
+        if process.has_raised.load(Relaxed) {
+            self.agent.keep_keyed_calls();
+        }
         let hurry = async {
             process.interrupted.cancelled().await;
             self.agent.stop_sending(Ending::Interrupted).await;
@@ -105,8 +108,9 @@ impl RunningAgent {
 /// Closes every agent of this process. Its result says whether submitted messages failed with no
 /// `close` to raise that.
 #[pyfunction]
-pub(crate) fn close_all(interrupted: bool) -> Call {
+pub(crate) fn close_all(has_raised: bool, interrupted: bool) -> Call {
     let process = Process::current();
+    process.has_raised.store(has_raised, Relaxed);
     if interrupted {
         process.interrupted.cancel();
     }

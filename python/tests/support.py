@@ -5,7 +5,7 @@ import json
 import subprocess
 import sys
 import textwrap
-from contextlib import contextmanager
+from contextlib import asynccontextmanager, contextmanager
 from subprocess import PIPE
 
 import mirrornet
@@ -18,6 +18,16 @@ async def until(condition):
     """Waits until `condition()` holds. pytest-timeout fails the test if it never does."""
     while not condition():
         await asyncio.sleep(0.01)
+
+
+@asynccontextmanager
+async def serving(agent, box, handler, **options):
+    task = asyncio.ensure_future(agent.serve(box, handler, **options))
+    try:
+        yield task
+    finally:
+        task.cancel()
+        await asyncio.wait([task])
 
 
 @contextmanager

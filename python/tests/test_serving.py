@@ -1,24 +1,13 @@
 """`agent.serve`."""
 
 import asyncio
-import contextlib
 import signal
 import threading
 
 import pytest
-from support import dead_letters, outcome, python, until
+from support import dead_letters, outcome, python, serving, until
 
 import mirrornet
-
-
-@contextlib.asynccontextmanager
-async def serving(agent, box, handler, **options):
-    task = asyncio.ensure_future(agent.serve(box, handler, **options))
-    try:
-        yield task
-    finally:
-        task.cancel()
-        await asyncio.wait([task])
 
 
 async def test_what_a_handler_returns_is_the_reply(alice, bob, box):
@@ -232,15 +221,17 @@ async def test_a_handler_that_would_not_run_is_refused(net, bob, box):
     async def waits(message):
         pass
 
-    with pytest.raises(TypeError, match="yields"):
-        await bob.serve(box, streams)
+    with pytest.raises(TypeError, match="must be a function"):
+        await bob.serve(box, "streams")
     with pytest.raises(ValueError, match="allow is empty"):
         await bob.serve(box, waits, allow=[])
     with pytest.raises(mirrornet.ConfigError, match="no agent named alise"):
         await bob.serve(box, waits, allow=["alise"])
     carol = mirrornet.blocking.connect(net.topology, name="carol")
-    with carol, pytest.raises(TypeError, match="async handler"):
-        carol.serve(box, waits)
+    with carol:
+        for handler in (waits, streams):
+            with pytest.raises(TypeError, match="async handler"):
+                carol.serve(box, handler)
 
 
 def test_a_blocking_server_runs_until_its_agent_closes(net, box):

@@ -1,0 +1,22 @@
+"""What goes beside a payload: headers, an idempotency key and trace context."""
+
+import sys
+from collections.abc import Mapping
+from typing import TypeAlias
+
+Headers: TypeAlias = Mapping[str, str]
+Attachments: TypeAlias = tuple[Headers | None, str | None, list[tuple[str, str]] | None]
+
+
+def attachments(headers: Headers | None, idempotency_key: str | None) -> Attachments:
+    """The program's own, which the native half checks, and the current trace context."""
+    if not is_tracing():
+        return headers, idempotency_key, None
+    from ._tracing import trace_headers
+
+    return headers, idempotency_key, trace_headers(headers if isinstance(headers, Mapping) else {})
+
+
+def is_tracing() -> bool:
+    """Whether the program has imported OpenTelemetry. Until then, nothing here does."""
+    return "opentelemetry.trace" in sys.modules
