@@ -9,7 +9,7 @@ import json
 import secrets
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
 import mirrornet
@@ -20,9 +20,6 @@ VERSION = 1
 TIMEOUT = 300.0
 # What stands for no limit, since a call's JSON holds a finite number.
 CENTURY = 100 * 365 * 86_400.0
-
-# Seconds that a cancellation tries for, which is as long as it can hold up closing the link.
-CANCEL_TIMEOUT = 2
 
 T = TypeVar("T")
 AnyAgent: TypeAlias = mirrornet.Agent | mirrornet.blocking.Agent
@@ -51,18 +48,10 @@ class Caller:
 
     async def call(self, method: str, body: Any) -> Any:
         """Cancelling this cancels the work on the other side too."""
-        head = {"version": VERSION, "adapter": self.adapter, "call": secrets.token_hex(8)}
+        head = {"version": VERSION, "adapter": self.adapter}
         conversation = {"session": self.session, "resumes": self.resumes}
         call = {**head, **conversation, "timeout": self.timeout, "method": method, "body": body}
-        try:
-            reply = await self.link.request(self.to, json.dumps(call), timeout=self.timeout)
-        except asyncio.CancelledError:
-            with suppress(mirrornet.MirrorError):
-                cancel = json.dumps({**head, "method": "cancel"})
-                ttl = self.timeout if self.timeout < CENTURY else None
-                # A send that nobody waits for. A failed `submit` would make closing the link raise.
-                self.link._native.send(self.to, cancel, ("stored", CANCEL_TIMEOUT, ttl)).poll()
-            raise
+        reply = await self.link.request(self.to, json.dumps(call), timeout=self.timeout)
         self.resumes = True
         with decoding(self.to):
             return json.loads(reply.data)["result"]

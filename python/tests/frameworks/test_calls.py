@@ -74,7 +74,7 @@ def caller(link, timeout=60):
 
 def written(**changes):
     """A call, as docs/internals/protocol.md specifies it."""
-    call = {"version": 1, "adapter": "test", "call": "1", "session": "s", "resumes": False}
+    call = {"version": 1, "adapter": "test", "session": "s", "resumes": False}
     return json.dumps({**call, "timeout": 60, "method": "add", "body": "x", **changes})
 
 
@@ -116,17 +116,6 @@ async def test_callers_cannot_reach_each_others_conversations(notebook, alice, e
     await hers.call("add", "secret")
     assert await spy.call("add", "peek") == ["peek"]
     assert await hers.call("add", "more") == ["secret", "more"]
-
-
-async def test_only_its_caller_can_cancel_a_call(notebook, alice, eve):
-    call = asyncio.create_task(alice.request(TO, written(body="hang")))
-    assert await notebook.events.get() == "began"
-    await eve.send(TO, written(method="cancel"), wait="delivered")
-    await caller(eve).call("add", 1)
-    assert notebook.events.empty()
-    await alice.send(TO, written(method="cancel"))
-    with pytest.raises(mirrornet.RequestFailed, match="cancelled"):
-        await call
 
 
 async def test_cancellation_that_cannot_be_sent_does_not_fail_the_program():
