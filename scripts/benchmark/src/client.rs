@@ -13,7 +13,7 @@ use mirrornet::{Agent, Inbox, Lane, LaneOptions, Pending};
 use mirrornet_harness::Net;
 
 use crate::{
-    nats::{Endpoint, NAME},
+    nats::{Baseline, Endpoint, NAME, Nats},
     workload::WINDOW,
 };
 
@@ -50,6 +50,16 @@ pub(crate) enum Consumer {
 impl System {
     pub(crate) fn mirror(net: &Net, volatile: bool) -> Self {
         Self::Mirror { topology: net.topology(), volatile }
+    }
+
+    pub(crate) async fn nats(nats: &Nats) -> Result<Self> {
+        Ok(match nats.baseline() {
+            Baseline::Core => Self::Core(nats.endpoint(0)),
+            Baseline::JetStream => {
+                let (stream, consumer) = nats.leaders().await?;
+                Self::JetStream { stream, consumer }
+            }
+        })
     }
 
     pub(crate) async fn producer(&self) -> Result<Producer> {

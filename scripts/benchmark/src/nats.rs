@@ -1,6 +1,7 @@
 //! Real `nats-server` processes with TLS: one for core NATS, or three for JetStream.
 
 use std::{
+    collections::HashMap,
     fs,
     net::SocketAddr,
     path::{Path, PathBuf},
@@ -25,8 +26,16 @@ use crate::workload::WINDOW;
 /// The subject, the stream and the consumer.
 pub(crate) const NAME: &str = "bench";
 
+/// What MIRROR is set beside.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Baseline {
+    Core,
+    JetStream,
+}
+
 pub(crate) struct Nats {
-    _servers: Vec<Process>,
+    baseline: Baseline,
+    servers: HashMap<SocketAddr, Process>,
     /// Each server's address for clients, then each one's for the cluster.
     addresses: Vec<ReservedAddress>,
     dir: TempDir,
@@ -39,21 +48,53 @@ pub(crate) struct Endpoint {
     pub(crate) certificate: PathBuf,
 }
 
-pub(crate) fn version() -> Result<String> {
-    let output = process::Command::new("nats-server").arg("--version").output();
-    let output = output.context("cannot run nats-server; on Debian, `apt install nats-server`")?;
-    Ok(String::from_utf8(output.stdout)?.trim().to_owned())
+/// The server's name and version, such as `nats-server 2.9.10`.
+pub(crate) fn version(program: &Path) -> Result<String> {
+    let output = process::Command::new(program).arg("--version").output();
+    let output = output
+        .with_context(|| format!("cannot run {program:?}; on Debian, `apt install nats-server`"))?;
+    Ok(String::from_utf8(output.stdout)?.trim().replace(": v", " "))
+}
+
+impl Baseline {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Core => "core NATS",
+            Self::JetStream => "JetStream R3",
+        }
+    }
 }
 
 impl Nats {
-    pub(crate) fn core() -> Result<Self> {
-        Self::start(1)
+    pub(crate) async fn start(program: &Path, baseline: Baseline) -> Result<Self> {
+        let nats = Self::start_servers(program, baseline)?;
+        if baseline == Baseline::JetStream {
+            nats.create_stream().await?;
+        }
+        Ok(nats)
     }
 
-    /// Three servers, with a stream on file storage that has three replicas, and its consumer.
-    pub(crate) async fn jetstream() -> Result<Self> {
-        let nats = Self::start(3)?;
-        let mut context = jetstream::new(nats.endpoint(0).connect().await?);
+    pub(crate) fn baseline(&self) -> Baseline {
+        self.baseline
+    }
+
+    pub(crate) fn processes(&self) -> impl Iterator<Item = &Process> {
+        self.servers.values()
+    }
+
+    /// Another server of the cluster.
+    pub(crate) fn other_than(&self, server: &Endpoint) -> Endpoint {
+        self.endpoint(usize::from(server.address == self.addresses[0].get()))
+    }
+
+    /// Sends SIGKILL to a server, and waits for its end.
+    pub(crate) fn kill(&mut self, server: &Endpoint) {
+        self.servers.remove(&server.address);
+    }
+
+    /// Makes a stream on file storage that has three replicas, and its consumer.
+    async fn create_stream(&self) -> Result<()> {
+        let mut context = jetstream::new(self.endpoint(0).connect().await?);
         context.set_timeout(Duration::from_secs(2));
         let create = async || -> Result<()> {
             let config = stream::Config {
@@ -75,8 +116,8 @@ impl Nats {
         };
         // The cluster refuses until it has elected its leaders.
         for _ in 0..60 {
-            if create().await.is_ok() && nats.leaders().await.is_ok() {
-                return Ok(nats);
+            if create().await.is_ok() && self.leaders().await.is_ok() {
+                return Ok(());
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
         }
@@ -103,21 +144,22 @@ impl Nats {
         Ok((endpoint(stream.cached_info().cluster.clone())?, endpoint(consumer.cluster)?))
     }
 
-    fn start(count: usize) -> Result<Self> {
+    fn start_servers(program: &Path, baseline: Baseline) -> Result<Self> {
+        let count = if baseline == Baseline::Core { 1 } else { 3 };
         let dir = tempfile::tempdir()?;
         let identity = rcgen::generate_simple_self_signed([ReservedAddress::host().to_string()])?;
         fs::write(dir.path().join("cert.pem"), identity.cert.pem())?;
         fs::write(dir.path().join("key.pem"), identity.signing_key.serialize_pem())?;
         let addresses: Vec<_> = (0..2 * count).map(|_| ReservedAddress::reserve()).collect();
-        let mut servers = Vec::new();
+        let mut servers = HashMap::new();
         for at in 0..count {
             let path = dir.path().join(format!("n{at}.conf"));
             fs::write(&path, config(dir.path(), at, &addresses))?;
-            let mut server = Command::new("nats-server", &dir).arg("--config").arg(path).start();
+            let mut server = Command::new(program, &dir).arg("--config").arg(path).start();
             server.says("is ready");
-            servers.push(server);
+            servers.insert(addresses[at].get(), server);
         }
-        Ok(Self { _servers: servers, addresses, dir })
+        Ok(Self { baseline, servers, addresses, dir })
     }
 }
 

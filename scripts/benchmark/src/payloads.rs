@@ -6,6 +6,8 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use rand::{Rng, RngExt, SeedableRng, rngs::StdRng};
 
+pub(crate) const MIB: usize = 1 << 20;
+
 /// Endless consecutive slices of one pool of bytes.
 #[derive(Clone, Debug)]
 pub(crate) struct Payloads {

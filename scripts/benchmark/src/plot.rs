@@ -6,20 +6,22 @@ const LEFT: f64 = 330.0;
 const WIDTH: f64 = 480.0;
 const TOP: f64 = 56.0;
 const LINE: f64 = 22.0;
-/// The scale runs from two to the power of minus this, to two to the power of this.
+/// The scale runs from two to the power of minus this, to two to the power of this. A bar or a
+/// mark that is beyond it stops at its end.
 const OCTAVES: f64 = 4.0;
 
 pub(crate) fn svg(report: &Report) -> String {
     let x =
         |ratio: f64| LEFT + WIDTH * (ratio.log2().clamp(-OCTAVES, OCTAVES) / OCTAVES + 1.0) / 2.0;
-    let rows = report.rows.iter().filter(|row| !row.row.starts_with("scale"));
+    let rows = report.rows.iter().filter(|row| row.met.is_some() && !row.row.starts_with("scale"));
     let rows: Vec<_> = rows.filter_map(|row| Some((row, row.target?))).collect();
     let bottom = TOP + LINE * rows.len() as f64;
+    let nats = report.nats.as_ref().map(|nats| format!(", with {nats}")).unwrap_or_default();
     let mut out = format!(
         "<svg xmlns='http://www.w3.org/2000/svg' width='880' height='{}' font-family='sans-serif' \
          font-size='12'><rect width='100%' height='100%' fill='white'/>\n\
          <text x='10' y='20' font-size='15' font-weight='bold'>How many times better MIRROR is than \
-         each baseline</text>\n<text x='10' y='38'>Right of 1 is better: more a second, or less \
+         each baseline{nats}</text>\n<text x='10' y='38'>Right of 1 is better: more a second, or less \
          delay. The black mark is the target. Blue meets it, and orange does not.</text>\n",
         bottom + 30.0
     );

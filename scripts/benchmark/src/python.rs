@@ -1,65 +1,158 @@
-//! The Python package beside nats-py on JetStream. `python_rate.py` drives both.
+//! A caller and a server in Python, each in a process of its own. `python/end.py` is both.
 
-use std::{env, ffi::OsString, fs, os::unix::fs::symlink, path::Path, process::Command};
-
-use anyhow::{Result, ensure};
-use tempfile::TempDir;
-
-use crate::{
-    Bench,
-    nats::Nats,
-    relays,
-    report::{Heading, Report},
-    targets::KS,
+use std::{
+    env,
+    ffi::OsString,
+    fs,
+    io::{BufRead, BufReader},
+    os::unix::fs::symlink,
+    path::{self, Path, PathBuf},
+    process::ChildStdout,
 };
 
-const ROW: &str = "python-rate";
+use anyhow::{Context, Result, ensure};
+use mirrornet_harness::{Command, Net, Process};
+use serde::Deserialize;
+use tempfile::TempDir;
+
+use crate::{cpu::CpuClock, nats::Endpoint};
+
 const HERE: &str = env!("CARGO_MANIFEST_DIR");
 
-pub(crate) async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
-    if !bench.wants(ROW) {
-        return Ok(());
-    }
-    eprintln!("{ROW}");
-    let program = env::current_exe()?;
-    let python = program.with_file_name("../venv/bin/python");
-    let package = package(&program.with_file_name("libmirrornet_native.so"))?;
-    ensure!(python.exists(), "{ROW} needs {python:?}, which scripts/bench sets up");
-    let run = |system: &[OsString]| -> Result<f64> {
-        let mut command = Command::new(&python);
-        command.arg(Path::new(HERE).join("python_rate.py")).env("PYTHONPATH", package.path());
-        command.args([bench.window().to_string(), bench.span.as_secs_f64().to_string()]);
-        let output = command.args(system).output()?;
-        let errors = String::from_utf8_lossy(&output.stderr);
-        ensure!(output.status.success(), "{command:?}: {errors}");
-        Ok(str::from_utf8(&output.stdout)?.trim().parse()?)
-    };
+/// An interpreter that has nats-py, and imports the checkout's `mirrornet`.
+pub(crate) struct Python {
+    interpreter: PathBuf,
+    package: TempDir,
+}
 
-    let nats = Nats::jetstream().await?;
-    let mut theirs = Vec::new();
-    let mut ours = Vec::new();
-    for k in KS {
-        ours.push((k, relays::start(k), Vec::new()));
+/// What the caller does over and over.
+#[derive(Clone, Copy)]
+pub(crate) struct Work {
+    /// `call`, `send` or `stream`.
+    pub(crate) verb: &'static str,
+    pub(crate) in_flight: usize,
+    /// How many chunks a reply has.
+    pub(crate) chunks: usize,
+}
+
+/// The client that each end uses, and where it connects.
+pub(crate) struct Clients {
+    caller: [OsString; 3],
+    server: [OsString; 3],
+}
+
+/// Both ends, while the caller is being timed.
+pub(crate) struct Ends {
+    caller: End,
+    server: End,
+}
+
+/// What the caller measured. Times are in seconds.
+#[derive(Deserialize)]
+pub(crate) struct Figures {
+    pub(crate) seconds: f64,
+    /// How often the work was done in that time.
+    pub(crate) timed: f64,
+    /// The same, with the warm-up.
+    sent: u64,
+    pub(crate) median: f64,
+    pub(crate) longest: f64,
+}
+
+struct End {
+    process: Process,
+    output: BufReader<ChildStdout>,
+}
+
+impl Python {
+    /// Takes the native half of the package from beside this program.
+    pub(crate) fn find(interpreter: Option<&Path>) -> Result<Self> {
+        let program = env::current_exe()?;
+        let default = program.with_file_name("../venv/bin/python");
+        let interpreter = path::absolute(interpreter.unwrap_or(&default))?;
+        ensure!(interpreter.exists(), "there is no {interpreter:?}; scripts/bench sets one up");
+        let package = package(&program.with_file_name("libmirrornet_native.so"))?;
+        Ok(Self { interpreter, package })
     }
-    for _ in 0..bench.runs {
-        let (stream, consumer) = nats.leaders().await?;
-        let [to, from] = [stream.address, consumer.address].map(|at| at.to_string().into());
-        theirs.push(run(&["jetstream".into(), stream.certificate.into(), to, from])?);
-        for (_, network, samples) in &mut ours {
-            samples.push(run(&["mirror".into(), network.topology().into()])?);
+
+    /// Starts both ends, and returns when they have warmed up.
+    pub(crate) fn start(&self, work: Work, clients: &Clients) -> Result<Ends> {
+        let mut server = self.start_end("server", work, &clients.server);
+        server.read_line()?;
+        let mut caller = self.start_end("caller", work, &clients.caller);
+        caller.read_line().with_context(|| server.log())?;
+        Ok(Ends { caller, server })
+    }
+
+    fn start_end(&self, role: &str, work: Work, client: &[OsString]) -> End {
+        let Work { verb, in_flight, chunks } = work;
+        let command = Command::new(&self.interpreter, &self.package)
+            .env("PYTHONPATH", self.package.path())
+            .arg(Path::new(HERE).join("python/end.py"))
+            .args(&format!("{role} {verb} {in_flight} {chunks}"));
+        let mut process = client.iter().fold(command, Command::arg).open_input().piped().start();
+        End { output: BufReader::new(process.pipe()), process }
+    }
+}
+
+impl Clients {
+    pub(crate) fn mirror(network: &Net) -> Self {
+        let agent = |name: &str| ["mirror".into(), network.topology().into(), name.into()];
+        Self { caller: agent("alice"), server: agent("bob") }
+    }
+
+    /// `client` is one of the names in `python/clients.py`.
+    pub(crate) fn nats(client: &str, caller: &Endpoint, server: &Endpoint) -> Self {
+        let at = |to: &Endpoint| {
+            [client.into(), to.address.to_string().into(), to.certificate.clone().into()]
+        };
+        Self { caller: at(caller), server: at(server) }
+    }
+}
+
+impl Ends {
+    /// A clock for the caller, and one for the server.
+    pub(crate) fn cpu_clocks(&self) -> Result<[CpuClock; 2]> {
+        Ok([CpuClock::start([&self.caller.process])?, CpuClock::start([&self.server.process])?])
+    }
+
+    /// Has the caller finish what is in flight.
+    pub(crate) fn stop(&mut self) -> Result<Figures> {
+        if self.caller.process.is_running() {
+            self.caller.process.write("stop\n");
         }
+        let line = self.caller.read_line().with_context(|| self.server.log())?;
+        Ok(serde_json::from_str(&line)?)
     }
-    for (k, _, samples) in &ours {
-        let heading = Heading { row: ROW, unit: "msg/s", against: "nats-py on JetStream R3" };
-        report.add(heading, *k, None, samples, &theirs);
+
+    /// Waits until the server has checked all that was sent, and both ends have closed.
+    pub(crate) fn close(mut self, figures: &Figures) -> Result<()> {
+        if self.server.process.is_running() {
+            self.server.process.write(&format!("{}\n", figures.sent));
+        }
+        for mut end in [self.server, self.caller] {
+            ensure!(end.process.wait().success(), end.log());
+        }
+        Ok(())
     }
-    Ok(())
+}
+
+impl End {
+    fn read_line(&mut self) -> Result<String> {
+        let mut line = String::new();
+        ensure!(self.output.read_line(&mut line)? > 0, self.log());
+        Ok(line)
+    }
+
+    fn log(&self) -> String {
+        format!("a Python end failed, and this one logged:\n{}", self.process.log())
+    }
 }
 
 /// A directory from which Python imports the checkout's package, with `native` as its native half.
 fn package(native: &Path) -> Result<TempDir> {
     const NATIVE: &str = "_native.abi3.so";
-    ensure!(native.exists(), "{ROW} needs {native:?}, which scripts/bench builds");
+    ensure!(native.exists(), "there is no {native:?}; scripts/bench builds it");
     let dir = tempfile::tempdir()?;
     let package = dir.path().join("mirrornet");
     fs::create_dir(&package)?;

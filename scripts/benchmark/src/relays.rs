@@ -5,7 +5,9 @@ use std::{fs, time::Duration};
 use anyhow::{Context, Result};
 use mirrornet_harness::{Net, Proxy};
 
-/// The settings of every row that names no other: like NATS, it has no end-to-end protection.
+/// What `mirror init` chooses, and so the settings of every row that names no other.
+pub(crate) const SEALED: &str = "protection = \"sealed\"";
+/// Like NATS, this has no end-to-end protection.
 pub(crate) const QUORUM: &str = "protection = \"quorum\"";
 
 /// What t of the relays do.
@@ -17,7 +19,7 @@ pub(crate) enum Fault {
 
 /// `k` healthy relays.
 pub(crate) fn start(k: usize) -> Net {
-    start_under(k, QUORUM)
+    start_under(k, SEALED)
 }
 
 /// The same, with `settings` at the top of the topology.
@@ -27,12 +29,12 @@ pub(crate) fn start_under(k: usize, settings: &str) -> Net {
 
 /// The same, with more agents.
 pub(crate) fn start_for(k: usize, agents: &[String]) -> Net {
-    topology(k, QUORUM, agents).started()
+    topology(k, SEALED, agents).started()
 }
 
 /// `k` relays, of which the first t have this fault.
 pub(crate) fn start_faulty(k: usize, fault: Fault) -> Net {
-    let mut net = topology(k, QUORUM, &[]);
+    let mut net = topology(k, SEALED, &[]);
     let t = k as u16 / 2;
     if let Fault::Attack(attack) = fault {
         net.start_with(1..=t, |net, relay| net.adversary(&[relay], attack));
@@ -43,7 +45,7 @@ pub(crate) fn start_faulty(k: usize, fault: Fault) -> Net {
 
 /// `k` relays that are each `delay` from every agent, for as long as the proxies are kept.
 pub(crate) fn start_far(k: usize, delay: Duration) -> (Net, Vec<Proxy>) {
-    let mut net = topology(k, QUORUM, &[]);
+    let mut net = topology(k, SEALED, &[]);
     let proxies = net.start_behind_proxies(delay);
     (net, proxies)
 }
@@ -62,7 +64,7 @@ pub(crate) fn peak_mib(net: &Net) -> Result<f64> {
 
 fn topology(k: usize, settings: &str, more_agents: &[String]) -> Net {
     let agents = [&["alice,bob".into()], more_agents].concat().join(",");
-    let net = Net::init(&format!("--relays {k} --protection quorum --agents {agents}"));
-    net.edit(QUORUM, settings);
+    let net = Net::init(&format!("--relays {k} --agents {agents}"));
+    net.edit(SEALED, settings);
     net
 }

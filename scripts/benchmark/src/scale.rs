@@ -9,10 +9,9 @@ use mirrornet::{Agent, LaneOptions};
 use crate::{
     Bench,
     client::System,
-    payloads::Payloads,
+    payloads::{MIB, Payloads},
     relays::{self, peak_mib},
     report::{Heading, Report, Target::AtMost, quantile},
-    targets::MIB,
     workload::{Until, on},
 };
 

@@ -37,7 +37,7 @@ const ROWS: [(&str, &str, Workload); 3] = [
 
 pub(crate) async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
     let rows: Vec<_> = ROWS.into_iter().filter(|(row, ..)| bench.wants(row)).collect();
-    for k in [3, 5].into_iter().filter(|_| !rows.is_empty()) {
+    for k in bench.ks().filter(|_| !rows.is_empty()) {
         let network = relays::start(k);
         let tunnel = Tunnel::start(&network)?;
         for &(row, unit, workload) in &rows {
