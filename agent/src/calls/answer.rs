@@ -5,7 +5,7 @@ use std::{
     mem,
 };
 
-use mirrornet_common::{Arrival, CallHeader, Position};
+use mirrornet_common::{Arrival, CallHeader, Position, unshare_payload};
 
 use super::window::{WINDOW, cost};
 
@@ -59,7 +59,7 @@ pub enum Break {
 
 impl Answer {
     /// Takes a reply, in any order and any number of times.
-    pub fn handle_reply(&mut self, reply: Arrival) {
+    pub fn handle_reply(&mut self, mut reply: Arrival) {
         let at = match reply.call() {
             _ if self.is_complete => return self.unwanted.push(reply),
             Some(CallHeader::Chunk(at) | CallHeader::End(at)) => at,
@@ -71,6 +71,10 @@ impl Answer {
         }
         if at.index < self.awaited() || self.early.contains_key(&at.index) {
             return self.unwanted.push(reply);
+        }
+        // A chunk that waits must not keep its whole round, which `unread` does not count.
+        if self.unread > 0 {
+            unshare_payload(reply.payload_mut());
         }
         self.has_end |= !is_chunk(&reply);
         self.unread += cost(reply.payload());
