@@ -319,7 +319,7 @@ fn what_a_later_release_adds_to_a_header_is_carried_hashed_and_judged_by_its_bit
 
 #[test]
 fn a_record_that_is_not_understood_spoils_only_its_own_message() {
-    let oversize = [&b"\x00\x03\x3f\xfd"[..], &[0; 0x3ffd]].concat();
+    let oversize = [&b"\x00\x03\x7f\xfd"[..], &[0; 0x7ffd]].concat();
     for (understood, first) in [
         (true, record(0, b"\x7f\xff\0\x01?", b"a")),
         (false, record(0, b"\x80\x00\0\x01?", b"a")),

@@ -1,11 +1,15 @@
 //! What is written is read back, and what is read has only one spelling.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use mirrornet_common::{
-    Address, Body, Content, Flags, Frame, HeaderFields, LaneId, LaneKey, Name, NetworkId, Payload,
-    Predecessor, Receipt, RoundId, Timestamp, Verdict, Vote, body,
+    Address, Body, CallHeader, Content, Flags, Frame, HeaderFields, LaneId, LaneKey, Name,
+    NetworkId, Payload, Position, Predecessor, Receipt, RoundId, Timestamp, Verdict, Vote, body,
     frame::{Code, Hello, LENGTH_LEN, Reason, SubscriptionState, frame_len},
     header::MAX_COUNT,
+    labels::Attachments,
+    labels_mut,
     wire::Extension,
 };
 use proptest::{
@@ -126,21 +130,54 @@ fn frame() -> impl Strategy<Value = Frame> {
     ]
 }
 
+fn call() -> impl Strategy<Value = CallHeader> {
+    let position = || any::<(u64, u64)>().prop_map(|(run, index)| Position { run, index });
+    prop_oneof![
+        any::<(u64, u64, bool)>().prop_map(|(at, millis, is_streamed)| {
+            let timeout = Duration::from_millis(millis);
+            CallHeader::Request { deadline: Timestamp(at), timeout, is_streamed }
+        }),
+        position().prop_map(CallHeader::Chunk),
+        position().prop_map(CallHeader::End),
+        position().prop_map(CallHeader::Progress),
+        Just(CallHeader::Cancel),
+        Just(CallHeader::Withdrawn),
+    ]
+}
+
 prop_compose! {
     fn content()(
         payload in prop_oneof![bytes(100).prop_map(Payload::from), ".*".prop_map(Payload::from)],
         reply_to in option::of(address()),
         asked in option::of(round()),
         error in any::<bool>(),
+        call in option::of(call()),
+        headers in btree_map("[!-<>-~]{1,8}", ".{0,8}", 0..3),
+        key in option::of(".{1,8}"),
     ) -> Content {
-        Content { reply_to, in_reply_to: asked.map(|round| round.first), error, ..payload.into() }
+        let payload = headers.iter().fold(payload, |payload, (name, value)| {
+            payload.with_header(name, value).unwrap()
+        });
+        let key = key.map(|key| key.parse().unwrap());
+        let payload = key.into_iter().fold(payload, Payload::with_idempotency_key);
+        let in_reply_to = asked.map(|round| round.first);
+        Content { reply_to, in_reply_to, error, call, ..payload.into() }
     }
 }
 
-fn body_of(contents: &[Content]) -> Bytes {
+fn builder_of(contents: &[Content]) -> body::Builder {
     let mut builder = body::Builder::with_capacity(0);
     contents.iter().for_each(|content| builder.push(content));
-    builder.finish()
+    builder
+}
+
+fn body_of(contents: &[Content]) -> Bytes {
+    builder_of(contents).finish()
+}
+
+/// A message beside its headers and key, which its own equality leaves out.
+fn whole(mut content: Content) -> (Attachments, Content) {
+    (labels_mut(&mut content.payload).attached.clone(), content)
 }
 
 proptest! {
@@ -180,7 +217,18 @@ proptest! {
     fn messages_are_read_back(contents in vec(content(), 1..5)) {
         let content = body::content(&body_of(&contents)).unwrap();
         let records = body::records(&content, contents.len() as u32).unwrap();
-        prop_assert_eq!(records.into_iter().collect::<Result<Vec<_>, _>>(), Ok(contents));
+        let read: Vec<_> = records.into_iter().map(|record| whole(record.unwrap())).collect();
+        prop_assert_eq!(read, contents.into_iter().map(whole).collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn a_withdrawn_message_leaves_only_its_number(marked in vec((content(), any::<bool>()), 1..4)) {
+        let (mut contents, marks): (Vec<_>, Vec<_>) = marked.into_iter().unzip();
+        let without = builder_of(&contents).without(&marks).unwrap();
+        for (content, _) in contents.iter_mut().zip(marks).filter(|(_, is_marked)| *is_marked) {
+            *content = Content::of_call(CallHeader::Withdrawn);
+        }
+        prop_assert_eq!(without.finish(), body_of(&contents));
     }
 
     #[test]
@@ -188,6 +236,7 @@ proptest! {
         let mut bytes = body_of(std::slice::from_ref(&message)).to_vec();
         *at.get_mut(&mut bytes) ^= flip;
         let records = body::content(&bytes.into()).and_then(|content| body::records(&content, 1));
-        prop_assert_ne!(records, Ok(vec![Ok(message)]));
+        let read = records.and_then(|mut records| records.remove(0));
+        prop_assert_ne!(read.map(whole), Ok(whole(message)));
     }
 }

@@ -31,3 +31,19 @@ pub fn control_address(asked: &Address) -> Address {
     let name = format!("calls.{hash:.32}").parse().expect("it is a valid name");
     Address { agent: asked.agent.clone(), inbox: Some(name) }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_control_inbox_is_as_documented() {
+        let vectors = include_str!("../../../tests/vectors/wire.md");
+        for (asked, name) in [("bob/jobs", "control-inbox"), ("bob", "default-control-inbox")] {
+            let (_, block) = vectors.split_once(&format!("```text {name}\n")).unwrap();
+            let digits: String = block.split_whitespace().take(4).collect();
+            let control = control_address(&asked.parse().unwrap());
+            assert_eq!(control.to_string(), format!("bob/calls.{digits}"));
+        }
+    }
+}

@@ -54,13 +54,22 @@ fn a_lane_is_sealed_once_and_its_rounds_open_in_any_order_or_alone() {
 
 #[test]
 fn a_marker_is_in_no_frame_under_sealed_and_is_found_otherwise() {
-    let markers = ["in-a-payload", "in-a-last-part", "in-a-message-header", "in-a-reason"];
+    let markers = [
+        "in-a-payload",
+        "in-a-last-part",
+        "in-a-message-header",
+        "in-a-reason",
+        "in-a-name",
+        "in-a-value",
+        "in-a-key",
+    ];
     for (mode, readable) in [(Quorum, true), (Signed, true), (Sealed, false)] {
         let mut w = ManualWorld::of(protected(3, mode));
         w.relays.iter_mut().for_each(|host| host.tap = Some(Vec::new()));
         let lane = w.lane_with("alice", "bob", delivered(), None);
         let bob = w.inbox("bob");
-        let mut request = Content::from(Payload::from(markers[0]));
+        let payload = Payload::from(markers[0]).with_header(markers[4], markers[5]).unwrap();
+        let mut request = Content::from(payload.with_idempotency_key(markers[6].parse().unwrap()));
         request.reply_to = Some(format!("alice/{}", markers[2]).parse().unwrap());
         let now = w.now;
         w[lane].sender.submit(now, lane.id, &request).unwrap();
@@ -72,7 +81,7 @@ fn a_marker_is_in_no_frame_under_sealed_and_is_found_otherwise() {
 
         let frames: Vec<u8> = w.relays.iter().flat_map(|host| host.tap.clone().unwrap()).collect();
         let frames = String::from_utf8_lossy(&frames);
-        assert_eq!(markers.map(|marker| frames.contains(marker)), [readable; 4], "{mode}");
+        assert_eq!(markers.map(|marker| frames.contains(marker)), [readable; 7], "{mode}");
     }
 }
 
