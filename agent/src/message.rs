@@ -48,14 +48,14 @@ impl Message {
         self.arrival().payload()
     }
 
-    /// The headers that its sender gave it.
+    /// The headers that its sender gave it. An agent that has contracts gets only a `traceparent`.
     pub fn headers(&self) -> &Headers {
-        self.arrival().headers()
+        self.incoming.headers()
     }
 
-    /// The idempotency key that its sender gave it.
+    /// The idempotency key that its sender gave it. An agent that has contracts is not shown it.
     pub fn idempotency_key(&self) -> Option<&IdempotencyKey> {
-        self.arrival().key()
+        self.incoming.idempotency_key()
     }
 
     /// When it left, by its sender's clock.

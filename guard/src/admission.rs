@@ -8,7 +8,7 @@ use mirrornet_common::{
     policy::Rules,
 };
 
-use crate::{decision::Refusal, incoming::Incoming};
+use crate::{decision::Refusal, headers, incoming::Incoming};
 
 /// What one consumer asks of its messages, on top of what the topology asks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,16 +49,16 @@ pub(crate) fn admit(
         return Err(Refusal::new("min_tier", why));
     }
     let payload = message.arrival().payload();
-    let size = payload.bytes().len() as u64;
-    if let Some(limit) = max_size(rules, tier).filter(|&limit| size > limit) {
-        let why = format!("it has {size} bytes, and the limit for {tier} messages is {limit}");
-        return Err(Refusal::new("max_size", why));
+    if let Some(limit) = max_size(rules, tier) {
+        ensure_within(limit, message)?;
     }
     if requirements.context.is_some_and(|context| payload.context() != Some(context)) {
         let bound = if payload.context().is_some() { "another" } else { "no" };
         let why = format!("it is bound to {bound} conversation, and must be bound to this one");
         return Err(Refusal::new("context", why));
     }
+    let shown = || Box::new(headers::under_contracts(message.arrival().headers()));
+    message.contract_headers = (!rules.contracts.is_empty()).then(shown);
     Ok(())
 }
 
@@ -73,6 +73,25 @@ pub(crate) fn is_trivial(rules: &Rules, requirements: &Requirements, message: &I
 /// sender nothing.
 fn max_size(rules: &Rules, tier: Tier) -> Option<u64> {
     rules.max_size.range(tier..).map(|(_, &size)| size).min()
+}
+
+/// A chunk counts together with all of its stream so far.
+fn ensure_within(limit: u64, message: &Incoming) -> Result<(), Refusal> {
+    let before = message.earlier.as_ref().map_or(0, |earlier| earlier.size());
+    let size = before + message.size();
+    if size <= limit {
+        return Ok(());
+    }
+    let subject = if before > 0 {
+        "with it, its stream"
+    } else if size > message.arrival().payload().bytes().len() as u64 {
+        "with its headers and key, it"
+    } else {
+        "it"
+    };
+    let tier = message.tier();
+    let why = format!("{subject} has {size} bytes, and the limit for {tier} messages is {limit}");
+    Err(Refusal::new("max_size", why))
 }
 
 /// The only agents that one server of an inbox will serve.

@@ -18,8 +18,10 @@ use crate::{
     check::{Check, CheckSet, Gravest},
     contract::Contracts,
     decision::{Decision, Finding, Refusal},
+    headers,
     incoming::{Incoming, Stage},
     quarantine::{Quarantine, QuarantineError, Releases},
+    stream::StreamHistory,
 };
 
 /// Decides what becomes of an agent's messages.
@@ -81,9 +83,9 @@ impl Guard {
         {
             return Ok(self.refuse(message, refusal));
         }
-        // A pass is not worth recording if all that the message needed was an allowed sender.
-        let is_trivial = || admission::is_trivial(self.rules(network), requirements, message);
-        if is_first && (self.screens(network) || !is_trivial()) {
+        let is_recorded =
+            message.earlier.as_ref().is_some_and(|earlier| earlier.is_recorded(&message.findings));
+        if is_first && !is_recorded && !self.is_trivial(network, requirements, message) {
             let verdict = if message.findings.is_empty() { "pass" } else { "flag" };
             self.quarantine.audit.write(AuditRecord::of(verdict, message).found(&message.findings));
         }
@@ -112,6 +114,20 @@ impl Guard {
                 message.stage = Stage::New;
                 decision
             }
+        }
+    }
+
+    /// Has a chunk judged together with the `history` of its stream, if any rule needs that. Once it
+    /// is to be delivered, [`push`](StreamHistory::push) it.
+    pub fn place_in_stream(
+        &self,
+        network: &Network,
+        requirements: &Requirements,
+        history: &StreamHistory,
+        chunk: &mut Incoming,
+    ) {
+        if !self.is_trivial(network, requirements, chunk) {
+            chunk.earlier = Some(Box::new(history.clone()));
         }
     }
 
@@ -172,6 +188,16 @@ impl Guard {
         self.quarantine.audit.counts()
     }
 
+    /// Whether all that a message needs is an allowed sender. Its pass is then not worth recording.
+    fn is_trivial(
+        &self,
+        network: &Network,
+        requirements: &Requirements,
+        message: &Incoming,
+    ) -> bool {
+        !self.screens(network) && admission::is_trivial(self.rules(network), requirements, message)
+    }
+
     /// A person's release stands against contracts and checks, but not against admission.
     fn decide_released(
         &self,
@@ -213,7 +239,7 @@ impl Guard {
             let why = "it would be held, and a strict lane cannot go on without it";
             return Decision::Reject(Refusal::new("quarantine", why));
         }
-        match self.put_in_quarantine(network, message.clone()).await {
+        match self.put_in_quarantine(network, message.for_review()).await {
             Ok(()) => Decision::Held,
             Err(error) => Decision::Defer(error.to_string()),
         }
@@ -237,7 +263,14 @@ impl Guard {
         network: &Arc<Network>,
         message: &Incoming,
     ) -> Result<(), Decision> {
-        if self.rules(network).contracts.is_empty() || is_short_error_reply(message) {
+        if self.rules(network).contracts.is_empty() {
+            return Ok(());
+        }
+        if !headers::suit_contracts(message.arrival().headers()) {
+            let why = "it has a header, and a receiver with contracts takes only trace context";
+            return Err(Decision::Reject(Refusal::new("contract", why)));
+        }
+        if is_short_error_reply(message) {
             return Ok(());
         }
         let contracts = self.contracts.clone();

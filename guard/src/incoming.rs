@@ -1,10 +1,11 @@
 //! A received message, together with what the guard has established about it.
 
 use mirrornet_common::{
-    Address, Arrival, Name, Network, Payload, labels::Tier, labels_mut, unshare_payload,
+    Address, Arrival, Format, Headers, IdempotencyKey, Name, Network, Payload, labels::Tier,
+    labels_mut, unshare_payload,
 };
 
-use crate::decision::Finding;
+use crate::{decision::Finding, headers, stream::StreamHistory};
 
 /// A message on its way to the application. A sender can set nothing here but the [`Arrival`].
 #[derive(Clone, Debug)]
@@ -14,6 +15,10 @@ pub struct Incoming {
     pub(crate) is_awaited_reply: bool,
     pub(crate) findings: Vec<Finding>,
     pub(crate) stage: Stage,
+    /// The headers that the application gets in place of its own, if its agent has contracts.
+    pub(crate) contract_headers: Option<Box<Headers>>,
+    /// What came before it, while it is a chunk that is being judged.
+    pub(crate) earlier: Option<Box<StreamHistory>>,
 }
 
 /// What the guard last did with a message.
@@ -33,7 +38,15 @@ impl Incoming {
     /// A message that nobody asked for. Until it is rated, its sender has the default tier.
     pub fn new(arrival: Arrival) -> Self {
         let tier = lowest_tier(arrival.payload(), Tier::default());
-        Self { arrival, tier, is_awaited_reply: false, findings: Vec::new(), stage: Stage::New }
+        Self {
+            arrival,
+            tier,
+            is_awaited_reply: false,
+            findings: Vec::new(),
+            stage: Stage::New,
+            contract_headers: None,
+            earlier: None,
+        }
     }
 
     /// The answer to a request that this agent made of its sender, who may give that even if it may
@@ -45,6 +58,16 @@ impl Incoming {
     /// The message as the receiver accepted it.
     pub fn arrival(&self) -> &Arrival {
         &self.arrival
+    }
+
+    /// The headers that the application may see.
+    pub fn headers(&self) -> &Headers {
+        self.contract_headers.as_deref().unwrap_or_else(|| self.arrival.headers())
+    }
+
+    /// Its idempotency key, if the application may see that. No contract can vouch for one.
+    pub fn idempotency_key(&self) -> Option<&IdempotencyKey> {
+        self.arrival.key().filter(|_| self.contract_headers.is_none())
     }
 
     /// Its effective tier, as it was last rated.
@@ -77,6 +100,36 @@ impl Incoming {
     /// Gives its payload memory of its own, so that keeping it does not keep its whole round.
     pub fn unshare(&mut self) {
         unshare_payload(self.arrival.payload_mut());
+    }
+
+    /// What it counts towards `max_size`.
+    pub(crate) fn size(&self) -> u64 {
+        (self.arrival.payload().bytes().len() + headers::size(&self.arrival)) as u64
+    }
+
+    /// If it is a chunk, its payload after those of the chunks before it.
+    pub(crate) fn joined(&self) -> Option<Payload> {
+        self.earlier.as_ref()?.join(self)
+    }
+
+    /// The message to put in quarantine. A chunk is held as the checks saw it, since one token
+    /// would tell its reviewer nothing.
+    pub(crate) fn for_review(&self) -> Self {
+        let mut held = self.clone();
+        if let Some(mut joined) = self.joined() {
+            let own = self.arrival.payload();
+            let piece = if own.format() == Format::Json {
+                // Each value met its contract, and the array of them does not.
+                labels_mut(&mut joined).kind = None;
+                "value".into()
+            } else {
+                format!("{} bytes", own.bytes().len())
+            };
+            let why = format!("a stream ended here, and its reader got all but the last {piece}");
+            held.findings.push(Finding::new("stream", &why));
+            *held.arrival.payload_mut() = joined;
+        }
+        held
     }
 
     /// The name of the inbox that is handing it over.

@@ -8,6 +8,7 @@
 //! 3. `check`: the built-in checks and the application's own.
 //! 4. `quarantine`: where it waits for a person, if a check or its tier asks for that.
 //!
+//! They cover a message's `headers` too, and judge a chunk together with the `stream` before it.
 //! Each verdict goes to the `audit` log. With the `grants` feature, the application can also ask
 //! whether a message's sender may use a scope.
 
@@ -21,8 +22,10 @@ mod frame;
 #[cfg(feature = "grants")]
 pub mod grants;
 mod guard;
+mod headers;
 mod incoming;
 mod quarantine;
+mod stream;
 
 pub use admission::{AllowList, Requirements};
 pub use blocking::run_blocking;
@@ -33,3 +36,4 @@ pub use frame::frame;
 pub use guard::Guard;
 pub use incoming::{Incoming, rate};
 pub use quarantine::{Held, Quarantine, QuarantineError, Releases};
+pub use stream::StreamHistory;

@@ -38,7 +38,10 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Candidate:
-    """A message that the guard has not let through yet. Its payload may be hostile."""
+    """A message that the guard has not let through yet. Its payload may be hostile.
+
+    A stream's chunk comes joined to the latest before it, and in a list with them if it is JSON.
+    """
 
     id: str
     sender: str
@@ -49,6 +52,8 @@ class Candidate:
     kind: str | None
     context: str | None
     sources: tuple[Source, ...]
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
+    idempotency_key: str | None = field(default=None, repr=False)
 
     @property
     def payload(self) -> Any:
@@ -113,10 +118,13 @@ def _wait_for(
     return asyncio.run_coroutine_threadsafe(outcome(), loop).result()
 
 
-def make_candidate(id: str, to: str, tier: Tier, parts: _native._PayloadParts) -> Candidate:
+def make_candidate(
+    id: str, to: str, tier: Tier, parts: _native._PayloadParts, attached: _native._Attached
+) -> Candidate:
     data, format, (kind, context, found) = parts
     sources = tuple(Source(*source) for source in found)
-    return Candidate(id, id.partition(":")[0], to, tier, format, data, kind, context, sources)
+    sender = id.partition(":")[0]
+    return Candidate(id, sender, to, tier, format, data, kind, context, sources, *attached)
 
 
 def _valid_utf8(reason: object) -> str:

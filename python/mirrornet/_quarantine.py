@@ -42,8 +42,8 @@ class Quarantine:
 
     def show(self, id: str) -> Candidate:
         """One message with its payload."""
-        summary, parts = self._native.show(id)
-        return make_candidate(summary[0], summary[1], summary[2], parts)
+        summary, parts, attached = self._native.show(id)
+        return make_candidate(summary[0], summary[1], summary[2], parts, attached)
 
     def release(self, id: str) -> None:
         """Lets a message go on to its inbox. A reply goes to the agent's default inbox."""

@@ -1,8 +1,8 @@
 //! The guard as Python sees it: checks that are Python functions, the quarantine, and grants.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
-use mirrornet::{Candidate, Check, Held, Verdict};
+use mirrornet::{Candidate, Check, Headers, Held, IdempotencyKey, Verdict};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use tokio::sync::{mpsc, oneshot};
@@ -72,11 +72,15 @@ pub(crate) struct CheckRequest {
 
 #[pymethods]
 impl CheckRequest {
-    /// The id, the address, the tier and the payload.
-    fn candidate<'py>(&self, py: Python<'py>) -> (String, String, &'static str, PayloadParts<'py>) {
+    /// The id, the address, the tier, the payload and what came with it.
+    fn candidate<'py>(
+        &self,
+        py: Python<'py>,
+    ) -> (String, String, &'static str, PayloadParts<'py>, Attached) {
         let one = &self.candidate;
         let payload = payload::to_python(py, one.payload());
-        (one.id().to_string(), one.to().to_string(), one.tier().as_str(), payload)
+        let attached = attached(one.headers(), one.idempotency_key());
+        (one.id().to_string(), one.to().to_string(), one.tier().as_str(), payload, attached)
     }
 
     fn answer(&self, action: &str, reason: String) {
@@ -112,9 +116,14 @@ impl Quarantine {
         Ok(py.detach(|| self.0.list()).map_err(Error::from)?.iter().map(summary).collect())
     }
 
-    fn show<'py>(&self, py: Python<'py>, id: &str) -> PyResult<(Summary, PayloadParts<'py>)> {
+    fn show<'py>(
+        &self,
+        py: Python<'py>,
+        id: &str,
+    ) -> PyResult<(Summary, PayloadParts<'py>, Attached)> {
         let (held, payload) = py.detach(|| self.0.show(id)).map_err(Error::from)?;
-        Ok((summary(&held), payload::to_python(py, &payload)))
+        let attached = attached(&held.headers, held.idempotency_key.as_ref());
+        Ok((summary(&held), payload::to_python(py, &payload), attached))
     }
 
     fn release(&self, py: Python<'_>, id: &str) -> PyResult<()> {
@@ -131,6 +140,14 @@ fn summary(held: &Held) -> Summary {
     let at = timestamp(*held_at);
     let findings = findings(&held.findings);
     (id.to_string(), to.to_string(), tier.as_str(), *size, at, findings, *released)
+}
+
+/// A message's headers and its idempotency key.
+type Attached = (BTreeMap<String, String>, Option<String>);
+
+fn attached(headers: &Headers, key: Option<&IdempotencyKey>) -> Attached {
+    let headers = headers.iter().map(|(name, value)| (name.into(), value.into()));
+    (headers.collect(), key.map(|key| key.as_str().into()))
 }
 
 /// The native half of `mirrornet.Grant`.

@@ -108,3 +108,20 @@ def test_a_bad_label_is_refused_where_it_is_written():
     for labels in ({"kind": "summary"}, {"sources": {"page": "trusted"}}, {"context": ""}):
         with pytest.raises(ValueError):
             Labelled("x", **labels)
+
+
+async def test_a_callback_and_a_reviewer_see_the_headers_and_the_key(net, alice, box, tmp_path):
+    def judge(candidate):
+        return Verdict("hold", f"{candidate.headers['tenant']} {candidate.idempotency_key}")
+
+    options = {"checks": {"judge": judge}, "check_timeout": 120, "state": tmp_path}
+    async with mirrornet.connect(net.topology, name="bob", **options) as bob:
+        receiving = asyncio.create_task(bob.inbox(box).recv())
+        attached = {"headers": {"tenant": "a"}, "idempotency_key": "job-42"}
+        await alice.send(f"bob/{box}", "hello", wait="delivered", **attached)
+        [held] = bob.quarantine.list()
+        shown = bob.quarantine.show(held.id)
+        assert held.findings == (Finding("judge", "a job-42"),)
+        assert (shown.headers, shown.idempotency_key) == ({"tenant": "a"}, "job-42")
+        bob.quarantine.release(held.id)
+        assert (await receiving).headers == {"tenant": "a"}

@@ -258,7 +258,7 @@ impl Consumer {
         let Some(call) = &message.call else { return Some(message) };
         if let Some(why) = call.cancellation() {
             // An acknowledgement would use up its key, though nothing has been done for it.
-            self.guarded.settle(&message, message.idempotency_key().map(|_| why));
+            self.guarded.settle(&message, message.arrival().key().map(|_| why));
             state.attempts.handle_settled(&message);
         } else if self.control.is_in_doubt(call) {
             state.attempts.postpone(now().tick + DOUBT_POLL, message);
@@ -272,7 +272,7 @@ impl Consumer {
     /// handler ended. Neither can be tried again, and a stream's caller must be sent an end.
     fn end_call(self: &Arc<Self>, request: &Message, end: &End) -> Option<End> {
         let call = request.call.as_ref()?;
-        let is_awaited = call.is_cancelled() && request.idempotency_key().is_some();
+        let is_awaited = call.is_cancelled() && request.arrival().key().is_some();
         if !call.is_in_mid_stream() && !is_awaited {
             return call.is_cancelled().then_some(End::Done);
         }

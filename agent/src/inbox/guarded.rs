@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mirrornet_common::{Network, labels::Context};
-use mirrornet_guard::{Decision, Guard, QuarantineError, Releases, Requirements};
+use mirrornet_guard::{Decision, Guard, QuarantineError, Releases, Requirements, StreamHistory};
 use mirrornet_receiver::{Inbox, InboxError, PendingCommit};
 
 use super::options::InboxOptions;
@@ -70,20 +70,27 @@ impl GuardedInbox {
     }
 
     /// Takes a reply that a caller waits for through all of the guard, which settles it unless it
-    /// is to be delivered. `context` is that of its request.
+    /// is to be delivered. `context` is that of its request, and `stream` is there if it is a chunk.
     pub(crate) async fn check_reply(
         &self,
         reply: &mut Message,
         context: Option<Context>,
+        stream: Option<&mut StreamHistory>,
     ) -> Result<Decision, InboxError> {
         let network = self.network();
         let requirements = Requirements { context, min_tier: None };
+        if let Some(history) = &stream {
+            self.guard.place_in_stream(&network, &requirements, history, &mut reply.incoming);
+        }
         let mut decision = Decision::Deliver;
         if self.guard.screens(&network) {
             decision = Box::pin(self.screen_under(&network, &requirements, reply)).await;
         }
         if decision == Decision::Deliver {
             decision = self.decide(&network, &requirements, reply)?;
+        }
+        if let Some(history) = stream.filter(|_| decision == Decision::Deliver) {
+            history.push(&mut reply.incoming);
         }
         Ok(decision)
     }

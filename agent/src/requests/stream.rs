@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use mirrornet_common::{Arrival, labels::Context};
-use mirrornet_guard::{Decision, Incoming};
+use mirrornet_guard::{Decision, Incoming, StreamHistory};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::task::TaskTracker;
 
@@ -30,6 +30,8 @@ pub struct ReplyStream {
     shared: Option<Arc<ReplyInbox>>,
     sending: TaskTracker,
     stage: Stage,
+    /// What the guard remembers of the chunks so far, once there is one.
+    history: Option<Box<StreamHistory>>,
     _room: OwnedSemaphorePermit,
 }
 
@@ -65,7 +67,16 @@ impl ReplyStream {
         sending: TaskTracker,
         room: OwnedSemaphorePermit,
     ) -> Self {
-        Self { call, context, links, shared, sending, stage: Stage::Asked, _room: room }
+        Self {
+            call,
+            context,
+            links,
+            shared,
+            sending,
+            stage: Stage::Asked,
+            history: None,
+            _room: room,
+        }
     }
 
     /// Waits for the one reply to a request that is not streamed.
@@ -118,12 +129,15 @@ impl ReplyStream {
 
     /// Takes a reply through the guard. Each caller does that for itself, so that a slow check
     /// holds up no other.
-    async fn check(&self, reply: Arrival) -> Result<Message, RequestError> {
+    async fn check(&mut self, reply: Arrival) -> Result<Message, RequestError> {
         let inbox = self.call.state.lock().inbox.clone();
         let mut reply = Message::new(Incoming::awaited_reply(reply));
-        match inbox.check_reply(&mut reply, self.context).await.map_err(RequestError::Inbox)? {
+        let is_streamed = self.call.settings.is_streamed;
+        let history = is_streamed.then(|| &mut **self.history.get_or_insert_default());
+        let decision = inbox.check_reply(&mut reply, self.context, history).await;
+        match decision.map_err(RequestError::Inbox)? {
             Decision::Deliver => {
-                if self.shared.is_some() && !self.call.settings.is_streamed {
+                if self.shared.is_some() && !is_streamed {
                     inbox.inbox.ack(reply.arrival());
                 }
                 Ok(reply)

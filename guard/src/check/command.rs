@@ -1,6 +1,6 @@
 //! One run of a program that checks a message.
 
-use std::{ffi::OsString, future::pending, io, process::Stdio, sync::Arc};
+use std::{collections::BTreeMap, ffi::OsString, future::pending, io, process::Stdio, sync::Arc};
 
 use mirrornet_common::labels::Source;
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -26,6 +26,8 @@ pub(super) async fn run(line: Arc<[OsString]>, stderr: Stderr, candidate: Candid
 async fn ask(line: &[OsString], stderr: Stderr, candidate: &Candidate) -> io::Result<Verdict> {
     let payload = candidate.payload();
     let sources: Vec<&str> = payload.sources().iter().map(Source::name).collect();
+    let headers: BTreeMap<&str, &str> = candidate.headers().iter().collect();
+    let key = candidate.idempotency_key().map_or("", |key| key.as_str());
     let mut group = ProcessGroup(
         Command::new(&line[0])
             .args(&line[1..])
@@ -36,6 +38,8 @@ async fn ask(line: &[OsString], stderr: Stderr, candidate: &Candidate) -> io::Re
             .env("MIRROR_TIER", candidate.tier().as_str())
             .env("MIRROR_KIND", payload.kind().map(ToString::to_string).unwrap_or_default())
             .env("MIRROR_SOURCES", serde_json::to_string(&sources)?)
+            .env("MIRROR_HEADERS", serde_json::to_string(&headers)?)
+            .env("MIRROR_IDEMPOTENCY_KEY", key)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(stderr()?)

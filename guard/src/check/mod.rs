@@ -44,7 +44,8 @@ pub(crate) enum Gravest {
 impl CheckSet {
     pub(crate) fn new(supplied: Vec<Check>) -> Self {
         let builtin = BUILTIN_CHECKS.iter().map(|&(name, judge)| {
-            Check::blocking(name, move |message| judge(message.payload())).timeout(BUILTIN_TIMEOUT)
+            let judge = move |message: &Candidate| builtin::judge_message(message, judge);
+            Check::blocking(name, judge).timeout(BUILTIN_TIMEOUT)
         });
         Self { builtin: builtin.collect(), supplied }
     }

@@ -1,6 +1,8 @@
 //! What a check is shown, and what it answers.
 
-use mirrornet_common::{Address, MessageId, Name, Payload, labels::Tier};
+use mirrornet_common::{
+    Address, Format, Headers, IdempotencyKey, MessageId, Name, Payload, labels::Tier,
+};
 
 use crate::incoming::Incoming;
 
@@ -24,14 +26,26 @@ pub struct Candidate {
     id: MessageId,
     to: Address,
     payload: Payload,
+    /// Whether the payload is an array of a stream's latest chunks.
+    pub(super) is_json_stream: bool,
+    headers: Headers,
+    key: Option<IdempotencyKey>,
     tier: Tier,
 }
 
 impl Candidate {
     pub(super) fn of(message: &Incoming) -> Self {
         let arrival = message.arrival();
-        let payload = arrival.payload().clone();
-        Self { id: arrival.id(), to: arrival.to().clone(), payload, tier: message.tier() }
+        let joined = message.joined();
+        Self {
+            id: arrival.id(),
+            to: arrival.to().clone(),
+            is_json_stream: joined.is_some() && arrival.payload().format() == Format::Json,
+            payload: joined.unwrap_or_else(|| arrival.payload().clone()),
+            headers: arrival.headers().clone(),
+            key: arrival.key().cloned(),
+            tier: message.tier(),
+        }
     }
 
     /// The id that the application will see, and that names it in the quarantine.
@@ -50,8 +64,21 @@ impl Candidate {
     }
 
     /// Its payload and labels, which may be hostile.
+    ///
+    /// A stream's chunk comes joined to those before it: text and bytes after the last 4 KiB, and
+    /// JSON at the end of an array of the values that fit 16 KiB.
     pub fn payload(&self) -> &Payload {
         &self.payload
+    }
+
+    /// The headers that its sender gave it.
+    pub fn headers(&self) -> &Headers {
+        &self.headers
+    }
+
+    /// The idempotency key that its sender gave it.
+    pub fn idempotency_key(&self) -> Option<&IdempotencyKey> {
+        self.key.as_ref()
     }
 
     /// Its effective tier.

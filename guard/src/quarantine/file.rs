@@ -79,8 +79,13 @@ impl HeldFile {
         let envelope = Envelope { header, digest, agreed, dissented, late: flags & 1 != 0 };
         let arrival = Arrival::new(number, content, envelope.into());
         let is_awaited_reply = flags & 2 != 0;
-        let message =
-            Incoming { arrival, tier, is_awaited_reply, findings, stage: Stage::Released };
+        let message = Incoming {
+            tier,
+            is_awaited_reply,
+            findings,
+            stage: Stage::Released,
+            ..Incoming::new(arrival)
+        };
         Ok(Self { message, held_at })
     }
 }

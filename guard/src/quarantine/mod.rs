@@ -13,7 +13,8 @@ use std::{
 };
 
 use mirrornet_common::{
-    Address, LaneId, LaneKey, MessageId, Payload, labels::Tier, policy::QuarantineRules, secret,
+    Address, Headers, IdempotencyKey, LaneId, LaneKey, MessageId, Payload, labels::Tier,
+    policy::QuarantineRules, secret,
 };
 
 use self::{directory::QuarantineDir, file::HeldFile};
@@ -128,6 +129,8 @@ impl Quarantine {
             to: arrival.to().clone(),
             tier: message.tier(),
             size: arrival.payload().bytes().len() as u64,
+            headers: arrival.headers().clone(),
+            idempotency_key: arrival.key().cloned(),
             held_at: (*held_at).into(),
             findings: message.findings().to_vec(),
         }
@@ -146,6 +149,10 @@ pub struct Held {
     pub tier: Tier,
     /// Its payload's length in bytes.
     pub size: u64,
+    /// The headers that its sender gave it, which may be hostile.
+    pub headers: Headers,
+    /// The idempotency key that its sender gave it.
+    pub idempotency_key: Option<IdempotencyKey>,
     /// When it was held, by this machine's clock.
     pub held_at: SystemTime,
     /// Why it was held, and any flags.

@@ -153,8 +153,8 @@ fn a_schema_that_could_fetch_or_run_away_is_refused() {
 
 /// An agent whose one contract is summary/2.
 pub(crate) struct Bob {
-    dir: TempDir,
-    rules: Rules,
+    pub(crate) dir: TempDir,
+    pub(crate) rules: Rules,
 }
 
 impl Bob {

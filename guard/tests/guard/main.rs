@@ -6,9 +6,11 @@ mod checks;
 mod contracts;
 mod disguises;
 mod features;
+mod headers;
 mod holding;
 #[cfg(feature = "contracts")]
 mod schemas;
+mod streams;
 mod tiers;
 
 use std::{path::Path, sync::Arc};
@@ -17,7 +19,7 @@ use mirrornet_common::{
     Arrival, Content, Digest, Envelope, Flags, HeaderFields, LaneId, LaneKey, Name, Network,
     Payload, Timestamp,
     labels::Tier,
-    policy::{Policy, Rules},
+    policy::{Policy, QuarantineRules, Rules},
 };
 use mirrornet_guard::{Check, Decision, Finding, Guard, Incoming, Requirements};
 
@@ -34,6 +36,12 @@ fn network(rules: Rules) -> Arc<Network> {
     policy.insert(name("bob"), rules);
     let network = Network::numbered("example", 3, &["alice", "bob", "carol"]).unwrap();
     Arc::new(Network { policy: policy.into(), ..network })
+}
+
+/// Rules that name every built-in check, and leave the rest at its default.
+fn checking() -> Rules {
+    let checks = ["credentials", "unicode", "phrasing"].map(name).into();
+    Rules { quarantine: Some(QuarantineRules { checks, ..Default::default() }), ..Rules::NONE }
 }
 
 /// Bob's guard, with its schemas and its state in `dir`.

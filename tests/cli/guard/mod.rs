@@ -4,6 +4,7 @@ mod closed;
 mod contracts;
 mod grants;
 mod quarantine;
+mod streams;
 mod tiers;
 mod verify;
 mod who_may_send;

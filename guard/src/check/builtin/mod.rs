@@ -8,12 +8,16 @@ mod escapes;
 mod phrasing;
 mod readings;
 mod text;
+mod tokens;
 mod unicode;
 
 use mirrornet_common::{Payload, labels::Source};
 
 use self::text::Text;
-use crate::check::verdict::Verdict;
+use crate::{
+    check::verdict::{Candidate, Verdict},
+    headers,
+};
 
 type Judge = fn(&Payload) -> Verdict;
 
@@ -27,13 +31,38 @@ pub const BUILTIN_CHECKS: &[(&str, Judge)] = &[
     ("phrasing", |payload| judge_payload(payload, phrasing::judge)),
 ];
 
+/// Judges a message's payload, and the other words of its sender's that the application will read.
+pub(super) fn judge_message(message: &Candidate, judge: Judge) -> Verdict {
+    let payload = message.payload();
+    let tokens = if message.is_json_stream { tokens::join(payload.bytes()) } else { Vec::new() };
+    let each = || headers::free_text(message.headers());
+    let lines = each().flat_map(|(name, value)| [name, ": ", value, "\n"]);
+    // The values come once more, with no name to break up a phrase that runs through several.
+    let headers: String = lines.chain(each().flat_map(|(_, value)| [value, "\n"])).collect();
+    let key = message.idempotency_key().map_or("", |key| key.as_str());
+    let others = [
+        ("across its chunks", tokens),
+        ("among its headers", headers.into_bytes()),
+        ("in its idempotency key", key.into()),
+    ];
+    let others = others.into_iter().filter(|(_, text)| !text.is_empty());
+    let verdicts = others.map(|(place, text)| found(place, judge(&text.into())));
+    verdicts.fold(judge(payload), readings::gravest)
+}
+
 /// The names of a payload's sources are its sender's words too, and reach the application.
 fn judge_payload(payload: &Payload, judge: fn(&Text<'_>) -> Verdict) -> Verdict {
     let names: Vec<&str> = payload.sources().iter().map(Source::name).collect();
-    let of_sources = match readings::judge_each(names.join("\n").as_bytes(), judge) {
-        Verdict::Flag(why) => Verdict::Flag(format!("among its sources, {why}")),
-        Verdict::Hold(why) => Verdict::Hold(format!("among its sources, {why}")),
+    let of_sources = readings::judge_each(names.join("\n").as_bytes(), judge);
+    let of_bytes = readings::judge_each(payload.bytes(), judge);
+    readings::gravest(of_bytes, found("among its sources", of_sources))
+}
+
+/// Starts a verdict's reason with where its cause is.
+fn found(place: &str, verdict: Verdict) -> Verdict {
+    match verdict {
+        Verdict::Flag(why) => Verdict::Flag(format!("{place}, {why}")),
+        Verdict::Hold(why) => Verdict::Hold(format!("{place}, {why}")),
         verdict => verdict,
-    };
-    readings::gravest(readings::judge_each(payload.bytes(), judge), of_sources)
+    }
 }
