@@ -40,9 +40,16 @@ class Network:
         self._prefix = prefix
         self._started: list[Process] = []
 
-    def start(self, name: str, *args: str, stdin: int = DEVNULL, stdout: int = DEVNULL) -> Process:
+    def start(
+        self,
+        name: str,
+        *args: str,
+        stdin: int = DEVNULL,
+        stdout: int = DEVNULL,
+        mirror: Path | None = None,
+    ) -> Process:
         """Starts `mirror ARGS`, with its standard error in the log called `name`."""
-        command = [*self._prefix(name), str(self._mirror), *args]
+        command = [*self._prefix(name), str(mirror or self._mirror), *args]
         env = os.environ | {"MIRROR_TOPOLOGY": str(self.topology)}
         with (self.directory / f"{name}.log").open("wb") as log:
             self._started.append(Popen(command, env=env, stdin=stdin, stdout=stdout, stderr=log))
@@ -55,9 +62,9 @@ class Network:
         require(process.returncode == 0, f"mirror {args[0]} exited with {process.returncode}")
         return written
 
-    def relays(self, names: Sequence[str]) -> dict[str, Process]:
+    def relays(self, names: Sequence[str], mirror: Path | None = None) -> dict[str, Process]:
         """Starts honest relays, and waits until they listen."""
-        relays = {name: self.start(name, "relay", "--as", name) for name in names}
+        relays = {name: self.start(name, "relay", "--as", name, mirror=mirror) for name in names}
         for name, process in relays.items():
             self._await_listening(process, [name])
         return relays
