@@ -20,6 +20,7 @@ mod process_group;
 mod reference_page;
 mod signals;
 mod stdio;
+mod trace_context;
 
 use std::ffi::OsString;
 

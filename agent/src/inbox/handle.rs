@@ -80,7 +80,8 @@ impl Inbox {
         handler: impl AsyncFn(Message) -> Result<R, HandlerError>,
     ) -> Result<(), InboxError> {
         let stop = options.stop.child_token();
-        handler::serve(self.dispatcher(options)?, stop, handler).await
+        let awaits_cancelled = options.awaits_cancelled;
+        handler::serve(self.dispatcher(options)?, stop, awaits_cancelled, handler).await
     }
 
     /// Gives out attempts one by one, for a program that runs its handlers by itself.

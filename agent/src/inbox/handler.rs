@@ -14,6 +14,7 @@ use crate::{attempts::End, message::Message};
 pub(super) async fn serve<R: Into<Payload>>(
     dispatcher: Dispatcher,
     stop: CancellationToken,
+    awaits_cancelled: bool,
     handler: impl AsyncFn(Message) -> Result<R, HandlerError>,
 ) -> Result<(), InboxError> {
     let mut running = FuturesUnordered::new();
@@ -23,7 +24,7 @@ pub(super) async fn serve<R: Into<Payload>>(
             () = stop.cancelled() => break,
             Some(()) = running.next() => {}
             attempt = dispatcher.next() => match attempt {
-                Ok(attempt) => running.push(run(attempt, &handler, &stop)),
+                Ok(attempt) => running.push(run(attempt, &handler, &stop, awaits_cancelled)),
                 Err(InboxError::Closed) => return Ok(()),
                 Err(error) => return Err(error),
             },
@@ -37,12 +38,13 @@ async fn run<R: Into<Payload>>(
     attempt: Attempt,
     handler: &impl AsyncFn(Message) -> Result<R, HandlerError>,
     stop: &CancellationToken,
+    awaits_cancelled: bool,
 ) {
     let handled = AssertUnwindSafe(async { handler(attempt.message().clone()).await });
     let handled = tokio::select! {
         biased;
         handled = handled.catch_unwind() => handled,
-        () = attempt.message().cancelled() => return,
+        () = attempt.message().cancelled(), if !awaits_cancelled => return,
     };
     match handled.unwrap_or_else(|_| Err(HandlerError::failed("the handler panicked"))) {
         Ok(reply) => attempt.finish(reply.into()),

@@ -77,11 +77,18 @@ pub struct ServeOptions {
     pub(super) limit: usize,
     pub(super) allow: Option<BTreeSet<Name>>,
     pub(super) stop: CancellationToken,
+    pub(super) awaits_cancelled: bool,
 }
 
 impl Default for ServeOptions {
     fn default() -> Self {
-        Self { handling: Handling::Ordered, limit: 256, allow: None, stop: Default::default() }
+        Self {
+            handling: Handling::Ordered,
+            limit: 256,
+            allow: None,
+            stop: Default::default(),
+            awaits_cancelled: false,
+        }
     }
 }
 
@@ -100,6 +107,12 @@ impl ServeOptions {
     /// Serves only these agents, which must be in the topology. All others' messages are rejected.
     pub fn allow(self, agents: impl IntoIterator<Item = Name>) -> Self {
         Self { allow: Some(agents.into_iter().collect()), ..self }
+    }
+
+    /// Lets a handler run to its end when its request is cancelled, instead of dropping it. That is
+    /// for one which watches [`Message::cancelled`](crate::Message::cancelled) and then cleans up.
+    pub fn await_cancelled(self) -> Self {
+        Self { awaits_cancelled: true, ..self }
     }
 
     /// Once `stop` is cancelled no handler starts, and serving ends when the running ones have.

@@ -14,7 +14,7 @@ use crate::cli::{
     options::{AgentOptions, GlobalOptions, duration},
     output::{
         self,
-        json::{self, AsString, ContentFields, GuardFields},
+        json::{self, AsString, ContentFields, GuardFields, HeaderFields},
         review::ReviewPage,
     },
 };
@@ -45,7 +45,7 @@ enum Command {
     /// List dead letters, oldest first, with the id at the start of each line
     #[command(after_help = "Example:\n  mirror dead list --as bob")]
     List(Selection),
-    /// Show why dead letters failed, and their payloads with invisible characters escaped
+    /// Show why dead letters failed, and their headers and payloads with invisible characters escaped
     #[command(after_help = "Example:\n  mirror dead show --as bob ID")]
     Show(Selection),
     /// Send dead letters back to their inboxes, to be tried again
@@ -233,6 +233,7 @@ fn page(letter: &DeadLetter) -> String {
     page.field("reason", letter.reason());
     page.field("tier", message.tier());
     page.labels(message.payload());
+    page.headers(message.headers(), message.idempotency_key());
     page.ending_with(message.payload())
 }
 
@@ -256,6 +257,7 @@ impl<'a> DeadLetterJson<'a> {
     fn of(letter: &'a DeadLetter, with_payload: bool) -> Self {
         let message = letter.message();
         let payload = message.payload();
+        let headers = HeaderFields::new(message.headers(), message.idempotency_key());
         Self {
             id: AsString(message.id()),
             from: message.sender().as_str(),
@@ -266,7 +268,7 @@ impl<'a> DeadLetterJson<'a> {
             expires_at: json::time(message.expires_at()),
             size: payload.bytes().len(),
             guard: GuardFields::new(Some(message.tier()), Some(payload), &[]),
-            content: with_payload.then(|| ContentFields::of(payload)),
+            content: with_payload.then(|| ContentFields::new(payload, headers)),
         }
     }
 }

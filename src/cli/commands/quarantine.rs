@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use mirrornet_common::{labels::Attachments, labels_mut};
 use serde::Serialize;
 
 use crate::cli::{
@@ -10,7 +11,7 @@ use crate::cli::{
     options::GlobalOptions,
     output::{
         self,
-        json::{self, AsString, ContentFields, GuardFields},
+        json::{self, AsString, ContentFields, GuardFields, HeaderFields},
         review::ReviewPage,
     },
 };
@@ -43,7 +44,7 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Show why a message is held, and its payload with invisible characters escaped
+    /// Show why a message is held, and its headers and payload with invisible characters escaped
     #[command(after_help = "Example:\n  mirror quarantine show --as bob ID")]
     Show {
         #[command(flatten)]
@@ -94,11 +95,12 @@ pub(crate) fn run(args: Args, global: &GlobalOptions) -> Result {
             })
         }
         Command::Show { owner, id, json } => {
-            let (held, payload) = owner.open(global)?.show(id)?;
+            let (held, mut payload) = owner.open(global)?.show(id)?;
+            let attached = labels_mut(&mut payload).attached.clone();
             if json {
-                print_json(&held, Some(&payload))
+                print_json(&held, Some((&payload, &attached)))
             } else {
-                output::print(page(&held, &payload))
+                output::print(page(&held, &payload, &attached))
             }
         }
         Command::Release(selection) => selection.apply(global, "released", |q, id| q.release(id)),
@@ -152,7 +154,7 @@ fn summary(held: &Held) -> String {
     format!("{id}  {}  {at}  to {to}  {tier}  {size} bytes  {checks}", status(held))
 }
 
-fn page(held: &Held, payload: &Payload) -> String {
+fn page(held: &Held, payload: &Payload, attached: &Attachments) -> String {
     let mut page = ReviewPage::default();
     page.field("id", &held.id);
     page.field("to", &held.to);
@@ -160,6 +162,7 @@ fn page(held: &Held, payload: &Payload) -> String {
     page.field("held at", humantime::format_rfc3339_seconds(held.held_at));
     page.field("tier", held.tier);
     page.labels(payload);
+    page.headers(&attached.headers, attached.key.as_ref());
     held.findings.iter().for_each(|finding| page.field("finding", finding));
     page.ending_with(payload)
 }
@@ -182,7 +185,8 @@ struct HeldJson<'a> {
     content: Option<ContentFields<'a>>,
 }
 
-fn print_json(held: &Held, payload: Option<&Payload>) -> Result {
+fn print_json(held: &Held, content: Option<(&Payload, &Attachments)>) -> Result {
+    let payload = content.map(|(payload, _)| payload);
     output::print_json(&HeldJson {
         id: held.id.to_string(),
         from: held.id.lane.sender.as_str(),
@@ -191,6 +195,8 @@ fn print_json(held: &Held, payload: Option<&Payload>) -> Result {
         held_at: json::time(held.held_at),
         size: held.size,
         guard: GuardFields::new(Some(held.tier), payload, &held.findings),
-        content: payload.map(ContentFields::of),
+        content: content.map(|(payload, attached)| {
+            ContentFields::new(payload, HeaderFields::new(&attached.headers, attached.key.as_ref()))
+        }),
     })
 }

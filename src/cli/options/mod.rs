@@ -1,6 +1,7 @@
 //! The options that several subcommands share. Each group has its own heading in `--help`.
 
 pub(crate) mod guard;
+pub(crate) mod headers;
 
 use std::{collections::BTreeSet, ffi::OsStr, path::PathBuf, time::Duration};
 

@@ -9,7 +9,7 @@ use base64::{display::Base64Display, engine::GeneralPurpose, prelude::BASE64_STA
 use humantime::Rfc3339Timestamp;
 use serde::{Serialize, Serializer};
 
-use crate::{Context, Finding, Format, Kind, Payload, Tier};
+use crate::{Context, Finding, Format, Headers, IdempotencyKey, Kind, Payload, Tier};
 
 /// Serializes a value as the string that it displays as.
 pub(crate) struct AsString<T>(pub T);
@@ -44,17 +44,42 @@ impl<'a> PayloadField<'a> {
     }
 }
 
-/// The payload with its format, for objects that have either both or neither.
+/// Serializes headers as an object.
+pub(crate) struct HeadersJson<'a>(pub &'a Headers);
+
+impl Serialize for HeadersJson<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.0.iter())
+    }
+}
+
+/// A message's headers, and its idempotency key if it has one.
+#[derive(Serialize)]
+pub(crate) struct HeaderFields<'a> {
+    headers: HeadersJson<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    idempotency_key: Option<&'a str>,
+}
+
+impl<'a> HeaderFields<'a> {
+    pub(crate) fn new(headers: &'a Headers, key: Option<&'a IdempotencyKey>) -> Self {
+        Self { headers: HeadersJson(headers), idempotency_key: key.map(IdempotencyKey::as_str) }
+    }
+}
+
+/// The payload with its format and headers, for objects that have all of them or none.
 #[derive(Serialize)]
 pub(crate) struct ContentFields<'a> {
     format: AsString<Format>,
+    #[serde(flatten)]
+    headers: HeaderFields<'a>,
     #[serde(flatten)]
     payload: PayloadField<'a>,
 }
 
 impl<'a> ContentFields<'a> {
-    pub(crate) fn of(payload: &'a Payload) -> Self {
-        Self { format: AsString(payload.format()), payload: PayloadField::of(payload) }
+    pub(crate) fn new(payload: &'a Payload, headers: HeaderFields<'a>) -> Self {
+        Self { format: AsString(payload.format()), headers, payload: PayloadField::of(payload) }
     }
 }
 

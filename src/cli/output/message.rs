@@ -8,7 +8,7 @@ use std::{
 use humantime::Rfc3339Timestamp;
 use serde::Serialize;
 
-use super::json::{self, AsString, GuardFields, PayloadField};
+use super::json::{self, AsString, GuardFields, HeaderFields, PayloadField};
 use crate::cli::escape::{self, Escaped};
 use crate::{Address, Digest, Format, Message, MessageId, Name};
 
@@ -57,6 +57,8 @@ struct MessageJson<'a> {
     late: bool,
     attempt: u32,
     #[serde(flatten)]
+    headers: HeaderFields<'a>,
+    #[serde(flatten)]
     guard: GuardFields<'a>,
     #[serde(skip_serializing_if = "Not::not")]
     was_held: bool,
@@ -85,6 +87,7 @@ impl<'a> MessageJson<'a> {
             dissented: message.dissented().iter().map(Name::as_str).collect(),
             late: message.is_late(),
             attempt: message.attempt(),
+            headers: HeaderFields::new(message.headers(), message.idempotency_key()),
             guard: GuardFields::new(tier, Some(payload), message.flags()),
             was_held: message.was_held(),
             reply_to: message.reply_to().map(AsString),

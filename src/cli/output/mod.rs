@@ -10,7 +10,9 @@ use std::{
     sync::Arc,
 };
 
+use rustix::event::PollFlags;
 use serde::Serialize;
+use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::cli::{
     escape,
@@ -50,13 +52,19 @@ impl AsyncStdout {
         self.write_with(move |out| out.write_all(bytes.as_ref())).await
     }
 
+    /// Starts a thread that ends once the reader has gone, even if nothing is being written.
+    pub(crate) fn watch_reader(&self) -> JoinHandle<()> {
+        let stream = self.0.clone();
+        spawn_blocking(move || drop(stream.poll(PollFlags::empty(), None)))
+    }
+
     /// Like [`write`](Self::write), for output that is too large to format in advance.
     pub(crate) async fn write_with(
         &self,
         write: impl FnOnce(&mut BufWriter<&Stream>) -> io::Result<()> + Send + 'static,
     ) -> Result<bool> {
         let stream = self.0.clone();
-        let written = tokio::task::spawn_blocking(move || {
+        let written = spawn_blocking(move || {
             let mut out = BufWriter::with_capacity(64 << 10, &*stream);
             write(&mut out).and_then(|()| out.flush())
         });

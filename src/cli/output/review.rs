@@ -2,8 +2,8 @@
 
 use std::fmt::{Display, Write};
 
-use crate::Payload;
 use crate::cli::escape;
+use crate::{Headers, IdempotencyKey, Payload};
 
 /// A line for each field, and then the payload.
 #[derive(Default)]
@@ -18,6 +18,13 @@ impl ReviewPage {
         payload.kind().inspect(|kind| self.field("kind", kind));
         payload.context().inspect(|context| self.field("context", context));
         payload.sources().iter().for_each(|source| self.field("source", source));
+    }
+
+    pub(crate) fn headers(&mut self, headers: &Headers, key: Option<&IdempotencyKey>) {
+        key.inspect(|key| self.field("key", key.as_str()));
+        for (name, value) in headers.iter() {
+            self.field("header", format_args!("{name}={value}"));
+        }
     }
 
     /// Each line of the payload is marked, so that none can pass for one of the lines above it.

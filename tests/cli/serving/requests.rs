@@ -1,9 +1,9 @@
 //! Requests to a served command, and how that command is run and ended.
 
-use mirrornet_harness::{Command, Net, random_bytes, until, until_ended};
+use mirrornet_harness::{Net, random_bytes, until, until_ended};
 use rustix::process::Signal;
 
-use super::{HANG, serve, take_pids};
+use super::{HANG, request, serve, take_pids};
 
 #[test]
 fn replies_are_exact_while_two_of_five_relays_tamper() {
@@ -161,8 +161,4 @@ fn unanswered_request_exits_3_and_says_what_is_missing() {
     ask(&net).says("no majority").says("mirror up");
     net.start(1..=3);
     until("a connection in time", || ask(&net).log().contains("nobody is receiving"));
-}
-
-fn request(net: &Net, words: &str) -> Command {
-    net.mirror("request --as alice --to bob/job --timeout 2m").args(words)
 }

@@ -22,7 +22,10 @@ use crate::cli::{
     failure::Result,
     input::{self, Framing, InputOptions},
     log,
-    options::{AgentOptions, GlobalOptions, MetricsOptions, duration, guard::OutgoingOptions},
+    options::{
+        AgentOptions, GlobalOptions, MetricsOptions, duration, guard::OutgoingOptions,
+        headers::HeaderOptions,
+    },
     output::AsyncStdout,
 };
 use crate::{Address, LaneOptions, Wait};
@@ -31,12 +34,14 @@ const EXAMPLES: &str = "\
 Examples:
   mirror send --as alice --to bob 'hello'
   mirror send --as alice --to bob/reviews --file change.diff --wait delivered
+  mirror send --as alice --to bob --header tenant=a --idempotency-key order-42 'ship it'
   tail -f events.jsonl | mirror send --as alice --to bob --lines --format json";
 
 /// Send a message, or one for each line of the input
 ///
 /// A message is sent once a majority of the relays has stored it. If some relays have not, a
-/// warning names them and the exit code is still 0. A send that times out may still arrive.
+/// warning names them and the exit code is still 0. A send that times out may still arrive, so
+/// give it an --idempotency-key if you will repeat it.
 ///
 /// Each recipient gets its own copy, and succeeds or fails by itself. Input is read at the pace of
 /// the slowest, and the exit code is that of the first recipient listed that failed.
@@ -76,6 +81,8 @@ pub(crate) struct Args {
     #[command(flatten)]
     metrics: MetricsOptions,
     #[command(flatten)]
+    headers: HeaderOptions,
+    #[command(flatten)]
     outgoing: OutgoingOptions,
 }
 
@@ -90,12 +97,14 @@ enum WaitArg {
 }
 
 pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationToken) -> Result {
+    let headers = args.headers.checked(args.lines)?;
     let agent = agent::start(args.metrics.add_to(args.agent.builder(global)))?;
     agent::wait_until_listed(&agent, &args.to).await;
     let job = SendJob {
         agent: &agent,
         options: args.lane_options(),
         labeller: args.outgoing.labeller(&agent)?,
+        headers,
         lines: args.lines,
         json: args.json.then(AsyncStdout::new).transpose()?.map(Mutex::new),
         progress: TransferBar::new(args.lines),

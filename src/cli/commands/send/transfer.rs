@@ -23,7 +23,7 @@ use crate::cli::{
     connectivity,
     failure::{Failure, Result},
     input::{Input, InputMessage},
-    options::guard::Labeller,
+    options::{guard::Labeller, headers::OutgoingHeaders},
     output::AsyncStdout,
 };
 use crate::{Address, Agent, Answer, Lane, LaneOptions, Pending, SendError};
@@ -38,6 +38,7 @@ pub(crate) struct SendJob<'a> {
     pub agent: &'a Agent,
     pub options: LaneOptions,
     pub labeller: Labeller,
+    pub headers: OutgoingHeaders,
     pub lines: bool,
     /// Standard output, with `--json`.
     pub json: Option<Mutex<AsyncStdout>>,
@@ -93,7 +94,7 @@ impl<'a> Transfer<'a> {
             unconstrained(async {
                 for (line, payload) in messages? {
                     let size = payload.bytes().len() as u64;
-                    let payload = self.job.labeller.apply(payload);
+                    let payload = self.job.headers.apply(self.job.labeller.apply(payload), line);
                     let pending =
                         self.lane.submit(payload).await.map_err(|e| self.failure(line, e))?;
                     self.submitted.update(|count| count + 1);

@@ -12,23 +12,29 @@ use std::{
 
 use rustix::process::Signal;
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::{AsyncReadExt, AsyncWriteExt, Take},
     net::unix::pipe,
-    process::{Child, Command},
-    time::{sleep, timeout},
+    process::{Child, ChildStdout, Command},
+    time::timeout,
 };
 use tokio_util::sync::CancellationToken;
 
+use super::{
+    chunks::{self, Chunker, MAX_CHUNK},
+    environment,
+};
 use crate::cli::{
     failure::{Failure, Result},
     log,
-    options::guard::DERIVED_FROM_VARIABLE,
+    options::guard::LabelOptions,
     process_group::ProcessGroup,
 };
-use crate::{Format, Kind, Message, Payload};
+use crate::{Format, Message, Payload};
 
 /// How long a reply waits for more output once its command has exited.
 const OUTPUT_TIMEOUT: Duration = Duration::from_millis(250);
+/// The most that a stream takes once its command has exited, which is more than any pipe holds.
+const MAX_LAST_OUTPUT: u64 = 4 << 20;
 /// How long after a command has exited, or was ended by a signal, a stop is taken for the cause.
 const STOP_AFTER_EXIT: Duration = Duration::from_millis(50);
 const STOP_AFTER_SIGNAL: Duration = Duration::from_secs(1);
@@ -39,14 +45,17 @@ pub(crate) struct Handler {
     pub timeout: Duration,
     /// The format that its output must have.
     pub format: Format,
+    pub labels: LabelOptions,
     pub max_output: u64,
 }
 
 pub(crate) enum HandlerExit {
-    /// It succeeded. The payload is its output if the message is a request, and otherwise empty.
+    /// It succeeded. The payload is the output that a request has yet to be sent, if any.
     Done(Payload),
     /// It failed. The reason is for the sender, and includes nothing that the command wrote.
     Failed(String),
+    /// Its caller wants no more of it.
+    Cancelled,
     Interrupted,
 }
 
@@ -64,16 +73,22 @@ impl Handler {
         let stderr = log::children::stderr()?;
         let mut group = ProcessGroup::spawn(self.command(message).stdin(stdin).stderr(stderr))?;
         let began = Instant::now();
+        // It stays open until the command is ended, which spares that a broken pipe to complain of.
+        let mut stdout = group.leader.stdout.take();
+        // A command may not read on until its output is taken, so this goes on beside the reading.
+        let feed = async {
+            input.feed().await;
+            std::future::pending().await
+        };
         let outcome = tokio::select! {
             biased;
             () = stop.cancelled() => HandlerExit::Interrupted,
-            result = self.feed_and_collect(&mut group.leader, &mut input) => {
-                result.map_or_else(HandlerExit::Failed, HandlerExit::Done)
-            }
-            () = sleep(self.timeout) => {
-                let limit = humantime::format_duration(self.timeout);
-                HandlerExit::Failed(format!("the command did not finish within {limit}"))
-            }
+            () = message.cancelled() => HandlerExit::Cancelled,
+            never = feed => never,
+            result = self.answer(message, &mut group.leader, stdout.as_mut()) => match result {
+                Ok(output) => HandlerExit::Done(self.labels.apply(output)),
+                Err(why) => HandlerExit::Failed(why),
+            },
         };
         let was_signalled = group.leader.try_wait().ok().flatten().is_some_and(is_termination);
         group.end().await;
@@ -82,6 +97,7 @@ impl Handler {
         // success if it exits 0 on that signal. A quick command is not slowed much for that.
         let wait = match outcome {
             HandlerExit::Failed(_) if was_signalled => STOP_AFTER_SIGNAL,
+            HandlerExit::Cancelled => Duration::ZERO,
             HandlerExit::Done(_) => STOP_AFTER_EXIT.min(began.elapsed() / 8),
             _ => STOP_AFTER_EXIT,
         };
@@ -93,54 +109,81 @@ impl Handler {
 
     fn command(&self, message: &Message) -> Command {
         let mut command = Command::new(&self.program);
-        command
-            .args(&self.args)
-            .envs(environment(message))
-            .stdout(if message.reply_to().is_some() { Stdio::piped() } else { Stdio::inherit() });
+        command.args(&self.args).stdout(if message.reply_to().is_some() {
+            Stdio::piped()
+        } else {
+            Stdio::inherit()
+        });
+        environment::describe(message, &mut command);
         command
     }
 
-    /// Writes and reads at once, since a command may not read on until its output is taken.
-    async fn feed_and_collect(
+    async fn answer(
         &self,
+        message: &Message,
         child: &mut Child,
-        input: &mut ChildInput<'_>,
+        stdout: Option<&mut ChildStdout>,
     ) -> Result<Payload, String> {
-        let feed = async {
-            input.feed().await;
-            std::future::pending().await
-        };
-        tokio::select! {
-            never = feed => never,
-            output = self.collect(child) => output,
+        match stdout {
+            Some(stdout) if message.wants_stream() => self.stream(message, child, stdout).await,
+            Some(stdout) => self.in_time("finish", self.collect(child, stdout)).await,
+            None => self.in_time("finish", succeeded(child)).await.map(Payload::from),
         }
     }
 
-    async fn collect(&self, child: &mut Child) -> Result<Payload, String> {
-        let lost = |error| format!("cannot read the command's output or exit status: {error}");
+    async fn collect(
+        &self,
+        child: &mut Child,
+        stdout: &mut ChildStdout,
+    ) -> Result<Payload, String> {
         let mut output = Vec::new();
-        let Some(mut stdout) = child.stdout.take() else {
-            return succeeded(child.wait().await.map_err(lost)?).map(Payload::from);
-        };
-        let mut limited = (&mut stdout).take(self.max_output + 1);
+        let mut limited = stdout.take(self.max_output + 1);
         let read = tokio::select! {
             biased;
             read = limited.read_to_end(&mut output) => read,
-            // What it left running may keep its output open, and has only a moment to add to it.
-            _ = child.wait() => {
-                timeout(OUTPUT_TIMEOUT, limited.read_to_end(&mut output)).await.unwrap_or(Ok(0))
-            }
+            _ = child.wait() => read_after_exit(&mut limited, &mut output).await,
         };
-        // It stays open until the command is ended, which spares that a broken pipe to complain of.
-        child.stdout = Some(stdout);
-        read.map_err(lost)?;
+        read.map_err(unreadable)?;
         if output.len() as u64 > self.max_output {
-            let limit = self.max_output;
-            return Err(format!("the command wrote more than max_message, {limit} bytes"));
+            return Err(chunks::too_large(self.max_output));
         }
-        succeeded(child.wait().await.map_err(lost)?)?;
-        let format = self.format;
-        Payload::new(format, output).map_err(|_| format!("the command's output is not {format}"))
+        succeeded(child).await?;
+        chunks::payload(self.format, output.into())
+    }
+
+    /// Reads no more while a chunk waits for the caller, so the command waits on its pipe.
+    async fn stream(
+        &self,
+        message: &Message,
+        child: &mut Child,
+        stdout: &mut ChildStdout,
+    ) -> Result<Payload, String> {
+        let mut chunker = Chunker::new(self.format, self.max_output);
+        let mut output = Vec::with_capacity(MAX_CHUNK);
+        let mut is_last = false;
+        while !is_last {
+            output.clear();
+            is_last = self.in_time("write anything", read_more(child, stdout, &mut output)).await?;
+            chunker.push(&output);
+            while let Some(chunk) = chunker.poll_chunk()? {
+                let sent = message.send_chunk(self.labels.apply(chunk)).await;
+                sent.map_err(|error| format!("the command's output was not sent: {error}"))?;
+            }
+        }
+        self.in_time("finish", succeeded(child)).await?;
+        chunker.finish()
+    }
+
+    /// Waits for the command to do `what`, for at most its timeout.
+    async fn in_time<T>(
+        &self,
+        what: &str,
+        done: impl Future<Output = Result<T, String>>,
+    ) -> Result<T, String> {
+        timeout(self.timeout, done).await.unwrap_or_else(|_| {
+            let limit = humantime::format_duration(self.timeout);
+            Err(format!("the command did not {what} within {limit}"))
+        })
     }
 }
 
@@ -154,28 +197,39 @@ pub(crate) fn require_executable(program: &OsStr) -> Result {
     Err(failure.notes(program.as_bytes().contains(&b' ').then_some(hint)))
 }
 
-/// The variables that tell the command about its message.
-fn environment(message: &Message) -> [(&'static str, String); 9] {
-    let tier = message.tier();
-    let payload = message.payload();
-    let flags: Vec<&str> = message.flags().iter().map(|flag| flag.check.as_str()).collect();
-    let source =
-        (!payload.sources().is_empty()).then(|| format!("{tier}:message {}", message.id()));
-    [
-        ("MIRROR_FROM", message.sender().to_string()),
-        ("MIRROR_TO", message.to().to_string()),
-        ("MIRROR_ID", message.id().to_string()),
-        ("MIRROR_ATTEMPT", message.attempt().to_string()),
-        ("MIRROR_FORMAT", payload.format().to_string()),
-        ("MIRROR_TIER", tier.to_string()),
-        ("MIRROR_KIND", payload.kind().map(Kind::to_string).unwrap_or_default()),
-        ("MIRROR_FLAGS", flags.join(",")),
-        (DERIVED_FROM_VARIABLE, source.unwrap_or_default()),
-    ]
+/// Reads the next output of a stream's command, and says whether that is the last.
+async fn read_more(
+    child: &mut Child,
+    stdout: &mut ChildStdout,
+    output: &mut Vec<u8>,
+) -> Result<bool, String> {
+    tokio::select! {
+        biased;
+        _ = child.wait() => {}
+        read = stdout.read_buf(output) => return Ok(read.map_err(unreadable)? == 0),
+    }
+    read_after_exit(&mut stdout.take(MAX_LAST_OUTPUT + 1), output).await.map_err(unreadable)?;
+    if output.len() as u64 > MAX_LAST_OUTPUT {
+        return Err("the command exited, and left a process that went on writing".into());
+    }
+    Ok(true)
 }
 
-fn succeeded(status: ExitStatus) -> Result<(), String> {
+/// What a command left running may keep its output open, and has only a moment to add to it.
+async fn read_after_exit(
+    stdout: &mut Take<&mut ChildStdout>,
+    output: &mut Vec<u8>,
+) -> io::Result<usize> {
+    timeout(OUTPUT_TIMEOUT, stdout.read_to_end(output)).await.unwrap_or(Ok(0))
+}
+
+async fn succeeded(child: &mut Child) -> Result<(), String> {
+    let status = child.wait().await.map_err(unreadable)?;
     if status.success() { Ok(()) } else { Err(format!("the command failed ({status})")) }
+}
+
+fn unreadable(error: io::Error) -> String {
+    format!("cannot read the command's output or exit status: {error}")
 }
 
 /// Whether a command was told to end. A shell reports that of its child as 128 and the signal.

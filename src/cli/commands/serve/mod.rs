@@ -1,5 +1,7 @@
 //! `mirror serve`
 
+mod chunks;
+mod environment;
 mod handler;
 
 use std::{ffi::OsString, io, sync::OnceLock, time::Duration};
@@ -31,9 +33,10 @@ Examples:
 /// Run a command for each message, and reply with its output
 ///
 /// The command gets the payload on standard input. Its environment has MIRROR_FROM, MIRROR_TO,
-/// MIRROR_ID, MIRROR_ATTEMPT, MIRROR_FORMAT, MIRROR_TIER, MIRROR_KIND and MIRROR_FLAGS. Through
-/// MIRROR_DERIVED_FROM, whatever it sends with `mirror` inherits the message's tier. Its standard
-/// error goes to the log, and is never sent.
+/// MIRROR_ID, MIRROR_ATTEMPT, MIRROR_FORMAT, MIRROR_HEADERS (a JSON object),
+/// MIRROR_IDEMPOTENCY_KEY, MIRROR_TIER, MIRROR_KIND and MIRROR_FLAGS. Whatever it sends with
+/// `mirror` inherits the message's tier through MIRROR_DERIVED_FROM, and its trace through
+/// TRACEPARENT and TRACESTATE. Its standard error goes to the log, and is never sent.
 ///
 /// If the command exits 0, the message is acknowledged. Its output is the reply to a request, or
 /// for a plain message goes to standard output. If it fails, times out or writes a reply that is
@@ -41,9 +44,14 @@ Examples:
 /// and is finally kept for `mirror dead`. If the command cannot be started, `serve` exits 1 and the
 /// message is kept. A reply that finds no majority is resent until the request expires.
 ///
+/// A caller that asks for a stream gets the output as it is written, of any length, and the command
+/// waits for a slow reader. JSON is sent a line at a time, or whole if its first line is not a
+/// value. A command whose caller gives up is cut short.
+///
 /// Each command has its own process group, which is killed when the command exits or `serve` dies.
 /// A command that is cut short gets SIGTERM, and SIGKILL 2 s later. When stopped, `serve` gives
-/// finished replies 5 s to be stored, and unfinished messages come again.
+/// finished replies 5 s to be stored, and unfinished messages come again, except that a stream
+/// which has begun ends with an error.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
@@ -66,7 +74,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", default_value = "5")]
     #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     attempts: u32,
-    /// How long one command may run
+    /// How long one command may run. For a stream, how long it may write nothing, not counting the
+    /// time that it waits for the reader
     #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "5m")]
     timeout: Duration,
     /// How to treat the command's output
@@ -94,6 +103,7 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
         args: args.command[1..].to_vec(),
         timeout: args.timeout,
         format: args.format.into(),
+        labels: args.labels.clone(),
         max_output: agent::topology(&agent).limits().max_message,
     };
     let options = InboxOptions::default().attempts(args.attempts);
@@ -101,9 +111,8 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
     let inbox = agent.inbox_with(args.incoming.add_to(options)).await?;
     tracing::info!("serving at {}", inbox.address());
 
-    let options = args.serve_options().until(stop.clone());
-    let Args { scope, labels, .. } = args;
-    let server = Server { agent, handler, scope, labels, stop, failure: OnceLock::new() };
+    let options = args.serve_options().until(stop.clone()).await_cancelled();
+    let server = Server { agent, handler, scope: args.scope, stop, failure: OnceLock::new() };
     let serving = inbox.serve(options, async |message| server.handle(&message).await);
     let watching = async {
         server.stop_for(connectivity::watch_until_refused(&server.agent).await);
@@ -132,7 +141,6 @@ struct Server {
     agent: Agent,
     handler: Handler,
     scope: Option<Scope>,
-    labels: LabelOptions,
     stop: CancellationToken,
     /// Why the server had to stop, unless a signal stopped it.
     failure: OnceLock<Failure>,
@@ -152,7 +160,7 @@ impl Server {
             }
         }
         match self.handler.run(message, &self.stop).await {
-            Ok(HandlerExit::Done(output)) => Ok(self.labels.apply(output)),
+            Ok(HandlerExit::Done(output)) => Ok(output),
             // Every command would fail in the same way, and make the whole mailbox dead letters.
             Ok(HandlerExit::Failed(_))
                 if message.reply_to().is_none() && output_has_no_reader() =>
@@ -162,8 +170,14 @@ impl Server {
                 )))
             }
             Ok(HandlerExit::Failed(why)) => Err(HandlerError::failed(why)),
+            Ok(HandlerExit::Cancelled) => {
+                tracing::info!("{} was cancelled, and its command has ended", message.id());
+                Ok(().into())
+            }
             Ok(HandlerExit::Interrupted) => {
-                tracing::info!("{} was interrupted, and is kept", message.id());
+                let unless =
+                    if message.wants_stream() { " unless its stream had begun" } else { "" };
+                tracing::info!("{} was interrupted, and is kept{unless}", message.id());
                 Err(HandlerError::stopped())
             }
             Err(error) => {
