@@ -78,6 +78,7 @@ impl AgentMetrics {
             (catalog::ACKNOWLEDGED, counts.acknowledged),
             (catalog::REJECTED, counts.rejected),
             (catalog::EXPIRED, counts.expired),
+            (catalog::REPEATED, counts.repeated),
             (catalog::SKIPPED, counts.skipped),
             (catalog::LATE, counts.late),
             (catalog::UNCONFIRMED, counts.unconfirmed),

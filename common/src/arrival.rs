@@ -33,7 +33,7 @@ pub struct Arrival {
 }
 
 /// What the messages that were voted on together have in common.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Envelope {
     /// The header of their round, or of the first round if there were several.
     pub header: Header,
@@ -76,6 +76,15 @@ impl Arrival {
             MessageHeaders { reply_to, in_reply_to, error, permit, attached, original, call }.into()
         });
         Self { number, payload, envelope, headers }
+    }
+
+    /// The same message, for its lane to go on without. It is late from now on, and no longer keeps
+    /// the rest of its round in memory.
+    #[must_use]
+    pub fn set_aside(mut self) -> Self {
+        Arc::make_mut(&mut self.envelope).late = true;
+        self.payload.bytes = Bytes::copy_from_slice(&self.payload.bytes);
+        self
     }
 
     /// The id under which it was first sent.

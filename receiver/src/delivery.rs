@@ -1,13 +1,15 @@
 //! Takes decided rounds to the application, or gives them a verdict if they cannot go there.
 //!
 //! A decided round joins an [`Assembly`]. That waits in the [`Order`] for its predecessor, then in
-//! the [`Queues`] for its bodies and for the application, and is then opened into messages.
+//! the [`Queues`] for its bodies and for the application, and is then opened into messages. Those
+//! that are [`Repeats`] go no further.
 
 pub(crate) mod assemblies;
 mod assembly;
 pub(crate) mod context;
 mod order;
 mod queues;
+mod repeats;
 mod rules;
 
 use std::{
@@ -27,6 +29,7 @@ use self::{
     context::DeliveryContext,
     order::{Order, WaitEnd, missing_predecessor},
     queues::Queues,
+    repeats::{Admission, Repeats},
 };
 use crate::{
     budget::ReceivedBody,
@@ -40,7 +43,9 @@ use crate::{
 pub(crate) struct Delivery {
     pub order: Order,
     pub queues: Queues,
-    /// The rest of the assembly that the application is taking.
+    pub repeats: Repeats,
+    /// The rest of the assembly that the application is taking, behind any repeats that are needed
+    /// after all.
     opened: VecDeque<Arrival>,
     /// Whether that waits for the relays to say if it has expired.
     opened_awaits_time: bool,
@@ -62,7 +67,9 @@ impl Delivery {
         let round = header.round();
         let id = &round.first;
         self.order.note_decision(header, decision.agreed(), cx);
-        if !(cx.assemblies.has_room(header, cx.home) && cx.ledger.make_room(id)) {
+        let has_room =
+            cx.assemblies.has_room(header, cx.home) && self.repeats.has_room(&id.lane.sender);
+        if !(has_room && cx.ledger.make_room(id)) {
             self.was_full = true;
             return cx.home.subscriptions.mark_all_stale();
         }
@@ -188,32 +195,42 @@ impl Delivery {
                 }
                 continue;
             };
-            let header = message.header();
-            let has_expired = rules::has_message_expired(&message, cx);
-            self.opened_awaits_time = has_expired.is_none();
-            match has_expired {
-                Some(false) => {
+            self.opened_awaits_time = false;
+            let admission = match rules::has_message_expired(&message, cx) {
+                Some(false) => self.repeats.admit(message, cx),
+                Some(true) => {
+                    self.refuse_expired(&message, cx);
+                    continue;
+                }
+                None => Admission::AwaitTime(message),
+            };
+            match admission {
+                Admission::Deliver(message) => {
                     cx.observations.count_delivery(message.is_late());
                     return Some(message);
                 }
-                Some(true) => {
-                    let mut last = message.number();
-                    while let Some(next) = self.opened.front()
-                        && next.number() == last + 1
-                        && rules::has_message_expired(next, cx) == Some(true)
-                    {
-                        self.opened.pop_front();
-                        last += 1;
-                    }
-                    self.refuse_messages(header, message.number()..last + 1, &Verdict::Expired, cx);
-                }
-                None => {
+                Admission::Repeat => {}
+                Admission::AwaitTime(message) => {
+                    self.opened_awaits_time = true;
                     self.opened.push_front(message);
                     cx.home.ask_the_time(cx.now);
                     return None;
                 }
             }
         }
+    }
+
+    /// A delivered message has its verdict. Unless that uses up its key, its repeats come next.
+    pub(crate) fn release_key(
+        &mut self,
+        message: &Arrival,
+        verdict: &Verdict,
+        cx: &mut DeliveryContext,
+    ) {
+        let Some(mut repeats) = self.repeats.handle_verdict(message, verdict, cx) else { return };
+        repeats.retain(|repeat| !self.refuse_if_lapsed(repeat, cx));
+        repeats.into_iter().rev().for_each(|repeat| self.opened.push_front(repeat));
+        self.opened_awaits_time = false;
     }
 
     /// Lets `poll_message` look again at what it kept back for want of the time.
@@ -297,7 +314,23 @@ impl Delivery {
             return false;
         };
         self.refuse_messages(header, number..number + 1, &verdict, cx);
+        self.release_key(message, &verdict, cx);
         true
+    }
+
+    /// Refuses an opened message that has expired, together with those right behind it that have.
+    fn refuse_expired(&mut self, message: &Arrival, cx: &mut DeliveryContext) {
+        let header = message.header();
+        let mut end = message.number() + 1;
+        while let Some(next) = self.opened.front()
+            && next.number() == end
+            && next.header().lane == header.lane
+            && rules::has_message_expired(next, cx) == Some(true)
+        {
+            self.opened.pop_front();
+            end += 1;
+        }
+        self.refuse_messages(header, message.number()..end, &Verdict::Expired, cx);
     }
 
     /// Fails a strict lane at a message that was taken, and rejects all that has come after it.
@@ -307,10 +340,11 @@ impl Delivery {
         header: &Header,
         cx: &mut DeliveryContext,
     ) {
-        // What is left of an opened assembly is all of one lane.
-        if self.opened.front().is_some_and(|next| next.header().lane == header.lane) {
-            for next in mem::take(&mut self.opened) {
+        for next in mem::take(&mut self.opened) {
+            if next.header().lane == header.lane {
                 cx.settle(next.header(), next.number()..next.number() + 1, &rules::lane_failed());
+            } else {
+                self.opened.push_back(next);
             }
         }
         self.fail_lane(first, header.into(), cx);
@@ -406,6 +440,7 @@ impl Delivery {
     /// Deals with the assemblies that have expired, or have made no progress for `gap_wait`.
     pub(crate) fn sweep(&mut self, cx: &mut DeliveryContext) {
         self.handle_time(cx);
+        self.repeats.sweep(cx);
         let connected = cx.home.subscriptions.connected();
         let timeout = cx.home.limits().gap_wait;
         let expired = cx.assemblies.ids_where(|it| rules::is_expired(it.header(), cx));
@@ -481,7 +516,8 @@ impl Delivery {
             assembly.due.into_iter().for_each(|numbers| cx.ledger.recall(&id.lane, numbers));
         }
         let network = cx.home.network();
-        for message in mem::take(&mut self.opened) {
+        let repeats = self.repeats.extract(|it| !rules::is_listed(it.header(), network));
+        for message in mem::take(&mut self.opened).into_iter().chain(repeats) {
             let header = message.header();
             if rules::is_listed(header, network) {
                 self.opened.push_back(message);

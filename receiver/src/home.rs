@@ -137,7 +137,21 @@ impl Home {
 
     /// The latest time that has come by both the local clock and a majority of relays, or 0.
     pub(crate) fn confirmed_time(&self, now: Now) -> Timestamp {
-        self.clocks.confirmed(now, self.sets)
+        self.clocks.reached(now, self.sets).min(now.wall)
+    }
+
+    /// The latest time that has come by either, so that a slow local clock cuts nothing short.
+    pub(crate) fn latest_time(&self, now: Now) -> Timestamp {
+        self.clocks.reached(now, self.sets).max(now.wall)
+    }
+
+    /// Whether `moment` has come. `None` means that the relays have yet to say, and are asked.
+    pub(crate) fn has_passed(&mut self, now: Now, moment: Timestamp) -> Option<bool> {
+        if now.wall < moment {
+            return Some(false);
+        }
+        self.ask_the_time(now);
+        self.majority_on(now, moment)
     }
 
     /// Whether the relays have voted on all that they held when the receiver started.

@@ -4,6 +4,7 @@
 //! are kept for each sender, and whatever is no later is treated as expired, so a clock that steps
 //! back reopens nothing.
 
+mod keys;
 pub(crate) mod lanes;
 pub(crate) mod marks;
 pub mod record;
@@ -13,12 +14,14 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     mem,
     ops::Range,
+    sync::Arc,
 };
 
 use bytes::Bytes;
 use mirrornet_common::{LaneKey, MessageId, Name, Timestamp, Verdict};
 
 use self::{
+    keys::UsedKeys,
     lanes::{Archive, Lanes},
     marks::{Durability, Mark, Marks},
     record::{Forgotten, LaneRecord, Record, Times},
@@ -35,6 +38,7 @@ pub struct Commit(pub Vec<(Vec<u8>, Option<Bytes>)>);
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
     lanes: Lanes,
+    pub keys: UsedKeys,
     forgotten: BTreeMap<Name, Forgotten>,
     dirty_senders: BTreeSet<Name>,
     /// Only long lanes have one.
@@ -55,6 +59,8 @@ struct Checkpoint {
 
 impl Ledger {
     pub(crate) fn set_archive(&mut self, archive: Box<dyn Archive>, runs_in_memory: usize) {
+        let archive = Arc::<dyn Archive>::from(archive);
+        self.keys.set_archive(archive.clone());
         self.lanes.set_archive(archive, runs_in_memory);
     }
 
@@ -69,7 +75,7 @@ impl Ledger {
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.lanes.is_empty()
+        self.lanes.is_empty() && self.keys.is_empty()
     }
 
     /// Whether this run started with no memory of any message.
@@ -105,6 +111,9 @@ impl Ledger {
 
     /// Says whether a round that starts at `first` can be recorded.
     pub(crate) fn make_room(&mut self, first: &MessageId) -> bool {
+        if !self.keys.has_room(&first.lane.sender) {
+            return false;
+        }
         let Some(record) = self.lanes.get(&first.lane) else {
             return self.lanes.has_room(&first.lane.sender);
         };
@@ -228,6 +237,7 @@ impl Ledger {
     pub(crate) fn start_commit(&mut self) -> Option<Commit> {
         self.wants_commit().then_some(())?;
         let mut changes = self.lanes.start_writing();
+        changes.append(&mut self.keys.start_writing());
         for sender in mem::take(&mut self.dirty_senders) {
             let (key, value) = Record::Forgotten(sender.clone(), self.forgotten(&sender)).encode();
             changes.push((key, Some(value)));
@@ -238,6 +248,7 @@ impl Ledger {
 
     /// The running commit is on disk. Returns the verdicts that relays may now be told.
     pub(crate) fn finish_commit(&mut self) -> Vec<(LaneKey, Range<u64>, Verdict)> {
+        self.keys.finish_writing();
         let mut durable = Vec::new();
         for lane in self.lanes.finish_writing() {
             let Some((verdicts, is_long)) = self.lanes.edit_known(&lane, |record| {
@@ -258,7 +269,7 @@ impl Ledger {
     }
 
     fn is_dirty(&self) -> bool {
-        self.lanes.is_dirty() || !self.dirty_senders.is_empty()
+        self.lanes.is_dirty() || self.keys.is_dirty() || !self.dirty_senders.is_empty()
     }
 
     /// Shortens a long record. A skipped message is kept for as long as it may still come.

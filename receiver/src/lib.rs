@@ -8,8 +8,8 @@
 //! |---|---|
 //! | `home` | The route sets in force, a subscription at each relay, and the relays' clocks |
 //! | `voting` | Counts votes, and checks the protection of each round that wins a majority |
-//! | `delivery` | Assembles decided rounds, orders them, fetches their bodies and opens them |
-//! | `ledger` | Remembers what has become of each message, in records for the disk |
+//! | `delivery` | Assembles decided rounds, orders them, fetches their bodies, opens them and keeps repeats back |
+//! | `ledger` | Remembers what has become of each message and idempotency key, in records for the disk |
 //! | `receipts` | Tells the relays of the verdicts that are on disk |
 //! | `observations` | Gathers notices, counts and the record of dissent |
 

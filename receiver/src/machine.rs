@@ -88,6 +88,8 @@ impl Receiver {
             Record::Consumer(id) => self.home.subscriptions.consumer = id,
             Record::Forgotten(sender, mark) => self.ledger.restore_forgotten(sender, mark),
             Record::Lane(lane, record) => self.ledger.restore_lane(&lane, record),
+            Record::Key(..) => {}
+            Record::KeyExpiry(key) => self.ledger.keys.restore(key),
         }
     }
 
@@ -198,6 +200,7 @@ impl Receiver {
         let needs_sweep = !self.voting.undecided.is_empty()
             || self.assemblies.rounds() > 0
             || self.needs_renewal()
+            || self.delivery.repeats.has_waiting()
             || !self.ledger.is_empty();
         let timeouts = [
             self.delivery.order.next_timeout(&self.home),
@@ -221,8 +224,8 @@ impl Receiver {
         delivery.poll_message(cx)
     }
 
-    /// Whether every message that was waiting at the start has been handed out, settled or
-    /// reported missing. Once it is so, it stays so.
+    /// Whether every message that was waiting at the start has been handed out, settled, reported
+    /// missing or found to be a repeat. Once it is so, it stays so.
     pub fn poll_caught_up(&mut self) -> bool {
         self.delivery.poll_caught_up(&self.home, &self.assemblies)
     }
@@ -242,11 +245,13 @@ impl Receiver {
 
     /// Gives a delivered message its verdict, unless it has one. The verdict is on disk once
     /// `durable_epoch` reaches the number returned.
-    pub fn settle(&mut self, message: &Arrival, verdict: Verdict) -> u64 {
+    pub fn settle(&mut self, now: Now, message: &Arrival, verdict: Verdict) -> u64 {
         let header = message.header();
         let numbers = message.number()..message.number() + 1;
         let settled = self.ledger.settle(&header.lane, numbers, verdict.clone(), header.into());
         self.observations.count_verdict(&verdict, settled.len() as u64);
+        let (delivery, cx) = &mut self.delivery(now);
+        delivery.release_key(message, &verdict, cx);
         self.ledger.epoch()
     }
 
@@ -293,11 +298,7 @@ impl Receiver {
 
     /// Whether `moment` has come. `None` means that the relays have yet to say, and are asked.
     pub fn has_passed(&mut self, now: Now, moment: Timestamp) -> Option<bool> {
-        if now.wall < moment {
-            return Some(false);
-        }
-        self.home.ask_the_time(now);
-        self.home.majority_on(now, moment)
+        self.home.has_passed(now, moment)
     }
 
     /// A time that has come by the local clock and by a majority of relays, or 0.
@@ -384,7 +385,9 @@ impl Receiver {
         delivery.sweep(cx);
         // Relays keep a round for `max_skew` past its expiry, by clocks that may be that far off.
         let margin = Timestamp(0) + 2 * self.home.limits().max_skew;
-        self.ledger.forget(Timestamp(self.confirmed_time(now).0.saturating_sub(margin.0)));
+        let confirmed = self.confirmed_time(now);
+        self.ledger.forget(Timestamp(confirmed.0.saturating_sub(margin.0)));
+        self.ledger.keys.sweep(confirmed);
         if self.renew_at <= now.tick && self.needs_renewal() {
             self.renew_at = now.tick + self.home.limits().gap_wait;
             self.subscribe(self.home.subscriptions.stale());

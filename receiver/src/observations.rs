@@ -134,6 +134,8 @@ pub struct Counts {
     pub rejected: u64,
     /// Messages that expired undelivered.
     pub expired: u64,
+    /// Messages that were settled undelivered, because another had their idempotency key.
+    pub repeated: u64,
     /// Messages in gaps.
     pub skipped: u64,
     /// Rounds that only a minority voted for, or whose sender is not in the topology.
@@ -154,6 +156,7 @@ impl Counts {
         self.acknowledged += more.acknowledged;
         self.rejected += more.rejected;
         self.expired += more.expired;
+        self.repeated += more.repeated;
         self.skipped += more.skipped;
         self.unconfirmed += more.unconfirmed;
         self.forged += more.forged;

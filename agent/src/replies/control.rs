@@ -139,11 +139,17 @@ impl Control {
             Some(key) => calls.by_key.get(&(word.sender().clone(), key.clone())),
             None => calls.by_request.get(request),
         };
+        // A key may have begun another call since a cancel was sent.
+        let is_meant = |call: &RunningCall| {
+            call.request().id() == *request || call.request().sent_at() < word.sent_at()
+        };
         match (word.call()?, call.and_then(Weak::upgrade)) {
             (CallHeader::Progress(reached), Some(call)) => {
                 call.handle_progress(reached, word.permit());
             }
-            (CallHeader::Cancel, Some(call)) => call.cancel(Cancellation::GivenUp),
+            (CallHeader::Cancel, Some(call)) if is_meant(&call) => {
+                call.cancel(Cancellation::GivenUp);
+            }
             (CallHeader::Cancel, None) => calls.remember_cancel(request),
             _ => {}
         }

@@ -263,6 +263,7 @@ impl Follower {
             state.answer.poll_unwanted().iter().filter(is_spent).for_each(|it| drop(inbox.ack(it)));
         }
         if state.ending.is_none()
+            && state.request.is_some()
             && !state.keyed.is_resuming
             && self.call.settings.is_streamed
             && (self.reported < recorded || self.call.is_report_due(state))
@@ -275,13 +276,17 @@ impl Follower {
             return now + IDLE_INTERVAL;
         }
         if self.next_bookmark_at <= now {
-            self.bookmarked = index;
             self.next_bookmark_at = now + BOOKMARK_INTERVAL;
             let bookmark = Content::of_call(CallHeader::Progress(Position { run, index }));
             let observer = Arc::new(Bookmark { call: self.call.clone(), index });
-            if let Err(error) = self.call.lanes.post(&mut self.lane, &bookmark, Some(observer)) {
-                state.failure.get_or_insert(error.into());
-                self.call.arrived.notify_one();
+            match self.call.lanes.post(&mut self.lane, &bookmark, Some(observer)) {
+                Ok(Some(_)) => self.bookmarked = index,
+                // The sender has no room, so the next turn tries again.
+                Ok(None) => {}
+                Err(error) => {
+                    state.failure.get_or_insert(error.into());
+                    self.call.arrived.notify_one();
+                }
             }
         }
         self.next_bookmark_at

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, OnceLock, Weak},
 };
 
-use mirrornet_common::{Address, LaneKey, NetworkId};
+use mirrornet_common::{Address, LaneKey, Name, NetworkId, Timestamp};
 use mirrornet_store::{Batch, Store, StoreError, StoreFault, StoreKind, Table};
 
 use super::error::InboxError;
@@ -14,7 +14,7 @@ use crate::{
     ledger::{
         Commit,
         lanes::{Archive, RUNS_IN_MEMORY},
-        record::{LaneRecord, Record, lane_key},
+        record::{KeyHash, LaneRecord, Record, UsedKey, key_expiries_start, lane_key},
     },
     machine::Receiver,
 };
@@ -111,27 +111,51 @@ impl StoreArchive {
             T::default()
         })
     }
+
+    fn record(&self, key: &[u8]) -> Option<Record> {
+        self.read(|store| {
+            let value = store.get(Table::Records, key).map_err(|error| error.to_string())?;
+            let record = value.map(|value| Record::decode(key, &value)).transpose();
+            record.map_err(|error| error.to_string())
+        })
+    }
+
+    /// What `pick` makes of the records in the page that comes `after` a key.
+    fn page<T>(&self, after: &[u8], pick: impl Fn(Record) -> Option<T>) -> Vec<T> {
+        self.read(|store| {
+            let mut picked = Vec::new();
+            let scanned = store.scan_after(Table::Records, after, PAGE, |key, value| {
+                picked.extend(pick(Record::decode(key, value).map_err(|malformed| malformed.0)?));
+                Ok(())
+            });
+            scanned.map(|()| picked).map_err(|error| error.to_string())
+        })
+    }
 }
 
 impl Archive for StoreArchive {
     fn lane(&self, lane: &LaneKey) -> Option<LaneRecord> {
-        self.read(|store| {
-            let value = store.get(Table::Records, &lane_key(lane)).map_err(|e| e.to_string())?;
-            value.map(|value| LaneRecord::decode(&value)).transpose().map_err(|e| e.to_string())
-        })
+        let Record::Lane(_, record) = self.record(&lane_key(lane))? else { return None };
+        Some(record)
     }
 
     fn lanes(&self, after: Option<&LaneKey>) -> Vec<(LaneKey, LaneRecord)> {
         let after = after.map_or(Record::LANES_START.to_vec(), lane_key);
-        self.read(|store| {
-            let mut lanes = Vec::new();
-            let scanned = store.scan_after(Table::Records, &after, PAGE, |key, value| {
-                if let Record::Lane(lane, record) = Record::decode(key, value).map_err(|it| it.0)? {
-                    lanes.push((lane, record));
-                }
-                Ok(())
-            });
-            scanned.map(|()| lanes).map_err(|error| error.to_string())
+        self.page(&after, |record| match record {
+            Record::Lane(lane, record) => Some((lane, record)),
+            _ => None,
+        })
+    }
+
+    fn key(&self, hash: KeyHash) -> Option<Timestamp> {
+        let Record::Key(_, expires_at) = self.record(&hash.record_key())? else { return None };
+        Some(expires_at)
+    }
+
+    fn keys(&self, sender: &Name) -> Vec<UsedKey> {
+        self.page(&key_expiries_start(sender), |record| match record {
+            Record::KeyExpiry(key) if key.sender == *sender => Some(key),
+            _ => None,
         })
     }
 }

@@ -18,7 +18,7 @@ use mirrornet_common::{
 };
 use mirrornet_transport::{LinkHandler, LinkWaker, Outage};
 use parking_lot::Mutex;
-use tokio::task::spawn_blocking;
+use tokio::{task::spawn_blocking, time::timeout};
 
 use self::{disk::Disk, running::RunningInbox, turns::SendTurns};
 pub use self::{
@@ -80,6 +80,10 @@ impl Driver {
         // An inbox that was just dropped may still be writing its last acknowledgements.
         if let Some(closing) = self.inbox(&options.name).filter(|inbox| inbox.is_stopping()) {
             closing.closed().await;
+            // With no disk, its receipts are all that keeps those messages from coming again.
+            if closing.dir.is_none() {
+                timeout(self.network().limits.grace, closing.finished()).await.ok();
+            }
         }
         let this = self.clone();
         let loaded = spawn_blocking(move || this.load(options)).await;
@@ -205,7 +209,7 @@ impl Driver {
         let mut state = self.state.lock();
         let name = &inbox.address.inbox;
         let current = state.inboxes.get(name).is_some_and(|open| Arc::ptr_eq(open, inbox));
-        if current && inbox.is_finished() {
+        if inbox.poll_finished() && current {
             state.inboxes.remove(name);
             self.queries.lock().values_mut().for_each(|queries| queries.forget(name));
         }

@@ -63,6 +63,7 @@ struct InboxState {
 struct Written {
     epoch: u64,
     is_closed: bool,
+    is_finished: bool,
 }
 
 impl RunningInbox {
@@ -105,10 +106,12 @@ impl RunningInbox {
         &self,
         call: impl FnOnce(&mut Receiver, Now) -> T,
     ) -> Result<T, InboxError> {
-        self.drive_state(|state, now| match &state.stopped {
+        let result = self.drive_state(|state, now| match &state.stopped {
             Some(error) => Err(error.clone()),
             None => Ok(call(&mut state.receiver, now)),
-        })
+        });
+        // A key that could not be looked up was taken to be unused.
+        self.read_failure.get().map_or(result, |why| Err(InboxError::State(why.clone())))
     }
 
     /// Makes a call that leaves no work for any task.
@@ -163,7 +166,7 @@ impl RunningInbox {
             if !state.receiver.has_message() && !message.is_volatile() && !is_flowing {
                 self.hurry.notify_one();
             }
-            Ok(state.receiver.settle(message, verdict))
+            Ok(state.receiver.settle(now, message, verdict))
         })
     }
 
@@ -271,9 +274,17 @@ impl RunningInbox {
         self.written.borrow().is_closed
     }
 
-    pub(super) fn is_finished(&self) -> bool {
-        let state = self.state.lock();
-        self.is_closed() && state.subscribed().is_empty()
+    /// Says whether it is finished, and if so ends the waits for that.
+    pub(super) fn poll_finished(&self) -> bool {
+        let is_finished = self.is_closed() && self.state.lock().subscribed().is_empty();
+        if is_finished {
+            self.written.send_modify(|written| written.is_finished = true);
+        }
+        is_finished
+    }
+
+    pub(super) async fn finished(&self) {
+        self.written.subscribe().wait_for(|written| written.is_finished).await.ok();
     }
 
     fn announce_stop(&self) {

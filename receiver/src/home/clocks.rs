@@ -63,11 +63,11 @@ impl RelayClocks {
         self.asked.retain(|&relay, _| !gone.contains(relay));
     }
 
-    /// The latest time that both the local clock and a majority have reached, or 0.
-    pub(super) fn confirmed(&self, now: Now, sets: RouteSets) -> Timestamp {
+    /// The latest time that a majority has reached, or 0.
+    pub(super) fn reached(&self, now: Now, sets: RouteSets) -> Timestamp {
         let times = self.readings.values().filter_map(|reading| reading.earliest(now));
         let reached = times.filter(|&time| sets.is_met_by(self.past(now, time)));
-        reached.max().unwrap_or_default().min(now.wall)
+        reached.max().unwrap_or_default()
     }
 
     /// Whether a majority says that `moment` has come, or that it has not.

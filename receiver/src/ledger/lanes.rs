@@ -5,6 +5,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fmt::Debug,
     mem,
+    sync::Arc,
 };
 
 use bytes::Bytes;
@@ -12,7 +13,7 @@ use mirrornet_common::{LaneId, LaneKey, Name, Timestamp};
 
 use super::{
     marks::Durability,
-    record::{LaneRecord, Times, lane_key},
+    record::{KeyHash, LaneRecord, Times, UsedKey, lane_key},
 };
 
 /// The most lanes on disk alone for one sender, at about 100 bytes each. Past it, the rounds of
@@ -24,12 +25,16 @@ pub(crate) const RUNS_IN_MEMORY: usize = 250_000;
 
 /// Reads back what the receiver's commits have written. If a read fails, its driver must take no
 /// further message or commit from the receiver.
-pub trait Archive: Debug + Send {
+pub trait Archive: Debug + Send + Sync {
     /// The record of one lane, if there is one.
     fn lane(&self, lane: &LaneKey) -> Option<LaneRecord>;
     /// The next few records in any fixed order, from the start or `after` a lane. The end is an
     /// empty list.
     fn lanes(&self, after: Option<&LaneKey>) -> Vec<(LaneKey, LaneRecord)>;
+    /// When an idempotency key expires, if there is a record of it.
+    fn key(&self, hash: KeyHash) -> Option<Timestamp>;
+    /// The first few of a sender's idempotency keys to expire, in that order.
+    fn keys(&self, sender: &Name) -> Vec<UsedKey>;
 }
 
 #[derive(Debug, Default)]
@@ -39,7 +44,7 @@ pub(super) struct Lanes {
     writing: Option<BTreeSet<LaneKey>>,
     /// Another limit than [`RUNS_IN_MEMORY`].
     runs_in_memory: Option<usize>,
-    archive: Option<Box<dyn Archive>>,
+    archive: Option<Arc<dyn Archive>>,
     /// How far the search of the archive for expired lanes has got, while one is under way.
     searched_to: Option<LaneKey>,
     /// No lane that has been archived or searched since the last search began expires sooner.
@@ -58,7 +63,7 @@ struct SenderLanes {
 }
 
 impl Lanes {
-    pub(super) fn set_archive(&mut self, archive: Box<dyn Archive>, runs_in_memory: usize) {
+    pub(super) fn set_archive(&mut self, archive: Arc<dyn Archive>, runs_in_memory: usize) {
         self.archive = Some(archive);
         self.runs_in_memory = Some(runs_in_memory);
     }

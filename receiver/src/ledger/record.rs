@@ -1,8 +1,9 @@
-//! The ledger as it lies on disk: a record for the consumer, for each sender and for each lane.
+//! The ledger as it lies on disk: a record for the consumer, for each sender and for each lane, and
+//! two for each idempotency key that is used up.
 
-use bytes::{BufMut, Bytes};
+use bytes::{Buf, BufMut, Bytes};
 use mirrornet_common::{
-    Header, LaneId, LaneKey, Malformed, Name, Timestamp, Verdict,
+    Digest, Header, IdempotencyKey, LaneId, LaneKey, Malformed, Name, Timestamp, Verdict,
     wire::{Reader, put_text},
 };
 
@@ -11,6 +12,8 @@ use super::marks::{Durability, Mark, Marks};
 const CONSUMER: u8 = 0;
 const SENDER: u8 = 1;
 const LANE: u8 = 2;
+const KEY: u8 = 3;
+const KEY_EXPIRY: u8 = 4;
 const SKIPPED: u8 = 16;
 const FOLDED: u8 = 17;
 
@@ -23,6 +26,36 @@ pub enum Record {
     Forgotten(Name, Forgotten),
     /// A lane that has not expired.
     Lane(LaneKey, LaneRecord),
+    /// An idempotency key that is used up, and when it expires.
+    Key(KeyHash, Timestamp),
+    /// The same again, among its sender's in the order that they expire.
+    KeyExpiry(UsedKey),
+}
+
+/// What stands for one sender's idempotency key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct KeyHash(pub(super) u128);
+
+/// An idempotency key whose message was acknowledged.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct UsedKey {
+    pub(crate) sender: Name,
+    pub(crate) expires_at: Timestamp,
+    pub(crate) hash: KeyHash,
+}
+
+impl KeyHash {
+    pub(crate) fn of(sender: &Name, key: &IdempotencyKey) -> Self {
+        let mut text = Vec::new();
+        put_text(&mut text, sender.as_str());
+        put_text(&mut text, key.as_str());
+        Self(Digest::of(&text).as_bytes().as_slice().get_u128())
+    }
+
+    /// The key that its [`Record::Key`] is stored under.
+    pub fn record_key(self) -> Vec<u8> {
+        [&[KEY], &self.0.to_be_bytes()[..]].concat()
+    }
 }
 
 /// The latest times among some messages.
@@ -106,7 +139,7 @@ impl Default for Forgotten {
 }
 
 impl Record {
-    /// Every lane's key sorts after this, and no other key does.
+    /// The lanes' keys are the first that sort after this.
     pub const LANES_START: &[u8] = &[LANE];
 
     /// Reads what [`encode`](Self::encode) wrote.
@@ -120,6 +153,12 @@ impl Record {
                 let lane = LaneKey { id: LaneId(key.u128()?), sender: key.name()? };
                 Self::Lane(lane, LaneRecord::decode(std::mem::take(&mut value.0))?)
             }
+            KEY => Self::Key(KeyHash(key.u128()?), Timestamp(value.u64()?)),
+            KEY_EXPIRY => Self::KeyExpiry(UsedKey {
+                sender: key.name()?,
+                expires_at: Timestamp(key.u64()?),
+                hash: KeyHash(key.u128()?),
+            }),
             _ => return Err(Malformed("a record is of an unknown kind")),
         };
         key.finish().and(value.finish()).map(|()| record)
@@ -135,8 +174,24 @@ impl Record {
                 (key, forgotten.encode())
             }
             Self::Lane(lane, record) => (lane_key(lane), record.encode()),
+            Self::Key(hash, expires_at) => {
+                (hash.record_key(), expires_at.0.to_be_bytes().to_vec().into())
+            }
+            Self::KeyExpiry(used) => {
+                let mut key = key_expiries_start(&used.sender);
+                key.put_u64(used.expires_at.0);
+                key.put_u128(used.hash.0);
+                (key, Bytes::new())
+            }
         }
     }
+}
+
+/// How the key of each [`Record::KeyExpiry`] of one sender begins.
+pub fn key_expiries_start(sender: &Name) -> Vec<u8> {
+    let mut key = vec![KEY_EXPIRY];
+    put_text(&mut key, sender.as_str());
+    key
 }
 
 /// The key that a lane's record is stored under.

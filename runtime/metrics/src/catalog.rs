@@ -95,6 +95,8 @@ catalog! {
         "Messages that the application, the guard or the inbox rejected.";
     EXPIRED: Counter "mirror_agent_messages_expired_total" []
         "Messages that expired on their way to an inbox.";
+    REPEATED: Counter "mirror_agent_messages_repeated_total" []
+        "Messages that were not delivered because another had their idempotency key.";
     SKIPPED: Counter "mirror_agent_messages_skipped_total" []
         "Messages in gaps, which their lanes went on without.";
     LATE: Counter "mirror_agent_messages_late_total" []

@@ -50,7 +50,7 @@ impl Inbox {
         if let Some(facts) = run.facts.message_mut(&message.id()) {
             facts.given = Some(verdict.clone());
         }
-        self.call(run, |receiver, _| receiver.settle(message, verdict));
+        self.call(run, |receiver, now| receiver.settle(now, message, verdict));
     }
 
     /// Has an application that is waiting ask again, within `delay`.

@@ -24,7 +24,7 @@ fn a_straggler_is_delivered_however_uneven_its_lane_has_become() {
     while let Some(message) = w[bob].receiver.poll_message(now) {
         let is_even = message.id().number % 2 == 0;
         let verdict = if is_even { Verdict::Accepted } else { Verdict::rejected("odd") };
-        w[bob].receiver.settle(&message, verdict);
+        w[bob].receiver.settle(now, &message, verdict);
     }
     w.pass(SECOND);
     w.put(&round(after(1, 5000, fields("alice", 1, 5001)), &["last"]));

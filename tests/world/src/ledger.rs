@@ -8,13 +8,13 @@ use std::{
 };
 
 use bytes::Bytes;
-use mirrornet_common::LaneKey;
+use mirrornet_common::{LaneKey, Name, Timestamp};
 use mirrornet_receiver::{
     Archive, Commit,
-    record::{LaneRecord, Record, lane_key},
+    record::{KeyHash, LaneRecord, Record, UsedKey, key_expiries_start, lane_key},
 };
 
-/// How many lanes are read back at a time: few enough that a search takes several pages.
+/// How many lanes or keys are read back at a time: few enough that a search takes several pages.
 const PAGE: usize = 3;
 
 /// Encoded records, by key.
@@ -99,6 +99,23 @@ impl Archive for LedgerDisk {
             _ => None,
         });
         lanes.take(PAGE).collect()
+    }
+
+    fn key(&self, hash: KeyHash) -> Option<Timestamp> {
+        let record = self.contents().rows.get_key_value(&hash.record_key()).map(decode)?;
+        let Record::Key(_, expires_at) = record else { return None };
+        Some(expires_at)
+    }
+
+    fn keys(&self, sender: &Name) -> Vec<UsedKey> {
+        let start = key_expiries_start(sender);
+        let contents = self.contents();
+        let rows = contents.rows.range(start.clone()..).take_while(|row| row.0.starts_with(&start));
+        let keys = rows.map(decode).filter_map(|record| match record {
+            Record::KeyExpiry(key) => Some(key),
+            _ => None,
+        });
+        keys.take(PAGE).collect()
     }
 }
 

@@ -222,10 +222,19 @@ impl ManualWorld {
 
     /// Starts a receiver on a state directory that has these rows.
     pub fn inbox_with(&mut self, address: &str, rows: Rows, max_age: Option<Duration>) -> Inbox {
+        self.inbox_on(address, LedgerDisk::with_rows(rows), max_age)
+    }
+
+    /// Starts a receiver on a state directory.
+    pub fn inbox_on(
+        &mut self,
+        address: &str,
+        disk: LedgerDisk,
+        max_age: Option<Duration>,
+    ) -> Inbox {
         let address: Address = address.parse().unwrap();
         let name = address.agent.clone();
         let run = self.fresh_id();
-        let disk = LedgerDisk::with_rows(rows);
         let process = ReceiverProcess::new(self.network.clone(), address, run, max_age, disk);
         Inbox { agent: self.start(name, process) }
     }
@@ -240,7 +249,9 @@ impl ManualWorld {
     pub fn restart(&mut self, inbox: Inbox) -> Inbox {
         self.stop(inbox);
         let old = &self[inbox];
-        self.inbox_with(&old.address.to_string(), old.disk.rows(), old.max_age)
+        let mut disk = LedgerDisk::with_rows(old.disk.rows());
+        disk.runs_in_memory = old.disk.runs_in_memory;
+        self.inbox_on(&old.address.to_string(), disk, old.max_age)
     }
 
     /// The clock of a receiver's host.
@@ -272,7 +283,7 @@ impl ManualWorld {
 
     /// Gives a message its verdict, and runs the network.
     pub fn settle(&mut self, inbox: Inbox, message: &Arrival, verdict: Verdict) {
-        self[inbox].receiver.settle(message, verdict);
+        self.give_verdict(inbox, message, verdict);
         self.run();
     }
 
@@ -280,7 +291,7 @@ impl ManualWorld {
     pub fn messages(&mut self, inbox: Inbox) -> Vec<Arrival> {
         let take = || {
             let message = self.next(inbox)?;
-            self[inbox].receiver.settle(&message, Verdict::Accepted);
+            self.give_verdict(inbox, &message, Verdict::Accepted);
             Some(message)
         };
         iter::from_fn(take).collect()
@@ -289,6 +300,12 @@ impl ManualWorld {
     /// The same, as text.
     pub fn texts(&mut self, inbox: Inbox) -> Vec<String> {
         self.messages(inbox).iter().map(|it| it.payload().as_str().unwrap().to_owned()).collect()
+    }
+
+    fn give_verdict(&mut self, inbox: Inbox, message: &Arrival, verdict: Verdict) {
+        let true_time = self.now;
+        let now = self.clock(inbox).read(true_time);
+        self[inbox].receiver.settle(now, message, verdict);
     }
 
     fn start(&mut self, name: Name, process: impl Process) -> AgentId {
