@@ -1,11 +1,11 @@
 //! What an agent reports.
 
-use mirrornet::{Agent, InboxOptions};
+use mirrornet::{Agent, InboxOptions, Payload};
 use mirrornet_harness::{Command, Net, is_rerun, numbered};
 use rustix::process::Signal;
 
 use crate::support::{
-    agents::next,
+    agents::{connect, next},
     metrics::{METRICS, MetricsEndpoint},
     tunnel::{LONG_TIMEOUT, TunnelListener, Upstream},
 };
@@ -102,6 +102,22 @@ async fn counts_outlast_their_inboxes_and_no_label_names_one() {
         .is_zero("mirror_agent_messages_acknowledged_total");
     assert!(!endpoint.page().contains("chosen"));
     bob.close().await.unwrap();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_repeat_is_counted_as_nothing_else() {
+    let net = Net::new(1).started();
+    let (_bob, endpoint) = MetricsEndpoint::start(net.recv(""));
+    let alice = connect(&net, "alice").await;
+    for _ in 0..3 {
+        let payload = Payload::from("once").with_idempotency_key("k".parse().unwrap());
+        alice.send("bob", payload).await.unwrap();
+    }
+    endpoint
+        .reaches("mirror_agent_messages_repeated_total", 2)
+        .reaches("mirror_agent_messages_delivered_total", 1)
+        .reaches("mirror_agent_messages_acknowledged_total", 1)
+        .is_zero("mirror_agent_messages_rejected_total");
 }
 
 #[test]

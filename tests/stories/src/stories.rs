@@ -10,6 +10,7 @@ mod faulty_senders;
 mod fixtures;
 mod floods;
 mod full_tables;
+mod idempotency;
 mod lying_relays;
 mod order;
 mod pausing;
