@@ -3,6 +3,7 @@
 mod agents;
 mod client;
 mod cpu;
+mod lossy;
 mod nats;
 mod one_lane;
 mod payloads;
@@ -161,6 +162,7 @@ async fn main() -> Result<()> {
     let mut report = Report::new(bench.nats_server.as_deref().map(nats::version).transpose()?);
     let measure = async {
         agents::measure(&bench, &mut report).await?;
+        lossy::measure(&bench, &mut report).await?;
         one_lane::measure(&bench, &mut report).await?;
         tunnel::measure(&bench, &mut report).await?;
         scale::measure(&bench, &mut report).await

@@ -195,7 +195,8 @@ impl Net {
         self.start_behind(Proxy::with_udp_blocked)
     }
 
-    fn start_behind(&mut self, proxy_to: impl Fn(SocketAddr) -> Proxy) -> Vec<Proxy> {
+    /// Starts every relay behind the proxy that `proxy_to` makes for its address.
+    pub fn start_behind(&mut self, mut proxy_to: impl FnMut(SocketAddr) -> Proxy) -> Vec<Proxy> {
         let relays = self.listed_relays();
         let proxies: Vec<_> = relays.iter().map(|&r| proxy_to(self.address(r))).collect();
         for (&r, proxy) in relays.iter().zip(&proxies) {

@@ -1,4 +1,4 @@
-//! A path to a server on loopback that can be slow, lose everything, or act as a NAT.
+//! A path to a server on loopback that can be slow, lose or reorder packets, or act as a NAT.
 
 use std::{
     collections::HashMap,
@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use rand::{RngExt, SeedableRng, rngs::StdRng};
 use socket2::{SockRef, Socket};
 use tokio::{
     io::{AsyncWriteExt, copy},
@@ -30,7 +31,9 @@ use crate::address::bind_udp_and_tcp;
 /// Packets on their way in one direction. Past this many they are lost, as on any path.
 const MAX_IN_TRANSIT: usize = 65_536;
 /// Longer packets are cut short, so that QUIC does not discover the large MTU of loopback.
-const MAX_PACKET: usize = 2048;
+const MAX_PACKET: usize = 1472;
+/// How much longer than the others a reordered packet is held.
+const REORDERING_DELAY: Duration = Duration::from_millis(10);
 
 /// Every proxy runs on this one thread, so it serves blocking and asynchronous tests alike.
 static RUNTIME: LazyLock<Runtime> =
@@ -41,6 +44,12 @@ static RUNTIME: LazyLock<Runtime> =
 pub struct ProxyOptions {
     /// How long each UDP packet is held, in either direction.
     pub delay: Duration,
+    /// The chance that a UDP packet is lost, in either direction.
+    pub loss: f64,
+    /// The chance that one is held for 10 ms more, so that those behind it overtake it.
+    pub reordering: f64,
+    /// Decides which packets those are.
+    pub seed: u64,
     /// How long a client may be silent before it loses its port towards the server.
     pub nat_timeout: Option<Duration>,
     /// Where TCP connections are passed to.
@@ -167,7 +176,7 @@ struct UdpPath {
 
 /// One client's own port towards the server.
 struct Mapping {
-    to_server: DelayQueue,
+    to_server: Direction,
     /// When the client last sent a packet. Dropping this ends the mapping.
     last_used: watch::Sender<Instant>,
 }
@@ -176,6 +185,7 @@ impl UdpPath {
     async fn serve(self: Arc<Self>, front: Arc<UdpSocket>) -> io::Result<()> {
         let mut mappings = HashMap::<SocketAddr, Mapping>::new();
         let mut tasks = JoinSet::new();
+        let mut seeds = StdRng::seed_from_u64(self.options.seed);
         let mut packet = [0; MAX_PACKET];
         loop {
             let (len, client) = front.recv_from(&mut packet).await?;
@@ -183,16 +193,16 @@ impl UdpPath {
             let must_change = self.must_change_port.swap(false, Relaxed);
             if must_change || mappings.get(&client).is_none_or(has_lapsed) {
                 let back = register(net::UdpSocket::bind((Ipv4Addr::LOCALHOST, 0))?)?;
-                let to_server = DelayQueue::start(&mut tasks, back.clone(), self.server);
-                let to_client = DelayQueue::start(&mut tasks, front.clone(), client);
+                let to_server = Direction::start(&mut tasks, &back, self.server, seeds.random());
+                let to_client = Direction::start(&mut tasks, &front, client, seeds.random());
                 let last_used = watch::Sender::new(Instant::now());
                 tasks.spawn(self.clone().pass_answers(back, to_client, last_used.subscribe()));
                 self.uses.lock().unwrap().push(last_used.subscribe());
                 mappings.insert(client, Mapping { to_server, last_used });
             }
-            let mapping = &mappings[&client];
+            let mapping = mappings.get_mut(&client).unwrap();
             mapping.last_used.send_replace(Instant::now());
-            self.pass(&packet[..len], &mapping.to_server);
+            self.pass(&packet[..len], &mut mapping.to_server);
         }
     }
 
@@ -200,14 +210,14 @@ impl UdpPath {
     async fn pass_answers(
         self: Arc<Self>,
         back: Arc<UdpSocket>,
-        to_client: DelayQueue,
+        mut to_client: Direction,
         last_used: watch::Receiver<Instant>,
     ) -> io::Result<()> {
         let mut packet = [0; MAX_PACKET];
         loop {
             let len = back.recv(&mut packet).await?;
             if !self.has_ended(&last_used) {
-                self.pass(&packet[..len], &to_client);
+                self.pass(&packet[..len], &mut to_client);
             }
         }
     }
@@ -220,10 +230,43 @@ impl UdpPath {
         self.options.nat_timeout.is_some_and(|timeout| last_used.elapsed() >= timeout)
     }
 
-    fn pass(&self, packet: &[u8], queue: &DelayQueue) {
+    fn pass(&self, packet: &[u8], direction: &mut Direction) {
         if self.allowance.fetch_sub(packet.len() as i64, Relaxed) > 0 {
-            queue.0.try_send((Instant::now() + self.options.delay, packet.to_vec())).ok();
+            direction.pass(packet, &self.options);
         }
+    }
+}
+
+/// One direction of one client's path.
+struct Direction {
+    on_time: DelayQueue,
+    late: DelayQueue,
+    rng: StdRng,
+}
+
+impl Direction {
+    fn start(
+        tasks: &mut JoinSet<io::Result<()>>,
+        from: &Arc<UdpSocket>,
+        to: SocketAddr,
+        seed: u64,
+    ) -> Self {
+        Self {
+            on_time: DelayQueue::start(tasks, from.clone(), to),
+            late: DelayQueue::start(tasks, from.clone(), to),
+            rng: StdRng::seed_from_u64(seed),
+        }
+    }
+
+    fn pass(&mut self, packet: &[u8], options: &ProxyOptions) {
+        if self.rng.random_bool(options.loss) {
+            return;
+        }
+        let (queue, delay) = match self.rng.random_bool(options.reordering) {
+            true => (&self.late, options.delay + REORDERING_DELAY),
+            false => (&self.on_time, options.delay),
+        };
+        queue.0.try_send((Instant::now() + delay, packet.to_vec())).ok();
     }
 }
 
