@@ -11,6 +11,7 @@ use quinn_proto::{
 };
 use ring::hmac;
 
+use super::congestion::TolerantCubicConfig;
 use crate::settings::Settings;
 
 /// The most that one connection buffers in each direction. It fills 640 Mbit/s over 100 ms.
@@ -85,8 +86,13 @@ fn transport(settings: &Settings) -> TransportConfig {
         .send_window(SMALLEST_SEND_WINDOW)
         .max_idle_timeout(Some(settings.idle.try_into().expect("the idle timeout is seconds")))
         .initial_rtt(Duration::from_millis(50))
+        // A packet is lost only when it is a quarter of a round trip late, however many overtake it.
+        // In a simulation where 0.5% of packets came 50 ms early, 600 kB took 0.27 s, against 2.1 s
+        // with quinn's thresholds. With 2% loss instead, it took 0.28 s against 0.23 s.
+        .packet_threshold(u32::MAX)
+        .time_threshold(1.25)
         .ack_frequency_config(Some(acks))
-        .congestion_controller_factory(Arc::new(congestion));
+        .congestion_controller_factory(Arc::new(TolerantCubicConfig(Arc::new(congestion))));
     config
 }
 

@@ -21,6 +21,8 @@
 //! programs, this code showed no gain.
 
 mod config;
+mod congestion;
+mod duplicates;
 mod endpoint;
 mod engine;
 mod socket;

@@ -3,13 +3,17 @@
 use std::{
     cell::RefCell,
     mem,
+    net::SocketAddr,
     task::{Context, Poll, Waker},
     time::Instant,
 };
 
 use quinn_proto::{ConnectionError, Event, Transmit};
 
-use super::socket::Socket;
+use super::{
+    duplicates::{Duplicates, PathReading},
+    socket::Socket,
+};
 
 /// The sends for one connection before others get a turn.
 const SENDS: usize = 16;
@@ -21,7 +25,9 @@ thread_local! {
 
 pub(super) struct ConnectionState {
     pub quic: quinn_proto::Connection,
-    is_connected: bool,
+    /// Where the peer was when the handshake completed.
+    connected_to: Option<SocketAddr>,
+    duplicates: Duplicates,
     error: Option<ConnectionError>,
     /// The one task that waits on it.
     waker: Option<Waker>,
@@ -29,12 +35,18 @@ pub(super) struct ConnectionState {
 
 impl ConnectionState {
     pub(super) fn new(quic: quinn_proto::Connection) -> Self {
-        Self { quic, is_connected: false, error: None, waker: None }
+        Self {
+            quic,
+            connected_to: None,
+            duplicates: Duplicates::default(),
+            error: None,
+            waker: None,
+        }
     }
 
     /// Whether the handshake has completed.
     pub(super) fn is_connected(&self) -> bool {
-        self.is_connected
+        self.connected_to.is_some()
     }
 
     /// Why the connection has ended, if it has.
@@ -79,16 +91,30 @@ impl ConnectionState {
                     *unsent = Some((transmit, mem::take(packets)));
                     break;
                 }
+                let path = self.read_path();
+                // QUIC limits what goes to an address that is not yet proved, and sees no copies.
+                let is_proved = self.connected_to == Some(transmit.destination);
+                if is_proved && self.duplicates.admit(now, transmit.size, path) {
+                    socket.try_send(&transmit, packets);
+                }
             }
             true
         })
+    }
+
+    fn read_path(&self) -> PathReading {
+        PathReading {
+            round_trip: self.quic.rtt(),
+            least_round_trip: self.quic.min_rtt(),
+            lost_packets: self.quic.stats().path.lost_packets,
+        }
     }
 
     /// Wakes its task if anything has happened.
     pub(super) fn poll_events(&mut self) {
         while let Some(event) = self.quic.poll() {
             match event {
-                Event::Connected => self.is_connected = true,
+                Event::Connected => self.connected_to = Some(self.quic.remote_address()),
                 Event::ConnectionLost { reason } => self.fail(reason),
                 _ => {}
             }
