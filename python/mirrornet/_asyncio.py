@@ -294,7 +294,7 @@ class Agent(AgentBase):
         It waits for the outcome of every submitted message, and raises if any failed whose outcome
         was not awaited. Other sends that are still waiting are stored, and then raise `Closed`.
         """
-        await run(self._native.close())
+        await run(self._close())
 
     async def __aenter__(self) -> Agent:
         return self

@@ -1,6 +1,7 @@
 """The base classes of the asyncio and blocking interfaces, with the methods that never wait."""
 
 import asyncio
+import sys
 from collections.abc import Iterable
 from datetime import datetime, timezone
 from typing import Generic, TypeVar
@@ -75,11 +76,18 @@ class AgentBase:
         expires = None if expiry is None else datetime.fromtimestamp(expiry, timezone.utc)
         return Card(version, artifact, frozenset(capabilities), expires)
 
+    def _close(self) -> _native.Call[None]:
+        """In a `finally` or an `except`, it is an exception that has dropped the last calls."""
+        if sys.exc_info()[1] is not None:
+            self._native.keep_keyed_calls()
+        return self._native.close()
+
     def _close_after(self, raised: BaseException | None) -> _native.Call[None]:
         """Closes the agent at the end of a `with` block, and hides no exception that ended it."""
-        if raised is not None:
-            self._native.keep_keyed_calls()
-        if raised is None or (isinstance(raised, SystemExit) and raised.code in (None, 0)):
+        if raised is None:
+            return self._native.close()
+        self._native.keep_keyed_calls()
+        if isinstance(raised, SystemExit) and raised.code in (None, 0):
             return self._native.close()
         return self._native.abort(isinstance(raised, KeyboardInterrupt | asyncio.CancelledError))
 

@@ -211,7 +211,7 @@ class Agent(AgentBase):
 
     def close(self) -> None:
         """Finishes sending, and disconnects. It raises if a submitted message failed unread."""
-        run_blocking(self._native.close())
+        run_blocking(self._close())
 
     def __enter__(self) -> Agent:
         return self
