@@ -51,7 +51,7 @@ Examples:
 #[derive(Debug, Parser)]
 #[command(name = "scripts/bench", after_help = EXAMPLES)]
 struct Args {
-    /// One short run of each row, and no scale rows unless they are asked for
+    /// One short run of each row, and no scale or lossy rows unless they are asked for
     #[arg(long)]
     quick: bool,
     /// How many times to run each row [default: 5, or 1 with --quick]
@@ -64,7 +64,7 @@ struct Args {
     /// How long each run lasts [default: 1000, or 300 with --quick]
     #[arg(long, value_name = "MS", value_parser = clap::value_parser!(u64).range(100..=30_000))]
     millis: Option<u64>,
-    /// The numbers of relays. `one-shot` and the scale rows have their own
+    /// The numbers of relays. `one-shot` and the scale and lossy rows have their own
     #[arg(long, value_delimiter = ',', default_value = "3,5")]
     #[arg(value_parser = PossibleValuesParser::new(["1", "3", "5", "7"]).try_map(|k| k.parse::<usize>()))]
     k: Vec<usize>,
@@ -124,8 +124,9 @@ impl Bench {
             Some((_, starts)) => starts.iter().any(|start| row.starts_with(start)),
             None => row.starts_with(wanted),
         };
+        let is_long = row.starts_with("scale") || row.starts_with("lossy");
         match &self.args.rows[..] {
-            [] => !(self.args.quick && row.starts_with("scale")),
+            [] => !(self.args.quick && is_long),
             rows => rows.iter().any(picks),
         }
     }
