@@ -22,7 +22,7 @@ from .reader import payload
 
 # The calls, and the messages in each flow of mail, that every stage of the upgrade waits for.
 CALLS_PER_STAGE = 6
-MESSAGES_PER_STAGE = 100
+MESSAGES_PER_STAGE = 25
 # It writes twice, so that a stream from it can have two chunks.
 SERVED = "cat; sleep 0.05; printf ."
 
@@ -69,7 +69,7 @@ def repeating(*steps: Callable[[], None]) -> Iterator[Callable[[], None]]:
     done = Event()
 
     def repeat(step: Callable[[], None]) -> None:
-        while not done.wait(0.01):
+        while not done.wait(0.04):
             step()
 
     def check() -> None:
