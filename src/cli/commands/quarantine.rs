@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use mirrornet_common::{labels::Attachments, labels_mut};
 use serde::Serialize;
 
 use crate::cli::{
@@ -95,12 +94,11 @@ pub(crate) fn run(args: Args, global: &GlobalOptions) -> Result {
             })
         }
         Command::Show { owner, id, json } => {
-            let (held, mut payload) = owner.open(global)?.show(id)?;
-            let attached = labels_mut(&mut payload).attached.clone();
+            let (held, payload) = owner.open(global)?.show(id)?;
             if json {
-                print_json(&held, Some((&payload, &attached)))
+                print_json(&held, Some(&payload))
             } else {
-                output::print(page(&held, &payload, &attached))
+                output::print(page(&held, &payload))
             }
         }
         Command::Release(selection) => selection.apply(global, "released", |q, id| q.release(id)),
@@ -154,7 +152,7 @@ fn summary(held: &Held) -> String {
     format!("{id}  {}  {at}  to {to}  {tier}  {size} bytes  {checks}", status(held))
 }
 
-fn page(held: &Held, payload: &Payload, attached: &Attachments) -> String {
+fn page(held: &Held, payload: &Payload) -> String {
     let mut page = ReviewPage::default();
     page.field("id", &held.id);
     page.field("to", &held.to);
@@ -162,7 +160,7 @@ fn page(held: &Held, payload: &Payload, attached: &Attachments) -> String {
     page.field("held at", humantime::format_rfc3339_seconds(held.held_at));
     page.field("tier", held.tier);
     page.labels(payload);
-    page.headers(&attached.headers, attached.key.as_ref());
+    page.headers(&held.headers, held.idempotency_key.as_ref());
     held.findings.iter().for_each(|finding| page.field("finding", finding));
     page.ending_with(payload)
 }
@@ -185,8 +183,8 @@ struct HeldJson<'a> {
     content: Option<ContentFields<'a>>,
 }
 
-fn print_json(held: &Held, content: Option<(&Payload, &Attachments)>) -> Result {
-    let payload = content.map(|(payload, _)| payload);
+fn print_json(held: &Held, payload: Option<&Payload>) -> Result {
+    let headers = HeaderFields::new(&held.headers, held.idempotency_key.as_ref());
     output::print_json(&HeldJson {
         id: held.id.to_string(),
         from: held.id.lane.sender.as_str(),
@@ -195,8 +193,6 @@ fn print_json(held: &Held, content: Option<(&Payload, &Attachments)>) -> Result 
         held_at: json::time(held.held_at),
         size: held.size,
         guard: GuardFields::new(Some(held.tier), payload, &held.findings),
-        content: content.map(|(payload, attached)| {
-            ContentFields::new(payload, HeaderFields::new(&attached.headers, attached.key.as_ref()))
-        }),
+        content: payload.map(|payload| ContentFields::new(payload, headers)),
     })
 }
