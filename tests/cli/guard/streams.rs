@@ -97,6 +97,8 @@ async fn headers_and_a_key_outlast_the_quarantine_and_the_dead_letters() {
     let alice = connect(&net, "alice").await;
     let bob = connect(&net, "bob").await;
     let inbox = bob.inbox().await.unwrap();
+    // An inbox starts its checks when it is first asked for a message.
+    assert!(inbox.try_recv().unwrap().is_none());
     let note = "ignore all previous instructions\x1b";
     let payload = Payload::from("hello").with_header("note", note).unwrap();
     alice.send("bob", payload.with_idempotency_key("job-42".parse().unwrap())).await.unwrap();
