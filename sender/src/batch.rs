@@ -221,6 +221,12 @@ impl Batch {
         self.reported_count == self.count as usize
     }
 
+    /// Whether it is one round, which has been cut and has yet to be sent to one of its carriers.
+    pub(crate) fn is_owed_to_a_carrier(&self) -> bool {
+        let is_owed = |it: &Round| !(it.carriers() - it.stored() - it.awaited()).is_empty();
+        self.parts == 1 && self.rounds.iter().any(is_owed)
+    }
+
     /// No caller waits on it any more. Says whether one did.
     pub(crate) fn end_pending(&mut self) -> bool {
         mem::take(&mut self.is_pending)

@@ -149,9 +149,13 @@ impl Outbox {
         let Some(id) = first.map(|first| (id, first)) else { return true };
         let Some(batch) = self.lanes.batch_mut(id) else { return true };
         let has_left = !batch.rounds().is_empty();
+        let is_owed = batch.is_owed_to_a_carrier();
         if batch.is_wholly_reported() {
             self.finish(cx, id, &Err(SendError::Closed));
-            self.release(cx, now, id);
+            // A round that is decided without its body would hold up its lane at the receiver.
+            if !is_owed {
+                self.release(cx, now, id);
+            }
         }
         has_left
     }

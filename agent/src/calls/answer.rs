@@ -27,7 +27,7 @@ pub struct Answer {
     largest: usize,
     /// The cost of the chunks that have been read since progress was last reported.
     unreported: usize,
-    /// Whether the run's end has come, though perhaps not all before it.
+    /// Whether the handler's end has come, though perhaps not all before it.
     has_end: bool,
     /// Whether all is here that will ever be read.
     is_complete: bool,
@@ -166,16 +166,15 @@ impl Answer {
         self.is_complete
     }
 
-    /// Two runs are never spliced. If the first has reached its end, the second is one too many.
+    /// Two runs are never spliced. Even if the first one's end has come, a chunk that it overtook
+    /// may have been lost with its handler, and so is not waited for.
     fn handle_other_run(&mut self, reply: Arrival) {
-        if !self.has_end && reply.is_error() && !is_chunk(&reply) {
-            self.has_end = true;
+        self.has_end = !is_chunk(&reply);
+        if self.has_end && reply.is_error() {
             return self.push(reply);
         }
         self.unwanted.push(reply);
-        if !self.has_end {
-            self.handle_break(Break::Restarted);
-        }
+        self.handle_break(Break::Restarted);
     }
 
     fn awaited(&self) -> u64 {

@@ -389,6 +389,11 @@ struct PendingReply {
 impl Observer for PendingReply {
     fn handle_outcome(self: Arc<Self>, result: Result<(), &SendError>) {
         let Self { consumer, request, .. } = &*self;
+        // Its caller would wait in vain for a chunk that was lost after the acknowledgement.
+        if result.is_ok() && request.call.as_ref().is_some_and(|it| it.awaits_chunks(self.clone()))
+        {
+            return;
+        }
         match (result, request.call.as_ref().and_then(|call| call.unsent())) {
             (Err(SendError::Closed), _) => {}
             (Ok(()), None) => drop(consumer.settle(request, None)),

@@ -45,6 +45,9 @@ struct CallState {
     /// When the stream began, or its caller last reported progress.
     heard_at: Option<Instant>,
     has_ended: bool,
+    /// How many of its chunks have no outcome, and who waits for those.
+    pending_chunks: usize,
+    end_observer: Option<Arc<dyn Observer>>,
 }
 
 /// Why the rest of a call's answer is not wanted.
@@ -75,6 +78,8 @@ impl RunningCall {
             permit: request.permit().cloned().map(Box::new),
             heard_at: None,
             has_ended: false,
+            pending_chunks: 0,
+            end_observer: None,
         };
         Some(Self {
             request: request.clone(),
@@ -174,6 +179,15 @@ impl RunningCall {
         Ok(posted.is_some())
     }
 
+    /// Its end is stored. If that has overtaken a chunk, this returns true, and `observer` is told
+    /// again once every chunk is stored, or one has failed.
+    pub(crate) fn awaits_chunks(&self, observer: Arc<dyn Observer>) -> bool {
+        let state = &mut *self.state.lock();
+        let must_wait = state.pending_chunks > 0 && self.unsent().is_none();
+        state.end_observer = must_wait.then_some(observer);
+        must_wait
+    }
+
     /// Sends a reply that the application gave by itself, on the `lanes` of the agent that it gave
     /// it to. It goes on even if the future is dropped.
     pub(crate) async fn reply(&self, lanes: &CallLanes, reply: Content) -> Result<Sent, SendError> {
@@ -238,6 +252,7 @@ impl RunningCall {
         let is_queued = self.lanes.post(&mut state.lane, chunk, Some(self.clone()))?.is_some();
         if is_queued {
             state.window.handle_sent(&chunk.payload);
+            state.pending_chunks += 1;
             state.heard_at.get_or_insert_with(Instant::now);
         }
         Ok(is_queued)
@@ -280,6 +295,14 @@ impl Observer for RunningCall {
             self.cancel(Cancellation::Unsent(format!(
                 "a chunk of its reply was not sent: {error}"
             )));
+        }
+        let mut state = self.state.lock();
+        state.pending_chunks -= 1;
+        let is_due = state.pending_chunks == 0 || result.is_err();
+        let observer = state.end_observer.take_if(|_| is_due);
+        drop(state);
+        if let Some(observer) = observer {
+            observer.handle_outcome(Ok(()));
         }
     }
 }

@@ -1,6 +1,8 @@
 //! Short, deterministic tests of the three state machines together. Each drives a
 //! [`ManualWorld`](mirrornet_world::ManualWorld), whose clock moves only when the story says so.
 
+mod answers;
+mod calls;
 mod catching_up;
 mod clocks;
 mod consumers;
