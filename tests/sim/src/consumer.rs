@@ -16,9 +16,9 @@ use crate::{
 };
 
 pub(crate) struct Consumer {
-    agent: AgentId,
+    pub agent: AgentId,
     disk: LedgerDisk,
-    inbox: Inbox,
+    pub inbox: Inbox,
     /// How long the application takes over a message.
     pace: Duration,
     /// Whether it sometimes acknowledges late, or never.
@@ -44,6 +44,11 @@ impl Consumer {
             unacknowledged: Vec::new(),
             handlers: (has_faults && random.one_in(3)).then(|| Handlers::new(random)),
         }
+    }
+
+    /// The same for one that leaves its inbox to a caller or a server.
+    pub(crate) fn for_calls(run: &mut Run) -> Self {
+        Self { handlers: None, ..Self::new(run) }
     }
 
     /// Starts its receiver, unless that is running.

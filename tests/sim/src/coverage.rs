@@ -28,6 +28,9 @@ cases! {
     Revised IndexReused StayedBehind LiarsOutnumberOneSet LapsedSetTaken
     MovedWithMailInFlight NotHomeRefusal IdleHomeDropped
     DeliveredAcrossHomes DeliveredByOldHome DeliveredByNewHome
+    SingleReply WholeStream CallError RequestFailed RequestExpired RequestRefused StreamBroken
+    ChunkOvertaken LaneReplacedInStream WindowFull ReaderStopped HandlerRanAgain HandlerCancelled
+    WithdrawnUnsent WithdrawnFromSharedRound Resumed
 }
 
 /// How often each fault, lie and outcome occurred.

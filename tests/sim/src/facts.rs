@@ -7,16 +7,23 @@ use std::{
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Digest, Flags, Header, LaneId, LaneKey, MessageId, Receipt, RelaySet, RoundId, Tick, Verdict,
+    CallHeader, Digest, Flags, Header, LaneId, LaneKey, MessageId, Position, Receipt, RelaySet,
+    RoundId, Tick, Timestamp, Verdict,
 };
 use mirrornet_sender::Wait;
 use mirrornet_transport::ConnId;
 use mirrornet_world::{AgentId, RelayId};
 
+use crate::calls::script::Script;
+
+/// A call's place among those of its run.
+pub(crate) type CallId = usize;
+
 #[derive(Default)]
 pub(crate) struct Facts {
     pub lanes: BTreeMap<LaneId, LaneFacts>,
     pub rounds: BTreeMap<RoundId, RoundFacts>,
+    pub calls: Vec<CallFacts>,
     /// The signed receipts that have been checked, and what each says.
     pub receipts: Vec<(Receipt, Verdict)>,
     pub deliveries: u64,
@@ -44,6 +51,7 @@ pub(crate) struct LaneSettings {
     pub ttl: Option<Duration>,
     pub volatile: bool,
     pub strict: bool,
+    pub unordered: bool,
 }
 
 pub(crate) struct LaneFacts {
@@ -88,6 +96,36 @@ pub(crate) struct MessageFacts {
     /// first.
     pub seemed_settled: bool,
     pub attempts: AttemptFacts,
+    /// The call that it belongs to, and its part in that.
+    pub call: Option<(CallId, CallHeader)>,
+    /// Whether its sender has said that it was withdrawn before it left.
+    pub is_withdrawn_unsent: bool,
+}
+
+pub(crate) struct CallFacts {
+    pub script: Script,
+    /// Its caller's inbox.
+    pub reply_to: AgentId,
+    /// All that either end has sent for it, beginning with the request.
+    pub messages: Vec<MessageId>,
+    pub runs: BTreeMap<u64, RunFacts>,
+    /// Whether a handler is running, and has not sent its end.
+    pub has_handler: bool,
+    /// How far its reader has got.
+    pub position: Option<Position>,
+    /// The index in its latest stored bookmark, and whether a new caller has ever missed that.
+    pub recorded: u64,
+    pub has_lost_bookmark: bool,
+    /// Whether it is over for its caller.
+    pub has_ended: bool,
+}
+
+/// What one run of a call's handler has sent, and how many of those chunks have ever been read.
+#[derive(Default)]
+pub(crate) struct RunFacts {
+    pub chunks: Vec<MessageId>,
+    pub end: Option<MessageId>,
+    pub read: u64,
 }
 
 /// What handlers have done with a message.
@@ -198,8 +236,48 @@ impl MessageFacts {
         &self.durable[self.lost_verdicts..]
     }
 
+    /// When it expires, which for a request is sooner than the round with this `header` does.
+    pub(crate) fn expires_at(&self, header: &Header) -> Timestamp {
+        match self.call {
+            Some((_, CallHeader::Request { deadline, .. })) => deadline.min(header.expires_at),
+            _ => header.expires_at,
+        }
+    }
+
+    pub(crate) fn is_request(&self) -> bool {
+        matches!(self.call, Some((_, CallHeader::Request { .. })))
+    }
+
     pub(crate) fn is_sent(&self) -> bool {
         self.sent == Some(true)
+    }
+}
+
+impl CallFacts {
+    pub(crate) fn new(script: Script, reply_to: AgentId) -> Self {
+        Self {
+            script,
+            reply_to,
+            messages: Vec::new(),
+            runs: BTreeMap::new(),
+            has_handler: false,
+            position: None,
+            recorded: 0,
+            has_lost_bookmark: false,
+            has_ended: false,
+        }
+    }
+
+    /// Whether its reader has stopped reading.
+    pub(crate) fn is_stopped(&self) -> bool {
+        let read = self.position.map_or(0, |at| at.index);
+        !self.has_ended && self.script.stops_after.is_some_and(|count| read >= count)
+    }
+}
+
+impl RunFacts {
+    pub(crate) fn has(&self, id: &MessageId) -> bool {
+        self.chunks.iter().chain(&self.end).any(|sent| sent == id)
     }
 }
 

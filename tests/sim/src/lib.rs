@@ -2,9 +2,10 @@
 //! and checks the promises as it goes. `docs/internals/testing.md` is the manual.
 //!
 //! `simulation` is the main loop. It draws a `plan`, has the `scheduler` delay the world's tasks,
-//! plays each `producer` and `consumer`, and strikes with `faults` and `liars`. The `checks`
-//! compare what the machines do with the `facts`.
+//! plays each `producer` and `consumer` and any `calls`, and strikes with `faults` and `liars`.
+//! The `checks` compare what the machines do with the `facts`.
 
+mod calls;
 mod checks;
 mod consumer;
 mod coverage;

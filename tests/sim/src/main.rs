@@ -38,6 +38,9 @@ struct Arguments {
     /// Give the agents two homes, and move a receiver between them during each run.
     #[arg(long, conflicts_with = "rotation")]
     sharding: bool,
+    /// Make calls beside the plain messages.
+    #[arg(long)]
+    calls: bool,
     /// Stop once this many seeds have failed.
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
     failures: u64,
@@ -48,8 +51,9 @@ struct Arguments {
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let Arguments { trace, protection, hostile_majority, rotation, sharding, .. } = arguments;
-    let options = Options { trace, protection, hostile_majority, rotation, sharding };
+    let Arguments { trace, protection, hostile_majority, rotation, sharding, calls, .. } =
+        arguments;
+    let options = Options { trace, protection, hostile_majority, rotation, sharding, calls };
     let threads = arguments.threads.or(thread::available_parallelism().ok());
     let next = AtomicU64::new(0);
     let passed = AtomicU64::new(0);

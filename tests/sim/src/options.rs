@@ -15,6 +15,8 @@ pub struct Options {
     pub rotation: bool,
     /// Give the agents two homes, and move a receiver between them during the run.
     pub sharding: bool,
+    /// Make calls beside the plain messages.
+    pub calls: bool,
 }
 
 impl Default for Options {
@@ -25,6 +27,7 @@ impl Default for Options {
             hostile_majority: false,
             rotation: false,
             sharding: false,
+            calls: false,
         }
     }
 }

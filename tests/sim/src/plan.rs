@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use mirrornet_agent::calls::control_address;
 use mirrornet_common::{Address, Cloak, Limits, Name, Network, Protection, Quorum, RelaySet};
 use mirrornet_world::with_keys;
 
@@ -17,6 +18,9 @@ pub(crate) const SENDERS: [&str; 3] = ["alice", "bob", "carol"];
 /// The receiver that is in every run, and that moves in a sharded one.
 const MOVER: &str = "rita";
 const RECEIVERS: [&str; 2] = [MOVER, "sam/jobs"];
+/// The address that is called, and the inbox of each caller.
+const SERVER: &str = "rita/tools";
+const CALLERS: [&str; 2] = ["alice/replies", "bob/replies"];
 const AGENTS: [&str; 5] = ["alice", "bob", "carol", "rita", "sam"];
 /// The size of one part of a large message.
 pub(crate) const PART: usize = 257 * 1024;
@@ -46,7 +50,10 @@ pub(crate) struct Plan {
     pub is_outvoted: bool,
     /// The consumers are the world's first agents, and the producers come after them.
     pub consumers: Vec<ConsumerPlan>,
+    /// How many of them take plain messages. The others are the inboxes for calls.
+    pub plain_consumers: usize,
     pub producers: usize,
+    pub callers: usize,
     /// How long messages are submitted and faults occur.
     pub length: Duration,
     pub bursts: usize,
@@ -107,12 +114,15 @@ impl Plan {
             &[set] => draw_liars(random, set, options.hostile_majority, is_outvoted),
             sets => draw_liars_of_several(random, report, sets),
         };
-        let consumers = RECEIVERS[..random.pick(&[1, 1, 2])].iter().map(|address| ConsumerPlan {
+        let plain_consumers = random.pick(&[1, 1, 2]);
+        let consumers = RECEIVERS[..plain_consumers].iter().map(|address| ConsumerPlan {
             address: address.parse().expect("it is a valid address"),
             max_age: (is_severe && random.one_in(12)).then(|| random.up_to(ms(6000))),
         });
-        Self {
+        let plan = Self {
             consumers: consumers.collect(),
+            plain_consumers,
+            callers: 0,
             network: Arc::new(with_relays(base, revisions.relays().len())),
             length: length.max(revisions.end),
             revisions,
@@ -128,7 +138,25 @@ impl Plan {
             disk_latency: ms(random.pick(if is_severe { &[1, 20, 400] } else { &[1, 20] })),
             window: random.pick(if is_severe { &[1, 3, 64] } else { &[4, 64] }),
             large: draw_large_messages(random),
-        }
+        };
+        if options.calls { plan.with_calls(random) } else { plan }
+    }
+
+    /// Adds a server and its callers, and leaves little plain mail.
+    fn with_calls(mut self, random: &mut Random) -> Self {
+        let callers = random.pick(&[1, 1, 2]);
+        let server: Address = SERVER.parse().expect("it is a valid address");
+        let control = control_address(&server);
+        let replies =
+            CALLERS[..callers].iter().map(|it| it.parse().expect("it is a valid address"));
+        let inboxes = [server, control].into_iter().chain(replies);
+        self.consumers.extend(inboxes.map(|address| ConsumerPlan { address, max_age: None }));
+        Self { callers, producers: 1, bursts: 2, large: Vec::new(), ..self }
+    }
+
+    /// How many hosts send.
+    pub(crate) fn senders(&self) -> usize {
+        self.producers + self.callers + usize::from(self.callers > 0)
     }
 
     /// The relays with these names, by their place in the world.

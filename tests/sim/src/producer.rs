@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, mem, time::Duration};
 
 use bytes::Bytes;
-use mirrornet_common::{Content, LaneId, LaneKey, Now, Payload};
-use mirrornet_sender::{LaneOptions, Outcome, SendError, Sender, Wait, anchors};
+use mirrornet_common::{Content, LaneId, Now, Payload, Predecessor};
+use mirrornet_sender::{LaneOptions, LaneOptionsExt, Outcome, SendError, Sender, Wait, anchors};
 use mirrornet_world::{AgentId, PendingWrite, SenderProcess};
 
 use crate::{
@@ -68,7 +68,7 @@ impl Producers {
     pub(crate) fn burst(&mut self, run: &mut Run, agent: AgentId) {
         let (producer, directory) = self.get(agent);
         if !run.world.agents[agent].is_running() {
-            producer.start(run);
+            start_sender(run, agent);
         } else if producer.is_one_shot {
             producer.postponed += 1;
             return;
@@ -83,7 +83,7 @@ impl Producers {
         }
         if producer.is_one_shot || run.random.one_in(12) {
             producer.lanes.retain(|open| *open != lane);
-            producer.call(run, |sender, _| sender.close_lane(lane));
+            call_sender(run, agent, |sender, _| sender.close_lane(lane));
         }
     }
 
@@ -138,14 +138,6 @@ impl Producer {
         Self { agent, directory, is_one_shot, lanes: Vec::new(), pending: 0, postponed: 0 }
     }
 
-    fn start(&self, run: &mut Run) {
-        let name = run.world.agents[self.agent].name.clone();
-        let networks = run.revision(self.agent).networks_for(&name);
-        let process = SenderProcess::new(networks[0].clone(), name, run.random.id());
-        run.world.start_agent(self.agent, process);
-        run.world.call(self.agent, |it: &mut SenderProcess, now| it.change_networks(now, networks));
-    }
-
     fn note_exit(&mut self, run: &mut Run) {
         self.pending = 0;
         self.lanes.clear();
@@ -155,48 +147,25 @@ impl Producer {
         }
     }
 
-    fn call<T>(&self, run: &mut Run, call: impl FnOnce(&mut Sender, Now) -> T) -> T {
-        let call = |process: &mut SenderProcess, now| call(&mut process.sender, now);
-        run.world.call(self.agent, call).expect("the sender is running")
-    }
-
     fn open_lane(&mut self, run: &mut Run, directory: &Directory) {
         let id = LaneId(run.random.id());
-        let consumer = run.random.below(run.plan.consumers.len());
+        let consumer = run.random.below(run.plan.plain_consumers);
         let settings = draw_settings(run);
-        let options = LaneOptions::default().wait(settings.wait).timeout(settings.timeout);
-        let options = options.volatile(settings.volatile).strict(settings.strict);
-        let options = settings.ttl.into_iter().fold(options, LaneOptions::ttl);
-
         let anchor = directory.anchors.get(&consumer).cloned().unwrap_or_default();
         let after = anchor.file.map(|file| anchors::decode(&file).expect("an anchor decodes"));
         if after.is_some() {
             run.report.count(Case::AnchorFollowed);
         }
-        run.report.log(format_args!("  lane {id} opens, to agent {consumer}: {settings:?}"));
-        let host = &run.world.agents[self.agent];
-        let lane = LaneFacts {
-            key: LaneKey { id, sender: host.name.clone() },
-            producer: self.agent,
-            producer_life: host.life(),
-            consumer,
-            settings,
-            follows: anchor.last_sent.filter(|_| !settings.strict),
-            messages: Vec::new(),
-            failed_at: None,
-        };
-        run.facts.lanes.insert(id, lane);
+        let lane = open_lane(run, id, self.agent, consumer, settings, after);
+        lane.follows = anchor.last_sent.filter(|_| !settings.strict);
         self.lanes.push(id);
-        let to = run.plan.consumers[consumer].address.clone();
-        let opened = self.call(run, |sender, _| sender.open_lane(id, to, options, after));
-        opened.expect("the lane's options are valid");
     }
 
     fn submit(&mut self, run: &mut Run, id: LaneId) {
         let payload = draw_payload(run);
         let content = Content::from(Payload::from(payload.clone()));
         let submit = |it: &mut Sender, now| it.has_room(id).then(|| it.submit(now, id, &content));
-        let Some(result) = self.call(run, submit) else { return };
+        let Some(result) = call_sender(run, self.agent, submit) else { return };
         let now = run.now();
         let lane = run.facts.lanes.get_mut(&id).expect("the lane is open");
         match result {
@@ -241,6 +210,51 @@ impl Directory {
     }
 }
 
+pub(crate) fn start_sender(run: &mut Run, agent: AgentId) {
+    let name = run.world.agents[agent].name.clone();
+    let networks = run.revision(agent).networks_for(&name);
+    let process = SenderProcess::new(networks[0].clone(), name, run.random.id());
+    run.world.start_agent(agent, process);
+    run.world.call(agent, |it: &mut SenderProcess, now| it.change_networks(now, networks));
+}
+
+pub(crate) fn call_sender<T>(
+    run: &mut Run,
+    agent: AgentId,
+    call: impl FnOnce(&mut Sender, Now) -> T,
+) -> T {
+    let call = |process: &mut SenderProcess, now| call(&mut process.sender, now);
+    run.world.call(agent, call).expect("the sender is running")
+}
+
+/// Opens a lane at a running sender, and adds it to the facts.
+pub(crate) fn open_lane(
+    run: &mut Run,
+    id: LaneId,
+    producer: AgentId,
+    consumer: AgentId,
+    settings: LaneSettings,
+    after: Option<Predecessor>,
+) -> &mut LaneFacts {
+    run.report.log(format_args!("  lane {id} opens, to agent {consumer}: {settings:?}"));
+    let options = LaneOptions::default().wait(settings.wait).timeout(settings.timeout);
+    let options = options.volatile(settings.volatile).strict(settings.strict);
+    let options = settings.ttl.into_iter().fold(options, LaneOptions::ttl);
+    let options = if settings.unordered { options.unordered() } else { options };
+    let to = run.plan.consumers[consumer].address.clone();
+    let key = call_sender(run, producer, |sender, _| sender.open_lane(id, to, options, after));
+    run.facts.lanes.entry(id).or_insert(LaneFacts {
+        key: key.expect("the lane's options are valid"),
+        producer,
+        producer_life: run.world.agents[producer].life(),
+        consumer,
+        settings,
+        follows: None,
+        messages: Vec::new(),
+        failed_at: None,
+    })
+}
+
 fn draw_settings(run: &mut Run) -> LaneSettings {
     let random = &mut run.random;
     let has_short_ttl = run.plan.faults > 0 && random.one_in(7);
@@ -250,6 +264,7 @@ fn draw_settings(run: &mut Run) -> LaneSettings {
         ttl: has_short_ttl.then(|| ms(1) + random.up_to(Duration::from_secs(4))),
         volatile: random.one_in(8),
         strict: random.one_in(7),
+        unordered: false,
     }
 }
 

@@ -39,7 +39,7 @@ pub enum Check {
     Finished,
     /// A message becomes a dead letter when it has had its attempts, and no sooner.
     AttemptLimit,
-    /// Relays and receivers stay within their quotas and budgets.
+    /// Relays, receivers and streams stay within their quotas, budgets and windows.
     Bounds,
     /// Relays delete settled rounds, and in the end no round, lane record or timer is left.
     Drained,
@@ -53,6 +53,18 @@ pub enum Check {
     LossIsReported,
     /// No honest relay is named, and a liar that dissents after the delivery is.
     Blame,
+    /// A call's chunks are read in order, from one run of its handler, with none missing.
+    Chunks,
+    /// Nothing follows a call's end, and a stream breaks off only if its handler has run again.
+    OneEnd,
+    /// A request that was withdrawn before it left is never delivered.
+    Withdrawn,
+    /// Every call ends, unless its own reader has stopped or one of its own messages is lost.
+    Answered,
+    /// A cancel reaches a handler that is running.
+    Cancelled,
+    /// No call's message waits for another's.
+    Independence,
     /// Honest parties understand each other.
     Protocol,
     /// The machines come to rest.
@@ -93,7 +105,8 @@ impl fmt::Display for Failure {
         }
         f.write_str(if options.hostile_majority { " --hostile-majority" } else { "" })?;
         f.write_str(if options.rotation { " --rotation" } else { "" })?;
-        f.write_str(if options.sharding { " --sharding" } else { "" })
+        f.write_str(if options.sharding { " --sharding" } else { "" })?;
+        f.write_str(if options.calls { " --calls" } else { "" })
     }
 }
 

@@ -5,6 +5,8 @@ use std::{cmp::Reverse, collections::BinaryHeap};
 use mirrornet_common::Tick;
 use mirrornet_world::{AgentId, RelayId, Task};
 
+use crate::facts::CallId;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Action {
     /// One of the world's tasks has taken its time.
@@ -17,6 +19,9 @@ pub(crate) enum Action {
     DropIdleHomes(AgentId),
     /// A consumer's application acts, unless the life that it had then has ended.
     Consume(AgentId, u32, ConsumerAction),
+    Call(CallAction),
+    /// An inbox for calls takes its messages.
+    Receive(AgentId),
     Fault,
     /// An agent takes the next revision of the topology.
     ReviseAgent(AgentId),
@@ -33,6 +38,18 @@ pub(crate) enum ConsumerAction {
     EndAttempt,
     EndPause,
     FinishDeadLetter,
+}
+
+/// A caller is named by its place among the callers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum CallAction {
+    Begin(usize),
+    Answer(CallId),
+    Read(CallId),
+    GiveUp(CallId),
+    CrashServer,
+    CrashCaller(usize),
+    Restart,
 }
 
 /// Actions that are due at the same time come in the order in which they were added.

@@ -6,6 +6,7 @@ use mirrornet_common::Tick;
 use mirrornet_world::{Event, SenderProcess, Task};
 
 use crate::{
+    calls::Calls,
     checks::{ending, events},
     consumer::Consumer,
     coverage::Case,
@@ -48,16 +49,18 @@ struct Simulation {
     scheduler: Scheduler,
     consumers: Vec<Consumer>,
     producers: Producers,
+    calls: Option<Calls>,
     liars: Liars,
     turns: u64,
 }
 
 impl Simulation {
     fn new(mut run: Run) -> Self {
-        let consumers = (0..run.plan.consumers.len()).map(|_| Consumer::new(&mut run)).collect();
+        let consumers = (0..run.plan.plain_consumers).map(|_| Consumer::new(&mut run)).collect();
+        let calls = (run.plan.callers > 0).then(|| Calls::new(&mut run));
         let producers = Producers::new(&mut run);
         let liars = Liars::new(&mut run);
-        Self { run, scheduler: Scheduler::default(), consumers, producers, liars, turns: 0 }
+        Self { run, scheduler: Scheduler::default(), consumers, producers, calls, liars, turns: 0 }
     }
 
     fn send_under_faults(&mut self) {
@@ -70,6 +73,7 @@ impl Simulation {
             let starts_late = run.plan.faults > 0 && run.random.one_in(4);
             run.within(length * 2 * starts_late.into(), Action::StartReceiver(agent));
         }
+        self.calls.iter_mut().for_each(|calls| calls.start(run));
         for _ in 0..run.plan.bursts {
             let agent = self.producers.pick(run);
             run.within(length, Action::Burst(agent));
@@ -86,6 +90,7 @@ impl Simulation {
         run.facts.is_healed = true;
         faults::heal_relays(run, &mut self.scheduler);
         self.consumers.iter_mut().for_each(|consumer| consumer.start(run));
+        self.calls.iter_mut().for_each(|calls| calls.start(run));
         self.run_until_nothing_is_owed(false);
         self.consumers.iter_mut().for_each(|consumer| consumer.restart_if_careless(&mut self.run));
         self.run_until_nothing_is_owed(true);
@@ -96,6 +101,7 @@ impl Simulation {
     fn drain(&mut self) {
         self.run.report.log(format_args!("the draining begins"));
         self.producers.stop_all(&mut self.run);
+        self.calls.iter_mut().for_each(|calls| calls.stop(&mut self.run));
         self.liars.wipe(&mut self.run);
         faults::expire_everything(&mut self.run);
         let limit = self.run.now() + RECOVERY;
@@ -108,6 +114,9 @@ impl Simulation {
         let limit = self.run.now() + RECOVERY;
         while !self.run.report.has_failed() {
             self.run_until(self.run.now() + ms(1000));
+            if let Some(calls) = self.calls.as_mut().filter(|_| acknowledged) {
+                calls.end_waits(&mut self.run);
+            }
             match ending::first_debt(&self.run, acknowledged) {
                 None => return,
                 Some((check, what)) if self.run.now() >= limit => self.run.report.fail(check, what),
@@ -154,10 +163,18 @@ impl Simulation {
     fn take_output(&mut self) {
         let run = &mut self.run;
         while let Some(event) = run.world.poll_event() {
-            match event {
-                Event::Called(agent) if !run.is_consumer(agent) => self.producers.poll(run, agent),
-                Event::MessageReady(agent) => self.consumers[agent].wake(run),
-                event => events::check(run, event),
+            match (event, &mut self.calls) {
+                (Event::Called(agent), Some(calls)) if calls.has_host(agent) => {
+                    calls.poll(run, agent)
+                }
+                (Event::MessageReady(agent), Some(calls)) if calls.has_host(agent) => {
+                    run.schedule.at(run.now(), Action::Receive(agent));
+                }
+                (Event::Called(agent), _) if !run.is_consumer(agent) => {
+                    self.producers.poll(run, agent)
+                }
+                (Event::MessageReady(agent), _) => self.consumers[agent].wake(run),
+                (event, _) => events::check(run, event),
             }
         }
         while let Some(task) = run.world.poll_task() {
@@ -172,7 +189,7 @@ impl Simulation {
             Action::Perform(task) if !run.world.is_wanted(task) => {}
             // An inbox that cannot write stops.
             Action::Perform(Task::FinishCommit(agent, _))
-                if commits_fail && run.random.one_in(100) =>
+                if commits_fail && agent < self.consumers.len() && run.random.one_in(100) =>
             {
                 run.report.count(Case::CommitFailed);
                 self.consumers[agent].kill(run);
@@ -192,6 +209,8 @@ impl Simulation {
             }
             Action::Consume(agent, life, _) if run.world.agents[agent].life() != life => {}
             Action::Consume(agent, _, action) => self.consumers[agent].act(run, action),
+            Action::Call(action) => self.calls.iter_mut().for_each(|calls| calls.act(run, action)),
+            Action::Receive(agent) => self.calls.iter_mut().for_each(|it| it.receive(run, agent)),
             Action::Fault => {
                 faults::strike(run, &mut self.scheduler, &mut self.producers, &mut self.consumers);
             }

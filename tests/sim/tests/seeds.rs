@@ -14,6 +14,13 @@ fn the_first_seeds_keep_every_promise_and_meet_every_fault() {
         sharding: seed % 7 == 5,
         ..plain
     };
+    let calls = |seed| Options {
+        calls: true,
+        protection: if seed % 10 == 0 { Protection::Sealed } else { Protection::Quorum },
+        rotation: seed % 10 == 1,
+        sharding: seed % 10 == 2,
+        ..plain
+    };
     let mut coverage = Coverage::default();
     thread::scope(|scope| {
         let kinds = [
@@ -21,6 +28,7 @@ fn the_first_seeds_keep_every_promise_and_meet_every_fault() {
             scope.spawn(|| run_all(100, |_| Options { rotation: true, ..plain })),
             scope.spawn(|| run_all(60, |_| Options { sharding: true, ..plain })),
             scope.spawn(|| run_all(120, protected)),
+            scope.spawn(|| run_all(40, calls)),
         ];
         kinds.into_iter().for_each(|kind| coverage.add(&kind.join().unwrap()));
     });
@@ -29,8 +37,9 @@ fn the_first_seeds_keep_every_promise_and_meet_every_fault() {
 
 #[test]
 fn a_seed_gives_the_same_trace_every_time() {
-    for protection in [Protection::Quorum, Protection::Sealed] {
-        let trace = |seed| run(seed, Options { protection, ..Options::default() }).unwrap().trace;
+    for (protection, calls) in [(Protection::Quorum, true), (Protection::Sealed, false)] {
+        let trace =
+            |seed| run(seed, Options { protection, calls, ..Options::default() }).unwrap().trace;
         for seed in 0..5 {
             assert_eq!(trace(seed), trace(seed));
             assert_ne!(trace(seed), trace(seed + 1));

@@ -5,7 +5,7 @@ use mirrornet_receiver::Usage;
 use mirrornet_world::ReceiverProcess;
 
 use crate::{
-    checks::receiving::has_expired,
+    checks::{calling, receiving::has_expired},
     coverage::Case,
     facts::{LaneFacts, MessageFacts},
     plan::FaultLevel,
@@ -20,7 +20,8 @@ pub(crate) fn first_debt(run: &Run, acknowledged: bool) -> Option<(Check, String
         let life = run.world.agents[lane.consumer].life();
         for (number, message) in (0..).zip(&lane.messages) {
             let id = || lane.key.message(number);
-            if message.sent.is_none() && is_running(run, lane) {
+            // A call's message has no timeout as short as a run.
+            if message.sent.is_none() && is_running(run, lane) && !lane.settings.unordered {
                 return Some((Check::OneOutcome, format!("{} has no outcome", id())));
             }
             let is_with_application = !acknowledged && message.delivered_in == Some(life);
@@ -42,12 +43,17 @@ pub(crate) fn first_debt(run: &Run, acknowledged: bool) -> Option<(Check, String
             return Some((Check::Drained, format!("relay {relay} keeps settled {id:?}")));
         }
     }
-    None
+    calling::first_debt(run)
 }
 
 pub(crate) fn check_order(run: &mut Run) {
     let gap_wait = run.plan.network.limits.gap_wait;
     for lane in run.facts.lanes.values() {
+        if lane.settings.unordered {
+            let delayed = calling::first_delayed(run, lane);
+            ensure!(run, Independence, delayed.is_none(), "{delayed:?} was held up");
+            continue;
+        }
         let anchor = lane.follows.map(|(id, number)| (&run.facts.lanes[&id], number));
         let anchor = anchor.map(|(lane, number)| (lane, &lane.messages[number as usize]));
         // The last message that this one must follow, and whether its lane is whole so far.
@@ -119,7 +125,7 @@ fn is_owed(run: &Run, lane: &LaneFacts, message: &MessageFacts) -> bool {
 /// Whether each of a message's rounds is at t+1 honest, working relays of one set that its
 /// receiver counts. A sender that is still running must also have brought it to every relay of
 /// its own sets that did not refuse it.
-fn is_within_budget(run: &Run, lane: &LaneFacts, message: &MessageFacts) -> bool {
+pub(super) fn is_within_budget(run: &Run, lane: &LaneFacts, message: &MessageFacts) -> bool {
     let sets = run.sets(lane.consumer, lane.consumer);
     let skew = run.plan.network.limits.max_skew;
     let reached = run.sets(lane.producer, lane.consumer).members();
@@ -134,7 +140,7 @@ fn is_within_budget(run: &Run, lane: &LaneFacts, message: &MessageFacts) -> bool
     })
 }
 
-fn is_running(run: &Run, lane: &LaneFacts) -> bool {
+pub(super) fn is_running(run: &Run, lane: &LaneFacts) -> bool {
     run.world.agents[lane.producer].life() == lane.producer_life
 }
 

@@ -33,20 +33,24 @@ pub(crate) fn check_delivery(run: &mut Run, agent: AgentId, message: &Arrival) {
         return run.report.fail(Check::Integrity, format!("{id} was never sent"));
     };
     let lane = &run.facts.lanes[&id.lane.id];
-    let same = facts.payload == message.payload().bytes() && lane.consumer == agent;
+    let same = facts.payload == message.payload().bytes()
+        && lane.consumer == agent
+        && facts.call.map(|(_, header)| header) == message.call();
     let Some(header) = facts.header.as_ref().filter(|_| same) else {
         return run.report.fail(Check::Integrity, format!("{id} was altered or misdirected"));
     };
+    ensure!(run, Withdrawn, !facts.is_withdrawn_unsent, "{id} came all the same");
     ensure!(run, Once, facts.remembered().is_empty(), "{id} came after its verdict");
     ensure!(run, Once, facts.delivered_in != Some(life), "{id} came twice in one run");
-    let fresh = run.world.agents[agent].clock.read(run.world.now).wall < header.expires_at;
-    let seems_fresh = may_say(run, agent, |clock| *clock.start() < header.expires_at);
+    let expires_at = facts.expires_at(header);
+    let fresh = run.world.agents[agent].clock.read(run.world.now).wall < expires_at;
+    let seems_fresh = may_say(run, agent, |clock| *clock.start() < expires_at);
     ensure!(run, Once, fresh || seems_fresh, "{id} came after its expiry");
     if !fresh {
         run.report.count(Case::DeliveredByRelaysTime);
     }
 
-    let overtaken = is_overtaken(run, &id, facts, life);
+    let overtaken = !lane.settings.unordered && is_overtaken(run, &id, facts, life);
     ensure!(run, DisorderIsReported, late || !overtaken, "{id} is not marked late");
     if lane.settings.strict {
         let mut earlier = lane.messages[..id.number as usize].iter();
@@ -160,7 +164,7 @@ fn check_usage(run: &mut Run, usage: Usage) {
     let rounds =
         |senders: usize| k as u64 * limits.relay_rounds.min(senders as u64 * limits.mailbox_rounds);
     let within = usage.undecided_votes <= rounds(network.agents.len())
-        && usage.decided_rounds <= rounds(run.plan.producers)
+        && usage.decided_rounds <= rounds(run.plan.senders())
         && usage.body_bytes <= k * PUSH_BYTES + FETCH_BYTES;
     ensure!(run, Bounds, within, "a receiver holds {usage:?}");
 }
@@ -198,9 +202,19 @@ pub(crate) fn check_late_dissent(run: &mut Run, agent: AgentId, relay: RelayId, 
 
 /// Whether a round's time has ever been up by its receiver's clock, and by a majority's.
 pub(crate) fn has_expired(run: &Run, agent: AgentId, header: &Header) -> bool {
+    has_expired_by(run, agent, header, header.expires_at)
+}
+
+/// The same for a message that has left, by its own deadline if it has one.
+pub(crate) fn has_message_expired(run: &Run, agent: AgentId, message: &MessageFacts) -> bool {
+    let header = message.header.as_ref();
+    header.is_some_and(|header| has_expired_by(run, agent, header, message.expires_at(header)))
+}
+
+fn has_expired_by(run: &Run, agent: AgentId, header: &Header, expires_at: Timestamp) -> bool {
     let max_age = run.plan.consumers[agent].max_age;
     let is_past = |time: Timestamp| {
-        header.expires_at <= time || max_age.is_some_and(|age| time.since(header.sent_at) > age)
+        expires_at <= time || max_age.is_some_and(|age| time.since(header.sent_at) > age)
     };
     is_past(run.world.agents[agent].clock.peak())
         && may_say(run, agent, |clock| is_past(*clock.end()))
@@ -220,20 +234,19 @@ fn may_say(
 }
 
 fn check_verdict(run: &mut Run, agent: AgentId, id: &MessageId, verdict: Verdict) {
-    let Some((message, header)) = run.facts.message(id).and_then(|m| Some((m, m.header.as_ref()?)))
-    else {
+    let Some(message) = run.facts.message(id).filter(|message| message.header.is_some()) else {
         return run.report.fail(Check::Integrity, format!("{id} has a verdict and was not sent"));
     };
     if message.remembered().last() == Some(&verdict) {
         return;
     }
-    let expired = has_expired(run, agent, header);
+    let expired = has_message_expired(run, agent, message);
     let first = message.remembered().is_empty() || expired && verdict == Verdict::Expired;
     ensure!(run, TrueVerdict, first, "{id} went from {:?} to {verdict:?}", message.durable);
     let failed = run.facts.has_failed_by(id);
     let (fair, reported) = match &verdict {
         _ if message.given.as_ref() == Some(&verdict) => (true, true),
-        Verdict::Accepted => (false, true),
+        Verdict::Accepted => (message.is_withdrawn_unsent, true),
         Verdict::Expired => (expired, message.in_loss || failed),
         Verdict::Rejected(_) => (failed, true),
     };

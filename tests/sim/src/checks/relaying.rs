@@ -50,7 +50,7 @@ pub(crate) fn check_deletion(run: &mut Run, relay: RelayId, id: &RoundId) {
 /// A restart can bring back more than the quota, but no frame can take a relay past it.
 pub(crate) fn check_backlog(run: &mut Run, relay: RelayId, after: BacklogSize) {
     let limits = &run.plan.network.limits;
-    let mailboxes = (run.plan.producers * run.plan.consumers.len()) as u64;
+    let mailboxes = (run.plan.senders() * run.plan.consumers.len()) as u64;
     // Each mailbox is under its own quota only if no restart has overfilled another.
     let in_mailboxes =
         run.world.relays[relay].life() > 0 || after.rounds <= mailboxes * limits.mailbox_rounds;

@@ -53,7 +53,9 @@ fn note_new_round(run: &mut Run, header: &Header, digest: Digest) {
     for number in header.numbers() {
         lane.messages[number as usize].header.get_or_insert_with(|| header.clone());
     }
+    let mut messages = header.numbers().map(|number| &lane.messages[number as usize]);
     let cases = [
+        (messages.any(|it| it.is_withdrawn_unsent), Case::WithdrawnFromSharedRound),
         (header.count > 1, Case::Batched),
         (lane.settings.volatile, Case::Volatile),
         (lane.settings.strict, Case::Strict),
@@ -77,7 +79,14 @@ pub(crate) fn check_outcome(run: &mut Run, outcome: &Outcome, number: u64) {
     };
     run.report.count(case);
     ensure!(run, TrueOutcome, is_true, "{id} is falsely reported as {case:?}: {result:?}");
-    let excused = result.is_ok() || matches!(case, Case::SendRejected | Case::NotAll);
+    match case {
+        Case::SendExpired if message.is_request() => run.report.count(Case::RequestExpired),
+        Case::SendRejected if message.is_request() => run.report.count(Case::RequestRefused),
+        _ => {}
+    }
+    let excused = result.is_ok()
+        || matches!(case, Case::SendRejected | Case::NotAll)
+        || case == Case::SendExpired && message.is_request();
     let is_faultless = run.plan.fault_level == FaultLevel::None && !run.plan.is_outvoted;
     ensure!(run, Promptness, excused || !is_faultless, "a minority made {id} fail: {result:?}");
     run.facts.message_mut(&id).expect("it was found above").sent = Some(result.is_ok());
@@ -132,7 +141,7 @@ fn judge_failure(
     message: &MessageFacts,
     error: &SendError,
 ) -> (Case, bool) {
-    let timed_out = message.submitted_at + lane.settings.timeout <= run.now();
+    let timed_out = message.submitted_at.saturating_add(lane.settings.timeout) <= run.now();
     match error {
         SendError::NoQuorum(_) => (Case::NoQuorum, timed_out),
         SendError::NotAll(_) => (Case::NotAll, timed_out && lane.settings.wait == Wait::All),
