@@ -30,7 +30,7 @@ cases! {
     DeliveredAcrossHomes DeliveredByOldHome DeliveredByNewHome
     SingleReply WholeStream CallError RequestFailed RequestExpired RequestRefused StreamBroken
     ChunkOvertaken LaneReplacedInStream WindowFull ReaderStopped HandlerRanAgain HandlerCancelled
-    WithdrawnUnsent WithdrawnFromSharedRound Resumed
+    WithdrawnUnsent WithdrawnFromSharedRound Resumed RepeatDropped RepeatDelivered
 }
 
 /// How often each fault, lie and outcome occurred.

@@ -7,8 +7,8 @@ use std::{
 
 use bytes::Bytes;
 use mirrornet_common::{
-    CallHeader, Digest, Flags, Header, LaneId, LaneKey, MessageId, Position, Receipt, RelaySet,
-    RoundId, Tick, Timestamp, Verdict,
+    CallHeader, Digest, Flags, Header, IdempotencyKey, LaneId, LaneKey, MessageId, Position,
+    Receipt, RelaySet, RoundId, Tick, Timestamp, Verdict,
 };
 use mirrornet_sender::Wait;
 use mirrornet_transport::ConnId;
@@ -96,6 +96,8 @@ pub(crate) struct MessageFacts {
     /// first.
     pub seemed_settled: bool,
     pub attempts: AttemptFacts,
+    /// Its idempotency key.
+    pub key: Option<IdempotencyKey>,
     /// The call that it belongs to, and its part in that.
     pub call: Option<(CallId, CallHeader)>,
     /// Whether its sender has said that it was withdrawn before it left.

@@ -38,7 +38,7 @@ struct Arguments {
     /// Give the agents two homes, and move a receiver between them during each run.
     #[arg(long, conflicts_with = "rotation")]
     sharding: bool,
-    /// Make calls beside the plain messages.
+    /// Make calls, and give plain messages idempotency keys.
     #[arg(long)]
     calls: bool,
     /// Stop once this many seeds have failed.

@@ -15,7 +15,7 @@ pub struct Options {
     pub rotation: bool,
     /// Give the agents two homes, and move a receiver between them during the run.
     pub sharding: bool,
-    /// Make calls beside the plain messages.
+    /// Make calls, and give plain messages idempotency keys.
     pub calls: bool,
 }
 

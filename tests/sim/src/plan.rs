@@ -142,7 +142,7 @@ impl Plan {
         if options.calls { plan.with_calls(random) } else { plan }
     }
 
-    /// Adds a server and its callers, and leaves little plain mail.
+    /// Adds a server and its callers, and leaves little plain mail, some of which has keys.
     fn with_calls(mut self, random: &mut Random) -> Self {
         let callers = random.pick(&[1, 1, 2]);
         let server: Address = SERVER.parse().expect("it is a valid address");
@@ -151,7 +151,7 @@ impl Plan {
             CALLERS[..callers].iter().map(|it| it.parse().expect("it is a valid address"));
         let inboxes = [server, control].into_iter().chain(replies);
         self.consumers.extend(inboxes.map(|address| ConsumerPlan { address, max_age: None }));
-        Self { callers, producers: 1, bursts: 2, large: Vec::new(), ..self }
+        Self { callers, producers: 1, bursts: 4, large: Vec::new(), ..self }
     }
 
     /// How many hosts send.

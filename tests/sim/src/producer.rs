@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, mem, time::Duration};
 
 use bytes::Bytes;
-use mirrornet_common::{Content, LaneId, Now, Payload, Predecessor};
+use mirrornet_common::{Content, IdempotencyKey, LaneId, Now, Payload, Predecessor};
 use mirrornet_sender::{LaneOptions, LaneOptionsExt, Outcome, SendError, Sender, Wait, anchors};
 use mirrornet_world::{AgentId, PendingWrite, SenderProcess};
 
@@ -163,7 +163,10 @@ impl Producer {
 
     fn submit(&mut self, run: &mut Run, id: LaneId) {
         let payload = draw_payload(run);
-        let content = Content::from(Payload::from(payload.clone()));
+        let key = draw_key(run, id);
+        let content =
+            key.iter().cloned().fold(payload.clone().into(), Payload::with_idempotency_key);
+        let content = Content::from(content);
         let submit = |it: &mut Sender, now| it.has_room(id).then(|| it.submit(now, id, &content));
         let Some(result) = call_sender(run, self.agent, submit) else { return };
         let now = run.now();
@@ -172,7 +175,7 @@ impl Producer {
             Ok(number) => {
                 let next = lane.messages.len() as u64;
                 ensure!(run, OneOutcome, number == next, "{next} is numbered {number}");
-                lane.messages.push(MessageFacts::new(payload, now));
+                lane.messages.push(MessageFacts { key, ..MessageFacts::new(payload, now) });
                 self.pending += 1;
                 run.report.count(Case::Submitted);
             }
@@ -266,6 +269,13 @@ fn draw_settings(run: &mut Run) -> LaneSettings {
         strict: random.one_in(7),
         unordered: false,
     }
+}
+
+/// In a run with calls, half of the messages have one of a few keys, unless their lane is strict.
+fn draw_key(run: &mut Run, lane: LaneId) -> Option<IdempotencyKey> {
+    let may_have = run.plan.callers > 0 && !run.facts.lanes[&lane].settings.strict;
+    let key = (may_have && run.random.one_in(2)).then(|| run.random.pick(&["a", "b"]))?;
+    Some(key.parse().expect("it is a valid key"))
 }
 
 /// A few random bytes, or now and then one of the plan's large messages.

@@ -29,7 +29,8 @@ pub enum Check {
     StoredIsOnDisk,
     /// A relay deletes only what is settled, or has expired by an agent's clock and its own.
     NoEviction,
-    /// Nothing comes twice in one run, after its verdict is on disk, or after its expiry.
+    /// Nothing comes twice in one run, after its verdict is on disk, after its expiry, or while
+    /// another message has its idempotency key.
     Once,
     /// A receipt repeats a verdict that has reached the receiver's disk.
     ReceiptIsOnDisk,

@@ -24,7 +24,9 @@ pub(crate) fn first_debt(run: &Run, acknowledged: bool) -> Option<(Check, String
             if message.sent.is_none() && is_running(run, lane) && !lane.settings.unordered {
                 return Some((Check::OneOutcome, format!("{} has no outcome", id())));
             }
-            let is_with_application = !acknowledged && message.delivered_in == Some(life);
+            // A repeat waits for as long as the application has the first.
+            let is_with_application =
+                !acknowledged && (message.delivered_in == Some(life) || message.key.is_some());
             if message.durable.is_empty() && !is_with_application && is_owed(run, lane, message) {
                 return Some((Check::Delivery, format!("{} never came", id())));
             }
@@ -57,7 +59,8 @@ pub(crate) fn check_order(run: &mut Run) {
         let anchor = lane.follows.map(|(id, number)| (&run.facts.lanes[&id], number));
         let anchor = anchor.map(|(lane, number)| (lane, &lane.messages[number as usize]));
         // The last message that this one must follow, and whether its lane is whole so far.
-        let mut before = anchor.filter(|(lane, m)| is_owed(run, lane, m)).map(|(_, m)| m);
+        let mut before =
+            anchor.filter(|(lane, m)| is_owed(run, lane, m) && m.key.is_none()).map(|(_, m)| m);
         let mut whole = true;
         for (number, message) in (0..).zip(&lane.messages) {
             let id = lane.key.message(number);
@@ -75,7 +78,7 @@ pub(crate) fn check_order(run: &mut Run) {
                 continue;
             }
             run.report.count(Case::DeliveryOwed);
-            if run.plan.is_severe() {
+            if run.plan.is_severe() || message.key.is_some() {
                 continue;
             }
             ensure!(run, Order, !message.was_late && !message.in_gap, "{id} was skipped");

@@ -5,4 +5,5 @@ pub(crate) mod ending;
 pub(crate) mod events;
 pub(crate) mod receiving;
 mod relaying;
+mod repeating;
 pub(crate) mod sending;

@@ -12,6 +12,7 @@ use mirrornet_receiver::{Notice, Usage};
 use mirrornet_world::{AgentId, ReceiverProcess, RelayId, key};
 
 use crate::{
+    checks::repeating,
     coverage::Case,
     facts::MessageFacts,
     plan::FaultLevel,
@@ -50,7 +51,9 @@ pub(crate) fn check_delivery(run: &mut Run, agent: AgentId, message: &Arrival) {
         run.report.count(Case::DeliveredByRelaysTime);
     }
 
-    let overtaken = !lane.settings.unordered && is_overtaken(run, &id, facts, life);
+    // A repeat may have waited for another message's verdict, while its lane went on.
+    let has_order = !lane.settings.unordered && facts.key.is_none();
+    let overtaken = has_order && is_overtaken(run, &id, facts, life);
     ensure!(run, DisorderIsReported, late || !overtaken, "{id} is not marked late");
     if lane.settings.strict {
         let mut earlier = lane.messages[..id.number as usize].iter();
@@ -68,6 +71,7 @@ pub(crate) fn check_delivery(run: &mut Run, agent: AgentId, message: &Arrival) {
     if late {
         run.report.count(Case::DeliveredLate);
     }
+    repeating::check_delivery(run, &id);
     count_homes(run, agent, message);
     run.facts.deliveries += 1;
     let place = (run.facts.deliveries, run.now());
@@ -244,10 +248,15 @@ fn check_verdict(run: &mut Run, agent: AgentId, id: &MessageId, verdict: Verdict
     let first = message.remembered().is_empty() || expired && verdict == Verdict::Expired;
     ensure!(run, TrueVerdict, first, "{id} went from {:?} to {verdict:?}", message.durable);
     let failed = run.facts.has_failed_by(id);
+    let is_repeat = repeating::is_repeat(run, id);
     let (fair, reported) = match &verdict {
         _ if message.given.as_ref() == Some(&verdict) => (true, true),
+        Verdict::Accepted if is_repeat => {
+            run.report.count(Case::RepeatDropped);
+            (true, true)
+        }
         Verdict::Accepted => (message.is_withdrawn_unsent, true),
-        Verdict::Expired => (expired, message.in_loss || failed),
+        Verdict::Expired => (expired, message.in_loss || failed || message.key.is_some()),
         Verdict::Rejected(_) => (failed, true),
     };
     ensure!(run, TrueVerdict, fair, "{id} is {verdict:?} without cause");
