@@ -209,6 +209,19 @@ fn a_key_is_free_after_the_ttl_and_then_leaves_the_disk() {
 }
 
 #[test]
+fn a_key_lies_on_disk_as_the_manual_says() {
+    let mut w = world();
+    let bob = open(&mut w, "bob");
+    send(&mut w, keyed("first", "k"));
+    assert_eq!(w.texts(bob), ["first"]);
+    let hash = &Digest::of(b"\x05alice\x01k").0[..16];
+    let expiry = &(START + TTL).0.to_be_bytes()[..];
+    let rows = w[bob].disk.rows();
+    assert_eq!(rows[&[b"\x03", hash].concat()], expiry);
+    assert!(rows[&[b"\x04\x05alice", expiry, hash].concat()].is_empty());
+}
+
+#[test]
 fn a_wrong_local_clock_frees_no_key() {
     for offset in [TWO_DAYS_MS, -TWO_DAYS_MS] {
         let mut w = world();
