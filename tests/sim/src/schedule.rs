@@ -40,15 +40,16 @@ pub(crate) enum ConsumerAction {
     FinishDeadLetter,
 }
 
-/// A caller is named by its place among the callers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum CallAction {
+    /// The caller with this place among the callers begins a few calls.
     Begin(usize),
     Answer(CallId),
     Read(CallId),
     GiveUp(CallId),
     CrashServer,
-    CrashCaller(usize),
+    /// The caller that has this inbox crashes.
+    CrashCaller(AgentId),
     Restart,
 }
 

@@ -7,7 +7,7 @@ use mirrornet_common::{Arrival, CallHeader, Content, Position, Verdict};
 use mirrornet_world::{AgentId, ReceiverProcess};
 
 use super::{
-    call_of,
+    call_of, crash_at_times,
     outbox::{CallOutcome, Outbox},
     script::{Script, draw_payload},
     server::Server,
@@ -236,6 +236,7 @@ impl Caller {
     fn handle_recorded(&mut self, run: &mut Run, id: CallId, reached: Position) {
         if reached.index > run.facts.calls[id].recorded {
             self.release(run, id, reached);
+            crash_at_times(run, 10, CallAction::CrashCaller(self.replies.agent));
         }
     }
 

@@ -31,6 +31,7 @@ impl Calls {
         let requests = Consumer::for_calls(run);
         let control = Consumer::for_calls(run);
         let replies: Vec<_> = (0..run.plan.callers).map(|_| Consumer::for_calls(run)).collect();
+        let inboxes: Vec<_> = replies.iter().map(|it| it.agent).collect();
         let server = Server::new(run, requests, control);
         let callers = replies.into_iter().map(|it| Caller::new(run, it, &server)).collect();
         let length = run.plan.length;
@@ -40,7 +41,7 @@ impl Calls {
         }
         for _ in 0..run.plan.faults.div_ceil(4) {
             let caller = run.random.below(run.plan.callers);
-            let crashes = [CallAction::CrashServer, CallAction::CrashCaller(caller)];
+            let crashes = [CallAction::CrashServer, CallAction::CrashCaller(inboxes[caller])];
             let crash = run.random.pick(&crashes);
             run.within(length, Action::Call(crash));
         }
@@ -86,8 +87,9 @@ impl Calls {
                 self.server.kill(run);
                 run.within(run.plan.outage, Action::Call(CallAction::Restart));
             }
-            CallAction::CrashCaller(caller) => {
-                self.callers[caller].kill(run);
+            CallAction::CrashCaller(inbox) => {
+                let callers = self.callers.iter_mut().filter(|it| it.has_host(inbox));
+                callers.for_each(|caller| caller.kill(run));
                 run.within(run.plan.outage, Action::Call(CallAction::Restart));
             }
             CallAction::Restart if run.facts.is_healed => {}
@@ -105,6 +107,13 @@ impl Calls {
     pub(crate) fn stop(&mut self, run: &mut Run) {
         self.server.stop(run);
         self.callers.iter().for_each(|caller| caller.stop(run));
+    }
+}
+
+/// Has a process crash in mid-stream, which one at a random time seldom does.
+fn crash_at_times(run: &mut Run, one_in: usize, crash: CallAction) {
+    if run.plan.faults > 0 && run.now() < run.plan.length && run.random.one_in(one_in) {
+        run.schedule.at(run.now(), Action::Call(crash));
     }
 }
 

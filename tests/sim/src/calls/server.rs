@@ -10,7 +10,7 @@ use mirrornet_common::{Arrival, CallHeader, Content, Payload, Position, Verdict}
 use mirrornet_world::AgentId;
 
 use super::{
-    call_of,
+    call_of, crash_at_times,
     outbox::{CallOutcome, Outbox},
     script::{Conclusion, draw_payload},
 };
@@ -132,6 +132,7 @@ impl Server {
             let id = self.outbox.post(run, run.facts.calls[call].reply_to, call, chunk);
             calling::check_chunk_sent(run, call, at.run, id);
         }
+        crash_at_times(run, 30, CallAction::CrashServer);
         run.within(script.handler_pace, Action::Call(CallAction::Answer(call)));
     }
 
