@@ -33,6 +33,9 @@ pub struct Answer {
     is_complete: bool,
     broken: Option<Break>,
     unwanted: Vec<Arrival>,
+    /// Replies that show a second run. They are wanted until the close, since a caller that rejoins
+    /// the call has no other way to learn of it.
+    of_other_run: Vec<Arrival>,
 }
 
 /// The next piece of an answer.
@@ -94,7 +97,7 @@ impl Answer {
     /// the first [`poll_part`](Self::poll_part).
     pub fn handle_resume(&mut self, reached: Position) {
         if *self.run.get_or_insert(reached.run) != reached.run {
-            self.unwanted.extend(self.ready.drain(..));
+            self.of_other_run.extend(self.ready.drain(..));
             self.is_complete = false;
             return self.handle_break(Break::Restarted);
         }
@@ -148,6 +151,7 @@ impl Answer {
     /// The caller reads no more, so all that is here or comes later is unwanted.
     pub fn handle_close(&mut self) {
         self.is_complete = true;
+        self.unwanted.append(&mut self.of_other_run);
         self.unwanted.extend(self.ready.drain(..).chain(mem::take(&mut self.early).into_values()));
     }
 
@@ -173,7 +177,7 @@ impl Answer {
         if self.has_end && reply.is_error() {
             return self.push(reply);
         }
-        self.unwanted.push(reply);
+        self.of_other_run.push(reply);
         self.handle_break(Break::Restarted);
     }
 

@@ -28,6 +28,7 @@ fn a_second_run_breaks_a_stream_whose_end_overtook_a_chunk_that_was_lost() {
     let mut answer = answer_with([chunk(1, 0), end(1, 2), chunk(2, 0)]);
     assert_eq!(read(&mut answer), ["0", "Restarted"]);
     assert!(!answer.has_end(), "the second run must be cancelled");
+    assert!(answer.poll_unwanted().is_empty(), "a caller that rejoins must see it too");
 }
 
 #[test]
