@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use mirrornet_common::SecretKey;
 use quinn_proto::{
-    AckFrequencyConfig, ClientConfig, EndpointConfig, HashedConnectionIdGenerator, ServerConfig,
-    TransportConfig,
+    AckFrequencyConfig, ClientConfig, EndpointConfig, HashedConnectionIdGenerator,
+    MtuDiscoveryConfig, ServerConfig, TransportConfig,
     congestion::CubicConfig,
     crypto::rustls::{QuicClientConfig, QuicServerConfig},
 };
@@ -26,6 +26,11 @@ const FASTEST_PATH: f64 = 1.25e9;
 const SHORT_PATH_WINDOW: u64 = 1 << 20;
 /// Connection attempts that a relay keeps waiting for a handshake, at a few KiB each.
 pub(crate) const MAX_WAITING: usize = 4096;
+
+/// The largest packet that a path is probed for. Data centres and loopback carry it, and most of
+/// QUIC's work is for each packet and not for each byte: on loopback, `durable-rate` was 1.5 times
+/// as high as with 1,452 bytes.
+const LARGEST_PACKET: u16 = 8952;
 
 pub(super) fn server_config(tls: Arc<rustls::ServerConfig>, settings: &Settings) -> ServerConfig {
     let mut transport = transport(settings);
@@ -49,6 +54,15 @@ pub(super) fn relay_endpoint_config(key: &SecretKey) -> EndpointConfig {
     config.cid_generator(move || Box::new(HashedConnectionIdGenerator::from_key(ids)));
     // Every agent needs its reset at once. A reset is smaller than the packet that it answers.
     config.min_reset_interval(Duration::ZERO);
+    with_large_packets(config)
+}
+
+pub(super) fn agent_endpoint_config() -> EndpointConfig {
+    with_large_packets(EndpointConfig::default())
+}
+
+fn with_large_packets(mut config: EndpointConfig) -> EndpointConfig {
+    config.max_udp_payload_size(LARGEST_PACKET).expect("QUIC allows packets of this size");
     config
 }
 
@@ -76,6 +90,9 @@ fn transport(settings: &Settings) -> TransportConfig {
     let mut congestion = CubicConfig::default();
     congestion.initial_window(32 * 1200);
 
+    let mut probing = MtuDiscoveryConfig::default();
+    probing.upper_bound(LARGEST_PACKET);
+
     let mut config = TransportConfig::default();
     config
         .max_concurrent_bidi_streams(0u8.into())
@@ -91,6 +108,7 @@ fn transport(settings: &Settings) -> TransportConfig {
         // with quinn's thresholds. With 2% loss instead, it took 0.28 s against 0.23 s.
         .packet_threshold(u32::MAX)
         .time_threshold(1.25)
+        .mtu_discovery_config(Some(probing))
         .ack_frequency_config(Some(acks))
         .congestion_controller_factory(Arc::new(TolerantCubicConfig(Arc::new(congestion))));
     config

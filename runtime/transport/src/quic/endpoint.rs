@@ -12,11 +12,11 @@ use std::{
 
 use mirrornet_common::SecretKey;
 use parking_lot::Mutex;
-use quinn_proto::{ClientConfig, ConnectionError, EndpointConfig};
+use quinn_proto::{ClientConfig, ConnectionError};
 use tokio::time::sleep_until;
 
 use super::{
-    config::{relay_endpoint_config, server_config},
+    config::{agent_endpoint_config, relay_endpoint_config, server_config},
     engine::Engine,
     socket::Socket,
     stream::QuicHandle,
@@ -48,7 +48,7 @@ pub(crate) fn connect(peer: SocketAddr, config: ClientConfig) -> io::Result<Quic
         (false, true) => Ipv6Addr::LOCALHOST.into(),
         (false, false) => Ipv6Addr::UNSPECIFIED.into(),
     };
-    let mut engine = Engine::new(Socket::bind((local, 0).into())?, EndpointConfig::default(), None);
+    let mut engine = Engine::new(Socket::bind((local, 0).into())?, agent_endpoint_config(), None);
     let id = engine.connect(peer, config).map_err(io::Error::other)?;
     let engine = Arc::new(Mutex::new(engine));
     tokio::spawn(drive(StopOnDrop(engine.clone()), Engine::is_idle));

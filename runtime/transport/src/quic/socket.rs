@@ -17,8 +17,8 @@ const SOCKET_BUFFER: usize = 4 << 20;
 /// The most that the kernel joins into one datagram, and how many of those are read at a time.
 const SLOT: usize = 64 << 10;
 const SLOTS: usize = if BATCH_SIZE < 8 { BATCH_SIZE } else { 8 };
-/// As many packets of the largest size, 1,452 bytes, as fit in one datagram.
-const SEGMENTS: usize = 44;
+/// The most bytes of packets that the kernel takes in one send.
+const SEND_BYTES: usize = 64_000;
 
 thread_local! {
     /// A thread's sockets share it, so that an idle one has no buffer.
@@ -58,9 +58,9 @@ impl Socket {
         self.udp.may_fragment()
     }
 
-    /// How many packets one send can hold.
-    pub(super) fn segments(&self) -> usize {
-        self.udp.max_gso_segments().min(SEGMENTS)
+    /// How many packets of this size one send can hold.
+    pub(super) fn segments(&self, size: u16) -> usize {
+        self.udp.max_gso_segments().min(SEND_BYTES / usize::from(size))
     }
 
     /// Sends, unless the kernel's buffer is full. Any other failure is a lost packet.

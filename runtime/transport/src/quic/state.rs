@@ -83,8 +83,8 @@ impl ConnectionState {
         SEND_BUFFER.with_borrow_mut(|packets| {
             for _ in 0..SENDS {
                 packets.clear();
-                let Some(transmit) = self.quic.poll_transmit(now, socket.segments(), packets)
-                else {
+                let segments = socket.segments(self.quic.current_mtu());
+                let Some(transmit) = self.quic.poll_transmit(now, segments, packets) else {
                     return false;
                 };
                 if !socket.try_send(&transmit, packets) {
