@@ -1,6 +1,6 @@
 //! From a topology and a name to a running agent.
 
-use std::{fmt::Display, path::PathBuf, time::Duration};
+use std::{fmt::Display, path::PathBuf, pin::pin, time::Duration};
 
 use mirrornet_common::{KeyError, Name, NameError, PublicKey, SoftwareClaim, secret};
 use mirrornet_guard::{Check, Guard};
@@ -129,7 +129,8 @@ impl AgentBuilder {
     pub async fn connect(self) -> Result<Agent, ConnectError> {
         let timeout = self.timeout;
         let agent = self.start()?;
-        let error = match deadline::within(timeout, agent.connected()).await {
+        let connected = deadline::within(timeout, pin!(agent.connected())).await;
+        let error = match connected {
             Some(Ok(())) => return Ok(agent),
             Some(Err(error)) => error,
             None => ConnectError::NoQuorum(agent.relays()),

@@ -1,6 +1,6 @@
 //! A timeout that a paused process does not wake up to.
 
-use std::time::Duration;
+use std::{pin::Pin, time::Duration};
 
 use tokio::time::{Instant, sleep};
 
@@ -9,8 +9,12 @@ const PAUSE: Duration = Duration::from_secs(1);
 /// The time that such a process gets to reconnect and take in what came meanwhile.
 const AFTER_PAUSE: Duration = Duration::from_secs(5);
 
-/// Runs `work` for at most `timeout`, or a little longer if that ran out during a pause.
-pub(crate) async fn within<T>(timeout: Duration, work: impl Future<Output = T>) -> Option<T> {
+/// Runs `work` for at most `timeout`, or a little longer if that ran out during a pause. Work that
+/// was passed by value would take up its memory twice.
+pub(crate) async fn within<T>(
+    timeout: Duration,
+    work: Pin<&mut impl Future<Output = T>>,
+) -> Option<T> {
     let began = Instant::now();
     let deadline = async {
         sleep(timeout.saturating_sub(began.elapsed())).await;

@@ -89,6 +89,9 @@ pub struct Predecessor {
 pub struct Flags(pub u16);
 
 impl Flags {
+    /// No application waits for the round to be stored or acknowledged, so its receipt can wait for
+    /// others, and relays can wait for that receipt before they write it.
+    pub const UNHURRIED: Self = Self(0x0001);
     /// Relays keep the round in memory only.
     pub const VOLATILE: Self = Self(0x0100);
     /// The receiver fails the lane rather than skip a message.

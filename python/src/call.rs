@@ -2,6 +2,7 @@
 
 use std::{pin::Pin, sync::Arc, task::Poll};
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use pyo3::{IntoPyObjectExt, exceptions::PyRuntimeError, prelude::*};
 
@@ -36,13 +37,12 @@ impl Call {
     where
         T: for<'py> IntoPyObject<'py> + Clone + Send + Sync + 'static,
     {
-        let future = async {
-            let result = future.await;
+        let future = future.map(|result| {
             Arc::new(move |py: Python<'_>| match &result {
                 Ok(value) => value.clone().into_py_any(py),
                 Err(error) => Err(error.clone().into()),
             }) as ToPython
-        };
+        });
         let progress = Mutex::new(CallState::Running(Box::pin(future)));
         Self(Arc::new(ProcessLocal::new(Task { progress, task_waker: Arc::default() })))
     }

@@ -132,7 +132,7 @@ impl Relay {
         if is_volatile {
             self.connections.answer(conn, Frame::Stored(header.round()));
         } else {
-            let delay = has_reader.then(|| self.writes.delay(now.tick, agent, last_receipt));
+            let delay = has_reader.then(|| self.writes.delay(now.tick, &header, last_receipt));
             self.writes.add(seq, vote, now.tick + delay.unwrap_or_default());
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use mirrornet_common::{Name, Tick, Vote};
+use mirrornet_common::{Flags, Header, Name, Tick, Vote};
 
 use crate::{
     interface::{DiskJob, Seq},
@@ -18,6 +18,7 @@ const ONLINE_DELAY: Duration = Duration::from_millis(2);
 const FLOWING_DELAY: Duration = Duration::from_millis(25);
 /// The same again when the sender has this much unsynced. It is then streaming rather than waiting
 /// on each message, its receipts are further behind, and its writes are the ones that cost.
+/// It is also the delay for a round that says that nobody waits for it.
 const STREAMING_DELAY: Duration = Duration::from_millis(250);
 const STREAMING_BYTES: u64 = 256 << 10;
 /// The most bytes in one commit, give or take a round.
@@ -63,9 +64,12 @@ struct RunningCommit {
 }
 
 impl WriteQueue {
-    /// How long a write for `sender` waits for an online receiver's receipt.
-    pub(crate) fn delay(&self, now: Tick, sender: &Name, last_receipt: Option<Tick>) -> Duration {
-        let is_streaming = self.unsynced_bytes(sender) >= STREAMING_BYTES;
+    /// How long a round's write waits for an online receiver's receipt.
+    pub(crate) fn delay(&self, now: Tick, round: &Header, last_receipt: Option<Tick>) -> Duration {
+        if round.flags.has(Flags::UNHURRIED) {
+            return STREAMING_DELAY;
+        }
+        let is_streaming = self.unsynced_bytes(&round.lane.sender) >= STREAMING_BYTES;
         let delay = if is_streaming { STREAMING_DELAY } else { FLOWING_DELAY };
         if last_receipt.is_some_and(|at| now < at + delay) { delay } else { ONLINE_DELAY }
     }

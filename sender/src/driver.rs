@@ -10,8 +10,8 @@ mod unread;
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use mirrornet_common::{
-    Address, CallHeader, Content, Frame, Home, Keyring, LaneId, LaneKey, MessageId, Name, Network,
-    Now, PublicKey, Tick, Timestamp,
+    Address, Arrival, CallHeader, Content, Frame, Home, Keyring, LaneId, LaneKey, MessageId, Name,
+    Network, Now, PublicKey, Tick, Timestamp,
 };
 use mirrornet_transport::{Alarm, LinkHandler, LinkWaker, Outage, now};
 use parking_lot::Mutex;
@@ -148,6 +148,14 @@ impl Driver {
     /// call on, before it is first polled.
     pub fn room(&self) -> Notified<'_> {
         self.room.notified()
+    }
+
+    /// Is told of each request and each call's end that the agent takes. See [`Sender::expect`].
+    pub fn expect_after(&self, taken: &Arrival) {
+        let round = taken.header();
+        if round.count > 1 && taken.number() == round.first {
+            self.drive(|state, now| state.sender.expect(now.tick, round.count));
+        }
     }
 
     /// Gives up a posted message, whose observer is then never called. See [`Sender::withdraw`].

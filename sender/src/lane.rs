@@ -454,6 +454,7 @@ impl LaneState {
         let extensions = [self.permits.round_extension(), self.options.dead_letter_extension()];
         HeaderFields {
             flags: Flags::default()
+                .with(Flags::UNHURRIED, self.options.unhurried)
                 .with(Flags::VOLATILE, self.options.volatile)
                 .with(Flags::STRICT, self.options.strict),
             suite: 0,

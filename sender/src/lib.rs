@@ -14,6 +14,7 @@ mod budget;
 mod counts;
 mod demand;
 mod driver;
+mod gathering;
 mod handle;
 mod lane;
 mod lanes;

@@ -137,7 +137,14 @@ impl Sender {
         if let Some(home) = other_home(outbox, &self.networks) {
             self.demand.note_mail(home);
         }
+        self.end_gathering(now.tick);
         Ok(number)
+    }
+
+    /// A round of `count` requests or replies has come, so about as many messages will follow on
+    /// unhurried lanes. They wait briefly for one another.
+    pub fn expect(&mut self, now: Tick, count: u32) {
+        self.context.gathering.expect(now, count);
     }
 
     /// A relay has a new connection, and is sent every unsettled round again.
@@ -186,6 +193,7 @@ impl Sender {
 
     /// The time that [`poll_timeout`](Self::poll_timeout) asked for has come.
     pub fn handle_timeout(&mut self, now: Now) {
+        self.end_gathering(now.tick);
         for outbox in &mut self.outboxes {
             outbox.handle_timeout(&mut self.context, now);
         }
@@ -233,7 +241,10 @@ impl Sender {
     /// When [`handle_timeout`](Self::handle_timeout) is next due.
     pub fn poll_timeout(&self) -> Option<Tick> {
         let outboxes = self.outboxes.iter().filter_map(Outbox::poll_timeout);
-        outboxes.chain(self.context.links.next_retry()).min()
+        outboxes
+            .chain(self.context.links.next_retry())
+            .chain(self.context.gathering.poll_timeout())
+            .min()
     }
 
     /// Whether a lane that was full may have room again.
@@ -295,6 +306,15 @@ impl Sender {
             self.outboxes.push(Outbox::new(network.clone()));
             self.outboxes.len() - 1
         })
+    }
+
+    /// Gives the lanes that have waited for more calls their turns, if that is due.
+    fn end_gathering(&mut self, now: Tick) {
+        for id in self.context.gathering.poll_lanes(now) {
+            if let Some(outbox) = outbox_of(&mut self.outboxes, id) {
+                outbox.give_turn(&mut self.context, now, id);
+            }
+        }
     }
 
     fn note_mail(&mut self) {

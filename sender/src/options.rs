@@ -28,6 +28,7 @@ pub struct LaneOptions {
     followed: bool,
     pub(crate) supervised: bool,
     pub(crate) unordered: bool,
+    pub(crate) unhurried: bool,
     dead_letter_of: Option<Name>,
 }
 
@@ -43,6 +44,7 @@ impl Default for LaneOptions {
             followed: true,
             supervised: false,
             unordered: false,
+            unhurried: false,
             dead_letter_of: None,
         }
     }
@@ -106,6 +108,10 @@ pub trait LaneOptionsExt {
     /// The lane's rounds do not follow one another, so that one which is lost holds up no other.
     /// They still follow the plain messages that were sent to the address before them.
     fn unordered(self) -> Self;
+
+    /// No application waits for the outcomes of the lane's messages, so they can come late and many
+    /// at a time.
+    fn unhurried(self) -> Self;
 }
 
 impl LaneOptionsExt for LaneOptions {
@@ -119,5 +125,9 @@ impl LaneOptionsExt for LaneOptions {
 
     fn unordered(self) -> Self {
         Self { unordered: true, ..self.unfollowed() }
+    }
+
+    fn unhurried(self) -> Self {
+        Self { unhurried: true, ..self }
     }
 }

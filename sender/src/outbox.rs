@@ -11,6 +11,7 @@ use rand::RngExt;
 use crate::{
     batch::BatchId,
     budget::Budget,
+    gathering::Gathering,
     lane::LaneState,
     lanes::{LaneEntry, Lanes},
     links::{Link, Links},
@@ -32,6 +33,7 @@ pub(crate) struct Context {
     pub links: Links,
     pub identity: Option<SigningIdentity>,
     pub outcomes: VecDeque<Outcome>,
+    pub gathering: Gathering,
     pub rounds_cut: u64,
     /// How many bytes of bodies a majority has stored.
     pub stored_bytes: u64,
@@ -129,8 +131,12 @@ impl Outbox {
         let submitted =
             lane.submit(now, &self.network, identity, content, lag.unwrap_or_default())?;
         self.budget.add_pending(submitted.cost);
-        if submitted.opens_batch {
+        if lane.options().unhurried {
+            cx.gathering.add(now.tick, submitted.opens_batch.then_some(id));
+        } else if submitted.opens_batch {
             self.give_turn(cx, now.tick, id);
+        }
+        if submitted.opens_batch {
             self.review(cx, now, (id, submitted.number));
         }
         Ok(submitted.number)
@@ -414,7 +420,7 @@ impl Outbox {
     }
 
     /// Sees that a lane has a turn, if it has something to cut and waits for no other.
-    fn give_turn(&mut self, cx: &mut Context, now: Tick, id: LaneId) {
+    pub(crate) fn give_turn(&mut self, cx: &mut Context, now: Tick, id: LaneId) {
         if !self.lanes.is_behind(id)
             && self.lanes.get(id).is_some_and(|lane| lane.next_uncut().is_some())
             && self.turns.join(now, id, self.jitter(cx))

@@ -270,6 +270,11 @@ impl Attempts {
         matches!(self.running.get(&message.arrival().copy_id()), Some((_, None)))
     }
 
+    /// Whether any message waits here, for the time or for another.
+    pub fn has_waiting(&self) -> bool {
+        self.queues.values().any(SenderQueue::has_waiting)
+    }
+
     /// The messages whose attempts are under way.
     pub fn running(&self) -> impl Iterator<Item = &Message> {
         self.running.values().map(|(message, _)| message)

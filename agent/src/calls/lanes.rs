@@ -29,8 +29,10 @@ pub(crate) struct CallLanes {
 pub(crate) enum Traffic {
     /// Their outcome is the receiver's verdict.
     Requests,
-    /// All else that the library sends for a call. Its outcome is that it is stored.
-    Responses,
+    /// A handler's chunks and ends. Their outcome is that they are stored, and so is the others'.
+    Replies,
+    /// A caller's progress, bookmarks and cancels.
+    Control,
     /// Replies whose outcome the application has, and which closing the agent waits for.
     AwaitedReplies,
 }
@@ -120,8 +122,11 @@ impl CallLanes {
         let ttl = kind.ttl.min(self.roles.network().limits.max_ttl);
         let options = LaneOptions::default().ttl(ttl).timeout(ttl).unordered();
         let options = match kind.traffic {
-            Traffic::Requests => options.supervised().wait(Wait::Delivered).timeout(Duration::MAX),
-            Traffic::Responses => options.supervised(),
+            Traffic::Requests => {
+                options.supervised().unhurried().wait(Wait::Delivered).timeout(Duration::MAX)
+            }
+            Traffic::Replies => options.supervised().unhurried(),
+            Traffic::Control => options.supervised(),
             Traffic::AwaitedReplies => options,
         };
         self.roles.open_lane(kind.to.clone(), options).map(Arc::new)

@@ -120,6 +120,9 @@ impl Consumer {
                 }
             } else if let Some(mut arrived) = self.source.try_next()? {
                 arrived.call = self.control.begin(arrived.arrival());
+                if arrived.call.is_some() {
+                    self.guarded.roles.sender.expect_after(arrived.arrival());
+                }
                 state.attempts.handle_arrival(arrived, handling)
             } else {
                 return Ok(None);
@@ -142,7 +145,7 @@ impl Consumer {
         let state = &mut *self.state.lock();
         let commit = self.guarded.settle(message, reason);
         if commit.was_taken() {
-            if state.attempts.handle_settled(message) {
+            if state.attempts.handle_settled(message) && state.attempts.has_waiting() {
                 self.inbox().wake();
             }
             self.carry_out(state);
@@ -247,8 +250,8 @@ impl Consumer {
     fn end_attempts(self: &Arc<Self>) {
         self.closing.cancel();
         self.closed.cancel();
-        self.control.close();
         self.drive(|attempts| attempts.handle_close(now().tick));
+        self.control.close();
         let journal = self.state.lock().journal.take();
         journal.into_iter().for_each(|journal| journal.close(self.inbox().confirmed_time()));
     }
@@ -293,7 +296,9 @@ impl Consumer {
         let state = &mut *self.state.lock();
         call(&mut state.attempts);
         self.carry_out(state);
-        self.inbox().wake();
+        if state.attempts.has_waiting() || self.closing.is_cancelled() {
+            self.inbox().wake();
+        }
     }
 
     fn carry_out(self: &Arc<Self>, state: &mut ConsumerState) {

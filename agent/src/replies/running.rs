@@ -72,7 +72,7 @@ impl RunningCall {
         let least = request.key().map_or(MIN_TIMEOUT, |_| lanes.roles.network().limits.ttl);
         let ttl = timeout.max(least);
         let state = CallState {
-            lane: CallLane::new(reply_to.clone(), Traffic::Responses, ttl),
+            lane: CallLane::new(reply_to.clone(), Traffic::Replies, ttl),
             window: Window::new(rand::random()),
             joined: None,
             permit: request.permit().cloned().map(Box::new),
@@ -193,10 +193,8 @@ impl RunningCall {
     pub(crate) async fn reply(&self, lanes: &CallLanes, reply: Content) -> Result<Sent, SendError> {
         let reply = {
             let state = &mut *self.state.lock();
-            let last = self.last(state, reply);
             state.has_ended |= state.heard_at.is_some();
-            // With no part in a call, its receipt is not put off, and the application waits for that.
-            Content { call: last.call.filter(|_| state.heard_at.is_some()), ..last }
+            self.last(state, reply)
         };
         let mut way = CallLane::new(self.reply_to.clone(), Traffic::AwaitedReplies, self.ttl);
         lanes.lane_for(&mut way, &reply)?.send_content(reply).await

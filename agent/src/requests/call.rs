@@ -200,7 +200,7 @@ impl Call {
             ..Content::of_call(what)
         };
         let ttl = MIN_TIMEOUT.max(*timeout);
-        let new_lane = || CallLane::new(control_address(to), Traffic::Responses, ttl);
+        let new_lane = || CallLane::new(control_address(to), Traffic::Control, ttl);
         self.lanes.post(state.control_lane.get_or_insert_with(new_lane), &word, observer).ok();
     }
 }

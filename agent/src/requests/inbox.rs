@@ -109,6 +109,8 @@ fn hand_out(guarded: &GuardedInbox, calls: &Calls, reply: Arrival) {
     // Streams are read at their own paces, which would leave the lane's receipts full of holes.
     if call.settings.is_streamed {
         inbox.ack(&reply);
+    } else {
+        guarded.roles.sender.expect_after(&reply);
     }
     let mut state = call.state.lock();
     state.answer.handle_reply(reply);

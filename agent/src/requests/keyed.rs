@@ -99,7 +99,7 @@ impl KeyedInboxes {
         let follower = Follower {
             inboxes: self.clone(),
             tasks: tasks.clone(),
-            lane: CallLane::new(turn.inbox.inbox.address().clone(), Traffic::Responses, ttl),
+            lane: CallLane::new(turn.inbox.inbox.address().clone(), Traffic::Control, ttl),
             call,
             turn,
             bookmarks: Vec::new(),

@@ -10,6 +10,7 @@ mod options;
 mod stream;
 
 use std::{
+    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -71,7 +72,8 @@ impl Requests {
         payload: Payload,
         options: &RequestOptions,
     ) -> Result<Message, RequestError> {
-        self.call(to, payload, options, false).await?.only_reply().await
+        let mut replies = self.call(to, payload, options, false).await?;
+        replies.only_reply().await
     }
 
     pub(crate) async fn stream(
@@ -113,9 +115,10 @@ impl Requests {
         let to = to.parse().map_err(SendError::from)?;
         let key = Content::from(payload.clone()).key().cloned();
         let settings = CallSettings { to, key, is_streamed, timeout, began: Instant::now() };
+        let begin = pin!(self.begin(settings, payload));
         let begun = tokio::select! {
             biased;
-            begun = deadline::within(timeout, self.begin(settings, payload)) => begun,
+            begun = deadline::within(timeout, begin) => begun,
             () = self.closing().cancelled() => return Err(SendError::Closed.into()),
         };
         begun.unwrap_or_else(|| {

@@ -1,6 +1,6 @@
 //! A call as the application has it: it takes each reply through the guard, within the timeout.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, pin::pin, sync::Arc, time::Duration};
 
 use mirrornet_common::{Arrival, labels::Context};
 use mirrornet_guard::{Decision, Incoming, StreamHistory};
@@ -80,7 +80,7 @@ impl ReplyStream {
     }
 
     /// Waits for the one reply to a request that is not streamed.
-    pub(super) async fn only_reply(mut self) -> Result<Message, RequestError> {
+    pub(super) async fn only_reply(&mut self) -> Result<Message, RequestError> {
         let reply = self.next_reply().await?.filter(|_| matches!(self.stage, Stage::LastChunk));
         self.end(if reply.is_some() { Ending::Finished } else { Ending::Left });
         reply.ok_or(RequestError::Broken("its key's first request asked for a stream"))
@@ -91,7 +91,7 @@ impl ReplyStream {
         let is_first = matches!(self.stage, Stage::Asked);
         let spent = if is_first { settings.began.elapsed() } else { Duration::ZERO };
         let timeout = settings.timeout.saturating_sub(spent);
-        let taken = deadline::within(timeout, self.take()).await;
+        let taken = deadline::within(timeout, pin!(self.take())).await;
         let taken = taken.unwrap_or_else(|| Err((self.explain_timeout(), Ending::Left)));
         taken.map_err(|(error, ending)| {
             self.end(ending);

@@ -2,7 +2,7 @@
 
 use std::{ops::ControlFlow, path::PathBuf, sync::Arc, time::Duration};
 
-use mirrornet_common::{Address, Arrival, Frame, Now, RelayIndex, RelaySet, Tick, Verdict};
+use mirrornet_common::{Address, Arrival, Flags, Frame, Now, RelayIndex, RelaySet, Tick, Verdict};
 use mirrornet_transport::{Alarm, now};
 use parking_lot::Mutex;
 use tokio::{
@@ -22,8 +22,9 @@ use crate::{
 
 /// How long a verdict waits for others to share its sync and its receipt, if nobody is in a hurry.
 const COMMIT_DELAY: Duration = Duration::from_millis(5);
-/// For this long after a receipt, relays wait for the next before they write a round of its lane.
-const FLOWING: Duration = Duration::from_millis(15);
+/// The same for [unhurried](Flags::UNHURRIED) rounds in an inbox that is kept in memory, as replies
+/// are. Their requests are acknowledged as these receipts come, so this paces both ends' commits.
+const UNHURRIED_DELAY: Duration = Duration::from_millis(40);
 
 /// What the application's handle, the links and the inbox's own task share.
 ///
@@ -56,6 +57,8 @@ struct InboxState {
     /// Whether anyone waits in `caught_up`.
     awaits_catch_up: bool,
     committed_at: Tick,
+    /// Whether the latest verdict was on an unhurried round.
+    is_unhurried: bool,
 }
 
 /// How far the commits have got.
@@ -80,6 +83,7 @@ impl RunningInbox {
             unsubscribed: RelaySet::EMPTY,
             awaits_catch_up: false,
             committed_at: Tick::ZERO,
+            is_unhurried: false,
         };
         Self {
             address,
@@ -161,8 +165,10 @@ impl RunningInbox {
         self.drive_state(|state, now| {
             state.stopped.clone().map_or(Ok(()), Err)?;
             // A prompt receipt spares the relays a write, and a waiting sender that write's delay.
-            // Nobody waits for a call's, and relays put off their writes while receipts flow.
-            let is_flowing = message.call().is_some() && now.tick < state.committed_at + FLOWING;
+            // After a quiet spell, even an unhurried round has no others to wait for.
+            state.is_unhurried = message.header().flags.has(Flags::UNHURRIED);
+            let is_flowing =
+                state.is_unhurried && now.tick < state.committed_at + 2 * UNHURRIED_DELAY;
             if !state.receiver.has_message() && !message.is_volatile() && !is_flowing {
                 self.hurry.notify_one();
             }
@@ -179,17 +185,21 @@ impl RunningInbox {
     ) -> Result<(), InboxError> {
         loop {
             self.commit_wanted.notified().await;
-            tokio::time::timeout(COMMIT_DELAY, self.hurry.notified()).await.ok();
+            let is_unhurried = disk.is_none() && self.state.lock().is_unhurried;
+            let delay = if is_unhurried { UNHURRIED_DELAY } else { COMMIT_DELAY };
+            tokio::time::timeout(delay, self.hurry.notified()).await.ok();
             let this = self.clone();
-            let step = spawn_blocking(move || {
+            let is_in_memory = disk.is_none();
+            let step = move || {
                 // This is read first, so that the last commit has every verdict.
                 let is_last = this.is_stopping();
                 match this.commit(disk.as_ref(), is_last) {
                     Ok(()) if !is_last => ControlFlow::Continue(disk),
                     result => ControlFlow::Break(result.inspect_err(|why| this.fail(why.clone()))),
                 }
-            });
-            match step.await.unwrap_or(ControlFlow::Break(Ok(()))) {
+            };
+            let step = if is_in_memory { Ok(step()) } else { spawn_blocking(step).await };
+            match step.unwrap_or(ControlFlow::Break(Ok(()))) {
                 ControlFlow::Continue(open) => disk = open,
                 ControlFlow::Break(result) => return result,
             }

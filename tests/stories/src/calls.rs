@@ -78,6 +78,39 @@ fn a_request_on_a_shared_lane_follows_the_plain_messages_sent_before_it() {
     assert_eq!(w.texts(bob), ["plain", "first", "second"]);
 }
 
+#[test]
+fn calls_that_are_expected_leave_together_and_one_that_never_comes_holds_them_only_briefly() {
+    let mut w = ManualWorld::new(3);
+    let bob = w.inbox("bob");
+    let calls = w.lane_with("alice", "bob", shared().unhurried(), None);
+    ask(&mut w, calls, "alone", LONG);
+    assert_eq!(w.texts(bob), ["alone"]);
+
+    let now = w.now.tick;
+    w[calls].sender.expect(now, 2);
+    ask(&mut w, calls, "first", LONG);
+    assert!(w.texts(bob).is_empty());
+    ask(&mut w, calls, "second", LONG);
+    assert_eq!(w.texts(bob), ["first", "second"]);
+
+    w[calls].sender.expect(now, 2);
+    ask(&mut w, calls, "left waiting", LONG);
+    w.pass(Duration::from_millis(2));
+    assert_eq!(w.texts(bob), ["left waiting"]);
+}
+
+#[test]
+fn an_unhurried_round_is_written_late_and_is_not_said_to_be_stored_until_then() {
+    let mut w = ManualWorld::new(3);
+    let _bob = w.inbox("bob");
+    let replies = w.lane_with("alice", "bob", LaneOptions::default().unhurried(), None);
+    let number = w.submit(replies, "unread");
+    w.pass(Duration::from_millis(200));
+    assert!(w[replies].outcome(number).is_none());
+    w.pass(Duration::from_millis(100));
+    assert_eq!(w[replies].report(number).stored(), 3);
+}
+
 fn shared() -> LaneOptions {
     LaneOptions::default().unordered().wait(Wait::Delivered).timeout(Duration::MAX)
 }
