@@ -17,8 +17,8 @@ fn with(payload: impl Into<Payload>, headers: &[(&str, &str)], key: &str) -> Pay
 async fn built_in_checks_read_names_values_and_the_key() {
     let token = fake("ghp_", 36);
     let bearer = fake("Bearer ", 20);
-    let cases: [(&[(&str, &str)], &str, &str); 6] = [
-        (&[("note", &token)], "k", "credentials: among its headers"),
+    let cases: [(&[_], &str, &str); 6] = [
+        (&[("note", token.as_str())], "k", "credentials: among its headers"),
         (&[(&token, "")], "k", "credentials: among its headers"),
         (&[("traceparent", &token)], "k", "credentials: among its headers"),
         (&[("Authorization", &bearer)], "k", "credentials: among its headers"),

@@ -167,6 +167,8 @@ fn rows(key: &UsedKey) -> [(Vec<u8>, Bytes); 2] {
 
 #[cfg(test)]
 mod tests {
+    use mirrornet_common::{LaneId, LaneKey};
+
     use super::*;
     use crate::ledger::Ledger;
 
@@ -181,7 +183,8 @@ mod tests {
 
     #[test]
     fn a_sender_with_too_many_keys_has_no_room_for_rounds_until_one_expires() {
-        let first_of = |sender: &str| format!("{sender}:{:032x}:0", 1).parse().unwrap();
+        let first_of =
+            |sender: &str| LaneKey { id: LaneId(1), sender: sender.parse().unwrap() }.message(0);
         let mut ledger = Ledger::default();
         ledger.keys.restore(key("alice", 1));
         set_count(&mut ledger.keys, MAX_ON_DISK);
