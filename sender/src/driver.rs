@@ -413,10 +413,12 @@ impl DriverState {
         if self.phase == Phase::Closed {
             return Err(SendError::Closed);
         }
-        let is_small = matches!(content.call, Some(CallHeader::Progress(_) | CallHeader::Cancel));
-        if !is_small && !self.sender.has_room(lane.id) {
-            let has_budget = self.sender.has_budget(lane.id);
-            return Ok(if has_budget { Posted::NeedsNewLane } else { Posted::NeedsRoom });
+        let is_control = matches!(content.call, Some(CallHeader::Progress(_) | CallHeader::Cancel));
+        if !is_control && !self.sender.has_room_for_call(lane.id, content.payload.bytes().len()) {
+            return Ok(Posted::NeedsRoom);
+        }
+        if self.sender.is_full(lane.id) {
+            return Ok(Posted::NeedsNewLane);
         }
         let is_request = matches!(content.call, Some(CallHeader::Request { .. }));
         let is_in_order = match self.callers.earlier_than_next(lane.id) {

@@ -268,10 +268,15 @@ impl Sender {
         outboxes.find(|outbox| outbox.lanes().get(id).is_some()).is_none_or(|it| it.has_room(id))
     }
 
-    /// Whether a new lane to the same home would have room.
-    pub fn has_budget(&self, id: LaneId) -> bool {
-        let mut outboxes = self.outboxes.iter();
-        outboxes.find(|outbox| outbox.lanes().get(id).is_some()).is_none_or(Outbox::has_budget)
+    /// Whether the lanes to this one's home have room for a call's message with that many bytes.
+    pub fn has_room_for_call(&self, id: LaneId, bytes: usize) -> bool {
+        let outbox = self.outboxes.iter().find(|outbox| outbox.lanes().get(id).is_some());
+        outbox.is_none_or(|outbox| outbox.has_room_for_call(bytes))
+    }
+
+    /// Whether a lane has reached its own limit, whatever room its home has.
+    pub fn is_full(&self, id: LaneId) -> bool {
+        self.outboxes.iter().filter_map(|outbox| outbox.lanes().get(id)).any(|it| !it.has_room())
     }
 
     /// Whether one of a lane's messages has yet to be stored.

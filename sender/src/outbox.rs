@@ -96,8 +96,8 @@ impl Outbox {
         !self.budget.is_empty() || !self.turns.is_empty()
     }
 
-    pub(crate) fn has_budget(&self) -> bool {
-        self.budget.has_room()
+    pub(crate) fn has_room_for_call(&self, bytes: usize) -> bool {
+        self.budget.has_room_for_call(bytes)
     }
 
     pub(crate) fn has_room(&self, id: LaneId) -> bool {

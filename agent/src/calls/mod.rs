@@ -24,6 +24,9 @@ pub use self::{
 
 /// The least time that anything after a request lives, and that a stream's caller may be silent.
 pub(crate) const MIN_TIMEOUT: Duration = Duration::from_secs(10);
+/// The most time that a stream's caller may be silent, since its handler takes a place meanwhile.
+/// One that has an idempotency key always gets this long to come back.
+pub(crate) const MAX_SILENCE: Duration = Duration::from_secs(60 * 60);
 
 /// Where the callers of `asked` report their progress and give calls up.
 pub fn control_address(asked: &Address) -> Address {

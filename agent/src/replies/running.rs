@@ -7,7 +7,7 @@ use std::{
 };
 
 use mirrornet_common::{
-    Address, Arrival, CallHeader, Content, Payload, Position, protection::Permit,
+    Address, Arrival, CallHeader, Content, Payload, Position, Timestamp, protection::Permit,
 };
 use mirrornet_sender::{LaneExt, Observer, SendError, Sent};
 use parking_lot::Mutex;
@@ -15,12 +15,9 @@ use tokio::sync::Notify;
 
 use super::joined::Joined;
 use crate::calls::{
-    MIN_TIMEOUT, Window,
+    MAX_SILENCE, MIN_TIMEOUT, Window,
     lanes::{CallLane, CallLanes, Traffic},
 };
-
-/// The least time for which a stream that has an idempotency key waits for its caller to come back.
-const REJOIN_TIMEOUT: Duration = Duration::from_secs(60 * 60);
 
 /// What a caller is told if its stream's handler ends with no result or error of its own.
 pub(crate) const STOPPED: &str = "its handler was stopped in mid-stream";
@@ -33,7 +30,7 @@ pub(crate) struct RunningCall {
     lanes: Arc<CallLanes>,
     state: Mutex<CallState>,
     cancellation: OnceLock<Cancellation>,
-    /// Notified when there is credit, or the call is cancelled.
+    /// Notified when there is credit, every chunk is stored, or the call is cancelled.
     changed: Notify,
 }
 
@@ -191,13 +188,20 @@ impl RunningCall {
     /// Sends a reply that the application gave by itself, on the `lanes` of the agent that it gave
     /// it to. It goes on even if the future is dropped.
     pub(crate) async fn reply(&self, lanes: &CallLanes, reply: Content) -> Result<Sent, SendError> {
-        let reply = {
-            let state = &mut *self.state.lock();
-            state.has_ended |= state.heard_at.is_some();
-            self.last(state, reply)
-        };
+        let reply = self.last(&mut self.state.lock(), reply);
         let mut way = CallLane::new(self.reply_to.clone(), Traffic::AwaitedReplies, self.ttl);
-        lanes.lane_for(&mut way, &reply)?.send_content(reply).await
+        let sent = lanes.lane_for(&mut way, &reply)?.send_content(reply).await?;
+        // A stream has ended only if the chunks before this are stored too.
+        loop {
+            let changed = self.changed.notified();
+            if self.unsent().is_some() {
+                return Err(SendError::CallEnded);
+            }
+            if self.end_if_stored() {
+                return Ok(sent);
+            }
+            changed.await;
+        }
     }
 
     pub(super) fn request(&self) -> &Arrival {
@@ -221,15 +225,28 @@ impl RunningCall {
     /// outlasts its deadline, since its caller may come back for it.
     pub(super) fn check_caller(&self, has_passed: impl FnOnce(SystemTime) -> bool) {
         let heard_at = self.state.lock().heard_at;
-        let is_gone = match (heard_at, self.request.call(), self.request.key()) {
-            (Some(at), Some(CallHeader::Request { timeout, .. }), key) => {
-                at.elapsed() > timeout.max(key.map_or(MIN_TIMEOUT, |_| REJOIN_TIMEOUT))
+        let has_key = self.request.key().is_some();
+        let is_gone = match (heard_at, self.request.call()) {
+            (Some(at), _) if has_key => at.elapsed() > MAX_SILENCE,
+            (Some(at), Some(CallHeader::Request { timeout, .. })) => {
+                at.elapsed() > timeout.clamp(MIN_TIMEOUT, MAX_SILENCE)
             }
-            (.., key) => key.is_none() && has_passed(self.request.expires_at().into()),
+            _ if has_key => false,
+            // This may be later than the request's expiry, which `max_ttl` bounds.
+            (_, Some(CallHeader::Request { deadline, .. })) => {
+                has_passed(deadline.min(Timestamp::LATEST).into())
+            }
+            _ => has_passed(self.request.expires_at().into()),
         };
         if is_gone {
             self.cancel(Cancellation::TimedOut);
         }
+    }
+
+    fn end_if_stored(&self) -> bool {
+        let state = &mut *self.state.lock();
+        state.has_ended |= state.heard_at.is_some() && state.pending_chunks == 0;
+        state.pending_chunks == 0
     }
 
     /// Says whether the chunk has been taken.
@@ -299,6 +316,9 @@ impl Observer for RunningCall {
         let is_due = state.pending_chunks == 0 || result.is_err();
         let observer = state.end_observer.take_if(|_| is_due);
         drop(state);
+        if is_due {
+            self.changed.notify_waiters();
+        }
         if let Some(observer) = observer {
             observer.handle_outcome(Ok(()));
         }

@@ -19,7 +19,7 @@ use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 use super::error::RequestError;
 use crate::{
     calls::{
-        Answer, MIN_TIMEOUT, Part, control_address,
+        Answer, MAX_SILENCE, MIN_TIMEOUT, Part, control_address,
         lanes::{CallLane, CallLanes, Traffic},
     },
     inbox::GuardedInbox,
@@ -175,7 +175,7 @@ impl Call {
 
     /// Whether a stream's handler needs to hear that its caller is still there.
     pub(super) fn is_report_due(&self, state: &CallState) -> bool {
-        let interval = self.settings.timeout.max(MIN_TIMEOUT) / REPORTS_PER_TIMEOUT;
+        let interval = self.settings.timeout.clamp(MIN_TIMEOUT, MAX_SILENCE) / REPORTS_PER_TIMEOUT;
         !state.answer.has_end() && state.reported_at.elapsed() >= interval
     }
 

@@ -10,7 +10,7 @@ use std::{
     mem,
 };
 
-use mirrornet_common::{LaneKey, MessageId, Name, Tick};
+use mirrornet_common::{Flags, LaneKey, MessageId, Name, Tick};
 
 use super::{
     assemblies::Assemblies,
@@ -82,10 +82,11 @@ impl Queues {
         let after = assembly.header().after;
         let named =
             after.and_then(|after| queue_of(&LaneKey { id: after.lane, ..id.lane.clone() }));
-        // A late assembly's lane has gone on without it, but what it names must still go first.
+        // A late assembly's lane has gone on without it, and calls have no order in theirs. What
+        // either names must still go first.
         if let (Some(own), Some(named)) = (own, named)
             && own != named
-            && assembly.is_late
+            && (assembly.is_late || assembly.header().flags.has(Flags::UNHURRIED))
         {
             return self.append(named, id, cx);
         }

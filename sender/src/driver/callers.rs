@@ -61,6 +61,8 @@ struct LaneCallers {
     count: usize,
     /// For an unordered lane, the anchor that its address has got since its last message.
     new_anchor: Option<Option<Predecessor>>,
+    /// For an unordered lane, whether a message that it may be following has been lost.
+    follows_lost: bool,
     open: bool,
     followed: bool,
     supervised: bool,
@@ -87,6 +89,7 @@ impl Callers {
             waiting: VecDeque::new(),
             count: 0,
             new_anchor: None,
+            follows_lost: false,
             open: true,
             followed: options.is_followed(),
             supervised: options.supervised,
@@ -144,7 +147,7 @@ impl Callers {
     /// What an unordered lane's next message must follow. `None` means that it needs a new lane.
     pub(crate) fn earlier_than_next(&mut self, id: LaneId) -> Option<Earlier> {
         let lane = self.lanes.get_mut(&id)?;
-        (lane.waiting.len() - lane.count < MAX_OVERTAKERS).then(|| {
+        (!lane.follows_lost && lane.waiting.len() - lane.count < MAX_OVERTAKERS).then(|| {
             let busy = self.busy.latest(&lane.to).map(Earlier::Lane);
             busy.or_else(|| lane.new_anchor.take().map(Earlier::Sent)).unwrap_or(Earlier::Same)
         })
@@ -181,6 +184,12 @@ impl Callers {
 
     pub(crate) fn hand_out(&mut self, outcome: &Outcome) {
         let is_stored = outcome.result.as_ref().is_err_and(SendError::is_stored);
+        if outcome.result.is_err() && !is_stored {
+            let lost = self.lanes.get(&outcome.lane).filter(|lane| lane.followed);
+            for &id in lost.and_then(|lane| self.unordered.get(&lane.to)).into_iter().flatten() {
+                self.lanes.entry(id).and_modify(|lane| lane.follows_lost = true);
+            }
+        }
         self.end(outcome.lane, outcome.numbers.clone(), &outcome.result, is_stored);
     }
 

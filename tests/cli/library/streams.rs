@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::join_all;
+use futures_util::{FutureExt, future::join_all};
 use mirrornet::{
     Agent, HandlerError, Inbox, Message, Payload, ReplyStream, RequestError, RequestOptions,
     ServeOptions,
@@ -264,6 +264,39 @@ async fn requests_on_a_shared_lane_follow_the_plain_messages_before_them() {
         lead += if next(&inbox).await.reply_to().is_none() { 1 } else { -1 };
         assert!(lead >= 0);
     }
+}
+
+#[tokio::test]
+async fn large_calls_that_fill_the_sender_leave_room_for_a_small_one() {
+    let (mut net, alice, _bob) = pair().await;
+    let _first = stream(&alice, "opens the inbox for replies").await;
+    net.kill(1..=5);
+    let large = Payload::from(vec![0; 60 << 20]);
+    let _large = join_all((0..5).map(|_| stream(&alice, large.clone()))).now_or_never().unwrap();
+    assert!(stream(&alice, large).now_or_never().is_none());
+    assert!(stream(&alice, "small").now_or_never().is_some());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn stream_whose_handler_cannot_send_its_own_reply_still_ends() {
+    let (_net, alice, bob) = pair().await;
+    let inbox = bob.inbox().await.unwrap();
+    let handler = async |request: Message| {
+        request.send_chunk("first").await?;
+        bob.reply(&request, vec![0; 65 << 20]).await?;
+        Ok(())
+    };
+    let caller = async {
+        let mut chunks = stream(&alice, "").await;
+        chunks.next().await.unwrap();
+        let error = chunks.next().await.unwrap_err();
+        assert!(
+            matches!(&error, RequestError::Failed(it) if it.contains("max_message")),
+            "{error}"
+        );
+        inbox.close().await.unwrap();
+    };
+    tokio::join!(caller, inbox.serve(ServeOptions::default(), handler)).1.unwrap();
 }
 
 #[tokio::test]

@@ -79,6 +79,25 @@ fn a_request_on_a_shared_lane_follows_the_plain_messages_sent_before_it() {
 }
 
 #[test]
+fn a_request_follows_plain_messages_though_an_earlier_one_waits_for_a_busy_server() {
+    let mut w = ManualWorld::new(3);
+    let bob = w.inbox("bob");
+    let plain = w.lane("alice", "bob");
+    let calls = Lane { id: LaneId(1), ..plain };
+    let options = shared().unhurried();
+    w[calls].sender.open_lane(calls.id, "bob".parse().unwrap(), options, None).unwrap();
+    ask(&mut w, calls, "earlier", LONG);
+    for text in ["one", "two", "three"] {
+        w.submit(plain, text);
+        w.run();
+    }
+    assert!(w[calls].sender.catch_up(calls.id, plain.id));
+    ask(&mut w, calls, "later", LONG);
+    w.run();
+    assert_eq!(w.texts(bob).last().unwrap(), "later");
+}
+
+#[test]
 fn calls_that_are_expected_leave_together_and_one_that_never_comes_holds_them_only_briefly() {
     let mut w = ManualWorld::new(3);
     let bob = w.inbox("bob");
