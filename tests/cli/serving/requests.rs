@@ -103,10 +103,10 @@ fn request_is_kept_until_its_reply_is_stored() {
     let caller = request(&net, "hello").start();
     let bob = serve(&net, "", "touch began; until [ -e go ]; do sleep 0.02; done; touch ended");
     until("the command to start", || net.path("began").exists());
-    // This one's `stored` covers the request, which the relays had first.
+    // The relays had the request before this one, and write it out as they stop.
     net.mirror("send --as alice --to carol --wait all marker").exits(0);
     drop(caller);
-    net.kill(1..=3);
+    net.stop(1..=3);
     net.write("go", "");
     until("the command to end", || net.path("ended").exists());
     // Nothing shows that bob holds back his acknowledgement, so he gets time to write a wrong one.
