@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import inspect
 import logging
 import pickle
@@ -98,9 +99,13 @@ async def test_closing_sees_forgotten_submissions_through(net, bob, box):
 
 
 async def test_a_forgotten_submission_that_fails_is_logged(net, box, caplog):
-    async with mirrornet.connect(net.topology, name="carol") as carol:
-        await carol.submit(f"bob/{box}", "anyone?", wait="delivered", timeout=0.1)
-    await until(lambda: "whose outcome nobody awaited" in caplog.text)
+    # A busy disk may not store it within the shortest timeout, and then closing fails too.
+    for timeout in (0.1, 1, 10):
+        with contextlib.suppress(mirrornet.NoQuorum):
+            async with mirrornet.connect(net.topology, name="carol") as carol:
+                await carol.submit(f"bob/{box}", "anyone?", wait="delivered", timeout=timeout)
+            break
+    await until(lambda: "nobody awaited, failed: the receiver did not acknowledge" in caplog.text)
     assert ("mirrornet", logging.ERROR) in [record[:2] for record in caplog.record_tuples]
 
 
