@@ -92,6 +92,8 @@ impl Flags {
     /// No application waits for the round to be stored or acknowledged, so its receipt can wait for
     /// others, and relays can wait for that receipt before they write it.
     pub const UNHURRIED: Self = Self(0x0001);
+    /// The round has no order among those of its lane, so its predecessor is in another.
+    pub const UNORDERED: Self = Self(0x0002);
     /// Relays keep the round in memory only.
     pub const VOLATILE: Self = Self(0x0100);
     /// The receiver fails the lane rather than skip a message.

@@ -455,6 +455,7 @@ impl LaneState {
         HeaderFields {
             flags: Flags::default()
                 .with(Flags::UNHURRIED, self.options.unhurried)
+                .with(Flags::UNORDERED, self.options.unordered)
                 .with(Flags::VOLATILE, self.options.volatile)
                 .with(Flags::STRICT, self.options.strict),
             suite: 0,

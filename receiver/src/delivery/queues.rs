@@ -86,7 +86,7 @@ impl Queues {
         // either names must still go first.
         if let (Some(own), Some(named)) = (own, named)
             && own != named
-            && (assembly.is_late || assembly.header().flags.has(Flags::UNHURRIED))
+            && (assembly.is_late || assembly.header().flags.has(Flags::UNORDERED))
         {
             return self.append(named, id, cx);
         }
