@@ -102,13 +102,9 @@ impl Relay {
         let header = vote.header.clone();
         let mut round = StoredRound::new(vote, Some(conn));
         let mut is_settled = false;
-        let mut last_receipt = None;
-        for (at, receipt) in self.recent_receipts.for_lane(&header) {
-            last_receipt = Some(*at);
-            if receipt.numbers.start < header.numbers().end && header.first < receipt.numbers.end {
-                is_settled |= round.settle(&receipt.numbers);
-                self.connections.answer(conn, Frame::Receipt(receipt.clone()));
-            }
+        for receipt in self.recent_receipts.for_round(&header) {
+            is_settled |= round.settle(&receipt.numbers);
+            self.connections.answer(conn, Frame::Receipt(receipt.clone()));
         }
         if is_settled {
             self.counts.taken += 1;
@@ -132,6 +128,7 @@ impl Relay {
         if is_volatile {
             self.connections.answer(conn, Frame::Stored(header.round()));
         } else {
+            let last_receipt = self.recent_receipts.latest(&header);
             let delay = has_reader.then(|| self.writes.delay(now.tick, &header, last_receipt));
             self.writes.add(seq, vote, now.tick + delay.unwrap_or_default());
         }

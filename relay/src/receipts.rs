@@ -1,8 +1,8 @@
 //! The receipts that a relay remembers, and those that it has yet to pass on.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
-    ops::Bound,
+    collections::{BTreeMap, VecDeque, vec_deque},
+    ops::{Bound, Range},
 };
 
 use mirrornet_common::{Header, Name, Receipt, Tick};
@@ -27,14 +27,27 @@ impl RecentReceipts {
         recent.push_back((now, receipt));
     }
 
-    /// The receipts for a round's lane with when they came, oldest first.
-    pub(crate) fn for_lane<'a>(
-        &'a self,
-        header: &'a Header,
-    ) -> impl Iterator<Item = &'a (Tick, Receipt)> {
-        let recent = self.0.get(&header.lane.sender).into_iter().flatten();
-        recent.filter(|(_, receipt)| receipt.lane.id == header.lane.id && receipt.to == header.to)
+    /// The receipts for any of a round's messages, oldest first.
+    pub(crate) fn for_round<'a>(&'a self, round: &'a Header) -> impl Iterator<Item = &'a Receipt> {
+        let Range { start, end } = round.numbers();
+        let receipts = self.of_sender(round).map(|(_, receipt)| receipt);
+        receipts.filter(move |it| {
+            start < it.numbers.end && it.numbers.start < end && is_of_lane(it, round)
+        })
     }
+
+    /// When a round's lane last had a receipt.
+    pub(crate) fn latest(&self, round: &Header) -> Option<Tick> {
+        self.of_sender(round).rfind(|(_, receipt)| is_of_lane(receipt, round)).map(|(at, _)| *at)
+    }
+
+    fn of_sender(&self, round: &Header) -> vec_deque::Iter<'_, (Tick, Receipt)> {
+        self.0.get(&round.lane.sender).map(VecDeque::iter).unwrap_or_default()
+    }
+}
+
+fn is_of_lane(receipt: &Receipt, round: &Header) -> bool {
+    receipt.lane.id == round.lane.id && receipt.to == round.to
 }
 
 /// The receipts that wait to be sent on one connection. The agents that gave them take turns.

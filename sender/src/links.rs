@@ -81,6 +81,9 @@ impl Links {
     /// How far a majority's clocks are ahead of the sender's, up to `max_skew`. A ttl is lengthened
     /// by that much, or a short one would have run out before its message left.
     pub(crate) fn lag(&self, network: &Network, now: Now) -> Duration {
+        if self.links.values().all(|link| link.lead(now) < Some(LEAST_LAG)) {
+            return Duration::ZERO;
+        }
         let is_shared = |least: &Duration| {
             network.quorum.is_met_by(self.matching(network, |link| link.lead(now) >= Some(*least)))
         };

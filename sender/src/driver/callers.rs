@@ -1,7 +1,7 @@
 //! Who waits on each message, and how its outcome reaches them.
 
 use std::{
-    collections::{HashMap, VecDeque},
+    collections::{BTreeMap, HashMap, VecDeque},
     mem,
     ops::Range,
     sync::Arc,
@@ -28,7 +28,7 @@ const MAX_OVERTAKERS: usize = 8192;
 /// The callers of every lane.
 #[derive(Debug, Default)]
 pub(super) struct Callers {
-    lanes: HashMap<LaneId, LaneCallers>,
+    lanes: BTreeMap<LaneId, LaneCallers>,
     busy: BusyLanes,
     /// The open unordered lanes to each address.
     unordered: HashMap<Address, Vec<LaneId>>,
