@@ -15,9 +15,9 @@ pub(crate) async fn within<T>(
     timeout: Duration,
     work: Pin<&mut impl Future<Output = T>>,
 ) -> Option<T> {
-    let began = Instant::now();
     let deadline = async {
-        sleep(timeout.saturating_sub(began.elapsed())).await;
+        let began = Instant::now();
+        sleep(timeout).await;
         if began.elapsed().saturating_sub(timeout) > PAUSE {
             sleep(AFTER_PAUSE.min(timeout)).await;
         }

@@ -46,7 +46,7 @@ pub use key::{AgentKeys, KeyError, Keyring, PublicKey, SecretKey};
 pub use limits::{Cloak, Limits, MAX_INBOXES};
 pub use name::{Address, AddressExt, DEAD_LETTERS, Name, NameError};
 pub use network::Network;
-pub use payload::{Content, Format, Payload, PayloadError, labels_mut, unshare_payload};
+pub use payload::{Content, Format, Payload, PayloadError, key_of, labels_mut, unshare_payload};
 pub use printable::Printable;
 pub use quorum::{MAX_RELAYS, Quorum, RelayIndex, RelaySet};
 pub use receipt::{Receipt, Verdict};

@@ -159,6 +159,11 @@ pub fn labels_mut(payload: &mut Payload) -> &mut Labels {
     Arc::make_mut(payload.labels.get_or_insert_default())
 }
 
+/// The idempotency key that a payload was given.
+pub fn key_of(payload: &Payload) -> Option<&IdempotencyKey> {
+    payload.labels.as_ref()?.attached.key.as_ref()
+}
+
 impl AsRef<Self> for Payload {
     fn as_ref(&self) -> &Self {
         self
@@ -249,7 +254,7 @@ impl Content {
 
     /// The idempotency key that its payload was given.
     pub fn key(&self) -> Option<&IdempotencyKey> {
-        self.payload.labels.as_ref()?.attached.key.as_ref()
+        key_of(&self.payload)
     }
 }
 

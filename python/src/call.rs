@@ -22,11 +22,11 @@ type ToPython = Arc<dyn Fn(Python<'_>) -> PyResult<Py<PyAny>> + Send + Sync>;
 pub(crate) struct Call(Arc<ProcessLocal<Task>>);
 
 struct Task {
-    progress: Mutex<CallState>,
+    progress: Mutex<Progress>,
     task_waker: Arc<TaskWaker>,
 }
 
-enum CallState {
+enum Progress {
     Running(Pin<Box<dyn Future<Output = ToPython> + Send>>),
     Done(ToPython),
     Cancelled,
@@ -43,7 +43,7 @@ impl Call {
                 Err(error) => Err(error.clone().into()),
             }) as ToPython
         });
-        let progress = Mutex::new(CallState::Running(Box::pin(future)));
+        let progress = Mutex::new(Progress::Running(Box::pin(future)));
         Self(Arc::new(ProcessLocal::new(Task { progress, task_waker: Arc::default() })))
     }
 
@@ -60,11 +60,11 @@ impl Call {
         let Task { progress, task_waker } = self.0.get()?;
         let _entered = self.0.enter();
         let mut progress = progress.lock();
-        let CallState::Running(future) = &mut *progress else { return Ok(true) };
+        let Progress::Running(future) = &mut *progress else { return Ok(true) };
         let Poll::Ready(outcome) = task_waker.poll(|context| future.as_mut().poll(context)) else {
             return Ok(false);
         };
-        *progress = CallState::Done(outcome);
+        *progress = Progress::Done(outcome);
         Ok(true)
     }
 
@@ -77,7 +77,7 @@ impl Call {
     fn result(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
         // Making the object can run Python code and so switch threads: the lock is free by then.
         let outcome = match &*self.0.get()?.progress.lock() {
-            CallState::Done(outcome) => outcome.clone(),
+            Progress::Done(outcome) => outcome.clone(),
             _ => return Err(PyRuntimeError::new_err("the call has no result")),
         };
         outcome(py)
@@ -87,7 +87,7 @@ impl Call {
     fn cancel(&self) {
         if let Ok(task) = self.0.get() {
             let _entered = self.0.enter();
-            *task.progress.lock() = CallState::Cancelled;
+            *task.progress.lock() = Progress::Cancelled;
         }
     }
 }

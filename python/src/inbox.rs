@@ -1,7 +1,10 @@
 //! The native half of `mirrornet.Inbox`, with the attempts at messages that `serve` gives its
 //! handlers and that a `for` loop makes.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    iter,
+    sync::{Arc, OnceLock},
+};
 
 use futures_util::FutureExt;
 use mirrornet::{Dispatcher, End, InboxError, Name, Notice, SendError, ServeOptions};
@@ -121,13 +124,10 @@ impl Server {
     fn next(&self) -> Call {
         let this = self.clone();
         Call::new(async move {
-            let mut attempts = vec![this.next_attempt().await?];
-            while attempts.len() < MAX_BATCH
-                && let Some(attempt) = this.next_attempt().now_or_never()
-            {
-                attempts.push(attempt?);
-            }
-            Ok(attempts)
+            let dispatcher = this.dispatcher().await?;
+            let first = dispatcher.next().await?;
+            let attempts = iter::once(first).chain(dispatcher.ready(MAX_BATCH - 1)?);
+            attempts.map(|attempt| this.wrap(attempt)).collect::<Result<Vec<_>, _>>()
         })
     }
 }
@@ -138,13 +138,15 @@ impl Server {
         Self(Arc::new(ProcessLocal::new(lazy)))
     }
 
-    async fn next_attempt(&self) -> Result<Attempt, Error> {
+    async fn dispatcher(&self) -> Result<&Dispatcher, Error> {
         let LazyDispatcher { inbox, options, dispatcher } = self.0.get()?;
         let open = inbox.get()?.ready().await?;
         let dispatcher = dispatcher.get_or_init(|| open.dispatcher(options.clone()));
-        let dispatcher = dispatcher.as_ref().map_err(InboxError::clone)?;
-        let attempt = dispatcher.next().await?;
-        let message = Message::new(attempt.message().clone(), Some(inbox.clone()));
+        Ok(dispatcher.as_ref().map_err(InboxError::clone)?)
+    }
+
+    fn wrap(&self, attempt: mirrornet::Attempt) -> Result<Attempt, Error> {
+        let message = Message::new(attempt.message().clone(), Some(self.0.get()?.inbox.clone()));
         Ok(Attempt { message, running: Arc::new(ProcessLocal::new(Mutex::new(Some(attempt)))) })
     }
 }
@@ -238,7 +240,7 @@ impl Loop {
         let server = self.server.clone();
         let current = self.current.clone();
         Call::new(async move {
-            let attempt = server.next_attempt().await?;
+            let attempt = server.wrap(server.dispatcher().await?.next().await?)?;
             let message = attempt.message.clone();
             *current.lock() = Some(attempt);
             Ok(message)

@@ -7,10 +7,11 @@ use crate::batch::{Batch, BatchId};
 
 /// No lane takes a new message while callers wait on this much in all. One message can pass it.
 const PENDING_BYTES: usize = 256 << 20;
-/// Further room that only calls' messages of up to this size may use, so that large calls which
-/// wait for their receivers do not stop them.
+/// The most bytes in the payload of a call's message that counts as small.
+pub const MAX_SMALL_CALL: usize = 128 << 10;
+/// Further room that only those may use, so that large calls which wait for their receivers do not
+/// stop them.
 const SMALL_CALL_BYTES: usize = 128 << 20;
-const SMALL_CALL: usize = 128 << 10;
 /// The memory kept for batches that are reported as sent and have no receipt yet, so that a relay
 /// which comes back can be given them. Past it the oldest are let go.
 const BACKFILL_BYTES: usize = 64 << 20;
@@ -52,7 +53,8 @@ impl Budget {
     }
 
     pub(crate) fn has_room_for_call(&self, bytes: usize) -> bool {
-        self.pending_bytes < PENDING_BYTES + if bytes <= SMALL_CALL { SMALL_CALL_BYTES } else { 0 }
+        let further = if bytes <= MAX_SMALL_CALL { SMALL_CALL_BYTES } else { 0 };
+        self.pending_bytes < PENDING_BYTES + further
     }
 
     pub(crate) fn is_empty(&self) -> bool {

@@ -151,7 +151,7 @@ impl Driver {
     }
 
     /// Is told of each request and each call's end that the agent takes. See [`Sender::expect`].
-    pub fn expect_after(&self, taken: &Arrival) {
+    pub fn note_taken(&self, taken: &Arrival) {
         let round = taken.header();
         if round.count > 1 && taken.number() == round.first {
             self.drive(|state, now| state.sender.expect(now.tick, round.count));

@@ -34,6 +34,7 @@ mod timers;
 mod turns;
 mod window;
 
+pub use budget::MAX_SMALL_CALL;
 pub use counts::Counts;
 pub use driver::{BRIEF_DRAIN_TIMEOUT, DRAIN_TIMEOUT, Driver, Finished, Observer, Pending, Posted};
 pub use handle::{Lane, LaneExt};

@@ -264,27 +264,22 @@ impl Sender {
 
     /// Whether a lane should be given another message now.
     pub fn has_room(&self, id: LaneId) -> bool {
-        let mut outboxes = self.outboxes.iter();
-        outboxes.find(|outbox| outbox.lanes().get(id).is_some()).is_none_or(|it| it.has_room(id))
+        self.lane(id).is_none_or(|(outbox, _)| outbox.has_room(id))
     }
 
     /// Whether the lanes to this one's home have room for a call's message with that many bytes.
-    pub fn has_room_for_call(&self, id: LaneId, bytes: usize) -> bool {
-        let outbox = self.outboxes.iter().find(|outbox| outbox.lanes().get(id).is_some());
-        outbox.is_none_or(|outbox| outbox.has_room_for_call(bytes))
+    pub(crate) fn has_room_for_call(&self, id: LaneId, bytes: usize) -> bool {
+        self.lane(id).is_none_or(|(outbox, _)| outbox.has_room_for_call(bytes))
     }
 
     /// Whether a lane has reached its own limit, whatever room its home has.
-    pub fn is_full(&self, id: LaneId) -> bool {
-        self.outboxes.iter().filter_map(|outbox| outbox.lanes().get(id)).any(|it| !it.has_room())
+    pub(crate) fn is_full(&self, id: LaneId) -> bool {
+        self.lane(id).is_some_and(|(_, lane)| !lane.has_room())
     }
 
     /// Whether one of a lane's messages has yet to be stored.
-    pub fn has_unstored(&self, id: LaneId) -> bool {
-        self.outboxes
-            .iter()
-            .filter_map(|outbox| outbox.lanes().get(id))
-            .any(LaneState::has_unstored)
+    pub(crate) fn has_unstored(&self, id: LaneId) -> bool {
+        self.lane(id).is_some_and(|(_, lane)| lane.has_unstored())
     }
 
     /// When a lane that `pick` chooses last had a round stored, unless none has more to store.
@@ -299,6 +294,10 @@ impl Sender {
     /// How many bytes of bodies a majority has stored so far, for showing progress.
     pub fn stored_bytes(&self) -> u64 {
         self.context.stored_bytes
+    }
+
+    fn lane(&self, id: LaneId) -> Option<(&Outbox, &LaneState)> {
+        self.outboxes.iter().find_map(|outbox| Some((outbox, outbox.lanes().get(id)?)))
     }
 
     /// Where the outbox of an agent's home is, which is made if need be. An agent that no network

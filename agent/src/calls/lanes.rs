@@ -3,25 +3,19 @@
 //! A round has one expiry, so calls share a lane only with those whose time to live rounds up to the
 //! same power of two. A request's exact deadline is in its own headers.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use mirrornet_common::{Address, Content, MessageId};
+use mirrornet_common::{Address, Content, MessageId, Network};
 use mirrornet_sender::{
-    Lane, LaneExt, LaneOptions, LaneOptionsExt, Observer, Posted, SendError, Wait,
+    Lane, LaneExt, LaneOptions, LaneOptionsExt, MAX_SMALL_CALL, Observer, Posted, SendError, Wait,
 };
-use parking_lot::Mutex;
 
-use crate::links::Roles;
-
-/// The most lanes that are kept for later calls, at about 1 KB each. Past it the idle ones go.
-const KEPT_LANES: usize = 4096;
-/// A payload with more bytes than this gets a lane to itself, so that no other call waits for it.
-const LARGE: usize = 128 << 10;
+use crate::{lanes::KeptLanes, links::Roles};
 
 /// One agent's lanes for calls.
 pub(crate) struct CallLanes {
     pub roles: Arc<Roles>,
-    kept: Mutex<HashMap<LaneKind, Arc<Lane>>>,
+    kept: KeptLanes<LaneKind>,
 }
 
 /// What a lane carries.
@@ -44,6 +38,27 @@ struct LaneKind {
     ttl: Duration,
 }
 
+impl LaneKind {
+    fn options(&self, network: &Network) -> LaneOptions {
+        let ttl = self.ttl.min(network.limits.max_ttl);
+        let options = LaneOptions::default().ttl(ttl).timeout(ttl).unordered();
+        match self.traffic {
+            Traffic::Requests => {
+                options.supervised().unhurried().wait(Wait::Delivered).timeout(Duration::MAX)
+            }
+            Traffic::Replies => options.supervised().unhurried(),
+            Traffic::Control => options.supervised(),
+            Traffic::AwaitedReplies => options,
+        }
+    }
+}
+
+impl From<LaneKind> for Address {
+    fn from(kind: LaneKind) -> Self {
+        kind.to
+    }
+}
+
 /// One call's way to one address. It keeps the lane that it last used.
 #[derive(Debug)]
 pub(crate) struct CallLane {
@@ -62,7 +77,7 @@ impl CallLane {
 
 impl CallLanes {
     pub(crate) fn new(roles: Arc<Roles>) -> Arc<Self> {
-        Arc::new(Self { roles, kept: Mutex::default() })
+        Arc::new(Self { kept: KeptLanes::new(roles.clone()), roles })
     }
 
     /// Queues a message. `None` means that it must be posted again once the sender has room.
@@ -79,20 +94,17 @@ impl CallLanes {
                 Posted::NeedsRoom => return Ok(None),
                 Posted::NeedsNewLane => way.lane = None,
             }
-            let mut kept = self.kept.lock();
-            if kept.get(&way.kind).is_some_and(|kept| Arc::ptr_eq(kept, &lane)) {
-                kept.remove(&way.kind);
-            }
+            self.kept.forget(&way.kind, &lane);
         }
     }
 
-    /// The lane that `content` is to go on.
+    /// The lane that `content` is to go on. A large one gets its own, so that no call waits for it.
     pub(crate) fn lane_for(
         &self,
         way: &mut CallLane,
         content: &Content,
     ) -> Result<Arc<Lane>, SendError> {
-        if content.payload.bytes().len() > LARGE {
+        if content.payload.bytes().len() > MAX_SMALL_CALL {
             return self.open(&way.kind);
         }
         match &way.lane {
@@ -102,33 +114,15 @@ impl CallLanes {
     }
 
     fn shared(&self, kind: &LaneKind) -> Result<Arc<Lane>, SendError> {
+        let network = self.roles.network();
         // Under cover traffic a lane takes one message in each interval, for as long as it is open.
-        if self.roles.network().cloak.cover.is_some() {
+        if network.cloak.cover.is_some() {
             return self.open(kind);
         }
-        let mut kept = self.kept.lock();
-        if let Some(lane) = kept.get(kind) {
-            return Ok(lane.clone());
-        }
-        if kept.len() >= KEPT_LANES {
-            kept.retain(|_, lane| Arc::strong_count(lane) > 1);
-        }
-        let lane = self.open(kind)?;
-        kept.insert(kind.clone(), lane.clone());
-        Ok(lane)
+        self.kept.get(kind.clone(), kind.options(&network))
     }
 
     fn open(&self, kind: &LaneKind) -> Result<Arc<Lane>, SendError> {
-        let ttl = kind.ttl.min(self.roles.network().limits.max_ttl);
-        let options = LaneOptions::default().ttl(ttl).timeout(ttl).unordered();
-        let options = match kind.traffic {
-            Traffic::Requests => {
-                options.supervised().unhurried().wait(Wait::Delivered).timeout(Duration::MAX)
-            }
-            Traffic::Replies => options.supervised().unhurried(),
-            Traffic::Control => options.supervised(),
-            Traffic::AwaitedReplies => options,
-        };
-        self.roles.open_lane(kind.to.clone(), options).map(Arc::new)
+        self.roles.open_lane(kind.to.clone(), kind.options(&self.roles.network())).map(Arc::new)
     }
 }

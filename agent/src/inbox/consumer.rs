@@ -1,7 +1,7 @@
 //! Runs an inbox's [`Attempts`] on the real clock, disk and links.
 
 use std::{
-    fmt, io,
+    fmt, io, iter,
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -101,7 +101,29 @@ impl Consumer {
         self: &Arc<Self>,
         handling: Handling,
     ) -> Result<Option<Message>, InboxError> {
+        self.start_next(&mut self.state.lock(), handling)
+    }
+
+    /// Adds what `try_next` would give to `started`, up to `limit`. They share the journal's writes.
+    pub(super) fn try_next_many(
+        self: &Arc<Self>,
+        handling: Handling,
+        limit: usize,
+        started: &mut Vec<Message>,
+    ) -> Result<(), InboxError> {
         let state = &mut *self.state.lock();
+        state.journal.iter_mut().for_each(Journal::begin_batch);
+        let mut ready = iter::from_fn(|| self.start_next(state, handling).transpose()).take(limit);
+        let result = ready.try_for_each(|message| message.map(|message| started.push(message)));
+        state.write(Journal::end_batch);
+        result
+    }
+
+    fn start_next(
+        self: &Arc<Self>,
+        state: &mut ConsumerState,
+        handling: Handling,
+    ) -> Result<Option<Message>, InboxError> {
         if self.closing.is_cancelled() {
             self.inbox().ensure_open()?;
             return Err(InboxError::Closed);
@@ -121,7 +143,7 @@ impl Consumer {
             } else if let Some(mut arrived) = self.source.try_next()? {
                 arrived.call = self.control.begin(arrived.arrival());
                 if arrived.call.is_some() {
-                    self.guarded.roles.sender.expect_after(arrived.arrival());
+                    self.guarded.roles.sender.note_taken(arrived.arrival());
                 }
                 state.attempts.handle_arrival(arrived, handling)
             } else {

@@ -42,14 +42,35 @@ impl Dispatcher {
                 () = self.consumer.closing.cancelled() => return Err(InboxError::Closed),
             };
             let message = self.consumer.next(self.handling).await?;
-            message.call.iter().for_each(|call| call.restart());
-            let consumer = self.consumer.clone();
-            let attempt = Attempt { consumer, message, end: Some(End::Stopped), _room: room };
-            match self.allow.as_ref().and_then(|list| list.objection(&attempt.message.incoming)) {
-                Some(reason) => attempt.refuse(reason),
-                None => return Ok(attempt),
+            if let Some(attempt) = self.begin(message, room) {
+                return Ok(attempt);
             }
         }
+    }
+
+    /// The attempts that can start without waiting, up to `limit`. Taking them together costs less.
+    pub fn ready(&self, limit: usize) -> Result<Vec<Attempt>, InboxError> {
+        let limit = limit.min(self.room.available_permits()).try_into().unwrap_or(u32::MAX);
+        let Ok(mut room) = self.room.clone().try_acquire_many_owned(limit) else {
+            return Ok(Vec::new());
+        };
+        let mut started = Vec::new();
+        let result = self.consumer.try_next_many(self.handling, room.num_permits(), &mut started);
+        // After an error they are dropped, which is a stop.
+        let attempts = started.into_iter().filter_map(|it| self.begin(it, room.split(1)?));
+        let attempts = attempts.collect();
+        result.map(|()| attempts)
+    }
+
+    /// The attempt at a message that the consumer has given out, unless its sender is not allowed.
+    fn begin(&self, message: Message, room: OwnedSemaphorePermit) -> Option<Attempt> {
+        message.call.iter().for_each(|call| call.restart());
+        let consumer = self.consumer.clone();
+        let attempt = Attempt { consumer, message, end: Some(End::Stopped), _room: room };
+        let objection = self.allow.as_ref().and_then(|it| it.objection(&attempt.message.incoming));
+        let Some(reason) = objection else { return Some(attempt) };
+        attempt.refuse(reason);
+        None
     }
 }
 

@@ -4,7 +4,7 @@
 //! bad message can kill, and costs little. Losing it only gives messages further attempts.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     fs::File,
     io::{self, Read},
     os::unix::fs::{FileExt, OpenOptionsExt},
@@ -23,14 +23,21 @@ use crate::attempts::Record;
 const SLOT: usize = 512;
 /// The file has at most 8 MiB. Attempts at further messages are counted in memory only.
 const MAX_SLOTS: usize = 16_384;
+/// The most bytes of a batch that wait to be written.
+const MAX_WRITE: usize = 64 * SLOT;
 
 #[derive(Debug)]
 pub(super) struct Journal {
     file: File,
     /// Each message's slot and expiry.
     used: HashMap<MessageId, (usize, Timestamp)>,
-    /// These are not blanked until the journal closes, since the next attempt will reuse one.
-    free: Vec<usize>,
+    /// These are not blanked until the journal closes, since the next attempt will reuse one. It
+    /// takes the lowest, so that attempts which start together have adjacent slots.
+    free: BTreeSet<usize>,
+    /// The adjacent slots that are still to be written, and the first of them.
+    unwritten: Vec<u8>,
+    first_unwritten: usize,
+    is_batching: bool,
 }
 
 impl Journal {
@@ -41,7 +48,14 @@ impl Journal {
             options.read(true).write(true).create(true).mode(0o600).open(dir.join("attempts"))?;
         let mut bytes = Vec::new();
         (&file).take((SLOT * MAX_SLOTS) as u64).read_to_end(&mut bytes)?;
-        let mut journal = Self { file, used: HashMap::new(), free: Vec::new() };
+        let mut journal = Self {
+            file,
+            used: HashMap::new(),
+            free: BTreeSet::new(),
+            unwritten: Vec::new(),
+            first_unwritten: 0,
+            is_batching: false,
+        };
         let mut records = Vec::new();
         for (slot, bytes) in bytes.chunks(SLOT).enumerate() {
             match decode(bytes) {
@@ -49,21 +63,31 @@ impl Journal {
                     journal.used.insert(id.clone(), (slot, record.expires_at));
                     records.push((id, record));
                 }
-                _ => journal.free.push(slot),
+                _ => _ = journal.free.insert(slot),
             }
         }
         Ok((journal, records))
     }
 
     pub(super) fn save(&mut self, id: MessageId, record: &Record) -> io::Result<()> {
-        let slot = self.used.get(&id).map(|&(slot, _)| slot).or_else(|| self.free.pop());
+        let slot = self.used.get(&id).map(|&(slot, _)| slot).or_else(|| self.free.pop_first());
         let slot = slot.unwrap_or(self.used.len());
         if slot >= MAX_SLOTS {
             return Ok(());
         }
-        let bytes = encode(&id, record);
+        self.write(slot, |out| encode(out, &id, record))?;
         self.used.insert(id, (slot, record.expires_at));
-        self.write(slot, &bytes)
+        Ok(())
+    }
+
+    /// Lets changes wait for [`end_batch`](Self::end_batch), so that adjacent ones share a write.
+    pub(super) fn begin_batch(&mut self) {
+        self.is_batching = true;
+    }
+
+    pub(super) fn end_batch(&mut self) -> io::Result<()> {
+        self.is_batching = false;
+        self.flush()
     }
 
     /// Frees the slot of a message that is settled, with no write.
@@ -74,29 +98,41 @@ impl Journal {
     /// Frees a slot and blanks it.
     pub(super) fn erase(&mut self, id: &MessageId) -> io::Result<()> {
         let Some((slot, _)) = self.used.remove(id) else { return Ok(()) };
-        self.free.push(slot);
-        self.write(slot, &[0; SLOT])
+        self.free.insert(slot);
+        self.write(slot, |_| {})
     }
 
     /// Blanks the slots that are free, and those of messages that had expired by `now`.
-    pub(super) fn close(self, now: Timestamp) {
+    pub(super) fn close(mut self, now: Timestamp) {
         let expired = self.used.values().filter(|(_, expiry)| *expiry <= now).map(|(slot, _)| slot);
-        self.free.iter().chain(expired).try_for_each(|&slot| self.write(slot, &[0; SLOT])).ok();
+        let unused: Vec<_> = self.free.iter().chain(expired).copied().collect();
+        unused.into_iter().try_for_each(|slot| self.write(slot, |_| {})).ok();
     }
 
-    fn write(&self, slot: usize, bytes: &[u8]) -> io::Result<()> {
-        self.file.write_all_at(bytes, (slot * SLOT) as u64)
+    /// Replaces a slot with what `fill` appends, and zeros.
+    fn write(&mut self, slot: usize, fill: impl FnOnce(&mut Vec<u8>)) -> io::Result<()> {
+        if slot != self.first_unwritten + self.unwritten.len() / SLOT {
+            self.flush()?;
+            self.first_unwritten = slot;
+        }
+        let end = self.unwritten.len() + SLOT;
+        fill(&mut self.unwritten);
+        self.unwritten.resize(end, 0);
+        if self.is_batching && end < MAX_WRITE { Ok(()) } else { self.flush() }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let written = self.file.write_all_at(&self.unwritten, (self.first_unwritten * SLOT) as u64);
+        self.unwritten.clear();
+        written
     }
 }
 
-fn encode(id: &MessageId, record: &Record) -> Vec<u8> {
-    let mut out = Vec::with_capacity(SLOT);
-    put_message_id(&mut out, id);
+fn encode(out: &mut Vec<u8>, id: &MessageId, record: &Record) {
+    put_message_id(out, id);
     out.put_u64(record.expires_at.0);
     out.put_u32(record.failures);
-    put_text(&mut out, &record.reason);
-    out.resize(SLOT, 0);
-    out
+    put_text(out, &record.reason);
 }
 
 /// A blank slot is malformed too, since no name is empty.
@@ -133,6 +169,28 @@ mod tests {
     }
 
     #[test]
+    fn a_batch_is_all_in_the_file_when_it_ends_whichever_slots_it_took() {
+        let dir = tempfile::tempdir().unwrap();
+        let (mut journal, _) = Journal::open(dir.path()).unwrap();
+        let save = |journal: &mut Journal, numbers: std::ops::Range<u64>| {
+            journal.begin_batch();
+            for (id, record) in numbers.map(|number| entry(number, 900)) {
+                journal.save(id, &record).unwrap();
+            }
+        };
+        save(&mut journal, 0..100);
+        journal.end_batch().unwrap();
+        [3, 4, 50].into_iter().for_each(|number| journal.release(&entry(number, 0).0));
+        save(&mut journal, 100..105);
+        journal.erase(&entry(103, 0).0).unwrap();
+        journal.end_batch().unwrap();
+        let mut records = Journal::open(dir.path()).unwrap().1;
+        records.sort_by_key(|(id, _)| id.number);
+        let kept = (0..105).filter(|number| ![3, 4, 50, 103].contains(number));
+        assert_eq!(records, kept.map(|number| entry(number, 900)).collect::<Vec<_>>());
+    }
+
+    #[test]
     fn a_damaged_journal_opens_and_its_slots_are_reused() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("attempts");
@@ -144,6 +202,6 @@ mod tests {
             journal.save(id.clone(), &record).unwrap();
             journal.release(&id);
         }
-        assert_eq!(path.metadata().unwrap().len(), 2 * SLOT as u64);
+        assert_eq!(path.metadata().unwrap().len(), SLOT as u64 + 9);
     }
 }

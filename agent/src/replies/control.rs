@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use super::running::{Cancellation, RunningCall};
 use crate::calls::{control_address, lanes::CallLanes};
 
-/// How often the calls are searched for one whose caller has gone without a word.
+/// How often the calls are searched for one whose caller has gone silent.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// How many of one agent's cancels are kept for requests that have yet to come, at about 130 bytes
 /// each. Past it the oldest is forgotten, and its request is handled if it has not expired.
@@ -118,10 +118,10 @@ impl Control {
             tokio::select! {
                 biased;
                 _ = sweeps.tick() => self.sweep(&inbox),
-                word = inbox.recv() => {
-                    let word = word?;
-                    self.handle_word(&word);
-                    inbox.ack(&word);
+                message = inbox.recv() => {
+                    let message = message?;
+                    self.handle_message(&message);
+                    inbox.ack(&message);
                 }
                 caught_up = inbox.caught_up(), if !self.is_caught_up.load(Relaxed) => {
                     caught_up?;
@@ -132,20 +132,20 @@ impl Control {
     }
 
     /// An agent speaks only of its own calls. One that has rejoined a call knows it by its key.
-    fn handle_word(&self, word: &Arrival) -> Option<()> {
-        let request = word.in_reply_to().filter(|id| id.lane.sender == *word.sender())?;
+    fn handle_message(&self, message: &Arrival) -> Option<()> {
+        let request = message.in_reply_to().filter(|id| id.lane.sender == *message.sender())?;
         let calls = &mut *self.calls.lock();
-        let call = match word.key() {
-            Some(key) => calls.by_key.get(&(word.sender().clone(), key.clone())),
+        let call = match message.key() {
+            Some(key) => calls.by_key.get(&(message.sender().clone(), key.clone())),
             None => calls.by_request.get(request),
         };
         // A key may have begun another call since a cancel was sent.
         let is_meant = |call: &RunningCall| {
-            call.request().id() == *request || call.request().sent_at() < word.sent_at()
+            call.request().id() == *request || call.request().sent_at() < message.sent_at()
         };
-        match (word.call()?, call.and_then(Weak::upgrade)) {
+        match (message.call()?, call.and_then(Weak::upgrade)) {
             (CallHeader::Progress(reached), Some(call)) => {
-                call.handle_progress(reached, word.permit());
+                call.handle_progress(reached, message.permit());
             }
             (CallHeader::Cancel, Some(call)) if is_meant(&call) => {
                 call.cancel(Cancellation::GivenUp);

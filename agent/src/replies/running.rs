@@ -28,13 +28,13 @@ pub(crate) struct RunningCall {
     /// How long each of its replies lives, which is for as long as its caller would wait.
     ttl: Duration,
     lanes: Arc<CallLanes>,
-    state: Mutex<CallState>,
+    state: Mutex<HandlerState>,
     cancellation: OnceLock<Cancellation>,
     /// Notified when there is credit, every chunk is stored, or the call is cancelled.
     changed: Notify,
 }
 
-struct CallState {
+struct HandlerState {
     lane: CallLane,
     window: Window,
     joined: Option<Joined>,
@@ -68,7 +68,7 @@ impl RunningCall {
         };
         let least = request.key().map_or(MIN_TIMEOUT, |_| lanes.roles.network().limits.ttl);
         let ttl = timeout.max(least);
-        let state = CallState {
+        let state = HandlerState {
             lane: CallLane::new(reply_to.clone(), Traffic::Replies, ttl),
             window: Window::new(rand::random()),
             joined: None,
@@ -114,7 +114,7 @@ impl RunningCall {
         }
     }
 
-    /// Why it was cancelled, in words for its caller.
+    /// Why it was cancelled, as its caller is told.
     pub(crate) fn cancellation(&self) -> Option<&str> {
         self.cancellation.get().map(|cancellation| match cancellation {
             Cancellation::GivenUp => "its caller gave the call up",
@@ -273,7 +273,7 @@ impl RunningCall {
         Ok(is_queued)
     }
 
-    fn last(&self, state: &mut CallState, mut reply: Content) -> Content {
+    fn last(&self, state: &mut HandlerState, mut reply: Content) -> Content {
         if let Some(joined) = state.joined.take().filter(|_| !reply.error) {
             reply = match joined.finish(reply.payload, self.max_message()) {
                 Ok(whole) => whole.into(),

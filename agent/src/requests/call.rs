@@ -34,7 +34,7 @@ const REPORTS_PER_TIMEOUT: u32 = 3;
 pub(super) struct Call {
     pub settings: CallSettings,
     pub lanes: Arc<CallLanes>,
-    pub state: Mutex<CallState>,
+    pub state: Mutex<CallerState>,
     /// Notified when the application may have something to take.
     pub arrived: Notify,
     /// Notified when a call that has a key has news for the task that follows it.
@@ -50,7 +50,7 @@ pub(super) struct CallSettings {
     pub began: Instant,
 }
 
-pub(super) struct CallState {
+pub(super) struct CallerState {
     pub inbox: Arc<GuardedInbox>,
     pub answer: Answer,
     /// The request's id, once it has been queued.
@@ -58,7 +58,7 @@ pub(super) struct CallState {
     pub is_acknowledged: bool,
     /// It ends the call once all that has come in order is read.
     pub failure: Option<RequestError>,
-    pub ending: Option<Ending>,
+    pub ending: Option<CallEnd>,
     /// What only a call with a key needs.
     pub keyed: KeyedState,
     request_lane: CallLane,
@@ -81,7 +81,7 @@ pub(super) struct KeyedState {
 
 /// How the application's part in a call has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Ending {
+pub(super) enum CallEnd {
     /// It has taken the end.
     Finished,
     /// It wants no more, so the handler is to be stopped.
@@ -98,7 +98,7 @@ impl Call {
     ) -> Self {
         let ttl = settings.timeout.saturating_add(REQUEST_MARGIN);
         let is_resuming = settings.key.is_some() && settings.is_streamed;
-        let state = CallState {
+        let state = CallerState {
             inbox,
             answer: Answer::default(),
             request: None,
@@ -168,31 +168,31 @@ impl Call {
     }
 
     /// Tells the handler how far its stream has been read, which gives it room to send more.
-    pub(super) fn report(&self, state: &mut CallState, reached: Position) {
+    pub(super) fn report(&self, state: &mut CallerState, reached: Position) {
         state.reported_at = Instant::now();
         self.tell(state, CallHeader::Progress(reached), None);
     }
 
     /// Whether a stream's handler needs to hear that its caller is still there.
-    pub(super) fn is_report_due(&self, state: &CallState) -> bool {
+    pub(super) fn is_report_due(&self, state: &CallerState) -> bool {
         let interval = self.settings.timeout.clamp(MIN_TIMEOUT, MAX_SILENCE) / REPORTS_PER_TIMEOUT;
         !state.answer.has_end() && state.reported_at.elapsed() >= interval
     }
 
     /// Calls the request back if it is still queued, and says whether it may have left.
-    pub(super) fn withdraw(&self, state: &CallState) -> bool {
+    pub(super) fn withdraw(&self, state: &CallerState) -> bool {
         state.request.as_ref().is_some_and(|id| self.lanes.roles.sender.withdraw(id))
     }
 
     /// Tells the handler to stop. `sending` counts the message until it is stored.
-    pub(super) fn cancel(&self, state: &mut CallState, sending: &TaskTracker) {
+    pub(super) fn cancel(&self, state: &mut CallerState, sending: &TaskTracker) {
         self.tell(state, CallHeader::Cancel, Some(Arc::new(Sending { _token: sending.token() })));
     }
 
     /// If this is lost, so is a majority, and the handler stops at the call's timeout.
-    fn tell(&self, state: &mut CallState, what: CallHeader, observer: Option<Arc<dyn Observer>>) {
+    fn tell(&self, state: &mut CallerState, what: CallHeader, observer: Option<Arc<dyn Observer>>) {
         let CallSettings { to, key, timeout, .. } = &self.settings;
-        let word = Content {
+        let message = Content {
             payload: key.iter().cloned().fold(().into(), Payload::with_idempotency_key),
             // With this the sender adds a fresh permit, since a stream may outlast its request's.
             reply_to: Some(state.inbox.inbox.address().clone()),
@@ -201,7 +201,7 @@ impl Call {
         };
         let ttl = MIN_TIMEOUT.max(*timeout);
         let new_lane = || CallLane::new(control_address(to), Traffic::Control, ttl);
-        self.lanes.post(state.control_lane.get_or_insert_with(new_lane), &word, observer).ok();
+        self.lanes.post(state.control_lane.get_or_insert_with(new_lane), &message, observer).ok();
     }
 }
 

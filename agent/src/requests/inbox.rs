@@ -11,7 +11,7 @@ use mirrornet_sender::SendError;
 use parking_lot::Mutex;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use super::call::{Call, Ending};
+use super::call::{Call, CallEnd};
 use crate::{
     inbox::{GuardedInbox, InboxError, InboxOptions},
     links::Roles,
@@ -47,13 +47,13 @@ impl ReplyInbox {
     }
 
     /// Forgets a call. Its handler is told to stop if it may be running.
-    pub(super) fn end(&self, call: &Call, ending: Ending, sending: &TaskTracker) {
+    pub(super) fn end(&self, call: &Call, ending: CallEnd, sending: &TaskTracker) {
         let request = call.state.lock().request.clone();
         if request.and_then(|id| self.calls.lock().remove(&id)).is_none() {
             return;
         }
         let state = &mut *call.state.lock();
-        if call.withdraw(state) && ending != Ending::Finished && !state.answer.has_end() {
+        if call.withdraw(state) && ending != CallEnd::Finished && !state.answer.has_end() {
             call.cancel(state, sending);
         }
         state.answer.handle_close();
@@ -66,7 +66,7 @@ impl ReplyInbox {
     pub(super) fn close(&self, sending: &TaskTracker) {
         for call in all(&self.calls) {
             call.fail(SendError::Closed.into());
-            self.end(&call, Ending::Left, sending);
+            self.end(&call, CallEnd::Left, sending);
         }
     }
 }
@@ -110,7 +110,7 @@ fn hand_out(guarded: &GuardedInbox, calls: &Calls, reply: Arrival) {
     if call.settings.is_streamed {
         inbox.ack(&reply);
     } else {
-        guarded.roles.sender.expect_after(&reply);
+        guarded.roles.sender.note_taken(&reply);
     }
     let mut state = call.state.lock();
     state.answer.handle_reply(reply);

@@ -23,7 +23,7 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
-    call::{Call, Ending},
+    call::{Call, CallEnd},
     error::RequestError,
 };
 use crate::{
@@ -158,8 +158,8 @@ impl Follower {
         let ending = self.call.state.lock().ending;
         let has_left = self.call.withdraw(&self.call.state.lock());
         match ending {
-            Some(Ending::Finished) => self.clear(false).await,
-            Some(Ending::GivenUp) if has_left && self.is_meant().await => {
+            Some(CallEnd::Finished) => self.clear(false).await,
+            Some(CallEnd::GivenUp) if has_left && self.is_meant().await => {
                 self.call.cancel(&mut self.call.state.lock(), &self.tasks);
                 self.clear(true).await
             }
@@ -272,7 +272,7 @@ impl Follower {
             self.call.report(state, Position { run, index: recorded });
         }
         let index = state.keyed.finished;
-        if index <= self.bookmarked || state.ending == Some(Ending::Finished) {
+        if index <= self.bookmarked || state.ending == Some(CallEnd::Finished) {
             return now + IDLE_INTERVAL;
         }
         if self.next_bookmark_at <= now {
@@ -307,7 +307,7 @@ impl Follower {
 
     /// Leaves nothing of the call with the relays, as far as it comes within `grace`.
     async fn clear(&mut self, awaits_end: bool) -> Result<(), InboxError> {
-        self.call.state.lock().ending = Some(Ending::Finished);
+        self.call.state.lock().ending = Some(CallEnd::Finished);
         let has_all = |this: &Self| {
             let latest = this.bookmarks.iter().map(|(index, _)| *index).max().unwrap_or(0);
             latest >= this.bookmarked && (this.has_heard_end || !awaits_end)

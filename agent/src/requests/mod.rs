@@ -15,7 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use mirrornet_common::{Content, Payload};
+use mirrornet_common::{IdempotencyKey, Payload, key_of};
 use mirrornet_guard::Guard;
 use mirrornet_sender::SendError;
 use tokio::sync::{OnceCell, Semaphore};
@@ -33,7 +33,7 @@ use crate::{
 };
 
 /// How long a closing agent waits for its last cancels and bookmarks to be stored.
-const LAST_WORDS_TIMEOUT: Duration = Duration::from_secs(2);
+const LAST_SENDS_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The part of an agent that makes requests.
 pub(crate) struct Requests {
@@ -100,7 +100,7 @@ impl Requests {
     pub(crate) async fn finish(&self) {
         self.stop();
         self.sending.close();
-        tokio::time::timeout(LAST_WORDS_TIMEOUT, self.sending.wait()).await.ok();
+        tokio::time::timeout(LAST_SENDS_TIMEOUT, self.sending.wait()).await.ok();
     }
 
     /// Sends a request. That waits only for the first connection, for room, and for a key's inbox.
@@ -113,7 +113,7 @@ impl Requests {
     ) -> Result<ReplyStream, RequestError> {
         let timeout = options.timeout;
         let to = to.parse().map_err(SendError::from)?;
-        let key = Content::from(payload.clone()).key().cloned();
+        let key = key_of(&payload).cloned();
         let settings = CallSettings { to, key, is_streamed, timeout, began: Instant::now() };
         let begin = pin!(self.begin(settings, payload));
         let begun = tokio::select! {
@@ -134,13 +134,13 @@ impl Requests {
     ) -> Result<ReplyStream, RequestError> {
         let room = self.room.clone().try_acquire_owned().map_err(|_| RequestError::TooMany)?;
         self.ensure_open()?;
-        let (call, shared) = match &settings.key {
+        let (call, shared) = match settings.key.clone() {
             None => {
                 let shared = self.shared.get_or_try_init(|| Box::pin(self.open_shared())).await?;
                 let inbox = shared.guarded.clone();
                 (Arc::new(Call::new(settings, self.lanes.clone(), inbox)), Some(shared))
             }
-            Some(_) => (Box::pin(self.begin_keyed(settings)).await?, None),
+            Some(key) => (Box::pin(self.begin_keyed(settings, &key)).await?, None),
         };
         let stream = ReplyStream::new(
             call.clone(),
@@ -173,9 +173,12 @@ impl Requests {
         Ok(Arc::new(inbox))
     }
 
-    async fn begin_keyed(&self, settings: CallSettings) -> Result<Arc<Call>, RequestError> {
+    async fn begin_keyed(
+        &self,
+        settings: CallSettings,
+        key: &IdempotencyKey,
+    ) -> Result<Arc<Call>, RequestError> {
         self.links.settled().await;
-        let key = settings.key.as_ref().expect("the call has a key");
         let turn = self.keyed.open(&settings.to, key).await.map_err(RequestError::Inbox)?;
         let call = Arc::new(Call::new(settings, self.lanes.clone(), turn.inbox.clone()));
         self.keyed.follow(call.clone(), turn, &self.sending);

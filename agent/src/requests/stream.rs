@@ -8,7 +8,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::task::TaskTracker;
 
 use super::{
-    call::{Call, Ending},
+    call::{Call, CallEnd},
     error::RequestError,
     inbox::ReplyInbox,
 };
@@ -53,7 +53,7 @@ impl ReplyStream {
     /// If the request has an idempotency key, this acknowledges the chunk before.
     pub async fn next(&mut self) -> Result<Option<Message>, RequestError> {
         if matches!(self.stage, Stage::LastChunk | Stage::Ended) {
-            self.end(Ending::Finished);
+            self.end(CallEnd::Finished);
             return Ok(None);
         }
         self.next_reply().await
@@ -82,7 +82,7 @@ impl ReplyStream {
     /// Waits for the one reply to a request that is not streamed.
     pub(super) async fn only_reply(&mut self) -> Result<Message, RequestError> {
         let reply = self.next_reply().await?.filter(|_| matches!(self.stage, Stage::LastChunk));
-        self.end(if reply.is_some() { Ending::Finished } else { Ending::Left });
+        self.end(if reply.is_some() { CallEnd::Finished } else { CallEnd::Left });
         reply.ok_or(RequestError::Broken("its key's first request asked for a stream"))
     }
 
@@ -92,7 +92,7 @@ impl ReplyStream {
         let spent = if is_first { settings.began.elapsed() } else { Duration::ZERO };
         let timeout = settings.timeout.saturating_sub(spent);
         let taken = deadline::within(timeout, pin!(self.take())).await;
-        let taken = taken.unwrap_or_else(|| Err((self.explain_timeout(), Ending::Left)));
+        let taken = taken.unwrap_or_else(|| Err((self.explain_timeout(), CallEnd::Left)));
         taken.map_err(|(error, ending)| {
             self.end(ending);
             error
@@ -100,13 +100,13 @@ impl ReplyStream {
     }
 
     /// An error comes with how it ends the call.
-    async fn take(&mut self) -> Result<Option<Message>, (RequestError, Ending)> {
+    async fn take(&mut self) -> Result<Option<Message>, (RequestError, CallEnd)> {
         let (reply, is_end) = loop {
             match &self.stage {
                 Stage::Checking(Part::Chunk(reply)) => break (reply.clone(), false),
                 Stage::Checking(Part::End(reply)) => break (reply.clone(), true),
                 Stage::Checking(Part::Broken(why)) => return Err(broken(*why)),
-                _ => match self.call.poll_part().map_err(|error| (error, Ending::Left))? {
+                _ => match self.call.poll_part().map_err(|error| (error, CallEnd::Left))? {
                     Some(part) => self.stage = Stage::Checking(part),
                     None => self.call.arrived.notified().await,
                 },
@@ -114,10 +114,10 @@ impl ReplyStream {
         };
         let is_empty = reply.payload().bytes().is_empty() && !reply.is_error();
         if is_end && is_empty && self.call.settings.is_streamed {
-            self.end(Ending::Finished);
+            self.end(CallEnd::Finished);
             return Ok(None);
         }
-        let ending = if is_end { Ending::Finished } else { Ending::GivenUp };
+        let ending = if is_end { CallEnd::Finished } else { CallEnd::GivenUp };
         let reply = self.check(reply).await.map_err(|error| (error, ending))?;
         if reply.is_error() {
             let reason = String::from_utf8_lossy(reply.payload().bytes());
@@ -166,7 +166,7 @@ impl ReplyStream {
         }
     }
 
-    fn end(&mut self, ending: Ending) {
+    fn end(&mut self, ending: CallEnd) {
         if matches!(std::mem::replace(&mut self.stage, Stage::Ended), Stage::Ended) {
             return;
         }
@@ -182,7 +182,7 @@ impl ReplyStream {
 
 impl Drop for ReplyStream {
     fn drop(&mut self) {
-        self.end(if std::thread::panicking() { Ending::Left } else { Ending::GivenUp });
+        self.end(if std::thread::panicking() { CallEnd::Left } else { CallEnd::GivenUp });
     }
 }
 
@@ -192,11 +192,11 @@ impl fmt::Debug for ReplyStream {
     }
 }
 
-fn broken(why: Break) -> (RequestError, Ending) {
+fn broken(why: Break) -> (RequestError, CallEnd) {
     let why = match why {
-        Break::Taken => return (RequestError::AlreadyEnded, Ending::Finished),
+        Break::Taken => return (RequestError::AlreadyEnded, CallEnd::Finished),
         Break::Restarted => "its handler was lost in mid-stream, and would have begun again",
         Break::Overrun => "its handler sent far more than it had been given room for",
     };
-    (RequestError::Broken(why), Ending::GivenUp)
+    (RequestError::Broken(why), CallEnd::GivenUp)
 }
