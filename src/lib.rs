@@ -16,14 +16,16 @@ pub use mirrornet_agent::guard::{
 };
 pub use mirrornet_agent::{
     Ack, Agent, AgentBuilder, Attempt, CloseError, ConnectError, DeadLetter, DeadLetters,
-    Dispatcher, End, HandlerError, Inbox, InboxError, InboxOptions, Message, RelayStatus,
-    ReplyStream, RequestError, RequestOptions, ServeOptions, Verified, VerifyError, VerifyOptions,
+    Dispatcher, End, HandlerError, Inbox, InboxError, InboxOptions, Message, Published,
+    RelayStatus, ReplyStream, RequestError, RequestOptions, ServeOptions, Verified, VerifyError,
+    VerifyOptions,
 };
 pub use mirrornet_common::{
     Address, Card, Digest, Format, HeaderError, Headers, IdempotencyKey, IdempotencyKeyError,
     LaneId, LaneKey, MessageId, Name, NameError, Payload, PayloadError,
     json::JsonError,
     labels::{Context, Kind, KindError, Source, Tier, TierError},
+    topic::TopicError,
 };
 // Linking the crate is what registers its dialer.
 #[cfg(feature = "nats")]

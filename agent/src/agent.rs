@@ -3,7 +3,7 @@
 use std::{fmt, net::SocketAddr, sync::Arc};
 
 use futures_util::{TryFutureExt, future::join_all};
-use mirrornet_common::{Card, Content, Name, Network, Payload, Printable};
+use mirrornet_common::{Card, Content, Name, Network, Payload, Printable, topic};
 use mirrornet_guard::{Guard, Quarantine, QuarantineError};
 #[cfg(feature = "grants")]
 use mirrornet_guard::{
@@ -28,6 +28,7 @@ use crate::{
     links::{Links, RelayStatus, revisions},
     message::Message,
     metrics::AgentMetrics,
+    published::Published,
     replies,
     requests::{ReplyStream, RequestError, RequestOptions, Requests},
     topology::{KeyFiles, ensure_supported, follow_topology},
@@ -131,6 +132,34 @@ impl Agent {
             sends.push(self.send_with(to, payload.clone(), options.clone()).inspect_err(log));
         }
         join_all(sends).await
+    }
+
+    /// Sends a copy to each subscriber of a topic in the topology, at `subscriber/topic`, as
+    /// [`send_each`](Self::send_each) does. It fails only if no copy is sent. Otherwise
+    /// [`Published::failed`] has those that were not, which are also logged.
+    ///
+    /// With an [idempotency key](Payload::with_idempotency_key), publishing again reaches only the
+    /// subscribers that missed the message.
+    pub async fn publish(
+        &self,
+        topic: &str,
+        payload: impl Into<Payload>,
+    ) -> Result<Published, SendError> {
+        self.publish_with(topic, payload, LaneOptions::default()).await
+    }
+
+    /// Like [`publish`](Self::publish), with options.
+    pub async fn publish_with(
+        &self,
+        topic: &str,
+        payload: impl Into<Payload>,
+        options: LaneOptions,
+    ) -> Result<Published, SendError> {
+        let name = topic.strip_prefix(topic::PREFIX).unwrap_or(topic).parse()?;
+        let addresses = topic::addresses(&self.network(), &name, &self.name)?;
+        let to: Vec<_> = addresses.iter().map(ToString::to_string).collect();
+        let outcomes = self.send_each_with(&to, payload, options).await;
+        Published::of(addresses.into_iter().map(|to| to.agent).zip(outcomes))
     }
 
     /// Opens a lane of its own to `agent` or `agent/inbox`. Unless it is strict, it follows the

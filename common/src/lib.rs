@@ -30,6 +30,7 @@ pub mod secret;
 mod sets;
 mod suite;
 mod time;
+pub mod topic;
 mod vote;
 pub mod wire;
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
-use crate::{digest::Digest, secret};
+use crate::{digest::Digest, secret, topic};
 
 /// The name of an agent, a relay or an inbox: 1 to 64 ASCII letters, digits, `_`, `-` or `.`,
 /// starting with a letter or a digit. Such a name is inert in a path, a log and a shell.
@@ -64,11 +64,25 @@ impl AsRef<str> for Name {
 
 /// Text that is not a valid [`Name`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error(
-    "{0:?} is not a valid name: use 1 to 64 ASCII letters, digits, '_', '-' or '.', \
-     starting with a letter or a digit"
-)]
 pub struct NameError(String);
+
+impl fmt::Display for NameError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = &self.0;
+        match text.strip_prefix(topic::PREFIX).and_then(|name| name.parse::<Name>().ok()) {
+            Some(name) => write!(
+                f,
+                "{text:?} is a topic, which only `publish` and `mirror send` take: it has no \
+                 replies, and each subscriber reads it in its inbox \"{name}\""
+            ),
+            None => write!(
+                f,
+                "{text:?} is not a valid name: use 1 to 64 ASCII letters, digits, '_', '-' or \
+                 '.', starting with a letter or a digit"
+            ),
+        }
+    }
+}
 
 /// The inbox in which an agent keeps its own dead letters.
 pub const DEAD_LETTERS: &str = "dead-letters";

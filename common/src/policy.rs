@@ -11,15 +11,18 @@ use crate::{
     digest::Digest,
     labels::{Kind, Tier},
     name::Name,
+    topic::{Topic, TopicError},
 };
 
-/// The rules of every agent that has any.
+/// The rules of every agent that has any, and the topics.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Policy {
     agents: BTreeMap<Name, Rules>,
     scopes: BTreeMap<Name, Scopes>,
+    topics: BTreeMap<Name, Topic>,
     has_tiers: bool,
     limits_talk: bool,
+    limits_publishers: bool,
 }
 
 impl Policy {
@@ -39,15 +42,39 @@ impl Policy {
         }
     }
 
+    /// Declares a topic.
+    pub fn insert_topic(&mut self, name: Name, topic: Topic) {
+        self.limits_publishers |= topic.publishers.is_some();
+        self.topics.insert(name, topic);
+    }
+
+    /// Every topic, by its name.
+    pub fn topics(&self) -> &BTreeMap<Name, Topic> {
+        &self.topics
+    }
+
+    /// The topic that arrives in an inbox of `agent`, if one does.
+    pub fn topic_at(&self, agent: &Name, inbox: &Name) -> Option<&Topic> {
+        self.topics.get(inbox).filter(|topic| topic.has_subscriber(agent))
+    }
+
+    /// Why `from` may not write to an inbox of `to`, if a topic that it may not publish to arrives
+    /// there.
+    pub fn topic_objection(&self, from: &Name, to: &Name, inbox: &Name) -> Option<TopicError> {
+        let is_barred = !self.topic_at(to, inbox)?.has_publisher(from);
+        is_barred.then(|| TopicError::NotAPublisher(inbox.clone(), from.clone()))
+    }
+
     /// An agent's scopes, which are empty unless the topology lists some.
     pub fn scopes(&self, agent: &Name) -> &Scopes {
         static NONE: Scopes = Scopes::NONE;
         self.scopes.get(agent).unwrap_or(&NONE)
     }
 
-    /// Whether no agent has rules for its messages. Scopes do not count.
+    /// Whether no agent has rules for its messages. A topic's list of publishers is one, and scopes
+    /// do not count.
     pub fn is_empty(&self) -> bool {
-        self.agents.is_empty()
+        self.agents.is_empty() && !self.limits_publishers
     }
 
     /// Whether any agent declares a tier.

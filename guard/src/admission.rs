@@ -40,6 +40,9 @@ pub(crate) fn admit(
     if let Some(why) = network.policy.objection(from, to).filter(|_| !message.is_awaited_reply) {
         return Err(Refusal::new("sender", why));
     }
+    if let Some(why) = message.inbox().and_then(|it| network.policy.topic_objection(from, to, it)) {
+        return Err(Refusal::new("sender", why.to_string()));
+    }
     let rules = network.policy.rules(to);
     let tier = message.tier();
     let least = requirements.min_tier.unwrap_or(Tier::Untrusted);

@@ -33,6 +33,7 @@ from ._errors import (
     Timeout,
     TooLarge,
     UnknownAgent,
+    UnknownTopic,
     UnsafeTopology,
 )
 from ._frame import frame
@@ -40,6 +41,7 @@ from ._grants import Grant
 from ._labels import Labelled
 from ._message import Message
 from ._native import Sent
+from ._published import Published
 from ._quarantine import Held, Quarantine
 from ._records import (
     TIERS,
@@ -90,6 +92,7 @@ __all__ = [
     "Notice",
     "Payload",
     "Pending",
+    "Published",
     "Quarantine",
     "Refused",
     "Rejected",
@@ -108,6 +111,7 @@ __all__ = [
     "Timeout",
     "TooLarge",
     "UnknownAgent",
+    "UnknownTopic",
     "UnsafeTopology",
     "Verdict",
     "Verified",

@@ -15,6 +15,7 @@ from ._headers import Headers, attachments
 from ._labels import Outgoing, context_bytes
 from ._message import Message, readable
 from ._native import Sent
+from ._published import Published
 from ._records import Names, StrPath, Tier, Wait
 from ._serving import Handler, check_serving, serve_in_tasks
 from ._verify import Compare, Verification, Verified
@@ -154,6 +155,26 @@ class Agent(AgentBase):
         attached = attachments(headers, idempotency_key)
         outcomes = await run(self._native.send_each(to, payload, attached, (wait, timeout, ttl)))
         return dict(zip(to, outcomes, strict=True))
+
+    async def publish(
+        self,
+        topic: str,
+        payload: Outgoing,
+        *,
+        wait: Wait = "stored",
+        timeout: float | None = 30,
+        ttl: float | None = None,
+        headers: Headers | None = None,
+        idempotency_key: str | None = None,
+    ) -> Published:
+        """Sends a copy to each subscriber of a topic, which reads it in the inbox of that name.
+
+        It raises only if no copy is sent. Otherwise `failed` in the result has the subscribers
+        whose copies were not, which are also logged. With an `idempotency_key`, publishing again
+        reaches only those.
+        """
+        attached = attachments(headers, idempotency_key)
+        return await run(self._native.publish(topic, payload, attached, (wait, timeout, ttl)))
 
     async def request(
         self,

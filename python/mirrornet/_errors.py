@@ -41,7 +41,7 @@ class NoReply(Timeout):
 
 
 class Refused(MirrorError):
-    """A majority of the relays refused the connection or the message, by policy or quota."""
+    """A policy or a quota refused the connection or the message."""
 
 
 class Rejected(MirrorError):
@@ -103,6 +103,10 @@ class BadAddress(MirrorError, ValueError):
 
 class UnknownAgent(BadAddress):
     """The topology has no agent of that name."""
+
+
+class UnknownTopic(BadAddress):
+    """The topology has no topic of that name."""
 
 
 class BadPayload(MirrorError, ValueError):

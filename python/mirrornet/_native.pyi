@@ -5,6 +5,7 @@ from typing import Any, Generic, Literal, TypeAlias, TypeVar, final
 
 from ._errors import MirrorError
 from ._headers import Attachments
+from ._published import Published
 from ._records import Route, Tier, Wait
 
 __all__ = [
@@ -94,6 +95,9 @@ class Agent:
     def send_each(
         self, to: Sequence[str], payload: object, attachments: Attachments, options: _SendOptions
     ) -> Call[list[Sent | MirrorError]]: ...
+    def publish(
+        self, topic: str, payload: object, attachments: Attachments, options: _SendOptions
+    ) -> Call[Published]: ...
     def request(
         self, to: str, payload: object, attachments: Attachments, timeout: float | None
     ) -> Call[Message]: ...

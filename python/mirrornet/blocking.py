@@ -16,6 +16,7 @@ from ._headers import Headers, attachments
 from ._labels import Outgoing, context_bytes
 from ._message import Message, readable
 from ._native import Sent
+from ._published import Published
 from ._records import Names, StrPath, Tier, Wait
 from ._serving import Handler, check_serving, serve_in_threads
 from ._verify import Compare, Verification, Verified
@@ -108,6 +109,21 @@ class Agent(AgentBase):
         attached = attachments(headers, idempotency_key)
         outcomes = run_blocking(self._native.send_each(to, payload, attached, (wait, timeout, ttl)))
         return dict(zip(to, outcomes, strict=True))
+
+    def publish(
+        self,
+        topic: str,
+        payload: Outgoing,
+        *,
+        wait: Wait = "stored",
+        timeout: float | None = 30,
+        ttl: float | None = None,
+        headers: Headers | None = None,
+        idempotency_key: str | None = None,
+    ) -> Published:
+        """Sends a copy to each subscriber of a topic. It raises only if no copy is sent."""
+        attached = attachments(headers, idempotency_key)
+        return run_blocking(self._native.publish(topic, payload, attached, (wait, timeout, ttl)))
 
     def request(
         self,

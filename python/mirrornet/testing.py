@@ -33,15 +33,21 @@ def network(
     protection: Literal["quorum", "signed", "sealed"] = "sealed",
     limits: Mapping[str, str | int] | None = None,
     rules: Mapping[str, str] | None = None,
+    topics: Mapping[str, Mapping[str, Sequence[str]]] | None = None,
 ) -> Network:
     """A network that runs inside `with` or `async with`, and leaves no process or file behind.
 
     `limits` is the topology's table of that name, such as `{"grace": "200ms"}`. `rules` has
-    lines of TOML for agents' entries, such as `{"bob": 'tier = "supervisor"'}`.
+    lines of TOML for agents' entries, such as `{"bob": 'tier = "supervisor"'}`. `topics` has the
+    keys of each topic, such as `{"events": {"subscribers": ["bob"]}, "news": {}}`.
     """
     if isinstance(agents, str):
         raise TypeError("agents is a list of names")
-    return Network(tuple(agents), relays, protection, dict(limits or {}), dict(rules or {}))
+    if topics is not None and not isinstance(topics, Mapping):
+        raise TypeError('topics is a dict such as {"events": {"subscribers": ["bob"]}}')
+    return Network(
+        tuple(agents), relays, protection, dict(limits or {}), dict(rules or {}), dict(topics or {})
+    )
 
 
 def command() -> list[str]:
@@ -80,12 +86,14 @@ class Network:
         protection: str,
         limits: Mapping[str, str | int],
         rules: Mapping[str, str],
+        topics: Mapping[str, Mapping[str, Sequence[str]]] | None = None,
     ) -> None:
         self.agents = agents
         self.relays = tuple(f"r{n}" for n in range(1, k + 1))
         self._protection = protection
         self._limits = limits
         self._rules = rules
+        self._topics = topics or {}
         self._running: list[_RelayProcess] = []
         self._cleanup = ExitStack()
         self._owner = os.getpid()
@@ -177,7 +185,6 @@ class Network:
             f"--agents={','.join(self.agents)}",
             f"--protection={self._protection}",
         )
-        limits = "".join(f"{key} = {json.dumps(value)}\n" for key, value in self._limits.items())
         text = self.topology.read_text(encoding="utf-8")
         text = re.sub("(?m)^address = .*", lambda _: f'address = "{self._reserve_address()}"', text)
         for agent, rules in self._rules.items():
@@ -186,7 +193,9 @@ class Network:
             # After its key, so that the rules can end in tables such as [agent.quarantine].
             end = text.index("\n", text.index("\nkey = ", text.index(f'name = "{agent}"')) + 1)
             text = f"{text[:end]}\n{rules}{text[end:]}"
-        text += f"\n[limits]\n{limits}" if limits else ""
+        text += _table("[limits]", self._limits) if self._limits else ""
+        for name, keys in self._topics.items():
+            text += _table("[[topic]]", {"name": name, **keys})
         self.topology.write_text(text, encoding="utf-8")
 
     def _reserve_address(self) -> str:
@@ -247,6 +256,11 @@ class Network:
             with process.popen:
                 process.popen.kill()
             self._running.remove(process)
+
+
+def _table(heading: str, keys: Mapping[str, object]) -> str:
+    lines = "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
+    return f"\n{heading}\n{lines}"
 
 
 def _environment() -> dict[str, str]:

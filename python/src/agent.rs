@@ -19,7 +19,7 @@ use crate::{
     handle::{AgentHandle, InboxArgs},
     inbox::Inbox,
     message::Message,
-    sending::{SendOptions, SendOutcome, Sent, Submitted},
+    sending::{Published, SendOptions, SendOutcome, Sent, Submitted},
     stream::Stream,
 };
 
@@ -142,6 +142,20 @@ impl Agent {
         Ok(Call::new(async move {
             let results = agent.open()?.send_each_with(&to, payload, options.0).await;
             Ok(results.into_iter().map(SendOutcome::from).collect::<Vec<_>>())
+        }))
+    }
+
+    fn publish(
+        &self,
+        topic: String,
+        payload: &Bound<'_, PyAny>,
+        attachments: Attachments<'_>,
+        options: SendOptions,
+    ) -> PyResult<Call> {
+        let payload = attachments.attach_to(payload)?;
+        let agent = self.0.clone();
+        Ok(Call::new(async move {
+            Ok(Published(agent.open()?.publish_with(&topic, payload, options.0).await?))
         }))
     }
 

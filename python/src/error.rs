@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use mirrornet::{
     CloseError, ConnectError, GrantError, InboxError, NameError, PayloadError, QuarantineError,
-    RequestError, SendError,
+    RequestError, SendError, TopicError,
 };
 use mirrornet_common::secret;
 use pyo3::prelude::*;
@@ -83,6 +83,8 @@ impl From<SendError> for Error {
             SendError::TooLarge { .. } | SendError::TooLargeForCover { .. } => "TooLarge",
             SendError::BadAddress(_) | SendError::NotARequest => "BadAddress",
             SendError::UnknownAgent(_) => "UnknownAgent",
+            SendError::Topic(TopicError::Unknown(_)) => "UnknownTopic",
+            SendError::Topic(_) => "Refused",
             SendError::MixedChunks => "BadPayload",
             SendError::BadTtl { .. } => "ConfigError",
             SendError::Closed => "Closed",

@@ -1,6 +1,6 @@
 //! The options of a send, and what becomes of it.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 use mirrornet::{Answer, LaneOptions, SendError, Wait};
 use mirrornet_sender::Finished;
@@ -60,6 +60,23 @@ pub(crate) enum SendOutcome {
 impl From<Result<mirrornet::Sent, SendError>> for SendOutcome {
     fn from(result: Result<mirrornet::Sent, SendError>) -> Self {
         result.map_or_else(|error| Self::Failed(error.into()), |sent| Self::Sent(Sent(sent)))
+    }
+}
+
+/// It becomes a `mirrornet.Published`.
+#[derive(Clone)]
+pub(crate) struct Published(pub mirrornet::Published);
+
+impl<'py> IntoPyObject<'py> for Published {
+    type Target = PyAny;
+    type Output = Bound<'py, PyAny>;
+    type Error = PyErr;
+
+    fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        let sent = self.0.sent.into_iter().map(|(name, sent)| (name.to_string(), Sent(sent)));
+        let failed = self.0.failed.into_iter();
+        let failed = failed.map(|(name, error)| (name.to_string(), Error::from(error)));
+        instance(py, "Published", (BTreeMap::from_iter(sent), BTreeMap::from_iter(failed)))
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::{fmt, ops::Range, sync::Arc, time::Duration};
 
-use mirrornet_common::{Address, LaneId, MessageId, Name, NameError, Predecessor, Printable};
+use mirrornet_common::{
+    Address, LaneId, MessageId, Name, NameError, Predecessor, Printable, topic::TopicError,
+};
 
 /// The one result that some of a lane's messages get.
 #[derive(Clone, Debug)]
@@ -169,6 +171,9 @@ pub enum SendError {
     /// The topology does not list the recipient.
     #[error("the topology has no agent named {0}")]
     UnknownAgent(Name),
+    /// The topology has no such topic, or does not let this agent reach anyone by it.
+    #[error(transparent)]
+    Topic(#[from] TopicError),
     /// The time to live is out of range.
     #[error("a ttl must be from 1 ms to the topology's max_ttl of {} s", .limit.as_secs())]
     #[non_exhaustive]

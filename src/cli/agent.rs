@@ -3,6 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use mirrornet_agent::AgentExt;
+use mirrornet_common::Network;
 use mirrornet_topology::{Topology, wording};
 use tokio::time::{sleep, timeout};
 
@@ -23,6 +24,19 @@ pub(crate) fn start(builder: AgentBuilder) -> Result<Agent> {
 /// The topology that the agent runs on now.
 pub(crate) fn topology(agent: &Agent) -> Arc<Topology> {
     agent.registry().current().topology.clone()
+}
+
+/// The network that the agent runs on now, which is replaced whenever its topology changes.
+pub(crate) fn network(agent: &Agent) -> Arc<Network> {
+    agent.registry().current().deployment.network().clone()
+}
+
+/// Lets an agent that pins operators hear from a majority of its relays, which hand over any newer
+/// revision, before it looks up a topic's subscribers.
+pub(crate) async fn wait_for_revision(agent: &Agent) {
+    if agent.registry().current().is_pinned {
+        timeout(REVISION_TIMEOUT, agent.connected()).await.ok();
+    }
 }
 
 /// Lets an agent that pins operators hear from its relays before it calls any of `to` unknown.

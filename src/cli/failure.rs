@@ -6,7 +6,8 @@ use mirrornet_common::secret;
 use mirrornet_store::{StoreError, StoreFault};
 
 use crate::{
-    CloseError, ConnectError, GrantError, InboxError, KeyFileError, SendError, TopologyError,
+    CloseError, ConnectError, GrantError, InboxError, KeyFileError, SendError, TopicError,
+    TopologyError,
 };
 
 pub(crate) type Result<T = (), E = Failure> = std::result::Result<T, E>;
@@ -118,7 +119,8 @@ impl From<SendError> for Failure {
         use SendError::*;
         let exit = match error {
             NoQuorum(_) | NotAll(_) | NotDelivered(_) | Expired => Exit::NoQuorum,
-            Refused(_) | Rejected(_) => Exit::Refused,
+            Topic(TopicError::Unknown(_)) => Exit::Usage,
+            Refused(_) | Rejected(_) | Topic(_) => Exit::Refused,
             TooLarge { .. }
             | TooLargeForCover { .. }
             | BadAddress(_)

@@ -15,6 +15,7 @@ mod serving;
 mod sharding;
 mod status;
 mod support;
+mod topics;
 mod topology;
 mod tunnel;
 mod upgrades;

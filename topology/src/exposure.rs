@@ -1,18 +1,31 @@
 //! Finds the paths by which an agent's words reach one of a higher tier with nothing in between.
 //!
 //! Each hop is judged by its own sender's tier, since a hop that has been taken over need not
-//! declare its sources. A reply is a hop too.
+//! declare its sources. A reply is a hop too, and so is a topic's copy.
 
-use std::{collections::VecDeque, fmt};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    fmt,
+};
 
-use mirrornet_common::{Name, labels::Tier, policy::Rules};
+use mirrornet_common::{
+    Name,
+    labels::Tier,
+    policy::{Policy, Rules},
+    topic::PREFIX,
+};
 use serde::Serialize;
 
-use crate::{topology::Topology, wording::count};
+use crate::{
+    topology::Topology,
+    wording::{count, list},
+};
 
 /// The most paths in a report, and the most agents that the text shows of one.
 const MAX_PATHS: usize = 100;
 const MAX_SHOWN: usize = 12;
+/// The most topics that are named for one hop.
+const MAX_TOPICS: usize = 8;
 /// The most pairs of agents that are looked at, which takes about a second.
 const MAX_STEPS: usize = 20_000_000;
 
@@ -41,6 +54,8 @@ pub struct ExposedPath {
     pub to_tier: &'static str,
     /// For each hop, whether it can only be a reply.
     pub by_reply: Vec<bool>,
+    /// For each hop, up to eight of the topics that make it.
+    pub topics: Vec<Vec<String>>,
 }
 
 /// An agent, with its tier and its rules.
@@ -48,6 +63,7 @@ pub(crate) struct TieredAgent<'a> {
     pub(crate) name: &'a Name,
     pub(crate) tier: Tier,
     rules: &'a Rules,
+    policy: &'a Policy,
 }
 
 /// How one agent's messages can reach another.
@@ -73,7 +89,7 @@ impl Exposure {
 pub(crate) fn by_tier(topology: &Topology) -> Vec<TieredAgent<'_>> {
     let tiered = |name| {
         let rules = topology.policy().rules(name);
-        TieredAgent { name, tier: rules.tier.unwrap_or_default(), rules }
+        TieredAgent { name, tier: rules.tier.unwrap_or_default(), rules, policy: topology.policy() }
     };
     let mut agents: Vec<_> = topology.agents().iter().map(|agent| tiered(&agent.name)).collect();
     agents.sort_by_key(|agent| agent.tier);
@@ -86,6 +102,17 @@ impl TieredAgent<'_> {
         let unasked = self.may_send_to(to);
         let reaches = self.tier >= to.rules.min_tier && (unasked || to.may_send_to(self));
         reaches.then(|| Hop { by_reply: !unasked, quarantined: to.rules.quarantines(self.tier) })
+    }
+
+    /// The topics by which its messages reach `to`.
+    pub(crate) fn topics_to(&self, to: &Self) -> Vec<String> {
+        let topics = self.policy.topics().iter().filter(|(name, topic)| {
+            topic.has_publisher(self.name)
+                && topic.has_subscriber(to.name)
+                && self.may_send_to(to)
+                && self.tier >= to.rules.min_tier_at(Some(name))
+        });
+        topics.take(MAX_TOPICS).map(|(name, _)| name.to_string()).collect()
     }
 
     fn may_send_to(&self, to: &Self) -> bool {
@@ -157,6 +184,7 @@ impl Search<'_> {
             from_tier: agents[0].tier.as_str(),
             to_tier: self.agents[high].tier.as_str(),
             by_reply: agents.windows(2).map(|pair| !pair[0].may_send_to(pair[1])).collect(),
+            topics: agents.windows(2).map(|pair| pair[0].topics_to(pair[1])).collect(),
         }
     }
 }
@@ -196,6 +224,12 @@ impl fmt::Display for ExposedPath {
                 write!(f, " -> ...")?;
             }
         }
-        write!(f, " ({})", self.to_tier)
+        write!(f, " ({})", self.to_tier)?;
+        let topics = BTreeSet::from_iter(self.topics.iter().flatten());
+        if topics.is_empty() {
+            return Ok(());
+        }
+        let shown = topics.iter().take(MAX_TOPICS).map(|name| format!("{PREFIX}{name}"));
+        write!(f, ", also by {}", list(shown))
     }
 }

@@ -156,7 +156,7 @@ impl Topology {
         self.agents().iter().find(|agent| agent.name == *name)
     }
 
-    /// The agents' rules for their messages.
+    /// The agents' rules for their messages, and the topics.
     pub fn policy(&self) -> &Policy {
         &self.contents.policy
     }

@@ -205,3 +205,20 @@ fn a_renewed_key_file_keeps_every_earlier_key() {
     let held: Vec<_> = keyfile::read_all(&path).unwrap().iter().map(SecretKey::public).collect();
     assert_eq!(held, (0..12).rev().map(key).collect::<Vec<_>>());
 }
+
+#[test]
+fn a_signature_covers_the_topics() {
+    let signed = sign(&(file() + "[[topic]]\nname = 'news'\npublishers = ['alice']\n"));
+    let topology = parse(&signed);
+    assert_eq!(parse(&topology.signed_text().unwrap()).policy(), topology.policy());
+    let opened = parse(&signed.replace("publishers = ['alice']", ""));
+    assert_eq!(opened.signature(), SignatureStatus::Broken(key(99)));
+}
+
+#[test]
+fn a_removed_agent_leaves_the_topics_and_opens_none() {
+    let topic = |lists| format!("[[topic]]\nname = 'news'\n{lists}\n");
+    let before = topic("publishers = ['alice']\nsubscribers = ['alice', 'bob', 'alice'] # All.");
+    let after = edit(&(file() + &before), |draft| draft.remove_agent(&name("alice"))).unwrap();
+    assert!(after.ends_with(&topic("publishers = []\nsubscribers = ['bob'] # All.")), "{after}");
+}

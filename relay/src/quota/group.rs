@@ -49,6 +49,10 @@ impl MailboxGroup {
         self.usage
     }
 
+    pub(crate) fn usage_of(&self, key: &MailboxKey) -> Usage {
+        self.mailboxes.get(key).copied().unwrap_or_default()
+    }
+
     pub(crate) fn admit(
         &mut self,
         limits: &Limits,
@@ -91,7 +95,7 @@ impl MailboxGroup {
         need: Usage,
         spare: Spare,
     ) -> Result<(), Exceeded> {
-        let mailbox = self.mailboxes.get(key).copied().unwrap_or_default();
+        let mailbox = self.usage_of(key);
         let check = |key, of: fn(Usage) -> u64, limit: u64, room: u64| {
             let own = of(mailbox) + of(need);
             let all = of(self.usage) + of(need);

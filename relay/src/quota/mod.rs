@@ -4,6 +4,9 @@
 //! together. Of the relay's totals, a sender may hold no more than is still free: alone it gets
 //! half, and n greedy senders still leave a share of 1/(n+1) to everyone else.
 //!
+//! A publisher has a mailbox for each subscriber, so a few that are away could use up its share.
+//! The last of the share is therefore divided evenly among a topic's mailboxes.
+//!
 //! An agent's dead letters count as if they were another sender's, with a mailbox for each agent
 //! that sent them first. So they and its other mail cannot crowd each other out.
 
@@ -22,6 +25,9 @@ pub(crate) use self::usage::{Usage, size};
 
 /// How far ahead of its rate an agent may run.
 const BURST: Duration = Duration::from_secs(1);
+/// What is kept of a publisher's share for subscribers that keep up is one part in this many of
+/// the relay.
+const RESERVE_PARTS: u64 = 16;
 
 #[derive(Debug, Default)]
 pub(crate) struct Quotas {
@@ -57,16 +63,28 @@ impl Quotas {
         let total = self.total;
         let account = self.senders.entry(from.clone()).or_default();
         let own = account.admit_to_mailbox(network, &vote.header, need, has_reader)?;
-        for (key, need, own, total, limit) in [
-            ("relay_rounds", need.rounds, own.rounds, total.rounds, limits.relay_rounds),
-            ("relay_bytes", need.disk, own.disk, total.disk, limits.relay_bytes),
-            ("volatile_bytes", need.memory, own.memory, total.memory, limits.volatile_bytes),
-        ] {
-            if need > 0 && own + need > limit.saturating_sub(total + need) {
-                let text = format!("{from} has used up its share of the relay ({key} = {limit})");
-                return Err(Reason::new(Code::RELAY_FULL, text));
-            }
-        }
+        let topic_mailbox = account.topic_mailbox(network, &vote.header.to);
+        let check = |key: &str, of: fn(Usage) -> u64, limit: u64| {
+            let fits = |kept: u64| {
+                // What is stored both adds to the sender's own and takes from what is free.
+                let free = limit.saturating_sub(of(total) + of(need) + 2 * kept);
+                of(need) == 0 || of(own) + of(need) <= free
+            };
+            let reserve = limit / RESERVE_PARTS;
+            let is_behind = topic_mailbox.is_some_and(|(used, all)| of(used) > reserve / all);
+            let problem = if !fits(0) {
+                format!("{from} has used up its share of the relay")
+            } else if is_behind && !fits(reserve) {
+                let to = &vote.header.to;
+                format!("{to} is behind, and the rest of {from}'s share of the relay is for others")
+            } else {
+                return Ok(());
+            };
+            Err(Reason::new(Code::RELAY_FULL, format!("{problem} ({key} = {limit})")))
+        };
+        check("relay_rounds", |it| it.rounds, limits.relay_rounds)?;
+        check("relay_bytes", |it| it.disk, limits.relay_bytes)?;
+        check("volatile_bytes", |it| it.memory, limits.volatile_bytes)?;
         if account.rate_used_until >= now + BURST {
             let text = format!("{from} is sending too fast (rate = {} a second)", limits.rate);
             return Err(Reason::new(Code::RATE, text));
@@ -131,6 +149,13 @@ impl Quotas {
 }
 
 impl Account {
+    /// If a topic arrives at `to`, what the mailbox holds and how many subscribers there are.
+    fn topic_mailbox(&self, network: &Network, to: &Address) -> Option<(Usage, u64)> {
+        let topic = network.policy.topic_at(&to.agent, to.inbox.as_ref()?)?;
+        let subscribers = topic.subscribers.as_ref().unwrap_or(&network.agents).len();
+        Some((self.recipients.get(&to.agent)?.usage_of(&to.inbox), subscribers.max(1) as u64))
+    }
+
     /// Holds a round to its mailbox's quota, and returns the share of the relay that it counts in.
     fn admit_to_mailbox(
         &mut self,

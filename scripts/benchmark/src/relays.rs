@@ -32,6 +32,14 @@ pub(crate) fn start_for(k: usize, agents: &[String]) -> Net {
     topology(k, SEALED, agents).started()
 }
 
+/// The same, where those agents subscribe to the topic `events`, and proxies count the traffic.
+pub(crate) fn start_with_topic(k: usize, subscribers: &[String]) -> (Net, Vec<Proxy>) {
+    let topic = format!("[[topic]]\nname = 'events'\nsubscribers = {subscribers:?}");
+    let mut net = topology(k, SEALED, subscribers).with(&topic);
+    let proxies = net.start_behind_proxies(Duration::ZERO);
+    (net, proxies)
+}
+
 /// `k` relays, of which the first t have this fault.
 pub(crate) fn start_faulty(k: usize, fault: Fault) -> Net {
     let mut net = topology(k, SEALED, &[]);

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
-use mirrornet::{Agent, LaneOptions};
+use mirrornet::{Agent, InboxOptions, LaneOptions};
+use mirrornet_harness::{Proxy, TIMEOUT};
 
 use crate::{
     Bench,
@@ -26,6 +27,11 @@ pub(crate) async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
             agents(bench, 100 * times).await
         })
         .await?;
+    }
+    if bench.wants("scale-subscribers") {
+        let figures = [("time", "ms"), ("traffic", "MB")];
+        let run = async |times| subscribers(bench, 10 * times).await;
+        tenfold(bench, report, "subscribers", figures, "10 subscribers", run).await?;
     }
     if bench.wants("scale-backlog") {
         let figures = [("store", "ms"), ("drain", "ms"), ("memory", "MiB")];
@@ -122,6 +128,56 @@ async fn agents(bench: &Bench, count: usize) -> Result<[f64; 2]> {
     )
     .await?;
     Ok([millis(elapsed), idle])
+}
+
+/// The time and the traffic for 100 messages, published one at a time, to reach `count` subscribers.
+async fn subscribers(bench: &Bench, count: usize) -> Result<[f64; 2]> {
+    const MESSAGES: usize = 100;
+    let names: Vec<_> = (0..count).map(|n| format!("agent{n}")).collect();
+    let (network, proxies) = relays::start_with_topic(K, &names);
+    let traffic = || proxies.iter().map(Proxy::udp_bytes).sum::<u64>();
+    let topology = network.topology();
+    let subscribers = on(&bench.threads.consumer, async move {
+        let mut subscribers = Vec::new();
+        for name in names {
+            let agent = Agent::connect(&topology, &name).await?;
+            let inbox = agent.inbox_with(InboxOptions::default().name("events".parse()?)).await?;
+            subscribers.push((agent, inbox));
+        }
+        Ok(subscribers)
+    });
+    let subscribers = subscribers.await?;
+    let topology = network.topology();
+    let alice = on(&bench.threads.producer, async { Ok(Agent::connect(topology, "alice").await?) });
+    let alice = alice.await?;
+    let payload = Payloads::random(1024).next();
+    let expected = payload.clone();
+    let before = traffic();
+    let start = Instant::now();
+    let receiving = on(&bench.threads.consumer, async move {
+        let each = subscribers.iter().map(|(_, inbox)| async {
+            for _ in 0..MESSAGES {
+                let message = tokio::time::timeout(TIMEOUT, inbox.recv()).await??;
+                ensure!(*message.payload().bytes() == expected, "a message was altered");
+                inbox.ack(&message);
+            }
+            Ok(())
+        });
+        try_join_all(each).await?;
+        let elapsed = start.elapsed();
+        try_join_all(subscribers.iter().map(|(agent, _)| agent.close())).await?;
+        Ok(elapsed)
+    });
+    let publishing = on(&bench.threads.producer, async move {
+        for _ in 0..MESSAGES {
+            let published = alice.publish("events", payload.clone()).await?;
+            ensure!(published.sent.len() == count, "copies failed: {:?}", published.failed);
+        }
+        Ok(alice)
+    });
+    let (elapsed, alice) = tokio::try_join!(receiving, publishing)?;
+    on(&bench.threads.producer, async move { Ok(alice.close().await?) }).await?;
+    Ok([millis(elapsed), (traffic() - before) as f64 / 1e6])
 }
 
 async fn backlog(bench: &Bench, count: u64) -> Result<[f64; 3]> {

@@ -165,3 +165,17 @@ fn cluster_tells_a_consumer_with_no_memory_when_it_has_sent_all_that_it_holds() 
     cluster.net.send("next").exits(0);
     assert_eq!(cluster.net.recv("--state new --count 1 --timeout 60s").exits(0).text(), "next\n");
 }
+
+#[test]
+fn a_topics_copies_arrive_with_the_clusters_vote() {
+    let net = Net::new(3).with("[limits]\ngrace = '100ms'\n[[topic]]\nname = 'events'");
+    let Some(mut cluster) = Cluster::start(net, 1) else { return };
+    // With r1 dead, nothing is stored or delivered without the cluster.
+    cluster.net.start([2]);
+    let net = &cluster.net;
+    let bob = net.recv("--inbox events --count 200").start();
+    let lines = numbered(0..200);
+    net.mirror("send --as alice --to topic:events --lines").input(&lines).exits(0);
+    assert_eq!(bob.exits(0).text(), lines);
+    assert_eq!(net.mirror("recv --as carol --inbox events --count 200").exits(0).text(), lines);
+}

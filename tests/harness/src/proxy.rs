@@ -133,6 +133,11 @@ impl Proxy {
         self.udp.allowance.load(Relaxed) <= 0
     }
 
+    /// How many bytes of UDP it has passed in both directions, if it was never blocked.
+    pub fn udp_bytes(&self) -> u64 {
+        self.udp.allowance.load(Relaxed).abs_diff(i64::MAX)
+    }
+
     /// Makes a client's next UDP packet leave from a new port, as after a NAT has restarted.
     pub fn change_port(&self) {
         self.udp.must_change_port.store(true, Relaxed);

@@ -1,7 +1,8 @@
 //! A relay's quotas: each refusal is prompt, names its limit, and falls on one sender alone.
 
 use mirrornet_common::{
-    Flags, Frame, HeaderFields, Limits, Vote, frame::Code, header::dead_letter_extension,
+    Flags, Frame, HeaderFields, Limits, Network, Vote, frame::Code, header::dead_letter_extension,
+    policy::Policy, topic::Topic,
 };
 use mirrornet_sender::{Answer, SendError};
 use mirrornet_world::*;
@@ -194,4 +195,24 @@ fn quotas_are_counted_again_after_a_restart_and_a_resent_round_costs_nothing() {
     assert_eq!(fill(&mut w, durable("alice", "bob", 2), Code::MAILBOX_FULL, "mailbox_rounds"), 0);
     assert_eq!(fill(&mut w, durable("alice", "bob", 1), Code::MAILBOX_FULL, "mailbox_rounds"), 3);
     assert_eq!(w.backlogs(), [3]);
+}
+
+#[test]
+fn subscribers_that_are_away_leave_some_of_a_publishers_share_to_the_rest() {
+    let default = Limits::default;
+    for (key, limits, flags) in [
+        ("relay_rounds", Limits { relay_rounds: 192, ..default() }, Flags::default()),
+        ("relay_bytes", Limits { relay_bytes: 200_000, ..default() }, Flags::default()),
+        ("volatile_bytes", Limits { volatile_bytes: 300_000, ..default() }, Flags::VOLATILE),
+    ] {
+        let mut policy = Policy::default();
+        policy.insert_topic("t".parse().unwrap(), Topic { publishers: None, subscribers: None });
+        let mut w = ManualWorld::of(Network { limits, policy: policy.into(), ..network(1) });
+        let taken = [(1, "bob/t"), (2, "carol/t"), (3, "dave/t")].map(|(lane, to)| {
+            let why = format!("{to} is behind, and the rest of alice's share of the relay is for");
+            let copies = rounds("alice", to, lane, flags);
+            fill(&mut w, copies, Code::RELAY_FULL, &format!("{why} others ({key} = "))
+        });
+        assert!(taken[0] > 60 && taken[1] >= 3 && taken[2] == taken[1], "{key}: {taken:?}");
+    }
 }

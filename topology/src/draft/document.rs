@@ -138,8 +138,8 @@ pub(super) fn members(entry: &mut dyn TableLike) -> &mut Array {
 }
 
 pub(super) fn remove_member(members: &mut Array, name: &Name) {
-    let at = members.iter().position(|member| member.as_str() == Some(name.as_str()));
-    if let Some(at) = at {
+    let place = |list: &Array| list.iter().position(|it| it.as_str() == Some(name.as_str()));
+    while let Some(at) = place(members) {
         remove_item(members, at);
     }
 }

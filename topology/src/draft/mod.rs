@@ -104,9 +104,19 @@ impl Draft {
         self.document.push("agent", Table::from_iter(fields));
     }
 
-    /// Removes an agent's entry, and nothing that names it.
+    /// Removes an agent's entry, and takes it out of the topics. A list that this leaves empty
+    /// stays, since a missing one means everyone.
     pub fn remove_agent(&mut self, name: &Name) -> Result<(), TopologyError> {
-        self.document.remove("agent", name.as_str())
+        self.document.remove("agent", name.as_str())?;
+        for at in 0..self.opened.policy().topics().len() {
+            let topic = self.document.entry_at("topic", at);
+            for key in ["publishers", "subscribers"] {
+                if let Some(list) = topic.get_mut(key).and_then(Item::as_array_mut) {
+                    remove_member(list, name);
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Gives an agent a new key. The one that it had connects until `connects_until`, and what it

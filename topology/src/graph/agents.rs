@@ -1,12 +1,14 @@
 //! Draws who can reach whom as an SVG: a row for each sender, and a column for each recipient.
 
+use mirrornet_common::topic::PREFIX;
+
 use super::svg::{
     BOLD, CELL, CHARACTER, FAINT, INK, LINE, MARGIN, RULE, SAFE, UNSAFE, opening, text, width,
 };
 use crate::{
     exposure::{TieredAgent, by_tier},
     topology::Topology,
-    wording::count,
+    wording::{count, list},
 };
 
 /// The most agents in a drawing, which has a cell for each pair.
@@ -18,6 +20,7 @@ const LEGEND: [(&str, &str); 4] = [
     (SAFE, "Green square: through the recipient's quarantine."),
     (INK, "Black circle: to the same tier or a lower one."),
 ];
+const TOPIC_LEGEND: (&str, &str) = (FAINT, "Ring: also by a topic that the row publishes to.");
 
 /// An SVG of which agents can reach which, from the lowest tier up.
 pub fn agents(topology: &Topology) -> String {
@@ -36,7 +39,11 @@ pub fn agents(topology: &Topology) -> String {
     let right = left + agents.len() * CELL;
     let bottom = top + agents.len() * CELL;
     let full_width = right.max(MARGIN + width(LEGEND[0].1)) + MARGIN;
-    let full_height = bottom + (LEGEND.len() + 1) * LINE + MARGIN / 2;
+    let mut legend = LEGEND.to_vec();
+    if !topology.policy().topics().is_empty() {
+        legend.push(TOPIC_LEGEND);
+    }
+    let full_height = bottom + (legend.len() + 1) * LINE + MARGIN / 2;
 
     let mut svg = opening(full_width, full_height, &title);
     svg += &text(MARGIN, MARGIN + LINE / 2, INK, BOLD, &title);
@@ -51,7 +58,7 @@ pub fn agents(topology: &Topology) -> String {
             svg += &mark(left + column * CELL + CELL / 2, y, from, to);
         }
     }
-    for (at, (colour, line)) in LEGEND.iter().enumerate() {
+    for (at, (colour, line)) in legend.iter().enumerate() {
         svg += &text(MARGIN, bottom + (at + 1) * LINE + LINE / 2, colour, "", line);
     }
     svg + "</svg>\n"
@@ -67,9 +74,18 @@ fn mark(x: usize, y: usize, from: &TieredAgent, to: &TieredAgent) -> String {
         (false, false) => ("open", INK, "m-6 0a6 6 0 1 0 12 0a6 6 0 1 0 -12 0z"),
     };
     let fill = if hop.by_reply { "#fff" } else { colour };
+    let mut title = format!("{} to {}", from.name, to.name);
+    let mut ring = String::new();
+    let topics = from.topics_to(to);
+    if !topics.is_empty() {
+        title += &format!(", also by {}", list(topics.iter().map(|it| format!("{PREFIX}{it}"))));
+        ring = format!(
+            "<circle class=\"topic\" cx=\"{x}\" cy=\"{y}\" r=\"12\" fill=\"none\" \
+             stroke=\"{colour}\"/>\n"
+        );
+    }
     format!(
-        "<path class=\"{class}\" d=\"M{x} {y}{outline}\" fill=\"{fill}\" stroke=\"{colour}\" \
-         stroke-width=\"2\"><title>{} to {}</title></path>\n",
-        from.name, to.name
+        "{ring}<path class=\"{class}\" d=\"M{x} {y}{outline}\" fill=\"{fill}\" stroke=\"{colour}\" \
+         stroke-width=\"2\"><title>{title}</title></path>\n"
     )
 }

@@ -13,6 +13,7 @@ mod relays;
 mod sets;
 mod shape;
 mod table;
+mod topics;
 mod unique;
 
 use mirrornet_common::{
@@ -76,7 +77,7 @@ pub(crate) fn contents(text: &str, origin: &str) -> Result<Contents, TopologyErr
     let agents = agent_tables.iter().map(|&entry| agents::parse(entry, &mut identities));
     let mut agents = agents.collect::<Result<Vec<_>, _>>()?;
     relays.check_cluster_limit(&agent_tables)?;
-    let policy = policy::parse(&agent_tables, &agents)?;
+    let policy = policy::parse(top, &agent_tables, &agents)?;
     let sets = sets::parse(top, &set_tables, &mut relays, &groups, tolerate)?;
     sets::parse_homes(&agent_tables, &mut agents, &sets)?;
     let signing = signing(top, network.as_deref())?;
@@ -85,6 +86,7 @@ pub(crate) fn contents(text: &str, origin: &str) -> Result<Contents, TopologyErr
     let mut warnings = groups::warnings(&groups, &relays.entries);
     warnings.extend(limits::warnings(&limits));
     warnings.extend(limits::cloak_warning(&cloak, &limits));
+    warnings.extend(topics::warnings(&policy));
     Ok(Contents {
         network,
         protection,

@@ -1,5 +1,5 @@
 //! Reads each `[[agent]]` entry's policy: whom it talks to, its tier, its contracts, its quarantine
-//! and its scopes.
+//! and its scopes. `topics.rs` reads the rest of the policy.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,12 +8,14 @@ use mirrornet_common::{
     Digest, Limits, Name,
     labels::{Kind, Tier},
     policy::{Contract, Policy, QuarantineRules, Rules, Scope, Scopes},
+    topic,
 };
 
 use super::{
     limits::size,
     shape::{CONTRACT, INBOX, MAX_SIZE, QUARANTINE, Shape},
     table::{Table, Value},
+    topics,
 };
 use crate::{
     entries::AgentEntry,
@@ -28,9 +30,16 @@ const MAX_SCOPES: usize = 1024;
 /// The most that `max_messages` can be, since each hold looks at all that its sender has held.
 const MAX_HELD: u64 = 100_000;
 
+/// Every agent's name, by its text.
+pub(super) type AgentNames<'a> = BTreeMap<&'a str, &'a Name>;
+
 /// `entries` are the tables that `agents` were read from.
-pub(super) fn parse(entries: &[Table<'_>], agents: &[AgentEntry]) -> Result<Policy, TopologyError> {
-    let names: BTreeMap<&str, &Name> = agents.iter().map(|a| (a.name.as_str(), &a.name)).collect();
+pub(super) fn parse(
+    top: Table<'_>,
+    entries: &[Table<'_>],
+    agents: &[AgentEntry],
+) -> Result<Policy, TopologyError> {
+    let names: AgentNames = agents.iter().map(|a| (a.name.as_str(), &a.name)).collect();
     let mut policy = Policy::default();
     for (&entry, agent) in entries.iter().zip(agents) {
         let peers = |key| entry.get(key).map(|value| peers(value, &names)).transpose();
@@ -49,6 +58,7 @@ pub(super) fn parse(entries: &[Table<'_>], agents: &[AgentEntry]) -> Result<Poli
             Scopes { holds: scopes(entry, "holds")?, may_hold: scopes(entry, "may_hold")? };
         policy.insert_scopes(agent.name.clone(), scopes);
     }
+    topics::parse(top, &names, &mut policy)?;
     Ok(policy)
 }
 
@@ -56,16 +66,25 @@ fn tier(table: Table<'_>, key: &'static str) -> Result<Option<Tier>, TopologyErr
     table.get(key).map(Value::parsed).transpose()
 }
 
-fn peers(value: Value<'_>, names: &BTreeMap<&str, &Name>) -> Result<BTreeSet<Name>, TopologyError> {
+/// A list of agents.
+pub(super) fn peers(
+    value: Value<'_>,
+    names: &AgentNames<'_>,
+) -> Result<BTreeSet<Name>, TopologyError> {
     let peer = |item: Value<'_>| {
         let text = item.as_text().ok_or_else(|| item.must_be("a list of names in quotes"))?;
         names.get(text).map(|&name| name.clone()).ok_or_else(|| {
-            let hint = match text.contains('/') {
-                true => "list agents, since the rule holds for all of their inboxes".into(),
-                false => {
-                    let name = nearest(text, names.keys().copied()).unwrap_or_default();
-                    format!("the nearest name is \"{name}\"")
+            let hint = match nearest(text, names.keys().copied()) {
+                _ if text.contains('/') && item.key == "subscribers" => {
+                    "list agents, since each gets the topic in the inbox of its name".into()
                 }
+                _ if text.contains('/') => {
+                    "list agents, since the rule holds for all of their inboxes".into()
+                }
+                _ if text.starts_with(topic::PREFIX) => "list the topic's agents instead".into(),
+                _ if text == "*" => "to allow everyone, leave the key out".into(),
+                Some(name) => format!("the nearest name is \"{name}\""),
+                None => "the topology has no [[agent]]".into(),
             };
             item.error(format!("unknown agent {} in `{}`; {hint}", quoted(text), item.key))
         })

@@ -28,6 +28,7 @@ pub(super) const TOP: Shape = Shape {
         "set",
         "group",
         "agent",
+        "topic",
     ],
 };
 pub(super) const TOLERATE: Shape = Shape { place: "in [tolerate]", keys: &["groups", "crashes"] };
@@ -84,6 +85,8 @@ pub(super) const AGENT: Shape = Shape {
         "quarantine",
     ],
 };
+pub(super) const TOPIC: Shape =
+    Shape { place: "in a [[topic]]", keys: &["name", "publishers", "subscribers"] };
 pub(super) const PREVIOUS_KEY: Shape =
     Shape { place: "in an agent's `previous_keys`", keys: &["key", "connects_until", "until"] };
 pub(super) const CARD: Shape = Shape {
@@ -108,9 +111,14 @@ pub(super) fn hint(key: &str, shape: Shape) -> String {
     if key == "set" {
         return "here; a [[set]] lists its relays, and an agent names its `home`".to_owned();
     }
+    if ["topic", "topics"].contains(&key) && shape.place == AGENT.place {
+        return "here; a [[topic]] lists its publishers and subscribers".to_owned();
+    }
     let meant = nearest(key, shape.keys.iter().copied()).unwrap_or_default();
-    let shapes =
-        [LIMITS, TOLERATE, TOP, RELAY, GROUP, AGENT, CARD, PREVIOUS, CLOAK, QUARANTINE, CONTRACT];
+    let shapes = [
+        LIMITS, TOLERATE, TOP, RELAY, GROUP, AGENT, CARD, PREVIOUS, CLOAK, QUARANTINE, CONTRACT,
+        TOPIC,
+    ];
     let Some(home) = shapes.iter().find(|other| other.keys.contains(&key)) else {
         return format!("here; the nearest valid one is `{meant}`");
     };

@@ -2,6 +2,7 @@
 
 mod json;
 mod progress;
+mod recipients;
 mod transfer;
 
 use std::{
@@ -15,7 +16,8 @@ use tokio_util::sync::CancellationToken;
 
 use self::{
     progress::TransferBar,
-    transfer::{SendJob, Transfer, send_to_several},
+    recipients::{Recipient, send_to_each},
+    transfer::{SendJob, Transfer},
 };
 use crate::cli::{
     agent,
@@ -28,13 +30,14 @@ use crate::cli::{
     },
     output::AsyncStdout,
 };
-use crate::{Address, LaneOptions, Wait};
+use crate::{LaneOptions, Wait};
 
 const EXAMPLES: &str = "\
 Examples:
   mirror send --as alice --to bob 'hello'
   mirror send --as alice --to bob/reviews --file change.diff --wait delivered
   mirror send --as alice --to bob --header tenant=a --idempotency-key order-42 'ship it'
+  mirror send --as alice --to topic:events 'build 7 passed'
   tail -f events.jsonl | mirror send --as alice --to bob --lines --format json";
 
 /// Send a message, or one for each line of the input
@@ -44,15 +47,16 @@ Examples:
 /// give it an --idempotency-key if you will repeat it.
 ///
 /// Each recipient gets its own copy, and succeeds or fails by itself. Input is read at the pace of
-/// the slowest, and the exit code is that of the first recipient listed that failed.
+/// the slowest, and the exit code is that of the first recipient listed that failed. A topic's
+/// subscriber that misses a line still gets the later ones.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
     #[command(flatten)]
     agent: AgentOptions,
-    /// The recipient, as AGENT or AGENT/INBOX. Repeat it to send to several
+    /// The recipient, as AGENT, AGENT/INBOX or topic:NAME. Repeat it to send to several
     #[arg(long, value_name = "ADDRESS", required = true, value_delimiter = ',')]
-    to: Vec<Address>,
+    to: Vec<Recipient>,
     #[command(flatten)]
     input: InputOptions,
     /// Send each line, ending in LF or CRLF, as a message as soon as it is read. A blank line is an
@@ -99,7 +103,11 @@ enum WaitArg {
 pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationToken) -> Result {
     let headers = args.headers.checked(args.lines)?;
     let agent = agent::start(args.metrics.add_to(args.agent.builder(global)))?;
-    agent::wait_until_listed(&agent, &args.to).await;
+    let addresses: Vec<_> = args.to.iter().filter_map(Recipient::address).collect();
+    agent::wait_until_listed(&agent, &addresses).await;
+    if addresses.len() < args.to.len() {
+        agent::wait_for_revision(&agent).await;
+    }
     let job = SendJob {
         agent: &agent,
         options: args.lane_options(),
@@ -116,8 +124,8 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
     let read = || input::read(args.input.source(), framing);
     let send = async {
         match &args.to[..] {
-            [to] => Transfer::open(&job, to, false)?.run(read()).await,
-            several => send_to_several(&job, several, read()).await,
+            [Recipient::Address(to)] => Transfer::open(&job, to, false)?.run(read()).await,
+            several => send_to_each(&job, several, read()).await,
         }
     };
     let prints_on_terminal = args.json && io::stdout().is_terminal();

@@ -3,14 +3,13 @@
 
 use std::{
     cell::Cell,
-    collections::BTreeSet,
-    convert::Infallible,
+    mem,
     pin::Pin,
     task::{Context, Poll, Waker},
     time::Duration,
 };
 
-use futures_util::future::join_all;
+use futures_util::FutureExt;
 use mirrornet_topology::wording;
 use tokio::{
     sync::{Mutex, mpsc},
@@ -21,8 +20,8 @@ use tokio_util::sync::CancellationToken;
 use super::{json::JsonLines, progress::TransferBar};
 use crate::cli::{
     connectivity,
-    failure::{Failure, Result},
-    input::{Input, InputMessage},
+    failure::{Exit, Failure, Result},
+    input::Input,
     options::{guard::Labeller, headers::OutgoingHeaders},
     output::AsyncStdout,
 };
@@ -52,16 +51,32 @@ pub(crate) struct Transfer<'a> {
     lane: Lane,
     /// Its address, if there are others to tell it from.
     label: Option<&'a Address>,
+    /// Whether it goes on after a message that this recipient did not take.
+    goes_on: bool,
     submitted: Cell<u64>,
-    /// How many messages got as far as was asked, before any that did not.
+    /// How many messages got as far as was asked, before any that ended the transfer.
     sent: Cell<u64>,
+    /// How many it has gone on without, and the exit code of the first.
+    missed: Cell<Option<(u64, Exit)>>,
 }
 
 impl<'a> Transfer<'a> {
     pub(crate) fn open(job: &'a SendJob<'a>, to: &'a Address, labelled: bool) -> Result<Self> {
         let lane = job.agent.lane(&to.to_string(), job.options.clone())?;
         let label = labelled.then_some(to);
-        Ok(Self { job, lane, label, submitted: Cell::new(0), sent: Cell::new(0) })
+        Ok(Self {
+            job,
+            lane,
+            label,
+            goes_on: false,
+            submitted: Cell::new(0),
+            sent: Cell::new(0),
+            missed: Cell::new(None),
+        })
+    }
+
+    pub(crate) fn going_on(self, goes_on: bool) -> Self {
+        Self { goes_on, ..self }
     }
 
     pub(crate) async fn run(self, input: Input) -> Result {
@@ -85,7 +100,13 @@ impl<'a> Transfer<'a> {
             self.lane.flush().await;
         }
         let result = result.and_then(|done| done.unwrap_or(Err(Failure::other("interrupted"))));
-        result.map_err(|failure| self.with_progress(failure, self.job.stop.is_cancelled()))
+        let result =
+            result.map_err(|failure| self.with_progress(failure, self.job.stop.is_cancelled()));
+        let missed = self.missed.get().map(|(count, exit)| {
+            let all = wording::count(self.submitted.get(), "message");
+            Failure::new(exit, format!("{count} of {all} failed"))
+        });
+        Failure::join(result.err().into_iter().chain(missed))
     }
 
     async fn submit(&self, mut input: Input, queue: mpsc::Sender<(u64, Pending)>) -> Result {
@@ -112,6 +133,7 @@ impl<'a> Transfer<'a> {
     async fn collect(&self, mut queue: mpsc::Receiver<(u64, Pending)>) -> Result {
         let mut json = JsonLines::new(self.job.json.as_ref(), self.label);
         let mut warned = false;
+        let mut is_missing = false;
         while let Some((line, mut pending)) = queue.recv().await {
             let outcome = match Pin::new(&mut pending).poll(&mut Context::from_waker(Waker::noop()))
             {
@@ -123,12 +145,23 @@ impl<'a> Transfer<'a> {
             };
             let sent = match outcome {
                 Ok(sent) => sent,
+                Err(error) if self.goes_on_after(&error) => {
+                    let failure = self.failure(line, error);
+                    self.note_missed(&failure, !mem::replace(&mut is_missing, true));
+                    json.push_failure(&failure);
+                    json.flush().await?;
+                    continue;
+                }
                 Err(error) => return json.flush().await.and(Err(self.failure(line, error))),
             };
+            if mem::take(&mut is_missing) {
+                let to = self.prefix();
+                self.job.progress.suspend(|| tracing::info!("{to}sent again from line {line} on"));
+            }
             self.sent.update(|count| count + 1);
             let report = &sent.report;
             if !warned && !report.delivered() && report.stored() < report.routes().len() {
-                let to = self.label.map(|to| format!("{to}: ")).unwrap_or_default();
+                let to = self.prefix();
                 self.job.progress.suspend(|| tracing::warn!("{to}{report}"));
                 warned = true;
             }
@@ -138,6 +171,28 @@ impl<'a> Transfer<'a> {
             }
         }
         Ok(())
+    }
+
+    /// There is no going on once a route set is down, or its relays have shut this agent out.
+    fn goes_on_after(&self, error: &SendError) -> bool {
+        use SendError::*;
+        self.goes_on
+            && matches!(error, Refused(_) | Rejected(_) | NotAll(_) | NotDelivered(_) | Expired)
+            && !matches!(self.job.agent.connected().now_or_never(), Some(Err(_)))
+    }
+
+    /// Only the first of a run of failures is logged.
+    fn note_missed(&self, failure: &Failure, is_first: bool) {
+        let (count, exit) = self.missed.get().unwrap_or((0, failure.exit));
+        self.missed.set(Some((count + 1, exit)));
+        if is_first {
+            self.job.progress.suspend(|| tracing::error!("{}{}", self.prefix(), failure.message));
+        }
+    }
+
+    /// What a line of the log starts with.
+    fn prefix(&self) -> String {
+        self.label.map(|to| format!("{to}: ")).unwrap_or_default()
     }
 
     fn failure(&self, line: u64, error: SendError) -> Failure {
@@ -155,7 +210,8 @@ impl<'a> Transfer<'a> {
     /// Adds how far the transfer got.
     fn with_progress(&self, failure: Failure, interrupted: bool) -> Failure {
         let sent = self.sent.get();
-        let unsure = self.submitted.get() - self.sent.get();
+        let missed = self.missed.get().map_or(0, |(count, _)| count);
+        let unsure = self.submitted.get() - sent - missed;
         let were = if sent == 1 { "was" } else { "were" };
         let sent = format!("{} {were} sent", wording::count(sent, "message"));
         match unsure {
@@ -164,60 +220,4 @@ impl<'a> Transfer<'a> {
             _ => failure.note(format_args!("{sent}, and {unsure} more may or may not arrive.")),
         }
     }
-}
-
-/// Sends one input to several addresses at once. Each succeeds or fails by itself, and a failure has
-/// the exit code of the first address that failed, in the order given.
-pub(crate) async fn send_to_several(
-    job: &SendJob<'_>,
-    addresses: &[Address],
-    input: Input,
-) -> Result {
-    let mut seen = BTreeSet::new();
-    let addresses: Vec<_> = addresses.iter().filter(|to| seen.insert(*to)).collect();
-    let (senders, copies): (Vec<_>, Vec<_>) = addresses.iter().map(|_| mpsc::channel(1)).unzip();
-    let transfers = addresses.iter().zip(copies).map(|(to, copy)| send_one(job, to, copy));
-    let results = tokio::select! {
-        never = broadcast(input, senders) => match never {},
-        results = join_all(transfers) => results,
-    };
-    let Some(exit) = results.iter().find_map(|result| Some(result.as_ref().err()?.exit)) else {
-        return Ok(());
-    };
-    let those = |failed| {
-        let outcomes = addresses.iter().zip(&results);
-        wording::list(outcomes.filter(|(_, result)| result.is_err() == failed).map(|(to, _)| to))
-    };
-    let failed = those(true);
-    let sent = those(false);
-    if sent.is_empty() {
-        return Err(Failure::new(exit, format!("sending failed for {failed}")));
-    }
-    Err(Failure::new(exit, format!("sent to {sent}, but failed for {failed}")))
-}
-
-/// Reports a failure at once, since the other addresses may go on for long.
-async fn send_one(job: &SendJob<'_>, to: &Address, input: Input) -> Result {
-    let result = async { Transfer::open(job, to, true)?.run(input).await }.await;
-    if let Err(failure) = &result {
-        job.progress.suspend(|| tracing::error!("{to}: {}", failure.message));
-        let mut json = JsonLines::new(job.json.as_ref(), Some(to));
-        json.push_failure(failure);
-        job.stop.run_until_cancelled(json.flush()).await.transpose()?;
-    }
-    result
-}
-
-/// Gives each transfer that is still running all of the input, at the pace of the slowest.
-async fn broadcast(
-    mut input: Input,
-    senders: Vec<mpsc::Sender<Result<Vec<InputMessage>>>>,
-) -> Infallible {
-    while let Some(messages) = input.recv().await {
-        for sender in &senders {
-            sender.send(messages.clone()).await.ok();
-        }
-    }
-    drop(senders);
-    std::future::pending().await
 }
