@@ -94,6 +94,9 @@ fn a_topic_is_refused_where_it_cannot_stand() {
     let net = with_topic("");
     net.mirror("send --as alice --to topic:event hi").exits(2).says("no [[topic]] named event");
     net.mirror("send --as alice --to topic: hi").exits(2).says("is not a valid name");
+    net.mirror("send --as alice --to events hi").exits(2).says("write --to topic:events");
+    let log = publish(&net, "--format json nonsense").exits(2).log();
+    assert_eq!(log.matches("invalid JSON").count(), 1, "{log}");
     for words in [
         "request --as alice --to topic:events hi",
         "recv --as bob --inbox topic:events",

@@ -98,7 +98,10 @@ pub(crate) async fn send_to_each(
 impl Broadcast<'_> {
     /// It fails if a change to the topology leaves a topic that cannot be published to.
     async fn run(mut self, mut input: Input) -> Result {
+        let has_topic = self.recipients.iter().any(|it| matches!(it, Recipient::Topic(_)));
         while let Some(messages) = input.recv().await {
+            // Bad input is reported once, and not for each of a topic's subscribers.
+            let messages = if has_topic { Ok(messages?) } else { messages };
             self.look_up().map_err(|failure| match messages.as_deref() {
                 Ok([(line, _), ..]) if self.job.lines => failure.at(format_args!("line {line}")),
                 _ => failure,

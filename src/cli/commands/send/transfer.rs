@@ -10,6 +10,7 @@ use std::{
 };
 
 use futures_util::FutureExt;
+use mirrornet_common::topic::PREFIX;
 use mirrornet_topology::wording;
 use tokio::{
     sync::{Mutex, mpsc},
@@ -19,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{json::JsonLines, progress::TransferBar};
 use crate::cli::{
-    connectivity,
+    agent, connectivity,
     failure::{Exit, Failure, Result},
     input::Input,
     options::{guard::Labeller, headers::OutgoingHeaders},
@@ -62,7 +63,12 @@ pub(crate) struct Transfer<'a> {
 
 impl<'a> Transfer<'a> {
     pub(crate) fn open(job: &'a SendJob<'a>, to: &'a Address, labelled: bool) -> Result<Self> {
-        let lane = job.agent.lane(&to.to_string(), job.options.clone())?;
+        let lane = job.agent.lane(&to.to_string(), job.options.clone()).map_err(|error| {
+            let is_topic = matches!(&error, SendError::UnknownAgent(name)
+                if agent::network(job.agent).policy.topics().contains_key(name));
+            let hint = format!("To publish to that topic, write --to {PREFIX}{}.", to.agent);
+            Failure::from(error).notes(is_topic.then_some(hint))
+        })?;
         let label = labelled.then_some(to);
         Ok(Self {
             job,
