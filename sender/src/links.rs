@@ -7,7 +7,7 @@ use std::{
 };
 
 use mirrornet_common::{
-    Network, Now, PublicKey, RelayIndex, RelaySet, Tick, Timestamp, frame::Reason,
+    Network, Now, PublicKey, RelayIndex, RelaySet, Tick, Timestamp, frame::Code,
 };
 use mirrornet_transport::{Cause, Outage};
 
@@ -50,15 +50,14 @@ impl Links {
         network.sets().members().iter().filter(|&relay| test(self.get(network, relay))).collect()
     }
 
-    /// Records a relay's refusal of a round, and plans a retry if the reason may pass.
-    pub(crate) fn note_refusal(&mut self, now: Tick, key: PublicKey, reason: Reason) {
+    /// A relay has refused a round. A retry is planned if the reason may pass.
+    pub(crate) fn note_refusal(&mut self, now: Tick, key: PublicKey, code: Code) {
         let Some(link) = self.links.get_mut(&key) else { return };
-        if reason.code.is_temporary() && !link.has_retry {
+        if code.is_temporary() && !link.has_retry {
             link.has_retry = true;
             link.retry_delay = (2 * link.retry_delay).clamp(FIRST_RETRY_DELAY, LONGEST_RETRY_DELAY);
             self.retries.insert((now + link.retry_delay, key));
         }
-        link.refusal = Some(reason);
     }
 
     /// A relay has taken a round that it refused before.
@@ -101,7 +100,6 @@ pub(crate) struct Link {
     outage: Option<Outage>,
     /// What the relay's clock showed when it was last greeted, and when that was.
     clock: Option<(Timestamp, Tick)>,
-    refusal: Option<Reason>,
     has_retry: bool,
     retry_delay: Duration,
 }
@@ -128,11 +126,6 @@ impl Link {
     /// Why it is down, unless its first attempt is still under way.
     pub(crate) fn outage(&self) -> Option<&Outage> {
         self.outage.as_ref()
-    }
-
-    /// Why the relay last refused a round.
-    pub(crate) fn refusal(&self) -> Option<&Reason> {
-        self.refusal.as_ref()
     }
 
     pub(crate) fn refuses_connection(&self) -> bool {

@@ -224,8 +224,8 @@ impl Outbox {
         // An answer counts only for a round that the relay has been sent, and only once.
         round.awaited().contains(relay).then_some(())?;
         if let Some(reason) = refusal {
-            round.note_refused(relay, &mut self.windows[relay], reason.code);
-            cx.links.note_refusal(now.tick, key, reason);
+            cx.links.note_refusal(now.tick, key, reason.code);
+            round.note_refused(relay, &mut self.windows[relay], reason);
         } else {
             self.note_stored(cx, now.tick, relay, id, part..part + 1);
         }

@@ -139,11 +139,9 @@ impl BatchView<'_> {
     /// What one relay has done about a round, or about a message that has no round yet.
     fn answer(&self, relay: RelayIndex, round: Option<&Round>) -> Answer {
         let link = self.links.get(self.network, relay);
-        match (round, link.refusal(), link.outage()) {
+        match (round, round.and_then(|round| round.refusal(relay)), link.outage()) {
             (Some(round), ..) if round.stored().contains(relay) => Answer::Stored,
-            (Some(round), Some(reason), _) if round.refused().contains(relay) => {
-                Answer::Refused(format!("refused it: {reason}"))
-            }
+            (_, Some(reason), _) => Answer::Refused(format!("refused it: {reason}")),
             (.., Some(outage)) if outage.refusal.is_some() => Answer::Refused(outage.text.clone()),
             (.., Some(outage)) => Answer::Unreachable(outage.text.clone()),
             _ if !link.is_up() => {

@@ -1,6 +1,9 @@
 //! One round at the sender, and what each relay has done with it.
 
-use mirrornet_common::{RelayIndex, RelaySet, Timestamp, Vote, frame::Code};
+use mirrornet_common::{
+    RelayIndex, RelaySet, Timestamp, Vote,
+    frame::{Code, Reason},
+};
 
 use crate::{renumbering::Renumbering, window::Window};
 
@@ -21,6 +24,8 @@ pub(crate) struct Round {
     refused_for_now: RelaySet,
     /// Those that refused because they do not serve the recipient.
     denied_home: RelaySet,
+    /// What each relay said when it last refused, in at most 255 bytes.
+    reasons: Vec<(RelayIndex, Reason)>,
 }
 
 impl Round {
@@ -35,6 +40,7 @@ impl Round {
             refused: RelaySet::EMPTY,
             refused_for_now: RelaySet::EMPTY,
             denied_home: RelaySet::EMPTY,
+            reasons: Vec::new(),
         }
     }
 
@@ -70,16 +76,17 @@ impl Round {
         self.stored.insert(relay);
     }
 
-    pub(crate) fn note_refused(&mut self, relay: RelayIndex, window: &mut Window, code: Code) {
+    pub(crate) fn note_refused(&mut self, relay: RelayIndex, window: &mut Window, reason: Reason) {
         self.stop_awaiting(relay, window);
         self.forget_refusal(relay);
         self.refused.insert(relay);
-        if code.is_temporary() {
+        if reason.code.is_temporary() {
             self.refused_for_now.insert(relay);
         }
-        if code == Code::NOT_HOME {
+        if reason.code == Code::NOT_HOME {
             self.denied_home.insert(relay);
         }
+        self.reasons.push((relay, reason));
     }
 
     pub(crate) fn stop_awaiting(&mut self, relay: RelayIndex, window: &mut Window) {
@@ -95,6 +102,10 @@ impl Round {
         self.refused = renumbering.apply(self.refused - self.refused_for_now);
         self.refused_for_now = RelaySet::EMPTY;
         self.denied_home = renumbering.apply(self.denied_home) & self.refused;
+        self.reasons.retain_mut(|(relay, _)| {
+            let stays = renumbering.staying().find(|&(old, _)| old == *relay);
+            stays.map(|(_, new)| *relay = new).is_some() && self.refused.contains(*relay)
+        });
         // A relay that joins may take a carrier's place. One that stays keeps its role, since a
         // relay refuses a round that it has stored in the other.
         self.carriers = renumbering.apply(self.carriers) | renumbering.joined();
@@ -128,6 +139,11 @@ impl Round {
         self.refused
     }
 
+    /// Why `relay` refused it, if it did.
+    pub(crate) fn refusal(&self, relay: RelayIndex) -> Option<&Reason> {
+        self.reasons.iter().find(|(by, _)| *by == relay).map(|(_, reason)| reason)
+    }
+
     pub(crate) fn refused_for_now(&self) -> RelaySet {
         self.refused_for_now
     }
@@ -140,6 +156,7 @@ impl Round {
         self.refused_for_now.remove(relay);
         self.denied_home.remove(relay);
         self.refused.remove(relay);
+        self.reasons.retain(|(by, _)| *by != relay);
     }
 
     /// The bytes of body that `relay` is given.

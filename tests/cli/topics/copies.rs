@@ -65,6 +65,19 @@ async fn a_full_mailbox_is_reported_each_time_and_a_key_lets_its_subscriber_catc
     assert_eq!(text(&next(&inbox).await), "message 100");
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn each_refusal_names_its_own_subscribers_mailbox() {
+    let net = with_topic("").with("[limits]\nmax_message = 999\nmailbox_rounds = 1").started();
+    net.mirror("send --as alice --to bob/events,carol/events --wait all fills").exits(0);
+    let published = connect(&net, "alice").await.publish("events", "hello").await.unwrap();
+    assert_eq!(published.failed.len(), 2);
+    for (subscriber, error) in &published.failed {
+        let error = error.to_string();
+        let own = error.matches(&format!("to {subscriber}/events is full")).count();
+        assert!(own >= 2 && own == error.matches("is full").count(), "{subscriber}: {error}");
+    }
+}
+
 #[test]
 fn the_command_goes_on_past_a_full_mailbox_and_counts_what_was_missed() {
     let limits = "[limits]\nmax_message = 999\nmailbox_rounds = 4";
