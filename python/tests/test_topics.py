@@ -23,7 +23,8 @@ async def test_each_subscriber_reads_its_copy_in_the_inbox_of_the_topics_name(al
     assert (list(published.sent), published.failed) == (["bob", "carol"], {})
     message = await bob.inbox("events").recv(timeout=TIMEOUT)
     assert (message.id, message.to) == (published.sent["bob"].id, "bob/events")
-    assert (message.payload, message.headers, message.idempotency_key) == ({"n": 1}, {"a": "b"}, "k")
+    assert message.payload == {"n": 1}
+    assert (message.headers, message.idempotency_key) == ({"a": "b"}, "k")
 
 
 async def test_a_full_mailbox_is_returned_and_logged_and_only_failing_all_raises(
