@@ -43,11 +43,10 @@ pub(crate) fn outages(agent: &Agent) -> Vec<String> {
 
 /// What to do if the topology has relays on loopback and none of them is connected.
 pub(crate) fn hint(agent: &Agent) -> Option<&'static str> {
-    let relays = agent.relays();
-    hint_if_down(agent, |name| Some(relays.iter().find(|it| it.relay == *name)?.problem.is_some()))
+    hint_if_down(agent, |_| None)
 }
 
-/// Like [`hint`], where `is_down` says which relays are down, or `None` if one was not tried.
+/// Like [`hint`], where `is_down` says which relays are down, or `None` to go by the link.
 pub(crate) fn hint_if_down(
     agent: &Agent,
     is_down: impl Fn(&Name) -> Option<bool>,
@@ -55,7 +54,10 @@ pub(crate) fn hint_if_down(
     let topology = agent::topology(agent);
     let relays = topology.relays().iter();
     let local = relays.filter(|relay| relay.kind == RouteKind::Mirror && relay.is_on_loopback());
-    let tried: Vec<bool> = local.filter_map(|relay| is_down(&relay.name)).collect();
+    let links = agent.relays();
+    let by_link = |name: &Name| Some(links.iter().find(|it| it.relay == *name)?.problem.is_some());
+    let tried: Vec<bool> =
+        local.filter_map(|relay| is_down(&relay.name).or_else(|| by_link(&relay.name))).collect();
     (!tried.is_empty() && !tried.contains(&false))
         .then_some("No relay on this machine answers. Start them with `mirror up`.")
 }
