@@ -103,6 +103,30 @@ fn the_command_goes_on_past_a_full_mailbox_and_counts_what_was_missed() {
 }
 
 #[test]
+fn a_subscriber_whose_route_set_is_down_does_not_stop_the_others() {
+    // Alice and carol live in s1, which is r1 to r3, and bob in s2.
+    let mut net = Net::with_two_sets("sealed", 3).with("[[topic]]\nname = 'events'");
+    net.start(1..=3);
+    let lines = numbered(0..100);
+    let mut alice = publish(&net, "--lines --timeout 3s").input(&lines).exits(3);
+    alice.says("sent to carol/events, but failed for bob/events");
+    assert!(!alice.log().contains("No relay on this machine"), "{}", alice.log());
+    assert_eq!(receive(&net, "carol", 100), lines);
+}
+
+#[test]
+fn one_reason_is_logged_for_ten_subscribers_at_most() {
+    let agents = Vec::from_iter((0..30).map(|n| format!("a{n}"))).join(",");
+    let net = Net::init(&format!("--relays 3 --agents alice,{agents}"));
+    let net = net.with("[[topic]]\nname = 'events'");
+    let mut alice = publish(&net, "--ttl 1000d --json hi").exits(2);
+    alice.says("sending failed for 30 addresses");
+    assert_eq!((alice.log().matches("a ttl must be").count(), alice.json().len()), (10, 30));
+    let log = publish(&net, "--ttl 1000d --verbose hi").exits(2).log();
+    assert_eq!(log.matches("a ttl must be").count(), 30);
+}
+
+#[test]
 fn a_topic_is_refused_where_it_cannot_stand() {
     let net = with_topic("");
     net.mirror("send --as alice --to topic:event hi").exits(2).says("no [[topic]] named event");

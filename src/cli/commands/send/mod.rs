@@ -48,7 +48,7 @@ Examples:
 ///
 /// Each recipient gets its own copy, and succeeds or fails by itself. Input is read at the pace of
 /// the slowest, and the exit code is that of the first recipient listed that failed. A topic's
-/// subscriber that misses a line still gets the later ones.
+/// subscriber that misses a line still gets the later ones, unless its relays stop answering.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {

@@ -1,7 +1,12 @@
 //! Sends one input to several addresses, or to a topic's subscribers. Each has a transfer of its
 //! own, which succeeds or fails by itself.
 
-use std::{collections::BTreeMap, str::FromStr, sync::Arc};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    str::FromStr,
+    sync::Arc,
+};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use mirrornet_common::{Network, topic};
@@ -20,6 +25,7 @@ use crate::cli::{
 use crate::{Address, Name, NameError, SendError};
 
 /// The most addresses that the last line names, of those that succeeded and of those that failed.
+/// That many failures are logged whatever their reasons.
 const MAX_NAMED: usize = 10;
 
 /// One value of `--to`.
@@ -69,6 +75,24 @@ struct Broadcast<'a> {
     copies: mpsc::UnboundedSender<InputCopy>,
 }
 
+/// Keeps an outage from being logged once for each of a thousand subscribers.
+#[derive(Default)]
+struct FailureLog {
+    count: usize,
+    reasons: BTreeSet<String>,
+}
+
+impl FailureLog {
+    fn write(&mut self, to: &Address, reason: &str) {
+        self.count += 1;
+        if self.reasons.insert(reason.to_owned()) || self.count <= MAX_NAMED {
+            tracing::error!("{to}: {reason}");
+        } else {
+            tracing::debug!("{to}: {reason}");
+        }
+    }
+}
+
 /// A failure has the exit code of the first address that failed, in the order given.
 pub(crate) async fn send_to_each(
     job: &SendJob<'_>,
@@ -81,12 +105,13 @@ pub(crate) async fn send_to_each(
     broadcast.look_up()?;
     let mut broadcast = std::pin::pin!(broadcast.run(input));
     let mut ended = None;
+    let log = RefCell::default();
     let mut transfers = FuturesUnordered::new();
     let mut results = BTreeMap::new();
     while !(transfers.is_empty() && new_copies.is_empty()) {
         tokio::select! {
             biased;
-            Some(copy) = new_copies.recv() => transfers.push(send_one(job, copy)),
+            Some(copy) = new_copies.recv() => transfers.push(send_one(job, &log, copy)),
             Some((place, outcome)) = transfers.next() => drop(results.insert(place, outcome)),
             result = &mut broadcast, if ended.is_none() => ended = Some(result),
         }
@@ -149,7 +174,11 @@ impl Broadcast<'_> {
 }
 
 /// Reports a failure at once, since the other addresses may go on for long.
-async fn send_one(job: &SendJob<'_>, copy: InputCopy) -> (usize, (Address, Result)) {
+async fn send_one(
+    job: &SendJob<'_>,
+    log: &RefCell<FailureLog>,
+    copy: InputCopy,
+) -> (usize, (Address, Result)) {
     let InputCopy { place, to, is_subscriber, input } = copy;
     let transfer = async {
         let transfer = Transfer::open(job, &to, true)?;
@@ -157,7 +186,7 @@ async fn send_one(job: &SendJob<'_>, copy: InputCopy) -> (usize, (Address, Resul
     };
     let mut result = transfer.await;
     if let Err(failure) = &result {
-        job.progress.suspend(|| tracing::error!("{to}: {}", failure.message));
+        job.progress.suspend(|| log.borrow_mut().write(&to, &failure.message));
         let mut json = JsonLines::new(job.json.as_ref(), Some(&to));
         json.push_failure(failure);
         result = job.stop.run_until_cancelled(json.flush()).await.unwrap_or(Ok(())).and(result);
@@ -179,8 +208,11 @@ fn sum_up(results: &[(Address, Result)]) -> Result {
     };
     let failed = those(true);
     let sent = those(false);
-    if sent.is_empty() {
-        return Err(Failure::new(exit, format!("sending failed for {failed}")));
-    }
-    Err(Failure::new(exit, format!("sent to {sent}, but failed for {failed}")))
+    let summary = if sent.is_empty() {
+        format!("sending failed for {failed}")
+    } else {
+        format!("sent to {sent}, but failed for {failed}")
+    };
+    let is_cut = results.iter().filter(|(_, result)| result.is_err()).count() > MAX_NAMED;
+    Err(Failure::new(exit, summary).notes(is_cut.then_some("--verbose and --json list them all.")))
 }
