@@ -345,7 +345,11 @@ impl Agent {
     /// waiting or were cancelled are seen to the relays, and then fail. A relay that does not answer
     /// delays the end by `grace`.
     pub async fn close(&self) -> Result<(), CloseError> {
-        tokio::join!(self.inboxes.finish(), self.links.roles.sender.finish());
+        let inboxes = async {
+            self.inboxes.finish().await;
+            self.inboxes.leave().await;
+        };
+        tokio::join!(inboxes, self.links.roles.sender.finish());
         self.requests.finish().await;
         self.stop_metrics().await;
         closing::close(&self.links, &self.closed).await

@@ -12,6 +12,7 @@ mod lanes;
 mod links;
 mod message;
 mod metrics;
+pub mod pool;
 mod published;
 mod replies;
 mod requests;

@@ -2,13 +2,18 @@
 
 use std::{sync::Arc, time::SystemTime};
 
+use futures_util::future::OptionFuture;
 use mirrornet_common::{
     Address, Arrival, Digest, Headers, IdempotencyKey, MessageId, Name, Payload, labels::Tier,
 };
 use mirrornet_guard::{Finding, Incoming};
 use mirrornet_sender::SendError;
 
-use crate::replies::RunningCall;
+use crate::{
+    attempts::Count,
+    pool::{membership::TakenMessages, signal::Task},
+    replies::RunningCall,
+};
 
 /// A delivered message. Until it is acknowledged, it comes again whenever its inbox is reopened.
 #[derive(Clone, Debug)]
@@ -20,6 +25,10 @@ pub struct Message {
     pub(crate) refusal: Option<Box<str>>,
     /// Its call, if it is a request that an inbox has taken.
     pub(crate) call: Option<Arc<RunningCall>>,
+    /// The attempts that other workers have made at it, and how many were lost while they held it.
+    pub(crate) earlier: Option<Box<(Count, u32)>>,
+    /// Where it would be listed if another consumer took it from this one.
+    pub(crate) taken: Option<Arc<TakenMessages>>,
 }
 
 impl Message {
@@ -92,17 +101,22 @@ impl Message {
         }
     }
 
-    /// Whether it is a request whose caller has given up, or has not been heard from in time.
+    /// Whether its work is no longer wanted. A request's caller may have given up, or not been heard
+    /// from in time. Any message may have gone to another consumer while this one was cut off.
     pub fn is_cancelled(&self) -> bool {
         self.call.as_ref().is_some_and(|call| call.is_cancelled())
+            || self.taken.as_ref().is_some_and(|taken| taken.contains(self.arrival()))
     }
 
-    /// Waits until it [is cancelled](Self::is_cancelled), which a plain message never is.
+    /// Waits until it [is cancelled](Self::is_cancelled).
     /// [`serve`](crate::Inbox::serve) watches for that by itself, and drops the handler's future.
     pub async fn cancelled(&self) {
-        match &self.call {
-            Some(call) => call.cancelled().await,
-            None => std::future::pending().await,
+        let given_up = OptionFuture::from(self.call.as_ref().map(|call| call.cancelled()));
+        let taken = OptionFuture::from(self.taken.as_ref().map(|it| it.wait_for(self.arrival())));
+        tokio::select! {
+            Some(()) = given_up => {}
+            Some(()) = taken => {}
+            else => std::future::pending().await,
         }
     }
 
@@ -160,7 +174,12 @@ impl Message {
     }
 
     pub(crate) fn new(incoming: Incoming) -> Self {
-        Self { incoming, attempt: 1, refusal: None, call: None }
+        Self { incoming, attempt: 1, refusal: None, call: None, earlier: None, taken: None }
+    }
+
+    pub(crate) fn from_task(Task { arrival, count, losses }: Task) -> Self {
+        let has_history = losses > 0 || count != Count::default();
+        Self { earlier: has_history.then(|| (count, losses).into()), ..Self::from_arrival(arrival) }
     }
 
     pub(crate) fn size(&self) -> usize {

@@ -47,6 +47,19 @@ pub struct Envelope {
     pub late: bool,
 }
 
+/// All that it takes to settle a message, for a consumer that does not have it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MessageRef {
+    /// The id under which the relays store it.
+    pub id: MessageId,
+    /// When its round was sent.
+    pub sent_at: Timestamp,
+    /// When its round expires.
+    pub expires_at: Timestamp,
+    /// The idempotency key that acknowledging it uses up.
+    pub key: Option<IdempotencyKey>,
+}
+
 #[derive(Clone, Debug, Default)]
 struct MessageHeaders {
     reply_to: Option<Address>,
@@ -203,6 +216,28 @@ impl Arrival {
     /// Its idempotency key.
     pub fn key(&self) -> Option<&IdempotencyKey> {
         self.headers.as_ref()?.attached.key.as_ref()
+    }
+
+    /// The key of a plain message or a request. The rest of a call has one only to name that call,
+    /// and a dead letter is the very message that used its key.
+    pub fn key_to_use(&self) -> Option<&IdempotencyKey> {
+        self.key().filter(|_| {
+            matches!(self.call(), None | Some(CallHeader::Request { .. }))
+                && self.in_reply_to().is_none()
+                && self.original().is_none()
+        })
+    }
+
+    /// What another consumer needs to settle this copy.
+    pub fn to_ref(&self) -> MessageRef {
+        let header = self.header();
+        let key = self.key_to_use().cloned();
+        MessageRef {
+            id: self.copy_id(),
+            sent_at: header.sent_at,
+            expires_at: header.expires_at,
+            key,
+        }
     }
 
     /// Its part in a call.

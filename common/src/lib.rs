@@ -34,7 +34,7 @@ pub mod topic;
 mod vote;
 pub mod wire;
 
-pub use arrival::{Arrival, Envelope};
+pub use arrival::{Arrival, Envelope, MessageRef};
 pub use call::{CallHeader, Position};
 pub use card::{Card, SoftwareClaim};
 pub use dead_letter::OriginalMessage;

@@ -10,8 +10,9 @@ const DAY: u64 = 24 * 60 * 60;
 /// The spare room of a sender's mailboxes to one agent is one part in this many of the relay.
 const SPARE_PARTS: u64 = 16;
 
-/// The most inboxes that an agent has open, and so that a relay serves on one connection.
-pub const MAX_INBOXES: usize = 1024;
+/// The most inboxes that an agent has open, and so that a relay serves on one connection. A consumer
+/// takes up to four: its address, two for the signals of its pool, and one for its callers.
+pub const MAX_INBOXES: usize = 4096;
 
 /// The `[limits]` table of a topology. Each field is the key of the same name.
 #[derive(Clone, Debug, PartialEq, Eq)]

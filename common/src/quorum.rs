@@ -130,6 +130,12 @@ impl Quorum {
         self.t() + 1
     }
 
+    /// Whether `relays` are more than (k+t)/2 members, so that any two such groups share an honest
+    /// one. Two majorities may share only a liar.
+    pub fn is_supermajority(self, relays: RelaySet) -> bool {
+        2 * (relays & self.members).len() > self.k() + self.t()
+    }
+
     /// Whether `relays` hold a strict majority of the configured k. Outsiders count for nothing.
     pub fn is_met_by(self, relays: RelaySet) -> bool {
         (relays & self.members).len() >= self.majority()

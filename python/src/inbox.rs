@@ -125,7 +125,7 @@ impl Server {
         let this = self.clone();
         Call::new(async move {
             let dispatcher = this.dispatcher().await?;
-            let first = dispatcher.next().await?;
+            let first = dispatcher.next_of_many().await?;
             let attempts = iter::once(first).chain(dispatcher.ready(MAX_BATCH - 1)?);
             attempts.map(|attempt| this.wrap(attempt)).collect::<Result<Vec<_>, _>>()
         })

@@ -20,7 +20,8 @@ use std::{
 };
 
 use mirrornet_common::{
-    Arrival, CallHeader, Flags, Header, LaneKey, MessageId, RelayIndex, RelaySet, RoundId, Verdict,
+    Arrival, CallHeader, Flags, Header, LaneKey, MessageId, MessageRef, RelayIndex, RelaySet,
+    RoundId, Verdict,
 };
 
 use self::{
@@ -34,7 +35,7 @@ use self::{
 use crate::{
     budget::ReceivedBody,
     home::Home,
-    ledger::record::Times,
+    ledger::record::{KeyHash, Times},
     notice::Notice,
     voting::{DecidedRound, vote::ReceivedVote},
 };
@@ -196,6 +197,12 @@ impl Delivery {
                 continue;
             };
             self.opened_awaits_time = false;
+            if !cx.earlier.is_empty()
+                && let Some(verdict) = cx.earlier.verdict(cx.home.sets(), &message.copy_id())
+            {
+                record_verdict(&message.to_ref(), verdict.clone(), cx);
+                continue;
+            }
             let admission = match rules::has_message_expired(&message, cx) {
                 Some(false) => self.repeats.admit(message, cx),
                 Some(true) => {
@@ -231,6 +238,30 @@ impl Delivery {
         repeats.retain(|repeat| !self.refuse_if_lapsed(repeat, cx));
         repeats.into_iter().rev().for_each(|repeat| self.opened.push_front(repeat));
         self.opened_awaits_time = false;
+    }
+
+    /// Settles a message that has not been delivered here.
+    pub(crate) fn settle_elsewhere(
+        &mut self,
+        message: &MessageRef,
+        verdict: Verdict,
+        cx: &mut DeliveryContext,
+    ) {
+        let lane = &message.id.lane;
+        record_verdict(message, verdict, cx);
+        cx.ledger.note_inherited(lane);
+        self.advance(lane, cx);
+    }
+
+    /// Lets go of all that has not been delivered, and leaves no mark of it as released.
+    pub(crate) fn clear(&mut self, cx: &mut DeliveryContext) {
+        let Self { opened, mut repeats, .. } = mem::take(self);
+        for message in opened.into_iter().chain(repeats.extract(|_| true)) {
+            cx.ledger.unrelease(&message.header().lane, message.number()..message.number() + 1);
+        }
+        for (id, assembly) in mem::take(cx.assemblies).iter_mut() {
+            assembly.due.drain(..).for_each(|numbers| cx.ledger.unrelease(&id.lane, numbers));
+        }
     }
 
     /// Lets `poll_message` look again at what it kept back for want of the time.
@@ -530,4 +561,14 @@ impl Delivery {
             dropped.contains(id) || !network.agents.contains(&id.lane.sender)
         });
     }
+}
+
+/// Records what another consumer made of a message.
+fn record_verdict(message: &MessageRef, verdict: Verdict, cx: &mut DeliveryContext) {
+    let MessageRef { id, sent_at, expires_at, key } = message;
+    if let (Some(key), Verdict::Accepted) = (key, &verdict) {
+        repeats::use_key(&id.lane.sender, KeyHash::of(&id.lane.sender, key), cx);
+    }
+    let times = Times { sent_at: *sent_at, expires_at: *expires_at };
+    cx.ledger.settle(&id.lane, id.number..id.number + 1, verdict, times);
 }

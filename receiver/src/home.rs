@@ -2,15 +2,17 @@
 //! say the time is.
 
 mod clocks;
+pub(crate) mod presence;
 pub(crate) mod subscriptions;
 
 use std::sync::Arc;
 
 use mirrornet_common::{
-    Address, Header, Limits, Network, Now, RelayIndex, RelaySet, RouteSets, Tick, Timestamp,
+    Address, Header, Limits, Network, Now, Protection, RelayIndex, RelaySet, RouteSets, Tick,
+    Timestamp,
 };
 
-use self::{clocks::RelayClocks, subscriptions::Subscriptions};
+use self::{clocks::RelayClocks, presence::Presence, subscriptions::Subscriptions};
 
 #[derive(Debug)]
 pub(crate) struct Home {
@@ -21,6 +23,9 @@ pub(crate) struct Home {
     pub subscriptions: Subscriptions,
     pub clocks: RelayClocks,
     catch_up: CatchUp,
+    /// How far the relays have got with the receipts of earlier consumers, which come before the
+    /// state of each subscription.
+    handover: CatchUp,
     majority_since: Option<Tick>,
 }
 
@@ -43,6 +48,7 @@ impl Home {
             network,
             clocks: RelayClocks::default(),
             catch_up: CatchUp::AwaitingMajority,
+            handover: CatchUp::Complete,
             majority_since: None,
         }
     }
@@ -53,6 +59,10 @@ impl Home {
 
     pub(crate) fn network(&self) -> &Network {
         &self.network
+    }
+
+    pub(crate) fn shared_network(&self) -> Arc<Network> {
+        self.network.clone()
     }
 
     pub(crate) fn limits(&self) -> &Limits {
@@ -79,7 +89,7 @@ impl Home {
     /// Takes note of a new connection, which the caller has subscribed on.
     pub(crate) fn handle_up(&mut self, now: Now, relay: RelayIndex) {
         self.clocks.note_connection(now, relay);
-        self.subscriptions.ask_the_time(relay);
+        self.subscriptions.ask_the_time(RelaySet::only(relay));
         self.note_majority(now);
     }
 
@@ -120,9 +130,61 @@ impl Home {
 
     /// Asks the relays whose readings are old, or from before a step of the local clock.
     pub(crate) fn ask_the_time(&mut self, now: Now) {
-        for relay in self.clocks.take_due(now, self.subscriptions.connected()).iter() {
-            self.subscriptions.ask_the_time(relay);
+        let due = self.clocks.take_due(now, self.subscriptions.connected());
+        self.subscriptions.ask_the_time(due);
+    }
+
+    /// Asks every relay, however recent its reading.
+    pub(crate) fn ask_all(&mut self, now: Now) {
+        let asked = self.clocks.take(now, self.subscriptions.connected());
+        self.subscriptions.ask_the_time(asked);
+    }
+
+    pub(crate) fn presence(&self) -> Presence {
+        let subscriptions = &self.subscriptions;
+        Presence {
+            sets: self.sets,
+            connected: subscriptions.connected() & self.sets.members(),
+            majority_since: self.majority_since,
+            alone: subscriptions.alone,
+            shared: subscriptions.shared,
+            first: subscriptions.first,
+            answered: self.clocks.answered(),
         }
+    }
+
+    /// Leaves the address to another consumer, or takes it over and waits for what that one left.
+    pub(crate) fn set_standing_by(&mut self, is_standing_by: bool) {
+        self.subscriptions.set_standing_by(is_standing_by);
+        self.catch_up = CatchUp::AwaitingMajority;
+        self.handover = CatchUp::AwaitingMajority;
+    }
+
+    /// Whether enough relays have passed on the receipts of earlier consumers.
+    pub(crate) fn is_handed_over(&self) -> bool {
+        self.handover == CatchUp::Complete
+    }
+
+    /// Every majority has an honest relay with each receipt. If receipts are not signed, it takes
+    /// a majority of such relays, so the rest have `grace` to be heard.
+    pub(crate) fn advance_handover(&mut self, now: Tick) {
+        let heard = self.subscriptions.alone | self.subscriptions.shared;
+        if self.is_handed_over() {
+            return;
+        }
+        let since = if let CatchUp::AwaitingRest(since) = self.handover { since } else { now };
+        let awaited = self.subscriptions.connected() & self.sets.members();
+        let are_signed = self.network.protection != Protection::Quorum;
+        self.handover = if !self.sets.is_met_by(heard) {
+            CatchUp::AwaitingMajority
+        } else if are_signed && self.sets.iter().all(|set| set.is_met_by(heard))
+            || (awaited - heard).is_empty()
+            || since + self.limits().grace <= now
+        {
+            CatchUp::Complete
+        } else {
+            CatchUp::AwaitingRest(since)
+        };
     }
 
     /// Whether a majority says that `moment` has come. `None` means that no majority has said.
@@ -168,10 +230,13 @@ impl Home {
         self.has_sent_backlog()
     }
 
-    /// When the slowest relays will have had their time to send their backlog.
+    /// When the slowest relays will have had their time to send their receipts or their backlog.
     pub(crate) fn catch_up_deadline(&self) -> Option<Tick> {
-        let CatchUp::AwaitingRest(since) = self.catch_up else { return None };
-        Some(since + self.limits().grace)
+        let waits = [self.catch_up, self.handover].into_iter().filter_map(|wait| match wait {
+            CatchUp::AwaitingRest(since) => Some(since + self.limits().grace),
+            _ => None,
+        });
+        waits.min()
     }
 
     /// It is complete once enough relays have sent all their votes, or the rest have had their time.

@@ -159,6 +159,26 @@ impl Ledger {
         self.abandon(lane, range);
     }
 
+    /// Leaves messages that were on their way as a restart would.
+    pub(crate) fn unrelease(&mut self, lane: &LaneKey, range: Range<u64>) {
+        self.abandon(lane, range.clone());
+        self.lanes.edit_known(lane, |record| record.marks.remove(range, &Mark::Released));
+    }
+
+    /// The messages that are on their way to the application, or there.
+    pub(crate) fn released(&self) -> Vec<(LaneKey, Range<u64>)> {
+        let runs = self.lanes.in_memory().flat_map(|(lane, record)| {
+            let released = record.marks.iter().filter(|(_, mark)| mark.is_released());
+            released.map(move |(run, _)| (lane.clone(), run.clone()))
+        });
+        runs.collect()
+    }
+
+    /// Takes the place of `old`, whose commits are numbered before its own.
+    pub(crate) fn succeed(&mut self, old: &Self) {
+        self.started = old.epoch();
+    }
+
     /// Goes on without the messages that nothing is known of, and returns them.
     pub(crate) fn skip(
         &mut self,
@@ -184,7 +204,7 @@ impl Ledger {
         times: Times,
     ) -> Vec<Range<u64>> {
         self.lanes.mark_dirty(lane);
-        let open = |mark: Option<&Mark>| !matches!(mark, Some(Mark::Settled(..) | Mark::Folded));
+        let open = |mark: Option<&Mark>| !mark.is_some_and(Mark::is_settled);
         let mark = Mark::Settled(verdict, Durability::Dirty);
         self.lanes.edit(lane, times, |record| record.marks.replace(range, &mark, open))
     }

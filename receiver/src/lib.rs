@@ -9,6 +9,7 @@
 //! | `home` | The route sets in force, a subscription at each relay, and the relays' clocks |
 //! | `voting` | Counts votes, and checks the protection of each round that wins a majority |
 //! | `delivery` | Assembles decided rounds, orders them, fetches their bodies, opens them and keeps repeats back |
+//! | `earlier` | Knows what other consumers have settled, so that it is not delivered again |
 //! | `ledger` | Remembers what has become of each message and idempotency key, in records for the disk |
 //! | `receipts` | Tells the relays of the verdicts that are on disk |
 //! | `observations` | Gathers notices, counts and the record of dissent |
@@ -17,6 +18,7 @@ mod budget;
 mod delivery;
 pub mod dissent;
 mod driver;
+mod earlier;
 mod home;
 mod ledger;
 mod machine;
@@ -28,7 +30,8 @@ mod voting;
 
 pub use dissent::Dissent;
 pub use driver::{Driver, Inbox, InboxError, PendingCommit, ReceiveOptions};
+pub use home::presence::Presence;
 pub use ledger::{Commit, lanes::Archive, record};
-pub use machine::{Receiver, Usage};
+pub use machine::{Delivered, Receiver, Usage};
 pub use notice::Notice;
 pub use observations::Counts;

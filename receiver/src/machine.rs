@@ -1,16 +1,18 @@
 //! The receiver's state machine for one address: its inputs, its outputs and its timers.
 
-use std::{sync::Arc, time::Duration};
+use std::{mem, ops::Range, sync::Arc, time::Duration};
 
 use mirrornet_common::{
-    Address, Arrival, Flags, Frame, Keyring, Name, Network, Now, RelayIndex, RelaySet, Tick,
-    Timestamp, Verdict, Vote, protection::SigningIdentity,
+    Address, Arrival, Frame, Keyring, LaneKey, MessageId, MessageRef, Name, Network, NetworkId,
+    Now, Receipt, RelayIndex, RelaySet, Tick, Timestamp, Verdict, Vote,
+    protection::SigningIdentity,
 };
 
 use crate::{
     delivery::{Delivery, assemblies::Assemblies, context::DeliveryContext},
     dissent::Dissent,
-    home::Home,
+    earlier::EarlierVerdicts,
+    home::{Home, presence::Presence},
     ledger::{Commit, Ledger, lanes::Archive, marks::Mark, record::Record},
     notice::Notice,
     observations::Observations,
@@ -32,6 +34,7 @@ pub struct Receiver {
     voting: Voting,
     assemblies: Assemblies,
     delivery: Delivery,
+    earlier: EarlierVerdicts,
     ledger: Ledger,
     receipts: Receipts,
     /// The driver adds notices, takes the counts, and restores and writes the record of dissent.
@@ -41,6 +44,9 @@ pub struct Receiver {
     /// When unconfirmed rounds may next be reported, and stale subscriptions renewed.
     renew_at: Tick,
 }
+
+/// The messages that were delivered and have no verdict.
+pub type Delivered = Vec<(LaneKey, Range<u64>)>;
 
 /// What a receiver holds in memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,6 +74,7 @@ impl Receiver {
             voting: Voting::default(),
             assemblies: Assemblies::default(),
             delivery: Delivery::default(),
+            earlier: EarlierVerdicts::default(),
             ledger: Ledger::default(),
             receipts: Receipts::default(),
             max_age,
@@ -85,7 +92,7 @@ impl Receiver {
     /// Takes back a record that was read from disk at start.
     pub fn restore(&mut self, record: Record) {
         match record {
-            Record::Consumer(id) => self.home.subscriptions.consumer = id,
+            Record::Consumer(id) => self.set_consumer(Some(id)),
             Record::Forgotten(sender, mark) => self.ledger.restore_forgotten(sender, mark),
             Record::Lane(lane, record) => self.ledger.restore_lane(&lane, record),
             Record::Key(..) => {}
@@ -101,6 +108,52 @@ impl Receiver {
         if self.voting.forget_checks() {
             self.subscribe(self.connected());
         }
+    }
+
+    // Its place among the consumers of the address.
+
+    /// Has the relays know the receiver by `id`, or else by its run. A subscription replaces any
+    /// that has the same id.
+    pub fn set_consumer(&mut self, id: Option<u128>) {
+        if self.home.subscriptions.set_consumer(id) {
+            self.subscribe(self.connected());
+        }
+    }
+
+    /// Leaves the address to another consumer. It forgets every message that has no verdict, as a
+    /// restart would, and from now on it only tells the time and sends receipts.
+    pub fn stand_by(&mut self, now: Now) -> Delivered {
+        let (delivery, cx) = &mut self.delivery(now);
+        delivery.clear(cx);
+        let delivered = self.ledger.released();
+        delivered.iter().for_each(|(lane, run)| self.ledger.unrelease(lane, run.clone()));
+        self.voting = Voting::default();
+        self.earlier = EarlierVerdicts::default();
+        self.home.set_standing_by(true);
+        delivered
+    }
+
+    /// Receives at the address after standing by, and delivers nothing that another has settled.
+    pub fn take_over(&mut self) {
+        self.earlier = EarlierVerdicts::default();
+        self.home.set_standing_by(false);
+    }
+
+    /// Exchanges its memory for that of a receiver that has only been restored, or is new. It must
+    /// be standing by, with no commit under way.
+    pub fn replace_ledger(&mut self, other: &mut Self) {
+        other.ledger.succeed(&self.ledger);
+        mem::swap(&mut self.ledger, &mut other.ledger);
+    }
+
+    /// Asks every relay a question, behind the receipts so far. [`Presence`] shows who has answered.
+    pub fn ask_relays(&mut self, now: Now) {
+        self.home.ask_all(now);
+    }
+
+    /// How its subscription stands at the relays.
+    pub fn presence(&self) -> Presence {
+        self.home.presence()
     }
 
     // Inputs from the links, the disk and the clock.
@@ -120,19 +173,18 @@ impl Receiver {
     pub fn handle_frame(&mut self, now: Now, relay: RelayIndex, frame: Frame) {
         self.follow_deadline(now);
         match frame {
+            Frame::Backlog(answer) => self.handle_clock(now, relay, answer.clock),
+            _ if self.home.subscriptions.is_standing_by() => {}
             Frame::Vote(vote) => self.handle_vote(now, relay, vote),
+            Frame::Settled(receipt) => self.handle_settled(relay, receipt),
             Frame::Subscription { state, .. } => {
-                let sets = self.home.sets();
-                let has_second = self.home.subscriptions.note_state(sets, relay, state);
-                if has_second {
-                    self.observations.notify(Notice::SecondConsumer);
-                }
+                self.home.subscriptions.note_state(relay, state);
+                self.home.advance_handover(now.tick);
             }
             Frame::Pong(token) => {
                 self.home.subscriptions.note_pong(relay, token);
                 self.advance_catch_up(now);
             }
-            Frame::Backlog(answer) => self.handle_clock(now, relay, answer.clock),
             _ => {}
         }
     }
@@ -148,6 +200,7 @@ impl Receiver {
         self.assemblies.forget_relays(gone, old);
         self.observations.forget_relays(gone, old, &network);
         self.receipts.handle_network(gone);
+        self.earlier.forget_relays(gone);
         self.home.handle_network(now, network, gone);
         let (delivery, cx) = &mut self.delivery(now);
         delivery.drop_unlisted(cx);
@@ -157,13 +210,14 @@ impl Receiver {
     /// The commit from `poll_commit` is synced, so its receipts can go out.
     pub fn handle_commit(&mut self) {
         for (lane, numbers, verdict) in self.ledger.finish_commit() {
-            self.receipts.announce(&lane, numbers, &verdict, &mut self.home);
+            self.receipts.announce(&lane, numbers, &verdict, &self.ledger, &mut self.home);
         }
     }
 
     /// Does whatever is due by now. Calling it before `poll_timeout` does no harm.
     pub fn handle_timeout(&mut self, now: Now) {
         self.receipts.end_delays(now.tick, &self.ledger, &mut self.home);
+        self.home.advance_handover(now.tick);
         self.advance_catch_up(now);
         let (delivery, cx) = &mut self.delivery(now);
         delivery.end_overdue_waits(cx);
@@ -215,17 +269,18 @@ impl Receiver {
 
     /// Whether `poll_message` is worth calling.
     pub fn has_message(&self) -> bool {
-        self.delivery.has_message()
+        self.home.is_handed_over() && self.delivery.has_message()
     }
 
     /// The next message, if the application wants one.
     pub fn poll_message(&mut self, now: Now) -> Option<Arrival> {
+        self.home.is_handed_over().then_some(())?;
         let (delivery, cx) = &mut self.delivery(now);
         delivery.poll_message(cx)
     }
 
     /// Whether every message that was waiting at the start has been handed out, settled, reported
-    /// missing or found to be a repeat. Once it is so, it stays so.
+    /// missing or found to be a repeat. That stays so until it stands by.
     pub fn poll_caught_up(&mut self) -> bool {
         self.delivery.poll_caught_up(&self.home, &self.assemblies)
     }
@@ -255,28 +310,39 @@ impl Receiver {
         self.ledger.epoch()
     }
 
+    /// The same for a message that another consumer had, or this one before it stood by.
+    pub fn settle_elsewhere(&mut self, now: Now, message: &MessageRef, verdict: Verdict) -> u64 {
+        if !self.home.subscriptions.is_standing_by() {
+            self.earlier.add_verdict(&message.id, verdict.clone());
+        }
+        let (delivery, cx) = &mut self.delivery(now);
+        delivery.settle_elsewhere(message, verdict, cx);
+        self.ledger.epoch()
+    }
+
+    /// Whether a message is known to have a verdict.
+    pub fn is_settled(&self, id: &MessageId) -> bool {
+        self.ledger.marks(&id.lane).get(id.number).is_some_and(Mark::is_settled)
+            || self.earlier.verdict(self.home.sets(), id).is_some()
+    }
+
     /// Settles a message that has expired, or whose strict lane has failed, since it was taken.
     pub fn has_lapsed(&mut self, now: Now, message: &Arrival) -> bool {
         let (delivery, cx) = &mut self.delivery(now);
         delivery.refuse_if_lapsed(message, cx)
     }
 
-    /// Reports that a message was rejected before the application saw it, which fails a strict lane.
-    pub(crate) fn note_rejected(&mut self, now: Now, message: &Arrival, reason: &str) {
-        let header = message.header();
-        let first = message.id();
-        let notice = Notice::Rejected { first: first.clone(), count: 1, reason: reason.into() };
-        self.observations.notify(notice);
-        if header.flags.has(Flags::STRICT) {
+    /// A message was rejected before the application saw it, which fails a strict lane.
+    pub fn fail_strict_lane(&mut self, now: Now, message: &Arrival) {
+        if message.is_strict() {
             let (delivery, cx) = &mut self.delivery(now);
-            delivery.fail_lane_at(&first, header, cx);
+            delivery.fail_lane_at(&message.id(), message.header(), cx);
         }
     }
 
-    /// Whether a message has been delivered, and has no verdict yet.
-    pub(crate) fn is_unsettled(&self, message: &Arrival) -> bool {
-        let marks = self.ledger.marks(&message.header().lane);
-        marks.get(message.number()).is_some_and(Mark::is_released)
+    /// Whether a message is with the application or on its way there, and has no verdict yet.
+    pub fn is_released(&self, id: &MessageId) -> bool {
+        self.ledger.marks(&id.lane).get(id.number).is_some_and(Mark::is_released)
     }
 
     /// The number of the commit that holds every verdict given so far.
@@ -295,6 +361,11 @@ impl Receiver {
     }
 
     // What it has seen.
+
+    /// The network in force.
+    pub fn network(&self) -> &Network {
+        self.home.network()
+    }
 
     /// Whether `moment` has come. `None` means that the relays have yet to say, and are asked.
     pub fn has_passed(&mut self, now: Now, moment: Timestamp) -> Option<bool> {
@@ -326,6 +397,16 @@ impl Receiver {
         }
     }
 
+    /// Whose state it keeps.
+    pub(crate) fn owner(&self) -> (&Address, NetworkId) {
+        (self.home.address(), self.home.network().id)
+    }
+
+    /// A receiver for the same address that knows nothing yet.
+    pub(crate) fn blank(&self) -> Self {
+        Self::new(self.home.shared_network(), self.home.address().clone(), 0, None)
+    }
+
     pub(crate) fn connected(&self) -> RelaySet {
         self.home.subscriptions.connected()
     }
@@ -351,6 +432,16 @@ impl Receiver {
                 self.observations.note_dissent(now, network, relay, first, vote.digest, accepted);
             }
             Some(LateVote::DissentsAgain) => {}
+        }
+    }
+
+    fn handle_settled(&mut self, relay: RelayIndex, receipt: Receipt) {
+        let marks = self.ledger.marks(&receipt.lane);
+        let is_news = marks
+            .pieces(receipt.numbers.clone())
+            .any(|(_, mark)| !mark.is_some_and(Mark::is_settled));
+        if is_news && receipt.to == *self.home.address() {
+            self.earlier.add_receipt(self.home.network(), relay, receipt);
         }
     }
 
@@ -422,7 +513,17 @@ impl Receiver {
     }
 
     fn delivery(&mut self, now: Now) -> (&mut Delivery, DeliveryContext<'_>) {
-        let Self { home, voting, assemblies, delivery, ledger, receipts, observations, .. } = self;
+        let Self {
+            home,
+            voting,
+            assemblies,
+            delivery,
+            earlier,
+            ledger,
+            receipts,
+            observations,
+            ..
+        } = self;
         let max_age = self.max_age;
         let cx = DeliveryContext {
             now,
@@ -430,6 +531,7 @@ impl Receiver {
             home,
             voting,
             assemblies,
+            earlier,
             ledger,
             receipts,
             observations,

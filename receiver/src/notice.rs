@@ -113,7 +113,7 @@ pub enum Notice {
         /// The relays that voted for any of them.
         relays: Vec<Name>,
     },
-    /// A majority of relays is also serving this address to another consumer.
+    /// Another consumer is receiving at this address, so this one stands by to take over from it.
     SecondConsumer,
     /// Notices were dropped, because they came faster than they were taken.
     #[non_exhaustive]
@@ -194,11 +194,9 @@ impl fmt::Display for Notice {
                 write!(f, "{} reported {rounds} unconfirmed {noun}: ", relays.join(", "))?;
                 write!(f, "no majority agrees, or the sender is not in the topology")
             }
-            Self::SecondConsumer => write!(
-                f,
-                "another consumer is receiving at this address with a different state directory; \
-                 each may get messages that the other misses or repeats"
-            ),
+            Self::SecondConsumer => {
+                write!(f, "another consumer is receiving at this address, so this one stands by")
+            }
             Self::Dropped { count } => write!(f, "{count} more notices were dropped"),
         }
     }

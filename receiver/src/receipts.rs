@@ -26,6 +26,9 @@ const MAX_SIGNED: usize = 1024;
 /// its subscription starts over later, which brings back the need for the rest.
 const MAX_SIGNATURES: u32 = 5000;
 const SIGNING_PERIOD: Duration = Duration::from_secs(10);
+/// A receipt that completes an aligned block of this many messages is given for all of it. So a
+/// relay keeps few receipts for a round that is settled message by message.
+const BLOCK: u64 = 32;
 
 #[derive(Debug, Default)]
 pub(crate) struct Receipts {
@@ -80,9 +83,19 @@ impl Receipts {
         lane: &LaneKey,
         numbers: Range<u64>,
         verdict: &Verdict,
+        ledger: &Ledger,
         home: &mut Home,
     ) {
-        self.send(Audience::AllRelays, lane, numbers, verdict, home);
+        let marks = ledger.marks(lane);
+        let settled = Mark::Settled(verdict.clone(), Durability::Durable);
+        let whole_block = |number: u64| {
+            let start = number - number % BLOCK;
+            let (piece, mark) = marks.pieces(start..start + BLOCK).next()?;
+            (piece.end == start + BLOCK && mark == Some(&settled)).then_some(piece)
+        };
+        let start = whole_block(numbers.start).map_or(numbers.start, |block| block.start);
+        let end = whole_block(numbers.end - 1).map_or(numbers.end, |block| block.end);
+        self.send(Audience::AllRelays, lane, start..end, verdict, home);
     }
 
     /// Answers a vote with the receipts that its round already has, and says whether any of its
@@ -130,7 +143,7 @@ impl Receipts {
             if let Some(Mark::Settled(verdict, Durability::Durable)) =
                 ledger.marks(&id.lane).get(id.number)
             {
-                self.announce(&id.lane, id.number..id.number + 1, verdict, home);
+                self.announce(&id.lane, id.number..id.number + 1, verdict, ledger, home);
             }
         }
     }
@@ -162,8 +175,8 @@ impl Receipts {
         }
     }
 
-    /// `plain` as the topology's protection would have it, or an earlier receipt that says the
-    /// same of its first message, `id`.
+    /// `plain` as the topology's protection would have it, or for one relay an earlier receipt that
+    /// says the same of its first message, `id`.
     fn protect(
         &mut self,
         audience: Audience,
@@ -174,14 +187,14 @@ impl Receipts {
         if home.network().protection == Protection::Quorum {
             return Some(plain);
         }
-        if let Some(receipt) = self.signed.find(id, &plain.verdict) {
-            return Some(receipt.clone());
-        }
-        if let Audience::OneRelay { relay, at } = audience
-            && !self.count_signature(at, relay)
-        {
-            home.subscriptions.mark_stale(relay);
-            return None;
+        if let Audience::OneRelay { relay, at } = audience {
+            if let Some(receipt) = self.signed.find(id, &plain.verdict) {
+                return Some(receipt.clone());
+            }
+            if !self.count_signature(at, relay) {
+                home.subscriptions.mark_stale(relay);
+                return None;
+            }
         }
         let verdict = plain.verdict.clone();
         let receipt = protect_receipt(self.identity.as_mut()?, home.network(), plain)?;

@@ -20,6 +20,7 @@ mod receipts;
 pub mod record;
 mod rules;
 mod send_times;
+mod settled;
 mod subscriptions;
 mod writes;
 

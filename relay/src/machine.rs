@@ -23,6 +23,7 @@ use crate::{
     receipts::RecentReceipts,
     rules::check_round,
     send_times::SendTimes,
+    settled::SettledReceipts,
     subscriptions::Subscriptions,
     writes::WriteQueue,
 };
@@ -38,6 +39,7 @@ pub struct Relay {
     subscriptions: Subscriptions,
     mailboxes: Mailboxes,
     recent_receipts: RecentReceipts,
+    settled: SettledReceipts,
     writes: WriteQueue,
     reads: VecDeque<DiskJob>,
     time: ConfirmedTime,
@@ -57,6 +59,7 @@ impl Relay {
             subscriptions: Subscriptions::default(),
             mailboxes: Mailboxes::default(),
             recent_receipts: RecentReceipts::default(),
+            settled: SettledReceipts::default(),
             writes: WriteQueue::default(),
             reads: VecDeque::new(),
             time: ConfirmedTime::default(),
@@ -122,6 +125,7 @@ impl Relay {
         let has_reader = self.subscriptions.subscribers(&header.to).next().is_some();
         let (seq, vote) = self.mailboxes.admit(now.tick, &self.network, round, has_reader)?;
         self.counts.taken += 1;
+        self.recent_receipts.for_round(&header).for_each(|it| self.settled.add_partial(it));
         for subscriber in self.subscriptions.subscribers(&header.to) {
             self.connections.update(subscriber, |it| it.note_new_vote(&header.to));
         }
@@ -157,13 +161,24 @@ impl Relay {
 
     fn settle(&mut self, now: Now, receipt: Receipt) {
         let mut origins = BTreeSet::new();
+        let mut is_partial = false;
+        let mut is_unordered = false;
         for seq in self.mailboxes.touched_by(&receipt) {
             let Some(round) = self.mailboxes.get_mut(seq) else { continue };
             origins.extend(round.origins());
+            is_unordered |= round.vote().header.flags.has(Flags::UNORDERED);
             if round.settle(&receipt.numbers) {
                 self.counts.settled += 1;
                 self.discard(now, seq);
+            } else {
+                is_partial = true;
             }
+        }
+        if is_partial {
+            self.settled.add_partial(&receipt);
+        }
+        if !is_unordered {
+            self.settled.add_last(now.tick, &receipt);
         }
         for conn in origins {
             self.connections.update(conn, |it| it.receipts.push(receipt.clone()));
@@ -178,6 +193,11 @@ impl Relay {
             true => self.subscriptions.subscribe(address, conn, consumer),
             false => vec![(conn, SubscriptionState::Refused)],
         };
+        if !changes.contains(&(conn, SubscriptionState::Refused)) {
+            for receipt in self.settled.of(address) {
+                self.connections.answer(conn, Frame::Settled(receipt.clone()));
+            }
+        }
         self.report_subscriptions(address, changes);
     }
 
@@ -241,6 +261,10 @@ impl Relay {
     fn discard(&mut self, now: Now, seq: Seq) -> Option<Box<StoredRound>> {
         let round = self.mailboxes.remove(seq)?;
         let vote = round.vote();
+        if round.is_partly_settled() {
+            let needs = |receipt: &Receipt| !self.mailboxes.touched_by(receipt).is_empty();
+            self.settled.remove_partial(&vote.header, needs);
+        }
         if !vote.header.flags.has(Flags::VOLATILE) {
             if !self.writes.is_unsynced(seq) {
                 self.send_times.remove(vote.header.sent_at);

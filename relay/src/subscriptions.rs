@@ -7,8 +7,9 @@ use mirrornet_transport::ConnId;
 
 use crate::{fetches::SMALL_BODY, interface::Seq, mailboxes::Mailboxes};
 
-/// The most consumers of one address. Each multiplies the relay's traffic for it.
-const MAX_SUBSCRIBERS: usize = 8;
+/// The most subscribers of one address, each of which is sent every vote. All the consumers of a pool
+/// subscribe to the inbox at which they announce themselves.
+const MAX_SUBSCRIBERS: usize = 1024;
 /// The last of a consumer's credit, which only small bodies may use.
 const SMALL_CREDIT: i64 = 512 << 10;
 
@@ -34,6 +35,7 @@ impl Subscriptions {
         consumer: u128,
     ) -> Vec<(ConnId, SubscriptionState)> {
         let subscribers = self.0.entry(address.clone()).or_default();
+        let had_one = subscribers.len() == 1;
         let mut changes: Vec<_> = subscribers
             .extract_if(.., |it| it.conn == conn || it.consumer == consumer)
             .filter_map(|it| (it.conn != conn).then_some((it.conn, SubscriptionState::Replaced)))
@@ -42,7 +44,8 @@ impl Subscriptions {
             return vec![(conn, SubscriptionState::Refused)];
         }
         subscribers.push(Subscription { conn, consumer, cursor: 0, credit: 0 });
-        changes.extend(states(subscribers));
+        let unchanged = if had_one { 0 } else { subscribers.len() - 1 };
+        changes.extend(states(subscribers).skip(unchanged));
         changes
     }
 
@@ -54,7 +57,7 @@ impl Subscriptions {
     ) -> Vec<(ConnId, SubscriptionState)> {
         let Some(subscribers) = self.0.get_mut(address) else { return Vec::new() };
         let ended = subscribers.extract_if(.., |it| it.conn == conn).count() > 0;
-        let changes = states(subscribers).filter(|_| ended).collect();
+        let changes = states(subscribers).filter(|_| ended && subscribers.len() == 1).collect();
         if subscribers.is_empty() {
             self.0.remove(address);
         }

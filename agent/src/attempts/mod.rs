@@ -2,7 +2,8 @@
 //!
 //! Only finished work settles a message. One whose attempt fails is tried again after a pause that
 //! grows, and its sender's later messages wait for it. After the last attempt it is stored as a
-//! dead letter, and only then acknowledged.
+//! dead letter, and only then acknowledged. A worker in a pool does not wait out that pause: it gives
+//! the message back with its count, for whichever worker is free by then.
 //!
 //! This is a state machine with no clock, socket or disk. To get a message for the application, its
 //! driver takes one from `poll_waiting`, or else gives `handle_arrival` the receiver's next, and
@@ -35,6 +36,8 @@ const ABANDONED: &str = "the loop that took it was left without acknowledging it
 #[derive(Debug)]
 pub struct Attempts {
     limit: u32,
+    /// Whether a message that is to come again goes back to the pool.
+    gives_back: bool,
     /// By the agent that sent the copy, as the receiver has its queues.
     queues: BTreeMap<Name, SenderQueue>,
     /// The sender whose message was last taken from its queue. Senders take turns.
@@ -96,6 +99,8 @@ pub enum Action {
     Erase(MessageId),
     /// The message is settled, so its record can go whenever that is convenient.
     Release(MessageId),
+    /// Give a message back to the pool, with its count and the time from which it may start again.
+    GiveBack(Message, Count, Tick),
     /// Have the receiver hold back a sender's further messages.
     Pause(Name),
     /// Let a paused sender's messages come again.
@@ -115,33 +120,57 @@ pub struct Record {
 }
 
 /// How the attempts at one message have ended so far.
-#[derive(Debug, Default)]
-struct Count {
-    failures: u32,
-    abandoned: u32,
-    stops: u32,
-    reason: String,
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Count {
+    pub(crate) failures: u32,
+    pub(crate) abandoned: u32,
+    pub(crate) stops: u32,
+    pub(crate) reason: String,
 }
 
 impl Attempts {
-    /// A message gets `limit` attempts. `saved` is what earlier runs left.
-    pub fn new(limit: u32, saved: impl IntoIterator<Item = (MessageId, Record)>) -> Self {
-        let counts = saved.into_iter().map(|(id, Record { failures, reason, .. })| {
-            (id, Count { failures, reason, ..Count::default() })
-        });
+    /// A message gets `limit` attempts. A consumer that `is_shared` is one of a pool's workers.
+    pub fn new(limit: u32, is_shared: bool) -> Self {
         Self {
             limit: limit.max(1),
+            gives_back: is_shared,
             queues: BTreeMap::new(),
             last_served: None,
             running: BTreeMap::new(),
-            counts: counts.collect(),
+            counts: HashMap::new(),
             alone: None,
             actions: VecDeque::new(),
         }
     }
 
+    /// Takes in the records that earlier runs left.
+    pub fn restore(&mut self, saved: impl IntoIterator<Item = (MessageId, Record)>) {
+        for (id, Record { failures, reason, .. }) in saved {
+            if !self.running.contains_key(&id) {
+                self.counts.entry(id).or_insert(Count { failures, reason, ..Count::default() });
+            }
+        }
+    }
+
+    /// Takes in what the pool knows of a message: its `count`, and how many workers were lost while
+    /// they held it. The first of those may never have begun it, so that is never its last attempt.
+    pub fn add_earlier(&mut self, id: MessageId, mut count: Count, losses: u32) {
+        let spare = if losses == 1 { self.limit.saturating_sub(count.made() + 1) } else { losses };
+        if losses.min(spare) > 0 {
+            count.failures = count.failures.saturating_add(losses.min(spare));
+            count.reason = CRASHED.into();
+        }
+        if self.counts.get(&id).is_none_or(|own| own.made() <= count.made()) {
+            self.counts.insert(id, count);
+        }
+    }
+
     /// Takes the receiver's next message, and gives it back if it need not wait.
     pub fn handle_arrival(&mut self, message: Message, handling: Handling) -> Option<Message> {
+        // It was taken from this worker and has come back, and the end of that attempt will do.
+        if self.gives_back && self.running.contains_key(&message.arrival().copy_id()) {
+            return None;
+        }
         let is_next =
             |queue: &SenderQueue| !queue.has_waiting() && queue.has_room_for(&message, handling);
         if self.queues.get(message.arrival().copy_sender()).is_none_or(is_next)
@@ -258,8 +287,10 @@ impl Attempts {
         }
     }
 
-    /// The inbox is closing, which is no failure of the attempts under way.
+    /// The inbox is closing, which is no failure of the attempts under way. They may still be settled,
+    /// so a worker keeps them until it leaves its pool.
     pub fn handle_close(&mut self, now: Tick) {
+        self.gives_back = false;
         while let Some(copy) = self.running.keys().next().cloned() {
             self.handle_end(now, &copy, End::Stopped);
         }
@@ -376,6 +407,14 @@ impl Attempts {
     }
 
     fn put_back(&mut self, from: Tick, message: Message) {
+        // What was released from quarantine is in this consumer's own directory.
+        if self.gives_back && !message.was_held() {
+            let id = message.arrival().copy_id();
+            let count = self.counts.remove(&id).unwrap_or_default();
+            return self
+                .actions
+                .extend([Action::Release(id), Action::GiveBack(message, count, from)]);
+        }
         let sender = message.arrival().copy_sender().clone();
         self.edit(&sender, |queue| queue.again.push_back((from, message)));
     }

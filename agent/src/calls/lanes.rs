@@ -29,7 +29,14 @@ pub(crate) enum Traffic {
     Control,
     /// Replies whose outcome the application has, and which closing the agent waits for.
     AwaitedReplies,
+    /// What one consumer of a pool tells another. Its outcome is that the other has it.
+    Signals,
+    /// What it tells them all.
+    Announcements,
 }
+
+/// A signal that has not arrived by then is lost.
+const SIGNAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct LaneKind {
@@ -49,6 +56,11 @@ impl LaneKind {
             Traffic::Replies => options.supervised().unhurried(),
             Traffic::Control => options.supervised(),
             Traffic::AwaitedReplies => options,
+            Traffic::Signals => {
+                let options = options.supervised().volatile(true).unhurried();
+                options.wait(Wait::Delivered).timeout(SIGNAL_TIMEOUT)
+            }
+            Traffic::Announcements => options.supervised().volatile(true).timeout(SIGNAL_TIMEOUT),
         }
     }
 }

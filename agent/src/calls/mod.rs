@@ -10,6 +10,7 @@
 //! A consumer that is too busy to take another request still reads that one.
 
 mod answer;
+mod early_cancels;
 pub(crate) mod lanes;
 mod window;
 
@@ -22,6 +23,10 @@ pub use self::{
     window::Window,
 };
 
+pub(crate) use self::early_cancels::EarlyCancels;
+
+/// Why a request is dropped, or its handler stopped, after a cancel.
+pub(crate) const GIVEN_UP: &str = "its caller gave the call up";
 /// The least time that anything after a request lives, and that a stream's caller may be silent.
 pub(crate) const MIN_TIMEOUT: Duration = Duration::from_secs(10);
 /// The most time that a stream's caller may be silent, since its handler takes a place meanwhile.

@@ -1,13 +1,13 @@
 //! Runs an inbox's [`Attempts`] on the real clock, disk and links.
 
 use std::{
-    fmt, io, iter,
+    fmt, io, iter, mem,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use mirrornet_common::{Content, Printable};
-use mirrornet_receiver::{InboxError, PendingCommit};
+use mirrornet_receiver::InboxError;
 use mirrornet_sender::{Observer, SendError};
 use mirrornet_transport::now;
 use parking_lot::Mutex;
@@ -22,6 +22,7 @@ use crate::{
     attempts::{self, Action, Attempts, End, Handling},
     calls::lanes::CallLanes,
     message::{Message, MessageExt},
+    pool::membership::{Membership, PendingVerdict},
     replies::{self, Control, STOPPED},
 };
 
@@ -49,8 +50,10 @@ pub(super) struct Consumer {
 
 struct ConsumerState {
     attempts: Attempts,
-    /// An inbox has none if it is kept in memory, is closed, or could not write to it.
+    /// Only a leader that has the state directory has one, until it closes or cannot write to it.
     journal: Option<Journal>,
+    /// The term that the journal was opened for.
+    term: u64,
 }
 
 impl Consumer {
@@ -60,16 +63,18 @@ impl Consumer {
         lanes: Arc<CallLanes>,
         limit: u32,
     ) -> Result<Arc<Self>, InboxError> {
-        let opened = guarded.inbox.dir().map(Journal::open).transpose();
-        let opened = opened.map_err(|error| InboxError::State(error.to_string()))?;
-        let (journal, saved) = opened.unzip();
-        let attempts = Attempts::new(limit, saved.unwrap_or_default());
+        let membership = &guarded.membership;
+        if let Some(dir) = guarded.inbox.lock_id().and(guarded.inbox.dir()) {
+            Journal::open(dir).map_err(|error| InboxError::State(error.to_string()))?;
+        }
+        let attempts = Attempts::new(limit, membership.is_shared);
         let closed = CancellationToken::new();
+        membership.start(&lanes);
         Ok(Arc::new(Self {
-            control: Control::new(guarded.inbox.address(), lanes, closed.clone()),
+            control: Control::new(membership.clone(), lanes, closed.clone()),
             source: MessageSource::new(guarded.clone()),
             guarded,
-            state: Mutex::new(ConsumerState { attempts, journal }),
+            state: Mutex::new(ConsumerState { attempts, journal: None, term: 0 }),
             runtime: Handle::current(),
             sends: TaskTracker::new(),
             closing: CancellationToken::new(),
@@ -81,12 +86,21 @@ impl Consumer {
         &self.guarded.inbox
     }
 
-    /// Waits for the next message. Cancelling the wait loses none.
-    pub(super) async fn next(self: &Arc<Self>, handling: Handling) -> Result<Message, InboxError> {
+    pub(super) fn membership(&self) -> &Arc<Membership> {
+        &self.guarded.membership
+    }
+
+    /// Waits for the next message. Cancelling the wait loses none. A worker asks its pool for as many
+    /// as it has `room` for.
+    pub(super) async fn next(
+        self: &Arc<Self>,
+        handling: Handling,
+        room: impl Fn() -> usize,
+    ) -> Result<Message, InboxError> {
         tokio::task::coop::consume_budget().await;
         loop {
             let changed = self.inbox().changed();
-            if let Some(message) = self.try_next(handling)? {
+            if let Some(message) = self.try_next(handling, room())? {
                 return Ok(message);
             }
             let pause_end = self.state.lock().attempts.poll_timeout(handling);
@@ -100,8 +114,12 @@ impl Consumer {
     pub(super) fn try_next(
         self: &Arc<Self>,
         handling: Handling,
+        room: usize,
     ) -> Result<Option<Message>, InboxError> {
-        self.start_next(&mut self.state.lock(), handling)
+        let state = &mut *self.state.lock();
+        self.follow_term(state);
+        self.ask_for(state, room, handling);
+        self.start_next(state, handling)
     }
 
     /// Adds what `try_next` would give to `started`, up to `limit`. They share the journal's writes.
@@ -112,11 +130,44 @@ impl Consumer {
         started: &mut Vec<Message>,
     ) -> Result<(), InboxError> {
         let state = &mut *self.state.lock();
+        self.follow_term(state);
+        self.ask_for(state, limit, handling);
         state.journal.iter_mut().for_each(Journal::begin_batch);
         let mut ready = iter::from_fn(|| self.start_next(state, handling).transpose()).take(limit);
         let result = ready.try_for_each(|message| message.map(|message| started.push(message)));
         state.write(Journal::end_batch);
         result
+    }
+
+    /// A worker that has a message waiting asks for no more, since they would wait behind that one.
+    fn ask_for(&self, state: &ConsumerState, room: usize, handling: Handling) {
+        if self.membership().is_shared
+            && !state.attempts.has_waiting()
+            && !self.closing.is_cancelled()
+        {
+            let room = room.saturating_sub(self.source.pending());
+            self.membership().want(room, handling == Handling::Ordered);
+        }
+    }
+
+    /// The journal goes with the state directory, which another consumer may have had meanwhile.
+    fn follow_term(&self, state: &mut ConsumerState) {
+        let term = self.membership().term();
+        if mem::replace(&mut state.term, term) == term || self.closing.is_cancelled() {
+            return;
+        }
+        let dir = self.inbox().lock_id().and(self.inbox().dir());
+        if let Some(journal) = state.journal.take().filter(|_| dir.is_some()) {
+            journal.close(self.inbox().confirmed_time());
+        }
+        match dir.filter(|_| term > 0).map(Journal::open) {
+            Some(Ok((journal, saved))) => {
+                state.journal = Some(journal);
+                state.attempts.restore(saved);
+            }
+            Some(Err(error)) => tracing::warn!("attempts are counted in memory only: {error}"),
+            None => {}
+        }
     }
 
     fn start_next(
@@ -141,6 +192,12 @@ impl Consumer {
                     None
                 }
             } else if let Some(mut arrived) = self.source.try_next()? {
+                // The term may have begun since the last look, and its first message may have a record.
+                self.follow_term(state);
+                if let Some((count, losses)) = arrived.earlier.take().map(|earlier| *earlier) {
+                    state.attempts.add_earlier(arrived.arrival().copy_id(), count, losses);
+                }
+                arrived.taken = Some(self.membership().taken.clone());
                 arrived.call = self.control.begin(arrived.arrival());
                 if arrived.call.is_some() {
                     self.guarded.roles.sender.note_taken(arrived.arrival());
@@ -163,7 +220,7 @@ impl Consumer {
         self: &Arc<Self>,
         message: &Message,
         reason: Option<&str>,
-    ) -> PendingCommit {
+    ) -> PendingVerdict {
         let state = &mut *self.state.lock();
         let commit = self.guarded.settle(message, reason);
         if commit.was_taken() {
@@ -235,6 +292,9 @@ impl Consumer {
     pub(super) async fn close(self: &Arc<Self>) -> Result<(), InboxError> {
         self.finish().await;
         self.stop();
+        if self.membership().has_company() {
+            self.membership().ended.cancelled().await;
+        }
         self.inbox().close().await
     }
 
@@ -250,6 +310,7 @@ impl Consumer {
     /// Gives out no more messages, and gives the last replies and dead letters time to be stored.
     pub(super) async fn finish(self: &Arc<Self>) {
         self.closing.cancel();
+        self.membership().want_none();
         self.sends.close();
         let running: Vec<_> = self.state.lock().attempts.running().cloned().collect();
         for message in
@@ -316,6 +377,7 @@ impl Consumer {
     /// Calls the machine, carries out what that made due, and wakes whoever waits for a message.
     fn drive(self: &Arc<Self>, call: impl FnOnce(&mut Attempts)) {
         let state = &mut *self.state.lock();
+        self.follow_term(state);
         call(&mut state.attempts);
         self.carry_out(state);
         if state.attempts.has_waiting() || self.closing.is_cancelled() {
@@ -340,9 +402,13 @@ impl Consumer {
                 Action::Save(id, record) => state.write(|journal| journal.save(id, &record)),
                 Action::Erase(id) => state.write(|journal| journal.erase(&id)),
                 Action::Release(id) => state.journal.iter_mut().for_each(|it| it.release(&id)),
-                Action::Pause(sender) => self.inbox().pause(&sender),
+                Action::GiveBack(message, count, from) => {
+                    let pause = from.saturating_sub(now().tick);
+                    self.membership().give_back(message.arrival(), count, pause);
+                }
+                Action::Pause(sender) => self.membership().set_paused(&sender, true),
                 Action::Resume(sender) => {
-                    self.inbox().resume(&sender);
+                    self.membership().set_paused(&sender, false);
                     self.inbox().wake();
                 }
             }

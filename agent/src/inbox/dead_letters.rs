@@ -78,7 +78,7 @@ impl DeadLetters {
 
     pub(crate) async fn open(roles: Arc<Roles>) -> Result<Self, InboxError> {
         let name = Some(DEAD_LETTERS.parse()?);
-        let options = ReceiveOptions { name, max_age: None, in_memory: true };
+        let options = ReceiveOptions { name, in_memory: true, ..ReceiveOptions::default() };
         Ok(Self { inbox: roles.receivers.open(options).await?, roles })
     }
 }

@@ -33,15 +33,26 @@ impl Dispatcher {
         })
     }
 
-    /// Waits until a handler can start. Cancelling the wait loses no message.
+    /// Waits until a handler can start. Cancelling the wait loses no message. A worker asks its pool
+    /// for this one message, so that none waits for a program that takes them one at a time.
     pub async fn next(&self) -> Result<Attempt, InboxError> {
+        self.next_of(|| 1).await
+    }
+
+    /// Like [`next`](Self::next), for a program that starts every attempt at once. A worker asks for
+    /// as many messages as it has room for.
+    pub async fn next_of_many(&self) -> Result<Attempt, InboxError> {
+        self.next_of(|| self.room.available_permits() + 1).await
+    }
+
+    async fn next_of(&self, wanted: impl Fn() -> usize) -> Result<Attempt, InboxError> {
         loop {
             let room = tokio::select! {
                 biased;
                 room = self.room.clone().acquire_owned() => room.map_err(|_| InboxError::Closed)?,
                 () = self.consumer.closing.cancelled() => return Err(InboxError::Closed),
             };
-            let message = self.consumer.next(self.handling).await?;
+            let message = self.consumer.next(self.handling, &wanted).await?;
             if let Some(attempt) = self.begin(message, room) {
                 return Ok(attempt);
             }
@@ -126,6 +137,12 @@ impl Attempt {
             true => self.reject(&reason),
             false => self.end(End::GivenUp(reason)),
         }
+    }
+}
+
+impl Drop for Dispatcher {
+    fn drop(&mut self) {
+        self.consumer.membership().want_none();
     }
 }
 

@@ -2,20 +2,23 @@
 
 use std::sync::Arc;
 
-use mirrornet_common::{Network, labels::Context};
+use mirrornet_common::{Network, Verdict, labels::Context};
 use mirrornet_guard::{Decision, Guard, QuarantineError, Releases, Requirements, StreamHistory};
-use mirrornet_receiver::{Inbox, InboxError, PendingCommit};
+use mirrornet_receiver::{Inbox, InboxError};
 
 use super::options::InboxOptions;
 use crate::{
+    calls::lanes::CallLanes,
     links::Roles,
     message::{Message, MessageExt},
+    pool::membership::{Membership, PendingVerdict},
 };
 
-/// One address's messages. They come from the receiver's inbox, or as releases from the quarantine,
+/// One address's messages. They come through its consumers' pool, or as releases from the quarantine,
 /// and each is settled where it came from.
 pub(crate) struct GuardedInbox {
-    pub inbox: Inbox,
+    pub inbox: Arc<Inbox>,
+    pub membership: Arc<Membership>,
     pub releases: Releases,
     pub guard: Arc<Guard>,
     pub roles: Arc<Roles>,
@@ -23,19 +26,45 @@ pub(crate) struct GuardedInbox {
 }
 
 impl GuardedInbox {
-    pub(crate) async fn open(
+    /// Opens an inbox in memory, at an address that no other consumer can know.
+    pub(crate) async fn open_private(
         roles: &Arc<Roles>,
         guard: &Arc<Guard>,
         options: InboxOptions,
     ) -> Result<Arc<Self>, InboxError> {
+        let options = options.in_memory();
         let inbox = roles.receivers.open(options.receive).await?;
-        Ok(Arc::new(Self {
-            releases: guard.releases(inbox.address().clone()),
-            inbox,
+        Ok(Self::new(Membership::private(inbox.into()), roles, guard, options.requirements))
+    }
+
+    /// Opens an application's inbox.
+    pub(super) async fn open(
+        lanes: &Arc<CallLanes>,
+        guard: &Arc<Guard>,
+        options: InboxOptions,
+    ) -> Result<Arc<Self>, InboxError> {
+        if options.receive.in_memory && !options.is_shared {
+            return Self::open_private(&lanes.roles, guard, options).await;
+        }
+        let inbox = lanes.roles.receivers.open(options.receive).await?;
+        let membership = Membership::open(inbox.into(), lanes, options.is_shared).await?;
+        Ok(Self::new(membership, &lanes.roles, guard, options.requirements))
+    }
+
+    fn new(
+        membership: Arc<Membership>,
+        roles: &Arc<Roles>,
+        guard: &Arc<Guard>,
+        requirements: Requirements,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            releases: guard.releases(membership.inbox.address().clone()),
+            inbox: membership.inbox.clone(),
+            membership,
             guard: guard.clone(),
-            requirements: options.requirements,
             roles: roles.clone(),
-        }))
+            requirements,
+        })
     }
 
     pub(super) fn network(&self) -> Arc<Network> {
@@ -95,27 +124,28 @@ impl GuardedInbox {
         Ok(decision)
     }
 
-    /// Whether a message has expired by this machine's clock, and the relays have yet to say if
-    /// that is so. It can then be neither handled nor given up.
+    /// Whether a message can be neither handled nor given up for now. Another consumer may have been
+    /// given it, or it has expired by this machine's clock and the relays have yet to say so too.
     pub(super) fn is_in_doubt(&self, message: &Message) -> bool {
-        can_expire(message) && self.inbox.has_passed(message.expires_at()).is_none()
+        !self.membership.may_start()
+            || can_expire(message) && self.inbox.has_passed(message.expires_at()).is_none()
     }
 
     /// Acknowledges a message, or rejects it if there is a reason.
-    pub(super) fn settle(&self, message: &Message, reason: Option<&str>) -> PendingCommit {
-        match reason {
-            // Its sender had its receipt when it was held, so only its file is left to settle.
-            _ if message.was_held() => self.inbox.pending_commit(self.settle_released(message)),
-            Some(reason) => self.inbox.reject(message.arrival(), reason),
-            None => self.inbox.ack(message.arrival()),
+    pub(super) fn settle(&self, message: &Message, reason: Option<&str>) -> PendingVerdict {
+        // Its sender had its receipt when it was held, so only its file is left to settle.
+        if message.was_held() {
+            return self.inbox.pending_commit(self.settle_released(message)).into();
         }
+        let verdict = reason.map_or(Verdict::Accepted, Verdict::rejected);
+        self.membership.settle(message.arrival(), verdict, false)
     }
 
     /// Whether a message came from this inbox, and has no verdict yet.
     pub(super) fn is_unsettled(&self, message: &Message) -> bool {
         match message.was_held() {
             true => self.releases.is_unsettled(&message.id()),
-            false => self.inbox.is_unsettled(message.arrival()),
+            false => self.membership.is_unsettled(message.arrival()),
         }
     }
 
@@ -148,16 +178,19 @@ impl GuardedInbox {
             Decision::Held => {
                 let checks = message.flags().iter().map(|finding| finding.check.clone());
                 self.inbox.report_held(message.id(), checks.collect());
-                self.inbox.ack(message.arrival());
+                self.membership.settle(message.arrival(), Verdict::Accepted, false);
             }
-            Decision::AlreadyHeld => drop(self.inbox.ack(message.arrival())),
+            Decision::AlreadyHeld => {
+                drop(self.membership.settle(message.arrival(), Verdict::Accepted, false))
+            }
             Decision::Withdrawn => self.releases.forget(&message.id()),
             Decision::Reject(refusal) => {
                 if let Some(fault) = &refusal.own_fault {
                     self.inbox.report_deferred(message.id(), fault.clone());
                 }
-                let told = refusal.for_sender();
-                self.inbox.reject_undelivered(message.arrival(), &told, &refusal.reason);
+                self.inbox.report_rejected(message.id(), refusal.reason.to_string());
+                let verdict = Verdict::rejected(&refusal.for_sender());
+                self.membership.settle(message.arrival(), verdict, true);
             }
             Decision::ReturnToDeadLetters(reason) => message.refusal = Some(reason.as_str().into()),
         }
@@ -166,7 +199,7 @@ impl GuardedInbox {
     /// Settles a message if it has expired, or its strict lane has failed, since it was taken.
     fn has_lapsed(&self, message: &Message) -> Result<bool, InboxError> {
         if !message.was_held() {
-            return Ok(self.inbox.has_lapsed(message.arrival()));
+            return Ok(self.membership.has_lapsed(message.arrival()));
         }
         let has_expired =
             can_expire(message) && self.inbox.has_passed(message.expires_at()) == Some(true);

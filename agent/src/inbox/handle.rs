@@ -3,7 +3,7 @@
 use std::{fmt, pin::Pin, sync::Arc, time::Duration};
 
 use mirrornet_common::{Address, Payload};
-use mirrornet_receiver::{Dissent, InboxError, Notice, PendingCommit};
+use mirrornet_receiver::{Dissent, InboxError, Notice};
 
 use super::{
     consumer::Consumer,
@@ -14,6 +14,7 @@ use super::{
 use crate::{
     attempts::{End, Handling},
     message::Message,
+    pool::membership::PendingVerdict,
 };
 
 /// The messages for one address. Dropping it leaves the unacknowledged ones with the relays.
@@ -27,12 +28,12 @@ impl Inbox {
 
     /// Waits for the next message. Cancelling the wait loses none.
     pub async fn recv(&self) -> Result<Message, InboxError> {
-        self.0.next(Handling::Manual).await
+        self.0.next(Handling::Manual, || 1).await
     }
 
-    /// The next message, if there is one now.
+    /// The next message, if there is one now. Otherwise a worker has asked its pool for one.
     pub fn try_recv(&self) -> Result<Option<Message>, InboxError> {
-        self.0.try_next(Handling::Manual)
+        self.0.try_next(Handling::Manual, 1)
     }
 
     /// Says that a message has been dealt with. That takes effect whether or not the result is
@@ -121,8 +122,13 @@ impl fmt::Debug for Inbox {
 }
 
 /// An acknowledgement on its way to the disk. Awaiting it also waits for every earlier one.
-#[derive(Debug)]
-pub struct Ack(PendingCommit);
+pub struct Ack(PendingVerdict);
+
+impl fmt::Debug for Ack {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Ack").finish_non_exhaustive()
+    }
+}
 
 impl IntoFuture for Ack {
     type Output = Result<(), InboxError>;

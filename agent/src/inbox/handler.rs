@@ -23,13 +23,14 @@ pub(super) async fn serve<R: Into<Payload>>(
             biased;
             () = stop.cancelled() => break,
             Some(()) = running.next() => {}
-            attempt = dispatcher.next() => match attempt {
+            attempt = dispatcher.next_of_many() => match attempt {
                 Ok(attempt) => running.push(run(attempt, &handler, &stop, awaits_cancelled)),
                 Err(InboxError::Closed) => return Ok(()),
                 Err(error) => return Err(error),
             },
         }
     }
+    drop(dispatcher);
     running.count().await;
     Ok(())
 }

@@ -19,11 +19,17 @@ pub struct InboxOptions {
     pub(super) receive: ReceiveOptions,
     pub(super) requirements: Requirements,
     pub(super) attempts: u32,
+    pub(super) is_shared: bool,
 }
 
 impl Default for InboxOptions {
     fn default() -> Self {
-        Self { receive: Default::default(), requirements: Default::default(), attempts: 5 }
+        Self {
+            receive: Default::default(),
+            requirements: Default::default(),
+            attempts: 5,
+            is_shared: false,
+        }
     }
 }
 
@@ -43,9 +49,17 @@ impl InboxOptions {
     /// Remembers acknowledgements in memory only, with no directory, lock or sync. That stops
     /// replay only while the inbox is open, and for each sender's latest 250,000 lanes. So it suits
     /// a random name that is never used again, and a reader that knows a repeat when it sees one.
+    /// Unless it is [shared](Self::shared), it takes no notice of other consumers.
     pub fn in_memory(mut self) -> Self {
         self.receive.in_memory = true;
         self
+    }
+
+    /// Makes this consumer one of a pool of workers, each of which is given a message when it asks for
+    /// one. Messages then have no order. By default one consumer of an address gets every message,
+    /// and any others stand by to take over from it.
+    pub fn shared(self) -> Self {
+        Self { is_shared: true, ..self }
     }
 
     /// Rejects messages whose effective tier is lower. It can only add to what the topology asks.

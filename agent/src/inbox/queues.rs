@@ -20,6 +20,10 @@ pub(super) struct MessageQueue {
 }
 
 impl MessageQueue {
+    pub(super) fn len(&self) -> usize {
+        self.messages.len()
+    }
+
     pub(super) fn push_back(&mut self, message: Message) {
         self.bytes += message.size();
         self.messages.push_back(message);

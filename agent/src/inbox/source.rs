@@ -5,7 +5,10 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -61,8 +64,8 @@ impl MessageSource {
         if self.screening.get().is_some() || guard.screens(&network) || guard.has_held() {
             return self.screening().try_next(&network);
         }
-        while let Some(arrival) = self.guarded.inbox.try_recv()? {
-            let mut message = Message::from_arrival(arrival);
+        while let Some(task) = self.guarded.membership.try_recv()? {
+            let mut message = Message::from_task(task);
             if self.guarded.admit(&network, &mut message)? {
                 return Ok(Some(message));
             }
@@ -70,11 +73,18 @@ impl MessageSource {
         Ok(None)
     }
 
+    /// How many messages it has taken from the pool, and is about to give.
+    pub(super) fn pending(&self) -> usize {
+        let pending =
+            |it: &Screening| usize::from(it.is_busy.load(Relaxed)) + it.ready.lock().len();
+        self.screening.get().map_or(0, |(screening, _)| pending(screening))
+    }
+
     pub(super) fn stop(&self) {
         if let Some((_, task)) = self.screening.get() {
             task.abort();
         }
-        self.guarded.inbox.stop();
+        self.guarded.membership.stop();
     }
 
     fn screening(&self) -> &Screening {
@@ -102,6 +112,8 @@ struct Screening {
     guarded: Arc<GuardedInbox>,
     /// The screened and released messages that wait for the application.
     ready: Mutex<MessageQueue>,
+    /// Whether it has a pool's task that is not ready yet.
+    is_busy: AtomicBool,
     taken: Notify,
     /// The topology whose contracts and checks the ready messages have met.
     screened_under: Mutex<Arc<Network>>,
@@ -114,6 +126,7 @@ impl Screening {
             screened_under: Mutex::new(guarded.network()),
             guarded,
             ready: Mutex::default(),
+            is_busy: AtomicBool::new(false),
             taken: Notify::new(),
             outdated: Notify::new(),
         }
@@ -147,7 +160,6 @@ impl Screening {
     }
 
     async fn screen_arrivals(&self) -> Result<(), InboxError> {
-        let inbox = &self.guarded.inbox;
         let mut deferred = Deferred::default();
         let mut retried_at = Instant::now();
         loop {
@@ -158,22 +170,40 @@ impl Screening {
             let next = async {
                 self.room().await;
                 match is_retrying {
-                    false => Some(inbox.recv().await),
-                    true => timeout(RETRY_INTERVAL, inbox.recv()).await.ok(),
+                    false => Some(self.recv().await),
+                    true => timeout(RETRY_INTERVAL, self.recv()).await.ok(),
                 }
             };
-            let arrival = tokio::select! {
+            let message = tokio::select! {
                 biased;
                 () = self.outdated.notified() => None,
-                arrival = next => arrival,
+                message = next => message,
             };
-            if let Some(arrival) = arrival.transpose()? {
-                self.screen(Message::from_arrival(arrival), &mut deferred).await;
+            if let Some(message) = message.transpose()? {
+                self.screen(message, &mut deferred).await;
+                // If the message has gone no further, a worker has room for another.
+                if self.is_busy.swap(false, Relaxed) {
+                    self.guarded.inbox.wake();
+                }
             }
             if !deferred.is_empty() && retried_at.elapsed() >= RETRY_INTERVAL {
                 self.retry(&mut deferred).await;
                 retried_at = Instant::now();
             }
+        }
+    }
+
+    /// Waits for a new message. Cancelling the wait loses none.
+    async fn recv(&self) -> Result<Message, InboxError> {
+        let GuardedInbox { inbox, membership, .. } = &*self.guarded;
+        tokio::task::coop::consume_budget().await;
+        loop {
+            let changed = inbox.changed();
+            if let Some(task) = membership.try_recv()? {
+                self.is_busy.store(membership.is_shared, Relaxed);
+                return Ok(Message::from_task(task));
+            }
+            changed.await;
         }
     }
 
@@ -195,7 +225,7 @@ impl Screening {
     async fn retry(&self, deferred: &mut Deferred) {
         for sender in deferred.senders() {
             while let Some(message) = deferred.front(&sender) {
-                let is_ready = !self.guarded.inbox.has_lapsed(message.arrival())
+                let is_ready = !self.guarded.membership.has_lapsed(message.arrival())
                     && match self.guarded.screen(message).await {
                         Decision::Defer(_) => break,
                         decision => goes_on(&decision),

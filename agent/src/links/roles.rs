@@ -87,7 +87,11 @@ impl LinkHandler for Roles {
 
     fn handle_frame(&self, relay: PublicKey, frame: Frame) {
         match frame {
-            Frame::Vote(_) | Frame::Subscription { .. } | Frame::Pong(_) | Frame::Backlog(_) => {
+            Frame::Vote(_)
+            | Frame::Settled(_)
+            | Frame::Subscription { .. }
+            | Frame::Pong(_)
+            | Frame::Backlog(_) => {
                 self.receivers.handle_frame(relay, frame);
             }
             Frame::Stored(_) | Frame::Refused(..) | Frame::Receipt(_) => {

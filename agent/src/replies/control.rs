@@ -1,38 +1,35 @@
 //! Hears from the callers of one inbox, and passes their progress and their cancels to the calls.
 
 use std::{
-    collections::{HashMap, HashSet, VecDeque},
-    sync::{
-        Arc, Once, Weak,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::{Duration, SystemTime},
+    collections::HashMap,
+    future::pending,
+    sync::{Arc, Once, Weak},
+    time::Duration,
 };
 
-use mirrornet_common::{Address, Arrival, CallHeader, IdempotencyKey, MessageId, Name, Timestamp};
-use mirrornet_receiver::{Inbox, InboxError, ReceiveOptions};
+use mirrornet_common::{Address, Arrival, CallHeader, IdempotencyKey, MessageId, Name};
+use mirrornet_receiver::{InboxError, ReceiveOptions};
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use super::running::{Cancellation, RunningCall};
-use crate::calls::{control_address, lanes::CallLanes};
+use crate::{
+    calls::{EarlyCancels, control_address, lanes::CallLanes},
+    pool::membership::Membership,
+};
 
 /// How often the calls are searched for one whose caller has gone silent.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
-/// How many of one agent's cancels are kept for requests that have yet to come, at about 130 bytes
-/// each. Past it the oldest is forgotten, and its request is handled if it has not expired.
-const MAX_EARLY_CANCELS: usize = 16_384;
 
-/// The calls of one inbox. Its first request opens the inbox at which their callers are heard.
+/// The calls of one inbox. Their callers are heard at another, which the leader of its consumers
+/// reads from its first request on. In a pool it reads that from the start, for all the workers.
 pub(crate) struct Control {
     address: Address,
     lanes: Arc<CallLanes>,
     calls: Mutex<Calls>,
-    created_at: Timestamp,
+    membership: Arc<Membership>,
     started: Once,
-    /// Whether the cancels that were waiting at the relays have been taken in.
-    is_caught_up: AtomicBool,
     runtime: Handle,
     closed: CancellationToken,
 }
@@ -42,35 +39,35 @@ pub(crate) struct Control {
 struct Calls {
     by_request: HashMap<MessageId, Weak<RunningCall>>,
     by_key: HashMap<(Name, IdempotencyKey), Weak<RunningCall>>,
-    early_cancels: HashSet<MessageId>,
-    oldest_first: HashMap<Name, VecDeque<MessageId>>,
+    early_cancels: EarlyCancels,
 }
 
 impl Control {
-    /// It listens to the callers of `asked` until `closed` is cancelled.
+    /// It listens to the callers until `closed` is cancelled.
     pub(crate) fn new(
-        asked: &Address,
+        membership: Arc<Membership>,
         lanes: Arc<CallLanes>,
         closed: CancellationToken,
     ) -> Arc<Self> {
-        Arc::new(Self {
-            address: control_address(asked),
+        let control = Arc::new(Self {
+            address: control_address(membership.inbox.address()),
             lanes,
             calls: Mutex::default(),
-            created_at: SystemTime::now().into(),
+            membership,
             started: Once::new(),
-            is_caught_up: AtomicBool::new(false),
             runtime: Handle::current(),
             closed,
-        })
+        });
+        if control.membership.is_shared {
+            control.start();
+        }
+        control
     }
 
     /// Begins the call of a message, if it is a request.
     pub(crate) fn begin(self: &Arc<Self>, request: &Arrival) -> Option<Arc<RunningCall>> {
         let call = Arc::new(RunningCall::new(request, &self.lanes)?);
-        self.started.call_once(|| {
-            self.runtime.spawn(self.closed.clone().run_until_cancelled_owned(self.clone().run()));
-        });
+        self.start();
         let calls = &mut *self.calls.lock();
         if calls.by_request.len() == calls.by_request.capacity() {
             calls.forget_dead();
@@ -89,7 +86,7 @@ impl Control {
 
     /// Whether a call may have been given up while nobody was receiving, and that is not known yet.
     pub(crate) fn is_in_doubt(&self, call: &RunningCall) -> bool {
-        !self.is_caught_up.load(Relaxed) && call.request().sent_at() < self.created_at
+        self.membership.may_be_cancelled(call.request())
     }
 
     /// Stops the streams, which would wait for ever for a caller that can no longer be heard.
@@ -98,36 +95,67 @@ impl Control {
         streams.for_each(|call| call.cancel(Cancellation::Closed));
     }
 
-    async fn run(self: Arc<Self>) {
-        let name = self.address.inbox.clone();
-        let options = ReceiveOptions { name, max_age: None, in_memory: true };
-        let listened = async { self.listen(self.lanes.roles.receivers.open(options).await?).await };
-        if let Err(error @ InboxError::TooMany) = listened.await {
-            tracing::error!(
-                "{}: calls can be neither streamed nor cancelled: {error}",
-                self.address
-            );
-        }
-        self.is_caught_up.store(true, Relaxed);
+    fn start(self: &Arc<Self>) {
+        self.started.call_once(|| {
+            self.runtime.spawn(self.closed.clone().run_until_cancelled_owned(self.clone().run()));
+        });
     }
 
-    async fn listen(&self, inbox: Inbox) -> Result<(), InboxError> {
-        let mut sweeps = tokio::time::interval(SWEEP_INTERVAL);
-        sweeps.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    async fn run(self: Arc<Self>) {
+        tokio::join!(self.sweep(), self.listen_while_leading(), self.listen_to_leader());
+    }
+
+    async fn listen_while_leading(&self) {
+        let mut terms = self.membership.terms();
+        loop {
+            let term = *terms.borrow_and_update();
+            let listened = async {
+                if term > 0
+                    && let Err(error @ InboxError::TooMany) = self.listen(term).await
+                {
+                    let address = &self.address;
+                    tracing::error!(
+                        "{address}: calls can be neither streamed nor cancelled: {error}"
+                    );
+                    self.membership.handle_cancels_heard(term);
+                }
+                pending().await
+            };
+            tokio::select! {
+                _ = terms.changed() => {}
+                () = listened => {}
+            }
+        }
+    }
+
+    async fn listen(&self, term: u64) -> Result<(), InboxError> {
+        let name = self.address.inbox.clone();
+        let options = ReceiveOptions { name, in_memory: true, ..ReceiveOptions::default() };
+        let inbox = self.lanes.roles.receivers.open(options).await?;
+        let mut is_caught_up = false;
         loop {
             tokio::select! {
                 biased;
-                _ = sweeps.tick() => self.sweep(&inbox),
                 message = inbox.recv() => {
                     let message = message?;
-                    self.handle_message(&message);
+                    if !self.membership.forward_control(&message) {
+                        self.handle_message(&message);
+                    }
                     inbox.ack(&message);
                 }
-                caught_up = inbox.caught_up(), if !self.is_caught_up.load(Relaxed) => {
+                caught_up = inbox.caught_up(), if !is_caught_up => {
                     caught_up?;
-                    self.is_caught_up.store(true, Relaxed);
+                    is_caught_up = true;
+                    self.membership.handle_cancels_heard(term);
                 }
             }
+        }
+    }
+
+    async fn listen_to_leader(&self) {
+        let Some(mut forwarded) = self.membership.forwarded_controls() else { return };
+        while let Some(message) = forwarded.recv().await {
+            self.handle_message(&message);
         }
     }
 
@@ -150,15 +178,19 @@ impl Control {
             (CallHeader::Cancel, Some(call)) if is_meant(&call) => {
                 call.cancel(Cancellation::GivenUp);
             }
-            (CallHeader::Cancel, None) => calls.remember_cancel(request),
+            (CallHeader::Cancel, None) => calls.early_cancels.insert(request),
             _ => {}
         }
         Some(())
     }
 
-    fn sweep(&self, inbox: &Inbox) {
-        for call in self.running().iter().filter(|call| !call.is_cancelled()) {
-            call.check_caller(|deadline| inbox.has_passed(deadline) == Some(true));
+    async fn sweep(&self) {
+        let inbox = &self.membership.inbox;
+        loop {
+            for call in self.running().iter().filter(|call| !call.is_cancelled()) {
+                call.check_caller(|deadline| inbox.has_passed(deadline) == Some(true));
+            }
+            tokio::time::sleep(SWEEP_INTERVAL).await;
         }
     }
 
@@ -173,14 +205,5 @@ impl Calls {
     fn forget_dead(&mut self) {
         self.by_request.retain(|_, call| call.strong_count() > 0);
         self.by_key.retain(|_, call| call.strong_count() > 0);
-    }
-
-    fn remember_cancel(&mut self, request: &MessageId) {
-        let own = self.oldest_first.entry(request.lane.sender.clone()).or_default();
-        if own.len() == MAX_EARLY_CANCELS {
-            own.pop_front().map(|oldest| self.early_cancels.remove(&oldest));
-        }
-        own.push_back(request.clone());
-        self.early_cancels.insert(request.clone());
     }
 }

@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 
 use super::joined::Joined;
 use crate::calls::{
-    MAX_SILENCE, MIN_TIMEOUT, Window,
+    GIVEN_UP, MAX_SILENCE, MIN_TIMEOUT, Window,
     lanes::{CallLane, CallLanes, Traffic},
 };
 
@@ -117,7 +117,7 @@ impl RunningCall {
     /// Why it was cancelled, as its caller is told.
     pub(crate) fn cancellation(&self) -> Option<&str> {
         self.cancellation.get().map(|cancellation| match cancellation {
-            Cancellation::GivenUp => "its caller gave the call up",
+            Cancellation::GivenUp => GIVEN_UP,
             Cancellation::TimedOut => "its caller was not heard from within its timeout",
             Cancellation::Closed => STOPPED,
             Cancellation::Unsent(why) => why,

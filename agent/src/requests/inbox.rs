@@ -32,8 +32,8 @@ type Calls = Mutex<HashMap<MessageId, Arc<Call>>>;
 impl ReplyInbox {
     pub(super) async fn open(roles: &Arc<Roles>, guard: &Arc<Guard>) -> Result<Self, InboxError> {
         let name = format!("replies.{:032x}", rand::random::<u128>()).parse()?;
-        let options = InboxOptions::default().name(name).in_memory();
-        let guarded = GuardedInbox::open(roles, guard, options).await?;
+        let options = InboxOptions::default().name(name);
+        let guarded = GuardedInbox::open_private(roles, guard, options).await?;
         let calls = Arc::<Calls>::default();
         let task = tokio::spawn(run(guarded.clone(), calls.clone()));
         Ok(Self { guarded, calls, _task: AbortOnDropHandle::new(task) })

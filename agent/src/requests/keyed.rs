@@ -114,8 +114,8 @@ impl KeyedInboxes {
     }
 
     async fn open_inbox(&self, name: Name) -> Result<Arc<GuardedInbox>, InboxError> {
-        let options = InboxOptions::default().name(name).in_memory();
-        GuardedInbox::open(&self.roles, &self.guard, options).await
+        let options = InboxOptions::default().name(name);
+        GuardedInbox::open_private(&self.roles, &self.guard, options).await
     }
 }
 

@@ -34,6 +34,7 @@ const OFFER: u8 = 0x02;
 const PIECE: u8 = 0x03;
 const BACKLOG_QUERY: u8 = 0x04;
 const BACKLOG: u8 = 0x05;
+const SETTLED: u8 = 0x06;
 const HELLO: u8 = 0x80;
 const GOODBYE: u8 = 0x81;
 const PING: u8 = 0x82;
@@ -117,12 +118,8 @@ impl Frame {
             Self::Credit { inbox, bytes } => put(CREDIT, (inbox_text(inbox), bytes)),
             Self::Vote(vote) => put_vote(VOTE, vote),
             Self::Fetch(id) => put(FETCH, round_fields(id)),
-            Self::Receipt(r) => {
-                let range = (r.numbers.start, (r.numbers.end - r.numbers.start) as u32);
-                let names = (r.lane.sender.as_str(), r.to.agent.as_str(), inbox_text(&r.to.inbox));
-                let fields = (r.lane.id.0, range, names, r.verdict.to_parts());
-                put_with_tail(RECEIPT, fields, r.authenticator.clone())
-            }
+            Self::Receipt(receipt) => put_receipt(RECEIPT, receipt),
+            Self::Settled(receipt) => put_receipt(SETTLED, receipt),
             Self::KeepAlive => put(KEEP_ALIVE, ()),
             Self::Revision(RevisionFrame::Introduction(introduction)) => {
                 put_with_tail(INTRODUCTION, (), introduction.to_bytes())
@@ -186,6 +183,7 @@ impl Frame {
                 | Self::Revision(_)
                 | Self::BacklogQuery { .. }
                 | Self::Backlog(_)
+                | Self::Settled(_)
                 | Self::Ignorable { .. }
         )
     }
@@ -203,6 +201,7 @@ fn skippable(kind: u8, payload: &Bytes) -> Option<Frame> {
         PIECE => Frame::Revision(RevisionFrame::Piece(payload.clone())),
         BACKLOG_QUERY => Frame::BacklogQuery { histogram_end: fields.u64().ok().map(Timestamp) },
         BACKLOG => Frame::Backlog(Backlog::read(fields).ok()?.into()),
+        SETTLED => Frame::Settled(receipt(payload).ok()?),
         _ => return None,
     })
 }
@@ -265,6 +264,13 @@ fn vote(frame: &Bytes, fields: &[u8]) -> Result<Vote, Malformed> {
         _ => return Err(Malformed("a body does not match its header")),
     };
     Ok(Vote { header, body_hash: Digest(hash), body })
+}
+
+fn put_receipt(kind: u8, receipt: &Receipt) -> Encoded {
+    let Receipt { lane, to, numbers, verdict, authenticator } = receipt;
+    let range = (numbers.start, (numbers.end - numbers.start) as u32);
+    let names = (lane.sender.as_str(), to.agent.as_str(), inbox_text(&to.inbox));
+    put_with_tail(kind, (lane.id.0, range, names, verdict.to_parts()), authenticator.clone())
 }
 
 fn receipt(fields: &[u8]) -> Result<Receipt, Malformed> {

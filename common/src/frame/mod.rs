@@ -70,6 +70,9 @@ pub enum Frame {
     Fetch(RoundId),
     /// Receiver to relay, and from there to the sender.
     Receipt(Receipt),
+    /// Relay to receiver, before the state of a new subscription: a receipt that the address gave
+    /// earlier, and that the votes to come do not show.
+    Settled(Receipt),
     /// Part of the exchange of topology revisions, which the registry handles on both sides.
     Revision(RevisionFrame),
     /// Agent to relay: answer with a [`Frame::Backlog`].

@@ -16,7 +16,7 @@ pub use self::{
     error::ProtectionError,
     identity::{SigningIdentity, is_usable, key_id},
     permit::Permit,
-    receipt::{check_receipt, protect_receipt},
+    receipt::{check_receipt, protect_receipt, proven_verdict},
     round::{LaneSeal, RoundChecker},
     seal::Opener,
 };

@@ -50,6 +50,32 @@ pub fn check_receipt(
     network: &Network,
     receipt: &Receipt,
 ) -> Result<Verdict, ProtectionError> {
+    match check_signature(network, receipt)? {
+        [] => Ok(receipt.verdict.clone()),
+        sealed => {
+            open_verdict(identity, network, receipt, sealed).ok_or(ProtectionError::MissingKey)
+        }
+    }
+}
+
+/// The verdict in a receipt that this agent signed, for another of its consumers. Only the lane's
+/// sender can read a sealed one. That is a rejection, or under cover traffic it may be anything.
+pub fn proven_verdict(
+    network: &Network,
+    receipt: &Receipt,
+) -> Result<Option<Verdict>, ProtectionError> {
+    Ok(match (check_signature(network, receipt)?, network.cloak.cover) {
+        ([], _) => Some(receipt.verdict.clone()),
+        (_, None) => Some(Verdict::rejected("an earlier consumer rejected it")),
+        (_, Some(_)) => None,
+    })
+}
+
+/// Returns the start of the sealed verdict, which is empty if the verdict is in the clear.
+fn check_signature<'a>(
+    network: &Network,
+    receipt: &'a Receipt,
+) -> Result<&'a [u8], ProtectionError> {
     let (proof, signature) = receipt
         .authenticator
         .split_last_chunk()
@@ -64,13 +90,7 @@ pub fn check_receipt(
     }
     let sent = Protection::of_suite(suite).ok_or(ProtectionError::UnknownSuite)?;
     let own = network.protection;
-    match fields.0 {
-        _ if sent != own => Err(ProtectionError::OtherMode { sent, own }),
-        [] => Ok(receipt.verdict.clone()),
-        sealed => {
-            open_verdict(identity, network, receipt, sealed).ok_or(ProtectionError::MissingKey)
-        }
-    }
+    if sent == own { Ok(fields.0) } else { Err(ProtectionError::OtherMode { sent, own }) }
 }
 
 fn seal_verdict(

@@ -6,7 +6,8 @@ use mirrornet_common::{Header, Now, Tick, Timestamp, Verdict};
 
 use super::assemblies::Assemblies;
 use crate::{
-    home::Home, ledger::Ledger, observations::Observations, receipts::Receipts, voting::Voting,
+    earlier::EarlierVerdicts, home::Home, ledger::Ledger, observations::Observations,
+    receipts::Receipts, voting::Voting,
 };
 
 pub(crate) struct DeliveryContext<'a> {
@@ -16,6 +17,7 @@ pub(crate) struct DeliveryContext<'a> {
     pub home: &'a mut Home,
     pub voting: &'a mut Voting,
     pub assemblies: &'a mut Assemblies,
+    pub earlier: &'a EarlierVerdicts,
     pub ledger: &'a mut Ledger,
     pub receipts: &'a mut Receipts,
     pub observations: &'a mut Observations,

@@ -244,12 +244,12 @@ pub(super) fn missing_predecessor(header: &Header, cx: &DeliveryContext) -> Opti
 ///
 /// An honest relay holds a message that was reported as sent until it is settled, and each majority
 /// has such a relay. A predecessor in the assembly's own lane may still be on its way, so this holds
-/// for it only if the assembly was in the backlog.
+/// for it only if the assembly was in the backlog, or if an earlier consumer had got as far.
 fn was_settled_elsewhere(before: &MessageId, assembly: &Assembly, cx: &DeliveryContext) -> bool {
     let was_sent = assembly.is_in_backlog() || before.lane != assembly.header().lane;
-    if !(was_sent && cx.home.has_sent_backlog())
-        || assembly.is_strict()
-        || cx.ledger.knows_all_of(&before.lane)
+    let may_be_settled = was_sent && !assembly.is_strict() && !cx.ledger.knows_all_of(&before.lane);
+    if !cx.home.has_sent_backlog()
+        || !(may_be_settled || cx.earlier.reaches(cx.home.sets(), before))
     {
         return false;
     }

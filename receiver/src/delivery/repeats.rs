@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use mirrornet_common::{Arrival, CallHeader, MessageId, Name, Verdict, call::REPEATED};
+use mirrornet_common::{Arrival, MessageId, Name, Verdict, call::REPEATED};
 
 use super::{context::DeliveryContext, rules};
 use crate::{
@@ -94,8 +94,7 @@ impl Repeats {
         if *verdict != Verdict::Accepted {
             return Some(repeats);
         }
-        let expires_at = cx.home.latest_time(cx.now) + cx.home.limits().ttl;
-        cx.ledger.keys.insert(UsedKey { sender: message.sender().clone(), expires_at, hash });
+        use_key(message.sender(), hash, cx);
         repeats.iter().for_each(|repeat| settle_repeat(repeat, verdict_on_repeat(repeat), cx));
         None
     }
@@ -164,14 +163,16 @@ impl Room {
     }
 }
 
-/// The key of a plain message or a request. The rest of a call has one only to name that call, and
-/// a dead letter is the very message that used its key.
+/// Remembers a key for the topology's `ttl`, unless it is remembered already.
+pub(super) fn use_key(sender: &Name, hash: KeyHash, cx: &mut DeliveryContext) {
+    if cx.ledger.keys.expiry(hash).is_none() {
+        let expires_at = cx.home.latest_time(cx.now) + cx.home.limits().ttl;
+        cx.ledger.keys.insert(UsedKey { sender: sender.clone(), expires_at, hash });
+    }
+}
+
 fn key_hash(message: &Arrival) -> Option<KeyHash> {
-    let key = message.key()?;
-    let counts = matches!(message.call(), None | Some(CallHeader::Request { .. }))
-        && message.in_reply_to().is_none()
-        && message.original().is_none();
-    counts.then(|| KeyHash::of(message.sender(), key))
+    Some(KeyHash::of(message.sender(), message.key_to_use()?))
 }
 
 /// A request's caller is told to look for the first one's reply.

@@ -1,11 +1,12 @@
 //! An inbox's state directory: its ledger in a store, and its record of dissent.
 
 use std::{
-    path::PathBuf,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
     sync::{Arc, OnceLock, Weak},
 };
 
-use mirrornet_common::{Address, LaneKey, Name, NetworkId, Timestamp};
+use mirrornet_common::{Digest, LaneKey, Name, Timestamp};
 use mirrornet_store::{Batch, Store, StoreError, StoreFault, StoreKind, Table};
 
 use super::error::InboxError;
@@ -28,31 +29,34 @@ pub(super) type ReadFailure = Arc<OnceLock<String>>;
 /// An open state directory, which stays locked until this is dropped. Every call blocks.
 #[derive(Debug)]
 pub(super) struct Disk {
-    pub dir: PathBuf,
+    dir: PathBuf,
     store: Arc<Store>,
-    pub read_failure: ReadFailure,
+    read_failure: ReadFailure,
+    /// What the relays know its holder by, so that a restart replaces the subscription of a run
+    /// that was killed. A copy of the directory has another.
+    pub consumer: u128,
 }
 
 impl Disk {
-    /// Opens or creates an inbox's state, and gives a new receiver what that holds.
+    /// Opens or creates an inbox's state, and gives a new receiver what that holds. `None` means
+    /// that another consumer has it locked.
     pub(super) fn open(
-        dir: PathBuf,
-        address: &Address,
-        network: NetworkId,
+        dir: &Path,
         receiver: &mut Receiver,
-    ) -> Result<Self, InboxError> {
-        let unusable = |error| match error {
-            StoreError { fault: StoreFault::Locked, .. } => {
-                InboxError::InUse { address: address.clone(), dir: dir.clone() }
-            }
-            error => InboxError::State(error.to_string()),
-        };
+        read_failure: &ReadFailure,
+    ) -> Result<Option<Self>, InboxError> {
+        let unusable = |error: StoreError| InboxError::State(error.to_string());
+        let (address, network) = receiver.owner();
         let owner = format!("inbox {address} of network {network}");
-        let store = Store::open(&dir, StoreKind::Ledger, &owner).map_err(unusable)?;
-        let disk = Self { dir: dir.clone(), store: Arc::new(store), read_failure: Arc::default() };
-        receiver.observations.dissent = dissent::file::open(&dir, network);
+        let store = match Store::open(dir, StoreKind::Ledger, &owner) {
+            Err(StoreError { fault: StoreFault::Locked, .. }) => return Ok(None),
+            opened => Arc::new(opened.map_err(unusable)?),
+        };
+        let read_failure = read_failure.clone();
+        let mut disk = Self { dir: dir.into(), store, read_failure, consumer: 0 };
+        receiver.observations.dissent = dissent::file::open(dir, network);
         disk.restore(receiver).map_err(unusable)?;
-        Ok(disk)
+        Ok(Some(disk))
     }
 
     pub(super) fn write(&self, commit: Commit) -> Result<(), InboxError> {
@@ -70,7 +74,7 @@ impl Disk {
         }
     }
 
-    fn restore(&self, receiver: &mut Receiver) -> Result<(), StoreError> {
+    fn restore(&mut self, receiver: &mut Receiver) -> Result<(), StoreError> {
         let (key, fresh) = Record::Consumer(rand::random()).encode();
         if self.store.get(Table::Records, &key)?.is_none() {
             write(&self.store, Commit(vec![(key, Some(fresh))]))?;
@@ -79,10 +83,20 @@ impl Disk {
         let archive = StoreArchive { store, failure: self.read_failure.clone() };
         receiver.set_archive(Box::new(archive), RUNS_IN_MEMORY);
         self.store.scan(Table::Records, |key, value| {
-            receiver.restore(Record::decode(key, value).map_err(|malformed| malformed.0)?);
+            match Record::decode(key, value).map_err(|malformed| malformed.0)? {
+                Record::Consumer(stored) => self.consumer = consumer_in(&self.dir, stored),
+                record => receiver.restore(record),
+            }
             Ok(())
         })
     }
+}
+
+/// Mixes the stored id with what a copy of the directory does not share.
+fn consumer_in(dir: &Path, stored: u128) -> u128 {
+    let place = dir.metadata().map(|it| (it.dev(), it.ino(), it.created().ok())).ok();
+    let digest = Digest::of(format!("{stored} {place:?}").as_bytes());
+    u128::from_be_bytes(*digest.0.first_chunk().expect("a digest has 32 bytes"))
 }
 
 fn write(store: &Store, Commit(changes): Commit) -> Result<(), StoreError> {

@@ -8,8 +8,8 @@ use mirrornet_common::{Address, MAX_INBOXES, Name, NameError};
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum InboxError {
-    /// The inbox is open already, in this process or in another with the same state directory.
-    #[error("another consumer is already receiving at {address}: it holds the lock on {dir:?}")]
+    /// This agent has the inbox open already. Another process may open it, and then stands by.
+    #[error("this agent is already receiving at {address}")]
     #[non_exhaustive]
     InUse {
         /// The inbox.

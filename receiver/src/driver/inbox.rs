@@ -2,11 +2,11 @@
 
 use std::{path::Path, sync::Arc, time::SystemTime};
 
-use mirrornet_common::{Address, Arrival, MessageId, Name, Timestamp, Verdict};
+use mirrornet_common::{Address, Arrival, MessageId, Now, Timestamp, Verdict};
 use tokio::sync::futures::Notified;
 
 use super::{error::InboxError, running::RunningInbox};
-use crate::{dissent::Dissent, notice::Notice};
+use crate::{dissent::Dissent, home::presence::Presence, machine::Receiver, notice::Notice};
 
 /// The messages that were accepted for one address. Dropping it leaves the unacknowledged ones with
 /// the relays.
@@ -22,6 +22,56 @@ impl Inbox {
     /// Where its state is, unless that is kept in memory.
     pub fn dir(&self) -> Option<&Path> {
         self.0.dir.as_deref()
+    }
+
+    /// An id of that directory, while this inbox has the lock on it.
+    pub fn lock_id(&self) -> Option<u128> {
+        self.0.holder()
+    }
+
+    /// Locks and reads the state of an inbox that stands by, unless another consumer has it locked.
+    /// An error stops the inbox.
+    pub async fn lock_state(&self) -> Result<(), InboxError> {
+        self.0.lock_state().await.inspect_err(|error| self.0.fail(error.clone()))
+    }
+
+    /// Leaves the state of an inbox that stands by to another consumer. An error stops the inbox.
+    pub async fn unlock_state(&self) -> Result<(), InboxError> {
+        self.0.unlock_state().await.inspect_err(|error| self.0.fail(error.clone()))
+    }
+
+    /// Calls the inbox's receiver.
+    pub fn drive<T>(&self, call: impl FnOnce(&mut Receiver, Now) -> T) -> T {
+        self.0.drive(call)
+    }
+
+    /// The same, unless the inbox has stopped.
+    pub fn drive_if_open<T>(
+        &self,
+        call: impl FnOnce(&mut Receiver, Now) -> T,
+    ) -> Result<T, InboxError> {
+        self.0.drive_if_open(call)
+    }
+
+    /// How its subscription stands at the relays.
+    pub fn presence(&self) -> Presence {
+        self.0.inspect(|receiver| receiver.presence())
+    }
+
+    /// Ends when its [`presence`](Self::presence) may have changed, a commit has ended, or the
+    /// inbox has stopped. It watches from this call on.
+    pub fn presence_changed(&self) -> Notified<'_> {
+        self.0.heard.notified()
+    }
+
+    /// Waits until the inbox has stopped, and its state is written and unlocked.
+    pub async fn closed(&self) {
+        self.0.closed().await;
+    }
+
+    /// Waits until the inbox has closed, and the links have taken its last receipts.
+    pub async fn finished(&self) {
+        self.0.finished().await;
     }
 
     /// Waits for the next message. Cancelling the wait loses none.
@@ -62,38 +112,10 @@ impl Inbox {
         self.settle(message, Verdict::rejected(reason))
     }
 
-    /// Rejects a message that the application will never see, which fails a strict lane. Its
-    /// sender is given `told`, and the notice has `logged`.
-    pub fn reject_undelivered(&self, message: &Arrival, told: &str, logged: &str) {
-        self.reject(message, told);
-        self.0.drive(|receiver, now| receiver.note_rejected(now, message, logged));
-    }
-
     /// The commit that holds every verdict given so far, or else `result`'s error.
     pub fn pending_commit(&self, result: Result<(), InboxError>) -> PendingCommit {
         let epoch = result.map(|()| self.0.inspect(|receiver| receiver.epoch()));
         PendingCommit { inbox: self.0.clone(), epoch }
-    }
-
-    /// Whether a message was delivered here, and has no verdict yet.
-    pub fn is_unsettled(&self, message: &Arrival) -> bool {
-        message.to() == self.address() && self.0.inspect(|receiver| receiver.is_unsettled(message))
-    }
-
-    /// Settles a message if it has expired, or its strict lane has failed, since it was taken.
-    pub fn has_lapsed(&self, message: &Arrival) -> bool {
-        self.0.drive(|receiver, now| receiver.has_lapsed(now, message))
-    }
-
-    /// Holds back a sender's messages until [`resume`](Self::resume), except for the rest of a
-    /// round that has begun to come. Other senders' messages go on.
-    pub fn pause(&self, sender: &Name) {
-        self.0.drive(|receiver, now| receiver.pause(now, sender));
-    }
-
-    /// Lets a paused sender's messages come again.
-    pub fn resume(&self, sender: &Name) {
-        self.0.drive(|receiver, now| receiver.resume(now, sender));
     }
 
     /// Waits until every message that the relays stored when the inbox was opened has been
@@ -116,6 +138,17 @@ impl Inbox {
     /// Reports and counts the expiry of a message that was acknowledged here, and kept elsewhere.
     pub fn report_expired(&self, message: &Arrival) {
         self.0.drive(|receiver, _| receiver.observations.note_expired(message.id(), 1));
+    }
+
+    /// Adds a [`Notice::Rejected`] to the inbox's notices.
+    pub fn report_rejected(&self, first: MessageId, reason: String) {
+        let notice = Notice::Rejected { first, count: 1, reason };
+        self.0.drive(|receiver, _| receiver.observations.notify(notice));
+    }
+
+    /// Adds a [`Notice::SecondConsumer`] to the inbox's notices.
+    pub fn report_standing_by(&self) {
+        self.0.drive(|receiver, _| receiver.observations.notify(Notice::SecondConsumer));
     }
 
     /// Adds a [`Notice::Held`] to the inbox's notices.
@@ -148,6 +181,11 @@ impl Inbox {
         self.0.stop();
     }
 
+    /// The same, for a reason that every later call fails with.
+    pub fn fail(&self, error: InboxError) {
+        self.0.fail(error);
+    }
+
     /// Stops receiving, and waits until the verdicts are on disk and the state is unlocked.
     pub async fn close(&self) -> Result<(), InboxError> {
         self.0.stop();
@@ -158,7 +196,8 @@ impl Inbox {
         }
     }
 
-    fn settle(&self, message: &Arrival, verdict: Verdict) -> PendingCommit {
+    /// Gives a message any verdict.
+    pub fn settle(&self, message: &Arrival, verdict: Verdict) -> PendingCommit {
         let epoch = match message.to() == self.address() {
             true => self.0.settle(message, verdict),
             false => Err(InboxError::WrongInbox),

@@ -18,14 +18,14 @@ use mirrornet_common::{
 };
 use mirrornet_transport::{LinkHandler, LinkWaker, Outage};
 use parking_lot::Mutex;
-use tokio::{task::spawn_blocking, time::timeout};
+use tokio::time::timeout;
 
-use self::{disk::Disk, running::RunningInbox, turns::SendTurns};
 pub use self::{
     error::InboxError,
     inbox::{Inbox, PendingCommit},
 };
-use crate::{machine::Receiver, observations::Counts, pending_queries::PendingQueries};
+use self::{running::RunningInbox, turns::SendTurns};
+use crate::{observations::Counts, pending_queries::PendingQueries};
 
 /// An agent's running receivers.
 #[derive(Debug)]
@@ -58,8 +58,14 @@ pub struct ReceiveOptions {
     pub name: Option<Name>,
     /// The age at which a message counts as expired, whatever its time to live.
     pub max_age: Option<Duration>,
-    /// Whether verdicts are remembered in memory only, with no directory, lock or sync.
+    /// Whether verdicts are remembered in memory only, with no directory, lock or sync. Otherwise
+    /// the address may have other consumers, so the inbox stands by until it is told to
+    /// [take over](crate::Receiver::take_over).
     pub in_memory: bool,
+    /// Whether it is for an agent's own signals, of which it gives no notices or counts.
+    pub is_quiet: bool,
+    /// The id that the relays know it by, if that is not a random one.
+    pub consumer: Option<u128>,
 }
 
 impl Driver {
@@ -85,11 +91,12 @@ impl Driver {
                 timeout(self.network().limits.grace, closing.finished()).await.ok();
             }
         }
-        let this = self.clone();
-        let loaded = spawn_blocking(move || this.load(options)).await;
-        let (inbox, disk) = loaded.unwrap_or(Err(InboxError::Closed))?;
+        let address = Address { agent: self.name.clone(), inbox: options.name.clone() };
+        let dir = (!options.in_memory).then(|| self.dir.join(address.file_name()));
+        let inbox = Arc::new(RunningInbox::new(address, dir, &options, self.turns.clone()));
+        inbox.lock_state().await?;
         self.insert(&inbox)?;
-        tokio::spawn(self.clone().run(inbox.clone(), disk));
+        tokio::spawn(self.clone().run(inbox.clone()));
         Ok(Inbox(inbox))
     }
 
@@ -149,27 +156,16 @@ impl Driver {
         self.turns.network()
     }
 
-    /// Makes an inbox's receiver from what its state directory holds. It blocks.
-    fn load(
-        &self,
-        options: ReceiveOptions,
-    ) -> Result<(Arc<RunningInbox>, Option<Disk>), InboxError> {
-        let address = Address { agent: self.name.clone(), inbox: options.name };
-        let network = self.network();
-        let network_id = network.id;
-        let mut receiver = Receiver::new(network, address.clone(), rand::random(), options.max_age);
-        let dir = (!options.in_memory).then(|| self.dir.join(address.file_name()));
-        let disk =
-            dir.map(|dir| Disk::open(dir, &address, network_id, &mut receiver)).transpose()?;
-        let inbox = RunningInbox::new(address, receiver, disk.as_ref(), self.turns.clone());
-        Ok((Arc::new(inbox), disk))
-    }
-
     /// Puts an inbox in the table, and tells it what the other inboxes know.
     fn insert(&self, inbox: &Arc<RunningInbox>) -> Result<(), InboxError> {
         let mut state = self.state.lock();
         if state.closed {
             return Err(InboxError::Closed);
+        }
+        if let Some(dir) = inbox.dir.clone()
+            && state.inboxes.get(&inbox.address.inbox).is_some_and(|open| !open.is_stopping())
+        {
+            return Err(InboxError::InUse { address: inbox.address.clone(), dir });
         }
         if state.inboxes.len() >= MAX_INBOXES {
             // A stalled link never takes a closed inbox's last frames.
@@ -191,10 +187,10 @@ impl Driver {
     }
 
     /// An inbox's own task, which ends when the inbox has closed.
-    async fn run(self: Arc<Self>, inbox: Arc<RunningInbox>, disk: Option<Disk>) {
+    async fn run(self: Arc<Self>, inbox: Arc<RunningInbox>) {
         let committed = tokio::select! {
             () = inbox.run_timers() => Ok(()),
-            committed = inbox.run_commits(disk) => committed,
+            committed = inbox.run_commits() => committed,
         };
         if let Err(error) = committed {
             self.state.lock().failure.get_or_insert(error);
@@ -218,7 +214,9 @@ impl Driver {
     fn take_counts(&self, inbox: &RunningInbox) {
         let counts = inbox.drive(|receiver, _| mem::take(&mut receiver.observations.counts));
         let network = self.network();
-        self.counts.lock().absorb(counts, &network);
+        if !inbox.is_quiet {
+            self.counts.lock().absorb(counts, &network);
+        }
     }
 
     fn handle_answer(&self, relay: RelayIndex, frame: &Frame) {
@@ -228,6 +226,7 @@ impl Driver {
                 inbox.drive(|receiver, now| receiver.handle_frame(now, relay, answer));
                 // A caller of `has_passed` may be waiting for the time in it.
                 inbox.changed.notify_waiters();
+                inbox.heard.notify_waiters();
             }
         }
     }
@@ -258,6 +257,7 @@ impl LinkHandler for Driver {
         self.queries.lock().remove(&relay);
         for inbox in self.inboxes() {
             inbox.drive(|receiver, _| receiver.handle_down(relay));
+            inbox.heard.notify_waiters();
             self.retire(&inbox);
         }
     }
@@ -266,12 +266,17 @@ impl LinkHandler for Driver {
         let Some(relay) = self.network().index_of(relay) else { return };
         let name = match &frame {
             Frame::Vote(vote) => &vote.header.to.inbox,
+            Frame::Settled(receipt) => &receipt.to.inbox,
             Frame::Subscription { inbox, .. } => inbox,
             // An answer that names no inbox goes to those that asked, if any did.
             _ => return self.handle_answer(relay, &frame),
         };
         if let Some(inbox) = self.inbox(name) {
+            let is_state = matches!(frame, Frame::Subscription { .. });
             inbox.drive(|receiver, now| receiver.handle_frame(now, relay, frame));
+            if is_state {
+                inbox.heard.notify_waiters();
+            }
         }
     }
 
@@ -283,7 +288,7 @@ impl LinkHandler for Driver {
             let Some(frame) = inbox.poll_frame(relay) else { continue };
             let frame = self.queries.lock().entry(relay).or_default().note_sent(&name, frame);
             match frame {
-                Frame::Unsubscribe { .. } => self.retire(&inbox),
+                Frame::Unsubscribe { .. } if inbox.has_unsubscribed(relay) => self.retire(&inbox),
                 _ => self.turns.push(relay, name),
             }
             return Some(frame);

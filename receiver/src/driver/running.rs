@@ -1,6 +1,6 @@
 //! One inbox's receiver behind a lock, on the real clock, and the tasks that each call wakes.
 
-use std::{ops::ControlFlow, path::PathBuf, sync::Arc, time::Duration};
+use std::{mem, path::PathBuf, sync::Arc, time::Duration};
 
 use mirrornet_common::{Address, Arrival, Flags, Frame, Now, RelayIndex, RelaySet, Tick, Verdict};
 use mirrornet_transport::{Alarm, now};
@@ -11,6 +11,7 @@ use tokio::{
 };
 
 use super::{
+    ReceiveOptions,
     disk::{Disk, ReadFailure},
     error::InboxError,
     turns::SendTurns,
@@ -34,11 +35,17 @@ const UNHURRIED_DELAY: Duration = Duration::from_millis(40);
 pub(super) struct RunningInbox {
     pub address: Address,
     pub dir: Option<PathBuf>,
+    pub is_quiet: bool,
+    /// The directory, while this consumer has its lock. It is held throughout a commit, and is
+    /// taken before `state`.
+    disk: Mutex<Option<Disk>>,
     state: Mutex<InboxState>,
     turns: Arc<SendTurns>,
     alarm: Alarm,
     /// It wakes those who wait for a message, or for the time.
     pub changed: Notify,
+    /// It wakes those who follow its presence, or its commits.
+    pub heard: Notify,
     caught_up: Notify,
     commit_wanted: Notify,
     /// It cuts `COMMIT_DELAY` short.
@@ -54,6 +61,8 @@ struct InboxState {
     /// Why the application can no longer use the inbox.
     stopped: Option<InboxError>,
     unsubscribed: RelaySet,
+    /// The id of the directory, while this consumer has its lock.
+    holder: Option<u128>,
     /// Whether anyone waits in `caught_up`.
     awaits_catch_up: bool,
     committed_at: Tick,
@@ -72,31 +81,41 @@ struct Written {
 impl RunningInbox {
     pub(super) fn new(
         address: Address,
-        receiver: Receiver,
-        disk: Option<&Disk>,
+        dir: Option<PathBuf>,
+        options: &ReceiveOptions,
         turns: Arc<SendTurns>,
     ) -> Self {
+        let mut receiver =
+            Receiver::new(turns.network(), address.clone(), rand::random(), options.max_age);
+        receiver.set_consumer(options.consumer);
+        if dir.is_some() {
+            receiver.stand_by(now());
+        }
         let state = InboxState {
             receiver,
             notices: NoticeLog::default(),
             stopped: None,
             unsubscribed: RelaySet::EMPTY,
+            holder: None,
             awaits_catch_up: false,
             committed_at: Tick::ZERO,
             is_unhurried: false,
         };
         Self {
             address,
-            dir: disk.map(|disk| disk.dir.clone()),
+            dir,
+            is_quiet: options.is_quiet,
+            disk: Mutex::default(),
             state: Mutex::new(state),
             turns,
             alarm: Alarm::default(),
             changed: Notify::new(),
+            heard: Notify::new(),
             caught_up: Notify::new(),
             commit_wanted: Notify::new(),
             hurry: Notify::new(),
             written: watch::Sender::default(),
-            read_failure: disk.map(|disk| disk.read_failure.clone()).unwrap_or_default(),
+            read_failure: ReadFailure::default(),
         }
     }
 
@@ -152,6 +171,11 @@ impl RunningInbox {
         Some(Frame::Unsubscribe { inbox: self.address.inbox.clone() })
     }
 
+    /// Whether a relay has been sent the last frame of the closed inbox.
+    pub(super) fn has_unsubscribed(&self, relay: RelayIndex) -> bool {
+        self.state.lock().unsubscribed.contains(relay)
+    }
+
     /// Runs the receiver's timers, and never returns.
     pub(super) async fn run_timers(&self) {
         loop {
@@ -176,32 +200,77 @@ impl RunningInbox {
         })
     }
 
-    /// Commits off the async threads until the inbox stops or a write fails, and then closes `disk`,
-    /// which releases its lock. An inbox that is kept in memory has none, and its commits succeed
-    /// at once.
-    pub(super) async fn run_commits(
-        self: &Arc<Self>,
-        mut disk: Option<Disk>,
-    ) -> Result<(), InboxError> {
+    /// The id of its directory, while it has the lock on that.
+    pub(super) fn holder(&self) -> Option<u128> {
+        self.state.lock().holder
+    }
+
+    /// Locks the directory of an inbox that stands by and reads it, unless another consumer has it.
+    pub(super) async fn lock_state(self: &Arc<Self>) -> Result<(), InboxError> {
+        let Some(dir) = self.dir.clone().filter(|_| self.holder().is_none()) else { return Ok(()) };
+        let this = self.clone();
+        let load = move || {
+            let mut loaded = this.inspect(|receiver| receiver.blank());
+            match Disk::open(&dir, &mut loaded, &this.read_failure)? {
+                Some(disk) => this.replace_disk(Some(disk), loaded),
+                None => Ok(()),
+            }
+        };
+        spawn_blocking(load).await.unwrap_or(Err(InboxError::Closed))
+    }
+
+    /// Writes and unlocks the directory of an inbox that stands by.
+    pub(super) async fn unlock_state(self: &Arc<Self>) -> Result<(), InboxError> {
+        let this = self.clone();
+        let release = move || this.replace_disk(None, this.inspect(|receiver| receiver.blank()));
+        spawn_blocking(release).await.unwrap_or(Err(InboxError::Closed))
+    }
+
+    fn replace_disk(&self, new: Option<Disk>, mut loaded: Receiver) -> Result<(), InboxError> {
+        let disk = &mut *self.disk.lock();
+        self.ensure_open()?;
+        self.commit(disk.as_ref(), true)?;
+        *disk = new;
+        let epoch = self.drive_state(|state, _| {
+            state.holder = disk.as_ref().map(|disk| disk.consumer);
+            state.receiver.set_consumer(state.holder);
+            state.receiver.replace_ledger(&mut loaded);
+            if disk.is_some() {
+                mem::swap(
+                    &mut state.receiver.observations.dissent,
+                    &mut loaded.observations.dissent,
+                );
+            }
+            state.receiver.durable_epoch()
+        });
+        self.written.send_modify(|written| written.epoch = epoch);
+        Ok(())
+    }
+
+    /// Commits off the async threads until the inbox stops or a write fails, and then unlocks its
+    /// directory. With none, its commits succeed at once.
+    pub(super) async fn run_commits(self: &Arc<Self>) -> Result<(), InboxError> {
+        let is_in_memory = self.dir.is_none();
         loop {
             self.commit_wanted.notified().await;
-            let is_unhurried = disk.is_none() && self.state.lock().is_unhurried;
+            let is_unhurried = is_in_memory && self.state.lock().is_unhurried;
             let delay = if is_unhurried { UNHURRIED_DELAY } else { COMMIT_DELAY };
             tokio::time::timeout(delay, self.hurry.notified()).await.ok();
             let this = self.clone();
-            let is_in_memory = disk.is_none();
             let step = move || {
+                let disk = &mut *this.disk.lock();
                 // This is read first, so that the last commit has every verdict.
                 let is_last = this.is_stopping();
-                match this.commit(disk.as_ref(), is_last) {
-                    Ok(()) if !is_last => ControlFlow::Continue(disk),
-                    result => ControlFlow::Break(result.inspect_err(|why| this.fail(why.clone()))),
-                }
+                let result = this.commit(disk.as_ref(), is_last);
+                let result = result.inspect_err(|why| this.fail(why.clone()));
+                (is_last || result.is_err()).then(|| {
+                    *disk = None;
+                    result
+                })
             };
-            let step = if is_in_memory { Ok(step()) } else { spawn_blocking(step).await };
-            match step.unwrap_or(ControlFlow::Break(Ok(()))) {
-                ControlFlow::Continue(open) => disk = open,
-                ControlFlow::Break(result) => return result,
+            let end = if is_in_memory { Ok(step()) } else { spawn_blocking(step).await };
+            if let Some(result) = end.unwrap_or(Some(Ok(()))) {
+                return result;
             }
         }
     }
@@ -222,6 +291,7 @@ impl RunningInbox {
             state.receiver.durable_epoch()
         });
         self.written.send_modify(|written| written.epoch = epoch);
+        self.heard.notify_waiters();
         Ok(())
     }
 
@@ -252,7 +322,7 @@ impl RunningInbox {
     }
 
     /// Stops the inbox. The first real failure stays its reason.
-    fn fail(&self, error: InboxError) {
+    pub(super) fn fail(&self, error: InboxError) {
         let stopped = &mut self.state.lock().stopped;
         if matches!(stopped, None | Some(InboxError::Closed)) {
             *stopped = Some(error);
@@ -299,6 +369,7 @@ impl RunningInbox {
 
     fn announce_stop(&self) {
         self.changed.notify_waiters();
+        self.heard.notify_waiters();
         self.caught_up.notify_waiters();
         self.commit_wanted.notify_one();
     }
@@ -331,7 +402,7 @@ impl RunningInbox {
             self.turns.request(&self.address.inbox, has_new_frames);
         }
         self.alarm.ring_by(state.receiver.poll_timeout());
-        for notice in state.receiver.poll_notices() {
+        for notice in state.receiver.poll_notices().into_iter().filter(|_| !self.is_quiet) {
             state.notices.push(now.tick, &self.address, notice);
         }
         result

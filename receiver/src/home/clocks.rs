@@ -1,7 +1,10 @@
 //! What the relays say the time is. A moment has passed only if a majority of them agrees with
 //! the local clock that it has, so one wrong clock expires nothing.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    time::Duration,
+};
 
 use mirrornet_common::{Now, RelayIndex, RelaySet, RouteSets, Timestamp};
 
@@ -11,12 +14,14 @@ const REFRESH: Duration = Duration::from_secs(20);
 const LIFETIME: Duration = Duration::from_secs(60);
 /// If the two local clocks drift apart by more than this, one has stepped or the machine has slept.
 const STEP: Duration = Duration::from_secs(1);
+/// A relay that owes this many answers is not asked again.
+const MAX_ASKED: usize = 64;
 
 #[derive(Debug, Default)]
 pub(crate) struct RelayClocks {
     readings: BTreeMap<RelayIndex, Reading>,
-    /// When each relay that has yet to answer was asked.
-    asked: BTreeMap<RelayIndex, Now>,
+    /// When each relay was asked the questions that it has yet to answer, oldest first.
+    asked: BTreeMap<RelayIndex, VecDeque<Now>>,
     /// When a relay last took a connection.
     connected: Option<Now>,
 }
@@ -32,7 +37,7 @@ struct Reading {
 impl RelayClocks {
     /// A new connection has lost any question that was on the old one.
     pub(super) fn note_connection(&mut self, now: Now, relay: RelayIndex) {
-        self.asked.insert(relay, now);
+        self.asked.insert(relay, [now].into());
         self.connected = Some(now);
     }
 
@@ -40,10 +45,27 @@ impl RelayClocks {
     pub(super) fn take_due(&mut self, now: Now, up: RelaySet) -> RelaySet {
         let is_recent =
             |relay| self.readings.get(&relay).is_some_and(|it| it.is_within(now, REFRESH));
-        let due = up.iter().filter(|&relay| !is_recent(relay) && !self.asked.contains_key(&relay));
-        let due: RelaySet = due.collect();
-        self.asked.extend(due.iter().map(|relay| (relay, now)));
-        due
+        let is_asked = |relay| self.asked.get(&relay).is_some_and(|asked| !asked.is_empty());
+        let due = up.iter().filter(|&relay| !is_recent(relay) && !is_asked(relay)).collect();
+        self.take(now, due)
+    }
+
+    /// Which of `relays` can be asked now.
+    pub(super) fn take(&mut self, now: Now, relays: RelaySet) -> RelaySet {
+        let mut taken = RelaySet::EMPTY;
+        for relay in relays.iter() {
+            let asked = self.asked.entry(relay).or_default();
+            if asked.len() < MAX_ASKED {
+                asked.push_back(now);
+                taken.insert(relay);
+            }
+        }
+        taken
+    }
+
+    /// When the last question that each relay has answered was asked.
+    pub(super) fn answered(&self) -> BTreeMap<RelayIndex, Now> {
+        self.readings.iter().map(|(&relay, reading)| (relay, reading.asked)).collect()
     }
 
     /// Takes an answer, and says whether it was asked for.
@@ -53,7 +75,9 @@ impl RelayClocks {
         relay: RelayIndex,
         clock: Option<Timestamp>,
     ) -> bool {
-        let Some(asked) = self.asked.remove(&relay) else { return false };
+        let Some(asked) = self.asked.get_mut(&relay).and_then(VecDeque::pop_front) else {
+            return false;
+        };
         self.readings.insert(relay, Reading { clock, asked, answered: now });
         true
     }

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, mem};
 
 use bytes::Bytes;
-use mirrornet_common::{Frame, Name, RelayIndex, RelaySet, RouteSets, frame::SubscriptionState};
+use mirrornet_common::{Frame, Name, RelayIndex, RelaySet, frame::SubscriptionState};
 
 use crate::budget::{BodyBudget, ReceivedBody};
 
@@ -18,16 +18,21 @@ const MAX_OUTBOX: usize = 32_768;
 #[derive(Debug, Default)]
 pub(crate) struct Subscriptions {
     inbox: Option<Name>,
-    /// This state directory's id, and one for this run alone.
-    pub consumer: u128,
+    /// The id that the relays know the subscription by, and one for this run alone.
+    consumer: u128,
     run: u128,
     by_relay: Vec<Subscription>,
     connected: RelaySet,
     /// Relays whose subscription must start over, since something from or for them was dropped.
     stale: RelaySet,
-    /// Relays that say that the address has another consumer, and whether they were a majority.
-    shared: RelaySet,
-    has_second_consumer: bool,
+    /// Whether the receiver has left the address to another consumer, and only sends receipts.
+    is_standing_by: bool,
+    /// Relays that say that the address has no other subscriber, and those that say that it has.
+    pub(super) alone: RelaySet,
+    pub(super) shared: RelaySet,
+    /// Relays that have ever said either, and those of them that first said that it had none.
+    heard: RelaySet,
+    pub(super) first: RelaySet,
     /// Relays at which a copy of this state directory has taken the subscription over.
     replaced: RelaySet,
     /// Relays that have answered the ping behind their latest subscription.
@@ -38,7 +43,7 @@ pub(crate) struct Subscriptions {
 struct Subscription {
     must_subscribe: bool,
     must_ping: bool,
-    must_ask_the_time: bool,
+    must_unsubscribe: bool,
     /// How many times it has been subscribed to. The ping behind each has that number.
     generation: u64,
     outbox: VecDeque<Frame>,
@@ -75,12 +80,34 @@ impl Subscriptions {
         self.connected.insert(relay);
         self.stale.remove(relay);
         self.answered.remove(relay);
-        self.by_relay[relay].must_subscribe = true;
-        self.by_relay[relay].must_ping = true;
+        self.by_relay[relay].must_subscribe = !self.is_standing_by;
+        self.by_relay[relay].must_ping = !self.is_standing_by;
     }
 
-    pub(super) fn ask_the_time(&mut self, relay: RelayIndex) {
-        self.by_relay[relay].must_ask_the_time = true;
+    pub(crate) fn is_standing_by(&self) -> bool {
+        self.is_standing_by
+    }
+
+    /// Ends the subscriptions, or lets them begin again. Either way, what they said is forgotten.
+    pub(super) fn set_standing_by(&mut self, is_standing_by: bool) {
+        self.is_standing_by = is_standing_by;
+        [self.alone, self.shared, self.heard, self.first] = [RelaySet::EMPTY; 4];
+        for relay in self.connected.iter() {
+            self.by_relay[relay].must_unsubscribe = is_standing_by;
+            self.subscribe(relay);
+        }
+    }
+
+    /// Sets the id of the subscriptions to come, or else goes back to that of the run. Says whether
+    /// it has changed.
+    pub(crate) fn set_consumer(&mut self, id: Option<u128>) -> bool {
+        let id = id.unwrap_or(self.run);
+        mem::replace(&mut self.consumer, id) != id
+    }
+
+    /// Asks behind the receipts that are waiting, so that the answer shows that they were taken.
+    pub(super) fn ask_the_time(&mut self, relays: RelaySet) {
+        self.send(relays, &Frame::BacklogQuery { histogram_end: None });
     }
 
     pub(crate) fn note_pong(&mut self, relay: RelayIndex, token: u64) {
@@ -97,7 +124,9 @@ impl Subscriptions {
     pub(super) fn disconnect(&mut self, relay: RelayIndex) {
         self.connected.remove(relay);
         self.stale.remove(relay);
+        self.alone.remove(relay);
         self.shared.remove(relay);
+        self.by_relay[relay].must_unsubscribe = false;
         self.by_relay[relay].outbox.clear();
     }
 
@@ -107,21 +136,23 @@ impl Subscriptions {
         for relay in gone.iter() {
             self.disconnect(relay);
             self.replaced.remove(relay);
+            self.heard.remove(relay);
+            self.first.remove(relay);
             self.by_relay[relay] = Subscription::default();
         }
     }
 
-    /// Takes a relay's answer to a subscription, and says whether a majority has just come to
-    /// report another consumer.
-    pub(crate) fn note_state(
-        &mut self,
-        sets: RouteSets,
-        relay: RelayIndex,
-        state: SubscriptionState,
-    ) -> bool {
-        match state {
-            SubscriptionState::Alone => drop(self.shared.remove(relay)),
-            _ => drop(self.shared.insert(relay)),
+    /// Takes a relay's answer to a subscription.
+    pub(crate) fn note_state(&mut self, relay: RelayIndex, state: SubscriptionState) {
+        let is_first_word = self.heard.insert(relay);
+        let (says, denies) = match state {
+            SubscriptionState::Alone => (&mut self.alone, &mut self.shared),
+            _ => (&mut self.shared, &mut self.alone),
+        };
+        says.insert(relay);
+        denies.remove(relay);
+        if is_first_word && state == SubscriptionState::Alone {
+            self.first.insert(relay);
         }
         if state == SubscriptionState::Replaced && self.replaced.insert(relay) {
             // A copy of this state directory is running. The two would take the subscription from
@@ -130,8 +161,6 @@ impl Subscriptions {
         } else if matches!(state, SubscriptionState::Replaced | SubscriptionState::Refused) {
             self.stale.insert(relay);
         }
-        let was_known = mem::replace(&mut self.has_second_consumer, sets.is_met_by(self.shared));
-        self.has_second_consumer && !was_known
     }
 
     /// Accounts for a body that has arrived.
@@ -151,7 +180,7 @@ impl Subscriptions {
         for relay in (relays & self.connected).iter() {
             let outbox = &mut self.by_relay[relay].outbox;
             if outbox.len() == MAX_OUTBOX {
-                outbox.clear();
+                outbox.retain(|frame| matches!(frame, Frame::BacklogQuery { .. }));
                 self.stale.insert(relay);
             }
             outbox.push_back(frame.clone());
@@ -160,14 +189,21 @@ impl Subscriptions {
 
     /// The relays that there is something to send to.
     pub(crate) fn with_frames(&self) -> RelaySet {
-        self.connected.iter().filter(|&relay| self.by_relay[relay].has_frames()).collect()
+        let has_frames = |&relay: &RelayIndex| {
+            let subscription = &self.by_relay[relay];
+            subscription.has_frames() || !self.is_standing_by && subscription.credit_owed() > 0
+        };
+        self.connected.iter().filter(has_frames).collect()
     }
 
     pub(crate) fn poll_frame(&mut self, relay: RelayIndex) -> Option<Frame> {
         let subscription =
             self.by_relay.get_mut(relay).filter(|_| self.connected.contains(relay))?;
-        if mem::take(&mut subscription.must_ask_the_time) {
-            return Some(Frame::BacklogQuery { histogram_end: None });
+        if mem::take(&mut subscription.must_unsubscribe) {
+            return Some(Frame::Unsubscribe { inbox: self.inbox.clone() });
+        }
+        if self.is_standing_by {
+            return subscription.outbox.pop_front();
         }
         if subscription.must_subscribe {
             subscription.must_subscribe = false;
@@ -191,10 +227,7 @@ impl Subscriptions {
 
 impl Subscription {
     fn has_frames(&self) -> bool {
-        self.must_ask_the_time
-            || self.must_ping
-            || !self.outbox.is_empty()
-            || self.credit_owed() > 0
+        self.must_unsubscribe || self.must_ping || !self.outbox.is_empty()
     }
 
     /// The credit to give back, or 0 while that is too little to be worth a frame.

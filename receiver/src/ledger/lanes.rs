@@ -93,6 +93,12 @@ impl Lanes {
         self.read(lane).map(Cow::Owned)
     }
 
+    pub(super) fn in_memory(&self) -> impl Iterator<Item = (LaneKey, &LaneRecord)> {
+        self.senders.iter().flat_map(|(sender, own)| {
+            own.lanes.iter().map(|(&id, record)| (LaneKey { id, sender: sender.clone() }, record))
+        })
+    }
+
     /// Changes a lane's record, which then covers messages with these `times`.
     pub(super) fn edit<T>(
         &mut self,

@@ -27,6 +27,11 @@ impl Mark {
     pub(crate) fn is_released(&self) -> bool {
         matches!(self, Self::Released | Self::ReleasedLate)
     }
+
+    /// Whether the message has had its verdict.
+    pub(crate) fn is_settled(&self) -> bool {
+        matches!(self, Self::Settled(..) | Self::Folded)
+    }
 }
 
 /// How far a verdict has got. Relays are told only of one that is on disk.
@@ -143,6 +148,21 @@ impl Marks {
         let picked: Vec<_> = picked.collect();
         picked.iter().for_each(|piece| self.set(piece.clone(), mark.clone()));
         picked
+    }
+
+    /// Takes `mark` off the numbers in `range` that have it.
+    pub(super) fn remove(&mut self, range: Range<u64>, mark: &Mark) {
+        let first = self.runs.partition_point(|(run, _)| run.end <= range.start);
+        let end = self.runs.partition_point(|(run, _)| run.start < range.end).max(first);
+        let kept = self.runs[first..end].iter().flat_map(|(run, old)| {
+            let pieces = match old == mark {
+                true => [run.start..range.start, range.end..run.end],
+                false => [run.clone(), 0..0],
+            };
+            pieces.into_iter().filter(|piece| !piece.is_empty()).map(|piece| (piece, old.clone()))
+        });
+        let kept: Vec<_> = kept.collect();
+        self.runs.splice(first..end, kept);
     }
 
     /// Moves every verdict at `from` on to `to`, and returns them.

@@ -64,7 +64,7 @@ async fn inboxes_closed_behind_a_stalled_link_make_room_for_new_ones() {
     receivers.handle_up(relay);
     let open = |n: usize| {
         let name = Some(n.to_string().parse().unwrap());
-        receivers.open(ReceiveOptions { name, max_age: None, in_memory: true })
+        receivers.open(ReceiveOptions { name, in_memory: true, ..ReceiveOptions::default() })
     };
     let mut inboxes = Vec::new();
     for n in 0..1024 {

@@ -1,0 +1,472 @@
+//! A consumer as the leader: its members, and which of them has each task.
+//!
+//! A candidate has members too, so that it knows what they hold before it hands anything out.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+};
+
+use mirrornet_common::{Arrival, CallHeader, MessageId, Name, Now, Tick, Timestamp, Verdict};
+use mirrornet_receiver::Receiver;
+
+use super::{
+    confirmations::Confirmations,
+    sequence::{Incoming, Outgoing},
+    signal::{Answer, Body, ConsumerId, Identity, Join, Order, Outcome, Report, Suspects, Task},
+    tasks::Tasks,
+    timing::Timing,
+};
+use crate::calls::{EarlyCancels, GIVEN_UP};
+
+#[derive(Debug)]
+pub(super) struct Leader {
+    own: Identity,
+    is_shared: bool,
+    /// When it began to receive at the address, if it has.
+    pub active_since: Option<Timestamp>,
+    /// Whether it has taken in the cancels that were waiting at the relays.
+    pub has_heard_cancels: bool,
+    members: BTreeMap<ConsumerId, Seat>,
+    pub tasks: Tasks,
+    /// The outcomes that came before it was active.
+    early_outcomes: Vec<Outcome>,
+    cancels: EarlyCancels,
+    /// The senders that the receiver holds back, because their tasks wait here.
+    paused: BTreeSet<Name>,
+    confirmations: Confirmations,
+    wants_confirmation: bool,
+    suspects: Suspects,
+    sweep_at: Tick,
+    /// How many tasks it has handed out.
+    served: u64,
+    signals: Vec<(ConsumerId, Body)>,
+}
+
+/// One member's session, as its leader has it.
+#[derive(Debug)]
+struct Seat {
+    identity: Identity,
+    session: u64,
+    heard_at: Tick,
+    echo: Now,
+    /// Whether an order for it was lost, so that it must join again.
+    is_broken: bool,
+    reports: Incoming<Report>,
+    orders: Outgoing<Order>,
+    held: BTreeSet<MessageId>,
+    /// The plain message that it holds of each sender, if it runs those one at a time.
+    held_plain: BTreeMap<Name, MessageId>,
+    is_ordered: bool,
+    limit: u64,
+    sent: u64,
+    /// The leader's `served` at its last task.
+    served_at: u64,
+    outcomes: u64,
+    durable: u64,
+    forgettable: u64,
+}
+
+impl Leader {
+    pub(super) fn new(own: Identity, is_shared: bool) -> Self {
+        Self {
+            own,
+            is_shared,
+            active_since: None,
+            has_heard_cancels: false,
+            members: BTreeMap::new(),
+            tasks: Tasks::default(),
+            early_outcomes: Vec::new(),
+            cancels: EarlyCancels::default(),
+            paused: BTreeSet::new(),
+            confirmations: Confirmations::default(),
+            wants_confirmation: false,
+            suspects: Suspects::new(),
+            sweep_at: Tick::ZERO,
+            served: 1,
+            signals: Vec::new(),
+        }
+    }
+
+    pub(super) fn has_member(&self, id: ConsumerId) -> bool {
+        self.members.contains_key(&id)
+    }
+
+    /// The other members, each with its session and when it was last heard.
+    pub(super) fn others(&self) -> impl Iterator<Item = (Identity, u64, Tick)> {
+        let others = self.members.values().filter(|seat| seat.identity.id != self.own.id);
+        others.map(|seat| (seat.identity, seat.session, seat.heard_at))
+    }
+
+    /// Whether it waits for a commit, or for the relays to answer.
+    pub(super) fn is_confirming(&self) -> bool {
+        self.confirmations.is_under_way()
+    }
+
+    /// The receiver has taken over the address.
+    pub(super) fn activate(&mut self, now: Now, receiver: &mut Receiver) {
+        self.active_since = Some(now.wall);
+        for outcome in mem::take(&mut self.early_outcomes) {
+            self.settle(now, outcome, receiver);
+        }
+        self.suspects = self.tasks.suspects(None);
+        self.members.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.answer(id));
+    }
+
+    // What members say.
+
+    pub(super) fn handle_join(
+        &mut self,
+        now: Now,
+        from: Identity,
+        join: Join,
+        receiver: &mut Receiver,
+    ) {
+        if self.members.get(&from.id).is_some_and(|seat| join.session <= seat.session) {
+            return;
+        }
+        self.remove_member(from.id, false);
+        let mut seat = Seat::new(from, &join, now.tick, from.id == self.own.id);
+        self.tasks.add_suspects(join.suspects);
+        join.outcomes.into_iter().for_each(|outcome| self.settle(now, outcome, receiver));
+        for (lane, numbers) in join.held {
+            for id in numbers.map(|number| lane.message(number)) {
+                let is_taken = self.tasks.get(&id).is_some_and(|task| task.holder.is_some())
+                    || self.active_since.is_some() && self.is_gone(&id, receiver);
+                if is_taken {
+                    seat.orders.items.push(Order::Taken(id));
+                } else {
+                    self.tasks.update(&id, |task| task.holder = Some(from.id));
+                    seat.held.insert(id);
+                }
+            }
+        }
+        self.members.insert(from.id, seat);
+        self.answer(from.id);
+    }
+
+    pub(super) fn handle_beat(&mut self, now: Tick, from: ConsumerId, session: u64, sent: Now) {
+        let Some(seat) = self.hear(now, from, session) else { return };
+        seat.echo = if seat.echo.tick < sent.tick { sent } else { seat.echo };
+        self.answer(from);
+    }
+
+    pub(super) fn handle_reports(
+        &mut self,
+        now: Now,
+        (from, session, number): (ConsumerId, u64, u64),
+        reports: Vec<Report>,
+        receiver: &mut Receiver,
+    ) {
+        let Some(seat) = self.hear(now.tick, from, session) else { return };
+        for report in seat.reports.accept(number, reports) {
+            let Some(seat) = self.members.get_mut(&from) else { return };
+            match report {
+                Report::Want { limit, is_ordered } => {
+                    seat.limit = limit;
+                    seat.is_ordered = is_ordered;
+                }
+                Report::Settled(outcome) => {
+                    seat.outcomes += 1;
+                    seat.release(&outcome.message.id);
+                    self.settle(now, outcome, receiver);
+                }
+                Report::Returned { id, count, pause } => {
+                    if seat.release(&id) {
+                        self.tasks.put_back(&id, count, now.tick.saturating_add(pause));
+                    }
+                }
+                Report::Hurry => self.wants_confirmation = true,
+                Report::Leave => {
+                    self.remove_member(from, false);
+                    self.signals.push((from, Body::Redirect { session, leader: None }));
+                }
+            }
+        }
+    }
+
+    /// An order could not be sent. The member keeps its tasks until it joins again, or times out.
+    pub(super) fn handle_unsent(&mut self, to: ConsumerId, session: u64) {
+        if let Some(seat) = self.members.get_mut(&to) {
+            seat.is_broken |= seat.session == session;
+        }
+    }
+
+    /// Passes a caller's progress or cancel on, and says whether it was for another member.
+    pub(super) fn forward_control(&mut self, control: &Arrival) -> bool {
+        let Some(id) = self.tasks.call_of(control) else { return false };
+        if self.is_shared && control.call() == Some(CallHeader::Cancel) {
+            self.cancels.insert(&id);
+        }
+        let holder = self.tasks.get(&id).and_then(|task| task.holder);
+        let seat = holder.filter(|id| *id != self.own.id).and_then(|id| self.members.get_mut(&id));
+        seat.map(|seat| seat.orders.items.push(Order::Control(control.clone()))).is_some()
+    }
+
+    // Handing out tasks.
+
+    /// The next message for the application of a leader that does not share.
+    pub(super) fn take_unshared(&mut self, now: Now, receiver: &mut Receiver) -> Option<Task> {
+        loop {
+            if let Some((task, ())) = self.tasks.next(|_, _| Some(())) {
+                self.tasks.remove(&task.arrival.copy_id());
+                return Some(task);
+            }
+            let mut arrival = receiver.poll_message(now)?;
+            let known = (!self.tasks.is_empty()).then(|| self.tasks.get(&arrival.copy_id()));
+            let Some(task) = known.flatten() else { return Some(arrival.into()) };
+            if task.holder == Some(self.own.id) {
+                // The application has it, and this copy is kept only to be settled.
+                *arrival.payload_mut() = ().into();
+            }
+            self.tasks.add(arrival);
+        }
+    }
+
+    /// Gives a task to each member that has room, for as long as there are any.
+    fn hand_out(&mut self, now: Now, timing: Timing, receiver: &mut Receiver) {
+        let own = self.own.id;
+        while self.members.values().any(|seat| seat.has_room(now.tick, timing, own)) {
+            let Self { tasks, members, .. } = self;
+            let pick = |arrival: &Arrival, losses| {
+                let free = members.values().filter(|seat| seat.has_room(now.tick, timing, own));
+                // If a task kills its worker again, the leader had better live to count that.
+                let cost = |seat: &&Seat| {
+                    (losses > 0 && seat.identity.id == own, seat.held.len(), seat.served_at)
+                };
+                free.filter(|seat| seat.can_run(arrival)).min_by_key(cost).map(|it| it.identity.id)
+            };
+            if let Some((task, worker)) = tasks.next(pick) {
+                self.give(now, task, worker, receiver);
+                continue;
+            }
+            self.pace_senders(now, receiver);
+            let next = (!self.tasks.is_full()).then(|| receiver.poll_message(now));
+            let Some(arrival) = next.flatten() else { return };
+            self.tasks.add(arrival);
+        }
+    }
+
+    fn give(&mut self, now: Now, task: Task, worker: ConsumerId, receiver: &mut Receiver) {
+        let arrival = &task.arrival;
+        let id = arrival.copy_id();
+        if self.cancels.remove(&id) {
+            // An acknowledgement would use up its key, though nothing has been done for it.
+            let verdict = arrival.key().map_or(Verdict::Accepted, |_| Verdict::rejected(GIVEN_UP));
+            receiver.settle(now, arrival, verdict);
+            self.tasks.remove(&id);
+            return;
+        }
+        let Some(seat) = self.members.get_mut(&worker) else { return };
+        self.tasks.update(&id, |task| task.holder = Some(worker));
+        if seat.is_ordered && arrival.reply_to().is_none() {
+            seat.held_plain.insert(id.lane.sender.clone(), id.clone());
+        }
+        seat.held.insert(id);
+        seat.sent += 1;
+        self.served += 1;
+        seat.served_at = self.served;
+        seat.orders.items.push(Order::Task(task));
+    }
+
+    /// Has the receiver hold back the senders whose tasks wait here, and no others.
+    fn pace_senders(&mut self, now: Now, receiver: &mut Receiver) {
+        self.paused.retain(|sender| {
+            let waits = self.tasks.has_queued(sender);
+            if !waits {
+                receiver.resume(now, sender);
+            }
+            waits
+        });
+        for sender in self.tasks.queued_senders() {
+            if self.paused.insert(sender.clone()) {
+                receiver.pause(now, sender);
+            }
+        }
+    }
+
+    // Time passes.
+
+    /// Does all that is due, and says whether a task has come to wait for its own application.
+    pub(super) fn advance(&mut self, now: Now, timing: Timing, receiver: &mut Receiver) -> bool {
+        if self.sweep_at <= now.tick {
+            self.sweep_at = now.tick + timing.beat();
+            self.sweep(now, receiver);
+        }
+        let silent = self.others().filter(|(_, _, at)| *at + timing.takeover() <= now.tick);
+        for id in silent.map(|(member, ..)| member.id).collect::<Vec<_>>() {
+            self.remove_member(id, true);
+        }
+        if self.active_since.is_none() {
+            return false;
+        }
+        self.tasks.end_pauses(now.tick);
+        if self.is_shared && self.has_heard_cancels {
+            self.hand_out(now, timing, receiver);
+        }
+        self.confirm(now, timing, receiver);
+        !self.is_shared && self.tasks.queued_senders().next().is_some()
+    }
+
+    /// The signals for its members.
+    pub(super) fn take_signals(&mut self) -> Vec<(ConsumerId, Body)> {
+        for (&id, seat) in &mut self.members {
+            if let Some((number, orders)) = seat.orders.take() {
+                self.signals.push((id, Body::Orders { session: seat.session, number, orders }));
+            }
+        }
+        mem::take(&mut self.signals)
+    }
+
+    pub(super) fn poll_timeout(&self, timing: Timing) -> Option<Tick> {
+        let has_work = self.members.len() > 1
+            || !self.tasks.is_empty()
+            || !self.confirmations.is_idle()
+            || self.members.values().any(|seat| seat.durable < seat.outcomes);
+        let timeouts = [
+            has_work.then_some(self.sweep_at),
+            self.others().map(|(_, _, heard_at)| heard_at + timing.takeover()).min(),
+            self.tasks.next_pause_end().filter(|_| self.active_since.is_some()),
+        ];
+        timeouts.into_iter().flatten().min()
+    }
+
+    fn sweep(&mut self, now: Now, receiver: &mut Receiver) {
+        if self.active_since.is_some() {
+            self.wants_confirmation = true;
+            self.tasks.drop_lapsed(|arrival| receiver.has_lapsed(now, arrival));
+            if !self.tasks.is_empty() && receiver.poll_caught_up() {
+                self.tasks.drop_counts();
+            }
+            self.suspects = self.tasks.suspects(self.is_shared.then_some(self.own.id));
+        }
+    }
+
+    fn confirm(&mut self, now: Now, timing: Timing, receiver: &mut Receiver) {
+        let durable = self.confirmations.poll_durable(now, timing, receiver);
+        let forgettable = self.confirmations.poll_forgettable(now.tick);
+        let durable = durable.into_iter().flatten().map(|it| (it, false));
+        for ((id, session, count), may_forget) in
+            durable.chain(forgettable.into_iter().flatten().map(|it| (it, true)))
+        {
+            if let Some(seat) = self.members.get_mut(&id).filter(|seat| seat.session == session) {
+                *if may_forget { &mut seat.forgettable } else { &mut seat.durable } = count;
+                let Seat { durable, forgettable, .. } = *seat;
+                seat.orders.items.push(Order::Confirmed { durable, forgettable });
+            }
+        }
+        if !self.confirmations.is_under_way() && mem::take(&mut self.wants_confirmation) {
+            let unconfirmed = self.members.iter().filter(|(_, seat)| seat.durable < seat.outcomes);
+            let counts = unconfirmed.map(|(&id, seat)| (id, seat.session, seat.outcomes));
+            self.confirmations.begin(counts.collect(), receiver);
+            self.confirmations.poll_durable(now, timing, receiver);
+        }
+    }
+
+    // The steps that these are made of.
+
+    /// The seat of a session that can go on. The member of any other is told to join again.
+    fn hear(&mut self, now: Tick, from: ConsumerId, session: u64) -> Option<&mut Seat> {
+        let seat = self.members.get_mut(&from).filter(|it| it.session == session && !it.is_broken);
+        if seat.is_none() {
+            self.signals.push((from, Body::Redirect { session, leader: Some(self.own) }));
+        }
+        let seat = seat?;
+        seat.heard_at = now;
+        Some(seat)
+    }
+
+    fn answer(&mut self, to: ConsumerId) {
+        let Some(seat) = self.members.get(&to) else { return };
+        let answer = Answer {
+            session: seat.session,
+            echo: seat.echo,
+            leads: self.active_since.is_some(),
+            is_shared: self.is_shared,
+            rank: self.others().filter(|(other, ..)| *other < seat.identity).count() as u32,
+            suspects: self.suspects.clone(),
+        };
+        self.signals.push((to, Body::Answer(answer.into())));
+    }
+
+    /// Whether a message that no member holds is settled, or with the leader's own application.
+    fn is_gone(&self, id: &MessageId, receiver: &Receiver) -> bool {
+        let is_waiting = self.tasks.get(id).is_some_and(|task| task.arrival.is_some());
+        !is_waiting && (receiver.is_settled(id) || !self.is_shared && receiver.is_released(id))
+    }
+
+    /// Takes any member's verdict, since the work is done. Another that holds the task is stopped.
+    fn settle(&mut self, now: Now, outcome: Outcome, receiver: &mut Receiver) {
+        let id = &outcome.message.id;
+        let task = self.tasks.remove(id).unwrap_or_default();
+        self.cancels.remove(id);
+        if let Some(seat) = task.holder.and_then(|holder| self.members.get_mut(&holder))
+            && seat.release(id)
+        {
+            seat.orders.items.push(Order::Taken(id.clone()));
+        }
+        if self.active_since.is_none() {
+            return self.early_outcomes.push(outcome);
+        }
+        let Some(arrival) = task.arrival else {
+            receiver.settle_elsewhere(now, &outcome.message, outcome.verdict);
+            return;
+        };
+        receiver.settle(now, &arrival, outcome.verdict);
+        if outcome.is_undelivered && arrival.is_strict() {
+            receiver.fail_strict_lane(now, &arrival);
+            self.tasks.drop_lapsed(|arrival| receiver.has_lapsed(now, arrival));
+        }
+    }
+
+    /// Ends a session, and lets its tasks wait for another worker.
+    fn remove_member(&mut self, id: ConsumerId, is_lost: bool) {
+        for id in self.members.remove(&id).into_iter().flat_map(|seat| seat.held).rev() {
+            self.tasks.update(&id, |task| {
+                task.holder = None;
+                task.losses += u32::from(is_lost);
+            });
+        }
+    }
+}
+
+impl Seat {
+    fn new(identity: Identity, join: &Join, now: Tick, is_own: bool) -> Self {
+        Self {
+            identity,
+            session: join.session,
+            heard_at: now,
+            echo: join.sent,
+            is_broken: false,
+            reports: Incoming::new(),
+            orders: Outgoing::new(),
+            held: BTreeSet::new(),
+            held_plain: BTreeMap::new(),
+            is_ordered: false,
+            limit: 0,
+            sent: 0,
+            // A new leader's first tasks may be what killed the last, so it takes its own turn last.
+            served_at: is_own.into(),
+            outcomes: join.outcomes.len() as u64,
+            durable: 0,
+            forgettable: 0,
+        }
+    }
+
+    fn has_room(&self, now: Tick, timing: Timing, own: ConsumerId) -> bool {
+        let is_heard = self.identity.id == own || now < self.heard_at + timing.stale();
+        self.sent < self.limit && is_heard && !self.is_broken
+    }
+
+    fn can_run(&self, arrival: &Arrival) -> bool {
+        arrival.reply_to().is_some() || !self.held_plain.contains_key(arrival.copy_sender())
+    }
+
+    /// Says whether it held the task.
+    fn release(&mut self, id: &MessageId) -> bool {
+        if self.held_plain.get(&id.lane.sender) == Some(id) {
+            self.held_plain.remove(&id.lane.sender);
+        }
+        self.held.remove(id)
+    }
+}
