@@ -336,7 +336,7 @@ impl Pool {
 
     /// Whether there seems to be another consumer, which must be told when this one leaves.
     pub fn has_company(&self) -> bool {
-        self.knows_others() || self.presence.as_ref().is_some_and(|it| it.sets.is_met_by(it.shared))
+        self.knows_others() || self.is_in_company()
     }
 
     /// Whether it has left, and needs no more calls.
@@ -351,6 +351,7 @@ impl Pool {
         if self.stage == Stage::Leaving && self.is_contending() {
             return self.say_goodbye(now.tick, timing);
         }
+        let is_in_company = self.is_in_company();
         match &mut self.role {
             Role::Follower { .. } => {
                 self.role_timeout = self.member.session.as_ref().map(|it| it.gives_up_at(timing));
@@ -361,16 +362,14 @@ impl Pool {
             Role::Candidate(_) if self.stage == Stage::Running => {
                 self.campaign(now, timing, receiver)
             }
-            Role::Leader { claim_at } => {
-                if self.presence.as_ref().is_some_and(|it| it.sets.is_met_by(it.shared)) {
-                    let is_due = *claim_at <= now.tick;
-                    if is_due {
-                        *claim_at = now.tick + timing.unit * CLAIM_UNITS;
-                    }
-                    self.role_timeout = Some(*claim_at);
-                    if is_due {
-                        self.claim(Recipient::All);
-                    }
+            Role::Leader { claim_at } if is_in_company => {
+                let is_due = *claim_at <= now.tick;
+                if is_due {
+                    *claim_at = now.tick + timing.unit * CLAIM_UNITS;
+                }
+                self.role_timeout = Some(*claim_at);
+                if is_due {
+                    self.claim(Recipient::All);
                 }
             }
             _ => {}
@@ -635,6 +634,11 @@ impl Pool {
 
     fn queue(&mut self, to: Recipient, body: Body) {
         self.signals.push_back((to, Signal { from: self.identity, body }));
+    }
+
+    /// Whether a majority of relays says that there is another consumer.
+    fn is_in_company(&self) -> bool {
+        self.presence.as_ref().is_some_and(|it| it.sets.is_met_by(it.shared))
     }
 
     fn knows_others(&self) -> bool {

@@ -39,27 +39,18 @@ fn inboxes_keep_their_mail_apart() {
 }
 
 #[test]
-fn second_receiver_on_one_state_is_refused_and_the_first_goes_on() {
-    let net = Net::up();
-    let mut first = net.recv("").start();
-    net.send("--wait delivered one").exits(0);
-    net.recv("").exits(1).says("another consumer is already receiving at bob");
-    net.send("two").exits(0);
-    first.prints("one\ntwo\n");
-}
-
-#[test]
-fn two_receivers_with_their_own_states_warn_and_neither_is_evicted() {
-    let net = Net::up();
-    let mut both = ["", "--state other"].map(|options| net.recv(options).start());
-    for bob in &mut both {
-        bob.says("another consumer is receiving");
-    }
-    net.send("--wait delivered hello").exits(0);
-    assert!(both.iter().any(|bob| bob.text() == "hello\n"));
-    for bob in &mut both {
-        assert!(bob.is_running());
-        assert_eq!(bob.log().matches("another consumer").count(), 1);
+fn second_receiver_stands_by_and_takes_over_with_the_same_state_or_another() {
+    for state in ["", "--state other"] {
+        let net = Net::up();
+        let first = net.recv("").start();
+        net.send("--wait delivered one").exits(0);
+        let mut second = net.recv(state).start();
+        second.says("another consumer is receiving at this address, so this one stands by");
+        net.send("--wait delivered two").exits(0);
+        assert_eq!(first.text(), "one\ntwo\n");
+        drop(first);
+        net.send("--wait delivered three").exits(0);
+        assert_eq!(second.text(), "three\n");
     }
 }
 

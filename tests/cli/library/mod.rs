@@ -3,6 +3,7 @@
 mod closing;
 mod keys;
 mod messages;
+mod pools;
 mod requests;
 mod streams;
 mod unfinished_sends;

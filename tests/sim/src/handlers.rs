@@ -41,7 +41,7 @@ impl Handlers {
         Self {
             limit,
             handling: random.pick(&[Handling::Ordered, Handling::Ordered, Handling::Concurrent]),
-            attempts: Attempts::new(limit, []),
+            attempts: Attempts::new(limit, false),
             journal: BTreeMap::new(),
             running: Vec::new(),
             storing: Vec::new(),
@@ -76,14 +76,15 @@ impl Handlers {
             let is_stored = run.random.one_in(2);
             facts_of(run, &message).is_dead_letter |= is_stored;
         }
-        self.attempts = Attempts::new(self.limit, self.journal.clone());
+        self.attempts = Attempts::new(self.limit, false);
+        self.attempts.restore(self.journal.clone());
         self.queues.clear();
     }
 
     /// Empties the state directory of a process that has been stopped.
     pub(crate) fn lose_state(&mut self) {
         self.journal.clear();
-        self.attempts = Attempts::new(self.limit, []);
+        self.attempts = Attempts::new(self.limit, false);
     }
 
     /// Asks for a message, and starts a handler on it.
@@ -200,6 +201,7 @@ impl Handlers {
                     self.begin_dead_letter(run, inbox, message)
                 }
                 Action::ReplyWithError(..) => unreachable!("no message is a request"),
+                Action::GiveBack(..) => unreachable!("the consumer is in no pool"),
                 Action::LogFailure(..) => {}
                 Action::Save(id, record) => _ = self.journal.insert(id, record),
                 // The record of a settled message may stay.
