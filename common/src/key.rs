@@ -2,7 +2,7 @@
 
 use std::{fmt, iter, str::FromStr};
 
-use ring::signature::{Ed25519KeyPair, KeyPair};
+use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
 use zeroize::Zeroizing;
 
 use crate::{

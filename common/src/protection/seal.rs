@@ -14,7 +14,7 @@ use hpke::{
     kem::X25519HkdfSha256 as X25519,
 };
 use rand::rngs::StdRng;
-use ring::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
+use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use zeroize::Zeroizing;
 
 use super::identity::point;
@@ -77,7 +77,7 @@ impl Opener {
     pub fn open(&self, body: Bytes) -> Result<Bytes, Malformed> {
         let (key, nonce) = self.secret.cipher();
         let mut body = BytesMut::from(body);
-        key.open_in_place_separate_tag(nonce, Aad::empty(), self.tag.into(), &mut body, 0..)
+        key.open_in_place_separate_tag(nonce, Aad::empty(), &self.tag, &mut body)
             .map_err(|_| Malformed("it does not decrypt"))?;
         Ok(body.freeze())
     }

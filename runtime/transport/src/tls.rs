@@ -12,7 +12,7 @@ use rustls::{
     },
     crypto::{
         CryptoProvider,
-        ring::{self, cipher_suite, sign::any_eddsa_type},
+        aws_lc_rs::{self, cipher_suite, kx_group, sign::any_eddsa_type},
         verify_tls13_signature_with_raw_key,
     },
     pki_types::{CertificateDer, ServerName, UnixTime},
@@ -38,10 +38,9 @@ static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
         cipher_suite::TLS13_AES_256_GCM_SHA384,
         cipher_suite::TLS13_CHACHA20_POLY1305_SHA256,
     ];
-    // The other provider has post-quantum key exchange, but adds tens of milliseconds to each start.
-    #[allow(deprecated)]
-    let defaults = ring::default_provider();
-    Arc::new(CryptoProvider { cipher_suites, ..defaults })
+    // The first is used whenever the peer has it. Release 0.1 and older NATS servers lack it.
+    let kx_groups = vec![kx_group::X25519MLKEM768, kx_group::X25519];
+    Arc::new(CryptoProvider { cipher_suites, kx_groups, ..aws_lc_rs::default_provider() })
 });
 
 /// A key in the form that TLS presents and signs with.

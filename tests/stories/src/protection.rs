@@ -448,7 +448,7 @@ fn sign_as(agent: &str, mut fields: HeaderFields, body: &bytes::Bytes) -> Vote {
     let vote = Vote::carrying(fields.clone(), body.clone());
     let header = vote.header.bytes();
     let text = [b"mirror/1 round signature\0", &vote.body_hash.0[..], &header[..header.len() - 64]];
-    let pair = ring::signature::Ed25519KeyPair::from_seed_unchecked(key.seed()).unwrap();
+    let pair = aws_lc_rs::signature::Ed25519KeyPair::from_seed_unchecked(key.seed()).unwrap();
     fields.extensions.last_mut().unwrap().value =
         pair.sign(&text.concat()).as_ref().to_vec().into();
     Vote::carrying(fields, body.clone())

@@ -9,7 +9,7 @@ use quinn_proto::{
     congestion::CubicConfig,
     crypto::rustls::{QuicClientConfig, QuicServerConfig},
 };
-use ring::hmac;
+use aws_lc_rs::hmac;
 
 use super::congestion::TolerantCubicConfig;
 use crate::settings::Settings;
