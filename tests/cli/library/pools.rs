@@ -16,7 +16,7 @@ use crate::support::agents::{connect, next, text};
 
 /// One of bob's consumers, with a state directory of its own.
 async fn consumer(net: &Net, state: &str, options: InboxOptions) -> (Agent, Inbox) {
-    let builder = Agent::builder(net.topology(), "bob").state_dir(net.path(state));
+    let builder = Agent::builder(net.topology(), "bob").state(net.path(state));
     let bob = builder.timeout(TIMEOUT).connect().await.unwrap();
     let inbox = bob.inbox_with(options).await.unwrap();
     (bob, inbox)
@@ -43,7 +43,7 @@ fn serve<F: Future<Output = Result<Payload, HandlerError>> + Send>(
     handler: impl Fn(Message) -> F + Send + Sync + 'static,
 ) -> JoinHandle<()> {
     let options = ServeOptions::default().concurrency(1);
-    let served = async move { inbox.serve(options, handler).await.unwrap() };
+    let served = async move { inbox.serve(options, async move |it| handler(it).await).await.unwrap() };
     tokio::spawn(served)
 }
 
