@@ -11,7 +11,7 @@ use crate::{
     digest::Digest,
     id::{LaneId, LaneKey, NetworkId, RoundId},
     name::{Address, AddressExt, Name},
-    suite::Protection,
+    suite::{Protection, SHARED_SUITE},
     time::Timestamp,
     wire::{Extension, Malformed, Reader, must_understand, put_address, put_text},
 };
@@ -42,7 +42,7 @@ pub struct Header {
 pub struct HeaderFields {
     /// How the round is to be stored, ordered and read.
     pub flags: Flags,
-    /// How the round is protected: see [`Protection::suite`].
+    /// How the round is protected: see [`Protection::of_suite`].
     pub suite: u8,
     /// Which of its sender's keys signed it. Zero in suite 0.
     pub key_id: u64,
@@ -122,6 +122,11 @@ impl HeaderFields {
     /// The numbers of the round's messages.
     pub fn numbers(&self) -> Range<u64> {
         self.first..self.first + u64::from(self.count)
+    }
+
+    /// Whether the round's body opens only with the relays' shares.
+    pub fn needs_shares(&self) -> bool {
+        self.suite == SHARED_SUITE
     }
 
     /// Whether the round is from an agent to its own inbox for dead letters.

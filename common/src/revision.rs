@@ -1,7 +1,7 @@
 //! One signed revision of a topology, as nodes keep it and pass it on.
 
-use bytes::{BufMut, Bytes};
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, UnparsedPublicKey};
+use bytes::{BufMut, Bytes};
 
 use crate::{
     digest::Digest,

@@ -2,6 +2,10 @@
 
 use std::fmt;
 
+/// The suite of a sealed round whose key depends on the relays' shares. Sealed receipts have suite 2,
+/// as do the rounds that release 0.1 sealed by HPKE alone.
+pub(crate) const SHARED_SUITE: u8 = 3;
+
 /// What protects a message besides the vote.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Protection {
@@ -15,14 +19,19 @@ pub enum Protection {
 }
 
 impl Protection {
-    /// The number that stands for it in a header.
+    /// The lowest suite that gives it.
     pub fn suite(self) -> u8 {
         self as u8
     }
 
-    /// The protection with this number. `None` if it is from a later release.
+    /// The protection that a suite gives. `None` if it is from a later release.
     pub fn of_suite(suite: u8) -> Option<Self> {
-        [Self::Quorum, Self::Signed, Self::Sealed].into_iter().find(|mode| mode.suite() == suite)
+        match suite {
+            0 => Some(Self::Quorum),
+            1 => Some(Self::Signed),
+            2 | SHARED_SUITE => Some(Self::Sealed),
+            _ => None,
+        }
     }
 }
 

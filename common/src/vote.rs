@@ -5,6 +5,7 @@ use bytes::Bytes;
 use crate::{
     digest::Digest,
     header::{Header, HeaderFields},
+    share::Share,
 };
 
 /// One relay's copy of a round.
@@ -16,6 +17,8 @@ pub struct Vote {
     pub body_hash: Digest,
     /// The body, or whether the relay can give it.
     pub body: Body,
+    /// That relay's shares of the round's secret, if it has one.
+    pub shares: Vec<Share>,
 }
 
 /// What comes with a vote.
@@ -33,12 +36,14 @@ impl Vote {
     /// A carrier's copy of a new round. `fields.body_len` is set from `body`.
     pub fn carrying(mut fields: HeaderFields, body: Bytes) -> Self {
         fields.body_len = body.len() as u32;
-        Self { header: fields.encode(), body_hash: Digest::of(&body), body: Body::Attached(body) }
+        let body_hash = Digest::of(&body);
+        Self { header: fields.encode(), body_hash, body: Body::Attached(body), shares: Vec::new() }
     }
 
-    /// A witness's copy of the same round.
+    /// The same copy without its body.
     pub fn witnessed(&self) -> Self {
-        Self { header: self.header.clone(), body_hash: self.body_hash, body: Body::Absent }
+        let shares = self.shares.clone();
+        Self { header: self.header.clone(), body_hash: self.body_hash, body: Body::Absent, shares }
     }
 }
 

@@ -6,10 +6,10 @@ use bytes::Bytes;
 use mirrornet_common::{
     Digest, Header, Network,
     Protection::{self, *},
-    PublicKey, Receipt, SecretKey, Verdict,
+    PublicKey, Receipt, SecretKey, Share, Verdict,
     protection::{
-        LaneSeal, ProtectionError, RoundChecker, SigningIdentity, check_receipt, is_usable,
-        protect_receipt,
+        Dealer, LaneSeal, Opener, ProtectionError, RoundChecker, SigningIdentity, check_receipt,
+        is_usable, protect_receipt,
     },
 };
 
@@ -23,7 +23,7 @@ fn a_signed_round_is_its_vector() {
     let fields = Header::parse(golden("header")).unwrap().fields().clone();
     let vote =
         LaneSeal::default().protect(&mut agent(ALICE), &network(Signed), fields, golden("body"));
-    assert_eq!(vote.unwrap().header.bytes(), &golden("signed-header"));
+    assert_eq!(vote.unwrap().0.header.bytes(), &golden("signed-header"));
     assert_eq!(open(Signed, golden("signed-header"), golden("body")), Some(golden("body")));
 }
 
@@ -52,18 +52,13 @@ fn a_lane_takes_a_new_context_when_its_recipient_has_a_new_key() {
         std::sync::Arc::make_mut(&mut network.keys)
             .insert(fields.to.agent.clone(), key(bob).public().into());
         fields.first += 1;
-        let vote = seal.protect(&mut alice, &network, fields.clone(), golden("body")).unwrap();
-        let check = |holder| {
-            RoundChecker::default().check(
-                &network,
-                Some(&agent(holder)),
-                &vote.header,
-                vote.body_hash,
-            )
-        };
+        let (vote, dealer) =
+            seal.protect(&mut alice, &network, fields.clone(), golden("body")).unwrap();
+        let shares = all_shares(dealer, &network);
         let body = vote.body.attached().unwrap().clone();
-        assert_eq!(check(bob).unwrap().unwrap().open(body), Ok(golden("body")));
-        assert_eq!(check(BOB + 3 - bob).unwrap_err(), ProtectionError::MissingKey);
+        assert_eq!(opener(bob, &vote.header, &shares).unwrap().open(body), Ok(golden("body")));
+        let other = opener(BOB + 3 - bob, &vote.header, &shares);
+        assert_eq!(other.unwrap_err(), ProtectionError::MissingKey);
     }
 }
 
@@ -73,12 +68,12 @@ fn a_body_that_nothing_shares_is_sealed_and_opened_where_it_lies() {
     let fields = Header::parse(golden("header")).unwrap().fields().clone();
     let body = Bytes::from(vec![7; 1000]);
     let place = body.as_ptr();
-    let vote = LaneSeal::default().protect(&mut agent(ALICE), &network, fields, body).unwrap();
-    let opener =
-        RoundChecker::default().check(&network, Some(&agent(BOB)), &vote.header, vote.body_hash);
+    let (vote, dealer) =
+        LaneSeal::default().protect(&mut agent(ALICE), &network, fields, body).unwrap();
+    let opener = opener(BOB, &vote.header, &all_shares(dealer, &network));
     let sealed = vote.body.attached().unwrap().clone();
     drop(vote);
-    let opened = opener.unwrap().unwrap().open(sealed).unwrap();
+    let opened = opener.unwrap().open(sealed).unwrap();
     assert_eq!((opened.as_ptr(), &opened[..]), (place, &[7; 1000][..]));
 }
 
@@ -116,6 +111,17 @@ fn keys_of_small_order_and_keys_off_the_curve_are_not_usable() {
     assert!(is_usable(&key(ALICE).public()));
 }
 
+fn all_shares(dealer: Option<Dealer>, network: &Network) -> Vec<Share> {
+    let mut dealer = dealer.unwrap();
+    dealer.deal(network, network.sets());
+    network.relay_keys.iter().flat_map(|&relay| dealer.shares_of(relay)).collect()
+}
+
+fn opener(holder: u8, header: &Header, shares: &[Share]) -> Result<Opener, ProtectionError> {
+    let mut checker = RoundChecker::default();
+    Ok(checker.key(Some(&agent(holder)), header)?.unwrap().opener(shares).unwrap())
+}
+
 fn key(byte: u8) -> SecretKey {
     SecretKey::from_seed([byte; 32])
 }
@@ -138,8 +144,9 @@ fn network(protection: Protection) -> Network {
 fn open(mode: Protection, header: Bytes, body: Bytes) -> Option<Bytes> {
     let header = Header::parse(header).ok()?;
     let hash = Digest::of(&body);
-    match RoundChecker::default().check(&network(mode), Some(&agent(BOB)), &header, hash).ok()? {
-        Some(opener) => opener.open(body).ok(),
+    RoundChecker::check(&network(mode), &header, hash).ok()?;
+    match RoundChecker::default().key(Some(&agent(BOB)), &header).ok()? {
+        Some(key) => key.opener([])?.open(body).ok(),
         None => Some(body),
     }
 }

@@ -90,7 +90,7 @@ async fn next_message(handle: &InboxHandle) -> Result<Message, Error> {
 
 fn notice_kind(notice: &Notice) -> &'static str {
     match notice {
-        Notice::Dissent { .. } => "dissent",
+        Notice::Dissent { .. } | Notice::FalseShare { .. } => "dissent",
         Notice::Forged { .. } => "forged",
         Notice::Unreadable { .. } => "unreadable",
         Notice::Gap { .. } => "gap",

@@ -20,8 +20,8 @@ use std::{
 };
 
 use mirrornet_common::{
-    Arrival, CallHeader, Flags, Header, LaneKey, MessageId, MessageRef, RelayIndex, RelaySet,
-    RoundId, Verdict,
+    Arrival, CallHeader, Flags, Header, LaneKey, MessageId, MessageRef, RelayIndex, RoundId,
+    Verdict,
 };
 
 use self::{
@@ -64,7 +64,7 @@ impl Delivery {
         round: DecidedRound,
         cx: &mut DeliveryContext,
     ) {
-        let DecidedRound { decision, votes, opener } = round;
+        let DecidedRound { decision, votes, opener, spoilers } = round;
         let round = header.round();
         let id = &round.first;
         self.order.note_decision(header, decision.agreed(), cx);
@@ -74,10 +74,12 @@ impl Delivery {
             self.was_full = true;
             return cx.home.subscriptions.mark_all_stale();
         }
-        let mut dissented = RelaySet::EMPTY;
+        let mut dissented = spoilers;
         for vote in &votes {
             let Some(voted) = vote.dissent_from(decision) else { continue };
-            dissented.insert(vote.relay);
+            if !dissented.insert(vote.relay) {
+                continue;
+            }
             let network = cx.home.network();
             cx.observations.note_dissent(cx.now, network, vote.relay, id, voted, decision.digest());
         }

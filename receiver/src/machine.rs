@@ -421,7 +421,10 @@ impl Receiver {
         match self.assemblies.compare_late_vote(&vote) {
             None => self.handle_undecided_vote(now, vote),
             Some(LateVote::Agrees) => {
-                let Self { home, ledger, receipts, .. } = self;
+                let Self { home, voting, assemblies, ledger, receipts, observations, .. } = self;
+                if voting.is_spoiled(&vote, receipts.identity()) && assemblies.add_dissent(&vote) {
+                    observations.note_false_share(now, home.network(), relay, &vote.round.first);
+                }
                 receipts.answer_vote(now.tick, relay, &vote.header, ledger, home);
                 let (delivery, cx) = &mut self.delivery(now);
                 delivery.add_agreement(vote, cx);

@@ -29,6 +29,17 @@ pub enum Notice {
         /// On how many of this sender's rounds it has dissented since the inbox was opened.
         rounds: u64,
     },
+    /// A relay voted for a sealed round without the share of its key that the sender gave it. That
+    /// counts as [dissent](Self::Dissent), and is given as often.
+    #[non_exhaustive]
+    FalseShare {
+        /// Its name in the topology.
+        relay: Name,
+        /// The first message of the round.
+        first: MessageId,
+        /// On how many of this sender's rounds it has dissented since the inbox was opened.
+        rounds: u64,
+    },
     /// Under `signed` or `sealed`, a majority voted for a round that its sender cannot be shown to
     /// have sent. Either `relays` are all compromised, or the sender is faulty or has another
     /// topology. Nothing was delivered, and the id stays open for the true round. Of the `rounds`
@@ -127,7 +138,9 @@ impl Notice {
     /// Logs it, with fields for a program to select by.
     fn log(&self, inbox: &Address) {
         let (event, id) = match self {
-            Self::Dissent { first, .. } => ("dissent", Some(first)),
+            Self::Dissent { first, .. } | Self::FalseShare { first, .. } => {
+                ("dissent", Some(first))
+            }
             Self::Forged { first, .. } => ("forged", Some(first)),
             Self::Unreadable { first, .. } => ("unreadable", Some(first)),
             Self::Gap { first, .. } => ("gap", Some(first)),
@@ -143,7 +156,7 @@ impl Notice {
         let id = id.map(tracing::field::display);
         match self {
             Self::Forged { .. } => tracing::error!(event, %inbox, id, "{inbox}: {self}"),
-            Self::Dissent { relay, .. } => {
+            Self::Dissent { relay, .. } | Self::FalseShare { relay, .. } => {
                 tracing::warn!(event, %inbox, id, %relay, "{inbox}: {self}");
             }
             _ => tracing::warn!(event, %inbox, id, "{inbox}: {self}"),
@@ -157,6 +170,10 @@ impl fmt::Display for Notice {
             Self::Dissent { relay, first, voted, accepted, rounds } => {
                 write!(f, "{relay} dissented: it voted {voted:.12} where the majority voted ")?;
                 write!(f, "{accepted:.12}, on {first}")?;
+                so_far(f, *rounds)
+            }
+            Self::FalseShare { relay, first, rounds } => {
+                write!(f, "{relay} dissented: it passed on a false share of the key to {first}")?;
                 so_far(f, *rounds)
             }
             Self::Forged { first, relays, reason, rounds } => {

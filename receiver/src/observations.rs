@@ -81,12 +81,37 @@ impl Observations {
         voted: Digest,
         accepted: Digest,
     ) {
-        let rounds = self.dissent.note(network, now.wall, relay, &first.lane.sender);
-        let relay = network.relays[relay].clone();
-        *self.counts.dissent.entry(relay.clone()).or_default() += 1;
-        if is_power_of_ten(rounds) {
+        if let Some(rounds) = self.count_dissent(now, network, relay, first) {
+            let relay = network.relays[relay].clone();
             self.notify(Notice::Dissent { relay, first: first.clone(), voted, accepted, rounds });
         }
+    }
+
+    /// A false share counts as dissent.
+    pub(crate) fn note_false_share(
+        &mut self,
+        now: Now,
+        network: &Network,
+        relay: RelayIndex,
+        first: &MessageId,
+    ) {
+        if let Some(rounds) = self.count_dissent(now, network, relay, first) {
+            let relay = network.relays[relay].clone();
+            self.notify(Notice::FalseShare { relay, first: first.clone(), rounds });
+        }
+    }
+
+    /// Returns on how many of the sender's rounds the relay has now dissented, if that is due a notice.
+    fn count_dissent(
+        &mut self,
+        now: Now,
+        network: &Network,
+        relay: RelayIndex,
+        first: &MessageId,
+    ) -> Option<u64> {
+        let rounds = self.dissent.note(network, now.wall, relay, &first.lane.sender);
+        *self.counts.dissent.entry(network.relays[relay].clone()).or_default() += 1;
+        is_power_of_ten(rounds).then_some(rounds)
     }
 
     pub(crate) fn note_unconfirmed(&mut self, rounds: u64, voted_by: RelaySet) {

@@ -1,5 +1,6 @@
 //! Turns votes into decided rounds. A round is decided when a majority of one route set has voted
-//! for one digest, and the round has the protection that the topology asks for.
+//! for one digest, the round has the protection that the topology asks for, and, if it is sealed, the
+//! votes have brought enough true shares to open it.
 
 mod protection;
 pub(crate) mod tally;
@@ -12,7 +13,7 @@ use mirrornet_common::{
 };
 
 use self::{
-    protection::ProtectionCheck,
+    protection::{Checked, ProtectionCheck},
     tally::{CastVote, Decision},
     undecided::{TooManyVotes, UndecidedRounds},
     vote::{ReceivedVote, VoteDetails},
@@ -33,6 +34,8 @@ pub(crate) struct DecidedRound {
     pub votes: Vec<CastVote<VoteDetails>>,
     /// What decrypts its body, if that is sealed.
     pub opener: Option<Opener>,
+    /// The relays that voted for it with false shares, which has been reported.
+    pub spoilers: RelaySet,
 }
 
 impl Voting {
@@ -57,16 +60,27 @@ impl Voting {
             }
         };
         let agreed = decision.agreed();
-        match self.protection.check(now.tick, vote, agreed, home.network(), identity, observations)
-        {
-            Ok(opener) => Some(DecidedRound { decision, votes, opener }),
-            Err(_) => {
-                // The other votes may be for the true round.
-                votes.retain(|vote| !agreed.contains(vote.relay));
-                self.undecided.reopen(vote.round.clone(), votes);
-                None
+        let network = home.network();
+        match self.protection.check(now, vote, agreed, &votes, network, identity, observations) {
+            Checked::Passed { opener, spoilers } => {
+                return Some(DecidedRound { decision, votes, opener, spoilers });
             }
+            // The honest relays' votes are still to come.
+            Checked::LacksShares => {}
+            // The other votes may be for the true round.
+            Checked::Failed => votes.retain(|vote| !agreed.contains(vote.relay)),
         }
+        self.undecided.reopen(vote.round.clone(), votes);
+        None
+    }
+
+    /// Whether a vote that agrees with a decision has brought false shares.
+    pub(crate) fn is_spoiled(
+        &mut self,
+        vote: &ReceivedVote,
+        identity: Option<&SigningIdentity>,
+    ) -> bool {
+        self.protection.is_spoiled(vote, identity)
     }
 
     /// Forgets what was checked under keys that have changed, and says whether any round had failed.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use mirrornet_common::{
-    Address, Body, Flags, Frame, Name, Network, Now, Receipt, Tick, Timestamp, Vote,
+    Address, Flags, Frame, Name, Network, Now, Receipt, Tick, Timestamp, Vote,
     frame::{Code, Encoded, Reason, SubscriptionState, backlog::BacklogSize},
 };
 use mirrornet_transport::{ConnId, Flow};
@@ -139,21 +139,24 @@ impl Relay {
         Ok(())
     }
 
-    /// A sender that has reconnected puts a round that is already stored.
+    /// A sender that has reconnected, or whose route set has changed, puts a round that is already stored.
     fn put_again(&mut self, conn: ConnId, seq: Seq, vote: &Vote) -> Result<(), Reason> {
         let Some(round) = self.mailboxes.get_mut(seq) else { return Ok(()) };
-        let same_role = (round.vote().body == Body::Absent) == (vote.body == Body::Absent);
-        if round.vote().witnessed() != vote.witnessed() || !same_role {
+        if !round.is_same_as(vote) {
             return Err(Reason::new(Code::CONFLICT, "a different round already has this id"));
         }
         round.add_origin(conn);
-        if round.is_partly_settled() {
-            // Receipts may have gone to the old connection. Voting again brings them back.
+        let has_new_shares = round.update_shares(&vote.shares);
+        if has_new_shares && !vote.header.flags.has(Flags::VOLATILE) {
+            self.writes.rewrite(seq);
+        }
+        // Receipts may have gone to the old connection. Voting again brings them back.
+        if has_new_shares || round.is_partly_settled() {
             for subscriber in self.subscriptions.subscribers(&vote.header.to) {
                 self.connections.update(subscriber, |it| it.queue_revote(seq));
             }
         }
-        if !self.writes.is_unsynced(seq) {
+        if self.writes.is_current(seq) {
             self.connections.answer(conn, Frame::Stored(vote.header.round()));
         }
         Ok(())
@@ -229,12 +232,20 @@ impl Relay {
         self.connections.answer(conn, Frame::Backlog(backlog.into()));
     }
 
-    /// A round is on disk, so its sender is told that it is stored.
+    /// A round is on disk for the first time.
     fn confirm_write(&mut self, seq: Seq) {
         let Some(round) = self.mailboxes.get_mut(seq) else { return };
         self.writes.mark_synced(seq, round.vote());
         self.send_times.add(round.vote().header.sent_at);
         round.release_body();
+        self.report_stored(seq);
+    }
+
+    /// Tells a round's sender that it is stored, unless its latest shares are not on disk yet.
+    fn report_stored(&mut self, seq: Seq) {
+        let Some(round) = self.mailboxes.get(seq).filter(|_| self.writes.is_current(seq)) else {
+            return;
+        };
         for conn in round.origins() {
             self.connections.answer(conn, Frame::Stored(round.vote().header.round()));
         }
@@ -339,7 +350,9 @@ impl RelayMachine for Relay {
     fn handle_disk(&mut self, now: Now, done: DiskDone) {
         match done {
             DiskDone::Write(result) => {
-                for seq in self.writes.finish(now.tick, &result) {
+                let (written, rewritten) = self.writes.finish(now.tick, &result);
+                rewritten.into_iter().for_each(|seq| self.report_stored(seq));
+                for seq in written {
                     match &result {
                         Ok(()) => self.confirm_write(seq),
                         Err(why) => self.refuse_write(now, seq, why),

@@ -6,7 +6,7 @@ use std::{
 };
 
 use mirrornet_common::{
-    Address, Body, Network, Receipt, RoundId, Tick, Timestamp, Vote, frame::Reason,
+    Address, Body, Network, Receipt, RoundId, Share, Tick, Timestamp, Vote, frame::Reason,
 };
 use mirrornet_transport::ConnId;
 
@@ -136,6 +136,28 @@ impl StoredRound {
         if self.vote.body != Body::Absent {
             self.vote.body = Body::Stored;
         }
+    }
+
+    /// Whether `other` is the same round in the same role. It may have shares of other polynomials.
+    pub(crate) fn is_same_as(&self, other: &Vote) -> bool {
+        let own = &self.vote;
+        let fits = |share: &Share| {
+            own.shares.iter().all(|own| own.polynomial != share.polynomial || own == share)
+        };
+        own.header == other.header
+            && own.body_hash == other.body_hash
+            && (own.body == Body::Absent) == (other.body == Body::Absent)
+            && other.shares.iter().all(fits)
+    }
+
+    /// Takes `shares` in place of its own if they were dealt later, and says whether they were.
+    pub(crate) fn update_shares(&mut self, shares: &[Share]) -> bool {
+        let latest = |shares: &[Share]| shares.iter().map(|share| share.polynomial).max();
+        let are_later = latest(&self.vote.shares) < latest(shares);
+        if are_later {
+            self.vote.shares = shares.to_vec();
+        }
+        are_later
     }
 
     pub(crate) fn add_origin(&mut self, conn: ConnId) {

@@ -1,13 +1,23 @@
-//! A round as it is stored on disk: the body's hash, whether there is a body, and the header.
+//! A round as it is stored on disk: the body's hash, what else there is, any shares, and the header.
 
 use bytes::{BufMut, Bytes};
-use mirrornet_common::{Body, Digest, Header, Malformed, Vote, wire::Reader};
+use mirrornet_common::{Body, Digest, Header, Malformed, Share, Vote, wire::Reader};
+
+/// The bits that say what a record has.
+const BODY: u8 = 1;
+const SHARES: u8 = 2;
 
 /// The record for `vote`. Its body, if it has one, is stored apart.
 pub fn encode(vote: &Vote) -> Bytes {
-    let mut out = Vec::with_capacity(33 + vote.header.bytes().len());
+    let mut out = Vec::with_capacity(160 + vote.header.bytes().len());
     out.put_slice(&vote.body_hash.0);
-    out.put_u8(u8::from(vote.body != Body::Absent));
+    let body = if vote.body == Body::Absent { 0 } else { BODY };
+    if vote.shares.is_empty() {
+        out.put_u8(body);
+    } else {
+        out.put_u8(body | SHARES);
+        Share::put_all(&vote.shares, &mut out);
+    }
     out.put_slice(vote.header.bytes());
     out.into()
 }
@@ -16,10 +26,11 @@ pub fn encode(vote: &Vote) -> Bytes {
 pub fn decode(record: &[u8]) -> Result<Vote, Malformed> {
     let mut reader = Reader(record);
     let body_hash = Digest(reader.array()?);
-    let body = match reader.u8()? {
-        0 => Body::Absent,
-        1 => Body::Stored,
-        _ => return Err(Malformed("a round is neither carried nor witnessed")),
-    };
-    Ok(Vote { header: Header::parse(Bytes::copy_from_slice(reader.0))?, body_hash, body })
+    let has = reader.u8()?;
+    if has & !(BODY | SHARES) != 0 {
+        return Err(Malformed("a round has something that this release does not know"));
+    }
+    let body = if has & BODY == 0 { Body::Absent } else { Body::Stored };
+    let shares = if has & SHARES == 0 { Vec::new() } else { Share::read_all(&mut reader)? };
+    Ok(Vote { header: Header::parse(Bytes::copy_from_slice(reader.0))?, body_hash, body, shares })
 }

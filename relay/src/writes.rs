@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    iter,
     time::Duration,
 };
 
@@ -33,6 +34,8 @@ const DELETE_DELAY: Duration = Duration::from_millis(200);
 /// The most deletions in one commit. It is halved each time they fail, since on a full disk even
 /// deleting needs room, and grows back as they succeed.
 const COMMIT_DELETES: usize = 4096;
+/// The most records that one commit writes again.
+const COMMIT_REWRITES: usize = 4096;
 /// After a failed commit, rounds are refused for this long before the disk is tried again.
 const RETRY_DELAY: Duration = Duration::from_secs(1);
 /// How long after a failed commit the relay tells agents that its disk is failing.
@@ -45,6 +48,8 @@ pub(crate) struct WriteQueue {
     due: BTreeSet<(Tick, Seq)>,
     bytes: u64,
     bytes_by_sender: BTreeMap<Name, u64>,
+    /// The rounds that have got other shares since their records were written.
+    rewrites: BTreeSet<Seq>,
     deletes: Vec<Seq>,
     deletes_due: Tick,
     delete_halvings: u32,
@@ -60,6 +65,7 @@ pub(crate) struct WriteQueue {
 #[derive(Debug, Default)]
 struct RunningCommit {
     puts: Vec<Seq>,
+    rewrites: BTreeSet<Seq>,
     deletes: Vec<Seq>,
 }
 
@@ -81,8 +87,16 @@ impl WriteQueue {
         *self.bytes_by_sender.entry(vote.header.lane.sender.clone()).or_default() += size(vote);
     }
 
+    /// A round has other shares. If it is still waiting, it will be written with those anyway.
+    pub(crate) fn rewrite(&mut self, seq: Seq) {
+        if !matches!(self.unsynced.get(&seq), Some(Some(_))) {
+            self.rewrites.insert(seq);
+        }
+    }
+
     /// A round is no longer stored. If it is still waiting, the disk never hears of it.
     pub(crate) fn remove(&mut self, now: Tick, seq: Seq, vote: &Vote) {
+        self.rewrites.remove(&seq);
         match self.mark_synced(seq, vote) {
             Some(due) => drop(self.due.remove(&(due, seq))),
             None => self.delete(now, seq),
@@ -106,6 +120,12 @@ impl WriteQueue {
 
     pub(crate) fn is_unsynced(&self, seq: Seq) -> bool {
         self.unsynced.contains_key(&seq)
+    }
+
+    /// Whether the disk has a round as it now is.
+    pub(crate) fn is_current(&self, seq: Seq) -> bool {
+        let is_being_rewritten = self.writing.as_ref().is_some_and(|it| it.rewrites.contains(&seq));
+        !(self.is_unsynced(seq) || self.rewrites.contains(&seq) || is_being_rewritten)
     }
 
     fn is_congested(&self) -> bool {
@@ -167,17 +187,29 @@ impl WriteQueue {
         }
         let most = self.deletes.len().min(COMMIT_DELETES >> self.delete_halvings);
         let deletes: Vec<_> = self.deletes.drain(..most).collect();
-        self.writing = Some(RunningCommit {
+        let most = if only_deletes { 0 } else { COMMIT_REWRITES };
+        let commit = self.writing.insert(RunningCommit {
             puts: puts.iter().map(|(seq, _)| *seq).collect(),
+            rewrites: iter::from_fn(|| self.rewrites.pop_first()).take(most).collect(),
             deletes: deletes.clone(),
         });
+        puts.extend(commit.rewrites.iter().filter_map(|&seq| Some((seq, vote(seq)?))));
         Some(DiskJob::Write { puts, deletes })
     }
 
-    /// Ends the running commit, and returns the rounds that were in it. Those that were waiting
-    /// behind a failed one share its fate, so that a broken disk is not tried again without pause.
-    pub(crate) fn finish(&mut self, now: Tick, result: &Result<(), String>) -> Vec<Seq> {
-        let RunningCommit { mut puts, deletes } = self.writing.take().unwrap_or_default();
+    /// Ends the running commit, and returns the new rounds that were in it, and those that it has
+    /// written again. New rounds that were waiting behind a failed commit share its fate, so that a
+    /// broken disk is not tried again without pause.
+    pub(crate) fn finish(
+        &mut self,
+        now: Tick,
+        result: &Result<(), String>,
+    ) -> (Vec<Seq>, BTreeSet<Seq>) {
+        let RunningCommit { mut puts, mut rewrites, deletes } =
+            self.writing.take().unwrap_or_default();
+        if result.is_err() {
+            self.rewrites.append(&mut rewrites);
+        }
         self.failure = result.clone().err().map(|why| (now + RETRY_DELAY, why));
         self.failed_at = result.is_err().then_some(now).or(self.failed_at);
         if result.is_ok() {
@@ -188,13 +220,15 @@ impl WriteQueue {
             self.deletes_due = now + RETRY_DELAY;
         }
         puts.extend(self.due.iter().map(|&(_, seq)| seq).take_while(|_| result.is_err()));
-        puts
+        (puts, rewrites)
     }
 
     /// When the next commit can start.
     pub(crate) fn next_due(&self) -> Option<Tick> {
         let deletes = (!self.deletes.is_empty()).then_some(self.deletes_due);
         let puts = self.due.first().map(|&(due, _)| due);
-        deletes.into_iter().chain(puts).min().filter(|_| self.writing.is_none())
+        let retry_at = self.failure.as_ref().map_or(Tick::ZERO, |&(until, _)| until);
+        let rewrites = (!self.rewrites.is_empty()).then_some(retry_at);
+        [deletes, puts, rewrites].into_iter().flatten().min().filter(|_| self.writing.is_none())
     }
 }

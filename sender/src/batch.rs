@@ -4,7 +4,8 @@ use std::{mem, ops::Range};
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Content, HeaderFields, LaneId, Payload, Predecessor, Quorum, RelayIndex, RelaySet, Tick,
+    Content, HeaderFields, LaneId, Network, Payload, Predecessor, Quorum, RelayIndex, RelaySet,
+    RouteSets, Tick,
     body::{self, Builder},
     header::MAX_COUNT,
 };
@@ -175,17 +176,21 @@ impl Batch {
         bytes
     }
 
-    /// Passes to another network, whose current route set is `quorum`.
+    /// Passes to another network, of whose route sets `sets` still count.
     pub(crate) fn renumber(
         &mut self,
         now: Tick,
+        to: &Network,
+        sets: RouteSets,
         renumbering: &Renumbering,
-        quorum: Quorum,
         windows: &mut [Window],
     ) {
         self.receipts.renumber(renumbering);
-        self.rounds.iter_mut().for_each(|round| round.renumber(renumbering, windows));
-        self.stored_rounds = self.rounds_stored_by(quorum).count() as u16;
+        for round in &mut self.rounds {
+            round.renumber(renumbering, windows);
+            round.deal(to, sets);
+        }
+        self.stored_rounds = self.rounds_stored_by(to.quorum).count() as u16;
         if renumbering.replaces_current_set() && self.is_pending {
             // The new relays get the whole of `grace`.
             self.stored_at = (self.stored_rounds == self.parts).then_some(now);

@@ -8,9 +8,9 @@ use std::{
 
 use mirrornet_common::{
     Address, CallHeader, Content, Flags, HeaderFields, LaneId, LaneKey, Network, Now, Predecessor,
-    Protection, Quorum, Receipt, Tick, Vote, body,
+    Protection, Quorum, Receipt, RouteSets, Tick, Vote, body,
     compress::compress,
-    protection::{LaneSeal, SigningIdentity},
+    protection::{Dealer, LaneSeal, SigningIdentity},
 };
 
 use crate::{
@@ -21,6 +21,9 @@ use crate::{
     renumbering::Renumbering,
     window::Window,
 };
+
+/// A carrier's copy of a new round, and what deals its shares if it is sealed.
+pub(crate) type CutRound = (Vote, Option<Dealer>);
 
 /// A lane takes no new message while callers wait on this much of it. One message can pass it.
 const PENDING_BYTES: usize = 32 << 20;
@@ -151,7 +154,7 @@ impl LaneState {
         network: &Network,
         identity: Option<&mut SigningIdentity>,
         lag: Duration,
-    ) -> Option<(u64, Option<Vote>)> {
+    ) -> Option<(u64, Option<CutRound>)> {
         // Whether a round names a predecessor would show that a real message had been rejected.
         self.lost_track |= network.cloak.cover.is_some();
         let (&first, batch) = self.batches.range(self.uncut_from..).next()?;
@@ -170,11 +173,11 @@ impl LaneState {
         let compressed = network.compress.then(|| compress(&body)).flatten();
         fields.flags = fields.flags.with(Flags::COMPRESSED, compressed.is_some());
         let body = compressed.unwrap_or(body);
-        let vote = match network.protection {
-            Protection::Quorum => Some(Vote::carrying(fields, body)),
+        let round = match network.protection {
+            Protection::Quorum => Some((Vote::carrying(fields, body), None)),
             _ => identity.and_then(|own| self.seal.protect(own, network, fields, body)),
         };
-        Some((first, vote))
+        Some((first, round))
     }
 
     /// Gives `result` to the messages in `range` of a batch that have no outcome yet.
@@ -254,12 +257,13 @@ impl LaneState {
         &mut self,
         now: Tick,
         to: &Network,
+        sets: RouteSets,
         renumbering: &Renumbering,
         windows: &mut [Window],
     ) {
         self.is_unlisted = !to.agents.contains(&self.to.agent);
         for batch in self.batches.values_mut() {
-            batch.renumber(now, renumbering, to.quorum, windows);
+            batch.renumber(now, to, sets, renumbering, windows);
             if renumbering.replaces_current_set() && batch.is_pending() {
                 // The new relays get the whole of the timeout.
                 self.progress_at = now;

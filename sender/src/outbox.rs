@@ -185,7 +185,7 @@ impl Outbox {
             let batch = self.lanes.batch_mut(id)?;
             if !batch.receipts.is_complete_at(relay)
                 && let Some(vote) =
-                    batch.rounds_mut()[part].send(now.wall, relay, &mut self.windows[relay])
+                    batch.rounds_mut()[part].send(now.wall, relay, key, &mut self.windows[relay])
             {
                 return Some(Frame::Put(vote));
             }
@@ -223,7 +223,9 @@ impl Outbox {
         let round = self.lanes.batch_mut(id)?.rounds_mut().get_mut(part)?;
         // An answer counts only for a round that the relay has been sent, and only once.
         round.awaited().contains(relay).then_some(())?;
-        if let Some(reason) = refusal {
+        if round.resend_if_outdated(relay, &mut self.windows[relay]) {
+            self.queue.rewind(RelaySet::only(relay));
+        } else if let Some(reason) = refusal {
             cx.links.note_refusal(now.tick, key, reason.code);
             round.note_refused(relay, &mut self.windows[relay], reason);
         } else {
@@ -335,7 +337,7 @@ impl Outbox {
             let lane = &mut entry.lane;
             let renumbering = Renumbering::new(&network, &self.network);
             cx.stored_bytes -= lane.bytes_stored_by(network.quorum);
-            lane.renumber(now.tick, &self.network, &renumbering, &mut self.windows);
+            lane.renumber(now.tick, &self.network, self.sets, &renumbering, &mut self.windows);
             cx.stored_bytes += lane.bytes_stored_by(self.network.quorum);
             // A relay that joins was never meant to see the mail of an agent that has left.
             let is_orphaned = lane.is_unlisted() && !renumbering.joined().is_empty();
@@ -379,9 +381,10 @@ impl Outbox {
                 self.budget.add_pending(lane.submit_cover(now.tick, &self.network));
             }
             match lane.cut(now, &self.network, cx.identity.as_mut(), lag) {
-                Some((first, Some(vote))) => {
-                    let part =
-                        lane.batch_mut(first)?.add_round(Round::new(cx.rounds_cut, vote, carriers));
+                Some((first, Some(cut))) => {
+                    let mut round = Round::new(cx.rounds_cut, cut, carriers);
+                    round.deal(&self.network, self.sets);
+                    let part = lane.batch_mut(first)?.add_round(round);
                     self.queue.insert(cx.rounds_cut, (id, first), part);
                     self.queue.wake(self.sets.members());
                     cx.rounds_cut += 1;

@@ -1,11 +1,12 @@
 //! One round at the sender, and what each relay has done with it.
 
 use mirrornet_common::{
-    RelayIndex, RelaySet, Timestamp, Vote,
+    Network, PublicKey, RelayIndex, RelaySet, RouteSets, Timestamp, Vote,
     frame::{Code, Reason},
+    protection::Dealer,
 };
 
-use crate::{renumbering::Renumbering, window::Window};
+use crate::{lane::CutRound, renumbering::Renumbering, window::Window};
 
 /// A round takes up room in a relay's window for exactly as long as that relay is in `awaited`.
 #[derive(Debug)]
@@ -13,11 +14,14 @@ pub(crate) struct Round {
     /// Its place among all the rounds that this sender has cut.
     order: u64,
     vote: Vote,
+    dealer: Option<Box<Dealer>>,
     carriers: RelaySet,
     /// The relays that have been sent it on their current connections.
     sent: RelaySet,
     /// Those of them that have not answered.
     awaited: RelaySet,
+    /// Those of them that have been dealt another share since, so that their answers will not count.
+    outdated: RelaySet,
     stored: RelaySet,
     refused: RelaySet,
     /// Those that refused for a reason that may pass, such as a full mailbox.
@@ -29,13 +33,15 @@ pub(crate) struct Round {
 }
 
 impl Round {
-    pub(crate) fn new(order: u64, vote: Vote, carriers: RelaySet) -> Self {
+    pub(crate) fn new(order: u64, (vote, dealer): CutRound, carriers: RelaySet) -> Self {
         Self {
             order,
             vote,
+            dealer: dealer.map(Box::new),
             carriers,
             sent: RelaySet::EMPTY,
             awaited: RelaySet::EMPTY,
+            outdated: RelaySet::EMPTY,
             stored: RelaySet::EMPTY,
             refused: RelaySet::EMPTY,
             refused_for_now: RelaySet::EMPTY,
@@ -44,11 +50,31 @@ impl Round {
         }
     }
 
+    /// Gives each of `sets` its shares. A relay that gets a new one must store the round again, or a
+    /// majority of the new set might hold too few shares of any one polynomial.
+    pub(crate) fn deal(&mut self, network: &Network, sets: RouteSets) {
+        let Some(dealer) = &mut self.dealer else { return };
+        let relays = dealer.deal(network, sets);
+        self.resend_if_answered(relays);
+        self.outdated = self.outdated | (relays & self.awaited);
+        self.stored = self.stored - relays;
+    }
+
+    /// Whether the answer that `relay` has just given is to an older copy. It is then due another.
+    pub(crate) fn resend_if_outdated(&mut self, relay: RelayIndex, window: &mut Window) -> bool {
+        let is_outdated = self.outdated.contains(relay);
+        if is_outdated {
+            self.resend(relay, window);
+        }
+        is_outdated
+    }
+
     /// The copy to send to `relay`, unless that has been sent one or the round has expired.
     pub(crate) fn send(
         &mut self,
         now: Timestamp,
         relay: RelayIndex,
+        key: PublicKey,
         window: &mut Window,
     ) -> Option<Vote> {
         if self.vote.header.expires_at <= now || !self.sent.insert(relay) {
@@ -56,7 +82,10 @@ impl Round {
         }
         self.awaited.insert(relay);
         window.occupy(self.bytes_for(relay));
-        Some(if self.carriers.contains(relay) { self.vote.clone() } else { self.vote.witnessed() })
+        let vote =
+            if self.carriers.contains(relay) { self.vote.clone() } else { self.vote.witnessed() };
+        let shares = self.dealer.as_ref().map_or(Vec::new(), |dealer| dealer.shares_of(key));
+        Some(Vote { shares, ..vote })
     }
 
     /// Makes the round due for `relay` once more.
@@ -90,6 +119,7 @@ impl Round {
     }
 
     pub(crate) fn stop_awaiting(&mut self, relay: RelayIndex, window: &mut Window) {
+        self.outdated.remove(relay);
         if self.awaited.remove(relay) {
             window.vacate(self.bytes_for(relay));
         }
@@ -111,6 +141,7 @@ impl Round {
         self.carriers = renumbering.apply(self.carriers) | renumbering.joined();
         self.sent = renumbering.apply(self.sent);
         self.stored = renumbering.apply(self.stored);
+        self.outdated = renumbering.apply(self.outdated);
         self.awaited = renumbering.apply(self.awaited);
         self.awaited.iter().for_each(|relay| windows[relay].occupy(self.bytes_for(relay)));
     }

@@ -13,7 +13,7 @@ use super::{
     revision::{Introduction, RevisionFrame, offer_bytes, read_offer},
 };
 use crate::{
-    Address, Body, Digest, Header, LaneId, LaneKey, Malformed, NetworkId, Receipt, RoundId,
+    Address, Body, Digest, Header, LaneId, LaneKey, Malformed, NetworkId, Receipt, RoundId, Share,
     Timestamp, Verdict, Vote,
     header::{MAX_BODY, MAX_COUNT, MAX_HEADER},
     wire::{self, Reader, inbox_text},
@@ -35,6 +35,8 @@ const PIECE: u8 = 0x03;
 const BACKLOG_QUERY: u8 = 0x04;
 const BACKLOG: u8 = 0x05;
 const SETTLED: u8 = 0x06;
+/// Release 0.1 skips it, so such a round waits until its receiver is upgraded.
+const VOTE_WITH_SHARES: u8 = 0x07;
 const HELLO: u8 = 0x80;
 const GOODBYE: u8 = 0x81;
 const PING: u8 = 0x82;
@@ -49,6 +51,8 @@ const CREDIT: u8 = 0x8a;
 const VOTE: u8 = 0x8b;
 const FETCH: u8 = 0x8c;
 const RECEIPT: u8 = 0x8d;
+/// A relay that could not keep the shares must not say that it has stored the round.
+const PUT_WITH_SHARES: u8 = 0x8e;
 
 /// In the order of their numbers on the wire.
 const SUBSCRIPTION_STATES: [SubscriptionState; 4] = [
@@ -107,7 +111,7 @@ impl Frame {
             Self::Goodbye(reason) => put(GOODBYE, (reason.code.0, &reason.text)),
             Self::Ping(token) => put(PING, token),
             Self::Pong(token) => put(PONG, token),
-            Self::Put(vote) => put_vote(PUT, vote),
+            Self::Put(vote) => put_vote(PUT, PUT_WITH_SHARES, vote),
             Self::Stored(id) => put(STORED, round_fields(id)),
             Self::Refused(id, why) => put(REFUSED, (round_fields(id), why.code.0, &why.text)),
             Self::Subscribe { inbox, consumer } => put(SUBSCRIBE, (inbox_text(inbox), consumer)),
@@ -116,7 +120,7 @@ impl Frame {
                 put(SUBSCRIPTION, (inbox_text(inbox), *state as u8))
             }
             Self::Credit { inbox, bytes } => put(CREDIT, (inbox_text(inbox), bytes)),
-            Self::Vote(vote) => put_vote(VOTE, vote),
+            Self::Vote(vote) => put_vote(VOTE, VOTE_WITH_SHARES, vote),
             Self::Fetch(id) => put(FETCH, round_fields(id)),
             Self::Receipt(receipt) => put_receipt(RECEIPT, receipt),
             Self::Settled(receipt) => put_receipt(SETTLED, receipt),
@@ -144,6 +148,7 @@ impl Frame {
             PING => Self::Ping(read_all(fields)?),
             PONG => Self::Pong(read_all(fields)?),
             PUT => Self::Put(vote(&frame, fields)?),
+            PUT_WITH_SHARES => Self::Put(vote_with_shares(&frame, fields)?),
             STORED => Self::Stored(round(read_all(fields)?)?),
             REFUSED => {
                 let (id, why) = read_all(fields)?;
@@ -202,6 +207,7 @@ fn skippable(kind: u8, payload: &Bytes) -> Option<Frame> {
         BACKLOG_QUERY => Frame::BacklogQuery { histogram_end: fields.u64().ok().map(Timestamp) },
         BACKLOG => Frame::Backlog(Backlog::read(fields).ok()?.into()),
         SETTLED => Frame::Settled(receipt(payload).ok()?),
+        VOTE_WITH_SHARES => Frame::Vote(vote_with_shares(payload, payload).ok()?),
         _ => return None,
     })
 }
@@ -244,13 +250,24 @@ fn short(text: &str) -> Result<String, Malformed> {
     if text.len() > 255 { Err(Malformed("text is longer than 255 bytes")) } else { Ok(text.into()) }
 }
 
-fn put_vote(kind: u8, vote: &Vote) -> Encoded {
+fn put_vote(kind: u8, kind_with_shares: u8, vote: &Vote) -> Encoded {
     let (presence, tail) = match &vote.body {
         Body::Absent => (0u8, Bytes::new()),
         Body::Stored => (1, Bytes::new()),
         Body::Attached(body) => (2, body.clone()),
     };
-    put_with_tail(kind, (&vote.header.bytes()[..], vote.body_hash.0, presence), tail)
+    let fields = (&vote.header.bytes()[..], vote.body_hash.0, presence);
+    let mut head = start(if vote.shares.is_empty() { kind } else { kind_with_shares });
+    if !vote.shares.is_empty() {
+        Share::put_all(&vote.shares, &mut head);
+    }
+    finish(head, fields, tail)
+}
+
+fn vote_with_shares(frame: &Bytes, fields: &[u8]) -> Result<Vote, Malformed> {
+    let mut fields = Reader(fields);
+    let shares = Share::read_all(&mut fields)?;
+    Ok(Vote { shares, ..vote(frame, fields.0)? })
 }
 
 fn vote(frame: &Bytes, fields: &[u8]) -> Result<Vote, Malformed> {
@@ -263,7 +280,7 @@ fn vote(frame: &Bytes, fields: &[u8]) -> Result<Vote, Malformed> {
         (2, len) if len == header.body_len as usize => Body::Attached(frame.slice_ref(tail)),
         _ => return Err(Malformed("a body does not match its header")),
     };
-    Ok(Vote { header, body_hash: Digest(hash), body })
+    Ok(Vote { header, body_hash: Digest(hash), body, shares: Vec::new() })
 }
 
 fn put_receipt(kind: u8, receipt: &Receipt) -> Encoded {
@@ -299,8 +316,19 @@ fn put(kind: u8, fields: impl Serialize) -> Encoded {
 }
 
 fn put_with_tail(kind: u8, fields: impl Serialize, tail: Bytes) -> Encoded {
-    let mut head = Vec::with_capacity(224);
-    bincode::serde::encode_into_std_write((0u32, kind, fields), &mut head, layout())
+    finish(start(kind), fields, tail)
+}
+
+/// The first bytes of a frame, with room for its length.
+fn start(kind: u8) -> Vec<u8> {
+    let is_round = matches!(kind, PUT | PUT_WITH_SHARES | VOTE | VOTE_WITH_SHARES);
+    let mut head = Vec::with_capacity(if is_round { 448 } else { 224 });
+    head.extend([0, 0, 0, 0, kind]);
+    head
+}
+
+fn finish(mut head: Vec<u8>, fields: impl Serialize, tail: Bytes) -> Encoded {
+    bincode::serde::encode_into_std_write(fields, &mut head, layout())
         .expect("writing to memory cannot fail");
     let len = (head.len() - LENGTH_LEN + tail.len()) as u32;
     head[..LENGTH_LEN].copy_from_slice(&len.to_be_bytes());

@@ -103,7 +103,7 @@ fn seal_verdict(
     let (status, reason) = receipt.verdict.to_parts();
     let mut text = [&[status], reason.as_bytes()].concat();
     text.resize(VERDICT_LEN, FILLER);
-    let tag = sealing.seal(&[], &mut text);
+    let tag = sealing.seal(&[], None, &mut text);
     Some([&sealing.enc[..], &tag, &text].concat())
 }
 
@@ -120,7 +120,7 @@ fn open_verdict(
     let tag = sealed.array().ok()?;
     // There is no room for the key's id, and an agent has few keys.
     let text = identity.keys.iter().find_map(|key| {
-        let opener = Opening::new(key, &info, &enc)?.opener(&[], tag);
+        let opener = Opening::new(key, &info, &enc)?.opener(&[], None, tag);
         opener.open(Bytes::copy_from_slice(sealed.0)).ok()
     })?;
     let (&status, reason) = text.split_first()?;

@@ -8,6 +8,7 @@ use super::{
     error::ProtectionError,
     identity::{SIGNATURE_LEN, SigningIdentity, key_id, listed, public, sign, verify},
     seal::{Enc, Opener, Opening, Sealing, Tag},
+    sharing::{Dealer, ShareMac, combine},
 };
 use crate::{
     digest::Digest,
@@ -15,7 +16,8 @@ use crate::{
     id::LaneKey,
     key::PublicKey,
     network::Network,
-    suite::Protection,
+    share::Share,
+    suite::{Protection, SHARED_SUITE},
     vote::{Body, Vote},
     wire::{Extension, Malformed, Reader, put_address, put_text},
 };
@@ -33,16 +35,31 @@ pub struct LaneSeal(Option<(PublicKey, Sealing)>);
 #[derive(Default)]
 pub struct RoundChecker(BTreeMap<(LaneKey, u64, Enc), Opening>);
 
+/// The part of a sealed round's key that its recipient has. The relays have the rest.
+pub struct RoundKey<'a> {
+    opening: &'a Opening,
+    label: Label,
+    tag: Tag,
+    /// `None` for a round that needs no shares.
+    mac: Option<ShareMac>,
+}
+
+/// Names a round within its lane.
+type Label = [u8; 10];
+
 impl LaneSeal {
-    /// Makes a carrier's copy of a new round under `signed` or `sealed`. The lane gets a new
-    /// context whenever its recipient has a new key. `None` if the recipient has no usable one.
+    /// Makes a carrier's copy of a new round under `signed` or `sealed`, without shares, and under
+    /// `sealed` what deals those. The lane gets a new context whenever its recipient has a new key.
+    /// `None` if the recipient has no usable one.
     pub fn protect(
         &mut self,
         identity: &mut SigningIdentity,
         network: &Network,
         mut fields: HeaderFields,
         mut body: Bytes,
-    ) -> Option<Vote> {
+    ) -> Option<(Vote, Option<Dealer>)> {
+        let mut dealer = None;
+        fields.suite = network.protection.suite();
         if network.protection == Protection::Sealed {
             let to = network.keys.get(&fields.to.agent)?.current;
             if self.0.as_ref().is_none_or(|(key, _)| *key != to) {
@@ -51,51 +68,55 @@ impl LaneSeal {
             let (_, sealing) = self.0.as_ref()?;
             let mut text = BytesMut::from(body);
             text.resize(network.cloak.class_of(text.len()), 0);
-            let tag = sealing.seal(&label(&fields), &mut text);
+            let label = label(&fields);
+            let dealer = dealer.insert(Dealer::new(sealing.share_mac(&label), identity.rng()));
+            let tag = sealing.seal(&label, Some(dealer.secret()), &mut text);
             let value = [&key_id(&to).to_be_bytes()[..], &sealing.enc, &tag].concat().into();
             fields.extensions.push(Extension { kind: SEAL, value });
+            fields.suite = SHARED_SUITE;
             body = text.freeze();
         }
         let key = identity.signer(network, &fields.lane.sender);
         let body_hash = Digest::of(&body);
-        fields.suite = network.protection.suite();
         fields.key_id = key_id(&public(key));
         fields.body_len = body.len() as u32;
         let blank = Extension { kind: SIGNATURE, value: Bytes::from_static(&[0; SIGNATURE_LEN]) };
         fields.extensions.push(blank);
         let signature = sign(key, &signed_text(&fields.clone().encode(), body_hash));
         fields.extensions.last_mut()?.value = signature.to_vec().into();
-        Some(Vote { header: fields.encode(), body_hash, body: Body::Attached(body) })
+        let body = Body::Attached(body);
+        Some((Vote { header: fields.encode(), body_hash, body, shares: Vec::new() }, dealer))
     }
 }
 
 impl RoundChecker {
-    /// Checks a round for this inbox against the network's protection, and returns what decrypts its
-    /// body if it is sealed. Nothing in the round chooses how it is checked.
+    /// Checks a round for this inbox against the network's protection. Nothing in the round chooses
+    /// how it is checked.
     pub fn check(
-        &mut self,
         network: &Network,
-        identity: Option<&SigningIdentity>,
         header: &Header,
         body_hash: Digest,
-    ) -> Result<Option<Opener>, ProtectionError> {
+    ) -> Result<(), ProtectionError> {
         let own = network.protection;
         if own != Protection::Quorum {
             check_signature(network, header, body_hash)?;
         }
         match Protection::of_suite(header.suite) {
             Some(sent) if sent != own => Err(ProtectionError::OtherMode { sent, own }),
-            Some(Protection::Sealed) => self.opener(identity, header).map(Some),
             None if own != Protection::Quorum => Err(ProtectionError::UnknownSuite),
-            _ => Ok(None),
+            _ => Ok(()),
         }
     }
 
-    fn opener(
+    /// The key of a round that has passed its [`check`](Self::check), if it is sealed.
+    pub fn key(
         &mut self,
         identity: Option<&SigningIdentity>,
         header: &Header,
-    ) -> Result<Opener, ProtectionError> {
+    ) -> Result<Option<RoundKey<'_>>, ProtectionError> {
+        if Protection::of_suite(header.suite) != Some(Protection::Sealed) {
+            return Ok(None);
+        }
         let (id, enc, tag) = seal_of(header).map_err(|_| ProtectionError::BadSeal)?;
         let lane = (header.lane.clone(), id, enc);
         if !self.0.contains_key(&lane) {
@@ -108,7 +129,27 @@ impl RoundChecker {
             }
             self.0.insert(lane.clone(), opening);
         }
-        Ok(self.0[&lane].opener(&label(header), tag))
+        let opening = &self.0[&lane];
+        let label = label(header);
+        let mac = header.needs_shares().then(|| opening.share_mac(&label));
+        Ok(Some(RoundKey { opening, label, tag, mac }))
+    }
+}
+
+impl RoundKey<'_> {
+    /// Whether a vote's shares are what an honest relay passes on: the sender's, and at least one.
+    pub fn accepts(&self, shares: &[Share]) -> bool {
+        let are_true = |mac: &ShareMac| shares.iter().all(|share| mac.is_true(share));
+        self.mac.as_ref().is_none_or(|mac| !shares.is_empty() && are_true(mac))
+    }
+
+    /// What decrypts the body, if enough of these shares are the sender's.
+    pub fn opener<'a>(&self, shares: impl IntoIterator<Item = &'a Share>) -> Option<Opener> {
+        let secret = match &self.mac {
+            Some(mac) => Some(combine(shares.into_iter().filter(|it| mac.is_true(it)).collect())?),
+            None => None,
+        };
+        Some(self.opening.opener(&self.label, secret.as_ref(), self.tag))
     }
 }
 
@@ -149,8 +190,11 @@ fn info(fields: &HeaderFields) -> Vec<u8> {
 }
 
 /// A lane cuts each round once, so no label repeats.
-fn label(fields: &HeaderFields) -> Vec<u8> {
-    [&fields.first.to_be_bytes()[..], &fields.part.to_be_bytes()].concat()
+fn label(fields: &HeaderFields) -> Label {
+    let mut label = Label::default();
+    label[..8].copy_from_slice(&fields.first.to_be_bytes());
+    label[8..].copy_from_slice(&fields.part.to_be_bytes());
+    label
 }
 
 fn seal_of(header: &Header) -> Result<(u64, Enc, Tag), Malformed> {
@@ -169,5 +213,11 @@ impl fmt::Debug for LaneSeal {
 impl fmt::Debug for RoundChecker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "RoundChecker({} lanes)", self.0.len())
+    }
+}
+
+impl fmt::Debug for RoundKey<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RoundKey").finish_non_exhaustive()
     }
 }

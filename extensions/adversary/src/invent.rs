@@ -135,7 +135,7 @@ pub(crate) fn flood(
             _ => (512 << 10, rng.pick(&[Body::Stored, Body::Absent])),
         };
         let header = HeaderFields { body_len, ..new_lane(network, to, now, rng) }.encode();
-        Vote { header, body_hash: rng.digest(), body }
+        Vote { header, body_hash: rng.digest(), body, shares: Vec::new() }
     };
     (0..FLOOD_VOTES).map(vote).collect()
 }

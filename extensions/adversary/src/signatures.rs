@@ -52,7 +52,7 @@ impl FakeSignature {
         let mut rng = HashRng::new(seed, &[plain.header.bytes(), &plain.body_hash.0]);
         let protected =
             LaneSeal::default().protect(&mut forger(&mut rng), network, bare.clone(), body.clone());
-        let Some(protected) = protected.filter(|_| self != Self::Downgraded) else {
+        let Some((protected, _)) = protected.filter(|_| self != Self::Downgraded) else {
             return Vote::carrying(bare, body.clone());
         };
         let mut fields = protected.header.fields().clone();
@@ -114,7 +114,10 @@ pub(crate) fn flip_bit(real: &Vote) -> Vote {
         return real.clone();
     };
     body.last_mut().into_iter().for_each(|byte| *byte ^= 1);
-    Vote::carrying(real.header.fields().clone(), body.into())
+    Vote {
+        shares: real.shares.clone(),
+        ..Vote::carrying(real.header.fields().clone(), body.into())
+    }
 }
 
 /// The honest relay inside refuses a downgraded round, so it stores one under the network's suite.

@@ -84,11 +84,19 @@ impl Assemblies {
 
     /// Compares a vote with the decision on its round, if there is one that is still known.
     pub(crate) fn compare_late_vote(&mut self, vote: &ReceivedVote) -> Option<LateVote> {
-        let pending = self.get_mut(&vote.round.first).and_then(|it| it.compare_late_vote(vote));
-        pending.or_else(|| {
-            let (accepted, dissented) = self.finished.get_mut(&vote.round)?;
-            Some(vote.compare(*accepted, dissented))
-        })
+        let (accepted, dissented) = self.decision_mut(&vote.round)?;
+        Some(vote.compare(accepted, dissented))
+    }
+
+    /// Counts a vote against its relay though it agrees, and says whether that is news.
+    pub(crate) fn add_dissent(&mut self, vote: &ReceivedVote) -> bool {
+        self.decision_mut(&vote.round).is_some_and(|(_, dissented)| dissented.insert(vote.relay))
+    }
+
+    /// The accepted digest of a round, and the relays that have dissented from it.
+    fn decision_mut(&mut self, round: &RoundId) -> Option<(Digest, &mut RelaySet)> {
+        let pending = self.by_id.get_mut(&round.first).and_then(|it| it.decision_mut(round.part));
+        pending.or_else(|| self.finished.get_mut(round).map(|(digest, relays)| (*digest, relays)))
     }
 
     /// Forgets which bodies a relay holds, since it is about to vote again on all that it does.

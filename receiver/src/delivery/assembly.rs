@@ -15,10 +15,7 @@ use mirrornet_common::{
 use crate::{
     budget::{Charge, ReceivedBody},
     home::subscriptions::Subscriptions,
-    voting::{
-        tally::Decision,
-        vote::{LateVote, ReceivedVote},
-    },
+    voting::tally::Decision,
 };
 
 /// A message in more parts than this is large, and only one such is put together at a time.
@@ -146,10 +143,9 @@ impl Assembly {
         self.parts.insert(self.parts.partition_point(|it| it.index < part.index), part);
     }
 
-    /// Compares a vote with the decision on its round, if that is one of these parts.
-    pub(super) fn compare_late_vote(&mut self, vote: &ReceivedVote) -> Option<LateVote> {
-        let part = self.part_mut(vote.round.part)?;
-        Some(vote.compare(part.decision.digest(), &mut part.dissented))
+    /// The accepted digest of a part that is decided, and the relays that have dissented from it.
+    pub(super) fn decision_mut(&mut self, index: u16) -> Option<(Digest, &mut RelaySet)> {
+        self.part_mut(index).map(|part| (part.decision.digest(), &mut part.dissented))
     }
 
     /// Says whether the relay had not agreed on that part before. `None` means that it is undecided.

@@ -1,4 +1,5 @@
-//! Checks that a round with a majority is signed or sealed as the topology asks.
+//! Checks that a round with a majority is signed or sealed as the topology asks, and that its
+//! relays have passed on true shares.
 //!
 //! A round that fails leaves no trace but a notice: no verdict, no receipt and no place in the
 //! order. Its id stays open for the true round, and the relays keep it, so that it comes again
@@ -7,11 +8,14 @@
 use std::collections::BTreeMap;
 
 use mirrornet_common::{
-    Digest, MessageId, Name, Network, RelaySet, Tick,
+    Digest, MessageId, Name, Network, Now, RelaySet, Tick,
     protection::{Opener, ProtectionError, RoundChecker, SigningIdentity},
 };
 
-use super::vote::ReceivedVote;
+use super::{
+    tally::CastVote,
+    vote::{ReceivedVote, VoteDetails},
+};
 use crate::{
     notice::{Notice, is_power_of_ten},
     observations::Observations,
@@ -20,6 +24,9 @@ use crate::{
 /// The most failed rounds remembered, at about 100 bytes each, to tell who else votes for them.
 /// Past it they are all forgotten.
 const MAX_FAILED: usize = 1024;
+/// The same for the rounds that wait for more shares. One that is forgotten has its signature checked
+/// again, and its false shares counted again.
+const MAX_LACKING: usize = 32_768;
 
 #[derive(Debug, Default)]
 pub(super) struct ProtectionCheck {
@@ -27,6 +34,19 @@ pub(super) struct ProtectionCheck {
     /// Each failed round, with all who have voted for it.
     failed: BTreeMap<Digest, (ProtectionError, RelaySet)>,
     by_sender: BTreeMap<(Name, ProtectionError), FlawedRounds>,
+    /// Each true round that lacks shares, with the relays that have been reported for false ones.
+    lacking: BTreeMap<Digest, RelaySet>,
+}
+
+/// How a round with a majority has fared.
+pub(super) enum Checked {
+    Passed {
+        opener: Option<Opener>,
+        spoilers: RelaySet,
+    },
+    /// It is its sender's, but too few of its shares are.
+    LacksShares,
+    Failed,
 }
 
 /// The rounds in one sender's name that have had one flaw.
@@ -43,21 +63,68 @@ impl ProtectionCheck {
         !self.failed.is_empty()
     }
 
-    /// Checks the round that `vote` has given a majority, `voted_by`, and returns what decrypts it
-    /// if it is sealed. A failure is reported here.
+    /// Checks the round that `vote` has given a majority, `agreed`, among these `votes`. A failure
+    /// and a false share are reported here.
+    #[expect(clippy::too_many_arguments)]
     pub(super) fn check(
         &mut self,
-        now: Tick,
+        now: Now,
         vote: &ReceivedVote,
-        voted_by: RelaySet,
+        agreed: RelaySet,
+        votes: &[CastVote<VoteDetails>],
         network: &Network,
         identity: Option<&SigningIdentity>,
         observations: &mut Observations,
-    ) -> Result<Option<Opener>, ProtectionError> {
-        let flaw = match self.checker.check(network, identity, &vote.header, vote.body_hash) {
-            Ok(opener) => return Ok(opener),
-            Err(flaw) => flaw,
+    ) -> Checked {
+        let reported = self.lacking.remove(&vote.digest);
+        let signed = match reported {
+            Some(_) => Ok(()),
+            None => RoundChecker::check(network, &vote.header, vote.body_hash),
         };
+        let key = match signed.and_then(|()| self.checker.key(identity, &vote.header)) {
+            Ok(Some(key)) => key,
+            Ok(None) => return Checked::Passed { opener: None, spoilers: RelaySet::EMPTY },
+            Err(flaw) => {
+                self.note_failure(now.tick, vote, flaw, agreed, network, observations);
+                return Checked::Failed;
+            }
+        };
+        let votes = votes.iter().filter(|vote| agreed.contains(vote.relay));
+        let spoiled = votes.clone().filter(|vote| !key.accepts(&vote.with.shares));
+        let reported = reported.unwrap_or_default();
+        let spoilers = reported | spoiled.map(|vote| vote.relay).collect();
+        for relay in (spoilers - reported).iter() {
+            observations.note_false_share(now, network, relay, &vote.round.first);
+        }
+        if let Some(opener) = key.opener(votes.flat_map(|vote| &vote.with.shares)) {
+            return Checked::Passed { opener: Some(opener), spoilers };
+        }
+        if self.lacking.len() == MAX_LACKING {
+            self.lacking.clear();
+        }
+        self.lacking.insert(vote.digest, spoilers);
+        Checked::LacksShares
+    }
+
+    /// Whether a vote for a round that has passed its check has false shares.
+    pub(super) fn is_spoiled(
+        &mut self,
+        vote: &ReceivedVote,
+        identity: Option<&SigningIdentity>,
+    ) -> bool {
+        let key = self.checker.key(identity, &vote.header);
+        key.is_ok_and(|key| key.is_some_and(|key| !key.accepts(&vote.shares)))
+    }
+
+    fn note_failure(
+        &mut self,
+        now: Tick,
+        vote: &ReceivedVote,
+        flaw: ProtectionError,
+        voted_by: RelaySet,
+        network: &Network,
+        observations: &mut Observations,
+    ) {
         if self.failed.len() == MAX_FAILED {
             self.failed.clear();
         }
@@ -71,7 +138,6 @@ impl ProtectionCheck {
         {
             observations.notify(rounds.report(now, &vote.round.first, flaw, voted_by, network));
         }
-        Err(flaw)
     }
 
     /// Whether a vote is for a round that has failed already. Its relay is named with the others.

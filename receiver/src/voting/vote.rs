@@ -1,7 +1,9 @@
 //! One relay's vote, with the digest that the receiver has worked out for it.
 
+use std::mem;
+
 use mirrornet_common::{
-    Body, Digest, Header, RelayIndex, RelaySet, RoundId, Tick, Timestamp, Vote,
+    Body, Digest, Header, RelayIndex, RelaySet, RoundId, Share, Tick, Timestamp, Vote,
 };
 
 use crate::{budget::ReceivedBody, home::subscriptions::Subscriptions};
@@ -15,6 +17,7 @@ pub(crate) struct ReceivedVote {
     /// Whether the relay can give the body, if it has not sent it.
     pub holds_body: bool,
     pub body: Option<ReceivedBody>,
+    pub shares: Vec<Share>,
 }
 
 /// What is kept with an undecided vote. The times are that vote's own, so they can drop no other.
@@ -22,6 +25,7 @@ pub(crate) struct ReceivedVote {
 pub(crate) struct VoteDetails {
     pub holds_body: bool,
     pub body: Option<ReceivedBody>,
+    pub shares: Vec<Share>,
     pub came_at: Tick,
     pub expires_at: Timestamp,
 }
@@ -39,7 +43,7 @@ pub(crate) enum LateVote {
 impl ReceivedVote {
     /// Hashes a vote, and charges its body to its relay.
     pub(crate) fn new(relay: RelayIndex, vote: Vote, subscriptions: &mut Subscriptions) -> Self {
-        let Vote { header, body_hash, body } = vote;
+        let Vote { header, body_hash, body, shares } = vote;
         // A carrier votes with the bytes that it sent, whatever it says they hash to.
         let body_hash = body.attached().map_or(body_hash, |bytes| Digest::of(bytes));
         Self {
@@ -50,6 +54,7 @@ impl ReceivedVote {
             body_hash,
             holds_body: body != Body::Absent,
             body: body.attached().map(|bytes| subscriptions.receive_body(relay, bytes.clone())),
+            shares,
         }
     }
 
@@ -64,11 +69,12 @@ impl ReceivedVote {
         }
     }
 
-    /// Takes its body, which is dropped if it did not fit the relay's budget.
+    /// Takes its shares, and its body, which is dropped if it did not fit the relay's budget.
     pub(super) fn take_details(&mut self, now: Tick) -> VoteDetails {
         VoteDetails {
             holds_body: self.holds_body,
             body: self.body.take().filter(ReceivedBody::is_charged),
+            shares: mem::take(&mut self.shares),
             came_at: now,
             expires_at: self.header.expires_at,
         }

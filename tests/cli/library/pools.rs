@@ -43,7 +43,8 @@ fn serve<F: Future<Output = Result<Payload, HandlerError>> + Send>(
     handler: impl Fn(Message) -> F + Send + Sync + 'static,
 ) -> JoinHandle<()> {
     let options = ServeOptions::default().concurrency(1);
-    let served = async move { inbox.serve(options, async move |it| handler(it).await).await.unwrap() };
+    let served =
+        async move { inbox.serve(options, async move |it| handler(it).await).await.unwrap() };
     tokio::spawn(served)
 }
 

@@ -93,6 +93,6 @@ fn main() -> ExitCode {
 }
 
 fn protection(name: &str) -> Result<Protection, &'static str> {
-    let mut modes = (0..).map_while(Protection::of_suite);
+    let mut modes = [Protection::Quorum, Protection::Signed, Protection::Sealed].into_iter();
     modes.find(|mode| mode.to_string() == name).ok_or("choose quorum, signed or sealed")
 }

@@ -173,6 +173,7 @@ fn summarize(notice: Notice) -> String {
     let list = |relays: &[Name]| relays.iter().map(Name::as_str).collect::<Vec<_>>().join(" ");
     match notice {
         Notice::Dissent { relay, .. } => format!("{relay} dissents"),
+        Notice::FalseShare { relay, .. } => format!("{relay} spoils its share"),
         Notice::Gap { first, count, .. } => format!("gap {}", numbers(first, count)),
         Notice::Expired { first, count, .. } => format!("expired {}", numbers(first, count)),
         Notice::Rejected { first, count, reason, .. } => {

@@ -41,7 +41,8 @@ impl CanaryFactory {
         &self.address
     }
 
-    /// A volatile round with its body, protected as the topology asks.
+    /// A volatile round with its body, protected as the topology asks. It is never opened, so it
+    /// has no shares.
     pub(crate) fn make(&mut self, now: Timestamp) -> Vote {
         let network = &self.network;
         let agent = &self.address.agent;
@@ -77,7 +78,7 @@ impl CanaryFactory {
         };
         // An agent that has left the topology has no key to seal to. The relay then refuses it.
         let protected = (network.protection != Protection::Quorum).then(&mut protected).flatten();
-        protected.unwrap_or_else(|| Vote::carrying(fields, body))
+        protected.map_or_else(|| Vote::carrying(fields, body), |(vote, _)| vote)
     }
 
     /// Whether a lane is that of a canary, however long ago it was made.

@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use aws_lc_rs::hmac;
 use mirrornet_common::SecretKey;
 use quinn_proto::{
     AckFrequencyConfig, ClientConfig, EndpointConfig, HashedConnectionIdGenerator,
@@ -9,7 +10,6 @@ use quinn_proto::{
     congestion::CubicConfig,
     crypto::rustls::{QuicClientConfig, QuicServerConfig},
 };
-use aws_lc_rs::hmac;
 
 use super::congestion::TolerantCubicConfig;
 use crate::settings::Settings;

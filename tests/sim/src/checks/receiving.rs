@@ -130,7 +130,7 @@ fn check_notice(run: &mut Run, agent: AgentId, notice: Notice) {
         Notice::Gap { first, count, .. } => (Case::Gap, first, *count),
         Notice::Expired { first, count, .. } => (Case::Expired, first, *count),
         Notice::LaneFailed { first, .. } => (Case::LaneFailed, first, 1),
-        Notice::Dissent { relay, .. } => {
+        Notice::Dissent { relay, .. } | Notice::FalseShare { relay, .. } => {
             ensure!(run, Blame, !is_honest(run, relay), "{notice}");
             return run.report.count(Case::Dissent);
         }
