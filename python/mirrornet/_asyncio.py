@@ -261,6 +261,7 @@ class Agent(AgentBase):
         *,
         max_age: float | None = None,
         auto_ack: bool = True,
+        shared: bool = False,
         attempts: int | None = None,
         min_tier: Tier | None = None,
         context: str | bytes | None = None,
@@ -271,8 +272,12 @@ class Agent(AgentBase):
         seconds expire undelivered. With `auto_ack=False`, a loop over it acknowledges nothing.
         A message gets `attempts` attempts, or else 5, and then becomes a dead letter.
         Messages below `min_tier`, or not bound to the conversation `context`, are rejected.
+
+        One consumer of an address gets every message, and any others stand by. With `shared`, this
+        one is a worker in a pool, which is given a message when it asks for one, in no order.
         """
-        native = self._native.inbox(name, max_age, attempts, min_tier, context_bytes(context))
+        conversation = context_bytes(context)
+        native = self._native.inbox(name, max_age, attempts, shared, min_tier, conversation)
         return Inbox(native, inbox_address(self.name, name), auto_ack)
 
     async def serve(
@@ -281,6 +286,7 @@ class Agent(AgentBase):
         handler: Handler,
         *,
         concurrency: int | None = None,
+        shared: bool = False,
         attempts: int | None = None,
         allow: Names | None = None,
         max_age: float | None = None,
@@ -300,7 +306,12 @@ class Agent(AgentBase):
         """
         allowed = check_serving(handler, concurrency, allow, can_await=True)
         inbox = self.inbox(
-            name, max_age=max_age, attempts=attempts, min_tier=min_tier, context=context
+            name,
+            max_age=max_age,
+            shared=shared,
+            attempts=attempts,
+            min_tier=min_tier,
+            context=context,
         )
         async with inbox:
             await serve_in_tasks(inbox._native.serve(concurrency, allowed), handler)

@@ -111,6 +111,7 @@ class Agent:
         name: str | None,
         max_age: float | None,
         attempts: int | None,
+        shared: bool,
         min_tier: Tier | None,
         context: bytes | None,
     ) -> Inbox: ...

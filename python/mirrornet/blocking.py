@@ -193,12 +193,14 @@ class Agent(AgentBase):
         *,
         max_age: float | None = None,
         auto_ack: bool = True,
+        shared: bool = False,
         attempts: int | None = None,
         min_tier: Tier | None = None,
         context: str | bytes | None = None,
     ) -> Inbox:
         """Starts receiving at the agent's own address, or at `agent/name`."""
-        native = self._native.inbox(name, max_age, attempts, min_tier, context_bytes(context))
+        conversation = context_bytes(context)
+        native = self._native.inbox(name, max_age, attempts, shared, min_tier, conversation)
         return Inbox(native, inbox_address(self.name, name), auto_ack)
 
     def serve(
@@ -207,6 +209,7 @@ class Agent(AgentBase):
         handler: Handler,
         *,
         concurrency: int | None = None,
+        shared: bool = False,
         attempts: int | None = None,
         allow: Names | None = None,
         max_age: float | None = None,
@@ -216,7 +219,12 @@ class Agent(AgentBase):
         """Runs `handler` on a thread for each message to `agent/name`, until it is closed."""
         allowed = check_serving(handler, concurrency, allow, can_await=False)
         inbox = self.inbox(
-            name, max_age=max_age, attempts=attempts, min_tier=min_tier, context=context
+            name,
+            max_age=max_age,
+            shared=shared,
+            attempts=attempts,
+            min_tier=min_tier,
+            context=context,
         )
         with inbox:
             serve_in_threads(inbox._native.serve(concurrency, allowed), handler, inbox.close)

@@ -213,6 +213,7 @@ impl Agent {
         name: Option<&str>,
         max_age: Option<f64>,
         attempts: Option<i64>,
+        shared: bool,
         min_tier: Option<&str>,
         context: Option<PyBackedBytes>,
     ) -> PyResult<Inbox> {
@@ -222,6 +223,7 @@ impl Agent {
             name: name.map(str::parse).transpose().map_err(Error::from)?,
             max_age: max_age.map(|age| seconds("max_age", age)).transpose()?,
             attempts: attempts.map(attempt_count).transpose()?,
+            is_shared: shared,
         };
         self.0.inbox(args).map(Inbox)
     }

@@ -115,6 +115,7 @@ pub(crate) struct InboxArgs {
     pub name: Option<Name>,
     pub max_age: Option<Duration>,
     pub attempts: Option<u32>,
+    pub is_shared: bool,
     pub min_tier: Option<Tier>,
     pub context: Option<Context>,
 }
@@ -125,6 +126,7 @@ impl InboxArgs {
             self.name.clone().into_iter().fold(InboxOptions::default(), InboxOptions::name);
         let options = self.max_age.into_iter().fold(options, InboxOptions::max_age);
         let options = self.attempts.into_iter().fold(options, InboxOptions::attempts);
+        let options = if self.is_shared { options.shared() } else { options };
         let options = self.min_tier.into_iter().fold(options, InboxOptions::min_tier);
         self.context.into_iter().fold(options, InboxOptions::context)
     }
@@ -164,6 +166,8 @@ impl SharedInbox {
         } else if given.attempts.is_some_and(|count| own.options().attempts(count) != own.options())
         {
             "number of attempts"
+        } else if given.is_shared && !own.is_shared {
+            "value of shared"
         } else if differs(given.min_tier, own.min_tier) || differs(given.context, own.context) {
             "min_tier or context"
         } else {

@@ -48,6 +48,10 @@ pub(crate) struct Args {
     /// Receive what was sent to AGENT/NAME, instead of to the agent's own address
     #[arg(long, value_name = "NAME")]
     inbox: Option<Name>,
+    /// Be one of a pool of workers, which share the messages in no order. Without it, one consumer
+    /// of the address gets them all, and any others stand by
+    #[arg(long)]
+    shared: bool,
     /// Exit after this many messages, and leave the rest
     #[arg(long, value_name = "N")]
     count: Option<u64>,
@@ -75,6 +79,7 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
     let agent = agent::start(args.checks.add_to(builder))?;
     let options = args.inbox.clone().into_iter().fold(InboxOptions::default(), InboxOptions::name);
     let options = args.max_age.into_iter().fold(options, InboxOptions::max_age);
+    let options = if args.shared { options.shared() } else { options };
     let inbox = agent.inbox_with(args.incoming.add_to(options)).await?;
     if args.count.is_none() && sink.is_terminal() {
         tracing::info!("receiving at {}; Ctrl-C stops", inbox.address());

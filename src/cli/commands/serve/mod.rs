@@ -60,6 +60,10 @@ pub(crate) struct Args {
     /// Serve what is sent to AGENT/NAME, instead of to the agent's own address
     #[arg(long, value_name = "NAME")]
     inbox: Option<Name>,
+    /// Be one of a pool of workers, which share the messages in no order. Without it, one consumer
+    /// of the address gets them all, and any others stand by
+    #[arg(long)]
+    shared: bool,
     /// Serve only these agents, and reject the others' messages [default: every agent]
     #[arg(long, value_name = "AGENT,...", value_delimiter = ',')]
     allow: Vec<Name>,
@@ -108,6 +112,7 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
     };
     let options = InboxOptions::default().attempts(args.attempts);
     let options = args.inbox.clone().into_iter().fold(options, InboxOptions::name);
+    let options = if args.shared { options.shared() } else { options };
     let inbox = agent.inbox_with(args.incoming.add_to(options)).await?;
     tracing::info!("serving at {}", inbox.address());
 
