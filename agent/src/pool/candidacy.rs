@@ -93,6 +93,11 @@ impl Candidacy {
         }
         let heard_at = *self.heard_at.get_or_insert(now);
         let Some(echoed_at) = self.echoed_at else {
+            // No signal can be sent without the current set, but the previous one may hold mail.
+            let can_send = sets.iter().take(1).all(|current| current.is_met_by(presence.connected));
+            if !can_send && sets.is_met_by(presence.alone) {
+                return lead_at(heard_at + timing.takeover());
+            }
             let may_be_alone = self.cause != Cause::LostTouch
                 && is_supermajority(presence, sets.members() - presence.shared);
             let claim_at = match self.claimed_at {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use mirrornet::{CloseError, ConnectError, InboxError};
-use mirrornet_common::Network;
+use mirrornet_common::{MAX_INBOXES, Network};
 use mirrornet_harness::{Command, Net, is_rerun, until_async};
 use mirrornet_receiver::ReceiveOptions;
 use mirrornet_transport::{LinkHandler, LinkWaker};
@@ -67,11 +67,11 @@ async fn inboxes_closed_behind_a_stalled_link_make_room_for_new_ones() {
         receivers.open(ReceiveOptions { name, in_memory: true, ..ReceiveOptions::default() })
     };
     let mut inboxes = Vec::new();
-    for n in 0..1024 {
+    for n in 0..MAX_INBOXES {
         inboxes.push(open(n).await.unwrap());
     }
-    assert!(matches!(open(1024).await, Err(InboxError::TooMany)));
+    assert!(matches!(open(MAX_INBOXES).await, Err(InboxError::TooMany)));
 
     drop(inboxes);
-    until_async("an inbox to be let go", async || open(1024).await.is_ok()).await;
+    until_async("an inbox to be let go", async || open(MAX_INBOXES).await.is_ok()).await;
 }

@@ -98,7 +98,7 @@ async fn standby_with_no_state_gets_just_the_unsettled_rest_of_a_round_and_then_
         first.close().await.unwrap();
         for number in [7].into_iter().chain(150..200) {
             let message = next(&standby).await;
-            assert_eq!(text(&message), number.to_string());
+            assert_eq!(message.id().number, number);
             standby.ack(&message);
         }
         second.close().await.unwrap();
