@@ -12,11 +12,11 @@ fn inboxes_of_one_agent_are_kept_apart() {
     w.send(alice, "a job");
     assert!(w.texts(bob).is_empty());
     assert_eq!(w.texts(jobs), ["a job"]);
-    assert!(w[bob].notices().is_empty() && w[jobs].notices().is_empty());
+    assert!(!has_company(&w[bob]) && !has_company(&w[jobs]));
 }
 
 #[test]
-fn two_consumers_are_both_fed_and_both_warned_even_from_a_copied_state_directory() {
+fn two_subscribers_are_both_fed_and_both_told_even_from_a_copied_state_directory() {
     for copied in [false, true] {
         let mut w = ManualWorld::new(3);
         let first = w.inbox("bob");
@@ -27,7 +27,7 @@ fn two_consumers_are_both_fed_and_both_warned_even_from_a_copied_state_directory
         w.pass(5 * GAP_WAIT);
         for bob in [first, second] {
             assert_eq!(w.texts(bob), ["m"]);
-            assert_eq!(w[bob].notices(), ["second consumer"]);
+            assert!(has_company(&w[bob]));
         }
     }
 }
@@ -44,11 +44,11 @@ fn a_restart_is_no_second_consumer_though_the_old_connection_lingers() {
     let bob = w.inbox_with("bob", disk, None);
     w.put(&round(fields("alice", 1, 0), &["m"]));
     assert_eq!(w.texts(bob), ["m"]);
-    assert!(w[bob].notices().is_empty());
+    assert_eq!(w[bob].receiver.presence().alone.len(), 3);
 }
 
 #[test]
-fn a_minority_cannot_raise_the_warning() {
+fn a_minority_cannot_make_a_subscriber_seem_to_have_company() {
     let mut w = ManualWorld::new(5);
     let bob = w.inbox("bob");
     let say = |w: &mut ManualWorld, relay, state| {
@@ -58,28 +58,35 @@ fn a_minority_cannot_raise_the_warning() {
         [SubscriptionState::Refused, SubscriptionState::Replaced, SubscriptionState::Shared]
     {
         (0..2).for_each(|liar| say(&mut w, liar, state));
+        assert!(!has_company(&w[bob]));
     }
     w.pass(GAP_WAIT);
-    assert!(w[bob].notices().is_empty());
     (0..3).for_each(|relay| say(&mut w, relay, SubscriptionState::Shared));
-    assert_eq!(w[bob].notices(), ["second consumer"]);
+    assert!(has_company(&w[bob]));
 }
 
 #[test]
-fn the_ninth_consumer_is_warned_and_fed_once_there_is_room() {
+fn one_subscriber_too_many_is_told_and_is_fed_once_there_is_room() {
     let mut w = ManualWorld::new(1);
-    let others = [1, 2, 3, 4, 5, 6, 7, 8].map(|consumer| {
+    let others = (1..=1024).map(|consumer| {
         let raw = w.dial("bob", 0);
         w.say(raw, Frame::Subscribe { inbox: None, consumer });
         raw
     });
-    let ninth = w.inbox("bob");
+    let others: Vec<_> = others.collect();
+    let last = w.inbox("bob");
     w.put(&round(fields("alice", 1, 0), &["m"]));
     w.pass(2 * GAP_WAIT);
-    assert!(w.texts(ninth).is_empty());
-    assert_eq!(w[ninth].notices(), ["second consumer"]);
+    assert!(w.texts(last).is_empty());
+    assert!(has_company(&w[last]));
 
     w.say(others[0], Frame::Unsubscribe { inbox: None });
     w.pass(GAP_WAIT + SECOND);
-    assert_eq!(w.texts(ninth), ["m"]);
+    assert_eq!(w.texts(last), ["m"]);
+}
+
+/// Whether a majority of relays says that the address has another subscriber.
+fn has_company(process: &ReceiverProcess) -> bool {
+    let presence = process.receiver.presence();
+    presence.sets.is_met_by(presence.shared)
 }

@@ -5,7 +5,8 @@ use std::{fs, os::unix::fs::PermissionsExt, path::Path, sync::Arc};
 
 use mirrornet_common::{
     Body, Digest, Flags, Frame, HeaderFields, LaneId, Network, Now, Payload, Predecessor,
-    Timestamp, Verdict, body, frame::backlog::Backlog,
+    Timestamp, Verdict, body,
+    frame::{SubscriptionState, backlog::Backlog},
 };
 use mirrornet_receiver::{
     Inbox, ReceiveOptions, dissent,
@@ -94,13 +95,16 @@ async fn an_inboxs_ledger_opens_with_every_kind_of_record_and_mark() {
         mirrornet_receiver::Driver::new(fixture.network.clone(), name, dir, LinkWaker::default());
     let inbox = bob.open(ReceiveOptions::default()).await.unwrap();
     let relay = fixture.network.relay_keys[0];
+    inbox.drive(|receiver, _| receiver.take_over());
     bob.handle_up(relay);
-    assert_eq!(bob.poll_frame(relay), Some(Frame::BacklogQuery { histogram_end: None }));
+    let frames: Vec<_> = std::iter::from_fn(|| bob.poll_frame(relay)).collect();
+    assert!(frames.contains(&Frame::Subscribe { inbox: None, consumer: inbox.lock_id().unwrap() }));
+    assert!(frames.contains(&Frame::BacklogQuery { histogram_end: None }));
+    bob.handle_frame(relay, Frame::Subscription { inbox: None, state: SubscriptionState::Alone });
     bob.handle_frame(
         relay,
         Frame::Backlog(Backlog { clock: Some(now().wall), ..Backlog::default() }.into()),
     );
-    assert_eq!(bob.poll_frame(relay), Some(Frame::Subscribe { inbox: None, consumer: CONSUMER }));
 
     let alice = |lane, first| HeaderFields { expires_at: FAR, ..fields("alice", lane, first) };
     let strict = |first| HeaderFields { flags: Flags::STRICT, ..alice(2, first) };
@@ -149,6 +153,7 @@ fn a_ledgers_forgotten_expiry_still_guards_against_a_clock_that_steps_back() {
     let mut w = ManualWorld::new(1);
     w.now.wall = Timestamp(0);
     let bob = w.inbox_with("bob", disk, None);
+    assert!(w[bob].disk.records().contains(&Record::Consumer(CONSUMER)));
     for (lane, expires_at, text) in [(4, FORGOTTEN, "old"), (5, FORGOTTEN + SECOND, "new")] {
         w.vote(0, bob, &round(HeaderFields { expires_at, ..fields("carol", lane, 0) }, &[text]));
     }

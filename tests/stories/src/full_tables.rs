@@ -3,7 +3,9 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use bytes::Bytes;
-use mirrornet_common::{Address, AddressExt, Frame, HeaderFields, Timestamp, Verdict};
+use mirrornet_common::{
+    Address, AddressExt, Frame, HeaderFields, Timestamp, Verdict, frame::SubscriptionState,
+};
 use mirrornet_receiver::{Driver, Inbox, ReceiveOptions, record::lane_key};
 use mirrornet_store::{Batch, Store, StoreKind, Table};
 use mirrornet_transport::{LinkHandler, LinkWaker, now};
@@ -100,7 +102,9 @@ async fn open(dir: &Path) -> (Arc<Driver>, Inbox) {
     let network = Arc::new(network);
     let bob = Driver::new(network, "bob".parse().unwrap(), dir.into(), LinkWaker::default());
     let inbox = bob.open(ReceiveOptions::default()).await.unwrap();
+    inbox.drive(|receiver, _| receiver.take_over());
     bob.handle_up(relay());
+    bob.handle_frame(relay(), Frame::Subscription { inbox: None, state: SubscriptionState::Alone });
     (bob, inbox)
 }
 

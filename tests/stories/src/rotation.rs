@@ -50,12 +50,13 @@ fn the_previous_set_counts_again_if_only_a_wrong_clock_had_reached_its_deadline(
 }
 
 #[test]
-fn the_previous_set_raises_no_alarm_after_its_deadline() {
-    for (wall, alarms) in [(START, 1), (DEADLINE, 0)] {
+fn the_previous_set_cannot_report_another_consumer_after_its_deadline() {
+    for (wall, is_believed) in [(START, true), (DEADLINE, false)] {
         let mut bob = Bob::on(sets(&[2, 3, 4], &[1, 2, 3]));
         bob.w.now.wall = wall;
         bob.hears(&[1, 2], &Frame::Subscription { inbox: None, state: SubscriptionState::Shared });
-        assert_eq!(bob.process().receiver.poll_notices().len(), alarms);
+        let presence = bob.process().receiver.presence();
+        assert_eq!(presence.sets.is_met_by(presence.shared), is_believed);
     }
 }
 

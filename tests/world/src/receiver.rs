@@ -186,7 +186,6 @@ fn summarize(notice: Notice) -> String {
         Notice::Forged { first, relays, .. } => {
             format!("{} forged by {}", first.number, list(&relays))
         }
-        Notice::SecondConsumer => "second consumer".into(),
         other => other.to_string(),
     }
 }
