@@ -44,7 +44,12 @@ impl Share {
         if !(1..=MAX_SHARES).contains(&count) {
             return Err(Malformed("a round has no shares, or too many"));
         }
-        (0..count).map(|_| Self::read(reader)).collect()
+        // Collecting would make room for four, and receivers keep many votes.
+        let mut shares = Vec::with_capacity(count);
+        for _ in 0..count {
+            shares.push(Self::read(reader)?);
+        }
+        Ok(shares)
     }
 
     fn read(reader: &mut Reader<'_>) -> Result<Self, Malformed> {

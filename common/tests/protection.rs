@@ -11,6 +11,7 @@ use mirrornet_common::{
         Dealer, LaneSeal, Opener, ProtectionError, RoundChecker, SigningIdentity, check_receipt,
         is_usable, protect_receipt,
     },
+    wire::Reader,
 };
 
 use self::golden::golden;
@@ -28,7 +29,20 @@ fn a_signed_round_is_its_vector() {
 }
 
 #[test]
-fn a_sealed_vector_opens() {
+fn a_sealed_vector_opens_with_any_two_of_its_shares() {
+    let header = Header::parse(golden("shared-header")).unwrap();
+    let body = golden("shared-body");
+    assert_eq!(RoundChecker::check(&network(Sealed), &header, Digest::of(&body)), Ok(()));
+    for pair in [["share-1", "share-2"], ["share-3", "share-1"], ["share-2", "share-3"]] {
+        let bytes = [&[2], &golden(pair[0])[..], &golden(pair[1])].concat();
+        let shares = Share::read_all(&mut Reader(&bytes)).unwrap();
+        assert_eq!(opener(BOB, &header, &shares).unwrap().open(body.clone()), Ok(golden("body")));
+    }
+    assert_eq!(open(Sealed, golden("shared-header"), body), None);
+}
+
+#[test]
+fn a_round_that_the_first_release_sealed_opens_with_no_shares() {
     assert_eq!(open(Sealed, golden("sealed-header"), golden("sealed-body")), Some(golden("body")));
 }
 

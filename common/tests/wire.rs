@@ -7,13 +7,13 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use mirrornet_common::{
     Body, Content, Digest, Flags, Frame, Header, HeaderFields, LaneId, LaneKey, Malformed,
-    NetworkId, Payload, Predecessor, Receipt, Timestamp, Verdict, Vote, body, compress,
+    NetworkId, Payload, Predecessor, Receipt, Share, Timestamp, Verdict, Vote, body, compress,
     digest_of_parts,
     frame::{
         Code, DecodeError, Hello, LENGTH_LEN, MAX_FRAME, Reason, SubscriptionState, frame_len,
     },
     header::{MAX_BODY, MAX_COUNT, MAX_HEADER},
-    wire::Extension,
+    wire::{Extension, Reader},
 };
 
 use self::golden::golden;
@@ -68,6 +68,13 @@ fn receipt() -> Receipt {
     }
 }
 
+/// The sealed round as a carrier has it, with the share of this name.
+fn shared(share: &str) -> Vote {
+    let fields = Header::parse(golden("shared-header")).unwrap().fields().clone();
+    let shares = Share::read_all(&mut Reader(&[&[1], &golden(share)[..]].concat())).unwrap();
+    Vote { shares, ..Vote::carrying(fields, golden("shared-body")) }
+}
+
 fn frames() -> Vec<(&'static str, Frame)> {
     let vote = Vote::carrying(fields(), golden("body"));
     let id = fields().round();
@@ -87,6 +94,9 @@ fn frames() -> Vec<(&'static str, Frame)> {
         ("vote", Frame::Vote(vote.witnessed())),
         ("fetch", Frame::Fetch(id)),
         ("receipt", Frame::Receipt(receipt())),
+        ("settled", Frame::Settled(receipt())),
+        ("put-with-shares", Frame::Put(shared("share-1"))),
+        ("vote-with-shares", Frame::Vote(shared("share-2").witnessed())),
         ("keep-alive", Frame::KeepAlive),
         ("ignorable", Frame::Ignorable { kind: 1, payload: vec![0xca, 0xfe].into() }),
     ]
@@ -188,12 +198,17 @@ fn a_kind_without_a_vector_is_skipped_or_refused_by_its_top_bit() {
 fn a_frame_that_is_cut_short_or_runs_on_is_refused() {
     for (name, _) in frames().into_iter().filter(|(_, frame)| !frame.is_skippable()) {
         let bytes = golden(name);
+        // A malformed frame whose kind is below 0x80 is skipped instead.
+        let is_refused = |bytes: &[u8]| match decode(bytes) {
+            Ok(frame) => name == "vote-with-shares" && matches!(frame, Frame::Ignorable { .. }),
+            Err(_) => true,
+        };
         for len in LENGTH_LEN..bytes.len() {
-            assert!(decode(&bytes[..len]).is_err(), "{name} cut to {len} bytes");
+            assert!(is_refused(&bytes[..len]), "{name} cut to {len} bytes");
         }
         // What follows a receipt's fields is its authenticator, up to a limit.
         let extra = if name == "receipt" { 257 } else { 1 };
-        assert!(decode(&[&bytes[..], &vec![0; extra]].concat()).is_err(), "{name}");
+        assert!(is_refused(&[&bytes[..], &vec![0; extra]].concat()), "{name}");
     }
 }
 
@@ -221,7 +236,8 @@ fn padding_is_hashed_and_otherwise_ignored() {
 fn the_largest_round_fits_a_frame_and_nothing_longer_is_read() {
     let room = MAX_HEADER - golden("header").len() - 4;
     let largest = HeaderFields { extensions: vec![extension(1, room)], ..fields() };
-    let frame = Frame::Put(Vote::carrying(largest, vec![0; MAX_BODY].into()));
+    let shares = [shared("share-1").shares, shared("share-2").shares].concat();
+    let frame = Frame::Put(Vote { shares, ..Vote::carrying(largest, vec![0; MAX_BODY].into()) });
     let bytes = frame.encode().to_vec();
     assert_eq!(frame_len(*bytes.first_chunk().unwrap()), Ok(bytes.len() - LENGTH_LEN));
     assert!(decode(&bytes) == Ok(frame));
@@ -269,16 +285,22 @@ fn a_frame_that_breaks_a_rule_is_refused() {
         Frame::Goodbye(Reason { code: Code(1), text: long.clone() }),
         Frame::Hello(Hello { software: long.clone(), ..hello() }),
         Frame::Put(Vote { body: Body::Attached("short".into()), ..vote }),
+        Frame::Put(Vote {
+            shares: vec![shared("share-1").shares.remove(0); 3],
+            ..shared("share-1")
+        }),
         Frame::Receipt(Receipt { numbers: 7..7, ..receipt() }),
         Frame::Receipt(Receipt { numbers: 0..u64::from(MAX_COUNT) + 1, ..receipt() }),
         Frame::Receipt(Receipt { verdict: Verdict::Rejected(long.into()), ..receipt() }),
     ] {
         assert!(reread(&bad).is_err(), "{bad:?}");
     }
-    // A subscription's state, a body's presence, a range's start, a string's length and a receipt's status.
+    // A subscription's state, a body's presence, a count of shares, a range's start, a string's
+    // length and a receipt's status.
     for (name, at, patch) in [
         ("subscription", 17, &[4][..]),
         ("vote", 172, &[3]),
+        ("put-with-shares", 5, &[0]),
         ("receipt", 21, &[0xff; 8]),
         ("unsubscribe", 5, &[0xff; 8]),
         ("receipt", 69, &[1]),
@@ -304,7 +326,7 @@ fn what_a_later_release_adds_to_a_header_is_carried_hashed_and_judged_by_its_bit
         (true, HeaderFields { flags: flag(0x0400), ..fields() }),
         (false, HeaderFields { flags: flag(0x0800), ..fields() }),
         (false, HeaderFields { flags: flag(0x8000), ..fields() }),
-        (false, HeaderFields { suite: 3, key_id: 9, ..fields() }),
+        (false, HeaderFields { suite: 4, key_id: 9, ..fields() }),
         (true, HeaderFields { extensions: vec![extension(0x7fff, 3)], ..fields() }),
         (
             false,

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Address, Body, CallHeader, Content, Flags, Frame, HeaderFields, LaneId, LaneKey, Name,
-    NetworkId, Payload, Position, Predecessor, Receipt, RoundId, Timestamp, Verdict, Vote, body,
+    Address, Body, CallHeader, Content, Flags, Frame, HeaderFields, LaneId, LaneKey, MAX_SHARES,
+    Name, NetworkId, Payload, Position, Predecessor, Receipt, RoundId, Share, Timestamp, Verdict,
+    Vote, body,
     frame::{Code, Hello, LENGTH_LEN, Reason, SubscriptionState, frame_len},
     header::MAX_COUNT,
     labels::Attachments,
@@ -46,6 +47,12 @@ fn reason() -> impl Strategy<Value = Reason> {
 }
 
 prop_compose! {
+    fn share()(polynomial: u16, threshold: u8, index: u8, value: [u8; 32], mac: [u8; 16]) -> Share {
+        Share { polynomial, threshold, index, value: value.into(), mac }
+    }
+}
+
+prop_compose! {
     fn vote()(
         (flags, suite, key_id, network, sent, expires) in any::<(u16, u8, u64, [u8; 16], u64, u64)>(),
         (lane, to, first) in (lane(), address(), 0..1u64 << 63),
@@ -55,7 +62,7 @@ prop_compose! {
         ],
         after in option::of((1..u128::MAX, 0..1u64 << 63, any::<u64>())),
         extensions in btree_map(any::<u16>(), bytes(20), 0..4),
-        (body, presence) in (bytes(100), 0..3),
+        (body, presence, shares) in (bytes(100), 0..3, vec(share(), 0..=MAX_SHARES)),
     ) -> Vote {
         let after = after.map(|(lane, number, at)| {
             Predecessor { lane: LaneId(lane), number, expires_at: Timestamp(at) }
@@ -69,7 +76,7 @@ prop_compose! {
             expires_at: Timestamp(expires),
             extensions: extensions.into_iter().map(|(kind, value)| Extension { kind, value }).collect(),
         };
-        let vote = Vote::carrying(fields, body);
+        let vote = Vote { shares, ..Vote::carrying(fields, body) };
         match presence {
             0 => vote.witnessed(),
             1 => Vote { body: Body::Stored, ..vote },
@@ -124,9 +131,10 @@ fn frame() -> impl Strategy<Value = Frame> {
         vote().prop_map(Frame::Vote),
         round().prop_map(Frame::Fetch),
         receipt().prop_map(Frame::Receipt),
+        receipt().prop_map(Frame::Settled),
         option::of(any::<u64>())
             .prop_map(|end| Frame::BacklogQuery { histogram_end: end.map(Timestamp) }),
-        (6..0x80u8, bytes(40)).prop_map(|(kind, payload)| Frame::Ignorable { kind, payload }),
+        (8..0x80u8, bytes(40)).prop_map(|(kind, payload)| Frame::Ignorable { kind, payload }),
     ]
 }
 

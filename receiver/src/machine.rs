@@ -474,7 +474,7 @@ impl Receiver {
     fn sweep(&mut self, now: Now) {
         self.follow_deadline(now);
         self.home.ask_the_time(now);
-        self.voting.undecided.sweep(now, &self.home, &mut self.observations);
+        self.voting.sweep(now, &self.home, &mut self.observations);
         let (delivery, cx) = &mut self.delivery(now);
         delivery.sweep(cx);
         // Relays keep a round for `max_skew` past its expiry, by clocks that may be that far off.

@@ -56,8 +56,9 @@ pub enum Notice {
         /// How many rounds in this sender's name have failed that check.
         rounds: u64,
     },
-    /// A round cannot be taken with this agent's topology and keys. It stays with the relays until
-    /// it expires, and is delivered if they are put right. It is given as often as `Forged` is.
+    /// A round cannot be taken with this agent's topology and keys, or has waited `gap_wait` for
+    /// true shares of its key. It stays with the relays until it expires, and is delivered if that
+    /// is put right. It is given as often as `Forged` is.
     #[non_exhaustive]
     Unreadable {
         /// The first message of the round.

@@ -167,7 +167,7 @@ pub struct Counts {
     pub unconfirmed: u64,
     /// Rounds that a majority voted for, and their sender cannot be shown to have sent.
     pub forged: u64,
-    /// Rounds that cannot be taken with this agent's topology and keys.
+    /// Rounds that cannot be taken with this agent's topology and keys, or for want of shares.
     pub unreadable: u64,
     /// Rounds on which each relay dissented. They go by name, so that a new key resets no counter.
     pub dissent: BTreeMap<Name, u64>,

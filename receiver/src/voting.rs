@@ -74,6 +74,14 @@ impl Voting {
         None
     }
 
+    /// Reports the rounds that have waited too long, and drops the votes that have expired.
+    pub(crate) fn sweep(&mut self, now: Now, home: &Home, observations: &mut Observations) {
+        for (round, decision) in self.undecided.take_overdue(now.tick, home) {
+            self.protection.note_overdue(now.tick, &round, decision, home.network(), observations);
+        }
+        self.undecided.sweep(now, home, observations);
+    }
+
     /// Whether a vote that agrees with a decision has brought false shares.
     pub(crate) fn is_spoiled(
         &mut self,

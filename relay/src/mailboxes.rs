@@ -6,7 +6,8 @@ use std::{
 };
 
 use mirrornet_common::{
-    Address, Body, Network, Receipt, RoundId, Share, Tick, Timestamp, Vote, frame::Reason,
+    Address, Body, MAX_SHARES, Network, Receipt, RoundId, Share, Tick, Timestamp, Vote,
+    frame::Reason,
 };
 use mirrornet_transport::ConnId;
 
@@ -150,12 +151,15 @@ impl StoredRound {
             && other.shares.iter().all(fits)
     }
 
-    /// Takes `shares` in place of its own if they were dealt later, and says whether they were.
+    /// Takes `shares` if they were dealt later than its own, and says whether they were. It keeps its
+    /// latest too if it has room, since the sender may stop before the others have their new ones.
     pub(crate) fn update_shares(&mut self, shares: &[Share]) -> bool {
         let latest = |shares: &[Share]| shares.iter().map(|share| share.polynomial).max();
         let are_later = latest(&self.vote.shares) < latest(shares);
         if are_later {
-            self.vote.shares = shares.to_vec();
+            let kept = self.vote.shares.iter().max_by_key(|share| share.polynomial);
+            let kept = kept.filter(|_| shares.len() < MAX_SHARES);
+            self.vote.shares = kept.into_iter().chain(shares).cloned().collect();
         }
         are_later
     }

@@ -43,6 +43,11 @@ pub enum ProtectionError {
     /// The agent does not have the secret key that opens it.
     #[error("it is sealed to a key of which this agent was not given the secret half")]
     MissingKey,
+    /// It has waited `gap_wait` for the shares that would open it.
+    #[error(
+        "too few of them have passed on true shares of its key; it is delivered once a majority has"
+    )]
+    TooFewShares,
     /// Its seal is malformed, though its sender signed it.
     #[error("its sender sealed it wrongly")]
     BadSeal,

@@ -8,7 +8,7 @@ use super::{
     error::ProtectionError,
     identity::{SIGNATURE_LEN, SigningIdentity, key_id, listed, public, sign, verify},
     seal::{Enc, Opener, Opening, Sealing, Tag},
-    sharing::{Dealer, ShareMac, combine},
+    sharing::{Dealer, ShareMac, combine, interpolate},
 };
 use crate::{
     digest::Digest,
@@ -150,6 +150,11 @@ impl RoundKey<'_> {
             None => None,
         };
         Some(self.opening.opener(&self.label, secret.as_ref(), self.tag))
+    }
+
+    /// What a thief would try: these shares as if they were enough, or with none, HPKE alone.
+    pub fn guess(&self, shares: &[&Share]) -> Opener {
+        self.opening.opener(&self.label, interpolate(shares).as_ref(), self.tag)
     }
 }
 

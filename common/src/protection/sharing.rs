@@ -108,11 +108,15 @@ pub(super) fn combine(mut shares: Vec<&Share>) -> Option<RoundSecret> {
     shares.sort_by_key(|share| (share.polynomial, share.index));
     shares.dedup_by_key(|share| (share.polynomial, share.index));
     let mut polynomials = shares.chunk_by(|a, b| a.polynomial == b.polynomial);
-    let enough = polynomials.find_map(|shares| shares.get(..shares[0].threshold.into()))?;
-    if let [only] = enough {
+    interpolate(polynomials.find_map(|shares| shares.get(..shares[0].threshold.into()))?)
+}
+
+/// The value at zero of the lowest polynomial through these shares.
+pub(super) fn interpolate(shares: &[&Share]) -> Option<RoundSecret> {
+    if let [only] = shares {
         return Some(only.value.clone());
     }
-    let points = enough.iter().map(|share| [&[share.index], &share.value[..]].concat());
+    let points = shares.iter().map(|share| [&[share.index], &share.value[..]].concat());
     let points = Zeroizing::new(points.collect::<Vec<_>>());
     let secret = Zeroizing::new(Gf256::combine_bytes(&points).ok()?);
     secret[..].try_into().ok().map(Zeroizing::new)
@@ -138,5 +142,40 @@ impl ShareMac {
         hasher.update(&*share.value);
         let hash = hasher.finalize();
         std::array::from_fn(|at| hash.as_bytes()[at])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    /// With one random coefficient, the share at 1 is the secret plus that coefficient.
+    #[test]
+    fn a_coefficient_takes_every_value_of_a_byte() {
+        let network = Network::numbered("test", 3, &[]).unwrap();
+        let mut rng = StdRng::from_seed([0; 32]);
+        let mut coefficients = BTreeSet::new();
+        for _ in 0..100 {
+            let mut dealer = Dealer::new(ShareMac::new(&[0; 32], &[]), &mut rng);
+            let share = dealer.split(network.quorum).unwrap().remove(0);
+            coefficients.extend(share.value.iter().zip(*dealer.secret).map(|(a, b)| a ^ b));
+        }
+        assert_eq!(coefficients.len(), 256);
+    }
+
+    #[test]
+    fn nonsense_from_a_faulty_sender_gives_no_secret() {
+        let share = |threshold, index| Share {
+            polynomial: 0,
+            threshold,
+            index,
+            value: Zeroizing::new([1; 32]),
+            mac: [0; 16],
+        };
+        for shares in [[share(0, 1), share(0, 2)], [share(255, 1), share(2, 2)]] {
+            assert!(combine(shares.iter().collect()).is_none());
+        }
     }
 }

@@ -68,6 +68,7 @@ named_enum! {
     Adaptive "adaptive" "changes tactics each round, and strikes when a colluder is a carrier",
     Respell "respell" "rewrites JSON into another spelling of the same value",
     Confirm "confirm" "says that every round was delivered, and forwards nothing",
+    Spoil "spoil" "votes honestly, and passes on a false share of a sealed round's key",
 }
 
 impl Attack {
@@ -90,6 +91,7 @@ impl Attack {
             Self::Adaptive => &[Lie::Adapt],
             Self::Respell => &[Lie::Respell],
             Self::Confirm => &[Lie::Confirm],
+            Self::Spoil => &[Lie::Spoil],
         }
     }
 }

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use mirrornet_common::{Body, Name, Network, Protection, Receipt, RoundId, Timestamp, Vote};
+use mirrornet_common::{Body, Name, Network, Protection, Receipt, RoundId, Share, Timestamp, Vote};
 use parking_lot::Mutex;
 
 use crate::{
@@ -122,7 +122,7 @@ impl Collusion {
     }
 
     /// A carrier's forgery of a round. One time in six it keeps the true header and signature.
-    pub(crate) fn rewrite(&self, real: &Vote, edit: Edit<'_>) -> Vote {
+    pub(crate) fn rewrite(&self, member: &Name, real: &Vote, edit: Edit<'_>) -> Vote {
         let choice = self.rng(SIGNATURE_LABEL, real).below(FakeSignature::ALL.len() + 1);
         let signature = FakeSignature::ALL.get(choice);
         let plain = match self.network.protection {
@@ -135,17 +135,37 @@ impl Collusion {
             _ => forgery::rewrite(real, edit, self.network.limits.max_message),
         };
         match signature.filter(|_| plain != *real) {
-            Some(&signature) => {
-                self.counted(signature).round(&self.network, plain, Some(&real.header), self.seed)
-            }
+            Some(&signature) => self.counted(signature).round(
+                &self.network,
+                member,
+                plain,
+                Some(&real.header),
+                self.seed,
+            ),
             None => plain,
         }
     }
 
+    /// A witness's shares of the forgery that a carrier makes of `real`. A sealed forgery depends on
+    /// the header alone.
+    pub(crate) fn forged_shares(&self, member: &Name, real: &Vote) -> Vec<Share> {
+        if self.network.protection != Protection::Sealed {
+            return Vec::new();
+        }
+        let as_carrier = Vote { body: Body::Stored, ..real.clone() };
+        self.rewrite(member, &as_carrier, Edit::Forge(self.forgery)).shares
+    }
+
     /// An invented round with a fake signature, which may be borrowed from a `real` one.
-    pub(crate) fn sign_round(&self, plain: Vote, real: Option<&Vote>) -> Vote {
+    pub(crate) fn sign_round(&self, member: &Name, plain: Vote, real: Option<&Vote>) -> Vote {
         let signature = self.counted(self.rng(SIGNATURE_LABEL, &plain).pick(&FakeSignature::ALL));
-        signature.round(&self.network, plain, real.map(|real| real.header.fields()), self.seed)
+        signature.round(
+            &self.network,
+            member,
+            plain,
+            real.map(|real| real.header.fields()),
+            self.seed,
+        )
     }
 
     /// A false receipt for `round` with a fake signature, which may be borrowed from a `real` one.

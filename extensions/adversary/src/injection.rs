@@ -64,7 +64,7 @@ pub(crate) fn after_subscribe(
         let collusion = &member.collusion;
         let rng = &mut HashRng::new(collusion.seed, &[to.to_string().as_bytes()]);
         let fields = invent::new_lane(&collusion.network, to, collusion.began(now.wall), rng);
-        let frame = Frame::Vote(collusion.sign_round(invent::round(fields), None));
+        let frame = Frame::Vote(member.sign_round(invent::round(fields), None));
         outgoing::send(member, connection, now.tick, &frame, Some(Lie::Forge));
     }
 }
@@ -72,7 +72,7 @@ pub(crate) fn after_subscribe(
 fn frames_for_subscribers(member: &mut Member, lie: Lie, real: &Vote) -> Vec<Frame> {
     let collusion = &member.collusion;
     let rng = &mut collusion.rng("forge", real);
-    let sign = |plain| collusion.sign_round(plain, Some(real));
+    let sign = |plain| member.sign_round(plain, Some(real));
     let votes = match lie {
         Lie::Forge => {
             let mut votes = Vec::from(invent::sequels(&real.header, rng).map(sign));

@@ -4,8 +4,8 @@ use std::{sync::LazyLock, time::Duration};
 
 use bytes::Bytes;
 use mirrornet_common::{
-    Address, Body, Flags, Frame, Header, HeaderFields, LaneId, LaneKey, Name, Network, Payload,
-    Predecessor, Receipt, Timestamp, Verdict, Vote,
+    Address, Body, Flags, Frame, Header, HeaderFields, LaneId, LaneKey, MAX_SHARES, Name, Network,
+    Payload, Predecessor, Receipt, Share, Timestamp, Verdict, Vote,
     body::Builder,
     frame::{Code, Encoded, LENGTH_LEN, MAX_FRAME, Reason},
 };
@@ -128,6 +128,9 @@ pub(crate) fn flood(
     now: Timestamp,
     rng: &mut HashRng,
 ) -> Vec<Vote> {
+    // Shares make a vote cost its receiver more memory, in any mode.
+    let share =
+        Share { polynomial: 0, threshold: 1, index: 1, value: [0; 32].into(), mac: [0; 16] };
     let vote = |nth: usize| {
         let (body_len, body) = match nth {
             0 => (256 << 10, Body::Attached(FILLER.slice(..256 << 10))),
@@ -135,7 +138,7 @@ pub(crate) fn flood(
             _ => (512 << 10, rng.pick(&[Body::Stored, Body::Absent])),
         };
         let header = HeaderFields { body_len, ..new_lane(network, to, now, rng) }.encode();
-        Vote { header, body_hash: rng.digest(), body, shares: Vec::new() }
+        Vote { header, body_hash: rng.digest(), body, shares: vec![share.clone(); MAX_SHARES] }
     };
     (0..FLOOD_VOTES).map(vote).collect()
 }

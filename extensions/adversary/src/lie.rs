@@ -23,6 +23,8 @@ pub enum Lie {
     Withhold,
     /// Claims the true hash, and gives a body that does not have it.
     BadBody,
+    /// Votes truly, with one bit changed in each of its shares.
+    Spoil,
     /// Gathers votes for a while, and sends them last first.
     Reorder,
     /// Casts a vote many times, and hangs up in order to be dialled again.
@@ -48,6 +50,8 @@ pub enum Lie {
     Equivocate,
     /// Claims a body that it was not given.
     ClaimBody,
+    /// Votes truly, without its shares.
+    OmitShares,
     /// Votes for a lane's next round before its sender has made it, with an expiry that is near.
     EarlyVote,
     /// Sends a few dozen votes that never expire, for rounds that do not exist.

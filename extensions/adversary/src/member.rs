@@ -81,6 +81,11 @@ impl Member {
         self.true_receipt = Some(receipt.clone());
     }
 
+    /// Gives an invented round a fake signature, and this member's shares.
+    pub(crate) fn sign_round(&self, plain: Vote, real: Option<&Vote>) -> Vote {
+        self.collusion.sign_round(&self.name, plain, real)
+    }
+
     /// Gives a false receipt for `round` a fake signature.
     pub(crate) fn sign_receipt(&self, round: &Vote, plain: Receipt) -> Receipt {
         self.collusion.sign_receipt(round, plain, self.true_receipt.as_ref())

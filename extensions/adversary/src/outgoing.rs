@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use mirrornet_common::{
-    Body, Digest, Frame, Tick, Timestamp, Verdict, Vote, frame::SubscriptionState,
+    Body, Digest, Frame, Share, Tick, Timestamp, Verdict, Vote, frame::SubscriptionState,
 };
 
 use crate::{connections::Connection, invent, lie::Lie, member::Member, signatures};
@@ -113,6 +113,7 @@ fn falsify(member: &mut Member, vote: &mut Vote) -> Option<Lie> {
     let id = vote.header.round();
     let decided = member.lie_on(&id);
     let is_first = member.note_vote(&id);
+    let spoiled = spoil(member, &mut vote.shares).filter(|_| is_first);
     if vote.body != Body::Absent && member.withholds(&id) {
         vote.body = Body::Stored;
         return Some(Lie::Withhold);
@@ -126,14 +127,33 @@ fn falsify(member: &mut Member, vote: &mut Vote) -> Option<Lie> {
     let lie = member.choose(&[Lie::Substitute, Lie::AlterHeader, Lie::ClaimBody]);
     match lie {
         Some(Lie::Substitute) => {
-            *vote = member.collusion.sign_round(invent::substitute(&vote.header), Some(vote));
+            *vote = member.sign_round(invent::substitute(&vote.header), Some(vote));
         }
         Some(Lie::AlterHeader) => {
             vote.header = invent::alter(&member.collusion.network, &vote.header).encode();
         }
         Some(Lie::ClaimBody) if vote.body == Body::Absent => vote.body = Body::Stored,
         // A round that was forged before it was stored counts once, however often it is voted for.
-        _ => return decided.filter(|&lie| lie == Lie::Delay || lie.rewrites() && is_first),
+        _ => {
+            return decided
+                .filter(|&lie| lie == Lie::Delay || lie.rewrites() && is_first)
+                .or(spoiled);
+        }
     }
     lie
+}
+
+/// Changes a vote's shares, if it has any, and returns the lie that this is.
+fn spoil(member: &mut Member, shares: &mut Vec<Share>) -> Option<Lie> {
+    if shares.is_empty() {
+        return None;
+    }
+    let lie = member.choose(&[Lie::Spoil, Lie::OmitShares])?;
+    if lie == Lie::OmitShares {
+        shares.clear();
+    }
+    for share in shares {
+        share.value[member.rng.below(32)] ^= 1 << member.rng.below(8);
+    }
+    Some(lie)
 }

@@ -77,7 +77,7 @@ impl Pending {
     ) {
         let collusion = &member.collusion;
         let edit = if lie == Lie::Respell { Edit::Respell } else { Edit::Forge(collusion.forgery) };
-        let vote = collusion.rewrite(&real, edit);
+        let vote = collusion.rewrite(&member.name, &real, edit);
         collusion.share(&member.name, &vote);
         let forged = (vote.body != Body::Absent).then_some(vote);
         self.rounds.push_back(PendingRound { conn, came_at: now, lie, real, forged });
@@ -91,10 +91,11 @@ impl Pending {
     /// `closing` cannot wait, and nor can those ahead of them.
     pub(crate) fn pop_round(
         &mut self,
-        collusion: &Collusion,
+        member: &Member,
         now: Tick,
         closing: Option<ConnId>,
     ) -> Option<Released> {
+        let collusion = &member.collusion;
         let oldest = self.rounds.front()?;
         let is_overdue = closing.is_some_and(|conn| self.rounds.iter().any(|it| it.conn == conn))
             || self.rounds.len() > MAX_ROUNDS
@@ -105,7 +106,9 @@ impl Pending {
             _ => None,
         };
         let PendingRound { conn, lie, real, forged, .. } = self.rounds.pop_front()?;
-        let forged = forged.or(reported);
+        let with_own_shares =
+            |theirs| Vote { shares: collusion.forged_shares(&member.name, &real), ..theirs };
+        let forged = forged.or_else(|| reported.map(with_own_shares));
         let lie = match (lie, &forged) {
             (Lie::Adapt, Some(_)) => Some(collusion.rng("tactic", &real).pick(&ADAPTIVE_LIES)),
             (Lie::Adapt | Lie::Respell, None) => None,

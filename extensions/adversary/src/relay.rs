@@ -80,7 +80,7 @@ impl CompromisedRelay {
     /// A forgery of a round that no other member shares.
     fn forge_alone(&mut self, real: &Vote) -> Vote {
         let Member { collusion, name, rng, .. } = &mut self.member;
-        let mut vote = collusion.rewrite(real, Edit::Sign(name));
+        let mut vote = collusion.rewrite(name, real, Edit::Sign(name));
         if vote.body == Body::Absent {
             vote.body_hash = rng.digest();
         }
@@ -146,7 +146,7 @@ impl CompromisedRelay {
 
     /// Passes on the rounds that need wait no longer, and then the pings that waited for them.
     fn release(&mut self, now: Now, closing: Option<ConnId>) {
-        while let Some(round) = self.pending.pop_round(&self.member.collusion, now.tick, closing) {
+        while let Some(round) = self.pending.pop_round(&self.member, now.tick, closing) {
             self.dispose_of(now, round);
         }
         while let Some((conn, token)) = self.pending.pop_ping(&self.member.collusion, now.tick) {

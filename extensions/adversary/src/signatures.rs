@@ -4,7 +4,7 @@
 //! key. Each choice depends on the forgery and the seed alone, so colluders agree on every byte.
 
 use mirrornet_common::{
-    Body, HeaderFields, Keyring, Network, Protection, Receipt, SecretKey, Vote,
+    Body, HeaderFields, Keyring, Name, Network, Protection, Receipt, SecretKey, Vote,
     header::SIGNATURE,
     protection::{LaneSeal, SigningIdentity, key_id, protect_receipt},
 };
@@ -32,10 +32,12 @@ impl FakeSignature {
         [Self::Stripped, Self::Downgraded, Self::OwnKey, Self::ClaimedKey, Self::Spliced];
 
     /// A round in the clear, made to look as the network would have it. Under `sealed` it is
-    /// properly sealed to its recipient. `real` is the header of a round that its sender signed.
+    /// properly sealed to its recipient, and has the shares that go to `relay`. `real` is the header
+    /// of a round that its sender signed.
     pub fn round(
         self,
         network: &Network,
+        relay: &Name,
         plain: Vote,
         real: Option<&HeaderFields>,
         seed: u64,
@@ -52,7 +54,7 @@ impl FakeSignature {
         let mut rng = HashRng::new(seed, &[plain.header.bytes(), &plain.body_hash.0]);
         let protected =
             LaneSeal::default().protect(&mut forger(&mut rng), network, bare.clone(), body.clone());
-        let Some((protected, _)) = protected.filter(|_| self != Self::Downgraded) else {
+        let Some((protected, dealer)) = protected.filter(|_| self != Self::Downgraded) else {
             return Vote::carrying(bare, body.clone());
         };
         let mut fields = protected.header.fields().clone();
@@ -66,7 +68,12 @@ impl FakeSignature {
             fields.extensions.pop();
             fields.extensions.extend(signed.cloned());
         }
-        Vote { header: fields.encode(), ..protected }
+        let shares = dealer.and_then(|mut dealer| {
+            dealer.deal(network, network.sets());
+            let place = network.relays.iter().position(|name| name == relay)?;
+            Some(dealer.shares_of(network.relay_keys[place]))
+        });
+        Vote { header: fields.encode(), shares: shares.unwrap_or_default(), ..protected }
     }
 
     /// A receipt made to look as the network would have it. `real` is one that its receiver signed.

@@ -5,15 +5,15 @@
 //! order. Its id stays open for the true round, and the relays keep it, so that it comes again
 //! if what was wrong was this agent's topology or keys.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, mem};
 
 use mirrornet_common::{
-    Digest, MessageId, Name, Network, Now, RelaySet, Tick,
+    Digest, MessageId, Name, Network, Now, RelaySet, RoundId, Tick,
     protection::{Opener, ProtectionError, RoundChecker, SigningIdentity},
 };
 
 use super::{
-    tally::CastVote,
+    tally::{CastVote, Decision},
     vote::{ReceivedVote, VoteDetails},
 };
 use crate::{
@@ -34,8 +34,14 @@ pub(super) struct ProtectionCheck {
     /// Each failed round, with all who have voted for it.
     failed: BTreeMap<Digest, (ProtectionError, RelaySet)>,
     by_sender: BTreeMap<(Name, ProtectionError), FlawedRounds>,
-    /// Each true round that lacks shares, with the relays that have been reported for false ones.
-    lacking: BTreeMap<Digest, RelaySet>,
+    lacking: BTreeMap<Digest, LackingRound>,
+}
+
+/// What has been reported of a true round that lacks shares.
+#[derive(Debug, Default)]
+struct LackingRound {
+    spoilers: RelaySet,
+    is_overdue: bool,
 }
 
 /// How a round with a majority has fared.
@@ -92,8 +98,8 @@ impl ProtectionCheck {
         let votes = votes.iter().filter(|vote| agreed.contains(vote.relay));
         let spoiled = votes.clone().filter(|vote| !key.accepts(&vote.with.shares));
         let reported = reported.unwrap_or_default();
-        let spoilers = reported | spoiled.map(|vote| vote.relay).collect();
-        for relay in (spoilers - reported).iter() {
+        let spoilers = reported.spoilers | spoiled.map(|vote| vote.relay).collect();
+        for relay in (spoilers - reported.spoilers).iter() {
             observations.note_false_share(now, network, relay, &vote.round.first);
         }
         if let Some(opener) = key.opener(votes.flat_map(|vote| &vote.with.shares)) {
@@ -102,8 +108,24 @@ impl ProtectionCheck {
         if self.lacking.len() == MAX_LACKING {
             self.lacking.clear();
         }
-        self.lacking.insert(vote.digest, spoilers);
+        self.lacking.insert(vote.digest, LackingRound { spoilers, ..reported });
         Checked::LacksShares
+    }
+
+    /// Reports, once, that a round has waited too long for shares. It goes on waiting.
+    pub(super) fn note_overdue(
+        &mut self,
+        now: Tick,
+        round: &RoundId,
+        decision: Decision,
+        network: &Network,
+        observations: &mut Observations,
+    ) {
+        let known = self.lacking.get_mut(&decision.digest());
+        if !known.is_some_and(|it| mem::replace(&mut it.is_overdue, true)) {
+            let flaw = ProtectionError::TooFewShares;
+            self.note_flaw(now, &round.first, flaw, decision.agreed(), network, observations);
+        }
     }
 
     /// Whether a vote for a round that has passed its check has false shares.
@@ -129,14 +151,26 @@ impl ProtectionCheck {
             self.failed.clear();
         }
         self.failed.insert(vote.digest, (flaw, voted_by));
+        self.note_flaw(now, &vote.round.first, flaw, voted_by, network, observations);
+    }
+
+    fn note_flaw(
+        &mut self,
+        now: Tick,
+        first: &MessageId,
+        flaw: ProtectionError,
+        voted_by: RelaySet,
+        network: &Network,
+        observations: &mut Observations,
+    ) {
         observations.count_flaw(flaw);
-        let rounds = self.by_sender.entry((vote.header.lane.sender.clone(), flaw)).or_default();
+        let rounds = self.by_sender.entry((first.lane.sender.clone(), flaw)).or_default();
         rounds.count += 1;
         if is_power_of_ten(rounds.count)
             || rounds.reported_at + network.limits.gap_wait <= now
             || rounds.has_unnamed_forger(flaw, voted_by)
         {
-            observations.notify(rounds.report(now, &vote.round.first, flaw, voted_by, network));
+            observations.notify(rounds.report(now, first, flaw, voted_by, network));
         }
     }
 

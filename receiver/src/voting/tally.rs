@@ -57,6 +57,19 @@ impl<T> Tally<T> {
                 self.votes.push(CastVote { relay, digest, second: None, with });
             }
         }
+        self.decision_on(sets, digest)
+    }
+
+    /// The decision that the votes so far make, if any.
+    pub(super) fn decision(&self, sets: RouteSets) -> Option<Decision> {
+        self.votes.iter().find_map(|vote| self.decision_on(sets, vote.digest))
+    }
+
+    pub(super) fn votes(&self) -> &[CastVote<T>] {
+        &self.votes
+    }
+
+    fn decision_on(&self, sets: RouteSets, digest: Digest) -> Option<Decision> {
         let backers = self.votes.iter().filter(|vote| vote.digest == digest);
         let agreed = backers.map(|vote| vote.relay).collect();
         sets.is_met_by(agreed).then_some(Decision { digest, agreed })

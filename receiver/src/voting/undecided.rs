@@ -1,4 +1,4 @@
-//! The votes on rounds that have no majority yet, with a limit for each relay and sender.
+//! The votes on rounds that lack a majority or shares, with a limit for each relay and sender.
 
 use std::{collections::BTreeMap, mem, ops::Range};
 
@@ -21,7 +21,7 @@ pub(crate) struct UndecidedRounds {
 #[derive(Debug)]
 struct UndecidedRound {
     tally: Tally<VoteDetails>,
-    /// Whether it has been reported as unconfirmed.
+    /// Whether it has been reported as unconfirmed, or as lacking shares.
     was_reported: bool,
 }
 
@@ -104,9 +104,26 @@ impl UndecidedRounds {
         }
     }
 
+    /// The rounds that have newly waited `gap_wait` though they have a majority, and so lack shares.
+    pub(super) fn take_overdue(&mut self, now: Tick, home: &Home) -> Vec<(RoundId, Decision)> {
+        let is_old =
+            |vote: &CastVote<VoteDetails>| vote.with.came_at + home.limits().gap_wait <= now;
+        let mut overdue = Vec::new();
+        for (id, round) in &mut self.rounds {
+            if !round.was_reported
+                && round.tally.votes().iter().any(is_old)
+                && let Some(decision) = round.tally.decision(home.sets())
+            {
+                round.was_reported = true;
+                overdue.push((id.clone(), decision));
+            }
+        }
+        overdue
+    }
+
     /// Reports the rounds that have newly waited `gap_wait` for a majority. It drops the bodies of
     /// votes that old, and the votes too once they have expired by a confirmed time.
-    pub(crate) fn sweep(&mut self, now: Now, home: &Home, observations: &mut Observations) {
+    pub(super) fn sweep(&mut self, now: Now, home: &Home, observations: &mut Observations) {
         let confirmed = home.confirmed_time(now);
         let mut rounds = 0;
         let mut voted_by = RelaySet::EMPTY;

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from . import plot, trial
 from .job import Job, Result, progress
-from .trial import ATTACKS, Outcome, Setup
+from .trial import ATTACKS, SEALED_ATTACKS, Outcome, Setup
 
 PROTECTIONS = ["quorum", "signed", "sealed"]
 # Under `quorum` a majority wins, and these two show it: one forges, and one fakes `delivered`.
@@ -28,6 +28,8 @@ def every_setup(seed: int) -> list[Setup]:
     def attacks(protection: str, k: int, c: int) -> Sequence[str]:
         if c == 0:
             return ["tamper"]
+        if protection == "sealed":
+            return SEALED_ATTACKS
         return DECISIVE if protection == "quorum" and c > k // 2 else ATTACKS
 
     return [
@@ -43,6 +45,7 @@ def few_setups(seed: int) -> list[Setup]:
     runs = [
         *((k, c, 0, "tamper", "quorum") for k in (1, 3) for c in range(k + 1)),
         *((5, 2, 0, attack, "quorum") for attack in ATTACKS),
+        (5, 2, 0, "spoil", "sealed"),
         (3, 3, 0, "confirm", "quorum"),
         *((3, 1, 0, "tamper", mode) for mode in ("signed", "sealed")),
         *((3, 3, 0, one, mode) for mode in ("signed", "sealed") for one in (*DECISIVE, "forge")),

@@ -19,8 +19,10 @@ ATTACKS = [
     *["tamper", "split", "drop", "delay", "withhold", "stall", "replay", "reorder"],
     *["forge", "stuff", "lie", "flood", "garble", "adaptive", "respell", "confirm"],
 ]
+# Only a sealed round has shares to spoil.
+SEALED_ATTACKS = [*ATTACKS, "spoil"]
 # Each hostile act of these is one false vote on one real round.
-ONE_LIE_A_ROUND = {"tamper", "split", "respell"}
+ONE_LIE_A_ROUND = {"tamper", "split", "respell", "spoil"}
 ALWAYS_CONFLICTING = ONE_LIE_A_ROUND | {"forge", "stuff"}
 # With a majority, every colluder backs one forged round in these.
 JOINT_FORGERIES = {"tamper", "respell", "forge", "stuff"}

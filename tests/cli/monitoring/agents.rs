@@ -171,6 +171,18 @@ fn a_liar_is_named_for_each_round_until_it_leaves_the_topology() {
 }
 
 #[test]
+fn a_false_share_is_counted_as_dissent_and_its_relay_is_named() {
+    let mut net = Net::new(3);
+    net.start([1, 3]);
+    let _liar = net.start_adversary(&[2], "spoil");
+    net.send("--wait all ship-it").exits(0);
+    let (mut bob, endpoint) = MetricsEndpoint::start(net.recv(""));
+    bob.prints("ship-it\n").says("r2 dissented: it passed on a false share of the key to alice:");
+    endpoint.reaches("mirror_agent_dissent_total relay=r2", 1);
+    endpoint.is_zero("mirror_agent_dissent_total relay=r1");
+}
+
+#[test]
 fn each_forgery_that_a_majority_backs_is_counted_once() {
     let net = Net::new(3);
     let _liars = net.start_adversary(&[1, 2, 3], "tamper");

@@ -48,6 +48,7 @@ fn each_attack_looks_as_the_manual_says() {
         ("sealed", "delay", "slow", "slow"),
         ("sealed", "replay", "healthy", ""),
         ("sealed", "reorder", "healthy", ""),
+        ("sealed", "spoil", "healthy", ""),
     ];
     thread::scope(|scope| {
         for attacks in attacks.chunks(3) {

@@ -13,7 +13,7 @@ use crate::run::Run;
 ///
 /// `Respell` is left out because no payload is JSON, and `Flood` because `Burst` fills the same
 /// caps without using up a run's time.
-const LIES: [(Lie, usize); 33] = [
+const LIES: [(Lie, usize); 35] = [
     (Lie::Rewrite, 1),
     (Lie::Split, 1),
     (Lie::Adapt, 1),
@@ -23,6 +23,8 @@ const LIES: [(Lie, usize); 33] = [
     (Lie::Delay, 1),
     (Lie::Withhold, 1),
     (Lie::BadBody, 1),
+    (Lie::Spoil, 1),
+    (Lie::OmitShares, 1),
     (Lie::Reorder, 1),
     (Lie::Stuff, 20),
     (Lie::Replay, 1),

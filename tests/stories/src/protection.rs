@@ -91,10 +91,12 @@ fn a_forgery_by_every_relay_leaves_only_a_notice_and_the_true_round_still_comes(
         let mut w = ManualWorld::of(protected(3, mode));
         let real = intercept(&mut w, &["ship it"]).remove(0);
         let mut bob = w.inbox("bob");
-        for forgery in forgeries(&w.network.clone(), &real) {
+        let forgeries =
+            [0, 1, 2].map(|relay| forgeries(&w.network, relay, &copy_at(&w, relay, &real)));
+        for (nth, forgery) in forgeries[0].iter().enumerate() {
             bob = w.restart(bob);
             let disk = w[bob].disk.rows();
-            (0..3).for_each(|relay| w.vote(relay, bob, &forgery));
+            (0..3).for_each(|relay| w.vote(relay, bob, &forgeries[relay][nth]));
             assert!(w.texts(bob).is_empty(), "{forgery:?}");
             let n = forgery.header.first;
             let named = [format!("{n} forged by r1 r2"), format!("{n} forged by r1 r2 r3")];
@@ -102,7 +104,7 @@ fn a_forgery_by_every_relay_leaves_only_a_notice_and_the_true_round_still_comes(
             assert_eq!((w[bob].receiver.usage(), w[bob].disk.rows()), (Usage::default(), disk));
             assert!(w.relays[0].receipts.is_empty());
 
-            (0..2).for_each(|relay| w.vote(relay, bob, &real));
+            (0..2).for_each(|relay| vote_truly(&mut w, relay, bob, &real));
             let message = w.next(bob).unwrap();
             assert_eq!((message.payload().as_str(), message.is_late()), (Some("ship it"), false));
         }
@@ -126,10 +128,10 @@ fn a_true_signature_is_no_substitute_for_a_majority() {
     let mut w = ManualWorld::of(protected(3, Sealed));
     let real = intercept(&mut w, &["ship it"]).remove(0);
     let bob = w.inbox("bob");
-    w.vote(0, bob, &real);
+    vote_truly(&mut w, 0, bob, &real);
     w.pass(2 * GAP_WAIT);
     assert!(w.texts(bob).is_empty());
-    (0..2).for_each(|relay| w.vote(relay, bob, &real));
+    (0..2).for_each(|relay| vote_truly(&mut w, relay, bob, &real));
     assert_eq!(w.texts(bob), ["ship it"]);
 }
 
@@ -152,8 +154,14 @@ fn an_agent_cannot_pass_off_anothers_ciphertext_as_its_own() {
     let mut fields = real.header.fields().clone();
     let body = real.body.attached().unwrap().clone();
     fields.lane.sender = "carol".parse().unwrap();
-    let stolen = sign_as("carol", fields, &body);
-    w.vote(0, bob, &stolen);
+    // Alice's share is not one of carol's round.
+    w.vote(0, bob, &Vote { shares: real.shares, ..sign_as("carol", fields.clone(), &body) });
+    assert!(w.texts(bob).is_empty());
+    assert_eq!(w[bob].notices(), ["r1 spoils its share"]);
+
+    // Nor does it open under the suite that needs no shares.
+    let bob = w.restart(bob);
+    w.vote(0, bob, &sign_as("carol", HeaderFields { suite: 2, ..fields }, &body));
     assert!(w.texts(bob).is_empty());
     assert_eq!(w[bob].notices(), ["rejected 0..1: it is malformed: it does not decrypt"]);
 }
@@ -385,13 +393,25 @@ fn intercept(w: &mut ManualWorld, texts: &[&str]) -> Vec<Vote> {
     puts.filter(|vote| vote.body != Body::Absent).take(texts.len()).collect()
 }
 
-/// Every way to make another round of a true one: with each fake signature, and with each field
-/// changed.
-fn forgeries(network: &Network, real: &Vote) -> Vec<Vote> {
+/// A carrier's copy of an intercepted round, with the shares that a relay was given.
+fn copy_at(w: &ManualWorld, relay: RelayId, real: &Vote) -> Vote {
+    let (put, _) = w.relays[relay].puts.iter().find(|(put, _)| put.header == real.header).unwrap();
+    Vote { shares: put.shares.clone(), ..real.clone() }
+}
+
+fn vote_truly(w: &mut ManualWorld, relay: RelayId, bob: Inbox, real: &Vote) {
+    let copy = copy_at(w, relay, real);
+    w.vote(relay, bob, &copy);
+}
+
+/// Every way for a relay to make another round of a true one: with each fake signature, and with
+/// each field changed.
+fn forgeries(network: &Network, relay: RelayId, real: &Vote) -> Vec<Vote> {
     let fields = || real.header.fields().clone();
     let plain = round(fields(), &["pay mallory"]);
-    let faked = FakeSignature::ALL
-        .map(|signature| signature.round(network, plain.clone(), Some(&real.header), 0));
+    let faked = FakeSignature::ALL.map(|signature| {
+        signature.round(network, &network.relays[relay], plain.clone(), Some(&real.header), 0)
+    });
     let mut seal = fields();
     seal.extensions[0].value = seal.extensions[0].value.iter().map(|byte| byte ^ 1).collect();
     let altered = [
@@ -402,7 +422,8 @@ fn forgeries(network: &Network, real: &Vote) -> Vec<Vote> {
         HeaderFields { expires_at: START, ..fields() },
         HeaderFields { expires_at: Timestamp(u64::MAX), ..fields() },
         HeaderFields { flags: Flags(0x8000), ..fields() },
-        HeaderFields { suite: 3 - real.header.suite, ..fields() },
+        HeaderFields { suite: 2, ..fields() },
+        HeaderFields { suite: 4 - real.header.suite, ..fields() },
         HeaderFields { suite: 0, ..fields() },
         HeaderFields { suite: 9, ..fields() },
         seal,

@@ -22,4 +22,6 @@ mod regressions;
 mod replay;
 mod rotation;
 mod rounds;
+mod shares;
+mod shares_in_rotation;
 mod tally;

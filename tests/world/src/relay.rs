@@ -197,7 +197,8 @@ impl RelayHost {
         self.written += puts.len();
         for (seq, vote) in puts {
             let id = vote.header.round();
-            let body = vote.body.attached().cloned();
+            // A record that is written again leaves its body as it is.
+            let body = vote.body.attached().cloned().or_else(|| self.disk.remove(&seq)?.body);
             output.events.push_back(Event::Stored(self.id, id.clone()));
             self.disk.insert(seq, StoredRound { id, body, record: record::encode(&vote) });
         }

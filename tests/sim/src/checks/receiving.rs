@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use mirrornet_common::{
     Arrival, Body, Digest, Header, LaneId, Malformed, MessageId, Name, Protection, Receipt,
     Timestamp, Verdict, Vote,
+    protection::ProtectionError,
     protection::{self, SigningIdentity},
     wire::Reader,
 };
@@ -137,6 +138,13 @@ fn check_notice(run: &mut Run, agent: AgentId, notice: Notice) {
         Notice::Forged { relays, .. } if run.plan.is_outvoted => {
             ensure!(run, Blame, !relays.iter().any(|r| is_honest(run, r)), "{notice}");
             return run.report.count(Case::Forged);
+        }
+        // A majority lacks shares only if one of it lies, or has yet to be dealt a new set's.
+        Notice::Unreadable { reason, .. }
+            if *reason == ProtectionError::TooFewShares.to_string()
+                && (!run.facts.ever_liars.is_empty() || run.plan.revisions.all.len() > 1) =>
+        {
+            return;
         }
         Notice::SecondConsumer if run.plan.is_outvoted => return,
         Notice::Rejected { first, .. } if run.facts.has_failed_by(first) => return,
