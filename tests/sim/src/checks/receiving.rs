@@ -265,6 +265,10 @@ fn check_verdict(run: &mut Run, agent: AgentId, id: &MessageId, verdict: Verdict
         }
         Verdict::Accepted => (message.is_withdrawn_unsent, true),
         Verdict::Expired => (expired, message.in_loss || failed || message.key.is_some()),
+        // Only its sender can read the reason in a sealed receipt.
+        Verdict::Rejected(why) if &**why == "an earlier consumer rejected it" => {
+            (failed || matches!(message.given, Some(Verdict::Rejected(_))), true)
+        }
         Verdict::Rejected(_) => (failed, true),
     };
     ensure!(run, TrueVerdict, fair, "{id} is {verdict:?} without cause");
