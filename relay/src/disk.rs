@@ -1,6 +1,10 @@
 //! A relay's mailboxes on a real disk: opening them, and doing the state machine's jobs.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use mirrornet_common::{Name, Network, Vote};
 use mirrornet_store::{Batch, Store, StoreError, StoreFault, StoreKind, Table};
@@ -11,6 +15,9 @@ use crate::{
     metrics::DiskMeter,
     record,
 };
+
+/// How long erased shares wait for others to share their sync, which no sender then waits for.
+const ERASURE_SYNC_DELAY: Duration = Duration::from_secs(1);
 
 /// Opens the mailboxes that relay `name` keeps in `dir`, or creates them. It blocks.
 pub fn open(dir: &Path, name: &Name, network: Arc<Network>) -> Result<(Relay, Store), StoreError> {
@@ -31,11 +38,14 @@ pub(crate) struct DiskWorker<'a> {
     meter: &'a DiskMeter,
     /// Whether a commit has failed and no round has been written since, so that it is logged once.
     pub is_failing: bool,
+    /// When [`sync_erasures`](Self::sync_erasures) next has work.
+    pub erasures_due: Option<Instant>,
+    is_erasure_failing: bool,
 }
 
 impl<'a> DiskWorker<'a> {
     pub(crate) fn new(store: &'a Store, meter: &'a DiskMeter) -> Self {
-        Self { store, meter, is_failing: false }
+        Self { store, meter, is_failing: false, erasures_due: None, is_erasure_failing: false }
     }
 
     pub(crate) fn run(&mut self, job: DiskJob) -> DiskDone {
@@ -48,10 +58,29 @@ impl<'a> DiskWorker<'a> {
         }
     }
 
+    /// Takes erased shares off the disk itself, if that is due.
+    pub(crate) fn sync_erasures(&mut self) {
+        if self.erasures_due.take_if(|due| *due <= Instant::now()).is_none() {
+            return;
+        }
+        let result = self.store.sync_erasures();
+        if let Err(error) = &result {
+            self.erasures_due = Some(Instant::now() + ERASURE_SYNC_DELAY);
+            if !self.is_erasure_failing {
+                tracing::error!("the shares of past mail cannot be erased yet: {error}");
+            }
+        }
+        self.is_erasure_failing = result.is_err();
+    }
+
     fn write(&mut self, puts: &[(Seq, Vote)], deletes: &[Seq]) -> Result<(), String> {
         let mut batch = Batch::default();
         for (seq, vote) in puts {
-            batch.put(Table::Records, &seq.to_be_bytes(), record::encode(vote));
+            if vote.shares.is_empty() {
+                batch.put(Table::Records, &seq.to_be_bytes(), record::encode(vote));
+            } else {
+                batch.put_erasable(&seq.to_be_bytes(), record::encode(vote));
+            }
             if let Some(body) = vote.body.attached() {
                 batch.put(Table::Bodies, &seq.to_be_bytes(), body.clone());
             }
@@ -61,6 +90,7 @@ impl<'a> DiskWorker<'a> {
             batch.delete(Table::Bodies, &seq.to_be_bytes());
         }
         let result = self.meter.commit(|| self.store.commit(&batch));
+        self.erasures_due.get_or_insert_with(|| Instant::now() + ERASURE_SYNC_DELAY);
         match &result {
             Err(error) if !self.is_failing => {
                 tracing::error!(event = "disk_failed", "refusing new rounds: {error}");

@@ -165,9 +165,17 @@ impl<M: RelayMachine> Driver<M> {
 
     fn run_disk_thread(&self, store: &Store, jobs: mpsc::Receiver<DiskJob>) {
         let mut worker = DiskWorker::new(store, &self.meter);
-        for job in jobs {
-            let done = worker.run(job);
-            self.drive(|machine, now| machine.handle_disk(now, done));
+        loop {
+            let wait = worker.erasures_due.map(|due| due.saturating_duration_since(Instant::now()));
+            match jobs.recv_timeout(wait.unwrap_or(Duration::MAX)) {
+                Ok(job) => {
+                    let done = worker.run(job);
+                    self.drive(|machine, now| machine.handle_disk(now, done));
+                }
+                Err(mpsc::RecvTimeoutError::Timeout) => {}
+                Err(mpsc::RecvTimeoutError::Disconnected) => return,
+            }
+            worker.sync_erasures();
         }
     }
 

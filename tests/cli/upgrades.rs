@@ -32,6 +32,12 @@ fn a_network_of_version_1_opens_whole_under_each_protection() {
 }
 
 #[test]
+fn stored_mail_with_shares_is_delivered() {
+    let Some(stored) = StoredNet::start("shares-v1") else { return };
+    assert_eq!(stored.mirror("recv --as bob --count 3").exits(0).text(), WAITING);
+}
+
+#[test]
 fn plaintext_from_a_topology_with_no_protection_line_waits_for_the_line() {
     let Some(stored) = StoredNet::start("networks-v1/unstated") else { return };
     let topology = stored.net.read("topology.toml") + "[limits]\ngap_wait = '100ms'\n";

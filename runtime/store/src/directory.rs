@@ -126,7 +126,15 @@ fn create_synced(path: &Path) -> io::Result<()> {
     path.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())
 }
 
-fn open_private(path: &Path) -> io::Result<File> {
+/// Syncs whatever an earlier process wrote to the log in `dir`.
+pub(crate) fn sync_log(dir: &Path) -> io::Result<()> {
+    match File::open(dir.join(LOG)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        log => log?.sync_data(),
+    }
+}
+
+pub(crate) fn open_private(path: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create(true).truncate(false).mode(0o600).open(path)
 }
 

@@ -20,6 +20,13 @@ pub enum Table {
     Bodies = 1,
 }
 
+/// How a row holds its value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Version {
+    Plain = 1,
+    Erasable = 2,
+}
+
 impl StoreKind {
     /// Large pages cut the cost of a body; small ones cut the cost of a commit.
     pub(crate) fn page_bytes(self) -> u64 {
@@ -46,12 +53,26 @@ pub struct Batch {
 impl Batch {
     /// Sets `key` to `value`, replacing any earlier value.
     pub fn put(&mut self, table: Table, key: &[u8], value: Bytes) {
-        self.changes.push(Change { table, key: key.to_vec(), value: Some(value) });
+        self.push(table, key, Version::Plain, Some(value));
+    }
+
+    /// Like [`put`](Self::put), for a secret in the [records](Table::Records) of mailboxes. Once a
+    /// commit has deleted or replaced it, it cannot be recovered from the store's files.
+    pub fn put_erasable(&mut self, key: &[u8], value: Bytes) {
+        self.push(Table::Records, key, Version::Erasable, Some(value));
     }
 
     /// Removes `key`, which need not exist.
     pub fn delete(&mut self, table: Table, key: &[u8]) {
-        self.changes.push(Change { table, key: key.to_vec(), value: None });
+        self.push(table, key, Version::Plain, None);
+    }
+
+    fn push(&mut self, table: Table, key: &[u8], version: Version, value: Option<Bytes>) {
+        self.changes.push(Change { table, key: key.to_vec(), version, value });
+    }
+
+    pub(crate) fn has_erasable(&self) -> bool {
+        self.changes.iter().any(|change| change.version == Version::Erasable)
     }
 
     pub(crate) fn only_deletes(&self) -> bool {
@@ -63,6 +84,7 @@ impl Batch {
 pub(crate) struct Change {
     pub table: Table,
     pub key: Vec<u8>,
+    pub version: Version,
     /// `None` deletes.
     pub value: Option<Bytes>,
 }

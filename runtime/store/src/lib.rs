@@ -4,23 +4,28 @@
 //! durable. `docs/internals/storage.md` describes the files.
 
 mod directory;
+mod erasable;
 mod error;
 mod layout;
 mod row;
 mod schema;
+mod slots;
 mod writer;
 
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use rusqlite::Connection;
+use zeroize::Zeroizing;
 
 pub use error::{StoreError, StoreFault};
 pub use layout::{Batch, StoreKind, Table};
 
 use directory::Directory;
-use row::{Key, Totals};
+use erasable::RecordKeys;
+use layout::Version;
+use row::Key;
 use writer::Writer;
 
 /// Read connections kept for reuse. Each holds a file descriptor and at most 512 KiB of pages.
@@ -31,6 +36,8 @@ const IDLE_READERS: usize = 4;
 pub struct Store {
     dir: PathBuf,
     kind: StoreKind,
+    /// Only mailboxes have them. A reader holds them, so that no key goes while its row is in view.
+    keys: Option<RwLock<RecordKeys>>,
     // Dropped before the writer, which folds the log into the database and then gives up the lock.
     readers: Mutex<Vec<Connection>>,
     writer: Mutex<Writer>,
@@ -43,8 +50,13 @@ impl Store {
         let open = || {
             let dir = std::path::absolute(dir)?;
             let directory = Directory::open(&dir, |path| schema::create(path, kind, owner))?;
-            let writer = Mutex::new(Writer::open(directory, kind, owner)?);
-            Ok(Store { dir, kind, readers: Mutex::default(), writer })
+            let writer = Writer::open(directory, kind, owner)?;
+            let keys = match kind {
+                StoreKind::Mailboxes => Some(RecordKeys::open(&dir, writer.db())?.into()),
+                StoreKind::Ledger => None,
+            };
+            writer.checkpoint_on_close()?;
+            Ok(Store { dir, kind, keys, readers: Mutex::default(), writer: writer.into() })
         };
         open().map_err(|fault: StoreFault| fault.at(dir))
     }
@@ -57,31 +69,52 @@ impl Store {
         if batch.changes.is_empty() {
             return Ok(());
         }
-        self.writer.lock().commit(batch).map_err(|fault| fault.at(&self.dir))
+        let commit = || {
+            let mut writer = self.writer.lock();
+            match &self.keys {
+                Some(keys) => {
+                    let batch = keys.write().encrypt(batch)?;
+                    writer.commit(&batch)?;
+                    keys.write().note_commit(&batch);
+                    Ok(())
+                }
+                None if batch.has_erasable() => {
+                    Err(StoreFault::Incompatible("a ledger takes no erasable value".into()))
+                }
+                None => writer.commit(batch),
+            }
+        };
+        commit().map_err(|fault| fault.at(&self.dir))
+    }
+
+    /// Takes the erasures so far to the disk. A commit makes them in the files but does not wait for
+    /// this second sync, so call it soon afterwards. Closing does it too.
+    pub fn sync_erasures(&self) -> Result<(), StoreError> {
+        let synced = self.keys.as_ref().map_or(Ok(()), |keys| keys.write().sync());
+        synced.map_err(|error| StoreFault::from(error).at(&self.dir))
     }
 
     /// The committed value under `key`. Does not wait for a running commit.
     pub fn get(&self, table: Table, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
-        self.read(|db| row::select(db, table, Key::parse(self.kind, table, key)?))
+        let keys = self.keys_for(table);
+        self.read(|db| match row::select(db, table, Key::parse(self.kind, table, key)?)? {
+            Some((Version::Erasable, value)) => {
+                Ok(Some(Bytes::from_owner(decrypt(keys.as_deref(), key, &value)?)))
+            }
+            found => Ok(found.map(|(_, value)| value)),
+        })
     }
 
     /// Visits one snapshot of `table` in key order. An error from `visit` ends the scan and is
-    /// reported as [`StoreFault::Damaged`], as is a table that has lost records.
+    /// reported as [`StoreFault::Damaged`], as is a table that has lost records. A commit waits
+    /// for a scan of mailboxes' records.
     pub fn scan(
         &self,
         table: Table,
         visit: impl FnMut(&[u8], &[u8]) -> Result<(), &'static str>,
     ) -> Result<(), StoreError> {
-        self.read(|db| {
-            let snapshot = db.unchecked_transaction()?;
-            let expected = Totals::read(&snapshot)?.rows[table as usize];
-            let found = row::scan(&snapshot, table, visit)?;
-            if found != expected {
-                let detail = format!("{found} of {expected} records were found");
-                return Err(StoreFault::Damaged(detail));
-            }
-            Ok(())
-        })
+        let keys = self.keys_for(table);
+        self.read(|db| row::scan(db, table, decrypting(keys.as_deref(), visit)))
     }
 
     /// Like [`scan`](Self::scan) on a ledger, for at most `limit` records with keys past `after`.
@@ -92,7 +125,12 @@ impl Store {
         limit: usize,
         visit: impl FnMut(&[u8], &[u8]) -> Result<(), &'static str>,
     ) -> Result<(), StoreError> {
-        self.read(|db| row::scan_after(db, table, after, limit, visit))
+        let keys = self.keys_for(table);
+        self.read(|db| row::scan_after(db, table, after, limit, decrypting(keys.as_deref(), visit)))
+    }
+
+    fn keys_for(&self, table: Table) -> Option<RwLockReadGuard<'_, RecordKeys>> {
+        self.keys.as_ref().filter(|_| table == Table::Records).map(|keys| keys.read())
     }
 
     fn read<T>(
@@ -110,4 +148,26 @@ impl Store {
         }
         Ok(found)
     }
+}
+
+/// Makes a visitor of rows from a caller's visitor of values.
+fn decrypting(
+    keys: Option<&RecordKeys>,
+    mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), &'static str>,
+) -> impl FnMut(&[u8], Version, &[u8]) -> Result<(), StoreFault> {
+    move |key, version, value| {
+        let visited = match version {
+            Version::Plain => visit(key, value),
+            Version::Erasable => visit(key, &decrypt(keys, key, value)?),
+        };
+        visited.map_err(StoreFault::damaged)
+    }
+}
+
+fn decrypt(
+    keys: Option<&RecordKeys>,
+    key: &[u8],
+    value: &[u8],
+) -> Result<Zeroizing<Vec<u8>>, StoreFault> {
+    keys.ok_or_else(|| StoreFault::damaged("a record is in the wrong table"))?.decrypt(key, value)
 }

@@ -5,9 +5,8 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, Row, Rows};
 
 use crate::error::StoreFault;
-use crate::layout::{StoreKind, Table};
+use crate::layout::{StoreKind, Table, Version};
 
-const VERSION: u8 = 1;
 const MAX_KEY: usize = 100;
 
 // The store's own two rows live in `records`, under keys too long for a caller. They sort last,
@@ -33,11 +32,12 @@ pub(crate) fn insert(
     db: &Connection,
     table: Table,
     key: Key,
+    version: Version,
     value: &[u8],
 ) -> Result<(), StoreFault> {
-    let checksum = checksum(VERSION, table, key.bytes, value);
+    let checksum = checksum(version as u8, table, key.bytes, value);
     let mut statement = db.prepare_cached(sql!("INSERT INTO", table, "VALUES (?, ?, ?, ?)"))?;
-    statement.execute((key.column(), VERSION, checksum, value))?;
+    statement.execute((key.column(), version as u8, checksum, value))?;
     Ok(())
 }
 
@@ -47,15 +47,24 @@ pub(crate) fn delete(db: &Connection, table: Table, key: Key) -> Result<bool, St
     Ok(statement.execute([key.column()])? > 0)
 }
 
-/// Visits the caller's rows in key order, and counts them.
+/// Visits one snapshot of the caller's rows in key order, and checks that none is missing.
 pub(crate) fn scan(
     db: &Connection,
     table: Table,
-    visit: impl FnMut(&[u8], &[u8]) -> Result<(), &'static str>,
-) -> Result<u64, StoreFault> {
-    let mut statement =
-        db.prepare(sql!("SELECT version, checksum, value, key FROM", table, "ORDER BY key"))?;
-    visit_rows(statement.query([])?, table, visit)
+    visit: impl FnMut(&[u8], Version, &[u8]) -> Result<(), StoreFault>,
+) -> Result<(), StoreFault> {
+    let snapshot = db.unchecked_transaction()?;
+    let expected = Totals::read(&snapshot)?.rows[table as usize];
+    let mut statement = snapshot.prepare(sql!(
+        "SELECT version, checksum, value, key FROM",
+        table,
+        "ORDER BY key"
+    ))?;
+    let found = visit_rows(statement.query([])?, table, visit)?;
+    if found != expected {
+        return Err(StoreFault::Damaged(format!("{found} of {expected} records were found")));
+    }
+    Ok(())
 }
 
 pub(crate) fn scan_after(
@@ -63,7 +72,7 @@ pub(crate) fn scan_after(
     table: Table,
     after: &[u8],
     limit: usize,
-    visit: impl FnMut(&[u8], &[u8]) -> Result<(), &'static str>,
+    visit: impl FnMut(&[u8], Version, &[u8]) -> Result<(), StoreFault>,
 ) -> Result<(), StoreFault> {
     let mut statement = db.prepare_cached(sql!(
         "SELECT version, checksum, value, key FROM",
@@ -77,7 +86,7 @@ pub(crate) fn scan_after(
 fn visit_rows(
     mut rows: Rows,
     table: Table,
-    mut visit: impl FnMut(&[u8], &[u8]) -> Result<(), &'static str>,
+    mut visit: impl FnMut(&[u8], Version, &[u8]) -> Result<(), StoreFault>,
 ) -> Result<u64, StoreFault> {
     let mut previous = Vec::new();
     let mut count = 0;
@@ -86,12 +95,12 @@ fn visit_rows(
             ValueRef::Integer(key) => &(key.cast_unsigned() ^ SIGN).to_be_bytes(),
             key => key.as_blob()?,
         };
-        let value = verify(row, table, key)?;
+        let (version, value) = verify(row, table, key)?;
         if count > 0 && *key <= *previous {
             return Err(StoreFault::damaged("records are out of order"));
         }
         if key.len() <= MAX_KEY {
-            visit(key, value).map_err(StoreFault::damaged)?;
+            visit(key, version, value)?;
             key.clone_into(&mut previous);
             count += 1;
         }
@@ -141,7 +150,7 @@ pub(crate) struct Totals {
 
 impl Totals {
     pub(crate) fn read(db: &Connection) -> Result<Totals, StoreFault> {
-        let value = select(db, Table::Records, Key::blob(TOTALS_KEY))?.unwrap_or_default();
+        let value = select_own(db, TOTALS_KEY)?.unwrap_or_default();
         let (&[commits, records, bodies], []) = value.as_chunks() else {
             return Err(StoreFault::damaged("its count of records is missing"));
         };
@@ -152,17 +161,16 @@ impl Totals {
     pub(crate) fn write(&self, db: &Connection) -> Result<(), StoreFault> {
         let value = [self.commits, self.rows[0], self.rows[1]].map(u64::to_be_bytes);
         delete(db, Table::Records, Key::blob(TOTALS_KEY))?;
-        insert(db, Table::Records, Key::blob(TOTALS_KEY), value.as_flattened())
+        insert(db, Table::Records, Key::blob(TOTALS_KEY), Version::Plain, value.as_flattened())
     }
 }
 
 pub(crate) fn read_identity(db: &Connection) -> Result<Bytes, StoreFault> {
-    select(db, Table::Records, Key::blob(IDENTITY_KEY))?
-        .ok_or_else(|| StoreFault::damaged("its identity is missing"))
+    select_own(db, IDENTITY_KEY)?.ok_or_else(|| StoreFault::damaged("its identity is missing"))
 }
 
 pub(crate) fn write_identity(db: &Connection, identity: &[u8]) -> Result<(), StoreFault> {
-    insert(db, Table::Records, Key::blob(IDENTITY_KEY), identity)
+    insert(db, Table::Records, Key::blob(IDENTITY_KEY), Version::Plain, identity)
 }
 
 /// Runs a pragma that answers with one count.
@@ -170,26 +178,36 @@ pub(crate) fn read_pragma(db: &Connection, pragma: &str) -> Result<u64, StoreFau
     Ok(db.prepare_cached(pragma)?.query_row([], |row| row.get::<_, u32>(0))?.into())
 }
 
-pub(crate) fn select(db: &Connection, table: Table, key: Key) -> Result<Option<Bytes>, StoreFault> {
+fn select_own(db: &Connection, key: &[u8]) -> Result<Option<Bytes>, StoreFault> {
+    Ok(select(db, Table::Records, Key::blob(key))?.map(|(_, value)| value))
+}
+
+pub(crate) fn select(
+    db: &Connection,
+    table: Table,
+    key: Key,
+) -> Result<Option<(Version, Bytes)>, StoreFault> {
     let mut statement =
         db.prepare_cached(sql!("SELECT version, checksum, value FROM", table, "WHERE key = ?"))?;
     let mut rows = statement.query([key.column()])?;
-    rows.next()?.map(|row| verify(row, table, key.bytes).map(Bytes::copy_from_slice)).transpose()
+    let found = rows.next()?.map(|row| verify(row, table, key.bytes)).transpose()?;
+    Ok(found.map(|(version, value)| (version, Bytes::copy_from_slice(value))))
 }
 
-/// The value of a row whose first columns are version, checksum and value.
-fn verify<'a>(row: &'a Row, table: Table, key: &[u8]) -> Result<&'a [u8], StoreFault> {
+/// The version and value of a row whose first columns are version, checksum and value.
+fn verify<'a>(row: &'a Row, table: Table, key: &[u8]) -> Result<(Version, &'a [u8]), StoreFault> {
     let version = row.get(0)?;
     let value = row.get_ref(2)?.as_blob()?;
     if row.get::<_, u32>(1)? != checksum(version, table, key, value) {
         return Err(StoreFault::damaged("a record fails its checksum"));
     }
-    if version != VERSION {
-        return Err(StoreFault::Incompatible(format!(
-            "a record has version {version} and this release reads {VERSION}; use a newer release"
-        )));
+    match version {
+        1 => Ok((Version::Plain, value)),
+        2 => Ok((Version::Erasable, value)),
+        _ => Err(StoreFault::Incompatible(format!(
+            "a record has version {version} and this release reads up to 2; use a newer release"
+        ))),
     }
-    Ok(value)
 }
 
 fn checksum(version: u8, table: Table, key: &[u8], value: &[u8]) -> u32 {

@@ -47,9 +47,17 @@ impl Writer {
             let detail = format!("it holds {} of {count} commits", totals.commits);
             return Err(StoreFault::Damaged(detail));
         }
-        // From here on, closing folds the log into the database.
-        db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
         Ok(Writer { db, directory, kind, totals })
+    }
+
+    pub(crate) fn db(&self) -> &Connection {
+        &self.db
+    }
+
+    /// The store has passed its checks, so closing may fold the log into the database.
+    pub(crate) fn checkpoint_on_close(&self) -> Result<(), StoreFault> {
+        self.db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)?;
+        Ok(())
     }
 
     pub(crate) fn commit(&mut self, batch: &Batch) -> Result<(), StoreFault> {
@@ -84,7 +92,7 @@ impl Writer {
             let rows = &mut totals.rows[change.table as usize];
             *rows = rows.saturating_sub(row::delete(&db, change.table, key)?.into());
             if let Some(value) = &change.value {
-                row::insert(&db, change.table, key, value)?;
+                row::insert(&db, change.table, key, change.version, value)?;
                 *rows += 1;
             }
         }

@@ -3,6 +3,7 @@
 mod clocks;
 mod consumers;
 mod durability;
+mod erasure;
 mod limits;
 mod order;
 mod payloads;

@@ -185,6 +185,26 @@ fn the_documented_records_are_what_the_code_reads_and_writes() {
     assert!(matches!(ledger("lane-record"), Record::Lane(lane, _) if lane.id == LaneId(1)));
 }
 
+#[test]
+fn the_documented_erasable_row_is_in_the_fixture_and_opens_to_the_documented_record() {
+    use aws_lc_rs::aead::{AES_256_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
+    let dir =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../fixtures/shares-v1/state/r1/mailboxes");
+    let key = documented("erasable-key");
+    let mut row = documented("erasable-row");
+    assert!(fs::read(dir.join("store.keys")).unwrap().starts_with(&key));
+    assert!(fs::read(dir.join("store.db")).unwrap().windows(row.len()).any(|bytes| bytes == row));
+
+    let cipher = LessSafeKey::new(UnboundKey::new(&AES_256_GCM, &key).unwrap());
+    let nonce = Nonce::assume_unique_for_key([0; 12]);
+    let record = cipher.open_in_place(nonce, Aad::from([0; 8]), &mut row[4..]).unwrap();
+    assert_eq!(record, documented("record-with-shares"));
+    let vote = mirrornet_relay::record::decode(record).unwrap();
+    let [share] = &vote.shares[..] else { panic!("{:?}", vote.shares) };
+    assert_eq!((share.polynomial, share.threshold, share.index), (0, 2, 1));
+    assert_eq!(mirrornet_relay::record::encode(&vote), *record);
+}
+
 /// Votes for one message, and says what became of it.
 async fn replay(
     driver: &mirrornet_receiver::Driver,

@@ -52,6 +52,21 @@ fn truncated_or_missing_database_is_refused_and_left_alone() {
 }
 
 #[test]
+fn keys_that_are_missing_cut_or_from_another_time_are_refused_and_left_alone() {
+    let [others, _] = crashed_and_closed();
+    for mut files in crashed_and_closed() {
+        files.get_mut("store.keys").unwrap()[40] ^= 1;
+        assert_refused_and_untouched(&files);
+        files.insert("store.keys".into(), others["store.keys"].clone());
+        assert_refused_and_untouched(&files);
+        files.get_mut("store.keys").unwrap().truncate(31);
+        assert_refused_and_untouched(&files);
+        files.remove("store.keys");
+        assert_refused_and_untouched(&files);
+    }
+}
+
+#[test]
 fn commits_lost_from_the_log_are_noticed() {
     let [mut files, _] = crashed_and_closed();
     let middle = files["store.db-wal"].len() / 2;

@@ -2,6 +2,7 @@
 
 mod child;
 mod damage;
+mod erasure;
 mod records;
 
 use std::collections::BTreeMap;
@@ -26,10 +27,14 @@ fn value(round: u64, len: usize) -> Bytes {
     Bytes::from(pattern.repeat(len / 251 + 1)).slice(..len)
 }
 
+/// Every other round's record is erasable.
 fn put_rounds(rounds: Range<u64>, body_len: usize) -> Batch {
     let mut batch = Batch::default();
     for round in rounds {
-        batch.put(Table::Records, &round.to_be_bytes(), value(round, 170));
+        match round % 2 {
+            0 => batch.put(Table::Records, &round.to_be_bytes(), value(round, 170)),
+            _ => batch.put_erasable(&round.to_be_bytes(), value(round, 170)),
+        }
         batch.put(Table::Bodies, &round.to_be_bytes(), value(round, body_len));
     }
     batch

@@ -57,9 +57,11 @@ fn new_store_is_private_even_after_an_interrupted_creation() {
     let dir = root.path().join("a/b");
     drop(mailboxes(&dir).unwrap());
     fs::rename(dir.join("store.db"), dir.join("store.new")).unwrap();
-    let _store = mailboxes(&dir).unwrap();
+    let store = mailboxes(&dir).unwrap();
     let mode = |path: &Path| fs::metadata(path).unwrap().permissions().mode() & 0o777;
     assert_eq!((mode(&dir), mode(&dir.join("store.db"))), (0o700, 0o600));
+    store.commit(&put_rounds(0..2, 10)).unwrap();
+    assert_eq!(mode(&dir.join("store.keys")), 0o600);
 }
 
 #[test]
@@ -87,7 +89,7 @@ fn store_of_another_owner_or_kind_is_refused_naming_both() {
 
 #[test]
 fn newer_format_or_record_version_is_refused() {
-    for (version, format, named) in [(1, 2, "format 2"), (2, 1, "version 2")] {
+    for (version, format, named) in [(1, 2, "format 2"), (3, 1, "version 3")] {
         let dir = tempdir().unwrap();
         drop(mailboxes(dir.path()).unwrap());
         let key = &[0xff; 102][..];
