@@ -11,7 +11,7 @@ use rustls::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
     crypto::{
-        CryptoProvider,
+        CryptoProvider, SupportedKxGroup,
         aws_lc_rs::{self, cipher_suite, kx_group, sign::any_eddsa_type},
         verify_tls13_signature_with_raw_key,
     },
@@ -32,16 +32,18 @@ const PUBLIC_PREFIX: &[u8] = b"\x30\x2a\x30\x05\x06\x03\x2b\x65\x70\x03\x21\x00"
 /// What comes before an Ed25519 seed in PKCS #8 (RFC 8410, section 7).
 const SECRET_PREFIX: &[u8] = b"\x30\x2e\x02\x01\x00\x30\x05\x06\x03\x2b\x65\x70\x04\x22\x04\x20";
 
-static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
+/// The first group is used whenever the peer has it. Release 0.1 and older NATS servers lack it.
+static PROVIDER: LazyLock<Arc<CryptoProvider>> =
+    LazyLock::new(|| provider(vec![kx_group::X25519MLKEM768, kx_group::X25519]));
+
+pub(crate) fn provider(kx_groups: Vec<&'static dyn SupportedKxGroup>) -> Arc<CryptoProvider> {
     let cipher_suites = vec![
         cipher_suite::TLS13_AES_128_GCM_SHA256,
         cipher_suite::TLS13_AES_256_GCM_SHA384,
         cipher_suite::TLS13_CHACHA20_POLY1305_SHA256,
     ];
-    // The first is used whenever the peer has it. Release 0.1 and older NATS servers lack it.
-    let kx_groups = vec![kx_group::X25519MLKEM768, kx_group::X25519];
     Arc::new(CryptoProvider { cipher_suites, kx_groups, ..aws_lc_rs::default_provider() })
-});
+}
 
 /// A key in the form that TLS presents and signs with.
 pub(crate) fn identity(key: &SecretKey) -> Arc<CertifiedKey> {
@@ -66,8 +68,17 @@ pub fn pkcs8(key: &SecretKey) -> Zeroizing<Vec<u8>> {
 
 /// An agent's configuration, which accepts only the holder of the key `relay`.
 pub(crate) fn client(identity: Arc<CertifiedKey>, relay: PublicKey) -> ClientConfig {
+    client_with(PROVIDER.clone(), identity, relay)
+}
+
+pub(crate) fn client_with(
+    provider: Arc<CryptoProvider>,
+    identity: Arc<CertifiedKey>,
+    relay: PublicKey,
+) -> ClientConfig {
     let identity = AlwaysResolvesClientRawPublicKeys::new(identity);
-    let mut config = pinned_client(identity, PinnedKeyVerifier { key: relay, is_raw: true });
+    let mut config =
+        pinned_client(provider, identity, PinnedKeyVerifier { key: relay, is_raw: true });
     config.alpn_protocols = vec![ALPN.into()];
     config
 }
@@ -75,14 +86,15 @@ pub(crate) fn client(identity: Arc<CertifiedKey>, relay: PublicKey) -> ClientCon
 /// The same for a route that knows only X.509. The agent presents `certificate` for its `key`.
 pub fn x509_client(key: &SecretKey, certificate: Vec<u8>, route: PublicKey) -> ClientConfig {
     let identity = SingleCertAndKey::from(certified(key, certificate));
-    pinned_client(identity, PinnedKeyVerifier { key: route, is_raw: false })
+    pinned_client(PROVIDER.clone(), identity, PinnedKeyVerifier { key: route, is_raw: false })
 }
 
 fn pinned_client(
+    provider: Arc<CryptoProvider>,
     identity: impl ResolvesClientCert + 'static,
     verifier: PinnedKeyVerifier,
 ) -> ClientConfig {
-    let mut config = ClientConfig::builder_with_provider(PROVIDER.clone())
+    let mut config = ClientConfig::builder_with_provider(provider)
         .with_protocol_versions(&[&TLS13])
         .expect("the provider has TLS 1.3 suites")
         .dangerous()
@@ -96,7 +108,14 @@ fn pinned_client(
 /// A relay's configuration. It accepts anyone who holds the key that they present, so that an
 /// unlisted agent can be told why it is refused.
 pub(crate) fn server(identity: Arc<CertifiedKey>) -> ServerConfig {
-    let mut config = ServerConfig::builder_with_provider(PROVIDER.clone())
+    server_with(PROVIDER.clone(), identity)
+}
+
+pub(crate) fn server_with(
+    provider: Arc<CryptoProvider>,
+    identity: Arc<CertifiedKey>,
+) -> ServerConfig {
+    let mut config = ServerConfig::builder_with_provider(provider)
         .with_protocol_versions(&[&TLS13])
         .expect("the provider has TLS 1.3 suites")
         .with_client_cert_verifier(Arc::new(AnyKeyVerifier))

@@ -26,6 +26,9 @@ const FASTEST_PATH: f64 = 1.25e9;
 const SHORT_PATH_WINDOW: u64 = 1 << 20;
 /// Connection attempts that a relay keeps waiting for a handshake, at a few KiB each.
 pub(crate) const MAX_WAITING: usize = 4096;
+/// What a waiting attempt may have buffered besides its first packet: the second of its hello.
+/// Every one has this room, so that the repeats of some cannot cost another a round trip.
+const WAITING_BYTES: u64 = 2 << 10;
 
 /// The largest packet that a path is probed for. Data centres and loopback carry it, and most of
 /// QUIC's work is for each packet and not for each byte: on loopback, `durable-rate` was 1.5 times
@@ -40,8 +43,8 @@ pub(super) fn server_config(tls: Arc<rustls::ServerConfig>, settings: &Settings)
     server
         .transport_config(Arc::new(transport))
         .max_incoming(MAX_WAITING)
-        .incoming_buffer_size(8 << 10)
-        .incoming_buffer_size_total(4 << 20);
+        .incoming_buffer_size(WAITING_BYTES)
+        .incoming_buffer_size_total(WAITING_BYTES * MAX_WAITING as u64);
     server
 }
 

@@ -2,6 +2,7 @@
 
 mod closing;
 mod connection_info;
+mod key_exchange;
 mod moving;
 mod network;
 mod pool;
