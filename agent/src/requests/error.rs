@@ -25,7 +25,7 @@ pub enum RequestError {
     #[error("no reply within {timeout:?}: {}", if *.acknowledged {
         "the receiver acknowledged the request without replying"
     } else {
-        "nobody is receiving at that address, or the receiver has not finished"
+        "nobody is receiving at that address, or the receiver has not finished or needs an upgrade"
     })]
     #[non_exhaustive]
     TimedOut {

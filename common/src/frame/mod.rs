@@ -113,6 +113,10 @@ pub struct Hello {
 }
 
 impl Hello {
+    /// The bit of a relay's capabilities that says that it keeps a round's shares, and so that it is
+    /// of a release that agents can use.
+    pub const KEEPS_SHARES: u64 = 4;
+
     /// Whether its sender takes part in the exchange of revisions.
     pub fn introduces(&self) -> bool {
         self.capabilities & revision::INTRODUCES != 0

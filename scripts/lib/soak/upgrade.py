@@ -2,6 +2,7 @@
 
 Alice calls bob, and they send each other mail, some of it to an inbox that is read only at the end.
 On a limited topology bob may only answer, so his replies depend on the permits in her requests.
+While only one of them is upgraded, the newer one's mail waits and calls may fail.
 """
 
 import json
@@ -18,11 +19,13 @@ from threading import Event, Lock
 from lib.network import RELAYS, Network, Process, network, stop
 from lib.script import TIMEOUT, require, wait_until
 
+from . import mixed
 from .reader import payload
 
 # The calls, and the messages in each flow of mail, that every stage of the upgrade waits for.
 CALLS_PER_STAGE = 6
 MESSAGES_PER_STAGE = 25
+TIMED_OUT = 3
 # It writes twice, so that a stream from it can have two chunks.
 SERVED = "cat; sleep 0.05; printf ."
 
@@ -39,6 +42,7 @@ class Release:
 def run(mirror: Path, older: Path) -> None:
     old = Release(older, is_new=False)
     new = Release(mirror, is_new=True)
+    mixed.run(mirror, older)
     for is_limited, order in product([False, True], [["alice", "bob"], ["bob", "alice"]]):
         topology = "a limited" if is_limited else "an open"
         print(f"Upgrading the relays, {order[0]} and then {order[1]}, on {topology} topology.")
@@ -60,7 +64,8 @@ def run(mirror: Path, older: Path) -> None:
             for mail in traffic.mail:
                 mail.finish(new)
             traffic.calls.finish()
-    print("Passed: no mail was lost, altered, repeated or out of order, and no call failed.")
+    print("Passed: no mail was lost, altered, repeated or out of order.")
+    print("No call failed whose two ends had the same release.")
 
 
 @contextmanager
@@ -129,10 +134,12 @@ class Mail:
         self.reports = net.directory / f"{recipient}-{inbox}.sent"
         self.arrivals = net.directory / f"{recipient}-{inbox}.received"
         self.lock = Lock()
+        self.releases = {sender: release, recipient: release}
         self.submitted = 0
         # How many messages the old sender sent, and how many the old receiver took.
         self.sent_by_old = 0
         self.taken_by_old = 0
+        self.waited = 0
         self.sending = self.start_sender(release)
         self.receiving = self.start_receiver(release) if inbox == "now" else None
 
@@ -144,17 +151,22 @@ class Mail:
             self.submitted += 1
 
     def progress(self) -> int:
-        return count_lines(self.arrivals if self.receiving else self.reports)
+        must_wait = self.releases[self.sender].is_new and not self.releases[self.recipient].is_new
+        return count_lines(self.arrivals if self.receiving and not must_wait else self.reports)
 
     def upgrade(self, agent: str, release: Release) -> None:
+        self.releases[agent] = release
         if agent == self.sender:
             with self.lock:
                 self.end_sender()
                 self.sent_by_old = self.submitted
                 self.sending = self.start_sender(release)
-        elif self.receiving:
+            return
+        if self.releases[self.sender].is_new:
+            self.waited = count_lines(self.reports) - self.sent_by_old
+        if self.receiving:
             stop(self.receiving)
-            self.taken_by_old = self.progress()
+            self.taken_by_old = count_lines(self.arrivals)
             self.receiving = self.start_receiver(release)
 
     def finish(self, release: Release) -> None:
@@ -166,16 +178,17 @@ class Mail:
         sent = [json.loads(line)["id"] for line in self.reports.read_bytes().splitlines()]
         came = [json.loads(line) for line in self.arrivals.read_bytes().splitlines()]
         require(len(sent) == len(came) == self.submitted, f"{len(came)} of {len(sent)} came")
+        require(self.taken_by_old <= self.sent_by_old, "an old receiver opened new mail")
         for number, message in enumerate(came):
             expected = {"id": sent[number], "payload": payload(number), "late": False}
-            if number >= max(self.sent_by_old, self.taken_by_old):
+            if number >= self.sent_by_old:
                 key = f"mail:{number - self.sent_by_old + 1}"
                 expected |= {"headers": {"release": "new"}, "idempotency_key": key}
             require(expected.items() <= message.items(), f"expected {expected}, and got {message}")
         print(
             f"  mail to {self.recipient}/{self.inbox}: all {len(came):,} came, "
-            f"{max(0, self.sent_by_old - self.taken_by_old):,} from old to new and "
-            f"{max(0, self.taken_by_old - self.sent_by_old):,} from new to old",
+            f"{self.sent_by_old - self.taken_by_old:,} from old to new and "
+            f"{self.waited:,} after waiting for the receiver's upgrade",
             flush=True,
         )
 
@@ -210,19 +223,25 @@ class Calls:
         self.releases = {"alice": release, "bob": release}
         self.server = self.start_server(release)
         self.made = 0
-        # The calls that were answered, by the releases at their start and their kind.
-        self.answered: Counter[tuple[str, str]] = Counter()
+        self.lock = Lock()
+        # How the calls went, by the releases at their two ends.
+        self.outcomes: Counter[tuple[str, str]] = Counter()
 
     def upgrade(self, agent: str, release: Release) -> None:
-        if agent == "bob":
-            stop(self.server)
-            self.server = self.start_server(release)
-        self.releases[agent] = release
+        with self.lock:
+            if agent == "bob":
+                stop(self.server)
+                self.server = self.start_server(release)
+            self.releases[agent] = release
 
     def make_one(self) -> None:
-        caller = self.releases["alice"]
-        server = self.releases["bob"]
-        server_at_start = self.server
+        with self.lock:
+            caller = self.releases["alice"]
+            server = self.releases["bob"]
+            self.outcomes[f"{caller} caller, {server} server", self.call(caller, server)] += 1
+            self.made += 1
+
+    def call(self, caller: Release, server: Release) -> str:
         kinds = {
             "plain": [],
             "keyed": ["--idempotency-key", f"call-{self.made}", "--header", "release=new"],
@@ -230,23 +249,23 @@ class Calls:
         }
         kind = list(kinds)[self.made % len(kinds)] if caller.is_new else "plain"
         text = payload(self.made)
-        args = ["request", "--as", "alice", "--to", "bob/job", "--json", "--timeout", "1m", text]
+        timeout = "1m" if caller == server else "1s"
+        args = ["request", "--as", "alice", "--to", "bob/job", "--json", "--timeout", timeout, text]
         process = self.net.start("request", *args, *kinds[kind], stdout=PIPE, mirror=caller.binary)
         written, _ = process.communicate(timeout=TIMEOUT)
+        if caller != server and process.returncode == TIMED_OUT:
+            return "timed out"
+        what = f"a {kind} call from {caller} to {server}"
+        require(process.returncode == 0, f"{what} exited with {process.returncode}")
         chunks = [json.loads(line)["payload"] for line in written.splitlines()]
-        state = f"{caller} caller, {server} server"
-        require(process.returncode == 0, f"a {kind} call failed: {state}")
-        require("".join(chunks) == f"{text}.", f"a {kind} call got {chunks}: {state}")
-        if self.server is server_at_start and not server.is_new:
-            require(len(chunks) == 1, f"an old server sent {len(chunks)} chunks")
-        self.answered[state, kind] += 1
-        self.made += 1
+        require("".join(chunks) == f"{text}.", f"{what} got {chunks}")
+        return f"{kind} answered"
 
     def finish(self) -> None:
         stop(self.server)
-        for state in dict.fromkeys(state for state, _ in self.answered):
-            counts = [f"{n} {kind}" for (it, kind), n in self.answered.items() if it == state]
-            print(f"  calls answered, {state}: {', '.join(counts)}", flush=True)
+        for state in dict.fromkeys(state for state, _ in self.outcomes):
+            counts = [f"{n} {kind}" for (it, kind), n in self.outcomes.items() if it == state]
+            print(f"  calls, {state}: {', '.join(counts)}", flush=True)
 
     def start_server(self, release: Release) -> Process:
         args = ["serve", "--as", "bob", "--inbox", "job", "--", "sh", "-c", SERVED]

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use mirrornet_common::Printable;
+use mirrornet_common::{Printable, frame::Hello};
 use mirrornet_transport::Via;
 
 use crate::{
@@ -132,22 +132,27 @@ fn revisions(
     (ahead > relays.len() / 2).then(|| Finding::new(Cause::RevisionAhead, text, fetch))
 }
 
-/// Marks each relay whose release is not the commonest. NATS servers have releases of their own.
+/// Marks each relay that is too old for this release's agents, or whose release is not the commonest.
+/// NATS servers have releases of their own.
 fn releases(relays: &mut [RelayReport], observed: &[Observation]) {
-    let software = |observed: &Observation| {
-        observed
-            .connection
-            .clone()
-            .filter(|it| matches!(it.via, Via::Quic | Via::Tcp))
-            .map(|it| it.software)
+    let connection = |observed: &Observation| {
+        observed.connection.clone().filter(|it| matches!(it.via, Via::Quic | Via::Tcp))
     };
     let mut counts = BTreeMap::<_, usize>::new();
-    observed.iter().filter_map(software).for_each(|it| *counts.entry(it).or_default() += 1);
+    observed
+        .iter()
+        .filter_map(connection)
+        .for_each(|it| *counts.entry(it.software).or_default() += 1);
     let Some((usual, _)) = counts.into_iter().max_by_key(|(_, count)| *count) else { return };
     for (relay, observed) in relays.iter_mut().zip(observed) {
-        if let Some(own) = software(observed).filter(|own| *own != usual) {
-            let text =
-                format!("runs {}, and others run {}", quote_release(&own), quote_release(&usual));
+        let Some(own) = connection(observed) else { continue };
+        if own.capabilities & Hello::KEEPS_SHARES == 0 {
+            let text = "runs an earlier release, which agents of this one count as failed";
+            let advice = "Upgrade it before you upgrade any agent.";
+            relay.findings.push(Finding::new(Cause::Version, text, advice));
+        } else if own.software != usual {
+            let own = quote_release(&own.software);
+            let text = format!("runs {own}, and others run {}", quote_release(&usual));
             let advice = "They work together. Finish the upgrade, unless they are meant to differ.";
             relay.findings.push(Finding::new(Cause::Version, text, advice));
         }

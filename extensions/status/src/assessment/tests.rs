@@ -32,7 +32,7 @@ fn well() -> Observation {
         via: Via::Quic,
         address: String::new(),
         software: "mirror 1".into(),
-        capabilities: 0,
+        capabilities: mirrornet_common::frame::Hello::KEEPS_SHARES,
         round_trip: Duration::ZERO,
         clock_offset_ms: Some(0),
         revision: Some(0),
@@ -275,6 +275,11 @@ fn revisions_and_releases_that_differ_are_named_and_stay_text() {
     ]);
     assert_eq!(blamed(&odd, Cause::Version), ["r2"]);
     assert!(!odd.relays[1].findings[0].text.contains(char::is_control));
+
+    let old = || with(|connection| connection.capabilities = 0);
+    let upgrading = self::report(&[old(), old(), well()]);
+    assert_eq!(blamed(&upgrading, Cause::Version), ["r1", "r2"]);
+    assert_eq!(upgrading.sets[0].working, 3);
 }
 
 #[test]

@@ -177,6 +177,11 @@ impl ProbeDriver {
 }
 
 impl LinkHandler for ProbeDriver {
+    /// Any release carries a canary, so relays can be checked while they are being upgraded.
+    fn required_capabilities(&self) -> u64 {
+        0
+    }
+
     fn handle_up(&self, _: PublicKey) {
         self.drive(|probe| probe.handle_up(now()));
         self.progress.notify_one();

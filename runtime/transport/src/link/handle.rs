@@ -160,6 +160,12 @@ impl Link {
         at
     }
 
+    /// Whether a relay that announces `capabilities` lacks one that the handler requires.
+    pub(crate) fn requires_more_than(&self, capabilities: u64) -> bool {
+        let handler = self.handler.lock();
+        handler.as_ref().is_some_and(|it| it.required_capabilities() & !capabilities != 0)
+    }
+
     /// Tells the handler of a new connection, and then those who watch.
     pub(crate) fn report_up(&self, connection: ConnectionInfo) {
         let Some(handler) = &*self.handler.lock() else { return };

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use mirrornet_common::{Frame, PublicKey, Timestamp};
+use mirrornet_common::{Frame, PublicKey, Timestamp, frame::Hello};
 use parking_lot::RwLock;
 use tokio::sync::Notify;
 
@@ -10,6 +10,10 @@ use crate::outage::Outage;
 
 /// An agent's side of its links, which it knows by their relays' keys. Greetings and goodbyes never reach it.
 pub trait LinkHandler: Send + Sync + 'static {
+    /// The capabilities without which a relay counts as failed until it is upgraded.
+    fn required_capabilities(&self) -> u64 {
+        Hello::KEEPS_SHARES
+    }
     /// A new connection is ready. Nothing sent on an earlier one can be assumed to have arrived.
     fn handle_up(&self, relay: PublicKey);
     /// What a relay's clock shows now, by its greeting. This comes just before `handle_up`.

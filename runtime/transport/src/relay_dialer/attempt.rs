@@ -119,6 +119,12 @@ async fn connect_as(
         }
         (Err(end), _) => return Err(disconnect(link, channel, end).await),
     };
+    if link.requires_more_than(theirs.capabilities) {
+        let reason = Reason::new(Code::VERSION, "the agent needs a relay of a later release");
+        disconnect(link, channel, Disconnect::ByUs(reason)).await;
+        let text = "runs an earlier release, and has to be upgraded before this agent can use it";
+        return Err(Outage::refused(Code::VERSION, text).into());
+    }
     // The relay read its clock about half a round trip before its hello arrived.
     let ours = i128::from(heard.0) - (round_trip / 2).as_millis() as i128;
     let info = ConnectionInfo {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use mirrornet_common::{
     Frame, PublicKey, SoftwareClaim,
-    frame::{Code, Encoded, Reason, backlog::REPORTS_BACKLOG},
+    frame::{Code, Encoded, Hello, Reason, backlog::REPORTS_BACKLOG},
 };
 use rustls::ServerConfig;
 use tokio::{
@@ -147,7 +147,8 @@ impl Service {
         let network = &self.admission.rules().network;
         channel.stream.mark_greeted();
         if theirs.introduces() {
-            send_greeting(channel, network, exchange, SoftwareClaim::default(), REPORTS_BACKLOG)
+            let capabilities = REPORTS_BACKLOG | Hello::KEEPS_SHARES;
+            send_greeting(channel, network, exchange, SoftwareClaim::default(), capabilities)
                 .await?;
         } else {
             channel.send(Frame::Hello(hello(network))).await?;

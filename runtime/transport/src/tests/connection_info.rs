@@ -1,9 +1,12 @@
 //! What an agent learns of a relay from its connection.
 
-use mirrornet_common::{Frame, Timestamp, frame::Hello};
+use mirrornet_common::{
+    Frame, Timestamp,
+    frame::{Code, Hello, backlog::REPORTS_BACKLOG},
+};
 
 use super::{refusals::server, support::*};
-use crate::{Via, tls};
+use crate::{Cause, Via, tls};
 
 #[tokio::test]
 async fn the_info_has_the_relays_software_and_clock() {
@@ -30,4 +33,16 @@ async fn the_info_follows_the_relays_revision_and_ends_with_the_connection() {
     until(|| agent.connection(0).unwrap().revision == Some(7)).await;
     relay.stop().await;
     until(|| agent.connection(0).is_none()).await;
+}
+
+/// As a refusal, it is dialled again only after the long pauses.
+#[tokio::test]
+async fn a_relay_of_an_earlier_release_is_never_used_and_is_said_to_need_an_upgrade() {
+    let hello = Hello { capabilities: REPORTS_BACKLOG, ..our_hello() };
+    let address = server(tls::server(tls::identity(&relay_key())), Frame::Hello(hello));
+    let agent = Agent::dial(&[address]);
+    let outage = agent.first_outage().await;
+    assert_eq!((outage.cause, outage.refusal), (Cause::Version, Some(Code::VERSION)));
+    assert!(outage.text.contains("has to be upgraded"), "{outage}");
+    assert_eq!(agent.state.lock().ups, 0);
 }

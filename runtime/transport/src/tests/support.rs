@@ -396,7 +396,7 @@ pub(crate) async fn greeted_by(plan: Plan, address: SocketAddr) -> Channel<Conne
 }
 
 pub(crate) fn our_hello() -> Hello {
-    hello(&network(1))
+    Hello { capabilities: Hello::KEEPS_SHARES, ..hello(&network(1)) }
 }
 
 pub(crate) async fn write(channel: &mut Channel<Connection>, bytes: &[u8]) {
