@@ -147,6 +147,7 @@ impl Home {
             connected: subscriptions.connected() & self.sets.members(),
             majority_since: self.majority_since,
             alone: subscriptions.alone,
+            alone_since: subscriptions.alone_since.clone(),
             shared: subscriptions.shared,
             first: subscriptions.first,
             answered: self.clocks.answered(),

@@ -174,9 +174,10 @@ impl Ledger {
         runs.collect()
     }
 
-    /// Takes the place of `old`, whose commits are numbered before its own.
+    /// Takes the place of `old`, whose commits are numbered before its own, and keeps its keys.
     pub(crate) fn succeed(&mut self, old: &Self) {
         self.started = old.epoch();
+        self.keys.inherit(old.keys.recent());
     }
 
     /// Goes on without the messages that nothing is known of, and returns them.

@@ -13,7 +13,12 @@ use crate::{
     dissent::Dissent,
     earlier::EarlierVerdicts,
     home::{Home, presence::Presence},
-    ledger::{Commit, Ledger, lanes::Archive, marks::Mark, record::Record},
+    ledger::{
+        Commit, Ledger,
+        lanes::Archive,
+        marks::Mark,
+        record::{Record, UsedKey},
+    },
     notice::Notice,
     observations::Observations,
     receipts::Receipts,
@@ -146,6 +151,16 @@ impl Receiver {
         mem::swap(&mut self.ledger, &mut other.ledger);
     }
 
+    /// The idempotency keys that were used up last, for the next consumer.
+    pub fn recent_keys(&self) -> Vec<UsedKey> {
+        self.ledger.keys.recent()
+    }
+
+    /// Takes the [`recent_keys`](Self::recent_keys) of the consumer before it.
+    pub fn inherit_keys(&mut self, keys: Vec<UsedKey>) {
+        self.ledger.keys.inherit(keys);
+    }
+
     /// Asks every relay a question, behind the receipts so far. [`Presence`] shows who has answered.
     pub fn ask_relays(&mut self, now: Now) {
         self.home.ask_all(now);
@@ -178,7 +193,7 @@ impl Receiver {
             Frame::Vote(vote) => self.handle_vote(now, relay, vote),
             Frame::Settled(receipt) => self.handle_settled(relay, receipt),
             Frame::Subscription { state, .. } => {
-                self.home.subscriptions.note_state(relay, state);
+                self.home.subscriptions.note_state(now.tick, relay, state);
                 self.home.advance_handover(now.tick);
             }
             Frame::Pong(token) => {

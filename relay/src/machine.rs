@@ -146,7 +146,7 @@ impl Relay {
             return Err(Reason::new(Code::CONFLICT, "a different round already has this id"));
         }
         round.add_origin(conn);
-        let has_new_shares = round.update_shares(&vote.shares);
+        let has_new_shares = round.update_shares(&vote.shares)?;
         if has_new_shares && !vote.header.flags.has(Flags::VOLATILE) {
             self.writes.rewrite(seq);
         }

@@ -7,11 +7,15 @@ use std::{
 
 use mirrornet_common::{
     Address, Body, MAX_SHARES, Network, Receipt, RoundId, Share, Tick, Timestamp, Vote,
-    frame::Reason,
+    frame::{Code, Reason},
 };
 use mirrornet_transport::ConnId;
 
 use crate::{interface::Seq, quota::Quotas};
+
+/// How often one round's shares can be replaced. Each time costs a write, and needs a change of
+/// route sets while its sender still has it.
+const MAX_SHARE_UPDATES: u8 = 16;
 
 /// Every round is in each index and is charged to the quotas, from its insertion to its removal.
 #[derive(Debug, Default)]
@@ -121,11 +125,12 @@ pub(crate) struct StoredRound {
     origins: [Option<ConnId>; 3],
     /// One bit for each message that has a receipt. It is empty until the first does.
     settled: Vec<u64>,
+    share_updates: u8,
 }
 
 impl StoredRound {
     pub(crate) fn new(vote: Vote, origin: Option<ConnId>) -> Self {
-        Self { vote, origins: [origin, None, None], settled: Vec::new() }
+        Self { vote, origins: [origin, None, None], settled: Vec::new(), share_updates: 0 }
     }
 
     pub(crate) fn vote(&self) -> &Vote {
@@ -153,15 +158,20 @@ impl StoredRound {
 
     /// Takes `shares` if they were dealt later than its own, and says whether they were. It keeps its
     /// latest too if it has room, since the sender may stop before the others have their new ones.
-    pub(crate) fn update_shares(&mut self, shares: &[Share]) -> bool {
+    pub(crate) fn update_shares(&mut self, shares: &[Share]) -> Result<bool, Reason> {
         let latest = |shares: &[Share]| shares.iter().map(|share| share.polynomial).max();
-        let are_later = latest(&self.vote.shares) < latest(shares);
-        if are_later {
-            let kept = self.vote.shares.iter().max_by_key(|share| share.polynomial);
-            let kept = kept.filter(|_| shares.len() < MAX_SHARES);
-            self.vote.shares = kept.into_iter().chain(shares).cloned().collect();
+        if latest(shares) <= latest(&self.vote.shares) {
+            return Ok(false);
         }
-        are_later
+        if self.share_updates == MAX_SHARE_UPDATES {
+            let text = format!("the round has had new shares {MAX_SHARE_UPDATES} times already");
+            return Err(Reason::new(Code::CONFLICT, text));
+        }
+        self.share_updates += 1;
+        let kept = self.vote.shares.iter().max_by_key(|share| share.polynomial);
+        let kept = kept.filter(|_| shares.len() < MAX_SHARES);
+        self.vote.shares = kept.into_iter().chain(shares).cloned().collect();
+        Ok(true)
     }
 
     pub(crate) fn add_origin(&mut self, conn: ConnId) {

@@ -41,6 +41,8 @@ pub(super) struct Leader {
     /// How many tasks it has handed out.
     served: u64,
     signals: Vec<(ConsumerId, Body)>,
+    /// The members that it has just given up.
+    pub lost: Vec<ConsumerId>,
 }
 
 /// One member's session, as its leader has it.
@@ -85,6 +87,7 @@ impl Leader {
             sweep_at: Tick::ZERO,
             served: 1,
             signals: Vec::new(),
+            lost: Vec::new(),
         }
     }
 
@@ -296,6 +299,7 @@ impl Leader {
         let silent = self.others().filter(|(_, _, at)| *at + timing.takeover() <= now.tick);
         for id in silent.map(|(member, ..)| member.id).collect::<Vec<_>>() {
             self.remove_member(id, true);
+            self.lost.push(id);
         }
         if self.active_since.is_none() {
             return false;

@@ -39,6 +39,9 @@ pub struct Pool {
     presence: Option<Presence>,
     /// What the relays' answers allow a leader or a candidate, unless that has run out.
     lease: Option<Lease>,
+    /// When the lease of a lone leader ran out. It starts no work, but keeps what it has received for
+    /// as long as the relays show that no other consumer has come. A slow link is enough for that.
+    lapsed_at: Option<Tick>,
     /// No question that was asked before this gives one.
     lease_from: Tick,
     /// When the relays are next to be asked, for that lease.
@@ -88,6 +91,8 @@ pub enum Event {
     Taken(MessageId),
     /// The caller of one of its tasks has reported progress, or given up.
     Control(Arrival),
+    /// It has given up a member that fell silent.
+    Lost(ConsumerId),
     /// Another consumer leads, and will give this one no task.
     StandsBy,
 }
@@ -144,6 +149,7 @@ impl Pool {
             is_receiving: false,
             presence: None,
             lease: None,
+            lapsed_at: None,
             lease_from: Tick::ZERO,
             ask_at: Tick::ZERO,
             quiet_since: Tick::ZERO,
@@ -159,12 +165,16 @@ impl Pool {
 
     /// Takes how its subscription to the announcements stands.
     pub fn handle_presence(&mut self, now: Now, presence: Presence, receiver: &mut Receiver) {
+        let presence = self.presence.insert(presence).clone();
         self.check_lease(now, receiver);
         let timing = Timing::of(receiver.network());
-        let asked = presence.majority_answered().filter(|asked| self.lease_from <= asked.tick);
+        let relays = self.lapsed_at.map_or(presence.sets.members(), |at| presence.alone_from(at));
+        let asked = presence.majority_answered(relays).filter(|it| self.lease_from <= it.tick);
         let lease = asked.map(|asked| Lease::from(asked, timing));
         self.lease = lease.filter(|lease| lease.holds(now)).or(self.lease);
-        self.presence = Some(presence);
+        if self.lapsed_at.take_if(|_| self.lease.is_some()).is_some() {
+            self.events.push(Event::Ready);
+        }
     }
 
     /// Takes a signal that was sent `to` it alone, or to all.
@@ -177,6 +187,9 @@ impl Pool {
     ) {
         self.check_lease(now, receiver);
         let Signal { from, body } = signal;
+        if self.lapsed_at.is_some() && from.id != self.identity.id {
+            self.contend(now, Cause::Interrupted, receiver);
+        }
         match (body, &mut self.role) {
             (_, Role::Gone | Role::Sole) => {}
             (Body::Claim { .. }, Role::Candidate(candidacy)) if from.id == self.identity.id => {
@@ -184,9 +197,10 @@ impl Pool {
             }
             (Body::Claim { .. } | Body::Goodbye { .. }, _) if from.id == self.identity.id => {}
             (Body::Claim { leads }, _) => self.handle_claim(now, to, from, leads, receiver),
-            (Body::Goodbye { successors, suspects }, _) => {
+            (Body::Goodbye { successors, suspects, keys }, _) => {
                 if self.follows(from.id) {
                     self.member.suspects = suspects;
+                    receiver.inherit_keys(keys);
                     self.handle_goodbye(now, successors, receiver);
                 }
             }
@@ -222,6 +236,16 @@ impl Pool {
         self.paused.iter().for_each(|sender| receiver.pause(now, sender));
         self.leader.activate(now, receiver);
         self.events.push(Event::Ready);
+    }
+
+    /// A leader that had to do without its state directory can have it now, and begins a new term.
+    pub fn handle_state_free(&mut self, now: Now, receiver: &mut Receiver) {
+        self.check_lease(now, receiver);
+        if self.term().is_some() && self.lapsed_at.is_none() {
+            let members = self.leader.others().map(|(member, ..)| member);
+            let successors = [self.identity].into_iter().chain(members).collect();
+            self.contend(now, Cause::Named(successors), receiver);
+        }
     }
 
     /// The consumer has stopped. It gives its own receipts for what it has done, since its leader may
@@ -263,6 +287,7 @@ impl Pool {
             if self.stage == Stage::Running && self.leader.advance(now, timing, receiver) {
                 self.events.push(Event::Ready);
             }
+            self.events.extend(self.leader.lost.drain(..).map(Event::Lost));
             let signals = self.leader.take_signals();
             // An answer to its own join lets its reports go.
             let has_joined =
@@ -349,7 +374,7 @@ impl Pool {
     fn advance_role(&mut self, now: Now, timing: Timing, receiver: &mut Receiver) {
         self.role_timeout = None;
         if self.stage == Stage::Leaving && self.is_contending() {
-            return self.say_goodbye(now.tick, timing);
+            return self.say_goodbye(now.tick, timing, receiver);
         }
         let is_in_company = self.is_in_company();
         match &mut self.role {
@@ -413,9 +438,20 @@ impl Pool {
 
     /// A consumer whose lease has run out may have been replaced, so it must be chosen afresh.
     fn check_lease(&mut self, now: Now, receiver: &mut Receiver) {
-        if self.lease.take_if(|lease| !lease.holds(now)).is_some() && self.is_contending() {
-            let cause = if self.knows_others() { Cause::LostTouch } else { Cause::Interrupted };
-            self.contend(now, cause, receiver);
+        if let Some(lease) = self.lease.take_if(|lease| !lease.holds(now))
+            && self.is_contending()
+        {
+            self.lapsed_at = Some(lease.end().min(now.tick));
+            self.lease_from = now.tick;
+            self.ask_at = now.tick;
+        }
+        let Some(lapsed_at) = self.lapsed_at else { return };
+        let stays_alone =
+            |it: &Presence| it.sets.iter().all(|set| set.is_met_by(it.alone_from(lapsed_at)));
+        if self.knows_others() {
+            self.contend(now, Cause::LostTouch, receiver);
+        } else if self.term().is_none() || !self.presence.as_ref().is_some_and(stays_alone) {
+            self.contend(now, Cause::Interrupted, receiver);
         }
     }
 
@@ -424,6 +460,7 @@ impl Pool {
         self.role = Role::Candidate(Candidacy::new(now.tick, cause));
         self.role_timeout = Some(now.tick);
         self.lease = None;
+        self.lapsed_at = None;
         self.lease_from = now.tick;
         self.ask_at = now.tick;
         self.member.join(self.identity, now.tick, now.tick);
@@ -465,7 +502,7 @@ impl Pool {
     }
 
     /// Only a leader, or the consumer that one has named, can name the next.
-    fn say_goodbye(&mut self, now: Tick, timing: Timing) {
+    fn say_goodbye(&mut self, now: Tick, timing: Timing, receiver: &Receiver) {
         let members: Vec<_> = self.leader.others().collect();
         let heard = members.iter().filter(|(_, _, heard_at)| now < *heard_at + timing.takeover());
         let mut successors: Vec<_> = heard.copied().collect();
@@ -488,7 +525,8 @@ impl Pool {
         }
         if must_tell {
             let suspects = self.leader.tasks.suspects(None);
-            self.queue(Recipient::All, Body::Goodbye { successors, suspects });
+            let keys = if successors.is_empty() { Vec::new() } else { receiver.recent_keys() };
+            self.queue(Recipient::All, Body::Goodbye { successors, suspects, keys });
         }
         self.member.session = None;
     }

@@ -19,15 +19,18 @@ use mirrornet_common::{Arrival, MessageId, Name, Now, Verdict};
 use mirrornet_receiver::{Inbox, InboxError, PendingCommit, Receiver};
 use mirrornet_transport::{Alarm, now};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, mpsc, watch};
+use tokio::{
+    runtime::Handle,
+    sync::{Notify, mpsc, watch},
+};
 use tokio_util::sync::CancellationToken;
 
 use self::outbox::Outbox;
 use super::{
-    Event, Pool, StateNeed, Timing, announcement_address,
+    Event, Pool, StateNeed, Timing, announcement_address, consumer_address,
     signal::{ConsumerId, Outcome, Task},
 };
-use crate::{attempts::Count, calls::lanes::CallLanes};
+use crate::{attempts::Count, calls::lanes::CallLanes, links::Roles};
 
 /// Past this many, the messages that were taken from a consumer are forgotten.
 const MAX_TAKEN: usize = 65_536;
@@ -51,6 +54,8 @@ pub(crate) struct Membership {
 /// What it takes to deal with other consumers.
 struct Company {
     id: ConsumerId,
+    roles: Arc<Roles>,
+    runtime: Handle,
     announcements: Inbox,
     alarm: Alarm,
     /// Notified when the task has other things to wait for.
@@ -89,6 +94,8 @@ pub(crate) struct TakenMessages {
 pub(crate) struct PendingVerdict {
     commit: PendingCommit,
     confirmation: Option<(Arc<Membership>, u64)>,
+    /// A leader whose directory is locked by another, so that only the relays can keep the verdict.
+    stateless: Option<Arc<Membership>>,
 }
 
 impl Membership {
@@ -113,7 +120,16 @@ impl Membership {
         });
         let (controls, forwarded) = mpsc::unbounded_channel();
         let (alarm, changed, need_changed) = Default::default();
-        let company = Company { id, announcements, alarm, changed, need_changed, controls };
+        let company = Company {
+            id,
+            roles: lanes.roles.clone(),
+            runtime: Handle::current(),
+            announcements,
+            alarm,
+            changed,
+            need_changed,
+            controls,
+        };
         Ok(Arc::new_cyclic(|this: &Weak<Self>| {
             let outbox = Outbox::new(inbox.address().clone(), lanes.clone(), this.clone());
             let mut membership = Self::new(inbox, is_shared, pool, Some(company));
@@ -198,12 +214,13 @@ impl Membership {
         is_undelivered: bool,
     ) -> PendingVerdict {
         let state = &mut *self.state.lock();
+        let stateless = (self.term() > 0 && self.lacks_state()).then(|| self.clone());
         if state.pool.is_direct(message) || message.to() != self.inbox.address() {
             let commit = self.inbox.settle(message, verdict);
             if is_undelivered {
                 self.inbox.drive(|receiver, now| receiver.fail_strict_lane(now, message));
             }
-            return commit.into();
+            return PendingVerdict { commit, confirmation: None, stateless };
         }
         let outcome = Outcome { message: message.to_ref(), verdict, is_undelivered };
         let has_state = self.inbox.lock_id().is_some();
@@ -214,7 +231,8 @@ impl Membership {
         });
         let confirmation =
             count.as_ref().ok().copied().flatten().map(|count| (self.clone(), count));
-        PendingVerdict { commit: self.inbox.pending_commit(count.map(drop)), confirmation }
+        let commit = self.inbox.pending_commit(count.map(drop));
+        PendingVerdict { commit, confirmation, stateless }
     }
 
     pub(crate) fn give_back(&self, message: &Arrival, count: Count, pause: Duration) {
@@ -278,6 +296,10 @@ impl Membership {
 
     // The steps that these are made of.
 
+    fn lacks_state(&self) -> bool {
+        self.inbox.dir().is_some() && self.inbox.lock_id().is_none()
+    }
+
     /// Calls the machine, and carries out what that has made due.
     fn drive<T>(&self, call: impl FnOnce(&mut Pool, Now, &mut Receiver) -> T) -> T {
         self.drive_state(&mut self.state.lock(), call)
@@ -327,6 +349,11 @@ impl Membership {
             Event::Confirmed => self.confirmed.notify_waiters(),
             Event::Taken(id) => self.taken.insert(id),
             Event::Control(arrival) => drop(company.controls.send(arrival)),
+            Event::Lost(member) => {
+                let address = consumer_address(self.inbox.address(), member);
+                let cleared = task::clear_inbox(company.roles.clone(), address, now().wall);
+                company.runtime.spawn(self.ended.clone().run_until_cancelled_owned(cleared));
+            }
             Event::StandsBy => self.inbox.report_standing_by(),
         }
     }
@@ -378,12 +405,17 @@ impl PendingVerdict {
                 }
             }
         }
-        self.commit.durable().await
+        self.commit.durable().await?;
+        if let Some(membership) = self.stateless {
+            let answers = task::ask_relays(&membership.inbox, |it, by| it.sets.is_met_by(by));
+            membership.ended.run_until_cancelled(answers).await;
+        }
+        Ok(())
     }
 }
 
 impl From<PendingCommit> for PendingVerdict {
     fn from(commit: PendingCommit) -> Self {
-        Self { commit, confirmation: None }
+        Self { commit, confirmation: None, stateless: None }
     }
 }

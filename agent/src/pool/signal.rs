@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use mirrornet_common::{Arrival, MessageId, MessageRef, Now, PublicKey, Timestamp, Verdict};
-use mirrornet_receiver::Delivered;
+use mirrornet_receiver::{Delivered, record::UsedKey};
 
 use crate::attempts::Count;
 
@@ -52,6 +52,8 @@ pub enum Body {
         successors: Vec<Identity>,
         /// The tasks that may be killing their workers.
         suspects: Suspects,
+        /// The idempotency keys that were used up last.
+        keys: Vec<UsedKey>,
     },
     /// A member begins a session, with all that a new leader must know.
     Join(Box<Join>),

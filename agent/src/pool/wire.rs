@@ -9,6 +9,7 @@ use mirrornet_common::{
     body::{put_record_head, records},
     wire::{Reader, put_message_id, put_text},
 };
+use mirrornet_receiver::record::{KeyHash, UsedKey};
 
 use super::signal::{
     Answer, Body, ConsumerId, Identity, Join, Order, Outcome, Report, Signal, Task,
@@ -91,7 +92,7 @@ macro_rules! variants {
 
 variants!(Body:
     1 => Claim { leads },
-    2 => Goodbye { successors, suspects },
+    2 => Goodbye { successors, suspects, keys },
     3 => Join(join),
     4 => Beat { session, sent },
     5 => Answer(answer),
@@ -120,6 +121,7 @@ fields!(Task: arrival, count, losses);
 fields!(Count: failures, abandoned, stops, reason);
 fields!(Outcome: message, verdict, is_undelivered);
 fields!(MessageRef: id, sent_at, expires_at, key);
+fields!(UsedKey: sender, expires_at, hash);
 fields!(Envelope: header, digest, agreed, dissented, late);
 fields!(Now: wall, tick);
 fields!(Range<u64>: start, end);
@@ -132,6 +134,7 @@ field!(Name, |it, out| put_text(out, it.as_str()), |input| input.name());
 field!(MessageId, |it, out| put_message_id(out, it), |input| input.message_id());
 field!(LaneKey, |it, out| it.message(0).put(out), |input| Ok(input.message_id()?.lane));
 field!(ConsumerId, |it, out| out.put_u128(it.0), |input| input.u128().map(Self));
+field!(KeyHash, |it, out| out.put_u128(it.0), |input| input.u128().map(Self));
 field!(Timestamp, |it, out| out.put_u64(it.0), |input| input.u64().map(Self));
 field!(Digest, |it, out| out.put_slice(&it.0), |input| input.array().map(Self));
 field!(PublicKey, |it, out| out.put_slice(&it.0), |input| input.array().map(Self));

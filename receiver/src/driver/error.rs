@@ -14,7 +14,7 @@ pub enum InboxError {
     InUse {
         /// The inbox.
         address: Address,
-        /// The directory of its state.
+        /// The directory of its state, which is empty if it is kept in memory.
         dir: PathBuf,
     },
     /// The state directory is damaged, full, unreadable, or another inbox's.

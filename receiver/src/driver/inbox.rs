@@ -35,6 +35,11 @@ impl Inbox {
         self.0.lock_state().await.inspect_err(|error| self.0.fail(error.clone()))
     }
 
+    /// Whether the consumer that had locked its directory has let go of it.
+    pub async fn is_state_free(&self) -> bool {
+        self.0.is_state_free().await
+    }
+
     /// Leaves the state of an inbox that stands by to another consumer. An error stops the inbox.
     pub async fn unlock_state(&self) -> Result<(), InboxError> {
         self.0.unlock_state().await.inspect_err(|error| self.0.fail(error.clone()))

@@ -162,9 +162,8 @@ impl Driver {
         if state.closed {
             return Err(InboxError::Closed);
         }
-        if let Some(dir) = inbox.dir.clone()
-            && state.inboxes.get(&inbox.address.inbox).is_some_and(|open| !open.is_stopping())
-        {
+        if let Some(open) = state.inboxes.get(&inbox.address.inbox).filter(|it| !it.is_stopping()) {
+            let dir = open.dir.clone().unwrap_or_default();
             return Err(InboxError::InUse { address: inbox.address.clone(), dir });
         }
         if state.inboxes.len() >= MAX_INBOXES {

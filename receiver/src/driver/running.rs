@@ -219,6 +219,15 @@ impl RunningInbox {
         spawn_blocking(load).await.unwrap_or(Err(InboxError::Closed))
     }
 
+    /// Whether its directory could be locked just now.
+    pub(super) async fn is_state_free(&self) -> bool {
+        let Some(dir) = self.dir.clone() else { return false };
+        let mut blank = self.inspect(|receiver| receiver.blank());
+        let is_locked =
+            move || matches!(Disk::open(&dir, &mut blank, &ReadFailure::default()), Ok(None));
+        spawn_blocking(is_locked).await.is_ok_and(|is_locked| !is_locked)
+    }
+
     /// Writes and unlocks the directory of an inbox that stands by.
     pub(super) async fn unlock_state(self: &Arc<Self>) -> Result<(), InboxError> {
         let this = self.clone();

@@ -15,6 +15,8 @@ pub struct Presence {
     pub majority_since: Option<Tick>,
     /// The relays that say that the address has no other subscriber.
     pub alone: RelaySet,
+    /// Since when each of them has said so without a break.
+    pub alone_since: BTreeMap<RelayIndex, Tick>,
     /// The relays that say that it has.
     pub shared: RelaySet,
     /// The relays that said that it had none when this one came.
@@ -29,9 +31,14 @@ impl Presence {
         self.answered.iter().filter(|(_, at)| tick <= at.tick).map(|(&relay, _)| relay).collect()
     }
 
-    /// The latest moment since which a majority has answered.
-    pub fn majority_answered(&self) -> Option<Now> {
-        let is_met = |at: &&Now| self.sets.is_met_by(self.answered_since(at.tick));
+    /// The relays that have seen no other subscriber from `tick` on.
+    pub fn alone_from(&self, tick: Tick) -> RelaySet {
+        self.alone_since.iter().filter(|(_, at)| **at <= tick).map(|(&relay, _)| relay).collect()
+    }
+
+    /// The latest moment since which a majority, all of it among `relays`, has answered.
+    pub fn majority_answered(&self, relays: RelaySet) -> Option<Now> {
+        let is_met = |at: &&Now| self.sets.is_met_by(self.answered_since(at.tick) & relays);
         self.answered.values().filter(is_met).max_by_key(|at| at.tick).copied()
     }
 }

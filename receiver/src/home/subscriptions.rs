@@ -1,9 +1,12 @@
 //! The receiver's subscription at each relay: its credit, and the frames that wait to go to it.
 
-use std::{collections::VecDeque, mem};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    mem,
+};
 
 use bytes::Bytes;
-use mirrornet_common::{Frame, Name, RelayIndex, RelaySet, frame::SubscriptionState};
+use mirrornet_common::{Frame, Name, RelayIndex, RelaySet, Tick, frame::SubscriptionState};
 
 use crate::budget::{BodyBudget, ReceivedBody};
 
@@ -30,6 +33,8 @@ pub(crate) struct Subscriptions {
     /// Relays that say that the address has no other subscriber, and those that say that it has.
     pub(super) alone: RelaySet,
     pub(super) shared: RelaySet,
+    /// Since when each of the former has said nothing else, on one connection.
+    pub(super) alone_since: BTreeMap<RelayIndex, Tick>,
     /// Relays that have ever said either, and those of them that first said that it had none.
     heard: RelaySet,
     pub(super) first: RelaySet,
@@ -92,6 +97,7 @@ impl Subscriptions {
     pub(super) fn set_standing_by(&mut self, is_standing_by: bool) {
         self.is_standing_by = is_standing_by;
         [self.alone, self.shared, self.heard, self.first] = [RelaySet::EMPTY; 4];
+        self.alone_since.clear();
         for relay in self.connected.iter() {
             self.by_relay[relay].must_unsubscribe = is_standing_by;
             self.subscribe(relay);
@@ -125,6 +131,7 @@ impl Subscriptions {
         self.connected.remove(relay);
         self.stale.remove(relay);
         self.alone.remove(relay);
+        self.alone_since.remove(&relay);
         self.shared.remove(relay);
         self.by_relay[relay].must_unsubscribe = false;
         self.by_relay[relay].outbox.clear();
@@ -143,7 +150,11 @@ impl Subscriptions {
     }
 
     /// Takes a relay's answer to a subscription.
-    pub(crate) fn note_state(&mut self, relay: RelayIndex, state: SubscriptionState) {
+    pub(crate) fn note_state(&mut self, now: Tick, relay: RelayIndex, state: SubscriptionState) {
+        match state {
+            SubscriptionState::Alone => _ = self.alone_since.entry(relay).or_insert(now),
+            _ => _ = self.alone_since.remove(&relay),
+        }
         let is_first_word = self.heard.insert(relay);
         let (says, denies) = match state {
             SubscriptionState::Alone => (&mut self.alone, &mut self.shared),

@@ -2,7 +2,7 @@
 //! they are written.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     mem,
     sync::Arc,
     time::Duration,
@@ -22,6 +22,8 @@ const MAX_ON_DISK: u64 = 20_000_000;
 /// The most keys for one sender of an inbox that has no disk, at about 150 bytes each. Past it,
 /// the oldest is forgotten.
 const MAX_IN_MEMORY: u64 = 100_000;
+/// The most keys that are passed on to the next consumer, at about 60 bytes each.
+const MAX_RECENT: usize = 16_384;
 /// How long expired keys gather before they are deleted, so that they go by the page.
 const SWEEP_DELAY: Duration = Duration::from_secs(60);
 
@@ -31,6 +33,8 @@ pub(crate) struct UsedKeys {
     archive: Option<Arc<dyn Archive>>,
     /// Every key, if there is no archive.
     in_memory: KeysInMemory,
+    /// The latest to be used up or read from disk, oldest first.
+    recent: VecDeque<UsedKey>,
     /// The rows for the next commit, in order.
     changes: Vec<(Vec<u8>, Option<Bytes>)>,
     /// What that commit, and the one under way, make of each key. `None` deletes it.
@@ -62,9 +66,29 @@ impl UsedKeys {
         let own = self.senders.entry(key.sender.clone()).or_insert(first);
         own.count += 1;
         own.next_expiry = own.next_expiry.min(key.expires_at);
+        if self.recent.len() == MAX_RECENT {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(key.clone());
         if self.archive.is_none() {
             self.in_memory.expiries.insert(key.hash, key.expires_at);
             self.in_memory.in_order.insert(key);
+        }
+    }
+
+    pub(crate) fn recent(&self) -> Vec<UsedKey> {
+        self.recent.iter().cloned().collect()
+    }
+
+    /// Uses up the keys that another ledger has, unless this one keeps them for as long.
+    pub(crate) fn inherit(&mut self, keys: Vec<UsedKey>) {
+        for key in keys {
+            match self.expiry(key.hash) {
+                Some(expires_at) if key.expires_at <= expires_at => continue,
+                Some(expires_at) => self.remove(&UsedKey { expires_at, ..key.clone() }),
+                None => {}
+            }
+            self.insert(key);
         }
     }
 

@@ -34,14 +34,17 @@ pub enum Record {
 
 /// What stands for one sender's idempotency key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct KeyHash(pub(super) u128);
+pub struct KeyHash(pub u128);
 
 /// An idempotency key whose message was acknowledged.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct UsedKey {
-    pub(crate) sender: Name,
-    pub(crate) expires_at: Timestamp,
-    pub(crate) hash: KeyHash,
+    /// Whose key it is.
+    pub sender: Name,
+    /// When it is free again.
+    pub expires_at: Timestamp,
+    /// Which key it is.
+    pub hash: KeyHash,
 }
 
 impl KeyHash {

@@ -6,4 +6,5 @@ mod messages;
 mod pools;
 mod requests;
 mod streams;
+mod takeovers;
 mod unfinished_sends;

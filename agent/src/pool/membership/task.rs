@@ -8,8 +8,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use mirrornet_common::{Address, Arrival, Tick};
-use mirrornet_receiver::{Inbox, InboxError, ReceiveOptions};
+use mirrornet_common::{Address, Arrival, RelaySet, Tick, Timestamp};
+use mirrornet_receiver::{Inbox, InboxError, Presence, ReceiveOptions};
 use mirrornet_transport::now;
 use tokio::time::{sleep, timeout};
 
@@ -26,6 +26,8 @@ use crate::{
 
 /// How often a new leader tries a state directory that another consumer has locked.
 const LOCK_POLL: Duration = Duration::from_millis(20);
+/// The longest that a lost member's inbox is read. What is left then expires by itself.
+const CLEAR_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Opens an inbox for signals.
 pub(super) async fn open_inbox(
@@ -36,6 +38,24 @@ pub(super) async fn open_inbox(
     let name = address.inbox;
     let options = ReceiveOptions { name, max_age: None, in_memory: true, is_quiet: true, consumer };
     roles.receivers.open(options).await
+}
+
+/// Takes from the relays what was sent to a member before it was lost. Copies of its tasks would
+/// otherwise fill the agent's quota, and stay readable after the tasks were settled.
+pub(super) async fn clear_inbox(roles: Arc<Roles>, address: Address, lost_at: Timestamp) {
+    let Ok(inbox) = open_inbox(&roles, address, None).await else { return };
+    let acknowledge = async {
+        while let Ok(signal) = inbox.recv().await {
+            // It may only have been paused, and have joined again.
+            if signal.header().sent_at < lost_at {
+                inbox.ack(&signal);
+            }
+        }
+    };
+    tokio::select! {
+        () = acknowledge => {}
+        _ = timeout(CLEAR_TIMEOUT, inbox.caught_up()) => {}
+    }
 }
 
 pub(super) async fn run(membership: Arc<Membership>, roles: Arc<Roles>) {
@@ -78,6 +98,14 @@ impl Task<'_> {
             let result = match need {
                 StateNeed::Lock => self.lock_state().await,
                 StateNeed::Unlock if inbox.lock_id().is_some() => inbox.unlock_state().await,
+                _ if membership.term() > 0 && membership.lacks_state() => {
+                    if inbox.is_state_free().await {
+                        tracing::info!("{}: its state directory is free again", inbox.address());
+                        membership.drive(|pool, now, it| pool.handle_state_free(now, it));
+                    }
+                    timeout(self.timing().unit, company.need_changed.notified()).await.ok();
+                    continue;
+                }
                 _ => {
                     company.need_changed.notified().await;
                     continue;
@@ -108,7 +136,7 @@ impl Task<'_> {
                 let address = inbox.address();
                 tracing::warn!(
                     "{address}: a consumer that does not answer has locked {dir:?}, so this one \
-                     keeps its state in memory"
+                     keeps its state in memory meanwhile"
                 );
                 return Ok(());
             }
@@ -126,7 +154,7 @@ impl Task<'_> {
         let receipts_taken = async {
             membership.inbox.finished().await;
             if membership.has_company() {
-                all_answered(&company.announcements).await;
+                ask_relays(&company.announcements, |it, by| (it.connected - by).is_empty()).await;
             }
         };
         timeout(timing.listen, receipts_taken).await.ok();
@@ -135,8 +163,8 @@ impl Task<'_> {
     }
 }
 
-/// Asks every connected relay a question, and waits for the answers.
-async fn all_answered(inbox: &Inbox) {
+/// Asks every connected relay a question, and waits until those that have answered are `enough`.
+pub(super) async fn ask_relays(inbox: &Inbox, enough: impl Fn(&Presence, RelaySet) -> bool) {
     let asked_at = inbox.drive(|receiver, now| {
         receiver.ask_relays(now);
         now.tick
@@ -144,7 +172,7 @@ async fn all_answered(inbox: &Inbox) {
     loop {
         let changed = inbox.presence_changed();
         let presence = inbox.presence();
-        if (presence.connected - presence.answered_since(asked_at)).is_empty() {
+        if enough(&presence, presence.answered_since(asked_at)) {
             return;
         }
         changed.await;
