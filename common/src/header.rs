@@ -140,6 +140,13 @@ impl HeaderFields {
         Reader(&extension.value).name().ok().filter(|_| self.is_to_own_dead_letters())
     }
 
+    /// Whether the round holds signals from one of an agent's consumers to others.
+    pub fn is_signal(&self) -> bool {
+        self.flags.has(Flags::VOLATILE)
+            && self.lane.sender == self.to.agent
+            && self.to.is_for_signals()
+    }
+
     /// Whether this release knows everything that a receiver of the round must know.
     pub fn is_understood(&self) -> bool {
         let known: &[u16] = match Protection::of_suite(self.suite) {

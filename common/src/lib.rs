@@ -46,7 +46,9 @@ pub use headers::{HeaderError, Headers, IdempotencyKey, IdempotencyKeyError};
 pub use id::{LaneId, LaneKey, MessageId, NetworkId, RoundId};
 pub use key::{AgentKeys, KeyError, Keyring, PublicKey, SecretKey};
 pub use limits::{Cloak, Limits, MAX_INBOXES};
-pub use name::{Address, AddressExt, DEAD_LETTERS, Name, NameError};
+pub use name::{
+    ANNOUNCEMENTS_PREFIX, Address, AddressExt, CONSUMER_PREFIX, DEAD_LETTERS, Name, NameError,
+};
 pub use network::Network;
 pub use payload::{Content, Format, Payload, PayloadError, key_of, labels_mut, unshare_payload};
 pub use printable::Printable;

@@ -86,6 +86,10 @@ impl fmt::Display for NameError {
 
 /// The inbox in which an agent keeps its own dead letters.
 pub const DEAD_LETTERS: &str = "dead-letters";
+/// With 32 hexadecimal digits, the inbox at which an address's consumers announce themselves.
+pub const ANNOUNCEMENTS_PREFIX: &str = "consumers.";
+/// With 32 hexadecimal digits, the inbox at which the others write to one of them.
+pub const CONSUMER_PREFIX: &str = "consumer.";
 
 /// Where a message goes: `agent`, or `agent/inbox`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -104,6 +108,9 @@ pub trait AddressExt {
     /// Whether it is some agent's inbox for dead letters.
     fn is_dead_letters(&self) -> bool;
 
+    /// Whether it is an inbox for the signals among some agent's consumers.
+    fn is_for_signals(&self) -> bool;
+
     /// A file name that no other address has, even where file names ignore letter case.
     fn file_name(&self) -> String;
 }
@@ -115,6 +122,12 @@ impl AddressExt for Address {
 
     fn is_dead_letters(&self) -> bool {
         self.inbox.as_ref().is_some_and(|inbox| *inbox == DEAD_LETTERS)
+    }
+
+    fn is_for_signals(&self) -> bool {
+        let inbox = self.inbox.as_ref().map_or("", Name::as_str);
+        let id = inbox.strip_prefix(ANNOUNCEMENTS_PREFIX).or(inbox.strip_prefix(CONSUMER_PREFIX));
+        id.is_some_and(|id| id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
     }
 
     fn file_name(&self) -> String {

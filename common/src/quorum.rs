@@ -132,12 +132,38 @@ impl Quorum {
 
     /// Whether `relays` are more than (k+t)/2 members, so that any two such groups share an honest
     /// one. Two majorities may share only a liar.
-    pub fn is_supermajority(self, relays: RelaySet) -> bool {
-        2 * (relays & self.members).len() > self.k() + self.t()
+    ///
+    /// A relay that is `abstaining` counts as half. An honest one abstains for everyone, so like any
+    /// other it gives two groups no more than one vote between them.
+    pub fn is_supermajority(self, relays: RelaySet, abstaining: RelaySet) -> bool {
+        let whole = (relays - abstaining) & self.members;
+        2 * whole.len() + (abstaining & self.members).len() > self.k() + self.t()
     }
 
     /// Whether `relays` hold a strict majority of the configured k. Outsiders count for nothing.
     pub fn is_met_by(self, relays: RelaySet) -> bool {
         (relays & self.members).len() >= self.majority()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each honest relay backs one of two groups, or abstains for both. A liar backs both.
+    #[test]
+    fn two_groups_are_never_both_a_supermajority_whoever_abstains() {
+        for k in [1, 3, 5, 7, 9] {
+            let quorum = Quorum::new((0..k).collect()).unwrap();
+            let liars: RelaySet = (0..quorum.t()).collect();
+            for abstainers_end in quorum.t()..=k {
+                let abstaining = (quorum.t()..abstainers_end).collect();
+                for split in abstainers_end..=k {
+                    let passes = |own: RelaySet| quorum.is_supermajority(own | liars, abstaining);
+                    let groups = [abstainers_end..split, split..k];
+                    assert!(!groups.into_iter().all(|own| passes(own.collect())), "k = {k}");
+                }
+            }
+        }
     }
 }

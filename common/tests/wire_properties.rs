@@ -115,6 +115,7 @@ fn frame() -> impl Strategy<Value = Frame> {
         SubscriptionState::Shared,
         SubscriptionState::Replaced,
         SubscriptionState::Refused,
+        SubscriptionState::Unknown,
     ];
     prop_oneof![
         hello().prop_map(Frame::Hello),

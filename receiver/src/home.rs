@@ -149,6 +149,7 @@ impl Home {
             alone: subscriptions.alone,
             alone_since: subscriptions.alone_since.clone(),
             shared: subscriptions.shared,
+            unknown: subscriptions.unknown,
             first: subscriptions.first,
             answered: self.clocks.answered(),
         }
@@ -169,7 +170,7 @@ impl Home {
     /// Every majority has an honest relay with each receipt. If receipts are not signed, it takes
     /// a majority of such relays, so the rest have `grace` to be heard.
     pub(crate) fn advance_handover(&mut self, now: Tick) {
-        let heard = self.subscriptions.alone | self.subscriptions.shared;
+        let heard = self.subscriptions.subscribed();
         if self.is_handed_over() {
             return;
         }

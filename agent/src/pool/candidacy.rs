@@ -88,7 +88,7 @@ impl Candidacy {
         if is_supermajority(presence, alone) {
             return Step::LeadAlone;
         }
-        if !sets.is_met_by(presence.alone | presence.shared) {
+        if !sets.is_met_by(presence.subscribed()) {
             return Step::Wait(None);
         }
         let heard_at = *self.heard_at.get_or_insert(now);
@@ -114,7 +114,9 @@ impl Candidacy {
         let is_vacant = match self.cause {
             Cause::LostTouch => false,
             Cause::Vacancy => true,
-            _ => sets.is_met_by(alone | self.members_first_at) || presence.shared.is_empty(),
+            // Some honest relay would have reported another, unless too many cannot tell.
+            _ if presence.shared.is_empty() && !sets.is_met_by(presence.unknown) => true,
+            _ => sets.is_met_by(alone | self.members_first_at),
         };
         if is_vacant {
             return lead_at(echoed_at + timing.listen);
@@ -124,7 +126,7 @@ impl Candidacy {
     }
 }
 
-/// Whether `relays` are more than (k+t)/2 of every set in force.
+/// Whether `relays` are more than (k+t)/2 of every set in force, with half of those that cannot tell.
 pub(super) fn is_supermajority(presence: &Presence, relays: RelaySet) -> bool {
-    presence.sets.iter().all(|set| set.is_supermajority(relays))
+    presence.sets.iter().all(|set| set.is_supermajority(relays, presence.unknown))
 }

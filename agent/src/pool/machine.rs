@@ -411,8 +411,8 @@ impl Pool {
         let early = self.is_receiving.then(|| receiver.presence());
         let mut presence = presence.clone();
         if let Some(early) = &early {
-            presence.alone = presence.alone & (early.alone | early.shared);
-            presence.first = presence.first & (early.alone | early.shared);
+            presence.alone = presence.alone & early.subscribed();
+            presence.first = presence.first & early.subscribed();
         }
         let has_joined = |id| self.leader.has_member(id);
         match candidacy.step(now.tick, timing, &presence, self.quiet_since, has_joined) {
@@ -423,7 +423,7 @@ impl Pool {
                 self.role_timeout = Some(now.tick + timing.lease());
             }
             Step::LeadAlone => {
-                if !early.is_some_and(|early| is_supermajority(&early, early.first)) {
+                if !early.is_some_and(|early| is_supermajority(&presence, early.first)) {
                     self.stand_by(now, receiver);
                 }
                 self.role = Role::Leader { claim_at: now.tick };
@@ -674,9 +674,9 @@ impl Pool {
         self.signals.push_back((to, Signal { from: self.identity, body }));
     }
 
-    /// Whether a majority of relays says that there is another consumer.
+    /// Whether a majority of relays says that there is another consumer, or may be.
     fn is_in_company(&self) -> bool {
-        self.presence.as_ref().is_some_and(|it| it.sets.is_met_by(it.shared))
+        self.presence.as_ref().is_some_and(|it| it.sets.is_met_by(it.shared | it.unknown))
     }
 
     fn knows_others(&self) -> bool {

@@ -21,7 +21,7 @@ mod tasks;
 mod timing;
 mod wire;
 
-use mirrornet_common::{Address, Digest, Name};
+use mirrornet_common::{ANNOUNCEMENTS_PREFIX, Address, CONSUMER_PREFIX, Digest, Name};
 
 use self::signal::ConsumerId;
 pub use self::{
@@ -32,12 +32,12 @@ pub use self::{
 /// Where the consumers of `address` announce themselves. All of them subscribe to it.
 pub fn announcement_address(address: &Address) -> Address {
     let hash = Digest::of(address.inbox.as_ref().map_or("", Name::as_str).as_bytes());
-    own_inbox(address, &format!("consumers.{hash:.32}"))
+    own_inbox(address, &format!("{ANNOUNCEMENTS_PREFIX}{hash:.32}"))
 }
 
 /// Where the others write to one consumer of `address`.
 pub fn consumer_address(address: &Address, consumer: ConsumerId) -> Address {
-    own_inbox(address, &format!("consumer.{:032x}", consumer.0))
+    own_inbox(address, &format!("{CONSUMER_PREFIX}{:032x}", consumer.0))
 }
 
 fn own_inbox(address: &Address, name: &str) -> Address {

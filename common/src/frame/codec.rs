@@ -55,11 +55,12 @@ const RECEIPT: u8 = 0x8d;
 const PUT_WITH_SHARES: u8 = 0x8e;
 
 /// In the order of their numbers on the wire.
-const SUBSCRIPTION_STATES: [SubscriptionState; 4] = [
+const SUBSCRIPTION_STATES: [SubscriptionState; 5] = [
     SubscriptionState::Alone,
     SubscriptionState::Shared,
     SubscriptionState::Replaced,
     SubscriptionState::Refused,
+    SubscriptionState::Unknown,
 ];
 
 /// A frame's bytes, in two pieces so that a round's body is never copied.

@@ -134,4 +134,6 @@ pub enum SubscriptionState {
     Replaced,
     /// It is sent nothing, because there are too many subscriptions.
     Refused,
+    /// It is sent votes, by a route that can never tell whether another consumer is too.
+    Unknown,
 }

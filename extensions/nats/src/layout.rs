@@ -143,6 +143,13 @@ pub(crate) fn unpack_receipt(value: &str, from: &Name, owner: &Name) -> Option<R
     (receipt.to.agent == *from && receipt.lane.sender == *owner).then_some(receipt)
 }
 
+/// The receipt in a header value, if `owner` has left it for its own next consumer.
+pub(crate) fn unpack_settled(value: &str, from: &Name, owner: &Name) -> Option<Receipt> {
+    (from == owner).then_some(())?;
+    let Frame::Settled(receipt) = unpack(value)? else { return None };
+    (receipt.to.agent == *owner).then_some(receipt)
+}
+
 fn unpack(value: &str) -> Option<Frame> {
     let bytes = Bytes::from(STANDARD.decode(value).ok()?);
     let (length, rest) = bytes.split_first_chunk()?;

@@ -19,6 +19,8 @@ pub struct Presence {
     pub alone_since: BTreeMap<RelayIndex, Tick>,
     /// The relays that say that it has.
     pub shared: RelaySet,
+    /// The relays that say that they cannot tell.
+    pub unknown: RelaySet,
     /// The relays that said that it had none when this one came.
     pub first: RelaySet,
     /// When the last question that each relay has answered was asked.
@@ -26,6 +28,11 @@ pub struct Presence {
 }
 
 impl Presence {
+    /// The relays that have answered the subscription.
+    pub fn subscribed(&self) -> RelaySet {
+        self.alone | self.shared | self.unknown
+    }
+
     /// The relays that have answered a question that was asked at `tick` or later.
     pub fn answered_since(&self, tick: Tick) -> RelaySet {
         self.answered.iter().filter(|(_, at)| tick <= at.tick).map(|(&relay, _)| relay).collect()

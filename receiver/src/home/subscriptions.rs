@@ -30,12 +30,13 @@ pub(crate) struct Subscriptions {
     stale: RelaySet,
     /// Whether the receiver has left the address to another consumer, and only sends receipts.
     is_standing_by: bool,
-    /// Relays that say that the address has no other subscriber, and those that say that it has.
+    /// Relays that say that the address has no other subscriber, that it has, or that they cannot tell.
     pub(super) alone: RelaySet,
     pub(super) shared: RelaySet,
-    /// Since when each of the former has said nothing else, on one connection.
+    pub(super) unknown: RelaySet,
+    /// Since when each of the first kind has said nothing else, on one connection.
     pub(super) alone_since: BTreeMap<RelayIndex, Tick>,
-    /// Relays that have ever said either, and those of them that first said that it had none.
+    /// Relays that have ever said one of those, and those of them that first said that it had none.
     heard: RelaySet,
     pub(super) first: RelaySet,
     /// Relays at which a copy of this state directory has taken the subscription over.
@@ -96,7 +97,7 @@ impl Subscriptions {
     /// Ends the subscriptions, or lets them begin again. Either way, what they said is forgotten.
     pub(super) fn set_standing_by(&mut self, is_standing_by: bool) {
         self.is_standing_by = is_standing_by;
-        [self.alone, self.shared, self.heard, self.first] = [RelaySet::EMPTY; 4];
+        [self.alone, self.shared, self.unknown, self.heard, self.first] = [RelaySet::EMPTY; 5];
         self.alone_since.clear();
         for relay in self.connected.iter() {
             self.by_relay[relay].must_unsubscribe = is_standing_by;
@@ -130,9 +131,8 @@ impl Subscriptions {
     pub(super) fn disconnect(&mut self, relay: RelayIndex) {
         self.connected.remove(relay);
         self.stale.remove(relay);
-        self.alone.remove(relay);
+        self.forget_state(relay);
         self.alone_since.remove(&relay);
-        self.shared.remove(relay);
         self.by_relay[relay].must_unsubscribe = false;
         self.by_relay[relay].outbox.clear();
     }
@@ -156,12 +156,12 @@ impl Subscriptions {
             _ => _ = self.alone_since.remove(&relay),
         }
         let is_first_word = self.heard.insert(relay);
-        let (says, denies) = match state {
-            SubscriptionState::Alone => (&mut self.alone, &mut self.shared),
-            _ => (&mut self.shared, &mut self.alone),
+        self.forget_state(relay);
+        match state {
+            SubscriptionState::Alone => self.alone.insert(relay),
+            SubscriptionState::Unknown => self.unknown.insert(relay),
+            _ => self.shared.insert(relay),
         };
-        says.insert(relay);
-        denies.remove(relay);
         if is_first_word && state == SubscriptionState::Alone {
             self.first.insert(relay);
         }
@@ -172,6 +172,17 @@ impl Subscriptions {
         } else if matches!(state, SubscriptionState::Replaced | SubscriptionState::Refused) {
             self.stale.insert(relay);
         }
+    }
+
+    fn forget_state(&mut self, relay: RelayIndex) {
+        self.alone.remove(relay);
+        self.shared.remove(relay);
+        self.unknown.remove(relay);
+    }
+
+    /// The relays that have answered the subscription.
+    pub(super) fn subscribed(&self) -> RelaySet {
+        self.alone | self.shared | self.unknown
     }
 
     /// Accounts for a body that has arrived.

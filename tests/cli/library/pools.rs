@@ -12,15 +12,7 @@ use mirrornet::{
 use mirrornet_harness::{Net, TIMEOUT, until_async};
 use tokio::{sync::Notify, task::JoinHandle, time::timeout};
 
-use crate::support::agents::{connect, next, text};
-
-/// One of bob's consumers, with a state directory of its own.
-async fn consumer(net: &Net, state: &str, options: InboxOptions) -> (Agent, Inbox) {
-    let builder = Agent::builder(net.topology(), "bob").state(net.path(state));
-    let bob = builder.timeout(TIMEOUT).connect().await.unwrap();
-    let inbox = bob.inbox_with(options).await.unwrap();
-    (bob, inbox)
-}
+use crate::support::agents::{connect, consumer, next, text};
 
 fn shared() -> InboxOptions {
     InboxOptions::default().shared()

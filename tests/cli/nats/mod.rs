@@ -4,6 +4,7 @@ mod cluster;
 mod commands;
 mod delivery;
 mod isolation;
+mod pools;
 mod raw_client;
 mod reloads;
 mod sharding;

@@ -1,6 +1,6 @@
 //! Agents of the library, on a network of the harness.
 
-use mirrornet::{Agent, Inbox, Message};
+use mirrornet::{Agent, Inbox, InboxOptions, Message};
 use mirrornet_harness::{Net, TIMEOUT, until_async};
 
 /// Five running relays, alice and bob.
@@ -27,4 +27,12 @@ pub(crate) fn text(message: &Message) -> &str {
 pub(crate) async fn until_links_are_down(agent: &Agent, count: usize) {
     let are_down = async || agent.relays()[..count].iter().all(|relay| relay.problem.is_some());
     until_async("the links to be down", are_down).await;
+}
+
+/// One of bob's consumers, with a state directory of its own.
+pub(crate) async fn consumer(net: &Net, state: &str, options: InboxOptions) -> (Agent, Inbox) {
+    let builder = Agent::builder(net.topology(), "bob").state(net.path(state));
+    let bob = builder.timeout(TIMEOUT).connect().await.unwrap();
+    let inbox = bob.inbox_with(options).await.unwrap();
+    (bob, inbox)
 }

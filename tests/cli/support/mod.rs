@@ -4,3 +4,4 @@ pub(crate) mod agents;
 pub(crate) mod metrics;
 pub(crate) mod socket;
 pub(crate) mod tunnel;
+pub(crate) mod workers;

@@ -10,7 +10,10 @@ use mirrornet::LaneOptions;
 use mirrornet_harness::{Net, Process, TIMEOUT, copy_fixture, mirror, numbered, until};
 use rustix::process::Signal;
 
-use crate::support::agents::{connect, next};
+use crate::support::{
+    agents::{connect, next},
+    workers::Workers,
+};
 
 const ROTATE: &str = "topology rotate";
 
@@ -60,6 +63,30 @@ fn a_liar_is_rotated_out_under_load_and_neither_the_stream_nor_the_backlog_suffe
 
     net.mirror("send --as alice --to carol").arg("message 500").exits(0);
     assert_eq!(net.mirror("recv --as carol --count 501").exits(0).text(), numbered(0..501));
+}
+
+#[test]
+fn a_pool_under_load_passes_through_a_rotation_and_runs_each_task_once() {
+    let mut net = with_standbys(3, 1);
+    net.start(1..=4);
+    let mut workers = Workers::start(&net, 3);
+    let mut alice = net.send("--lines --json --wait delivered").open_input().start();
+    workers.load_until_all_work(&mut alice);
+
+    net.mirror(ROTATE).args("--retire r1").exits(0);
+    alice.signal(Signal::HUP);
+    for at in 0..3 {
+        workers.running[at].signal(Signal::HUP);
+        workers.load_until_all_work(&mut alice);
+    }
+    net.mirror(ROTATE).args("--finish").exits(0);
+    workers.running.iter().chain([&alice]).for_each(|process| process.signal(Signal::HUP));
+    workers.load_until_all_work(&mut alice);
+    // The only majority that is left has the new relay in it.
+    net.kill([1, 2]);
+    workers.load_until_all_work(&mut alice);
+    alice.exits(0);
+    workers.assert_each_task_ran_once();
 }
 
 #[test]

@@ -29,7 +29,7 @@ impl Cursors {
     }
 
     pub(crate) fn is_scanning_mail(&self) -> bool {
-        self.mail.iter().any(|it| it.is_due || !it.asked.is_empty())
+        self.mail.iter().any(Cursor::is_scanning)
     }
 }
 
@@ -57,6 +57,10 @@ impl Cursor {
 
     pub(crate) fn is_following(&self) -> bool {
         self.next > 0 || self.rewind.is_some()
+    }
+
+    fn is_scanning(&self) -> bool {
+        self.is_due || !self.asked.is_empty()
     }
 
     pub(crate) fn read_from(&mut self, seq: u64) {

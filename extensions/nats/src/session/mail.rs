@@ -6,17 +6,22 @@ use std::{
 };
 
 use bytes::Bytes;
-use mirrornet_common::{Body, Frame, Limits, Name, Now, RoundId, Timestamp, Vote};
+use mirrornet_common::{
+    AddressExt, Body, Frame, LaneKey, Limits, Name, Now, Receipt, RoundId, Timestamp, Vote,
+    frame::SubscriptionState,
+};
 
 use super::{
+    barriers::{Barriers, Ticket},
     clock::Clock,
     requests::{Purpose, RequestWindow},
+    settled::SettledReceipts,
     unclaimed::UnclaimedRounds,
     voted::{QuotaKey, RoundCopy, VotedRounds, quota_key},
 };
 use crate::{
     api::NodeMessage,
-    layout::{self, Place, StreamKind, Verb},
+    layout::{self, Place, Request, StreamKind, Verb, token},
 };
 
 #[derive(Default)]
@@ -25,6 +30,9 @@ pub(super) struct Mail {
     pub unclaimed: UnclaimedRounds,
     /// The inboxes that are subscribed to, each with its credit.
     credits: BTreeMap<Option<Name>, i64>,
+    /// Those of them for which the streams have yet to be read to their end.
+    opening: BTreeSet<Option<Name>>,
+    settled: SettledReceipts,
     /// The quotas that were full when a round came, which a later scan must find again.
     passed_over: BTreeSet<QuotaKey>,
 }
@@ -37,9 +45,17 @@ pub(super) struct MailContext<'a> {
     pub clock: &'a Clock,
     pub requests: &'a mut RequestWindow,
     pub frames: &'a mut VecDeque<Frame>,
+    pub barriers: &'a mut Barriers,
+    /// That of the receipt which is being carried out.
+    pub ticket: Option<Ticket>,
 }
 
 impl MailContext<'_> {
+    fn push(&mut self, request: Request, purpose: fn(Option<Ticket>) -> Purpose) {
+        self.ticket.into_iter().for_each(|ticket| self.barriers.hold(ticket));
+        self.requests.push(request, purpose(self.ticket), 0);
+    }
+
     /// Rounds that expired before this are deleted. The cluster's clock must agree.
     fn horizon(&self) -> Timestamp {
         before(self.now.wall.min(self.clock.at_least(self.now.tick)), self.limits.max_skew)
@@ -54,14 +70,61 @@ impl Mail {
     /// The streams must then be read from their start, since the inbox gets each vote anew.
     pub(super) fn subscribe(&mut self, inbox: Option<Name>) {
         self.unsubscribe(&inbox);
-        self.credits.insert(inbox, 0);
+        self.forget_if_unsubscribed(&inbox);
+        self.credits.insert(inbox.clone(), 0);
+        self.opening.insert(inbox);
+    }
+
+    /// The mail stream is about to be read from its start, as the volatile one is.
+    pub(super) fn handle_full_scan(&mut self) {
         self.passed_over.clear();
     }
 
+    /// Answers the subscription of each inbox that `is_read`. A cluster does not show who else reads.
+    pub(super) fn finish_opening(
+        &mut self,
+        frames: &mut VecDeque<Frame>,
+        is_read: impl Fn(&Option<Name>) -> bool,
+    ) {
+        self.opening.retain(|inbox| {
+            let is_read = is_read(inbox);
+            if is_read {
+                let state = SubscriptionState::Unknown;
+                frames.push_back(Frame::Subscription { inbox: inbox.clone(), state });
+            }
+            !is_read
+        });
+    }
+
+    /// The inbox's rounds are remembered for the receipts that are under way.
     pub(super) fn unsubscribe(&mut self, inbox: &Option<Name>) {
         self.credits.remove(inbox);
+        self.opening.remove(inbox);
+    }
+
+    pub(super) fn forget_if_unsubscribed(&mut self, inbox: &Option<Name>) {
+        if self.credits.contains_key(inbox) {
+            return;
+        }
+        self.settled.forget_inbox(inbox);
         for (place, expires_at) in self.voted.take_inbox(inbox) {
             self.unclaimed.insert(place, expires_at);
+        }
+    }
+
+    /// Takes a receipt as the agent gives it. A consumer that stands by does not know where its
+    /// rounds are, and so leaves them for the one that reads to delete.
+    pub(super) fn handle_receipt(&mut self, cx: &mut MailContext, receipt: &Receipt) {
+        if !self.credits.contains_key(&receipt.to.inbox) {
+            self.store_settled(cx, StreamKind::Mail, receipt.clone());
+        }
+    }
+
+    /// Deletes the rounds that a receipt completes, and stores it if it leaves one partly settled.
+    pub(super) fn settle(&mut self, cx: &mut MailContext, receipt: Receipt) {
+        self.delete_completed(cx, &receipt);
+        if let Some(kind) = self.voted.touched_by(&receipt) {
+            self.store_settled(cx, kind, receipt);
         }
     }
 
@@ -91,6 +154,10 @@ impl Mail {
             let receipt = || layout::unpack_receipt(&frame?, &from?, cx.me);
             return cx.frames.extend(receipt().map(Frame::Receipt));
         }
+        let settled = || layout::unpack_settled(frame.as_ref()?, from.as_ref()?, cx.me);
+        if let Some(receipt) = settled() {
+            return self.handle_settled(cx, place, receipt);
+        }
         let vote = valid_round(cx.me, from, frame, payload.as_ref());
         let Some(vote) = vote else { return self.delete(cx, &[place]) };
         let header = &vote.header;
@@ -109,9 +176,11 @@ impl Mail {
         let coverage = self.voted.coverage(header);
         if coverage.is_complete() {
             self.delete(cx, &[place]);
+        } else if credit.is_none() && header.is_signal() {
+            self.unclaimed.note_signal(header.expires_at);
         } else if credit.is_none() {
             self.unclaimed.insert(place, header.expires_at);
-        } else if self.voted.len() >= cx.limits.relay_rounds
+        } else if (self.voted.len() >= cx.limits.relay_rounds && !header.is_signal())
             || self.voted.len_of(&quota_key(header)) >= cx.limits.mailbox_rounds
         {
             // The receiver would refuse another vote. Each of two streams may store that many.
@@ -120,6 +189,12 @@ impl Mail {
         } else {
             self.unclaimed.remove(place, header.expires_at);
             self.voted.insert(cx.now.wall, header, copy, coverage);
+            // While the inbox is opening, these are the receipts that are stored already.
+            if !self.opening.contains(&header.to.inbox) {
+                for receipt in self.voted.receipts_for(header) {
+                    self.store_settled(cx, place.0, receipt);
+                }
+            }
         }
         if let Some(credit) = credit {
             self.vote(cx, vote, payload.filter(|body| is_carried && body.len() as i64 <= credit));
@@ -144,6 +219,7 @@ impl Mail {
         let mut expired = self.voted.take_expired(horizon, seen_before);
         expired.extend(self.unclaimed.take_expired(horizon));
         self.delete(cx, &expired);
+        self.settled.lanes().iter().for_each(|lane| self.delete_spent(cx, lane));
 
         let has_room = |key| {
             self.voted.len() <= cx.limits.relay_rounds / 2
@@ -156,15 +232,66 @@ impl Mail {
         is_due
     }
 
+    /// Says, once, that the volatile stream may hold expired signals.
+    pub(super) fn poll_signal_search(&mut self, cx: &MailContext) -> bool {
+        self.unclaimed.poll_signal_search(cx.horizon())
+    }
+
     pub(super) fn delete(&mut self, cx: &mut MailContext, places: &[Place]) {
         for &(kind, seq) in places {
             if cx.requests.has_room_for_deletion() {
                 let query = format!(r#"{{"seq":{seq},"no_erase":true}}"#);
-                cx.requests.push(Verb::Delete.request(kind, query), Purpose::Delete, 0);
+                cx.push(Verb::Delete.request(kind, query), Purpose::Delete);
             } else {
                 self.unclaimed.note_untracked(cx.now.wall);
             }
         }
+    }
+
+    /// Takes a receipt that this consumer or another has stored.
+    fn handle_settled(&mut self, cx: &mut MailContext, place: Place, receipt: Receipt) {
+        if !self.credits.contains_key(&receipt.to.inbox) {
+            return;
+        }
+        if self.opening.contains(&receipt.to.inbox) {
+            cx.frames.push_back(Frame::Settled(receipt.clone()));
+        }
+        self.delete_completed(cx, &receipt);
+        if self.is_spent(&receipt) || !self.settled.insert(place, &receipt) {
+            self.delete(cx, &[place]);
+        }
+    }
+
+    /// A signal that comes again does no harm, so none has its receipt stored.
+    fn store_settled(&mut self, cx: &mut MailContext, kind: StreamKind, receipt: Receipt) {
+        if self.settled.has_room() && !receipt.to.is_for_signals() {
+            let subject = kind.subject(&token(cx.me), &token(cx.me));
+            let frame = Some(layout::pack(&Frame::Settled(receipt)));
+            cx.push(Request { subject, frame, ..Request::default() }, Purpose::Settled);
+        }
+    }
+
+    fn delete_completed(&mut self, cx: &mut MailContext, receipt: &Receipt) {
+        let completed = self.voted.settle(receipt.clone());
+        if !completed.is_empty() {
+            self.delete(cx, &completed);
+            self.delete_spent(cx, &receipt.lane);
+        }
+    }
+
+    fn delete_spent(&mut self, cx: &mut MailContext, lane: &LaneKey) {
+        let mut settled = std::mem::take(&mut self.settled);
+        let spent = settled.take(lane, |receipt| self.is_spent(receipt));
+        self.settled = settled;
+        self.delete(cx, &spent);
+    }
+
+    /// Whether a stored receipt is known to cover no round that is still there.
+    fn is_spent(&self, receipt: &Receipt) -> bool {
+        let quota = (receipt.lane.sender.clone(), receipt.to.inbox.clone());
+        !self.opening.contains(&receipt.to.inbox)
+            && !self.passed_over.contains(&quota)
+            && self.voted.touched_by(receipt).is_none()
     }
 
     fn vote(&mut self, cx: &mut MailContext, mut vote: Vote, body: Option<Bytes>) {

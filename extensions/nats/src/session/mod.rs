@@ -1,6 +1,8 @@
 //! One connection's state machine: a relay's frames on one side, and NATS messages on the other.
 //! It has no sockets and no clock.
 
+mod backlog;
+mod barriers;
 mod clock;
 mod cursor;
 mod health;
@@ -8,22 +10,28 @@ mod mail;
 mod refusals;
 mod requests;
 mod resume;
+mod settled;
 mod silent;
 #[cfg(test)]
 mod tests;
 mod unclaimed;
 mod voted;
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{collections::VecDeque, iter::repeat_n, sync::Arc};
 
 use mirrornet_common::{
-    Flags, Frame, Name, Network, Now, Receipt, Vote,
-    frame::backlog::{Backlog, BacklogSize},
+    Address, AddressExt, Flags, Frame, Name, Network, Now, Receipt, Vote,
+    frame::{
+        Code,
+        backlog::{Backlog, BacklogSize},
+    },
 };
 use mirrornet_transport::Outage;
 
 pub(crate) use self::resume::{MAX_OUTAGE, ResumeState};
 use self::{
+    backlog::BacklogQueries,
+    barriers::{Barrier, Barriers, Ticket},
     clock::Clock,
     cursor::{Cursor, Cursors},
     health::Health,
@@ -31,7 +39,9 @@ use self::{
     requests::{Purpose, RequestWindow},
 };
 use crate::{
-    api::{ApiAnswer, ApiError, NOT_FOUND, NodeMessage, StreamState, TOO_MANY_REQUESTS},
+    api::{
+        ApiAnswer, ApiError, NO_RESPONDERS, NOT_FOUND, NodeMessage, StreamState, TOO_MANY_REQUESTS,
+    },
     layout::{self, Request, StreamKind, Verb, token},
 };
 
@@ -40,6 +50,8 @@ pub struct Session {
     me: Name,
     network: Arc<Network>,
     requests: RequestWindow,
+    barriers: Barriers,
+    backlog_queries: BacklogQueries,
     cursors: Cursors,
     mail: Mail,
     resume_state: ResumeState,
@@ -59,6 +71,8 @@ impl Session {
             me,
             network,
             requests: RequestWindow::default(),
+            barriers: Barriers::default(),
+            backlog_queries: BacklogQueries::default(),
             cursors: Cursors::default(),
             mail: Mail::default(),
             resume_state: ResumeState::default(),
@@ -112,6 +126,11 @@ impl Session {
 
     /// The next frame that a relay would have sent to the agent.
     pub fn poll_frame(&mut self) -> Option<Frame> {
+        if self.frames.is_empty() {
+            let is_scanning = self.cursors.is_scanning_mail();
+            let is_read = |inbox: &_| !is_scanning || is_for_signals(&self.me, inbox);
+            self.mail.finish_opening(&mut self.frames, is_read);
+        }
         self.frames.pop_front().or_else(|| {
             let has_voted = !self.cursors.is_scanning_mail() && !self.mail.has_passed_over();
             self.ping.take_if(|_| has_voted).map(Frame::Pong)
@@ -120,6 +139,15 @@ impl Session {
 
     /// The next request to publish, and the number that its answer must come with.
     pub fn poll_request(&mut self) -> Option<(u64, Request)> {
+        while let Some(barrier) = self.barriers.poll() {
+            match barrier {
+                Barrier::BacklogQuery => self.backlog_queries.push(),
+                Barrier::Unsubscribe(inbox) => self.mail.forget_if_unsubscribed(&inbox),
+            }
+        }
+        if self.backlog_queries.poll_request() {
+            self.requests.push(Verb::Info.request(StreamKind::Mail, ""), Purpose::Backlog, 0);
+        }
         for kind in StreamKind::ALL {
             for from in self.cursors.of(kind).poll_wave() {
                 let query = format!(r#"{{"seq":{from},"next_by_subj":">"}}"#);
@@ -133,23 +161,16 @@ impl Session {
     pub fn handle_frame(&mut self, now: Now, frame: Frame) {
         match frame {
             Frame::Put(vote) => self.put(now, &vote),
-            Frame::Receipt(receipt) => {
-                let frame = Some(layout::pack(&Frame::Receipt(receipt.clone())));
-                let subject = self.subject(StreamKind::Receipts, &receipt.lane.sender);
-                let request = Request { subject, frame, ..Request::default() };
-                self.publish(now, request, Purpose::Receipt(receipt));
-            }
+            Frame::Receipt(receipt) => self.pass_on(now, receipt),
             Frame::Fetch(id) => self.mail.fetch(&id, &mut self.requests),
             Frame::Ping(token) => self.ping = Some(token),
-            Frame::Subscribe { inbox, .. } => {
-                self.mail.subscribe(inbox);
-                self.cursors.mail.iter_mut().for_each(|cursor| cursor.read_from(1));
+            Frame::Subscribe { inbox, .. } => self.subscribe(inbox),
+            Frame::Unsubscribe { inbox } => {
+                self.mail.unsubscribe(&inbox);
+                self.barriers.push(Barrier::Unsubscribe(inbox));
             }
-            Frame::Unsubscribe { inbox } => self.mail.unsubscribe(&inbox),
             Frame::Credit { inbox, bytes } => self.mail.add_credit(&inbox, bytes.into()),
-            Frame::BacklogQuery { .. } => {
-                self.requests.push(Verb::Info.request(StreamKind::Mail, ""), Purpose::Backlog, 0);
-            }
+            Frame::BacklogQuery { .. } => self.barriers.push(Barrier::BacklogQuery),
             _ => {}
         }
     }
@@ -170,6 +191,7 @@ impl Session {
     pub fn handle_answer(&mut self, now: Now, id: u64, message: NodeMessage) {
         self.health.heard_at = now.tick;
         let Some(purpose) = self.requests.purpose(id).cloned() else { return };
+        let ticket = purpose.ticket();
         let is_done = match (purpose, message.status) {
             (purpose, Some(status)) => self.handle_status(id, purpose, status),
             (Purpose::Scan(kind, start), None) => {
@@ -191,6 +213,7 @@ impl Session {
         };
         if is_done {
             self.requests.finish(id);
+            ticket.into_iter().for_each(|ticket| self.barriers.release(ticket));
         }
     }
 
@@ -231,6 +254,26 @@ impl Session {
         self.publish(now, request, Purpose::Put(header.round(), header.to.agent.clone()));
     }
 
+    fn pass_on(&mut self, now: Now, receipt: Receipt) {
+        let ticket = self.barriers.issue();
+        let (mail, cx) = self.mail(now);
+        mail.handle_receipt(&mut MailContext { ticket: Some(ticket), ..cx }, &receipt);
+        let frame = Some(layout::pack(&Frame::Receipt(receipt.clone())));
+        let subject = self.subject(StreamKind::Receipts, &receipt.lane.sender);
+        let request = Request { subject, frame, ..Request::default() };
+        self.publish(now, request, Purpose::Receipt(receipt, ticket));
+    }
+
+    /// Signals are volatile, so a consumer that only listens for them does not read the mail.
+    fn subscribe(&mut self, inbox: Option<Name>) {
+        if !is_for_signals(&self.me, &inbox) {
+            self.mail.handle_full_scan();
+            self.cursors.of(StreamKind::Mail).read_from(1);
+        }
+        self.cursors.of(StreamKind::Volatile).read_from(1);
+        self.mail.subscribe(inbox);
+    }
+
     fn publish(&mut self, now: Now, request: Request, purpose: Purpose) {
         if let Some(purpose) = self.requests.publish(request, purpose) {
             self.give_up(now, purpose);
@@ -256,6 +299,8 @@ impl Session {
                 self.requests.postpone(id);
                 return false;
             }
+            // The agent has moved, so it cannot write to its mail stream here.
+            (Purpose::Settled(_), NO_RESPONDERS) if self.network.misrouted(&self.me).is_some() => {}
             // The replica that answered lags, unless that copy has been deleted meanwhile.
             (Purpose::Fetch(round, place), NOT_FOUND) if self.mail.voted.keeps(&round, place) => {
                 self.requests.hurry(id);
@@ -279,8 +324,18 @@ impl Session {
                 self.resume_state.note_stored(&round);
                 self.frames.push_back(Frame::Stored(round));
             }
-            (Purpose::Receipt(receipt), _, None) if answer.seq > 0 => self.settle(now, receipt),
-            (Purpose::Receipt(_) | Purpose::Delete, _, Some(it)) if it.is_too_many_requests() => {
+            (Purpose::Receipt(receipt, ticket), _, None) if answer.seq > 0 => {
+                self.settle(now, receipt, ticket);
+            }
+            // Only deleting makes room, and a sender that puts its round again gets the receipt.
+            (Purpose::Receipt(receipt, ticket), _, Some(it))
+                if it.refusal().code == Code::RELAY_FULL =>
+            {
+                self.settle(now, receipt, ticket);
+            }
+            (Purpose::Receipt(..) | Purpose::Settled(_) | Purpose::Delete(_), _, Some(it))
+                if it.is_too_many_requests() =>
+            {
                 self.requests.postpone(id);
                 return false;
             }
@@ -288,15 +343,14 @@ impl Session {
                 self.clock.handle_stamp(Some(answer.seq).filter(|&it| it > 0 && problem.is_none()));
                 self.ask_for_missing_info();
             }
-            (Purpose::Delete, _, problem) => {
+            (Purpose::Settled(_) | Purpose::Delete(_), _, problem) => {
                 return problem.is_none_or(|it| !ApiError::NOT_READY.contains(&it.err_code));
             }
-            (Purpose::Backlog, state, _) => {
-                let to =
-                    state.map(|state| BacklogSize { rounds: state.messages, bytes: state.bytes });
+            (Purpose::Backlog, Some(state), _) => {
+                let to = Some(BacklogSize { rounds: state.messages, bytes: state.bytes });
                 let clock = self.clock.time(now.tick);
-                self.frames
-                    .push_back(Frame::Backlog(Backlog { to, clock, ..Backlog::default() }.into()));
+                let answer = Frame::Backlog(Backlog { to, clock, ..Backlog::default() }.into());
+                self.frames.extend(repeat_n(answer, self.backlog_queries.take_answered()));
             }
             (Purpose::Info(kind), Some(state), _) => self.handle_stream_state(now, kind, state),
             (Purpose::Info(_), _, problem) => {
@@ -337,26 +391,28 @@ impl Session {
     }
 
     fn give_up(&mut self, now: Now, purpose: Purpose) {
+        let ticket = purpose.ticket();
         match purpose {
             Purpose::Put(round, _) => {
                 self.frames.push_back(Frame::Refused(round, refusals::unanswered()))
             }
-            Purpose::Receipt(receipt) => self.settle(now, receipt),
+            Purpose::Receipt(receipt, ticket) => self.settle(now, receipt, ticket),
             Purpose::Scan(kind, from) => self.cursors.of(kind).handle_found(from, None),
-            Purpose::Delete => self.mail.unclaimed.note_untracked(now.wall),
-            Purpose::Backlog => self.frames.push_back(Frame::Backlog(Backlog::default().into())),
+            Purpose::Delete(_) => self.mail.unclaimed.note_untracked(now.wall),
+            Purpose::Backlog => self.backlog_queries.handle_loss(),
+            Purpose::Settled(_) => {}
             Purpose::Stamp => self.clock.handle_stamp(None),
             // The receiver asks again for a body, and `handle_timeout` for a stream's state.
             Purpose::Fetch(..) | Purpose::Info(_) => {}
         }
+        ticket.into_iter().for_each(|ticket| self.barriers.release(ticket));
     }
 
     /// Deletes the rounds that a receipt completes. Until the cluster has the receipt they stay, so
     /// that if the connection ends, the next one's votes bring it back.
-    fn settle(&mut self, now: Now, receipt: Receipt) {
-        let settled = self.mail.voted.settle(receipt);
-        let (mail, mut cx) = self.mail(now);
-        mail.delete(&mut cx, &settled);
+    fn settle(&mut self, now: Now, receipt: Receipt, ticket: Ticket) {
+        let (mail, cx) = self.mail(now);
+        mail.settle(&mut MailContext { ticket: Some(ticket), ..cx }, receipt);
     }
 
     /// Deletes what has expired, and scans again if that would find something to do.
@@ -364,6 +420,8 @@ impl Session {
         let (mail, mut cx) = self.mail(now);
         if mail.sweep(&mut cx) {
             self.cursors.mail.iter_mut().for_each(Cursor::read_again);
+        } else if mail.poll_signal_search(&cx) {
+            self.cursors.of(StreamKind::Volatile).read_again();
         }
     }
 
@@ -378,11 +436,16 @@ impl Session {
     }
 
     fn mail(&mut self, now: Now) -> (&mut Mail, MailContext<'_>) {
-        let Self { me, network, clock, requests, frames, mail, .. } = self;
-        (mail, MailContext { now, me, limits: &network.limits, clock, requests, frames })
+        let Self { me, network, clock, requests, frames, barriers, mail, .. } = self;
+        let limits = &network.limits;
+        (mail, MailContext { now, me, limits, clock, requests, frames, barriers, ticket: None })
     }
 
     fn subject(&self, kind: StreamKind, to: &Name) -> String {
         kind.subject(&token(to), &token(&self.me))
     }
+}
+
+fn is_for_signals(me: &Name, inbox: &Option<Name>) -> bool {
+    Address { agent: me.clone(), inbox: inbox.clone() }.is_for_signals()
 }

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use mirrornet_common::{Name, Receipt, RoundId};
 
-use super::silent::SilentStreams;
+use super::{barriers::Ticket, silent::SilentStreams};
 use crate::layout::{Place, Request, StreamKind, Verb};
 
 /// The requests that may be unanswered at once, and the bytes of bodies in them or in their answers.
@@ -24,15 +24,28 @@ const MAX_TRIES: u8 = 5;
 pub(super) enum Purpose {
     /// With its recipient.
     Put(RoundId, Name),
-    Receipt(Receipt),
+    Receipt(Receipt, Ticket),
+    /// To store a receipt for the address's next consumer.
+    Settled(Option<Ticket>),
     Fetch(RoundId, Place),
-    Delete,
+    Delete(Option<Ticket>),
     /// For the first message from this number on.
     Scan(StreamKind, u64),
     Info(StreamKind),
     Backlog,
     /// An empty message, for the time that the cluster puts on it.
     Stamp,
+}
+
+impl Purpose {
+    /// That of the receipt which it helps to carry out.
+    pub(super) fn ticket(&self) -> Option<Ticket> {
+        match *self {
+            Self::Receipt(_, ticket) => Some(ticket),
+            Self::Settled(ticket) | Self::Delete(ticket) => ticket,
+            _ => None,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -63,7 +76,7 @@ impl PendingRequest {
 
     /// Whether it goes to a stream that may be another agent's.
     fn is_publication(&self) -> bool {
-        matches!(self.purpose, Purpose::Put(..) | Purpose::Receipt(_))
+        matches!(self.purpose, Purpose::Put(..) | Purpose::Receipt(..))
     }
 }
 
@@ -73,7 +86,7 @@ pub(super) struct RequestWindow {
     urgent: VecDeque<PendingRequest>,
     /// Puts have a queue apart, so that they hold up no other request.
     puts: VecDeque<PendingRequest>,
-    /// Fetches, receipts and backlog queries.
+    /// Fetches and receipts.
     others: VecDeque<PendingRequest>,
     deletions: VecDeque<PendingRequest>,
     waiting_bytes: usize,
@@ -90,10 +103,12 @@ impl RequestWindow {
     /// `weight` is the length of the body that goes with the request, or comes with its answer.
     pub(crate) fn push(&mut self, request: Request, purpose: Purpose, weight: usize) {
         let queue = match purpose {
-            Purpose::Scan(..) | Purpose::Info(_) | Purpose::Stamp => &mut self.urgent,
+            Purpose::Scan(..) | Purpose::Info(_) | Purpose::Backlog | Purpose::Stamp => {
+                &mut self.urgent
+            }
             Purpose::Put(..) => &mut self.puts,
-            Purpose::Delete => &mut self.deletions,
-            Purpose::Receipt(_) | Purpose::Fetch(..) | Purpose::Backlog => &mut self.others,
+            Purpose::Delete(_) => &mut self.deletions,
+            Purpose::Receipt(..) | Purpose::Settled(_) | Purpose::Fetch(..) => &mut self.others,
         };
         queue.push_back(PendingRequest::new(request, purpose, weight));
         self.waiting_bytes += weight;
@@ -205,7 +220,9 @@ impl RequestWindow {
 
     /// Whether every change to the cluster has been answered.
     pub(crate) fn is_flushed(&self) -> bool {
-        let changes = |it: &PendingRequest| it.is_publication() || it.purpose == Purpose::Delete;
+        let changes = |it: &PendingRequest| {
+            it.is_publication() || matches!(it.purpose, Purpose::Settled(_) | Purpose::Delete(_))
+        };
         let queues = [&self.puts, &self.others, &self.deletions];
         !queues.into_iter().flatten().chain(self.in_flight.values()).any(changes)
     }

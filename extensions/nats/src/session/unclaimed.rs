@@ -15,6 +15,8 @@ const SEARCH_DELAY: Duration = Duration::from_secs(60 * 60);
 pub(super) struct UnclaimedRounds {
     by_expiry: BTreeSet<(Timestamp, Place)>,
     search_at: Option<Timestamp>,
+    /// When the first of the signals to other consumers expires.
+    signals_due: Option<Timestamp>,
 }
 
 impl UnclaimedRounds {
@@ -34,6 +36,17 @@ impl UnclaimedRounds {
     /// A message that should go at `due` is in a stream, and only a scan will find it again.
     pub(crate) fn note_untracked(&mut self, due: Timestamp) {
         self.search_at = self.search_at.into_iter().chain([due + SEARCH_DELAY]).min();
+    }
+
+    /// Every consumer of a pool sees the signals to the others, who delete nearly all of them. So
+    /// they are not kept track of, and a scan finds those that a dead consumer has left.
+    pub(crate) fn note_signal(&mut self, expires_at: Timestamp) {
+        self.signals_due = self.signals_due.into_iter().chain([expires_at]).min();
+    }
+
+    /// Says, once, that it is time for that scan.
+    pub(crate) fn poll_signal_search(&mut self, moment: Timestamp) -> bool {
+        self.signals_due.take_if(|at| *at < moment).is_some()
     }
 
     /// Takes those that expired before `moment`.

@@ -8,7 +8,7 @@ use std::{
 use mirrornet_common::{Header, Name, Receipt, RoundId, Timestamp};
 use rangemap::RangeSet;
 
-use crate::layout::Place;
+use crate::layout::{Place, StreamKind};
 
 /// The receipts kept for rounds that are seen only after them.
 const MAX_RECENT_RECEIPTS: usize = 256;
@@ -91,9 +91,26 @@ impl VotedRounds {
     /// How much of a round the recent receipts cover.
     pub(crate) fn coverage(&self, header: &Header) -> Coverage {
         let mut coverage = Coverage { numbers: header.numbers(), covered: RangeSet::new() };
-        let receipts = self.recent.iter().filter(|it| it.lane == header.lane && it.to == header.to);
-        receipts.for_each(|receipt| coverage.add(receipt));
+        self.receipts_for(header).iter().for_each(|receipt| coverage.add(receipt));
         coverage
+    }
+
+    /// The recent receipts that cover some of a round.
+    pub(crate) fn receipts_for(&self, header: &Header) -> Vec<Receipt> {
+        let numbers = header.numbers();
+        let receipts = self.recent.iter().filter(|it| it.lane == header.lane && it.to == header.to);
+        let overlaps =
+            |it: &&Receipt| it.numbers.start < numbers.end && numbers.start < it.numbers.end;
+        receipts.filter(overlaps).cloned().collect()
+    }
+
+    /// The stream of a round that a receipt covers some of.
+    pub(crate) fn touched_by(&self, receipt: &Receipt) -> Option<StreamKind> {
+        let at = |number| RoundId { first: receipt.lane.message(number), part: 0 };
+        let (_, last) = self.rounds.range(at(0)..at(receipt.numbers.end)).next_back()?;
+        let is_touched =
+            last.inbox == receipt.to.inbox && receipt.numbers.start < last.coverage.numbers.end;
+        is_touched.then_some(last.copy.place.0)
     }
 
     /// Takes a round whose id is new.

@@ -1,6 +1,7 @@
 //! One session, against a cluster that is played by hand, and the golden vectors.
 
 mod clocks;
+mod consumers;
 mod mail;
 mod requests;
 

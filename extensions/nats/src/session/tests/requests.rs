@@ -1,6 +1,6 @@
 //! Requests that the cluster loses, refuses or never answers.
 
-use mirrornet_common::{Home, Homes, frame::backlog::Backlog};
+use mirrornet_common::{Home, Homes};
 
 use super::*;
 
@@ -98,15 +98,6 @@ fn large_rounds_for_an_agent_with_no_streams_hold_up_no_other_for_long() {
     answer(&mut alice, probes[0].0, r#"{"seq":1}"#);
     (1..4).for_each(|first| alice.handle_frame(NOW, Frame::Put(large(first))));
     assert_eq!(asked(&mut alice, "put").len(), 3);
-}
-
-#[test]
-fn question_about_the_backlog_gets_an_answer_even_if_the_cluster_gives_none() {
-    let mut bob = open("bob");
-    bob.handle_frame(NOW, Frame::BacklogQuery { histogram_end: None });
-    asked(&mut bob, "info");
-    echo(&mut bob, 15);
-    assert_eq!(frames(&mut bob), [Frame::Backlog(Backlog::default().into())]);
 }
 
 #[test]
