@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use mirrornet_common::{MAX_RELAYS, Name, Quorum, RelaySet};
+use mirrornet_common::{MAX_RELAYS, Name, Quorum, RelaySet, RouteKind};
 use serde::Serialize;
 
 use crate::{
@@ -40,6 +40,9 @@ pub struct CheckReport {
     pub groups_to_break: usize,
     /// One such combination.
     pub breaking_groups: Vec<ReportedGroup>,
+    /// What the set's NATS routes cost it in forward secrecy, if it has any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub forward_secrecy: Option<ForwardSecrecy>,
     /// Alternative ways to make an unsafe topology safe.
     pub mends: Vec<String>,
     /// What looks like an oversight in the file, but is allowed.
@@ -64,6 +67,17 @@ pub struct PreviousSetReport {
     /// The check of that set by itself.
     #[serde(flatten)]
     pub report: CheckReport,
+}
+
+/// Sealed mail is forward secret while at most t relays are compromised or still hold their share. A
+/// NATS route cannot be made to erase every copy of one, so it always counts.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ForwardSecrecy {
+    /// The voting relays that may keep their shares.
+    pub kept_by: Vec<String>,
+    /// How many other relays may be compromised. `None` if those alone are more than t.
+    pub tolerates: Option<usize>,
 }
 
 /// A group in a combination that a [`CheckReport`] names.
@@ -124,6 +138,7 @@ impl CheckReport {
             worst_groups: reported_groups(set, quorum, &cover.fewest(worst_case)),
             groups_to_break: breaking.len(),
             breaking_groups: reported_groups(set, quorum, &breaking),
+            forward_secrecy: ForwardSecrecy::of(set, quorum),
             mends: Vec::new(),
             warnings: Vec::new(),
             previous: None,
@@ -160,6 +175,9 @@ impl CheckReport {
             count(self.groups_to_break, "group"),
             list(&self.breaking_groups)
         )?;
+        if let Some(forward_secrecy) = &self.forward_secrecy {
+            write!(f, "\n  {forward_secrecy}")?;
+        }
         if !self.mends.is_empty() {
             write!(f, "\nTo mend it, do one of these:")?;
         }
@@ -183,6 +201,29 @@ impl fmt::Display for CheckReport {
             write!(f, "\n{DEVELOPMENT_WARNING}")?;
         }
         self.warnings.iter().try_for_each(|warning| write!(f, "\nwarning: {warning}"))
+    }
+}
+
+impl ForwardSecrecy {
+    fn of(set: &SetEntry, quorum: Quorum) -> Option<Self> {
+        let members = quorum.members().iter();
+        let kept_by =
+            set.names(members.filter(|&at| set.relays[at].kind == RouteKind::Nats).collect());
+        let tolerates = quorum.t().checked_sub(kept_by.len());
+        (!kept_by.is_empty()).then_some(Self { kept_by, tolerates })
+    }
+}
+
+impl fmt::Display for ForwardSecrecy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "NATS may keep its shares at {}, so sealed mail ", list(&self.kept_by))?;
+        match self.tolerates {
+            None => write!(f, "has no forward secrecy"),
+            Some(0) => write!(f, "is forward secret only if no other relay is compromised"),
+            Some(more) => {
+                write!(f, "is forward secret with up to {} compromised", count(more, "other relay"))
+            }
+        }
     }
 }
 

@@ -37,7 +37,9 @@ mod signature;
 mod topology;
 pub mod wording;
 
-pub use check::{CheckReport, DEVELOPMENT_WARNING, PreviousSetReport, ReportedGroup};
+pub use check::{
+    CheckReport, DEVELOPMENT_WARNING, ForwardSecrecy, PreviousSetReport, ReportedGroup,
+};
 pub use deploy::{Deployment, RouteSet};
 #[cfg(feature = "edit")]
 pub use draft::Draft;

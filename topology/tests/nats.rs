@@ -64,3 +64,22 @@ fn node_that_shares_a_host_with_another_relay_is_warned_of() {
     assert!(warns("['c.test:1', 'a.test:2']"));
     assert!(!warns("['c.test:1', 'c.test:2']"));
 }
+
+#[test]
+fn check_counts_each_voting_cluster_as_a_relay_that_keeps_its_shares() {
+    let check = |clusters: usize| {
+        let kind = |at| if at <= clusters { "nats" } else { "mirror" };
+        let relay = |at| format!("{{ name = 'r{at}', kind = '{}' }},", kind(at));
+        let relays: String = (1..=5).map(relay).collect();
+        let text = format!("relay = [{relays} {{ name = 's', kind = 'nats', standby = true }}]");
+        Topology::parse(&text, "t").unwrap().check().to_string()
+    };
+    assert!(!check(0).contains("forward"));
+    for (clusters, words) in [
+        (1, "at r1, so sealed mail is forward secret with up to 1 other relay compromised"),
+        (2, "is forward secret only if no other relay is compromised"),
+        (3, "so sealed mail has no forward secrecy"),
+    ] {
+        assert!(check(clusters).contains(words), "{}", check(clusters));
+    }
+}

@@ -226,12 +226,13 @@ async fn write(
             echo_at = Instant::now() + pause;
         }
         let next = session.lock().poll_request();
-        let Some((id, Request { subject, frame, payload })) = next else {
+        let Some((id, request)) = next else {
             has_requests.notified().await;
             continue;
         };
         let mut map = HeaderMap::new();
-        frame.into_iter().for_each(|frame| map.insert(layout::FRAME, frame));
+        request.headers().for_each(|(name, value)| map.insert(name, value));
+        let Request { subject, payload, .. } = request;
         let reply = format!("{answers}{id}");
         let publish = client.publish_with_reply_and_headers(subject, reply, map, payload);
         timeout(WRITE_TIMEOUT, publish).await.map_err(stalled)?.map_err(lost)?;

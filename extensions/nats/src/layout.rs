@@ -9,6 +9,10 @@ use mirrornet_common::{
 
 /// The header that holds a message's frame.
 pub(crate) const FRAME: &str = "Mirror-Frame";
+/// The header that holds it instead if it has shares. The other then holds a [`placeholder`].
+pub(crate) const FRAME_WITH_SHARES: &str = "Mirror-Frame-With-Shares";
+/// The inbox that a placeholder names, which nobody opens.
+const PLACEHOLDER_INBOX: &str = "mirror1.awaiting-upgrade";
 /// The headers that the server adds to a message that it has stored.
 pub(crate) const SUBJECT: &str = "Nats-Subject";
 pub(crate) const SEQUENCE: &str = "Nats-Sequence";
@@ -56,10 +60,21 @@ pub(crate) type Place = (StreamKind, u64);
 pub struct Request {
     /// It names the stream, and what is wanted of it.
     pub subject: String,
-    /// The value of its one header.
+    /// A vote or a receipt, in base 64.
     pub frame: Option<String>,
+    /// What release 0.1 reads in place of a frame that it does not know.
+    pub placeholder: Option<String>,
     /// A round's body, a query in JSON, or nothing.
     pub payload: Bytes,
+}
+
+impl Request {
+    /// The names and values of its headers.
+    pub(crate) fn headers(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        let name = if self.placeholder.is_some() { FRAME_WITH_SHARES } else { FRAME };
+        let frame = self.frame.as_deref().map(|frame| (name, frame));
+        self.placeholder.as_deref().map(|value| (FRAME, value)).into_iter().chain(frame)
+    }
 }
 
 /// All that an agent can ask of JetStream, and only of its own streams.
@@ -84,7 +99,7 @@ impl Verb {
     }
 
     pub(crate) fn request(self, kind: StreamKind, query: impl Into<Bytes>) -> Request {
-        Request { subject: self.subject(kind), frame: None, payload: query.into() }
+        Request { subject: self.subject(kind), payload: query.into(), ..Request::default() }
     }
 
     /// The subject that the server maps `subject` to.
@@ -124,6 +139,21 @@ pub(crate) fn pack_round(vote: &Vote) -> (String, Bytes) {
     let payload = vote.body.attached().cloned();
     let body = if payload.is_some() { Body::Stored } else { Body::Absent };
     (pack(&Frame::Vote(Vote { body, ..vote.witnessed() })), payload.unwrap_or_default())
+}
+
+/// Release 0.1 deletes a message whose frame it cannot read, and could reject this round if it were
+/// shown it without its shares. What it leaves alone until it expires is a round for another inbox.
+pub(crate) fn placeholder(vote: &Vote) -> Option<String> {
+    vote.shares.first()?;
+    let mut fields = vote.header.fields().clone();
+    fields.to.inbox = PLACEHOLDER_INBOX.parse().ok();
+    fields.extensions.clear();
+    Some(pack_round(&Vote { header: fields.encode(), shares: Vec::new(), ..vote.clone() }).0)
+}
+
+/// The number of the latest polynomial that a vote has a share of.
+pub(crate) fn latest_polynomial(vote: &Vote) -> Option<u16> {
+    vote.shares.iter().map(|share| share.polynomial).max()
 }
 
 pub(crate) fn pack(frame: &Frame) -> String {

@@ -8,3 +8,4 @@ mod pools;
 mod raw_client;
 mod reloads;
 mod sharding;
+mod shares;

@@ -135,7 +135,7 @@ impl Mail {
     }
 
     pub(super) fn fetch(&self, id: &RoundId, requests: &mut RequestWindow) {
-        if let Some(RoundCopy { place, body: Some(len) }) = self.voted.find(id) {
+        if let Some(RoundCopy { place, body: Some(len), .. }) = self.voted.find(id) {
             let request = Verb::Get.request(place.0, format!(r#"{{"seq":{}}}"#, place.1));
             requests.push(request, Purpose::Fetch(id.clone(), place), len as usize);
         }
@@ -163,10 +163,16 @@ impl Mail {
         let header = &vote.header;
         let is_carried = vote.body == Body::Stored;
         let id = header.round();
-        let copy = RoundCopy { place, body: is_carried.then_some(header.body_len) };
-        // As at a relay, the route votes once on an id.
-        if self.voted.find(&id).is_some() {
+        let polynomial = layout::latest_polynomial(&vote);
+        let copy = RoundCopy { place, body: is_carried.then_some(header.body_len), polynomial };
+        // As at a relay, the route votes once on an id, and again only to pass on later shares.
+        if let Some(earlier) = self.voted.find(&id) {
+            let digest = header.digest(vote.body_hash);
+            let has_new_shares = earlier.polynomial < polynomial && self.voted.is_of(&id, digest);
             let surplus = self.voted.choose(&id, copy);
+            if has_new_shares {
+                self.vote(cx, vote, None);
+            }
             return self.delete(cx, surplus.as_slice());
         }
         if header.expires_at < cx.horizon() {
@@ -188,7 +194,7 @@ impl Mail {
             return;
         } else {
             self.unclaimed.remove(place, header.expires_at);
-            self.voted.insert(cx.now.wall, header, copy, coverage);
+            self.voted.insert(cx.now.wall, &vote, copy, coverage);
             // While the inbox is opening, these are the receipts that are stored already.
             if !self.opening.contains(&header.to.inbox) {
                 for receipt in self.voted.receipts_for(header) {
@@ -240,7 +246,8 @@ impl Mail {
     pub(super) fn delete(&mut self, cx: &mut MailContext, places: &[Place]) {
         for &(kind, seq) in places {
             if cx.requests.has_room_for_deletion() {
-                let query = format!(r#"{{"seq":{seq},"no_erase":true}}"#);
+                // Without `no_erase` the server overwrites the message, and so any shares in it.
+                let query = format!(r#"{{"seq":{seq}}}"#);
                 cx.push(Verb::Delete.request(kind, query), Purpose::Delete);
             } else {
                 self.unclaimed.note_untracked(cx.now.wall);

@@ -243,15 +243,25 @@ impl Session {
         if let Some(refusal) = refusals::by_policy(&self.network, &self.me, header, now.wall) {
             return self.frames.push_back(Frame::Refused(header.round(), refusal));
         }
-        if self.resume_state.is_stored(&header.round()) {
+        let polynomial = layout::latest_polynomial(vote);
+        if self.resume_state.is_stored(&header.round(), polynomial) {
             return self.frames.push_back(Frame::Stored(header.round()));
         }
         let kind =
             if header.flags.has(Flags::VOLATILE) { StreamKind::Volatile } else { StreamKind::Mail };
         let (frame, payload) = layout::pack_round(vote);
         let subject = self.subject(kind, &header.to.agent);
-        let request = Request { subject, frame: Some(frame), payload };
-        self.publish(now, request, Purpose::Put(header.round(), header.to.agent.clone()));
+        let request = Request {
+            subject,
+            frame: Some(frame),
+            placeholder: layout::placeholder(vote),
+            payload,
+        };
+        self.publish(
+            now,
+            request,
+            Purpose::Put(header.round(), header.to.agent.clone(), polynomial),
+        );
     }
 
     fn pass_on(&mut self, now: Now, receipt: Receipt) {
@@ -286,7 +296,7 @@ impl Session {
             (Purpose::Scan(kind, from), NOT_FOUND) => {
                 self.cursors.of(kind).handle_found(from, None)
             }
-            (Purpose::Put(round, to), _) => {
+            (Purpose::Put(round, to, _), _) => {
                 let refusal = refusals::by_status(&self.network, &to, status);
                 self.frames.push_back(Frame::Refused(round, refusal));
             }
@@ -317,11 +327,11 @@ impl Session {
     fn handle_json(&mut self, now: Now, id: u64, purpose: Purpose, answer: ApiAnswer) -> bool {
         self.clock.handle_answer(now.tick, &answer);
         match (purpose, answer.working_state(), answer.error) {
-            (Purpose::Put(round, _), _, Some(problem)) => {
+            (Purpose::Put(round, ..), _, Some(problem)) => {
                 self.frames.push_back(Frame::Refused(round, problem.refusal()));
             }
-            (Purpose::Put(round, _), ..) if answer.seq > 0 => {
-                self.resume_state.note_stored(&round);
+            (Purpose::Put(round, _, polynomial), ..) if answer.seq > 0 => {
+                self.resume_state.note_stored(&round, polynomial);
                 self.frames.push_back(Frame::Stored(round));
             }
             (Purpose::Receipt(receipt, ticket), _, None) if answer.seq > 0 => {
@@ -393,7 +403,7 @@ impl Session {
     fn give_up(&mut self, now: Now, purpose: Purpose) {
         let ticket = purpose.ticket();
         match purpose {
-            Purpose::Put(round, _) => {
+            Purpose::Put(round, ..) => {
                 self.frames.push_back(Frame::Refused(round, refusals::unanswered()))
             }
             Purpose::Receipt(receipt, ticket) => self.settle(now, receipt, ticket),

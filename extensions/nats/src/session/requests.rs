@@ -22,8 +22,8 @@ const MAX_TRIES: u8 = 5;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
-    /// With its recipient.
-    Put(RoundId, Name),
+    /// With its recipient, and the latest polynomial of its shares.
+    Put(RoundId, Name, Option<u16>),
     Receipt(Receipt, Ticket),
     /// To store a receipt for the address's next consumer.
     Settled(Option<Ticket>),

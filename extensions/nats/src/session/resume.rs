@@ -1,7 +1,7 @@
 //! What one connection leaves for the next.
 
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::{BTreeMap, VecDeque},
     time::Duration,
 };
 
@@ -20,22 +20,25 @@ pub(crate) struct ResumeState {
     /// The first receipt that has not been seen.
     pub(super) next_receipt: Option<u64>,
     pub(super) heard_at: Tick,
-    stored: BTreeSet<RoundId>,
+    /// Each with the latest polynomial that the cluster has a share of.
+    stored: BTreeMap<RoundId, Option<u16>>,
     oldest_first: VecDeque<RoundId>,
 }
 
 impl ResumeState {
-    pub(super) fn note_stored(&mut self, id: &RoundId) {
-        if self.stored.insert(id.clone()) {
+    pub(super) fn note_stored(&mut self, id: &RoundId, polynomial: Option<u16>) {
+        let latest = self.stored.entry(id.clone()).or_insert_with(|| {
             self.oldest_first.push_back(id.clone());
-        }
+            None
+        });
+        *latest = polynomial.max(*latest);
         if self.oldest_first.len() > MAX_STORED {
             self.oldest_first.pop_front().map(|oldest| self.stored.remove(&oldest));
         }
     }
 
-    pub(super) fn is_stored(&self, id: &RoundId) -> bool {
-        self.stored.contains(id)
+    pub(super) fn is_stored(&self, id: &RoundId, polynomial: Option<u16>) -> bool {
+        self.stored.get(id).is_some_and(|&latest| polynomial <= latest)
     }
 
     /// After a long outage the rounds are put again, which also brings their receipts back.

@@ -1,11 +1,12 @@
 //! The rounds that the route has voted for, and that are still in the agent's streams.
 
 use std::{
+    cmp::Reverse,
     collections::{BTreeMap, VecDeque},
     ops::Range,
 };
 
-use mirrornet_common::{Header, Name, Receipt, RoundId, Timestamp};
+use mirrornet_common::{Digest, Header, Name, Receipt, RoundId, Timestamp, Vote};
 use rangemap::RangeSet;
 
 use crate::layout::{Place, StreamKind};
@@ -27,6 +28,8 @@ pub(super) fn quota_key(header: &Header) -> QuotaKey {
 pub(super) struct RoundCopy {
     pub place: Place,
     pub body: Option<u32>,
+    /// The latest that it has a share of.
+    pub polynomial: Option<u16>,
 }
 
 #[derive(Debug, Default)]
@@ -38,6 +41,7 @@ pub(super) struct VotedRounds {
 
 #[derive(Debug)]
 struct VotedRound {
+    digest: Digest,
     copy: RoundCopy,
     inbox: Option<Name>,
     coverage: Coverage,
@@ -83,6 +87,11 @@ impl VotedRounds {
         self.rounds.get(id).map(|round| round.copy)
     }
 
+    /// Whether the route's vote on an id was for this digest.
+    pub(crate) fn is_of(&self, id: &RoundId, digest: Digest) -> bool {
+        self.rounds.get(id).is_some_and(|round| round.digest == digest)
+    }
+
     /// Whether the copy of a round that is kept is the one at `place`.
     pub(crate) fn keeps(&self, id: &RoundId, place: Place) -> bool {
         self.find(id).is_some_and(|copy| copy.place == place)
@@ -117,24 +126,33 @@ impl VotedRounds {
     pub(crate) fn insert(
         &mut self,
         now: Timestamp,
-        header: &Header,
+        vote: &Vote,
         copy: RoundCopy,
         coverage: Coverage,
     ) {
+        let header = &vote.header;
+        let digest = header.digest(vote.body_hash);
         let inbox = header.to.inbox.clone();
-        let round =
-            VotedRound { copy, inbox, coverage, expires_at: header.expires_at, seen_at: now };
+        let round = VotedRound {
+            digest,
+            copy,
+            inbox,
+            coverage,
+            expires_at: header.expires_at,
+            seen_at: now,
+        };
         self.rounds.insert(header.round(), round);
         *self.by_quota.entry(quota_key(header)).or_default() += 1;
     }
 
-    /// Keeps one of two copies of a round, and returns the other.
+    /// Keeps one of two copies of a round, and returns the other. Later shares come first: a sender
+    /// never makes a witness of a carrier, so keeping those loses no body.
     ///
     /// The choice does not depend on which was seen first, or two readers could each delete the
     /// copy that the other keeps.
     pub(crate) fn choose(&mut self, id: &RoundId, mut other: RoundCopy) -> Option<Place> {
         let kept = &mut self.rounds.get_mut(id)?.copy;
-        let rank = |copy: &RoundCopy| (copy.body.is_none(), copy.place);
+        let rank = |copy: &RoundCopy| (Reverse(copy.polynomial), copy.body.is_none(), copy.place);
         if rank(&other) < rank(kept) {
             std::mem::swap(kept, &mut other);
         }

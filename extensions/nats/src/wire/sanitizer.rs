@@ -4,14 +4,14 @@ use std::io::{self, ErrorKind};
 
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 
-use crate::layout::{FRAME, SEQUENCE, SUBJECT};
+use crate::layout::{FRAME, FRAME_WITH_SHARES, SEQUENCE, SUBJECT};
 
 /// The longest line. Only `INFO` comes near it.
 const MAX_LINE: u64 = 16 << 10;
 const MAX_SUBJECT: usize = 512;
 /// The largest message: the server's `max_payload`, and the headers that it adds.
 const MAX_MESSAGE: usize = (1 << 20) + 4096;
-/// The longest value of a header that is kept. The largest frame takes 1,428 bytes.
+/// The longest value of a header that is kept. The largest frame takes under 1,600 bytes.
 const MAX_VALUE: usize = 2048;
 
 /// One operation of the NATS protocol that a node may send.
@@ -75,7 +75,7 @@ pub(super) async fn read_line(from: &mut (impl AsyncBufRead + Unpin)) -> io::Res
 ///
 /// The server adds its own after those, so the last of a name is the server's. A message that has
 /// one of them twice was made to deceive, and loses its frame. One that was stored has no status,
-/// whatever its first line says.
+/// whatever its first line says. A frame with shares takes the place of its placeholder.
 fn sanitize_headers(block: &[u8]) -> String {
     let lines = || block.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii_end);
     let values = |name: &'static str| {
@@ -93,7 +93,10 @@ fn sanitize_headers(block: &[u8]) -> String {
         }
     }
     for name in [SUBJECT, SEQUENCE, FRAME] {
-        let value = values(name).next_back().filter(|value| is_word(value, MAX_VALUE));
+        let with_shares = values(FRAME_WITH_SHARES).next_back().filter(|_| name == FRAME);
+        let value = with_shares
+            .or_else(|| values(name).next_back())
+            .filter(|value| is_word(value, MAX_VALUE));
         if let Some(value) = value.filter(|_| name != FRAME || !is_forged) {
             sanitized += &format!("\r\n{name}: {}", String::from_utf8_lossy(value));
         }

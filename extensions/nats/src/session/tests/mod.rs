@@ -4,6 +4,7 @@ mod clocks;
 mod consumers;
 mod mail;
 mod requests;
+mod shares;
 
 use std::time::Duration;
 
