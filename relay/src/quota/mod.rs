@@ -5,10 +5,12 @@
 //! half, and n greedy senders still leave a share of 1/(n+1) to everyone else.
 //!
 //! A publisher has a mailbox for each subscriber, so a few that are away could use up its share.
-//! The last of the share is therefore divided evenly among a topic's mailboxes.
+//! The last of the share is therefore divided evenly among the mailboxes of all its topics.
 //!
 //! An agent's dead letters count as if they were another sender's, with a mailbox for each agent
-//! that sent them first. So they and its other mail cannot crowd each other out.
+//! that sent them first. So they and its other mail cannot crowd each other out. The signals
+//! among its consumers have a share too, and a rate of their own, since without them no consumer
+//! could stay in its pool to take the mail.
 
 mod group;
 mod usage;
@@ -37,7 +39,7 @@ pub(crate) struct Quotas {
 
 #[derive(Debug, Default)]
 struct Account {
-    /// All that the sender has here but its dead letters.
+    /// All that the sender has here but its dead letters and signals.
     mail: Usage,
     /// Its mailboxes to each agent, by inbox.
     recipients: BTreeMap<Name, MailboxGroup>,
@@ -45,6 +47,10 @@ struct Account {
     dead_letters: MailboxGroup,
     /// When the messages taken so far would have all been sent at the allowed rate.
     rate_used_until: Tick,
+    /// The signals among its consumers, by inbox.
+    signals: MailboxGroup,
+    /// The same as `rate_used_until`, for those.
+    signal_rate_used_until: Tick,
 }
 
 impl Quotas {
@@ -71,10 +77,16 @@ impl Quotas {
                 of(need) == 0 || of(own) + of(need) <= free
             };
             let reserve = limit / RESERVE_PARTS;
-            let is_behind = topic_mailbox.is_some_and(|(used, all)| of(used) > reserve / all);
+            // Counting the mailboxes takes a look at every topic, so it is left until room is short.
+            let must_leave_room = |used: &Usage| {
+                let all = topic_mailboxes(network, from);
+                // Each may pass its part by a round.
+                let overrun = all.saturating_mul(of(need)).min(reserve);
+                of(*used) > reserve / all && !fits(reserve + overrun)
+            };
             let problem = if !fits(0) {
                 format!("{from} has used up its share of the relay")
-            } else if is_behind && !fits(reserve) {
+            } else if !fits(2 * reserve) && topic_mailbox.as_ref().is_some_and(must_leave_room) {
                 let to = &vote.header.to;
                 format!("{to} is behind, and the rest of {from}'s share of the relay is for others")
             } else {
@@ -85,14 +97,18 @@ impl Quotas {
         check("relay_rounds", |it| it.rounds, limits.relay_rounds)?;
         check("relay_bytes", |it| it.disk, limits.relay_bytes)?;
         check("volatile_bytes", |it| it.memory, limits.volatile_bytes)?;
-        if account.rate_used_until >= now + BURST {
+        let rate_used_until = match vote.header.is_signal() {
+            true => &mut account.signal_rate_used_until,
+            false => &mut account.rate_used_until,
+        };
+        if *rate_used_until >= now + BURST {
             let text = format!("{from} is sending too fast (rate = {} a second)", limits.rate);
             return Err(Reason::new(Code::RATE, text));
         }
         // A large message counts once, however many parts it has.
         let messages = if vote.header.part == 0 { u64::from(vote.header.count) } else { 0 };
         let duration = Duration::from_nanos(messages * 1_000_000_000 / limits.rate.max(1));
-        account.rate_used_until = account.rate_used_until.max(now) + duration;
+        *rate_used_until = now.max(*rate_used_until) + duration;
         Ok(())
     }
 
@@ -108,7 +124,7 @@ impl Quotas {
         self.total
     }
 
-    /// What `sender` has here, its dead letters aside.
+    /// What `sender` has here, its dead letters and signals aside.
     pub(crate) fn sent_by(&self, sender: &Name) -> Usage {
         self.senders.get(sender).map(|account| account.mail).unwrap_or_default()
     }
@@ -139,6 +155,9 @@ impl Quotas {
         if let Some(first_sender) = vote.header.dead_letter_of() {
             return account.dead_letters.apply(Some(first_sender), amount, change);
         }
+        if vote.header.is_signal() {
+            return account.signals.apply(to.inbox.clone(), amount, change);
+        }
         account.mail.apply(amount, change);
         let group = account.recipients.entry(to.agent.clone()).or_default();
         group.apply(to.inbox.clone(), amount, change);
@@ -149,11 +168,10 @@ impl Quotas {
 }
 
 impl Account {
-    /// If a topic arrives at `to`, what the mailbox holds and how many subscribers there are.
-    fn topic_mailbox(&self, network: &Network, to: &Address) -> Option<(Usage, u64)> {
-        let topic = network.policy.topic_at(&to.agent, to.inbox.as_ref()?)?;
-        let subscribers = topic.subscribers.as_ref().unwrap_or(&network.agents).len();
-        Some((self.recipients.get(&to.agent)?.usage_of(&to.inbox), subscribers.max(1) as u64))
+    /// What the mailbox for `to` holds, if a topic arrives there.
+    fn topic_mailbox(&self, network: &Network, to: &Address) -> Option<Usage> {
+        network.policy.topic_at(&to.agent, to.inbox.as_ref()?)?;
+        Some(self.recipients.get(&to.agent)?.usage_of(&to.inbox))
     }
 
     /// Holds a round to its mailbox's quota, and returns the share of the relay that it counts in.
@@ -181,12 +199,25 @@ impl Account {
         }
         let spare = if has_reader { Spare::Double } else { Spare::Single };
         let mut empty = MailboxGroup::default();
-        let group = self.recipients.get_mut(&to.agent).unwrap_or(&mut empty);
+        let (group, share) = match header.is_signal() {
+            true => {
+                let share = self.signals.usage();
+                (&mut self.signals, share)
+            }
+            false => (self.recipients.get_mut(&to.agent).unwrap_or(&mut empty), self.mail),
+        };
         let admitted = group.admit(&network.limits, to.inbox.clone(), need, spare);
         admitted
             .map_err(|quota| full(format!("the mailbox from {from} to {to} is full ({quota})")))?;
-        Ok(self.mail)
+        Ok(share)
     }
+}
+
+/// How many mailboxes `publisher` can have for the subscribers of all its topics, and at least 1.
+fn topic_mailboxes(network: &Network, publisher: &Name) -> u64 {
+    let topics = network.policy.topics().values().filter(|topic| topic.has_publisher(publisher));
+    let subscribers = topics.map(|it| it.subscribers.as_ref().unwrap_or(&network.agents).len());
+    subscribers.sum::<usize>().max(1) as u64
 }
 
 /// What concerns one agent among all the mailboxes.

@@ -216,3 +216,37 @@ fn subscribers_that_are_away_leave_some_of_a_publishers_share_to_the_rest() {
         assert!(taken[0] > 60 && taken[1] >= 3 && taken[2] == taken[1], "{key}: {taken:?}");
     }
 }
+
+#[test]
+fn subscribers_that_are_away_from_several_topics_leave_room_for_the_last_one() {
+    let mut policy = Policy::default();
+    let subscribers = ["bob", "carol", "dave"];
+    let topics = ["a", "b", "c", "d"];
+    for topic in topics {
+        let subscribers = Some(subscribers.map(|name| name.parse().unwrap()).into());
+        policy.insert_topic(topic.parse().unwrap(), Topic { publishers: None, subscribers });
+    }
+    let limits = Limits { relay_rounds: 224, ..Limits::default() };
+    let mut w = ManualWorld::of(Network { limits, policy: policy.into(), ..network(1) });
+    let mailboxes = topics.iter().flat_map(|topic| subscribers.map(|to| format!("{to}/{topic}")));
+    for (lane, to) in (1..).zip(mailboxes) {
+        let taken = fill(&mut w, durable("alice", &to, lane), Code::RELAY_FULL, "is behind");
+        assert!(taken >= 2, "{to} got {taken}");
+    }
+}
+
+#[test]
+fn an_agents_mail_and_dead_letters_cannot_crowd_out_its_consumers_signals() {
+    let inbox = format!("bob/consumer.{:032x}", 7);
+    for (limits, code, key) in [
+        (Limits { relay_rounds: 40, ..Limits::default() }, Code::RELAY_FULL, "relay_rounds"),
+        (Limits { rate: 10, ..Limits::default() }, Code::RATE, "rate"),
+    ] {
+        let mut w = ManualWorld::with_limits(1, limits);
+        fill(&mut w, dead("alice", "bob/dead-letters", 1), code, key);
+        fill(&mut w, durable("bob", "carol", 2), code, key);
+        // Only what is volatile and from the agent itself is a signal.
+        assert_eq!(fill(&mut w, durable("bob", &inbox, 3), code, key), 0);
+        assert!(fill(&mut w, rounds("bob", &inbox, 4, Flags::VOLATILE), code, key) >= 5, "{key}");
+    }
+}
