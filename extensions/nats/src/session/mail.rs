@@ -24,6 +24,10 @@ use crate::{
     layout::{self, Place, Request, StreamKind, Verb, token},
 };
 
+/// How many deletions between two echoes overwrite their message, and so its shares. A recent server
+/// takes over 10 ms for each, in which the stream stores nothing, so more would stall a busy route.
+const MAX_ERASED: usize = 10;
+
 #[derive(Default)]
 pub(super) struct Mail {
     pub voted: VotedRounds,
@@ -35,6 +39,8 @@ pub(super) struct Mail {
     settled: SettledReceipts,
     /// The quotas that were full when a round came, which a later scan must find again.
     passed_over: BTreeSet<QuotaKey>,
+    /// How many messages have been overwritten since the last echo.
+    erased: usize,
 }
 
 /// What `Mail` borrows from its session for one call.
@@ -42,6 +48,7 @@ pub(super) struct MailContext<'a> {
     pub now: Now,
     pub me: &'a Name,
     pub limits: &'a Limits,
+    pub is_sealed: bool,
     pub clock: &'a Clock,
     pub requests: &'a mut RequestWindow,
     pub frames: &'a mut VecDeque<Frame>,
@@ -126,6 +133,10 @@ impl Mail {
         if let Some(kind) = self.voted.touched_by(&receipt) {
             self.store_settled(cx, kind, receipt);
         }
+    }
+
+    pub(super) fn handle_echo(&mut self) {
+        self.erased = 0;
     }
 
     pub(super) fn add_credit(&mut self, inbox: &Option<Name>, bytes: i64) {
@@ -246,8 +257,9 @@ impl Mail {
     pub(super) fn delete(&mut self, cx: &mut MailContext, places: &[Place]) {
         for &(kind, seq) in places {
             if cx.requests.has_room_for_deletion() {
-                // Without `no_erase` the server overwrites the message, and so any shares in it.
-                let query = format!(r#"{{"seq":{seq}}}"#);
+                let erases = cx.is_sealed && kind == StreamKind::Mail && self.erased < MAX_ERASED;
+                self.erased += usize::from(erases);
+                let query = format!(r#"{{"seq":{seq},"no_erase":{}}}"#, !erases);
                 cx.push(Verb::Delete.request(kind, query), Purpose::Delete);
             } else {
                 self.unclaimed.note_untracked(cx.now.wall);

@@ -20,7 +20,7 @@ mod voted;
 use std::{collections::VecDeque, iter::repeat_n, sync::Arc};
 
 use mirrornet_common::{
-    Address, AddressExt, Flags, Frame, Name, Network, Now, Receipt, Vote,
+    Address, AddressExt, Flags, Frame, Name, Network, Now, Protection, Receipt, Vote,
     frame::{
         Code,
         backlog::{Backlog, BacklogSize},
@@ -220,6 +220,7 @@ impl Session {
     /// A message that the agent sent to itself, about once a second, has come back.
     pub fn handle_echo(&mut self, now: Now) {
         self.health.heard_at = now.tick;
+        self.mail.handle_echo();
         for purpose in self.requests.handle_echo() {
             self.give_up(now, purpose);
         }
@@ -448,7 +449,21 @@ impl Session {
     fn mail(&mut self, now: Now) -> (&mut Mail, MailContext<'_>) {
         let Self { me, network, clock, requests, frames, barriers, mail, .. } = self;
         let limits = &network.limits;
-        (mail, MailContext { now, me, limits, clock, requests, frames, barriers, ticket: None })
+        let is_sealed = network.protection == Protection::Sealed;
+        (
+            mail,
+            MailContext {
+                now,
+                me,
+                limits,
+                is_sealed,
+                clock,
+                requests,
+                frames,
+                barriers,
+                ticket: None,
+            },
+        )
     }
 
     fn subject(&self, kind: StreamKind, to: &Name) -> String {

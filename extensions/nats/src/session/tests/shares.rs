@@ -37,6 +37,20 @@ fn later_shares_get_another_round_no_second_vote() {
     assert_eq!(frames(&mut bob).len(), 1);
 }
 
+#[test]
+fn settled_rounds_are_overwritten_at_a_rate_that_leaves_the_stream_time_for_new_ones() {
+    let mut bob = subscribed();
+    Arc::make_mut(&mut bob.network).protection = Protection::Sealed;
+    for numbers in [0..30, 30..60] {
+        numbers.clone().for_each(|at| announce(&mut bob, at + 1, "alice", &round(at, 1)));
+        settle(&mut bob, &round(0, 1).header, numbers);
+        let deletions = asked(&mut bob, "delete");
+        let erases = |(_, it): &&(_, Request)| it.payload.ends_with(br#""no_erase":false}"#);
+        assert_eq!((deletions.len(), deletions.iter().filter(erases).count()), (30, 10));
+        bob.handle_echo(NOW);
+    }
+}
+
 /// These are what release 0.1 asks of a message that it keeps, and does not vote on.
 #[test]
 fn header_that_the_first_release_reads_holds_a_plain_vote_for_another_inbox() {
