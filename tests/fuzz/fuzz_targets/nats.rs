@@ -12,7 +12,8 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use futures_util::FutureExt;
 use mirrornet_common::{
-    Frame, Network, Now, Receipt, Tick, Timestamp, Verdict, Vote, frame::LENGTH_LEN,
+    Frame, Network, Now, Receipt, Tick, Timestamp, Verdict, Vote,
+    frame::{LENGTH_LEN, SubscriptionState},
 };
 use mirrornet_nats::{NodeMessage, Op, Session, read_op};
 use serde_json::Value;
@@ -124,6 +125,10 @@ impl Link {
                         assert!(answer["seq"].as_u64() > Some(0) && answer["error"].is_null());
                     }
                 }
+                Frame::Settled(receipt) => {
+                    assert_eq!((&*publisher, receipt.to.agent.as_str()), ("bob", "bob"))
+                }
+                Frame::Subscription { state, .. } => assert_eq!(state, SubscriptionState::Unknown),
                 Frame::Refused(_, why) => assert!(why.code.is_temporary()),
                 other => panic!("{other:?}"),
             }
@@ -153,7 +158,7 @@ impl Link {
             assert!(!outage.text.contains(char::is_control), "{outage:?}");
         }
         while let Some(frame) = self.session.poll_frame() {
-            assert!(matches!(frame, Frame::Refused(..)), "{frame:?}");
+            assert!(matches!(frame, Frame::Refused(..) | Frame::Subscription { .. }), "{frame:?}");
         }
         self.ask();
     }

@@ -206,11 +206,8 @@ impl Mail {
         } else {
             self.unclaimed.remove(place, header.expires_at);
             self.voted.insert(cx.now.wall, &vote, copy, coverage);
-            // While the inbox is opening, these are the receipts that are stored already.
-            if !self.opening.contains(&header.to.inbox) {
-                for receipt in self.voted.receipts_for(header) {
-                    self.store_settled(cx, place.0, receipt);
-                }
+            for receipt in self.voted.receipts_for(header) {
+                self.store_settled(cx, place.0, receipt);
             }
         }
         if let Some(credit) = credit {
@@ -283,7 +280,8 @@ impl Mail {
 
     /// A signal that comes again does no harm, so none has its receipt stored.
     fn store_settled(&mut self, cx: &mut MailContext, kind: StreamKind, receipt: Receipt) {
-        if self.settled.has_room() && !receipt.to.is_for_signals() {
+        let is_needed = !receipt.to.is_for_signals() && !self.settled.contains(&receipt);
+        if is_needed && self.settled.has_room() {
             let subject = kind.subject(&token(cx.me), &token(cx.me));
             let frame = Some(layout::pack(&Frame::Settled(receipt)));
             cx.push(Request { subject, frame, ..Request::default() }, Purpose::Settled);

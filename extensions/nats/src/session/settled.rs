@@ -22,6 +22,10 @@ impl SettledReceipts {
         self.len < MAX_SETTLED
     }
 
+    pub(super) fn contains(&self, receipt: &Receipt) -> bool {
+        self.by_lane.get(&receipt.lane).is_some_and(|it| it.values().any(|kept| kept == receipt))
+    }
+
     /// Says whether the receipt is kept.
     pub(super) fn insert(&mut self, place: Place, receipt: &Receipt) -> bool {
         if !self.has_room() {
