@@ -25,8 +25,11 @@ fn mail_arrives_with_any_one_route_dead() {
         net.send("--wait delivered live").exits(0);
         net.send("--wait delivered --volatile fleeting").exits(0);
         assert_eq!(bob.json()[0]["agreed"], json!([format!("r{alive}"), "r3"]));
+        // Bob's signals to his earlier consumers stay until they expire.
+        let from_alice = r#"{"seq":1,"next_by_subj":"mirror1.put.volatile.bob.alice"}"#;
         until("settled rounds to go", || {
-            cluster.stores("mail_bob", 0) && cluster.stores("volatile_bob", 0)
+            let volatile = cluster.client("bob").ask("mirror1.get.volatile", from_alice);
+            cluster.stores("mail_bob", 0) && volatile.headers.starts_with("NATS/1.0 404")
         });
 
         let _server = net.mirror("serve --as bob --inbox job -- cat").start();
@@ -121,8 +124,11 @@ fn full_mailbox_refuses_one_sender_and_keeps_what_it_has() {
     // A cluster that is killed and started again has it all.
     cluster.nodes[0] = None;
     cluster.start_node(0);
+    // A lone server forgets the streams that were in memory, which signals need.
+    cluster.set_up();
     cluster.net.kill([2]);
-    // With `--count`, bob would wait all of `grace` for r2 before he exits.
+    // Without r2, bob listens for another consumer for all of `grace`.
+    cluster.net.edit("grace = '30s'", "grace = '100ms'");
     let bob = cluster.net.recv("").start();
     until("settled rounds to go", || cluster.stores("mail_bob", 0));
     let mut mail: Vec<_> = bob.text().lines().map(str::to_owned).collect();

@@ -88,6 +88,8 @@ fn receiver_believes_only_the_name_that_the_server_enforced() {
         let answer = carol.put("mirror1.put.mail.bob.carol", &headers, &round.payload);
         assert!(answer.json()["error"].is_null());
     }
+    // Without r2, bob listens for another consumer for all of `grace`.
+    cluster.net.edit("grace = '30s'", "grace = '1s'");
     let mut bob = cluster.net.recv("").start();
     until("the forgeries to be deleted", || cluster.stores("mail_bob", 0));
     cluster.net.mirror("send --as carol --to bob --wait delivered own").exits(0);

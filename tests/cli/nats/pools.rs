@@ -1,5 +1,6 @@
 //! Standbys and pools, with a cluster among the routes.
 
+use futures_util::future::try_join_all;
 use mirrornet::{InboxOptions, LaneOptions};
 use mirrornet_harness::{Net, numbered, until, until_async};
 
@@ -63,7 +64,11 @@ fn standby_with_no_state_gets_just_the_unsettled_rest_of_a_round_with_a_relay_de
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let alice = connect(net, "alice").await;
         let lane = alice.lane("bob", LaneOptions::default()).unwrap();
-        futures_util::future::join_all((0..200).map(|number| lane.send(number.to_string()))).await;
+        let mut pending = Vec::new();
+        for number in 0..200 {
+            pending.push(lane.submit(number.to_string()).await.unwrap());
+        }
+        try_join_all(pending).await.unwrap();
         let (first, inbox) = consumer(net, "first", InboxOptions::default()).await;
         for number in 0..150 {
             let message = next(&inbox).await;

@@ -30,8 +30,10 @@ fn settled_rounds_share_is_overwritten_in_a_lone_nodes_files() {
 
 #[test]
 fn round_that_waits_through_a_rotation_opens_with_the_clusters_later_share() {
-    let net = Net::new(4);
-    net.edit("name = \"r4\"\n", "name = \"r4\"\nstandby = true\n");
+    let net = Net::new(5);
+    for name in ["name = \"r4\"\n", "name = \"r5\"\n"] {
+        net.edit(name, &format!("{name}standby = true\n"));
+    }
     let Some(mut cluster) = Cluster::start(net, 1) else { return };
     cluster.net.start([1, 4]);
     let net = &cluster.net;

@@ -67,7 +67,7 @@ fn a_liar_is_rotated_out_under_load_and_neither_the_stream_nor_the_backlog_suffe
 
 #[test]
 fn a_pool_under_load_passes_through_a_rotation_and_runs_each_task_once() {
-    let mut net = with_standbys(3, 1);
+    let mut net = with_standbys(3, 2);
     net.start(1..=4);
     let mut workers = Workers::start(&net, 3);
     let mut alice = net.send("--lines --json --wait delivered").open_input().start();

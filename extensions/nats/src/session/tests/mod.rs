@@ -200,6 +200,7 @@ fn messages_and_certificates_are_the_manuals() {
 
     let mut sender = open("alice");
     let mut receiver = open("bob");
+    receiver.handle_frame(NOW, Frame::Subscribe { inbox: receipt.to.inbox.clone(), consumer: 1 });
     sender.handle_frame(NOW, Frame::Put(Vote::carrying(vote.header.fields().clone(), BODY.into())));
     receiver.handle_frame(NOW, Frame::Receipt(receipt));
     for (mut session, subject, name, payload) in [

@@ -60,7 +60,7 @@ fn round_is_deleted_when_its_receipt_is_given_up() {
 
 #[test]
 fn receipts_for_an_agent_with_no_streams_hold_up_no_other_for_long() {
-    let mut bob = open("bob");
+    let mut bob = subscribed();
     let header = round(0, 1).header;
     for second in 0..40 {
         for _ in 0..600 {
