@@ -85,6 +85,7 @@ impl MessageSource {
             task.abort();
         }
         self.guarded.membership.stop();
+        self.guarded.releases.close();
     }
 
     fn screening(&self) -> &Screening {
@@ -256,11 +257,13 @@ impl Screening {
     }
 
     async fn follow_releases(&self) {
-        let releases = &self.guarded.releases;
+        let GuardedInbox { releases, membership, .. } = &*self.guarded;
         let address = self.guarded.inbox.address();
         let mut was_failing = false;
         while self.guarded.inbox.ensure_open().is_ok() {
-            let listed = releases.list().await;
+            // A standby leaves them to the consumer that is active.
+            let is_active = membership.is_shared || membership.term() > 0;
+            let listed = if is_active { releases.list().await } else { Ok(Vec::new()) };
             if let (Err(error), false) = (&listed, was_failing) {
                 tracing::error!("{address}: {error}");
             }
@@ -274,6 +277,7 @@ impl Screening {
                 }
             }
             sleep(RELEASE_POLL).await;
+            releases.unlock_if_idle();
         }
     }
 

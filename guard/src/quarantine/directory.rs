@@ -1,10 +1,11 @@
 //! The layout of a quarantine on disk.
 //!
 //! Each message is one file, which moves from `held/SENDER/` to `released/INBOX/` to `settled/` by
-//! renaming. So processes need not coordinate, and a crash leaves it in exactly one place.
+//! renaming. So a crash leaves it in exactly one place. Consumers that share the directory take turns
+//! at an inbox's released messages, by a lock.
 
 use std::{
-    fs::{self, DirBuilder, File},
+    fs::{self, DirBuilder, File, TryLockError},
     io::{self, ErrorKind, Write},
     os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::{Path, PathBuf},
@@ -94,6 +95,17 @@ impl QuarantineDir {
         let mut files = files(&self.released_for(inbox)).map_err(|error| self.failure(error))?;
         files.sort_by_cached_key(|path| fs::metadata(path).and_then(|file| file.modified()).ok());
         Ok(files)
+    }
+
+    /// Locks the released messages of one inbox, unless another consumer has.
+    pub(super) fn lock_released(&self, inbox: &Address) -> Result<Option<Lock>, QuarantineError> {
+        let file = create(&self.released_for(inbox).join(".lock"));
+        let file = file.map_err(|error| self.failure(error))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(Lock(file))),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(self.failure(error)),
+        }
     }
 
     /// A message's file, if it is held or released.
@@ -199,6 +211,16 @@ impl QuarantineDir {
 
     fn failure(&self, error: io::Error) -> QuarantineError {
         QuarantineError::State(format!("the quarantine in {:?} cannot be used: {error}", self.root))
+    }
+}
+
+/// A locked file. Closing it would not unlock it while a forked child has it open.
+#[derive(Debug)]
+pub(super) struct Lock(File);
+
+impl Drop for Lock {
+    fn drop(&mut self) {
+        self.0.unlock().ok();
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
 use mirrornet_common::{Address, MessageId};
 use parking_lot::Mutex;
 
-use super::directory::{QuarantineDir, QuarantineError};
+use super::directory::{Lock, QuarantineDir, QuarantineError};
 use crate::{blocking::run_blocking, incoming::Incoming};
 
 /// Gives one consumer each released message once. A file stays on disk until it is settled.
@@ -26,6 +26,9 @@ struct Taken {
     expiries: HashMap<MessageId, SystemTime>,
     /// Their files, and any that cannot be read.
     files: HashSet<PathBuf>,
+    /// It is kept while any of them is unsettled, so that no other consumer takes them too.
+    lock: Option<Lock>,
+    is_closed: bool,
 }
 
 impl Releases {
@@ -33,14 +36,33 @@ impl Releases {
         Self { directory, inbox, taken: Mutex::default() }
     }
 
-    /// The files that have not been taken yet, in the order in which they were held.
+    /// The files that have not been taken yet, in the order in which they were held. There are
+    /// none while another consumer is dealing with some.
     pub async fn list(&self) -> Result<Vec<PathBuf>, QuarantineError> {
         let directory = self.directory.clone();
         let inbox = self.inbox.clone();
         let mut files = run_blocking(move || directory.released_to(&inbox)).await?;
-        let taken = self.taken.lock();
+        let mut taken = self.taken.lock();
         files.retain(|file| !taken.files.contains(file));
-        Ok(files)
+        if !files.is_empty() && taken.lock.is_none() && !taken.is_closed {
+            taken.lock = self.directory.lock_released(&self.inbox)?;
+        }
+        Ok(if taken.lock.is_some() { files } else { Vec::new() })
+    }
+
+    /// Lets other consumers have their turn, if this one has no message to settle.
+    pub fn unlock_if_idle(&self) {
+        let mut taken = self.taken.lock();
+        if taken.expiries.is_empty() {
+            taken.lock = None;
+        }
+    }
+
+    /// Leaves the unsettled messages to another consumer, and lists no more.
+    pub fn close(&self) {
+        let mut taken = self.taken.lock();
+        taken.is_closed = true;
+        taken.lock = None;
     }
 
     /// Reads a listed file, unless it has gone. One that is damaged is not listed again.
