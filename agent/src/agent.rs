@@ -343,8 +343,9 @@ impl Agent {
     ///
     /// It waits for the outcome of every submitted message, on any lane. Other sends that are still
     /// waiting or were cancelled are seen to the relays, and then fail. A relay that does not answer
-    /// delays the end by `grace`.
+    /// delays the end by `grace`. Before all that, its inboxes [drain](Inbox::drain).
     pub async fn close(&self) -> Result<(), CloseError> {
+        self.inboxes.drain().await;
         let inboxes = async {
             self.inboxes.finish().await;
             self.inboxes.leave().await;
@@ -521,6 +522,12 @@ pub trait AgentExt {
     /// has just dropped, and those that it drops from now on, are left running for it to rejoin.
     fn keep_keyed_calls(&self);
 
+    /// Has every inbox [drain](Inbox::drain). The agent can be used meanwhile.
+    fn drain(&self) -> impl Future<Output = ()> + Send;
+
+    /// Whether [`drain`](Self::drain) has any attempt to wait for.
+    fn must_drain(&self) -> bool;
+
     /// For a program that is ending badly: takes no more messages, and waits only until those that
     /// it has are stored. [`Agent::close`] then waits for no outcome, even if it has begun.
     fn stop_sending(&self, ending: Ending) -> impl Future<Output = ()> + Send;
@@ -550,6 +557,14 @@ impl AgentExt for Agent {
 
     fn keep_keyed_calls(&self) {
         self.requests.interrupt();
+    }
+
+    async fn drain(&self) {
+        self.inboxes.drain().await;
+    }
+
+    fn must_drain(&self) -> bool {
+        self.inboxes.must_drain()
     }
 
     async fn stop_sending(&self, ending: Ending) {

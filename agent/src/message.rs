@@ -104,8 +104,12 @@ impl Message {
     /// Whether its work is no longer wanted. A request's caller may have given up, or not been heard
     /// from in time. Any message may have gone to another consumer while this one was cut off.
     pub fn is_cancelled(&self) -> bool {
-        self.call.as_ref().is_some_and(|call| call.is_cancelled())
-            || self.taken.as_ref().is_some_and(|taken| taken.contains(self.arrival()))
+        self.call.as_ref().is_some_and(|call| call.is_cancelled()) || self.is_taken()
+    }
+
+    /// Whether it has gone to another consumer.
+    pub(crate) fn is_taken(&self) -> bool {
+        self.taken.as_ref().is_some_and(|taken| taken.contains(self.arrival()))
     }
 
     /// Waits until it [is cancelled](Self::is_cancelled).

@@ -6,7 +6,7 @@ import asyncio
 from collections.abc import AsyncIterator, Generator, Iterable, Mapping
 from typing import Any
 
-from . import _native
+from . import _native, _process
 from ._base import AgentBase, InboxBase, LoopBase, StreamBase, distinct_addresses, inbox_address
 from ._checks import Check
 from ._connect import ConnectOptions, start_connecting
@@ -262,6 +262,7 @@ class Agent(AgentBase):
         max_age: float | None = None,
         auto_ack: bool = True,
         shared: bool = False,
+        drain: float | None = None,
         attempts: int | None = None,
         min_tier: Tier | None = None,
         context: str | bytes | None = None,
@@ -275,9 +276,13 @@ class Agent(AgentBase):
 
         One consumer of an address gets every message, and any others stand by. With `shared`, this
         one is a worker in a pool, which is given a message when it asks for one, in no order.
+        When it is closed, running handlers get `drain` seconds to finish: by default 20 in a
+        worker, and otherwise none.
         """
         conversation = context_bytes(context)
-        native = self._native.inbox(name, max_age, attempts, shared, min_tier, conversation)
+        native = self._native.inbox(
+            name, max_age, attempts, (shared, drain), min_tier, conversation
+        )
         return Inbox(native, inbox_address(self.name, name), auto_ack)
 
     async def serve(
@@ -287,6 +292,7 @@ class Agent(AgentBase):
         *,
         concurrency: int | None = None,
         shared: bool = False,
+        drain: float | None = None,
         attempts: int | None = None,
         allow: Names | None = None,
         max_age: float | None = None,
@@ -309,12 +315,13 @@ class Agent(AgentBase):
             name,
             max_age=max_age,
             shared=shared,
+            drain=drain,
             attempts=attempts,
             min_tier=min_tier,
             context=context,
         )
         async with inbox:
-            await serve_in_tasks(inbox._native.serve(concurrency, allowed), handler)
+            await serve_in_tasks(inbox._native, handler, concurrency, allowed)
 
     async def reload(self) -> None:
         """Puts the topology and key files in force again. After an error it runs on as it was."""
@@ -404,7 +411,7 @@ class Inbox(InboxBase):
 
     async def close(self) -> None:
         """Stops receiving, and leaves the unacknowledged messages with the relays."""
-        await run(self._native.close())
+        await run(self._close())
 
     def __aiter__(self) -> AsyncIterator[Message]:
         return _Loop(self)
@@ -437,5 +444,6 @@ class _Loop(LoopBase[Inbox]):
                 pass
         except Closed:
             self._inbox._native.raise_if_forked()
+            await _process.stay_if_terminating()
             raise StopAsyncIteration from None
         return message

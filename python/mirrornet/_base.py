@@ -2,6 +2,7 @@
 
 import asyncio
 import sys
+import weakref
 from collections.abc import Iterable
 from datetime import datetime, timezone
 from typing import Generic, TypeVar
@@ -12,6 +13,7 @@ from ._grants import Grant, wrap_grant
 from ._message import Message
 from ._quarantine import Quarantine
 from ._records import Card, Dissent, Names, Notice, RelayStatus
+from ._serving import own_attempt, skip_own_drain
 
 
 class AgentBase:
@@ -78,12 +80,14 @@ class AgentBase:
 
     def _close(self) -> _native.Call[None]:
         """In a `finally` or an `except`, it is an exception that has dropped the last calls."""
+        skip_own_drain()
         if sys.exc_info()[1] is not None:
             self._native.keep_keyed_calls()
         return self._native.close()
 
     def _close_after(self, raised: BaseException | None) -> _native.Call[None]:
         """Closes the agent at the end of a `with` block, and hides no exception that ended it."""
+        skip_own_drain()
         if raised is None:
             return self._native.close()
         self._native.keep_keyed_calls()
@@ -113,6 +117,10 @@ class InboxBase:
         """Every relay that has contradicted a majority since the inbox was opened."""
         return [Dissent(relay, n, tuple(senders)) for relay, n, senders in self._native.dissent()]
 
+    def _close(self) -> _native.Call[None]:
+        skip_own_drain()
+        return self._native.close()
+
     def __repr__(self) -> str:
         return f"<Inbox {self._address}>"
 
@@ -123,13 +131,18 @@ AnyInbox = TypeVar("AnyInbox", bound=InboxBase)
 class LoopBase(Generic[AnyInbox]):
     """It must be the native loop's only owner, which learns of an exception as it is dropped."""
 
-    __slots__ = ("_inbox", "_native")
+    __slots__ = ("__weakref__", "_inbox", "_native")
 
     def __init__(self, inbox: AnyInbox) -> None:
         if inbox._auto_ack:
             _process.close_on_sigterm()
         self._inbox = inbox
         self._native = inbox._native.iterate() if inbox._auto_ack else None
+        own_attempt.set(weakref.proxy(self))
+
+    def skip_drain(self) -> None:
+        if self._native is not None:
+            self._native.skip_drain()
 
     def _next(self) -> _native.Call[_native.Message]:
         return self._inbox._native.recv(None) if self._native is None else self._native.next()

@@ -1,5 +1,6 @@
 """What happens once in a process: its logs, a fork, and its exit."""
 
+import asyncio
 import atexit
 import logging
 import multiprocessing
@@ -8,6 +9,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from contextlib import suppress
 from typing import Any, TextIO
 
@@ -20,10 +22,15 @@ _EXIT_UNSENT = 120
 _EXIT_PRIORITY = -1000
 # How many seconds the agents get to close after SIGTERM.
 _SIGTERM_TIMEOUT = 3
+# A SIGTERM this many seconds after the first is the same request: `timeout` and others signal a
+# process and then its group.
+_DUPLICATE_WINDOW = 0.1
 
 _logger = logging.getLogger("mirrornet")
 _starting = threading.Lock()
 _log_thread: threading.Thread | None = None
+# Once SIGTERM has had the workers drain: the time until which another is ignored.
+_duplicates_until: float | None = None
 
 
 def start() -> None:
@@ -42,14 +49,45 @@ def start() -> None:
 def close_on_sigterm() -> None:
     """Has SIGTERM close the agents before it ends the process, unless the program handles it.
 
-    An attempt that it cuts short would otherwise count as a crash.
+    An attempt that it cuts short would otherwise count as a crash. Workers drain first.
     """
     is_main = threading.current_thread() is threading.main_thread()
     if is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, _on_sigterm)
 
 
+async def stay_if_terminating() -> None:
+    """SIGTERM ends the process, so a program does not go on from a consumer that it has stopped."""
+    if _duplicates_until is not None:
+        await asyncio.Event().wait()
+
+
+def block_if_terminating() -> None:
+    if _duplicates_until is not None:
+        threading.Event().wait()
+
+
 def _on_sigterm(*_: object) -> None:
+    global _duplicates_until
+    if _duplicates_until is not None:
+        if _duplicates_until <= time.monotonic():
+            _terminate()
+    elif (drain := _native.drain_all()) is None:
+        _terminate()
+    else:
+        # The handlers may need the main thread, so another waits for them.
+        _duplicates_until = time.monotonic() + _DUPLICATE_WINDOW
+        threading.Thread(target=_signal_after, args=[drain], name="drain", daemon=True).start()
+
+
+def _signal_after(drain: _native.Call[None]) -> None:
+    global _duplicates_until
+    run_blocking(drain)
+    _duplicates_until = 0
+    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+
+
+def _terminate() -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     try:
         freeze_threads(but=[threading.current_thread()])
@@ -67,7 +105,8 @@ def _forward_logs() -> None:
 
 
 def _after_fork() -> None:
-    global _starting, _log_thread
+    global _starting, _log_thread, _duplicates_until
+    _duplicates_until = None
     _starting = threading.Lock()
     _log_thread = None
     _native.after_fork()

@@ -10,7 +10,7 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from types import AsyncGeneratorType, GeneratorType
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias
 
 from . import _native, _process
 from ._errors import Closed
@@ -25,6 +25,20 @@ Handler: TypeAlias = Callable[[Message], Any]
 _NO_MORE = b""
 
 _logger = logging.getLogger("mirrornet")
+
+
+class _Awaited(Protocol):
+    def skip_drain(self) -> None: ...
+
+
+# The attempt that the running code is making, as a handler or as the body of a loop.
+own_attempt: contextvars.ContextVar[_Awaited] = contextvars.ContextVar("own_attempt")
+
+
+def skip_own_drain() -> None:
+    """Keeps a handler that closes its own inbox or agent from waiting for itself to finish."""
+    with suppress(LookupError, ReferenceError):
+        own_attempt.get().skip_drain()
 
 
 def check_serving(
@@ -44,22 +58,30 @@ def check_serving(
     return allowed
 
 
-async def serve_in_tasks(server: _native.Server, handler: Handler) -> None:
+async def serve_in_tasks(
+    inbox: _native.Inbox, handler: Handler, concurrency: int | None, allow: list[str] | None
+) -> None:
     _process.close_on_sigterm()
+    server = inbox.serve(concurrency, allow)
     tasks = _HandlerTasks(handler)
     try:
         with suppress(Closed):
             while True:
                 await tasks.start(await run(server.next()))
     finally:
-        await tasks.stop()
+        await tasks.stop_after(inbox.drain())
+    await _process.stay_if_terminating()
 
 
-def serve_in_threads(server: _native.Server, handler: Handler, close: Callable[[], None]) -> None:
+def serve_in_threads(
+    inbox: _native.Inbox, handler: Handler, concurrency: int | None, allow: list[str] | None
+) -> None:
     _process.close_on_sigterm()
+    server = inbox.serve(concurrency, allow)
     exits: list[BaseException] = []
 
     def handle(attempt: _native.Attempt) -> None:
+        own_attempt.set(attempt)
         try:
             if (message := readable(attempt.message())) is not None:
                 with _span(message):
@@ -67,16 +89,23 @@ def serve_in_threads(server: _native.Server, handler: Handler, close: Callable[[
         except (SystemExit, KeyboardInterrupt) as error:
             # It would end only this thread, so `serve` raises it instead.
             exits.append(error)
-            close()
+            attempt.skip_drain()
+            run_blocking(inbox.close())
         except BaseException as error:
             _fail(attempt, error)
         finally:
             attempt.stop()
 
-    with suppress(Closed):
+    try:
         while True:
             for attempt in run_blocking(server.next()):
                 threading.Thread(target=handle, args=[attempt], name="handler", daemon=True).start()
+    except Closed:
+        pass
+    finally:
+        with suppress(Closed):
+            run_blocking(inbox.drain())
+    _process.block_if_terminating()
     if exits:
         raise exits[0]
 
@@ -103,12 +132,16 @@ class _HandlerTasks:
                 if not task.done():
                     self._watch(attempt, task)
 
-    async def stop(self) -> None:
+    async def stop_after(self, drain: _native.Call[None]) -> None:
         self._is_stopping = True
-        for task, watch in self._running.items():
-            watch.close()
-            task.cancel()
-        await asyncio.gather(*self._running, return_exceptions=True)
+        try:
+            with suppress(Closed):
+                await run(drain)
+        finally:
+            for task, watch in self._running.items():
+                watch.close()
+                task.cancel()
+            await asyncio.gather(*self._running, return_exceptions=True)
 
     def _watch(self, attempt: _native.Attempt, task: asyncio.Task[None]) -> None:
         def cancel() -> None:
@@ -122,6 +155,7 @@ class _HandlerTasks:
         self._running.pop(task).close()
 
     async def _handle(self, attempt: _native.Attempt) -> None:
+        own_attempt.set(attempt)
         try:
             if (message := readable(attempt.message())) is None:
                 return

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from . import _process
 from ._base import AgentBase, InboxBase, LoopBase, StreamBase, distinct_addresses, inbox_address
 from ._checks import Check
 from ._connect import ConnectOptions, start_connecting
@@ -194,13 +195,16 @@ class Agent(AgentBase):
         max_age: float | None = None,
         auto_ack: bool = True,
         shared: bool = False,
+        drain: float | None = None,
         attempts: int | None = None,
         min_tier: Tier | None = None,
         context: str | bytes | None = None,
     ) -> Inbox:
         """Starts receiving at the agent's own address, or at `agent/name`."""
         conversation = context_bytes(context)
-        native = self._native.inbox(name, max_age, attempts, shared, min_tier, conversation)
+        native = self._native.inbox(
+            name, max_age, attempts, (shared, drain), min_tier, conversation
+        )
         return Inbox(native, inbox_address(self.name, name), auto_ack)
 
     def serve(
@@ -210,6 +214,7 @@ class Agent(AgentBase):
         *,
         concurrency: int | None = None,
         shared: bool = False,
+        drain: float | None = None,
         attempts: int | None = None,
         allow: Names | None = None,
         max_age: float | None = None,
@@ -222,12 +227,13 @@ class Agent(AgentBase):
             name,
             max_age=max_age,
             shared=shared,
+            drain=drain,
             attempts=attempts,
             min_tier=min_tier,
             context=context,
         )
         with inbox:
-            serve_in_threads(inbox._native.serve(concurrency, allowed), handler, inbox.close)
+            serve_in_threads(inbox._native, handler, concurrency, allowed)
 
     def reload(self) -> None:
         """Puts the topology and key files in force again. After an error it runs on as it was."""
@@ -303,7 +309,7 @@ class Inbox(InboxBase):
 
     def close(self) -> None:
         """Stops receiving, and leaves the unacknowledged messages with the relays."""
-        run_blocking(self._native.close())
+        run_blocking(self._close())
 
     def __iter__(self) -> Iterator[Message]:
         return _Loop(self)
@@ -329,5 +335,6 @@ class _Loop(LoopBase[Inbox]):
                 pass
         except Closed:
             self._inbox._native.raise_if_forked()
+            _process.block_if_terminating()
             raise StopIteration from None
         return message

@@ -213,17 +213,19 @@ impl Agent {
         name: Option<&str>,
         max_age: Option<f64>,
         attempts: Option<i64>,
-        shared: bool,
+        shared_and_drain: (bool, Option<f64>),
         min_tier: Option<&str>,
         context: Option<PyBackedBytes>,
     ) -> PyResult<Inbox> {
+        let (is_shared, drain) = shared_and_drain;
         let args = InboxArgs {
             min_tier: min_tier.map(tier).transpose()?,
             context: context.map(Context::of),
             name: name.map(str::parse).transpose().map_err(Error::from)?,
             max_age: max_age.map(|age| seconds("max_age", age)).transpose()?,
             attempts: attempts.map(attempt_count).transpose()?,
-            is_shared: shared,
+            is_shared,
+            drain: drain.map(|limit| seconds("drain", limit)).transpose()?,
         };
         self.0.inbox(args).map(Inbox)
     }

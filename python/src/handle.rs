@@ -17,7 +17,10 @@ use tokio::sync::SetOnce;
 use tokio_util::sync::DropGuard;
 
 use crate::{
-    call::Call, convert::value_error, error::Error, process::ProcessLocal,
+    call::Call,
+    convert::value_error,
+    error::Error,
+    process::{Process, ProcessLocal},
     running_agent::RunningAgent,
 };
 
@@ -42,9 +45,9 @@ impl AgentHandle {
         Ok(&self.0.get()?.running.agent)
     }
 
-    /// The agent, unless it has been told to close.
+    /// The agent, unless it has been told to close and has no handlers to wait for.
     pub(crate) fn open(&self) -> Result<&mirrornet::Agent, Error> {
-        if self.0.get()?.running.is_closing() {
+        if self.0.get()?.running.is_closed_to_use() {
             return Err(Error::closed("the agent is closed"));
         }
         self.get()
@@ -62,6 +65,7 @@ impl AgentHandle {
             inboxes.entry(args.name.clone()).or_insert_with(open).clone()
         };
         shared.get()?.require_same(&args)?;
+        Process::current().may_drain.fetch_or(!args.options().drain_limit().is_zero(), Relaxed);
         Ok(InboxHandle { shared, _keeps_open: self.clone() })
     }
 
@@ -116,6 +120,7 @@ pub(crate) struct InboxArgs {
     pub max_age: Option<Duration>,
     pub attempts: Option<u32>,
     pub is_shared: bool,
+    pub drain: Option<Duration>,
     pub min_tier: Option<Tier>,
     pub context: Option<Context>,
 }
@@ -127,6 +132,7 @@ impl InboxArgs {
         let options = self.max_age.into_iter().fold(options, InboxOptions::max_age);
         let options = self.attempts.into_iter().fold(options, InboxOptions::attempts);
         let options = if self.is_shared { options.shared() } else { options };
+        let options = self.drain.into_iter().fold(options, InboxOptions::drain);
         let options = self.min_tier.into_iter().fold(options, InboxOptions::min_tier);
         self.context.into_iter().fold(options, InboxOptions::context)
     }
@@ -168,6 +174,8 @@ impl SharedInbox {
             "number of attempts"
         } else if given.is_shared && !own.is_shared {
             "value of shared"
+        } else if given.drain.is_some_and(|limit| limit != own.options().drain_limit()) {
+            "drain"
         } else if differs(given.min_tier, own.min_tier) || differs(given.context, own.context) {
             "min_tier or context"
         } else {

@@ -18,7 +18,7 @@ use crate::{
     call::Call,
     convert::{names, seconds, type_name},
     error::Error,
-    handle::InboxHandle,
+    handle::{InboxHandle, SharedInbox},
     message::Message,
     payload,
     process::ProcessLocal,
@@ -76,6 +76,17 @@ impl Inbox {
     fn dissent(&self) -> PyResult<Vec<(String, u64, Vec<String>)>> {
         let all = self.0.get()?.inbox().map(mirrornet::Inbox::dissent).into_iter().flatten();
         Ok(all.map(|one| (one.relay.to_string(), one.rounds, names(&one.senders))).collect())
+    }
+
+    /// Lets a worker's handlers finish, unless the call is dropped.
+    fn drain(&self) -> Call {
+        let handle = self.0.clone();
+        Call::unit(async move {
+            if let Some(inbox) = handle.get().ok().and_then(SharedInbox::inbox) {
+                inbox.drain().await;
+            }
+            Ok(())
+        })
     }
 
     fn close(&self) -> Call {
@@ -168,7 +179,7 @@ impl Attempt {
     /// Sends a chunk. If that cannot be done at once, it returns a call that waits for room, whose
     /// result says whether chunks are still wanted. Those of a plain message are dropped.
     fn send(&self, chunk: &Bound<'_, PyAny>) -> PyResult<Option<Call>> {
-        if self.running.get()?.lock().is_none() {
+        if self.running.get()?.lock().is_none() || self.message.inner().is_cancelled() {
             return Ok(Some(Call::new(async { Ok(false) })));
         }
         if self.message.inner().reply_to().is_none() {
@@ -206,6 +217,12 @@ impl Attempt {
 
     fn stop(&self) {
         self.end(End::Stopped);
+    }
+
+    fn skip_drain(&self) {
+        if let Ok(running) = self.running.get() {
+            running.lock().iter().for_each(mirrornet::Attempt::skip_drain);
+        }
     }
 }
 
@@ -245,6 +262,10 @@ impl Loop {
             *current.lock() = Some(attempt);
             Ok(message)
         })
+    }
+
+    fn skip_drain(&self) {
+        self.current.lock().iter().for_each(Attempt::skip_drain);
     }
 
     /// Says that the loop was left, and not why. A wrapper may have dropped the message unread.

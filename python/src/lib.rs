@@ -47,7 +47,7 @@ mod _native {
         payload::Labelled,
         process::after_fork,
         run_command_line,
-        running_agent::close_all,
+        running_agent::{close_all, drain_all},
         sending::Sent,
         stream::Stream,
         wakeup::Wakeup,

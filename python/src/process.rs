@@ -19,6 +19,12 @@ pub(crate) struct Process {
     pub logs: LogBuffer,
     /// One task for each agent, which ends when the agent has closed.
     pub agents: TaskTracker,
+    /// Whether it has ever opened an inbox that drains.
+    pub may_drain: AtomicBool,
+    /// Cancelled when SIGTERM has every agent drain.
+    pub draining: CancellationToken,
+    /// A token for each agent that has yet to drain.
+    pub undrained: TaskTracker,
     /// Cancelled when the process exits, which closes every agent.
     pub exiting: CancellationToken,
     /// Cancelled when it is Ctrl-C that ends the process.

@@ -13,7 +13,10 @@ use mirrornet_agent::{AgentExt, Ending};
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use tokio::{sync::SetOnce, time::timeout};
-use tokio_util::sync::{CancellationToken, DropGuard};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::task_tracker::TaskTrackerToken,
+};
 
 use crate::{call::Call, error::Error, process::Process};
 
@@ -43,12 +46,17 @@ impl RunningAgent {
             unsent: Mutex::default(),
             closed: SetOnce::new(),
         });
-        process.agents.spawn(running.clone().close_when_asked(process));
+        process.agents.spawn(running.clone().close_when_asked(process, process.undrained.token()));
         (running, guard)
     }
 
     pub(crate) fn is_closing(&self) -> bool {
         self.closing.is_cancelled()
+    }
+
+    /// The handlers that a closing agent waits for may go on using it.
+    pub(crate) fn is_closed_to_use(&self) -> bool {
+        self.is_closing() && !self.agent.must_drain()
     }
 
     /// Starts to close, which goes on whether or not the future is polled.
@@ -66,7 +74,10 @@ impl RunningAgent {
         self.begin_closing();
         let ending = if interrupted { Ending::Interrupted } else { Ending::Failed };
         let this = self.clone();
-        let stopping = async move { this.agent.stop_sending(ending).await };
+        let stopping = async move {
+            this.agent.drain().await;
+            this.agent.stop_sending(ending).await;
+        };
         let stopped = Process::current().runtime().spawn(stopping);
         async move {
             stopped.await.ok();
@@ -79,7 +90,18 @@ impl RunningAgent {
         self.closing.cancel();
     }
 
-    async fn close_when_asked(self: Arc<Self>, process: &Process) {
+    async fn close_when_asked(self: Arc<Self>, process: &Process, undrained: TaskTrackerToken) {
+        tokio::select! {
+            () = self.closing.cancelled() => {}
+            () = process.draining.cancelled() => {}
+        }
+        // At exit no handler runs any more, and a drain that has begun and is dropped is over.
+        tokio::select! {
+            biased;
+            () = self.agent.drain() => {}
+            () = process.exiting.cancelled() => {}
+        }
+        drop(undrained);
         self.closing.cancelled().await;
         if process.has_raised.load(Relaxed) {
             self.agent.keep_keyed_calls();
@@ -103,6 +125,20 @@ impl RunningAgent {
         };
         self.closed.set(closed).ok();
     }
+}
+
+/// Lets the handlers of every worker in this process finish, if it has any workers.
+#[pyfunction]
+pub(crate) fn drain_all() -> Option<Call> {
+    let process = Process::current();
+    process.may_drain.load(Relaxed).then(|| {
+        process.draining.cancel();
+        process.undrained.close();
+        Call::unit(async {
+            process.undrained.wait().await;
+            Ok(())
+        })
+    })
 }
 
 /// Closes every agent of this process. Its result says whether submitted messages failed with no

@@ -39,10 +39,12 @@ def running(*command, **options):
             process.kill()
 
 
-def python(source, *args):
+def python(source, *args, **options):
     """Starts a script, which has `mirrornet` and the usual modules, and its arguments in `args`."""
     head = "import asyncio, os, sys, threading, time, mirrornet\nargs = sys.argv[1:]\n"
-    return running(sys.executable, "-u", "-c", head + textwrap.dedent(source), *map(str, args))
+    return running(
+        sys.executable, "-u", "-c", head + textwrap.dedent(source), *map(str, args), **options
+    )
 
 
 def outcome(process):

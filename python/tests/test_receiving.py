@@ -2,6 +2,7 @@ import asyncio
 import contextlib
 
 import pytest
+from support import until
 
 import mirrornet
 
@@ -194,22 +195,20 @@ async def test_closing_ends_a_loop_and_fails_a_receive(bob, box):
         await receiving
 
 
-async def test_an_inbox_has_one_consumer_until_it_closes(three, net, bob, box):
+async def test_a_second_consumer_stands_by_until_the_first_closes(three, net, bob, box):
     async with mirrornet.connect(net.topology, name="bob") as second:
-        async with bob.inbox(box):
-            with pytest.raises(mirrornet.InboxInUse):
-                await second.inbox(box).recv()
-        assert (await second.inbox(box).recv()).payload == 1
+        async with bob.inbox(box) as first:
+            await first.recv()
+            standby = await second.inbox(box).__aenter__()
+            await until(lambda: [it.kind for it in standby.notices()] == ["second_consumer"])
+        assert (await standby.recv()).payload == 1
 
 
 async def test_an_agent_that_is_let_go_frees_its_inbox(three, net, bob, box):
     inbox = (await mirrornet.connect(net.topology, name="bob")).inbox(box)
     (await inbox.recv()).ack()
     del inbox
-    while True:
-        with contextlib.suppress(mirrornet.InboxInUse):
-            assert (await bob.inbox(box).recv()).payload == 2
-            break
+    assert (await bob.inbox(box).recv()).payload == 2
 
 
 async def test_a_message_past_max_age_is_a_notice(alice, bob, box):

@@ -64,6 +64,25 @@ impl Drop for ProcessGroup {
     }
 }
 
+/// An idle child in a group of its own. Only a signal to every process, such as systemd's, ends it.
+pub(crate) struct Sentinel(tokio::sync::Mutex<(Child, Option<tokio::process::ChildStdin>)>);
+
+impl Sentinel {
+    pub(crate) fn spawn() -> io::Result<Self> {
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", "read -r line"]).current_dir("/").env_clear().process_group(0);
+        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        let mut child = shell.spawn()?;
+        // Waiting for the child would close its input, which is to end with this process.
+        let input = child.stdin.take();
+        Ok(Self((child, input).into()))
+    }
+
+    pub(crate) async fn signalled(&self) {
+        self.0.lock().await.0.wait().await.ok();
+    }
+}
+
 impl Watchdog {
     fn send_groups(&mut self) {
         let groups: Vec<String> =

@@ -17,7 +17,9 @@ use tokio_util::{
     task::{TaskTracker, task_tracker::TaskTrackerToken},
 };
 
-use super::{dead_letters, guarded::GuardedInbox, journal::Journal, source::MessageSource};
+use super::{
+    dead_letters, drain::Drain, guarded::GuardedInbox, journal::Journal, source::MessageSource,
+};
 use crate::{
     attempts::{self, Action, Attempts, End, Handling},
     calls::lanes::CallLanes,
@@ -44,6 +46,7 @@ pub(super) struct Consumer {
     sends: TaskTracker,
     /// It is cancelled once no more messages are given out.
     pub closing: CancellationToken,
+    pub drain: Drain,
     /// It is cancelled once the sends are given up too.
     closed: CancellationToken,
 }
@@ -62,6 +65,7 @@ impl Consumer {
         guarded: Arc<GuardedInbox>,
         lanes: Arc<CallLanes>,
         limit: u32,
+        drain: Duration,
     ) -> Result<Arc<Self>, InboxError> {
         let membership = &guarded.membership;
         if let Some(dir) = guarded.inbox.lock_id().and(guarded.inbox.dir()) {
@@ -78,6 +82,7 @@ impl Consumer {
             runtime: Handle::current(),
             sends: TaskTracker::new(),
             closing: CancellationToken::new(),
+            drain: Drain::new(drain),
             closed,
         }))
     }
@@ -209,7 +214,8 @@ impl Consumer {
             let message = message.and_then(|message| self.unless_given_up(state, message));
             let started = message.and_then(|message| state.attempts.start(message, handling));
             self.carry_out(state);
-            if started.is_some() {
+            if let Some(message) = &started {
+                self.membership().taken.remove(message.arrival());
                 return Ok(started);
             }
         }
@@ -243,6 +249,8 @@ impl Consumer {
 
     /// An attempt that `next` began is over.
     pub(super) fn end(self: &Arc<Self>, message: &Message, end: End) {
+        // Its handler may have ended only because it was cancelled, which says nothing of the work.
+        let end = if message.is_taken() { End::Stopped } else { end };
         let end = self.end_call(message, &end).unwrap_or_else(|| cap_pause_at_expiry(message, end));
         self.drive(|attempts| attempts.handle_end(now().tick, &message.arrival().copy_id(), end));
     }
@@ -288,6 +296,26 @@ impl Consumer {
         self.settle(message, Some(reason));
     }
 
+    /// If it is one that drains: gives out no more messages, and waits for the attempts under way.
+    pub(super) async fn drain(&self) {
+        if self.drain.over.is_cancelled() {
+            return;
+        }
+        self.closing.cancel();
+        self.inbox().wake();
+        self.membership().want_none();
+        self.drain.run(self.inbox().address(), || self.left_to_drain()).await;
+    }
+
+    /// How many attempts a drain would wait for.
+    pub(super) fn left_to_drain(&self) -> usize {
+        self.drain.left(&self.state.lock().attempts)
+    }
+
+    pub(super) fn skip_drain(&self, message: &Message) {
+        self.drain.skip(&self.state.lock().attempts, message.arrival().copy_id());
+    }
+
     /// Gives out no more messages, waits for the last sends, and closes the state.
     pub(super) async fn close(self: &Arc<Self>) -> Result<(), InboxError> {
         self.finish().await;
@@ -300,6 +328,7 @@ impl Consumer {
 
     /// Like `close`, without waiting for it.
     pub(super) fn close_soon(self: &Arc<Self>) {
+        self.drain.over.cancel();
         if self.sends.is_empty() {
             return self.stop();
         }
@@ -309,6 +338,7 @@ impl Consumer {
 
     /// Gives out no more messages, and gives the last replies and dead letters time to be stored.
     pub(super) async fn finish(self: &Arc<Self>) {
+        self.drain().await;
         self.closing.cancel();
         self.membership().want_none();
         self.sends.close();
@@ -332,6 +362,7 @@ impl Consumer {
 
     fn end_attempts(self: &Arc<Self>) {
         self.closing.cancel();
+        self.drain.over.cancel();
         self.closed.cancel();
         self.drive(|attempts| attempts.handle_close(now().tick));
         self.control.close();
@@ -382,6 +413,7 @@ impl Consumer {
         self.carry_out(state);
         if state.attempts.has_waiting() || self.closing.is_cancelled() {
             self.inbox().wake();
+            self.drain.changed.notify_waiters();
         }
     }
 

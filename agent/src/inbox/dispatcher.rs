@@ -73,6 +73,11 @@ impl Dispatcher {
         result.map(|()| attempts)
     }
 
+    /// Waits until the inbox, which is closing, waits for no attempt any more.
+    pub(super) async fn drained(&self) {
+        self.consumer.drain.over.cancelled().await;
+    }
+
     /// The attempt at a message that the consumer has given out, unless its sender is not allowed.
     fn begin(&self, message: Message, room: OwnedSemaphorePermit) -> Option<Attempt> {
         message.call.iter().for_each(|call| call.restart());
@@ -107,7 +112,7 @@ impl Attempt {
     /// Whether [`finish`](Self::finish) would send its reply.
     pub fn wants_reply(&self) -> bool {
         self.message.call.as_ref().is_some_and(|call| {
-            !call.is_cancelled()
+            !self.message.is_cancelled()
                 && (self.consumer.is_running(&self.message) || call.is_in_mid_stream())
         })
     }
@@ -125,6 +130,12 @@ impl Attempt {
     /// Ends the attempt without a reply of the handler's.
     pub fn end(mut self, end: End) {
         self.end = Some(end);
+    }
+
+    /// Has no [drain](crate::Inbox::drain) wait for this attempt. That is for a handler which closes
+    /// its own inbox or agent, and would wait for itself.
+    pub fn skip_drain(&self) {
+        self.consumer.skip_drain(&self.message);
     }
 
     pub(super) fn reject(&self, reason: &str) {

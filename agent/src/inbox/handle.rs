@@ -101,6 +101,13 @@ impl Inbox {
         self.0.inbox().dissent()
     }
 
+    /// If the inbox has [time to drain](crate::InboxOptions::drain), as a worker's has: takes no more
+    /// messages, and waits that long for the attempts under way. Cancelling the wait ends that time.
+    /// [`close`](Self::close) begins with this.
+    pub async fn drain(&self) {
+        self.0.drain().await;
+    }
+
     /// Stops receiving, as dropping it does, and waits until the acknowledgements are on disk and
     /// its state is unlocked. Replies and dead letters that are on their way get 5 seconds first.
     /// A waiting `recv` fails.

@@ -25,7 +25,14 @@ pub(super) async fn serve<R: Into<Payload>>(
             Some(()) = running.next() => {}
             attempt = dispatcher.next_of_many() => match attempt {
                 Ok(attempt) => running.push(run(attempt, &handler, &stop, awaits_cancelled)),
-                Err(InboxError::Closed) => return Ok(()),
+                Err(InboxError::Closed) => {
+                    tokio::select! {
+                        biased;
+                        () = dispatcher.drained() => {}
+                        _ = running.count() => {}
+                    }
+                    return Ok(());
+                }
                 Err(error) => return Err(error),
             },
         }

@@ -30,13 +30,14 @@ impl Inboxes {
     pub(crate) async fn open(&self, options: InboxOptions) -> Result<Inbox, InboxError> {
         self.guard.prepare(self.lanes.roles.network()).await.map_err(InboxError::Guard)?;
         let attempts = options.attempts;
+        let drain = options.drain_limit();
         let name = options.receive.name.clone();
         let last = self.memberships.lock().get(&name).and_then(Weak::upgrade);
         if let Some(last) = last.filter(|last| last.inbox.ensure_open().is_err()) {
             last.ended.cancelled().await;
         }
         let guarded = GuardedInbox::open(&self.lanes, &self.guard, options).await?;
-        let consumer = Consumer::new(guarded, self.lanes.clone(), attempts)?;
+        let consumer = Consumer::new(guarded, self.lanes.clone(), attempts, drain)?;
         let mut memberships = self.memberships.lock();
         memberships.retain(|_, membership| membership.strong_count() > 0);
         memberships.insert(name, Arc::downgrade(consumer.membership()));
@@ -52,6 +53,16 @@ impl Inboxes {
         if let Some(consumer) = consumer {
             consumer.settle(request, None);
         }
+    }
+
+    /// See [`Inbox::drain`].
+    pub(crate) async fn drain(&self) {
+        join_all(self.all().iter().map(|consumer| consumer.drain())).await;
+    }
+
+    /// Whether a drain has any attempt to wait for.
+    pub(crate) fn must_drain(&self) -> bool {
+        self.all().iter().any(|consumer| consumer.left_to_drain() > 0)
     }
 
     /// Has every inbox give out no more messages, and waits for its last replies and dead letters.

@@ -8,6 +8,7 @@
 mod consumer;
 mod dead_letters;
 mod dispatcher;
+mod drain;
 mod guarded;
 mod handle;
 mod handler;

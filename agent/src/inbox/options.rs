@@ -13,6 +13,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::attempts::Handling;
 
+/// How long a worker that is stopped may go on with its attempts, unless it is told otherwise.
+const DEFAULT_DRAIN: Duration = Duration::from_secs(20);
+
 /// Which inbox to open, and what to ask of its messages.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct InboxOptions {
@@ -20,6 +23,7 @@ pub struct InboxOptions {
     pub(super) requirements: Requirements,
     pub(super) attempts: u32,
     pub(super) is_shared: bool,
+    drain: Option<Duration>,
 }
 
 impl Default for InboxOptions {
@@ -29,6 +33,7 @@ impl Default for InboxOptions {
             requirements: Default::default(),
             attempts: 5,
             is_shared: false,
+            drain: None,
         }
     }
 }
@@ -60,6 +65,17 @@ impl InboxOptions {
     /// and any others stand by to take over from it.
     pub fn shared(self) -> Self {
         Self { is_shared: true, ..self }
+    }
+
+    /// Gives the attempts that are under way this long to finish when the inbox or its agent closes.
+    /// The default is 20 seconds if it is [shared](Self::shared), and otherwise none.
+    pub fn drain(self, limit: Duration) -> Self {
+        Self { drain: Some(limit), ..self }
+    }
+
+    /// How long it [drains](Self::drain) for.
+    pub fn drain_limit(&self) -> Duration {
+        self.drain.unwrap_or(if self.is_shared { DEFAULT_DRAIN } else { Duration::ZERO })
     }
 
     /// Rejects messages whose effective tier is lower. It can only add to what the topology asks.

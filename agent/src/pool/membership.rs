@@ -10,7 +10,7 @@ use std::{
     collections::HashSet,
     sync::{
         Arc, Weak,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -45,6 +45,8 @@ pub(crate) struct Membership {
     /// The number of its term as the leader, or 0.
     term: AtomicU64,
     terms: watch::Sender<u64>,
+    /// Whether it has said that it stands by, and has not led since.
+    has_stood_by: AtomicBool,
     confirmed: Notify,
     pub taken: Arc<TakenMessages>,
     /// It is cancelled once the consumer has left.
@@ -156,6 +158,7 @@ impl Membership {
             state: Mutex::new(state),
             term: term.into(),
             terms: watch::Sender::new(term),
+            has_stood_by: AtomicBool::new(false),
             confirmed: Notify::new(),
             taken: Arc::default(),
             ended: CancellationToken::new(),
@@ -175,11 +178,7 @@ impl Membership {
     /// The next task, if there is one now. The inbox is woken when there may be another.
     pub(crate) fn try_recv(&self) -> Result<Option<Task>, InboxError> {
         let pool = &mut self.state.lock().pool;
-        let task = self.inbox.drive_if_open(|receiver, now| pool.poll_task(now, receiver))?;
-        if let Some(task) = task.as_ref().filter(|_| self.is_shared) {
-            self.taken.ids.lock().remove(&task.arrival.copy_id());
-        }
-        Ok(task)
+        self.inbox.drive_if_open(|receiver, now| pool.poll_task(now, receiver))
     }
 
     /// See [`Pool::want`].
@@ -325,6 +324,10 @@ impl Membership {
         let term = pool.term().unwrap_or(0);
         if self.term.swap(term, Relaxed) != term {
             self.terms.send_replace(term);
+            if term > 0 && self.has_stood_by.swap(false, Relaxed) {
+                let inbox = self.inbox.address();
+                tracing::info!(event = "took_over", %inbox, "{inbox}: this consumer has taken over");
+            }
         }
         let new = Awaited {
             messages: pool.awaits_messages(),
@@ -354,7 +357,10 @@ impl Membership {
                 let cleared = task::clear_inbox(company.roles.clone(), address, now().wall);
                 company.runtime.spawn(self.ended.clone().run_until_cancelled_owned(cleared));
             }
-            Event::StandsBy => self.inbox.report_standing_by(),
+            Event::StandsBy => {
+                self.has_stood_by.store(true, Relaxed);
+                self.inbox.report_standing_by();
+            }
         }
     }
 }
@@ -373,6 +379,14 @@ impl TakenMessages {
                 return;
             }
             changed.await;
+        }
+    }
+
+    /// A new attempt at a message begins, so it is this consumer's again.
+    pub(crate) fn remove(&self, message: &Arrival) {
+        let ids = &mut *self.ids.lock();
+        if !ids.is_empty() {
+            ids.remove(&message.copy_id());
         }
     }
 

@@ -32,7 +32,13 @@ Handler = Callable[[Call], Awaitable[Any]]
 
 
 async def serve_calls(
-    link: AnyAgent, inbox: str, allow: Iterable[str], adapter: str, handler: Handler
+    link: AnyAgent,
+    inbox: str,
+    allow: Iterable[str],
+    adapter: str,
+    handler: Handler,
+    *,
+    shared: bool = False,
 ) -> None:
     """Answers calls, several at a time, until it is cancelled or `link` closes."""
     allowed = sorted(set(allow))
@@ -43,7 +49,7 @@ async def serve_calls(
     # short by a crash fails, and its tools do not run again.
     concurrency = len(allowed) * (MAX_CALLS + 1)
     await server.link.serve(
-        inbox, server.handle, concurrency=concurrency, attempts=1, allow=allowed
+        inbox, server.handle, concurrency=concurrency, shared=shared, attempts=1, allow=allowed
     )
 
 

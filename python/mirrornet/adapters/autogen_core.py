@@ -68,10 +68,12 @@ async def serve(
     allow: Iterable[str],
     types: Iterable[type],
     topics: Iterable[str] = (),
+    shared: bool = False,
 ) -> None:
     """Serves one agent type of a started runtime, until cancelled or `link` closes.
 
     The agents in `allow` may send to it under any key, and publish to the topic types in `topics`.
+    With `shared` it is one of a pool of workers, which suits agents that keep no state.
     """
     codec = _Codec(types)
     open_topics = {topics} if isinstance(topics, str) else set(topics)
@@ -91,7 +93,7 @@ async def serve(
                     return await runtime.publish_message(message, TopicId(topic, key))
         raise ValueError(f"there is no method {call.method!r}")
 
-    await serve_calls(link, inbox, allow, "autogen-core", handle)
+    await serve_calls(link, inbox, allow, "autogen-core", handle, shared=shared)
 
 
 class _Codec:

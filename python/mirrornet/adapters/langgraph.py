@@ -13,6 +13,7 @@ with requires("LangGraph 1.3", "pip install 'mirrornet[langgraph]'"):
     from langchain_core.runnables import Runnable, RunnableConfig
     from langchain_core.runnables.base import coerce_to_runnable
     from langgraph.callbacks import GraphCallbackHandler, GraphInterruptEvent, GraphResumeEvent
+    from langgraph.checkpoint.memory import InMemorySaver
     from langgraph.types import Command, Overwrite, Send
 
     from ._codec import Codec
@@ -77,13 +78,17 @@ async def serve(
     inbox: str,
     allow: Iterable[str],
     types: Iterable[type] = (),
+    shared: bool = False,
 ) -> None:
     """Serves a function, runnable or compiled graph to `allow`, until cancelled or `link` closes.
 
     Its `thread_id` is the caller's name, a slash and the caller's own, so that no caller can
-    resume another's checkpoints.
+    resume another's checkpoints. With `shared` it is one of a pool of workers, so a graph's
+    checkpointer must be one that they all use.
     """
     runnable = coerce_to_runnable(node)
+    if shared and isinstance(getattr(runnable, "checkpointer", None), InMemorySaver):
+        raise ValueError("a pool's workers cannot share a checkpointer that is in memory")
     codec = _codec(types)
 
     async def handle(call: Call) -> Any:
@@ -103,7 +108,7 @@ async def serve(
             raise NotImplementedError("a served graph cannot interrupt: do it in the calling graph")
         return codec.dump(update)
 
-    await serve_calls(link, inbox, allow, "langgraph", handle)
+    await serve_calls(link, inbox, allow, "langgraph", handle, shared=shared)
 
 
 class _Interrupts(GraphCallbackHandler):

@@ -1,5 +1,6 @@
 import asyncio
 import json
+from contextlib import AsyncExitStack
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from uuid import uuid4
@@ -14,6 +15,7 @@ from langchain_core.messages import (
     SystemMessage,
     ToolMessage,
 )
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, Overwrite, Send
 from servers.langgraph_nodes import TYPES, Mood, Report, Source, research
@@ -21,7 +23,7 @@ from servers.langgraph_nodes import TYPES, Mood, Report, Source, research
 import mirrornet
 import mirrornet.blocking
 from mirrornet.adapters._caller import Caller
-from mirrornet.adapters.langgraph import RemoteNode
+from mirrornet.adapters.langgraph import RemoteNode, serve
 
 
 @pytest.fixture(scope="module")
@@ -176,3 +178,25 @@ async def test_cancelling_the_graph_cancels_the_remote_node(alice, bob):
     await bob.says("step began")
     run.cancel()
     await bob.says("step was cancelled")
+
+
+async def test_a_pool_of_nodes_shares_the_calls():
+    answered = set()
+
+    def worker(number):
+        return lambda state: answered.add(number) or {}
+
+    async with mirrornet.testing.network(relays=3) as net, AsyncExitStack() as stack:
+        for number in range(2):
+            link = await stack.enter_async_context(mirrornet.connect(net.topology, name="bob"))
+            serving = serve(link, worker(number), inbox="pool", allow=["alice"], shared=True)
+            stack.callback(asyncio.ensure_future(serving).cancel)
+        alice = await stack.enter_async_context(mirrornet.connect(net.topology, name="alice"))
+        node = RemoteNode(alice, "bob/pool")
+        while len(answered) < 2:
+            await asyncio.gather(*(node.ainvoke({}) for _ in range(4)))
+
+        graph = StateGraph(MessagesState).add_node("one", worker(0)).add_edge(START, "one")
+        remembers = graph.compile(checkpointer=InMemorySaver())
+        with pytest.raises(ValueError, match="in memory"):
+            await serve(link, remembers, inbox="other", allow=["alice"], shared=True)

@@ -186,3 +186,25 @@ async fn workers_that_start_together_form_one_pool() {
     let (last, ..) = select_all(workers.iter().map(|(_, inbox)| Box::pin(next(inbox)))).await;
     assert_eq!(text(&last), "last");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn worker_that_is_closed_lets_its_handler_finish_and_use_the_agent() {
+    let net = Net::new(3).started();
+    let alice = connect(&net, "alice").await;
+    let (bob, inbox) = consumer(&net, "worker", shared()).await;
+    let begun = Notify::new();
+    let serving = inbox.serve(ServeOptions::default(), async |_| {
+        begun.notify_one();
+        until_async("the close", async || inbox.try_recv().is_err()).await;
+        bob.send("carol", "news").await?;
+        Ok("finished")
+    });
+    let closing = async {
+        begun.notified().await;
+        bob.close().await
+    };
+    let (served, closed, reply) = tokio::join!(serving, closing, alice.request("bob", "work"));
+    served.unwrap();
+    closed.unwrap();
+    assert_eq!(text(&reply.unwrap()), "finished");
+}

@@ -2,6 +2,7 @@
 
 mod attempts;
 mod headers;
+mod pools;
 mod requests;
 mod streams;
 

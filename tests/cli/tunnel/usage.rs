@@ -62,13 +62,24 @@ fn a_mistake_on_the_command_line_is_named() {
 }
 
 #[test]
-fn a_port_or_an_inbox_that_is_taken_is_named() {
+fn a_second_server_stands_by_and_takes_over() {
+    let net = Net::new(3).started();
+    let upstream = Upstream::new();
+    let first = upstream.serve(&net, "web", "");
+    net.mirror("send --as alice --to bob/web --wait delivered --volatile hello").exits(5);
+    let mut second = upstream.serve(&net, "web", "");
+    second.says("this one stands by");
+    first.stop();
+    second.says("this consumer has taken over");
+    let stray = net.mirror("send --as alice --to bob/web --wait delivered --volatile hello");
+    stray.exits(5).says("not a tunnel's message");
+}
+
+#[test]
+fn a_port_that_is_taken_is_named() {
     let net = Net::new(3);
     let upstream = Upstream::new();
-    let _server = upstream.serve(&net, "web", "");
     let port = upstream.port();
-    let serve = format!("tunnel serve --as bob --inbox web --allow alice --upstream {port}");
-    net.mirror(&serve).exits(1).says("already receiving at bob/web");
     let listen = format!("tunnel listen --as alice --to bob/web --listen {port}");
     net.mirror(&listen).exits(1).says(&format!("cannot listen on 127.0.0.1:{port}"));
 }

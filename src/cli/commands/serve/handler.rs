@@ -27,7 +27,7 @@ use crate::cli::{
     failure::{Failure, Result},
     log,
     options::guard::LabelOptions,
-    process_group::ProcessGroup,
+    process_group::{ProcessGroup, Sentinel},
 };
 use crate::{Format, Message, Payload};
 
@@ -47,6 +47,12 @@ pub(crate) struct Handler {
     pub format: Format,
     pub labels: LabelOptions,
     pub max_output: u64,
+    /// It is there if a command may go on for a while after `stop`.
+    pub sentinel: Option<Sentinel>,
+    /// Once it is cancelled, no command starts.
+    pub stop: CancellationToken,
+    /// Once it is cancelled, the running commands are cut short.
+    pub drained: CancellationToken,
 }
 
 pub(crate) enum HandlerExit {
@@ -54,18 +60,15 @@ pub(crate) enum HandlerExit {
     Done(Payload),
     /// It failed. The reason is for the sender, and includes nothing that the command wrote.
     Failed(String),
-    /// Its caller wants no more of it.
+    /// Its caller wants no more of it, or it has gone to another consumer.
     Cancelled,
     Interrupted,
 }
 
 impl Handler {
     /// An error means that the command could not be started, which is no fault of the message.
-    pub(crate) async fn run(
-        &self,
-        message: &Message,
-        stop: &CancellationToken,
-    ) -> io::Result<HandlerExit> {
+    pub(crate) async fn run(&self, message: &Message) -> io::Result<HandlerExit> {
+        let stop = &self.stop;
         if stop.is_cancelled() {
             return Ok(HandlerExit::Interrupted);
         }
@@ -82,7 +85,7 @@ impl Handler {
         };
         let outcome = tokio::select! {
             biased;
-            () = stop.cancelled() => HandlerExit::Interrupted,
+            () = self.drained.cancelled() => HandlerExit::Interrupted,
             () = message.cancelled() => HandlerExit::Cancelled,
             never = feed => never,
             result = self.answer(message, &mut group.leader, stdout.as_mut()) => match result {
@@ -98,10 +101,21 @@ impl Handler {
         let wait = match outcome {
             HandlerExit::Failed(_) if was_signalled => STOP_AFTER_SIGNAL,
             HandlerExit::Cancelled => Duration::ZERO,
+            HandlerExit::Done(_) if self.sentinel.is_some() && !stop.is_cancelled() => {
+                STOP_AFTER_EXIT.min(began.elapsed() / 50)
+            }
             HandlerExit::Done(_) => STOP_AFTER_EXIT.min(began.elapsed() / 8),
             _ => STOP_AFTER_EXIT,
         };
-        if wait.as_millis() > 0 && timeout(wait, stop.cancelled()).await.is_ok() {
+        // A command that is given time to finish may succeed after the stop, if it was not signalled.
+        let sentinel = self.sentinel.as_ref().filter(|_| matches!(outcome, HandlerExit::Done(_)));
+        let signalled = async {
+            stop.cancelled().await;
+            if let Some(sentinel) = sentinel {
+                sentinel.signalled().await;
+            }
+        };
+        if wait.as_millis() > 0 && timeout(wait, signalled).await.is_ok() {
             return Ok(HandlerExit::Interrupted);
         }
         Ok(outcome)

@@ -18,6 +18,7 @@ use crate::cli::{
         AgentOptions, GlobalOptions, MetricsOptions, duration,
         guard::{CheckOptions, IncomingOptions, LabelOptions},
     },
+    process_group::Sentinel,
     stdio::Stream,
 };
 use crate::{Agent, GrantError, HandlerError, InboxOptions, Message, Name, Payload, ServeOptions};
@@ -28,7 +29,8 @@ const DEFAULT_CONCURRENCY: usize = 32;
 const EXAMPLES: &str = "\
 Examples:
   mirror serve --as bob --inbox shout -- tr a-z A-Z
-  mirror serve --as bob --inbox review --allow alice -- python3 review.py";
+  mirror serve --as bob --inbox review --allow alice -- python3 review.py
+  mirror serve --as bob --inbox jobs --shared --concurrency 1 -- ./job.sh";
 
 /// Run a command for each message, and reply with its output
 ///
@@ -49,9 +51,10 @@ Examples:
 /// value. A command whose caller gives up is cut short.
 ///
 /// Each command has its own process group, which is killed when the command exits or `serve` dies.
-/// A command that is cut short gets SIGTERM, and SIGKILL 2 s later. When stopped, `serve` gives
-/// finished replies 5 s to be stored, and unfinished messages come again, except that a stream
-/// which has begun ends with an error.
+/// A command that is cut short gets SIGTERM, and SIGKILL 2 s later. When stopped, `serve` starts
+/// no more commands, and cuts short those that are running after --drain. It gives finished replies
+/// 5 s to be stored. Unfinished messages come again, except that a stream which has begun ends with
+/// an error.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
@@ -64,6 +67,10 @@ pub(crate) struct Args {
     /// of the address gets them all, and any others stand by
     #[arg(long)]
     shared: bool,
+    /// When stopped, how long the running commands get to finish [default: 20s with --shared, and
+    /// otherwise none]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    drain: Option<Duration>,
     /// Serve only these agents, and reject the others' messages [default: every agent]
     #[arg(long, value_name = "AGENT,...", value_delimiter = ',')]
     allow: Vec<Name>,
@@ -102,6 +109,8 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
     handler::require_executable(&args.command[0])?;
     let builder = args.metrics.add_to(args.agent.builder(global));
     let agent = agent::start(args.checks.add_to(builder))?;
+    let inbox_options = args.inbox_options();
+    let drains = !inbox_options.drain_limit().is_zero();
     let handler = Handler {
         program: args.command[0].clone(),
         args: args.command[1..].to_vec(),
@@ -109,12 +118,13 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
         format: args.format.into(),
         labels: args.labels.clone(),
         max_output: agent::topology(&agent).limits().max_message,
+        sentinel: drains.then(Sentinel::spawn).and_then(io::Result::ok),
+        stop: stop.clone(),
+        drained: CancellationToken::new(),
     };
-    let options = InboxOptions::default().attempts(args.attempts);
-    let options = args.inbox.clone().into_iter().fold(options, InboxOptions::name);
-    let options = if args.shared { options.shared() } else { options };
-    let inbox = agent.inbox_with(args.incoming.add_to(options)).await?;
-    tracing::info!("serving at {}", inbox.address());
+    let inbox = agent.inbox_with(inbox_options).await?;
+    let role = if args.shared { ", as a worker in its pool" } else { "" };
+    tracing::info!("serving at {}{role}", inbox.address());
 
     let options = args.serve_options().until(stop.clone()).await_cancelled();
     let server = Server { agent, handler, scope: args.scope, stop, failure: OnceLock::new() };
@@ -123,7 +133,15 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
         server.stop_for(connectivity::watch_until_refused(&server.agent).await);
         std::future::pending().await
     };
+    let draining = async {
+        server.stop.cancelled().await;
+        inbox.drain().await;
+        server.handler.drained.cancel();
+        std::future::pending().await
+    };
     let served = tokio::select! {
+        biased;
+        never = draining => never,
         served = serving => served,
         never = watching => never,
     };
@@ -133,6 +151,13 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
 }
 
 impl Args {
+    fn inbox_options(&self) -> InboxOptions {
+        let options = InboxOptions::default().attempts(self.attempts);
+        let options = self.inbox.clone().into_iter().fold(options, InboxOptions::name);
+        let options = self.drain.into_iter().fold(options, InboxOptions::drain);
+        self.incoming.add_to(if self.shared { options.shared() } else { options })
+    }
+
     fn serve_options(&self) -> ServeOptions {
         let options = match self.concurrency {
             Some(commands) => ServeOptions::default().concurrency(commands.into()),
@@ -164,7 +189,7 @@ impl Server {
                 Err(error) => return Err(HandlerError::refused(error)),
             }
         }
-        match self.handler.run(message, &self.stop).await {
+        match self.handler.run(message).await {
             Ok(HandlerExit::Done(output)) => Ok(output),
             // Every command would fail in the same way, and make the whole mailbox dead letters.
             Ok(HandlerExit::Failed(_))
