@@ -64,6 +64,12 @@ pub enum Lie {
     StretchReceipt,
     /// Tells a consumer, unasked, that its subscription is shared, replaced or refused.
     FalseSubscription,
+    /// Tells a consumer that its address has no other.
+    ClaimAlone,
+    /// Tells a consumer that an earlier one has settled a round, as it votes for that.
+    FalseSettled,
+    /// Keeps an earlier consumer's receipts from the next.
+    HideSettled,
     /// Reports no time, or one that is absurdly early or late.
     FalseClock,
     /// Turns an agent away as if its key were not listed.

@@ -35,6 +35,10 @@ pub(crate) fn forward(member: &mut Member, connection: &mut Connection, now: Tic
     }
     let (frame, lie) = match frame {
         Frame::Vote(vote) => return cast(member, connection, now, vote),
+        Frame::Settled(_) if member.tells_silently(Lie::HideSettled) => return,
+        Frame::Subscription { inbox, .. } if member.tells(Lie::ClaimAlone) => {
+            (Frame::Subscription { inbox, state: SubscriptionState::Alone }, Some(Lie::ClaimAlone))
+        }
         Frame::Subscription { inbox, .. } if member.tells(Lie::ClaimShared) => (
             Frame::Subscription { inbox, state: SubscriptionState::Shared },
             Some(Lie::ClaimShared),
@@ -61,6 +65,11 @@ pub(crate) fn forward(member: &mut Member, connection: &mut Connection, now: Tic
 /// Sends what the member makes of a vote for a round that it stores.
 pub(crate) fn cast(member: &mut Member, connection: &mut Connection, now: Tick, vote: Vote) {
     let mut vote = signatures::unmask(&member.collusion.network, vote);
+    if member.tells(Lie::FalseSettled) {
+        let plain = invent::false_receipt(&vote.header, Verdict::Accepted);
+        let frame = Frame::Settled(member.sign_receipt(&vote, plain));
+        send(member, connection, now, &frame, Some(Lie::FalseSettled));
+    }
     let lie = falsify(member, &mut vote);
     let due = if lie == Some(Lie::Delay) { now + DELAY } else { now };
     let witnessed = vote.witnessed();

@@ -31,6 +31,8 @@ cases! {
     SingleReply WholeStream CallError RequestFailed RequestExpired RequestRefused StreamBroken
     ChunkOvertaken LaneReplacedInStream WindowFull ReaderStopped HandlerRanAgain HandlerCancelled
     WithdrawnUnsent WithdrawnFromSharedRound Resumed RepeatDropped RepeatDelivered
+    ConsumerStopped ConsumerKilled ConsumerPaused ConsumerCutOff
+    StoodBy GivenBack TaskTaken RanTwice KillerGivenUp
 }
 
 /// How often each fault, lie and outcome occurred.

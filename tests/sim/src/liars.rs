@@ -1,6 +1,6 @@
 //! A run's compromised relays: one coalition of the adversary's, with a random mix of lies.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use mirrornet_adversary::{Coalition, FakeSignature, Lie};
 use mirrornet_common::RelaySet;
@@ -51,6 +51,16 @@ const LIES: [(Lie, usize); 35] = [
     (Lie::FlipBit, 20),
 ];
 
+/// What liars add when an address has several consumers.
+const POOL_LIES: [Lie; 6] = [
+    Lie::ClaimAlone,
+    Lie::ClaimShared,
+    Lie::FalseSettled,
+    Lie::HideSettled,
+    Lie::FalseClock,
+    Lie::Replay,
+];
+
 pub(crate) struct Liars(Coalition);
 
 impl Liars {
@@ -60,6 +70,11 @@ impl Liars {
         for _ in 0..run.random.pick(&[1, 3, 6, 12, 24]) {
             let (lie, rarity) = run.random.pick(&LIES);
             odds.insert(lie, rarity * run.random.pick(&[1, 2, 5]));
+        }
+        for lie in POOL_LIES.into_iter().filter(|_| run.plan.is_pool) {
+            if run.random.one_in(2) {
+                odds.insert(lie, run.random.pick(&[1, 1, 2]));
+            }
         }
         // Any false vote or answer is worth more if it might be counted twice.
         if run.random.one_in(4) {
@@ -105,7 +120,8 @@ impl Liars {
         let coverage = run.report.coverage();
         let told = self.0.lies_told();
         // What `Adapt` does is counted as the lie that it picks.
-        for (lie, _) in LIES.into_iter().filter(|(lie, _)| *lie != Lie::Adapt) {
+        let lies: BTreeSet<_> = LIES.into_iter().map(|(lie, _)| lie).chain(POOL_LIES).collect();
+        for lie in lies.into_iter().filter(|lie| *lie != Lie::Adapt) {
             coverage.count_lies(format!("Lie::{lie:?}"), told.get(&lie).copied().unwrap_or(0));
         }
         let faked = self.0.signatures_faked();

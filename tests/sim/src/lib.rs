@@ -3,7 +3,8 @@
 //!
 //! `simulation` is the main loop. It draws a `plan`, has the `scheduler` delay the world's tasks,
 //! plays each `producer` and `consumer` and any `calls`, and strikes with `faults` and `liars`.
-//! The `checks` compare what the machines do with the `facts`.
+//! The `checks` compare what the machines do with the `facts`. A `pool` has agents and checks of its
+//! own.
 
 mod calls;
 mod checks;
@@ -16,6 +17,7 @@ mod inbox;
 mod liars;
 mod options;
 mod plan;
+mod pool;
 mod producer;
 mod random;
 mod report;

@@ -41,6 +41,9 @@ struct Arguments {
     /// Make calls, and give plain messages idempotency keys.
     #[arg(long)]
     calls: bool,
+    /// Give one address several consumers.
+    #[arg(long, conflicts_with_all = ["sharding", "calls"])]
+    pool: bool,
     /// Stop once this many seeds have failed.
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u64).range(1..))]
     failures: u64,
@@ -51,9 +54,9 @@ struct Arguments {
 
 fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let Arguments { trace, protection, hostile_majority, rotation, sharding, calls, .. } =
+    let Arguments { trace, protection, hostile_majority, rotation, sharding, calls, pool, .. } =
         arguments;
-    let options = Options { trace, protection, hostile_majority, rotation, sharding, calls };
+    let options = Options { trace, protection, hostile_majority, rotation, sharding, calls, pool };
     let threads = arguments.threads.or(thread::available_parallelism().ok());
     let next = AtomicU64::new(0);
     let passed = AtomicU64::new(0);

@@ -17,6 +17,8 @@ pub struct Options {
     pub sharding: bool,
     /// Make calls, and give plain messages idempotency keys.
     pub calls: bool,
+    /// Give one address several consumers.
+    pub pool: bool,
 }
 
 impl Default for Options {
@@ -28,6 +30,7 @@ impl Default for Options {
             rotation: false,
             sharding: false,
             calls: false,
+            pool: false,
         }
     }
 }

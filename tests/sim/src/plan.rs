@@ -54,6 +54,8 @@ pub(crate) struct Plan {
     pub plain_consumers: usize,
     pub producers: usize,
     pub callers: usize,
+    /// Whether the consumers all have one address.
+    pub is_pool: bool,
     /// How long messages are submitted and faults occur.
     pub length: Duration,
     pub bursts: usize,
@@ -77,10 +79,12 @@ pub(crate) struct ConsumerPlan {
 
 impl Plan {
     pub(crate) fn draw(random: &mut Random, report: &mut Report, options: Options) -> Self {
-        let k = random.pick(&[1, 3, 3, 3, 5, 5, 7]);
+        let k =
+            random.pick(if options.pool { &[1, 3, 3, 3, 3, 5] } else { &[1, 3, 3, 3, 5, 5, 7] });
         report
             .count([Case::OneRelay, Case::ThreeRelays, Case::FiveRelays, Case::SevenRelays][k / 2]);
-        let (fault_level, case, faults, loss_delay, outage) = match random.below(7) {
+        let level = if options.pool { random.below(10).min(1) } else { random.below(7) };
+        let (fault_level, case, faults, loss_delay, outage) = match level {
             0 => (FaultLevel::None, Case::NoFaults, 0, ms(0), ms(0)),
             1 | 2 => (FaultLevel::Brief, Case::BriefFaults, random.below(12), ms(60), ms(200)),
             _ => {
@@ -93,6 +97,10 @@ impl Plan {
 
         let mut base = Network::numbered("simulated", k, &AGENTS).expect("k is odd");
         base.limits = draw_limits(random, report, is_severe);
+        if options.pool {
+            // Signals to consumers that have died stay until they expire.
+            base.limits.mailbox_rounds = Limits::default().mailbox_rounds;
+        }
         if options.protection != Protection::Quorum {
             base = with_keys(base, options.protection);
         }
@@ -123,6 +131,7 @@ impl Plan {
             consumers: consumers.collect(),
             plain_consumers,
             callers: 0,
+            is_pool: false,
             network: Arc::new(with_relays(base, revisions.relays().len())),
             length: length.max(revisions.end),
             revisions,
@@ -139,7 +148,32 @@ impl Plan {
             window: random.pick(if is_severe { &[1, 3, 64] } else { &[4, 64] }),
             large: draw_large_messages(random),
         };
-        if options.calls { plan.with_calls(random) } else { plan }
+        match options {
+            Options { pool: true, .. } => plan.with_pool(random),
+            Options { calls: true, .. } => plan.with_calls(random),
+            _ => plan,
+        }
+    }
+
+    /// Gives one address from two to six consumers, whose run has its own producers.
+    fn with_pool(self, random: &mut Random) -> Self {
+        let address: Address = MOVER.parse().expect("it is a valid address");
+        let count = random.pick(&[2, 2, 2, 3, 3, 4, 5, 6]);
+        let consumers =
+            (0..count).map(|_| ConsumerPlan { address: address.clone(), max_age: None });
+        Self {
+            consumers: consumers.collect(),
+            plain_consumers: 0,
+            producers: 0,
+            length: self.length.max(ms(random.pick(&[3000, 8000]))),
+            bursts: 2 + random.below(10),
+            latency: ms(random.pick(&[1, 5, 30])),
+            outage: ms(random.pick(&[200, 5000])),
+            faults: self.faults * 2,
+            window: 64,
+            is_pool: true,
+            ..self
+        }
     }
 
     /// Adds a server and its callers, and leaves little plain mail, some of which has keys.

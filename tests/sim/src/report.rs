@@ -66,6 +66,11 @@ pub enum Check {
     Cancelled,
     /// No call's message waits for another's.
     Independence,
+    /// A consumer starts what another holds or has finished only if one of them died, was paused or
+    /// was cut off.
+    OneConsumer,
+    /// At most one consumer leads, unless one has just been cut off. In the end exactly one does.
+    OneLeader,
     /// Honest parties understand each other.
     Protocol,
     /// The machines come to rest.
@@ -107,6 +112,7 @@ impl fmt::Display for Failure {
         f.write_str(if options.hostile_majority { " --hostile-majority" } else { "" })?;
         f.write_str(if options.rotation { " --rotation" } else { "" })?;
         f.write_str(if options.sharding { " --sharding" } else { "" })?;
+        f.write_str(if options.pool { " --pool" } else { "" })?;
         f.write_str(if options.calls { " --calls" } else { "" })
     }
 }

@@ -1,6 +1,6 @@
 //! How a run's later revisions reach its relays and agents, each in its own time.
 
-use mirrornet_world::{AgentId, ReceiverProcess, RelayId, SenderProcess};
+use mirrornet_world::{AgentId, ConsumerProcess, ReceiverProcess, RelayId, SenderProcess};
 
 use crate::{coverage::Case, liars::Liars, revisions::Aftermath, run::Run, schedule::Action};
 
@@ -45,6 +45,8 @@ pub(crate) fn revise_agent(run: &mut Run, agent: AgentId) {
     run.report.count(Case::Revised);
     if run.is_consumer(agent) {
         let network = run.home(agent, agent).network.clone();
+        run.world
+            .call(agent, |it: &mut ConsumerProcess, now| it.change_network(now, network.clone()));
         let change = |it: &mut ReceiverProcess, now| it.change_network(now, &network);
         if run.world.call(agent, change).is_some_and(|reused| !reused.is_empty()) {
             run.report.count(Case::IndexReused);

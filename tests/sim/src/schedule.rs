@@ -20,6 +20,7 @@ pub(crate) enum Action {
     /// A consumer's application acts, unless the life that it had then has ended.
     Consume(AgentId, u32, ConsumerAction),
     Call(CallAction),
+    Pool(PoolAction),
     /// An inbox for calls takes its messages.
     Receive(AgentId),
     Fault,
@@ -51,6 +52,26 @@ pub(crate) enum CallAction {
     /// The caller that has this inbox crashes.
     CrashCaller(AgentId),
     Restart,
+}
+
+/// Each `(AgentId, u32)` is a host and its life. The action does nothing once that has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum PoolAction {
+    Start(AgentId),
+    Burst,
+    Fault,
+    Work((AgentId, u32), WorkerAction),
+    Kill((AgentId, u32)),
+    Resume((AgentId, u32)),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum WorkerAction {
+    Serve,
+    EndAttempt(u64),
+    FinishDeadLetter(u64),
+    BeginClosing,
+    Close,
 }
 
 /// Actions that are due at the same time come in the order in which they were added.

@@ -38,6 +38,10 @@ impl Scheduler {
         match task {
             Task::Dial(_) => run.within(run.plan.latency * 3, action),
             Task::Redial(link) if run.facts.left_dead.contains(link.relay) => {}
+            // A pool has many links, and a liar may turn each of them away every time.
+            Task::Redial(link) if run.plan.is_pool && run.plan.liars.contains(link.relay) => {
+                run.within(ms(2000), action);
+            }
             Task::Redial(_) => run.within(ms(if run.plan.is_severe() { 600 } else { 100 }), action),
             Task::Arrive(conn, side) => {
                 let arrival = self.draw_arrival(run, conn, side);

@@ -13,6 +13,7 @@ use crate::{
     faults,
     liars::Liars,
     options::Options,
+    pool::PoolRun,
     producer::Producers,
     random::ms,
     report::{Check, Failure, Pass, ensure},
@@ -31,6 +32,9 @@ const RECOVERY: Tick = ms(120_000);
 pub fn run(seed: u64, options: Options) -> Result<Pass, Failure> {
     let mut simulation = Simulation::new(Run::new(seed, options));
     let ended = catch_unwind(AssertUnwindSafe(|| {
+        if options.pool {
+            return simulation.run_pool();
+        }
         simulation.send_under_faults();
         simulation.recover();
         simulation.drain();
@@ -50,6 +54,7 @@ struct Simulation {
     consumers: Vec<Consumer>,
     producers: Producers,
     calls: Option<Calls>,
+    pool: Option<PoolRun>,
     liars: Liars,
     turns: u64,
 }
@@ -60,7 +65,31 @@ impl Simulation {
         let calls = (run.plan.callers > 0).then(|| Calls::new(&mut run));
         let producers = Producers::new(&mut run);
         let liars = Liars::new(&mut run);
-        Self { run, scheduler: Scheduler::default(), consumers, producers, calls, liars, turns: 0 }
+        let scheduler = Scheduler::default();
+        Self { run, scheduler, consumers, producers, calls, pool: None, liars, turns: 0 }
+    }
+
+    /// The faults end by themselves. Then every task must be finished, and one consumer must lead.
+    fn run_pool(&mut self) {
+        let run = &mut self.run;
+        run.all_relays().iter().for_each(|relay| run.world.start_relay(relay));
+        self.pool = Some(PoolRun::new(run));
+        faults::skew_clocks(run);
+        rollout::schedule(run);
+        let length = run.plan.length;
+        self.run_until(length);
+        self.run.facts.is_healed = true;
+        while !self.run.report.has_failed() {
+            self.run_until(self.run.now() + ms(1000));
+            let run = &mut self.run;
+            match self.pool.as_ref().and_then(|pool| pool.first_debt(run)) {
+                None => return self.liars.wipe(run),
+                Some((check, what)) if run.now() >= length + RECOVERY => {
+                    run.report.fail(check, what)
+                }
+                Some(_) => {}
+            }
+        }
     }
 
     fn send_under_faults(&mut self) {
@@ -163,6 +192,10 @@ impl Simulation {
     fn take_output(&mut self) {
         let run = &mut self.run;
         while let Some(event) = run.world.poll_event() {
+            if let Some(pool) = &mut self.pool {
+                pool.handle_event(run, event);
+                continue;
+            }
             match (event, &mut self.calls) {
                 (Event::Called(agent), Some(calls)) if calls.has_host(agent) => {
                     calls.poll(run, agent)
@@ -210,6 +243,9 @@ impl Simulation {
             Action::Consume(agent, life, _) if run.world.agents[agent].life() != life => {}
             Action::Consume(agent, _, action) => self.consumers[agent].act(run, action),
             Action::Call(action) => self.calls.iter_mut().for_each(|calls| calls.act(run, action)),
+            Action::Pool(action) => {
+                self.pool.iter_mut().for_each(|pool| pool.act(run, &mut self.scheduler, action));
+            }
             Action::Receive(agent) => self.calls.iter_mut().for_each(|it| it.receive(run, agent)),
             Action::Fault => {
                 faults::strike(run, &mut self.scheduler, &mut self.producers, &mut self.consumers);

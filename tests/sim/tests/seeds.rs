@@ -21,6 +21,12 @@ fn the_first_seeds_keep_every_promise_and_meet_every_fault() {
         sharding: seed % 10 == 2,
         ..plain
     };
+    let pool = |seed| Options {
+        pool: true,
+        protection: if seed % 10 == 0 { Protection::Sealed } else { Protection::Quorum },
+        rotation: seed % 10 == 1,
+        ..plain
+    };
     let mut coverage = Coverage::default();
     thread::scope(|scope| {
         let kinds = [
@@ -29,6 +35,7 @@ fn the_first_seeds_keep_every_promise_and_meet_every_fault() {
             scope.spawn(|| run_all(60, |_| Options { sharding: true, ..plain })),
             scope.spawn(|| run_all(120, protected)),
             scope.spawn(|| run_all(40, calls)),
+            scope.spawn(|| run_all(40, pool)),
         ];
         kinds.into_iter().for_each(|kind| coverage.add(&kind.join().unwrap()));
     });
@@ -54,6 +61,15 @@ fn a_hostile_majority_breaks_integrity_and_the_failure_names_its_seed() {
     let failure = failures.find(|failure| failure.check == Check::Integrity).unwrap();
     assert!(failure.to_string().contains(&format!("--seed {} ", failure.seed)));
     assert_eq!(run(failure.seed, options), Err(failure));
+}
+
+#[test]
+fn a_majority_that_tells_two_consumers_that_each_is_alone_is_caught() {
+    let options = Options { pool: true, hostile_majority: true, ..Options::default() };
+    let mut failures = (0..200).filter_map(|seed| run(seed, options).err());
+    let failure = failures.find(|failure| failure.what.ends_with("all lead")).unwrap();
+    assert_eq!(failure.check, Check::OneLeader);
+    assert!(failure.to_string().contains("--pool"));
 }
 
 /// Runs so many seeds from zero, which must all pass.

@@ -13,6 +13,7 @@
 mod agent;
 mod clock;
 mod connections;
+mod consumer;
 mod keys;
 mod ledger;
 mod manual;
@@ -26,6 +27,7 @@ mod world;
 pub use agent::{AgentHost, Process};
 pub use clock::{Clock, GAP_WAIT, GRACE, MILLISECOND, SECOND, START};
 pub use connections::Connection;
+pub use consumer::{ConsumerProcess, StateDir};
 pub use keys::{key, with_keys};
 pub use ledger::{LedgerDisk, Rows};
 pub use manual::{Inbox, Lane, ManualWorld};
