@@ -2,17 +2,17 @@
 //!
 //! A candidate has members too, so that it knows what they hold before it hands anything out.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    mem,
-};
+mod pacing;
+mod seat;
 
-use mirrornet_common::{Arrival, CallHeader, MessageId, Name, Now, Tick, Timestamp, Verdict};
+use std::{collections::BTreeMap, mem};
+
+use mirrornet_common::{Arrival, CallHeader, MessageId, Now, Tick, Timestamp, Verdict};
 use mirrornet_receiver::Receiver;
 
+use self::{pacing::Pacing, seat::Seat};
 use super::{
     confirmations::Confirmations,
-    sequence::{Incoming, Outgoing},
     signal::{Answer, Body, ConsumerId, Identity, Join, Order, Outcome, Report, Suspects, Task},
     tasks::Tasks,
     timing::Timing,
@@ -24,16 +24,15 @@ pub(super) struct Leader {
     own: Identity,
     is_shared: bool,
     /// When it began to receive at the address, if it has.
-    pub active_since: Option<Timestamp>,
+    active_since: Option<Timestamp>,
     /// Whether it has taken in the cancels that were waiting at the relays.
-    pub has_heard_cancels: bool,
+    has_heard_cancels: bool,
     members: BTreeMap<ConsumerId, Seat>,
-    pub tasks: Tasks,
+    tasks: Tasks,
     /// The outcomes that came before it was active.
     early_outcomes: Vec<Outcome>,
     cancels: EarlyCancels,
-    /// The senders that the receiver holds back, because their tasks wait here.
-    paused: BTreeSet<Name>,
+    pacing: Pacing,
     confirmations: Confirmations,
     wants_confirmation: bool,
     suspects: Suspects,
@@ -42,31 +41,7 @@ pub(super) struct Leader {
     served: u64,
     signals: Vec<(ConsumerId, Body)>,
     /// The members that it has just given up.
-    pub lost: Vec<ConsumerId>,
-}
-
-/// One member's session, as its leader has it.
-#[derive(Debug)]
-struct Seat {
-    identity: Identity,
-    session: u64,
-    heard_at: Tick,
-    echo: Now,
-    /// Whether an order for it was lost, so that it must join again.
-    is_broken: bool,
-    reports: Incoming<Report>,
-    orders: Outgoing<Order>,
-    held: BTreeSet<MessageId>,
-    /// The plain message that it holds of each sender, if it runs those one at a time.
-    held_plain: BTreeMap<Name, MessageId>,
-    is_ordered: bool,
-    limit: u64,
-    sent: u64,
-    /// The leader's `served` at its last task.
-    served_at: u64,
-    outcomes: u64,
-    durable: u64,
-    forgettable: u64,
+    lost: Vec<ConsumerId>,
 }
 
 impl Leader {
@@ -80,7 +55,7 @@ impl Leader {
             tasks: Tasks::default(),
             early_outcomes: Vec::new(),
             cancels: EarlyCancels::default(),
-            paused: BTreeSet::new(),
+            pacing: Pacing::default(),
             confirmations: Confirmations::default(),
             wants_confirmation: false,
             suspects: Suspects::new(),
@@ -91,14 +66,31 @@ impl Leader {
         }
     }
 
+    /// The leader of an address that no other can know.
+    pub(super) fn sole(own: Identity) -> Self {
+        Self { active_since: Some(own.since), ..Self::new(own, false) }
+    }
+
+    pub(super) fn is_active(&self) -> bool {
+        self.active_since.is_some()
+    }
+
+    pub(super) fn tasks(&self) -> &Tasks {
+        &self.tasks
+    }
+
+    pub(super) fn has_others(&self) -> bool {
+        self.others().next().is_some()
+    }
+
     pub(super) fn has_member(&self, id: ConsumerId) -> bool {
         self.members.contains_key(&id)
     }
 
     /// The other members, each with its session and when it was last heard.
     pub(super) fn others(&self) -> impl Iterator<Item = (Identity, u64, Tick)> {
-        let others = self.members.values().filter(|seat| seat.identity.id != self.own.id);
-        others.map(|seat| (seat.identity, seat.session, seat.heard_at))
+        let others = self.members.values().filter(|seat| !seat.is_own());
+        others.map(|seat| (seat.identity(), seat.session(), seat.heard_at()))
     }
 
     /// Whether it waits for a commit, or for the relays to answer.
@@ -125,7 +117,7 @@ impl Leader {
         join: Join,
         receiver: &mut Receiver,
     ) {
-        if self.members.get(&from.id).is_some_and(|seat| join.session <= seat.session) {
+        if self.members.get(&from.id).is_some_and(|seat| join.session <= seat.session()) {
             return;
         }
         self.remove_member(from.id, false);
@@ -137,10 +129,10 @@ impl Leader {
                 let is_taken = self.tasks.get(&id).is_some_and(|task| task.holder.is_some())
                     || self.active_since.is_some() && self.is_gone(&id, receiver);
                 if is_taken {
-                    seat.orders.items.push(Order::Taken(id));
+                    seat.order(Order::Taken(id));
                 } else {
                     self.tasks.update(&id, |task| task.holder = Some(from.id));
-                    seat.held.insert(id);
+                    seat.hold(id);
                 }
             }
         }
@@ -150,7 +142,7 @@ impl Leader {
 
     pub(super) fn handle_beat(&mut self, now: Tick, from: ConsumerId, session: u64, sent: Now) {
         let Some(seat) = self.hear(now, from, session) else { return };
-        seat.echo = if seat.echo.tick < sent.tick { sent } else { seat.echo };
+        seat.handle_beat(sent);
         self.answer(from);
     }
 
@@ -162,16 +154,12 @@ impl Leader {
         receiver: &mut Receiver,
     ) {
         let Some(seat) = self.hear(now.tick, from, session) else { return };
-        for report in seat.reports.accept(number, reports) {
+        for report in seat.accept(number, reports) {
             let Some(seat) = self.members.get_mut(&from) else { return };
             match report {
-                Report::Want { limit, is_ordered } => {
-                    seat.limit = limit;
-                    seat.is_ordered = is_ordered;
-                }
+                Report::Want { limit, is_ordered } => seat.handle_want(limit, is_ordered),
                 Report::Settled(outcome) => {
-                    seat.outcomes += 1;
-                    seat.release(&outcome.message.id);
+                    seat.finish(&outcome.message.id);
                     self.settle(now, outcome, receiver);
                 }
                 Report::Returned { id, count, pause } => {
@@ -191,7 +179,7 @@ impl Leader {
     /// An order could not be sent. The member keeps its tasks until it joins again, or times out.
     pub(super) fn handle_unsent(&mut self, to: ConsumerId, session: u64) {
         if let Some(seat) = self.members.get_mut(&to) {
-            seat.is_broken |= seat.session == session;
+            seat.handle_unsent(session);
         }
     }
 
@@ -203,7 +191,17 @@ impl Leader {
         }
         let holder = self.tasks.get(&id).and_then(|task| task.holder);
         let seat = holder.filter(|id| *id != self.own.id).and_then(|id| self.members.get_mut(&id));
-        seat.map(|seat| seat.orders.items.push(Order::Control(control.clone()))).is_some()
+        seat.map(|seat| seat.order(Order::Control(control.clone()))).is_some()
+    }
+
+    /// It has taken in the cancels that were waiting at the relays.
+    pub(super) fn handle_cancels_heard(&mut self) {
+        self.has_heard_cancels |= self.is_active();
+    }
+
+    /// Whether a request may have been given up while nobody was receiving.
+    pub(super) fn may_be_cancelled(&self, request: &Arrival) -> bool {
+        !self.has_heard_cancels && self.active_since.is_some_and(|since| request.sent_at() < since)
     }
 
     // Handing out tasks.
@@ -228,22 +226,18 @@ impl Leader {
 
     /// Gives a task to each member that has room, for as long as there are any.
     fn hand_out(&mut self, now: Now, timing: Timing, receiver: &mut Receiver) {
-        let own = self.own.id;
-        while self.members.values().any(|seat| seat.has_room(now.tick, timing, own)) {
+        while self.members.values().any(|seat| seat.has_room(now.tick, timing)) {
             let Self { tasks, members, .. } = self;
             let pick = |arrival: &Arrival, losses| {
-                let free = members.values().filter(|seat| seat.has_room(now.tick, timing, own));
-                // If a task kills its worker again, the leader had better live to count that.
-                let cost = |seat: &&Seat| {
-                    (losses > 0 && seat.identity.id == own, seat.held.len(), seat.served_at)
-                };
-                free.filter(|seat| seat.can_run(arrival)).min_by_key(cost).map(|it| it.identity.id)
+                let free = members.values().filter(|seat| seat.has_room(now.tick, timing));
+                let able = free.filter(|seat| seat.can_run(arrival));
+                able.min_by_key(|seat| seat.cost(losses)).map(|seat| seat.identity().id)
             };
             if let Some((task, worker)) = tasks.next(pick) {
                 self.give(now, task, worker, receiver);
                 continue;
             }
-            self.pace_senders(now, receiver);
+            self.pacing.follow(now, &self.tasks, receiver);
             let next = (!self.tasks.is_full()).then(|| receiver.poll_message(now));
             let Some(arrival) = next.flatten() else { return };
             self.tasks.add(arrival);
@@ -262,30 +256,8 @@ impl Leader {
         }
         let Some(seat) = self.members.get_mut(&worker) else { return };
         self.tasks.update(&id, |task| task.holder = Some(worker));
-        if seat.is_ordered && arrival.reply_to().is_none() {
-            seat.held_plain.insert(id.lane.sender.clone(), id.clone());
-        }
-        seat.held.insert(id);
-        seat.sent += 1;
         self.served += 1;
-        seat.served_at = self.served;
-        seat.orders.items.push(Order::Task(task));
-    }
-
-    /// Has the receiver hold back the senders whose tasks wait here, and no others.
-    fn pace_senders(&mut self, now: Now, receiver: &mut Receiver) {
-        self.paused.retain(|sender| {
-            let waits = self.tasks.has_queued(sender);
-            if !waits {
-                receiver.resume(now, sender);
-            }
-            waits
-        });
-        for sender in self.tasks.queued_senders() {
-            if self.paused.insert(sender.clone()) {
-                receiver.pause(now, sender);
-            }
-        }
+        seat.give(task, self.served);
     }
 
     // Time passes.
@@ -312,12 +284,14 @@ impl Leader {
         !self.is_shared && self.tasks.queued_senders().next().is_some()
     }
 
+    pub(super) fn take_lost(&mut self) -> Vec<ConsumerId> {
+        mem::take(&mut self.lost)
+    }
+
     /// The signals for its members.
     pub(super) fn take_signals(&mut self) -> Vec<(ConsumerId, Body)> {
         for (&id, seat) in &mut self.members {
-            if let Some((number, orders)) = seat.orders.take() {
-                self.signals.push((id, Body::Orders { session: seat.session, number, orders }));
-            }
+            self.signals.extend(seat.take_orders().map(|orders| (id, orders)));
         }
         mem::take(&mut self.signals)
     }
@@ -326,7 +300,7 @@ impl Leader {
         let has_work = self.members.len() > 1
             || !self.tasks.is_empty()
             || !self.confirmations.is_idle()
-            || self.members.values().any(|seat| seat.durable < seat.outcomes);
+            || self.members.values().any(|seat| seat.unconfirmed().is_some());
         let timeouts = [
             has_work.then_some(self.sweep_at),
             self.others().map(|(_, _, heard_at)| heard_at + timing.takeover()).min(),
@@ -353,15 +327,13 @@ impl Leader {
         for ((id, session, count), may_forget) in
             durable.chain(forgettable.into_iter().flatten().map(|it| (it, true)))
         {
-            if let Some(seat) = self.members.get_mut(&id).filter(|seat| seat.session == session) {
-                *if may_forget { &mut seat.forgettable } else { &mut seat.durable } = count;
-                let Seat { durable, forgettable, .. } = *seat;
-                seat.orders.items.push(Order::Confirmed { durable, forgettable });
+            if let Some(seat) = self.members.get_mut(&id).filter(|it| it.session() == session) {
+                seat.confirm(count, may_forget);
             }
         }
         if !self.confirmations.is_under_way() && mem::take(&mut self.wants_confirmation) {
-            let unconfirmed = self.members.iter().filter(|(_, seat)| seat.durable < seat.outcomes);
-            let counts = unconfirmed.map(|(&id, seat)| (id, seat.session, seat.outcomes));
+            let seats = self.members.iter();
+            let counts = seats.filter_map(|(&id, it)| Some((id, it.session(), it.unconfirmed()?)));
             self.confirmations.begin(counts.collect(), receiver);
             self.confirmations.poll_durable(now, timing, receiver);
         }
@@ -371,23 +343,21 @@ impl Leader {
 
     /// The seat of a session that can go on. The member of any other is told to join again.
     fn hear(&mut self, now: Tick, from: ConsumerId, session: u64) -> Option<&mut Seat> {
-        let seat = self.members.get_mut(&from).filter(|it| it.session == session && !it.is_broken);
-        if seat.is_none() {
-            self.signals.push((from, Body::Redirect { session, leader: Some(self.own) }));
+        if self.members.get_mut(&from).is_some_and(|seat| seat.hear(now, session)) {
+            return self.members.get_mut(&from);
         }
-        let seat = seat?;
-        seat.heard_at = now;
-        Some(seat)
+        self.signals.push((from, Body::Redirect { session, leader: Some(self.own) }));
+        None
     }
 
     fn answer(&mut self, to: ConsumerId) {
         let Some(seat) = self.members.get(&to) else { return };
         let answer = Answer {
-            session: seat.session,
-            echo: seat.echo,
+            session: seat.session(),
+            echo: seat.echo(),
             leads: self.active_since.is_some(),
             is_shared: self.is_shared,
-            rank: self.others().filter(|(other, ..)| *other < seat.identity).count() as u32,
+            rank: self.others().filter(|(other, ..)| *other < seat.identity()).count() as u32,
             suspects: self.suspects.clone(),
         };
         self.signals.push((to, Body::Answer(answer.into())));
@@ -407,7 +377,7 @@ impl Leader {
         if let Some(seat) = task.holder.and_then(|holder| self.members.get_mut(&holder))
             && seat.release(id)
         {
-            seat.orders.items.push(Order::Taken(id.clone()));
+            seat.order(Order::Taken(id.clone()));
         }
         if self.active_since.is_none() {
             return self.early_outcomes.push(outcome);
@@ -425,52 +395,12 @@ impl Leader {
 
     /// Ends a session, and lets its tasks wait for another worker.
     fn remove_member(&mut self, id: ConsumerId, is_lost: bool) {
-        for id in self.members.remove(&id).into_iter().flat_map(|seat| seat.held).rev() {
-            self.tasks.update(&id, |task| {
+        let Some(seat) = self.members.remove(&id) else { return };
+        for id in seat.held().iter().rev() {
+            self.tasks.update(id, |task| {
                 task.holder = None;
                 task.losses += u32::from(is_lost);
             });
         }
-    }
-}
-
-impl Seat {
-    fn new(identity: Identity, join: &Join, now: Tick, is_own: bool) -> Self {
-        Self {
-            identity,
-            session: join.session,
-            heard_at: now,
-            echo: join.sent,
-            is_broken: false,
-            reports: Incoming::new(),
-            orders: Outgoing::new(),
-            held: BTreeSet::new(),
-            held_plain: BTreeMap::new(),
-            is_ordered: false,
-            limit: 0,
-            sent: 0,
-            // A new leader's first tasks may be what killed the last, so it takes its own turn last.
-            served_at: is_own.into(),
-            outcomes: join.outcomes.len() as u64,
-            durable: 0,
-            forgettable: 0,
-        }
-    }
-
-    fn has_room(&self, now: Tick, timing: Timing, own: ConsumerId) -> bool {
-        let is_heard = self.identity.id == own || now < self.heard_at + timing.stale();
-        self.sent < self.limit && is_heard && !self.is_broken
-    }
-
-    fn can_run(&self, arrival: &Arrival) -> bool {
-        arrival.reply_to().is_some() || !self.held_plain.contains_key(arrival.copy_sender())
-    }
-
-    /// Says whether it held the task.
-    fn release(&mut self, id: &MessageId) -> bool {
-        if self.held_plain.get(&id.lane.sender) == Some(id) {
-            self.held_plain.remove(&id.lane.sender);
-        }
-        self.held.remove(id)
     }
 }

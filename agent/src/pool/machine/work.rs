@@ -20,12 +20,10 @@ use crate::{
 impl Pool {
     /// Whether new work may start, because no other consumer can have been given it.
     pub fn may_start(&self, now: Now, receiver: &Receiver) -> bool {
-        match self.role {
+        match self.election.role() {
             _ if self.stage != Stage::Running => false,
             Role::Sole => true,
-            Role::Leader { .. } => {
-                self.term().is_some() && self.lease.is_some_and(|lease| lease.holds(now))
-            }
+            Role::Leader { .. } => self.term().is_some() && self.election.has_lease(now),
             Role::Follower { .. } => self.member.has_lease(now, Timing::of(receiver.network())),
             Role::Candidate(_) | Role::Gone => false,
         }
@@ -57,10 +55,10 @@ impl Pool {
     pub fn is_direct(&self, message: &Arrival) -> bool {
         let is_known = || {
             let id = message.copy_id();
-            self.member.holds(&id) || self.leader.tasks.get(&id).is_some()
+            self.member.holds(&id) || self.leader.tasks().get(&id).is_some()
         };
-        let knows_any = self.member.holds_any() || !self.leader.tasks.is_empty();
-        !self.is_shared && self.leader.active_since.is_some() && !(knows_any && is_known())
+        let knows_any = self.member.holds_any() || !self.leader.tasks().is_empty();
+        !self.is_shared && self.leader.is_active() && !(knows_any && is_known())
     }
 
     /// Gives a message that is not direct its verdict. Returns what `poll_durable` is to be asked,
@@ -72,8 +70,8 @@ impl Pool {
         has_state: bool,
         receiver: &mut Receiver,
     ) -> Option<u64> {
-        let is_leading = self.leader.active_since.is_some();
-        let keeps_state = has_state && !matches!(self.role, Role::Follower { .. });
+        let is_leading = self.leader.is_active();
+        let keeps_state = has_state && !self.election.is_following();
         if !is_leading && keeps_state {
             receiver.settle_elsewhere(now, &outcome.message, outcome.verdict.clone());
         }
@@ -137,12 +135,13 @@ impl Pool {
 
     /// The cancels that were waiting at the relays when `term` began have been taken in.
     pub fn handle_cancels_heard(&mut self, term: u64) {
-        self.leader.has_heard_cancels |= self.term == term && self.leader.active_since.is_some();
+        if self.term == term {
+            self.leader.handle_cancels_heard();
+        }
     }
 
     /// Whether a request may have been given up while nobody was receiving, which is not known yet.
     pub fn may_be_cancelled(&self, request: &Arrival) -> bool {
-        !self.leader.has_heard_cancels
-            && self.leader.active_since.is_some_and(|since| request.sent_at() < since)
+        self.leader.may_be_cancelled(request)
     }
 }

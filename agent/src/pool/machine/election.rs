@@ -1,0 +1,341 @@
+//! A consumer's role among those of its address, and the decisions that change it.
+
+use std::mem;
+
+use mirrornet_common::{Now, RelaySet, Tick};
+use mirrornet_receiver::Presence;
+
+use super::relay_lease::RelayLease;
+use crate::pool::{
+    candidacy::{Candidacy, Cause, Step, is_supermajority},
+    member::Session,
+    signal::{ConsumerId, Identity, Recipient},
+    timing::{Lease, Timing},
+};
+
+/// A leader that the relays do not show as alone repeats its claim after this many units of time.
+/// Another may have taken the address for empty while this one was reconnecting.
+const CLAIM_UNITS: u32 = 5;
+
+#[derive(Debug)]
+pub(super) struct Election {
+    own: Identity,
+    role: Role,
+    presence: Option<Presence>,
+    lease: RelayLease,
+    /// When it last heard of a leader.
+    quiet_since: Tick,
+    /// When its role next needs a look.
+    timeout: Option<Tick>,
+}
+
+#[derive(Debug)]
+pub(super) enum Role {
+    Candidate(Candidacy),
+    Leader {
+        claim_at: Tick,
+    },
+    Follower {
+        is_standing_by: bool,
+    },
+    /// Its address is its own by its name, so it leads for ever with no lease.
+    Sole,
+    Gone,
+}
+
+/// What the rest of the consumer must do.
+#[derive(Debug)]
+pub(super) enum Decision {
+    /// End any term, and become a candidate.
+    Contend(Cause),
+    /// End any term, and join this consumer.
+    Follow(Identity),
+    Claim(Recipient),
+    /// End its early subscription.
+    StandBy,
+    /// Do that, and claim the address before all.
+    Announce,
+}
+
+impl Election {
+    pub(super) fn sole(own: Identity) -> Self {
+        Self {
+            own,
+            role: Role::Sole,
+            presence: None,
+            lease: RelayLease::new(Tick::ZERO, Tick::ZERO),
+            quiet_since: Tick::ZERO,
+            timeout: None,
+        }
+    }
+
+    /// A candidate that has just started.
+    pub(super) fn started(now: Tick, own: Identity, timing: Timing) -> Self {
+        Self {
+            own,
+            role: Role::Candidate(Candidacy::new(now, Cause::Started)),
+            presence: None,
+            // Each relay is asked as soon as it connects.
+            lease: RelayLease::new(Tick::ZERO, now + timing.stale()),
+            quiet_since: now,
+            timeout: Some(now),
+        }
+    }
+
+    // Changes of role.
+
+    pub(super) fn contend(&mut self, now: Tick, cause: Cause) {
+        self.role = Role::Candidate(Candidacy::new(now, cause));
+        self.timeout = Some(now);
+        self.lease = RelayLease::new(now, now);
+    }
+
+    /// Becomes a follower, and the youngest if it `has_led`. One that has only just started returns
+    /// the relays at which it was the first.
+    pub(super) fn follow(&mut self, now: Now, has_led: bool) -> Option<RelaySet> {
+        if !self.is_contending() {
+            return None;
+        }
+        let old = mem::replace(&mut self.role, Role::Follower { is_standing_by: false });
+        if has_led {
+            self.own.since = now.wall;
+        }
+        let is_new = matches!(old, Role::Candidate(Candidacy { cause: Cause::Started, .. }));
+        self.presence.as_ref().filter(|_| is_new).map(|presence| presence.first)
+    }
+
+    /// Returns the role that it had.
+    pub(super) fn leave(&mut self) -> Role {
+        self.timeout = None;
+        mem::replace(&mut self.role, Role::Gone)
+    }
+
+    // What it hears.
+
+    pub(super) fn handle_presence(&mut self, presence: Presence) {
+        self.presence = Some(presence);
+    }
+
+    /// Takes the lease that the relays' answers give. Says whether that ends a lapse.
+    pub(super) fn renew_lease(&mut self, now: Now, timing: Timing) -> bool {
+        self.presence.as_ref().is_some_and(|presence| self.lease.renew(now, presence, timing))
+    }
+
+    /// Its own claim has come back.
+    pub(super) fn handle_echo(&mut self, now: Tick) {
+        if let Role::Candidate(candidacy) = &mut self.role {
+            candidacy.handle_echo(now);
+        }
+    }
+
+    /// Only a claim that is sent to it alone is known to be fresh, so one that is sent to all just
+    /// draws its own.
+    pub(super) fn handle_claim(
+        &mut self,
+        now: Tick,
+        timing: Timing,
+        to: Recipient,
+        (from, leads): (Identity, bool),
+        session: Option<&Session>,
+    ) -> Option<Decision> {
+        let outranks = |other_leads: bool, other| (!leads, from) < (!other_leads, other);
+        let is_better = match session {
+            _ if self.is_contending() => {
+                to != Recipient::All && outranks(self.is_leading(), self.own)
+            }
+            Some(session) if session.leader.id != from.id => {
+                session.trusted_at + timing.stale() <= now
+                    || session.answer.as_ref().is_some_and(|it| outranks(it.leads, session.leader))
+            }
+            _ => false,
+        };
+        if !is_better {
+            return self.is_contending().then_some(Decision::Claim(Recipient::One(from.id)));
+        }
+        if leads {
+            self.quiet_since = now;
+        }
+        Some(Decision::Follow(from))
+    }
+
+    /// The leader of `session` has left.
+    pub(super) fn handle_goodbye(
+        &self,
+        now: Now,
+        timing: Timing,
+        successors: Vec<Identity>,
+        session: &Session,
+    ) -> Decision {
+        let answer = session.answer.as_ref();
+        let has_slept = answer.is_some_and(|it| !Lease::from(it.echo, timing).holds(now));
+        match successors.first() {
+            // The others will have chosen without it by now.
+            _ if has_slept || session.trusted_at + timing.lease() <= now.tick => {
+                Decision::Contend(Cause::LostTouch)
+            }
+            Some(next) if next.id == self.own.id => Decision::Contend(Cause::Named(successors)),
+            Some(&next) => Decision::Follow(next),
+            None => Decision::Contend(Cause::Vacancy),
+        }
+    }
+
+    /// A leader has answered. Says whether this consumer has just begun to stand by.
+    pub(super) fn handle_answer(&mut self, now: Tick, stands_by: bool) -> bool {
+        let Role::Follower { is_standing_by } = &mut self.role else { return false };
+        self.quiet_since = now;
+        !mem::replace(is_standing_by, stands_by) && stands_by
+    }
+
+    /// A member has joined, that was the first consumer at these relays.
+    pub(super) fn handle_join(&mut self, now: Tick, first_at: RelaySet) {
+        if let Role::Candidate(candidacy) = &mut self.role {
+            candidacy.members_first_at = candidacy.members_first_at | first_at;
+            self.timeout = Some(now);
+        }
+    }
+
+    // Time passes.
+
+    /// A consumer whose lease has run out may have been replaced, so it must be chosen afresh. But
+    /// a lone leader keeps its term for as long as the relays show that no other has come.
+    pub(super) fn check_lease(
+        &mut self,
+        now: Now,
+        has_members: bool,
+        has_term: bool,
+    ) -> Option<Decision> {
+        self.is_contending().then_some(())?;
+        let lapsed_at = self.lease.check(now)?;
+        if self.knows_others(has_members) {
+            return Some(Decision::Contend(Cause::LostTouch));
+        }
+        let stays_alone =
+            |it: &Presence| it.sets.iter().all(|set| set.is_met_by(it.alone_from(lapsed_at)));
+        let keeps_term = has_term && self.presence.as_ref().is_some_and(stays_alone);
+        (!keeps_term).then_some(Decision::Contend(Cause::Interrupted))
+    }
+
+    /// What is due for a follower or a leader.
+    pub(super) fn advance(
+        &mut self,
+        now: Tick,
+        timing: Timing,
+        session: Option<&Session>,
+    ) -> Option<Decision> {
+        self.timeout = None;
+        let is_in_company = self.is_in_company();
+        match &mut self.role {
+            Role::Follower { .. } => {
+                let gives_up_at = session?.gives_up_at(timing);
+                self.timeout = Some(gives_up_at);
+                (gives_up_at <= now).then_some(Decision::Contend(Cause::LostTouch))
+            }
+            Role::Leader { claim_at } if is_in_company => {
+                let is_due = *claim_at <= now;
+                if is_due {
+                    *claim_at = now + timing.unit * CLAIM_UNITS;
+                }
+                self.timeout = Some(*claim_at);
+                is_due.then_some(Decision::Claim(Recipient::All))
+            }
+            _ => None,
+        }
+    }
+
+    /// What is due for a candidate. `early` is how its subscription to the address stands, if it
+    /// has made one in the hope of being alone.
+    pub(super) fn campaign(
+        &mut self,
+        now: Now,
+        timing: Timing,
+        early: Option<Presence>,
+        has_joined: impl Fn(ConsumerId) -> bool,
+    ) -> Option<Decision> {
+        self.timeout = None;
+        let Role::Candidate(candidacy) = &mut self.role else { return None };
+        let mut presence = self.presence.clone().filter(|_| self.lease.holds(now))?;
+        // What that subscription brings is of use only if no other was settling it.
+        if let Some(early) = &early {
+            presence.alone = presence.alone & early.subscribed();
+            presence.first = presence.first & early.subscribed();
+        }
+        match candidacy.step(now.tick, timing, &presence, self.quiet_since, has_joined) {
+            Step::Wait(until) => {
+                self.timeout = until;
+                None
+            }
+            Step::Claim => {
+                self.timeout = Some(now.tick + timing.lease());
+                Some(Decision::Announce)
+            }
+            Step::LeadAlone => {
+                self.role = Role::Leader { claim_at: now.tick };
+                let was_first = early.is_some_and(|early| is_supermajority(&presence, early.first));
+                (!was_first).then_some(Decision::StandBy)
+            }
+            Step::Lead => {
+                self.role = Role::Leader { claim_at: now.tick + timing.unit * CLAIM_UNITS };
+                Some(Decision::Announce)
+            }
+        }
+    }
+
+    pub(super) fn poll_question(&mut self, now: Tick, timing: Timing, has_members: bool) -> bool {
+        let interval = if has_members { timing.beat() } else { timing.stale() };
+        self.is_contending() && self.lease.poll_question(now, interval)
+    }
+
+    pub(super) fn poll_timeout(&self) -> Option<Tick> {
+        let lease = self.is_contending().then(|| self.lease.poll_timeout());
+        self.timeout.into_iter().chain(lease).min()
+    }
+
+    // How it stands.
+
+    pub(super) fn own(&self) -> Identity {
+        self.own
+    }
+
+    pub(super) fn role(&self) -> &Role {
+        &self.role
+    }
+
+    pub(super) fn has_lease(&self, now: Now) -> bool {
+        self.lease.holds(now)
+    }
+
+    /// Whether it is a lone leader whose lease has run out.
+    pub(super) fn has_lapsed(&self) -> bool {
+        self.is_contending() && self.lease.has_lapsed()
+    }
+
+    pub(super) fn is_leading(&self) -> bool {
+        matches!(self.role, Role::Leader { .. })
+    }
+
+    pub(super) fn is_following(&self) -> bool {
+        matches!(self.role, Role::Follower { .. })
+    }
+
+    pub(super) fn is_contending(&self) -> bool {
+        matches!(self.role, Role::Candidate(_) | Role::Leader { .. })
+    }
+
+    /// Whether there seems to be another consumer.
+    pub(super) fn has_company(&self, has_members: bool) -> bool {
+        self.knows_others(has_members) || self.is_in_company()
+    }
+
+    /// Whether a majority of relays says that there is another consumer, or may be.
+    fn is_in_company(&self) -> bool {
+        self.presence.as_ref().is_some_and(|it| it.sets.is_met_by(it.shared | it.unknown))
+    }
+
+    fn knows_others(&self, has_members: bool) -> bool {
+        match &self.role {
+            Role::Follower { .. }
+            | Role::Candidate(Candidacy { cause: Cause::Named(_) | Cause::LostTouch, .. }) => true,
+            _ => has_members,
+        }
+    }
+}
