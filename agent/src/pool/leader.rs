@@ -5,7 +5,10 @@
 mod pacing;
 mod seat;
 
-use std::{collections::BTreeMap, mem};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+};
 
 use mirrornet_common::{Arrival, CallHeader, MessageId, Now, Tick, Timestamp, Verdict};
 use mirrornet_receiver::Receiver;
@@ -124,9 +127,14 @@ impl Leader {
         let mut seat = Seat::new(from, &join, now.tick, from.id == self.own.id);
         self.tasks.add_suspects(join.suspects);
         join.outcomes.into_iter().for_each(|outcome| self.settle(now, outcome, receiver));
+        // Once its own application has one of a sender's messages, it must have the rest in order.
+        let ids = join.held.iter().flat_map(|(lane, run)| run.clone().map(|it| lane.message(it)));
+        let resumed = ids.filter(|id| self.has_taken_over(id, receiver));
+        let resumed: BTreeSet<_> = resumed.map(|id| id.lane.sender).collect();
         for (lane, numbers) in join.held {
             for id in numbers.map(|number| lane.message(number)) {
                 let is_taken = self.tasks.get(&id).is_some_and(|task| task.holder.is_some())
+                    || resumed.contains(&id.lane.sender)
                     || self.active_since.is_some() && self.is_gone(&id, receiver);
                 if is_taken {
                     seat.order(Order::Taken(id));
@@ -206,21 +214,32 @@ impl Leader {
 
     // Handing out tasks.
 
-    /// The next message for the application of a leader that does not share.
+    /// The next message for the application of a leader that does not share. A sender's plain
+    /// messages wait while another consumer still has one of them, so that they keep their order.
     pub(super) fn take_unshared(&mut self, now: Now, receiver: &mut Receiver) -> Option<Task> {
         loop {
-            if let Some((task, ())) = self.tasks.next(|_, _| Some(())) {
-                self.tasks.remove(&task.arrival.copy_id());
+            let Self { tasks, members, own, .. } = self;
+            let is_free = |arrival: &Arrival| {
+                let mut others = members.values().filter(|seat| !seat.is_own());
+                !others.any(|seat| seat.holds_any_of(arrival.copy_sender()))
+            };
+            if let Some((task, ())) = tasks.next(|arrival, _| is_free(arrival).then_some(())) {
+                tasks.remove(&task.arrival.copy_id());
                 return Some(task);
             }
-            let mut arrival = receiver.poll_message(now)?;
-            let known = (!self.tasks.is_empty()).then(|| self.tasks.get(&arrival.copy_id()));
-            let Some(task) = known.flatten() else { return Some(arrival.into()) };
-            if task.holder == Some(self.own.id) {
-                // The application has it, and this copy is kept only to be settled.
-                *arrival.payload_mut() = ().into();
+            let mut arrival = (!tasks.is_full()).then(|| receiver.poll_message(now))??;
+            if tasks.is_empty() {
+                return Some(arrival.into());
             }
-            self.tasks.add(arrival);
+            let is_next = arrival.reply_to().is_some()
+                || is_free(&arrival) && !tasks.has_queued(arrival.copy_sender());
+            match tasks.get(&arrival.copy_id()) {
+                None if is_next => return Some(arrival.into()),
+                // The application has it, and this copy is kept only to be settled.
+                Some(task) if task.holder == Some(own.id) => *arrival.payload_mut() = ().into(),
+                _ => {}
+            }
+            tasks.add(arrival);
         }
     }
 
@@ -367,6 +386,14 @@ impl Leader {
     fn is_gone(&self, id: &MessageId, receiver: &Receiver) -> bool {
         let is_waiting = self.tasks.get(id).is_some_and(|task| task.arrival.is_some());
         !is_waiting && (receiver.is_settled(id) || !self.is_shared && receiver.is_released(id))
+    }
+
+    /// Whether the application of a leader that does not share has a message, and has yet to settle it.
+    fn has_taken_over(&self, id: &MessageId, receiver: &Receiver) -> bool {
+        self.is_active()
+            && !self.is_shared
+            && self.tasks.get(id).is_none_or(|task| task.arrival.is_none())
+            && receiver.is_released(id)
     }
 
     /// Takes any member's verdict, since the work is done. Another that holds the task is stopped.

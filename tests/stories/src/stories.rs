@@ -24,4 +24,5 @@ mod rotation;
 mod rounds;
 mod shares;
 mod shares_in_rotation;
+mod standbys;
 mod tally;

@@ -157,6 +157,10 @@ impl Seat {
         &self.held
     }
 
+    pub(super) fn holds_any_of(&self, sender: &Name) -> bool {
+        self.held.iter().any(|id| id.lane.sender == *sender)
+    }
+
     /// Says whether it held the task.
     pub(super) fn release(&mut self, id: &MessageId) -> bool {
         if self.held_plain.get(&id.lane.sender) == Some(id) {
