@@ -2,7 +2,8 @@
 //!
 //! It leads at once if more than (k+t)/2 relays say that it is alone, which no other can be told
 //! too. Otherwise it claims the address, and listens for a consumer that has a better claim. If one
-//! may be there that does not answer, it also waits until that one's lease must have ended.
+//! may be there that does not answer, it also waits until that one's lease must have ended. Last,
+//! it has a majority answer a question, which shows that it was not paused or cut off as it listened.
 
 use mirrornet_common::{RelaySet, Tick};
 use mirrornet_receiver::Presence;
@@ -21,6 +22,8 @@ pub(super) struct Candidacy {
     claimed_at: Option<Tick>,
     /// When its claim came back, and so was with the relays.
     echoed_at: Option<Tick>,
+    /// When it last heard a better claim, which may have been an old one.
+    challenged_at: Tick,
     /// The relays at which the first consumer was one that has just joined it.
     pub members_first_at: RelaySet,
 }
@@ -43,6 +46,8 @@ pub(super) enum Cause {
 pub(super) enum Step {
     Wait(Option<Tick>),
     Claim,
+    /// Ask the relays, unless they have been asked since this time.
+    Ask(Tick),
     /// The relays show that no other consumer is there.
     LeadAlone,
     Lead,
@@ -56,12 +61,18 @@ impl Candidacy {
             heard_at: None,
             claimed_at: None,
             echoed_at: None,
+            challenged_at: Tick::ZERO,
             members_first_at: RelaySet::EMPTY,
         }
     }
 
     pub(super) fn handle_echo(&mut self, now: Tick) {
         self.echoed_at = self.echoed_at.or(self.claimed_at.map(|_| now));
+    }
+
+    /// A consumer with a better claim may be there, and must have the time to answer this one.
+    pub(super) fn handle_rival(&mut self, now: Tick) {
+        self.challenged_at = now;
     }
 
     /// What a candidate that has a lease must do next. No leader has been heard since `quiet_since`.
@@ -118,11 +129,17 @@ impl Candidacy {
             _ if presence.shared.is_empty() && !sets.is_met_by(presence.unknown) => true,
             _ => sets.is_met_by(alone | self.members_first_at),
         };
-        if is_vacant {
-            return lead_at(echoed_at + timing.listen);
-        }
+        let listens_from = echoed_at.max(self.challenged_at);
         let quiet_since = quiet_since.max(presence.majority_since.unwrap_or(now));
-        lead_at((echoed_at + timing.unit).max(quiet_since + timing.takeover()))
+        let listens_until = match is_vacant {
+            true => listens_from + timing.listen,
+            false => (listens_from + timing.unit).max(quiet_since + timing.takeover()),
+        };
+        if now < listens_until {
+            return Step::Wait(Some(listens_until));
+        }
+        let lately = listens_until.max(now.saturating_sub(timing.unit));
+        if sets.is_met_by(presence.answered_since(lately)) { Step::Lead } else { Step::Ask(lately) }
     }
 }
 

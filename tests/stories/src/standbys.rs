@@ -1,13 +1,16 @@
-//! A leader that was paused comes back, and still holds messages that its standby now answers for.
+//! Consumers of one address that wake from a pause, and find that another has gone ahead.
 
 use mirrornet_agent::pool::Event as PoolEvent;
-use mirrornet_common::{Address, Arrival};
+use mirrornet_common::{Address, Arrival, Frame, Now, Timestamp};
 use mirrornet_world::*;
 
 #[test]
 fn a_standby_waits_for_the_earlier_message_that_its_old_leader_still_holds() {
     let Takeover { mut w, old, new, held } = Takeover::of(1);
+    // Both are candidates when it wakes, and the standby has the better claim.
+    w.pass(3200 * MILLISECOND);
     resume(&mut w, old);
+    assert!(leads(&w, new));
     assert!(take(&mut w, new).is_none());
 
     w.call(old, |it: &mut ConsumerProcess, now| it.acknowledge(now, &held[0]));
@@ -19,6 +22,13 @@ fn a_standby_waits_for_the_earlier_message_that_its_old_leader_still_holds() {
 #[test]
 fn an_old_leader_loses_the_messages_that_follow_one_which_its_standby_has_begun() {
     let Takeover { mut w, old, new, held } = Takeover::of(3);
+    for relay in &mut w.relays {
+        relay.tamper = |frame| match frame {
+            Frame::Vote(vote) if vote.header.to.inbox.is_none() && vote.header.first > 0 => None,
+            other => Some(other),
+        };
+    }
+    w.pass(10 * SECOND);
     assert_eq!(take(&mut w, new).unwrap().number(), 0);
     resume(&mut w, old);
 
@@ -28,10 +38,28 @@ fn an_old_leader_loses_the_messages_that_follow_one_which_its_standby_has_begun(
         _ => None,
     });
     assert!(taken.eq(held.iter().map(Arrival::id)));
-    assert_eq!(take(&mut w, new).unwrap().number(), 1);
 }
 
-/// Of three messages, the `old` leader has taken some and is paused, and the `new` one leads.
+#[test]
+fn a_candidate_that_was_paused_as_it_listened_leads_only_once_the_relays_have_answered() {
+    let mut w = ManualWorld::new(3);
+    // With a relay down, it cannot be sure that it is alone.
+    w.kill(2);
+    let bob = start(&mut w, 1 << 64, START);
+    assert!(!leads(&w, bob));
+    w.call(bob, |it: &mut ConsumerProcess, _| it.set_paused(true));
+    w.pass(2 * SECOND);
+
+    w.call(bob, |it: &mut ConsumerProcess, now| {
+        it.set_paused(false);
+        it.handle_timeout(now);
+    });
+    assert!(!leads(&w, bob));
+    w.run();
+    assert!(leads(&w, bob));
+}
+
+/// Of three messages, the `old` leader has taken some and has just been paused.
 struct Takeover {
     w: ManualWorld,
     old: AgentId,
@@ -42,25 +70,29 @@ struct Takeover {
 impl Takeover {
     fn of(count: usize) -> Self {
         let mut w = ManualWorld::new(3);
-        let old = start(&mut w, 1 << 64);
-        let new = start(&mut w, 2 << 64);
+        let old = start(&mut w, 1 << 64, START);
+        let new = start(&mut w, 2 << 64, Timestamp(START.0 - 1));
         let alice = w.lane("alice", "bob");
         (0..3).for_each(|_| _ = w.send(alice, "m"));
         let held = (0..count).map(|_| take(&mut w, old).unwrap()).collect();
         w.call(old, |it: &mut ConsumerProcess, _| it.set_paused(true));
-        w.pass(10 * SECOND);
-        assert!(w.agents[new].process::<ConsumerProcess>().unwrap().may_start(w.now));
         Self { w, old, new, held }
     }
 }
 
-fn start(w: &mut ManualWorld, run: u128) -> AgentId {
+/// Starts a consumer that ranks as if it had been running `since` then.
+fn start(w: &mut ManualWorld, run: u128, since: Timestamp) -> AgentId {
     let address: Address = "bob".parse().unwrap();
     let agent = w.add_agent(address.agent.clone());
-    let process = ConsumerProcess::new(w.now, network(3).into(), address, run, false, None);
+    let now = Now { wall: since, ..w.now };
+    let process = ConsumerProcess::new(now, network(3).into(), address, run, false, None);
     w.start_agent(agent, process);
-    w.pass(SECOND);
+    w.pass(SECOND / 2);
     agent
+}
+
+fn leads(w: &ManualWorld, agent: AgentId) -> bool {
+    w.agents[agent].process::<ConsumerProcess>().unwrap().pool().term().is_some()
 }
 
 fn resume(w: &mut ManualWorld, agent: AgentId) {
@@ -68,7 +100,7 @@ fn resume(w: &mut ManualWorld, agent: AgentId) {
         it.set_paused(false);
         it.handle_timeout(now);
     });
-    w.pass(2 * SECOND);
+    w.pass(3 * SECOND);
 }
 
 fn take(w: &mut ManualWorld, agent: AgentId) -> Option<Arrival> {

@@ -150,6 +150,11 @@ impl Election {
             _ => false,
         };
         if !is_better {
+            if let Role::Candidate(candidacy) = &mut self.role
+                && outranks(false, self.own)
+            {
+                candidacy.handle_rival(now);
+            }
             return self.is_contending().then_some(Decision::Claim(Recipient::One(from.id)));
         }
         if leads {
@@ -262,6 +267,10 @@ impl Election {
         match candidacy.step(now.tick, timing, &presence, self.quiet_since, has_joined) {
             Step::Wait(until) => {
                 self.timeout = until;
+                None
+            }
+            Step::Ask(since) => {
+                self.lease.ask_unless_asked(now.tick, since);
                 None
             }
             Step::Claim => {

@@ -15,12 +15,13 @@ pub(super) struct RelayLease {
     lapsed_at: Option<Tick>,
     /// No question that was asked before this gives one.
     from: Tick,
+    asked_at: Tick,
     ask_at: Tick,
 }
 
 impl RelayLease {
     pub(super) fn new(from: Tick, ask_at: Tick) -> Self {
-        Self { lease: None, lapsed_at: None, from, ask_at }
+        Self { lease: None, lapsed_at: None, from, asked_at: Tick::ZERO, ask_at }
     }
 
     /// Says whether that ends a lapse.
@@ -50,10 +51,18 @@ impl RelayLease {
         self.lapsed_at.is_some()
     }
 
+    /// Makes a question due, unless one has been asked `since` then.
+    pub(super) fn ask_unless_asked(&mut self, now: Tick, since: Tick) {
+        if self.asked_at < since {
+            self.ask_at = now;
+        }
+    }
+
     /// Whether the relays must be asked now. If so, they are next asked after `interval`.
     pub(super) fn poll_question(&mut self, now: Tick, interval: Duration) -> bool {
         let is_due = self.ask_at <= now;
         if is_due {
+            self.asked_at = now;
             self.ask_at = now + interval;
         }
         is_due
