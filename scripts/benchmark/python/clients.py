@@ -5,7 +5,7 @@ import itertools
 import json
 import ssl
 import sys
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import suppress
 
 import nats
@@ -27,6 +27,8 @@ RETRY = 0.05
 Answer = Callable[[bytes], bytes | None]
 # Gives the chunks of a request's reply.
 Generate = Callable[[bytes], list[bytes]]
+# Does one task of a pool.
+Work = Callable[[bytes], Awaitable[None]]
 
 
 class Mirror:
@@ -65,6 +67,13 @@ class Mirror:
 
         self.serving = asyncio.create_task(self.agent.serve(None, handle))
 
+    async def work(self, work: Work) -> None:
+        async def handle(message: mirrornet.Message) -> None:
+            await work(message.payload)
+
+        serving = self.agent.serve(None, handle, concurrency=1, shared=True)
+        self.serving = asyncio.create_task(serving)
+
 
 class Core:
     """It reads through callbacks, since nats-py's iterators start a task for each message."""
@@ -91,6 +100,9 @@ class Core:
         return reply.data
 
     async def send(self, payload: bytes) -> None:
+        raise NotImplementedError("core NATS stores nothing")
+
+    async def work(self, work: Work) -> None:
         raise NotImplementedError("core NATS stores nothing")
 
     async def stream(self, payload: bytes) -> list[bytes]:
@@ -176,10 +188,20 @@ class JetStream(Core):
         await self.pull()
         await self.client.flush()
 
-    async def pull(self) -> None:
-        """One endless pull, since `fetch` idles the server between batches."""
+    async def work(self, work: Work) -> None:
+        async def handle(message: Msg) -> None:
+            if message.data:
+                await work(message.data)
+                # This acknowledges the task and pulls the next, which costs less than `fetch`.
+                await self.client.publish(message.reply, b"+NXT", reply=self.deliveries.subject)
+
+        self.deliveries = await self.client.subscribe(self.client.new_inbox(), cb=handle)
+        await self.pull(1)
+
+    async def pull(self, batch: int = 1 << 30) -> None:
+        """By default one endless pull, since `fetch` idles the server between batches."""
         subject = f"$JS.API.CONSUMER.MSG.NEXT.{NAME}.{NAME}"
-        request = json.dumps({"batch": 1 << 30}).encode()
+        request = json.dumps({"batch": batch}).encode()
         await self.client.publish(subject, request, reply=self.deliveries.subject)
 
 

@@ -30,9 +30,7 @@ TIMEOUT = 180
 
 async def main() -> None:
     role, work, in_flight, chunks, system, *where = sys.argv[1:]
-    orders = asyncio.StreamReader()
-    protocol = asyncio.StreamReaderProtocol(orders)
-    await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, sys.stdin)
+    orders = await read_input()
     async with asyncio.timeout(TIMEOUT):
         client = CLIENTS[system](*where)
         await client.connect()
@@ -119,11 +117,23 @@ class Server:
 
     def check(self, message: bytes) -> int:
         """Counts a message, and returns its number."""
-        number = int.from_bytes(message[:NUMBER_SIZE])
-        if message != payload(number):
-            sys.exit(f"message {number} is not the one that was sent")
         self.received += 1
-        return number
+        return check(message)
+
+
+async def read_input() -> asyncio.StreamReader:
+    lines = asyncio.StreamReader()
+    protocol = asyncio.StreamReaderProtocol(lines)
+    await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, sys.stdin)
+    return lines
+
+
+def check(message: bytes) -> int:
+    """The number of a message that is as it was sent."""
+    number = int.from_bytes(message[:NUMBER_SIZE])
+    if message != payload(number):
+        sys.exit(f"message {number} is not the one that was sent")
+    return number
 
 
 def payload(number: int) -> bytes:

@@ -125,10 +125,10 @@ async fn beside(
 }
 
 /// Each of JetStream's clients is connected to the leader that it needs.
-async fn nats_clients(nats: &Nats) -> Result<Clients> {
+pub(crate) async fn nats_clients(nats: &Nats) -> Result<Clients> {
     Ok(match nats.baseline() {
         Baseline::Core => Clients::nats("core", &nats.endpoint(0), &nats.endpoint(0)),
-        Baseline::JetStream => {
+        Baseline::JetStream | Baseline::JetStreamPool => {
             let (stream, consumer) = nats.leaders().await?;
             Clients::nats("jetstream", &stream, &consumer)
         }

@@ -55,7 +55,7 @@ impl System {
     pub(crate) async fn nats(nats: &Nats) -> Result<Self> {
         Ok(match nats.baseline() {
             Baseline::Core => Self::Core(nats.endpoint(0)),
-            Baseline::JetStream => {
+            Baseline::JetStream | Baseline::JetStreamPool => {
                 let (stream, consumer) = nats.leaders().await?;
                 Self::JetStream { stream, consumer }
             }

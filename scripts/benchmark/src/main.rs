@@ -8,6 +8,7 @@ mod nats;
 mod one_lane;
 mod payloads;
 mod plot;
+mod pool;
 mod python;
 mod relays;
 mod report;
@@ -37,7 +38,7 @@ use crate::{
 
 /// The names by which `--rows` picks a whole table, and how the names of its rows start.
 const TABLES: [(&str, &[&str]); 2] = [
-    ("agents", &["call", "send", "stream", "failover", "lossy"]),
+    ("agents", &["call", "send", "stream", "pool", "failover", "lossy"]),
     ("one-lane", &["durable", "relay-cost", "stored", "small", "text", "latency", "bulk", "fault"]),
 ];
 const EXAMPLES: &str = "\
@@ -163,6 +164,7 @@ async fn main() -> Result<()> {
     let mut report = Report::new(bench.nats_server.as_deref().map(nats::version).transpose()?);
     let measure = async {
         agents::measure(&bench, &mut report).await?;
+        pool::measure(&bench, &mut report).await?;
         lossy::measure(&bench, &mut report).await?;
         one_lane::measure(&bench, &mut report).await?;
         tunnel::measure(&bench, &mut report).await?;

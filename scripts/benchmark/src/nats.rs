@@ -31,6 +31,8 @@ pub(crate) const NAME: &str = "bench";
 pub(crate) enum Baseline {
     Core,
     JetStream,
+    /// Its consumer has several workers, so each message needs an acknowledgement of its own.
+    JetStreamPool,
 }
 
 pub(crate) struct Nats {
@@ -60,7 +62,7 @@ impl Baseline {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Core => "core NATS",
-            Self::JetStream => "JetStream R3",
+            Self::JetStream | Self::JetStreamPool => "JetStream R3",
         }
     }
 }
@@ -68,7 +70,7 @@ impl Baseline {
 impl Nats {
     pub(crate) async fn start(program: &Path, baseline: Baseline) -> Result<Self> {
         let nats = Self::start_servers(program, baseline)?;
-        if baseline == Baseline::JetStream {
+        if baseline != Baseline::Core {
             nats.create_stream().await?;
         }
         Ok(nats)
@@ -104,9 +106,13 @@ impl Nats {
                 num_replicas: 3,
                 ..Default::default()
             };
+            let ack_policy = match self.baseline {
+                Baseline::JetStreamPool => AckPolicy::Explicit,
+                _ => AckPolicy::All,
+            };
             let consumer = pull::Config {
                 durable_name: Some(NAME.into()),
-                ack_policy: AckPolicy::All,
+                ack_policy,
                 max_ack_pending: 4 * WINDOW as i64,
                 ..Default::default()
             };

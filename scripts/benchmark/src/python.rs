@@ -1,4 +1,4 @@
-//! A caller and a server in Python, each in a process of its own. `python/end.py` is both.
+//! Python processes, and among them a caller and a server. `python/end.py` is both of those.
 
 use std::{
     env,
@@ -37,8 +37,8 @@ pub(crate) struct Work {
 
 /// The client that each end uses, and where it connects.
 pub(crate) struct Clients {
-    caller: [OsString; 3],
-    server: [OsString; 3],
+    pub(crate) caller: [OsString; 3],
+    pub(crate) server: [OsString; 3],
 }
 
 /// Both ends, while the caller is being timed.
@@ -59,7 +59,8 @@ pub(crate) struct Figures {
     pub(crate) longest: f64,
 }
 
-struct End {
+/// One Python process.
+pub(crate) struct End {
     process: Process,
     output: BufReader<ChildStdout>,
 }
@@ -86,10 +87,16 @@ impl Python {
 
     fn start_end(&self, role: &str, work: Work, client: &[OsString]) -> End {
         let Work { verb, in_flight, chunks } = work;
+        self.start_script(&format!("end.py {role} {verb} {in_flight} {chunks}"), client)
+    }
+
+    /// `words` are a file of `python/` and its first arguments.
+    pub(crate) fn start_script(&self, words: &str, client: &[OsString]) -> End {
+        let (script, args) = words.split_once(' ').unwrap_or((words, ""));
         let command = Command::new(&self.interpreter, &self.package)
             .env("PYTHONPATH", self.package.path())
-            .arg(Path::new(HERE).join("python/end.py"))
-            .args(&format!("{role} {verb} {in_flight} {chunks}"));
+            .arg(Path::new(HERE).join("python").join(script))
+            .args(args);
         let mut process = client.iter().fold(command, Command::arg).open_input().piped().start();
         End { output: BufReader::new(process.pipe()), process }
     }
@@ -118,27 +125,34 @@ impl Ends {
 
     /// Has the caller finish what is in flight.
     pub(crate) fn stop(&mut self) -> Result<Figures> {
-        if self.caller.process.is_running() {
-            self.caller.process.write("stop\n");
-        }
+        self.caller.write("stop\n");
         let line = self.caller.read_line().with_context(|| self.server.log())?;
         Ok(serde_json::from_str(&line)?)
     }
 
     /// Waits until the server has checked all that was sent, and both ends have closed.
     pub(crate) fn close(mut self, figures: &Figures) -> Result<()> {
-        if self.server.process.is_running() {
-            self.server.process.write(&format!("{}\n", figures.sent));
-        }
-        for mut end in [self.server, self.caller] {
-            ensure!(end.process.wait().success(), end.log());
-        }
-        Ok(())
+        self.server.write(&format!("{}\n", figures.sent));
+        self.server.wait()?;
+        self.caller.wait()
     }
 }
 
 impl End {
-    fn read_line(&mut self) -> Result<String> {
+    /// Ends its input, and waits until it has exited.
+    pub(crate) fn wait(&mut self) -> Result<()> {
+        ensure!(self.process.wait().success(), self.log());
+        Ok(())
+    }
+
+    /// One that has failed is found out by the next read.
+    pub(crate) fn write(&mut self, line: &str) {
+        if self.process.is_running() {
+            self.process.write(line);
+        }
+    }
+
+    pub(crate) fn read_line(&mut self) -> Result<String> {
         let mut line = String::new();
         ensure!(self.output.read_line(&mut line)? > 0, self.log());
         Ok(line)
