@@ -64,10 +64,11 @@ async def test_a_lone_relay_forges_until_it_is_restarted():
 
 
 async def test_a_network_is_sealed_unless_it_says_otherwise():
-    async with network(relays=1) as net, mirrornet.connect(net.topology, name="alice") as alice:
-        await alice.send("bob", ORDER)
-        stored = [file.read_bytes() for file in net.directory.glob("state/r1/mailboxes/*")]
-        assert b"alice" in b"".join(stored) and ORDER.encode() not in b"".join(stored)
+    for options, is_readable in [({}, False), ({"protection": "signed"}, True)]:
+        async with network(relays=1, **options) as net, both(net) as (alice, _):
+            await alice.send("bob", ORDER)
+            stored = [file.read_bytes() for file in net.directory.glob("state/r1/mailboxes/*")]
+            assert (ORDER.encode() in b"".join(stored)) == is_readable
 
 
 async def test_a_forgery_by_every_relay_is_a_notice_when_messages_are_signed():
@@ -110,12 +111,14 @@ async def test_a_lost_quorum_raises_and_a_restart_mends_it():
 
 async def test_a_dead_relay_does_not_hold_up_an_exception_or_its_acknowledgements():
     async with network(relays=3, limits={"grace": "1h"}) as net:
-        net.kill("r3")
         with pytest.raises(ZeroDivisionError):
             async with mirrornet.connect(net.topology, name="bob") as bob:
                 for divisor in (1, 0):
                     await bob.submit("bob", divisor)
                 async for message in bob.inbox():
+                    # With a relay down at its start, it would listen for another consumer first.
+                    if message.payload == 1:
+                        net.kill("r3")
                     _ = 1 / message.payload
         net.restart("r3")
         async with mirrornet.connect(net.topology, name="bob") as bob:
