@@ -181,7 +181,7 @@ groups:
               unless last_over_time(mirror_agent_rounds_unreadable_total[1d] offset 1h))
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.node }}'s topology or keys do not fit some of its mail"
+          summary: "{{ $labels.node }}'s topology or keys do not fit some of its mail, or that lacks shares"
 
       - alert: MirrorRoundsUnconfirmed
         expr: rate(mirror_agent_rounds_unconfirmed_total[10m]) > 0

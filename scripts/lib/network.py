@@ -76,6 +76,11 @@ class Network:
         self._await_listening(process, names)
         return process
 
+    def recorders(self, names: Sequence[str], recording: Path, mirror: Path) -> None:
+        """Starts relays that tell no lie, and write all that they are sent to a file."""
+        args = ["--as", ",".join(names), "--record", str(recording)]
+        self._await_listening(self.start(names[0], "adversary", *args, mirror=mirror), names)
+
     def sender(self, *args: str, stdout: int = DEVNULL) -> Process:
         """Starts alice, who sends bob each line of her standard input."""
         return self.start("alice", *SEND, "--lines", *args, stdin=PIPE, stdout=stdout)

@@ -73,13 +73,18 @@ fn section(
     // Clap leaves the full stop off a summary.
     let paragraphs = about.split("\n\n").map(|it| format!("\n{}.\n", it.trim_end_matches('.')));
     let mut text = format!("\n{level} {name}\n{}", paragraphs.collect::<String>());
-    if command.has_subcommands() {
-        let parent = format!("{name} ");
-        text.extend(command.get_subcommands().map(|it| section(it, &parent, shared, given)));
-        return text;
+    if !command.is_subcommand_required_set() {
+        text += &usage(command, shared, given);
     }
+    let parent = format!("{name} ");
+    text.extend(command.get_subcommands().map(|it| section(it, &parent, shared, given)));
+    text
+}
+
+/// A command's first example, and its options.
+fn usage(command: &Command, shared: &SharedOptions<'_>, given: &mut BTreeSet<String>) -> String {
     let examples = command.get_after_help().unwrap().to_string();
-    text += &format!("\n```sh\n{}\n```\n", examples.lines().nth(1).unwrap().trim());
+    let mut text = format!("\n```sh\n{}\n```\n", examples.lines().nth(1).unwrap().trim());
     let (own, others): (Vec<_>, Vec<_>) = command
         .get_arguments()
         .partition(|arg| arg.get_help_heading().is_none() && given.insert(entry(arg)));

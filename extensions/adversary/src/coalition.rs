@@ -1,6 +1,11 @@
 //! The handle on a group of colluding relays.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+    mem,
+    sync::Arc,
+};
 
 use mirrornet_common::{Name, Network};
 use mirrornet_relay::{Relay, RelayMachine};
@@ -10,6 +15,7 @@ use crate::{
     collusion::Collusion,
     lie::Lie,
     member::Member,
+    recording::Recorder,
     relay::CompromisedRelay,
     signatures::FakeSignature,
 };
@@ -45,6 +51,16 @@ impl Coalition {
     /// A coalition keeps the first victim that it is given.
     pub fn single_out(&self, victim: Name) {
         self.0.single_out(victim);
+    }
+
+    /// Writes every frame that a member is sent from now on to `out`, without limit.
+    pub fn record(&self, out: impl Write + Send + 'static) {
+        *self.0.recorder.lock() = Recorder::new(out);
+    }
+
+    /// Ends any recording, and says whether all of it was written.
+    pub fn finish_recording(&self) -> io::Result<()> {
+        mem::take(&mut *self.0.recorder.lock()).finish()
     }
 
     /// Puts the attack between the member called `name` and its connections.

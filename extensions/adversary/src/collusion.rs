@@ -15,6 +15,7 @@ use crate::{
     invent,
     lie::Lie,
     recent::Recent,
+    recording::Recorder,
     rng::HashRng,
     signatures::{self, FakeSignature},
 };
@@ -34,6 +35,7 @@ pub(crate) struct Collusion {
     pub seed: u64,
     /// The lies that the members tell, each at one chance in so many.
     pub odds: BTreeMap<Lie, usize>,
+    pub recorder: Mutex<Recorder>,
     /// The time that every member writes into the rounds that they invent from nothing.
     began: OnceLock<Timestamp>,
     victim: OnceLock<Name>,
@@ -83,6 +85,7 @@ impl Collusion {
             voting_members: voting.cloned().collect(),
             counts: Mutex::new(Counts { by_member, ..Counts::default() }),
             rounds: Mutex::default(),
+            recorder: Mutex::default(),
             began: OnceLock::new(),
             victim: OnceLock::new(),
             network,

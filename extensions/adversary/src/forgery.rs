@@ -26,7 +26,8 @@ pub(crate) enum Edit<'a> {
 /// part of a large message and a body that is malformed already come back as they are.
 pub(crate) fn rewrite(vote: &Vote, edit: Edit<'_>, max_message: u64) -> Vote {
     let header = &vote.header;
-    let body = content(vote).and_then(|content| match (header.parts, header.part, edit) {
+    let content = vote.body.attached().and_then(|body| content(header, body));
+    let body = content.and_then(|content| match (header.parts, header.part, edit) {
         (1, ..) => whole_messages(header, &content, edit, max_message),
         (_, 0, Edit::Forge(_) | Edit::Sign(_)) => first_part(&content),
         _ => None,
@@ -36,9 +37,10 @@ pub(crate) fn rewrite(vote: &Vote, edit: Edit<'_>, max_message: u64) -> Vote {
     body.map_or_else(|| vote.clone(), |body| Vote::carrying(fields, body))
 }
 
-fn content(vote: &Vote) -> Option<Bytes> {
-    let content = body::content(vote.body.attached()?).ok()?;
-    if vote.header.flags.has(Flags::COMPRESSED) { expand(&content).ok() } else { Some(content) }
+/// The records in a body that is in the clear.
+pub(crate) fn content(header: &Header, body: &Bytes) -> Option<Bytes> {
+    let content = body::content(body).ok()?;
+    if header.flags.has(Flags::COMPRESSED) { expand(&content).ok() } else { Some(content) }
 }
 
 fn whole_messages(header: &Header, content: &Bytes, edit: Edit<'_>, max: u64) -> Option<Bytes> {

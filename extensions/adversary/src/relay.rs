@@ -169,6 +169,7 @@ impl RelayMachine for CompromisedRelay {
     }
 
     fn handle_frame(&mut self, now: Now, conn: ConnId, frame: Frame) {
+        self.member.collusion.recorder.lock().record(&frame);
         let Some(connection) = self.connections.get_mut(conn) else { return };
         let is_spared = self.member.collusion.spares(&connection.agent);
         match frame {

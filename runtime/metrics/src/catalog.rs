@@ -108,7 +108,7 @@ catalog! {
     FORGED: Counter "mirror_agent_rounds_forged_total" []
         "Rounds that a majority backed and whose signature failed.";
     UNREADABLE: Counter "mirror_agent_rounds_unreadable_total" []
-        "Rounds left with the relays because the agent's topology or keys do not fit them.";
+        "Rounds left with the relays because the agent's topology or keys do not fit them, or they lack shares.";
 
     VERDICTS: Counter "mirror_guard_verdicts_total" ["verdict"]
         "The guard's verdicts on messages.";

@@ -14,7 +14,7 @@ K = 5
 T = 2
 MB = 1_000_000
 # What one hostile relay may cost a receiver, its link included: see docs/reference/limits.md.
-PER_RELAY = 120 * MB + (16 << 20)
+PER_RELAY = 150 * MB + (16 << 20)
 # The undecided votes that it may hold from one relay: `mailbox_rounds` for each of two agents.
 VOTE_CAP = 200_000
 MESSAGES_A_SECOND = 200

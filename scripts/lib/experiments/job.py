@@ -20,6 +20,8 @@ class Job:
     quick: bool
     seed: int
     topologies: list[Path]
+    # A binary from before forward secrecy.
+    older: Path | None = None
 
 
 @dataclass

@@ -24,6 +24,26 @@ fn a_marker_is_on_no_relays_disk_or_log_under_sealed_and_is_found_under_quorum()
 }
 
 #[test]
+fn a_stolen_key_opens_a_recording_only_with_the_shares_of_a_majority() {
+    let mut net = Net::new(3);
+    net.start_with(1..=3, |net, r| net.mirror(&format!("adversary --as r{r} --record seen-{r}")));
+    let large = "0123456789".repeat(60_000);
+    net.send("--wait all").input(&large).exits(0);
+    let read = |paths: &str| {
+        net.mirror(&format!("adversary read --key keys/bob.key {paths}")).exits(0).json().remove(0)
+    };
+    for paths in ["seen-1 seen-2", "seen-1 state/r3", "state"] {
+        assert!(read(paths)["messages"] == serde_json::json!([large]), "{paths}");
+    }
+    let alone = read("seen-1 state/r1");
+    assert_eq!((&alone["most_shares"], &alone["keys"]), (&1.into(), &0.into()));
+    assert_eq!(alone["messages"], serde_json::json!([]));
+
+    net.mirror("adversary --as r1 --record seen-1").exits(2).says("cannot create");
+    net.mirror("adversary read --key keys/bob.key nothing").exits(2).says("cannot search");
+}
+
+#[test]
 fn every_relay_forges_and_bob_names_them_and_takes_nothing() {
     for mode in ["signed", "sealed"] {
         let net = Net::under(mode, 3);

@@ -1,6 +1,10 @@
 //! `mirror adversary`
 
-use std::{collections::BTreeMap, path::PathBuf};
+mod read;
+
+use std::{
+    collections::BTreeMap, fs::OpenOptions, os::unix::fs::OpenOptionsExt, path::PathBuf, sync::Arc,
+};
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use mirrornet_adversary::{Attack, Coalition, Forgery};
@@ -17,21 +21,27 @@ use crate::cli::{
 const EXAMPLES: &str = "\
 Examples:
   mirror adversary --as r1,r2 --attack tamper
-  mirror adversary --as r3 --attack stall";
+  mirror adversary --as r3 --attack stall
+  mirror adversary --as r1,r2 --record recording";
 
 /// Run compromised relays in place of honest ones, to test a network of your own
 ///
 /// They use the real relays' keys and state, and those in one route set collude. When stopped, it
 /// prints a line of JSON that counts each relay's hostile acts.
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, args_conflicts_with_subcommands = true)]
 pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
     /// The relays to replace
     #[arg(long = "as", value_name = "NAMES", value_delimiter = ',', required = true)]
     members: Vec<Name>,
     /// What the compromised relays do
-    #[arg(long, value_name = "NAME", value_parser = attacks())]
-    attack: Attack,
+    #[arg(long, value_name = "NAME", value_parser = attacks(), required_unless_present = "record")]
+    attack: Option<Attack>,
+    /// Keep every frame that they are sent in this new file
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
     /// How they rewrite a payload
     #[arg(long, value_name = "NAME", value_parser = forgeries(), default_value_t)]
     forgery: Forgery,
@@ -49,8 +59,16 @@ pub(crate) struct Args {
     state: Option<PathBuf>,
 }
 
+#[derive(clap::Subcommand)]
+enum Command {
+    Read(read::Args),
+}
+
 pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationToken) -> Result {
-    let Args { members, attack, forgery, victim, seed, key, state } = args;
+    let Args { command, members, attack, record, forgery, victim, seed, key, state } = args;
+    if let Some(Command::Read(args)) = command {
+        return read::run(&args, global);
+    }
     if members.len() > 1 && (key.is_some() || state.is_some()) {
         return Err(Failure::usage("--key and --state can be used only when --as names one relay"));
     }
@@ -65,7 +83,11 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
         coalitions.entry(set_of(name)).or_insert_with(|| {
             let colluders: Vec<_> =
                 members.iter().filter(|it| set_of(it) == set_of(name)).cloned().collect();
-            Coalition::new(relays.deployment.network_for(name), &colluders, attack, forgery, seed)
+            let network = relays.deployment.network_for(name);
+            match attack {
+                Some(attack) => Coalition::new(network, &colluders, attack, forgery, seed),
+                None => Coalition::mixed(network, &colluders, BTreeMap::new(), seed),
+            }
         });
     }
     if let Some(victim) = victim {
@@ -75,6 +97,12 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
             )));
         }
         coalitions.values().for_each(|coalition| coalition.single_out(victim.clone()));
+    }
+    if let Some(path) = record {
+        let file = OpenOptions::new().append(true).create_new(true).mode(0o600).open(&path);
+        let file = file.map_err(|error| Failure::usage(format!("cannot create {path:?}: {error}")));
+        let file = Arc::new(file?);
+        coalitions.values().for_each(|coalition| coalition.record(file.clone()));
     }
     let start = async {
         for name in &members {
@@ -86,9 +114,11 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
     };
     let started = start.await;
     relays.serve(started, None).await?;
+    let recorded = coalitions.values().try_for_each(Coalition::finish_recording);
+    recorded.map_err(|error| Failure::other(format!("the recording is incomplete: {error}")))?;
     let fired = coalitions.values().flat_map(Coalition::fired);
     let fired: BTreeMap<String, u64> = fired.map(|(name, acts)| (name.to_string(), acts)).collect();
-    output::print_json(&serde_json::json!({ "attack": attack.name(), "fired": fired }))
+    output::print_json(&serde_json::json!({ "attack": attack.map(Attack::name), "fired": fired }))
 }
 
 fn attacks() -> impl TypedValueParser<Value = Attack> {
