@@ -5,6 +5,8 @@
 //! may be there that does not answer, it also waits until that one's lease must have ended. Last,
 //! it has a majority answer a question, which shows that it was not paused or cut off as it listened.
 
+use std::{collections::BTreeSet, mem};
+
 use mirrornet_common::{RelaySet, Tick};
 use mirrornet_receiver::Presence;
 
@@ -24,6 +26,9 @@ pub(super) struct Candidacy {
     echoed_at: Option<Tick>,
     /// When it last heard a better claim, which may have been an old one.
     challenged_at: Tick,
+    /// The claimants that it has yet to answer, and since when the first has waited.
+    unanswered: BTreeSet<ConsumerId>,
+    unanswered_since: Tick,
     /// The relays at which the first consumer was one that has just joined it.
     pub members_first_at: RelaySet,
 }
@@ -46,6 +51,8 @@ pub(super) enum Cause {
 pub(super) enum Step {
     Wait(Option<Tick>),
     Claim,
+    /// Send its claim to each of these.
+    Answer(BTreeSet<ConsumerId>),
     /// Ask the relays, unless they have been asked since this time.
     Ask(Tick),
     /// The relays show that no other consumer is there.
@@ -62,6 +69,8 @@ impl Candidacy {
             claimed_at: None,
             echoed_at: None,
             challenged_at: Tick::ZERO,
+            unanswered: BTreeSet::new(),
+            unanswered_since: now,
             members_first_at: RelaySet::EMPTY,
         }
     }
@@ -75,6 +84,25 @@ impl Candidacy {
         self.challenged_at = now;
     }
 
+    /// Says whether its answer to a claim that was sent to all can wait. A better claimant answers
+    /// this one's claim if it is there, and then none is needed. So consumers that start together
+    /// do not each write to every other.
+    pub(super) fn defer_answer(&mut self, now: Tick, to: ConsumerId, is_better: bool) -> bool {
+        if self.unanswered.is_empty() {
+            if !is_better || matches!(self.cause, Cause::Named(_)) {
+                return false;
+            }
+            self.unanswered_since = now;
+        }
+        self.unanswered.insert(to);
+        true
+    }
+
+    /// When the answers that it has put off are due.
+    pub(super) fn answers_due(&self, timing: Timing) -> Option<Tick> {
+        (!self.unanswered.is_empty()).then_some(self.unanswered_since + timing.beat())
+    }
+
     /// What a candidate that has a lease must do next. No leader has been heard since `quiet_since`.
     pub(super) fn step(
         &mut self,
@@ -84,6 +112,10 @@ impl Candidacy {
         quiet_since: Tick,
         has_joined: impl Fn(ConsumerId) -> bool,
     ) -> Step {
+        if self.answers_due(timing).is_some_and(|at| at <= now) {
+            self.challenged_at = now;
+            return Step::Answer(mem::take(&mut self.unanswered));
+        }
         let sets = presence.sets;
         let lead_at = |at: Tick| if at <= now { Step::Lead } else { Step::Wait(Some(at)) };
         if let Cause::Named(successors) = &self.cause {
@@ -135,6 +167,9 @@ impl Candidacy {
             true => listens_from + timing.listen,
             false => (listens_from + timing.unit).max(quiet_since + timing.takeover()),
         };
+        if let Some(at) = self.answers_due(timing) {
+            return Step::Wait(Some(at));
+        }
         if now < listens_until {
             return Step::Wait(Some(listens_until));
         }

@@ -347,6 +347,9 @@ impl Pool {
             Some(Decision::Contend(cause)) => self.contend(now, cause, receiver),
             Some(Decision::Follow(leader)) => self.follow(now, leader, receiver),
             Some(Decision::Claim(to)) => self.claim(to),
+            Some(Decision::Answer(claimants)) => {
+                claimants.into_iter().for_each(|id| self.claim(Recipient::One(id)));
+            }
             Some(Decision::StandBy) => self.stand_by(now, receiver),
             Some(Decision::Announce) => {
                 self.stand_by(now, receiver);

@@ -1,6 +1,6 @@
 //! A consumer's role among those of its address, and the decisions that change it.
 
-use std::mem;
+use std::{collections::BTreeSet, mem};
 
 use mirrornet_common::{Now, RelaySet, Tick};
 use mirrornet_receiver::Presence;
@@ -51,6 +51,8 @@ pub(super) enum Decision {
     /// End any term, and join this consumer.
     Follow(Identity),
     Claim(Recipient),
+    /// Claim the address before each of these.
+    Answer(BTreeSet<ConsumerId>),
     /// End its early subscription.
     StandBy,
     /// Do that, and claim the address before all.
@@ -150,10 +152,14 @@ impl Election {
             _ => false,
         };
         if !is_better {
-            if let Role::Candidate(candidacy) = &mut self.role
-                && outranks(false, self.own)
-            {
-                candidacy.handle_rival(now);
+            if let Role::Candidate(candidacy) = &mut self.role {
+                let is_rival = outranks(false, self.own);
+                if is_rival {
+                    candidacy.handle_rival(now);
+                }
+                if to == Recipient::All && candidacy.defer_answer(now, from.id, is_rival) {
+                    return None;
+                }
             }
             return self.is_contending().then_some(Decision::Claim(Recipient::One(from.id)));
         }
@@ -266,15 +272,19 @@ impl Election {
         }
         match candidacy.step(now.tick, timing, &presence, self.quiet_since, has_joined) {
             Step::Wait(until) => {
-                self.timeout = until;
+                self.timeout = until.into_iter().chain(candidacy.answers_due(timing)).min();
                 None
+            }
+            Step::Answer(claimants) => {
+                self.timeout = Some(now.tick);
+                Some(Decision::Answer(claimants))
             }
             Step::Ask(since) => {
                 self.lease.ask_unless_asked(now.tick, since);
                 None
             }
             Step::Claim => {
-                self.timeout = Some(now.tick + timing.lease());
+                self.timeout = candidacy.answers_due(timing).or(Some(now.tick + timing.lease()));
                 Some(Decision::Announce)
             }
             Step::LeadAlone => {
