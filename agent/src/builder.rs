@@ -1,21 +1,28 @@
-//! From a topology and a name to a running agent.
+//! From a topology and a name, or from credentials, to a running agent.
 
-use std::{fmt::Display, path::PathBuf, pin::pin, time::Duration};
+use std::{
+    collections::BTreeSet,
+    fmt::Display,
+    path::PathBuf,
+    pin::pin,
+    time::{Duration, Instant},
+};
 
-use mirrornet_common::{KeyError, Name, NameError, PublicKey, SoftwareClaim, secret};
+use mirrornet_common::{KeyError, PublicKey, SoftwareClaim, secret};
 use mirrornet_guard::{Check, Guard};
 use mirrornet_metrics::{Port, PortError};
-use mirrornet_registry::{Keys, Options, Registry};
+use mirrornet_registry::{Keys, Options, Registry, fetch_topology};
 use mirrornet_topology::{
-    Topology, keyfile,
+    keyfile::KeySource,
     path::{self, PathError},
 };
 
 use crate::{
     agent::Agent,
     connect_error::ConnectError,
-    deadline,
+    deadline, environment,
     links::Links,
+    origin::Origin,
     topology::{KeyFiles, ensure_supported},
 };
 
@@ -28,18 +35,31 @@ impl Agent {
 
     /// Like [`connect`](Self::connect), with options.
     pub fn builder(topology: impl Into<PathBuf>, name: &str) -> AgentBuilder {
-        AgentBuilder {
-            topology: path::resolve(&topology.into()),
-            name: name.parse(),
-            key: None,
-            state: None,
-            allow_unsafe_topology: false,
-            timeout: Duration::from_secs(10),
-            pins: Vec::new(),
-            claim: SoftwareClaim::default(),
-            checks: Vec::new(),
-            metrics: None,
-        }
+        AgentBuilder::new(Origin::file(&topology.into(), name))
+    }
+
+    /// Joins with the line that `mirror invite` printed, which takes no file. The agent fetches the
+    /// topology from the relays, and follows its later revisions.
+    pub fn from_credentials(line: impl AsRef<str>) -> AgentBuilder {
+        Self::from_options(None, None, Some(line.as_ref()))
+    }
+
+    /// Like [`from_credentials`](Self::from_credentials), with the line in `MIRROR_CREDENTIALS`.
+    pub fn from_env() -> AgentBuilder {
+        Self::from_options(None, None, None)
+    }
+
+    /// Joins with whatever a user gave, as the `mirror` command does.
+    ///
+    /// Without `credentials`, it uses `MIRROR_CREDENTIALS` if there is no `name`, or if they are
+    /// that agent's and no topology is given. Otherwise it reads `topology`, whose default is
+    /// `MIRROR_TOPOLOGY` and then `topology.toml`.
+    pub fn from_options(
+        topology: Option<PathBuf>,
+        name: Option<&str>,
+        credentials: Option<&str>,
+    ) -> AgentBuilder {
+        AgentBuilder::new(Origin::choose(topology, name, credentials))
     }
 }
 
@@ -50,8 +70,7 @@ impl Agent {
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct AgentBuilder {
-    topology: Result<PathBuf, PathError>,
-    name: Result<Name, NameError>,
+    origin: Origin,
     key: Option<Result<PathBuf, PathError>>,
     state: Option<Result<PathBuf, PathError>>,
     allow_unsafe_topology: bool,
@@ -63,12 +82,29 @@ pub struct AgentBuilder {
 }
 
 impl AgentBuilder {
-    /// The agent's key file. The default is `keys/NAME.key` beside the topology.
+    fn new(origin: Origin) -> Self {
+        Self {
+            origin,
+            key: None,
+            state: environment::state().map(|dir| path::resolve(&dir)),
+            allow_unsafe_topology: false,
+            timeout: Duration::from_secs(10),
+            pins: Vec::new(),
+            claim: SoftwareClaim::default(),
+            checks: Vec::new(),
+            metrics: None,
+        }
+    }
+
+    /// The agent's key file. The default is the key in its credentials, the key in `MIRROR_KEY`, or
+    /// else `keys/NAME.key` beside the topology.
     pub fn key(self, path: impl Into<PathBuf>) -> Self {
         Self { key: Some(path::resolve(&path.into())), ..self }
     }
 
-    /// The agent's state directory. The default is `state/NAME` beside the topology.
+    /// The agent's state directory. The default is `MIRROR_STATE`, or else `state/NAME` beside
+    /// the topology. With credentials it is under `$XDG_STATE_HOME/mirror` or
+    /// `~/.local/state/mirror` instead.
     pub fn state(self, dir: impl Into<PathBuf>) -> Self {
         Self { state: Some(path::resolve(&dir.into())), ..self }
     }
@@ -81,7 +117,8 @@ impl AgentBuilder {
     /// Trusts an operator's public key, written `ed25519:...`. Call it once for each operator.
     ///
     /// The agent then runs only on topologies that one of them has signed, and takes newer ones
-    /// from the relays. Pins are remembered in its state directory until others are given.
+    /// from the relays. Pins are remembered in its state directory until others are given. They
+    /// take the place of those in its credentials.
     pub fn pin(mut self, operator: &str) -> Self {
         self.pins.push(operator.parse());
         self
@@ -127,7 +164,9 @@ impl AgentBuilder {
 
     /// Starts the agent, and waits until a majority of the relays is connected.
     pub async fn connect(self) -> Result<Agent, ConnectError> {
-        let timeout = self.timeout;
+        let began = Instant::now();
+        self.fetch_topology().await?;
+        let timeout = self.timeout.saturating_sub(began.elapsed());
         let agent = self.start()?;
         let connected = deadline::within(timeout, pin!(agent.connected())).await;
         let error = match connected {
@@ -139,51 +178,55 @@ impl AgentBuilder {
         Err(error)
     }
 
-    /// Starts the agent without waiting for any relay. Each is dialled until it answers.
+    /// Has an agent with credentials fetch its topology, unless its state directory has one to
+    /// start on. It waits for one relay, up to the [`timeout`](Self::timeout).
+    pub async fn fetch_topology(&self) -> Result<(), ConnectError> {
+        let Origin::Invited(invitation) = &self.origin else { return Ok(()) };
+        self.refuse_secrets()?;
+        let AgentIdentity { options, key } = self.identity()?;
+        let keys = key.expect("credentials have a key").read_all()?;
+        Ok(fetch_topology(invitation, &options, keys, self.checked_claim()?, self.timeout).await?)
+    }
+
+    /// Starts the agent without waiting for any relay. Each is dialled until it answers. With
+    /// credentials, call [`fetch_topology`](Self::fetch_topology) first.
     ///
     /// # Panics
     ///
     /// Outside a Tokio runtime.
     pub fn start(self) -> Result<Agent, ConnectError> {
         self.refuse_secrets()?;
-        let name = self.name?;
-        let file = self.topology.map_err(bad_path("the topology"))?;
-        let key = self.key.transpose().map_err(bad_path("the key file"))?;
-        let state = self.state.transpose().map_err(bad_path("the state directory"))?;
-        let pins = self.pins.into_iter().collect::<Result<_, _>>();
-        let pins = pins.map_err(|error| ConnectError::BadOption(format!("a pin: {error}")))?;
-        let claim =
-            self.claim.checked().map_err(|error| ConnectError::BadOption(error.0.into()))?;
+        let AgentIdentity { options, key } = self.identity()?;
+        let name = options.name.clone();
+        let claim = self.checked_claim()?;
         let port = self.metrics.as_deref().map(Port::bind).transpose();
         let port = port.map_err(|error| match error {
             PortError::Address(..) => ConnectError::BadOption(error.to_string()),
             PortError::Bind(..) => ConnectError::Metrics(error.to_string()),
         })?;
-        let topology = Topology::load(&file)?;
+        let topology = options.load_topology()?;
         let schemas = topology.dir().to_owned();
-        let options = Options {
-            file,
-            name: name.clone(),
-            state,
-            pins,
-            allow_unsafe: self.allow_unsafe_topology,
-        };
         let (registry, (key_files, keys)) = Registry::open_with(topology, options, |current| {
             if current.topology.agent(&name).is_none() {
                 return Err(ConnectError::NotListed(name.clone()));
             }
             ensure_supported(&current.topology, &name)?;
-            let path = key.unwrap_or_else(|| current.topology.key_path(&name));
-            let secrets = keyfile::read_all(&path)?;
+            let source = key.unwrap_or_else(|| KeySource::File(current.topology.key_path(&name)));
+            let secrets = source.read_all()?;
             let Some(keys) = Keys::choose(current, &name, &secrets) else {
                 let found = secrets[0].public().to_string();
+                let path = source.origin().to_owned();
                 return Err(ConnectError::WrongKey { name: name.clone(), path, found });
             };
-            Ok((KeyFiles::new(path, secrets), keys))
+            Ok((KeyFiles::new(source, secrets), keys))
         })?;
         let guard = Guard::new(name.clone(), &schemas, registry.state_dir(), self.checks);
         let links = Links::start(&registry, &name, &keys, claim);
         Ok(Agent::start(name, registry, key_files, links, guard, port))
+    }
+
+    fn checked_claim(&self) -> Result<SoftwareClaim, ConnectError> {
+        self.claim.clone().checked().map_err(|error| ConnectError::BadOption(error.0.into()))
     }
 
     /// What an agent presents goes to the relays, and an address may go to a name server.
@@ -195,6 +238,49 @@ impl AgentBuilder {
             return Err(ConnectError::BadOption(problem.into()));
         }
         Ok(())
+    }
+}
+
+/// Who an agent is, once its options and the environment have been put together.
+pub struct AgentIdentity {
+    /// Its name, topology, state directory and pins.
+    pub options: Options,
+    /// `None` for the key file beside the topology.
+    pub key: Option<KeySource>,
+}
+
+/// What the command needs of a builder, and applications do not.
+pub trait AgentBuilderExt {
+    /// For work in an agent's name that starts no [`Agent`].
+    fn identity(&self) -> Result<AgentIdentity, ConnectError>;
+}
+
+impl AgentBuilderExt for AgentBuilder {
+    fn identity(&self) -> Result<AgentIdentity, ConnectError> {
+        let (name, file, invitation) = match &self.origin {
+            Origin::File { topology, name } => {
+                (name.clone()?, Some(topology.clone().map_err(bad_path("the topology"))?), None)
+            }
+            Origin::Invited(invitation) => (invitation.name.clone(), None, Some(invitation)),
+            Origin::Invalid(problem) => return Err(ConnectError::BadOption(problem.clone())),
+        };
+        let key_file = self.key.clone().transpose().map_err(bad_path("the key file"))?;
+        let key = match (key_file, invitation) {
+            (Some(path), _) => Some(KeySource::File(path)),
+            (None, Some(invitation)) => {
+                Some(KeySource::Given { origin: "the credentials", key: invitation.key.clone() })
+            }
+            (None, None) => environment::key()?,
+        };
+        let state = match self.state.clone() {
+            Some(given) => Some(given.map_err(bad_path("the state directory"))?),
+            None => invitation.map(|it| environment::user_state(it)).transpose()?,
+        };
+        let pins = self.pins.iter().copied().collect::<Result<BTreeSet<_>, _>>();
+        let pins = pins.map_err(|error| ConnectError::BadOption(format!("a pin: {error}")))?;
+        let pins = invitation.filter(|_| pins.is_empty()).map_or(pins, |it| it.pins.clone());
+        let allow_unsafe = self.allow_unsafe_topology;
+        Ok(AgentIdentity { options: Options { file, name, state, pins, allow_unsafe }, key })
     }
 }
 

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use mirrornet_common::{Name, NameError};
+use mirrornet_registry::{FetchError, RelayProblems};
 use mirrornet_topology::{KeyFileError, TopologyError};
 
 use crate::links::{RelayStatus, lines};
@@ -31,7 +32,7 @@ pub enum ConnectError {
     WrongKey {
         /// The agent's name.
         name: Name,
-        /// The key file.
+        /// The key file, or the name of the variable that has the key.
         path: PathBuf,
         /// The public key of the one that it holds.
         found: String,
@@ -45,10 +46,24 @@ pub enum ConnectError {
     /// The agent was closed while it waited.
     #[error("the agent is closed")]
     Closed,
-    /// A path, pin, version, artifact, capability or address for metrics is not well formed.
+    /// The credentials, a variable, or an option such as a path or a pin is not well formed.
     #[error("{0}")]
     BadOption(String),
     /// The address for metrics is taken, or is not this machine's.
     #[error("{0}")]
     Metrics(String),
+}
+
+impl From<FetchError> for ConnectError {
+    fn from(error: FetchError) -> Self {
+        let statuses = |problems: RelayProblems| -> Vec<RelayStatus> {
+            let status = |(relay, problem)| RelayStatus { relay, problem: Some(problem) };
+            problems.into_iter().map(status).collect()
+        };
+        match error {
+            FetchError::Topology(error) => Self::Topology(error),
+            FetchError::Refused(problems) => Self::Refused(statuses(problems)),
+            FetchError::Unanswered(problems) => Self::NoQuorum(statuses(problems)),
+        }
+    }
 }

@@ -7,11 +7,13 @@ pub mod calls;
 mod closing;
 mod connect_error;
 mod deadline;
+pub mod environment;
 mod inbox;
 mod lanes;
 mod links;
 mod message;
 mod metrics;
+mod origin;
 pub mod pool;
 mod published;
 mod replies;
@@ -21,7 +23,7 @@ mod verify;
 
 pub use agent::{Agent, AgentExt, Ending};
 pub use attempts::End;
-pub use builder::AgentBuilder;
+pub use builder::{AgentBuilder, AgentBuilderExt, AgentIdentity};
 pub use closing::CloseError;
 pub use connect_error::ConnectError;
 pub use inbox::{

@@ -1,11 +1,11 @@
 //! What an agent does with each topology that it is given: it refuses one that its build cannot
 //! serve, reads its key files again, and puts both in force.
 
-use std::{path::PathBuf, sync::Arc};
+use std::sync::Arc;
 
 use mirrornet_common::{Name, RouteKind, SecretKey};
 use mirrornet_registry::{CurrentTopology, Keys, Registry};
-use mirrornet_topology::{Topology, TopologyError, keyfile};
+use mirrornet_topology::{Topology, TopologyError, keyfile::KeySource};
 use mirrornet_transport::can_dial;
 use parking_lot::Mutex;
 
@@ -46,14 +46,14 @@ pub(crate) fn follow_topology(
 }
 
 pub(crate) struct KeyFiles {
-    path: PathBuf,
+    source: KeySource,
     /// The keys that were last read, the latest first. They serve if the files can no longer be read.
     secrets: Mutex<Vec<SecretKey>>,
 }
 
 impl KeyFiles {
-    pub(crate) fn new(path: PathBuf, secrets: Vec<SecretKey>) -> Self {
-        Self { path, secrets: Mutex::new(secrets) }
+    pub(crate) fn new(source: KeySource, secrets: Vec<SecretKey>) -> Self {
+        Self { source, secrets: Mutex::new(secrets) }
     }
 
     pub(crate) fn secrets(&self) -> Vec<SecretKey> {
@@ -63,7 +63,7 @@ impl KeyFiles {
     /// Reads the files again, and chooses the keys for `current`. If there are none, it logs why.
     fn choose(&self, current: &CurrentTopology, name: &Name) -> Option<Keys> {
         let mut secrets = self.secrets.lock();
-        if let Err(error) = keyfile::reread(&self.path, &mut secrets) {
+        if let Err(error) = self.source.reread(&mut secrets) {
             tracing::warn!("{name} keeps the keys that it had: {error}");
         }
         if !current.deployment.network().agents.contains(name) {
@@ -72,7 +72,8 @@ impl KeyFiles {
         }
         let keys = Keys::choose(current, name, &secrets);
         if keys.is_none() {
-            tracing::error!("the topology lists none of the keys at {:?} for {name}", self.path);
+            let origin = self.source.origin();
+            tracing::error!("the topology lists none of the keys at {origin:?} for {name}");
         }
         keys
     }

@@ -25,7 +25,8 @@ from ._waiting import YIELD_EVERY, Pending, Waiter, run
 def connect(
     topology: StrPath | None = None,
     *,
-    name: str,
+    name: str | None = None,
+    credentials: str | None = None,
     key: StrPath | None = None,
     state: StrPath | None = None,
     timeout: float | None = 10,
@@ -41,8 +42,11 @@ def connect(
     """Joins a network as the agent `name`. Use it with `async with`, or await it.
 
     It waits up to `timeout` seconds for a majority of the relays. `topology` defaults to
-    `$MIRROR_TOPOLOGY` and then `topology.toml`, and `key` and `state` to `keys/NAME.key` and
-    `state/NAME` beside it.
+    `$MIRROR_TOPOLOGY` and then `topology.toml`. `key` and `state` default to the key in
+    `$MIRROR_KEY` and to `$MIRROR_STATE`, and then to `keys/NAME.key` and `state/NAME` beside it.
+
+    `credentials` is the line that `mirror invite` printed, and takes the place of the name and all
+    files. It defaults to `$MIRROR_CREDENTIALS`.
 
     With `pins`, the public keys of operators, it runs only on topologies that one of them has
     signed. `version`, `artifact` and `capabilities` are what it presents against its card.
@@ -54,6 +58,7 @@ def connect(
     and `/readyz` over HTTP until it is closed.
     """
     options = ConnectOptions(
+        credentials,
         key,
         state,
         timeout,

@@ -13,6 +13,7 @@ class ConnectOptions:
 
     def __init__(
         self,
+        credentials: str | None,
         key: StrPath | None,
         state: StrPath | None,
         timeout: float | None,
@@ -25,6 +26,7 @@ class ConnectOptions:
         check_timeout: float | None,
         metrics: str | int | None,
     ) -> None:
+        self.credentials = credentials
         self.key = key
         self.state = state
         self.timeout = timeout
@@ -39,11 +41,9 @@ class ConnectOptions:
 
 
 def start_connecting(
-    topology: StrPath | None, name: str, options: ConnectOptions
+    topology: StrPath | None, name: str | None, options: ConnectOptions
 ) -> _native.Call[_native.Agent]:
     _process.start()
-    if topology is None:
-        topology = os.environ.get("MIRROR_TOPOLOGY") or "topology.toml"
     return _native.connect(topology, name, options)
 
 

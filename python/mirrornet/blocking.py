@@ -29,7 +29,8 @@ __all__ = ["Agent", "Inbox", "Stream", "connect"]
 def connect(
     topology: StrPath | None = None,
     *,
-    name: str,
+    name: str | None = None,
+    credentials: str | None = None,
     key: StrPath | None = None,
     state: StrPath | None = None,
     timeout: float | None = 10,
@@ -44,6 +45,7 @@ def connect(
 ) -> Agent:
     """Joins a network as the agent `name`, once a majority of the relays is connected."""
     options = ConnectOptions(
+        credentials,
         key,
         state,
         timeout,

@@ -26,6 +26,7 @@ use crate::{
 /// The fields of `mirrornet._connect.ConnectOptions`.
 #[derive(FromPyObject)]
 pub(crate) struct ConnectOptions {
+    credentials: Option<String>,
     key: Option<PathBuf>,
     state: Option<PathBuf>,
     timeout: Option<f64>,
@@ -42,8 +43,13 @@ pub(crate) struct ConnectOptions {
 type Card = (Option<String>, Option<String>, Vec<String>, Option<f64>);
 
 #[pyfunction]
-pub(crate) fn connect(topology: PathBuf, name: &str, options: ConnectOptions) -> PyResult<Call> {
-    let builder = mirrornet::Agent::builder(topology, name)
+#[pyo3(signature = (topology, name, options))]
+pub(crate) fn connect(
+    topology: Option<PathBuf>,
+    name: Option<&str>,
+    options: ConnectOptions,
+) -> PyResult<Call> {
+    let builder = mirrornet::Agent::from_options(topology, name, options.credentials.as_deref())
         .timeout(time_limit("timeout", options.timeout)?)
         .allow_unsafe_topology(options.allow_unsafe_topology);
     let checks = options.checks.iter().filter_map(|queue| queue.get().take_check());

@@ -54,3 +54,30 @@ async def test_an_agent_is_admitted_only_as_its_card_describes_it(net):
     async with mirrornet.connect(net.topology, name="alice", **card) as alice:
         await alice.reload()
         await alice.send("bob", "hello")
+
+
+async def test_an_invited_agent_needs_only_its_line(net, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    async with mirrornet.connect(net.topology, name="bob") as bob:
+        line = mirror(net, "invite carol --timeout 100s")
+        async with mirrornet.connect(credentials=line, state=tmp_path / "given") as carol:
+            await carol.send("bob", "hello")
+        async for message in bob.inbox():
+            assert (message.sender, message.payload) == ("carol", "hello")
+            break
+
+    monkeypatch.setenv("MIRROR_CREDENTIALS", line)
+    monkeypatch.setenv("MIRROR_STATE", str(tmp_path / "named"))
+    with mirrornet.blocking.connect() as carol:
+        assert carol.name == "carol"
+    assert {path.name for path in tmp_path.iterdir()} == {"given", "named"}
+
+    for wrong, problem in [
+        ({"credentials": line[:-9]}, "damaged"),
+        ({"credentials": line, "name": "bob"}, "for carol"),
+        ({"credentials": line, "topology": net.topology}, "not both"),
+        ({"topology": line, "name": "carol"}, "secret key"),
+    ]:
+        with pytest.raises(mirrornet.ConfigError, match=problem) as refused:
+            await mirrornet.connect(**wrong)
+        assert line[30:50] not in str(refused.value)

@@ -6,19 +6,33 @@ use mirrornet_agent::AgentExt;
 use mirrornet_common::Network;
 use mirrornet_topology::{Topology, wording};
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 
-use crate::cli::{failure::Result, signals};
+use crate::cli::{
+    failure::{Failure, Result},
+    signals,
+};
 use crate::{Address, Agent, AgentBuilder, Dissent, Inbox};
 
 /// How long the relays get to hand over a revision that lists an unknown recipient.
 const REVISION_TIMEOUT: Duration = Duration::from_secs(3);
 const REVISION_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
-/// Starts the agent without waiting for any relay. It reloads its topology on SIGHUP.
-pub(crate) fn start(builder: AgentBuilder) -> Result<Agent> {
+/// Starts the agent without waiting for any relay, once it has a topology. It reloads that on SIGHUP.
+pub(crate) async fn start(builder: AgentBuilder, stop: &CancellationToken) -> Result<Agent> {
+    fetch_topology(&builder, stop).await?;
     let agent = builder.start()?;
     tokio::spawn(signals::reload_on_hangup(agent.registry()));
     Ok(agent)
+}
+
+/// Waits until an agent with credentials has a topology.
+pub(crate) async fn fetch_topology(builder: &AgentBuilder, stop: &CancellationToken) -> Result {
+    tokio::select! {
+        biased;
+        fetched = builder.fetch_topology() => Ok(fetched?),
+        () = stop.cancelled() => Err(Failure::other("interrupted before any relay had answered")),
+    }
 }
 
 /// The topology that the agent runs on now.

@@ -8,6 +8,7 @@ mod commands;
 mod connectivity;
 mod escape;
 mod failure;
+mod first_process;
 mod input;
 mod local_relays;
 mod log;
@@ -31,8 +32,12 @@ use self::{commands::Cli, failure::Failure};
 ///
 /// It takes over the logging and the signals of the process, and `--help` or a second signal ends
 /// the process from within. So call it once, outside any Tokio runtime, and then exit.
+/// As process 1, it runs the program again as its child.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
     note_closed_streams();
+    if let Some(code) = first_process::supervise() {
+        return code;
+    }
     let code = parse_and_run(&Vec::from_iter(args));
     log::flush();
     code

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use mirrornet_agent::environment;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
     process::{Child, Command},
@@ -40,6 +41,9 @@ pub(crate) struct ProcessGroup {
 impl ProcessGroup {
     pub(crate) fn spawn(command: &mut Command) -> io::Result<Self> {
         let mut watchdog = watchdog();
+        for secret in environment::SECRETS {
+            command.env_remove(secret);
+        }
         let leader = command.process_group(0).spawn()?;
         let id = leader.id().and_then(|id| Pid::from_raw(id as i32));
         let id = id.expect("a child has an id until it is waited for");

@@ -8,6 +8,7 @@ use std::{
 };
 
 use mirrornet_common::{KeyError, Printable, SecretKey, secret};
+use rustix::fs::{StatVfsMountFlags, fstatfs, fstatvfs};
 use zeroize::Zeroizing;
 
 use crate::{
@@ -22,12 +23,64 @@ const EARLIER: &str = ".earlier-";
 /// The most earlier keys beside one key file.
 const MAX_EARLIER: usize = 64;
 
+/// Where Docker mounts secrets, whatever file system they come from.
+const DOCKER_SECRETS: &str = "/run/secrets";
+
+/// Where a node's secret keys come from.
+#[derive(Clone, Debug)]
+pub enum KeySource {
+    /// A key file, and the earlier ones beside it.
+    File(PathBuf),
+    /// The key itself.
+    Given {
+        /// What messages call the place that it came from.
+        origin: &'static str,
+        /// The key.
+        key: SecretKey,
+    },
+}
+
+impl KeySource {
+    /// The latest key.
+    pub fn read(&self) -> Result<SecretKey, KeyFileError> {
+        match self {
+            Self::File(path) => read(path),
+            Self::Given { key, .. } => Ok(key.clone()),
+        }
+    }
+
+    /// Every key, the latest first.
+    pub fn read_all(&self) -> Result<Vec<SecretKey>, KeyFileError> {
+        match self {
+            Self::File(path) => read_all(path),
+            Self::Given { key, .. } => Ok(vec![key.clone()]),
+        }
+    }
+
+    /// Brings the keys that [`read_all`](Self::read_all) gave up to date. They stay as they are
+    /// after an error, and if they came through a pipe.
+    pub fn reread(&self, keys: &mut Vec<SecretKey>) -> Result<(), KeyFileError> {
+        if !matches!(self, Self::File(path) if is_stream(path)) {
+            *keys = self.read_all()?;
+        }
+        Ok(())
+    }
+
+    /// The file, or the name of what stands in for one.
+    pub fn origin(&self) -> &Path {
+        match self {
+            Self::File(path) => path,
+            Self::Given { origin, .. } => Path::new(origin),
+        }
+    }
+}
+
 /// A new random key.
 pub fn generate() -> SecretKey {
     SecretKey::from_seed(rand::random())
 }
 
-/// Reads a key, from a file that only its owner has access to.
+/// Reads a key, from a file that only its owner has access to, or that is mounted as a secret.
 pub fn read(path: impl AsRef<Path>) -> Result<SecretKey, KeyFileError> {
     let path = path.as_ref();
     let refuse = |problem| KeyFileError::new(path, problem);
@@ -36,15 +89,29 @@ pub fn read(path: impl AsRef<Path>) -> Result<SecretKey, KeyFileError> {
     let metadata = file.metadata().map_err(unopened)?;
     // With room for all of it, the buffer never moves and leaves no copy behind.
     let mut buffer = Zeroizing::new(Vec::with_capacity(2 * MAX_KEY_FILE));
-    let text = disk::read_text(file, MAX_KEY_FILE, &mut buffer).map_err(refuse)?;
+    let text = disk::read_text(&file, MAX_KEY_FILE, &mut buffer).map_err(refuse)?;
     let key = text.parse().map_err(|error: KeyError| refuse(error.to_string()))?;
     let mode = metadata.permissions().mode() & 0o777;
-    if mode & 0o077 != 0 {
-        return Err(refuse(format!(
-            "other users have access to this secret key (mode {mode:o}): run `chmod 600` on it"
-        )));
+    if mode & 0o077 == 0 {
+        return Ok(key);
     }
-    Ok(key)
+    let is_read_only =
+        fstatvfs(&file).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::RDONLY));
+    let advice = match is_read_only {
+        true if is_secret_mount(&file, path) => return Ok(key),
+        true => "run `chmod 600` on it where it can be written, or mount it under /run/secrets",
+        false => "run `chmod 600` on it",
+    };
+    Err(refuse(format!("other users have access to this secret key (mode {mode:o}): {advice}")))
+}
+
+/// Whether a read-only file is where Kubernetes, Docker and systemd put the secrets of one
+/// container or service. Being read-only is not enough, since a hardened service sees all of `/etc`
+/// that way, and other users still read it.
+fn is_secret_mount(file: &File, path: &Path) -> bool {
+    // Linux's TMPFS_MAGIC.
+    let is_in_memory = fstatfs(file).is_ok_and(|it| it.f_type == 0x0102_1994);
+    is_in_memory || fs::canonicalize(path).is_ok_and(|real| real.starts_with(DOCKER_SECRETS))
 }
 
 /// Writes a key durably to a new file of mode 0600, making any missing directory with mode 0700.
@@ -72,15 +139,6 @@ pub fn read_all(path: impl AsRef<Path>) -> Result<Vec<SecretKey>, KeyFileError> 
     let latest = read(path);
     let earlier = earlier(path).into_iter().take(MAX_EARLIER).map(|(_, path)| read(path));
     [latest].into_iter().chain(earlier).collect()
-}
-
-/// Brings the keys that [`read_all`] gave up to date. They stay as they are after an error, and if
-/// they came through a pipe.
-pub fn reread(path: &Path, keys: &mut Vec<SecretKey>) -> Result<(), KeyFileError> {
-    if !is_stream(path) {
-        *keys = read_all(path)?;
-    }
-    Ok(())
 }
 
 /// Puts `key` at `path`, and keeps the key that was there in a numbered file, which it returns.

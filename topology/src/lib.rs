@@ -26,6 +26,7 @@ mod entries;
 mod error;
 mod exposure;
 pub mod graph;
+mod invitation;
 pub mod keyfile;
 mod parse;
 pub mod path;
@@ -48,6 +49,7 @@ pub use entries::{
 };
 pub use error::{TopologyError, file_error};
 pub use exposure::{ExposedPath, Exposure};
+pub use invitation::{Invitation, InvitationError};
 pub use keyfile::KeyFileError;
 pub use mirrornet_common::RouteKind;
 pub use plan::Plan;

@@ -4,10 +4,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use mirrornet_common::{Frame, PublicKey, RouteKind};
+use mirrornet_common::RouteKind;
 use mirrornet_registry::{Registry, RevisionStore};
 use mirrornet_topology::RouteSet;
-use mirrornet_transport::{LinkHandler, LinkPool, LinkState, LinkWaker, Outage};
+use mirrornet_transport::{LinkPool, LinkState, LinkWaker, NoFrames};
 use rand::seq::SliceRandom;
 use tokio::time::sleep;
 
@@ -81,18 +81,4 @@ async fn hand_over(links: &Links, set: &RouteSet) -> bool {
         network.keys_of(network.quorum.members()).filter_map(|relay| pool.state(relay));
     network.has_majority(|relay| pool.state(relay) == Some(LinkState::Up))
         || dialled.all(|state| state == LinkState::Up)
-}
-
-struct NoFrames;
-
-impl LinkHandler for NoFrames {
-    fn handle_up(&self, _: PublicKey) {}
-
-    fn handle_down(&self, _: PublicKey, _: &Outage) {}
-
-    fn handle_frame(&self, _: PublicKey, _: Frame) {}
-
-    fn poll_frame(&self, _: PublicKey) -> Option<Frame> {
-        None
-    }
 }

@@ -30,11 +30,7 @@ pub(crate) fn lines(relays: &[RelayStatus]) -> String {
 pub(super) fn relays(pool: &LinkPool, network: &Network) -> Vec<RelayStatus> {
     let status = |relay| {
         let (name, key) = network.relay(relay);
-        let problem = match pool.state(key).unwrap_or_default() {
-            LinkState::Up => None,
-            LinkState::Connecting => Some("has not answered a connection attempt".into()),
-            LinkState::Down(outage) => Some(outage.text),
-        };
+        let problem = pool.state(key).unwrap_or_default().problem();
         RelayStatus { relay: name.clone(), problem }
     };
     network.quorum.members().iter().map(status).collect()

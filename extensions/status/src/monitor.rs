@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use futures_util::future::join_all;
 use mirrornet_common::{Name, PublicKey, Route, SecretKey, SoftwareClaim, Timestamp};
 use mirrornet_registry::{CurrentTopology, Keys, Options, Registry};
-use mirrornet_topology::{KeyFileError, Topology, TopologyError, keyfile};
+use mirrornet_topology::{KeyFileError, Topology, TopologyError, keyfile::KeySource};
 use mirrornet_transport::now;
 use tokio::{task::spawn_blocking, time::sleep};
 
@@ -51,7 +51,7 @@ pub enum OpenError {
 /// Checks the relays in an agent's name. It opens no inbox on disk, so it can run beside that agent.
 pub struct Monitor {
     registry: Arc<Registry>,
-    key_file: PathBuf,
+    key_source: KeySource,
     /// The keys that were last read from it.
     file_keys: Vec<SecretKey>,
     agent: CheckingAgent,
@@ -71,7 +71,7 @@ impl Monitor {
     pub fn open(
         file: Topology,
         options: Options,
-        key_file: Option<PathBuf>,
+        key: Option<KeySource>,
         claim: SoftwareClaim,
         check_options: CheckOptions,
     ) -> Result<Self, OpenError> {
@@ -80,19 +80,20 @@ impl Monitor {
             if current.topology.agent(&name).is_none() {
                 return Err(OpenError::NotListed(name.clone()));
             }
-            let path = key_file.unwrap_or_else(|| current.topology.key_path(&name));
-            let file_keys: Vec<SecretKey> = keyfile::read_all(&path)?;
+            let source = key.unwrap_or_else(|| KeySource::File(current.topology.key_path(&name)));
+            let file_keys = source.read_all()?;
             let Some(keys) = Keys::choose(current, &name, &file_keys) else {
                 let found = file_keys[0].public();
+                let path = source.origin().to_owned();
                 return Err(OpenError::WrongKey { name: name.clone(), path, found });
             };
-            Ok((path, file_keys, keys))
+            Ok((source, file_keys, keys))
         };
-        let (registry, (key_file, file_keys, keys)) =
+        let (registry, (key_source, file_keys, keys)) =
             Registry::open_with(file, options, read_keys)?;
         let agent = CheckingAgent { name, keys, claim, topology: registry.clone() };
         let probes = Probes::new(registry.current(), &agent, check_options);
-        Ok(Self { registry, key_file, file_keys, agent, liars: KnownLiars::default(), probes })
+        Ok(Self { registry, key_source, file_keys, agent, liars: KnownLiars::default(), probes })
     }
 
     /// Reloading this, or running it, makes the next check follow its topology.
@@ -142,8 +143,8 @@ impl Monitor {
         if Arc::ptr_eq(&current, &self.probes.current) && !has_lapsed {
             return false;
         }
-        let path = &self.key_file;
-        let reread = keyfile::reread(path, &mut self.file_keys);
+        let path = self.key_source.origin();
+        let reread = self.key_source.reread(&mut self.file_keys);
         match reread.map(|()| Keys::choose(&current, name, &self.file_keys)) {
             Ok(Some(keys)) => self.agent.keys = keys,
             Ok(None) => {

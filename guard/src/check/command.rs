@@ -31,6 +31,8 @@ async fn ask(line: &[OsString], stderr: Stderr, candidate: &Candidate) -> io::Re
     let mut group = ProcessGroup(
         Command::new(&line[0])
             .args(&line[1..])
+            .env_remove("MIRROR_CREDENTIALS")
+            .env_remove("MIRROR_KEY")
             .env("MIRROR_FROM", candidate.sender().as_str())
             .env("MIRROR_TO", candidate.to().to_string())
             .env("MIRROR_ID", candidate.id().to_string())

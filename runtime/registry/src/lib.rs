@@ -5,6 +5,8 @@
 
 mod current;
 mod exchange;
+mod file_watch;
+mod joining;
 mod keys;
 mod permissions;
 mod registry;
@@ -13,6 +15,8 @@ mod trust_record;
 
 pub use current::{CurrentTopology, expiry_warning};
 pub use exchange::{RevisionStatus, RevisionStore};
+pub use file_watch::FILE_CHECK;
+pub use joining::{Admissions, FetchError, RelayProblems, announce, fetch_topology};
 pub use keys::Keys;
 pub use registry::{Options, Registry};
 pub use trust::check_signature;

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    env,
     path::{Path, PathBuf},
     sync::{
         Arc, OnceLock,
@@ -12,7 +13,7 @@ use std::{
 
 use mirrornet_common::{Digest, Manifest, Name, PublicKey, Revision, Timestamp};
 use mirrornet_metrics::{Page, Source, catalog};
-use mirrornet_topology::{Topology, TopologyError, path};
+use mirrornet_topology::{Topology, TopologyError, file_error, path};
 use mirrornet_transport::{RevisionExchange, TopologySource, Wake, now};
 use parking_lot::Mutex;
 use tokio::{
@@ -24,7 +25,7 @@ use tokio::{
 use crate::{
     current::CurrentTopology,
     exchange::{Exchange, RevisionStatus, RevisionStore},
-    permissions, trust,
+    file_watch, permissions, trust,
     trust_record::TrustRecord,
 };
 
@@ -35,8 +36,9 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60 * 60);
 /// Where a node finds its topology, and whom it trusts.
 #[derive(Clone, Debug)]
 pub struct Options {
-    /// The topology file.
-    pub file: PathBuf,
+    /// The topology file. An invited agent has none, and runs on what it has
+    /// [fetched](crate::fetch_topology) into its state directory.
+    pub file: Option<PathBuf>,
     /// The node's name.
     pub name: Name,
     /// The node's state directory. The default is `state/NAME` beside the file.
@@ -45,6 +47,20 @@ pub struct Options {
     pub pins: BTreeSet<PublicKey>,
     /// Whether to run a topology that fails the check for shared failures.
     pub allow_unsafe: bool,
+}
+
+impl Options {
+    /// Reads the file, or else what was fetched. The paths in that start from the working directory.
+    pub fn load_topology(&self) -> Result<Topology, TopologyError> {
+        if let Some(file) = &self.file {
+            return Topology::load(file);
+        }
+        let state = self.state.clone().unwrap_or_default();
+        let record = TrustRecord::read(&state)?.ok_or_else(|| {
+            file_error(&state, "there is no topology here yet: an agent fetches it as it connects")
+        })?;
+        Ok(Topology::clone(&record.topology).in_dir(&env::current_dir().unwrap_or_default()))
+    }
 }
 
 /// The topology that one node runs on.
@@ -82,7 +98,7 @@ impl Registry {
         options: Options,
         check: impl FnOnce(&CurrentTopology) -> Result<T, E>,
     ) -> Result<(Arc<Self>, T), E> {
-        Self::open_with(Topology::load(&options.file)?, options, check)
+        Self::open_with(options.load_topology()?, options, check)
     }
 
     /// The same for a file that has been read already. A pipe cannot be read twice.
@@ -93,7 +109,7 @@ impl Registry {
     ) -> Result<(Arc<Self>, T), E> {
         let default_state = file.state_dir(&options.name);
         let state = options.state.clone().unwrap_or_else(|| default_state.clone());
-        let piped = path::is_stream(&options.file).then(|| file.clone());
+        let piped = options.file.as_deref().is_some_and(path::is_stream).then(|| file.clone());
         let is_pinned = !options.pins.is_empty() || TrustRecord::exists(&state)?;
         let _lock = is_pinned.then(|| TrustRecord::lock(&state)).transpose()?;
         let before = if is_pinned { TrustRecord::read(&state)? } else { None };
@@ -149,23 +165,45 @@ impl Registry {
         &self,
         fits: impl FnOnce(&Topology) -> Result<(), TopologyError>,
     ) -> Result<(), TopologyError> {
-        self.try_reload(fits).inspect_err(|_| {
+        let _changing = self.changing.lock();
+        self.read_again().and_then(|file| self.take_file(file, fits)).inspect_err(|_| {
             self.failures.fetch_add(1, Ordering::Relaxed);
         })
     }
 
-    fn try_reload(
+    /// Puts what the file holds in force, if that is signed and later than what is. It blocks.
+    pub(crate) fn take_if_later(&self, file: Topology) {
+        let _changing = self.changing.lock();
+        let revision = file.signed_revision().map_or(0, |signed| signed.manifest.revision);
+        if revision <= self.status.borrow().revision() {
+            return;
+        }
+        match self.take_file(file, |_| Ok(())) {
+            Ok(()) => tracing::info!(
+                event = "reloaded",
+                revision,
+                "the topology file has changed, and revision {revision} is in force"
+            ),
+            Err(error) => self.note_failure(&error),
+        }
+    }
+
+    fn note_failure(&self, error: &TopologyError) {
+        self.failures.fetch_add(1, Ordering::Relaxed);
+        tracing::error!(event = "reload_failed", "keeping the topology in force: {error}");
+    }
+
+    fn read_again(&self) -> Result<Topology, TopologyError> {
+        let Some(piped) = &self.piped else { return self.options.load_topology() };
+        tracing::warn!("the topology came through a pipe, so only keys are read again");
+        Ok(piped.clone())
+    }
+
+    fn take_file(
         &self,
+        file: Topology,
         fits: impl FnOnce(&Topology) -> Result<(), TopologyError>,
     ) -> Result<(), TopologyError> {
-        let _changing = self.changing.lock();
-        let file = match &self.piped {
-            Some(piped) => {
-                tracing::warn!("the topology came through a pipe, so only keys are read again");
-                piped.clone()
-            }
-            None => Topology::load(&self.options.file)?,
-        };
         if file.network() != self.current().topology.network() {
             return Err(file.error("it names another network, which takes a restart"));
         }
@@ -179,8 +217,18 @@ impl Registry {
         Ok(())
     }
 
-    /// Puts each deadline into effect as it passes, and repeats warnings. It never returns.
+    /// Follows the file's later revisions and the topology's deadlines. It never returns.
     pub async fn run(self: Arc<Self>) {
+        let file = self.options.file.as_deref().filter(|_| self.piped.is_none());
+        if let Some(file) = file.map(Arc::<Path>::from) {
+            tokio::join!(file_watch::follow(self.clone(), file), self.follow_deadlines());
+        } else {
+            self.follow_deadlines().await;
+        }
+    }
+
+    /// Puts each deadline into effect as it passes, and repeats warnings.
+    async fn follow_deadlines(self: Arc<Self>) {
         let mut changes = self.status.subscribe();
         let mut warned_at = now().tick;
         loop {
@@ -300,8 +348,7 @@ impl RevisionStore for Registry {
         }
         if let Err(error) = self.accept(&signed) {
             self.accepted.lock().refused.insert(signed.manifest.digest);
-            self.failures.fetch_add(1, Ordering::Relaxed);
-            tracing::error!(event = "reload_failed", "keeping the topology in force: {error}");
+            self.note_failure(&error);
         }
     }
 }
@@ -350,6 +397,9 @@ fn choose_topology(
         return Ok((CurrentTopology::new(file.into(), false, options.allow_unsafe, now)?, None));
     };
     let dir = file.dir().to_owned();
+    // With no file, the record is the source, and another process may just have moved it on.
+    let fetched = before.filter(|_| options.file.is_none());
+    let file = fetched.map_or(file, |record| Topology::clone(&record.topology));
     let record = trust::record_after_reading(before, pins.clone(), file)?;
     trust::check_signature(&record.topology, &record.pins, now)?;
     Ok((deploy_pinned(&record, &dir, options, now)?, Some(record)))

@@ -87,7 +87,10 @@ impl TrustRecord {
     /// Waits until no other process of the node is reading the record in order to write it.
     pub(crate) fn lock(state: &Path) -> Result<disk::Lock, TopologyError> {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(state);
-        made.and_then(|()| disk::lock(&path(state))).map_err(|error| write_error(state, &error))
+        made.and_then(|()| disk::lock(&path(state))).map_err(|error| {
+            let advice = "set MIRROR_STATE to a directory that can be written";
+            file_error(&path(state), format!("cannot write: {error}; {advice}"))
+        })
     }
 
     pub(crate) fn write(&self, state: &Path) -> Result<(), TopologyError> {

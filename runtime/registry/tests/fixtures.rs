@@ -30,7 +30,7 @@ fn a_node_still_has_its_pins_its_revision_and_its_keys() {
         keyfile::create(dir.path().join(file), &key).unwrap();
     }
     let options = Options {
-        file: fixture("topology.toml"),
+        file: Some(fixture("topology.toml")),
         name: alice.clone(),
         state: Some(dir.path().into()),
         pins: [].into(),

@@ -59,7 +59,7 @@ impl Node {
     fn start(&self, text: &str, pins: &[u8]) -> Result<Arc<Registry>, TopologyError> {
         fs::write(self.file(), text).unwrap();
         let options = Options {
-            file: self.file(),
+            file: Some(self.file()),
             name: "alice".parse().unwrap(),
             state: None,
             pins: pins.iter().map(|&seed| key(seed).public()).collect(),

@@ -33,7 +33,7 @@ pub use dial::addresses_of;
 pub use link::{
     dialer::{Dialer, DialerRegistration, can_dial},
     handle::{Link, LinkState, cannot_renew},
-    handler::{FIRST_PING, LinkHandler, LinkWaker},
+    handler::{FIRST_PING, LinkHandler, LinkWaker, NoFrames},
     pool::{Credentials, LinkPool},
 };
 pub use outage::{Cause, Outage};

@@ -29,6 +29,8 @@ class Machine:
         self.home = self.root / "home" / USER
         self.log = directory / "log"
         self.container: Process | None = None
+        # What the user's shell runs before each line.
+        self.preamble = ""
 
     def boot(self, image: Path, wan: Wan, undo: ExitStack) -> None:
         upper = self.directory / "upper"
@@ -91,7 +93,8 @@ class Machine:
         """Runs a shell's line in the user's home, with its standard error in the machine's log."""
         path = "PATH=/usr/sbin:/usr/bin"
         command = ["nsenter", "--all", f"--target={self.init()}", "env", "-i", path]
-        command += ["runuser", "-u", user, "--", "bash", "-c", f"cd; {line}"]
+        preamble = self.preamble if user == USER else ""
+        command += ["runuser", "-u", user, "--", "bash", "-c", f"cd; {preamble}{line}"]
         with self.log.open("ab") as log:
             return Popen(command, stdin=stdin, stdout=PIPE, stderr=log)
 

@@ -49,7 +49,7 @@ class Rehearsal:
         self.hosts = hosts
         self.workstation = hosts["workstation"]
         self.guide = Guide(self.workstation)
-        self.expected = Expected()
+        self.expected = Expected(revision=3)
         self.began = time.monotonic()
         self.set_up()
         self.stream = Stream(hosts["alice"], hosts["bob"])
@@ -58,6 +58,8 @@ class Rehearsal:
         for heading in ("Going to production", "Install", "Keys and the topology", "Start"):
             self.guide.follow(heading)
         require(self.guide.follow("Start") == "hello\n", "the first message did not arrive")
+        for agent in ("alice", "bob"):
+            self.hosts[agent].preamble = "export MIRROR_CREDENTIALS=$(cat credentials); "
         self.guide.follow("Watch")
         self.hosts["r1"].run("systemd-analyze verify --man=no mirror-relay@r1.service")
         query = "curl -s localhost:9090/api/v1/query -d 'query=count(mirror_build_info)'"
@@ -77,8 +79,9 @@ class Rehearsal:
 
     def reload(self) -> None:
         self.guide.follow("Change the topology")
-        self.expected = replace(self.expected, revision=2)
+        self.expected = replace(self.expected, revision=4)
         self.check("A revision given to one relay has spread")
+        self.hosts["r1"].run("sudo systemctl reload mirror-relay@r1")
 
     def restart(self) -> None:
         before = self.processes()
@@ -113,10 +116,10 @@ class Rehearsal:
         self.check("r3 is tampering", r3="lying")
         self.guide.follow("When a relay is compromised")
         self.paths.cut = frozenset({"r3"})
-        self.expected = replace(self.expected, revision=3, route_set=("r1", "r2", "r4", "r5", "r6"))
+        self.expected = replace(self.expected, revision=6, route_set=("r1", "r2", "r4", "r5", "r6"))
         self.check("r6 has taken its place")
         self.guide.follow("When a relay is compromised")
-        self.expected = replace(self.expected, revision=4)
+        self.expected = replace(self.expected, revision=8)
         self.check("r3 has left the topology")
 
     def uninstall(self) -> None:

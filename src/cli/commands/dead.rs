@@ -83,7 +83,7 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
     if selection.ids.is_empty() && !selection.all && !matches!(command, Command::List(_)) {
         return Err(Failure::usage("give the ids of the dead letters, or pass --all"));
     }
-    let agent = agent::start(selection.agent.builder(global))?;
+    let agent = agent::start(selection.agent.builder(global), &stop).await?;
     let letters = agent.dead_letters().await?;
     let review = Review { command, agent: &agent, letters: &letters };
     let result = tokio::select! {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use mirrornet_common::{Timestamp, policy::Scope};
 use serde::Serialize;
+use tokio_util::sync::CancellationToken;
 
 use crate::cli::{
     agent,
@@ -92,12 +93,12 @@ struct GrantJson<'a> {
     depth: u32,
 }
 
-pub(crate) async fn run(args: Args, global: &GlobalOptions) -> Result {
-    let start = |options: AgentOptions| agent::start(options.builder(global));
+pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationToken) -> Result {
+    let start = |options: AgentOptions| agent::start(options.builder(global), &stop);
     match args.command {
-        Command::Issue { agent, options } => issue(&start(agent)?, options),
-        Command::Show { agent, token } => show(&start(agent)?.read_grant(&token)?),
-        Command::Revoke { agent, id } => revoke(&start(agent)?, &id).await,
+        Command::Issue { agent, options } => issue(&start(agent).await?, options),
+        Command::Show { agent, token } => show(&start(agent).await?.read_grant(&token)?),
+        Command::Revoke { agent, id } => revoke(&start(agent).await?, &id).await,
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{
     collections::BTreeSet,
+    net::Ipv6Addr,
     path::{Path, PathBuf},
 };
 
@@ -17,11 +18,20 @@ use crate::cli::{
 const EXAMPLES: &str = "\
 Examples:
   mirror init
+  mirror init --host 192.168.1.20
   mirror init lab --relays 3 --agents planner,coder,reviewer --base-port 5000";
+
+const LOOPBACK: &str = "127.0.0.1";
+const ONE_HOST_TOLERANCE: &str = "
+# The relays share one machine. Remove this table once you have moved them apart.
+[tolerate]
+groups = 0";
+const ONE_HOST_WARNING: &str = "This is a development network: its relays share one machine, and \
+                                whoever breaks into that has them all.";
 
 /// Write a topology and keys for a network on this machine
 ///
-/// The relays are named r1, r2 and so on, and listen on loopback. No file is overwritten.
+/// The relays are named r1, r2 and so on, and listen on loopback unless you pass --host. No file is overwritten.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
@@ -42,6 +52,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "PORT", default_value_t = 4433)]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     base_port: u16,
+    /// This machine's name or address as other machines reach it. The relays still share it, so
+    /// the topology then tolerates no compromised failure group
+    #[arg(long, value_name = "HOST")]
+    host: Option<String>,
     /// How messages are protected, besides the relays' vote
     #[arg(long, value_name = "MODE", value_enum, default_value_t = ProtectionArg::Sealed)]
     protection: ProtectionArg,
@@ -58,7 +72,7 @@ enum ProtectionArg {
 }
 
 pub(crate) fn run(args: Args) -> Result {
-    let Args { dir, relays: k, sets, agents, base_port, protection } = args;
+    let Args { dir, relays: k, sets, agents, base_port, host, protection } = args;
     let protection = match protection {
         ProtectionArg::Quorum => Protection::Quorum,
         ProtectionArg::Signed => Protection::Signed,
@@ -76,7 +90,7 @@ pub(crate) fn run(args: Args) -> Result {
         ))
     })?;
     let network = format!("mirror-{:08x}", rand::random::<u32>());
-    let relays = on_loopback(base_port..=last_port);
+    let relays = on_host(host.as_deref().unwrap_or(LOOPBACK), base_port..=last_port);
     let mut names = BTreeSet::new();
     let mut everyone = relays.iter().map(|(name, _)| name).chain(&agents);
     if let Some(name) = everyone.find(|name| !names.insert(name.as_str().to_lowercase())) {
@@ -84,7 +98,11 @@ pub(crate) fn run(args: Args) -> Result {
             "--agents cannot include {name}, since a relay or another agent has that name"
         )));
     }
-    let extra = format!("protection = \"{protection}\"");
+    let (tolerate, warning) = match host {
+        Some(_) => (ONE_HOST_TOLERANCE, ONE_HOST_WARNING),
+        None => ("", DEVELOPMENT_WARNING),
+    };
+    let extra = format!("protection = \"{protection}\"\n{tolerate}");
     scaffold(&dir, &network, &relays, sets.into(), &agents, &extra)?;
 
     let from = &agents[0];
@@ -96,7 +114,7 @@ pub(crate) fn run(args: Args) -> Result {
     };
     let file = dir.join("topology.toml");
     output::print(format_args!(
-        "Wrote {}, with keys for {} and for {}.\n{DEVELOPMENT_WARNING}\n\n\
+        "Wrote {}, with keys for {} and for {}.\n{warning}\n\n\
          Start the relays:\n{enter}  mirror up\n\n\
          Then, in another terminal:\n{enter}  \
          mirror send --as {from} --to {to} 'hello'\n  mirror recv --as {to} --count 1",
@@ -108,8 +126,13 @@ pub(crate) fn run(args: Args) -> Result {
 
 /// Relays `r1`, `r2`, ... with an address on each of `ports`.
 pub(crate) fn on_loopback(ports: impl IntoIterator<Item = u16>) -> Vec<(Name, String)> {
+    on_host(LOOPBACK, ports)
+}
+
+fn on_host(host: &str, ports: impl IntoIterator<Item = u16>) -> Vec<(Name, String)> {
+    let host = host.parse::<Ipv6Addr>().map_or_else(|_| host.to_owned(), |ip| format!("[{ip}]"));
     let name = |n: usize| format!("r{n}").parse().expect("a letter and digits make a name");
-    (1..).zip(ports).map(|(n, port)| (name(n), format!("127.0.0.1:{port}"))).collect()
+    (1..).zip(ports).map(|(n, port)| (name(n), format!("{host}:{port}"))).collect()
 }
 
 /// A path as one word for a shell.

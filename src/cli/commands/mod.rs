@@ -9,6 +9,7 @@ mod dead;
 mod demo;
 mod grant;
 mod init;
+mod invite;
 mod keygen;
 mod manuals;
 mod nats;
@@ -59,6 +60,7 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     Demo(demo::Args),
     Init(init::Args),
+    Invite(invite::Args),
     Keygen(keygen::Args),
     Up(up::Args),
     Relay(relay::Args),
@@ -84,6 +86,7 @@ impl Command {
         match self {
             Self::Demo(args) => signals::run(|stop| demo::run(args, stop)),
             Self::Init(args) => init::run(args),
+            Self::Invite(args) => signals::run(|stop| invite::run(args, global, stop)),
             Self::Keygen(args) => keygen::run(args, global),
             Self::Up(args) => signals::run(|stop| up::run(args, global, stop)),
             Self::Relay(args) => signals::run(|stop| relay::run(args, global, stop)),
@@ -97,7 +100,7 @@ impl Command {
             Self::Tunnel(args) => signals::run(|stop| tunnel::run(args, global, stop)),
             Self::Status(args) => signals::run(|stop| status::run(args, global, stop)),
             Self::Quarantine(args) => quarantine::run(args, global),
-            Self::Grant(args) => signals::run(|_| grant::run(args, global)),
+            Self::Grant(args) => signals::run(|stop| grant::run(args, global, stop)),
             Self::Topology(args) => topology::run(args, global),
             Self::Completions(args) => manuals::completions(args, Cli::command()),
             Self::ManPages(args) => manuals::man_pages(args, Cli::command()),
@@ -108,7 +111,9 @@ impl Command {
     /// relay did in its own words, which the libraries' log would repeat.
     pub(crate) fn library_log_level(&self) -> Level {
         match self {
-            Self::Demo(_) | Self::Grant(_) | Self::Request(_) | Self::Send(_) => Level::ERROR,
+            Self::Demo(_) | Self::Grant(_) | Self::Invite(_) | Self::Request(_) | Self::Send(_) => {
+                Level::ERROR
+            }
             _ => Level::INFO,
         }
     }

@@ -64,10 +64,10 @@ enum Command {
 
 #[derive(clap::Args)]
 struct QuarantineOptions {
-    /// The agent whose quarantine to open
+    /// The agent whose quarantine to open [default: the one in MIRROR_CREDENTIALS]
     #[arg(long = "as", value_name = "NAME")]
-    name: Name,
-    /// Its state directory [default: state/NAME beside the topology]
+    name: Option<Name>,
+    /// Its state directory [default: MIRROR_STATE, or state/NAME beside the topology]
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
 }
@@ -86,7 +86,8 @@ pub(crate) fn run(args: Args, global: &GlobalOptions) -> Result {
         Command::List { owner, json } => {
             let all = owner.open(global)?.list()?;
             if all.is_empty() {
-                tracing::info!("{} has no held messages", owner.name);
+                let name = global.locate(owner.name.as_ref(), owner.state.as_ref())?.name;
+                tracing::info!("{name} has no held messages");
             }
             all.iter().try_for_each(|held| match json {
                 true => print_json(held, None),
@@ -108,13 +109,16 @@ pub(crate) fn run(args: Args, global: &GlobalOptions) -> Result {
 
 impl QuarantineOptions {
     fn open(&self, global: &GlobalOptions) -> Result<Quarantine> {
-        if let Some(state) = &self.state {
+        let options = global.locate(self.name.as_ref(), self.state.as_ref())?;
+        if let Some(state) = &options.state {
             let missing = || Failure::usage(format_args!("there is no directory {state:?}"));
             return state.is_dir().then(|| Quarantine::open(state)).ok_or_else(missing);
         }
-        let topology = global.load_topology()?;
-        topology.agent(&self.name).ok_or_else(|| ConnectError::NotListed(self.name.clone()))?;
-        Ok(Quarantine::open(topology.state_dir(&self.name)))
+        let topology = options.load_topology()?;
+        topology
+            .agent(&options.name)
+            .ok_or_else(|| ConnectError::NotListed(options.name.clone()))?;
+        Ok(Quarantine::open(topology.state_dir(&options.name)))
     }
 }
 

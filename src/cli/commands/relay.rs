@@ -36,8 +36,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationToken) -> Result {
+    let identity = args.identity.or_environment()?;
     let mut relays = LocalRelays::new(global, stop)?.with_warnings();
     let metrics = args.metrics.bind()?;
-    let started = relays.start(&args.identity, args.listen, convert::identity).await;
+    let started = relays.start(&identity, args.listen, convert::identity).await;
     relays.serve(started, metrics).await
 }

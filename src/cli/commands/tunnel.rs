@@ -109,7 +109,7 @@ async fn serve(args: ServeArgs, global: &GlobalOptions, stop: CancellationToken)
     if upstream.port == 0 {
         return Err(Failure::usage("--upstream cannot have port 0"));
     }
-    let agent = end.start_agent(global)?;
+    let agent = end.start_agent(global, &stop).await?;
     let topology = agent::topology(&agent);
     for peer in &allow {
         require_listed(&topology, peer).map_err(|failure| failure.at("--allow"))?;
@@ -126,7 +126,7 @@ async fn listen(args: ListenArgs, global: &GlobalOptions, stop: CancellationToke
         Some(address) => Destination::One(address),
         None => Destination::Proxy(Hosts::new(proxy).map_err(clash)?),
     };
-    let agent = Arc::new(end.start_agent(global)?);
+    let agent = Arc::new(end.start_agent(global, &stop).await?);
     let topology = agent::topology(&agent);
     for address in destination.addresses() {
         require_listed(&topology, &address.agent)?;
@@ -170,8 +170,9 @@ async fn supervise(
 }
 
 impl EndOptions {
-    fn start_agent(&self, global: &GlobalOptions) -> Result<Agent> {
-        agent::start(self.metrics.add_to(self.agent.builder(global)))
+    async fn start_agent(&self, global: &GlobalOptions, stop: &CancellationToken) -> Result<Agent> {
+        let builder = self.metrics.add_to(self.agent.builder(global));
+        agent::start(builder.timeout(Duration::MAX), stop).await
     }
 
     fn options(&self, global: &GlobalOptions, topology: &Topology) -> Result<TunnelOptions> {

@@ -9,7 +9,7 @@ use mirrornet_metrics::{Exporter, Port, Source};
 use mirrornet_registry::Registry;
 use mirrornet_relay::{Relay, RelayMachine, Server};
 use mirrornet_topology::{
-    DEVELOPMENT_WARNING, Deployment, RelayEntry, RouteKind, Topology, keyfile, wording,
+    DEVELOPMENT_WARNING, Deployment, RelayEntry, RouteKind, Topology, wording,
 };
 use mirrornet_transport::Listener;
 use tokio::{
@@ -229,8 +229,9 @@ fn entry_and_key(topology: &Topology, identity: &Identity) -> Result<(RelayEntry
             "{name} is a NATS cluster; run its nodes with `mirror nats run`"
         )));
     }
-    let path = identity.key_path(topology);
-    let key = keyfile::read(&path)?;
+    let source = identity.key_source(topology);
+    let path = source.origin();
+    let key = source.read()?;
     if entry.key.is_some_and(|listed| listed != key.public()) {
         return Err(Failure::usage(format!(
             "{path:?} holds the key {}, which is not the one that the topology lists for {name}",

@@ -6,15 +6,19 @@ pub(crate) mod headers;
 use std::{collections::BTreeSet, ffi::OsStr, path::PathBuf, time::Duration};
 
 use clap::{Arg, Command, Error, builder::TypedValueParser, error::ErrorKind};
+use mirrornet_agent::{AgentBuilderExt, environment};
 use mirrornet_common::{KeyError, PublicKey, SoftwareClaim};
 use mirrornet_metrics::{Port, PortError};
-use mirrornet_topology::{Topology, path};
+use mirrornet_registry::Options;
+use mirrornet_topology::{Topology, keyfile::KeySource, path};
 
 use crate::cli::failure::{Failure, Result};
 use crate::{Agent, AgentBuilder, Name};
 
 /// The environment variable that stands in for `--pin`.
 pub(crate) const PIN_VARIABLE: &str = "MIRROR_PIN";
+
+const DEFAULT_TOPOLOGY: &str = "topology.toml";
 
 /// The heading of the options that say which agent or relay a command acts as.
 const HEADING: &str = "Identity";
@@ -28,7 +32,7 @@ const MAX_DURATION: Duration = Duration::from_secs(10 * 366 * 24 * 60 * 60);
 pub(crate) struct GlobalOptions {
     /// The file that lists the network's relays and agents
     #[arg(long, global = true, value_name = "FILE")]
-    #[arg(env = "MIRROR_TOPOLOGY", default_value = "topology.toml")]
+    #[arg(env = "MIRROR_TOPOLOGY", default_value = DEFAULT_TOPOLOGY)]
     pub topology: PathBuf,
     /// Run even if `mirror topology check` finds the topology unsafe
     #[arg(long, global = true)]
@@ -59,35 +63,66 @@ impl GlobalOptions {
     pub(crate) fn load_topology(&self) -> Result<Topology> {
         Ok(Topology::load(&self.topology)?)
     }
+
+    /// Who `--as` or the credentials name, and where its topology and its state are.
+    pub(crate) fn locate(&self, name: Option<&Name>, state: Option<&PathBuf>) -> Result<Options> {
+        Ok(state.into_iter().fold(self.builder(name), AgentBuilder::state).identity()?.options)
+    }
+
+    fn builder(&self, name: Option<&Name>) -> AgentBuilder {
+        let is_given =
+            self.topology.as_os_str() != DEFAULT_TOPOLOGY || environment::topology().is_some();
+        let topology = is_given.then(|| self.topology.clone());
+        let builder = Agent::from_options(topology, name.map(Name::as_str), None)
+            .allow_unsafe_topology(self.allow_unsafe_topology);
+        self.pins().iter().fold(builder, |it, pin| it.pin(&pin.to_string()))
+    }
 }
 
-/// An agent or a relay, and where its files are.
+/// A relay, and where its files are.
 #[derive(clap::Args)]
 pub(crate) struct Identity {
-    /// Act as the agent or relay with this name in the topology
+    /// Act as the relay with this name in the topology
     #[arg(long = "as", value_name = "NAME", help_heading = HEADING)]
     pub name: Name,
-    /// The file with its secret key [default: keys/NAME.key beside the topology]
+    /// The file with its secret key [default: the key in MIRROR_KEY, or keys/NAME.key beside the
+    /// topology]
     #[arg(long, value_name = "FILE", help_heading = HEADING)]
     pub key: Option<PathBuf>,
-    /// The directory where it keeps its state [default: state/NAME beside the topology]
+    /// The directory where it keeps its state [default: MIRROR_STATE, or state/NAME beside the
+    /// topology]
     #[arg(long, value_name = "DIR", help_heading = HEADING)]
     pub state: Option<PathBuf>,
+    #[arg(skip)]
+    pub environment_key: Option<KeySource>,
 }
 
 impl Identity {
     /// `name`, with its key and state beside the topology.
     pub(crate) fn named(name: Name) -> Self {
-        Self { name, key: None, state: None }
+        Self { name, key: None, state: None, environment_key: None }
     }
 
-    pub(crate) fn key_path(&self, topology: &Topology) -> PathBuf {
-        self.key.clone().unwrap_or_else(|| topology.key_path(&self.name))
+    /// Takes what the options leave out from the environment, for a process that runs one relay.
+    pub(crate) fn or_environment(mut self) -> Result<Self> {
+        if self.key.is_none() {
+            self.environment_key = environment::key()?;
+        }
+        if self.state.is_none() {
+            let state = environment::state().map(|dir| path::expand(&dir)).transpose();
+            self.state = state.map_err(|error| Failure::usage(error).at("MIRROR_STATE"))?;
+        }
+        Ok(self)
     }
 
-    pub(crate) fn registry_options(&self, global: &GlobalOptions) -> mirrornet_registry::Options {
-        mirrornet_registry::Options {
-            file: global.topology.clone(),
+    pub(crate) fn key_source(&self, topology: &Topology) -> KeySource {
+        let file = || self.key.clone().unwrap_or_else(|| topology.key_path(&self.name));
+        self.environment_key.clone().unwrap_or_else(|| KeySource::File(file()))
+    }
+
+    pub(crate) fn registry_options(&self, global: &GlobalOptions) -> Options {
+        Options {
+            file: Some(global.topology.clone()),
             name: self.name.clone(),
             state: self.state.clone(),
             pins: global.pins(),
@@ -99,8 +134,18 @@ impl Identity {
 /// An agent's identity, and what it presents to relays if the topology gives it a card.
 #[derive(clap::Args)]
 pub(crate) struct AgentOptions {
-    #[command(flatten)]
-    pub identity: Identity,
+    /// Act as the agent with this name in the topology [default: the one in MIRROR_CREDENTIALS,
+    /// which needs no file]
+    #[arg(long = "as", value_name = "NAME", help_heading = HEADING)]
+    name: Option<Name>,
+    /// The file with its secret key [default: the key in MIRROR_KEY, or keys/NAME.key beside the
+    /// topology]
+    #[arg(long, value_name = "FILE", help_heading = HEADING)]
+    key: Option<PathBuf>,
+    /// The directory where it keeps its state [default: MIRROR_STATE, or state/NAME beside the
+    /// topology]
+    #[arg(long, value_name = "DIR", help_heading = HEADING)]
+    state: Option<PathBuf>,
     /// The agent's version, which relays compare with its card in the topology
     #[arg(long, value_name = "TEXT", env = "MIRROR_CARD_VERSION", help_heading = HEADING)]
     card_version: Option<String>,
@@ -115,12 +160,9 @@ pub(crate) struct AgentOptions {
 
 impl AgentOptions {
     pub(crate) fn builder(&self, global: &GlobalOptions) -> AgentBuilder {
-        let Identity { name, key, state } = &self.identity;
-        let builder = Agent::builder(&global.topology, name.as_str())
-            .allow_unsafe_topology(global.allow_unsafe_topology);
-        let builder = key.iter().fold(builder, AgentBuilder::key);
-        let builder = state.iter().fold(builder, AgentBuilder::state);
-        let builder = global.pins().iter().fold(builder, |it, pin| it.pin(&pin.to_string()));
+        let builder = global.builder(self.name.as_ref());
+        let builder = self.key.iter().fold(builder, AgentBuilder::key);
+        let builder = self.state.iter().fold(builder, AgentBuilder::state);
         let builder = self.card_version.iter().fold(builder, AgentBuilder::version);
         let builder = self.card_artifact.iter().fold(builder, AgentBuilder::artifact);
         self.capabilities().fold(builder, AgentBuilder::capability)

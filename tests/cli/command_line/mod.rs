@@ -1,5 +1,6 @@
 //! What every command does with its arguments, files, streams and signals.
 
+mod containers;
 mod paths;
 mod permissions;
 mod secrets;

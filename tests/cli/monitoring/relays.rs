@@ -119,8 +119,8 @@ fn the_topology_is_reported_through_a_bad_file_a_revision_and_its_expiry() {
         relay.signal(Signal::HUP);
         let is = |metric| endpoint.value(metric) == Some(f64::from(attempt + 1));
         let taken = "mirror_topology_revision";
-        let failed = "mirror_topology_reload_failures_total";
-        until("the reload", || is(taken) || is(failed));
+        let has_failed = || relay.log().contains(&format!("revision {} expired", attempt + 1));
+        until("the reload", || is(taken) || has_failed());
         if is(taken) {
             break;
         }

@@ -1,6 +1,7 @@
 //! A signed topology as an operator uses it: spreading revisions, cards, revocation and keys.
 
 mod cards;
+mod invitations;
 mod keys;
 mod revisions;
 mod revoked;

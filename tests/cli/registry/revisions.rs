@@ -46,7 +46,8 @@ fn a_pinned_node_does_not_start_on_an_edited_or_older_file() {
     pinned.sign("sign");
     pinned.mirror(&format!("send --as alice --to bob hello {NEXT}")).exits(0);
     pinned.net.send("hello").exits(2).says("older than revision 2");
-    pinned.net.mirror("topology add-agent eve").exits(0).says("signed it again");
+    let elsewhere = "--operator-key elsewhere.key";
+    pinned.net.mirror("topology add-agent eve").args(elsewhere).exits(0).says("signed it again");
     pinned.mirror("recv --as bob").exits(2).says("changed since it was signed");
     pinned.mirror("topology check").exits(2);
 }
@@ -125,7 +126,10 @@ async fn a_program_reloads_and_reads_a_card() {
     let alice = builder.connect().await.unwrap();
     assert_eq!((alice.revision(), alice.card("bob")), (Some(1), None));
 
-    pinned.net.mirror(&format!("topology card bob --version 2 {NEXT}")).exits(0);
+    pinned
+        .net
+        .mirror(&format!("topology card bob --version 2 --operator-key gone {NEXT}"))
+        .exits(0);
     assert!(alice.reload().await.unwrap_err().to_string().contains("changed since"));
     pinned.sign("card bob --capability search");
     alice.reload().await.unwrap();

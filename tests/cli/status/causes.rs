@@ -97,7 +97,7 @@ fn a_relay_that_was_not_given_the_new_revision_is_behind() {
     let pin = net.make_operator();
     net.mirror("topology sign").exits(0);
     net.copy("topology.toml", "first.toml");
-    net.start([1]);
+    net.start_with([1], |net, r| net.relay(r).args("--topology first.toml"));
     net.mirror("topology sign").exits(0);
     net.start([2, 3]);
     let report = report(status(&net).args("--topology first.toml --pin").arg(&pin), 0);

@@ -220,8 +220,8 @@ fn a_second_rotation_waits_for_the_first_to_be_finished() {
     net.mirror(ROTATE).args("--retire r1 --sign").exits(0).says("revision 1");
     net.mirror(ROTATE).args("--retire r2").exits(2).says("--finish");
     net.mirror("topology remove-relay r1").exits(2);
-    net.mirror(ROTATE).args("--finish").exits(0).says("mirror topology sign");
-    net.mirror(ROTATE).args("--retire r2 --sign").exits(0).says("revision 2");
+    net.mirror(ROTATE).args("--finish").exits(0).says("revision 2");
+    net.mirror(ROTATE).args("--retire r2 --sign").exits(0).says("revision 3");
     let check = net.mirror("topology check --json").exits(0).json().remove(0);
     assert_eq!(check["previous"]["safe"], true);
 }

@@ -35,7 +35,10 @@ impl Command {
     /// Any program, with `dir` as its working directory.
     pub fn new(program: impl AsRef<OsStr>, dir: impl AsRef<Path>) -> Self {
         let mut inner = process::Command::new(program);
-        inner.current_dir(dir).env_remove("MIRROR_TOPOLOGY").stdin(Stdio::null());
+        inner.current_dir(dir).stdin(Stdio::null());
+        for variable in ["MIRROR_TOPOLOGY", "MIRROR_CREDENTIALS", "MIRROR_KEY", "MIRROR_STATE"] {
+            inner.env_remove(variable);
+        }
         Self { inner, stdout: None, stderr: None }
     }
 

@@ -8,6 +8,7 @@ use crate::check::verdict::Verdict;
 /// Shapes that little else has.
 const CERTAIN: &[(&str, &str)] = &[
     ("a MIRROR secret key", r"mirror-secret-key-v\d+:[a-z0-9]+:[0-9a-fA-F]{64}"),
+    ("a MIRROR secret key", r"mirror-secret-key-invite\d+:[A-Z2-7]{32}"),
     // The first line by itself is common in code that reads keys.
     (
         "a private key",

@@ -40,6 +40,17 @@ pub enum LinkState {
     Down(Outage),
 }
 
+impl LinkState {
+    /// Why it is not up, in words that follow its relay's name.
+    pub fn problem(self) -> Option<String> {
+        match self {
+            Self::Up => None,
+            Self::Connecting => Some("has not answered a connection attempt".into()),
+            Self::Down(outage) => Some(outage.text),
+        }
+    }
+}
+
 /// What the links of one pool have in common.
 pub(crate) struct PoolContext {
     /// The agent's keys, the best first. There is at least one.

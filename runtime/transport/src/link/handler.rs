@@ -26,6 +26,21 @@ pub trait LinkHandler: Send + Sync + 'static {
     fn poll_frame(&self, relay: PublicKey) -> Option<Frame>;
 }
 
+/// The handler of links that are made only for what their greetings exchange.
+pub struct NoFrames;
+
+impl LinkHandler for NoFrames {
+    fn handle_up(&self, _: PublicKey) {}
+
+    fn handle_down(&self, _: PublicKey, _: &Outage) {}
+
+    fn handle_frame(&self, _: PublicKey, _: Frame) {}
+
+    fn poll_frame(&self, _: PublicKey) -> Option<Frame> {
+        None
+    }
+}
+
 /// The least token for a handler's own pings. A link that is closing uses those below.
 pub const FIRST_PING: u64 = 3;
 

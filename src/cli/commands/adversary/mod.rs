@@ -106,7 +106,11 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
     }
     let start = async {
         for name in &members {
-            let identity = Identity { name: name.clone(), key: key.clone(), state: state.clone() };
+            let identity = Identity {
+                key: key.clone(),
+                state: state.clone(),
+                ..Identity::named(name.clone())
+            };
             let coalition = &coalitions[&set_of(name)];
             relays.start(&identity, None, |relay| coalition.corrupt(name, relay)).await?;
         }

@@ -74,7 +74,12 @@ impl Trial {
             LocalRelays::new(&GlobalOptions::for_topology(file.clone()), CancellationToken::new())?;
         let outcome = async {
             self.start_relays(&mut relays, &file).await?;
-            let start = |name| Agent::builder(&file, name).start();
+            // The user's own MIRROR_KEY and MIRROR_STATE are not for these agents.
+            let start = |name: &str| {
+                let builder = Agent::builder(&file, name);
+                let builder = builder.key(file.with_file_name(format!("keys/{name}.key")));
+                builder.state(file.with_file_name(format!("state/{name}"))).start()
+            };
             let alice = start("alice")?;
             let bob = start("bob")?;
             let inbox = bob.inbox().await?;

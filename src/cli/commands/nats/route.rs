@@ -11,7 +11,7 @@ use std::{
 use mirrornet_common::SecretKey;
 use mirrornet_nats::{Cluster, ClusterError, Node};
 use mirrornet_registry::{CurrentTopology, Registry};
-use mirrornet_topology::{disk, keyfile};
+use mirrornet_topology::disk;
 use mirrornet_transport::now;
 
 use crate::Name;
@@ -29,11 +29,12 @@ pub(crate) struct NatsRoute {
 
 impl NatsRoute {
     pub(crate) fn open(identity: Identity, global: &GlobalOptions) -> Result<Self> {
+        let identity = identity.or_environment()?;
         let (registry, key) = Registry::open(identity.registry_options(global), |current| {
             for agent in current.topology.agents().iter().filter(|agent| agent.key.is_none()) {
                 tracing::warn!("{} has no key in the topology, so it cannot log in", agent.name);
             }
-            let key = || Ok(keyfile::read(identity.key_path(&current.topology))?);
+            let key = || Ok(identity.key_source(&current.topology).read()?);
             cluster(current, &identity.name, key).map(|cluster| cluster.key)
         })?;
         Ok(Self { name: identity.name, registry, key })

@@ -76,7 +76,8 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationToken) -> Result {
     let sink = Sink::stdout()?;
     let builder = args.metrics.add_to(args.agent.builder(global));
-    let agent = agent::start(args.checks.add_to(builder))?;
+    let builder = builder.timeout(args.timeout.unwrap_or(Duration::MAX));
+    let agent = agent::start(args.checks.add_to(builder), &stop).await?;
     let options = args.inbox.clone().into_iter().fold(InboxOptions::default(), InboxOptions::name);
     let options = args.max_age.into_iter().fold(options, InboxOptions::max_age);
     let options = if args.shared { options.shared() } else { options };

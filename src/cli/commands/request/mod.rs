@@ -78,7 +78,8 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
     if args.stream && stdio::was_closed(io::stdout()) {
         return Err(Failure::usage("standard output is closed, so the stream would be lost"));
     }
-    let agent = agent::start(args.checks.add_to(args.agent.builder(global)))?;
+    let builder = args.checks.add_to(args.agent.builder(global)).timeout(args.timeout);
+    let agent = agent::start(builder, &stop).await?;
     agent::wait_until_listed(&agent, slice::from_ref(&args.to)).await;
     let caller = Caller { agent, args, headers, stop };
     // Ctrl-C ends the output's reader too, which may be seen first. So this watches until the end.

@@ -102,7 +102,8 @@ enum WaitArg {
 
 pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationToken) -> Result {
     let headers = args.headers.checked(args.lines)?;
-    let agent = agent::start(args.metrics.add_to(args.agent.builder(global)))?;
+    let builder = args.metrics.add_to(args.agent.builder(global)).timeout(args.timeout);
+    let agent = agent::start(builder, &stop).await?;
     let addresses: Vec<_> = args.to.iter().filter_map(Recipient::address).collect();
     agent::wait_until_listed(&agent, &addresses).await;
     if addresses.len() < args.to.len() {

@@ -108,7 +108,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationToken) -> Result {
     handler::require_executable(&args.command[0])?;
     let builder = args.metrics.add_to(args.agent.builder(global));
-    let agent = agent::start(args.checks.add_to(builder))?;
+    let agent = agent::start(args.checks.add_to(builder).timeout(Duration::MAX), &stop).await?;
     let inbox_options = args.inbox_options();
     let drains = !inbox_options.drain_limit().is_zero();
     let handler = Handler {

@@ -10,6 +10,7 @@ use std::{
 };
 
 use console::Term;
+use mirrornet_agent::{AgentBuilderExt, AgentIdentity};
 use mirrornet_registry::TrustRecord;
 use mirrornet_status::{
     CheckOptions, Monitor, OpenError, StatusReport,
@@ -22,6 +23,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::{
+    agent,
     failure::{Exit, Failure, Result},
     options::{AgentOptions, GlobalOptions, duration, duration_at_least},
     output::{self, AsyncStdout},
@@ -75,7 +77,9 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationToken) -> Result {
-    let mut monitor = open(&args, global)?;
+    let builder = args.agent.builder(global).timeout(args.timeout);
+    agent::fetch_topology(&builder, &stop).await?;
+    let mut monitor = open(&args, builder.identity()?)?;
     let outcome = match args.watch {
         true => watch(&mut monitor, &args, &stop).await,
         false => check_once(&mut monitor, args.json, &stop).await,
@@ -84,17 +88,15 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
     outcome
 }
 
-fn open(args: &Args, global: &GlobalOptions) -> Result<Monitor> {
-    let identity = &args.agent.identity;
-    let file = global.load_topology()?;
-    let mut options = identity.registry_options(global);
-    let state = options.state.get_or_insert_with(|| file.state_dir(&identity.name));
+fn open(args: &Args, AgentIdentity { mut options, key }: AgentIdentity) -> Result<Monitor> {
+    let file = options.load_topology()?;
+    let default_state = file.state_dir(&options.name);
+    let state = options.state.get_or_insert(default_state);
     // Looking at an unsafe topology harms nothing. A node that pins keeps the revisions that it
     // takes, though, and an unsafe one would stop the agent that shares its state.
     let is_pinned = !options.pins.is_empty() || matches!(TrustRecord::read(state), Ok(Some(_)));
     options.allow_unsafe |= !is_pinned;
     let check_options = CheckOptions { slow: args.slow, timeout: args.timeout };
-    let key = identity.key.clone();
     match Monitor::open(file, options, key, args.agent.claim()?, check_options) {
         Err(OpenError::Topology(error)) => Err(error.into()),
         opened => opened.map_err(Failure::usage),

@@ -99,17 +99,28 @@ pub(crate) struct CardArgs {
 pub(crate) fn add(args: AddArgs, mut draft: Draft, global: &GlobalOptions) -> Result {
     let AddArgs { name, key, home, saving } = args;
     let key = NodeKey::choose(key, &name, draft.topology())?;
-    let home = home.or_else(|| emptiest_set(draft.topology()));
-    draft.add_agent(&name, key.public());
-    if let Some(home) = &home {
-        draft.topology().set(Some(home))?;
-        draft.set_home(&name, home, None)?;
-    }
+    let home = add_with_home(&mut draft, &name, key.public(), home)?;
     saving.save_after(draft, global, || key.store(&name))?;
     if let Some(home) = home {
         tracing::info!("{name}'s home is {home}.");
     }
     Ok(())
+}
+
+/// Lists an agent, and returns the home that it got if the topology has sets.
+pub(crate) fn add_with_home(
+    draft: &mut Draft,
+    name: &Name,
+    key: PublicKey,
+    home: Option<Name>,
+) -> Result<Option<Name>> {
+    let home = home.or_else(|| emptiest_set(draft.topology()));
+    draft.add_agent(name, key);
+    if let Some(home) = &home {
+        draft.topology().set(Some(home))?;
+        draft.set_home(name, home, None)?;
+    }
+    Ok(home)
 }
 
 /// The set that is home to the fewest agents, if the topology has sets.

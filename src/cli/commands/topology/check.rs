@@ -6,7 +6,7 @@ use std::{
 };
 
 use mirrornet_agent::guard::Contracts;
-use mirrornet_registry::{TrustRecord, check_signature, expiry_warning};
+use mirrornet_registry::{Options, TrustRecord, check_signature, expiry_warning};
 use mirrornet_topology::{CheckReport, Exposure, Plan, SignatureStatus, Topology};
 use mirrornet_transport::now;
 use serde::Serialize;
@@ -134,15 +134,16 @@ fn signature_and_expiry_warnings(topology: &Topology) -> Vec<String> {
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  mirror topology show --as bob > latest.toml")]
 pub(crate) struct ShowArgs {
-    /// The agent or relay
+    /// The agent or relay [default: the agent in MIRROR_CREDENTIALS]
     #[arg(long = "as", value_name = "NAME")]
-    name: Name,
-    /// Its state directory [default: state/NAME beside the topology]
+    name: Option<Name>,
+    /// Its state directory [default: MIRROR_STATE, or state/NAME beside the topology]
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
 }
 
 pub(crate) fn show(ShowArgs { name, state }: ShowArgs, global: &GlobalOptions) -> Result {
+    let Options { name, state, .. } = global.locate(name.as_ref(), state.as_ref())?;
     // The file is not read, since a bad one is a reason to be here.
     let state = state.unwrap_or_else(|| global.dir().join("state").join(name.as_str()));
     let record = TrustRecord::read(&state)?.ok_or_else(|| {

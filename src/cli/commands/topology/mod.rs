@@ -1,12 +1,12 @@
 //! `mirror topology`
 
-mod agents;
+pub(super) mod agents;
 mod audit;
 mod check;
-mod overlap;
+pub(super) mod overlap;
 mod relays;
 mod rotate;
-mod save;
+pub(super) mod save;
 mod sets;
 
 use std::path::PathBuf;

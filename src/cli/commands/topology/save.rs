@@ -3,12 +3,12 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use mirrornet_common::{Name, PublicKey, SecretKey};
+use mirrornet_common::{Name, PublicKey, SecretKey, Timestamp};
 use mirrornet_registry::expiry_warning;
 use mirrornet_topology::{Draft, SignatureStatus, Topology, keyfile, revoked};
 use mirrornet_transport::now;
 
-use super::overlap::from_now;
+use super::overlap::{from_now, is_over};
 use crate::cli::{
     failure::{Failure, Result},
     options::{GlobalOptions, duration},
@@ -16,10 +16,17 @@ use crate::cli::{
 
 const HEADING: &str = "Signing";
 
+/// How long a revision is valid by default.
+const VALIDITY: Duration = Duration::from_secs(90 * 24 * 60 * 60);
+/// The same for a network that is signed only because an agent was invited. Its owner never chose
+/// to renew it, and its invited agents would stop at the end.
+const INVITED_VALIDITY: Duration = Duration::from_secs(3650 * 24 * 60 * 60);
+
 /// Whether and how to sign a change.
 #[derive(clap::Args)]
 pub(crate) struct SaveOptions {
-    /// Sign the changed topology as its next revision
+    /// Sign the changed topology as its next revision. That is done anyway if it was signed and
+    /// the key that signed it is at hand
     #[arg(long, help_heading = HEADING)]
     sign: bool,
     #[command(flatten)]
@@ -31,10 +38,10 @@ pub(crate) struct OperatorOptions {
     /// The file with the operator's secret key [default: keys/operator.key beside the topology]
     #[arg(long, value_name = "FILE", env = "MIRROR_OPERATOR_KEY", help_heading = HEADING)]
     operator_key: Option<PathBuf>,
-    /// How long the signed revision is valid
-    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "90d")]
-    #[arg(help_heading = HEADING)]
-    valid_for: Duration,
+    /// How long the signed revision is valid [default: as long as the last one, and at least 90d
+    /// with `sign` or --sign]
+    #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = HEADING)]
+    valid_for: Option<Duration>,
 }
 
 impl SaveOptions {
@@ -55,10 +62,7 @@ impl SaveOptions {
         prepare: impl FnOnce() -> Result,
     ) -> Result {
         let before = draft.topology().signature();
-        if self.sign {
-            let key = self.operator.key(draft.topology(), global)?;
-            draft.sign(&key, from_now(self.operator.valid_for))?;
-        }
+        let is_signed = self.sign_if_due(&mut draft, global)?;
         let changed = draft.validate(global.allow_unsafe_topology)?;
         revoked::check(draft.topology(), &changed)?;
         prepare()?;
@@ -69,20 +73,68 @@ impl SaveOptions {
             );
         }
         let saved = draft.save(global.allow_unsafe_topology)?;
-        log_next_steps(before, &saved, self.sign);
+        log_next_steps(before, &saved, is_signed);
         Ok(())
+    }
+
+    /// Unless it is asked to, it signs only what the same key had signed before this change. So it
+    /// never vouches for an edit that somebody made by hand.
+    fn sign_if_due(&self, draft: &mut Draft, global: &GlobalOptions) -> Result<bool> {
+        let operator = &self.operator;
+        if self.sign {
+            let key = operator.key(draft.topology(), global)?;
+            let default = from_now(VALIDITY).max(kept_expiry(draft.topology()));
+            draft.sign(&key, operator.expiry_or(default))?;
+            return Ok(true);
+        }
+        let SignatureStatus::Intact(signer) = draft.topology().signature() else {
+            return Ok(false);
+        };
+        let key = operator.key(draft.topology(), global).ok().filter(|it| it.public() == signer);
+        let is_changed = draft.validate(global.allow_unsafe_topology)?.signed_revision().is_none();
+        let Some(key) = key.filter(|_| is_changed) else { return Ok(false) };
+        let expires = operator.expiry_or(kept_expiry(draft.topology()));
+        draft.sign(&key, expires)?;
+        Ok(true)
     }
 }
 
 impl OperatorOptions {
+    /// Signs a draft that adds an invited agent. If the network was never signed and has no
+    /// operator's key, this returns a new one, with the path at which it is yet to be saved.
+    pub(crate) fn sign_for_invitation(
+        &self,
+        draft: &mut Draft,
+        global: &GlobalOptions,
+    ) -> Result<Option<(PathBuf, SecretKey)>> {
+        let path = self.key_path(global);
+        let is_first = draft.topology().revision().is_none();
+        let is_new = is_first && self.operator_key.is_none() && !path.exists();
+        let key = if is_new { keyfile::generate() } else { self.key(draft.topology(), global)? };
+        let default =
+            if is_first { from_now(INVITED_VALIDITY) } else { kept_expiry(draft.topology()) };
+        warn_of_other_signer(draft.topology().signature(), key.public());
+        draft.sign(&key, self.expiry_or(default))?;
+        Ok(is_new.then_some((path, key)))
+    }
+
+    fn expiry_or(&self, default: Timestamp) -> Timestamp {
+        self.valid_for.map_or(default, from_now)
+    }
+
+    fn key_path(&self, global: &GlobalOptions) -> PathBuf {
+        self.operator_key.clone().unwrap_or_else(|| global.dir().join("keys").join("operator.key"))
+    }
+
     fn key(&self, topology: &Topology, global: &GlobalOptions) -> Result<SecretKey> {
-        let beside_topology = || global.dir().join("keys").join("operator.key");
-        let path = self.operator_key.clone().unwrap_or_else(beside_topology);
-        let key = keyfile::read(&path).map_err(|error| match path.exists() {
-            true => Failure::from(error),
-            false => {
+        let path = self.key_path(global);
+        let key = keyfile::read(&path).map_err(|error| match topology.signature() {
+            _ if path.exists() => Failure::from(error),
+            SignatureStatus::Absent => {
                 Failure::from(error).note("Make an operator's key with `mirror keygen operator`.")
             }
+            SignatureStatus::Intact(last) | SignatureStatus::Broken(last) => Failure::from(error)
+                .note(format!("Run this where the key {last} is, or pass --operator-key.")),
         })?;
         match node_with_key(topology, key.public()) {
             Some(name) => Err(Failure::usage(format!(
@@ -94,38 +146,55 @@ impl OperatorOptions {
     }
 }
 
+/// The last revision's expiry, or the default if that is past.
+fn kept_expiry(topology: &Topology) -> Timestamp {
+    topology.expires().filter(|&at| !is_over(at)).unwrap_or_else(|| from_now(VALIDITY))
+}
+
 fn node_with_key(topology: &Topology, key: PublicKey) -> Option<&Name> {
     let relays = topology.relays().iter().map(|relay| (&relay.name, relay.key));
     let agents = topology.agents().iter().map(|agent| (&agent.name, agent.key));
     relays.chain(agents).find(|(_, listed)| *listed == Some(key)).map(|(name, _)| name)
 }
 
+/// Says which revision has just been signed, and until when it is valid.
+pub(crate) fn log_validity(saved: &Topology) {
+    if let Some((revision, expires)) = saved.revision().zip(saved.expires()) {
+        tracing::info!("Signed revision {revision}, which is valid until {expires}.");
+        expiry_warning("it", expires, now().wall).inspect(|soon| tracing::warn!("{soon}"));
+    }
+}
+
+fn warn_of_other_signer(before: SignatureStatus, operator: PublicKey) {
+    if let SignatureStatus::Intact(last) | SignatureStatus::Broken(last) = before
+        && last != operator
+    {
+        tracing::warn!(
+            "another key signed the last revision; nodes refuse this one unless they pin {operator}"
+        );
+    }
+}
+
 fn log_next_steps(before: SignatureStatus, saved: &Topology, signed: bool) {
-    match (saved.signed_revision().map(|signed| signed.manifest), before) {
+    match (saved.signed_revision().map(|signed| signed.manifest.operator), before) {
         (Some(_), _) if !signed => {
             tracing::info!("Nothing has changed, so the signature is still valid.")
         }
-        (Some(signed), _) => {
-            let revision = signed.revision;
-            let expires = signed.expires;
-            let operator = signed.operator;
-            tracing::info!("Signed revision {revision}, which is valid until {expires}.");
-            expiry_warning("it", expires, now().wall).inspect(|soon| tracing::warn!("{soon}"));
-            if let SignatureStatus::Broken(_) = before {
-                tracing::info!("It includes every change since the file was last signed.");
-            }
+        (Some(operator), _) => {
+            log_validity(saved);
             match before {
-                SignatureStatus::Intact(last) | SignatureStatus::Broken(last)
-                    if last == operator => {}
+                SignatureStatus::Broken(_) => {
+                    tracing::info!("It includes every change since the file was last signed.")
+                }
                 SignatureStatus::Absent => {
                     tracing::info!("Start each node once with --pin {operator}")
                 }
-                _ => tracing::warn!(
-                    "another key signed the last revision; nodes refuse this one unless they pin \
-                     {operator}"
-                ),
+                SignatureStatus::Intact(_) => {}
             }
-            tracing::info!("To spread it, give the file to one relay and send that relay SIGHUP.");
+            warn_of_other_signer(before, operator);
+            tracing::info!(
+                "Nodes that run from this file take it now. To spread it, give it to one relay."
+            );
         }
         (None, SignatureStatus::Absent) => {
             tracing::info!("Saved. Give every node the file, and send the running ones SIGHUP.");
