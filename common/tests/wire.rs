@@ -298,7 +298,7 @@ fn a_frame_that_breaks_a_rule_is_refused() {
     // A subscription's state, a body's presence, a count of shares, a range's start, a string's
     // length and a receipt's status.
     for (name, at, patch) in [
-        ("subscription", 17, &[4][..]),
+        ("subscription", 17, &[5][..]),
         ("vote", 172, &[3]),
         ("put-with-shares", 5, &[0]),
         ("receipt", 21, &[0xff; 8]),

@@ -144,6 +144,11 @@ impl Receiver {
         self.home.set_standing_by(false);
     }
 
+    /// Whether it has heard from enough relays what earlier consumers have settled.
+    pub fn is_handed_over(&self) -> bool {
+        self.home.is_handed_over()
+    }
+
     /// Exchanges its memory for that of a receiver that has only been restored, or is new. It must
     /// be standing by, with no commit under way.
     pub fn replace_ledger(&mut self, other: &mut Self) {

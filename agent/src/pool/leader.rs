@@ -30,6 +30,8 @@ pub(super) struct Leader {
     active_since: Option<Timestamp>,
     /// Whether it has taken in the cancels that were waiting at the relays.
     has_heard_cancels: bool,
+    /// Whether its members hold tasks that an earlier leader may have seen settled.
+    has_doubtful_tasks: bool,
     members: BTreeMap<ConsumerId, Seat>,
     tasks: Tasks,
     /// The outcomes that came before it was active.
@@ -54,6 +56,7 @@ impl Leader {
             is_shared,
             active_since: None,
             has_heard_cancels: false,
+            has_doubtful_tasks: false,
             members: BTreeMap::new(),
             tasks: Tasks::default(),
             early_outcomes: Vec::new(),
@@ -76,6 +79,11 @@ impl Leader {
 
     pub(super) fn is_active(&self) -> bool {
         self.active_since.is_some()
+    }
+
+    /// Whether it has yet to hear from the relays if its members' tasks are still unsettled.
+    pub(super) fn has_doubtful_tasks(&self) -> bool {
+        self.has_doubtful_tasks
     }
 
     pub(super) fn tasks(&self) -> &Tasks {
@@ -107,6 +115,7 @@ impl Leader {
         for outcome in mem::take(&mut self.early_outcomes) {
             self.settle(now, outcome, receiver);
         }
+        self.has_doubtful_tasks = self.members.values().any(|seat| !seat.held().is_empty());
         self.suspects = self.tasks.suspects(None);
         self.members.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.answer(id));
     }
@@ -295,12 +304,16 @@ impl Leader {
         if self.active_since.is_none() {
             return false;
         }
+        let ends_doubt = self.has_doubtful_tasks && receiver.is_handed_over();
+        if ends_doubt {
+            self.recall_settled(receiver);
+        }
         self.tasks.end_pauses(now.tick);
         if self.is_shared && self.has_heard_cancels {
             self.hand_out(now, timing, receiver);
         }
         self.confirm(now, timing, receiver);
-        !self.is_shared && self.tasks.queued_senders().next().is_some()
+        ends_doubt || !self.is_shared && self.tasks.queued_senders().next().is_some()
     }
 
     pub(super) fn take_lost(&mut self) -> Vec<ConsumerId> {
@@ -417,6 +430,19 @@ impl Leader {
         if outcome.is_undelivered && arrival.is_strict() {
             receiver.fail_strict_lane(now, &arrival);
             self.tasks.drop_lapsed(|arrival| receiver.has_lapsed(now, arrival));
+        }
+    }
+
+    /// Stops the work on tasks that another consumer settled while their holders were out of touch.
+    fn recall_settled(&mut self, receiver: &Receiver) {
+        self.has_doubtful_tasks = false;
+        for seat in self.members.values_mut() {
+            let settled = seat.held().iter().filter(|id| receiver.is_settled(id));
+            for id in settled.cloned().collect::<Vec<_>>() {
+                self.tasks.remove(&id);
+                seat.release(&id);
+                seat.order(Order::Taken(id));
+            }
         }
     }
 

@@ -306,7 +306,9 @@ impl Pool {
 
     /// Whether it must be called as soon as the receiver has heard from a relay, or has committed.
     pub fn awaits_relays(&self) -> bool {
-        matches!(self.election.role(), Role::Candidate(_)) || self.leader.is_confirming()
+        matches!(self.election.role(), Role::Candidate(_))
+            || self.leader.is_confirming()
+            || self.leader.has_doubtful_tasks()
     }
 
     /// Whether there seems to be another consumer, which must be told when this one leaves.

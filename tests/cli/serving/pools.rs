@@ -46,7 +46,8 @@ fn rolling_deploy_under_load_repeats_nothing() {
     let script = "read -r task; echo $task >> begun; sleep 0.05; echo $task >> done";
     let start = || serve(&net, "--shared --concurrency 1", script);
     let workers = [(); 4].map(|()| start());
-    let sender = send(&net, "--lines --wait delivered").input(numbered(0..300)).start();
+    let sender =
+        send(&net, "--lines --wait delivered --timeout 2m").input(numbered(0..300)).start();
     let lines = |file| fs::read_to_string(net.path(file)).unwrap_or_default().lines().count();
     let _replacements = workers.map(|old| {
         let before = lines("done");

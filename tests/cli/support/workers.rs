@@ -17,10 +17,13 @@ impl Workers {
         Self { running: (0..count).map(start).collect(), printed: String::new(), sent: 0 }
     }
 
-    /// Gives some more tasks to a running `send --lines`.
-    pub(crate) fn load(&mut self, sender: &mut Process) {
-        sender.write(&numbered(self.sent..self.sent + 5));
-        self.sent += 5;
+    /// Gives some more tasks to a running `send --lines`, unless the workers are far behind.
+    fn load(&mut self, sender: &mut Process) {
+        let running: usize = self.running.iter().map(|worker| worker.text().lines().count()).sum();
+        if self.sent < self.printed.lines().count() + running + 50 {
+            sender.write(&numbered(self.sent..self.sent + 5));
+            self.sent += 5;
+        }
     }
 
     pub(crate) fn load_until_all_work(&mut self, sender: &mut Process) {

@@ -24,7 +24,7 @@ fn the_first_seeds_keep_every_promise_and_meet_every_fault() {
     let pool = |seed| Options {
         pool: true,
         protection: if seed % 10 == 0 { Protection::Sealed } else { Protection::Quorum },
-        rotation: seed % 10 == 1,
+        rotation: seed % 10 == 2,
         ..plain
     };
     let mut coverage = Coverage::default();
@@ -34,8 +34,8 @@ fn the_first_seeds_keep_every_promise_and_meet_every_fault() {
             scope.spawn(|| run_all(100, |_| Options { rotation: true, ..plain })),
             scope.spawn(|| run_all(60, |_| Options { sharding: true, ..plain })),
             scope.spawn(|| run_all(120, protected)),
-            scope.spawn(|| run_all(40, calls)),
-            scope.spawn(|| run_all(40, pool)),
+            scope.spawn(|| run_all(50, calls)),
+            scope.spawn(|| run_all(52, pool)),
         ];
         kinds.into_iter().for_each(|kind| coverage.add(&kind.join().unwrap()));
     });

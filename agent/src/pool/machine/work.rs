@@ -23,7 +23,11 @@ impl Pool {
         match self.election.role() {
             _ if self.stage != Stage::Running => false,
             Role::Sole => true,
-            Role::Leader { .. } => self.term().is_some() && self.election.has_lease(now),
+            Role::Leader { .. } => {
+                self.term().is_some()
+                    && self.election.has_lease(now)
+                    && !self.leader.has_doubtful_tasks()
+            }
             Role::Follower { .. } => self.member.has_lease(now, Timing::of(receiver.network())),
             Role::Candidate(_) | Role::Gone => false,
         }
