@@ -1,4 +1,4 @@
-//! A pool of Python workers that drains a backlog. `python/pool.py` is each of its processes.
+//! A pool of Python workers that drains a backlog. `python/workers.py` is each of its processes.
 
 use std::time::Duration;
 
@@ -92,10 +92,11 @@ pub(crate) async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
 
 /// Stores the tasks, and lets the workers go once each holds one. Returns what `WORKERS` of them did.
 async fn run(python: &Python, clients: &Clients, tasks: usize, first: First) -> Result<Vec<Work>> {
-    let mut producer = python.start_script(&format!("pool.py producer {tasks}"), &clients.caller);
+    let mut producer =
+        python.start_script(&format!("workers.py producer {tasks}"), &clients.caller);
     producer.read_line()?;
     producer.wait()?;
-    let start = || python.start_script(&format!("pool.py worker {tasks}"), &clients.server);
+    let start = || python.start_script(&format!("workers.py worker {tasks}"), &clients.server);
     let busy = usize::from(first == First::IsBusy);
     let mut workers = vec![start()];
     workers[0].read_line()?;

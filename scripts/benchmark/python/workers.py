@@ -1,6 +1,6 @@
 """One process of one run of a pool row. It does not know which system it drives.
 
-Usage: pool.py {producer,worker} TASKS CLIENT WHERE WHO, where the last three are as for end.py
+Usage: workers.py {producer,worker} TASKS CLIENT WHERE WHO, where the last three are as for end.py
 
 The producer sends the tasks, prints a line, and exits. A worker prints a line once it holds its
 first task, and waits with it for the order `go`. It answers each `count` with how many tasks it has
