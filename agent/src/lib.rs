@@ -8,6 +8,7 @@ mod closing;
 mod connect_error;
 mod deadline;
 pub mod environment;
+mod error_class;
 mod inbox;
 mod lanes;
 mod links;
@@ -26,6 +27,7 @@ pub use attempts::End;
 pub use builder::{AgentBuilder, AgentBuilderExt, AgentIdentity};
 pub use closing::CloseError;
 pub use connect_error::ConnectError;
+pub use error_class::Classified;
 pub use inbox::{
     Ack, Attempt, DeadLetter, DeadLetters, Dispatcher, HandlerError, Inbox, InboxError,
     InboxOptions, ServeOptions,

@@ -1,4 +1,4 @@
-"""The exceptions. `src/error.rs` chooses among them by name."""
+"""The exceptions. The Rust library chooses among them by name."""
 
 
 class MirrorError(Exception):
