@@ -346,6 +346,12 @@ impl Receiver {
             || self.earlier.verdict(self.home.sets(), id).is_some()
     }
 
+    /// Whether an earlier consumer is known to have got as far as a message. Relays keep no receipt
+    /// for a round that has gone, so it may be settled though that is not known.
+    pub fn may_be_settled(&self, id: &MessageId) -> bool {
+        self.earlier.reaches(self.home.sets(), id)
+    }
+
     /// Settles a message that has expired, or whose strict lane has failed, since it was taken.
     pub fn has_lapsed(&mut self, now: Now, message: &Arrival) -> bool {
         let (delivery, cx) = &mut self.delivery(now);

@@ -105,6 +105,14 @@ impl Pool {
         if !self.is_unsettled(message, receiver) {
             return true;
         }
+        let id = message.copy_id();
+        let has_not_come_again =
+            self.leader.tasks().get(&id).is_some_and(|it| it.arrival.is_none());
+        if has_not_come_again && receiver.may_be_settled(&id) {
+            // If the relays still have it, it is handed out afresh.
+            self.member.give_back(now.tick, id, Count::default(), Duration::ZERO);
+            return true;
+        }
         let has_lapsed = receiver.has_lapsed(now, message);
         if has_lapsed && !self.is_direct(message) {
             let verdict = Verdict::Expired;
