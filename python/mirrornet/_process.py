@@ -14,7 +14,7 @@ from contextlib import suppress
 from typing import Any, TextIO
 
 from . import _native
-from ._waiting import Pending, freeze_threads, run_blocking
+from ._waiting import SIGNAL_INTERVAL, Pending, freeze_threads, is_main_thread, run_blocking
 
 # What Python itself exits with when it cannot write out buffered data at the end.
 _EXIT_UNSENT = 120
@@ -51,8 +51,7 @@ def close_on_sigterm() -> None:
 
     An attempt that it cuts short would otherwise count as a crash. Workers drain first.
     """
-    is_main = threading.current_thread() is threading.main_thread()
-    if is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+    if is_main_thread() and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         signal.signal(signal.SIGTERM, _on_sigterm)
 
 
@@ -63,8 +62,8 @@ async def stay_if_terminating() -> None:
 
 
 def block_if_terminating() -> None:
-    if _duplicates_until is not None:
-        threading.Event().wait()
+    while _duplicates_until is not None:
+        time.sleep(SIGNAL_INTERVAL)
 
 
 def _on_sigterm(*_: object) -> None:

@@ -20,6 +20,9 @@ T = TypeVar("T")
 YIELD_EVERY = 128
 # `poll` takes no more than about 24 days.
 _LONGEST_POLL = 3600.0
+# Python handles a signal that comes just as the main thread begins a wait only when that wait ends.
+# So that thread waits at most this many seconds at a time.
+SIGNAL_INTERVAL = 0.25
 
 
 class Pending(Generic[T]):
@@ -150,6 +153,10 @@ def block(source: Call[Any] | Stream, deadline: float = math.inf) -> bool:
     return True
 
 
+def is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
 def freeze_threads(but: Collection[threading.Thread]) -> None:
     """At exit, leaves daemon threads waiting: closing their agents would only make them raise."""
     _frozen.update(thread for thread in threading.enumerate() if thread not in but)
@@ -183,6 +190,8 @@ class _LoopWaker:
         # Each is under its `id`. A stale token may resume another, which only polls in vain.
         self.waiting: dict[int, Waiter | Watch] = {}
         loop.add_reader(self.wakeup.fileno(), self._on_readable)
+        if is_main_thread():
+            _keep_turning(loop)
 
     def resume(self, tokens: Iterator[int]) -> None:
         try:
@@ -207,8 +216,13 @@ def _loop_waker() -> _LoopWaker:
     return waker
 
 
+def _keep_turning(loop: asyncio.AbstractEventLoop) -> None:
+    loop.call_later(SIGNAL_INTERVAL, _keep_turning, loop, context=Context())
+
+
 def _milliseconds_until(deadline: float) -> float:
-    return max(0.0, min(deadline - time.monotonic(), _LONGEST_POLL)) * 1000
+    longest = SIGNAL_INTERVAL if is_main_thread() else _LONGEST_POLL
+    return max(0.0, min(deadline - time.monotonic(), longest)) * 1000
 
 
 def _take_wakeup() -> Wakeup:

@@ -111,6 +111,24 @@ async def test_a_signal_lets_a_worker_finish_and_take_nothing_new(net, alice, bo
     assert (await bob.inbox(box).recv()).payload == "new"
 
 
+@pytest.mark.parametrize("form", ["serve", "threads"])
+def test_a_signal_that_interrupts_no_wait_still_ends_an_idle_worker(net, box, form):
+    # That is what becomes of one that comes just before a wait begins.
+    arrives = """
+        import _thread, signal
+
+        def arrive():
+            while signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+                time.sleep(0.01)
+            time.sleep(1)
+            _thread.interrupt_main(signal.SIGTERM)
+
+        threading.Thread(target=arrive).start()
+    """
+    with python(arrives + WORKERS[form], net.topology, box) as worker:
+        assert outcome(worker)[0] == -signal.SIGTERM
+
+
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
 async def test_a_second_signal_stops_a_worker_at_once(net, alice, bob, box, stop):
     source = WORKERS["threads"].replace("shared=True", "shared=True, drain=3600")
