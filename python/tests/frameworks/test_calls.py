@@ -242,6 +242,7 @@ def test_ctrl_c_cancels_a_blocking_call():
 @pytest.mark.parametrize(
     "adapter, package, remedy",
     [
+        ("a2a", "a2a", r"mirrornet\[a2a\]"),
         ("autogen", "autogen_agentchat", r"mirrornet\[autogen\]"),
         ("autogen_core", "autogen_core", r"mirrornet\[autogen\]"),
         ("camel", "camel.agents", r"mirrornet\[camel\]"),
