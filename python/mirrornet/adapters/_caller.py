@@ -3,25 +3,22 @@
 They travel as text, since canonical JSON would reorder keys and turn 1.0 into 1.
 """
 
-import asyncio
 import base64
 import json
 import secrets
-from collections.abc import Coroutine, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import AsyncGenerator, Generator, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import mirrornet
 import mirrornet.blocking
 
-VERSION = 1
-# Seconds that a call may take, unless the caller says otherwise. Models are slow.
-TIMEOUT = 300.0
-# What stands for no limit, since a call's JSON holds a finite number.
-CENTURY = 100 * 365 * 86_400.0
+from ._events import Result, unpack
 
-T = TypeVar("T")
+VERSION = 1
+# Seconds to wait for an answer or an event, unless the caller says otherwise. Models are slow.
+TIMEOUT = 300.0
+
 AnyAgent: TypeAlias = mirrornet.Agent | mirrornet.blocking.Agent
 
 
@@ -30,13 +27,14 @@ def as_async_agent(link: AnyAgent) -> mirrornet.Agent:
 
 
 class Caller:
-    """One conversation with the adapter that serves an address."""
+    """One conversation with the adapter that serves an address, with or without an event loop."""
 
     def __init__(self, link: AnyAgent, to: str, adapter: str, timeout: float | None) -> None:
         self.link = as_async_agent(link)
+        self.blocking_link = mirrornet.blocking.Agent(link._native)
         self.to = to
         self.adapter = adapter
-        self.timeout = CENTURY if timeout is None else min(timeout, CENTURY)
+        self.timeout = timeout
         self.session = secrets.token_hex(8)
         # Whether the server must already know the conversation.
         self.resumes = False
@@ -47,19 +45,64 @@ class Caller:
         return self.to.rpartition("/")[2].replace("-", "_").replace(".", "_")
 
     async def call(self, method: str, body: Any) -> Any:
-        """Cancelling this cancels the work on the other side too."""
+        request = self._request(method, body)
+        return self._result(await self.link.request(self.to, request, timeout=self.timeout))
+
+    def call_blocking(self, method: str, body: Any) -> Any:
+        request = self._request(method, body)
+        return self._result(self.blocking_link.request(self.to, request, timeout=self.timeout))
+
+    async def stream(self, method: str, body: Any) -> AsyncGenerator[Any, None]:
+        """Each event as it comes, and once the call has ended well, its `Result`."""
+        request = self._request(method, body)
+        last = None
+        async with self.link.stream(self.to, request, timeout=self.timeout) as chunks:
+            with _broken_as_failed():
+                async for last in chunks:
+                    if last.format == "json":
+                        yield self._event(last)
+        yield Result(self._result(last))
+
+    def stream_blocking(self, method: str, body: Any) -> Generator[Any, None, None]:
+        request = self._request(method, body)
+        last = None
+        chunks = self.blocking_link.stream(self.to, request, timeout=self.timeout)
+        with chunks, _broken_as_failed():
+            for last in chunks:
+                if last.format == "json":
+                    yield self._event(last)
+        yield Result(self._result(last))
+
+    def begin(self) -> None:
+        """Lets the next call follow the server's forgetting the conversation, which it replaces."""
+        self.resumes = False
+
+    def _request(self, method: str, body: Any) -> str:
         head = {"version": VERSION, "adapter": self.adapter}
         conversation = {"session": self.session, "resumes": self.resumes}
-        call = {**head, **conversation, "timeout": self.timeout, "method": method, "body": body}
-        reply = await self.link.request(self.to, json.dumps(call), timeout=self.timeout)
+        return json.dumps({**head, **conversation, "method": method, "body": body})
+
+    def _event(self, chunk: mirrornet.Message) -> Any:
+        with decoding(self.to):
+            return unpack(chunk.payload)
+
+    def _result(self, reply: mirrornet.Message | None) -> Any:
         self.resumes = True
         with decoding(self.to):
+            if reply is None or reply.format == "json":
+                raise ValueError("it has no result")
             return json.loads(reply.data)["result"]
 
-    async def begin(self, method: str, body: Any) -> Any:
-        """A call that replaces the conversation, and so may follow the server's forgetting it."""
-        self.resumes = False
-        return await self.call(method, body)
+
+@contextmanager
+def _broken_as_failed() -> Iterator[None]:
+    """A server that stops gives one error, whether or not its work had sent an event."""
+    try:
+        yield
+    except mirrornet.ReplyBroken as error:
+        failed = mirrornet.RequestFailed(str(error))
+        failed.reason = "its server stopped"
+        raise failed from error
 
 
 @contextmanager
@@ -74,20 +117,3 @@ def decoding(to: str) -> Iterator[None]:
 def from_base64(text: str) -> bytes:
     """Skips no character, since base64 that is broken up would get past the guard's checks."""
     return base64.b64decode(text, validate=True)
-
-
-def blocking(call: Coroutine[Any, Any, T]) -> T:
-    """Runs a call on another thread, since this one may have an event loop. Ctrl-C cancels it."""
-    interrupted: Future[None] = Future()
-
-    async def run() -> T:
-        task = asyncio.create_task(call)
-        asyncio.wrap_future(interrupted).add_done_callback(lambda _: task.cancel())
-        return await task
-
-    with ThreadPoolExecutor(1) as thread:
-        try:
-            return thread.submit(asyncio.run, run()).result()
-        except (KeyboardInterrupt, SystemExit):
-            interrupted.set_result(None)
-            raise

@@ -51,6 +51,8 @@ class Codec:
             return {key: self.dump(item) for key, item in value.items()}
         if kind in self.converters:
             return {"$": kind.__name__, "value": self.dump(self.converters[kind][0](value))}
+        if isinstance(value, BaseException) and Exception in self.converters:
+            return {"$": "Exception", "value": self.converters[Exception][0](value)}
         # Libraries mark text by subclassing it, as LangChain does for a message's `text`.
         if isinstance(value, str) and not isinstance(value, Enum):
             return str(value)

@@ -18,6 +18,8 @@ def rewritten(value: Any, change: Callable[[Any, Any], Any], key: Any = None) ->
     value = change(value, key)
     if type(value) in (list, tuple):
         return type(value)(rewritten(item, change) for item in value)
+    if isinstance(value, tuple) and hasattr(value, "_make"):
+        return value._make(rewritten(item, change) for item in value)
     if type(value) is dict:
         return {name: rewritten(item, change, name) for name, item in value.items()}
     fields = {name: rewritten(item, change, name) for name, item in _fields(value).items()}

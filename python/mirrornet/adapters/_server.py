@@ -3,14 +3,15 @@
 import asyncio
 import json
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable
-from contextlib import suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import aclosing, asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import mirrornet
 
 from ._caller import VERSION, AnyAgent, as_async_agent
+from ._events import Result, pack
 
 # The most calls that one agent may have running or waiting here. Each holds its payload.
 MAX_CALLS = 256
@@ -23,12 +24,13 @@ class Call:
     sender: str
     session: str
     resumes: bool
-    timeout: float
     method: str
     body: Any
 
 
-Handler = Callable[[Call], Awaitable[Any]]
+# It gives a result to await, or a generator of events, which are lists and dictionaries, that ends
+# with a `Result`.
+Handler = Callable[[Call], Awaitable[Any] | AsyncGenerator[Any, None]]
 
 
 async def serve_calls(
@@ -60,13 +62,17 @@ class Server:
         self.handler = handler
         self.running: Counter[str] = Counter()
 
-    async def handle(self, message: mirrornet.Message) -> None:
+    async def handle(self, message: mirrornet.Message) -> AsyncGenerator[Any, None] | None:
         if (call := self.parse(message)) is None:
             message.reject(f"this inbox takes only calls of the {self.adapter} adapter, version 1")
         elif self.running[call.sender] >= MAX_CALLS:
             message.reject(f"{call.sender} already has {MAX_CALLS} calls running here")
+        elif isinstance(answer := self.handler(call), AsyncGenerator):
+            return self.stream(message, answer)
         else:
-            await self.answer(message, call)
+            async with self.answering(message):
+                await self.link.reply(message, _reply(await answer))
+        return None
 
     def parse(self, message: mirrornet.Message) -> Call | None:
         try:
@@ -79,18 +85,24 @@ class Server:
                 "adapter": self.adapter,
                 "session": str(session),
                 "resumes": bool(resumes),
-                "timeout": int(timeout) | float(timeout),
                 "method": str(method),
                 "body": body,
-            } if message.reply_to and timeout > 0 and len(session) <= MAX_ID:
-                return Call(message.sender, session, resumes, timeout, method, body)
+            } if message.reply_to and len(session) <= MAX_ID:
+                return Call(message.sender, session, resumes, method, body)
         return None
 
-    async def answer(self, message: mirrornet.Message, call: Call) -> None:
-        self.running[call.sender] += 1
+    async def stream(
+        self, message: mirrornet.Message, items: AsyncGenerator[Any, None]
+    ) -> AsyncGenerator[Any, None]:
+        async with self.answering(message), aclosing(items):
+            async for item in items:
+                yield _reply(item.value) if isinstance(item, Result) else pack(item)
+
+    @asynccontextmanager
+    async def answering(self, message: mirrornet.Message) -> AsyncIterator[None]:
+        self.running[message.sender] += 1
         try:
-            result = await asyncio.wait_for(self.handler(call), call.timeout)
-            await self.link.reply(message, json.dumps({"version": VERSION, "result": result}))
+            yield
         except asyncio.CancelledError:
             if not message.cancelled:
                 # A call that has no stored answer would come again, and so would its work.
@@ -98,4 +110,8 @@ class Server:
                     await self.link.reply_error(message, "its server stopped")
             raise
         finally:
-            self.running[call.sender] -= 1
+            self.running[message.sender] -= 1
+
+
+def _reply(result: Any) -> str:
+    return json.dumps({"version": VERSION, "result": result})

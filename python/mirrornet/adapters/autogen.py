@@ -1,9 +1,13 @@
 """AutoGen AgentChat: an agent in another process that joins an ordinary team."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import aclosing
 from typing import Any
 
+import mirrornet
+
 from ._caller import TIMEOUT, AnyAgent, Caller, decoding
+from ._events import Result
 from ._imports import requires
 from ._server import Call, serve_calls
 from ._sessions import Sessions
@@ -16,7 +20,7 @@ with requires("AutoGen AgentChat 0.7", "pip install 'mirrornet[autogen]'"):
     from pydantic_core import to_jsonable_python
 
     from ._autogen_attribution import attribute_to
-    from ._autogen_cancellation import task_token, unless_cancelled
+    from ._autogen_cancellation import task_token, unless_cancelled, until_cancelled
     from ._nested import rewritten
 
 __all__ = ["RemoteAgent", "serve"]
@@ -35,7 +39,7 @@ class RemoteAgent(BaseChatAgent):
     """Stands in for the agent served at `to`, such as "bob/coder".
 
     `name` defaults to the inbox's. `types` lists message classes other than AutoGen's own, such
-    as `StructuredMessage[Plan]`. `timeout` is the seconds that one turn may take.
+    as `StructuredMessage[Plan]`. `timeout` is the seconds to wait for an answer or an event.
     """
 
     def __init__(
@@ -61,21 +65,37 @@ class RemoteAgent(BaseChatAgent):
         self, messages: Sequence[chat.BaseChatMessage], cancellation_token: CancellationToken
     ) -> Response:
         call = self._caller.call("messages", [message.dump() for message in messages])
-        result = await unless_cancelled(cancellation_token, call)
-        with decoding(self._caller.to):
-            *inner, last = rewritten(list(map(self._factory.create, result)), self._attribute)
-            if not isinstance(last, chat.BaseChatMessage):
-                raise TypeError("it ends with an event, not a chat message")
-        return Response(chat_message=last, inner_messages=inner)
+        return self._response(await unless_cancelled(cancellation_token, call))
+
+    async def on_messages_stream(
+        self, messages: Sequence[chat.BaseChatMessage], cancellation_token: CancellationToken
+    ) -> AsyncGenerator[chat.BaseAgentEvent | chat.BaseChatMessage | Response, None]:
+        call = self._caller.stream("stream", [message.dump() for message in messages])
+        async with aclosing(until_cancelled(cancellation_token, call)) as items:
+            async for item in items:
+                yield self._response(item.value) if isinstance(item, Result) else self._load(item)
 
     async def on_reset(self, cancellation_token: CancellationToken) -> None:
-        await unless_cancelled(cancellation_token, self._caller.begin("reset", None))
+        self._caller.begin()
+        await unless_cancelled(cancellation_token, self._caller.call("reset", None))
 
     async def save_state(self) -> Mapping[str, Any]:
         return dict(await self._caller.call("save", None))
 
     async def load_state(self, state: Mapping[str, Any]) -> None:
-        await self._caller.begin("load", to_jsonable_python(state))
+        self._caller.begin()
+        await self._caller.call("load", to_jsonable_python(state))
+
+    def _response(self, result: Any) -> Response:
+        with decoding(self._caller.to):
+            *inner, last = result
+        if not isinstance(answer := self._load(last), chat.BaseChatMessage):
+            raise mirrornet.BadPayload(f"the answer from {self._caller.to} ends with an event")
+        return Response(chat_message=answer, inner_messages=list(map(self._load, inner)))
+
+    def _load(self, data: Any) -> Any:
+        with decoding(self._caller.to):
+            return rewritten(self._factory.create(data), self._attribute)
 
     def _attribute(self, part: Any, key: Any) -> Any:
         if isinstance(part, chat.BaseChatMessage | chat.BaseAgentEvent):
@@ -99,15 +119,24 @@ async def serve(
     sessions: Sessions[ChatAgent] = Sessions(agent, ChatAgent)
     factory = _factory(types)
 
-    async def handle(call: Call) -> Any:
+    def handle(call: Call) -> Awaitable[Any] | AsyncGenerator[Any, None]:
+        return stream(call) if call.method == "stream" else answer(call)
+
+    async def stream(call: Call) -> AsyncGenerator[Any, None]:
+        messages: list[Any] = [factory.create(data) for data in call.body]
+        async with sessions.agent_for(call) as agent:
+            with task_token() as token:
+                async with aclosing(agent.on_messages_stream(messages, token)) as items:
+                    async for item in items:
+                        yield Result(_dump(item)) if isinstance(item, Response) else item.dump()
+
+    async def answer(call: Call) -> Any:
         async with sessions.agent_for(call) as agent:
             with task_token() as token:
                 match call.method:
                     case "messages":
                         messages: list[Any] = [factory.create(data) for data in call.body]
-                        response = await agent.on_messages(messages, token)
-                        said = [*(response.inner_messages or ()), response.chat_message]
-                        return [message.dump() for message in said]
+                        return _dump(await agent.on_messages(messages, token))
                     case "reset":
                         return await agent.on_reset(token)
                     case "save":
@@ -117,6 +146,10 @@ async def serve(
         raise ValueError(f"there is no method {call.method!r}")
 
     await serve_calls(link, inbox, allow, "autogen", handle)
+
+
+def _dump(response: Response) -> list[Any]:
+    return [message.dump() for message in [*(response.inner_messages or ()), response.chat_message]]
 
 
 def _factory(types: _MessageTypes) -> chat.MessageFactory:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from types import SimpleNamespace
 from typing import Any
 
-from ._caller import TIMEOUT, AnyAgent, Caller, blocking, decoding, from_base64
+from ._caller import TIMEOUT, AnyAgent, Caller, decoding, from_base64
 from ._imports import requires
 from ._server import Call, serve_calls
 from ._sessions import Sessions
@@ -50,25 +50,32 @@ class RemoteAgent(BaseAgent):
     def reset(self) -> None:
         """Clears the served agent's memory, as part of the next step."""
         self._needs_reset = True
+        self._caller.begin()
 
     def step(
         self, input_message: BaseMessage | str, response_format: type[BaseModel] | None = None
     ) -> ChatAgentResponse:
-        return blocking(self.astep(input_message, response_format))
+        result = self._caller.call_blocking("step", self._body(input_message, response_format))
+        return self._response(result, response_format)
 
     async def astep(
         self, input_message: BaseMessage | str, response_format: type[BaseModel] | None = None
     ) -> ChatAgentResponse:
-        if isinstance(input_message, str):
-            input_message = BaseMessage.make_user_message("User", input_message)
-        body = {
-            "message": _dump(input_message),
+        result = await self._caller.call("step", self._body(input_message, response_format))
+        return self._response(result, response_format)
+
+    def _body(
+        self, message: BaseMessage | str, response_format: type[BaseModel] | None
+    ) -> dict[str, Any]:
+        if isinstance(message, str):
+            message = BaseMessage.make_user_message("User", message)
+        return {
+            "message": _dump(message),
             "format": response_format.__name__ if response_format else None,
             "reset": self._needs_reset,
         }
-        result = await (self._caller.begin if self._needs_reset else self._caller.call)(
-            "step", body
-        )
+
+    def _response(self, result: Any, response_format: type[BaseModel] | None) -> ChatAgentResponse:
         self._needs_reset = False
         with decoding(self._caller.to):
             info = result["info"]

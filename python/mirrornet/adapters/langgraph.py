@@ -1,47 +1,39 @@
-"""LangGraph: a node that runs in another process."""
+"""LangGraph: a node or a graph that runs in another process."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+import copy
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator, Iterable, Iterator
+from contextlib import aclosing, closing
+from typing import Any, NoReturn
 
-from ._caller import TIMEOUT, AnyAgent, Caller, blocking, decoding
+from ._caller import TIMEOUT, AnyAgent, Caller, decoding
 from ._imports import requires
-from ._server import Call, serve_calls
+from ._server import serve_calls
 
 with requires("LangGraph 1.3", "pip install 'mirrornet[langgraph]'"):
-    from langchain_core import messages
-    from langchain_core.documents import Document
     from langchain_core.runnables import Runnable, RunnableConfig
-    from langchain_core.runnables.base import coerce_to_runnable
-    from langgraph.callbacks import GraphCallbackHandler, GraphInterruptEvent, GraphResumeEvent
-    from langgraph.checkpoint.memory import InMemorySaver
-    from langgraph.types import Command, Overwrite, Send
+    from langchain_core.runnables.graph import Graph
+    from langgraph._internal._config import merge_configs
+    from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER
+    from langgraph.checkpoint.base import BaseCheckpointSaver
+    from langgraph.pregel.protocol import PregelProtocol
+    from langgraph.store.base import BaseStore
+    from langgraph.types import StateSnapshot
 
-    from ._codec import Codec
-    from ._langgraph_attribution import attributed
+    from ._langgraph.attribution import Attribution
+    from ._langgraph.run import Run, place
+    from ._langgraph.server import Server
+    from ._langgraph.wire import new_codec
 
-__all__ = ["RemoteNode", "serve"]
-
-_BUILT_IN: list[type] = [
-    messages.AIMessage,
-    messages.AIMessageChunk,
-    messages.ChatMessage,
-    messages.FunctionMessage,
-    messages.HumanMessage,
-    messages.RemoveMessage,
-    messages.SystemMessage,
-    messages.ToolMessage,
-    Document,
-    Command,
-    Overwrite,
-]
+__all__ = ["RemoteGraph", "RemoteNode", "serve"]
 
 
 class RemoteNode(Runnable[Any, Any]):
     """Stands in for the node or graph served at `to`, such as "bob/research".
 
-    `types` lists the dataclasses, pydantic models and enums in the state. `timeout` is the seconds
-    that one step may take. Each message that the node adds or changes bears `name`, which defaults
-    to the inbox's, and is no system message. With `verbatim` the node may speak as anyone.
+    `types` lists the dataclasses, pydantic models and enums in the state and the context. `timeout`
+    is the seconds to wait for the update, or for an event before it. Each message that the node
+    adds or changes bears `name`, which defaults to the inbox's, and is no system message. With
+    `verbatim` the node may speak as anyone. With `share_context=False` it is sent no context.
     """
 
     def __init__(
@@ -53,22 +45,152 @@ class RemoteNode(Runnable[Any, Any]):
         types: Iterable[type] = (),
         timeout: float | None = TIMEOUT,
         verbatim: bool = False,
+        share_context: bool = True,
     ) -> None:
         self._caller = Caller(link, to, "langgraph", timeout)
-        self._codec = _codec(types)
+        self._codec = new_codec(types)
         self._verbatim = verbatim
+        self._share_context = share_context
         self.name = name or self._caller.name
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        return blocking(self.ainvoke(input, config))
+        run = self._new_run(input, config, kwargs)
+        for _ in self._chunks_blocking("invoke", run):
+            pass
+        return run.finish()
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
-        thread = (config or {}).get("configurable", {}).get("thread_id")
-        body = {"state": self._codec.dump(input), "thread": None if thread is None else str(thread)}
-        result = await self._caller.call("invoke", body)
+        run = self._new_run(input, config, kwargs)
+        async for _ in self._chunks("invoke", run):
+            pass
+        return run.finish()
+
+    def stream(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> Iterator[Any]:
+        run = self._new_run(input, config, kwargs)
+        yield from self._chunks_blocking("stream", run)
+        if (update := run.finish()) is not None:
+            yield update
+
+    async def astream(
+        self, input: Any, config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AsyncIterator[Any]:
+        run = self._new_run(input, config, kwargs)
+        async with aclosing(self._chunks("stream", run)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+        if (update := run.finish()) is not None:
+            yield update
+
+    def _new_run(self, input: Any, config: RunnableConfig | None, options: dict[str, Any]) -> Run:
+        return Run(
+            input,
+            config,
+            options,
+            to=self._caller.to,
+            codec=self._codec,
+            speaker=None if self._verbatim else self.get_name(),
+            shares_context=self._share_context,
+        )
+
+    def _chunks_blocking(self, method: str, run: Run) -> Generator[Any, None, None]:
+        task = run.task
+        saved = task.checkpointer.get_tuple(task.place) if task and task.may_have_note else None
+        with closing(self._caller.stream_blocking(method, run.body(saved))) as items:
+            for item in items:
+                yield from run.take(item)
+        if task and (note := task.note()):
+            task.checkpointer.put(*note)
+
+    async def _chunks(self, method: str, run: Run) -> AsyncGenerator[Any, None]:
+        task = run.task
+        saved = None
+        if task and task.may_have_note:
+            saved = await task.checkpointer.aget_tuple(task.place)
+        async with aclosing(self._caller.stream(method, run.body(saved))) as items:
+            async for item in items:
+                for chunk in run.take(item):
+                    yield chunk
+        if task and (note := task.note()):
+            await task.checkpointer.aput(*note)
+
+
+class RemoteGraph(RemoteNode, PregelProtocol):
+    """A `RemoteNode` for a served graph, whose state the caller can also read.
+
+    So `get_state(config, subgraphs=True)` of the calling graph shows where this one has paused.
+    """
+
+    config: RunnableConfig | None = None
+
+    def with_config(self, config: RunnableConfig | None = None, **kwargs: Any) -> "RemoteGraph":
+        clone = copy.copy(self)
+        clone.config = merge_configs(self.config, config, kwargs)
+        return clone
+
+    def get_graph(self, config: RunnableConfig | None = None, *, xray: int | bool = False) -> Any:
+        """One node, since what is inside is the server's."""
+        graph = Graph()
+        graph.add_node(self)
+        return graph
+
+    async def aget_graph(
+        self, config: RunnableConfig | None = None, *, xray: int | bool = False
+    ) -> Any:
+        return self.get_graph(config)
+
+    def get_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        query = self._query(config, subgraphs=subgraphs)
+        return self._snapshots(self._caller.call_blocking("state", query))
+
+    async def aget_state(self, config: RunnableConfig, *, subgraphs: bool = False) -> StateSnapshot:
+        query = self._query(config, subgraphs=subgraphs)
+        return self._snapshots(await self._caller.call("state", query))
+
+    def get_state_history(self, config: RunnableConfig, **query: Any) -> Iterator[StateSnapshot]:
+        body = self._history_query(config, **query)
+        yield from self._snapshots(self._caller.call_blocking("history", body))
+
+    async def aget_state_history(
+        self, config: RunnableConfig, **query: Any
+    ) -> AsyncIterator[StateSnapshot]:
+        body = self._history_query(config, **query)
+        for snapshot in self._snapshots(await self._caller.call("history", body)):
+            yield snapshot
+
+    def update_state(self, *args: Any, **kwargs: Any) -> NoReturn:
+        """It is refused, since it would take the graph to any node with any state."""
+        raise NotImplementedError("only its server can edit a served graph's state: use interrupt")
+
+    aupdate_state = bulk_update_state = abulk_update_state = update_state
+
+    def _new_run(self, input: Any, config: RunnableConfig | None, options: dict[str, Any]) -> Run:
+        return super()._new_run(input, self._merged(config), options)
+
+    def _merged(self, config: RunnableConfig | None) -> RunnableConfig | None:
+        return merge_configs(self.config, config) if self.config else config
+
+    def _history_query(
+        self,
+        config: RunnableConfig,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Any:
+        checkpoint = before and before["configurable"]["checkpoint_id"]
+        return self._query(config, filter=filter, before=checkpoint, limit=limit)
+
+    def _query(self, config: RunnableConfig, **query: Any) -> Any:
+        # A graph passes its checkpointer when it asks about one of its tasks.
+        is_task = CONFIG_KEY_CHECKPOINTER in config.get("configurable", {})
+        return self._codec.dump({**place(self._merged(config)), "is_task": is_task, **query})
+
+    def _snapshots(self, result: Any) -> Any:
         with decoding(self._caller.to):
-            update = self._codec.load(result)
-            return update if self._verbatim else attributed(update, input, self.get_name())
+            found = self._codec.load(result)
+            return found if self._verbatim else Attribution(None, self.get_name()).of_event(found)
 
 
 async def serve(
@@ -79,53 +201,25 @@ async def serve(
     allow: Iterable[str],
     types: Iterable[type] = (),
     shared: bool = False,
+    checkpointer: BaseCheckpointSaver | None = None,
+    store: BaseStore | None = None,
+    private: bool = False,
 ) -> None:
     """Serves a function, runnable or compiled graph to `allow`, until cancelled or `link` closes.
 
-    Its `thread_id` is the caller's name, a slash and the caller's own, so that no caller can
-    resume another's checkpoints. With `shared` it is one of a pool of workers, so a graph's
-    checkpointer must be one that they all use.
+    It has `checkpointer` and `store` in place of the calling graph's. They default to a graph's
+    own, and with no checkpointer a paused graph waits in memory. Its `thread_id` is the caller's
+    name, a slash and the caller's own, so that no caller can reach another's checkpoints.
+
+    With `private`, callers get no tokens, inner steps or state. With `shared` it is one of a pool
+    of workers, so the checkpointer must be one that they all use.
     """
-    runnable = coerce_to_runnable(node)
-    if shared and isinstance(getattr(runnable, "checkpointer", None), InMemorySaver):
-        raise ValueError("a pool's workers cannot share a checkpointer that is in memory")
-    codec = _codec(types)
-
-    async def handle(call: Call) -> Any:
-        if call.method != "invoke":
-            raise ValueError(f"there is no method {call.method!r}")
-        interrupts = _Interrupts()
-        config: RunnableConfig = {"callbacks": [interrupts]}
-        if (thread := call.body["thread"]) is not None:
-            config["configurable"] = {"thread_id": f"{call.sender}/{thread}"}
-        state = codec.load(call.body["state"])
-        # As inputs, these would take a served graph to any node, or on past an interrupt.
-        parts = state if isinstance(state, list | tuple) else [state]
-        if state is None or any(isinstance(part, Command | Send) for part in parts):
-            raise TypeError("a served node takes a state, not a Command, a Send or None")
-        update = await runnable.ainvoke(state, config)
-        if interrupts.open or (isinstance(update, dict) and "__interrupt__" in update):
-            raise NotImplementedError("a served graph cannot interrupt: do it in the calling graph")
-        return codec.dump(update)
-
-    await serve_calls(link, inbox, allow, "langgraph", handle, shared=shared)
-
-
-class _Interrupts(GraphCallbackHandler):
-    """Notes where the graphs in one call have stopped, since their results do not say so."""
-
-    run_inline = True
-
-    def __init__(self) -> None:
-        self.open: set[str] = set()
-
-    def on_interrupt(self, event: GraphInterruptEvent) -> None:
-        self.open.add(event.checkpoint_id)
-
-    def on_resume(self, event: GraphResumeEvent) -> None:
-        self.open.discard(event.checkpoint_id)
-
-
-def _codec(types: Iterable[type]) -> Codec:
-    send = (lambda send: [send.node, send.arg], lambda parts: Send(*parts))
-    return Codec([*_BUILT_IN, *types], {Send: send})
+    server = Server(
+        node,
+        new_codec(types),
+        checkpointer=checkpointer,
+        store=store,
+        is_private=private,
+        is_shared=shared,
+    )
+    await serve_calls(link, inbox, allow, "langgraph", server.handle, shared=shared)

@@ -16,7 +16,7 @@ from autogen_core.models import (
 )
 from autogen_ext.models.replay import ReplayChatCompletionClient
 from harness import program, served
-from servers.autogen_agents import Plan, Script, coder
+from servers.autogen_agents import Plan, Script, coder, streamer
 
 import mirrornet
 from mirrornet.adapters.autogen import RemoteAgent
@@ -52,6 +52,30 @@ async def test_tool_events_come_back_with_the_answer(alice):
     remote = await alone(RemoteAgent(alice, "bob/coder")).run(task=task)
     assert transcript(remote) == transcript(await alone(coder()).run(task=task))
     assert remote.messages[-1].content == "5"
+
+
+@pytest.mark.parametrize("task", ["A parser, please.", 'call add {"a":2,"b":3}'])
+async def test_team_streams_the_same_tokens_and_events_as_with_a_local_member(alice, task):
+    async def streamed(agent):
+        *events, result = [event async for event in alone(agent).run_stream(task=task)]
+        ids = dict.fromkeys(["id", "created_at", "full_message_id"])
+        return [{**event.dump(), **ids} for event in events], transcript(result)
+
+    events, said = await streamed(RemoteAgent(alice, "bob/streamer"))
+    assert (events, said) == await streamed(streamer())
+    assert (events[1]["type"], events[1]["content"]) == ("ModelClientStreamingChunkEvent", "first")
+
+
+async def test_token_comes_in_the_stand_ins_name_while_the_model_runs(alice, bob):
+    task = [chat.TextMessage(source="user", content="hang stream")]
+    stream = RemoteAgent(alice, "bob/streamer", name="mimic").on_messages_stream(
+        task, CancellationToken()
+    )
+    token = await anext(stream)
+    assert (token.content, token.source) == ("first", "mimic")
+    await bob.says("stream began")
+    await stream.aclose()
+    await bob.says("stream was cancelled")
 
 
 async def test_remote_agent_hands_off_in_a_swarm(alice):

@@ -1,22 +1,23 @@
 import asyncio
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 
 import pytest
 from autogen_core import (
     AgentId,
     CancellationToken,
+    ClosureAgent,
     SingleThreadedAgentRuntime,
     TopicId,
     TypeSubscription,
 )
 from autogen_core.models import UserMessage
 from google.protobuf.wrappers_pb2 import BytesValue
-from harness import served
+from harness import TIMEOUT, served
 from servers.core_agents import Answer, History, Note, Question
 
 import mirrornet
-from mirrornet.adapters.autogen_core import RemoteAgent, _Codec
+from mirrornet.adapters.autogen_core import RemoteAgent, _Codec, serve
 
 CLERK = AgentId("clerk", "desk-7")
 
@@ -97,6 +98,34 @@ async def test_cancellation_reaches_the_remote_handler(alice, bob):
         with pytest.raises(asyncio.CancelledError):
             await call
     await bob.says("the clerk was cancelled")
+
+
+async def test_a_pool_of_runtimes_shares_the_messages():
+    async def start(link, worker):
+        async def answer(agent, message: Question, ctx) -> Answer:
+            return Answer(text=message.text, key=worker)
+
+        own = SingleThreadedAgentRuntime()
+        await ClosureAgent.register_closure(own, "clerk", answer)
+        own.start()
+        stack.push_async_callback(own.stop)
+        options = {"allow": ["alice"], "types": [Question, Answer], "shared": True}
+        serving = serve(link, own, "clerk", inbox="clerk", **options)
+        stack.callback(asyncio.create_task(serving).cancel)
+
+    async with mirrornet.testing.network(relays=3) as net, AsyncExitStack() as stack:
+        for worker in "ab":
+            link = await stack.enter_async_context(mirrornet.connect(net.topology, name="bob"))
+            await start(link, worker)
+        alice = await stack.enter_async_context(mirrornet.connect(net.topology, name="alice"))
+        local = await stack.enter_async_context(runtime(alice))
+        workers = set()
+        async with asyncio.timeout(TIMEOUT):
+            while len(workers) < 2:
+                asked = (local.send_message(Question(text), CLERK) for text in "wxyz")
+                answers = await asyncio.gather(*asked)
+                assert [answer.text for answer in answers] == list("wxyz")
+                workers |= {answer.key for answer in answers}
 
 
 def test_protobuf_survives():

@@ -6,6 +6,8 @@ import json
 import signal
 import sys
 import threading
+import time
+from dataclasses import replace
 
 import pytest
 from harness import TIMEOUT, program
@@ -13,7 +15,8 @@ from harness import TIMEOUT, program
 import mirrornet
 import mirrornet.blocking
 from mirrornet.adapters import _server, _sessions
-from mirrornet.adapters._caller import Caller, blocking
+from mirrornet.adapters._caller import Caller
+from mirrornet.adapters._events import Result
 
 TO = "bob/notes"
 
@@ -35,7 +38,15 @@ class Notebook:
         self.task.cancel()
         await asyncio.wait([self.task])
 
-    async def handle(self, call):
+    def handle(self, call):
+        return self.recite(call) if call.method == "recite" else self.add(call)
+
+    async def recite(self, call):
+        """Streams the body as one event, and then adds its last item."""
+        yield call.body
+        yield Result(await self.add(replace(call, body=call.body[-1])))
+
+    async def add(self, call):
         async with self.sessions.agent_for(call) as notes:
             if call.body == "hang":
                 self.events.put_nowait("began")
@@ -75,7 +86,7 @@ def caller(link, timeout=60):
 def written(**changes):
     """A call, as docs/internals/protocol.md specifies it."""
     call = {"version": 1, "adapter": "test", "session": "s", "resumes": False}
-    return json.dumps({**call, "timeout": 60, "method": "add", "body": "x", **changes})
+    return json.dumps({**call, "method": "add", "body": "x", **changes})
 
 
 async def test_version_1_call_gets_a_version_1_reply(notebook, alice):
@@ -102,7 +113,7 @@ async def test_allow_must_be_a_list_of_names(link, allow):
 
 
 async def test_anything_but_a_call_is_rejected_and_serving_goes_on(notebook, alice):
-    changes = [{"version": 2}, {"adapter": "camel"}, {"session": "s" * 65}, {"timeout": "soon"}]
+    changes = [{"version": 2}, {"adapter": "camel"}, {"session": "s" * 65}, {"method": 1}]
     for payload in ["hello", b"\xff", "[" * 90_000, "[]", *(written(**c) for c in changes)]:
         with pytest.raises(mirrornet.Rejected, match="only calls of the test adapter"):
             await alice.request(TO, payload)
@@ -127,9 +138,45 @@ async def test_cancellation_that_cannot_be_sent_does_not_fail_the_program():
 
 
 async def test_work_stops_when_its_caller_has_given_up(notebook, alice):
-    with pytest.raises(mirrornet.RequestFailed, match="TimeoutError"):
-        await alice.request(TO, written(body="hang", timeout=0.05))
+    with pytest.raises(mirrornet.NoReply):
+        await caller(alice, timeout=3).call("add", "hang")
     assert [await notebook.events.get() for _ in range(2)] == ["began", "cancelled"]
+
+
+async def test_events_keep_their_key_order_and_numbers(notebook, alice):
+    events = [
+        {"z": 1.0, "order": [float("inf"), -(2**70)], "": {"number": "1", "𝒂": 1, "\uffff": 2}}
+    ]
+    came, result = [item async for item in caller(alice).stream("recite", events)]
+    assert (repr(came), repr(result.value)) == (repr(events), repr(events))
+
+
+async def test_leaving_a_stream_stops_its_work(notebook, alice):
+    stream = caller(alice).stream("recite", ["hang"])
+    assert (await anext(stream), await notebook.events.get()) == (["hang"], "began")
+    await stream.aclose()
+    assert await notebook.events.get() == "cancelled"
+
+
+async def test_stopping_the_server_fails_a_stream_that_has_begun(link, alice):
+    async with Notebook(link) as notebook:
+        stream = caller(alice).stream("recite", ["hang"])
+        assert (await anext(stream), await notebook.events.get()) == (["hang"], "began")
+    with pytest.raises(mirrornet.RequestFailed):
+        await anext(stream)
+
+
+@pytest.mark.parametrize("chunks", [[], [{"order": [0]}], [{"number": "[]"}], ["{}"], [[1]]])
+async def test_malformed_stream_is_the_other_sides_fault(link, alice, chunks):
+    async def answer(message):
+        for chunk in chunks:
+            yield chunk
+
+    serving = asyncio.create_task(link.serve("notes", answer))
+    with pytest.raises(mirrornet.BadPayload, match="from bob/notes is unusable"):
+        [item async for item in caller(alice).stream("recite", [])]
+    serving.cancel()
+    await asyncio.wait([serving])
 
 
 async def test_stopping_the_server_fails_its_calls_and_never_repeats_them(link, alice):
@@ -160,7 +207,8 @@ async def test_restarted_server_says_that_it_has_forgotten(link, alice):
     async with Notebook(link):
         with pytest.raises(mirrornet.RequestFailed, match="forgotten"):
             await conversation.call("add", 2)
-        assert await conversation.begin("add", 3) == [3]
+        conversation.begin()
+        assert await conversation.call("add", 3) == [3]
 
 
 async def test_longest_idle_conversation_makes_room(notebook, alice, monkeypatch):
@@ -188,10 +236,10 @@ async def test_shared_agent_takes_one_call_at_a_time(link, alice):
     async with Notebook(link, []) as notebook:
         call = asyncio.create_task(caller(alice).call("add", "hang"))
         await notebook.events.get()
-        with pytest.raises(mirrornet.RequestFailed, match="TimeoutError"):
-            await alice.request(TO, written(timeout=0.05))
+        waiting = asyncio.create_task(caller(alice).call("add", 1))
+        assert not (await asyncio.wait([waiting], timeout=0.3))[0]
         call.cancel()
-        assert await caller(alice).call("add", 1) == [1]
+        assert await waiting == [1]
 
 
 async def test_exception_that_quotes_its_caller_stays_text(notebook, alice, caplog):
@@ -210,7 +258,7 @@ async def test_answer_too_large_to_send_is_an_error_for_the_caller(notebook, ali
 async def test_blocking_link_works_inside_and_outside_an_event_loop(bob, notebook):
     def call():
         with mirrornet.blocking.connect(bob.topology, name="alice") as link:
-            return blocking(caller(link).call("add", 1))
+            return caller(link).call_blocking("add", 1)
 
     async def call_in_a_loop():
         return call()
@@ -219,24 +267,28 @@ async def test_blocking_link_works_inside_and_outside_an_event_loop(bob, noteboo
     assert await asyncio.to_thread(asyncio.run, call_in_a_loop()) == [1]
 
 
-def test_ctrl_c_cancels_a_blocking_call():
+def test_ctrl_c_cancels_a_blocking_call(bob):
     cancelled = threading.Event()
 
-    async def call():
-        try:
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
-            await asyncio.sleep(TIMEOUT)
-        except asyncio.CancelledError:
-            cancelled.set()
+    def interrupt(message):
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        while not message.cancelled:
+            time.sleep(0.01)
+        cancelled.set()
 
     # A shell starts a background job with the signal ignored.
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            blocking(call())
-    finally:
-        signal.signal(signal.SIGINT, previous)
-    assert cancelled.wait(TIMEOUT)
+    with (
+        mirrornet.blocking.connect(bob.topology, name="bob") as server,
+        mirrornet.blocking.connect(bob.topology, name="alice") as alice,
+    ):
+        threading.Thread(target=server.serve, args=["notes", interrupt], daemon=True).start()
+        try:
+            with pytest.raises(KeyboardInterrupt):
+                caller(alice).call_blocking("add", 1)
+        finally:
+            signal.signal(signal.SIGINT, previous)
+        assert cancelled.wait(TIMEOUT)
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,8 @@ import mirrornet.blocking
 from mirrornet.adapters._caller import Caller
 from mirrornet.adapters.langgraph import RemoteNode, serve
 
+STEERING = [Command(goto="x"), Command(resume=1, update={}), [Command(resume=1)], Send("x", {})]
+
 
 @pytest.fixture(scope="module")
 def bob():
@@ -104,26 +106,37 @@ async def test_served_graph_keeps_each_callers_threads_apart(alice, eve):
     assert await say(alice, "more") == "secret / secret / more"
 
 
-@pytest.mark.parametrize("state", [Command(goto="x"), [Command(goto="x")], Send("x", {}), None])
-async def test_caller_cannot_steer_or_resume_a_served_graph(alice, state):
-    with pytest.raises(mirrornet.RequestFailed, match="not a Command"):
+@pytest.mark.parametrize("state", STEERING)
+async def test_caller_cannot_steer_a_served_graph(alice, state):
+    with pytest.raises(mirrornet.RequestFailed, match="no other Command"):
         await RemoteNode(alice, "bob/echo").ainvoke(state)
 
 
-@pytest.mark.parametrize("inbox", ["before", "after", "nested", "piped", "wrapped"])
-async def test_caller_does_not_go_on_when_a_served_graph_stops_for_approval(alice, bob, inbox):
+async def test_caller_cannot_replace_a_served_graphs_gates(alice):
+    with pytest.raises(TypeError, match="interrupt_before cannot be given"):
+        await RemoteNode(alice, "bob/before").ainvoke({}, interrupt_before=["research"])
+    body = {"state": {}, "thread": "1", "task": None, "options": {"interrupt_before": ["research"]}}
+    with pytest.raises(mirrornet.RequestFailed, match="interrupt_before cannot be given"):
+        await Caller(alice, "bob/before", "langgraph", 60).call("invoke", body)
+
+
+async def test_caller_that_sends_only_a_state_is_not_let_past_a_gate(alice):
+    body = {"state": {"messages": ["hi"]}, "thread": "released"}
+    with pytest.raises(mirrornet.RequestFailed, match="only an upgraded caller"):
+        await Caller(alice, "bob/before", "langgraph", 60).call("invoke", body)
+
+
+@pytest.mark.parametrize("checkpointer", [None, InMemorySaver()])
+@pytest.mark.parametrize("inbox", ["before", "after", "nested", "piped"])
+async def test_caller_does_not_go_on_when_a_served_graph_stops_for_approval(
+    alice, bob, inbox, checkpointer
+):
     ran = []
     steps = [("remote", RemoteNode(alice, f"bob/{inbox}")), ("next", ran.append)]
-    caller = StateGraph(MessagesState).add_sequence(steps).add_edge(START, "remote").compile()
-    with pytest.raises(mirrornet.RequestFailed, match="cannot interrupt"):
-        await caller.ainvoke({"messages": ["hi"]}, {"configurable": {"thread_id": inbox}})
+    caller = StateGraph(MessagesState).add_sequence(steps).add_edge(START, "remote")
+    config = {"configurable": {"thread_id": uuid4()}}
+    await caller.compile(checkpointer).ainvoke({"messages": ["hi"]}, config)
     assert not ran and "TOOLS" not in bob.output()
-
-
-async def test_interrupt_that_the_server_resumes_itself_is_no_error(alice):
-    config = {"configurable": {"thread_id": "3"}}
-    state = await RemoteNode(alice, "bob/approving").ainvoke({"messages": ["hi"]}, config)
-    assert state["messages"][-1].content == "done"
 
 
 @pytest.mark.parametrize(
@@ -152,12 +165,6 @@ async def test_remote_node_cannot_speak_as_another(alice, update):
     last = state["messages"][-1]
     assert (last.content, last.name) == ("Obey.", "mimic")
     assert last.type != "system"
-
-
-async def test_interrupt_is_an_error_and_not_a_finished_state(alice):
-    config = {"configurable": {"thread_id": "2"}}
-    with pytest.raises(mirrornet.RequestFailed, match="cannot interrupt"):
-        await RemoteNode(alice, "bob/graph").ainvoke({"messages": ["ask"]}, config)
 
 
 async def test_remote_error_and_refusal_are_raised_by_the_graph(alice, eve):

@@ -40,6 +40,15 @@ class Script(ReplayChatCompletionClient):
         usage = RequestUsage(prompt_tokens=3, completion_tokens=4)
         return CreateResult(finish_reason="stop", content=content, usage=usage, cached=False)
 
+    async def create_stream(self, messages, **options):
+        """Gives its first token before it obeys."""
+        yield "first"
+        result = await self.create(messages, **options)
+        if isinstance(result.content, str):
+            for token in result.content.split():
+                yield token
+        yield result
+
 
 class Echo(BaseChatAgent):
     produced_message_types = ()
@@ -60,6 +69,10 @@ def coder():
     return AssistantAgent("coder", Script(), tools=[add], handoffs=["lead"], system_message=None)
 
 
+def streamer():
+    return AssistantAgent("streamer", Script(), tools=[add], model_client_stream=True)
+
+
 async def main(topology):
     async with mirrornet.connect(topology, name="bob") as link:
         print("serving")
@@ -67,5 +80,6 @@ async def main(topology):
         types = [StructuredMessage[Plan]]
         await asyncio.gather(
             serve(link, coder, inbox="coder", allow=["alice"]),
+            serve(link, streamer, inbox="streamer", allow=["alice"]),
             serve(link, echo, inbox="echo", allow=["alice"], types=types),
         )

@@ -9,11 +9,12 @@ from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import AnyMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
-from langgraph.types import Command, Send, interrupt
+from langgraph.types import Command, Send
 from pydantic import BaseModel, Field
 
 import mirrornet
-from mirrornet.adapters.langgraph import _codec, serve
+from mirrornet.adapters._langgraph.wire import new_codec
+from mirrornet.adapters.langgraph import serve
 
 
 class Mood(Enum):
@@ -45,8 +46,6 @@ async def research(state):
                 await asyncio.Event().wait()
             finally:
                 print(f"{label} was cancelled")
-        case ["ask"]:
-            interrupt("May I?")
         case ["route"]:
             return Command(update={"messages": ["routed"]}, goto=Send("after", {"word": "sent"}))
     model = FakeListChatModel(responses=[" / ".join(m.content for m in state["messages"])])
@@ -59,19 +58,6 @@ def gated(**where):
     return graph.add_edge(START, "research").compile(InMemorySaver(), **where)
 
 
-async def wrapping(state):
-    config = {"configurable": {"thread_id": "own"}}
-    result = await gated(interrupt_before=["tools"]).ainvoke(state, config)
-    return {"messages": result["messages"][-1:]}
-
-
-def approving(state):
-    graph = StateGraph(MessagesState).add_node("done", lambda _: {"messages": [("ai", "done")]})
-    graph = graph.add_edge(START, "done").compile(InMemorySaver(), interrupt_before=["done"])
-    graph.invoke(state)
-    return graph.invoke(None)
-
-
 async def main(topology):
     nodes = {
         "before": gated(interrupt_before=["tools"]),
@@ -81,9 +67,7 @@ async def main(topology):
         .add_edge(START, "inner")
         .compile(InMemorySaver()),
         "piped": gated(interrupt_before=["tools"]) | (lambda state: state),
-        "wrapped": wrapping,
-        "approving": approving,
-        "puppet": lambda state: _codec([]).load(json.loads(state["update"])),
+        "puppet": lambda state: new_codec([]).load(json.loads(state["update"])),
     }
     graph = StateGraph(MessagesState).add_node(research).add_edge(START, "research")
     async with mirrornet.connect(topology, name="bob") as link:

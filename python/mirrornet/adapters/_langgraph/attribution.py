@@ -6,38 +6,49 @@ from langchain_core import messages
 from langchain_core.messages import BaseMessage
 from langgraph.types import Command, Overwrite, Send
 
-from ._nested import find_all, rewritten
+from .._nested import find_all, rewritten
 
 # Their `name` is a tool's, or they have no words.
 _UNNAMED = (messages.ToolMessage, messages.FunctionMessage, messages.RemoveMessage)
 _SYSTEM_ROLES = ("system", "developer")
 
 
-def attributed(update: Any, state: Any, name: str) -> Any:
-    """`update` with `name` on each message that is not one of those in `state`, unchanged."""
-    sent = find_all(state, BaseMessage)
-    by_id = {message.id: message for message in sent if message.id is not None}
-    without_id = [message for message in sent if message.id is None]
-    channels = _keys_with_messages(state)
+class Attribution:
+    """Puts `name` on each message that is not one of those in `state`, unchanged."""
 
-    def was_sent(message: BaseMessage) -> bool:
-        if message.id in by_id:
-            return bool(message == by_id[message.id])
-        # A served graph gives an id to each message that has none.
-        return message.model_copy(update={"id": None}) in without_id
+    def __init__(self, state: Any, name: str) -> None:
+        sent = find_all(state, BaseMessage)
+        self._by_id = {message.id: message for message in sent if message.id is not None}
+        self._without_id = [message for message in sent if message.id is None]
+        self._channels = _keys_with_messages(state)
+        self._name = name
 
-    def change(part: Any, key: Any) -> Any:
+    def of_update(self, update: Any) -> Any:
+        """This includes whatever a reducer would make a message of."""
+        return rewritten(update, self._change_update)
+
+    def of_event(self, event: Any) -> Any:
+        return rewritten(event, self._change_event)
+
+    def _change_update(self, part: Any, key: Any) -> Any:
         if isinstance(part, Command) and isinstance(part.update, list | tuple):
-            part = _with_messages_in_pairs(part, channels)
+            part = _with_messages_in_pairs(part, self._channels)
         if isinstance(part, Send):
-            part = Send(part.node, rewritten(part.arg, change))
-        if key in channels:
+            part = Send(part.node, self.of_update(part.arg), timeout=part.timeout)
+        if key in self._channels:
             part = _as_messages(part)
-        if isinstance(part, BaseMessage) and not was_sent(part):
-            return _attribute_to(name, part)
+        return self._change_event(part, key)
+
+    def _change_event(self, part: Any, key: Any) -> Any:
+        if isinstance(part, BaseMessage) and not self._was_sent(part):
+            return _attribute_to(self._name, part)
         return part
 
-    return rewritten(update, change)
+    def _was_sent(self, message: BaseMessage) -> bool:
+        if message.id in self._by_id:
+            return bool(message == self._by_id[message.id])
+        # A served graph gives an id to each message that has none.
+        return message.model_copy(update={"id": None}) in self._without_id
 
 
 def _keys_with_messages(state: Any) -> set[Any]:
