@@ -41,25 +41,30 @@ class Codec:
         if len(self.builders) < len(self.converters):
             raise ValueError("a class in types has the name of another, or of a built-in one")
 
-    def dump(self, value: Any) -> Any:
+    def dump(self, value: Any, instead: Callable[[str], Any] | None = None) -> Any:
+        """A part that cannot be sent is an error, or else what `instead` makes of the reason."""
         kind = type(value)
         if value is None or kind in (bool, int, float, str):
             return value
         if kind is list:
-            return [self.dump(item) for item in value]
+            return [self.dump(item, instead) for item in value]
         if kind is dict and all(type(key) is str and key != "$" for key in value):
-            return {key: self.dump(item) for key, item in value.items()}
+            return {key: self.dump(item, instead) for key, item in value.items()}
         if kind in self.converters:
-            return {"$": kind.__name__, "value": self.dump(self.converters[kind][0](value))}
+            parts = self.converters[kind][0](value)
+            return {"$": kind.__name__, "value": self.dump(parts, instead)}
         if isinstance(value, BaseException) and Exception in self.converters:
             return {"$": "Exception", "value": self.converters[Exception][0](value)}
         # Libraries mark text by subclassing it, as LangChain does for a message's `text`.
         if isinstance(value, str) and not isinstance(value, Enum):
             return str(value)
-        raise TypeError(
+        reason = (
             f"a {kind.__name__} cannot be sent. If it is a dataclass, a pydantic model or an enum, "
             "add it to types on both sides"
         )
+        if instead is None:
+            raise TypeError(reason)
+        return self.dump(instead(reason))
 
     def load(self, data: Any) -> Any:
         if isinstance(data, list):

@@ -247,17 +247,11 @@ def looping(**config):
     return builder.compile().with_config(config)
 
 
-def unsendable_token(state):
-    answer = AIMessage("hi", response_metadata={"lock": threading.Lock()})
-    GenericFakeChatModel(messages=iter([answer]), disable_streaming=True).invoke("hi")
-
-
 @pytest.mark.parametrize(
     "node, options, reason",
     [
         (lambda state: half(1).result(), {}, "cannot call a @task"),
-        (lambda state, writer: writer(object()), {}, "a object cannot be sent"),
-        (unsendable_token, {}, "a lock cannot be sent"),
+        (lambda state: interrupt(threading.Lock()), {}, "a lock cannot be sent"),
         (chain(note, checkpointer=True), {}, r"True needs serve\(checkpointer"),
         (chain(ask), {"shared": True}, r"pool needs serve\(checkpointer"),
         (looping(recursion_limit=3), {}, "Recursion limit of 3 "),
@@ -267,6 +261,25 @@ async def test_what_cannot_work_is_a_clear_error(alice, served, node, options, r
     graph = calling(RemoteNode(alice, served(node, **options)))
     with pytest.raises(mirrornet.RequestFailed, match=reason):
         await graph.ainvoke(EMPTY, {**thread(), "recursion_limit": 50}, stream_mode="messages")
+
+
+async def test_streamed_value_that_cannot_cross_fails_only_a_caller_that_uses_it(alice, served):
+    def structured(state):
+        answer = AIMessage("hi", additional_kwargs={"parsed": Context("ann")})
+        GenericFakeChatModel(messages=iter([answer]), disable_streaming=True).invoke("hi")
+
+    graph = between(RemoteNode(alice, served(structured)))
+    [(message, _)] = await graph.ainvoke(EMPTY, stream_mode="messages")
+    assert message.content == "hi"
+    with pytest.raises(TypeError, match="a Context cannot be sent"):
+        print(message.additional_kwargs["parsed"].user)
+
+
+async def test_graph_with_its_own_checkpointer_goes_on_from_a_thread_it_has_stored(alice, served):
+    own = chain(note, checkpointer=InMemorySaver())
+    await own.ainvoke({"log": ["earlier"]}, {"configurable": {"thread_id": "alice/1"}})
+    graph = between(RemoteNode(alice, served(own)))
+    assert "earlier" in (await graph.ainvoke(EMPTY, {"configurable": {"thread_id": "1"}}))["log"]
 
 
 async def test_private_graph_shows_only_its_interrupts_and_its_result(alice, served):

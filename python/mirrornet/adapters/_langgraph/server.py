@@ -26,7 +26,7 @@ from .._server import Call
 from .backlog import Backlog
 from .checkpoints import MAX_UNFINISHED, Memory, TaskSaver
 from .served_task import ServedTask
-from .wire import Ending, Task, check_options
+from .wire import Ending, Task, Withheld, check_options
 
 
 class Server:
@@ -135,8 +135,6 @@ class _Run:
         self._backlog = Backlog()
         # A caller that sends only a state takes only a result.
         self._takes_events = "task" in self._body
-        # The first event that could not be sent. LangChain swallows what its callbacks raise.
-        self._unsendable: TypeError | None = None
 
     def events(self) -> AsyncGenerator[Any, None]:
         return self._backlog.during(self._run())
@@ -153,8 +151,6 @@ class _Run:
             elif self._server.continues:
                 raise ValueError("this graph has a checkpointer, so the config needs a thread_id")
             result = await self._run_node(config)
-        if self._unsendable is not None:
-            raise self._unsendable
         return self._server.codec.dump(result)
 
     def _config(self) -> RunnableConfig:
@@ -249,14 +245,13 @@ class _Run:
                 self._emit("chunk", chunk)
         return None
 
-    def _emit(self, *event: Any) -> None:
+    def _emit(self, kind: str, *fields: Any) -> None:
         if not self._takes_events:
             return
-        try:
-            self._backlog.add(self._server.codec.dump(self._thread.unscoped(list(event))))
-        except TypeError as error:
-            self._unsendable = self._unsendable or error
-            raise
+        # Watching a node must not make it fail, whatever its models and inner steps hold.
+        instead = Withheld if kind == "part" else None
+        event = self._thread.unscoped([kind, *fields])
+        self._backlog.add(self._server.codec.dump(event, instead))
 
 
 def _check_input(state: Any) -> None:
