@@ -29,7 +29,7 @@ pub use closing::CloseError;
 pub use connect_error::ConnectError;
 pub use error_class::Classified;
 pub use inbox::{
-    Ack, Attempt, DeadLetter, DeadLetters, Dispatcher, HandlerError, Inbox, InboxError,
+    Ack, Attempt, DeadLetter, DeadLetters, Dispatcher, HandlerError, Inbox, InboxError, InboxExt,
     InboxOptions, ServeOptions,
 };
 pub use links::RelayStatus;

@@ -6,6 +6,7 @@
 mod agent;
 mod commands;
 mod connectivity;
+mod environment;
 mod escape;
 mod failure;
 mod first_process;

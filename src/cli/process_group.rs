@@ -1,8 +1,11 @@
 //! A child process with a process group of its own, so that all it starts can be ended with it.
 
 use std::{
+    env,
+    ffi::OsStr,
     io::{self, Write},
-    os::unix::process::CommandExt,
+    os::unix::{ffi::OsStrExt, fs::PermissionsExt, process::CommandExt},
+    path::Path,
     process::{ChildStdin, Stdio},
     sync::{LazyLock, Mutex, MutexGuard, PoisonError},
     time::Duration,
@@ -14,6 +17,8 @@ use tokio::{
     process::{Child, Command},
     time::timeout,
 };
+
+use crate::cli::failure::{Failure, Result};
 
 /// How long a child has between SIGTERM and SIGKILL.
 const KILL_DELAY: Duration = Duration::from_secs(2);
@@ -55,7 +60,10 @@ impl ProcessGroup {
     /// Asks the group to end, and kills it once the leader has, or has had its time.
     pub(crate) async fn end(mut self) {
         kill_process_group(self.id, Signal::TERM).ok();
-        timeout(KILL_DELAY, self.leader.wait()).await.ok();
+        if timeout(KILL_DELAY, self.leader.wait()).await.is_err() {
+            kill_process_group(self.id, Signal::KILL).ok();
+            timeout(KILL_DELAY, self.leader.wait()).await.ok();
+        }
     }
 }
 
@@ -66,6 +74,26 @@ impl Drop for ProcessGroup {
         watchdog.groups.retain(|id| *id != self.id);
         watchdog.send_groups();
     }
+}
+
+/// Catches a misspelt program at the start, rather than when the first message comes.
+pub(crate) fn require_executable(program: &OsStr) -> Result {
+    if is_runnable(program) {
+        return Ok(());
+    }
+    let hint = "No shell reads the command. To use one, write: -- sh -c '...'";
+    let failure = Failure::usage(format_args!("cannot find an executable named {program:?}"));
+    Err(failure.notes(program.as_bytes().contains(&b' ').then_some(hint)))
+}
+
+fn is_runnable(program: &OsStr) -> bool {
+    let runs = |path: &Path| {
+        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+    };
+    if program.as_bytes().contains(&b'/') {
+        return runs(program.as_ref());
+    }
+    env::var_os("PATH").is_none_or(|path| env::split_paths(&path).any(|d| runs(&d.join(program))))
 }
 
 /// An idle child in a group of its own. Only a signal to every process, such as systemd's, ends it.

@@ -7,6 +7,7 @@ use std::{
     mem,
     os::fd::{AsFd, AsRawFd},
     sync::atomic::{AtomicBool, AtomicU64, Ordering},
+    thread,
     time::Duration,
 };
 
@@ -15,9 +16,13 @@ use rustix::{
     fs::{Mode, OFlags, open},
     io::retry_on_intr,
 };
+use tokio::sync::mpsc;
+
+use crate::cli::failure::{Failure, Result};
 
 /// The most bytes in one write, so that a slow reader's progress shows.
 const MAX_WRITE: usize = 64 << 10;
+const MAX_READ: usize = 64 << 10;
 
 /// Which of the three descriptors were closed when the process began.
 static WAS_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
@@ -110,6 +115,40 @@ impl Read for Stream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.when_ready(PollFlags::IN, |mut file| file.read(buffer))
     }
+}
+
+/// Standard input as it comes. A thread reads it, at most two blocks ahead.
+pub(crate) struct AsyncStdin(mpsc::Receiver<io::Result<Vec<u8>>>);
+
+impl AsyncStdin {
+    pub(crate) fn new() -> Result<Self> {
+        let mut stdin = Stream::of(io::stdin()).map_err(cannot_read)?;
+        let (blocks, receiver) = mpsc::channel(1);
+        let mut buffer = vec![0; MAX_READ];
+        let read = move || {
+            loop {
+                let block = match stdin.read(&mut buffer) {
+                    Ok(0) => return,
+                    Err(error) if error.kind() == ErrorKind::Interrupted => continue,
+                    read => read.map(|length| buffer[..length].to_vec()),
+                };
+                if blocks.blocking_send(block).is_err() {
+                    return;
+                }
+            }
+        };
+        thread::Builder::new().spawn(read).map_err(cannot_read)?;
+        Ok(Self(receiver))
+    }
+
+    /// The next bytes, or `None` at the end. Cancelling the wait loses none.
+    pub(crate) async fn read(&mut self) -> Result<Option<Vec<u8>>> {
+        self.0.recv().await.transpose().map_err(cannot_read)
+    }
+}
+
+fn cannot_read(error: io::Error) -> Failure {
+    Failure::other(format!("cannot read standard input: {error}"))
 }
 
 /// Whether a write failed because nobody is left to read it.

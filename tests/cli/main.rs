@@ -8,6 +8,7 @@ mod delivery;
 mod guard;
 mod library;
 mod links;
+mod mcp;
 mod monitoring;
 mod nats;
 mod registry;

@@ -95,6 +95,15 @@ impl Consumer {
         &self.guarded.membership
     }
 
+    /// See [`InboxExt::is_caught_up`](super::InboxExt::is_caught_up).
+    pub(super) fn is_caught_up(&self) -> bool {
+        self.membership().term() > 0
+            && self.membership().may_start()
+            && self.inbox().drive(|receiver, _| receiver.poll_caught_up())
+            && self.source.is_empty()
+            && !self.state.lock().attempts.has_waiting()
+    }
+
     /// Waits for the next message. Cancelling the wait loses none. A worker asks its pool for as many
     /// as it has `room` for.
     pub(super) async fn next(

@@ -116,6 +116,26 @@ impl Inbox {
     }
 }
 
+/// What the extensions need of an inbox, and applications do not.
+pub trait InboxExt {
+    /// Whether this consumer leads, and has been given all the mail that waited when it began to.
+    /// The caller must go on receiving meanwhile.
+    fn is_caught_up(&self) -> bool;
+
+    /// Whether another consumer is known to get the address's messages.
+    fn stands_by(&self) -> bool;
+}
+
+impl InboxExt for Inbox {
+    fn is_caught_up(&self) -> bool {
+        self.0.is_caught_up()
+    }
+
+    fn stands_by(&self) -> bool {
+        self.0.membership().stands_by()
+    }
+}
+
 impl Drop for Inbox {
     fn drop(&mut self) {
         self.0.close_soon();

@@ -23,7 +23,7 @@ pub use mirrornet_receiver::InboxError;
 pub use self::{
     dead_letters::{DeadLetter, DeadLetters},
     dispatcher::{Attempt, Dispatcher},
-    handle::{Ack, Inbox},
+    handle::{Ack, Inbox, InboxExt},
     handler::HandlerError,
     options::{InboxOptions, ServeOptions},
 };

@@ -80,6 +80,14 @@ impl MessageSource {
         self.screening.get().map_or(0, |(screening, _)| pending(screening))
     }
 
+    /// Whether no message is being screened or is ready, and no earlier release is still to be found.
+    pub(super) fn is_empty(&self) -> bool {
+        match self.screening.get() {
+            Some((screening, _)) => self.pending() == 0 && screening.has_releases.load(Relaxed),
+            None => !self.guarded.guard.look_for_held(),
+        }
+    }
+
     pub(super) fn stop(&self) {
         if let Some((_, task)) = self.screening.get() {
             task.abort();
@@ -113,8 +121,10 @@ struct Screening {
     guarded: Arc<GuardedInbox>,
     /// The screened and released messages that wait for the application.
     ready: Mutex<MessageQueue>,
-    /// Whether it has a pool's task that is not ready yet.
+    /// Whether it has a task that is not ready yet.
     is_busy: AtomicBool,
+    /// Whether it has taken the releases that were waiting when it became active.
+    has_releases: AtomicBool,
     taken: Notify,
     /// The topology whose contracts and checks the ready messages have met.
     screened_under: Mutex<Arc<Network>>,
@@ -128,6 +138,7 @@ impl Screening {
             guarded,
             ready: Mutex::default(),
             is_busy: AtomicBool::new(false),
+            has_releases: AtomicBool::new(false),
             taken: Notify::new(),
             outdated: Notify::new(),
         }
@@ -183,7 +194,7 @@ impl Screening {
             if let Some(message) = message.transpose()? {
                 self.screen(message, &mut deferred).await;
                 // If the message has gone no further, a worker has room for another.
-                if self.is_busy.swap(false, Relaxed) {
+                if self.is_busy.swap(false, Relaxed) && self.guarded.membership.is_shared {
                     self.guarded.inbox.wake();
                 }
             }
@@ -201,7 +212,7 @@ impl Screening {
         loop {
             let changed = inbox.changed();
             if let Some(task) = membership.try_recv()? {
-                self.is_busy.store(membership.is_shared, Relaxed);
+                self.is_busy.store(true, Relaxed);
                 return Ok(Message::from_task(task));
             }
             changed.await;
@@ -276,6 +287,7 @@ impl Screening {
                     Err(error) => tracing::error!("{address}: {error}"),
                 }
             }
+            self.has_releases.store(is_active, Relaxed);
             sleep(RELEASE_POLL).await;
             releases.unlock_if_idle();
         }

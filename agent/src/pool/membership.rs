@@ -257,6 +257,10 @@ impl Membership {
         self.term.load(Relaxed)
     }
 
+    pub(crate) fn stands_by(&self) -> bool {
+        self.has_stood_by.load(Relaxed)
+    }
+
     pub(crate) fn terms(&self) -> watch::Receiver<u64> {
         self.terms.subscribe()
     }

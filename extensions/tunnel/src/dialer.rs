@@ -3,7 +3,7 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use mirrornet_agent::{Agent, Inbox, Message, SendError};
-use mirrornet_common::{Address, Malformed, Name, Printable};
+use mirrornet_common::{Address, Malformed, Name, Payload, Printable, labels::Tier};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout},
@@ -11,7 +11,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    error::TunnelError,
+    error::{ConnectionError, TunnelError},
     options::{PeerQuota, TunnelOptions},
     session::{NO_SESSION, Session, SessionEnd, private_inbox},
     stream::Stream,
@@ -37,18 +37,6 @@ enum SessionStatus {
     Refused(String),
 }
 
-/// Why there is no stream for a new connection.
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Unavailable {
-    #[error(
-        "{0} has not answered for {1:?}: `mirror tunnel serve` is not running there, \
-         or a majority of the relays is down"
-    )]
-    Silent(Address, Duration),
-    #[error("{0}")]
-    Refused(String),
-}
-
 impl SessionOpener {
     /// One of a listener's `count` dialers.
     pub(crate) fn new(
@@ -62,13 +50,15 @@ impl SessionOpener {
     }
 
     /// Opens a stream: at once if there is a session, or else as soon as there is one.
-    pub(crate) async fn open(&self) -> Result<Stream, Unavailable> {
+    pub(crate) async fn open(&self) -> Result<Stream, ConnectionError> {
         let mut status = self.status.subscribe();
         let open = async {
             loop {
                 match &*status.borrow_and_update() {
                     SessionStatus::Waiting => {}
-                    SessionStatus::Refused(why) => return Err(Unavailable::Refused(why.clone())),
+                    SessionStatus::Refused(why) => {
+                        return Err(ConnectionError::Refused(why.clone()));
+                    }
                     SessionStatus::Up(session) => {
                         if let Some(flow) = session.open() {
                             return Ok(Stream::new(session.clone(), flow));
@@ -114,8 +104,11 @@ impl SessionOpener {
         let nonce = Nonce::fresh();
         let lane = self.agent.lane(&to.to_string(), self.options.lane())?;
         let hello = Packet { session: nonce, number: 0, body: Body::Hello(name.clone()) };
+        let with_source =
+            |hello: Payload, (tier, name): &(Tier, String)| hello.with_source(name, *tier);
+        let hello = self.options.source.iter().fold(hello.encode().into(), with_source);
         let not_accepted = async {
-            match lane.send(hello.encode()).await {
+            match lane.send(hello).await {
                 Ok(_) => sleep(self.options.timeout).await,
                 Err(SendError::Rejected(why)) => {
                     return HelloOutcome::Refused(format!("{to} refused: {}", Printable(&why)));
@@ -215,8 +208,12 @@ impl SessionOpener {
         packet.ok().filter(|_| *message.sender() == self.to.agent)
     }
 
-    fn silent(&self) -> Unavailable {
-        Unavailable::Silent(self.to.clone(), self.options.timeout)
+    fn silent(&self) -> ConnectionError {
+        ConnectionError::Silent(format!(
+            "{} has not answered for {:?}: `mirror tunnel serve` is not running there, \
+             or a majority of the relays is down",
+            self.to, self.options.timeout
+        ))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Why a listener or a server stops by itself.
+//! Why an end of a tunnel stops by itself, and why one connection fails.
 
 use mirrornet_agent::{InboxError, SendError};
 
@@ -11,4 +11,18 @@ pub enum TunnelError {
     /// A lane to the other end could not be opened.
     #[error(transparent)]
     Send(#[from] SendError),
+}
+
+/// Why a connection could not be opened, or did not end cleanly.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ConnectionError {
+    /// The other end, or a majority of the relays, has been out of reach for the timeout.
+    #[error("{0}")]
+    Silent(String),
+    /// The server does not allow this agent, or allows it no more connections.
+    #[error("{0}")]
+    Refused(String),
+    /// The other end has stopped, or what it was joined to has failed.
+    #[error("{0}")]
+    Reset(String),
 }

@@ -9,6 +9,7 @@ use mirrornet_common::Malformed;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 use crate::{
+    error::ConnectionError,
     options::{MAX_CHUNK, MAX_WINDOW},
     wire::{FIRST_WINDOW, StreamId},
 };
@@ -35,7 +36,7 @@ struct FlowState {
     finished: bool,
     peer_finished: bool,
     /// Why it was reset, once it has been.
-    reset: Option<String>,
+    reset: Option<ConnectionError>,
 }
 
 impl Flow {
@@ -68,9 +69,9 @@ impl Flow {
         self.state.send_modify(|state| state.connected = true);
     }
 
-    pub(crate) fn handle_reset(&self, why: &str) {
+    pub(crate) fn handle_reset(&self, why: ConnectionError) {
         self.state.send_modify(|state| {
-            state.reset.get_or_insert_with(|| why.into());
+            state.reset.get_or_insert(why);
         });
     }
 
@@ -122,8 +123,18 @@ impl Flow {
     }
 
     /// Why it was reset, in words for a client.
-    pub(crate) fn why_reset(&self) -> Option<String> {
+    pub(crate) fn why_reset(&self) -> Option<ConnectionError> {
         self.state.borrow().reset.clone()
+    }
+
+    pub(crate) fn has_peer_finished(&self) -> bool {
+        self.state.borrow().peer_finished
+    }
+
+    /// Whether both ends have finished, though bytes may still wait to be read.
+    pub(crate) fn is_finished(&self) -> bool {
+        let state = self.state.borrow();
+        state.finished && state.peer_finished
     }
 
     /// Whether it has been reset, or both ends have finished and every byte has been read.

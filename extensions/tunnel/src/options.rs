@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use mirrornet_agent::{LaneOptions, Wait};
-use mirrornet_common::{Cloak, Limits, Network};
+use mirrornet_common::{Cloak, Limits, Network, labels::Tier};
 use tokio::sync::Semaphore;
 
 use crate::wire::DATA_HEAD;
@@ -47,6 +47,8 @@ pub struct TunnelOptions {
     /// The time between pings, and the silence after which one is overdue.
     pub(crate) ping: Duration,
     pub(crate) overdue: Duration,
+    /// What a listener declares that its bytes were made from.
+    pub(crate) source: Option<(Tier, String)>,
 }
 
 impl TunnelOptions {
@@ -56,7 +58,12 @@ impl TunnelOptions {
         let Cloak { cover, jitter, .. } = network.cloak;
         let ping = PING.max(2 * cover.unwrap_or_default());
         let timeout = timeout.max(3 * (ping + jitter));
-        Self { network, timeout, ping, overdue: ping * 3 / 2 + jitter }
+        Self { network, timeout, ping, overdue: ping * 3 / 2 + jitter, source: None }
+    }
+
+    /// Has a server trust this end no further than `tier`, as a payload's source does.
+    pub fn with_source(self, name: String, tier: Tier) -> Self {
+        Self { source: Some((tier, name)), ..self }
     }
 
     /// A packet outlives any difference between two clocks that the relays both accept. Its send

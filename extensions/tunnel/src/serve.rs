@@ -1,50 +1,52 @@
-//! The serving end: gives sessions to the agents that it allows, and dials its one upstream.
+//! The serving end: gives sessions to the agents that it allows, and joins their streams to
+//! its one upstream.
 
 use std::{
     collections::{BTreeMap, HashMap},
-    io,
     sync::Arc,
     time::Duration,
 };
 
 use mirrornet_agent::{Agent, InboxOptions, Message};
-use mirrornet_common::{Address, Name};
+use mirrornet_common::{Address, Name, labels::Tier};
 use tokio::{
-    net::TcpStream,
     sync::Semaphore,
     task::JoinSet,
     time::{Instant, timeout},
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    bridge,
+    connection::Connection,
     error::TunnelError,
-    host::HostPort,
     metrics::ConnectionMetrics,
     options::{MAX_SESSIONS, MAX_STREAMS, PeerQuota, TunnelOptions},
     session::{NO_SESSION, Session, SessionEnd, private_inbox},
-    socket::Socket,
     stream::Stream,
+    upstream::{Caller, Upstream},
     wire::{Body, Features, Nonce, Packet, ResetCause},
 };
 
 /// The least time between two logged refusals, since others choose how many there are.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
+/// How long a server that stops waits for its upstream to be done with the connections.
+const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Joins the streams that come to one inbox to connections to one upstream.
-pub struct Server {
+pub struct Server<U> {
     /// The inbox at which listeners ask for a session.
     pub inbox: Name,
     /// The agents that may have one. Any other is told that it is refused.
     pub allow: Vec<Name>,
-    /// The TCP server, whose name is resolved for each connection.
-    pub upstream: HostPort,
+    /// What their connections lead to.
+    pub upstream: U,
+    /// The most connections that each of them has open, up to [`MAX_STREAMS`].
+    pub max_connections: usize,
     /// Its timing and limits.
     pub options: TunnelOptions,
 }
 
-impl Server {
+impl<U: Upstream> Server<U> {
     /// Serves until `stop`, then resets what is open and tells the listeners.
     pub async fn run(self, agent: &Agent, stop: CancellationToken) -> Result<(), TunnelError> {
         let public = agent.inbox_with(InboxOptions::default().name(self.inbox.clone())).await?;
@@ -54,15 +56,17 @@ impl Server {
         let peer = || Peer {
             sessions: HashMap::new(),
             quota: self.options.quota(self.allow.len()),
-            streams: Arc::new(Semaphore::new(MAX_STREAMS)),
+            streams: Arc::new(Semaphore::new(self.max_connections.min(MAX_STREAMS))),
         };
         let mut sessions = Sessions {
             agent,
+            address: public.address().clone(),
             private: name,
             peers: self.allow.iter().map(|name| (name.clone(), peer())).collect(),
             upstream: Arc::new(self.upstream),
             options: self.options,
             running: JoinSet::new(),
+            connections: TaskTracker::new(),
             logged_at: None,
             metrics: ConnectionMetrics::of(agent),
         };
@@ -94,26 +98,29 @@ impl Server {
 }
 
 /// A server's sessions with all of its peers.
-struct Sessions<'a> {
+struct Sessions<'a, U> {
     agent: &'a Agent,
+    address: Address,
     /// The inbox that sessions run through, so that no byte waits for the disk.
     private: Name,
-    upstream: Arc<HostPort>,
+    upstream: Arc<U>,
     options: TunnelOptions,
     peers: BTreeMap<Name, Peer>,
     running: JoinSet<(Name, Nonce)>,
+    connections: TaskTracker,
     logged_at: Option<Instant>,
     metrics: Arc<ConnectionMetrics>,
 }
 
 /// An allowed agent. A session is looked up under its packet's sender, so no other can use it.
 struct Peer {
-    sessions: HashMap<Nonce, Arc<Session>>,
+    /// Each has the tier of its hello.
+    sessions: HashMap<Nonce, (Arc<Session>, Tier)>,
     quota: Arc<PeerQuota>,
     streams: Arc<Semaphore>,
 }
 
-impl Sessions<'_> {
+impl<U: Upstream> Sessions<'_, U> {
     /// Waits until a session ends, and forgets it. `None` if none is running.
     async fn remove_ended(&mut self) -> Option<()> {
         if let Ok((peer, id)) = self.running.join_next().await? {
@@ -122,11 +129,13 @@ impl Sessions<'_> {
         Some(())
     }
 
-    /// Ends every session, and waits until each has told its listener.
+    /// Ends every session, and waits until each has told its listener and its connections are over.
     async fn stop(self) {
         let sessions = self.peers.values().flat_map(|peer| peer.sessions.values());
-        sessions.for_each(|session| session.end(SessionEnd::Stopped));
+        sessions.for_each(|(session, _)| session.end(SessionEnd::Stopped));
         self.running.join_all().await;
+        self.connections.close();
+        timeout(STOP_TIMEOUT, self.connections.wait()).await.ok();
     }
 
     /// Acts on a message, or says why not.
@@ -141,12 +150,15 @@ impl Sessions<'_> {
         };
         if let Body::Hello(inbox) = packet.body {
             let listener = Address { agent: sender.clone(), inbox: Some(inbox) };
-            let welcomed = self.welcome(listener, packet.session);
+            let welcomed = self.welcome(listener, packet.session, message.tier());
             return welcomed.map_err(|reason| self.refuse(sender, reason));
         }
-        let session = peer.sessions.get(&packet.session).ok_or(NO_SESSION)?;
-        if packet.body == Body::Check {
-            return Ok(());
+        let (session, tier) = peer.sessions.get(&packet.session).ok_or(NO_SESSION)?;
+        match packet.body {
+            Body::Check => return Ok(()),
+            // A caller may leave once its bytes are here, though the upstream has yet to read them.
+            Body::Close => session.forget_finished(),
+            _ => {}
         }
         let Some(flow) = session.handle(packet) else { return Ok(()) };
         let stream = Stream::new(session.clone(), flow);
@@ -155,9 +167,13 @@ impl Sessions<'_> {
             stream.reset(ResetCause::TOO_MANY);
             return Ok(());
         };
-        let connection = connect(stream, self.upstream.clone(), self.options.timeout);
+        let tier = message.tier().min(*tier);
+        let caller = Caller { name: sender.clone(), tier, to: self.address.clone() };
+        let upstream = self.upstream.clone();
+        let limit = self.options.timeout;
+        let connection = async move { upstream.carry(Connection(stream), caller, limit).await };
         let connection = self.metrics.clone().count(connection);
-        tokio::spawn(async move {
+        self.connections.spawn(async move {
             connection.await;
             drop(permit);
         });
@@ -165,7 +181,7 @@ impl Sessions<'_> {
     }
 
     /// Starts a session. For a replayed hello that is all: nobody takes up its fresh id.
-    fn welcome(&mut self, listener: Address, hello: Nonce) -> Result<(), String> {
+    fn welcome(&mut self, listener: Address, hello: Nonce, tier: Tier) -> Result<(), String> {
         let peer = self.peers.get_mut(&listener.agent).expect("its sender is allowed");
         if peer.sessions.len() >= MAX_SESSIONS {
             return Err(format!("{} has {MAX_SESSIONS} sessions with it already", listener.agent));
@@ -176,8 +192,9 @@ impl Sessions<'_> {
         let name = listener.agent.clone();
         let (session, run) =
             Session::start(id, listener, lane, peer.quota.clone(), self.options.clone());
-        session.post(Body::Welcome(hello, self.private.clone(), Features::CONNECTED));
-        peer.sessions.insert(id, session);
+        let features = Features::CONNECTED.and(U::FEATURES);
+        session.post(Body::Welcome(hello, self.private.clone(), features));
+        peer.sessions.insert(id, (session, tier));
         tracing::info!("{name} has a session");
         self.running.spawn(async move {
             match run.await {
@@ -196,29 +213,5 @@ impl Sessions<'_> {
             tracing::warn!("refused a message from {sender}: {reason}");
         }
         reason
-    }
-}
-
-/// Dials the upstream for a stream, and carries it to its end.
-async fn connect(stream: Stream, upstream: Arc<HostPort>, limit: Duration) -> io::Result<()> {
-    let dial = async {
-        let tcp = timeout(limit, TcpStream::connect(upstream.to_string())).await;
-        Socket::new(tcp.map_err(|_| io::ErrorKind::TimedOut)??)
-    };
-    let socket = tokio::select! {
-        biased;
-        error = stream.flow.was_reset() => return Err(error),
-        socket = dial => socket,
-    };
-    match socket {
-        Ok(socket) => {
-            stream.confirm();
-            bridge::join(socket, &stream).await
-        }
-        Err(error) => {
-            tracing::warn!("cannot connect to the upstream {upstream}: {error}");
-            stream.reset(ResetCause::NO_UPSTREAM);
-            Err(error)
-        }
     }
 }

@@ -13,14 +13,15 @@ use mirrornet_agent::{Agent, Inbox, InboxError, InboxOptions, Lane, SendError};
 use mirrornet_common::{Address, Malformed, Name};
 use parking_lot::Mutex;
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
     time::{Instant, sleep, sleep_until},
 };
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    error::ConnectionError,
     flow::Flow,
-    options::{MAX_QUEUED, MAX_STREAMS, PeerQuota, TunnelOptions},
+    options::{MAX_QUEUED, PeerQuota, TunnelOptions},
     wire::{self, Body, Features, Nonce, Packet, ResetCause, StreamId},
 };
 
@@ -110,6 +111,8 @@ impl From<SendError> for SessionEnd {
 struct Outgoing {
     packet: Vec<u8>,
     in_flight: Option<InFlight>,
+    /// Told when the peer has acknowledged it.
+    delivered: Option<oneshot::Sender<()>>,
 }
 
 /// Room at the relays, in the session's share and in the peer's.
@@ -189,9 +192,30 @@ impl Session {
 
     /// Queues a packet, which keeps its room at the relays until it is acknowledged.
     pub(crate) fn queue(&self, packet: Vec<u8>, in_flight: Option<InFlight>) {
-        if self.outgoing.try_send(Outgoing { packet, in_flight }).is_err() {
+        self.push(Outgoing { packet, in_flight, delivered: None });
+    }
+
+    /// Like [`post`](Self::post), and waits until the peer has this packet and so all before it.
+    /// False if the session ends first.
+    pub(crate) async fn deliver(&self, body: Body<'_>) -> bool {
+        let (delivered, outcome) = oneshot::channel();
+        self.push(Outgoing {
+            packet: self.encode(body),
+            in_flight: None,
+            delivered: Some(delivered),
+        });
+        outcome.await.is_ok()
+    }
+
+    fn push(&self, outgoing: Outgoing) {
+        if self.outgoing.try_send(outgoing).is_err() {
             self.end(SessionEnd::Backlog);
         }
+    }
+
+    /// Whether the peer is a server that runs a command for each stream.
+    pub(crate) fn leads_to_command(&self) -> bool {
+        self.state.lock().features.has(Features::COMMAND)
     }
 
     /// Waits until the relays have room for a packet that costs them this much.
@@ -221,6 +245,12 @@ impl Session {
         self.state.lock().streams.remove(&stream);
     }
 
+    /// Drops the streams that both ends have finished, so that the session's end does not reset
+    /// them. They have all of their bytes.
+    pub(crate) fn forget_finished(&self) {
+        self.state.lock().streams.retain(|_, flow| !flow.is_finished());
+    }
+
     fn try_handle(&self, packet: Packet) -> Result<Option<Arc<Flow>>, SessionEnd> {
         let mut state = self.state.lock();
         if self.has_ended() {
@@ -248,7 +278,7 @@ impl Session {
             Body::Finish(id) => flow(id).map_or((), |flow| flow.handle_finish()),
             Body::Reset(id, cause) => {
                 if let Some(flow) = flow(id) {
-                    flow.handle_reset(&self.explain(cause));
+                    flow.handle_reset(self.explain(cause, state.features));
                 }
             }
         }
@@ -256,14 +286,17 @@ impl Session {
     }
 
     /// Logs why the peer reset a stream, and returns that.
-    fn explain(&self, cause: ResetCause) -> String {
+    fn explain(&self, cause: ResetCause, features: Features) -> ConnectionError {
         let peer = &self.peer;
-        let why = match cause {
-            ResetCause::NO_UPSTREAM => format!("{peer} cannot connect to its upstream"),
-            ResetCause::TOO_MANY => {
-                format!("{peer} refused a connection: this agent has {MAX_STREAMS} open")
-            }
-            _ => format!("{peer} reset a connection"),
+        let reset = |what| ConnectionError::Reset(format!("{peer} {what}"));
+        let why = match (cause, features.has(Features::COMMAND)) {
+            (ResetCause::TOO_MANY, _) => ConnectionError::Refused(format!(
+                "{peer} refused a connection: this agent has as many open as it allows"
+            )),
+            (ResetCause::NO_UPSTREAM, true) => reset("cannot start its command"),
+            (ResetCause::NO_UPSTREAM, false) => reset("cannot connect to its upstream"),
+            (_, true) => reset("reset the connection: its command failed, and its log says how"),
+            (_, false) => reset("reset a connection"),
         };
         match cause {
             ResetCause::NO_UPSTREAM | ResetCause::TOO_MANY => tracing::warn!("{why}"),
@@ -281,18 +314,21 @@ impl Session {
         let (sent, mut unacknowledged) = mpsc::channel(MAX_QUEUED);
         let mut number = 0;
         let send = async {
-            while let Some(Outgoing { mut packet, in_flight }) = queue.recv().await {
+            while let Some(Outgoing { mut packet, in_flight, delivered }) = queue.recv().await {
                 wire::renumber(&mut packet, number);
                 let pending = lane.submit(packet);
                 // If this is dropped while it waits, the number is spent and the peer sees a gap.
                 number += 1;
-                sent.send((pending.await?, in_flight)).await.ok();
+                sent.send((pending.await?, in_flight, delivered)).await.ok();
             }
             Ok(())
         };
         let settle = async {
-            while let Some((pending, _in_flight)) = unacknowledged.recv().await {
+            while let Some((pending, _in_flight, delivered)) = unacknowledged.recv().await {
                 pending.await?;
+                if let Some(delivered) = delivered {
+                    delivered.send(()).ok();
+                }
             }
             Ok(())
         };
@@ -312,7 +348,11 @@ impl Session {
         self.end(stopped.err().unwrap_or(SessionEnd::Stopped));
         let ending = self.ending.get().expect("it has ended").clone();
         let why = format!("lost the session with {}: {ending}", self.peer);
-        self.state.lock().streams.values().for_each(|flow| flow.handle_reset(&why));
+        let why = match ending {
+            SessionEnd::Silent(_) => ConnectionError::Silent(why),
+            _ => ConnectionError::Reset(why),
+        };
+        self.state.lock().streams.values().for_each(|flow| flow.handle_reset(why.clone()));
 
         if !matches!(ending, SessionEnd::Closed) {
             // Streams that have just finished still have their last packets here.

@@ -105,6 +105,16 @@ impl Stream {
         }
     }
 
+    /// Like [`finish`](Self::finish), and waits until the peer has every byte. False if the session
+    /// ends first.
+    pub(crate) async fn finish_and_wait(&self) -> bool {
+        !self.flow.finish() || self.session.deliver(Body::Finish(self.flow.id)).await
+    }
+
+    pub(crate) fn leads_to_command(&self) -> bool {
+        self.session.leads_to_command()
+    }
+
     pub(crate) fn reset(mut self, cause: ResetCause) {
         self.cause = cause;
     }

@@ -81,6 +81,13 @@ impl Features {
     pub const NONE: Self = Self(0);
     /// It sends [`Body::Connected`].
     pub const CONNECTED: Self = Self(1);
+    /// Its upstream is a command, so its [`Body::Finish`] means that it also reads no more.
+    pub const COMMAND: Self = Self(2);
+
+    /// These features and `others`.
+    pub fn and(self, others: Self) -> Self {
+        Self(self.0 | others.0)
+    }
 
     /// Whether the bit of `feature` is set.
     pub fn has(self, feature: Self) -> bool {
@@ -93,9 +100,9 @@ impl Features {
 pub struct ResetCause(pub u8);
 
 impl ResetCause {
-    /// The TCP connection at that end failed.
+    /// The TCP connection or the command at that end failed.
     pub const BROKEN: Self = Self(0);
-    /// The server could not connect to its upstream.
+    /// The server could not connect to its upstream, or start its command.
     pub const NO_UPSTREAM: Self = Self(1);
     /// The listener's agent has as many streams at the server as it may.
     pub const TOO_MANY: Self = Self(2);

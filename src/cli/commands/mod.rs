@@ -12,6 +12,7 @@ mod init;
 mod invite;
 mod keygen;
 mod manuals;
+mod mcp;
 mod nats;
 mod quarantine;
 mod recv;
@@ -72,6 +73,7 @@ pub(crate) enum Command {
     Serve(serve::Args),
     Dead(dead::Args),
     Tunnel(tunnel::Args),
+    Mcp(mcp::Args),
     Status(status::Args),
     Quarantine(quarantine::Args),
     Grant(grant::Args),
@@ -98,6 +100,7 @@ impl Command {
             Self::Serve(args) => signals::run(|stop| serve::run(args, global, stop)),
             Self::Dead(args) => signals::run(|stop| dead::run(args, global, stop)),
             Self::Tunnel(args) => signals::run(|stop| tunnel::run(args, global, stop)),
+            Self::Mcp(args) => signals::run(|stop| mcp::run(args, global, stop)),
             Self::Status(args) => signals::run(|stop| status::run(args, global, stop)),
             Self::Quarantine(args) => quarantine::run(args, global),
             Self::Grant(args) => signals::run(|stop| grant::run(args, global, stop)),
@@ -114,6 +117,7 @@ impl Command {
             Self::Demo(_) | Self::Grant(_) | Self::Invite(_) | Self::Request(_) | Self::Send(_) => {
                 Level::ERROR
             }
+            Self::Tunnel(args) if args.is_stdio() => Level::ERROR,
             _ => Level::INFO,
         }
     }

@@ -57,10 +57,7 @@ pub(crate) struct Labeller {
 impl OutgoingOptions {
     pub(crate) fn labeller(&self, agent: &Agent) -> Result<Labeller> {
         let mut labels = self.labels.clone();
-        if let Some(text) = env::var_os(DERIVED_FROM_VARIABLE).filter(|text| !text.is_empty()) {
-            let source = source(&text.to_string_lossy()).map_err(Failure::usage);
-            labels.sources.push(source.map_err(|failure| failure.at(DERIVED_FROM_VARIABLE))?);
-        }
+        labels.sources.extend(inherited_source()?);
         let grant = self.grant.as_ref().map(|token| agent.read_grant(token)).transpose();
         let grant = grant.map_err(|error| Failure::from(error).at("--grant"))?;
         Ok(Labeller { labels, context: self.conversation.context, grant })
@@ -118,6 +115,13 @@ impl CheckOptions {
         let checks = self.checks.iter().map(|check| check.clone().timeout(self.check_timeout));
         checks.fold(builder, AgentBuilder::check)
     }
+}
+
+/// The source that a surrounding `serve` has set, if there is one.
+pub(crate) fn inherited_source() -> Result<Option<(Tier, String)>> {
+    let text = env::var_os(DERIVED_FROM_VARIABLE).filter(|text| !text.is_empty());
+    let source = text.map(|text| source(&text.to_string_lossy())).transpose();
+    source.map_err(|why| Failure::usage(why).at(DERIVED_FROM_VARIABLE))
 }
 
 fn source(text: &str) -> Result<(Tier, String), String> {

@@ -52,6 +52,10 @@ impl AsyncStdout {
         self.write_with(move |out| out.write_all(bytes.as_ref())).await
     }
 
+    pub(crate) fn has_lost_reader(&self) -> bool {
+        self.0.has_lost_reader()
+    }
+
     /// Starts a thread that ends once the reader has gone, even if nothing is being written.
     pub(crate) fn watch_reader(&self) -> JoinHandle<()> {
         let stream = self.0.clone();

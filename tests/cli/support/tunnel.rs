@@ -2,7 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
 
-use mirrornet_harness::{Net, Process, until};
+use mirrornet_harness::{Command, Net, Process, until};
 
 use crate::support::socket::Socket;
 
@@ -114,4 +114,17 @@ pub(crate) fn start_server(net: &Net, inbox: &str, upstream: SocketAddr, words: 
     let mut server = net.mirror("tunnel serve --as bob --allow alice").args(&flags).start();
     server.says("serving bob/");
     server
+}
+
+/// Starts bob's `tunnel serve` at `bob/sh`, which runs `script` for each connection.
+pub(crate) fn serve_script(net: &Net, words: &str, script: &str) -> Process {
+    let server = net.mirror("tunnel serve --as bob --inbox sh --allow alice").args(words);
+    let mut server = server.args("-- sh -c").arg(script).start();
+    server.says("serving bob/");
+    server
+}
+
+/// Alice's `tunnel stdio`, to one of bob's inboxes.
+pub(crate) fn stdio(net: &Net, inbox: &str) -> Command {
+    net.mirror(&format!("tunnel stdio --as alice --to bob/{inbox} {LONG_TIMEOUT}"))
 }

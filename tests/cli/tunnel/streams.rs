@@ -169,7 +169,7 @@ fn a_connection_past_the_limit_is_reset_until_others_close() {
     tunnel.listener.process.says("refusing connections: 1024 are open");
     let mut other = TunnelListener::start(&net, &format!("--as alice --to bob/web {LONG_TIMEOUT}"));
     other.connect().is_reset();
-    other.process.says("this agent has 1024 open");
+    other.process.says("this agent has as many open as it allows");
     tunnel.upstream.assert_not_called();
 
     let (clients, served): (Vec<_>, Vec<_>) = calls.into_iter().unzip();

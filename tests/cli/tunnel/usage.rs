@@ -56,6 +56,11 @@ fn a_mistake_on_the_command_line_is_named() {
         (serve, "--upstream 1 --allow alice,eve", "no agent named eve"),
         (serve, "--upstream localhost --allow alice", "a host and a port"),
         (serve, "--upstream 0 --allow alice", "port 0"),
+        (serve, "--allow alice", "--upstream"),
+        (serve, "--allow alice --upstream 1 -- cat", "cannot be used with"),
+        (serve, "--allow alice -- no-such-program", "cannot find an executable"),
+        (serve, "--allow alice --max-connections 0 -- cat", "1..=1024"),
+        ("tunnel stdio --as alice", "--to bob", "needs the server's --inbox"),
     ] {
         net.mirror(command).args(words).exits(2).says(complaint);
     }

@@ -33,7 +33,8 @@ use self::{
 };
 use crate::{
     bridge::{self, after_grace},
-    dialer::{SessionOpener, Unavailable},
+    dialer::SessionOpener,
+    error::ConnectionError,
     host::{HostPort, Hosts},
     socket::Socket,
     stream::Stream,
@@ -232,8 +233,8 @@ impl Forwarder<'_> {
             return Err(Refusal::new(StatusCode::FORBIDDEN, text));
         };
         self.dialers[address].open().await.map_err(|why| match why {
-            Unavailable::Silent(..) => Refusal::new(StatusCode::GATEWAY_TIMEOUT, why),
-            Unavailable::Refused(_) => Refusal::new(StatusCode::BAD_GATEWAY, why),
+            ConnectionError::Silent(_) => Refusal::new(StatusCode::GATEWAY_TIMEOUT, why),
+            _ => Refusal::new(StatusCode::BAD_GATEWAY, why),
         })
     }
 

@@ -163,7 +163,7 @@ fn wait_for_continue(request: &mut Request<ForwardedBody>) {
 impl UpstreamError {
     pub(super) fn no_response(stream: &Stream) -> Self {
         let closed = || "the upstream closed without a whole response".to_owned();
-        Self::NoResponse(stream.flow.why_reset().unwrap_or_else(closed))
+        Self::NoResponse(stream.flow.why_reset().map_or_else(closed, |why| why.to_string()))
     }
 }
 

@@ -1,11 +1,9 @@
 //! One run of the served command, for one message.
 
 use std::{
-    env,
-    ffi::{OsStr, OsString},
+    ffi::OsString,
     io,
-    os::unix::{ffi::OsStrExt, fs::PermissionsExt, process::ExitStatusExt},
-    path::Path,
+    os::unix::process::ExitStatusExt,
     process::{ExitStatus, Stdio},
     time::{Duration, Instant},
 };
@@ -19,12 +17,10 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    chunks::{self, Chunker, MAX_CHUNK},
-    environment,
-};
+use super::chunks::{self, Chunker, MAX_CHUNK};
 use crate::cli::{
-    failure::{Failure, Result},
+    environment,
+    failure::Result,
     log,
     options::guard::LabelOptions,
     process_group::{ProcessGroup, Sentinel},
@@ -201,16 +197,6 @@ impl Handler {
     }
 }
 
-/// Catches a misspelt program at the start, rather than when the first message comes.
-pub(crate) fn require_executable(program: &OsStr) -> Result {
-    if is_runnable(program) {
-        return Ok(());
-    }
-    let hint = "No shell reads the command. To use one, write: -- sh -c '...'";
-    let failure = Failure::usage(format_args!("cannot find an executable named {program:?}"));
-    Err(failure.notes(program.as_bytes().contains(&b' ').then_some(hint)))
-}
-
 /// Reads the next output of a stream's command, and says whether that is the last.
 async fn read_more(
     child: &mut Child,
@@ -251,16 +237,6 @@ fn is_termination(status: ExitStatus) -> bool {
     let signal = status.signal().or(status.code().map(|code| code - 128));
     let terminating = [Signal::HUP, Signal::INT, Signal::KILL, Signal::TERM];
     terminating.iter().any(|it| signal == Some(it.as_raw()))
-}
-
-fn is_runnable(program: &OsStr) -> bool {
-    let runs = |path: &Path| {
-        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    if program.as_bytes().contains(&b'/') {
-        return runs(program.as_ref());
-    }
-    env::var_os("PATH").is_none_or(|path| env::split_paths(&path).any(|d| runs(&d.join(program))))
 }
 
 /// A served command's standard input.

@@ -1,7 +1,6 @@
 //! `mirror serve`
 
 mod chunks;
-mod environment;
 mod handler;
 
 use std::{ffi::OsString, io, sync::OnceLock, time::Duration};
@@ -18,7 +17,7 @@ use crate::cli::{
         AgentOptions, GlobalOptions, MetricsOptions, duration,
         guard::{CheckOptions, IncomingOptions, LabelOptions},
     },
-    process_group::Sentinel,
+    process_group::{Sentinel, require_executable},
     stdio::Stream,
 };
 use crate::{Agent, GrantError, HandlerError, InboxOptions, Message, Name, Payload, ServeOptions};
@@ -106,7 +105,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationToken) -> Result {
-    handler::require_executable(&args.command[0])?;
+    require_executable(&args.command[0])?;
     let builder = args.metrics.add_to(args.agent.builder(global));
     let agent = agent::start(args.checks.add_to(builder).timeout(Duration::MAX), &stop).await?;
     let inbox_options = args.inbox_options();

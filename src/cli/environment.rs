@@ -1,14 +1,38 @@
-//! The variables that tell a served command about its message. Each is set or unset for every
-//! message, so that none is left over from the environment of `serve` itself.
+//! The variables that tell a served command about its message or its connection. Each is set or
+//! unset every time, so that none is left over from the environment of the server itself.
 
 use std::{ffi::OsString, os::unix::ffi::OsStringExt};
 
+use mirrornet_tunnel::Caller;
 use tokio::process::Command;
 
 use crate::cli::{options::guard::DERIVED_FROM_VARIABLE, output::json::HeadersJson, trace_context};
-use crate::{IdempotencyKey, Kind, Message};
+use crate::{Headers, IdempotencyKey, Kind, Message};
 
-pub(super) fn describe(message: &Message, command: &mut Command) {
+/// The variables that a message has, and a connection does not.
+const OF_MESSAGE: [&str; 7] = [
+    "MIRROR_ID",
+    "MIRROR_ATTEMPT",
+    "MIRROR_FORMAT",
+    "MIRROR_HEADERS",
+    "MIRROR_IDEMPOTENCY_KEY",
+    "MIRROR_KIND",
+    "MIRROR_FLAGS",
+];
+
+pub(crate) fn describe_caller(Caller { name, tier, to }: &Caller, command: &mut Command) {
+    command
+        .env("MIRROR_FROM", name.as_str())
+        .env("MIRROR_TO", to.to_string())
+        .env("MIRROR_TIER", tier.as_str())
+        .env(DERIVED_FROM_VARIABLE, format!("{tier}:connection from {name}"));
+    let of_trace = trace_context::variables(&Headers::default()).map(|(name, _)| name);
+    for name in OF_MESSAGE.into_iter().chain(of_trace) {
+        command.env_remove(name);
+    }
+}
+
+pub(crate) fn describe(message: &Message, command: &mut Command) {
     let tier = message.tier();
     let payload = message.payload();
     let flags: Vec<&str> = message.flags().iter().map(|flag| flag.check.as_str()).collect();

@@ -1,38 +1,56 @@
 //! `mirror tunnel`
 
-use std::{pin::pin, sync::Arc, time::Duration};
+mod program;
+mod stdio;
+
+use std::{ffi::OsString, pin::pin, sync::Arc, time::Duration};
 
 use mirrornet_topology::Topology;
 use mirrornet_tunnel::{
-    Destination, HostPort, Hosts, Listener, MIN_TIMEOUT, Mapping, Server, TunnelError,
-    TunnelOptions,
+    Destination, HostPort, Hosts, Listener, MAX_STREAMS, MIN_TIMEOUT, Mapping, Server, TunnelError,
+    TunnelOptions, Upstream, dial,
 };
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+use self::program::Program;
 use crate::cli::{
     agent, connectivity,
     failure::{Exit, Failure, Result},
     open_files,
-    options::{AgentOptions, GlobalOptions, MetricsOptions, duration_at_least},
+    options::{
+        AgentOptions, GlobalOptions, MetricsOptions, duration_at_least, guard::inherited_source,
+    },
+    process_group::require_executable,
 };
 use crate::{Address, Agent, Name, SendError};
+
+/// The most commands that run for one agent, unless `--max-connections` says otherwise.
+const DEFAULT_PROCESSES: usize = 16;
 
 const EXAMPLES: &str = "\
 Examples:
   mirror tunnel serve --as bob --inbox tools --allow alice --upstream 8000
   mirror tunnel listen --as alice --to bob/tools --listen 9000";
 
+const SERVE_USAGE: &str = "mirror tunnel serve [OPTIONS] --inbox <NAME> --allow <NAMES> \
+                           (--upstream <HOST:PORT> | -- <COMMAND>...)";
+
 const SERVE_EXAMPLES: &str = "\
 Examples:
-  mirror tunnel serve --as bob --inbox tools --allow alice --upstream 8000";
+  mirror tunnel serve --as bob --inbox tools --allow alice --upstream 8000
+  mirror tunnel serve --as bob --inbox tools --allow alice -- python3 tools.py";
 
 const LISTEN_EXAMPLES: &str = "\
 Examples:
   mirror tunnel listen --as alice --to bob/tools --listen 9000
   mirror tunnel listen --as alice --proxy localhost:8000=bob/tools --listen 3128";
 
-/// Carry TCP connections between two agents, through the relays
+const STDIO_EXAMPLES: &str = "\
+Examples:
+  mirror tunnel stdio --as alice --to bob/tools";
+
+/// Carry connections between two agents, through the relays
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
@@ -42,15 +60,19 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Let other agents reach a TCP server
-    #[command(after_help = SERVE_EXAMPLES)]
+    /// Let other agents reach a TCP server or a command
+    #[command(override_usage = SERVE_USAGE, after_help = SERVE_EXAMPLES)]
     Serve(ServeArgs),
     /// Accept TCP connections here, and carry them to another agent's `tunnel serve`
     #[command(after_help = LISTEN_EXAMPLES)]
     Listen(ListenArgs),
+    /// Carry one connection on standard input and output
+    #[command(after_help = STDIO_EXAMPLES)]
+    Stdio(StdioArgs),
 }
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("target").required(true))]
 struct ServeArgs {
     #[command(flatten)]
     end: EndOptions,
@@ -61,8 +83,24 @@ struct ServeArgs {
     #[arg(long, value_name = "NAMES", value_delimiter = ',', required = true)]
     allow: Vec<Name>,
     /// The server to connect them to. A port alone means 127.0.0.1
-    #[arg(long, value_name = "HOST:PORT")]
-    upstream: HostPort,
+    #[arg(long, value_name = "HOST:PORT", group = "target")]
+    upstream: Option<HostPort>,
+    /// How many each agent may have open [default: 1024, or 16 with a command]
+    #[arg(long, value_name = "N")]
+    #[arg(value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..=MAX_STREAMS as u64))]
+    max_connections: Option<usize>,
+    /// A program to run for each connection instead, after `--`
+    #[arg(last = true, group = "target")]
+    command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+struct StdioArgs {
+    #[command(flatten)]
+    end: EndOptions,
+    /// Carry the connection to this address
+    #[arg(long, value_name = "AGENT/INBOX")]
+    to: Address,
 }
 
 #[derive(clap::Args)]
@@ -95,27 +133,60 @@ struct EndOptions {
     metrics: MetricsOptions,
 }
 
+impl Args {
+    /// Whether it carries one connection, and then ends by itself.
+    pub(crate) fn is_stdio(&self) -> bool {
+        matches!(self.command, Command::Stdio(_))
+    }
+}
+
 pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationToken) -> Result {
     // The usual soft limit of 1,024 open files is short of a tunnel's own limit on connections.
     open_files::raise_limit();
     match args.command {
         Command::Serve(args) => serve(args, global, stop).await,
         Command::Listen(args) => listen(args, global, stop).await,
+        Command::Stdio(args) => connect(args, global, stop).await,
     }
 }
 
 async fn serve(args: ServeArgs, global: &GlobalOptions, stop: CancellationToken) -> Result {
-    let ServeArgs { end, inbox, allow, upstream } = args;
-    if upstream.port == 0 {
-        return Err(Failure::usage("--upstream cannot have port 0"));
+    match args.upstream.clone() {
+        Some(upstream) if upstream.port == 0 => {
+            Err(Failure::usage("--upstream cannot have port 0"))
+        }
+        Some(upstream) => serve_from(upstream, MAX_STREAMS, args, global, stop).await,
+        None => {
+            require_executable(&args.command[0])?;
+            let program =
+                Program { name: args.command[0].clone(), args: args.command[1..].to_vec() };
+            serve_from(program, DEFAULT_PROCESSES, args, global, stop).await
+        }
     }
+}
+
+async fn serve_from(
+    upstream: impl Upstream,
+    default_connections: usize,
+    args: ServeArgs,
+    global: &GlobalOptions,
+    stop: CancellationToken,
+) -> Result {
+    let ServeArgs { end, inbox, allow, max_connections, .. } = args;
+    let max_connections = max_connections.unwrap_or(default_connections);
     let agent = end.start_agent(global, &stop).await?;
     let topology = agent::topology(&agent);
     for peer in &allow {
         require_listed(&topology, peer).map_err(|failure| failure.at("--allow"))?;
     }
     allow.iter().try_for_each(|peer| require_permitted(&topology, agent.name(), peer))?;
-    let server = Server { inbox, allow, upstream, options: end.options(global, &topology)? };
+    let server = Server {
+        inbox,
+        allow,
+        upstream,
+        max_connections,
+        options: end.options(global, &topology)?,
+    };
     supervise(&agent, &stop, server.run(&agent, stop.clone())).await
 }
 
@@ -128,14 +199,7 @@ async fn listen(args: ListenArgs, global: &GlobalOptions, stop: CancellationToke
     };
     let agent = Arc::new(end.start_agent(global, &stop).await?);
     let topology = agent::topology(&agent);
-    for address in destination.addresses() {
-        require_listed(&topology, &address.agent)?;
-        require_permitted(&topology, agent.name(), &address.agent)?;
-        if address.inbox.is_none() {
-            let why = format!("{address} needs the server's --inbox, as in {address}/tools");
-            return Err(Failure::usage(why));
-        }
-    }
+    destination.addresses().into_iter().try_for_each(|to| require_server(&topology, &agent, to))?;
     let cannot_listen = |error| Failure::other(format!("cannot listen on {listen}: {error}"));
     let socket = TcpListener::bind(listen.to_string()).await.map_err(cannot_listen)?;
     let bound = socket.local_addr().map_err(cannot_listen)?;
@@ -148,18 +212,34 @@ async fn listen(args: ListenArgs, global: &GlobalOptions, stop: CancellationToke
     supervise(&agent, &stop, listener.run(agent.clone(), stop.clone())).await
 }
 
+async fn connect(args: StdioArgs, global: &GlobalOptions, stop: CancellationToken) -> Result {
+    let StdioArgs { end, to } = args;
+    stdio::require_output()?;
+    let source = inherited_source()?;
+    let builder = end.metrics.add_to(end.agent.builder(global)).timeout(end.timeout);
+    let agent = Arc::new(agent::start(builder, &stop).await?);
+    agent::wait_until_listed(&agent, std::slice::from_ref(&to)).await;
+    let topology = agent::topology(&agent);
+    require_server(&topology, &agent, &to)?;
+    let options = end.options(global, &topology)?;
+    let options = source.into_iter().fold(options, |it, (tier, name)| it.with_source(name, tier));
+    let carry = async |opened| stdio::carry(opened, &agent).await;
+    let carried = async {
+        let carried = dial(agent.clone(), to, options, &stop, carry).await?;
+        carried.unwrap_or_else(|| Err(Failure::other("interrupted, so the connection was reset")))
+    };
+    supervise(&agent, &stop, carried).await
+}
+
 /// Runs an end of a tunnel, stopping it if a majority of the relays turns the agent away.
 async fn supervise(
     agent: &Agent,
     stop: &CancellationToken,
-    end: impl Future<Output = Result<(), TunnelError>>,
+    end: impl Future<Output = Result<(), impl Into<Failure>>>,
 ) -> Result {
     let mut end = pin!(end);
     let result = tokio::select! {
-        result = &mut end => result.map_err(|error| match error {
-            TunnelError::Inbox(error) => Failure::from(error),
-            TunnelError::Send(error) => Failure::from(error),
-        }),
+        result = &mut end => result.map_err(Into::into),
         refusal = connectivity::watch_until_refused(agent) => {
             stop.cancel();
             end.await.ok();
@@ -167,6 +247,15 @@ async fn supervise(
         }
     };
     agent::close(agent, result).await
+}
+
+impl From<TunnelError> for Failure {
+    fn from(error: TunnelError) -> Self {
+        match error {
+            TunnelError::Inbox(error) => error.into(),
+            TunnelError::Send(error) => error.into(),
+        }
+    }
 }
 
 impl EndOptions {
@@ -179,6 +268,16 @@ impl EndOptions {
         let network = topology.deploy(global.allow_unsafe_topology)?.network().clone();
         Ok(TunnelOptions::new(network, self.timeout))
     }
+}
+
+fn require_server(topology: &Topology, agent: &Agent, address: &Address) -> Result {
+    require_listed(topology, &address.agent)?;
+    require_permitted(topology, agent.name(), &address.agent)?;
+    if address.inbox.is_none() {
+        let why = format!("{address} needs the server's --inbox, as in {address}/tools");
+        return Err(Failure::usage(why));
+    }
+    Ok(())
 }
 
 fn require_listed(topology: &Topology, name: &Name) -> Result {
