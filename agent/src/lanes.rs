@@ -2,9 +2,9 @@
 
 use std::{collections::HashMap, hash::Hash, sync::Arc};
 
+use antidote::Mutex;
 use mirrornet_common::Address;
 use mirrornet_sender::{Lane, LaneOptions, SendError};
-use parking_lot::Mutex;
 
 use crate::links::Roles;
 

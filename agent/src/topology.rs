@@ -3,11 +3,11 @@
 
 use std::sync::Arc;
 
+use antidote::Mutex;
 use mirrornet_common::{Name, RouteKind, SecretKey};
 use mirrornet_registry::{CurrentTopology, Keys, Registry};
 use mirrornet_topology::{Topology, TopologyError, keyfile::KeySource};
 use mirrornet_transport::can_dial;
-use parking_lot::Mutex;
 
 use crate::links::Links;
 

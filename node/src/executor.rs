@@ -7,13 +7,13 @@ use std::{
     time::Duration,
 };
 
+use antidote::Mutex;
 use napi::{
     Env, Status,
     bindgen_prelude::Object,
     threadsafe_function::{ThreadsafeFunction, ThreadsafeFunctionCallMode},
 };
 use napi_derive::napi;
-use parking_lot::Mutex;
 use tokio::{
     runtime::{Builder, Runtime},
     time::timeout,

@@ -2,8 +2,8 @@
 
 use std::{fmt::Debug, mem};
 
+use antidote::Mutex;
 use napi_derive::napi;
-use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tracing::{
     Event, Level, Subscriber,

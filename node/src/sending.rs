@@ -5,10 +5,10 @@ use std::{
     sync::{Arc, Weak},
 };
 
+use antidote::Mutex;
 use futures_util::FutureExt;
 use mirrornet::{LaneOptions, Wait};
 use napi_derive::napi;
-use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{

@@ -2,8 +2,8 @@
 
 use std::{pin::Pin, sync::Arc, task::Poll};
 
+use antidote::Mutex;
 use futures_util::FutureExt;
-use parking_lot::Mutex;
 use pyo3::{IntoPyObjectExt, exceptions::PyRuntimeError, prelude::*};
 
 use crate::{

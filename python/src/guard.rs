@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
+use antidote::Mutex;
 use mirrornet::{Candidate, Check, Headers, Held, IdempotencyKey, Verdict};
-use parking_lot::Mutex;
 use pyo3::prelude::*;
 use tokio::sync::{mpsc, oneshot};
 
@@ -37,7 +37,7 @@ impl CheckQueue {
             }
         });
         let check = Some(check.timeout(time_limit("check_timeout", timeout)?));
-        Ok(Self { check: check.into(), requests: Arc::new(requests.into()) })
+        Ok(Self { check: Mutex::new(check), requests: Arc::new(requests.into()) })
     }
 
     /// The next request whose time has not run out.

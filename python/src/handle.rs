@@ -10,8 +10,8 @@ use std::{
     time::Duration,
 };
 
+use antidote::Mutex;
 use mirrornet::{Context, InboxOptions, Name, Tier};
-use parking_lot::Mutex;
 use pyo3::prelude::*;
 use tokio::sync::SetOnce;
 use tokio_util::sync::DropGuard;

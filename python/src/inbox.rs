@@ -6,9 +6,9 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use antidote::Mutex;
 use futures_util::FutureExt;
 use mirrornet::{Dispatcher, End, InboxError, Name, Notice, SendError, ServeOptions};
-use parking_lot::Mutex;
 use pyo3::{
     exceptions::{PyException, PyGeneratorExit},
     prelude::*,

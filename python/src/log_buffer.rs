@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use parking_lot::Mutex;
+use antidote::Mutex;
 use tokio::sync::Notify;
 use tracing::Level;
 

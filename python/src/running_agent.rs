@@ -8,9 +8,9 @@ use std::{
     time::Duration,
 };
 
+use antidote::Mutex;
 use mirrornet::CloseError;
 use mirrornet_agent::{AgentExt, Ending};
-use parking_lot::Mutex;
 use pyo3::prelude::*;
 use tokio::{sync::SetOnce, time::timeout};
 use tokio_util::{

@@ -5,12 +5,12 @@ use std::{
     task::{Poll, Wake},
 };
 
+use antidote::Mutex;
 use futures_util::{
     StreamExt, TryFutureExt,
     stream::{BoxStream, try_unfold},
 };
 use mirrornet::{Payload, RequestOptions};
-use parking_lot::Mutex;
 use pyo3::prelude::*;
 
 use crate::{

@@ -8,7 +8,7 @@ use std::{
     task::{Context, Poll, Wake, Waker},
 };
 
-use parking_lot::Mutex;
+use antidote::Mutex;
 use pyo3::prelude::*;
 
 /// The waker of one call or stream, which passes each wake on to those that watch it.

@@ -6,13 +6,13 @@ use std::{
     time::{Duration, Instant},
 };
 
+use antidote::Mutex;
 use mirrornet_common::{Frame, Name, Now, frame::Encoded};
 use mirrornet_metrics::{Page, Source};
 use mirrornet_store::Store;
 use mirrornet_transport::{
     AdmissionRules, Alarm, ConnId, ConnectionHandler, ConnectionStats, Flow, Listener, now,
 };
-use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
     task::spawn_blocking,

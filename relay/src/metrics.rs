@@ -6,10 +6,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use antidote::Mutex;
 use mirrornet_common::{Network, frame::Code};
 use mirrornet_metrics::{Histogram, Page, catalog};
 use mirrornet_transport::{ConnectionCounts, Via};
-use parking_lot::Mutex;
 
 use crate::quota::Usage;
 

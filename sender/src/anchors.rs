@@ -12,11 +12,11 @@ use std::{
     path::PathBuf,
 };
 
+use antidote::Mutex;
 use bytes::BufMut;
 use mirrornet_common::{
     Address, AddressExt, LaneId, Malformed, Predecessor, Timestamp, wire::Reader,
 };
-use parking_lot::Mutex;
 
 const VERSION: u8 = 1;
 const RECORD_LEN: usize = 37;

@@ -9,12 +9,12 @@ mod unread;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
+use antidote::Mutex;
 use mirrornet_common::{
     Address, Arrival, CallHeader, Content, Frame, Home, Keyring, LaneId, LaneKey, MessageId, Name,
     Network, Now, PublicKey, Tick, Timestamp,
 };
 use mirrornet_transport::{Alarm, LinkHandler, LinkWaker, Outage, now};
-use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, futures::Notified},
     time::sleep,

@@ -6,11 +6,11 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use antidote::Mutex;
 use mirrornet_common::{Content, Printable};
 use mirrornet_receiver::InboxError;
 use mirrornet_sender::{Observer, SendError};
 use mirrornet_transport::now;
-use parking_lot::Mutex;
 use tokio::{runtime::Handle, time::timeout};
 use tokio_util::{
     sync::CancellationToken,

@@ -2,9 +2,9 @@
 
 use std::{collections::HashSet, sync::OnceLock, time::Duration};
 
+use antidote::Mutex;
 use mirrornet_common::{Address, MessageId};
 use mirrornet_topology::wording;
-use parking_lot::Mutex;
 use tokio::{sync::Notify, time::timeout};
 use tokio_util::sync::CancellationToken;
 

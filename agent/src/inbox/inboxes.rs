@@ -5,11 +5,11 @@ use std::{
     sync::{Arc, Weak},
 };
 
+use antidote::Mutex;
 use futures_util::future::join_all;
 use mirrornet_common::{Address, Name};
 use mirrornet_guard::Guard;
 use mirrornet_receiver::InboxError;
-use parking_lot::Mutex;
 
 use super::{consumer::Consumer, guarded::GuardedInbox, handle::Inbox, options::InboxOptions};
 use crate::{calls::lanes::CallLanes, message::Message, pool::membership::Membership};

@@ -12,10 +12,10 @@ use std::{
     time::{Duration, Instant},
 };
 
+use antidote::Mutex;
 use mirrornet_common::Network;
 use mirrornet_guard::Decision;
 use mirrornet_receiver::InboxError;
-use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
     sync::Notify,

@@ -7,11 +7,11 @@ use std::{
     time::Duration,
 };
 
+use antidote::Mutex;
 use mirrornet_common::{Name, Network, PublicKey, Route, SoftwareClaim, Timestamp};
 use mirrornet_registry::{Keys, Registry};
 use mirrornet_topology::{Deployment, RouteSet};
 use mirrornet_transport::{Credentials, LinkPool, LinkWaker, now};
-use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
     time::{sleep, timeout},

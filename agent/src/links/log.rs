@@ -2,9 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use antidote::Mutex;
 use mirrornet_common::{Name, Network, PublicKey, Tick};
 use mirrornet_transport::{Cause, Outage, now};
-use parking_lot::Mutex;
 
 /// The least time between two logged outages of one relay, which chooses how often it has one.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);

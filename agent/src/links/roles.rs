@@ -2,10 +2,10 @@
 
 use std::{path::Path, sync::Arc};
 
+use antidote::Mutex;
 use mirrornet_common::{Address, Frame, Keyring, Name, Network, PublicKey, Timestamp};
 use mirrornet_sender::{Lane, LaneExt, LaneOptions, SendError};
 use mirrornet_transport::{LinkHandler, LinkWaker, Outage};
-use parking_lot::Mutex;
 
 use super::log::LinkLog;
 

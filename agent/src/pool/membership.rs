@@ -15,10 +15,10 @@ use std::{
     time::Duration,
 };
 
+use antidote::Mutex;
 use mirrornet_common::{Arrival, MessageId, Name, Now, Verdict};
 use mirrornet_receiver::{Inbox, InboxError, PendingCommit, Receiver};
 use mirrornet_transport::{Alarm, now};
-use parking_lot::Mutex;
 use tokio::{
     runtime::Handle,
     sync::{Notify, mpsc, watch},

@@ -7,9 +7,9 @@ use std::{
     time::Duration,
 };
 
+use antidote::Mutex;
 use mirrornet_common::{Address, Arrival, CallHeader, IdempotencyKey, MessageId, Name};
 use mirrornet_receiver::{InboxError, ReceiveOptions};
-use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 

@@ -6,11 +6,11 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use antidote::Mutex;
 use mirrornet_common::{
     Address, Arrival, CallHeader, Content, Payload, Position, Timestamp, protection::Permit,
 };
 use mirrornet_sender::{LaneExt, Observer, SendError, Sent};
-use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::joined::Joined;

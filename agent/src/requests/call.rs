@@ -7,12 +7,12 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use antidote::Mutex;
 use mirrornet_common::{
     Address, Arrival, CallHeader, Content, IdempotencyKey, MessageId, Payload, Position, Timestamp,
     call::REPEATED,
 };
 use mirrornet_sender::{Observer, SendError};
-use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 

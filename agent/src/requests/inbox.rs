@@ -5,10 +5,10 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
+use antidote::Mutex;
 use mirrornet_common::{Arrival, Content, MessageId};
 use mirrornet_guard::Guard;
 use mirrornet_sender::SendError;
-use parking_lot::Mutex;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::call::{Call, CallEnd};

@@ -12,10 +12,10 @@ use std::{
     time::Duration,
 };
 
+use antidote::Mutex;
 use mirrornet_common::{Address, Arrival, CallHeader, Content, IdempotencyKey, Name, Position};
 use mirrornet_guard::Guard;
 use mirrornet_sender::{Observer, SendError};
-use parking_lot::Mutex;
 use tokio::{
     sync::OwnedMutexGuard,
     time::{Instant, sleep, sleep_until},

@@ -6,8 +6,8 @@ use std::{
     time::Duration,
 };
 
+use antidote::Mutex;
 use mirrornet_common::{Body, Name, Network, Protection, Receipt, RoundId, Share, Timestamp, Vote};
-use parking_lot::Mutex;
 
 use crate::{
     attack::Forgery,

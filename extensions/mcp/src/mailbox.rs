@@ -2,11 +2,11 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 
+use antidote::Mutex;
 use mirrornet_agent::{
     Agent, AgentExt, Inbox, InboxOptions, Message, RequestError, RequestOptions, SendError,
 };
 use mirrornet_common::{Address, MessageId, Name, Payload, labels::Tier};
-use parking_lot::Mutex;
 use rmcp::model::RequestId;
 use tokio::time::timeout;
 

@@ -8,8 +8,8 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use antidote::Mutex;
 use mirrornet_agent::{Agent, Inbox, InboxExt, InboxOptions, Message};
-use parking_lot::Mutex;
 use rmcp::model::RequestId;
 use tokio::time::{Instant, sleep, timeout};
 

@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, fmt::Display, io, time::Duration};
 
+use antidote::Mutex;
 use async_nats::{Client, HeaderMap, Message, Subscriber};
 use futures_util::{StreamExt, stream::Select};
 use mirrornet_common::{
@@ -12,7 +13,6 @@ use mirrornet_common::{
 use mirrornet_transport::{
     Cause, ConnectionInfo, Dialer, DialerRegistration, Link, Outage, Via, cannot_renew, now,
 };
-use parking_lot::Mutex;
 use tokio::{
     sync::Notify,
     time::{Instant, MissedTickBehavior, interval, timeout},

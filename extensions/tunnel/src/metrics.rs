@@ -2,9 +2,9 @@
 
 use std::{io, sync::Arc};
 
+use antidote::Mutex;
 use mirrornet_agent::{Agent, AgentExt};
 use mirrornet_metrics::{Page, Source, catalog};
-use parking_lot::Mutex;
 
 #[derive(Default)]
 pub(crate) struct ConnectionMetrics(Mutex<Counts>);

@@ -9,9 +9,9 @@ use std::{
     time::Duration,
 };
 
+use antidote::Mutex;
 use mirrornet_agent::{Agent, Inbox, InboxError, InboxOptions, Lane, SendError};
 use mirrornet_common::{Address, Malformed, Name};
-use parking_lot::Mutex;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot},
     time::{Instant, sleep, sleep_until},

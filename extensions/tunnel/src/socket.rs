@@ -8,8 +8,8 @@ use std::{
     time::Duration,
 };
 
+use antidote::Mutex;
 use bytes::BufMut;
-use parking_lot::Mutex;
 use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     io::{AsyncRead, AsyncWrite, Interest, ReadBuf},

@@ -10,12 +10,12 @@ use std::{
     sync::Arc,
 };
 
+use antidote::Mutex;
 use mirrornet_common::{
     Digest, Format, Name, Payload,
     labels::Kind,
     policy::{Contract, Rules},
 };
-use parking_lot::Mutex;
 
 use self::schema::Schema;
 pub use self::{error::SchemaError, schema::schema_digest};

@@ -6,8 +6,8 @@ use std::{
     time::SystemTime,
 };
 
+use antidote::Mutex;
 use mirrornet_common::{Address, MessageId};
-use parking_lot::Mutex;
 
 use super::directory::{Lock, QuarantineDir, QuarantineError};
 use crate::{blocking::run_blocking, incoming::Incoming};

@@ -12,12 +12,12 @@ mod turns;
 
 use std::{collections::BTreeMap, mem, path::PathBuf, sync::Arc, time::Duration};
 
+use antidote::Mutex;
 use mirrornet_common::{
     Address, AddressExt, Frame, Keyring, MAX_INBOXES, Name, Network, PublicKey, RelayIndex,
     RelaySet,
 };
 use mirrornet_transport::{LinkHandler, LinkWaker, Outage};
-use parking_lot::Mutex;
 use tokio::time::timeout;
 
 pub use self::{

@@ -2,9 +2,9 @@
 
 use std::{mem, path::PathBuf, sync::Arc, time::Duration};
 
+use antidote::Mutex;
 use mirrornet_common::{Address, Arrival, Flags, Frame, Now, RelayIndex, RelaySet, Tick, Verdict};
 use mirrornet_transport::{Alarm, now};
-use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
     task::spawn_blocking,

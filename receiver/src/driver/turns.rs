@@ -2,9 +2,9 @@
 
 use std::{collections::VecDeque, sync::Arc};
 
+use antidote::Mutex;
 use mirrornet_common::{Name, Network, RelayIndex, RelaySet};
 use mirrornet_transport::LinkWaker;
-use parking_lot::Mutex;
 
 /// For each relay, the names of the inboxes that have frames for it. They send one frame in turn.
 #[derive(Debug)]

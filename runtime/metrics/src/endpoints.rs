@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use antidote::Mutex;
 use hyper::{
     Method, Response, StatusCode,
     header::{ALLOW, CONTENT_TYPE, HeaderValue},
 };
 use mirrornet_common::Name;
-use parking_lot::Mutex;
 use prometheus_client::encoding::prometheus_text;
 use tokio::{sync::Mutex as AsyncMutex, task::spawn_blocking};
 

@@ -11,11 +11,11 @@ use std::{
     time::Duration,
 };
 
+use antidote::Mutex;
 use mirrornet_common::{Digest, Manifest, Name, PublicKey, Revision, Timestamp};
 use mirrornet_metrics::{Page, Source, catalog};
 use mirrornet_topology::{Topology, TopologyError, file_error, path};
 use mirrornet_transport::{RevisionExchange, TopologySource, Wake, now};
-use parking_lot::Mutex;
 use tokio::{
     sync::{Semaphore, watch},
     task::spawn_blocking,

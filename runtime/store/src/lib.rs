@@ -14,8 +14,8 @@ mod writer;
 
 use std::path::{Path, PathBuf};
 
+use antidote::{Mutex, RwLock, RwLockReadGuard};
 use bytes::Bytes;
-use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use rusqlite::Connection;
 use zeroize::Zeroizing;
 
@@ -52,11 +52,11 @@ impl Store {
             let directory = Directory::open(&dir, |path| schema::create(path, kind, owner))?;
             let writer = Writer::open(directory, kind, owner)?;
             let keys = match kind {
-                StoreKind::Mailboxes => Some(RecordKeys::open(&dir, writer.db())?.into()),
+                StoreKind::Mailboxes => Some(RwLock::new(RecordKeys::open(&dir, writer.db())?)),
                 StoreKind::Ledger => None,
             };
             writer.checkpoint_on_close()?;
-            Ok(Store { dir, kind, keys, readers: Mutex::default(), writer: writer.into() })
+            Ok(Store { dir, kind, keys, readers: Mutex::default(), writer: Mutex::new(writer) })
         };
         open().map_err(|fault: StoreFault| fault.at(dir))
     }

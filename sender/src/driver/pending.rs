@@ -6,8 +6,8 @@ use std::{
     task::{Context, Poll, ready},
 };
 
+use antidote::Mutex;
 use mirrornet_common::MessageId;
-use parking_lot::Mutex;
 use tokio::{sync::oneshot, task::coop::unconstrained};
 
 use super::unread::UnreadFailure;

@@ -9,8 +9,8 @@ use std::{
     },
 };
 
+use antidote::Mutex;
 use mirrornet_common::Address;
-use parking_lot::Mutex;
 
 use crate::outcome::{SendError, Unsent};
 

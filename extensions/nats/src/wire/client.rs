@@ -6,8 +6,8 @@
 
 use std::{io, net::Ipv4Addr, sync::Arc, time::Duration};
 
+use antidote::Mutex;
 use async_nats::{Auth, AuthError, Client, ConnectOptions, Message};
-use parking_lot::Mutex;
 use tokio::{
     io::{AsyncRead, AsyncWrite, AsyncWriteExt, BufReader, BufWriter, copy_buf, split},
     net::{TcpListener, TcpStream},

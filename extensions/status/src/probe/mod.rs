@@ -12,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use antidote::Mutex;
 use mirrornet_common::{
     Frame, Name, Network, PublicKey, Quorum, Route, SoftwareClaim, Tick, Timestamp,
     frame::backlog::{Histogram, REPORTS_BACKLOG},
@@ -21,7 +22,6 @@ use mirrornet_transport::{
     Cause, ConnectionInfo, Credentials, LinkHandler, LinkPool, LinkState, LinkWaker, Outage,
     TopologySource, Via, now,
 };
-use parking_lot::Mutex;
 use tokio::{sync::Notify, time::sleep};
 
 use self::{

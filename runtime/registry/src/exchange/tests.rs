@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use antidote::Mutex;
 use mirrornet_common::{NetworkId, SecretKey, Timestamp};
-use parking_lot::Mutex;
 use tokio::{sync::Notify, time::timeout};
 
 use super::*;

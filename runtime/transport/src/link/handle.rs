@@ -9,10 +9,10 @@ use std::{
     time::Duration,
 };
 
+use antidote::Mutex;
 use mirrornet_common::{
     Frame, Network, Route, SecretKey, SoftwareClaim, Tick, Timestamp, frame::Code,
 };
-use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep, sleep_until},

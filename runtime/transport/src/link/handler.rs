@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use antidote::Mutex;
 use mirrornet_common::{Frame, PublicKey, Timestamp, frame::Hello};
-use parking_lot::RwLock;
 use tokio::sync::Notify;
 
 use crate::outage::Outage;
@@ -46,21 +46,21 @@ pub const FIRST_PING: u64 = 3;
 
 /// Tells links that their handler has frames for them.
 #[derive(Clone, Debug, Default)]
-pub struct LinkWaker(Arc<RwLock<BTreeMap<PublicKey, Arc<Notify>>>>);
+pub struct LinkWaker(Arc<Mutex<BTreeMap<PublicKey, Arc<Notify>>>>);
 
 impl LinkWaker {
     /// Makes the link to each of these relays call `poll_frame` again, as soon as it can take more.
     pub fn wake(&self, relays: impl IntoIterator<Item = PublicKey>) {
         for relay in relays {
-            self.0.read().get(&relay).inspect(|wake| wake.notify_one());
+            self.0.lock().get(&relay).inspect(|wake| wake.notify_one());
         }
     }
 
     pub(super) fn register(&self, relay: PublicKey) -> Arc<Notify> {
-        self.0.write().entry(relay).or_default().clone()
+        self.0.lock().entry(relay).or_default().clone()
     }
 
     pub(super) fn unregister(&self, relay: PublicKey) {
-        self.0.write().remove(&relay);
+        self.0.lock().remove(&relay);
     }
 }

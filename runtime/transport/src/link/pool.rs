@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use antidote::Mutex;
 use mirrornet_common::{Network, PublicKey, Route, SecretKey, SoftwareClaim, Timestamp};
-use parking_lot::Mutex;
 use tokio::{runtime::Handle, sync::watch, task::AbortHandle, time};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 

@@ -10,8 +10,8 @@ use std::{
     time::Instant,
 };
 
+use antidote::Mutex;
 use mirrornet_common::SecretKey;
-use parking_lot::Mutex;
 use quinn_proto::{ClientConfig, ConnectionError};
 use tokio::time::sleep_until;
 

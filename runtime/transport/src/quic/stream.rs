@@ -9,9 +9,9 @@ use std::{
     time::{Duration, Instant},
 };
 
+use antidote::Mutex;
 use bytes::Bytes;
 use mirrornet_common::PublicKey;
-use parking_lot::Mutex;
 use quinn_proto::{ConnectionError, Dir, ReadError, StreamId, WriteError};
 use rustls::pki_types::CertificateDer;
 

@@ -2,11 +2,11 @@
 
 use std::{collections::HashMap, future::pending, sync::Arc};
 
+use antidote::Mutex;
 use mirrornet_common::{
     Name, PublicKey, SoftwareClaim,
     frame::{Code, Hello, Reason},
 };
-use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::{handler::ConnId, rules::AdmissionRules};

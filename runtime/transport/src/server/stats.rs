@@ -9,8 +9,8 @@ use std::{
     time::Duration,
 };
 
+use antidote::Mutex;
 use mirrornet_common::{Tick, frame::Code};
-use parking_lot::Mutex;
 
 use crate::{clock::now, connection_info::Via};
 

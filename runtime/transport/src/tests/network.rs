@@ -4,8 +4,8 @@ use std::{
     sync::{Arc, mpsc},
 };
 
+use antidote::Mutex;
 use mirrornet_harness::{Proxy, ProxyOptions, ReservedAddress};
-use parking_lot::Mutex;
 
 use super::support::*;
 use crate::{Cause, LinkState, Outage, settings::Settings};

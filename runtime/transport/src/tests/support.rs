@@ -10,6 +10,7 @@ use std::{
     time::Duration,
 };
 
+use antidote::Mutex;
 use bytes::Bytes;
 use mirrornet_common::{
     Body, Digest, Flags, Frame, HeaderFields, LaneId, LaneKey, Name, Network, PublicKey,
@@ -19,7 +20,6 @@ use mirrornet_common::{
         revision::{Introduction, RevisionFrame},
     },
 };
-use parking_lot::Mutex;
 use tokio::{sync::Notify, task::JoinHandle, time::timeout};
 use tokio_util::sync::CancellationToken;
 
