@@ -24,6 +24,7 @@ const DECLINED: &str = "it was read, and will not be answered";
 pub(crate) struct Mailbox {
     pub agent: Arc<Agent>,
     pub reader: Reader,
+    has_checks: bool,
     /// The least trusted thing that the model has been shown. All that it writes may follow from that.
     source: Mutex<Option<(Tier, String)>>,
     /// The latest answers that did not fit one result.
@@ -34,11 +35,13 @@ impl Mailbox {
     pub(crate) fn new(
         agent: Arc<Agent>,
         inbox: InboxOptions,
+        has_checks: bool,
         source: Option<(Tier, String)>,
     ) -> Self {
         Self {
             reader: Reader::new(agent.clone(), inbox),
             agent,
+            has_checks,
             source: Mutex::new(source),
             long_answers: Mutex::default(),
         }
@@ -146,7 +149,7 @@ impl Mailbox {
             .into(),
         );
         if has_more {
-            parts.push("More mail is waiting. Call `read` again.".into());
+            parts.push("More mail may be waiting. Call `read` again.".into());
         }
         if !earlier.is_empty() {
             parts.push(format!(
@@ -219,6 +222,10 @@ impl Mailbox {
 
     fn explain(&self, error: &SendError, to: &Address) -> String {
         match error {
+            SendError::Rejected(_) if self.has_checks => {
+                tracing::warn!("a message to {to} failed: {error}");
+                format!("{to} rejected it. Its reason has passed no check, so only the log has it.")
+            }
             SendError::Rejected(why) => self.quote(to, "rejected it", why),
             error => advice::unsent(error, to),
         }

@@ -45,7 +45,7 @@ struct Taken {
 /// What one `read` shows.
 pub(crate) struct Batch {
     pub new: Vec<Message>,
-    /// Whether further new messages are waiting.
+    /// Whether further new messages may be waiting.
     pub has_more: bool,
     /// The ids of those that were shown before.
     pub earlier: Vec<String>,
@@ -63,6 +63,7 @@ impl Reader {
     pub(crate) async fn next(&self, wait: Duration, call: RequestId) -> Outcome<Batch> {
         let inbox = self.open().await?;
         let began = Instant::now();
+        let mut first_came_at = None;
         loop {
             let is_connected = self.is_connected().await;
             while self.count_new() <= BATCH && !self.is_full() && self.take_ready(&inbox)? {}
@@ -75,11 +76,13 @@ impl Reader {
                     return Err(self.explain_delay(&inbox).await);
                 }
                 0 => false,
-                1..=BATCH => has_all || waited >= GATHER,
+                1..=BATCH => {
+                    has_all || first_came_at.get_or_insert_with(Instant::now).elapsed() >= GATHER
+                }
                 _ => true,
             };
             if is_ready {
-                return Ok(self.show(call));
+                return Ok(self.show(call, has_all));
             }
             self.take_next(&inbox).await?;
         }
@@ -187,9 +190,10 @@ impl Reader {
     }
 
     /// Picks the oldest new messages that fit one result, and notes that `call` has shown them.
-    fn show(&self, call: RequestId) -> Batch {
+    fn show(&self, call: RequestId, has_all: bool) -> Batch {
         let is_full = self.is_full();
-        let mut batch = Batch { new: Vec::new(), has_more: false, earlier: Vec::new(), is_full };
+        let has_more = !has_all && !is_full;
+        let mut batch = Batch { new: Vec::new(), has_more, earlier: Vec::new(), is_full };
         let mut size = 0;
         for taken in self.taken.lock().iter_mut() {
             if taken.shown_by.is_some() {

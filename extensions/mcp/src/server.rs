@@ -34,6 +34,8 @@ pub struct Server {
     pub agent: Arc<Agent>,
     /// The inbox that it reads.
     pub inbox: InboxOptions,
+    /// Whether the agent has been given checks, which never see the reason for a rejection.
+    pub has_checks: bool,
     /// A source to declare for all that it sends.
     pub source: Option<(Tier, String)>,
 }
@@ -50,7 +52,7 @@ impl Server {
         input: impl AsyncRead + Send + Unpin + 'static,
         output: impl AsyncWrite + Send + Unpin + 'static,
     ) -> Result<(), HandshakeError> {
-        let mailbox = Arc::new(Mailbox::new(self.agent, self.inbox, self.source));
+        let mailbox = Arc::new(Mailbox::new(self.agent, self.inbox, self.has_checks, self.source));
         let handler = Handler { mailbox: mailbox.clone(), calls: Semaphore::new(MAX_CALLS) };
         let transport = AsyncRwTransport::new_server(input, output).with_max_line_length(MAX_LINE);
         let stop = CancellationToken::new();

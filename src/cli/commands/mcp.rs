@@ -45,7 +45,8 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
     let builder = args.checks.add_to(args.agent.builder(global));
     let agent = Arc::new(agent::start(builder, &stop).await?);
     let inbox = args.inbox.into_iter().fold(InboxOptions::default(), InboxOptions::name);
-    let server = Server { agent: agent.clone(), inbox, source };
+    let server =
+        Server { agent: agent.clone(), inbox, has_checks: !args.checks.is_empty(), source };
     let (requests, input) = duplex(BUFFER);
     let (output, responses) = duplex(BUFFER);
     let serving = async { server.run(input, output).await.map_err(Failure::other) };

@@ -111,6 +111,10 @@ pub(crate) struct CheckOptions {
 }
 
 impl CheckOptions {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.checks.is_empty()
+    }
+
     pub(crate) fn add_to(&self, builder: AgentBuilder) -> AgentBuilder {
         let checks = self.checks.iter().map(|check| check.clone().timeout(self.check_timeout));
         checks.fold(builder, AgentBuilder::check)

@@ -49,6 +49,14 @@ fn what_the_guard_stops_is_never_shown_and_a_release_is() {
 }
 
 #[test]
+fn a_model_that_has_checks_is_not_shown_the_reason_for_a_rejection() {
+    let net = Net::new(3).started();
+    let _carol = net.mirror("serve --as carol --allow alice -- cat").start();
+    let mut host = Host::of(&net, "bob --check judge=cat");
+    host.fails("ask", json!({"to": "carol", "text": "x"}), "only the log has it");
+}
+
+#[test]
 fn what_a_model_sends_has_the_lowest_tier_that_it_has_been_shown() {
     let net = Net::new(3);
     net.add_to_entry("alice", "tier = 'sandboxed'");

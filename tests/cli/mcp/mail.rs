@@ -64,7 +64,7 @@ fn a_backlog_comes_ten_at_a_time_and_stops_at_a_hundred_unacknowledged() {
         assert!((1..=10).contains(&ids(&result).len()), "{result}");
         all += &format!("{result}\n");
     }
-    assert!(all.contains("More mail is waiting"));
+    assert!(all.contains("More mail may be waiting"));
     assert!(host.read().starts_with("No new mail can be shown until you acknowledge"));
     host.call("acknowledge", json!({"ids": ids(&all)}));
     all += &host.read();
