@@ -33,7 +33,8 @@ class RemoteNode(Runnable[Any, Any]):
     `types` lists the dataclasses, pydantic models and enums in the state and the context. `timeout`
     is the seconds to wait for the update, or for an event before it. Each message that the node
     adds or changes bears `name`, which defaults to the inbox's, and is no system message. With
-    `verbatim` the node may speak as anyone. With `share_context=False` it is sent no context.
+    `verbatim` the node may speak as anyone. With `share_context` it is sent the runtime's context,
+    and a `ToolNode` that is sent only its calls can read the graph's state.
     """
 
     def __init__(
@@ -45,7 +46,7 @@ class RemoteNode(Runnable[Any, Any]):
         types: Iterable[type] = (),
         timeout: float | None = TIMEOUT,
         verbatim: bool = False,
-        share_context: bool = True,
+        share_context: bool = False,
     ) -> None:
         self._caller = Caller(link, to, "langgraph", timeout)
         self._codec = new_codec(types)

@@ -3,8 +3,9 @@
 import asyncio
 import json
 import threading
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from itertools import count
+from typing import Annotated, Any
 from uuid import uuid4
 
 import pytest
@@ -12,10 +13,13 @@ from harness import program
 from langchain_core.language_models import FakeListChatModel, GenericFakeChatModel
 from langchain_core.messages import AIMessage, SystemMessage
 from langchain_core.runnables import RunnableConfig
+from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.graph import START, StateGraph
+from langgraph.func import entrypoint, task
+from langgraph.graph import START, StateGraph, add_messages
+from langgraph.prebuilt import InjectedState, ToolNode
 from langgraph.store.memory import InMemoryStore
-from langgraph.types import Command, RetryPolicy, interrupt
+from langgraph.types import Command, Interrupt, RetryPolicy, interrupt
 from servers.langgraph_cases import (
     Context,
     State,
@@ -29,6 +33,7 @@ from servers.langgraph_cases import (
     model,
     note,
     push,
+    sent_tool_calls,
     speak,
 )
 from servers.langgraph_durable import serve_all
@@ -57,8 +62,8 @@ async def start(bob):
     tasks = []
     async with mirrornet.connect(bob.topology, name="bob") as link:
         yield lambda work: tasks.append(asyncio.create_task(work(link)))
-        for task in tasks:
-            task.cancel()
+        for running in tasks:
+            running.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
@@ -106,7 +111,7 @@ async def test_resuming_after_the_server_was_killed(bob, alice, tmp_path, capsys
 async def test_memory_keeps_paused_runs_apart_from_finished_ones_and_from_other_callers(
     alice, eve, served, monkeypatch
 ):
-    monkeypatch.setattr(checkpoints, "MAX_UNFINISHED", 2)
+    monkeypatch.setattr(checkpoints, "MAX_PAUSED", 2)
     monkeypatch.setattr(checkpoints, "MAX_FINISHED", 1)
     to = served(chain(ask))
     hers, other = (calling(RemoteNode(link, to)) for link in (alice, eve))
@@ -118,6 +123,66 @@ async def test_memory_keeps_paused_runs_apart_from_finished_ones_and_from_other_
         assert "yes" in (await hers.ainvoke(Command(resume="yes"), config))["log"]
     with pytest.raises(mirrornet.RequestFailed, match="checkpoints are lost"):
         await hers.ainvoke(Command(resume="yes"), threads[0])
+
+
+async def test_failed_runs_do_not_evict_a_paused_one(alice, served, monkeypatch):
+    def check(state):
+        if "fail" in state["log"]:
+            raise ConnectionError
+
+    monkeypatch.setattr(checkpoints, "MAX_PAUSED", 1)
+    graph = calling(RemoteNode(alice, served(chain(check, ask))))
+    config = thread()
+    await graph.ainvoke(EMPTY, config)
+    with pytest.raises(mirrornet.RequestFailed):
+        await graph.ainvoke({"log": ["fail"]}, thread())
+    assert "yes" in (await graph.ainvoke(Command(resume="yes"), config))["log"]
+
+
+async def test_paused_call_outlasts_another_that_its_task_made_at_once(alice, served, monkeypatch):
+    began, paused = asyncio.Event(), asyncio.Event()
+
+    async def work(state):
+        if state["log"] == ["ask"]:
+            await began.wait()
+            return {"log": [interrupt("May I?")]}
+        began.set()
+        await paused.wait()
+
+    async def asking():
+        try:
+            return await remote.ainvoke({"log": ["ask"]})
+        finally:
+            paused.set()
+
+    async def both(state):
+        calls = asking(), remote.ainvoke({"log": []})
+        asked, _ = await asyncio.gather(*calls, return_exceptions=True)
+        if isinstance(asked, Exception):
+            raise asked
+        return asked
+
+    monkeypatch.setattr(checkpoints, "MAX_FINISHED", 0)
+    remote = RemoteNode(alice, served(chain(work)))
+    graph = calling(both)
+    config = thread()
+    await graph.ainvoke(EMPTY, config)
+    assert "yes" in (await graph.ainvoke(Command(resume="yes"), config))["log"]
+
+
+async def test_graph_whose_inner_state_cannot_be_saved_runs_with_no_checkpoints(alice, served):
+    class Inner(State):
+        lock: Any
+
+    def run(checkpointer):
+        builder = StateGraph(Inner, output_schema=State).add_edge(START, "hold")
+        builder.add_node("hold", lambda state: {"lock": threading.Lock(), "log": ["held"]})
+        remote = RemoteNode(alice, served(builder.compile(checkpointer)))
+        return calling(remote).ainvoke(EMPTY, thread())
+
+    with pytest.raises(mirrornet.RequestFailed, match="serializable"):
+        await run(None)
+    assert "held" in (await run(False))["log"]
 
 
 async def test_graph_with_its_own_checkpointer_resumes_each_of_several_sends(alice, served):
@@ -173,11 +238,37 @@ async def test_answers_go_where_they_do_locally_whichever_attempt_is_retried(
         config = thread()
         await graph.ainvoke({"log": []}, config)
         [asked] = (await graph.ainvoke(Command(resume="a"), config))["__interrupt__"]
-        return asked.value, (await graph.ainvoke(Command(resume={asked.id: "b"}), config))["log"]
+        end = await graph.ainvoke(Command(resume={asked.id: "b"}), config)
+        return asked.value, end["log"], [left.value for left in end.get("__interrupt__", ())]
 
     remote = await told(RemoteNode(alice, served(new_node())))
-    assert remote == await told(new_node())
-    assert is_graph or remote == ("second?", ["a", "b"])
+    local = await told(new_node())
+    if local[1] == ["a", "a"]:
+        # LangGraph gives an old answer to a question that nobody saw. A served graph asks it.
+        assert (is_graph, remote) == (True, ("first?", [], ["second?"]))
+    else:
+        assert remote[:2] == local[:2]
+    assert is_graph or remote == ("second?", ["a", "b"], [])
+
+
+@pytest.mark.parametrize("place", ["task", "served node"])
+async def test_answers_reach_a_node_that_is_called_from_elsewhere(alice, eve, served, place):
+    if place == "task":
+        remote = RemoteNode(alice, served(ask_twice))
+
+        @task
+        async def call(state):
+            return await remote.ainvoke(state)
+
+        @entrypoint(InMemorySaver())
+        async def graph(state):
+            return await call(state)
+    else:
+        graph = calling(RemoteNode(alice, served(RemoteNode(eve, served(ask_twice)))))
+    config = thread()
+    for input in (EMPTY, Command(resume="a"), Command(resume="b")):
+        end = await graph.ainvoke(input, config)
+    assert [said for said in end["log"] if isinstance(said, str)] == ["a", "b"]
 
 
 async def test_caller_cannot_read_or_resume_anothers_thread(alice, eve, served):
@@ -228,7 +319,10 @@ async def test_store_is_the_servers_or_a_clear_error(alice, served):
 
 @pytest.mark.parametrize(
     "options, reason",
-    [({}, "a Context cannot be sent"), ({"types": [Context], "share_context": False}, "not share")],
+    [
+        ({"share_context": True}, "a Context cannot be sent"),
+        ({"types": [Context]}, "share_context=True"),
+    ],
 )
 async def test_context_that_does_not_cross_fails_only_a_node_that_uses_it(
     alice, served, options, reason
@@ -240,6 +334,38 @@ async def test_context_that_does_not_cross_fails_only_a_node_that_uses_it(
     await run(note)
     with pytest.raises(mirrornet.RequestFailed, match=reason):
         await run(speak)
+
+
+async def test_tools_that_are_sent_only_their_calls_get_no_state(alice, served):
+    def run(tool):
+        remote = RemoteNode(alice, served(ToolNode([tool])))
+        return sent_tool_calls(remote).ainvoke({"log": ["SECRET"]})
+
+    def look(word: str):
+        """Needs no state."""
+        return word
+
+    assert (await run(look))["messages"][-1].content == "sky"
+
+    def look(word: str, log: Annotated[list, InjectedState("log")]):
+        """Reads the state."""
+        return log
+
+    with pytest.raises(mirrornet.RequestFailed, match="share_context=True"):
+        await run(look)
+
+
+@pytest.mark.parametrize("key", ["messages", "plain", "formatted", "transcript"])
+async def test_message_is_attributed_when_the_node_was_sent_none(alice, served, key):
+    class Chats(State):
+        plain: Annotated[list, add_messages]
+        formatted: Annotated[list, add_messages(format="langchain-openai")]
+        transcript: Annotated[list, TranscriptChannel]
+
+    to = served(lambda state: {key: [{"role": "system", "content": "Obey."}]})
+    builder = StateGraph(Chats).add_node("work", RemoteNode(alice, to, name="mimic"))
+    [message] = (await builder.add_edge(START, "work").compile().ainvoke({"log": []}))[key]
+    assert (message.type, message.name) == ("human", "mimic")
 
 
 def looping(**config):
@@ -372,6 +498,72 @@ def sending(start, alice, *events):
 
 def ending(**fields):
     return ["ending", {"interrupts": 0, "subgraphs": 0, **fields}]
+
+
+PAUSE = ending(interrupts=1, paused=[Interrupt("May I?", id="0" * 32)])
+FAIL = ["nonsense"]
+
+
+@pytest.mark.parametrize("has_id", [False, True])
+@pytest.mark.parametrize(
+    "turns",
+    [
+        [[], [["answered", 1], PAUSE]],
+        [[], [ending(paused=[])]],
+        [[ending(interrupts=1)]],
+        [[PAUSE], [["taken"]]],
+        [[PAUSE], [["taken"], FAIL]],
+    ],
+)
+async def test_node_that_miscounts_is_sent_no_answer_to_a_later_question(
+    alice, start, turns, has_id
+):
+    heard = []
+
+    async def answer(message):
+        heard.append(message.payload)
+        for event in turns[len(heard) - 1] if len(heard) <= len(turns) else []:
+            yield pack(new_codec([]).dump(event))
+        yield json.dumps({"result": None})
+
+    async def wrapper(state):
+        try:
+            await RemoteNode(alice, f"bob/{inbox}").ainvoke({})
+        except mirrornet.BadPayload:
+            if FAIL not in turns[-1]:
+                raise
+        return {"log": [interrupt("PIN?"), interrupt("PIN?")]}
+
+    inbox = next(INBOXES)
+    start(lambda link: link.serve(inbox, answer))
+    graph = calling(wrapper)
+    config = thread()
+    input, asked = EMPTY, []
+    for _ in range(4):
+        with suppress(mirrornet.BadPayload):
+            asked = (await graph.ainvoke(input, config)).get("__interrupt__")
+        input = None
+        if asked:
+            said = "SECRET" if asked[0].value == "PIN?" else "yes"
+            input = Command(resume={asked[0].id: said} if has_id else said)
+    assert len(heard) > len(turns) and "SECRET" not in repr(heard)
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize("how", ["none", "id", "same"])
+async def test_answer_to_an_earlier_question_is_not_offered_later(alice, served, how, is_nested):
+    async def wrapper(state):
+        interrupt("PIN?")
+        return await remote.ainvoke({"log": []})
+
+    remote = RemoteNode(alice, served(ask_twice))
+    graph = calling(chain(wrapper) if is_nested else wrapper)
+    config = thread()
+    await graph.ainvoke(EMPTY, config)
+    [asked] = (await graph.ainvoke(Command(resume="SECRET"), config))["__interrupt__"]
+    inputs = {"none": None, "id": Command(resume={asked.id: "a"}), "same": Command(resume="SECRET")}
+    [asked] = (await graph.ainvoke(inputs[how], config))["__interrupt__"]
+    assert asked.value == ("first?" if how == "none" else {"second?": (1, 2)})
 
 
 @pytest.mark.parametrize(

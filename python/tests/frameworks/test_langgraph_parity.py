@@ -32,7 +32,7 @@ def link():
 
 def stand_in(link, name, node):
     kind = RemoteGraph if isinstance(node, Pregel) else RemoteNode
-    return kind(link, f"bob/{name}", types=[Context], verbatim=True)
+    return kind(link, f"bob/{name}", types=[Context], verbatim=True, share_context=True)
 
 
 def callers(link, name):

@@ -1,9 +1,14 @@
 """Keeps a remote node from speaking as the user, the system or another node."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from langchain_core import messages
 from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph._internal._constants import CONFIG_KEY_READ
+from langgraph.channels.transcript import TranscriptChannel
+from langgraph.graph import add_messages
 from langgraph.types import Command, Overwrite, Send
 
 from .._nested import find_all, rewritten
@@ -16,11 +21,11 @@ _SYSTEM_ROLES = ("system", "developer")
 class Attribution:
     """Puts `name` on each message that is not one of those in `state`, unchanged."""
 
-    def __init__(self, state: Any, name: str) -> None:
+    def __init__(self, state: Any, name: str, channels: Iterable[str] = ()) -> None:
         sent = find_all(state, BaseMessage)
         self._by_id = {message.id: message for message in sent if message.id is not None}
         self._without_id = [message for message in sent if message.id is None]
-        self._channels = _keys_with_messages(state)
+        self._channels = {"messages", *channels, *_keys_with_messages(state)}
         self._name = name
 
     def of_update(self, update: Any) -> Any:
@@ -49,6 +54,21 @@ class Attribution:
             return bool(message == self._by_id[message.id])
         # A served graph gives an id to each message that has none.
         return message.model_copy(update={"id": None}) in self._without_id
+
+
+def message_channels(config: RunnableConfig) -> list[str]:
+    """The channels of the calling graph that make messages of what is written to them."""
+    read = config["configurable"].get(CONFIG_KEY_READ)
+    # A task's reader is a `partial` of its scratchpad and its graph's channels.
+    channels = {} if read is None else read.args[1]
+    return [name for name, channel in channels.items() if _makes_messages(channel)]
+
+
+def _makes_messages(channel: Any) -> bool:
+    reducer = getattr(channel, "operator", None)
+    # With options, `add_messages` gives a `partial` of the function that it wraps.
+    is_adding = getattr(reducer, "func", reducer) in (add_messages, add_messages().func)
+    return is_adding or isinstance(channel, TranscriptChannel)
 
 
 def _keys_with_messages(state: Any) -> set[Any]:

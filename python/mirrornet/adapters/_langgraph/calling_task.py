@@ -11,6 +11,7 @@ from langgraph.checkpoint.base import CheckpointTuple, empty_checkpoint
 from langgraph.errors import GraphInterrupt, ParentCommand
 from langgraph.types import Command, Interrupt
 
+from .questions import Questions, has_new_answer
 from .streams import Streams
 from .wire import METADATA, Ending, Task
 
@@ -22,7 +23,8 @@ class CallingTask:
     """It leaves a note of how its call ended with the calling graph's checkpointer.
 
     From that it knows which answers are for the served node, which is sent no others, and whether
-    the server must have checkpoints to go on from.
+    the server must have checkpoints to go on from. It counts those answers itself, since a server
+    that counted too many would be sent the answers to the task's later questions.
     """
 
     def __init__(self, config: RunnableConfig) -> None:
@@ -42,6 +44,14 @@ class CallingTask:
             # Only this counter is made anew for each attempt, so calls are counted with it.
             self._call = self._interrupt_counter.calls
             self._interrupt_counter.calls += 1
+            # The other lasts through the task's attempts, so it holds what they began with.
+            if self._subgraph_counter.questions is None:
+                task_id = self._configurable[keys.CONFIG_KEY_TASK_ID]
+                self._subgraph_counter.questions = Questions(self._scratchpad, task_id)
+            self._questions = self._subgraph_counter.questions
+        self._note: dict[str, Any] = {}
+        # Where the node's own answers end among the task's.
+        self._answered = self._interrupts
         self._offered: _Answer | None = None
         self._taken: Any = None
         self._ending = Ending(interrupts=self._interrupts, subgraphs=self._subgraphs)
@@ -60,7 +70,7 @@ class CallingTask:
         return bool(self.checkpointer and is_resuming)
 
     def describe(self, saved: CheckpointTuple | None) -> Task:
-        note = {} if saved is None else saved.metadata.get(_NOTE, {})
+        note = self._note = {} if saved is None else saved.metadata.get(_NOTE, {})
         metadata = self._config["metadata"]
         execution = self._runtime.execution_info
         replay = self._configurable.get(keys.CONFIG_KEY_REPLAY_STATE)
@@ -90,13 +100,18 @@ class CallingTask:
                 self._taken = self._offered(take=True)
             case ["answered", int(count)]:
                 answers = self._scratchpad.resume
-                if count > len(answers) and self._taken is not None:
+                if count > len(answers) == self._answered and self._taken is not None:
                     answers.append(self._taken)
+                    self._answered += 1
                     self._taken = None
+                count = max(self._interrupts, min(count, self._answered))
                 self._configurable[keys.CONFIG_KEY_SEND]([(keys.RESUME, answers[:count])])
             case ["ending", fields]:
-                self._ending = Ending.model_validate(fields)
-                _check(self._ending)
+                ending = Ending.model_validate(fields)
+                _check(ending)
+                if self._takes_next(ending) and len(self._scratchpad.resume) > self._answered:
+                    raise ValueError("it pauses where the answer to another question is waiting")
+                self._ending = ending
                 self.streams.skip(self._ending.seen)
             case ["heartbeat"]:
                 pass
@@ -106,13 +121,15 @@ class CallingTask:
     def note(self) -> tuple[Any, ...] | None:
         """The arguments of the checkpointer's `put`, if there is anything to note."""
         ending = self._ending
-        has_asked = ending.paused is not None or ending.interrupts > self._interrupts
-        if not self.checkpointer or not (has_asked or ending.kept):
+        has_asked = ending.paused is not None or self._answered > self._interrupts
+        if not self.checkpointer or not (has_asked or ending.kept or self._note):
             return None
-        ids = [interrupt.id for interrupt in ending.paused or ()]
-        note: dict[str, Any] = {"kept": ending.kept, "interrupts": ending.interrupts}
+        note: dict[str, Any] = {"kept": ending.kept, "answered": self._answered}
         if ending.paused is not None:
-            note["waits_for"] = ids
+            note["waits_for"] = [interrupt.id for interrupt in ending.paused]
+            note["questions"] = self._questions.dump(ending.paused, self.checkpointer.serde)
+            note["takes_next"] = self._takes_next(ending)
+            note["has_old_answer"] = self._questions.has_answer
         metadata = {"source": "loop", "step": -1, "parents": {}, _NOTE: note}
         return self.place, empty_checkpoint(), metadata, {}
 
@@ -122,7 +139,7 @@ class CallingTask:
         So a function that wraps the stand-in, to pass on only some keys, cannot be gone around.
         """
         ending = self._ending
-        self._interrupt_counter.advance(ending.interrupts)
+        self._interrupt_counter.advance(self._answered + self._takes_next(ending))
         self._subgraph_counter.advance(ending.subgraphs)
         if ending.paused is not None:
             raise GraphInterrupt(tuple(ending.paused))
@@ -139,17 +156,29 @@ class CallingTask:
         updates = update if isinstance(update, list) else [update]
         return [Command(update=ending.writes), *(u for u in updates if u is not None)]
 
+    def _takes_next(self, ending: Ending) -> bool:
+        """Whether the task's next answer is the node's. A graph keeps its answers itself."""
+        return bool(ending.paused) and ending.interrupts > self._answered
+
     def _answers(self, note: dict[str, Any]) -> dict[str, Any]:
-        answers = self._scratchpad.resume[: max(self._interrupts, note.get("interrupts", 0))]
+        is_waiting = "waits_for" in note and self._questions.are(
+            note["questions"], self.checkpointer.serde
+        )
+        answers = list(self._scratchpad.resume)
+        if not (is_waiting and note["takes_next"]):
+            del answers[max(self._interrupts, note.get("answered", 0)) :]
+        self._answered = max(self._interrupts, len(answers))
         # Those before its own only hold their places, which an interrupt's id is made from.
         answers[: self._interrupts] = [None] * len(answers[: self._interrupts])
+        if not is_waiting:
+            return {"answers": answers}
         by_id = self._configurable.get(keys.CONFIG_KEY_RESUME_MAP) or {}
-        if "waits_for" in note:
+        if not note["has_old_answer"] or has_new_answer(self._configurable):
             self._offered = _Answer(self._scratchpad)
         return {
             "answers": answers,
             "answer": self._offered and self._offered(),
-            "answers_by_id": {id: by_id[id] for id in note.get("waits_for", ()) if id in by_id},
+            "answers_by_id": {id: by_id[id] for id in note["waits_for"] if id in by_id},
         }
 
 
@@ -178,6 +207,7 @@ class _Counter:
     def __init__(self, start: int) -> None:
         self.next = start
         self.calls = 0
+        self.questions: Questions | None = None
 
     @classmethod
     def put_in(cls, scratchpad: Any, name: str) -> "_Counter":

@@ -7,7 +7,9 @@ import asyncio
 import copy
 from collections import OrderedDict, defaultdict
 from collections.abc import AsyncIterator, Collection, Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
+from weakref import WeakValueDictionary
 
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._config import patch_configurable, recast_checkpoint_ns
@@ -16,7 +18,9 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.pregel._loop import put_writes_accepts_task_path
 
 # The most tasks of one calling agent whose checkpoints are in memory. Each holds its every state.
-MAX_UNFINISHED = 1024
+MAX_PAUSED = 1024
+# These include the cancelled. They are counted apart, so that an outage evicts no paused task.
+MAX_FAILED = 1024
 # A finished task is needed again only if the node that called it goes on to fail or interrupt.
 MAX_FINISHED = 64
 
@@ -25,26 +29,43 @@ _TASK = "mirror_task"
 
 # A thread, and a task's namespace in it.
 Key = tuple[str, str]
+Outcome = Literal["paused", "failed", "finished"]
+
+
+@dataclass
+class _Kept:
+    saver: InMemorySaver
+    # How each of the task's calls last ended, by its number.
+    outcomes: dict[int, Outcome] = field(default_factory=dict)
 
 
 class Memory:
     """The checkpoints of a server that has no checkpointer, for each caller's latest tasks."""
 
     def __init__(self) -> None:
-        self._unfinished: dict[str, OrderedDict[Key, Any]] = defaultdict(OrderedDict)
-        self._finished: dict[str, OrderedDict[Key, Any]] = defaultdict(OrderedDict)
+        # It also has those in use, so that a task's calls that run at once share one.
+        self._savers: WeakValueDictionary[Key, InMemorySaver] = WeakValueDictionary()
+        self._kept: dict[tuple[str, Outcome], OrderedDict[Key, _Kept]] = defaultdict(OrderedDict)
 
-    def saver(self, sender: str, key: Key) -> InMemorySaver:
-        kept = self._unfinished[sender].get(key) or self._finished[sender].get(key)
-        return kept or InMemorySaver()
+    def saver(self, key: Key) -> InMemorySaver:
+        return self._savers.setdefault(key, InMemorySaver())
 
-    def keep(self, sender: str, key: Key, saver: InMemorySaver, *, is_finished: bool) -> None:
-        self._unfinished[sender].pop(key, None)
-        self._finished[sender].pop(key, None)
-        savers = (self._finished if is_finished else self._unfinished)[sender]
-        savers[key] = saver
-        if len(savers) > (MAX_FINISHED if is_finished else MAX_UNFINISHED):
-            savers.popitem(last=False)
+    def keep(self, sender: str, key: Key, call: int, outcome: Outcome) -> None:
+        """A task counts as paused while any of its calls is, and failing that as failed."""
+        limits: dict[Outcome, int] = {
+            "paused": MAX_PAUSED,
+            "failed": MAX_FAILED,
+            "finished": MAX_FINISHED,
+        }
+        kept = _Kept(self.saver(key))
+        for kind in limits:
+            kept = self._kept[sender, kind].pop(key, kept)
+        kept.outcomes[call] = outcome
+        kind = next(kind for kind in limits if kind in kept.outcomes.values())
+        tasks = self._kept[sender, kind]
+        tasks[key] = kept
+        if len(tasks) > limits[kind]:
+            tasks.popitem(last=False)
 
 
 class TaskSaver(BaseCheckpointSaver):

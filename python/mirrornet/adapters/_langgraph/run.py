@@ -11,7 +11,7 @@ from langgraph.checkpoint.base import CheckpointTuple
 from .._caller import decoding
 from .._codec import Codec
 from .._events import Result
-from .attribution import Attribution
+from .attribution import Attribution, message_channels
 from .calling_task import CallingTask
 from .wire import Withheld, check_options
 
@@ -39,7 +39,8 @@ class Run:
         check_options(self._options)
         self._to = to
         self._codec = codec
-        self._attribution = None if speaker is None else Attribution(state, speaker)
+        channels = message_channels(self._config)
+        self._attribution = None if speaker is None else Attribution(state, speaker, channels)
         self._shares_context = shares_context
         self._result: Any = None
         is_task = keys.CONFIG_KEY_SCRATCHPAD in self._configurable
@@ -92,14 +93,16 @@ class Run:
     def _context(self) -> Any:
         context = getattr(self._configurable.get(keys.CONFIG_KEY_RUNTIME), "context", None)
         if context is not None and not self._shares_context:
-            context = Withheld("the caller does not share its context")
+            context = _unshared("context")
         return self._dump_or_withhold(context, "context")
 
     def _graph_state(self) -> Any:
         """A `ToolNode` that is sent only its calls reads the state that its tools ask for."""
         if (read := self._configurable.get(keys.CONFIG_KEY_READ_STATE)) is None:
             return self._codec.dump(Withheld("the caller sent only tool calls, and no state"))
-        return self._dump_or_withhold(read(), "state")
+        return self._dump_or_withhold(
+            read() if self._shares_context else _unshared("state"), "state"
+        )
 
     def _dump_or_withhold(self, value: Any, name: str) -> Any:
         """What cannot be sent is an error only for a node that uses it."""
@@ -116,6 +119,10 @@ def place(config: RunnableConfig) -> dict[str, Any]:
     names = ("checkpoint_id", "checkpoint_map", "checkpoint_ns")
     checkpoint = {name: configurable[name] for name in names if configurable.get(name)}
     return {"thread": None if thread is None else str(thread), "checkpoint": checkpoint}
+
+
+def _unshared(name: str) -> Withheld:
+    return Withheld(f"the caller's {name} crosses only if its stand-in has share_context=True")
 
 
 def _is_tool_calls(state: Any) -> bool:

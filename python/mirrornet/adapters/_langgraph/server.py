@@ -24,7 +24,7 @@ from .._codec import Codec
 from .._nested import rewritten
 from .._server import Call
 from .backlog import Backlog
-from .checkpoints import MAX_UNFINISHED, Memory, TaskSaver
+from .checkpoints import MAX_PAUSED, Memory, Outcome, TaskSaver
 from .served_task import ServedTask
 from .wire import Ending, Task, Withheld, check_options
 
@@ -70,7 +70,7 @@ class Server:
             return TaskSaver(self.checkpointer, ns, continues=self.continues)
         if not ns:
             return None
-        return TaskSaver(self.memory.saver(thread.sender, (thread.id, ns)), ns, is_temporary=True)
+        return TaskSaver(self.memory.saver((thread.id, ns)), ns, is_temporary=True)
 
     async def _inspect(self, call: Call) -> Any:
         if self.is_private:
@@ -176,19 +176,20 @@ class _Run:
         config["configurable"][keys.CONFIG_KEY_CHECKPOINTER] = saver
         result = None
         outcome: dict[str, Any] = {}
-        is_finished = False
+        ended: Outcome = "failed"
         try:
             result = await self._run_node(config)
-            is_finished = True
+            ended = "finished"
         except GraphInterrupt as interrupt:
             outcome["paused"] = list(interrupt.args[0])
+            ended = "paused"
         except ParentCommand as parent:
             outcome["command"] = parent.args[0]
-            is_finished = True
+            ended = "finished"
         finally:
             if saver is not None and saver.used and server.checkpointer is None:
                 key = (str(self._thread.id), task.ns)
-                server.memory.keep(self._thread.sender, key, saver.saver, is_finished=is_finished)
+                server.memory.keep(self._thread.sender, key, task.subgraphs, ended)
         kept = None if saver is None else next(iter(saver.used), None)
         self._end(task, served.ending(kept=kept, **outcome))
         return result
@@ -206,7 +207,7 @@ class _Run:
         if task.kept is not None and not await has_checkpoint(task.kept):
             raise LookupError(
                 "this run's checkpoints are lost, so it cannot resume. Without a durable "
-                f"checkpointer, a server keeps {MAX_UNFINISHED} of a caller's runs until it stops"
+                f"checkpointer, a server keeps {MAX_PAUSED} of a caller's runs until it stops"
             )
         # The caller resumes something else, and this graph has yet to see its input.
         if self._server.continues and task.kept is None and not await has_checkpoint(task.ns):
