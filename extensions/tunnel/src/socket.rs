@@ -20,13 +20,14 @@ use tokio_util::sync::CancellationToken;
 /// How long a connection is idle before the system probes whether its other end has vanished.
 const KEEP_ALIVE: Duration = Duration::from_secs(60);
 
-/// A TCP connection that is reset unless it is closed on purpose, even if this process is killed.
-/// It is read and written through a shared reference.
+/// A TCP connection that is reset unless it is closed on purpose. Until all has been written to it,
+/// that holds even if this process is killed. It is read and written through a shared reference.
 pub(crate) struct Socket {
     tcp: TcpStream,
     /// The system reports a reset once. After a write has had it, a read sees a clean end.
     write_failed: CancellationToken,
     writing: Mutex<()>,
+    is_closed: bool,
 }
 
 impl Socket {
@@ -34,7 +35,8 @@ impl Socket {
         SockRef::from(&tcp).set_linger(Some(Duration::ZERO))?;
         SockRef::from(&tcp).set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEP_ALIVE))?;
         tcp.set_nodelay(true)?;
-        Ok(Self { tcp, write_failed: CancellationToken::new(), writing: Mutex::new(()) })
+        let write_failed = CancellationToken::new();
+        Ok(Self { tcp, write_failed, writing: Mutex::new(()), is_closed: false })
     }
 
     pub(crate) async fn readable(&self) -> io::Result<()> {
@@ -66,8 +68,24 @@ impl Socket {
     }
 
     /// Closes without a reset, leaving the system to send what it still holds.
-    pub(crate) fn close(self) -> io::Result<()> {
-        SockRef::from(&self.tcp).set_linger(None)
+    pub(crate) fn close(mut self) -> io::Result<()> {
+        self.is_closed = true;
+        self.clear_linger()
+    }
+
+    /// macOS refuses to set any option once both directions have ended, and the peer's may end at
+    /// any moment. So the reset is turned off before this one does.
+    fn finish_writing(&self) -> io::Result<()> {
+        self.clear_linger()?;
+        SockRef::from(&self.tcp).shutdown(Shutdown::Write)
+    }
+
+    fn clear_linger(&self) -> io::Result<()> {
+        let socket = SockRef::from(&self.tcp);
+        match socket.linger()? {
+            Some(_) => socket.set_linger(None),
+            None => Ok(()),
+        }
     }
 
     fn note_failure<T>(&self, write: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
@@ -77,6 +95,14 @@ impl Socket {
                 self.write_failed.cancel();
             }
         })
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if !self.is_closed {
+            SockRef::from(&self.tcp).set_linger(Some(Duration::ZERO)).ok();
+        }
     }
 }
 
@@ -128,7 +154,7 @@ impl AsyncWrite for &Socket {
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Poll::Ready(self.note_failure(|| SockRef::from(&self.tcp).shutdown(Shutdown::Write)))
+        Poll::Ready(self.note_failure(|| self.finish_writing()))
     }
 }
 
@@ -141,12 +167,33 @@ mod tests {
 
     use super::*;
 
+    async fn pair() -> (Socket, Socket) {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let dialled = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        let (accepted, _) = listener.accept().await.unwrap();
+        (Socket::new(dialled).unwrap(), Socket::new(accepted).unwrap())
+    }
+
+    #[tokio::test]
+    async fn a_half_closed_socket_has_no_option_left_to_set_before_a_clean_close() {
+        let (socket, _peer) = pair().await;
+        (&socket).shutdown().await.unwrap();
+        assert_eq!(SockRef::from(&socket.tcp).linger().unwrap(), None);
+    }
+
+    #[tokio::test]
+    async fn a_half_closed_socket_that_is_dropped_is_reset() {
+        let (socket, peer) = pair().await;
+        (&socket).shutdown().await.unwrap();
+        drop(socket);
+        tokio::time::timeout(Duration::from_secs(60), peer.failed()).await.unwrap();
+    }
+
     #[tokio::test]
     async fn a_reset_that_a_write_has_met_is_no_clean_end_to_a_read() {
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let tcp = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
-        let mut socket = &Socket::new(tcp).unwrap();
-        drop(Socket::new(listener.accept().await.unwrap().0));
+        let (socket, peer) = pair().await;
+        let mut socket = &socket;
+        drop(peer);
         socket.failed().await;
         assert!(socket.write_all(b"x").await.is_err());
         assert!(socket.read(&mut [0]).await.is_err());
