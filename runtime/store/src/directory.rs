@@ -2,12 +2,10 @@
 
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-
-use rustix::fs::{FallocateFlags, fallocate};
-use rustix::io::Errno;
 
 use crate::error::StoreFault;
 
@@ -179,9 +177,44 @@ fn allocate(file: &File, bytes: u64) -> io::Result<()> {
     if len >= bytes {
         return Ok(());
     }
-    match fallocate(file, FallocateFlags::empty(), len, bytes - len) {
-        Ok(()) => Ok(()),
-        Err(Errno::OPNOTSUPP) => file.set_len(bytes),
-        Err(errno) => file.set_len(len).and(Err(errno.into())),
+    claim_blocks(file, len..bytes).or_else(|error| file.set_len(len).and(Err(error)))
+}
+
+#[cfg(target_os = "linux")]
+fn claim_blocks(file: &File, range: Range<u64>) -> io::Result<()> {
+    use rustix::fs::{FallocateFlags, fallocate};
+
+    match fallocate(file, FallocateFlags::empty(), range.start, range.end - range.start) {
+        Err(rustix::io::Errno::OPNOTSUPP) => write_zeros(file, range),
+        claimed => Ok(claimed?),
+    }
+}
+
+/// On macOS, rustix's `fallocate` claims the file's whole new length again, after the blocks that
+/// it has. A store that grows in small steps would then take the square of its size.
+#[cfg(not(target_os = "linux"))]
+fn claim_blocks(file: &File, range: Range<u64>) -> io::Result<()> {
+    write_zeros(file, range)
+}
+
+fn write_zeros(file: &File, range: Range<u64>) -> io::Result<()> {
+    static ZEROS: [u8; 64 << 10] = [0; 64 << 10];
+    range.clone().step_by(ZEROS.len()).try_for_each(|offset| {
+        let len = (range.end - offset).min(ZEROS.len() as u64);
+        file.write_all_at(&ZEROS[..len as usize], offset)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn zeros_extend_a_file_to_the_byte_and_keep_what_it_holds() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join(DATABASE);
+        fs::write(&path, "pages").unwrap();
+        write_zeros(&open_private(&path).unwrap(), 5..200_001).unwrap();
+        assert!(fs::read(&path).unwrap() == [&b"pages"[..], &[0; 199_996]].concat());
     }
 }
