@@ -24,6 +24,9 @@ use crate::cli::failure::{Failure, Result};
 const MAX_WRITE: usize = 64 << 10;
 const MAX_READ: usize = 64 << 10;
 
+/// How often to look whether the reader is still there, while there is nothing to write.
+pub(crate) const READER_CHECK_INTERVAL: Duration = Duration::from_millis(200);
+
 /// Which of the three descriptors were closed when the process began.
 static WAS_CLOSED: [AtomicBool; 3] = [const { AtomicBool::new(false) }; 3];
 
@@ -77,11 +80,22 @@ impl Stream {
 
     /// The error or the hang-up that the stream has, if any.
     pub(crate) fn faults(&self) -> io::Result<PollFlags> {
-        self.poll(PollFlags::empty(), Some(Duration::ZERO))
+        // macOS reports them only with an event that was asked for.
+        let events = self.poll(PollFlags::OUT, Some(Duration::ZERO))?;
+        Ok(events & (PollFlags::ERR | PollFlags::HUP))
     }
 
     pub(crate) fn has_lost_reader(&self) -> bool {
         self.faults().is_ok_and(|events| !events.is_empty())
+    }
+
+    /// Blocks until the reader has gone. Linux ends the wait at once, and macOS at the next check.
+    pub(crate) fn wait_until_reader_is_lost(&self) {
+        while !self.has_lost_reader() {
+            if self.poll(PollFlags::empty(), Some(READER_CHECK_INTERVAL)).is_err() {
+                return;
+            }
+        }
     }
 
     fn when_ready(

@@ -17,7 +17,7 @@ mod tunnel;
 mod workload;
 
 use std::{
-    fs,
+    env, fs,
     net::SocketAddr,
     path::{self, PathBuf},
     time::Duration,
@@ -144,6 +144,7 @@ impl Bench {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let args = Args::parse();
+    anyhow::ensure!(env::consts::OS == "linux", "the benchmark reads /proc, and so needs Linux");
     if let Some((address, certificate)) = args.publish_once.zip(args.certificate.clone()) {
         let endpoint = nats::Endpoint { address, certificate };
         let system = client::System::JetStream { stream: endpoint.clone(), consumer: endpoint };

@@ -10,7 +10,6 @@ use std::{
     sync::Arc,
 };
 
-use rustix::event::PollFlags;
 use serde::Serialize;
 use tokio::task::{JoinHandle, spawn_blocking};
 
@@ -59,7 +58,7 @@ impl AsyncStdout {
     /// Starts a thread that ends once the reader has gone, even if nothing is being written.
     pub(crate) fn watch_reader(&self) -> JoinHandle<()> {
         let stream = self.0.clone();
-        spawn_blocking(move || drop(stream.poll(PollFlags::empty(), None)))
+        spawn_blocking(move || stream.wait_until_reader_is_lost())
     }
 
     /// Like [`write`](Self::write), for output that is too large to format in advance.

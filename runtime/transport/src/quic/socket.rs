@@ -37,11 +37,8 @@ impl Socket {
         if address.is_ipv6() {
             socket.set_only_v6(false)?;
         }
-        // Linux grants what it can, but the BSDs refuse a size above their limit.
-        let receiving = socket.set_recv_buffer_size(SOCKET_BUFFER);
-        if let Err(error) = receiving.and(socket.set_send_buffer_size(SOCKET_BUFFER)) {
-            tracing::debug!("socket buffers keep their default size: {error}");
-        }
+        enlarge_buffer(|size| socket.set_recv_buffer_size(size));
+        enlarge_buffer(|size| socket.set_send_buffer_size(size));
         socket.bind(&address.into())?;
         let udp = UdpSocketState::new((&socket).into())?;
         // Watching for room to write, as Tokio's own socket does, wakes the thread after every send.
@@ -108,5 +105,14 @@ impl Socket {
             }
             Poll::Ready(Ok(()))
         })
+    }
+}
+
+/// Linux grants what it can, but macOS may refuse a size above its limit, and by default has room
+/// to send only a few packets.
+fn enlarge_buffer(set_size: impl Fn(usize) -> io::Result<()>) {
+    let mut sizes = [1, 2, 4].into_iter().map(|divisor| SOCKET_BUFFER / divisor);
+    if !sizes.any(|size| set_size(size).is_ok()) {
+        tracing::debug!("a socket buffer keeps its default size");
     }
 }

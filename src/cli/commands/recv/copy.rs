@@ -17,7 +17,7 @@ use super::sink::{Sink, WriteOutcome};
 use crate::cli::{
     failure::{Failure, Result},
     output::{cannot_write, message::OutputFormat},
-    stdio::is_reader_gone,
+    stdio::{READER_CHECK_INTERVAL, is_reader_gone},
 };
 use crate::{Ack, Inbox, Message};
 
@@ -26,8 +26,6 @@ use crate::{Ack, Inbox, Message};
 const WRITE_TIMEOUT: Duration = Duration::from_secs(1);
 /// How often acknowledgements leave during a batch. One at a time, each would cost a signed receipt.
 const ACK_INTERVAL: Duration = Duration::from_millis(20);
-/// How often `recv` looks whether its reader is still there, while it has nothing to write.
-const READER_CHECK_INTERVAL: Duration = Duration::from_millis(200);
 
 /// A batch ends at this many messages, or with the one that takes it to this many bytes.
 const BATCH_MESSAGES: u64 = 1000;

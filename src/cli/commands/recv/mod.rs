@@ -35,11 +35,11 @@ Examples:
 /// It runs until stopped, and keeps waiting while relays are down. It exits 5 if a majority of them
 /// refuses the connection. If its reader leaves, it exits 0, or 1 with --count.
 ///
-/// A message is acknowledged only once a pipe or socket has been read (which only Linux reports), a
-/// file has been synced, or a terminal has been given it. So `mirror recv | head -1` takes one
-/// message and leaves the rest. Whatever was not acknowledged comes again: after SIGKILL, that is
-/// at most 2,000 written messages. To acknowledge a message only after a program has finished with
-/// it, use `mirror serve`.
+/// A message is acknowledged only once a pipe or socket has been read (macOS reports that only for
+/// unnamed pipes), a file has been synced, or a terminal has been given it. So
+/// `mirror recv | head -1` takes one message and leaves the rest. Whatever was not acknowledged
+/// comes again: after SIGKILL, that is at most 2,000 written messages. To acknowledge a message
+/// only after a program has finished with it, use `mirror serve`.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {

@@ -113,14 +113,21 @@ impl Sink {
                 thread::sleep(LONGEST_PAUSE.min(began.elapsed() / 8));
             }
         }
-        // A socket's queue also empties when its reader closes it, but that leaves an error behind.
-        let was_discarded =
-            self.kind != SinkKind::Pipe && self.stream.faults()?.contains(PollFlags::ERR);
+        let was_discarded = match self.kind {
+            // On macOS a pipe without a reader looks empty, whether or not it was read.
+            SinkKind::Pipe => cfg!(target_vendor = "apple") && self.stream.has_lost_reader(),
+            // A socket's queue empties when its reader closes it, but that leaves an error behind.
+            _ => self.stream.faults()?.contains(PollFlags::ERR),
+        };
         Ok(if was_discarded { WriteOutcome::ReaderGone } else { WriteOutcome::Taken })
     }
 
     fn has_unread(&self) -> io::Result<bool> {
         match self.kind {
+            // On macOS, FIONREAD counts only what can be read from this end, which is nothing.
+            SinkKind::Pipe if cfg!(target_vendor = "apple") => {
+                Ok(self.stream.file.metadata()?.len() > 0)
+            }
             SinkKind::Pipe => Ok(ioctl_fionread(&self.stream.file)? > 0),
             _ => Ok(send_queue(&self.stream.file) > 0),
         }
