@@ -2,6 +2,7 @@
 
 use std::{env, ffi::OsString, path::PathBuf};
 
+use mirrornet_common::Name;
 use mirrornet_topology::{Invitation, keyfile::KeySource};
 
 use crate::connect_error::ConnectError;
@@ -35,6 +36,11 @@ pub fn state() -> Option<PathBuf> {
 /// The file in `MIRROR_TOPOLOGY`, as it is written there.
 pub fn topology() -> Option<PathBuf> {
     variable(TOPOLOGY).map(PathBuf::from)
+}
+
+/// The agent whose line is in `MIRROR_CREDENTIALS`, unless that is damaged.
+pub fn invited_name() -> Option<Name> {
+    Some(credentials()?.parse::<Invitation>().ok()?.name)
 }
 
 pub(crate) fn credentials() -> Option<String> {

@@ -12,6 +12,7 @@ use clap::{
     builder::{PathBufValueParser, TypedValueParser},
     error::ErrorKind,
 };
+use mirrornet_agent::environment;
 use mirrornet_common::secret;
 use mirrornet_topology::path;
 
@@ -21,7 +22,7 @@ use crate::cli::options::PIN_VARIABLE;
 /// The id of the argument that is a message to send.
 const MESSAGE: &str = "text";
 
-/// Also returns the agent or relay that `--as` names, if it names just one.
+/// Also returns the agent or relay that `--as` or the credentials name, if there is just one.
 pub(crate) fn parse<T: Parser>(args: &[OsString]) -> Result<(T, Option<Name>), Error> {
     let mut root = with_rules(T::command());
     let matches = root.try_get_matches_from_mut(args)?;
@@ -98,8 +99,11 @@ fn refuse_reading_input_twice(command: &Command, matches: &ArgMatches) -> Result
 
 fn acting_as(command: &Command, matches: &ArgMatches) -> Option<Name> {
     let option = command.get_arguments().find(|option| option.get_long() == Some("as"))?;
-    let [name] = Vec::from_iter(values(matches, option))[..] else { return None };
-    name.to_str()?.parse().ok()
+    match Vec::from_iter(values(matches, option))[..] {
+        [] => environment::invited_name(),
+        [name] => name.to_str()?.parse().ok(),
+        _ => None,
+    }
 }
 
 fn is_path(arg: &Arg) -> bool {

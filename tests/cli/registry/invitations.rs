@@ -55,6 +55,8 @@ fn two_commands_reach_a_receiver_that_was_running_on_a_new_network() {
     assert_eq!(dave.mirror("send --to bob second").exits(0).log(), "");
     bob.prints("second");
 
+    dave.mirror("send --to nobody --log-format json hello").exits(2).says(r#""node":"dave""#);
+
     assert!(!net.path("keys/dave.key").exists());
     assert!(!(invite.log() + &up.log() + &net.read("topology.toml")).contains(dave.secret()));
     assert_eq!(fs::read_dir(&dave.dir).unwrap().count(), 0);
