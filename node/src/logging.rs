@@ -1,21 +1,13 @@
 //! Collects the libraries' warnings and errors for JavaScript to take.
 
-use std::{fmt::Debug, mem};
+use std::mem;
 
 use antidote::Mutex;
+use mirrornet::cli::event_text;
 use napi_derive::napi;
 use tokio::sync::Notify;
-use tracing::{
-    Event, Level, Subscriber,
-    field::{Field, Visit},
-};
-use tracing_subscriber::{
-    Layer,
-    filter::Targets,
-    fmt::format::{DefaultVisitor, Writer},
-    layer::Context,
-    prelude::*,
-};
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::{Layer, filter::Targets, layer::Context, prelude::*};
 
 use crate::call::Call;
 
@@ -57,15 +49,7 @@ struct Collector;
 
 impl<S: Subscriber> Layer<S> for Collector {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut line = String::new();
-        let mut words = DefaultVisitor::new(Writer::new(&mut line), true);
-        // The fields of our own events only repeat what their messages say.
-        let is_foreign = !event.metadata().target().starts_with("mirrornet");
-        event.record(&mut |field: &Field, value: &dyn Debug| {
-            if is_foreign || field.name() == "message" {
-                words.record_debug(field, value);
-            }
-        });
+        let line = event_text(event);
         let mut waiting = WAITING.lock();
         if waiting.lines.len() < MAX_LINES {
             waiting.lines.push(line);

@@ -1,19 +1,9 @@
 //! Collects the libraries' logs for Python's `logging` module.
 
-use std::fmt::Debug;
-
+use mirrornet::cli::event_text;
 use pyo3::prelude::*;
-use tracing::{
-    Event, Level, Subscriber,
-    field::{Field, Visit},
-};
-use tracing_subscriber::{
-    Layer,
-    filter::Targets,
-    fmt::format::{DefaultVisitor, Writer},
-    layer::Context,
-    prelude::*,
-};
+use tracing::{Event, Level, Subscriber};
+use tracing_subscriber::{Layer, filter::Targets, layer::Context, prelude::*};
 
 use crate::{call::Call, process::Process};
 
@@ -40,15 +30,7 @@ struct Collector;
 
 impl<S: Subscriber> Layer<S> for Collector {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let mut line = String::new();
-        let mut words = DefaultVisitor::new(Writer::new(&mut line), true);
-        // The fields of our own events only repeat what their messages say.
-        let is_foreign = !event.metadata().target().starts_with("mirrornet");
-        event.record(&mut |field: &Field, value: &dyn Debug| {
-            if is_foreign || field.name() == "message" {
-                words.record_debug(field, value);
-            }
-        });
+        let line = event_text(event);
         Process::current().logs.push(*event.metadata().level(), line);
     }
 }

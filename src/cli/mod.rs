@@ -26,6 +26,8 @@ mod trace_context;
 
 use std::ffi::OsString;
 
+#[doc(hidden)]
+pub use self::log::event_text;
 pub use self::stdio::note_closed_streams;
 use self::{commands::Cli, failure::Failure};
 

@@ -23,7 +23,6 @@ use tracing::{
     field::{Field, Visit},
 };
 use tracing_subscriber::{
-    field::VisitOutput,
     filter::Targets,
     fmt::{
         FmtContext, FormatEvent, FormatFields,
@@ -128,16 +127,21 @@ where
             _ => "debug: ",
         })?;
         node::of_thread().map_or(Ok(()), |name| write!(line, "{name}: "))?;
-        let is_foreign = !event.metadata().target().starts_with("mirrornet");
-        let mut words = DefaultVisitor::new(line.by_ref(), true);
-        event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
-            if is_foreign || field.name() == "message" {
-                words.record_debug(field, value);
-            }
-        });
-        words.finish()?;
-        writeln!(line)
+        writeln!(line, "{}", event_text(event))
     }
+}
+
+/// What a line of the log says of an event. The bindings word their logs with it too.
+pub fn event_text(event: &Event<'_>) -> String {
+    let mut text = String::new();
+    let mut words = DefaultVisitor::new(Writer::new(&mut text), true);
+    let is_foreign = !event.metadata().target().starts_with("mirrornet");
+    event.record(&mut |field: &Field, value: &dyn fmt::Debug| {
+        if is_foreign || field.name() == "message" {
+            words.record_debug(field, value);
+        }
+    });
+    text
 }
 
 /// Prints help, or what is wrong with `args` in the format that they ask for. This happens before
