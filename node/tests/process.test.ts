@@ -142,3 +142,16 @@ test("credentials take the place of a name and files", async (t) => {
   assert.equal(dave.name, "dave");
   await assert.rejects(connect({ credentials: credentials.slice(0, -9) }), { name: "ConfigError" });
 });
+
+test("a secret that is not given as a string is refused, and not repeated", async () => {
+  const line = "mirror-secret-key-invite1:AAAA";
+  const mistakes: [unknown, string][] = [
+    [{ credentials: Buffer.from(line) }, "credentials must be a string"],
+    [{ name: "bob", key: { line } }, "key must be a string"],
+    [{ name: "bob", pins: [[line]] }, "pins must be an array of strings"],
+    [line, "connect takes an object, such as { credentials } or { topology, name }"],
+  ];
+  for (const [options, message] of mistakes) {
+    await assert.rejects(connect(options as object), { name: "TypeError", message });
+  }
+});
