@@ -167,8 +167,8 @@ impl Home {
         self.handover == CatchUp::Complete
     }
 
-    /// Every majority has an honest relay with each receipt. If receipts are not signed, it takes
-    /// a majority of such relays, so the rest have `grace` to be heard.
+    /// Every majority has an honest relay with each receipt, though perhaps in only one of two sets.
+    /// If receipts are not signed, it takes a majority of such relays, so the rest have `grace`.
     pub(crate) fn advance_handover(&mut self, now: Tick) {
         let heard = self.subscriptions.subscribed();
         if self.is_handed_over() {
@@ -179,8 +179,8 @@ impl Home {
         let are_signed = self.network.protection != Protection::Quorum;
         self.handover = if !self.sets.is_met_by(heard) {
             CatchUp::AwaitingMajority
-        } else if are_signed && self.sets.iter().all(|set| set.is_met_by(heard))
-            || (awaited - heard).is_empty()
+        } else if self.sets.iter().all(|set| set.is_met_by(heard))
+            && (are_signed || (awaited - heard).is_empty())
             || since + self.limits().grace <= now
         {
             CatchUp::Complete

@@ -26,9 +26,9 @@ const MAX_SIGNED: usize = 1024;
 /// its subscription starts over later, which brings back the need for the rest.
 const MAX_SIGNATURES: u32 = 5000;
 const SIGNING_PERIOD: Duration = Duration::from_secs(10);
-/// A receipt that completes an aligned block of this many messages is given for all of it. So a
-/// relay keeps few receipts for a round that is settled message by message.
-const BLOCK: u64 = 32;
+/// A receipt that completes an aligned block of one of these sizes is given for all of it. So a
+/// relay keeps few receipts for a round or a lane that is settled message by message.
+const BLOCKS: [u64; 3] = [32, 256, 4096];
 
 #[derive(Debug, Default)]
 pub(crate) struct Receipts {
@@ -89,9 +89,13 @@ impl Receipts {
         let marks = ledger.marks(lane);
         let settled = Mark::Settled(verdict.clone(), Durability::Durable);
         let whole_block = |number: u64| {
-            let start = number - number % BLOCK;
-            let (piece, mark) = marks.pieces(start..start + BLOCK).next()?;
-            (piece.end == start + BLOCK && mark == Some(&settled)).then_some(piece)
+            let blocks = BLOCKS.into_iter().map_while(|size| {
+                let start = number - number % size;
+                let end = start.checked_add(size)?;
+                let (piece, mark) = marks.pieces(start..end).next()?;
+                (piece.end == end && mark == Some(&settled)).then_some(piece)
+            });
+            blocks.last()
         };
         let start = whole_block(numbers.start).map_or(numbers.start, |block| block.start);
         let end = whole_block(numbers.end - 1).map_or(numbers.end, |block| block.end);

@@ -15,6 +15,7 @@ mod interface;
 mod machine;
 mod mailboxes;
 mod metrics;
+mod overlap_receipts;
 mod quota;
 mod receipts;
 pub mod record;

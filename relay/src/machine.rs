@@ -20,6 +20,7 @@ use crate::{
     interface::{DiskDone, DiskJob, RelayMachine, Seq},
     mailboxes::{Mailboxes, StoredRound},
     metrics::{Counts, RelayStats},
+    overlap_receipts::OverlapReceipts,
     receipts::RecentReceipts,
     rules::check_round,
     send_times::SendTimes,
@@ -40,6 +41,7 @@ pub struct Relay {
     mailboxes: Mailboxes,
     recent_receipts: RecentReceipts,
     settled: SettledReceipts,
+    overlap_receipts: OverlapReceipts,
     writes: WriteQueue,
     reads: VecDeque<DiskJob>,
     time: ConfirmedTime,
@@ -60,6 +62,7 @@ impl Relay {
             mailboxes: Mailboxes::default(),
             recent_receipts: RecentReceipts::default(),
             settled: SettledReceipts::default(),
+            overlap_receipts: OverlapReceipts::default(),
             writes: WriteQueue::default(),
             reads: VecDeque::new(),
             time: ConfirmedTime::default(),
@@ -183,6 +186,7 @@ impl Relay {
         if !is_unordered {
             self.settled.add_last(now.tick, &receipt);
         }
+        self.overlap_receipts.add(now.wall, &self.network, &receipt);
         for conn in origins {
             self.connections.update(conn, |it| it.receipts.push(receipt.clone()));
         }
@@ -197,7 +201,7 @@ impl Relay {
             false => vec![(conn, SubscriptionState::Refused)],
         };
         if !changes.contains(&(conn, SubscriptionState::Refused)) {
-            for receipt in self.settled.of(address) {
+            for receipt in self.settled.of(address).chain(self.overlap_receipts.of(address)) {
                 self.connections.answer(conn, Frame::Settled(receipt.clone()));
             }
         }
@@ -312,7 +316,10 @@ impl RelayMachine for Relay {
                 }
             }
             Frame::Receipt(receipt) if receipt.to.agent == agent => self.settle(now, receipt),
-            Frame::Subscribe { inbox, consumer } => self.subscribe(conn, &own(inbox), consumer),
+            Frame::Subscribe { inbox, consumer } => {
+                self.overlap_receipts.sweep(now.wall, &self.network);
+                self.subscribe(conn, &own(inbox), consumer);
+            }
             Frame::Unsubscribe { inbox } => {
                 let address = own(inbox);
                 connection.remove_inbox(&address);
@@ -369,6 +376,7 @@ impl RelayMachine for Relay {
     fn handle_timeout(&mut self, now: Now) {
         self.sweep_at = now.tick + SWEEP;
         let time = self.time.advance(now);
+        self.overlap_receipts.sweep(now.wall, &self.network);
         while let Some((expires_at, seq)) = self.mailboxes.next_to_expire()
             && expires_at + self.network.limits.max_skew < time
         {
@@ -379,6 +387,10 @@ impl RelayMachine for Relay {
 
     fn handle_network(&mut self, network: Arc<Network>) {
         self.network = network;
+        // A sender that has yet to hear of these will give their rounds to the relays that join.
+        for receipt in self.settled.all().chain(self.recent_receipts.all()) {
+            self.overlap_receipts.add(Timestamp(0), &self.network, receipt);
+        }
     }
 
     fn handle_stop(&mut self) {

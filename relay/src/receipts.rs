@@ -41,6 +41,10 @@ impl RecentReceipts {
         self.of_sender(round).rfind(|(_, receipt)| is_of_lane(receipt, round)).map(|(at, _)| *at)
     }
 
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Receipt> {
+        self.0.values().flatten().map(|(_, receipt)| receipt)
+    }
+
     fn of_sender(&self, round: &Header) -> vec_deque::Iter<'_, (Tick, Receipt)> {
         self.0.get(&round.lane.sender).map(VecDeque::iter).unwrap_or_default()
     }

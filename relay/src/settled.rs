@@ -70,9 +70,18 @@ impl SettledReceipts {
 
     /// All that are kept for an address.
     pub(crate) fn of(&self, address: &Address) -> impl Iterator<Item = &Receipt> {
-        let own = self.0.get(&address.agent).into_iter();
-        own.flat_map(|own| own.partial.values().chain(own.last.values().map(|(_, it)| it)))
-            .filter(move |receipt| receipt.to == *address)
+        let own = self.0.get(&address.agent).into_iter().flat_map(RecipientReceipts::all);
+        own.filter(move |receipt| receipt.to == *address)
+    }
+
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Receipt> {
+        self.0.values().flat_map(RecipientReceipts::all)
+    }
+}
+
+impl RecipientReceipts {
+    fn all(&self) -> impl Iterator<Item = &Receipt> {
+        self.partial.values().chain(self.last.values().map(|(_, receipt)| receipt))
     }
 }
 

@@ -61,6 +61,47 @@ fn the_previous_set_cannot_report_another_consumer_after_its_deadline() {
 }
 
 #[test]
+fn relays_that_join_bring_a_new_consumer_nothing_that_the_old_ones_saw_settled() {
+    for relays_hear_first in [true, false] {
+        let mut w = ManualWorld::new(7);
+        let rotated = Arc::new(sets(&[4, 5, 6], &[1, 2, 3]));
+        let tell_relays = |w: &mut ManualWorld| {
+            for relay in 0..6 {
+                w.call_relay(relay, |it, _| it.handle_network(rotated.clone()));
+            }
+        };
+        if relays_hear_first {
+            tell_relays(&mut w);
+        }
+        w.network = Arc::new(sets(&[1, 2, 3], &[]));
+        let behind = w.inbox("bob");
+        // Only the relays' memory of an overlap reaches back over so many receipts.
+        let count = if relays_hear_first { 100 } else { 10 };
+        for number in 0..count {
+            w.put(&message("alice", number, "settled"));
+            assert_eq!(w.texts(behind), ["settled"]);
+            w.run();
+        }
+        w.stop(behind);
+        tell_relays(&mut w);
+        w.put(&message("alice", count, "new"));
+
+        w.network = rotated.clone();
+        let address = "bob".parse().unwrap();
+        let next = w.add_agent("bob".parse().unwrap());
+        let process = ConsumerProcess::new(w.now, rotated.clone(), address, 1 << 64, false, None);
+        w.start_agent(next, process);
+        w.pass(3 * SECOND);
+        let poll = |it: &mut ConsumerProcess, now| it.call(now, |pool, to| pool.poll_task(now, to));
+        let first = (0..2 * count).find_map(|_| {
+            w.run();
+            w.call(next, poll).flatten()
+        });
+        assert_eq!(first.unwrap().arrival.number(), count);
+    }
+}
+
+#[test]
 fn a_relay_inherits_no_vote_with_its_index() {
     let mut bob = Bob::on(sets(&[1, 2, 3], &[]));
     bob.votes(&[1], &message("alice", 0, "forged"));
