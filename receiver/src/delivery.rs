@@ -35,7 +35,10 @@ use self::{
 use crate::{
     budget::ReceivedBody,
     home::Home,
-    ledger::record::{KeyHash, Times},
+    ledger::{
+        marks::Mark,
+        record::{KeyHash, Times},
+    },
     notice::Notice,
     voting::{DecidedRound, vote::ReceivedVote},
 };
@@ -174,7 +177,10 @@ impl Delivery {
 
     fn handle_wait_end(&mut self, end: WaitEnd, cx: &mut DeliveryContext) {
         match end {
-            WaitEnd::Released(id) => self.queues.push(&id, cx),
+            WaitEnd::Released(id) => {
+                self.queues.push(&id, cx);
+                self.drop_if_settled(&id, cx);
+            }
             WaitEnd::LaneFailed(first, times) => self.fail_lane(&first, times, cx),
         }
     }
@@ -252,7 +258,23 @@ impl Delivery {
         let lane = &message.id.lane;
         record_verdict(message, verdict, cx);
         cx.ledger.note_inherited(lane);
+        if let Some(first) = cx.assemblies.last_up_to(&message.id) {
+            self.drop_if_settled(&first, cx);
+        }
         self.advance(lane, cx);
+    }
+
+    /// Stops waiting for the body of an assembly that other consumers have wholly settled. The relays
+    /// delete it as they take the last receipt, which may be after they have voted.
+    fn drop_if_settled(&mut self, id: &MessageId, cx: &mut DeliveryContext) -> Option<()> {
+        let awaits_body = |it: &&Assembly| it.stage != AssemblyStage::Waiting && !it.has_bodies();
+        (!cx.earlier.is_empty()).then_some(())?;
+        let header = cx.assemblies.get(id).filter(awaits_body)?.header();
+        let times = Times::from(header);
+        for (number, verdict) in earlier_verdicts(header, cx)? {
+            cx.ledger.settle(&id.lane, number..number + 1, verdict, times);
+        }
+        self.remove(id, cx).map(drop)
     }
 
     /// Lets go of all that has not been delivered, and leaves no mark of it as released.
@@ -474,6 +496,9 @@ impl Delivery {
     pub(crate) fn sweep(&mut self, cx: &mut DeliveryContext) {
         self.handle_time(cx);
         self.repeats.sweep(cx);
+        for id in cx.assemblies.ids_where(|it| it.ticket().is_some()) {
+            self.drop_if_settled(&id, cx);
+        }
         let connected = cx.home.subscriptions.connected();
         let timeout = cx.home.limits().gap_wait;
         let expired = cx.assemblies.ids_where(|it| rules::is_expired(it.header(), cx));
@@ -563,6 +588,18 @@ impl Delivery {
             dropped.contains(id) || !network.agents.contains(&id.lane.sender)
         });
     }
+}
+
+/// What other consumers made of a round's messages that have no verdict here, if that is known of all.
+fn earlier_verdicts(header: &Header, cx: &DeliveryContext) -> Option<Vec<(u64, Verdict)>> {
+    let marks = cx.ledger.marks(&header.lane);
+    let pieces = marks.pieces(header.numbers());
+    let open = pieces.filter(|(_, mark)| !mark.is_some_and(Mark::is_settled));
+    let verdicts = open.flat_map(|(numbers, _)| numbers).map(|number| {
+        let verdict = cx.earlier.verdict(cx.home.sets(), &header.lane.message(number))?;
+        Some((number, verdict.clone()))
+    });
+    verdicts.collect()
 }
 
 /// Records what another consumer made of a message.

@@ -56,6 +56,11 @@ impl Assemblies {
         self.by_id.range(rest_of(&first.lane, first.number)).map(|(id, _)| id.clone()).collect()
     }
 
+    /// The last assembly of a lane that starts no later than this message.
+    pub(super) fn last_up_to(&self, id: &MessageId) -> Option<MessageId> {
+        self.by_id.range(id.lane.message(0)..=id.clone()).next_back().map(|(id, _)| id.clone())
+    }
+
     /// Whether an assembly starts at one of these messages.
     pub(super) fn has_any(&self, lane: &LaneKey, firsts: Range<u64>) -> bool {
         self.by_id.range(lane.message(firsts.start)..lane.message(firsts.end)).next().is_some()

@@ -4,7 +4,9 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use mirrornet_common::{Flags, Header, LaneId, LaneKey, MessageId, RelaySet, Tick, Timestamp};
+use mirrornet_common::{
+    Flags, Header, LaneId, LaneKey, MessageId, RelaySet, Tick, Timestamp, header::MAX_COUNT,
+};
 
 use super::{assemblies::rest_of, assembly::Assembly, context::DeliveryContext};
 use crate::{
@@ -255,13 +257,27 @@ fn was_settled_elsewhere(before: &MessageId, assembly: &Assembly, cx: &DeliveryC
     }
     let mut lacking = cx.home.subscriptions.finished();
     let marks = cx.ledger.marks(&before.lane);
+    let settled_from = start_of_settled_run(before, cx);
     for (numbers, _) in marks.pieces(0..before.number + 1).filter(|(_, mark)| mark.is_none()) {
         if cx.assemblies.has_any(&before.lane, numbers.clone()) {
             return false;
         }
-        lacking = lacking - cx.voting.undecided.voted_on(&before.lane, numbers);
+        // A relay that voted just before the last receipt reached it has nothing to wait for.
+        let firsts = numbers.start.min(settled_from)..numbers.end.min(settled_from);
+        lacking = lacking - cx.voting.undecided.voted_on(&before.lane, firsts);
     }
     // During a rotation, older mail may be with the previous set alone.
     let sets = cx.home.sets();
     sets.is_met_by(lacking & assembly.agreed()) && sets.iter().all(|set| set.is_met_by(lacking))
+}
+
+/// From where all of a lane's messages up to `last` are known to be settled, within one round's worth.
+fn start_of_settled_run(last: &MessageId, cx: &DeliveryContext) -> u64 {
+    let marks = cx.ledger.marks(&last.lane);
+    let is_settled = |&number: &u64| {
+        marks.get(number).is_some_and(Mark::is_settled)
+            || cx.earlier.verdict(cx.home.sets(), &last.lane.message(number)).is_some()
+    };
+    let run = (0..=last.number).rev().take(MAX_COUNT as usize).take_while(is_settled);
+    run.last().unwrap_or(last.number + 1)
 }

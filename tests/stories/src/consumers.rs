@@ -1,6 +1,6 @@
 //! More than one consumer at an address.
 
-use mirrornet_common::{Frame, frame::SubscriptionState};
+use mirrornet_common::{Body, Frame, Verdict, Vote, frame::SubscriptionState};
 use mirrornet_world::*;
 
 #[test]
@@ -30,6 +30,36 @@ fn two_subscribers_are_both_fed_and_both_told_even_from_a_copied_state_directory
             assert!(has_company(&w[bob]));
         }
     }
+}
+
+#[test]
+fn a_round_whose_last_receipt_overtakes_its_body_holds_up_no_successor() {
+    let mut w = ManualWorld::new(3);
+    let alice = w.lane("alice", "bob");
+    ["a", "b"].into_iter().for_each(|text| _ = w.submit(alice, text));
+    w.run();
+    let old = w.inbox("bob");
+    let first = w.next(old).unwrap();
+    let second = w.next(old).unwrap();
+    w.settle(old, &first, Verdict::Accepted);
+    w.stop(old);
+    w.send(alice, "c");
+
+    // No relay gives the body, as none does once it has deleted the round.
+    for relay in &mut w.relays {
+        relay.tamper = |frame| match frame {
+            Frame::Vote(vote) if vote.header.first == 0 && vote.body.attached().is_some() => {
+                Some(Frame::Vote(Vote { body: Body::Stored, ..vote }))
+            }
+            other => Some(other),
+        };
+    }
+    let new = w.inbox("bob");
+    assert!(w.next(new).is_none());
+    w.call(new.agent, |it: &mut ReceiverProcess, now| {
+        it.receiver.settle_elsewhere(now, &second.to_ref(), Verdict::Accepted)
+    });
+    assert_eq!(w.texts(new), ["c"]);
 }
 
 #[test]
