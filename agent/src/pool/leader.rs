@@ -4,6 +4,7 @@
 
 mod pacing;
 mod seat;
+mod warning;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,7 +14,7 @@ use std::{
 use mirrornet_common::{Arrival, CallHeader, MessageId, Now, Tick, Timestamp, Verdict};
 use mirrornet_receiver::Receiver;
 
-use self::{pacing::Pacing, seat::Seat};
+use self::{pacing::Pacing, seat::Seat, warning::Warning};
 use super::{
     confirmations::Confirmations,
     signal::{Answer, Body, ConsumerId, Identity, Join, Order, Outcome, Report, Suspects, Task},
@@ -41,6 +42,7 @@ pub(super) struct Leader {
     confirmations: Confirmations,
     wants_confirmation: bool,
     suspects: Suspects,
+    warning: Warning,
     sweep_at: Tick,
     /// How many tasks it has handed out.
     served: u64,
@@ -65,6 +67,7 @@ impl Leader {
             confirmations: Confirmations::default(),
             wants_confirmation: false,
             suspects: Suspects::new(),
+            warning: Warning::default(),
             sweep_at: Tick::ZERO,
             served: 1,
             signals: Vec::new(),
@@ -84,6 +87,11 @@ impl Leader {
     /// Whether it has yet to hear from the relays if its members' tasks are still unsettled.
     pub(super) fn has_doubtful_tasks(&self) -> bool {
         self.has_doubtful_tasks
+    }
+
+    /// Whether its own tasks wait for word of them to reach the relays.
+    pub(super) fn is_warning(&self) -> bool {
+        self.warning.holds_work_until().is_some()
     }
 
     pub(super) fn tasks(&self) -> &Tasks {
@@ -117,7 +125,7 @@ impl Leader {
         }
         self.has_doubtful_tasks = self.members.values().any(|seat| !seat.held().is_empty());
         self.suspects = self.tasks.suspects(None);
-        self.members.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.answer(id));
+        self.answer_all();
     }
 
     // What members say.
@@ -181,10 +189,14 @@ impl Leader {
                 }
                 Report::Returned { id, count, pause } => {
                     if seat.release(&id) {
-                        self.tasks.put_back(&id, count, now.tick.saturating_add(pause));
+                        let pause_end = (!pause.is_zero()).then(|| now.tick.saturating_add(pause));
+                        self.tasks.put_back(&id, count, pause_end);
                     }
                 }
-                Report::Hurry => self.wants_confirmation = true,
+                Report::Hurry => {
+                    seat.hurry();
+                    self.wants_confirmation = true;
+                }
                 Report::Leave => {
                     self.remove_member(from, false);
                     self.signals.push((from, Body::Redirect { session, leader: None }));
@@ -282,6 +294,9 @@ impl Leader {
             self.tasks.remove(&id);
             return;
         }
+        if worker == self.own.id && self.has_others() {
+            self.warning.handle_own_task();
+        }
         let Some(seat) = self.members.get_mut(&worker) else { return };
         self.tasks.update(&id, |task| task.holder = Some(worker));
         self.served += 1;
@@ -312,8 +327,14 @@ impl Leader {
         if self.is_shared && self.has_heard_cancels {
             self.hand_out(now, timing, receiver);
         }
+        if self.warning.poll_due(now.tick, timing) {
+            self.suspects = self.tasks.suspects(Some(self.own.id));
+            self.answer_all();
+        }
         self.confirm(now, timing, receiver);
-        ends_doubt || !self.is_shared && self.tasks.queued_senders().next().is_some()
+        self.warning.poll_given(now.tick)
+            || ends_doubt
+            || !self.is_shared && self.tasks.queued_senders().next().is_some()
     }
 
     pub(super) fn take_lost(&mut self) -> Vec<ConsumerId> {
@@ -335,6 +356,7 @@ impl Leader {
             || self.members.values().any(|seat| seat.unconfirmed().is_some());
         let timeouts = [
             has_work.then_some(self.sweep_at),
+            self.warning.holds_work_until(),
             self.others().map(|(_, _, heard_at)| heard_at + timing.takeover()).min(),
             self.tasks.next_pause_end().filter(|_| self.active_since.is_some()),
         ];
@@ -380,6 +402,10 @@ impl Leader {
         }
         self.signals.push((from, Body::Redirect { session, leader: Some(self.own) }));
         None
+    }
+
+    fn answer_all(&mut self) {
+        self.members.keys().copied().collect::<Vec<_>>().into_iter().for_each(|id| self.answer(id));
     }
 
     fn answer(&mut self, to: ConsumerId) {
@@ -449,7 +475,7 @@ impl Leader {
     /// Ends a session, and lets its tasks wait for another worker.
     fn remove_member(&mut self, id: ConsumerId, is_lost: bool) {
         let Some(seat) = self.members.remove(&id) else { return };
-        for id in seat.held().iter().rev() {
+        for id in seat.held() {
             self.tasks.update(id, |task| {
                 task.holder = None;
                 task.losses += u32::from(is_lost);

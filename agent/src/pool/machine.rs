@@ -3,6 +3,7 @@
 
 mod election;
 mod relay_lease;
+mod stall;
 mod work;
 
 use std::{
@@ -14,6 +15,7 @@ use mirrornet_common::{Arrival, MessageId, Name, Now, Tick, Timestamp};
 use mirrornet_receiver::{Presence, Receiver};
 
 use self::election::{Decision, Election, Role};
+pub use self::stall::Stall;
 use super::{
     candidacy::{Candidacy, Cause},
     leader::Leader,
@@ -66,6 +68,8 @@ pub enum Event {
     Lost(ConsumerId),
     /// Another consumer leads, and will give this one no task.
     StandsBy,
+    /// It knows of no leader, and has long been unable to lead.
+    Stalled(Stall),
 }
 
 /// What a consumer needs of its state directory.
@@ -231,6 +235,7 @@ impl Pool {
         let timing = Timing::of(receiver.network());
         self.check_lease(now, receiver);
         self.advance_role(now, timing, receiver);
+        self.events.extend(self.election.poll_stall(now, timing).map(Event::Stalled));
         if self.member.return_untaken(now.tick, timing) {
             self.events.push(Event::Ready);
         }
@@ -454,20 +459,22 @@ impl Pool {
 
     /// Takes a signal between a member and its leader.
     fn handle_session(&mut self, now: Now, from: Identity, body: Body, receiver: &mut Receiver) {
+        let timing = Timing::of(receiver.network());
         match body {
             Body::Answer(answer) => {
-                let timing = Timing::of(receiver.network());
                 let had_lease = self.member.has_lease(now, timing);
                 let stands_by = !(answer.is_shared && self.is_shared);
                 if answer.leads && self.election.handle_answer(now.tick, stands_by) {
                     self.events.push(Event::StandsBy);
                 }
+                self.member.hear_leader(now.tick, timing, answer.session);
                 self.member.handle_answer(answer);
                 if !had_lease && self.member.has_lease(now, timing) {
                     self.events.push(Event::Ready);
                 }
             }
             Body::Orders { session, number, orders } => {
+                self.member.hear_leader(now.tick, timing, session);
                 self.member.handle_orders(now.tick, (session, number), orders, &mut self.events);
             }
             Body::Beat { session, .. } | Body::Reports { session, .. }

@@ -22,6 +22,8 @@ use crate::attempts::Count;
 
 /// How long a report that nobody waits for may wait for another, which spares a round.
 const REPORT_DELAY: Duration = Duration::from_millis(2);
+/// A member that has so many seniors beats half as often, since it is not about to take over.
+const JUNIOR_RANK: u32 = 16;
 
 #[derive(Debug, Default)]
 pub(super) struct Member {
@@ -31,6 +33,8 @@ pub(super) struct Member {
     ready: VecDeque<(Tick, Task)>,
     /// Those that it has taken.
     held: BTreeSet<MessageId>,
+    /// Those of them that it took in an earlier session.
+    carried_over: BTreeSet<MessageId>,
     /// How many more it has asked for.
     demand: u64,
     is_ordered: bool,
@@ -90,12 +94,18 @@ impl Member {
 
     pub(super) fn take_task(&mut self) -> Option<Task> {
         let (_, task) = self.ready.pop_front()?;
-        self.held.insert(task.arrival.copy_id());
+        let id = task.arrival.copy_id();
+        self.carried_over.remove(&id);
+        self.held.insert(id);
         Some(task)
     }
 
     pub(super) fn holds(&self, id: &MessageId) -> bool {
         self.held.contains(id)
+    }
+
+    pub(super) fn has_carried_over(&self, id: &MessageId) -> bool {
+        self.carried_over.contains(id)
     }
 
     pub(super) fn holds_any(&self) -> bool {
@@ -146,9 +156,19 @@ impl Member {
 
     // The leader.
 
+    /// A signal of its session has come. However late that is, its leader is slow and not gone. But
+    /// if this member has been paused itself, the signal may be very old.
+    pub(super) fn hear_leader(&mut self, now: Tick, timing: Timing, session: u64) {
+        let own = self.session.as_mut().filter(|it| it.number == session);
+        if let Some(own) = own.filter(|it| now < it.beat_at + timing.unit) {
+            own.trusted_at = own.trusted_at.max(now);
+        }
+    }
+
     /// Begins a session at `join_at`. Tasks that were never taken are left to the new leader.
     pub(super) fn join(&mut self, leader: Identity, trusted_at: Tick, join_at: Tick) {
         self.ready.clear();
+        self.carried_over.clone_from(&self.held);
         self.sessions += 1;
         self.session = Some(Session {
             number: self.sessions,
@@ -236,14 +256,21 @@ impl Member {
             return self.begin_session(now);
         }
         // Anything that overtook the join would be turned away.
-        session.answer.as_ref()?;
+        let answer = session.answer.as_ref()?;
+        let lag = now.tick.saturating_sub(answer.echo.tick);
+        let interval = if answer.rank < JUNIOR_RANK { timing.beat() } else { timing.unit };
         if session.report_at.take_if(|at| is_self || *at <= now.tick).is_some()
             && let Some((number, reports)) = session.reports.take()
         {
+            // A beat that is nearly due shares their round, as its answer does that of the next task.
+            if session.beat_at <= now.tick + interval / 2 {
+                session.beat_at = session.beat_at.min(now.tick);
+            }
             return Some(Body::Reports { session: session.number, number, reports });
         }
         (!is_self && session.beat_at <= now.tick).then(|| {
-            session.beat_at = now.tick + timing.beat();
+            // A leader that is behind gets fewer, so that it can catch up.
+            session.beat_at = now.tick + (lag / 2).clamp(interval, timing.stale());
             Body::Beat { session: session.number, sent: now }
         })
     }

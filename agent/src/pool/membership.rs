@@ -27,7 +27,7 @@ use tokio_util::sync::CancellationToken;
 
 use self::outbox::Outbox;
 use super::{
-    Event, Pool, StateNeed, Timing, announcement_address, consumer_address,
+    Event, Pool, Stall, StateNeed, Timing, announcement_address, consumer_address,
     signal::{ConsumerId, Outcome, Task},
 };
 use crate::{attempts::Count, calls::lanes::CallLanes, links::Roles};
@@ -364,6 +364,17 @@ impl Membership {
             Event::StandsBy => {
                 self.has_stood_by.store(true, Relaxed);
                 self.inbox.report_standing_by();
+            }
+            Event::Stalled(stall) => {
+                let inbox = self.inbox.address();
+                let why = match stall {
+                    Stall::NoMajority => "no majority of the relays answers",
+                    Stall::ClaimUnheard => "no majority of the relays passes on its signals",
+                };
+                tracing::warn!(
+                    event = "cannot_lead", %inbox,
+                    "{inbox}: this consumer receives nothing, since {why}; still trying"
+                );
             }
         }
     }

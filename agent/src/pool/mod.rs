@@ -8,6 +8,7 @@
 //!
 //! [`Pool`] is one consumer's state machine. `membership` runs it on the real clock and links.
 
+mod acknowledgements;
 mod candidacy;
 mod channel;
 mod confirmations;
@@ -25,7 +26,8 @@ use mirrornet_common::{ANNOUNCEMENTS_PREFIX, Address, CONSUMER_PREFIX, Digest, N
 
 use self::signal::ConsumerId;
 pub use self::{
-    machine::{Event, Pool, StateNeed},
+    acknowledgements::{Announcements, DirectSignals},
+    machine::{Event, Pool, Stall, StateNeed},
     timing::Timing,
 };
 

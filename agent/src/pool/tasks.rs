@@ -20,7 +20,7 @@ const MAX_SUSPECTS: usize = 32;
 #[derive(Debug, Default)]
 pub(super) struct Tasks {
     entries: BTreeMap<MessageId, Entry>,
-    /// Each sender's tasks that could start, in order.
+    /// Each sender's tasks that could start, in the order in which they came.
     queues: BTreeMap<Name, VecDeque<MessageId>>,
     /// The sender whose task started last. Senders take turns.
     last_served: Option<Name>,
@@ -28,6 +28,7 @@ pub(super) struct Tasks {
     pausing: BTreeSet<(Tick, MessageId)>,
     waiting: usize,
     waiting_bytes: usize,
+    added: u64,
 }
 
 #[derive(Debug, Default)]
@@ -38,6 +39,8 @@ pub(super) struct Entry {
     pub count: Count,
     pub losses: u32,
     pause_end: Option<Tick>,
+    /// Its place among the messages that the receiver has given.
+    place: u64,
 }
 
 impl Tasks {
@@ -56,22 +59,22 @@ impl Tasks {
     /// Takes a message from the receiver. It waits behind its sender's others, unless it is held.
     pub(super) fn add(&mut self, arrival: Arrival) {
         let id = arrival.copy_id();
-        self.edit(&id, false, |entry| entry.arrival = Some(arrival));
+        let place = self.added;
+        self.added += 1;
+        self.update(&id, |entry| {
+            entry.arrival = Some(arrival);
+            entry.place = place;
+        });
     }
 
-    /// Changes a task, which goes ahead of its sender's others if it then waits.
-    pub(super) fn update<T>(&mut self, id: &MessageId, change: impl FnOnce(&mut Entry) -> T) -> T {
-        self.edit(id, true, change)
-    }
-
-    /// A task comes back from its holder, and waits until `from`.
-    pub(super) fn put_back(&mut self, id: &MessageId, count: Count, from: Tick) {
+    /// A task comes back from its holder, and waits for any pause to end.
+    pub(super) fn put_back(&mut self, id: &MessageId, count: Count, pause_end: Option<Tick>) {
         self.update(id, |entry| {
             entry.holder = None;
             // A worker that has made an attempt has counted the losses among those.
             entry.losses *= u32::from(entry.count == count);
             entry.count = count;
-            entry.pause_end = Some(from);
+            entry.pause_end = pause_end;
         });
     }
 
@@ -84,8 +87,8 @@ impl Tasks {
     /// Lets the tasks whose pauses have ended start.
     pub(super) fn end_pauses(&mut self, now: Tick) {
         let ended = self.pausing.iter().take_while(|(end, _)| *end <= now);
-        for id in ended.map(|(_, id)| id.clone()).collect::<Vec<_>>().iter().rev() {
-            self.update(id, |entry| entry.pause_end = None);
+        for id in ended.map(|(_, id)| id.clone()).collect::<Vec<_>>() {
+            self.update(&id, |entry| entry.pause_end = None);
         }
     }
 
@@ -168,13 +171,8 @@ impl Tasks {
         }
     }
 
-    /// Keeps the queues in step with a change to an entry.
-    fn edit<T>(
-        &mut self,
-        id: &MessageId,
-        goes_first: bool,
-        change: impl FnOnce(&mut Entry) -> T,
-    ) -> T {
+    /// Changes a task, and keeps the queues in step with that.
+    pub(super) fn update<T>(&mut self, id: &MessageId, change: impl FnOnce(&mut Entry) -> T) -> T {
         let mut entry = self.remove(id).unwrap_or_default();
         let result = change(&mut entry);
         if let Some(size) = entry.waiting_size() {
@@ -184,7 +182,8 @@ impl Tasks {
                 self.pausing.insert((end, id.clone()));
             } else {
                 let queue = self.queues.entry(id.lane.sender.clone()).or_default();
-                queue.insert(if goes_first { 0 } else { queue.len() }, id.clone());
+                let at = queue.partition_point(|queued| self.entries[queued].place < entry.place);
+                queue.insert(at, id.clone());
             }
         }
         self.entries.insert(id.clone(), entry);

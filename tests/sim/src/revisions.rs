@@ -1,7 +1,7 @@
 //! The revisions of a run's topology: the first, and those that rotate a route set or move an
 //! agent.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
 
 use mirrornet_common::{
     Home, Homes, Name, Network, PreviousSet, Quorum, RelaySet, RouteSets, Tick,
@@ -127,6 +127,15 @@ impl Revisions {
             end += ms(1000);
         }
         Self { all, aftermath: timing.aftermath, end }
+    }
+
+    /// From when a first overlap may be over, if it is ended early, and by when it is for all.
+    pub(crate) fn early_end(&self, skew: Duration) -> Option<Range<Tick>> {
+        match self.aftermath {
+            Aftermath::Overlap => None,
+            Aftermath::Lapse(past) => Some(past.saturating_sub(2 * skew)..past),
+            Aftermath::Again => self.all.last().map(|it| it.from..it.from + it.spread),
+        }
     }
 
     /// Every route set that is ever in force.

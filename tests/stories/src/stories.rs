@@ -16,6 +16,7 @@ mod idempotency;
 mod lying_relays;
 mod order;
 mod pausing;
+mod pools;
 mod protection;
 mod quotas;
 mod regressions;

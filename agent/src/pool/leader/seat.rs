@@ -1,6 +1,9 @@
 //! One member's session, as its leader has it: what the member holds, asks for and has finished.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    mem,
+};
 
 use mirrornet_common::{Arrival, MessageId, Name, Now, Tick};
 
@@ -33,6 +36,10 @@ pub(super) struct Seat {
     outcomes: u64,
     durable: u64,
     forgettable: u64,
+    /// How many of its outcomes someone has waited for.
+    hurried: u64,
+    /// Whether it has yet to be told those counts. That waits for another signal, to share its round.
+    is_owed_counts: bool,
 }
 
 impl Seat {
@@ -56,6 +63,8 @@ impl Seat {
             outcomes: join.outcomes.len() as u64,
             durable: 0,
             forgettable: 0,
+            hurried: 0,
+            is_owed_counts: false,
         }
     }
 
@@ -95,6 +104,7 @@ impl Seat {
         if self.echo.tick < sent.tick {
             self.echo = sent;
         }
+        self.tell_counts();
     }
 
     pub(super) fn handle_unsent(&mut self, session: u64) {
@@ -111,6 +121,9 @@ impl Seat {
     }
 
     pub(super) fn take_orders(&mut self) -> Option<Body> {
+        if !self.orders.items.is_empty() {
+            self.tell_counts();
+        }
         let (number, orders) = self.orders.take()?;
         Some(Body::Orders { session: self.session, number, orders })
     }
@@ -181,12 +194,28 @@ impl Seat {
         (self.durable < self.outcomes).then_some(self.outcomes)
     }
 
+    /// Someone waits for its outcomes so far to be durable.
+    pub(super) fn hurry(&mut self) {
+        self.hurried = self.outcomes;
+        self.tell_counts();
+    }
+
     /// The first `count` outcomes are durable, or it `may_forget` them too.
     pub(super) fn confirm(&mut self, count: u64, may_forget: bool) {
+        let is_awaited = !may_forget && self.durable < self.hurried;
         match may_forget {
             true => self.forgettable = count,
             false => self.durable = count,
         }
-        self.order(Order::Confirmed { durable: self.durable, forgettable: self.forgettable });
+        self.is_owed_counts = true;
+        if is_awaited || self.is_own {
+            self.tell_counts();
+        }
+    }
+
+    fn tell_counts(&mut self) {
+        if mem::take(&mut self.is_owed_counts) {
+            self.order(Order::Confirmed { durable: self.durable, forgettable: self.forgettable });
+        }
     }
 }

@@ -5,9 +5,12 @@ use std::{collections::BTreeSet, mem};
 use mirrornet_common::{Now, RelaySet, Tick};
 use mirrornet_receiver::Presence;
 
-use super::relay_lease::RelayLease;
+use super::{
+    relay_lease::RelayLease,
+    stall::{Stall, StallTimer},
+};
 use crate::pool::{
-    candidacy::{Candidacy, Cause, Step, is_supermajority},
+    candidacy::{Candidacy, Cause, Claim, Step, is_supermajority},
     member::Session,
     signal::{ConsumerId, Identity, Recipient},
     timing::{Lease, Timing},
@@ -27,6 +30,7 @@ pub(super) struct Election {
     quiet_since: Tick,
     /// When its role next needs a look.
     timeout: Option<Tick>,
+    stall: StallTimer,
 }
 
 #[derive(Debug)]
@@ -68,6 +72,7 @@ impl Election {
             lease: RelayLease::new(Tick::ZERO, Tick::ZERO),
             quiet_since: Tick::ZERO,
             timeout: None,
+            stall: StallTimer::default(),
         }
     }
 
@@ -75,19 +80,20 @@ impl Election {
     pub(super) fn started(now: Tick, own: Identity, timing: Timing) -> Self {
         Self {
             own,
-            role: Role::Candidate(Candidacy::new(now, Cause::Started)),
+            role: Role::Candidate(Candidacy::new(now, own.id, Cause::Started)),
             presence: None,
             // Each relay is asked as soon as it connects.
             lease: RelayLease::new(Tick::ZERO, now + timing.stale()),
             quiet_since: now,
             timeout: Some(now),
+            stall: StallTimer::default(),
         }
     }
 
     // Changes of role.
 
     pub(super) fn contend(&mut self, now: Tick, cause: Cause) {
-        self.role = Role::Candidate(Candidacy::new(now, cause));
+        self.role = Role::Candidate(Candidacy::new(now, self.own.id, cause));
         self.timeout = Some(now);
         self.lease = RelayLease::new(now, now);
     }
@@ -109,6 +115,7 @@ impl Election {
     /// Returns the role that it had.
     pub(super) fn leave(&mut self) -> Role {
         self.timeout = None;
+        self.stall = StallTimer::default();
         mem::replace(&mut self.role, Role::Gone)
     }
 
@@ -140,7 +147,8 @@ impl Election {
         (from, leads): (Identity, bool),
         session: Option<&Session>,
     ) -> Option<Decision> {
-        let outranks = |other_leads: bool, other| (!leads, from) < (!other_leads, other);
+        let claim = Claim::new(from, leads);
+        let outranks = |other_leads, other| claim < Claim::new(other, other_leads);
         let is_better = match session {
             _ if self.is_contending() => {
                 to != Recipient::All && outranks(self.is_leading(), self.own)
@@ -154,10 +162,10 @@ impl Election {
         if !is_better {
             if let Role::Candidate(candidacy) = &mut self.role {
                 let is_rival = outranks(false, self.own);
-                if is_rival {
+                if is_rival || to == Recipient::All {
                     candidacy.handle_rival(now);
                 }
-                if to == Recipient::All && candidacy.defer_answer(now, from.id, is_rival) {
+                if to == Recipient::All && candidacy.defer_answer(now, timing, claim, is_rival) {
                     return None;
                 }
             }
@@ -264,6 +272,7 @@ impl Election {
     ) -> Option<Decision> {
         self.timeout = None;
         let Role::Candidate(candidacy) = &mut self.role else { return None };
+        candidacy.forget_old_grounds(now.tick, timing);
         let mut presence = self.presence.clone().filter(|_| self.lease.holds(now))?;
         // What that subscription brings is of use only if no other was settling it.
         if let Some(early) = &early {
@@ -288,8 +297,11 @@ impl Election {
                 Some(Decision::Announce)
             }
             Step::LeadAlone => {
+                // One that has left since gave receipts of its own, which that subscription missed.
+                let first = early.map_or(RelaySet::EMPTY, |early| early.first & presence.first);
+                let was_first =
+                    candidacy.cause == Cause::Started && is_supermajority(&presence, first);
                 self.role = Role::Leader { claim_at: now.tick };
-                let was_first = early.is_some_and(|early| is_supermajority(&presence, early.first));
                 (!was_first).then_some(Decision::StandBy)
             }
             Step::Lead => {
@@ -304,9 +316,18 @@ impl Election {
         self.is_contending() && self.lease.poll_question(now, interval)
     }
 
+    pub(super) fn poll_stall(&mut self, now: Now, timing: Timing) -> Option<Stall> {
+        let stall = match &self.role {
+            _ if self.is_contending() && !self.lease.holds(now) => Some(Stall::NoMajority),
+            Role::Candidate(candidacy) if candidacy.awaits_echo() => Some(Stall::ClaimUnheard),
+            _ => None,
+        };
+        self.stall.follow(now.tick, timing, stall)
+    }
+
     pub(super) fn poll_timeout(&self) -> Option<Tick> {
         let lease = self.is_contending().then(|| self.lease.poll_timeout());
-        self.timeout.into_iter().chain(lease).min()
+        [self.timeout, lease, self.stall.poll_timeout()].into_iter().flatten().min()
     }
 
     // How it stands.

@@ -27,6 +27,7 @@ impl Pool {
                 self.term().is_some()
                     && self.election.has_lease(now)
                     && !self.leader.has_doubtful_tasks()
+                    && !self.leader.is_warning()
             }
             Role::Follower { .. } => self.member.has_lease(now, Timing::of(receiver.network())),
             Role::Candidate(_) | Role::Gone => false,
@@ -108,7 +109,9 @@ impl Pool {
         let id = message.copy_id();
         let has_not_come_again =
             self.leader.tasks().get(&id).is_some_and(|it| it.arrival.is_none());
-        if has_not_come_again && receiver.may_be_settled(&id) {
+        // Its leader may not know that another has settled it meanwhile.
+        let is_unvouched = self.election.is_following() && self.member.has_carried_over(&id);
+        if is_unvouched || has_not_come_again && receiver.may_be_settled(&id) {
             // If the relays still have it, it is handed out afresh.
             self.member.give_back(now.tick, id, Count::default(), Duration::ZERO);
             return true;

@@ -2,13 +2,12 @@
 //! state directory with the leader, and sees the consumer out.
 
 use std::{
-    collections::VecDeque,
     future::pending,
     sync::Arc,
     time::{Duration, Instant},
 };
 
-use mirrornet_common::{Address, Arrival, RelaySet, Tick, Timestamp};
+use mirrornet_common::{Address, Arrival, RelaySet, Timestamp};
 use mirrornet_receiver::{Inbox, InboxError, Presence, ReceiveOptions};
 use mirrornet_transport::now;
 use tokio::time::{sleep, timeout};
@@ -17,10 +16,10 @@ use super::{Company, Membership};
 use crate::{
     links::Roles,
     pool::{
-        StateNeed, Timing,
+        Announcements, DirectSignals, StateNeed, Timing,
         channel::Pieces,
         consumer_address,
-        signal::{Recipient, Signal},
+        signal::{Body, Recipient, Signal},
     },
 };
 
@@ -44,7 +43,7 @@ pub(super) async fn open_inbox(
 /// otherwise fill the agent's quota, and stay readable after the tasks were settled.
 pub(super) async fn clear_inbox(roles: Arc<Roles>, address: Address, lost_at: Timestamp) {
     let Ok(inbox) = open_inbox(&roles, address, None).await else { return };
-    let acknowledge = async {
+    let cleared = async {
         while let Ok(signal) = inbox.recv().await {
             // It may only have been paused, and have joined again.
             if signal.header().sent_at < lost_at {
@@ -53,7 +52,7 @@ pub(super) async fn clear_inbox(roles: Arc<Roles>, address: Address, lost_at: Ti
         }
     };
     tokio::select! {
-        () = acknowledge => {}
+        () = cleared => {}
         _ = timeout(CLEAR_TIMEOUT, inbox.caught_up()) => {}
     }
 }
@@ -73,8 +72,9 @@ pub(super) async fn run(membership: Arc<Membership>, roles: Arc<Roles>) {
         timeout(2 * task.timing().unit, announcing.wait()).await.ok();
     }
     if listener.has_led {
-        listener.heard.iter().for_each(|(_, arrival)| drop(company.announcements.ack(arrival)));
+        acknowledge(&company.announcements, listener.announced.take_all());
     }
+    listener.own.iter().for_each(|own| acknowledge(own, listener.direct.take_all()));
     company.announcements.stop();
 }
 
@@ -184,9 +184,8 @@ struct Listener {
     /// Where others write to this consumer. One that stays alone never opens it.
     own: Option<Inbox>,
     pieces: Pieces,
-    /// The signals to all, each with the time that it came. Acknowledging one takes it from the
-    /// relays, so only the leader does, once the others have had the time to hear it.
-    heard: VecDeque<(Tick, Arrival)>,
+    announced: Announcements,
+    direct: DirectSignals,
     has_led: bool,
 }
 
@@ -217,18 +216,17 @@ impl Listener {
             let presence = announcements.presence();
             let mut signals = Vec::new();
             while let Some(arrival) = announcements.try_recv()? {
-                signals.extend(read(&mut self.pieces, &arrival).map(|it| (Recipient::All, it)));
+                let signal = read(&mut self.pieces, &arrival);
                 match arrival.sender() == &arrival.to().agent {
-                    true => self.heard.push_back((now().tick, arrival)),
+                    true => self.announced.add(now().tick, arrival, body_of(&signal)),
                     false => drop(announcements.ack(&arrival)),
                 }
+                signals.extend(signal.map(|it| (Recipient::All, it)));
             }
-            while let Some((own, arrival)) =
-                own.zip(own.map(Inbox::try_recv).transpose()?.flatten())
-            {
-                let to = Recipient::One(company.id);
-                signals.extend(read(&mut self.pieces, &arrival).map(|it| (to, it)));
-                own.ack(&arrival);
+            while let Some(arrival) = own.map(Inbox::try_recv).transpose()?.flatten() {
+                let signal = read(&mut self.pieces, &arrival);
+                self.direct.add(now().tick, arrival, body_of(&signal));
+                signals.extend(signal.map(|it| (Recipient::One(company.id), it)));
             }
             membership.drive(|pool, now, receiver| {
                 pool.handle_presence(now, presence, receiver);
@@ -238,11 +236,13 @@ impl Listener {
             });
             let leads = membership.term() > 0;
             self.has_led = leads || self.has_led && membership.inbox.ensure_open().is_err();
-            while let Some((heard_at, arrival)) = self.heard.front()
-                && *heard_at + 2 * task.timing().unit <= now().tick
-            {
-                leads.then(|| announcements.ack(arrival));
-                self.heard.pop_front();
+            let network = roles.network();
+            let announced = self.announced.take_due(now().tick, Timing::of(&network));
+            if leads {
+                acknowledge(announcements, announced);
+            }
+            if let Some(own) = own {
+                acknowledge(own, self.direct.take_due(now().tick, &network));
             }
             tokio::select! {
                 () = changes.0 => {}
@@ -266,6 +266,14 @@ fn read(pieces: &mut Pieces, arrival: &Arrival) -> Option<Signal> {
     signal
         .inspect_err(|why| tracing::warn!("{to}: another consumer's signal is unreadable: {why}"))
         .ok()?
+}
+
+fn body_of(signal: &Option<Signal>) -> Option<&Body> {
+    signal.as_ref().map(|signal| &signal.body)
+}
+
+fn acknowledge(inbox: &Inbox, signals: Vec<Arrival>) {
+    signals.iter().for_each(|signal| drop(inbox.ack(signal)));
 }
 
 async fn if_any(future: Option<impl Future<Output = ()>>) {

@@ -1,6 +1,6 @@
 //! What has really happened to each task and each consumer of a pool, and P9 as checks against that.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use bytes::Bytes;
 use mirrornet_agent::{End, pool::Timing};
@@ -9,6 +9,7 @@ use mirrornet_world::{AgentId, RelayId};
 
 use crate::{
     coverage::Case,
+    plan::Plan,
     report::{Check, ensure},
     run::Run,
 };
@@ -22,6 +23,8 @@ pub(super) struct History {
     pub limit: u32,
     /// Whether every consumer is a standby that runs one sender's tasks one at a time.
     keeps_order: bool,
+    /// When an overlap of route sets is ended early.
+    early_end: Option<Range<Tick>>,
     tasks: BTreeMap<MessageId, TaskFacts>,
     outages: Vec<Outage>,
     /// Whether a consumer has stopped, and so may have taken counts of attempts with it.
@@ -45,6 +48,7 @@ struct TaskFacts {
     failures: u32,
     is_finished: bool,
     receipted: RelaySet,
+    first_receipt_at: Option<Tick>,
     /// When every sound relay had its receipt.
     safe_at: Option<Tick>,
 }
@@ -65,9 +69,16 @@ struct Outage {
 }
 
 impl History {
-    pub(super) fn new(timing: Timing, limit: u32, keeps_order: bool) -> Self {
-        let tasks = BTreeMap::new();
-        Self { timing, limit, keeps_order, tasks, outages: Vec::new(), has_stopped_any: false }
+    pub(super) fn new(plan: &Plan, limit: u32, keeps_order: bool) -> Self {
+        Self {
+            timing: Timing::of(&plan.network),
+            limit,
+            keeps_order,
+            early_end: plan.revisions.early_end(plan.network.limits.max_skew),
+            tasks: BTreeMap::new(),
+            outages: Vec::new(),
+            has_stopped_any: false,
+        }
     }
 
     pub(super) fn note_submitted(&mut self, id: MessageId, payload: Bytes, effect: Effect) {
@@ -79,6 +90,7 @@ impl History {
             failures: 0,
             is_finished: false,
             receipted: RelaySet::EMPTY,
+            first_receipt_at: None,
             safe_at: None,
         };
         self.tasks.insert(id, facts);
@@ -95,6 +107,10 @@ impl History {
         until: Tick,
         is_disconnected: bool,
     ) {
+        // One that is out as an overlap ends may be connected to no relay that still counts.
+        let misses_end =
+            self.early_end.as_ref().is_some_and(|it| from < it.end && it.start < until);
+        let is_disconnected = is_disconnected || misses_end;
         self.outages.push(Outage { holder, from, until, is_disconnected });
     }
 
@@ -111,6 +127,7 @@ impl History {
         for (id, task) in self.tasks.range_mut(ids) {
             ensure!(run, Finished, task.is_finished, "{id} has a receipt, and is not finished");
             task.receipted.insert(relay);
+            task.first_receipt_at.get_or_insert(run.now());
             if (sound - task.receipted).is_empty() {
                 task.safe_at.get_or_insert(run.now());
             }
@@ -128,9 +145,15 @@ impl History {
         };
         let now = run.now();
         let is_unaware = self.is_unaware(by, now);
+        // Once an overlap is ended early, a relay that joined and lacks a receipt counts as failed.
+        let early_end = self.early_end.clone();
+        let is_orphaned = early_end.zip(task.first_receipt_at).is_some_and(|(end, receipt_at)| {
+            task.safe_at.is_none() && receipt_at < end.end && end.start <= now
+        });
         for hold in &task.holds {
             run.report.count(Case::RanTwice);
-            let may_repeat = is_unaware || self.was_lost(hold, task.safe_at.unwrap_or(now));
+            let may_repeat =
+                is_unaware || is_orphaned || self.was_lost(hold, task.safe_at.unwrap_or(now));
             ensure!(run, OneConsumer, may_repeat, "{by:?} starts {id}, despite {hold:?}");
         }
         if self.keeps_order && !is_unaware {

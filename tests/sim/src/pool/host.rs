@@ -106,7 +106,7 @@ impl Host {
                 }
                 Event::Taken(_) => run.report.count(Case::TaskTaken),
                 Event::StandsBy => run.report.count(Case::StoodBy),
-                Event::Confirmed | Event::Control(_) | Event::Lost(_) => {}
+                Event::Confirmed | Event::Control(_) | Event::Lost(_) | Event::Stalled(_) => {}
             }
         }
         if has_ended {

@@ -11,7 +11,7 @@ mod worker;
 use std::mem;
 
 use bytes::Bytes;
-use mirrornet_agent::{attempts::Handling, pool::Timing};
+use mirrornet_agent::attempts::Handling;
 use mirrornet_common::{Frame, LaneId, LaneKey, Payload, RelaySet};
 use mirrornet_sender::LaneOptions;
 use mirrornet_world::{AgentId, Event, PendingWrite, SenderProcess, Side, StateDir};
@@ -67,7 +67,7 @@ impl PoolRun {
         let counts = hosts.iter().all(|it| it.is_shared)
             || hosts.iter().all(|it| matches!(it.state, State::Lasting(..)));
         Self {
-            history: History::new(Timing::of(&run.plan.network), limit, keeps_order),
+            history: History::new(&run.plan, limit, keeps_order),
             hosts,
             producers,
             failing: draw_failing_relays(run),

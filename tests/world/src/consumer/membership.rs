@@ -1,9 +1,10 @@
 //! Drives a [`Pool`] as the library's own task does, and wakes for the same reasons and no others.
 
-use std::{collections::VecDeque, iter, mem, sync::Arc, time::Duration};
+use std::{iter, mem, sync::Arc, time::Duration};
 
 use mirrornet_agent::pool::{
-    Event, Pool, StateNeed, Timing, announcement_address, consumer_address,
+    Announcements, DirectSignals, Event, Pool, StateNeed, Timing, announcement_address,
+    consumer_address,
     signal::{ConsumerId, Recipient, Signal},
 };
 use mirrornet_common::{Address, Arrival, Network, Now, Tick, Verdict};
@@ -35,8 +36,8 @@ pub(super) struct Membership {
     alarm: Option<Tick>,
     /// When a new leader next tries the lock, and when it goes on without it.
     locking: Option<(Tick, Tick)>,
-    /// The signals to all, each with the time that it came.
-    heard: VecDeque<(Tick, Arrival)>,
+    announced: Announcements,
+    direct: DirectSignals,
     has_led: bool,
     /// How far it has got with leaving, and when it stops waiting for that step.
     leaving: Option<(Leaving, Tick)>,
@@ -85,7 +86,8 @@ impl Membership {
             must_listen: true,
             alarm: Some(now.tick),
             locking: None,
-            heard: VecDeque::new(),
+            announced: Announcements::default(),
+            direct: DirectSignals::default(),
             has_led: false,
             leaving: None,
         }
@@ -176,13 +178,15 @@ impl Membership {
         let presence = announcements.presence();
         let mut signals = Vec::new();
         for arrival in iter::from_fn(|| announcements.poll_message(now)) {
-            signals.push((Recipient::All, read(&arrival)));
-            self.heard.push_back((now.tick, arrival));
+            let signal = read(&arrival);
+            self.announced.add(now.tick, arrival, Some(&signal.body));
+            signals.push((Recipient::All, signal));
         }
         if let Some(own) = self.links.inboxes.get_mut(OWN) {
             while let Some(arrival) = own.receiver().poll_message(now) {
-                signals.push((Recipient::One(self.id), read(&arrival)));
-                own.receiver().settle(now, &arrival, Verdict::Accepted);
+                let signal = read(&arrival);
+                self.direct.add(now.tick, arrival, Some(&signal.body));
+                signals.push((Recipient::One(self.id), signal));
             }
         }
         self.drive(now, |pool, receiver| {
@@ -193,16 +197,17 @@ impl Membership {
         });
         let leads = self.pool.term().is_some();
         self.has_led = leads || self.has_led && self.links.inboxes[MAIN].is_stopping();
-        let wait = 2 * self.timing().unit;
-        let old = self.heard.iter().take_while(|(at, _)| *at + wait <= now.tick).count();
-        self.forget_heard(now, old, leads);
+        let announced = self.announced.take_due(now.tick, self.timing());
+        if leads {
+            self.acknowledge(now, ANNOUNCEMENTS, announced);
+        }
+        let direct = self.direct.take_due(now.tick, self.links.inboxes[MAIN].receiver().network());
+        self.acknowledge(now, OWN, direct);
     }
 
-    /// Forgets the oldest announcements, and perhaps takes them from the relays too.
-    fn forget_heard(&mut self, now: Now, count: usize, acknowledges: bool) {
-        let announcements = self.links.inboxes[ANNOUNCEMENTS].receiver();
-        for (_, arrival) in self.heard.drain(..count).filter(|_| acknowledges) {
-            announcements.settle(now, &arrival, Verdict::Accepted);
+    fn acknowledge(&mut self, now: Now, inbox: usize, signals: Vec<Arrival>) {
+        for signal in signals {
+            self.links.inboxes[inbox].receiver().settle(now, &signal, Verdict::Accepted);
         }
     }
 
@@ -264,7 +269,10 @@ impl Membership {
             }
             Leaving::Left if is_late || self.pool.is_gone() => (Leaving::Announcing, later),
             Leaving::Announcing if is_late || !self.outbox.is_announcing() => {
-                self.forget_heard(now, self.heard.len(), self.has_led);
+                if self.has_led {
+                    let announced = self.announced.take_all();
+                    self.acknowledge(now, ANNOUNCEMENTS, announced);
+                }
                 self.links.inboxes[ANNOUNCEMENTS].stop();
                 (Leaving::Flushing, later)
             }
