@@ -8,4 +8,5 @@ soak         scripts/soak
 datasets     scripts/check-data
 rehearsal    scripts/rehearse
 teams        scripts/frameworks
+chain        scripts/attack-model
 """
