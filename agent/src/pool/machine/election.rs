@@ -34,6 +34,7 @@ pub(super) struct Election {
 }
 
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "an inbox has only one")]
 pub(super) enum Role {
     Candidate(Candidacy),
     Leader {
