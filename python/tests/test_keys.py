@@ -83,6 +83,30 @@ async def test_a_request_that_timed_out_is_joined_and_its_reply_is_taken_once(al
             await alice.request(f"bob/{box}", "", idempotency_key="job")
 
 
+async def test_a_reply_is_taken_once_however_many_votes_are_still_coming(alice, bob, box):
+    jobs = {}
+
+    def ask(key, **options):
+        return alice.request(f"bob/{box}", "", idempotency_key=key, **options)
+
+    async def caller(name):
+        for key in (f"{name}.{number}" for number in range(14)):
+            jobs[key] = Job()
+            with pytest.raises(mirrornet.MirrorError):
+                await ask(key, timeout=0.4)
+            jobs[key].go.set()
+            await ask(key)
+            with pytest.raises(mirrornet.AlreadyEnded):
+                await ask(key)
+
+    async def handle(message):
+        async for chunk in jobs[message.idempotency_key].handle(message):
+            yield chunk
+
+    async with serving(bob, box, handle):
+        await asyncio.gather(*map(caller, range(10)))
+
+
 async def test_a_program_that_leaves_the_loop_and_goes_on_cancels_the_call(alice, bob, box):
     job = Job()
     async with serving(bob, box, job.handle):

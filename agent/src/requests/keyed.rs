@@ -7,13 +7,15 @@
 //! the caller needs no state.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
     sync::{Arc, Weak},
     time::Duration,
 };
 
 use antidote::Mutex;
-use mirrornet_common::{Address, Arrival, CallHeader, Content, IdempotencyKey, Name, Position};
+use mirrornet_common::{
+    Address, Arrival, CallHeader, Content, IdempotencyKey, MessageId, Name, Position,
+};
 use mirrornet_guard::Guard;
 use mirrornet_sender::{Observer, SendError};
 use tokio::{
@@ -43,6 +45,8 @@ const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a call that was given up waits before it stops its handler. A program that is
 /// interrupted drops its calls too, and says only afterwards that it did not mean it.
 const CANCEL_DELAY: Duration = Duration::from_millis(250);
+/// How many of the latest calls have their last reply remembered, at about 200 bytes each.
+const MAX_ENDED: usize = 4096;
 
 /// The part of an agent that opens the inboxes of such calls.
 pub(super) struct KeyedInboxes {
@@ -51,6 +55,9 @@ pub(super) struct KeyedInboxes {
     key_files: Arc<KeyFiles>,
     /// Calls with one key take turns at its inbox.
     turns: Mutex<HashMap<Name, Weak<tokio::sync::Mutex<()>>>>,
+    /// The last reply that each call took. Votes for it may still be on their way from the relays,
+    /// and would deliver it again to a repeat that opens the inbox at once.
+    ended: Mutex<VecDeque<(Name, MessageId)>>,
     /// It is cancelled when the agent closes, and every call leaves its handler running.
     pub closing: CancellationToken,
     /// It is cancelled when the program is ending badly, and so has given up none of its calls.
@@ -61,6 +68,9 @@ pub(super) struct KeyedInboxes {
 pub(super) struct Turn {
     pub inbox: Arc<GuardedInbox>,
     lock: OwnedMutexGuard<()>,
+    name: Name,
+    /// The last reply that an earlier call with this key took.
+    earlier_end: Option<MessageId>,
 }
 
 impl KeyedInboxes {
@@ -70,6 +80,7 @@ impl KeyedInboxes {
             guard,
             key_files,
             turns: Mutex::default(),
+            ended: Mutex::default(),
             closing: CancellationToken::new(),
             interrupted: CancellationToken::new(),
         })
@@ -90,7 +101,8 @@ impl KeyedInboxes {
             turn
         };
         let lock = turn.lock_owned().await;
-        Ok(Turn { inbox: self.open_inbox(name).await?, lock })
+        let earlier_end = self.ended.lock().iter().rfind(|it| it.0 == name).map(|it| it.1.clone());
+        Ok(Turn { inbox: self.open_inbox(name.clone()).await?, lock, name, earlier_end })
     }
 
     /// Starts the task that follows a call until it has ended.
@@ -111,6 +123,14 @@ impl KeyedInboxes {
             has_heard_end: false,
         };
         tasks.spawn(follower.run());
+    }
+
+    fn note_end(&self, inbox: Name, last_reply: MessageId) {
+        let mut ended = self.ended.lock();
+        if ended.len() == MAX_ENDED {
+            ended.pop_front();
+        }
+        ended.push_back((inbox, last_reply));
     }
 
     async fn open_inbox(&self, name: Name) -> Result<Arc<GuardedInbox>, InboxError> {
@@ -191,7 +211,10 @@ impl Follower {
     fn receive(&mut self, arrival: Arrival) {
         let inbox = &self.turn.inbox.inbox;
         let state = &mut *self.call.state.lock();
+        let id = arrival.id();
+        let was_taken = |end: &MessageId| end.lane == id.lane && id.number <= end.number;
         match arrival.call() {
+            _ if self.turn.earlier_end.as_ref().is_some_and(was_taken) => drop(inbox.ack(&arrival)),
             Some(CallHeader::Progress(reached)) if *arrival.sender() == inbox.address().agent => {
                 if state.keyed.is_resuming {
                     state.answer.handle_resume(reached);
@@ -230,9 +253,9 @@ impl Follower {
             let state = self.call.state.lock();
             state.keyed.is_repeated && !state.answer.is_complete() && !self.is_last_look
         };
-        if let Some(name) = self.turn.inbox.inbox.address().inbox.clone().filter(|_| is_due) {
+        if is_due {
             self.turn.inbox.inbox.close().await?;
-            self.turn.inbox = self.inboxes.open_inbox(name).await?;
+            self.turn.inbox = self.inboxes.open_inbox(self.turn.name.clone()).await?;
             self.call.state.lock().inbox = self.turn.inbox.clone();
             self.is_caught_up = false;
             self.is_last_look = true;
@@ -308,6 +331,9 @@ impl Follower {
     /// Leaves nothing of the call with the relays, as far as it comes within `grace`.
     async fn clear(&mut self, awaits_end: bool) -> Result<(), InboxError> {
         self.call.state.lock().ending = Some(CallEnd::Finished);
+        if let Some(last_reply) = self.call.state.lock().keyed.given.back() {
+            self.inboxes.note_end(self.turn.name.clone(), last_reply.id());
+        }
         let has_all = |this: &Self| {
             let latest = this.bookmarks.iter().map(|(index, _)| *index).max().unwrap_or(0);
             latest >= this.bookmarked && (this.has_heard_end || !awaits_end)
