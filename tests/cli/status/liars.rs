@@ -28,7 +28,7 @@ fn seen_as(net: &Net, state: &str) -> Value {
 }
 
 #[test]
-fn each_attack_looks_as_the_manual_says() {
+fn each_attack_shows_as_its_state_and_cause() {
     let attacks = [
         ("quorum", "tamper", "lying", "altered"),
         ("signed", "tamper", "lying", "altered"),
