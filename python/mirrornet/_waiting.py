@@ -191,7 +191,7 @@ class _LoopWaker:
         self.waiting: dict[int, Waiter | Watch] = {}
         loop.add_reader(self.wakeup.fileno(), self._on_readable)
         if is_main_thread():
-            _keep_turning(loop)
+            _keep_waking(loop)
 
     def resume(self, tokens: Iterator[int]) -> None:
         try:
@@ -216,8 +216,8 @@ def _loop_waker() -> _LoopWaker:
     return waker
 
 
-def _keep_turning(loop: asyncio.AbstractEventLoop) -> None:
-    loop.call_later(SIGNAL_INTERVAL, _keep_turning, loop, context=Context())
+def _keep_waking(loop: asyncio.AbstractEventLoop) -> None:
+    loop.call_later(SIGNAL_INTERVAL, _keep_waking, loop, context=Context())
 
 
 def _milliseconds_until(deadline: float) -> float:

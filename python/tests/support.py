@@ -13,6 +13,15 @@ import mirrornet
 # Seconds to wait for what takes a moment on an idle machine.
 TIMEOUT = 60
 
+# Python handles a signal that comes just as a wait begins only when that wait ends. So a script
+# that is to be signalled waits with this, for ever or until it has input.
+IDLE = """
+import select
+def idle(*files):
+    while not select.select(files, [], [], 0.05)[0]:
+        pass
+"""
+
 
 async def until(condition):
     """Waits until `condition()` holds. pytest-timeout fails the test if it never does."""
@@ -40,8 +49,8 @@ def running(*command, **options):
 
 
 def python(source, *args, **options):
-    """Starts a script, which has `mirrornet` and the usual modules, and its arguments in `args`."""
-    head = "import asyncio, os, sys, threading, time, mirrornet\nargs = sys.argv[1:]\n"
+    """Starts a script, which has `mirrornet`, the usual modules, `idle`, and its `args`."""
+    head = "import asyncio, os, sys, threading, time, mirrornet\nargs = sys.argv[1:]\n" + IDLE
     return running(
         sys.executable, "-u", "-c", head + textwrap.dedent(source), *map(str, args), **options
     )

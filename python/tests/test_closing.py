@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from subprocess import PIPE
 
 import pytest
-from support import outcome, running, until
+from support import IDLE, outcome, running, until
 
 import mirrornet
 
@@ -84,7 +84,7 @@ def start(own_net, tmp_path):
         scripts = {}
         for name, (source, *_) in endings.items():
             path = tmp_path / f"ending-{name}.py"
-            path.write_text(PRELUDE + textwrap.indent(source, "    "))
+            path.write_text(IDLE + PRELUDE + textwrap.indent(source, "    "))
             command = (sys.executable, path, own_net.topology, f"{agent}/{name}")
             scripts[name] = stack.enter_context(running(*command, stdin=PIPE))
         for script in scripts.values():
@@ -125,7 +125,7 @@ def test_no_ending_is_silent_about_a_failure(start):
 
 
 def test_ctrl_c_ends_a_wait_that_has_no_limit_and_says_what_was_not_sent(own_net, start):
-    wait = "print('waiting', flush=True); threading.Event().wait()"
+    wait = "print('waiting', flush=True); idle()"
     endings = {
         "in-block": (f"with connect() as agent: submit(agent); {wait}",),
         "unclosed": (f"unclosed(); {wait}",),

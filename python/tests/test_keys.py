@@ -38,7 +38,7 @@ CALLER = """
     def loop(alice):
         for chunk in alice.stream(args[1], "", idempotency_key="job"):
             if read(chunk):
-                time.sleep(300)
+                idle()
 """
 
 

@@ -44,7 +44,7 @@ WORKERS = {
         with mirrornet.blocking.connect(args[0], name="bob") as bob:
             for message in bob.inbox(args[1], shared=True):
                 print("began")
-                os.read(0, 1)
+                idle(0)
                 bob.send(f"alice/{args[1]}", "finished")
         print("went on")
     """,

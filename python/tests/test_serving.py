@@ -182,7 +182,7 @@ async def test_sigterm_during_a_handler_is_no_attempt(net, alice, box, consume):
     program = f"""
         def handle(message):
             print(message.attempt)
-            time.sleep(300)
+            idle()
 
         bob = mirrornet.blocking.connect(args[0], name="bob")
         {consume}
