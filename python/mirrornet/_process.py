@@ -29,7 +29,7 @@ _DUPLICATE_WINDOW = 0.1
 _logger = logging.getLogger("mirrornet")
 _starting = threading.Lock()
 _log_thread: threading.Thread | None = None
-# Once SIGTERM has had the workers drain: the time until which another is ignored.
+# Once SIGTERM has come: the time until which another is ignored.
 _duplicates_until: float | None = None
 
 
@@ -71,11 +71,12 @@ def _on_sigterm(*_: object) -> None:
     if _duplicates_until is not None:
         if _duplicates_until <= time.monotonic():
             _terminate()
-    elif (drain := _native.drain_all()) is None:
+        return
+    _duplicates_until = time.monotonic() + _DUPLICATE_WINDOW
+    if (drain := _native.drain_all()) is None:
         _terminate()
     else:
         # The handlers may need the main thread, so another waits for them.
-        _duplicates_until = time.monotonic() + _DUPLICATE_WINDOW
         threading.Thread(target=_signal_after, args=[drain], name="drain", daemon=True).start()
 
 
@@ -83,7 +84,12 @@ def _signal_after(drain: _native.Call[None]) -> None:
     global _duplicates_until
     run_blocking(drain)
     _duplicates_until = 0
-    signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+    # The main thread misses a signal that comes just as it begins one of the program's own waits.
+    while True:
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)
+        time.sleep(SIGNAL_INTERVAL)
+        if signal.getsignal(signal.SIGTERM) is not _on_sigterm:
+            return
 
 
 def _terminate() -> None:

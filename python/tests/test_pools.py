@@ -87,6 +87,7 @@ async def workers(net, alice, box):
         waiting = {process.pid for process in started}
         while waiting:
             waiting -= set((await alice.request(f"bob/{box}", "who")).payload)
+            await asyncio.sleep(0.02)
         yield {process.pid: process for process in started}
 
 
@@ -126,6 +127,26 @@ def test_a_signal_that_interrupts_no_wait_still_ends_an_idle_worker(net, box, fo
         threading.Thread(target=arrive).start()
     """
     with python(arrives + WORKERS[form], net.topology, box) as worker:
+        assert outcome(worker)[0] == -signal.SIGTERM
+
+
+def test_a_worker_that_has_drained_ends_though_the_program_has_just_begun_a_wait(net, box):
+    # The first signal from the thread that drains interrupts no wait.
+    source = """
+        import _thread, signal
+        send = signal.pthread_kill
+        def miss(_, number):
+            signal.pthread_kill = send
+            time.sleep(0.5)
+            _thread.interrupt_main(number)
+        signal.pthread_kill = miss
+        bob = mirrornet.blocking.connect(args[0], name="bob")
+        bob.send(f"bob/{args[1]}", "task")
+        for message in bob.inbox(args[1], shared=True, drain=0.01):
+            signal.raise_signal(signal.SIGTERM)
+            threading.Event().wait()
+    """
+    with python(source, net.topology, box) as worker:
         assert outcome(worker)[0] == -signal.SIGTERM
 
 
