@@ -15,7 +15,7 @@ test("a stream is intact while two of five relays tamper", async (t) => {
   serve<string[]>(t, bob, "echo", function* ({ payload }) {
     yield* payload;
   });
-  while (!logged.some((line) => /r[12]/.test(line))) {
+  while (!logged.some((line) => /r[12] dissented/.test(line))) {
     assert.deepEqual(await payloads(alice.stream("bob/echo", ["a", "b"])), ["a", "b"]);
   }
   const fired = await net.fired();

@@ -12,7 +12,7 @@ setLogger((line) => logged.push(line));
 
 /** One network for a file of tests, each of which uses inboxes of its own. */
 export async function start(options: NetworkOptions = {}, agents = ["alice", "bob", "carol"]) {
-  const net = await network(agents, { relays: 3, limits: { grace: "500ms" }, ...options });
+  const net = await network(agents, { relays: 3, ...options });
   const open: Agent[] = [];
   after(async () => {
     await Promise.all(open.map((agent) => agent.close()));

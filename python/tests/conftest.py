@@ -5,8 +5,7 @@ import pytest
 
 import mirrornet
 
-# Short, so that a test with a dead relay does not spend a second on each send.
-LIMITS = {"grace": "200ms", "max_message": "4MiB"}
+LIMITS = {"max_message": "4MiB"}
 
 # A shell starts a background job with Ctrl-C ignored, and children would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

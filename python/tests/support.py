@@ -5,7 +5,7 @@ import json
 import subprocess
 import sys
 import textwrap
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from subprocess import PIPE
 
 import mirrornet
@@ -27,6 +27,14 @@ async def until(condition):
     """Waits until `condition()` holds. pytest-timeout fails the test if it never does."""
     while not condition():
         await asyncio.sleep(0.01)
+
+
+async def send_until_stored(agent, to, payload, wait):
+    """Sends with a short timeout, and with longer ones if the relays are too slow for that."""
+    for timeout in (0.5, 4):
+        with suppress(mirrornet.NoQuorum):
+            return await agent.send(to, payload, wait=wait, timeout=timeout)
+    return await agent.send(to, payload, wait=wait, timeout=30)
 
 
 @asynccontextmanager

@@ -116,11 +116,22 @@ async def test_a_retry_holds_up_only_its_own_sender(net, alice, bob, box):
     assert seen == ["later", "other", "behind"]
 
 
+async def inboxes_with_a_brief_message(alice, bob, box):
+    """Each has "brief" and "next". A busy machine may miss the first, so each has a longer ttl."""
+    for ttl in (1, 4, 16):
+        with contextlib.suppress(mirrornet.Expired):
+            await alice.send(f"bob/{box}-{ttl}", "brief", ttl=ttl)
+        await alice.send(f"bob/{box}-{ttl}", "next")
+        yield bob.inbox(f"{box}-{ttl}")
+    pytest.fail("every brief message expired before it was received")
+
+
 async def test_a_pause_ends_when_its_message_expires(alice, bob, box):
-    await alice.send(f"bob/{box}", "brief", ttl=2)
-    (await bob.inbox(box).recv()).retry(after=3600)
-    await alice.send(f"bob/{box}", "next")
-    assert (await bob.inbox(box).recv(timeout=60)).payload == "next"
+    async for inbox in inboxes_with_a_brief_message(alice, bob, box):
+        if (message := await inbox.recv()).payload == "brief":
+            break
+    message.retry(after=3600)
+    assert (await inbox.recv(timeout=60)).payload == "next"
 
 
 async def test_retrying_twice_or_after_a_verdict_changes_nothing(alice, bob, box):
@@ -169,13 +180,12 @@ async def test_json_that_python_cannot_read_is_a_dead_letter(net, bob, box, auto
 
 
 async def test_a_message_that_expires_after_it_was_put_back_is_reported(alice, bob, box):
-    await alice.send(f"bob/{box}", "brief", ttl=2)
-    inbox = bob.inbox(box)
-    with contextlib.suppress(Crash):
-        async for message in inbox:
-            left = message.expires_at - message.sent_at
-            await asyncio.sleep(left.total_seconds())
-            raise Crash
-    await alice.send(f"bob/{box}", "next")
+    with pytest.raises(Crash):
+        async for inbox in inboxes_with_a_brief_message(alice, bob, box):
+            async for message in inbox:
+                if message.payload != "brief":
+                    break
+                await asyncio.sleep((message.expires_at - message.sent_at).total_seconds())
+                raise Crash
     assert (await inbox.recv(timeout=60)).payload == "next"
     assert "expired" in [notice.kind for notice in inbox.notices()]

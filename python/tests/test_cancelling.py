@@ -61,11 +61,12 @@ async def test_a_thread_sees_it_and_keeps_its_place_until_it_returns(alice, bob,
 
 async def test_a_loop_sees_its_callers_timeout(alice, bob, box):
     async with bob.inbox(box) as inbox:
-        call = asyncio.create_task(alice.request(f"bob/{box}", "", timeout=1.5))
-        message = await inbox.recv()
-        with pytest.raises(mirrornet.NoReply):
-            await call
-        await until(lambda: message.cancelled)
+        receiving = asyncio.create_task(inbox.recv())
+        # On a busy machine a request can expire before it is received.
+        while not receiving.done():
+            with pytest.raises(mirrornet.NoReply):
+                await alice.request(f"bob/{box}", "", timeout=0.5)
+        await until(lambda: receiving.result().cancelled)
 
 
 def test_an_exit_from_one_task_strands_none_that_was_woken_with_it(net, box):

@@ -96,11 +96,12 @@ async def test_an_async_check_that_hangs_is_cancelled(net, alice, box, tmp_path)
         finally:
             cancelled.set()
 
-    options = {"checks": {"hangs": hangs}, "check_timeout": 1, "state": tmp_path}
+    options = {"checks": {"hangs": hangs}, "check_timeout": 0.2, "state": tmp_path}
     async with mirrornet.connect(net.topology, name="bob", **options) as bob:
         receiving = asyncio.create_task(bob.inbox(box).recv())
-        await alice.send(f"bob/{box}", "stall")
-        await asyncio.wait_for(cancelled.wait(), 60)
+        # On a busy machine a check's time can run out before it starts.
+        while not cancelled.is_set():
+            await alice.send(f"bob/{box}", "stall", wait="delivered")
         receiving.cancel()
 
 

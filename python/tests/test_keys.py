@@ -74,8 +74,10 @@ async def test_a_send_that_is_repeated_is_delivered_once(alice, bob, box):
 async def test_a_request_that_timed_out_is_joined_and_its_reply_is_taken_once(alice, bob, box):
     job = Job()
     async with serving(bob, box, job.handle):
-        with pytest.raises(mirrornet.NoReply):
-            await alice.request(f"bob/{box}", "", idempotency_key="job", timeout=1.5)
+        # On a busy machine a request can expire before it starts, which leaves its key free.
+        while not job.runs:
+            with pytest.raises(mirrornet.NoReply):
+                await alice.request(f"bob/{box}", "", idempotency_key="job", timeout=0.5)
         job.go.set()
         reply = await alice.request(f"bob/{box}", "", idempotency_key="job")
         assert (reply.payload, job.runs) == ([0, 1, 2, 3, 4, 5], 1)

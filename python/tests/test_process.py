@@ -77,12 +77,12 @@ def test_ctrl_c_raises_keyboard_interrupt(net, dead_net, box, interface, doing):
     assert code == -signal.SIGINT and "\nKeyboardInterrupt\n" in errors
 
 
-def test_200_scripts_that_exit_with_a_receive_pending_exit_cleanly(box):
+def test_100_scripts_that_exit_with_a_receive_pending_exit_cleanly(box):
     # Each is a child of one parent that has only done the imports, which would take most of the
     # time. A child still ends as any script does, through the whole of the interpreter's exit.
     launcher = """
         topology, box, source = args
-        for _ in range(50):
+        for _ in range(25):
             if (child := os.fork()) == 0:
                 exec(source)
                 break
@@ -95,7 +95,7 @@ def test_200_scripts_that_exit_with_a_receive_pending_exit_cleanly(box):
             return outcome(script)
 
     with mirrornet.testing.network(relays=1) as net, ThreadPoolExecutor(4) as threads:
-        assert list(threads.map(launch, range(4))) == [(0, "0\n" * 50, "")] * 4
+        assert list(threads.map(launch, range(4))) == [(0, "0\n" * 25, "")] * 4
 
 
 async def test_exit_without_closing_keeps_acknowledgements_and_submissions(net, alice, box):

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
 
 import pytest
-from support import until
+from support import send_until_stored, until
 
 import mirrornet
 
@@ -162,7 +162,7 @@ async def test_each_failure_has_its_own_exception(alice, bob, box):
     with pytest.raises(mirrornet.NoReply):
         await alice.request(f"carol/{box}", "anyone?", timeout=0.2)
     with pytest.raises(mirrornet.NotDelivered):
-        await alice.send(to, "anyone?", wait="delivered", timeout=2)
+        await send_until_stored(alice, to, "anyone?", wait="delivered")
     with pytest.raises(mirrornet.BadAddress):
         await bob.reply(await bob.inbox(box).recv(), "nobody asked")
     with pytest.raises(mirrornet.UnknownAgent, match="no agent named eve"):

@@ -113,9 +113,11 @@ async def test_a_slow_reader_holds_its_handler_back_until_it_leaves(alice, bob, 
 
 @pytest.mark.parametrize("way", ["raise", "cancel", "close", "with", "drop", "timeout"])
 async def test_every_way_of_leaving_cancels_the_handler(alice, bob, box, way, caplog):
+    began = asyncio.Event()
     stopped = asyncio.Event()
 
     async def handler(message):
+        began.set()
         try:
             yield "first"
             await asyncio.Event().wait()
@@ -123,7 +125,7 @@ async def test_every_way_of_leaving_cancels_the_handler(alice, bob, box, way, ca
             stopped.set()
 
     async with serving(bob, box, handler):
-        stream = alice.stream(f"bob/{box}", "", timeout=1.5 if way == "timeout" else 60)
+        stream = alice.stream(f"bob/{box}", "", timeout=60)
         if way == "raise":
             with pytest.raises(ZeroDivisionError):
                 async for _ in stream:
@@ -135,8 +137,10 @@ async def test_every_way_of_leaving_cancels_the_handler(alice, bob, box, way, ca
             await anext(stream)
             del stream
         elif way == "timeout":
-            with pytest.raises(mirrornet.NoReply):
-                await payloads(stream)
+            # On a busy machine a request can expire before it starts.
+            while not began.is_set():
+                with pytest.raises(mirrornet.NoReply):
+                    await payloads(alice.stream(f"bob/{box}", "", timeout=0.5))
         else:
             await anext(stream)
             rest = asyncio.create_task(payloads(stream))
@@ -145,7 +149,7 @@ async def test_every_way_of_leaving_cancels_the_handler(alice, bob, box, way, ca
             await asyncio.wait([rest])
             assert rest.cancelled() if way == "cancel" else rest.result() == []
         # A handler whose caller only falls silent is stopped too, but later than this.
-        await asyncio.wait_for(stopped.wait(), 8)
+        await asyncio.wait_for(stopped.wait(), 8 if way == "timeout" else 30)
     assert "a handler raised" not in caplog.text
 
 

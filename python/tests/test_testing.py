@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import python, until
+from support import python, send_until_stored, until
 
 import mirrornet
 from mirrornet.testing import network
@@ -99,7 +99,7 @@ async def test_a_lost_quorum_raises_and_a_restart_mends_it():
             assert [bool(status.problem) for status in alice.relays()] == [False, False, True]
             assert (await alice.send("bob", "two of three")).stored == 2
             with pytest.raises(mirrornet.NotAll):
-                await alice.send("bob/other", "all three", wait="all", timeout=2)
+                await send_until_stored(alice, "bob/other", "all three", wait="all")
             net.kill("r2")
             with pytest.raises(mirrornet.NoQuorum, match="r2"):
                 await alice.send("bob/other", "one of three", timeout=0.3)

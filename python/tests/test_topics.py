@@ -35,7 +35,7 @@ async def test_a_full_mailbox_is_returned_and_logged_and_only_failing_all_raises
         published = await alice.publish("alerts", n, wait="all")
         message = await inbox.recv(timeout=TIMEOUT)
         assert message.payload == n
-        message.ack()
+        await message.ack()
         failed = {name: type(error) for name, error in published.failed.items()}
         assert failed == ({"carol": mirrornet.Refused} if n >= 4 else {})
     await until(lambda: "a send to carol/alerts failed" in caplog.text)

@@ -138,10 +138,10 @@ async def test_cancellation_that_cannot_be_sent_does_not_fail_the_program():
 
 
 async def test_work_stops_when_its_caller_has_given_up(notebook, alice):
-    # The inbox is open once this is answered, so the next call begins within its time.
-    await caller(alice).call("add", 1)
-    with pytest.raises(mirrornet.NoReply):
-        await caller(alice, timeout=3).call("add", "hang")
+    # On a busy machine a call can expire before it begins.
+    while notebook.events.empty():
+        with pytest.raises(mirrornet.NoReply):
+            await caller(alice, timeout=0.5).call("add", "hang")
     assert [await notebook.events.get() for _ in range(2)] == ["began", "cancelled"]
 
 

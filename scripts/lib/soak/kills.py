@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from lib.network import RECV, RELAYS, Network, T, kill, network
+from lib.network import RECV, RELAYS, SEND, Network, T, kill, network
 from lib.script import TIMEOUT, require, wait_until
 
 from .reader import Reader, payload
@@ -103,4 +103,7 @@ class Soak:
         wait_until("the last message", all_came)
         self.reader.stop()
         require(self.reader.seen == self.sent, "more messages came than were sent")
-        require(not self.net.output(*RECV, "--timeout", "2s"), "an acknowledged message came again")
+        # Whatever the relays still offer comes before a new message.
+        self.net.output(*SEND, "last")
+        first = self.net.output(*RECV, "--count", "1")
+        require(first == b"last\n", "an acknowledged message came again")
