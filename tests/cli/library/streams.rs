@@ -21,6 +21,8 @@ use crate::support::agents::{connect, next, pair, text};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_hundred_streams_are_whole_while_one_relay_tampers_and_another_is_killed() {
+    /// More than a window.
+    const CHUNKS: usize = 1100;
     let mut net = Net::new(5);
     let _liar = net.start_adversary(&[2], "tamper");
     net.start([1, 3, 4, 5]);
@@ -28,7 +30,7 @@ async fn a_hundred_streams_are_whole_while_one_relay_tampers_and_another_is_kill
     let bob = connect(&net, "bob").await;
     let inbox = bob.inbox().await.unwrap();
     let count = async |request: Message| {
-        for n in 0..2000 {
+        for n in 0..CHUNKS {
             request.send_chunk(format!("{} {n}", text(&request))).await?;
         }
         Ok(())
@@ -36,7 +38,7 @@ async fn a_hundred_streams_are_whole_while_one_relay_tampers_and_another_is_kill
     let read = AtomicUsize::new(0);
     let readers = join_all((0..100).map(async |id| {
         let mut chunks = stream(&alice, id.to_string()).await;
-        for n in 0..2000 {
+        for n in 0..CHUNKS {
             assert_eq!(text(&chunks.next().await.unwrap().unwrap()), format!("{id} {n}"));
             read.fetch_add(1, SeqCst);
         }
@@ -45,7 +47,7 @@ async fn a_hundred_streams_are_whole_while_one_relay_tampers_and_another_is_kill
     let killer = async {
         until_async("the streams to flow", async || read.load(SeqCst) > 0).await;
         net.kill([4]);
-        assert!(read.load(SeqCst) < 200_000);
+        assert!(read.load(SeqCst) < 100 * CHUNKS);
     };
     tokio::select! {
         _ = async { tokio::join!(readers, killer) } => {}

@@ -81,8 +81,17 @@ impl Cluster {
         RawClient::log_in(&self.net, self.net.address(3 + node), name, certificate)
     }
 
+    /// A stream that is between leaders gives an error, or no answer at all.
     pub(crate) fn info(&self, stream: &str) -> Value {
-        self.client("r3").ask(&format!("$JS.API.STREAM.INFO.mirror1_{stream}"), "").json()
+        let mut info = Value::Null;
+        until("the stream to have a leader", || {
+            let mut client = self.client("r3");
+            let answer = client.try_ask(&format!("$JS.API.STREAM.INFO.mirror1_{stream}"), "");
+            info = answer.map_or(Value::Null, |answer| answer.json());
+            info["state"].is_object()
+                && (self.nodes.len() == 1 || info["cluster"]["leader"].is_string())
+        });
+        info
     }
 
     /// The place in `nodes` of a stream's leader.

@@ -28,8 +28,9 @@ fn mail_arrives_with_any_one_route_dead() {
         // Bob's signals to his earlier consumers stay until they expire.
         let from_alice = r#"{"seq":1,"next_by_subj":"mirror1.put.volatile.bob.alice"}"#;
         until("settled rounds to go", || {
-            let volatile = cluster.client("bob").ask("mirror1.get.volatile", from_alice);
-            cluster.stores("mail_bob", 0) && volatile.headers.starts_with("NATS/1.0 404")
+            let volatile = cluster.client("bob").try_ask("mirror1.get.volatile", from_alice);
+            cluster.stores("mail_bob", 0)
+                && volatile.is_some_and(|it| it.headers.starts_with("NATS/1.0 404"))
         });
 
         let _server = net.mirror("serve --as bob --inbox job -- cat").start();
@@ -37,11 +38,15 @@ fn mail_arrives_with_any_one_route_dead() {
         for (caller, word) in ["one", "two"].map(|word| (ask(word), word)) {
             assert_eq!(caller.exits(0).text(), word);
         }
+        // A caller has its reply before its request is settled, and one vote could not settle it.
+        until("the requests to go", || cluster.stores("mail_bob", 0));
         cluster.net.kill([alive]);
     }
     cluster.nodes.clear();
     cluster.net.start([1, 2]);
-    cluster.net.send("without").exits(0).says("r3 has nothing listening at");
+    until("every node to be tried within `grace`", || {
+        cluster.net.send("without").exits(0).log().contains("r3 has nothing listening at")
+    });
     assert_eq!(cluster.net.receive(1), "without\n");
 }
 
@@ -79,8 +84,9 @@ fn any_one_route_that_tampers_is_outvoted_and_named() {
         let _liar = cluster.net.start_adversary(&[liar], "tamper");
         cluster.net.start([honest]);
         let mut bob = cluster.net.recv("").start();
-        cluster.net.send("--lines --wait delivered").input(numbered(0..20)).exits(0);
-        assert_eq!(bob.says(&format!("r{liar} dissented")).text(), numbered(0..20));
+        cluster.net.send("--lines --wait all").input(numbered(0..20)).exits(0);
+        bob.says(&format!("r{liar} dissented"));
+        assert_eq!(bob.prints("message 19\n").text(), numbered(0..20));
         until("settled rounds to go", || cluster.stores("mail_bob", 0));
         cluster.net.kill([honest]);
     }

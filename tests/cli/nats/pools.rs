@@ -86,5 +86,5 @@ fn standby_with_no_state_gets_just_the_unsettled_rest_of_a_round_with_a_relay_de
         }
         second.close().await.unwrap();
     });
-    assert!(cluster.stores("mail_bob", 0));
+    until("the settled rounds to go", || cluster.stores("mail_bob", 0));
 }

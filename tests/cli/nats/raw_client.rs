@@ -1,6 +1,6 @@
 //! A client that sends any command of NATS's protocol to the test's own cluster.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use mirrornet_common::{Frame, Vote};
@@ -53,6 +53,12 @@ impl RawClient {
         self.put(subject, b"", payload.as_bytes())
     }
 
+    /// Like [`ask`](Self::ask), for a question that a cluster may drop.
+    pub(crate) fn try_ask(&mut self, subject: &str, payload: &str) -> Option<ServerMessage> {
+        self.publish(subject, ANSWER, b"", payload.as_bytes());
+        self.next_within(Duration::from_secs(5))
+    }
+
     /// Publishes with these lines of headers, and returns what comes next.
     pub(crate) fn put(&mut self, subject: &str, headers: &[u8], payload: &[u8]) -> ServerMessage {
         self.publish(subject, ANSWER, headers, payload);
@@ -68,6 +74,10 @@ impl RawClient {
     }
 
     pub(crate) fn next(&mut self) -> ServerMessage {
+        self.next_within(TIMEOUT).expect("no answer")
+    }
+
+    fn next_within(&mut self, limit: Duration) -> Option<ServerMessage> {
         let stream = &mut self.login.stream;
         let next = async {
             loop {
@@ -87,7 +97,7 @@ impl RawClient {
                 return ServerMessage { line, headers, payload: bytes[head..total].into() };
             }
         };
-        self.runtime.block_on(async { timeout(TIMEOUT, next).await }).expect("no answer")
+        self.runtime.block_on(async { timeout(limit, next).await }).ok()
     }
 
     /// The server may have closed the connection, which [`next`](Self::next) then reports.

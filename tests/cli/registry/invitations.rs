@@ -52,7 +52,7 @@ fn two_commands_reach_a_receiver_that_was_running_on_a_new_network() {
     let mut invite = net.mirror(INVITE).arg("dave").exits(0);
     invite.says("operator.key").says("works only on this machine");
     let dave = Guest::with(&invite.text());
-    assert_eq!(dave.mirror("send --to bob second").exits(0).log(), "");
+    assert_eq!(dave.mirror("send --to bob --wait all second").exits(0).log(), "");
     bob.prints("second");
 
     dave.mirror("send --to nobody --log-format json hello").exits(2).says(r#""node":"dave""#);

@@ -60,6 +60,7 @@ fn an_unsigned_topology_is_reloaded_and_a_bad_one_is_not() {
     let mut alice = net.send("--lines").open_input().start();
     alice.write("first\n");
     bob.prints("first");
+    up.says_times("is listening on", 3);
     let mut nodes = [&mut up, &mut bob, &mut alice];
     let good = net.read("topology.toml");
 

@@ -4,7 +4,7 @@ use std::{fs, sync::Mutex, time::Duration};
 
 use mirrornet::{Agent, HandlerError, InboxOptions, Payload, RequestError, ServeOptions};
 use mirrornet_common::{Content, Digest, OriginalMessage, Timestamp};
-use mirrornet_harness::{Command, Net, numbered, until, until_ended};
+use mirrornet_harness::{Command, Net, numbered, until, until_async, until_ended};
 use mirrornet_sender::LaneExt;
 use rustix::process::{Signal, kill_process};
 use serde_json::Value;
@@ -297,7 +297,7 @@ async fn rust_handler_answers_fails_panics_and_is_tried_again() {
             let failed = alice.request("bob/job", payload).await;
             assert!(matches!(failed, Err(RequestError::Failed(it)) if it.contains(why)));
         }
-        until("a dead letter", || dead(&net, "list").len() == 1);
+        until_async("a dead letter", async || dead(&net, "list").len() == 1).await;
         bob.close().await.unwrap();
     };
     tokio::join!(serving, asking).0.unwrap();

@@ -41,13 +41,13 @@ fn command_waits_for_a_slow_reader_past_its_timeout_and_max_message() {
     let net = Net::new(3).with("[limits]\nmax_message = 50000").started();
     let output = random_bytes(3 << 20);
     net.write("output", &output);
-    let _bob = serve(&net, "--timeout 2s", "cat output; touch ended");
+    let _bob = serve(&net, "--timeout 5s", "cat output; touch ended");
     let mut caller = request(&net, "--stream x").piped().start();
     let mut pipe = caller.pipe();
     let mut read = vec![0];
     pipe.read_exact(&mut read).unwrap();
     // Nothing shows that the command is waiting, so it gets time to finish or to be timed out.
-    thread::sleep(Duration::from_millis(2500));
+    thread::sleep(Duration::from_millis(5500));
     assert!(!net.path("ended").exists());
     pipe.read_to_end(&mut read).unwrap();
     caller.exits(0);

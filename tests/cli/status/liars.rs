@@ -57,7 +57,7 @@ fn each_attack_shows_as_its_state_and_cause() {
                     let net = alone(protection, attack);
                     until(&format!("{attack} to be {cause}"), || match *attack {
                         // A delay that outlasts a short timeout is a failure to forward.
-                        "delay" | "reorder" => {
+                        "delay" | "reorder" | "replay" | "spoil" => {
                             let slow = if *attack == "delay" { "150ms" } else { "100s" };
                             let status = "status --as alice --json --timeout 100s --slow";
                             report(net.mirror(status).arg(slow), 0)["relays"][0]["state"] == *state

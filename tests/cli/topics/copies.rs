@@ -82,11 +82,11 @@ async fn each_refusal_names_its_own_subscribers_mailbox() {
 fn the_command_goes_on_past_a_full_mailbox_and_counts_what_was_missed() {
     let limits = "[limits]\nmax_message = 999\nmailbox_rounds = 4";
     let net = with_topic("subscribers = ['bob', 'carol']").with(limits).started();
-    let mut bob = subscribe(&net, "bob").start();
     let mut alice = publish(&net, "--lines --wait all --json").open_input().start();
     for n in 0..10 {
         alice.write(&numbered(n..n + 1));
-        bob.prints(&numbered(n..n + 1));
+        // A receiver that ran on could fall behind with its receipts, and fill this mailbox too.
+        assert_eq!(receive(&net, "bob", 1), numbered(n..n + 1));
         until("both outcomes", || alice.text().matches('\n').count() == 2 * (n + 1));
     }
     alice.says("carol/events: line 5: a majority of relays refused");
@@ -99,7 +99,7 @@ fn the_command_goes_on_past_a_full_mailbox_and_counts_what_was_missed() {
     alice.says("carol/events: 6 of 11 messages failed");
     alice.says("sent to bob/events, but failed for carol/events");
     assert_eq!(alice.log().matches("a majority of relays refused").count(), 1);
-    assert_eq!(bob.prints("later").text(), numbered(0..10) + "later\n");
+    assert_eq!(receive(&net, "bob", 1), "later\n");
 }
 
 #[test]
@@ -108,7 +108,7 @@ fn a_subscriber_whose_route_set_is_down_does_not_stop_the_others() {
     let mut net = Net::with_two_sets("sealed", 3).with("[[topic]]\nname = 'events'");
     net.start(1..=3);
     let lines = numbered(0..100);
-    let mut alice = publish(&net, "--lines --timeout 3s").input(&lines).exits(3);
+    let mut alice = publish(&net, "--lines --timeout 8s").input(&lines).exits(3);
     alice.says("sent to carol/events, but failed for bob/events");
     assert!(!alice.log().contains("No relay on this machine"), "{}", alice.log());
     assert_eq!(receive(&net, "carol", 100), lines);

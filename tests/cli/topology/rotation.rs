@@ -30,10 +30,13 @@ fn a_liar_is_rotated_out_under_load_and_neither_the_stream_nor_the_backlog_suffe
         alice.write(&numbered(sent..sent + 5));
         sent += 5;
     };
-    load(&mut alice);
-    bob.says("r1 dissented");
+    // A round can be settled before alice has reached r1.
+    until("r1 to dissent", || {
+        load(&mut alice);
+        bob.log().contains("r1 dissented")
+    });
     net.mirror(ROTATE).exits(0).prints("Nothing to rotate");
-    net.mirror("send --as carol --to bob a-second-sender").exits(0);
+    net.mirror("send --as carol --to bob --wait all a-second-sender").exits(0);
     // The record is read while bob runs, as soon as it names both senders.
     until("r1 to be retired", || {
         load(&mut alice);

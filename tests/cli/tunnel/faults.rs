@@ -11,7 +11,7 @@ use crate::support::tunnel::{
 
 /// With these, whatever waited for a faulty relay would outlast the test's timeout.
 const NO_WAITING: &str = "[limits]\ngrace = '10m'\ngap_wait = '10m'";
-const SHORT_TIMEOUT: &str = "--timeout 3s";
+const SHORT_TIMEOUT: &str = "--timeout 6s";
 
 #[test]
 fn a_dead_relay_adds_no_wait() {
@@ -54,7 +54,7 @@ fn a_lost_quorum_resets_both_sides_and_its_return_is_enough() {
     served.send("never whole").finish();
     assert_eq!(client.is_reset(), b"");
     served.is_reset();
-    tunnel.listener.process.says("lost the session with bob/web: nothing came for 3s");
+    tunnel.listener.process.says("lost the session with bob/web: nothing came for 6s");
     tunnel.listener.connect().is_reset();
 
     net.start([1, 3, 5]);

@@ -78,9 +78,10 @@ impl Process {
         self
     }
 
-    /// Sends SIGTERM, and waits for the exit code 0.
+    /// Sends SIGTERM once the process has a handler for it, and waits for the exit code 0.
     #[track_caller]
     pub fn stop(self) -> Self {
+        until("a handler for SIGTERM", || self.catches_or_has_ended(Signal::TERM));
         self.signal(Signal::TERM);
         self.exits(0)
     }
@@ -135,6 +136,15 @@ impl Process {
     /// Standard output so far, as a value for each line.
     pub fn json(&self) -> Vec<Value> {
         self.text().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+
+    fn catches_or_has_ended(&self, signal: Signal) -> bool {
+        let Ok(status) = fs::read_to_string(format!("/proc/{}/status", self.child.id())) else {
+            return true;
+        };
+        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim();
+        let caught = u64::from_str_radix(field("SigCgt:"), 16).unwrap();
+        field("State:").starts_with('Z') || caught & (1 << (signal.as_raw() - 1)) != 0
     }
 
     #[track_caller]

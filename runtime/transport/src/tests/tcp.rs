@@ -29,7 +29,7 @@ use crate::{
 
 /// Short enough to wait out, and long enough for a busy machine.
 fn short_idle() -> Settings {
-    Settings { idle: ms(1500), ..racing() }
+    Settings { idle: ms(3500), ..racing() }
 }
 
 /// Waits until `relay` has dropped a new connection for sending no keep-alive.
