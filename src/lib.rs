@@ -16,13 +16,16 @@ pub use mirrornet_agent::guard::{
 };
 pub use mirrornet_agent::{
     Ack, Agent, AgentBuilder, Attempt, CloseError, ConnectError, DeadLetter, DeadLetters,
-    Dispatcher, End, HandlerError, Inbox, InboxError, InboxOptions, Message, Published,
-    RelayStatus, ReplyStream, RequestError, RequestOptions, ServeOptions, Verified, VerifyError,
+    Dispatcher, End, HandlerError, Inbox, InboxError, InboxOptions, InspectError, Listing, Message,
+    MessageState, Presence, Published, PurgePreview, Purged, Queue, RelayAnswer, RelayStatus,
+    ReplyStream, RequestError, RequestOptions, ServeOptions, Trace, Verified, VerifyError,
     VerifyOptions,
 };
 pub use mirrornet_common::{
-    Address, Card, Digest, Format, HeaderError, Headers, IdempotencyKey, IdempotencyKeyError,
-    LaneId, LaneKey, MessageId, Name, NameError, Payload, PayloadError,
+    Address, Card, Digest, Figure, Format, HeaderError, Headers, IdempotencyKey,
+    IdempotencyKeyError, LaneId, LaneKey, MessageId, MessageIdError, Name, NameError, Payload,
+    PayloadError,
+    frame::query::Quota,
     json::JsonError,
     labels::{Context, Kind, KindError, Source, Tier, TierError},
     topic::TopicError,

@@ -2,7 +2,10 @@
 
 use std::{fmt, net::SocketAddr, sync::Arc};
 
-use futures_util::{TryFutureExt, future::join_all};
+use futures_util::{
+    TryFutureExt,
+    future::{OptionFuture, join_all},
+};
 use mirrornet_common::{Card, Content, Name, Network, Payload, Printable, topic};
 use mirrornet_guard::{Guard, Quarantine, QuarantineError};
 #[cfg(feature = "grants")]
@@ -24,6 +27,10 @@ use crate::{
     closing::{self, CloseError},
     connect_error::ConnectError,
     inbox::{DeadLetters, HandlerError, Inbox, InboxError, InboxOptions, Inboxes, ServeOptions},
+    inspect::{
+        InspectError, Inspector, Listing, Presence, PurgePreview, Purged, Queue, QueueMetrics,
+        Trace,
+    },
     lanes::KeptLanes,
     links::{Links, RelayStatus, revisions},
     message::Message,
@@ -50,6 +57,7 @@ pub struct Agent {
     call_lanes: Arc<CallLanes>,
     requests: Requests,
     inboxes: Inboxes,
+    inspector: Arc<Inspector>,
     guard: Arc<Guard>,
     #[cfg(feature = "grants")]
     authority: Authority,
@@ -298,6 +306,40 @@ impl Agent {
         self.guard.hold(&self.network(), message.incoming.clone(), check, reason).await
     }
 
+    /// What waits at the relays, by sender and address: all that this agent may see, or only the mail
+    /// from `agent` and to it. Without `may_inspect` an agent sees its own mail, sent and waiting.
+    pub async fn queues(&self, agent: Option<&str>) -> Result<Listing<Queue>, InspectError> {
+        self.inspector.queues(agent.map(str::parse).transpose()?).await
+    }
+
+    /// Which agents are running, and which inboxes they read. Without `may_inspect` an agent sees
+    /// itself and those that it may write to.
+    pub async fn who(&self) -> Result<Listing<Presence>, InspectError> {
+        self.inspector.who().await
+    }
+
+    /// What has become of the message with this id. Without `may_inspect`, one that this agent
+    /// neither sent nor was sent is [unknown](crate::MessageState::Unknown).
+    pub async fn trace(&self, id: &str) -> Result<Trace, InspectError> {
+        self.inspector.trace(id.parse()?).await
+    }
+
+    /// Finds the messages that wait for `agent` or `agent/inbox`, or only those `from` one sender,
+    /// for [`purge`](Self::purge). It changes nothing, and takes `may_purge`.
+    pub async fn preview_purge(
+        &self,
+        to: &str,
+        from: Option<&str>,
+    ) -> Result<PurgePreview, InspectError> {
+        self.inspector.preview_purge(to.parse()?, from.map(str::parse).transpose()?).await
+    }
+
+    /// Rejects exactly the messages of a preview, for good. Mail that has come since is kept, and a
+    /// handler that is at work on one of them goes on. After an error it is safe to call it again.
+    pub async fn purge(&self, preview: &PurgePreview) -> Result<Purged, InspectError> {
+        self.inspector.purge(preview).await
+    }
+
     /// How the link to each of the k relays of its home's current route set stands. They are in the
     /// topology's order, except that one which joined while the agent ran may stand anywhere.
     pub fn relays(&self) -> Vec<RelayStatus> {
@@ -373,8 +415,16 @@ impl Agent {
         let expiries = registry.clone().run();
         let spreading = revisions::run(links.clone(), registry.clone());
         let spreading = closed.clone().run_until_cancelled_owned(spreading);
+        let inspector = Arc::new(Inspector::new(
+            name.clone(),
+            links.clone(),
+            key_files.clone(),
+            closed.clone(),
+        ));
+        let queues = Arc::new(QueueMetrics::default());
+        let measuring = metrics_port.is_some().then(|| queues.clone().run(inspector.clone()));
         let tasks = tokio::spawn(async {
-            tokio::join!(sender, homes, expiries, spreading);
+            tokio::join!(sender, homes, expiries, spreading, OptionFuture::from(measuring));
         });
         let exporter = metrics_port.map(|port| {
             let own = AgentMetrics {
@@ -382,7 +432,7 @@ impl Agent {
                 guard: guard.clone(),
                 registry: registry.clone(),
             };
-            let sources: [Arc<dyn Source>; 2] = [Arc::new(own), registry.clone()];
+            let sources: [Arc<dyn Source>; 3] = [Arc::new(own), queues, registry.clone()];
             Exporter::start(port, sources.map(|source| (name.clone(), source)).into()).into()
         });
         let call_lanes = CallLanes::new(links.roles.clone());
@@ -396,6 +446,7 @@ impl Agent {
             ),
             inboxes: Inboxes::new(call_lanes.clone(), guard.clone()),
             call_lanes,
+            inspector,
             #[cfg(feature = "grants")]
             authority: Authority::new(name.clone(), registry.state_dir()),
             #[cfg(feature = "grants")]

@@ -9,7 +9,8 @@ use mirrornet_guard::grants::GrantError;
 use mirrornet_sender::SendError;
 
 use crate::{
-    closing::CloseError, connect_error::ConnectError, inbox::InboxError, requests::RequestError,
+    closing::CloseError, connect_error::ConnectError, inbox::InboxError, inspect::InspectError,
+    requests::RequestError,
 };
 
 /// An error that the bindings raise.
@@ -38,7 +39,7 @@ impl Classified for ConnectError {
 impl Classified for SendError {
     fn class(&self) -> &'static str {
         match self {
-            Self::Rejected(_) => "Rejected",
+            Self::Rejected(_) | Self::Purged(_) => "Rejected",
             Self::NoQuorum(_) => "NoQuorum",
             Self::NotAll(_) => "NotAll",
             Self::NotDelivered(_) => "NotDelivered",
@@ -57,8 +58,11 @@ impl Classified for SendError {
     }
 
     fn attribute(&self) -> Option<(&'static str, String)> {
-        let Self::Rejected(reason) = self else { return None };
-        Some(("reason", reason.to_string()))
+        match self {
+            Self::Rejected(reason) => Some(("reason", reason.to_string())),
+            Self::Purged(by) => Some(("reason", format!("purged by {by}"))),
+            _ => None,
+        }
     }
 }
 
@@ -96,6 +100,18 @@ impl Classified for InboxError {
             Self::Guard(_) | Self::UnknownAgent(_) => "ConfigError",
             Self::Closed => "Closed",
             _ => "MirrorError",
+        }
+    }
+}
+
+impl Classified for InspectError {
+    fn class(&self) -> &'static str {
+        match self {
+            Self::NoQuorum(_) => "NoQuorum",
+            Self::Refused(_) | Self::MayNotPurge(_) => "Refused",
+            Self::BadAddress(_) | Self::BadId(_) => "BadAddress",
+            Self::UnknownAgent(_) => "UnknownAgent",
+            Self::Closed => "Closed",
         }
     }
 }

@@ -10,6 +10,7 @@ mod deadline;
 pub mod environment;
 mod error_class;
 mod inbox;
+mod inspect;
 mod lanes;
 mod links;
 mod message;
@@ -31,6 +32,9 @@ pub use error_class::Classified;
 pub use inbox::{
     Ack, Attempt, DeadLetter, DeadLetters, Dispatcher, HandlerError, Inbox, InboxError, InboxExt,
     InboxOptions, ServeOptions,
+};
+pub use inspect::{
+    InspectError, Listing, MessageState, Presence, PurgePreview, Purged, Queue, RelayAnswer, Trace,
 };
 pub use links::RelayStatus;
 pub use message::{Message, MessageExt};

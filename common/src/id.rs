@@ -1,8 +1,8 @@
 //! What identifies a network, a lane, a message and a round.
 
-use std::fmt;
+use std::{fmt, str::FromStr};
 
-use crate::name::Name;
+use crate::{name::Name, secret};
 
 /// Keeps one network's rounds out of another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +68,28 @@ impl fmt::Display for MessageId {
         write!(f, "{}:{}:{}", self.lane.sender, self.lane.id, self.number)
     }
 }
+
+impl FromStr for MessageId {
+    type Err = MessageIdError;
+
+    fn from_str(text: &str) -> Result<Self, MessageIdError> {
+        let parse = || {
+            let (sender, rest) = text.trim().split_once(':')?;
+            let (lane, number) = rest.split_once(':').filter(|(lane, _)| lane.len() == 32)?;
+            let id = LaneId(u128::from_str_radix(lane, 16).ok()?);
+            Some(LaneKey { id, sender: sender.parse().ok()? }.message(number.parse().ok()?))
+        };
+        parse().ok_or_else(|| MessageIdError(secret::excerpt(text)))
+    }
+}
+
+/// Text that is not a [`MessageId`].
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error(
+    "{0:?} is not a message id: that is a sender, 32 hex digits and a number, joined by ':', as \
+     `mirror send --json` prints it"
+)]
+pub struct MessageIdError(String);
 
 /// Identifies a round, which is what relays vote on.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

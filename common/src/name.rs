@@ -90,6 +90,9 @@ pub const DEAD_LETTERS: &str = "dead-letters";
 pub const ANNOUNCEMENTS_PREFIX: &str = "consumers.";
 /// With 32 hexadecimal digits, the inbox at which the others write to one of them.
 pub const CONSUMER_PREFIX: &str = "consumer.";
+/// With 32 hexadecimal digits, the inboxes that MIRROR opens for its own use.
+const INTERNAL_PREFIXES: [&str; 6] =
+    [ANNOUNCEMENTS_PREFIX, CONSUMER_PREFIX, "calls.", "replies.", "status.", "tunnel."];
 
 /// Where a message goes: `agent`, or `agent/inbox`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -111,6 +114,12 @@ pub trait AddressExt {
     /// Whether it is an inbox for the signals among some agent's consumers.
     fn is_for_signals(&self) -> bool;
 
+    /// Whether it is an inbox that MIRROR opens for its own use, and that people are not shown.
+    fn is_internal(&self) -> bool;
+
+    /// Where its consumers announce themselves. Each of them subscribes there.
+    fn announcements(&self) -> Self;
+
     /// A file name that no other address has, even where file names ignore letter case.
     fn file_name(&self) -> String;
 }
@@ -125,9 +134,17 @@ impl AddressExt for Address {
     }
 
     fn is_for_signals(&self) -> bool {
-        let inbox = self.inbox.as_ref().map_or("", Name::as_str);
-        let id = inbox.strip_prefix(ANNOUNCEMENTS_PREFIX).or(inbox.strip_prefix(CONSUMER_PREFIX));
-        id.is_some_and(|id| id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        has_id_after(self, &[ANNOUNCEMENTS_PREFIX, CONSUMER_PREFIX])
+    }
+
+    fn is_internal(&self) -> bool {
+        has_id_after(self, &INTERNAL_PREFIXES)
+    }
+
+    fn announcements(&self) -> Self {
+        let hash = Digest::of(self.inbox.as_ref().map_or("", Name::as_str).as_bytes());
+        let inbox = Name(format!("{ANNOUNCEMENTS_PREFIX}{hash:.32}").into());
+        Self { agent: self.agent.clone(), inbox: Some(inbox) }
     }
 
     fn file_name(&self) -> String {
@@ -135,6 +152,12 @@ impl AddressExt for Address {
         let plain = text.to_ascii_lowercase().replace('/', "@");
         format!("{plain}-{:.16}", Digest::of(text.as_bytes()))
     }
+}
+
+fn has_id_after(address: &Address, prefixes: &[&str]) -> bool {
+    let inbox = address.inbox.as_ref().map_or("", Name::as_str);
+    let id = prefixes.iter().find_map(|prefix| inbox.strip_prefix(prefix));
+    id.is_some_and(|id| id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit()))
 }
 
 impl From<Name> for Address {

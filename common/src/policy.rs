@@ -19,6 +19,7 @@ use crate::{
 pub struct Policy {
     agents: BTreeMap<Name, Rules>,
     scopes: BTreeMap<Name, Scopes>,
+    rights: BTreeMap<Name, Rights>,
     topics: BTreeMap<Name, Topic>,
     has_tiers: bool,
     limits_talk: bool,
@@ -40,6 +41,23 @@ impl Policy {
         if scopes != Scopes::NONE {
             self.scopes.insert(agent, scopes);
         }
+    }
+
+    /// Sets an agent's rights as an operator.
+    pub fn insert_rights(&mut self, agent: Name, rights: Rights) {
+        if rights != Rights::default() {
+            self.rights.insert(agent, rights);
+        }
+    }
+
+    /// An agent's rights as an operator, of which it has none unless the topology gives them.
+    pub fn rights(&self, agent: &Name) -> Rights {
+        self.rights.get(agent).copied().unwrap_or_default()
+    }
+
+    /// Whether `asker` may learn that `agent` is running, and which inboxes it reads.
+    pub fn shows_presence(&self, asker: &Name, agent: &Name) -> bool {
+        asker == agent || self.obstacle(asker, agent).is_none() || self.rights(asker).may_inspect
     }
 
     /// Declares a topic.
@@ -113,6 +131,15 @@ impl Policy {
         let list = self.obstacle(from, to)?;
         Some(format!("{from} may not send to {to}: {list} does not allow it"))
     }
+}
+
+/// What an agent may do with the mail of others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Rights {
+    /// It sees every queue, agent and fate, but no content.
+    pub may_inspect: bool,
+    /// It can empty any queue.
+    pub may_purge: bool,
 }
 
 /// One `[[agent]]` entry's rules. They hold for all of its inboxes.

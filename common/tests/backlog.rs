@@ -39,6 +39,7 @@ fn each_frame_has_its_bytes() {
         clock: Some(Timestamp(1_800_000_000_000)),
         full_mailbox: None,
         histogram: None,
+        messages: None,
     };
     assert_eq!(encode(backlog), golden("backlog"));
     encode(Backlog::default());
@@ -71,7 +72,12 @@ fn a_full_mailbox_and_a_histogram_follow_the_fields_that_older_agents_read() {
     let mailbox = Mailbox { from: "alice".parse().unwrap(), to: "bob/jobs".parse().unwrap() };
     let histogram = Histogram { end, counts: Box::new(std::array::from_fn(|at| at as u32)) };
     let Frame::Backlog(plain) = decode(&golden("backlog")) else { panic!() };
-    let whole = Backlog { full_mailbox: Some(mailbox), histogram: Some(histogram), ..*plain };
+    let whole = Backlog {
+        full_mailbox: Some(mailbox),
+        histogram: Some(histogram),
+        messages: Some((5003, 0)),
+        ..*plain
+    };
     let start = [&golden("backlog")[4..], &golden("backlog-extensions")].concat();
     assert!(encode(whole)[4..].starts_with(&start));
 }

@@ -135,7 +135,7 @@ fn frame() -> impl Strategy<Value = Frame> {
         receipt().prop_map(Frame::Settled),
         option::of(any::<u64>())
             .prop_map(|end| Frame::BacklogQuery { histogram_end: end.map(Timestamp) }),
-        (8..0x80u8, bytes(40)).prop_map(|(kind, payload)| Frame::Ignorable { kind, payload }),
+        (11..0x80u8, bytes(40)).prop_map(|(kind, payload)| Frame::Ignorable { kind, payload }),
     ]
 }
 

@@ -203,6 +203,75 @@ tests:
         exp_samples:
           - {labels: '{alertname="MirrorRoundsUnconfirmed", node="bob"}', value: 1}
 
+  - name: a deep queue, which one relay can neither invent nor hide
+    interval: 1m
+    input_series:
+      - {series: 'mirror_queue_messages{job="a", node="ops", agent="bob"}', values: 200000x20}
+      - {series: 'mirror_queue_messages{job="a", node="ops", agent="carol"}', values: 90000x20}
+      - {series: 'mirror_relay_waiting_messages{job="liar", node="r1"}', values: 200000x20}
+      - {series: 'mirror_relay_waiting_messages{job="liar", node="r2"}', values: 90000x20}
+      - {series: 'mirror_relay_waiting_messages{job="liar", node="r3"}', values: 90000x20}
+      - {series: 'mirror_relay_waiting_messages{job="true", node="r1"}', values: 0x20}
+      - {series: 'mirror_relay_waiting_messages{job="true", node="r2"}', values: 200000x20}
+      - {series: 'mirror_relay_waiting_messages{job="true", node="r3"}', values: 200000x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m}
+      - expr: count by (alertname, job, agent) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="MirrorQueueDeep", job="a", agent="bob"}', value: 1}
+          - {labels: '{alertname="MirrorQueueDeep", job="true"}', value: 1}
+
+  - name: old mail
+    interval: 1m
+    input_series:
+      - {series: 'mirror_queue_oldest_message_age_seconds{job="a", node="ops", agent="bob"}', values: 4000x20}
+      - {series: 'mirror_queue_oldest_message_age_seconds{job="a", node="ops", agent="carol"}', values: 3000x20}
+      - {series: 'mirror_relay_oldest_message_age_seconds{job="liar", node="r1"}', values: 4000x20}
+      - {series: 'mirror_relay_oldest_message_age_seconds{job="liar", node="r2"}', values: 3000x20}
+      - {series: 'mirror_relay_oldest_message_age_seconds{job="liar", node="r3"}', values: 3000x20}
+      - {series: 'mirror_relay_oldest_message_age_seconds{job="true", node="r1"}', values: 0x20}
+      - {series: 'mirror_relay_oldest_message_age_seconds{job="true", node="r2"}', values: 4000x20}
+      - {series: 'mirror_relay_oldest_message_age_seconds{job="true", node="r3"}', values: 4000x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m}
+      - expr: count by (alertname, job, agent) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="MirrorQueueStale", job="a", agent="bob"}', value: 1}
+          - {labels: '{alertname="MirrorQueueStale", job="true"}', value: 1}
+
+  - name: a full mailbox
+    interval: 1m
+    input_series:
+      - {series: 'mirror_queue_full_mailboxes{job="a", node="ops", agent="bob"}', values: 1x20}
+      - {series: 'mirror_queue_full_mailboxes{job="a", node="ops", agent="carol"}', values: 0x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m}
+      - expr: count by (alertname, job, agent) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="MirrorQueueFull", job="a", agent="bob"}', value: 1}
+
+  - name: dead letters
+    interval: 1m
+    input_series:
+      - {series: 'mirror_queue_dead_letters{job="a", node="ops", agent="bob"}', values: 1x20}
+      - {series: 'mirror_queue_dead_letters{job="a", node="ops", agent="carol"}', values: 0x20}
+      - {series: 'mirror_relay_dead_letters{job="liar", node="r1"}', values: 1x20}
+      - {series: 'mirror_relay_dead_letters{job="liar", node="r2"}', values: 0x20}
+      - {series: 'mirror_relay_dead_letters{job="liar", node="r3"}', values: 0x20}
+      - {series: 'mirror_relay_dead_letters{job="true", node="r1"}', values: 0x20}
+      - {series: 'mirror_relay_dead_letters{job="true", node="r2"}', values: 1x20}
+      - {series: 'mirror_relay_dead_letters{job="true", node="r3"}', values: 1x20}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 4m}
+      - expr: count by (alertname, job, agent) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="MirrorDeadLetters", job="a", agent="bob"}', value: 1}
+          - {labels: '{alertname="MirrorDeadLetters", job="true"}', value: 1}
+
   - name: a quarantine that nobody reviews
     interval: 1m
     input_series:

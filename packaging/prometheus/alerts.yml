@@ -103,6 +103,44 @@ groups:
         annotations:
           summary: "Mail expired at {{ $labels.node }} with no receipt from its receiver"
 
+  # A network's relays are judged by their median, which liars cannot move. An agent's figures are
+  # voted on already, and say whose mail it is.
+  - name: mirror-queues
+    rules:
+      - alert: MirrorQueueDeep
+        expr: >-
+          max by (job, agent) (mirror_queue_messages) > 100000
+          or quantile by (job) (0.5, mirror_relay_waiting_messages) > 100000
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanize }} messages wait for {{ or $labels.agent \"receivers\" }}"
+
+      - alert: MirrorQueueStale
+        expr: >-
+          max by (job, agent) (mirror_queue_oldest_message_age_seconds) > 3600
+          or quantile by (job) (0.5, mirror_relay_oldest_message_age_seconds) > 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Mail has waited {{ $value | humanizeDuration }} for {{ or $labels.agent \"its receiver\" }}"
+
+      - alert: MirrorQueueFull
+        expr: max by (job, agent) (mirror_queue_full_mailboxes) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A mailbox to {{ $labels.agent }} takes no more"
+
+      - alert: MirrorDeadLetters
+        expr: >-
+          max by (job, agent) (mirror_queue_dead_letters) > 0
+          or quantile by (job) (0.5, mirror_relay_dead_letters) > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "{{ or $labels.agent \"The network\" }} has {{ $value }} dead letters"
+
   - name: mirror-agents
     rules:
       # It lasts until the agent is restarted, so that nobody can sleep through it.

@@ -20,8 +20,8 @@ use std::{
 };
 
 use mirrornet_common::{
-    Arrival, CallHeader, Flags, Header, LaneKey, MessageId, MessageRef, RelayIndex, RoundId,
-    Verdict,
+    Arrival, CallHeader, Flags, Header, LaneKey, MessageId, MessageRef, Receipt, RelayIndex,
+    RoundId, Verdict,
 };
 
 use self::{
@@ -208,7 +208,12 @@ impl Delivery {
             if !cx.earlier.is_empty()
                 && let Some(verdict) = cx.earlier.verdict(cx.home.sets(), &message.copy_id())
             {
-                record_verdict(&message.to_ref(), verdict.clone(), cx);
+                let header = message.header();
+                let number = message.number();
+                match cx.earlier.purge_of(&header.lane, number) {
+                    Some(_) => self.refuse_messages(header, number..number + 1, verdict, cx),
+                    None => record_verdict(&message.to_ref(), verdict.clone(), cx),
+                }
                 continue;
             }
             let admission = match rules::has_message_expired(&message, cx) {
@@ -275,6 +280,21 @@ impl Delivery {
             cx.ledger.settle(&id.lane, number..number + 1, verdict, times);
         }
         self.remove(id, cx).map(drop)
+    }
+
+    /// Lets go of the assemblies that a purge has left with nothing to deliver, whose bodies the
+    /// relays no longer have. Any other drops its purged messages as it is opened.
+    pub(crate) fn drop_purged(&mut self, purged: &Receipt, cx: &mut DeliveryContext) {
+        let Receipt { lane, numbers, verdict, .. } = purged;
+        let first = lane.message(numbers.start);
+        let first = cx.assemblies.last_up_to(&first).unwrap_or(first);
+        for id in cx.assemblies.between(&first, numbers.end) {
+            let Some(header) = cx.assemblies.get(&id).map(Assembly::header) else { continue };
+            if numbers.start < header.numbers().end && earlier_verdicts(header, cx).is_some() {
+                self.refuse_assembly(&id, verdict, cx);
+            }
+        }
+        self.advance(lane, cx);
     }
 
     /// Lets go of all that has not been delivered, and leaves no mark of it as released.
@@ -357,7 +377,7 @@ impl Delivery {
 
     // Messages get a verdict without being delivered.
 
-    /// Refuses a message that has expired, or whose strict lane has failed, since it was taken.
+    /// Refuses a message that has expired or been purged, or whose strict lane has failed, since it was taken.
     pub(crate) fn refuse_if_lapsed(&mut self, message: &Arrival, cx: &mut DeliveryContext) -> bool {
         let header = message.header();
         let number = message.number();
@@ -365,6 +385,8 @@ impl Delivery {
             Verdict::Expired
         } else if cx.ledger.failed_at(&header.lane).is_some_and(|at| at <= number) {
             rules::lane_failed()
+        } else if let Some(verdict) = cx.earlier.purge_of(&header.lane, number) {
+            verdict.clone()
         } else {
             return false;
         };

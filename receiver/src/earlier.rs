@@ -1,14 +1,16 @@
-//! What other consumers of the address have settled, as the relays and the pool's members tell it.
+//! What other consumers of the address have settled, as the relays and the pool's members tell it,
+//! and what has been purged.
 //!
 //! A signed receipt proves itself. Under `quorum` it takes a majority of relays that say the same.
+//! A purge is signed under every protection.
 
 use std::collections::BTreeMap;
 
 use mirrornet_common::{
     LaneKey, MessageId, Network, Protection, Receipt, RelayIndex, RelaySet, RouteSets, Verdict,
-    protection::proven_verdict,
+    protection::{Purge, proven_verdict},
 };
-use rangemap::RangeMap;
+use rangemap::{RangeMap, RangeSet};
 
 /// The most receipts that are taken from one relay, which is more than an honest one keeps.
 const MAX_RECEIPTS: u32 = 16_384;
@@ -17,7 +19,11 @@ const MAX_RECEIPTS: u32 = 16_384;
 pub(crate) struct EarlierVerdicts {
     proven: BTreeMap<LaneKey, Verdicts>,
     claimed: BTreeMap<LaneKey, BTreeMap<RelayIndex, Verdicts>>,
+    /// Those of the proven that were purged.
+    purged: BTreeMap<LaneKey, RangeSet<u64>>,
     taken: BTreeMap<RelayIndex, u32>,
+    /// The relays that have passed on a purge that failed its check.
+    doubted: RelaySet,
 }
 
 type Verdicts = RangeMap<u64, Verdict>;
@@ -49,12 +55,46 @@ impl EarlierVerdicts {
         }
     }
 
+    /// Takes a purge, and returns the receipts of it that are news. After a false one, it takes no
+    /// more of that relay's.
+    pub(crate) fn add_purge(
+        &mut self,
+        network: &Network,
+        relay: RelayIndex,
+        purge: &Purge,
+    ) -> Vec<Receipt> {
+        let mut receipts = purge.receipts();
+        receipts.retain(|receipt| {
+            self.purged.get(&receipt.lane).is_none_or(|it| it.gaps(&receipt.numbers).count() > 0)
+        });
+        if receipts.is_empty() || self.doubted.contains(relay) {
+            return Vec::new();
+        }
+        if purge.check(network).is_err() {
+            self.doubted.insert(relay);
+            return Vec::new();
+        }
+        for Receipt { lane, numbers, verdict, .. } in receipts.iter().cloned() {
+            self.purged.entry(lane.clone()).or_default().insert(numbers.clone());
+            self.proven.entry(lane).or_default().insert(numbers, verdict);
+        }
+        receipts
+    }
+
+    /// The verdict of a message that has been purged.
+    pub(crate) fn purge_of(&self, lane: &LaneKey, number: u64) -> Option<&Verdict> {
+        self.purged.get(lane).filter(|purged| purged.contains(&number))?;
+        self.proven.get(lane)?.get(&number)
+    }
+
     /// Takes a verdict on the word of a consumer.
     pub(crate) fn add_verdict(&mut self, id: &MessageId, verdict: Verdict) {
         self.proven.entry(id.lane.clone()).or_default().insert(id.number..id.number + 1, verdict);
     }
 
+    /// The network has changed, so a purge that failed its check may now pass.
     pub(crate) fn forget_relays(&mut self, gone: RelaySet) {
+        self.doubted = RelaySet::EMPTY;
         self.taken.retain(|&relay, _| !gone.contains(relay));
         for claims in self.claimed.values_mut() {
             claims.retain(|&relay, _| !gone.contains(relay));

@@ -5,7 +5,7 @@ use std::{mem, ops::Range, sync::Arc, time::Duration};
 use mirrornet_common::{
     Address, Arrival, Frame, Keyring, LaneKey, MessageId, MessageRef, Name, Network, NetworkId,
     Now, Receipt, RelayIndex, RelaySet, Tick, Timestamp, Verdict, Vote,
-    protection::SigningIdentity,
+    protection::{Purge, SigningIdentity},
 };
 
 use crate::{
@@ -197,6 +197,7 @@ impl Receiver {
             _ if self.home.subscriptions.is_standing_by() => {}
             Frame::Vote(vote) => self.handle_vote(now, relay, vote),
             Frame::Settled(receipt) => self.handle_settled(relay, receipt),
+            Frame::Purge(purge) => self.handle_purge(now, relay, &purge),
             Frame::Subscription { state, .. } => {
                 self.home.subscriptions.note_state(now.tick, relay, state);
                 self.home.advance_handover(now.tick);
@@ -352,7 +353,7 @@ impl Receiver {
         self.earlier.reaches(self.home.sets(), id)
     }
 
-    /// Settles a message that has expired, or whose strict lane has failed, since it was taken.
+    /// Settles a message that has expired or been purged, or whose strict lane has failed, since it was taken.
     pub fn has_lapsed(&mut self, now: Now, message: &Arrival) -> bool {
         let (delivery, cx) = &mut self.delivery(now);
         delivery.refuse_if_lapsed(message, cx)
@@ -471,6 +472,16 @@ impl Receiver {
             .any(|(_, mark)| !mark.is_some_and(Mark::is_settled));
         if is_news && receipt.to == *self.home.address() {
             self.earlier.add_receipt(self.home.network(), relay, receipt);
+        }
+    }
+
+    fn handle_purge(&mut self, now: Now, relay: RelayIndex, purge: &Purge) {
+        if purge.mailbox().to != *self.home.address() {
+            return;
+        }
+        for receipt in self.earlier.add_purge(self.home.network(), relay, purge) {
+            let (delivery, cx) = &mut self.delivery(now);
+            delivery.drop_purged(&receipt, cx);
         }
     }
 

@@ -5,10 +5,16 @@ use std::{collections::BTreeMap, time::Duration};
 
 use mirrornet_common::{
     Limits, Name, Now, Tick,
-    frame::backlog::{Backlog, BacklogSize},
+    frame::{
+        backlog::{Backlog, BacklogSize},
+        query::Depth,
+    },
 };
 
-use crate::quota::{AgentSummary, Quotas, Usage};
+use crate::{
+    depths::Depths,
+    quota::{AgentSummary, Quotas, Usage},
+};
 
 /// Adding up an agent's mail takes a look at each sender's account, and at some mailboxes. The
 /// result is reused for this long for each of them, so an agent that asks without pause gets about
@@ -19,9 +25,28 @@ const SMALL_ROUND: u64 = 1024;
 
 /// What waited for each agent that has asked, and until when that is the answer.
 #[derive(Debug, Default)]
-pub(crate) struct BacklogReports(BTreeMap<Name, (Tick, AgentSummary)>);
+pub(crate) struct BacklogReports {
+    summaries: BTreeMap<Name, (Tick, AgentSummary)>,
+    messages: BTreeMap<Name, (Tick, (u64, u64))>,
+}
 
 impl BacklogReports {
+    /// How many messages wait for an agent, and then from it.
+    pub(crate) fn messages(&mut self, now: Now, agent: &Name, depths: &Depths) -> (u64, u64) {
+        let (until, messages) = self.messages.entry(agent.clone()).or_default();
+        if *until <= now.tick {
+            let mut steps = 0;
+            let mut count = |(_, depth): (_, Depth)| {
+                steps += 1;
+                depth.messages
+            };
+            let to = depths.to(agent, None).map(&mut count).sum();
+            *messages = (to, depths.from(agent, None).map(count).sum());
+            *until = now.tick + REUSE_PER_STEP * steps;
+        }
+        *messages
+    }
+
     /// The parts of the answer that follow from the quotas.
     pub(crate) fn report(
         &mut self,
@@ -30,7 +55,7 @@ impl BacklogReports {
         quotas: &Quotas,
         limits: &Limits,
     ) -> Backlog {
-        let (until, summary) = self.0.entry(agent.clone()).or_default();
+        let (until, summary) = self.summaries.entry(agent.clone()).or_default();
         if *until <= now.tick {
             *summary = quotas.summarize(agent, limits);
             *until = now.tick + REUSE_PER_STEP * summary.steps as u32;

@@ -1,10 +1,14 @@
 //! A relay's connections: what it has to send on each, and the order in which that is sent.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::{
+    collections::{BTreeMap, BTreeSet, VecDeque},
+    sync::Arc,
+};
 
 use mirrornet_common::{
     Address, Body, Frame, MAX_INBOXES, Name, Vote,
-    frame::{Code, Reason},
+    frame::{Code, Reason, query::Response},
+    protection::Purge,
 };
 use mirrornet_transport::ConnId;
 
@@ -24,16 +28,29 @@ const MAX_ANSWERS: usize = 16_384;
 #[derive(Debug, Default)]
 pub(crate) struct Connections {
     open: BTreeMap<ConnId, Connection>,
+    /// How many each agent has, of those that have any.
+    by_agent: BTreeMap<Name, usize>,
     woken: BTreeSet<ConnId>,
 }
 
 impl Connections {
     pub(crate) fn open(&mut self, conn: ConnId, agent: Name) {
+        *self.by_agent.entry(agent.clone()).or_default() += 1;
         self.open.insert(conn, Connection::new(conn, agent));
     }
 
     pub(crate) fn close(&mut self, conn: ConnId) -> Option<Connection> {
-        self.open.remove(&conn)
+        let connection = self.open.remove(&conn)?;
+        let count = self.by_agent.get_mut(&connection.agent)?;
+        *count -= 1;
+        if *count == 0 {
+            self.by_agent.remove(&connection.agent);
+        }
+        Some(connection)
+    }
+
+    pub(crate) fn is_connected(&self, agent: &Name) -> bool {
+        self.by_agent.contains_key(agent)
     }
 
     pub(crate) fn get(&self, conn: ConnId) -> Option<&Connection> {
@@ -56,8 +73,16 @@ impl Connections {
     pub(crate) fn answer(&mut self, conn: ConnId, frame: Frame) {
         self.update(conn, |connection| match connection.answers.len() {
             MAX_ANSWERS => connection.close(Code::BACKLOG, "too many answers went unread"),
-            _ => connection.answers.push_back(frame),
+            _ => {
+                connection.unread_pages += usize::from(is_page(&frame));
+                connection.answers.push_back(frame);
+            }
         });
+    }
+
+    /// Passes on a purge, ahead of every other frame.
+    pub(crate) fn send_purge(&mut self, conn: ConnId, seq: Seq, purge: &Arc<Purge>) {
+        self.update(conn, |connection| drop(connection.purges.insert(seq, purge.clone())));
     }
 
     pub(crate) fn wake_all(&mut self) {
@@ -78,6 +103,10 @@ pub(crate) struct Connection {
     pub close_reason: Option<Reason>,
     /// What this connection's own frames have called for.
     answers: VecDeque<Frame>,
+    /// How many of those are pages of a list.
+    pub unread_pages: usize,
+    /// The purges to pass on, each once however often it is called for.
+    purges: BTreeMap<Seq, Arc<Purge>>,
     /// The addresses that may have votes to send, which take turns.
     with_new_votes: VecDeque<Address>,
     pub fetches: Fetches,
@@ -98,6 +127,8 @@ impl Connection {
             inboxes: BTreeSet::new(),
             close_reason: None,
             answers: VecDeque::new(),
+            unread_pages: 0,
+            purges: BTreeMap::new(),
             with_new_votes: VecDeque::new(),
             fetches: Fetches::default(),
             receipts: ReceiptQueue::default(),
@@ -161,14 +192,18 @@ impl Connection {
         }
     }
 
-    /// Answers go first. What other agents cause takes turns, so that none of it starves the rest,
+    /// Purges and answers go first. What other agents cause takes turns, so that none of it starves the rest,
     /// and a pong comes after it all.
     fn next_frame(
         &mut self,
         subscriptions: &mut Subscriptions,
         mailboxes: &Mailboxes,
     ) -> Option<Frame> {
+        if let Some((_, purge)) = self.purges.pop_first() {
+            return Some(Frame::Purge(purge));
+        }
         if let Some(answer) = self.answers.pop_front() {
+            self.unread_pages -= usize::from(is_page(&answer));
             return Some(answer);
         }
         for _ in 0..4 {
@@ -224,4 +259,9 @@ impl Connection {
         let body = if vote.body == Body::Absent { Body::Absent } else { Body::Stored };
         Some(Vote { body, ..vote.witnessed() })
     }
+}
+
+fn is_page(frame: &Frame) -> bool {
+    let Frame::Response(_, response) = frame else { return false };
+    matches!(**response, Response::Queues(_) | Response::Presence(_) | Response::Ranges(_))
 }

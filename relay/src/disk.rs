@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use mirrornet_common::{Name, Network, Vote};
+use mirrornet_common::{Name, Network, Vote, protection::Purge};
 use mirrornet_store::{Batch, Store, StoreError, StoreFault, StoreKind, Table};
 
 use crate::{
@@ -26,8 +26,7 @@ pub fn open(dir: &Path, name: &Name, network: Arc<Network>) -> Result<(Relay, St
     let mut relay = Relay::new(network);
     store.scan(Table::Records, |key, value| {
         let seq = Seq::from_be_bytes(key.try_into().map_err(|_| "a round's key is not valid")?);
-        relay.restore(seq, record::decode(value).map_err(|malformed| malformed.0)?);
-        Ok(())
+        relay.restore_record(seq, value).map_err(|malformed| malformed.0)
     })?;
     Ok((relay, store))
 }
@@ -50,7 +49,9 @@ impl<'a> DiskWorker<'a> {
 
     pub(crate) fn run(&mut self, job: DiskJob) -> DiskDone {
         match job {
-            DiskJob::Write { puts, deletes } => DiskDone::Write(self.write(&puts, &deletes)),
+            DiskJob::Write { puts, purges, deletes } => {
+                DiskDone::Write(self.write(&puts, &purges, &deletes))
+            }
             DiskJob::Read { conn, seqs } => {
                 let bodies = seqs.into_iter().filter_map(|seq| Some((seq, self.read(seq)?)));
                 DiskDone::Read { conn, bodies: bodies.collect() }
@@ -73,7 +74,12 @@ impl<'a> DiskWorker<'a> {
         self.is_erasure_failing = result.is_err();
     }
 
-    fn write(&mut self, puts: &[(Seq, Vote)], deletes: &[Seq]) -> Result<(), String> {
+    fn write(
+        &mut self,
+        puts: &[(Seq, Vote)],
+        purges: &[(Seq, Arc<Purge>)],
+        deletes: &[Seq],
+    ) -> Result<(), String> {
         let mut batch = Batch::default();
         for (seq, vote) in puts {
             if vote.shares.is_empty() {
@@ -84,6 +90,9 @@ impl<'a> DiskWorker<'a> {
             if let Some(body) = vote.body.attached() {
                 batch.put(Table::Bodies, &seq.to_be_bytes(), body.clone());
             }
+        }
+        for (seq, purge) in purges {
+            batch.put(Table::Records, &seq.to_be_bytes(), record::encode_purge(purge));
         }
         for seq in deletes {
             batch.delete(Table::Records, &seq.to_be_bytes());

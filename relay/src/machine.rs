@@ -7,8 +7,13 @@ use std::{
 };
 
 use mirrornet_common::{
-    Address, Flags, Frame, Name, Network, Now, Receipt, Tick, Timestamp, Vote,
-    frame::{Code, Encoded, Reason, SubscriptionState, backlog::BacklogSize},
+    Address, Flags, Frame, Header, Malformed, Name, Network, Now, Receipt, Tick, Timestamp, Vote,
+    frame::{
+        Code, Encoded, Reason, SubscriptionState,
+        backlog::BacklogSize,
+        query::{Fate, Query, Response},
+    },
+    protection::Purge,
 };
 use mirrornet_transport::{ConnId, Flow};
 
@@ -17,11 +22,15 @@ use crate::{
     clock::ConfirmedTime,
     connections::Connections,
     expired::Expired,
+    fates::{Fates, fate_of},
     interface::{DiskDone, DiskJob, RelayMachine, Seq},
     mailboxes::{Mailboxes, StoredRound},
     metrics::{Counts, RelayStats},
     overlap_receipts::OverlapReceipts,
+    purges::Purges,
+    queries::{QueryRates, RelayView},
     receipts::RecentReceipts,
+    record,
     rules::check_round,
     send_times::SendTimes,
     settled::SettledReceipts,
@@ -42,6 +51,9 @@ pub struct Relay {
     recent_receipts: RecentReceipts,
     settled: SettledReceipts,
     overlap_receipts: OverlapReceipts,
+    purges: Purges,
+    fates: Fates,
+    query_rates: QueryRates,
     writes: WriteQueue,
     reads: VecDeque<DiskJob>,
     time: ConfirmedTime,
@@ -63,6 +75,9 @@ impl Relay {
             recent_receipts: RecentReceipts::default(),
             settled: SettledReceipts::default(),
             overlap_receipts: OverlapReceipts::default(),
+            purges: Purges::default(),
+            fates: Fates::default(),
+            query_rates: QueryRates::default(),
             writes: WriteQueue::default(),
             reads: VecDeque::new(),
             time: ConfirmedTime::default(),
@@ -74,14 +89,28 @@ impl Relay {
         }
     }
 
+    /// Takes back a round or a purge that was read from disk at start.
+    pub fn restore_record(&mut self, seq: Seq, record: &[u8]) -> Result<(), Malformed> {
+        match record::decode_purge(record)? {
+            Some(purge) => {
+                self.mailboxes.restore_seq(seq);
+                self.add_purge(Now::default(), seq, &Arc::new(purge));
+            }
+            None => self.restore(seq, record::decode(record)?),
+        }
+        Ok(())
+    }
+
     /// Takes back a round that was read from disk at start. No quota can turn it away.
     pub fn restore(&mut self, seq: Seq, vote: Vote) {
-        let sent_at = vote.header.sent_at;
-        self.time.restore(sent_at);
-        if self.mailboxes.restore(seq, vote) {
-            self.send_times.add(sent_at);
-        } else {
-            self.writes.delete(Tick::ZERO, seq);
+        let header = vote.header.clone();
+        self.time.restore(header.sent_at);
+        if !self.mailboxes.restore(seq, vote) {
+            return self.writes.delete(Tick::ZERO, seq);
+        }
+        self.send_times.add(header.sent_at);
+        for (purge_seq, purge) in self.purges.touching(&header) {
+            self.apply_purge(Now::default(), purge_seq, &purge);
         }
     }
 
@@ -109,6 +138,7 @@ impl Relay {
         let mut round = StoredRound::new(vote, Some(conn));
         let mut is_settled = false;
         for receipt in self.recent_receipts.for_round(&header) {
+            self.fates.note(&round, &receipt.numbers, &fate_of(&self.network, receipt));
             is_settled |= round.settle(&receipt.numbers);
             self.connections.answer(conn, Frame::Receipt(receipt.clone()));
         }
@@ -117,6 +147,7 @@ impl Relay {
             self.counts.settled += 1;
             return Ok(());
         }
+        self.settle_purged(conn, &header, &mut round)?;
         if let Some(seq) = self.mailboxes.find(&header.round()) {
             return self.put_again(conn, seq, round.vote());
         }
@@ -138,6 +169,28 @@ impl Relay {
             let last_receipt = self.recent_receipts.latest(&header);
             let delay = has_reader.then(|| self.writes.delay(now.tick, &header, last_receipt));
             self.writes.add(seq, vote, now.tick + delay.unwrap_or_default());
+        }
+        Ok(())
+    }
+
+    /// Tells a round's sender of the purges that touch it, and refuses it if they leave nothing.
+    fn settle_purged(
+        &mut self,
+        conn: ConnId,
+        header: &Header,
+        round: &mut StoredRound,
+    ) -> Result<(), Reason> {
+        for (seq, purge) in self.purges.touching(header) {
+            self.connections.send_purge(conn, seq, &purge);
+            for receipt in purge.receipts().iter().filter(|it| it.lane == header.lane) {
+                self.fates.note(round, &receipt.numbers, &Fate::Purged(purge.by().clone()));
+                if round.settle(&receipt.numbers) {
+                    return Err(Reason::new(
+                        Code::PURGED,
+                        format!("it was purged by {}", purge.by()),
+                    ));
+                }
+            }
         }
         Ok(())
     }
@@ -169,16 +222,12 @@ impl Relay {
         let mut origins = BTreeSet::new();
         let mut is_partial = false;
         let mut is_unordered = false;
+        let fate = fate_of(&self.network, &receipt);
         for seq in self.mailboxes.touched_by(&receipt) {
-            let Some(round) = self.mailboxes.get_mut(seq) else { continue };
+            let Some(round) = self.mailboxes.get(seq) else { continue };
             origins.extend(round.origins());
             is_unordered |= round.vote().header.flags.has(Flags::UNORDERED);
-            if round.settle(&receipt.numbers) {
-                self.counts.settled += 1;
-                self.discard(now, seq);
-            } else {
-                is_partial = true;
-            }
+            is_partial |= !self.settle_round(now, seq, &receipt, &fate);
         }
         if is_partial {
             self.settled.add_partial(&receipt);
@@ -195,6 +244,85 @@ impl Relay {
         }
     }
 
+    /// Gives a fate to the messages of a round that `receipt` covers, and says whether the round has gone.
+    fn settle_round(&mut self, now: Now, seq: Seq, receipt: &Receipt, fate: &Fate) -> bool {
+        let Some(round) = self.mailboxes.get(seq) else { return true };
+        self.fates.note(round, &receipt.numbers, fate);
+        let is_settled = self.mailboxes.settle(seq, &receipt.numbers);
+        if is_settled {
+            self.counts.settled += 1;
+            self.discard(now, seq);
+        }
+        is_settled
+    }
+
+    fn handle_query(&mut self, now: Now, conn: ConnId, agent: &Name, token: u64, query: &Query) {
+        let unread_pages = self.connections.get(conn).map_or(0, |it| it.unread_pages);
+        let mut steps = 0;
+        let response = self.query_rates.admit(now.tick, agent, unread_pages).and_then(|()| {
+            if let Query::Purge(purge) = query {
+                return self.purge(now, (conn, token), agent, purge, &mut steps);
+            }
+            let time = self.time.advance(now);
+            self.mailboxes.set_time(time);
+            let Self { network, connections, subscriptions, mailboxes, fates, .. } = &*self;
+            let view = RelayView { network, connections, subscriptions, mailboxes, fates };
+            view.answer(agent, query, &mut steps).map(Some)
+        });
+        self.query_rates.charge(now.tick, agent, steps);
+        if let Some(response) = response.unwrap_or_else(|why| Some(Response::Refused(why))) {
+            self.connections.answer(conn, Frame::Response(token, response.into()));
+        }
+    }
+
+    /// Takes a purge from the agent that signed it. It has no answer until it is on disk.
+    fn purge(
+        &mut self,
+        now: Now,
+        asked: (ConnId, u64),
+        agent: &Name,
+        purge: &Arc<Purge>,
+        steps: &mut usize,
+    ) -> Result<Option<Response>, Reason> {
+        self.purges.admit(&self.network, now.wall, agent, purge)?;
+        let seq = self.purges.find(purge).unwrap_or_else(|| {
+            let seq = self.mailboxes.take_seq();
+            self.writes.add_purge(seq);
+            *steps += self.add_purge(now, seq, purge);
+            seq
+        });
+        if self.writes.is_current(seq) {
+            return Ok(Some(Response::Purged));
+        }
+        self.purges.await_write(seq, asked);
+        Ok(None)
+    }
+
+    /// Keeps a purge and applies it. Returns how many ranges and rounds that took a look at.
+    fn add_purge(&mut self, now: Now, seq: Seq, purge: &Arc<Purge>) -> usize {
+        self.purges.insert(seq, purge.clone());
+        for subscriber in self.subscriptions.subscribers(&purge.mailbox().to) {
+            self.connections.send_purge(subscriber, seq, purge);
+        }
+        self.apply_purge(now, seq, purge)
+    }
+
+    fn apply_purge(&mut self, now: Now, purge_seq: Seq, purge: &Arc<Purge>) -> usize {
+        let fate = Fate::Purged(purge.by().clone());
+        let mut steps = 0;
+        for receipt in purge.receipts() {
+            let touched = self.mailboxes.touched_by(&receipt);
+            steps += 1 + touched.len();
+            for seq in touched {
+                for origin in self.mailboxes.get(seq).into_iter().flat_map(StoredRound::origins) {
+                    self.connections.send_purge(origin, purge_seq, purge);
+                }
+                self.settle_round(now, seq, &receipt, &fate);
+            }
+        }
+        steps
+    }
+
     fn subscribe(&mut self, conn: ConnId, address: &Address, consumer: u128) {
         let changes = match self.connections.get_mut(conn).is_some_and(|it| it.add_inbox(address)) {
             true => self.subscriptions.subscribe(address, conn, consumer),
@@ -203,6 +331,9 @@ impl Relay {
         if !changes.contains(&(conn, SubscriptionState::Refused)) {
             for receipt in self.settled.of(address).chain(self.overlap_receipts.of(address)) {
                 self.connections.answer(conn, Frame::Settled(receipt.clone()));
+            }
+            for (seq, purge) in self.purges.of(address) {
+                self.connections.send_purge(conn, seq, purge);
             }
         }
         self.report_subscriptions(address, changes);
@@ -233,6 +364,8 @@ impl Relay {
         let end =
             end.filter(|&end| end.since(now.wall).max(now.wall.since(end)) <= limits.max_skew);
         backlog.histogram = end.map(|end| self.send_times.histogram(end));
+        backlog.messages =
+            end.map(|_| self.backlog_reports.messages(now, agent, self.mailboxes.depths()));
         self.connections.answer(conn, Frame::Backlog(backlog.into()));
     }
 
@@ -255,6 +388,14 @@ impl Relay {
         }
     }
 
+    /// A round's new shares are on disk, or a purge is.
+    fn confirm_rewrite(&mut self, seq: Seq) {
+        self.report_stored(seq);
+        if let Some((conn, token)) = self.purges.finish_write(seq) {
+            self.connections.answer(conn, Frame::Response(token, Response::Purged.into()));
+        }
+    }
+
     /// A round could not be written, so it is refused after all.
     fn refuse_write(&mut self, now: Now, seq: Seq, why: &str) {
         let Some(round) = self.discard(now, seq) else { return };
@@ -266,6 +407,7 @@ impl Relay {
     fn expire(&mut self, now: Now, seq: Seq) {
         let Some(round) = self.discard(now, seq) else { return };
         self.counts.expired += 1;
+        self.fates.note(&round, &round.vote().header.numbers(), &Fate::Expired);
         if let messages @ 1.. = round.unsettled() {
             self.counts.expired_messages += messages;
             self.expired.note(&round.vote().header, messages);
@@ -341,6 +483,7 @@ impl RelayMachine for Relay {
             Frame::BacklogQuery { histogram_end } => {
                 self.report_backlog(now, conn, &agent, histogram_end)
             }
+            Frame::Query(token, query) => self.handle_query(now, conn, &agent, token, &query),
             frame if frame.is_skippable() => {}
             _ => self.connections.update(conn, |it| {
                 it.close(Code::PROTOCOL, "that frame is not this agent's to send");
@@ -358,7 +501,7 @@ impl RelayMachine for Relay {
         match done {
             DiskDone::Write(result) => {
                 let (written, rewritten) = self.writes.finish(now.tick, &result);
-                rewritten.into_iter().for_each(|seq| self.report_stored(seq));
+                rewritten.into_iter().for_each(|seq| self.confirm_rewrite(seq));
                 for seq in written {
                     match &result {
                         Ok(()) => self.confirm_write(seq),
@@ -381,6 +524,10 @@ impl RelayMachine for Relay {
             && expires_at + self.network.limits.max_skew < time
         {
             self.expire(now, seq);
+        }
+        self.mailboxes.set_time(time);
+        while let Some(seq) = self.purges.pop_expired(time, self.network.limits.max_skew) {
+            self.writes.remove_purge(now.tick, seq);
         }
         self.resume_if_disk_caught_up();
     }
@@ -407,11 +554,13 @@ impl RelayMachine for Relay {
 
     fn poll_disk(&mut self, now: Now) -> Option<DiskJob> {
         let vote = |seq| self.mailboxes.get(seq).map(|round| round.vote().clone());
-        self.reads.pop_front().or_else(|| self.writes.start(now.tick, vote))
+        let purge = |seq| self.purges.get(seq).cloned();
+        self.reads.pop_front().or_else(|| self.writes.start(now.tick, vote, purge))
     }
 
     fn poll_timeout(&self) -> Option<Tick> {
-        let sweep = self.mailboxes.next_to_expire().map(|_| self.sweep_at);
+        let may_expire = self.mailboxes.next_to_expire().is_some() || !self.purges.is_empty();
+        let sweep = may_expire.then_some(self.sweep_at);
         sweep.into_iter().chain(self.writes.next_due()).min()
     }
 
@@ -431,6 +580,7 @@ impl RelayMachine for Relay {
     fn stats(&self) -> RelayStats {
         let counts = self.counts.clone();
         let network = self.network.clone();
-        RelayStats { counts, usage: self.mailboxes.quotas().total(), network }
+        let waiting = self.mailboxes.depths().totals();
+        RelayStats { counts, usage: self.mailboxes.quotas().total(), waiting, network }
     }
 }

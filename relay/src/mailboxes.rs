@@ -6,12 +6,12 @@ use std::{
 };
 
 use mirrornet_common::{
-    Address, Body, MAX_SHARES, Network, Receipt, RoundId, Share, Tick, Timestamp, Vote,
+    Address, Body, MAX_SHARES, MessageId, Network, Receipt, RoundId, Share, Tick, Timestamp, Vote,
     frame::{Code, Reason},
 };
 use mirrornet_transport::ConnId;
 
-use crate::{interface::Seq, quota::Quotas};
+use crate::{depths::Depths, interface::Seq, quota::Quotas};
 
 /// How often one round's shares can be replaced. Each time costs a write, and needs a change of
 /// route sets while its sender still has it.
@@ -25,6 +25,7 @@ pub(crate) struct Mailboxes {
     by_address: BTreeMap<Address, BTreeSet<Seq>>,
     by_expiry: BTreeSet<(Timestamp, Seq)>,
     quotas: Quotas,
+    depths: Depths,
     next_seq: Seq,
 }
 
@@ -38,14 +39,24 @@ impl Mailboxes {
         has_reader: bool,
     ) -> Result<(Seq, &Vote), Reason> {
         self.quotas.admit(now, network, &round.vote, has_reader)?;
-        let seq = self.next_seq;
-        self.next_seq += 1;
+        let seq = self.take_seq();
         Ok((seq, self.insert(seq, round)))
+    }
+
+    /// The next key on disk.
+    pub(crate) fn take_seq(&mut self) -> Seq {
+        self.next_seq += 1;
+        self.next_seq - 1
+    }
+
+    /// Notes a key that is in use on disk.
+    pub(crate) fn restore_seq(&mut self, seq: Seq) {
+        self.next_seq = self.next_seq.max(seq.saturating_add(1));
     }
 
     /// Adds a round from the disk whatever the quotas are, and says whether it was new.
     pub(crate) fn restore(&mut self, seq: Seq, vote: Vote) -> bool {
-        self.next_seq = self.next_seq.max(seq.saturating_add(1));
+        self.restore_seq(seq);
         let is_new = self.find(&vote.header.round()).is_none();
         if is_new {
             self.insert(seq, StoredRound::new(vote, None));
@@ -59,6 +70,7 @@ impl Mailboxes {
         self.by_address.entry(header.to.clone()).or_default().insert(seq);
         self.by_expiry.insert((header.expires_at, seq));
         self.quotas.charge(&round.vote);
+        self.depths.add(header, round.unsettled());
         &self.rounds.entry(seq).or_insert(Box::new(round)).vote
     }
 
@@ -73,7 +85,39 @@ impl Mailboxes {
             self.by_address.remove(&header.to);
         }
         self.quotas.refund(&round.vote);
+        self.depths.remove(header, round.unsettled());
         Some(round)
+    }
+
+    /// Notes a receipt for `numbers` of a round, and says whether every message now has one. The
+    /// round must then be removed.
+    pub(crate) fn settle(&mut self, seq: Seq, numbers: &Range<u64>) -> bool {
+        let Some(round) = self.rounds.get_mut(&seq) else { return false };
+        let before = round.unsettled();
+        let is_settled = round.settle(numbers);
+        self.depths.settle(&round.vote.header, before - round.unsettled());
+        is_settled
+    }
+
+    /// Leaves what has expired by `time` out of the depths, though it is stored for `max_skew` more.
+    pub(crate) fn set_time(&mut self, time: Timestamp) {
+        let before = self.depths.time();
+        let between = (before.min(time), 0)..(before.max(time), 0);
+        let rounds = self.by_expiry.range(between).map(|(_, seq)| &self.rounds[seq]);
+        self.depths.set_time(time, rounds.map(|it| (&it.vote.header, it.unsettled())));
+    }
+
+    pub(crate) fn depths(&self) -> &Depths {
+        &self.depths
+    }
+
+    /// The round that has a message, or the first part of it that is here.
+    pub(crate) fn holding(&self, id: &MessageId) -> Option<&StoredRound> {
+        let at = |number, part| RoundId { first: id.lane.message(number), part };
+        let mut starting_here = self.by_id.range(at(id.number, 0)..=at(id.number, u16::MAX));
+        let earlier = || self.by_id.range(at(0, 0)..at(id.number, 0)).next_back();
+        let (_, &seq) = starting_here.next().or_else(earlier)?;
+        self.get(seq).filter(|round| round.vote.header.numbers().contains(&id.number))
     }
 
     pub(crate) fn quotas(&self) -> &Quotas {
@@ -204,6 +248,24 @@ impl StoredRound {
         let header = &self.vote.header;
         let settled: u32 = self.settled.iter().map(|word| word.count_ones()).sum();
         if header.part == 0 { u64::from(header.count - settled) } else { 0 }
+    }
+
+    /// The runs of its messages among `numbers` that have no receipt.
+    pub(crate) fn unsettled_among(&self, numbers: &Range<u64>) -> Vec<Range<u64>> {
+        let own = self.vote.header.numbers();
+        let both = numbers.start.max(own.start)..numbers.end.min(own.end);
+        if self.settled.is_empty() {
+            return Vec::from_iter((!both.is_empty()).then_some(both));
+        }
+        let is_settled = |bit: u64| self.settled[(bit / 64) as usize] & (1 << (bit % 64)) != 0;
+        let mut runs: Vec<Range<u64>> = Vec::new();
+        for number in both.filter(|number| !is_settled(number - own.start)) {
+            match runs.last_mut() {
+                Some(run) if run.end == number => run.end += 1,
+                _ => runs.push(number..number + 1),
+            }
+        }
+        runs
     }
 
     pub(crate) fn is_partly_settled(&self) -> bool {

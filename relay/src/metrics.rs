@@ -11,7 +11,7 @@ use mirrornet_common::{Network, frame::Code};
 use mirrornet_metrics::{Histogram, Page, catalog};
 use mirrornet_transport::{ConnectionCounts, Via};
 
-use crate::quota::Usage;
+use crate::{depths::Totals, quota::Usage};
 
 /// A write that has taken this long counts as a failure of the disk for as long as it lasts.
 const HUNG: Duration = Duration::from_secs(30);
@@ -38,6 +38,7 @@ const ROUND_REFUSALS: &[(Code, &str)] = &[
     (Code::CONFLICT, "conflict"),
     (Code::PROTECTION, "protection"),
     (Code::NOT_ALLOWED, "not_allowed"),
+    (Code::PURGED, "purged"),
     (Code::NOT_HOME, "not_home"),
     (Code::MAILBOX_FULL, "mailbox_full"),
     (Code::RELAY_FULL, "relay_full"),
@@ -68,6 +69,7 @@ impl Counts {
 pub struct RelayStats {
     pub(crate) counts: Counts,
     pub(crate) usage: Usage,
+    pub(crate) waiting: Totals,
     pub(crate) network: Arc<Network>,
 }
 
@@ -84,6 +86,9 @@ impl RelayStats {
         for (reason, count) in by_reason(ROUND_REFUSALS, &counts.refused) {
             page.add(catalog::ROUNDS_REFUSED, [reason], count);
         }
+        page.add(catalog::WAITING, [], self.waiting.messages);
+        page.add(catalog::WAITING_AGE, [], self.waiting.age.as_secs());
+        page.add(catalog::WAITING_DEAD_LETTERS, [], self.waiting.dead_letters);
         page.add(catalog::BACKLOG_ROUNDS, [], usage.rounds);
         page.add(catalog::BACKLOG_LIMIT_ROUNDS, [], limits.relay_rounds);
         page.add(catalog::BACKLOG_BYTES, ["disk"], usage.disk);

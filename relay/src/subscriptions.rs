@@ -1,8 +1,11 @@
 //! Which connections are sent an address's votes, and how far each has got.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+};
 
-use mirrornet_common::{Address, Body, Vote, frame::SubscriptionState};
+use mirrornet_common::{Address, AddressExt, Body, Vote, frame::SubscriptionState};
 use mirrornet_transport::ConnId;
 
 use crate::{fetches::SMALL_BODY, interface::Seq, mailboxes::Mailboxes};
@@ -14,7 +17,11 @@ const MAX_SUBSCRIBERS: usize = 1024;
 const SMALL_CREDIT: i64 = 512 << 10;
 
 #[derive(Debug, Default)]
-pub(crate) struct Subscriptions(BTreeMap<Address, Vec<Subscription>>);
+pub(crate) struct Subscriptions {
+    by_address: BTreeMap<Address, Vec<Subscription>>,
+    /// Those of the addresses that are an application's named inboxes.
+    named: BTreeSet<Address>,
+}
 
 #[derive(Debug)]
 pub(crate) struct Subscription {
@@ -34,7 +41,10 @@ impl Subscriptions {
         conn: ConnId,
         consumer: u128,
     ) -> Vec<(ConnId, SubscriptionState)> {
-        let subscribers = self.0.entry(address.clone()).or_default();
+        if address.inbox.is_some() && !address.is_internal() && !address.is_dead_letters() {
+            self.named.insert(address.clone());
+        }
+        let subscribers = self.by_address.entry(address.clone()).or_default();
         let had_one = subscribers.len() == 1;
         let mut changes: Vec<_> = subscribers
             .extract_if(.., |it| it.conn == conn || it.consumer == consumer)
@@ -55,21 +65,37 @@ impl Subscriptions {
         address: &Address,
         conn: ConnId,
     ) -> Vec<(ConnId, SubscriptionState)> {
-        let Some(subscribers) = self.0.get_mut(address) else { return Vec::new() };
+        let Some(subscribers) = self.by_address.get_mut(address) else { return Vec::new() };
         let ended = subscribers.extract_if(.., |it| it.conn == conn).count() > 0;
         let changes = states(subscribers).filter(|_| ended && subscribers.len() == 1).collect();
         if subscribers.is_empty() {
-            self.0.remove(address);
+            self.by_address.remove(address);
+            self.named.remove(address);
         }
         changes
     }
 
     pub(crate) fn subscribers(&self, address: &Address) -> impl Iterator<Item = ConnId> {
-        self.0.get(address).into_iter().flatten().map(|it| it.conn)
+        self.by_address.get(address).into_iter().flatten().map(|it| it.conn)
+    }
+
+    /// The named inboxes of one agent that have a subscriber, from those `after` an address of its.
+    pub(crate) fn inboxes_after(&self, after: Address) -> impl Iterator<Item = &Address> {
+        let later = self.named.range((Bound::Excluded(&after), Bound::Unbounded));
+        later.take_while(move |address| address.agent == after.agent)
+    }
+
+    /// How many consumers serve an address. Of a pool, only the leader subscribes to it.
+    pub(crate) fn consumers(&self, address: &Address) -> u64 {
+        let count = |address| self.by_address.get(address).map_or(0, Vec::len) as u64;
+        match count(address) {
+            0 => 0,
+            direct => direct.max(self.subscribers(&address.announcements()).count() as u64),
+        }
     }
 
     pub(crate) fn get_mut(&mut self, address: &Address, conn: ConnId) -> Option<&mut Subscription> {
-        self.0.get_mut(address)?.iter_mut().find(|it| it.conn == conn)
+        self.by_address.get_mut(address)?.iter_mut().find(|it| it.conn == conn)
     }
 }
 

@@ -3,10 +3,11 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     iter,
+    sync::Arc,
     time::Duration,
 };
 
-use mirrornet_common::{Flags, Header, Name, Tick, Vote};
+use mirrornet_common::{Flags, Header, Name, Tick, Vote, protection::Purge};
 
 use crate::{
     interface::{DiskJob, Seq},
@@ -48,7 +49,7 @@ pub(crate) struct WriteQueue {
     due: BTreeSet<(Tick, Seq)>,
     bytes: u64,
     bytes_by_sender: BTreeMap<Name, u64>,
-    /// The rounds that have got other shares since their records were written.
+    /// The rounds that have got other shares since their records were written, and new purges.
     rewrites: BTreeSet<Seq>,
     deletes: Vec<Seq>,
     deletes_due: Tick,
@@ -101,6 +102,16 @@ impl WriteQueue {
             Some(due) => drop(self.due.remove(&(due, seq))),
             None => self.delete(now, seq),
         }
+    }
+
+    /// A purge is written at once, and tried again until the disk takes it.
+    pub(crate) fn add_purge(&mut self, seq: Seq) {
+        self.rewrites.insert(seq);
+    }
+
+    pub(crate) fn remove_purge(&mut self, now: Tick, seq: Seq) {
+        self.rewrites.remove(&seq);
+        self.delete(now, seq);
     }
 
     pub(crate) fn delete(&mut self, now: Tick, seq: Seq) {
@@ -163,11 +174,12 @@ impl WriteQueue {
         self.failed_at.is_some_and(|at| now < at + FAILING_FOR)
     }
 
-    /// Starts the next commit, if one is due. `vote` looks a round up.
+    /// Starts the next commit, if one is due. `vote` looks a round up, and `purge` a purge.
     pub(crate) fn start(
         &mut self,
         now: Tick,
         vote: impl Fn(Seq) -> Option<Vote>,
+        purge: impl Fn(Seq) -> Option<Arc<Purge>>,
     ) -> Option<DiskJob> {
         let hurry = self.is_stopping || self.bytes >= HURRY_BYTES;
         if self.writing.is_some() || (self.next_due()? > now && !hurry) {
@@ -194,7 +206,8 @@ impl WriteQueue {
             deletes: deletes.clone(),
         });
         puts.extend(commit.rewrites.iter().filter_map(|&seq| Some((seq, vote(seq)?))));
-        Some(DiskJob::Write { puts, deletes })
+        let purges = commit.rewrites.iter().filter_map(|&seq| Some((seq, purge(seq)?))).collect();
+        Some(DiskJob::Write { puts, purges, deletes })
     }
 
     /// Ends the running commit, and returns the new rounds that were in it, and those that it has

@@ -32,7 +32,7 @@ impl Counts {
             Err(SendError::NotAll(_)) => 3,
             Err(SendError::NotDelivered(_)) => 4,
             Err(SendError::Refused(_)) => 5,
-            Err(SendError::Rejected(_)) => 6,
+            Err(SendError::Rejected(_) | SendError::Purged(_)) => 6,
             Err(SendError::Expired) => 7,
             Err(_) => 8,
         };

@@ -172,7 +172,7 @@ impl Sender {
         }
     }
 
-    /// Takes a relay's answer or receipt. It counts only for a lane whose home has that relay.
+    /// Takes a relay's answer, receipt or purge. It counts only for a lane whose home has that relay.
     pub fn handle_frame(&mut self, now: Now, relay: PublicKey, frame: Frame) {
         let cx = &mut self.context;
         let (round, refusal) = match frame {
@@ -181,6 +181,12 @@ impl Sender {
             Frame::Receipt(receipt) => {
                 if let Some(outbox) = outbox_of(&mut self.outboxes, receipt.lane.id) {
                     outbox.handle_receipt(cx, now, relay, &receipt);
+                }
+                return;
+            }
+            Frame::Purge(purge) => {
+                for outbox in &mut self.outboxes {
+                    outbox.handle_purge(cx, now, relay, &purge);
                 }
                 return;
             }

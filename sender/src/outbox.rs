@@ -4,7 +4,9 @@ use std::{collections::VecDeque, ops::Range, sync::Arc, time::Duration};
 
 use mirrornet_common::{
     Content, Frame, LaneId, Network, Now, PublicKey, Receipt, RelayIndex, RelaySet, RoundId,
-    RouteSets, Tick, Verdict, frame::Reason, protection::SigningIdentity,
+    RouteSets, Tick, Verdict,
+    frame::Reason,
+    protection::{Purge, SigningIdentity},
 };
 use rand::RngExt;
 
@@ -242,6 +244,30 @@ impl Outbox {
         key: PublicKey,
         receipt: &Receipt,
     ) -> Option<()> {
+        self.count_receipt(cx, now, key, receipt, None)
+    }
+
+    /// A purge counts as the receipts that would reject its messages, if its own signature is good.
+    pub(crate) fn handle_purge(
+        &mut self,
+        cx: &mut Context,
+        now: Now,
+        key: PublicKey,
+        purge: &Arc<Purge>,
+    ) {
+        for receipt in purge.receipts() {
+            self.count_receipt(cx, now, key, &receipt, Some(purge));
+        }
+    }
+
+    fn count_receipt(
+        &mut self,
+        cx: &mut Context,
+        now: Now,
+        key: PublicKey,
+        receipt: &Receipt,
+        purge: Option<&Arc<Purge>>,
+    ) -> Option<()> {
         self.sets = self.sets.at(now.wall);
         let relay = self.network.index_of(key)?;
         let Receipt { lane: lane_key, to, numbers, .. } = receipt;
@@ -250,7 +276,13 @@ impl Outbox {
         let waits_for_all = lane.options().wait == Wait::All;
         let touched = lane.touched_by(receipt);
         let identity = cx.identity.as_ref();
-        let verdict = self.checked.believe(&self.network, identity, relay, receipt, lane, &touched);
+        let verdict = match purge {
+            Some(purge) => {
+                self.checked.believe_purge(&self.network, relay, purge, lane, &touched)?;
+                Some(receipt.verdict.clone())
+            }
+            None => self.checked.believe(&self.network, identity, relay, receipt, lane, &touched),
+        };
         for first in touched {
             let id = (lane_key.id, first);
             let Some(batch) = self.lanes.batch_mut(id) else { continue };
@@ -263,15 +295,15 @@ impl Outbox {
                 self.note_stored(cx, now.tick, relay, id, parts);
             }
             for run in settled {
-                let result =
-                    match verdict.as_ref()? {
-                        Verdict::Accepted if waits_for_all => continue,
-                        Verdict::Accepted => Ok(self.view(cx, now, id)?.report(true)),
-                        Verdict::Rejected(reason) => Err(SendError::Rejected(
-                            self.network.reason_for(&lane_key.sender, &to.agent, reason),
-                        )),
-                        Verdict::Expired => Err(SendError::Expired),
-                    };
+                let result = match (verdict.as_ref()?, purge) {
+                    (_, Some(purge)) => Err(SendError::Purged(purge.by().clone())),
+                    (Verdict::Accepted, _) if waits_for_all => continue,
+                    (Verdict::Accepted, _) => Ok(self.view(cx, now, id)?.report(true)),
+                    (Verdict::Rejected(reason), _) => Err(SendError::Rejected(
+                        self.network.reason_for(&lane_key.sender, &to.agent, reason),
+                    )),
+                    (Verdict::Expired, _) => Err(SendError::Expired),
+                };
                 self.lanes.get_mut(id.0)?.report(first, run, &result, &mut cx.outcomes);
             }
             self.review(cx, now, id);

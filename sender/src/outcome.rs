@@ -138,6 +138,9 @@ pub enum SendError {
     /// The receiver rejected the message, for this reason.
     #[error("the receiver rejected the message: {}", Printable(.0))]
     Rejected(String),
+    /// This agent purged the message while it was waiting.
+    #[error("the message was purged by {0}")]
+    Purged(Name),
     /// The message's time to live ran out first, or it was older than the receiver allows.
     #[error("the message expired before it was acknowledged")]
     Expired,

@@ -1,10 +1,11 @@
-//! Under `signed` and `sealed`, a receipt is believed only if its receiver signed it.
+//! Under `signed` and `sealed`, a receipt is believed only if its receiver signed it. A purge
+//! needs its signature under every protection.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use mirrornet_common::{
     LaneId, Network, Protection, Receipt, RelayIndex, Verdict,
-    protection::{SigningIdentity, check_receipt},
+    protection::{ProtectionError, Purge, SigningIdentity, check_receipt},
 };
 
 use crate::lane::LaneState;
@@ -13,9 +14,13 @@ use crate::lane::LaneState;
 /// for each relay. Past it they are all dropped.
 const MAX_CHECKED: usize = 1024;
 
-/// The receipts whose signatures are known to be good, by lane and numbers.
+/// What is known to have a good signature.
 #[derive(Debug, Default)]
-pub(crate) struct CheckedReceipts(BTreeMap<(LaneId, u64, u64), (Receipt, Verdict)>);
+pub(crate) struct CheckedReceipts {
+    /// By lane and numbers.
+    receipts: BTreeMap<(LaneId, u64, u64), (Receipt, Verdict)>,
+    last_purge: Option<Arc<Purge>>,
+}
 
 impl CheckedReceipts {
     /// What a receipt says of the batches that it has `touched`, if it can be believed. A relay whose
@@ -33,25 +38,52 @@ impl CheckedReceipts {
             return Some(receipt.verdict.clone());
         }
         let key = (receipt.lane.id, receipt.numbers.start, receipt.numbers.end);
-        if let Some((_, verdict)) = self.0.get(&key).filter(|(same, _)| same == receipt) {
+        if let Some((_, verdict)) = self.receipts.get(&key).filter(|(same, _)| same == receipt) {
             return Some(verdict.clone());
         }
-        let mut batches = touched.iter().filter_map(|&first| lane.batch(first));
-        batches.any(|batch| batch.receipts.listens_to(relay)).then_some(())?;
+        is_listened_to(relay, lane, touched).then_some(())?;
         match check_receipt(identity?, network, receipt) {
             Ok(verdict) => {
-                if self.0.len() == MAX_CHECKED {
-                    self.0.clear();
+                if self.receipts.len() == MAX_CHECKED {
+                    self.receipts.clear();
                 }
-                self.0.insert(key, (receipt.clone(), verdict.clone()));
+                self.receipts.insert(key, (receipt.clone(), verdict.clone()));
                 Some(verdict)
             }
             Err(error) => {
-                for &first in touched {
-                    lane.batch_mut(first)?.receipts.doubt(relay, error);
-                }
+                doubt(relay, error, lane, touched);
                 None
             }
+        }
+    }
+
+    /// Whether a purge can be believed, by the same rules.
+    pub(crate) fn believe_purge(
+        &mut self,
+        network: &Network,
+        relay: RelayIndex,
+        purge: &Arc<Purge>,
+        lane: &mut LaneState,
+        touched: &[u64],
+    ) -> Option<()> {
+        is_listened_to(relay, lane, touched).then_some(())?;
+        if self.last_purge.as_ref() != Some(purge) {
+            purge.check(network).map_err(|error| doubt(relay, error, lane, touched)).ok()?;
+            self.last_purge = Some(purge.clone());
+        }
+        Some(())
+    }
+}
+
+fn is_listened_to(relay: RelayIndex, lane: &LaneState, touched: &[u64]) -> bool {
+    let mut batches = touched.iter().filter_map(|&first| lane.batch(first));
+    batches.any(|batch| batch.receipts.listens_to(relay))
+}
+
+fn doubt(relay: RelayIndex, error: ProtectionError, lane: &mut LaneState, touched: &[u64]) {
+    for &first in touched {
+        if let Some(batch) = lane.batch_mut(first) {
+            batch.receipts.doubt(relay, error);
         }
     }
 }

@@ -6,8 +6,8 @@ use mirrornet_common::secret;
 use mirrornet_store::{StoreError, StoreFault};
 
 use crate::{
-    CloseError, ConnectError, GrantError, InboxError, KeyFileError, SendError, TopicError,
-    TopologyError,
+    CloseError, ConnectError, GrantError, InboxError, InspectError, KeyFileError, SendError,
+    TopicError, TopologyError,
 };
 
 pub(crate) type Result<T = (), E = Failure> = std::result::Result<T, E>;
@@ -120,7 +120,7 @@ impl From<SendError> for Failure {
         let exit = match error {
             NoQuorum(_) | NotAll(_) | NotDelivered(_) | Expired => Exit::NoQuorum,
             Topic(TopicError::Unknown(_)) => Exit::Usage,
-            Refused(_) | Rejected(_) | Topic(_) => Exit::Refused,
+            Refused(_) | Rejected(_) | Purged(_) | Topic(_) => Exit::Refused,
             TooLarge { .. }
             | TooLargeForCover { .. }
             | BadAddress(_)
@@ -137,6 +137,19 @@ impl From<InboxError> for Failure {
         match error {
             InboxError::Guard(_) | InboxError::UnknownAgent(_) => Self::usage(error),
             _ => Self::other(error),
+        }
+    }
+}
+
+impl From<InspectError> for Failure {
+    fn from(error: InspectError) -> Self {
+        match error {
+            InspectError::NoQuorum(_) => Self::new(Exit::NoQuorum, error),
+            InspectError::Refused(_) | InspectError::MayNotPurge(_) => {
+                Self::new(Exit::Refused, error)
+            }
+            InspectError::Closed => Self::other(error),
+            _ => Self::usage(error),
         }
     }
 }

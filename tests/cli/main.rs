@@ -6,6 +6,7 @@
 mod command_line;
 mod delivery;
 mod guard;
+mod inspect;
 mod library;
 mod links;
 mod mcp;

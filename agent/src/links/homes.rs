@@ -1,4 +1,5 @@
-//! Keeps the pool linked to the agent's own home, and to each other home while it has mail for it.
+//! Keeps the pool linked to the agent's own home, and to each other home while it has mail or
+//! questions for it.
 //! A rotation, a move and any other change of topology all come through [`Links::reconfigure`].
 
 use std::{
@@ -8,7 +9,7 @@ use std::{
 };
 
 use antidote::Mutex;
-use mirrornet_common::{Name, Network, PublicKey, Route, SoftwareClaim, Timestamp};
+use mirrornet_common::{Home, Name, Network, PublicKey, Route, SoftwareClaim, Tick, Timestamp};
 use mirrornet_registry::{Keys, Registry};
 use mirrornet_topology::{Deployment, RouteSet};
 use mirrornet_transport::{Credentials, LinkPool, LinkWaker, now};
@@ -32,6 +33,8 @@ pub(crate) struct Links {
     pool: LinkPool,
     /// Every home, the agent's own first. It is locked throughout any change to the pool.
     homes: Mutex<Vec<HomeInForce>>,
+    /// When each home was last asked a question. No lock is taken while this one is held.
+    asked_at: Mutex<BTreeMap<Home, Tick>>,
     reconfigured: Notify,
 }
 
@@ -58,7 +61,13 @@ impl Links {
         let credentials =
             Credentials { keys: keys.connecting(), claim, topology: registry.clone() };
         let pool = LinkPool::new(credentials, roles.clone(), waker);
-        let links = Self { roles, pool, homes: Mutex::default(), reconfigured: Notify::new() };
+        let links = Self {
+            roles,
+            pool,
+            homes: Mutex::default(),
+            asked_at: Mutex::default(),
+            reconfigured: Notify::new(),
+        };
         links.reconfigure(deployment, name);
         links
     }
@@ -137,6 +146,22 @@ impl Links {
         (!status::is_majority_up(&self.pool, network)).then(|| status::relays(&self.pool, network))
     }
 
+    /// Links for a while to an agent's home, or else to every home, and returns their networks.
+    pub(crate) fn link_for_questions(&self, agent: Option<&Name>) -> Vec<Arc<Network>> {
+        let homes = self.homes.lock();
+        let serves =
+            |network: &&Arc<Network>| agent.is_none_or(|it| network.elsewhere(it).is_none());
+        let networks: Vec<_> =
+            homes.iter().map(|home| &home.network).filter(serves).cloned().collect();
+        let asked =
+            networks.iter().filter_map(|network| Some((network.home()?.clone(), now().tick)));
+        self.asked_at.lock().extend(asked);
+        if homes.len() > 1 {
+            self.link_to_wanted(&homes);
+        }
+        networks
+    }
+
     /// The network of each home that the agent is linked to.
     pub(crate) fn linked_networks(&self) -> Vec<Arc<Network>> {
         self.wanted(&self.homes.lock()).map(|home| home.network.clone()).collect()
@@ -192,10 +217,16 @@ impl Links {
     }
 
     fn wanted<'a>(&self, homes: &'a [HomeInForce]) -> impl Iterator<Item = &'a HomeInForce> {
-        let has_mail = |home: &&HomeInForce| {
-            home.network.home().is_some_and(|it| self.roles.sender.wants_links(it))
+        let is_in_use = |home: &&HomeInForce| {
+            home.network
+                .home()
+                .is_some_and(|it| self.roles.sender.wants_links(it) || self.was_asked(it))
         };
-        homes.iter().take(1).chain(homes.iter().skip(1).filter(has_mail))
+        homes.iter().take(1).chain(homes.iter().skip(1).filter(is_in_use))
+    }
+
+    fn was_asked(&self, home: &Home) -> bool {
+        self.asked_at.lock().get(home).is_some_and(|&at| now().tick < at + IDLE_CHECK)
     }
 
     /// Drops the previous sets whose deadlines have come, and takes back those that only a wrong

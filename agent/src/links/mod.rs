@@ -2,6 +2,7 @@
 
 mod homes;
 mod log;
+mod queries;
 pub(crate) mod revisions;
 mod roles;
 mod status;

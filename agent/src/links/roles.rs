@@ -7,13 +7,14 @@ use mirrornet_common::{Address, Frame, Keyring, Name, Network, PublicKey, Timest
 use mirrornet_sender::{Lane, LaneExt, LaneOptions, SendError};
 use mirrornet_transport::{LinkHandler, LinkWaker, Outage};
 
-use super::log::LinkLog;
+use super::{log::LinkLog, queries::Queries};
 
 /// The two halves of an agent, and the network in force. The sender hears from every relay. The
 /// receivers hear only from those of the agent's own home, so no other relay's vote can count.
 pub(crate) struct Roles {
     pub sender: Arc<mirrornet_sender::Driver>,
     pub receivers: Arc<mirrornet_receiver::Driver>,
+    pub queries: Queries,
     network: Mutex<Arc<Network>>,
     log: LinkLog,
 }
@@ -40,6 +41,7 @@ impl Roles {
                 inboxes,
                 waker.clone(),
             ),
+            queries: Queries::new(waker.clone()),
             network: Mutex::new(network.clone()),
             log: LinkLog::default(),
         }
@@ -71,6 +73,7 @@ impl Roles {
 impl LinkHandler for Roles {
     fn handle_up(&self, relay: PublicKey) {
         self.log.note_up(relay);
+        self.queries.reset(relay);
         self.sender.handle_up(relay);
         self.receivers.handle_up(relay);
     }
@@ -81,6 +84,7 @@ impl LinkHandler for Roles {
 
     fn handle_down(&self, relay: PublicKey, outage: &Outage) {
         self.log.note_down(relay, outage);
+        self.queries.reset(relay);
         self.sender.handle_down(relay, outage);
         self.receivers.handle_down(relay, outage);
     }
@@ -97,6 +101,13 @@ impl LinkHandler for Roles {
             Frame::Stored(_) | Frame::Refused(..) | Frame::Receipt(_) => {
                 self.sender.handle_frame(relay, frame);
             }
+            Frame::Purge(_) => {
+                self.receivers.handle_frame(relay, frame.clone());
+                self.sender.handle_frame(relay, frame);
+            }
+            Frame::Response(token, response) => {
+                self.queries.handle_response(relay, token, *response)
+            }
             // These are for the link itself, or come from a later release.
             Frame::Hello(_)
             | Frame::Goodbye(_)
@@ -110,12 +121,14 @@ impl LinkHandler for Roles {
             | Frame::Unsubscribe { .. }
             | Frame::Credit { .. }
             | Frame::Fetch(_)
+            | Frame::Query(..)
             | Frame::BacklogQuery { .. } => {}
         }
     }
 
     /// The receivers' frames are small and free up others' room, so they go first.
     fn poll_frame(&self, relay: PublicKey) -> Option<Frame> {
-        self.receivers.poll_frame(relay).or_else(|| self.sender.poll_frame(relay))
+        let small = self.receivers.poll_frame(relay).or_else(|| self.queries.poll_frame(relay));
+        small.or_else(|| self.sender.poll_frame(relay))
     }
 }

@@ -22,7 +22,7 @@ mod tasks;
 mod timing;
 mod wire;
 
-use mirrornet_common::{ANNOUNCEMENTS_PREFIX, Address, CONSUMER_PREFIX, Digest, Name};
+use mirrornet_common::{Address, AddressExt, CONSUMER_PREFIX};
 
 use self::signal::ConsumerId;
 pub use self::{
@@ -33,8 +33,7 @@ pub use self::{
 
 /// Where the consumers of `address` announce themselves. All of them subscribe to it.
 pub fn announcement_address(address: &Address) -> Address {
-    let hash = Digest::of(address.inbox.as_ref().map_or("", Name::as_str).as_bytes());
-    own_inbox(address, &format!("{ANNOUNCEMENTS_PREFIX}{hash:.32}"))
+    address.announcements()
 }
 
 /// Where the others write to one consumer of `address`.

@@ -3,9 +3,10 @@
 
 use bytes::{BufMut, Bytes};
 
+use super::query::{self, Field};
 use crate::{
     Address, Malformed, Name, Timestamp,
-    wire::{Extension, Reader, put_address, put_text},
+    wire::{Extension, Reader},
 };
 
 /// The bit of a relay's capabilities that says that it answers a backlog query.
@@ -18,6 +19,7 @@ const NOT_HOME: u8 = 4;
 /// The kinds of an answer's extensions.
 const FULL_MAILBOX: u16 = 1;
 const HISTOGRAM: u16 = 2;
+const MESSAGES: u16 = 3;
 
 /// A relay's own report of what it stores, as far as that concerns the agent that asked.
 /// A field is `None` if the relay cannot tell.
@@ -41,6 +43,8 @@ pub struct Backlog {
     pub full_mailbox: Option<Mailbox>,
     /// It is given only if the query asked for one.
     pub histogram: Option<Histogram>,
+    /// How many messages wait for the agent, and then from it. They are given with the histogram.
+    pub messages: Option<(u64, u64)>,
 }
 
 impl Backlog {
@@ -60,6 +64,9 @@ impl Backlog {
         out.put_u64(self.clock.map_or(0, |clock| clock.0));
         self.full_mailbox.iter().for_each(|mailbox| mailbox.extension().put(&mut out));
         self.histogram.iter().for_each(|histogram| histogram.extension().put(&mut out));
+        if let Some(messages) = self.messages {
+            Extension { kind: MESSAGES, value: messages.to_bytes() }.put(&mut out);
+        }
         out.into()
     }
 
@@ -84,8 +91,9 @@ impl Backlog {
             no_room: flags & NO_ROOM != 0,
             not_home: flags & NOT_HOME != 0,
             clock: (clock != 0).then_some(Timestamp(clock)),
-            full_mailbox: value(FULL_MAILBOX).map(Mailbox::read).transpose()?,
+            full_mailbox: value(FULL_MAILBOX).map(|mut it| query::read(&mut it)).transpose()?,
             histogram: value(HISTOGRAM).map(Histogram::read).transpose()?,
+            messages: value(MESSAGES).map(|mut it| query::read(&mut it)).transpose()?,
         })
     }
 }
@@ -100,24 +108,17 @@ pub struct BacklogSize {
 }
 
 /// The mail from one agent to one address, which has a quota of its own.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Mailbox {
+    /// The address that it waits for, by which mailboxes are ordered first.
+    pub to: Address,
     /// The agent that sent it.
     pub from: Name,
-    /// The address that it waits for.
-    pub to: Address,
 }
 
 impl Mailbox {
     fn extension(&self) -> Extension {
-        let mut value = Vec::new();
-        put_text(&mut value, self.from.as_str());
-        put_address(&mut value, &self.to);
-        Extension { kind: FULL_MAILBOX, value: value.into() }
-    }
-
-    fn read(mut value: Reader<'_>) -> Result<Self, Malformed> {
-        Ok(Self { from: value.name()?, to: value.address()? })
+        Extension { kind: FULL_MAILBOX, value: self.to_bytes() }
     }
 }
 

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Code, Frame, Hello, Reason, SubscriptionState, VERSION,
     backlog::Backlog,
+    query::{self, Field},
     revision::{Introduction, RevisionFrame, offer_bytes, read_offer},
 };
 use crate::{
@@ -37,6 +38,9 @@ const BACKLOG: u8 = 0x05;
 const SETTLED: u8 = 0x06;
 /// Release 0.1 skips it, so such a round waits until its receiver is upgraded.
 const VOTE_WITH_SHARES: u8 = 0x07;
+const QUERY: u8 = 0x08;
+const RESPONSE: u8 = 0x09;
+const PURGE: u8 = 0x0a;
 const HELLO: u8 = 0x80;
 const GOODBYE: u8 = 0x81;
 const PING: u8 = 0x82;
@@ -136,6 +140,9 @@ impl Frame {
             Self::BacklogQuery { histogram_end: None } => put(BACKLOG_QUERY, ()),
             Self::BacklogQuery { histogram_end: Some(end) } => put(BACKLOG_QUERY, end.0),
             Self::Backlog(backlog) => put_with_tail(BACKLOG, (), backlog.to_bytes()),
+            Self::Query(token, query) => put_with_tail(QUERY, token, query.to_bytes()),
+            Self::Response(token, response) => put_with_tail(RESPONSE, token, response.to_bytes()),
+            Self::Purge(purge) => put_with_tail(PURGE, (), purge.to_bytes()),
             Self::Ignorable { kind, payload } => put_with_tail(*kind, (), payload.clone()),
         }
     }
@@ -190,6 +197,9 @@ impl Frame {
                 | Self::BacklogQuery { .. }
                 | Self::Backlog(_)
                 | Self::Settled(_)
+                | Self::Query(..)
+                | Self::Response(..)
+                | Self::Purge(_)
                 | Self::Ignorable { .. }
         )
     }
@@ -209,6 +219,9 @@ fn skippable(kind: u8, payload: &Bytes) -> Option<Frame> {
         BACKLOG => Frame::Backlog(Backlog::read(fields).ok()?.into()),
         SETTLED => Frame::Settled(receipt(payload).ok()?),
         VOTE_WITH_SHARES => Frame::Vote(vote_with_shares(payload, payload).ok()?),
+        QUERY => Frame::Query(fields.u64().ok()?, Box::new(query::read(&mut fields).ok()?)),
+        RESPONSE => Frame::Response(fields.u64().ok()?, Box::new(query::read(&mut fields).ok()?)),
+        PURGE => Frame::Purge(query::read(&mut fields).ok()?),
         _ => return None,
     })
 }

@@ -4,17 +4,24 @@
 
 pub mod backlog;
 mod codec;
+pub mod query;
 mod reason;
 pub mod revision;
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
-use self::{backlog::Backlog, revision::RevisionFrame};
+use self::{
+    backlog::Backlog,
+    query::{Query, Response},
+    revision::RevisionFrame,
+};
 pub use self::{
     codec::{DecodeError, Encoded, LENGTH_LEN, MAX_FRAME, frame_len},
     reason::{Code, Reason},
 };
-use crate::{Name, NetworkId, Receipt, RoundId, Timestamp, Vote};
+use crate::{Name, NetworkId, Receipt, RoundId, Timestamp, Vote, protection::Purge};
 
 /// The version of the protocol that this release speaks.
 pub const VERSION: u16 = 1;
@@ -82,6 +89,12 @@ pub enum Frame {
     },
     /// Relay to agent: what the relay stores, and what its clock shows.
     Backlog(Box<Backlog>),
+    /// Agent to relay: a question, with a token of the agent's choice.
+    Query(u64, Box<Query>),
+    /// Relay to agent: the answer to the question with this token.
+    Response(u64, Box<Response>),
+    /// Relay to sender and receiver: these messages were purged. Each checks that for itself.
+    Purge(Arc<Purge>),
     /// A frame whose kind is safe to skip, and that is unknown to this release or malformed.
     Ignorable {
         /// It is below `0x80`.

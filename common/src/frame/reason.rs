@@ -63,6 +63,8 @@ impl Code {
     pub const PROTECTION: Self = Self(20);
     /// The topology does not let this sender write to this recipient.
     pub const NOT_ALLOWED: Self = Self(21);
+    /// The round's messages were purged.
+    pub const PURGED: Self = Self(22);
     /// The mailbox from this sender to this address has reached its quota.
     pub const MAILBOX_FULL: Self = Self(32);
     /// The sender has used up its share of the relay.

@@ -8,6 +8,7 @@
 mod error;
 mod identity;
 mod permit;
+mod purge;
 mod receipt;
 mod round;
 mod seal;
@@ -17,6 +18,7 @@ pub use self::{
     error::ProtectionError,
     identity::{SigningIdentity, is_usable, key_id},
     permit::Permit,
+    purge::Purge,
     receipt::{check_receipt, protect_receipt, proven_verdict},
     round::{LaneSeal, RoundChecker, RoundKey},
     seal::Opener,

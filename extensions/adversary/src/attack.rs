@@ -69,6 +69,8 @@ named_enum! {
     Respell "respell" "rewrites JSON into another spelling of the same value",
     Confirm "confirm" "says that every round was delivered, and forwards nothing",
     Spoil "spoil" "votes honestly, and passes on a false share of a sealed round's key",
+    Inflate "inflate" "carries mail honestly, and reports queues, consumers and deliveries that do not exist",
+    Conceal "conceal" "carries mail honestly, reports no queues and nobody online, and only pretends to purge",
 }
 
 impl Attack {
@@ -86,12 +88,14 @@ impl Attack {
             Self::Forge => &[Lie::Forge],
             Self::Stuff => &[Lie::Rewrite, Lie::Stuff],
             Self::Lie => &[Lie::FalseAnswer, Lie::ClaimShared],
-            Self::Flood => &[Lie::Flood],
+            Self::Flood => &[Lie::Flood, Lie::EndlessPages],
             Self::Garble => &[Lie::Garble],
             Self::Adaptive => &[Lie::Adapt],
             Self::Respell => &[Lie::Respell],
             Self::Confirm => &[Lie::Confirm],
             Self::Spoil => &[Lie::Spoil],
+            Self::Inflate => &[Lie::Inflate],
+            Self::Conceal => &[Lie::Conceal],
         }
     }
 }

@@ -25,6 +25,7 @@ mod recent;
 mod recording;
 mod relay;
 mod replay;
+mod responses;
 mod rng;
 mod signatures;
 mod thief;

@@ -37,6 +37,12 @@ pub enum Lie {
     Flood,
     /// Tells a consumer that its address has another.
     ClaimShared,
+    /// Reports more mail and consumers than there are, and every message as delivered.
+    Inflate,
+    /// Reports no mail and nobody online, and says that it has made a purge that it has not.
+    Conceal,
+    /// Answers a question with page after page.
+    EndlessPages,
     /// Accepts a connection, and never reads from it.
     Stall,
     /// Sends bytes that do not decode in place of a frame.

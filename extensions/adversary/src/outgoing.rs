@@ -6,7 +6,7 @@ use mirrornet_common::{
     Body, Digest, Frame, Share, Tick, Timestamp, Verdict, Vote, frame::SubscriptionState,
 };
 
-use crate::{connections::Connection, invent, lie::Lie, member::Member, signatures};
+use crate::{connections::Connection, invent, lie::Lie, member::Member, responses, signatures};
 
 /// How late [`Lie::Delay`] votes, and how late [`Lie::Shuffle`] sends a frame at the most.
 pub(crate) const DELAY: Duration = Duration::from_millis(200);
@@ -56,6 +56,10 @@ pub(crate) fn forward(member: &mut Member, connection: &mut Connection, now: Tic
         Frame::Backlog(mut backlog) if member.tells(Lie::FalseClock) => {
             backlog.clock = member.rng.pick(&[None, Some(Timestamp(1)), Some(Timestamp(u64::MAX))]);
             (Frame::Backlog(backlog), Some(Lie::FalseClock))
+        }
+        Frame::Response(token, mut response) => {
+            let lie = responses::falsify(member, &mut response);
+            (Frame::Response(token, response), lie)
         }
         frame => (frame, None),
     };

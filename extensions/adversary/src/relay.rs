@@ -3,7 +3,11 @@
 use std::{sync::Arc, time::Duration};
 
 use mirrornet_common::{
-    Body, Frame, Name, Network, Now, Receipt, Tick, Timestamp, Verdict, Vote, frame::Encoded,
+    Body, Frame, Name, Network, Now, Receipt, Tick, Timestamp, Verdict, Vote,
+    frame::{
+        Encoded,
+        query::{Query, Response},
+    },
 };
 use mirrornet_relay::{DiskDone, DiskJob, Relay, RelayMachine, RelayStats};
 use mirrornet_transport::{ConnId, Flow};
@@ -176,6 +180,22 @@ impl RelayMachine for CompromisedRelay {
             _ if !is_spared && self.member.tells_silently(Lie::Lose) => {}
             Frame::Put(vote) if !self.member.collusion.spares(&vote.header.to.agent) => {
                 self.handle_put(now, conn, vote);
+            }
+            Frame::Query(token, query)
+                if !is_spared
+                    && matches!(*query, Query::Purge(_))
+                    && self.member.tells(Lie::Conceal) =>
+            {
+                let done = Frame::Response(token, Response::Purged.into());
+                if let Some(connection) = self.connections.wake(conn) {
+                    outgoing::send(
+                        &mut self.member,
+                        connection,
+                        now.tick,
+                        &done,
+                        Some(Lie::Conceal),
+                    );
+                }
             }
             Frame::Ping(token) => self.pending.push_ping(now.tick, conn, token),
             Frame::Fetch(id) if !is_spared && self.member.withholds(&id) => {}

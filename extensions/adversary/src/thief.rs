@@ -148,7 +148,10 @@ impl Thief {
             mirrornet_relay::open(copy, &owner, self.network.clone()).map_err(io::Error::other)?;
         let mut records = Vec::new();
         let scanned = store.scan(Table::Records, |key, value| {
-            records.push((key.to_vec(), record::decode(value).map_err(|malformed| malformed.0)?));
+            if record::decode_purge(value) == Ok(None) {
+                records
+                    .push((key.to_vec(), record::decode(value).map_err(|malformed| malformed.0)?));
+            }
             Ok(())
         });
         scanned.map_err(io::Error::other)?;

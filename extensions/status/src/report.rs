@@ -154,6 +154,10 @@ pub struct BacklogReport {
     pub from_rounds: Option<u64>,
     /// The size of those.
     pub from_bytes: Option<u64>,
+    /// The messages that wait for the agent, if the relay counts them.
+    pub to_messages: Option<u64>,
+    /// Those from the agent that wait for others.
+    pub from_messages: Option<u64>,
     /// How much of its room all agents together have used.
     pub full_percent: Option<u8>,
 }

@@ -56,6 +56,11 @@ impl Assemblies {
         self.by_id.range(rest_of(&first.lane, first.number)).map(|(id, _)| id.clone()).collect()
     }
 
+    /// Those of them that start before message `end`.
+    pub(super) fn between(&self, first: &MessageId, end: u64) -> Vec<MessageId> {
+        self.by_id.range(first.clone()..first.lane.message(end)).map(|(id, _)| id.clone()).collect()
+    }
+
     /// The last assembly of a lane that starts no later than this message.
     pub(super) fn last_up_to(&self, id: &MessageId) -> Option<MessageId> {
         self.by_id.range(id.lane.message(0)..=id.clone()).next_back().map(|(id, _)| id.clone())

@@ -82,7 +82,8 @@ impl Order {
         let id = self.first_in(lane)?.clone();
         let assembly = cx.assemblies.get(&id)?;
         if let Some(before) = missing_predecessor(assembly.header(), cx) {
-            if cx.has_come(before.expires_at) {
+            let is_purged = || cx.earlier.purge_of(&before.id.lane, before.id.number).is_some();
+            if cx.has_come(before.expires_at) || (assembly.is_strict() && is_purged()) {
                 return self.give_up(id, cx);
             }
             let is_other_lane = before.id.lane != *lane;

@@ -266,6 +266,7 @@ impl LinkHandler for Driver {
         let name = match &frame {
             Frame::Vote(vote) => &vote.header.to.inbox,
             Frame::Settled(receipt) => &receipt.to.inbox,
+            Frame::Purge(purge) => &purge.mailbox().to.inbox,
             Frame::Subscription { inbox, .. } => inbox,
             // An answer that names no inbox goes to those that asked, if any did.
             _ => return self.handle_answer(relay, &frame),

@@ -8,12 +8,12 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use mirrornet_common::{Limits, Name};
+use mirrornet_common::{Limits, Name, frame::query::Quota};
 
 use super::usage::Usage;
 
 /// The least that a round can need.
-const SMALLEST: Usage = Usage { rounds: 1, declared: 1, disk: 0, memory: 0 };
+pub(super) const SMALLEST: Usage = Usage { rounds: 1, declared: 1, disk: 0, memory: 0 };
 
 /// Which of a group's mailboxes: an inbox, or the first sender of dead letters.
 pub(super) type MailboxKey = Option<Name>;
@@ -38,7 +38,7 @@ pub(super) enum Spare {
 /// The quota that a round would exceed.
 #[derive(Debug)]
 pub(super) struct Exceeded {
-    key: &'static str,
+    pub key: Quota,
     limit: u64,
     /// Whether it is the group's other mailboxes that leave no room.
     by_others: bool,
@@ -88,6 +88,24 @@ impl MailboxGroup {
         keys.find(|key| self.check(limits, key, SMALLEST, Spare::Double).is_err())
     }
 
+    /// The quota by which a mailbox would refuse its last refused round again, or any round at all.
+    pub(crate) fn quota_reached(
+        &self,
+        limits: &Limits,
+        key: &MailboxKey,
+        spare: Spare,
+    ) -> Option<Quota> {
+        let refused = self.refused.as_ref().filter(|(refused, ..)| refused == key);
+        let need = refused.map_or(SMALLEST, |(_, need, _)| *need);
+        self.check(limits, key, need, spare).err().map(|exceeded| exceeded.key)
+    }
+
+    /// The same for the mailbox that refused last.
+    pub(crate) fn quota_last_reached(&self, limits: &Limits) -> Option<Quota> {
+        let (key, _, spare) = self.refused.as_ref()?;
+        self.quota_reached(limits, key, *spare)
+    }
+
     fn check(
         &self,
         limits: &Limits,
@@ -103,8 +121,8 @@ impl MailboxGroup {
             let fits = all <= limit || own <= limit.min(free);
             fits.then_some(()).ok_or(Exceeded { key, limit, by_others: own <= limit })
         };
-        check("mailbox_rounds", |it| it.rounds, limits.mailbox_rounds, limits.spare_rounds())?;
-        check("mailbox_bytes", |it| it.declared, limits.mailbox_bytes, limits.spare_bytes())
+        check(Quota::MailboxRounds, |it| it.rounds, limits.mailbox_rounds, limits.spare_rounds())?;
+        check(Quota::MailboxBytes, |it| it.declared, limits.mailbox_bytes, limits.spare_bytes())
     }
 }
 

@@ -19,10 +19,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use mirrornet_common::{
     Address, AddressExt, Header, Limits, Name, Network, Tick, Vote,
-    frame::{Code, Reason, backlog::Mailbox},
+    frame::{Code, Reason, backlog::Mailbox, query::Quota},
 };
 
-use self::group::{MailboxGroup, MailboxKey, Spare};
+use self::group::{MailboxGroup, MailboxKey, SMALLEST, Spare};
 pub(crate) use self::usage::{Usage, size};
 
 /// How far ahead of its rate an agent may run.
@@ -41,6 +41,8 @@ pub(crate) struct Quotas {
 struct Account {
     /// All that the sender has here but its dead letters and signals.
     mail: Usage,
+    /// The last round for which its share of the relay had no room.
+    refused: Option<Usage>,
     /// Its mailboxes to each agent, by inbox.
     recipients: BTreeMap<Name, MailboxGroup>,
     /// Its dead letters, by first sender.
@@ -70,12 +72,8 @@ impl Quotas {
         let account = self.senders.entry(from.clone()).or_default();
         let own = account.admit_to_mailbox(network, &vote.header, need, has_reader)?;
         let topic_mailbox = account.topic_mailbox(network, &vote.header.to);
-        let check = |key: &str, of: fn(Usage) -> u64, limit: u64| {
-            let fits = |kept: u64| {
-                // What is stored both adds to the sender's own and takes from what is free.
-                let free = limit.saturating_sub(of(total) + of(need) + 2 * kept);
-                of(need) == 0 || of(own) + of(need) <= free
-            };
+        let check = |(key, of, limit): RelayLimit| {
+            let fits = |kept: u64| fits_share(of(own), of(need), of(total) + 2 * kept, limit);
             let reserve = limit / RESERVE_PARTS;
             // Counting the mailboxes takes a look at every topic, so it is left until room is short.
             let must_leave_room = |used: &Usage| {
@@ -94,9 +92,8 @@ impl Quotas {
             };
             Err(Reason::new(Code::RELAY_FULL, format!("{problem} ({key} = {limit})")))
         };
-        check("relay_rounds", |it| it.rounds, limits.relay_rounds)?;
-        check("relay_bytes", |it| it.disk, limits.relay_bytes)?;
-        check("volatile_bytes", |it| it.memory, limits.volatile_bytes)?;
+        let admitted = relay_limits(limits).into_iter().try_for_each(check);
+        admitted.inspect_err(|_| account.refused = Some(need))?;
         let rate_used_until = match vote.header.is_signal() {
             true => &mut account.signal_rate_used_until,
             false => &mut account.rate_used_until,
@@ -127,6 +124,30 @@ impl Quotas {
     /// What `sender` has here, its dead letters and signals aside.
     pub(crate) fn sent_by(&self, sender: &Name) -> Usage {
         self.senders.get(sender).map(|account| account.mail).unwrap_or_default()
+    }
+
+    /// The limit that keeps a mailbox from taking more, if one does.
+    pub(crate) fn quota_reached(
+        &self,
+        limits: &Limits,
+        mailbox: &Mailbox,
+        has_reader: bool,
+    ) -> Option<Quota> {
+        let Mailbox { from, to } = mailbox;
+        let account = self.senders.get(from)?;
+        let (of_mailbox, own) = if *from == to.agent && to.is_dead_letters() {
+            (account.dead_letters.quota_last_reached(limits), account.dead_letters.usage())
+        } else {
+            let spare = if has_reader { Spare::Double } else { Spare::Single };
+            (
+                account.recipients.get(&to.agent)?.quota_reached(limits, &to.inbox, spare),
+                account.mail,
+            )
+        };
+        let need = account.refused.unwrap_or(SMALLEST);
+        let is_used_up =
+            |(_, of, limit): &RelayLimit| !fits_share(of(own), of(need), of(self.total), *limit);
+        of_mailbox.or_else(|| Some(relay_limits(limits).into_iter().find(is_used_up)?.0))
     }
 
     /// What waits for `agent`, and a mailbox from it or to it that is full.
@@ -211,6 +232,22 @@ impl Account {
             .map_err(|quota| full(format!("the mailbox from {from} to {to} is full ({quota})")))?;
         Ok(share)
     }
+}
+
+/// One of a relay's totals: its key, what it counts, and its value.
+type RelayLimit = (Quota, fn(Usage) -> u64, u64);
+
+fn relay_limits(limits: &Limits) -> [RelayLimit; 3] {
+    [
+        (Quota::RelayRounds, |it| it.rounds, limits.relay_rounds),
+        (Quota::RelayBytes, |it| it.disk, limits.relay_bytes),
+        (Quota::VolatileBytes, |it| it.memory, limits.volatile_bytes),
+    ]
+}
+
+/// What is stored both adds to the sender's `own` and takes from what is free.
+fn fits_share(own: u64, need: u64, taken: u64, limit: u64) -> bool {
+    need == 0 || own + need <= limit.saturating_sub(taken + need)
 }
 
 /// How many mailboxes `publisher` can have for the subscribers of all its topics, and at least 1.

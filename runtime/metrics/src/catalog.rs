@@ -66,6 +66,12 @@ catalog! {
         "Messages that expired with no receipt from their receiver.";
     VOTES: Counter "mirror_relay_votes_total" []
         "Votes sent to receivers, repeated ones included.";
+    WAITING: Gauge "mirror_relay_waiting_messages" []
+        "Messages that wait for their receivers, as far as this relay knows.";
+    WAITING_AGE: Gauge "mirror_relay_oldest_message_age_seconds" []
+        "The age of the oldest of those, or 0.";
+    WAITING_DEAD_LETTERS: Gauge "mirror_relay_dead_letters" []
+        "Dead letters that the relay holds, which are not among those.";
     BACKLOG_ROUNDS: Gauge "mirror_relay_backlog_rounds" []
         "Rounds that the relay holds.";
     BACKLOG_LIMIT_ROUNDS: Gauge "mirror_relay_backlog_limit_rounds" []
@@ -109,6 +115,15 @@ catalog! {
         "Rounds that a majority backed and whose signature failed.";
     UNREADABLE: Counter "mirror_agent_rounds_unreadable_total" []
         "Rounds left with the relays because the agent's topology or keys do not fit them, or they lack shares.";
+
+    QUEUE_DEPTH: Gauge "mirror_queue_messages" ["agent"]
+        "Messages that wait for this agent, by the word of a majority of relays.";
+    QUEUE_AGE: Gauge "mirror_queue_oldest_message_age_seconds" ["agent"]
+        "The age of the oldest of those, or 0.";
+    QUEUE_DEAD_LETTERS: Gauge "mirror_queue_dead_letters" ["agent"]
+        "This agent's dead letters, which are not among those.";
+    QUEUE_FULL: Gauge "mirror_queue_full_mailboxes" ["agent"]
+        "Mailboxes to this agent that take no more.";
 
     VERDICTS: Counter "mirror_guard_verdicts_total" ["verdict"]
         "The guard's verdicts on messages.";

@@ -10,6 +10,7 @@ mod payloads;
 mod plot;
 mod pool;
 mod python;
+mod queues;
 mod relays;
 mod report;
 mod scale;
@@ -169,6 +170,7 @@ async fn main() -> Result<()> {
         lossy::measure(&bench, &mut report).await?;
         one_lane::measure(&bench, &mut report).await?;
         tunnel::measure(&bench, &mut report).await?;
+        queues::measure(&bench, &mut report).await?;
         scale::measure(&bench, &mut report).await
     };
     // Dropping the measurement ends its servers and removes their files.

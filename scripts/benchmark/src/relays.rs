@@ -32,6 +32,13 @@ pub(crate) fn start_for(k: usize, agents: &[String]) -> Net {
     topology(k, SEALED, agents).started()
 }
 
+/// The same, and an `operator` that may inspect.
+pub(crate) fn start_with_operator(k: usize, agents: &[String], operator: &str) -> Net {
+    let net = topology(k, SEALED, &[agents, &[operator.into()]].concat());
+    net.add_to_entry(operator, "may_inspect = true");
+    net.started()
+}
+
 /// The same, where those agents subscribe to the topic `events`, and proxies count the traffic.
 pub(crate) fn start_with_topic(k: usize, subscribers: &[String]) -> (Net, Vec<Proxy>) {
     let topic = format!("[[topic]]\nname = 'events'\nsubscribers = {subscribers:?}");

@@ -9,6 +9,7 @@ mod dead;
 mod demo;
 mod grant;
 mod init;
+mod inspect;
 mod invite;
 mod keygen;
 mod manuals;
@@ -75,6 +76,10 @@ pub(crate) enum Command {
     Tunnel(tunnel::Args),
     Mcp(mcp::Args),
     Status(status::Args),
+    Queues(inspect::queues::Args),
+    Who(inspect::who::Args),
+    Trace(inspect::trace::Args),
+    Purge(inspect::purge::Args),
     Quarantine(quarantine::Args),
     Grant(grant::Args),
     Topology(topology::Args),
@@ -102,6 +107,10 @@ impl Command {
             Self::Tunnel(args) => signals::run(|stop| tunnel::run(args, global, stop)),
             Self::Mcp(args) => signals::run(|stop| mcp::run(args, global, stop)),
             Self::Status(args) => signals::run(|stop| status::run(args, global, stop)),
+            Self::Queues(args) => signals::run(|stop| inspect::queues::run(args, global, stop)),
+            Self::Who(args) => signals::run(|stop| inspect::who::run(args, global, stop)),
+            Self::Trace(args) => signals::run(|stop| inspect::trace::run(args, global, stop)),
+            Self::Purge(args) => signals::run(|stop| inspect::purge::run(args, global, stop)),
             Self::Quarantine(args) => quarantine::run(args, global),
             Self::Grant(args) => signals::run(|stop| grant::run(args, global, stop)),
             Self::Topology(args) => topology::run(args, global),
@@ -117,6 +126,7 @@ impl Command {
             Self::Demo(_) | Self::Grant(_) | Self::Invite(_) | Self::Request(_) | Self::Send(_) => {
                 Level::ERROR
             }
+            Self::Queues(_) | Self::Who(_) | Self::Trace(_) | Self::Purge(_) => Level::ERROR,
             Self::Tunnel(args) if args.is_stdio() => Level::ERROR,
             _ => Level::INFO,
         }

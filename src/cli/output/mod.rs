@@ -3,6 +3,7 @@
 pub(crate) mod json;
 pub(crate) mod message;
 pub(crate) mod review;
+pub(crate) mod table;
 
 use std::{
     fmt::Display,

@@ -71,7 +71,7 @@ fn promtool_accepts_every_metric_as_it_is_served() {
     let start = |words| net.mirror(words).args(METRICS).env("MIRROR_PIN", &pin).start();
     let mut running = commands.map(start);
     let endpoints = running.each_mut().map(MetricsEndpoint::of);
-    endpoints[1].is_zero("mirror_tunnel_connections");
+    endpoints[1].is_zero("mirror_tunnel_connections").is_zero("mirror_queue_messages");
     let pages = endpoints.map(|endpoint| endpoint.page());
     pages.iter().for_each(|page| promtool("check metrics", page));
     for metric in ALL {

@@ -172,3 +172,26 @@ fn connections_are_counted_by_transport_at_both_ends_and_refusals_by_reason() {
     net.mirror("send --as dave --to bob --topology other.toml hello").exits(5);
     endpoint.passes("mirror_relay_connections_refused_total reason=unlisted_key", 0);
 }
+
+#[test]
+fn depth_age_and_dead_letters_are_reported_by_relays_and_by_an_agent_that_may_inspect() {
+    let net = Net::under("quorum", 1).with("[limits]\nmax_message = 999\nmailbox_rounds = 2");
+    net.add_to_entry("carol", "may_inspect = true");
+    let (_relay, relay) = MetricsEndpoint::start(net.relay(1));
+    net.mirror("send --as alice --to bob/jobs doomed").exits(0);
+    let _bob = net.mirror("serve --as bob --inbox jobs --attempts 1 -- false").start();
+    net.send("one").exits(0);
+    net.send("two").exits(0);
+    relay
+        .reaches("mirror_relay_dead_letters", 1)
+        .reaches("mirror_relay_waiting_messages", 2)
+        .passes("mirror_relay_oldest_message_age_seconds", 0);
+
+    let (_carol, carol) = MetricsEndpoint::start(net.mirror("recv --as carol"));
+    carol
+        .reaches("mirror_queue_messages agent=bob", 2)
+        .reaches("mirror_queue_dead_letters agent=bob", 1)
+        .reaches("mirror_queue_full_mailboxes agent=bob", 1)
+        .passes("mirror_queue_oldest_message_age_seconds agent=bob", 0)
+        .is_zero("mirror_queue_messages agent=carol");
+}

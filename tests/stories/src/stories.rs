@@ -18,6 +18,8 @@ mod order;
 mod pausing;
 mod pools;
 mod protection;
+mod purges;
+mod queries;
 mod quotas;
 mod regressions;
 mod replay;

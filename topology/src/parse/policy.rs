@@ -1,5 +1,5 @@
-//! Reads each `[[agent]]` entry's policy: whom it talks to, its tier, its contracts, its quarantine
-//! and its scopes. `topics.rs` reads the rest of the policy.
+//! Reads each `[[agent]]` entry's policy: whom it talks to, its tier, its contracts, its quarantine,
+//! its scopes and its rights as an operator. `topics.rs` reads the rest of the policy.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,7 +7,7 @@ use bytesize::PIB;
 use mirrornet_common::{
     Digest, Limits, Name,
     labels::{Kind, Tier},
-    policy::{Contract, Policy, QuarantineRules, Rules, Scope, Scopes},
+    policy::{Contract, Policy, QuarantineRules, Rights, Rules, Scope, Scopes},
     topic,
 };
 
@@ -57,6 +57,9 @@ pub(super) fn parse(
         let scopes =
             Scopes { holds: scopes(entry, "holds")?, may_hold: scopes(entry, "may_hold")? };
         policy.insert_scopes(agent.name.clone(), scopes);
+        let has = |key| entry.get(key).map_or(Ok(false), Value::flag);
+        let rights = Rights { may_inspect: has("may_inspect")?, may_purge: has("may_purge")? };
+        policy.insert_rights(agent.name.clone(), rights);
     }
     topics::parse(top, &names, &mut policy)?;
     Ok(policy)

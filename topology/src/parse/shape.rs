@@ -78,6 +78,8 @@ pub(super) const AGENT: Shape = Shape {
         "may_receive_from",
         "holds",
         "may_hold",
+        "may_inspect",
+        "may_purge",
         "min_tier",
         "max_size",
         "inbox",

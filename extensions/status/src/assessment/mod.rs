@@ -91,6 +91,8 @@ fn report_relay(relay: &PlannedRelay, observed: &Observation, plan: &CheckPlan) 
             to_bytes: it.to.map(|stored| stored.bytes),
             from_rounds: it.from.map(|stored| stored.rounds),
             from_bytes: it.from.map(|stored| stored.bytes),
+            to_messages: it.messages.map(|(to, _)| to),
+            from_messages: it.messages.map(|(_, from)| from),
             full_percent: it.full_percent,
         }),
         dissent: None,

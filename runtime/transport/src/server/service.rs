@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use mirrornet_common::{
     Frame, PublicKey, SoftwareClaim,
-    frame::{Code, Encoded, Hello, Reason, backlog::REPORTS_BACKLOG},
+    frame::{Code, Encoded, Hello, Reason, backlog::REPORTS_BACKLOG, query::ANSWERS_QUERIES},
 };
 use rustls::ServerConfig;
 use tokio::{
@@ -147,7 +147,7 @@ impl Service {
         let network = &self.admission.rules().network;
         channel.stream.mark_greeted();
         if theirs.introduces() {
-            let capabilities = REPORTS_BACKLOG | Hello::KEEPS_SHARES;
+            let capabilities = REPORTS_BACKLOG | Hello::KEEPS_SHARES | ANSWERS_QUERIES;
             send_greeting(channel, network, exchange, SoftwareClaim::default(), capabilities)
                 .await?;
         } else {

@@ -183,7 +183,10 @@ impl<'a> Transfer<'a> {
     fn goes_on_after(&self, error: &SendError) -> bool {
         use SendError::*;
         self.goes_on
-            && matches!(error, Refused(_) | Rejected(_) | NotAll(_) | NotDelivered(_) | Expired)
+            && matches!(
+                error,
+                Refused(_) | Rejected(_) | Purged(_) | NotAll(_) | NotDelivered(_) | Expired
+            )
             && !matches!(self.job.agent.connected().now_or_never(), Some(Err(_)))
     }
 

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use console::{Alignment, Style, measure_text_width, pad_str};
+use console::Style;
 use mirrornet_common::Printable;
 use mirrornet_status::{
     Finding, RelayReport, RelayRole, RelayState, SetReport, StatusReport, format_duration,
 };
 use mirrornet_topology::wording;
+
+use crate::cli::output::table;
 
 const HEADINGS: [&str; 11] =
     ["RELAY", "STATE", "VIA", "TRIP", "VERSION", "CLOCK", "REV", "IN", "OUT", "FULL", "DISSENT"];
@@ -16,18 +18,8 @@ const VERSION_WIDTH: usize = 24;
 
 /// A table of the relays, what each route set can still take, and every finding with its advice.
 pub(crate) fn whole(report: &StatusReport, is_terminal: bool) -> String {
-    let rows: Vec<_> = report.relays.iter().map(|relay| cells(relay, is_terminal)).collect();
-    let rows: Vec<_> = [HEADINGS.map(String::from)].into_iter().chain(rows).collect();
-    let width = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max();
-    let widths: Vec<_> = (0..HEADINGS.len()).filter_map(width).collect();
-    let mut text = String::new();
-    for row in &rows {
-        let cells =
-            row.iter().zip(&widths).map(|(cell, &to)| pad_str(cell, to, Alignment::Left, None));
-        text += cells.collect::<Vec<_>>().join("  ").trim_end();
-        text += "\n";
-    }
-    text += "\n";
+    let rows = report.relays.iter().map(|relay| cells(relay, is_terminal));
+    let mut text = table::of(HEADINGS, rows) + "\n";
     text.extend(report.sets.iter().map(|set| margin(set) + "\n"));
 
     // Relays that have the same advice share one line of it.
@@ -109,12 +101,18 @@ fn cells(relay: &RelayReport, is_terminal: bool) -> [String; HEADINGS.len()] {
         version,
         clock,
         relay.revision.map(|revision| revision.to_string()),
-        claimed(backlog.and_then(|it| it.to_rounds).map(|rounds| rounds.to_string())),
-        claimed(backlog.and_then(|it| it.from_rounds).map(|rounds| rounds.to_string())),
+        claimed(backlog.and_then(|it| amount(it.to_messages, it.to_rounds))),
+        claimed(backlog.and_then(|it| amount(it.from_messages, it.from_rounds))),
         claimed(backlog.and_then(|it| it.full_percent).map(|full| format!("{full}%"))),
         Some(relay.dissent.as_ref().map_or(0, |dissent| dissent.rounds).to_string()),
     ]
     .map(|cell| cell.unwrap_or_else(|| "-".into()))
+}
+
+/// A number of messages, or of rounds from a relay that counts only those.
+fn amount(messages: Option<u64>, rounds: Option<u64>) -> Option<String> {
+    let messages = messages.or(rounds.filter(|&rounds| rounds == 0)).map(|it| it.to_string());
+    messages.or(rounds.map(|rounds| wording::count(rounds, "round")))
 }
 
 fn label(relay: &RelayReport) -> String {

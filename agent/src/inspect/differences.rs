@@ -1,0 +1,197 @@
+//! Tells a relay that contradicts the majority from one that is a moment behind it.
+//!
+//! A relay is said to differ only if it does so in two looks in a row. On a queue that moves between
+//! the two, it must also be further off than that movement explains.
+
+use std::collections::BTreeMap;
+
+use mirrornet_common::{
+    Address, Name,
+    frame::{
+        backlog::Mailbox,
+        query::{Depth, Fate},
+    },
+    header::MAX_COUNT,
+};
+use mirrornet_topology::wording;
+
+use super::results::{Listing, Presence, Queue, RelayAnswer, Trace};
+
+/// What one look at the relays has found.
+pub(super) struct Comparison<R> {
+    pub result: R,
+    /// Whether enough relays agree on all of it.
+    pub is_decided: bool,
+    pub differences: Differences,
+}
+
+/// For each relay and subject, what the relay says and then what the majority does.
+#[derive(Default)]
+pub(super) struct Differences(BTreeMap<Name, BTreeMap<Subject, (Claim, Claim)>>);
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Subject {
+    Queue(Mailbox),
+    Address(Address),
+    Message,
+}
+
+#[derive(PartialEq, Eq)]
+pub(super) enum Claim {
+    Depth(Depth),
+    /// `None` for an agent that is offline, or an inbox that nobody reads.
+    Consumers(Option<u64>),
+    Fate(Option<(Address, Fate)>),
+}
+
+/// A result that can show which relays differ.
+pub(super) trait Compared {
+    fn relays(&mut self) -> &mut [RelayAnswer];
+
+    /// The relays that differ on the row for a subject, if it has one.
+    fn differing_on(&mut self, _: &Subject) -> Option<&mut Vec<Name>> {
+        None
+    }
+}
+
+impl Differences {
+    pub(super) fn note(
+        &mut self,
+        relay: &Name,
+        subject: impl FnOnce() -> Subject,
+        said: Claim,
+        agreed: Claim,
+    ) {
+        if said != agreed {
+            self.0.entry(relay.clone()).or_default().insert(subject(), (said, agreed));
+        }
+    }
+}
+
+impl<R: Compared> Comparison<R> {
+    pub(super) fn is_unanimous(&self) -> bool {
+        self.is_decided && self.differences.0.is_empty()
+    }
+
+    /// The result, which shows the relays that differed in the look `before` it too.
+    pub(super) fn after(mut self, before: &Self) -> R {
+        for (relay, subjects) in &self.differences.0 {
+            let Some(earlier) = before.differences.0.get(relay) else { continue };
+            let lasts = |(subject, now): &(_, &_)| {
+                earlier.get(*subject).is_some_and(|then| persists(then, now))
+            };
+            let lasting: Vec<_> = subjects.iter().filter(lasts).collect();
+            for (subject, _) in &lasting {
+                if let Some(differs) =
+                    self.result.differing_on(subject).filter(|it| !it.contains(relay))
+                {
+                    differs.push(relay.clone());
+                }
+            }
+            let Some((subject, (said, agreed))) = lasting.first() else { continue };
+            let more = match lasting.len() - 1 {
+                0 => String::new(),
+                more => format!(", and differs on {more} more"),
+            };
+            if let Some(answer) = self.result.relays().iter_mut().find(|it| it.relay == *relay) {
+                answer.differs = Some(describe(subject, said, agreed) + &more);
+            }
+        }
+        self.result
+    }
+}
+
+fn persists(then: &(Claim, Claim), now: &(Claim, Claim)) -> bool {
+    let (
+        (Claim::Depth(said_then), Claim::Depth(agreed_then)),
+        (Claim::Depth(said), Claim::Depth(agreed)),
+    ) = (then, now)
+    else {
+        return then.1 == now.1;
+    };
+    // A queue that is empty at both looks may have had mail pass through, at one relay last.
+    let is_at_rest =
+        agreed_then == agreed && (agreed.messages > 0 || said_then.oldest == said.oldest);
+    let movement = agreed.messages.abs_diff(agreed_then.messages);
+    let slack = movement.saturating_mul(4).saturating_add(MAX_COUNT.into());
+    is_at_rest
+        || said
+            .messages
+            .abs_diff(agreed.messages)
+            .min(said_then.messages.abs_diff(agreed_then.messages))
+            > slack
+}
+
+fn describe(subject: &Subject, said: &Claim, agreed: &Claim) -> String {
+    let (mut own, mut others) = (gist(said), gist(agreed));
+    if own == others {
+        own = detail(said);
+        others = detail(agreed);
+    }
+    let subject = match subject {
+        Subject::Queue(Mailbox { to, from }) => format!(" from {from} to {to}"),
+        Subject::Address(address) => format!(" for {address}"),
+        Subject::Message => String::new(),
+    };
+    format!("reports {own}{subject}, where the majority reports {others}")
+}
+
+fn gist(claim: &Claim) -> String {
+    match claim {
+        Claim::Depth(depth) => wording::count(depth.messages, "message"),
+        Claim::Consumers(None) => "nobody".into(),
+        Claim::Consumers(Some(0)) => "a connection".into(),
+        Claim::Consumers(Some(count)) => wording::count(*count, "consumer"),
+        Claim::Fate(None) => "nothing".into(),
+        Claim::Fate(Some((_, Fate::Waiting { .. }))) => "it as waiting".into(),
+        Claim::Fate(Some((_, Fate::Expired))) => "it as expired".into(),
+        Claim::Fate(Some((_, Fate::Settled))) => "it as settled".into(),
+        Claim::Fate(Some((_, Fate::Rejected))) => "it as rejected".into(),
+        Claim::Fate(Some((_, Fate::Purged(by)))) => format!("it as purged by {by}"),
+        Claim::Fate(Some((_, Fate::Delivered))) => "it as delivered".into(),
+    }
+}
+
+fn detail(claim: &Claim) -> String {
+    match claim {
+        Claim::Depth(Depth { bytes, oldest: Some(oldest), .. }) => {
+            format!("{bytes} bytes since {oldest}")
+        }
+        Claim::Depth(Depth { bytes, .. }) => format!("{bytes} bytes"),
+        Claim::Fate(Some((to, Fate::Waiting { sent_at, expires_at }))) => {
+            format!("it as waiting for {to} from {sent_at} until {expires_at}")
+        }
+        Claim::Fate(Some((to, _))) => format!("it as sent to {to}"),
+        _ => gist(claim),
+    }
+}
+
+impl Compared for Listing<Queue> {
+    fn relays(&mut self) -> &mut [RelayAnswer] {
+        &mut self.relays
+    }
+
+    fn differing_on(&mut self, subject: &Subject) -> Option<&mut Vec<Name>> {
+        let Subject::Queue(Mailbox { to, from }) = subject else { return None };
+        let at = self.rows.binary_search_by(|row| (&row.to, &row.from).cmp(&(to, from))).ok()?;
+        Some(&mut self.rows[at].differs)
+    }
+}
+
+impl Compared for Listing<Presence> {
+    fn relays(&mut self) -> &mut [RelayAnswer] {
+        &mut self.relays
+    }
+
+    fn differing_on(&mut self, subject: &Subject) -> Option<&mut Vec<Name>> {
+        let Subject::Address(address) = subject else { return None };
+        let at = self.rows.binary_search_by(|row| row.agent.cmp(&address.agent)).ok()?;
+        Some(&mut self.rows[at].differs)
+    }
+}
+
+impl Compared for Trace {
+    fn relays(&mut self) -> &mut [RelayAnswer] {
+        &mut self.relays
+    }
+}

@@ -1,0 +1,202 @@
+//! What a relay answers when an agent asks about queues, presence or a message, and how often.
+//!
+//! An answer takes a bounded number of steps, so delivery never waits long for one. Neither its rows
+//! nor where its page ends depend on anything that the asker may not see.
+
+use std::{
+    collections::BTreeMap,
+    iter,
+    ops::Bound::{Included, Unbounded},
+    time::Duration,
+};
+
+use mirrornet_common::{
+    Address, MessageId, Name, Network, Tick,
+    frame::{
+        Code, Reason,
+        backlog::Mailbox,
+        query::{Depth, Fate, Page, Query, Response, WaitingRange},
+    },
+};
+
+use crate::{
+    connections::Connections, fates::Fates, interface::Seq, mailboxes::Mailboxes,
+    purges::check_right, subscriptions::Subscriptions,
+};
+
+/// How many mailboxes, addresses or rounds one page looks at.
+const PAGE_STEPS: usize = 1024;
+/// The most pages that wait to be read on one connection, at about 150 KB each.
+const MAX_UNREAD_PAGES: usize = 8;
+/// An agent gets 100,000 steps a second, and may run this far ahead of that.
+const TIME_PER_STEP: Duration = Duration::from_micros(10);
+const BURST: Duration = Duration::from_secs(2);
+/// What a question costs besides its steps.
+const QUERY_STEPS: usize = 100;
+
+/// When the answers that each agent has had would all have been given at the allowed rate.
+#[derive(Debug, Default)]
+pub(crate) struct QueryRates(BTreeMap<Name, Tick>);
+
+impl QueryRates {
+    pub(crate) fn admit(
+        &mut self,
+        now: Tick,
+        agent: &Name,
+        unread_pages: usize,
+    ) -> Result<(), Reason> {
+        let is_ahead = self.0.get(agent).is_some_and(|&used_until| used_until >= now + BURST);
+        if is_ahead || unread_pages >= MAX_UNREAD_PAGES {
+            return Err(Reason::new(Code::RATE, format!("{agent} is asking too fast")));
+        }
+        self.charge(now, agent, QUERY_STEPS);
+        Ok(())
+    }
+
+    pub(crate) fn charge(&mut self, now: Tick, agent: &Name, steps: usize) {
+        let used_until = self.0.entry(agent.clone()).or_default();
+        *used_until = now.max(*used_until) + TIME_PER_STEP * steps as u32;
+    }
+}
+
+/// The parts of a relay that questions are about.
+pub(crate) struct RelayView<'a> {
+    pub network: &'a Network,
+    pub connections: &'a Connections,
+    pub subscriptions: &'a Subscriptions,
+    pub mailboxes: &'a Mailboxes,
+    pub fates: &'a Fates,
+}
+
+impl RelayView<'_> {
+    /// Answers any question but a purge, and adds what that took to `steps`.
+    pub(crate) fn answer(
+        &self,
+        asker: &Name,
+        query: &Query,
+        steps: &mut usize,
+    ) -> Result<Response, Reason> {
+        let may_inspect = self.network.policy.rights(asker).may_inspect;
+        Ok(match query {
+            Query::Queues { agent, after } => {
+                let agent = if may_inspect { agent.as_ref() } else { Some(asker) };
+                Response::Queues(self.queues(agent, after.as_ref(), steps))
+            }
+            Query::Presence { after } => {
+                Response::Presence(self.presence(asker, after.as_ref(), steps))
+            }
+            Query::Fate(id) => {
+                let is_own = |to: &Address| id.lane.sender == *asker || to.agent == *asker;
+                Response::Fate(self.fate(id).filter(|(to, _)| may_inspect || is_own(to)))
+            }
+            Query::Ranges { to, from, after } => {
+                check_right(self.network, asker)?;
+                Response::Ranges(self.ranges(to, from.as_ref(), *after, steps))
+            }
+            Query::Purge(_) => return Err(Reason::new(Code::PROTOCOL, "a purge is no question")),
+        })
+    }
+
+    fn queues(
+        &self,
+        agent: Option<&Name>,
+        after: Option<&Mailbox>,
+        steps: &mut usize,
+    ) -> Page<(Mailbox, Depth), Mailbox> {
+        let depths = self.mailboxes.depths();
+        let mut rows: Vec<_> = match agent {
+            None => depths.all(after).take(PAGE_STEPS).collect(),
+            Some(agent) => {
+                let to = depths.to(agent, after).take(PAGE_STEPS);
+                let from = depths.from(agent, after).take(PAGE_STEPS);
+                to.chain(from).collect::<BTreeMap<_, _>>().into_iter().take(PAGE_STEPS).collect()
+            }
+        };
+        for (mailbox, depth) in &mut rows {
+            let has_reader = self.subscriptions.subscribers(&mailbox.to).next().is_some();
+            depth.full =
+                self.mailboxes.quotas().quota_reached(&self.network.limits, mailbox, has_reader);
+        }
+        *steps += rows.len();
+        Page { next: rows.get(PAGE_STEPS - 1).map(|(last, _)| last.clone()), rows }
+    }
+
+    /// It goes through the topology's agents, so that one whose presence is hidden takes one step
+    /// whether or not it is there.
+    fn presence(
+        &self,
+        asker: &Name,
+        after: Option<&Address>,
+        steps: &mut usize,
+    ) -> Page<(Address, u64), Address> {
+        let start = after.map_or(Unbounded, |after| Included(&after.agent));
+        let addresses =
+            self.network.agents.range::<Name, _>((start, Unbounded)).flat_map(|agent| {
+                let is_shown = self.network.policy.shows_presence(asker, agent)
+                    && self.connections.is_connected(agent);
+                let own = Address::from(agent.clone());
+                let last = after.filter(|after| after.agent == *agent).unwrap_or(&own).clone();
+                let named = self.subscriptions.inboxes_after(last).take_while(move |_| is_shown);
+                iter::once(own).chain(named.cloned()).map(move |address| (address, is_shown))
+            });
+        let later = addresses.filter(|(address, _)| Some(address) > after);
+        let visited: Vec<_> = later.take(PAGE_STEPS).collect();
+        *steps += visited.len();
+        let next = visited.get(PAGE_STEPS - 1).map(|(last, _)| last.clone());
+        let shown = visited.into_iter().filter(|(_, is_shown)| *is_shown);
+        let rows = shown.map(|(address, _)| {
+            let consumers = self.subscriptions.consumers(&address);
+            (address, consumers)
+        });
+        Page { rows: rows.collect(), next }
+    }
+
+    fn fate(&self, id: &MessageId) -> Option<(Address, Fate)> {
+        self.fates.get(id).or_else(|| {
+            let round = self.mailboxes.holding(id)?;
+            let header = &round.vote().header;
+            round.unsettled_among(&(id.number..id.number + 1)).first()?;
+            let fate = match self.mailboxes.depths().is_waiting(header) {
+                true => Fate::Waiting { sent_at: header.sent_at, expires_at: header.expires_at },
+                false => Fate::Expired,
+            };
+            Some((header.to.clone(), fate))
+        })
+    }
+
+    /// What has expired is listed too, since purging it frees its quota.
+    fn ranges(
+        &self,
+        to: &Address,
+        from: Option<&Name>,
+        mut after: Option<Seq>,
+        steps: &mut usize,
+    ) -> Page<WaitingRange, Seq> {
+        let mut rows: Vec<WaitingRange> = Vec::new();
+        while *steps < PAGE_STEPS {
+            let start = after.map_or(0, |after| after.saturating_add(1));
+            let Some((seq, round)) = self.mailboxes.next_for(to, start) else {
+                return Page { rows, next: None };
+            };
+            after = Some(seq);
+            *steps += 1;
+            let header = &round.vote().header;
+            if from.is_some_and(|from| *from != header.lane.sender) {
+                continue;
+            }
+            let expires_at = header.expires_at;
+            for (index, numbers) in round.unsettled_among(&header.numbers()).into_iter().enumerate()
+            {
+                *steps += usize::from(index > 0);
+                match rows.last_mut() {
+                    Some(last) if last.lane == header.lane && last.numbers.end == numbers.start => {
+                        last.numbers.end = numbers.end;
+                        last.expires_at = last.expires_at.max(expires_at);
+                    }
+                    _ => rows.push(WaitingRange { lane: header.lane.clone(), numbers, expires_at }),
+                }
+            }
+        }
+        Page { rows, next: after }
+    }
+}
