@@ -7,7 +7,8 @@
 use std::collections::BTreeMap;
 
 use mirrornet_common::{
-    LaneKey, MessageId, Network, Protection, Receipt, RelayIndex, RelaySet, RouteSets, Verdict,
+    Header, LaneKey, MessageId, Network, Protection, Receipt, RelayIndex, RelaySet, RouteSets,
+    Verdict,
     protection::{Purge, proven_verdict},
 };
 use rangemap::{RangeMap, RangeSet};
@@ -79,6 +80,12 @@ impl EarlierVerdicts {
             self.proven.entry(lane).or_default().insert(numbers, verdict);
         }
         receipts
+    }
+
+    /// The verdict of a round whose every message has been purged.
+    pub(crate) fn purge_of_all(&self, round: &Header) -> Option<&Verdict> {
+        self.purged.get(&round.lane).filter(|it| it.gaps(&round.numbers()).next().is_none())?;
+        self.purge_of(&round.lane, round.first)
     }
 
     /// The verdict of a message that has been purged.

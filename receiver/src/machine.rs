@@ -482,13 +482,31 @@ impl Receiver {
         for receipt in self.earlier.add_purge(self.home.network(), relay, purge) {
             let (delivery, cx) = &mut self.delivery(now);
             delivery.drop_purged(&receipt, cx);
+            let Receipt { lane, numbers, verdict, .. } = &receipt;
+            let Self { home, voting, receipts, .. } = self;
+            // A new subscription takes back the votes that these relays have cast.
+            for voter in voting.undecided.voted_on(lane, numbers.clone()).iter() {
+                receipts.answer_purged(now.tick, voter, lane, numbers.clone(), verdict, home);
+                home.subscriptions.mark_stale(voter);
+            }
         }
     }
 
     fn handle_undecided_vote(&mut self, now: Now, mut vote: ReceivedVote) {
-        let Self { home, voting, ledger, receipts, observations, .. } = self;
-        if !home.expects(&vote.header) {
+        let Self { home, voting, earlier, ledger, receipts, observations, .. } = self;
+        let header = &vote.header;
+        if !home.expects(header) {
             return observations.note_unconfirmed(1, RelaySet::only(vote.relay));
+        }
+        if let Some(verdict) = earlier.purge_of_all(header) {
+            return receipts.answer_purged(
+                now.tick,
+                vote.relay,
+                &header.lane,
+                header.numbers(),
+                verdict,
+                home,
+            );
         }
         let has_due = receipts.answer_vote(now.tick, vote.relay, &vote.header, ledger, home);
         if has_due

@@ -128,6 +128,19 @@ impl Receipts {
         has_due
     }
 
+    /// Answers a vote on messages that were purged, from a relay that must have missed that.
+    pub(crate) fn answer_purged(
+        &mut self,
+        now: Tick,
+        relay: RelayIndex,
+        lane: &LaneKey,
+        numbers: Range<u64>,
+        verdict: &Verdict,
+        home: &mut Home,
+    ) {
+        self.send(Audience::OneRelay { relay, at: now }, lane, numbers, verdict, home);
+    }
+
     /// Keeps back the receipt of a message. Each `until` is no earlier than the last.
     pub(crate) fn delay(&mut self, id: &MessageId, until: Tick) {
         self.delayed.insert(id.clone());

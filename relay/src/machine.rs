@@ -265,8 +265,8 @@ impl Relay {
             }
             let time = self.time.advance(now);
             self.mailboxes.set_time(time);
-            let Self { network, connections, subscriptions, mailboxes, fates, .. } = &*self;
-            let view = RelayView { network, connections, subscriptions, mailboxes, fates };
+            let Self { network, connections, subscriptions, mailboxes, fates, purges, .. } = &*self;
+            let view = RelayView { network, connections, subscriptions, mailboxes, fates, purges };
             view.answer(agent, query, &mut steps).map(Some)
         });
         self.query_rates.charge(now.tick, agent, steps);

@@ -3,12 +3,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::Range,
     sync::Arc,
     time::Duration,
 };
 
 use mirrornet_common::{
-    Address, Header, MessageId, Name, Network, Timestamp,
+    Address, Header, LaneKey, MessageId, Name, Network, Timestamp,
     frame::{Code, Reason},
     header::MAX_COUNT,
     protection::Purge,
@@ -104,16 +105,30 @@ impl Purges {
 
     /// Those that have any of a round's messages.
     pub(crate) fn touching(&self, header: &Header) -> BTreeMap<Seq, Arc<Purge>> {
+        self.with_any(&header.lane, header.numbers(), &header.to)
+    }
+
+    /// Who purged a message, if anyone has.
+    pub(crate) fn author(&self, id: &MessageId, to: &Address) -> Option<Name> {
+        let purges = self.with_any(&id.lane, id.number..id.number.saturating_add(1), to);
+        purges.values().next().map(|purge| purge.by().clone())
+    }
+
+    fn with_any(
+        &self,
+        lane: &LaneKey,
+        numbers: Range<u64>,
+        to: &Address,
+    ) -> BTreeMap<Seq, Arc<Purge>> {
         if self.is_empty() {
             return BTreeMap::new();
         }
-        let numbers = header.numbers();
-        let at = |number| (header.lane.message(number), 0);
+        let at = |number| (lane.message(number), 0);
         let earliest = numbers.start.saturating_sub(MAX_COUNT.into());
         let near = self.by_start.range(at(earliest)..at(numbers.end));
         let touching = near.filter(|(_, end)| numbers.start < **end).map(|(&(_, seq), _)| seq);
         let purges = touching.map(|seq| (seq, self.by_seq[&seq].clone()));
-        purges.filter(|(_, purge)| purge.mailbox().to == header.to).collect()
+        purges.filter(|(_, purge)| purge.mailbox().to == *to).collect()
     }
 
     /// All that are kept for an address.

@@ -20,8 +20,12 @@ use mirrornet_common::{
 };
 
 use crate::{
-    connections::Connections, fates::Fates, interface::Seq, mailboxes::Mailboxes,
-    purges::check_right, subscriptions::Subscriptions,
+    connections::Connections,
+    fates::Fates,
+    interface::Seq,
+    mailboxes::Mailboxes,
+    purges::{Purges, check_right},
+    subscriptions::Subscriptions,
 };
 
 /// How many mailboxes, addresses or rounds one page looks at.
@@ -66,6 +70,7 @@ pub(crate) struct RelayView<'a> {
     pub subscriptions: &'a Subscriptions,
     pub mailboxes: &'a Mailboxes,
     pub fates: &'a Fates,
+    pub purges: &'a Purges,
 }
 
 impl RelayView<'_> {
@@ -152,7 +157,12 @@ impl RelayView<'_> {
     }
 
     fn fate(&self, id: &MessageId) -> Option<(Address, Fate)> {
-        self.fates.get(id).or_else(|| {
+        // A receiver that has heard of a purge first rejects its messages itself.
+        let credit_purge = |(to, fate): (Address, Fate)| {
+            let by = self.purges.author(id, &to).filter(|_| fate == Fate::Rejected);
+            (to, by.map_or(fate, Fate::Purged))
+        };
+        self.fates.get(id).map(credit_purge).or_else(|| {
             let round = self.mailboxes.holding(id)?;
             let header = &round.vote().header;
             round.unsettled_among(&(id.number..id.number + 1)).first()?;

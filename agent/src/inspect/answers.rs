@@ -6,6 +6,9 @@ use mirrornet_common::{Name, Network, PublicKey, RelayIndex, RelaySet, frame::qu
 
 use super::results::RelayAnswer;
 
+/// How many rows a list may have beyond twice those of an honest relay.
+const SPARE_ROWS: usize = 4096;
+
 pub(super) struct Answers<T> {
     /// The homes that were asked. Each speaks only of the mail for its own agents.
     pub homes: Vec<Arc<Network>>,
@@ -66,8 +69,40 @@ impl<K: Ord, V: Copy> Rows<K, V> {
     }
 }
 
-impl<K: Ord, V> From<Page<(K, V), K>> for Rows<K, V> {
-    fn from(list: Page<(K, V), K>) -> Self {
-        Self { rows: list.rows.into_iter().collect(), cut_at: list.next }
+impl<K: Ord + Clone, V> Answers<Page<(K, V), K>> {
+    /// Indexes each list. One that is far longer than an honest relay's is cut short first, so that
+    /// invented rows cost little time.
+    pub(super) fn indexed(self) -> Answers<Rows<K, V>> {
+        let honest_len = |home: &Arc<Network>| {
+            let len = home.sets().figure(|relay| Some(self.of(home, relay)?.rows.len()))?;
+            Some(len.at_least)
+        };
+        let most = 2 * self.homes.iter().filter_map(honest_len).max().unwrap_or(0) + SPARE_ROWS;
+        let index = |Page { mut rows, mut next }: Page<(K, V), K>| {
+            if rows.len() > most {
+                rows.truncate(most);
+                next = rows.last().map(|(key, _)| key.clone());
+            }
+            Rows { rows: rows.into_iter().collect(), cut_at: next }
+        };
+        let by_relay = self.by_relay.into_iter().map(|(relay, list)| (relay, list.map(index)));
+        Answers { homes: self.homes, by_relay: by_relay.collect() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_that_is_far_too_long_is_cut_and_says_nothing_of_the_rest() {
+        let home = Arc::new(Network::numbered("test", 3, &[]).unwrap());
+        let list =
+            |len: usize| Ok(Page { rows: (0..len).map(|key| (key, ())).collect(), next: None });
+        let by_relay = home.relay_keys.iter().copied().zip([100_000, 10, 12].map(list)).collect();
+        let answers = Answers { homes: vec![home.clone()], by_relay }.indexed();
+        assert_eq!(answers.of(&home, 0).unwrap().rows.len(), 2 * 12 + SPARE_ROWS);
+        let said = [0, 1, 2].map(|relay| answers.of(&home, relay).unwrap().get(&99_999));
+        assert_eq!(said, [None, Some(None), Some(None)]);
     }
 }

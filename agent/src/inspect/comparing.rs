@@ -136,8 +136,12 @@ pub(super) fn fate(
     let is_denied = answers.has_majorities(Option::is_none);
     let mut differences = Differences::default();
     for home in answers.homes.iter().filter(|_| agreed.is_some() || is_denied) {
-        // A relay that knows nothing of it has merely restarted.
-        for relay in home.sets().members().iter().filter(|&relay| said(home, relay).is_some()) {
+        // A relay that knows nothing of it has merely restarted, and one that missed its purge has
+        // heard of that as a rejection.
+        let is_purged = matches!(agreed, Some((Fate::Purged(_), _)));
+        let is_excused =
+            |relay| said(home, relay).is_none_or(|(fate, _)| is_purged && *fate == Fate::Rejected);
+        for relay in home.sets().members().iter().filter(|&relay| !is_excused(relay)) {
             differences.note(
                 &home.relays[relay],
                 || Subject::Message,

@@ -140,7 +140,7 @@ fn gist(claim: &Claim) -> String {
     match claim {
         Claim::Depth(depth) => wording::count(depth.messages, "message"),
         Claim::Consumers(None) => "nobody".into(),
-        Claim::Consumers(Some(0)) => "a connection".into(),
+        Claim::Consumers(Some(0)) => "a connection with no consumer".into(),
         Claim::Consumers(Some(count)) => wording::count(*count, "consumer"),
         Claim::Fate(None) => "nothing".into(),
         Claim::Fate(Some((_, Fate::Waiting { .. }))) => "it as waiting".into(),
@@ -193,5 +193,37 @@ impl Compared for Listing<Presence> {
 impl Compared for Trace {
     fn relays(&mut self) -> &mut [RelayAnswer] {
         &mut self.relays
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use mirrornet_common::Timestamp;
+
+    use super::*;
+
+    /// Whether a relay is named, given its count and the majority's at each of two looks. The oldest
+    /// message is another for each count.
+    fn is_named(then: (u64, u64), now: (u64, u64)) -> bool {
+        let claim = |messages| {
+            let oldest = (messages > 0).then_some(Timestamp(messages));
+            Claim::Depth(Depth { messages, bytes: messages, oldest, full: None })
+        };
+        persists(&(claim(then.0), claim(then.1)), &(claim(now.0), claim(now.1)))
+    }
+
+    #[test]
+    fn a_relay_that_lags_on_a_moving_queue_is_not_named() {
+        assert!(!is_named((510, 500), (470, 450)));
+        assert!(!is_named((90_000, 60_000), (50_000, 30_000)));
+        assert!(!is_named((1, 0), (2, 0)));
+    }
+
+    #[test]
+    fn one_that_is_off_at_rest_or_far_off_in_motion_is() {
+        assert!(is_named((501, 500), (502, 500)));
+        assert!(is_named((1, 0), (1, 0)));
+        assert!(is_named((1_000_500, 500), (1_000_450, 450)));
+        assert!(is_named((0, 50_000), (0, 49_000)));
     }
 }

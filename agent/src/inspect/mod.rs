@@ -23,7 +23,7 @@ use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::metrics::QueueMetrics;
 use self::{
-    answers::{Answers, Rows},
+    answers::Answers,
     asking::{Failure, Relays},
     differences::{Compared, Comparison},
 };
@@ -69,12 +69,12 @@ impl Inspector {
                 Response::Presence(page) => Some(page),
                 _ => None,
             };
-            async move {
-                Ok(Rows::from(relays.list(relay, |after| Query::Presence { after }, page).await?))
-            }
+            relays.list(relay, |after| Query::Presence { after }, page)
         };
-        let compare = |answers: &_| comparing::presence(answers, &self.name, &self.network());
-        look(relays, list, compare).await
+        look(relays, list, |answers| {
+            comparing::presence(&answers.indexed(), &self.name, &self.network())
+        })
+        .await
     }
 
     pub(crate) async fn trace(&self, id: MessageId) -> Result<Trace, InspectError> {
@@ -86,7 +86,7 @@ impl Inspector {
                 _ => Err(Failure::out_of_place()),
             }
         };
-        look(relays, ask, |answers| comparing::fate(answers, id)).await
+        look(relays, ask, |answers| comparing::fate(&answers, id)).await
     }
 
     /// The queues in the home of one agent, or else in every home.
@@ -104,13 +104,13 @@ impl Inspector {
                 _ => None,
             };
             let query = |after| Query::Queues { agent: agent.clone(), after };
-            async move { Ok(Rows::from(relays.list(relay, query, page).await?)) }
+            relays.list(relay, query, page)
         };
         // A relay lists an agent's own mail for it, whichever agent it names.
         let concerns = |to: &Address, from: &Name| {
             agent.as_ref().is_none_or(|it| it == from || *it == to.agent)
         };
-        look(relays, list, |answers| comparing::queues(answers, concerns)).await
+        look(relays, list, |answers| comparing::queues(&answers.indexed(), concerns)).await
     }
 
     /// Before it calls an agent unknown, it lets the relays hand over any newer topology.
@@ -136,13 +136,13 @@ impl Inspector {
 async fn look<T, R: Compared, F: Future<Output = Result<T, Failure>>>(
     relays: &Relays<'_>,
     ask: impl Fn(PublicKey) -> F,
-    compare: impl Fn(&Answers<T>) -> Comparison<R>,
+    compare: impl Fn(Answers<T>) -> Comparison<R>,
 ) -> Result<R, InspectError> {
-    let first = compare(&relays.gather(PATIENCE, &ask).await?);
+    let first = compare(relays.gather(PATIENCE, &ask).await?);
     if first.is_unanimous() {
         return Ok(first.result);
     }
     sleep(SECOND_LOOK_DELAY).await;
     let patience = if first.is_decided { PATIENCE } else { LONG_PATIENCE };
-    Ok(compare(&relays.gather(patience, &ask).await?).after(&first))
+    Ok(compare(relays.gather(patience, &ask).await?).after(&first))
 }

@@ -64,7 +64,8 @@ pub struct Purged {
     pub to: Address,
     /// How many messages the preview had. Some may have been delivered since.
     pub messages: u64,
-    /// Every relay that was asked. One that has a problem may keep its copies until they expire.
+    /// Every relay that was asked. One that has a problem may keep its copies until the
+    /// address is next read.
     pub relays: Vec<RelayAnswer>,
 }
 

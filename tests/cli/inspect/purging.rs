@@ -52,7 +52,17 @@ async fn purged_mail_stays_gone_while_its_sender_runs_and_two_relays_lie() {
     }
     let later = lane.submit("later").await.unwrap();
     until_async("the next to be stored", async || waiting().await == 2).await;
-    assert_eq!(carol.purge(&preview).await.unwrap().messages, 1);
+    // Each of the methods can run as a task of its own.
+    let purging = tokio::spawn(async move {
+        let _ = tokio::join!(
+            carol.queues(None),
+            carol.who(),
+            carol.trace(""),
+            carol.preview_purge("bob", None)
+        );
+        carol.purge(&preview).await
+    });
+    assert_eq!(purging.await.unwrap().unwrap().messages, 1);
     assert!(matches!(doomed.await, Err(SendError::Purged(by)) if by == "carol"));
 
     net.kill(3..=5);

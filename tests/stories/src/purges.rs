@@ -13,7 +13,7 @@ use mirrornet_common::{
     wire::Reader,
 };
 use mirrornet_sender::{LaneOptions, SendError, Wait};
-use mirrornet_world::{Lane, ManualWorld, START, fields, key, nth, round, strict_nth};
+use mirrornet_world::{GAP_WAIT, Lane, ManualWorld, START, fields, key, nth, round, strict_nth};
 
 use crate::queries::{ask, with_operator};
 
@@ -139,6 +139,23 @@ fn one_relays_copy_of_a_purge_stops_a_majority_that_missed_it() {
         let bob = w.inbox("bob");
         assert_eq!(w.texts(bob), ["c"]);
         assert_eq!(w.backlogs(), [0; 3]);
+    }
+}
+
+#[test]
+fn a_relay_that_was_down_lets_go_of_purged_mail_once_the_address_is_read() {
+    for (protection, absent) in PROTECTIONS.into_iter().flat_map(|it| [(it, 0), (it, 2)]) {
+        let mut w = ManualWorld::of(with_operator(3, protection));
+        let alice = waiting_sender(&mut w);
+        w.exit(alice);
+        w.kill(absent);
+        purge(&mut w, if absent == 0 { 1..3 } else { 0..2 }, alice.id, 0..3);
+        w.revive(absent);
+        assert_eq!(w.backlogs()[absent], 3);
+        let bob = w.inbox("bob");
+        assert_eq!((w.texts(bob), w.backlogs()), (vec![], vec![0; 3]));
+        w.pass(2 * GAP_WAIT);
+        assert_eq!(w[bob].notices(), [""; 0]);
     }
 }
 

@@ -55,7 +55,10 @@ fn remarks(relays: &[RelayAnswer]) -> Vec<String> {
     };
     let mut remarks: Vec<_> = relays.iter().filter_map(sentence).collect();
     if relays.iter().any(|relay| relay.differs.is_some()) {
-        remarks.push("A relay that differs is outvoted. It is lying, or missed something while it was out of reach.".into());
+        remarks.push(
+            "A relay that differs is outvoted. It is lying, or has been out of some agent's reach."
+                .into(),
+        );
     }
     remarks
 }

@@ -67,7 +67,7 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
         output::print(format!("\nPurged {messages} to {to}."))?;
         if !missed.is_empty() {
             output::print(format!(
-                "Any copies at {missed} stay until they expire, and will not be delivered."
+                "Any copies at {missed} will not be delivered, and go once {to} is next read."
             ))?;
         }
         Ok(())

@@ -107,16 +107,11 @@ fn summary(
         None if may_inspect => text += ".",
         None => text += &format!(" from or to {name}."),
     }
-    if let dead @ 1.. = total(true) {
-        text += &format!(
-            " `mirror dead list` shows an agent's dead letters, of which there {}.",
-            match dead {
-                1 => "is 1".into(),
-                many => format!("are {many}"),
-            }
-        );
+    match total(true) {
+        0 => text,
+        1 => text + " There is 1 dead letter: see `mirror dead list`.",
+        many => format!("{text} There are {many} dead letters: see `mirror dead list`."),
     }
-    text
 }
 
 /// Why a queue takes no more, and what to do about that.
