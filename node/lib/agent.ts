@@ -3,6 +3,8 @@
 import { nextTurn, run, toError } from "./calls.js";
 import { Closed } from "./errors.js";
 import { Inbox } from "./inbox.js";
+import type { Listing, Presence, Purged, PurgePreview, Queue, Trace } from "./inspection.js";
+import { nativePreview, readPresence, readPreview, readQueues, readTrace } from "./inspection.js";
 import { Message } from "./message.js";
 import type { Agent as NativeAgent } from "./native.js";
 import { type OpenInbox, OpenInboxes } from "./open-inboxes.js";
@@ -131,6 +133,43 @@ export class Agent implements AsyncDisposable {
   ): Promise<void> {
     checkServing(handler, options);
     await serve(this.#open(name, options), handler, options);
+  }
+
+  /**
+   * What waits at the relays: all that this agent may see, or only the mail from and to `agent`.
+   * Without `may_inspect` an agent sees its own mail, sent and waiting.
+   */
+  async queues(agent?: string): Promise<Listing<Queue>> {
+    return readQueues(await run(this.#native.queues(agent)));
+  }
+
+  /**
+   * Which agents are running, and which inboxes they read. Without `may_inspect` an agent sees
+   * itself and those that it may write to.
+   */
+  async who(): Promise<Listing<Presence>> {
+    return readPresence(await run(this.#native.who()));
+  }
+
+  /**
+   * What has become of the message with this id. Without `may_inspect`, one that this agent neither
+   * sent nor was sent is `unknown`.
+   */
+  async trace(id: string): Promise<Trace> {
+    return readTrace(await run(this.#native.trace(id)));
+  }
+
+  /** Finds what waits for an address. It takes `may_purge`, and changes nothing. */
+  async previewPurge(to: string, { sender }: { sender?: string } = {}): Promise<PurgePreview> {
+    return readPreview(await run(this.#native.previewPurge(to, sender)));
+  }
+
+  /**
+   * Rejects exactly the messages of a preview, for good. Mail that has come since is kept. After an
+   * error it is safe to call it again.
+   */
+  async purge(preview: PurgePreview): Promise<Purged> {
+    return JSON.parse(await run(this.#native.purge(nativePreview(preview)))) as Purged;
   }
 
   /** How the link to each relay stands, in the topology's order. */

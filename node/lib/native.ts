@@ -70,6 +70,11 @@ export interface Agent {
   name(): string;
   relays(): RelayStatus[];
   reload(): Call<void>;
+  queues(agent?: string): Call<string>;
+  who(): Call<string>;
+  trace(id: string): Call<string>;
+  previewPurge(to: string, sender?: string): Call<PurgePreview>;
+  purge(preview: PurgePreview): Call<string>;
   send(to: string, payload: Outgoing, options: SendOptions): Call<Sent>;
   publish(topic: string, payload: Outgoing, options: SendOptions): Call<SubscriberCopy[]>;
   reply(request: Delivery, payload: Outgoing): Call<Sent>;
@@ -78,6 +83,10 @@ export interface Agent {
   stream(to: string, payload: Outgoing, timeout?: number): Call<Stream>;
   inbox(name: string | null, options: ConsumerOptions): Inbox;
   close(): Call<void>;
+}
+
+export interface PurgePreview {
+  json(): string;
 }
 
 export interface Stream {

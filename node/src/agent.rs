@@ -10,6 +10,7 @@ use crate::{
     error::Fallible,
     executor::Executor,
     inbox::{Inbox, InboxArgs},
+    inspect::{PurgePreview, to_json},
     message::{Delivery, Message},
     payload::Outgoing,
     running_agent::AgentHandle,
@@ -90,6 +91,40 @@ impl Agent {
     pub fn reload(&self) -> Call {
         let handle = self.handle.clone();
         Call::new(async move { Ok(handle.open()?.reload().await.map_err(ConnectError::Topology)?) })
+    }
+
+    #[napi]
+    pub fn queues(&self, agent: Option<String>) -> Call {
+        let handle = self.handle.clone();
+        Call::new(async move { Ok(to_json(&handle.open()?.queues(agent.as_deref()).await?)) })
+    }
+
+    #[napi]
+    pub fn who(&self) -> Call {
+        let handle = self.handle.clone();
+        Call::new(async move { Ok(to_json(&handle.open()?.who().await?)) })
+    }
+
+    #[napi]
+    pub fn trace(&self, id: String) -> Call {
+        let handle = self.handle.clone();
+        Call::new(async move { Ok(to_json(&handle.open()?.trace(&id).await?)) })
+    }
+
+    #[napi]
+    pub fn preview_purge(&self, to: String, sender: Option<String>) -> Call {
+        let handle = self.handle.clone();
+        Call::new(async move {
+            let preview = handle.open()?.preview_purge(&to, sender.as_deref()).await?;
+            Ok(PurgePreview { preview })
+        })
+    }
+
+    #[napi]
+    pub fn purge(&self, preview: &PurgePreview) -> Call {
+        let handle = self.handle.clone();
+        let preview = preview.preview.clone();
+        Call::new(async move { Ok(to_json(&handle.open()?.purge(&preview).await?)) })
     }
 
     #[napi]

@@ -11,6 +11,7 @@ mod convert;
 mod error;
 mod executor;
 mod inbox;
+mod inspect;
 mod logging;
 mod message;
 mod payload;

@@ -38,6 +38,7 @@ from ._errors import (
 )
 from ._frame import frame
 from ._grants import Grant
+from ._inspection import Listing, Presence, Purged, PurgePreview, Queue, RelayAnswer, Trace
 from ._labels import Labelled
 from ._message import Message
 from ._native import Sent
@@ -81,6 +82,7 @@ __all__ = [
     "Inbox",
     "InboxInUse",
     "Labelled",
+    "Listing",
     "Message",
     "MirrorError",
     "NoAgreement",
@@ -92,10 +94,15 @@ __all__ = [
     "Notice",
     "Payload",
     "Pending",
+    "Presence",
     "Published",
+    "PurgePreview",
+    "Purged",
     "Quarantine",
+    "Queue",
     "Refused",
     "Rejected",
+    "RelayAnswer",
     "RelayStatus",
     "ReplyBlocked",
     "ReplyBroken",
@@ -110,6 +117,7 @@ __all__ = [
     "Tier",
     "Timeout",
     "TooLarge",
+    "Trace",
     "UnknownAgent",
     "UnknownTopic",
     "UnsafeTopology",

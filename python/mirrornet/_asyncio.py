@@ -6,12 +6,13 @@ import asyncio
 from collections.abc import AsyncIterator, Generator, Iterable, Mapping
 from typing import Any
 
-from . import _native, _process
+from . import _inspection, _native, _process
 from ._base import AgentBase, InboxBase, LoopBase, StreamBase, distinct_addresses, inbox_address
 from ._checks import Check
 from ._connect import ConnectOptions, start_connecting
 from ._errors import Closed, MirrorError
 from ._headers import Headers, attachments
+from ._inspection import Listing, Presence, Purged, PurgePreview, Queue, Trace
 from ._labels import Outgoing, context_bytes
 from ._message import Message, readable
 from ._native import Sent
@@ -327,6 +328,39 @@ class Agent(AgentBase):
         )
         async with inbox:
             await serve_in_tasks(inbox._native, handler, concurrency, allowed)
+
+    async def queues(self, agent: str | None = None) -> Listing[Queue]:
+        """What waits at the relays: all that this agent may see, or the mail from and to `agent`.
+
+        Without `may_inspect` an agent sees its own mail, sent and waiting.
+        """
+        return _inspection.read_queues(await run(self._native.queues(agent)))
+
+    async def who(self) -> Listing[Presence]:
+        """Which agents are running, and which inboxes they read.
+
+        Without `may_inspect` an agent sees itself and those that it may write to.
+        """
+        return _inspection.read_presence(await run(self._native.who()))
+
+    async def trace(self, id: str) -> Trace:
+        """What has become of the message with this id.
+
+        Without `may_inspect`, one that this agent neither sent nor was sent is `unknown`.
+        """
+        return _inspection.read_trace(await run(self._native.trace(id)))
+
+    async def preview_purge(self, to: str, *, sender: str | None = None) -> PurgePreview:
+        """Finds what waits for an address. It takes `may_purge`, and changes nothing."""
+        return _inspection.read_preview(await run(self._native.preview_purge(to, sender)))
+
+    async def purge(self, preview: PurgePreview) -> Purged:
+        """Rejects exactly the messages of a preview, for good.
+
+        Mail that has come since is kept. After an error it is safe to call it again.
+        """
+        purging = self._native.purge(_inspection.native_preview(preview))
+        return _inspection.read_purged(await run(purging))
 
     async def reload(self) -> None:
         """Puts the topology and key files in force again. After an error it runs on as it was."""

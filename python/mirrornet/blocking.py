@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from . import _process
+from . import _inspection, _process
 from ._base import AgentBase, InboxBase, LoopBase, StreamBase, distinct_addresses, inbox_address
 from ._checks import Check
 from ._connect import ConnectOptions, start_connecting
 from ._errors import Closed, MirrorError
 from ._headers import Headers, attachments
+from ._inspection import Listing, Presence, Purged, PurgePreview, Queue, Trace
 from ._labels import Outgoing, context_bytes
 from ._message import Message, readable
 from ._native import Sent
@@ -236,6 +237,27 @@ class Agent(AgentBase):
         )
         with inbox:
             serve_in_threads(inbox._native, handler, concurrency, allowed)
+
+    def queues(self, agent: str | None = None) -> Listing[Queue]:
+        """What waits at the relays: all that it may see, or the mail from and to `agent`."""
+        return _inspection.read_queues(run_blocking(self._native.queues(agent)))
+
+    def who(self) -> Listing[Presence]:
+        """Which agents are running, and which inboxes they read."""
+        return _inspection.read_presence(run_blocking(self._native.who()))
+
+    def trace(self, id: str) -> Trace:
+        """What has become of the message with this id."""
+        return _inspection.read_trace(run_blocking(self._native.trace(id)))
+
+    def preview_purge(self, to: str, *, sender: str | None = None) -> PurgePreview:
+        """Finds what waits for an address. It takes `may_purge`, and changes nothing."""
+        return _inspection.read_preview(run_blocking(self._native.preview_purge(to, sender)))
+
+    def purge(self, preview: PurgePreview) -> Purged:
+        """Rejects exactly the messages of a preview, for good."""
+        purging = self._native.purge(_inspection.native_preview(preview))
+        return _inspection.read_purged(run_blocking(purging))
 
     def reload(self) -> None:
         """Puts the topology and key files in force again. After an error it runs on as it was."""

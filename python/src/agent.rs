@@ -18,6 +18,7 @@ use crate::{
     guard::{CheckQueue, Grant, Quarantine},
     handle::{AgentHandle, InboxArgs},
     inbox::Inbox,
+    inspect::{PurgePreview, to_json},
     message::Message,
     sending::{Published, SendOptions, SendOutcome, Sent, Submitted},
     stream::Stream,
@@ -100,6 +101,34 @@ impl Agent {
     fn reload(&self) -> Call {
         let agent = self.0.clone();
         Call::unit(async move { Ok(agent.open()?.reload().await.map_err(ConnectError::Topology)?) })
+    }
+
+    fn queues(&self, of: Option<String>) -> Call {
+        let agent = self.0.clone();
+        Call::new(async move { Ok(to_json(&agent.open()?.queues(of.as_deref()).await?)) })
+    }
+
+    fn who(&self) -> Call {
+        let agent = self.0.clone();
+        Call::new(async move { Ok(to_json(&agent.open()?.who().await?)) })
+    }
+
+    fn trace(&self, id: String) -> Call {
+        let agent = self.0.clone();
+        Call::new(async move { Ok(to_json(&agent.open()?.trace(&id).await?)) })
+    }
+
+    fn preview_purge(&self, to: String, sender: Option<String>) -> Call {
+        let agent = self.0.clone();
+        Call::new(async move {
+            Ok(PurgePreview(agent.open()?.preview_purge(&to, sender.as_deref()).await?.into()))
+        })
+    }
+
+    fn purge(&self, preview: &PurgePreview) -> Call {
+        let agent = self.0.clone();
+        let preview = preview.0.clone();
+        Call::new(async move { Ok(to_json(&agent.open()?.purge(&preview).await?)) })
     }
 
     fn send(

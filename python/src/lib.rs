@@ -12,6 +12,7 @@ mod error;
 mod guard;
 mod handle;
 mod inbox;
+mod inspect;
 mod json;
 mod log_buffer;
 mod logging;
@@ -42,6 +43,7 @@ mod _native {
         frame,
         guard::{CheckQueue, CheckRequest, Grant, Quarantine},
         inbox::{Attempt, Inbox, Loop, Server},
+        inspect::PurgePreview,
         logging::{end_logs, next_logs, start_logs},
         message::Message,
         payload::Labelled,
