@@ -7,6 +7,7 @@
 pub(crate) mod assemblies;
 mod assembly;
 pub(crate) mod context;
+mod finished;
 mod order;
 mod queues;
 mod repeats;
@@ -505,7 +506,7 @@ impl Delivery {
     fn remove(&mut self, id: &MessageId, cx: &mut DeliveryContext) -> Option<Box<Assembly>> {
         self.queues.withdraw(id, cx);
         self.order.waiting.remove(id);
-        let assembly = cx.assemblies.finish(id)?;
+        let assembly = cx.assemblies.finish(cx.now.tick, id)?;
         if !assembly.is_decided() {
             cx.voting.undecided.forget(id);
         }

@@ -2,7 +2,7 @@
 //! the latest that have finished.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::BTreeMap,
     ops::{Range, RangeInclusive},
 };
 
@@ -10,24 +10,21 @@ use mirrornet_common::{
     Digest, Header, LaneKey, MessageId, Name, Network, RelayIndex, RelaySet, RoundId, Tick,
 };
 
-use super::assembly::{Assembly, Part};
+use super::{
+    assembly::{Assembly, Part},
+    finished::FinishedRounds,
+};
 use crate::{
     home::Home,
     voting::vote::{LateVote, ReceivedVote},
 };
-
-/// How many finished rounds are remembered, at about 300 bytes each.
-const MAX_FINISHED: usize = 32_768;
 
 #[derive(Debug, Default)]
 pub(crate) struct Assemblies {
     by_id: BTreeMap<MessageId, Box<Assembly>>,
     rounds_by_sender: BTreeMap<Name, u64>,
     rounds: u64,
-    /// The accepted digests of the latest rounds to be delivered or dropped, which late votes are
-    /// held to, each with the relays that have dissented from it.
-    finished: BTreeMap<RoundId, (Digest, RelaySet)>,
-    finished_oldest_first: VecDeque<RoundId>,
+    finished: FinishedRounds,
 }
 
 impl Assemblies {
@@ -106,7 +103,7 @@ impl Assemblies {
     /// The accepted digest of a round, and the relays that have dissented from it.
     fn decision_mut(&mut self, round: &RoundId) -> Option<(Digest, &mut RelaySet)> {
         let pending = self.by_id.get_mut(&round.first).and_then(|it| it.decision_mut(round.part));
-        pending.or_else(|| self.finished.get_mut(round).map(|(digest, relays)| (*digest, relays)))
+        pending.or_else(|| self.finished.decision_mut(round))
     }
 
     /// Forgets which bodies a relay holds, since it is about to vote again on all that it does.
@@ -117,24 +114,18 @@ impl Assemblies {
     /// Leaves nothing for the next relays with these indices of `network` to inherit.
     pub(crate) fn forget_relays(&mut self, gone: RelaySet, network: &Network) {
         self.by_id.values_mut().for_each(|assembly| assembly.forget_relays(gone, network));
-        self.finished.values_mut().for_each(|(_, dissented)| *dissented = *dissented - gone);
+        self.finished.forget_relays(gone);
     }
 
     pub(super) fn forget_finished(&mut self, unwanted: impl Fn(&MessageId) -> bool) {
-        self.finished.retain(|id, _| !unwanted(&id.first));
-        self.finished_oldest_first.retain(|id| !unwanted(&id.first));
+        self.finished.forget(unwanted);
     }
 
     /// Removes an assembly, and keeps its decisions for the votes that come late.
-    pub(super) fn finish(&mut self, id: &MessageId) -> Option<Box<Assembly>> {
+    pub(super) fn finish(&mut self, now: Tick, id: &MessageId) -> Option<Box<Assembly>> {
         let assembly = self.remove(id)?;
         for (round, digest, dissented) in assembly.decisions() {
-            if self.finished.insert(round.clone(), (digest, dissented)).is_none() {
-                self.finished_oldest_first.push_back(round);
-            }
-            if self.finished_oldest_first.len() > MAX_FINISHED {
-                self.finished_oldest_first.pop_front().map(|oldest| self.finished.remove(&oldest));
-            }
+            self.finished.insert(now, round, (digest, dissented));
         }
         Some(assembly)
     }
