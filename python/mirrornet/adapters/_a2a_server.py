@@ -1,9 +1,7 @@
 """Gives each call to the method of the SDK's request handler that it names."""
 
-import asyncio
-from collections import Counter
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing, asynccontextmanager, suppress
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +18,7 @@ import mirrornet
 
 from ._a2a_events import read_ahead
 from ._a2a_rpc import GET_CARD, dump_error, load
-from ._server import MAX_CALLS
+from ._admission import Admission
 
 # The class of each method's parameters, and the handler's method for it.
 _UNARY = {
@@ -72,18 +70,15 @@ class Server:
     """It answers an `A2AError` in A2A's terms, and leaves any other exception to `Agent.serve`."""
 
     def __init__(
-        self, link: mirrornet.Agent, handler: RequestHandler, card: types.AgentCard
+        self, admission: Admission, handler: RequestHandler, card: types.AgentCard
     ) -> None:
-        self._link = link
+        self._admission = admission
         self._handler = handler
         self._card = card
-        self._running: Counter[str] = Counter()
 
     async def handle(self, message: mirrornet.Message) -> Any:
         if (call := _parse(message)) is None:
             message.reject("this inbox takes only A2A's JSON-RPC requests, sent as JSON")
-        elif self._running[message.sender] >= MAX_CALLS:
-            message.reject(f"{message.sender} already has {MAX_CALLS} calls running here")
         elif call.method in _STREAMED:
             return self._stream(call)
         else:
@@ -91,14 +86,14 @@ class Server:
         return None
 
     async def _answer(self, call: _Call) -> Any:
-        async with self._run(call.message):
+        async with self._admission.answering(call.message):
             try:
                 return call.response(await self._result(call))
             except errors.A2AError as error:
                 return call.error(error)
 
     async def _stream(self, call: _Call) -> AsyncGenerator[Any, None]:
-        async with self._run(call.message):
+        async with self._admission.answering(call.message):
             try:
                 async with aclosing(read_ahead(self._dispatch(call))) as events:
                     async for event in events:
@@ -142,20 +137,6 @@ class Server:
             state={**state, "mirror": call.message},
         )
         return getattr(self._handler, name)(params, context)
-
-    @asynccontextmanager
-    async def _run(self, message: mirrornet.Message) -> AsyncIterator[None]:
-        self._running[message.sender] += 1
-        try:
-            yield
-        except asyncio.CancelledError:
-            if not message.cancelled:
-                # A call that has no stored answer would come again, and so would its work.
-                with suppress(mirrornet.MirrorError):
-                    await self._link.reply_error(message, "its server stopped")
-            raise
-        finally:
-            self._running[message.sender] -= 1
 
 
 class _Sender(User):

@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import AsyncGenerator, Callable, Iterable
 from typing import Any
 
+from ._admission import Admission
 from ._caller import TIMEOUT, AnyAgent, as_async_agent
 from ._imports import requires
-from ._server import MAX_CALLS
 
 with requires("the A2A SDK 1.4", "pip install 'mirrornet[a2a]'"):
     from a2a import types
@@ -50,9 +50,7 @@ async def serve(
     `state["mirror"]` is its `Message`. `card` defaults to the handler's own. With `shared` it is
     one of a pool of workers, which need one `VersionedTaskStore` and one `event_stream`.
     """
-    allowed = sorted(set(allow))
-    if isinstance(allow, str) or not allowed:
-        raise ValueError('allow must list the agents that may call, such as allow=["alice"]')
+    admission = Admission(link, allow)
     if not isinstance(handler, RequestHandler):
         kind = type(handler).__name__
         raise TypeError(f"serve takes a RequestHandler, such as DefaultRequestHandler, not {kind}")
@@ -61,14 +59,7 @@ async def serve(
     store = getattr(handler, "task_store", None)
     if shared and store is not None and not isinstance(store, VersionedTaskStore):
         raise ValueError("a pool's workers must share a store such as VersionedDatabaseTaskStore")
-    agent = as_async_agent(link)
-    # Each caller has room for its calls and one to reject. With one attempt, a call that was cut
-    # short by a crash fails, and its executor does not run again.
-    concurrency = len(allowed) * (MAX_CALLS + 1)
-    handle = Server(agent, handler, card).handle
-    await agent.serve(
-        inbox, handle, concurrency=concurrency, shared=shared, attempts=1, allow=allowed
-    )
+    await admission.serve(inbox, Server(admission, handler, card).handle, shared)
 
 
 class MirrorClientFactory(ClientFactory):

@@ -14,7 +14,7 @@ from harness import TIMEOUT, program
 
 import mirrornet
 import mirrornet.blocking
-from mirrornet.adapters import _server, _sessions
+from mirrornet.adapters import _admission, _server, _sessions
 from mirrornet.adapters._caller import Caller
 from mirrornet.adapters._events import Result
 
@@ -224,7 +224,7 @@ async def test_longest_idle_conversation_makes_room(notebook, alice, monkeypatch
 
 
 async def test_busy_caller_uses_up_only_its_own_share(notebook, alice, eve, monkeypatch):
-    monkeypatch.setattr(_server, "MAX_CALLS", 1)
+    monkeypatch.setattr(_admission, "MAX_CALLS", 1)
     call = asyncio.create_task(caller(alice).call("add", "hang"))
     await notebook.events.get()
     with pytest.raises(mirrornet.Rejected, match="already has 1 calls"):
