@@ -25,6 +25,8 @@ use rustls::{
 };
 use zeroize::Zeroizing;
 
+use crate::quic::aes_128_gcm;
+
 pub(crate) const ALPN: &str = "mirror/1";
 
 /// What comes before an Ed25519 key's 32 bytes in a SubjectPublicKeyInfo (RFC 8410, section 4).
@@ -38,7 +40,7 @@ static PROVIDER: LazyLock<Arc<CryptoProvider>> =
 
 pub(crate) fn provider(kx_groups: Vec<&'static dyn SupportedKxGroup>) -> Arc<CryptoProvider> {
     let cipher_suites = vec![
-        cipher_suite::TLS13_AES_128_GCM_SHA256,
+        aes_128_gcm(),
         cipher_suite::TLS13_AES_256_GCM_SHA384,
         cipher_suite::TLS13_CHACHA20_POLY1305_SHA256,
     ];

@@ -20,6 +20,7 @@
 //! Core NATS's rate in the same runs differed by 2% between the two. With both cores taken by other
 //! programs, this code showed no gain.
 
+mod cipher;
 mod config;
 mod congestion;
 mod duplicates;
@@ -29,6 +30,7 @@ mod socket;
 mod state;
 mod stream;
 
+pub(crate) use cipher::aes_128_gcm;
 pub(crate) use config::{MAX_WAITING, client_config};
 pub(crate) use endpoint::{Endpoint, Incoming, connect, listen};
 pub(crate) use stream::{QuicHandle, QuicStream};
