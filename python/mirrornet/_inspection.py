@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Generic, Literal, TypeVar
 
-from . import _native
+from ._native import PurgePreview as NativePreview
 
 Row = TypeVar("Row")
 
@@ -95,7 +95,7 @@ class PurgePreview:
     complete: bool
     """False if more may be waiting."""
     relays: Sequence[RelayAnswer]
-    _native: _native.PurgePreview = field(repr=False, compare=False)
+    _native: NativePreview = field(repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -118,15 +118,15 @@ def read_presence(text: str) -> Listing[Presence]:
 
 def read_trace(text: str) -> Trace:
     fields = _fields(text)
-    times = {name: _time(fields[name]) for name in ("sent_at", "expires_at")}
-    return Trace(**fields | times)
+    fields.update(sent_at=_time(fields["sent_at"]), expires_at=_time(fields["expires_at"]))
+    return Trace(**fields)
 
 
-def read_preview(native: _native.PurgePreview) -> PurgePreview:
+def read_preview(native: NativePreview) -> PurgePreview:
     return PurgePreview(**_fields(native.json()), _native=native)
 
 
-def native_preview(preview: PurgePreview) -> _native.PurgePreview:
+def native_preview(preview: PurgePreview) -> NativePreview:
     if not isinstance(preview, PurgePreview):
         raise TypeError("purge takes what preview_purge returned")
     return preview._native

@@ -29,6 +29,7 @@ __all__ = [
     "run_command_line",
     "start_logs",
     "Labelled",
+    "PurgePreview",
     "Quarantine",
     "CheckRequest",
     "CheckQueue",
