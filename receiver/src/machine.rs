@@ -498,7 +498,8 @@ impl Receiver {
         if !home.expects(header) {
             return observations.note_unconfirmed(1, RelaySet::only(vote.relay));
         }
-        if let Some(verdict) = earlier.purge_of_all(header) {
+        let has_due = receipts.answer_vote(now.tick, vote.relay, &vote.header, ledger, home);
+        if let Some(verdict) = earlier.purge_of_all(header).filter(|_| has_due) {
             return receipts.answer_purged(
                 now.tick,
                 vote.relay,
@@ -508,7 +509,6 @@ impl Receiver {
                 home,
             );
         }
-        let has_due = receipts.answer_vote(now.tick, vote.relay, &vote.header, ledger, home);
         if has_due
             && let Some(round) =
                 voting.cast(now, &mut vote, home, receipts.identity(), observations)
