@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use futures_util::future::try_join_all;
-use mirrornet::{Agent, LaneOptions};
+use mirrornet::{Agent, LaneOptions, Wait};
 use mirrornet_harness::{Net, TIMEOUT};
 use tokio::time::{MissedTickBehavior, interval};
 
@@ -75,21 +75,26 @@ pub(crate) async fn measure(bench: &Bench, report: &mut Report) -> Result<()> {
 
 async fn fill(bench: &Bench, network: &Net, names: Vec<String>) -> Result<()> {
     let topology = network.topology();
-    on(&bench.threads.producer, async move {
-        let alice = Agent::builder(topology, "alice").timeout(TIMEOUT).connect().await?;
-        for names in names.chunks(100) {
+    let producer = &bench.threads.producer;
+    let connecting =
+        async { Ok(Agent::builder(topology, "alice").timeout(TIMEOUT).connect().await?) };
+    let mut alice = on(producer, connecting).await?;
+    for names in names.chunks(100).map(<[String]>::to_vec) {
+        let sending = async move {
             let mut pending = Vec::new();
-            for name in names {
-                let lane = alice.lane(name, LaneOptions::default().timeout(TIMEOUT))?;
+            for name in &names {
+                let lane =
+                    alice.lane(name, LaneOptions::default().timeout(TIMEOUT).wait(Wait::All))?;
                 for _ in 0..DEPTH {
                     pending.push(lane.submit("a message that nobody reads").await?);
                 }
             }
             try_join_all(pending).await?;
-        }
-        Ok(alice.close().await?)
-    })
-    .await
+            Ok(alice)
+        };
+        alice = on(producer, sending).await?;
+    }
+    on(producer, async move { Ok(alice.close().await?) }).await
 }
 
 /// In milliseconds. It fails unless every agent's queue has its true depth.

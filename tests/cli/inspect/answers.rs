@@ -13,7 +13,7 @@ fn queues_says_why_sends_are_refused_and_status_counts_messages() {
         .with("[limits]\nmailbox_bytes = '64KiB'\nmax_message = '32KiB'")
         .started();
     send(&net, "bob/jobs", 300);
-    let large = || net.mirror("send --as alice --to bob/jobs").input([b'x'; 30_000]);
+    let large = || net.mirror("send --as alice --to bob/jobs --wait all").input([b'x'; 30_000]);
     large().exits(0);
     large().exits(0);
     large().exits(5);

@@ -19,18 +19,18 @@ async fn knows_all(carol: &Agent, id: &str, caught: &[&str]) -> bool {
     assert!(queues.rows.len() == 1 || !queues.complete);
     for agent in &agents.rows {
         assert!(
-            agent.inboxes.is_empty() || agent.agent == "bob" && agent.inboxes.keys().eq([&None]),
+            agent.inboxes.is_empty() || agent.agent == "alice" && agent.inboxes.keys().eq([&None]),
             "{agent:?}"
         );
-        assert_ne!(agent.online, Some(agent.agent == "alice"), "{agent:?}");
     }
+    assert_ne!(agents.rows[1].online, Some(true), "bob has never run");
     assert!(matches!(trace.state, MessageState::Waiting | MessageState::Unknown), "{trace:?}");
     let names = |relays: &[RelayAnswer]| {
         let differing = relays.iter().filter(|relay| relay.differs.is_some());
         differing.map(|relay| relay.relay.to_string()).collect::<Vec<_>>()
     };
     queues.rows.first().is_some_and(|queue| queue.messages.value() == Some(7))
-        && agents.rows.iter().all(|agent| agent.online.is_some())
+        && agents.rows.iter().all(|agent| agent.online == Some(agent.agent != "bob"))
         && trace.state == MessageState::Waiting
         && [queues.relays, agents.relays, trace.relays].iter().all(|relays| names(relays) == caught)
 }
@@ -39,12 +39,9 @@ async fn knows_all(carol: &Agent, id: &str, caught: &[&str]) -> bool {
 async fn every_answer_is_an_honest_relays_or_unknown_and_the_liars_are_named() {
     let mut net = with_operator(Net::new(5)).started();
     let id = &send(&net, "bob/jobs", 7)[0];
-    let bob = connect(&net, "bob").await;
-    let _inbox = bob.inbox().await.unwrap();
+    let alice = connect(&net, "alice").await;
+    let _inbox = alice.inbox().await.unwrap();
     let carol = connect(&net, "carol").await;
-    // Only once the honest relays agree do these bounds hold for each of them.
-    shows(&net, "who --as carol", &["alice offline - bob online bob "]);
-    until_async("bob's links", async || bob.relays().iter().all(|it| it.problem.is_none())).await;
     net.stop(1..=2);
 
     for (attack, caught) in [("conceal", &["r1", "r2"][..]), ("flood", &[]), ("stall", &[])] {

@@ -33,7 +33,7 @@ fn shows(net: &Net, words: &str, expected: &[&str]) -> String {
 
 /// Sends `count` messages from alice, and returns their ids.
 fn send(net: &Net, to: &str, count: usize) -> Vec<String> {
-    let command = net.mirror(&format!("send --as alice --to {to} --lines --json"));
+    let command = net.mirror(&format!("send --as alice --to {to} --lines --wait all --json"));
     let sent = command.input("hello\n".repeat(count)).exits(0).json();
     sent.iter().map(|it| it["id"].as_str().unwrap().to_owned()).collect()
 }

@@ -10,7 +10,7 @@ use crate::support::agents::connect;
 fn purge_takes_the_right_and_a_yes_and_spares_other_senders() {
     let net = with_operator(Net::new(3)).started();
     let ids = send(&net, "bob", 3);
-    net.mirror("send --as carol --to bob kept").exits(0);
+    net.mirror("send --as carol --to bob --wait all kept").exits(0);
     net.mirror("purge bob --as bob --yes").exits(5).says("may_purge");
     // A topology of its own gives an agent no right at the relays.
     net.write(
