@@ -1,30 +1,18 @@
-//! Serves a port over HTTP, within limits.
+//! Serves a node's endpoints on its port.
 
-use std::{collections::VecDeque, convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use hyper::{Request, server::conn::http1, service::service_fn};
-use hyper_util::rt::TokioIo;
+use hyper::{Request, body::Incoming};
 use mirrornet_common::Name;
-use tokio::{
-    net::{TcpListener, TcpStream},
-    time::{sleep, timeout},
-};
 use tokio_util::{
     sync::{CancellationToken, DropGuard},
-    task::{AbortOnDropHandle, TaskTracker},
+    task::TaskTracker,
 };
 
-use crate::{endpoints::Endpoints, page::Source, port::Port};
+use crate::{endpoints::Endpoints, http::serve_http, page::Source, port::Port};
 
-/// The most connections, each of which holds a request's head and one answer. A further one takes
-/// the place of the oldest, so clients that send nothing cannot keep a scrape out.
-const MAX_CONNECTIONS: usize = 64;
-/// The most bytes in a request's line and headers.
-const MAX_HEAD: usize = 16 << 10;
 /// How long a connection lasts, from its first byte to the last of its one answer.
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
-/// The pause after a failure to accept, which is mostly for want of file descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(250);
 
 /// Serves `/metrics`, `/healthz` and `/readyz` until it is closed or dropped.
 pub struct Exporter {
@@ -41,7 +29,13 @@ impl Exporter {
         endpoints.sources.lock().extend(sources);
         let stop = CancellationToken::new();
         let task = TaskTracker::new();
-        task.spawn(stop.clone().run_until_cancelled_owned(accept(socket, endpoints.clone())));
+        let served = endpoints.clone();
+        let answer = move |request: Request<Incoming>| {
+            let endpoints = served.clone();
+            async move { endpoints.answer(request.method(), request.uri().path()).await }
+        };
+        let serving = serve_http(socket, CONNECTION_TIMEOUT, answer);
+        task.spawn(stop.clone().run_until_cancelled_owned(serving));
         task.close();
         tracing::info!(event = "metrics", %address, "metrics are at http://{address}/metrics");
         Self { address, endpoints, stop: stop.drop_guard(), task }
@@ -62,32 +56,4 @@ impl Exporter {
         self.stop.token().cancel();
         self.task.wait().await;
     }
-}
-
-/// Dropping this ends every connection.
-async fn accept(socket: TcpListener, endpoints: Arc<Endpoints>) {
-    let mut open = VecDeque::<AbortOnDropHandle<()>>::new();
-    loop {
-        let Ok((stream, _)) = socket.accept().await else {
-            sleep(ACCEPT_PAUSE).await;
-            continue;
-        };
-        open.retain(|connection| !connection.is_finished());
-        if open.len() == MAX_CONNECTIONS {
-            open.pop_front();
-        }
-        open.push_back(AbortOnDropHandle::new(tokio::spawn(serve(stream, endpoints.clone()))));
-    }
-}
-
-async fn serve(stream: TcpStream, endpoints: Arc<Endpoints>) {
-    let service = service_fn(|request: Request<_>| {
-        let endpoints = &endpoints;
-        async move {
-            Ok::<_, Infallible>(endpoints.answer(request.method(), request.uri().path()).await)
-        }
-    });
-    let mut http = http1::Builder::new();
-    http.keep_alive(false).half_close(true).max_buf_size(MAX_HEAD);
-    timeout(CONNECTION_TIMEOUT, http.serve_connection(TokioIo::new(stream), service)).await.ok();
 }

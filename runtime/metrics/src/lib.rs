@@ -6,10 +6,12 @@
 pub mod catalog;
 mod endpoints;
 mod exporter;
+mod http;
 mod page;
 mod port;
 
 pub use exporter::Exporter;
+pub use http::serve_http;
 pub use page::{Page, Source};
 pub use port::{Port, PortError};
 pub use prometheus_client::metrics::histogram::Histogram;
