@@ -5,6 +5,7 @@
 //! pages, the completions and docs/reference/commands.md are made.
 
 mod adversary;
+mod console;
 mod dead;
 mod demo;
 mod grant;
@@ -27,7 +28,7 @@ mod tunnel;
 mod up;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use tracing::Level;
+use tracing::level_filters::LevelFilter;
 
 use crate::cli::{failure::Result, log::LogOptions, options::GlobalOptions, signals};
 
@@ -80,6 +81,7 @@ pub(crate) enum Command {
     Who(inspect::who::Args),
     Trace(inspect::trace::Args),
     Purge(inspect::purge::Args),
+    Console(console::Args),
     Quarantine(quarantine::Args),
     Grant(grant::Args),
     Topology(topology::Args),
@@ -111,6 +113,7 @@ impl Command {
             Self::Who(args) => signals::run(|stop| inspect::who::run(args, global, stop)),
             Self::Trace(args) => signals::run(|stop| inspect::trace::run(args, global, stop)),
             Self::Purge(args) => signals::run(|stop| inspect::purge::run(args, global, stop)),
+            Self::Console(args) => signals::run(|stop| console::run(args, global, stop)),
             Self::Quarantine(args) => quarantine::run(args, global),
             Self::Grant(args) => signals::run(|stop| grant::run(args, global, stop)),
             Self::Topology(args) => topology::run(args, global),
@@ -121,14 +124,18 @@ impl Command {
 
     /// How much the libraries log by default. A command that ends by itself reports what each
     /// relay did in its own words, which the libraries' log would repeat.
-    pub(crate) fn library_log_level(&self) -> Level {
+    pub(crate) fn library_log_level(&self) -> LevelFilter {
         match self {
+            // Its faults are made on purpose, and are shown on the page.
+            Self::Demo(args) if args.console => LevelFilter::OFF,
             Self::Demo(_) | Self::Grant(_) | Self::Invite(_) | Self::Request(_) | Self::Send(_) => {
-                Level::ERROR
+                LevelFilter::ERROR
             }
-            Self::Queues(_) | Self::Who(_) | Self::Trace(_) | Self::Purge(_) => Level::ERROR,
-            Self::Tunnel(args) if args.is_stdio() => Level::ERROR,
-            _ => Level::INFO,
+            Self::Queues(_) | Self::Who(_) | Self::Trace(_) | Self::Purge(_) => LevelFilter::ERROR,
+            // The page shows what they would log again at each reading.
+            Self::Console(_) => LevelFilter::ERROR,
+            Self::Tunnel(args) if args.is_stdio() => LevelFilter::ERROR,
+            _ => LevelFilter::INFO,
         }
     }
 }

@@ -206,6 +206,8 @@ impl RelayThread {
             let _stops_the_others = stop.clone().drop_guard();
             label_log();
             runtime.block_on(server.run(stop));
+            // Its tasks hold the sockets, which a relay that is started next may want.
+            runtime.shutdown_background();
             end.send(()).ok();
         };
         thread::Builder::new().spawn(serve).map_err(cannot_start)?;

@@ -21,6 +21,7 @@ use mirrornet_common::secret;
 use tracing::{
     Event, Level, Subscriber,
     field::{Field, Visit},
+    level_filters::LevelFilter,
 };
 use tracing_subscriber::{
     filter::Targets,
@@ -62,10 +63,10 @@ enum LogFormat {
 }
 
 /// Starts logging. `libraries` is the level of the `mirrornet_*` crates without `-v` or `-q`.
-pub(crate) fn start(options: &LogOptions, acting_as: Option<Name>, libraries: Level) {
+pub(crate) fn start(options: &LogOptions, acting_as: Option<Name>, libraries: LevelFilter) {
     let (command, libraries, others) = match (options.quiet, options.verbose) {
-        (true, _) => (Level::ERROR, Level::ERROR, Level::ERROR),
-        (_, true) => (Level::DEBUG, Level::DEBUG, Level::WARN),
+        (true, _) => (Level::ERROR, LevelFilter::ERROR, Level::ERROR),
+        (_, true) => (Level::DEBUG, LevelFilter::DEBUG, Level::WARN),
         _ => (Level::INFO, libraries, Level::ERROR),
     };
     let targets = Targets::new()
@@ -74,7 +75,7 @@ pub(crate) fn start(options: &LogOptions, acting_as: Option<Name>, libraries: Le
         .with_target("mirrornet_registry", command)
         .with_target("mirrornet", libraries)
         // A link to a NATS route reports its own failures.
-        .with_target("async_nats", tracing::level_filters::LevelFilter::OFF)
+        .with_target("async_nats", LevelFilter::OFF)
         .with_default(others);
     if options.log_format == LogFormat::Json {
         json::enable();

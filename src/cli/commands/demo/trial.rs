@@ -14,7 +14,9 @@ use crate::cli::{
     local_relays::LocalRelays,
     options::{GlobalOptions, Identity},
 };
-use crate::{Agent, Digest, Inbox, LaneOptions, Name, Notice, Payload, RouteReport, Wait};
+use crate::{
+    Agent, AgentBuilder, Digest, Inbox, LaneOptions, Name, Notice, Payload, RouteReport, Wait,
+};
 
 /// How long any one step may take on a busy machine.
 const STEP_TIMEOUT: Duration = Duration::from_secs(30);
@@ -74,14 +76,8 @@ impl Trial {
             LocalRelays::new(&GlobalOptions::for_topology(file.clone()), CancellationToken::new())?;
         let outcome = async {
             self.start_relays(&mut relays, &file).await?;
-            // The user's own MIRROR_KEY and MIRROR_STATE are not for these agents.
-            let start = |name: &str| {
-                let builder = Agent::builder(&file, name);
-                let builder = builder.key(file.with_file_name(format!("keys/{name}.key")));
-                builder.state(file.with_file_name(format!("state/{name}"))).start()
-            };
-            let alice = start("alice")?;
-            let bob = start("bob")?;
+            let alice = builder(&file, "alice").start()?;
+            let bob = builder(&file, "bob").start()?;
             let inbox = bob.inbox().await?;
             let outcome = stop.run_until_cancelled(exchange(&alice, &bob, &inbox, payload)).await;
             let (alice_closed, bob_closed) = tokio::join!(alice.close(), bob.close());
@@ -113,6 +109,13 @@ impl Trial {
         }
         fs::write(file, text).map_err(Failure::other)
     }
+}
+
+/// The user's own MIRROR_KEY and MIRROR_STATE are not for a demo's agents.
+pub(super) fn builder(topology: &Path, name: &str) -> AgentBuilder {
+    Agent::builder(topology, name)
+        .key(topology.with_file_name(format!("keys/{name}.key")))
+        .state(topology.with_file_name(format!("state/{name}")))
 }
 
 pub(crate) fn interrupted() -> Failure {
@@ -170,6 +173,6 @@ async fn eventually(condition: impl Fn() -> bool) -> bool {
     timeout(STEP_TIMEOUT, poll).await.is_ok()
 }
 
-fn name(text: &str) -> Name {
+pub(super) fn name(text: &str) -> Name {
     text.parse().expect("the demo's names are valid")
 }
