@@ -83,8 +83,7 @@ impl Inspector {
             Response::Ranges(page) => Some(page),
             _ => None,
         };
-        let answers =
-            relays.gather(LONG_PATIENCE, |relay| relays.list(relay, &query, &page)).await?;
+        let answers = relays.gather(LONG_PATIENCE, |relay| relays.list(relay, query, page)).await?;
         let preview = preview(&answers, &to, from.as_ref(), now().wall);
         // An agent that has left the topology may still have mail waiting.
         if preview.messages == 0 {
