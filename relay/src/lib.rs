@@ -7,6 +7,7 @@
 mod backlog;
 mod clock;
 mod connections;
+mod covering;
 mod depths;
 mod disk;
 mod driver;

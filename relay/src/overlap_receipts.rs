@@ -5,7 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use mirrornet_common::{Address, AddressExt, LaneKey, Name, Network, Receipt, Timestamp};
+use mirrornet_common::{Address, AddressExt, Name, Network, Receipt, Timestamp};
+
+use crate::covering::{self, Start};
 
 /// The most that are kept for one recipient, at about 400 bytes each. The oldest are forgotten.
 const MAX_KEPT: usize = 4096;
@@ -20,9 +22,6 @@ struct RecipientReceipts {
     by_turn: BTreeMap<u64, Start>,
     added: u64,
 }
-
-/// A receipt's inbox, lane and first number.
-type Start = (Option<Name>, LaneKey, u64);
 
 impl OverlapReceipts {
     /// Keeps a receipt in place of those that it covers, if its recipient has two route sets.
@@ -46,19 +45,13 @@ impl OverlapReceipts {
 
 impl RecipientReceipts {
     fn add(&mut self, receipt: &Receipt) {
-        let at = |number| (receipt.to.inbox.clone(), receipt.lane.clone(), number);
-        let numbers = &receipt.numbers;
-        let before = self.by_start.range(at(0)..=at(numbers.start)).next_back();
-        if before.is_some_and(|(_, (_, kept))| numbers.end <= kept.numbers.end) {
+        let Some(covered) = covering::make_way(&mut self.by_start, receipt, |(_, it)| it) else {
             return;
-        }
-        let within = self.by_start.range(at(numbers.start)..at(numbers.end));
-        let covered = within.filter(|(_, (_, kept))| kept.numbers.end <= numbers.end);
-        for turn in covered.map(|(_, (turn, _))| *turn).collect::<Vec<_>>() {
-            self.by_turn.remove(&turn).map(|start| self.by_start.remove(&start));
-        }
-        self.by_start.insert(at(numbers.start), (self.added, receipt.clone()));
-        self.by_turn.insert(self.added, at(numbers.start));
+        };
+        covered.iter().for_each(|(turn, _)| _ = self.by_turn.remove(turn));
+        let start = covering::start(&receipt.to, &receipt.lane, receipt.numbers.start);
+        self.by_start.insert(start.clone(), (self.added, receipt.clone()));
+        self.by_turn.insert(self.added, start);
         self.added += 1;
         if self.by_turn.len() > MAX_KEPT {
             self.by_turn.pop_first().map(|(_, start)| self.by_start.remove(&start));

@@ -7,6 +7,8 @@ use std::{collections::BTreeMap, ops::Range};
 
 use mirrornet_common::{Address, Header, LaneKey, Name, Receipt, Tick};
 
+use crate::covering::{self, Start};
+
 /// The most receipts for partly settled rounds that are kept for one recipient, at about 300 bytes
 /// each. The messages of any further ones may come again to a consumer that has no record of them.
 const MAX_PARTIAL: usize = 8192;
@@ -19,8 +21,7 @@ pub(crate) struct SettledReceipts(BTreeMap<Name, RecipientReceipts>);
 
 #[derive(Debug, Default)]
 struct RecipientReceipts {
-    /// By their inbox, lane and first number.
-    partial: BTreeMap<(InboxLane, u64), Receipt>,
+    partial: BTreeMap<Start, Receipt>,
     /// The receipt that reaches furthest in each lane, and when the lane last had any.
     last: BTreeMap<InboxLane, (Tick, Receipt)>,
 }
@@ -31,15 +32,9 @@ impl SettledReceipts {
     /// Keeps a receipt that leaves some of a round unsettled, in place of those that it covers.
     pub(crate) fn add_partial(&mut self, receipt: &Receipt) {
         let partial = &mut self.0.entry(receipt.to.agent.clone()).or_default().partial;
-        let at = |number| ((receipt.to.inbox.clone(), receipt.lane.clone()), number);
-        let Range { start, end } = receipt.numbers;
-        let mut earlier = partial.range(at(0)..=at(start));
-        if earlier.next_back().is_some_and(|(_, kept)| end <= kept.numbers.end) {
-            return;
-        }
-        remove_from(partial, at(start)..at(end), |kept| kept.numbers.end <= end);
-        if partial.len() < MAX_PARTIAL {
-            partial.insert(at(start), receipt.clone());
+        if covering::make_way(partial, receipt, |it| it).is_some() && partial.len() < MAX_PARTIAL {
+            let start = covering::start(&receipt.to, &receipt.lane, receipt.numbers.start);
+            partial.insert(start, receipt.clone());
         }
     }
 
@@ -61,9 +56,9 @@ impl SettledReceipts {
     /// A partly settled round has gone. Its receipts go too, unless another round `needs` them.
     pub(crate) fn remove_partial(&mut self, round: &Header, needs: impl Fn(&Receipt) -> bool) {
         let Some(own) = self.0.get_mut(&round.to.agent) else { return };
-        let at = |number| ((round.to.inbox.clone(), round.lane.clone()), number);
+        let at = |number| covering::start(&round.to, &round.lane, number);
         let Range { start, end } = round.numbers();
-        remove_from(&mut own.partial, at(0)..at(end), |kept| {
+        covering::remove_from(&mut own.partial, at(0)..at(end), |kept| {
             start < kept.numbers.end && !needs(kept)
         });
     }
@@ -82,16 +77,5 @@ impl SettledReceipts {
 impl RecipientReceipts {
     fn all(&self) -> impl Iterator<Item = &Receipt> {
         self.partial.values().chain(self.last.values().map(|(_, receipt)| receipt))
-    }
-}
-
-fn remove_from<K: Clone + Ord>(
-    receipts: &mut BTreeMap<K, Receipt>,
-    keys: Range<K>,
-    picks: impl Fn(&Receipt) -> bool,
-) {
-    let picked = receipts.range(keys).filter(|(_, receipt)| picks(receipt));
-    for key in picked.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-        receipts.remove(&key);
     }
 }
