@@ -65,6 +65,10 @@ impl Anchors {
         first
     }
 
+    pub(crate) fn unsaved_count(&self) -> usize {
+        self.unsaved.lock().len()
+    }
+
     /// Writes out what is new, and says whether more came meanwhile. It blocks.
     pub(crate) fn save(&self) -> bool {
         let _saving = self.saving.lock();

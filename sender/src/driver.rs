@@ -46,6 +46,10 @@ pub const BRIEF_DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 const DRAIN_POLL: Duration = Duration::from_millis(5);
 /// The least time between two saves of the anchors. Closing saves them at once.
 const SAVE_INTERVAL: Duration = Duration::from_millis(100);
+/// A save of many files is followed by a longer pause. The publisher of a large topic would
+/// otherwise sync more files each second, and for more seconds.
+const SAVE_PAUSE_EACH: Duration = Duration::from_millis(10);
+const MAX_SAVE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long a caller that submits without pause keeps its thread before the links get a turn. On a
 /// runtime with one thread, a turn after every few messages would make every round a small one.
 const TIME_SLICE: Duration = Duration::from_micros(500);
@@ -128,11 +132,12 @@ impl Driver {
         let saves = async {
             loop {
                 self.unsaved.notified().await;
+                let files = self.anchors.unsaved_count() as u32;
                 let this = self.clone();
                 if tokio::task::spawn_blocking(move || this.anchors.save()).await.unwrap_or(false) {
                     self.unsaved.notify_one();
                 }
-                sleep(SAVE_INTERVAL).await;
+                sleep((SAVE_PAUSE_EACH * files).clamp(SAVE_INTERVAL, MAX_SAVE_INTERVAL)).await;
             }
         };
         let observers = async {
