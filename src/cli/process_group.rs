@@ -14,7 +14,8 @@ use std::{
 use mirrornet_agent::environment;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{
-    process::{Child, Command},
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
+    process::{Child, ChildStdout, Command},
     time::timeout,
 };
 
@@ -28,6 +29,8 @@ const KILL_DELAY: Duration = Duration::from_secs(2);
 const WATCHDOG_SCRIPT: &str = r#"trap '' HUP INT QUIT TERM
 while read -r line; do groups=$line; done
 for group in $groups; do kill -s KILL -- "-$group"; done"#;
+
+const SENTINEL_SCRIPT: &str = r#"while read -r line; do echo "$line"; done"#;
 
 static WATCHDOG: LazyLock<Mutex<Watchdog>> =
     LazyLock::new(|| Mutex::new(Watchdog { groups: Vec::new(), shell: start_shell() }));
@@ -96,22 +99,41 @@ fn is_runnable(program: &OsStr) -> bool {
     env::var_os("PATH").is_none_or(|path| env::split_paths(&path).any(|d| runs(&d.join(program))))
 }
 
-/// An idle child in a group of its own. Only a signal to every process, such as systemd's, ends it.
-pub(crate) struct Sentinel(tokio::sync::Mutex<(Child, Option<tokio::process::ChildStdin>)>);
+/// A child in a group of its own that repeats each line it is sent. Only a signal to every process,
+/// such as systemd's, ends it. That reaches it before the commands, which are younger.
+pub(crate) struct Sentinel(tokio::sync::Mutex<Echo>);
+
+struct Echo {
+    input: tokio::process::ChildStdin,
+    output: Lines<BufReader<ChildStdout>>,
+    asked: u64,
+}
 
 impl Sentinel {
     pub(crate) fn spawn() -> io::Result<Self> {
         let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", "read -r line"]).current_dir("/").env_clear().process_group(0);
-        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        let mut child = shell.spawn()?;
-        // Waiting for the child would close its input, which is to end with this process.
-        let input = child.stdin.take();
-        Ok(Self((child, input).into()))
+        shell.args(["-c", SENTINEL_SCRIPT]).current_dir("/").env_clear().process_group(0);
+        shell.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let child = shell.spawn()?;
+        let (input, output) = child.stdin.zip(child.stdout).expect("both are piped");
+        Ok(Self(Echo { input, output: BufReader::new(output).lines(), asked: 0 }.into()))
     }
 
-    pub(crate) async fn signalled(&self) {
-        self.0.lock().await.0.wait().await.ok();
+    /// Whether it had been signalled before this call. If so, it cannot run to give an answer.
+    pub(crate) async fn was_signalled(&self) -> bool {
+        let echo = &mut *self.0.lock().await;
+        echo.asked += 1;
+        let line = format!("{}\n", echo.asked);
+        if echo.input.write_all(line.as_bytes()).await.is_err() {
+            return true;
+        }
+        // An earlier call may have been dropped before its answer came.
+        while let Ok(Some(answer)) = echo.output.next_line().await {
+            if answer == line.trim_end() {
+                return false;
+            }
+        }
+        true
     }
 }
 

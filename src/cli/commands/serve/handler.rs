@@ -13,7 +13,7 @@ use tokio::{
     io::{AsyncReadExt, AsyncWriteExt, Take},
     net::unix::pipe,
     process::{Child, ChildStdout, Command},
-    time::timeout,
+    time::{sleep, timeout},
 };
 use tokio_util::sync::CancellationToken;
 
@@ -64,8 +64,7 @@ pub(crate) enum HandlerExit {
 impl Handler {
     /// An error means that the command could not be started, which is no fault of the message.
     pub(crate) async fn run(&self, message: &Message) -> io::Result<HandlerExit> {
-        let stop = &self.stop;
-        if stop.is_cancelled() {
+        if self.stop.is_cancelled() {
             return Ok(HandlerExit::Interrupted);
         }
         let (mut input, stdin) = ChildInput::new(message.payload().bytes())?;
@@ -93,28 +92,33 @@ impl Handler {
         group.end().await;
         drop(input);
         // A signal to every process at once must not pass for the command's own failure, nor for its
-        // success if it exits 0 on that signal. A quick command is not slowed much for that.
-        let wait = match outcome {
-            HandlerExit::Failed(_) if was_signalled => STOP_AFTER_SIGNAL,
-            HandlerExit::Cancelled => Duration::ZERO,
-            HandlerExit::Done(_) if self.sentinel.is_some() && !stop.is_cancelled() => {
-                STOP_AFTER_EXIT.min(began.elapsed() / 50)
-            }
-            HandlerExit::Done(_) => STOP_AFTER_EXIT.min(began.elapsed() / 8),
-            _ => STOP_AFTER_EXIT,
+        // success if it exits 0 on that signal.
+        let is_interrupted = match outcome {
+            HandlerExit::Done(_) => self.has_cut_short(began.elapsed()).await,
+            HandlerExit::Failed(_) if was_signalled => self.stops_within(STOP_AFTER_SIGNAL).await,
+            HandlerExit::Failed(_) => self.stops_within(STOP_AFTER_EXIT).await,
+            HandlerExit::Cancelled | HandlerExit::Interrupted => false,
+        };
+        Ok(if is_interrupted { HandlerExit::Interrupted } else { outcome })
+    }
+
+    /// Whether a stop is why a command has exited 0 after running for so long.
+    async fn has_cut_short(&self, ran_for: Duration) -> bool {
+        // A quick command is not slowed much.
+        let wait = STOP_AFTER_EXIT.min(ran_for / 8);
+        let Some(sentinel) = &self.sentinel else {
+            return wait.as_millis() > 0 && self.stops_within(wait).await;
         };
         // A command that is given time to finish may succeed after the stop, if it was not signalled.
-        let sentinel = self.sentinel.as_ref().filter(|_| matches!(outcome, HandlerExit::Done(_)));
-        let signalled = async {
-            stop.cancelled().await;
-            if let Some(sentinel) = sentinel {
-                sentinel.signalled().await;
-            }
-        };
-        if wait.as_millis() > 0 && timeout(wait, signalled).await.is_ok() {
-            return Ok(HandlerExit::Interrupted);
+        if self.stop.is_cancelled() {
+            sleep(wait).await;
         }
-        Ok(outcome)
+        timeout(STOP_AFTER_SIGNAL, sentinel.was_signalled()).await == Ok(true)
+            && self.stops_within(STOP_AFTER_EXIT).await
+    }
+
+    async fn stops_within(&self, wait: Duration) -> bool {
+        timeout(wait, self.stop.cancelled()).await.is_ok()
     }
 
     fn command(&self, message: &Message) -> Command {
