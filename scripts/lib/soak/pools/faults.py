@@ -42,6 +42,7 @@ class Fault:
     kind: str
     worker: str
     since_turn: int
+    began_at: float
     ends_at: float
 
 
@@ -53,15 +54,19 @@ def run(job: Job) -> None:
         kinds = ["killed", "paused", *(["cut off"] if paths else [])] * plan.times
         rng.shuffle(kinds)
         pool = Pool(net)
-        Faults(pool, paths, rng, plan).bring_about(kinds)
+        faults = Faults(pool, paths, rng, plan)
+        faults.bring_about(kinds)
         repeated = pool.finish()
     counts = ", ".join(f"{kind} {times}" for kind, times in sorted(Counter(kinds).items()))
     starts = sorted(run.at for runs in pool.runs.values() for run in runs)
-    longest = max(later - earlier for earlier, later in pairwise(starts))
+    idle_from, idle_until = max(pairwise(starts), key=lambda gap: gap[1] - gap[0])
+    # The tasks that workers had in hand still begin after the fault that stops their leader.
+    during = [it for it in faults.begun if idle_from - 1 <= it.began_at <= idle_until]
+    causes = [f"{it.worker} was {it.kind} at {it.began_at - idle_from:.1f} s" for it in during]
     print(
         f"Workers were {counts} time(s). None of {pool.sent:,} tasks was lost. {repeated} ran more "
         "than once, and such a worker had held each of those. The longest time in which no task "
-        f"began was {longest:.1f} s.",
+        f"began was {idle_until - idle_from:.1f} s, in which {', '.join(causes) or 'no fault began'}.",
         flush=True,
     )
 
@@ -91,6 +96,7 @@ class Faults:
         self.paths = paths
         self.rng = rng
         self.plan = plan
+        self.begun: list[Fault] = []
         self.under_way: list[Fault] = []
 
     def bring_about(self, kinds: list[str]) -> None:
@@ -120,8 +126,11 @@ class Faults:
         sound = [name for name in pool.workers if all(it.worker != name for it in self.under_way)]
         # The oldest is the likeliest to lead.
         worker = self.rng.choice([sound[0], self.rng.choice(sound)])
-        ends_at = time.monotonic() + self.rng.uniform(*self.plan.lengths)
-        self.under_way.append(Fault(kind, worker, pool.turns[worker], ends_at))
+        now = time.monotonic()
+        length = self.rng.uniform(*self.plan.lengths)
+        fault = Fault(kind, worker, pool.turns[worker], now, now + length)
+        self.begun.append(fault)
+        self.under_way.append(fault)
         if kind == "killed":
             pool.stop([worker], SIGKILL)
         elif kind == "paused":
