@@ -7,6 +7,7 @@
 pub(crate) mod assemblies;
 mod assembly;
 pub(crate) mod context;
+pub(crate) mod elsewhere;
 mod finished;
 mod order;
 mod queues;
@@ -21,8 +22,7 @@ use std::{
 };
 
 use mirrornet_common::{
-    Arrival, CallHeader, Flags, Header, LaneKey, MessageId, MessageRef, Receipt, RelayIndex,
-    RoundId, Verdict,
+    Arrival, CallHeader, Flags, Header, LaneKey, MessageId, Receipt, RelayIndex, RoundId, Verdict,
 };
 
 use self::{
@@ -36,10 +36,7 @@ use self::{
 use crate::{
     budget::ReceivedBody,
     home::Home,
-    ledger::{
-        marks::Mark,
-        record::{KeyHash, Times},
-    },
+    ledger::record::Times,
     notice::Notice,
     voting::{DecidedRound, vote::ReceivedVote},
 };
@@ -180,7 +177,9 @@ impl Delivery {
         match end {
             WaitEnd::Released(id) => {
                 self.queues.push(&id, cx);
-                self.drop_if_settled(&id, cx);
+                if elsewhere::record_bodiless(&id, cx) {
+                    self.remove(&id, cx);
+                }
             }
             WaitEnd::LaneFailed(first, times) => self.fail_lane(&first, times, cx),
         }
@@ -206,15 +205,12 @@ impl Delivery {
                 continue;
             };
             self.opened_awaits_time = false;
-            if !cx.earlier.is_empty()
-                && let Some(verdict) = cx.earlier.verdict(cx.home.sets(), &message.copy_id())
-            {
-                let header = message.header();
-                let number = message.number();
-                match cx.earlier.purge_of(&header.lane, number) {
-                    Some(_) => self.refuse_messages(header, number..number + 1, verdict, cx),
-                    None => record_verdict(&message.to_ref(), verdict.clone(), cx),
-                }
+            let number = message.number();
+            if let Some(verdict) = cx.earlier.purge_of(&message.header().lane, number) {
+                self.refuse_messages(message.header(), number..number + 1, verdict, cx);
+                continue;
+            }
+            if elsewhere::record_known(&message, cx).is_some() {
                 continue;
             }
             let admission = match rules::has_message_expired(&message, cx) {
@@ -254,33 +250,14 @@ impl Delivery {
         self.opened_awaits_time = false;
     }
 
-    /// Settles a message that has not been delivered here.
-    pub(crate) fn settle_elsewhere(
-        &mut self,
-        message: &MessageRef,
-        verdict: Verdict,
-        cx: &mut DeliveryContext,
-    ) {
-        let lane = &message.id.lane;
-        record_verdict(message, verdict, cx);
-        cx.ledger.note_inherited(lane);
-        if let Some(first) = cx.assemblies.last_up_to(&message.id) {
-            self.drop_if_settled(&first, cx);
+    /// Goes on with a lane in which another consumer has settled a message.
+    pub(crate) fn pass_over(&mut self, id: &MessageId, cx: &mut DeliveryContext) {
+        if let Some(first) = cx.assemblies.last_up_to(id)
+            && elsewhere::record_bodiless(&first, cx)
+        {
+            self.remove(&first, cx);
         }
-        self.advance(lane, cx);
-    }
-
-    /// Stops waiting for the body of an assembly that other consumers have wholly settled. The relays
-    /// delete it as they take the last receipt, which may be after they have voted.
-    fn drop_if_settled(&mut self, id: &MessageId, cx: &mut DeliveryContext) -> Option<()> {
-        let awaits_body = |it: &&Assembly| it.stage != AssemblyStage::Waiting && !it.has_bodies();
-        (!cx.earlier.is_empty()).then_some(())?;
-        let header = cx.assemblies.get(id).filter(awaits_body)?.header();
-        let times = Times::from(header);
-        for (number, verdict) in earlier_verdicts(header, cx)? {
-            cx.ledger.settle(&id.lane, number..number + 1, verdict, times);
-        }
-        self.remove(id, cx).map(drop)
+        self.advance(&id.lane, cx);
     }
 
     /// Lets go of the assemblies that a purge has left with nothing to deliver, whose bodies the
@@ -291,7 +268,9 @@ impl Delivery {
         let first = cx.assemblies.last_up_to(&first).unwrap_or(first);
         for id in cx.assemblies.between(&first, numbers.end) {
             let Some(header) = cx.assemblies.get(&id).map(Assembly::header) else { continue };
-            if numbers.start < header.numbers().end && earlier_verdicts(header, cx).is_some() {
+            if numbers.start < header.numbers().end
+                && elsewhere::known_verdicts(header, cx).is_some()
+            {
                 self.refuse_assembly(&id, verdict, cx);
             }
         }
@@ -378,8 +357,13 @@ impl Delivery {
 
     // Messages get a verdict without being delivered.
 
-    /// Refuses a message that has expired or been purged, or whose strict lane has failed, since it was taken.
+    /// Refuses a message that has expired or been purged, or whose strict lane has failed, since it
+    /// was taken. One that another consumer has settled gets that verdict.
     pub(crate) fn refuse_if_lapsed(&mut self, message: &Arrival, cx: &mut DeliveryContext) -> bool {
+        if let Some(verdict) = elsewhere::record_known(message, cx) {
+            self.release_key(message, &verdict, cx);
+            return true;
+        }
         let header = message.header();
         let number = message.number();
         let verdict = if rules::has_message_expired(message, cx) == Some(true) {
@@ -520,7 +504,9 @@ impl Delivery {
         self.handle_time(cx);
         self.repeats.sweep(cx);
         for id in cx.assemblies.ids_where(|it| it.ticket().is_some()) {
-            self.drop_if_settled(&id, cx);
+            if elsewhere::record_bodiless(&id, cx) {
+                self.remove(&id, cx);
+            }
         }
         let connected = cx.home.subscriptions.connected();
         let timeout = cx.home.limits().gap_wait;
@@ -611,26 +597,4 @@ impl Delivery {
             dropped.contains(id) || !network.agents.contains(&id.lane.sender)
         });
     }
-}
-
-/// What other consumers made of a round's messages that have no verdict here, if that is known of all.
-fn earlier_verdicts(header: &Header, cx: &DeliveryContext) -> Option<Vec<(u64, Verdict)>> {
-    let marks = cx.ledger.marks(&header.lane);
-    let pieces = marks.pieces(header.numbers());
-    let open = pieces.filter(|(_, mark)| !mark.is_some_and(Mark::is_settled));
-    let verdicts = open.flat_map(|(numbers, _)| numbers).map(|number| {
-        let verdict = cx.earlier.verdict(cx.home.sets(), &header.lane.message(number))?;
-        Some((number, verdict.clone()))
-    });
-    verdicts.collect()
-}
-
-/// Records what another consumer made of a message.
-fn record_verdict(message: &MessageRef, verdict: Verdict, cx: &mut DeliveryContext) {
-    let MessageRef { id, sent_at, expires_at, key } = message;
-    if let (Some(key), Verdict::Accepted) = (key, &verdict) {
-        repeats::use_key(&id.lane.sender, KeyHash::of(&id.lane.sender, key), cx);
-    }
-    let times = Times { sent_at: *sent_at, expires_at: *expires_at };
-    cx.ledger.settle(&id.lane, id.number..id.number + 1, verdict, times);
 }

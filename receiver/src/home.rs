@@ -26,6 +26,9 @@ pub(crate) struct Home {
     /// How far the relays have got with the receipts of earlier consumers, which come before the
     /// state of each subscription.
     handover: CatchUp,
+    /// When it took the address over, and the relays that it then asked a question. Until one has
+    /// answered, what it says may be about an earlier subscription.
+    took_over: (Tick, RelaySet),
     majority_since: Option<Tick>,
 }
 
@@ -49,6 +52,7 @@ impl Home {
             clocks: RelayClocks::default(),
             catch_up: CatchUp::AwaitingMajority,
             handover: CatchUp::Complete,
+            took_over: (Tick::ZERO, RelaySet::EMPTY),
             majority_since: None,
         }
     }
@@ -134,10 +138,11 @@ impl Home {
         self.subscriptions.ask_the_time(due);
     }
 
-    /// Asks every relay, however recent its reading.
-    pub(crate) fn ask_all(&mut self, now: Now) {
+    /// Asks every relay, however recent its reading, and returns those that could be asked.
+    pub(crate) fn ask_all(&mut self, now: Now) -> RelaySet {
         let asked = self.clocks.take(now, self.subscriptions.connected());
         self.subscriptions.ask_the_time(asked);
+        asked
     }
 
     pub(crate) fn presence(&self) -> Presence {
@@ -155,11 +160,15 @@ impl Home {
         }
     }
 
-    /// Leaves the address to another consumer, or takes it over and waits for what that one left.
-    pub(crate) fn set_standing_by(&mut self, is_standing_by: bool) {
-        self.subscriptions.set_standing_by(is_standing_by);
-        self.catch_up = CatchUp::AwaitingMajority;
-        self.handover = CatchUp::AwaitingMajority;
+    /// Leaves the address to another consumer.
+    pub(crate) fn stand_by(&mut self) {
+        self.set_standing_by(true);
+    }
+
+    /// Subscribes again, and waits for what earlier consumers left.
+    pub(crate) fn take_over(&mut self, now: Now) {
+        self.set_standing_by(false);
+        self.took_over = (now.tick, self.ask_all(now));
     }
 
     /// Whether enough relays have passed on the receipts of earlier consumers.
@@ -170,10 +179,12 @@ impl Home {
     /// Every majority has an honest relay with each receipt, though perhaps in only one of two sets.
     /// If receipts are not signed, it takes a majority of such relays, so the rest have `grace`.
     pub(crate) fn advance_handover(&mut self, now: Tick) {
-        let heard = self.subscriptions.subscribed();
         if self.is_handed_over() {
             return;
         }
+        let (asked_at, asked) = self.took_over;
+        let unanswered = asked - self.presence().answered_since(asked_at);
+        let heard = self.subscriptions.subscribed() - unanswered;
         let since = if let CatchUp::AwaitingRest(since) = self.handover { since } else { now };
         let awaited = self.subscriptions.connected() & self.sets.members();
         let are_signed = self.network.protection != Protection::Quorum;
@@ -261,6 +272,12 @@ impl Home {
         } else {
             CatchUp::AwaitingRest(since)
         }
+    }
+
+    fn set_standing_by(&mut self, is_standing_by: bool) {
+        self.subscriptions.set_standing_by(is_standing_by);
+        self.catch_up = CatchUp::AwaitingMajority;
+        self.handover = CatchUp::AwaitingMajority;
     }
 
     fn has_majority(&self) -> bool {

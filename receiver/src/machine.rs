@@ -9,7 +9,7 @@ use mirrornet_common::{
 };
 
 use crate::{
-    delivery::{Delivery, assemblies::Assemblies, context::DeliveryContext},
+    delivery::{Delivery, assemblies::Assemblies, context::DeliveryContext, elsewhere},
     dissent::Dissent,
     earlier::EarlierVerdicts,
     home::{Home, presence::Presence},
@@ -134,14 +134,14 @@ impl Receiver {
         delivered.iter().for_each(|(lane, run)| self.ledger.unrelease(lane, run.clone()));
         self.voting = Voting::default();
         self.earlier = EarlierVerdicts::default();
-        self.home.set_standing_by(true);
+        self.home.stand_by();
         delivered
     }
 
     /// Receives at the address after standing by, and delivers nothing that another has settled.
-    pub fn take_over(&mut self) {
+    pub fn take_over(&mut self, now: Now) {
         self.earlier = EarlierVerdicts::default();
-        self.home.set_standing_by(false);
+        self.home.take_over(now);
     }
 
     /// Whether it has heard from enough relays what earlier consumers have settled.
@@ -337,7 +337,9 @@ impl Receiver {
             self.earlier.add_verdict(&message.id, verdict.clone());
         }
         let (delivery, cx) = &mut self.delivery(now);
-        delivery.settle_elsewhere(message, verdict, cx);
+        elsewhere::record(message, verdict, cx);
+        cx.ledger.note_inherited(&message.id.lane);
+        delivery.pass_over(&message.id, cx);
         self.ledger.epoch()
     }
 
@@ -353,7 +355,8 @@ impl Receiver {
         self.earlier.reaches(self.home.sets(), id)
     }
 
-    /// Settles a message that has expired or been purged, or whose strict lane has failed, since it was taken.
+    /// Settles a message that has expired or been purged, or whose strict lane has failed, since it
+    /// was taken. So too one that another consumer has turned out to have settled.
     pub fn has_lapsed(&mut self, now: Now, message: &Arrival) -> bool {
         let (delivery, cx) = &mut self.delivery(now);
         delivery.refuse_if_lapsed(message, cx)
@@ -521,6 +524,7 @@ impl Receiver {
     fn handle_clock(&mut self, now: Now, relay: RelayIndex, clock: Option<Timestamp>) {
         if self.home.clocks.note_answer(now, relay, clock) {
             self.follow_deadline(now);
+            self.home.advance_handover(now.tick);
             let (delivery, cx) = &mut self.delivery(now);
             delivery.handle_time(cx);
         }

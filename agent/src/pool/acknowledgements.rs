@@ -1,28 +1,44 @@
 //! Decides when a consumer acknowledges the signals that it has read, which takes them from the relays.
 //!
-//! A receipt costs about as much as the signal that it settles, so many signals share one.
+//! A receipt costs about as much as the signal that it settles, so many signals share one. It covers
+//! only one lane, so each lane waits for its own share, however many members a leader has.
 
-use std::{collections::VecDeque, mem};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    mem,
+    time::Duration,
+};
 
-use mirrornet_common::{Arrival, Network, Tick};
+use mirrornet_common::{Arrival, LaneId, Network, Tick};
 
 use super::{
     signal::{Body, Order},
     timing::Timing,
 };
 
-/// The most signals, and bytes of them, that wait to share a receipt.
-const MAX_WAITING: u64 = 1024;
-const MAX_WAITING_BYTES: u64 = 1 << 20;
+/// How many signals of a busy lane share a receipt, unless the first has waited half its lifetime.
+const SHARE: usize = 32;
+const MAX_DELAY: Duration = Duration::from_secs(30);
+/// The most signals, and bytes of them, that wait in all.
+const MAX_WAITING: u64 = 4096;
+const MAX_WAITING_BYTES: u64 = 4 << 20;
 /// Nor do they take more than one part in this many of a quota.
 const QUOTA_PARTS: u64 = 8;
 
 /// The signals to one consumer that it has yet to acknowledge.
 #[derive(Debug, Default)]
 pub struct DirectSignals {
-    waiting: Vec<Arrival>,
+    lanes: BTreeMap<LaneId, WaitingLane>,
+    count: u64,
     bytes: u64,
-    since: Tick,
+}
+
+#[derive(Debug, Default)]
+struct WaitingLane {
+    signals: Vec<Arrival>,
+    first_at: Tick,
+    /// When the first came, or the latest reports. Heartbeats alone do not make a lane busy.
+    busy_at: Tick,
     is_urgent: bool,
 }
 
@@ -39,13 +55,16 @@ pub struct Announcements {
 impl DirectSignals {
     /// Takes a message, with what it says if it completes a signal.
     pub fn add(&mut self, now: Tick, arrival: Arrival, body: Option<&Body>) {
-        if self.waiting.is_empty() {
-            self.since = now;
+        self.count += 1;
+        self.bytes += size(&arrival);
+        let new = || WaitingLane { first_at: now, busy_at: now, ..WaitingLane::default() };
+        let lane = self.lanes.entry(arrival.header().lane.id).or_insert_with(new);
+        if let Some(Body::Reports { .. }) = body {
+            lane.busy_at = now;
         }
-        self.bytes += u64::from(arrival.header().body_len) + arrival.header().bytes().len() as u64;
-        self.waiting.push(arrival);
         // A task's copy could be read for as long as the relays have it.
-        self.is_urgent |= body.is_none_or(holds_task);
+        lane.is_urgent |= body.is_none_or(holds_task);
+        lane.signals.push(arrival);
     }
 
     /// Those to acknowledge now. Heartbeats wake a consumer often enough for this to need no timer.
@@ -53,16 +72,36 @@ impl DirectSignals {
         let limits = &network.limits;
         let rounds = limits.mailbox_rounds.min(limits.spare_rounds());
         let bytes = limits.mailbox_bytes.min(limits.volatile_bytes / QUOTA_PARTS);
-        let is_due = self.is_urgent
-            || self.waiting.len() as u64 >= MAX_WAITING.min(rounds / QUOTA_PARTS)
+        if self.count >= MAX_WAITING.min(rounds / QUOTA_PARTS)
             || self.bytes >= MAX_WAITING_BYTES.min(bytes / QUOTA_PARTS)
-            || self.since + 2 * Timing::of(network).unit <= now;
-        if is_due { self.take_all() } else { Vec::new() }
+        {
+            return self.take_all();
+        }
+        let timing = Timing::of(network);
+        let mut due = Vec::new();
+        self.lanes.retain(|_, lane| {
+            if lane.is_due(now, timing) {
+                due.append(&mut lane.signals);
+            }
+            !lane.signals.is_empty()
+        });
+        self.count -= due.len() as u64;
+        self.bytes -= due.iter().map(size).sum::<u64>();
+        due
     }
 
     /// Those to acknowledge as it leaves.
     pub fn take_all(&mut self) -> Vec<Arrival> {
-        mem::take(self).waiting
+        mem::take(self).lanes.into_values().flat_map(|lane| lane.signals).collect()
+    }
+}
+
+impl WaitingLane {
+    fn is_due(&self, now: Tick, timing: Timing) -> bool {
+        self.is_urgent
+            || self.signals.len() >= SHARE
+            || self.busy_at + 2 * timing.unit <= now
+            || self.first_at + MAX_DELAY <= now
     }
 }
 
@@ -87,6 +126,10 @@ impl Announcements {
         let Self { heard, standing } = mem::take(self);
         heard.into_iter().map(|(_, arrival)| arrival).chain(standing).collect()
     }
+}
+
+fn size(signal: &Arrival) -> u64 {
+    u64::from(signal.header().body_len) + signal.header().bytes().len() as u64
 }
 
 fn holds_task(body: &Body) -> bool {

@@ -110,14 +110,24 @@ impl Candidacy {
     }
 
     /// Being named, or the first to come, shows for only so long that no other has begun to lead.
-    pub(super) fn forget_old_grounds(&mut self, now: Tick, timing: Timing) {
-        if self.began_at + timing.lease() <= now {
+    /// Nor does a name outlast its connections, without which a newcomer seems to be alone.
+    pub(super) fn forget_old_grounds(
+        &mut self,
+        now: Tick,
+        timing: Timing,
+        majority_since: Option<Tick>,
+    ) {
+        let is_old = self.began_at + timing.lease() <= now;
+        let was_disconnected = majority_since.is_none_or(|since| self.began_at < since);
+        if is_old {
             self.members_first_at = RelaySet::EMPTY;
-            match self.cause {
-                Cause::Started => self.cause = Cause::Interrupted,
-                Cause::Named(_) | Cause::Vacancy => self.cause = Cause::LostTouch,
-                Cause::Interrupted | Cause::LostTouch => {}
+        }
+        match self.cause {
+            Cause::Started if is_old => self.cause = Cause::Interrupted,
+            Cause::Named(_) | Cause::Vacancy if is_old || was_disconnected => {
+                self.cause = Cause::LostTouch;
             }
+            _ => {}
         }
     }
 
@@ -170,13 +180,13 @@ impl Candidacy {
         Some(self.unanswered_since.max(claimed_at) + timing.beat())
     }
 
-    /// What a candidate that has a lease must do next. No leader has been heard since `quiet_since`.
+    /// What a candidate that has a lease must do next. A silent leader is out at `takeover_at`.
     pub(super) fn step(
         &mut self,
         now: Tick,
         timing: Timing,
         presence: &Presence,
-        quiet_since: Tick,
+        takeover_at: Option<Tick>,
         has_joined: impl Fn(ConsumerId) -> bool,
     ) -> Step {
         if self.answers_due(timing).is_some_and(|at| at <= now) {
@@ -244,14 +254,14 @@ impl Candidacy {
             _ => all_say(alone | self.members_first_at),
         };
         let listens_from = echoed_at.max(self.challenged_at);
-        let quiet_since = quiet_since.max(presence.majority_since.unwrap_or(now));
-        let listens_until = match is_vacant {
-            true => listens_from + timing.listen,
-            false => (listens_from + timing.unit).max(quiet_since + timing.takeover()),
-        };
         if let Some(at) = self.answers_due(timing) {
             return Step::Wait(Some(at));
         }
+        let listens_until = match takeover_at {
+            _ if is_vacant => listens_from + timing.listen,
+            Some(at) => at.max(listens_from + timing.unit),
+            None => return Step::Wait(None),
+        };
         if now < listens_until {
             return Step::Wait(Some(listens_until));
         }

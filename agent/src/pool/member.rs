@@ -13,7 +13,7 @@ use mirrornet_common::{MessageId, Now, PublicKey, Tick};
 use mirrornet_receiver::Delivered;
 
 use super::{
-    machine::Event,
+    event::Event,
     sequence::{Incoming, Outgoing},
     signal::{Answer, Body, Identity, Join, Order, Outcome, Report, Suspects, Task},
     timing::{Lease, Timing},
@@ -44,6 +44,7 @@ pub(super) struct Member {
     durable: u64,
     /// How many outcomes someone has waited for.
     hurried: u64,
+    is_closed: bool,
     is_leaving: bool,
     pub suspects: Suspects,
     pub first_at: Vec<PublicKey>,
@@ -72,6 +73,9 @@ impl Member {
 
     /// Asks for enough tasks that `room` are ready or on their way.
     pub(super) fn want(&mut self, now: Tick, room: usize, is_ordered: bool) {
+        if self.is_closed {
+            return;
+        }
         let demand = room.saturating_sub(self.ready.len()) as u64;
         if demand > self.demand || demand > 0 && is_ordered != self.is_ordered {
             let is_urgent = self.demand <= demand / 2;
@@ -145,6 +149,11 @@ impl Member {
         self.outcomes.iter()
     }
 
+    /// Its application has stopped, so it asks for no more.
+    pub(super) fn close(&mut self) {
+        self.is_closed = true;
+    }
+
     /// Lets go of every task, and tells this leader and any later one.
     pub(super) fn leave(&mut self, now: Tick) {
         self.is_leaving = true;
@@ -158,7 +167,7 @@ impl Member {
 
     /// A signal of its session has come. However late that is, its leader is slow and not gone. But
     /// if this member has been paused itself, the signal may be very old.
-    pub(super) fn hear_leader(&mut self, now: Tick, timing: Timing, session: u64) {
+    fn hear_leader(&mut self, now: Tick, timing: Timing, session: u64) {
         let own = self.session.as_mut().filter(|it| it.number == session);
         if let Some(own) = own.filter(|it| now < it.beat_at + timing.unit) {
             own.trusted_at = own.trusted_at.max(now);
@@ -191,7 +200,22 @@ impl Member {
         answer.is_some_and(|answer| answer.leads && Lease::from(answer.echo, timing).holds(now))
     }
 
-    pub(super) fn handle_answer(&mut self, mut answer: Box<Answer>) {
+    pub(super) fn handle_answer(
+        &mut self,
+        now: Now,
+        timing: Timing,
+        answer: Box<Answer>,
+        events: &mut Vec<Event>,
+    ) {
+        let had_lease = self.has_lease(now, timing);
+        self.hear_leader(now.tick, timing, answer.session);
+        self.keep_if_latest(answer);
+        if !had_lease && self.has_lease(now, timing) {
+            events.push(Event::Ready);
+        }
+    }
+
+    fn keep_if_latest(&mut self, mut answer: Box<Answer>) {
         let Some(session) = self.session.as_mut().filter(|it| it.number == answer.session) else {
             return;
         };
@@ -210,10 +234,12 @@ impl Member {
     pub(super) fn handle_orders(
         &mut self,
         now: Tick,
+        timing: Timing,
         (session, number): (u64, u64),
         orders: Vec<Order>,
         events: &mut Vec<Event>,
     ) {
+        self.hear_leader(now, timing, session);
         let Some(session) = self.session.as_mut().filter(|it| it.number == session) else { return };
         for order in session.orders.accept(number, orders) {
             match order {
@@ -258,7 +284,7 @@ impl Member {
         // Anything that overtook the join would be turned away.
         let answer = session.answer.as_ref()?;
         let lag = now.tick.saturating_sub(answer.echo.tick);
-        let interval = if answer.rank < JUNIOR_RANK { timing.beat() } else { timing.unit };
+        let interval = session.beat_interval(timing);
         if session.report_at.take_if(|at| is_self || *at <= now.tick).is_some()
             && let Some((number, reports)) = session.reports.take()
         {
@@ -323,10 +349,17 @@ impl Member {
 }
 
 impl Session {
+    pub(super) fn beat_interval(&self, timing: Timing) -> Duration {
+        if self.rank() < JUNIOR_RANK { timing.beat() } else { timing.unit }
+    }
+
     /// When the member stops waiting for a silent leader. The longest-running goes first.
     pub(super) fn gives_up_at(&self, timing: Timing) -> Tick {
-        let rank = self.answer.as_ref().map_or(0, |answer| answer.rank);
-        self.trusted_at + timing.lease() + timing.beat() * (u32::BITS - rank.leading_zeros())
+        self.trusted_at + timing.lease() + timing.beat() * (u32::BITS - self.rank().leading_zeros())
+    }
+
+    fn rank(&self) -> u32 {
+        self.answer.as_ref().map_or(0, |answer| answer.rank)
     }
 }
 

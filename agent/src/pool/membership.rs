@@ -181,14 +181,14 @@ impl Membership {
         self.inbox.drive_if_open(|receiver, now| pool.poll_task(now, receiver))
     }
 
-    /// See [`Pool::want`].
+    /// See [`Work::want`](super::Work::want).
     pub(crate) fn want(&self, room: usize, is_ordered: bool) {
-        self.drive(|pool, now, _| pool.want(now.tick, room, is_ordered));
+        self.drive(|pool, now, _| pool.work().want(now.tick, room, is_ordered));
     }
 
     pub(crate) fn want_none(&self) {
         if self.is_shared {
-            self.drive(|pool, now, _| pool.want_none(now.tick));
+            self.drive(|pool, now, _| pool.work().want_none(now.tick));
         }
     }
 
@@ -200,7 +200,7 @@ impl Membership {
 
     pub(crate) fn set_paused(&self, sender: &Name, is_paused: bool) {
         let pool = &mut self.state.lock().pool;
-        self.inbox.drive(|receiver, now| pool.set_paused(now, sender, is_paused, receiver));
+        self.inbox.drive(|receiver, now| pool.work().set_paused(now, sender, is_paused, receiver));
     }
 
     // Saying what became of them.
@@ -214,7 +214,7 @@ impl Membership {
     ) -> PendingVerdict {
         let state = &mut *self.state.lock();
         let stateless = (self.term() > 0 && self.lacks_state()).then(|| self.clone());
-        if state.pool.is_direct(message) || message.to() != self.inbox.address() {
+        if state.pool.work().is_direct(message) || message.to() != self.inbox.address() {
             let commit = self.inbox.settle(message, verdict);
             if is_undelivered {
                 self.inbox.drive(|receiver, now| receiver.fail_strict_lane(now, message));
@@ -225,7 +225,7 @@ impl Membership {
         let has_state = self.inbox.lock_id().is_some();
         let count = self.inbox.ensure_open().map(|()| {
             self.drive_state(state, |pool, now, receiver| {
-                pool.settle(now, outcome, has_state, receiver)
+                pool.work().settle(now, outcome, has_state, receiver)
             })
         });
         let confirmation =
@@ -235,19 +235,19 @@ impl Membership {
     }
 
     pub(crate) fn give_back(&self, message: &Arrival, count: Count, pause: Duration) {
-        self.drive(|pool, now, _| pool.give_back(now.tick, message.copy_id(), count, pause));
+        self.drive(|pool, now, _| pool.work().give_back(now.tick, message.copy_id(), count, pause));
     }
 
     /// Whether this consumer has a message, and has given it no verdict yet.
     pub(crate) fn is_unsettled(&self, message: &Arrival) -> bool {
-        let pool = &self.state.lock().pool;
+        let pool = &mut self.state.lock().pool;
         message.to() == self.inbox.address()
-            && self.inbox.drive(|receiver, _| pool.is_unsettled(message, receiver))
+            && self.inbox.drive(|receiver, _| pool.work().is_unsettled(message, receiver))
     }
 
-    /// See [`Pool::has_lapsed`].
+    /// See [`Work::has_lapsed`](super::Work::has_lapsed).
     pub(crate) fn has_lapsed(&self, message: &Arrival) -> bool {
-        self.drive(|pool, now, receiver| pool.has_lapsed(now, message, receiver))
+        self.drive(|pool, now, receiver| pool.work().has_lapsed(now, message, receiver))
     }
 
     // Hearing from callers.
@@ -270,18 +270,18 @@ impl Membership {
         self.state.lock().controls.take()
     }
 
-    /// See [`Pool::forward_control`].
+    /// See [`Work::forward_control`](super::Work::forward_control).
     pub(crate) fn forward_control(&self, control: &Arrival) -> bool {
-        self.drive(|pool, _, _| pool.forward_control(control))
+        self.drive(|pool, _, _| pool.work().forward_control(control))
     }
 
     pub(crate) fn handle_cancels_heard(&self, term: u64) {
-        self.drive(|pool, _, _| pool.handle_cancels_heard(term));
+        self.drive(|pool, _, _| pool.work().handle_cancels_heard(term));
     }
 
-    /// See [`Pool::may_be_cancelled`].
+    /// See [`Work::may_be_cancelled`](super::Work::may_be_cancelled).
     pub(crate) fn may_be_cancelled(&self, request: &Arrival) -> bool {
-        self.state.lock().pool.may_be_cancelled(request)
+        self.state.lock().pool.work().may_be_cancelled(request)
     }
 
     // Leaving.
@@ -426,7 +426,7 @@ impl PendingVerdict {
         if let Some((membership, count)) = &self.confirmation {
             loop {
                 let confirmed = membership.confirmed.notified();
-                if membership.drive(|pool, now, _| pool.poll_durable(now.tick, *count)) {
+                if membership.drive(|pool, now, _| pool.work().poll_durable(now.tick, *count)) {
                     return Ok(());
                 }
                 if membership.ended.run_until_cancelled(confirmed).await.is_none() {

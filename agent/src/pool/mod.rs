@@ -11,7 +11,7 @@
 mod acknowledgements;
 mod candidacy;
 mod channel;
-mod confirmations;
+mod event;
 mod leader;
 mod machine;
 mod member;
@@ -27,7 +27,8 @@ use mirrornet_common::{Address, AddressExt, CONSUMER_PREFIX};
 use self::signal::ConsumerId;
 pub use self::{
     acknowledgements::{Announcements, DirectSignals},
-    machine::{Event, Pool, Stall, StateNeed},
+    event::{Event, StateNeed},
+    machine::{Pool, Stall, Work},
     timing::Timing,
 };
 

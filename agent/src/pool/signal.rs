@@ -204,6 +204,15 @@ impl From<Arrival> for Task {
 }
 
 impl Body {
+    /// The session that this belongs to, if a member sends it to its leader.
+    pub(super) fn member_session(&self) -> Option<u64> {
+        match self {
+            Self::Join(join) => Some(join.session),
+            Self::Beat { session, .. } | Self::Reports { session, .. } => Some(*session),
+            _ => None,
+        }
+    }
+
     /// The session that cannot go on if this is lost.
     pub fn needed_by(&self) -> Option<u64> {
         match self {

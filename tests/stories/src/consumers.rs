@@ -63,6 +63,44 @@ fn a_round_whose_last_receipt_overtakes_its_body_holds_up_no_successor() {
 }
 
 #[test]
+fn what_a_relay_said_to_an_earlier_subscription_hands_nothing_over() {
+    let mut w = ManualWorld::new(1);
+    let alice = w.lane("alice", "bob");
+    ["a", "b"].into_iter().for_each(|text| _ = w.submit(alice, text));
+    let old = w.inbox("bob");
+    let first = w.next(old).unwrap();
+    w.settle(old, &first, Verdict::Accepted);
+    let new = w.inbox("bob");
+    w.pass(SECOND);
+
+    subscribe_afresh(&mut w, new);
+    // These were on their way, behind the receipts that it has just forgotten.
+    w.tell(0, new, Frame::Subscription { inbox: None, state: SubscriptionState::Shared });
+    let (vote, _) = w.relays[0].puts[0].clone();
+    w.vote(0, new, &vote);
+    let now = w.now;
+    assert!(w[new].receiver.poll_message(now).is_none());
+    assert_eq!(w.texts(new), ["b"]);
+}
+
+#[test]
+fn a_message_that_has_waited_lapses_if_another_consumer_settled_it_meanwhile() {
+    let mut w = ManualWorld::new(3);
+    let alice = w.lane("alice", "bob");
+    ["a", "b"].into_iter().for_each(|text| _ = w.submit(alice, text));
+    let slow = w.inbox("bob");
+    let waiting = [(); 2].map(|()| w.next(slow).unwrap());
+    let other = w.inbox("bob");
+    let first = w.next(other).unwrap();
+    w.settle(other, &first, Verdict::Accepted);
+
+    subscribe_afresh(&mut w, slow);
+    w.run();
+    let now = w.now;
+    assert_eq!(waiting.map(|it| w[slow].receiver.has_lapsed(now, &it)), [true, false]);
+}
+
+#[test]
 fn a_restart_is_no_second_consumer_though_the_old_connection_lingers() {
     let mut w = ManualWorld::new(3);
     let consumer = 7;
@@ -116,6 +154,13 @@ fn one_subscriber_too_many_is_told_and_is_fed_once_there_is_room() {
 }
 
 /// Whether a majority of relays says that the address has another subscriber.
+fn subscribe_afresh(w: &mut ManualWorld, inbox: Inbox) {
+    w.call(inbox.agent, |it: &mut ReceiverProcess, now| {
+        it.receiver.stand_by(now);
+        it.receiver.take_over(now);
+    });
+}
+
 fn has_company(process: &ReceiverProcess) -> bool {
     let presence = process.receiver.presence();
     presence.sets.is_met_by(presence.shared)

@@ -95,7 +95,7 @@ async fn an_inboxs_ledger_opens_with_every_kind_of_record_and_mark() {
         mirrornet_receiver::Driver::new(fixture.network.clone(), name, dir, LinkWaker::default());
     let inbox = bob.open(ReceiveOptions::default()).await.unwrap();
     let relay = fixture.network.relay_keys[0];
-    inbox.drive(|receiver, _| receiver.take_over());
+    inbox.drive(|receiver, now| receiver.take_over(now));
     bob.handle_up(relay);
     let frames: Vec<_> = std::iter::from_fn(|| bob.poll_frame(relay)).collect();
     assert!(frames.contains(&Frame::Subscribe { inbox: None, consumer: inbox.lock_id().unwrap() }));

@@ -102,7 +102,7 @@ async fn open(dir: &Path) -> (Arc<Driver>, Inbox) {
     let network = Arc::new(network);
     let bob = Driver::new(network, "bob".parse().unwrap(), dir.into(), LinkWaker::default());
     let inbox = bob.open(ReceiveOptions::default()).await.unwrap();
-    inbox.drive(|receiver, _| receiver.take_over());
+    inbox.drive(|receiver, now| receiver.take_over(now));
     bob.handle_up(relay());
     bob.handle_frame(relay(), Frame::Subscription { inbox: None, state: SubscriptionState::Alone });
     (bob, inbox)

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use mirrornet_agent::pool::{
-    Event as PoolEvent, Stall,
-    signal::{Body, Recipient, Signal, Task},
+    Event as PoolEvent, Stall, consumer_address,
+    signal::{Body, Identity, Recipient, Signal, Task},
 };
 use mirrornet_common::{Address, Arrival, Frame};
 use mirrornet_world::*;
@@ -88,6 +88,62 @@ fn a_task_costs_its_member_one_signal_and_its_leader_one() {
 }
 
 #[test]
+fn a_member_is_not_sent_back_to_a_leader_whose_goodbye_it_has_read() {
+    let mut w = ManualWorld::new(3);
+    let [(leader, old), (successor, next), (member, _)] = three_workers(&mut w);
+    set_paused(&mut w, successor, true);
+    w.call(leader, |it: &mut ConsumerProcess, now| it.stop(now));
+    w.run();
+    let Some((_, Signal { body: Body::Join(join), .. })) = sent(&mut w, member).pop() else {
+        panic!("it has not joined the successor");
+    };
+
+    // That join has overtaken the goodbye.
+    tell(&mut w, member, next, Body::Redirect { session: join.session, leader: Some(old) });
+    w.pass(100 * MILLISECOND);
+    let told: Vec<_> = sent(&mut w, member).into_iter().map(|(to, _)| to).collect();
+    assert_eq!(told, [Recipient::One(next.id)]);
+}
+
+#[test]
+fn a_member_that_reads_two_goodbyes_out_of_order_follows_neither_sender() {
+    let mut w = ManualWorld::new(3);
+    let [(leader, old), (successor, next), (member, own)] = three_workers(&mut w);
+    [leader, successor].into_iter().for_each(|agent| set_paused(&mut w, agent, true));
+    for (from, successors) in [(next, vec![own]), (old, vec![next, own])] {
+        let goodbye = Body::Goodbye { successors, suspects: Vec::new(), keys: Vec::new() };
+        tell(&mut w, member, from, goodbye);
+    }
+    w.run();
+    assert_eq!(leaders(&w, &[member]), 1);
+}
+
+#[test]
+fn a_slow_members_signals_share_receipts_as_a_quick_ones_do() {
+    let mut w = ManualWorld::new(3);
+    let [(_, leader), (member, _), (other, _)] = three_workers(&mut w);
+    w.call(other, |it: &mut ConsumerProcess, now| it.stop(now));
+    let alice = w.lane("alice", "bob");
+    (0..8).for_each(|_| _ = w.send(alice, "m"));
+    let inbox = consumer_address(&"bob".parse().unwrap(), leader.id);
+    let receipts = |w: &ManualWorld| {
+        w.relays[0].receipts.iter().filter(|(_, receipt)| receipt.to == inbox).count()
+    };
+    w.pass(3 * SECOND);
+    let before = receipts(&w);
+    for _ in 0..8 {
+        let task = take(&mut w, member);
+        w.pass(SECOND);
+        w.call(member, |it: &mut ConsumerProcess, now| it.acknowledge(now, &task));
+    }
+    let while_busy = receipts(&w);
+    assert!(while_busy <= before + 1, "{} receipts", while_busy - before);
+
+    w.pass(3 * SECOND);
+    assert!(receipts(&w) > while_busy);
+}
+
+#[test]
 fn a_task_that_kills_a_new_leader_as_it_starts_is_counted_by_the_next() {
     let mut w = ManualWorld::new(3);
     let leader = start(&mut w, 1);
@@ -135,6 +191,24 @@ fn start(w: &mut ManualWorld, place: u128) -> AgentId {
     agent
 }
 
+/// A leader and two members, oldest first.
+fn three_workers(w: &mut ManualWorld) -> [(AgentId, Identity); 3] {
+    let agents = [1, 2, 3].map(|place| {
+        let agent = start(w, place);
+        w.pass(SECOND);
+        agent
+    });
+    agents.map(|agent| (agent, sent(w, agent)[0].1.from))
+}
+
+/// Hands a consumer a signal ahead of any that the relays bring.
+fn tell(w: &mut ManualWorld, agent: AgentId, from: Identity, body: Body) {
+    let signal = Signal { from, body };
+    w.call(agent, |it: &mut ConsumerProcess, now| {
+        it.drive(now, |pool, receiver| pool.handle_signal(now, Recipient::All, signal, receiver));
+    });
+}
+
 fn set_paused(w: &mut ManualWorld, agent: AgentId, is_paused: bool) {
     w.call(agent, |it: &mut ConsumerProcess, now| {
         it.set_paused(is_paused);
@@ -166,7 +240,7 @@ fn take(w: &mut ManualWorld, agent: AgentId) -> Arrival {
 
 fn ask(w: &mut ManualWorld, agent: AgentId) {
     w.call(agent, |it: &mut ConsumerProcess, now| {
-        it.drive(now, |pool, _| pool.want(now.tick, 1, false));
+        it.drive(now, |pool, _| pool.work().want(now.tick, 1, false));
     });
     w.run();
 }

@@ -59,6 +59,54 @@ fn a_candidate_that_was_paused_as_it_listened_leads_only_once_the_relays_have_an
     assert!(leads(&w, bob));
 }
 
+#[test]
+fn a_standby_counts_none_of_its_own_pause_as_its_leaders_silence() {
+    let mut w = ManualWorld::new(3);
+    let old = start(&mut w, 1 << 64, START);
+    let new = start(&mut w, 2 << 64, START);
+    set_paused(&mut w, new, true);
+    w.pass(2800 * MILLISECOND);
+    set_paused(&mut w, old, true);
+    set_paused(&mut w, new, false);
+    takes_over_in_turn(&mut w, old, new);
+}
+
+#[test]
+fn a_candidate_waits_out_the_lease_of_a_leader_whose_claim_it_reads_late() {
+    let mut w = ManualWorld::new(3);
+    let gone = start(&mut w, 1 << 64, START);
+    set_paused(&mut w, gone, true);
+    let old = start(&mut w, 2 << 64, START);
+    w.pass(SECOND);
+    let new = start(&mut w, 3 << 64, Timestamp(START.0 + 1));
+    w.pass(1500 * MILLISECOND);
+    set_paused(&mut w, new, true);
+    w.pass(2 * SECOND);
+    set_paused(&mut w, old, true);
+    set_paused(&mut w, new, false);
+    takes_over_in_turn(&mut w, old, new);
+}
+
+#[test]
+fn a_consumer_that_reconnects_waits_for_a_newcomer_that_was_alone_meanwhile() {
+    for is_named in [false, true] {
+        let mut w = ManualWorld::new(3);
+        let leaving = is_named.then(|| start(&mut w, 1 << 64, START));
+        let returning = start(&mut w, 2 << 64, START);
+        w.disconnect(returning);
+        if let Some(leaving) = leaving {
+            w.call(leaving, |it: &mut ConsumerProcess, now| it.stop(now));
+            w.run();
+            w.stop_agent(leaving);
+            w.run();
+        }
+        let newcomer = start(&mut w, 3 << 64, START);
+        set_paused(&mut w, newcomer, true);
+        w.reconnect(returning);
+        takes_over_in_turn(&mut w, newcomer, returning);
+    }
+}
+
 /// Of three messages, the `old` leader has taken some and has just been paused.
 struct Takeover {
     w: ManualWorld,
@@ -95,11 +143,27 @@ fn leads(w: &ManualWorld, agent: AgentId) -> bool {
     w.agents[agent].process::<ConsumerProcess>().unwrap().pool().term().is_some()
 }
 
-fn resume(w: &mut ManualWorld, agent: AgentId) {
+/// The `old` leader is paused, and could start work if it woke. The `new` one leads once it could not.
+fn takes_over_in_turn(w: &mut ManualWorld, old: AgentId, new: AgentId) {
+    let may_start =
+        |w: &ManualWorld| w.agents[old].process::<ConsumerProcess>().unwrap().may_start(w.now);
+    assert!(leads(w, old) && may_start(w));
+    for _ in 0..45 {
+        w.pass(100 * MILLISECOND);
+        assert!(!(may_start(w) && leads(w, new)), "both lead at {:?}", w.now.tick);
+    }
+    assert!(leads(w, new));
+}
+
+fn set_paused(w: &mut ManualWorld, agent: AgentId, is_paused: bool) {
     w.call(agent, |it: &mut ConsumerProcess, now| {
-        it.set_paused(false);
+        it.set_paused(is_paused);
         it.handle_timeout(now);
     });
+}
+
+fn resume(w: &mut ManualWorld, agent: AgentId) {
+    set_paused(w, agent, false);
     w.pass(3 * SECOND);
 }
 

@@ -2,7 +2,7 @@
 //! only when the test says so.
 
 use std::{
-    iter, mem,
+    iter,
     ops::{Deref, DerefMut, Index, IndexMut},
     sync::Arc,
     time::Duration,
@@ -123,14 +123,21 @@ impl ManualWorld {
     /// Starts a killed relay from its disk. Every agent connects to it again.
     pub fn revive(&mut self, relay: RelayId) {
         self.start_relay(relay);
-        for link in mem::take(&mut self.down) {
-            if link.relay == relay {
-                self.perform(Task::Redial(link));
-            } else {
-                self.down.push(link);
-            }
+        self.redial(|link| link.relay == relay);
+    }
+
+    /// Breaks all of an agent's connections. They stay down until it is reconnected.
+    pub fn disconnect(&mut self, agent: AgentId) {
+        for relay in 0..self.relays.len() {
+            let conn = self.agents[agent].connection_to(relay);
+            conn.into_iter().for_each(|conn| self.break_connection(conn));
         }
         self.run();
+    }
+
+    /// Lets an agent connect again.
+    pub fn reconnect(&mut self, agent: AgentId) {
+        self.redial(|link| link.agent == agent);
     }
 
     /// How many rounds each relay stores.
@@ -300,6 +307,12 @@ impl ManualWorld {
     /// The same, as text.
     pub fn texts(&mut self, inbox: Inbox) -> Vec<String> {
         self.messages(inbox).iter().map(|it| it.payload().as_str().unwrap().to_owned()).collect()
+    }
+
+    fn redial(&mut self, is_picked: impl Fn(&Link) -> bool) {
+        let picked: Vec<_> = self.down.extract_if(.., |link| is_picked(link)).collect();
+        picked.into_iter().for_each(|link| self.perform(Task::Redial(link)));
+        self.run();
     }
 
     fn give_verdict(&mut self, inbox: Inbox, message: &Arrival, verdict: Verdict) {

@@ -58,8 +58,7 @@ impl Seat {
             is_ordered: false,
             limit: 0,
             sent: 0,
-            // A new leader's first tasks may be what killed the last, so it takes its own turn last.
-            served_at: is_own.into(),
+            served_at: 0,
             outcomes: join.outcomes.len() as u64,
             durable: 0,
             forgettable: 0,
@@ -145,9 +144,9 @@ impl Seat {
     }
 
     /// The member with the least gets a task. If that kills its worker again, the leader had better
-    /// live to count it.
-    pub(super) fn cost(&self, losses: u32) -> (bool, usize, u64) {
-        (losses > 0 && self.is_own, self.held.len(), self.served_at)
+    /// live to count it. A new leader's first tasks may be what killed the last, so its turn is last.
+    pub(super) fn cost(&self, losses: u32) -> (bool, usize, u64, bool) {
+        (losses > 0 && self.is_own, self.held.len(), self.served_at, self.is_own)
     }
 
     pub(super) fn give(&mut self, task: Task, place: u64) {

@@ -6,11 +6,14 @@ use mirrornet_common::{Now, RelaySet, Tick};
 use mirrornet_receiver::Presence;
 
 use super::{
+    goodbyes::Goodbyes,
     relay_lease::RelayLease,
+    silence::Silence,
     stall::{Stall, StallTimer},
 };
 use crate::pool::{
     candidacy::{Candidacy, Cause, Claim, Step, is_supermajority},
+    event::Event,
     member::Session,
     signal::{ConsumerId, Identity, Recipient},
     timing::{Lease, Timing},
@@ -26,8 +29,10 @@ pub(super) struct Election {
     role: Role,
     presence: Option<Presence>,
     lease: RelayLease,
-    /// When it last heard of a leader.
-    quiet_since: Tick,
+    silence: Silence,
+    goodbyes: Goodbyes,
+    /// Since when it had been connected to a majority, as that last showed it to be alone.
+    alone_on: Option<Tick>,
     /// When its role next needs a look.
     timeout: Option<Tick>,
     stall: StallTimer,
@@ -71,7 +76,9 @@ impl Election {
             role: Role::Sole,
             presence: None,
             lease: RelayLease::new(Tick::ZERO, Tick::ZERO),
-            quiet_since: Tick::ZERO,
+            silence: Silence::default(),
+            goodbyes: Goodbyes::default(),
+            alone_on: None,
             timeout: None,
             stall: StallTimer::default(),
         }
@@ -80,14 +87,12 @@ impl Election {
     /// A candidate that has just started.
     pub(super) fn started(now: Tick, own: Identity, timing: Timing) -> Self {
         Self {
-            own,
             role: Role::Candidate(Candidacy::new(now, own.id, Cause::Started)),
-            presence: None,
             // Each relay is asked as soon as it connects.
             lease: RelayLease::new(Tick::ZERO, now + timing.stale()),
-            quiet_since: now,
+            silence: Silence::new(now, timing.unit),
             timeout: Some(now),
-            stall: StallTimer::default(),
+            ..Self::sole(own)
         }
     }
 
@@ -97,6 +102,7 @@ impl Election {
         self.role = Role::Candidate(Candidacy::new(now, self.own.id, cause));
         self.timeout = Some(now);
         self.lease = RelayLease::new(now, now);
+        self.alone_on = None;
     }
 
     /// Becomes a follower, and the youngest if it `has_led`. One that has only just started returns
@@ -122,7 +128,11 @@ impl Election {
 
     // What it hears.
 
-    pub(super) fn handle_presence(&mut self, presence: Presence) {
+    pub(super) fn handle_presence(&mut self, now: Tick, presence: Presence) {
+        self.silence.handle_presence(now, &presence);
+        if presence.sets.is_met_by(presence.alone) {
+            self.alone_on = presence.majority_since;
+        }
         self.presence = Some(presence);
     }
 
@@ -148,6 +158,12 @@ impl Election {
         (from, leads): (Identity, bool),
         session: Option<&Session>,
     ) -> Option<Decision> {
+        if self.goodbyes.has_left(from.id) {
+            return None;
+        }
+        if leads {
+            self.hear_leader(now, timing, session);
+        }
         let claim = Claim::new(from, leads);
         let outranks = |other_leads, other| claim < Claim::new(other, other_leads);
         let is_better = match session {
@@ -172,38 +188,53 @@ impl Election {
             }
             return self.is_contending().then_some(Decision::Claim(Recipient::One(from.id)));
         }
-        if leads {
-            self.quiet_since = now;
-        }
         Some(Decision::Follow(from))
     }
 
-    /// The leader of `session` has left.
+    /// A leader has left, and this consumer has that `session` if it was following it.
     pub(super) fn handle_goodbye(
-        &self,
+        &mut self,
         now: Now,
         timing: Timing,
-        successors: Vec<Identity>,
-        session: &Session,
-    ) -> Decision {
-        let answer = session.answer.as_ref();
-        let has_slept = answer.is_some_and(|it| !Lease::from(it.echo, timing).holds(now));
-        match successors.first() {
+        (from, successors): (ConsumerId, Vec<Identity>),
+        session: Option<&Session>,
+    ) -> Option<Decision> {
+        self.goodbyes.add(from, successors);
+        let session = session?;
+        let successors = self.goodbyes.successors(from);
+        let echo = session.answer.as_ref().map(|answer| answer.echo);
+        let has_slept = echo.is_some_and(|echo| !Lease::from(echo, timing).holds(now));
+        let was_connected = self.is_connected_since(echo.map_or(session.trusted_at, |it| it.tick));
+        Some(match successors.first() {
             // The others will have chosen without it by now.
             _ if has_slept || session.trusted_at + timing.lease() <= now.tick => {
                 Decision::Contend(Cause::LostTouch)
             }
-            Some(next) if next.id == self.own.id => Decision::Contend(Cause::Named(successors)),
-            Some(&next) => Decision::Follow(next),
+            Some(&next) if next.id != self.own.id => Decision::Follow(next),
+            // The relays may have told a newcomer meanwhile that it was alone.
+            _ if !was_connected => Decision::Contend(Cause::LostTouch),
+            Some(_) => Decision::Contend(Cause::Named(successors)),
             None => Decision::Contend(Cause::Vacancy),
-        }
+        })
     }
 
-    /// A leader has answered. Says whether this consumer has just begun to stand by.
-    pub(super) fn handle_answer(&mut self, now: Tick, stands_by: bool) -> bool {
-        let Role::Follower { is_standing_by } = &mut self.role else { return false };
-        self.quiet_since = now;
-        !mem::replace(is_standing_by, stands_by) && stands_by
+    /// Another consumer has spoken as the leader, however long ago that was.
+    fn hear_leader(&mut self, now: Tick, timing: Timing, session: Option<&Session>) {
+        let interval = session.map_or(timing.beat(), |session| session.beat_interval(timing));
+        self.silence = Silence::new(now, interval + timing.beat());
+    }
+
+    /// Another consumer has answered as the leader, and this one `stands_by` if it follows that.
+    pub(super) fn handle_answer(
+        &mut self,
+        now: Tick,
+        timing: Timing,
+        stands_by: bool,
+        session: Option<&Session>,
+    ) -> Option<Event> {
+        self.hear_leader(now, timing, session);
+        let Role::Follower { is_standing_by } = &mut self.role else { return None };
+        (!mem::replace(is_standing_by, stands_by) && stands_by).then_some(Event::StandsBy)
     }
 
     /// A member has joined, that was the first consumer at these relays.
@@ -217,7 +248,8 @@ impl Election {
     // Time passes.
 
     /// A consumer whose lease has run out may have been replaced, so it must be chosen afresh. But
-    /// a lone leader keeps its term for as long as the relays show that no other has come.
+    /// a lone leader keeps its term for as long as the relays show that no other has come. If one
+    /// came while it was disconnected, that one may lead, whatever is left of the lease.
     pub(super) fn check_lease(
         &mut self,
         now: Now,
@@ -225,6 +257,11 @@ impl Election {
         has_term: bool,
     ) -> Option<Decision> {
         self.is_contending().then_some(())?;
+        if has_members {
+            self.alone_on = None;
+        } else if self.is_leading() && self.has_returned_to_company() {
+            return Some(Decision::Contend(Cause::Interrupted));
+        }
         let lapsed_at = self.lease.check(now)?;
         if self.knows_others(has_members) {
             return Some(Decision::Contend(Cause::LostTouch));
@@ -273,14 +310,16 @@ impl Election {
     ) -> Option<Decision> {
         self.timeout = None;
         let Role::Candidate(candidacy) = &mut self.role else { return None };
-        candidacy.forget_old_grounds(now.tick, timing);
+        let majority_since = self.presence.as_ref().and_then(|it| it.majority_since);
+        candidacy.forget_old_grounds(now.tick, timing, majority_since);
         let mut presence = self.presence.clone().filter(|_| self.lease.holds(now))?;
         // What that subscription brings is of use only if no other was settling it.
         if let Some(early) = &early {
             presence.alone = presence.alone & early.subscribed();
             presence.first = presence.first & early.subscribed();
         }
-        match candidacy.step(now.tick, timing, &presence, self.quiet_since, has_joined) {
+        let takeover_at = self.silence.takeover_at(&presence, timing);
+        match candidacy.step(now.tick, timing, &presence, takeover_at, has_joined) {
             Step::Wait(until) => {
                 self.timeout = until.into_iter().chain(candidacy.answers_due(timing)).min();
                 None
@@ -314,7 +353,9 @@ impl Election {
 
     pub(super) fn poll_question(&mut self, now: Tick, timing: Timing, has_members: bool) -> bool {
         let interval = if has_members { timing.beat() } else { timing.stale() };
-        self.is_contending() && self.lease.poll_question(now, interval)
+        let for_lease = self.is_contending() && self.lease.poll_question(now, interval);
+        let for_silence = self.may_take_over() && self.silence.poll_question(now);
+        for_lease || for_silence
     }
 
     pub(super) fn poll_stall(&mut self, now: Now, timing: Timing) -> Option<Stall> {
@@ -328,7 +369,8 @@ impl Election {
 
     pub(super) fn poll_timeout(&self) -> Option<Tick> {
         let lease = self.is_contending().then(|| self.lease.poll_timeout());
-        [self.timeout, lease, self.stall.poll_timeout()].into_iter().flatten().min()
+        let silence = self.silence.poll_timeout().filter(|_| self.may_take_over());
+        [self.timeout, lease, silence, self.stall.poll_timeout()].into_iter().flatten().min()
     }
 
     // How it stands.
@@ -354,12 +396,12 @@ impl Election {
         matches!(self.role, Role::Leader { .. })
     }
 
-    pub(super) fn is_following(&self) -> bool {
-        matches!(self.role, Role::Follower { .. })
-    }
-
     pub(super) fn is_contending(&self) -> bool {
         matches!(self.role, Role::Candidate(_) | Role::Leader { .. })
+    }
+
+    pub(super) fn has_left(&self, id: ConsumerId) -> bool {
+        self.goodbyes.has_left(id)
     }
 
     /// Whether there seems to be another consumer.
@@ -370,6 +412,21 @@ impl Election {
     /// Whether a majority of relays says that there is another consumer, or may be.
     fn is_in_company(&self) -> bool {
         self.presence.as_ref().is_some_and(|it| it.sets.is_met_by(it.shared | it.unknown))
+    }
+
+    /// Whether it was alone, has reconnected, and is no longer.
+    fn has_returned_to_company(&self) -> bool {
+        self.alone_on.is_some_and(|since| !self.is_connected_since(since))
+            && self.presence.as_ref().is_some_and(|it| it.sets.is_met_by(it.shared))
+    }
+
+    /// Whether it has been connected to a majority without a break.
+    fn is_connected_since(&self, since: Tick) -> bool {
+        self.presence.as_ref().and_then(|it| it.majority_since).is_some_and(|at| at <= since)
+    }
+
+    fn may_take_over(&self) -> bool {
+        matches!(self.role, Role::Candidate(_) | Role::Follower { .. })
     }
 
     fn knows_others(&self, has_members: bool) -> bool {

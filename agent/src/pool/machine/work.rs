@@ -1,4 +1,4 @@
-//! What the application does with its consumer's pool: it takes tasks, and says what became of them.
+//! What the application does with its consumer's pool: it asks for tasks, and says what became of them.
 //!
 //! A leader that does not share has its messages *direct* from the receiver, and they leave no trace
 //! here. Every other message is held by the consumer's member.
@@ -8,45 +8,35 @@ use std::time::Duration;
 use mirrornet_common::{Arrival, MessageId, Name, Now, Tick, Verdict};
 use mirrornet_receiver::Receiver;
 
-use super::{Pool, Role, Stage};
+use super::reception::Reception;
 use crate::{
     attempts::Count,
-    pool::{
-        signal::{Outcome, Task},
-        timing::Timing,
-    },
+    pool::{leader::Leader, member::Member, signal::Outcome},
 };
 
-impl Pool {
-    /// Whether new work may start, because no other consumer can have been given it.
-    pub fn may_start(&self, now: Now, receiver: &Receiver) -> bool {
-        match self.election.role() {
-            _ if self.stage != Stage::Running => false,
-            Role::Sole => true,
-            Role::Leader { .. } => {
-                self.term().is_some()
-                    && self.election.has_lease(now)
-                    && !self.leader.has_doubtful_tasks()
-                    && !self.leader.is_warning()
-            }
-            Role::Follower { .. } => self.member.has_lease(now, Timing::of(receiver.network())),
-            Role::Candidate(_) | Role::Gone => false,
-        }
-    }
+/// The parts of a [`Pool`](super::Pool) that its application works, for one call.
+#[derive(Debug)]
+pub struct Work<'a> {
+    member: &'a mut Member,
+    leader: &'a mut Leader,
+    reception: &'a mut Reception,
+    is_following: bool,
+}
 
-    /// The next task, if there is one now. This needs no `advance`.
-    pub fn poll_task(&mut self, now: Now, receiver: &mut Receiver) -> Option<Task> {
-        match self.may_start(now, receiver) {
-            true if self.is_shared => self.member.take_task(),
-            true if self.term().is_some() => self.leader.take_unshared(now, receiver),
-            _ => None,
-        }
+impl<'a> Work<'a> {
+    pub(super) fn new(
+        member: &'a mut Member,
+        leader: &'a mut Leader,
+        reception: &'a mut Reception,
+        is_following: bool,
+    ) -> Self {
+        Self { member, leader, reception, is_following }
     }
 
     /// Asks a pool for enough tasks that `room` are ready or on their way. An application that
     /// `is_ordered` is given one plain message of each sender at a time.
     pub fn want(&mut self, now: Tick, room: usize, is_ordered: bool) {
-        if self.is_shared && self.stage == Stage::Running {
+        if self.leader.is_shared() {
             self.member.want(now, room, is_ordered);
         }
     }
@@ -63,7 +53,7 @@ impl Pool {
             self.member.holds(&id) || self.leader.tasks().get(&id).is_some()
         };
         let knows_any = self.member.holds_any() || !self.leader.tasks().is_empty();
-        !self.is_shared && self.leader.is_active() && !(knows_any && is_known())
+        !self.leader.is_shared() && self.leader.is_active() && !(knows_any && is_known())
     }
 
     /// Gives a message that is not direct its verdict. Returns what `poll_durable` is to be asked,
@@ -76,7 +66,7 @@ impl Pool {
         receiver: &mut Receiver,
     ) -> Option<u64> {
         let is_leading = self.leader.is_active();
-        let keeps_state = has_state && !self.election.is_following();
+        let keeps_state = has_state && !self.is_following;
         if !is_leading && keeps_state {
             receiver.settle_elsewhere(now, &outcome.message, outcome.verdict.clone());
         }
@@ -110,7 +100,7 @@ impl Pool {
         let has_not_come_again =
             self.leader.tasks().get(&id).is_some_and(|it| it.arrival.is_none());
         // Its leader may not know that another has settled it meanwhile.
-        let is_unvouched = self.election.is_following() && self.member.has_carried_over(&id);
+        let is_unvouched = self.is_following && self.member.has_carried_over(&id);
         if is_unvouched || has_not_come_again && receiver.may_be_settled(&id) {
             // If the relays still have it, it is handed out afresh.
             self.member.give_back(now.tick, id, Count::default(), Duration::ZERO);
@@ -135,11 +125,10 @@ impl Pool {
         is_paused: bool,
         receiver: &mut Receiver,
     ) {
-        if is_paused && !self.is_shared {
-            self.paused.insert(sender.clone());
-            receiver.pause(now, sender);
-        } else if self.paused.remove(sender) {
-            receiver.resume(now, sender);
+        if is_paused && !self.leader.is_shared() {
+            self.reception.pause(now, sender, receiver);
+        } else {
+            self.reception.resume(now, sender, receiver);
         }
     }
 
@@ -150,7 +139,7 @@ impl Pool {
 
     /// The cancels that were waiting at the relays when `term` began have been taken in.
     pub fn handle_cancels_heard(&mut self, term: u64) {
-        if self.term == term {
+        if self.reception.terms() == term {
             self.leader.handle_cancels_heard();
         }
     }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use bytes::Bytes;
 use mirrornet_agent::{End, pool::Timing};
-use mirrornet_common::{Arrival, MessageId, Receipt, RelaySet, Tick};
+use mirrornet_common::{Arrival, MessageId, Quorum, Receipt, RelaySet, Tick};
 use mirrornet_world::{AgentId, RelayId};
 
 use crate::{
@@ -23,6 +23,10 @@ pub(super) struct History {
     pub limit: u32,
     /// Whether every consumer is a standby that runs one sender's tasks one at a time.
     keeps_order: bool,
+    /// The relays that lie or fail.
+    faulty: RelaySet,
+    /// Each route set in turn.
+    sets: Vec<Quorum>,
     /// When an overlap of route sets is ended early.
     early_end: Option<Range<Tick>>,
     tasks: BTreeMap<MessageId, TaskFacts>,
@@ -49,7 +53,7 @@ struct TaskFacts {
     is_finished: bool,
     receipted: RelaySet,
     first_receipt_at: Option<Tick>,
-    /// When every sound relay had its receipt.
+    /// When every sound relay that its consumer knew of had its receipt.
     safe_at: Option<Tick>,
 }
 
@@ -69,11 +73,13 @@ struct Outage {
 }
 
 impl History {
-    pub(super) fn new(plan: &Plan, limit: u32, keeps_order: bool) -> Self {
+    pub(super) fn new(plan: &Plan, limit: u32, keeps_order: bool, failing: RelaySet) -> Self {
         Self {
             timing: Timing::of(&plan.network),
             limit,
             keeps_order,
+            faulty: plan.liars | failing,
+            sets: plan.revisions.route_sets(),
             early_end: plan.revisions.early_end(plan.network.limits.max_skew),
             tasks: BTreeMap::new(),
             outages: Vec::new(),
@@ -114,14 +120,15 @@ impl History {
         self.outages.push(Outage { holder, from, until, is_disconnected });
     }
 
-    /// A receipt has reached a relay. The `sound` relays are those that neither lie nor fail.
+    /// A consumer's receipt has reached a relay.
     pub(super) fn check_receipt(
         &mut self,
         run: &mut Run,
+        consumer: AgentId,
         relay: RelayId,
-        sound: RelaySet,
         receipt: &Receipt,
     ) {
+        let sound = run.sets(consumer, consumer).members() - self.faulty;
         let lane = &receipt.lane;
         let ids = lane.message(receipt.numbers.start)..lane.message(receipt.numbers.end);
         for (id, task) in self.tasks.range_mut(ids) {
@@ -145,15 +152,11 @@ impl History {
         };
         let now = run.now();
         let is_unaware = self.is_unaware(by, now);
-        // Once an overlap is ended early, a relay that joined and lacks a receipt counts as failed.
-        let early_end = self.early_end.clone();
-        let is_orphaned = early_end.zip(task.first_receipt_at).is_some_and(|(end, receipt_at)| {
-            task.safe_at.is_none() && receipt_at < end.end && end.start <= now
-        });
+        let is_beyond_promise = self.has_too_many_failed(task, now);
         for hold in &task.holds {
             run.report.count(Case::RanTwice);
             let may_repeat =
-                is_unaware || is_orphaned || self.was_lost(hold, task.safe_at.unwrap_or(now));
+                is_unaware || is_beyond_promise || self.was_lost(hold, task.safe_at.unwrap_or(now));
             ensure!(run, OneConsumer, may_repeat, "{by:?} starts {id}, despite {hold:?}");
         }
         if self.keeps_order && !is_unaware {
@@ -199,6 +202,18 @@ impl History {
     pub(super) fn first_debt(&self) -> Option<&MessageId> {
         let mut tasks = self.tasks.iter();
         tasks.find(|(_, task)| task.is_sent && task.receipted.is_empty()).map(|(id, _)| id)
+    }
+
+    /// Once an overlap is ended early, a relay that joined and lacks an earlier receipt counts as
+    /// failed. Says whether that makes more than t of its set.
+    fn has_too_many_failed(&self, task: &TaskFacts, now: Tick) -> bool {
+        let ([first, second, ..], Some(end)) = (&self.sets[..], &self.early_end) else {
+            return false;
+        };
+        let failed = second.members() - first.members() - task.receipted;
+        task.first_receipt_at.is_some_and(|at| at < end.end)
+            && end.start <= now
+            && second.is_met_by(self.faulty | failed)
     }
 
     /// Whether a consumer died, was paused or was cut off while it answered for a task.

@@ -66,11 +66,12 @@ impl PoolRun {
         // Someone must survive to count a task's victims.
         let counts = hosts.iter().all(|it| it.is_shared)
             || hosts.iter().all(|it| matches!(it.state, State::Lasting(..)));
+        let failing = draw_failing_relays(run);
         Self {
-            history: History::new(&run.plan, limit, keeps_order),
+            history: History::new(&run.plan, limit, keeps_order, failing),
             hosts,
             producers,
-            failing: draw_failing_relays(run),
+            failing,
             killers: usize::from(counts && run.plan.faults > 0 && run.random.one_in(4)),
         }
     }
@@ -108,8 +109,7 @@ impl PoolRun {
                 let summary = FrameSummary(&frame);
                 run.report.log(format_args!("  agent {agent} {arrow} relay {relay}: {summary}"));
                 if let (Side::Relay, Frame::Receipt(receipt)) = (side, &frame) {
-                    let sound = run.all_relays() - run.plan.liars - self.failing;
-                    self.history.check_receipt(run, relay, sound, receipt);
+                    self.history.check_receipt(run, agent, relay, receipt);
                 }
             }
             _ => {}

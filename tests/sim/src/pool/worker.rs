@@ -90,7 +90,7 @@ impl Worker {
             }
             WorkerAction::BeginClosing => {
                 self.is_closing = true;
-                self.call(run, |it, now| it.drive(now, |pool, _| pool.want_none(now.tick)));
+                self.call(run, |it, now| it.drive(now, |pool, _| pool.work().want_none(now.tick)));
                 let at = run.now() + run.random.up_to(ms(500));
                 self.schedule(run, at, WorkerAction::Close);
             }
@@ -107,7 +107,7 @@ impl Worker {
                 let room = self.room - self.attempts.running().count();
                 let is_ordered = handling == Handling::Ordered;
                 self.call(run, |it, now| {
-                    it.drive(now, |it, _| it.want(now.tick, room, is_ordered))
+                    it.drive(now, |pool, _| pool.work().want(now.tick, room, is_ordered))
                 });
             }
             let message = if let Some(waited) = self.attempts.poll_waiting(run.now(), handling) {
@@ -140,7 +140,7 @@ impl Worker {
         if !self.call(run, |it, now| it.may_start(now)) {
             self.attempts.postpone(run.now() + DOUBT_POLL, message);
         } else if self.call(run, |it, now| {
-            it.drive(now, |pool, receiver| pool.has_lapsed(now, arrival, receiver))
+            it.drive(now, |pool, receiver| pool.work().has_lapsed(now, arrival, receiver))
         }) {
             self.attempts.handle_settled(&message);
         } else {
@@ -222,14 +222,20 @@ impl Worker {
                     run.report.count(Case::GivenBack);
                     self.call(run, |it, now| {
                         let pause = from.saturating_sub(now.tick);
-                        it.drive(now, |it, _| it.give_back(now.tick, message.id(), count, pause));
+                        it.drive(now, |pool, _| {
+                            pool.work().give_back(now.tick, message.id(), count, pause)
+                        });
                     });
                 }
                 Action::Pause(sender) => self.call(run, |it, now| {
-                    it.call(now, |pool, receiver| pool.set_paused(now, &sender, true, receiver));
+                    it.call(now, |pool, receiver| {
+                        pool.work().set_paused(now, &sender, true, receiver)
+                    });
                 }),
                 Action::Resume(sender) => self.call(run, |it, now| {
-                    it.call(now, |pool, receiver| pool.set_paused(now, &sender, false, receiver));
+                    it.call(now, |pool, receiver| {
+                        pool.work().set_paused(now, &sender, false, receiver)
+                    });
                 }),
             }
         }

@@ -238,7 +238,7 @@ impl Membership {
         if need == StateNeed::Lock {
             self.drive(now, |pool, receiver| {
                 pool.activate(now, receiver);
-                pool.term().into_iter().for_each(|term| pool.handle_cancels_heard(term));
+                pool.term().into_iter().for_each(|term| pool.work().handle_cancels_heard(term));
             });
         }
     }

@@ -80,13 +80,13 @@ impl ConsumerProcess {
     /// Acknowledges a message.
     pub fn acknowledge(&mut self, now: Now, message: &Arrival) {
         let verdict = Verdict::Accepted;
-        if self.pool().is_direct(message) {
+        if self.membership.pool.work().is_direct(message) {
             self.call(now, |_, receiver| receiver.settle(now, message, verdict));
             return;
         }
         let outcome = Outcome { message: message.to_ref(), verdict, is_undelivered: false };
         let has_state = self.has_state();
-        self.drive(now, |pool, receiver| pool.settle(now, outcome, has_state, receiver));
+        self.drive(now, |pool, receiver| pool.work().settle(now, outcome, has_state, receiver));
     }
 
     /// What the application has been told since the last call.
