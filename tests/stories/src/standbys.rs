@@ -76,12 +76,11 @@ fn a_candidate_waits_out_the_lease_of_a_leader_whose_claim_it_reads_late() {
     let mut w = ManualWorld::new(3);
     let gone = start(&mut w, 1 << 64, START);
     set_paused(&mut w, gone, true);
-    let old = start(&mut w, 2 << 64, START);
-    w.pass(SECOND);
-    let new = start(&mut w, 3 << 64, Timestamp(START.0 + 1));
-    w.pass(1500 * MILLISECOND);
-    set_paused(&mut w, new, true);
+    let new = start(&mut w, 2 << 64, START);
     w.pass(2 * SECOND);
+    set_paused(&mut w, new, true);
+    let old = start(&mut w, 3 << 64, START);
+    w.pass(4 * SECOND);
     set_paused(&mut w, old, true);
     set_paused(&mut w, new, false);
     takes_over_in_turn(&mut w, old, new);
