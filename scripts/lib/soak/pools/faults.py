@@ -63,10 +63,11 @@ def run(job: Job) -> None:
     # The tasks that workers had in hand still begin after the fault that stops their leader.
     during = [it for it in faults.begun if idle_from - 1 <= it.began_at <= idle_until]
     causes = [f"{it.worker} was {it.kind} at {it.began_at - idle_from:.1f} s" for it in during]
+    cause = ", ".join(causes) or "no fault began"
     print(
         f"Workers were {counts} time(s). None of {pool.sent:,} tasks was lost. {repeated} ran more "
         "than once, and such a worker had held each of those. The longest time in which no task "
-        f"began was {idle_until - idle_from:.1f} s, in which {', '.join(causes) or 'no fault began'}.",
+        f"began was {idle_until - idle_from:.1f} s, in which {cause}.",
         flush=True,
     )
 
