@@ -56,9 +56,10 @@ def run(job: Job) -> None:
         pool = Pool(net)
         faults = Faults(pool, paths, rng, plan)
         faults.bring_about(kinds)
+        pool.await_all_ended()
+        starts = sorted(run.at for runs in pool.runs.values() for run in runs)
         repeated = pool.finish()
     counts = ", ".join(f"{kind} {times}" for kind, times in sorted(Counter(kinds).items()))
-    starts = sorted(run.at for runs in pool.runs.values() for run in runs)
     idle_from, idle_until = max(pairwise(starts), key=lambda gap: gap[1] - gap[0])
     # The tasks that workers had in hand still begin after the fault that stops their leader.
     during = [it for it in faults.begun if idle_from - 1 <= it.began_at <= idle_until]
