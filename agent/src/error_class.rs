@@ -109,6 +109,7 @@ impl Classified for InspectError {
         match self {
             Self::NoQuorum(_) => "NoQuorum",
             Self::Refused(_) | Self::MayNotPurge(_) => "Refused",
+            Self::PurgeUnconfirmed(cause) => cause.class(),
             Self::BadAddress(_) | Self::BadId(_) => "BadAddress",
             Self::UnknownAgent(_) => "UnknownAgent",
             Self::Closed => "Closed",

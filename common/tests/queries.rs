@@ -73,6 +73,7 @@ fn each_frame_has_its_bytes_and_is_skipped_if_it_is_cut_short() {
 fn many_or_long_ranges_are_cut_into_purges_that_cover_exactly_them() {
     let mut ranges: Vec<_> = (0..300).map(|lane| (LaneId(lane), 5..6)).collect();
     ranges.push((LANE, 3..40_000));
+    ranges.push((LANE, (1 << 63) - 20_000..(1 << 63) + 20_000));
     let mut covered = Vec::new();
     for purge in purges(&ranges) {
         covered.extend(

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use mirrornet_common::{
     Header, LaneKey, MessageId, Network, Protection, Receipt, RelayIndex, RelaySet, RouteSets,
     Verdict,
-    protection::{Purge, proven_verdict},
+    protection::{ProtectionError, Purge, proven_verdict},
 };
 use rangemap::{RangeMap, RangeSet};
 
@@ -23,7 +23,7 @@ pub(crate) struct EarlierVerdicts {
     /// Those of the proven that were purged.
     purged: BTreeMap<LaneKey, RangeSet<u64>>,
     taken: BTreeMap<RelayIndex, u32>,
-    /// The relays that have passed on a purge that failed its check.
+    /// The relays that have passed on a purge with a false signature.
     doubted: RelaySet,
 }
 
@@ -71,8 +71,11 @@ impl EarlierVerdicts {
         if receipts.is_empty() || self.doubted.contains(relay) {
             return Vec::new();
         }
-        if purge.check(network).is_err() {
-            self.doubted.insert(relay);
+        if let Err(error) = purge.check(network) {
+            // Honest relays still pass on the purges of an agent that has since lost the right.
+            if error == ProtectionError::BadSignature {
+                self.doubted.insert(relay);
+            }
             return Vec::new();
         }
         for Receipt { lane, numbers, verdict, .. } in receipts.iter().cloned() {

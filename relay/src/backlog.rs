@@ -4,9 +4,9 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use mirrornet_common::{
-    Limits, Name, Now, Tick,
+    AddressExt, Limits, Name, Now, Tick,
     frame::{
-        backlog::{Backlog, BacklogSize},
+        backlog::{Backlog, BacklogSize, Mailbox},
         query::Depth,
     },
 };
@@ -36,9 +36,9 @@ impl BacklogReports {
         let (until, messages) = self.messages.entry(agent.clone()).or_default();
         if *until <= now.tick {
             let mut steps = 0;
-            let mut count = |(_, depth): (_, Depth)| {
+            let mut count = |(mailbox, depth): (Mailbox, Depth)| {
                 steps += 1;
-                depth.messages
+                if mailbox.to.is_internal() { 0 } else { depth.messages }
             };
             let to = depths.to(agent, None).map(&mut count).sum();
             *messages = (to, depths.from(agent, None).map(count).sum());

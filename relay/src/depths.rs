@@ -1,5 +1,6 @@
 //! How many messages wait in each mailbox, kept up as rounds come and go, so that listing some
-//! mailboxes takes no look at their rounds. The inboxes that MIRROR opens for itself are left out.
+//! mailboxes takes no look at their rounds. The inboxes that MIRROR opens for itself are in no
+//! total, and their volatile rounds are left out.
 
 use std::{
     collections::{BTreeMap, BTreeSet, btree_map::Entry},
@@ -8,7 +9,7 @@ use std::{
 };
 
 use mirrornet_common::{
-    Address, AddressExt, Header, Name, Timestamp,
+    Address, AddressExt, Flags, Header, Name, Timestamp,
     frame::{backlog::Mailbox, query::Depth},
 };
 
@@ -138,11 +139,13 @@ impl Depths {
     fn update(&mut self, header: &Header, change: impl Fn(&mut Counts)) {
         let from = &header.lane.sender;
         let to = &header.to;
-        if to.is_internal() {
+        if to.is_internal() && header.flags.has(Flags::VOLATILE) {
             return;
         }
         let is_dead_letter = *from == to.agent && to.is_dead_letters();
-        change(if is_dead_letter { &mut self.dead_letters } else { &mut self.mail });
+        if !to.is_internal() {
+            change(if is_dead_letter { &mut self.dead_letters } else { &mut self.mail });
+        }
         match self.by_recipient.entry(key(to, from)) {
             Entry::Vacant(entry) => {
                 change(entry.insert(Counts::default()));

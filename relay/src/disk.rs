@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use mirrornet_common::{Name, Network, Vote, protection::Purge};
+use mirrornet_common::{Name, Network, Vote};
 use mirrornet_store::{Batch, Store, StoreError, StoreFault, StoreKind, Table};
 
 use crate::{
@@ -49,8 +49,8 @@ impl<'a> DiskWorker<'a> {
 
     pub(crate) fn run(&mut self, job: DiskJob) -> DiskDone {
         match job {
-            DiskJob::Write { puts, purges, deletes } => {
-                DiskDone::Write(self.write(&puts, &purges, &deletes))
+            DiskJob::Write { puts, records, deletes } => {
+                DiskDone::Write(self.write(&puts, &records, &deletes))
             }
             DiskJob::Read { conn, seqs } => {
                 let bodies = seqs.into_iter().filter_map(|seq| Some((seq, self.read(seq)?)));
@@ -77,7 +77,7 @@ impl<'a> DiskWorker<'a> {
     fn write(
         &mut self,
         puts: &[(Seq, Vote)],
-        purges: &[(Seq, Arc<Purge>)],
+        records: &[(Seq, bytes::Bytes)],
         deletes: &[Seq],
     ) -> Result<(), String> {
         let mut batch = Batch::default();
@@ -91,8 +91,8 @@ impl<'a> DiskWorker<'a> {
                 batch.put(Table::Bodies, &seq.to_be_bytes(), body.clone());
             }
         }
-        for (seq, purge) in purges {
-            batch.put(Table::Records, &seq.to_be_bytes(), record::encode_purge(purge));
+        for (seq, record) in records {
+            batch.put(Table::Records, &seq.to_be_bytes(), record.clone());
         }
         for seq in deletes {
             batch.delete(Table::Records, &seq.to_be_bytes());

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use mirrornet_common::{Frame, Name, Network, Now, Tick, Vote, frame::Encoded, protection::Purge};
+use mirrornet_common::{Frame, Name, Network, Now, Tick, Vote, frame::Encoded};
 use mirrornet_transport::{ConnId, Flow};
 
 use crate::{expired::Expired, metrics::RelayStats};
@@ -44,7 +44,7 @@ pub trait RelayMachine: Send + 'static {
     fn stats(&self) -> RelayStats;
 }
 
-/// The order in which a relay accepted its rounds and purges, and their key on disk.
+/// The order in which a relay accepted its rounds and other records, and their key on disk.
 pub type Seq = u64;
 
 /// Work for the disk. Each job is answered with the [`DiskDone`] of the same name.
@@ -54,9 +54,9 @@ pub enum DiskJob {
     Write {
         /// The rounds to write, each with its body if this relay carries it.
         puts: Vec<(Seq, Vote)>,
-        /// The purges to write.
-        purges: Vec<(Seq, Arc<Purge>)>,
-        /// The rounds to delete, with their bodies, and the purges.
+        /// The other records to write: purges, and rounds' progress.
+        records: Vec<(Seq, Bytes)>,
+        /// The rounds to delete, with their bodies, and the other records.
         deletes: Vec<Seq>,
     },
     /// Read bodies.

@@ -19,6 +19,7 @@ mod machine;
 mod mailboxes;
 mod metrics;
 mod overlap_receipts;
+mod progress;
 mod purges;
 mod queries;
 mod quota;

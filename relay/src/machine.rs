@@ -27,10 +27,11 @@ use crate::{
     mailboxes::{Mailboxes, StoredRound},
     metrics::{Counts, RelayStats},
     overlap_receipts::OverlapReceipts,
+    progress::ProgressRecords,
     purges::Purges,
     queries::{QueryRates, RelayView},
     receipts::RecentReceipts,
-    record,
+    record::{self, Record},
     rules::check_round,
     send_times::SendTimes,
     settled::SettledReceipts,
@@ -51,6 +52,7 @@ pub struct Relay {
     recent_receipts: RecentReceipts,
     settled: SettledReceipts,
     overlap_receipts: OverlapReceipts,
+    progress: ProgressRecords,
     purges: Purges,
     fates: Fates,
     query_rates: QueryRates,
@@ -75,6 +77,7 @@ impl Relay {
             recent_receipts: RecentReceipts::default(),
             settled: SettledReceipts::default(),
             overlap_receipts: OverlapReceipts::default(),
+            progress: ProgressRecords::default(),
             purges: Purges::default(),
             fates: Fates::default(),
             query_rates: QueryRates::default(),
@@ -89,16 +92,31 @@ impl Relay {
         }
     }
 
-    /// Takes back a round or a purge that was read from disk at start.
+    /// Takes back any record that was read from disk at start. They must come in order.
     pub fn restore_record(&mut self, seq: Seq, record: &[u8]) -> Result<(), Malformed> {
-        match record::decode_purge(record)? {
-            Some(purge) => {
-                self.mailboxes.restore_seq(seq);
-                self.add_purge(Now::default(), seq, &Arc::new(purge));
+        self.mailboxes.restore_seq(seq);
+        match record::decode_any(record)? {
+            Record::Round(vote) => self.restore(seq, *vote),
+            Record::Purge(purge) => {
+                self.add_purge(Now::default(), seq, &purge.into());
             }
-            None => self.restore(seq, record::decode(record)?),
+            Record::Progress(round, settled) => self.restore_progress(seq, round, &settled),
         }
         Ok(())
+    }
+
+    fn restore_progress(&mut self, seq: Seq, round: Seq, settled: &[u64]) {
+        let numbers = self.mailboxes.get(round).map(|it| it.vote().header.numbers());
+        let Some(numbers) = numbers.filter(|_| self.progress.record_of(round, || seq) == seq)
+        else {
+            return self.writes.delete(Tick::ZERO, seq);
+        };
+        let bits = settled.iter().flat_map(|word| (0..64).map(move |bit| word >> bit & 1 == 1));
+        for (number, _) in numbers.zip(bits).filter(|(_, is_settled)| *is_settled) {
+            if self.mailboxes.settle(round, &(number..number + 1)) {
+                self.discard(Now::default(), round);
+            }
+        }
     }
 
     /// Takes back a round that was read from disk at start. No quota can turn it away.
@@ -248,12 +266,23 @@ impl Relay {
     fn settle_round(&mut self, now: Now, seq: Seq, receipt: &Receipt, fate: &Fate) -> bool {
         let Some(round) = self.mailboxes.get(seq) else { return true };
         self.fates.note(round, &receipt.numbers, fate);
+        let is_volatile = round.vote().header.flags.has(Flags::VOLATILE);
         let is_settled = self.mailboxes.settle(seq, &receipt.numbers);
         if is_settled {
             self.counts.settled += 1;
             self.discard(now, seq);
+        } else if !is_volatile {
+            self.progress.note_receipt(now.tick, seq);
         }
         is_settled
+    }
+
+    /// Writes how far the partly settled rounds are, if that is due by `now`.
+    fn write_progress(&mut self, now: Tick) {
+        for round in self.progress.take_due(now) {
+            let record = self.progress.record_of(round, || self.mailboxes.take_seq());
+            self.writes.add_record(record);
+        }
     }
 
     fn handle_query(&mut self, now: Now, conn: ConnId, agent: &Name, token: u64, query: &Query) {
@@ -287,7 +316,7 @@ impl Relay {
         self.purges.admit(&self.network, now.wall, agent, purge)?;
         let seq = self.purges.find(purge).unwrap_or_else(|| {
             let seq = self.mailboxes.take_seq();
-            self.writes.add_purge(seq);
+            self.writes.add_record(seq);
             *steps += self.add_purge(now, seq, purge);
             seq
         });
@@ -418,6 +447,9 @@ impl Relay {
     fn discard(&mut self, now: Now, seq: Seq) -> Option<Box<StoredRound>> {
         let round = self.mailboxes.remove(seq)?;
         let vote = round.vote();
+        if let Some(record) = self.progress.remove(seq) {
+            self.writes.remove_record(now.tick, record);
+        }
         if round.is_partly_settled() {
             let needs = |receipt: &Receipt| !self.mailboxes.touched_by(receipt).is_empty();
             self.settled.remove_partial(&vote.header, needs);
@@ -526,8 +558,9 @@ impl RelayMachine for Relay {
             self.expire(now, seq);
         }
         self.mailboxes.set_time(time);
+        self.write_progress(now.tick);
         while let Some(seq) = self.purges.pop_expired(time, self.network.limits.max_skew) {
-            self.writes.remove_purge(now.tick, seq);
+            self.writes.remove_record(now.tick, seq);
         }
         self.resume_if_disk_caught_up();
     }
@@ -541,6 +574,7 @@ impl RelayMachine for Relay {
     }
 
     fn handle_stop(&mut self) {
+        self.write_progress(Tick::MAX);
         self.writes.stop_delaying();
     }
 
@@ -554,8 +588,13 @@ impl RelayMachine for Relay {
 
     fn poll_disk(&mut self, now: Now) -> Option<DiskJob> {
         let vote = |seq| self.mailboxes.get(seq).map(|round| round.vote().clone());
-        let purge = |seq| self.purges.get(seq).cloned();
-        self.reads.pop_front().or_else(|| self.writes.start(now.tick, vote, purge))
+        let other = |seq| match self.progress.round_of(seq) {
+            Some(round) => {
+                Some(record::encode_progress(round, self.mailboxes.get(round)?.settled_bits()))
+            }
+            None => self.purges.get(seq).map(|purge| record::encode_purge(purge)),
+        };
+        self.reads.pop_front().or_else(|| self.writes.start(now.tick, vote, other))
     }
 
     fn poll_timeout(&self) -> Option<Tick> {

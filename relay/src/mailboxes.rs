@@ -268,6 +268,11 @@ impl StoredRound {
         runs
     }
 
+    /// A bit for each of its messages that has a receipt.
+    pub(crate) fn settled_bits(&self) -> &[u64] {
+        &self.settled
+    }
+
     pub(crate) fn is_partly_settled(&self) -> bool {
         !self.settled.is_empty()
     }

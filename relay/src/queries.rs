@@ -11,11 +11,11 @@ use std::{
 };
 
 use mirrornet_common::{
-    Address, MessageId, Name, Network, Tick,
+    Address, AddressExt, MessageId, Name, Network, Tick,
     frame::{
         Code, Reason,
         backlog::Mailbox,
-        query::{Depth, Fate, Page, Query, Response, WaitingRange},
+        query::{Depth, Fate, MAX_LISTED_INBOXES, Page, Query, Response, WaitingRange},
     },
 };
 
@@ -30,6 +30,8 @@ use crate::{
 
 /// How many mailboxes, addresses or rounds one page looks at.
 const PAGE_STEPS: usize = 1024;
+/// An inbox that MIRROR opens for itself is listed only if it is full, or holds this much.
+const NOTABLE_BYTES: u64 = 64 << 20;
 /// The most pages that wait to be read on one connection, at about 150 KB each.
 const MAX_UNREAD_PAGES: usize = 8;
 /// An agent gets 100,000 steps a second, and may run this far ahead of that.
@@ -123,7 +125,11 @@ impl RelayView<'_> {
                 self.mailboxes.quotas().quota_reached(&self.network.limits, mailbox, has_reader);
         }
         *steps += rows.len();
-        Page { next: rows.get(PAGE_STEPS - 1).map(|(last, _)| last.clone()), rows }
+        let next = rows.get(PAGE_STEPS - 1).map(|(last, _)| last.clone());
+        rows.retain(|(mailbox, depth)| {
+            !mailbox.to.is_internal() || depth.full.is_some() || depth.bytes >= NOTABLE_BYTES
+        });
+        Page { rows, next }
     }
 
     /// It goes through the topology's agents, so that one whose presence is hidden takes one step
@@ -140,8 +146,8 @@ impl RelayView<'_> {
                 let is_shown = self.network.policy.shows_presence(asker, agent)
                     && self.connections.is_connected(agent);
                 let own = Address::from(agent.clone());
-                let last = after.filter(|after| after.agent == *agent).unwrap_or(&own).clone();
-                let named = self.subscriptions.inboxes_after(last).take_while(move |_| is_shown);
+                let most = if is_shown { MAX_LISTED_INBOXES } else { 0 };
+                let named = self.subscriptions.inboxes_after(own.clone()).take(most);
                 iter::once(own).chain(named.cloned()).map(move |address| (address, is_shown))
             });
         let later = addresses.filter(|(address, _)| Some(address) > after);

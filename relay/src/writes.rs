@@ -3,11 +3,11 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     iter,
-    sync::Arc,
     time::Duration,
 };
 
-use mirrornet_common::{Flags, Header, Name, Tick, Vote, protection::Purge};
+use bytes::Bytes;
+use mirrornet_common::{Flags, Header, Name, Tick, Vote};
 
 use crate::{
     interface::{DiskJob, Seq},
@@ -49,7 +49,8 @@ pub(crate) struct WriteQueue {
     due: BTreeSet<(Tick, Seq)>,
     bytes: u64,
     bytes_by_sender: BTreeMap<Name, u64>,
-    /// The rounds that have got other shares since their records were written, and new purges.
+    /// The rounds that have got other shares since their records were written, and the other
+    /// records that are to be written.
     rewrites: BTreeSet<Seq>,
     deletes: Vec<Seq>,
     deletes_due: Tick,
@@ -104,12 +105,12 @@ impl WriteQueue {
         }
     }
 
-    /// A purge is written at once, and tried again until the disk takes it.
-    pub(crate) fn add_purge(&mut self, seq: Seq) {
+    /// A record that is not a round's is written at once, and tried again until the disk takes it.
+    pub(crate) fn add_record(&mut self, seq: Seq) {
         self.rewrites.insert(seq);
     }
 
-    pub(crate) fn remove_purge(&mut self, now: Tick, seq: Seq) {
+    pub(crate) fn remove_record(&mut self, now: Tick, seq: Seq) {
         self.rewrites.remove(&seq);
         self.delete(now, seq);
     }
@@ -174,12 +175,12 @@ impl WriteQueue {
         self.failed_at.is_some_and(|at| now < at + FAILING_FOR)
     }
 
-    /// Starts the next commit, if one is due. `vote` looks a round up, and `purge` a purge.
+    /// Starts the next commit, if one is due. `vote` looks a round up, and `record` any other.
     pub(crate) fn start(
         &mut self,
         now: Tick,
         vote: impl Fn(Seq) -> Option<Vote>,
-        purge: impl Fn(Seq) -> Option<Arc<Purge>>,
+        record: impl Fn(Seq) -> Option<Bytes>,
     ) -> Option<DiskJob> {
         let hurry = self.is_stopping || self.bytes >= HURRY_BYTES;
         if self.writing.is_some() || (self.next_due()? > now && !hurry) {
@@ -206,8 +207,8 @@ impl WriteQueue {
             deletes: deletes.clone(),
         });
         puts.extend(commit.rewrites.iter().filter_map(|&seq| Some((seq, vote(seq)?))));
-        let purges = commit.rewrites.iter().filter_map(|&seq| Some((seq, purge(seq)?))).collect();
-        Some(DiskJob::Write { puts, purges, deletes })
+        let records = commit.rewrites.iter().filter_map(|&seq| Some((seq, record(seq)?))).collect();
+        Some(DiskJob::Write { puts, records, deletes })
     }
 
     /// Ends the running commit, and returns the new rounds that were in it, and those that it has

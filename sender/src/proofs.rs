@@ -68,7 +68,12 @@ impl CheckedReceipts {
     ) -> Option<()> {
         is_listened_to(relay, lane, touched).then_some(())?;
         if self.last_purge.as_ref() != Some(purge) {
-            purge.check(network).map_err(|error| doubt(relay, error, lane, touched)).ok()?;
+            let checked = purge.check(network);
+            // Honest relays still pass on the purges of an agent that has since lost the right.
+            if checked == Err(ProtectionError::BadSignature) {
+                doubt(relay, ProtectionError::BadSignature, lane, touched);
+            }
+            checked.ok()?;
             self.last_purge = Some(purge.clone());
         }
         Some(())

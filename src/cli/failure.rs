@@ -148,6 +148,9 @@ impl From<InspectError> for Failure {
             InspectError::Refused(_) | InspectError::MayNotPurge(_) => {
                 Self::new(Exit::Refused, error)
             }
+            InspectError::PurgeUnconfirmed(ref cause) => {
+                Self::new(Self::from(InspectError::clone(cause)).exit, &error)
+            }
             InspectError::Closed => Self::other(error),
             _ => Self::usage(error),
         }

@@ -105,7 +105,7 @@ impl<'a> Relays<'a> {
         &self,
         relay: PublicKey,
         query: impl Fn(Option<Cursor>) -> Query,
-        page: impl Fn(Response) -> Option<Page<Row, Cursor>>,
+        mut page: impl FnMut(Response) -> Option<Page<Row, Cursor>>,
     ) -> Result<Page<Row, Cursor>, Failure> {
         let mut list = Page { rows: Vec::new(), next: None };
         loop {

@@ -12,7 +12,7 @@ use mirrornet_common::{
     Address, Figure, MessageId, Name, Network, RelayIndex,
     frame::{
         backlog::Mailbox,
-        query::{Depth, Fate},
+        query::{Depth, Fate, MAX_LISTED_INBOXES, Page},
     },
 };
 
@@ -21,6 +21,30 @@ use super::{
     differences::{Claim, Comparison, Differences, Subject},
     results::{Listing, MessageState, Presence, Queue, Trace, system_time},
 };
+
+/// The most queues from one sender, and inboxes of one agent, that are shown. Lists are cut a little
+/// later than that, since each relay's may be cut at another place.
+const MAX_SHOWN_QUEUES: usize = 20_000;
+const MAX_KEPT_QUEUES: usize = MAX_SHOWN_QUEUES + 500;
+const MAX_SHOWN_INBOXES: usize = MAX_LISTED_INBOXES - 24;
+
+/// How many of each sender's queues a relay has listed so far. One sender cannot crowd out the rest.
+#[derive(Default)]
+pub(super) struct SenderLimit(BTreeMap<Name, usize>);
+
+impl SenderLimit {
+    pub(super) fn apply<Cursor>(
+        &mut self,
+        mut page: Page<(Mailbox, Depth), Cursor>,
+    ) -> Page<(Mailbox, Depth), Cursor> {
+        page.rows.retain(|(mailbox, _)| {
+            let listed = self.0.entry(mailbox.from.clone()).or_default();
+            *listed += 1;
+            *listed <= MAX_KEPT_QUEUES
+        });
+        page
+    }
+}
 
 /// What the relays of one home say of one row, by their indices. One that says nothing has `None`.
 struct Row<'a, V> {
@@ -37,7 +61,13 @@ pub(super) fn queues(
     let mut rows = Vec::new();
     let mut complete = answers.has_majorities(|list| list.cut_at.is_none());
     let mut is_decided = true;
+    let mut shown: BTreeMap<&Name, usize> = BTreeMap::new();
     for mailbox in keys(answers).into_iter().filter(|it| concerns(&it.to, &it.from)) {
+        let shown = shown.entry(&mailbox.from).or_default();
+        if *shown == MAX_SHOWN_QUEUES {
+            complete = false;
+            continue;
+        }
         let Some(row) = Row::of(answers, &mailbox.to.agent, mailbox) else { continue };
         let depth = |it: Option<Depth>| it.unwrap_or_default();
         let (Some(messages), Some(bytes), Some(oldest)) = (
@@ -65,6 +95,7 @@ pub(super) fn queues(
             complete &= messages.at_most == 0;
             continue;
         }
+        *shown += 1;
         let Mailbox { to, from } = mailbox.clone();
         let oldest = oldest.map(system_time);
         rows.push(Queue { to, from, messages, bytes, oldest, full, differs: Vec::new() });
@@ -95,6 +126,10 @@ pub(super) fn presence(
     addresses.extend(&own);
     for address in addresses {
         let Some(presence) = agents.get_mut(&address.agent) else { continue };
+        if presence.inboxes.len() == MAX_SHOWN_INBOXES {
+            complete = false;
+            continue;
+        }
         let Some(row) = Row::of(answers, &address.agent, address) else { continue };
         let Some(consumers) = row.figure(|it| it) else { continue };
         let Figure { at_least, at_most } = consumers;
@@ -102,10 +137,10 @@ pub(super) fn presence(
             presence.online =
                 (at_least.is_some() == at_most.is_some()).then_some(at_least.is_some());
         }
-        match at_least {
-            Some(count @ 1..) => drop(presence.inboxes.insert(address.inbox.clone(), count)),
-            _ => complete &= at_most.unwrap_or(0) == 0,
+        if let Some(count @ 1..) = at_least {
+            presence.inboxes.insert(address.inbox.clone(), count);
         }
+        complete &= at_least.unwrap_or(0) == at_most.unwrap_or(0);
         is_decided &= at_least == at_most;
         // The asker's own links come up one by one, so the relays may well differ on it.
         for (relay, said) in row.given().filter(|_| at_least == at_most && address.agent != *asker)
@@ -205,5 +240,54 @@ impl<'a, V: Copy> Row<'a, V> {
             move |&relay: &RelayIndex| home.sets().iter().all(|set| set.members().contains(relay));
         let relays = home.sets().members().iter().filter(is_in_each);
         relays.filter_map(move |relay| Some((&home.relays[relay], self.answers[relay]?)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+
+    /// The answers of the first relays of five. The rest give none.
+    fn answers<K: Ord + Clone, V>(lists: Vec<Vec<(K, V)>>) -> Answers<Rows<K, V>> {
+        let home = Arc::new(Network::numbered("test", 5, &["bob", "eve", "zoe"]).unwrap());
+        let lists = lists.into_iter().map(|rows| Ok(Page { rows, next: None }));
+        Answers {
+            by_relay: home.relay_keys.iter().copied().zip(lists).collect(),
+            homes: vec![home],
+        }
+        .indexed()
+    }
+
+    fn who(lists: Vec<Vec<(Address, u64)>>) -> Listing<Presence> {
+        let answers = answers(lists);
+        presence(&answers, &"zoe".parse().unwrap(), &answers.homes[0]).result
+    }
+
+    #[test]
+    fn a_number_of_consumers_that_is_only_a_bound_leaves_the_list_incomplete() {
+        let said =
+            |counts: [u64; 4]| who(counts.map(|it| vec![("bob".parse().unwrap(), it)]).into());
+        assert!(!said([2, 2, 5, 5]).complete);
+        assert!(said([2, 5, 5, 5]).complete);
+    }
+
+    #[test]
+    fn an_agent_with_too_many_inboxes_or_queues_hides_only_its_own() {
+        let crowd = |count| (0..count).map(|n| format!("eve/{n:05}").parse::<Address>().unwrap());
+        let zoe: Address = "zoe".parse().unwrap();
+        let served = crowd(MAX_LISTED_INBOXES).chain([zoe.clone()]).map(|it| (it, 1));
+        let agents = who(vec![served.collect(); 3]);
+        assert_eq!((agents.complete, agents.rows[2].online), (false, Some(true)));
+
+        let depth = Depth { messages: 1, ..Depth::default() };
+        let from = |name: &str, to| (Mailbox { to, from: name.parse().unwrap() }, depth);
+        let rows = crowd(25_000).map(|to| from("eve", to)).chain([from("bob", zoe)]).collect();
+        let kept = SenderLimit::default().apply(Page::<_, ()> { rows, next: None }).rows;
+        assert_eq!(kept.len(), MAX_KEPT_QUEUES + 1);
+        let listed = queues(&answers(vec![kept; 3]), |_, _| true).result;
+        assert_eq!((listed.complete, listed.rows.len()), (false, MAX_SHOWN_QUEUES + 1));
+        assert_eq!(listed.rows[MAX_SHOWN_QUEUES].from, "bob");
     }
 }

@@ -123,11 +123,11 @@ fn persists(then: &(Claim, Claim), now: &(Claim, Claim)) -> bool {
 }
 
 fn describe(subject: &Subject, said: &Claim, agreed: &Claim) -> String {
-    let (mut own, mut others) = (gist(said), gist(agreed));
-    if own == others {
-        own = detail(said);
-        others = detail(agreed);
-    }
+    // Each way of putting it is tried, until one shows the difference.
+    let pairs = [gist, extent, age].map(|put| (put(said), put(agreed)));
+    let Some((own, others)) = pairs.into_iter().find(|(own, others)| own != others) else {
+        return "reports other times than the majority does".into();
+    };
     let subject = match subject {
         Subject::Queue(Mailbox { to, from }) => format!(" from {from} to {to}"),
         Subject::Address(address) => format!(" for {address}"),
@@ -152,17 +152,20 @@ fn gist(claim: &Claim) -> String {
     }
 }
 
-fn detail(claim: &Claim) -> String {
+/// The size of a queue, or where a message was sent.
+fn extent(claim: &Claim) -> String {
     match claim {
-        Claim::Depth(Depth { bytes, oldest: Some(oldest), .. }) => {
-            format!("{bytes} bytes since {oldest}")
-        }
-        Claim::Depth(Depth { bytes, .. }) => format!("{bytes} bytes"),
-        Claim::Fate(Some((to, Fate::Waiting { sent_at, expires_at }))) => {
-            format!("it as waiting for {to} from {sent_at} until {expires_at}")
-        }
+        Claim::Depth(depth) => wording::count(depth.bytes, "byte"),
         Claim::Fate(Some((to, _))) => format!("it as sent to {to}"),
-        _ => gist(claim),
+        _ => String::new(),
+    }
+}
+
+fn age(claim: &Claim) -> String {
+    match claim {
+        Claim::Depth(Depth { oldest: Some(oldest), .. }) => format!("mail as old as {oldest}"),
+        Claim::Depth(_) => "mail of no known age".into(),
+        _ => String::new(),
     }
 }
 
@@ -217,6 +220,17 @@ mod tests {
         assert!(!is_named((510, 500), (470, 450)));
         assert!(!is_named((90_000, 60_000), (50_000, 30_000)));
         assert!(!is_named((1, 0), (2, 0)));
+    }
+
+    #[test]
+    fn only_the_figure_that_differs_is_described() {
+        let claim = |bytes| {
+            Claim::Depth(Depth { messages: 2, bytes, oldest: Some(Timestamp(1)), full: None })
+        };
+        let queue =
+            Subject::Queue(Mailbox { from: "alice".parse().unwrap(), to: "bob".parse().unwrap() });
+        let text = "reports 513 bytes from alice to bob, where the majority reports 511 bytes";
+        assert_eq!(describe(&queue, &claim(513), &claim(511)), text);
     }
 
     #[test]

@@ -14,6 +14,10 @@ pub enum InspectError {
     /// A majority of relays refused the question or the connection.
     #[error("a majority of relays refused:{}", problems(.0))]
     Refused(Vec<RelayAnswer>),
+    /// A purge was handed to the relays, and too few confirmed it. It cannot be withdrawn, so it may
+    /// still take effect.
+    #[error("{0}\nThe purge may still take effect, in whole or in part. It is safe to repeat it.")]
+    PurgeUnconfirmed(Box<InspectError>),
     /// The topology does not let this agent purge.
     #[error("{0} may not purge: its [[agent]] in the topology needs `may_purge = true`")]
     MayNotPurge(Name),

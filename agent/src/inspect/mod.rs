@@ -25,6 +25,7 @@ pub(crate) use self::metrics::QueueMetrics;
 use self::{
     answers::Answers,
     asking::{Failure, Relays},
+    comparing::SenderLimit,
     differences::{Compared, Comparison},
 };
 pub use self::{
@@ -99,8 +100,9 @@ impl Inspector {
         let relays = &self.relays(home_of);
         let agent = &agent;
         let list = |relay| {
-            let page = |response| match response {
-                Response::Queues(page) => Some(page),
+            let mut limit = SenderLimit::default();
+            let page = move |response| match response {
+                Response::Queues(page) => Some(limit.apply(page)),
                 _ => None,
             };
             let query = |after| Query::Queues { agent: agent.clone(), after };

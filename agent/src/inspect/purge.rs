@@ -96,10 +96,12 @@ impl Inspector {
         self.check_right().await?;
         let purges = self.sign(preview);
         let relays = &self.relays(Some(&preview.to.agent));
+        let unconfirmed = |error| InspectError::PurgeUnconfirmed(Box::new(error));
         let answers =
-            relays.gather(WRITE_PATIENCE, |relay| hand_over(relays, relay, &purges)).await?;
+            relays.gather(WRITE_PATIENCE, |relay| hand_over(relays, relay, &purges)).await;
+        let answers = answers.map_err(unconfirmed)?;
         if !answers.has_majorities(|()| true) {
-            return Err(InspectError::NoQuorum(answers.relays()));
+            return Err(unconfirmed(InspectError::NoQuorum(answers.relays())));
         }
         Ok(Purged { to: preview.to.clone(), messages: preview.messages, relays: answers.relays() })
     }

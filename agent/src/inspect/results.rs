@@ -14,8 +14,8 @@ use serde::{Serialize, Serializer};
 pub struct Listing<T> {
     /// Those that a majority of relays vouches for, in order of their addresses.
     pub rows: Vec<T>,
-    /// False if rows may be missing, since too few relays have answered or agree, or there are
-    /// over 200,000.
+    /// False if rows, inboxes or consumers may be missing, since too few relays have answered or
+    /// agree, or there are too many to list.
     pub complete: bool,
     /// Every relay that was asked.
     pub relays: Vec<RelayAnswer>,

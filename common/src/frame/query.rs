@@ -14,6 +14,8 @@ use crate::{
 
 /// The bit of a relay's capabilities that says that it answers a [`Query`].
 pub const ANSWERS_QUERIES: u64 = 8;
+/// The most named inboxes of one agent that a relay lists, so that none can crowd out the others.
+pub const MAX_LISTED_INBOXES: usize = 1024;
 
 /// An agent's question. Those with an `after` are answered a page at a time.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -116,7 +116,7 @@ impl Purge {
             let first = fields.u64()?;
             let count = u64::from(fields.u32()?);
             messages += count;
-            if count == 0 || first >= 1 << 63 || messages > Self::MAX_MESSAGES {
+            if count == 0 || first.checked_add(count).is_none() || messages > Self::MAX_MESSAGES {
                 return Err(Malformed("a purge's range is empty or too large"));
             }
             ranges.push((lane, first..first + count));

@@ -13,7 +13,7 @@ use mirrornet_common::{
     protection::{RoundChecker, RoundKey, SigningIdentity},
     wire::Reader,
 };
-use mirrornet_relay::record;
+use mirrornet_relay::record::{self, Record};
 use mirrornet_store::Table;
 
 use crate::{
@@ -148,9 +148,10 @@ impl Thief {
             mirrornet_relay::open(copy, &owner, self.network.clone()).map_err(io::Error::other)?;
         let mut records = Vec::new();
         let scanned = store.scan(Table::Records, |key, value| {
-            if record::decode_purge(value) == Ok(None) {
-                records
-                    .push((key.to_vec(), record::decode(value).map_err(|malformed| malformed.0)?));
+            if let Record::Round(vote) =
+                record::decode_any(value).map_err(|malformed| malformed.0)?
+            {
+                records.push((key.to_vec(), *vote));
             }
             Ok(())
         });

@@ -135,18 +135,19 @@ impl Quotas {
     ) -> Option<Quota> {
         let Mailbox { from, to } = mailbox;
         let account = self.senders.get(from)?;
-        let (of_mailbox, own) = if *from == to.agent && to.is_dead_letters() {
-            (account.dead_letters.quota_last_reached(limits), account.dead_letters.usage())
+        let (of_mailbox, held, own) = if *from == to.agent && to.is_dead_letters() {
+            let letters = &account.dead_letters;
+            (letters.quota_last_reached(limits), letters.usage(), letters.usage())
         } else {
             let spare = if has_reader { Spare::Double } else { Spare::Single };
-            (
-                account.recipients.get(&to.agent)?.quota_reached(limits, &to.inbox, spare),
-                account.mail,
-            )
+            let group = account.recipients.get(&to.agent)?;
+            (group.quota_reached(limits, &to.inbox, spare), group.usage_of(&to.inbox), account.mail)
         };
         let need = account.refused.unwrap_or(SMALLEST);
-        let is_used_up =
-            |(_, of, limit): &RelayLimit| !fits_share(of(own), of(need), of(self.total), *limit);
+        // A mailbox that holds none of what has run out has no part in that.
+        let is_used_up = |(_, of, limit): &RelayLimit| {
+            of(held) > 0 && !fits_share(of(own), of(need), of(self.total), *limit)
+        };
         of_mailbox.or_else(|| Some(relay_limits(limits).into_iter().find(is_used_up)?.0))
     }
 

@@ -33,6 +33,17 @@ fn purge_takes_the_right_and_a_yes_and_spares_other_senders() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_purge_that_no_majority_confirms_says_that_it_may_take_effect() {
+    let mut net = with_operator(Net::new(1)).started();
+    send(&net, "bob", 1);
+    let carol = connect(&net, "carol").await;
+    let preview = carol.preview_purge("bob", None).await.unwrap();
+    net.stop([1]);
+    let error = carol.purge(&preview).await.unwrap_err();
+    assert!(error.to_string().contains("may still take effect"), "{error}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn purged_mail_stays_gone_while_its_sender_runs_and_two_relays_lie() {
     let mut net = with_operator(Net::new(5));
     net.start(3..=5);

@@ -99,7 +99,7 @@ fn a_purged_round_is_refused_after_a_restart_until_it_would_have_expired() {
     );
     assert_eq!(w.backlogs(), [0]);
     w.pass(HOUR + w.network.limits.max_skew + Duration::from_secs(3));
-    assert!(w.relays[0].purges.is_empty() && w.relays[0].disk.is_empty());
+    assert!(w.relays[0].records.is_empty() && w.relays[0].disk.is_empty());
 }
 
 #[test]
@@ -196,4 +196,20 @@ fn a_forged_or_widened_purge_destroys_nothing_even_if_every_relay_passes_it_on()
         assert!(w[alice].outcome(0).is_none());
         assert_eq!(w.texts(bob), ["a", "b", "c"]);
     }
+}
+
+#[test]
+fn the_purge_of_an_agent_that_has_lost_the_right_discredits_no_relay() {
+    let mut w = ManualWorld::of(with_operator(3, Protection::Sealed));
+    let alice = waiting_sender(&mut w);
+    let bob = w.inbox("bob");
+    let outdated = signed(&w, "carol", "carol", alice.id, 0..3);
+    for relay in 0..3 {
+        w.answer(relay, alice, Frame::Purge(outdated.clone()));
+        w.tell(relay, bob, Frame::Purge(outdated.clone()));
+    }
+    purge(&mut w, 0..3, alice.id, 0..2);
+    // Bob may reject the messages before the purge has reached a majority.
+    assert!(w[alice].error(0).to_string().ends_with("purged by dave"));
+    assert_eq!(w.texts(bob), ["c"]);
 }

@@ -3,7 +3,8 @@
 use std::{sync::Arc, time::Duration};
 
 use mirrornet_common::{
-    Address, AddressExt, Cloak, Frame, HeaderFields, Limits, Network, Protection, Verdict, Vote,
+    Address, AddressExt, Cloak, Flags, Frame, HeaderFields, Limits, Network, Protection, Verdict,
+    Vote,
     frame::{
         Code,
         query::{Depth, Fate, Query, Quota, Response},
@@ -232,4 +233,67 @@ fn an_agent_that_asks_without_pause_is_refused_for_a_while_and_no_other_is() {
     assert_eq!(ask(&mut w, "bob", 0, query()), Response::Fate(None));
     w.pass(Duration::from_millis(10));
     assert_eq!(ask(&mut w, "alice", 0, query()), Response::Fate(None));
+}
+
+#[test]
+fn what_is_settled_of_a_round_does_not_wait_again_after_a_restart() {
+    let mut w = world();
+    let hundred = round(fields("alice", 1, 0), &["a"; 100]);
+    w.put(&hundred);
+    for (numbers, left) in [(0..10, 90), (60..70, 80)] {
+        settle(&mut w, &hundred, numbers, Verdict::Accepted);
+        w.pass(Duration::from_secs(3));
+        w.kill(0);
+        w.revive(0);
+        assert_eq!((depth(&mut w).messages, w.relays[0].records.len()), (left, 1));
+    }
+    assert_eq!(fate(&mut w, "alice", &hundred, 65), None);
+    assert!(matches!(fate(&mut w, "alice", &hundred, 70), Some(Fate::Waiting { .. })));
+    settle(&mut w, &hundred, 0..100, Verdict::Accepted);
+    w.pass(Duration::from_secs(1));
+    assert!(w.relays[0].disk.is_empty() && w.relays[0].records.is_empty());
+}
+
+#[test]
+fn a_refused_volatile_round_marks_no_queue_of_durable_mail_as_full() {
+    let limits = Limits { volatile_bytes: 100, ..Limits::default() };
+    let mut w = ManualWorld::of(Network { limits, ..with_operator(1, Protection::Quorum) });
+    w.put(&nth(0));
+    let volatile = round(HeaderFields { flags: Flags::VOLATILE, ..fields("alice", 2, 0) }, &["a"]);
+    assert!(matches!(w.put_at(0, &volatile)[..], [Frame::Refused(..)]));
+    assert_eq!(depth(&mut w).full, None);
+}
+
+#[test]
+fn an_internal_inbox_is_listed_once_it_keeps_its_sender_from_sending() {
+    let limits = Limits { relay_rounds: 4, ..Limits::default() };
+    let mut w = ManualWorld::of(Network { limits, ..with_operator(1, Protection::Quorum) });
+    let hidden = format!("bob/calls.{:032x}", 1);
+    w.put(&to(&hidden, "alice", 1));
+    assert_eq!(queues(&mut w, "dave", None), []);
+    w.put(&to(&hidden, "alice", 2));
+    let rows = queues(&mut w, "dave", None);
+    assert_eq!(
+        (&rows[0].0, rows[0].1.full),
+        (&format!("alice>{hidden}"), Some(Quota::RelayRounds))
+    );
+}
+
+#[test]
+fn a_relay_lists_only_so_many_inboxes_of_one_agent() {
+    let mut w = world();
+    let bob = w.dial("bob", 0);
+    for consumer in 0..3000 {
+        w.say(bob, Frame::Subscribe { inbox: consumer.to_string().parse().ok(), consumer });
+    }
+    let mut rows = 0;
+    let mut after = None;
+    for _ in 0..2 {
+        let Response::Presence(page) = ask(&mut w, "dave", 0, Query::Presence { after }) else {
+            panic!()
+        };
+        rows += page.rows.len();
+        after = page.next;
+    }
+    assert_eq!((rows, after), (1024 + 2, None));
 }

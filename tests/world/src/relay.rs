@@ -8,7 +8,6 @@ use std::{
 use bytes::Bytes;
 use mirrornet_common::{
     Frame, Network, Now, PublicKey, Receipt, RoundId, Tick, Vote, frame::backlog::BacklogSize,
-    protection::Purge,
 };
 use mirrornet_relay::{DiskDone, DiskJob, Relay, RelayMachine, Seq, record};
 use mirrornet_transport::ConnId;
@@ -31,8 +30,8 @@ pub struct RelayHost {
     pub clock: Clock,
     /// The rounds that it has synced.
     pub disk: BTreeMap<Seq, StoredRound>,
-    /// The records of the purges that it has synced.
-    pub purges: BTreeMap<Seq, Bytes>,
+    /// The other records that it has synced.
+    pub records: BTreeMap<Seq, Bytes>,
     /// How many rounds have ever been written.
     pub written: usize,
     /// Every round that it was sent, with the size of its frame.
@@ -75,7 +74,7 @@ enum RelayProcess {
 
 struct Write {
     puts: Vec<(Seq, Vote)>,
-    purges: Vec<(Seq, Arc<Purge>)>,
+    records: Vec<(Seq, Bytes)>,
     deletes: Vec<Seq>,
 }
 
@@ -86,7 +85,7 @@ impl RelayHost {
             network,
             clock: Clock::default(),
             disk: BTreeMap::new(),
-            purges: BTreeMap::new(),
+            records: BTreeMap::new(),
             written: 0,
             puts: Vec::new(),
             receipts: Vec::new(),
@@ -144,7 +143,7 @@ impl RelayHost {
     pub(crate) fn start(&mut self) {
         let mut relay = Relay::new(self.network.clone());
         let rounds = self.disk.iter().map(|(seq, round)| (seq, &round.record));
-        for (&seq, record) in rounds.chain(&self.purges).collect::<BTreeMap<_, _>>() {
+        for (&seq, record) in rounds.chain(&self.records).collect::<BTreeMap<_, _>>() {
             relay.restore_record(seq, record).expect("a record decodes");
         }
         self.process = Some(match &self.compromise {
@@ -180,8 +179,8 @@ impl RelayHost {
     pub(crate) fn poll(&mut self, now: Now, output: &mut Output) {
         while let Some(job) = self.machine().poll_disk(now) {
             output.tasks.push_back(match job {
-                DiskJob::Write { puts, purges, deletes } => {
-                    let earlier = self.writing.replace(Write { puts, purges, deletes });
+                DiskJob::Write { puts, records, deletes } => {
+                    let earlier = self.writing.replace(Write { puts, records, deletes });
                     assert!(earlier.is_none(), "a relay started two writes at once");
                     Task::FinishWrite(self.id, self.life)
                 }
@@ -196,7 +195,7 @@ impl RelayHost {
 
     /// Ends the write that is under way, and returns what its machine should be told.
     pub(crate) fn finish_write(&mut self, output: &mut Output) -> Option<DiskDone> {
-        let Write { puts, purges, deletes } = self.writing.take_if(|_| !self.disk_hangs)?;
+        let Write { puts, records, deletes } = self.writing.take_if(|_| !self.disk_hangs)?;
         if self.disk_fails {
             return Some(DiskDone::Write(Err("the relay's disk is full".into())));
         }
@@ -208,8 +207,8 @@ impl RelayHost {
             output.events.push_back(Event::Stored(self.id, id.clone()));
             self.disk.insert(seq, StoredRound { id, body, record: record::encode(&vote) });
         }
-        self.purges.extend(purges.iter().map(|(seq, purge)| (*seq, record::encode_purge(purge))));
-        self.purges.retain(|seq, _| !deletes.contains(seq));
+        self.records.extend(records);
+        self.records.retain(|seq, _| !deletes.contains(seq));
         let deleted = deletes.iter().filter_map(|seq| self.disk.remove(seq));
         output.events.extend(deleted.map(|round| Event::Deleted(self.id, round.id)));
         Some(DiskDone::Write(Ok(())))

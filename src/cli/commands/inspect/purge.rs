@@ -57,11 +57,7 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
         if !args.yes {
             confirm(&format!("\nDelete {messages} for good? Type y to go on.")).await?;
         }
-        let purged = agent.purge(&preview).await;
-        let purged = purged.map_err(|error| {
-            Failure::from(error)
-                .note("Some of the mail may have gone. It is safe to run this again.")
-        })?;
+        let purged = agent.purge(&preview).await?;
         let missed = purged.relays.iter().filter(|it| it.problem.is_some()).map(|it| &it.relay);
         let missed = wording::list(missed);
         output::print(format!("\nPurged {messages} to {to}."))?;
