@@ -3,5 +3,5 @@
 import "./guards.js";
 import "./mail.js";
 import "./queues.js";
-import "./safety.js";
-import "./demo.js";
+// This ends the shared network, so it comes last.
+import "./faults.js";
