@@ -11,7 +11,7 @@ import { visible } from "./text.js";
  * @property {string} id
  * @property {string} label
  * @property {(overview: Overview, verdict: Verdict) => import("./dom.js").Item[]} draw
- * @property {(overview: Overview) => number} [badge] how many things there await a decision
+ * @property {(overview: Overview) => Amount | null} [badge] how many things there await a decision
  * @property {(query: string) => void} [open]
  * @property {() => Promise<void>} [load]
  */
@@ -87,11 +87,13 @@ export function showInTab(overview, verdict) {
  * @param {Overview | null} overview
  */
 function tab(view, isCurrent, overview) {
-  const badge = (overview && view.badge?.(overview)) ?? 0;
+  const badge = overview && view.badge?.(overview);
   return h(
     "a",
     { key: view.id, href: `#${view.id}`, "aria-current": isCurrent && "page" },
     view.label,
-    badge > 0 && h("span", { class: "badge" }, number(badge)),
+    badge?.at_least
+      ? h("span", { class: "badge" }, number(badge.at_least), !badge.is_exact && "+")
+      : null,
   );
 }

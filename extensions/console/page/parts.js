@@ -17,7 +17,7 @@ const STALE_AFTER = 30_000;
  * @param {string} about
  */
 export function heading(title, about) {
-  return h("div", { class: "heading" }, h("h1", {}, title), h("p", {}, about));
+  return h("div", { class: "heading" }, h("h1", {}, title), h("p", {}, withCommands(about)));
 }
 
 /**

@@ -151,7 +151,8 @@ function aboutKeptMail({ held, dead, agent }) {
     items.push({ tone: "info", text, advice: link("held", "", "Review held mail") });
   }
   if (dead.state === "known" && dead.value.count > 0) {
-    const text = `The handlers of ${agent} gave up on ${count(dead.value.count, "message")}.`;
+    const bound = dead.value.is_partial ? "at least " : "";
+    const text = `The handlers of ${agent} gave up on ${bound}${count(dead.value.count, "message")}.`;
     items.push({ tone: "info", text, advice: link("dead", "", "Review dead letters") });
   }
   return items;

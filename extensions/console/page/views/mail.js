@@ -14,7 +14,7 @@ import { redraw } from "../updates.js";
  * @property {"held" | "dead"} id
  * @property {string} label
  * @property {string} command the one that shows a whole payload
- * @property {(overview: Overview) => number} badge
+ * @property {(overview: Overview) => Amount | null} badge
  * @property {(overview: Overview) => string} about
  * @property {import("../dom.js").Spec} none
  * @property {string} advice what to do if the list cannot be read
@@ -25,7 +25,7 @@ export const held = view({
   id: "held",
   label: "Held mail",
   command: "mirror quarantine show",
-  badge: ({ held }) => (held.state === "known" ? held.value : 0),
+  badge: ({ held }) => (held.state === "known" ? { at_least: held.value, is_exact: true } : null),
   about: ({ agent }) => `Messages that the guard of ${agent} keeps from it until a person decides.`,
   none: empty(
     "Nothing is held",
@@ -39,10 +39,15 @@ export const dead = view({
   id: "dead",
   label: "Dead letters",
   command: "mirror dead show",
-  badge: ({ dead }) => (dead.state === "known" ? dead.value.count : 0),
+  badge: ({ dead }) =>
+    dead.state === "known"
+      ? { at_least: dead.value.count, is_exact: !dead.value.is_partial }
+      : null,
   about({ agent, dead }) {
     const isPartial = dead.state === "known" && dead.value.is_partial;
-    const rest = isPartial ? " There are more than are read here: mirror dead lists them all." : "";
+    const rest = isPartial
+      ? " There are more than are shown here, and `mirror dead list` has them all."
+      : "";
     return `Messages that the handlers of ${agent} could not finish.${rest}`;
   },
   none: empty(

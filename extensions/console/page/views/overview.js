@@ -59,7 +59,7 @@ function mailFigures({ queues, agents, now, agent, may_inspect }) {
     figure(
       link("queues", "", may_inspect ? "Messages waiting" : `Waiting, to or from ${agent}`),
       amount(totals?.messages ?? null) ?? unknown(),
-      totals ? `in ${count(totals.queues, "queue")}` : "",
+      totals?.queues ? `in ${count(totals.queues, "queue")}` : "",
       totals && sparkline(totals.history, "messages"),
     ),
     figure(

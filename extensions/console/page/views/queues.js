@@ -35,7 +35,7 @@ export const queues = {
     const { agent, now, may_inspect, may_purge } = overview;
     const about = may_inspect
       ? "Mail that waits at the relays, for every agent."
-      : `Mail that waits at the relays, to or from ${agent}. An agent with may_inspect sees everyone's.`;
+      : `Mail that waits at the relays, to or from ${agent}. An agent with \`may_inspect\` sees everyone's.`;
     const none = empty(
       "No mail is waiting",
       `A message shows here until its recipient is done with it. To see one, run \`mirror send --as ${agent} --to ${agent}/test hello\`.`,
@@ -68,7 +68,7 @@ export const queues = {
  */
 function charts(totals, now) {
   const { messages, queues, history } = totals;
-  const where = `in ${count(queues, "queue")}`;
+  const where = queues > 0 ? `in ${count(queues, "queue")}` : "";
   return h(
     "div",
     { class: "figures charts" },
