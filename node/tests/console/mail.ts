@@ -77,6 +77,8 @@ test("a dead letter is only text, and is sent back or discarded", async (t) => {
   await shows(firstCard, "<b>no\\u{202e}</b>", "1 attempt");
   assert.equal(await page.locator(MARKUP).count(), 0);
 
+  // A card's buttons move when its content comes, and a click at that moment is lost.
+  await shows(secondCard.locator("pre"), "another");
   await click(secondCard, "Discard…");
   await click(page.getByRole("dialog"), "Discard");
   await secondCard.waitFor({ state: "detached" });

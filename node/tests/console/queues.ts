@@ -60,6 +60,8 @@ test("an operator sees why sends are refused, finds a message, and purges what w
   await click(page, "Purge mail from alice to carol/jobs");
   await shows(page.getByRole("dialog"), `Purge ${MAILBOX_ROUNDS} messages?`);
   await click(page.getByRole("dialog"), "Purge");
+  // The depth falls with a majority, and the notice comes once the other relays have room too.
+  await shows(page.locator("#notice"), `Purged ${MAILBOX_ROUNDS} messages`);
   await shows(depth("carol/jobs"), /^0$/);
 
   // Mail that comes while the question is open is not what the operator agreed to.
