@@ -7,8 +7,10 @@ pub(crate) mod tally;
 mod undecided;
 pub(crate) mod vote;
 
+use std::time::Duration;
+
 use mirrornet_common::{
-    Now, RelaySet,
+    Now, RelaySet, Tick,
     protection::{Opener, SigningIdentity},
 };
 
@@ -20,11 +22,16 @@ use self::{
 };
 use crate::{home::Home, observations::Observations};
 
+/// A sweep visits every undecided vote, and a relay that floods makes hundreds of thousands. So the
+/// next is put off by a second for each this many.
+const VOTES_SWEPT_PER_SECOND: u64 = 10_000;
+
 #[derive(Debug, Default)]
 pub(crate) struct Voting {
     /// Votes are cast there only by [`Self::cast`], so no round is decided without its check.
     pub undecided: UndecidedRounds,
     protection: ProtectionCheck,
+    next_sweep_at: Tick,
 }
 
 /// A round that has a majority and has passed its check, so its header is the sender's own.
@@ -76,6 +83,11 @@ impl Voting {
 
     /// Reports the rounds that have waited too long, and drops the votes that have expired.
     pub(crate) fn sweep(&mut self, now: Now, home: &Home, observations: &mut Observations) {
+        if now.tick < self.next_sweep_at {
+            return;
+        }
+        let pause = Duration::from_secs(self.undecided.votes() / VOTES_SWEPT_PER_SECOND);
+        self.next_sweep_at = now.tick + pause.min(home.limits().gap_wait);
         for (round, decision) in self.undecided.take_overdue(now.tick, home) {
             self.protection.note_overdue(now.tick, &round, decision, home.network(), observations);
         }
