@@ -7,6 +7,7 @@
 mod backlog;
 mod clock;
 mod connections;
+mod context;
 mod covering;
 mod depths;
 mod disk;
@@ -28,6 +29,7 @@ pub mod record;
 mod rules;
 mod send_times;
 mod settled;
+mod storage;
 mod subscriptions;
 mod writes;
 

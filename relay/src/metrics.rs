@@ -50,9 +50,6 @@ const ROUND_REFUSALS: &[(Code, &str)] = &[
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Counts {
     pub taken: u64,
-    pub settled: u64,
-    pub expired: u64,
-    pub expired_messages: u64,
     pub votes: u64,
     /// By code.
     refused: BTreeMap<u16, u64>,
@@ -64,10 +61,19 @@ impl Counts {
     }
 }
 
+/// The rounds that have gone since it started.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Removals {
+    pub settled: u64,
+    pub expired: u64,
+    pub expired_messages: u64,
+}
+
 /// A relay's numbers at one moment. Its size does not depend on what the relay stores.
 #[derive(Debug)]
 pub struct RelayStats {
     pub(crate) counts: Counts,
+    pub(crate) removals: Removals,
     pub(crate) usage: Usage,
     pub(crate) waiting: Totals,
     pub(crate) network: Arc<Network>,
@@ -79,9 +85,9 @@ impl RelayStats {
         let usage = &self.usage;
         let limits = &self.network.limits;
         page.add(catalog::ROUNDS_TAKEN, [], counts.taken);
-        page.add(catalog::ROUNDS_SETTLED, [], counts.settled);
-        page.add(catalog::ROUNDS_EXPIRED, [], counts.expired);
-        page.add(catalog::EXPIRED_UNREAD, [], counts.expired_messages);
+        page.add(catalog::ROUNDS_SETTLED, [], self.removals.settled);
+        page.add(catalog::ROUNDS_EXPIRED, [], self.removals.expired);
+        page.add(catalog::EXPIRED_UNREAD, [], self.removals.expired_messages);
         page.add(catalog::VOTES, [], counts.votes);
         for (reason, count) in by_reason(ROUND_REFUSALS, &counts.refused) {
             page.add(catalog::ROUNDS_REFUSED, [reason], count);

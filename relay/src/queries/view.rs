@@ -1,4 +1,4 @@
-//! What a relay answers when an agent asks about queues, presence or a message, and how often.
+//! What a relay answers when an agent asks about queues, presence or a message.
 //!
 //! An answer takes a bounded number of steps, so delivery never waits long for one. Neither its rows
 //! nor where its page ends depend on anything that the asker may not see.
@@ -7,11 +7,10 @@ use std::{
     collections::BTreeMap,
     iter,
     ops::Bound::{Included, Unbounded},
-    time::Duration,
 };
 
 use mirrornet_common::{
-    Address, AddressExt, MessageId, Name, Network, Tick,
+    Address, AddressExt, MessageId, Name, Network,
     frame::{
         Code, Reason,
         backlog::Mailbox,
@@ -21,6 +20,7 @@ use mirrornet_common::{
 
 use crate::{
     connections::Connections,
+    context::RelayContext,
     fates::Fates,
     interface::Seq,
     mailboxes::Mailboxes,
@@ -32,52 +32,31 @@ use crate::{
 const PAGE_STEPS: usize = 1024;
 /// An inbox that MIRROR opens for itself is listed only if it is full, or holds this much.
 const NOTABLE_BYTES: u64 = 64 << 20;
-/// The most pages that wait to be read on one connection, at about 150 KB each.
-const MAX_UNREAD_PAGES: usize = 8;
-/// An agent gets 100,000 steps a second, and may run this far ahead of that.
-const TIME_PER_STEP: Duration = Duration::from_micros(10);
-const BURST: Duration = Duration::from_secs(2);
-/// What a question costs besides its steps.
-const QUERY_STEPS: usize = 100;
-
-/// When the answers that each agent has had would all have been given at the allowed rate.
-#[derive(Debug, Default)]
-pub(crate) struct QueryRates(BTreeMap<Name, Tick>);
-
-impl QueryRates {
-    pub(crate) fn admit(
-        &mut self,
-        now: Tick,
-        agent: &Name,
-        unread_pages: usize,
-    ) -> Result<(), Reason> {
-        let is_ahead = self.0.get(agent).is_some_and(|&used_until| used_until >= now + BURST);
-        if is_ahead || unread_pages >= MAX_UNREAD_PAGES {
-            return Err(Reason::new(Code::RATE, format!("{agent} is asking too fast")));
-        }
-        self.charge(now, agent, QUERY_STEPS);
-        Ok(())
-    }
-
-    pub(crate) fn charge(&mut self, now: Tick, agent: &Name, steps: usize) {
-        let used_until = self.0.entry(agent.clone()).or_default();
-        *used_until = now.max(*used_until) + TIME_PER_STEP * steps as u32;
-    }
-}
 
 /// The parts of a relay that questions are about.
-pub(crate) struct RelayView<'a> {
-    pub network: &'a Network,
-    pub connections: &'a Connections,
-    pub subscriptions: &'a Subscriptions,
-    pub mailboxes: &'a Mailboxes,
-    pub fates: &'a Fates,
-    pub purges: &'a Purges,
+pub(super) struct RelayView<'a> {
+    network: &'a Network,
+    connections: &'a Connections,
+    subscriptions: &'a Subscriptions,
+    mailboxes: &'a Mailboxes,
+    fates: &'a Fates,
+    purges: &'a Purges,
 }
 
-impl RelayView<'_> {
+impl<'a> RelayView<'a> {
+    pub(super) fn new(cx: &'a RelayContext<'_>, purges: &'a Purges) -> Self {
+        Self {
+            network: cx.network,
+            connections: cx.connections,
+            subscriptions: cx.subscriptions,
+            mailboxes: cx.storage.mailboxes(),
+            fates: cx.storage.fates(),
+            purges,
+        }
+    }
+
     /// Answers any question but a purge, and adds what that took to `steps`.
-    pub(crate) fn answer(
+    pub(super) fn answer(
         &self,
         asker: &Name,
         query: &Query,

@@ -1,5 +1,4 @@
-//! The purges that a relay keeps until their messages have expired, so that no sender can put those
-//! back, and so that their receiver learns not to wait for them.
+//! The purges that are kept, and the ways to find them.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -9,21 +8,13 @@ use std::{
 };
 
 use mirrornet_common::{
-    Address, Header, LaneKey, MessageId, Name, Network, Timestamp,
-    frame::{Code, Reason},
-    header::MAX_COUNT,
-    protection::Purge,
+    Address, Header, LaneKey, MessageId, Name, Timestamp, header::MAX_COUNT, protection::Purge,
 };
-use mirrornet_transport::ConnId;
 
 use crate::interface::Seq;
 
-/// The most ranges of up to [`MAX_COUNT`] messages that are kept for one agent that purges. Each
-/// costs about 150 bytes, and each purge 500 more.
-const MAX_RANGES: usize = 1 << 18;
-
 #[derive(Debug, Default)]
-pub(crate) struct Purges {
+pub(super) struct PurgeIndex {
     by_seq: BTreeMap<Seq, Arc<Purge>>,
     /// Each range's end, by its first message.
     by_start: BTreeMap<(MessageId, Seq), u64>,
@@ -31,35 +22,10 @@ pub(crate) struct Purges {
     by_expiry: BTreeSet<(Timestamp, Seq)>,
     /// How many ranges each agent has purged.
     ranges: BTreeMap<Name, usize>,
-    /// Who last asked for each purge that is not on disk yet, and with which token.
-    unwritten: BTreeMap<Seq, (ConnId, u64)>,
 }
 
-impl Purges {
-    /// Decides on a purge that `agent` has sent.
-    pub(crate) fn admit(
-        &self,
-        network: &Network,
-        now: Timestamp,
-        agent: &Name,
-        purge: &Purge,
-    ) -> Result<(), Reason> {
-        check_right(network, agent)?;
-        let limits = &network.limits;
-        let (code, text) = if purge.by() != agent || purge.check(network).is_err() {
-            (Code::NOT_ALLOWED, format!("the purge is not signed by {agent}"))
-        } else if purge.until() > now + limits.max_ttl + 2 * limits.max_skew {
-            (Code::EXPIRY, "the purge would be kept for longer than max_ttl".into())
-        } else if self.ranges.get(agent).is_some_and(|&ranges| ranges >= MAX_RANGES) {
-            let text = format!("{agent} has purged {MAX_RANGES} ranges that have yet to expire");
-            (Code::RELAY_FULL, text)
-        } else {
-            return Ok(());
-        };
-        Err(Reason::new(code, text))
-    }
-
-    pub(crate) fn insert(&mut self, seq: Seq, purge: Arc<Purge>) {
+impl PurgeIndex {
+    pub(super) fn insert(&mut self, seq: Seq, purge: Arc<Purge>) {
         let receipts = purge.receipts();
         *self.ranges.entry(purge.by().clone()).or_default() += receipts.len();
         for receipt in receipts {
@@ -73,7 +39,7 @@ impl Purges {
     }
 
     /// Forgets a purge whose messages no relay would take any more.
-    pub(crate) fn pop_expired(&mut self, time: Timestamp, max_skew: Duration) -> Option<Seq> {
+    pub(super) fn pop_expired(&mut self, time: Timestamp, max_skew: Duration) -> Option<Seq> {
         self.by_expiry.first().filter(|(until, _)| *until + max_skew < time)?;
         let (_, seq) = self.by_expiry.pop_first()?;
         let purge = self.by_seq.remove(&seq)?;
@@ -83,20 +49,24 @@ impl Purges {
             self.by_start.remove(&(receipt.lane.message(receipt.numbers.start), seq));
         }
         self.by_address.remove(&(purge.mailbox().to.clone(), seq));
-        self.unwritten.remove(&seq);
         Some(seq)
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.by_seq.is_empty()
     }
 
-    pub(crate) fn get(&self, seq: Seq) -> Option<&Arc<Purge>> {
+    /// How many ranges an agent has purged.
+    pub(super) fn ranges_of(&self, agent: &Name) -> usize {
+        self.ranges.get(agent).copied().unwrap_or(0)
+    }
+
+    pub(super) fn get(&self, seq: Seq) -> Option<&Arc<Purge>> {
         self.by_seq.get(&seq)
     }
 
     /// The same purge, if it is kept already.
-    pub(crate) fn find(&self, purge: &Arc<Purge>) -> Option<Seq> {
+    pub(super) fn find(&self, purge: &Arc<Purge>) -> Option<Seq> {
         let receipt = purge.receipts().into_iter().next()?;
         let first = receipt.lane.message(receipt.numbers.start);
         let alike = self.by_start.range((first.clone(), 0)..=(first, Seq::MAX));
@@ -104,12 +74,12 @@ impl Purges {
     }
 
     /// Those that have any of a round's messages.
-    pub(crate) fn touching(&self, header: &Header) -> BTreeMap<Seq, Arc<Purge>> {
+    pub(super) fn touching(&self, header: &Header) -> BTreeMap<Seq, Arc<Purge>> {
         self.with_any(&header.lane, header.numbers(), &header.to)
     }
 
     /// Who purged a message, if anyone has.
-    pub(crate) fn author(&self, id: &MessageId, to: &Address) -> Option<Name> {
+    pub(super) fn author(&self, id: &MessageId, to: &Address) -> Option<Name> {
         let purges = self.with_any(&id.lane, id.number..id.number.saturating_add(1), to);
         purges.values().next().map(|purge| purge.by().clone())
     }
@@ -132,23 +102,8 @@ impl Purges {
     }
 
     /// All that are kept for an address.
-    pub(crate) fn of(&self, address: &Address) -> impl Iterator<Item = (Seq, &Arc<Purge>)> {
+    pub(super) fn of(&self, address: &Address) -> impl Iterator<Item = (Seq, &Arc<Purge>)> {
         let own = self.by_address.range((address.clone(), 0)..=(address.clone(), Seq::MAX));
         own.map(|(_, seq)| (*seq, &self.by_seq[seq]))
     }
-
-    pub(crate) fn await_write(&mut self, seq: Seq, asked: (ConnId, u64)) {
-        self.unwritten.insert(seq, asked);
-    }
-
-    /// A record is on disk. If it is a purge, this returns who waits to hear that.
-    pub(crate) fn finish_write(&mut self, seq: Seq) -> Option<(ConnId, u64)> {
-        self.unwritten.remove(&seq)
-    }
-}
-
-/// Refuses an agent that may not purge.
-pub(crate) fn check_right(network: &Network, agent: &Name) -> Result<(), Reason> {
-    let refusal = || Reason::new(Code::NOT_ALLOWED, format!("{agent} does not have `may_purge`"));
-    network.policy.rights(agent).may_purge.then_some(()).ok_or_else(refusal)
 }
