@@ -3,35 +3,29 @@
 //! votes have brought enough true shares to open it.
 
 mod protection;
+mod schedule;
 pub(crate) mod tally;
 mod undecided;
 pub(crate) mod vote;
 
-use std::time::Duration;
-
 use mirrornet_common::{
-    Now, RelaySet, Tick,
+    Now, RelaySet,
     protection::{Opener, SigningIdentity},
 };
 
 use self::{
     protection::{Checked, ProtectionCheck},
     tally::{CastVote, Decision},
-    undecided::{TooManyVotes, UndecidedRounds},
+    undecided::{Swept, TooManyVotes, UndecidedRounds},
     vote::{ReceivedVote, VoteDetails},
 };
 use crate::{home::Home, observations::Observations};
-
-/// A sweep visits every undecided vote, and a relay that floods makes hundreds of thousands. So the
-/// next is put off by a second for each this many.
-const VOTES_SWEPT_PER_SECOND: u64 = 10_000;
 
 #[derive(Debug, Default)]
 pub(crate) struct Voting {
     /// Votes are cast there only by [`Self::cast`], so no round is decided without its check.
     pub undecided: UndecidedRounds,
     protection: ProtectionCheck,
-    next_sweep_at: Tick,
 }
 
 /// A round that has a majority and has passed its check, so its header is the sender's own.
@@ -83,15 +77,17 @@ impl Voting {
 
     /// Reports the rounds that have waited too long, and drops the votes that have expired.
     pub(crate) fn sweep(&mut self, now: Now, home: &Home, observations: &mut Observations) {
-        if now.tick < self.next_sweep_at {
-            return;
+        let confirmed = home.confirmed_time(now);
+        while let Some(swept) = self.undecided.sweep_next(now.tick, confirmed, home) {
+            match swept {
+                Swept::Unconfirmed(voted_by) => observations.note_unconfirmed(1, voted_by),
+                Swept::LacksShares(round, decision) => {
+                    let network = home.network();
+                    self.protection.note_overdue(now.tick, &round, decision, network, observations);
+                }
+                Swept::NothingNew => {}
+            }
         }
-        let pause = Duration::from_secs(self.undecided.votes() / VOTES_SWEPT_PER_SECOND);
-        self.next_sweep_at = now.tick + pause.min(home.limits().gap_wait);
-        for (round, decision) in self.undecided.take_overdue(now.tick, home) {
-            self.protection.note_overdue(now.tick, &round, decision, home.network(), observations);
-        }
-        self.undecided.sweep(now, home, observations);
     }
 
     /// Whether a vote that agrees with a decision has brought false shares.

@@ -28,6 +28,8 @@ pub(crate) struct VoteDetails {
     pub shares: Vec<Share>,
     pub came_at: Tick,
     pub expires_at: Timestamp,
+    /// Whether a sweep has found that it has waited `gap_wait`.
+    pub is_overdue: bool,
 }
 
 /// How a vote that came after the decision on its round compares with it.
@@ -77,6 +79,7 @@ impl ReceivedVote {
             shares: mem::take(&mut self.shares),
             came_at: now,
             expires_at: self.header.expires_at,
+            is_overdue: false,
         }
     }
 }
