@@ -35,6 +35,7 @@ pub use inbox::{
 };
 pub use inspect::{
     InspectError, Listing, MessageState, Presence, PurgePreview, Purged, Queue, RelayAnswer, Trace,
+    to_json,
 };
 pub use links::RelayStatus;
 pub use message::{Message, MessageExt};

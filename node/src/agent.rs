@@ -1,6 +1,7 @@
 //! The native half of `Agent`.
 
 use mirrornet::{AgentBuilder, ConnectError, RequestOptions};
+use mirrornet_agent::to_json;
 use napi::bindgen_prelude::External;
 use napi_derive::napi;
 
@@ -10,7 +11,7 @@ use crate::{
     error::Fallible,
     executor::Executor,
     inbox::{Inbox, InboxArgs},
-    inspect::{PurgePreview, to_json},
+    inspect::PurgePreview,
     message::{Delivery, Message},
     payload::Outgoing,
     running_agent::AgentHandle,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use mirrornet::{
     AgentBuilder, ConnectError, Context, GrantOptions, RequestOptions, VerifyError, VerifyOptions,
 };
-use mirrornet_agent::AgentExt;
+use mirrornet_agent::{AgentExt, to_json};
 use mirrornet_sender::Finished;
 use pyo3::{prelude::*, pybacked::PyBackedBytes};
 use tokio_util::sync::CancellationToken;
@@ -18,7 +18,7 @@ use crate::{
     guard::{CheckQueue, Grant, Quarantine},
     handle::{AgentHandle, InboxArgs},
     inbox::Inbox,
-    inspect::{PurgePreview, to_json},
+    inspect::PurgePreview,
     message::Message,
     sending::{Published, SendOptions, SendOutcome, Sent, Submitted},
     stream::Stream,

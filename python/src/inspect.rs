@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use mirrornet_agent::to_json;
 use pyo3::prelude::*;
-use serde::Serialize;
 
 #[pyclass(frozen, module = "mirrornet._native")]
 #[derive(Clone)]
@@ -14,8 +14,4 @@ impl PurgePreview {
     fn json(&self) -> String {
         to_json(&*self.0)
     }
-}
-
-pub(crate) fn to_json(answer: &impl Serialize) -> String {
-    serde_json::to_string(answer).expect("every key in an answer is a string")
 }

@@ -31,7 +31,7 @@ use self::{
 pub use self::{
     error::InspectError,
     purge::{PurgePreview, Purged},
-    results::{Listing, MessageState, Presence, Queue, RelayAnswer, Trace},
+    results::{Listing, MessageState, Presence, Queue, RelayAnswer, Trace, to_json},
 };
 use crate::{links::Links, topology::KeyFiles};
 

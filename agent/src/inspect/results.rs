@@ -187,6 +187,11 @@ impl Serialize for Presence {
     }
 }
 
+/// One of these answers as JSON, in which the bindings hand it to their own languages.
+pub fn to_json(answer: &impl Serialize) -> String {
+    serde_json::to_string(answer).expect("every key in an answer is a string")
+}
+
 /// A relay's time as the system's, which may not reach as far.
 pub(super) fn system_time(time: Timestamp) -> SystemTime {
     time.min(Timestamp::LATEST).into()
