@@ -41,8 +41,10 @@ export interface Queue {
 export interface Presence {
   agent: string;
   online: boolean | null;
-  /** At least how many consumers each inbox has that is being read. `""` is the agent's own. */
+  /** How many consumers each inbox has that is being read. `""` is the agent's own. */
   inboxes: Record<string, number>;
+  /** False if this agent may have more inboxes or consumers than that. */
+  complete: boolean;
   /** The relays that contradict this. */
   differs: string[];
 }
@@ -119,10 +121,11 @@ export function readQueues(json: string): Listing<Queue> {
 /** @internal */
 export function readPresence(json: string): Listing<Presence> {
   const listing = JSON.parse(json) as Listing<PresenceJson>;
-  const rows = listing.rows.map(({ agent, online, consumers, differs }) => ({
+  const rows = listing.rows.map(({ agent, online, consumers, complete, differs }) => ({
     agent,
     online,
     inboxes: consumers,
+    complete,
     differs,
   }));
   return { ...listing, rows };

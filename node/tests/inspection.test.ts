@@ -36,7 +36,7 @@ test("who shows the inboxes that are being read", async () => {
   await notes.recv();
   const { rows } = await ops.who();
   assert.deepEqual(rows.slice(0, 2), [
-    { agent: "alice", online: true, inboxes: { notes: 1 }, differs: [] },
-    { agent: "bob", online: false, inboxes: {}, differs: [] },
+    { agent: "alice", online: true, inboxes: { notes: 1 }, complete: true, differs: [] },
+    { agent: "bob", online: false, inboxes: {}, complete: true, differs: [] },
   ]);
 });

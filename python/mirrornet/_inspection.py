@@ -65,7 +65,9 @@ class Presence:
     agent: str
     online: bool | None
     inboxes: dict[str, int]
-    """At least how many consumers each inbox has that is being read. `""` is the agent's own."""
+    """How many consumers each inbox has that is being read. `""` is the agent's own."""
+    complete: bool
+    """False if this agent may have more inboxes or consumers than that."""
     differs: Sequence[str]
     """The relays that contradict this."""
 
@@ -157,7 +159,7 @@ def _queue(row: dict[str, Any]) -> Queue:
 
 
 def _presence(row: dict[str, Any]) -> Presence:
-    return Presence(row["agent"], row["online"], row["consumers"], row["differs"])
+    return Presence(row["agent"], row["online"], row["consumers"], row["complete"], row["differs"])
 
 
 def _fields(text: str) -> dict[str, Any]:

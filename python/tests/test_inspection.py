@@ -44,7 +44,7 @@ def test_the_blocking_agent_sees_the_same(office):
         ops.send("ops/notes", "read")
         notes.recv(timeout=60).ack().result()
         (own,) = (row for row in ops.who() if row.agent == "ops")
-        assert (own.online, own.inboxes) == (True, {"notes": 1})
+        assert (own.online, own.inboxes, own.complete) == (True, {"notes": 1}, True)
 
         sent = ops.send("ops/unread", "unread")
         assert "ops/unread" in [queue.to for queue in ops.queues("ops")]

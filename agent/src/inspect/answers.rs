@@ -40,10 +40,13 @@ impl<T> Answers<T> {
 
     /// Whether the answers of a majority of every route set pass a test.
     pub(super) fn has_majorities(&self, passes: impl Fn(&T) -> bool) -> bool {
-        self.homes.iter().all(|home| {
-            let passing = self.matching(home, &passes);
-            home.sets().iter().all(|set| set.is_met_by(passing))
-        })
+        self.homes.iter().all(|home| self.has_majorities_in(home, &passes))
+    }
+
+    /// The same for the route sets of one home.
+    pub(super) fn has_majorities_in(&self, home: &Network, passes: impl Fn(&T) -> bool) -> bool {
+        let passing = self.matching(home, passes);
+        home.sets().iter().all(|set| set.is_met_by(passing))
     }
 
     /// Every relay that was asked, by name.

@@ -111,23 +111,28 @@ pub(super) fn presence(
     network: &Network,
 ) -> Comparison<Listing<Presence>> {
     let shown = network.agents.iter().filter(|agent| network.policy.shows_presence(asker, agent));
+    let is_listed_whole = |agent: &Name| {
+        let goes_past =
+            |list: &Rows<Address, u64>| list.cut_at.as_ref().is_none_or(|last| *agent < last.agent);
+        answers.home_of(agent).is_some_and(|home| answers.has_majorities_in(home, goes_past))
+    };
     let unknown = |agent: &Name| Presence {
         agent: agent.clone(),
         online: None,
         inboxes: BTreeMap::new(),
+        complete: is_listed_whole(agent),
         differs: Vec::new(),
     };
     let mut agents: BTreeMap<_, _> = shown.map(|agent| (agent, unknown(agent))).collect();
     let own: Vec<Address> = agents.keys().map(|&agent| agent.clone().into()).collect();
     let mut differences = Differences::default();
-    let mut complete = answers.has_majorities(|list| list.cut_at.is_none());
     let mut is_decided = true;
     let mut addresses = keys(answers);
     addresses.extend(&own);
     for address in addresses {
         let Some(presence) = agents.get_mut(&address.agent) else { continue };
         if presence.inboxes.len() == MAX_SHOWN_INBOXES {
-            complete = false;
+            presence.complete = false;
             continue;
         }
         let Some(row) = Row::of(answers, &address.agent, address) else { continue };
@@ -140,7 +145,7 @@ pub(super) fn presence(
         if let Some(count @ 1..) = at_least {
             presence.inboxes.insert(address.inbox.clone(), count);
         }
-        complete &= at_least.unwrap_or(0) == at_most.unwrap_or(0);
+        presence.complete &= at_least.unwrap_or(0) == at_most.unwrap_or(0);
         is_decided &= at_least == at_most;
         // The asker's own links come up one by one, so the relays may well differ on it.
         for (relay, said) in row.given().filter(|_| at_least == at_most && address.agent != *asker)
@@ -149,6 +154,7 @@ pub(super) fn presence(
             differences.note(relay, subject, Claim::Consumers(said), Claim::Consumers(at_least));
         }
     }
+    let complete = agents.values().all(|presence| presence.complete);
     let result =
         Listing { rows: agents.into_values().collect(), complete, relays: answers.relays() };
     Comparison { result, is_decided, differences }
@@ -266,11 +272,25 @@ mod tests {
     }
 
     #[test]
-    fn a_number_of_consumers_that_is_only_a_bound_leaves_the_list_incomplete() {
-        let said =
-            |counts: [u64; 4]| who(counts.map(|it| vec![("bob".parse().unwrap(), it)]).into());
-        assert!(!said([2, 2, 5, 5]).complete);
-        assert!(said([2, 5, 5, 5]).complete);
+    fn a_number_of_consumers_that_is_only_a_bound_leaves_only_its_row_incomplete() {
+        let said = |counts: [u64; 4]| {
+            let list = |it| vec![("bob".parse().unwrap(), it), ("eve".parse().unwrap(), 2)];
+            let agents = who(counts.map(list).into());
+            [agents.complete, agents.rows[0].complete, agents.rows[1].complete]
+        };
+        assert_eq!(said([2, 2, 5, 5]), [false, false, true]);
+        assert_eq!(said([2, 5, 5, 5]), [true; 3]);
+    }
+
+    #[test]
+    fn lists_that_are_cut_short_leave_the_agents_before_the_cut_complete() {
+        let mut answers = answers(vec![vec![("eve".parse().unwrap(), 1)]; 3]);
+        for list in answers.by_relay.values_mut().flatten() {
+            list.cut_at = "eve".parse().ok();
+        }
+        let agents = presence(&answers, &"zoe".parse().unwrap(), &answers.homes[0]).result;
+        let complete: Vec<_> = agents.rows.iter().map(|row| row.complete).collect();
+        assert_eq!(complete, [true, false, false]);
     }
 
     #[test]

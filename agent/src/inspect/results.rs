@@ -70,9 +70,11 @@ pub struct Presence {
     pub agent: Name,
     /// Whether it is connected to a majority of its relays, if that is known.
     pub online: Option<bool>,
-    /// Each inbox that is being read, with at least how many consumers it has. `None` is the
-    /// agent's own address, which in JSON is the empty name.
+    /// Each inbox that is being read, with how many consumers it has. `None` is the agent's own
+    /// address, which in JSON is the empty name.
     pub inboxes: BTreeMap<Option<Name>, u64>,
+    /// False if this agent may have more inboxes or consumers than that.
+    pub complete: bool,
     /// The relays that contradict this.
     pub differs: Vec<Name>,
 }
@@ -173,6 +175,7 @@ impl Serialize for Presence {
             online: Option<bool>,
             inboxes: Vec<&'a str>,
             consumers: BTreeMap<&'a str, u64>,
+            complete: bool,
             differs: Vec<&'a str>,
         }
         let names = self.inboxes.keys().map(|inbox| inbox.as_ref().map_or("", Name::as_str));
@@ -181,6 +184,7 @@ impl Serialize for Presence {
             online: self.online,
             inboxes: names.clone().collect(),
             consumers: names.zip(self.inboxes.values().copied()).collect(),
+            complete: self.complete,
             differs: self.differs.iter().map(Name::as_str).collect(),
         };
         json.serialize(serializer)

@@ -155,6 +155,8 @@ interface AgentRow {
   online: boolean | null;
   /** Each address, with its number of consumers. */
   serves: Some<[string, number]>;
+  /** False if it may have more addresses or consumers. */
+  is_complete: boolean;
   waiting: Amount | null;
   sent: Amount | null;
   /** The addresses at which its queue is full. */

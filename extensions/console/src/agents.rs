@@ -51,6 +51,7 @@ impl Agents {
                 "name": name.as_str(),
                 "online": presence.online,
                 "serves": some(served(presence).map(consumed)),
+                "is_complete": presence.complete,
                 "waiting": waiting.map(|it| total(it, |row| row.key.0.agent == *name)),
                 "sent": waiting.map(|it| total(it, |row| row.key.1 == *name)),
                 "refused_at": some(full.map(|row| row.key.0.to_string())),
@@ -75,10 +76,10 @@ pub(crate) fn totals(agents: &Listing<Presence>) -> Value {
 
 /// Whether an address has a consumer, if that is known.
 pub(crate) fn is_served(agents: Option<&Listing<Presence>>, to: &Address) -> Option<bool> {
-    let Listing { rows, complete, .. } = agents?;
+    let rows = &agents?.rows;
     let presence = &rows[rows.binary_search_by(|it| it.agent.cmp(&to.agent)).ok()?];
     let is_served = presence.inboxes.contains_key(&to.inbox);
-    (is_served || (*complete && presence.online.is_some())).then_some(is_served)
+    (is_served || (presence.complete && presence.online.is_some())).then_some(is_served)
 }
 
 /// Each address with its number of consumers. A console reads dead letters, and does not serve them.

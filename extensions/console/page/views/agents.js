@@ -52,7 +52,7 @@ export const agents = {
       totals?.is_complete === false && incomplete(),
       listing.search("An agent, or an address like bob/jobs"),
       ...whenKnown(listing.reading, now, RELAY_ADVICE, (page) => [
-        totals?.is_complete && whoServes(listing.filter.trim(), page.rows),
+        whoServes(listing.filter.trim(), page.rows),
         ...listing.draw(page, none, drawRows),
       ]),
       totals && relayNotes(totals.relays),
@@ -72,15 +72,15 @@ function agentOf(address) {
 function whoServes(address, rows) {
   const owner = rows.find((it) => it.name === agentOf(address));
   if (!owner || !/\/./.test(address)) return null;
-  const { serves, online, name } = owner;
+  const { serves, online, name, is_complete } = owner;
   const consumers = serves.first.find(([served]) => served === address)?.[1];
   if (consumers)
     return callout(
       "good",
       `${address} is being served.`,
-      `It has ${count(consumers, "consumer")}.`,
+      `It has ${is_complete ? "" : "at least "}${count(consumers, "consumer")}.`,
     );
-  if (online === null || serves.count > serves.first.length) return null;
+  if (online === null || !is_complete || serves.count > serves.first.length) return null;
   const advice = `Its mail waits until ${name} opens that inbox.`;
   return callout("warn", `Nobody is serving ${address}.`, advice);
 }
@@ -109,11 +109,12 @@ function row(agent, own) {
 }
 
 /** @param {AgentRow} agent */
-function serving({ online, serves }) {
+function serving({ online, serves, is_complete }) {
   if (serves.count === 0)
-    return online === null ? unknown() : h("span", { class: "note" }, "nothing");
+    return online === null || !is_complete ? unknown() : h("span", { class: "note" }, "nothing");
+  const bound = is_complete ? "" : " or more";
   const addresses = serves.first.map(([address, consumers]) =>
-    h("code", {}, address, consumers > 1 && ` ×${consumers}`),
+    h("code", {}, address, consumers > 1 && ` ×${consumers}${bound}`),
   );
   const more = serves.count - serves.first.length;
   return h("div", { class: "pills" }, addresses, more > 0 && `and ${more} more`);

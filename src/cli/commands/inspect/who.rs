@@ -31,15 +31,14 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
         if args.json {
             return print_json(&agents.rows, &remarks);
         }
-        let rows =
-            agents.rows.iter().map(|presence| cells(presence, agent.name(), agents.complete));
+        let rows = agents.rows.iter().map(|presence| cells(presence, agent.name()));
         print_paragraphs(&[table::of(["AGENT", "STATE", "SERVING", ""], rows), remarks.join("\n")])
     })
     .await
 }
 
-fn cells(presence: &Presence, asker: &Name, is_exact: bool) -> [String; 4] {
-    let Presence { agent, online, inboxes, differs, .. } = presence;
+fn cells(presence: &Presence, asker: &Name) -> [String; 4] {
+    let Presence { agent, online, inboxes, complete, differs, .. } = presence;
     let state = match online {
         Some(true) if agent == asker => "online (you)",
         Some(true) => "online",
@@ -49,7 +48,7 @@ fn cells(presence: &Presence, asker: &Name, is_exact: bool) -> [String; 4] {
     let served = inboxes.iter().map(|(inbox, &consumers)| {
         let address = Address { agent: agent.clone(), inbox: inbox.clone() };
         if consumers > 1 {
-            let bound = if is_exact { "" } else { "at least " };
+            let bound = if *complete { "" } else { "at least " };
             format!("{address} ({bound}{consumers} consumers)")
         } else {
             address.to_string()
