@@ -1,7 +1,6 @@
 """Where a served graph is not a local one: restarts, what does not cross, and a hostile peer."""
 
 import asyncio
-import gc
 import json
 import threading
 from contextlib import aclosing, suppress
@@ -122,8 +121,6 @@ async def test_memory_keeps_paused_runs_apart_from_finished_ones_and_from_other_
             await graph.ainvoke(EMPTY, config)
     for config in threads[:0:-1]:
         assert "yes" in (await hers.ainvoke(Command(resume="yes"), config))["log"]
-    # An evicted run can still be resumed while a cycle of LangGraph's refers to its checkpoints.
-    gc.collect()
     with pytest.raises(mirrornet.RequestFailed, match="checkpoints are lost"):
         await hers.ainvoke(Command(resume="yes"), threads[0])
 

@@ -5,11 +5,10 @@ They stay with the server, since a caller that held them could edit its way past
 
 import asyncio
 import copy
-from collections import OrderedDict, defaultdict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import AsyncIterator, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from contextlib import contextmanager
 from typing import Any, Literal
-from weakref import WeakValueDictionary
 
 from langchain_core.runnables import RunnableConfig
 from langgraph._internal._config import patch_configurable, recast_checkpoint_ns
@@ -30,24 +29,32 @@ _TASK = "mirror_task"
 # A thread, and a task's namespace in it.
 Key = tuple[str, str]
 Outcome = Literal["paused", "failed", "finished"]
-
-
-@dataclass
-class _Kept:
-    saver: InMemorySaver
-    # How each of the task's calls last ended, by its number.
-    outcomes: dict[int, Outcome] = field(default_factory=dict)
+# How each of a task's calls last ended, by its number.
+_Ends = dict[int, Outcome]
 
 
 class Memory:
     """The checkpoints of a server that has no checkpointer, for each caller's latest tasks."""
 
     def __init__(self) -> None:
-        # It also has those in use, so that a task's calls that run at once share one.
-        self._savers: WeakValueDictionary[Key, InMemorySaver] = WeakValueDictionary()
-        self._kept: dict[tuple[str, Outcome], OrderedDict[Key, _Kept]] = defaultdict(OrderedDict)
+        self._savers: dict[Key, InMemorySaver] = {}
+        # A task is held once by each of its running calls, and once while it is kept.
+        self._holds: Counter[Key] = Counter()
+        self._kept: dict[tuple[str, Outcome], OrderedDict[Key, _Ends]] = defaultdict(OrderedDict)
+
+    @contextmanager
+    def running(self, key: Key) -> Iterator[None]:
+        """Holds a task's checkpoints for one call, so that calls that run at once share them."""
+        self._holds[key] += 1
+        try:
+            yield
+        finally:
+            self._release(key)
 
     def saver(self, key: Key) -> InMemorySaver:
+        """It is empty for a task that is neither running nor kept."""
+        if key not in self._holds:
+            return InMemorySaver()
         return self._savers.setdefault(key, InMemorySaver())
 
     def keep(self, sender: str, key: Key, call: int, outcome: Outcome) -> None:
@@ -57,15 +64,28 @@ class Memory:
             "failed": MAX_FAILED,
             "finished": MAX_FINISHED,
         }
-        kept = _Kept(self.saver(key))
+        outcomes: _Ends = {}
         for kind in limits:
-            kept = self._kept[sender, kind].pop(key, kept)
-        kept.outcomes[call] = outcome
-        kind = next(kind for kind in limits if kind in kept.outcomes.values())
+            outcomes = self._kept[sender, kind].pop(key, outcomes)
+        if not outcomes:
+            self._holds[key] += 1
+        outcomes[call] = outcome
+        kind = next(kind for kind in limits if kind in outcomes.values())
         tasks = self._kept[sender, kind]
-        tasks[key] = kept
+        tasks[key] = outcomes
         if len(tasks) > limits[kind]:
-            tasks.popitem(last=False)
+            evicted, _ = tasks.popitem(last=False)
+            self._release(evicted)
+
+    def _release(self, key: Key) -> None:
+        self._holds[key] -= 1
+        if self._holds[key] > 0:
+            return
+        del self._holds[key]
+        # LangGraph's cycles may refer to the saver until garbage is collected, so it is emptied.
+        if (saver := self._savers.pop(key, None)) is not None:
+            thread, _ = key
+            saver.delete_thread(thread)
 
 
 class TaskSaver(BaseCheckpointSaver):

@@ -24,7 +24,7 @@ from .._codec import Codec
 from .._nested import rewritten
 from .._server import Call
 from .backlog import Backlog
-from .checkpoints import MAX_PAUSED, Memory, Outcome, TaskSaver
+from .checkpoints import MAX_PAUSED, Key, Memory, Outcome, TaskSaver
 from .served_task import ServedTask
 from .wire import Ending, Task, Withheld, check_options
 
@@ -144,7 +144,9 @@ class _Run:
         config = self._config()
         fields = self._body.get("task", {"id": str(uuid4()), "ns": f"node:{uuid4()}"})
         if fields is not None:
-            result = await self._run_task(Task.model_validate(fields), config)
+            task = Task.model_validate(fields)
+            with self._server.memory.running(self._key(task)):
+                result = await self._run_task(task, config)
         else:
             if (saver := self._server.saver(self._thread, "")) is not None:
                 config["configurable"][keys.CONFIG_KEY_CHECKPOINTER] = saver
@@ -152,6 +154,9 @@ class _Run:
                 raise ValueError("this graph has a checkpointer, so the config needs a thread_id")
             result = await self._run_node(config)
         return self._server.codec.dump(result)
+
+    def _key(self, task: Task) -> Key:
+        return str(self._thread.id), task.ns
 
     def _config(self) -> RunnableConfig:
         config = self._thread.config(self._body.get("checkpoint", {}))
@@ -188,8 +193,7 @@ class _Run:
             ended = "finished"
         finally:
             if saver is not None and saver.used and server.checkpointer is None:
-                key = (str(self._thread.id), task.ns)
-                server.memory.keep(self._thread.sender, key, task.subgraphs, ended)
+                server.memory.keep(self._thread.sender, self._key(task), task.subgraphs, ended)
         kept = None if saver is None else next(iter(saver.used), None)
         self._end(task, served.ending(kept=kept, **outcome))
         return result
