@@ -4,6 +4,7 @@ use std::{mem, path::PathBuf, sync::Arc, time::Duration};
 
 use antidote::Mutex;
 use mirrornet_common::{Address, Arrival, Flags, Frame, Now, RelayIndex, RelaySet, Tick, Verdict};
+use mirrornet_store::Store;
 use mirrornet_transport::{Alarm, now};
 use tokio::{
     sync::{Notify, watch},
@@ -222,10 +223,7 @@ impl RunningInbox {
     /// Whether its directory could be locked just now.
     pub(super) async fn is_state_free(&self) -> bool {
         let Some(dir) = self.dir.clone() else { return false };
-        let mut blank = self.inspect(|receiver| receiver.blank());
-        let is_locked =
-            move || matches!(Disk::open(&dir, &mut blank, &ReadFailure::default()), Ok(None));
-        spawn_blocking(is_locked).await.is_ok_and(|is_locked| !is_locked)
+        spawn_blocking(move || Store::is_locked(&dir)).await.is_ok_and(|is_locked| !is_locked)
     }
 
     /// Writes and unlocks the directory of an inbox that stands by.

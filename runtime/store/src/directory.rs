@@ -124,6 +124,12 @@ fn create_synced(path: &Path) -> io::Result<()> {
     path.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())
 }
 
+/// Whether a store in `dir` is open, in this process or another. It creates nothing.
+pub(crate) fn is_locked(dir: &Path) -> bool {
+    let Ok(lock) = File::open(dir.join(LOCK)).map(Lock) else { return false };
+    matches!(lock.0.try_lock_shared(), Err(TryLockError::WouldBlock))
+}
+
 /// Syncs whatever an earlier process wrote to the log in `dir`.
 pub(crate) fn sync_log(dir: &Path) -> io::Result<()> {
     match File::open(dir.join(LOG)) {

@@ -61,6 +61,11 @@ impl Store {
         open().map_err(|fault: StoreFault| fault.at(dir))
     }
 
+    /// Whether someone has the store in `dir` open just now. It neither waits nor reads the store.
+    pub fn is_locked(dir: &Path) -> bool {
+        directory::is_locked(dir)
+    }
+
     /// Applies all of `batch` or none of it, and returns `Ok` only once it is synced.
     ///
     /// The store stays usable after an error. A batch whose sync failed is not visible, but may

@@ -67,9 +67,12 @@ fn new_store_is_private_even_after_an_interrupted_creation() {
 #[test]
 fn second_opener_is_refused_until_the_first_lets_go() {
     let dir = tempdir().unwrap();
+    assert!(!Store::is_locked(dir.path()));
     let first = mailboxes(dir.path()).unwrap();
+    assert!(Store::is_locked(dir.path()));
     assert!(matches!(mailboxes(dir.path()), Err(StoreError { fault: StoreFault::Locked, .. })));
     drop(first);
+    assert!(!Store::is_locked(dir.path()));
     mailboxes(dir.path()).unwrap();
 }
 
