@@ -95,9 +95,17 @@ pub(crate) struct TakenMessages {
 /// A verdict on its way to the disk, or through the leader to the relays.
 pub(crate) struct PendingVerdict {
     commit: PendingCommit,
-    confirmation: Option<(Arc<Membership>, u64)>,
-    /// A leader whose directory is locked by another, so that only the relays can keep the verdict.
-    stateless: Option<Arc<Membership>>,
+    kept_by: KeptBy,
+}
+
+/// What must have a verdict before its message cannot come again.
+enum KeptBy {
+    /// The receiver's next commit.
+    Commit,
+    /// The relays, since this consumer leads while another has its directory locked.
+    Relays(Arc<Membership>),
+    /// The leader, which confirms a member's verdicts by their count.
+    Leader(Arc<Membership>, u64),
 }
 
 impl Membership {
@@ -213,13 +221,14 @@ impl Membership {
         is_undelivered: bool,
     ) -> PendingVerdict {
         let state = &mut *self.state.lock();
-        let stateless = (self.term() > 0 && self.lacks_state()).then(|| self.clone());
+        let is_stateless = self.term() > 0 && self.lacks_state();
+        let mut kept_by = if is_stateless { KeptBy::Relays(self.clone()) } else { KeptBy::Commit };
         if state.pool.work().is_direct(message) || message.to() != self.inbox.address() {
             let commit = self.inbox.settle(message, verdict);
             if is_undelivered {
                 self.inbox.drive(|receiver, now| receiver.fail_strict_lane(now, message));
             }
-            return PendingVerdict { commit, confirmation: None, stateless };
+            return PendingVerdict { commit, kept_by };
         }
         let outcome = Outcome { message: message.to_ref(), verdict, is_undelivered };
         let has_state = self.inbox.lock_id().is_some();
@@ -228,10 +237,11 @@ impl Membership {
                 pool.work().settle(now, outcome, has_state, receiver)
             })
         });
-        let confirmation =
-            count.as_ref().ok().copied().flatten().map(|count| (self.clone(), count));
+        if let Ok(Some(count)) = count {
+            kept_by = KeptBy::Leader(self.clone(), count);
+        }
         let commit = self.inbox.pending_commit(count.map(drop));
-        PendingVerdict { commit, confirmation, stateless }
+        PendingVerdict { commit, kept_by }
     }
 
     pub(crate) fn give_back(&self, message: &Arrival, count: Count, pause: Duration) {
@@ -423,7 +433,7 @@ impl PendingVerdict {
 
     /// Waits until the message cannot come again. A consumer that stops gives its own receipts.
     pub(crate) async fn durable(self) -> Result<(), InboxError> {
-        if let Some((membership, count)) = &self.confirmation {
+        if let KeptBy::Leader(membership, count) = &self.kept_by {
             loop {
                 let confirmed = membership.confirmed.notified();
                 if membership.drive(|pool, now, _| pool.work().poll_durable(now.tick, *count)) {
@@ -435,7 +445,7 @@ impl PendingVerdict {
             }
         }
         self.commit.durable().await?;
-        if let Some(membership) = self.stateless {
+        if let KeptBy::Relays(membership) = self.kept_by {
             let answers = task::ask_relays(&membership.inbox, |it, by| it.sets.is_met_by(by));
             membership.ended.run_until_cancelled(answers).await;
         }
@@ -445,6 +455,6 @@ impl PendingVerdict {
 
 impl From<PendingCommit> for PendingVerdict {
     fn from(commit: PendingCommit) -> Self {
-        Self { commit, confirmation: None, stateless: None }
+        Self { commit, kept_by: KeptBy::Commit }
     }
 }
