@@ -7,12 +7,15 @@ user's choice, some of them in network namespaces, and most without the Python p
 import json
 import os
 import re
+import signal
 import socket
 import sys
 import tempfile
 import tomllib
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
+from http.client import HTTPConnection
 from ipaddress import IPv4Address
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
@@ -33,11 +36,12 @@ T = len(RELAYS) // 2
 class Network:
     """Relays `r1` to `rK`, and the agents `alice` and `bob`. `network` makes one."""
 
-    def __init__(self, mirror: Path, directory: Path, prefix: Prefix) -> None:
+    def __init__(self, mirror: Path, directory: Path, prefix: Prefix, cleanup: ExitStack) -> None:
         self.directory = directory
         self.topology = directory / "topology.toml"
         self._mirror = mirror
         self._prefix = prefix
+        self._cleanup = cleanup
         self._started: list[Process] = []
 
     def start(
@@ -98,6 +102,10 @@ class Network:
         text = self.topology.read_text(encoding="utf-8")
         self.topology.write_text(text.replace(first_line, f"{first_line}{lines}\n"), "utf-8")
 
+    def reserve_address(self) -> str:
+        """A loopback address that stays free for as long as the network lasts."""
+        return reserve_address(self._cleanup)
+
     def kill_all(self) -> None:
         for process in self._started:
             kill(process)
@@ -127,7 +135,9 @@ def network(
     with ExitStack() as cleanup:
         directory = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="mirror-"))
         addresses = addresses or {name: reserve_address(cleanup) for name in relay_names(k)}
-        net = Network(mirror, Path(directory), lambda name: () if name == "init" else prefix(name))
+        net = Network(
+            mirror, Path(directory), lambda name: () if name == "init" else prefix(name), cleanup
+        )
         cleanup.callback(net.kill_all)
         try:
             net.output("init", directory, "--relays", str(k))
@@ -165,6 +175,27 @@ def fired(adversary: Process) -> dict[str, int]:
         raise Failure(f"the adversary exited with {adversary.returncode}")
     with adversary.stdout as report:
         return dict(json.load(report)["fired"])
+
+
+def fired_so_far(adversary: Process) -> tuple[dict[str, int], int]:
+    """The hostile acts of a running adversary's relays, and how many frames they have queued."""
+    adversary.send_signal(signal.SIGUSR1)
+    assert adversary.stdout
+    line = adversary.stdout.readline()
+    require(bool(line), "the adversary exited by itself")
+    report = json.loads(line)
+    return report["fired"], report["queued"]
+
+
+def read_metric(address: str, name: str, label: str) -> Counter[str]:
+    """A metric of the process that has `--metrics ADDRESS`, summed for each value of a label."""
+    with closing(HTTPConnection(address, timeout=TIMEOUT)) as connection:
+        connection.request("GET", "/metrics")
+        page = connection.getresponse().read().decode()
+    sums: Counter[str] = Counter()
+    for key, count in re.findall(rf'^{name}{{.*?\b{label}="(.*?)".*}} (\d+)$', page, re.MULTILINE):
+        sums[key] += int(count)
+    return sums
 
 
 def peak_memory(process: Process) -> int:

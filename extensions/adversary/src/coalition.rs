@@ -4,7 +4,7 @@ use std::{
     collections::BTreeMap,
     io::{self, Write},
     mem,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 use mirrornet_common::{Name, Network};
@@ -74,7 +74,12 @@ impl Coalition {
         self.0.counts().by_member
     }
 
-    /// The same acts, counted by the lie that each was.
+    /// How many frames the members have yet to hand to their connections, delayed ones included.
+    pub fn queued(&self) -> usize {
+        self.0.queued.load(Relaxed)
+    }
+
+    /// The hostile acts, counted by the lie that each was.
     pub fn lies_told(&self) -> BTreeMap<Lie, u64> {
         self.0.counts().by_lie
     }

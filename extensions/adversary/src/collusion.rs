@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::AtomicUsize},
     time::Duration,
 };
 
@@ -37,6 +37,8 @@ pub(crate) struct Collusion {
     pub odds: BTreeMap<Lie, usize>,
     pub recorder: Mutex<Recorder>,
     /// The time that every member writes into the rounds that they invent from nothing.
+    /// The frames in the members' outboxes.
+    pub queued: Arc<AtomicUsize>,
     began: OnceLock<Timestamp>,
     victim: OnceLock<Name>,
     /// The members that are in a route set, and so are sent rounds.
@@ -86,6 +88,7 @@ impl Collusion {
             counts: Mutex::new(Counts { by_member, ..Counts::default() }),
             rounds: Mutex::default(),
             recorder: Mutex::default(),
+            queued: Arc::default(),
             began: OnceLock::new(),
             victim: OnceLock::new(),
             network,

@@ -38,10 +38,10 @@ pub(crate) struct Connection {
 }
 
 impl Connections {
-    pub(crate) fn open(&mut self, conn: ConnId, agent: Name) -> &mut Connection {
+    pub(crate) fn open(&mut self, conn: ConnId, agent: Name, outbox: Outbox) -> &mut Connection {
         let connection = Connection {
             agent,
-            outbox: Outbox::default(),
+            outbox,
             inboxes: BTreeSet::new(),
             closing: None,
             next_burst_at: None,

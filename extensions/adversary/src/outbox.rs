@@ -1,6 +1,12 @@
 //! What a compromised relay has yet to send on one connection.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 use mirrornet_common::{Tick, frame::Encoded};
 
@@ -11,12 +17,14 @@ const MAX_BYTES: usize = 32 << 20;
 /// What a frame costs besides its bytes.
 const OVERHEAD: usize = 256;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Outbox {
     /// By when they are due, and then by rank.
     frames: BTreeMap<(Tick, i64), QueuedFrame>,
     pushed: i64,
     bytes: usize,
+    /// The frames in all the outboxes of its coalition.
+    queued: Arc<AtomicUsize>,
 }
 
 #[derive(Debug)]
@@ -27,6 +35,10 @@ pub(crate) struct QueuedFrame {
 }
 
 impl Outbox {
+    pub(crate) fn new(queued: Arc<AtomicUsize>) -> Self {
+        Self { frames: BTreeMap::new(), pushed: 0, bytes: 0, queued }
+    }
+
     /// Queues a frame behind the others that are due at the same time.
     pub(crate) fn push(&mut self, due: Tick, bytes: Encoded, lie: Option<Lie>) {
         self.pushed += 1;
@@ -43,6 +55,7 @@ impl Outbox {
     pub(crate) fn pop(&mut self, now: Tick) -> Option<QueuedFrame> {
         let frame = self.frames.first_entry().filter(|first| first.key().0 <= now)?.remove();
         self.bytes -= frame.cost();
+        self.queued.fetch_sub(1, Relaxed);
         Some(frame)
     }
 
@@ -58,8 +71,15 @@ impl Outbox {
     fn insert(&mut self, key: (Tick, i64), frame: QueuedFrame) {
         if self.bytes + frame.cost() <= MAX_BYTES {
             self.bytes += frame.cost();
+            self.queued.fetch_add(1, Relaxed);
             self.frames.insert(key, frame);
         }
+    }
+}
+
+impl Drop for Outbox {
+    fn drop(&mut self) {
+        self.queued.fetch_sub(self.frames.len(), Relaxed);
     }
 }
 

@@ -18,6 +18,7 @@ use crate::{
     injection, invent,
     lie::Lie,
     member::Member,
+    outbox::Outbox,
     outgoing,
     pending::{Pending, Released},
     replay::Replays,
@@ -166,7 +167,8 @@ impl RelayMachine for CompromisedRelay {
             return;
         }
         self.honest.handle_open(now, conn, agent.clone());
-        let connection = self.connections.open(conn, agent);
+        let outbox = Outbox::new(self.member.collusion.queued.clone());
+        let connection = self.connections.open(conn, agent, outbox);
         if !is_spared && self.member.tells_silently(Lie::RefuseConnection) {
             connection.refuse();
         }

@@ -7,19 +7,17 @@ retired, it can stall honest ones until its standby has a vote, and with it a ma
 import json
 import os
 import signal
-import time
 import tomllib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from subprocess import PIPE
 
-from lib.network import Network, Process, fired, network, relay_names, stop
-from lib.script import TIMEOUT, Failure
+from lib.network import Network, Process, fired, network, read_metric, relay_names, stop
+from lib.script import TIMEOUT, Failure, wait_until
 
 from . import plot
 from .job import Job, Result, progress
 from .traffic import Collector, Feeder
-from .trial import LINGER
 
 K = 5
 T = 2
@@ -107,7 +105,7 @@ def contest(job: Job, rule: Rule, tampers: bool) -> Outcome:
         delayed: list[str] = []
         while len(delayed) < MOST_DELAYS and votes(net) <= T:
             delayed.append(next(name for name in marked(net, None) if name not in COMPROMISED))
-            silent = exchange(net, honest[delayed[-1]])
+            silent = exchange(net, delayed[-1], honest[delayed[-1]])
             # A send ends at its receipt, which can come before a prompt relay's answer.
             rule(net, [name for name in silent if name == delayed[-1]])
             # The backlog is empty, so nothing is lost by not waiting for the deadline.
@@ -127,9 +125,10 @@ def contest(job: Job, rule: Rule, tampers: bool) -> Outcome:
         return Outcome(delayed, marked(net, "retired"), votes(net), intact, len(received) - intact)
 
 
-def exchange(net: Network, slow: Process) -> list[str]:
+def exchange(net: Network, slow_name: str, slow: Process) -> list[str]:
     """Has each sender send bob a message while `slow` is held up. Returns who stored neither."""
-    collector = Collector(receiver := net.receiver())
+    metrics = net.reserve_address()
+    collector = Collector(receiver := net.receiver("--metrics", metrics))
     slow.send_signal(signal.SIGSTOP)
     words = ["--to", "bob", "--lines", "--json"]
     senders = [
@@ -144,10 +143,13 @@ def exchange(net: Network, slow: Process) -> list[str]:
         assert sender.stdout
         routes = json.loads(sender.stdout.readline())["routes"]
         stored |= {route["relay"] for route in routes if route["answer"] == "stored"}
-    # The senders are still running, so the slow relay gets both messages in the end.
     slow.send_signal(signal.SIGCONT)
     collector.await_count(len(SENDERS))
-    time.sleep(LINGER)
+    # The slow relay is back in time to be heard, so nothing but its delay can count against it.
+    wait_until(
+        f"bob to reach {slow_name}",
+        lambda: read_metric(metrics, "mirror_agent_link_up", "relay")[slow_name] > 0,
+    )
     for sender in senders:
         sender.communicate(timeout=TIMEOUT)
     stop(receiver)

@@ -9,7 +9,16 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from lib.network import Network, Process, fired, network, relay_names, stop
+from lib.network import (
+    Network,
+    Process,
+    fired,
+    fired_so_far,
+    network,
+    read_metric,
+    relay_names,
+    stop,
+)
 from lib.script import TIMEOUT, Failure
 
 from .job import Job, Row
@@ -28,8 +37,6 @@ ALWAYS_CONFLICTING = ONE_LIE_A_ROUND | {"forge", "stuff"}
 JOINT_FORGERIES = {"tamper", "respell", "forge", "stuff"}
 # Seconds between bursts of payloads. Each burst makes a round or more, with carriers of its own.
 PACE = 0.012
-# Seconds that the receiver runs on after the last message, for late votes and replays to reach it.
-LINGER = 0.3
 # The experiments choose what is compromised, so the topology itself promises nothing.
 SETTINGS = '[tolerate]\ngroups = 0\n\n[limits]\ngrace = "200ms"\n'
 
@@ -200,7 +207,8 @@ def run(
             sender, job.payloads, round(seconds / PACE), seconds, flowing if must_arrive else None
         )
         time.sleep(min(seconds / 3, 0.3))
-        collector = Collector(receiver := net.receiver())
+        metrics = net.reserve_address()
+        collector = Collector(receiver := net.receiver("--metrics", metrics))
 
         arrived = 0
         progress_at = time.monotonic()
@@ -220,9 +228,11 @@ def run(
                 break
             time.sleep(0.01)
         flowing.set()
-        linger_until = time.monotonic() + LINGER
         status = sender.wait(2 * TIMEOUT)
-        time.sleep(max(0, linger_until - time.monotonic()))
+        # If the attack is never over, the outcome's checks say what is missing.
+        deadline = time.monotonic() + TIMEOUT
+        while adversary and time.monotonic() < deadline and not is_over(setup, adversary, metrics):
+            time.sleep(0.01)
         watch(receiver)
         stop(receiver)
         collector.join()
@@ -236,6 +246,21 @@ def run(
         confirmed = [payload for payload, report in sent if report["delivered"]]
         evidence = (acts, dict(named), forgers(net), confirmed)
         return Outcome(setup, job.payloads, collector.deliveries, status, *evidence)
+
+
+def is_over(setup: Setup, adversary: Process, metrics: str) -> bool:
+    """Whether the liars have sent their late votes and replays, and the receiver has named them."""
+    acts, queued = fired_so_far(adversary)
+    if queued and setup.attack != "flood":
+        return False
+    if len(setup.down) <= setup.t and not all(acts.values()):
+        return False
+    if not (setup.within_budget and setup.attack in ALWAYS_CONFLICTING):
+        return True
+    named = read_metric(metrics, "mirror_agent_dissent_total", "relay")
+    if setup.attack in ONE_LIE_A_ROUND:
+        return all(named[name] >= count for name, count in acts.items())
+    return all(named[name] for name in acts)
 
 
 def forgers(net: Network) -> set[str]:

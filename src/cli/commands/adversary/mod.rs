@@ -3,11 +3,13 @@
 mod read;
 
 use std::{
-    collections::BTreeMap, fs::OpenOptions, os::unix::fs::OpenOptionsExt, path::PathBuf, sync::Arc,
+    collections::BTreeMap, fs::OpenOptions, os::unix::fs::OpenOptionsExt, path::PathBuf, pin::pin,
+    sync::Arc,
 };
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use mirrornet_adversary::{Attack, Coalition, Forgery};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::Name;
@@ -26,8 +28,8 @@ Examples:
 
 /// Run compromised relays in place of honest ones, to test a network of your own
 ///
-/// They use the real relays' keys and state, and those in one route set collude. When stopped, it
-/// prints a line of JSON that counts each relay's hostile acts.
+/// They use the real relays' keys and state, and those in one route set collude. When stopped, and
+/// at SIGUSR1, it prints a line of JSON that counts each relay's hostile acts.
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES, args_conflicts_with_subcommands = true)]
 pub(crate) struct Args {
@@ -104,6 +106,8 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
         let file = Arc::new(file?);
         coalitions.values().for_each(|coalition| coalition.record(file.clone()));
     }
+    let mut asked = signal(SignalKind::user_defined1())
+        .map_err(|error| Failure::other(format!("cannot listen for SIGUSR1: {error}")))?;
     let start = async {
         for name in &members {
             let identity = Identity {
@@ -117,12 +121,27 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
         Ok(())
     };
     let started = start.await;
-    relays.serve(started, None).await?;
+    let mut serving = pin!(relays.serve(started, None));
+    loop {
+        tokio::select! {
+            served = &mut serving => break served?,
+            Some(()) = asked.recv() => report(attack, coalitions.values())?,
+        }
+    }
     let recorded = coalitions.values().try_for_each(Coalition::finish_recording);
     recorded.map_err(|error| Failure::other(format!("the recording is incomplete: {error}")))?;
-    let fired = coalitions.values().flat_map(Coalition::fired);
-    let fired: BTreeMap<String, u64> = fired.map(|(name, acts)| (name.to_string(), acts)).collect();
-    output::print_json(&serde_json::json!({ "attack": attack.map(Attack::name), "fired": fired }))
+    report(attack, coalitions.values())
+}
+
+fn report<'a>(attack: Option<Attack>, coalitions: impl Iterator<Item = &'a Coalition>) -> Result {
+    let mut fired = BTreeMap::new();
+    let mut queued = 0;
+    for coalition in coalitions {
+        queued += coalition.queued();
+        fired.extend(coalition.fired().into_iter().map(|(name, acts)| (name.to_string(), acts)));
+    }
+    let attack = attack.map(Attack::name);
+    output::print_json(&serde_json::json!({ "attack": attack, "fired": fired, "queued": queued }))
 }
 
 fn attacks() -> impl TypedValueParser<Value = Attack> {
