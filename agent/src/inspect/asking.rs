@@ -17,7 +17,7 @@ use mirrornet_common::{
         query::{ANSWERS_QUERIES, Page, Query, Response},
     },
 };
-use mirrornet_transport::LinkState;
+use mirrornet_transport::{LinkState, Via};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -142,9 +142,12 @@ impl<'a> Relays<'a> {
         loop {
             match (pool.connection(relay), pool.state(relay)) {
                 (Some(link), _) if link.capabilities & ANSWERS_QUERIES != 0 => return Ok(()),
-                (Some(_), _) => {
-                    let text = "cannot answer: it is a NATS route, or an older release".into();
-                    return Err(Failure { text, is_refusal: false });
+                (Some(link), _) => {
+                    let text = match link.via {
+                        Via::Nats => "is a NATS route, and cannot answer",
+                        _ => "runs an older release, and cannot answer",
+                    };
+                    return Err(Failure { text: text.into(), is_refusal: false });
                 }
                 (_, Some(LinkState::Down(outage))) if outage.refusal.is_some() => {
                     return Err(Failure { text: outage.text, is_refusal: true });

@@ -1,6 +1,6 @@
 //! What the commands say about a cluster.
 
-use mirrornet_harness::Net;
+use mirrornet_harness::{Net, until};
 use mirrornet_topology::keyfile;
 
 use super::cluster::{Cluster, with_cluster};
@@ -68,4 +68,23 @@ fn link_says_when_streams_are_missing_or_the_key_is_another() {
     cluster.net.edit(&listed.to_string(), &keyfile::generate().public().to_string());
     cluster.net.recv("").start().says("r3 presented a key that is not the one in the topology");
     assert!(!cluster.net.read("node0.conf").contains("PRIVATE"));
+}
+
+#[test]
+fn an_operator_has_answers_from_the_relays_and_a_purge_reaches_the_cluster() {
+    let net = Net::new(3);
+    net.add_to_entry("carol", "may_inspect = true\nmay_purge = true");
+    let Some(mut cluster) = Cluster::start(net, 1) else { return };
+    cluster.net.start([1, 2]);
+    let net = &cluster.net;
+    let sent = net.send("--wait all --json unwanted").exits(0).json();
+    let trace = format!("trace {} --as carol", sent[0]["id"].as_str().unwrap());
+    assert_eq!(net.mirror("queues --as carol --json").exits(0).json()[0]["messages"], 1);
+    net.mirror(&trace).exits(0).prints("waiting: ").prints("r3 is a NATS route");
+    net.mirror("purge bob --as carol --yes").exits(0).prints("Any copies at r3");
+
+    net.send("--wait all wanted").exits(0);
+    let bob = net.recv("").start();
+    until("the cluster to drop both", || cluster.stores("mail_bob", 0));
+    assert_eq!(bob.stop().text().trim(), "wanted");
 }

@@ -63,7 +63,8 @@ pub(crate) async fn run(args: Args, global: &GlobalOptions, stop: CancellationTo
         output::print(format!("\nPurged {messages} to {to}."))?;
         if !missed.is_empty() {
             output::print(format!(
-                "Any copies at {missed} will not be delivered, and go once {to} is next read."
+                "Any copies at {missed} will not be delivered, but take up room there until {to} \
+                 is next read."
             ))?;
         }
         Ok(())
