@@ -56,14 +56,19 @@ pub struct SecretKey {
 impl SecretKey {
     /// The key that 32 random bytes stand for (RFC 8032).
     pub fn from_seed(seed: [u8; 32]) -> Self {
-        let pair = Ed25519KeyPair::from_seed_unchecked(&seed).expect("any 32 bytes are a seed");
-        let public = pair.public_key().as_ref().try_into().expect("a public key has 32 bytes");
+        let public =
+            pair_of(&seed).public_key().as_ref().try_into().expect("a public key has 32 bytes");
         Self { seed: Zeroizing::new(seed), public: PublicKey(public) }
     }
 
     /// The secret bytes.
     pub fn seed(&self) -> &[u8; 32] {
         &self.seed
+    }
+
+    /// What signs with it.
+    pub(crate) fn pair(&self) -> Ed25519KeyPair {
+        pair_of(&self.seed)
     }
 
     /// The half that goes in the topology.
@@ -87,6 +92,10 @@ impl SecretKey {
         let digits = Zeroizing::new(hex::encode(self.seed()));
         Zeroizing::new([SECRET_PREFIX, &digits, "\n"].concat())
     }
+}
+
+fn pair_of(seed: &[u8; 32]) -> Ed25519KeyPair {
+    Ed25519KeyPair::from_seed_unchecked(seed).expect("any 32 bytes are a seed")
 }
 
 impl FromStr for SecretKey {

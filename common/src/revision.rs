@@ -1,6 +1,6 @@
 //! One signed revision of a topology, as nodes keep it and pass it on.
 
-use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, UnparsedPublicKey};
+use aws_lc_rs::signature::{ED25519, UnparsedPublicKey};
 use bytes::{BufMut, Bytes};
 
 use crate::{
@@ -70,8 +70,7 @@ impl Revision {
 impl Manifest {
     /// Makes `key` the operator, and signs with it.
     pub fn sign(&mut self, key: &SecretKey) {
-        let pair = Ed25519KeyPair::from_seed_unchecked(key.seed());
-        let signature = pair.expect("any 32 bytes are a seed").sign(&self.statement());
+        let signature = key.pair().sign(&self.statement());
         self.operator = key.public();
         self.signature.copy_from_slice(signature.as_ref());
     }

@@ -2,11 +2,12 @@
 
 use std::fmt;
 
-use ed25519_dalek::{Signature, Signer, SigningKey, VerifyingKey};
+use aws_lc_rs::signature::Ed25519KeyPair;
+use ed25519_dalek::{Signature, VerifyingKey};
 use rand::{SeedableRng, rngs::StdRng};
 
 use crate::{
-    key::{Keyring, PublicKey},
+    key::{Keyring, PublicKey, SecretKey},
     name::Name,
     network::Network,
 };
@@ -16,14 +17,31 @@ pub(super) const SIGNATURE_LEN: usize = 64;
 /// What an agent signs, seals and opens with.
 pub struct SigningIdentity {
     /// The current key first. Mail may have been sealed to any of them.
-    pub(super) keys: Vec<SigningKey>,
+    keys: Vec<OwnKey>,
     rng: StdRng,
+}
+
+/// AWS-LC signs in half the time that ed25519-dalek takes, but only that has the strict check.
+pub(super) struct OwnKey {
+    secret: SecretKey,
+    pair: Ed25519KeyPair,
+}
+
+impl OwnKey {
+    pub(super) fn id(&self) -> u64 {
+        key_id(&self.secret.public())
+    }
+
+    pub(super) fn sign(&self, message: &[u8]) -> [u8; SIGNATURE_LEN] {
+        self.pair.sign(message).as_ref().try_into().expect("a signature has 64 bytes")
+    }
 }
 
 impl SigningIdentity {
     /// Ephemeral keys are drawn from `seed`, so it must be secret, random and never used again.
     pub fn new(keys: &Keyring, seed: [u8; 32]) -> Self {
-        let keys = keys.iter().map(|key| SigningKey::from_bytes(key.seed())).collect();
+        let keys =
+            keys.iter().map(|key| OwnKey { secret: key.clone(), pair: key.pair() }).collect();
         Self { keys, rng: StdRng::from_seed(seed) }
     }
 
@@ -33,16 +51,21 @@ impl SigningIdentity {
     }
 
     /// The newest key that the topology lists for `name`, since others can check no other.
-    pub(super) fn signer(&self, network: &Network, name: &Name) -> &SigningKey {
-        let listed =
-            |key: &&SigningKey| network.keys.get(name).is_some_and(|k| k.contains(&public(key)));
+    pub(super) fn signer(&self, network: &Network, name: &Name) -> &OwnKey {
+        let listed = |key: &&OwnKey| {
+            network.keys.get(name).is_some_and(|k| k.contains(&key.secret.public()))
+        };
         self.keys.iter().find(listed).unwrap_or(&self.keys[0])
+    }
+
+    pub(super) fn secret_keys(&self) -> impl Iterator<Item = &SecretKey> {
+        self.keys.iter().map(|key| &key.secret)
     }
 }
 
 impl fmt::Debug for SigningIdentity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "SigningIdentity({})", public(&self.keys[0]))
+        write!(f, "SigningIdentity({})", self.keys[0].secret.public())
     }
 }
 
@@ -60,17 +83,9 @@ pub(super) fn point(key: &PublicKey) -> Option<VerifyingKey> {
     VerifyingKey::from_bytes(&key.0).ok().filter(|key| !key.is_weak())
 }
 
-pub(super) fn public(key: &SigningKey) -> PublicKey {
-    PublicKey(key.verifying_key().to_bytes())
-}
-
 /// The key with this id among those that the topology lists for `name`.
 pub(super) fn listed<'a>(network: &'a Network, name: &Name, id: u64) -> Option<&'a PublicKey> {
     network.keys.get(name)?.iter().find(|key| key_id(key) == id)
-}
-
-pub(super) fn sign(key: &SigningKey, message: &[u8]) -> [u8; SIGNATURE_LEN] {
-    key.sign(message).to_bytes()
 }
 
 /// The strict check accepts one spelling of a signature, so a relay cannot make a second valid

@@ -8,7 +8,7 @@
 
 use bytes::BufMut;
 
-use super::identity::{SIGNATURE_LEN, SigningIdentity, key_id, listed, public, sign, verify};
+use super::identity::{SIGNATURE_LEN, SigningIdentity, listed, verify};
 use crate::{
     header::HeaderFields,
     name::{Address, Name},
@@ -38,8 +38,8 @@ impl Permit {
         until: Timestamp,
     ) -> Self {
         let key = identity.signer(network, &to.agent);
-        let signature = sign(key, &signed_text(network, from, to, until));
-        Self { until, key_id: key_id(&public(key)), signature }
+        let signature = key.sign(&signed_text(network, from, to, until));
+        Self { until, key_id: key.id(), signature }
     }
 
     /// Whether a round shows a permit for its own sender and address that is good at `now`.

@@ -7,7 +7,7 @@ use bytes::BufMut;
 
 use super::{
     error::ProtectionError,
-    identity::{SIGNATURE_LEN, SigningIdentity, key_id, listed, public, sign, verify},
+    identity::{SIGNATURE_LEN, SigningIdentity, listed, verify},
 };
 use crate::{
     frame::backlog::Mailbox,
@@ -53,10 +53,10 @@ impl Purge {
                 mailbox: mailbox.clone(),
                 until,
                 ranges,
-                key_id: key_id(&public(key)),
+                key_id: key.id(),
                 signature: [0; SIGNATURE_LEN],
             };
-            purge.signature = sign(key, &purge.signed_text(network));
+            purge.signature = key.sign(&purge.signed_text(network));
             purge
         };
         split(ranges).into_iter().map(signed).collect()

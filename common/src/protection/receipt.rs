@@ -4,7 +4,7 @@ use bytes::{BufMut, Bytes};
 
 use super::{
     error::ProtectionError,
-    identity::{SIGNATURE_LEN, SigningIdentity, key_id, listed, public, sign, verify},
+    identity::{SIGNATURE_LEN, SigningIdentity, listed, verify},
     seal::{Opening, Sealing},
 };
 use crate::{
@@ -38,9 +38,9 @@ pub fn protect_receipt(
     }
     let key = identity.signer(network, &receipt.to.agent);
     let mut proof = vec![network.protection.suite()];
-    proof.put_u64(key_id(&public(key)));
+    proof.put_u64(key.id());
     proof.extend(sealed);
-    proof.extend(sign(key, &signed_text(network, &receipt, &proof)));
+    proof.extend(key.sign(&signed_text(network, &receipt, &proof)));
     Some(Receipt { authenticator: proof.into(), ..receipt })
 }
 
@@ -119,7 +119,7 @@ fn open_verdict(
     let enc = sealed.array().ok()?;
     let tag = sealed.array().ok()?;
     // There is no room for the key's id, and an agent has few keys.
-    let text = identity.keys.iter().find_map(|key| {
+    let text = identity.secret_keys().find_map(|key| {
         let opener = Opening::new(key, &info, &enc)?.opener(&[], None, tag);
         opener.open(Bytes::copy_from_slice(sealed.0)).ok()
     })?;

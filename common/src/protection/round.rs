@@ -6,7 +6,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 
 use super::{
     error::ProtectionError,
-    identity::{SIGNATURE_LEN, SigningIdentity, key_id, listed, public, sign, verify},
+    identity::{SIGNATURE_LEN, SigningIdentity, key_id, listed, verify},
     seal::{Enc, Opener, Opening, Sealing, Tag},
     sharing::{Dealer, ShareMac, combine, interpolate},
 };
@@ -78,11 +78,11 @@ impl LaneSeal {
         }
         let key = identity.signer(network, &fields.lane.sender);
         let body_hash = Digest::of(&body);
-        fields.key_id = key_id(&public(key));
+        fields.key_id = key.id();
         fields.body_len = body.len() as u32;
         let blank = Extension { kind: SIGNATURE, value: Bytes::from_static(&[0; SIGNATURE_LEN]) };
         fields.extensions.push(blank);
-        let signature = sign(key, &signed_text(&fields.clone().encode(), body_hash));
+        let signature = key.sign(&signed_text(&fields.clone().encode(), body_hash));
         fields.extensions.last_mut()?.value = signature.to_vec().into();
         let body = Body::Attached(body);
         Some((Vote { header: fields.encode(), body_hash, body, shares: Vec::new() }, dealer))
@@ -120,9 +120,9 @@ impl RoundChecker {
         let (id, enc, tag) = seal_of(header).map_err(|_| ProtectionError::BadSeal)?;
         let lane = (header.lane.clone(), id, enc);
         if !self.0.contains_key(&lane) {
-            let mut keys = identity.into_iter().flat_map(|identity| &identity.keys);
+            let mut keys = identity.into_iter().flat_map(SigningIdentity::secret_keys);
             let key =
-                keys.find(|key| key_id(&public(key)) == id).ok_or(ProtectionError::MissingKey)?;
+                keys.find(|key| key_id(&key.public()) == id).ok_or(ProtectionError::MissingKey)?;
             let opening = Opening::new(key, &info(header), &enc).ok_or(ProtectionError::BadSeal)?;
             if self.0.len() == MAX_OPENINGS {
                 self.0.clear();

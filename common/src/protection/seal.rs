@@ -22,7 +22,10 @@ use super::{
     identity::point,
     sharing::{RoundSecret, ShareMac},
 };
-use crate::{key::PublicKey, wire::Malformed};
+use crate::{
+    key::{PublicKey, SecretKey},
+    wire::Malformed,
+};
 
 const KEY_LEN: usize = 32;
 /// Exports the key of a lane's MACs on shares. No round's label is as long.
@@ -70,8 +73,8 @@ pub(super) struct Opening {
 
 impl Opening {
     /// `None` if the encapsulated key is weak.
-    pub(super) fn new(own: &SigningKey, info: &[u8], enc: &Enc) -> Option<Self> {
-        let scalar = Zeroizing::new(own.to_scalar_bytes());
+    pub(super) fn new(own: &SecretKey, info: &[u8], enc: &Enc) -> Option<Self> {
+        let scalar = Zeroizing::new(SigningKey::from_bytes(own.seed()).to_scalar_bytes());
         let own = <X25519 as Kem>::PrivateKey::from_bytes(&*scalar).ok()?;
         let enc = <X25519 as Kem>::EncappedKey::from_bytes(enc).ok()?;
         let context = hpke::setup_receiver(&OpModeR::Base, &own, &enc, info).ok()?;
