@@ -127,7 +127,7 @@ pub enum SendError {
     #[error("no quorum in time: {0}")]
     NoQuorum(Report),
     /// A majority stored the message, but the time ran out on [`Wait::All`](crate::Wait::All).
-    #[error("not every relay answered in time, though the message may still arrive: {0}")]
+    #[error("not every relay stored it in time, though the message may still arrive: {0}")]
     NotAll(Report),
     /// A majority stored the message, but no acknowledgement came in time.
     #[error("the receiver did not acknowledge in time, though the message may still arrive: {0}")]
