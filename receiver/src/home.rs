@@ -8,8 +8,8 @@ pub(crate) mod subscriptions;
 use std::sync::Arc;
 
 use mirrornet_common::{
-    Address, Header, Limits, Network, Now, Protection, RelayIndex, RelaySet, RouteSets, Tick,
-    Timestamp,
+    Address, AddressExt, Header, Limits, Network, Now, Protection, RelayIndex, RelaySet, RouteSets,
+    Tick, Timestamp,
 };
 
 use self::{clocks::RelayClocks, presence::Presence, subscriptions::Subscriptions};
@@ -77,11 +77,13 @@ impl Home {
         self.sets
     }
 
-    /// Whether a round is for this address, from an agent of this network.
+    /// Whether a round is for this address, from an agent of this network. An inbox for signals
+    /// hears only its own agent.
     pub(crate) fn expects(&self, header: &Header) -> bool {
         header.network == self.network.id
             && header.to == self.address
             && self.network.agents.contains(&header.lane.sender)
+            && (header.lane.sender == self.address.agent || !self.address.is_for_signals())
     }
 
     /// Since when a majority of relays has been connected. Nothing can arrive without one, so no

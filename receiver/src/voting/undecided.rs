@@ -7,7 +7,9 @@ use std::{
     sync::Arc,
 };
 
-use mirrornet_common::{LaneKey, MessageId, Name, RelayIndex, RelaySet, RoundId, Tick, Timestamp};
+use mirrornet_common::{
+    AddressExt, LaneKey, MessageId, Name, RelayIndex, RelaySet, RoundId, Tick, Timestamp,
+};
 
 use super::{
     schedule::{Due, Schedule},
@@ -17,6 +19,11 @@ use super::{
 use crate::home::Home;
 
 type Votes = Vec<CastVote<VoteDetails>>;
+
+/// The most undecided votes from one relay at an inbox for signals. Each consumer opens up to two of
+/// those, so a mailbox's worth at each would multiply what a flood costs it. This is four times what
+/// a consumer leaves unacknowledged.
+const MAX_SIGNAL_VOTES: u64 = 16_384;
 
 /// Nearly every round is decided between two sweeps, so only a sweep puts one in the schedule.
 #[derive(Debug, Default)]
@@ -45,7 +52,7 @@ pub(super) enum Swept {
     NothingNew,
 }
 
-/// The relay already has as many undecided votes here as its mailboxes can hold.
+/// The relay already has as many undecided votes here as it may.
 pub(super) struct TooManyVotes;
 
 #[derive(Debug, Default)]
@@ -89,7 +96,9 @@ impl UndecidedRounds {
         let round = self.recent.get(&vote.round);
         if !round.is_some_and(|round| round.tally.voted_by().contains(relay)) {
             let (in_all, of_sender) = self.counts.of(relay, &vote.header.lane.sender);
-            if *in_all >= limits.relay_rounds || *of_sender >= limits.most_rounds_like(&vote.header)
+            if *in_all >= limits.relay_rounds
+                || *of_sender >= limits.most_rounds_like(&vote.header)
+                || *in_all >= MAX_SIGNAL_VOTES && home.address().is_for_signals()
             {
                 return Err(TooManyVotes);
             }
@@ -253,7 +262,7 @@ impl ByRelay {
 mod tests {
     use std::iter;
 
-    use mirrornet_common::{Digest, Flags, HeaderFields, LaneId, Network};
+    use mirrornet_common::{Address, Digest, Flags, HeaderFields, LaneId, Network};
 
     use super::*;
 
@@ -265,18 +274,33 @@ mod tests {
 
     impl Bob {
         fn new() -> Self {
+            Self::at("bob".parse().unwrap())
+        }
+
+        fn at(address: Address) -> Self {
             let network = Network::numbered("test", 5, &["alice", "bob"]).unwrap();
-            let home = Home::new(network.into(), "bob".parse().unwrap(), 0);
+            let home = Home::new(network.into(), address, 0);
             Self { rounds: UndecidedRounds::default(), home }
         }
 
         fn vote(&mut self, now: u64, relay: RelayIndex, number: u64, expires_at: u64) {
+            let mut vote = self.vote_on("alice", relay, number, expires_at);
+            assert!(self.rounds.cast(Tick::from_secs(now), &mut vote, &self.home).is_ok());
+        }
+
+        fn vote_on(
+            &self,
+            sender: &str,
+            relay: RelayIndex,
+            number: u64,
+            expires_at: u64,
+        ) -> ReceivedVote {
             let fields = HeaderFields {
                 flags: Flags::default(),
                 suite: 0,
                 key_id: 0,
                 network: self.home.network().id,
-                lane: LaneKey { id: LaneId(1), sender: "alice".parse().unwrap() },
+                lane: LaneKey { id: LaneId(1), sender: sender.parse().unwrap() },
                 to: self.home.address().clone(),
                 first: number,
                 count: 1,
@@ -288,7 +312,7 @@ mod tests {
                 after: None,
                 extensions: Vec::new(),
             };
-            let mut vote = ReceivedVote {
+            ReceivedVote {
                 relay,
                 round: fields.round(),
                 header: fields.encode(),
@@ -297,8 +321,7 @@ mod tests {
                 holds_body: false,
                 body: None,
                 shares: Vec::new(),
-            };
-            assert!(self.rounds.cast(Tick::from_secs(now), &mut vote, &self.home).is_ok());
+            }
         }
 
         /// How many rounds a sweep visits, how many of those it reports, and the votes that are left.
@@ -309,6 +332,24 @@ mod tests {
             let reported = visits.iter().filter(|it| !matches!(it, Swept::NothingNew)).count();
             (visits.len(), reported, self.rounds.votes())
         }
+    }
+
+    #[test]
+    fn an_inbox_for_signals_keeps_few_votes_and_only_its_own_agents() {
+        let kept = |address: &Address, sender| {
+            let mut bob = Bob::at(address.clone());
+            for number in 0..20_000 {
+                let mut vote = bob.vote_on(sender, 0, number, 20);
+                if bob.home.expects(&vote.header) {
+                    let _ = bob.rounds.cast(Tick::ZERO, &mut vote, &bob.home);
+                }
+            }
+            bob.rounds.votes()
+        };
+        let mail: Address = "bob".parse().unwrap();
+        let signals = mail.announcements();
+        assert_eq!((kept(&mail, "alice"), kept(&mail, "bob")), (20_000, 20_000));
+        assert_eq!((kept(&signals, "alice"), kept(&signals, "bob")), (0, 16_384));
     }
 
     #[test]
