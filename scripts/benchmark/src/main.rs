@@ -91,7 +91,7 @@ struct Args {
     /// The NATS server [default: the `nats-server` on the PATH]
     #[arg(long, value_name = "PATH")]
     nats_server: Option<PathBuf>,
-    /// A Python that has nats-py [default: ../venv/bin/python, from this program's folder]
+    /// A Python that has nats-py, and the `mirrornet` to measure [default: the checkout's]
     #[arg(long, value_name = "PATH")]
     python: Option<PathBuf>,
     /// Be the one-shot JetStream publisher, to the server at this address with this certificate

@@ -19,10 +19,11 @@ use crate::{cpu::CpuClock, nats::Endpoint};
 
 const HERE: &str = env!("CARGO_MANIFEST_DIR");
 
-/// An interpreter that has nats-py, and imports the checkout's `mirrornet`.
+/// An interpreter that has nats-py and `mirrornet`.
 pub(crate) struct Python {
     interpreter: PathBuf,
-    package: TempDir,
+    /// Where it runs, and looks first for a package.
+    dir: TempDir,
 }
 
 /// What the caller does over and over.
@@ -66,14 +67,18 @@ pub(crate) struct End {
 }
 
 impl Python {
-    /// Takes the native half of the package from beside this program.
-    pub(crate) fn find(interpreter: Option<&Path>) -> Result<Self> {
+    /// An `installed` one has its own `mirrornet`. The default one gets the checkout's, with the
+    /// native half that is beside this program.
+    pub(crate) fn find(installed: Option<&Path>) -> Result<Self> {
         let program = env::current_exe()?;
         let default = program.with_file_name("../venv/bin/python");
-        let interpreter = path::absolute(interpreter.unwrap_or(&default))?;
+        let interpreter = path::absolute(installed.unwrap_or(&default))?;
         ensure!(interpreter.exists(), "there is no {interpreter:?}; scripts/bench sets one up");
-        let package = package(&program.with_file_name("libmirrornet_native.so"))?;
-        Ok(Self { interpreter, package })
+        let dir = tempfile::tempdir()?;
+        if installed.is_none() {
+            link_package(dir.path(), &program.with_file_name("libmirrornet_native.so"))?;
+        }
+        Ok(Self { interpreter, dir })
     }
 
     /// Starts both ends, and returns when they have warmed up.
@@ -93,8 +98,8 @@ impl Python {
     /// `words` are a file of `python/` and its first arguments.
     pub(crate) fn start_script(&self, words: &str, client: &[OsString]) -> End {
         let (script, args) = words.split_once(' ').unwrap_or((words, ""));
-        let command = Command::new(&self.interpreter, &self.package)
-            .env("PYTHONPATH", self.package.path())
+        let command = Command::new(&self.interpreter, &self.dir)
+            .env("PYTHONPATH", self.dir.path())
             .arg(Path::new(HERE).join("python").join(script))
             .args(args);
         let mut process = client.iter().fold(command, Command::arg).open_input().piped().start();
@@ -163,12 +168,11 @@ impl End {
     }
 }
 
-/// A directory from which Python imports the checkout's package, with `native` as its native half.
-fn package(native: &Path) -> Result<TempDir> {
+/// Lets Python import the checkout's package from `dir`, with `native` as its native half.
+fn link_package(dir: &Path, native: &Path) -> Result<()> {
     const NATIVE: &str = "_native.abi3.so";
     ensure!(native.exists(), "there is no {native:?}; scripts/bench builds it");
-    let dir = tempfile::tempdir()?;
-    let package = dir.path().join("mirrornet");
+    let package = dir.join("mirrornet");
     fs::create_dir(&package)?;
     symlink(native, package.join(NATIVE))?;
     for entry in fs::read_dir(Path::new(HERE).join("../../python/mirrornet"))? {
@@ -177,5 +181,5 @@ fn package(native: &Path) -> Result<TempDir> {
             symlink(entry.path(), package.join(entry.file_name()))?;
         }
     }
-    Ok(dir)
+    Ok(())
 }
