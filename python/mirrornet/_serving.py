@@ -6,7 +6,7 @@ import inspect
 import logging
 import threading
 import traceback
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from types import AsyncGeneratorType, GeneratorType
@@ -20,9 +20,11 @@ from ._records import Names
 from ._waiting import YIELD_EVERY, Watch, run, run_blocking
 
 Handler: TypeAlias = Callable[[Message], Any]
+_CallHandler: TypeAlias = Callable[[_native.Attempt, Message], Awaitable[None]]
 
 # The result of a handler that has yielded all it had. An empty one is no chunk.
 _NO_MORE = b""
+_GENERATORS = (GeneratorType, AsyncGeneratorType)
 
 _logger = logging.getLogger("mirrornet")
 
@@ -123,7 +125,8 @@ class _HandlerTasks:
         self._is_stopping = False
 
     async def start(self, attempts: list[_native.Attempt]) -> None:
-        tasks = [self._loop.create_task(self._handle(attempt)) for attempt in attempts]
+        call = self._call_in_span if is_tracing() else self._call
+        tasks = [self._loop.create_task(self._handle(attempt, call)) for attempt in attempts]
         try:
             # They run first, and those that end without waiting need no watching.
             await asyncio.sleep(0)
@@ -154,16 +157,11 @@ class _HandlerTasks:
     def _forget(self, task: asyncio.Task[None]) -> None:
         self._running.pop(task).close()
 
-    async def _handle(self, attempt: _native.Attempt) -> None:
+    async def _handle(self, attempt: _native.Attempt, call: _CallHandler) -> None:
         own_attempt.set(attempt)
         try:
-            if (message := readable(attempt.message())) is None:
-                return
-            if is_tracing():
-                with _span(message):
-                    await self._call(attempt, message)
-            else:
-                await self._call(attempt, message)
+            if (message := readable(attempt.message())) is not None:
+                await call(attempt, message)
         except asyncio.CancelledError as error:
             if not attempt.message().is_cancelled():
                 # It may be only something that the handler awaited, which would happen again. If
@@ -177,6 +175,10 @@ class _HandlerTasks:
             _fail(attempt, error)
         finally:
             attempt.stop()
+
+    async def _call_in_span(self, attempt: _native.Attempt, message: Message) -> None:
+        with _span(message):
+            await self._call(attempt, message)
 
     async def _call(self, attempt: _native.Attempt, message: Message) -> None:
         if self._is_async:
@@ -271,7 +273,7 @@ def _on_a_thread(work: Callable[[], Any]) -> Future[Any]:
 
 
 def _finish(attempt: _native.Attempt, result: Any) -> None:
-    if hasattr(result, "__await__") or isinstance(result, (GeneratorType, AsyncGeneratorType)):
+    if hasattr(result, "__await__") or isinstance(result, _GENERATORS):
         raise TypeError(f"the handler returned a {type(result).__name__}, which has not run")
     attempt.finish(result)
 

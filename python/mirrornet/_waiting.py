@@ -7,14 +7,17 @@ import select
 import threading
 import time
 from collections.abc import Callable, Collection, Generator, Iterator
-from contextvars import Context
-from typing import Any, Generic, TypeVar
-from weakref import WeakValueDictionary
+from contextvars import Context, copy_context
+from functools import partial
+from types import NoneType, coroutine
+from typing import Any, Generic, TypeAlias, TypeVar
+from weakref import ref
 
 from ._errors import Closed, Timeout
 from ._native import Call, Stream, Wakeup
 
 T = TypeVar("T")
+_Step: TypeAlias = Callable[["Waiter"], object]
 
 # A task that never has to wait lets the others run once in this many messages or chunks.
 YIELD_EVERY = 128
@@ -37,7 +40,9 @@ class Pending(Generic[T]):
         self._call = call
 
     def __await__(self) -> Generator[Any, None, T]:
-        return _outcome(self._call).__await__()
+        while not self._call.poll():
+            yield Waiter(self._call)
+        return self._call.result()
 
     def done(self) -> bool:
         """Whether the outcome has come."""
@@ -52,11 +57,12 @@ class Pending(Generic[T]):
         return self._call.result()
 
 
-async def run(call: Call[T]) -> T:
+@coroutine
+def run(call: Call[T]) -> Generator[Any, None, T]:
     """Sees a call through on the running event loop, or drops it if the task is cancelled."""
     try:
         while not call.poll():
-            await Waiter(call)
+            yield Waiter(call)
     except BaseException:
         call.cancel()
         raise
@@ -81,60 +87,54 @@ class Waiter:
     the task a turn of the event loop later, and this does so as soon as the descriptor is read.
     """
 
-    __slots__ = ("_asyncio_future_blocking", "_context", "_loop", "_source", "_step", "_waker")
+    __slots__ = ("_asyncio_future_blocking", "_loop", "_source", "_waker")
 
     def __init__(self, source: Call[Any] | Stream) -> None:
         self._source = source
-        self._waker = _loop_waker()
-        self._loop = self._waker.loop
+        self._loop = loop = asyncio.get_running_loop()
+        known = _loop_wakers.get(id(loop))
+        self._waker = (known and known()) or _LoopWaker(loop)
+        self._asyncio_future_blocking = True
 
     def __await__(self) -> Generator[Any, None, None]:
+        yield self
+
+    def add_done_callback(self, step: _Step, *, context: Context) -> None:
         token = id(self)
         self._source.watch(self._waker.wakeup, token)
-        self._waker.waiting[token] = self
-        self._asyncio_future_blocking = True
-        try:
-            yield self
-        finally:
-            del self._waker.waiting[token]
+        self._waker.waiting[token] = (context, step, self)
 
-    def add_done_callback(self, step: Callable[["Waiter"], object], *, context: Context) -> None:
-        self._step = step
-        self._context = context
+    def remove_done_callback(self, step: _Step) -> None:
+        self._waker.waiting.pop(id(self), None)
 
-    def result(self) -> None:
-        pass
+    # It returns `None`, at less cost than a method would.
+    result: Callable[[], None] = staticmethod(NoneType)
 
     def cancel(self, msg: object = None) -> bool:
         """It declines, so the task raises `CancelledError` by itself as it is resumed."""
         self._loop.call_soon(self._waker.resume, iter([id(self)]))
         return False
 
-    def resume(self) -> None:
-        self._context.run(self._step, self)
-
 
 class Watch:
     """Has the running event loop call a function once a call has its result. It needs no task."""
 
-    __slots__ = ("_call", "_callback", "_waker")
+    __slots__ = ("_call", "_callback", "_waiter")
 
     def __init__(self, call: Call[Any], callback: Callable[[], object]) -> None:
         self._call = call
         self._callback = callback
-        self._waker = _loop_waker()
-        self._waker.waiting[id(self)] = self
-        self.resume()
-
-    def resume(self) -> None:
-        if self._call.poll():
-            self.close()
-            self._callback()
-        else:
-            self._call.watch(self._waker.wakeup, id(self))
+        self._waiter = Waiter(call)
+        self._poll(self._waiter)
 
     def close(self) -> None:
-        self._waker.waiting.pop(id(self), None)
+        self._waiter.remove_done_callback(self._poll)
+
+    def _poll(self, waiter: Waiter) -> None:
+        if self._call.poll():
+            self._callback()
+        else:
+            waiter.add_done_callback(self._poll, context=copy_context())
 
 
 def block(source: Call[Any] | Stream, deadline: float = math.inf) -> bool:
@@ -175,29 +175,25 @@ def _stop_if_frozen() -> None:
         threading.Event().wait()
 
 
-async def _outcome(call: Call[T]) -> T:
-    while not call.poll():
-        await Waiter(call)
-    return call.result()
-
-
 class _LoopWaker:
     """Wakes the tasks of one event loop. The loop keeps it alive, until it closes."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
         self.wakeup = Wakeup()
-        # Each is under its `id`. A stale token may resume another, which only polls in vain.
-        self.waiting: dict[int, Waiter | Watch] = {}
+        # Each waiter is under its `id`. A stale token may resume another, which only polls in vain.
+        self.waiting: dict[int, tuple[Context, _Step, Waiter]] = {}
         loop.add_reader(self.wakeup.fileno(), self._on_readable)
+        _loop_wakers[id(loop)] = ref(self, partial(_loop_wakers.pop, id(loop)))
         if is_main_thread():
             _keep_waking(loop)
 
     def resume(self, tokens: Iterator[int]) -> None:
         try:
             for token in tokens:
-                if (waiter := self.waiting.get(token)) is not None:
-                    waiter.resume()
+                if (waiting := self.waiting.pop(token, None)) is not None:
+                    context, step, waiter = waiting
+                    context.run(step, waiter)
         except BaseException:
             # A task's Ctrl-C or exit comes through here, and the loop may be run again after it.
             self.loop.call_soon(self.resume, tokens)
@@ -206,14 +202,6 @@ class _LoopWaker:
     def _on_readable(self) -> None:
         _stop_if_frozen()
         self.resume(iter(self.wakeup.take()))
-
-
-def _loop_waker() -> _LoopWaker:
-    loop = asyncio.get_running_loop()
-    waker = _loop_wakers.get(id(loop))
-    if waker is None:
-        waker = _loop_wakers[id(loop)] = _LoopWaker(loop)
-    return waker
 
 
 def _keep_waking(loop: asyncio.AbstractEventLoop) -> None:
@@ -236,7 +224,8 @@ def _forget_wakeups() -> None:
     vars(_spare).clear()
 
 
-_loop_wakers: WeakValueDictionary[int, _LoopWaker] = WeakValueDictionary()
+# Each is under the `id` of its loop. A `WeakValueDictionary` would slow every call.
+_loop_wakers: dict[int, ref[_LoopWaker]] = {}
 _spare = threading.local()
 _frozen: set[threading.Thread] = set()
 os.register_at_fork(after_in_child=_forget_wakeups)
