@@ -7,12 +7,13 @@ from typing import TypeAlias
 Headers: TypeAlias = Mapping[str, str]
 Attachments: TypeAlias = tuple[Headers | None, str | None, list[tuple[str, str]] | None]
 
-_TRACING = "opentelemetry.trace"
+_TRACING_MODULE = "opentelemetry.trace"
 
 
 def attachments(headers: Headers | None, idempotency_key: str | None) -> Attachments:
     """The program's own, which the native half checks, and the current trace context."""
-    if _TRACING not in sys.modules:
+    # Every send comes here, so it does without the call of `is_tracing`.
+    if _TRACING_MODULE not in sys.modules:
         return headers, idempotency_key, None
     from ._tracing import trace_headers
 
@@ -21,4 +22,4 @@ def attachments(headers: Headers | None, idempotency_key: str | None) -> Attachm
 
 def is_tracing() -> bool:
     """Whether the program has imported OpenTelemetry. Until then, nothing here does."""
-    return _TRACING in sys.modules
+    return _TRACING_MODULE in sys.modules

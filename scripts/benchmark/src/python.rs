@@ -67,15 +67,15 @@ pub(crate) struct End {
 }
 
 impl Python {
-    /// An `installed` one has its own `mirrornet`. The default one gets the checkout's, with the
-    /// native half that is beside this program.
-    pub(crate) fn find(installed: Option<&Path>) -> Result<Self> {
+    /// An interpreter that is given brings its own `mirrornet`. The default one gets the checkout's,
+    /// with the native half that is beside this program.
+    pub(crate) fn find(given: Option<&Path>) -> Result<Self> {
         let program = env::current_exe()?;
         let default = program.with_file_name("../venv/bin/python");
-        let interpreter = path::absolute(installed.unwrap_or(&default))?;
+        let interpreter = path::absolute(given.unwrap_or(&default))?;
         ensure!(interpreter.exists(), "there is no {interpreter:?}; scripts/bench sets one up");
         let dir = tempfile::tempdir()?;
-        if installed.is_none() {
+        if given.is_none() {
             link_package(dir.path(), &program.with_file_name("libmirrornet_native.so"))?;
         }
         Ok(Self { interpreter, dir })
